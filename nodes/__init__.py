@@ -1,0 +1,1 @@
+"""Nodes: their registry and API on the server, and in `worker` the node itself."""

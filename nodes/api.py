@@ -1,0 +1,138 @@
+"""The node API. It is private: a node runs the same version as its server."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern, path
+from django.utils import timezone
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_POST
+from pydantic import ValidationError
+
+from ocxweb import folders, site
+from ocxweb.accounts import tokens
+from ocxweb.errors import OcxError
+from ocxweb.fossil.cards import name_of
+from ocxweb.mirror import attaching
+from ocxweb.mirror.models import Project
+from ocxweb.protocol import output, planning
+from ocxweb.protocol.messages import KeptFile
+from ocxweb.protocol.pages import Node
+from ocxweb.protocol.words import NODE_PREFIX
+from runs import briefing, leases, logs
+
+from . import registry
+from .models import Presence
+from .worker import wire
+
+Body = TypeVar("Body", bound=wire.Wire)
+Handler = Callable[[str, Body], wire.Wire | None]
+
+_LARGEST_BODY = 80 << 20
+urlpatterns: list[URLPattern] = []
+
+
+def _route(shape: type[Body]) -> Callable[[Handler[Body]], Handler[Body]]:
+    def register(handler: Handler[Body]) -> Handler[Body]:
+        @csrf_exempt
+        @require_POST
+        def view(request: HttpRequest) -> HttpResponse:
+            node = Presence.objects.filter(digest=tokens.presented(request)).values_list("name", flat=True).first()
+            if not node:
+                return _plain("The server does not know this token. Make one with `ocx node add NAME`.", 401)
+            try:
+                body = shape.model_validate_json(request.read(_LARGEST_BODY))
+            except ValidationError as error:
+                return _plain(f"The request is not valid: {error.errors()[0]['msg']}.", 400)
+            try:
+                answer = handler(node, body)
+            except OcxError as error:
+                return _plain(str(error), 410 if isinstance(error, leases.Gone) else 503)
+            return HttpResponse(answer.model_dump_json() if answer else "null", content_type="application/json")
+
+        urlpatterns.append(path(handler.__name__, view))
+        return handler
+
+    return register
+
+
+def _plain(text: str, status: int) -> HttpResponse:
+    return HttpResponse(text, status=status, content_type="text/plain; charset=utf-8")
+
+
+def _page(node: str) -> Node:
+    return next((page.parsed for page in registry.pages_at_home() if page.name == node), Node(paused=True))
+
+
+def _claim(node: str, hold: wire.Hold) -> leases.Claim:
+    return leases.Claim(node, hold.project, hold.run, hold.claim)
+
+
+def _source(node: str, project: str) -> wire.Source:
+    login = NODE_PREFIX + node
+    with Project(name=project).open() as repository:
+        code = repository.project_code
+    return wire.Source(
+        code=code, url=site.load().fossil_url(project), login=login, password=attaching.own_password(login)
+    )
+
+
+@_route(wire.Wire)
+def hello(node: str, body: wire.Wire) -> wire.Welcome:
+    sources = [_source(node, project.name) for project in site.load().projects if project.path.exists()]
+    return wire.Welcome(name=node, slots=_page(node).slots, broker=folders.redis_url(), sources=sources)
+
+
+@_route(wire.Beat)
+def beat(node: str, body: wire.Beat) -> wire.Orders:
+    Presence.objects.filter(name=node).update(seen=timezone.now(), problem=body.problem, enforced_by=body.enforced_by)
+    leases.renew(node, [_claim(node, hold) for hold in body.holds])
+    page = _page(node)
+    waiting = not page.paused and leases.first_offered(lambda plan: planning.offers(node, page, plan))
+    return wire.Orders(slots=page.slots, work_waits=bool(waiting), beat_seconds=min(2, settings.LEASE_SECONDS / 4))
+
+
+@_route(wire.Wire)
+def claim(node: str, body: wire.Wire) -> wire.Assignment | None:
+    page = _page(node)
+    lease = None if page.paused else leases.claim(node, page.slots, lambda plan: planning.offers(node, page, plan))
+    if not lease:
+        return None
+    run, checkin = lease.run, lease.started.get("checkin")
+    return wire.Assignment(
+        hold=wire.Hold(project=run.project_id, run=run.hash, claim=lease.claim),
+        plan=run.planned,
+        checkin=checkin,
+        source=_source(node, run.project_id) if checkin else None,
+        stdin=briefing.line(run, checkin),
+        hidden=[
+            str(folders.data()),
+            *(f"{each.path}{end}" for each in site.load().projects for end in ("", "-wal")),
+        ],
+    )
+
+
+@_route(wire.Hold)
+def start(node: str, body: wire.Hold) -> wire.Progress:
+    return wire.Progress(stop=leases.start(_claim(node, body)).stop)
+
+
+@_route(wire.Output)
+def log(node: str, body: wire.Output) -> wire.Progress:
+    run = leases.held(_claim(node, body.hold))
+    return wire.Progress(stop=run.stop, offset=logs.append(run, body.offset, body.data))
+
+
+@_route(wire.Result)
+def finish(node: str, body: wire.Result) -> None:
+    wrapped = {name: output.wrap(content) for name, content in body.files.items()}
+    files = [KeptFile(name=name, hash=name_of(wrapped[name]), size=len(body.files[name])) for name in wrapped]
+    ended = body.ended.model_copy(update={"run": body.hold.run, "log": None, "files": files or None})
+    leases.finish(_claim(node, body.hold), ended, body.log, wrapped.values())
+
+
+@_route(wire.Abandon)
+def abandon(node: str, body: wire.Abandon) -> None:
+    leases.abandon(_claim(node, body.hold), body.why)

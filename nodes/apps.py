@@ -1,0 +1,16 @@
+from django.apps import AppConfig
+
+
+class NodesConfig(AppConfig):
+    name = "nodes"
+
+    def ready(self) -> None:
+        from ocxweb.mirror import signals
+        from runs import acts
+
+        from . import placement, registry
+        from .models import Node
+
+        signals.page_changed.connect(Node.follow)
+        signals.sweep.connect(registry.copy_pages)
+        acts.offered.connect(placement.wake)

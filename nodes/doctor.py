@@ -1,0 +1,98 @@
+"""`ocx doctor`: say what is missing, and how to mend it."""
+
+import stat
+from collections.abc import Iterator
+
+import click
+
+from ocxweb import folders, site
+from ocxweb.cli.common import set_up_django
+from ocxweb.errors import OcxError
+from ocxweb.fossil import administer
+from ocxweb.fossil.repository import Repository
+
+OK, NOTE, PROBLEM = "ok", "warning", "problem"
+Lines = Iterator[tuple[str, str]]
+
+
+@click.command()
+def doctor() -> None:
+    """Check this machine and the attached projects. Exits with 1 if something must be mended."""
+    failed = False
+    for check in (_programs, _containers, _data_folder, _projects):
+        try:
+            lines = list(check())
+        except OcxError as error:
+            lines = [(PROBLEM, str(error))]
+        for level, text in lines:
+            failed |= level == PROBLEM
+            colour = {OK: "green", NOTE: "yellow", PROBLEM: "red"}[level]
+            click.echo(f"{click.style(level.ljust(8), fg=colour)} {text}")
+    raise SystemExit(1 if failed else 0)
+
+
+def _programs() -> Lines:
+    from ocxweb.supervisor import host
+
+    problems = host.program_problems()
+    yield from ((PROBLEM, each) for each in problems)
+    if not problems:
+        yield OK, "Fossil, Redis and bubblewrap are installed."
+
+
+def _containers() -> Lines:
+    from .worker import cgroups, probe
+
+    problem = probe.problem()
+    yield (PROBLEM, problem) if problem else (OK, "A container starts.")
+    if not cgroups.hold_memory_and_processes():
+        yield (
+            NOTE,
+            "No writable version 1 cgroup: memory and processes are limited by polling, and may overshoot.",
+        )
+    if "cpu" not in cgroups.parents():
+        yield NOTE, 'No writable version 1 cpu cgroup: a run with the limit "cpus" is refused.'
+
+
+def _data_folder() -> Lines:
+    data = folders.data()
+    if stat.S_IMODE(data.stat().st_mode) & 0o077:
+        yield NOTE, f"Other accounts can enter the data folder. `ocx up` closes it, or run: chmod 700 {data}"
+    else:
+        yield OK, f"The data folder {data} is private."
+
+
+def _projects() -> Lines:
+    if not site.load().projects:
+        yield NOTE, "No project is attached. `ocx up` creates one, and `ocx up REPO.fossil` attaches yours."
+        return
+    set_up_django()
+    from ocxweb.mirror import attaching
+    from ocxweb.mirror.models import Outgoing
+    from ocxweb.web import health
+
+    from . import registry
+
+    for attached in site.load().projects:
+        try:
+            attaching.check(attached.path, registry.logins())
+        except OcxError as error:
+            yield PROBLEM, f"{attached.name}: {error}"
+            continue
+        yield OK, f"{attached.name}: OCX can read and write {attached.path}."
+        with Repository(attached.path) as repository:
+            yield from ((NOTE, f"{attached.name}: {each}") for each in attaching.warnings(repository))
+            if not administer.uses_wal(repository):
+                yield (
+                    PROBLEM,
+                    f"{attached.name}: WAL is off, so reading blocks writers. Start `ocx up` again.",
+                )
+    for project, fault in Outgoing.objects.exclude(fault="").values_list("project", "fault").distinct():
+        yield PROBLEM, f"{project}: {fault}"
+    if lock := folders.Lock.if_free(folders.data() / "up.lock"):
+        with lock:
+            yield NOTE, "OCX is not running. Start it with `ocx up`."
+    elif problems := health.problems():
+        yield from ((PROBLEM, f"{text} See the output of `ocx up`.") for text in problems.values())
+    else:
+        yield OK, f"OCX is running at {site.load().url}/, and would carry out a run."

@@ -1,0 +1,34 @@
+from datetime import timedelta
+
+from django.db import models
+from django.utils import timezone
+
+from ocxweb.mirror.pages import PageInForce
+from ocxweb.protocol import pages
+
+_SILENCE = timedelta(seconds=8)
+
+
+class Node(PageInForce):
+    """Only the home project's rows decide anything. The others' are copies."""
+
+    shape = pages.Node
+
+    @property
+    def parsed(self) -> pages.Node:
+        """A broken page pauses its node."""
+        return pages.Node(paused=True) if self.settings is None else pages.Node.read(self.settings)
+
+
+class Presence(models.Model):
+    """A node's token, and what it last said of itself. It lives in the database alone."""
+
+    name = models.TextField(primary_key=True)
+    digest = models.CharField(max_length=64, unique=True)
+    seen = models.DateTimeField(null=True)
+    problem = models.TextField(default="", help_text="Why it cannot start a container.")
+    enforced_by = models.TextField(default="")
+
+    @property
+    def online(self) -> bool:
+        return bool(self.seen and timezone.now() - self.seen < _SILENCE)

@@ -1,0 +1,97 @@
+"""Which nodes there are: their pages, Fossil users and tokens."""
+
+import re
+from dataclasses import dataclass
+
+from ocxweb import site
+from ocxweb.accounts import tokens
+from ocxweb.errors import OcxError
+from ocxweb.mirror import attaching, outbox, pages, sync
+from ocxweb.mirror.models import Project
+from ocxweb.protocol import writing
+from ocxweb.protocol.pages import Node as NodePage
+from ocxweb.protocol.shapes import Invalid
+from ocxweb.protocol.words import NODE_PREFIX, SERVER, plain_name
+
+from .models import Node, Presence
+
+LOCAL = "local"
+
+
+@dataclass(frozen=True)
+class Known:
+    page: Node
+    presence: Presence | None
+
+    @property
+    def name(self) -> str:
+        return self.page.name
+
+    @property
+    def status(self) -> str:
+        if self.page.fault:
+            return "broken"
+        if not self.presence or not self.presence.online:
+            return "offline"
+        if self.presence.problem:
+            return "broken"
+        settings = self.page.parsed
+        return "paused" if settings.paused or not settings.slots else "ready"
+
+    @property
+    def problem(self) -> str:
+        if self.page.fault:
+            return f"The page {self.page.key} is broken: {self.page.fault}. An admin must correct it."
+        return self.presence.problem if self.presence else ""
+
+
+def pages_at_home() -> list[Node]:
+    return list(Node.objects.filter(project__in=[home.name for home in site.load().projects[:1]]))
+
+
+def known() -> list[Known]:
+    presences = Presence.objects.in_bulk()
+    return [Known(page, presences.get(page.name)) for page in pages_at_home()]
+
+
+def logins() -> list[str]:
+    """The Fossil users that OCX needs in every project."""
+    return [
+        SERVER,
+        *(NODE_PREFIX + name for name in sorted({LOCAL, *Presence.objects.values_list("name", flat=True)})),
+    ]
+
+
+def add(name: str, *, user: str, labels: list[str] | None = None, slots: int | None = None) -> str:
+    """Writes the node's page as `user` if it is new or changes, and returns a token that replaces any earlier one."""
+    name = plain_name(name)
+    if not re.fullmatch(r"[a-z0-9][a-z0-9-]{0,39}", name):
+        raise OcxError(f'"{name}" cannot name a node. Use up to 40 letters, digits and dashes.')
+    home = Project.attached()[0]
+    page = Node.objects.filter(project=home, name=name).first()
+    given = {key: value for key, value in {"labels": labels, "slots": slots}.items() if value is not None}
+    try:
+        settings = NodePage.read(((page.settings or {}) if page else {"slots": NodePage().slots}) | given)
+    except Invalid as fault:
+        raise OcxError(f"The node's settings are not valid: {fault}.") from fault
+    for project in site.load().projects:
+        attaching.attach(project.path, [NODE_PREFIX + name])
+    # A broken page is left for its admin to correct: rewriting it would drop what they meant.
+    if not page or (not page.fault and settings.fields() != page.settings):
+        prose = page.prose if page else f"The node {name} takes runs by these settings. An admin may edit them."
+        sync.write(home, pages.next_version(home, NodePage.prefix + name, user, writing.page(settings, prose)))
+    token, digest = tokens.mint("ocxnode")
+    Presence.objects.update_or_create(name=name, defaults={"digest": digest, "seen": None})
+    return token
+
+
+def copy_pages(sender: Project, **_: object) -> None:
+    """Keeps another project's node pages equal to the home project's."""
+    home = Project.attached()[0]
+    if sender == home:
+        return
+    for name in set(Node.objects.filter(project__in=[home, sender]).values_list("name", flat=True)):
+        key = NodePage.prefix + name
+        original, copy = (version.text if (version := pages.in_force(each, key)) else "" for each in (home, sender))
+        if original != copy and pages.versions(home, key).exists() and not outbox.holds(sender, key):
+            outbox.add(sender, pages.next_version(sender, key, SERVER, original), key=key)

@@ -1,0 +1,9 @@
+from django.http import HttpRequest, HttpResponse
+
+from ocxweb.accounts.people import Actor
+from ocxweb.web.pages import live, project_page
+
+
+@project_page
+def nodes(request: HttpRequest, actor: Actor) -> HttpResponse:
+    return live(request, actor, "nodes/list.html", "nodes/_list.html", {})

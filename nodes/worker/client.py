@@ -1,0 +1,74 @@
+"""A node's calls to the server."""
+
+import ipaddress
+from urllib.parse import urlsplit
+
+import httpx
+
+from ocxweb.errors import OcxError
+
+from . import wire
+
+
+class Unreachable(OcxError):
+    """The call may or may not have had its effect. Every call is safe to repeat."""
+
+
+class Gone(OcxError):
+    """The run is no longer this node's."""
+
+
+class UnknownToken(Unreachable):
+    pass
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Client:
+    def __init__(self, url: str, token: str) -> None:
+        parts = urlsplit(url)
+        local = _is_loopback(parts.hostname or "")
+        if not (parts.scheme == "https" or (parts.scheme == "http" and local)):
+            raise OcxError(f"OCX_URL must begin with https://, or with http:// for this machine. It is {url}.")
+        self._http = httpx.Client(
+            base_url=f"{url.rstrip('/')}/node/v1/",
+            headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
+            trust_env=not local,
+            verify=parts.scheme == "https",  # loading certificates for plain HTTP would only cost memory
+        )
+
+    def _call(self, name: str, body: wire.Wire, seconds: float = 60) -> bytes:
+        try:
+            response = self._http.post(name, content=body.model_dump_json(), timeout=seconds)
+        except httpx.HTTPError as error:
+            raise Unreachable(f"Cannot reach {self._http.base_url}: {error}") from error
+        if response.status_code != 200:
+            raise {410: Gone, 401: UnknownToken}.get(response.status_code, Unreachable)(response.text[:300])
+        return response.content
+
+    def hello(self) -> wire.Welcome:
+        return wire.Welcome.model_validate_json(self._call("hello", wire.Wire()))
+
+    def beat(self, beat: wire.Beat) -> wire.Orders:
+        return wire.Orders.model_validate_json(self._call("beat", beat, seconds=5))
+
+    def claim(self) -> wire.Assignment | None:
+        answer = self._call("claim", wire.Wire())
+        return None if answer == b"null" else wire.Assignment.model_validate_json(answer)
+
+    def start(self, hold: wire.Hold) -> wire.Progress:
+        return wire.Progress.model_validate_json(self._call("start", hold))
+
+    def log(self, output: wire.Output) -> wire.Progress:
+        return wire.Progress.model_validate_json(self._call("log", output, seconds=10))
+
+    def finish(self, result: wire.Result) -> None:
+        self._call("finish", result)
+
+    def abandon(self, hold: wire.Hold, why: str) -> None:
+        self._call("abandon", wire.Abandon(hold=hold, why=why))

@@ -1,0 +1,46 @@
+"""A node's own clones of the projects."""
+
+import re
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+from ocxweb import folders
+from ocxweb.errors import OcxError
+from ocxweb.fossil import administer, program
+from ocxweb.fossil.repository import Repository
+
+from .wire import Source
+
+
+class Clone:
+    def __init__(self, folder: Path, source: Source) -> None:
+        self._source = source
+        self.path = folder / f"{source.code}.fossil"
+
+    def update(self) -> None:
+        """Clones, or pulls."""
+        with folders.Lock(self.path.with_suffix(".lock")):
+            if self.path.exists():
+                self._sync("pull", "-R", self.path)
+                return
+            draft = self.path.with_suffix(".draft")
+            for leftover in draft.parent.glob(f"{draft.name}*"):
+                leftover.unlink()
+            self._sync("clone", draft, "--admin-user", "ocx", "--no-open")
+            with Repository(draft) as repository:
+                if repository.project_code != self._source.code:
+                    raise OcxError(f"{self._source.url} serves another project. Correct --fossil-url.")
+                administer.turn_on_wal(repository)  # or one slot's checkout would stall another's pull
+            draft.rename(self.path)
+
+    def _sync(self, verb: str, *arguments: str | Path) -> None:
+        source, parts = self._source, urlsplit(self._source.url)
+        url = parts._replace(netloc=f"{quote(source.login)}:{source.password}@{parts.netloc}").geturl()
+        # `--args -` keeps the password off the command line.
+        output = program.run(
+            verb, "--args", "-", *arguments, "--once", home=self.path.parent, stdin=f"{url}/\n".encode()
+        )
+        # A pull that failed still exits with 0.
+        if failure := re.search(rb"Error: [^\r\n]*|received: 0 +(remote|ip):", output):
+            said = failure[0].decode(errors="replace") if failure[0].startswith(b"Error") else "no answer"
+            raise OcxError(f"`fossil {verb}` from {source.url} failed: {said}")

@@ -1,0 +1,78 @@
+"""Notice when a running container passes its memory, process or disk limit."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from ocxweb.protocol.shapes import Limits
+
+from . import cgroups
+from .workspace import Workspace
+
+
+def enforced_by() -> str:
+    return "cgroups" if cgroups.hold_memory_and_processes() else "polling"
+
+
+class Meter:
+    def __init__(self, limits: Limits, groups: cgroups.Groups, workspace: Workspace) -> None:
+        self._limits, self._groups, self._workspace = limits, groups, workspace
+        self._peak = 0
+
+    def memory_or_processes(self, init: psutil.Process | None) -> str | None:
+        if cgroups.hold_memory_and_processes():
+            return self._groups.breach()
+        tree = members(init)
+        tasks = memory = 0
+        for process in tree:
+            with suppress(psutil.Error):
+                tasks += process.num_threads()
+                memory += process.memory_info().rss
+        if tasks > self._limits.processes:
+            return "processes"
+        if memory > self._limits.memory_mb << 20:
+            memory = sum(map(_own_share, tree))  # slower, but counts shared pages once
+        self._peak = max(self._peak, memory)
+        return "memory_mb" if memory > self._limits.memory_mb << 20 else None
+
+    def disk(self, init: psutil.Process | None) -> str | None:
+        used = self._workspace.size() + _deleted_but_open(members(init))
+        return "disk_mb" if used > self._limits.disk_mb << 20 else None
+
+    def usage(self) -> dict[str, object]:
+        peak = self._groups.peak_memory() if cgroups.hold_memory_and_processes() else self._peak
+        return {"enforced_by": enforced_by()} | ({"memory_mb": round(peak / 2**20, 1)} if peak else {})
+
+
+def members(init: psutil.Process | None) -> list[psutil.Process]:
+    """Every process in a container. An orphan's parent becomes the container's init, so none gets away."""
+    with suppress(psutil.Error):
+        return init.children(recursive=True) if init else []
+    return []
+
+
+def _own_share(process: psutil.Process) -> int:
+    with suppress(psutil.Error):
+        try:
+            return process.memory_full_info().pss
+        except psutil.AccessDenied:
+            return process.memory_info().rss
+    return 0
+
+
+def _deleted_but_open(tree: list[psutil.Process]) -> int:
+    sizes = {}
+    for process in tree:
+        for descriptor in _descriptors(process):
+            with suppress(OSError):
+                found = descriptor.stat()
+                if found.st_nlink == 0:
+                    sizes[found.st_dev, found.st_ino] = found.st_blocks * 512
+    return sum(sizes.values())
+
+
+def _descriptors(process: psutil.Process) -> list[Path]:
+    with suppress(OSError):
+        return list(Path(f"/proc/{process.pid}/fd").iterdir())
+    return []

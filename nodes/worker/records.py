@@ -1,0 +1,87 @@
+"""A node's notes on disk about each run that it holds, so that a crash loses no result.
+
+A slot locks its record. A record that no one has locked belongs to a slot that died or could not report.
+"""
+
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ocxweb import folders
+from ocxweb.protocol.output import LOG_BYTES
+
+from . import wire
+from .client import Client, Gone
+from .container import clean_up
+from .workspace import Workspace
+
+_CHUNK_BYTES = 2 << 20
+
+
+@dataclass(frozen=True)
+class Record:
+    folder: Path
+    hold: wire.Hold
+
+    @classmethod
+    def create(cls, records: Path, hold: wire.Hold) -> tuple["Record", folders.Lock]:
+        """Returns it with its lock, and shows it to others only once it is locked."""
+        draft = records / f".{hold.claim}"
+        draft.mkdir()
+        lock = folders.Lock(draft / "lock")
+        (draft / "hold.json").write_text(hold.model_dump_json())
+        (draft / "log").touch()
+        return cls(draft.rename(records / hold.claim), hold), lock
+
+    @classmethod
+    def all(cls, records: Path) -> list["Record"]:
+        found = []
+        for path in records.glob("[!.]*/hold.json"):
+            with suppress(FileNotFoundError, ValueError):  # removed meanwhile, or cut short by a power failure
+                found.append(cls(path.parent, wire.Hold.model_validate_json(path.read_bytes())))
+        return found
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "log"
+
+    @property
+    def workspace(self) -> Workspace:
+        return Workspace(folders.scratch() / self.hold.claim)
+
+    def take_over(self) -> folders.Lock | None:
+        with suppress(FileNotFoundError):
+            return folders.Lock.if_free(self.folder / "lock")
+        return None
+
+    def keep(self, result: wire.Result) -> None:
+        folders.write_privately(self.folder / "result.json", result.model_dump_json())
+
+    def send_output(self, client: Client, offset: int) -> wire.Progress:
+        with self.log.open("rb") as log:
+            log.seek(offset)
+            return client.log(wire.Output(hold=self.hold, offset=offset, data=log.read(_CHUNK_BYTES)))
+
+    def settle(self, client: Client, why_none: str) -> None:
+        """Cleans up, then reports the result or that there is none. Raises Unreachable to be tried again."""
+        if not self.folder.exists():
+            return
+        clean_up(self.workspace)
+        with suppress(Gone):
+            result = self._result()
+            size = self.log.stat().st_size
+            if size > LOG_BYTES or (size and not result):
+                offset = self.send_output(client, size).offset
+                while offset < size:
+                    offset = self.send_output(client, offset).offset
+            if result:
+                client.finish(result)
+            else:
+                client.abandon(self.hold, why_none)
+        shutil.rmtree(self.folder.rename(self.folder.with_name(f".{self.folder.name}")))
+
+    def _result(self) -> wire.Result | None:
+        with suppress(FileNotFoundError, ValueError):
+            return wire.Result.model_validate_json((self.folder / "result.json").read_bytes())
+        return None

@@ -1,0 +1,4 @@
+"""The ground that OCX's apps stand on.
+
+Every Python module of OCX is private. docs/architecture.md lists what is public.
+"""

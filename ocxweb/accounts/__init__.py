@@ -1,0 +1,1 @@
+"""Sign-in, capabilities and tokens. Fossil holds the accounts."""

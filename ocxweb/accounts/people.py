@@ -1,0 +1,75 @@
+"""Who has an account, and what they may do in a project. Read afresh from Fossil each time."""
+
+from dataclasses import dataclass
+
+from ocxweb import site
+from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.fossil import users
+from ocxweb.fossil.repository import Repository
+from ocxweb.mirror import authority
+from ocxweb.mirror.models import Project
+from ocxweb.protocol.planning import Sender
+
+
+@dataclass(frozen=True)
+class Actor:
+    """A person in one project."""
+
+    project: Project
+    sender: Sender
+    letters: frozenset[str]
+
+    @property
+    def login(self) -> str:
+        return self.sender.login
+
+    def can(self, letter: str) -> bool:
+        return letter in self.letters
+
+
+def actor(project: Project, login: str) -> Actor:
+    with project.open() as repository:
+        sender = Sender(login, authority.role_today(repository, login))
+        return Actor(project, sender, users.capabilities(repository, login))
+
+
+def open_home() -> Repository:
+    projects = site.load().projects
+    if not projects:
+        raise OcxError("No project is attached yet. Run `ocx up` first, with the same OCX_DATA.")
+    return Repository(projects[0].path)
+
+
+def find(home: Repository, typed: str) -> users.User | None:
+    """The person who may sign in under this login. Its case matters only where two logins differ by it."""
+    exact = users.find(home, typed) or users.find(home, typed.strip())
+    alike = [exact] if exact else [u for u in users.everyone(home) if u.login.casefold() == typed.strip().casefold()]
+    return alike[0] if len(alike) == 1 and alike[0].enabled and not alike[0].own else None
+
+
+def current(login: str) -> users.User | None:
+    """The account behind a sign-in or a token, if it still stands."""
+    with open_home() as home:
+        user = find(home, login)
+    return user if user and user.login == login else None
+
+
+def named(typed: str) -> users.User:
+    with open_home() as home:
+        user = find(home, typed)
+    if not user:
+        raise OcxError(
+            f'No person signs in to {home.path.name} as "{typed}". '
+            "Check the login, and that it has a capability, under Admin, Users in Fossil."
+        )
+    return user
+
+
+def admin_at_terminal(typed: str | None) -> Actor:
+    """Whom a command typed on the server acts as: the home project's first Setup user, unless one is named."""
+    with open_home() as home:
+        setup = next((user.login for user in users.everyone(home) if user.enabled and "s" in user.letters), "")
+    admin = actor(Project.attached()[0], named(typed or setup).login)
+    if not admin.can("a"):
+        raise NotAllowed(f"{admin.login} is no admin of {admin.project.name}. Name one with --user.")
+    return admin

@@ -1,0 +1,43 @@
+"""What the server's commands share."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+
+import click
+
+from ocxweb import folders, site
+from ocxweb.errors import OcxError
+
+user_option = click.option("--user", metavar="LOGIN", help="Act as this admin.  [default: the first Setup user]")
+
+
+def set_up_django(*, migrate: bool = False, needs_project: bool = True) -> None:
+    import django
+    from django.core.management import call_command
+
+    if needs_project and not site.load().projects:
+        raise OcxError(f"{folders.data()} holds no project yet. Run `ocx up` first, or correct OCX_DATA.")
+    if not migrate and not (folders.data() / "ocx.sqlite3").exists():
+        raise OcxError(f"{folders.data()} holds no database. Run `ocx up` or `ocx rebuild` to make it from Fossil.")
+    os.environ["DJANGO_SETTINGS_MODULE"] = "ocxweb.settings"
+    django.setup()
+    if migrate:
+        call_command("migrate", verbosity=0, skip_checks=True)
+
+
+@contextmanager
+def progress_bars(project: str, *, transient: bool = False) -> Iterator[Callable[[str, int, int], None]]:
+    from rich import progress
+
+    columns = (progress.TextColumn("{task.description}"), progress.BarColumn(), progress.MofNCompleteColumn())
+    tasks: dict[str, progress.TaskID] = {}
+    bars = progress.Progress(*columns, progress.TimeRemainingColumn(), transient=transient)
+
+    def update(step: str, done: int, total: int) -> None:
+        if step not in tasks:
+            tasks[step] = bars.add_task(f"{project}: {step.lower()}")
+        bars.update(tasks[step], completed=done, total=total)
+
+    with nullcontext() if transient and not bars.console.is_terminal else bars:
+        yield update

@@ -1,0 +1,93 @@
+"""Where OCX keeps things. No Django, so that the supervisor and a node can use it."""
+
+import fcntl
+import hashlib
+import os
+import secrets
+import stat
+from pathlib import Path
+from typing import Self
+
+from .errors import OcxError
+
+
+def data() -> Path:
+    """The data folder, made on first use."""
+    shared = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
+    folder = Path(os.environ.get("OCX_DATA", "").strip() or f"{shared}/ocx").expanduser().resolve()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise OcxError(f"Cannot make the data folder {folder}: {error.strerror}. Set OCX_DATA to another.") from error
+    if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+        raise OcxError(f"This account may not use the data folder {folder}. Run as its owner, or set OCX_DATA.")
+    return folder
+
+
+def inside(name: str) -> Path:
+    folder = data() / name
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def scratch() -> Path:
+    """A folder for workspaces and sockets, outside the data folder.
+
+    The containers' account must be able to walk to a workspace, and a socket's path must be short.
+    """
+    mark = hashlib.sha256(bytes(data())).hexdigest()[:12]
+    folder = Path(os.environ.get("OCX_SCRATCH", "").strip() or "/var/tmp").resolve() / f"ocx-{os.geteuid()}-{mark}"
+    try:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        found = folder.lstat()
+        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid():
+            raise OcxError(f"{folder} belongs to another account. Remove it, or set OCX_SCRATCH.")
+        folder.chmod(0o711 if os.geteuid() == 0 else 0o700)
+    except OSError as error:
+        raise OcxError(f"Cannot make {folder}: {error.strerror}. Set OCX_SCRATCH to another folder.") from error
+    return folder
+
+
+def redis_socket() -> Path:
+    return scratch() / "redis.sock"
+
+
+def redis_url() -> str:
+    return f"redis+socket://{redis_socket()}"
+
+
+def write_privately(path: Path, content: str | bytes, *, replace: bool = True) -> None:
+    """The file appears whole, with mode 600, or not at all."""
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        draft.touch(0o600)
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        (os.replace if replace else os.link)(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+class Lock:
+    """Held until the end of its `with` block, or of its process."""
+
+    def __init__(self, path: Path, *, wait: bool = True) -> None:
+        self._file = path.open("ab")
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except OSError:
+            self._file.close()
+            raise
+
+    @classmethod
+    def if_free(cls, path: Path) -> Self | None:
+        try:
+            return cls(path, wait=False)
+        except BlockingIOError:
+            return None
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        fcntl.flock(self._file, fcntl.LOCK_UN)  # closing would not do, had the process forked meanwhile
+        self._file.close()

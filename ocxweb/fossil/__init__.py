@@ -1,0 +1,1 @@
+"""Read a Fossil repository, parse and build artifacts, and push them. No Django."""

@@ -1,0 +1,100 @@
+"""The changes to a repository that are no artifacts: users, settings and the journal mode."""
+
+import os
+import pwd
+import sqlite3
+import stat
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from ocxweb.errors import OcxError
+
+from . import users
+from .repository import Repository
+
+
+@contextmanager
+def _writing(repository: Repository) -> Iterator[sqlite3.Connection]:
+    try:
+        with closing(sqlite3.connect(repository.path, timeout=15, isolation_level="IMMEDIATE")) as db, db:
+            yield db
+    except sqlite3.OperationalError as error:
+        raise OcxError(f"Cannot change {repository.path}: {error}. Mend that, and try again.") from error
+
+
+def set_setting(repository: Repository, name: str, value: str) -> None:
+    with _writing(repository) as db:
+        _set(db, name, value)
+
+
+def _set(db: sqlite3.Connection, name: str, value: str) -> None:
+    db.execute("REPLACE INTO config(name, value, mtime) VALUES (?, ?, strftime('%s'))", (name, value))
+
+
+def set_user(
+    repository: Repository, login: str, letters: str, password: str | None = None, *, own: bool = False
+) -> None:
+    """Creates or changes a user. `own` marks it as OCX's, in the same transaction."""
+    secret = password and users.password_hash(repository.project_code, login, password)
+    with _writing(repository) as db:
+        (uid,) = db.execute(
+            """INSERT INTO user(login, pw, cap, info, mtime) VALUES (?1, coalesce(?2, ''), ?3, ?4, strftime('%s'))
+               ON CONFLICT(login) DO UPDATE SET pw = coalesce(?2, pw), cap = ?3, mtime = strftime('%s')
+               RETURNING uid""",
+            (login, secret, letters, "Created and used by OCX" if own else ""),
+        ).fetchone()
+        if own:
+            _set(db, users.OWN_MARK + login, str(uid))
+
+
+def uses_wal(repository: Repository) -> bool:
+    return bool(repository.value("PRAGMA journal_mode") == "wal")
+
+
+def turn_on_wal(repository: Repository) -> None:
+    with _writing(repository) as db:
+        if db.execute("PRAGMA journal_mode = WAL").fetchone()[0] != "wal":
+            raise OcxError(f"{repository.path} cannot use WAL. Move it to a local disk.")
+
+
+def checkpoint(path: Path) -> None:
+    """Moves what WAL holds into the file itself, so that a copy of that one file is whole."""
+    with suppress(sqlite3.Error), closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=1)) as db:
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def sharing_problem(path: Path) -> str:
+    """Why WAL would lock out OCX or the file's owner, or nothing.
+
+    Under WAL even a reader must create and write two files beside the repository, and SQLite gives
+    them the repository's mode but, unless it runs as root, the creator's owner and group.
+    """
+    file, folder = path.stat(), path.parent.stat()
+    share = (
+        "Put both accounts in one GROUP, then run: "
+        f"chgrp GROUP {path.parent} {path} && chmod g+rwxs {path.parent} && chmod g+rw {path}"
+    )
+    if not os.access(path, os.R_OK | os.W_OK) or not os.access(path.parent, os.W_OK):
+        return f"This account cannot write both {path} and its folder, which WAL needs. {share}"
+    owner, groups = _account(file.st_uid)
+    if not _grants(folder, file.st_uid, groups):
+        return f"{owner} owns {path} but cannot write in its folder, and WAL would lock it out. {share}"
+    if file.st_uid == os.geteuid() or os.geteuid() == 0 or file.st_mode & stat.S_IWOTH:
+        return ""
+    inherited = folder.st_mode & stat.S_ISGID and folder.st_gid == file.st_gid
+    if inherited and file.st_mode & stat.S_IWGRP and (file.st_uid == 0 or file.st_gid in groups):
+        return ""
+    return f"{owner} owns {path}, and could not write the WAL files that OCX would make beside it. {share}"
+
+
+def _account(uid: int) -> tuple[str, list[int]]:
+    with suppress(KeyError):
+        entry = pwd.getpwuid(uid)
+        return entry.pw_name, os.getgrouplist(entry.pw_name, entry.pw_gid)
+    return f"User {uid}", []
+
+
+def _grants(folder: os.stat_result, uid: int, groups: list[int]) -> bool:
+    bit = stat.S_IWUSR if folder.st_uid == uid else stat.S_IWGRP if folder.st_gid in groups else stat.S_IWOTH
+    return uid == 0 or bool(folder.st_mode & bit)

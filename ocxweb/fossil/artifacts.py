@@ -1,0 +1,309 @@
+"""Each kind of structural artifact, with its parser and its builder.
+
+`user` and `date` are only what the artifact claims. Its receipt says who sent it, and when.
+"""
+
+import re
+import threading
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple, Self
+
+from . import cards
+from .cards import Card, NotAnArtifact
+
+MARKDOWN = "text/x-markdown"
+_HASH = re.compile(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}")
+
+
+class _Deck:
+    """An artifact's cards by letter."""
+
+    def __init__(self, content: bytes) -> None:
+        self.cards: dict[str, list[Card]] = defaultdict(list)
+        for card in cards.decode(content):
+            self.cards[card[0]].append(card[1:])
+        self.letters = set(self.cards)
+
+    def arguments(self, letter: str, count: int) -> list[Card]:
+        return [(*card, *[""] * count)[:count] for card in self.cards[letter]]
+
+    def text(self, letter: str) -> str:
+        found = self.arguments(letter, 1)
+        if len(found) > 1:
+            raise NotAnArtifact(f"it has two {letter} cards")
+        return found[0][0] if found else ""
+
+    def hash(self, letter: str) -> str:
+        return _hash(self.text(letter)) if letter in self.letters else ""
+
+    def parents(self) -> tuple[str, ...]:
+        return tuple(_hash(each) for card in self.cards["P"] for each in card if each)
+
+    def date(self, letter: str = "D") -> datetime:
+        try:
+            date = datetime.fromisoformat(self.text(letter))
+            return date.astimezone(UTC) if date.tzinfo else date.replace(tzinfo=UTC)
+        except (ValueError, OverflowError) as error:
+            raise NotAnArtifact(f"the {letter} card holds no date") from error
+
+    def tags(self) -> tuple["Tag", ...]:
+        found = self.arguments("T", 3)
+        if any(len(name) < 2 or name[0] not in "+-*" for name, _, _ in found):
+            raise NotAnArtifact("a T card holds no tag")
+        return tuple(Tag(name[0], name[1:], at if at == "*" else _hash(at), value) for name, at, value in found)
+
+
+def _hash(text: str) -> str:
+    if not _HASH.fullmatch(text):
+        raise NotAnArtifact(f"{text[:80]!r} is not a whole hash")
+    return text.lower()
+
+
+def _stamp(date: datetime) -> str:
+    return date.astimezone(UTC).replace(tzinfo=None).isoformat(timespec="milliseconds")
+
+
+def _optional(**values: str) -> list[Card]:
+    return [(letter, value) for letter, value in values.items() if value]
+
+
+class Tag(NamedTuple):
+    sign: str
+    """`+` adds, `-` cancels, `*` propagates."""
+    name: str
+    target: str
+    value: str = ""
+
+
+def _tag_cards(tags: tuple[Tag, ...]) -> list[Card]:
+    return sorted(("T", tag.sign + tag.name, tag.target, tag.value) for tag in tags)
+
+
+class File(NamedTuple):
+    path: str
+    hash: str
+    """Empty where a delta manifest removes the file."""
+    mode: str = ""
+    """`x` for an executable, `l` for a link."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Artifact:
+    date: datetime
+    user: str
+
+    def encode(self) -> bytes:
+        return cards.encode([("D", _stamp(self.date)), *_optional(U=self.user), *self._cards()])
+
+    def _cards(self) -> list[Card]:
+        raise NotImplementedError
+
+    @classmethod
+    def _read(cls, deck: _Deck) -> Self:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForumPost(Artifact):
+    text: str
+    title: str = ""
+    root: str = ""
+    parent: str = ""
+    previous: str = ""
+    mimetype: str = MARKDOWN
+
+    def _cards(self) -> list[Card]:
+        links = _optional(G=self.root, I=self.parent, N=self.mimetype, P=self.previous)
+        return [*links, *([] if self.parent else [("H", self.title)]), ("W", self.text)]
+
+    @classmethod
+    def _read(cls, deck: _Deck) -> Self:
+        if ("H" in deck.letters) == ("I" in deck.letters):
+            raise NotAnArtifact("a post has either a title or a parent")
+        return cls(
+            date=deck.date(),
+            user=deck.text("U"),
+            text=deck.text("W"),
+            title=deck.text("H"),
+            root=deck.hash("G"),
+            parent=deck.hash("I"),
+            previous=next(iter(deck.parents()), ""),
+            mimetype=deck.text("N"),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TicketChange(Artifact):
+    ticket: str
+    fields: dict[str, str]
+    """A name that begins with `+` appends to its field."""
+
+    def _cards(self) -> list[Card]:
+        return [*(("J", *field) for field in sorted(self.fields.items())), ("K", self.ticket)]
+
+    @classmethod
+    def _read(cls, deck: _Deck) -> Self:
+        fields = {name: value for name, value in deck.arguments("J", 2)}  # noqa: C416 (a Card has no fixed length)
+        return cls(date=deck.date(), user=deck.text("U"), ticket=deck.hash("K"), fields=fields)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WikiPage(Artifact):
+    name: str
+    text: str
+    previous: str = ""
+    mimetype: str = MARKDOWN
+
+    def _cards(self) -> list[Card]:
+        return [("L", self.name), *_optional(N=self.mimetype, P=self.previous), ("W", self.text)]
+
+    @classmethod
+    def _read(cls, deck: _Deck) -> Self:
+        return cls(
+            date=deck.date(),
+            user=deck.text("U"),
+            name=deck.text("L"),
+            text=deck.text("W"),
+            previous=next(iter(deck.parents()), ""),
+            mimetype=deck.text("N"),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Technote(Artifact):
+    id: str
+    shown_at: datetime
+    comment: str
+    text: str
+    previous: str = ""
+    mimetype: str = MARKDOWN
+    tags: tuple[Tag, ...] = ()
+
+    def _cards(self) -> list[Card]:
+        rest = _optional(C=self.comment, N=self.mimetype, P=self.previous)
+        return [("E", _stamp(self.shown_at), self.id), *rest, *_tag_cards(self.tags), ("W", self.text)]
+
+    @classmethod
+    def _read(cls, deck: _Deck) -> Self:
+        return cls(
+            date=deck.date(),
+            user=deck.text("U"),
+            id=_hash(deck.arguments("E", 2)[0][1]),
+            shown_at=deck.date("E"),
+            comment=deck.text("C"),
+            text=deck.text("W"),
+            previous=next(iter(deck.parents()), ""),
+            mimetype=deck.text("N"),
+            tags=deck.tags(),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attachment(Artifact):
+    filename: str
+    target: str
+    content: str
+    """The hash of the file, or empty where the attachment is withdrawn."""
+    comment: str = ""
+
+    def _cards(self) -> list[Card]:
+        return [("A", self.filename, self.target, self.content), *_optional(C=self.comment)]
+
+    @classmethod
+    def _read(cls, deck: _Deck) -> Self:
+        filename, target, content = deck.arguments("A", 3)[0]
+        return cls(
+            date=deck.date(),
+            user=deck.text("U"),
+            filename=filename,
+            target=target,
+            content=content and _hash(content),
+            comment=deck.text("C"),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Control(Artifact):
+    tags: tuple[Tag, ...]
+
+    def _cards(self) -> list[Card]:
+        return _tag_cards(self.tags)
+
+    @classmethod
+    def _read(cls, deck: _Deck) -> Self:
+        return cls(date=deck.date(), user=deck.text("U"), tags=deck.tags())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkin(Artifact):
+    comment: str
+    files: tuple[File, ...]
+    parents: tuple[str, ...] = ()
+    baseline: str = ""
+    """Where set, `files` holds only the differences from this check-in."""
+    tags: tuple[Tag, ...] = ()
+
+    def without_files(self) -> Self:
+        """For a reader that holds many check-ins and needs none of their trees."""
+        return replace(self, files=())
+
+    def _cards(self) -> list[Card]:
+        files: list[Card] = [("F", *file) for file in sorted(self.files)]
+        parents = [("P", *self.parents)] if self.parents else []
+        return [*_optional(B=self.baseline, C=self.comment), *files, *parents, *_tag_cards(self.tags)]
+
+    @classmethod
+    def _read(cls, deck: _Deck) -> Self:
+        return cls(
+            date=deck.date(),
+            user=deck.text("U"),
+            comment=deck.text("C"),
+            files=tuple(File(path, name and _hash(name), mode) for path, name, mode in deck.arguments("F", 3)),
+            parents=deck.parents(),
+            baseline=deck.hash("B"),
+            tags=deck.tags(),
+        )
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """A list of hashes that speeds up Fossil's sync."""
+
+    members: tuple[str, ...]
+
+
+# The first row whose required cards are all there, with no card but the allowed ones, names the kind.
+_KINDS: list[tuple[type[Artifact], str, str]] = [
+    (WikiPage, "DLUW", "CNP"),
+    (TicketChange, "DJKU", ""),
+    (Technote, "DEW", "CNPTU"),
+    (ForumPost, "DUW", "GHINP"),
+    (Attachment, "AD", "CNU"),
+    (Control, "DTU", ""),
+    (Checkin, "D", "BCFNPQRTU"),
+]
+
+
+def parse(content: bytes) -> Artifact | Cluster:
+    """Raises NotAnArtifact, and nothing else, for any other bytes."""
+    deck = _Deck(content)
+    if deck.letters == {"M"}:
+        return Cluster(tuple(_hash(member) for (member,) in deck.arguments("M", 1)))
+    for kind, required, allowed in _KINDS:
+        if set(required) <= deck.letters <= set(required + allowed):
+            return kind._read(deck)
+    raise NotAnArtifact(f"no kind of artifact has the cards {''.join(sorted(deck.letters))}")
+
+
+_clock = threading.Lock()
+_last_date = datetime.min.replace(tzinfo=UTC)
+
+
+def next_date() -> datetime:
+    """Now, but never the same millisecond twice: Fossil orders by date, and equal bytes are one artifact."""
+    global _last_date
+    with _clock:
+        _last_date = max(datetime.now(UTC), _last_date + timedelta(milliseconds=1))
+        return _last_date

@@ -1,0 +1,84 @@
+"""Name a check-in, and list its tags and files."""
+
+import json
+import re
+from collections.abc import Collection
+
+from ocxweb.errors import OcxError
+
+from . import artifacts
+from .artifacts import Checkin, File
+from .cards import NotAnArtifact
+from .repository import Repository
+
+_PUBLIC = "e.type = 'ci' AND b.rid NOT IN (SELECT rid FROM private) AND b.uuid NOT IN (SELECT uuid FROM shun)"
+
+
+def main_branch(repository: Repository) -> str:
+    """An import from git keeps `main` without saying so in the setting."""
+    names = [repository.setting("main-branch"), "trunk", "main", "master"]
+    return next((name for name in names if name and _newest(repository, name)), "trunk")
+
+
+def resolve(repository: Repository, name: str) -> str:
+    """The hash of the check-in that a branch, tag or hash prefix names."""
+    tagged = {_newest(repository, name)} - {""}
+    if not tagged:
+        spellings = repository.query(
+            "SELECT substr(tagname, 5) FROM tag WHERE tagname = 'sym-' || ? COLLATE NOCASE", name
+        )
+        tagged = {_newest(repository, spelling) for (spelling,) in spellings} - {""}
+    found = sorted(tagged | _beginning_with(repository, name.lower()))
+    if not found:
+        raise OcxError(f'The checkout "{name}" names no branch, tag or check-in. Push it, or correct the name.')
+    if len(found) > 1:
+        choices = " or ".join(each[:12] for each in found[:4])
+        raise OcxError(f'The checkout "{name}" is ambiguous: it may mean {choices}. Give a longer hash.')
+    return found[0]
+
+
+def _newest(repository: Repository, tag: str) -> str:
+    sql = f"""SELECT b.uuid FROM tagxref x CROSS JOIN event e ON e.objid = x.rid CROSS JOIN blob b ON b.rid = x.rid
+              WHERE x.tagid = (SELECT tagid FROM tag WHERE tagname = 'sym-' || ?) AND x.tagtype > 0 AND {_PUBLIC}
+              ORDER BY e.mtime DESC LIMIT 1"""
+    return repository.value(sql, tag) or ""
+
+
+def _beginning_with(repository: Repository, prefix: str) -> set[str]:
+    if not re.fullmatch(r"[0-9a-f]{4,64}", prefix):
+        return set()
+    sql = f"""SELECT b.uuid FROM blob b CROSS JOIN event e ON e.objid = b.rid
+              WHERE b.uuid >= ?1 AND b.uuid < ?1 || 'g' AND {_PUBLIC}"""
+    return {name for (name,) in repository.query(sql, prefix)}
+
+
+def with_descendants(repository: Repository, names: Collection[str]) -> list[str]:
+    sql = """WITH RECURSIVE line(rid) AS (
+               SELECT b.rid FROM json_each(?) k CROSS JOIN blob b ON b.uuid = k.value
+               UNION SELECT cid FROM line CROSS JOIN plink ON pid = line.rid)
+             SELECT (SELECT uuid FROM blob WHERE rid = line.rid) FROM line"""
+    return [name for (name,) in repository.query(sql, json.dumps(list(names)))]
+
+
+def tags(repository: Repository, name: str) -> dict[str, str]:
+    """The tags that hold for a check-in now, the propagated ones too."""
+    sql = """SELECT (SELECT tagname FROM tag WHERE tagid = x.tagid), coalesce(value, '') FROM tagxref x
+             WHERE rid = (SELECT rid FROM blob WHERE uuid = ?) AND tagtype > 0"""
+    return dict(repository.query(sql, name))
+
+
+def files(repository: Repository, name: str) -> list[File]:
+    checkin = _manifest(repository, name)
+    baseline = _manifest(repository, checkin.baseline).files if checkin.baseline else ()
+    by_path = {file.path: file for file in (*baseline, *checkin.files)}
+    return sorted(file for file in by_path.values() if file.hash)
+
+
+def _manifest(repository: Repository, name: str) -> Checkin:
+    try:
+        manifest = artifacts.parse(repository.read(name))
+    except NotAnArtifact:
+        manifest = None
+    if not isinstance(manifest, Checkin):
+        raise OcxError(f"Artifact {name} is not a check-in. Name a branch, a tag or a check-in's hash.")
+    return manifest

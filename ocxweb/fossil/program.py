@@ -1,0 +1,45 @@
+"""Run the `fossil` program."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from ocxweb.errors import Busy, OcxError
+
+_PASSED_ON = ("PATH", "TMPDIR", "SSL_CERT_FILE", "SSL_CERT_DIR")
+
+
+def executable() -> str:
+    return os.environ.get("OCX_FOSSIL") or "fossil"
+
+
+def environment(home: Path) -> dict[str, str]:
+    """A home of OCX's own keeps the operator's global Fossil settings out, and ours out of theirs."""
+    return {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
+        "FOSSIL_HOME": str(home),
+        "USER": "ocx",
+    }
+
+
+def run(*arguments: str | Path, home: Path, stdin: bytes = b"", seconds: float = 3600) -> bytes:
+    try:
+        # With no controlling terminal, Fossil reads a password from standard input.
+        done = subprocess.run(
+            [executable(), *arguments],
+            input=stdin,
+            capture_output=True,
+            env=environment(home),
+            cwd="/",
+            timeout=seconds,
+            start_new_session=True,
+        )
+    except FileNotFoundError as error:
+        raise OcxError(f"{executable()} is not installed. Run scripts/setup, or set OCX_FOSSIL.") from error
+    except subprocess.TimeoutExpired as error:
+        raise Busy(f"`fossil {arguments[0]}` did not finish in {seconds:g} s.") from error
+    if done.returncode:
+        told = b" ".join([*re.findall(rb"Error: .*", done.stdout), done.stderr]).strip() or done.stdout
+        said = " ".join(told.decode(errors="replace").split())[-400:]
+        raise (Busy if "is locked" in said else OcxError)(f"`fossil {arguments[0]}` failed: {said}")
+    return done.stdout

@@ -1,0 +1,193 @@
+"""Read-only access to a repository file: receipts, settings and hash-checked content."""
+
+import json
+import sqlite3
+import zlib
+from collections import OrderedDict
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Self
+
+from ocxweb.errors import OcxError
+
+from . import delta
+from .cards import name_of
+
+_CACHE_BYTES = 32 << 20
+
+
+class Missing(OcxError):
+    """An artifact, or the base of its delta, is not in the repository."""
+
+
+class Damaged(OcxError):
+    """An artifact's bytes do not match its name."""
+
+
+@dataclass(frozen=True)
+class Blob:
+    """A stored artifact with its receipt."""
+
+    rid: int
+    hash: str
+    size: int
+    receipt: int
+    received: datetime
+    sender: str
+    address: str
+    pushed: bool
+    """It came by Fossil's sync protocol, not from a form or the command line."""
+    indexed: bool
+    """Fossil shows it on the timeline."""
+    is_file: bool
+    """Some check-in holds it as a file."""
+    held: bool
+    """It waits for moderation, or is private."""
+    shunned: bool
+
+
+def _time(unix: float | None) -> datetime:
+    return datetime.fromtimestamp(round(unix or 0), UTC)
+
+
+class Repository:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._cache: OrderedDict[int, bytes] = OrderedDict()
+        self._cached_bytes = 0
+        if not path.is_file():
+            raise OcxError(f"There is no repository at {path}. Check the path.")
+        try:
+            self._db = sqlite3.connect(
+                f"{path.absolute().as_uri()}?mode=ro", uri=True, timeout=15, isolation_level=None
+            )
+        except sqlite3.Error as error:
+            raise OcxError(f"Cannot open {path}: {error}. Check its permissions.") from error
+        self._db.text_factory = lambda raw: raw.decode(errors="replace")
+        try:
+            self.project_code = self.setting("project-code")
+        except sqlite3.Error as error:
+            self.close()
+            raise OcxError(
+                f"Cannot read {path} as a Fossil repository ({error}). "
+                "Name the .fossil file, and check that you may write in its folder."
+            ) from error
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def query(self, sql: str, *arguments: object) -> list[Any]:
+        return self._db.execute(sql, arguments).fetchall()
+
+    def value(self, sql: str, *arguments: object) -> Any:
+        rows = self.query(sql, *arguments)
+        return rows[0][0] if rows else None
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Reads inside see one state, so Fossil cannot turn a blob into a delta between two of them."""
+        self._db.execute("SAVEPOINT snapshot")
+        try:
+            yield
+        finally:
+            self._db.execute("RELEASE snapshot")
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.value("SELECT 1 FROM sqlite_master WHERE name = ?", name))
+
+    def setting(self, name: str) -> str:
+        return self.value("SELECT CAST(value AS TEXT) FROM config WHERE name = ?", name) or ""
+
+    def is_on(self, setting: str) -> bool:
+        return self.setting(setting).lower() in ("1", "on", "yes", "true")
+
+    def version(self) -> int:
+        """A number that changes whenever another connection commits."""
+        return int(self.value("PRAGMA data_version"))
+
+    def last_receipt(self) -> int:
+        return int(self.value("SELECT max(rcvid) FROM rcvfrom") or 0)
+
+    def fingerprint(self, receipt: int) -> str:
+        """Differs in another file, or in this one restored from before that receipt."""
+        return f"{self.project_code}/{self.value('SELECT mtime FROM rcvfrom WHERE rcvid = ?', receipt)}"
+
+    def shunned(self) -> set[str]:
+        return {name for (name,) in self.query("SELECT uuid FROM shun")}
+
+    def received_between(self, after: int, last: int) -> list[int]:
+        """The rids that came after one receipt and up to another, in the order of receipt."""
+        sql = "SELECT rid FROM blob WHERE rcvid > ? AND rcvid <= ? AND size >= 0 ORDER BY rcvid, rid"
+        return [rid for (rid,) in self.query(sql, after, last)]
+
+    def blobs(self, keys: Collection[int] | Collection[str]) -> list[Blob]:
+        """Looks up rids or hashes, leaving out what is absent."""
+        column = "b.uuid" if isinstance(next(iter(keys), ""), str) else "b.rid"
+        moderated = "OR b.rid IN (SELECT objid FROM modreq)" if self.has_table("modreq") else ""
+        # Scalar subqueries, because a young repository's statistics make SQLite scan for a join.
+        rows = self.query(
+            f"""SELECT b.rid, b.uuid, b.size, b.rcvid,
+                  (SELECT (julianday(mtime) - 2440587.5) * 86400 FROM rcvfrom WHERE rcvid = b.rcvid),
+                  (SELECT (SELECT login FROM user WHERE uid = r.uid) FROM rcvfrom r WHERE rcvid = b.rcvid),
+                  (SELECT ipaddr FROM rcvfrom WHERE rcvid = b.rcvid),
+                  (SELECT nonce IS NOT NULL FROM rcvfrom WHERE rcvid = b.rcvid),
+                  EXISTS (SELECT 1 FROM event WHERE objid = b.rid),
+                  EXISTS (SELECT 1 FROM mlink INDEXED BY mlink_i3 WHERE fid = b.rid),
+                  b.rid IN (SELECT rid FROM private) {moderated},
+                  b.uuid IN (SELECT uuid FROM shun)
+                FROM json_each(?) k CROSS JOIN blob b ON {column} = k.value
+                WHERE b.size >= 0 ORDER BY b.rcvid, b.rid""",
+            json.dumps(list(keys)),
+        )
+        return [
+            Blob(rid, name, size, receipt, _time(at), sender or "", address or "", *map(bool, flags))
+            for rid, name, size, receipt, at, sender, address, *flags in rows
+        ]
+
+    def read(self, name: str) -> bytes:
+        with self.snapshot():
+            rid = self.value("SELECT rid FROM blob WHERE uuid = ?", name)
+            try:
+                content = self._expand(rid)
+            except (zlib.error, delta.BadDelta) as error:
+                raise Damaged(f"Artifact {name} is damaged: {error}. Run `fossil test-integrity`.") from error
+        if content is None:
+            raise Missing(f"Artifact {name} has not arrived. Push it to this repository.")
+        if name_of(content, like=name) != name:
+            raise Damaged(f"Artifact {name} does not match its hash. Run `fossil test-integrity`.")
+        return content
+
+    def _expand(self, rid: int | None) -> bytes | None:
+        chain: dict[int, bytes] = {}
+        while rid is None or rid not in self._cache:
+            rows = self.query(
+                "SELECT content, (SELECT srcid FROM delta WHERE rid = ?1) FROM blob WHERE rid = ?1 AND size >= 0",
+                rid,
+            )
+            if rid is None or not rows or rid in chain:
+                return None
+            stored, source = rows[0]
+            if source is None:
+                self._remember(rid, zlib.decompress(stored[4:]) if stored else b"")
+                break
+            chain[rid], rid = stored, source
+        content = self._cache[rid]
+        for rid, stored in reversed(chain.items()):
+            content = delta.apply(content, zlib.decompress(stored[4:]))
+            self._remember(rid, content)
+        return content
+
+    def _remember(self, rid: int, content: bytes) -> None:
+        self._cache[rid] = content
+        self._cached_bytes += len(content)
+        while self._cached_bytes > _CACHE_BYTES and len(self._cache) > 1:
+            self._cached_bytes -= len(self._cache.popitem(last=False)[1])

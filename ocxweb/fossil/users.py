@@ -1,0 +1,69 @@
+"""Fossil's users, their passwords and their capabilities."""
+
+import hashlib
+import hmac
+from dataclasses import dataclass
+
+from .repository import Repository
+
+CATEGORIES = ("nobody", "anonymous", "reader", "developer")
+OWN_MARK = "ocx-user:"
+"""The setting `ocx-user:LOGIN` holds the uid of each user that OCX created. No visitor can write one."""
+
+_IMPLIES = {"s": "a", "a": "bcdefghijklmnopqrtwz234567ACD", "i": "o", "w": "rnc", "k": "jm"}
+_IMPLIES |= {"6": "5", "5": "4", "4": "3", "3": "2"}
+
+
+@dataclass(frozen=True)
+class User:
+    login: str
+    secret: str
+    """The stored password. It also signs pushes."""
+    letters: str
+    """The user's own capabilities, without the inherited ones."""
+    own: bool
+    """OCX created this user."""
+
+    @property
+    def enabled(self) -> bool:
+        """Fossil lets no one sign in who has no capability."""
+        return bool(self.letters) and self.login not in CATEGORIES
+
+
+def everyone(repository: Repository, login: str | None = None) -> list[User]:
+    """All users in the order of their creation, or only the one with this login."""
+    rows = repository.query(
+        """SELECT login, CAST(coalesce(pw, '') AS TEXT), coalesce(cap, ''),
+             EXISTS (SELECT 1 FROM config WHERE name = ?1 || login AND CAST(value AS INTEGER) = uid)
+           FROM user WHERE login = coalesce(?2, login) ORDER BY uid""",
+        OWN_MARK,
+        login,
+    )
+    return [User(name, secret, letters, bool(own)) for name, secret, letters, own in rows]
+
+
+def find(repository: Repository, login: str) -> User | None:
+    return next(iter(everyone(repository, login)), None)
+
+
+def capabilities(repository: Repository, login: str) -> frozenset[str]:
+    """Every letter that Fossil would grant this login now. An unknown or disabled one gets nobody's."""
+    category = {name: getattr(find(repository, name), "letters", "") for name in CATEGORIES}
+    user = find(repository, login)
+    letters = set(category["nobody"])
+    if user and user.enabled:
+        letters |= set(user.letters + category["anonymous"])
+    implies = _IMPLIES | {"u": category["reader"], "v": category["developer"]}
+    while more := {each for letter in letters for each in implies.get(letter, "")} - letters:
+        letters |= more
+    return frozenset(letters)
+
+
+def password_hash(project_code: str, login: str, password: str) -> str:
+    return hashlib.sha1(f"{project_code}/{login}/{password}".encode()).hexdigest()
+
+
+def password_matches(repository: Repository, user: User, password: str) -> bool:
+    # Fossil 2.21 keeps a new repository's first password in the clear.
+    given = password_hash(repository.project_code, user.login, password) if len(user.secret) == 40 else password
+    return bool(password) and user.enabled and hmac.compare_digest(given.encode(), user.secret.encode())

@@ -1,0 +1,1 @@
+"""Models of Fossil's artifacts, the sync worker and the one writer."""

@@ -1,0 +1,77 @@
+"""Attach a repository: OCX's own users, WAL and the point of attachment, and nothing else."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from django.utils.crypto import salted_hmac
+
+from ocxweb.errors import OcxError
+from ocxweb.fossil import administer, users
+from ocxweb.fossil.repository import Repository
+from ocxweb.protocol.words import SERVER
+
+from .sync import ATTACHED_AT
+
+
+def own_password(login: str) -> str:
+    """Derived from the secret key, so that there is nothing more to store."""
+    # Fossil's client would take 40 characters for a hash.
+    return salted_hmac("ocx.fossil-user", login, algorithm="sha256").hexdigest()[:32]
+
+
+def check(path: Path, logins: Iterable[str]) -> None:
+    """Raises if attaching would fail or do harm. Changes nothing."""
+    if path.is_file() and (problem := administer.sharing_problem(path)):
+        raise OcxError(problem)
+    with Repository(path) as repository:
+        if not repository.project_code or not repository.has_table("rcvfrom"):
+            raise OcxError(f"{path} is not a Fossil repository. Name the .fossil file, not a checkout's database.")
+        if repository.is_on("localauth"):
+            raise OcxError(
+                f"OCX cannot write to {path.name} while its localauth setting is on. "
+                f"Run: fossil settings localauth off -R {path}"
+            )
+        for login in logins:
+            user = users.find(repository, login)
+            if user and not user.own:
+                raise OcxError(
+                    f"{path.name} has a user {login} that OCX did not create, and OCX needs that login. "
+                    "Rename the user under Admin, Users in Fossil."
+                )
+
+
+def attach(path: Path, logins: list[str]) -> list[str]:
+    """Safe to repeat. Returns what it changed."""
+    check(path, logins)
+    changes = []
+    with Repository(path) as repository:
+        if not repository.setting(ATTACHED_AT):
+            administer.set_setting(repository, ATTACHED_AT, str(repository.last_receipt()))
+        if not administer.uses_wal(repository):
+            administer.turn_on_wal(repository)
+            changes.append("turned on WAL")
+        for login in logins:
+            user, password = users.find(repository, login), own_password(login)
+            letters = "" if login == SERVER else "go"  # a node may only clone and pull
+            secret = users.password_hash(repository.project_code, login, password)
+            if not user or (user.letters, user.secret) != (letters, secret):
+                administer.set_user(repository, login, letters, password, own=True)
+                changes.append(f"{'reset' if user else 'added'} the user {login}")
+    return changes
+
+
+def warnings(repository: Repository) -> list[str]:
+    found = []
+    if "o" in users.capabilities(repository, "nobody"):
+        found.append(
+            "Anyone who reaches its Fossil can pull every post and log, because nobody has the capability o. "
+            f"To keep them private: fossil user capabilities nobody '' -R {repository.path}"
+        )
+    people = [user.login for user in users.everyone(repository) if user.enabled and not user.own]
+    rights = {login: users.capabilities(repository, login) for login in people}
+    if unheard := [login for login, letters in rights.items() if "i" in letters and "4" not in letters]:
+        found.append(
+            f"These developers lack forum rights, so their posts are refused or held: {', '.join(unheard)}. "
+            "Give them the capability 4 under Admin, Users in Fossil."
+        )
+    return found

@@ -1,0 +1,67 @@
+"""Turn a parsed artifact into rows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ocxweb.fossil import artifacts
+from ocxweb.protocol import finder, pages
+from ocxweb.protocol.strict_json import cleaned
+
+from . import models
+
+KINDS: dict[type[artifacts.Artifact], str] = {
+    artifacts.ForumPost: "post",
+    artifacts.TicketChange: "ticket_change",
+    artifacts.WikiPage: "wiki",
+    artifacts.Checkin: "checkin",
+    artifacts.Technote: "technote",
+    artifacts.Attachment: "attachment",
+    artifacts.Control: "control",
+}
+_COMMENT_FIELDS = ("icomment", "+icomment", "+comment", "comment")
+_ABOUT_THE_COMMENT = ("icomment", "+icomment", "login", "username", "mimetype")
+
+
+def may_hold_message(parsed: artifacts.Artifact) -> bool:
+    match parsed:
+        case artifacts.ForumPost():
+            return finder.worth_searching(parsed.text)
+        case artifacts.TicketChange():
+            return finder.worth_searching(_comment(parsed))
+        case artifacts.WikiPage():
+            return bool(pages.key(parsed.name))
+    return False
+
+
+def rows(artifact: models.Artifact, parsed: artifacts.Artifact) -> Iterator[models.Mirrored]:
+    def row(model: type[models.Mirrored], *same: str, **other: Any) -> models.Mirrored:
+        values = {name: getattr(parsed, name) for name in same} | other
+        return model(project_id=artifact.project_id, **{"artifact": artifact, **cleaned(values)})
+
+    match parsed:
+        case artifacts.ForumPost():
+            thread = parsed.root or artifact.hash
+            yield row(models.Post, "parent", "previous", "title", "mimetype", "text", thread=thread)
+        case artifacts.TicketChange():
+            # Fossil hides the private_ fields from most readers, and OCX has no use for them.
+            fields = {
+                name: value
+                for name, value in parsed.fields.items()
+                if name not in _ABOUT_THE_COMMENT and not name.lstrip("+").startswith("private_")
+            }
+            mimetype = parsed.fields.get("mimetype", "")
+            yield row(models.TicketChange, "ticket", fields=fields, mimetype=mimetype, text=_comment(parsed))
+        case artifacts.WikiPage():
+            yield row(models.WikiVersion, "name", "previous", "mimetype", "text", key=pages.key(parsed.name))
+        case artifacts.Checkin():
+            yield row(models.Checkin, "comment", parents=list(parsed.parents), tags=[])
+        case artifacts.Technote():
+            yield row(models.Technote, "previous", "shown_at", "comment", "mimetype", "text", uuid=parsed.id)
+        case artifacts.Attachment():
+            yield row(models.Attachment, "target", "filename", "content", "comment")
+        case artifacts.Control():
+            yield from (row(models.Tag, **tag._asdict()) for tag in parsed.tags)
+
+
+def _comment(change: artifacts.TicketChange) -> str:
+    return next((change.fields[name] for name in _COMMENT_FIELDS if change.fields.get(name)), "")

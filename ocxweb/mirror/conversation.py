@@ -1,0 +1,74 @@
+"""A forum thread and a ticket, seen as one kind of place where people and OCX talk."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db.models import QuerySet
+
+from ocxweb.fossil import artifacts
+
+from .models import Artifact, Post, Project, Thread, Ticket, TicketChange
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    """The hash of the first version."""
+    sender: str
+    at: datetime
+    text: str
+    own: bool
+    editor: str = ""
+    """Who sent the text, if it is an edit. Any forum writer can edit any post."""
+
+
+@dataclass(frozen=True)
+class Place:
+    id: str
+    on_ticket: bool
+
+    @property
+    def right(self) -> str:
+        """The capability that reads it."""
+        return "r" if self.on_ticket else "2"
+
+    def path(self, post: str) -> str:
+        """Where Fossil shows one of its posts."""
+        return f"/tktview/{self.id}" if self.on_ticket else f"/forumpost/{post}"
+
+    def reply(self, to: str, user: str, text: str) -> artifacts.Artifact:
+        date = artifacts.next_date()
+        if self.on_ticket:
+            fields = {"icomment": text, "login": user, "mimetype": artifacts.MARKDOWN}
+            return artifacts.TicketChange(date=date, user=user, ticket=self.id, fields=fields)
+        return artifacts.ForumPost(date=date, user=user, root=self.id, parent=to, text=text)
+
+    def title(self, project: Project) -> str:
+        tickets = Ticket.objects.filter(project=project, uuid=self.id)
+        found = (tickets if self.on_ticket else Thread.objects.filter(project=project, root=self.id)).first()
+        return found.title if found else ""
+
+    def entries(self, project: Project, most: int) -> list[Entry]:
+        """The last ones, oldest first, as last edited. Deleted posts are left out."""
+        rows: QuerySet[Post] | QuerySet[TicketChange]
+        if self.on_ticket:
+            rows, edits = TicketChange.objects.filter(project=project, ticket=self.id).exclude(text=""), {}
+        else:
+            rows, edits = Post.objects.filter(project=project, thread=self.id, previous=""), self._last_edits(project)
+        entries = []
+        for row in rows.select_related("artifact__receipt").order_by("-artifact__position")[:most]:
+            first: Artifact = row.artifact
+            edit = edits.get(first.hash)
+            text, editor = (edit.text, edit.artifact.sender) if edit else (row.text, "")
+            if text:
+                entries.append(Entry(first.hash, first.sender, first.receipt.at, text, first.own and not edit, editor))
+        return entries[::-1]
+
+    def _last_edits(self, project: Project) -> dict[str, Post]:
+        edits = Post.objects.filter(project=project, thread=self.id).exclude(previous="")
+        first_version: dict[str, str] = {}
+        last = {}
+        for edit in edits.select_related("artifact").order_by("artifact__position"):
+            first_version[edit.artifact.hash] = first_version.get(edit.previous, edit.previous)
+            last[first_version[edit.artifact.hash]] = edit
+        return last

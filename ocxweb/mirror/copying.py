@@ -1,0 +1,166 @@
+"""The first step of a sync: copy new artifacts into rows. Nothing is judged here."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from django.db import transaction
+
+from ocxweb.fossil import artifacts, cards, users
+from ocxweb.fossil.repository import Blob, Damaged, Missing, Repository
+from ocxweb.protocol.strict_json import storable
+
+from . import contents, summaries
+from .models import Artifact, Deferred, Finding, Mirrored, Project, Receipt
+
+Progress = Callable[[str, int, int], None]
+"""Takes the step's name, how much is done, and the total."""
+
+_BATCH = 500
+_BATCH_BYTES = 16 << 20
+_LARGEST_UNINDEXED = 4 << 20
+_ALWAYS_INDEXED = (artifacts.ForumPost, artifacts.TicketChange, artifacts.WikiPage, artifacts.Checkin)
+
+
+@dataclass
+class _New:
+    blob: Blob
+    digest: str
+    parsed: artifacts.Artifact
+    own: bool
+
+
+def copy(project: Project, repository: Repository, progress: Progress) -> bool:
+    """Whether there was anything new."""
+    with repository.snapshot():
+        deferred = set(Deferred.objects.filter(project=project).values_list("hash", flat=True))
+        present = repository.blobs(deferred)
+        if rejected := deferred - {blob.hash for blob in present}:
+            Deferred.objects.filter(project=project, hash__in=list(rejected)[:_BATCH]).delete()
+        released = [blob.rid for blob in present if not blob.held and not blob.shunned]
+        last = repository.last_receipt()
+        if last == project.cursor and not released:
+            return False
+        rids = released + repository.received_between(project.cursor, last)
+        done = 0
+        for blobs in _batches(repository, rids):
+            done += len(blobs)
+            # One receipt can span batches, and only a whole one may pass the cursor.
+            _copy_batch(project, repository, blobs, last if done == len(rids) else blobs[-1].receipt - 1, deferred)
+            progress("Copying artifacts", done, len(rids))
+        if not rids:
+            _advance(project, repository, last)
+    return True
+
+
+def _batches(repository: Repository, rids: list[int]) -> Iterator[list[Blob]]:
+    for start in range(0, len(rids), _BATCH):
+        batch: list[Blob] = []
+        size = 0
+        for blob in repository.blobs(rids[start : start + _BATCH]):
+            if size > _BATCH_BYTES:
+                yield batch
+                batch, size = [], 0
+            batch.append(blob)
+            size += blob.size if blob.indexed else 0
+        yield batch
+
+
+def _advance(project: Project, repository: Repository, cursor: int) -> None:
+    if cursor > project.cursor:
+        project.cursor, project.fingerprint = cursor, repository.fingerprint(cursor)
+        project.save(update_fields=["cursor", "fingerprint"])
+
+
+def _copy_batch(project: Project, repository: Repository, blobs: list[Blob], cursor: int, deferred: set[str]) -> None:
+    known = Artifact.objects.filter(project=project, hash__in=[blob.hash for blob in blobs])
+    seen = set(known.values_list("hash", flat=True))
+    own_logins = {user.login for user in users.everyone(repository) if user.own}
+    new, later, findings = [], set(), []
+    for blob in blobs:
+        own = blob.pushed and blob.sender in own_logins
+        # A shunned report of OCX's own is still read, or its run would be launched again.
+        if blob.held or (blob.shunned and not own):
+            later.add(blob.hash)
+        elif blob.hash not in seen:
+            try:
+                new += _parse(repository, blob, own)
+            except Missing:
+                later.add(blob.hash)
+            except (Damaged, cards.NotAnArtifact) as error:
+                note = storable(f"OCX cannot read it: {error}")
+                findings.append(
+                    Finding(project=project, artifact=blob.hash, sender=blob.sender, kind="unreadable", note=note)
+                )
+    with transaction.atomic():
+        if new:
+            _store(project, repository, new)
+        Finding.objects.bulk_create(findings)
+        Deferred.objects.bulk_create((Deferred(project=project, hash=name) for name in later), ignore_conflicts=True)
+        if settled := deferred.intersection(blob.hash for blob in blobs) - later:
+            Deferred.objects.filter(project=project, hash__in=settled).delete()
+        _advance(project, repository, cursor)
+
+
+def _parse(repository: Repository, blob: Blob, own: bool) -> list[_New]:
+    if not blob.indexed and (blob.is_file or blob.size > _LARGEST_UNINDEXED):
+        return []
+    content = repository.read(blob.hash)
+    try:
+        parsed = artifacts.parse(content)
+    except cards.NotAnArtifact:
+        if blob.indexed:
+            raise
+        return []
+    # Where Fossil's parser is stricter than ours, Fossil is right: people cannot see what it did not index.
+    if isinstance(parsed, artifacts.Cluster) or (isinstance(parsed, _ALWAYS_INDEXED) and not (blob.indexed or own)):
+        return []
+    if isinstance(parsed, artifacts.Checkin):
+        parsed = parsed.without_files()
+    return [_New(blob, blob.hash if len(blob.hash) == 64 else cards.name_of(content), parsed, own)]
+
+
+def _store(project: Project, repository: Repository, new: list[_New]) -> None:
+    receipts = _receipts(project, [each.blob for each in new])
+    stored = Artifact.objects.bulk_create(
+        Artifact(
+            project=project,
+            hash=each.blob.hash,
+            digest=each.digest,
+            kind=contents.KINDS[type(each.parsed)],
+            receipt=receipts[each.blob.receipt],
+            position=each.blob.receipt << 32 | each.blob.rid,
+            sender=receipts[each.blob.receipt].sender,
+            claimed_user=storable(each.parsed.user),
+            claimed_date=each.parsed.date,
+            own=each.own,
+            is_file=each.blob.is_file,
+            unread=contents.may_hold_message(each.parsed),
+        )
+        for each in new
+    )
+    rows = [row for artifact, each in zip(stored, new, strict=True) for row in contents.rows(artifact, each.parsed)]
+    by_model: dict[type[Mirrored], list[Mirrored]] = defaultdict(list)
+    for row in rows:
+        by_model[type(row)].append(row)
+    for model, of_one_model in by_model.items():
+        model._default_manager.bulk_create(of_one_model)
+    summaries.refresh(project, repository, rows)
+
+
+def _receipts(project: Project, blobs: list[Blob]) -> dict[int, Receipt]:
+    by_number = {blob.receipt: blob for blob in blobs}
+    known = list(Receipt.objects.filter(project=project, number__in=by_number))
+    for receipt in known:
+        del by_number[receipt.number]
+    added = Receipt.objects.bulk_create(
+        Receipt(
+            project=project,
+            number=number,
+            sender=blob.sender,
+            at=blob.received,
+            address=storable(blob.address),
+        )
+        for number, blob in by_number.items()
+    )
+    return {receipt.number: receipt for receipt in known + added}

@@ -1,0 +1,212 @@
+"""Rows name each other by hash, because what one refers to may be held, shunned or yet to arrive."""
+
+from django.db import models
+
+from ocxweb import site
+from ocxweb.fossil.repository import Repository
+
+
+class Project(models.Model):
+    """How far the mirror has read one repository."""
+
+    name = models.CharField(max_length=50, primary_key=True)
+    cursor = models.BigIntegerField(default=0, help_text="The last receipt that is mirrored whole.")
+    fingerprint = models.TextField(default="")
+    attached_at = models.BigIntegerField(default=0, help_text="Requests up to this receipt are history.")
+    horizon = models.BigIntegerField(default=0, help_text="In a rebuild, the receipt of OCX's last write.")
+    ready = models.BooleanField(default=False, help_text="The first sync is over.")
+    shun_digest = models.TextField(default="")
+    chat_cursor = models.BigIntegerField(default=0)
+
+    def open(self) -> Repository:
+        return Repository(site.load().project(self.name).path)
+
+    @property
+    def url(self) -> str:
+        return site.load().fossil_url(self.name)
+
+    @classmethod
+    def attached(cls) -> list["Project"]:
+        """The home project first."""
+        known = cls.objects.in_bulk()
+        return [known[each.name] for each in site.load().projects if each.name in known]
+
+
+class Mirrored(models.Model):
+    """A row that follows from Fossil. A rebuild deletes them all."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="+")
+
+    class Meta:
+        abstract = True
+
+
+class Receipt(Mirrored):
+    number = models.BigIntegerField()
+    sender = models.TextField(help_text="The login, as it was when first seen.")
+    at = models.DateTimeField()
+    address = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "number"], name="one_receipt")]
+
+
+class Artifact(Mirrored):
+    """A structural artifact. Files stay in Fossil, and held artifacts are not here until approved."""
+
+    hash = models.CharField(max_length=64)
+    digest = models.CharField(max_length=64, db_index=True, help_text="Its SHA3 name, whatever `hash` is.")
+    kind = models.CharField(max_length=20)
+    receipt = models.ForeignKey(Receipt, models.CASCADE)
+    position = models.BigIntegerField(help_text="Sorts by receipt, and within one by arrival.")
+    sender = models.TextField()
+    claimed_user = models.TextField()
+    claimed_date = models.DateTimeField()
+    own = models.BooleanField(help_text="OCX's writer sent it, as the server or as a node.")
+    is_file = models.BooleanField(help_text="A check-in held it as a file when it was first seen.")
+    role = models.CharField(max_length=10, default="", help_text="The sender's, where it mattered.")
+    unread = models.BooleanField(default=False, help_text="It is yet to be searched for a message.")
+    shunned = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "hash"], name="one_artifact")]
+        indexes = [
+            models.Index(fields=["project", "position"], condition=models.Q(unread=True), name="unread"),
+            models.Index(fields=["project", "sender", "position"], condition=models.Q(role__gt=""), name="judged"),
+        ]
+
+
+class Content(Mirrored):
+    """What an artifact says. Shunning the artifact deletes it."""
+
+    artifact = models.OneToOneField(Artifact, models.CASCADE, primary_key=True)
+
+    class Meta:
+        abstract = True
+
+
+class Thread(Mirrored):
+    root = models.CharField(max_length=64)
+    title = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "root"], name="one_thread")]
+
+
+class Post(Content):
+    """One version of a forum post."""
+
+    thread = models.CharField(max_length=64, db_index=True)
+    parent = models.CharField(max_length=64)
+    previous = models.CharField(max_length=64, help_text="The version that this one edits.")
+    title = models.TextField()
+    mimetype = models.TextField()
+    text = models.TextField()
+
+
+class Ticket(Mirrored):
+    uuid = models.CharField(max_length=64)
+    title = models.TextField()
+    fields = models.JSONField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "uuid"], name="one_ticket")]
+
+
+class TicketChange(Content):
+    ticket = models.CharField(max_length=64, db_index=True)
+    fields = models.JSONField(help_text="What it sets on the ticket.")
+    mimetype = models.TextField()
+    text = models.TextField(help_text="Its comment.")
+
+
+class WikiVersion(Content):
+    name = models.TextField()
+    key = models.TextField(db_index=True, help_text="The folded name of a page that configures OCX.")
+    previous = models.CharField(max_length=64)
+    mimetype = models.TextField()
+    text = models.TextField()
+    trusted = models.BooleanField(default=False, help_text="An admin wrote it. The last such is in force.")
+
+
+class Checkin(Content):
+    comment = models.TextField()
+    parents = models.JSONField()
+    branch = models.TextField()
+    tags = models.JSONField(help_text="The names that it can be checked out by.")
+
+
+class Tag(Mirrored):
+    """One card of a control artifact."""
+
+    artifact = models.ForeignKey(Artifact, models.CASCADE)
+    target = models.CharField(max_length=64, db_index=True)
+    sign = models.CharField(max_length=1)
+    name = models.TextField()
+    value = models.TextField()
+
+
+class Technote(Content):
+    """One version of a technote."""
+
+    uuid = models.CharField(max_length=64)
+    previous = models.CharField(max_length=64)
+    shown_at = models.DateTimeField()
+    comment = models.TextField()
+    mimetype = models.TextField()
+    text = models.TextField()
+
+
+class Attachment(Content):
+    target = models.TextField()
+    filename = models.TextField()
+    content = models.CharField(max_length=64, help_text="The file's hash, or empty where it is withdrawn.")
+    comment = models.TextField()
+
+
+class ChatMessage(Mirrored):
+    number = models.BigIntegerField()
+    at = models.DateTimeField()
+    sender = models.TextField()
+    text = models.TextField()
+    filename = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "number"], name="one_chat_message")]
+
+
+class Deferred(Mirrored):
+    """An artifact behind the cursor that is held, shunned, or a delta whose base has not come."""
+
+    hash = models.CharField(max_length=64)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "hash"], name="one_deferral")]
+
+
+class Finding(Mirrored):
+    """Something in the record that breaks the protocol. `ocx audit` lists them."""
+
+    artifact = models.CharField(max_length=64)
+    sender = models.TextField()
+    kind = models.CharField(max_length=20)
+    note = models.TextField()
+
+
+class Outgoing(models.Model):
+    """An artifact that OCX is writing. The row goes once the artifact is mirrored."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="+")
+    sender = models.TextField()
+    hash = models.CharField(max_length=64)
+    content = models.BinaryField()
+    key = models.CharField(max_length=100, db_index=True, help_text="What it answers, such as ended/RUN.")
+    fault = models.TextField(default="", help_text="Why Fossil last refused it.")
+
+
+class Pulse(models.Model):
+    """When a part of the server was last alive, and since when without a break."""
+
+    part = models.CharField(max_length=20, primary_key=True)
+    since = models.DateTimeField()
+    at = models.DateTimeField()

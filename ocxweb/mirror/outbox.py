@@ -1,0 +1,73 @@
+"""The one writer. An artifact's bytes are stored before they are pushed, so a crash writes nothing twice."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+
+from django.db.models.functions import Length
+
+from ocxweb import folders
+from ocxweb.errors import Busy, OcxError
+from ocxweb.fossil import artifacts, cards, users
+from ocxweb.fossil.push import push
+from ocxweb.fossil.repository import Repository
+from ocxweb.protocol.words import NODE_PREFIX, SERVER
+
+from .models import Outgoing, Project
+
+_PUSH_ROWS = 500
+_PUSH_BYTES = 64 << 20
+
+log = logging.getLogger(__name__)
+
+
+def add(project: Project, artifact: artifacts.Artifact, *, key: str = "", files: Iterable[bytes] = ()) -> Outgoing:
+    """Queues the artifact in its user's name, after the files that it names. The caller checks the rights."""
+
+    def row(content: bytes, key: str) -> Outgoing:
+        return Outgoing(project=project, sender=artifact.user, hash=cards.name_of(content), content=content, key=key)
+
+    return Outgoing.objects.bulk_create([*(row(file, "") for file in files), row(artifact.encode(), key)])[-1]
+
+
+def holds(project: Project, key: str) -> bool:
+    return Outgoing.objects.filter(key=key, project=project).exists()
+
+
+def send(project: Project, repository: Repository) -> list[int]:
+    """Makes one push for each sender, and returns the rows that Fossil now has."""
+    waiting = Outgoing.objects.filter(project=project).order_by("pk").values_list("pk", "sender", Length("content"))
+    batches: dict[str, list[int]] = defaultdict(list)
+    sizes: dict[str, int] = defaultdict(int)
+    for pk, sender, size in waiting:
+        if len(batches[sender]) < _PUSH_ROWS and sizes[sender] < _PUSH_BYTES:
+            batches[sender].append(pk)
+            sizes[sender] += size
+    sent = []
+    for sender, batch in batches.items():
+        rows = Outgoing.objects.filter(pk__in=batch)
+        try:
+            _check_own(repository, sender)
+            push(
+                repository,
+                sender,
+                [bytes(row.content) for row in rows.order_by("pk")],
+                folders.inside("fossil"),
+            )
+        except Busy as error:
+            log.warning("%s The write is kept, and will be sent again.", error)
+            break
+        except OcxError as error:
+            if rows.exclude(fault=str(error)).update(fault=str(error)):
+                log.error("Cannot write to %s as %s: %s", project.name, sender, error)
+        else:
+            sent += batch
+    return sent
+
+
+def _check_own(repository: Repository, sender: str) -> None:
+    """A report under an unmarked login would not count, and would be written again without end."""
+    if sender == SERVER or sender.startswith(NODE_PREFIX):
+        user = users.find(repository, sender)
+        if not user or not user.own:
+            raise OcxError(f"OCX's own user {sender} is gone from {repository.path.name}. Start `ocx up` again.")

@@ -1,0 +1,78 @@
+"""Which version of a configuring page is in force."""
+
+from datetime import timedelta
+from typing import ClassVar
+
+from django.db import models
+from django.db.models import QuerySet
+
+from ocxweb.fossil import artifacts
+from ocxweb.protocol import finder
+from ocxweb.protocol.pages import Page
+from ocxweb.protocol.shapes import Invalid
+
+from . import signals
+from .models import Mirrored, Project, WikiVersion
+
+
+class PageInForce(Mirrored):
+    """A configuring page as an admin last wrote it. A broken one has a fault instead of settings."""
+
+    shape: ClassVar[type[Page]]
+
+    name = models.TextField()
+    version = models.CharField(max_length=64)
+    prose = models.TextField()
+    settings = models.JSONField(null=True)
+    fault = models.TextField()
+
+    class Meta:
+        abstract = True
+        ordering = ["name"]
+        constraints = [models.UniqueConstraint(fields=["project", "name"], name="one_%(class)s")]
+
+    @property
+    def key(self) -> str:
+        return self.shape.prefix + self.name
+
+    @classmethod
+    def follow(cls, sender: Project, key: str, version: WikiVersion | None, **_: object) -> None:
+        """Receives `page_changed`."""
+        if not key.startswith(cls.shape.prefix):
+            return
+        name = key.removeprefix(cls.shape.prefix)
+        cls._default_manager.filter(project=sender, name=name).delete()
+        if version:
+            page = cls(project=sender, name=name, version=version.artifact.hash, prose=finder.prose(version.text))
+            try:
+                page.settings = cls.shape.from_text(version.text).fields()
+            except Invalid as fault:
+                page.fault = str(fault)
+            page.save()
+
+
+def versions(project: Project, key: str) -> QuerySet[WikiVersion]:
+    """The newest first, by receipt."""
+    found = WikiVersion.objects.filter(key=key, project=project)
+    return found.select_related("artifact__receipt").order_by("-artifact__position")
+
+
+def in_force(project: Project, key: str) -> WikiVersion | None:
+    """An admin's empty version removes the page."""
+    version = versions(project, key).filter(trusted=True).first()
+    return version if version and version.text.strip() else None
+
+
+def announce(project: Project, key: str) -> None:
+    signals.page_changed.send(project, key=key, version=in_force(project, key))
+
+
+def next_version(project: Project, key: str, user: str, text: str) -> artifacts.WikiPage:
+    last = versions(project, key).first()
+    if not last:
+        return artifacts.WikiPage(date=artifacts.next_date(), user=user, name=key, text=text)
+    # Fossil shows the version with the latest date, whatever its clock said.
+    date = artifacts.next_date()
+    if date <= last.artifact.claimed_date and last.artifact.claimed_date.year < 9999:
+        date = last.artifact.claimed_date + timedelta(milliseconds=1)
+    return artifacts.WikiPage(date=date, user=user, name=last.name, text=text, previous=last.artifact.hash)

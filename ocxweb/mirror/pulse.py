@@ -1,0 +1,42 @@
+"""Signs of life from the server's parts."""
+
+import logging
+import threading
+import time
+from datetime import timedelta
+
+from django.db import DatabaseError
+from django.utils import timezone
+
+from .models import Pulse
+
+WEB, SYNC, WORKER = "web", "sync", "worker"
+_BREAK = timedelta(seconds=3)
+_SILENCE = timedelta(seconds=10)
+
+log = logging.getLogger(__name__)
+_beaten: set[str] = set()
+
+
+def beat(part: str) -> None:
+    now = timezone.now()
+    unbroken = Pulse.objects.filter(part=part, at__gte=now - _BREAK)
+    if part not in _beaten or not unbroken.update(at=now):
+        Pulse.objects.update_or_create(part=part, defaults={"since": now, "at": now})
+    _beaten.add(part)
+
+
+def keep_beating(part: str) -> None:
+    def loop() -> None:
+        while True:
+            try:
+                beat(part)
+            except DatabaseError as error:
+                log.warning("Cannot record that %s is alive: %s", part, error)
+            time.sleep(1)
+
+    threading.Thread(target=loop, daemon=True).start()
+
+
+def alive() -> set[str]:
+    return set(Pulse.objects.filter(at__gte=timezone.now() - _SILENCE).values_list("part", flat=True))

@@ -1,0 +1,123 @@
+"""The second step of a sync: search new artifacts in the order of receipt, and tell the apps."""
+
+import logging
+import sqlite3
+from dataclasses import dataclass
+
+from django.db import OperationalError, transaction
+
+from ocxweb.fossil.repository import Repository
+from ocxweb.protocol import finder, writing
+from ocxweb.protocol.planning import Sender
+from ocxweb.protocol.words import BLOCK_BYTES, POST_BYTES, SERVER, Kind, Role
+
+from . import authority, outbox, pages, signals
+from .conversation import Place
+from .copying import Progress
+from .models import Artifact, Finding, Post, Project, TicketChange, WikiVersion
+
+_BATCH = 100
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Arrival:
+    project: Project
+    artifact: Artifact
+    place: Place
+    found: finder.Message | finder.NearMiss
+
+    @property
+    def sender(self) -> Sender:
+        return Sender(self.artifact.sender, Role(self.artifact.role))
+
+    def explain(self, cause: str) -> None:
+        """Replies in plain words, once: a rebuild does not reply again."""
+        if not authority.judged_before(self.project, self.artifact):
+            text = writing.explanation(self.artifact.hash, cause)
+            outbox.add(self.project, self.place.reply(self.artifact.hash, SERVER, text))
+
+
+def add_finding(artifact: Artifact, kind: str, note: str) -> None:
+    Finding.objects.create(
+        project_id=artifact.project_id, artifact=artifact.hash, sender=artifact.sender, kind=kind, note=note
+    )
+
+
+def read(project: Project, repository: Repository, progress: Progress) -> bool:
+    """Whether there was anything to read."""
+    unread = Artifact.objects.filter(project=project, unread=True).select_related("receipt").order_by("position")
+    done, total = 0, 0 if project.ready else unread.count()
+    while batch := list(unread[:_BATCH]):
+        with transaction.atomic():
+            for artifact in batch:
+                _read_safely(project, repository, artifact)
+        done += len(batch)
+        progress("Reading messages", done, max(done, total))
+        if len(batch) < _BATCH:
+            break
+    return bool(done)
+
+
+def _read_safely(project: Project, repository: Repository, artifact: Artifact) -> None:
+    try:
+        with transaction.atomic():
+            (_read_page if artifact.kind == "wiki" else _read_post)(project, repository, artifact)
+    except (OperationalError, sqlite3.OperationalError):
+        raise  # a full disk or a lock is not this artifact's fault: it will be read again
+    except Exception as error:
+        log.exception("Cannot read artifact %s", artifact.hash)
+        add_finding(artifact, "unreadable", f"A bug in OCX kept it from being read ({type(error).__name__}).")
+    Artifact.objects.filter(pk=artifact.pk).update(unread=False, role=artifact.role)
+
+
+def _read_page(project: Project, repository: Repository, artifact: Artifact) -> None:
+    version = WikiVersion.objects.get(pk=artifact.pk)
+    if authority.is_copy(artifact):
+        add_finding(artifact, "not_in_force", f"This version of {version.name} is a checked-in file or a copy.")
+    elif authority.judge_page(project, repository, artifact, version.key):
+        version.trusted = True
+        version.save(update_fields=["trusted"])
+        pages.announce(project, version.key)
+    else:
+        add_finding(artifact, "not_in_force", f"This version of {version.name} was not written by an admin.")
+
+
+def _read_post(project: Project, repository: Repository, artifact: Artifact) -> None:
+    row = (Post if artifact.kind == "post" else TicketChange).objects.get(pk=artifact.pk)
+    # A report repeats its request's command, pretty-printed, and may outgrow the limit on a block.
+    found = finder.find(row.text, block_bytes=POST_BYTES if artifact.own else BLOCK_BYTES)
+    if found is None or authority.is_copy(artifact):
+        return
+    replaced = _replaced_text(row)
+    if replaced is not None:
+        if isinstance(found, finder.NearMiss) or not _is_request(found) or _is_request(finder.find(replaced)):
+            return
+        found = finder.NearMiss("an edit added the request", found.lines[0] + 1)
+    authority.judge_message(project, repository, artifact)
+    place = Place(row.thread, False) if isinstance(row, Post) else Place(row.ticket, True)
+    signals.arrived.send(project, arrival=Arrival(project, artifact, place, found))
+
+
+def _is_request(found: finder.Message | finder.NearMiss | None) -> bool:
+    return isinstance(found, finder.Message) and found.kind in (Kind.RUN, Kind.START, Kind.STOP)
+
+
+def _replaced_text(row: Post | TicketChange) -> str | None:
+    """The text that an edit replaces, or None if this is no edit."""
+    if isinstance(row, Post):
+        if not row.previous:
+            return None
+        before = Post.objects.filter(artifact__project=row.project_id, artifact__hash=row.previous)
+        return before.values_list("text", flat=True).first() or ""
+    if row.fields.get("comment") != row.text:
+        return None
+    described = TicketChange.objects.filter(
+        project=row.project_id,
+        ticket=row.ticket,
+        fields__has_key="comment",
+        artifact__position__lt=row.artifact.position,
+    )
+    last = described.order_by("-artifact__position").first()
+    return last.fields["comment"] if last else None

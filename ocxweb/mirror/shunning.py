@@ -1,0 +1,42 @@
+"""Take shunned artifacts' content out of the mirror."""
+
+import hashlib
+
+from django.db import transaction
+from django.db.models import Q
+
+from ocxweb.fossil.repository import Repository
+
+from . import pages, signals, summaries
+from .models import Artifact, Content, Mirrored, Project, Tag, WikiVersion
+
+
+def apply(project: Project, repository: Repository) -> bool:
+    """Whether Fossil's list had changed."""
+    names = sorted(repository.shunned())
+    digest = hashlib.sha256(" ".join(names).encode()).hexdigest()
+    if digest == project.shun_digest:
+        return False
+    with transaction.atomic():
+        for name in names:
+            for artifact in Artifact.objects.filter(project=project, hash=name, shunned=False):
+                _remove(project, repository, artifact)
+        project.shun_digest = digest
+        project.save(update_fields=["shun_digest"])
+    return True
+
+
+def _remove(project: Project, repository: Repository, artifact: Artifact) -> None:
+    artifact.shunned = True
+    artifact.save(update_fields=["shunned"])
+    removed: list[Mirrored] = []
+    models: list[type[Mirrored]] = [Tag, *Content.__subclasses__()]
+    for model in models:
+        rows = model._default_manager.filter(Q(artifact=artifact))
+        removed += rows
+        rows.delete()
+    summaries.refresh(project, repository, removed)
+    for row in removed:
+        if isinstance(row, WikiVersion) and row.trusted:
+            pages.announce(project, row.key)
+    signals.shunned.send(project, artifact=artifact)

@@ -1,0 +1,122 @@
+"""Bring the mirror up to Fossil, and Fossil up to the outbox. Any process may: a lock makes them take turns."""
+
+import logging
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.apps import apps
+from django.db import connection, transaction
+from django.db.models import Max
+
+from ocxweb import folders
+from ocxweb.errors import Busy, OcxError
+from ocxweb.fossil import artifacts
+from ocxweb.fossil.repository import Repository
+
+from . import chat, copying, outbox, reading, shunning, signals
+from .copying import Progress
+from .models import Artifact, Mirrored, Outgoing, Project
+
+ATTACHED_AT = "ocx-attached-at"
+"""The setting that holds the repository's last receipt when OCX was first attached."""
+
+_TURN_SECONDS = 20
+_turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
+
+log = logging.getLogger(__name__)
+
+
+def _quietly(step: str, done: int, total: int) -> None:
+    pass
+
+
+def catch_up(project: Project, progress: Progress = _quietly) -> None:
+    with _turn(project), project.open() as repository:
+        project.refresh_from_db()
+        _mirror(project, repository, progress)
+        # The second round sends what reading the first brought about. Any more is the sync worker's.
+        for _ in range(2):
+            sent = outbox.send(project, repository)
+            if not sent:
+                break
+            _mirror(project, repository, progress)
+            Outgoing.objects.filter(pk__in=sent).delete()
+
+
+def write(project: Project, artifact: artifacts.Artifact) -> str:
+    """Returns the artifact's hash once it is in Fossil and in the mirror."""
+    row = outbox.add(project, artifact)
+    unsent = Outgoing.objects.filter(pk=row.pk)
+    try:
+        catch_up(project)
+    except Busy as error:
+        log.warning("%s", error)
+    fault = unsent.values_list("fault", flat=True).first()
+    if fault:
+        unsent.delete()
+        raise OcxError(fault)
+    if fault is not None:
+        raise Busy("Fossil is busy. OCX has kept this, and will write it when Fossil is free: do not send it again.")
+    return row.hash
+
+
+def rebuild(project: Project, progress: Progress = _quietly) -> None:
+    """One transaction, so that no one sees half a mirror and an interruption loses nothing."""
+    if Outgoing.objects.filter(project=project).exists():
+        catch_up(project)
+    with _turn(project), project.open() as repository, transaction.atomic():
+        _forget(project)
+        _mirror(project, repository, progress)
+    catch_up(project)
+
+
+@contextmanager
+def _turn(project: Project) -> Iterator[None]:
+    if not _turns[project.name].acquire(timeout=_TURN_SECONDS):
+        raise Busy(f"Writes to {project.name} are held up.")
+    try:
+        with folders.Lock(folders.inside("locks") / f"{project.name}.project"):
+            yield
+    finally:
+        _turns[project.name].release()
+
+
+def _mirror(project: Project, repository: Repository, progress: Progress) -> None:
+    if project.cursor and repository.fingerprint(project.cursor) != project.fingerprint:
+        log.warning("%s was replaced or restored. Its mirror is being rebuilt.", repository.path)
+        _forget(project)
+    copied = copying.copy(project, repository, progress)
+    if not project.ready:
+        _look_back(project, repository)
+    read = reading.read(project, repository, progress)
+    shunned = shunning.apply(project, repository)
+    chat.copy(project, repository)
+    if copied or read or shunned or not project.ready:
+        with transaction.atomic():
+            if not project.ready:
+                project.ready, project.horizon = True, 0
+                project.save(update_fields=["ready", "horizon"])
+            signals.caught_up.send(project)
+
+
+def _look_back(project: Project, repository: Repository) -> None:
+    attached_at = repository.setting(ATTACHED_AT)
+    if not attached_at.isdecimal():
+        raise OcxError(f"{repository.path} is not attached to OCX. Start `ocx up` again to attach it.")
+    own = Artifact.objects.filter(project=project, own=True)
+    project.attached_at = int(attached_at)
+    project.horizon = own.aggregate(last=Max("receipt__number"))["last"] or 0
+    project.save(update_fields=["attached_at", "horizon"])
+
+
+def _forget(project: Project) -> None:
+    # Plain SQL: the ORM would load every row to follow its foreign keys.
+    with transaction.atomic(), connection.cursor() as cursor:
+        for model in apps.get_models():
+            if issubclass(model, Mirrored):
+                table = connection.ops.quote_name(model._meta.db_table)
+                cursor.execute(f"DELETE FROM {table} WHERE project_id = %s", [project.name])
+        Project(name=project.name).save()
+    project.refresh_from_db()

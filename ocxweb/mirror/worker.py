@@ -1,0 +1,85 @@
+"""The sync worker: notices each change to a repository within a few milliseconds."""
+
+import logging
+import time
+from pathlib import Path
+from typing import NoReturn
+
+from django.db import DatabaseError
+
+from ocxweb import broker, site
+from ocxweb.celery import app
+from ocxweb.errors import OcxError
+from ocxweb.fossil.repository import Repository
+
+from . import pulse, sync
+from .models import Outgoing, Project
+
+_POLL_SECONDS = 0.01
+_TICK_SECONDS = 2.0
+
+log = logging.getLogger(__name__)
+
+
+class _Watch:
+    """Fossil's hooks run up to a minute late and miss approvals, so this polls SQLite's change counter."""
+
+    def __init__(self, project: Project, path: Path) -> None:
+        self.project = project
+        self.file = (path, path.stat().st_ino)
+        self.repository = Repository(path)
+        self.seen: int | None = None
+
+    def poll(self) -> None:
+        version = self.repository.version()
+        if version != self.seen:
+            self.seen = version
+            sync.catch_up(self.project)
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._watches: dict[str, _Watch] = {}
+        self._complaints: dict[str, str] = {}
+
+    def run(self) -> NoReturn:
+        next_tick = 0.0
+        while True:
+            if time.monotonic() >= next_tick:
+                next_tick = time.monotonic() + _TICK_SECONDS
+                try:
+                    self._tick()
+                except (DatabaseError, OcxError) as error:
+                    self._complain("the database", error)
+            for name, watch in list(self._watches.items()):
+                try:
+                    watch.poll()
+                except Exception as error:
+                    self._complain(name, error)
+                    self._watches.pop(name).repository.close()  # the next tick tries again
+            time.sleep(_POLL_SECONDS)
+
+    def _tick(self) -> None:
+        unsent = set(Outgoing.objects.values_list("project", flat=True).distinct())
+        for project in Project.attached():
+            try:
+                self._keep_watching(project, again=project.name in unsent)
+            except (OSError, OcxError) as error:
+                self._complain(project.name, error)
+        pulse.beat(pulse.SYNC)
+        broker.send(app, "ocxweb.sweep", broker.SERVER_QUEUE)
+
+    def _keep_watching(self, project: Project, again: bool) -> None:
+        path = site.load().project(project.name).path
+        watch = self._watches.get(project.name)
+        if watch and watch.file != (path, path.stat().st_ino):
+            self._watches.pop(project.name).repository.close()
+        if project.name not in self._watches:
+            self._watches[project.name] = _Watch(project, path)
+        elif again:
+            self._watches[project.name].seen = None
+
+    def _complain(self, about: str, error: Exception) -> None:
+        if self._complaints.get(about) != str(error):
+            self._complaints[about] = str(error)
+            log.error("Cannot sync %s: %s", about, error, exc_info=not isinstance(error, OcxError | OSError))

@@ -1,0 +1,93 @@
+"""A run's life: which messages count, and what OCX must do next.
+
+A request gets at most one launch and exactly one `ended`. A run's state follows from its reports alone.
+"""
+
+from dataclasses import dataclass
+
+from .messages import AboutRun, Ended, Start, Started, Stop
+from .planning import Sender
+from .words import NODE_PREFIX, SERVER, Outcome, Role, State
+
+
+@dataclass(frozen=True)
+class Standing:
+    """What the record says about a run."""
+
+    asker: str
+    state: State = State.WAITING
+    node: str = ""
+    refusal: str = ""
+    held: bool = False
+    """It is manual, and has had no `start`."""
+    stop: str = ""
+    """Who stopped it and why, as the note of its `ended`."""
+    wait_seconds: int = 0
+
+
+@dataclass(frozen=True)
+class End:
+    outcome: Outcome
+    note: str
+    limit: str | None = None
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A node may claim the run."""
+
+
+def objection(run: Standing, message: AboutRun, sender: Sender) -> str:
+    """Why this sender may not send this message about this run, or nothing."""
+    match message:
+        case Start() if not sender.role.develops:
+            return "Only a developer or an admin may start a run."
+        case Stop() if not sender.role.develops and (sender.login != run.asker or sender.role == Role.STRANGER):
+            return "Only the asker, a developer or an admin may stop a run."
+        case Started() if not _reports_for(message.node, sender):
+            return "Only the node that claimed a run may report its start."
+        case Ended() if not _reports_for(run.node, sender):
+            return "Only the run's node or ocx may report its end."
+    return ""
+
+
+def _reports_for(node: str, sender: Sender) -> bool:
+    return sender.role == Role.OWN and sender.login in (SERVER, NODE_PREFIX + node)
+
+
+def has_effect(run: Standing, message: AboutRun) -> bool:
+    match message:
+        case Start():
+            return run.state == State.WAITING and run.held and not run.stop
+        case Stop():
+            return run.state != State.ENDED and not run.stop
+        case Started():
+            return run.state == State.WAITING
+        case Ended():
+            return run.state != State.ENDED
+
+
+def stop_note(message: Stop, sender: Sender) -> str:
+    reason = " ".join(message.note.split())[:500]
+    said = f': "{reason}"' if reason else ""
+    return f"Stopped by {sender.login}{said}. Ask again to start a new run."
+
+
+def next_act(run: Standing, *, waited: float, claimed: bool = False, abandoned: str = "") -> End | Offer | None:
+    """`abandoned` says why the run's node is no longer to be waited for."""
+    if run.state == State.ENDED:
+        return None
+    if run.state == State.RUNNING:
+        note = f"Node {run.node} {abandoned}, so the result is unknown. Check the node, then ask again."
+        return End(Outcome.LOST, note) if abandoned else None
+    if run.refusal:
+        return End(Outcome.REFUSED, run.refusal)
+    if run.stop:
+        return End(Outcome.STOPPED, run.stop)
+    if claimed and not abandoned:
+        return None
+    if waited > run.wait_seconds:
+        cause = "No one started it" if run.held else "No node took it"
+        cure = "Ask again, then start it." if run.held else "Check the Nodes page, then ask again."
+        return End(Outcome.REFUSED, f"{cause} within wait_seconds ({run.wait_seconds}). {cure}", "wait_seconds")
+    return None if run.held else Offer()

@@ -1,0 +1,79 @@
+"""The fields of each message about a run."""
+
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from .shapes import Checkout, Command, Hash, Limits, Name, Shape, Text, Variable
+from .words import Kind, Outcome
+
+
+class Request(Shape):
+    kind: ClassVar = Kind.RUN
+
+    pattern: Annotated[Name, AfterValidator(lambda name: name.removeprefix("run/").strip())] | None = None
+    command: Command | None = None
+    prompt: str = ""
+    checkout: Checkout | None = None
+    node: Name | None = None
+    manual: bool = False
+    env: dict[Variable, str] = {}
+    homes: list[Name] = []
+    user: Text | None = None
+    limits: Limits = Limits()
+    asker: Text | None = None
+    cause: Text | None = None
+
+    @model_validator(mode="after")
+    def _names_one_thing(self) -> Self:
+        if (self.pattern is None) == (self.command is None):
+            raise ValueError('needs either "pattern" or "command"')
+        return self
+
+
+class Start(Shape):
+    kind: ClassVar = Kind.START
+
+    run: Hash
+
+
+class Stop(Shape):
+    kind: ClassVar = Kind.STOP
+
+    run: Hash
+    note: str = ""
+
+
+class Started(Shape):
+    kind: ClassVar = Kind.STARTED
+
+    run: Hash
+    node: Name
+    command: list[str]
+    limits: dict[str, Any]
+    checkin: Hash | None = None
+    pattern_version: Hash | None = None
+
+
+class KeptFile(Shape):
+    name: str
+    hash: Hash
+    size: int
+
+
+class Ended(Shape):
+    kind: ClassVar = Kind.ENDED
+
+    run: Hash
+    outcome: Annotated[Outcome, Field(strict=False)]
+    note: str | None = None
+    exit: int | None = None
+    limit: str | None = None
+    seconds: float | None = None
+    usage: dict[str, Any] | None = None
+    log: Hash | None = None
+    files: list[KeptFile] | None = None
+
+
+AboutRun = Start | Stop | Started | Ended
+ABOUT_RUN: dict[str, type[AboutRun]] = {shape.kind: shape for shape in (Start, Stop, Started, Ended)}

@@ -1,0 +1,143 @@
+"""Check a request against its sender and its pattern, and work out exactly what would run."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .messages import Request
+from .pages import Node, Pattern
+from .shapes import Checkout, Invalid, Limits, Shape
+from .words import Role
+
+_ADMIN_ONLY = ("command", "env", "homes", "user")
+_SERVER_ONLY = ("asker", "cause")
+_UNSUPPORTED = ("image", "secrets", "homes", "user", "session", "stdin", "answer", "on", "mention", "person")
+
+
+class Refusal(Exception):
+    """Its text is the note of the `ended` that answers the request."""
+
+
+@dataclass(frozen=True)
+class Sender:
+    login: str
+    role: Role
+
+
+@dataclass(frozen=True)
+class PatternInForce:
+    version: str
+    settings: Pattern | None
+    fault: str = ""
+
+
+class Plan(Shape):
+    command: list[str]
+    checkout: Checkout | None = None
+    """None is the main branch."""
+    env: dict[str, str] = {}
+    files: dict[str, str] = {}
+    keep: list[str] = []
+    labels: list[str] = []
+    limits: Limits = Limits()
+    manual: bool = False
+    node: str | None = None
+    pattern: str | None = None
+    pattern_version: str | None = None
+
+
+def pattern_named(fields: dict[str, Any]) -> str:
+    """The pattern that a request names, even if the rest of it is malformed."""
+    try:
+        return Request.read({"pattern": fields.get("pattern")}).pattern or ""
+    except Invalid:
+        return ""
+
+
+def may_ask(sender: Sender, in_force: PatternInForce | None) -> bool:
+    """A missing or broken pattern has the default `ask`."""
+    ask = in_force.settings.ask if in_force and in_force.settings else ["developers"]
+    if sender.role in (Role.STRANGER, Role.OWN):
+        return False
+    groups = {"anyone": True, "developers": sender.role.develops, "admins": sender.role == Role.ADMIN}
+    return any(groups.get(who, who == sender.login) for who in ask)
+
+
+def plan(fields: dict[str, Any], sender: Sender, in_force: PatternInForce | None) -> Plan:
+    if not may_ask(sender, in_force):
+        name = pattern_named(fields)
+        raise Refusal(
+            f"{sender.login or 'A visitor with no login'} may not ask for {name or 'runs'}. "
+            'An admin can add the login to the pattern\'s "ask", or grant the capability to check in.'
+        )
+    try:
+        request = Request.read(fields)
+    except Invalid as fault:
+        raise Refusal(f"The request is not valid: {fault}. Correct it and post it again.") from fault
+    _check_fields(request, sender)
+    pattern = Pattern(command=request.command) if request.command else _usable(request.pattern, in_force)
+    limits = _limits(pattern.limits, request.limits, sender)
+    wanted = [name for name in _UNSUPPORTED if getattr(pattern, name) or getattr(request, name, None)]
+    if wanted or limits.network:
+        names = ", ".join(f'"{name}"' for name in wanted or ["limits.network"])
+        raise Refusal(f"This version of OCX cannot provide {names}, and will not run without it. Remove it to run.")
+    return Plan(
+        command=pattern.command or [],
+        checkout=pattern.checkout if request.checkout is None else request.checkout,
+        env=pattern.env | request.env,
+        files=pattern.files,
+        keep=pattern.keep,
+        labels=pattern.labels,
+        limits=limits,
+        manual=pattern.manual or request.manual,
+        node=request.node,
+        pattern=request.pattern,
+        pattern_version=in_force.version if in_force else None,
+    )
+
+
+def _check_fields(request: Request, sender: Sender) -> None:
+    for name in _SERVER_ONLY:
+        if getattr(request, name):
+            raise Refusal(f'Only OCX may set "{name}". Remove it and post the request again.')
+    for name in _ADMIN_ONLY:
+        if getattr(request, name) and sender.role != Role.ADMIN:
+            raise Refusal(f'Only an admin\'s request may carry "{name}". Ask for a pattern as it is.')
+
+
+def _usable(name: str | None, in_force: PatternInForce | None) -> Pattern:
+    if not in_force:
+        raise Refusal(f'There is no pattern "{name}". Check the name, or have an admin write the page run/{name}.')
+    if not in_force.settings:
+        raise Refusal(f"The page run/{name} is broken: {in_force.fault}. An admin must correct it.")
+    return in_force.settings
+
+
+def _limits(allowed: Limits, asked: Limits, sender: Sender) -> Limits:
+    if asked.branch and not asked.branch.startswith("ocx/"):
+        raise Refusal('A request\'s "limits.branch" must begin with "ocx/". Name such a branch, or none.')
+    for name, value in asked.fields().items():
+        if sender.role != Role.ADMIN and _loosens(getattr(allowed, name), value):
+            raise Refusal(
+                f'"limits.{name}" is looser than the pattern allows ({getattr(allowed, name)}). '
+                "Only an admin may loosen a limit."
+            )
+    try:
+        return Limits.read(allowed.fields() | asked.fields())
+    except Invalid as fault:
+        raise Refusal(f"With the pattern's limits, {fault}. Remove one of them.") from fault
+
+
+def _loosens(allowed: Any, asked: Any) -> bool:
+    if isinstance(allowed, bool):
+        return allowed and not asked
+    if isinstance(allowed, list):
+        return not set(asked) <= set(allowed)
+    if isinstance(allowed, str):
+        return bool(asked != allowed)
+    return allowed is not None and asked > allowed
+
+
+def offers(name: str, node: Node, plan: Plan) -> bool:
+    """Whether a node is one that may take this run, busy or not."""
+    confined = node.patterns is not None and plan.pattern not in node.patterns
+    return plan.node in (None, name) and set(plan.labels) <= set(node.labels) and not confined

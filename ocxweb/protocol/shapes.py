@@ -1,0 +1,130 @@
+"""What messages and pages share: field types, limits, and faults put into words."""
+
+import difflib
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from .words import plain_name
+
+
+class Invalid(ValueError):
+    """Its text names the field, and is a clause with no full stop."""
+
+
+def must(holds: Callable[[Any], object], otherwise: str) -> AfterValidator:
+    def check(value: Any) -> Any:
+        if not holds(value):
+            raise ValueError(otherwise)
+        return value
+
+    return AfterValidator(check)
+
+
+def _checkout(value: object) -> object:
+    if value is False or (isinstance(value, str) and 0 < len(value.strip()) <= 200):
+        return value.strip() if isinstance(value, str) else value
+    raise ValueError("must name a branch, a tag or a hash, or be false for an empty folder")
+
+
+Text = Annotated[
+    str, AfterValidator(str.strip), must(lambda text: 0 < len(text) <= 200, "must have 1 to 200 characters")
+]
+Name = Annotated[Text, AfterValidator(plain_name)]
+Hash = Annotated[Name, must(re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}").fullmatch, "must be a whole hash")]
+Checkout = Annotated[str | Literal[False], PlainValidator(_checkout)]
+Command = Annotated[list[str], must(lambda words: words and words[0].strip(), "is empty, and must name a program")]
+Variable = Annotated[
+    str,
+    must(re.compile(r"[A-Za-z_][A-Za-z0-9_]*").fullmatch, "is not a variable's name"),
+    must(lambda name: not name.startswith("OCX_"), "begins with OCX_, which is reserved"),
+]
+Amount = Annotated[int, Field(ge=1, le=1_000_000_000)]
+
+
+class Shape(BaseModel):
+    """Skips unknown keys, so that the protocol can grow."""
+
+    model_config = ConfigDict(strict=True, frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        if cls.model_config.get("extra") == "forbid":
+            for key in sorted(fields.keys() - cls.model_fields.keys()):
+                meant = difflib.get_close_matches(key[:40].lower(), cls.model_fields, 1)
+                hint = f'did you mean "{meant[0]}"?' if meant else f"the keys are {', '.join(cls.model_fields)}"
+                raise ValueError(f'has the unknown key "{key[:80]}" ({hint})')
+        return {key: value for key, value in fields.items() if value is not None}
+
+    @classmethod
+    def read(cls, fields: dict[str, Any]) -> Self:
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            raise Invalid("; ".join(map(_in_words, error.errors()[:3]))) from error
+
+    def fields(self) -> dict[str, Any]:
+        """What was given, as JSON."""
+        return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+
+
+class StrictShape(Shape):
+    """Refuses unknown keys, because a typo must not loosen a sandbox."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class Limits(StrictShape):
+    seconds: Amount = 3600
+    wait_seconds: Amount = 86400
+    memory_mb: Amount = 2048
+    processes: Annotated[int, Field(ge=1, le=1_000_000)] = 512
+    cpus: Annotated[float, Field(ge=0.01, le=4096)] | None = None
+    disk_mb: Amount = 4096
+    output_mb: Amount = 256
+    network: list[Name] = []
+    no_password: bool = False
+    own_thread: bool = False
+    branch: Text | None = None
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.no_password and (self.branch or self.own_thread):
+            other = "branch" if self.branch else "own_thread"
+            raise ValueError(f'has both "no_password" and "{other}", which contradict each other')
+        return self
+
+
+_NEEDS = {
+    "string_type": "text in quotes",
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "bool_type": "true or false",
+    "list_type": "a list in square brackets",
+    "dict_type": "an object in braces",
+    "model_type": "an object in braces",
+}
+
+
+def _in_words(error: ErrorDetails) -> str:
+    path = ".".join(str(step)[:80] for step in error["loc"] if step != "[key]")
+    subject = f'"{path}"' if path else "the block"
+    if error["type"] == "missing":
+        return f"{subject} is missing"
+    if error["type"] in _NEEDS:
+        return f"{subject} must be {_NEEDS[error['type']]}"
+    return f"{subject} {re.sub('^(Value error,|Input|List|String) ', '', error['msg'])}"

@@ -1,0 +1,64 @@
+"""The protocol's vocabulary and sizes. docs/glossary.md explains each word."""
+
+from enum import StrEnum
+
+VERSION = 1
+SERVER = "ocx"
+NODE_PREFIX = "node-"
+
+BLOCK_BYTES = 256 << 10
+JSON_DEPTH = 32
+POST_BYTES = 2 << 20
+WAITING_PER_SENDER = 5000
+REFUSALS_PER_HOUR = 10
+KEPT_BYTES = 50 << 20
+KEPT_FILES = 200
+
+
+class Kind(StrEnum):
+    RUN = "run"
+    START = "start"
+    STOP = "stop"
+    STARTED = "started"
+    ENDED = "ended"
+    PATTERN = "pattern"
+    NODE = "node"
+
+
+RESERVED_KINDS = ("task", "app", "post", "stage", "staged", "accept", "rollback", "served", "declined")
+"""Skipped like any new kind, and never taken for a mistyped one."""
+
+
+class State(StrEnum):
+    WAITING = "waiting"
+    RUNNING = "running"
+    ENDED = "ended"
+
+
+class Outcome(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    STOPPED = "stopped"
+    REFUSED = "refused"
+    LOST = "lost"
+
+
+class Role(StrEnum):
+    """What a sender was when the artifact was judged."""
+
+    ADMIN = "admin"
+    DEVELOPER = "developer"
+    MEMBER = "member"
+    """Signed in to Fossil under a name, and no more."""
+    STRANGER = "stranger"
+    OWN = "own"
+    """OCX's writer, as the server or in a node's name."""
+
+    @property
+    def develops(self) -> bool:
+        return self in (Role.ADMIN, Role.DEVELOPER)
+
+
+def plain_name(typed: str) -> str:
+    """Names are matched without regard to case or stray spaces."""
+    return typed.strip().casefold()

@@ -1,0 +1,60 @@
+"""The text of what OCX posts: a sentence, then the block, and only then any text from a program."""
+
+import json
+import re
+from typing import Any
+
+from . import finder
+from .messages import AboutRun, Ended, Request, Start, Started, Stop
+from .pages import Page
+from .words import VERSION
+
+_MARKUP = re.compile(r"[\\`*\[\]<>&#@~|{]|(?<![^\W_])_|_(?![^\W_])")
+
+
+def as_text(words: str) -> str:
+    """One line that Markdown shows as it is."""
+    return _MARKUP.sub(r"\\\g<0>", " ".join(words.split()))
+
+
+def block(kind: str, fields: dict[str, Any]) -> str:
+    text = json.dumps({"ocx": VERSION, "kind": kind, **fields}, indent=2, ensure_ascii=False)
+    # Fossil's Markdown ends a fence at the next three backticks, even inside a line.
+    return "```json\n" + text.replace("```", "\\u0060" * 3) + "\n```\n"
+
+
+def post(message: Request | AboutRun, program_text: str = "") -> str:
+    text = f"{as_text(_sentence(message))}\n\n{block(message.kind, message.fields())}"
+    if program_text.strip():
+        # Indented, because no content can close such a block, in Fossil's Markdown or in CommonMark.
+        lines = finder.normalized(program_text).split("\n")
+        text += "\nThe end of the output:\n\n" + "".join(f"    {line}\n" for line in lines)
+    return text
+
+
+def page(settings: Page, prose: str) -> str:
+    return f"{prose}\n\n{block(settings.kind, settings.fields())}"
+
+
+def explanation(post_id: str, cause: str) -> str:
+    return (
+        f"OCX did nothing with [{post_id[:10]}](/info/{post_id}): {as_text(cause)}. "
+        "Correct it and post it again, as a new post: an edit carries no message.\n"
+    )
+
+
+def _sentence(message: Request | AboutRun) -> str:
+    match message:
+        case Request():
+            return f"Please run {message.pattern or 'this command'}."
+        case Start():
+            return f"Please start run {message.run[:10]}."
+        case Stop():
+            return f"Please stop run {message.run[:10]}."
+        case Started():
+            at = f", at check-in {message.checkin[:10]}" if message.checkin else ""
+            return f"Run {message.run[:10]} started on node {message.node}{at}."
+        case Ended():
+            verb = message.outcome if message.outcome in ("succeeded", "failed") else f"was {message.outcome}"
+            took = f" after {message.seconds:.1f} s" if message.seconds is not None else ""
+            return f"Run {message.run[:10]} {verb}{took}. {message.note or ''}"

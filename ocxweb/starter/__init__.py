@@ -1,0 +1,65 @@
+"""The starter project: a small web app with tests, and a pattern that runs them."""
+
+import secrets
+from pathlib import Path
+
+from ocxweb import folders
+from ocxweb.fossil import administer, artifacts, cards, checkins, program
+from ocxweb.fossil.push import push
+from ocxweb.fossil.repository import Repository
+from ocxweb.protocol import writing
+from ocxweb.protocol.pages import Pattern
+
+NAME = "starter"
+ADMIN = "admin"
+PATTERN = "test"
+
+# Fossil's defaults let anyone pull everything and, on 2.21, write tickets.
+_CAPABILITIES = {"nobody": "", "anonymous": "", "reader": "2ghjoprtz", "developer": "4Cbeiknuw"}
+_SOURCE = Path(__file__).parent / "project"
+
+
+def _password_file() -> Path:
+    return folders.data() / "starter-password"
+
+
+def unseen_password() -> str:
+    """It waits in a file until it is printed, so that a start that fails does not lose it."""
+    return _password_file().read_text() if _password_file().exists() else ""
+
+
+def forget_password() -> None:
+    _password_file().unlink(missing_ok=True)
+
+
+def create() -> Path:
+    path, home = folders.inside("projects") / f"{NAME}.fossil", folders.inside("fossil")
+    if path.exists():
+        return path
+    draft = path.with_suffix(".draft")
+    draft.unlink(missing_ok=True)
+    program.run("init", "--admin-user", ADMIN, "--project-name", "Starter", draft, home=home)
+    password = secrets.token_hex(8)
+    folders.write_privately(_password_file(), password)
+    with Repository(draft) as repository:
+        administer.set_user(repository, ADMIN, "s", password)
+        for category, letters in _CAPABILITIES.items():
+            administer.set_user(repository, category, letters)
+        administer.set_setting(repository, "index-page", "/forum")
+        push(repository, ADMIN, _artifacts(checkins.resolve(repository, "trunk")), home)
+    return draft.rename(path)
+
+
+def _artifacts(parent: str) -> list[bytes]:
+    contents = {path.name: path.read_bytes() for path in _SOURCE.iterdir() if path.is_file()}
+    checkin = artifacts.Checkin(
+        date=artifacts.next_date(),
+        user=ADMIN,
+        comment="Add a guestbook and its tests",
+        files=tuple(artifacts.File(name, cards.name_of(content)) for name, content in contents.items()),
+        parents=(parent,),
+    )
+    pattern = Pattern.read({"command": ["python3", "-m", "unittest", "--verbose"], "limits": {"seconds": 120}})
+    text = writing.page(pattern, "Runs the guestbook's tests.")
+    page = artifacts.WikiPage(date=artifacts.next_date(), user=ADMIN, name=Pattern.prefix + PATTERN, text=text)
+    return [*contents.values(), checkin.encode(), page.encode()]

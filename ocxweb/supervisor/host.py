@@ -1,0 +1,46 @@
+"""What `ocx up` needs from the machine."""
+
+import re
+import shutil
+import socket
+import time
+
+from ocxweb import folders
+from ocxweb.errors import OcxError
+from ocxweb.fossil import program
+
+_PACKAGES = {
+    "redis-server": "redis-server",
+    "bwrap": "bubblewrap",
+    "setpriv": "util-linux",
+    "prlimit": "util-linux",
+}
+_OLDEST_FOSSIL = (2, 21)
+
+
+def program_problems() -> list[str]:
+    needed = {program.executable(): "fossil"} | _PACKAGES
+    problems = [
+        f"{name} is not installed. Run scripts/setup, or install the package {package}."
+        for name, package in needed.items()
+        if not shutil.which(name)
+    ]
+    if shutil.which(program.executable()):
+        version = re.search(rb"(\d+)\.(\d+)", program.run("version", home=folders.inside("fossil")))
+        if not version or (int(version[1]), int(version[2])) < _OLDEST_FOSSIL:
+            problems.append("Fossil is older than 2.21. Install a newer one, and name it in OCX_FOSSIL.")
+    return problems
+
+
+def check_port(port: int, option: str) -> None:
+    deadline = time.monotonic() + 2  # the parts of an `ocx up` that was just killed may still be going
+    while True:
+        try:
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError as error:
+            if time.monotonic() > deadline:
+                cause = "is closed to this account" if isinstance(error, PermissionError) else "is already in use"
+                raise OcxError(f"Port {port} {cause}. Choose another with {option}.") from error
+            time.sleep(0.1)
+        else:
+            return

@@ -1,0 +1,78 @@
+"""The command line of each part."""
+
+import os
+import shutil
+import signal
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ocxweb import broker, folders
+from ocxweb.fossil import program
+from ocxweb.site import Site
+
+# -P keeps the working folder off the path, where a checkout's own `runs` would shadow ours.
+_PYTHON = [sys.executable, "-P", "-m"]
+OCX = [*_PYTHON, "ocxweb"]
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    command: list[str]
+    env: dict[str, str] = field(default_factory=lambda: dict(os.environ))
+    stop: signal.Signals = signal.SIGTERM
+
+
+def local_token_file() -> Path:
+    return folders.inside("nodes/local") / "token"
+
+
+def all_of(site: Site) -> list[Part]:
+    """In the order in which they start. They stop in the opposite one."""
+    celery = os.environ | {"PYTHONWARNINGS": "ignore:You're running the worker with superuser"}
+    node = celery | {"OCX_URL": site.url, "OCX_TOKEN": local_token_file().read_text()}
+    redis = [
+        "--port",
+        "0",
+        "--unixsocket",
+        str(folders.redis_socket()),
+        "--unixsocketperm",
+        "700",
+        "--save",
+        "",
+    ]
+    web = [f"--bind=127.0.0.1:{site.port}", "--worker-class=gthread", "--threads=32", "--graceful-timeout=3"]
+    web += ["--keep-alive=30", "--no-control-socket", "--log-level=warning"]
+    worker = ["--app=ocxweb.celery", *broker.worker_arguments(broker.SERVER_QUEUE, 1), "--pool=solo"]
+    return [
+        *_fossil(site),
+        Part("redis", ["redis-server", *redis, "--dir", str(folders.inside("redis")), "--hz", "2"]),
+        Part("web", [*_PYTHON, "gunicorn", "ocxweb.wsgi", *web], stop=signal.SIGQUIT),
+        Part("sync", [*OCX, "sync"]),
+        Part("worker", [*_PYTHON, "celery", *worker], celery, signal.SIGKILL),
+        Part("node", [*OCX, "node", "up"], node, signal.SIGUSR2),
+    ]
+
+
+def _fossil(site: Site) -> list[Part]:
+    served = site.served_here
+    if not served:
+        return []
+    what = [str(served[0].path)]
+    if len(served) > 1:
+        shutil.rmtree(folders.inside("fossil/served"))
+        links = folders.inside("fossil/served")
+        for project in served:
+            (links / f"{project.name}.fossil").symlink_to(project.path)
+        what = [str(links), "--notfound", f"/{served[0].name}/"]
+    command = [
+        program.executable(),
+        "server",
+        *what,
+        "--localhost",
+        "--nojail",
+        "--port",
+        str(site.fossil_port),
+    ]
+    return [Part("fossil", command, program.environment(folders.inside("fossil")))]

@@ -1,0 +1,99 @@
+"""Keep child processes alive, and end them all."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+
+from .parts import Part
+
+_SET_CHILD_SUBREAPER = 36
+_STEADY_SECONDS = 10
+_STOP_SECONDS = 20
+
+
+@dataclass
+class _Child:
+    part: Part
+    process: "subprocess.Popen[bytes] | None" = None
+    since: float = 0
+    """When it started or, while it is down, when it may start again."""
+    failures: int = 0
+
+
+def spawn(command: list[str], env: dict[str, str] | None = None, *, quiet: bool = False) -> "subprocess.Popen[bytes]":
+    """The process dies with the supervisor, and a terminal's Ctrl-C does not reach it."""
+    return subprocess.Popen(
+        ["setpriv", "--pdeathsig", "KILL", *command],
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL if quiet else None,
+        start_new_session=True,
+    )
+
+
+class Supervisor:
+    def __init__(self) -> None:
+        self._children: list[_Child] = []
+        self._steps: list[subprocess.Popen[bytes]] = []
+        # Fossil leaves detached processes for up to a minute. This makes them our children.
+        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+    def keep(self, parts: list[Part]) -> None:
+        self._children += map(_Child, parts)
+
+    def once(self, command: list[str]) -> "subprocess.Popen[bytes]":
+        self._steps.append(spawn(command))
+        return self._steps[-1]
+
+    def failing(self) -> list[str]:
+        return [child.part.name for child in self._children if child.failures >= 4]
+
+    def tend(self) -> None:
+        self._reap()
+        now = time.monotonic()
+        for child in self._children:
+            if child.process and child.process.returncode is not None:
+                _kill_group(child.process)
+                child.failures = 1 if now - child.since > _STEADY_SECONDS else child.failures + 1
+                print(
+                    f"The part {child.part.name} ended ({child.process.returncode}). Restarting it.",
+                    file=sys.stderr,
+                )
+                child.process, child.since = None, now + min(0.5 * (child.failures - 1), 5)
+            if not child.process and now >= child.since:
+                child.process, child.since = spawn(child.part.command, child.part.env, quiet=True), now
+
+    def stop(self) -> None:
+        for child in reversed(self._children):
+            if child.process:
+                child.process.send_signal(child.part.stop)
+                with suppress(subprocess.TimeoutExpired):
+                    child.process.wait(_STOP_SECONDS)
+        while left := psutil.Process().children(recursive=True):
+            for process in left:
+                with suppress(psutil.Error):
+                    process.kill()
+            time.sleep(0.01)
+            self._reap()
+
+    def _reap(self) -> None:
+        ours = {each.pid: each for each in (*self._steps, *(child.process for child in self._children)) if each}
+        with suppress(ChildProcessError):
+            while dead := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                if dead.si_pid in ours and ours[dead.si_pid].returncode is None:
+                    ours[dead.si_pid].wait()
+                else:
+                    os.waitpid(dead.si_pid, 0)
+
+
+def _kill_group(process: "subprocess.Popen[bytes]") -> None:
+    """gunicorn's worker would otherwise outlive its master, and hold the port."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)

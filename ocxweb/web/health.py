@@ -1,0 +1,61 @@
+"""Would a run that is posted now be carried out?"""
+
+import socket
+from urllib.parse import urlsplit
+
+from django.conf import settings
+from django.db import DatabaseError
+from django.utils.module_loading import import_string
+
+from ocxweb import folders, site
+from ocxweb.errors import OcxError
+from ocxweb.mirror import pulse
+from ocxweb.mirror.models import Outgoing, Project
+
+_PULSES = {pulse.SYNC: "The sync worker is silent.", pulse.WORKER: "The server's Celery worker is silent."}
+
+
+def problems() -> dict[str, str]:
+    """What is wrong, by part."""
+    try:
+        alive = pulse.alive()
+        found = _redis() | {part: text for part, text in _PULSES.items() if part not in alive}
+        for attached in site.load().projects:
+            found |= _project(attached.name)
+        for check in settings.HEALTH_CHECKS:
+            found |= import_string(check)()
+    except (DatabaseError, OcxError) as error:
+        return {"database": str(error)}
+    return found
+
+
+def _redis() -> dict[str, str]:
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(2)
+            connection.connect(str(folders.redis_socket()))
+            connection.sendall(b"PING\r\n")
+            if connection.recv(16).startswith(b"+PONG"):
+                return {}
+    except OSError:
+        pass
+    return {"redis": "Redis does not answer."}
+
+
+def _project(name: str) -> dict[str, str]:
+    """Names no path, because anyone may ask for /healthz."""
+    project = Project.objects.filter(name=name, ready=True).first()
+    if not project:
+        return {"mirror": "A project's first sync is not over."}
+    if Outgoing.objects.filter(project=project).exclude(fault="").exists():
+        return {"writer": "Fossil refuses OCX's writes. Run `ocx doctor`."}
+    try:
+        project.open().close()
+    except OcxError:
+        return {"mirror": "A repository cannot be read. Run `ocx doctor`."}
+    url = urlsplit(project.url)
+    try:
+        socket.create_connection((url.hostname, url.port or {"http": 80, "https": 443}[url.scheme]), 2).close()
+    except OSError:
+        return {"fossil": "Fossil's server does not answer, so nodes cannot pull."}
+    return {}

@@ -1,0 +1,76 @@
+"""Render a project's page for a person who is signed in."""
+
+import hashlib
+import re
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Any
+
+from django.contrib.auth.views import redirect_to_login
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import render
+from django.template.loader import render_to_string
+from django.urls import reverse
+from django.utils.safestring import mark_safe
+from django_htmx.http import HTMX_STOP_POLLING, HttpResponseClientRedirect
+
+from ocxweb.accounts import people
+from ocxweb.accounts.people import Actor
+from ocxweb.errors import Busy, NotAllowed, OcxError
+from ocxweb.mirror.models import Project
+
+View = Callable[..., HttpResponseBase]
+
+
+def is_poll(request: HttpRequest) -> bool:
+    return bool(getattr(request, "htmx", False))
+
+
+def project_page(view: View) -> View:
+    """Gives the view an Actor in place of the project's name. With no name it is the home project."""
+
+    @wraps(view)
+    def with_actor(request: HttpRequest, project: str = "", **arguments: Any) -> HttpResponseBase:
+        if not request.user.is_authenticated:
+            if is_poll(request):
+                return HttpResponseClientRedirect(reverse("sign-in"))
+            return redirect_to_login(request.get_full_path() if request.method == "GET" else "/")
+        found = next((each for each in Project.attached() if project in ("", each.name)), None)
+        actor = people.actor(found, request.user.get_username()) if found else None
+        if not actor or not actor.letters:
+            raise Http404
+        return view(request, actor, **arguments)
+
+    return with_actor
+
+
+def show(
+    request: HttpRequest, actor: Actor, template: str, context: Mapping[str, object], status: int = 200
+) -> HttpResponse:
+    return render(request, template, {"actor": actor, "project": actor.project, **context}, status=status)
+
+
+def live(
+    request: HttpRequest,
+    actor: Actor,
+    page: str,
+    fragment: str,
+    context: Mapping[str, object],
+    over: bool = False,
+) -> HttpResponse:
+    """Serves a page, or to its poll the part that changes, and that only when it has."""
+    html = render_to_string(fragment, {"actor": actor, "project": actor.project, **context}, request)
+    # A form's CSRF token is masked afresh each time, and is no change.
+    version = hashlib.sha256(re.sub(r'(name="csrfmiddlewaretoken") value="\w+"', r"\1", html).encode()).hexdigest()
+    shown = {**context, "fragment": mark_safe(html), "version": version[:16], "over": over}
+    if not is_poll(request):
+        return show(request, actor, page, shown)
+    if request.headers.get("X-Version") == shown["version"]:
+        return HttpResponse(status=204)
+    response = HttpResponse(html, status=HTMX_STOP_POLLING if over else 200)
+    response["X-Version"] = version[:16]
+    return response
+
+
+def status_of(error: OcxError) -> int:
+    return 403 if isinstance(error, NotAllowed) else 503 if isinstance(error, Busy) else 400

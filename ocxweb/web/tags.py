@@ -1,0 +1,69 @@
+"""Tags and filters for every template."""
+
+import shlex
+from datetime import datetime
+
+from django import template
+from django.templatetags.static import static
+from django.utils import timezone
+from django.utils.html import format_html
+from django.utils.safestring import SafeString, mark_safe
+from markdown_it import MarkdownIt
+
+from ocxweb.accounts import people
+from ocxweb.accounts.people import Actor
+from ocxweb.errors import OcxError
+from ocxweb.mirror.models import Project
+
+register = template.Library()
+register.simple_tag(static)
+register.filter("shell", shlex.join)
+
+# Raw HTML stays text, and markdown-it refuses javascript: links.
+_MARKDOWN = MarkdownIt("commonmark", {"html": False}).disable("image")
+_MARKDOWN_CHARACTERS = 20_000
+_UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
+
+
+@register.filter
+def markdown(text: str) -> SafeString:
+    cut = "\n\n*The rest is in Fossil.*" if len(text) > _MARKDOWN_CHARACTERS else ""
+    return SafeString(_MARKDOWN.render(text[:_MARKDOWN_CHARACTERS] + cut))
+
+
+@register.filter
+def ago(when: datetime | None) -> SafeString:
+    if not when:
+        return mark_safe("never")
+    seconds = (timezone.now() - when).total_seconds()
+    words = next((f"{seconds // size:.0f} {unit} ago" for size, unit in _UNITS if seconds >= size), "just now")
+    return format_html(
+        '<time datetime="{}" title="{}">{}</time>', when.isoformat(), f"{when:%Y-%m-%d %H:%M:%S} UTC", words
+    )
+
+
+@register.filter
+def duration(seconds: object) -> str:
+    if not isinstance(seconds, int | float):
+        return ""
+    if seconds < 60:
+        return f"{seconds:.2f} s" if seconds < 1 else f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+@register.simple_tag
+def status(word: str) -> SafeString:
+    """A state as a word, an icon and a colour."""
+    return format_html('<span class="status {0}"><svg aria-hidden="true"><use href="#icon-{0}"/></svg>{0}</span>', word)
+
+
+@register.simple_tag
+def projects_of(actor: Actor) -> list[Project]:
+    def is_open(project: Project) -> bool:
+        try:
+            return project == actor.project or bool(people.actor(project, actor.login).letters)
+        except OcxError:
+            return False
+
+    return list(filter(is_open, Project.attached()))

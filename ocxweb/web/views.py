@@ -1,0 +1,26 @@
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import render
+
+from . import health
+
+
+def healthz(request: HttpRequest) -> HttpResponse:
+    problems = health.problems()
+    return JsonResponse({"ok": not problems, "problems": problems}, status=503 if problems else 200)
+
+
+def problem(request: HttpRequest, title: str, text: str, status: int) -> HttpResponse:
+    return render(request, "problem.html", {"title": title, "text": text}, status=status)
+
+
+def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return problem(request, "Not found", "There is nothing at this address that you may see.", 404)
+
+
+def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
+    text = "The form is out of date, or came from another site. Go back, reload the page and send it again."
+    return problem(request, "Nothing was changed", text, 403)
+
+
+def bug(request: HttpRequest) -> HttpResponse:
+    return problem(request, "Something went wrong", "This is a fault in OCX. The server's output has the cause.", 500)

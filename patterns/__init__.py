@@ -1,0 +1,1 @@
+"""Patterns: the `run/NAME` wiki pages that say what a run does."""

@@ -1,0 +1,29 @@
+from django.urls import reverse
+
+from ocxweb.mirror.models import Project
+from ocxweb.mirror.pages import PageInForce
+from ocxweb.protocol import pages, planning
+
+
+class Pattern(PageInForce):
+    shape = pages.Pattern
+
+    def get_absolute_url(self) -> str:
+        return reverse("pattern", args=[self.project_id, self.name])
+
+    @property
+    def rules(self) -> planning.PatternInForce:
+        settings = None if self.settings is None else pages.Pattern.read(self.settings)
+        return planning.PatternInForce(self.version, settings, self.fault)
+
+    @classmethod
+    def in_force(cls, project: Project, name: str) -> planning.PatternInForce | None:
+        found = cls.objects.filter(project=project, name=name).first()
+        return found.rules if found else None
+
+    @classmethod
+    def any_allows(cls, project: Project, sender: planning.Sender) -> bool:
+        """Whether this sender may ask for any run at all."""
+        return planning.may_ask(sender, None) or any(
+            planning.may_ask(sender, pattern.rules) for pattern in cls.objects.filter(project=project)
+        )

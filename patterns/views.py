@@ -1,0 +1,45 @@
+from urllib.parse import urlencode
+
+from django.http import Http404, HttpRequest, HttpResponse
+
+from ocxweb.accounts.people import Actor
+from ocxweb.mirror import pages
+from ocxweb.protocol import planning, writing
+from ocxweb.protocol.words import Kind, plain_name
+from ocxweb.web.pages import project_page, show
+
+from .models import Pattern
+
+_EXAMPLE = writing.block(Kind.PATTERN, {"command": ["make", "test"]})
+
+
+def _may_ask(actor: Actor, pattern: Pattern) -> bool:
+    return not pattern.fault and planning.may_ask(actor.sender, pattern.rules)
+
+
+@project_page
+def patterns(request: HttpRequest, actor: Actor) -> HttpResponse:
+    rows = [(pattern, _may_ask(actor, pattern)) for pattern in Pattern.objects.filter(project=actor.project)]
+    visible = [(pattern, may_ask) for pattern, may_ask in rows if may_ask or actor.can("j")]
+    context = {"rows": visible, "readable": actor.can("j"), "example": _EXAMPLE}
+    return show(request, actor, "patterns/list.html", context)
+
+
+@project_page
+def pattern(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
+    found = Pattern.objects.filter(project=actor.project, name=plain_name(name)).first()
+    if not found or not (actor.can("j") or _may_ask(actor, found)):
+        raise Http404
+    versions = pages.versions(actor.project, found.key)
+    in_force = versions.get(artifact__hash=found.version)
+    context = {
+        "pattern": found,
+        "settings": found.rules.settings,
+        "may_ask": _may_ask(actor, found),
+        "readable": actor.can("j"),
+        "in_force": in_force,
+        "ignored": versions.filter(artifact__position__gt=in_force.artifact.position)[:5],
+        "wiki_url": f"{actor.project.url}/wiki?{urlencode({'name': in_force.name})}",
+        "request_block": writing.block(Kind.RUN, {"pattern": found.name}),
+    }
+    return show(request, actor, "patterns/detail.html", context)

@@ -1,0 +1,1 @@
+"""Runs: from the request to its one `ended`, with their pages."""

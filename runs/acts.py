@@ -1,0 +1,85 @@
+"""Carry out what the protocol decides for a run. Callers hold a transaction, and send the outbox after it."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import timedelta
+
+from django.db import transaction
+from django.dispatch import Signal
+from django.utils import timezone
+
+from ocxweb.fossil.cards import name_of
+from ocxweb.mirror import outbox
+from ocxweb.mirror.models import Project
+from ocxweb.protocol import lifecycle, output, writing
+from ocxweb.protocol.messages import Ended, Started
+from ocxweb.protocol.words import SERVER, Kind, State
+
+from . import logs
+from .models import Lease, Run
+
+offered = Signal()
+"""`runs`: these may now be claimed. Sent after the commit."""
+
+
+def report(run: Run, message: Started | Ended, sender: str, text: str = "", files: Iterable[bytes] = ()) -> None:
+    reply = run.place.reply(run.hash, sender, writing.post(message, text))
+    outbox.add(run.project, reply, key=f"{message.kind}/{run.hash}", files=files)
+
+
+def reporting(run: Run, kind: Kind) -> bool:
+    """Whether this report is on its way to Fossil."""
+    return outbox.holds(run.project, f"{kind}/{run.hash}")
+
+
+def is_answered(run: Run) -> bool:
+    return run.state == State.ENDED or reporting(run, Kind.ENDED)
+
+
+def is_started(run: Run) -> bool:
+    return run.state == State.RUNNING or reporting(run, Kind.STARTED)
+
+
+def end(run: Run, message: Ended, sender: str = SERVER, log: bytes | None = None, files: Iterable[bytes] = ()) -> None:
+    """The one place that writes a run's `ended`. `files` are wrapped already."""
+    if not is_answered(run):
+        if log is not None:
+            files = [output.wrap(log), *files]
+            message = message.model_copy(update={"log": name_of(files[0])})
+        report(run, message, sender, output.last_lines(log or b""), files)
+    Lease.objects.filter(run=run).delete()
+    Run.objects.filter(pk=run.pk).update(offered=False, due=None)
+
+
+def advance(run: Run, abandoned: str = "") -> bool:
+    """Whether the run is now offered. `abandoned` says why its node's lease is over."""
+    lease = Lease.objects.filter(run=run).first()
+    standing = run.standing
+    if is_answered(run):
+        standing = replace(standing, state=State.ENDED)
+    elif lease and is_started(run):
+        standing = replace(standing, state=State.RUNNING, node=lease.node)
+    waited = (timezone.now() - run.asked_at).total_seconds() - 1  # a receipt's time is in whole seconds
+    act = lifecycle.next_act(standing, waited=waited, claimed=bool(lease), abandoned=abandoned)
+    if isinstance(act, lifecycle.End):
+        ended = Ended(run=run.hash, outcome=act.outcome, note=act.note, limit=act.limit)
+        end(run, ended, log=logs.so_far(run) if standing.state == State.RUNNING else None)
+        return False
+    if lease and abandoned:
+        lease.delete()
+    unclaimed = standing.state == State.WAITING and (not lease or abandoned)
+    due = run.asked_at + timedelta(seconds=standing.wait_seconds + 1) if unclaimed else None
+    Run.objects.filter(pk=run.pk).update(offered=isinstance(act, lifecycle.Offer), due=due)
+    return isinstance(act, lifecycle.Offer)
+
+
+def advance_due(sender: Project, **_: object) -> None:
+    due = Run.objects.filter(project=sender, due__lte=timezone.now()).select_related("project")
+    if due.exists():
+        with transaction.atomic():
+            announce([run for run in due.order_by("position") if advance(run)])
+
+
+def announce(runs: list[Run]) -> None:
+    if runs:
+        transaction.on_commit(lambda: offered.send(Run, runs=runs))

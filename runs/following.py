@@ -1,0 +1,172 @@
+"""Keep runs in step with the messages in Fossil. Live and in a rebuild, this is the only way they change."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+from django.db.models import Q
+from django.utils import timezone
+
+from ocxweb.mirror import authority
+from ocxweb.mirror.models import Artifact, Project
+from ocxweb.mirror.reading import Arrival, add_finding
+from ocxweb.protocol import lifecycle, planning
+from ocxweb.protocol.finder import Message, NearMiss
+from ocxweb.protocol.messages import ABOUT_RUN, AboutRun, Ended, Start, Started, Stop
+from ocxweb.protocol.pages import Pattern as PatternPage
+from ocxweb.protocol.shapes import Invalid
+from ocxweb.protocol.words import NODE_PREFIX, REFUSALS_PER_HOUR, SERVER, WAITING_PER_SENDER, Kind, State
+from patterns.models import Pattern
+
+from . import acts
+from .models import Run
+
+
+def arrived(arrival: Arrival, **_: object) -> None:
+    found = arrival.found
+    if arrival.artifact.receipt.number <= arrival.project.attached_at:
+        return
+    if isinstance(found, NearMiss):
+        _explain(arrival, str(found))
+    elif found.kind == Kind.RUN:
+        _request(arrival, found)
+    elif found.kind in ABOUT_RUN:
+        _about_run(arrival, found)
+
+
+def page_changed(sender: Project, key: str, **_: object) -> None:
+    """A waiting run follows its pattern, so that an admin's correction or removal reaches it."""
+    if not key.startswith(PatternPage.prefix):
+        return
+    name = key.removeprefix(PatternPage.prefix)
+    in_force = Pattern.in_force(sender, name)
+    for run in Run.objects.filter(project=sender, state=State.WAITING, pattern=name, refusal=""):
+        _plan(run, in_force)
+        _save(run)
+
+
+def shunned(sender: Project, artifact: Artifact, **_: object) -> None:
+    name = artifact.hash
+    for run in Run.objects.filter(Q(hash=name) | Q(started_hash=name) | Q(ended_hash=name), project=sender):
+        if run.hash == name:
+            run.shunned, run.request = True, {}
+            run.stop = "The request was shunned. Post a new one to run it."
+            _save(run)
+        elif run.started_hash == name:
+            acts.report(run, Started.read(run.started), SERVER)
+        else:
+            acts.report(run, Ended.read(run.ended), SERVER)
+
+
+def _explain(arrival: Arrival, cause: str) -> None:
+    if Pattern.any_allows(arrival.project, arrival.sender):
+        arrival.explain(cause)
+
+
+def _forgery(artifact: Artifact) -> str:
+    if artifact.claimed_user == artifact.sender or not artifact.sender:
+        return ""
+    note = f"The artifact names {artifact.claimed_user[:100]} as its author, but {artifact.sender} sent it."
+    add_finding(artifact, "forgery", note)
+    return note
+
+
+def _request(arrival: Arrival, message: Message) -> None:
+    project, artifact = arrival.project, arrival.artifact
+    run = Run(
+        project=project,
+        key=Run.key_of(project.name, artifact.hash),
+        hash=artifact.hash,
+        position=artifact.position,
+        thread=arrival.place.id,
+        on_ticket=arrival.place.on_ticket,
+        asker=artifact.sender,
+        role=artifact.role,
+        asked_at=artifact.receipt.at,
+        request=message.fields,
+        pattern=planning.pattern_named(message.fields),
+    )
+    in_force = Pattern.in_force(project, run.pattern)
+    run.denied = not planning.may_ask(arrival.sender, in_force)
+    theirs = Run.objects.filter(project=project, asker=run.asker)
+    refused_lately = theirs.filter(denied=True, asked_at__gt=run.asked_at - timedelta(hours=1))
+    forgery = _forgery(artifact)
+    if run.denied and refused_lately.count() >= REFUSALS_PER_HOUR:
+        add_finding(artifact, "flood", "The sender may not ask, and was refused ten times in the hour before.")
+        return
+    if forgery:
+        run.refusal = f"{forgery} Post the request under your own login."
+    elif message.fault:
+        run.refusal = f"The request is past a limit: {message.fault}. Make it smaller, and post it again."
+    elif theirs.filter(state=State.WAITING).count() >= WAITING_PER_SENDER:
+        run.refusal = f"{run.asker} has {WAITING_PER_SENDER:,} waiting runs, which is the limit. Ask again later."
+    else:
+        _plan(run, in_force)
+    run.due = timezone.now()
+    run.save(force_insert=True)
+
+
+def _plan(run: Run, in_force: planning.PatternInForce | None) -> None:
+    try:
+        plan = planning.plan(run.request, run.sender, in_force)
+    except planning.Refusal as refusal:
+        run.refusal, run.held = str(refusal), False
+    else:
+        run.plan, run.held = plan.fields(), plan.manual and not run.released_by
+
+
+def _about_run(arrival: Arrival, found: Message) -> None:
+    artifact = arrival.artifact
+    try:
+        if found.fault:
+            raise Invalid(found.fault)
+        message = ABOUT_RUN[found.kind].read(found.fields)
+        run = Run.objects.filter(pk=Run.key_of(arrival.project.name, message.run)).first()
+        if not run:
+            raise Invalid('"run" names no run in this project')
+    except Invalid as fault:
+        if found.kind in (Kind.START, Kind.STOP):
+            _explain(arrival, f"the {found.kind} is not valid, because {fault}")
+        elif not artifact.own:
+            add_finding(artifact, "ignored", f"A `{found.kind}` that OCX did not write, in which {fault}.")
+        return
+    standing = run.standing
+    if artifact.own and not run.node and authority.judged_before(arrival.project, artifact):
+        # Its `started` was shunned and purged. The copy that OCX wrote comes later.
+        standing = replace(standing, node=artifact.sender.removeprefix(NODE_PREFIX))
+    if objection := lifecycle.objection(standing, message, arrival.sender):
+        add_finding(artifact, "ignored", f"This `{found.kind}` of run {run.hash[:10]} was ignored. {objection}")
+    elif _forgery(artifact):
+        return
+    elif lifecycle.has_effect(standing, message) or _rewrites(run, message):
+        _apply(run, message, arrival)
+        _save(run)
+    elif isinstance(message, Started | Ended):
+        add_finding(artifact, "two_answers", f"Run {run.hash[:10]} already had its `{found.kind}`.")
+
+
+def _rewrites(run: Run, message: AboutRun) -> bool:
+    """Whether this is a shunned report, written again."""
+    if isinstance(message, Started):
+        return run.started in (None, message.fields())
+    return isinstance(message, Ended) and run.ended == message.fields()
+
+
+def _apply(run: Run, message: AboutRun, arrival: Arrival) -> None:
+    name, at = arrival.artifact.hash, arrival.artifact.receipt.at
+    match message:
+        case Start():
+            run.released_by, run.held = arrival.sender.login, False
+        case Stop():
+            run.stop = lifecycle.stop_note(message, arrival.sender)
+        case Started():
+            run.state = State.ENDED if run.ended else State.RUNNING
+            run.node, run.started, run.started_hash, run.held = message.node, message.fields(), name, False
+            run.started_at = run.started_at or at
+        case Ended():
+            run.state, run.outcome, run.held = State.ENDED, message.outcome, False
+            run.ended, run.ended_hash, run.ended_at = message.fields(), name, run.ended_at or at
+
+
+def _save(run: Run) -> None:
+    run.offered, run.due = False, timezone.now() if run.state == State.WAITING else None
+    run.save(force_update=True)

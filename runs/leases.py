@@ -1,0 +1,155 @@
+"""What a node may do with a run: claim it, start it, keep it, end it or give it back."""
+
+import secrets
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Q
+from django.utils import timezone
+
+from ocxweb.errors import Busy, OcxError
+from ocxweb.fossil import checkins
+from ocxweb.mirror import pulse, sync
+from ocxweb.mirror.models import Project, Pulse
+from ocxweb.protocol.messages import Ended, Started
+from ocxweb.protocol.planning import Plan
+from ocxweb.protocol.words import NODE_PREFIX, Kind, Outcome, State
+
+from . import acts
+from .models import Lease, Run
+
+
+class Gone(OcxError):
+    """The run is no longer this node's."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    node: str
+    project: str
+    run: str
+    id: str
+
+
+def first_offered(wanted: Callable[[Plan], bool]) -> str | None:
+    """The key of the oldest run that a node with this test would take."""
+    offered = Run.objects.filter(offered=True, project__in=Project.attached()).order_by("asked_at", "position")
+    return next((run.key for run in offered.only("plan").iterator(20) if wanted(run.planned)), None)
+
+
+def claim(node: str, slots: int, wanted: Callable[[Plan], bool]) -> Lease | None:
+    while key := first_offered(wanted):
+        with transaction.atomic():
+            if Lease.objects.filter(node=node).count() >= slots:
+                return None
+            if not Run.objects.filter(pk=key, offered=True).update(offered=False, due=None):
+                continue
+            run = Run.objects.select_related("project").get(pk=key)
+            try:
+                started = _started(run, node)
+            except OcxError as error:
+                acts.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=str(error)))
+            else:
+                return Lease.objects.create(
+                    run=run,
+                    node=node,
+                    claim=secrets.token_hex(16),
+                    renewed=timezone.now(),
+                    started=started.fields(),
+                )
+        sync.catch_up(run.project)
+    return None
+
+
+def _started(run: Run, node: str) -> Started:
+    plan, checkin = run.planned, None
+    if plan.checkout is not False:
+        with run.project.open() as repository:
+            checkin = checkins.resolve(repository, plan.checkout or checkins.main_branch(repository))
+    return Started(
+        run=run.hash,
+        node=node,
+        command=plan.command,
+        limits=plan.limits.model_dump(exclude_none=True),
+        checkin=checkin,
+        pattern_version=plan.pattern_version,
+    )
+
+
+def held(claim: Claim) -> Run:
+    """Raises Gone unless the run is still this claim's."""
+    run = Run.objects.select_related("project").filter(pk=Run.key_of(claim.project, claim.run)).first()
+    # A running run's node is on the record in Fossil, so it keeps the run if the lease went with the database.
+    if run and run.state == State.RUNNING and run.node == claim.node:
+        if not Lease.objects.filter(run=run).exclude(claim__in=(claim.id, "")).exists():
+            return run
+    elif run and run.state == State.WAITING and Lease.objects.filter(run=run, node=claim.node, claim=claim.id).exists():
+        return run
+    if Project.objects.filter(name=claim.project, ready=False).exists():
+        raise Busy("The mirror is being rebuilt.")
+    raise Gone(f"Run {claim.run[:10]} is not held by node {claim.node}.")
+
+
+def start(claim: Claim) -> Run:
+    """Returns once `started` is in Fossil. Only then may the node launch. Safe to repeat."""
+    with transaction.atomic():
+        run = held(claim)
+        lease = Lease.objects.filter(run=run, claim=claim.id).first()
+        if not lease or acts.reporting(run, Kind.ENDED):
+            raise Gone(f"The lease on run {claim.run[:10]} is over.")
+        if not acts.is_started(run):
+            acts.report(run, Started.read(lease.started), NODE_PREFIX + claim.node)
+    sync.catch_up(run.project)
+    run = held(claim)
+    if run.state != State.RUNNING:
+        raise Busy("Fossil has not taken `started` yet.")
+    return run
+
+
+def finish(claim: Claim, ended: Ended, log: bytes | None, files: Iterable[bytes]) -> None:
+    with transaction.atomic():
+        run = held(claim)
+        if run.state == State.RUNNING:
+            acts.end(run, ended, NODE_PREFIX + claim.node, log, files)
+        elif ended.outcome == Outcome.REFUSED:
+            acts.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=ended.note))
+        else:
+            raise Gone(f"Run {claim.run[:10]} never started.")
+    sync.catch_up(run.project)
+
+
+def abandon(claim: Claim, why: str) -> None:
+    """A run that had not started waits again. One that had is lost."""
+    with transaction.atomic():
+        run = held(claim)
+        acts.announce([run] if acts.advance(run, why) else [])
+    sync.catch_up(run.project)
+
+
+def renew(node: str, claims: list[Claim]) -> None:
+    if claims:
+        keys = [Run.key_of(each.project, each.run) for each in claims]
+        theirs = Q(claim__in=[each.id for each in claims]) | Q(claim="", run__in=keys)
+        Lease.objects.filter(theirs, node=node).update(renewed=timezone.now())
+
+
+def expire(sender: Project, **_: object) -> None:
+    """Only time in which the node API was up counts against a node."""
+    for key, node in Run.objects.filter(project=sender, state=State.RUNNING, lease=None).values_list("key", "node"):
+        with transaction.atomic():
+            run = Run.objects.get(pk=key)
+            if not acts.is_answered(run):
+                Lease.objects.get_or_create(run=run, defaults={"node": node, "renewed": timezone.now()})
+    web = Pulse.objects.filter(part=pulse.WEB).first()
+    length = timedelta(seconds=settings.LEASE_SECONDS)
+    if not web or web.at - web.since <= length:
+        return
+    over = Lease.objects.filter(pk__startswith=Run.key_of(sender.name, ""), renewed__lt=web.at - length)
+    if over.exists():
+        with transaction.atomic():
+            why = f"was silent for more than {settings.LEASE_SECONDS:g} s"
+            acts.announce([run for run in Run.objects.filter(lease__in=over) if acts.advance(run, why)])
+            over.delete()  # those whose run went with a restored repository

@@ -1,0 +1,73 @@
+"""A run's output: a file on the server while it runs, then an artifact in Fossil."""
+
+import io
+import os
+import time
+from pathlib import Path
+from typing import BinaryIO
+
+from ocxweb import folders
+from ocxweb.errors import OcxError
+from ocxweb.mirror.models import Project
+from ocxweb.protocol import output
+
+from .models import Run
+
+_KEPT_SECONDS = 7 * 86400
+_PRUNE_SECONDS = 3600
+_pruned: dict[str, float] = {}
+
+
+def _folder(project: str) -> Path:
+    return folders.inside("logs") / project
+
+
+def _path(run: Run) -> Path:
+    return _folder(run.project_id) / f"{run.hash}.log"
+
+
+def append(run: Run, offset: int, data: bytes) -> int:
+    """Returns the offset that the node should send next. Sending a part twice does no harm."""
+    path = _path(run)
+    size = path.stat().st_size if path.exists() else 0
+    if data and offset <= size:
+        path.parent.mkdir(exist_ok=True)
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            file.seek(offset)
+            file.write(data)
+        return max(size, offset + len(data))
+    return size
+
+
+def so_far(run: Run) -> bytes | None:
+    """What a lost run had printed, as a log."""
+    if not _path(run).exists():
+        return None
+    with _path(run).open("rb") as file:
+        return output.clip(file)
+
+
+def stored(project: Project, name: str) -> bytes:
+    """A log or a kept file, from Fossil."""
+    with project.open() as repository:
+        if name in repository.shunned():
+            raise OcxError("This output was shunned in Fossil, and is no longer shown.")
+        return output.unwrap(repository.read(name))
+
+
+def open_log(run: Run) -> BinaryIO:
+    """The whole output while the server has it, and else the two ends that Fossil keeps."""
+    path, name = _path(run), (run.ended or {}).get("log")
+    log = stored(run.project, name) if name else b""
+    if path.exists() and (not name or path.stat().st_size > output.LOG_BYTES):
+        return path.open("rb")
+    return io.BytesIO(log)
+
+
+def prune(sender: Project, **_: object) -> None:
+    now = time.time()
+    if now - _pruned.get(sender.name, 0) > _PRUNE_SECONDS:
+        _pruned[sender.name] = now
+        for path in _folder(sender.name).glob("*.log"):
+            if now - path.stat().st_mtime > _KEPT_SECONDS:
+                path.unlink()

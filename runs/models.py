@@ -1,0 +1,120 @@
+import shlex
+from typing import Self
+
+from django.db import models
+from django.urls import reverse
+
+from ocxweb.accounts.people import Actor
+from ocxweb.mirror.conversation import Place
+from ocxweb.mirror.models import Mirrored
+from ocxweb.protocol.lifecycle import Standing
+from ocxweb.protocol.planning import Plan, Sender
+from ocxweb.protocol.words import Role, State
+
+
+class RunQuerySet(models.QuerySet["Run"]):
+    def visible_to(self, actor: Actor) -> Self:
+        kinds = [on_ticket for on_ticket in (False, True) if actor.can(Place("", on_ticket).right)]
+        readable = models.Q(on_ticket__in=kinds) | models.Q(asker=actor.login)
+        return self.filter(readable, project=actor.project, shunned=False)
+
+
+class Run(Mirrored):
+    key = models.CharField(
+        max_length=120, primary_key=True, help_text="PROJECT/HASH, so that a lease outlives a rebuild."
+    )
+    hash = models.CharField(max_length=64, help_text="The request's, and so the run's id.")
+    position = models.BigIntegerField()
+    thread = models.CharField(max_length=64)
+    on_ticket = models.BooleanField()
+    asker = models.TextField()
+    role = models.CharField(max_length=10, help_text="The asker's, when the request was first mirrored.")
+    asked_at = models.DateTimeField()
+    request = models.JSONField(help_text="The request's fields, as posted.")
+    pattern = models.TextField()
+    shunned = models.BooleanField(default=False)
+
+    plan = models.JSONField(null=True)
+    refusal = models.TextField(default="")
+    denied = models.BooleanField(default=False, help_text="The sender may not ask.")
+    held = models.BooleanField(default=False, help_text="It is manual, and has had no start.")
+    released_by = models.TextField(default="")
+    stop = models.TextField(default="", help_text="Who stopped it and why.")
+
+    state = models.CharField(max_length=10, default=State.WAITING.value)
+    outcome = models.CharField(max_length=10, default="")
+    node = models.TextField(default="")
+    started = models.JSONField(null=True, help_text="The fields of its `started`.")
+    started_at = models.DateTimeField(null=True)
+    started_hash = models.CharField(max_length=64, default="")
+    ended = models.JSONField(null=True, help_text="The fields of its `ended`.")
+    ended_at = models.DateTimeField(null=True)
+    ended_hash = models.CharField(max_length=64, default="")
+
+    offered = models.BooleanField(default=False, help_text="A node may claim it.")
+    due = models.DateTimeField(null=True, help_text="When to decide its next act.")
+
+    objects = RunQuerySet.as_manager()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["project", "position"], name="runs_in_order"),
+            models.Index(fields=["project", "state", "asker"], name="runs_by_state"),
+            models.Index(fields=["project", "asker", "asked_at"], condition=models.Q(denied=True), name="runs_denied"),
+            models.Index(fields=["asked_at", "position"], condition=models.Q(offered=True), name="runs_offered"),
+            models.Index(fields=["project", "due"], name="runs_due"),
+        ]
+
+    def get_absolute_url(self) -> str:
+        return reverse("run", args=[self.project_id, self.hash])
+
+    @staticmethod
+    def key_of(project: str, run: str) -> str:
+        return f"{project}/{run}"
+
+    @property
+    def place(self) -> Place:
+        return Place(self.thread, self.on_ticket)
+
+    @property
+    def sender(self) -> Sender:
+        return Sender(self.asker, Role(self.role))
+
+    @property
+    def planned(self) -> Plan:
+        return Plan.read(self.plan)
+
+    @property
+    def standing(self) -> Standing:
+        wait_seconds = self.planned.limits.wait_seconds if self.plan else 0
+        return Standing(self.asker, State(self.state), self.node, self.refusal, self.held, self.stop, wait_seconds)
+
+    @property
+    def status(self) -> str:
+        return self.outcome or self.state
+
+    @property
+    def command(self) -> str:
+        return shlex.join((self.started or self.plan or {}).get("command", []))
+
+    @property
+    def title(self) -> str:
+        return self.pattern or self.command[:80] or "request"
+
+    @property
+    def prompt(self) -> str:
+        prompt = self.request.get("prompt")
+        return prompt if isinstance(prompt, str) else ""
+
+    def shows_output_to(self, actor: Actor) -> bool:
+        return actor.can("o") or actor.login == self.asker
+
+
+class Lease(models.Model):
+    """A node's hold on a run. It lives in the database alone."""
+
+    run = models.OneToOneField(Run, models.DO_NOTHING, primary_key=True, db_constraint=False)
+    node = models.TextField()
+    claim = models.CharField(max_length=32, help_text="Tells two claims by one node apart. Empty if it was lost.")
+    renewed = models.DateTimeField()
+    started = models.JSONField(null=True, help_text="The `started` that goes with what the node was told.")

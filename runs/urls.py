@@ -1,0 +1,19 @@
+from django.urls import path
+
+from . import verbs, views
+
+_RUNS = "projects/<slug:project>/runs/"
+
+urlpatterns = [
+    path("", views.overview, name="overview"),
+    path("projects/<slug:project>/", views.overview, name="project"),
+    path(_RUNS, views.runs, name="runs"),
+    path(_RUNS + "new/", views.create, name="run-create"),
+    path(_RUNS + "<slug:run>/", views.run, name="run"),
+    path(_RUNS + "<slug:run>/log/", views.log, name="run-log"),
+    path(_RUNS + "<slug:run>/log/part/", views.log_part, name="run-log-part"),
+    path(_RUNS + "<slug:run>/files/<int:number>/", views.kept_file, name="run-file"),
+    path(_RUNS + "<slug:run>/start/", views.act, {"verb": verbs.start}, name="run-start"),
+    path(_RUNS + "<slug:run>/stop/", views.act, {"verb": verbs.stop}, name="run-stop"),
+    path(_RUNS + "<slug:run>/again/", views.act, {"verb": verbs.again}, name="run-again"),
+]

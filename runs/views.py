@@ -1,0 +1,168 @@
+import io
+from collections.abc import Callable
+from datetime import timedelta
+from pathlib import PurePosixPath
+
+from django.contrib import messages
+from django.http import FileResponse, Http404, HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import redirect
+from django.utils import timezone
+from django.views.decorators.http import require_POST
+
+from ocxweb.accounts.people import Actor
+from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.protocol import finder
+from ocxweb.protocol.words import Outcome, State
+from ocxweb.web.pages import is_poll, live, project_page, show, status_of
+from patterns.models import Pattern
+
+from . import logs, terminal, verbs
+from .forms import STATUSES, FilterForm
+from .models import Run
+
+_PAGE = 30
+_PANEL = 8
+_THREAD = 50
+
+
+def _visible(actor: Actor, run: str) -> Run:
+    try:
+        return verbs.find(actor, run)
+    except verbs.NoSuchRun as error:
+        raise Http404 from error
+
+
+def _with_output(actor: Actor, run: str) -> Run:
+    found = _visible(actor, run)
+    if not found.shows_output_to(actor):
+        raise NotAllowed("A run's output needs the capability to read code (o). Ask an admin of this project.")
+    return found
+
+
+@project_page
+def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
+    runs = Run.objects.visible_to(actor).order_by("-position")
+    lately = timezone.now() - timedelta(days=1)
+    newest = list(runs.filter(state=State.ENDED, denied=False)[:100])
+    latest_of_pattern = {run.pattern or run.hash: run for run in reversed(newest) if run.outcome != Outcome.STOPPED}
+    failures = [
+        run
+        for run in newest
+        if run in latest_of_pattern.values() and run.outcome != Outcome.SUCCEEDED and (run.ended_at or lately) > lately
+    ]
+    active = runs.filter(state__in=[State.WAITING, State.RUNNING], held=False)
+    context = {
+        "needed": [*runs.filter(state=State.WAITING, held=True, stop="")[:_PANEL], *failures[:_PANEL]],
+        "may_start": actor.sender.role.develops,
+        "active": active.order_by("state", "position")[:_PANEL],
+        "active_count": active.count(),
+        "recent": newest[:_PANEL],
+    }
+    return live(request, actor, "runs/overview.html", "runs/_overview.html", context)
+
+
+@project_page
+def runs(request: HttpRequest, actor: Actor) -> HttpResponse:
+    form = FilterForm(request.GET)
+    matching = form.narrow(Run.objects.visible_to(actor))
+    before, after = form.cleaned_data.get("before"), form.cleaned_data.get("after")
+    if after:
+        rows = list(matching.filter(position__gt=after).order_by("position")[:_PAGE])[::-1]
+    else:
+        rows = list((matching.filter(position__lt=before) if before else matching).order_by("-position")[:_PAGE])
+    patterns = Pattern.objects.filter(project=actor.project).values_list("name", flat=True)
+    context = {
+        "form": form,
+        "filtered": form.has_changed(),
+        "statuses": STATUSES,
+        "patterns": patterns if actor.can("j") else [],
+        "rows": rows,
+        "newer": rows[0].position if rows and matching.filter(position__gt=rows[0].position).exists() else None,
+        "older": rows[-1].position if rows and matching.filter(position__lt=rows[-1].position).exists() else None,
+    }
+    return live(request, actor, "runs/list.html", "runs/_list.html", context)
+
+
+@project_page
+def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
+    found = _visible(actor, run)
+    readable = actor.can(found.place.right)
+    entries = found.place.entries(actor.project, _THREAD + 1) if readable else []
+    context = {
+        "run": found,
+        "verbs": verbs.open_to(actor, found),
+        "shows_output": found.shows_output_to(actor),
+        "thread_title": found.place.title(actor.project) if readable else "",
+        "thread_readable": readable,
+        "thread": [(entry, finder.prose(entry.text)) for entry in entries[-_THREAD:]],
+        "thread_is_cut": len(entries) > _THREAD,
+        "fossil_url": actor.project.url + found.place.path(found.hash),
+    }
+    if context["shows_output"] and not is_poll(request):
+        context |= _log_part(found, 0, "")
+    return live(request, actor, "runs/detail.html", "runs/_detail.html", context, over=found.state == State.ENDED)
+
+
+def _log_part(run: Run, offset: int, style: str) -> dict[str, object]:
+    try:
+        with logs.open_log(run) as log:
+            return {"run": run, "part": terminal.read(log, offset, terminal.Style.read(style))}
+    except OcxError as error:
+        return {"run": run, "log_fault": str(error)}
+
+
+@project_page
+def log_part(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
+    found = _with_output(actor, run)
+    typed = request.GET.get("offset", "")
+    context = _log_part(found, int(typed) if typed.isdecimal() and len(typed) < 19 else 0, request.GET.get("style", ""))
+    part = context.get("part")
+    if isinstance(part, terminal.Part) and found.state != State.ENDED and str(part.size) == request.GET.get("size"):
+        return HttpResponse(status=204)
+    return show(request, actor, "runs/_log.html", context)
+
+
+@project_page
+def log(request: HttpRequest, actor: Actor, run: str) -> HttpResponseBase:
+    found = _with_output(actor, run)
+    name = f"{found.hash[:10]}.log"
+    response = FileResponse(
+        logs.open_log(found), as_attachment=True, filename=name, content_type="text/plain; charset=utf-8"
+    )
+    if found.state != State.ENDED:
+        del response["Content-Length"]  # the file grows while it is sent
+    return response
+
+
+@project_page
+def kept_file(request: HttpRequest, actor: Actor, run: str, number: int) -> HttpResponseBase:
+    found = _with_output(actor, run)
+    files = (found.ended or {}).get("files", [])
+    if number >= len(files):
+        raise Http404
+    content = logs.stored(actor.project, files[number]["hash"])
+    name = PurePosixPath(files[number]["name"]).name
+    return FileResponse(io.BytesIO(content), as_attachment=True, filename=name, content_type="application/octet-stream")
+
+
+@project_page
+@require_POST
+def create(request: HttpRequest, actor: Actor) -> HttpResponse:
+    typed = {name: request.POST.get(name, "") for name in ("pattern", "prompt", "checkout")}
+    try:
+        return redirect(verbs.create(actor, **typed))
+    except OcxError as error:
+        return show(request, actor, "runs/new.html", {"typed": typed, "error": error}, status=status_of(error))
+
+
+@project_page
+@require_POST
+def act(request: HttpRequest, actor: Actor, run: str, verb: Callable[[Actor, Run], Run | None]) -> HttpResponse:
+    found = _visible(actor, run)
+    try:
+        return redirect(verb(actor, found) or found)
+    except NotAllowed:
+        raise
+    except OcxError as error:
+        messages.warning(request, str(error))
+        return redirect(found)

@@ -1,0 +1,62 @@
+// Keeps live pages calm: an update never takes away focus, a selection or a scroll position.
+"use strict";
+
+const LOG_CHARACTERS = 300000;
+const log = document.getElementById("log");
+let following = true;
+
+function holdsSelection(element) {
+  const selection = getSelection();
+  return !selection.isCollapsed && selection.containsNode(element, true);
+}
+
+function trimLog() {
+  let excess = log.textContent.length - LOG_CHARACTERS;
+  if (excess <= 0 || holdsSelection(log)) return;
+  while (excess > 0 && log.children.length > 2) {
+    excess -= log.firstChild.textContent.length;
+    log.firstChild.remove();
+  }
+  const note = document.createElement("span");
+  note.className = "aside";
+  note.textContent = "Earlier output is left out. Download the log to read it.";
+  log.prepend(note);
+}
+
+if (log) log.scrollTop = log.scrollHeight;
+
+document.addEventListener("htmx:configRequest", ({ detail }) => {
+  if (detail.elt.dataset.version) detail.headers["X-Version"] = detail.elt.dataset.version;
+});
+
+document.addEventListener("htmx:beforeOnLoad", (event) => {
+  // htmx gives focus back to an element with an id. Anything else waits for the next poll.
+  const { target } = event.detail;
+  const focused = document.activeElement;
+  const pressed = target.querySelector("a:active, button:active");
+  if (pressed || holdsSelection(target) || (target.contains(focused) && !focused.id)) event.preventDefault();
+});
+
+document.addEventListener("htmx:beforeSwap", ({ detail }) => {
+  if (!detail.shouldSwap) return;
+  const version = detail.xhr.getResponseHeader("X-Version");
+  if (version) detail.target.dataset.version = version;
+  if (detail.target.id === "log-end") following = log.scrollHeight - log.scrollTop - log.clientHeight < 24;
+});
+
+document.addEventListener("htmx:afterSwap", ({ detail }) => {
+  if (detail.target.id !== "log-end" || !following) return;
+  trimLog();
+  if (!holdsSelection(log)) log.scrollTop = log.scrollHeight;
+});
+
+document.addEventListener("htmx:afterRequest", ({ detail }) => {
+  document.getElementById("offline").hidden = detail.xhr.status > 0 && detail.xhr.status < 500;
+});
+
+// A double click on Run must not ask twice.
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (form.method === "post" && Date.now() - (form.dataset.sent || 0) < 2000) event.preventDefault();
+  else form.dataset.sent = Date.now();
+});
