@@ -147,7 +147,7 @@ def expire(sender: Project, **_: object) -> None:
     length = timedelta(seconds=settings.LEASE_SECONDS)
     if not web or web.at - web.since <= length:
         return
-    over = Lease.objects.filter(pk__startswith=Run.key_of(sender.name, ""), renewed__lt=web.at - length)
+    over = Lease.objects.filter(run__key__startswith=Run.key_of(sender.name, ""), renewed__lt=web.at - length)
     if over.exists():
         with transaction.atomic():
             why = f"was silent for more than {settings.LEASE_SECONDS:g} s"

@@ -5,39 +5,43 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     initial = True
 
     dependencies = [
-        ('mirror', '0001_initial'),
+        ("mirror", "0001_initial"),
     ]
 
     operations = [
         migrations.CreateModel(
-            name='Presence',
+            name="Presence",
             fields=[
-                ('name', models.TextField(primary_key=True, serialize=False)),
-                ('digest', models.CharField(max_length=64, unique=True)),
-                ('seen', models.DateTimeField(null=True)),
-                ('problem', models.TextField(default='', help_text='Why it cannot start a container.')),
-                ('enforced_by', models.TextField(default='')),
+                ("name", models.TextField(primary_key=True, serialize=False)),
+                ("digest", models.CharField(max_length=64, unique=True)),
+                ("seen", models.DateTimeField(null=True)),
+                ("problem", models.TextField(default="", help_text="Why it cannot start a container.")),
+                ("enforced_by", models.TextField(default="")),
             ],
         ),
         migrations.CreateModel(
-            name='Node',
+            name="Node",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('name', models.TextField()),
-                ('version', models.CharField(max_length=64)),
-                ('prose', models.TextField()),
-                ('settings', models.JSONField(null=True)),
-                ('fault', models.TextField()),
-                ('project', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='mirror.project')),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.TextField()),
+                ("version", models.CharField(max_length=64)),
+                ("prose", models.TextField()),
+                ("settings", models.JSONField(null=True)),
+                ("fault", models.TextField()),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="mirror.project"
+                    ),
+                ),
             ],
             options={
-                'ordering': ['name'],
-                'abstract': False,
-                'constraints': [models.UniqueConstraint(fields=('project', 'name'), name='one_node')],
+                "ordering": ["name"],
+                "abstract": False,
+                "constraints": [models.UniqueConstraint(fields=("project", "name"), name="one_node")],
             },
         ),
     ]

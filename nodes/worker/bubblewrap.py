@@ -12,18 +12,8 @@ PATH = "/usr/local/bin:/usr/bin:/bin"
 _SRC, _HOME = "/src", "/home/ocx"
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64")
 # What programs need from /etc. The rest of it may hold the host's secrets.
-_ETC = (
-    "alternatives",
-    "ld.so.cache",
-    "fonts",
-    "java*",
-    "maven",
-    "mime.types",
-    "os-release",
-    "protocols",
-    "services",
-)
-_ETC += ("ssl/certs", "ssl/openssl.cnf")
+_ETC = ["alternatives", "ld.so.cache", "fonts", "java*", "maven", "mime.types", "os-release", "protocols", "services"]
+_ETC += ["ssl/certs", "ssl/openssl.cnf"]
 _OWN_ETC = {
     "passwd": f"ocx:x:1000:1000::{_HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
     "group": "ocx:x:1000:\nnogroup:x:65534:\n",

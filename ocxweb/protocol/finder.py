@@ -68,7 +68,9 @@ def prose(text: str) -> str:
 
 def _top_level_blocks(text: str) -> list[Token]:
     return [
-        token for token in _BLOCKS.parse(text) if token.level == (1 if token.type == "inline" else 0) and token.content
+        token
+        for token in _BLOCKS.parse(text)
+        if token.level == (1 if token.type == "inline" else 0) and (token.content or token.info)
     ]
 
 

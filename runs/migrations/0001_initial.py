@@ -5,76 +5,112 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     initial = True
 
     dependencies = [
-        ('mirror', '0001_initial'),
+        ("mirror", "0001_initial"),
     ]
 
     operations = [
         migrations.CreateModel(
-            name='Run',
+            name="Run",
             fields=[
-                ('key', models.CharField(help_text='PROJECT/HASH, so that a lease outlives a rebuild.', max_length=120, primary_key=True, serialize=False)),
-                ('hash', models.CharField(help_text="The request's, and so the run's id.", max_length=64)),
-                ('position', models.BigIntegerField()),
-                ('thread', models.CharField(max_length=64)),
-                ('on_ticket', models.BooleanField()),
-                ('asker', models.TextField()),
-                ('role', models.CharField(help_text="The asker's, when the request was first mirrored.", max_length=10)),
-                ('asked_at', models.DateTimeField()),
-                ('request', models.JSONField(help_text="The request's fields, as posted.")),
-                ('pattern', models.TextField()),
-                ('shunned', models.BooleanField(default=False)),
-                ('plan', models.JSONField(null=True)),
-                ('refusal', models.TextField(default='')),
-                ('denied', models.BooleanField(default=False, help_text='The sender may not ask.')),
-                ('held', models.BooleanField(default=False, help_text='It is manual, and has had no start.')),
-                ('released_by', models.TextField(default='')),
-                ('stop', models.TextField(default='', help_text='Who stopped it and why.')),
-                ('state', models.CharField(default='waiting', max_length=10)),
-                ('outcome', models.CharField(default='', max_length=10)),
-                ('node', models.TextField(default='')),
-                ('started', models.JSONField(help_text='The fields of its `started`.', null=True)),
-                ('started_at', models.DateTimeField(null=True)),
-                ('started_hash', models.CharField(default='', max_length=64)),
-                ('ended', models.JSONField(help_text='The fields of its `ended`.', null=True)),
-                ('ended_at', models.DateTimeField(null=True)),
-                ('ended_hash', models.CharField(default='', max_length=64)),
-                ('offered', models.BooleanField(default=False, help_text='A node may claim it.')),
-                ('due', models.DateTimeField(help_text='When to decide its next act.', null=True)),
-                ('project', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='mirror.project')),
+                (
+                    "key",
+                    models.CharField(
+                        help_text="PROJECT/HASH, so that a lease outlives a rebuild.",
+                        max_length=120,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                ("hash", models.CharField(help_text="The request's, and so the run's id.", max_length=64)),
+                ("position", models.BigIntegerField()),
+                ("thread", models.CharField(max_length=64)),
+                ("on_ticket", models.BooleanField()),
+                ("asker", models.TextField()),
+                (
+                    "role",
+                    models.CharField(help_text="The asker's, when the request was first mirrored.", max_length=10),
+                ),
+                ("asked_at", models.DateTimeField()),
+                ("request", models.JSONField(help_text="The request's fields, as posted.")),
+                ("pattern", models.TextField()),
+                ("shunned", models.BooleanField(default=False)),
+                ("plan", models.JSONField(null=True)),
+                ("refusal", models.TextField(default="")),
+                ("denied", models.BooleanField(default=False, help_text="The sender may not ask.")),
+                ("held", models.BooleanField(default=False, help_text="It is manual, and has had no start.")),
+                ("released_by", models.TextField(default="")),
+                ("stop", models.TextField(default="", help_text="Who stopped it and why.")),
+                ("state", models.CharField(default="waiting", max_length=10)),
+                ("outcome", models.CharField(default="", max_length=10)),
+                ("node", models.TextField(default="")),
+                ("started", models.JSONField(help_text="The fields of its `started`.", null=True)),
+                ("started_at", models.DateTimeField(null=True)),
+                ("started_hash", models.CharField(default="", max_length=64)),
+                ("ended", models.JSONField(help_text="The fields of its `ended`.", null=True)),
+                ("ended_at", models.DateTimeField(null=True)),
+                ("ended_hash", models.CharField(default="", max_length=64)),
+                ("offered", models.BooleanField(default=False, help_text="A node may claim it.")),
+                ("due", models.DateTimeField(help_text="When to decide its next act.", null=True)),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="mirror.project"
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
-            name='Lease',
+            name="Lease",
             fields=[
-                ('run', models.OneToOneField(db_constraint=False, on_delete=django.db.models.deletion.DO_NOTHING, primary_key=True, serialize=False, to='runs.run')),
-                ('node', models.TextField()),
-                ('claim', models.CharField(help_text='Tells two claims by one node apart. Empty if it was lost.', max_length=32)),
-                ('renewed', models.DateTimeField()),
-                ('started', models.JSONField(help_text='The `started` that goes with what the node was told.', null=True)),
+                (
+                    "run",
+                    models.OneToOneField(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        primary_key=True,
+                        serialize=False,
+                        to="runs.run",
+                    ),
+                ),
+                ("node", models.TextField()),
+                (
+                    "claim",
+                    models.CharField(
+                        help_text="Tells two claims by one node apart. Empty if it was lost.", max_length=32
+                    ),
+                ),
+                ("renewed", models.DateTimeField()),
+                (
+                    "started",
+                    models.JSONField(help_text="The `started` that goes with what the node was told.", null=True),
+                ),
             ],
         ),
         migrations.AddIndex(
-            model_name='run',
-            index=models.Index(fields=['project', 'position'], name='runs_in_order'),
+            model_name="run",
+            index=models.Index(fields=["project", "position"], name="runs_in_order"),
         ),
         migrations.AddIndex(
-            model_name='run',
-            index=models.Index(fields=['project', 'state', 'asker'], name='runs_by_state'),
+            model_name="run",
+            index=models.Index(fields=["project", "state", "asker"], name="runs_by_state"),
         ),
         migrations.AddIndex(
-            model_name='run',
-            index=models.Index(condition=models.Q(('denied', True)), fields=['project', 'asker', 'asked_at'], name='runs_denied'),
+            model_name="run",
+            index=models.Index(
+                condition=models.Q(("denied", True)), fields=["project", "asker", "asked_at"], name="runs_denied"
+            ),
         ),
         migrations.AddIndex(
-            model_name='run',
-            index=models.Index(condition=models.Q(('offered', True)), fields=['asked_at', 'position'], name='runs_offered'),
+            model_name="run",
+            index=models.Index(
+                condition=models.Q(("offered", True)), fields=["asked_at", "position"], name="runs_offered"
+            ),
         ),
         migrations.AddIndex(
-            model_name='run',
-            index=models.Index(fields=['project', 'due'], name='runs_due'),
+            model_name="run",
+            index=models.Index(fields=["project", "due"], name="runs_due"),
         ),
     ]

@@ -5,263 +5,404 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     initial = True
 
-    dependencies = [
-    ]
+    dependencies = []
 
     operations = [
         migrations.CreateModel(
-            name='Project',
+            name="Project",
             fields=[
-                ('name', models.CharField(max_length=50, primary_key=True, serialize=False)),
-                ('cursor', models.BigIntegerField(default=0, help_text='The last receipt that is mirrored whole.')),
-                ('fingerprint', models.TextField(default='')),
-                ('attached_at', models.BigIntegerField(default=0, help_text='Requests up to this receipt are history.')),
-                ('horizon', models.BigIntegerField(default=0, help_text="In a rebuild, the receipt of OCX's last write.")),
-                ('ready', models.BooleanField(default=False, help_text='The first sync is over.')),
-                ('shun_digest', models.TextField(default='')),
-                ('chat_cursor', models.BigIntegerField(default=0)),
+                ("name", models.CharField(max_length=50, primary_key=True, serialize=False)),
+                ("cursor", models.BigIntegerField(default=0, help_text="The last receipt that is mirrored whole.")),
+                ("fingerprint", models.TextField(default="")),
+                (
+                    "attached_at",
+                    models.BigIntegerField(default=0, help_text="Requests up to this receipt are history."),
+                ),
+                (
+                    "horizon",
+                    models.BigIntegerField(default=0, help_text="In a rebuild, the receipt of OCX's last write."),
+                ),
+                ("ready", models.BooleanField(default=False, help_text="The first sync is over.")),
+                ("shun_digest", models.TextField(default="")),
+                ("chat_cursor", models.BigIntegerField(default=0)),
             ],
         ),
         migrations.CreateModel(
-            name='Pulse',
+            name="Pulse",
             fields=[
-                ('part', models.CharField(max_length=20, primary_key=True, serialize=False)),
-                ('since', models.DateTimeField()),
-                ('at', models.DateTimeField()),
+                ("part", models.CharField(max_length=20, primary_key=True, serialize=False)),
+                ("since", models.DateTimeField()),
+                ("at", models.DateTimeField()),
             ],
         ),
         migrations.CreateModel(
-            name='Outgoing',
+            name="Outgoing",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('sender', models.TextField()),
-                ('hash', models.CharField(max_length=64)),
-                ('content', models.BinaryField()),
-                ('key', models.CharField(db_index=True, help_text='What it answers, such as ended/RUN.', max_length=100)),
-                ('fault', models.TextField(default='', help_text='Why Fossil last refused it.')),
-                ('project', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='mirror.project')),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("sender", models.TextField()),
+                ("hash", models.CharField(max_length=64)),
+                ("content", models.BinaryField()),
+                (
+                    "key",
+                    models.CharField(db_index=True, help_text="What it answers, such as ended/RUN.", max_length=100),
+                ),
+                ("fault", models.TextField(default="", help_text="Why Fossil last refused it.")),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="mirror.project"
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
-            name='Finding',
+            name="Finding",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('artifact', models.CharField(max_length=64)),
-                ('sender', models.TextField()),
-                ('kind', models.CharField(max_length=20)),
-                ('note', models.TextField()),
-                ('project', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='mirror.project')),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("artifact", models.CharField(max_length=64)),
+                ("sender", models.TextField()),
+                ("kind", models.CharField(max_length=20)),
+                ("note", models.TextField()),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="mirror.project"
+                    ),
+                ),
             ],
             options={
-                'abstract': False,
+                "abstract": False,
             },
         ),
         migrations.CreateModel(
-            name='Receipt',
+            name="Receipt",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('number', models.BigIntegerField()),
-                ('sender', models.TextField(help_text='The login, as it was when first seen.')),
-                ('at', models.DateTimeField()),
-                ('address', models.TextField()),
-                ('project', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='mirror.project')),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("number", models.BigIntegerField()),
+                ("sender", models.TextField(help_text="The login, as it was when first seen.")),
+                ("at", models.DateTimeField()),
+                ("address", models.TextField()),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="mirror.project"
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
-            name='Artifact',
+            name="Artifact",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('hash', models.CharField(max_length=64)),
-                ('digest', models.CharField(db_index=True, help_text='Its SHA3 name, whatever `hash` is.', max_length=64)),
-                ('kind', models.CharField(max_length=20)),
-                ('position', models.BigIntegerField(help_text='Sorts by receipt, and within one by arrival.')),
-                ('sender', models.TextField()),
-                ('claimed_user', models.TextField()),
-                ('claimed_date', models.DateTimeField()),
-                ('own', models.BooleanField(help_text="OCX's writer sent it, as the server or as a node.")),
-                ('is_file', models.BooleanField(help_text='A check-in held it as a file when it was first seen.')),
-                ('role', models.CharField(default='', help_text="The sender's, where it mattered.", max_length=10)),
-                ('unread', models.BooleanField(default=False, help_text='It is yet to be searched for a message.')),
-                ('shunned', models.BooleanField(default=False)),
-                ('project', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='mirror.project')),
-                ('receipt', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to='mirror.receipt')),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("hash", models.CharField(max_length=64)),
+                (
+                    "digest",
+                    models.CharField(db_index=True, help_text="Its SHA3 name, whatever `hash` is.", max_length=64),
+                ),
+                ("kind", models.CharField(max_length=20)),
+                ("position", models.BigIntegerField(help_text="Sorts by receipt, and within one by arrival.")),
+                ("sender", models.TextField()),
+                ("claimed_user", models.TextField()),
+                ("claimed_date", models.DateTimeField()),
+                ("own", models.BooleanField(help_text="OCX's writer sent it, as the server or as a node.")),
+                ("is_file", models.BooleanField(help_text="A check-in held it as a file when it was first seen.")),
+                ("role", models.CharField(default="", help_text="The sender's, where it mattered.", max_length=10)),
+                ("unread", models.BooleanField(default=False, help_text="It is yet to be searched for a message.")),
+                ("shunned", models.BooleanField(default=False)),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="mirror.project"
+                    ),
+                ),
+                ("receipt", models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="mirror.receipt")),
             ],
         ),
         migrations.CreateModel(
-            name='Tag',
+            name="Tag",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('target', models.CharField(db_index=True, max_length=64)),
-                ('sign', models.CharField(max_length=1)),
-                ('name', models.TextField()),
-                ('value', models.TextField()),
-                ('artifact', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to='mirror.artifact')),
-                ('project', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='mirror.project')),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("target", models.CharField(db_index=True, max_length=64)),
+                ("sign", models.CharField(max_length=1)),
+                ("name", models.TextField()),
+                ("value", models.TextField()),
+                ("artifact", models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="mirror.artifact")),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="mirror.project"
+                    ),
+                ),
             ],
             options={
-                'abstract': False,
+                "abstract": False,
             },
         ),
         migrations.CreateModel(
-            name='Thread',
+            name="Thread",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('root', models.CharField(max_length=64)),
-                ('title', models.TextField()),
-                ('project', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='mirror.project')),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("root", models.CharField(max_length=64)),
+                ("title", models.TextField()),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="mirror.project"
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
-            name='Ticket',
+            name="Ticket",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('uuid', models.CharField(max_length=64)),
-                ('title', models.TextField()),
-                ('fields', models.JSONField()),
-                ('project', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='mirror.project')),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("uuid", models.CharField(max_length=64)),
+                ("title", models.TextField()),
+                ("fields", models.JSONField()),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="mirror.project"
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
-            name='Attachment',
+            name="Attachment",
             fields=[
-                ('artifact', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, serialize=False, to='mirror.artifact')),
-                ('target', models.TextField()),
-                ('filename', models.TextField()),
-                ('content', models.CharField(help_text="The file's hash, or empty where it is withdrawn.", max_length=64)),
-                ('comment', models.TextField()),
-                ('project', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='mirror.project')),
+                (
+                    "artifact",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        serialize=False,
+                        to="mirror.artifact",
+                    ),
+                ),
+                ("target", models.TextField()),
+                ("filename", models.TextField()),
+                (
+                    "content",
+                    models.CharField(help_text="The file's hash, or empty where it is withdrawn.", max_length=64),
+                ),
+                ("comment", models.TextField()),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="mirror.project"
+                    ),
+                ),
             ],
             options={
-                'abstract': False,
+                "abstract": False,
             },
         ),
         migrations.CreateModel(
-            name='Checkin',
+            name="Checkin",
             fields=[
-                ('artifact', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, serialize=False, to='mirror.artifact')),
-                ('comment', models.TextField()),
-                ('parents', models.JSONField()),
-                ('branch', models.TextField()),
-                ('tags', models.JSONField(help_text='The names that it can be checked out by.')),
-                ('project', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='mirror.project')),
+                (
+                    "artifact",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        serialize=False,
+                        to="mirror.artifact",
+                    ),
+                ),
+                ("comment", models.TextField()),
+                ("parents", models.JSONField()),
+                ("branch", models.TextField()),
+                ("tags", models.JSONField(help_text="The names that it can be checked out by.")),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="mirror.project"
+                    ),
+                ),
             ],
             options={
-                'abstract': False,
+                "abstract": False,
             },
         ),
         migrations.CreateModel(
-            name='Post',
+            name="Post",
             fields=[
-                ('artifact', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, serialize=False, to='mirror.artifact')),
-                ('thread', models.CharField(db_index=True, max_length=64)),
-                ('parent', models.CharField(max_length=64)),
-                ('previous', models.CharField(help_text='The version that this one edits.', max_length=64)),
-                ('title', models.TextField()),
-                ('mimetype', models.TextField()),
-                ('text', models.TextField()),
-                ('project', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='mirror.project')),
+                (
+                    "artifact",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        serialize=False,
+                        to="mirror.artifact",
+                    ),
+                ),
+                ("thread", models.CharField(db_index=True, max_length=64)),
+                ("parent", models.CharField(max_length=64)),
+                ("previous", models.CharField(help_text="The version that this one edits.", max_length=64)),
+                ("title", models.TextField()),
+                ("mimetype", models.TextField()),
+                ("text", models.TextField()),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="mirror.project"
+                    ),
+                ),
             ],
             options={
-                'abstract': False,
+                "abstract": False,
             },
         ),
         migrations.CreateModel(
-            name='Technote',
+            name="Technote",
             fields=[
-                ('artifact', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, serialize=False, to='mirror.artifact')),
-                ('uuid', models.CharField(max_length=64)),
-                ('previous', models.CharField(max_length=64)),
-                ('shown_at', models.DateTimeField()),
-                ('comment', models.TextField()),
-                ('mimetype', models.TextField()),
-                ('text', models.TextField()),
-                ('project', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='mirror.project')),
+                (
+                    "artifact",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        serialize=False,
+                        to="mirror.artifact",
+                    ),
+                ),
+                ("uuid", models.CharField(max_length=64)),
+                ("previous", models.CharField(max_length=64)),
+                ("shown_at", models.DateTimeField()),
+                ("comment", models.TextField()),
+                ("mimetype", models.TextField()),
+                ("text", models.TextField()),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="mirror.project"
+                    ),
+                ),
             ],
             options={
-                'abstract': False,
+                "abstract": False,
             },
         ),
         migrations.CreateModel(
-            name='TicketChange',
+            name="TicketChange",
             fields=[
-                ('artifact', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, serialize=False, to='mirror.artifact')),
-                ('ticket', models.CharField(db_index=True, max_length=64)),
-                ('fields', models.JSONField(help_text='What it sets on the ticket.')),
-                ('mimetype', models.TextField()),
-                ('text', models.TextField(help_text='Its comment.')),
-                ('project', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='mirror.project')),
+                (
+                    "artifact",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        serialize=False,
+                        to="mirror.artifact",
+                    ),
+                ),
+                ("ticket", models.CharField(db_index=True, max_length=64)),
+                ("fields", models.JSONField(help_text="What it sets on the ticket.")),
+                ("mimetype", models.TextField()),
+                ("text", models.TextField(help_text="Its comment.")),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="mirror.project"
+                    ),
+                ),
             ],
             options={
-                'abstract': False,
+                "abstract": False,
             },
         ),
         migrations.CreateModel(
-            name='WikiVersion',
+            name="WikiVersion",
             fields=[
-                ('artifact', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, serialize=False, to='mirror.artifact')),
-                ('name', models.TextField()),
-                ('key', models.TextField(db_index=True, help_text='The folded name of a page that configures OCX.')),
-                ('previous', models.CharField(max_length=64)),
-                ('mimetype', models.TextField()),
-                ('text', models.TextField()),
-                ('trusted', models.BooleanField(default=False, help_text='An admin wrote it. The last such is in force.')),
-                ('project', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='mirror.project')),
+                (
+                    "artifact",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        serialize=False,
+                        to="mirror.artifact",
+                    ),
+                ),
+                ("name", models.TextField()),
+                ("key", models.TextField(db_index=True, help_text="The folded name of a page that configures OCX.")),
+                ("previous", models.CharField(max_length=64)),
+                ("mimetype", models.TextField()),
+                ("text", models.TextField()),
+                (
+                    "trusted",
+                    models.BooleanField(default=False, help_text="An admin wrote it. The last such is in force."),
+                ),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="mirror.project"
+                    ),
+                ),
             ],
             options={
-                'abstract': False,
+                "abstract": False,
             },
         ),
         migrations.CreateModel(
-            name='Deferred',
+            name="Deferred",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('hash', models.CharField(max_length=64)),
-                ('project', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='mirror.project')),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("hash", models.CharField(max_length=64)),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="mirror.project"
+                    ),
+                ),
             ],
             options={
-                'constraints': [models.UniqueConstraint(fields=('project', 'hash'), name='one_deferral')],
+                "constraints": [models.UniqueConstraint(fields=("project", "hash"), name="one_deferral")],
             },
         ),
         migrations.CreateModel(
-            name='ChatMessage',
+            name="ChatMessage",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('number', models.BigIntegerField()),
-                ('at', models.DateTimeField()),
-                ('sender', models.TextField()),
-                ('text', models.TextField()),
-                ('filename', models.TextField()),
-                ('project', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='mirror.project')),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("number", models.BigIntegerField()),
+                ("at", models.DateTimeField()),
+                ("sender", models.TextField()),
+                ("text", models.TextField()),
+                ("filename", models.TextField()),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="mirror.project"
+                    ),
+                ),
             ],
             options={
-                'constraints': [models.UniqueConstraint(fields=('project', 'number'), name='one_chat_message')],
+                "constraints": [models.UniqueConstraint(fields=("project", "number"), name="one_chat_message")],
             },
         ),
         migrations.AddConstraint(
-            model_name='receipt',
-            constraint=models.UniqueConstraint(fields=('project', 'number'), name='one_receipt'),
+            model_name="receipt",
+            constraint=models.UniqueConstraint(fields=("project", "number"), name="one_receipt"),
         ),
         migrations.AddIndex(
-            model_name='artifact',
-            index=models.Index(condition=models.Q(('unread', True)), fields=['project', 'position'], name='unread'),
+            model_name="artifact",
+            index=models.Index(condition=models.Q(("unread", True)), fields=["project", "position"], name="unread"),
         ),
         migrations.AddIndex(
-            model_name='artifact',
-            index=models.Index(condition=models.Q(('role__gt', '')), fields=['project', 'sender', 'position'], name='judged'),
+            model_name="artifact",
+            index=models.Index(
+                condition=models.Q(("role__gt", "")), fields=["project", "sender", "position"], name="judged"
+            ),
         ),
         migrations.AddConstraint(
-            model_name='artifact',
-            constraint=models.UniqueConstraint(fields=('project', 'hash'), name='one_artifact'),
+            model_name="artifact",
+            constraint=models.UniqueConstraint(fields=("project", "hash"), name="one_artifact"),
         ),
         migrations.AddConstraint(
-            model_name='thread',
-            constraint=models.UniqueConstraint(fields=('project', 'root'), name='one_thread'),
+            model_name="thread",
+            constraint=models.UniqueConstraint(fields=("project", "root"), name="one_thread"),
         ),
         migrations.AddConstraint(
-            model_name='ticket',
-            constraint=models.UniqueConstraint(fields=('project', 'uuid'), name='one_ticket'),
+            model_name="ticket",
+            constraint=models.UniqueConstraint(fields=("project", "uuid"), name="one_ticket"),
         ),
     ]

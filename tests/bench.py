@@ -1,0 +1,79 @@
+"""The benchmark behind scripts/bench: a real `ocx up` on a scratch repository."""
+
+import os
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import click
+import psutil
+
+from tests import settings  # noqa: F401 (gives this process a scratch data folder)
+from tests.support import block
+from tests.support.repo import Repo
+from tests.support.stack import Stack
+
+
+def await_posts(repo, count):
+    """Polls Fossil's change counter, which costs the two cores next to nothing."""
+    seen, deadline = None, time.time() + 300
+    while time.time() < deadline:
+        if seen != (seen := repo.repository.version()) and posts(repo) >= count:
+            return time.time()
+        time.sleep(0.001)
+    raise TimeoutError("The runs did not end.")
+
+
+def posts(repo):
+    return repo.repository.value("SELECT count(*) FROM event WHERE type = 'f'")
+
+
+def one_run(stack, pattern):
+    repo = stack.repo
+    count, posted = posts(repo), time.time()
+    run = repo.ask(pattern=pattern)
+    stored, ended = time.time(), await_posts(repo, count + 3)
+    time.sleep(0.1)  # each run finds OCX at rest
+    return stored - posted, float(stack.printed(run)) - posted, ended - posted
+
+
+def row(label, seconds):
+    p95 = statistics.quantiles(seconds, n=20, method="inclusive")[-1]
+    print(f"  {label:34}{statistics.median(seconds) * 1000:7.0f}{p95 * 1000:7.0f}")
+
+
+def at_rest(stack):
+    family = [psutil.Process(stack.process.pid), *psutil.Process(stack.process.pid).children(recursive=True)]
+    before = sum(sum(each.cpu_times()[:2]) for each in family)
+    time.sleep(20)
+    family = [each for each in family if each.is_running()]
+    share = (sum(sum(each.cpu_times()[:2]) for each in family) - before) / 20
+    print(f"At rest: {sum(each.memory_full_info().pss for each in family) >> 20} MiB PSS, {share:.1%} of a core")
+
+
+@click.command()
+@click.option("--runs", default=50, type=click.IntRange(2), show_default=True)
+def main(runs):
+    with tempfile.TemporaryDirectory() as folder, Repo(Path(folder, "bench.fossil")) as repo:
+        repo.commit({f"file{number}": f"{number}\n" * 500 for number in range(20)})
+        repo.pattern("empty", command=["date", "+%s.%N"], checkout=False)
+        repo.pattern("files", command=["date", "+%s.%N"])
+        with Stack(Path(folder), repo).start() as stack:
+            print(f"{repo.fossil('version').decode().split(' [')[0]}, {os.cpu_count()} cores, 2 slots, {runs} runs")
+            for pattern, title in (("empty", "No checkout"), ("files", "A checkout of 20 files")):
+                stored, started, ended = zip(*[one_run(stack, pattern) for _ in range(runs + 5)][5:], strict=True)
+                print(f"{title + ', in ms':36} median    p95")
+                row("post to program start", started)
+                row("post to ended", ended)
+                row("of which Fossil stores the post", stored)
+            count, began = posts(repo), time.time()
+            repo.push("dev", *(repo.draft(block("run", pattern="empty")) for _ in range(4 * runs)))
+            print(
+                f"A burst of {4 * runs}: {4 * runs / (await_posts(repo, count + 12 * runs) - began):.1f} runs a second"
+            )
+            at_rest(stack)
+
+
+if __name__ == "__main__":
+    main()

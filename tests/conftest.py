@@ -1,0 +1,35 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("tests.support")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=300, database=None)
+settings.load_profile("seeded")
+
+_NEWER = Path(__file__).parent.parent / ".tools/fossil/bin/fossil"
+_FOSSILS = {"system": os.environ.get("OCX_FOSSIL", "fossil")} | ({"2.27": str(_NEWER)} if _NEWER.exists() else {})
+
+
+@pytest.fixture(params=_FOSSILS.values(), ids=_FOSSILS.keys())
+def each_fossil(request, monkeypatch):
+    """Repeats a test with each Fossil that scripts/setup installed. Name it before other fixtures."""
+    monkeypatch.setenv("OCX_FOSSIL", request.param)
+
+
+@pytest.fixture
+def repo(tmp_path):
+    from tests.support.repo import Repo
+
+    with Repo(tmp_path / "demo.fossil") as repo:
+        yield repo
+
+
+@pytest.fixture
+def server(repo, db):
+    """OCX's server in this process, on a real repository."""
+    from tests.support.server import Server
+
+    return Server(repo)

@@ -1,0 +1,116 @@
+"""Chromium, on Fossil's own pages and on the dashboard."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support import block, wait_for
+from tests.support.repo import password
+from tests.support.stack import UNTIL_RELEASED, Stack
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        path = shutil.which("chromium") or shutil.which("chromium-browser")
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context() as context:
+        yield context.new_page()
+
+
+def sign_in(page, stack):
+    page.goto(stack.url)
+    page.get_by_label("Login").fill("dev")
+    page.get_by_label("Password").fill(password("dev"))
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="Overview")).to_be_visible()
+
+
+def test_a_post_in_fossils_own_forum_form_finishes_in_the_dashboard(each_fossil, repo, page, tmp_path):
+    repo.pattern("test", command=["sh", "-c", f"printf '\\033[32mgreen\\033[0m <b>\\n'; {UNTIL_RELEASED}"])
+    with Stack(tmp_path, repo).start() as stack:
+        page.goto(f"{stack.fossil_url}/login")
+        page.locator("input[name=u]").fill("dev")
+        page.locator("input[name=p]").fill(password("dev"))
+        page.locator("input[name=in]").first.click()
+        page.goto(f"{stack.fossil_url}/forumnew")
+        page.locator("input[name=title]").fill("Are the tests green?")
+        page.locator("textarea[name=content]").fill("Please run them.\n\n" + block("run", pattern="test"))
+        page.get_by_role("button", name="Preview").click()
+        page.get_by_role("button", name="Submit").click()
+        page.wait_for_url("**/forumpost/*")
+        run = repo.said()[0].hash
+
+        errors = []
+        page.on("console", lambda message: errors.append(message.text))
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        sign_in(page, stack)
+        page.get_by_role("link", name=f"test {run[:10]}").click()
+        expect(page.locator("#state")).to_contain_text("running")
+        expect(page.locator("#log")).to_have_text("green <b>\nwaiting\n")
+        expect(page.locator("#log .c2")).to_have_text("green")
+        stack.release(run)
+        expect(page.locator("#state")).to_contain_text("succeeded")
+        expect(page.locator("#log")).to_have_text("green <b>\nwaiting\nreleased\n")
+        assert errors == []
+
+        page.get_by_role("link", name="In Fossil").click()
+        expect(page.get_by_text(f"Run {run[:10]} started on node local")).to_be_visible()
+        expect(page.get_by_text(f"Run {run[:10]} succeeded")).to_be_visible()
+        expect(page.locator("pre", has_text="released").last).to_contain_text("green <b>")
+
+
+@pytest.mark.parametrize("javascript", [True, False])
+def test_run_start_stop_and_run_again(stack, browser, javascript):
+    stack.repo.pattern("slow", command=["sh", "-c", UNTIL_RELEASED], manual=True)
+    stack.settle()
+    with browser.new_context(java_script_enabled=javascript, viewport={"width": 390, "height": 800}) as context:
+        page = context.new_page()
+        sign_in(page, stack)
+        page.get_by_role("link", name="Patterns").click()
+        page.get_by_role("link", name="slow").click()
+        page.get_by_label("Prompt").fill("A long word: " + "x" * 300)
+        page.get_by_role("button", name="Run").click()
+        expect(page.locator("#state")).to_contain_text("waits for a developer")
+        run = page.url.split("/")[-2]
+        page.get_by_role("button", name="Start").click()
+        stack.await_output(run)
+        page.get_by_role("button", name="Stop").click()
+        assert stack.ended(run)["outcome"] == "stopped"
+        if not javascript:
+            page.reload()
+        page.get_by_role("button", name="Run again").click()
+        expect(page.locator("#state")).to_contain_text("waiting")
+        assert run not in page.url
+        for url in (
+            page.url,
+            *(f"{stack.url}/projects/demo/{each}" for each in ("", "runs/", "patterns/slow/", "nodes/")),
+        ):
+            page.goto(url)
+            assert page.evaluate("document.documentElement.scrollWidth") <= 390, url
+
+
+def test_updates_take_away_no_focus_selection_or_scroll_position(stack, page):
+    run = stack.repo.shell(f"seq 300; {UNTIL_RELEASED}; seq 300; echo last; sleep 900")
+    stack.await_output(run)
+    sign_in(page, stack)
+    page.goto(f"{stack.url}/projects/demo/runs/{run}/")
+    log = page.locator("#log")
+    assert log.evaluate("log => log.scrollTop") > 1000
+    log.evaluate("log => { log.scrollTop = 100; getSelection().selectAllChildren(log.firstChild) }")
+    page.locator("#stop").focus()
+    stack.release(run)
+    stack.repo.post("A word meanwhile", to=run)
+    expect(log).to_contain_text("last")
+    expect(page.get_by_text("A word meanwhile")).to_be_visible()
+    expect(page.locator("#stop")).to_be_focused()
+    assert (log.evaluate("log => log.scrollTop"), page.evaluate("String(getSelection())")[:4]) == (100, "1\n2\n")
+    page.keyboard.press("Enter")
+    wait_for(lambda: stack.repo.reports(run, "ended"))

@@ -1,0 +1,126 @@
+"""`ocx up` and the other commands, as an operator meets them."""
+
+import re
+import shutil
+import socket
+import subprocess
+from pathlib import Path
+
+import httpx
+import pytest
+
+from ocxweb.fossil import program, users
+from tests.support import free_port, wait_for
+from tests.support.repo import Repo
+from tests.support.stack import Stack
+
+TOP = Path(__file__).parents[2]
+
+
+def get(url, **options):
+    return httpx.get(url, trust_env=False, **options)
+
+
+def error_of(done):
+    assert (done.returncode != 0, "Traceback" in done.stderr) == (True, False), done.stderr
+    return done.stderr
+
+
+@pytest.fixture
+def installed(tmp_path):
+    """The `ocx` of a wheel, built from the source archive and installed with no development package."""
+
+    def uv(*arguments):
+        subprocess.run([shutil.which("uv") or TOP / ".tools/uv/bin/uv", "--quiet", *arguments], cwd=TOP, check=True)
+
+    uv("build", "--out-dir", tmp_path / "dist")
+    uv("export", "--locked", "--no-dev", "--no-emit-project", "--no-hashes", "--output-file", tmp_path / "pins.txt")
+    uv("venv", tmp_path / "venv")
+    (wheel,) = tmp_path.glob("dist/*.whl")
+    uv("pip", "install", "--compile", "--python", tmp_path / "venv", "--constraint", tmp_path / "pins.txt", wheel)
+    return str(tmp_path / "venv/bin/ocx")
+
+
+def test_a_first_start_from_a_wheel(installed, tmp_path):
+    with Stack(tmp_path, program=installed) as stack:
+        output = stack.start().output
+        assert ("Ran 4 tests" in output, "succeeded" in output, "ERROR" in output) == (True, True, False), output
+        assert (f"{stack.url}/" in output, f"{stack.fossil_url}/" in output) == (True, True)
+        password = re.search(r"Password +(\S+)", output)[1]
+        assert stack.data.stat().st_mode & 0o777 == 0o700
+        assert [
+            path for path in stack.data.rglob("*") if path.is_file() and password.encode() in path.read_bytes()
+        ] == []
+        with Repo(stack.data / "projects/starter.fossil", create=False) as repo:
+            assert [each.fields["kind"] for each in repo.said()] == ["run", "started", "ended"]
+            assert users.password_matches(repo.repository, users.find(repo.repository, "admin"), password)
+            assert [users.find(repo.repository, name).letters for name in ("nobody", "anonymous")] == ["", ""]
+        for asset in re.findall(r'"(/static/[^"]+)"', get(f"{stack.url}/sign-in/").text):
+            assert get(stack.url + asset).status_code == 200
+        assert "URLconf" not in get(f"{stack.url}/nowhere").text
+
+        token = stack.ocx("token", "Admin").stdout
+        whose = get(f"{stack.url}/api/v1/", headers={"Authorization": f"Bearer {token.strip()}"}).json()
+        assert (token.count("\n"), whose["projects"]) == (1, [{"name": "starter", "role": "admin"}])
+        assert "No person signs in" in error_of(stack.ocx("token", "node-local"))
+        doctor = stack.ocx("doctor")
+        assert (doctor.returncode, "would carry out a run" in doctor.stdout) == (0, True)
+        assert stack.ocx("audit").returncode == 0
+        assert "already running" in error_of(stack.ocx("up", "--port", free_port(), "--fossil-port", free_port()))
+
+        assert stack.stop() == []
+        assert "Password" not in stack.start("--slots", "3").output
+        assert stack.query("SELECT count(*) FROM runs_run") == [(1,)]
+        assert stack.query("SELECT settings FROM nodes_node") == [('{"slots": 3}',)]
+
+
+def test_several_projects(each_fossil, repo, tmp_path):
+    with Repo(tmp_path / "My Other.fossil") as other, Stack(tmp_path, repo) as stack:
+        other.grant("nobody", "o")
+        stack.start(repo.path, other.path)
+        assert "Attached my-other: turned on WAL" in stack.output
+        assert "Warning, my-other: Anyone" in stack.output
+        for stack.repo, name in ((repo, "demo"), (other, "my-other")):
+            stack.repo.commit({"name": name})
+            assert stack.printed(stack.repo.shell("cat name; echo $OCX_PROJECT", checkout="trunk")) == f"{name * 2}\n"
+            assert get(f"{stack.fossil_url}/{name}/login").status_code == 200
+
+
+def test_a_repository_that_is_already_served(repo, tmp_path):
+    port = free_port()
+    command = [program.executable(), "server", repo.path, "--localhost", "--nojail", "--port", str(port)]
+    with subprocess.Popen(command, env=program.environment(tmp_path)) as theirs, Stack(tmp_path, repo) as stack:
+        try:
+            stack.start(repo.path, "--fossil-url", f"http://127.0.0.1:{port}/")
+            repo.commit({"a": "served elsewhere"})
+            assert stack.printed(repo.shell("cat a", checkout="trunk")) == "served elsewhere"
+            assert (f"Fossil     http://127.0.0.1:{port}/" in stack.output, stack.part("fossil")) == (True, None)
+        finally:
+            theirs.terminate()
+        wait_for(lambda: "fossil" in stack.problems())
+        repo.commit({"a": "out of reach"})
+        ended = stack.ended(repo.shell("cat a", checkout="trunk"))
+        assert (ended["outcome"], "`fossil pull`" in ended["note"]) == ("refused", True)
+
+
+def test_bad_starts_say_why_and_attach_nothing(repo, tmp_path):
+    stack = Stack(tmp_path)
+    for port, option in ((stack.port, "--port"), (stack.fossil_port, "--fossil-port")):
+        with socket.create_server(("127.0.0.1", port)):
+            assert f"{port} is already in use. Choose another with {option}" in error_of(
+                stack.ocx(*stack.up_arguments())
+            )
+    (tmp_path / "notes.txt").write_text("Not a repository. " * 100)
+    assert "as a Fossil repository" in error_of(stack.ocx(*stack.up_arguments("notes.txt")))
+    assert "does not exist" in error_of(stack.ocx("up", "absent.fossil"))
+    assert "--fossil-url must be" in error_of(stack.ocx("up", repo.path, "--fossil-url", "example.org/repo"))
+    assert "OCX_LEASE_SECONDS" in error_of(stack.ocx(*stack.up_arguments(repo.path), OCX_LEASE_SECONDS="soon"))
+    assert "no project yet" in error_of(stack.ocx("token", "admin"))
+
+
+def test_doctor_names_what_is_missing(tmp_path):
+    stack = Stack(tmp_path)
+    assert stack.ocx("doctor").returncode == 0
+    done = stack.ocx("doctor", PATH=str(tmp_path), OCX_FOSSIL="")
+    assert done.returncode == 1
+    assert all(f"install the package {name}" in done.stdout for name in ("fossil", "redis-server", "bubblewrap"))

@@ -1,0 +1,144 @@
+"""Claims and leases, with the test in the node's place."""
+
+import json
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from nodes import placement
+from nodes.worker import wire
+from ocxweb.accounts import tokens
+from ocxweb.mirror.models import Pulse
+from runs.models import Lease, Run
+from tests.support import block
+from tests.support.server import NodeCalls
+
+
+def fall_silent(server, server_up_for=3600):
+    now = timezone.now()
+    Lease.objects.update(renewed=now - timedelta(seconds=31))
+    Pulse.objects.update_or_create(part="web", defaults={"since": now - timedelta(seconds=server_up_for), "at": now})
+    server.sweep()
+
+
+def test_1_an_expired_claim_cannot_start(repo, server):
+    run = repo.shell("true")
+    server.sync()
+    stale = server.node.claim().hold
+    fall_silent(server)
+    fresh = server.node.claim().hold
+    assert [server.node.call("start", each).status_code for each in (stale, fresh, stale, fresh)] == [
+        410,
+        200,
+        410,
+        200,
+    ]
+    assert server.node.call("abandon", wire.Abandon(hold=stale, why="gave up")).status_code == 410
+    assert repo.kinds(run) == ["started"]
+
+
+def test_2_a_silent_node_loses_its_run_and_the_output_so_far_is_kept(repo, server):
+    run = repo.shell("true")
+    hold = server.begin()
+    server.node.call("log", wire.Output(hold=hold, offset=0, data=b"so far\n"))
+    fall_silent(server)
+    assert server.node.finish(hold).status_code == 410
+    (ended,) = repo.reports(run, "ended")
+    assert (ended.sender, ended.fields["outcome"], repo.stored(ended.fields["log"])) == ("ocx", "lost", b"so far\n")
+    assert server.node.claim() is None
+
+
+def test_21_time_that_the_server_was_down_does_not_count(repo, server):
+    run = repo.shell("true")
+    hold = server.begin()
+    fall_silent(server, server_up_for=5)
+    assert server.node.finish(hold).status_code == 200
+    assert server.run(run).outcome == "succeeded"
+
+
+def test_a_result_sent_twice_is_written_once(repo, server):
+    run = repo.shell("true")
+    hold = server.begin()
+    assert [server.node.finish(hold).status_code for _ in range(2)] == [200, 410]
+    assert repo.kinds(run) == ["started", "ended"]
+
+
+def test_9_a_stop_between_the_claim_and_the_start(repo, server):
+    run = repo.shell("true")
+    server.sync()
+    hold = server.node.claim().hold
+    repo.tell("stop", run)
+    server.sync()
+    assert server.node.call("start", hold).status_code == 410
+    assert [(each.fields["kind"], each.fields["outcome"]) for each in repo.reports(run)] == [("ended", "stopped")]
+
+
+def test_a_node_acts_only_on_its_own_runs(repo, server):
+    other = server.add_node("other")
+    run = repo.shell("true")
+    hold = server.begin()
+    calls = {
+        "start": hold,
+        "log": wire.Output(hold=hold, offset=0, data=b"x"),
+        "abandon": wire.Abandon(hold=hold, why=""),
+    }
+    assert {other.call(name, body).status_code for name, body in calls.items()} | {other.finish(hold).status_code} == {
+        410
+    }
+    assert server.run(run).state == "running"
+
+
+@pytest.mark.parametrize("call", ["hello", "beat", "claim", "start", "log", "finish", "abandon"])
+def test_only_a_nodes_token_opens_the_node_api(server, call):
+    assert {NodeCalls(token).call(call).status_code for token in ("", "wrong", tokens.issue("admin"))} == {401}
+
+
+def test_output_that_is_sent_twice_or_out_of_turn(repo, server):
+    repo.shell("true")
+    hold = server.begin()
+    parts = [(0, b"one "), (0, b"one "), (99, b"lost"), (4, b"two")]
+    offsets = [
+        server.node.call("log", wire.Output(hold=hold, offset=at, data=data)).json()["offset"] for at, data in parts
+    ]
+    assert offsets == [4, 4, 4, 7]
+    assert server.browser("dev").get(f"/projects/demo/runs/{hold.run}/log/").getvalue() == b"one two"
+
+
+def test_a_run_that_no_one_takes_is_refused_in_the_end(repo, server):
+    run = repo.shell("true", node="elsewhere", limits={"wait_seconds": 60})
+    server.sweep()
+    assert server.run(run).state == "waiting"
+    Run.objects.update(asked_at=timezone.now() - timedelta(seconds=62), due=timezone.now())
+    server.sweep()
+    assert "wait_seconds (60)" in server.refusal(run)
+
+
+def test_a_waiting_run_says_what_it_waits_for(repo, server):
+    def reason(run):
+        return placement.waits_for(server.run(run))
+
+    repo.pattern("big", command=["true"], labels=["gpu"])
+    assert 'has the label "gpu"' in reason(repo.ask(pattern="big"))
+    assert "to start it" in reason(repo.shell("true", manual=True))
+    first, _, third = (repo.shell("true") for _ in range(3))
+    assert "local is offline" in reason(first)
+    assert server.node.beat()["work_waits"]
+    assert [bool(server.node.claim()) for _ in range(3)] == [True, True, False]
+    assert ("has claimed it" in reason(first), "slots are busy on local" in reason(third)) == (True, True)
+    repo.wiki("node/local", block("node", paused=True, slots=9))
+    assert "local is paused" in reason(third)
+    assert server.node.claim() is None
+
+
+def test_a_program_is_told_only_what_its_asker_may_read(repo, server):
+    repo.pattern("open", command=["cat"], ask=["anyone"])
+    root = repo.post("Confidential")
+    for sender in ("dev", "outsider"):
+        repo.post(block("run", pattern="open"), sender, to=root)
+    server.sync()
+    told = [json.loads(server.node.claim().stdin) for _ in range(2)]
+    assert [(each["from"], "Confidential" in str(each["thread"])) for each in told] == [
+        ("dev", True),
+        ("outsider", False),
+    ]

@@ -1,0 +1,192 @@
+import io
+import re
+from html import unescape
+
+import pytest
+from django.test import Client
+
+from nodes.worker import wire
+from runs import terminal
+from runs.models import Run
+from tests.support import block
+from tests.support.repo import Repo
+
+RUNS = "/projects/demo/runs/"
+HOSTILE = "<script>alert(1)</script>[x](javascript:alert(1))"
+
+
+@pytest.fixture(autouse=True)
+def _pattern(repo, server):
+    repo.pattern("test", command=["true"], ask=["developers", "outsider"])
+    server.sync()
+
+
+def text(response):
+    assert response.status_code == 200
+    return response.content.decode()
+
+
+def listed(response):
+    return re.findall(rf'href="{RUNS}([0-9a-f]{{64}})/"', text(response))
+
+
+def test_run_posts_in_the_persons_name_even_without_forum_rights(repo, server):
+    response = server.browser("outsider").post(
+        f"{RUNS}new/", {"pattern": "test", "prompt": " a\r\nb ", "checkout": " "}
+    )
+    (post,) = repo.said()
+    assert (response.url, post.sender) == (f"{RUNS}{post.hash}/", "outsider")
+    assert post.fields == {"ocx": 1, "kind": "run", "pattern": "test", "prompt": "a\nb"}
+
+
+def test_a_request_that_would_be_refused_is_not_written_and_keeps_what_was_typed(repo, server):
+    denied = server.browser("member").post(f"{RUNS}new/", {"pattern": "test", "prompt": "My long prompt"})
+    large = server.browser("dev").post(f"{RUNS}new/", {"pattern": "test", "prompt": "x" * 300_000})
+    assert (denied.status_code, b"My long prompt" in denied.content) == (403, True)
+    assert (large.status_code, b"256 KiB" in large.content, repo.said()) == (400, True, [])
+
+
+def test_start_stop_and_run_again(repo, server):
+    run = server.run(repo.ask(pattern="test", manual=True, prompt="Go")).hash
+    dev, member = server.browser("dev"), server.browser("member")
+    assert re.findall(r'<button id="(\w+)"', text(dev.get(f"{RUNS}{run[:8].upper()}/"))) == ["start", "stop"]
+    assert re.findall(r'<button id="(\w+)"', text(member.get(f"{RUNS}{run}/"))) == []
+    assert {member.post(f"{RUNS}{run}/{verb}/").status_code for verb in ("start", "stop", "again")} == {403}
+    dev.post(f"{RUNS}{run}/start/")
+    assert server.run(run).offered
+    dev.post(f"{RUNS}{run}/stop/")
+    assert "needs no stop" in text(dev.post(f"{RUNS}{run}/stop/", follow=True))
+    again = Run.objects.get(hash=dev.post(f"{RUNS}{run}/again/").url.split("/")[-2])
+    assert (server.run(run).outcome, again.state, again.thread, again.prompt) == ("stopped", "waiting", run, "Go")
+
+
+def test_a_form_from_another_site_changes_nothing(repo, server):
+    client = Client(enforce_csrf_checks=True)
+    client.cookies = server.browser("dev").cookies
+    assert (client.post(f"{RUNS}new/", {"pattern": "test"}).status_code, repo.said()) == (403, [])
+
+
+@pytest.mark.parametrize(
+    ("letters", "pages"),
+    [("h", [404] * 4), ("ro", [404] * 4), ("2", [200, 403, 403, 403]), ("2o", [200] * 4)],
+)
+def test_a_reader_sees_what_fossil_would_show(repo, server, letters, pages):
+    run = repo.ask(pattern="test")
+    server.carry_out(files={"report.html": b"<p>"})
+    browser = server.browser("member")
+    repo.grant("member", letters)
+    assert [browser.get(f"{RUNS}{run}/{page}").status_code for page in ("", "log/", "log/part/", "files/0/")] == pages
+    assert (run in listed(browser.get(RUNS)), run in listed(browser.get("/"))) == (pages[0] == 200,) * 2
+
+
+def test_askers_see_their_own_run_but_not_its_thread(repo, server):
+    run = repo.post(block("run", pattern="test"), "outsider", to=repo.post("Confidential"))
+    server.carry_out(log=b"their output")
+    page = text(server.browser("outsider").get(f"{RUNS}{run}/"))
+    assert ("their output" in page, "Confidential" in page) == (True, False)
+
+
+def test_a_project_without_an_account_is_not_shown(server, tmp_path):
+    with Repo(tmp_path / "second.fossil") as second:
+        server.attach(second)
+        second.grant("dev", "")
+        dev, admin = server.browser("dev"), server.browser("admin")
+        assert [each.get("/projects/second/").status_code for each in (dev, admin)] == [404, 200]
+        assert ["second" in text(each.get("/")) for each in (dev, admin)] == [False, True]
+
+
+def test_filters_and_pages(repo, server):
+    refused = repo.ask("dev2", pattern="absent")
+    repo.push("dev", *(repo.draft(block("run", pattern="test")) for _ in range(35)))
+    server.sync()
+    dev = server.browser("dev")
+    for query in ("status=Refused", "pattern=%20ABSENT", "asker=Dev2"):
+        assert listed(dev.get(f"{RUNS}?{query}")) == [refused]
+    first = dev.get(f"{RUNS}?status=waiting")
+    second = dev.get(RUNS + unescape(re.search(r'id="older"[^>]*href="([^"]+)', text(first))[1]))
+    back = dev.get(RUNS + unescape(re.search(r'id="newer"[^>]*href="([^"]+)', text(second))[1]))
+    assert (len(listed(first)), len({*listed(first), *listed(second)}), listed(back)) == (30, 35, listed(first))
+    assert "was left out" in text(dev.get(f"{RUNS}?before=soon&pattern=%00"))
+
+
+def test_the_overview_shows_what_needs_a_person(repo, server):
+    def needed():
+        server.sync()
+        return re.findall(r'id="needed-(\w+)"', text(server.browser("dev").get("/")))
+
+    failed = repo.ask(pattern="test")
+    server.carry_out(outcome="failed")
+    manual = repo.shell("true", manual=True)
+    assert needed() == [manual[:10], failed[:10]]
+    repo.ask(pattern="test")
+    server.carry_out()
+    assert needed() == [manual[:10]]
+
+
+def test_users_text_stays_text_on_every_page(repo, server):
+    repo.wiki(f"run/{HOSTILE}", f"{HOSTILE}\n\n" + block("pattern", command=[HOSTILE], keep=[HOSTILE]))
+    repo.wiki("node/local", block("node", labels=[HOSTILE]))
+    run = repo.post(f"{HOSTILE}\n\n" + block("run", pattern=HOSTILE, prompt=HOSTILE), title=HOSTILE)
+    server.carry_out(outcome="failed", note=HOSTILE, log=HOSTILE.encode(), files={'a\r\n"b.html': HOSTILE.encode()})
+    dev = server.browser("dev")
+    patterns = "/projects/demo/patterns/"
+    for url in ("/", RUNS, f"{RUNS}{run}/", patterns, f"{patterns}{HOSTILE}/", "/projects/demo/nodes/"):
+        response = dev.get(url)
+        assert "&lt;script&gt;" in text(response)
+        assert not re.search(r'<script>|href="javascript', text(response))
+        assert "default-src 'none'" in response["Content-Security-Policy"]
+    kept = dev.get(f"{RUNS}{run}/files/0/")
+    assert (kept["Content-Type"], kept["Content-Disposition"][:10]) == ("application/octet-stream", "attachment")
+
+
+def test_a_poll_gets_only_what_changed(repo, server):
+    run = repo.ask(pattern="test")
+    hold, dev = server.begin(), server.browser("dev")
+
+    def poll(path, version=""):
+        return dev.get(f"{RUNS}{run}/{path}", headers={"HX-Request": "true", "X-Version": version})
+
+    version = re.search(r'data-version="(\w+)"', text(dev.get(f"{RUNS}{run}/")))[1]
+    assert (poll("", version).status_code, poll("log/part/?offset=0&size=0").status_code) == (204, 204)
+    server.node.call("log", wire.Output(hold=hold, offset=0, data=b"one\ntw"))
+    assert "offset=4&amp;size=6" in text(poll("log/part/?offset=0&size=0"))
+    server.node.finish(hold, log=b"one\ntwo\n")
+    last = text(poll("log/part/?offset=4&size=6"))
+    assert ("two" in last, "one" in last, "hx-get" in last, poll("", version).status_code) == (True, False, False, 286)
+
+
+def test_a_shunned_log_is_not_shown(repo, server):
+    run = repo.ask(pattern="test")
+    hold = server.begin()
+    server.node.call("log", wire.Output(hold=hold, offset=0, data=b"leak\n" * 300_000))
+    server.node.finish(hold, log=b"leak\n")
+    dev = server.browser("dev")
+    assert len(dev.get(f"{RUNS}{run}/log/").getvalue()) == 1_500_000
+    repo.shun(server.run(run).ended["log"])
+    assert "leak" not in text(dev.get(f"{RUNS}{run}/log/part/"))
+    assert dev.get(f"{RUNS}{run}/log/").status_code == 400
+
+
+def test_a_patterns_page_shows_edits_that_are_not_in_force(repo, server):
+    repo.pattern("test", "dev", command=["theirs"])
+    repo.pattern("broken", commands=["true"])
+    server.sync()
+    dev = server.browser("dev")
+    page = text(dev.get("/projects/demo/patterns/Test/"))
+    assert ("An edit by dev" in page, "theirs" in page) == (True, False)
+    assert "unknown key" in text(dev.get("/projects/demo/patterns/broken/"))
+    assert server.browser("outsider").get("/projects/demo/patterns/broken/").status_code == 404
+
+
+def test_colours_carry_over_from_one_part_to_the_next():
+    log = io.BytesIO(b"\x1b[1;31mred\n\x1b[2Kstill <red>\x1b[0m \x1b[38;5;2mgreen\x1b[m\n10%\r50%")
+    first = terminal.read(io.BytesIO(log.getvalue()[:14]), 0, terminal.Style())
+    second = terminal.read(log, first.offset, terminal.Style.read(str(first.style)))
+    assert first.lines == '<span class="c1 bold">red\n</span>'
+    assert second.lines == '<span class="c1 bold">still &lt;red&gt;</span> <span class="c2">green</span>\n'
+    assert second.unfinished == "50%"
+
+
+def test_one_endless_line_is_shown_within_bounds():
+    part = terminal.read(io.BytesIO(b"x" * 5_000_000), 0, terminal.Style())
+    assert (len(part.lines), part.skipped, part.offset) == (64 << 10, 5_000_000 - (64 << 10), 5_000_000)

@@ -1,0 +1,16 @@
+"""The product's settings, on a data folder that is removed afterwards."""
+
+import atexit
+import os
+import shutil
+import tempfile
+
+for name in [name for name in os.environ if name.startswith("OCX_") and name != "OCX_FOSSIL"]:
+    del os.environ[name]
+# Not pytest's folders: run as root, the containers' account could not walk into them.
+os.environ["OCX_SCRATCH"] = tempfile.mkdtemp(prefix="ocx-", dir="/var/tmp")
+os.chmod(os.environ["OCX_SCRATCH"], 0o711)  # noqa: PTH101
+os.environ["OCX_DATA"] = os.environ["OCX_SCRATCH"] + "/data"
+atexit.register(shutil.rmtree, os.environ["OCX_SCRATCH"], ignore_errors=True)
+
+from ocxweb.settings import *  # noqa: E402, F403

@@ -1,0 +1,108 @@
+"""OCX's server in the test's own process. The test plays the sync worker and the node, step by step."""
+
+from django.apps import apps
+from django.forms.models import model_to_dict
+from django.test import Client
+
+from nodes import registry
+from nodes.worker import wire
+from ocxweb.mirror import attaching, signals, sync
+from ocxweb.mirror.models import Finding, Mirrored, Project
+from ocxweb.protocol.messages import Ended
+from ocxweb.site import Site
+from runs.models import Run
+from tests.support.repo import password
+
+
+class Server:
+    def __init__(self, repo):
+        self.repo, self.site = repo, Site()
+        self.project = self.attach(repo)
+        self.node = self.add_node("local")
+
+    def attach(self, repo):
+        self.site.add(repo.path)
+        self.site.save()
+        attaching.attach(repo.path, registry.logins())
+        project = Project.objects.create(name=repo.path.stem)
+        sync.catch_up(project)
+        return project
+
+    def add_node(self, name, **settings):
+        return NodeCalls(registry.add(name, user="ocx", **settings))
+
+    def sync(self):
+        for project in Project.attached():
+            sync.catch_up(project)
+
+    def sweep(self):
+        for project in Project.attached():
+            signals.sweep.send(project)
+        self.sync()
+
+    def run(self, name):
+        self.sync()
+        return Run.objects.filter(hash=name).first()
+
+    def refusal(self, name):
+        """The note of a request's one answer, which must be a refusal."""
+        self.sync()
+        (ended,) = self.repo.reports(name)
+        assert (ended.sender, ended.fields["kind"], ended.fields["outcome"]) == ("ocx", "ended", "refused")
+        return ended.fields["note"]
+
+    def findings(self, name):
+        self.sync()
+        return list(Finding.objects.filter(artifact=name).values_list("kind", flat=True))
+
+    def begin(self):
+        self.sync()
+        hold = self.node.claim().hold
+        assert self.node.call("start", hold).status_code == 200
+        return hold
+
+    def carry_out(self, **result):
+        hold = self.begin()
+        assert self.node.finish(hold, **result).status_code == 200
+        return hold.run
+
+    def lose_database(self):
+        Project.objects.all().delete()
+        self.project = Project.objects.create(name=self.project.name)
+        self.sync()
+
+    def browser(self, login):
+        client = Client()
+        assert client.post("/sign-in/", {"username": login, "password": password(login)}).status_code == 302
+        return client
+
+
+def mirror():
+    """Every mirrored row, without the keys that a database makes up."""
+    skipped = ["id", "artifact", "receipt", "due"]
+    return {
+        model.__name__: sorted(repr(model_to_dict(row, exclude=skipped)) for row in model.objects.all())
+        for model in apps.get_models()
+        if issubclass(model, Mirrored)
+    }
+
+
+class NodeCalls:
+    def __init__(self, token):
+        self.client = Client(headers={"Authorization": f"Bearer {token}"})
+
+    def call(self, name, body=None):
+        body = (body or wire.Wire()).model_dump_json()
+        return self.client.post(f"/node/v1/{name}", body, content_type="application/json")
+
+    def claim(self):
+        response = self.call("claim")
+        assert response.status_code == 200, response.content
+        return response.json() and wire.Assignment.model_validate_json(response.content)
+
+    def beat(self, *holds, problem=""):
+        return self.call("beat", wire.Beat(holds=list(holds), problem=problem, enforced_by="cgroups")).json()
+
+    def finish(self, hold, outcome="succeeded", log=b"done\n", files=None, **fields):
+        ended = Ended(run=hold.run, outcome=outcome, **fields)
+        return self.call("finish", wire.Result(hold=hold, ended=ended, log=log, files=files or {}))
