@@ -107,10 +107,7 @@ def claim(node: str, body: wire.Wire) -> wire.Assignment | None:
         checkin=checkin,
         source=_source(node, run.project_id) if checkin else None,
         stdin=briefing.line(run, checkin),
-        hidden=[
-            str(folders.data()),
-            *(f"{each.path}{end}" for each in site.load().projects for end in ("", "-wal")),
-        ],
+        hidden=[str(folders.data()), *(f"{each.path}{end}" for each in site.load().projects for end in ("", "-wal"))],
     )
 
 

@@ -46,10 +46,7 @@ def _containers() -> Lines:
     problem = probe.problem()
     yield (PROBLEM, problem) if problem else (OK, "A container starts.")
     if not cgroups.hold_memory_and_processes():
-        yield (
-            NOTE,
-            "No writable version 1 cgroup: memory and processes are limited by polling, and may overshoot.",
-        )
+        yield (NOTE, "No writable version 1 cgroup: memory and processes are limited by polling, and may overshoot.")
     if "cpu" not in cgroups.parents():
         yield NOTE, 'No writable version 1 cpu cgroup: a run with the limit "cpus" is refused.'
 
@@ -83,10 +80,7 @@ def _projects() -> Lines:
         with Repository(attached.path) as repository:
             yield from ((NOTE, f"{attached.name}: {each}") for each in attaching.warnings(repository))
             if not administer.uses_wal(repository):
-                yield (
-                    PROBLEM,
-                    f"{attached.name}: WAL is off, so reading blocks writers. Start `ocx up` again.",
-                )
+                yield (PROBLEM, f"{attached.name}: WAL is off, so reading blocks writers. Start `ocx up` again.")
     for project, fault in Outgoing.objects.exclude(fault="").values_list("project", "fault").distinct():
         yield PROBLEM, f"{project}: {fault}"
     if lock := folders.Lock.if_free(folders.data() / "up.lock"):

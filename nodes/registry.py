@@ -56,10 +56,7 @@ def known() -> list[Known]:
 
 def logins() -> list[str]:
     """The Fossil users that OCX needs in every project."""
-    return [
-        SERVER,
-        *(NODE_PREFIX + name for name in sorted({LOCAL, *Presence.objects.values_list("name", flat=True)})),
-    ]
+    return [SERVER, *(NODE_PREFIX + name for name in sorted({LOCAL, *Presence.objects.values_list("name", flat=True)}))]
 
 
 def add(name: str, *, user: str, labels: list[str] | None = None, slots: int | None = None) -> str:

@@ -5,6 +5,7 @@ import hashlib
 import os
 import secrets
 import stat
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -14,7 +15,12 @@ from .errors import OcxError
 def data() -> Path:
     """The data folder, made on first use."""
     shared = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
-    folder = Path(os.environ.get("OCX_DATA", "").strip() or f"{shared}/ocx").expanduser().resolve()
+    return _made(os.environ.get("OCX_DATA", "").strip() or f"{shared}/ocx")
+
+
+@cache
+def _made(typed: str) -> Path:
+    folder = Path(typed).expanduser().resolve()
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:

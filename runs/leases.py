@@ -54,11 +54,7 @@ def claim(node: str, slots: int, wanted: Callable[[Plan], bool]) -> Lease | None
                 acts.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=str(error)))
             else:
                 return Lease.objects.create(
-                    run=run,
-                    node=node,
-                    claim=secrets.token_hex(16),
-                    renewed=timezone.now(),
-                    started=started.fields(),
+                    run=run, node=node, claim=secrets.token_hex(16), renewed=timezone.now(), started=started.fields()
                 )
         sync.catch_up(run.project)
     return None

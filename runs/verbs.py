@@ -35,10 +35,7 @@ def create(actor: Actor, pattern: str, prompt: str = "", checkout: str = "") -> 
     given = {"pattern": pattern, "prompt": finder.normalized(prompt).strip(), "checkout": checkout.strip()}
     request = _checked(actor, {name: value for name, value in given.items() if value})
     post = artifacts.ForumPost(
-        date=artifacts.next_date(),
-        user=actor.login,
-        title=f"Run {request.pattern}",
-        text=writing.post(request),
+        date=artifacts.next_date(), user=actor.login, title=f"Run {request.pattern}", text=writing.post(request)
     )
     return _written(actor, post)
 

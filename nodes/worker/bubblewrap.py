@@ -78,10 +78,5 @@ def launcher(cgroup_files: list[Path]) -> list[str]:
     words = ["/bin/sh", "-c", f'{join}; exec "$@"', "sh", *map(str, cgroup_files), "--"]
     if owner := payload_owner():
         # Started by root, the program would be root on the host, whatever --uid says.
-        words += [
-            shutil.which("setpriv") or "setpriv",
-            f"--reuid={owner}",
-            f"--regid={owner}",
-            "--clear-groups",
-        ]
+        words += [shutil.which("setpriv") or "setpriv", f"--reuid={owner}", f"--regid={owner}", "--clear-groups"]
     return [*words, shutil.which("bwrap") or "bwrap"]

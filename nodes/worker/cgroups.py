@@ -43,10 +43,7 @@ class Groups:
             values["memory"] = {"memory.limit_in_bytes": memory, "memory.memsw.limit_in_bytes": memory}
             values["pids"] = {"pids.max": limits.processes + _BUBBLEWRAP_PROCESSES}
         if limits.cpus:
-            values["cpu"] = {
-                "cpu.cfs_period_us": _CPU_PERIOD,
-                "cpu.cfs_quota_us": round(limits.cpus * _CPU_PERIOD),
-            }
+            values["cpu"] = {"cpu.cfs_period_us": _CPU_PERIOD, "cpu.cfs_quota_us": round(limits.cpus * _CPU_PERIOD)}
         for controller, files in values.items():
             self._paths[controller].mkdir()
             for name, value in files.items():

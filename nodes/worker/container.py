@@ -41,12 +41,7 @@ class Exit:
 
 class Container:
     def __init__(
-        self,
-        workspace: Workspace,
-        command: list[str],
-        env: dict[str, str],
-        limits: Limits,
-        hidden: Iterable[Path] = (),
+        self, workspace: Workspace, command: list[str], env: dict[str, str], limits: Limits, hidden: Iterable[Path] = ()
     ) -> None:
         """Raises if the program could not run as asked. Nothing is launched yet."""
         env = bubblewrap.environment(env)
@@ -79,10 +74,7 @@ class Container:
             over = threading.Event()
             watchers = [
                 threading.Thread(target=self._watch, args=(check, seconds, over), daemon=True)
-                for check, seconds in (
-                    (self._meter.memory_or_processes, _TICK_SECONDS),
-                    (self._meter.disk, 0.25),
-                )
+                for check, seconds in ((self._meter.memory_or_processes, _TICK_SECONDS), (self._meter.disk, 0.25))
             ]
             try:
                 for watcher in watchers:

@@ -83,10 +83,7 @@ class Workspace:
             for file in files:
                 try:
                     self.put(
-                        self.src,
-                        file.path,
-                        repository.read(file.hash),
-                        "l" if "l" in file.mode else file.mode[:1],
+                        self.src, file.path, repository.read(file.hash), "l" if "l" in file.mode else file.mode[:1]
                     )
                 except (OSError, ValueError) as error:
                     raise OcxError(

@@ -1,10 +1,11 @@
 """Who has an account, and what they may do in a project. Read afresh from Fossil each time."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from ocxweb import site
 from ocxweb.errors import NotAllowed, OcxError
-from ocxweb.fossil import users
+from ocxweb.fossil import pool, users
 from ocxweb.fossil.repository import Repository
 from ocxweb.mirror import authority
 from ocxweb.mirror.models import Project
@@ -33,11 +34,11 @@ def actor(project: Project, login: str) -> Actor:
         return Actor(project, sender, users.capabilities(repository, login))
 
 
-def open_home() -> Repository:
+def open_home() -> AbstractContextManager[Repository]:
     projects = site.load().projects
     if not projects:
         raise OcxError("No project is attached yet. Run `ocx up` first, with the same OCX_DATA.")
-    return Repository(projects[0].path)
+    return pool.borrow(projects[0].path)
 
 
 def find(home: Repository, typed: str) -> users.User | None:

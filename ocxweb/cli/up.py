@@ -12,10 +12,7 @@ _PORT = click.IntRange(1, 65535)
 
 @click.command()
 @click.argument(
-    "repositories",
-    nargs=-1,
-    metavar="[REPO.fossil]...",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    "repositories", nargs=-1, metavar="[REPO.fossil]...", type=click.Path(exists=True, dir_okay=False, path_type=Path)
 )
 @click.option("--port", default=8000, type=_PORT, show_default=True, help="The dashboard's port.")
 @click.option("--fossil-port", default=8080, type=_PORT, show_default=True, help="Fossil's port.")

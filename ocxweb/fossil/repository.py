@@ -60,10 +60,10 @@ class Repository:
         self._cached_bytes = 0
         if not path.is_file():
             raise OcxError(f"There is no repository at {path}. Check the path.")
+        self._inode = path.stat().st_ino
         try:
-            self._db = sqlite3.connect(
-                f"{path.absolute().as_uri()}?mode=ro", uri=True, timeout=15, isolation_level=None
-            )
+            uri = f"{path.absolute().as_uri()}?mode=ro"
+            self._db = sqlite3.connect(uri, uri=True, timeout=15, isolation_level=None, check_same_thread=False)
         except sqlite3.Error as error:
             raise OcxError(f"Cannot open {path}: {error}. Check its permissions.") from error
         self._db.text_factory = lambda raw: raw.decode(errors="replace")
@@ -84,6 +84,14 @@ class Repository:
 
     def close(self) -> None:
         self._db.close()
+
+    def was_replaced(self) -> bool:
+        """Whether the path no longer leads to the file that is open."""
+        return not self.path.exists() or self.path.stat().st_ino != self._inode
+
+    def drop_cache(self) -> None:
+        self._cache.clear()
+        self._cached_bytes = 0
 
     def query(self, sql: str, *arguments: object) -> list[Any]:
         return self._db.execute(sql, arguments).fetchall()
@@ -170,8 +178,7 @@ class Repository:
         chain: dict[int, bytes] = {}
         while rid is None or rid not in self._cache:
             rows = self.query(
-                "SELECT content, (SELECT srcid FROM delta WHERE rid = ?1) FROM blob WHERE rid = ?1 AND size >= 0",
-                rid,
+                "SELECT content, (SELECT srcid FROM delta WHERE rid = ?1) FROM blob WHERE rid = ?1 AND size >= 0", rid
             )
             if rid is None or not rows or rid in chain:
                 return None

@@ -50,18 +50,16 @@ def is_copy(artifact: Artifact) -> bool:
 
     Whoever commits a stranger's file would otherwise post it in their own name.
     """
+    if artifact.own:
+        return False
     twins = Artifact.objects.filter(digest=artifact.digest, project=artifact.project_id)
     if twins.filter(position__lt=artifact.position).exists():
         return True
-    return artifact.is_file and not artifact.own and not _acted_on(artifact)
+    return artifact.is_file and not _acted_on(artifact)
 
 
 def _acted_on(artifact: Artifact) -> bool:
-    naming_it = {
-        "project": artifact.project_id,
-        "artifact__own": True,
-        "text__contains": f'"run": "{artifact.hash}"',
-    }
+    naming_it = {"project": artifact.project_id, "artifact__own": True, "text__contains": f'"run": "{artifact.hash}"'}
     return bool(
         _verdicts(artifact)
         or Post.objects.filter(parent=artifact.hash, **naming_it).exists()

@@ -154,13 +154,7 @@ def _receipts(project: Project, blobs: list[Blob]) -> dict[int, Receipt]:
     for receipt in known:
         del by_number[receipt.number]
     added = Receipt.objects.bulk_create(
-        Receipt(
-            project=project,
-            number=number,
-            sender=blob.sender,
-            at=blob.received,
-            address=storable(blob.address),
-        )
+        Receipt(project=project, number=number, sender=blob.sender, at=blob.received, address=storable(blob.address))
         for number, blob in by_number.items()
     )
     return {receipt.number: receipt for receipt in known + added}

@@ -1,8 +1,11 @@
 """Rows name each other by hash, because what one refers to may be held, shunned or yet to arrive."""
 
+from contextlib import AbstractContextManager
+
 from django.db import models
 
 from ocxweb import site
+from ocxweb.fossil import pool
 from ocxweb.fossil.repository import Repository
 
 
@@ -18,8 +21,8 @@ class Project(models.Model):
     shun_digest = models.TextField(default="")
     chat_cursor = models.BigIntegerField(default=0)
 
-    def open(self) -> Repository:
-        return Repository(site.load().project(self.name).path)
+    def open(self) -> AbstractContextManager[Repository]:
+        return pool.borrow(site.load().project(self.name).path)
 
     @property
     def url(self) -> str:

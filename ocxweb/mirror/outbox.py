@@ -34,26 +34,23 @@ def holds(project: Project, key: str) -> bool:
     return Outgoing.objects.filter(key=key, project=project).exists()
 
 
-def send(project: Project, repository: Repository) -> list[int]:
-    """Makes one push for each sender, and returns the rows that Fossil now has."""
+def send(project: Project, repository: Repository, tried: set[int]) -> list[int]:
+    """Makes one push for each sender, and returns the rows that Fossil now has. Skips and adds to `tried`."""
     waiting = Outgoing.objects.filter(project=project).order_by("pk").values_list("pk", "sender", Length("content"))
     batches: dict[str, list[int]] = defaultdict(list)
     sizes: dict[str, int] = defaultdict(int)
     for pk, sender, size in waiting:
-        if len(batches[sender]) < _PUSH_ROWS and sizes[sender] < _PUSH_BYTES:
+        if pk not in tried and len(batches[sender]) < _PUSH_ROWS and sizes[sender] < _PUSH_BYTES:
             batches[sender].append(pk)
             sizes[sender] += size
+            tried.add(pk)
     sent = []
     for sender, batch in batches.items():
         rows = Outgoing.objects.filter(pk__in=batch)
         try:
             _check_own(repository, sender)
-            push(
-                repository,
-                sender,
-                [bytes(row.content) for row in rows.order_by("pk")],
-                folders.inside("fossil"),
-            )
+            contents = [bytes(row.content) for row in rows.order_by("pk")]
+            push(repository, sender, contents, folders.inside("fossil"))
         except Busy as error:
             log.warning("%s The write is kept, and will be sent again.", error)
             break

@@ -28,11 +28,7 @@ def refresh(project: Project, repository: Repository, changed: Iterable[Mirrored
         _tickets(project, tickets)
     if retagged:
         # Tags propagate. In a first sync they have already, and each descendant's turn will come.
-        _checkins(
-            project,
-            repository,
-            checkins.with_descendants(repository, retagged) if project.ready else retagged,
-        )
+        _checkins(project, repository, checkins.with_descendants(repository, retagged) if project.ready else retagged)
 
 
 def _threads(project: Project, roots: set[str]) -> None:

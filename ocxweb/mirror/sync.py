@@ -35,14 +35,15 @@ def _quietly(step: str, done: int, total: int) -> None:
 def catch_up(project: Project, progress: Progress = _quietly) -> None:
     with _turn(project), project.open() as repository:
         project.refresh_from_db()
-        _mirror(project, repository, progress)
-        # The second round sends what reading the first brought about. Any more is the sync worker's.
-        for _ in range(2):
-            sent = outbox.send(project, repository)
-            if not sent:
+        # Later rounds send what reading brought about. Any more is the sync worker's.
+        tried: set[int] = set()
+        for later in (False, True, True):
+            sent = outbox.send(project, repository, tried)
+            if later and not sent:
                 break
             _mirror(project, repository, progress)
-            Outgoing.objects.filter(pk__in=sent).delete()
+            if sent:
+                Outgoing.objects.filter(pk__in=sent).delete()
 
 
 def write(project: Project, artifact: artifacts.Artifact) -> str:

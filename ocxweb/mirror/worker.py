@@ -26,7 +26,6 @@ class _Watch:
 
     def __init__(self, project: Project, path: Path) -> None:
         self.project = project
-        self.file = (path, path.stat().st_ino)
         self.repository = Repository(path)
         self.seen: int | None = None
 
@@ -72,7 +71,7 @@ class Worker:
     def _keep_watching(self, project: Project, again: bool) -> None:
         path = site.load().project(project.name).path
         watch = self._watches.get(project.name)
-        if watch and watch.file != (path, path.stat().st_ino):
+        if watch and (watch.repository.path != path or watch.repository.was_replaced()):
             self._watches.pop(project.name).repository.close()
         if project.name not in self._watches:
             self._watches[project.name] = _Watch(project, path)

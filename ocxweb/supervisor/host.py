@@ -9,12 +9,7 @@ from ocxweb import folders
 from ocxweb.errors import OcxError
 from ocxweb.fossil import program
 
-_PACKAGES = {
-    "redis-server": "redis-server",
-    "bwrap": "bubblewrap",
-    "setpriv": "util-linux",
-    "prlimit": "util-linux",
-}
+_PACKAGES = {"redis-server": "redis-server", "bwrap": "bubblewrap", "setpriv": "util-linux", "prlimit": "util-linux"}
 _OLDEST_FOSSIL = (2, 21)
 
 

@@ -32,16 +32,7 @@ def all_of(site: Site) -> list[Part]:
     """In the order in which they start. They stop in the opposite one."""
     celery = os.environ | {"PYTHONWARNINGS": "ignore:You're running the worker with superuser"}
     node = celery | {"OCX_URL": site.url, "OCX_TOKEN": local_token_file().read_text()}
-    redis = [
-        "--port",
-        "0",
-        "--unixsocket",
-        str(folders.redis_socket()),
-        "--unixsocketperm",
-        "700",
-        "--save",
-        "",
-    ]
+    redis = ["--port", "0", "--unixsocket", str(folders.redis_socket()), "--unixsocketperm", "700", "--save", ""]
     web = [f"--bind=127.0.0.1:{site.port}", "--worker-class=gthread", "--threads=32", "--graceful-timeout=3"]
     web += ["--keep-alive=30", "--no-control-socket", "--log-level=warning"]
     worker = ["--app=ocxweb.celery", *broker.worker_arguments(broker.SERVER_QUEUE, 1), "--pool=solo"]
@@ -66,13 +57,5 @@ def _fossil(site: Site) -> list[Part]:
         for project in served:
             (links / f"{project.name}.fossil").symlink_to(project.path)
         what = [str(links), "--notfound", f"/{served[0].name}/"]
-    command = [
-        program.executable(),
-        "server",
-        *what,
-        "--localhost",
-        "--nojail",
-        "--port",
-        str(site.fossil_port),
-    ]
+    command = [program.executable(), "server", *what, "--localhost", "--nojail", "--port", str(site.fossil_port)]
     return [Part("fossil", command, program.environment(folders.inside("fossil")))]

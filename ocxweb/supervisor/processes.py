@@ -62,10 +62,7 @@ class Supervisor:
             if child.process and child.process.returncode is not None:
                 _kill_group(child.process)
                 child.failures = 1 if now - child.since > _STEADY_SECONDS else child.failures + 1
-                print(
-                    f"The part {child.part.name} ended ({child.process.returncode}). Restarting it.",
-                    file=sys.stderr,
-                )
+                print(f"The part {child.part.name} ended ({child.process.returncode}). Restarting it.", file=sys.stderr)
                 child.process, child.since = None, now + min(0.5 * (child.failures - 1), 5)
             if not child.process and now >= child.since:
                 child.process, child.since = spawn(child.part.command, child.part.env, quiet=True), now

@@ -50,7 +50,8 @@ def _project(name: str) -> dict[str, str]:
     if Outgoing.objects.filter(project=project).exclude(fault="").exists():
         return {"writer": "Fossil refuses OCX's writes. Run `ocx doctor`."}
     try:
-        project.open().close()
+        with project.open():
+            pass
     except OcxError:
         return {"mirror": "A repository cannot be read. Run `ocx doctor`."}
     url = urlsplit(project.url)

@@ -51,12 +51,7 @@ def show(
 
 
 def live(
-    request: HttpRequest,
-    actor: Actor,
-    page: str,
-    fragment: str,
-    context: Mapping[str, object],
-    over: bool = False,
+    request: HttpRequest, actor: Actor, page: str, fragment: str, context: Mapping[str, object], over: bool = False
 ) -> HttpResponse:
     """Serves a page, or to its poll the part that changes, and that only when it has."""
     html = render_to_string(fragment, {"actor": actor, "project": actor.project, **context}, request)

@@ -7,9 +7,7 @@ from django.db import migrations, models
 class Migration(migrations.Migration):
     initial = True
 
-    dependencies = [
-        ("mirror", "0001_initial"),
-    ]
+    dependencies = [("mirror", "0001_initial")]
 
     operations = [
         migrations.CreateModel(
@@ -33,5 +31,5 @@ class Migration(migrations.Migration):
                 "abstract": False,
                 "constraints": [models.UniqueConstraint(fields=("project", "name"), name="one_pattern")],
             },
-        ),
+        )
     ]

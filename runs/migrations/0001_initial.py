@@ -7,9 +7,7 @@ from django.db import migrations, models
 class Migration(migrations.Migration):
     initial = True
 
-    dependencies = [
-        ("mirror", "0001_initial"),
-    ]
+    dependencies = [("mirror", "0001_initial")]
 
     operations = [
         migrations.CreateModel(
@@ -89,13 +87,9 @@ class Migration(migrations.Migration):
                 ),
             ],
         ),
+        migrations.AddIndex(model_name="run", index=models.Index(fields=["project", "position"], name="runs_in_order")),
         migrations.AddIndex(
-            model_name="run",
-            index=models.Index(fields=["project", "position"], name="runs_in_order"),
-        ),
-        migrations.AddIndex(
-            model_name="run",
-            index=models.Index(fields=["project", "state", "asker"], name="runs_by_state"),
+            model_name="run", index=models.Index(fields=["project", "state", "asker"], name="runs_by_state")
         ),
         migrations.AddIndex(
             model_name="run",
@@ -109,8 +103,5 @@ class Migration(migrations.Migration):
                 condition=models.Q(("offered", True)), fields=["asked_at", "position"], name="runs_offered"
             ),
         ),
-        migrations.AddIndex(
-            model_name="run",
-            index=models.Index(fields=["project", "due"], name="runs_due"),
-        ),
+        migrations.AddIndex(model_name="run", index=models.Index(fields=["project", "due"], name="runs_due")),
     ]

@@ -60,7 +60,7 @@ def test_a_container_sees_nothing_of_the_host(stack):
     """The port is this test's own dashboard."""
     connect = f"import socket; print('network', socket.socket().connect_ex(('127.0.0.1', {stack.port})) == 0)"
     script = f"""id -un; grep CapEff /proc/self/status; python3 -c "{connect}"
-        for path in {stack.data} {stack.repo.path} {stack.scratch} /etc/shadow /root; do test -e $path && echo sees; done
+        for x in {stack.data} {stack.repo.path} {stack.scratch} /etc/shadow /root; do test -e $x && echo sees; done
         for folder in /usr /etc / /dev; do touch $folder/x 2>/dev/null && echo writes; done; echo done"""
     assert stack.printed(stack.repo.shell(script)) == "ocx\nCapEff:\t0000000000000000\nnetwork False\ndone\n"
 

@@ -67,8 +67,7 @@ def test_a_form_from_another_site_changes_nothing(repo, server):
 
 
 @pytest.mark.parametrize(
-    ("letters", "pages"),
-    [("h", [404] * 4), ("ro", [404] * 4), ("2", [200, 403, 403, 403]), ("2o", [200] * 4)],
+    ("letters", "pages"), [("h", [404] * 4), ("ro", [404] * 4), ("2", [200, 403, 403, 403]), ("2o", [200] * 4)]
 )
 def test_a_reader_sees_what_fossil_would_show(repo, server, letters, pages):
     run = repo.ask(pattern="test")

@@ -14,14 +14,7 @@ from ocxweb.fossil.push import push
 from ocxweb.fossil.repository import Repository
 from tests.support import block
 
-CAST = {
-    "admin": "s",
-    "dev": "4Cijknrw",
-    "dev2": "4ijknrw",
-    "member": "4jkor",
-    "moderated": "3",
-    "outsider": "h",
-}
+CAST = {"admin": "s", "dev": "4Cijknrw", "dev2": "4ijknrw", "member": "4jkor", "moderated": "3", "outsider": "h"}
 
 
 def password(login):

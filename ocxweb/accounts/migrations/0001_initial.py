@@ -17,5 +17,5 @@ class Migration(migrations.Migration):
                 ("login", models.TextField()),
                 ("created", models.DateTimeField(auto_now_add=True)),
             ],
-        ),
+        )
     ]

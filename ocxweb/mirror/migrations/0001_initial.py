@@ -72,9 +72,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
-            options={
-                "abstract": False,
-            },
+            options={"abstract": False},
         ),
         migrations.CreateModel(
             name="Receipt",
@@ -136,9 +134,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
-            options={
-                "abstract": False,
-            },
+            options={"abstract": False},
         ),
         migrations.CreateModel(
             name="Thread",
@@ -195,9 +191,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
-            options={
-                "abstract": False,
-            },
+            options={"abstract": False},
         ),
         migrations.CreateModel(
             name="Checkin",
@@ -222,9 +216,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
-            options={
-                "abstract": False,
-            },
+            options={"abstract": False},
         ),
         migrations.CreateModel(
             name="Post",
@@ -251,9 +243,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
-            options={
-                "abstract": False,
-            },
+            options={"abstract": False},
         ),
         migrations.CreateModel(
             name="Technote",
@@ -280,9 +270,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
-            options={
-                "abstract": False,
-            },
+            options={"abstract": False},
         ),
         migrations.CreateModel(
             name="TicketChange",
@@ -307,9 +295,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
-            options={
-                "abstract": False,
-            },
+            options={"abstract": False},
         ),
         migrations.CreateModel(
             name="WikiVersion",
@@ -339,9 +325,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
-            options={
-                "abstract": False,
-            },
+            options={"abstract": False},
         ),
         migrations.CreateModel(
             name="Deferred",
@@ -355,9 +339,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
-            options={
-                "constraints": [models.UniqueConstraint(fields=("project", "hash"), name="one_deferral")],
-            },
+            options={"constraints": [models.UniqueConstraint(fields=("project", "hash"), name="one_deferral")]},
         ),
         migrations.CreateModel(
             name="ChatMessage",
@@ -375,13 +357,10 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
-            options={
-                "constraints": [models.UniqueConstraint(fields=("project", "number"), name="one_chat_message")],
-            },
+            options={"constraints": [models.UniqueConstraint(fields=("project", "number"), name="one_chat_message")]},
         ),
         migrations.AddConstraint(
-            model_name="receipt",
-            constraint=models.UniqueConstraint(fields=("project", "number"), name="one_receipt"),
+            model_name="receipt", constraint=models.UniqueConstraint(fields=("project", "number"), name="one_receipt")
         ),
         migrations.AddIndex(
             model_name="artifact",
@@ -394,15 +373,12 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddConstraint(
-            model_name="artifact",
-            constraint=models.UniqueConstraint(fields=("project", "hash"), name="one_artifact"),
+            model_name="artifact", constraint=models.UniqueConstraint(fields=("project", "hash"), name="one_artifact")
         ),
         migrations.AddConstraint(
-            model_name="thread",
-            constraint=models.UniqueConstraint(fields=("project", "root"), name="one_thread"),
+            model_name="thread", constraint=models.UniqueConstraint(fields=("project", "root"), name="one_thread")
         ),
         migrations.AddConstraint(
-            model_name="ticket",
-            constraint=models.UniqueConstraint(fields=("project", "uuid"), name="one_ticket"),
+            model_name="ticket", constraint=models.UniqueConstraint(fields=("project", "uuid"), name="one_ticket")
         ),
     ]

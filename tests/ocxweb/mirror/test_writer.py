@@ -28,7 +28,7 @@ def test_writes_that_wait_together_share_a_push(repo, server):
 
 def test_a_crash_after_the_push_writes_nothing_twice(repo, server):
     outbox.add(server.project, repo.draft("Once"))
-    assert outbox.send(server.project, repo.repository)
+    assert outbox.send(server.project, repo.repository, set())
     server.sync()
     assert ([each.text for each in repo.said()], Outgoing.objects.count()) == (["Once"], 0)
 
