@@ -1,5 +1,6 @@
 """The node API. It is private: a node runs the same version as its server."""
 
+import shutil
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -11,7 +12,7 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 from pydantic import ValidationError
 
-from ocxweb import folders, site
+from ocxweb import archives, folders, site
 from ocxweb.accounts import tokens
 from ocxweb.errors import OcxError
 from ocxweb.fossil.cards import name_of
@@ -34,25 +35,30 @@ _LARGEST_BODY = 80 << 20
 urlpatterns: list[URLPattern] = []
 
 
+def _add_route(name: str, handle: Callable[[str, HttpRequest], wire.Wire | None]) -> None:
+    @csrf_exempt
+    @require_POST
+    def view(request: HttpRequest) -> HttpResponse:
+        node = Presence.objects.filter(digest=tokens.presented(request)).values_list("name", flat=True).first()
+        if not node:
+            return _plain("The server does not know this token. Make one with `ocx node add NAME`.", 401)
+        try:
+            answer = handle(node, request)
+        except ValidationError as error:
+            return _plain(f"The request is not valid: {error.errors()[0]['msg']}.", 400)
+        except OcxError as error:
+            return _plain(str(error), 410 if isinstance(error, leases.Gone) else 503)
+        return HttpResponse(answer.model_dump_json() if answer else "null", content_type="application/json")
+
+    urlpatterns.append(path(name, view))
+
+
 def _route(shape: type[Body]) -> Callable[[Handler[Body]], Handler[Body]]:
     def register(handler: Handler[Body]) -> Handler[Body]:
-        @csrf_exempt
-        @require_POST
-        def view(request: HttpRequest) -> HttpResponse:
-            node = Presence.objects.filter(digest=tokens.presented(request)).values_list("name", flat=True).first()
-            if not node:
-                return _plain("The server does not know this token. Make one with `ocx node add NAME`.", 401)
-            try:
-                body = shape.model_validate_json(request.read(_LARGEST_BODY))
-            except ValidationError as error:
-                return _plain(f"The request is not valid: {error.errors()[0]['msg']}.", 400)
-            try:
-                answer = handler(node, body)
-            except OcxError as error:
-                return _plain(str(error), 410 if isinstance(error, leases.Gone) else 503)
-            return HttpResponse(answer.model_dump_json() if answer else "null", content_type="application/json")
+        def handle(node: str, request: HttpRequest) -> wire.Wire | None:
+            return handler(node, shape.model_validate_json(request.read(_LARGEST_BODY)))
 
-        urlpatterns.append(path(handler.__name__, view))
+        _add_route(handler.__name__, handle)
         return handler
 
     return register
@@ -107,7 +113,7 @@ def claim(node: str, body: wire.Wire) -> wire.Assignment | None:
         checkin=checkin,
         source=_source(node, run.project_id) if checkin else None,
         stdin=briefing.line(run, checkin),
-        hidden=[str(folders.data()), *(f"{each.path}{end}" for each in site.load().projects for end in ("", "-wal"))],
+        hidden=list(map(str, site.private_paths())),
     )
 
 
@@ -120,6 +126,17 @@ def start(node: str, body: wire.Hold) -> wire.Progress:
 def log(node: str, body: wire.Output) -> wire.Progress:
     run = leases.held(_claim(node, body.hold))
     return wire.Progress(stop=run.stop, offset=logs.append(run, body.offset, body.data))
+
+
+def _archive(node: str, request: HttpRequest) -> None:
+    """The body is the archive itself, which may be too large for memory."""
+    run = leases.held(_claim(node, wire.Hold.model_validate(request.GET.dict())))
+    if not run.planned.archive or int(request.META.get("CONTENT_LENGTH") or 0) > archives.LARGEST:
+        raise leases.Gone(f"Run {run.hash[:10]} has no use for this archive.")
+    archives.store(run.project_id, lambda file: shutil.copyfileobj(request, file, 1 << 20))
+
+
+_add_route("archive", _archive)
 
 
 @_route(wire.Result)

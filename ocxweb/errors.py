@@ -9,5 +9,9 @@ class NotAllowed(OcxError):
     """The caller lacks a right."""
 
 
+class NotFound(OcxError):
+    """There is no such thing, or the caller may not know that there is."""
+
+
 class Busy(OcxError):
     """Nothing is wrong with what was asked, and it may work in a moment."""

@@ -1,5 +1,6 @@
 """Django's settings. docs/configuration.md lists the variables that change them."""
 
+import re
 import secrets
 from contextlib import suppress
 from datetime import timedelta
@@ -23,22 +24,33 @@ if not (DATA / "secret-key").exists():
 SECRET_KEY = (DATA / "secret-key").read_text().strip()
 DEBUG = env.bool("OCX_DEBUG", False)
 
-try:
-    LEASE_SECONDS = float(env.str("OCX_LEASE_SECONDS", "").strip() or 30)
-except ValueError:
-    LEASE_SECONDS = 0
-if not 1 <= LEASE_SECONDS <= 86400:
-    raise OcxError("OCX_LEASE_SECONDS must be a number from 1 to 86400. Correct it, or unset it for 30.")
+
+def _seconds(name: str, default: int) -> float:
+    with suppress(ValueError):
+        if 1 <= (seconds := float(env.str(name, "").strip() or default)) <= 86400:
+            return seconds
+    raise OcxError(f"{name} must be a number from 1 to 86400. Correct it, or unset it for {default}.")
+
+
+LEASE_SECONDS = _seconds("OCX_LEASE_SECONDS", 30)
+PREVIEW_IDLE_SECONDS = _seconds("OCX_PREVIEW_IDLE_SECONDS", 600)
+
+APPS_DOMAIN = env.str("OCX_APPS_DOMAIN", "").strip().lower().removeprefix("*").strip(".") or "localhost"
+if not re.fullmatch(r"[a-z0-9.-]+", APPS_DOMAIN):
+    raise OcxError("OCX_APPS_DOMAIN must be a domain such as apps.example.net, with no https:// or port. Correct it.")
 
 _public = urlsplit(env.str("OCX_PUBLIC_URL", "").strip())
 if _public.geturl() and (_public.scheme not in ("http", "https") or not _public.hostname):
     raise OcxError("OCX_PUBLIC_URL must be an address such as https://ocx.example.org. Correct it.")
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", *([_public.hostname] if _public.hostname else [])]
-CSRF_TRUSTED_ORIGINS = [f"{_public.scheme}://{_public.netloc}"] if _public.hostname else []
+PUBLIC_URL = f"{_public.scheme}://{_public.netloc}" if _public.hostname else ""
+CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _public.scheme == "https"
 # Cookies ignore ports, so these must differ from those of any other Django site on this host.
 SESSION_COOKIE_NAME = "ocx_session"
 CSRF_COOKIE_NAME = "ocx_csrf"
+CSRF_COOKIE_HTTPONLY = True
+MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
 CSRF_FAILURE_VIEW = "ocxweb.web.views.stale_form"
 
 INSTALLED_APPS = [
@@ -54,6 +66,7 @@ INSTALLED_APPS = [
     "patterns",
     "runs",
     "nodes",
+    "releases",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
@@ -68,6 +81,7 @@ MIDDLEWARE = [
     "axes.middleware.AxesMiddleware",
 ]
 HEALTH_CHECKS = ["nodes.placement.problems"]
+GATEWAY = "releases.gateway.host"
 ROOT_URLCONF = "ocxweb.urls"
 WSGI_APPLICATION = "ocxweb.wsgi.application"
 TEMPLATES = [

@@ -1,5 +1,6 @@
 """`site.json` in the data folder: the attached projects, the home project first, and the ports."""
 
+import os
 import re
 from pathlib import Path
 
@@ -72,3 +73,19 @@ def load(folder: Path | None = None) -> Site:
         fault = error.errors()[0]
         raise OcxError(f"{path} is not valid at {fault['loc']}: {fault['msg']}. Correct the file.") from error
     return _loaded[1]
+
+
+def private_paths() -> list[Path]:
+    """What no container may see, even where it lies among the system's files."""
+    repositories = (Path(f"{project.path}{end}") for project in load().projects for end in ("", "-wal"))
+    return [folders.data(), folders.scratch(), *repositories]
+
+
+def app_ports() -> range:
+    """Where there is no wildcard DNS, each app and preview gets one of these."""
+    typed = os.environ.get("OCX_APPS_PORTS", "").strip()
+    found = re.fullmatch(r"(\d{1,5})\s*[-\u2013:]\s*(\d{1,5})", typed)
+    ports = range(int(found[1]), int(found[2]) + 1) if found else range(0)
+    if typed and not (2 <= len(ports) <= 500 and ports[0] > 0 and ports[-1] < 65536):
+        raise OcxError("OCX_APPS_PORTS must be a range of 2 to 500 ports, such as 9000-9019. Correct it, or unset it.")
+    return ports

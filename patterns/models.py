@@ -1,3 +1,5 @@
+from collections.abc import Iterable
+
 from django.urls import reverse
 
 from ocxweb.mirror.models import Project
@@ -20,6 +22,11 @@ class Pattern(PageInForce):
     def in_force(cls, project: Project, name: str) -> planning.PatternInForce | None:
         found = cls.objects.filter(project=project, name=name).first()
         return found.rules if found else None
+
+    @classmethod
+    def names(cls, project: Project) -> Iterable[str]:
+        """It is lazy."""
+        return cls.objects.filter(project=project).values_list("name", flat=True)
 
     @classmethod
     def any_allows(cls, project: Project, sender: planning.Sender) -> bool:

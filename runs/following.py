@@ -1,7 +1,6 @@
 """Keep runs in step with the messages in Fossil. Live and in a rebuild, this is the only way they change."""
 
 from dataclasses import replace
-from datetime import timedelta
 
 from django.db.models import Q
 from django.utils import timezone
@@ -14,7 +13,7 @@ from ocxweb.protocol.finder import Message, NearMiss
 from ocxweb.protocol.messages import ABOUT_RUN, AboutRun, Ended, Start, Started, Stop
 from ocxweb.protocol.pages import Pattern as PatternPage
 from ocxweb.protocol.shapes import Invalid
-from ocxweb.protocol.words import NODE_PREFIX, REFUSALS_PER_HOUR, SERVER, WAITING_PER_SENDER, Kind, State
+from ocxweb.protocol.words import NODE_PREFIX, SERVER, WAITING_PER_SENDER, Kind, State
 from patterns.models import Pattern
 
 from . import acts
@@ -23,7 +22,7 @@ from .models import Run
 
 def arrived(arrival: Arrival, **_: object) -> None:
     found = arrival.found
-    if arrival.artifact.receipt.number <= arrival.project.attached_at:
+    if arrival.is_history:
         return
     if isinstance(found, NearMiss):
         _explain(arrival, str(found))
@@ -58,16 +57,8 @@ def shunned(sender: Project, artifact: Artifact, **_: object) -> None:
 
 
 def _explain(arrival: Arrival, cause: str) -> None:
-    if Pattern.any_allows(arrival.project, arrival.sender):
+    if not arrival.artifact.own and Pattern.any_allows(arrival.project, arrival.sender):
         arrival.explain(cause)
-
-
-def _forgery(artifact: Artifact) -> str:
-    if artifact.claimed_user == artifact.sender or not artifact.sender:
-        return ""
-    note = f"The artifact names {artifact.claimed_user[:100]} as its author, but {artifact.sender} sent it."
-    add_finding(artifact, "forgery", note)
-    return note
 
 
 def _request(arrival: Arrival, message: Message) -> None:
@@ -87,11 +78,11 @@ def _request(arrival: Arrival, message: Message) -> None:
     )
     in_force = Pattern.in_force(project, run.pattern)
     run.denied = not planning.may_ask(arrival.sender, in_force)
+    if arrival.sender.is_server:
+        run.asker, run.cause = message.fields.get("asker", SERVER), message.fields.get("cause", "")
     theirs = Run.objects.filter(project=project, asker=run.asker)
-    refused_lately = theirs.filter(denied=True, asked_at__gt=run.asked_at - timedelta(hours=1))
-    forgery = _forgery(artifact)
-    if run.denied and refused_lately.count() >= REFUSALS_PER_HOUR:
-        add_finding(artifact, "flood", "The sender may not ask, and was refused ten times in the hour before.")
+    forgery = arrival.forgery()
+    if run.denied and arrival.floods(Run.objects.filter(denied=True)):
         return
     if forgery:
         run.refusal = f"{forgery} Post the request under your own login."
@@ -107,7 +98,7 @@ def _request(arrival: Arrival, message: Message) -> None:
 
 def _plan(run: Run, in_force: planning.PatternInForce | None) -> None:
     try:
-        plan = planning.plan(run.request, run.sender, in_force)
+        plan = planning.plan(run.request, run.sender, in_force, Pattern.names(run.project))
     except planning.Refusal as refusal:
         run.refusal, run.held = str(refusal), False
     else:
@@ -135,7 +126,7 @@ def _about_run(arrival: Arrival, found: Message) -> None:
         standing = replace(standing, node=artifact.sender.removeprefix(NODE_PREFIX))
     if objection := lifecycle.objection(standing, message, arrival.sender):
         add_finding(artifact, "ignored", f"This `{found.kind}` of run {run.hash[:10]} was ignored. {objection}")
-    elif _forgery(artifact):
+    elif arrival.forgery():
         return
     elif lifecycle.has_effect(standing, message) or _rewrites(run, message):
         _apply(run, message, arrival)

@@ -18,7 +18,7 @@ from ocxweb.protocol.messages import Ended, Started
 from ocxweb.protocol.planning import Plan
 from ocxweb.protocol.words import NODE_PREFIX, Kind, Outcome, State
 
-from . import acts
+from . import acts, logs
 from .models import Lease, Run
 
 
@@ -109,6 +109,8 @@ def finish(claim: Claim, ended: Ended, log: bytes | None, files: Iterable[bytes]
     with transaction.atomic():
         run = held(claim)
         if run.state == State.RUNNING:
+            if log and run.cause and ended.outcome == Outcome.SUCCEEDED:
+                log = logs.shortened(run, log)
             acts.end(run, ended, NODE_PREFIX + claim.node, log, files)
         elif ended.outcome == Outcome.REFUSED:
             acts.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=ended.note))

@@ -47,6 +47,13 @@ def so_far(run: Run) -> bytes | None:
         return output.clip(file)
 
 
+def shortened(run: Run, log: bytes) -> bytes:
+    """The short log of a run that OCX asked for. The server keeps the rest for a time."""
+    if output.TRIGGERED_LOG_BYTES < len(log) <= output.LOG_BYTES:
+        append(run, 0, log)
+    return output.clip(io.BytesIO(log), output.TRIGGERED_LOG_BYTES)
+
+
 def stored(project: Project, name: str) -> bytes:
     """A log or a kept file, from Fossil."""
     with project.open() as repository:
@@ -59,7 +66,7 @@ def open_log(run: Run) -> BinaryIO:
     """The whole output while the server has it, and else the two ends that Fossil keeps."""
     path, name = _path(run), (run.ended or {}).get("log")
     log = stored(run.project, name) if name else b""
-    if path.exists() and (not name or path.stat().st_size > output.LOG_BYTES):
+    if path.exists() and (not name or path.stat().st_size > min(len(log), output.LOG_BYTES)):
         return path.open("rb")
     return io.BytesIO(log)
 

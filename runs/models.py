@@ -9,7 +9,7 @@ from ocxweb.mirror.conversation import Place
 from ocxweb.mirror.models import Mirrored
 from ocxweb.protocol.lifecycle import Standing
 from ocxweb.protocol.planning import Plan, Sender
-from ocxweb.protocol.words import Role, State
+from ocxweb.protocol.words import SERVER, Role, State
 
 
 class RunQuerySet(models.QuerySet["Run"]):
@@ -28,10 +28,11 @@ class Run(Mirrored):
     thread = models.CharField(max_length=64)
     on_ticket = models.BooleanField()
     asker = models.TextField()
-    role = models.CharField(max_length=10, help_text="The asker's, when the request was first mirrored.")
+    role = models.CharField(max_length=10, help_text="The sender's, when the request was first mirrored.")
     asked_at = models.DateTimeField()
     request = models.JSONField(help_text="The request's fields, as posted.")
     pattern = models.TextField()
+    cause = models.CharField(max_length=64, default="", help_text="Why OCX asked for it, if OCX did.")
     shunned = models.BooleanField(default=False)
 
     plan = models.JSONField(null=True)
@@ -63,6 +64,7 @@ class Run(Mirrored):
             models.Index(fields=["project", "asker", "asked_at"], condition=models.Q(denied=True), name="runs_denied"),
             models.Index(fields=["asked_at", "position"], condition=models.Q(offered=True), name="runs_offered"),
             models.Index(fields=["project", "due"], name="runs_due"),
+            models.Index(fields=["cause"], name="runs_by_cause"),
         ]
 
     def get_absolute_url(self) -> str:
@@ -78,7 +80,7 @@ class Run(Mirrored):
 
     @property
     def sender(self) -> Sender:
-        return Sender(self.asker, Role(self.role))
+        return Sender(SERVER if self.role == Role.OWN else self.asker, Role(self.role))
 
     @property
     def planned(self) -> Plan:

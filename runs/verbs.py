@@ -1,12 +1,12 @@
 """What a person can do with runs. Each verb checks the person's rights, then writes a message in their name."""
 
-import re
 from typing import Any
 
 from ocxweb.accounts.people import Actor
 from ocxweb.errors import NotAllowed, OcxError
 from ocxweb.fossil import artifacts
 from ocxweb.mirror import sync
+from ocxweb.mirror.lookup import by_prefix
 from ocxweb.protocol import finder, lifecycle, planning, writing
 from ocxweb.protocol.messages import Request, Start, Stop
 from ocxweb.protocol.words import BLOCK_BYTES, State
@@ -15,19 +15,9 @@ from patterns.models import Pattern
 from .models import Run
 
 
-class NoSuchRun(OcxError):
-    pass
-
-
 def find(actor: Actor, run: str) -> Run:
-    """Takes a run's id, or a unique prefix of it."""
-    prefix = run.strip().lower()
-    key = Run.key_of(actor.project.name, prefix)
-    matching = Run.objects.visible_to(actor).filter(pk__gte=key, pk__lt=key + "g").select_related("project")
-    found = list(matching[:2]) if re.fullmatch(r"[0-9a-f]{4,64}", prefix) else []
-    if len(found) != 1:
-        raise NoSuchRun(f"{(len(found) and 'More than one') or 'No'} run that you may see begins with {prefix[:64]}.")
-    return found[0]
+    visible = Run.objects.visible_to(actor).select_related("project")
+    return by_prefix(visible, "key", run, "run", stored_after=Run.key_of(actor.project.name, ""))
 
 
 def create(actor: Actor, pattern: str, prompt: str = "", checkout: str = "") -> Run:
@@ -42,7 +32,7 @@ def create(actor: Actor, pattern: str, prompt: str = "", checkout: str = "") -> 
 
 def again(actor: Actor, run: Run) -> Run:
     """Asks for the same once more, under the earlier request."""
-    return _written(actor, run.place.reply(run.hash, actor.login, writing.post(_checked(actor, run.request))))
+    return _written(actor, run.place.reply(run.hash, actor.login, writing.post(_repeated(actor, run))))
 
 
 def start(actor: Actor, run: Run) -> None:
@@ -62,17 +52,21 @@ def open_to(actor: Actor, run: Run) -> set[str]:
     }
     if run.state == State.ENDED:
         try:
-            _checked(actor, run.request)
+            _repeated(actor, run)
         except OcxError:
             return verbs
         verbs.add("again")
     return verbs
 
 
+def _repeated(actor: Actor, run: Run) -> Request:
+    return _checked(actor, {name: value for name, value in run.request.items() if name not in planning.SERVER_ONLY})
+
+
 def _checked(actor: Actor, fields: dict[str, Any]) -> Request:
     in_force = Pattern.in_force(actor.project, planning.pattern_named(fields))
     try:
-        planning.plan(fields, actor.sender, in_force)
+        planning.plan(fields, actor.sender, in_force, Pattern.names(actor.project))
     except planning.Refusal as refusal:
         allowed = planning.may_ask(actor.sender, in_force)
         raise (OcxError if allowed else NotAllowed)(str(refusal)) from refusal

@@ -25,15 +25,8 @@ _PANEL = 8
 _THREAD = 50
 
 
-def _visible(actor: Actor, run: str) -> Run:
-    try:
-        return verbs.find(actor, run)
-    except verbs.NoSuchRun as error:
-        raise Http404 from error
-
-
 def _with_output(actor: Actor, run: str) -> Run:
-    found = _visible(actor, run)
+    found = verbs.find(actor, run)
     if not found.shows_output_to(actor):
         raise NotAllowed("A run's output needs the capability to read code (o). Ask an admin of this project.")
     return found
@@ -70,12 +63,11 @@ def runs(request: HttpRequest, actor: Actor) -> HttpResponse:
         rows = list(matching.filter(position__gt=after).order_by("position")[:_PAGE])[::-1]
     else:
         rows = list((matching.filter(position__lt=before) if before else matching).order_by("-position")[:_PAGE])
-    patterns = Pattern.objects.filter(project=actor.project).values_list("name", flat=True)
     context = {
         "form": form,
         "filtered": form.has_changed(),
         "statuses": STATUSES,
-        "patterns": patterns if actor.can("j") else [],
+        "patterns": Pattern.names(actor.project) if actor.can("j") else [],
         "rows": rows,
         "newer": rows[0].position if rows and matching.filter(position__gt=rows[0].position).exists() else None,
         "older": rows[-1].position if rows and matching.filter(position__lt=rows[-1].position).exists() else None,
@@ -85,7 +77,7 @@ def runs(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @project_page
 def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
-    found = _visible(actor, run)
+    found = verbs.find(actor, run)
     readable = actor.can(found.place.right)
     entries = found.place.entries(actor.project, _THREAD + 1) if readable else []
     context = {
@@ -99,11 +91,11 @@ def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
         "fossil_url": actor.project.url + found.place.path(found.hash),
     }
     if context["shows_output"] and not is_poll(request):
-        context |= _log_part(found, 0, "")
+        context |= log_context(found)
     return live(request, actor, "runs/detail.html", "runs/_detail.html", context, over=found.state == State.ENDED)
 
 
-def _log_part(run: Run, offset: int, style: str) -> dict[str, object]:
+def log_context(run: Run, offset: int = 0, style: str = "") -> dict[str, object]:
     try:
         with logs.open_log(run) as log:
             return {"run": run, "part": terminal.read(log, offset, terminal.Style.read(style))}
@@ -115,7 +107,9 @@ def _log_part(run: Run, offset: int, style: str) -> dict[str, object]:
 def log_part(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
     found = _with_output(actor, run)
     typed = request.GET.get("offset", "")
-    context = _log_part(found, int(typed) if typed.isdecimal() and len(typed) < 19 else 0, request.GET.get("style", ""))
+    context = log_context(
+        found, int(typed) if typed.isdecimal() and len(typed) < 19 else 0, request.GET.get("style", "")
+    )
     part = context.get("part")
     if isinstance(part, terminal.Part) and found.state != State.ENDED and str(part.size) == request.GET.get("size"):
         return HttpResponse(status=204)
@@ -158,7 +152,7 @@ def create(request: HttpRequest, actor: Actor) -> HttpResponse:
 @project_page
 @require_POST
 def act(request: HttpRequest, actor: Actor, run: str, verb: Callable[[Actor, Run], Run | None]) -> HttpResponse:
-    found = _visible(actor, run)
+    found = verbs.find(actor, run)
     try:
         return redirect(verb(actor, found) or found)
     except NotAllowed:

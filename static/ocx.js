@@ -34,7 +34,8 @@ document.addEventListener("htmx:beforeOnLoad", (event) => {
   const { target } = event.detail;
   const focused = document.activeElement;
   const pressed = target.querySelector("a:active, button:active");
-  if (pressed || holdsSelection(target) || (target.contains(focused) && !focused.id)) event.preventDefault();
+  const scrolledBack = [...target.querySelectorAll(".tail")].some((tail) => tail.scrollTop < 0);
+  if (pressed || scrolledBack || holdsSelection(target) || (target.contains(focused) && !focused.id)) event.preventDefault();
 });
 
 document.addEventListener("htmx:beforeSwap", ({ detail }) => {

@@ -9,6 +9,7 @@ from pathlib import Path
 from .workspace import Workspace, payload_owner
 
 PATH = "/usr/local/bin:/usr/bin:/bin"
+DATA = "/data"
 _SRC, _HOME = "/src", "/home/ocx"
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64")
 # What programs need from /etc. The rest of it may hold the host's secrets.
@@ -45,7 +46,7 @@ def has_program(program: str, search_path: str, workspace: Workspace) -> bool:
                 inside = folder / inside.relative_to(mount)
         # os.path, because it answers False to a name that is too long.
         on_host = Path(os.path.realpath(inside))
-        visible = _is_shown(on_host) or on_host.is_relative_to(workspace.root)
+        visible = _is_shown(on_host) or on_host.is_relative_to(workspace.src) or on_host.is_relative_to(workspace.home)
         if visible and os.path.isfile(on_host) and os.access(on_host, os.X_OK):  # noqa: PTH113
             return True
     return False
@@ -65,18 +66,25 @@ def options(workspace: Workspace, env: dict[str, str], hidden: Iterable[Path]) -
         workspace.put(workspace.root, name, content.encode())
         words += ["--ro-bind", str(workspace.root / name), f"/etc/{name}"]
     words += ["--proc", "/proc", "--dev", "/dev", "--size", str(_SHM_BYTES), "--tmpfs", "/dev/shm"]
-    for folder, mount in ((workspace.src, _SRC), (workspace.home, _HOME), (workspace.tmp, "/tmp")):
-        words += ["--bind", str(folder), mount]
+    words += ["--ro-bind" if workspace.release else "--bind", str(workspace.src), _SRC]
+    words += ["--bind", str(workspace.home), _HOME, "--bind", str(workspace.tmp), "/tmp"]
+    if workspace.data:
+        words += ["--bind", str(workspace.root / "data" if payload_owner() else workspace.data), DATA]
     words += ["--chdir", _SRC, "--remount-ro", "/dev", "--remount-ro", "/"]
     return words + [word for name, value in env.items() for word in ("--setenv", name, value)]
 
 
-def launcher(cgroup_files: list[Path]) -> list[str]:
+def launcher(workspace: Workspace, cgroup_files: list[Path]) -> list[str]:
     """Joins the cgroups, gives up root, and becomes bubblewrap."""
     # Under memory pressure the kernel should pick the container before the node.
     join = 'echo 1000 >/proc/self/oom_score_adj; while [ "$1" != -- ]; do echo 0 >"$1" || exit; shift; done; shift'
     words = ["/bin/sh", "-c", f'{join}; exec "$@"', "sh", *map(str, cgroup_files), "--"]
     if owner := payload_owner():
+        if workspace.data:
+            # The containers' account cannot walk through the data folder, so root mounts it where it can.
+            mount = f'{shutil.which("mount")} --bind "$1" "$2" && shift 2 && exec "$@"'
+            words += [shutil.which("unshare") or "unshare", "--mount", "/bin/sh", "-c", mount, "sh"]
+            words += [str(workspace.data), str(workspace.root / "data")]
         # Started by root, the program would be root on the host, whatever --uid says.
         words += [shutil.which("setpriv") or "setpriv", f"--reuid={owner}", f"--regid={owner}", "--clear-groups"]
     return [*words, shutil.which("bwrap") or "bwrap"]

@@ -1,7 +1,8 @@
 """A node's calls to the server."""
 
 import ipaddress
-from urllib.parse import urlsplit
+from typing import IO
+from urllib.parse import urlencode, urlsplit
 
 import httpx
 
@@ -43,8 +44,11 @@ class Client:
         )
 
     def _call(self, name: str, body: wire.Wire, seconds: float = 60) -> bytes:
+        return self._post(name, body.model_dump_json(), seconds)
+
+    def _post(self, name: str, content: str | IO[bytes], seconds: float) -> bytes:
         try:
-            response = self._http.post(name, content=body.model_dump_json(), timeout=seconds)
+            response = self._http.post(name, content=content, timeout=seconds)
         except httpx.HTTPError as error:
             raise Unreachable(f"Cannot reach {self._http.base_url}: {error}") from error
         if response.status_code != 200:
@@ -66,6 +70,9 @@ class Client:
 
     def log(self, output: wire.Output) -> wire.Progress:
         return wire.Progress.model_validate_json(self._call("log", output, seconds=10))
+
+    def upload(self, hold: wire.Hold, archive: IO[bytes]) -> None:
+        self._post(f"archive?{urlencode(hold.model_dump())}", archive, seconds=300)
 
     def finish(self, result: wire.Result) -> None:
         self._call("finish", result)

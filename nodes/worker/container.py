@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, Protocol
 
 import psutil
 
@@ -29,6 +29,10 @@ _SPARE_PROCESSES = 256
 _ARGUMENT_BYTES = 128 << 10  # Linux's limit on one argument or variable
 
 
+class Sink(Protocol):
+    def write(self, chunk: bytes, /) -> object: ...
+
+
 @dataclass
 class Exit:
     code: int | None = None
@@ -38,6 +42,15 @@ class Exit:
     seconds: float = 0
     usage: dict[str, object] = field(default_factory=dict)
 
+    def cause(self, limits: Limits) -> str:
+        """What ended the program, as a sentence."""
+        if self.limit:
+            return f"It passed the limit {self.limit} ({getattr(limits, self.limit)})."
+        if self.code is None:
+            return "The container ended before the program did."
+        name = next((each.name for each in signal.Signals if each == self.code - 128), "")
+        return f"The program exited with {self.code}{name and f' ({name})'}."
+
 
 class Container:
     def __init__(
@@ -45,7 +58,10 @@ class Container:
     ) -> None:
         """Raises if the program could not run as asked. Nothing is launched yet."""
         env = bubblewrap.environment(env)
-        if any(len(each.encode()) >= _ARGUMENT_BYTES for each in [*command, *map("=".join, env.items())]):
+        words = [os.fsencode(each) for each in [*command, *map("=".join, env.items())]]
+        if any(b"\0" in word for word in words):  # it would end the word, and begin an option of bubblewrap's
+            raise OcxError("An argument or a variable holds a NUL character. Remove it.")
+        if any(len(word) >= _ARGUMENT_BYTES for word in words):
             raise OcxError('An argument or a variable is longer than 128 KiB. Pass it in "files" or the prompt.')
         if not bubblewrap.has_program(command[0], env["PATH"], workspace):
             raise OcxError(
@@ -58,7 +74,7 @@ class Container:
         self._options = bubblewrap.options(workspace, env, hidden)
         groups = cgroups.Groups(workspace.root.name)
         try:
-            self._launcher = bubblewrap.launcher(groups.create(limits))
+            self._launcher = bubblewrap.launcher(workspace, groups.create(limits))
         except OSError as error:
             raise OcxError(f"The limits cannot be enforced: {error}. Lower them.") from error
         self._meter = Meter(limits, groups, workspace)
@@ -66,20 +82,30 @@ class Container:
         self._init: psutil.Process | None = None
         workspace.hand_over()
 
-    def run(self, stdin: bytes, log: IO[bytes], stop_note: Callable[[], str]) -> Exit:
-        """Call it from a thread that outlives the run: the container dies with that thread."""
+    @property
+    def pid(self) -> int | None:
+        """The container's init on the host, once it is launched."""
+        return self._init.pid if self._init else None
+
+    def run(
+        self, stdin: IO[bytes], log: Sink, stop_note: Callable[[], str], *, errors: Sink | None = None, pace: float = 1
+    ) -> Exit:
+        """Call it from a thread that outlives the run: the container dies with that thread.
+
+        Standard error goes to `errors`, or else into the log. `pace` stretches the pauses between measurements.
+        """
         began = time.monotonic()
         with ExitStack() as cleanup:
-            process, feed, output, status = self._launch(cleanup)
+            process, feed, outputs, status = self._launch(cleanup, [log, errors] if errors else [log])
             over = threading.Event()
             watchers = [
-                threading.Thread(target=self._watch, args=(check, seconds, over), daemon=True)
+                threading.Thread(target=self._watch, args=(check, seconds * pace, over), daemon=True)
                 for check, seconds in ((self._meter.memory_or_processes, _TICK_SECONDS), (self._meter.disk, 0.25))
             ]
             try:
                 for watcher in watchers:
                     watcher.start()
-                self._pump(process, stdin, feed, output, log, stop_note)
+                self._pump(process, stdin, feed, outputs, stop_note)
             finally:
                 over.set()
                 self._kill()
@@ -95,10 +121,12 @@ class Container:
         self._exit.usage = self._meter.usage()
         return self._exit
 
-    def _launch(self, cleanup: ExitStack) -> tuple["subprocess.Popen[bytes]", IO[bytes], IO[bytes], IO[bytes]]:
+    def _launch(
+        self, cleanup: ExitStack, sinks: list[Sink]
+    ) -> tuple["subprocess.Popen[bytes]", IO[bytes], dict[int, Sink], IO[bytes]]:
         with ExitStack() as theirs:
             stdin, feed = _pipe(theirs, cleanup)
-            output, stdout = _pipe(cleanup, theirs)
+            readers, writers = zip(*(_pipe(cleanup, theirs) for _ in sinks), strict=True)
             status, status_out = _pipe(cleanup, theirs)
             # From a file, so that the variables and the host's paths are on no command line.
             options = theirs.enter_context(os.fdopen(os.memfd_create("options"), "w+b"))
@@ -108,8 +136,8 @@ class Container:
             process = subprocess.Popen(
                 [*self._launcher, *descriptors, "--", *self._prelude(), *self._command],
                 stdin=stdin,
-                stdout=stdout,
-                stderr=stdout,
+                stdout=writers[0],
+                stderr=writers[-1],
                 pass_fds=(options.fileno(), status_out.fileno()),
                 env={},
                 cwd="/",
@@ -117,7 +145,7 @@ class Container:
             )
         with suppress(ValueError, KeyError, psutil.Error):  # bubblewrap failed, or is already done
             self._init = psutil.Process(json.loads(status.readline())["child-pid"])
-        return process, feed, output, status
+        return process, feed, {reader.fileno(): sink for reader, sink in zip(readers, sinks, strict=True)}, status
 
     def _prelude(self) -> list[str]:
         limits = {resource.RLIMIT_FSIZE: ("fsize", (self._limits.disk_mb + 1) << 20)}
@@ -133,34 +161,37 @@ class Container:
     def _pump(
         self,
         process: "subprocess.Popen[bytes]",
-        stdin: bytes,
+        stdin: IO[bytes],
         feed: IO[bytes],
-        output: IO[bytes],
-        log: IO[bytes],
+        outputs: dict[int, Sink],
         stop_note: Callable[[], str],
     ) -> None:
-        """The container's init holds the output open, so it ends only when init does."""
+        """The container's init holds the outputs open, so they end only when init does."""
         deadline, kill_at = time.monotonic() + self._limits.seconds, None
-        room = self._limits.output_mb << 20
+        room, unfed = self._limits.output_mb << 20, b""
         os.set_blocking(feed.fileno(), False)
-        while True:
-            readable, writable, _ = select.select([output], [] if feed.closed else [feed], [], _TICK_SECONDS)
-            if writable:
-                try:
-                    stdin = stdin[os.write(feed.fileno(), stdin[: 1 << 16]) :]
-                except BrokenPipeError:
-                    stdin = b""
-                if not stdin:
+        poll = select.poll()
+        poll.register(feed, select.POLLOUT)
+        for descriptor in outputs:
+            poll.register(descriptor, select.POLLIN)
+        while outputs:
+            for descriptor, _ in poll.poll(_TICK_SECONDS * 1000):
+                if descriptor not in outputs:
+                    with suppress(BrokenPipeError):
+                        if unfed := unfed or stdin.read(1 << 16):
+                            unfed = unfed[os.write(descriptor, unfed) :]
+                            continue
+                    poll.unregister(descriptor)
                     feed.close()
-            if readable:
-                chunk = output.read(1 << 16)
-                if not chunk:
-                    return
-                log.write(chunk[: max(room, 0)])
-                room -= len(chunk)
-                self._passed("output_mb" if room < 0 else None)
+                elif chunk := os.read(descriptor, 1 << 16):
+                    outputs[descriptor].write(chunk[: max(room, 0)])
+                    room -= len(chunk)
+                    self._passed("output_mb" if room < 0 else None)
+                else:
+                    poll.unregister(descriptor)
+                    del outputs[descriptor]
             now = time.monotonic()
-            if kill_at is None and process.poll() is None and ((note := stop_note()) or now > deadline):
+            if outputs and kill_at is None and process.poll() is None and ((note := stop_note()) or now > deadline):
                 if not self._exit.limit:
                     self._exit.stop, self._exit.limit = note, None if note else "seconds"
                 kill_at = now + _GRACE_SECONDS

@@ -1,19 +1,16 @@
 """The threads of a node's main process: they renew its leases, ask for work, and settle what a slot left."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable
 
-from ocxweb.errors import OcxError
+from ocxweb.retrying import attempt
 
 from . import meter, probe, wire
 from .records import Record
 from .station import Station
 
 _RETRY_SECONDS = 0.5
-
-log = logging.getLogger(__name__)
 
 
 class Keeper:
@@ -42,30 +39,15 @@ class Keeper:
             if lock := record.take_over():
                 with lock:
                     why = "was restarted" if record.folder in self._inherited else "lost the run's slot"
-                    _attempt(lambda: record.settle(self._station.client, why))  # noqa: B023 (called at once)
+                    attempt(lambda: record.settle(self._station.client, why))  # noqa: B023 (called at once)
         return _RETRY_SECONDS
 
     def _clone(self, sources: list[wire.Source]) -> None:
         """Ahead of the first run, which would otherwise wait for it."""
         for source in sources:
-            _attempt(self._station.clone(source).update)
-
-
-_said: dict[str, float] = {}
-
-
-def _attempt(step: Callable[[], float | None]) -> float | None:
-    """No failure may end a keeper's thread, and one that repeats is logged once a minute."""
-    try:
-        return step()
-    except Exception as error:
-        if time.monotonic() - _said.get(str(error), -60.0) >= 60:
-            _said.clear()
-            _said[str(error)] = time.monotonic()
-            log.warning("%s", error, exc_info=not isinstance(error, OcxError))
-        return None
+            attempt(self._station.clone(source).update)
 
 
 def _repeat(step: Callable[[], float]) -> None:
     while True:
-        time.sleep(_attempt(step) or _RETRY_SECONDS)
+        time.sleep(attempt(step) or _RETRY_SECONDS)

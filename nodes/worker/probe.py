@@ -41,7 +41,7 @@ def problem() -> str:
     workspace, log = Workspace(folders.scratch() / secrets.token_hex(16)), io.BytesIO()
     try:
         workspace.create()
-        _proven = Container(workspace, ["true"], {}, Limits(seconds=30)).run(b"", log, lambda: "").code == 0
+        _proven = Container(workspace, ["true"], {}, Limits(seconds=30)).run(io.BytesIO(), log, lambda: "").code == 0
     except (OcxError, OSError) as error:
         return f"A container does not start: {error}"
     finally:

@@ -47,6 +47,10 @@ class Record:
         return self.folder / "log"
 
     @property
+    def archive(self) -> Path:
+        return self.folder / "archive.tar"
+
+    @property
     def workspace(self) -> Workspace:
         return Workspace(folders.scratch() / self.hold.claim)
 
@@ -75,6 +79,9 @@ class Record:
                 offset = self.send_output(client, size).offset
                 while offset < size:
                     offset = self.send_output(client, offset).offset
+            if result and result.ended.archive:
+                with self.archive.open("rb") as file:
+                    client.upload(self.hold, file)
             if result:
                 client.finish(result)
             else:

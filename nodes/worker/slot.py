@@ -1,16 +1,17 @@
 """One slot of a node: claim a run, prepare it, have `started` written, launch it, and report."""
 
+import io
 import logging
-import signal
 import threading
 import time
 from pathlib import Path
 
-from ocxweb import folders
+from ocxweb import archives, folders
 from ocxweb.errors import OcxError
 from ocxweb.fossil.repository import Missing, Repository
 from ocxweb.protocol import output
 from ocxweb.protocol.messages import Ended
+from ocxweb.protocol.shapes import Limits
 from ocxweb.protocol.strict_json import storable
 from ocxweb.protocol.words import Outcome
 
@@ -123,7 +124,7 @@ class _Run:
         threading.Thread(target=self._stream, args=(over,), daemon=True).start()
         try:
             with self._record.log.open("ab", buffering=0) as file:
-                return container.run(self._assignment.stdin.encode(), file, self._stop_note)
+                return container.run(io.BytesIO(self._assignment.stdin.encode()), file, self._stop_note)
         finally:
             over.set()
 
@@ -146,13 +147,19 @@ class _Run:
                 behind = False
 
     def _finish(self, exit: Exit) -> None:
-        outcome, note = _verdict(exit, self._plan.limits.model_dump())
+        outcome, note = _verdict(exit, self._plan.limits)
         try:
             files = self._workspace.kept(self._plan.keep)
         except TooMuchKept as error:
             files, note = {}, f'{note} {error}, so none was kept. Narrow "keep".'.strip()
             if outcome == Outcome.SUCCEEDED:
                 outcome, exit.limit = Outcome.FAILED, "keep"
+        archive = None
+        if self._plan.archive and outcome == Outcome.SUCCEEDED:
+            try:
+                archive = self._pack(self._plan.archive)
+            except archives.BadArchive as error:
+                outcome, note = Outcome.FAILED, str(error)
         with self._record.log.open("rb") as file:
             clipped = output.clip(file)
         ended = Ended(
@@ -163,24 +170,23 @@ class _Run:
             limit=exit.limit,
             seconds=round(exit.seconds, 3),
             usage=exit.usage or None,
+            archive=archive,
         )
         self._record.keep(wire.Result(hold=self._hold, ended=ended, log=clipped, files=files))
 
+    def _pack(self, folder: str) -> str:
+        with self._record.archive.open("w+b") as file:
+            archives.pack(self._workspace.entries(), folder, file)
+            file.seek(0)
+            return archives.digest_of(file)
 
-def _verdict(exit: Exit, limits: dict[str, object]) -> tuple[Outcome, str]:
+
+def _verdict(exit: Exit, limits: Limits) -> tuple[Outcome, str]:
     if exit.stop:
         return Outcome.STOPPED, exit.stop
     if exit.limit:
-        return (
-            Outcome.FAILED,
-            f"It passed the limit {exit.limit} ({limits[exit.limit]}). Use less, or have an admin raise it.",
-        )
+        return Outcome.FAILED, f"{exit.cause(limits)} Use less, or have an admin raise it."
     if exit.code == 0:
         return Outcome.SUCCEEDED, ""
-    if exit.code is None:
-        return (
-            Outcome.FAILED,
-            "The container ended before the program did. Read the log, and run `ocx doctor` on the node.",
-        )
-    name = next((each.name for each in signal.Signals if each == exit.code - 128), "")
-    return Outcome.FAILED, f"The program exited with {exit.code}{name and f' ({name})'}. Its log may say why."
+    advice = "Read the log, and run `ocx doctor` on the node." if exit.code is None else "Its log may say why."
+    return Outcome.FAILED, f"{exit.cause(limits)} {advice}"

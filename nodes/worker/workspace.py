@@ -3,6 +3,7 @@
 Nothing here follows a link: a check-in or a program may point one anywhere on the host.
 """
 
+import io
 import os
 import shutil
 import stat
@@ -10,12 +11,13 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path, PurePosixPath
 
+from ocxweb import archives
 from ocxweb.errors import OcxError
 from ocxweb.fossil import checkins
-from ocxweb.fossil.artifacts import File
-from ocxweb.fossil.repository import Missing, Repository
+from ocxweb.fossil.repository import Repository
 from ocxweb.protocol.strict_json import storable
 from ocxweb.protocol.words import KEPT_BYTES, KEPT_FILES
 
@@ -37,16 +39,19 @@ def payload_owner() -> int | None:
 
 
 class Workspace:
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.src, self.home, self.tmp = root / "src", root / "home", root / "tmp"
+    def __init__(self, root: Path, *, release: Path | None = None, data: Path | None = None) -> None:
+        """An app has its `release`, read-only, in place of a checkout, and `data` that outlives the workspace."""
+        self.root, self.release, self.data = root, release, data
+        self.src, self.home, self.tmp = release or root / "src", root / "home", root / "tmp"
         self._owner = payload_owner()
 
     def create(self) -> None:
         self.root.mkdir(0o700)
-        for folder in (self.src, self.home, self.tmp):
-            folder.mkdir()
-            self._give(folder)
+        for name in ("src", "home", "tmp", "data"):
+            (self.root / name).mkdir()
+            self._give(self.root / name)
+        if self.data:
+            self._give(self.data)
 
     def hand_over(self) -> None:
         """Until now only the node could enter."""
@@ -74,17 +79,14 @@ class Workspace:
         """Raises Missing before it writes anything, unless a delta's base is what is missing."""
         with repository.snapshot():
             files = checkins.files(repository, checkin)
-            _check_paths(files)
-            sizes = {blob.hash: blob.size for blob in repository.blobs({file.hash for file in files})}
-            if absent := [file.path for file in files if file.hash not in sizes]:
-                raise Missing(f"{len(absent)} of its files have not arrived, such as {absent[0][:200]}. Push them.")
+            if path := archives.path_fault({file.path for file in files}):
+                raise OcxError(f"Its path {path} leads through a link or a file, or out of the checkout. Remove it.")
+            sizes = checkins.sizes(repository, files)
             if sum(sizes[file.hash] for file in files) > disk_mb << 20:
                 raise OcxError(f"Its files are larger than disk_mb ({disk_mb}). Raise that limit.")
             for file in files:
                 try:
-                    self.put(
-                        self.src, file.path, repository.read(file.hash), "l" if "l" in file.mode else file.mode[:1]
-                    )
+                    self.put(self.src, file.path, repository.read(file.hash), file.plain_mode)
                 except (OSError, ValueError) as error:
                     raise OcxError(
                         f"{file.path[:200]} cannot be written: {getattr(error, 'strerror', error)}."
@@ -92,12 +94,15 @@ class Workspace:
 
     def size(self) -> int:
         """In bytes on the disk. `du` copes with trees too deep for a path."""
-        command = ["du", "-sx", "--block-size=1", str(self.root)]
-        measured = subprocess.run(command, capture_output=True)
-        if measured.returncode and not self._owner:
-            self._unlock()
+        tops = [str(top) for top in (self.root, self.data) if top]
+        command = ["du", "-sx", "--block-size=1", *tops]
+        measured = subprocess.run(command, capture_output=True, env=os.environ | {"LC_ALL": "C"})
+        if b"Permission denied" in measured.stderr:
+            # The program is running, so nothing is changed but the folders that hide their size.
+            hiding = ["-type", "d", "!", "-perm", "-u=rx", "-exec", "chmod", "u+rx", "{}", ";"]
+            subprocess.run(["find", *tops, *hiding], capture_output=True)
             measured = subprocess.run(command, capture_output=True)
-        return int(measured.stdout.partition(b"\t")[0] or 0)
+        return sum(int(line.partition(b"\t")[0]) for line in measured.stdout.splitlines())
 
     def _unlock(self) -> None:
         """A program can make its files unreadable, even to the node's account."""
@@ -107,25 +112,30 @@ class Workspace:
         """Call it only once the container is gone."""
         if not globs:
             return {}
-        if not self._owner:
-            self._unlock()
         globs = [*globs, *(glob.replace("**/", "") for glob in globs)]
-        found = sorted(each for each in self._files() if any(fnmatchcase(each[0], glob) for glob in globs))
+        plain = (entry for entry in self.entries() if entry.mode != "l")
+        found = sorted((each.name, each.size) for each in plain if any(fnmatchcase(each.name, glob) for glob in globs))
         if len(found) > KEPT_FILES or sum(size for _, size in found) > KEPT_BYTES:
             raise TooMuchKept(f"The files to keep are more than {KEPT_FILES} or larger than {KEPT_BYTES >> 20} MiB")
         return {storable(name)[-_KEPT_NAME_LENGTH:]: (self.src / name).read_bytes() for name, _ in found}
 
-    def _files(self) -> Iterator[tuple[str, int]]:
+    def entries(self) -> Iterator[archives.Entry]:
+        """The files and links in the checkout. Call it only once the container is gone."""
+        if not self._owner:
+            self._unlock()
         folders = [""]
         while folders:
             folder = folders.pop()
             with suppress(OSError), os.scandir(self.src / folder) as entries:
                 for entry in entries:
-                    found = entry.stat(follow_symlinks=False)
+                    name, found = folder + entry.name, entry.stat(follow_symlinks=False)
                     if stat.S_ISDIR(found.st_mode):
-                        folders.append(f"{folder}{entry.name}/")
+                        folders.append(f"{name}/")
+                    elif stat.S_ISLNK(found.st_mode):
+                        yield archives.Entry(name, "l", 0, partial(io.BytesIO, bytes(Path(entry).readlink())))
                     elif stat.S_ISREG(found.st_mode):
-                        yield folder + entry.name, found.st_size
+                        mode = "x" if found.st_mode & stat.S_IXUSR else ""
+                        yield archives.Entry(name, mode, found.st_size, partial(io.FileIO, entry.path))
 
     def remove(self) -> None:
         with suppress(OSError, RecursionError):
@@ -134,11 +144,3 @@ class Workspace:
             if not self._owner:
                 self._unlock()
             subprocess.run(["rm", "-rf", str(self.root)], check=True)
-
-
-def _check_paths(files: list[File]) -> None:
-    paths = {file.path for file in files}
-    for path in paths:
-        parts = path.split("/")
-        if {"", ".", ".."} & set(parts) or any("/".join(parts[:end]) in paths for end in range(1, len(parts))):
-            raise OcxError(f"Its path {path[:200]} leads through a link or a file, or out of the checkout. Remove it.")

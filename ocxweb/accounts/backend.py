@@ -18,15 +18,15 @@ class FossilBackend(BaseBackend):
             account = people.find(home, credentials.get("username") or "")
             if not account or not users.password_matches(home, account, credentials.get("password") or ""):
                 return None
-        return User.objects.update_or_create(username=account.login, defaults={"password": _stamp(account)})[0]
+        return User.objects.update_or_create(username=account.login, defaults={"password": stamp(account)})[0]
 
     def get_user(self, user_id: Any) -> User | None:
         user = User.objects.filter(pk=user_id).first()
         account = people.current(user.username) if user else None
-        return user if user and account and user.password == _stamp(account) else None
+        return user if user and account and user.password == stamp(account) else None
 
 
-def _stamp(account: users.User) -> str:
+def stamp(account: users.User) -> str:
     """Stands in Django's password column, so that a new password in Fossil ends every sign-in."""
     return "!" + salted_hmac("ocx.sign-in", account.secret, algorithm="sha256").hexdigest()
 

@@ -10,6 +10,7 @@ from ocxweb.fossil.repository import Repository
 from ocxweb.mirror import authority
 from ocxweb.mirror.models import Project
 from ocxweb.protocol.planning import Sender
+from ocxweb.protocol.words import plain_name
 
 
 @dataclass(frozen=True)
@@ -57,20 +58,30 @@ def current(login: str) -> users.User | None:
 
 def named(typed: str) -> users.User:
     with open_home() as home:
-        user = find(home, typed)
+        return _named_in(home, typed)
+
+
+def _named_in(repository: Repository, typed: str) -> users.User:
+    user = find(repository, typed)
     if not user:
         raise OcxError(
-            f'No person signs in to {home.path.name} as "{typed}". '
+            f'No person signs in to {repository.path.name} as "{typed}". '
             "Check the login, and that it has a capability, under Admin, Users in Fossil."
         )
     return user
 
 
+def at_terminal(typed: str | None = None, project: str | None = None) -> Actor:
+    """Whom a command typed on the server acts as: the project's first Setup user, unless one is named."""
+    attached = site.load()
+    found = Project.objects.get(name=attached.project(plain_name(project or attached.projects[0].name)).name)
+    with found.open() as repository:
+        setup = next((user.login for user in users.everyone(repository) if user.enabled and "s" in user.letters), "")
+        return actor(found, _named_in(repository, typed or setup).login)
+
+
 def admin_at_terminal(typed: str | None) -> Actor:
-    """Whom a command typed on the server acts as: the home project's first Setup user, unless one is named."""
-    with open_home() as home:
-        setup = next((user.login for user in users.everyone(home) if user.enabled and "s" in user.letters), "")
-    admin = actor(Project.attached()[0], named(typed or setup).login)
+    admin = at_terminal(typed)
     if not admin.can("a"):
         raise NotAllowed(f"{admin.login} is no admin of {admin.project.name}. Name one with --user.")
     return admin

@@ -1,6 +1,11 @@
+from typing import Any
+
 from django import forms
 from django.contrib.auth.forms import AuthenticationForm
 from django.contrib.auth.views import LoginView
+from django.http import HttpResponse
+
+from ocxweb.web.middleware import allow
 
 
 class _SignInForm(AuthenticationForm):
@@ -12,4 +17,9 @@ class _SignInForm(AuthenticationForm):
     }
 
 
-sign_in = LoginView.as_view(template_name="accounts/sign_in.html", form_class=_SignInForm)
+class SignIn(LoginView):
+    template_name, form_class = "accounts/sign_in.html", _SignInForm
+
+    def render_to_response(self, context: dict[str, Any], **options: Any) -> HttpResponse:
+        # Browsers hold a form's redirects to form-action too, and this one may end at a private app.
+        return allow(super().render_to_response(context, **options), "form-action", "*")

@@ -14,10 +14,13 @@ _COMMANDS = {
     "rebuild": "ocxweb.cli.server:rebuild",
     "audit": "ocxweb.cli.server:audit",
     "node": "nodes.commands:node",
+    "accept": "releases.commands:accept",
+    "rollback": "releases.commands:rollback",
     # The steps and parts of `ocx up`. They are hidden, and private.
     "sync": "ocxweb.cli.server:sync",
     "prepare": "nodes.commands:prepare",
     "first-run": "runs.commands:first_run",
+    "first-release": "releases.commands:first_release",
 }
 
 

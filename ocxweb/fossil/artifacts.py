@@ -86,7 +86,11 @@ class File(NamedTuple):
     hash: str
     """Empty where a delta manifest removes the file."""
     mode: str = ""
-    """`x` for an executable, `l` for a link."""
+
+    @property
+    def plain_mode(self) -> str:
+        """`x` for an executable, `l` for a link, and else nothing."""
+        return next((letter for letter in "lx" if letter in self.mode), "")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from ocxweb.errors import OcxError
 from . import artifacts
 from .artifacts import Checkin, File
 from .cards import NotAnArtifact
-from .repository import Repository
+from .repository import Missing, Repository
 
 _PUBLIC = "e.type = 'ci' AND b.rid NOT IN (SELECT rid FROM private) AND b.uuid NOT IN (SELECT uuid FROM shun)"
 
@@ -72,6 +72,29 @@ def files(repository: Repository, name: str) -> list[File]:
     baseline = _manifest(repository, checkin.baseline).files if checkin.baseline else ()
     by_path = {file.path: file for file in (*baseline, *checkin.files)}
     return sorted(file for file in by_path.values() if file.hash)
+
+
+def sizes(repository: Repository, wanted: list[File]) -> dict[str, int]:
+    """By hash. Raises Missing unless every file is there."""
+    found = {blob.hash: blob.size for blob in repository.blobs({file.hash for file in wanted})}
+    if absent := [file.path for file in wanted if file.hash not in found]:
+        raise Missing(f"{len(absent)} of its files have not arrived, such as {absent[0][:200]}. Push them.")
+    return found
+
+
+def ancestry_beyond(repository: Repository, name: str, other: str | None, most: int) -> list[str]:
+    """A check-in and its ancestors, less the other one and its ancestors. The newest first."""
+    line = """{0}(rid) AS (SELECT rid FROM blob WHERE uuid = ?
+                           UNION SELECT pid FROM {0} CROSS JOIN plink ON cid = {0}.rid)"""
+    sql = f"""WITH RECURSIVE {line.format("ours")}, {line.format("theirs")}
+              SELECT b.uuid FROM ours CROSS JOIN blob b ON b.rid = ours.rid CROSS JOIN event e ON e.objid = b.rid
+              WHERE b.rid NOT IN theirs AND {_PUBLIC} ORDER BY e.mtime DESC LIMIT ?"""
+    return [found for (found,) in repository.query(sql, name, other, most)]
+
+
+def is_leaf(repository: Repository, name: str) -> bool:
+    """Whether no check-in follows it on its branch."""
+    return bool(repository.value("SELECT 1 FROM leaf WHERE rid = (SELECT rid FROM blob WHERE uuid = ?)", name))
 
 
 def _manifest(repository: Repository, name: str) -> Checkin:

@@ -135,7 +135,8 @@ def _store(project: Project, repository: Repository, new: list[_New]) -> None:
             claimed_date=each.parsed.date,
             own=each.own,
             is_file=each.blob.is_file,
-            unread=contents.may_hold_message(each.parsed),
+            unread=contents.may_hold_message(each.parsed)
+            or (project.ready and isinstance(each.parsed, artifacts.Checkin)),
         )
         for each in new
     )

@@ -13,7 +13,7 @@ from ocxweb.fossil.push import push
 from ocxweb.fossil.repository import Repository
 from ocxweb.protocol.words import NODE_PREFIX, SERVER
 
-from .models import Outgoing, Project
+from .models import Artifact, Outgoing, Project
 
 _PUSH_ROWS = 500
 _PUSH_BYTES = 64 << 20
@@ -32,6 +32,11 @@ def add(project: Project, artifact: artifacts.Artifact, *, key: str = "", files:
 
 def holds(project: Project, key: str) -> bool:
     return Outgoing.objects.filter(key=key, project=project).exists()
+
+
+def wrote(artifact: Artifact) -> bool:
+    """Whether OCX itself wrote an artifact that is being read now. Later, and in a rebuild, no one can tell."""
+    return Outgoing.objects.filter(project=artifact.project_id, hash=artifact.hash, sender=artifact.sender).exists()
 
 
 def send(project: Project, repository: Repository, tried: set[int]) -> list[int]:

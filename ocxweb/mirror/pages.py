@@ -45,7 +45,8 @@ class PageInForce(Mirrored):
         if version:
             page = cls(project=sender, name=name, version=version.artifact.hash, prose=finder.prose(version.text))
             try:
-                page.settings = cls.shape.from_text(version.text).fields()
+                page.fault = cls.shape.name_fault(sender.name, name)
+                page.settings = None if page.fault else cls.shape.from_text(version.text).fields()
             except Invalid as fault:
                 page.fault = str(fault)
             page.save()

@@ -3,18 +3,21 @@
 import logging
 import sqlite3
 from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
 
 from django.db import OperationalError, transaction
+from django.db.models import QuerySet
 
 from ocxweb.fossil.repository import Repository
 from ocxweb.protocol import finder, writing
 from ocxweb.protocol.planning import Sender
-from ocxweb.protocol.words import BLOCK_BYTES, POST_BYTES, SERVER, Kind, Role
+from ocxweb.protocol.words import BLOCK_BYTES, POST_BYTES, POSTED_REQUESTS, REFUSALS_PER_HOUR, SERVER, Role
 
 from . import authority, outbox, pages, signals
 from .conversation import Place
 from .copying import Progress
-from .models import Artifact, Finding, Post, Project, TicketChange, WikiVersion
+from .models import Artifact, Checkin, Finding, Post, Project, TicketChange, WikiVersion
 
 _BATCH = 100
 
@@ -31,6 +34,29 @@ class Arrival:
     @property
     def sender(self) -> Sender:
         return Sender(self.artifact.sender, Role(self.artifact.role))
+
+    @property
+    def is_history(self) -> bool:
+        """It came before the repository was attached."""
+        return self.artifact.receipt.number <= self.project.attached_at
+
+    def forgery(self) -> str:
+        """If the artifact names another author than its receipt, records that and returns it in words."""
+        artifact = self.artifact
+        if artifact.claimed_user == artifact.sender or not artifact.sender:
+            return ""
+        note = f"The artifact names {artifact.claimed_user[:100]} as its author, but {artifact.sender} sent it."
+        add_finding(artifact, "forgery", note)
+        return note
+
+    def floods(self, denied: QuerySet[Any]) -> bool:
+        """Whether a sender who may not ask has had enough answers. `denied` are such senders' earlier requests."""
+        since = self.artifact.receipt.at - timedelta(hours=1)
+        lately = denied.filter(project=self.project, asker=self.artifact.sender, asked_at__gt=since)
+        if lately.count() < REFUSALS_PER_HOUR:
+            return False
+        add_finding(self.artifact, "flood", "The sender may not ask, and was refused ten times in the hour before.")
+        return True
 
     def explain(self, cause: str) -> None:
         """Replies in plain words, once: a rebuild does not reply again."""
@@ -63,7 +89,7 @@ def read(project: Project, repository: Repository, progress: Progress) -> bool:
 def _read_safely(project: Project, repository: Repository, artifact: Artifact) -> None:
     try:
         with transaction.atomic():
-            (_read_page if artifact.kind == "wiki" else _read_post)(project, repository, artifact)
+            {"wiki": _read_page, "checkin": _read_checkin}.get(artifact.kind, _read_post)(project, repository, artifact)
     except (OperationalError, sqlite3.OperationalError):
         raise  # a full disk or a lock is not this artifact's fault: it will be read again
     except Exception as error:
@@ -84,6 +110,11 @@ def _read_page(project: Project, repository: Repository, artifact: Artifact) -> 
         add_finding(artifact, "not_in_force", f"This version of {version.name} was not written by an admin.")
 
 
+def _read_checkin(project: Project, repository: Repository, artifact: Artifact) -> None:
+    if not authority.is_copy(artifact):
+        signals.checked_in.send(project, checkin=Checkin.objects.get(pk=artifact.pk))
+
+
 def _read_post(project: Project, repository: Repository, artifact: Artifact) -> None:
     row = (Post if artifact.kind == "post" else TicketChange).objects.get(pk=artifact.pk)
     # A report repeats its request's command, pretty-printed, and may outgrow the limit on a block.
@@ -101,7 +132,7 @@ def _read_post(project: Project, repository: Repository, artifact: Artifact) -> 
 
 
 def _is_request(found: finder.Message | finder.NearMiss | None) -> bool:
-    return isinstance(found, finder.Message) and found.kind in (Kind.RUN, Kind.START, Kind.STOP)
+    return isinstance(found, finder.Message) and found.kind in POSTED_REQUESTS
 
 
 def _replaced_text(row: Post | TicketChange) -> str | None:

@@ -8,6 +8,9 @@ from django.dispatch import Signal
 arrived = Signal()
 """`arrival`: a post or ticket comment holds a message or a near miss."""
 
+checked_in = Signal()
+"""`checkin`: it is new. A rebuild does not send this again."""
+
 page_changed = Signal()
 """`key`, `version`: another version of a configuring page is in force, or None if the page is removed."""
 

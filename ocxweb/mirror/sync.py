@@ -110,6 +110,8 @@ def _look_back(project: Project, repository: Repository) -> None:
     project.attached_at = int(attached_at)
     project.horizon = own.aggregate(last=Max("receipt__number"))["last"] or 0
     project.save(update_fields=["attached_at", "horizon"])
+    unseen = Artifact.objects.filter(project=project, receipt__number__gt=max(project.attached_at, project.horizon))
+    unseen.filter(kind="checkin").update(unread=True)
 
 
 def _forget(project: Project) -> None:

@@ -9,12 +9,12 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
 from . import strict_json
-from .words import BLOCK_BYTES, JSON_DEPTH, POST_BYTES, RESERVED_KINDS, VERSION, Kind, plain_name
+from .words import BLOCK_BYTES, JSON_DEPTH, POST_BYTES, POSTED_REQUESTS, RESERVED_KINDS, VERSION, Kind, plain_name
 
 _BLOCKS = MarkdownIt("commonmark", {"maxNesting": 100}).disable(["inline", "text_join"])
 _QUOTE = "[\"'\u201c\u201d\u201e\u2018\u2019\u00ab\u00bb]"
 _LOOKS_LIKE_ONE = re.compile(rf"[{{,]\s*+{_QUOTE}?ocx{_QUOTE}?\s*+:|{_QUOTE}ocx{_QUOTE}\s*+:", re.IGNORECASE)
-_HAS_FIELDS = re.compile(r'"kind"\s*+:\s*+"(run|start|stop)"')
+_HAS_FIELDS = re.compile(rf'"kind"\s*+:\s*+"({"|".join(POSTED_REQUESTS)})"')
 _CODE_SPAN = re.compile(r"(?<!`)`[^`]++`(?!`)")
 
 
@@ -136,5 +136,5 @@ def _with_known_kind(message: Message) -> Message | NearMiss:
         return NearMiss('the message has no "kind", such as "run"', line)
     if message.kind in (*Kind, *RESERVED_KINDS):
         return message
-    meant = difflib.get_close_matches(message.kind[:40], [Kind.RUN, Kind.START, Kind.STOP, Kind.PATTERN], 1, 0.66)
+    meant = difflib.get_close_matches(message.kind[:40], [*POSTED_REQUESTS, Kind.PATTERN], 1, 0.66)
     return NearMiss(f'the kind "{message.kind[:40]}" is unknown, and may mean "{meant[0]}"', line) if meant else message

@@ -2,16 +2,16 @@
 
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from .shapes import Checkout, Command, Hash, Limits, Name, Shape, Text, Variable
+from .shapes import Checkout, Command, Folder, Hash, Limits, Name, PatternName, Shape, Text, Variable
 from .words import Kind, Outcome
 
 
 class Request(Shape):
     kind: ClassVar = Kind.RUN
 
-    pattern: Annotated[Name, AfterValidator(lambda name: name.removeprefix("run/").strip())] | None = None
+    pattern: PatternName | None = None
     command: Command | None = None
     prompt: str = ""
     checkout: Checkout | None = None
@@ -23,6 +23,7 @@ class Request(Shape):
     limits: Limits = Limits()
     asker: Text | None = None
     cause: Text | None = None
+    archive: Folder | None = None
 
     @model_validator(mode="after")
     def _names_one_thing(self) -> Self:
@@ -73,6 +74,8 @@ class Ended(Shape):
     usage: dict[str, Any] | None = None
     log: Hash | None = None
     files: list[KeptFile] | None = None
+    archive: Hash | None = None
+    result: Hash | None = None
 
 
 AboutRun = Start | Stop | Started | Ended

@@ -4,6 +4,8 @@ import re
 from typing import BinaryIO
 
 LOG_BYTES = 1 << 20
+TRIGGERED_LOG_BYTES = 32 << 10
+"""For a run that OCX asked for and that succeeded, since every clone keeps each log for ever."""
 _TAIL_LINES = 40
 _TAIL_BYTES = 8 << 10
 # An artifact begins with a capital letter or a signature's dashes, so these bytes cannot be one.
@@ -20,15 +22,15 @@ def unwrap(stored: bytes) -> bytes:
     return stored.removeprefix(_WRAPPER)
 
 
-def clip(output: BinaryIO) -> bytes:
+def clip(output: BinaryIO, most: int = LOG_BYTES) -> bytes:
     """The two ends of an output, with the cut marked."""
     size = output.seek(0, 2)
     output.seek(0)
-    if size <= LOG_BYTES:
+    if size <= most:
         return output.read(size)
-    head = output.read(LOG_BYTES // 2)
-    output.seek(size - LOG_BYTES // 2)
-    return head + b"\n[... %d bytes cut ...]\n" % (size - LOG_BYTES) + output.read(LOG_BYTES // 2)
+    head = output.read(most // 2)
+    output.seek(size - most // 2)
+    return head + b"\n[... %d bytes cut ...]\n" % (size - most) + output.read(most // 2)
 
 
 def last_lines(log: bytes) -> str:

@@ -1,21 +1,43 @@
 """The wiki pages that configure OCX."""
 
+import re
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from . import finder
-from .shapes import Checkout, Command, Invalid, Limits, Name, StrictShape, Text, Variable, must
+from .shapes import (
+    Checkout,
+    Command,
+    Folder,
+    InnerPath,
+    Invalid,
+    Limits,
+    Name,
+    PatternName,
+    StrictShape,
+    Text,
+    Variable,
+    must,
+)
 from .words import Kind, plain_name
 
 GROUPS = ("developers", "admins", "anyone")
 
 
-def _stays_inside(path: str) -> bool:
-    return len(path) <= 200 and not {"", ".", ".."} & set(path.split("/"))
-
-
-InnerPath = Annotated[str, must(_stays_inside, 'must be a relative path with no "." or ".." in it')]
+Domain = Annotated[
+    Name,
+    AfterValidator(lambda name: re.sub(r"^https?://|[./]+$", "", name)),
+    must(
+        re.compile(r"([a-z0-9]([a-z0-9-]*[a-z0-9])?\.)+[a-z][a-z0-9-]*").fullmatch,
+        "must be a host name such as www.example.org, with no port or path",
+    ),
+]
+UrlPath = Annotated[
+    Text,
+    AfterValidator(lambda path: "/" + path.removeprefix("/")),
+    must(re.compile(r"(?!.*://)[!-~]+").fullmatch, "must be a path such as /health, with no spaces or host"),
+]
 Glob = Annotated[Text, AfterValidator(lambda glob: glob.removeprefix("./"))]
 # Fossil's logins differ by case, so only the groups are folded.
 Asker = Annotated[Text, AfterValidator(lambda who: who.lower() if who.lower() in GROUPS else who)]
@@ -24,6 +46,11 @@ Asker = Annotated[Text, AfterValidator(lambda who: who.lower() if who.lower() in
 class Page(StrictShape):
     kind: ClassVar[Kind]
     prefix: ClassVar[str]
+
+    @classmethod
+    def name_fault(cls, project: str, name: str) -> str:
+        """Why no page of this kind may have this name, or nothing."""
+        return ""
 
     @classmethod
     def from_text(cls, text: str) -> Self:
@@ -81,8 +108,50 @@ class Node(Page):
     users: list[Text] | None = None
 
 
+class App(Page):
+    kind: ClassVar = Kind.APP
+    prefix: ClassVar = "app/"
+
+    serve: Annotated[Literal["static", "cgi", "service"], BeforeValidator(lambda word: plain_name(str(word)))]
+    build: PatternName | None = None
+    folder: Folder = "."
+    command: Command | None = None
+    health: UrlPath | None = None
+    health_seconds: Annotated[int, Field(ge=1, le=600)] = 30
+    checks: list[PatternName] = []
+    accept: list[Asker] = ["admins"]
+    on: list[Text] = []
+    image: Text | None = None
+    env: dict[Variable, str] = {}
+    secrets: list[Variable] = []
+    preview_secrets: list[Variable] = []
+    limits: Limits = Limits()
+    domain: Domain | None = None
+    private: bool = False
+    ext: bool = False
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        if self.serve != "static" and self.command is None:
+            raise ValueError(f'needs "command" to be a {self.serve}')
+        if self.serve == "static" and (self.command or self.secrets or self.preview_secrets):
+            raise ValueError('has "command" or secrets, but a static app runs no program')
+        if self.ext and self.serve != "cgi":
+            raise ValueError('has "ext", which only a cgi app can use')
+        return self
+
+    @classmethod
+    def name_fault(cls, project: str, name: str) -> str:
+        """The name becomes part of a host name, and of a path under Fossil's /ext."""
+        if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
+            return "an app's name may have only the letters a to z, digits and single dashes"
+        if name == "ocx" or name.endswith("-next"):
+            return 'the name "ocx" and names that end in "-next" are reserved'
+        return f"{name}--{project} is longer than a host name's 63 characters" if len(name + project) > 61 else ""
+
+
 def key(page_name: str) -> str:
     """`run/test` for `Run/ Test`, and nothing for a page that configures nothing."""
     folder, _, name = page_name.partition("/")
     prefix = plain_name(folder) + "/"
-    return prefix + plain_name(name) if prefix in (Pattern.prefix, Node.prefix) and name.strip() else ""
+    return prefix + plain_name(name) if prefix in (Pattern.prefix, Node.prefix, App.prefix) and name.strip() else ""

@@ -1,26 +1,37 @@
 """Check a request against its sender and its pattern, and work out exactly what would run."""
 
+import difflib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from .messages import Request
 from .pages import Node, Pattern
 from .shapes import Checkout, Invalid, Limits, Shape
-from .words import Role
+from .words import SERVER, Role
 
 _ADMIN_ONLY = ("command", "env", "homes", "user")
-_SERVER_ONLY = ("asker", "cause")
+SERVER_ONLY = ("asker", "cause", "archive")
 _UNSUPPORTED = ("image", "secrets", "homes", "user", "session", "stdin", "answer", "on", "mention", "person")
 
 
 class Refusal(Exception):
-    """Its text is the note of the `ended` that answers the request."""
+    """Its text is the note of the `ended` or `declined` that answers the request."""
 
 
 @dataclass(frozen=True)
 class Sender:
     login: str
     role: Role
+
+    @property
+    def is_server(self) -> bool:
+        return self.role == Role.OWN and self.login == SERVER
+
+    def is_among(self, allowed: list[str]) -> bool:
+        """`allowed` holds logins and groups. It never lets in a stranger, or one of OCX's own users."""
+        groups = {"anyone": True, "developers": self.role.develops, "admins": self.role == Role.ADMIN}
+        return self.role not in (Role.STRANGER, Role.OWN) and any(groups.get(who, who == self.login) for who in allowed)
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,8 @@ class Plan(Shape):
     env: dict[str, str] = {}
     files: dict[str, str] = {}
     keep: list[str] = []
+    archive: str | None = None
+    """The folder to pack and upload if the program succeeds."""
     labels: list[str] = []
     limits: Limits = Limits()
     manual: bool = False
@@ -54,15 +67,13 @@ def pattern_named(fields: dict[str, Any]) -> str:
 
 
 def may_ask(sender: Sender, in_force: PatternInForce | None) -> bool:
-    """A missing or broken pattern has the default `ask`."""
+    """A missing or broken pattern has the default `ask`. OCX asks only where an admin's page tells it to."""
     ask = in_force.settings.ask if in_force and in_force.settings else ["developers"]
-    if sender.role in (Role.STRANGER, Role.OWN):
-        return False
-    groups = {"anyone": True, "developers": sender.role.develops, "admins": sender.role == Role.ADMIN}
-    return any(groups.get(who, who == sender.login) for who in ask)
+    return sender.is_server or sender.is_among(ask)
 
 
-def plan(fields: dict[str, Any], sender: Sender, in_force: PatternInForce | None) -> Plan:
+def plan(fields: dict[str, Any], sender: Sender, in_force: PatternInForce | None, known: Iterable[str] = ()) -> Plan:
+    """`known` are the other patterns' names. They are read only to suggest one."""
     if not may_ask(sender, in_force):
         name = pattern_named(fields)
         raise Refusal(
@@ -74,18 +85,18 @@ def plan(fields: dict[str, Any], sender: Sender, in_force: PatternInForce | None
     except Invalid as fault:
         raise Refusal(f"The request is not valid: {fault}. Correct it and post it again.") from fault
     _check_fields(request, sender)
-    pattern = Pattern(command=request.command) if request.command else _usable(request.pattern, in_force)
+    pattern = Pattern(command=request.command) if request.command else _usable(request.pattern or "", in_force, known)
     limits = _limits(pattern.limits, request.limits, sender)
-    wanted = [name for name in _UNSUPPORTED if getattr(pattern, name) or getattr(request, name, None)]
-    if wanted or limits.network:
-        names = ", ".join(f'"{name}"' for name in wanted or ["limits.network"])
-        raise Refusal(f"This version of OCX cannot provide {names}, and will not run without it. Remove it to run.")
+    refuse_unsupported(
+        [name for name in _UNSUPPORTED if getattr(pattern, name) or getattr(request, name, None)], limits
+    )
     return Plan(
         command=pattern.command or [],
         checkout=pattern.checkout if request.checkout is None else request.checkout,
         env=pattern.env | request.env,
         files=pattern.files,
         keep=pattern.keep,
+        archive=request.archive,
         labels=pattern.labels,
         limits=limits,
         manual=pattern.manual or request.manual,
@@ -95,18 +106,30 @@ def plan(fields: dict[str, Any], sender: Sender, in_force: PatternInForce | None
     )
 
 
+def refuse_unsupported(wanted: list[str], limits: Limits) -> None:
+    if wanted or limits.network:
+        names = ", ".join(f'"{name}"' for name in wanted or ["limits.network"])
+        raise Refusal(f"This version of OCX cannot provide {names}, and will not run without it. Remove it to run.")
+
+
 def _check_fields(request: Request, sender: Sender) -> None:
-    for name in _SERVER_ONLY:
-        if getattr(request, name):
+    for name in SERVER_ONLY:
+        if getattr(request, name) and not sender.is_server:
             raise Refusal(f'Only OCX may set "{name}". Remove it and post the request again.')
     for name in _ADMIN_ONLY:
         if getattr(request, name) and sender.role != Role.ADMIN:
             raise Refusal(f'Only an admin\'s request may carry "{name}". Ask for a pattern as it is.')
 
 
-def _usable(name: str | None, in_force: PatternInForce | None) -> Pattern:
+def no_such_pattern(name: str, known: Iterable[str]) -> str:
+    meant = difflib.get_close_matches(name[:80], list(known), 1)
+    hint = f'Did you mean "{meant[0]}"? Otherwise' if meant else "Check the name, or"
+    return f'There is no pattern "{name}". {hint} have an admin write the page run/{name}.'
+
+
+def _usable(name: str, in_force: PatternInForce | None, known: Iterable[str]) -> Pattern:
     if not in_force:
-        raise Refusal(f'There is no pattern "{name}". Check the name, or have an admin write the page run/{name}.')
+        raise Refusal(no_such_pattern(name, known))
     if not in_force.settings:
         raise Refusal(f"The page run/{name} is broken: {in_force.fault}. An admin must correct it.")
     return in_force.settings

@@ -14,6 +14,10 @@ from .words import plain_name
 class Invalid(ValueError):
     """Its text names the field, and is a clause with no full stop."""
 
+    def __init__(self, text: str, path: str = "") -> None:
+        super().__init__(text)
+        self.path = path
+
 
 def must(holds: Callable[[Any], object], otherwise: str) -> AfterValidator:
     def check(value: Any) -> Any:
@@ -30,10 +34,21 @@ def _checkout(value: object) -> object:
     raise ValueError("must name a branch, a tag or a hash, or be false for an empty folder")
 
 
+def _stays_inside(path: str) -> bool:
+    return len(path) <= 200 and not {"", ".", ".."} & set(path.split("/"))
+
+
 Text = Annotated[
     str, AfterValidator(str.strip), must(lambda text: 0 < len(text) <= 200, "must have 1 to 200 characters")
 ]
 Name = Annotated[Text, AfterValidator(plain_name)]
+PatternName = Annotated[Name, AfterValidator(lambda name: name.removeprefix("run/").strip())]
+InnerPath = Annotated[str, must(_stays_inside, 'must be a relative path with no "." or ".." in it')]
+Folder = Annotated[
+    Text,
+    AfterValidator(lambda path: path.removeprefix("./").rstrip("/") or "."),
+    must(lambda path: path == "." or _stays_inside(path), 'must be a relative path with no ".." in it'),
+]
 Hash = Annotated[Name, must(re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}").fullmatch, "must be a whole hash")]
 Checkout = Annotated[str | Literal[False], PlainValidator(_checkout)]
 Command = Annotated[list[str], must(lambda words: words and words[0].strip(), "is empty, and must name a program")]
@@ -67,7 +82,8 @@ class Shape(BaseModel):
         try:
             return cls.model_validate(fields)
         except ValidationError as error:
-            raise Invalid("; ".join(map(_in_words, error.errors()[:3]))) from error
+            faults = error.errors()[:3]
+            raise Invalid("; ".join(map(_in_words, faults)), _path(faults[0])) from error
 
     def fields(self) -> dict[str, Any]:
         """What was given, as JSON."""
@@ -112,8 +128,12 @@ _NEEDS = {
 }
 
 
+def _path(error: ErrorDetails) -> str:
+    return ".".join(str(step)[:80] for step in error["loc"] if step != "[key]")
+
+
 def _in_words(error: ErrorDetails) -> str:
-    path = ".".join(str(step)[:80] for step in error["loc"] if step != "[key]")
+    path = _path(error)
     subject = f'"{path}"' if path else "the block"
     if error["type"] == "missing":
         return f"{subject} is missing"

@@ -13,6 +13,8 @@ WAITING_PER_SENDER = 5000
 REFUSALS_PER_HOUR = 10
 KEPT_BYTES = 50 << 20
 KEPT_FILES = 200
+RELEASE_BYTES = 1 << 30
+RELEASE_FILES = 100_000
 
 
 class Kind(StrEnum):
@@ -21,11 +23,20 @@ class Kind(StrEnum):
     STOP = "stop"
     STARTED = "started"
     ENDED = "ended"
+    STAGE = "stage"
+    STAGED = "staged"
+    ACCEPT = "accept"
+    ROLLBACK = "rollback"
+    SERVED = "served"
+    DECLINED = "declined"
     PATTERN = "pattern"
     NODE = "node"
+    APP = "app"
 
 
-RESERVED_KINDS = ("task", "app", "post", "stage", "staged", "accept", "rollback", "served", "declined")
+POSTED_REQUESTS = (Kind.RUN, Kind.START, Kind.STOP, Kind.STAGE)
+"""What people ask for in a post of their own."""
+RESERVED_KINDS = ("task", "post")
 """Skipped like any new kind, and never taken for a mistyped one."""
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from . import finder
 from .messages import AboutRun, Ended, Request, Start, Started, Stop
 from .pages import Page
+from .releasing import Accept, Answer, Asking, Declined, Rollback, Served, Stage, Staged
 from .words import VERSION
 
 _MARKUP = re.compile(r"[\\`*\[\]<>&#@~|{]|(?<![^\W_])_|_(?![^\W_])")
@@ -23,8 +24,10 @@ def block(kind: str, fields: dict[str, Any]) -> str:
     return "```json\n" + text.replace("```", "\\u0060" * 3) + "\n```\n"
 
 
-def post(message: Request | AboutRun, program_text: str = "") -> str:
-    text = f"{as_text(_sentence(message))}\n\n{block(message.kind, message.fields())}"
+def post(message: Request | AboutRun | Asking | Answer, program_text: str = "", *, review: str = "") -> str:
+    """`review` is the address of a review page."""
+    link = f" [Open the review page.]({review})" if review else ""
+    text = f"{as_text(_sentence(message))}{link}\n\n{block(message.kind, message.fields())}"
     if program_text.strip():
         # Indented, because no content can close such a block, in Fossil's Markdown or in CommonMark.
         lines = finder.normalized(program_text).split("\n")
@@ -33,7 +36,7 @@ def post(message: Request | AboutRun, program_text: str = "") -> str:
 
 
 def page(settings: Page, prose: str) -> str:
-    return f"{prose}\n\n{block(settings.kind, settings.fields())}"
+    return f"{prose}\n\n{block(settings.kind, settings.fields())}".lstrip("\n")
 
 
 def explanation(post_id: str, cause: str) -> str:
@@ -43,7 +46,7 @@ def explanation(post_id: str, cause: str) -> str:
     )
 
 
-def _sentence(message: Request | AboutRun) -> str:
+def _sentence(message: Request | AboutRun | Asking | Answer) -> str:
     match message:
         case Request():
             return f"Please run {message.pattern or 'this command'}."
@@ -58,3 +61,16 @@ def _sentence(message: Request | AboutRun) -> str:
             verb = message.outcome if message.outcome in ("succeeded", "failed") else f"was {message.outcome}"
             took = f" after {message.seconds:.1f} s" if message.seconds is not None else ""
             return f"Run {message.run[:10]} {verb}{took}. {message.note or ''}"
+        case Stage():
+            return f"Please stage {message.app} from {message.checkout or 'the main branch'}."
+        case Accept():
+            return f"I accept release {message.release[:10]} of {message.app}."
+        case Rollback():
+            to = f" to release {message.release[:10]}" if message.release else ""
+            return f"Please roll {message.app} back{to}."
+        case Staged():
+            return f"A release of {message.app} is staged, from check-in {message.checkin[:10]}."
+        case Served():
+            return f"{message.app} now serves release {message.release[:10]}."
+        case Declined():
+            return f"Request {message.request[:10]} was declined. {message.note}"

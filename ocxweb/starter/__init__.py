@@ -1,4 +1,4 @@
-"""The starter project: a small web app with tests, and a pattern that runs them."""
+"""The starter project: a small web app with tests, a pattern that runs them, and the page that serves it."""
 
 import secrets
 from pathlib import Path
@@ -8,11 +8,12 @@ from ocxweb.fossil import administer, artifacts, cards, checkins, program
 from ocxweb.fossil.push import push
 from ocxweb.fossil.repository import Repository
 from ocxweb.protocol import writing
-from ocxweb.protocol.pages import Pattern
+from ocxweb.protocol.pages import App, Pattern
 
 NAME = "starter"
 ADMIN = "admin"
 PATTERN = "test"
+APP = "guestbook"
 
 # Fossil's defaults let anyone pull everything and, on 2.21, write tickets.
 _CAPABILITIES = {"nobody": "", "anonymous": "", "reader": "2ghjoprtz", "developer": "4Cbeiknuw"}
@@ -60,6 +61,10 @@ def _artifacts(parent: str) -> list[bytes]:
         parents=(parent,),
     )
     pattern = Pattern.read({"command": ["python3", "-m", "unittest", "--verbose"], "limits": {"seconds": 120}})
-    text = writing.page(pattern, "Runs the guestbook's tests.")
-    page = artifacts.WikiPage(date=artifacts.next_date(), user=ADMIN, name=Pattern.prefix + PATTERN, text=text)
-    return [*contents.values(), checkin.encode(), page.encode()]
+    app = App.read({"serve": "service", "command": ["python3", "guestbook.py"], "health": "/", "checks": [PATTERN]})
+    texts = {
+        Pattern.prefix + PATTERN: writing.page(pattern, "Runs the guestbook's tests."),
+        App.prefix + APP: writing.page(app, "The guestbook, as its visitors see it."),
+    }
+    pages = [artifacts.WikiPage(date=artifacts.next_date(), user=ADMIN, name=name, text=texts[name]) for name in texts]
+    return [*contents.values(), *(each.encode() for each in (checkin, *pages))]

@@ -7,9 +7,9 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ocxweb import broker, folders
+from ocxweb import broker, ext, folders
 from ocxweb.fossil import program
-from ocxweb.site import Site
+from ocxweb.site import Site, app_ports
 
 # -P keeps the working folder off the path, where a checkout's own `runs` would shadow ours.
 _PYTHON = [sys.executable, "-P", "-m"]
@@ -33,7 +33,9 @@ def all_of(site: Site) -> list[Part]:
     celery = os.environ | {"PYTHONWARNINGS": "ignore:You're running the worker with superuser"}
     node = celery | {"OCX_URL": site.url, "OCX_TOKEN": local_token_file().read_text()}
     redis = ["--port", "0", "--unixsocket", str(folders.redis_socket()), "--unixsocketperm", "700", "--save", ""]
-    web = [f"--bind=127.0.0.1:{site.port}", "--worker-class=gthread", "--threads=32", "--graceful-timeout=3"]
+    web = [f"--bind=127.0.0.1:{port}" for port in (site.port, *app_ports())]
+    # One process, because the apps live in it. A thread is made only when all the others are busy.
+    web += ["--workers=1", "--worker-class=gthread", "--threads=128", "--graceful-timeout=3"]
     web += ["--keep-alive=30", "--no-control-socket", "--log-level=warning"]
     worker = ["--app=ocxweb.celery", *broker.worker_arguments(broker.SERVER_QUEUE, 1), "--pool=solo"]
     return [
@@ -58,4 +60,5 @@ def _fossil(site: Site) -> list[Part]:
             (links / f"{project.name}.fossil").symlink_to(project.path)
         what = [str(links), "--notfound", f"/{served[0].name}/"]
     command = [program.executable(), "server", *what, "--localhost", "--nojail", "--port", str(site.fossil_port)]
+    command += ["--extroot", str(ext.root())]
     return [Part("fossil", command, program.environment(folders.inside("fossil")))]

@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import shutil
 import signal
 import stat
 import time
@@ -49,6 +50,7 @@ def run(repositories: dict[Path, str], port: int, fossil_port: int, slots: int |
             for path in (data / "ocx.sqlite3", *(project.path for project in site.load().projects)):
                 administer.checkpoint(path)
             folders.redis_socket().unlink(missing_ok=True)
+            shutil.rmtree(folders.scratch() / "ext", ignore_errors=True)
             with suppress(OSError):
                 folders.scratch().rmdir()
 
@@ -60,6 +62,10 @@ def _wanted(repositories: dict[Path, str], port: int, fossil_port: int) -> site.
     for path, url in repositories.items():
         wanted.add(path, url)
     host.check_port(port, "--port")
+    for each in site.app_ports():
+        if each in (port, fossil_port):
+            raise OcxError(f"OCX_APPS_PORTS takes in port {each}, which is the dashboard's or Fossil's. Change it.")
+        host.check_port(each, "OCX_APPS_PORTS")
     if wanted.served_here or not wanted.projects:
         if port == fossil_port:
             raise OcxError(f"The dashboard and Fossil cannot share port {port}. Change --port or --fossil-port.")
@@ -90,6 +96,7 @@ class _Session:
         password = starter.unseen_password()
         if password and not problems:
             self._step("first-run")
+            self._step("first-release")
         _greet(wanted, password)
         starter.forget_password()
         self._until(lambda: False, pause=0.2)

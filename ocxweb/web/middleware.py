@@ -7,10 +7,18 @@ from ocxweb.errors import OcxError
 from .pages import status_of
 from .views import problem
 
-_POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
-    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
-)
+_POLICY = dict.fromkeys(("script-src", "style-src", "img-src", "connect-src", "form-action"), "'self'")
+_POLICY |= dict.fromkeys(("default-src", "base-uri", "frame-ancestors"), "'none'")
+
+
+def _policy(changes: dict[str, str]) -> str:
+    return "; ".join(f"{directive} {sources}" for directive, sources in (_POLICY | changes).items())
+
+
+def allow(response: HttpResponse, directive: str, *sources: str) -> HttpResponse:
+    """Widens one directive of this page's Content-Security-Policy."""
+    response["Content-Security-Policy"] = _policy({directive: " ".join(sources)})
+    return response
 
 
 class PageMiddleware:
@@ -21,7 +29,7 @@ class PageMiddleware:
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
         response = self.get_response(request)
-        response.headers.setdefault("Content-Security-Policy", _POLICY)
+        response.headers.setdefault("Content-Security-Policy", _policy({}))
         # Also keeps a browser's Back from showing a poll's fragment in place of its page.
         response.headers.setdefault("Cache-Control", "no-store")
         return response
@@ -31,4 +39,6 @@ class PageMiddleware:
             return None
         if request.path.startswith("/api/"):
             return JsonResponse({"detail": str(error)}, status=status_of(error))
-        return problem(request, "That did not work", str(error), status_of(error))
+        return problem(
+            request, "Not found" if status_of(error) == 404 else "That did not work", str(error), status_of(error)
+        )

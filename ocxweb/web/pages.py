@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any
 
+from django.conf import settings
 from django.contrib.auth.views import redirect_to_login
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
@@ -14,9 +15,10 @@ from django.urls import reverse
 from django.utils.safestring import mark_safe
 from django_htmx.http import HTMX_STOP_POLLING, HttpResponseClientRedirect
 
+from ocxweb import site
 from ocxweb.accounts import people
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import Busy, NotAllowed, OcxError
+from ocxweb.errors import Busy, NotAllowed, NotFound, OcxError
 from ocxweb.mirror.models import Project
 
 View = Callable[..., HttpResponseBase]
@@ -68,4 +70,10 @@ def live(
 
 
 def status_of(error: OcxError) -> int:
-    return 403 if isinstance(error, NotAllowed) else 503 if isinstance(error, Busy) else 400
+    statuses = {NotAllowed: 403, NotFound: 404, Busy: 503}
+    return next((status for kind, status in statuses.items() if isinstance(error, kind)), 400)
+
+
+def public_url() -> str:
+    """The dashboard's address, for links that are followed from elsewhere."""
+    return settings.PUBLIC_URL or site.load().url

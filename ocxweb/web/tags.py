@@ -18,10 +18,13 @@ from ocxweb.mirror.models import Project
 register = template.Library()
 register.simple_tag(static)
 register.filter("shell", shlex.join)
+register.filter("short", lambda name: str(name or "")[:10])
 
 # Raw HTML stays text, and markdown-it refuses javascript: links.
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).disable("image")
 _MARKDOWN_CHARACTERS = 20_000
+_LOOKS_LIKE = dict.fromkeys(("staging", "switching", "starting"), "running") | {"staged": "waiting"}
+_LOOKS_LIKE |= {"served": "ready", "healthy": "ready", "unhealthy": "broken", "declined": "failed", "idle": "stopped"}
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
 
 
@@ -55,7 +58,8 @@ def duration(seconds: object) -> str:
 @register.simple_tag
 def status(word: str) -> SafeString:
     """A state as a word, an icon and a colour."""
-    return format_html('<span class="status {0}"><svg aria-hidden="true"><use href="#icon-{0}"/></svg>{0}</span>', word)
+    html = '<span class="status {0}"><svg aria-hidden="true"><use href="#icon-{0}"/></svg>{1}</span>'
+    return format_html(html, _LOOKS_LIKE.get(word, word), word)
 
 
 @register.simple_tag

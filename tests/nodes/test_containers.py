@@ -28,7 +28,7 @@ def run(script, hidden=(), **limits):
     workspace.create()
     try:
         container = Container(workspace, ["sh", "-c", script], {}, Limits(**{"seconds": 60, **limits}), hidden)
-        return container.run(b"x" * 1_000_000, log, lambda: ""), log.getvalue().decode()
+        return container.run(io.BytesIO(b"x" * 1_000_000), log, lambda: ""), log.getvalue().decode()
     finally:
         clean_up(workspace)
         assert not workspace.root.exists()

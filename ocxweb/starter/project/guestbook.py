@@ -13,6 +13,10 @@ PAGE = """<!doctype html>
 <html lang="en">
 <meta name="viewport" content="width=device-width">
 <title>Guestbook</title>
+<style>
+  body {{ max-width: 36em; margin: 3em auto; padding: 0 1em; font: 18px/1.5 system-ui; background: #fff }}
+  input, button {{ padding: .3em .7em; font: inherit }}
+</style>
 <h1>Guestbook</h1>
 <form method="post"><label>Your note <input name="note" required></label> <button>Sign</button></form>
 <ul>{notes}</ul>
@@ -50,4 +54,5 @@ class Guestbook:
 
 
 if __name__ == "__main__":
-    make_server("127.0.0.1", int(os.environ.get("PORT", "5000")), Guestbook("guestbook.db")).serve_forever()
+    app = Guestbook(os.environ.get("OCX_APP_DATA", ".") + "/guestbook.db")
+    make_server("127.0.0.1", int(os.environ.get("PORT", "5000")), app).serve_forever()

@@ -1,0 +1,66 @@
+"""Fossil's /ext: a relay script that Fossil runs as a CGI, and the server's end of it."""
+
+import hmac
+import json
+import os
+from collections.abc import Collection
+from pathlib import Path
+from wsgiref.types import WSGIEnvironment
+
+from ocxweb import folders, site
+from ocxweb.errors import OcxError
+from ocxweb.fossil import pool, users
+from ocxweb.protocol.words import SERVER
+
+from . import relay
+
+HOST = relay.HOST
+_MARK = "#!/usr/bin/python3 -IS\n# Written by OCX, which replaces and removes it.\n"
+
+
+def root() -> Path:
+    """Outside the data folder, because Fossil may run under another account."""
+    named = os.environ.get("OCX_EXTROOT", "").strip()
+    folder = Path(named).expanduser().resolve() if named else folders.scratch() / "ext"
+    try:
+        if not folder.exists():
+            folder.mkdir()
+            folder.chmod(0o755)
+    except OSError as error:
+        raise OcxError(f"Cannot make {folder}: {error.strerror}. Correct OCX_EXTROOT.") from error
+    return folder
+
+
+def install(names: Collection[str]) -> None:
+    """Makes these the only names that relay to OCX. Other people's files in the folder are left alone."""
+    script = f"{_MARK}{Path(relay.__file__).read_text()}\nrelay({site.load().port})\n".encode()
+    for path in {*root().iterdir(), *(root() / name for name in names)}:
+        found = _start_of(path, len(script) + 1)
+        if found is not None and not found.startswith(_MARK.encode()):
+            continue
+        if path.name not in names:
+            path.unlink(missing_ok=True)
+        elif found != script:
+            folders.write_privately(path, script)
+            path.chmod(0o755)
+
+
+def _start_of(path: Path, size: int) -> bytes | None:
+    try:
+        with path.open("rb") as file:
+            return file.read(size)
+    except OSError:
+        return b"" if path.exists() else None
+
+
+def unwrap(relayed: WSGIEnvironment) -> tuple[str, WSGIEnvironment] | None:
+    """The project, and the request as Fossil received it. Nothing, unless the relay could read that repository."""
+    for project in site.load().projects:
+        with pool.borrow(project.path) as repository:
+            server = users.find(repository, SERVER)
+        if server and hmac.compare_digest(relay.key(server.secret).encode(), relayed.get("HTTP_OCX_KEY", "").encode()):
+            given = json.loads(relayed["HTTP_OCX_VARIABLES"])
+            request = {name: value for name, value in relayed.items() if name.islower() or name == "CONTENT_LENGTH"}
+            request["wsgi.url_scheme"] = "https" if given.pop("HTTPS", "").lower() == "on" else "http"
+            return project.name, request | {"PATH_INFO": "", "HTTP_HOST": "localhost"} | given
+    return None

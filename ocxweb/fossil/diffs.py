@@ -1,0 +1,64 @@
+"""What differs between two check-ins, within bounds."""
+
+import difflib
+from dataclasses import dataclass, field
+
+from ocxweb.errors import OcxError
+
+from . import checkins
+from .artifacts import File
+from .repository import Repository
+
+_FILE_BYTES = 256 << 10
+_FILE_LINES = 6000
+_LINE_CHARACTERS = 400
+
+
+@dataclass
+class Change:
+    path: str
+    how: str
+    """`added`, `removed` or `changed`."""
+    lines: list[str] = field(default_factory=list)
+    """As in a unified diff, without its first two."""
+    note: str = ""
+    """Why lines are left out."""
+
+
+def how(before: object, after: object) -> str:
+    return "added" if before is None else "removed" if after is None else "changed"
+
+
+def between(repository: Repository, old: str | None, new: str, *, most_lines: int, under: str = "") -> list[Change]:
+    """Every changed file is listed, and the first ones have their lines."""
+    before, after = (
+        {file.path: file for file in checkins.files(repository, name)} if name else {} for name in (old, new)
+    )
+    changes = []
+    for path in sorted(before.keys() | after.keys()):
+        pair = before.get(path), after.get(path)
+        if pair[0] != pair[1] and (not under or f"{path}/".startswith(f"{under}/")):
+            changes.append(Change(path, how(*pair), note="The diff is too long to show here."))
+            if most_lines > 0:
+                most_lines -= _fill(changes[-1], repository, pair, most_lines) + 5
+    return changes
+
+
+def _fill(change: Change, repository: Repository, pair: tuple[File | None, File | None], room: int) -> int:
+    try:
+        if max(checkins.sizes(repository, [file for file in pair if file]).values()) > _FILE_BYTES:
+            change.note = "The file is too large to show here."
+            return 0
+        contents = [repository.read(file.hash) if file else b"" for file in pair]
+    except OcxError as error:
+        change.note = str(error)
+        return 0
+    before, after = (content.decode(errors="replace").splitlines() for content in contents)
+    if any(b"\0" in content for content in contents):
+        change.note = "It is a binary file."
+    elif max(len(before), len(after)) <= _FILE_LINES:
+        lines = list(difflib.unified_diff(before, after, lineterm=""))[2:]
+        change.lines = [line[:_LINE_CHARACTERS] + "\u2026" * (len(line) > _LINE_CHARACTERS) for line in lines[:room]]
+        if len(lines) <= room:
+            change.note = "" if lines else "It is empty, or only its mode or its line ends differ."
+    return len(change.lines)

@@ -1,0 +1,122 @@
+"""The messages about releases, and which release an `accept` or a `rollback` may serve."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator
+
+from .planning import Refusal
+from .shapes import Checkout, Hash, Name, Shape, must
+from .words import Kind, Outcome, State
+
+AppName = Annotated[Name, AfterValidator(lambda name: name.removeprefix("app/").strip())]
+
+
+class Stage(Shape):
+    kind: ClassVar = Kind.STAGE
+
+    app: AppName
+    checkout: Annotated[Checkout, must(bool, "must name a branch, a tag or a hash")] | None = None
+
+
+class _Switch(Shape):
+    app: AppName
+    replaces: Hash | None = None
+
+    def fields(self) -> dict[str, Any]:
+        return super().fields() | {"replaces": self.replaces}
+
+
+class Accept(_Switch):
+    kind: ClassVar = Kind.ACCEPT
+
+    release: Hash
+
+
+class Rollback(_Switch):
+    kind: ClassVar = Kind.ROLLBACK
+
+    release: Hash | None = None
+
+
+class Staged(Shape):
+    kind: ClassVar = Kind.STAGED
+
+    request: Hash
+    app: Name
+    checkin: Hash
+    archive: Hash
+    app_version: Hash
+    run: Hash | None = None
+    checks: list[Hash] = []
+
+
+class Served(Shape):
+    kind: ClassVar = Kind.SERVED
+
+    request: Hash
+    app: Name
+    release: Hash
+
+
+class Declined(Shape):
+    kind: ClassVar = Kind.DECLINED
+
+    request: Hash
+    note: str
+
+
+Asking = Stage | Accept | Rollback
+Answer = Staged | Served | Declined
+ASKING: dict[str, type[Asking]] = {shape.kind: shape for shape in (Stage, Accept, Rollback)}
+ANSWERS: dict[str, type[Answer]] = {shape.kind: shape for shape in (Staged, Served, Declined)}
+
+
+@dataclass(frozen=True)
+class Switched:
+    """One `served`, with the kind of its request."""
+
+    kind: str
+    release: str
+
+
+def one_before(history: Sequence[Switched]) -> str | None:
+    """Where a rollback goes by default. A second one goes further back, never forward to what was withdrawn."""
+    trail: list[str] = []
+    for each in history:
+        if each.kind == Kind.ROLLBACK and each.release in trail:
+            del trail[trail.index(each.release) :]
+        trail = [release for release in trail if release != each.release] + [each.release]
+    return trail[-2] if len(trail) > 1 else None
+
+
+def target(message: Accept | Rollback, history: Sequence[Switched]) -> str:
+    """The release to serve. `history` is the app's, oldest first."""
+    current = history[-1].release if history else None
+    if message.replaces != current:
+        raise Refusal(
+            f"It would replace {_named(message.replaces)}, but {_named(current)} is served now. "
+            "Look at what is served, and decide again."
+        )
+    release = message.release or one_before(history)
+    if not release:
+        raise Refusal("No release was accepted before this one, so there is none to go back to. Stage another.")
+    if release == current:
+        raise Refusal(f"Release {release[:10]} is already served, so nothing was changed.")
+    if isinstance(message, Rollback) and release not in {each.release for each in history}:
+        raise Refusal(f"Release {release[:10]} was never accepted, so it is none to go back to. Accept it instead.")
+    return release
+
+
+def checks_objection(checks: Mapping[str, str]) -> str:
+    """Why these checks block an accept, or nothing. It takes each one's outcome or state, by its name."""
+    unfinished = [name for name, status in checks.items() if status in (State.WAITING, State.RUNNING)]
+    failed = [name for name, status in checks.items() if status != Outcome.SUCCEEDED and name not in unfinished]
+    if failed:
+        return f"The check {', '.join(failed)} did not pass. Mend the cause, and stage again."
+    return f"The check {', '.join(unfinished)} has not finished. Accept once it has passed." if unfinished else ""
+
+
+def _named(release: str | None) -> str:
+    return f"release {release[:10]}" if release else "nothing"

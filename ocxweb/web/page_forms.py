@@ -1,0 +1,243 @@
+"""A form with a field for each setting of a configuring page. Saving it writes the page to Fossil."""
+
+import json
+import re
+import shlex
+import threading
+from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origin
+
+from django import forms
+from pydantic.fields import FieldInfo
+
+from ocxweb.accounts.people import Actor
+from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.mirror import pages, sync
+from ocxweb.mirror.models import Project
+from ocxweb.protocol import finder, writing
+from ocxweb.protocol.pages import Page
+from ocxweb.protocol.shapes import Invalid, Limits
+from ocxweb.protocol.words import plain_name
+
+_saving = threading.Lock()
+
+
+class _Typed(forms.CharField):
+    """A setting that is typed as text, but is none."""
+
+    def show(self, value: Any) -> str:
+        return str(value)
+
+    def read(self, text: str) -> Any:
+        return text
+
+    def clean(self, value: Any) -> Any:
+        text = finder.normalized(super().clean(value)).strip()
+        return self.read(text) if text else None
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return finder.normalized(initial or "").strip() != finder.normalized(data or "").strip()
+
+
+class _Command(_Typed):
+    widget = forms.Textarea({"rows": 2, "spellcheck": "false"})
+
+    def show(self, value: list[str]) -> str:
+        return shlex.join(map(str, value))
+
+    def read(self, text: str) -> list[str]:
+        try:
+            words = shlex.split(text.replace("\\\n", " "))
+        except ValueError as error:
+            raise forms.ValidationError(f"{error}. Close the quotation mark, or remove it.") from error
+        if bare := {"&&", "||", "|", ">", ">>", "<"}.intersection(shlex.split(text, posix=False)):
+            raise forms.ValidationError(f"No shell reads this, so {min(bare)} would be an argument. Use sh -c '...'.")
+        return words
+
+
+class _List(_Typed):
+    def show(self, value: list[str]) -> str:
+        return ", ".join(map(str, value))
+
+    def read(self, text: str) -> list[str]:
+        return [each.strip() for each in re.split(r"[,;\n]", text) if each.strip()]
+
+
+class _Variables(_Typed):
+    widget = forms.Textarea({"rows": 3, "spellcheck": "false", "placeholder": "NAME=value"})
+
+    def show(self, value: dict[str, str]) -> str:
+        def quoted(text: str) -> str:
+            return text if text.isprintable() and self._unquoted(text.strip()) == text else json.dumps(text)
+
+        return "\n".join(f"{name}={quoted(str(text))}" for name, text in value.items())
+
+    def read(self, text: str) -> dict[str, str]:
+        variables = {}
+        for number, line in enumerate(text.split("\n"), 1):
+            name, equals, value = line.strip().removeprefix("export ").partition("=")
+            if name and not name.startswith("#"):
+                if not equals:
+                    raise forms.ValidationError(f"Line {number} has no equals sign. Write it as NAME=value.")
+                variables[name.strip()] = self._unquoted(value.strip())
+        return variables
+
+    @staticmethod
+    def _unquoted(text: str) -> str:
+        try:
+            return str(json.loads(text)) if text.startswith('"') else re.sub(r"^'([^']*)'$", r"\1", text)
+        except ValueError:
+            return text
+
+
+class _Json(_Typed):
+    widget = forms.Textarea({"rows": 3, "spellcheck": "false"})
+
+    def show(self, value: Any) -> str:
+        return json.dumps(value, indent=2, ensure_ascii=False)
+
+    def read(self, text: str) -> Any:
+        return forms.JSONField().clean(text)
+
+
+class _Checkout(_Typed):
+    def show(self, value: Any) -> str:
+        return "false" if value is False else str(value)
+
+    def read(self, text: str) -> Any:
+        return False if text.lower() == "false" else text
+
+
+def _field(name: str, info: FieldInfo) -> forms.Field:
+    kind: Any = info.annotation
+    while get_origin(kind) in (Annotated, Union, type(int | None)):
+        kind = get_args(kind)[0]
+    if get_origin(kind) is Literal:
+        return forms.ChoiceField(choices=[(each, each) for each in get_args(kind)])
+    by_name = {"command": _Command, "env": _Variables, "checkout": _Checkout}
+    by_kind = {bool: forms.BooleanField, int: forms.IntegerField, float: forms.FloatField, list: _List, dict: _Json}
+    field: forms.Field = (by_name.get(name) or by_kind.get(get_origin(kind) or kind, _Typed))()
+    if not info.is_required() and info.default and kind is not bool:
+        field.widget.attrs["placeholder"] = field.show(info.default) if isinstance(field, _Typed) else info.default
+    return field
+
+
+class PageForm(forms.Form):
+    shape: ClassVar[type[Page]]
+    helps: ClassVar[dict[str, str]]
+    """The settings that have a field, in order, such as `command` and `limits.seconds`. Others are kept as they are."""
+    placeholders: ClassVar[dict[str, str]] = {}
+    settings: Page
+
+    name = forms.CharField(max_length=80)
+    base = forms.CharField(required=False, widget=forms.HiddenInput)
+    prose = _Typed(required=False, label="Description", widget=forms.Textarea({"rows": 2}))
+
+    def __init__(self, project: Project, name: str = "", data: Any = None) -> None:
+        """With no name, it makes a new page."""
+        self.project, self._name = project, name
+        version = pages.in_force(project, self.shape.prefix + name) if name else None
+        self._text = version.text if version else ""
+        found = finder.find(self._text)
+        given = found.fields if isinstance(found, finder.Message) else {}
+        limits = given.get("limits")
+        self._given = {key: given[key] for key in self.shape.model_fields if key in given and key != "limits"}
+        self._given |= {
+            f"limits.{key}": limits[key] for key in Limits.model_fields if isinstance(limits, dict) and key in limits
+        }
+        initial = {"name": name, "base": self._latest(name), "prose": finder.prose(self._text)}
+        super().__init__(data, initial=initial, label_suffix="")
+        self.fields["name"].disabled = bool(name)
+        for key, text in self.helps.items():
+            self._add(key, text)
+
+    def _add(self, key: str, text: str) -> None:
+        name = key.removeprefix("limits.")
+        info = (self.shape if name == key else Limits).model_fields[name]
+        field = self.fields[key] = _field(name, info)
+        field.label, field.help_text, field.required = name, text, info.is_required()
+        if key in self.placeholders:
+            field.widget.attrs["placeholder"] = self.placeholders[key]
+        value = self._given.get(
+            key, info.default if isinstance(field, forms.BooleanField | forms.ChoiceField) else None
+        )
+        try:
+            shown = field.show(value) if isinstance(field, _Typed) and value is not None else value
+        except (TypeError, AttributeError):  # a broken page may hold anything
+            shown = str(value)
+        self.initial[key] = None if info.is_required() and key not in self._given else shown
+
+    def _latest(self, name: str) -> str:
+        version = pages.versions(self.project, self.shape.prefix + name).first()
+        return version.artifact.hash if version else ""
+
+    def clean_name(self) -> str:
+        name = " ".join(plain_name(self.cleaned_data["name"]).removeprefix(self.shape.prefix).split())
+        if not name or not name.isprintable() or len(f"{self.shape.prefix}{name}".encode()) > 100:
+            raise forms.ValidationError("Fossil cannot name a page so. Use a few plain words.")
+        if fault := self.shape.name_fault(self.project.name, name):
+            raise forms.ValidationError(f"This name will not do: {fault}.")
+        if not self._name and pages.in_force(self.project, self.shape.prefix + name):
+            raise forms.ValidationError(f"{name} is defined already. Change its settings, or choose another name.")
+        return name
+
+    def clean(self) -> None:
+        if self.errors:
+            return
+        try:
+            self.settings = self._settings(self._given | {key: self.cleaned_data[key] for key in self._changed()})
+        except Invalid:
+            try:  # a broken value is shown as text, and may be right as text
+                self.settings = self._settings(self._given | {key: self.cleaned_data[key] for key in self.helps})
+            except Invalid as fault:
+                key = next((each for each in self.helps if f"{fault.path}.".startswith(f"{each}.")), None)
+                text = re.sub("^the block", f"This {self.shape.kind}", str(fault))
+                self.add_error(key, f"{text}.")
+                return
+        if isinstance(finder.find(self.cleaned_data["prose"] or ""), finder.Message):
+            self.add_error("prose", "It holds an OCX block, which would be read in place of these settings. Remove it.")
+
+    def _changed(self) -> list[str]:
+        """What is left as it was shown keeps its exact value, even one that its field could not express."""
+        return [key for key in self.helps if key in self.changed_data or self.fields[key].required]
+
+    def _settings(self, flat: dict[str, Any]) -> Page:
+        limits = {key.removeprefix("limits."): value for key, value in flat.items() if "." in key and value}
+        own = {key: value for key, value in flat.items() if "." not in key}
+        unticked = [
+            key for key, value in own.items() if value is False and self.shape.model_fields[key].default is False
+        ]
+        return self.shape.read({key: own[key] for key in own if key not in unticked} | {"limits": limits or None})
+
+    def save(self, actor: Actor) -> str:
+        """Returns the page's name."""
+        name, found = self.cleaned_data["name"], finder.find(self._text)
+        text = writing.page(self.settings, self.cleaned_data["prose"] or "")
+        if "prose" not in self.changed_data and isinstance(found, finder.Message):
+            lines = finder.normalized(self._text).split("\n")
+            lines[slice(*found.lines)] = [writing.block(self.settings.kind, self.settings.fields()).rstrip()]
+            text = "\n".join(lines)
+        try:
+            self.shape.from_text(text)
+        except Invalid as fault:
+            raise OcxError(
+                f"The page would be broken: {fault}. Shorten it, or close the description's fence."
+            ) from fault
+        self._write(actor, name, text)
+        return str(name)
+
+    def remove(self, actor: Actor) -> None:
+        self._write(actor, self._name, "")
+
+    def _write(self, actor: Actor, name: str, text: str) -> None:
+        key = self.shape.prefix + name
+        if not actor.can("a"):
+            raise NotAllowed(f"Only an admin of {self.project.name} may write {key}.")
+        with _saving:
+            sync.catch_up(self.project)
+            if self._latest(name) != self.data.get("base", "") and (self._name or pages.in_force(self.project, key)):
+                raise OcxError(
+                    f"Another version of {key} arrived while you were editing, so yours was not saved. "
+                    "Open these settings in a new tab, and carry your change over."
+                )
+            if text != self._text:
+                sync.write(self.project, pages.next_version(self.project, key, actor.login, text))

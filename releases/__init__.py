@@ -1,0 +1,1 @@
+"""Apps and their releases: stage, preview, accept, roll back, and serve."""

@@ -1,0 +1,98 @@
+"""`ocx accept` and `ocx rollback`. They work only where the data folder is, and are no tools."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from ocxweb import site, starter
+from ocxweb.cli.common import set_up_django
+from ocxweb.errors import OcxError
+from ocxweb.protocol.words import Kind
+
+if TYPE_CHECKING:
+    from ocxweb.accounts.people import Actor
+
+    from .models import App, Request
+
+_PATIENCE_SECONDS = 1500
+"""Longer than two health checks can take."""
+
+_project = click.option("--project", metavar="NAME", help="[default: the home project]")
+_user = click.option("--user", metavar="LOGIN", help="Act as this person.  [default: the first Setup user]")
+_replaces = click.option(
+    "--replaces", metavar="RELEASE", help='Go on only if this release, or "none", is served.  [default: whichever is]'
+)
+
+
+@click.command()
+@click.argument("app")
+@click.argument("release")
+@_replaces
+@_project
+@_user
+def accept(app: str, release: str, replaces: str | None, project: str | None, user: str | None) -> None:
+    """Serve a staged release. Waits for the answer, and exits with 1 if it is declined."""
+    actor, found, replaced = _prepared(app, replaces, project, user)
+    from . import verbs
+
+    _report(verbs.accept(actor, found, verbs.find_release(found, release), replaced), found)
+
+
+@click.command()
+@click.argument("app")
+@click.argument("release", required=False)
+@_replaces
+@_project
+@_user
+def rollback(app: str, release: str | None, replaces: str | None, project: str | None, user: str | None) -> None:
+    """Serve an earlier accepted release, by default the one before. Exits with 1 if it is declined."""
+    actor, found, replaced = _prepared(app, replaces, project, user)
+    from . import verbs
+
+    _report(verbs.rollback(actor, found, verbs.find_release(found, release) if release else None, replaced), found)
+
+
+def _prepared(
+    app: str, replaces: str | None, project: str | None, user: str | None
+) -> tuple["Actor", "App", str | None]:
+    set_up_django()
+    from ocxweb.accounts import people
+    from ocxweb.mirror import pulse
+
+    from . import verbs
+
+    if pulse.WEB not in pulse.alive():
+        raise OcxError("OCX is not running, so nothing could be served. Start `ocx up`, then ask again.")
+    actor = people.at_terminal(user, project)
+    found = verbs.find_app(actor, app)
+    if replaces and replaces.strip().lower() in ("none", "null"):
+        return actor, found, None
+    replaced = verbs.find_release(found, replaces) if replaces else found.current
+    return actor, found, replaced.hash if replaced else None
+
+
+def _report(request: "Request", app: "App") -> None:
+    from . import verbs
+    from .addresses import Address
+
+    request = verbs.await_answer(request, _PATIENCE_SECONDS)
+    if request.answer == Kind.DECLINED:
+        raise OcxError(f"Declined. {request.note}")
+    if not request.answer:
+        raise OcxError(f"Request {request.hash[:10]} is in Fossil, and has no answer yet. Run `ocx doctor`.")
+    served = app.servings.values_list("release", flat=True)[0]
+    click.echo(f"{app.name} now serves release {served[:10]} at {Address(app).origin}/")
+
+
+@click.command(hidden=True)
+def first_release() -> None:
+    set_up_django()
+    from ocxweb.accounts import people
+
+    from . import verbs
+
+    actor = people.at_terminal()
+    app = verbs.find_app(actor, starter.APP)
+    request = verbs.await_answer(verbs.stage(actor, app), seconds=30)
+    click.echo(f"The app {app.name}: {request.status}. {request.note or 'Try its preview, and accept it:'}")
+    click.echo(f"  {site.load().url}{app.get_absolute_url()}")

@@ -1,0 +1,133 @@
+"""Keep requests and releases in step with the messages in Fossil. This is the only way they change."""
+
+from fnmatch import fnmatchcase
+from typing import Any
+
+from django.conf import settings
+
+from ocxweb.fossil import checkins
+from ocxweb.mirror import outbox
+from ocxweb.mirror.models import Artifact, Checkin, Project, WikiVersion
+from ocxweb.mirror.reading import Arrival, add_finding
+from ocxweb.protocol import pages, writing
+from ocxweb.protocol.finder import Message
+from ocxweb.protocol.releasing import ANSWERS, ASKING, Answer, Declined, Served, Stage, Staged
+from ocxweb.protocol.shapes import Invalid
+from ocxweb.protocol.words import SERVER, Kind, plain_name
+
+from . import threads
+from .hosting.spec import preview_label
+from .models import App, Release, Request, Serving
+
+
+def arrived(arrival: Arrival, **_: object) -> None:
+    found = arrival.found
+    if isinstance(found, Message) and not arrival.is_history:
+        if found.kind in ASKING:
+            _request(arrival, found)
+        elif found.kind in ANSWERS:
+            _answer(arrival, found)
+
+
+def checked_in(sender: Project, checkin: Checkin, **_: object) -> None:
+    """Of several check-ins that arrive together on a branch, only the last is staged."""
+    for app in App.objects.filter(project=sender, fault=""):
+        if any(fnmatchcase(checkin.branch.casefold(), glob.casefold()) for glob in app.rules.on):
+            with sender.open() as repository:
+                if not checkins.is_leaf(repository, checkin.artifact.hash):
+                    return
+            root = threads.root_of(app)
+            text = writing.post(Stage(app=app.name, checkout=checkin.artifact.hash))
+            outbox.add(sender, threads.place(root).reply(root, SERVER, text))
+
+
+def shunned(sender: Project, artifact: Artifact, **_: object) -> None:
+    requests = Request.objects.filter(project=sender, hash=artifact.hash)
+    requests.filter(answer="").update(refusal="The request was shunned. Ask again.")
+    requests.update(fields={})
+
+
+def settings_at(project: str, version: str) -> dict[str, Any] | None:
+    page = WikiVersion.objects.filter(artifact__project=project, artifact__hash=version).first()
+    try:
+        return pages.App.from_text(page.text).fields() if page else None
+    except Invalid:
+        return None
+
+
+def _request(arrival: Arrival, found: Message) -> None:
+    artifact, sender = arrival.artifact, arrival.sender
+    name = plain_name(str(found.fields.get("app") or "")).removeprefix("app/").strip()[:200]
+    app = App.named(arrival.project.name, name)
+    request = Request(
+        project=arrival.project,
+        hash=artifact.hash,
+        position=artifact.position,
+        kind=found.kind,
+        app=name,
+        thread=arrival.place.id,
+        on_ticket=arrival.place.on_ticket,
+        asker=artifact.sender,
+        role=artifact.role,
+        asked_at=artifact.receipt.at,
+        app_version=app.version if app else "",
+        denied=not (sender.role.develops or sender.is_server or (app and app.accepts(sender))),
+    )
+    forgery = arrival.forgery()
+    if request.denied and arrival.floods(Request.objects.filter(denied=True)):
+        return
+    try:
+        if found.fault:
+            raise Invalid(found.fault)
+        request.fields, fault = ASKING[found.kind].read(found.fields).fields(), ""
+    except Invalid as invalid:
+        request.fields, fault = {}, f"The {found.kind} is not valid: {invalid}. Correct it and post it again."
+    if forgery:
+        request.refusal = f"{forgery} Ask under your own login."
+    elif found.kind != Kind.STAGE and not outbox.wrote(artifact):
+        request.refusal = "A post cannot accept a release or roll one back. A person does that on the review page."
+    elif found.kind == Kind.STAGE and not (sender.role.develops or sender.is_server):
+        request.refusal = f"{sender.login or 'A visitor'} may not stage. An admin can grant the capability to check in."
+    elif fault:
+        request.refusal = fault
+    elif not app:
+        request.refusal = f'There is no app "{name}". Check the name, or have an admin define it.'
+    elif app.fault and found.kind == Kind.STAGE:
+        request.refusal = f"The page {app.key} is broken: {app.fault}. An admin must correct it."
+    request.save()
+
+
+def _answer(arrival: Arrival, found: Message) -> None:
+    artifact = arrival.artifact
+    if not arrival.sender.is_server:
+        add_finding(artifact, "ignored", f"A `{found.kind}` that OCX did not write.")
+        return
+    message = ANSWERS[found.kind].read(found.fields)
+    # A request that was shunned is gone after a rebuild. Its answer still stands.
+    request = Request.objects.filter(project=arrival.project, hash=message.request).first()
+    if request and request.answer:
+        add_finding(artifact, "two_answers", f"Request {request.hash[:10]} already had its `{request.answer}`.")
+        return
+    _record(arrival, message, request)
+    if request:
+        request.answer, request.answer_hash, request.refusal = message.kind, artifact.hash, ""
+        request.note = message.note if isinstance(message, Declined) else ""
+        request.save()
+
+
+def _record(arrival: Arrival, message: Answer, request: Request | None) -> None:
+    artifact, asker = arrival.artifact, request.asker if request else ""
+    common = {"project": arrival.project, "hash": artifact.hash, "at": artifact.receipt.at}
+    if isinstance(message, Staged):
+        Release.objects.create(
+            **common | message.fields() | {"run": message.run or "", "checks": message.checks},
+            position=request.position if request else artifact.position,
+            asker=asker,
+            settings=settings_at(arrival.project.name, message.app_version),
+            label=preview_label(settings.SECRET_KEY, artifact.hash),
+        )
+    elif isinstance(message, Served):
+        kind = request.kind if request else Kind.ACCEPT
+        Serving.objects.create(
+            **common, position=artifact.position, app=message.app, release=message.release, kind=kind, person=asker
+        )

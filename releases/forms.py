@@ -1,0 +1,56 @@
+from ocxweb.protocol import pages, planning
+from ocxweb.web.page_forms import PageForm
+from patterns.models import Pattern
+
+from . import addresses
+
+SECTIONS = {
+    "What it is": {
+        "serve": "static: files. cgi: a program for each request. service: one program that serves HTTP on $PORT.",
+        "command": "For cgi and service. It starts in the release's folder, and no shell reads it.",
+        "build": "The pattern that builds it. Empty releases the checkout as it is.",
+        "folder": "What to release, from the checkout after the build.",
+    },
+    "Before it is served": {
+        "checks": "Patterns that must pass on the same check-in, separated by commas.",
+        "accept": "Who may accept and roll back: logins, admins or developers.",
+        "health": "A path that must answer 2xx or 3xx, such as /health.",
+        "health_seconds": "How long a service may take to get healthy.",
+        "on": "Branches whose new check-ins are staged by themselves, such as trunk, release-*.",
+        "domain": "A host name of its own, which you point at this server.",
+        "private": "The app and its previews need a sign-in.",
+        "ext": "Also serve this cgi app under Fossil's /ext. Its pages can then act as whoever is signed in to Fossil.",
+    },
+    "What its program gets": {
+        "env": "One variable a line. They are stored in Fossil, so put no secret here.",
+        "secrets": "Names of the served app's secrets. Their values are set here once this is saved.",
+        "preview_secrets": "Names of the previews' secrets, which have values of their own.",
+        "limits.memory_mb": "For all of its processes.",
+        "limits.processes": "Threads count too.",
+        "limits.cpus": "A share of the processors, such as 0.5.",
+        "limits.disk_mb": "Its data folder, home and /tmp together.",
+        "limits.seconds": "For one request to a cgi app.",
+    },
+}
+
+
+class AppForm(PageForm):
+    shape = pages.App
+    helps = {key: text for section in SECTIONS.values() for key, text in section.items()}
+    placeholders = {"limits.seconds": "30"}
+    settings: pages.App
+
+    def clean(self) -> None:
+        super().clean()
+        if self.errors:
+            return
+        app = self.settings
+        known = list(Pattern.names(self.project))
+        for key, names in (("build", [app.build]), ("checks", app.checks)):
+            if unknown := [name for name in names if name and name not in known]:
+                self.add_error(key, planning.no_such_pattern(unknown[0], known))
+        if app.domain:
+            holder = addresses.holder_of(app.domain)
+            taken = holder and (holder.project_id, holder.name) != (self.project.name, self.cleaned_data["name"])
+            if taken or addresses.is_reserved(app.domain):
+                self.add_error("domain", "OCX, Fossil or another app is already at this name. Choose another.")

@@ -1,0 +1,122 @@
+"""Hands each request for an app or a preview to its release, and everything else to Django."""
+
+import re
+from collections.abc import Iterable
+from http import HTTPStatus
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+from django.conf import settings
+from django.http.request import split_domain_port
+
+from ocxweb import ext, site
+from ocxweb.accounts import people
+from ocxweb.errors import OcxError
+from ocxweb.web.pages import public_url
+
+from . import addresses, keeper, passes, switching
+from .addresses import Address
+from .hosting.exchange import Rejected, Response, redirect
+from .hosting.pool import pool
+from .models import App
+
+# Cookies ignore ports, so a browser may send these to an app on the same host name.
+_NOT_FOR_APPS = ("ocx_", "fossil-")
+
+
+def host(django: WSGIApplication) -> WSGIApplication:
+    keeper.start()
+    return Gateway(django)
+
+
+class Gateway:
+    def __init__(self, django: WSGIApplication) -> None:
+        self._django = django
+
+    def __call__(self, request: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        name, port = split_domain_port(request.get("HTTP_HOST", ""))[0], int(request["SERVER_PORT"] or 0)
+        if name in settings.ALLOWED_HOSTS and port not in site.app_ports():
+            return self._django(request, start_response)
+        try:
+            response = _from_fossil(request) if name == ext.HOST else _direct(request, name, port)
+        except Rejected as rejected:
+            response = rejected.response
+        except OcxError:
+            response = Rejected(HTTPStatus.SERVICE_UNAVAILABLE, "OCX cannot serve this now. Run `ocx doctor`.").response
+        if request["REQUEST_METHOD"] == "HEAD" or response.status in (204, 304):
+            response.body = ()
+        try:
+            start_response(response.status_line, response.without("server", "date"))
+        except Exception:
+            response.close()
+            raise
+        return response
+
+
+def _direct(request: WSGIEnvironment, name: str, port: int) -> Response:
+    address = addresses.locate(name, port) if name else None
+    if not address:
+        raise Rejected(HTTPStatus.NOT_FOUND, "No app or preview has this address. The dashboard lists them.")
+    try:
+        response = (passes.gate(address, request) if address.needs_sign_in else None) or _serve(address, request)
+    except Rejected as rejected:
+        response = rejected.response
+    if address.preview or address.needs_sign_in:
+        response.headers = [*response.without("x-robots-tag"), ("X-Robots-Tag", "noindex, nofollow")]
+    if address.preview:
+        # Its address is its only lock.
+        response.headers = [*response.without("referrer-policy"), ("Referrer-Policy", "same-origin")]
+    _let_the_review_page_frame(response)
+    return response
+
+
+def _from_fossil(relayed: WSGIEnvironment) -> Response:
+    project, request = ext.unwrap(relayed) or ("", {})
+    name = request.get("SCRIPT_NAME", "").rpartition("/")[2]
+    app = App.named(project, name.removesuffix("-next"))
+    if not app or not app.rules.ext:
+        raise Rejected(HTTPStatus.NOT_FOUND, "This project has no app under that name.")
+    actor = people.actor(app.project, request.get("FOSSIL_USER", "").encode("latin-1").decode(errors="replace"))
+    address, wants_next = Address(app), name != app.name
+    if (app.rules.private and not passes.admits(address, actor)) or (wants_next and not app.shows_to(actor)):
+        raise Rejected(HTTPStatus.FORBIDDEN, "Sign in to Fossil with an account that may see this.")
+    if wants_next:
+        if not (release := app.next):
+            raise Rejected(HTTPStatus.NOT_FOUND, "No release is staged. Stage one in the dashboard.")
+        return redirect(Address(app, release).origin + "/")
+    variables = {"FOSSIL_USER": ""} | {key: value for key, value in request.items() if key.startswith("FOSSIL_")}
+    return _serve(address, request | {"ocx.variables": variables}, kinds=("cgi",))
+
+
+def _serve(address: Address, request: WSGIEnvironment, kinds: tuple[str, ...] = ()) -> Response:
+    release = address.preview or switching.serving(address.app)
+    spec = release.spec(address.app, preview=bool(address.preview)) if release else None
+    if not release or not spec or (kinds and spec.settings.serve not in kinds):
+        raise Rejected(
+            HTTPStatus.NOT_FOUND, "No release is accepted for this address yet. Accept one in the dashboard."
+        )
+    if spec.preview and not release.is_stored:
+        raise Rejected(HTTPStatus.GONE, "This preview was cleaned up. Stage its check-in again.")
+    cookies = [each.strip() for each in request.pop("HTTP_COOKIE", "").split(";")]
+    if theirs := [each for each in cookies if each and not each.startswith(_NOT_FOR_APPS)]:
+        request["HTTP_COOKIE"] = "; ".join(theirs)
+    response = pool.respond(spec, request)
+    own = [value for name, value in response.headers if name.lower() == "set-cookie"]
+    own = [each for each in own if not each.lstrip("= \t").startswith(_NOT_FOR_APPS)]
+    if not address.own_domain:  # it would reach the other apps and previews
+        own = [re.sub(r"(?i);\s*domain\s*=[^;]*", "", each) for each in own]
+    response.headers = [*response.without("set-cookie"), *(("Set-Cookie", each) for each in own)]
+    if address.needs_sign_in:
+        response.headers.append(("Cache-Control", "private"))
+    return response
+
+
+def _let_the_review_page_frame(response: Response) -> None:
+    """Browsers let frame-ancestors override X-Frame-Options, so every other site is still kept out."""
+    if option := response.header("x-frame-options").lower():
+        allowed = [
+            public_url(),
+            site.load().url,
+            f"http://localhost:{site.load().port}",
+            *["'self'"] * (option != "deny"),
+        ]
+        response.headers.append(("Content-Security-Policy", f"frame-ancestors {' '.join(dict.fromkeys(allowed))}"))

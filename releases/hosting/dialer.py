@@ -1,0 +1,66 @@
+"""Reach a port inside a container that has no network but its own loopback.
+
+A socket stays in the network namespace where it was made. So a helper process joins the container's namespace and
+hands out fresh sockets, and nothing has to be added to the container. This file is also that helper's program.
+"""
+
+import contextlib
+import ctypes
+import fcntl
+import os
+import socket
+import subprocess
+import sys
+import threading
+
+_NS_GET_USERNS = 0xB701
+
+
+def _hand_out_sockets(container: str) -> None:
+    network = os.open(f"/proc/{container}/ns/net", os.O_RDONLY)
+    # Joining the user namespace that owns it gives the right to join it. Only a process with one thread may.
+    for namespace in (fcntl.ioctl(network, _NS_GET_USERNS), network):
+        if ctypes.CDLL(None, use_errno=True).setns(namespace, 0):
+            sys.exit(f"Cannot join the container's network: {os.strerror(ctypes.get_errno())}")
+    with socket.socket(fileno=0) as line, contextlib.suppress(ConnectionError):
+        while family := line.recv(1):
+            try:
+                fresh = socket.socket(family[0])
+            except OSError:  # a kernel without IPv6
+                line.send(b".")
+                continue
+            with fresh:
+                socket.send_fds(line, [b"."], [fresh.fileno()])
+
+
+class Dialer:
+    def __init__(self, container: int) -> None:
+        self._guard = threading.Lock()
+        self._line, theirs = socket.socketpair()
+        with theirs:
+            self._helper = subprocess.Popen([sys.executable, "-IS", __file__, str(container)], stdin=theirs.fileno())
+
+    def connect(self, port: int, seconds: float) -> socket.socket:
+        """Raises OSError. A program that listens on "localhost" may have taken either address."""
+        for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+            with self._guard:
+                self._line.send(bytes([family]))
+                descriptors = socket.recv_fds(self._line, 1, 1)[1]
+            if descriptors:
+                connection = socket.socket(fileno=descriptors[0])
+                connection.set_inheritable(False)
+                connection.settimeout(seconds)
+                if connection.connect_ex((address, port)) == 0:
+                    return connection
+                connection.close()
+        raise ConnectionRefusedError(f"nothing listens on port {port}")
+
+    def close(self) -> None:
+        with self._guard:
+            self._line.close()
+        self._helper.wait()
+
+
+if __name__ == "__main__":
+    with contextlib.suppress(FileNotFoundError, PermissionError):  # the container has ended already
+        _hand_out_sockets(sys.argv[1])

@@ -1,0 +1,111 @@
+"""What the three kinds of app share: a verified tree, a health check, and for two of them a container."""
+
+import io
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from urllib.parse import unquote
+from wsgiref.types import WSGIEnvironment
+
+from nodes.worker import bubblewrap, probe
+from nodes.worker.container import Container, clean_up
+from nodes.worker.workspace import Workspace
+from ocxweb import archives, folders, site
+from ocxweb.errors import OcxError
+from ocxweb.protocol.shapes import Limits
+
+from .exchange import Rejected, Response
+from .journal import Journal
+from .spec import Spec, Unhealthy
+
+PREFIX = "app-"
+
+
+def _new_workspace_name() -> str:
+    return PREFIX + secrets.token_hex(12)
+
+
+class Instance:
+    def __init__(self, spec: Spec, journal: Journal) -> None:
+        self.spec, self.journal = spec, journal
+        self.users = 0
+        self.last_used = time.monotonic()
+        self._files = Workspace(folders.scratch() / _new_workspace_name())
+        self._unpacked = False
+        self._secrets: dict[str, str] = {}
+        self._turn = threading.RLock()
+
+    def respond(self, request: WSGIEnvironment) -> Response:
+        raise NotImplementedError
+
+    def ready(self) -> None:
+        """Returns once it can take a request. Raises OcxError."""
+        if not self._unpacked:
+            with self._turn:
+                if not self._unpacked:
+                    self._unpack()
+
+    def prove(self) -> None:
+        """Raises OcxError unless it is healthy now."""
+        try:
+            self.ready()
+            self._check_health()
+        except OcxError as error:
+            self.journal.fault = str(error)
+            raise
+        self.journal.fault = ""
+
+    def needs_care(self) -> bool:
+        """Whether `prove` is due, to keep it running."""
+        return False
+
+    def close(self) -> None:
+        with self._turn:
+            self._files.remove()
+
+    def _unpack(self) -> None:
+        self._secrets = self.spec.secrets()
+        self.journal.hide(self._secrets.values())
+        try:
+            self._files.remove()
+            self._files.create()
+            with archives.verified(self.spec.project, self.spec.archive) as tar:
+                archives.unpack(tar, self._files.src)
+            self._files.hand_over()
+        except OSError as error:
+            raise Unhealthy(f"The release cannot be unpacked: {error.strerror}. Mend that, and try again.") from error
+        self._unpacked = True
+
+    def _check_health(self) -> None:
+        """Without a `health` path, any answer to / but a server's error will do."""
+        path = self.spec.settings.health
+        route, _, query = (path or "/").partition("?")
+        request = {"REQUEST_METHOD": "GET", "RAW_URI": path or "/", "PATH_INFO": unquote(route, "latin-1")}
+        request |= {"QUERY_STRING": query, "HTTP_HOST": "localhost", "REMOTE_ADDR": "127.0.0.1"}
+        try:
+            with closing(self.respond(request | {"wsgi.input": io.BytesIO(), "ocx.health": True})) as response:
+                status = response.status
+        except Rejected as rejected:
+            raise Unhealthy(f"Its health check, GET {path or '/'}, failed. {rejected}") from rejected
+        if status >= (400 if path else 500):
+            raise Unhealthy(f"Its health check, GET {path or '/'}, was answered with {status}.")
+
+    @contextmanager
+    def _container(self, env: dict[str, str], limits: Limits) -> Iterator[Container]:
+        if problem := probe.problem():
+            raise Unhealthy(problem)
+        spec = self.spec
+        spec.data.mkdir(exist_ok=True)
+        own = {"OCX_PROJECT": spec.project, "OCX_APP": spec.app, "OCX_RELEASE": spec.release}
+        own |= {"OCX_CHECKIN": spec.checkin, "OCX_APP_DATA": bubblewrap.DATA, "OCX_PREVIEW": "1" * spec.preview}
+        env = spec.settings.env | self._secrets | own | env
+        workspace = Workspace(folders.scratch() / _new_workspace_name(), release=self._files.src, data=spec.data)
+        try:
+            workspace.create()
+            yield Container(workspace, spec.settings.command or [], env, limits, site.private_paths())
+        except OSError as error:
+            raise Unhealthy(f"Its container cannot be made: {error.strerror}. Run `ocx doctor`.") from error
+        finally:
+            clean_up(workspace)

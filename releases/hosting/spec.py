@@ -1,0 +1,82 @@
+"""What to serve, and where an app keeps things."""
+
+import hashlib
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ocxweb import folders
+from ocxweb.errors import OcxError
+from ocxweb.protocol.pages import App
+
+_SECRET_BYTES = 64 << 10
+
+
+class Unhealthy(OcxError):
+    """The release cannot answer requests."""
+
+
+@dataclass(frozen=True)
+class Spec:
+    """One release, either served or as a preview. The two share no data and no secret."""
+
+    project: str
+    app: str
+    release: str
+    preview: bool
+    archive: str = field(compare=False)
+    checkin: str = field(compare=False)
+    settings: App = field(compare=False)
+
+    @property
+    def data(self) -> Path:
+        return (
+            previews_of(self.project, self.app) / self.release if self.preview else _of(self.project, self.app, "data")
+        )
+
+    def secrets(self) -> dict[str, str]:
+        store = Secrets(self.project, self.app, self.preview)
+        names = self.settings.preview_secrets if self.preview else self.settings.secrets
+        if missing := sorted(set(names) - set(store.names())):
+            whose = "preview secret" if self.preview else "secret"
+            raise Unhealthy(f"The {whose} {', '.join(missing)} is not set. An admin sets it in the app's settings.")
+        return {name: store.read(name) for name in names}
+
+
+def _of(project: str, app: str, name: str) -> Path:
+    return folders.inside(f"apps/{project}/{app}/{name}")
+
+
+def previews_of(project: str, app: str) -> Path:
+    return _of(project, app, "previews")
+
+
+def preview_label(secret_key: str, release: str) -> str:
+    return "preview-" + hashlib.blake2b(release.encode(), key=secret_key.encode()[:64], digest_size=12).hexdigest()
+
+
+class Secrets:
+    """One file for each, on the serving host. They never reach Fossil or a node."""
+
+    def __init__(self, project: str, app: str, preview: bool) -> None:
+        self._folder = _of(project, app, "preview-secrets" if preview else "secrets")
+
+    def names(self) -> list[str]:
+        return sorted(path.name for path in self._folder.glob("[!.]*"))
+
+    def read(self, name: str) -> str:
+        return self._path(name).read_text(errors="surrogateescape").removesuffix("\n")
+
+    def write(self, name: str, typed: str) -> None:
+        value = typed.replace("\r\n", "\n").strip()
+        if not value or "\0" in value or len(value.encode()) > _SECRET_BYTES:
+            raise OcxError(f"A secret is text of at most {_SECRET_BYTES >> 10} KiB, and is not empty. Type it again.")
+        folders.write_privately(self._path(name), value + "\n")
+
+    def remove(self, name: str) -> None:
+        self._path(name).unlink(missing_ok=True)
+
+    def _path(self, name: str) -> Path:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,199}", name):
+            raise OcxError(f'"{name[:80]}" cannot name a secret. Use letters, digits and underscores.')
+        return self._folder / name

@@ -1,0 +1,122 @@
+"""The web server's thread that answers requests about releases and keeps the apps running.
+
+It lives in that process because the releases do: a switch is then one assignment, and a drain a count of requests.
+"""
+
+import atexit
+import logging
+import threading
+import time
+from collections.abc import Callable, Hashable
+from functools import partial
+
+from django.conf import settings
+from django.db import DatabaseError, connection, transaction
+
+from ocxweb import ext, folders
+from ocxweb.errors import Busy, OcxError
+from ocxweb.mirror import signals, sync
+from ocxweb.mirror.models import Outgoing, Project
+from ocxweb.protocol.planning import Refusal
+from ocxweb.protocol.words import Kind
+from ocxweb.retrying import attempt
+
+from . import retention, staging, switching, threads
+from .hosting.pool import pool, remove_leftovers
+from .models import App, Request
+
+_POLL_SECONDS = 0.25
+_TEND_SECONDS = 1
+_CLEAN_SECONDS = 600
+
+log = logging.getLogger(__name__)
+_woken = threading.Event()
+_jobs: dict[Hashable, threading.Thread] = {}
+
+
+def _wake(**_: object) -> None:
+    """Spares what is written in this process the wait for the next poll."""
+    transaction.on_commit(_woken.set)
+
+
+def start() -> None:
+    remove_leftovers()
+    signals.caught_up.connect(_wake)
+    atexit.register(pool.close, seconds=2)
+    threading.Thread(target=_run, daemon=True).start()
+
+
+def due_requests() -> dict[Hashable, Request]:
+    """By the line that they wait in. An app's switches go strictly in order, and its stages one at a time."""
+    attached = [project for project in Project.attached() if project.ready]
+    lines: dict[Hashable, Request] = {}
+    for request in (
+        Request.objects.filter(answer="", project__in=attached).select_related("project").order_by("position")
+    ):
+        line = (request.project_id, request.app, request.kind == Kind.STAGE, bool(request.refusal))
+        if request.kind != Kind.STAGE or request.refusal or staging.is_due(request):
+            lines.setdefault(line, request)
+    return lines
+
+
+def answer(request: Request) -> None:
+    if not threads.is_open(request):
+        return
+    try:
+        if request.refusal:
+            raise Refusal(request.refusal)
+        (staging if request.kind == Kind.STAGE else switching).advance(request)
+    except (Busy, DatabaseError):
+        raise
+    except (Refusal, OcxError) as error:
+        threads.decline(request, str(error))
+    except Exception as error:
+        log.exception("Cannot answer request %s", request.hash)
+        threads.decline(request, f"A fault in OCX broke it off ({type(error).__name__}). See the server's output.")
+    if Outgoing.objects.filter(project=request.project).exists():
+        sync.catch_up(request.project)
+
+
+def _tend() -> None:
+    switching.keep_serving()
+    pool.retire_idle_previews(settings.PREVIEW_IDLE_SECONDS)
+    names = [app.name + end for app in App.all_ready() if app.rules.ext for end in ("", "-next")]
+    ext.install(names)
+
+
+def _clean() -> None:
+    for project in Project.attached():
+        if project.ready:
+            retention.clean(project)
+
+
+def _run() -> None:
+    tend_at = clean_at = 0.0
+    with folders.Lock(folders.inside("locks") / "apps"):
+        while True:
+            _woken.clear()
+            attempt(_take_requests)
+            if (now := time.monotonic()) > tend_at:
+                tend_at = now + _TEND_SECONDS
+                attempt(_tend)
+            if now > clean_at:
+                clean_at = now + _CLEAN_SECONDS
+                _in_background("clean", _clean)
+            _woken.wait(_POLL_SECONDS)
+
+
+def _take_requests() -> None:
+    if Request.objects.filter(answer="").exists():
+        for line, request in due_requests().items():
+            _in_background(line, partial(answer, request))
+
+
+def _in_background(name: Hashable, step: Callable[[], None]) -> None:
+    def job() -> None:
+        attempt(step)
+        connection.close()
+        del _jobs[name]
+
+    if name not in _jobs:
+        _jobs[name] = threading.Thread(target=job, daemon=True)
+        _jobs[name].start()

@@ -1,0 +1,215 @@
+from datetime import timedelta
+from typing import Any, Self
+
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+
+from ocxweb import archives
+from ocxweb.accounts.people import Actor
+from ocxweb.mirror import pages as versions
+from ocxweb.mirror.conversation import Place
+from ocxweb.mirror.models import Mirrored, Project
+from ocxweb.mirror.pages import PageInForce
+from ocxweb.protocol import pages, releasing
+from ocxweb.protocol.planning import Sender
+from ocxweb.protocol.shapes import Invalid
+from ocxweb.protocol.words import Kind, Role
+from runs.models import Run
+
+from .hosting.spec import Spec
+
+
+class App(PageInForce):
+    shape = pages.App
+
+    last_good = models.JSONField(null=True, help_text="The last settings that were valid. A typo stops no site.")
+    domain = models.TextField(default="", db_index=True)
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        self.last_good = self.settings or self._earlier_settings()
+        self.domain = (self.last_good or {}).get("domain", "")
+        super().save(*args, **kwargs)
+
+    def get_absolute_url(self) -> str:
+        return reverse("app", args=[self.project_id, self.name])
+
+    def _earlier_settings(self) -> dict[str, Any] | None:
+        if pages.App.name_fault(self.project_id, self.name):
+            return None
+        for version in versions.versions(self.project, self.key).filter(trusted=True).iterator():
+            if not version.text.strip():
+                break
+            try:
+                return pages.App.from_text(version.text).fields()
+            except Invalid:
+                continue
+        return None
+
+    @classmethod
+    def named(cls, project: str, name: str) -> Self | None:
+        return cls.objects.filter(project=project, name=name).select_related("project").first()
+
+    @classmethod
+    def all_ready(cls) -> list[Self]:
+        """Of the projects that are attached and mirrored whole, those of the home project first."""
+        projects = [project for project in Project.attached() if project.ready]
+        apps = cls.objects.filter(project__in=projects, last_good__isnull=False).select_related("project")
+        return sorted(apps, key=lambda app: projects.index(app.project))
+
+    @property
+    def rules(self) -> pages.App:
+        """Who may accept and visit, and at which addresses. These follow the page, and no release fixes them."""
+        return pages.App.read(self.last_good or {"serve": "static"})
+
+    def accepts(self, sender: Sender) -> bool:
+        return sender.is_among(self.rules.accept)
+
+    def shows_to(self, actor: Actor) -> bool:
+        """Its releases, previews and requests."""
+        return actor.sender.role.develops or (actor.can("o") and actor.can("2")) or self.accepts(actor.sender)
+
+    def _of_it(self, model: type[Mirrored]) -> models.QuerySet[Any]:
+        return model._default_manager.filter(models.Q(project=self.project_id, app=self.name)).order_by("-position")
+
+    @property
+    def requests(self) -> models.QuerySet["Request"]:
+        return self._of_it(Request)
+
+    @property
+    def releases(self) -> models.QuerySet["Release"]:
+        """That of the latest request first."""
+        return self._of_it(Release)
+
+    @property
+    def servings(self) -> models.QuerySet["Serving"]:
+        return self._of_it(Serving)
+
+    @property
+    def current(self) -> "Release | None":
+        return self.releases.filter(hash=models.Subquery(self.servings.values("release")[:1])).first()
+
+    @property
+    def next(self) -> "Release | None":
+        return self.releases.first()
+
+    @property
+    def history(self) -> list[releasing.Switched]:
+        return [releasing.Switched(*each) for each in self.servings.reverse().values_list("kind", "release")]
+
+
+class Request(Mirrored):
+    """A `stage`, `accept` or `rollback`, and its one answer."""
+
+    hash = models.CharField(max_length=64)
+    position = models.BigIntegerField()
+    kind = models.CharField(max_length=10)
+    app = models.TextField()
+    thread = models.CharField(max_length=64)
+    on_ticket = models.BooleanField()
+    asker = models.TextField()
+    role = models.CharField(max_length=10)
+    asked_at = models.DateTimeField()
+    fields = models.JSONField()
+    app_version = models.CharField(max_length=64, help_text="The version of the app's page when it was asked.")
+    denied = models.BooleanField(default=False, help_text="The sender may neither stage nor accept.")
+    refusal = models.TextField(default="", help_text="Until it is answered: why it will be declined.")
+
+    answer = models.CharField(max_length=10, default="", help_text="The answer's kind.")
+    answer_hash = models.CharField(max_length=64, default="")
+    note = models.TextField(default="")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "hash"], name="one_request")]
+        indexes = [
+            models.Index(fields=["position"], condition=models.Q(answer=""), name="requests_unanswered"),
+            models.Index(fields=["project", "app", "position"], name="requests_of_app"),
+        ]
+
+    def get_absolute_url(self) -> str:
+        return reverse("app-request", args=[self.project_id, self.app, self.hash])
+
+    @property
+    def place(self) -> Place:
+        return Place(self.thread, self.on_ticket)
+
+    @property
+    def sender(self) -> Sender:
+        return Sender(self.asker, Role(self.role))
+
+    @property
+    def runs(self) -> models.QuerySet[Run]:
+        return Run.objects.filter(project=self.project_id, cause=self.hash).order_by("position")
+
+    @property
+    def build(self) -> Run | None:
+        return self.runs.filter(request__has_key="archive").first()
+
+    @property
+    def status(self) -> str:
+        return self.answer or ("staging" if self.kind == Kind.STAGE else "switching")
+
+    def is_older_than(self, seconds: float) -> bool:
+        return timezone.now() - self.asked_at > timedelta(seconds=seconds)
+
+
+class Release(Mirrored):
+    """A `staged`. It never changes."""
+
+    hash = models.CharField(max_length=64)
+    position = models.BigIntegerField(help_text="Its request's.")
+    app = models.TextField()
+    request = models.CharField(max_length=64)
+    asker = models.TextField()
+    at = models.DateTimeField()
+    checkin = models.CharField(max_length=64)
+    archive = models.CharField(max_length=64)
+    app_version = models.CharField(max_length=64)
+    settings = models.JSONField(null=True, help_text="Those of that version, unless it was shunned.")
+    run = models.CharField(max_length=64)
+    checks = models.JSONField()
+    label = models.CharField(max_length=63, db_index=True, help_text="The first part of its preview's host name.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "hash"], name="one_release")]
+        indexes = [models.Index(fields=["project", "app", "position"], name="releases_of_app")]
+
+    def get_absolute_url(self) -> str:
+        return reverse("app-release", args=[self.project_id, self.app, self.hash])
+
+    @property
+    def is_stored(self) -> bool:
+        return archives.path_of(self.project_id, self.archive).exists()
+
+    @property
+    def check_runs(self) -> list[Run]:
+        keys = [Run.key_of(self.project_id, name) for name in self.checks]
+        return list(Run.objects.filter(pk__in=keys).order_by("position"))
+
+    @property
+    def checks_objection(self) -> str:
+        runs = {run.hash: run for run in self.check_runs}
+        statuses = {
+            runs[name].title if name in runs else name[:10]: getattr(runs.get(name), "status", "")
+            for name in self.checks
+        }
+        return releasing.checks_objection(statuses)
+
+    def spec(self, app: App, *, preview: bool) -> Spec:
+        settings = pages.App.read(self.settings) if self.settings else app.rules
+        return Spec(self.project_id, self.app, self.hash, preview, self.archive, self.checkin, settings)
+
+
+class Serving(Mirrored):
+    """A `served`."""
+
+    hash = models.CharField(max_length=64)
+    position = models.BigIntegerField()
+    app = models.TextField()
+    release = models.CharField(max_length=64)
+    kind = models.CharField(max_length=10, help_text="Its request's.")
+    person = models.TextField()
+    at = models.DateTimeField()
+
+    class Meta:
+        indexes = [models.Index(fields=["project", "app", "position"], name="servings_of_app")]

@@ -1,0 +1,103 @@
+"""What a person needs to see before they accept a release."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from ocxweb import archives
+from ocxweb.errors import OcxError
+from ocxweb.fossil import checkins, diffs
+from ocxweb.mirror.models import Checkin
+from runs.models import Run
+
+from .hosting.pool import pool
+from .models import App, Release, Serving
+
+_CHECKINS, _FILES, _DIFF_LINES, _HISTORY = 50, 200, 1500, 50
+
+
+@dataclass(frozen=True)
+class Readiness:
+    health: str
+    """`starting`, `healthy` or `unhealthy`."""
+    fault: str
+    objection: str
+    """Why Accept would be declined, as far as is known."""
+
+
+def readiness(app: App, release: Release, *, preview: bool) -> Readiness:
+    """Starts the health check if there has been none."""
+    spec = release.spec(app, preview=preview)
+    if preview:
+        pool.look_after(spec)
+    fault = pool.journals[spec].fault
+    health = "starting" if fault is None else "unhealthy" if fault else "healthy"
+    cleaned = "" if release.is_stored else "Its archive was cleaned up, or is lost. Stage its check-in again."
+    return Readiness(
+        health, fault or "", cleaned or release.checks_objection or (fault and "Its preview is not healthy.") or ""
+    )
+
+
+def comments(app: App, releases: list[Release]) -> dict[str, str]:
+    """By check-in."""
+    rows = Checkin.objects.filter(
+        artifact__project=app.project_id, artifact__hash__in=[each.checkin for each in releases]
+    )
+    return dict(rows.values_list("artifact__hash", "comment"))
+
+
+def history(app: App) -> list[tuple[Serving, Release | None, bool]]:
+    """The newest first. The flag marks the last time that each earlier release was served."""
+    servings = list(app.servings[:_HISTORY])
+    releases = {each.hash: each for each in app.releases.filter(hash__in=[each.release for each in servings])}
+    names = [each.release for each in servings]
+    return [
+        (each, releases.get(each.release), 0 < index == names.index(each.release))
+        for index, each in enumerate(servings)
+    ]
+
+
+def changes(current: Release | None, release: Release) -> dict[str, object]:
+    old = current.checkin if current else None
+    found: dict[str, object] = {"most_checkins": _CHECKINS}
+    try:
+        with release.project.open() as repository:
+            brought = checkins.ancestry_beyond(repository, release.checkin, old, _CHECKINS + 1)
+            dropped = checkins.ancestry_beyond(repository, old, release.checkin, _CHECKINS + 1) if old else []
+            found |= {"brought": _described(release, brought), "dropped": _described(release, dropped)}
+            diff = diffs.between(repository, old, release.checkin, most_lines=_DIFF_LINES)
+        found |= {"diff": diff[:_FILES], "diff_count": len(diff)}
+    except OcxError as error:
+        found["diff_fault"] = str(error)
+    try:
+        found["built"], found["built_count"] = _built(release.project_id, current and current.archive, release.archive)
+    except OcxError as error:
+        found["built_fault"] = str(error)
+    return found
+
+
+def _described(release: Release, names: list[str]) -> list[tuple[Checkin, Run | None]]:
+    rows = Checkin.objects.filter(artifact__project=release.project_id, artifact__hash__in=names)
+    by_name = {row.artifact.hash: row for row in rows.select_related("artifact__receipt")}
+    made_by = {
+        run.ended["result"]: run for run in Run.objects.filter(project=release.project_id, ended__result__in=names)
+    }
+    return [(by_name[name], made_by.get(name)) for name in names if name in by_name]
+
+
+@lru_cache(32)
+def _built(project: str, old: str | None, new: str) -> tuple[list[tuple[str, str, int]], int]:
+    """The first files that differ between two archives, each with how and its size, and how many there are."""
+
+    def listing(archive: str | None) -> dict[str, tuple[int, str]]:
+        if not archive:
+            return {}
+        with archives.verified(project, archive) as tar:
+            return archives.listing(tar)
+
+    before, after = listing(old), listing(new)
+    paths = sorted(path for path in before.keys() | after.keys() if before.get(path) != after.get(path))
+    rows = [
+        (path, diffs.how(before.get(path), after.get(path)), (after.get(path) or before[path])[0])
+        for path in paths[:_FILES]
+    ]
+    return rows, len(paths)

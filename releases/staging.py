@@ -1,0 +1,119 @@
+"""Take a `stage` to its answer. Each step follows from what is in Fossil, so it may be repeated after a crash."""
+
+import io
+from functools import partial
+
+from django.db import transaction
+
+from ocxweb import archives
+from ocxweb.errors import OcxError
+from ocxweb.fossil import checkins
+from ocxweb.fossil.repository import Missing, Repository
+from ocxweb.mirror import outbox
+from ocxweb.protocol import messages, pages, planning, writing
+from ocxweb.protocol.planning import Refusal, Sender
+from ocxweb.protocol.releasing import Stage, Staged
+from ocxweb.protocol.words import SERVER, Outcome, Role, State
+from patterns.models import Pattern
+from runs.models import Run
+
+from . import following, threads
+from .models import Request
+
+_PUSH_SECONDS = 300
+
+
+def is_due(request: Request) -> bool:
+    """Whether its next step waits for nothing."""
+    if outbox.holds(request.project, _runs_key(request)):
+        return False
+    if build := request.build:
+        return build.state == State.ENDED
+    if request.sender.is_server and not request.is_older_than(_PUSH_SECONDS):
+        # A large push takes several round trips, and OCX may have asked after the first.
+        with request.project.open() as repository:
+            try:
+                _entries(repository, request.fields["checkout"])
+            except OcxError as error:
+                return not isinstance(error, Missing)
+    return True
+
+
+def advance(request: Request) -> None:
+    """Raises Refusal or OcxError to have it declined."""
+    if is_due(request):
+        build = request.build
+        if build:
+            _finish(request, build)
+        else:
+            _begin(request)
+
+
+def _runs_key(request: Request) -> str:
+    return f"runs/{request.hash}"
+
+
+def _begin(request: Request) -> None:
+    app, checkout = _settings(request), Stage.read(request.fields).checkout
+    with request.project.open() as repository:
+        checkin = checkins.resolve(repository, checkout or checkins.main_branch(repository))
+        try:
+            entries = _entries(repository, checkin)
+        except Missing as error:
+            raise OcxError(f"Check-in {checkin[:10]} cannot be staged. {error}") from error
+        archive = "" if app.build else archives.store(request.project_id, partial(archives.pack, entries, app.folder))
+    if archive:
+        _verify(request, archive)
+    with transaction.atomic():
+        if threads.is_open(request) and not request.runs.exists():
+            if app.build:
+                _ask(request, app.build, checkin, archive=app.folder)
+            checks = [_ask(request, name, checkin) for name in dict.fromkeys(app.checks)]
+            if archive:
+                _staged(request, checkin, archive, checks)
+
+
+def _finish(request: Request, build: Run) -> None:
+    ended = messages.Ended.read(build.ended)
+    if ended.outcome != Outcome.SUCCEEDED or not ended.archive:
+        verb = "failed" if ended.outcome in (Outcome.FAILED, Outcome.SUCCEEDED) else f"was {ended.outcome}"
+        raise Refusal(f"The build, run {build.hash[:10]}, {verb}. {ended.note or 'Its node sent no archive.'}")
+    _verify(request, ended.archive)
+    checks = [run.hash for run in request.runs if run.hash != build.hash]
+    _staged(request, build.started["checkin"], ended.archive, checks, run=build.hash)
+
+
+def _settings(request: Request) -> pages.App:
+    fields = following.settings_at(request.project_id, request.app_version)
+    if not fields:
+        raise Refusal("That version of the app's page was shunned. Stage again.")
+    app = pages.App.read(fields)
+    planning.refuse_unsupported(["image"] if app.image else [], app.limits)
+    for name in filter(None, [app.build, *app.checks]):
+        planning.plan({"pattern": name}, Sender(SERVER, Role.OWN), Pattern.in_force(request.project, name))
+    return app
+
+
+def _entries(repository: Repository, checkin: str) -> list[archives.Entry]:
+    def content(name: str) -> io.BytesIO:
+        return io.BytesIO(repository.read(name))
+
+    files = checkins.files(repository, checkin)
+    sizes = checkins.sizes(repository, files)
+    return [archives.Entry(file.path, file.plain_mode, sizes[file.hash], partial(content, file.hash)) for file in files]
+
+
+def _verify(request: Request, archive: str) -> None:
+    with archives.verified(request.project_id, archive):
+        pass
+
+
+def _ask(request: Request, pattern: str, checkin: str, archive: str | None = None) -> str:
+    run = messages.Request(pattern=pattern, checkout=checkin, asker=request.asker, cause=request.hash, archive=archive)
+    reply = request.place.reply(request.hash, SERVER, writing.post(run))
+    return outbox.add(request.project, reply, key=_runs_key(request)).hash
+
+
+def _staged(request: Request, checkin: str, archive: str, checks: list[str], run: str | None = None) -> None:
+    fixed = {"checkin": checkin, "archive": archive, "app_version": request.app_version, "run": run, "checks": checks}
+    threads.answer(request, Staged.read({"request": request.hash, "app": request.app, **fixed}))

@@ -1,0 +1,89 @@
+"""The one road of `accept` and `rollback`: prove the target, switch, write `served`, and drain the old release.
+
+The switch is made once `served` is in the outbox. A server that dies before that takes the road again. One that dies
+after it finds the answer there.
+"""
+
+from django.db import transaction
+
+from ocxweb import archives
+from ocxweb.errors import OcxError
+from ocxweb.mirror import sync
+from ocxweb.protocol import releasing
+from ocxweb.protocol.planning import Refusal
+from ocxweb.protocol.releasing import Accept, Rollback, Served
+from ocxweb.protocol.words import Kind
+
+from . import threads
+from .hosting.pool import pool
+from .hosting.spec import Spec
+from .models import App, Release, Request
+
+_switched: dict[tuple[str, str], tuple[Request, Release]] = {}
+"""By project and app: a switch whose `served` the mirror may not have yet."""
+_under_way: set[Spec] = set()
+
+
+def serving(app: App) -> Release | None:
+    if recent := _switched.get((app.project_id, app.name)):
+        request, release = recent
+        if app.requests.filter(hash=request.hash, answer="").exists():
+            return release
+    return app.current
+
+
+def advance(request: Request) -> None:
+    """Raises Refusal or OcxError to have it declined."""
+    app, release = _decided(request)
+    with archives.verified(release.project_id, release.archive):
+        pass
+    if request.kind == Kind.ACCEPT and not app.servings.filter(release=release.hash).exists():
+        # A release that fails as a preview must not get to the served app's data.
+        _prove(release.spec(app, preview=True))
+    spec = release.spec(app, preview=False)
+    _under_way.add(spec)
+    try:
+        _prove(spec)
+        with transaction.atomic():
+            if not threads.is_open(request):
+                return
+            _decided(request)  # proving may have taken a while
+            threads.answer(request, Served(request=request.hash, app=app.name, release=release.hash))
+            _switched[app.project_id, app.name] = request, release
+    finally:
+        _under_way.discard(spec)
+    sync.catch_up(request.project)
+
+
+def _decided(request: Request) -> tuple[App, Release]:
+    app = App.named(request.project_id, request.app)
+    if not app:
+        raise Refusal(f"The page app/{request.app} was removed. An admin must define the app again.")
+    if not app.accepts(request.sender):
+        raise Refusal(f'{request.asker} may not accept {app.name}. An admin can add the login to its "accept".')
+    message = (Accept if request.kind == Kind.ACCEPT else Rollback).read(request.fields)
+    name = releasing.target(message, app.history)
+    release = app.releases.filter(hash=name).first()
+    if not release:
+        raise Refusal(f"{name[:10]} is no release of {app.name}. Stage one, then accept it.")
+    if objection := release.checks_objection:
+        raise Refusal(objection)
+    return app, release
+
+
+def _prove(spec: Spec) -> None:
+    try:
+        with pool.using(spec) as instance:
+            instance.prove()
+    except OcxError as error:
+        where = "as a preview" if spec.preview else "with the served app's data and secrets"
+        advice = "Nothing was switched. The release's log may say more."
+        raise Refusal(f"Release {spec.release[:10]} does not work {where}. {error} {advice}") from error
+
+
+def keep_serving() -> None:
+    """Starts each app's current release, restarts a service that died, and retires what is served no more."""
+    current = {release.spec(app, preview=False) for app in App.all_ready() if (release := serving(app))}
+    for spec in current:
+        pool.look_after(spec, keep_running=True)
+    pool.retire_unwanted(lambda spec: spec.preview or spec in current or spec in _under_way)

@@ -1,0 +1,57 @@
+"""Where OCX writes about releases: one forum thread for each app, and each answer under its request."""
+
+from django.db import transaction
+
+from ocxweb.fossil import artifacts
+from ocxweb.mirror import outbox
+from ocxweb.mirror.conversation import Place
+from ocxweb.mirror.models import Outgoing, Post
+from ocxweb.protocol import writing
+from ocxweb.protocol.releasing import Answer, Declined
+from ocxweb.protocol.strict_json import storable
+from ocxweb.protocol.words import SERVER, Kind
+from ocxweb.web.pages import public_url
+
+from .models import App, Request
+
+
+def place(root: str) -> Place:
+    return Place(root, on_ticket=False)
+
+
+@transaction.atomic
+def root_of(app: App) -> str:
+    """Queues the thread's first post, if there is none yet."""
+    title, key = f"Releases of {app.name}", f"thread/{app.name}"
+    first = Post.objects.filter(project=app.project, title=title, parent="", previous="", artifact__own=True)
+    found = first.order_by("artifact__position").values_list("thread", flat=True).first()
+    found = found or Outgoing.objects.filter(project=app.project, key=key).values_list("hash", flat=True).first()
+    if found:
+        return found
+    text = f"This thread records each release of {app.name}. [Open the review page.]({review_url(app)})\n"
+    post = artifacts.ForumPost(date=artifacts.next_date(), user=SERVER, title=title, text=text)
+    return outbox.add(app.project, post, key=key).hash
+
+
+def review_url(app: App) -> str:
+    return public_url() + app.get_absolute_url()
+
+
+def is_open(request: Request) -> bool:
+    """Whether it has no answer, not even one on its way. The outbox first: a row leaves it once it is mirrored."""
+    unanswered = Request.objects.filter(project=request.project_id, hash=request.hash, answer="")
+    return not outbox.holds(request.project, f"answer/{request.hash}") and unanswered.exists()
+
+
+@transaction.atomic
+def answer(request: Request, message: Answer) -> None:
+    """The one place that answers a request. The caller sends the outbox."""
+    if is_open(request):
+        app = App.named(request.project_id, request.app)
+        linked = app and not app.shape.name_fault(app.project_id, app.name) and message.kind != Kind.SERVED
+        text = writing.post(message, review=review_url(app) if app and linked else "")
+        outbox.add(request.project, request.place.reply(request.hash, SERVER, text), key=f"answer/{request.hash}")
+
+
+def decline(request: Request, note: str) -> None:
+    answer(request, Declined(request=request.hash, note=storable(note)[:2000]))

@@ -1,0 +1,76 @@
+"""What a person can do with releases. Each verb checks the person's rights, then writes a message in their name."""
+
+import time
+from typing import Any
+
+from ocxweb.accounts.people import Actor
+from ocxweb.errors import NotAllowed, NotFound, OcxError
+from ocxweb.mirror import sync
+from ocxweb.mirror.lookup import by_prefix
+from ocxweb.protocol import releasing, writing
+from ocxweb.protocol.releasing import Accept, Asking, Rollback, Stage
+from ocxweb.protocol.shapes import Invalid
+from ocxweb.protocol.words import plain_name
+
+from . import threads
+from .models import App, Release, Request
+
+
+def find_app(actor: Actor, name: str) -> App:
+    app = App.named(actor.project.name, plain_name(name).removeprefix("app/"))
+    if not app or not app.shows_to(actor):
+        names = ", ".join(each.name for each in visible_apps(actor)[:20]) or "none"
+        raise NotFound(f'{actor.project.name} has no app "{name[:80]}" that you may see. It has: {names}.')
+    return app
+
+
+def visible_apps(actor: Actor) -> list[App]:
+    return [app for app in App.objects.filter(project=actor.project).select_related("project") if app.shows_to(actor)]
+
+
+def find_release(app: App, release: str) -> Release:
+    return by_prefix(app.releases, "hash", release, f"release of {app.name}")
+
+
+def stage(actor: Actor, app: App, checkout: str = "") -> Request:
+    if not actor.sender.role.develops:
+        raise NotAllowed("Only a developer or an admin may stage. An admin can grant the capability to check in.")
+    if app.fault:
+        raise OcxError(f"The page {app.key} is broken: {app.fault}. An admin must correct it.")
+    return _ask(actor, app, Stage, checkout=checkout.strip() or None)
+
+
+def accept(actor: Actor, app: App, release: Release, replaces: str | None) -> Request:
+    """Only the dashboard and the server's terminal may call this and `rollback`: no token and no tool."""
+    _check_accepts(actor, app)
+    return _ask(actor, app, Accept, release=release.hash, replaces=replaces)
+
+
+def rollback(actor: Actor, app: App, release: Release | None, replaces: str | None) -> Request:
+    _check_accepts(actor, app)
+    name = release.hash if release else releasing.one_before(app.history)
+    return _ask(actor, app, Rollback, release=name, replaces=replaces)
+
+
+def await_answer(request: Request, seconds: float) -> Request:
+    deadline, pause = time.monotonic() + seconds, 0.01
+    while not request.answer and time.monotonic() < deadline:
+        time.sleep(pause := min(pause * 1.2, 0.25))
+        request = Request.objects.filter(project=request.project_id, hash=request.hash).first() or request
+    return request
+
+
+def _check_accepts(actor: Actor, app: App) -> None:
+    if not app.accepts(actor.sender):
+        allowed = ", ".join(app.rules.accept) or "no one"
+        raise NotAllowed(f"{actor.login} may not accept or roll back {app.name}. Its page allows: {allowed}.")
+
+
+def _ask(actor: Actor, app: App, shape: type[Asking], **fields: Any) -> Request:
+    try:
+        message = shape.read({"app": app.name, **fields})
+    except Invalid as fault:
+        raise OcxError(f"The {shape.kind} is not valid: {fault}. Correct it.") from fault
+    root = threads.root_of(app)
+    name = sync.write(app.project, threads.place(root).reply(root, actor.login, writing.post(message)))
+    return app.requests.get(hash=name)

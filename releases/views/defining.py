@@ -1,0 +1,74 @@
+"""An app's settings and secrets. They are for admins."""
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.views.decorators.http import require_POST
+
+from ocxweb.accounts.people import Actor
+from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.web.pages import project_page, show
+
+from .. import verbs
+from ..forms import SECTIONS, AppForm
+from ..hosting.pool import pool
+from ..hosting.spec import Secrets
+from ..models import App
+
+
+def _check_admin(actor: Actor) -> None:
+    if not actor.can("a"):
+        raise NotAllowed(f"Only an admin of {actor.project.name} may define an app or set its secrets.")
+
+
+@project_page
+def settings(request: HttpRequest, actor: Actor, app: str = "") -> HttpResponse:
+    _check_admin(actor)
+    found = verbs.find_app(actor, app) if app else None
+    form = AppForm(actor.project, found.name if found else "", request.POST if request.method == "POST" else None)
+    if form.is_valid():
+        try:
+            saved = verbs.find_app(actor, form.save(actor))
+        except OcxError as error:
+            form.add_error(None, str(error))
+        else:
+            if any(not is_set for _, _, is_set, _ in _secrets(saved)):
+                messages.info(request, "Saved. Now give its secrets their values.")
+                return redirect("app-settings", actor.project.name, saved.name)
+            messages.info(request, "Saved in Fossil. The next release that is staged has these settings.")
+            return redirect(saved)
+    sections = [(title, [form[key] for key in keys]) for title, keys in SECTIONS.items()]
+    context = {"app": found, "form": form, "sections": sections, "secrets": _secrets(found) if found else []}
+    return show(request, actor, "releases/settings.html", context, status=400 if form.errors else 200)
+
+
+def _secrets(app: App) -> list[tuple[str, bool, bool, bool]]:
+    """Each one's name, whether it is the previews', whether it is set, and whether it is needed."""
+    releases = [each.spec(app, preview=False).settings for each in (app.current, app.next) if each]
+    rows = []
+    for preview in (False, True):
+        needed = {
+            name for each in (app.rules, *releases) for name in (each.preview_secrets if preview else each.secrets)
+        }
+        stored = set(Secrets(app.project_id, app.name, preview).names()) if app.last_good else set()
+        rows += [(name, preview, name in stored, name in needed) for name in sorted(needed | stored)]
+    return rows
+
+
+@project_page
+@require_POST
+def secret(request: HttpRequest, actor: Actor, app: str) -> HttpResponse:
+    _check_admin(actor)
+    found, name, preview = verbs.find_app(actor, app), request.POST.get("name", ""), bool(request.POST.get("preview"))
+    needed = next((row[3] for row in _secrets(found) if row[:2] == (name, preview)), None)
+    if needed is None or (needed and "remove" in request.POST):
+        raise OcxError("Only a secret that the app names can be set, and only another removed. Reload its settings.")
+    store = Secrets(found.project_id, found.name, preview)
+    if "remove" in request.POST:
+        store.remove(name)
+        messages.info(request, f"{name} is removed.")
+    else:
+        store.write(name, request.POST.get("value", ""))
+        pool.forget(lambda spec: (spec.project, spec.app, spec.preview) == (found.project_id, found.name, preview))
+        messages.info(request, f"{name} is set. Programs that were running start again with it.")
+    return redirect("app-settings", actor.project.name, found.name)

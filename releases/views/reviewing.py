@@ -1,0 +1,173 @@
+"""The list of apps, the review page, and what can be done there."""
+
+import io
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import urlencode
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.views.decorators.http import require_POST
+from django_htmx.http import HttpResponseClientRedirect, HttpResponseClientRefresh
+
+from ocxweb.accounts.people import Actor
+from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.mirror.lookup import by_prefix
+from ocxweb.protocol.words import Kind
+from ocxweb.web.middleware import allow
+from ocxweb.web.pages import is_poll, live, project_page
+from runs import terminal
+from runs.views import log_context
+
+from .. import passes, review, verbs
+from ..addresses import Address, holds_its_domain
+from ..hosting.pool import pool
+from ..models import App, Release, Request
+
+_QUICK_ANSWER_SECONDS = 2
+
+
+@project_page
+def apps(request: HttpRequest, actor: Actor) -> HttpResponse:
+    rows = [
+        (app, current := app.current, _shown(Address(app)) if current else None) for app in verbs.visible_apps(actor)
+    ]
+    return live(request, actor, "releases/list.html", "releases/_list.html", {"rows": rows})
+
+
+def _shown(address: Address) -> dict[str, str]:
+    try:
+        url = address.origin + "/"
+    except OcxError as error:
+        return {"fault": str(error)}
+    return {"url": url, "frame": passes.entrance(address) if address.needs_sign_in else url}
+
+
+@project_page
+def app(request: HttpRequest, actor: Actor, app: str, release: str = "") -> HttpResponse:
+    found = verbs.find_app(actor, app)
+    current, latest = found.current, found.next
+    shown = verbs.find_release(found, release) if release else latest
+    replaces = current
+    if is_poll(request):
+        # What Accept names must never change under a person who is looking at a preview.
+        seen = {each.hash: each for each in found.releases.filter(hash__in=request.GET.dict().values())}
+        shown, replaces = seen.get(request.GET.get("shown", "")), seen.get(request.GET.get("replaces", ""))
+        if shown == replaces and (replaces != current or (not release and shown != latest)):
+            return HttpResponseClientRefresh()
+    candidate = shown if shown != replaces else None
+    pinned = {"shown": shown.hash if shown else "", "replaces": replaces.hash if replaces else ""}
+    context = _decision(actor, found, current, candidate) | {
+        "replaces": replaces,
+        "outdated": replaces != current,
+        "newer": latest if shown != latest and latest != current else None,
+        "poll_url": f"{request.path}?{urlencode(pinned)}",
+    }
+    if is_poll(request):
+        return live(request, actor, "", "releases/_review.html", context)
+    frames = [_shown(Address(found)) if current else {}, _shown(Address(found, candidate)) if candidate else {}]
+    context |= {"served": frames[0], "preview": frames[1], "readable": actor.can("o")}
+    context["domain"] = _shown(Address(found, own_domain=True)) if current and holds_its_domain(found) else None
+    if candidate and actor.can("o"):
+        context |= review.changes(current, candidate)
+    response = live(request, actor, "releases/review.html", "releases/_review.html", context)
+    return allow(response, "frame-src", "'self'", *(each["url"] for each in frames if "url" in each))
+
+
+def _decision(actor: Actor, app: App, current: Release | None, candidate: Release | None) -> dict[str, Any]:
+    history = review.history(app)
+    others = list(app.releases.exclude(hash__in=app.servings.values("release"))[:6])
+    releases = [each for each in (current, candidate, *others, *(row[1] for row in history)) if each]
+    last = app.requests.filter(denied=False).first()
+    return {
+        "app": app,
+        "current": current,
+        "candidate": candidate,
+        "may_stage": actor.sender.role.develops and not app.fault,
+        "may_accept": app.accepts(actor.sender),
+        "ready": review.readiness(app, candidate, preview=True) if candidate else None,
+        "running": review.readiness(app, current, preview=False) if current else None,
+        "pending": [*app.requests.filter(answer="")[:10], *([last] if last and last.answer == Kind.DECLINED else [])],
+        "history": history,
+        "others": [each for each in others if each != candidate and each.is_stored],
+        "comments": review.comments(app, releases) if actor.can("o") else {},
+    }
+
+
+@project_page
+def request_page(request: HttpRequest, actor: Actor, app: str, name: str) -> HttpResponse:
+    found = verbs.find_app(actor, app)
+    asked = by_prefix(found.requests, "hash", name, "request")
+    if asked.answer in (Kind.STAGED, Kind.SERVED):
+        to = found.releases.filter(request=asked.hash).first() or found
+        return HttpResponseClientRedirect(to.get_absolute_url()) if is_poll(request) else redirect(to)
+    build = asked.build
+    if is_poll(request) and build and "log" not in request.GET:
+        return HttpResponseClientRefresh()
+    context = {"app": found, "asked": asked, "runs": asked.runs, "poll_url": request.path + "?log" * bool(build)}
+    if build and not is_poll(request) and build.shows_output_to(actor):
+        context |= log_context(build)
+    return live(request, actor, "releases/request.html", "releases/_request.html", context, over=bool(asked.answer))
+
+
+@project_page
+def log(request: HttpRequest, actor: Actor, app: str, release: str) -> HttpResponse:
+    found = verbs.find_app(actor, app)
+    shown = verbs.find_release(found, release)
+    if not actor.sender.role.develops and not found.accepts(actor.sender):
+        raise NotAllowed("An app's log is for developers and for those who may accept it. Ask an admin.")
+    logs = []
+    for title, preview in (("Served", False), ("Preview", True)):
+        journal = pool.journals.get(shown.spec(found, preview=preview))
+        part = terminal.read(io.BytesIO(journal.read() if journal else b""), 0, terminal.Style())
+        logs.append((title, part, journal and journal.fault))
+    return live(
+        request, actor, "releases/log.html", "releases/_log.html", {"app": found, "release": shown, "logs": logs}
+    )
+
+
+@project_page
+def enter(request: HttpRequest, actor: Actor, app: str) -> HttpResponse:
+    found, to = App.named(actor.project.name, app), request.GET.get("to", "")
+    preview = verbs.find_release(verbs.find_app(actor, app), to) if to not in ("", "domain") else None
+    address = found and Address(found, preview, own_domain=to == "domain" and holds_its_domain(found))
+    if not address or not passes.admits(address, actor):
+        raise NotAllowed(f"{actor.login} may not see this. Ask an admin of {actor.project.name}.")
+    path = request.GET.get("path", "/")
+    return redirect(passes.ticket_url(address, actor.login, path) if address.needs_sign_in else address.origin)
+
+
+@project_page
+@require_POST
+def stage(request: HttpRequest, actor: Actor, app: str) -> HttpResponse:
+    found = verbs.find_app(actor, app)
+    return _asked(request, found, lambda: verbs.stage(actor, found, request.POST.get("checkout", "")), seconds=0)
+
+
+@project_page
+@require_POST
+def switch(request: HttpRequest, actor: Actor, app: str, verb: Callable[..., Request]) -> HttpResponse:
+    found, replaces = verbs.find_app(actor, app), request.POST.get("replaces") or None
+    release = verbs.find_release(found, request.POST.get("release", ""))
+    return _asked(request, found, lambda: verb(actor, found, release, replaces), seconds=_QUICK_ANSWER_SECONDS)
+
+
+@project_page
+@require_POST
+def retry(request: HttpRequest, actor: Actor, app: str, release: str) -> HttpResponse:
+    """Has a preview that failed its health check tried again."""
+    found = verbs.find_app(actor, app)
+    shown = verbs.find_release(found, release)
+    pool.forget(lambda spec: spec == shown.spec(found, preview=True))
+    return redirect(shown)
+
+
+def _asked(request: HttpRequest, app: App, verb: Callable[[], Request], seconds: float) -> HttpResponse:
+    try:
+        return redirect(verbs.await_answer(verb(), seconds))
+    except NotAllowed:
+        raise
+    except OcxError as error:
+        messages.warning(request, str(error))
+        return redirect(app)
