@@ -69,7 +69,7 @@ def _request(arrival: Arrival, found: Message) -> None:
         on_ticket=arrival.place.on_ticket,
         asker=artifact.sender,
         role=artifact.role,
-        asked_at=artifact.receipt.at,
+        asked_at=artifact.heard_at,
         app_version=app.version if app else "",
         denied=not (sender.role.develops or sender.is_server or (app and app.accepts(sender))),
     )

@@ -17,6 +17,8 @@ SECTIONS = {
         "health": "A path that must answer 2xx or 3xx, such as /health.",
         "health_seconds": "How long a service may take to get healthy.",
         "on": "Branches whose new check-ins are staged by themselves, such as trunk, release-*.",
+    },
+    "Where it is served": {
         "domain": "A host name of its own, which you point at this server.",
         "private": "The app and its previews need a sign-in.",
         "ext": "Also serve this cgi app under Fossil's /ext. Its pages can then act as whoever is signed in to Fossil.",

@@ -12,7 +12,7 @@ from ocxweb.fossil.cards import name_of
 from ocxweb.mirror import outbox
 from ocxweb.mirror.models import Project
 from ocxweb.protocol import lifecycle, output, writing
-from ocxweb.protocol.messages import Ended, Started
+from ocxweb.protocol.messages import Ended, Request, Started
 from ocxweb.protocol.words import SERVER, Kind, State
 
 from . import logs
@@ -23,7 +23,8 @@ offered = Signal()
 
 
 def report(run: Run, message: Started | Ended, sender: str, text: str = "", files: Iterable[bytes] = ()) -> None:
-    reply = run.place.reply(run.hash, sender, writing.post(message, text))
+    skipped = run.request.keys() - Request.model_fields.keys() if isinstance(message, Started) else ()
+    reply = run.place.reply(run.hash, sender, writing.post(message, text, skipped=skipped))
     outbox.add(run.project, reply, key=f"{message.kind}/{run.hash}", files=files)
 
 

@@ -72,7 +72,7 @@ def _request(arrival: Arrival, message: Message) -> None:
         on_ticket=arrival.place.on_ticket,
         asker=artifact.sender,
         role=artifact.role,
-        asked_at=artifact.receipt.at,
+        asked_at=artifact.heard_at,
         request=message.fields,
         pattern=planning.pattern_named(message.fields),
     )

@@ -91,12 +91,15 @@ def held(claim: Claim) -> Run:
 
 def start(claim: Claim) -> Run:
     """Returns once `started` is in Fossil. Only then may the node launch. Safe to repeat."""
+    sync.catch_up_if_behind(held(claim).project)  # a stop may be in Fossil already
     with transaction.atomic():
         run = held(claim)
         lease = Lease.objects.filter(run=run, claim=claim.id).first()
         if not lease or acts.reporting(run, Kind.ENDED):
             raise Gone(f"The lease on run {claim.run[:10]} is over.")
         if not acts.is_started(run):
+            if lease.started.get("pattern_version") != run.planned.pattern_version:
+                raise Gone(f"The pattern of run {claim.run[:10]} has changed since it was claimed.")
             acts.report(run, Started.read(lease.started), NODE_PREFIX + claim.node)
     sync.catch_up(run.project)
     run = held(claim)

@@ -8,7 +8,7 @@ from django.utils.html import escape
 from django.utils.safestring import SafeString, mark_safe
 from rich.color import Color, ColorSystem
 
-from ocxweb.protocol.output import CONTROL, ESCAPE
+from ocxweb.protocol.output import CONTROL, ESCAPE, shown_lines
 
 _WINDOW_BYTES = 64 << 10
 _LINE_BYTES = 8 << 10
@@ -76,8 +76,7 @@ def read(log: BinaryIO, offset: int, style: Style) -> Part:
 
 
 def _html(data: bytes, style: Style) -> tuple[SafeString, Style]:
-    # A terminal would show only what follows a line's last carriage return.
-    text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in data.decode(errors="replace").split("\n"))
+    text = "\n".join(shown_lines(data.decode(errors="replace")))
     html = []
     for index, piece in enumerate(_SGR.split(text)):
         if index % 2:

@@ -3,14 +3,19 @@
 import os
 import statistics
 import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import click
+import httpx
 import psutil
 
 from tests import settings  # noqa: F401 (gives this process a scratch data folder)
-from tests.support import block
+from tests.support import block, wait_for
+from tests.support.dashboard import Dashboard, visitor
+from tests.support.programs import service
 from tests.support.repo import Repo
 from tests.support.stack import Stack
 
@@ -52,6 +57,55 @@ def at_rest(stack):
     print(f"At rest: {sum(each.memory_full_info().pss for each in family) >> 20} MiB PSS, {share:.1%} of a core")
 
 
+def accepts(admin, count):
+    """From sending the Accept form to the first answer with the new bytes."""
+    admin.repo.app("site")
+    times = []
+    for number in range(count + 1):
+        release = admin.stage("site", {"index.html": str(number)} | {f"{n}.css": "a{}" * 500 for n in range(20)})
+        current = admin.current("site")
+        with ThreadPoolExecutor(1) as other, visitor() as client:
+            began, pressed = time.time(), other.submit(admin.press, "accept", "site", release, current)
+            while client.get(admin.url("site")).text != str(number):
+                time.sleep(0.005)
+            times.append(time.time() - began)
+            admin.answer(pressed.result())
+    return times[1:]
+
+
+def switches_under_load(admin, count):
+    admin.repo.app("api", serve="service", command=["python3", "server.py"])
+    releases = [admin.ship("api", service(version)) for version in "ab"]
+    answers, over, times = [], threading.Event(), []
+
+    def load():
+        with visitor() as client:
+            while not over.wait(0.01):
+                try:
+                    answers.append(client.get(admin.url("api")).json()["version"])
+                except (httpx.HTTPError, ValueError):
+                    answers.append("failed")
+
+    with ThreadPoolExecutor(4) as clients:
+        loads = [clients.submit(load) for _ in range(4)]
+        began = time.time()
+        try:
+            for number in range(count):
+                asked = time.time()
+                assert admin.switch("rollback", "api", releases[number % 2])["kind"] == "served"
+                wait_for(lambda: answers[-1] == "ab"[number % 2])  # noqa: B023 (called at once)
+                times.append(time.time() - asked)
+                time.sleep(3)  # the old one is stopped meanwhile, so each switch starts a container
+        finally:
+            over.set()
+        for each in loads:
+            each.result()
+    row("service, under load", times)
+    rate, failed = len(answers) / (time.time() - began), answers.count("failed")
+    print(f"{count} switches of a service: {failed} of {len(answers):,} requests failed, at {rate:.0f} a second")
+    return failed
+
+
 @click.command()
 @click.option("--runs", default=50, type=click.IntRange(2), show_default=True)
 def main(runs):
@@ -73,6 +127,10 @@ def main(runs):
                 f"A burst of {4 * runs}: {4 * runs / (await_posts(repo, count + 12 * runs) - began):.1f} runs a second"
             )
             at_rest(stack)
+            with Dashboard(stack) as admin:
+                print(f"{'Accept to new bytes, in ms':36} median    p95")
+                row("static, 21 files", accepts(admin, 20))
+                raise SystemExit(bool(switches_under_load(admin, 20)))
 
 
 if __name__ == "__main__":

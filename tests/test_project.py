@@ -6,13 +6,14 @@ from pathlib import Path
 import pytest
 from django.core.management import call_command
 
-from ocxweb.protocol import finder, messages, pages
+from ocxweb.protocol import finder, messages, pages, releasing
 from ocxweb.protocol.shapes import Limits
 from ocxweb.protocol.words import Kind, Outcome, State
 
 TOP = Path(__file__).parent.parent
 DOCS = [TOP / "README.md", *TOP.glob("docs/*.md")]
-SHAPES = {shape.kind: shape for shape in (messages.Request, *messages.ABOUT_RUN.values(), *pages.Page.__subclasses__())}
+SHAPES = {"run": messages.Request} | messages.ABOUT_RUN | releasing.ASKING | releasing.ANSWERS
+SHAPES |= {shape.kind: shape for shape in pages.Page.__subclasses__()}
 
 
 @pytest.mark.parametrize(("heading", "words"), [("Kinds", Kind), ("States", State), ("Outcomes", Outcome)])

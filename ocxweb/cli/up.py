@@ -40,5 +40,7 @@ def _checked(url: str, repositories: tuple[Path, ...]) -> str:
     except ValueError:
         plain = False
     if url and not (plain and parts.scheme in ("http", "https")):
-        raise OcxError("--fossil-url must be an address with no password, such as https://example.org/repo.")
+        raise OcxError(
+            "--fossil-url must begin with http:// or https:// and hold no password, such as https://example.org/repo."
+        )
     return url

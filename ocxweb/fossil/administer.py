@@ -35,14 +35,19 @@ def _set(db: sqlite3.Connection, name: str, value: str) -> None:
 def set_user(
     repository: Repository, login: str, letters: str, password: str | None = None, *, own: bool = False
 ) -> None:
-    """Creates or changes a user. `own` marks it as OCX's, in the same transaction."""
+    """Creates or changes a user. `own` marks it as OCX's, in the same transaction.
+
+    One of OCX's that was deleted gets its old uid again if that is free, and so its old receipts.
+    """
     secret = password and users.password_hash(repository.project_code, login, password)
     with _writing(repository) as db:
         (uid,) = db.execute(
-            """INSERT INTO user(login, pw, cap, info, mtime) VALUES (?1, coalesce(?2, ''), ?3, ?4, strftime('%s'))
+            """INSERT INTO user(uid, login, pw, cap, info, mtime) VALUES (
+                 (SELECT CAST(value AS INTEGER) FROM config WHERE name = ?5 EXCEPT SELECT uid FROM user),
+                 ?1, coalesce(?2, ''), ?3, ?4, strftime('%s'))
                ON CONFLICT(login) DO UPDATE SET pw = coalesce(?2, pw), cap = ?3, mtime = strftime('%s')
                RETURNING uid""",
-            (login, secret, letters, "Created and used by OCX" if own else ""),
+            (login, secret, letters, "Created and used by OCX" if own else "", users.OWN_MARK + login if own else None),
         ).fetchone()
         if own:
             _set(db, users.OWN_MARK + login, str(uid))
@@ -71,13 +76,13 @@ def sharing_problem(path: Path) -> str:
     them the repository's mode but, unless it runs as root, the creator's owner and group.
     """
     file, folder = path.stat(), path.parent.stat()
+    (owner, groups), us = _account(file.st_uid), _account(os.geteuid())[0]
     share = (
-        "Put both accounts in one GROUP, then run: "
-        f"chgrp GROUP {path.parent} {path} && chmod g+rwxs {path.parent} && chmod g+rw {path}"
+        f"To share it, as root run: usermod -aG {file.st_gid} {us} && chgrp {file.st_gid} {path.parent} && "
+        f"chmod g+rwxs {path.parent} && chmod g+rw {path}. Then sign in again."
     )
     if not os.access(path, os.R_OK | os.W_OK) or not os.access(path.parent, os.W_OK):
-        return f"This account cannot write both {path} and its folder, which WAL needs. {share}"
-    owner, groups = _account(file.st_uid)
+        return f"{us} cannot write both {path} and its folder, which WAL needs. {share}"
     if not _grants(folder, file.st_uid, groups):
         return f"{owner} owns {path} but cannot write in its folder, and WAL would lock it out. {share}"
     if file.st_uid == os.geteuid() or os.geteuid() == 0 or file.st_mode & stat.S_IWOTH:

@@ -92,6 +92,13 @@ def ancestry_beyond(repository: Repository, name: str, other: str | None, most: 
     return [found for (found,) in repository.query(sql, name, other, most)]
 
 
+def artifacts_among_files(repository: Repository, name: str) -> list[str]:
+    """Those of a check-in's changed files that Fossil also shows as a post, a page or the like."""
+    sql = """SELECT b.uuid FROM mlink m CROSS JOIN event e ON e.objid = m.fid CROSS JOIN blob b ON b.rid = m.fid
+             WHERE m.mid = (SELECT rid FROM blob WHERE uuid = ?)"""
+    return [found for (found,) in repository.query(sql, name)]
+
+
 def is_leaf(repository: Repository, name: str) -> bool:
     """Whether no check-in follows it on its branch."""
     return bool(repository.value("SELECT 1 FROM leaf WHERE rid = (SELECT rid FROM blob WHERE uuid = ?)", name))

@@ -17,6 +17,7 @@ from . import delta
 from .cards import name_of
 
 _CACHE_BYTES = 32 << 20
+_ROUND_TRIP_SECONDS = 60
 
 
 class Missing(OcxError):
@@ -36,7 +37,9 @@ class Blob:
     size: int
     receipt: int
     received: datetime
+    uid: int
     sender: str
+    """That uid's login today. Empty if the user was deleted."""
     address: str
     pushed: bool
     """It came by Fossil's sync protocol, not from a form or the command line."""
@@ -145,6 +148,7 @@ class Repository:
         rows = self.query(
             f"""SELECT b.rid, b.uuid, b.size, b.rcvid,
                   (SELECT (julianday(mtime) - 2440587.5) * 86400 FROM rcvfrom WHERE rcvid = b.rcvid),
+                  (SELECT uid FROM rcvfrom WHERE rcvid = b.rcvid),
                   (SELECT (SELECT login FROM user WHERE uid = r.uid) FROM rcvfrom r WHERE rcvid = b.rcvid),
                   (SELECT ipaddr FROM rcvfrom WHERE rcvid = b.rcvid),
                   (SELECT nonce IS NOT NULL FROM rcvfrom WHERE rcvid = b.rcvid),
@@ -157,9 +161,18 @@ class Repository:
             json.dumps(list(keys)),
         )
         return [
-            Blob(rid, name, size, receipt, _time(at), sender or "", address or "", *map(bool, flags))
-            for rid, name, size, receipt, at, sender, address, *flags in rows
+            Blob(rid, name, size, receipt, _time(at), uid or 0, sender or "", address or "", *map(bool, flags))
+            for rid, name, size, receipt, at, uid, sender, address, *flags in rows
         ]
+
+    def push_goes_on(self, blob: Blob) -> bool:
+        """Whether its sender is in the middle of a push that announced more, such as a check-in that holds it."""
+        replied_to = "AND p.rid NOT IN (SELECT firt FROM forumpost WHERE fpid = ?1 AND firt)"
+        sql = f"""SELECT 1 FROM phantom p WHERE p.rid > ?1 AND NOT EXISTS (SELECT 1 FROM mlink WHERE fid = p.rid)
+                  {replied_to if self.has_table("forumpost") else ""}
+                  AND (SELECT (julianday() - julianday(mtime)) * 86400 FROM rcvfrom WHERE uid = ?2
+                       ORDER BY rcvid DESC LIMIT 1) < ?3"""
+        return blob.pushed and bool(self.value(sql, blob.rid, blob.uid, _ROUND_TRIP_SECONDS))
 
     def read(self, name: str) -> bytes:
         with self.snapshot():

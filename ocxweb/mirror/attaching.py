@@ -55,7 +55,11 @@ def attach(path: Path, logins: list[str]) -> list[str]:
             letters = "" if login == SERVER else "go"  # a node may only clone and pull
             secret = users.password_hash(repository.project_code, login, password)
             if not user or (user.letters, user.secret) != (letters, secret):
+                was_known = repository.setting(users.OWN_MARK + login)
                 administer.set_user(repository, login, letters, password, own=True)
+                if login == SERVER and was_known not in ("", repository.setting(users.OWN_MARK + login)):
+                    # Its earlier answers now name someone else, so their requests would look unanswered.
+                    administer.set_setting(repository, ATTACHED_AT, str(repository.last_receipt()))
                 changes.append(f"{'reset' if user else 'added'} the user {login}")
     return changes
 
@@ -65,7 +69,7 @@ def warnings(repository: Repository) -> list[str]:
     if "o" in users.capabilities(repository, "nobody"):
         found.append(
             "Anyone who reaches its Fossil can pull every post and log, because nobody has the capability o. "
-            f"To keep them private: fossil user capabilities nobody '' -R {repository.path}"
+            "To keep them private, move nobody's capabilities to reader and developer, under Admin, Users in Fossil."
         )
     people = [user.login for user in users.everyone(repository) if user.enabled and not user.own]
     rights = {login: users.capabilities(repository, login) for login in people}

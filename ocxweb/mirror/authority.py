@@ -1,19 +1,26 @@
 """Judge a sender once, and leave the verdict in Fossil for a rebuild.
 
-`ocx` tags each page version that it puts in force. It also tags a message or page whenever its sender's
-role differs from that at the sender's previous one. Up to OCX's last write a rebuild goes by these tags,
-so promoting or demoting someone rewrites no history.
+`ocx` tags each page version that it puts in force. It also tags a message or page whenever its sender's login or
+role differs from that at the sender's previous one. Up to OCX's last write a rebuild goes by these tags, so
+promoting, demoting, renaming or deleting someone rewrites no history.
 """
 
-from ocxweb.fossil import artifacts, users
+from datetime import UTC, datetime
+
+from ocxweb.fossil import artifacts, checkins, users
 from ocxweb.fossil.repository import Repository
 from ocxweb.protocol.words import SERVER, Role
 
 from . import outbox
-from .models import Artifact, Post, Project, Tag, TicketChange
+from .models import Artifact, Post, Project, Receipt, Tag, TicketChange, Verdict
 
 _ROLE_TAG = "ocx-role"
+"""ROLE UID TURN LOGIN. It is complete in itself, because its target may be shunned."""
 _IN_FORCE_TAG = "ocx-in-force"
+_RELEASED_TAG = "ocx-released"
+"""TURN TIME: when a held artifact was read."""
+_HEARD_TAG = "ocx-heard"
+"""It was read as a message before a check-in held it as a file."""
 
 
 def role_today(repository: Repository, login: str) -> Role:
@@ -36,7 +43,7 @@ def judge_message(project: Project, repository: Repository, artifact: Artifact) 
 def judge_page(project: Project, repository: Repository, artifact: Artifact, key: str) -> bool:
     """Whether this version is trusted."""
     verdicts = _judge(project, repository, artifact)
-    if artifact.own:
+    if artifact.role == Role.OWN:
         return artifact.sender == SERVER and key.startswith("node/")
     if judged_before(project, artifact):
         return _IN_FORCE_TAG in _verdicts(artifact)
@@ -69,18 +76,61 @@ def _acted_on(artifact: Artifact) -> bool:
 
 def _judge(project: Project, repository: Repository, artifact: Artifact) -> dict[str, str]:
     """Sets the artifact's role, and returns the tags that a rebuild would need to do the same."""
-    if artifact.own:
+    if artifact.own and artifact.sender == SERVER:
         artifact.role = Role.OWN
         return {}
-    earlier = Artifact.objects.filter(
-        project=project, sender=artifact.sender, role__gt="", position__lt=artifact.position
-    )
-    before = earlier.order_by("-position").values_list("role", flat=True).first()
-    if judged_before(project, artifact):
-        artifact.role = _verdicts(artifact).get(_ROLE_TAG) or before or role_today(repository, artifact.sender)
+    earlier = Verdict.objects.filter(project=project, uid=artifact.uid, turn__lte=artifact.turn)
+    before = earlier.order_by("-turn").first()
+    if before and not project.ready and _still_holds(project, before, artifact):
+        artifact.role = before.role
+        if artifact.sender != before.login:
+            artifact.sender, artifact.own = before.login, before.role == Role.OWN
+            artifact.save(update_fields=["sender", "own"])
+            Receipt.objects.filter(pk=artifact.receipt_id).update(sender=before.login)
         return {}
-    artifact.role = role_today(repository, artifact.sender)
-    return {} if artifact.role == before else {_ROLE_TAG: artifact.role}
+    artifact.role = Role.OWN if artifact.own else role_today(repository, artifact.sender)
+    if judged_before(project, artifact):
+        return {}
+    tags = {}
+    if artifact.released_at:
+        tags[_RELEASED_TAG] = f"{artifact.turn} {artifact.released_at.timestamp():.0f}"
+    if not before or (before.login, before.role) != (artifact.sender, artifact.role):
+        Verdict.objects.create(
+            project=project, uid=artifact.uid, turn=artifact.turn, login=artifact.sender, role=artifact.role
+        )
+        tags[_ROLE_TAG] = f"{artifact.role} {artifact.uid} {artifact.turn} {artifact.sender}".rstrip()
+    return tags
+
+
+def _still_holds(project: Project, verdict: Verdict, artifact: Artifact) -> bool:
+    """A deleted node's last reports are not known for OCX's own, and so may lie past its last known write."""
+    if verdict.role == Role.OWN:
+        return artifact.claimed_user == verdict.login and (artifact.own or artifact.sender != verdict.login)
+    return judged_before(project, artifact)
+
+
+def recall(project: Project) -> None:
+    """Takes up the verdicts of an earlier life, before anything is read."""
+    tags = Tag.objects.filter(project=project, artifact__own=True)
+    values = [f"{value} ".split(" ", 3) for value in tags.filter(name=_ROLE_TAG).values_list("value", flat=True)]
+    verdicts = (
+        Verdict(project=project, role=each[0], uid=int(each[1]), turn=int(each[2]), login=each[3].removesuffix(" "))
+        for each in values
+        if len(each) == 4
+    )
+    Verdict.objects.bulk_create(verdicts, ignore_conflicts=True)
+    for tag in tags.filter(name=_RELEASED_TAG):
+        turn, time = map(int, tag.value.split())
+        held = Artifact.objects.filter(project=project, hash=tag.target)
+        held.update(turn=turn, released_at=datetime.fromtimestamp(time, UTC))
+
+
+def shield_messages(project: Project, repository: Repository, checkin: Artifact) -> None:
+    """A rebuild would take a message that is now also a checked-in file for one that came that way."""
+    names = checkins.artifacts_among_files(repository, checkin.hash)
+    for artifact in Artifact.objects.filter(project=project, hash__in=names, own=False, role__gt=""):
+        if not _verdicts(artifact):
+            _record(project, artifact, {_HEARD_TAG: ""})
 
 
 def _verdicts(artifact: Artifact) -> dict[str, str]:

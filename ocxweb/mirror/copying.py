@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import timedelta
 
 from django.db import transaction
+from django.utils import timezone
 
 from ocxweb.fossil import artifacts, cards, users
 from ocxweb.fossil.repository import Blob, Damaged, Missing, Repository
@@ -16,6 +18,7 @@ from .models import Artifact, Deferred, Finding, Mirrored, Project, Receipt
 Progress = Callable[[str, int, int], None]
 """Takes the step's name, how much is done, and the total."""
 
+_A_MOMENT = timedelta(seconds=5)
 _BATCH = 500
 _BATCH_BYTES = 16 << 20
 _LARGEST_UNINDEXED = 4 << 20
@@ -28,6 +31,12 @@ class _New:
     digest: str
     parsed: artifacts.Artifact
     own: bool
+    held_until: int = 0
+    """The last receipt when it was released, if that puts it out of order."""
+
+
+class _NotIndexedYet(Missing):
+    """Fossil 2.21's forum form commits a post first, and indexes it a moment later."""
 
 
 def copy(project: Project, repository: Repository, progress: Progress) -> bool:
@@ -76,7 +85,7 @@ def _copy_batch(project: Project, repository: Repository, blobs: list[Blob], cur
     known = Artifact.objects.filter(project=project, hash__in=[blob.hash for blob in blobs])
     seen = set(known.values_list("hash", flat=True))
     own_logins = {user.login for user in users.everyone(repository) if user.own}
-    new, later, findings = [], set(), []
+    new, later, settling, findings = [], set(), set(), []
     for blob in blobs:
         own = blob.pushed and blob.sender in own_logins
         # A shunned report of OCX's own is still read, or its run would be launched again.
@@ -84,7 +93,14 @@ def _copy_batch(project: Project, repository: Repository, blobs: list[Blob], cur
             later.add(blob.hash)
         elif blob.hash not in seen:
             try:
-                new += _parse(repository, blob, own)
+                for each in _parse(repository, blob, own):
+                    if not project.ready or own or not contents.may_hold_message(each.parsed):
+                        new.append(each)
+                    elif repository.push_goes_on(blob):  # it may turn out to be a checked-in file
+                        settling.add(blob.hash)
+                    else:
+                        late = blob.receipt < project.cursor or timezone.now() - blob.received > _A_MOMENT
+                        new.append(replace(each, held_until=project.cursor if blob.hash in deferred and late else 0))
             except Missing:
                 later.add(blob.hash)
             except (Damaged, cards.NotAnArtifact) as error:
@@ -96,9 +112,10 @@ def _copy_batch(project: Project, repository: Repository, blobs: list[Blob], cur
         if new:
             _store(project, repository, new)
         Finding.objects.bulk_create(findings)
-        Deferred.objects.bulk_create((Deferred(project=project, hash=name) for name in later), ignore_conflicts=True)
-        if settled := deferred.intersection(blob.hash for blob in blobs) - later:
-            Deferred.objects.filter(project=project, hash__in=settled).delete()
+        if retried := deferred.intersection(blob.hash for blob in blobs):
+            Deferred.objects.filter(project=project, hash__in=retried).delete()
+        rows = (Deferred(project=project, hash=name, settling=name in settling) for name in later | settling)
+        Deferred.objects.bulk_create(rows, ignore_conflicts=True)
         _advance(project, repository, cursor)
 
 
@@ -113,11 +130,18 @@ def _parse(repository: Repository, blob: Blob, own: bool) -> list[_New]:
             raise
         return []
     # Where Fossil's parser is stricter than ours, Fossil is right: people cannot see what it did not index.
-    if isinstance(parsed, artifacts.Cluster) or (isinstance(parsed, _ALWAYS_INDEXED) and not (blob.indexed or own)):
+    unseen = isinstance(parsed, _ALWAYS_INDEXED) and not (blob.indexed or own)
+    if unseen and not blob.pushed:
+        raise _NotIndexedYet
+    if unseen or isinstance(parsed, artifacts.Cluster):
         return []
     if isinstance(parsed, artifacts.Checkin):
         parsed = parsed.without_files()
     return [_New(blob, blob.hash if len(blob.hash) == 64 else cards.name_of(content), parsed, own)]
+
+
+def _position(blob: Blob) -> int:
+    return blob.receipt << 32 | blob.rid
 
 
 def _store(project: Project, repository: Repository, new: list[_New]) -> None:
@@ -129,7 +153,10 @@ def _store(project: Project, repository: Repository, new: list[_New]) -> None:
             digest=each.digest,
             kind=contents.KINDS[type(each.parsed)],
             receipt=receipts[each.blob.receipt],
-            position=each.blob.receipt << 32 | each.blob.rid,
+            position=_position(each.blob),
+            turn=each.held_until << 32 | 1 << 31 | each.blob.rid if each.held_until else _position(each.blob),
+            released_at=timezone.now().replace(microsecond=0) if each.held_until else None,
+            uid=each.blob.uid,
             sender=receipts[each.blob.receipt].sender,
             claimed_user=storable(each.parsed.user),
             claimed_date=each.parsed.date,

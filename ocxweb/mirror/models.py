@@ -1,6 +1,7 @@
 """Rows name each other by hash, because what one refers to may be held, shunned or yet to arrive."""
 
 from contextlib import AbstractContextManager
+from datetime import datetime
 
 from django.db import models
 
@@ -62,6 +63,9 @@ class Artifact(Mirrored):
     kind = models.CharField(max_length=20)
     receipt = models.ForeignKey(Receipt, models.CASCADE)
     position = models.BigIntegerField(help_text="Sorts by receipt, and within one by arrival.")
+    turn = models.BigIntegerField(default=0, help_text="When it is read: its position, or later if it was held.")
+    released_at = models.DateTimeField(null=True, help_text="When it stopped being held, if its turn is later.")
+    uid = models.BigIntegerField(default=0)
     sender = models.TextField()
     claimed_user = models.TextField()
     claimed_date = models.DateTimeField()
@@ -73,10 +77,23 @@ class Artifact(Mirrored):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "hash"], name="one_artifact")]
-        indexes = [
-            models.Index(fields=["project", "position"], condition=models.Q(unread=True), name="unread"),
-            models.Index(fields=["project", "sender", "position"], condition=models.Q(role__gt=""), name="judged"),
-        ]
+        indexes = [models.Index(fields=["project", "turn"], condition=models.Q(unread=True), name="unread_in_turn")]
+
+    @property
+    def heard_at(self) -> datetime:
+        return self.released_at or self.receipt.at
+
+
+class Verdict(Mirrored):
+    """From this turn on, messages under a Fossil uid came from this login, in this role."""
+
+    uid = models.BigIntegerField()
+    turn = models.BigIntegerField()
+    login = models.TextField()
+    role = models.CharField(max_length=10)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "uid", "turn"], name="one_verdict")]
 
 
 class Content(Mirrored):
@@ -179,9 +196,10 @@ class ChatMessage(Mirrored):
 
 
 class Deferred(Mirrored):
-    """An artifact behind the cursor that is held, shunned, or a delta whose base has not come."""
+    """An artifact behind the cursor that is held, shunned, not yet indexed, or a delta whose base has not come."""
 
     hash = models.CharField(max_length=64)
+    settling = models.BooleanField(default=False, help_text="It waits for the rest of its push, for a time.")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "hash"], name="one_deferral")]

@@ -2,6 +2,7 @@
 
 import logging
 import sqlite3
+import time
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -20,6 +21,7 @@ from .copying import Progress
 from .models import Artifact, Checkin, Finding, Post, Project, TicketChange, WikiVersion
 
 _BATCH = 100
+_BATCH_SECONDS = 1
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +53,7 @@ class Arrival:
 
     def floods(self, denied: QuerySet[Any]) -> bool:
         """Whether a sender who may not ask has had enough answers. `denied` are such senders' earlier requests."""
-        since = self.artifact.receipt.at - timedelta(hours=1)
+        since = self.artifact.heard_at - timedelta(hours=1)
         lately = denied.filter(project=self.project, asker=self.artifact.sender, asked_at__gt=since)
         if lately.count() < REFUSALS_PER_HOUR:
             return False
@@ -73,15 +75,19 @@ def add_finding(artifact: Artifact, kind: str, note: str) -> None:
 
 def read(project: Project, repository: Repository, progress: Progress) -> bool:
     """Whether there was anything to read."""
-    unread = Artifact.objects.filter(project=project, unread=True).select_related("receipt").order_by("position")
+    unread = Artifact.objects.filter(project=project, unread=True).select_related("receipt").order_by("turn")
     done, total = 0, 0 if project.ready else unread.count()
     while batch := list(unread[:_BATCH]):
+        whole = len(batch) == _BATCH
         with transaction.atomic():
-            for artifact in batch:
-                _read_safely(project, repository, artifact)
-        done += len(batch)
+            deadline = time.monotonic() + _BATCH_SECONDS
+            while batch and time.monotonic() < deadline:
+                _read_safely(project, repository, batch.pop(0))
+                done += 1
         progress("Reading messages", done, max(done, total))
-        if len(batch) < _BATCH:
+        if batch:
+            time.sleep(0.05)  # SQLite's lock is not fair, and the nodes need it to keep their leases
+        elif not whole:
             break
     return bool(done)
 
@@ -112,6 +118,7 @@ def _read_page(project: Project, repository: Repository, artifact: Artifact) -> 
 
 def _read_checkin(project: Project, repository: Repository, artifact: Artifact) -> None:
     if not authority.is_copy(artifact):
+        authority.shield_messages(project, repository, artifact)
         signals.checked_in.send(project, checkin=Checkin.objects.get(pk=artifact.pk))
 
 

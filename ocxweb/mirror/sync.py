@@ -15,7 +15,7 @@ from ocxweb.errors import Busy, OcxError
 from ocxweb.fossil import artifacts
 from ocxweb.fossil.repository import Repository
 
-from . import chat, copying, outbox, reading, shunning, signals
+from . import authority, chat, copying, outbox, reading, shunning, signals
 from .copying import Progress
 from .models import Artifact, Mirrored, Outgoing, Project
 
@@ -38,12 +38,20 @@ def catch_up(project: Project, progress: Progress = _quietly) -> None:
         # Later rounds send what reading brought about. Any more is the sync worker's.
         tried: set[int] = set()
         for later in (False, True, True):
-            sent = outbox.send(project, repository, tried)
+            # A write during a first sync would make what is still unread look judged, were it interrupted.
+            sent = outbox.send(project, repository, tried) if project.ready else []
             if later and not sent:
                 break
             _mirror(project, repository, progress)
             if sent:
                 Outgoing.objects.filter(pk__in=sent).delete()
+
+
+def catch_up_if_behind(project: Project) -> None:
+    with project.open() as repository:
+        behind = repository.last_receipt() != project.cursor
+    if behind:
+        catch_up(project)
 
 
 def write(project: Project, artifact: artifacts.Artifact) -> str:
@@ -110,6 +118,7 @@ def _look_back(project: Project, repository: Repository) -> None:
     project.attached_at = int(attached_at)
     project.horizon = own.aggregate(last=Max("receipt__number"))["last"] or 0
     project.save(update_fields=["attached_at", "horizon"])
+    authority.recall(project)
     unseen = Artifact.objects.filter(project=project, receipt__number__gt=max(project.attached_at, project.horizon))
     unseen.filter(kind="checkin").update(unread=True)
 

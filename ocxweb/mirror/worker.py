@@ -13,7 +13,7 @@ from ocxweb.errors import OcxError
 from ocxweb.fossil.repository import Repository
 
 from . import pulse, sync
-from .models import Outgoing, Project
+from .models import Deferred, Outgoing, Project
 
 _POLL_SECONDS = 0.01
 _TICK_SECONDS = 2.0
@@ -59,10 +59,11 @@ class Worker:
             time.sleep(_POLL_SECONDS)
 
     def _tick(self) -> None:
-        unsent = set(Outgoing.objects.values_list("project", flat=True).distinct())
+        unfinished = set(Outgoing.objects.values_list("project", flat=True).distinct())
+        unfinished |= set(Deferred.objects.filter(settling=True).values_list("project", flat=True))
         for project in Project.attached():
             try:
-                self._keep_watching(project, again=project.name in unsent)
+                self._keep_watching(project, again=project.name in unfinished)
             except (OSError, OcxError) as error:
                 self._complain(project.name, error)
         pulse.beat(pulse.SYNC)

@@ -2,16 +2,20 @@
 
 import difflib
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock
 from markdown_it.token import Token
 
 from . import strict_json
 from .words import BLOCK_BYTES, JSON_DEPTH, POST_BYTES, POSTED_REQUESTS, RESERVED_KINDS, VERSION, Kind, plain_name
 
-_BLOCKS = MarkdownIt("commonmark", {"maxNesting": 100}).disable(["inline", "text_join"])
+_BLOCKS = MarkdownIt("commonmark", {"maxNesting": 100})
+_STEPS = 200_000
+_WORD = re.compile(r'ocx|"kind"|\\u', re.IGNORECASE)
 _QUOTE = "[\"'\u201c\u201d\u201e\u2018\u2019\u00ab\u00bb]"
 _LOOKS_LIKE_ONE = re.compile(rf"[{{,]\s*+{_QUOTE}?ocx{_QUOTE}?\s*+:|{_QUOTE}ocx{_QUOTE}\s*+:", re.IGNORECASE)
 _HAS_FIELDS = re.compile(rf'"kind"\s*+:\s*+"({"|".join(POSTED_REQUESTS)})"')
@@ -37,24 +41,43 @@ class NearMiss:
         return f"at line {self.line}, {self.cause}"
 
 
+class _TooIntricate(Exception):
+    pass
+
+
+def _count_step(state: StateBlock, line: int, end: int, silent: bool) -> bool:
+    """Each level of quotation reads its lines again, so a short post can keep the parser busy for minutes."""
+    state.env["steps"] += 1
+    if state.env["steps"] > _STEPS:
+        raise _TooIntricate
+    return False
+
+
+_BLOCKS.block.ruler.before("table", "count", _count_step, {"alt": ["paragraph", "reference", "blockquote", "list"]})
+
+
 def normalized(text: str) -> str:
     return strict_json.storable(text).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def worth_searching(text: str) -> bool:
     """A quick test that spares most posts the parser."""
-    return "{" in text and len(text) <= POST_BYTES and len(text.encode(errors="replace")) <= POST_BYTES
+    promising = "{" in text and len(text) <= POST_BYTES and _WORD.search(text)
+    return bool(promising) and len(text.encode(errors="replace")) <= POST_BYTES
 
 
 def find(text: str, *, block_bytes: int = BLOCK_BYTES) -> Message | NearMiss | None:
     if not worth_searching(text):
         return None
     first_miss = None
-    for block in _top_level_blocks(normalized(text)):
+    tokens, whole = _top_level_blocks(normalized(text))
+    for block in tokens:
         found = _read_fence(block, block_bytes) if block.type == "fence" else _unfenced(block)
         if isinstance(found, Message):
             return _with_known_kind(found)
         first_miss = first_miss or found
+    if not whole and _LOOKS_LIKE_ONE.search(text):
+        return NearMiss("the post has too many lines or levels of quotation to be searched to its end", 1)
     return first_miss
 
 
@@ -66,12 +89,14 @@ def prose(text: str) -> str:
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip("\n").rstrip()
 
 
-def _top_level_blocks(text: str) -> list[Token]:
-    return [
-        token
-        for token in _BLOCKS.parse(text)
-        if token.level == (1 if token.type == "inline" else 0) and (token.content or token.info)
-    ]
+def _top_level_blocks(text: str) -> tuple[list[Token], bool]:
+    """Also whether they are all of them."""
+    tokens: list[Token] = []
+    env = {"steps": 0}
+    with suppress(_TooIntricate):
+        _BLOCKS.block.parse(text, _BLOCKS, env, tokens)
+    top = [token for token in tokens if token.level == (1 if token.type == "inline" else 0)]
+    return [token for token in top if token.content or token.info], env["steps"] <= _STEPS
 
 
 def _read_fence(block: Token, block_bytes: int) -> Message | NearMiss | None:

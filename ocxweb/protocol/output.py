@@ -33,9 +33,13 @@ def clip(output: BinaryIO, most: int = LOG_BYTES) -> bytes:
     return head + b"\n[... %d bytes cut ...]\n" % (size - most) + output.read(most // 2)
 
 
+def shown_lines(text: str) -> list[str]:
+    """A terminal would show only what follows a line's last carriage return."""
+    return [line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n")]
+
+
 def last_lines(log: bytes) -> str:
     """The end of a log as plain text, for the post."""
     text = ESCAPE.sub("", log[-4 * _TAIL_BYTES :].decode(errors="replace"))
-    # A terminal would show only what follows a line's last carriage return.
-    lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.rstrip().split("\n")[-_TAIL_LINES:]]
+    lines = shown_lines(text.rstrip())[-_TAIL_LINES:]
     return CONTROL.sub("\ufffd", "\n".join(lines)).encode()[-_TAIL_BYTES:].decode(errors="ignore")

@@ -36,9 +36,9 @@ Domain = Annotated[
 UrlPath = Annotated[
     Text,
     AfterValidator(lambda path: "/" + path.removeprefix("/")),
-    must(re.compile(r"(?!.*://)[!-~]+").fullmatch, "must be a path such as /health, with no spaces or host"),
+    must(re.compile(r"(?!.*://)[!-~]{1,200}").fullmatch, "must be a path such as /health, with no spaces or host"),
 ]
-Glob = Annotated[Text, AfterValidator(lambda glob: glob.removeprefix("./"))]
+Glob = Annotated[Text, AfterValidator(lambda glob: re.sub(r"^(\./\s*)+", "", glob) or "*")]
 # Fossil's logins differ by case, so only the groups are folded.
 Asker = Annotated[Text, AfterValidator(lambda who: who.lower() if who.lower() in GROUPS else who)]
 

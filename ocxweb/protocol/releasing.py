@@ -4,13 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator
-
 from .planning import Refusal
-from .shapes import Checkout, Hash, Name, Shape, must
+from .shapes import Checkout, Hash, Name, Shape, must, without
 from .words import Kind, Outcome, State
 
-AppName = Annotated[Name, AfterValidator(lambda name: name.removeprefix("app/").strip())]
+AppName = Annotated[Name, without("app/")]
 
 
 class Stage(Shape):

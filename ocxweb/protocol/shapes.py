@@ -38,15 +38,19 @@ def _stays_inside(path: str) -> bool:
     return len(path) <= 200 and not {"", ".", ".."} & set(path.split("/"))
 
 
-Text = Annotated[
-    str, AfterValidator(str.strip), must(lambda text: 0 < len(text) <= 200, "must have 1 to 200 characters")
-]
-Name = Annotated[Text, AfterValidator(plain_name)]
-PatternName = Annotated[Name, AfterValidator(lambda name: name.removeprefix("run/").strip())]
+def without(prefix: str) -> AfterValidator:
+    """Leaves a lone prefix as it is: whatever was read once must be read again."""
+    return AfterValidator(lambda name: name.removeprefix(prefix).strip() or name)
+
+
+_SHORT = must(lambda text: 0 < len(text) <= 200, "must have 1 to 200 characters")
+Text = Annotated[str, AfterValidator(str.strip), _SHORT]
+Name = Annotated[str, AfterValidator(plain_name), _SHORT]
+PatternName = Annotated[Name, without("run/")]
 InnerPath = Annotated[str, must(_stays_inside, 'must be a relative path with no "." or ".." in it')]
 Folder = Annotated[
     Text,
-    AfterValidator(lambda path: path.removeprefix("./").rstrip("/") or "."),
+    AfterValidator(lambda path: path.removeprefix("./").rstrip("/ ").strip() or "."),
     must(lambda path: path == "." or _stays_inside(path), 'must be a relative path with no ".." in it'),
 ]
 Hash = Annotated[Name, must(re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}").fullmatch, "must be a whole hash")]
@@ -74,6 +78,8 @@ class Shape(BaseModel):
             for key in sorted(fields.keys() - cls.model_fields.keys()):
                 meant = difflib.get_close_matches(key[:40].lower(), cls.model_fields, 1)
                 hint = f'did you mean "{meant[0]}"?' if meant else f"the keys are {', '.join(cls.model_fields)}"
+                if "limits" in cls.model_fields and key.lower() in (*Limits.model_fields, "timeout"):
+                    hint = f'did you mean "{key.lower().replace("timeout", "seconds")}" inside "limits"?'
                 raise ValueError(f'has the unknown key "{key[:80]}" ({hint})')
         return {key: value for key, value in fields.items() if value is not None}
 

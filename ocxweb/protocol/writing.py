@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 from typing import Any
 
 from . import finder
@@ -24,10 +25,18 @@ def block(kind: str, fields: dict[str, Any]) -> str:
     return "```json\n" + text.replace("```", "\\u0060" * 3) + "\n```\n"
 
 
-def post(message: Request | AboutRun | Asking | Answer, program_text: str = "", *, review: str = "") -> str:
-    """`review` is the address of a review page."""
+def post(
+    message: Request | AboutRun | Asking | Answer,
+    program_text: str = "",
+    *,
+    review: str = "",
+    skipped: Collection[str] = (),
+) -> str:
+    """`review` is the address of a review page, and `skipped` are the request's unknown keys."""
+    keys = ", ".join(f'"{key[:40]}"' for key in sorted(skipped)[:5])
+    remark = f" The request's unknown keys had no effect: {keys}." if keys else ""
     link = f" [Open the review page.]({review})" if review else ""
-    text = f"{as_text(_sentence(message))}{link}\n\n{block(message.kind, message.fields())}"
+    text = f"{as_text(_sentence(message) + remark)}{link}\n\n{block(message.kind, message.fields())}"
     if program_text.strip():
         # Indented, because no content can close such a block, in Fossil's Markdown or in CommonMark.
         lines = finder.normalized(program_text).split("\n")

@@ -24,6 +24,8 @@ _saving = threading.Lock()
 class _Typed(forms.CharField):
     """A setting that is typed as text, but is none."""
 
+    holds: ClassVar[type] = str
+
     def show(self, value: Any) -> str:
         return str(value)
 
@@ -35,10 +37,11 @@ class _Typed(forms.CharField):
         return self.read(text) if text else None
 
     def has_changed(self, initial: Any, data: Any) -> bool:
-        return finder.normalized(initial or "").strip() != finder.normalized(data or "").strip()
+        return finder.normalized(str(initial or "")).strip() != finder.normalized(data or "").strip()
 
 
 class _Command(_Typed):
+    holds = list
     widget = forms.Textarea({"rows": 2, "spellcheck": "false"})
 
     def show(self, value: list[str]) -> str:
@@ -55,6 +58,8 @@ class _Command(_Typed):
 
 
 class _List(_Typed):
+    holds = list
+
     def show(self, value: list[str]) -> str:
         return ", ".join(map(str, value))
 
@@ -63,6 +68,7 @@ class _List(_Typed):
 
 
 class _Variables(_Typed):
+    holds = dict
     widget = forms.Textarea({"rows": 3, "spellcheck": "false", "placeholder": "NAME=value"})
 
     def show(self, value: dict[str, str]) -> str:
@@ -90,6 +96,7 @@ class _Variables(_Typed):
 
 
 class _Json(_Typed):
+    holds = dict
     widget = forms.Textarea({"rows": 3, "spellcheck": "false"})
 
     def show(self, value: Any) -> str:
@@ -100,8 +107,10 @@ class _Json(_Typed):
 
 
 class _Checkout(_Typed):
+    holds = bool
+
     def show(self, value: Any) -> str:
-        return "false" if value is False else str(value)
+        return json.dumps(value)
 
     def read(self, text: str) -> Any:
         return False if text.lower() == "false" else text
@@ -160,10 +169,8 @@ class PageForm(forms.Form):
         value = self._given.get(
             key, info.default if isinstance(field, forms.BooleanField | forms.ChoiceField) else None
         )
-        try:
-            shown = field.show(value) if isinstance(field, _Typed) and value is not None else value
-        except (TypeError, AttributeError):  # a broken page may hold anything
-            shown = str(value)
+        # A broken page may hold anything.
+        shown = field.show(value) if isinstance(field, _Typed) and isinstance(value, field.holds) else value
         self.initial[key] = None if info.is_required() and key not in self._given else shown
 
     def _latest(self, name: str) -> str:
@@ -201,7 +208,7 @@ class PageForm(forms.Form):
         return [key for key in self.helps if key in self.changed_data or self.fields[key].required]
 
     def _settings(self, flat: dict[str, Any]) -> Page:
-        limits = {key.removeprefix("limits."): value for key, value in flat.items() if "." in key and value}
+        limits = {key.removeprefix("limits."): value for key, value in flat.items() if "." in key and value is not None}
         own = {key: value for key, value in flat.items() if "." not in key}
         unticked = [
             key for key, value in own.items() if value is False and self.shape.model_fields[key].default is False

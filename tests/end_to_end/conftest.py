@@ -1,7 +1,13 @@
-import pytest
+import shutil
 
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.dashboard import Dashboard
 from tests.support.repo import Repo
 from tests.support.stack import Stack
+
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
@@ -18,3 +24,22 @@ def stack(_shared):
     _shared.await_health()
     yield _shared
     print(_shared.output)
+
+
+@pytest.fixture
+def admin(stack):
+    with Dashboard(stack) as dashboard:
+        yield dashboard
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        path = shutil.which("chromium") or shutil.which("chromium-browser")
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context() as context:
+        yield context.new_page()

@@ -1,36 +1,12 @@
 """Chromium, on Fossil's own pages and on the dashboard."""
 
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support import block, wait_for
+from tests.support.dashboard import sign_in
 from tests.support.repo import password
 from tests.support.stack import UNTIL_RELEASED, Stack
-
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        path = shutil.which("chromium") or shutil.which("chromium-browser")
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context() as context:
-        yield context.new_page()
-
-
-def sign_in(page, stack):
-    page.goto(stack.url)
-    page.get_by_label("Login").fill("dev")
-    page.get_by_label("Password").fill(password("dev"))
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("heading", name="Overview")).to_be_visible()
 
 
 def test_a_post_in_fossils_own_forum_form_finishes_in_the_dashboard(each_fossil, repo, page, tmp_path):

@@ -3,13 +3,16 @@
 import json
 import os
 import re
+import subprocess
+from urllib.parse import quote
 
 import psutil
 import pytest
 
 from nodes.worker import cgroups
-from ocxweb.fossil import artifacts
+from ocxweb.fossil import artifacts, cards, checkins, program
 from tests.support import block, wait_for
+from tests.support.repo import password
 from tests.support.stack import UNTIL_RELEASED, marker, sleepers
 
 
@@ -167,6 +170,7 @@ def test_11_stops_that_change_nothing(stack):
     stack.await_output(run)
     repo.tell("stop", run, "member")
     stack.settle()
+    assert stack.query("SELECT stop FROM runs_run WHERE hash = ?", run) == [("",)]
     stack.release(run)
     assert stack.ended(run)["outcome"] == "succeeded"
     repo.tell("stop", run)
@@ -175,9 +179,7 @@ def test_11_stops_that_change_nothing(stack):
     assert repo.kinds(run) == ["started", "ended"]
 
 
-@pytest.mark.parametrize(
-    "program", ["no-such-program", "./hello.txt", "make test", "/root/x", "x" * 5000], ids=range(5)
-)
+@pytest.mark.parametrize("name", ["no-such-program", "./hello.txt", "make test", "/root/x", "x" * 5000], ids=range(5))
 def test_15_a_program_that_is_not_there(stack, program):
     assert f'"{program[:200]}" is not in the container' in refusal(stack, stack.repo.ask("admin", command=[program]))
 
@@ -273,3 +275,27 @@ def test_a_node_grows_when_its_page_gives_it_more_slots(stack):
 
 def test_no_part_logged_a_bug(stack):
     assert "Traceback" not in stack.output
+
+
+def test_a_file_shaped_like_a_request_is_none_even_in_a_push_of_several_round_trips(stack, tmp_path):
+    repo = stack.repo
+
+    def fossil(*arguments):
+        env = program.environment(tmp_path) | {"USER": "admin"}
+        subprocess.run([program.executable(), *arguments], cwd=tmp_path / "work", env=env, check=True, timeout=60)
+
+    (tmp_path / "work").mkdir()
+    url = stack.fossil_url.replace("//", f"//admin:{quote(password('admin'))}@")
+    fossil("clone", "--save-http-password", url, "../clone.fossil")
+    fossil("open", "../clone.fossil")
+    request = repo.draft(block("run", command=["true"], checkout=False), user="admin").encode()
+    (tmp_path / "work/a-fixture").write_bytes(request)
+    for number in range(4):
+        (tmp_path / f"work/large{number}").write_bytes(os.urandom(600_000))
+    fossil("add", ".")
+    fossil("commit", "-m", "Add a fixture", "--branch", "fixture", "--no-warnings", "--no-prompt")
+    stack.settle()
+    (blob,) = repo.repository.blobs([cards.name_of(request)])
+    (manifest,) = repo.repository.blobs([checkins.resolve(repo.repository, "fixture")])
+    assert blob.receipt < manifest.receipt
+    assert (repo.reports(blob.hash), stack.query("SELECT * FROM mirror_deferred")) == ([], [])

@@ -11,6 +11,7 @@ import pytest
 
 from ocxweb.fossil import program, users
 from tests.support import free_port, wait_for
+from tests.support.dashboard import fetch
 from tests.support.repo import Repo
 from tests.support.stack import Stack
 
@@ -52,7 +53,14 @@ def test_a_first_start_from_a_wheel(installed, tmp_path):
             path for path in stack.data.rglob("*") if path.is_file() and password.encode() in path.read_bytes()
         ] == []
         with Repo(stack.data / "projects/starter.fossil", create=False) as repo:
-            assert [each.fields["kind"] for each in repo.said()] == ["run", "started", "ended"]
+            assert [each.fields.get("kind") for each in repo.said()][:7] == [
+                *("run", "started", "ended", None, "stage", "run", "staged")
+            ]
+            staged = repo.said()[6]
+            wait_for(lambda: repo.reports(staged.fields["checks"][0], "ended"))
+            assert stack.ocx("accept", "guestbook", staged.hash).returncode == 0
+            guestbook = f"http://guestbook--starter.localhost:{stack.port}"
+            assert "<li>Hello</li>" in fetch(guestbook, "POST", data={"note": "Hello"}, follow_redirects=True).text
             assert users.password_matches(repo.repository, users.find(repo.repository, "admin"), password)
             assert [users.find(repo.repository, name).letters for name in ("nobody", "anonymous")] == ["", ""]
         for asset in re.findall(r'"(/static/[^"]+)"', get(f"{stack.url}/sign-in/").text):
@@ -70,7 +78,8 @@ def test_a_first_start_from_a_wheel(installed, tmp_path):
 
         assert stack.stop() == []
         assert "Password" not in stack.start("--slots", "3").output
-        assert stack.query("SELECT count(*) FROM runs_run") == [(1,)]
+        assert stack.query("SELECT count(*) FROM runs_run") == [(2,)]
+        assert "<li>Hello</li>" in fetch(guestbook).text
         assert stack.query("SELECT settings FROM nodes_node") == [('{"slots": 3}',)]
 
 
@@ -113,7 +122,9 @@ def test_bad_starts_say_why_and_attach_nothing(repo, tmp_path):
     (tmp_path / "notes.txt").write_text("Not a repository. " * 100)
     assert "as a Fossil repository" in error_of(stack.ocx(*stack.up_arguments("notes.txt")))
     assert "does not exist" in error_of(stack.ocx("up", "absent.fossil"))
-    assert "--fossil-url must be" in error_of(stack.ocx("up", repo.path, "--fossil-url", "example.org/repo"))
+    assert "--fossil-url must begin with http" in error_of(
+        stack.ocx("up", repo.path, "--fossil-url", "example.org/repo")
+    )
     assert "OCX_LEASE_SECONDS" in error_of(stack.ocx(*stack.up_arguments(repo.path), OCX_LEASE_SECONDS="soon"))
     assert "no project yet" in error_of(stack.ocx("token", "admin"))
 

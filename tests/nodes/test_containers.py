@@ -97,3 +97,13 @@ def test_ubuntus_restriction_gets_its_own_cure(tmp_path):
     (tmp_path / "kernel").mkdir()
     (tmp_path / "kernel/apparmor_restrict_unprivileged_userns").write_text("1\n")
     assert "apparmor_parser" in probe.cure("bwrap: setting up uid map: Permission denied", tmp_path)
+
+
+def test_a_nul_cannot_begin_an_option_of_bubblewraps(tmp_path):
+    with pytest.raises(OcxError, match="NUL"):
+        Container(Workspace(tmp_path), ["true"], {"A": "b\0--chdir\0/"}, Limits())
+
+
+def test_measuring_the_disk_leaves_a_programs_files_as_they_are():
+    script = "touch f; chmod 444 f; mkdir d; chmod 0 d; until [ -x d ] || [ $((n += 1)) = 20 ]; do sleep .05; done"
+    assert run(f"{script}; stat -c %a f")[1] == "444\n"

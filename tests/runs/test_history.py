@@ -2,9 +2,12 @@
 
 import pytest
 
-from ocxweb.mirror import sync
+from ocxweb.mirror import attaching, sync
+from ocxweb.mirror.models import Project
 from patterns.models import Pattern
 from runs.models import Run
+from tests.support import block
+from tests.support.repo import Repo
 from tests.support.server import mirror
 
 
@@ -78,3 +81,101 @@ def test_a_shunned_request_is_stopped_and_hidden(repo, server):
     repo.shun(run)
     assert (server.run(run).outcome, Run.objects.get().prompt) == ("stopped", "")
     assert server.browser("admin").get(f"/projects/demo/runs/{run}/").status_code == 404
+
+
+@pytest.mark.parametrize("uid", ["unused", "given to a person", "given to a node"])
+def test_32_a_deleted_nodes_runs_stay_ended(repo, server, uid):
+    old, run = server.add_node("old"), repo.shell("true")
+    server.sync()
+    hold = old.claim().hold
+    old.call("start", hold)
+    old.finish(hold)
+    repo.sql("DELETE FROM user WHERE login = 'node-old'")
+    if uid == "given to a person":
+        repo.grant("newcomer", "4i")
+    elif uid == "given to a node":
+        server.add_node("new")
+    server.lose_database()
+    assert (server.run(run).outcome, server.run(run).node, server.node.claim()) == ("succeeded", "old", None)
+
+
+@pytest.mark.parametrize("uid", ["free", "taken"])
+def test_32_nothing_runs_again_after_ocxs_own_user_was_deleted(repo, server, uid):
+    run = repo.shell("true")
+    server.sync()
+    repo.tell("stop", run)
+    server.sync()
+    repo.sql(
+        "DELETE FROM user WHERE login = 'ocx'" if uid == "free" else "UPDATE user SET login = 'x' WHERE login = 'ocx'"
+    )
+    attaching.attach(repo.path, ["ocx"])
+    server.lose_database()
+    assert getattr(server.run(run), "outcome", None) == ("stopped" if uid == "free" else None)
+
+
+def test_32_renaming_a_person_makes_no_forgery(repo, server):
+    repo.pattern("test", command=["true"])
+    repo.ask(pattern="test", manual=True)
+    server.refusal(repo.ask(pattern="absent"))
+    before = mirror()
+    repo.sql("UPDATE user SET login = 'devon' WHERE login = 'dev'")
+    server.lose_database()
+    assert mirror() == before
+
+
+def test_32_a_role_outlives_the_shunning_of_the_post_that_it_was_noted_on(repo, server):
+    repo.pattern("test", command=["true"])
+    waiting = repo.ask(pattern="test", manual=True)
+    server.refusal(repo.ask("dev2", pattern="absent"))
+    repo.grant("dev2", "4")
+    spam = repo.ask("dev2", pattern="test")
+    repo.tell("start", waiting, "dev2")
+    server.sync()
+    repo.shun(spam)
+    server.refusal(repo.ask(pattern="absent"))
+    server.lose_database()
+    assert server.run(waiting).held
+
+
+def test_32_a_moderated_request_counts_from_its_approval(repo, server):
+    repo.pattern("open", command=["true"])
+    repo.web("moderated", "/forume1", title="Hi", content=block("run", pattern="open"), submit="Submit")
+    run = repo.newest()
+    repo.sql("UPDATE rcvfrom SET mtime = mtime - 2 WHERE rcvid = (SELECT max(rcvid) FROM rcvfrom)")
+    repo.pattern("open", command=["true"], ask=["anyone"])
+    assert server.run(run) is None
+    repo.web("admin", "/forume2", form_page=f"/forumpost/{run}", fpid=run, approve="Approve")
+    assert server.run(run).offered
+    before = mirror()
+    server.lose_database()
+    assert mirror() == before
+
+
+def test_32_a_waiting_request_that_is_later_checked_in_still_waits(repo, server):
+    repo.shell("true")
+    server.carry_out()
+    waiting = repo.shell("true", manual=True)
+    server.sync()
+    repo.commit({"copy": repo.repository.read(waiting)})
+    server.sync()
+    server.lose_database()
+    assert server.run(waiting).held
+
+
+def test_an_interrupted_first_sync_loses_no_page(repo, server, tmp_path):
+    def interrupt(step, *_):
+        if step.startswith("Reading"):
+            raise InterruptedError
+
+    with Repo(tmp_path / "other.fossil") as other:
+        other.pattern("first", command=["true"])
+        other.push("dev", *(other.draft(f"{{ocx {number}}}") for number in range(120)))
+        other.pattern("last", command=["true"])
+        server.site.add(other.path)
+        server.site.save()
+        attaching.attach(other.path, ["ocx"])
+        project = Project.objects.create(name="other")
+        with pytest.raises(InterruptedError):
+            sync.catch_up(project, interrupt)
+        sync.catch_up(project)
+        assert list(Pattern.names(project)) == ["first", "last"]

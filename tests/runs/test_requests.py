@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from nodes.worker import wire
 from ocxweb.fossil import artifacts, cards
 from ocxweb.fossil import push as pushing
 from patterns.models import Pattern
@@ -205,3 +206,61 @@ def test_a_shunned_pattern_gives_way_to_the_one_before(repo, server):
     repo.shun(version)
     server.sync()
     assert Pattern.objects.get().settings == {"command": ["true"]}
+
+
+def test_a_post_that_fossil_indexes_after_storing_it_is_not_lost(repo, server):
+    """Fossil 2.21's forum form does so. This holds its second step back."""
+    repo.web("admin", "/forume1", title="Hi", content=block("run", command=["true"]), submit="Submit")
+    run = repo.newest()
+    repo.sql("CREATE TABLE later AS SELECT * FROM event WHERE type = 'f'")
+    repo.sql("DELETE FROM event WHERE type = 'f'")
+    assert server.run(run) is None
+    repo.sql("INSERT INTO event SELECT * FROM later")
+    assert server.run(run).offered
+
+
+def test_a_push_that_broke_off_delays_its_request_only_for_a_time(repo, server):
+    run = repo.shell("true")
+    repo.sql("INSERT INTO blob(rcvid, size, uuid) VALUES (0, -1, ?)", "a" * 64)
+    repo.sql("INSERT INTO phantom SELECT max(rid) FROM blob")
+    assert server.run(run) is None
+    repo.sql("UPDATE rcvfrom SET mtime = mtime - 0.001 WHERE rcvid = (SELECT max(rcvid) FROM rcvfrom)")
+    assert server.run(run).offered
+
+
+def test_9_a_stop_that_is_not_mirrored_yet_still_prevents_the_start(repo, server):
+    run = repo.shell("true")
+    server.sync()
+    hold = server.node.claim().hold
+    repo.tell("stop", run)
+    assert (server.node.call("start", hold).status_code, repo.kinds(run)) == (410, ["ended"])
+
+
+def test_11_the_first_of_two_stops_stands(repo, server):
+    run = repo.shell("true")
+    server.begin()
+    repo.tell("stop", run, note="first")
+    repo.tell("stop", run, "admin", note="second")
+    assert server.run(run).stop.startswith('Stopped by dev: "first"')
+
+
+def test_a_claimed_run_follows_its_pattern_until_it_starts(repo, server):
+    repo.pattern("test", command=["old"])
+    run = repo.ask(pattern="test")
+    server.sync()
+    hold = server.node.claim().hold
+    repo.pattern("test", command=["new"])
+    assert server.node.call("start", hold).status_code == 410
+    server.node.call("abandon", wire.Abandon(hold=hold, why="gave the run back"))
+    server.begin()
+    assert server.run(run).started["command"] == ["new"]
+
+
+def test_likely_mistakes_are_pointed_out(repo, server):
+    repo.pattern("test", command=["true"], keep=["./"])
+    assert 'Did you mean "test"?' in server.refusal(repo.ask(pattern="tset"))
+    repo.pattern("slow", command=["true"], timeout=5)
+    assert '"seconds" inside "limits"' in server.refusal(repo.ask(pattern="slow"))
+    run = repo.ask(pattern="test", branch="mine")
+    server.begin()
+    assert 'unknown keys had no effect: "branch"' in repo.reports(run)[0].text

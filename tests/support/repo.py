@@ -98,6 +98,15 @@ class Repo:
     def pattern(self, name, sender="admin", **fields):
         return self.wiki(f"run/{name}", "What it does.\n\n" + block("pattern", **fields), sender)
 
+    def app(self, name, sender="admin", **fields):
+        return self.wiki(f"app/{name}", "What it is.\n\n" + block("app", **{"serve": "static", **fields}), sender)
+
+    def stage(self, app, sender="dev", **fields):
+        return self.post(block("stage", app=app, **fields), sender)
+
+    def answers(self, request):
+        return [each for each in self.said() if each.sender == "ocx" and each.fields.get("request") == request]
+
     def commit(self, files, branch="trunk", sender="dev", without=(), modes=None):
         contents = {path: each if isinstance(each, bytes) else each.encode() for path, each in files.items()}
         tags = [("*", "branch", "*", branch), ("*", f"sym-{branch}", "*"), ("-", "sym-trunk", "*")]

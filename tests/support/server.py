@@ -10,6 +10,7 @@ from ocxweb.mirror import attaching, signals, sync
 from ocxweb.mirror.models import Finding, Mirrored, Project
 from ocxweb.protocol.messages import Ended
 from ocxweb.site import Site
+from releases import keeper
 from runs.models import Run
 from tests.support.repo import password
 
@@ -65,6 +66,18 @@ class Server:
         hold = self.begin()
         assert self.node.finish(hold, **result).status_code == 200
         return hold.run
+
+    def keep(self):
+        """Plays the web server's keeper, until it has nothing to do."""
+        self.sync()
+        while due := keeper.due_requests():
+            for request in due.values():
+                keeper.answer(request)
+
+    def answer(self, request):
+        self.keep()
+        (answer,) = self.repo.answers(request)
+        return answer
 
     def lose_database(self):
         Project.objects.all().delete()

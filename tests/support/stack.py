@@ -142,6 +142,10 @@ class Stack:
         """While this lock is held, a run on a new check-in stays claimed and unstarted."""
         return folders.Lock(self.data / f"nodes/local/clones/{self.repo.repository.project_code}.lock")
 
+    def stalled_writes(self):
+        """While this lock is held, nothing is pushed or mirrored."""
+        return folders.Lock(self.data / f"locks/{self.repo.path.stem}.project")
+
     def workspaces(self):
         return list(self.scratch.glob("*/*/src"))
 

@@ -148,3 +148,10 @@ def test_22_no_note_or_output_changes_a_report(note, printed):
 @given(tricky)
 def test_an_explanation_holds_no_message(cause):
     assert not isinstance(find(writing.explanation("a" * 64, cause)), Message)
+
+
+def test_the_parser_gives_up_on_a_post_made_to_keep_it_busy():
+    maze, request = ">" * 90 + " " + "a\n" * 50_000, '```json\n{"ocx": 1, "kind": "run"}\n```\n'
+    assert "too many lines or levels" in finder.find(f"{maze}\n{request}").cause
+    assert finder.find(request + maze).kind == "run"
+    assert finder.find("A line of a log.\n" * 50_000 + request).kind == "run"

@@ -1,0 +1,186 @@
+"""From a stage to a rollback, with real builds."""
+
+import hashlib
+
+import pytest
+
+from tests.support import wait_for
+from tests.support.dashboard import fetch
+from tests.support.programs import service
+from tests.support.stack import UNTIL_RELEASED
+
+
+def builder(repo, app, script, **settings):
+    repo.pattern(f"build-{app}", command=["sh", "-c", script], ask=["admins"])
+    repo.app(app, **{"build": f"build-{app}", "folder": "out", **settings})
+
+
+def runs_of(stack, request):
+    return [each.hash for each in stack.repo.said() if each.fields.get("cause") == request]
+
+
+def test_a_build_becomes_an_archive_whose_hash_is_in_fossil(stack, admin):
+    repo = stack.repo
+    repo.pattern("lint", command=["sh", "-c", f"cat page; seq 20000; {UNTIL_RELEASED}"])
+    builder(repo, "built", "mkdir out; tr a-z A-Z <page >out/index.html", checks=["lint"])
+    checkin = repo.commit({"page": "hello"})
+    request = repo.stage("Built ")
+    staged = admin.answer(request)
+    build, check = runs_of(stack, request)
+    fields = staged.fields
+    assert (fields["checkin"], fields["run"], fields["checks"]) == (checkin, build, [check])
+    assert (staged.artifact.parent, stack.ended(build)["archive"]) == (request, fields["archive"])
+    archive = stack.data / f"releases/demo/{fields['archive']}.tar"
+    assert hashlib.sha256(archive.read_bytes()).hexdigest() == fields["archive"]
+    assert fetch(admin.preview_url("built", staged.hash)).text == "HELLO"
+
+    stack.await_output(check)
+    assert "lint has not finished" in admin.switch("accept", "built", staged.hash)["note"]
+    stack.release(check)
+    assert (stack.printed(check)[:5], len(stack.printed(check)) < 33 << 10) == ("hello", True)
+    assert "\n10000\n" in admin.http.get(f"/projects/demo/runs/{check}/log/").text
+    assert admin.switch("accept", "built", staged.hash)["kind"] == "served"
+    assert fetch(admin.url("built")).text == "HELLO"
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ("exit 2", "failed. The program exited with 2"),
+        ("true", 'folder "out" is missing'),
+        ("mkdir -p out/empty", 'folder "out" is missing, empty'),
+        ("ln -s /etc out", "or a link"),
+        ("mkdir out; ln -s /etc/passwd out/x", "link x -> /etc/passwd leaves the release"),
+        ("mkdir out; ln -s . out/a; ln -s a/.. out/b", "link b -> a/.. leaves the release"),
+        ("mkdir out; truncate -s 1025M out/large", "1,024 MiB"),
+        ("mkdir out; cd out; seq 100001 | xargs touch", "100,001 files"),
+    ],
+    ids=["failed", "missing", "empty", "linked folder", "link", "link through a link", "large", "many"],
+)
+def test_a_bad_build_is_declined_and_changes_nothing(stack, admin, script, cause):
+    if not admin.current("bad"):
+        builder(stack.repo, "bad", "mkdir out; echo good >out/index.html")
+        admin.ship("bad")
+    builder(stack.repo, "bad", script)
+    assert cause in admin.answer(stack.repo.stage("bad")).fields["note"]
+    assert fetch(admin.url("bad")).text == "good\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        (["sleep", "900"], "not healthy within 2 s"),
+        (["sh", "-c", "exit 7"], "exited with 7"),
+        (["no-such-program"], "no-such-program"),
+    ],
+    ids=["never listens", "exits", "absent"],
+)
+def test_a_service_that_never_gets_healthy_is_declined(stack, admin, command, cause):
+    if not admin.current("ill"):
+        stack.repo.app("ill", serve="service", command=["python3", "server.py"])
+        admin.ship("ill", service("good"))
+    stack.repo.app("ill", serve="service", command=command, health_seconds=2)
+    release = admin.stage("ill")
+    wait_for(lambda: "Its preview is not healthy" in admin.page("ill"))
+    assert cause in admin.switch("accept", "ill", release)["note"]
+    assert fetch(admin.url("ill")).json()["version"] == "good"
+
+
+def test_a_service_must_also_be_healthy_on_the_served_data(stack, admin):
+    stack.repo.app("fussy", serve="service", command=["python3", "server.py"], health="health", health_seconds=3)
+    admin.ship("fussy", service("one"))
+    (stack.data / "apps/demo/fussy/data/refuse-two").touch()
+    note = admin.switch("accept", "fussy", admin.stage("fussy", service("two")))["note"]
+    assert ("served app's data" in note, "GET /health, was answered with 500" in note) == (True, True)
+    assert fetch(admin.url("fussy")).json()["version"] == "one"
+
+
+def test_a_rollback_brings_back_the_old_command_and_settings(stack, admin):
+    stack.repo.app("old", serve="service", command=["python3", "server.py"], env={"MODE": "old"})
+    first = admin.ship("old", service("one"))
+    stack.repo.app("old", serve="static")
+    admin.ship("old", {"index.html": "files now"})
+    assert fetch(admin.url("old")).text == "files now"
+    assert admin.switch("rollback", "old", first)["kind"] == "served"
+    assert fetch(admin.url("old")).json()["env"]["MODE"] == "old"
+
+
+def test_35_a_late_build_changes_only_next(stack, admin):
+    repo = stack.repo
+    builder(repo, "late", f"mkdir out; cp index.html out; [ ! -e slow ] || {{ {UNTIL_RELEASED}; }}")
+    request = repo.stage("late", checkout=repo.commit({"index.html": "slow", "slow": ""}))
+    (build,) = wait_for(lambda: runs_of(stack, request))
+    stack.await_output(build)
+    served = admin.ship("late", {"index.html": "quick"})
+    stack.release(build)
+    assert admin.answer(request).fields["kind"] == "staged"
+    assert (admin.current("late"), fetch(admin.url("late")).text) == (served, "quick")
+    assert "No other waits" in admin.page("late")
+
+
+@pytest.mark.parametrize("moment", ["proving", "writing served"])
+def test_34_the_server_is_killed_in_the_middle_of_an_accept(stack, admin, moment):
+    app, repo = f"killed-{moment[0]}", stack.repo
+    gated = "while [ -e /data/wait-$(cat version) ]; do touch /data/proving; sleep .02; done; exec python3 server.py"
+    repo.app(app, serve="service", command=["sh", "-c", gated])
+    first, data = admin.ship(app, service("one")), stack.data / f"apps/demo/{app}/data"
+    (data / "wait-two").touch()
+    request = admin.press("accept", app, admin.stage(app, service("two")))
+    wait_for((data / "proving").exists)
+    assert fetch(admin.url(app)).json()["version"] == "one"
+    if moment == "proving":
+        stack.kill("web")
+        (data / "wait-two").unlink()
+    else:
+        with stack.stalled_writes():
+            (data / "wait-two").unlink()
+            wait_for(lambda: stack.query("SELECT 1 FROM mirror_outgoing WHERE key = ?", f"answer/{request}"))
+            stack.kill("web")
+    assert admin.answer(request).fields["kind"] == "served"
+    stack.await_health()
+    assert fetch(admin.url(app)).json()["version"] == "two"
+    done = stack.ocx("rollback", app)
+    assert (done.returncode, first[:10] in done.stdout) == (0, True), done.stderr
+    assert (fetch(admin.url(app)).json()["version"], len(repo.answers(request))) == ("one", 1)
+
+
+def test_at_the_servers_terminal(stack, admin):
+    stack.repo.app("typed", accept=["admins", "dev2"])
+    first, second = (admin.stage("typed", {"index.html": text}) for text in ("one", "two"))
+
+    def ocx(*arguments):
+        done = stack.ocx(*arguments)
+        assert "Traceback" not in done.stderr
+        return done.returncode, done.stdout + done.stderr
+
+    def says(code, words, *arguments):
+        found, text = ocx(*arguments)
+        return (found, words in text) == (code, True)
+
+    assert says(1, "none to go back to", "rollback", "typed")
+    assert says(1, "dev may not accept", "accept", "typed", first, "--user", "dev")
+    assert says(1, "No release of typed", "accept", "typed", "0000000")
+    assert says(1, "has no app", "accept", "absent", first)
+    assert says(0, admin.url("typed"), "accept", "Typed", first[:8].upper(), "--replaces", "none", "--user", "dev2")
+    assert stack.repo.said()[-2].sender == "dev2"
+    assert says(1, "Declined. It would replace release", "accept", "typed", second, "--replaces", second)
+    assert says(0, second[:10], "accept", "typed", second)
+    assert says(0, first[:10], "rollback", "typed")
+    assert fetch(admin.url("typed")).text == "one"
+
+
+def test_32_the_same_releases_are_served_after_the_database_is_lost(stack, admin):
+    builder(stack.repo, "kept", "mkdir out; cp index.html out", on=["kept"])
+    admin.ship("kept", {"index.html": "one"})
+    stack.repo.commit({"index.html": "two"}, branch="kept")
+    wait_for(lambda: "Accepting replaces" in admin.page("kept"))
+    release = stack.query("SELECT hash FROM releases_release WHERE app = 'kept' ORDER BY position")[-1][0]
+    preview = admin.preview_url("kept", release)
+    stack.settle()
+    assert stack.stop() == []
+    posts = len(stack.repo.said())
+    for path in stack.data.glob("ocx.sqlite3*"):
+        path.unlink()
+    stack.start().settle()
+    assert (fetch(admin.url("kept")).text, fetch(preview).text) == ("one", "two")
+    assert len(stack.repo.said()) == posts + 3

@@ -1,0 +1,101 @@
+"""Chromium, on the review page."""
+
+from playwright.sync_api import expect
+
+from tests.support import wait_for
+from tests.support.dashboard import sign_in
+from tests.support.programs import CGI
+from tests.support.repo import password
+from tests.support.stack import UNTIL_RELEASED
+
+
+def frame(page, title):
+    return page.frame_locator(f"iframe[title={title}]").locator("body")
+
+
+def test_33_define_stage_preview_accept_and_roll_back(stack, admin, browser, page):
+    repo = stack.repo
+    repo.pattern("build", command=["sh", "-c", f"mkdir out; cp page out/index.html; {UNTIL_RELEASED}"])
+    repo.pattern("test", command=["true"])
+    stack.settle()
+    errors = []
+    page.on("console", lambda message: "404" in message.text or errors.append(message.text))
+    sign_in(page, stack, "admin")
+    page.get_by_role("link", name="Apps").click()
+    page.get_by_role("link", name="Define an app").click()
+    for label, text in {"name": "Shop", "build": "build", "folder": "out", "checks": "test"}.items():
+        page.get_by_label(label, exact=True).fill(text)
+    page.get_by_role("button", name="Save").click()
+
+    def stage(text):
+        repo.commit({"page": text})
+        page.get_by_role("button", name="Stage").click()
+        expect(page.locator("#log")).to_contain_text("waiting")
+        stack.release(next(each.hash for each in reversed(repo.said()) if "archive" in each.fields))
+        expect(frame(page, "Next")).to_have_text(text)
+        expect(page.get_by_role("button", name="Accept")).to_be_enabled()
+
+    def served():
+        with page.context.new_page() as tab:
+            tab.goto(admin.url("shop"))
+            return tab.locator("body").inner_text()
+
+    stage("first")
+    assert "No release is accepted" in served()
+    page.get_by_role("button", name="Accept").click()
+    expect(frame(page, "Current")).to_have_text("first")
+    assert served() == "first"
+
+    stage("second")
+    expect(frame(page, "Current")).to_have_text("first")
+    expect(page.locator(".diff .minus")).to_have_text("-first")
+    expect(page.locator(".files")).to_contain_text("changedindex.html")
+    page.get_by_text("Narrow").click()
+    assert frame(page, "Next").evaluate("() => innerWidth") == 390
+    with browser.new_context(viewport={"width": 390, "height": 800}) as context:
+        other = context.new_page()
+        sign_in(other, stack, "admin")
+        other.get_by_role("link", name="shop").click()
+        expect(frame(other, "Next")).to_have_text("second")
+        assert other.evaluate("document.documentElement.scrollWidth") <= 390
+        offer = other.locator("#offer strong").inner_text()
+
+        stage("third")
+        expect(other.get_by_text("A newer release is staged")).to_be_visible()
+        page.get_by_role("button", name="Accept").click()
+        expect(frame(page, "Current")).to_have_text("third")
+        expect(other.get_by_text("What is served has changed")).to_be_visible()
+        expect(other.locator("#offer strong")).to_have_text(offer)
+        other.get_by_role("button", name="Accept").click()
+        expect(other.locator("#state")).to_contain_text("declined")
+    assert served() == "third"
+
+    page.get_by_role("button", name="Roll back").click()
+    expect(frame(page, "Current")).to_have_text("first")
+    assert (served(), errors) == ("first", [])
+    asked = [each.sender for each in repo.said() if each.fields.get("kind") in ("accept", "rollback")]
+    assert asked == ["admin"] * 4
+
+
+def test_36_a_private_preview_shows_in_its_frame_and_gets_no_cookie(stack, admin, page):
+    script = "<p id=cookies></p><script>cookies.textContent = `[${document.cookie}]`</script>"
+    stack.repo.app("secret", private=True)
+    admin.stage("secret", {"index.html": script})
+    stack.repo.app("echo", serve="cgi", command=["./app.cgi"], private=True)
+    admin.ship("echo", {"app.cgi": CGI.replace("application/octet-stream", "text/plain")}, modes={"app.cgi": "x"})
+
+    page.goto(f"{stack.fossil_url}/login")
+    page.locator("input[name=u]").fill("dev")
+    page.locator("input[name=p]").fill(password("dev"))
+    page.locator("input[name=in]").first.click()
+    wait_for(lambda: page.context.cookies())
+    page.goto(admin.url("echo") + "/deep")
+    page.get_by_label("Login").fill("dev")
+    page.get_by_label("Password").fill(password("dev"))
+    page.keyboard.press("Enter")
+    expect(page.locator("body")).to_contain_text("PATH_INFO=/deep")
+    assert "COOKIE" not in page.content()
+
+    page.goto(stack.url + admin.path("secret"))
+    expect(frame(page, "Next")).to_have_text("[]", use_inner_text=True)
+    expect(page.get_by_role("button", name="Accept")).to_have_count(0)

@@ -1,0 +1,52 @@
+import shutil
+
+import pytest
+
+from ocxweb import folders
+from ocxweb.accounts import people
+from releases import verbs
+from releases.hosting.pool import pool
+from releases.models import App
+
+
+class Site:
+    """The static app `site`, on the server in this process."""
+
+    def __init__(self, server):
+        self.server, self.repo = server, server.repo
+        self.repo.app("site")
+        server.sync()
+
+    @property
+    def app(self):
+        return App.named("demo", "site")
+
+    def stage(self, text="text"):
+        answer = self.server.answer(self.repo.stage("site", checkout=self.repo.commit({"index.html": text})))
+        assert answer.fields["kind"] == "staged", answer.text
+        return answer.hash
+
+    def ask(self, verb, release, login="admin", **given):
+        app = self.app
+        replaces = given.get("replaces", app.current and app.current.hash)
+        found = release and verbs.find_release(app, release)
+        return verb(people.actor(self.server.project, login), app, found, replaces).hash
+
+    def accept(self, release, **given):
+        return self.server.answer(self.ask(verbs.accept, release, **given)).fields
+
+    def rollback(self, release=None, **given):
+        return self.server.answer(self.ask(verbs.rollback, release, **given)).fields
+
+    def ship(self, text):
+        release = self.stage(text)
+        assert self.accept(release)["kind"] == "served"
+        return release
+
+
+@pytest.fixture
+def site(server):
+    yield Site(server)
+    pool.close(seconds=30)
+    for name in ("releases", "apps"):
+        shutil.rmtree(folders.inside(name))

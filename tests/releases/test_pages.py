@@ -1,0 +1,111 @@
+"""The app's form, and what the review page shows to whom."""
+
+import pytest
+
+from ocxweb.mirror import pages
+from ocxweb.protocol import finder
+from tests.support import block
+
+PAGE = "/projects/demo/apps/site/"
+
+
+def as_shown(browser, url):
+    form = browser.get(url).context["form"]
+    values = {field.name: field.value() for field in form if field.value() not in (None, False)}
+    return {name: str(value).replace("\n", "\r\n") for name, value in values.items()}
+
+
+def test_the_form_writes_the_page_in_the_admins_name(site):
+    site.repo.pattern("test", command=["true"])
+    site.server.sync()
+    typed = {"name": " My-App ", "serve": "service", "command": "sh -c 'a && b' \\\r\n  c", "checks": "Test, ;"}
+    typed |= {"env": '# note\r\nexport A = "x y"\r\n\r\nB=1=2', "limits.memory_mb": " 64", "private": "on"}
+    assert site.server.browser("admin").post("/projects/demo/new-app/", typed).status_code == 302
+    version = pages.in_force(site.server.project, "app/my-app")
+    assert (version.artifact.sender, finder.find(version.text).fields) == (
+        "admin",
+        {"serve": "service", "command": ["sh", "-c", "a && b", "c"], "checks": ["test"], "private": True}
+        | {"env": {"A": "x y", "B": "1=2"}, "limits": {"memory_mb": 64}},
+    )
+    assert site.server.browser("dev").post("/projects/demo/new-app/", typed | {"name": "b"}).status_code == 403
+
+
+@pytest.mark.parametrize(
+    ("typed", "field", "cause"),
+    [
+        ({"name": "site"}, "name", "defined already"),
+        ({"name": "a_b"}, "name", "single dashes"),
+        ({"serve": "cgi"}, "__all__", 'needs "command"'),
+        ({"serve": "cgi", "command": "a 'b"}, "command", "quotation"),
+        ({"serve": "cgi", "command": "a && b"}, "command", "sh -c"),
+        ({"env": "A"}, "env", "Line 1"),
+        ({"env": "1A=b"}, "env", "not a variable"),
+        ({"build": "absent"}, "build", "no pattern"),
+        ({"limits.memory_mb": "0"}, "limits.memory_mb", "greater than"),
+        ({"domain": "a.example.org:80"}, "domain", "no port"),
+        ({"domain": "site--demo.localhost"}, "domain", "already at this name"),
+        ({"prose": block("app", serve="cgi")}, "prose", "holds an OCX block"),
+    ],
+)
+def test_the_form_names_each_fault_and_keeps_what_was_typed(site, typed, field, cause):
+    typed = {"name": "new", "serve": "static", "folder": "<kept>"} | typed
+    response = site.server.browser("admin").post("/projects/demo/new-app/", typed)
+    assert cause in response.context["form"].errors[field][0]
+    assert (response.status_code, "&lt;kept&gt;" in response.text) == (400, True)
+
+
+def test_saving_keeps_the_prose_and_what_the_form_cannot_say_and_overwrites_nothing(site):
+    settings = {"serve": "cgi", "command": ["a\nb", ""], "accept": [], "env": {"A": " two\nlines"}}
+    settings |= {"limits": {"output_mb": 1}}
+    site.repo.wiki("app/site", f"Before.\r\n\r\n{block('app', **settings)}\r\nAfter.")
+    site.server.sync()
+    admin, url = site.server.browser("admin"), f"{PAGE}settings/"
+    shown = as_shown(admin, url)
+    assert admin.post(url, shown | {"private": "on", "env": shown["env"] + "\r\nB=c"}).status_code == 302
+    text = pages.in_force(site.server.project, "app/site").text
+    assert (text.startswith("Before.\n\n```"), text.endswith("```\n\nAfter.")) == (True, True)
+    assert site.app.settings == settings | {"private": True, "env": {"A": " two\nlines", "B": "c"}}
+    assert "arrived while you were editing" in admin.post(url, shown | {"folder": "late"}).text
+    assert "folder" not in site.app.settings
+
+
+def test_the_form_mends_a_broken_page(site):
+    site.repo.app("site", serve="cgi", command="run me", privat=True, checks=7, limits=[])
+    site.server.sync()
+    admin, url = site.server.browser("admin"), f"{PAGE}settings/"
+    assert admin.post(url, as_shown(admin, url) | {"checks": ""}).status_code == 302
+    assert site.app.settings == {"serve": "cgi", "command": ["run", "me"]}
+
+
+def test_the_review_page_shows_what_changes(site):
+    site.ship("one\n")
+    site.repo.shell("true")
+    made = site.repo.commit({"index.html": "<two>\n", "blob": b"\0"}, sender="dev2")
+    run = site.server.carry_out(result=made)
+    site.server.answer(site.repo.stage("site"))
+    page = site.server.browser("dev").get(PAGE).text
+    for shown in (made[:10], "dev2, ", f"run {run[:10]}", "-one", "+&lt;two&gt;", "binary file", "<code>blob</code>"):
+        assert shown in page
+    assert "takes away" not in page
+    site.accept(site.app.next.hash)
+    older = site.server.browser("dev").get(f"{PAGE}releases/{site.app.releases[1].hash}/").text
+    assert made[:10] in older.split("takes away")[1]
+
+
+def test_a_reader_sees_what_fossil_would_show(site):
+    release = site.stage("a secret of the source")
+    outsider = site.server.browser("outsider")
+    for path in ("", f"releases/{release}/", f"releases/{release}/log/", f"enter/?to={release}"):
+        assert outsider.get(PAGE + path).status_code == 404
+    assert "site" not in outsider.get("/projects/demo/apps/").text.split("<main")[1].split("An app is")[0]
+    assert (release[:10] in outsider.get("/").text, release[:10] in site.server.browser("dev").get("/").text) == (
+        False,
+        True,
+    )
+    member = site.server.browser("member")
+    assert (">Stage<" in member.get(PAGE).text, member.post(f"{PAGE}stage/").status_code) == (False, 403)
+    assert [member.get(f"{PAGE}{path}/").status_code for path in ("settings", f"releases/{release}/log")] == [403, 403]
+    site.repo.app("site", accept=["outsider"])
+    site.server.sync()
+    page = outsider.get(PAGE).text
+    assert ('id="accept"' in page, "secret of the source" in page) == (True, False)

@@ -1,0 +1,231 @@
+"""Who may stage, accept and roll back, and what each is answered."""
+
+import os
+from datetime import timedelta
+
+import pytest
+from django.test import Client
+from django.utils import timezone
+
+from ocxweb import archives
+from ocxweb.accounts import tokens
+from releases import retention, verbs
+from releases.hosting.spec import previews_of
+from releases.models import Release
+from runs.models import Run
+from tests.support import block
+from tests.support.server import mirror
+
+PAGE = "/projects/demo/apps/site/"
+
+
+@pytest.mark.parametrize(
+    ("sender", "fields", "cause"),
+    [
+        ("member", {"app": "site"}, "member may not stage"),
+        ("dev", {}, '"app" is missing'),
+        ("dev", {"app": 5}, '"app" must be text'),
+        ("dev", {"app": "a/b"}, 'no app "a/b"'),
+        ("dev", {"app": "site", "checkout": False}, '"checkout" must name'),
+        ("dev", {"app": "site", "checkout": "nowhere"}, '"nowhere" names no branch'),
+        ("dev", {"app": "site"}, "There are no files"),
+    ],
+)
+def test_a_bad_stage_is_declined_with_its_cause(site, sender, fields, cause):
+    assert cause in site.server.answer(site.repo.post(block("stage", **fields), sender)).fields["note"]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "cause"),
+    [
+        ("site", {"serve": "service"}, 'needs "command"'),
+        ("site", {"privat": True}, 'did you mean "private"'),
+        ("site", {"folder": "../up"}, '"folder" must be a relative path'),
+        ("site", {"ext": True}, "only a cgi app"),
+        ("site", {"build": "absent"}, 'no pattern "absent"'),
+        ("site", {"image": "debian"}, 'cannot provide "image"'),
+        ("my site", {}, "letters a to z"),
+        ("a--b", {}, "single dashes"),
+        ("site-next", {}, "reserved"),
+        ("x" * 60, {}, "63 characters"),
+    ],
+)
+def test_a_page_that_cannot_work_declines_its_stage(site, name, settings, cause):
+    site.repo.commit({"a": "b"})
+    site.repo.app(name, **settings)
+    assert cause in site.server.answer(site.repo.stage(name)).fields["note"]
+    assert site.server.browser("admin").get(f"/projects/demo/apps/{name}/").status_code == 200
+
+
+def test_a_check_in_that_is_not_whole_or_safe_is_declined(site):
+    site.repo.commit({"a": "never pushed"}, without=["a"])
+    assert "have not arrived" in site.server.answer(site.repo.stage("site")).fields["note"]
+    site.repo.commit({"a": "/etc"}, modes={"a": "l"})
+    assert "leaves the release" in site.server.answer(site.repo.stage("site")).fields["note"]
+
+
+def test_a_stage_on_a_ticket_is_answered_there_and_a_mistyped_one_explained(site):
+    site.repo.commit({"a": "b"})
+    ticket, request = site.repo.ticket(icomment=block("stage", app="app/Site").replace("\n", "\r\n"))
+    answer = site.server.answer(request)
+    assert (answer.fields["kind"], answer.artifact.ticket) == ("staged", ticket)
+    mistyped = site.repo.post(block("stge", app="site"))
+    site.server.keep()
+    assert 'may mean "stage"' in site.repo.explanations(mistyped)[0]
+
+
+def test_the_same_files_give_the_same_archive(site):
+    first, second, other = (Release.objects.get(hash=site.stage(text)).archive for text in ("a", "a", "b"))
+    assert first == second != other
+
+
+def test_no_post_token_or_other_account_can_accept(site):
+    repo, release = site.repo, site.stage()
+    pushed = repo.post(block("accept", app="site", release=release, replaces=None), "admin")
+    repo.web("admin", "/forume1", title="Go", content=block("accept", app="site", release=release), submit="Submit")
+    for request in (repo.newest(), pushed):
+        answer = site.server.answer(request)
+        assert ("A post cannot accept" in answer.fields["note"], f"{PAGE})" in answer.text) == (True, True)
+    forged = repo.post(block("served", request=pushed, app="site", release=release), "admin")
+    assert site.server.findings(forged) == ["ignored"]
+
+    form, dev = {"release": release, "replaces": ""}, site.server.browser("dev")
+    assert ('id="accept"' in dev.get(PAGE).text, dev.post(f"{PAGE}accept/", form).status_code) == (False, 403)
+    with_token = Client(headers={"Authorization": f"Bearer {tokens.issue('admin')}"})
+    assert with_token.post(f"{PAGE}accept/", form).url.startswith("/sign-in/")
+    site.server.keep()
+    assert site.app.current is None
+
+
+def test_the_present_page_decides_who_accepts(site):
+    first, second = site.stage("a"), site.stage("b")
+    site.repo.app("site", accept=["member"])
+    site.server.sync()
+    assert site.server.browser("admin").post(f"{PAGE}accept/", {"release": first}).status_code == 403
+    assert site.accept(first, login="member")["kind"] == "served"
+    request = site.ask(verbs.accept, second, "member")
+    site.repo.app("site")
+    assert "member may not accept" in site.server.answer(request).fields["note"]
+
+
+def test_a_strangers_flood_gets_ten_answers(site):
+    requests = [site.repo.stage("site", "outsider") for _ in range(12)]
+    site.server.keep()
+    assert [len(site.repo.answers(each)) for each in requests] == [1] * 10 + [0, 0]
+
+
+def test_only_ocx_asks_for_an_archive(site):
+    assert 'Only OCX may set "archive"' in site.server.refusal(site.repo.shell("true", archive="."))
+
+
+def test_33_accept_serves_the_release_that_it_names_unless_it_is_stale(site):
+    first, second, third = (site.stage(text) for text in "abc")
+    one, two = site.ask(verbs.accept, first), site.ask(verbs.accept, second)
+    assert site.server.answer(one).fields["release"] == first
+    assert f"replace nothing, but release {first[:10]} is served" in site.server.answer(two).fields["note"]
+    assert (site.app.current.hash, site.app.next.hash) == (first, third)
+    assert "already served" in site.accept(first)["note"]
+    assert "never accepted" in site.rollback(second)["note"]
+
+
+def test_rollbacks_walk_back_and_never_forward(site):
+    first, second, third = (site.ship(text) for text in "abc")
+    assert [site.rollback().get("release") for _ in range(3)] == [second, first, None]
+    assert (site.rollback(third)["release"], site.rollback()["release"]) == (third, first)
+
+
+@pytest.mark.parametrize("outcome", ["failed", "succeeded"])
+def test_checks_block_an_accept_until_they_have_passed(site, outcome):
+    site.repo.pattern("test", command=["true"], ask=[])
+    site.repo.app("site", checks=["test"])
+    release = site.stage()
+    assert "test has not finished" in site.accept(release)["note"]
+    check = site.server.run(site.server.carry_out(outcome=outcome))
+    assert (check.asker, check.started["checkin"]) == ("dev", site.app.next.checkin)
+    assert ("disabled" in site.server.browser("admin").get(PAGE).text) == (outcome == "failed")
+    assert site.accept(release)["kind"] == {"failed": "declined", "succeeded": "served"}[outcome]
+
+
+@pytest.mark.parametrize(("harm", "cause"), [("damage", "damaged on disk"), ("delete", "is lost")])
+def test_an_archive_is_verified_before_it_is_served(site, harm, cause):
+    first, second = site.ship("first"), site.ship("second")
+    path = archives.path_of("demo", Release.objects.get(hash=first).archive)
+    path.write_bytes(path.read_bytes().replace(b"first", b"worse")) if harm == "damage" else path.unlink()
+    assert (cause in site.rollback()["note"], site.app.current.hash) == (True, second)
+    site.stage("first")
+    assert site.rollback()["release"] == first
+
+
+def test_a_build_whose_archive_never_came_is_declined(site):
+    site.repo.pattern("build", command=["true"])
+    site.repo.app("site", build="build")
+    request = site.repo.stage("site")
+    site.server.keep()
+    site.server.carry_out(archive="a" * 64)
+    assert "is lost" in site.server.answer(request).fields["note"]
+
+
+def test_on_stages_the_last_of_a_branchs_new_check_ins_once_its_files_are_there(site):
+    repo = site.repo
+    repo.app("site", on=["Trunk", "release-*"])
+    repo.commit({"a": "passed over"})
+    wanted = [repo.commit({"a": "1"}), repo.commit({"a": "2"}, branch="release-2", without=["a"])]
+    repo.commit({"a": "3"}, branch="other")
+    site.server.keep()
+    assert [each.checkin for each in site.app.releases] == wanted[:1]
+    repo.push("dev", b"2")
+    site.server.keep()
+    assert [each.checkin for each in site.app.releases] == wanted[::-1]
+    assert len({each.artifact.root for each in repo.said()} - {""}) == 1
+
+
+def test_35_clean_up_keeps_the_current_the_next_and_the_last_ten_accepted(site):
+    unaccepted = site.stage("never accepted")
+    accepted, latest = [site.ship(str(number)) for number in range(12)], site.stage("next")
+    (previews_of("demo", "site") / unaccepted).mkdir()
+
+    def stored_after_clean_up():
+        retention.clean(site.server.project)
+        return {each.hash for each in Release.objects.all() if each.is_stored}
+
+    for path in archives.folder_of("demo").iterdir():
+        os.utime(path, (0, 0))
+    assert len(stored_after_clean_up()) == 14
+    Release.objects.update(at=timezone.now() - timedelta(days=8))
+    assert stored_after_clean_up() == {*accepted[1:], latest}
+    assert list(previews_of("demo", "site").iterdir()) == []
+    page = site.server.browser("admin").get(PAGE).text
+    assert (page.count(">Roll back<"), page.count("Cleaned up")) == (10, 1)
+    assert "cleaned up" in site.rollback(accepted[0])["note"]
+    assert (site.rollback(accepted[1])["kind"], Run.objects.count()) == ("served", 0)
+
+
+def test_32_a_rebuild_gives_the_same_releases_and_stages_nothing_again(each_fossil, site):
+    repo = site.repo
+    repo.pattern("test", command=["true"])
+    site.ship("a"), site.ship("b"), site.rollback()
+    repo.app("site", on=["trunk"], checks=["test"])
+    repo.commit({"a": "b"})
+    repo.stage("site", "member")
+    repo.post(block("rollback", app="site"), "admin")
+    site.server.keep()
+    before, receipts = mirror(), repo.repository.last_receipt()
+    repo.grant("member", "a")
+    repo.grant("dev", "")
+    site.server.lose_database()
+    site.server.keep()
+    assert (mirror(), repo.repository.last_receipt()) == (before, receipts)
+
+
+def test_32_an_accept_that_lost_its_database_is_answered_but_not_trusted(site):
+    request = site.ask(verbs.accept, site.stage())
+    site.server.lose_database()
+    assert site.server.answer(request).fields["kind"] == "declined"
+
+
+def test_a_typo_on_the_page_neither_stops_the_site_nor_opens_it(site):
+    site.repo.app("site", private=True)
+    first, _ = site.ship("a"), site.ship("b")
+    site.repo.app("site", privat=True)
+    site.server.sync()
+    assert (site.app.rules.private, site.rollback()["release"]) == (True, first)

@@ -1,0 +1,99 @@
+"""A person at the dashboard of a real `ocx up`, and a visitor of its apps."""
+
+import re
+from urllib.parse import urlsplit
+
+import httpx
+
+from tests.support import wait_for
+from tests.support.repo import password
+
+
+class _ByName(httpx.HTTPTransport):
+    """Browsers resolve *.localhost themselves, and the system may not. Every name leads to this machine."""
+
+    def handle_request(self, request):
+        url = request.url.copy_with(host="127.0.0.1", scheme="http")
+        return super().handle_request(
+            httpx.Request(request.method, url, headers=request.headers, stream=request.stream)
+        )
+
+
+def visitor(**options):
+    return httpx.Client(transport=_ByName(), trust_env=False, timeout=60, **options)
+
+
+def fetch(url, method="GET", **options):
+    with visitor() as client:
+        return client.request(method, url, **options)
+
+
+class Dashboard:
+    def __init__(self, stack, login="admin"):
+        self.stack, self.repo = stack, stack.repo
+        self.http = visitor(base_url=stack.url)
+        self.http.get("/sign-in/")
+        assert self.post("/sign-in/", username=login, password=password(login)).status_code == 302
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.http.close()
+
+    def post(self, path, **form):
+        return self.http.post(path, data={"csrfmiddlewaretoken": self.http.cookies["ocx_csrf"], **form})
+
+    def path(self, app, rest=""):
+        return f"/projects/{self.repo.path.stem}/apps/{app}/{rest}"
+
+    def page(self, app, rest=""):
+        response = self.http.get(self.path(app, rest))
+        assert response.status_code == 200, response.text
+        return response.text
+
+    def answer(self, request):
+        (answer,) = wait_for(lambda: self.repo.answers(request), f"the answer to {request}")
+        wait_for(lambda: self.stack.query("SELECT 1 FROM mirror_artifact WHERE hash = ? AND NOT unread", answer.hash))
+        return answer
+
+    def stage(self, app, files=None, **more):
+        """Returns the release's id."""
+        checkout = self.repo.commit(files, **more) if files else "trunk"
+        answer = self.answer(self.repo.stage(app, checkout=checkout))
+        assert answer.fields["kind"] == "staged", answer.text
+        return answer.hash
+
+    def current(self, app):
+        rows = self.stack.query("SELECT release FROM releases_serving WHERE app = ? ORDER BY position DESC", app)
+        return rows[0][0] if rows else ""
+
+    def press(self, button, app, release, replaces=None):
+        """Returns the request's id."""
+        replaces = self.current(app) if replaces is None else replaces
+        response = self.post(self.path(app, f"{button}/"), release=release, replaces=replaces)
+        return re.search(r"/requests/(\w+)/", response.headers["Location"])[1]
+
+    def switch(self, button, app, release, replaces=None):
+        return self.answer(self.press(button, app, release, replaces)).fields
+
+    def ship(self, app, files=None, **more):
+        release = self.stage(app, files, **more)
+        answer = self.switch("accept", app, release)
+        assert answer["kind"] == "served", answer
+        return release
+
+    def url(self, app):
+        return f"http://{app}--{self.repo.path.stem}.localhost:{urlsplit(self.stack.url).port}"
+
+    def preview_url(self, app, release):
+        return re.findall(r'href="([^"]+)/" rel="noreferrer"', self.page(app, f"releases/{release}/"))[-1]
+
+
+def sign_in(page, stack, login="dev"):
+    """In a browser."""
+    page.goto(stack.url)
+    page.get_by_label("Login").fill(login)
+    page.get_by_label("Password").fill(password(login))
+    page.keyboard.press("Enter")
+    page.get_by_role("heading", name="Overview").wait_for()
