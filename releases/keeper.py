@@ -17,7 +17,10 @@ from ocxweb import ext, folders
 from ocxweb.errors import Busy, OcxError
 from ocxweb.mirror import signals, sync
 from ocxweb.mirror.models import Outgoing, Project
+from ocxweb.mirror.reading import Arrival
+from ocxweb.protocol.finder import Message
 from ocxweb.protocol.planning import Refusal
+from ocxweb.protocol.releasing import ASKING
 from ocxweb.protocol.words import Kind
 from ocxweb.retrying import attempt
 
@@ -26,7 +29,7 @@ from .hosting.pool import pool, remove_leftovers
 from .models import App, Request
 
 _POLL_SECONDS = 0.25
-_TEND_SECONDS = 1
+_TEND_SECONDS = 2
 _CLEAN_SECONDS = 600
 
 log = logging.getLogger(__name__)
@@ -34,14 +37,16 @@ _woken = threading.Event()
 _jobs: dict[Hashable, threading.Thread] = {}
 
 
-def _wake(**_: object) -> None:
-    """Spares what is written in this process the wait for the next poll."""
-    transaction.on_commit(_woken.set)
+def _wake(arrival: Arrival, **_: object) -> None:
+    """Spares a request, or a build's end, that is written in this process the wait for the next poll."""
+    found = arrival.found
+    if isinstance(found, Message) and (found.kind in ASKING or "archive" in found.fields):
+        transaction.on_commit(_woken.set)
 
 
 def start() -> None:
     remove_leftovers()
-    signals.caught_up.connect(_wake)
+    signals.arrived.connect(_wake)
     atexit.register(pool.close, seconds=2)
     threading.Thread(target=_run, daemon=True).start()
 
@@ -78,9 +83,10 @@ def answer(request: Request) -> None:
 
 
 def _tend() -> None:
-    switching.keep_serving()
+    apps = App.all_ready()
+    switching.keep_serving(apps)
     pool.retire_idle_previews(settings.PREVIEW_IDLE_SECONDS)
-    names = [app.name + end for app in App.all_ready() if app.rules.ext for end in ("", "-next")]
+    names = [app.name + end for app in apps if app.rules.ext for end in ("", "-next")]
     ext.install(names)
 
 

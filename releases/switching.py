@@ -81,9 +81,9 @@ def _prove(spec: Spec) -> None:
         raise Refusal(f"Release {spec.release[:10]} does not work {where}. {error} {advice}") from error
 
 
-def keep_serving() -> None:
+def keep_serving(apps: list[App]) -> None:
     """Starts each app's current release, restarts a service that died, and retires what is served no more."""
-    current = {release.spec(app, preview=False) for app in App.all_ready() if (release := serving(app))}
+    current = {release.spec(app, preview=False) for app in apps if (release := serving(app))}
     for spec in current:
         pool.look_after(spec, keep_running=True)
     pool.retire_unwanted(lambda spec: spec.preview or spec in current or spec in _under_way)

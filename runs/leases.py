@@ -91,7 +91,8 @@ def held(claim: Claim) -> Run:
 
 def start(claim: Claim) -> Run:
     """Returns once `started` is in Fossil. Only then may the node launch. Safe to repeat."""
-    sync.catch_up_if_behind(held(claim).project)  # a stop may be in Fossil already
+    if project := Project.objects.filter(name=claim.project).first():
+        sync.catch_up_if_behind(project)  # a stop may be in Fossil already
     with transaction.atomic():
         run = held(claim)
         lease = Lease.objects.filter(run=run, claim=claim.id).first()

@@ -95,7 +95,7 @@ def switches_under_load(admin, count):
                 assert admin.switch("rollback", "api", releases[number % 2])["kind"] == "served"
                 wait_for(lambda: answers[-1] == "ab"[number % 2])  # noqa: B023 (called at once)
                 times.append(time.time() - asked)
-                time.sleep(3)  # the old one is stopped meanwhile, so each switch starts a container
+                time.sleep(5)  # the old one is stopped meanwhile, so each switch starts a container
         finally:
             over.set()
         for each in loads:
