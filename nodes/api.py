@@ -47,10 +47,10 @@ def _add_route(name: str, handle: Callable[[str, HttpRequest], wire.Wire | None]
         except ValidationError as error:
             return _plain(f"The request is not valid: {error.errors()[0]['msg']}.", 400)
         except OcxError as error:
-            return _plain(str(error), 410 if isinstance(error, leases.Gone) else 503)
+            return _plain(str(error), {leases.Gone: 410, archives.NoRoom: 413}.get(type(error), 503))
         return HttpResponse(answer.model_dump_json() if answer else "null", content_type="application/json")
 
-    urlpatterns.append(path(name, view))
+    urlpatterns.append(path(name, view, name=f"node-api-{name}"))
 
 
 def _route(shape: type[Body]) -> Callable[[Handler[Body]], Handler[Body]]:
@@ -132,7 +132,7 @@ def _archive(node: str, request: HttpRequest) -> None:
     """The body is the archive itself, which may be too large for memory."""
     run = leases.held(_claim(node, wire.Hold.model_validate(request.GET.dict())))
     if not run.planned.archive or int(request.META.get("CONTENT_LENGTH") or 0) > archives.LARGEST:
-        raise leases.Gone(f"Run {run.hash[:10]} has no use for this archive.")
+        raise archives.NoRoom("The server takes no archive of this size for this run.")
     archives.store(run.project_id, lambda file: shutil.copyfileobj(request, file, 1 << 20))
 
 

@@ -6,7 +6,7 @@ import click
 
 from ocxweb.cli.common import set_up_django, user_option
 from ocxweb.errors import OcxError
-from ocxweb.site import Site
+from ocxweb.site import ADDRESS_VARIABLES, Site
 
 
 @click.group()
@@ -48,6 +48,7 @@ def up() -> None:
 @click.argument("slots", type=int, required=False)
 def prepare(wanted: str, slots: int | None) -> None:
     """Everything that `ocx up` needs Django for, before any part starts."""
+    os.environ.update({name: os.environ.get(name, "") for name in ADDRESS_VARIABLES})  # not those of the last start
     set_up_django(migrate=True, needs_project=False)
     from . import preparing
 

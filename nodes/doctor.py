@@ -8,7 +8,6 @@ import click
 from ocxweb import folders, site
 from ocxweb.cli.common import set_up_django
 from ocxweb.errors import OcxError
-from ocxweb.fossil import administer
 from ocxweb.fossil.repository import Repository
 
 OK, NOTE, PROBLEM = "ok", "warning", "problem"
@@ -64,6 +63,7 @@ def _projects() -> Lines:
         yield NOTE, "No project is attached. `ocx up` creates one, and `ocx up REPO.fossil` attaches yours."
         return
     set_up_django()
+    from ocxweb.fossil import administer
     from ocxweb.mirror import attaching
     from ocxweb.mirror.models import Outgoing
     from ocxweb.web import health

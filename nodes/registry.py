@@ -1,11 +1,13 @@
 """Which nodes there are: their pages, Fossil users and tokens."""
 
-import re
+import secrets
 from dataclasses import dataclass
 
 from ocxweb import site
 from ocxweb.accounts import tokens
+from ocxweb.accounts.people import Actor
 from ocxweb.errors import OcxError
+from ocxweb.fossil import administer, users
 from ocxweb.mirror import attaching, outbox, pages, sync
 from ocxweb.mirror.models import Project
 from ocxweb.protocol import writing
@@ -49,6 +51,10 @@ def pages_at_home() -> list[Node]:
     return list(Node.objects.filter(project__in=[home.name for home in site.load().projects[:1]]))
 
 
+def shows_to(actor: Actor) -> bool:
+    return actor.can("j") or actor.sender.role.develops
+
+
 def known() -> list[Known]:
     presences = Presence.objects.in_bulk()
     return [Known(page, presences.get(page.name)) for page in pages_at_home()]
@@ -60,26 +66,46 @@ def logins() -> list[str]:
 
 
 def add(name: str, *, user: str, labels: list[str] | None = None, slots: int | None = None) -> str:
-    """Writes the node's page as `user` if it is new or changes, and returns a token that replaces any earlier one."""
+    """Returns its token."""
     name = plain_name(name)
-    if not re.fullmatch(r"[a-z0-9][a-z0-9-]{0,39}", name):
-        raise OcxError(f'"{name}" cannot name a node. Use up to 40 letters, digits and dashes.')
+    if fault := NodePage.name_fault("", name):
+        raise OcxError(f'"{name}" will not do: {fault}. Choose another name.')
+    configure(name, user=user, labels=labels, slots=slots)
+    return let_in(name)
+
+
+def configure(name: str, *, user: str, **changes: object) -> None:
+    """Writes the node's page as `user`, if it is new or changes."""
     home = Project.attached()[0]
+    sync.catch_up_if_behind(home)
     page = Node.objects.filter(project=home, name=name).first()
-    given = {key: value for key, value in {"labels": labels, "slots": slots}.items() if value is not None}
+    given = {key: value for key, value in changes.items() if value is not None}
     try:
         settings = NodePage.read(((page.settings or {}) if page else {"slots": NodePage().slots}) | given)
     except Invalid as fault:
         raise OcxError(f"The node's settings are not valid: {fault}.") from fault
-    for project in site.load().projects:
-        attaching.attach(project.path, [NODE_PREFIX + name])
     # A broken page is left for its admin to correct: rewriting it would drop what they meant.
     if not page or (not page.fault and settings.fields() != page.settings):
         prose = page.prose if page else f"The node {name} takes runs by these settings. An admin may edit them."
         sync.write(home, pages.next_version(home, NodePage.prefix + name, user, writing.page(settings, prose)))
+
+
+def let_in(name: str) -> str:
+    """Gives the node its Fossil users, and returns a token that replaces any earlier one."""
+    for project in site.load().projects:
+        attaching.attach(project.path, [NODE_PREFIX + name])
     token, digest = tokens.mint("ocxnode")
     Presence.objects.update_or_create(name=name, defaults={"digest": digest, "seen": None})
     return token
+
+
+def shut_out(name: str) -> None:
+    """Its Fossil users are disabled and not deleted, so that their receipts keep their name."""
+    Presence.objects.filter(name=name).delete()
+    for project in Project.attached():
+        with project.open() as repository:
+            if (user := users.find(repository, NODE_PREFIX + name)) and user.own:
+                administer.set_user(repository, user.login, "", secrets.token_hex(16))
 
 
 def copy_pages(sender: Project, **_: object) -> None:

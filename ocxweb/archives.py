@@ -24,6 +24,10 @@ class BadArchive(OcxError):
     """The files cannot be a release, or are no longer whole."""
 
 
+class NoRoom(OcxError):
+    pass
+
+
 class Entry(NamedTuple):
     name: str
     mode: str
@@ -78,7 +82,7 @@ def store(project: str, write: Callable[[IO[bytes]], None]) -> str:
             os.fsync(file.fileno())
         draft.replace(path_of(project, digest))
     except OSError as error:
-        raise OcxError(f"The server cannot store the archive: {error.strerror}. Mend that, and stage again.") from error
+        raise NoRoom(f"The server cannot store the archive: {error.strerror}. Mend that, and stage again.") from error
     finally:
         draft.unlink(missing_ok=True)
     return digest

@@ -1,6 +1,5 @@
 """Where OCX keeps things. No Django, so that the supervisor and a node can use it."""
 
-import fcntl
 import hashlib
 import os
 import secrets
@@ -77,6 +76,8 @@ class Lock:
     """Held until the end of its `with` block, or of its process."""
 
     def __init__(self, path: Path, *, wait: bool = True) -> None:
+        import fcntl  # not at the top: `ocx --help` imports this module on any system
+
         self._file = path.open("ab")
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
@@ -95,5 +96,7 @@ class Lock:
         pass
 
     def __exit__(self, *_: object) -> None:
+        import fcntl
+
         fcntl.flock(self._file, fcntl.LOCK_UN)  # closing would not do, had the process forked meanwhile
         self._file.close()

@@ -5,7 +5,7 @@ import secrets
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 import environ
 
@@ -25,23 +25,32 @@ SECRET_KEY = (DATA / "secret-key").read_text().strip()
 DEBUG = env.bool("OCX_DEBUG", False)
 
 
-def _seconds(name: str, default: int) -> float:
+def _number(name: str, default: int) -> float:
     with suppress(ValueError):
-        if 1 <= (seconds := float(env.str(name, "").strip() or default)) <= 86400:
-            return seconds
+        if 1 <= (number := float(env.str(name, "").strip() or default)) <= 86400:
+            return number
     raise OcxError(f"{name} must be a number from 1 to 86400. Correct it, or unset it for {default}.")
 
 
-LEASE_SECONDS = _seconds("OCX_LEASE_SECONDS", 30)
-PREVIEW_IDLE_SECONDS = _seconds("OCX_PREVIEW_IDLE_SECONDS", 600)
+LEASE_SECONDS = _number("OCX_LEASE_SECONDS", 30)
+PREVIEW_IDLE_SECONDS = _number("OCX_PREVIEW_IDLE_SECONDS", 600)
+CALLS_PER_MINUTE = int(_number("OCX_CALLS_PER_MINUTE", 2400))
 
 APPS_DOMAIN = env.str("OCX_APPS_DOMAIN", "").strip().lower().removeprefix("*").strip(".") or "localhost"
 if not re.fullmatch(r"[a-z0-9.-]+", APPS_DOMAIN):
     raise OcxError("OCX_APPS_DOMAIN must be a domain such as apps.example.net, with no https:// or port. Correct it.")
 
-_public = urlsplit(env.str("OCX_PUBLIC_URL", "").strip())
-if _public.geturl() and (_public.scheme not in ("http", "https") or not _public.hostname):
-    raise OcxError("OCX_PUBLIC_URL must be an address such as https://ocx.example.org. Correct it.")
+
+def _address(name: str) -> SplitResult:
+    with suppress(ValueError):
+        parts: SplitResult = urlsplit(env.str(name, "").strip().rstrip("/"))
+        if not parts.geturl() or (parts.scheme in ("http", "https") and parts.hostname and parts.port != 0):
+            return parts
+    raise OcxError(f"{name} must be an address such as https://example.org. Correct it.")
+
+
+_public = _address("OCX_PUBLIC_URL")
+PUBLIC_FOSSIL_URL = _address("OCX_PUBLIC_FOSSIL_URL").geturl()
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", *([_public.hostname] if _public.hostname else [])]
 PUBLIC_URL = f"{_public.scheme}://{_public.netloc}" if _public.hostname else ""
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
@@ -59,7 +68,10 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.messages",
     "django.contrib.staticfiles",
+    "ocxweb.admin_site.apps.AdminConfig",
     "axes",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
     "django_htmx",
     "ocxweb.mirror",
     "ocxweb.accounts",
@@ -88,9 +100,11 @@ TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
         "DIRS": [_assets / "templates"],
+        "APP_DIRS": True,
         "OPTIONS": {
             "context_processors": [
                 "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
             ],
             "builtins": ["ocxweb.web.tags"],
@@ -116,6 +130,7 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "ocxweb.accounts.backend.FossilBackend"]
 LOGIN_URL = LOGOUT_REDIRECT_URL = "sign-in"
 LOGIN_REDIRECT_URL = "overview"
+AXES_ENABLE_ADMIN = False
 AXES_FAILURE_LIMIT = 5
 AXES_COOLOFF_TIME = timedelta(minutes=5)
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
@@ -126,10 +141,22 @@ AXES_DISABLE_ACCESS_LOG = True
 AXES_LOCKOUT_TEMPLATE = "accounts/locked.html"
 
 REST_FRAMEWORK = {
-    "DEFAULT_AUTHENTICATION_CLASSES": ["ocxweb.accounts.bearer.BearerAuthentication"],
-    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
-    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_AUTHENTICATION_CLASSES": [],
+    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "EXCEPTION_HANDLER": "ocxweb.api.errors.handle",
 }
+SPECTACULAR_SETTINGS = {
+    "TITLE": "OCX",
+    "DESCRIPTION": "Tools and records. /llms.txt says where to begin.",
+    "VERSION": "1",
+    "OAS_VERSION": "3.1.0",
+    "SCHEMA_PATH_PREFIX": "/api/v1",
+    "SERVE_INCLUDE_SCHEMA": False,
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "/static/icon.svg",
+    "POSTPROCESSING_HOOKS": [],
+}
+DATA_UPLOAD_MAX_MEMORY_SIZE = 16 << 20
 
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [_assets / "static"]

@@ -9,6 +9,12 @@ from pydantic import BaseModel, ValidationError
 from . import folders
 from .errors import OcxError
 
+ADDRESS_VARIABLES = ("OCX_PUBLIC_URL", "OCX_PUBLIC_FOSSIL_URL", "OCX_APPS_DOMAIN", "OCX_APPS_PORTS")
+
+
+def project_name(typed: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", typed.lower()).strip("-")[:50].rstrip("-")
+
 
 class Attached(BaseModel):
     name: str
@@ -22,6 +28,8 @@ class Site(BaseModel):
     projects: list[Attached] = []
     port: int = 8000
     fossil_port: int = 8080
+    variables: dict[str, str] = {}
+    """The addresses that `ocx up` was given, so that a command in another shell prints the same."""
 
     @property
     def url(self) -> str:
@@ -37,12 +45,13 @@ class Site(BaseModel):
                 return project
         raise OcxError(f'There is no project "{name}". Attach one with `ocx up REPO.fossil`.')
 
-    def fossil_url(self, name: str) -> str:
+    def fossil_url(self, name: str, public: str = "") -> str:
+        """`public` is where a proxy shows the Fossil that `ocx up` starts."""
         folder = f"/{name}" if len(self.served_here) > 1 else ""
-        return self.project(name).url or f"http://127.0.0.1:{self.fossil_port}{folder}"
+        return self.project(name).url or (public or f"http://127.0.0.1:{self.fossil_port}") + folder
 
     def add(self, path: Path, url: str = "") -> None:
-        name = re.sub(r"[^a-z0-9]+", "-", path.stem.lower()).strip("-")[:50] or "project"
+        name = project_name(path.stem) or "project"
         added = Attached(name=name, path=path.resolve(), url=url)
         for project in self.projects:
             if project.path == added.path or (project.name == name and not project.path.exists()):

@@ -1,15 +1,29 @@
+from django.contrib import admin
 from django.contrib.auth.views import LogoutView
-from django.urls import include, path
+from django.urls import include, path, re_path
 
-from .accounts import api
+from .accounts import settings_page
 from .accounts.views import SignIn
+from .api import views as api
+from .tools import web as tools
 from .web import views
 
+admin.autodiscover()  # only here, so that the processes that serve no page are spared it
+
 urlpatterns = [
-    path("healthz", views.healthz),
+    path("healthz", views.healthz, name="healthz"),
     path("sign-in/", SignIn.as_view(), name="sign-in"),
     path("sign-out/", LogoutView.as_view(), name="sign-out"),
-    path("api/v1/", api.root),
+    path("settings/", settings_page.settings, name="settings"),
+    path("settings/tokens/<int:token>/revoke/", settings_page.revoke, name="token-revoke"),
+    path("admin/", admin.site.urls),
+    path("api/v1/", include("ocxweb.api.urls")),
+    re_path(r"^mcp/?$", api.Mcp.as_view(), name="mcp"),
+    path("llms.txt", api.manual, name="manual"),
+    re_path(r"^tools/(?:(?P<name>[\w-]+)/)?$", tools.in_dashboard, name="tools-at-home"),
+    path("projects/<slug:project>/tools/", tools.in_dashboard, name="tools"),
+    path("projects/<slug:project>/tools/<slug:name>/", tools.in_dashboard, name="tool"),
+    re_path(r"^ext/ocx/?(?P<name>[\w-]*)/?$", tools.in_fossil, name="tools-in-fossil"),
     path("", include("patterns.urls")),
     path("", include("runs.urls")),
     path("", include("nodes.urls")),

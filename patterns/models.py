@@ -2,6 +2,7 @@ from collections.abc import Iterable
 
 from django.urls import reverse
 
+from ocxweb.mirror import lookup
 from ocxweb.mirror.models import Project
 from ocxweb.mirror.pages import PageInForce
 from ocxweb.protocol import pages, planning
@@ -17,6 +18,15 @@ class Pattern(PageInForce):
     def rules(self) -> planning.PatternInForce:
         settings = None if self.settings is None else pages.Pattern.read(self.settings)
         return planning.PatternInForce(self.version, settings, self.fault)
+
+    def is_open_to(self, sender: planning.Sender) -> bool:
+        return not self.fault and planning.may_ask(sender, self.rules)
+
+    @classmethod
+    def named_by(cls, project: Project, typed: str) -> str:
+        """The name in a pattern's address: that of its wiki page, of one version, or of its page in the dashboard."""
+        name = lookup.page_name(typed, after="/patterns/")
+        return lookup.wiki_version(project, typed).name if lookup.as_url(name) else name
 
     @classmethod
     def in_force(cls, project: Project, name: str) -> planning.PatternInForce | None:

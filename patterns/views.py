@@ -4,7 +4,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 
 from ocxweb.accounts.people import Actor
 from ocxweb.mirror import pages
-from ocxweb.protocol import planning, writing
+from ocxweb.protocol import writing
 from ocxweb.protocol.words import Kind, plain_name
 from ocxweb.web.pages import project_page, show
 
@@ -13,13 +13,9 @@ from .models import Pattern
 _EXAMPLE = writing.block(Kind.PATTERN, {"command": ["make", "test"]})
 
 
-def _may_ask(actor: Actor, pattern: Pattern) -> bool:
-    return not pattern.fault and planning.may_ask(actor.sender, pattern.rules)
-
-
 @project_page
 def patterns(request: HttpRequest, actor: Actor) -> HttpResponse:
-    rows = [(pattern, _may_ask(actor, pattern)) for pattern in Pattern.objects.filter(project=actor.project)]
+    rows = [(pattern, pattern.is_open_to(actor.sender)) for pattern in Pattern.objects.filter(project=actor.project)]
     visible = [(pattern, may_ask) for pattern, may_ask in rows if may_ask or actor.can("j")]
     context = {"rows": visible, "readable": actor.can("j"), "example": _EXAMPLE}
     return show(request, actor, "patterns/list.html", context)
@@ -28,14 +24,14 @@ def patterns(request: HttpRequest, actor: Actor) -> HttpResponse:
 @project_page
 def pattern(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     found = Pattern.objects.filter(project=actor.project, name=plain_name(name)).first()
-    if not found or not (actor.can("j") or _may_ask(actor, found)):
+    if not found or not (actor.can("j") or found.is_open_to(actor.sender)):
         raise Http404
     versions = pages.versions(actor.project, found.key)
     in_force = versions.get(artifact__hash=found.version)
     context = {
         "pattern": found,
         "settings": found.rules.settings,
-        "may_ask": _may_ask(actor, found),
+        "may_ask": found.is_open_to(actor.sender),
         "readable": actor.can("j"),
         "in_force": in_force,
         "ignored": versions.filter(artifact__position__gt=in_force.artifact.position)[:5],

@@ -48,6 +48,7 @@ class Address:
 def is_reserved(host: str) -> bool:
     """No app's `domain` may stand in for the dashboard, a Fossil or another app's own address."""
     fossils = {urlsplit(project.url).hostname for project in site.load().projects}
+    fossils.add(urlsplit(settings.PUBLIC_FOSSIL_URL).hostname)
     return host in settings.ALLOWED_HOSTS or host in fossils or bool(_generated(host))
 
 

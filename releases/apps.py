@@ -7,10 +7,11 @@ class ReleasesConfig(AppConfig):
     def ready(self) -> None:
         from ocxweb.mirror import signals
 
-        from . import following
+        from . import auditing, following
         from .models import App
 
         signals.page_changed.connect(App.follow)
         signals.arrived.connect(following.arrived)
         signals.checked_in.connect(following.checked_in)
         signals.shunned.connect(following.shunned)
+        signals.auditing.connect(auditing.findings)

@@ -1,10 +1,11 @@
 """`ocx accept` and `ocx rollback`. They work only where the data folder is, and are no tools."""
 
+import socket
 from typing import TYPE_CHECKING
 
 import click
 
-from ocxweb import site, starter
+from ocxweb import site
 from ocxweb.cli.common import set_up_django
 from ocxweb.errors import OcxError
 from ocxweb.protocol.words import Kind
@@ -57,12 +58,13 @@ def _prepared(
 ) -> tuple["Actor", "App", str | None]:
     set_up_django()
     from ocxweb.accounts import people
-    from ocxweb.mirror import pulse
 
     from . import verbs
 
-    if pulse.WEB not in pulse.alive():
-        raise OcxError("OCX is not running, so nothing could be served. Start `ocx up`, then ask again.")
+    try:
+        socket.create_connection(("127.0.0.1", site.load().port), 5).close()
+    except OSError as error:
+        raise OcxError("OCX is not running, so nothing could be served. Start `ocx up`, then ask again.") from error
     actor = people.at_terminal(user, project)
     found = verbs.find_app(actor, app)
     if replaces and replaces.strip().lower() in ("none", "null"):
@@ -75,7 +77,9 @@ def _report(request: "Request", app: "App") -> None:
     from . import verbs
     from .addresses import Address
 
-    request = verbs.await_answer(request, _PATIENCE_SECONDS)
+    if not (request := verbs.await_answer(request, 2)).answer:
+        click.echo(f"Request {request.hash[:10]} is in Fossil, and stands even if you stop waiting for it.", err=True)
+        request = verbs.await_answer(request, _PATIENCE_SECONDS)
     if request.answer == Kind.DECLINED:
         raise OcxError(f"Declined. {request.note}")
     if not request.answer:
@@ -87,6 +91,7 @@ def _report(request: "Request", app: "App") -> None:
 @click.command(hidden=True)
 def first_release() -> None:
     set_up_django()
+    from ocxweb import starter
     from ocxweb.accounts import people
 
     from . import verbs

@@ -7,9 +7,10 @@ from django.conf import settings
 
 from ocxweb.fossil import checkins
 from ocxweb.mirror import outbox
-from ocxweb.mirror.models import Artifact, Checkin, Project, WikiVersion
+from ocxweb.mirror.conversation import Place
+from ocxweb.mirror.models import Artifact, Checkin, Mirrored, Post, Project, TicketChange, WikiVersion
 from ocxweb.mirror.reading import Arrival, add_finding
-from ocxweb.protocol import pages, writing
+from ocxweb.protocol import finder, pages, writing
 from ocxweb.protocol.finder import Message
 from ocxweb.protocol.releasing import ANSWERS, ASKING, Answer, Declined, Served, Stage, Staged
 from ocxweb.protocol.shapes import Invalid
@@ -41,10 +42,26 @@ def checked_in(sender: Project, checkin: Checkin, **_: object) -> None:
             outbox.add(sender, threads.place(root).reply(root, SERVER, text))
 
 
-def shunned(sender: Project, artifact: Artifact, **_: object) -> None:
+def shunned(sender: Project, artifact: Artifact, removed: list[Mirrored], **_: object) -> None:
     requests = Request.objects.filter(project=sender, hash=artifact.hash)
     requests.filter(answer="").update(refusal="The request was shunned. Ask again.")
     requests.update(fields={})
+    for row in removed:
+        if artifact.own and isinstance(row, Post | TicketChange):
+            found = finder.find(row.text)
+            if isinstance(found, Message) and found.kind in ANSWERS:
+                _write_again(sender, artifact, Place.of(row), ANSWERS[found.kind].read(found.fields))
+
+
+def _write_again(project: Project, artifact: Artifact, place: Place, message: Answer) -> None:
+    """Once Fossil purges a shunned answer, a rebuild would otherwise serve another release, or none."""
+    if Request.objects.filter(project=project, hash=message.request).exclude(answer_hash=artifact.hash).exists():
+        return
+    first = message.first or artifact.hash
+    rows = (model.objects.filter(project=project, hash=first).first() for model in (Release, Serving))
+    again: dict[str, object] = {"first": first, "position": next((row.position for row in rows if row), None)}
+    again |= {"note": "Its note was shunned."} if isinstance(message, Declined) else {}
+    outbox.add(project, place.reply(message.request, SERVER, writing.post(message.model_copy(update=again))))
 
 
 def settings_at(project: str, version: str) -> dict[str, Any] | None:
@@ -105,7 +122,7 @@ def _answer(arrival: Arrival, found: Message) -> None:
     message = ANSWERS[found.kind].read(found.fields)
     # A request that was shunned is gone after a rebuild. Its answer still stands.
     request = Request.objects.filter(project=arrival.project, hash=message.request).first()
-    if request and request.answer:
+    if request and request.answer and not message.first:
         add_finding(artifact, "two_answers", f"Request {request.hash[:10]} already had its `{request.answer}`.")
         return
     _record(arrival, message, request)
@@ -117,17 +134,14 @@ def _answer(arrival: Arrival, found: Message) -> None:
 
 def _record(arrival: Arrival, message: Answer, request: Request | None) -> None:
     artifact, asker = arrival.artifact, request.asker if request else ""
-    common = {"project": arrival.project, "hash": artifact.hash, "at": artifact.receipt.at}
+    name, at = message.first or artifact.hash, artifact.receipt.at
     if isinstance(message, Staged):
-        Release.objects.create(
-            **common | message.fields() | {"run": message.run or "", "checks": message.checks},
-            position=request.position if request else artifact.position,
-            asker=asker,
-            settings=settings_at(arrival.project.name, message.app_version),
-            label=preview_label(settings.SECRET_KEY, artifact.hash),
-        )
+        fixed = message.model_dump(exclude={"first", "position"}) | {"run": message.run or "", "at": at, "asker": asker}
+        fixed["position"] = message.position or (request or artifact).position
+        fixed["settings"] = settings_at(arrival.project.name, message.app_version)
+        fixed["label"] = preview_label(settings.SECRET_KEY, name)
+        Release.objects.get_or_create(project=arrival.project, hash=name, defaults=fixed)
     elif isinstance(message, Served):
-        kind = request.kind if request else Kind.ACCEPT
-        Serving.objects.create(
-            **common, position=artifact.position, app=message.app, release=message.release, kind=kind, person=asker
-        )
+        switch = {"app": message.app, "release": message.release, "position": message.position or artifact.position}
+        asked = {"kind": request.kind if request else Kind.ACCEPT, "person": asker, "at": at}
+        Serving.objects.get_or_create(project=arrival.project, hash=name, defaults=switch | asked)

@@ -1,13 +1,14 @@
+from ocxweb.fossil import users
 from ocxweb.protocol import pages, planning
 from ocxweb.web.page_forms import PageForm
 from patterns.models import Pattern
 
 from . import addresses
 
-SECTIONS = {
+_SECTIONS = {
     "What it is": {
         "serve": "static: files. cgi: a program for each request. service: one program that serves HTTP on $PORT.",
-        "command": "For cgi and service. It starts in the release's folder, and no shell reads it.",
+        "command": "For cgi and service. No shell reads it, so write: sh -c 'exec python3 -m http.server $PORT'",
         "build": "The pattern that builds it. Empty releases the checkout as it is.",
         "folder": "What to release, from the checkout after the build.",
     },
@@ -38,7 +39,7 @@ SECTIONS = {
 
 class AppForm(PageForm):
     shape = pages.App
-    helps = {key: text for section in SECTIONS.values() for key, text in section.items()}
+    sections = _SECTIONS
     placeholders = {"limits.seconds": "30"}
     settings: pages.App
 
@@ -51,6 +52,10 @@ class AppForm(PageForm):
         for key, names in (("build", [app.build]), ("checks", app.checks)):
             if unknown := [name for name in names if name and name not in known]:
                 self.add_error(key, planning.no_such_pattern(unknown[0], known))
+        with self.project.open() as repository:
+            logins = {user.login for user in users.everyone(repository)}
+        if strange := [who for who in app.accept if who not in logins and who not in pages.GROUPS]:
+            self.add_error("accept", f'"{strange[0]}" is no login here, nor admins or developers. Correct it.')
         if app.domain:
             holder = addresses.holder_of(app.domain)
             taken = holder and (holder.project_id, holder.name) != (self.project.name, self.cleaned_data["name"])

@@ -15,7 +15,7 @@ from ocxweb.web.pages import public_url
 
 from . import addresses, keeper, passes, switching
 from .addresses import Address
-from .hosting.exchange import Rejected, Response, redirect
+from .hosting.exchange import Rejected, Response, redirect, target_of
 from .hosting.pool import pool
 from .models import App
 
@@ -37,7 +37,10 @@ class Gateway:
         if name in settings.ALLOWED_HOSTS and port not in site.app_ports():
             return self._django(request, start_response)
         try:
-            response = _from_fossil(request) if name == ext.HOST else _direct(request, name, port)
+            project, relayed = (ext.unwrap(request) if name == ext.HOST else None) or ("", {})
+            if ext.script_of(relayed) == ext.OWN_SCRIPT:
+                return self._django(ext.for_django(project, relayed), start_response)
+            response = _from_fossil(project, relayed) if name == ext.HOST else _direct(request, name, port)
         except Rejected as rejected:
             response = rejected.response
         except OcxError:
@@ -69,20 +72,22 @@ def _direct(request: WSGIEnvironment, name: str, port: int) -> Response:
     return response
 
 
-def _from_fossil(relayed: WSGIEnvironment) -> Response:
-    project, request = ext.unwrap(relayed) or ("", {})
-    name = request.get("SCRIPT_NAME", "").rpartition("/")[2]
+def _from_fossil(project: str, request: WSGIEnvironment) -> Response:
+    name = ext.script_of(request)
     app = App.named(project, name.removesuffix("-next"))
     if not app or not app.rules.ext:
         raise Rejected(HTTPStatus.NOT_FOUND, "This project has no app under that name.")
-    actor = people.actor(app.project, request.get("FOSSIL_USER", "").encode("latin-1").decode(errors="replace"))
+    actor = people.actor(app.project, ext.login_of(request))
     address, wants_next = Address(app), name != app.name
     if (app.rules.private and not passes.admits(address, actor)) or (wants_next and not app.shows_to(actor)):
         raise Rejected(HTTPStatus.FORBIDDEN, "Sign in to Fossil with an account that may see this.")
     if wants_next:
         if not (release := app.next):
             raise Rejected(HTTPStatus.NOT_FOUND, "No release is staged. Stage one in the dashboard.")
-        return redirect(Address(app, release).origin + "/")
+        return redirect(
+            Address(app, release).origin
+            + target_of(request | {"SCRIPT_NAME": "", "PATH_INFO": request["PATH_INFO"] or "/"})
+        )
     variables = {"FOSSIL_USER": ""} | {key: value for key, value in request.items() if key.startswith("FOSSIL_")}
     return _serve(address, request | {"ocx.variables": variables}, kinds=("cgi",))
 
@@ -104,6 +109,8 @@ def _serve(address: Address, request: WSGIEnvironment, kinds: tuple[str, ...] = 
     own = [each for each in own if not each.lstrip("= \t").startswith(_NOT_FOR_APPS)]
     if not address.own_domain:  # it would reach the other apps and previews
         own = [re.sub(r"(?i);\s*domain\s*=[^;]*", "", each) for each in own]
+    if address.preview and request.get("HTTP_SEC_FETCH_DEST") == "iframe":  # or the review page's frame would drop them
+        own = [re.sub(r"(?i);\s*(samesite|secure|partitioned)\b[^;]*", "", each) + passes.IN_A_FRAME for each in own]
     response.headers = [*response.without("set-cookie"), *(("Set-Cookie", each) for each in own)]
     if address.needs_sign_in:
         response.headers.append(("Cache-Control", "private"))

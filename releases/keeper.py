@@ -45,10 +45,13 @@ def _wake(arrival: Arrival, **_: object) -> None:
 
 
 def start() -> None:
-    remove_leftovers()
+    # Only the process that hosts the apps may clean up, and it must before it serves any.
+    path = folders.inside("locks") / "apps"
+    if lock := folders.Lock.if_free(path):
+        remove_leftovers()
     signals.arrived.connect(_wake)
     atexit.register(pool.close, seconds=2)
-    threading.Thread(target=_run, daemon=True).start()
+    threading.Thread(target=lambda: _run(lock or folders.Lock(path)), daemon=True).start()
 
 
 def due_requests() -> dict[Hashable, Request]:
@@ -96,9 +99,9 @@ def _clean() -> None:
             retention.clean(project)
 
 
-def _run() -> None:
+def _run(lock: folders.Lock) -> None:
     tend_at = clean_at = 0.0
-    with folders.Lock(folders.inside("locks") / "apps"):
+    with lock:
         while True:
             _woken.clear()
             attempt(_take_requests)

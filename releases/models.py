@@ -32,6 +32,8 @@ class App(PageInForce):
         super().save(*args, **kwargs)
 
     def get_absolute_url(self) -> str:
+        if "/" in self.name:  # it is broken, and the list says why
+            return reverse("apps", args=[self.project_id])
         return reverse("app", args=[self.project_id, self.name])
 
     def _earlier_settings(self) -> dict[str, Any] | None:

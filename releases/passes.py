@@ -21,6 +21,7 @@ from ocxweb.web.pages import public_url
 from .addresses import Address
 from .hosting.exchange import Rejected, Response, redirect, target_of
 
+IN_A_FRAME = "; SameSite=None; Secure; Partitioned"
 _GATE = "/.ocx/enter"
 _TICKET_SECONDS, _PASS_SECONDS = 60, 12 * 3600
 
@@ -68,16 +69,20 @@ def gate(address: Address, request: WSGIEnvironment) -> Response | None:
 
 def _trade(address: Address, request: WSGIEnvironment, name: str) -> Response:
     query = {key: values[0] for key, values in parse_qs(request.get("QUERY_STRING", "")).items()}
-    holder = _read(query.get("ticket", ""), _salt(address, "ticket"), _TICKET_SECONDS)
+    path, origin = query.get("path", "").encode("ascii", "ignore").decode().removeprefix("/"), address.origin
+    if "ticket" not in query:  # the second step, which keeps a browser that dropped the pass from going in circles
+        if name not in parse_cookie(request.get("HTTP_COOKIE", "")):
+            raise Rejected(
+                HTTPStatus.FORBIDDEN, "This needs a cookie, which was not kept. Open it in a tab of its own."
+            )
+        return redirect(origin + target_of({"RAW_URI": f"/{path}"}))
+    holder = _read(query["ticket"], _salt(address, "ticket"), _TICKET_SECONDS)
     if not holder:
         raise Rejected(HTTPStatus.FORBIDDEN, "This link has expired. Open the app's address again.")
-    origin = urlsplit(address.origin)
-    flags = "SameSite=Lax" + "; Secure" * (origin.scheme == "https")
-    if request.get("HTTP_SEC_FETCH_DEST") == "iframe":  # only a secure context sends this header
-        flags = "SameSite=None; Secure; Partitioned"
-    cookie = f"{name}={signing.dumps(holder, salt=_salt(address, 'pass'))}; Path=/; HttpOnly; {flags}"
-    path = target_of({"RAW_URI": "/" + query.get("path", "").encode("ascii", "ignore").decode().removeprefix("/")})
-    return redirect(address.origin + path, ("Set-Cookie", cookie))
+    framed = request.get("HTTP_SEC_FETCH_DEST") == "iframe"  # only a secure context sends this header
+    flags = IN_A_FRAME if framed else "; SameSite=Lax" + "; Secure" * origin.startswith("https")
+    cookie = f"{name}={signing.dumps(holder, salt=_salt(address, 'pass'))}; Path=/; HttpOnly{flags}"
+    return redirect(f"{origin}{_GATE}?{urlencode({'path': path})}", ("Set-Cookie", cookie))
 
 
 def _salt(address: Address, use: str) -> str:

@@ -1,7 +1,10 @@
 """What a person needs to see before they accept a release."""
 
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from functools import lru_cache
+
+from django.utils import timezone
 
 from ocxweb import archives
 from ocxweb.errors import OcxError
@@ -12,6 +15,7 @@ from runs.models import Run
 from .hosting.pool import pool
 from .models import App, Release, Serving
 
+_LATELY = timedelta(hours=1)
 _CHECKINS, _FILES, _DIFF_LINES, _HISTORY = 50, 200, 1500, 50
 
 
@@ -22,6 +26,7 @@ class Readiness:
     fault: str
     objection: str
     """Why Accept would be declined, as far as is known."""
+    death: tuple[datetime, str] | None
 
 
 def readiness(app: App, release: Release, *, preview: bool) -> Readiness:
@@ -32,9 +37,14 @@ def readiness(app: App, release: Release, *, preview: bool) -> Readiness:
     fault = pool.journals[spec].fault
     health = "starting" if fault is None else "unhealthy" if fault else "healthy"
     cleaned = "" if release.is_stored else "Its archive was cleaned up, or is lost. Stage its check-in again."
-    return Readiness(
-        health, fault or "", cleaned or release.checks_objection or (fault and "Its preview is not healthy.") or ""
-    )
+    unset = ""
+    try:
+        release.spec(app, preview=False).secrets()
+    except OcxError as error:
+        unset = str(error)
+    objection = cleaned or release.checks_objection or (fault and "Its preview is not healthy.") or unset
+    death = pool.journals[spec].last_death
+    return Readiness(health, fault or "", objection, death if death and timezone.now() - death[0] < _LATELY else None)
 
 
 def comments(app: App, releases: list[Release]) -> dict[str, str]:

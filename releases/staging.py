@@ -65,7 +65,9 @@ def _begin(request: Request) -> None:
     if archive:
         _verify(request, archive)
     with transaction.atomic():
-        if threads.is_open(request) and not request.runs.exists():
+        if threads.is_open(request) and not outbox.holds(request.project, _runs_key(request)):
+            if request.runs.exists():
+                raise Refusal("The request for its build was shunned. Stage again.")
             if app.build:
                 _ask(request, app.build, checkin, archive=app.folder)
             checks = [_ask(request, name, checkin) for name in dict.fromkeys(app.checks)]

@@ -7,7 +7,7 @@ class RunsConfig(AppConfig):
     def ready(self) -> None:
         from ocxweb.mirror import signals
 
-        from . import acts, following, leases, logs
+        from . import acts, auditing, following, leases, logs
 
         signals.arrived.connect(following.arrived)
         signals.page_changed.connect(following.page_changed)
@@ -16,3 +16,4 @@ class RunsConfig(AppConfig):
         signals.sweep.connect(acts.advance_due)
         signals.sweep.connect(leases.expire)
         signals.sweep.connect(logs.prune)
+        signals.auditing.connect(auditing.findings)

@@ -4,7 +4,7 @@ import time
 
 import click
 
-from ocxweb import site, starter
+from ocxweb import site
 from ocxweb.cli.common import set_up_django
 from ocxweb.protocol import output
 from ocxweb.protocol.words import State
@@ -15,6 +15,7 @@ _PATIENCE_SECONDS = 60
 @click.command(hidden=True)
 def first_run() -> None:
     set_up_django()
+    from ocxweb import starter
     from ocxweb.accounts import people
 
     from . import logs, verbs

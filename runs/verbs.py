@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from django.db.models import Q
+
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.errors import NotAllowed, NotFound, OcxError
 from ocxweb.fossil import artifacts
-from ocxweb.mirror import sync
-from ocxweb.mirror.lookup import by_prefix
+from ocxweb.mirror import lookup, sync
 from ocxweb.protocol import finder, lifecycle, planning, writing
 from ocxweb.protocol.messages import Request, Start, Stop
 from ocxweb.protocol.words import BLOCK_BYTES, State
@@ -16,14 +17,33 @@ from .models import Run
 
 
 def find(actor: Actor, run: str) -> Run:
+    """The address of a run's `started` or `ended` finds it too."""
     visible = Run.objects.visible_to(actor).select_related("project")
-    return by_prefix(visible, "key", run, "run", stored_after=Run.key_of(actor.project.name, ""))
+    try:
+        return lookup.by_prefix(visible, "key", run, "run", stored_after=Run.key_of(actor.project.name, ""))
+    except NotFound:
+        if len(name := lookup.hash_in(run)) >= 10:
+            reported = Q(started_hash__startswith=name) | Q(ended_hash__startswith=name)
+            if found := visible.filter(reported).first():
+                return found
+        raise
 
 
-def create(actor: Actor, pattern: str, prompt: str = "", checkout: str = "") -> Run:
-    """Asks for a run on a new forum thread."""
-    given = {"pattern": pattern, "prompt": finder.normalized(prompt).strip(), "checkout": checkout.strip()}
-    request = _checked(actor, {name: value for name, value in given.items() if value})
+def find_with_output(actor: Actor, run: str) -> Run:
+    found = find(actor, run)
+    if not found.shows_output_to(actor):
+        raise NotAllowed("A run's output needs the capability to read code (o). Ask an admin of this project.")
+    return found
+
+
+def create(actor: Actor, pattern: str, prompt: str = "", checkout: str = "", thread: str = "", **more: Any) -> Run:
+    """Asks on a thread or a ticket, or else on a new thread. `more` are other fields of the request."""
+    given = {"pattern": Pattern.named_by(actor.project, pattern), "prompt": finder.normalized(prompt).strip()}
+    given |= {"checkout": lookup.checkout(checkout), **more}
+    request = _checked(actor, {name: value for name, value in given.items() if value or name == "pattern"})
+    if thread.strip():
+        place, parent = lookup.place(actor.project, thread, actor.letters)
+        return _written(actor, place.reply(parent, actor.login, writing.post(request)))
     post = artifacts.ForumPost(
         date=artifacts.next_date(), user=actor.login, title=f"Run {request.pattern}", text=writing.post(request)
     )
@@ -83,6 +103,6 @@ def _written(actor: Actor, post: artifacts.Artifact) -> Run:
 def _send(actor: Actor, run: Run, message: Start | Stop) -> None:
     if objection := lifecycle.objection(run.standing, message, actor.sender):
         raise NotAllowed(objection)
-    if not lifecycle.has_effect(run.standing, message):
+    if not lifecycle.has_effect(run.standing, message) and not sync.was_written():
         raise OcxError(f"Run {run.hash[:10]} needs no {message.kind} any more. Nothing was changed.")
     sync.write(actor.project, run.place.reply(run.hash, actor.login, writing.post(message)))

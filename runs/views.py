@@ -25,13 +25,6 @@ _PANEL = 8
 _THREAD = 50
 
 
-def _with_output(actor: Actor, run: str) -> Run:
-    found = verbs.find(actor, run)
-    if not found.shows_output_to(actor):
-        raise NotAllowed("A run's output needs the capability to read code (o). Ask an admin of this project.")
-    return found
-
-
 @project_page
 def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
     runs = Run.objects.visible_to(actor).order_by("-position")
@@ -105,7 +98,7 @@ def log_context(run: Run, offset: int = 0, style: str = "") -> dict[str, object]
 
 @project_page
 def log_part(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
-    found = _with_output(actor, run)
+    found = verbs.find_with_output(actor, run)
     typed = request.GET.get("offset", "")
     context = log_context(
         found, int(typed) if typed.isdecimal() and len(typed) < 19 else 0, request.GET.get("style", "")
@@ -118,7 +111,7 @@ def log_part(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
 
 @project_page
 def log(request: HttpRequest, actor: Actor, run: str) -> HttpResponseBase:
-    found = _with_output(actor, run)
+    found = verbs.find_with_output(actor, run)
     name = f"{found.hash[:10]}.log"
     response = FileResponse(
         logs.open_log(found), as_attachment=True, filename=name, content_type="text/plain; charset=utf-8"
@@ -130,7 +123,7 @@ def log(request: HttpRequest, actor: Actor, run: str) -> HttpResponseBase:
 
 @project_page
 def kept_file(request: HttpRequest, actor: Actor, run: str, number: int) -> HttpResponseBase:
-    found = _with_output(actor, run)
+    found = verbs.find_with_output(actor, run)
     files = (found.ended or {}).get("files", [])
     if number >= len(files):
         raise Http404

@@ -13,7 +13,7 @@ register.simple_tag(placement.waits_for)
 
 @register.inclusion_tag("nodes/_rows.html")
 def node_rows(actor: Actor, detailed: bool = False) -> dict[str, object]:
-    readable = actor.can("j") or actor.sender.role.develops
+    readable = registry.shows_to(actor)
     visible = Run.objects.visible_to(actor)
     rows = [
         (node, Lease.objects.filter(node=node.name).count(), visible.filter(lease__node=node.name))

@@ -1,12 +1,12 @@
 """A node's calls to the server."""
 
-import ipaddress
 from typing import IO
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 import httpx
 
 from ocxweb.errors import OcxError
+from ocxweb.tools.doors import is_local
 
 from . import wire
 
@@ -19,28 +19,21 @@ class Gone(OcxError):
     """The run is no longer this node's."""
 
 
+class TooLarge(Unreachable):
+    """The server, or a proxy before it, has no room for this."""
+
+
 class UnknownToken(Unreachable):
     pass
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 class Client:
     def __init__(self, url: str, token: str) -> None:
-        parts = urlsplit(url)
-        local = _is_loopback(parts.hostname or "")
-        if not (parts.scheme == "https" or (parts.scheme == "http" and local)):
-            raise OcxError(f"OCX_URL must begin with https://, or with http:// for this machine. It is {url}.")
         self._http = httpx.Client(
             base_url=f"{url.rstrip('/')}/node/v1/",
             headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
-            trust_env=not local,
-            verify=parts.scheme == "https",  # loading certificates for plain HTTP would only cost memory
+            trust_env=not is_local(url),
+            verify=url.lower().startswith("https"),  # loading certificates for plain HTTP would only cost memory
         )
 
     def _call(self, name: str, body: wire.Wire, seconds: float = 60) -> bytes:
@@ -52,7 +45,9 @@ class Client:
         except httpx.HTTPError as error:
             raise Unreachable(f"Cannot reach {self._http.base_url}: {error}") from error
         if response.status_code != 200:
-            raise {410: Gone, 401: UnknownToken}.get(response.status_code, Unreachable)(response.text[:300])
+            raise {410: Gone, 401: UnknownToken, 413: TooLarge}.get(response.status_code, Unreachable)(
+                response.text[:300]
+            )
         return response.content
 
     def hello(self) -> wire.Welcome:

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from ocxweb import folders
 from ocxweb.protocol.output import LOG_BYTES
+from ocxweb.protocol.words import Outcome
 
 from . import wire
-from .client import Client, Gone
+from .client import Client, Gone, TooLarge
 from .container import clean_up
 from .workspace import Workspace
 
@@ -80,13 +81,22 @@ class Record:
                 while offset < size:
                     offset = self.send_output(client, offset).offset
             if result and result.ended.archive:
-                with self.archive.open("rb") as file:
-                    client.upload(self.hold, file)
+                result = self._upload(client, result)
             if result:
                 client.finish(result)
             else:
                 client.abandon(self.hold, why_none)
         shutil.rmtree(self.folder.rename(self.folder.with_name(f".{self.folder.name}")))
+
+    def _upload(self, client: Client, result: wire.Result) -> wire.Result:
+        try:
+            with self.archive.open("rb") as file:
+                client.upload(self.hold, file)
+        except (TooLarge, FileNotFoundError) as error:
+            note = f"Its archive could not be uploaded. Check the server's disk and its proxy's limit. {error}"
+            failed = result.ended.model_copy(update={"outcome": Outcome.FAILED, "note": note, "archive": None})
+            return result.model_copy(update={"ended": failed})
+        return result
 
     def _result(self) -> wire.Result | None:
         with suppress(FileNotFoundError, ValueError):

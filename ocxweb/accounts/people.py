@@ -10,7 +10,7 @@ from ocxweb.fossil.repository import Repository
 from ocxweb.mirror import authority
 from ocxweb.mirror.models import Project
 from ocxweb.protocol.planning import Sender
-from ocxweb.protocol.words import plain_name
+from ocxweb.protocol.words import Role, plain_name
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,12 @@ def current(login: str) -> users.User | None:
     with open_home() as home:
         user = find(home, login)
     return user if user and user.login == login else None
+
+
+def is_operator(login: str) -> bool:
+    """The home project's admins have the admin site."""
+    with open_home() as home:
+        return authority.role_today(home, login) == Role.ADMIN
 
 
 def named(typed: str) -> users.User:

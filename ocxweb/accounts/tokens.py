@@ -2,11 +2,22 @@
 
 import hashlib
 import secrets
+from datetime import timedelta
 
 from django.http import HttpRequest
+from django.utils import timezone
+
+from ocxweb.errors import OcxError
 
 from . import people
+from .callers import Caller
 from .models import Token
+
+DAYS = 90
+
+
+class BadToken(OcxError):
+    pass
 
 
 def mint(prefix: str) -> tuple[str, str]:
@@ -21,10 +32,29 @@ def presented(request: HttpRequest) -> str:
     return _digest(token.strip()) if scheme.lower() == "bearer" and token.strip() else ""
 
 
-def issue(login: str) -> str:
+def issue(login: str, *, name: str = "", days: int = DAYS, read_only: bool = False, project: str = "") -> str:
+    owner = people.named(login).login
     token, digest = mint("ocx")
-    Token.objects.create(digest=digest, login=people.named(login).login)
+    Token.objects.create(
+        digest=digest,
+        login=owner,
+        name=" ".join(name.split())[:80],
+        read_only=read_only,
+        project=Caller(owner).actor(project).project.name if project else "",
+        expires=timezone.now() + timedelta(days=days),
+    )
     return token
+
+
+def caller_of(request: HttpRequest) -> tuple[Caller, Token]:
+    token, now = Token.objects.filter(digest=presented(request)).first(), timezone.now()
+    if token and token.has_expired:
+        raise BadToken("This token has expired. Make a new one under Settings in the dashboard.")
+    if not token or not people.current(token.login):
+        raise BadToken("Send `Authorization: Bearer TOKEN`, with a token from the dashboard's Settings or `ocx token`.")
+    if not token.last_used or now - token.last_used > timedelta(minutes=1):
+        Token.objects.filter(pk=token.pk).update(last_used=now)
+    return Caller(token.login, token.read_only, token.project), token
 
 
 def _digest(token: str) -> str:

@@ -22,4 +22,4 @@ class SignIn(LoginView):
 
     def render_to_response(self, context: dict[str, Any], **options: Any) -> HttpResponse:
         # Browsers hold a form's redirects to form-action too, and this one may end at a private app.
-        return allow(super().render_to_response(context, **options), "form-action", "*")
+        return allow(super().render_to_response(context, **options), {"form-action": "*"})

@@ -1,6 +1,8 @@
 """The `ocx` command. Each subcommand is imported only when it is used, and Django only if it needs it."""
 
+import difflib
 import pkgutil
+from functools import cached_property
 from typing import Any
 
 import click
@@ -12,10 +14,11 @@ _COMMANDS = {
     "doctor": "nodes.doctor:doctor",
     "token": "ocxweb.cli.server:token",
     "rebuild": "ocxweb.cli.server:rebuild",
-    "audit": "ocxweb.cli.server:audit",
     "node": "nodes.commands:node",
     "accept": "releases.commands:accept",
     "rollback": "releases.commands:rollback",
+    "mcp": "ocxweb.cli.clients:mcp",
+    "completion": "ocxweb.cli.clients:completion",
     # The steps and parts of `ocx up`. They are hidden, and private.
     "sync": "ocxweb.cli.server:sync",
     "prepare": "nodes.commands:prepare",
@@ -25,11 +28,44 @@ _COMMANDS = {
 
 
 class _Commands(click.Group):
+    fault = ""
+    """Why the tools could not be listed."""
+
+    @cached_property
+    def _tools(self) -> dict[str, click.Command]:
+        from . import tools
+
+        try:
+            return {tool["name"]: tools.command(tool) for tool in tools.descriptions()}
+        except OcxError as error:
+            self.fault = str(error)
+            return {}
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return [*_COMMANDS, *self._tools]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return pkgutil.resolve_name(_COMMANDS[cmd_name]) if cmd_name in _COMMANDS else None
+        name = cmd_name.lower()
+        return pkgutil.resolve_name(_COMMANDS[name]) if name in _COMMANDS else self._tools.get(name.replace("-", "_"))
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if not ctx.resilient_parsing and not self.get_command(ctx, args[0]):
+            if self.fault:
+                raise OcxError(self.fault)
+            meant = difflib.get_close_matches(args[0], self.list_commands(ctx), 1)
+            ctx.fail(f'There is no command "{args[0]}".' + (f" Did you mean {meant[0]}?" if meant else ""))
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in (("Tools", self._tools), ("Other commands", _COMMANDS)):
+            commands = {name: command for name in names if (command := self.get_command(ctx, name))}
+            rows = [
+                (name, each.get_short_help_str(formatter.width - 18))
+                for name, each in commands.items()
+                if not each.hidden
+            ]
+            with formatter.section(title):
+                formatter.write_dl(rows) if rows else formatter.write_text(self.fault)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -41,4 +77,8 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="ocx")
 def main() -> None:
-    """OCX: a post in Fossil starts a run in a container, and the answer lands on the same thread."""
+    """OCX: a post in Fossil starts a run in a container, and the answer lands on the same thread.
+
+    The tools work on the server, or from anywhere with OCX_URL and OCX_TOKEN set. An argument of - is read from
+    standard input.
+    """

@@ -1,6 +1,7 @@
 """What the server's commands share."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
@@ -12,17 +13,30 @@ from ocxweb.errors import OcxError
 user_option = click.option("--user", metavar="LOGIN", help="Act as this admin.  [default: the first Setup user]")
 
 
-def set_up_django(*, migrate: bool = False, needs_project: bool = True) -> None:
+def load_django() -> None:
+    if sys.platform != "linux":
+        raise OcxError("OCX's server needs Linux. To use one elsewhere, set OCX_URL and OCX_TOKEN.")
     import django
-    from django.core.management import call_command
+    from django.apps import apps
 
+    if not apps.ready:
+        for name, value in site.load().variables.items():
+            os.environ.setdefault(name, value)
+        os.environ["DJANGO_SETTINGS_MODULE"] = "ocxweb.settings"
+        django.setup()
+
+
+def set_up_django(*, migrate: bool = False, needs_project: bool = True) -> None:
     if needs_project and not site.load().projects:
-        raise OcxError(f"{folders.data()} holds no project yet. Run `ocx up` first, or correct OCX_DATA.")
+        raise OcxError(
+            f"{folders.data()} holds no project yet. Run `ocx up`, correct OCX_DATA, or set OCX_URL and OCX_TOKEN."
+        )
     if not migrate and not (folders.data() / "ocx.sqlite3").exists():
         raise OcxError(f"{folders.data()} holds no database. Run `ocx up` or `ocx rebuild` to make it from Fossil.")
-    os.environ["DJANGO_SETTINGS_MODULE"] = "ocxweb.settings"
-    django.setup()
+    load_django()
     if migrate:
+        from django.core.management import call_command
+
         call_command("migrate", verbosity=0, skip_checks=True)
 
 

@@ -1,11 +1,10 @@
 """Commands that work on the server's data folder."""
 
-import json
+from typing import Any
 
 import click
 
 from ocxweb import site
-from ocxweb.protocol.output import CONTROL
 from ocxweb.protocol.words import plain_name
 
 from .common import progress_bars, set_up_django
@@ -20,12 +19,16 @@ def _names(project: str | None) -> list[str]:
 
 @click.command()
 @click.argument("login")
-def token(login: str) -> None:
+@click.option("--name", default="", help="What will use it.")
+@click.option("--days", type=click.IntRange(1, 3650), default=90, show_default=True, help="Until it expires.")
+@click.option("--read-only", is_flag=True, help="It can start, stop and post nothing.")
+@click.option("--project", default="", metavar="NAME", help="It is only for this project.")
+def token(login: str, **limits: Any) -> None:
     """Print a new API token for a person."""
     set_up_django()
     from ocxweb.accounts import tokens
 
-    click.echo(tokens.issue(login))
+    click.echo(tokens.issue(login, **limits))
 
 
 @click.command()
@@ -40,26 +43,6 @@ def rebuild(project: str | None) -> None:
         with progress_bars(name) as progress:
             sync.rebuild(Project.objects.get_or_create(name=name)[0], progress)
         click.echo(f"Rebuilt {name} from {Artifact.objects.filter(project=name).count():,} artifacts.")
-
-
-@click.command()
-@_project_option
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def audit(project: str | None, as_json: bool) -> None:
-    """List what in the record breaks the protocol. Exits with 1 if anything does."""
-    set_up_django()
-    from ocxweb.mirror.models import Finding
-
-    found = Finding.objects.filter(project__in=_names(project)).order_by("pk")
-    findings = list(found.values("project", "kind", "artifact", "sender", "note"))
-    if as_json:
-        click.echo(json.dumps({"findings": findings}, indent=2))
-    else:
-        for each in findings:
-            line = f"{each['project']} {each['artifact'][:10]} {each['kind']} from {each['sender']}: {each['note']}"
-            click.echo(CONTROL.sub("?", " ".join(line.split())))
-        click.echo(f"Findings: {len(findings)}." if findings else "Nothing found.")
-    raise SystemExit(1 if findings else 0)
 
 
 @click.command(hidden=True)

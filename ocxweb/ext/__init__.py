@@ -15,6 +15,8 @@ from ocxweb.protocol.words import SERVER
 from . import relay
 
 HOST = relay.HOST
+OWN_SCRIPT = "ocx"
+"""/ext/ocx shows the tools."""
 _MARK = "#!/usr/bin/python3 -IS\n# Written by OCX, which replaces and removes it.\n"
 
 
@@ -32,7 +34,8 @@ def root() -> Path:
 
 
 def install(names: Collection[str]) -> None:
-    """Makes these the only names that relay to OCX. Other people's files in the folder are left alone."""
+    """Makes these and its own the only names that relay to OCX. Other people's files are left alone."""
+    names = {*names, OWN_SCRIPT}
     script = f"{_MARK}{Path(relay.__file__).read_text()}\nrelay({site.load().port})\n".encode()
     for path in {*root().iterdir(), *(root() / name for name in names)}:
         found = _start_of(path, len(script) + 1)
@@ -64,3 +67,20 @@ def unwrap(relayed: WSGIEnvironment) -> tuple[str, WSGIEnvironment] | None:
             request["wsgi.url_scheme"] = "https" if given.pop("HTTPS", "").lower() == "on" else "http"
             return project.name, request | {"PATH_INFO": "", "HTTP_HOST": "localhost"} | given
     return None
+
+
+def script_of(request: WSGIEnvironment) -> str:
+    return str(request.get("SCRIPT_NAME", "").rpartition("/")[2])
+
+
+def login_of(request: WSGIEnvironment) -> str:
+    return str(request.get("FOSSIL_USER", "").encode("latin-1").decode(errors="replace"))
+
+
+def for_django(project: str, request: WSGIEnvironment) -> WSGIEnvironment:
+    """Without cookies: the person is who Fossil says, whoever may be signed in to the dashboard."""
+    visit = (project, login_of(request), request["SCRIPT_NAME"], request["HTTP_HOST"])
+    local = {"HTTP_HOST": "localhost", "SERVER_NAME": "localhost", "SERVER_PORT": "80", "HTTP_COOKIE": ""}
+    return (
+        request | local | {"SCRIPT_NAME": "", "PATH_INFO": f"/ext/{OWN_SCRIPT}{request['PATH_INFO']}", "ocx.ext": visit}
+    )

@@ -8,10 +8,14 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from ocxweb import folders
 from ocxweb.errors import OcxError
 
-from . import users
+from . import program, users
 from .repository import Repository
+
+# Fossil's defaults let anyone pull everything and, on 2.21, write tickets.
+_CAPABILITIES = {"nobody": "", "anonymous": "", "reader": "2ghjoprtz", "developer": "4Cbeiknuw"}
 
 
 @contextmanager
@@ -51,6 +55,22 @@ def set_user(
         ).fetchone()
         if own:
             _set(db, users.OWN_MARK + login, str(uid))
+
+
+@contextmanager
+def new_repository(path: Path, title: str, admin: str, password: str) -> Iterator[Repository]:
+    """A visitor can neither read nor write it. It appears at `path` only once the block has ended."""
+    draft = path.with_suffix(".draft")
+    draft.unlink(missing_ok=True)
+    program.run("init", "--admin-user", admin, draft, home=folders.inside("fossil"))
+    with Repository(draft) as repository:
+        set_user(repository, admin, "s", password)
+        for category, letters in _CAPABILITIES.items():
+            set_user(repository, category, letters)
+        for name, value in {"project-name": title, "index-page": "/forum"}.items():
+            set_setting(repository, name, value)
+        yield repository
+    draft.rename(path)
 
 
 def uses_wal(repository: Repository) -> bool:

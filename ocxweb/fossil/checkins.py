@@ -74,9 +74,16 @@ def files(repository: Repository, name: str) -> list[File]:
     return sorted(file for file in by_path.values() if file.hash)
 
 
+def parent(repository: Repository, name: str) -> str | None:
+    return next(iter(_manifest(repository, name).parents), None)
+
+
 def sizes(repository: Repository, wanted: list[File]) -> dict[str, int]:
     """By hash. Raises Missing unless every file is there."""
-    found = {blob.hash: blob.size for blob in repository.blobs({file.hash for file in wanted})}
+    blobs = repository.blobs({file.hash for file in wanted})
+    found, shunned = {blob.hash: blob.size for blob in blobs}, {blob.hash for blob in blobs if blob.shunned}
+    if hidden := next((file.path for file in wanted if file.hash in shunned), None):
+        raise OcxError(f"The content of {hidden[:200]} was shunned. Check in a version without it.")
     if absent := [file.path for file in wanted if file.hash not in found]:
         raise Missing(f"{len(absent)} of its files have not arrived, such as {absent[0][:200]}. Push them.")
     return found

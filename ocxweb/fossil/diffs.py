@@ -24,6 +24,10 @@ class Change:
     note: str = ""
     """Why lines are left out."""
 
+    def unified(self) -> str:
+        old, new = ("/dev/null" if self.how == absent else self.path for absent in ("added", "removed"))
+        return "\n".join([f"--- {old}", f"+++ {new}", *self.lines, *[f"\\ {self.note}"] * bool(self.note), ""])
+
 
 def how(before: object, after: object) -> str:
     return "added" if before is None else "removed" if after is None else "changed"

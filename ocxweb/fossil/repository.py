@@ -140,6 +140,13 @@ class Repository:
         sql = "SELECT rid FROM blob WHERE rcvid > ? AND rcvid <= ? AND size >= 0 ORDER BY rcvid, rid"
         return [rid for (rid,) in self.query(sql, after, last)]
 
+    def names_beginning(self, prefix: str) -> list[str]:
+        """Two at most."""
+        return [
+            name
+            for (name,) in self.query("SELECT uuid FROM blob WHERE uuid >= ?1 AND uuid < ?1 || 'g' LIMIT 2", prefix)
+        ]
+
     def blobs(self, keys: Collection[int] | Collection[str]) -> list[Blob]:
         """Looks up rids or hashes, leaving out what is absent."""
         column = "b.uuid" if isinstance(next(iter(keys), ""), str) else "b.rid"

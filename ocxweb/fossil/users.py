@@ -16,6 +16,7 @@ _IMPLIES |= {"6": "5", "5": "4", "4": "3", "3": "2"}
 
 @dataclass(frozen=True)
 class User:
+    uid: int
     login: str
     secret: str
     """The stored password. It also signs pushes."""
@@ -33,13 +34,13 @@ class User:
 def everyone(repository: Repository, login: str | None = None) -> list[User]:
     """All users in the order of their creation, or only the one with this login."""
     rows = repository.query(
-        """SELECT login, CAST(coalesce(pw, '') AS TEXT), coalesce(cap, ''),
+        """SELECT uid, login, CAST(coalesce(pw, '') AS TEXT), coalesce(cap, ''),
              EXISTS (SELECT 1 FROM config WHERE name = ?1 || login AND CAST(value AS INTEGER) = uid)
            FROM user WHERE login = coalesce(?2, login) ORDER BY uid""",
         OWN_MARK,
         login,
     )
-    return [User(name, secret, letters, bool(own)) for name, secret, letters, own in rows]
+    return [User(uid, name, secret, letters, bool(own)) for uid, name, secret, letters, own in rows]
 
 
 def find(repository: Repository, login: str) -> User | None:

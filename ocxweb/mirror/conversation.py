@@ -5,7 +5,7 @@ from datetime import datetime
 
 from django.db.models import QuerySet
 
-from ocxweb.fossil import artifacts
+from ocxweb.fossil import artifacts, checkins
 
 from .models import Artifact, Post, Project, Thread, Ticket, TicketChange
 
@@ -27,6 +27,10 @@ class Place:
     id: str
     on_ticket: bool
 
+    @classmethod
+    def of(cls, row: Post | TicketChange) -> "Place":
+        return cls(row.thread, False) if isinstance(row, Post) else cls(row.ticket, True)
+
     @property
     def right(self) -> str:
         """The capability that reads it."""
@@ -42,6 +46,19 @@ class Place:
             fields = {"icomment": text, "login": user, "mimetype": artifacts.MARKDOWN}
             return artifacts.TicketChange(date=date, user=user, ticket=self.id, fields=fields)
         return artifacts.ForumPost(date=date, user=user, root=self.id, parent=to, text=text)
+
+    def is_closed(self, project: Project, post: str) -> bool:
+        """Fossil closes a post together with everything under it."""
+        parents = Post.objects.filter(project=project, thread=self.id).values_list(
+            "artifact__hash", "parent", "previous"
+        )
+        above = {name: previous or parent for name, parent, previous in parents}
+        line = {self.id}
+        while post and post not in line:
+            line.add(post)
+            post = above.get(post, "")
+        with project.open() as repository:
+            return not self.on_ticket and any("closed" in checkins.tags(repository, name) for name in line)
 
     def title(self, project: Project) -> str:
         tickets = Ticket.objects.filter(project=project, uuid=self.id)

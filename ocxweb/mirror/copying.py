@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 from django.db import transaction
@@ -13,7 +13,7 @@ from ocxweb.fossil.repository import Blob, Damaged, Missing, Repository
 from ocxweb.protocol.strict_json import storable
 
 from . import contents, summaries
-from .models import Artifact, Deferred, Finding, Mirrored, Project, Receipt
+from .models import Artifact, Deferred, Finding, Mirrored, Outgoing, Project, Receipt
 
 Progress = Callable[[str, int, int], None]
 """Takes the step's name, how much is done, and the total."""
@@ -35,6 +35,26 @@ class _New:
     """The last receipt when it was released, if that puts it out of order."""
 
 
+@dataclass
+class _HeldBack:
+    before: dict[str, bool]
+    """What earlier syncs deferred, and whether it was for the rest of its push."""
+    uids: set[int] = field(default_factory=set)
+    """Senders with a message that waits for its push. Their later ones must not overtake it."""
+
+    def must_wait(self, project: Project, repository: Repository, blob: Blob) -> bool:
+        """A pushed message may turn out to be a checked-in file, unless OCX pushed it."""
+        waits = blob.uid in self.uids or repository.push_goes_on(blob)
+        if not waits or Outgoing.objects.filter(project=project, hash=blob.hash).exists():
+            return False
+        self.uids.add(blob.uid)
+        return True
+
+    def is_late(self, project: Project, blob: Blob) -> bool:
+        overtaken = blob.receipt < project.cursor or timezone.now() - blob.received > _A_MOMENT
+        return blob.hash in self.before and (self.before[blob.hash] or overtaken)
+
+
 class _NotIndexedYet(Missing):
     """Fossil 2.21's forum form commits a post first, and indexes it a moment later."""
 
@@ -42,20 +62,20 @@ class _NotIndexedYet(Missing):
 def copy(project: Project, repository: Repository, progress: Progress) -> bool:
     """Whether there was anything new."""
     with repository.snapshot():
-        deferred = set(Deferred.objects.filter(project=project).values_list("hash", flat=True))
+        deferred = dict(Deferred.objects.filter(project=project).values_list("hash", "settling"))
         present = repository.blobs(deferred)
-        if rejected := deferred - {blob.hash for blob in present}:
+        if rejected := deferred.keys() - {blob.hash for blob in present}:
             Deferred.objects.filter(project=project, hash__in=list(rejected)[:_BATCH]).delete()
         released = [blob.rid for blob in present if not blob.held and not blob.shunned]
         last = repository.last_receipt()
         if last == project.cursor and not released:
             return False
         rids = released + repository.received_between(project.cursor, last)
-        done = 0
+        done, held_back = 0, _HeldBack(deferred)
         for blobs in _batches(repository, rids):
             done += len(blobs)
             # One receipt can span batches, and only a whole one may pass the cursor.
-            _copy_batch(project, repository, blobs, last if done == len(rids) else blobs[-1].receipt - 1, deferred)
+            _copy_batch(project, repository, blobs, last if done == len(rids) else blobs[-1].receipt - 1, held_back)
             progress("Copying artifacts", done, len(rids))
         if not rids:
             _advance(project, repository, last)
@@ -81,7 +101,7 @@ def _advance(project: Project, repository: Repository, cursor: int) -> None:
         project.save(update_fields=["cursor", "fingerprint"])
 
 
-def _copy_batch(project: Project, repository: Repository, blobs: list[Blob], cursor: int, deferred: set[str]) -> None:
+def _copy_batch(project: Project, repository: Repository, blobs: list[Blob], cursor: int, held_back: _HeldBack) -> None:
     known = Artifact.objects.filter(project=project, hash__in=[blob.hash for blob in blobs])
     seen = set(known.values_list("hash", flat=True))
     own_logins = {user.login for user in users.everyone(repository) if user.own}
@@ -96,11 +116,10 @@ def _copy_batch(project: Project, repository: Repository, blobs: list[Blob], cur
                 for each in _parse(repository, blob, own):
                     if not project.ready or own or not contents.may_hold_message(each.parsed):
                         new.append(each)
-                    elif repository.push_goes_on(blob):  # it may turn out to be a checked-in file
+                    elif held_back.must_wait(project, repository, blob):
                         settling.add(blob.hash)
                     else:
-                        late = blob.receipt < project.cursor or timezone.now() - blob.received > _A_MOMENT
-                        new.append(replace(each, held_until=project.cursor if blob.hash in deferred and late else 0))
+                        new.append(replace(each, held_until=project.cursor * held_back.is_late(project, blob)))
             except Missing:
                 later.add(blob.hash)
             except (Damaged, cards.NotAnArtifact) as error:
@@ -112,7 +131,7 @@ def _copy_batch(project: Project, repository: Repository, blobs: list[Blob], cur
         if new:
             _store(project, repository, new)
         Finding.objects.bulk_create(findings)
-        if retried := deferred.intersection(blob.hash for blob in blobs):
+        if retried := held_back.before.keys() & {blob.hash for blob in blobs}:
             Deferred.objects.filter(project=project, hash__in=retried).delete()
         rows = (Deferred(project=project, hash=name, settling=name in settling) for name in later | settling)
         Deferred.objects.bulk_create(rows, ignore_conflicts=True)

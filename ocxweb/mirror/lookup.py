@@ -1,34 +1,121 @@
 """Find a row by what a person has at hand: its hash, the start of it, or the address of its page."""
 
 import re
+from collections.abc import Collection
 from typing import TypeVar
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
-from django.db.models import Model, QuerySet
+from django.db.models import Model, Q, QuerySet
 
 from ocxweb.errors import NotFound
+from ocxweb.protocol.strict_json import storable
+
+from .conversation import Place
+from .models import Artifact, Attachment, Post, Project, Ticket, TicketChange, WikiVersion
 
 Row = TypeVar("Row", bound=Model)
 
+RIGHTS = {"post": "2", "ticket_change": "r", "wiki": "j", "technote": "j", "checkin": "o", "control": "o"}
+"""The capability that reads each kind of artifact. An attachment goes by its target."""
+_PREFIX = re.compile(r"[0-9a-f]{4,64}")
+
+
+def as_url(typed: str) -> SplitResult | None:
+    text = typed.strip().strip("<>")
+    try:
+        return urlsplit(text) if re.match(r"https?://", text, re.IGNORECASE) else None
+    except ValueError:
+        return None
+
+
+def _named_in(url: SplitResult) -> list[str]:
+    """What an address may name, the likeliest first."""
+    query = [value for key, value in parse_qsl(url.query) if key in ("name", "fpid", "id", "ci", "r", "c", "to")]
+    return [storable(each) for each in (*query, *map(unquote, reversed(url.path.split("/")))) if each]
+
 
 def hash_in(typed: str) -> str:
-    """The hash or prefix that this is, or that this address ends with. Nothing if there is none."""
-    text = typed.strip().strip("[]<>`").lower()
-    found = re.findall(r"(?:^|[/=])(?:#?(?:forum|r)?)([0-9a-f]{4,64})(?=$|[/?&#])", text)
-    return found[-1] if found and ("/" in text or found == [text]) else ""
+    """Nothing if there is none."""
+    url = as_url(typed) or as_url(f"http://host{typed.strip()}" if typed.strip().startswith("/") else "")
+    candidates = _named_in(url) if url else [typed.strip().strip("[]<>`")]
+    return next((each.lower() for each in candidates if _PREFIX.fullmatch(each.lower())), "")
 
 
-def by_prefix(rows: QuerySet[Row], field: str, typed: str, what: str, stored_after: str = "") -> Row:
-    """`stored_after` is what the field holds before the hash."""
-    prefix = hash_in(typed)
-    if not prefix:
-        raise NotFound(
-            f'"{typed.strip()[:80]}" names no {what}. Give its hash, four or more of its first digits, or its URL.'
-        )
-    found = list(
-        rows.filter(**{f"{field}__gte": stored_after + prefix, f"{field}__lt": stored_after + prefix + "g"})[:2]
+def checkout(typed: str) -> str:
+    """A branch, a tag or a hash, from that or from the address of its page."""
+    url = as_url(typed)
+    return next(iter(_named_in(url)), typed) if url else typed.strip()
+
+
+def beginning(field: str, prefix: str) -> Q:
+    return Q(**{f"{field}__gte": prefix, f"{field}__lt": prefix + "g"})
+
+
+def _prefix(typed: str, what: str) -> str:
+    if prefix := hash_in(typed):
+        return prefix
+    raise NotFound(
+        f'"{typed.strip()[:80]}" names no {what}. Give its id, four or more of its first digits, or its URL.'
     )
+
+
+def _only(found: list[Row], prefix: str, what: str) -> Row:
     if len(found) > 1:
         raise NotFound(f"More than one {what} begins with {prefix}. Give more digits.")
     if not found:
         raise NotFound(f"No {what} that you may see begins with {prefix}. Check the id and the project.")
     return found[0]
+
+
+def by_prefix(rows: QuerySet[Row], field: str, typed: str, what: str, stored_after: str = "") -> Row:
+    """`stored_after` is what the field holds before the hash."""
+    prefix = _prefix(typed, what)
+    return _only(list(rows.filter(beginning(field, stored_after + prefix))[:2]), prefix, what)
+
+
+def readable_attachments(project: Project, letters: Collection[str]) -> QuerySet[Attachment]:
+    rows, on_ticket = Attachment.objects.filter(project=project), Q(target__regex=r"^[0-9a-f]{40}$")
+    allowed = [test for letter, test in (("r", on_ticket), ("j", ~on_ticket)) if letter in letters]
+    return rows.filter(Q(*allowed, _connector=Q.OR)) if allowed else rows.none()
+
+
+def readable_artifacts(project: Project, letters: Collection[str], login: str) -> QuerySet[Artifact]:
+    kinds = [kind for kind, letter in RIGHTS.items() if letter in letters]
+    readable = Q(kind__in=kinds) | Q(sender=login) | Q(pk__in=readable_attachments(project, letters).values("pk"))
+    return Artifact.objects.filter(readable, project=project, shunned=False).select_related("receipt")
+
+
+def place(project: Project, typed: str, letters: Collection[str]) -> tuple[Place, str]:
+    """The thread or ticket, and the post to reply to. Where the caller may not read, only a whole id finds it."""
+    what = "thread, post or ticket"
+    prefix = _prefix(typed, what)
+    found: list[Post | TicketChange | Ticket] = []
+    named = Artifact.objects.filter(beginning("hash", prefix), project=project)
+    if "2" in letters or len(prefix) in (40, 64):
+        found += Post.objects.filter(artifact__in=named).select_related("artifact")[:2]
+    if "r" in letters or len(prefix) in (40, 64):
+        found += TicketChange.objects.filter(artifact__in=named)[:2]
+        found += Ticket.objects.filter(beginning("uuid", prefix), project=project)[:2]
+    row = _only(found, prefix, what)
+    if isinstance(row, Post):
+        return Place(row.thread, on_ticket=False), row.artifact.hash
+    return Place(row.uuid if isinstance(row, Ticket) else row.ticket, on_ticket=True), ""
+
+
+def page_name(typed: str, after: str = "/wiki/") -> str:
+    """A page's name, from that or from its address. `after` is what comes before the name in the address's path."""
+    if not (url := as_url(typed)):
+        return typed.strip()
+    name = dict(parse_qsl(url.query)).get("name")
+    in_path = (url.path.partition(each)[2] for each in (after, "/wiki/"))
+    return storable(name or unquote(next(filter(None, in_path), "")).strip("/")) or typed.strip()
+
+
+def wiki_version(project: Project, typed: str) -> WikiVersion:
+    """By a version's id, or the one of that name that Fossil shows."""
+    versions = WikiVersion.objects.filter(project=project).select_related("artifact__receipt")
+    name, newest = page_name(typed), versions.order_by("-artifact__claimed_date")
+    found = newest.filter(name=name).first() or newest.filter(name__iexact=name).first()
+    if not found and not hash_in(typed):
+        raise NotFound(f'There is no wiki page "{name[:100]}". Call read_wiki with no page to list them.')
+    return found or by_prefix(versions, "artifact__hash", typed, "wiki page or version")

@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager
 from datetime import datetime
 
+from django.conf import settings
 from django.db import models
 
 from ocxweb import site
@@ -22,12 +23,15 @@ class Project(models.Model):
     shun_digest = models.TextField(default="")
     chat_cursor = models.BigIntegerField(default=0)
 
+    def __str__(self) -> str:
+        return self.name
+
     def open(self) -> AbstractContextManager[Repository]:
         return pool.borrow(site.load().project(self.name).path)
 
     @property
     def url(self) -> str:
-        return site.load().fossil_url(self.name)
+        return site.load().fossil_url(self.name, settings.PUBLIC_FOSSIL_URL)
 
     @classmethod
     def attached(cls) -> list["Project"]:
@@ -54,6 +58,9 @@ class Receipt(Mirrored):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "number"], name="one_receipt")]
 
+    def __str__(self) -> str:
+        return f"{self.number}, from {self.sender or 'a visitor'}"
+
 
 class Artifact(Mirrored):
     """A structural artifact. Files stay in Fossil, and held artifacts are not here until approved."""
@@ -79,6 +86,9 @@ class Artifact(Mirrored):
         constraints = [models.UniqueConstraint(fields=["project", "hash"], name="one_artifact")]
         indexes = [models.Index(fields=["project", "turn"], condition=models.Q(unread=True), name="unread_in_turn")]
 
+    def __str__(self) -> str:
+        return self.hash[:10]
+
     @property
     def heard_at(self) -> datetime:
         return self.released_at or self.receipt.at
@@ -103,6 +113,9 @@ class Content(Mirrored):
 
     class Meta:
         abstract = True
+
+    def __str__(self) -> str:
+        return str(self.artifact)
 
 
 class Thread(Mirrored):
@@ -231,3 +244,13 @@ class Pulse(models.Model):
     part = models.CharField(max_length=20, primary_key=True)
     since = models.DateTimeField()
     at = models.DateTimeField()
+
+
+class WriteKey(models.Model):
+    """A caller's Idempotency-Key: what it wrote, and what it was answered."""
+
+    digest = models.CharField(max_length=64, primary_key=True, help_text="Of the login and the key.")
+    request = models.CharField(max_length=64, help_text="A digest of what was asked.")
+    artifact = models.CharField(max_length=64, default="")
+    answer = models.JSONField(null=True)
+    at = models.DateTimeField(auto_now_add=True, db_index=True)

@@ -31,6 +31,9 @@ class PageInForce(Mirrored):
         ordering = ["name"]
         constraints = [models.UniqueConstraint(fields=["project", "name"], name="one_%(class)s")]
 
+    def __str__(self) -> str:
+        return self.key
+
     @property
     def key(self) -> str:
         return self.shape.prefix + self.name
@@ -41,9 +44,12 @@ class PageInForce(Mirrored):
         if not key.startswith(cls.shape.prefix):
             return
         name = key.removeprefix(cls.shape.prefix)
-        cls._default_manager.filter(project=sender, name=name).delete()
-        if version:
+        earlier = cls._default_manager.filter(project=sender, name=name)
+        if not version:
+            earlier.delete()
+        else:
             page = cls(project=sender, name=name, version=version.artifact.hash, prose=finder.prose(version.text))
+            page.pk = earlier.values_list("pk", flat=True).first()  # it is in the address of its form
             try:
                 page.fault = cls.shape.name_fault(sender.name, name)
                 page.settings = None if page.fault else cls.shape.from_text(version.text).fields()

@@ -128,21 +128,20 @@ def _read_post(project: Project, repository: Repository, artifact: Artifact) -> 
     found = finder.find(row.text, block_bytes=POST_BYTES if artifact.own else BLOCK_BYTES)
     if found is None or authority.is_copy(artifact):
         return
-    replaced = _replaced_text(row)
+    replaced = replaced_text(row)
     if replaced is not None:
         if isinstance(found, finder.NearMiss) or not _is_request(found) or _is_request(finder.find(replaced)):
             return
         found = finder.NearMiss("an edit added the request", found.lines[0] + 1)
     authority.judge_message(project, repository, artifact)
-    place = Place(row.thread, False) if isinstance(row, Post) else Place(row.ticket, True)
-    signals.arrived.send(project, arrival=Arrival(project, artifact, place, found))
+    signals.arrived.send(project, arrival=Arrival(project, artifact, Place.of(row), found))
 
 
 def _is_request(found: finder.Message | finder.NearMiss | None) -> bool:
     return isinstance(found, finder.Message) and found.kind in POSTED_REQUESTS
 
 
-def _replaced_text(row: Post | TicketChange) -> str | None:
+def replaced_text(row: Post | TicketChange) -> str | None:
     """The text that an edit replaces, or None if this is no edit."""
     if isinstance(row, Post):
         if not row.previous:

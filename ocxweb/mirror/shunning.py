@@ -39,4 +39,4 @@ def _remove(project: Project, repository: Repository, artifact: Artifact) -> Non
     for row in removed:
         if isinstance(row, WikiVersion) and row.trusted:
             pages.announce(project, row.key)
-    signals.shunned.send(project, artifact=artifact)
+    signals.shunned.send(project, artifact=artifact, removed=removed)

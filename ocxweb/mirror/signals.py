@@ -1,6 +1,6 @@
 """How the apps follow the mirror without being imported by it. The sender is always the Project.
 
-All but `sweep` are sent inside the mirror's transaction, in the order of receipt.
+All but the last two are sent inside the mirror's transaction, in the order of receipt.
 """
 
 from django.dispatch import Signal
@@ -15,10 +15,13 @@ page_changed = Signal()
 """`key`, `version`: another version of a configuring page is in force, or None if the page is removed."""
 
 shunned = Signal()
-"""`artifact`: its content has just left the mirror."""
+"""`artifact`, `removed`: these rows of its content have just left the mirror."""
 
 caught_up = Signal()
 """Everything received has been read, so it is safe to act."""
 
 sweep = Signal()
 """Sent every few seconds in the server's Celery worker, for what time alone brings about."""
+
+auditing = Signal()
+"""`messages`: every one that counted, with its artifact. A receiver returns its findings."""

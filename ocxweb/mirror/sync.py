@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from django.apps import apps
 from django.db import connection, transaction
@@ -17,10 +18,13 @@ from ocxweb.fossil.repository import Repository
 
 from . import authority, chat, copying, outbox, reading, shunning, signals
 from .copying import Progress
-from .models import Artifact, Mirrored, Outgoing, Project
+from .models import Artifact, Mirrored, Outgoing, Project, WriteKey
 
 ATTACHED_AT = "ocx-attached-at"
 """The setting that holds the repository's last receipt when OCX was first attached."""
+
+write_key: ContextVar[str] = ContextVar("write_key", default="")
+"""While it names a WriteKey, `write` makes at most one artifact for that key, however often it is called."""
 
 _TURN_SECONDS = 20
 _turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -54,10 +58,18 @@ def catch_up_if_behind(project: Project) -> None:
         catch_up(project)
 
 
+def was_written() -> bool:
+    """Whether this is a call that is repeated under its key, after its write was made."""
+    return bool(write_key.get()) and WriteKey.objects.filter(pk=write_key.get()).exclude(artifact="").exists()
+
+
 def write(project: Project, artifact: artifacts.Artifact) -> str:
     """Returns the artifact's hash once it is in Fossil and in the mirror."""
-    row = outbox.add(project, artifact)
-    unsent = Outgoing.objects.filter(pk=row.pk)
+    keyed = WriteKey.objects.filter(pk=write_key.get()) if write_key.get() else WriteKey.objects.none()
+    with transaction.atomic():
+        name = keyed.values_list("artifact", flat=True).first() or outbox.add(project, artifact).hash
+        keyed.update(artifact=name)
+    unsent = Outgoing.objects.filter(project=project, hash=name)
     try:
         catch_up(project)
     except Busy as error:
@@ -65,10 +77,11 @@ def write(project: Project, artifact: artifacts.Artifact) -> str:
     fault = unsent.values_list("fault", flat=True).first()
     if fault:
         unsent.delete()
+        keyed.update(artifact="")
         raise OcxError(fault)
     if fault is not None:
         raise Busy("Fossil is busy. OCX has kept this, and will write it when Fossil is free: do not send it again.")
-    return row.hash
+    return name
 
 
 def rebuild(project: Project, progress: Progress = _quietly) -> None:

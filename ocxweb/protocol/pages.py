@@ -107,6 +107,11 @@ class Node(Page):
     patterns: list[Name] | None = None
     users: list[Text] | None = None
 
+    @classmethod
+    def name_fault(cls, project: str, name: str) -> str:
+        fits = re.fullmatch(r"[a-z0-9][a-z0-9-]{0,39}", name)
+        return "" if fits else "a node's name may have up to 40 letters, digits and dashes"
+
 
 class App(Page):
     kind: ClassVar = Kind.APP
@@ -139,6 +144,10 @@ class App(Page):
         if self.ext and self.serve != "cgi":
             raise ValueError('has "ext", which only a cgi app can use')
         return self
+
+    def fixed(self) -> dict[str, Any]:
+        """The settings that a release fixes. The others follow the present page."""
+        return self.model_dump(exclude={"accept", "on", "domain", "private", "ext"})
 
     @classmethod
     def name_fault(cls, project: str, name: str) -> str:

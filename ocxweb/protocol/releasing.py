@@ -38,10 +38,17 @@ class Rollback(_Switch):
     release: Hash | None = None
 
 
-class Staged(Shape):
+class _Answer(Shape):
+    request: Hash
+    first: Hash | None = None
+    """Only in a shunned answer's copy: the id that it had."""
+    position: int | None = None
+    """Likewise: its place in the app's history."""
+
+
+class Staged(_Answer):
     kind: ClassVar = Kind.STAGED
 
-    request: Hash
     app: Name
     checkin: Hash
     archive: Hash
@@ -50,18 +57,16 @@ class Staged(Shape):
     checks: list[Hash] = []
 
 
-class Served(Shape):
+class Served(_Answer):
     kind: ClassVar = Kind.SERVED
 
-    request: Hash
     app: Name
     release: Hash
 
 
-class Declined(Shape):
+class Declined(_Answer):
     kind: ClassVar = Kind.DECLINED
 
-    request: Hash
     note: str
 
 

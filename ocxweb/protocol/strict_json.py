@@ -46,6 +46,11 @@ def depth(text: str) -> int:
     return deepest
 
 
+def nests_too_deep(value: Any, room: int = JSON_DEPTH) -> bool:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return room < 0 or any(nests_too_deep(each, room - 1) for each in inner)
+
+
 def cleaned(value: Any) -> Any:
     """The same value with storable text. Its depth must have been checked."""
     if isinstance(value, dict):

@@ -44,6 +44,14 @@ def post(
     return text
 
 
+def as_prose(typed: str) -> tuple[str, bool]:
+    """A text that is neither a message nor a mention, and whether it had to be quoted for that."""
+    text = finder.normalized(typed).strip("\n").rstrip()
+    if finder.find(text) is None and not re.match(r"[\s\ufeff]*@", text):
+        return text, False
+    return "\n".join(f"> {line}" for line in text.split("\n")), True
+
+
 def page(settings: Page, prose: str) -> str:
     return f"{prose}\n\n{block(settings.kind, settings.fields())}".lstrip("\n")
 

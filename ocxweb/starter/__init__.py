@@ -4,9 +4,8 @@ import secrets
 from pathlib import Path
 
 from ocxweb import folders
-from ocxweb.fossil import administer, artifacts, cards, checkins, program
+from ocxweb.fossil import administer, artifacts, cards, checkins
 from ocxweb.fossil.push import push
-from ocxweb.fossil.repository import Repository
 from ocxweb.protocol import writing
 from ocxweb.protocol.pages import App, Pattern
 
@@ -15,8 +14,6 @@ ADMIN = "admin"
 PATTERN = "test"
 APP = "guestbook"
 
-# Fossil's defaults let anyone pull everything and, on 2.21, write tickets.
-_CAPABILITIES = {"nobody": "", "anonymous": "", "reader": "2ghjoprtz", "developer": "4Cbeiknuw"}
 _SOURCE = Path(__file__).parent / "project"
 
 
@@ -34,21 +31,13 @@ def forget_password() -> None:
 
 
 def create() -> Path:
-    path, home = folders.inside("projects") / f"{NAME}.fossil", folders.inside("fossil")
-    if path.exists():
-        return path
-    draft = path.with_suffix(".draft")
-    draft.unlink(missing_ok=True)
-    program.run("init", "--admin-user", ADMIN, "--project-name", "Starter", draft, home=home)
-    password = secrets.token_hex(8)
-    folders.write_privately(_password_file(), password)
-    with Repository(draft) as repository:
-        administer.set_user(repository, ADMIN, "s", password)
-        for category, letters in _CAPABILITIES.items():
-            administer.set_user(repository, category, letters)
-        administer.set_setting(repository, "index-page", "/forum")
-        push(repository, ADMIN, _artifacts(checkins.resolve(repository, "trunk")), home)
-    return draft.rename(path)
+    path = folders.inside("projects") / f"{NAME}.fossil"
+    if not path.exists():
+        password = secrets.token_hex(8)
+        folders.write_privately(_password_file(), password)
+        with administer.new_repository(path, "Starter", ADMIN, password) as repository:
+            push(repository, ADMIN, _artifacts(checkins.resolve(repository, "trunk")), folders.inside("fossil"))
+    return path
 
 
 def _artifacts(parent: str) -> list[bytes]:

@@ -48,6 +48,17 @@ class Supervisor:
     def keep(self, parts: list[Part]) -> None:
         self._children += map(_Child, parts)
 
+    def replace(self, part: Part) -> None:
+        """Starts it afresh, if its command has changed."""
+        child = next((each for each in self._children if each.part.name == part.name), None)
+        if not child:
+            self.keep([part])
+        elif child.part.command != part.command:
+            if child.process:
+                _kill_group(child.process)
+                child.process.wait()
+            child.part, child.process, child.since = part, None, 0
+
     def once(self, command: list[str]) -> "subprocess.Popen[bytes]":
         self._steps.append(spawn(command))
         return self._steps[-1]

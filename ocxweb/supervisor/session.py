@@ -1,5 +1,6 @@
 """One life of `ocx up`, from its checks to its last process."""
 
+import fcntl
 import http.client
 import json
 import os
@@ -41,6 +42,8 @@ def run(repositories: dict[Path, str], port: int, fossil_port: int, slots: int |
         os.environ["OCX_DATA"] = str(data)
         wanted = _wanted(repositories, port, fossil_port)
         session = _Session()
+        # systemd-tmpfiles spares a folder that is locked, and would otherwise age out a release that is served.
+        fcntl.flock(os.open(folders.scratch(), os.O_RDONLY), fcntl.LOCK_SH)
         try:
             session.run(wanted, slots)
         except _Stopped:
@@ -59,6 +62,7 @@ def _wanted(repositories: dict[Path, str], port: int, fossil_port: int) -> site.
     if problems := host.program_problems():
         raise OcxError(" ".join(problems))
     wanted = site.load().model_copy(update={"port": port, "fossil_port": fossil_port}, deep=True)
+    wanted.variables = {name: os.environ[name] for name in site.ADDRESS_VARIABLES if os.environ.get(name)}
     for path, url in repositories.items():
         wanted.add(path, url)
     host.check_port(port, "--port")
@@ -79,6 +83,7 @@ class _Session:
     def __init__(self) -> None:
         self.supervisor = Supervisor()
         self._stopping = False
+        self._served = site.Site()
         for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN:  # nohup
                 signal.signal(each, self._stop)
@@ -99,7 +104,16 @@ class _Session:
             self._step("first-release")
         _greet(wanted, password)
         starter.forget_password()
-        self._until(lambda: False, pause=0.2)
+        self._until(self._follow_projects, pause=0.2)
+
+    def _follow_projects(self) -> bool:
+        """Has Fossil serve a project that the admin site has made. It is never done."""
+        with suppress(OcxError):  # the file is being edited by hand
+            if (now := site.load()) != self._served:
+                self._served = now
+                for part in parts.fossil_server(now):
+                    self.supervisor.replace(part)
+        return False
 
     def _until(self, done: Callable[[], bool], pause: float = 0.05) -> None:
         while not self._stopping:
@@ -144,6 +158,8 @@ def _health(port: int) -> dict[str, str]:
 
 def _greet(wanted: site.Site, password: str) -> None:
     lines = ["", "OCX is up.", f"  Dashboard  {wanted.url}/"]
+    if public := wanted.variables.get("OCX_PUBLIC_URL"):
+        lines[-1] += f", and through your proxy {public.strip()}"
     for project in wanted.projects:
         lines.append(
             f"  Fossil     {wanted.fossil_url(project.name)}/" + f"  ({project.name})" * (len(wanted.projects) > 1)

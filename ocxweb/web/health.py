@@ -54,7 +54,7 @@ def _project(name: str) -> dict[str, str]:
             pass
     except OcxError:
         return {"mirror": "A repository cannot be read. Run `ocx doctor`."}
-    url = urlsplit(project.url)
+    url = urlsplit(site.load().fossil_url(name))
     try:
         socket.create_connection((url.hostname, url.port or {"http": 80, "https": 443}[url.scheme]), 2).close()
     except OSError:

@@ -1,6 +1,6 @@
 from collections.abc import Callable
 
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http import HttpRequest, HttpResponse
 
 from ocxweb.errors import OcxError
 
@@ -15,9 +15,9 @@ def _policy(changes: dict[str, str]) -> str:
     return "; ".join(f"{directive} {sources}" for directive, sources in (_POLICY | changes).items())
 
 
-def allow(response: HttpResponse, directive: str, *sources: str) -> HttpResponse:
-    """Widens one directive of this page's Content-Security-Policy."""
-    response["Content-Security-Policy"] = _policy({directive: " ".join(sources)})
+def allow(response: HttpResponse, directives: dict[str, str]) -> HttpResponse:
+    """Widens this page's Content-Security-Policy."""
+    response["Content-Security-Policy"] = _policy(directives)
     return response
 
 
@@ -37,8 +37,6 @@ class PageMiddleware:
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if not isinstance(error, OcxError):
             return None
-        if request.path.startswith("/api/"):
-            return JsonResponse({"detail": str(error)}, status=status_of(error))
         return problem(
             request, "Not found" if status_of(error) == 404 else "That did not work", str(error), status_of(error)
         )

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import threading
+from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origin
 
 from django import forms
@@ -16,6 +17,7 @@ from ocxweb.mirror.models import Project
 from ocxweb.protocol import finder, writing
 from ocxweb.protocol.pages import Page
 from ocxweb.protocol.shapes import Invalid, Limits
+from ocxweb.protocol.strict_json import cleaned, nests_too_deep
 from ocxweb.protocol.words import plain_name
 
 _saving = threading.Lock()
@@ -34,7 +36,10 @@ class _Typed(forms.CharField):
 
     def clean(self, value: Any) -> Any:
         text = finder.normalized(super().clean(value)).strip()
-        return self.read(text) if text else None
+        value = self.read(text) if text else None
+        if nests_too_deep(value):
+            raise forms.ValidationError("It is nested too deeply. Make it flat.")
+        return cleaned(value)
 
     def has_changed(self, initial: Any, data: Any) -> bool:
         return finder.normalized(str(initial or "")).strip() != finder.normalized(data or "").strip()
@@ -48,12 +53,16 @@ class _Command(_Typed):
         return shlex.join(map(str, value))
 
     def read(self, text: str) -> list[str]:
+        with suppress(ValueError, RecursionError):  # as the page itself has it
+            if isinstance(words := json.loads(text), list):
+                return words
         try:
             words = shlex.split(text.replace("\\\n", " "))
         except ValueError as error:
             raise forms.ValidationError(f"{error}. Close the quotation mark, or remove it.") from error
-        if bare := {"&&", "||", "|", ">", ">>", "<"}.intersection(shlex.split(text, posix=False)):
-            raise forms.ValidationError(f"No shell reads this, so {min(bare)} would be an argument. Use sh -c '...'.")
+        unquoted = re.sub(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*\"""", "_", text)
+        if bare := re.search(r"(?<!\S)(&&|\|\|?|>>?|<)(?!\S)|\$\{?\w+\}?", unquoted):
+            raise forms.ValidationError(f"No shell reads this, so {bare[0]} would stay as it is. Use sh -c '...'.")
         return words
 
 
@@ -132,8 +141,8 @@ def _field(name: str, info: FieldInfo) -> forms.Field:
 
 class PageForm(forms.Form):
     shape: ClassVar[type[Page]]
-    helps: ClassVar[dict[str, str]]
-    """The settings that have a field, in order, such as `command` and `limits.seconds`. Others are kept as they are."""
+    sections: ClassVar[dict[str, dict[str, str]]]
+    """The help of each setting that has a field, such as `command` and `limits.seconds`. Others are left alone."""
     placeholders: ClassVar[dict[str, str]] = {}
     settings: Page
 
@@ -144,6 +153,7 @@ class PageForm(forms.Form):
     def __init__(self, project: Project, name: str = "", data: Any = None) -> None:
         """With no name, it makes a new page."""
         self.project, self._name = project, name
+        self.helps = {key: text for section in self.sections.values() for key, text in section.items()}
         version = pages.in_force(project, self.shape.prefix + name) if name else None
         self._text = version.text if version else ""
         found = finder.find(self._text)

@@ -17,7 +17,7 @@ from ocxweb.mirror.models import Project
 
 register = template.Library()
 register.simple_tag(static)
-register.filter("shell", shlex.join)
+shell = register.filter("shell", shlex.join)
 register.filter("short", lambda name: str(name or "")[:10])
 
 # Raw HTML stays text, and markdown-it refuses javascript: links.
@@ -32,6 +32,11 @@ _UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
 def markdown(text: str) -> SafeString:
     cut = "\n\n*The rest is in Fossil.*" if len(text) > _MARKDOWN_CHARACTERS else ""
     return SafeString(_MARKDOWN.render(text[:_MARKDOWN_CHARACTERS] + cut))
+
+
+@register.filter
+def with_code(text: str) -> SafeString:
+    return SafeString(_MARKDOWN.renderInline(text))
 
 
 @register.filter
@@ -60,6 +65,11 @@ def status(word: str) -> SafeString:
     """A state as a word, an icon and a colour."""
     html = '<span class="status {0}"><svg aria-hidden="true"><use href="#icon-{0}"/></svg>{1}</span>'
     return format_html(html, _LOOKS_LIKE.get(word, word), word)
+
+
+@register.filter
+def is_operator(actor: Actor) -> bool:
+    return people.is_operator(actor.login)
 
 
 @register.simple_tag

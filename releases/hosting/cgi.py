@@ -7,7 +7,7 @@ import threading
 from contextlib import ExitStack
 from http import HTTPStatus
 from typing import IO
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 from wsgiref.types import WSGIEnvironment
 
 from ocxweb.errors import OcxError
@@ -76,7 +76,8 @@ class Cgi(Instance):
                 needed = "It must print a Content-Type, Location or Status header, and then an empty line."
                 raise self._failure(f"{exit.cause(self._limits)} {needed}")
             response.status, response.headers = int(status[0]) if status else 0, response.without("status")
-            if status or end > output.tell() or not response.header("location"):
+            bodiless = request["REQUEST_METHOD"] == "HEAD" or response.status in (204, 304)
+            if end > output.tell() or not (bodiless or (response.header("location") and not status)):
                 response.headers = [*response.without("content-length"), ("Content-Length", str(end - output.tell()))]
             response.holds = holds.pop_all()
             return response
@@ -87,11 +88,11 @@ class Cgi(Instance):
 
 
 def _variables(request: WSGIEnvironment, size: int) -> dict[str, str]:
-    host, secure = urlsplit("//" + request["HTTP_HOST"]), request.get("wsgi.url_scheme") == "https"
+    host, secure = re.split(r":(?=\d+$)", request["HTTP_HOST"].lower()), request.get("wsgi.url_scheme") == "https"
     given = {name: request[name] for name in request if name.startswith("HTTP_") or name in _PASSED_ON}
     given = {"SCRIPT_NAME": "", "QUERY_STRING": ""} | given | request.get("ocx.variables", {})
     given |= {"GATEWAY_INTERFACE": "CGI/1.1", "SERVER_SOFTWARE": "OCX", "REQUEST_URI": target_of(request)}
-    given |= {"SERVER_NAME": host.hostname or "", "SERVER_PORT": str(host.port or (443 if secure else 80))}
+    given |= {"SERVER_NAME": host[0], "SERVER_PORT": [*host, "443" if secure else "80"][1]}
     given |= {"SERVER_PROTOCOL": request.get("SERVER_PROTOCOL", "HTTP/1.1")}
     given |= ({"CONTENT_LENGTH": str(size)} if size else {}) | ({"HTTPS": "on"} if secure else {})
     # WSGI holds bytes as Latin-1, and the program must get the same bytes.

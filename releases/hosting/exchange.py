@@ -67,9 +67,11 @@ def chunks(read: Callable[[int], bytes]) -> Iterator[bytes]:
 
 def target_of(request: WSGIEnvironment) -> str:
     """The path and query, as the client wrote them."""
-    query = request.get("QUERY_STRING", "")
-    raw = request.get("RAW_URI", "")
-    target = raw if raw.startswith("/") else quote(request["PATH_INFO"], encoding="latin-1") + (query and f"?{query}")
+    target, query = request.get("RAW_URI", ""), request.get("QUERY_STRING", "")
+    if not target.startswith("/"):
+        target = quote(request.get("SCRIPT_NAME", "") + request["PATH_INFO"], encoding="latin-1") + (
+            query and f"?{query}"
+        )
     return quote(target, safe="".join(map(chr, range(33, 127))), encoding="latin-1")
 
 

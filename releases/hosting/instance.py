@@ -21,6 +21,7 @@ from .journal import Journal
 from .spec import Spec, Unhealthy
 
 PREFIX = "app-"
+_RETRY_SECONDS = 10
 
 
 def _new_workspace_name() -> str:
@@ -34,6 +35,7 @@ class Instance:
         self.last_used = time.monotonic()
         self._files = Workspace(folders.scratch() / _new_workspace_name())
         self._unpacked = False
+        self._failed_at = 0.0
         self._secrets: dict[str, str] = {}
         self._turn = threading.RLock()
 
@@ -53,13 +55,13 @@ class Instance:
             self.ready()
             self._check_health()
         except OcxError as error:
-            self.journal.fault = str(error)
+            self.journal.fault, self._failed_at = str(error), time.monotonic()
             raise
         self.journal.fault = ""
 
     def needs_care(self) -> bool:
-        """Whether `prove` is due, to keep it running."""
-        return False
+        """Whether `prove` is due, to keep it running or to notice that it is mended."""
+        return bool(self.journal.fault) and time.monotonic() - self._failed_at > _RETRY_SECONDS
 
     def close(self) -> None:
         with self._turn:

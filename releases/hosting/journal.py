@@ -11,6 +11,8 @@ class Journal:
     def __init__(self) -> None:
         self.fault: str | None = None
         """Empty if it was healthy, and None if it has not been tried."""
+        self.last_death: tuple[datetime, str] | None = None
+        """When a service that was healthy last ended unasked, and why."""
         self._output = b""
         self._hidden: set[bytes] = set()
         self._guard = threading.Lock()

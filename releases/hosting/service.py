@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
+from datetime import UTC, datetime
 from http import HTTPStatus
 from wsgiref.types import WSGIEnvironment
 from wsgiref.util import is_hop_by_hop
@@ -43,6 +44,13 @@ class _Life:
         self.over.wait()
         if self.dialer:
             self.dialer.close()
+
+
+class _Answer(http.client.HTTPResponse):
+    def _read_status(self) -> tuple[str, int, str]:
+        """http.client skips an interim answer only if it is a 100."""
+        version, status, reason = super()._read_status()  # type: ignore[misc]
+        return version, 100 if status in (102, 103) else status, reason
 
 
 class Service(Instance):
@@ -138,6 +146,8 @@ class Service(Instance):
             life.cause = str(error)
         finally:
             self.journal.note(life.cause)
+            if life.healthy and not self._closed:
+                self.journal.last_death = datetime.now(UTC), life.cause
             life.over.set()
 
     def respond(self, request: WSGIEnvironment) -> Response:
@@ -145,6 +155,7 @@ class Service(Instance):
         body, size = spooled_body(request)
         with ExitStack() as holds, body:
             connection = holds.enter_context(closing(http.client.HTTPConnection("localhost", blocksize=1 << 16)))
+            connection.response_class = _Answer
             try:
                 if not dialer:
                     raise ConnectionRefusedError("it is starting")

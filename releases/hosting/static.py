@@ -1,10 +1,13 @@
 """An app that is only files."""
 
+import os
 from http import HTTPStatus
+from pathlib import Path
 from wsgiref.headers import Headers
 from wsgiref.types import WSGIEnvironment
 
 from whitenoise import WhiteNoise
+from whitenoise.responders import MissingFileError, StaticFile
 
 from .exchange import Rejected, Response, chunks
 from .instance import Instance
@@ -12,24 +15,31 @@ from .journal import Journal
 from .spec import Spec
 
 
+class _Files(WhiteNoise):  # type: ignore[misc]
+    """Each file is what it is: `x.gz` does not stand in for `x`."""
+
+    def __init__(self, root: Path, etag: str) -> None:
+        # autorefresh looks each file up when it is asked for, instead of holding 100,000 of them in memory.
+        super().__init__(None, root=root, autorefresh=True, index_file=True, max_age=None)
+        self._etag = etag
+
+    def is_compressed_variant(self, *_: object, **__: object) -> bool:
+        return False
+
+    def get_static_file(self, path: str, url: str) -> StaticFile:
+        if not os.path.exists(path):  # noqa: PTH110 (it answers False to a name that is too long)
+            raise MissingFileError(path)
+        # Browsers ask each time, so that an accept or a rollback shows at once.
+        headers = Headers([("Cache-Control", "no-cache"), ("ETag", self._etag), ("Accept-Ranges", "bytes")])
+        self.add_mime_headers(headers, path, url)
+        return StaticFile(path, headers.items())
+
+
 class Static(Instance):
     def __init__(self, spec: Spec, journal: Journal) -> None:
         super().__init__(spec, journal)
         self._etag = f'"{spec.archive[:32]}"'
-        # autorefresh looks each file up when it is asked for, instead of holding 100,000 of them in memory.
-        self._noise = WhiteNoise(
-            None,
-            root=self._files.src,
-            autorefresh=True,
-            index_file=True,
-            max_age=None,
-            allow_all_origins=False,
-            add_headers_function=self._add_headers,
-        )
-
-    def _add_headers(self, headers: Headers, *_: str) -> None:
-        # Browsers ask each time, so that an accept or a rollback shows at once.
-        headers["Cache-Control"], headers["ETag"], headers["Accept-Ranges"] = "no-cache", self._etag, "bytes"
+        self._noise = _Files(self._files.src, self._etag)
 
     def respond(self, request: WSGIEnvironment) -> Response:
         path = request["PATH_INFO"].encode("latin-1").decode(errors="replace")

@@ -10,7 +10,7 @@ from ocxweb.errors import NotAllowed, OcxError
 from ocxweb.web.pages import project_page, show
 
 from .. import verbs
-from ..forms import SECTIONS, AppForm
+from ..forms import AppForm
 from ..hosting.pool import pool
 from ..hosting.spec import Secrets
 from ..models import App
@@ -37,7 +37,7 @@ def settings(request: HttpRequest, actor: Actor, app: str = "") -> HttpResponse:
                 return redirect("app-settings", actor.project.name, saved.name)
             messages.info(request, "Saved in Fossil. The next release that is staged has these settings.")
             return redirect(saved)
-    sections = [(title, [form[key] for key in keys]) for title, keys in SECTIONS.items()]
+    sections = [(title, [form[key] for key in keys]) for title, keys in form.sections.items()]
     context = {"app": found, "form": form, "sections": sections, "secrets": _secrets(found) if found else []}
     return show(request, actor, "releases/settings.html", context, status=400 if form.errors else 200)
 

@@ -72,7 +72,7 @@ def app(request: HttpRequest, actor: Actor, app: str, release: str = "") -> Http
     if candidate and actor.can("o"):
         context |= review.changes(current, candidate)
     response = live(request, actor, "releases/review.html", "releases/_review.html", context)
-    return allow(response, "frame-src", "'self'", *(each["url"] for each in frames if "url" in each))
+    return allow(response, {"frame-src": " ".join(["'self'", *(each["url"] for each in frames if "url" in each)])})
 
 
 def _decision(actor: Actor, app: App, current: Release | None, candidate: Release | None) -> dict[str, Any]:
@@ -90,6 +90,8 @@ def _decision(actor: Actor, app: App, current: Release | None, candidate: Releas
         "running": review.readiness(app, current, preview=False) if current else None,
         "pending": [*app.requests.filter(answer="")[:10], *([last] if last and last.answer == Kind.DECLINED else [])],
         "history": history,
+        "withdrawn": candidate and app.servings.filter(release=candidate.hash).exists(),
+        "page_changed": candidate and candidate.spec(app, preview=True).settings.fixed() != app.rules.fixed(),
         "others": [each for each in others if each != candidate and each.is_stored],
         "comments": review.comments(app, releases) if actor.can("o") else {},
     }
@@ -115,8 +117,7 @@ def request_page(request: HttpRequest, actor: Actor, app: str, name: str) -> Htt
 def log(request: HttpRequest, actor: Actor, app: str, release: str) -> HttpResponse:
     found = verbs.find_app(actor, app)
     shown = verbs.find_release(found, release)
-    if not actor.sender.role.develops and not found.accepts(actor.sender):
-        raise NotAllowed("An app's log is for developers and for those who may accept it. Ask an admin.")
+    _check_tends(actor, found)
     logs = []
     for title, preview in (("Served", False), ("Preview", True)):
         journal = pool.journals.get(shown.spec(found, preview=preview))
@@ -159,13 +160,22 @@ def retry(request: HttpRequest, actor: Actor, app: str, release: str) -> HttpRes
     """Has a preview that failed its health check tried again."""
     found = verbs.find_app(actor, app)
     shown = verbs.find_release(found, release)
-    pool.forget(lambda spec: spec == shown.spec(found, preview=True))
+    _check_tends(actor, found)
+    pool.forget(lambda spec: spec == shown.spec(found, preview=True) and bool(pool.journals[spec].fault))
     return redirect(shown)
+
+
+def _check_tends(actor: Actor, app: App) -> None:
+    if not actor.sender.role.develops and not app.accepts(actor.sender):
+        raise NotAllowed("An app's log and health are for developers and for those who may accept it. Ask an admin.")
 
 
 def _asked(request: HttpRequest, app: App, verb: Callable[[], Request], seconds: float) -> HttpResponse:
     try:
-        return redirect(verbs.await_answer(verb(), seconds))
+        asked = verbs.await_answer(verb(), seconds)
+        if asked.answer == Kind.SERVED:
+            messages.success(request, f"{app.name} now serves release {asked.fields['release'][:10]}.")
+        return redirect(asked)
     except NotAllowed:
         raise
     except OcxError as error:

@@ -1,11 +1,12 @@
 """From a stage to a rollback, with real builds."""
 
 import hashlib
+import shutil
 
 import pytest
 
 from tests.support import wait_for
-from tests.support.dashboard import fetch
+from tests.support.dashboard import Dashboard, fetch
 from tests.support.programs import service
 from tests.support.stack import UNTIL_RELEASED
 
@@ -184,3 +185,27 @@ def test_32_the_same_releases_are_served_after_the_database_is_lost(stack, admin
     stack.start().settle()
     assert (fetch(admin.url("kept")).text, fetch(preview).text) == ("one", "two")
     assert len(stack.repo.said()) == posts + 3
+
+
+def test_35_a_rollback_serves_the_exact_bytes_with_no_build(stack):
+    with Dashboard(stack) as admin:
+        builder(stack.repo, "exact", "mkdir out; head -c 999 /dev/urandom >out/index.html")
+        first, content = admin.ship("exact"), fetch(admin.url("exact")).content
+        admin.ship("exact")
+        stack.kill("web")  # it cleans up when it starts
+        stack.await_health()
+        assert fetch(admin.url("exact")).content != content
+        runs = stack.query("SELECT count(*) FROM runs_run")
+        assert admin.switch("rollback", "exact", first)["kind"] == "served"
+        assert (fetch(admin.url("exact")).content, stack.query("SELECT count(*) FROM runs_run")) == (content, runs)
+
+
+def test_an_archive_that_the_server_cannot_store_fails_the_build(stack, admin):
+    builder(stack.repo, "homeless", "mkdir out; echo homeless >out/index.html")
+    release = admin.answer(stack.repo.stage("homeless")).fields
+    path = stack.data / f"releases/demo/{release['archive']}.tar"
+    path.unlink()
+    (path / "in the way").mkdir(parents=True)
+    assert "could not be uploaded" in admin.answer(stack.repo.stage("homeless")).fields["note"]
+    shutil.rmtree(path)
+    assert stack.ocx("audit").stdout.split() == ["ok", "yes", "count", "0"]

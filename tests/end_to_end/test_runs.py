@@ -180,8 +180,8 @@ def test_11_stops_that_change_nothing(stack):
 
 
 @pytest.mark.parametrize("name", ["no-such-program", "./hello.txt", "make test", "/root/x", "x" * 5000], ids=range(5))
-def test_15_a_program_that_is_not_there(stack, program):
-    assert f'"{program[:200]}" is not in the container' in refusal(stack, stack.repo.ask("admin", command=[program]))
+def test_15_a_program_that_is_not_there(stack, name):
+    assert f'"{name[:200]}" is not in the container' in refusal(stack, stack.repo.ask("admin", command=[name]))
 
 
 def test_16_and_17_audit_shows_forgeries(stack):

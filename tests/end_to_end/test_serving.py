@@ -26,14 +26,25 @@ def test_a_static_app(stack, admin):
     assert admin.answer(stack.repo.stage("nothing")).fields["kind"] == "declined"
     url = admin.url("site")
     assert "No release is accepted" in fetch(url).text
-    files = {"index.html": "home", "a b/index.html": "inner", "é.css": "0123456789", ".env": "x", "same": "index.html"}
+    files = {
+        "index.html": "home",
+        "a b/index.html": "inner",
+        "é.css": "0123456789",
+        ".env": "x",
+        "é.css.gz": "packed",
+        "same": "index.html",
+    }
     files = {f"public/{name}": text for name, text in files.items()}
     admin.ship("site", files | {"outside": "x"}, modes={"public/same": "l"})
     home, style = fetch(url), fetch(f"{url}/é.css")
     assert (home.text, fetch(f"{url}/same").text, fetch(url.upper()).text) == ("home", "home", "home")
     assert [each.headers["Content-Type"].split(";")[0] for each in (home, style)] == ["text/html", "text/css"]
     assert (fetch(f"{url}/a b?x=1").headers["Location"], fetch(f"{url}/a b/").text) == ("a%20b/?x=1", "inner")
-    assert "X-Robots-Tag" not in home.headers
+    assert ("X-Robots-Tag" in home.headers, style.text, fetch(f"{style.url}.gz").text) == (
+        False,
+        "0123456789",
+        "packed",
+    )
     etag = style.headers["ETag"]
     assert fetch(style.url, headers={"If-None-Match": f'"other", W/{etag}'}).status_code == 304
     part = fetch(style.url, headers={"Range": "bytes=2-4", "If-Range": etag})
@@ -66,6 +77,7 @@ def test_a_cgi_app(stack, admin):
     assert ((away := fetch(f"{url}/away")).status_code, away.headers["Location"]) == (302, "https://example.org/")
     assert [fetch(url + path).status_code for path in ("/headless", "/loop", "/hang", "/%00")] == [502, 502, 504, 400]
     assert "it went wrong" in admin.page("script", f"releases/{release}/log/")
+    assert variables(fetch(url, headers={"Host": "script--demo.localhost:99999"}))["SERVER_PORT"] == "99999"
     assert "Read-only" in fetch(f"{url}/touch").text
     with ThreadPoolExecutor(12) as threads:
         assert max(threads.map(lambda _: int(fetch(f"{url}/count").text), range(12))) == 12
@@ -89,6 +101,8 @@ def test_a_service_is_proxied_restarted_and_its_log_shown(stack, admin):
     assert fetch(f"{url}/crash").status_code == 502
     wait_for(lambda: admin.page("server", f"releases/{release}/log/").count("started one") >= 3, "a restart unasked")
     assert "exited with 3" in admin.page("server", f"releases/{release}/log/")
+    assert "was restarted. The program exited with 3" in admin.page("server")
+    assert fetch(f"{url}/hints").json()["path"] == "/hints"
     assert fetch(f"{url}/sicken").status_code == 500
     wait_for(lambda: fetch(url).status_code == 200, "a restart after failed health checks")
     assert fetch(url).json()["note"] == "lasting"
@@ -181,7 +195,7 @@ def test_under_fossils_ext(each_fossil, repo, tmp_path):
         ]
         assert ("fossil-" in answer.text, str(repo.path) in answer.text) == (False, False)
         assert dev.get("/ext/inside/teapot").status_code == 418
-        assert dev.get("/ext/inside-next").headers["Location"] == f"{preview}/"
+        assert dev.get("/ext/inside-next/a?b=1").headers["Location"] == f"{preview}/a?b=1"
         claimed = {"Host": "ext.invalid", "OCX-Key": "guess", "OCX-Variables": '{"SCRIPT_NAME": "/ext/inside"}'}
         assert fetch(stack.url, headers=claimed).status_code == 404
         repo.app("inside", serve="cgi", command=["./app.cgi"], ext=True, private=True)

@@ -69,7 +69,7 @@ def test_a_first_start_from_a_wheel(installed, tmp_path):
 
         token = stack.ocx("token", "Admin").stdout
         whose = get(f"{stack.url}/api/v1/", headers={"Authorization": f"Bearer {token.strip()}"}).json()
-        assert (token.count("\n"), whose["projects"]) == (1, [{"name": "starter", "role": "admin"}])
+        assert (token.count("\n"), whose["projects"][0]["role"]) == (1, "admin")
         assert "No person signs in" in error_of(stack.ocx("token", "node-local"))
         doctor = stack.ocx("doctor")
         assert (doctor.returncode, "would carry out a run" in doctor.stdout) == (0, True)

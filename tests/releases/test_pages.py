@@ -4,15 +4,11 @@ import pytest
 
 from ocxweb.mirror import pages
 from ocxweb.protocol import finder
+from releases.models import App
 from tests.support import block
+from tests.support.server import as_shown
 
 PAGE = "/projects/demo/apps/site/"
-
-
-def as_shown(browser, url):
-    form = browser.get(url).context["form"]
-    values = {field.name: field.value() for field in form if field.value() not in (None, False)}
-    return {name: str(value).replace("\n", "\r\n") for name, value in values.items()}
 
 
 def test_the_form_writes_the_page_in_the_admins_name(site):
@@ -38,6 +34,8 @@ def test_the_form_writes_the_page_in_the_admins_name(site):
         ({"serve": "cgi"}, "__all__", 'needs "command"'),
         ({"serve": "cgi", "command": "a 'b"}, "command", "quotation"),
         ({"serve": "cgi", "command": "a && b"}, "command", "sh -c"),
+        ({"serve": "cgi", "command": "serve --port=$PORT"}, "command", "$PORT would stay"),
+        ({"accept": "admns"}, "accept", "no login"),
         ({"env": "A"}, "env", "Line 1"),
         ({"env": "1A=b"}, "env", "not a variable"),
         ({"build": "absent"}, "build", "no pattern"),
@@ -109,3 +107,17 @@ def test_a_reader_sees_what_fossil_would_show(site):
     site.server.sync()
     page = outsider.get(PAGE).text
     assert ('id="accept"' in page, "secret of the source" in page) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("typed", "words"),
+    [
+        ('["node", "s.js"]', ["node", "s.js"]),
+        ('app --greeting="Hello "', ["app", "--greeting=Hello "]),
+        ('sh -c "echo \\"a\\" && b"', ["sh", "-c", 'echo "a" && b']),
+    ],
+)
+def test_commands_as_people_type_them(site, typed, words):
+    form = {"name": "new", "serve": "cgi", "command": typed, "env": 'A="\\ud800"'}
+    assert site.server.browser("admin").post("/projects/demo/new-app/", form).status_code == 302
+    assert App.named("demo", "new").settings["command"] == words

@@ -1,6 +1,7 @@
 """Who may stage, accept and roll back, and what each is answered."""
 
 import os
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -9,10 +10,11 @@ from django.utils import timezone
 
 from ocxweb import archives
 from ocxweb.accounts import tokens
+from ocxweb.fossil import cards
 from releases import retention, verbs
+from releases.hosting.pool import pool
 from releases.hosting.spec import previews_of
-from releases.models import Release
-from runs.models import Run
+from releases.models import App, Release
 from tests.support import block
 from tests.support.server import mirror
 
@@ -45,6 +47,7 @@ def test_a_bad_stage_is_declined_with_its_cause(site, sender, fields, cause):
         ("site", {"build": "absent"}, 'no pattern "absent"'),
         ("site", {"image": "debian"}, 'cannot provide "image"'),
         ("my site", {}, "letters a to z"),
+        ("a/b", {}, "letters a to z"),
         ("a--b", {}, "single dashes"),
         ("site-next", {}, "reserved"),
         ("x" * 60, {}, "63 characters"),
@@ -54,7 +57,7 @@ def test_a_page_that_cannot_work_declines_its_stage(site, name, settings, cause)
     site.repo.commit({"a": "b"})
     site.repo.app(name, **settings)
     assert cause in site.server.answer(site.repo.stage(name)).fields["note"]
-    assert site.server.browser("admin").get(f"/projects/demo/apps/{name}/").status_code == 200
+    assert site.server.browser("admin").get(App.objects.get(name=name).get_absolute_url()).status_code == 200
 
 
 def test_a_check_in_that_is_not_whole_or_safe_is_declined(site):
@@ -197,7 +200,10 @@ def test_35_clean_up_keeps_the_current_the_next_and_the_last_ten_accepted(site):
     page = site.server.browser("admin").get(PAGE).text
     assert (page.count(">Roll back<"), page.count("Cleaned up")) == (10, 1)
     assert "cleaned up" in site.rollback(accepted[0])["note"]
-    assert (site.rollback(accepted[1])["kind"], Run.objects.count()) == ("served", 0)
+    assert site.rollback(accepted[1])["kind"] == "served"
+    request = {"REQUEST_METHOD": "GET", "PATH_INFO": "/"}
+    with closing(pool.respond(site.app.current.spec(site.app, preview=False), request)) as response:
+        assert b"".join(response) == b"1"
 
 
 def test_32_a_rebuild_gives_the_same_releases_and_stages_nothing_again(each_fossil, site):
@@ -229,3 +235,33 @@ def test_a_typo_on_the_page_neither_stops_the_site_nor_opens_it(site):
     site.repo.app("site", privat=True)
     site.server.sync()
     assert (site.app.rules.private, site.rollback()["release"]) == (True, first)
+
+
+@pytest.mark.parametrize("which", ["staged", "first served", "last served"])
+def test_a_shunned_answer_is_written_again_and_what_is_served_stays(site, which):
+    first, second = site.ship("a"), site.ship("b")
+    history = site.app.history
+    served = [each.hash for each in site.repo.said() if each.fields.get("kind") == "served"]
+    site.repo.shun({"staged": second, "first served": served[0], "last served": served[1]}[which])
+    site.server.keep()
+    site.server.lose_database()
+    site.repo.fossil("rebuild", site.repo.path)
+    posts = len(site.repo.said())
+    site.server.lose_database()
+    site.server.keep()
+    assert (site.app.history, site.app.current.hash, len(site.repo.said())) == (history, second, posts)
+    assert site.rollback()["release"] == first
+
+
+def test_what_was_shunned_is_neither_built_nor_staged_nor_shown(site):
+    site.stage("a leaked secret")
+    site.repo.shun(cards.name_of(b"a leaked secret"))
+    assert "leaked" not in site.server.browser("dev").get(PAGE).text
+    assert "was shunned" in site.server.answer(site.repo.stage("site")).fields["note"]
+    site.repo.commit({"a": "b"})
+    site.repo.pattern("build", command=["true"])
+    site.repo.app("site", build="build")
+    request = site.repo.stage("site")
+    site.server.keep()
+    site.repo.shun(site.app.requests.get(hash=request).build.hash)
+    assert "build was shunned" in site.server.answer(request).fields["note"]

@@ -264,3 +264,13 @@ def test_likely_mistakes_are_pointed_out(repo, server):
     run = repo.ask(pattern="test", branch="mine")
     server.begin()
     assert 'unknown keys had no effect: "branch"' in repo.reports(run)[0].text
+
+
+def test_9_a_stop_does_not_overtake_a_request_that_waits_for_its_push(repo, server):
+    run = repo.shell("true")
+    repo.sql("INSERT INTO blob(rcvid, size, uuid) VALUES (0, -1, ?)", "a" * 64)
+    repo.sql("INSERT INTO phantom SELECT max(rid) FROM blob")
+    repo.tell("stop", run, "admin")
+    assert server.run(run) is None
+    repo.sql("DELETE FROM phantom")
+    assert server.run(run).outcome == "stopped"

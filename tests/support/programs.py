@@ -15,6 +15,9 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.path == "/crash":
             os._exit(3)
+        if self.path == "/hints":
+            self.send_response_only(103)
+            self.end_headers()
         sick = sick or self.path == "/sicken"
         if self.path == "/write":
             (data / "note").write_bytes(body)

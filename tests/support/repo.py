@@ -142,6 +142,13 @@ class Repo:
         done = subprocess.run(command, input=request, capture_output=True, env=program.environment(self.home))
         return done.stdout.decode(errors="replace")
 
+    def chat(self, sender, text):
+        self.sql(
+            """CREATE TABLE IF NOT EXISTS chat(msgid INTEGER PRIMARY KEY AUTOINCREMENT,
+               mtime, lmtime, xfrom, xmsg, fname, fmime, mdel, file)"""
+        )
+        self.sql("INSERT INTO chat(mtime, xfrom, xmsg) VALUES (julianday(), ?, ?)", sender, text)
+
     def shun(self, name):
         self.web("admin", "/shun", uuid=name, add="Shun")
         assert name in self.repository.shunned()

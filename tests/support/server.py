@@ -6,6 +6,7 @@ from django.test import Client
 
 from nodes import registry
 from nodes.worker import wire
+from ocxweb.accounts import tokens
 from ocxweb.mirror import attaching, signals, sync
 from ocxweb.mirror.models import Finding, Mirrored, Project
 from ocxweb.protocol.messages import Ended
@@ -84,6 +85,9 @@ class Server:
         self.project = Project.objects.create(name=self.project.name)
         self.sync()
 
+    def api(self, login, **limits):
+        return Api(tokens.issue(login, **limits))
+
     def browser(self, login):
         client = Client()
         assert client.post("/sign-in/", {"username": login, "password": password(login)}).status_code == 302
@@ -100,9 +104,27 @@ def mirror():
     }
 
 
+class Api(Client):
+    def __init__(self, token):
+        super().__init__(headers={"Authorization": f"Bearer {token}"})
+
+    def send(self, tool, headers=None, **arguments):
+        return self.post(f"/api/v1/tools/{tool}/", arguments, content_type="application/json", headers=headers)
+
+    def call(self, tool, **arguments):
+        response = self.send(tool, **arguments)
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def error(self, tool, status, **arguments):
+        response = self.send(tool, **arguments)
+        assert (response.status_code, list(response.json())) == (status, ["code", "detail"]), response.text
+        return response.json()["detail"]
+
+
 class NodeCalls:
     def __init__(self, token):
-        self.client = Client(headers={"Authorization": f"Bearer {token}"})
+        self.client = Api(token)
 
     def call(self, name, body=None):
         body = (body or wire.Wire()).model_dump_json()
@@ -119,3 +141,10 @@ class NodeCalls:
     def finish(self, hold, outcome="succeeded", log=b"done\n", files=None, **fields):
         ended = Ended(run=hold.run, outcome=outcome, **fields)
         return self.call("finish", wire.Result(hold=hold, ended=ended, log=log, files=files or {}))
+
+
+def as_shown(browser, url):
+    """A form's fields, as a browser would send them untouched."""
+    form = browser.get(url).context["form"]
+    values = {field.name: field.value() for field in form if field.value() not in (None, False)}
+    return {name: str(value).replace("\n", "\r\n") for name, value in values.items()}

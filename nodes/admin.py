@@ -1,0 +1,102 @@
+from typing import Any
+
+from django.contrib import admin, messages
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+
+from ocxweb.accounts.people import Actor
+from ocxweb.admin_site.base import administered
+from ocxweb.admin_site.pages import PageSection
+from ocxweb.errors import OcxError
+from ocxweb.protocol import pages
+from ocxweb.web.page_forms import PageForm
+from ocxweb.web.pages import public_url
+from ocxweb.web.tags import ago
+from runs.models import Lease
+
+from . import registry
+from .models import Node, Presence
+
+
+class NodeForm(PageForm):
+    shape = pages.Node
+    sections = {
+        "What it takes": {
+            "labels": "What it offers, separated by commas.",
+            "slots": "How many runs it takes at once.",
+            "paused": "It finishes its runs, and takes no new one.",
+            "patterns": "The only patterns that it takes. Empty is all.",
+            "users": "The only run users that it acts as. Empty is all.",
+        }
+    }
+
+
+@admin.register(Node)
+class NodeSection(PageSection):
+    page_form = NodeForm
+    list_display = ("name", "status", "labels", "slots", "running_now", "last_seen", "in_force")
+    list_filter = ()
+    actions = ("pause", "resume", "rotate")
+
+    def actors(self, request: HttpRequest) -> dict[str, Actor]:
+        """Only the home project's pages count."""
+        return dict(list(administered(request).items())[:1])
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        return super().get_queryset(request).filter(project__in=self.actors(request))
+
+    def status(self, node: Node) -> str:
+        known = registry.Known(node, Presence.objects.filter(name=node.name).first())
+        return f"{known.status}. {known.problem}" if known.problem else known.status
+
+    def labels(self, node: Node) -> str:
+        return ", ".join(node.parsed.labels)
+
+    def slots(self, node: Node) -> int:
+        return node.parsed.slots
+
+    def running_now(self, node: Node) -> str:
+        keys = Lease.objects.filter(node=node.name).values_list("run", flat=True)
+        return ", ".join(key.partition("/")[2][:10] for key in keys) or "nothing"
+
+    def last_seen(self, node: Node) -> str:
+        return ago(Presence.objects.filter(name=node.name).values_list("seen", flat=True).first())
+
+    def saved(self, request: HttpRequest, actor: Actor, name: str, is_new: bool) -> HttpResponse | None:
+        return self._with_new_tokens(request, [name]) if is_new and name != registry.LOCAL else None
+
+    def remove(self, actor: Actor, form: PageForm) -> None:
+        name = form.initial["name"]
+        if name == registry.LOCAL:
+            raise OcxError("`ocx up` would add the node local again. Pause it instead.")
+        form.remove(actor)
+        registry.shut_out(name)
+
+    @admin.action(description="Pause")
+    def pause(self, request: HttpRequest, nodes: QuerySet[Node]) -> None:
+        self._set_paused(request, nodes, True)
+
+    @admin.action(description="Resume")
+    def resume(self, request: HttpRequest, nodes: QuerySet[Node]) -> None:
+        self._set_paused(request, nodes, False)
+
+    def _set_paused(self, request: HttpRequest, nodes: QuerySet[Node], paused: bool) -> None:
+        for node in list(nodes):
+            if node.fault:
+                messages.error(request, f"{node.key} is broken, which pauses it. Correct it first.")
+            else:
+                registry.configure(node.name, user=request.user.get_username(), paused=paused)
+                messages.success(request, f"{node.name} is {'paused' if paused else 'resumed'}.")
+
+    @admin.action(description="Rotate token")
+    def rotate(self, request: HttpRequest, nodes: QuerySet[Node]) -> HttpResponse | None:
+        names = [node.name for node in nodes if node.name != registry.LOCAL]
+        if len(names) < len(nodes):
+            messages.warning(request, "The node local gets a new token each time that `ocx up` starts.")
+        return self._with_new_tokens(request, names) if names else None
+
+    def _with_new_tokens(self, request: HttpRequest, names: list[str]) -> HttpResponse:
+        lines = {name: f"OCX_URL={public_url()} OCX_TOKEN={registry.let_in(name)} ocx node up" for name in names}
+        return self.page(
+            request, "shown_once", "Start the node", text="Any earlier token no longer works.", secrets=lines
+        )

@@ -1,0 +1,36 @@
+"""A node, as the tools and the REST API give it."""
+
+from collections import Counter
+from datetime import datetime
+
+from ocxweb.tools.parts import Record, about
+from runs.models import Lease
+
+from .models import Node, Presence
+from .registry import Known
+
+
+class NodeRecord(Record):
+    name: str
+    status: str = about("ready, paused, offline or broken.")
+    slots: int
+    busy: int
+    labels: list[str]
+    problem: str | None
+    last_seen: datetime | None
+
+    @classmethod
+    def of_all(cls, pages: list[Node]) -> list["NodeRecord"]:
+        busy, presences = Counter(Lease.objects.values_list("node", flat=True)), Presence.objects.in_bulk()
+        return [
+            cls(
+                name=node.name,
+                status=node.status,
+                slots=node.page.parsed.slots,
+                busy=busy[node.name],
+                labels=node.page.parsed.labels,
+                problem=node.problem or None,
+                last_seen=node.presence.seen if node.presence else None,
+            )
+            for node in (Known(page, presences.get(page.name)) for page in pages)
+        ]

@@ -1,0 +1,36 @@
+"""Who calls a tool, and what their token confines them to."""
+
+from dataclasses import dataclass
+
+from ocxweb.errors import NotAllowed, NotFound
+from ocxweb.mirror.models import Project
+from ocxweb.protocol.words import plain_name
+
+from . import people
+from .people import Actor
+
+
+@dataclass(frozen=True)
+class Caller:
+    login: str
+    read_only: bool = False
+    project: str = ""
+    """The only one, if any."""
+
+    def actors(self) -> list[Actor]:
+        """One for each project that the caller has any right in."""
+        projects = [each for each in Project.attached() if self.project in ("", each.name)]
+        return [actor for project in projects if (actor := people.actor(project, self.login)).letters]
+
+    def actor(self, project: str = "", *, writing: bool = False) -> Actor:
+        name = plain_name(project) or self.project
+        if writing and self.read_only:
+            raise NotAllowed("This token is read-only. Make another under Settings in the dashboard.")
+        if self.project not in ("", name):
+            raise NotAllowed(f"This token is only for the project {self.project}. Leave the project out.")
+        found = next((each for each in Project.attached() if name in ("", each.name)), None)
+        actor = people.actor(found, self.login) if found else None
+        if not actor or not actor.letters:
+            names = ", ".join(each.project.name for each in self.actors()) or "none"
+            raise NotFound(f'There is no project "{name[:80]}" that you may see. Yours are: {names}.')
+        return actor

@@ -1,0 +1,28 @@
+"""Create a Fossil user with a role."""
+
+from ocxweb.errors import OcxError
+from ocxweb.fossil import administer, users
+from ocxweb.mirror.models import Project
+from ocxweb.protocol.words import NODE_PREFIX, SERVER
+
+# Letters and not categories, which grant no forum right in a repository with Fossil's defaults.
+ROLES = {"reader": "2ghjoprz", "developer": "4Cbcghijknoprtwz", "admin": "a"}
+_BARE = "p"
+
+
+def enrol(project: Project, login: str, role: str, password: str) -> None:
+    plain, home = login.casefold(), Project.attached()[0]
+    if plain in (SERVER, *users.CATEGORIES) or plain.startswith((NODE_PREFIX, "agent-")):
+        raise OcxError("Fossil or OCX needs that login for itself. Choose another.")
+    if not login.isprintable() or any(each.isspace() or each in "/:%" for each in login):
+        raise OcxError("A login must fit into an address: no spaces, slashes, colons or percent signs. Choose another.")
+    with project.open() as repository, home.open() as at_home:
+        there, known = (
+            next((user.login for user in users.everyone(each) if user.login.casefold() == plain), "")
+            for each in (repository, at_home)
+        )
+        if there or known not in ("", login):
+            raise OcxError(f"There is a user {there or known} already. Change them in Fossil, or choose another login.")
+        administer.set_user(repository, login, ROLES[role], password)
+        if not known and project != home:
+            administer.set_user(at_home, login, _BARE, password)

@@ -1,0 +1,45 @@
+"""A person's own tokens, and the lines that connect a client."""
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.views.decorators.http import require_POST
+
+from ocxweb.web.pages import project_page, public_url, show
+
+from . import tokens
+from .callers import Caller
+from .models import Token
+from .people import Actor
+
+
+class _TokenForm(forms.Form):
+    name = forms.CharField(max_length=80, help_text="What will use it.")
+    days = forms.IntegerField(min_value=1, max_value=3650, initial=tokens.DAYS, help_text="Until it expires.")
+    project = forms.ChoiceField(required=False)
+    read_only = forms.BooleanField(required=False, label="read-only", help_text="It can start, stop and post nothing.")
+
+    def __init__(self, login: str, data: object) -> None:
+        super().__init__(data)  # type: ignore[arg-type]
+        names = [(actor.project.name,) * 2 for actor in Caller(login).actors()]
+        self.fields["project"] = forms.ChoiceField(required=False, choices=[("", "All of yours"), *names])
+
+
+@project_page
+def settings(request: HttpRequest, actor: Actor) -> HttpResponse:
+    form, made = _TokenForm(actor.login, request.POST if request.method == "POST" else None), ""
+    if form.is_valid():
+        # Shown in this answer alone: a redirect would have to store it.
+        made, form = tokens.issue(actor.login, **form.cleaned_data), _TokenForm(actor.login, None)
+    rows = Token.objects.filter(login=actor.login).order_by("-created")
+    context = {"form": form, "made": made, "token": made or "TOKEN", "tokens": rows, "url": public_url()}
+    return show(request, actor, "accounts/settings.html", context, 400 if form.errors else 200)
+
+
+@project_page
+@require_POST
+def revoke(request: HttpRequest, actor: Actor, token: int) -> HttpResponse:
+    if Token.objects.filter(login=actor.login, pk=token).delete()[0]:
+        messages.info(request, "The token is revoked.")
+    return redirect("settings")

@@ -1,0 +1,1 @@
+"""The REST API and MCP over HTTP."""

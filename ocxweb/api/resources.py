@@ -1,0 +1,116 @@
+"""Lists of records, with filters and cursor pages. Each takes a fixed number of queries."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import django_filters
+from django.db.models import QuerySet
+from django_filters.rest_framework import DjangoFilterBackend, FilterSet
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
+from rest_framework import pagination, viewsets
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from ocxweb.accounts.people import Actor
+from ocxweb.errors import NotFound, OcxError
+from ocxweb.mirror import lookup
+from ocxweb.protocol.strict_json import storable
+from ocxweb.protocol.words import plain_name
+from ocxweb.tools import parts
+from ocxweb.tools.parts import Record
+
+from . import schema
+from .base import Door
+
+
+class _Pages(pagination.CursorPagination):
+    page_size, page_size_query_param, max_page_size = 30, "limit", 100
+
+    def get_ordering(self, request: Request, queryset: Any, view: Any) -> tuple[str, ...]:
+        return (view.ordering,)
+
+    def get_paginated_response_schema(self, rows: dict[str, Any]) -> dict[str, Any]:
+        link = {"type": ["string", "null"]}
+        return {
+            "type": "object",
+            "required": ["results"],
+            "properties": {"next": link, "previous": link, "results": rows},
+        }
+
+
+def text(field: str, lookup_expr: str = "iexact") -> django_filters.Filter:
+    return django_filters.CharFilter(field, lookup_expr)
+
+
+def an_id(field: str) -> django_filters.Filter:
+    def narrow(rows: QuerySet[Any], name: str, typed: str) -> QuerySet[Any]:
+        prefix = lookup.hash_in(typed)
+        return rows.filter(lookup.beginning(name, prefix)) if prefix else rows.none()
+
+    return django_filters.CharFilter(field, method=narrow, help_text="An id, its first digits, or its URL.")
+
+
+def period(field: str) -> dict[str, django_filters.Filter]:
+    return {
+        "since": django_filters.IsoDateTimeFilter(field, "gte"),
+        "before": django_filters.IsoDateTimeFilter(field, "lt"),
+    }
+
+
+class Resource(Door, viewsets.GenericViewSet[Any]):
+    record: ClassVar[type[Record]]
+    right: ClassVar[str] = ""
+    """The capability that reads it, where one does."""
+    filters: ClassVar[dict[str, django_filters.Filter]] = {}
+    ordering: ClassVar[str] = "-pk"
+    key: ClassVar[str] = "artifact__hash"
+    """The field that `id` is looked up in: as a hash's prefix, unless it is `name` or `number`."""
+
+    lookup_url_kwarg, lookup_value_regex = "id", "[^/]+"
+    pagination_class = _Pages
+    filter_backends = [DjangoFilterBackend]
+
+    def __init_subclass__(cls) -> None:
+        if hasattr(cls, "record"):
+            cls.filterset_class = type("Filters", (FilterSet,), dict(cls.filters))  # type: ignore[attr-defined]
+            answers = schema.responses(cls.record)
+            one = [schema.PROJECT, OpenApiParameter("id", str, "path")]
+            many = extend_schema(responses=answers, parameters=[schema.PROJECT])
+            extend_schema_view(list=many, retrieve=extend_schema(responses=answers, parameters=one))(cls)
+
+    def rows(self, actor: Actor) -> QuerySet[Any]:
+        return self.get_queryset().filter(project=actor.project)
+
+    def records(self, rows: list[Any], actor: Actor) -> Sequence[Record]:
+        return [self.record.model_validate(row) for row in rows]
+
+    def one(self, actor: Actor, typed: str) -> Any:
+        rows, what = self.rows(actor), self.record.__name__.removesuffix("Record").lower()
+        if self.key not in ("name", "number"):
+            return lookup.by_prefix(rows, self.key, typed, what)
+        fits = self.key == "name" or (typed.isascii() and typed.isdecimal() and len(typed) < 19)
+        if fits and (row := rows.filter(**{self.key: plain_name(typed)}).first()):
+            return row
+        raise NotFound(f'There is no {what} "{typed[:80]}" that you may see. Check it against the list.')
+
+    def _actor(self) -> Actor:
+        actor = self.caller.actor(storable(self.request.query_params.get("project", "")))
+        if self.right:
+            parts.require(actor, self.right)
+        return actor
+
+    def _dumped(self, rows: list[Any], actor: Actor) -> list[dict[str, Any]]:
+        return [record.model_dump(mode="json") for record in self.records(rows, actor)]
+
+    def retrieve(self, request: Request, id: str) -> Response:
+        actor = self._actor()
+        return Response(self._dumped([self.one(actor, storable(id))], actor)[0])
+
+    def list(self, request: Request) -> Response:
+        actor = self._actor()
+        rows = self.filter_queryset(self.rows(actor))
+        try:
+            page = self.paginate_queryset(rows) or []
+        except (ValueError, OverflowError) as error:
+            raise OcxError("The cursor or a filter is not valid. Begin again without it.") from error
+        return self.get_paginated_response(self._dumped([*page], actor))

@@ -1,0 +1,56 @@
+"""`ocx mcp` and `ocx completion`."""
+
+import json
+import logging
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import click
+from click.shell_completion import get_completion_class
+
+from ocxweb.tools import mcp as protocol
+from ocxweb.tools.doors import Door, Json
+
+from . import tools
+
+log = logging.getLogger(__name__)
+
+
+@click.command()
+@click.option("--user", metavar="LOGIN", help="On the server: act as this person.  [default: the first Setup user]")
+def mcp(user: str | None) -> None:
+    """Serve the tools over MCP on standard input and output."""
+    door, turn = tools.open_door(user), threading.Lock()
+
+    def serve(line: bytes) -> None:
+        if answer := _answer(door, line):
+            with turn:
+                click.echo(json.dumps(answer))
+
+    # Threads, so that a call that waits holds up no other.
+    with ThreadPoolExecutor(8) as threads:
+        for line in sys.stdin.buffer:
+            if line.strip():
+                threads.submit(serve, line)
+
+
+def _answer(door: Door, line: bytes) -> Json | None:
+    try:
+        message = json.loads(line)
+    except (ValueError, RecursionError):
+        return protocol.failure(None, protocol.PARSE_ERROR, "Send one JSON object on each line.")
+    try:
+        return protocol.answer(door, message)
+    except Exception:
+        log.exception("A call failed.")
+        return protocol.failure(message.get("id"), protocol.INTERNAL_ERROR, "This is a fault in OCX.")
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print a shell's completion script. For bash: eval "$(ocx completion bash)" """
+    if completer := get_completion_class(shell):
+        click.echo(completer(context.find_root().command, {}, "ocx", "_OCX_COMPLETE").source())

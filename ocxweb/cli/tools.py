@@ -1,0 +1,136 @@
+"""A command for each tool, made from its description. With OCX_URL set, nothing here loads Django."""
+
+import json
+import os
+import sys
+import time
+from typing import Any
+
+import click
+
+from ocxweb.errors import OcxError
+from ocxweb.tools.doors import Door, Json, RemoteDoor
+
+from . import showing
+
+_TYPES: dict[str, type] = {"integer": int, "number": float}
+
+
+def _url() -> str:
+    return os.environ.get("OCX_URL", "").strip()
+
+
+def descriptions() -> list[Json]:
+    if _url():
+        return open_door().describe()
+    from .common import load_django
+
+    load_django()
+    from ocxweb.tools import registry
+
+    return registry.descriptions()
+
+
+def open_door(user: str | None = None, project: str | None = None) -> Door:
+    if _url():
+        if user:
+            raise OcxError("--user works only on the server. With OCX_URL you act as the owner of OCX_TOKEN.")
+        return RemoteDoor(_url(), os.environ.get("OCX_TOKEN", "").strip())
+    if os.environ.get("OCX_TOKEN", "").strip():
+        raise OcxError("OCX_TOKEN is set, but OCX_URL is not. Set it to the dashboard's address, or unset both.")
+    from .common import set_up_django
+
+    set_up_django()
+    from ocxweb.accounts import people
+    from ocxweb.accounts.callers import Caller
+    from ocxweb.tools.registry import LocalDoor
+
+    return LocalDoor(Caller(people.at_terminal(user, project).login))
+
+
+def command(tool: Json) -> click.Command:
+    fields, required = tool["input"]["properties"], tool["input"].get("required", [])
+    slots = " ".join(name.upper() if name in required else f"[{name.upper()}]" for name in tool["positional"])
+    parameters: list[click.Parameter] = [click.Argument(["words"], nargs=-1, metavar=slots)]
+    parameters += [_option(name, field) for name, field in fields.items()]
+    parameters += [
+        click.Option(["--json", "as_json"], is_flag=True, help="Print JSON."),
+        click.Option(["--user", "as_user"], metavar="LOGIN", help="On the server: act as this person."),
+    ]
+    if tool["name"] == "create":
+        text = "Print the log as it comes, and exit with 1 unless the run succeeds."
+        parameters.append(click.Option(["--wait", "follow"], is_flag=True, help=text))
+
+    def call(words: tuple[str, ...], as_json: bool, as_user: str | None, follow: bool = False, **given: Any) -> None:
+        arguments = _arguments(tool, words, {name: value for name, value in given.items() if value is not None})
+        door = open_door(as_user, arguments.get("project"))
+        result = door.call(tool["name"], arguments)
+        if follow:
+            result = _followed(door, result, as_json)
+        if as_json:
+            click.echo(json.dumps(result, indent=2))
+        elif not follow:
+            showing.show(result)
+        raise SystemExit(1 if result.get("ok") is False or (follow and result["outcome"] != "succeeded") else 0)
+
+    return click.Command(tool["name"], params=parameters, callback=call, help=tool["description"])
+
+
+def _kind(field: Json) -> str:
+    return str(field["type"][0] if isinstance(field["type"], list) else field["type"])
+
+
+def _option(name: str, field: Json) -> click.Option:
+    text = field.get("description", "") + (f"  [default: {field['default']}]" if field.get("default") else "")
+    spelling = [f"--{name.replace('_', '-')}"]
+    if _kind(field) == "boolean":
+        return click.Option(spelling, is_flag=True, default=None, help=text)
+    return click.Option(
+        spelling, type=_TYPES.get(_kind(field)), metavar="JSON" if _kind(field) == "object" else None, help=text
+    )
+
+
+def _arguments(tool: Json, words: tuple[str, ...], given: Json) -> Json:
+    required = tool["input"].get("required", [])
+    free = [name for name in tool["positional"] if name not in given]
+    if len(words) > len(free):
+        raise click.UsageError(f'"{words[len(free)]}" is one argument too many. Put text with spaces in quotes.')
+    chosen = sorted(free, key=lambda name: name not in required)[: len(words)]
+    given |= dict(zip((name for name in free if name in chosen), words, strict=True))
+    if missing := [name for name in required if name not in given]:
+        raise click.UsageError(
+            f"{missing[0].upper()} is missing. {tool['input']['properties'][missing[0]]['description']}"
+        )
+    for name, value in given.items():
+        if value == "-":
+            given[name] = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
+        if _kind(tool["input"]["properties"][name]) == "object":
+            try:
+                given[name] = json.loads(given[name])
+            except ValueError as error:
+                raise click.UsageError(f"--{name} must be JSON, in single quotes: {error}.") from error
+    return given
+
+
+def _followed(door: Door, run: Json, as_json: bool) -> Json:
+    """Returns the run once it has ended. With --json, standard output is left for that."""
+    named = {"run": run["id"], "project": run["project"]}
+    click.echo(f"Run {run['id'][:10]}: {run['url']}", err=True)
+    offset, told = 0, ""
+    try:
+        while True:
+            began = time.monotonic()
+            part = door.call("log", named | {"offset": offset, "characters": 1_000_000, "wait": 3})
+            showing.echo(part["text"], err=as_json, nl=False)
+            offset = part["next_offset"]
+            if not part["more"]:
+                break
+            if part["state"] == "waiting" and told != (told := door.call("status", named)["run"]["note"] or ""):
+                showing.echo(told, err=True)
+            time.sleep(0 if part["text"] else max(began + 1 - time.monotonic(), 0))
+    except KeyboardInterrupt:
+        click.echo(f"\nThe run goes on. To stop it: ocx stop {run['id'][:10]} --project {run['project']}", err=True)
+        raise SystemExit(130) from None
+    run = dict(door.call("status", named)["run"])
+    showing.echo(f"Run {run['id'][:10]}: {run['outcome']}. {run['note'] or ''}".strip(), err=True)
+    return run

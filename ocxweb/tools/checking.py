@@ -1,0 +1,91 @@
+"""The tools that check the record."""
+
+from datetime import datetime
+from typing import Annotated
+
+from ocxweb.accounts.people import Actor
+from ocxweb.errors import NotAllowed, NotFound
+from ocxweb.mirror import auditing, lookup
+from ocxweb.mirror.models import Artifact
+
+from . import parts
+from .parts import More, Offset, Record, about
+from .registry import tool
+
+
+class Receipt(Record):
+    artifact: str
+    kind: str
+    sender: str = about("The login that sent it. Empty for a visitor.")
+    at: datetime
+    claimed_user: str = about("The name inside it, which anyone who may push can choose.")
+    claimed_date: datetime
+    forged: bool = about("The two names differ.")
+    address: str | None = about("Where it came from. Only admins see it.")
+
+
+class Finding(Record):
+    kind: str
+    artifact: str
+    sender: str
+    note: str
+
+
+class Audit(Record):
+    ok: bool
+    count: int
+    findings: list[Finding]
+    more: More
+
+
+@tool()
+def receipt(actor: Actor, artifact: Annotated[str, about("A post, run, check-in, page version or file.")]) -> Receipt:
+    """Say who really sent an artifact, and when."""
+    try:
+        row = lookup.by_prefix(
+            lookup.readable_artifacts(actor.project, actor.letters, actor.login), "hash", artifact, "artifact"
+        )
+    except NotFound:
+        if found := _of_file(actor, lookup.hash_in(artifact)):
+            return found
+        raise
+    return Receipt(
+        artifact=row.hash,
+        kind=row.kind,
+        sender=row.sender,
+        at=row.receipt.at,
+        claimed_user=row.claimed_user[:200],
+        claimed_date=row.claimed_date,
+        forged=bool(row.sender) and row.claimed_user != row.sender,
+        address=row.receipt.address if actor.can("a") else None,
+    )
+
+
+def _of_file(actor: Actor, prefix: str) -> Receipt | None:
+    """Files are not mirrored."""
+    if (
+        not prefix
+        or not actor.can("o")
+        or Artifact.objects.filter(project=actor.project, hash__startswith=prefix).exists()
+    ):
+        return None
+    with actor.project.open() as repository:
+        blobs = [
+            blob for blob in repository.blobs(repository.names_beginning(prefix)) if not (blob.held or blob.shunned)
+        ]
+    if len(blobs) != 1:
+        return None
+    sent = {"artifact": blobs[0].hash, "kind": "file", "sender": blobs[0].sender, "at": blobs[0].received}
+    claims = {"claimed_user": "", "claimed_date": blobs[0].received, "forged": False}
+    return Receipt.model_validate(sent | claims | {"address": blobs[0].address if actor.can("a") else None})
+
+
+@tool()
+def audit(actor: Actor, offset: Offset = 0) -> Audit:
+    """Check the record against the protocol: forgeries, ignored reports, requests with no answer or two, edits that
+    are not in force, and a mirror that differs from Fossil."""
+    if not actor.sender.role.develops:
+        raise NotAllowed("Only a developer or an admin may audit. Ask one of them.")
+    found = auditing.findings(actor.project)
+    rows, more = parts.rows_of(found, offset, "findings", 50)
+    return Audit(ok=not found, count=len(found), findings=[Finding.model_validate(row) for row in rows], more=more)

@@ -1,0 +1,183 @@
+"""The tools for threads, tickets and chat."""
+
+import secrets
+from datetime import datetime
+from typing import Annotated
+
+from ocxweb.accounts.people import Actor
+from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.fossil import artifacts
+from ocxweb.mirror import lookup, sync
+from ocxweb.mirror.conversation import Place
+from ocxweb.mirror.models import ChatMessage, Thread, Ticket
+from ocxweb.protocol import writing
+from ocxweb.protocol.words import POST_BYTES, Role
+
+from . import parts
+from .parts import CHARACTERS, Characters, More, Offset, Record, about
+from .registry import tool
+
+_EVERY = 1_000_000
+_FIELD_CHARACTERS = 200
+
+
+class Posted(Record):
+    id: str
+    thread: str = about("The thread's or the ticket's id.")
+    url: str
+    quoted: bool = about("The text looked like a request or a mention, and was posted as a quotation.")
+
+
+class Said(Record):
+    id: str
+    sender: str = about("The login on Fossil's receipt.")
+    at: datetime
+    text: str
+    editor: str | None = None
+
+
+class Topic(Record):
+    id: str
+    title: str
+    status: str | None = None
+
+
+class Conversation(Record):
+    id: str | None = None
+    title: str | None = None
+    url: str | None = None
+    fields: dict[str, str] = about("A ticket's, each cut short.", default={})
+    posts: list[Said] = []
+    found: list[Topic] = about("If none was named: the latest ones.", default=[])
+    more: More = None
+
+
+class Chat(Record):
+    messages: list[Said]
+    more: More
+
+
+@tool(writes=True, positional=("thread", "text"))
+def post(
+    actor: Actor,
+    text: Annotated[str, about("Markdown.")],
+    thread: Annotated[str, about("The thread, post or ticket to reply to. Leave it out to open a thread.")] = "",
+    title: Annotated[str, about("For a new thread or ticket. By default the text's first line.")] = "",
+    new_ticket: Annotated[bool, about("Open a ticket instead of a thread.")] = False,
+) -> Posted:
+    """Reply on a forum thread or a ticket, or open one. It starts no work: use `create` for that."""
+    written, quoted = writing.as_prose(text)
+    if not written or len(written.encode()) > POST_BYTES:
+        raise OcxError(f"A post needs some text, and at most {POST_BYTES >> 20} MiB of it. Correct the text.")
+    if thread.strip() and new_ticket:
+        raise OcxError('Give "thread" to reply, or "new_ticket" to open a ticket, but not both.')
+    heading = " ".join((title.strip() or text.strip().splitlines()[0]).split())[:125]
+    date = artifacts.next_date()
+    if thread.strip():
+        place, parent = lookup.place(actor.project, thread, actor.letters)
+        _check_may_post(actor, place, "c" if place.on_ticket else "4")
+        if place.is_closed(actor.project, parent):
+            raise NotAllowed("That thread is closed. Open a new one, or ask a moderator to reopen it.")
+        artifact = place.reply(parent, actor.login, written)
+    elif new_ticket:
+        place = Place(secrets.token_hex(20), on_ticket=True)
+        _check_may_post(actor, place, "n")
+        fields = {
+            "title": heading,
+            "status": "Open",
+            "icomment": written,
+            "login": actor.login,
+            "mimetype": artifacts.MARKDOWN,
+        }
+        artifact = artifacts.TicketChange(date=date, user=actor.login, ticket=place.id, fields=fields)
+    else:
+        _check_may_post(actor, Place("", on_ticket=False), "4")
+        artifact = artifacts.ForumPost(date=date, user=actor.login, title=heading, text=written)
+    name = sync.write(actor.project, artifact)
+    place = lookup.place(actor.project, name, actor.letters)[0]
+    return Posted(id=name, thread=place.id, url=actor.project.url + place.path(name), quoted=quoted)
+
+
+def _check_may_post(actor: Actor, place: Place, letter: str) -> None:
+    """OCX's writer skips Fossil's own checks, moderation among them."""
+    with actor.project.open() as repository:
+        tickets_held = repository.is_on("modreq-tkt") and actor.can(letter) and not actor.can("q")
+    if tickets_held if place.on_ticket else actor.can("3") and not actor.can("4"):
+        form = place.path(place.id) if place.id and letter != "n" else "/tktnew" if place.on_ticket else "/forumnew"
+        raise NotAllowed(
+            f"{actor.login}'s posts wait for a moderator. Use Fossil's own form: {actor.project.url}{form}"
+        )
+    if not actor.can(letter) or actor.sender.role == Role.STRANGER:
+        raise NotAllowed(f"{actor.login} may not post there. An admin can grant the capability {letter} in Fossil.")
+
+
+@tool(positional=("thread",))
+def read_thread(
+    actor: Actor,
+    thread: Annotated[str, about("A thread, or any post or run on it. Leave it out for a list of threads.")] = "",
+    offset: Offset = 0,
+    characters: Characters = CHARACTERS,
+) -> Conversation:
+    """Read a forum thread's posts, oldest first. The offset counts posts."""
+    if thread.strip():
+        return _read(actor, lookup.place(actor.project, thread, actor.letters)[0], offset, characters)
+    parts.require(actor, "2")
+    rows, more = parts.rows_of(Thread.objects.filter(project=actor.project).order_by("-pk"), offset, "threads")
+    return Conversation(found=[Topic(id=row.root, title=row.title[:_FIELD_CHARACTERS]) for row in rows], more=more)
+
+
+@tool(positional=("ticket",))
+def read_ticket(
+    actor: Actor,
+    ticket: Annotated[str, about("Leave it out for a list of tickets.")] = "",
+    offset: Offset = 0,
+    characters: Characters = CHARACTERS,
+) -> Conversation:
+    """Read a ticket's fields and its comments, oldest first. The offset counts comments."""
+    if ticket.strip():
+        return _read(actor, lookup.place(actor.project, ticket, actor.letters)[0], offset, characters)
+    parts.require(actor, "r")
+    rows, more = parts.rows_of(Ticket.objects.filter(project=actor.project).order_by("-pk"), offset, "tickets")
+    cut = _FIELD_CHARACTERS
+    found = [Topic(id=row.uuid, title=row.title[:cut], status=row.fields.get("status", "")[:cut]) for row in rows]
+    return Conversation(found=found, more=more)
+
+
+def _read(actor: Actor, place: Place, offset: int, characters: int) -> Conversation:
+    parts.require(actor, place.right)
+    entries = place.entries(actor.project, _EVERY)
+    said = [
+        Said(id=each.id, sender=each.sender, at=each.at, text=each.text, editor=each.editor or None) for each in entries
+    ]
+    posts, more = _within(said, offset, characters, "posts")
+    ticket = Ticket.objects.filter(project=actor.project, uuid=place.id).first() if place.on_ticket else None
+    fields = {
+        name[:80]: value[:_FIELD_CHARACTERS] for name, value in list(ticket.fields.items() if ticket else ())[:50]
+    }
+    title, url = place.title(actor.project)[:_FIELD_CHARACTERS], actor.project.url + place.path(place.id)
+    return Conversation(id=place.id, title=title, url=url, fields=fields, posts=posts, more=more)
+
+
+def _within(said: list[Said], offset: int, characters: int, unit: str) -> tuple[list[Said], str | None]:
+    start = end = parts.start_at(offset, len(said))
+    room = characters
+    while end < min(len(said), start + parts.ROWS) and (room := room - len(said[end].text)) >= 0:
+        end += 1
+    if end > start or start == len(said):
+        return said[start:end], parts.more_after(end, len(said), unit)
+    whole = f"It is cut short: call again with offset {start} and characters {min(len(said[start].text), 1_000_000)}."
+    cut = said[start].model_copy(update={"text": said[start].text[:characters]})
+    return [cut], f"{whole} {parts.more_after(start + 1, len(said), unit) or ''}".strip()
+
+
+@tool()
+def read_chat(actor: Actor, offset: Offset = -parts.ROWS, characters: Characters = CHARACTERS) -> Chat:
+    """Read the project's chat: by default its last messages."""
+    parts.require(actor, "C")
+    rows = ChatMessage.objects.filter(project=actor.project).order_by("number")
+    said = [Said(id=str(row.number), sender=row.sender, at=row.at, text=row.text or row.filename) for row in rows]
+    messages, more = _within(said, offset, characters, "messages")
+    earlier = parts.start_at(offset, len(said))
+    return Chat(
+        messages=messages, more=more or (f"{earlier} earlier: call with offset 0." if offset < 0 and earlier else None)
+    )

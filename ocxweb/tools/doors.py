@@ -1,0 +1,103 @@
+"""What the command line and MCP need of the tools, and how they get it from a server elsewhere."""
+
+import ipaddress
+import json
+import secrets
+import time
+import urllib.error
+import urllib.request
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any, Protocol
+from urllib.parse import quote, urlsplit
+
+from ocxweb.errors import OcxError
+
+Json = dict[str, Any]
+
+_SECONDS = 300
+_PAUSES = (0.5, 2, 5)
+
+
+class Door(Protocol):
+    def describe(self) -> list[Json]: ...
+
+    def call(self, name: str, arguments: object) -> Json:
+        """Raises OcxError."""
+
+
+def manual() -> str:
+    return (Path(__file__).parent / "manual.md").read_text(encoding="utf-8")
+
+
+def is_local(url: str) -> bool:
+    """Raises unless a token is safe on its way to this address."""
+    try:
+        parts = urlsplit(url)
+        scheme, host = parts.scheme, (parts.hostname or "") if parts.port != 0 else ""
+    except ValueError:
+        scheme = host = ""
+    try:
+        local = ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        local = host == "localhost"
+    if not host or not (scheme == "https" or (scheme == "http" and local)):
+        raise OcxError(f"OCX_URL must begin with https://, or with http:// for this machine. It is {url}.")
+    return local
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """urllib would take the token along, and turn the call into a GET."""
+
+    def redirect_request(self, *_: object, **__: object) -> None:
+        return None
+
+
+class RemoteDoor:
+    """The standard library's client, because httpx takes longer to import than a call takes."""
+
+    def __init__(self, url: str, token: str) -> None:
+        if not token or not (token.isascii() and token.isprintable()):
+            raise OcxError("Set OCX_TOKEN to a token from the dashboard's Settings, or from `ocx token LOGIN`.")
+        self._url, self._token = url.rstrip("/").removesuffix("/api/v1").removesuffix("/mcp"), token
+        self._opener = urllib.request.build_opener(
+            _NoRedirects, urllib.request.ProxyHandler({} if is_local(url) else None)
+        )
+
+    def describe(self) -> list[Json]:
+        return list(self._ask("tools/", None))
+
+    def call(self, name: str, arguments: object) -> Json:
+        return dict(self._ask(f"tools/{quote(name, safe='', errors='replace')}/", json.dumps(arguments).encode()))
+
+    def _ask(self, path: str, body: bytes | None) -> Any:
+        # The key makes it safe to send again when the answer was lost.
+        headers = {"Authorization": f"Bearer {self._token}", "Idempotency-Key": secrets.token_hex(16)}
+        request = urllib.request.Request(
+            f"{self._url}/api/v1/{path}", body, headers | {"Content-Type": "application/json"}
+        )
+        for pause in (*(_PAUSES if body else ()), None):
+            try:
+                with self._opener.open(request, timeout=_SECONDS) as response:
+                    return json.load(response)
+            except urllib.error.HTTPError as error:
+                with error:
+                    fault, after = self._detail(error), error.headers.get("Retry-After", "")
+                if error.code not in (429, 502, 503, 504):
+                    break
+                pause = pause and max(pause, min(int(after), 60) if after.isdecimal() else 0)
+            except (OSError, HTTPException) as error:
+                fault = (
+                    f"Cannot reach {self._url}: {getattr(error, 'reason', error)}. Check OCX_URL, and that OCX is up."
+                )
+            except ValueError:
+                fault = f"{self._url} does not answer as OCX does. Set OCX_URL to the dashboard's address."
+                break
+            time.sleep(pause or 0)
+        raise OcxError(fault)
+
+    def _detail(self, error: urllib.error.HTTPError) -> str:
+        try:
+            return str(json.load(error)["detail"])
+        except (ValueError, KeyError, TypeError, OSError):
+            return f"{self._url} answered {error.code} {error.reason}. Set OCX_URL to the dashboard's address."

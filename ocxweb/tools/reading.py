@@ -1,0 +1,141 @@
+"""The tools that read the wiki and the code."""
+
+from datetime import datetime
+from typing import Annotated
+from urllib.parse import parse_qs, unquote
+
+from ocxweb.accounts.people import Actor
+from ocxweb.errors import NotFound, OcxError
+from ocxweb.fossil import checkins, diffs
+from ocxweb.fossil.repository import Repository
+from ocxweb.mirror import lookup
+from ocxweb.mirror.models import WikiVersion
+from ocxweb.protocol.strict_json import storable
+
+from . import parts
+from .parts import CHARACTERS, Characters, More, Offset, Record, about
+from .registry import tool
+
+Checkout = Annotated[str, about("A branch, a tag or a check-in. By default the main branch.")]
+_LARGEST_FILE = 20 << 20
+_DIFF_LINES = 50_000
+_ENTRIES = 200
+
+
+class WikiPage(Record):
+    name: str | None = None
+    version: str | None = None
+    sender: str | None = None
+    at: datetime | None = None
+    in_force: bool | None = about("For a page that configures OCX: whether an admin wrote this version.", default=None)
+    text: str | None = None
+    pages: list[str] = about("If none was named: their names.", default=[])
+    more: More = None
+
+
+class FileOrFolder(Record):
+    checkin: str
+    path: str
+    size: int | None = about("A file's, in bytes.", default=None)
+    text: str | None = about("A file's content, unless it is binary.", default=None)
+    entries: list[str] = about("A folder's. Those that are folders end with a slash.", default=[])
+    more: More = None
+
+
+class Diff(Record):
+    old: str | None
+    new: str
+    files: int = about("How many differ.")
+    text: str = about("A unified diff.")
+    more: More
+
+
+@tool(positional=("page",))
+def read_wiki(
+    actor: Actor,
+    page: Annotated[str, about("Its name, or one version's id. Leave it out for a list of pages.")] = "",
+    offset: Offset = 0,
+    characters: Characters = CHARACTERS,
+) -> WikiPage:
+    """Read a wiki page as Fossil shows it."""
+    parts.require(actor, "j")
+    if not page.strip():
+        versions = WikiVersion.objects.filter(project=actor.project).order_by("name", "artifact__claimed_date")
+        latest = dict(versions.values_list("name", "pk"))
+        empty = set(versions.filter(text="").values_list("pk", flat=True))
+        names, more = parts.rows_of([name for name in latest if latest[name] not in empty], offset, "pages", _ENTRIES)
+        return WikiPage(pages=names, more=more)
+    version = lookup.wiki_version(actor.project, page)
+    text, more = parts.part_of(version.text, offset, characters)
+    artifact, trusted = version.artifact, version.trusted if version.key else None
+    about_it = {"version": artifact.hash, "sender": artifact.sender, "at": artifact.receipt.at, "in_force": trusted}
+    return WikiPage.model_validate({"name": version.name, "text": text, "more": more, **about_it})
+
+
+@tool(positional=("path",))
+def read_file(
+    actor: Actor,
+    path: Annotated[str, about("A file or a folder. By default the top folder.")] = "",
+    checkout: Checkout = "",
+    offset: Offset = 0,
+    characters: Characters = CHARACTERS,
+) -> FileOrFolder:
+    """Read a file, or list a folder, at a check-in."""
+    parts.require(actor, "o")
+    if url := lookup.as_url(path):
+        query = {key: values[0] for key, values in parse_qs(url.query).items()}
+        path = query.get("name") or query.get("fn") or unquote(url.path.partition("/file/")[2])
+        path, checkout = storable(path), checkout or storable(query.get("ci", ""))
+    path = _inner(path)
+    with actor.project.open() as repository:
+        checkin = _resolved(repository, checkout)
+        files = {file.path: file for file in checkins.files(repository, checkin)}
+        if file := files.get(path):
+            size = checkins.sizes(repository, [file])[file.hash]
+            content = repository.read(file.hash) if size <= _LARGEST_FILE else b"\0"
+            if b"\0" in content:
+                return FileOrFolder(
+                    checkin=checkin, path=path, size=size, more="It is binary or huge. Fetch it from Fossil."
+                )
+            text, more = parts.part_of(content.decode(errors="replace"), offset, characters)
+            return FileOrFolder(checkin=checkin, path=path, size=size, text=text, more=more)
+    prefix = path and f"{path}/"
+    inside = sorted(
+        {"".join(name.removeprefix(prefix).partition("/")[:2]) for name in files if name.startswith(prefix)}
+    )
+    if path and not inside:
+        alike = [name for name in files if name.lower().rpartition("/")[2] == path.lower().rpartition("/")[2]]
+        hint = f"Did you mean {alike[0]}?" if alike else "Call read_file with no path to list the top folder."
+        raise NotFound(f"Check-in {checkin[:10]} has no file or folder {path[:200]}. {hint}")
+    entries, more = parts.rows_of(inside, offset, "entries", _ENTRIES)
+    return FileOrFolder(checkin=checkin, path=path, entries=entries, more=more)
+
+
+@tool(positional=("checkout",))
+def read_diff(
+    actor: Actor,
+    checkout: Checkout = "",
+    against: Annotated[str, about("What to compare it with. By default its parent.")] = "",
+    path: Annotated[str, about("Only this file or folder.")] = "",
+    offset: Offset = 0,
+    characters: Characters = CHARACTERS,
+) -> Diff:
+    """Read what a check-in changed, or how two differ."""
+    parts.require(actor, "o")
+    with actor.project.open() as repository:
+        new = _resolved(repository, checkout)
+        old = _resolved(repository, against) if against.strip() else checkins.parent(repository, new)
+        changes = diffs.between(repository, old, new, most_lines=_DIFF_LINES, under=_inner(path))
+    text, more = parts.part_of("".join(change.unified() for change in changes), offset, characters)
+    return Diff(old=old, new=new, files=len(changes), text=text, more=more)
+
+
+def _inner(path: str) -> str:
+    return "/".join(part for part in path.strip().replace("\\", "/").split("/") if part not in ("", "."))
+
+
+def _resolved(repository: Repository, checkout: str) -> str:
+    try:
+        return checkins.resolve(repository, lookup.checkout(checkout) or checkins.main_branch(repository))
+    except OcxError as error:
+        raise NotFound(str(error)) from error

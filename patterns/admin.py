@@ -1,0 +1,53 @@
+from django.contrib import admin
+
+from ocxweb.admin_site.pages import PageSection
+from ocxweb.protocol import pages
+from ocxweb.web.page_forms import PageForm
+from ocxweb.web.tags import shell
+
+from .models import Pattern
+
+
+class PatternForm(PageForm):
+    shape = pages.Pattern
+    sections = {
+        "What it runs": {
+            "command": "The program and its arguments. No shell reads it: for one, write sh -c '...'.",
+            "checkout": "A branch, a tag or a hash, or false for an empty folder. By default the main branch.",
+            "env": "One variable a line. They are stored in Fossil, so put no secret here.",
+            "files": 'Small files for the program\'s home, as JSON: {"path": "text"}.',
+            "keep": "Globs of files to store in Fossil afterwards, separated by commas.",
+        },
+        "Who and where": {
+            "ask": "Logins, developers, admins or anyone, separated by commas.",
+            "manual": "Each run waits for a developer to start it.",
+            "labels": "What a node must offer.",
+            "hosted": "For an agent: its model is someone else's service.",
+            "memory": "For an agent: what it may do with the project's memory.",
+        },
+        "Limits": {
+            "limits.seconds": "Time to run.",
+            "limits.wait_seconds": "Time to wait for a start and a node.",
+            "limits.memory_mb": "For all of its processes.",
+            "limits.processes": "Threads count too.",
+            "limits.cpus": "A share of the processors, such as 0.5.",
+            "limits.disk_mb": "The checkout, the home and /tmp together.",
+            "limits.output_mb": "Standard output and error together.",
+            "limits.no_password": "It gets no credential.",
+            "limits.own_thread": "It may post only on its own thread.",
+            "limits.branch": "The one branch that it may push to.",
+        },
+    }
+
+
+@admin.register(Pattern)
+class PatternSection(PageSection):
+    page_form = PatternForm
+    list_display = ("name", "project", "command", "who_may_ask", "in_force")
+
+    def command(self, pattern: Pattern) -> str:
+        return shell((pattern.settings or {}).get("command", []))[:100]
+
+    def who_may_ask(self, pattern: Pattern) -> str:
+        settings = pattern.rules.settings
+        return ", ".join(settings.ask) if settings else ""

@@ -1,0 +1,40 @@
+from typing import Any
+
+from django.db.models import QuerySet
+
+from ocxweb.accounts.people import Actor
+from ocxweb.api.resources import Resource, an_id, period, text
+
+from . import records, verbs
+from .models import App, Release
+from .records import AppRecord, ReleaseRecord
+
+
+class Apps(Resource):
+    """Apps, each with its current and its next release."""
+
+    queryset, record, ordering, key = App.objects.all(), AppRecord, "name", "name"
+    filters = {"name": text("name", "icontains"), "serve": text("last_good__serve")}
+
+    def rows(self, actor: Actor) -> QuerySet[Any]:
+        return records.apps_for(actor)
+
+    def records(self, rows: list[App], actor: Actor) -> list[AppRecord]:
+        return [AppRecord.of(app) for app in rows]
+
+
+class Releases(Resource):
+    """Staged releases, that of the latest request first. Only a person can accept one, in the dashboard."""
+
+    queryset, record, ordering, key = Release.objects.all(), ReleaseRecord, "-position", "hash"
+    filters = {"app": text("app"), "checkin": an_id("checkin"), "asker": text("asker"), **period("at")}
+
+    def rows(self, actor: Actor) -> QuerySet[Any]:
+        self._apps = {app.name: app for app in verbs.visible_apps(actor)}
+        return super().rows(actor).filter(app__in=self._apps)
+
+    def records(self, rows: list[Release], actor: Actor) -> list[ReleaseRecord]:
+        return [ReleaseRecord.of(release, self._apps[release.app]) for release in rows]
+
+
+RESOURCES = {"apps": Apps, "releases": Releases}

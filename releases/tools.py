@@ -1,0 +1,111 @@
+"""`stage`, and `status`, which is here because it tells of every other app. No tool accepts or rolls back."""
+
+from typing import Annotated
+
+from nodes import placement, registry
+from nodes.records import NodeRecord
+from ocxweb.accounts.people import Actor
+from ocxweb.errors import NotFound
+from ocxweb.mirror import lookup
+from ocxweb.protocol.words import State
+from ocxweb.tools import parts
+from ocxweb.tools.parts import More, Record, Wait, about
+from ocxweb.tools.registry import tool
+from patterns.models import Pattern
+from runs import verbs as run_verbs
+from runs.models import Run
+from runs.records import RunRecord
+
+from . import records, verbs
+from .models import Request
+from .records import AppRecord, RequestRecord
+
+_RUNS = 10
+
+
+class Status(Record):
+    run: RunRecord | None = about("The run that was named.", default=None)
+    request: RequestRecord | None = about("The stage that was named.", default=None)
+    runs: list[RunRecord] = about("Those that have not ended, then the latest.", default=[])
+    patterns: list[str] = about("Those that you may ask for.", default=[])
+    nodes: list[NodeRecord] = []
+    apps: list[AppRecord] = []
+    more: More = None
+
+    def gist(self) -> object:
+        """What counts as a change."""
+        runs = [(run.id, run.state) for run in (self.run, *self.runs) if run]
+        return runs, self.request, self.apps, [(node.name, node.status) for node in self.nodes]
+
+    @property
+    def is_final(self) -> bool:
+        answered = self.request and self.request.status not in ("staging", "switching")
+        return bool(answered or (self.run and self.run.state == State.ENDED))
+
+
+@tool(writes=True)
+def stage(
+    actor: Actor,
+    app: Annotated[str, about("The app's name. `status` lists them.")],
+    checkout: Annotated[str, about("A branch, a tag or a check-in. By default the main branch.")] = "",
+    wait: Annotated[float, about("Seconds to wait for the answer, 60 at most. `status` can wait on.", ge=0)] = 10,
+) -> RequestRecord:
+    """Build a release of an app, and give it a preview. Only a person can then accept it."""
+    found = verbs.find_app(actor, lookup.page_name(app, after="/apps/"))
+    asked = found.requests.filter(hash=verbs.stage(actor, found, lookup.checkout(checkout)).hash)
+    return RequestRecord.of(parts.until(asked.get, lambda request: request.answer, wait), found)
+
+
+@tool(positional=("run",))
+def status(
+    actor: Actor,
+    run: Annotated[str, about("One run, or one stage's id. Leave it out for the whole project.")] = "",
+    wait: Wait = 0,
+) -> Status:
+    """Show one run, or the project's runs, patterns, nodes and apps. Call this first."""
+
+    def look() -> Status:
+        return _of_one(actor, run) if run.strip() else _of_all(actor)
+
+    first = look()
+    return parts.until(look, lambda now: now.is_final or now.gist() != first.gist(), wait) if wait else first
+
+
+def _of_one(actor: Actor, name: str) -> Status:
+    try:
+        run = run_verbs.find(actor, name)
+    except NotFound as no_run:
+        apps = {app.name: app for app in verbs.visible_apps(actor)}
+        requests = Request.objects.filter(project=actor.project, app__in=apps)
+        for field in ("hash", "answer_hash"):
+            try:
+                request = lookup.by_prefix(requests, field, name, "request")
+            except NotFound:
+                continue
+            return Status(request=RequestRecord.of(request, apps[request.app]))
+        raise no_run from None
+    record = RunRecord.of(run)
+    if run.state == State.WAITING and not run.held:
+        record.note = placement.waits_for(run)
+    return Status(run=record)
+
+
+def _of_all(actor: Actor) -> Status:
+    runs = Run.objects.visible_to(actor).order_by("-position")
+    shown = [
+        *runs.filter(state__in=[State.WAITING, State.RUNNING])[: _RUNS + 1],
+        *runs.filter(state=State.ENDED)[: _RUNS + 1],
+    ]
+    patterns = [each.name for each in Pattern.objects.filter(project=actor.project) if each.is_open_to(actor.sender)]
+    nodes = NodeRecord.of_all(registry.pages_at_home()) if registry.shows_to(actor) else []
+    apps = [AppRecord.of(app) for app in records.apps_for(actor)[: parts.ROWS + 1]]
+    is_cut = len(shown) > _RUNS or max(len(patterns), len(nodes), len(apps)) > parts.ROWS
+    return Status(
+        runs=[RunRecord.of(run) for run in shown[:_RUNS]],
+        patterns=patterns[: parts.ROWS],
+        nodes=nodes[: parts.ROWS],
+        apps=apps[: parts.ROWS],
+        more="There are more. GET /api/v1/runs/ lists them with filters, as do patterns/, nodes/ and apps/."
+        if is_cut
+        else None,
+    )

@@ -1,0 +1,11 @@
+from ocxweb.admin_site.base import mirror
+
+from .models import Run
+
+mirror(
+    Run,
+    "hash pattern state outcome asker node asked_at",
+    "^hash pattern asker node ^thread",
+    "state outcome",
+    ordering=["-asked_at"],
+)

@@ -1,0 +1,47 @@
+"""A run, as the tools and the REST API give it."""
+
+from datetime import datetime
+from typing import Self
+
+from ocxweb.protocol.words import Outcome, State
+from ocxweb.tools.parts import Record, about
+from ocxweb.web.pages import public_url
+
+from .models import Run
+
+
+class RunRecord(Record):
+    id: str
+    project: str
+    pattern: str | None = about("Null for an admin's own command.")
+    state: State
+    outcome: Outcome | None
+    note: str | None = about("Why it ended as it did, or what it waits for.")
+    exit: int | None
+    seconds: float | None
+    asker: str
+    asked_at: datetime
+    node: str | None
+    checkin: str | None
+    thread: str = about("Its thread's or its ticket's id.")
+    url: str
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        ended = run.ended or {}
+        return cls(
+            id=run.hash,
+            project=run.project_id,
+            pattern=run.pattern or None,
+            state=State(run.state),
+            outcome=Outcome(run.outcome) if run.outcome else None,
+            note=ended.get("note") or ("It is manual. A developer starts it with the tool run." if run.held else None),
+            exit=ended.get("exit"),
+            seconds=ended.get("seconds"),
+            asker=run.asker,
+            asked_at=run.asked_at,
+            node=run.node or None,
+            checkin=(run.started or {}).get("checkin"),
+            thread=run.thread,
+            url=public_url() + run.get_absolute_url(),
+        )

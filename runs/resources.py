@@ -1,0 +1,57 @@
+from typing import Any
+
+from django.db.models import QuerySet
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from ocxweb.accounts.people import Actor
+from ocxweb.api import schema
+from ocxweb.api.resources import Resource, an_id, period, text
+
+from . import verbs
+from .models import Run
+from .records import RunRecord
+
+
+class Runs(Resource):
+    """Runs, the newest first."""
+
+    queryset, record, ordering = Run.objects.all(), RunRecord, "-position"
+    filters = {name: text(name) for name in ("state", "outcome", "pattern", "asker", "node")}
+    filters |= {"thread": an_id("thread"), "checkin": text("started__checkin", "istartswith"), **period("asked_at")}
+
+    def rows(self, actor: Actor) -> QuerySet[Any]:
+        return Run.objects.visible_to(actor)
+
+    def records(self, rows: list[Run], actor: Actor) -> list[RunRecord]:
+        return [RunRecord.of(run) for run in rows]
+
+    def one(self, actor: Actor, typed: str) -> Run:
+        return verbs.find(actor, typed)
+
+    def _arguments(self, **more: str) -> object:
+        body = self.body()
+        return {"project": self.request.query_params.get("project")} | body | more if isinstance(body, dict) else body
+
+    @schema.like_tool("create", status=201)
+    def create(self, request: Request) -> Response:
+        return self.call("create", self._arguments(), status=201)
+
+    @schema.like_tool("run", path_gives="run")
+    @action(detail=True, methods=["post"])
+    def start(self, request: Request, id: str) -> Response:
+        return self.call("run", self._arguments(run=id))
+
+    @schema.like_tool("stop", path_gives="run")
+    @action(detail=True, methods=["post"])
+    def stop(self, request: Request, id: str) -> Response:
+        return self.call("stop", self._arguments(run=id))
+
+    @schema.like_tool("log", path_gives="run", query=True)
+    @action(detail=True)
+    def log(self, request: Request, id: str) -> Response:
+        return self.call("log", request.query_params.dict() | {"run": id})
+
+
+RESOURCES = {"runs": Runs}

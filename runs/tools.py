@@ -1,0 +1,87 @@
+import codecs
+from typing import Annotated, Any
+
+from ocxweb.accounts.people import Actor
+from ocxweb.protocol.words import Outcome, State
+from ocxweb.tools import parts
+from ocxweb.tools.parts import CHARACTERS, More, Offset, Record, Wait, about
+from ocxweb.tools.registry import tool
+
+from . import logs, verbs
+from .records import RunRecord
+
+RunId = Annotated[str, about("The run's id.")]
+
+
+class Log(Record):
+    text: str
+    next_offset: int = about("Where the next part begins.")
+    size: int = about("The output's bytes so far.")
+    state: State
+    outcome: Outcome | None
+    more: More
+
+
+@tool(writes=True)
+def create(
+    actor: Actor,
+    pattern: Annotated[str, about("The pattern's name or URL. `status` lists them.")],
+    prompt: Annotated[str, about("Text for the program.")] = "",
+    checkout: Annotated[str, about("A branch, a tag or a check-in, in place of the pattern's.")] = "",
+    thread: Annotated[str, about("The thread or ticket to ask on. By default a new thread.")] = "",
+    manual: Annotated[bool, about("Have it wait for the tool `run`.")] = False,
+    node: Annotated[str, about("Only this node may take it.")] = "",
+    limits: Annotated[dict[str, Any] | None, about('Tighter limits, such as {"seconds": 60}.')] = None,
+) -> RunRecord:
+    """Ask for a run of a pattern. It returns at once: follow the run with `status` or `log`."""
+    return RunRecord.of(verbs.create(actor, pattern, prompt, checkout, thread, manual=manual, node=node, limits=limits))
+
+
+@tool(writes=True)
+def run(actor: Actor, run: RunId) -> RunRecord:
+    """Give a manual run its start. To ask for a new run, use `create`."""
+    verbs.start(actor, verbs.find(actor, run))
+    return RunRecord.of(verbs.find(actor, run))
+
+
+@tool(writes=True)
+def stop(actor: Actor, run: RunId, note: Annotated[str, about("Why.")] = "") -> RunRecord:
+    """Stop a run that waits or is running. A program has five seconds to end."""
+    verbs.stop(actor, verbs.find(actor, run), note)
+    return RunRecord.of(verbs.find(actor, run))
+
+
+@tool()
+def log(
+    actor: Actor,
+    run: RunId,
+    offset: Offset = 0,
+    characters: Annotated[int, about("How many bytes to return at most.", ge=100, le=1_000_000)] = CHARACTERS,
+    wait: Wait = 0,
+) -> Log:
+    """Read a run's output from an offset in bytes, also while it runs."""
+
+    def look() -> Log:
+        found = verbs.find_with_output(actor, run)
+        with logs.open_log(found) as file:
+            size = file.seek(0, 2)
+            start = file.seek(parts.start_at(offset, size))
+            data = file.read(min(characters, size - start))
+        over = found.state == State.ENDED
+        # A character that is cut in two is left for the next part.
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        text = decoder.decode(data, final=over and start + len(data) == size)
+        end = start + len(data) - len(decoder.getstate()[0])
+        more = parts.more_after(end, size, "bytes") or (None if over else f"It goes on: call again with offset {end}.")
+        return Log.model_validate(
+            {
+                "text": text,
+                "next_offset": end,
+                "size": size,
+                "state": found.state,
+                "outcome": found.outcome or None,
+                "more": more,
+            }
+        )
+
+    return parts.until(look, lambda part: part.text or part.state == State.ENDED, wait)

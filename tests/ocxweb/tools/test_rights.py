@@ -1,0 +1,191 @@
+"""Every route, fragment and tool, tried as each kind of caller. A route that is not in the table fails the test."""
+
+import pytest
+from django.apps import apps
+from django.test import Client
+from django.urls import URLResolver, get_resolver, reverse
+
+from nodes.worker import wire
+from ocxweb.tools import registry
+from releases.hosting.pool import pool
+from releases.models import Release
+from tests.support.repo import Repo
+from tests.support.world import arguments
+
+STRANGER, READER, DEVELOPER, ADMIN, NODE, ELSEWHERE = CALLERS = ["stranger", "reader", "developer", "admin", "node", "elsewhere"]
+EVERYONE, NO_ONE = set(CALLERS), set()
+SIGNED_IN = {READER, DEVELOPER, ADMIN, ELSEWHERE}
+READERS, DEVELOPERS, ADMINS = {READER, DEVELOPER, ADMIN}, {DEVELOPER, ADMIN}, {ADMIN}
+
+TOOLS = dict.fromkeys(
+    ["log", "status", "receipt", "read_thread", "read_ticket", "read_wiki", "read_file", "read_diff"], READERS
+)
+TOOLS |= dict.fromkeys(["create", "run", "stop", "post", "stage", "audit", "read_chat"], DEVELOPERS)
+
+READ = "runs patterns nodes apps releases artifacts threads posts tickets ticket-changes wiki-versions checkins technotes attachments"
+RESOURCES = dict.fromkeys([*READ.split(), "tags"], READERS) | {"chat-messages": DEVELOPERS, "receipts": ADMINS}
+
+PAGES = {
+    **dict.fromkeys(["healthz", "sign-in", "manual", "api-schema", "api-docs"], EVERYONE),
+    **dict.fromkeys(["overview", "settings", "tools-at-home"], SIGNED_IN),
+    **dict.fromkeys(["project", "runs", "run", "run-log", "run-log-part", "run-file", "patterns", "pattern"], READERS),
+    **dict.fromkeys(["nodes", "tools", "tool", "apps", "app", "app-release", "app-request", "app-enter"], READERS),
+    "app-log": DEVELOPERS, "app-new": ADMINS, "app-settings": ADMINS,
+    "tools-in-fossil": NO_ONE, "api-nowhere": NO_ONE,
+}
+FORMS = {
+    "sign-out": EVERYONE, "token-revoke": SIGNED_IN,
+    **dict.fromkeys(["run-create", "run-start", "run-stop", "run-again", "app-stage", "app-retry"], DEVELOPERS),
+    **dict.fromkeys(["app-accept", "app-rollback", "app-secret"], ADMINS),
+}
+API_READS = {
+    **dict.fromkeys(["api", "api-projects-list", "api-tools"], SIGNED_IN),
+    **dict.fromkeys(["api-projects-detail", "api-runs-log"], READERS),
+    **{f"api-{name}-{kind}": who for name, who in RESOURCES.items() for kind in ("list", "detail")},
+}
+del API_READS["api-tags-detail"]
+API_WRITES = {"api-any-tool": READERS, "api-runs-start": DEVELOPERS, "api-runs-stop": DEVELOPERS, "mcp": SIGNED_IN}
+NODE_API = {
+    f"node-api-{name}": {NODE} for name in ("hello", "beat", "claim", "start", "log", "archive", "finish", "abandon")
+}
+
+
+def routes(patterns=None, namespace=""):
+    for each in get_resolver().url_patterns if patterns is None else patterns:
+        if isinstance(each, URLResolver):
+            yield from routes(each.url_patterns, f"{each.namespace}:" if each.namespace else namespace)
+        else:
+            yield f"{namespace}{each.name}", list(each.pattern.regex.groupindex)
+
+
+def test_the_table_has_every_route_and_tool():
+    listed = {*PAGES, *FORMS, *API_READS, *API_WRITES, *NODE_API, *(f"api-tool-{name}" for name in TOOLS)}
+    assert {name for name, _ in routes() if not name.startswith("admin:")} == listed
+    assert set(TOOLS) == set(registry.all_tools())
+
+
+@pytest.fixture
+def home(tmp_path):
+    """The project under test is the second, so that there can be a member of only another one."""
+    with Repo(tmp_path / "home.fossil") as home:
+        yield home
+
+
+@pytest.fixture
+def server(home, repo, db):
+    from tests.support.server import Server
+
+    repo.grant("member", "2jor")
+    repo.sql("DELETE FROM user WHERE login = 'dev2'")
+    server = Server(home)
+    server.repo, server.project = repo, server.attach(repo)
+    yield server
+    pool.close(seconds=30)
+
+
+def is_let_in(response):
+    assert response.status_code < 500, response
+    to_sign_in = any(
+        part in response.get(header, "") for header in ("Location", "HX-Redirect") for part in ("/sign-in/?", "/login/")
+    )
+    response.close() if response.streaming else None
+    return response.status_code not in (401, 403, 404) and not to_sign_in and response.get("HX-Redirect") != "/sign-in/"
+
+
+@pytest.mark.parametrize("caller", CALLERS)
+def test_who_may_use_what(server, world, caller):
+    repo, login = server.repo, {READER: "member", DEVELOPER: "dev", ADMIN: "admin", ELSEWHERE: "dev2"}.get(caller)
+    api = server.api(login) if login else server.node.client if caller == NODE else Client()
+    browser = server.browser(login) if login else api
+    repo.ask(pattern="test")
+    run = server.carry_out(files={"kept": b"x"})
+    repo.app("site", serve="cgi", command=["true"], secrets=["KEY"])
+    release = Release.objects.get().hash
+
+    def manual_run():
+        return server.run(repo.ask(pattern="test", manual=True)).hash
+
+    ids = {"runs": run, "patterns": "test", "nodes": "local", "apps": "site", "releases": release, "receipts": 1}
+    ids |= {"tickets": world.ticket, "ticket-changes": world.change, "wiki-versions": world.page, "chat-messages": 1}
+    ids |= {"checkins": world.checkin, "technotes": world.technote, "attachments": world.attachment}
+    names = {"pattern": "test", "app-request": world.stage, "api-projects-detail": "demo", "api-any-tool": "Status"}
+    parameters = dict(routes())
+
+    def url(name):
+        values = {
+            "project": "demo",
+            "app": "site",
+            "release": release,
+            "number": 0,
+            "token": 0,
+            "name": names.get(name, "status"),
+        }
+        values["run"] = manual_run() if name in ("run-start", "run-stop") else run
+        values["id"] = manual_run() if name in API_WRITES else ids.get(name[4:].rpartition("-")[0], world.thread)
+        return reverse(name, kwargs={each: values[each] for each in parameters[name]})
+
+    seen = {}
+    server.sync()
+    for name, who in PAGES.items():
+        address = url(name) + "nowhere" * (name == "api-nowhere")
+        seen[name], seen[f"{name}, polled"] = (
+            (is_let_in(browser.get(address, headers=each)), who) for each in ({}, {"HX-Request": "true"})
+        )
+    for name, who in API_READS.items():
+        seen[name] = is_let_in(api.get(url(name), {"project": "demo"})), who
+    for name, who in API_WRITES.items():
+        seen[name] = is_let_in(api.post(url(name), {"project": "demo"}, "application/json")), who
+    seen["POST runs/"] = (
+        is_let_in(api.post("/api/v1/runs/?project=demo", {"pattern": "test"}, "application/json")),
+        DEVELOPERS,
+    )
+    for name, who in NODE_API.items():
+        seen[name] = is_let_in(api.post(url(name), wire.Wire().model_dump_json(), "application/json")), who
+    for name, given in arguments(world, manual_run).items():
+        call = {
+            "jsonrpc": "2.0",
+            "id": 1,
+            "method": "tools/call",
+            "params": {"name": name, "arguments": given() | {"project": "demo"}},
+        }
+        through_mcp = api.post("/mcp", call, "application/json").json().get("result", {}).get("isError") is False
+        through_rest = is_let_in(api.post(f"/api/v1/tools/{name}/", given() | {"project": "demo"}, "application/json"))
+        form = {key: value for key, value in given().items() if key != "limits"}
+        through_form = is_let_in(browser.post(f"/projects/demo/tools/{name}/", form))
+        seen |= {
+            f"{name} by {door}": (let_in, TOOLS[name])
+            for door, let_in in (("MCP", through_mcp), ("REST", through_rest), ("form", through_form))
+        }
+    seen |= _admin_site(browser, server)
+    form = {"pattern": "test", "release": release, "name": "KEY", "value": "x"}
+    for name, who in sorted(FORMS.items(), key=lambda each: each[0] == "sign-out"):
+        seen[name] = is_let_in(browser.post(url(name), form)), who
+    assert [name for name, (let_in, who) in seen.items() if let_in != (caller in who)] == []
+
+
+def _admin_site(browser, server):
+    """No one else gets past its door. An admin can open every list and record, and add or remove only a few kinds."""
+    server.api("admin")
+    server.repo.pattern("test", "dev", command=["not in force"])
+    server.sync()
+    may = {"add": ("node", "pattern", "app", "project", "person"), "delete": ("node", "pattern", "app", "token")}
+    seen = {}
+    for name, parameters in routes():
+        if not name.startswith("admin:") or name in ("admin:None", "admin:login", "admin:logout", "admin:view_on_site"):
+            continue
+        values, who = {"app_label": "runs"}, ADMINS
+        if name.count("_") == 2:
+            label, model, action = name.removeprefix("admin:").split("_")
+            who = ADMINS if model in may.get(action, [model]) else NO_ONE
+            if "object_id" in parameters:
+                rows = apps.get_model(label, model).objects.all()
+                if not rows.exists():
+                    continue
+                values["object_id"] = (rows.filter(project="home") if model == "node" else rows).last().pk
+        address = reverse(name, kwargs={each: values[each] for each in parameters})
+        seen[name] = (
+            is_let_in(browser.get(address, {"q": "a"} if name.endswith("list") else {})),
+            NO_ONE if "autocomplete" in name else who,
+        )
+    assert len(seen) > 80
+    return seen

@@ -1,0 +1,222 @@
+"""What each tool does, through the REST door."""
+
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from ocxweb.fossil import administer, artifacts, cards
+from ocxweb.mirror.models import Artifact, Post
+from ocxweb.tools import registry
+from releases.models import Request
+from runs.models import Run
+from tests.support import block
+
+
+def test_no_tool_accepts_or_rolls_back_and_each_explains_itself():
+    tools = registry.descriptions()
+    assert [each["name"] for each in tools if "accept" in each["name"] or "roll" in each["name"]] == []
+    for tool in tools:
+        assert tool["description"]
+        assert all(field["description"] for field in tool["input"]["properties"].values()), tool["name"]
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "status", "cause"),
+    [
+        ("creat", {}, 404, "Did you mean create?"),
+        ("create", {}, 400, '"pattern" is missing'),
+        ("create", {"patern": "test"}, 400, 'did you mean "pattern"?'),
+        ("create", {"pattern": " "}, 400, '"pattern" must have 1 to 200'),
+        ("create", {"pattern": "tset"}, 400, 'Did you mean "test"?'),
+        ("create", {"pattern": "test", "limits": {"seconds": 10**6}}, 400, "looser"),
+        ("create", {"pattern": "test", "thread": "abcdef"}, 404, "No thread, post or ticket"),
+        ("log", {"run": "nonsense"}, 404, "names no run"),
+        ("log", {"run": "abcd", "offset": "x"}, 400, '"offset" must be a whole number'),
+        ("status", {"project": "other"}, 404, "Yours are: demo"),
+        ("read_file", {"path": "A.py"}, 404, "Did you mean src/a.py?"),
+        ("read_wiki", {"page": "absent\0\ud800"}, 404, "no wiki page"),
+        ("stage", {"app": "absent"}, 404, "It has: site"),
+        ("post", {"text": " \r\n"}, 400, "needs some text"),
+    ],
+)
+def test_an_error_says_what_to_do(dev, tool, arguments, status, cause):
+    assert cause in dev.error(tool, status, **arguments)
+
+
+def test_an_id_may_be_a_prefix_or_an_address_and_an_option_null(server, world, dev):
+    fossil, ended = "https://example.org:8443/cafe", server.repo.reports(world.run, "ended")[0].hash
+    spellings = [
+        f" {world.run[:6].upper()} ",
+        f"[{world.run[:10]}]",
+        f"{fossil}/forumpost/{world.run[:16]}?t=c&udc=1#x",
+    ]
+    spellings += [f"{fossil}/info/{ended}", dev.call("status", run=world.run)["run"]["url"] + "log/"]
+    for typed in spellings:
+        assert dev.call("status", run=typed, wait=None, project=" Demo")["run"]["id"] == world.run
+    version = Artifact.objects.filter(kind="wiki", wikiversion__key="run/test").get().hash
+    for typed in ("Run/Test", f"{fossil}/wiki?name=run%2Ftest", f"{fossil}/wiki/run/test", f"{fossil}/info/{version}"):
+        assert dev.call("create", pattern=typed, prompt=None, limits=None)["pattern"] == "test"
+    made = dev.call(
+        "create",
+        pattern="http://x/projects/demo/patterns/test/",
+        thread=f"{fossil}/tktview?name={world.ticket[:8]}",
+        checkout=f"{fossil}/timeline?r=trunk",
+    )
+    assert (made["thread"], server.run(made["id"]).request["checkout"]) == (world.ticket, "trunk")
+    assert dev.call("read_file", path=f"{fossil}/file?name=src/a.py&ci={world.checkin[:8]}")["text"] == "print(1)\n"
+
+
+def test_a_manual_run_is_started_and_stopped(server, world, dev):
+    run = dev.call("create", pattern="test", manual=True, thread=world.thread)
+    assert (run["thread"], "tool run" in run["note"]) == (world.thread, True)
+    assert "developer" in server.api("member").error("run", 403, run=run["id"])
+    assert dev.call("run", run=run["id"])["note"] is None
+    assert "local is offline" in dev.call("status", run=run["id"], wait=0.05)["run"]["note"]
+    assert dev.call("stop", run=run["id"], note="Enough")["outcome"] == "stopped"
+    assert "needs no stop" in dev.error("stop", 400, run=run["id"])
+
+
+def test_a_log_comes_in_parts_that_add_up(world, dev):
+    parts = [dev.call("log", run=world.run, characters=100)]
+    while parts[-1]["more"]:
+        parts.append(dev.call("log", run=world.run, offset=parts[-1]["next_offset"], characters=100))
+    assert ("".join(part["text"] for part in parts), len(parts)) == ("héllo wörld\n" * 20, 3)
+    assert dev.call("log", run=world.run, offset=-4)["text"] == "rld\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        block("run", pattern="test"),
+        "Look:\r\r" + block("stage", app="site").replace("\n", "\r"),
+        '{"ocx": 1, "kind": "run", "pattern": "test",}',
+        "\ufeff\n @test do it",
+    ],
+    ids=["request", "with CR", "near miss", "mention"],
+)
+def test_22_what_post_writes_is_never_a_message_or_a_mention(server, world, dev, text):
+    before = len(server.repo.said())
+    places = [{"thread": world.thread}, {"thread": world.ticket}, {}, {"new_ticket": True}]
+    assert [dev.call("post", text=text, **place)["quoted"] for place in places] == [True] * 4
+    server.keep()
+    assert [(each.sender, each.text[:2]) for each in server.repo.said()[before:]] == [("dev", "> ")] * 4
+
+
+def test_post_keeps_to_fossils_rules(each_fossil, server, world, dev):
+    repo = server.repo
+    opened = dev.call("post", text="First line\r\n\r\nMore", new_ticket=True)
+    assert repo.repository.value("SELECT title FROM ticket WHERE tkt_uuid = ?", opened["thread"]) == "First line"
+    assert "/forumnew" in server.api("moderated").error("post", 403, text="Hi")
+    assert "capability 4" in server.api("outsider").error("post", 403, text="Hi", thread=world.thread)
+    assert "capability c" in server.api("member").error("post", 403, text="Hi", thread=world.ticket)
+    administer.set_setting(repo.repository, "modreq-tkt", "1")
+    assert "wait for a moderator" in dev.error("post", 403, text="Hi", thread=world.ticket)
+    reply = dev.call("post", text="A reply", thread=world.thread)
+    assert (reply["thread"], reply["quoted"]) == (world.thread, False)
+    repo.push(
+        "admin",
+        artifacts.Control(date=artifacts.next_date(), user="admin", tags=(artifacts.Tag("*", "closed", world.thread),)),
+    )
+    assert "closed" in dev.error("post", 403, text="Late", thread=reply["id"])
+
+
+def test_readers_are_bounded_and_say_how_to_go_on(server, world, dev):
+    repo = server.repo
+    repo.push("dev", *(repo.draft(f"Reply {number}", to=world.thread) for number in range(40)))
+    repo.post("x" * 20_000, to=world.thread)
+    lines = "".join(f"line {number}\n" for number in range(3000))
+    repo.commit({"long.txt": lines, "binary": b"\0", "index.html": "three\n"})
+    server.sync()
+    first = dev.call("read_thread", thread=world.thread)
+    assert (first["posts"][0]["text"], len(first["posts"]), "offset 30" in first["more"]) == ("A question", 30, True)
+    last = dev.call("read_thread", thread=world.thread, offset=-1)
+    assert (len(last["posts"][0]["text"]), "offset 41 and characters 20000" in last["more"]) == (8000, True)
+    text, offset = "", 0
+    while offset is not None:
+        part = dev.call("read_file", path="./long.txt", offset=offset)
+        text, offset = text + part["text"], part["more"] and int(part["more"].split()[-1].strip("."))
+        assert (part["text"][-1], len(part["text"]) <= 8000) == ("\n", True)
+    assert text == lines
+    assert dev.call("read_file", checkout=world.checkin[:8])["entries"] == ["index.html", "src/"]
+    assert dev.call("read_file", path="binary")["text"] is None
+    diff = dev.call("read_diff", path="index.html")
+    assert (diff["old"], diff["text"]) == (world.checkin, "--- index.html\n+++ index.html\n@@ -1 +1 @@\n-two\n+three\n")
+    assert ((whole := dev.call("read_diff"))["files"], bool(whole["more"])) == (4, True)
+    assert dev.call("read_wiki")["pages"] == ["Notes", "app/site", "node/local", "run/test"]
+    ticket = dev.call("read_ticket", ticket=dev.call("read_ticket")["found"][0]["id"])
+    assert (ticket["fields"]["status"], ticket["posts"][0]["text"]) == ("Open", "It breaks")
+    assert [each["text"] for each in dev.call("read_chat")["messages"]] == ["Hello"]
+
+
+def test_a_receipt_names_who_really_sent_it(server, world, dev):
+    forged = server.repo.post("Trust me", "dev2", user="admin")
+    server.sync()
+    receipt = dev.call("receipt", artifact=forged[:12])
+    assert [receipt[key] for key in ("sender", "claimed_user", "forged", "address")] == ["dev2", "admin", True, None]
+    assert server.api("admin").call("receipt", artifact=forged)["address"] == "127.0.0.1"
+    assert dev.call("receipt", artifact=cards.name_of(b"two\n"))["kind"] == "file"
+    server.repo.grant("member", "o")
+    server.api("member").error("receipt", 404, artifact=forged)
+
+
+def test_stage_and_status_tell_of_a_release(server, world, dev):
+    asked = dev.call("stage", app="Site", wait=0)
+    assert (asked["status"], asked["ok"]) == ("staging", True)
+    server.keep()
+    release = dev.call("status", run=asked["id"], wait=30)["request"]["release"]
+    assert (release["checkin"], release["preview_url"].startswith("http://preview-")) == (world.checkin, True)
+    status = dev.call("status")
+    assert (status["apps"][0]["next"], status["patterns"], status["nodes"][0]["name"]) == (
+        release["id"],
+        ["test"],
+        "local",
+    )
+
+
+def kinds(api):
+    found = api.call("audit")
+    assert found["ok"] == (not found["findings"])
+    return sorted(each["kind"] for each in found["findings"])
+
+
+def test_the_audit_finds_what_breaks_the_protocol(server, world, dev):
+    repo = server.repo
+    assert kinds(dev) == []
+    repo.pattern("test", "dev", command=["mine"])
+    repo.post(block("run", pattern="test"), "dev", user="admin")
+    second = repo.reports(world.run, "ended")[0].text.replace("succeeded", "failed")
+    repo.post(second, "ocx", to=world.run)
+    repo.ask(pattern="test", manual=True)
+    repo.stage("site")
+    server.sync()
+    assert kinds(dev) == ["forgery", "not_in_force", "two_answers"]
+    repo.pattern("test", command=["true"])
+    server.sync()
+    for model in (Run, Request):
+        model.objects.update(asked_at=timezone.now() - timedelta(days=2))
+    assert kinds(dev) == ["forgery", "no_answer", "no_answer", "two_answers"]
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        lambda world: Post.objects.filter(artifact__hash=world.thread).update(text="Other words"),
+        lambda world: Post.objects.filter(artifact__hash=world.thread).delete(),
+        lambda world: Artifact.objects.filter(hash=world.checkin).delete(),
+        lambda world: Artifact.objects.filter(hash=world.thread).update(sender="admin"),
+        lambda world: Run.objects.update(outcome="failed"),
+        lambda world: Run.objects.all().delete(),
+    ],
+    ids=["text", "post", "artifact", "sender", "outcome", "run"],
+)
+def test_the_audit_finds_a_mirror_that_differs(world, dev, harm):
+    harm(world)
+    assert kinds(dev) == ["mirror"]
+
+
+def test_the_audit_finds_a_mirror_that_is_behind(server, world, dev):
+    server.repo.post("Unseen")
+    assert kinds(dev) == []
+    server.repo.sql("UPDATE rcvfrom SET mtime = mtime - 0.01 WHERE rcvid = (SELECT max(rcvid) FROM rcvfrom)")
+    assert kinds(dev) == ["mirror"]
