@@ -57,6 +57,15 @@ def at_rest(stack):
     print(f"At rest: {sum(each.memory_full_info().pss for each in family) >> 20} MiB PSS, {share:.1%} of a core")
 
 
+def remote_status(stack, count):
+    env, times = {"OCX_URL": stack.url, "OCX_TOKEN": stack.ocx("token", "dev").stdout}, []
+    for _ in range(count):
+        began = time.time()
+        assert stack.ocx("status", **env).returncode == 0
+        times.append(time.time() - began)
+    return times
+
+
 def accepts(admin, count):
     """From sending the Accept form to the first answer with the new bytes."""
     admin.repo.app("site")
@@ -127,6 +136,8 @@ def main(runs):
                 f"A burst of {4 * runs}: {4 * runs / (await_posts(repo, count + 12 * runs) - began):.1f} runs a second"
             )
             at_rest(stack)
+            print(f"{'The command line, in ms':36} median    p95")
+            row("ocx status, against a server", remote_status(stack, 20))
             with Dashboard(stack) as admin:
                 print(f"{'Accept to new bytes, in ms':36} median    p95")
                 row("static, 21 files", accepts(admin, 20))

@@ -3,6 +3,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
+from django.contrib.auth.models import Group, User
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 
@@ -14,6 +15,8 @@ from ocxweb.mirror import authority
 from . import enrolling
 from .forms import PasswordField
 from .models import Person, Token
+
+admin.site.unregister([User, Group])  # they only stand in for Fossil's accounts
 
 
 @admin.register(Token)

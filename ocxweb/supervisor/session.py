@@ -94,6 +94,8 @@ class _Session:
     def run(self, wanted: site.Site, slots: int | None) -> None:
         if self._step("prepare", wanted.model_dump_json(), *([] if slots is None else [str(slots)])):
             raise SystemExit(1)  # the step has said why
+        for project in wanted.projects:
+            administer.checkpoint(project.path)  # or Fossil's server would warn that it recovered the WAL
         self.supervisor.keep(parts.all_of(wanted))
         problems = self._await_health(wanted)
         for problem in problems.values():

@@ -48,7 +48,9 @@ def in_fossil(request: HttpRequest, name: str = "") -> HttpResponse:
 
     def page(template: str, context: Json, status: int) -> HttpResponse:
         more = {"part": template, "top": f"{top}/", "project": actor.project, "proof": signing.dumps(login, salt=salt)}
-        return render(request, "tools/in_fossil.html", context | more, status=status)
+        response = render(request, "tools/in_fossil.html", context | more, status=status)
+        response["Content-Security-Policy"] = "frame-ancestors 'none'"  # Fossil's page brings its own policy
+        return response
 
     try:
         if actor.sender.role == Role.STRANGER:

@@ -223,7 +223,9 @@ class PageForm(forms.Form):
         unticked = [
             key for key, value in own.items() if value is False and self.shape.model_fields[key].default is False
         ]
-        return self.shape.read({key: own[key] for key in own if key not in unticked} | {"limits": limits or None})
+        return self.shape.read(
+            {key: own[key] for key in own if key not in unticked} | ({"limits": limits} if limits else {})
+        )
 
     def save(self, actor: Actor) -> str:
         """Returns the page's name."""

@@ -41,7 +41,7 @@ class Dashboard:
     def __exit__(self, *_):
         self.http.close()
 
-    def post(self, path, **form):
+    def post(self, path, /, **form):
         return self.http.post(path, data={"csrfmiddlewaretoken": self.http.cookies["ocx_csrf"], **form})
 
     def path(self, app, rest=""):

@@ -137,7 +137,7 @@ def test_a_token_is_made_shown_once_confined_and_revoked(server, world, tmp_path
         server.attach(other)
         browser = server.browser("dev")
         page = browser.post("/settings/", {"name": "<agent>", "days": "7", "project": "other", "read_only": "on"}).text
-        token = re.search(r'id="made"[^>]*>(\S+)<', page)[1]
+        token = re.search(r'id="made"[^>]*>([^<]+)<', page)[1]
         assert (f"Bearer {token}" in page, token in browser.get("/settings/").text, "<agent>" in page) == (
             True,
             False,
