@@ -3,7 +3,7 @@ from collections.abc import Iterable
 from django.urls import reverse
 
 from ocxweb.mirror import lookup
-from ocxweb.mirror.models import Project
+from ocxweb.mirror.models import Project, WikiVersion
 from ocxweb.mirror.pages import PageInForce
 from ocxweb.protocol import pages, planning
 
@@ -26,7 +26,10 @@ class Pattern(PageInForce):
     def named_by(cls, project: Project, typed: str) -> str:
         """The name in a pattern's address: that of its wiki page, of one version, or of its page in the dashboard."""
         name = lookup.page_name(typed, after="/patterns/")
-        return lookup.wiki_version(project, typed).name if lookup.as_url(name) else name
+        if not lookup.as_url(name):
+            return name
+        versions = WikiVersion.objects.filter(project=project, key__startswith=cls.shape.prefix)
+        return lookup.by_prefix(versions, "artifact__hash", typed, "pattern").key
 
     @classmethod
     def in_force(cls, project: Project, name: str) -> planning.PatternInForce | None:

@@ -71,13 +71,13 @@ class PersonSection(Section):
             given = form.cleaned_data
             password = given["password"] or secrets.token_hex(8)
             try:
-                enrolling.enrol(actors[given["project"]].project, given["login"], given["role"], password)
+                is_new = enrolling.enrol(actors[given["project"]].project, given["login"], given["role"], password)
             except OcxError as error:
                 form.add_error("login", str(error))
             else:
-                text = f"{given['login']} is now a {given['role']} in {given['project']}.".replace(
-                    " a admin", " an admin"
-                )
+                text = f"{given['login']} now has the role {given['role']} in {given['project']}."
+                if not is_new:
+                    text += " They already sign in to the dashboard. This password is only for that project's Fossil."
                 return self.page(
                     request,
                     "shown_once",

@@ -5,12 +5,15 @@ from ocxweb.fossil import administer, users
 from ocxweb.mirror.models import Project
 from ocxweb.protocol.words import NODE_PREFIX, SERVER
 
+from .models import Token
+
 # Letters and not categories, which grant no forum right in a repository with Fossil's defaults.
 ROLES = {"reader": "2ghjoprz", "developer": "4Cbcghijknoprtwz", "admin": "a"}
 _BARE = "p"
 
 
-def enrol(project: Project, login: str, role: str, password: str) -> None:
+def enrol(project: Project, login: str, role: str, password: str) -> bool:
+    """Whether the person is new to OCX. Otherwise they keep their password for the dashboard."""
     plain, home = login.casefold(), Project.attached()[0]
     if plain in (SERVER, *users.CATEGORIES) or plain.startswith((NODE_PREFIX, "agent-")):
         raise OcxError("Fossil or OCX needs that login for itself. Choose another.")
@@ -26,3 +29,6 @@ def enrol(project: Project, login: str, role: str, password: str) -> None:
         administer.set_user(repository, login, ROLES[role], password)
         if not known and project != home:
             administer.set_user(at_home, login, _BARE, password)
+    if not known:
+        Token.objects.filter(login=login).delete()  # those of someone who had this login before
+    return not known

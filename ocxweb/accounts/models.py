@@ -7,6 +7,9 @@ class Token(models.Model):
 
     digest = models.CharField(max_length=64, unique=True)
     login = models.TextField()
+    uid = models.BigIntegerField(
+        null=True, help_text="Its owner's in Fossil, since a login can pass to another person."
+    )
     name = models.CharField(max_length=80, default="")
     read_only = models.BooleanField(default=False)
     project = models.CharField(max_length=50, default="", help_text="The only one that it is for, if any.")

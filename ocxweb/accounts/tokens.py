@@ -33,14 +33,15 @@ def presented(request: HttpRequest) -> str:
 
 
 def issue(login: str, *, name: str = "", days: int = DAYS, read_only: bool = False, project: str = "") -> str:
-    owner = people.named(login).login
+    owner = people.named(login)
     token, digest = mint("ocx")
     Token.objects.create(
         digest=digest,
-        login=owner,
+        login=owner.login,
+        uid=owner.uid,
         name=" ".join(name.split())[:80],
         read_only=read_only,
-        project=Caller(owner).actor(project).project.name if project else "",
+        project=Caller(owner.login).actor(project).project.name if project else "",
         expires=timezone.now() + timedelta(days=days),
     )
     return token
@@ -50,7 +51,8 @@ def caller_of(request: HttpRequest) -> tuple[Caller, Token]:
     token, now = Token.objects.filter(digest=presented(request)).first(), timezone.now()
     if token and token.has_expired:
         raise BadToken("This token has expired. Make a new one under Settings in the dashboard.")
-    if not token or not people.current(token.login):
+    owner = token and people.current(token.login)
+    if not token or not owner or token.uid not in (None, owner.uid):
         raise BadToken("Send `Authorization: Bearer TOKEN`, with a token from the dashboard's Settings or `ocx token`.")
     if not token.last_used or now - token.last_used > timedelta(minutes=1):
         Token.objects.filter(pk=token.pk).update(last_used=now)

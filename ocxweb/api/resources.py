@@ -22,6 +22,8 @@ from ocxweb.tools.parts import Record
 from . import schema
 from .base import Door
 
+_LISTED_CHARACTERS = 8000
+
 
 class _Pages(pagination.CursorPagination):
     page_size, page_size_query_param, max_page_size = 30, "limit", 100
@@ -113,4 +115,8 @@ class Resource(Door, viewsets.GenericViewSet[Any]):
             page = self.paginate_queryset(rows) or []
         except (ValueError, OverflowError) as error:
             raise OcxError("The cursor or a filter is not valid. Begin again without it.") from error
-        return self.get_paginated_response(self._dumped([*page], actor))
+        records = self._dumped([*page], actor)
+        for record in records:
+            if len(record.get("text", "")) > _LISTED_CHARACTERS:
+                record["text"] = record["text"][:_LISTED_CHARACTERS] + "\u2026"
+        return self.get_paginated_response(records)

@@ -101,7 +101,7 @@ def _difference(
 ) -> str:
     if not blob:
         return "The mirror has it, and Fossil does not."
-    if (blob.receipt, artifact.sender) != (artifact.receipt.number, artifact.receipt.sender):
+    if blob.receipt != artifact.receipt.number or artifact.sender not in (artifact.receipt.sender, blob.sender):
         return "The mirror has another receipt for it than Fossil."
     if artifact.kind not in ("post", "ticket_change", "wiki"):
         return ""

@@ -86,6 +86,7 @@ def _judge(project: Project, repository: Repository, artifact: Artifact) -> dict
         if artifact.sender != before.login:
             artifact.sender, artifact.own = before.login, before.role == Role.OWN
             artifact.save(update_fields=["sender", "own"])
+            Artifact.objects.filter(receipt=artifact.receipt_id, unread=False).update(sender=before.login)
             Receipt.objects.filter(pk=artifact.receipt_id).update(sender=before.login)
         return {}
     artifact.role = Role.OWN if artifact.own else role_today(repository, artifact.sender)

@@ -11,7 +11,7 @@ from ocxweb.errors import NotFound
 from ocxweb.protocol.strict_json import storable
 
 from .conversation import Place
-from .models import Artifact, Attachment, Post, Project, Ticket, TicketChange, WikiVersion
+from .models import Artifact, Attachment, Post, Project, Technote, Ticket, TicketChange, WikiVersion
 
 Row = TypeVar("Row", bound=Model)
 
@@ -44,7 +44,7 @@ def hash_in(typed: str) -> str:
 def checkout(typed: str) -> str:
     """A branch, a tag or a hash, from that or from the address of its page."""
     url = as_url(typed)
-    return next(iter(_named_in(url)), typed) if url else typed.strip()
+    return (next(iter(_named_in(url)), typed) if url else typed.strip())[:201]
 
 
 def beginning(field: str, prefix: str) -> Q:
@@ -74,8 +74,13 @@ def by_prefix(rows: QuerySet[Row], field: str, typed: str, what: str, stored_aft
 
 
 def readable_attachments(project: Project, letters: Collection[str]) -> QuerySet[Attachment]:
-    rows, on_ticket = Attachment.objects.filter(project=project), Q(target__regex=r"^[0-9a-f]{40}$")
-    allowed = [test for letter, test in (("r", on_ticket), ("j", ~on_ticket)) if letter in letters]
+    rows = Attachment.objects.filter(project=project)
+    targets = (("r", Ticket, "uuid"), ("j", Technote, "uuid"), ("j", WikiVersion, "name"))
+    allowed = [
+        Q(target__in=model.objects.filter(project=project).values(key))
+        for letter, model, key in targets
+        if letter in letters
+    ]
     return rows.filter(Q(*allowed, _connector=Q.OR)) if allowed else rows.none()
 
 
@@ -114,7 +119,7 @@ def page_name(typed: str, after: str = "/wiki/") -> str:
 def wiki_version(project: Project, typed: str) -> WikiVersion:
     """By a version's id, or the one of that name that Fossil shows."""
     versions = WikiVersion.objects.filter(project=project).select_related("artifact__receipt")
-    name, newest = page_name(typed), versions.order_by("-artifact__claimed_date")
+    name, newest = page_name(typed)[:200], versions.order_by("-artifact__claimed_date")
     found = newest.filter(name=name).first() or newest.filter(name__iexact=name).first()
     if not found and not hash_in(typed):
         raise NotFound(f'There is no wiki page "{name[:100]}". Call read_wiki with no page to list them.')

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Annotated
 
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, NotFound
+from ocxweb.errors import Busy, NotAllowed, NotFound
 from ocxweb.mirror import auditing, lookup
 from ocxweb.mirror.models import Artifact
 
@@ -75,6 +75,8 @@ def _of_file(actor: Actor, prefix: str) -> Receipt | None:
         ]
     if len(blobs) != 1:
         return None
+    if blobs[0].indexed:
+        raise Busy(f"Artifact {prefix[:10]} is not mirrored yet. Call again in a moment, or run `ocx doctor`.")
     sent = {"artifact": blobs[0].hash, "kind": "file", "sender": blobs[0].sender, "at": blobs[0].received}
     claims = {"claimed_user": "", "claimed_date": blobs[0].received, "forged": False}
     return Receipt.model_validate(sent | claims | {"address": blobs[0].address if actor.can("a") else None})

@@ -1,14 +1,15 @@
 """The tools that read the wiki and the code."""
 
+import re
 from datetime import datetime
 from typing import Annotated
-from urllib.parse import parse_qs, unquote
+from urllib.parse import SplitResult, parse_qsl, unquote
 
 from ocxweb.accounts.people import Actor
 from ocxweb.errors import NotFound, OcxError
 from ocxweb.fossil import checkins, diffs
 from ocxweb.fossil.repository import Repository
-from ocxweb.mirror import lookup
+from ocxweb.mirror import lookup, pages
 from ocxweb.mirror.models import WikiVersion
 from ocxweb.protocol.strict_json import storable
 
@@ -27,7 +28,7 @@ class WikiPage(Record):
     version: str | None = None
     sender: str | None = None
     at: datetime | None = None
-    in_force: bool | None = about("For a page that configures OCX: whether an admin wrote this version.", default=None)
+    in_force: bool | None = about("For a page that configures OCX: whether this version is the one used.", default=None)
     text: str | None = None
     pages: list[str] = about("If none was named: their names.", default=[])
     more: More = None
@@ -67,7 +68,7 @@ def read_wiki(
         return WikiPage(pages=names, more=more)
     version = lookup.wiki_version(actor.project, page)
     text, more = parts.part_of(version.text, offset, characters)
-    artifact, trusted = version.artifact, version.trusted if version.key else None
+    artifact, trusted = version.artifact, version == pages.in_force(actor.project, version.key) if version.key else None
     about_it = {"version": artifact.hash, "sender": artifact.sender, "at": artifact.receipt.at, "in_force": trusted}
     return WikiPage.model_validate({"name": version.name, "text": text, "more": more, **about_it})
 
@@ -83,9 +84,8 @@ def read_file(
     """Read a file, or list a folder, at a check-in."""
     parts.require(actor, "o")
     if url := lookup.as_url(path):
-        query = {key: values[0] for key, values in parse_qs(url.query).items()}
-        path = query.get("name") or query.get("fn") or unquote(url.path.partition("/file/")[2])
-        path, checkout = storable(path), checkout or storable(query.get("ci", ""))
+        path, at = _file_in(url)
+        checkout = checkout or at
     path = _inner(path)
     with actor.project.open() as repository:
         checkin = _resolved(repository, checkout)
@@ -122,12 +122,27 @@ def read_diff(
 ) -> Diff:
     """Read what a check-in changed, or how two differ."""
     parts.require(actor, "o")
+    if url := lookup.as_url(checkout):
+        against = against or storable(dict(parse_qsl(url.query)).get("from", ""))
     with actor.project.open() as repository:
         new = _resolved(repository, checkout)
         old = _resolved(repository, against) if against.strip() else checkins.parent(repository, new)
+        old = old and _resolved(repository, old)  # a parent may be private, or shunned
         changes = diffs.between(repository, old, new, most_lines=_DIFF_LINES, under=_inner(path))
     text, more = parts.part_of("".join(change.unified() for change in changes), offset, characters)
     return Diff(old=old, new=new, files=len(changes), text=text, more=more)
+
+
+def _file_in(url: SplitResult) -> tuple[str, str]:
+    """The path and the checkout in one of Fossil's addresses."""
+    query = {key: storable(value) for key, value in parse_qsl(url.query)}
+    if found := re.search(r"/doc/([^/]+)/(.*)", storable(unquote(url.path))):
+        return found[2], "" if found[1] in ("tip", "ckout") else found[1]
+    if found := re.search(r"/(?:file|finfo|dir|tree)(?:/(.*))?$", storable(unquote(url.path))):
+        return query.get("name") or query.get("fn") or found[1] or "", "" if query.get("ci") == "tip" else query.get(
+            "ci", ""
+        )
+    raise NotFound("That address names no path. Give the file's path, and its check-in as the checkout.")
 
 
 def _inner(path: str) -> str:

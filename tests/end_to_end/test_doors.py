@@ -188,10 +188,35 @@ def test_schemathesis_finds_no_fault_and_no_answer_outside_the_schema(stack, wor
     # Real ids, so that it gets past the lookups. A call that waits would only cost time.
     known = {"project": "demo", "query.wait": 0, "body.wait": 0}
     settings = "\n".join(f'"{name}" = {json.dumps(value)}' for name, value in known.items())
+    lists = {
+        "runs": world.run,
+        "patterns": "test",
+        "nodes": "local",
+        "apps": "site",
+        "receipts": "2",
+        "chat-messages": "1",
+    }
+    lists |= dict.fromkeys(["threads", "posts", "artifacts"], world.thread) | {"checkins": world.checkin}
+    lists |= {"tickets": world.ticket, "ticket-changes": world.change, "wiki-versions": world.page}
+    lists |= {
+        "technotes": world.technote,
+        "attachments": world.attachment,
+        "releases": stack.repo.answers(world.stage)[0].hash,
+    }
+    real = {f"/api/v1/{name}/{{id}}/": {"path.id": key} for name, key in lists.items()}
+    real["/api/v1/runs/{id}/log/"] = {"path.id": world.run}
+    for name, given in arguments(world, lambda: world.run).items():
+        real[f"/api/v1/tools/{name}/"] = {
+            f"body.{key}": value for key, value in given().items() if isinstance(value, str)
+        }
+    for path, values in real.items():
+        pairs = ", ".join(f'"{name}" = {json.dumps(value)}' for name, value in (known | values).items())
+        settings += f'\n[[operations]]\ninclude-path = "{path}"\nparameters = {{ {pairs} }}'
     (tmp_path / "schemathesis.toml").write_text(f"[parameters]\n{settings}\n")
-    token = stack.ocx("token", "admin").stdout.strip()
+    token, posts = stack.ocx("token", "admin").stdout.strip(), len(stack.repo.said())
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{stack.url}/api/v1/schema/", "--checks", checks]
     command += ["-H", f"Authorization: Bearer {token}", "--max-examples=10", "--seed=1", "--phases=coverage,fuzzing"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stdout[-6000:]
     assert int(re.search(r"Tested: (\d+)", done.stdout)[1]) >= 55
+    assert len(stack.repo.said()) > posts

@@ -176,3 +176,10 @@ def test_a_link_or_another_site_cannot_call_a_tool_that_writes(server, world, de
 )
 def test_mcp_names_a_faulty_message(dev, body, code):
     assert dev.post("/mcp", body, "application/json").json()["error"]["code"] == code
+
+
+def test_a_token_does_not_pass_to_the_next_holder_of_its_login(server):
+    api = server.api("member")
+    server.repo.sql("UPDATE user SET login = 'former' WHERE login = 'member'")
+    server.repo.grant("member", "a")
+    api.error("status", 401)

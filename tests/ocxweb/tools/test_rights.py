@@ -162,9 +162,11 @@ def test_who_may_use_what(server, world, caller):
             "params": {"name": name, "arguments": given() | {"project": "demo"}},
         }
         through_mcp = api.post("/mcp", call, "application/json").json().get("result", {}).get("isError") is False
-        through_rest = is_let_in(api.post(f"/api/v1/tools/{name}/", given() | {"project": "demo"}, "application/json"))
+        through_rest = (
+            api.post(f"/api/v1/tools/{name}/", given() | {"project": "demo"}, "application/json").status_code == 200
+        )
         form = {key: value for key, value in given().items() if key != "limits"}
-        through_form = is_let_in(browser.post(f"/projects/demo/tools/{name}/", form))
+        through_form = browser.post(f"/projects/demo/tools/{name}/", form).status_code == 200
         seen |= {
             f"{name} by {door}": (let_in, TOOLS[name])
             for door, let_in in (("MCP", through_mcp), ("REST", through_rest), ("form", through_form))

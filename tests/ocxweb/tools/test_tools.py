@@ -220,3 +220,33 @@ def test_the_audit_finds_a_mirror_that_is_behind(server, world, dev):
     assert kinds(dev) == []
     server.repo.sql("UPDATE rcvfrom SET mtime = mtime - 0.01 WHERE rcvid = (SELECT max(rcvid) FROM rcvfrom)")
     assert kinds(dev) == ["mirror"]
+
+
+def test_readers_show_no_more_than_fossil_would(server, world, dev):
+    repo = server.repo
+    on_note = {"date": artifacts.next_date(), "user": "dev", "filename": "g", "content": cards.name_of(b"f")}
+    repo.push("dev", artifacts.Attachment(target="b" * 40, **on_note))
+    server.sync()
+    for letters, name in (("r", "f"), ("j", "g")):
+        repo.grant("member", letters)
+        assert [each["filename"] for each in server.api("member").get("/api/v1/attachments/").json()["results"]] == [
+            name
+        ]
+    assert "otes" not in server.api("outsider").error("create", 404, pattern=f"http://fossil/info/{world.page[:6]}")
+    repo.commit({"index.html": "three\n"})
+    repo.shun(world.checkin)
+    dev.error("read_diff", 404)
+    assert "not mirrored yet" in dev.error("receipt", 503, artifact=repo.post("Forged", user="admin"))
+
+
+def test_fossils_other_addresses_and_older_versions(server, world, dev):
+    newer, old = server.repo.commit({"index.html": "three\n"}), dev.call("read_wiki", page="run/test")
+    server.repo.pattern("test", command=["new"])
+    server.sync()
+    assert (old["in_force"], dev.call("read_wiki", page=old["version"])["in_force"]) == (True, False)
+    assert dev.call("read_file", path="http://fossil/doc/trunk/index.html")["text"] == "three\n"
+    assert "names no path" in dev.error("read_file", 404, path=f"http://fossil/artifact/{newer}")
+    assert dev.call("read_diff", checkout=f"http://fossil/vdiff?from={newer}&to={world.checkin}")["old"] == newer
+    assert (
+        len(dev.error("read_wiki", 404, page="x" * 100_000) + dev.error("read_diff", 404, checkout="x" * 100_000)) < 600
+    )
