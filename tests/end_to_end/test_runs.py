@@ -192,7 +192,7 @@ def test_16_and_17_audit_shows_forgeries(stack):
     audit = stack.ocx("audit", "--json")
     kinds = {each["artifact"]: each["kind"] for each in json.loads(audit.stdout)["findings"]}
     assert (audit.returncode, kinds[forged], kinds[report]) == (1, "forgery", "ignored")
-    assert f"{forged[:10]} forgery from dev" in stack.ocx("audit").stdout
+    assert re.search(rf"forgery +{forged[:10]} +dev", stack.ocx("audit").stdout)
 
 
 def test_22_what_a_program_prints_or_keeps_stays_text(stack):
