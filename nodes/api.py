@@ -1,5 +1,6 @@
 """The node API. It is private: a node runs the same version as its server."""
 
+import json
 import shutil
 from collections.abc import Callable
 from typing import TypeVar
@@ -14,15 +15,16 @@ from pydantic import ValidationError
 
 from ocxweb import archives, folders, site
 from ocxweb.accounts import tokens
-from ocxweb.errors import OcxError
+from ocxweb.errors import Busy, NotAllowed, OcxError, status_of
 from ocxweb.fossil.cards import name_of
 from ocxweb.mirror import attaching
 from ocxweb.mirror.models import Project
 from ocxweb.protocol import output, planning
 from ocxweb.protocol.messages import KeptFile
 from ocxweb.protocol.pages import Node
-from ocxweb.protocol.words import NODE_PREFIX
-from runs import briefing, leases, logs
+from ocxweb.protocol.words import NODE_PREFIX, Outcome
+from ocxweb.tools.once import call_once
+from runs import briefing, credentials, leases, logs, pushing
 
 from . import registry
 from .models import Presence
@@ -31,7 +33,8 @@ from .worker import wire
 Body = TypeVar("Body", bound=wire.Wire)
 Handler = Callable[[str, Body], wire.Wire | None]
 
-_LARGEST_BODY = 80 << 20
+_LARGEST_BODY = 128 << 20
+_NAMED_FILES = 50
 urlpatterns: list[URLPattern] = []
 
 
@@ -107,12 +110,20 @@ def claim(node: str, body: wire.Wire) -> wire.Assignment | None:
     if not lease:
         return None
     run, checkin = lease.run, lease.started.get("checkin")
+    stdin, turn = briefing.first(run, checkin)
+    ignore = ""
+    if run.planned.has_credential:
+        with run.project.open() as repository:
+            ignore = repository.setting("ignore-glob")
     return wire.Assignment(
         hold=wire.Hold(project=run.project_id, run=run.hash, claim=lease.claim),
         plan=run.planned,
         checkin=checkin,
         source=_source(node, run.project_id) if checkin else None,
-        stdin=briefing.line(run, checkin),
+        stdin=stdin,
+        turn=turn,
+        ignore=ignore,
+        title=run.prompt.strip().partition("\n")[0][:200],
         hidden=list(map(str, site.private_paths())),
     )
 
@@ -125,7 +136,42 @@ def start(node: str, body: wire.Hold) -> wire.Progress:
 @_route(wire.Output)
 def log(node: str, body: wire.Output) -> wire.Progress:
     run = leases.held(_claim(node, body.hold))
-    return wire.Progress(stop=run.stop, offset=logs.append(run, body.offset, body.data))
+    posts, turn = ("", 0) if body.after is None else briefing.later(run, body.after)
+    return wire.Progress(stop=run.stop, offset=logs.append(run, body.offset, body.data), posts=posts, turn=turn)
+
+
+@_route(wire.ToolCall)
+def tool(node: str, body: wire.ToolCall) -> wire.ToolAnswer:
+    run = leases.held(_claim(node, body.hold))
+    try:
+        caller, key = credentials.RunCaller(run), f"{run.key}/{body.key}"
+        result = (
+            call_once(credentials.tool(body.name), caller, json.loads(body.arguments), key)
+            if body.name
+            else {"tools": credentials.descriptions()}
+        )
+    except OcxError as error:
+        return wire.ToolAnswer(status=status_of(error), body=str(error))
+    return wire.ToolAnswer(status=200, body=json.dumps(result))
+
+
+@_route(wire.Push)
+def push(node: str, body: wire.Push) -> wire.Pushed:
+    return _push(node, body)
+
+
+def _push(node: str, body: wire.Push) -> wire.Pushed:
+    changed = {path: (each.content, each.mode) for path, each in body.files.items()}
+    try:
+        pushed = pushing.push(
+            leases.held(_claim(node, body.hold)), body.comment, changed, set(body.removed), body.left_out
+        )
+    except NotAllowed as error:
+        raise leases.Gone(str(error)) from error
+    made, left_out = pushed.checkin, {path[-200:]: why for path, why in sorted(pushed.left_out.items())[:_NAMED_FILES]}
+    return wire.Pushed(
+        checkin=made.artifact.hash if made else None, branch=made.branch if made else None, left_out=left_out
+    )
 
 
 def _archive(node: str, request: HttpRequest) -> None:
@@ -144,7 +190,16 @@ def finish(node: str, body: wire.Result) -> None:
     wrapped = {name: output.wrap(content) for name, content in body.files.items()}
     files = [KeptFile(name=name, hash=name_of(wrapped[name]), size=len(body.files[name])) for name in wrapped]
     ended = body.ended.model_copy(update={"run": body.hold.run, "log": None, "files": files or None})
-    leases.finish(_claim(node, body.hold), ended, body.log, wrapped.values())
+    if body.push:
+        try:
+            ended = ended.model_copy(update={"left_out": _push(node, body.push).left_out or None})
+        except (Busy, leases.Gone):
+            raise
+        except OcxError as error:  # sending it again would not help
+            ended = ended.model_copy(
+                update={"outcome": Outcome.FAILED, "note": f"Its changes cannot be checked in. {error}"}
+            )
+    leases.finish(_claim(node, body.hold), ended, body.log, wrapped.values(), body.answer)
 
 
 @_route(wire.Abandon)

@@ -29,6 +29,7 @@ def waits_for(run: Run) -> str:
     ready = [node for node in able if node.status == "ready"]
     if not able:
         needs = [f'is named "{plan.node}"'] * bool(plan.node) + [f'has the label "{each}"' for each in plan.labels]
+        needs += [f"may act as {plan.user}"] * bool(plan.user)
         return f"No node offers this. It needs one that {' and '.join([*needs, f'may run {run.title}'])}."
     if not ready:
         return f"No node that offers this is ready: {', '.join(f'{node.name} is {node.status}' for node in able)}."

@@ -5,7 +5,6 @@ from django.db.models import QuerySet
 from ocxweb import site
 from ocxweb.accounts.people import Actor
 from ocxweb.api.resources import Resource, text
-from ocxweb.tools import parts
 
 from . import registry
 from .models import Node
@@ -20,7 +19,7 @@ class Nodes(Resource):
 
     def rows(self, actor: Actor) -> QuerySet[Any]:
         if not registry.shows_to(actor):
-            parts.require(actor, "j")
+            actor.require("j")
         return Node.objects.filter(project=site.load().projects[0].name)
 
     def records(self, rows: list[Node], actor: Actor) -> list[NodeRecord]:

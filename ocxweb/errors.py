@@ -15,3 +15,16 @@ class NotFound(OcxError):
 
 class Busy(OcxError):
     """Nothing is wrong with what was asked, and it may work in a moment."""
+
+
+_STATUSES = {NotAllowed: 403, NotFound: 404, Busy: 503}
+CODES = {400: "invalid", 401: "unauthenticated", 403: "not_allowed", 404: "not_found", 405: "wrong_method"}
+CODES |= {429: "rate_limited", 500: "fault", 503: "busy"}
+
+
+def status_of(error: OcxError) -> int:
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)
+
+
+def error_for(status: int) -> type[OcxError]:
+    return next((kind for kind, each in _STATUSES.items() if each == status), OcxError)

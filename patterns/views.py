@@ -1,6 +1,8 @@
 from urllib.parse import urlencode
 
 from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.views.decorators.http import require_POST
 
 from ocxweb.accounts.people import Actor
 from ocxweb.mirror import pages
@@ -8,6 +10,7 @@ from ocxweb.protocol import writing
 from ocxweb.protocol.words import Kind, plain_name
 from ocxweb.web.pages import project_page, show
 
+from . import ready
 from .models import Pattern
 
 _EXAMPLE = writing.block(Kind.PATTERN, {"command": ["make", "test"]})
@@ -17,7 +20,14 @@ _EXAMPLE = writing.block(Kind.PATTERN, {"command": ["make", "test"]})
 def patterns(request: HttpRequest, actor: Actor) -> HttpResponse:
     rows = [(pattern, pattern.is_open_to(actor.sender)) for pattern in Pattern.objects.filter(project=actor.project)]
     visible = [(pattern, may_ask) for pattern, may_ask in rows if may_ask or actor.can("j")]
-    context = {"rows": visible, "readable": actor.can("j"), "example": _EXAMPLE}
+    names = {pattern.name for pattern, _ in rows}
+    library = [(name, text.partition("\n")[0], name in names) for name, text in ready.texts().items()]
+    context = {
+        "library": library if actor.can("a") else [],
+        "rows": visible,
+        "readable": actor.can("j"),
+        "example": _EXAMPLE,
+    }
     return show(request, actor, "patterns/list.html", context)
 
 
@@ -39,3 +49,11 @@ def pattern(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
         "request_block": writing.block(Kind.RUN, {"pattern": found.name}),
     }
     return show(request, actor, "patterns/detail.html", context)
+
+
+@project_page
+@require_POST
+def install(request: HttpRequest, actor: Actor) -> HttpResponse:
+    name = request.POST.get("name", "")
+    ready.install(actor, name)
+    return redirect("pattern", actor.project.name, name)

@@ -1,11 +1,9 @@
 """Keep requests and releases in step with the messages in Fossil. This is the only way they change."""
 
-from fnmatch import fnmatchcase
 from typing import Any
 
 from django.conf import settings
 
-from ocxweb.fossil import checkins
 from ocxweb.mirror import outbox
 from ocxweb.mirror.conversation import Place
 from ocxweb.mirror.models import Artifact, Checkin, Mirrored, Post, Project, TicketChange, WikiVersion
@@ -33,10 +31,7 @@ def arrived(arrival: Arrival, **_: object) -> None:
 def checked_in(sender: Project, checkin: Checkin, **_: object) -> None:
     """Of several check-ins that arrive together on a branch, only the last is staged."""
     for app in App.objects.filter(project=sender, fault=""):
-        if any(fnmatchcase(checkin.branch.casefold(), glob.casefold()) for glob in app.rules.on):
-            with sender.open() as repository:
-                if not checkins.is_leaf(repository, checkin.artifact.hash):
-                    return
+        if checkin.is_tip_of(app.rules.on):
             root = threads.root_of(app)
             text = writing.post(Stage(app=app.name, checkout=checkin.artifact.hash))
             outbox.add(sender, threads.place(root).reply(root, SERVER, text))

@@ -88,9 +88,8 @@ def changes(current: Release | None, release: Release) -> dict[str, object]:
 def _described(release: Release, names: list[str]) -> list[tuple[Checkin, Run | None]]:
     rows = Checkin.objects.filter(artifact__project=release.project_id, artifact__hash__in=names)
     by_name = {row.artifact.hash: row for row in rows.select_related("artifact__receipt")}
-    made_by = {
-        run.ended["result"]: run for run in Run.objects.filter(project=release.project_id, ended__result__in=names)
-    }
+    runs = Run.objects.in_bulk([Run.key_of(release.project_id, row.run) for row in by_name.values() if row.run])
+    made_by = {name: runs.get(Run.key_of(release.project_id, row.run)) for name, row in by_name.items()}
     return [(by_name[name], made_by.get(name)) for name in names if name in by_name]
 
 

@@ -2,10 +2,8 @@
 
 from django.db import transaction
 
-from ocxweb.fossil import artifacts
 from ocxweb.mirror import outbox
-from ocxweb.mirror.conversation import Place
-from ocxweb.mirror.models import Outgoing, Post
+from ocxweb.mirror.conversation import Place, own_thread
 from ocxweb.protocol import writing
 from ocxweb.protocol.releasing import Answer, Declined
 from ocxweb.protocol.strict_json import storable
@@ -19,18 +17,9 @@ def place(root: str) -> Place:
     return Place(root, on_ticket=False)
 
 
-@transaction.atomic
 def root_of(app: App) -> str:
-    """Queues the thread's first post, if there is none yet."""
-    title, key = f"Releases of {app.name}", f"thread/{app.name}"
-    first = Post.objects.filter(project=app.project, title=title, parent="", previous="", artifact__own=True)
-    found = first.order_by("artifact__position").values_list("thread", flat=True).first()
-    found = found or Outgoing.objects.filter(project=app.project, key=key).values_list("hash", flat=True).first()
-    if found:
-        return found
     text = f"This thread records each release of {app.name}. [Open the review page.]({review_url(app)})\n"
-    post = artifacts.ForumPost(date=artifacts.next_date(), user=SERVER, title=title, text=text)
-    return outbox.add(app.project, post, key=key).hash
+    return own_thread(app.project, f"Releases of {app.name}", text)
 
 
 def review_url(app: App) -> str:

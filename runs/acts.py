@@ -15,16 +15,18 @@ from ocxweb.protocol import lifecycle, output, writing
 from ocxweb.protocol.messages import Ended, Request, Started
 from ocxweb.protocol.words import SERVER, Kind, State
 
-from . import logs
+from . import logs, pushing, triggers
 from .models import Lease, Run
 
 offered = Signal()
 """`runs`: these may now be claimed. Sent after the commit."""
 
 
-def report(run: Run, message: Started | Ended, sender: str, text: str = "", files: Iterable[bytes] = ()) -> None:
+def report(
+    run: Run, message: Started | Ended, sender: str, text: str = "", files: Iterable[bytes] = (), answer: str = ""
+) -> None:
     skipped = run.request.keys() - Request.model_fields.keys() if isinstance(message, Started) else ()
-    reply = run.place.reply(run.hash, sender, writing.post(message, text, skipped=skipped))
+    reply = run.place.reply(run.hash, sender, writing.post(message, text, answer=answer, skipped=skipped))
     outbox.add(run.project, reply, key=f"{message.kind}/{run.hash}", files=files)
 
 
@@ -41,13 +43,23 @@ def is_started(run: Run) -> bool:
     return run.state == State.RUNNING or reporting(run, Kind.STARTED)
 
 
-def end(run: Run, message: Ended, sender: str = SERVER, log: bytes | None = None, files: Iterable[bytes] = ()) -> None:
+def end(
+    run: Run,
+    message: Ended,
+    sender: str = SERVER,
+    log: bytes | None = None,
+    files: Iterable[bytes] = (),
+    answer: str = "",
+) -> None:
     """The one place that writes a run's `ended`. `files` are wrapped already."""
     if not is_answered(run):
         if log is not None:
             files = [output.wrap(log), *files]
             message = message.model_copy(update={"log": name_of(files[0])})
-        report(run, message, sender, output.last_lines(log or b""), files)
+        made = pushing.last_checkin(run) if (run.started or {}).get("user") else None
+        message = message.model_copy(update={"result": made.artifact.hash if made else None})
+        report(run, message, sender, output.last_lines(log or b""), files, answer)
+        triggers.mark_checkin(run, message.outcome)
     Lease.objects.filter(run=run).delete()
     Run.objects.filter(pk=run.pk).update(offered=False, due=None)
 

@@ -7,7 +7,7 @@ class RunsConfig(AppConfig):
     def ready(self) -> None:
         from ocxweb.mirror import signals
 
-        from . import acts, auditing, following, leases, logs
+        from . import acts, auditing, following, leases, logs, triggers
 
         signals.arrived.connect(following.arrived)
         signals.page_changed.connect(following.page_changed)
@@ -17,3 +17,5 @@ class RunsConfig(AppConfig):
         signals.sweep.connect(leases.expire)
         signals.sweep.connect(logs.prune)
         signals.auditing.connect(auditing.findings)
+        signals.checked_in.connect(triggers.checked_in)
+        signals.mentioned.connect(triggers.mentioned)

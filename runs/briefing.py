@@ -1,26 +1,68 @@
-"""The line of JSON that a program gets on its standard input."""
+"""What a program gets on its standard input. No delivery is stored: the node says how far it has got."""
 
-import json
+from collections.abc import Iterable
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Max
 
 from ocxweb.accounts import people
-from ocxweb.protocol import finder
+from ocxweb.mirror import authority
+from ocxweb.mirror.conversation import Entry
+from ocxweb.protocol import finder, planning
+from patterns.models import Pattern
 
 from .models import Run
 
 _POSTS = 200
 _CHARACTERS = 1 << 20
+_AT_ONCE = 20
 
 
-def line(run: Run, checkin: str | None) -> str:
-    # The program's output goes to the asker, so it is told only what the asker may read.
-    whole_thread = people.actor(run.project, run.asker).can(run.place.right)
-    entries = run.place.entries(run.project, _POSTS) if whole_thread else []
-    thread: list[dict[str, str]] = []
-    room = _CHARACTERS
-    for entry in reversed(entries):
-        room -= len(entry.text)
-        if room < 0:
+def _reads_thread(run: Run) -> bool:
+    """The program's output goes to the asker, so it is told only what the asker may read."""
+    return people.actor(run.project, run.principal).can(run.place.right)
+
+
+def first(run: Run, checkin: str | None) -> tuple[str, int]:
+    """The run with its thread so far, and the turn up to which that goes."""
+    with transaction.atomic():
+        entries = run.place.entries(run.project, _POSTS) if _reads_thread(run) else []
+        turn = run.place.rows(run.project).aggregate(last=Max("artifact__turn"))["last"] if run.planned.session else 0
+    thread = _within(reversed(entries), is_for_a_model=run.planned.stdin.form != "lines")
+    line = {"kind": "run", "id": run.hash, "prompt": run.prompt, "from": run.asker, "checkin": checkin}
+    return run.planned.stdin.line(line | {"thread": thread[::-1]}), turn or 0
+
+
+def _within(entries: Iterable[Entry], is_for_a_model: bool) -> list[dict[str, str]]:
+    thread, room = [], _CHARACTERS
+    for entry in entries:
+        text = finder.prose(entry.text) if is_for_a_model else finder.normalized(entry.text)
+        if (room := room - len(text)) < 0:
             break
-        thread.append({"id": entry.id, "from": entry.editor or entry.sender, "text": finder.normalized(entry.text)})
-    run_line = {"kind": "run", "id": run.hash, "prompt": run.prompt, "from": run.asker, "checkin": checkin}
-    return json.dumps(run_line | {"thread": thread[::-1]}) + "\n"
+        if text:
+            thread.append({"id": entry.id, "from": entry.editor or entry.sender, "text": text})
+    return thread
+
+
+def later(run: Run, after: int) -> tuple[str, int]:
+    """A session's next posts, and the turn up to which they go."""
+    newer = run.place.rows(run.project).filter(artifact__turn__gt=after).select_related("artifact")
+    rows: list[Any] = list(newer.order_by("artifact__turn")[:_AT_ONCE])
+    if not rows:
+        return "", after
+    rules, reads, lines = Pattern.in_force(run.project, run.pattern), _reads_thread(run), []
+    with run.project.open() as repository:
+        for row in rows:
+            artifact = row.artifact
+            sender = planning.Sender(artifact.sender, authority.role_today(repository, artifact.sender))
+            heard = planning.may_ask(sender, rules) and (reads or sender.login == run.principal)
+            if heard and not authority.is_copy(artifact) and not isinstance(finder.find(row.text), finder.Message):
+                post = {
+                    "kind": "post",
+                    "id": artifact.hash,
+                    "from": artifact.sender,
+                    "text": finder.normalized(row.text),
+                }
+                lines.append(run.planned.stdin.line(post))
+    return "".join(lines), rows[-1].artifact.turn

@@ -6,14 +6,14 @@ from django.db.models import Q
 from django.utils import timezone
 
 from ocxweb.mirror import authority
-from ocxweb.mirror.models import Artifact, Project
+from ocxweb.mirror.models import Artifact, Checkin, Project
 from ocxweb.mirror.reading import Arrival, add_finding
 from ocxweb.protocol import lifecycle, planning
 from ocxweb.protocol.finder import Message, NearMiss
 from ocxweb.protocol.messages import ABOUT_RUN, AboutRun, Ended, Start, Started, Stop
 from ocxweb.protocol.pages import Pattern as PatternPage
 from ocxweb.protocol.shapes import Invalid
-from ocxweb.protocol.words import NODE_PREFIX, SERVER, WAITING_PER_SENDER, Kind, State
+from ocxweb.protocol.words import AGENT_PREFIX, NODE_PREFIX, SERVER, WAITING_PER_SENDER, Kind, State
 from patterns.models import Pattern
 
 from . import acts
@@ -71,6 +71,7 @@ def _request(arrival: Arrival, message: Message) -> None:
         thread=arrival.place.id,
         on_ticket=arrival.place.on_ticket,
         asker=artifact.sender,
+        sent_by=artifact.sender,
         role=artifact.role,
         asked_at=artifact.heard_at,
         request=message.fields,
@@ -78,8 +79,15 @@ def _request(arrival: Arrival, message: Message) -> None:
     )
     in_force = Pattern.in_force(project, run.pattern)
     run.denied = not planning.may_ask(arrival.sender, in_force)
-    if arrival.sender.is_server:
-        run.asker, run.cause = message.fields.get("asker", SERVER), message.fields.get("cause", "")
+    if artifact.own:
+        run.asker, run.cause = message.fields.get("asker", artifact.sender), message.fields.get("cause", "")
+    run.principal = run.asker
+    if run.cause and run.asker.startswith(AGENT_PREFIX):
+        made_by = Checkin.objects.filter(artifact__project=project, artifact__hash=run.cause).values_list(
+            "run", flat=True
+        )
+        if parent := Run.objects.filter(pk=Run.key_of(project.name, made_by.first() or run.cause)).first():
+            run.principal, run.depth = parent.principal, parent.depth + 1
     theirs = Run.objects.filter(project=project, asker=run.asker)
     forgery = arrival.forgery()
     if run.denied and arrival.floods(Run.objects.filter(denied=True)):
@@ -98,6 +106,7 @@ def _request(arrival: Arrival, message: Message) -> None:
 
 def _plan(run: Run, in_force: planning.PatternInForce | None) -> None:
     try:
+        planning.check_depth(run.depth)
         plan = planning.plan(run.request, run.sender, in_force, Pattern.names(run.project))
     except planning.Refusal as refusal:
         run.refusal, run.held = str(refusal), False

@@ -16,9 +16,9 @@ from ocxweb.mirror import pulse, sync
 from ocxweb.mirror.models import Project, Pulse
 from ocxweb.protocol.messages import Ended, Started
 from ocxweb.protocol.planning import Plan
-from ocxweb.protocol.words import NODE_PREFIX, Kind, Outcome, State
+from ocxweb.protocol.words import NODE_PREFIX, Kind, Outcome, State, default_branch
 
-from . import acts, logs
+from . import acts, credentials, logs
 from .models import Lease, Run
 
 
@@ -64,12 +64,17 @@ def _started(run: Run, node: str) -> Started:
     plan, checkin = run.planned, None
     if plan.checkout is not False:
         with run.project.open() as repository:
-            checkin = checkins.resolve(repository, plan.checkout or checkins.main_branch(repository))
+            goes_on = plan.has_credential and plan.limits.branch and checkins.tip(repository, plan.limits.branch)
+            checkin = checkins.resolve(repository, plan.checkout or goes_on or checkins.main_branch(repository))
+    branch = {"branch": plan.limits.branch or default_branch(run.hash)} if plan.has_credential else {}
+    if plan.user:
+        credentials.provide(run, plan.user)
     return Started(
         run=run.hash,
         node=node,
         command=plan.command,
-        limits=plan.limits.model_dump(exclude_none=True),
+        limits=plan.limits.model_dump(exclude_none=True) | branch,
+        user=plan.user,
         checkin=checkin,
         pattern_version=plan.pattern_version,
     )
@@ -109,13 +114,13 @@ def start(claim: Claim) -> Run:
     return run
 
 
-def finish(claim: Claim, ended: Ended, log: bytes | None, files: Iterable[bytes]) -> None:
+def finish(claim: Claim, ended: Ended, log: bytes | None, files: Iterable[bytes], answer: str = "") -> None:
     with transaction.atomic():
         run = held(claim)
         if run.state == State.RUNNING:
-            if log and run.cause and ended.outcome == Outcome.SUCCEEDED:
+            if log and run.sender.is_server and not run.planned.user and ended.outcome == Outcome.SUCCEEDED:
                 log = logs.shortened(run, log)
-            acts.end(run, ended, NODE_PREFIX + claim.node, log, files)
+            acts.end(run, ended, NODE_PREFIX + claim.node, log, files, answer)
         elif ended.outcome == Outcome.REFUSED:
             acts.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=ended.note))
         else:

@@ -9,13 +9,13 @@ from ocxweb.mirror.conversation import Place
 from ocxweb.mirror.models import Mirrored
 from ocxweb.protocol.lifecycle import Standing
 from ocxweb.protocol.planning import Plan, Sender
-from ocxweb.protocol.words import SERVER, Role, State
+from ocxweb.protocol.words import Role, State
 
 
 class RunQuerySet(models.QuerySet["Run"]):
     def visible_to(self, actor: Actor) -> Self:
         kinds = [on_ticket for on_ticket in (False, True) if actor.can(Place("", on_ticket).right)]
-        readable = models.Q(on_ticket__in=kinds) | models.Q(asker=actor.login)
+        readable = models.Q(on_ticket__in=kinds) | models.Q(principal=actor.principal)
         return self.filter(readable, project=actor.project, shunned=False)
 
 
@@ -28,11 +28,16 @@ class Run(Mirrored):
     thread = models.CharField(max_length=64)
     on_ticket = models.BooleanField()
     asker = models.TextField()
+    sent_by = models.TextField(default="", help_text="The asker, unless ocx asked on their behalf.")
+    principal = models.TextField(
+        default="", help_text="The person behind it: the asker, or that of the run that asked."
+    )
+    depth = models.SmallIntegerField(default=1)
     role = models.CharField(max_length=10, help_text="The sender's, when the request was first mirrored.")
     asked_at = models.DateTimeField()
     request = models.JSONField(help_text="The request's fields, as posted.")
     pattern = models.TextField()
-    cause = models.CharField(max_length=64, default="", help_text="Why OCX asked for it, if OCX did.")
+    cause = models.CharField(max_length=64, default="", help_text="The stage, check-in, post or run behind it, if any.")
     shunned = models.BooleanField(default=False)
 
     plan = models.JSONField(null=True)
@@ -80,7 +85,7 @@ class Run(Mirrored):
 
     @property
     def sender(self) -> Sender:
-        return Sender(SERVER if self.role == Role.OWN else self.asker, Role(self.role))
+        return Sender(self.sent_by, Role(self.role))
 
     @property
     def planned(self) -> Plan:
@@ -109,7 +114,7 @@ class Run(Mirrored):
         return prompt if isinstance(prompt, str) else ""
 
     def shows_output_to(self, actor: Actor) -> bool:
-        return actor.can("o") or actor.login == self.asker
+        return actor.can("o") or actor.principal == self.principal
 
 
 class Lease(models.Model):

@@ -23,6 +23,7 @@ class RunRecord(Record):
     asked_at: datetime
     node: str | None
     checkin: str | None
+    result: str | None = about("The check-in that it made.")
     thread: str = about("Its thread's or its ticket's id.")
     url: str
 
@@ -42,6 +43,7 @@ class RunRecord(Record):
             asked_at=run.asked_at,
             node=run.node or None,
             checkin=(run.started or {}).get("checkin"),
+            result=ended.get("result"),
             thread=run.thread,
             url=public_url() + run.get_absolute_url(),
         )

@@ -1,11 +1,15 @@
 import codecs
 from typing import Annotated, Any
 
+from ocxweb.accounts import people
 from ocxweb.accounts.people import Actor
+from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.protocol import planning
 from ocxweb.protocol.words import Outcome, State
 from ocxweb.tools import parts
 from ocxweb.tools.parts import CHARACTERS, More, Offset, Record, Wait, about
 from ocxweb.tools.registry import tool
+from patterns.models import Pattern
 
 from . import logs, verbs
 from .records import RunRecord
@@ -29,12 +33,15 @@ def create(
     prompt: Annotated[str, about("Text for the program.")] = "",
     checkout: Annotated[str, about("A branch, a tag or a check-in, in place of the pattern's.")] = "",
     thread: Annotated[str, about("The thread or ticket to ask on. By default a new thread.")] = "",
+    go_on: Annotated[bool, about("Go on from the last branch that a run made on that thread.")] = False,
     manual: Annotated[bool, about("Have it wait for the tool `run`.")] = False,
     node: Annotated[str, about("Only this node may take it.")] = "",
     limits: Annotated[dict[str, Any] | None, about('Tighter limits, such as {"seconds": 60}.')] = None,
 ) -> RunRecord:
     """Ask for a run of a pattern. It returns at once: follow the run with `status` or `log`."""
-    return RunRecord.of(verbs.create(actor, pattern, prompt, checkout, thread, manual=manual, node=node, limits=limits))
+    return RunRecord.of(
+        verbs.create(actor, pattern, prompt, checkout, thread, go_on, manual=manual, node=node, limits=limits)
+    )
 
 
 @tool(writes=True)
@@ -85,3 +92,25 @@ def log(
         )
 
     return parts.until(look, lambda part: part.text or part.state == State.ENDED, wait)
+
+
+class Planned(Record):
+    project: str
+    plan: dict[str, Any]
+    ignore: str = about("The repository's ignore-glob.")
+
+
+@tool()
+def read_plan(actor: Actor, pattern: Annotated[str, about("The pattern's name or URL.")]) -> Planned:
+    """Read what a trial of a pattern would run. `ocx run --trial PATTERN` runs it, on your own files."""
+    name = planning.pattern_named({"pattern": Pattern.named_by(actor.project, pattern)})
+    in_force, person = Pattern.in_force(actor.project, name), people.actor(actor.project, actor.principal).sender
+    sender = person if planning.may_ask(person, in_force) else actor.sender
+    try:
+        plan = planning.plan({"pattern": name or pattern}, sender, in_force, Pattern.names(actor.project))
+    except planning.Refusal as refusal:
+        raise (OcxError if planning.may_ask(sender, in_force) else NotAllowed)(str(refusal)) from refusal
+    with actor.project.open() as repository:
+        ignore = repository.setting("ignore-glob")
+    bare = {key: value for key, value in plan.fields().items() if key not in ("user", "secrets", "homes")}
+    return Planned(project=actor.project.name, plan=bare, ignore=ignore)

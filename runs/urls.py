@@ -1,6 +1,6 @@
 from django.urls import path
 
-from . import verbs, views
+from . import badges, branches, verbs, views
 
 _RUNS = "projects/<slug:project>/runs/"
 
@@ -16,4 +16,7 @@ urlpatterns = [
     path(_RUNS + "<slug:run>/start/", views.act, {"verb": verbs.start}, name="run-start"),
     path(_RUNS + "<slug:run>/stop/", views.act, {"verb": verbs.stop}, name="run-stop"),
     path(_RUNS + "<slug:run>/again/", views.act, {"verb": verbs.again}, name="run-again"),
+    path(_RUNS + "<slug:run>/merge/", views.act, {"verb": branches.merge}, name="run-merge"),
+    path(_RUNS + "<slug:run>/reply/", views.reply, name="run-reply"),
+    path("projects/<slug:project>/badges/<path:name>.svg", badges.badge, name="badge"),
 ]

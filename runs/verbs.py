@@ -13,6 +13,7 @@ from ocxweb.protocol.messages import Request, Start, Stop
 from ocxweb.protocol.words import BLOCK_BYTES, State
 from patterns.models import Pattern
 
+from . import branches
 from .models import Run
 
 
@@ -36,13 +37,26 @@ def find_with_output(actor: Actor, run: str) -> Run:
     return found
 
 
-def create(actor: Actor, pattern: str, prompt: str = "", checkout: str = "", thread: str = "", **more: Any) -> Run:
+def create(
+    actor: Actor, pattern: str, prompt: str = "", checkout: str = "", thread: str = "", go_on: bool = False, **more: Any
+) -> Run:
     """Asks on a thread or a ticket, or else on a new thread. `more` are other fields of the request."""
     given = {"pattern": Pattern.named_by(actor.project, pattern), "prompt": finder.normalized(prompt).strip()}
     given |= {"checkout": lookup.checkout(checkout), **more}
-    request = _checked(actor, {name: value for name, value in given.items() if value or name == "pattern"})
-    if thread.strip():
-        place, parent = lookup.place(actor.project, thread, actor.letters)
+    fields: dict[str, Any] = {name: value for name, value in given.items() if value or name == "pattern"}
+    if actor.run:
+        thread, fields["cause"] = thread.strip() or actor.run.id, actor.run.id
+    place, parent = lookup.place(actor.project, thread, actor.letters) if thread.strip() else (None, "")
+    actor.check_place(place)
+    if go_on:
+        in_force = Pattern.in_force(actor.project, planning.pattern_named(fields))
+        if not place or not (branch := branches.going_on(actor.project, place.id, in_force)):
+            raise OcxError(
+                'No run on that thread has made a branch to go on from. Give its "thread", or leave "go_on" out.'
+            )
+        fields = branch | fields | {"limits": branch.get("limits", {}) | fields.get("limits", {}) or None}
+    request = _checked(actor, fields)
+    if place:
         return _written(actor, place.reply(parent, actor.login, writing.post(request)))
     post = artifacts.ForumPost(
         date=artifacts.next_date(), user=actor.login, title=f"Run {request.pattern}", text=writing.post(request)
@@ -86,6 +100,7 @@ def _repeated(actor: Actor, run: Run) -> Request:
 def _checked(actor: Actor, fields: dict[str, Any]) -> Request:
     in_force = Pattern.in_force(actor.project, planning.pattern_named(fields))
     try:
+        planning.check_depth(actor.run.depth + 1 if actor.run else 1)
         planning.plan(fields, actor.sender, in_force, Pattern.names(actor.project))
     except planning.Refusal as refusal:
         allowed = planning.may_ask(actor.sender, in_force)
@@ -101,6 +116,9 @@ def _written(actor: Actor, post: artifacts.Artifact) -> Run:
 
 
 def _send(actor: Actor, run: Run, message: Start | Stop) -> None:
+    actor.check_place(run.place)
+    if actor.run and run.cause != actor.run.id:
+        raise NotAllowed("A run may stop only the runs that it asked for.")
     if objection := lifecycle.objection(run.standing, message, actor.sender):
         raise NotAllowed(objection)
     if not lifecycle.has_effect(run.standing, message) and not sync.was_written():

@@ -10,13 +10,14 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST
 
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.errors import NotAllowed, OcxError, status_of
 from ocxweb.protocol import finder
 from ocxweb.protocol.words import Outcome, State
-from ocxweb.web.pages import is_poll, live, project_page, show, status_of
+from ocxweb.tools import conversing
+from ocxweb.web.pages import is_poll, live, project_page, show
 from patterns.models import Pattern
 
-from . import logs, terminal, verbs
+from . import branches, logs, terminal, verbs
 from .forms import STATUSES, FilterForm
 from .models import Run
 
@@ -83,6 +84,8 @@ def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
         "thread_is_cut": len(entries) > _THREAD,
         "fossil_url": actor.project.url + found.place.path(found.hash),
     }
+    if (found.ended or {}).get("result") and context["shows_output"]:
+        context |= branches.review(found)
     if context["shows_output"] and not is_poll(request):
         context |= log_context(found)
     return live(request, actor, "runs/detail.html", "runs/_detail.html", context, over=found.state == State.ENDED)
@@ -137,7 +140,7 @@ def kept_file(request: HttpRequest, actor: Actor, run: str, number: int) -> Http
 def create(request: HttpRequest, actor: Actor) -> HttpResponse:
     typed = {name: request.POST.get(name, "") for name in ("pattern", "prompt", "checkout")}
     try:
-        return redirect(verbs.create(actor, **typed))
+        return redirect(verbs.create(actor, typed["pattern"], typed["prompt"], typed["checkout"]))
     except OcxError as error:
         return show(request, actor, "runs/new.html", {"typed": typed, "error": error}, status=status_of(error))
 
@@ -153,3 +156,16 @@ def act(request: HttpRequest, actor: Actor, run: str, verb: Callable[[Actor, Run
     except OcxError as error:
         messages.warning(request, str(error))
         return redirect(found)
+
+
+@project_page
+@require_POST
+def reply(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
+    found, text = verbs.find(actor, run), request.POST.get("text", "")
+    try:
+        if "go_on" in request.POST:
+            return redirect(verbs.create(actor, found.pattern, text, thread=found.hash, go_on=True))
+        conversing.post(actor, text, thread=found.hash)
+    except OcxError as error:
+        return show(request, actor, "runs/reply.html", {"run": found, "typed": text, "error": error}, status_of(error))
+    return redirect(found)

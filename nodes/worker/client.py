@@ -66,6 +66,12 @@ class Client:
     def log(self, output: wire.Output) -> wire.Progress:
         return wire.Progress.model_validate_json(self._call("log", output, seconds=10))
 
+    def tool(self, call: wire.ToolCall) -> wire.ToolAnswer:
+        return wire.ToolAnswer.model_validate_json(self._call("tool", call, seconds=120))
+
+    def push(self, push: wire.Push) -> wire.Pushed:
+        return wire.Pushed.model_validate_json(self._call("push", push, seconds=120))
+
     def upload(self, hold: wire.Hold, archive: IO[bytes]) -> None:
         self._post(f"archive?{urlencode(hold.model_dump())}", archive, seconds=300)
 

@@ -33,6 +33,11 @@ class Sink(Protocol):
     def write(self, chunk: bytes, /) -> object: ...
 
 
+class Source(Protocol):
+    def read(self, size: int, /) -> bytes | None:
+        """None if there is nothing yet, and no bytes at the end."""
+
+
 @dataclass
 class Exit:
     code: int | None = None
@@ -88,15 +93,23 @@ class Container:
         return self._init.pid if self._init else None
 
     def run(
-        self, stdin: IO[bytes], log: Sink, stop_note: Callable[[], str], *, errors: Sink | None = None, pace: float = 1
+        self,
+        stdin: Source,
+        log: Sink,
+        stop_note: Callable[[], str],
+        *,
+        errors: Sink | None = None,
+        pace: float = 1,
+        prepare: Callable[[int], None] | None = None,
     ) -> Exit:
         """Call it from a thread that outlives the run: the container dies with that thread.
 
         Standard error goes to `errors`, or else into the log. `pace` stretches the pauses between measurements.
+        `prepare` gets the container's init, before the program starts.
         """
         began = time.monotonic()
         with ExitStack() as cleanup:
-            process, feed, outputs, status = self._launch(cleanup, [log, errors] if errors else [log])
+            process, feed, outputs, status, gate = self._launch(cleanup, [log, errors] if errors else [log])
             over = threading.Event()
             watchers = [
                 threading.Thread(target=self._watch, args=(check, seconds * pace, over), daemon=True)
@@ -105,6 +118,9 @@ class Container:
             try:
                 for watcher in watchers:
                     watcher.start()
+                if prepare and self._init:
+                    prepare(self._init.pid)
+                gate.close()
                 self._pump(process, stdin, feed, outputs, stop_note)
             finally:
                 over.set()
@@ -123,29 +139,32 @@ class Container:
 
     def _launch(
         self, cleanup: ExitStack, sinks: list[Sink]
-    ) -> tuple["subprocess.Popen[bytes]", IO[bytes], dict[int, Sink], IO[bytes]]:
+    ) -> tuple["subprocess.Popen[bytes]", IO[bytes], dict[int, Sink], IO[bytes], IO[bytes]]:
         with ExitStack() as theirs:
             stdin, feed = _pipe(theirs, cleanup)
             readers, writers = zip(*(_pipe(cleanup, theirs) for _ in sinks), strict=True)
             status, status_out = _pipe(cleanup, theirs)
+            waiting, gate = _pipe(theirs, cleanup)
             # From a file, so that the variables and the host's paths are on no command line.
             options = theirs.enter_context(os.fdopen(os.memfd_create("options"), "w+b"))
             options.write(b"".join(os.fsencode(word) + b"\0" for word in self._options))
             options.seek(0)
             descriptors = ["--args", str(options.fileno()), "--json-status-fd", str(status_out.fileno())]
+            descriptors += ["--block-fd", str(waiting.fileno())]
             process = subprocess.Popen(
                 [*self._launcher, *descriptors, "--", *self._prelude(), *self._command],
                 stdin=stdin,
                 stdout=writers[0],
                 stderr=writers[-1],
-                pass_fds=(options.fileno(), status_out.fileno()),
+                pass_fds=(options.fileno(), status_out.fileno(), waiting.fileno()),
                 env={},
                 cwd="/",
                 start_new_session=True,
             )
         with suppress(ValueError, KeyError, psutil.Error):  # bubblewrap failed, or is already done
             self._init = psutil.Process(json.loads(status.readline())["child-pid"])
-        return process, feed, {reader.fileno(): sink for reader, sink in zip(readers, sinks, strict=True)}, status
+        outputs = {reader.fileno(): sink for reader, sink in zip(readers, sinks, strict=True)}
+        return process, feed, outputs, status, gate
 
     def _prelude(self) -> list[str]:
         limits = {resource.RLIMIT_FSIZE: ("fsize", (self._limits.disk_mb + 1) << 20)}
@@ -161,28 +180,33 @@ class Container:
     def _pump(
         self,
         process: "subprocess.Popen[bytes]",
-        stdin: IO[bytes],
+        stdin: Source,
         feed: IO[bytes],
         outputs: dict[int, Sink],
         stop_note: Callable[[], str],
     ) -> None:
         """The container's init holds the outputs open, so they end only when init does."""
         deadline, kill_at = time.monotonic() + self._limits.seconds, None
-        room, unfed = self._limits.output_mb << 20, b""
+        room = self._limits.output_mb << 20
+        unfed: bytes | None = None
         os.set_blocking(feed.fileno(), False)
         poll = select.poll()
-        poll.register(feed, select.POLLOUT)
         for descriptor in outputs:
             poll.register(descriptor, select.POLLIN)
         while outputs:
+            if unfed is None and not feed.closed:
+                if unfed := stdin.read(1 << 16):
+                    poll.register(feed, select.POLLOUT)
+                elif unfed is not None:
+                    feed.close()
             for descriptor, _ in poll.poll(_TICK_SECONDS * 1000):
                 if descriptor not in outputs:
-                    with suppress(BrokenPipeError):
-                        if unfed := unfed or stdin.read(1 << 16):
-                            unfed = unfed[os.write(descriptor, unfed) :]
-                            continue
-                    poll.unregister(descriptor)
-                    feed.close()
+                    try:
+                        unfed = (unfed or b"")[os.write(descriptor, unfed or b"") :] or None
+                    except BrokenPipeError:
+                        unfed = b""
+                    if not unfed:
+                        poll.unregister(descriptor)
                 elif chunk := os.read(descriptor, 1 << 16):
                     outputs[descriptor].write(chunk[: max(room, 0)])
                     room -= len(chunk)

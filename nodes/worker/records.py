@@ -63,15 +63,16 @@ class Record:
     def keep(self, result: wire.Result) -> None:
         folders.write_privately(self.folder / "result.json", result.model_dump_json())
 
-    def send_output(self, client: Client, offset: int) -> wire.Progress:
+    def send_output(self, client: Client, offset: int, after: int | None = None) -> wire.Progress:
         with self.log.open("rb") as log:
             log.seek(offset)
-            return client.log(wire.Output(hold=self.hold, offset=offset, data=log.read(_CHUNK_BYTES)))
+            return client.log(wire.Output(hold=self.hold, offset=offset, data=log.read(_CHUNK_BYTES), after=after))
 
     def settle(self, client: Client, why_none: str) -> None:
         """Cleans up, then reports the result or that there is none. Raises Unreachable to be tried again."""
         if not self.folder.exists():
             return
+        clean_up(Workspace(folders.scratch() / f"{self.hold.claim}-trial"))
         clean_up(self.workspace)
         with suppress(Gone):
             result = self._result()

@@ -1,26 +1,30 @@
 """One slot of a node: claim a run, prepare it, have `started` written, launch it, and report."""
 
-import io
 import logging
 import threading
 import time
+from collections import deque
+from contextlib import closing
 from pathlib import Path
 
-from ocxweb import archives, folders
 from ocxweb.errors import OcxError
+from ocxweb.fossil.artifacts import File
 from ocxweb.fossil.repository import Missing, Repository
 from ocxweb.protocol import output
 from ocxweb.protocol.messages import Ended
-from ocxweb.protocol.shapes import Limits
 from ocxweb.protocol.strict_json import storable
 from ocxweb.protocol.words import Outcome
 
-from . import probe, wire
+from . import collecting, launching, probe, wire
 from .client import Gone, Unreachable
-from .container import Container, Exit
+from .container import Exit
+from .desk import Desk
+from .masking import Mask, MaskedSink
 from .records import Record
 from .station import Station
-from .workspace import TooMuchKept
+from .tree import Tree
+from .vault import Shelf
+from .workspace import payload_owner
 
 _REPORT_SECONDS = 0.3
 _PULL_PAUSES = (0.5, 2, 5)
@@ -44,11 +48,14 @@ class _Run:
         self._station, self._assignment, self._record = station, assignment, record
         self._hold, self._plan, self._workspace = assignment.hold, assignment.plan, record.workspace
         self._stop = ""
+        self._base: dict[str, File] = {}
+        self._mask = Mask([])
+        self._desk: Desk | None = None
 
     def carry_out(self) -> str:
         """Keeps a result in the record, or returns why there is none."""
         try:
-            container = self._prepare()
+            launch = self._prepare()
         except Exception as error:
             # Giving the run back would only bring it here again.
             if not isinstance(error, OcxError | OSError):
@@ -60,15 +67,18 @@ class _Run:
         if not self._confirm_start():
             return "gave the run back"
         try:
-            self._finish(Exit(stop=self._stop) if self._stop else self._launch(container))
+            self._finish(Exit(stop=self._stop) if self._stop else self._launch(launch), launch.blocked)
         except OSError as error:
             log.error("Run %s broke off: %s", self._hold.run, error)
             return f"broke off the run ({error.strerror})"
         return ""
 
-    def _prepare(self) -> Container:
+    def _prepare(self) -> launching.Launch:
         if problem := probe.problem():
             raise OcxError(problem)
+        plan, project = self._plan, self._hold.project
+        secrets = {name: Shelf("secret", project).granted(name, plan.pattern).value for name in plan.secrets}
+        self._mask, self._workspace.lasting = Mask(secrets.values()), launching.homes_of(plan, project)
         self._workspace.create()
         checkin, source = self._assignment.checkin, self._assignment.source
         if checkin and source:
@@ -76,18 +86,25 @@ class _Run:
                 self._check_out(checkin, source)
             except OcxError as error:
                 raise OcxError(f"Check-in {checkin[:10]} cannot be checked out. {error}") from error
-        for name, content in self._plan.files.items():
-            self._workspace.put(self._workspace.home, name, content.encode())
-        env = {"OCX_RUN": self._hold.run, "OCX_PROJECT": self._hold.project, "OCX_CHECKIN": checkin or ""}
-        hidden = [folders.data(), folders.scratch(), *map(Path, self._assignment.hidden)]
-        return Container(self._workspace, self._plan.command, self._plan.env | env, self._plan.limits, hidden)
+        if plan.has_credential:
+            tree = Tree(self._workspace.src, payload_owner(), self._base, self._assignment.ignore)
+            self._desk = Desk(self._station.client, self._assignment, tree, self._base, self._original, self._mask)
+        env = secrets | {"OCX_RUN": self._hold.run, "OCX_PROJECT": project, "OCX_CHECKIN": checkin or ""}
+        return launching.Launch(self._workspace, plan, env, map(Path, self._assignment.hidden), self._desk)
+
+    def _original(self, file: File) -> bytes:
+        if not self._assignment.source:
+            return b""
+        with Repository(self._station.clone(self._assignment.source).path) as repository:
+            return repository.read(file.hash)
 
     def _check_out(self, checkin: str, source: wire.Source) -> None:
         clone = self._station.clone(source)
 
         def write_files() -> None:
             with Repository(clone.path) as repository:
-                self._workspace.check_out(repository, checkin, self._plan.limits.disk_mb)
+                files = self._workspace.check_out(repository, checkin, self._plan.limits.disk_mb)
+            self._base = {file.path: file for file in files}
 
         if clone.path.exists():
             try:
@@ -118,13 +135,14 @@ class _Run:
                 return True
         return False
 
-    def _launch(self, container: Container) -> Exit:
-        over = threading.Event()
+    def _launch(self, launch: launching.Launch) -> Exit:
+        over = self._desk.over if self._desk else threading.Event()
+        stdin = _Input(self._assignment.stdin, stays_open=self._plan.session)
         # A thread of its own, so that a slow server holds up neither the program nor its limits.
-        threading.Thread(target=self._stream, args=(over,), daemon=True).start()
+        threading.Thread(target=self._stream, args=(over, stdin), daemon=True).start()
         try:
-            with self._record.log.open("ab", buffering=0) as file:
-                return container.run(io.BytesIO(self._assignment.stdin.encode()), file, self._stop_note)
+            with self._record.log.open("ab", buffering=0) as file, closing(MaskedSink(self._mask, file)) as sink:
+                return launch.run(stdin, sink, self._stop_note)
         finally:
             over.set()
 
@@ -133,11 +151,13 @@ class _Run:
             return f"Node {self._station.name} was shut down with `ocx up`. Ask again once it is back."
         return self._stop
 
-    def _stream(self, over: threading.Event) -> None:
-        offset, behind = 0, False
+    def _stream(self, over: threading.Event, stdin: "_Input") -> None:
+        offset, behind, turn = 0, False, self._assignment.turn
         while not over.wait(0.02 if behind else _REPORT_SECONDS):
             try:
-                progress = self._record.send_output(self._station.client, offset)
+                progress = self._record.send_output(self._station.client, offset, turn if stdin.has_room else None)
+                stdin.add(progress.posts)
+                turn = max(turn, progress.turn)
                 behind = progress.offset - offset > output.LOG_BYTES
                 offset, self._stop = progress.offset, progress.stop
             except Gone as error:
@@ -146,47 +166,25 @@ class _Run:
             except (Unreachable, FileNotFoundError):
                 behind = False
 
-    def _finish(self, exit: Exit) -> None:
-        outcome, note = _verdict(exit, self._plan.limits)
-        try:
-            files = self._workspace.kept(self._plan.keep)
-        except TooMuchKept as error:
-            files, note = {}, f'{note} {error}, so none was kept. Narrow "keep".'.strip()
-            if outcome == Outcome.SUCCEEDED:
-                outcome, exit.limit = Outcome.FAILED, "keep"
-        archive = None
-        if self._plan.archive and outcome == Outcome.SUCCEEDED:
-            try:
-                archive = self._pack(self._plan.archive)
-            except archives.BadArchive as error:
-                outcome, note = Outcome.FAILED, str(error)
-        with self._record.log.open("rb") as file:
-            clipped = output.clip(file)
-        ended = Ended(
-            run=self._hold.run,
-            outcome=outcome,
-            note=note or None,
-            exit=exit.code,
-            limit=exit.limit,
-            seconds=round(exit.seconds, 3),
-            usage=exit.usage or None,
-            archive=archive,
+    def _finish(self, exit: Exit, blocked: list[str]) -> None:
+        self._record.keep(
+            collecting.result(self._record, self._workspace, self._plan, exit, self._mask, blocked, self._desk)
         )
-        self._record.keep(wire.Result(hold=self._hold, ended=ended, log=clipped, files=files))
-
-    def _pack(self, folder: str) -> str:
-        with self._record.archive.open("w+b") as file:
-            archives.pack(self._workspace.entries(), folder, file)
-            file.seek(0)
-            return archives.digest_of(file)
 
 
-def _verdict(exit: Exit, limits: Limits) -> tuple[Outcome, str]:
-    if exit.stop:
-        return Outcome.STOPPED, exit.stop
-    if exit.limit:
-        return Outcome.FAILED, f"{exit.cause(limits)} Use less, or have an admin raise it."
-    if exit.code == 0:
-        return Outcome.SUCCEEDED, ""
-    advice = "Read the log, and run `ocx doctor` on the node." if exit.code is None else "Its log may say why."
-    return Outcome.FAILED, f"{exit.cause(limits)} {advice}"
+class _Input:
+    """One thread adds and another reads. A program that never reads is simply sent no more."""
+
+    def __init__(self, first: str, stays_open: bool) -> None:
+        self._chunks, self._stays_open = deque([first.encode()]), stays_open
+
+    @property
+    def has_room(self) -> bool:
+        return self._stays_open and not self._chunks
+
+    def add(self, text: str) -> None:
+        if text:
+            self._chunks.append(text.encode())
+
+    def read(self, size: int) -> bytes | None:
+        return self._chunks.popleft() if self._chunks else None if self._stays_open else b""

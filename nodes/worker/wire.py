@@ -50,6 +50,11 @@ class Assignment(Wire):
     checkin: str | None
     source: Source | None
     stdin: str
+    turn: int = 0
+    """How far into the thread `stdin` goes."""
+    ignore: str = ""
+    title: str = ""
+    """The prompt's first line, as the comment of a check-in."""
     hidden: list[str]
     """Paths that no container may see, even if they lie among the system's files."""
 
@@ -58,12 +63,50 @@ class Output(Wire):
     hold: Hold
     offset: int = Field(ge=0)
     data: bytes
+    after: int | None = None
+    """In a session that has room for more: the turn that it has got to."""
 
 
 class Progress(Wire):
     stop: str
     """The note of a stop, once there is one."""
     offset: int = 0
+    posts: str = ""
+    turn: int = 0
+
+
+class ToolCall(Wire):
+    hold: Hold
+    key: str
+    name: str
+    """Empty lists them."""
+    arguments: str
+
+
+class ToolAnswer(Wire):
+    status: int
+    body: str
+
+
+class Change(Wire):
+    content: bytes
+    mode: str
+
+
+class Push(Wire):
+    """All that differs from the run's checkout."""
+
+    hold: Hold
+    comment: str
+    files: dict[str, Change] = {}
+    removed: list[str] = []
+    left_out: dict[str, str] = {}
+
+
+class Pushed(Wire):
+    checkin: str | None = Field(description="The run's last. Null if it has changed nothing.")
+    branch: str | None
+    left_out: dict[str, str] = Field(description="Files that were not checked in, and why.")
 
 
 class Result(Wire):
@@ -71,6 +114,8 @@ class Result(Wire):
     ended: Ended
     log: bytes | None = None
     files: dict[str, bytes] = {}
+    answer: str = ""
+    push: Push | None = None
 
 
 class Abandon(Wire):

@@ -17,6 +17,7 @@ from pathlib import Path, PurePosixPath
 from ocxweb import archives
 from ocxweb.errors import OcxError
 from ocxweb.fossil import checkins
+from ocxweb.fossil.artifacts import File
 from ocxweb.fossil.repository import Repository
 from ocxweb.protocol.strict_json import storable
 from ocxweb.protocol.words import KEPT_BYTES, KEPT_FILES
@@ -39,19 +40,20 @@ def payload_owner() -> int | None:
 
 
 class Workspace:
-    def __init__(self, root: Path, *, release: Path | None = None, data: Path | None = None) -> None:
-        """An app has its `release`, read-only, in place of a checkout, and `data` that outlives the workspace."""
-        self.root, self.release, self.data = root, release, data
+    def __init__(self, root: Path, *, release: Path | None = None, lasting: dict[str, Path] | None = None) -> None:
+        """An app has its `release`, read-only, in place of a checkout. `lasting` is by mount point."""
+        self.root, self.release, self.lasting = root, release, lasting or {}
+        self.home_files: list[str] = []
         self.src, self.home, self.tmp = release or root / "src", root / "home", root / "tmp"
         self._owner = payload_owner()
 
     def create(self) -> None:
         self.root.mkdir(0o700)
-        for name in ("src", "home", "tmp", "data"):
+        for name in ("src", "home", "tmp", *map(str, range(len(self.lasting)))):
             (self.root / name).mkdir()
             self._give(self.root / name)
-        if self.data:
-            self._give(self.data)
+        for folder in self.lasting.values():
+            self._give(folder)
 
     def hand_over(self) -> None:
         """Until now only the node could enter."""
@@ -75,7 +77,7 @@ class Workspace:
                 os.fchmod(file.fileno(), 0o755 if mode == "x" else 0o644)
         self._give(path)
 
-    def check_out(self, repository: Repository, checkin: str, disk_mb: int) -> None:
+    def check_out(self, repository: Repository, checkin: str, disk_mb: int) -> list[File]:
         """Raises Missing before it writes anything, unless a delta's base is what is missing."""
         with repository.snapshot():
             files = checkins.files(repository, checkin)
@@ -91,10 +93,11 @@ class Workspace:
                     raise OcxError(
                         f"{file.path[:200]} cannot be written: {getattr(error, 'strerror', error)}."
                     ) from error
+        return files
 
     def size(self) -> int:
         """In bytes on the disk. `du` copes with trees too deep for a path."""
-        tops = [str(top) for top in (self.root, self.data) if top]
+        tops = [str(top) for top in (self.root, *self.lasting.values())]
         command = ["du", "-sx", "--block-size=1", *tops]
         measured = subprocess.run(command, capture_output=True, env=os.environ | {"LC_ALL": "C"})
         if b"Permission denied" in measured.stderr:
@@ -104,7 +107,7 @@ class Workspace:
             measured = subprocess.run(command, capture_output=True)
         return sum(int(line.partition(b"\t")[0]) for line in measured.stdout.splitlines())
 
-    def _unlock(self) -> None:
+    def unlock(self) -> None:
         """A program can make its files unreadable, even to the node's account."""
         subprocess.run(["chmod", "-R", "u+rwX", str(self.root)], capture_output=True)
 
@@ -122,7 +125,7 @@ class Workspace:
     def entries(self) -> Iterator[archives.Entry]:
         """The files and links in the checkout. Call it only once the container is gone."""
         if not self._owner:
-            self._unlock()
+            self.unlock()
         folders = [""]
         while folders:
             folder = folders.pop()
@@ -142,5 +145,5 @@ class Workspace:
             shutil.rmtree(self.root)
         if self.root.exists():
             if not self._owner:
-                self._unlock()
+                self.unlock()
             subprocess.run(["rm", "-rf", str(self.root)], check=True)

@@ -3,7 +3,7 @@
 from ocxweb.errors import OcxError
 from ocxweb.fossil import administer, users
 from ocxweb.mirror.models import Project
-from ocxweb.protocol.words import NODE_PREFIX, SERVER
+from ocxweb.protocol.words import AGENT_PREFIX, NODE_PREFIX, SERVER
 
 from .models import Token
 
@@ -15,7 +15,7 @@ _BARE = "p"
 def enrol(project: Project, login: str, role: str, password: str) -> bool:
     """Whether the person is new to OCX. Otherwise they keep their password for the dashboard."""
     plain, home = login.casefold(), Project.attached()[0]
-    if plain in (SERVER, *users.CATEGORIES) or plain.startswith((NODE_PREFIX, "agent-")):
+    if plain in (SERVER, *users.CATEGORIES) or plain.startswith((NODE_PREFIX, AGENT_PREFIX)):
         raise OcxError("Fossil or OCX needs that login for itself. Choose another.")
     if not login.isprintable() or any(each.isspace() or each in "/:%" for each in login):
         raise OcxError("A login must fit into an address: no spaces, slashes, colons or percent signs. Choose another.")

@@ -8,18 +8,31 @@ from ocxweb.errors import NotAllowed, OcxError
 from ocxweb.fossil import pool, users
 from ocxweb.fossil.repository import Repository
 from ocxweb.mirror import authority
+from ocxweb.mirror.conversation import Place
 from ocxweb.mirror.models import Project
 from ocxweb.protocol.planning import Sender
 from ocxweb.protocol.words import Role, plain_name
 
+_RIGHTS = {"2": "the forum", "r": "tickets", "j": "the wiki", "o": "code", "C": "chat", "a": "this, as an admin"}
+
+
+@dataclass(frozen=True)
+class OnRun:
+    id: str
+    principal: str
+    place: Place
+    own_thread: bool
+    depth: int
+
 
 @dataclass(frozen=True)
 class Actor:
-    """A person in one project."""
+    """A person in one project, or a run user with the capabilities of the person behind its run."""
 
     project: Project
     sender: Sender
     letters: frozenset[str]
+    run: OnRun | None = None
 
     @property
     def login(self) -> str:
@@ -27,6 +40,22 @@ class Actor:
 
     def can(self, letter: str) -> bool:
         return letter in self.letters
+
+    @property
+    def principal(self) -> str:
+        return self.run.principal if self.run else self.login
+
+    def require(self, letter: str) -> None:
+        if not self.can(letter):
+            raise NotAllowed(
+                f"{self.principal} may not read {_RIGHTS[letter]} in {self.project.name}. "
+                f"An admin can grant the capability {letter} in Fossil."
+            )
+
+    def check_place(self, place: Place | None) -> None:
+        """Before writing there. None is a new thread."""
+        if self.run and self.run.own_thread and place != self.run.place:
+            raise NotAllowed("This run may write only on its own thread. Leave the thread out.")
 
 
 def actor(project: Project, login: str) -> Actor:

@@ -1,13 +1,10 @@
 """What every view of the API shares: the token, the rate limit, JSON, and calling a tool."""
 
-import hashlib
 import json
-from datetime import timedelta
 from typing import Any, cast
 
 from django.conf import settings
 from django.contrib.auth.models import User
-from django.utils import timezone
 from rest_framework import authentication, exceptions, negotiation, renderers, throttling, views
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -15,12 +12,8 @@ from rest_framework.response import Response
 from ocxweb.accounts import tokens
 from ocxweb.accounts.callers import Caller
 from ocxweb.errors import OcxError
-from ocxweb.mirror import sync
-from ocxweb.mirror.models import WriteKey
 from ocxweb.tools import registry
-from ocxweb.tools.doors import Json
-
-_KEY_LIFE = timedelta(hours=24)
+from ocxweb.tools.once import call_once
 
 
 class BearerAuthentication(authentication.BaseAuthentication):
@@ -74,27 +67,7 @@ class Door(views.APIView):
 
     def call(self, name: str, arguments: object, status: int = 200) -> Response:
         tool, key = registry.find(name), self.request.headers.get("Idempotency-Key", "").strip()
+        # A token's own key, since another of its owner's may have narrower rights.
         return Response(
-            self._once(tool, arguments, key) if key and tool.writes else tool.call(self.caller, arguments), status
+            call_once(tool, self.caller, arguments, key and f"{tokens.presented(self.request)}/{key}"), status
         )
-
-    def _once(self, tool: registry.Tool, arguments: object, key: str) -> Json:
-        # A token's own, since another of its owner's may have narrower rights.
-        digest = hashlib.sha256(f"{tokens.presented(self.request)}/{key}".encode(errors="replace")).hexdigest()
-        asked = hashlib.sha256(json.dumps([tool.name, arguments], sort_keys=True).encode()).hexdigest()
-        WriteKey.objects.filter(at__lt=timezone.now() - _KEY_LIFE).delete()
-        row, _ = WriteKey.objects.get_or_create(digest=digest, defaults={"request": asked})
-        if row.request != asked:
-            raise OcxError("This Idempotency-Key was used for another request. Send a new key.")
-        if row.answer is not None:
-            return dict(row.answer)
-        before = sync.write_key.set(digest)
-        try:
-            result = tool.call(self.caller, arguments)
-        except OcxError:
-            WriteKey.objects.filter(pk=digest, artifact="").delete()
-            raise
-        finally:
-            sync.write_key.reset(before)
-        WriteKey.objects.filter(pk=digest).update(answer=result)
-        return result

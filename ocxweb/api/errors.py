@@ -7,12 +7,8 @@ from django.core.exceptions import SuspiciousOperation
 from django.http import Http404, JsonResponse
 from rest_framework import exceptions
 
-from ocxweb.errors import OcxError
+from ocxweb.errors import CODES, OcxError, status_of
 from ocxweb.tools.parts import Record, about
-from ocxweb.web.pages import status_of
-
-CODES = {400: "invalid", 401: "unauthenticated", 403: "not_allowed", 404: "not_found", 405: "wrong_method"}
-CODES |= {429: "rate_limited", 500: "fault", 503: "busy"}
 
 log = logging.getLogger(__name__)
 

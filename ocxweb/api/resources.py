@@ -16,7 +16,6 @@ from ocxweb.errors import NotFound, OcxError
 from ocxweb.mirror import lookup
 from ocxweb.protocol.strict_json import storable
 from ocxweb.protocol.words import plain_name
-from ocxweb.tools import parts
 from ocxweb.tools.parts import Record
 
 from . import schema
@@ -98,7 +97,7 @@ class Resource(Door, viewsets.GenericViewSet[Any]):
     def _actor(self) -> Actor:
         actor = self.caller.actor(storable(self.request.query_params.get("project", "")))
         if self.right:
-            parts.require(actor, self.right)
+            actor.require(self.right)
         return actor
 
     def _dumped(self, rows: list[Any], actor: Actor) -> list[dict[str, Any]]:

@@ -7,9 +7,10 @@ from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from drf_spectacular.openapi import AutoSchema
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
 
+from ocxweb.errors import CODES
 from ocxweb.tools import registry
 
-from .errors import CODES, Error
+from .errors import Error
 
 View = TypeVar("View", bound=Callable[..., Any])
 

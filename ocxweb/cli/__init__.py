@@ -15,6 +15,8 @@ _COMMANDS = {
     "token": "ocxweb.cli.server:token",
     "rebuild": "ocxweb.cli.server:rebuild",
     "node": "nodes.commands:node",
+    "secret": "nodes.keeping:secret",
+    "home": "nodes.keeping:home",
     "accept": "releases.commands:accept",
     "rollback": "releases.commands:rollback",
     "mcp": "ocxweb.cli.clients:mcp",

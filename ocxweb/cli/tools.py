@@ -2,6 +2,7 @@
 
 import json
 import os
+import pkgutil
 import sys
 import time
 from typing import Any
@@ -61,15 +62,26 @@ def command(tool: Json) -> click.Command:
         text = "Print the log as it comes, and exit with 1 unless the run succeeds."
         parameters.append(click.Option(["--wait", "follow"], is_flag=True, help=text))
 
-    def call(words: tuple[str, ...], as_json: bool, as_user: str | None, follow: bool = False, **given: Any) -> None:
+    if tool["name"] == "run":
+        text = "RUN is a pattern: try it on this checkout's files, in a container here. Nothing is written to Fossil."
+        parameters.append(click.Option(["--trial"], is_flag=True, help=text))
+
+    def call(
+        words: tuple[str, ...],
+        as_json: bool,
+        as_user: str | None,
+        follow: bool = False,
+        trial: bool = False,
+        **given: Any,
+    ) -> None:
         arguments = _arguments(tool, words, {name: value for name, value in given.items() if value is not None})
         door = open_door(as_user, arguments.get("project"))
-        result = door.call(tool["name"], arguments)
+        result = _tried(door, arguments, as_json) if trial else door.call(tool["name"], arguments)
         if follow:
             result = _followed(door, result, as_json)
         if as_json:
             click.echo(json.dumps(result, indent=2))
-        elif not follow:
+        elif not (follow or trial):
             showing.show(result)
         raise SystemExit(1 if result.get("ok") is False or (follow and result["outcome"] != "succeeded") else 0)
 
@@ -110,6 +122,13 @@ def _arguments(tool: Json, words: tuple[str, ...], given: Json) -> Json:
             except ValueError as error:
                 raise click.UsageError(f"--{name} must be JSON, in single quotes: {error}.") from error
     return given
+
+
+def _tried(door: Door, arguments: Json, as_json: bool) -> Json:
+    planned = door.call("read_plan", {"pattern": arguments["run"], "project": arguments.get("project")})
+    result = dict(pkgutil.resolve_name("nodes.trying:here")(planned, as_json))
+    showing.echo(f"The trial {result['outcome']}. {result['note'] or ''}".strip(), err=True)
+    return result
 
 
 def _followed(door: Door, run: Json, as_json: bool) -> Json:

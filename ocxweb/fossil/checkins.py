@@ -12,22 +12,24 @@ from .cards import NotAnArtifact
 from .repository import Missing, Repository
 
 _PUBLIC = "e.type = 'ci' AND b.rid NOT IN (SELECT rid FROM private) AND b.uuid NOT IN (SELECT uuid FROM shun)"
+_LINE = """{0}(rid) AS (SELECT rid FROM blob WHERE uuid = ?
+           UNION SELECT pid FROM {0} CROSS JOIN plink ON cid = {0}.rid)"""
 
 
 def main_branch(repository: Repository) -> str:
     """An import from git keeps `main` without saying so in the setting."""
     names = [repository.setting("main-branch"), "trunk", "main", "master"]
-    return next((name for name in names if name and _newest(repository, name)), "trunk")
+    return next((name for name in names if name and tip(repository, name)), "trunk")
 
 
 def resolve(repository: Repository, name: str) -> str:
     """The hash of the check-in that a branch, tag or hash prefix names."""
-    tagged = {_newest(repository, name)} - {""}
+    tagged = {tip(repository, name)} - {""}
     if not tagged:
         spellings = repository.query(
             "SELECT substr(tagname, 5) FROM tag WHERE tagname = 'sym-' || ? COLLATE NOCASE", name
         )
-        tagged = {_newest(repository, spelling) for (spelling,) in spellings} - {""}
+        tagged = {tip(repository, spelling) for (spelling,) in spellings} - {""}
     found = sorted(tagged | _beginning_with(repository, name.lower()))
     if not found:
         raise OcxError(f'The checkout "{name}" names no branch, tag or check-in. Push it, or correct the name.')
@@ -37,7 +39,7 @@ def resolve(repository: Repository, name: str) -> str:
     return found[0]
 
 
-def _newest(repository: Repository, tag: str) -> str:
+def tip(repository: Repository, tag: str) -> str:
     sql = f"""SELECT b.uuid FROM tagxref x CROSS JOIN event e ON e.objid = x.rid CROSS JOIN blob b ON b.rid = x.rid
               WHERE x.tagid = (SELECT tagid FROM tag WHERE tagname = 'sym-' || ?) AND x.tagtype > 0 AND {_PUBLIC}
               ORDER BY e.mtime DESC LIMIT 1"""
@@ -91,9 +93,7 @@ def sizes(repository: Repository, wanted: list[File]) -> dict[str, int]:
 
 def ancestry_beyond(repository: Repository, name: str, other: str | None, most: int) -> list[str]:
     """A check-in and its ancestors, less the other one and its ancestors. The newest first."""
-    line = """{0}(rid) AS (SELECT rid FROM blob WHERE uuid = ?
-                           UNION SELECT pid FROM {0} CROSS JOIN plink ON cid = {0}.rid)"""
-    sql = f"""WITH RECURSIVE {line.format("ours")}, {line.format("theirs")}
+    sql = f"""WITH RECURSIVE {_LINE.format("ours")}, {_LINE.format("theirs")}
               SELECT b.uuid FROM ours CROSS JOIN blob b ON b.rid = ours.rid CROSS JOIN event e ON e.objid = b.rid
               WHERE b.rid NOT IN theirs AND {_PUBLIC} ORDER BY e.mtime DESC LIMIT ?"""
     return [found for (found,) in repository.query(sql, name, other, most)]
@@ -104,6 +104,14 @@ def artifacts_among_files(repository: Repository, name: str) -> list[str]:
     sql = """SELECT b.uuid FROM mlink m CROSS JOIN event e ON e.objid = m.fid CROSS JOIN blob b ON b.rid = m.fid
              WHERE m.mid = (SELECT rid FROM blob WHERE uuid = ?)"""
     return [found for (found,) in repository.query(sql, name)]
+
+
+def common_ancestor(repository: Repository, one: str, other: str) -> str | None:
+    """The newest."""
+    sql = f"""WITH RECURSIVE {_LINE.format("ours")}, {_LINE.format("theirs")}
+              SELECT (SELECT uuid FROM blob WHERE rid = ours.rid) FROM ours CROSS JOIN event e ON e.objid = ours.rid
+              WHERE ours.rid IN theirs ORDER BY e.mtime DESC LIMIT 1"""
+    return repository.value(sql, one, other) or None
 
 
 def is_leaf(repository: Repository, name: str) -> bool:

@@ -9,6 +9,7 @@ from . import checkins
 from .artifacts import File
 from .repository import Repository
 
+TOO_LONG = "The diff is too long to show here."
 _FILE_BYTES = 256 << 10
 _FILE_LINES = 6000
 _LINE_CHARACTERS = 400
@@ -28,6 +29,21 @@ class Change:
         old, new = ("/dev/null" if self.how == absent else self.path for absent in ("added", "removed"))
         return "\n".join([f"--- {old}", f"+++ {new}", *self.lines, *[f"\\ {self.note}"] * bool(self.note), ""])
 
+    def fill(self, old: bytes, new: bytes, room: int) -> int:
+        """Returns how many lines it took."""
+        if max(len(old), len(new)) > _FILE_BYTES:
+            return 0
+        contents = old, new
+        before, after = (content.decode(errors="replace").splitlines() for content in contents)
+        if any(b"\0" in content for content in contents):
+            self.note = "It is a binary file."
+        elif max(len(before), len(after)) <= _FILE_LINES:
+            lines = list(difflib.unified_diff(before, after, lineterm=""))[2:]
+            self.lines = [line[:_LINE_CHARACTERS] + "\u2026" * (len(line) > _LINE_CHARACTERS) for line in lines[:room]]
+            if len(lines) <= room:
+                self.note = "" if lines else "It is empty, or only its mode or its line ends differ."
+        return len(self.lines)
+
 
 def how(before: object, after: object) -> str:
     return "added" if before is None else "removed" if after is None else "changed"
@@ -42,7 +58,7 @@ def between(repository: Repository, old: str | None, new: str, *, most_lines: in
     for path in sorted(before.keys() | after.keys()):
         pair = before.get(path), after.get(path)
         if pair[0] != pair[1] and (not under or f"{path}/".startswith(f"{under}/")):
-            changes.append(Change(path, how(*pair), note="The diff is too long to show here."))
+            changes.append(Change(path, how(*pair), note=TOO_LONG))
             if most_lines > 0:
                 most_lines -= _fill(changes[-1], repository, pair, most_lines) + 5
     return changes
@@ -57,12 +73,4 @@ def _fill(change: Change, repository: Repository, pair: tuple[File | None, File 
     except OcxError as error:
         change.note = str(error)
         return 0
-    before, after = (content.decode(errors="replace").splitlines() for content in contents)
-    if any(b"\0" in content for content in contents):
-        change.note = "It is a binary file."
-    elif max(len(before), len(after)) <= _FILE_LINES:
-        lines = list(difflib.unified_diff(before, after, lineterm=""))[2:]
-        change.lines = [line[:_LINE_CHARACTERS] + "\u2026" * (len(line) > _LINE_CHARACTERS) for line in lines[:room]]
-        if len(lines) <= room:
-            change.note = "" if lines else "It is empty, or only its mode or its line ends differ."
-    return len(change.lines)
+    return change.fill(contents[0], contents[1], room)

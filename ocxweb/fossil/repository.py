@@ -176,6 +176,7 @@ class Repository:
         """Whether its sender is in the middle of a push that announced more, such as a check-in that holds it."""
         replied_to = "AND p.rid NOT IN (SELECT firt FROM forumpost WHERE fpid = ?1 AND firt)"
         sql = f"""SELECT 1 FROM phantom p WHERE p.rid > ?1 AND NOT EXISTS (SELECT 1 FROM mlink WHERE fid = p.rid)
+                  AND NOT EXISTS (SELECT 1 FROM plink WHERE pid = p.rid)
                   {replied_to if self.has_table("forumpost") else ""}
                   AND (SELECT (julianday() - julianday(mtime)) * 86400 FROM rcvfrom WHERE uid = ?2
                        ORDER BY rcvid DESC LIMIT 1) < ?3"""

@@ -8,7 +8,7 @@ from django.utils.crypto import salted_hmac
 from ocxweb.errors import OcxError
 from ocxweb.fossil import administer, users
 from ocxweb.fossil.repository import Repository
-from ocxweb.protocol.words import SERVER
+from ocxweb.protocol.words import NODE_PREFIX, SERVER
 
 from .sync import ATTACHED_AT
 
@@ -52,7 +52,7 @@ def attach(path: Path, logins: list[str]) -> list[str]:
             changes.append("turned on WAL")
         for login in logins:
             user, password = users.find(repository, login), own_password(login)
-            letters = "" if login == SERVER else "go"  # a node may only clone and pull
+            letters = "go" if login.startswith(NODE_PREFIX) else ""  # a node may only clone and pull
             secret = users.password_hash(repository.project_code, login, password)
             if not user or (user.letters, user.secret) != (letters, secret):
                 was_known = repository.setting(users.OWN_MARK + login)

@@ -6,6 +6,7 @@ from typing import Any
 from ocxweb.fossil import artifacts
 from ocxweb.protocol import finder, pages
 from ocxweb.protocol.strict_json import cleaned
+from ocxweb.protocol.words import RUN_TAG
 
 from . import models
 
@@ -25,9 +26,9 @@ _ABOUT_THE_COMMENT = ("icomment", "+icomment", "login", "username", "mimetype")
 def may_hold_message(parsed: artifacts.Artifact) -> bool:
     match parsed:
         case artifacts.ForumPost():
-            return finder.worth_searching(parsed.text)
+            return finder.worth_searching(parsed.text) or bool(finder.mention(parsed.text[:300]))
         case artifacts.TicketChange():
-            return finder.worth_searching(_comment(parsed))
+            return finder.worth_searching(text := _comment(parsed)) or bool(finder.mention(text[:300]))
         case artifacts.WikiPage():
             return bool(pages.key(parsed.name))
     return False
@@ -54,7 +55,8 @@ def rows(artifact: models.Artifact, parsed: artifacts.Artifact) -> Iterator[mode
         case artifacts.WikiPage():
             yield row(models.WikiVersion, "name", "previous", "mimetype", "text", key=pages.key(parsed.name))
         case artifacts.Checkin():
-            yield row(models.Checkin, "comment", parents=list(parsed.parents), tags=[])
+            run = next((tag.value for tag in parsed.tags if tag.name == RUN_TAG and artifact.own), "")
+            yield row(models.Checkin, "comment", parents=list(parsed.parents), tags=[], run=run)
         case artifacts.Technote():
             yield row(models.Technote, "previous", "shown_at", "comment", "mimetype", "text", uuid=parsed.id)
         case artifacts.Attachment():

@@ -1,13 +1,17 @@
 """A forum thread and a ticket, seen as one kind of place where people and OCX talk."""
 
+import hashlib
 from dataclasses import dataclass
 from datetime import datetime
 
+from django.db import transaction
 from django.db.models import QuerySet
 
 from ocxweb.fossil import artifacts, checkins
+from ocxweb.protocol.words import SERVER
 
-from .models import Artifact, Post, Project, Thread, Ticket, TicketChange
+from . import outbox
+from .models import Artifact, Outgoing, Post, Project, Thread, Ticket, TicketChange
 
 
 @dataclass(frozen=True)
@@ -65,13 +69,15 @@ class Place:
         found = (tickets if self.on_ticket else Thread.objects.filter(project=project, root=self.id)).first()
         return found.title if found else ""
 
+    def rows(self, project: Project) -> QuerySet[Post] | QuerySet[TicketChange]:
+        """Each post as it was first sent."""
+        if self.on_ticket:
+            return TicketChange.objects.filter(project=project, ticket=self.id).exclude(text="")
+        return Post.objects.filter(project=project, thread=self.id, previous="")
+
     def entries(self, project: Project, most: int) -> list[Entry]:
         """The last ones, oldest first, as last edited. Deleted posts are left out."""
-        rows: QuerySet[Post] | QuerySet[TicketChange]
-        if self.on_ticket:
-            rows, edits = TicketChange.objects.filter(project=project, ticket=self.id).exclude(text=""), {}
-        else:
-            rows, edits = Post.objects.filter(project=project, thread=self.id, previous=""), self._last_edits(project)
+        rows, edits = self.rows(project), {} if self.on_ticket else self._last_edits(project)
         entries = []
         for row in rows.select_related("artifact__receipt").order_by("-artifact__position")[:most]:
             first: Artifact = row.artifact
@@ -89,3 +95,16 @@ class Place:
             first_version[edit.artifact.hash] = first_version.get(edit.previous, edit.previous)
             last[first_version[edit.artifact.hash]] = edit
         return last
+
+
+@transaction.atomic
+def own_thread(project: Project, title: str, text: str) -> str:
+    """The root of OCX's thread of this title. It is queued, if there is none yet."""
+    key = f"thread/{hashlib.sha256(title.encode()).hexdigest()}"
+    roots = Post.objects.filter(
+        project=project, title=title, parent="", previous="", artifact__own=True, artifact__sender=SERVER
+    )
+    found = roots.order_by("artifact__position").values_list("thread", flat=True).first()
+    found = found or Outgoing.objects.filter(project=project, key=key).values_list("hash", flat=True).first()
+    post = artifacts.ForumPost(date=artifacts.next_date(), user=SERVER, title=title, text=text)
+    return found or outbox.add(project, post, key=key).hash

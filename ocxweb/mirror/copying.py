@@ -114,10 +114,12 @@ def _copy_batch(project: Project, repository: Repository, blobs: list[Blob], cur
         elif blob.hash not in seen:
             try:
                 for each in _parse(repository, blob, own):
-                    if not project.ready or own or not contents.may_hold_message(each.parsed):
-                        new.append(each)
-                    elif held_back.must_wait(project, repository, blob):
+                    is_checkin = isinstance(each.parsed, artifacts.Checkin)  # a later one may take its place as tip
+                    may_act = is_checkin or contents.may_hold_message(each.parsed)
+                    if project.ready and not own and may_act and held_back.must_wait(project, repository, blob):
                         settling.add(blob.hash)
+                    elif not project.ready or own or is_checkin:
+                        new.append(each)
                     else:
                         new.append(replace(each, held_until=project.cursor * held_back.is_late(project, blob)))
             except Missing:

@@ -2,12 +2,13 @@
 
 from contextlib import AbstractContextManager
 from datetime import datetime
+from fnmatch import fnmatchcase
 
 from django.conf import settings
 from django.db import models
 
 from ocxweb import site
-from ocxweb.fossil import pool
+from ocxweb.fossil import checkins, pool
 from ocxweb.fossil.repository import Repository
 
 
@@ -167,6 +168,14 @@ class Checkin(Content):
     parents = models.JSONField()
     branch = models.TextField()
     tags = models.JSONField(help_text="The names that it can be checked out by.")
+    run = models.CharField(max_length=64, default="", db_index=True, help_text="The run that made it, if one did.")
+
+    def is_tip_of(self, branches: list[str]) -> bool:
+        """Of a branch that one of these globs names."""
+        if not any(fnmatchcase(self.branch.casefold(), glob.casefold()) for glob in branches):
+            return False
+        with self.project.open() as repository:
+            return checkins.is_leaf(repository, self.artifact.hash)
 
 
 class Tag(Mirrored):

@@ -11,7 +11,7 @@ from ocxweb.errors import Busy, OcxError
 from ocxweb.fossil import artifacts, cards, users
 from ocxweb.fossil.push import push
 from ocxweb.fossil.repository import Repository
-from ocxweb.protocol.words import NODE_PREFIX, SERVER
+from ocxweb.protocol.words import AGENT_PREFIX, NODE_PREFIX, SERVER
 
 from .models import Artifact, Outgoing, Project
 
@@ -69,7 +69,7 @@ def send(project: Project, repository: Repository, tried: set[int]) -> list[int]
 
 def _check_own(repository: Repository, sender: str) -> None:
     """A report under an unmarked login would not count, and would be written again without end."""
-    if sender == SERVER or sender.startswith(NODE_PREFIX):
+    if sender == SERVER or sender.startswith((NODE_PREFIX, AGENT_PREFIX)):
         user = users.find(repository, sender)
         if not user or not user.own:
             raise OcxError(f"OCX's own user {sender} is gone from {repository.path.name}. Start `ocx up` again.")

@@ -126,9 +126,16 @@ def _read_post(project: Project, repository: Repository, artifact: Artifact) -> 
     row = (Post if artifact.kind == "post" else TicketChange).objects.get(pk=artifact.pk)
     # A report repeats its request's command, pretty-printed, and may outgrow the limit on a block.
     found = finder.find(row.text, block_bytes=POST_BYTES if artifact.own else BLOCK_BYTES)
-    if found is None or authority.is_copy(artifact):
+    mention = None if found else finder.mention(row.text)
+    if not (found or mention) or authority.is_copy(artifact):
         return
     replaced = replaced_text(row)
+    if mention and replaced is None:
+        authority.judge_message(project, repository, artifact)
+        signals.mentioned.send(project, artifact=artifact, place=Place.of(row), mention=mention)
+        return
+    if found is None:
+        return
     if replaced is not None:
         if isinstance(found, finder.NearMiss) or not _is_request(found) or _is_request(finder.find(replaced)):
             return

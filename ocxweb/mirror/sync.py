@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -63,11 +63,11 @@ def was_written() -> bool:
     return bool(write_key.get()) and WriteKey.objects.filter(pk=write_key.get()).exclude(artifact="").exists()
 
 
-def write(project: Project, artifact: artifacts.Artifact) -> str:
+def write(project: Project, artifact: artifacts.Artifact, files: Iterable[bytes] = ()) -> str:
     """Returns the artifact's hash once it is in Fossil and in the mirror."""
     keyed = WriteKey.objects.filter(pk=write_key.get()) if write_key.get() else WriteKey.objects.none()
     with transaction.atomic():
-        name = keyed.values_list("artifact", flat=True).first() or outbox.add(project, artifact).hash
+        name = keyed.values_list("artifact", flat=True).first() or outbox.add(project, artifact, files=files).hash
         keyed.update(artifact=name)
     unsent = Outgoing.objects.filter(project=project, hash=name)
     try:

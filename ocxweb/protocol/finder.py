@@ -41,6 +41,17 @@ class NearMiss:
         return f"at line {self.line}, {self.cause}"
 
 
+@dataclass(frozen=True)
+class Mention:
+    name: str
+    text: str
+
+
+def mention(text: str) -> Mention | None:
+    found = re.match(r"[\s\ufeff]{0,100}@([\w./-]{0,99}\w)(?![\w@])[\s:,.]*", text)
+    return Mention(plain_name(found[1]), normalized(text[found.end() :]).strip()) if found else None
+
+
 class _TooIntricate(Exception):
     pass
 

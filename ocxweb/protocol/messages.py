@@ -54,6 +54,7 @@ class Started(Shape):
     limits: dict[str, Any]
     checkin: Hash | None = None
     pattern_version: Hash | None = None
+    user: str | None = None
 
 
 class KeptFile(Shape):
@@ -76,6 +77,8 @@ class Ended(Shape):
     files: list[KeptFile] | None = None
     archive: Hash | None = None
     result: Hash | None = None
+    left_out: dict[str, str] | None = None
+    blocked: list[str] | None = None
 
 
 AboutRun = Start | Stop | Started | Ended

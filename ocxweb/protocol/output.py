@@ -7,7 +7,7 @@ LOG_BYTES = 1 << 20
 TRIGGERED_LOG_BYTES = 32 << 10
 """For a run that OCX asked for and that succeeded, since every clone keeps each log for ever."""
 _TAIL_LINES = 40
-_TAIL_BYTES = 8 << 10
+TAIL_BYTES = 8 << 10
 # An artifact begins with a capital letter or a signature's dashes, so these bytes cannot be one.
 _WRAPPER = b"#ocx wrapped\n"
 ESCAPE = re.compile(r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b\n]*+(?:\x07|\x1b\\)|[ -/]*+[0-~])")
@@ -40,6 +40,6 @@ def shown_lines(text: str) -> list[str]:
 
 def last_lines(log: bytes) -> str:
     """The end of a log as plain text, for the post."""
-    text = ESCAPE.sub("", log[-4 * _TAIL_BYTES :].decode(errors="replace"))
+    text = ESCAPE.sub("", log[-4 * TAIL_BYTES :].decode(errors="replace"))
     lines = shown_lines(text.rstrip())[-_TAIL_LINES:]
-    return CONTROL.sub("\ufffd", "\n".join(lines)).encode()[-_TAIL_BYTES:].decode(errors="ignore")
+    return CONTROL.sub("\ufffd", "\n".join(lines)).encode()[-TAIL_BYTES:].decode(errors="ignore")

@@ -20,11 +20,14 @@ from .shapes import (
     Variable,
     must,
 )
+from .talking import Answer, Input, Stdin
 from .words import Kind, plain_name
 
 GROUPS = ("developers", "admins", "anyone")
 
 
+HOME_NAME = r"[a-z0-9][a-z0-9_-]{0,63}"
+Home = Annotated[Name, must(re.compile(HOME_NAME).fullmatch, "may have only letters, digits and dashes")]
 Domain = Annotated[
     Name,
     AfterValidator(lambda name: re.sub(r"^https?://|[./]+$", "", name)),
@@ -80,12 +83,12 @@ class Pattern(Page):
     hosted: bool = True
     memory: Literal["read", "write"] = "read"
     image: Text | None = None
-    secrets: list[Text] = []
-    homes: list[Name] = []
+    secrets: list[Variable] = []
+    homes: list[Home] = []
     user: Text | None = None
     session: bool = False
-    stdin: Any = None
-    answer: Any = None
+    stdin: Stdin = Input()
+    answer: Answer | None = None
     on: list[Text] = []
     mention: bool = False
     person: bool = False

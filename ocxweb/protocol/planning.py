@@ -1,6 +1,7 @@
 """Check a request against its sender and its pattern, and work out exactly what would run."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -8,11 +9,12 @@ from typing import Any
 from .messages import Request
 from .pages import Node, Pattern
 from .shapes import Checkout, Invalid, Limits, Shape
-from .words import SERVER, Role
+from .talking import Answer, Input
+from .words import AGENT_PREFIX, RUNS_DEEP, SERVER, Role
 
 _ADMIN_ONLY = ("command", "env", "homes", "user")
 SERVER_ONLY = ("asker", "cause", "archive")
-_UNSUPPORTED = ("image", "secrets", "homes", "user", "session", "stdin", "answer", "on", "mention", "person")
+_UNSUPPORTED = ("image", "person")
 
 
 class Refusal(Exception):
@@ -27,6 +29,10 @@ class Sender:
     @property
     def is_server(self) -> bool:
         return self.role == Role.OWN and self.login == SERVER
+
+    @property
+    def is_run_user(self) -> bool:
+        return self.role == Role.OWN and self.login.startswith(AGENT_PREFIX)
 
     def is_among(self, allowed: list[str]) -> bool:
         """`allowed` holds logins and groups. It never lets in a stranger, or one of OCX's own users."""
@@ -56,6 +62,16 @@ class Plan(Shape):
     node: str | None = None
     pattern: str | None = None
     pattern_version: str | None = None
+    user: str | None = None
+    secrets: list[str] = []
+    homes: list[str] = []
+    session: bool = False
+    stdin: Input = Input()
+    answer: Answer | None = None
+
+    @property
+    def has_credential(self) -> bool:
+        return bool(self.user and not self.limits.no_password)
 
 
 def pattern_named(fields: dict[str, Any]) -> str:
@@ -69,7 +85,7 @@ def pattern_named(fields: dict[str, Any]) -> str:
 def may_ask(sender: Sender, in_force: PatternInForce | None) -> bool:
     """A missing or broken pattern has the default `ask`. OCX asks only where an admin's page tells it to."""
     ask = in_force.settings.ask if in_force and in_force.settings else ["developers"]
-    return sender.is_server or sender.is_among(ask)
+    return sender.is_server or sender.is_among(ask) or (sender.is_run_user and sender.login in ask)
 
 
 def plan(fields: dict[str, Any], sender: Sender, in_force: PatternInForce | None, known: Iterable[str] = ()) -> Plan:
@@ -87,9 +103,12 @@ def plan(fields: dict[str, Any], sender: Sender, in_force: PatternInForce | None
     _check_fields(request, sender)
     pattern = Pattern(command=request.command) if request.command else _usable(request.pattern or "", in_force, known)
     limits = _limits(pattern.limits, request.limits, sender)
-    refuse_unsupported(
-        [name for name in _UNSUPPORTED if getattr(pattern, name) or getattr(request, name, None)], limits
-    )
+    refuse_unsupported([name for name in _UNSUPPORTED if getattr(pattern, name)])
+    user = request.user or pattern.user
+    if user and not re.fullmatch(rf"{AGENT_PREFIX}[a-z0-9][a-z0-9._-]{{0,39}}", user):
+        raise Refusal(
+            f'"user" must be a run user, named {AGENT_PREFIX}NAME in small letters, and "{user}" is none. Correct it.'
+        )
     return Plan(
         command=pattern.command or [],
         checkout=pattern.checkout if request.checkout is None else request.checkout,
@@ -103,18 +122,28 @@ def plan(fields: dict[str, Any], sender: Sender, in_force: PatternInForce | None
         node=request.node,
         pattern=request.pattern,
         pattern_version=in_force.version if in_force else None,
+        user=user,
+        secrets=pattern.secrets,
+        homes=[*request.homes, *pattern.homes],
+        session=pattern.session,
+        stdin=pattern.stdin,
+        answer=pattern.answer,
     )
 
 
-def refuse_unsupported(wanted: list[str], limits: Limits) -> None:
-    if wanted or limits.network:
-        names = ", ".join(f'"{name}"' for name in wanted or ["limits.network"])
+def check_depth(depth: int) -> None:
+    if depth > RUNS_DEEP:
+        raise Refusal(f"Runs may ask for runs only {RUNS_DEEP} deep. Have a person ask for this one.")
+
+
+def refuse_unsupported(wanted: list[str]) -> None:
+    if names := ", ".join(f'"{name}"' for name in wanted):
         raise Refusal(f"This version of OCX cannot provide {names}, and will not run without it. Remove it to run.")
 
 
 def _check_fields(request: Request, sender: Sender) -> None:
     for name in SERVER_ONLY:
-        if getattr(request, name) and not sender.is_server:
+        if getattr(request, name) and not sender.is_server and not (sender.is_run_user and name == "cause"):
             raise Refusal(f'Only OCX may set "{name}". Remove it and post the request again.')
     for name in _ADMIN_ONLY:
         if getattr(request, name) and sender.role != Role.ADMIN:
@@ -163,4 +192,5 @@ def _loosens(allowed: Any, asked: Any) -> bool:
 def offers(name: str, node: Node, plan: Plan) -> bool:
     """Whether a node is one that may take this run, busy or not."""
     confined = node.patterns is not None and plan.pattern not in node.patterns
+    confined |= bool(plan.user) and node.users is not None and plan.user not in node.users
     return plan.node in (None, name) and set(plan.labels) <= set(node.labels) and not confined

@@ -5,6 +5,9 @@ from enum import StrEnum
 VERSION = 1
 SERVER = "ocx"
 NODE_PREFIX = "node-"
+AGENT_PREFIX = "agent-"
+RUN_TAG = "ocx-run"
+"""On a check-in: the run that made it."""
 
 BLOCK_BYTES = 256 << 10
 JSON_DEPTH = 32
@@ -13,6 +16,9 @@ WAITING_PER_SENDER = 5000
 REFUSALS_PER_HOUR = 10
 KEPT_BYTES = 50 << 20
 KEPT_FILES = 200
+PUSH_BYTES = 32 << 20
+PUSH_FILES = 10_000
+RUNS_DEEP = 3
 RELEASE_BYTES = 1 << 30
 RELEASE_FILES = 100_000
 
@@ -63,7 +69,7 @@ class Role(StrEnum):
     """Signed in to Fossil under a name, and no more."""
     STRANGER = "stranger"
     OWN = "own"
-    """OCX's writer, as the server or in a node's name."""
+    """OCX's writer, as the server, or in a node's or a run user's name."""
 
     @property
     def develops(self) -> bool:
@@ -73,3 +79,7 @@ class Role(StrEnum):
 def plain_name(typed: str) -> str:
     """Names are matched without regard to case or stray spaces."""
     return typed.strip().casefold()
+
+
+def default_branch(run: str) -> str:
+    return f"ocx/{run[:10]}"

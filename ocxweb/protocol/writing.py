@@ -7,6 +7,7 @@ from typing import Any
 
 from . import finder
 from .messages import AboutRun, Ended, Request, Start, Started, Stop
+from .output import CONTROL, TAIL_BYTES
 from .pages import Page
 from .releasing import Accept, Answer, Asking, Declined, Rollback, Served, Stage, Staged
 from .words import VERSION
@@ -29,6 +30,7 @@ def post(
     message: Request | AboutRun | Asking | Answer,
     program_text: str = "",
     *,
+    answer: str = "",
     review: str = "",
     skipped: Collection[str] = (),
 ) -> str:
@@ -37,7 +39,11 @@ def post(
     remark = f" The request's unknown keys had no effect: {keys}." if keys else ""
     link = f" [Open the review page.]({review})" if review else ""
     text = f"{as_text(_sentence(message) + remark)}{link}\n\n{block(message.kind, message.fields())}"
-    if program_text.strip():
+    if answer.strip():
+        shown = CONTROL.sub("", finder.normalized(answer).strip()).encode()
+        cut = "\n\n(The rest is in the log.)" * (len(shown) > TAIL_BYTES)
+        text += "\n" + _quoted(shown[:TAIL_BYTES].decode(errors="ignore") + cut) + "\n"
+    elif program_text.strip():
         # Indented, because no content can close such a block, in Fossil's Markdown or in CommonMark.
         lines = finder.normalized(program_text).split("\n")
         text += "\nThe end of the output:\n\n" + "".join(f"    {line}\n" for line in lines)
@@ -49,7 +55,11 @@ def as_prose(typed: str) -> tuple[str, bool]:
     text = finder.normalized(typed).strip("\n").rstrip()
     if finder.find(text) is None and not re.match(r"[\s\ufeff]*@", text):
         return text, False
-    return "\n".join(f"> {line}" for line in text.split("\n")), True
+    return _quoted(text), True
+
+
+def _quoted(text: str) -> str:
+    return "\n".join(f"> {line}" for line in text.split("\n"))
 
 
 def page(settings: Page, prose: str) -> str:
@@ -77,7 +87,9 @@ def _sentence(message: Request | AboutRun | Asking | Answer) -> str:
         case Ended():
             verb = message.outcome if message.outcome in ("succeeded", "failed") else f"was {message.outcome}"
             took = f" after {message.seconds:.1f} s" if message.seconds is not None else ""
-            return f"Run {message.run[:10]} {verb}{took}. {message.note or ''}"
+            made = f"It made check-in {message.result[:10]}." if message.result else ""
+            left_out = f"Files left out of its changes: {len(message.left_out)}." if message.left_out else ""
+            return f"Run {message.run[:10]} {verb}{took}. {message.note or ''} {made} {left_out}"
         case Stage():
             return f"Please stage {message.app} from {message.checkout or 'the main branch'}."
         case Accept():

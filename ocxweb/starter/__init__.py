@@ -42,6 +42,7 @@ def create() -> Path:
 
 def _artifacts(parent: str) -> list[bytes]:
     contents = {path.name: path.read_bytes() for path in _SOURCE.iterdir() if path.is_file()}
+    contents[".fossil-settings/ignore-glob"] = b"*__pycache__*\n*.db\n"
     checkin = artifacts.Checkin(
         date=artifacts.next_date(),
         user=ADMIN,

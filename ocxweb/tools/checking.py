@@ -43,7 +43,7 @@ def receipt(actor: Actor, artifact: Annotated[str, about("A post, run, check-in,
     """Say who really sent an artifact, and when."""
     try:
         row = lookup.by_prefix(
-            lookup.readable_artifacts(actor.project, actor.letters, actor.login), "hash", artifact, "artifact"
+            lookup.readable_artifacts(actor.project, actor.letters, actor.principal), "hash", artifact, "artifact"
         )
     except NotFound:
         if found := _of_file(actor, lookup.hash_in(artifact)):
@@ -89,5 +89,5 @@ def audit(actor: Actor, offset: Offset = 0) -> Audit:
     if not actor.sender.role.develops:
         raise NotAllowed("Only a developer or an admin may audit. Ask one of them.")
     found = auditing.findings(actor.project)
-    rows, more = parts.rows_of(found, offset, "findings", 50)
+    rows, more = parts.rows_of(found, len(found), offset, "findings", 50)
     return Audit(ok=not found, count=len(found), findings=[Finding.model_validate(row) for row in rows], more=more)

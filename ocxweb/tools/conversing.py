@@ -61,7 +61,9 @@ class Chat(Record):
 def post(
     actor: Actor,
     text: Annotated[str, about("Markdown.")],
-    thread: Annotated[str, about("The thread, post or ticket to reply to. Leave it out to open a thread.")] = "",
+    thread: Annotated[
+        str, about("The thread, post or ticket to reply to. Leave it out to open a thread, or in a run for its own.")
+    ] = "",
     title: Annotated[str, about("For a new thread or ticket. By default the text's first line.")] = "",
     new_ticket: Annotated[bool, about("Open a ticket instead of a thread.")] = False,
 ) -> Posted:
@@ -73,6 +75,8 @@ def post(
         raise OcxError('Give "thread" to reply, or "new_ticket" to open a ticket, but not both.')
     heading = " ".join((title.strip() or text.strip().splitlines()[0]).split())[:125]
     date = artifacts.next_date()
+    if actor.run and not (thread.strip() or title.strip() or new_ticket):
+        thread = actor.run.id
     if thread.strip():
         place, parent = lookup.place(actor.project, thread, actor.letters)
         _check_may_post(actor, place, "c" if place.on_ticket else "4")
@@ -100,6 +104,9 @@ def post(
 
 def _check_may_post(actor: Actor, place: Place, letter: str) -> None:
     """OCX's writer skips Fossil's own checks, moderation among them."""
+    actor.check_place(place)
+    if actor.run and place == actor.run.place:
+        return
     with actor.project.open() as repository:
         tickets_held = repository.is_on("modreq-tkt") and actor.can(letter) and not actor.can("q")
     if tickets_held if place.on_ticket else actor.can("3") and not actor.can("4"):
@@ -121,8 +128,9 @@ def read_thread(
     """Read a forum thread's posts, oldest first. The offset counts posts."""
     if thread.strip():
         return _read(actor, lookup.place(actor.project, thread, actor.letters)[0], offset, characters)
-    parts.require(actor, "2")
-    rows, more = parts.rows_of(Thread.objects.filter(project=actor.project).order_by("-pk"), offset, "threads")
+    actor.require("2")
+    threads = Thread.objects.filter(project=actor.project).order_by("-pk")
+    rows, more = parts.rows_of(threads, threads.count(), offset, "threads")
     return Conversation(found=[Topic(id=row.root, title=row.title[:_FIELD_CHARACTERS]) for row in rows], more=more)
 
 
@@ -136,15 +144,16 @@ def read_ticket(
     """Read a ticket's fields and its comments, oldest first. The offset counts comments."""
     if ticket.strip():
         return _read(actor, lookup.place(actor.project, ticket, actor.letters)[0], offset, characters)
-    parts.require(actor, "r")
-    rows, more = parts.rows_of(Ticket.objects.filter(project=actor.project).order_by("-pk"), offset, "tickets")
+    actor.require("r")
+    tickets = Ticket.objects.filter(project=actor.project).order_by("-pk")
+    rows, more = parts.rows_of(tickets, tickets.count(), offset, "tickets")
     cut = _FIELD_CHARACTERS
     found = [Topic(id=row.uuid, title=row.title[:cut], status=row.fields.get("status", "")[:cut]) for row in rows]
     return Conversation(found=found, more=more)
 
 
 def _read(actor: Actor, place: Place, offset: int, characters: int) -> Conversation:
-    parts.require(actor, place.right)
+    actor.require(place.right)
     entries = place.entries(actor.project, _EVERY)
     said = [
         Said(id=each.id, sender=each.sender, at=each.at, text=each.text, editor=each.editor or None) for each in entries
@@ -173,7 +182,7 @@ def _within(said: list[Said], offset: int, characters: int, unit: str) -> tuple[
 @tool()
 def read_chat(actor: Actor, offset: Offset = -parts.ROWS, characters: Characters = CHARACTERS) -> Chat:
     """Read the project's chat: by default its last messages."""
-    parts.require(actor, "C")
+    actor.require("C")
     rows = ChatMessage.objects.filter(project=actor.project).order_by("number")
     said = [Said(id=str(row.number), sender=row.sender, at=row.at, text=row.text or row.filename) for row in rows]
     messages, more = _within(said, offset, characters, "messages")

@@ -5,11 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
-from django.db.models import QuerySet
 from pydantic import BaseModel, ConfigDict, Field
-
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed
 
 Found = TypeVar("Found")
 
@@ -20,7 +16,6 @@ More = Annotated[str | None, Field(description="How to get the rest, if there is
 CHARACTERS = 8000
 ROWS = 30
 
-_RIGHTS = {"2": "the forum", "r": "tickets", "j": "the wiki", "o": "code", "C": "chat", "a": "this, as an admin"}
 _LONGEST_WAIT = 60
 _waiters = threading.Semaphore(32)
 
@@ -35,12 +30,8 @@ def about(text: str, **more: Any) -> Any:
     return Field(description=text, **more)
 
 
-def require(actor: Actor, letter: str) -> None:
-    if not actor.can(letter):
-        raise NotAllowed(
-            f"{actor.login} may not read {_RIGHTS[letter]} in {actor.project.name}. "
-            f"An admin can grant the capability {letter} in Fossil."
-        )
+def inner_path(typed: str) -> str:
+    return "/".join(part for part in typed.strip().replace("\\", "/").split("/") if part not in ("", "."))
 
 
 def start_at(offset: int, length: int) -> int:
@@ -60,8 +51,7 @@ def part_of(text: str, offset: int, characters: int) -> tuple[str, str | None]:
     return text[start:end], more_after(end, len(text), "characters")
 
 
-def rows_of(rows: list[Any] | QuerySet[Any], offset: int, unit: str, most: int = ROWS) -> tuple[list[Any], str | None]:
-    length = len(rows) if isinstance(rows, list) else rows.count()
+def rows_of(rows: Any, length: int, offset: int, unit: str, most: int = ROWS) -> tuple[list[Any], str | None]:
     start = start_at(offset, length)
     return list(rows[start : start + most]), more_after(start + most, length, unit)
 

@@ -59,12 +59,13 @@ def read_wiki(
     characters: Characters = CHARACTERS,
 ) -> WikiPage:
     """Read a wiki page as Fossil shows it."""
-    parts.require(actor, "j")
+    actor.require("j")
     if not page.strip():
         versions = WikiVersion.objects.filter(project=actor.project).order_by("name", "artifact__claimed_date")
         latest = dict(versions.values_list("name", "pk"))
         empty = set(versions.filter(text="").values_list("pk", flat=True))
-        names, more = parts.rows_of([name for name in latest if latest[name] not in empty], offset, "pages", _ENTRIES)
+        shown = [name for name in latest if latest[name] not in empty]
+        names, more = parts.rows_of(shown, len(shown), offset, "pages", _ENTRIES)
         return WikiPage(pages=names, more=more)
     version = lookup.wiki_version(actor.project, page)
     text, more = parts.part_of(version.text, offset, characters)
@@ -82,11 +83,11 @@ def read_file(
     characters: Characters = CHARACTERS,
 ) -> FileOrFolder:
     """Read a file, or list a folder, at a check-in."""
-    parts.require(actor, "o")
+    actor.require("o")
     if url := lookup.as_url(path):
         path, at = _file_in(url)
         checkout = checkout or at
-    path = _inner(path)
+    path = parts.inner_path(path)
     with actor.project.open() as repository:
         checkin = _resolved(repository, checkout)
         files = {file.path: file for file in checkins.files(repository, checkin)}
@@ -107,7 +108,7 @@ def read_file(
         alike = [name for name in files if name.lower().rpartition("/")[2] == path.lower().rpartition("/")[2]]
         hint = f"Did you mean {alike[0]}?" if alike else "Call read_file with no path to list the top folder."
         raise NotFound(f"Check-in {checkin[:10]} has no file or folder {path[:200]}. {hint}")
-    entries, more = parts.rows_of(inside, offset, "entries", _ENTRIES)
+    entries, more = parts.rows_of(inside, len(inside), offset, "entries", _ENTRIES)
     return FileOrFolder(checkin=checkin, path=path, entries=entries, more=more)
 
 
@@ -121,14 +122,14 @@ def read_diff(
     characters: Characters = CHARACTERS,
 ) -> Diff:
     """Read what a check-in changed, or how two differ."""
-    parts.require(actor, "o")
+    actor.require("o")
     if url := lookup.as_url(checkout):
         against = against or storable(dict(parse_qsl(url.query)).get("from", ""))
     with actor.project.open() as repository:
         new = _resolved(repository, checkout)
         old = _resolved(repository, against) if against.strip() else checkins.parent(repository, new)
         old = old and _resolved(repository, old)  # a parent may be private, or shunned
-        changes = diffs.between(repository, old, new, most_lines=_DIFF_LINES, under=_inner(path))
+        changes = diffs.between(repository, old, new, most_lines=_DIFF_LINES, under=parts.inner_path(path))
     text, more = parts.part_of("".join(change.unified() for change in changes), offset, characters)
     return Diff(old=old, new=new, files=len(changes), text=text, more=more)
 
@@ -143,10 +144,6 @@ def _file_in(url: SplitResult) -> tuple[str, str]:
             "ci", ""
         )
     raise NotFound("That address names no path. Give the file's path, and its check-in as the checkout.")
-
-
-def _inner(path: str) -> str:
-    return "/".join(part for part in path.strip().replace("\\", "/").split("/") if part not in ("", "."))
 
 
 def _resolved(repository: Repository, checkout: str) -> str:

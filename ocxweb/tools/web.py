@@ -15,10 +15,10 @@ from ocxweb.accounts import people
 from ocxweb.accounts.callers import Caller
 from ocxweb.accounts.people import Actor
 from ocxweb.api import errors
-from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.errors import NotAllowed, OcxError, status_of
 from ocxweb.mirror.models import Project
 from ocxweb.protocol.words import Role
-from ocxweb.web.pages import project_page, show, status_of
+from ocxweb.web.pages import project_page, show
 
 from . import registry
 from .doors import Json
@@ -92,7 +92,7 @@ def _serve(request: HttpRequest, actor: Actor, name: str, page: Show) -> HttpRes
     if request.method == "POST" or (not tool.writes and (as_json or fields.keys() & typed.keys())):
         try:
             arguments = {key: _value(key, fields[key], typed[key]) for key in fields if typed.get(key)}
-            result = tool.call(Caller(actor.login, project=actor.project.name), arguments)
+            result = registry.call(tool, Caller(actor.login, project=actor.project.name), arguments)
         except OcxError as error:
             if as_json:
                 return errors.handle(error)

@@ -2,9 +2,8 @@ from collections.abc import Callable
 
 from django.http import HttpRequest, HttpResponse
 
-from ocxweb.errors import OcxError
+from ocxweb.errors import OcxError, status_of
 
-from .pages import status_of
 from .views import problem
 
 _POLICY = dict.fromkeys(("script-src", "style-src", "img-src", "connect-src", "form-action"), "'self'")

@@ -112,7 +112,7 @@ class _Json(_Typed):
         return json.dumps(value, indent=2, ensure_ascii=False)
 
     def read(self, text: str) -> Any:
-        return forms.JSONField().clean(text)
+        return text if text.isalpha() else forms.JSONField().clean(text)
 
 
 class _Checkout(_Typed):
@@ -131,10 +131,10 @@ def _field(name: str, info: FieldInfo) -> forms.Field:
         kind = get_args(kind)[0]
     if get_origin(kind) is Literal:
         return forms.ChoiceField(choices=[(each, each) for each in get_args(kind)])
-    by_name = {"command": _Command, "env": _Variables, "checkout": _Checkout}
+    by_name = {"command": _Command, "env": _Variables, "checkout": _Checkout, "stdin": _Json, "answer": _Json}
     by_kind = {bool: forms.BooleanField, int: forms.IntegerField, float: forms.FloatField, list: _List, dict: _Json}
     field: forms.Field = (by_name.get(name) or by_kind.get(get_origin(kind) or kind, _Typed))()
-    if not info.is_required() and info.default and kind is not bool:
+    if not info.is_required() and info.default and name != "stdin" and kind is not bool:
         field.widget.attrs["placeholder"] = field.show(info.default) if isinstance(field, _Typed) else info.default
     return field
 

@@ -18,7 +18,6 @@ from django_htmx.http import HTMX_STOP_POLLING, HttpResponseClientRedirect
 from ocxweb import site
 from ocxweb.accounts import people
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import Busy, NotAllowed, NotFound, OcxError
 from ocxweb.mirror.models import Project
 
 View = Callable[..., HttpResponseBase]
@@ -67,11 +66,6 @@ def live(
     response = HttpResponse(html, status=HTMX_STOP_POLLING if over else 200)
     response["X-Version"] = version[:16]
     return response
-
-
-def status_of(error: OcxError) -> int:
-    statuses = {NotAllowed: 403, NotFound: 404, Busy: 503}
-    return next((status for kind, status in statuses.items() if isinstance(error, kind)), 400)
 
 
 def public_url() -> str:

@@ -35,6 +35,12 @@ def markdown(text: str) -> SafeString:
 
 
 @register.filter
+def pairs(values: dict[str, str]) -> list[tuple[str, str]]:
+    """A template's `.items` would find a key of that name first."""
+    return list(values.items())
+
+
+@register.filter
 def with_code(text: str) -> SafeString:
     return SafeString(_MARKDOWN.renderInline(text))
 

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from urllib.parse import unquote
 from wsgiref.types import WSGIEnvironment
 
-from nodes.worker import bubblewrap, probe
+from nodes.worker import probe
 from nodes.worker.container import Container, clean_up
 from nodes.worker.workspace import Workspace
 from ocxweb import archives, folders, site
@@ -21,6 +21,7 @@ from .journal import Journal
 from .spec import Spec, Unhealthy
 
 PREFIX = "app-"
+_DATA = "/data"
 _RETRY_SECONDS = 10
 
 
@@ -101,9 +102,11 @@ class Instance:
         spec = self.spec
         spec.data.mkdir(exist_ok=True)
         own = {"OCX_PROJECT": spec.project, "OCX_APP": spec.app, "OCX_RELEASE": spec.release}
-        own |= {"OCX_CHECKIN": spec.checkin, "OCX_APP_DATA": bubblewrap.DATA, "OCX_PREVIEW": "1" * spec.preview}
+        own |= {"OCX_CHECKIN": spec.checkin, "OCX_APP_DATA": _DATA, "OCX_PREVIEW": "1" * spec.preview}
         env = spec.settings.env | self._secrets | own | env
-        workspace = Workspace(folders.scratch() / _new_workspace_name(), release=self._files.src, data=spec.data)
+        workspace = Workspace(
+            folders.scratch() / _new_workspace_name(), release=self._files.src, lasting={_DATA: spec.data}
+        )
         try:
             workspace.create()
             yield Container(workspace, spec.settings.command or [], env, limits, site.private_paths())

@@ -12,9 +12,9 @@ from wsgiref.types import WSGIEnvironment
 from wsgiref.util import is_hop_by_hop
 
 from nodes.worker.container import Container
+from nodes.worker.dialer import Dialer
 from ocxweb.errors import OcxError
 
-from .dialer import Dialer
 from .exchange import Rejected, Response, chunks, spooled_body, target_of
 from .instance import Instance
 from .journal import Journal

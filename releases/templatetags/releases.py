@@ -5,7 +5,7 @@ from django import template
 from ocxweb.accounts.people import Actor
 
 from .. import verbs
-from ..models import Release
+from ..models import App, Release
 
 register = template.Library()
 
@@ -20,3 +20,8 @@ def waiting_releases(actor: Actor) -> list[Release]:
 @register.filter
 def comment_of(comments: dict[str, str], release: Release | None) -> str:
     return comments.get(release.checkin, "") if release else ""
+
+
+@register.simple_tag
+def stageable_apps(actor: Actor) -> list[App]:
+    return [app for app in verbs.visible_apps(actor) if not app.fault] if actor.sender.role.develops else []

@@ -77,12 +77,20 @@ def test_the_form_mends_a_broken_page(site):
 
 def test_the_review_page_shows_what_changes(site):
     site.ship("one\n")
-    site.repo.shell("true")
-    made = site.repo.commit({"index.html": "<two>\n", "blob": b"\0"}, sender="dev2")
-    run = site.server.carry_out(result=made)
-    site.server.answer(site.repo.stage("site"))
+    run = site.repo.shell("true", user="agent-a", checkout="trunk")
+    hold = site.server.begin()
+    made = site.server.node.push(hold, {"index.html": b"<two>\n", "blob": b"\0"})["checkin"]
+    site.server.answer(site.repo.stage("site", checkout=made))
     page = site.server.browser("dev").get(PAGE).text
-    for shown in (made[:10], "dev2, ", f"run {run[:10]}", "-one", "+&lt;two&gt;", "binary file", "<code>blob</code>"):
+    for shown in (
+        made[:10],
+        "agent-a, ",
+        f"run {run[:10]}",
+        "-one",
+        "+&lt;two&gt;",
+        "binary file",
+        "<code>blob</code>",
+    ):
         assert shown in page
     assert "takes away" not in page
     site.accept(site.app.next.hash)

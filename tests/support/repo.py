@@ -177,6 +177,12 @@ class Repo:
     def explanations(self, post):
         return [each.text for each in self.said() if each.sender == "ocx" and f"/info/{post}" in each.text]
 
+    def tree(self, checkin):
+        """Each file's mode and content."""
+        return {
+            each.path: (each.mode, self.repository.read(each.hash)) for each in checkins.files(self.repository, checkin)
+        }
+
     def stored(self, name):
         """A log or a kept file, as Fossil's own command gives it."""
         wrapper, _, content = self.fossil("artifact", name, "-R", self.path).partition(b"\n")

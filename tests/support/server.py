@@ -1,5 +1,8 @@
 """OCX's server in the test's own process. The test plays the sync worker and the node, step by step."""
 
+import json
+import secrets
+
 from django.apps import apps
 from django.forms.models import model_to_dict
 from django.test import Client
@@ -134,6 +137,19 @@ class NodeCalls:
         response = self.call("claim")
         assert response.status_code == 200, response.content
         return response.json() and wire.Assignment.model_validate_json(response.content)
+
+    def push(self, hold, files, **more):
+        changes = {path: wire.Change(content=content, mode="") for path, content in files.items()}
+        response = self.call("push", wire.Push(hold=hold, comment="A change", files=changes, **more))
+        assert response.status_code == 200, response.content
+        return response.json()
+
+    def tool(self, hold, name, **arguments):
+        """Its status, and its answer or its error."""
+        call = wire.ToolCall(hold=hold, key=secrets.token_hex(8), name=name, arguments=json.dumps(arguments))
+        response = self.call("tool", call)
+        answer = response.json() if response.status_code == 200 else {"status": response.status_code, "body": ""}
+        return answer["status"], json.loads(answer["body"]) if answer["status"] == 200 else answer["body"]
 
     def beat(self, *holds, problem=""):
         return self.call("beat", wire.Beat(holds=list(holds), problem=problem, enforced_by="cgroups")).json()

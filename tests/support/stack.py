@@ -89,9 +89,17 @@ class Stack:
     def output(self):
         return self.log.read_text()
 
-    def ocx(self, *arguments, **env):
+    def ocx(self, *arguments, stdin="", cwd=None, **env):
         command = [self.program, *map(str, arguments)]
-        return subprocess.run(command, env=self.env | env, capture_output=True, text=True, cwd=self.folder, timeout=120)
+        return subprocess.run(
+            command,
+            env=self.env | env,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            cwd=cwd or self.folder,
+            timeout=120,
+        )
 
     def problems(self):
         try:

@@ -35,6 +35,7 @@ def arguments(world, manual_run):
         "read_chat": dict,
         "read_diff": lambda: {"checkout": world.checkin},
         "read_file": lambda: {"path": "src/a.py"},
+        "read_plan": lambda: {"pattern": "test"},
         "read_thread": lambda: {"thread": world.thread},
         "read_ticket": dict,
         "read_wiki": lambda: {"page": "notes"},

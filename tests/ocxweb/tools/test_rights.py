@@ -9,6 +9,7 @@ from nodes.worker import wire
 from ocxweb.tools import registry
 from releases.hosting.pool import pool
 from releases.models import Release
+from runs import badges
 from tests.support.repo import Repo
 from tests.support.world import arguments
 
@@ -26,7 +27,7 @@ READERS, DEVELOPERS, ADMINS = {READER, DEVELOPER, ADMIN}, {DEVELOPER, ADMIN}, {A
 
 TOOLS = dict.fromkeys(["log", "status", "receipt"], READERS)
 TOOLS |= dict.fromkeys(["read_thread", "read_ticket", "read_wiki", "read_file", "read_diff"], READERS)
-TOOLS |= dict.fromkeys(["create", "run", "stop", "post", "stage", "audit", "read_chat"], DEVELOPERS)
+TOOLS |= dict.fromkeys(["create", "run", "stop", "post", "stage", "audit", "read_chat", "read_plan"], DEVELOPERS)
 
 READ = "runs patterns nodes apps releases artifacts threads posts tickets ticket-changes wiki-versions checkins"
 RESOURCES = dict.fromkeys([*READ.split(), "tags", "technotes", "attachments"], READERS) | {
@@ -35,7 +36,7 @@ RESOURCES = dict.fromkeys([*READ.split(), "tags", "technotes", "attachments"], R
 }
 
 PAGES = {
-    **dict.fromkeys(["healthz", "sign-in", "manual", "api-schema", "api-docs"], EVERYONE),
+    **dict.fromkeys(["healthz", "badge", "sign-in", "manual", "api-schema", "api-docs"], EVERYONE),
     **dict.fromkeys(["overview", "settings", "tools-at-home"], SIGNED_IN),
     **dict.fromkeys(["project", "runs", "run", "run-log", "run-log-part", "run-file", "patterns", "pattern"], READERS),
     **dict.fromkeys(["nodes", "tools", "tool", "apps", "app", "app-release", "app-request", "app-enter"], READERS),
@@ -48,8 +49,11 @@ PAGES = {
 FORMS = {
     "sign-out": EVERYONE,
     "token-revoke": SIGNED_IN,
-    **dict.fromkeys(["run-create", "run-start", "run-stop", "run-again", "app-stage", "app-retry"], DEVELOPERS),
-    **dict.fromkeys(["app-accept", "app-rollback", "app-secret"], ADMINS),
+    **dict.fromkeys(
+        ["run-create", "run-start", "run-stop", "run-again", "run-merge", "run-reply", "app-stage", "app-retry"],
+        DEVELOPERS,
+    ),
+    **dict.fromkeys(["app-accept", "app-rollback", "app-secret", "pattern-install"], ADMINS),
 }
 API_READS = {
     **dict.fromkeys(["api", "api-projects-list", "api-tools"], SIGNED_IN),
@@ -59,7 +63,8 @@ API_READS = {
 del API_READS["api-tags-detail"]
 API_WRITES = {"api-any-tool": READERS, "api-runs-start": DEVELOPERS, "api-runs-stop": DEVELOPERS, "mcp": SIGNED_IN}
 NODE_API = {
-    f"node-api-{name}": {NODE} for name in ("hello", "beat", "claim", "start", "log", "archive", "finish", "abandon")
+    f"node-api-{name}": {NODE}
+    for name in ("hello", "beat", "claim", "start", "log", "archive", "finish", "abandon", "tool", "push")
 }
 
 
@@ -135,7 +140,8 @@ def test_who_may_use_what(server, world, caller):
         }
         values["run"] = manual_run() if name in ("run-start", "run-stop") else run
         values["id"] = manual_run() if name in API_WRITES else ids.get(name[4:].rpartition("-")[0], world.thread)
-        return reverse(name, kwargs={each: values[each] for each in parameters[name]})
+        address = reverse(name, kwargs={each: values[each] for each in parameters[name]})
+        return badges.url("demo", "test") if name == "badge" else address
 
     seen = {}
     server.sync()
@@ -172,9 +178,9 @@ def test_who_may_use_what(server, world, caller):
             for door, let_in in (("MCP", through_mcp), ("REST", through_rest), ("form", through_form))
         }
     seen |= _admin_site(browser, server)
-    form = {"pattern": "test", "release": release, "name": "KEY", "value": "x"}
+    form = {"pattern": "test", "release": release, "name": "KEY", "value": "x", "text": "Hi"}
     for name, who in sorted(FORMS.items(), key=lambda each: each[0] == "sign-out"):
-        seen[name] = is_let_in(browser.post(url(name), form)), who
+        seen[name] = is_let_in(browser.post(url(name), form | ({"name": "codex"} if "install" in name else {}))), who
     assert [name for name, (let_in, who) in seen.items() if let_in != (caller in who)] == []
 
 

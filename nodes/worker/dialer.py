@@ -6,6 +6,7 @@ hands out fresh sockets, and nothing has to be added to the container. This file
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import os
 import socket
@@ -43,17 +44,27 @@ class Dialer:
     def connect(self, port: int, seconds: float) -> socket.socket:
         """Raises OSError. A program that listens on "localhost" may have taken either address."""
         for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
-            with self._guard:
-                self._line.send(bytes([family]))
-                descriptors = socket.recv_fds(self._line, 1, 1)[1]
-            if descriptors:
-                connection = socket.socket(fileno=descriptors[0])
-                connection.set_inheritable(False)
+            if connection := self._fresh(family):
                 connection.settimeout(seconds)
                 if connection.connect_ex((address, port)) == 0:
                     return connection
                 connection.close()
         raise ConnectionRefusedError(f"nothing listens on port {port}")
+
+    def listen(self, port: int) -> socket.socket:
+        if not (listener := self._fresh(socket.AF_INET)):
+            raise ConnectionError(errno.ENOTCONN, "the container's network cannot be joined")
+        listener.bind(("", port))  # its loopback may not be up yet, and it has no other address
+        listener.listen(128)
+        return listener
+
+    def _fresh(self, family: int) -> socket.socket | None:
+        with self._guard:
+            self._line.send(bytes([family]))
+            descriptors = socket.recv_fds(self._line, 1, 1)[1]
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        return socket.socket(fileno=descriptors[0]) if descriptors else None
 
     def close(self) -> None:
         with self._guard:

@@ -1,0 +1,154 @@
+"""`ocx secret` and `ocx home`. They work on the node where they are typed, and tell no server."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ocxweb import site
+from ocxweb.errors import OcxError
+from ocxweb.protocol.words import plain_name
+
+if TYPE_CHECKING:
+    from .worker.vault import Shelf
+
+_project = click.option("--project", metavar="NAME", help="[default: the home project]")
+_patterns = click.option(
+    "--pattern",
+    "patterns",
+    multiple=True,
+    metavar="NAME",
+    help="Only for this pattern. May be repeated.  [default: as before, or all]",
+)
+_ON_A_TERMINAL = "import pty, sys; sys.exit(bool(pty.spawn(sys.argv[1:])))"
+
+
+def _shelf(kind: str, project: str | None) -> "Shelf":
+    from .worker.vault import Shelf
+
+    attached = site.load()
+    if attached.projects:
+        return Shelf(kind, attached.project(plain_name(project or attached.projects[0].name)).name)
+    if not (name := site.project_name(project or "")):
+        raise OcxError("No project is attached on this machine. Name the project with --project.")
+    return Shelf(kind, name)
+
+
+def _put(shelf: "Shelf", name: str, patterns: tuple[str, ...], value: str = "") -> None:
+    from .worker.vault import Entry
+
+    named = [plain_name(each).removeprefix("run/") for typed in patterns for each in typed.split(",") if each.strip()]
+    before = None if named else shelf.get(name)  # a new value must not widen where it goes
+    shelf.put(name, Entry(patterns=before.patterns if before else named, value=value))
+
+
+def _with_list_and_remove(kind: str, tidy: Callable[[str], str]) -> Callable[[click.Group], click.Group]:
+    def add(group: click.Group) -> click.Group:
+        @group.command("list", help=f"List this node's {kind}s, and the patterns that each is for.")
+        @_project
+        def names(project: str | None) -> None:
+            shelf = _shelf(kind, project)
+            for name in shelf.names():
+                click.echo(f"{name}  {', '.join(getattr(shelf.get(name), 'patterns', ())) or 'all patterns'}")
+
+        @group.command(help=f"Remove a {kind} from this node, for good.")
+        @click.argument("name")
+        @_project
+        def remove(name: str, project: str | None) -> None:
+            from .worker.workspace import Workspace
+
+            shelf = _shelf(kind, project)
+            shelf.remove(tidy(name))
+            Workspace(shelf.folder(tidy(name))).remove()
+
+        return group
+
+    return add
+
+
+@_with_list_and_remove("secret", str.strip)
+@click.group()
+def secret() -> None:
+    """Keep secrets on this node."""
+
+
+@secret.command("set")
+@click.argument("name")
+@_project
+@_patterns
+def set_secret(name: str, project: str | None, patterns: tuple[str, ...]) -> None:
+    """Read a secret's value from standard input. A pattern that names it gets it as a variable."""
+    shelf = _shelf("secret", project)
+    shelf.folder(name.strip())  # a bad name is told before the value is typed
+    typed: Any = click.prompt("Value", hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.buffer.read()
+    try:
+        text = typed if isinstance(typed, str) else typed.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise OcxError("The value is not UTF-8 text. Encode it with base64 first.") from None
+    _put(shelf, name.strip(), patterns, text.replace("\r\n", "\n").strip())
+    click.echo(f"The secret {name.strip()} of {shelf.project} is set on this node.", err=True)
+
+
+@_with_list_and_remove("home", plain_name)
+@click.group()
+def home() -> None:
+    """Keep lasting folders on this node, for caches or an agent's sign-in."""
+
+
+@home.command()
+@click.argument("name")
+@_project
+@_patterns
+@click.option("--network", multiple=True, metavar="HOST", help="A host that the shell may reach. May be repeated.")
+def shell(name: str, project: str | None, patterns: tuple[str, ...], network: tuple[str, ...]) -> None:
+    """Open a shell in a container with this home, which is made if it is new."""
+    import secrets
+    import termios
+    import tty
+
+    from ocxweb import folders
+    from ocxweb.protocol.planning import Plan
+    from ocxweb.protocol.shapes import Invalid
+
+    from .worker import launching
+    from .worker.container import clean_up
+    from .worker.workspace import Workspace
+
+    shelf, name, typing = _shelf("home", project), plain_name(name), sys.stdin.isatty()
+    _put(shelf, name, patterns)
+    # The container gets a terminal of its own, and never the operator's.
+    command = ["python3", "-c", _ON_A_TERMINAL, "bash"] if typing else ["sh"]
+    confined = getattr(shelf.get(name), "patterns", None) or [None]
+    try:
+        plan = Plan.read(
+            {"command": command, "homes": [name], "pattern": confined[0], "limits": {"network": list(network)}}
+        )
+    except Invalid as fault:
+        raise OcxError(f"--network is not valid: {fault}.") from fault
+    workspace = Workspace(folders.scratch() / secrets.token_hex(16), lasting=launching.homes_of(plan, shelf.project))
+    modes = termios.tcgetattr(0) if typing else None
+    try:
+        workspace.create()
+        launch = launching.Launch(workspace, plan, {"TERM": os.environ.get("TERM", "dumb")}, site.private_paths())
+        if modes:
+            tty.setraw(0)
+        with open(1, "wb", buffering=0, closefd=False) as screen:
+            exit = launch.run(_Keys(), screen, str)
+    finally:
+        if modes:
+            termios.tcsetattr(0, termios.TCSADRAIN, modes)
+        clean_up(workspace)
+    if launch.blocked:
+        click.echo(f"Blocked: {', '.join(launch.blocked)}. Allow one with --network.", err=True)
+    if exit.limit:
+        raise OcxError(exit.cause(plan.limits))
+    raise SystemExit(1 if exit.code is None else exit.code)
+
+
+class _Keys:
+    def read(self, size: int) -> bytes | None:
+        import select
+
+        return os.read(0, size) if select.select([0], [], [], 0)[0] else None

@@ -1,0 +1,32 @@
+"""`ocx run --trial`: try a pattern on the files of a person's checkout, on their own machine."""
+
+import sqlite3
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+
+from ocxweb import site
+from ocxweb.errors import OcxError
+from ocxweb.protocol.planning import Plan
+from ocxweb.tools.doors import Json
+
+
+def here(planned: Json, as_json: bool) -> Json:
+    """`planned` is the answer of `read_plan`."""
+    if sys.platform != "linux":
+        raise OcxError(
+            "A trial runs on your own machine, and needs Linux with bubblewrap. Push a branch, and use create."
+        )
+    from .worker import launching
+    from .worker.tree import Tree
+
+    folder = Path.cwd()
+    top = next((each for each in (folder, *folder.parents) if (each / ".fslckout").exists()), folder)
+    tracked: set[str] = set()
+    with suppress(sqlite3.Error), closing(sqlite3.connect(f"{(top / '.fslckout').as_uri()}?mode=ro", uri=True)) as db:
+        tracked = {name for (name,) in db.execute("SELECT pathname FROM vfile")}
+    tree, shown = Tree(top, tracked=tracked, ignore=planned["ignore"]), (sys.stderr if as_json else sys.stdout).buffer
+    plan = Plan.read(planned["plan"])
+    return launching.trial(plan, planned["project"], tree, hidden=site.private_paths(), shown=shown).model_dump(
+        mode="json"
+    )

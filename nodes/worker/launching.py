@@ -1,0 +1,138 @@
+"""Carry out a plan in a container, with what the plan asks of the node. A run, a trial and a home's shell all do."""
+
+import io
+import secrets
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from pathlib import Path
+from typing import IO
+
+from ocxweb import folders
+from ocxweb.errors import OcxError
+from ocxweb.protocol import output
+from ocxweb.protocol.planning import Plan
+from ocxweb.protocol.words import Outcome
+from ocxweb.tools.doors import Door
+from ocxweb.tools.parts import Record, about
+
+from . import bubblewrap, porter, probe
+from .container import Container, Exit, Sink, Source, clean_up
+from .tree import Tree
+from .vault import Shelf
+from .workspace import Workspace
+
+_PROGRAMS = {"ocx": "ocx_inside.py", "ocx-agent": "ocx_agent.py"}
+_KEPT_OUTPUT = 64 << 10
+
+
+class Launch:
+    def __init__(
+        self, workspace: Workspace, plan: Plan, env: dict[str, str], hidden: Iterable[Path], door: Door | None = None
+    ) -> None:
+        """Raises if it could not run as asked. `door` is its credential."""
+        self._porter = porter.Porter(plan.limits.network, door) if door or plan.limits.network else None
+        for name, content in plan.files.items():
+            workspace.put(workspace.home, name, content.encode())
+        workspace.home_files = list(plan.files)
+        given = plan.env | env
+        if plan.limits.network:
+            given = porter.PROXY_VARIABLES | given
+        if door:
+            for name, source in _PROGRAMS.items():
+                workspace.put(
+                    workspace.root, f"bin/{name}", (Path(__file__).parent / "programs" / source).read_bytes(), "x"
+                )
+            given |= {"OCX_URL": porter.URL, "PATH": f"{bubblewrap.PROGRAMS}:{given.get('PATH', bubblewrap.PATH)}"}
+        self._container = Container(
+            workspace, plan.command, given, plan.limits, [folders.data(), folders.scratch(), *hidden]
+        )
+
+    @property
+    def blocked(self) -> list[str]:
+        return self._porter.guard.blocked if self._porter else []
+
+    def run(self, stdin: Source, log: Sink, stop_note: Callable[[], str]) -> Exit:
+        if not self._porter:
+            return self._container.run(stdin, log, stop_note)
+        with closing(self._porter):
+            return self._container.run(stdin, log, stop_note, prepare=self._porter.open)
+
+
+def homes_of(plan: Plan, project: str) -> dict[str, Path]:
+    """By where each is mounted. The first is the program's home."""
+    shelf = Shelf("home", project)
+    mounts: dict[str, Path] = {}
+    for name in dict.fromkeys(plan.homes):
+        shelf.granted(name, plan.pattern)
+        shelf.folder(name).mkdir(0o700, exist_ok=True)
+        mounts[f"/homes/{name}" if mounts else bubblewrap.HOME] = shelf.folder(name)
+    return mounts
+
+
+def verdict(exit: Exit, plan: Plan) -> tuple[Outcome, str]:
+    if exit.stop:
+        return Outcome.STOPPED, exit.stop
+    if exit.limit:
+        return Outcome.FAILED, f"{exit.cause(plan.limits)} Use less, or have an admin raise it."
+    if exit.code == 0:
+        return Outcome.SUCCEEDED, ""
+    advice = "Read the log, and run `ocx doctor` on the node." if exit.code is None else "Its log may say why."
+    return Outcome.FAILED, f"{exit.cause(plan.limits)} {advice}"
+
+
+class Trial(Record):
+    ok: bool
+    outcome: Outcome
+    note: str | None
+    exit: int | None
+    text: str = about("The end of its output.")
+
+
+class _Tail:
+    def __init__(self, also: IO[bytes] | None) -> None:
+        self.data, self._also = b"", also
+
+    def write(self, chunk: bytes) -> None:
+        self.data = (self.data + chunk)[-_KEPT_OUTPUT:]
+        if self._also:
+            self._also.write(chunk)
+            self._also.flush()
+
+
+def trial(
+    plan: Plan,
+    project: str,
+    tree: Tree,
+    *,
+    hidden: Iterable[Path] = (),
+    name: str = "",
+    stop_note: Callable[[], str] = str,
+    shown: IO[bytes] | None = None,
+) -> Trial:
+    """On a copy of the files, with no credential, secret or home."""
+    if problem := probe.problem():
+        raise OcxError(problem)
+    workspace, tail = Workspace(folders.scratch() / (name or secrets.token_hex(16))), _Tail(shown)
+    try:
+        workspace.create()
+        files = tree.files() if plan.checkout is not False else {}
+        if sum(found.size for found in files.values()) > plan.limits.disk_mb << 20:
+            raise OcxError(f"The files are larger than disk_mb ({plan.limits.disk_mb}). Add some to ignore-glob.")
+        for path, found in files.items():
+            workspace.put(workspace.src, path, tree.content(path, found), found.mode)
+        line = plan.stdin.line({"kind": "run", "id": "trial", "prompt": "", "from": "", "checkin": None, "thread": []})
+        launch = Launch(workspace, plan, {"OCX_RUN": "trial", "OCX_PROJECT": project, "OCX_CHECKIN": ""}, hidden)
+        exit = launch.run(io.BytesIO(line.encode()), tail, stop_note)
+    except OSError as error:
+        raise OcxError(f"The files cannot be copied: {error.strerror}. Try again once they are at rest.") from error
+    finally:
+        clean_up(workspace)
+    outcome, note = verdict(exit, plan)
+    note = f"{note} These hosts were blocked: {', '.join(launch.blocked)}.".strip() if launch.blocked else note
+    return Trial(
+        ok=outcome == Outcome.SUCCEEDED,
+        outcome=outcome,
+        note=note or None,
+        exit=exit.code,
+        text=output.last_lines(tail.data),
+    )

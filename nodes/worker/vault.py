@@ -1,0 +1,75 @@
+"""A node's secrets and homes. Each belongs to one project, and may be confined to some of its patterns."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from ocxweb import folders
+from ocxweb.errors import OcxError
+from ocxweb.protocol.pages import HOME_NAME
+
+from .masking import SHORTEST
+
+_LONGEST = 32 << 10
+_NAMES = {"secret": r"(?!OCX_)[A-Za-z_][A-Za-z0-9_]{0,99}", "home": HOME_NAME}
+
+
+class Entry(BaseModel):
+    patterns: list[str] = []
+    """Empty is all."""
+    value: str = ""
+
+
+@dataclass(frozen=True)
+class Shelf:
+    kind: str
+    """`secret` or `home`."""
+    project: str
+
+    @property
+    def _folder(self) -> Path:
+        return folders.inside(f"{self.kind}s/{self.project}")
+
+    def _path(self, name: str) -> Path:
+        if not re.fullmatch(_NAMES[self.kind], name):
+            allowed = "digits and underscores, and not OCX_ first" if self.kind == "secret" else "digits and dashes"
+            raise OcxError(f'"{name[:80]}" cannot name a {self.kind}. Use letters, {allowed}.')
+        return self._folder / f"{name}.json"
+
+    def names(self) -> list[str]:
+        return sorted(path.stem for path in self._folder.glob("[!.]*.json"))
+
+    def get(self, name: str) -> Entry | None:
+        try:
+            return Entry.model_validate_json(self._path(name).read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValidationError:
+            raise OcxError(f"The file of the {self.kind} {name} is damaged. Remove it, and make it again.") from None
+
+    def put(self, name: str, entry: Entry) -> None:
+        if self.kind == "secret" and (not SHORTEST <= len(entry.value) <= _LONGEST or "\0" in entry.value):
+            raise OcxError(f"A secret is text of {SHORTEST} to {_LONGEST:,} characters. Give it on standard input.")
+        folders.write_privately(self._path(name), entry.model_dump_json())
+
+    def remove(self, name: str) -> None:
+        if not self._path(name).exists():
+            raise OcxError(f"{self.project} has no {self.kind} {name} on this node. Check `ocx {self.kind} list`.")
+        self._path(name).unlink()
+
+    def folder(self, name: str) -> Path:
+        """A home's files."""
+        return self._path(name).with_suffix("")
+
+    def granted(self, name: str, pattern: str | None) -> Entry:
+        entry = self.get(name)
+        if not entry:
+            command = f"ocx {self.kind} {'set' if self.kind == 'secret' else 'shell'} {name} --project {self.project}"
+            raise OcxError(f'It has no {self.kind} "{name}". On that node, run: {command}')
+        if entry.patterns and pattern not in entry.patterns:
+            raise OcxError(
+                f'Its {self.kind} "{name}" is only for the patterns {", ".join(entry.patterns)}. Ask its operator.'
+            )
+        return entry

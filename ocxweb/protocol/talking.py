@@ -1,0 +1,116 @@
+"""How a pattern says, as data, what its program reads and where in its output the answer is."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, model_validator
+
+from .shapes import StrictShape, Text
+from .strict_json import storable
+
+_OBJECT_START = re.compile(r"^\{", re.MULTILINE)
+_MOST_OBJECTS = 20_000
+
+
+def _short_for(key: str) -> BeforeValidator:
+    return BeforeValidator(lambda given: {key: given} if isinstance(given, str) else given)
+
+
+class Input(StrictShape):
+    form: Literal["lines", "wrapped", "text"] = "lines"
+    template: Any = None
+    """Any JSON for `wrapped`, and a text for `text`. In its texts, {text}, {from} and {id} are filled in."""
+
+    @model_validator(mode="after")
+    def _fits_its_form(self) -> Self:
+        if self.template is not None and (
+            self.form == "lines" or (self.form == "text" and not isinstance(self.template, str))
+        ):
+            raise ValueError('has a "template" that its "form" cannot use')
+        if (self.form == "wrapped" or self.template is not None) and "{text}" not in json.dumps(self.template):
+            raise ValueError('needs a "template" with {text} in it')
+        return self
+
+    def line(self, message: dict[str, Any]) -> str:
+        """`message` is the run, or a later post."""
+        if self.form == "lines":
+            return json.dumps(message) + "\n"
+        values = {"text": _as_text(message), "from": message["from"], "id": message["id"]}
+        filled = _filled(self.template or "{text}", values)
+        return (json.dumps(filled) if self.form == "wrapped" else filled) + "\n"
+
+
+def _as_text(message: dict[str, Any]) -> str:
+    if message["kind"] == "post":
+        return str(message["text"])
+    earlier = "\n\n".join(f"{post['from']} wrote:\n{post['text']}" for post in message["thread"])
+    if not earlier:
+        return str(message["prompt"])
+    task = f"{message['from']} asks you:\n{message['prompt']}" if message["prompt"] else "Do what the thread asks."
+    return f"The thread so far:\n\n{earlier}\n\n{task}"
+
+
+def _filled(template: Any, values: dict[str, str]) -> Any:
+    """In one pass, so that braces in a person's text stay as they are."""
+    if isinstance(template, dict):
+        return {key: _filled(each, values) for key, each in template.items()}
+    if isinstance(template, list):
+        return [_filled(each, values) for each in template]
+    return (
+        re.sub(r"\{(text|from|id)\}", lambda name: values[name[1]], template) if isinstance(template, str) else template
+    )
+
+
+class _Pick(StrictShape):
+    path: Text
+    where: dict[Text, str | bool | int] = {}
+
+    def last_in(self, objects: list[Any]) -> Any:
+        fitting = (
+            each for each in reversed(objects) if all(_at(each, key) == want for key, want in self.where.items())
+        )
+        return next((found for each in fitting if (found := _at(each, self.path)) is not None), None)
+
+
+Pick = Annotated[_Pick, _short_for("path")]
+
+
+class Answer(StrictShape):
+    text: Pick | None = None
+    cost: Pick | None = None
+    input_tokens: Pick | None = None
+    output_tokens: Pick | None = None
+
+    def found_in(self, output: str) -> tuple[str, dict[str, object]]:
+        """The answer, and the figures for `usage`. What is absent or of the wrong type is left out."""
+        objects = list(_objects(output))
+        found = {name: pick.last_in(objects) for name, pick in self if pick}
+        text = found.pop("text", None)
+        figures = {name: each for name, each in found.items() if type(each) in (int, float) and 0 <= each < 1e15}
+        return storable(text) if isinstance(text, str) else "", figures
+
+
+Stdin = Annotated[Input, _short_for("form")]
+
+
+def _at(value: Any, path: str) -> Any:
+    """A step of * adds up the numbers under each key."""
+    step, _, rest = path.partition(".")
+    if not path or not isinstance(value, dict):
+        return None if path else value
+    if step != "*":
+        return _at(value.get(step), rest)
+    numbers = [each for inner in value.values() if type(each := _at(inner, rest)) in (int, float)]
+    return sum(numbers) if numbers else None
+
+
+def _objects(output: str) -> Iterator[Any]:
+    """Those that begin a line. One may go on over several."""
+    starts = [found.start() for found in _OBJECT_START.finditer(output)][-_MOST_OBJECTS:]
+    for start, end in zip(starts, [*starts[1:], len(output)][: len(starts)], strict=True):
+        try:
+            yield json.JSONDecoder().raw_decode(output[start:end])[0]
+        except (ValueError, RecursionError):
+            continue

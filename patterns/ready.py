@@ -1,0 +1,24 @@
+"""The library of ready patterns. Each is a wiki page's text, and nothing else knows of any agent."""
+
+from pathlib import Path
+
+from ocxweb.accounts.people import Actor
+from ocxweb.errors import NotAllowed, NotFound, OcxError
+from ocxweb.mirror import pages, sync
+from ocxweb.protocol.pages import Pattern
+
+
+def texts() -> dict[str, str]:
+    return {path.stem: path.read_text() for path in sorted((Path(__file__).parent / "library").glob("*.md"))}
+
+
+def install(actor: Actor, name: str) -> None:
+    key = Pattern.prefix + name
+    if not actor.can("a"):
+        raise NotAllowed(f"Only an admin of {actor.project.name} may install a pattern.")
+    if name not in texts():
+        raise NotFound(f"The library has only these: {', '.join(texts())}.")
+    sync.catch_up(actor.project)
+    if pages.in_force(actor.project, key):
+        raise OcxError(f"There is a page {key} already, and it was left as it is. Remove it first to install this one.")
+    sync.write(actor.project, pages.next_version(actor.project, key, actor.login, texts()[name]))

@@ -1,0 +1,42 @@
+"""A pattern's latest outcome on a branch, as an image for a README."""
+
+from urllib.parse import urlencode
+
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.urls import reverse
+from django.utils.crypto import constant_time_compare, salted_hmac
+
+from ocxweb.fossil import checkins
+from ocxweb.mirror.models import Checkin, Project
+from ocxweb.protocol.words import Outcome, State
+from ocxweb.web.pages import public_url
+
+from .models import Run
+
+_COLOURS = {Outcome.SUCCEEDED.value: "#15753a", Outcome.FAILED.value: "#c22121"}
+
+
+def _key(project: str, pattern: str) -> str:
+    """A README's image comes with no sign-in, so its address is what shows that someone chose to publish it."""
+    return salted_hmac("ocx.badge", f"{project}/{pattern}", algorithm="sha256").hexdigest()[:16]
+
+
+def url(project: str, pattern: str) -> str:
+    return public_url() + reverse("badge", args=[project, pattern]) + "?" + urlencode({"key": _key(project, pattern)})
+
+
+def badge(request: HttpRequest, project: str, name: str) -> HttpResponse:
+    found = next((each for each in Project.attached() if each.name == project), None)
+    if not found or not constant_time_compare(request.GET.get("key", ""), _key(project, name)):
+        raise Http404
+    with found.open() as repository:
+        branch = request.GET.get("branch", "").replace("\0", "") or checkins.main_branch(repository)
+    on_branch = Checkin.objects.filter(project=found, branch=branch).values("artifact__hash")
+    runs = Run.objects.filter(project=found, pattern=name, state=State.ENDED, cause__in=on_branch)
+    word = runs.order_by("-position").values_list("outcome", flat=True).first() or "no run"
+    label = name[:40]
+    left, right = 7 * len(label) + 12, 7 * len(word) + 12
+    sizes = {"left": left, "right": right, "width": left + right, "middles": (left // 2, left + right // 2)}
+    context = {"label": label, "word": word, "colour": _COLOURS.get(word, "#62626c"), **sizes}
+    return render(request, "runs/badge.svg", context, content_type="image/svg+xml")

@@ -1,0 +1,54 @@
+"""A run user: its Fossil account, and what a run may do in its name."""
+
+from dataclasses import dataclass, replace
+
+from ocxweb.accounts import people
+from ocxweb.accounts.people import Actor, OnRun
+from ocxweb.errors import NotAllowed, NotFound
+from ocxweb.mirror import attaching
+from ocxweb.protocol.planning import Sender
+from ocxweb.protocol.words import Role, State, plain_name
+from ocxweb.tools import registry
+from ocxweb.tools.defining import Tool
+from ocxweb.tools.doors import Json
+
+from .models import Run
+
+_PEOPLES = ("audit", "run", "stage")
+
+
+def provide(run: Run, user: str) -> None:
+    """It has no capability: only OCX's writer can act in its name. Raises if someone else has made that login."""
+    with run.project.open() as repository:
+        path = repository.path
+    attaching.attach(path, [user])
+
+
+def user_of(run: Run) -> str:
+    user = (run.started or {}).get("user")
+    if not user or run.started["limits"]["no_password"] or run.state != State.RUNNING:
+        raise NotAllowed('This run has no credential. An admin can give its pattern a "user".')
+    return str(user)
+
+
+@dataclass(frozen=True)
+class RunCaller:
+    run: Run
+
+    def actor(self, project: str = "", *, writing: bool = False) -> Actor:
+        run, sender = self.run, Sender(user_of(self.run), Role.OWN)
+        if plain_name(project) not in ("", run.project_id):
+            raise NotAllowed(f"A run works only in its own project, {run.project_id}. Leave the project out.")
+        scope = OnRun(run.hash, run.principal, run.place, run.started["limits"]["own_thread"], run.depth)
+        return replace(people.actor(run.project, run.principal), sender=sender, run=scope)
+
+
+def descriptions() -> list[Json]:
+    return [tool for tool in registry.descriptions() if tool["name"] not in _PEOPLES]
+
+
+def tool(name: str) -> Tool:
+    found = registry.find(name)
+    if found.name in _PEOPLES:
+        raise NotFound(f"A run has no tool {found.name}. To try a pattern on your files, call trial.")
+    return found

@@ -1,0 +1,350 @@
+"""Programs with a run user, in real containers: sessions, tools, branches, the network, secrets and homes."""
+
+import json
+import os
+import pty
+import select
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from ocxweb.fossil import checkins
+from tests.support import block, wait_for
+from tests.support.stack import UNTIL_RELEASED
+
+FILES = {
+    "a.txt": "one\ntwo\n",
+    "run.sh": "exit 0\n",
+    "src/b.py": "two\n",
+    ".fossil-settings/ignore-glob": "*.o, build\n",
+}
+KEY = "-----BEGIN KEY-----\nfirst-line-of-it\nsecond/line+of=it\n-----END KEY-----"
+
+
+def agent(stack, script, name="agent", request=None, **settings):
+    repo = stack.repo
+    repo.commit(FILES, modes={"run.sh": "x"})
+    repo.pattern(name, **{"command": ["sh", "-c", script], "user": "agent-a", **settings})
+    return repo.ask(pattern=name, **request or {})
+
+
+def refusal(stack, run):
+    ended = stack.ended(run)
+    assert (ended["outcome"], stack.repo.kinds(run)) == ("refused", ["ended"])
+    return ended["note"]
+
+
+def test_12_a_session_gets_each_later_post_once_in_order(stack):
+    repo = stack.repo
+    script = "for n in 1 2 3 4; do read -r line; printf '%s\\n' \"$line\"; [ $n = 1 ] && ocx post 'From itself' >/dev/null; done; true"
+    run = agent(stack, script, session=True, request={"prompt": "Begin"})
+    wait_for(lambda: any(each.sender == "agent-a" and each.artifact.root == run for each in repo.said()))
+    first = repo.post("First\r\nline", to=run)
+    stack.await_output(run, "First")
+    with stack.without("sync"):
+        repo.post("May not ask", "member", to=run)
+        repo.post("Edited", to=run, previous=first)
+        repo.post("Second", "dev2", to=run)
+        repo.post("Third", to=run)
+    opening, *posts = map(json.loads, stack.printed(run).splitlines())
+    assert (opening["prompt"], [each["id"] for each in opening["thread"]], posts[0]["id"]) == ("Begin", [run], first)
+    assert [(each["kind"], each["from"], each["text"]) for each in posts] == [
+        *(("post", "dev", "First\nline"), ("post", "dev2", "Second"), ("post", "dev", "Third"))
+    ]
+
+
+def test_12_a_program_that_never_reads_blocks_nothing(stack):
+    run = agent(stack, UNTIL_RELEASED, session=True)
+    stack.await_output(run)
+    stack.repo.push("dev", *(stack.repo.draft(f"{number} " * 50_000, to=run) for number in range(5)))
+    stack.settle()
+    stack.repo.tell("stop", run)
+    assert stack.ended(run)["outcome"] == "stopped"
+
+
+def test_the_tools_by_command_http_and_mcp(stack):
+    call = json.dumps(
+        {
+            "jsonrpc": "2.0",
+            "id": 1,
+            "method": "tools/call",
+            "params": {"name": "file_read", "arguments": {"path": "a.txt"}},
+        }
+    )
+    script = f"""set -x
+    ocx file_list --json | tr -d ' \\n'; ocx file-search TWO; ocx file_replace a.txt o 0; ocx file_replace a.txt six 6
+    ocx file_replace a.txt one one; ocx file_replace /src/a.txt one 1; ocx file_write new/c.txt text; echo more >>new/c.txt
+    ln -s /etc/passwd link; ln -s /etc folder; mkfifo pipe
+    for path in link folder/passwd ../x pipe; do ocx file_read $path; ocx file_write $path x; done; rm link folder
+    echo '{call}' | env -i /run/ocx/bin/ocx mcp; ocx file_diff; ocx read_file a.txt; ocx stage site
+    python3 -c "import os, urllib.request as r; print(r.urlopen(os.environ['OCX_URL'] + '/api/v1/tools/push/', b'{{\\"comment\\": \\"By HTTP\\"}}').read())"
+    """
+    run = agent(stack, script)
+    printed, result = stack.printed(run), stack.ended(run)["result"]
+    for expected in (
+        '"a.txt","run.sh","src/b.py"]',
+        "src/b.py:1: two",
+        "more than once",
+        "is not in a.txt",
+        "are the same",
+        '"text": "1\\ntwo\\n"',
+        "-one\n+1\n",
+        "invalid choice: 'stage'",
+        result,
+    ):
+        assert expected in printed
+    assert [printed.count(each) for each in ("through a link", "not a path inside", "root:")] == [4, 2, 0]
+    tree = stack.repo.tree(result)
+    assert (tree["a.txt"], tree["new/c.txt"]) == (("", b"1\ntwo\n"), ("", b"textmore\n"))
+    assert (
+        stack.repo.repository.value(
+            "SELECT comment FROM event WHERE objid = (SELECT rid FROM blob WHERE uuid = ?)", result
+        )
+        == f"By HTTP (run [{run[:10]}])"
+    )
+
+
+@pytest.mark.parametrize("end", ["exit 1", "sleep 900", "stop"], ids=["fails", "times out", "is stopped"])
+def test_31_changes_are_on_the_runs_branch_whatever_the_outcome(stack, end):
+    repo = stack.repo
+    post = repo.draft(block("run", command=["true"]), user="admin").encode().decode()
+    script = "echo 1 >first; ocx push First; echo new >>a.txt; rm src/b.py; echo >tool; chmod +x tool; ln -s /etc/passwd link"
+    script += f"; mkdir build; touch build/x y.o .fslckout 'back\\slash'; cp ~/post shaped; {UNTIL_RELEASED if end == 'stop' else end}"
+    run = agent(stack, script, files={"post": post}, limits={"seconds": 4 if "sleep" in end else 60})
+    if end == "stop":
+        stack.await_output(run)
+        repo.tell("stop", run)
+    ended, trunk = stack.ended(run), checkins.resolve(repo.repository, "trunk")
+    assert (ended["outcome"], sorted(ended["left_out"])) == (
+        "stopped" if end == "stop" else "failed",
+        ["back\\slash", "shaped"],
+    )
+    assert checkins.resolve(repo.repository, f"ocx/{run[:10]}") == ended["result"]
+    assert checkins.parent(repo.repository, checkins.parent(repo.repository, ended["result"])) == trunk
+    assert repo.repository.blobs([ended["result"]])[0].sender == "agent-a"
+    tree = repo.tree(ended["result"])
+    assert {path: mode for path, (mode, _) in tree.items()} == {
+        ".fossil-settings/ignore-glob": "",
+        "a.txt": "",
+        "first": "",
+        "link": "l",
+        "run.sh": "x",
+        "tool": "x",
+    }
+    assert (tree["a.txt"][1], tree["link"][1]) == (b"one\ntwo\nnew\n", b"/etc/passwd")
+
+
+def test_no_password_means_no_credential(stack):
+    run = agent(stack, "echo x >new; env; ls /run", limits={"no_password": True})
+    assert ("OCX_URL" in stack.printed(run), "result" in stack.ended(run)) == (False, False)
+
+
+def test_18_a_trial_has_a_copy_of_the_files_and_nothing_else(stack, tmp_path):
+    repo = stack.repo
+    stack.ocx("secret", "set", "TRIAL_KEY", stdin="not for trials")
+    stack.ocx("home", "shell", "cache", stdin="touch ~/lasting")
+    check = (
+        'grep -q fixed a.txt; code=$?; echo "[$TRIAL_KEY$OCX_URL$(ls ~)$(ls build 2>/dev/null)]"; rm a.txt; exit $code'
+    )
+    repo.pattern("check", command=["sh", "-c", check], user="agent-b", secrets=["TRIAL_KEY"], homes=["cache"])
+    repo.pattern("slow", command=["sleep", "900"], limits={"seconds": 1})
+    script = "mkdir build; touch build/x; ocx run --trial check; echo =$?; echo fixed >a.txt; ocx trial check; echo =$?; ocx trial slow; cat a.txt"
+    before, run = len(repo.said()), agent(stack, script)
+    lines = [line for line in stack.printed(run).splitlines() if line]
+    assert [line[:27] for line in lines] == [
+        "[]",
+        "The program exited with 1. ",
+        "=1",
+        "[]",
+        "=0",
+        "It passed the limit seconds",
+        "fixed",
+    ]
+
+    (tmp_path / "work").mkdir()
+    subprocess.run(
+        ["fossil", "open", repo.path, "--nosync", "--user", "dev"],
+        cwd=tmp_path / "work",
+        env=os.environ | {"FOSSIL_HOME": str(tmp_path), "USER": "dev"},
+        check=True,
+    )
+    remote = {"OCX_URL": stack.url, "OCX_TOKEN": stack.ocx("token", "dev").stdout, "OCX_DATA": str(tmp_path / "data")}
+    assert stack.ocx("run", "--trial", "check", cwd=tmp_path / "work", **remote).returncode == 1
+    (tmp_path / "work/a.txt").write_text("fixed")
+    done = stack.ocx("run", "--trial", "check", cwd=tmp_path / "work/src", **remote)
+    assert (done.returncode, done.stdout, (tmp_path / "work/a.txt").exists()) == (0, "[]\n", True), done.stderr
+    assert (len(repo.said()) - before, stack.workspaces()) == (3, [])
+
+
+@pytest.fixture
+def servers():
+    class Echo(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.server.asked += 1
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(self.path.encode() + b" " + body[:2] + b" %d" % len(body))
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Echo) as one, ThreadingHTTPServer(("127.0.0.1", 0), Echo) as two:
+        for server in (one, two):
+            server.asked = 0
+            threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}).start()
+        yield one, two
+        one.shutdown(), two.shutdown()
+
+
+def test_the_network_is_only_the_listed_hosts(stack, admin, servers):
+    listed, other = (each.server_port for each in servers)
+    program = f"""
+import http.client, os, socket, urllib.error, urllib.parse, urllib.request
+for host in ("127.0.0.1:{listed}", "127.0.0.1:{other}", "localhost:{other}", "localhost:{listed}"):
+    try:
+        print(urllib.request.urlopen(f"http://{{host}}/a?b", b"hi" * 500_000).read().decode())
+    except urllib.error.HTTPError as error:
+        print(error.code, "private" in error.read().decode())
+    tunnel = http.client.HTTPConnection(urllib.parse.urlsplit(os.environ["HTTPS_PROXY"]).netloc)
+    tunnel.set_tunnel(host)
+    try:
+        tunnel.request("POST", "/through", b"yo")
+        print(tunnel.getresponse().read().decode())
+    except OSError:
+        print("no tunnel")
+print(socket.socket().connect_ex(("127.0.0.1", {listed})) != 0)
+"""
+    network = [f"127.0.0.1:{listed}", "LocalHost"]
+    run = stack.repo.ask("admin", command=["python3", "-c", program], checkout=False, limits={"network": network})
+    reached = ["/a?b hi 1000000", "/through yo 2"]
+    assert stack.printed(run).splitlines() == [
+        *reached,
+        "403 False",
+        "no tunnel",
+        "403 True",
+        "no tunnel",
+        *reached,
+        "True",
+    ]
+    assert (stack.ended(run)["blocked"], servers[1].asked) == ([f"127.0.0.1:{other}", f"localhost:{other}"], 0)
+    stack.settle()
+    assert f"localhost:{other}" in admin.http.get(f"/projects/demo/runs/{run}/").text.split("Blocked hosts")[1]
+
+
+def test_30_a_secret_is_in_no_log_post_kept_file_or_check_in(stack):
+    repo = stack.repo
+    assert stack.ocx("secret", "set", "TOKEN", "--pattern", "Leaky", stdin="\ufeffhunter2-hunter2\r\n").returncode == 0
+    stack.ocx("secret", "set", "KEY", stdin=KEY.replace("\n", "\r\n"))
+    script = """printf %s "$TOKEN" | wc -c; echo "$KEY"; echo "$KEY" | sed -n 3p; echo "$TOKEN" | fold -w 5
+    printf hunter2-; sleep 0.7; echo hunter2; echo "$TOKEN" | tee kept >"named-$TOKEN"; echo fine >fine
+    ocx post "It is $TOKEN"; ocx push "With $TOKEN" >/dev/null; echo "$KEY" >fine
+    python3 -c 'import json, os; print(json.dumps({"said": os.environ["KEY"]}))'; printf hunter"""
+    run = agent(stack, script, "leaky", secrets=["TOKEN", "KEY"], keep=["kept", "named-*"], answer={"text": "said"})
+    ended, printed = stack.ended(run), stack.printed(run)
+    assert (printed.startswith("15\n" + "[secret]\n" * 4), printed.endswith("\nhunter")) == (True, True), printed
+    assert (sorted(ended["left_out"]), repo.tree(ended["result"])["fine"][1]) == (
+        ["fine", "kept", "named-[secret]"],
+        b"fine\n",
+    )
+    assert repo.reports(run, "ended")[0].text.endswith("\n> [secret]\n")
+    everything = [
+        repo.repository.read(name) for (name,) in repo.repository.query("SELECT uuid FROM blob WHERE size >= 0")
+    ]
+    everything += [
+        path.read_bytes() for path in stack.data.rglob("*") if path.is_file() and "secrets" not in path.parts
+    ]
+    assert [each for each in everything if b"hunter2-hunter2" in each or b"line-of-it" in each] == []
+    assert (stack.data / "secrets/demo/TOKEN.json").stat().st_mode & 0o777 == 0o600
+
+    stack.ocx("secret", "set", "TOKEN", stdin="a newer value")
+    assert "only for the patterns leaky" in refusal(stack, agent(stack, "true", secrets=["TOKEN"]))
+    assert "TOKEN  leaky" in stack.ocx("secret", "list").stdout
+    stack.ocx("secret", "remove", "TOKEN")
+    assert "ocx secret set TOKEN" in refusal(stack, agent(stack, "true", "leaky", secrets=["TOKEN"]))
+    assert "4 to" in stack.ocx("secret", "set", "EMPTY").stderr
+
+
+def test_a_home_is_signed_in_to_at_a_terminal_and_lasts(stack):
+    assert "ocx home shell login" in refusal(stack, agent(stack, "true", homes=["login"]))
+    ours, theirs = pty.openpty()
+    command = [stack.program, "home", "shell", "Login"]
+    with (
+        subprocess.Popen(command, env=stack.env, stdin=theirs, stdout=theirs, stderr=theirs) as shell,
+        open(ours, "r+b", 0) as terminal,
+    ):
+        os.close(theirs)
+        screen = bytearray()
+
+        def shows(text):
+            screen.extend(terminal.read(1000) if select.select([terminal], [], [], 0.05)[0] else b"")
+            return text in screen
+
+        wait_for(lambda: shows(b"$ "))
+        terminal.write(b"test -t 0 && echo signed in >~/state; exit\r")
+        assert shell.wait(60) == 0
+    stack.ocx("home", "shell", "second", stdin="echo second >~/state")
+    script = "cat ~/state ~/.config/file /homes/second/state; echo again >>~/state"
+    runs = [
+        stack.printed(agent(stack, script, homes=["login", "second"], files={".config/file": f"{n}\n"})) for n in "12"
+    ]
+    assert runs == ["signed in\n1\nsecond\n", "signed in\nagain\n2\nsecond\n"]
+    stack.ocx("home", "remove", "login")
+    assert not (stack.data / "homes/demo/login").exists()
+
+
+STAND_IN = '''#!/usr/bin/python3
+"""Follows a vendor's documented input and output: a prompt on standard input, its MCP settings, and JSON out."""
+import json, os, subprocess, sys, tomllib
+name, home = os.path.basename(sys.argv[0]), os.environ["HOME"]
+if name == "codex":
+    server = tomllib.load(open(f"{home}/.codex/config.toml", "rb"))["mcp_servers"]["ocx"]
+else:
+    path = sys.argv[sys.argv.index("--mcp-config") + 1] if name == "claude" else f"{home}/.gemini/settings.json"
+    server = json.load(open(path))["mcpServers"]["ocx"]
+assert os.environ[{"claude": "ANTHROPIC_API_KEY", "codex": "CODEX_API_KEY", "gemini": "GEMINI_API_KEY"}[name]]
+arguments = {"path": "done", "text": sys.stdin.read().rstrip().splitlines()[-1]}
+call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "file_write", "arguments": arguments}}
+subprocess.run([server["command"], *server["args"]], input=json.dumps(call).encode(), check=True, stdout=subprocess.DEVNULL)
+usage = {"input_tokens": 30, "output_tokens": 7}
+if name == "claude":
+    events = [{"type": "system", "subtype": "init"}, {"type": "result", "result": "All done.", "total_cost_usd": 0.25, "usage": usage}]
+elif name == "codex":
+    said = [("agent_message", "Looking."), ("agent_message", "All done."), ("reasoning", "Hm.")]
+    events = [{"type": "item.completed", "item": {"type": kind, "text": text}} for kind, text in said]
+    events.append({"type": "turn.completed", "usage": usage})
+else:
+    models = {model: {"tokens": {"prompt": 15, "candidates": 3.5}} for model in ("one-1.0", "two")}
+    events = [{"response": "All done.", "stats": {"models": models}}]
+print("A warning", file=sys.stderr, flush=True)
+print("\\n".join(json.dumps(event, indent=2 if name == "gemini" else None) for event in events))
+'''
+
+
+@pytest.mark.parametrize(("name", "key"), [("claude", "ANTHROPIC"), ("codex", "CODEX"), ("gemini", "GEMINI")])
+def test_a_library_pattern_drives_a_stand_in_for_its_vendors_program(stack, admin, name, key):
+    repo = stack.repo
+    repo.commit({f"bin/{name}": STAND_IN}, modes={f"bin/{name}": "x"})
+    admin.post("/projects/demo/install-pattern/", name=name)
+    ((settings,),) = stack.query("SELECT settings FROM patterns_pattern WHERE name = ?", name)
+    settings = json.loads(settings)
+    repo.pattern(name, **settings | {"env": settings.get("env", {}) | {"PATH": "/src/bin:/usr/bin"}})
+    stack.ocx("secret", "set", f"{key}_API_KEY", stdin="stand-in key")
+
+    def mention(text, **more):
+        post = repo.post(f"@{name.title()}, {text}", **more)
+        (request,) = wait_for(lambda: [each for each in repo.said() if each.fields.get("cause") == post])
+        return post, request.hash, stack.ended(request.hash)
+
+    thread, run, ended = mention("mend {text} it")
+    assert (ended["outcome"], ended["usage"]["input_tokens"], ended["usage"]["output_tokens"]) == ("succeeded", 30, 7)
+    assert (ended["usage"].get("cost"), repo.tree(ended["result"])["done"][1]) == (
+        {"claude": 0.25}.get(name),
+        b"mend {text} it",
+    )
+    assert repo.reports(run, "ended")[0].text.endswith("```\n\n> All done.\n")
+    again = mention("and this", to=thread)[2]
+    assert checkins.parent(repo.repository, again["result"]) == ended["result"]
+    assert checkins.resolve(repo.repository, f"ocx/{run[:10]}") == again["result"]

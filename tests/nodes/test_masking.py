@@ -1,0 +1,26 @@
+import io
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nodes.worker.masking import Mask, MaskedSink
+
+SECRETS = ["abab-secret", "line one of it\nline two of it", 'qu"ote']
+PIECES = [*SECRETS, "abab-", "ab", "line one of it", "\n", "\r\n", "x", "abab-se\ncret", 'qu\\"ote']
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=12), st.lists(st.integers(1, 9), min_size=1))
+def test_30_however_the_output_is_split_no_secret_gets_through(pieces, sizes):
+    data, mask, written = "".join(pieces).encode(), Mask(SECRETS), io.BytesIO()
+    sink, rest = MaskedSink(mask, written), io.BytesIO(data)
+    while chunk := rest.read(sizes[rest.tell() % len(sizes)]):
+        sink.write(chunk)
+    sink.close()
+    assert written.getvalue() == mask.hide(data)
+    flat = written.getvalue().translate(None, b"\r\n")
+    assert [each for each in (b"abab-secret", b"line one", b"line two", b'"ote') if each in flat] == []
+
+
+def test_output_without_a_secret_is_not_held_up():
+    MaskedSink(Mask(SECRETS), written := io.BytesIO()).write(b"Some output\nand then ab")
+    assert written.getvalue() == b"Some output\nand then "

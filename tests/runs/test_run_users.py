@@ -1,0 +1,163 @@
+"""What a run's credential can and cannot do, and what people do with its branch."""
+
+import pytest
+
+from nodes import placement, registry
+from ocxweb.fossil import checkins
+from runs import briefing
+from runs.models import Run
+from tests.support import block
+from tests.support.server import mirror
+
+LINES = "".join(f"{number}\n" for number in range(20))
+
+
+@pytest.fixture
+def begin(repo, server):
+    repo.commit({"a": LINES, "b": "b\n"})
+
+    def begin(asker="dev", request=None, **settings):
+        repo.pattern("agent", **{"command": ["true"], "user": "agent-a", "ask": ["anyone"], **settings})
+        repo.ask(asker, pattern="agent", **request or {})
+        return server.begin()
+
+    return begin
+
+
+@pytest.mark.parametrize("user", ["dev", "node-local", "ocx", "agent-", "Agent-A", "agent-taken"])
+def test_25_user_names_a_person_a_node_or_ocx(repo, server, user):
+    repo.grant("agent-taken", "i")
+    run = repo.shell("true", user=user)
+    server.sync()
+    assert server.node.claim() is None
+    assert ("did not create" if user == "agent-taken" else "must be a run user") in server.refusal(run)
+
+
+def test_26_a_node_takes_no_run_whose_user_it_may_not_act_as(repo, server):
+    registry.configure("local", user="admin", users=["agent-other"])
+    run = repo.shell("true", user="agent-a", limits={"wait_seconds": 3600})
+    assert "may act as agent-a" in placement.waits_for(server.run(run))
+    assert server.node.claim() is None
+    Run.objects.update(asked_at="2020-01-01T00:00Z", due="2020-01-01T00:00Z")
+    server.sweep()
+    assert "wait_seconds" in server.refusal(run)
+
+
+def test_a_credential_pushes_only_to_its_branch(each_fossil, repo, server, begin):
+    assert 'must begin with "ocx/"' in server.refusal(repo.shell("true", user="agent-a", limits={"branch": "trunk"}))
+    trunk, hold = checkins.resolve(repo.repository, "trunk"), begin(limits={"branch": "work"})
+    pushed = server.node.push(hold, {"a": b"new", "../up": b"x", "b/under-a-file": b"x"})
+    assert (pushed["branch"], sorted(pushed["left_out"])) == ("work", ["../up", "b/under-a-file"])
+    assert server.node.push(hold, {"a": b"new"})["checkin"] == pushed["checkin"]
+    assert [checkins.resolve(repo.repository, each) for each in ("trunk", "work")] == [trunk, pushed["checkin"]]
+    assert f"run {hold.run[:10]}" in repo.fossil("timeline", "-R", repo.path, "-W", "0").decode().replace("[", "")
+    theirs = repo.commit({"a": "a person's"}, branch="work")
+    assert server.node.push(hold, {"a": b"newer"})["branch"] == f"ocx/{hold.run[:10]}"
+    assert checkins.resolve(repo.repository, "work") == theirs
+    assert repo.repository.value("SELECT cap FROM user WHERE login = 'agent-a'") == ""
+
+
+def test_a_credential_posts_only_where_it_may(repo, server, begin):
+    elsewhere, (ticket, _) = repo.post("Another thread"), repo.ticket(title="A ticket")
+    hold, tool = begin(limits={"own_thread": True}), server.node.tool
+    assert tool(hold, "post", text="Hello")[1]["thread"] == hold.run
+    assert repo.said()[-1].sender == "agent-a"
+    for where in ({"thread": elsewhere}, {"title": "New"}, {"new_ticket": True}):
+        assert tool(hold, "post", text="Hello", **where)[0] == 403
+    hold = begin("member")
+    assert [tool(hold, "post", text="Hello", thread=each)[0] for each in (elsewhere, ticket)] == [200, 403]
+
+
+def test_a_credential_reads_only_what_its_asker_can(repo, server, begin):
+    theirs, tool = begin("dev"), server.node.tool
+    hold = begin("outsider")
+    assert [tool(hold, name)[0] for name in ("read_file", "read_wiki", "read_thread", "read_ticket", "audit")] == [
+        403
+    ] * 4 + [404]
+    assert [tool(hold, "log", run=each.run)[0] for each in (hold, theirs)] == [200, 404]
+    assert (tool(theirs, "read_file")[0], tool(theirs, "read_file", project="other")[0]) == (200, 403)
+    assert tool(theirs, "stop", run=hold.run)[0] == 403
+    repo.grant("dev", "2")
+    assert tool(theirs, "read_file")[0] == 403
+
+
+def test_a_credential_dies_with_its_run_and_is_no_other_nodes(server, begin):
+    hold = begin()
+    assert server.add_node("other").tool(hold, "status")[0] == 410
+    server.node.finish(hold)
+    assert server.node.tool(hold, "status")[0] == 410
+    with pytest.raises(AssertionError, match="not held"):
+        server.node.push(hold, {"a": b"late"})
+    assert server.node.tool(begin(limits={"no_password": True}), "status")[0] == 403
+
+
+def test_22_two_agents_cannot_keep_each_other_going(repo, server, begin):
+    registry.configure("local", user="admin", slots=9)
+    settings = {"mention": True, "session": True, "ask": ["developers", "agent-a", "agent-b"]}
+    repo.pattern("other", command=["true"], user="agent-b", **settings)
+    repo.pattern("closed", command=["true"])
+    holds, tool = [begin(**settings)], server.node.tool
+    for text in ("@other go on", block("run", pattern="other")):
+        tool(holds[0], "post", text=text)
+    repo.post("@other go on", "agent-a", to=holds[0].run)
+    assert (server.run(holds[0].run).depth, Run.objects.count()) == (1, 1)
+    assert tool(holds[0], "create", pattern="closed")[0] == 403
+    for name in ("other", "agent"):
+        assert tool(holds[-1], "create", pattern=name)[0] == 200
+        holds.append(server.begin())
+    assert "only 3 deep" in tool(holds[-1], "create", pattern="other")[1]
+    assert list(Run.objects.order_by("position").values_list("asker", "principal")) == [
+        ("dev", "dev"),
+        ("agent-a", "dev"),
+        ("agent-b", "dev"),
+    ]
+    tool(holds[1], "post", text="Your turn")
+    assert briefing.later(server.run(holds[0].run), 0)[0] == ""
+    before = mirror()
+    server.lose_database()
+    assert mirror() == before
+
+
+def finished(server, hold, files, **more):
+    server.node.push(hold, files, **more)
+    server.node.finish(hold)
+    return f"/projects/demo/runs/{hold.run}/"
+
+
+def test_merge_joins_both_sides_in_the_persons_name(each_fossil, repo, server, begin):
+    page = finished(server, begin(), {"a": LINES.replace("1\n", "<one>\n", 1).encode(), "new": b"n"}, removed=["b"])
+    repo.commit({"a": LINES + "last\n", "b": "b\n", "c": "c"})
+    repo.app("site")
+    server.sync()
+    member, dev = server.browser("member"), server.browser("dev2")
+    assert ("+&lt;one&gt;" in member.get(page).text, "Merge into" in member.get(page).text) == (True, False)
+    assert member.post(f"{page}merge/").status_code == 403
+    assert all(each in dev.get(page).text for each in ("Merge into trunk", "Stage site"))
+    assert "It is in trunk" in dev.post(f"{page}merge/", follow=True).text
+    tip = checkins.resolve(repo.repository, "trunk")
+    expected = {"a": (LINES.replace("1\n", "<one>\n", 1) + "last\n").encode(), "c": b"c", "new": b"n"}
+    assert (
+        {path: content for path, (_, content) in repo.tree(tip).items()},
+        repo.repository.blobs([tip])[0].sender,
+    ) == (expected, "dev2")
+    assert "nothing to merge" in dev.post(f"{page}merge/", follow=True).text
+
+
+@pytest.mark.parametrize("theirs", [{"a": "other\n", "b": "b\n"}, {"b": "b\n"}], ids=["both changed", "removed"])
+def test_a_conflict_is_reported_and_changes_nothing(each_fossil, repo, server, begin, theirs):
+    page = finished(server, begin(), {"a": b"mine\n"})
+    tip = repo.commit(theirs)
+    assert "conflicts with trunk in a," in server.browser("dev").post(f"{page}merge/", follow=True).text
+    assert checkins.resolve(repo.repository, "trunk") == tip
+
+
+def test_the_reply_box_posts_or_goes_on_from_the_branch(repo, server, begin):
+    first, dev = begin(), server.browser("dev")
+    refused = dev.post(f"/projects/demo/runs/{first.run}/reply/", {"text": "<typed>", "go_on": ""})
+    assert (refused.status_code, "&lt;typed&gt;" in refused.text) == (400, True)
+    page = finished(server, first, {"a": b"1"})
+    dev.post(f"{page}reply/", {"text": "Thanks\r\n"})
+    assert (repo.said()[-1].sender, repo.said()[-1].text) == ("dev", "Thanks")
+    dev.post(f"{page}reply/", {"text": "More", "go_on": ""})
+    pushed = server.node.push(server.begin(), {"b": b"2"})
+    assert (pushed["branch"], repo.tree(pushed["checkin"])["a"][1]) == (f"ocx/{first.run[:10]}", b"1")
