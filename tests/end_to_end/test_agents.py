@@ -38,7 +38,8 @@ def refusal(stack, run):
 
 def test_12_a_session_gets_each_later_post_once_in_order(stack):
     repo = stack.repo
-    script = "for n in 1 2 3 4; do read -r line; printf '%s\\n' \"$line\"; [ $n = 1 ] && ocx post 'From itself' >/dev/null; done; true"
+    script = """for n in 1 2 3 4; do
+    read -r line; printf '%s\\n' "$line"; [ $n = 1 ] && ocx post 'From itself' >/dev/null; done; true"""
     run = agent(stack, script, session=True, request={"prompt": "Begin"})
     wait_for(lambda: any(each.sender == "agent-a" and each.artifact.root == run for each in repo.said()))
     first = repo.post("First\r\nline", to=run)
@@ -75,11 +76,13 @@ def test_the_tools_by_command_http_and_mcp(stack):
     )
     script = f"""set -x
     ocx file_list --json | tr -d ' \\n'; ocx file-search TWO; ocx file_replace a.txt o 0; ocx file_replace a.txt six 6
-    ocx file_replace a.txt one one; ocx file_replace /src/a.txt one 1; ocx file_write new/c.txt text; echo more >>new/c.txt
+    ocx file_replace a.txt one one; ocx file_replace /src/a.txt one 1
+    ocx file_write new/c.txt text; echo more >>new/c.txt
     ln -s /etc/passwd link; ln -s /etc folder; mkfifo pipe
     for path in link folder/passwd ../x pipe; do ocx file_read $path; ocx file_write $path x; done; rm link folder
     echo '{call}' | env -i /run/ocx/bin/ocx mcp; ocx file_diff; ocx read_file a.txt; ocx stage site
-    python3 -c "import os, urllib.request as r; print(r.urlopen(os.environ['OCX_URL'] + '/api/v1/tools/push/', b'{{\\"comment\\": \\"By HTTP\\"}}').read())"
+    python3 -c "import os, urllib.request as r
+print(r.urlopen(os.environ['OCX_URL'] + '/api/v1/tools/push/', b'{{\\"comment\\": \\"By HTTP\\"}}').read())"
     """
     run = agent(stack, script)
     printed, result = stack.printed(run), stack.ended(run)["result"]
@@ -110,8 +113,9 @@ def test_the_tools_by_command_http_and_mcp(stack):
 def test_31_changes_are_on_the_runs_branch_whatever_the_outcome(stack, end):
     repo = stack.repo
     post = repo.draft(block("run", command=["true"]), user="admin").encode().decode()
-    script = "echo 1 >first; ocx push First; echo new >>a.txt; rm src/b.py; echo >tool; chmod +x tool; ln -s /etc/passwd link"
-    script += f"; mkdir build; touch build/x y.o .fslckout 'back\\slash'; cp ~/post shaped; {UNTIL_RELEASED if end == 'stop' else end}"
+    script = "echo 1 >first; ocx push First; echo new >>a.txt; rm src/b.py; echo >tool; chmod +x tool"
+    script += "; ln -s /etc/passwd link; mkdir build; touch build/x y.o .fslckout 'back\\slash'; cp ~/post shaped; "
+    script += UNTIL_RELEASED if end == "stop" else end
     run = agent(stack, script, files={"post": post}, limits={"seconds": 4 if "sleep" in end else 60})
     if end == "stop":
         stack.await_output(run)
@@ -150,7 +154,8 @@ def test_18_a_trial_has_a_copy_of_the_files_and_nothing_else(stack, tmp_path):
     )
     repo.pattern("check", command=["sh", "-c", check], user="agent-b", secrets=["TRIAL_KEY"], homes=["cache"])
     repo.pattern("slow", command=["sleep", "900"], limits={"seconds": 1})
-    script = "mkdir build; touch build/x; ocx run --trial check; echo =$?; echo fixed >a.txt; ocx trial check; echo =$?; ocx trial slow; cat a.txt"
+    script = "mkdir build; touch build/x; ocx run --trial check; echo =$?; echo fixed >a.txt"
+    script += "; ocx trial check; echo =$?; ocx trial slow; cat a.txt"
     before, run = len(repo.said()), agent(stack, script)
     lines = [line for line in stack.printed(run).splitlines() if line]
     assert [line[:27] for line in lines] == [
@@ -273,7 +278,7 @@ def test_a_home_is_signed_in_to_at_a_terminal_and_lasts(stack):
     command = [stack.program, "home", "shell", "Login"]
     with (
         subprocess.Popen(command, env=stack.env, stdin=theirs, stdout=theirs, stderr=theirs) as shell,
-        open(ours, "r+b", 0) as terminal,
+        os.fdopen(ours, "r+b", 0) as terminal,
     ):
         os.close(theirs)
         screen = bytearray()
@@ -307,10 +312,12 @@ else:
 assert os.environ[{"claude": "ANTHROPIC_API_KEY", "codex": "CODEX_API_KEY", "gemini": "GEMINI_API_KEY"}[name]]
 arguments = {"path": "done", "text": sys.stdin.read().rstrip().splitlines()[-1]}
 call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "file_write", "arguments": arguments}}
-subprocess.run([server["command"], *server["args"]], input=json.dumps(call).encode(), check=True, stdout=subprocess.DEVNULL)
+command = [server["command"], *server["args"]]
+subprocess.run(command, input=json.dumps(call).encode(), check=True, stdout=subprocess.DEVNULL)
 usage = {"input_tokens": 30, "output_tokens": 7}
 if name == "claude":
-    events = [{"type": "system", "subtype": "init"}, {"type": "result", "result": "All done.", "total_cost_usd": 0.25, "usage": usage}]
+    events = [{"type": "system", "subtype": "init"}]
+    events.append({"type": "result", "result": "All done.", "total_cost_usd": 0.25, "usage": usage})
 elif name == "codex":
     said = [("agent_message", "Looking."), ("agent_message", "All done."), ("reasoning", "Hm.")]
     events = [{"type": "item.completed", "item": {"type": kind, "text": text}} for kind, text in said]

@@ -72,7 +72,7 @@ def main(words: list[str]) -> int:
     if as_json or not isinstance(result.get("text"), str):
         print(json.dumps(result, indent=2, ensure_ascii=False))
     else:
-        print(result["text"].removesuffix("\n"))
+        print(result["text"].removesuffix("\n"), flush=True)
         for line in filter(None, (result.get("note"), result.get("more"))):
             print(line, file=sys.stderr)
     return int(result.get("ok") is False)

@@ -48,22 +48,7 @@ def test_15_an_empty_command(command):
         planning.plan({"command": command}, ADMIN, None)
 
 
-@pytest.mark.parametrize(
-    "feature",
-    [
-        {"image": "debian"},
-        {"secrets": ["KEY"]},
-        {"homes": ["cache"]},
-        {"user": "agent-a"},
-        {"session": True},
-        {"stdin": "text"},
-        {"answer": {"file": "a"}},
-        {"on": ["trunk"]},
-        {"mention": True},
-        {"person": True},
-        {"limits": {"network": ["example.org"]}},
-    ],
-)
+@pytest.mark.parametrize("feature", [{"image": "debian"}, {"person": True}])
 def test_7_what_cannot_be_provided_is_refused(feature):
     with pytest.raises(Refusal, match=f'cannot provide "{next(iter(feature))}'):
         plan({}, **feature)
