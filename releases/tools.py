@@ -84,10 +84,14 @@ def _of_one(actor: Actor, name: str) -> Status:
                 continue
             return Status(request=RequestRecord.of(request, apps[request.app]))
         raise no_run from None
+    return Status(run=_with_reason(run))
+
+
+def _with_reason(run: Run) -> RunRecord:
     record = RunRecord.of(run)
     if run.state == State.WAITING and not run.held:
         record.note = placement.waits_for(run)
-    return Status(run=record)
+    return record
 
 
 def _of_all(actor: Actor) -> Status:
@@ -101,7 +105,7 @@ def _of_all(actor: Actor) -> Status:
     apps = [AppRecord.of(app) for app in records.apps_for(actor)[: parts.ROWS + 1]]
     is_cut = len(shown) > _RUNS or max(len(patterns), len(nodes), len(apps)) > parts.ROWS
     return Status(
-        runs=[RunRecord.of(run) for run in shown[:_RUNS]],
+        runs=list(map(_with_reason, shown[:_RUNS])),
         patterns=patterns[: parts.ROWS],
         nodes=nodes[: parts.ROWS],
         apps=apps[: parts.ROWS],

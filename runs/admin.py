@@ -5,7 +5,7 @@ from .models import Run
 mirror(
     Run,
     "hash pattern state outcome asker node asked_at",
-    "^hash pattern asker node ^thread",
+    "^hash pattern outcome asker node ^thread",
     "state outcome",
     ordering=["-asked_at"],
 )

@@ -7,7 +7,8 @@ from rest_framework.response import Response
 
 from ocxweb.accounts.people import Actor
 from ocxweb.api import schema
-from ocxweb.api.resources import Resource, an_id, period, text
+from ocxweb.api.resources import Resource, an_id, one_of, period, text
+from ocxweb.protocol.words import Outcome, State
 
 from . import verbs
 from .models import Run
@@ -18,7 +19,8 @@ class Runs(Resource):
     """Runs, the newest first."""
 
     queryset, record, ordering = Run.objects.all(), RunRecord, "-position"
-    filters = {name: text(name) for name in ("state", "outcome", "pattern", "asker", "node")}
+    filters = {name: text(name) for name in ("pattern", "asker", "node")}
+    filters |= {"state": one_of("state", State), "outcome": one_of("outcome", Outcome)}
     filters |= {"thread": an_id("thread"), "checkin": text("started__checkin", "istartswith"), **period("asked_at")}
 
     def rows(self, actor: Actor) -> QuerySet[Any]:

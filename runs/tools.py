@@ -4,8 +4,9 @@ from typing import Annotated, Any
 from ocxweb.accounts import people
 from ocxweb.accounts.people import Actor
 from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.mirror import lookup
 from ocxweb.protocol import planning
-from ocxweb.protocol.words import Outcome, State
+from ocxweb.protocol.words import Outcome, State, plain_name
 from ocxweb.tools import parts
 from ocxweb.tools.parts import CHARACTERS, More, Offset, Record, Wait, about
 from ocxweb.tools.registry import tool
@@ -47,6 +48,8 @@ def create(
 @tool(writes=True)
 def run(actor: Actor, run: RunId) -> RunRecord:
     """Give a manual run its start. To ask for a new run, use `create`."""
+    if Pattern.in_force(actor.project, plain_name(run)) and not lookup.hash_in(run):
+        raise OcxError(f'"{run.strip()}" is a pattern. Ask for a run of it with `create`.')
     verbs.start(actor, verbs.find(actor, run))
     return RunRecord.of(verbs.find(actor, run))
 

@@ -61,3 +61,6 @@ document.addEventListener("submit", (event) => {
   if (form.method === "post" && Date.now() - (form.dataset.sent || 0) < 2000) event.preventDefault();
   else form.dataset.sent = Date.now();
 });
+
+// Reloading the answer to a form must not send it again.
+if (document.querySelector("[data-answered]")) history.replaceState(null, "", location.href);

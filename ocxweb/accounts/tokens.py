@@ -53,7 +53,8 @@ def caller_of(request: HttpRequest) -> tuple[Caller, Token]:
         raise BadToken("This token has expired. Make a new one under Settings in the dashboard.")
     owner = token and people.current(token.login)
     if not token or not owner or token.uid not in (None, owner.uid):
-        raise BadToken("Send `Authorization: Bearer TOKEN`, with a token from the dashboard's Settings or `ocx token`.")
+        cause = "This token is unknown here, or was revoked. " * bool(presented(request))
+        raise BadToken(f"{cause}Send `Authorization: Bearer TOKEN`, with one from the dashboard's Settings.")
     if not token.last_used or now - token.last_used > timedelta(minutes=1):
         Token.objects.filter(pk=token.pk).update(last_used=now)
     return Caller(token.login, token.read_only, token.project), token

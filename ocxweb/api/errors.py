@@ -38,6 +38,8 @@ def handle(error: Exception, context: Any = None) -> JsonResponse:
             return answer(
                 400, " ".join(f'The filter "{name}" is not valid. {texts[0]}' for name, texts in faults.items())
             )
+        case exceptions.MethodNotAllowed():
+            return answer(405, f"{error.detail} Call a tool or /mcp with POST, and read a list with GET.")
         case exceptions.APIException():
             return answer(error.status_code, str(error.detail))
         case Http404():

@@ -1,13 +1,13 @@
 """Lists of records, with filters and cursor pages. Each takes a fixed number of queries."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 import django_filters
 from django.db.models import QuerySet
 from django_filters.rest_framework import DjangoFilterBackend, FilterSet
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
-from rest_framework import pagination, viewsets
+from rest_framework import exceptions, pagination, viewsets
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -41,6 +41,15 @@ class _Pages(pagination.CursorPagination):
 
 def text(field: str, lookup_expr: str = "iexact") -> django_filters.Filter:
     return django_filters.CharFilter(field, lookup_expr)
+
+
+def one_of(field: str, words: Iterable[str]) -> django_filters.Filter:
+    def narrow(rows: QuerySet[Any], name: str, typed: str) -> QuerySet[Any]:
+        if plain_name(typed) not in set(words):
+            raise OcxError(f'The filter "{name}" must be one of {", ".join(words)}. Correct it.')
+        return rows.filter(**{name: plain_name(typed)})
+
+    return django_filters.CharFilter(field, method=narrow, help_text=f"One of {', '.join(words)}.")
 
 
 def an_id(field: str) -> django_filters.Filter:
@@ -109,10 +118,13 @@ class Resource(Door, viewsets.GenericViewSet[Any]):
 
     def list(self, request: Request) -> Response:
         actor = self._actor()
+        known = sorted({*self.filters, "project", "limit", "cursor"})
+        if unknown := sorted(request.query_params.keys() - known):
+            raise OcxError(f'There is no filter "{storable(unknown[0][:80])}". This list takes {", ".join(known)}.')
         rows = self.filter_queryset(self.rows(actor))
         try:
             page = self.paginate_queryset(rows) or []
-        except (ValueError, OverflowError) as error:
+        except (ValueError, OverflowError, exceptions.NotFound) as error:
             raise OcxError("The cursor or a filter is not valid. Begin again without it.") from error
         records = self._dumped([*page], actor)
         for record in records:

@@ -124,3 +124,15 @@ def wiki_version(project: Project, typed: str) -> WikiVersion:
     if not found and not hash_in(typed):
         raise NotFound(f'There is no wiki page "{name[:100]}". Call read_wiki with no page to list them.')
     return found or by_prefix(versions, "artifact__hash", typed, "wiki page or version")
+
+
+def project_in(typed: str) -> str:
+    """The project that an address in Fossil or in the dashboard belongs to, or nothing."""
+    if not (url := as_url(typed)):
+        return ""
+    if found := re.match(r"/projects/([\w-]+)/", url.path):
+        return found[1]
+    tops = {urlsplit(project.url): project.name for project in Project.attached()}
+    fitting = [top for top in tops if top.path and url.path.startswith(f"{top.path}/")]
+    exact = [top for top in tops if top.netloc == url.netloc and url.path.startswith(f"{top.path}/")]
+    return next((tops[top] for top in sorted(exact or fitting, key=lambda top: -len(top.path))), "")

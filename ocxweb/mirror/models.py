@@ -126,6 +126,9 @@ class Thread(Mirrored):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "root"], name="one_thread")]
 
+    def __str__(self) -> str:
+        return self.title
+
 
 class Post(Content):
     """One version of a forum post."""
@@ -145,6 +148,9 @@ class Ticket(Mirrored):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "uuid"], name="one_ticket")]
+
+    def __str__(self) -> str:
+        return self.title
 
 
 class TicketChange(Content):

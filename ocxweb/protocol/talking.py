@@ -11,6 +11,7 @@ from .shapes import StrictShape, Text
 from .strict_json import storable
 
 _OBJECT_START = re.compile(r"^\{", re.MULTILINE)
+_TASK = re.compile(r"\{(text|prompt)\}")
 _MOST_OBJECTS = 20_000
 
 
@@ -21,7 +22,7 @@ def _short_for(key: str) -> BeforeValidator:
 class Input(StrictShape):
     form: Literal["lines", "wrapped", "text"] = "lines"
     template: Any = None
-    """Any JSON for `wrapped`, and a text for `text`. In its texts, {text}, {from} and {id} are filled in."""
+    """Any JSON for `wrapped`, and a text for `text`. In its texts, {text}, {prompt}, {from} and {id} are filled in."""
 
     @model_validator(mode="after")
     def _fits_its_form(self) -> Self:
@@ -29,8 +30,8 @@ class Input(StrictShape):
             self.form == "lines" or (self.form == "text" and not isinstance(self.template, str))
         ):
             raise ValueError('has a "template" that its "form" cannot use')
-        if (self.form == "wrapped" or self.template is not None) and "{text}" not in json.dumps(self.template):
-            raise ValueError('needs a "template" with {text} in it')
+        if (self.form == "wrapped" or self.template is not None) and not _TASK.search(json.dumps(self.template)):
+            raise ValueError('needs a "template" with {text} or {prompt} in it')
         return self
 
     def line(self, message: dict[str, Any]) -> str:
@@ -38,6 +39,7 @@ class Input(StrictShape):
         if self.form == "lines":
             return json.dumps(message) + "\n"
         values = {"text": _as_text(message), "from": message["from"], "id": message["id"]}
+        values["prompt"] = message["text" if message["kind"] == "post" else "prompt"]
         filled = _filled(self.template or "{text}", values)
         return (json.dumps(filled) if self.form == "wrapped" else filled) + "\n"
 
@@ -59,7 +61,9 @@ def _filled(template: Any, values: dict[str, str]) -> Any:
     if isinstance(template, list):
         return [_filled(each, values) for each in template]
     return (
-        re.sub(r"\{(text|from|id)\}", lambda name: values[name[1]], template) if isinstance(template, str) else template
+        re.sub(r"\{(text|prompt|from|id)\}", lambda name: values[name[1]], template)
+        if isinstance(template, str)
+        else template
     )
 
 

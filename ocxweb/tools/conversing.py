@@ -71,6 +71,10 @@ def post(
     written, quoted = writing.as_prose(text)
     if not written or len(written.encode()) > POST_BYTES:
         raise OcxError(f"A post needs some text, and at most {POST_BYTES >> 20} MiB of it. Correct the text.")
+    if not (thread.strip() or title.strip()) and len(text.split()) == 1 and lookup.hash_in(text):
+        raise OcxError(
+            'The text is only an id. Give it as "thread", with a text, or give a "title" to post it as it is.'
+        )
     if thread.strip() and new_ticket:
         raise OcxError('Give "thread" to reply, or "new_ticket" to open a ticket, but not both.')
     heading = " ".join((title.strip() or text.strip().splitlines()[0]).split())[:125]

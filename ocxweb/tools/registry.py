@@ -12,14 +12,17 @@ from pydantic import BaseModel, Field
 
 from ocxweb.accounts.callers import Caller
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotFound
+from ocxweb.errors import NotFound, OcxError
+from ocxweb.mirror import lookup
 from ocxweb.protocol.strict_json import cleaned
+from ocxweb.protocol.words import plain_name
 
 from .defining import Tool, define
 from .doors import Json
 
 Function = TypeVar("Function", bound=Callable[..., BaseModel])
 _PROJECT = Annotated[str, Field(description="The project's name. By default the home project, or the token's.")]
+_PROSE = ("text", "prompt", "title", "note")
 _tools: dict[str, Tool] = {}
 
 
@@ -51,6 +54,8 @@ def descriptions() -> list[Json]:
 
 def find(name: str) -> Tool:
     tools, plain = all_tools(), name.strip().lower().replace("-", "_")
+    if plain in ("accept", "rollback"):
+        raise NotFound("Only a person accepts a release or rolls one back. Give them the review_url from `stage`.")
     if plain not in tools:
         meant = difflib.get_close_matches(plain[:80], tools, 1)
         hint = f"Did you mean {meant[0]}?" if meant else f"The tools are {', '.join(tools)}."
@@ -64,7 +69,16 @@ class Acting(Protocol):
 
 def call(tool: Tool, caller: Acting, arguments: object) -> Json:
     given = tool.read(arguments)
-    return tool.call(caller.actor(given.pop("project"), writing=tool.writes), given)
+    return tool.call(caller.actor(_project(given.pop("project"), given), writing=tool.writes), given)
+
+
+def _project(named: str, given: Json) -> str:
+    """An address names its project too. A pattern of the same name in another must not run in its place."""
+    ids = (value for name, value in given.items() if isinstance(value, str) and name not in _PROSE)
+    names = sorted({plain_name(named), *map(lookup.project_in, ids)} - {""})
+    if len(names) > 1:
+        raise OcxError(f"The arguments name the projects {' and '.join(each[:80] for each in names)}. Keep to one.")
+    return next(iter(names), "")
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from ocxweb.tools import registry
 from releases.models import Request
 from runs.models import Run
 from tests.support import block
+from tests.support.repo import Repo
 
 
 def test_no_tool_accepts_or_rolls_back_and_each_explains_itself():
@@ -25,6 +26,9 @@ def test_no_tool_accepts_or_rolls_back_and_each_explains_itself():
     ("tool", "arguments", "status", "cause"),
     [
         ("creat", {}, 404, "Did you mean create?"),
+        ("accept", {}, 404, "Only a person"),
+        ("run", {"run": "Test"}, 400, "with `create`"),
+        ("post", {"text": "e525"}, 400, "only an id"),
         ("create", {}, 400, '"pattern" is missing'),
         ("create", {"patern": "test"}, 400, 'did you mean "pattern"?'),
         ("create", {"pattern": " "}, 400, '"pattern" must have 1 to 200'),
@@ -250,3 +254,19 @@ def test_fossils_other_addresses_and_older_versions(server, world, dev):
     assert (
         len(dev.error("read_wiki", 404, page="x" * 100_000) + dev.error("read_diff", 404, checkout="x" * 100_000)) < 600
     )
+
+
+def test_an_address_names_its_project(server, dev, tmp_path):
+    with Repo(tmp_path / "other.fossil") as other:
+        other.pattern("test", command=["true"])
+        url = server.attach(other).url
+        for pattern in (f"{url}/wiki?name=run/test", "https://ocx.example.org/projects/other/patterns/test/"):
+            assert dev.call("create", pattern=pattern)["project"] == "other"
+            assert "demo and other" in dev.error("create", 400, pattern=pattern, project="demo")
+        assert dev.call("create", pattern="test", prompt=f"{url}/wiki")["project"] == "demo"
+
+
+@pytest.mark.parametrize(("query", "cause"), [("stat=ended", "takes"), ("state=done", "one of"), ("cursor=x", "again")])
+def test_a_list_refuses_what_it_would_ignore(dev, query, cause):
+    response = dev.get(f"/api/v1/runs/?{query}")
+    assert (response.status_code, cause in response.json()["detail"]) == (400, True), response.text
