@@ -1,0 +1,245 @@
+#!/usr/bin/python3 -IS
+"""A small agent: drives OCX's tools with a model behind an OpenAI-compatible endpoint. Runs in a container."""
+
+import ast
+import json
+import os
+import re
+import sys
+from contextlib import suppress
+from http.client import HTTPException
+from typing import Any
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+Json = dict[str, Any]
+TEXT = {"type": "string"}
+MOST_CHOICES = 200  # a longer enum makes a slow grammar
+SYSTEM = """You do a task in a project, one action at a time. Answer in JSON. The tools:
+read(path), more(path): show a file, or its next part
+list(path), search(text), diff(): look around
+edit(path, old, new): change the line old into new
+replace(path, old, new): change any text that occurs once
+write(path, text): make a file
+done(answer): say what you did or found"""
+# A small model follows earlier turns far better than instructions. They never vary, so the endpoint can cache them.
+EXAMPLES = [  # path, text, task, old, new
+    ("menu.txt", "soup 4\nbread 2\ntea 3", "Sell coffee in place of tea.", "tea 3", "coffee 3"),
+    ("jobs.py", "def newest(jobs):\n    return jobs[0]", "newest() takes the first job, not the last.",
+     "return jobs[0]", "return jobs[-1]"),
+    ("nav.html", '<nav>\n  <a href="/">Home</a>\n  <a href="/faq">FAQ</a>\n</nav>', "Point the FAQ link at /help.",
+     '<a href="/faq">FAQ</a>', '<a href="/help">FAQ</a>'),
+    ("tags.py", "def tidy(tag):\n    clean = tag.lstrip()\n    return clean",
+     "tidy() in tags.py must strip both ends.", "clean = tag.lstrip()", "clean = tag.strip()"),
+]  # fmt: skip
+
+
+class Stop(Exception):
+    """The agent cannot go on."""
+
+
+class Refused(Exception):
+    """One step failed, and the model may try another."""
+
+
+def setting(name: str, advice: str) -> str:
+    if not (value := os.environ.get(name)):
+        raise Stop(f"{name} is not set. {advice}")
+    return value
+
+
+def post(url: str, body: Json, key: str = "") -> Json:
+    headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
+    with urlopen(Request(url, json.dumps(body).encode(), headers)) as response:  # the run's time limit ends a wait
+        return dict(json.load(response))
+
+
+def tool(name: str, **arguments: object) -> Json:
+    url = setting("OCX_URL", 'Give the pattern a "user", so that it can use the tools.')
+    try:
+        return post(f"{url}/api/v1/tools/{name}/", arguments)
+    except HTTPError as error:
+        text = error.read().decode(errors="replace")
+        raise Refused(json.loads(text).get("detail", text) if text.startswith("{") else text) from None
+    except (OSError, HTTPException) as error:
+        raise Stop(f"OCX's tools did not answer: {error}. Check that the server is up, then ask again.") from None
+
+
+def number(name: str, default: int) -> int:
+    if not (value := os.environ.get(name, str(default))).isdecimal():
+        raise Stop(f'{name} is "{value}". Set it to a whole number, such as {default}.')
+    return int(value)
+
+
+def syntax_fault(path: str, text: str) -> str:
+    try:
+        if path.endswith((".py", ".json")):
+            ast.parse(text, path) if path.endswith(".py") else json.loads(text)
+    except (SyntaxError, ValueError) as error:
+        return str(error)
+    return ""
+
+
+def shape(name: str, **fields: Json) -> Json:
+    fields = {"tool": {"const": name}, **fields}
+    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+
+
+class Agent:
+    def __init__(self) -> None:
+        self.task = ""
+        self.files: list[str] = []
+        self.seen: dict[str, str] = {}
+        self.unfinished: set[str] = set()
+        self.tried: set[str] = set()  # left on offer, a small model picks a refused line again and again
+        self.check = ""
+        self.usage = {"input_tokens": 0, "output_tokens": 0}
+        self.messages = [{"role": "system", "content": SYSTEM}]
+        for path, text, task, old, new in EXAMPLES:
+            self.remember("user", f"Files: {path}\n\n{path}:\n```\n{text}\n```\n\nTask: {task}")
+            self.remember("assistant", json.dumps({"action": {"tool": "edit", "path": path, "old": old, "new": new}}))
+            self.remember("user", f"Changed {path}. Is that all?")
+            self.remember("assistant", json.dumps({"action": {"tool": "done", "answer": f"Changed {path}."}}))
+
+    def remember(self, role: str, content: str) -> None:
+        self.messages.append({"role": role, "content": content})
+
+    def schema(self) -> Json:
+        """Offers only what can work now: files that exist, and lines that were shown and occur once."""
+        path = {"enum": self.files} if 0 < len(self.files) <= MOST_CHOICES else TEXT
+        shapes = [shape("read", path=path), shape("list", path=TEXT), shape("search", text=TEXT), shape("diff")]
+        shapes += [shape("more", path={"const": name}) for name in sorted(self.unfinished)]
+        for name, text in self.seen.items():
+            lines = [line for line in map(str.strip, text.splitlines()) if line and text.count(line) == 1]
+            lines = [line for line in lines if line not in self.tried] or lines
+            old = {"enum": lines} if 0 < len(lines) <= MOST_CHOICES else TEXT
+            shapes.append(shape("edit", path={"const": name}, old=old, new=TEXT))
+            shapes.append(shape("replace", path={"const": name}, old=TEXT, new=TEXT))
+        shapes += [shape("write", path=TEXT, text=TEXT), shape("done", answer=TEXT)]
+        # Some endpoints refuse anyOf at the top.
+        action = {"action": {"anyOf": shapes}}
+        return {"type": "object", "properties": action, "required": ["action"], "additionalProperties": False}
+
+    def ask(self, temperature: float) -> Json:
+        url = setting("MODEL_URL", 'Set it in the pattern\'s "env", for example to http://127.0.0.1:11434/v1.')
+        name = setting("MODEL_NAME", "Set it in the pattern's \"env\" to the endpoint's name for the model.")
+        form = {"type": "json_schema", "json_schema": {"name": "action", "strict": True, "schema": self.schema()}}
+        body = {"model": name, "messages": self.messages, "response_format": form, "temperature": temperature}
+        body["max_tokens"] = number("MODEL_TOKENS", 2000)
+        try:
+            reply = post(f"{url.rstrip('/')}/chat/completions", body, os.environ.get("MODEL_KEY", ""))
+            choice, usage = reply["choices"][0], reply.get("usage") or {}
+        except (OSError, HTTPException, ValueError, LookupError, TypeError) as error:
+            said = error.read(500).decode(errors="replace").strip() if isinstance(error, HTTPError) else ""
+            raise Stop(
+                f"The model at {url} gave no answer ({error}{said and ': '}{said}). Check that it is running, that "
+                "the pattern's limits.network lists its host and port, and that MODEL_NAME and MODEL_KEY are right."
+            ) from None
+        self.usage["input_tokens"] += usage.get("prompt_tokens", 0)
+        self.usage["output_tokens"] += usage.get("completion_tokens", 0)
+        if choice.get("finish_reason") == "length":
+            self.remember("assistant", "...")  # some chat templates need the roles to alternate
+            raise Refused("That answer was too long. Take a smaller step.")
+        try:
+            action = dict(json.loads(choice["message"]["content"])["action"])
+        except (ValueError, LookupError, TypeError):
+            raise Stop(f"The model at {url} ignored the answer's schema. Use one that supports json_schema.") from None
+        self.remember("assistant", json.dumps({"action": action}, ensure_ascii=False))
+        return action
+
+    def read(self, path: str, before: str = "") -> str:
+        part = tool("file_read", path=path, offset=len(before))
+        self.seen[path] = before + part["text"]
+        (self.unfinished.add if part["more"] else self.unfinished.discard)(path)
+        return f"{path}:\n```\n{part['text'].rstrip()}\n```" + "\nThere is more." * bool(part["more"])
+
+    def likely_files(self) -> list[str]:
+        """Those that the task names, or else the one with its rarest words. A small model chooses badly."""
+        if named := [path for path in self.files if re.search(rf"(?<![\w/]){re.escape(path)}(?!\w)", self.task)]:
+            return named[:3]
+        scores: dict[str, float] = {}
+        stems = dict.fromkeys(re.findall(r"\b\w{4,5}", self.task.lower()))  # the start of each longer word
+        for stem in list(stems)[:12]:
+            matches = tool("file_search", text=stem)["matches"]
+            holders = {each.partition(":")[0] for each in matches}
+            paths = [path for path in self.files if path in holders or stem in path.lower()]
+            scores |= {path: scores.get(path, 0) + 1 / len(paths) for path in paths}
+        return sorted(scores, key=lambda path: -scores[path])[:1]
+
+    def changed(self, path: str) -> str:
+        self.read(path)
+        self.tried.clear()
+        self.files = sorted({*self.files, path})
+        if not (pattern := os.environ.get("CHECK_PATTERN")):
+            return f"Changed {path}. Is that all?"
+        try:
+            trial = tool("trial", pattern=pattern)
+        except Refused as error:
+            raise Stop(f"CHECK_PATTERN could not be tried: {error}") from None
+        self.check = "The check passes." if trial["ok"] else "The check fails."
+        after = " Is that all?" if trial["ok"] else f"\n{trial['text'][-1500:] or trial['note']}\n\nTask: {self.task}"
+        return f"Changed {path}. {self.check}{after}"
+
+    def act(self, action: Json) -> str:
+        match action:
+            case {"tool": "edit" | "replace", "path": path, "old": old, "new": new}:
+                self.tried.add(old)
+                text = self.seen.get(path, "")
+                if (fault := syntax_fault(path, text.replace(old, new, 1))) and not syntax_fault(path, text):
+                    raise Refused(f"Not changed, as that would break {path}: {fault}. Try another edit.")
+                return self.changed(tool("file_replace", path=path, old=old, new=new)["path"])
+            case {"tool": "write", "path": path, "text": text}:
+                if path in self.files and path not in self.seen:
+                    raise Refused(f"{path} exists. Read it first.")
+                return self.changed(tool("file_write", path=path, text=text)["path"])
+            case {"tool": "read" | "more" as name, "path": path}:
+                shown = self.read(path, self.seen.get(path, "") if name == "more" else "")
+            case {"tool": "list", "path": path}:
+                shown = "\n".join(tool("file_list", path=path)["files"])
+            case {"tool": "search", "text": text}:
+                shown = "\n".join(tool("file_search", text=text)["matches"])
+            case {"tool": "diff"}:
+                shown = tool("file_diff")["text"]
+            case _:
+                raise Refused("That is not one of the tools.")
+        return f"{shown or 'Nothing found.'}\n\nTask: {self.task}"
+
+    def work(self, run: Json) -> str:
+        self.task = run.get("prompt") or "\n\n".join(each["text"] for each in run["thread"])
+        steps = number("MODEL_STEPS", 8)
+        self.files = tool("file_list")["files"]
+        listing = f"Files: {', '.join(self.files[:MOST_CHOICES])}"
+        shown = [listing]
+        for path in self.likely_files():
+            with suppress(Refused):  # it may be binary
+                shown.append(self.read(path))
+        said, temperature = "\n\n".join([*shown, f"Task: {self.task}"]), 0.0
+        for step in range(1, steps + 1):
+            self.remember("user", said)
+            try:
+                action = self.ask(temperature)
+                print(f"Step {step}: {json.dumps(action)[:300]}", flush=True)
+                if action.get("tool") == "done":
+                    with suppress(Refused):  # only for the comment's sake: OCX pushes what is left anyway
+                        tool("push", comment=self.task[:200])
+                    return f"{action.get('answer', '')} {self.check}".strip()
+                said, temperature = self.act(action), 0.0
+            except Refused as error:
+                print(f"Step {step} failed: {error}", flush=True)
+                said, temperature = f"{error}\n\nTask: {self.task}", 0.7  # at 0, it would repeat itself
+        raise Stop(f"The task was not done in {steps} steps. Raise MODEL_STEPS, split the task, or use a larger model.")
+
+
+def main() -> int:
+    agent = Agent()
+    try:
+        answer, status = agent.work(json.loads(sys.stdin.readline())), 0
+    except (Stop, Refused) as error:
+        answer, status = str(error), 1
+        print(answer)
+    print(json.dumps({"type": "result", "answer": answer, **agent.usage}))
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

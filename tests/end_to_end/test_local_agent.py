@@ -1,0 +1,93 @@
+"""OCX's own agent, against a scripted model. scripts/local-model tries a real one."""
+
+import json
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+from tests.support import free_port
+
+
+@contextmanager
+def model(*actions):
+    """Answers with each action in turn; a string is an answer that was cut short. Yields its port and the requests."""
+    asked = []
+
+    class Endpoint(BaseHTTPRequestHandler):
+        def do_POST(self):
+            action = actions[len(asked)]
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            asked.append(body | {"path": self.path, "key": self.headers["Authorization"]})
+            text, reason = (action, "length") if isinstance(action, str) else (json.dumps({"action": action}), "stop")
+            choice = {"message": {"content": text}, "finish_reason": reason}
+            reply = json.dumps({"choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 7}}).encode()
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(reply)))
+            self.end_headers()
+            self.wfile.write(reply)
+
+    with HTTPServer(("127.0.0.1", 0), Endpoint) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        try:
+            yield server.server_port, asked
+        finally:
+            server.shutdown()
+
+
+def ask_agent(stack, port, **env):
+    stack.repo.pattern(
+        "agent",
+        command=["ocx-agent"],
+        user="agent-local",
+        env={"MODEL_URL": f"http://127.0.0.1:{port}/v1", "MODEL_NAME": "scripted", **env},
+        limits={"network": [f"127.0.0.1:{port}"]},
+        answer={"text": "answer", "input_tokens": "input_tokens", "output_tokens": "output_tokens"},
+    )
+    run = stack.repo.ask(pattern="agent", prompt="Put hello.txt into French.")
+    return stack.ended(run), stack.printed(run)
+
+
+def edit(old, new):
+    return {"tool": "edit", "path": "hello.txt", "old": old, "new": new}
+
+
+def test_an_edit_is_checked_and_lands_on_its_branch(stack):
+    repo = stack.repo
+    repo.pattern("french", command=["sh", "-c", "grep Bonjour hello.txt || { echo Not French; exit 1; }"])
+    script = [
+        edit("Absent", "Hola"),
+        edit("Hello", "Hola"),
+        edit("Hola", "Bonjour"),
+        {"tool": "done", "answer": "Fait."},
+    ]
+    with model(*script) as (port, asked):
+        ended, log = ask_agent(stack, port, CHECK_PATTERN="french", MODEL_KEY="key")
+    assert ended["outcome"] == "succeeded", log
+    result = {"type": "result", "answer": "Fait. The check passes.", "input_tokens": 400, "output_tokens": 28}
+    assert json.loads(log.splitlines()[-1]) == result
+    texts = [repo.fossil("cat", "hello.txt", "-r", each, "-R", repo.path) for each in ("trunk", ended["result"])]
+    assert texts == [b"Hello\n", b"Bonjour\n"]
+    assert (asked[0]["path"], asked[0]["key"], asked[0]["model"]) == ("/v1/chat/completions", "Bearer key", "scripted")
+    assert '"old": {"enum": ["Hello"]}' in json.dumps(asked[0]["response_format"])
+    told = [each["messages"][-1]["content"] for each in asked]
+    for part, text in zip(["Hello", "is not in hello.txt", "Not French", "The check passes"], told, strict=True):
+        assert part in text
+
+
+def test_the_step_budget_ends_it(stack):
+    overwrite = {"tool": "write", "path": "unread.txt", "text": ""}
+    stack.repo.commit({"hello.txt": "Hello\n", "unread.txt": "Keep this.\n"})
+    with model('{"action": {"to', overwrite, {"tool": "diff"}, {"tool": "diff"}) as (port, asked):
+        ended, log = ask_agent(stack, port, MODEL_STEPS="3")
+    assert (ended["outcome"], ended["exit"], len(asked), "result" in ended) == ("failed", 1, 3, False)
+    for part in ("too long", "Read it first", "not done in 3 steps. Raise MODEL_STEPS"):
+        assert part in log
+
+
+def test_an_unreachable_model_is_explained(stack):
+    port = free_port()
+    ended, log = ask_agent(stack, port)
+    assert (ended["outcome"], ended["exit"]) == ("failed", 1)
+    assert f"The model at http://127.0.0.1:{port}/v1 gave no answer" in log
+    assert "Check that it is running" in log
+    assert "Traceback" not in log
