@@ -8,13 +8,15 @@ from ocxweb.accounts.people import Actor
 from ocxweb.admin_site.base import administered
 from ocxweb.admin_site.pages import PageSection
 from ocxweb.errors import OcxError
+from ocxweb.mirror.pages import PageInForce
 from ocxweb.protocol import pages
+from ocxweb.tools.doors import is_loopback
 from ocxweb.web.page_forms import PageForm
 from ocxweb.web.pages import public_url
 from ocxweb.web.tags import ago
 from runs.models import Lease
 
-from . import registry
+from . import installing, registry
 from .models import Node, Presence
 
 
@@ -67,8 +69,7 @@ class NodeSection(PageSection):
 
     def remove(self, actor: Actor, form: PageForm) -> None:
         name = form.initial["name"]
-        if name == registry.LOCAL:
-            raise OcxError("`ocx up` would add the node local again. Pause it instead.")
+        registry.check_removable(name)
         form.remove(actor)
         registry.shut_out(name)
 
@@ -82,11 +83,11 @@ class NodeSection(PageSection):
 
     def _set_paused(self, request: HttpRequest, nodes: QuerySet[Node], paused: bool) -> None:
         for node in list(nodes):
-            if node.fault:
-                messages.error(request, f"{node.key} is broken, which pauses it. Correct it first.")
-            else:
-                registry.configure(node.name, user=request.user.get_username(), paused=paused)
+            try:
+                registry.set_paused(node, request.user.get_username(), paused)
                 messages.success(request, f"{node.name} is {'paused' if paused else 'resumed'}.")
+            except OcxError as error:
+                messages.error(request, str(error))
 
     @admin.action(description="Rotate token")
     def rotate(self, request: HttpRequest, nodes: QuerySet[Node]) -> HttpResponse | None:
@@ -96,7 +97,16 @@ class NodeSection(PageSection):
         return self._with_new_tokens(request, names) if names else None
 
     def _with_new_tokens(self, request: HttpRequest, names: list[str]) -> HttpResponse:
-        lines = {name: f"OCX_URL={public_url()} OCX_TOKEN={registry.let_in(name)} ocx node up" for name in names}
-        return self.page(
-            request, "shown_once", "Start the node", text="Any earlier token no longer works.", secrets=lines
-        )
+        lines = {name: installing.lines(registry.let_in(name)) for name in names}
+        return self.page(request, "shown_once", "Start the node", text=_advice(), secrets=lines)
+
+    def about(self, page: PageInForce) -> dict[str, Any]:
+        lines = {"advice": _advice(), "lines": installing.lines("ITS_TOKEN")} if page.name != registry.LOCAL else {}
+        return super().about(page) | lines
+
+
+def _advice() -> str:
+    elsewhere = " Another machine cannot reach this address: start OCX with --bind, or behind a proxy."
+    return (
+        f"Type these lines on the node's machine. Only its newest token works.{elsewhere * is_loopback(public_url())}"
+    )

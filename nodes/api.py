@@ -1,32 +1,39 @@
 """The node API. It is private: a node runs the same version as its server."""
 
+import base64
 import json
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
 from typing import TypeVar
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, path
 from django.utils import timezone
+from django.utils.crypto import constant_time_compare
 from django.views.decorators.csrf import csrf_exempt
-from django.views.decorators.http import require_POST
+from django.views.decorators.http import require_http_methods
 from pydantic import ValidationError
 
-from ocxweb import archives, folders, site
+from ocxweb import archives, broker, site
 from ocxweb.accounts import tokens
 from ocxweb.errors import Busy, NotAllowed, OcxError, status_of
 from ocxweb.fossil.cards import name_of
+from ocxweb.logs import about
 from ocxweb.mirror import attaching
 from ocxweb.mirror.models import Project
-from ocxweb.protocol import output, planning
+from ocxweb.protocol import output
 from ocxweb.protocol.messages import KeptFile
 from ocxweb.protocol.pages import Node
+from ocxweb.protocol.strict_json import cleaned
 from ocxweb.protocol.words import NODE_PREFIX, Outcome
 from ocxweb.tools.once import call_once
 from runs import briefing, credentials, leases, logs, pushing
+from runs.models import Lease, Run
 
-from . import registry
+from . import installing, placement, registry, relay
 from .models import Presence
 from .worker import wire
 
@@ -35,31 +42,65 @@ Handler = Callable[[str, Body], wire.Wire | None]
 
 _LARGEST_BODY = 128 << 20
 _NAMED_FILES = 50
+_WAKE_UP = timedelta(seconds=2)
+_UNKNOWN = (
+    "The server does not know this token: the node was removed or has a newer one, or OCX_JOIN_TOKEN differs. "
+    "Use the newest, or make one with `ocx node add NAME`."
+)
 urlpatterns: list[URLPattern] = []
 
 
-def _add_route(name: str, handle: Callable[[str, HttpRequest], wire.Wire | None]) -> None:
+def _node_of(request: HttpRequest) -> str | None:
+    """Fossil's client can send a token only as the password of basic authentication."""
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    digest = tokens.presented(request)
+    with suppress(ValueError):
+        digest = tokens.digest(base64.b64decode(given).decode().partition(":")[2]) if scheme == "Basic" else digest
+    return Presence.objects.filter(digest=digest).values_list("name", flat=True).first()
+
+
+def _holds_join_token(request: HttpRequest) -> str | None:
+    fits = settings.JOIN_TOKEN and constant_time_compare(tokens.presented(request), tokens.digest(settings.JOIN_TOKEN))
+    return "joiner" if fits else None
+
+
+def _add_route(
+    name: str,
+    handle: Callable[..., wire.Wire | HttpResponse | None],
+    *,
+    route: str = "",
+    method: str = "POST",
+    caller: Callable[[HttpRequest], str | None] = _node_of,
+) -> None:
     @csrf_exempt
-    @require_POST
-    def view(request: HttpRequest) -> HttpResponse:
-        node = Presence.objects.filter(digest=tokens.presented(request)).values_list("name", flat=True).first()
-        if not node:
-            return _plain("The server does not know this token. Make one with `ocx node add NAME`.", 401)
+    @require_http_methods([method])
+    def view(request: HttpRequest, **named: str) -> HttpResponse:
+        if not (node := caller(request)):
+            return _plain(_UNKNOWN, 401)
+        if request.headers.get("OCX-Node", wire.REVISION) != wire.REVISION:
+            return _plain(
+                "This node's version of OCX is not the server's. Its admin page shows how to install that.", 409
+            )
         try:
-            answer = handle(node, request)
+            answer = handle(node, request, **named)
         except ValidationError as error:
             return _plain(f"The request is not valid: {error.errors()[0]['msg']}.", 400)
         except OcxError as error:
-            return _plain(str(error), {leases.Gone: 410, archives.NoRoom: 413}.get(type(error), 503))
+            statuses = {leases.Gone: 410, archives.NoRoom: 413, NotAllowed: 403}
+            return _plain(str(error), statuses.get(type(error), 503))
+        if isinstance(answer, HttpResponse):
+            return answer
         return HttpResponse(answer.model_dump_json() if answer else "null", content_type="application/json")
 
-    urlpatterns.append(path(name, view, name=f"node-api-{name}"))
+    urlpatterns.append(path(route or name, view, name=f"node-api-{name}"))
 
 
 def _route(shape: type[Body]) -> Callable[[Handler[Body]], Handler[Body]]:
     def register(handler: Handler[Body]) -> Handler[Body]:
         def handle(node: str, request: HttpRequest) -> wire.Wire | None:
-            return handler(node, shape.model_validate_json(request.read(_LARGEST_BODY)))
+            body = shape.model_validate_json(request.read(_LARGEST_BODY))
+            with about(getattr(getattr(body, "hold", body), "run", "")):
+                return handler(node, body)
 
         _add_route(handler.__name__, handle)
         return handler
@@ -71,8 +112,8 @@ def _plain(text: str, status: int) -> HttpResponse:
     return HttpResponse(text, status=status, content_type="text/plain; charset=utf-8")
 
 
-def _page(node: str) -> Node:
-    return next((page.parsed for page in registry.pages_at_home() if page.name == node), Node(paused=True))
+def _page(node: str, nodes: list[registry.Known]) -> Node:
+    return next((each.page.parsed for each in nodes if each.name == node), Node(paused=True))
 
 
 def _claim(node: str, hold: wire.Hold) -> leases.Claim:
@@ -83,30 +124,40 @@ def _source(node: str, project: str) -> wire.Source:
     login = NODE_PREFIX + node
     with Project(name=project).open() as repository:
         code = repository.project_code
-    return wire.Source(
-        code=code, url=site.load().fossil_url(project), login=login, password=attaching.own_password(login)
-    )
+    url = site.load().project(project).url
+    return wire.Source(project=project, code=code, url=url, login=login, password=attaching.own_password(login))
+
+
+_add_route("join", lambda *_: wire.Joined(token=registry.join()), caller=_holds_join_token)
+_add_route(
+    "wheel", lambda *_: HttpResponse(installing.wheel(), "application/zip"), route=installing.WHEEL, method="GET"
+)
+_add_route("fossil", lambda _, request, project: relay.to_fossil(request, project), route="fossil/<slug:project>/")
 
 
 @_route(wire.Wire)
 def hello(node: str, body: wire.Wire) -> wire.Welcome:
     sources = [_source(node, project.name) for project in site.load().projects if project.path.exists()]
-    return wire.Welcome(name=node, slots=_page(node).slots, broker=folders.redis_url(), sources=sources)
+    return wire.Welcome(name=node, slots=_page(node, registry.known()).slots, broker=broker.url(), sources=sources)
 
 
 @_route(wire.Beat)
 def beat(node: str, body: wire.Beat) -> wire.Orders:
-    Presence.objects.filter(name=node).update(seen=timezone.now(), problem=body.problem, enforced_by=body.enforced_by)
+    now = timezone.now()
+    Presence.objects.filter(name=node).update(seen=now, **cleaned(body.model_dump(exclude={"holds"})))
     leases.renew(node, [_claim(node, hold) for hold in body.holds])
-    page = _page(node)
-    waiting = not page.paused and leases.first_offered(lambda plan: planning.offers(node, page, plan))
-    return wire.Orders(slots=page.slots, work_waits=bool(waiting), beat_seconds=min(2, settings.LEASE_SECONDS / 4))
+    nodes = registry.known()
+    slots, offered = _page(node, nodes).slots, leases.next_offered(placement.taken_by(node, nodes))
+    unheard = any(not body.hears_redis or now - asked_at > _WAKE_UP for asked_at, _ in offered)
+    free = max(slots - Lease.objects.filter(node=node).count(), 0) if unheard else 0
+    free = min(free, Run.objects.filter(offered=True)[:free].count()) if free else 0
+    return wire.Orders(slots=slots, free_slots=free, beat_seconds=min(2, settings.LEASE_SECONDS / 4))
 
 
 @_route(wire.Wire)
 def claim(node: str, body: wire.Wire) -> wire.Assignment | None:
-    page = _page(node)
-    lease = None if page.paused else leases.claim(node, page.slots, lambda plan: planning.offers(node, page, plan))
+    nodes = registry.known()
+    lease = leases.claim(node, _page(node, nodes).slots, placement.taken_by(node, nodes))
     if not lease:
         return None
     run, checkin = lease.run, lease.started.get("checkin")
@@ -205,3 +256,8 @@ def finish(node: str, body: wire.Result) -> None:
 @_route(wire.Abandon)
 def abandon(node: str, body: wire.Abandon) -> None:
     leases.abandon(_claim(node, body.hold), body.why)
+
+
+@_route(wire.Late)
+def late(node: str, body: wire.Late) -> None:
+    leases.add_late_log(_claim(node, body.hold), body.log)

@@ -13,4 +13,5 @@ class NodesConfig(AppConfig):
 
         signals.page_changed.connect(Node.follow)
         signals.sweep.connect(registry.copy_pages)
+        signals.sweep.connect(registry.shut_out_removed)
         acts.offered.connect(placement.wake)

@@ -1,17 +1,30 @@
 """`ocx node ...`"""
 
 import os
+from typing import TYPE_CHECKING
 
 import click
 
 from ocxweb.cli.common import set_up_django, user_option
 from ocxweb.errors import OcxError
+from ocxweb.protocol.words import plain_name
 from ocxweb.site import ADDRESS_VARIABLES, Site
+from ocxweb.tools.doors import ALLOW_HTTP
+
+if TYPE_CHECKING:
+    from ocxweb.accounts.people import Actor
 
 
 @click.group()
 def node() -> None:
-    """Add and start nodes."""
+    """Add, start, pause and remove nodes."""
+
+
+def _admin(user: str | None) -> "Actor":
+    set_up_django()
+    from ocxweb.accounts import people
+
+    return people.admin_at_terminal(user)
 
 
 @node.command()
@@ -21,35 +34,67 @@ def node() -> None:
 @user_option
 def add(name: str, labels: tuple[str, ...], slots: int | None, user: str | None) -> None:
     """Register a node, and print its token. For a known node, the token replaces the old one."""
-    set_up_django()
-    from ocxweb.accounts import people
-
+    admin = _admin(user)
     from . import registry
 
-    if name.strip().lower() == registry.LOCAL:
+    if plain_name(name) == registry.LOCAL:
         raise OcxError("`ocx up` runs the node local itself. Choose another name.")
-    admin = people.admin_at_terminal(user)
-    click.echo(registry.add(name, user=admin.login, labels=list(labels) or None, slots=slots))
+    each_label = [label for typed in labels for label in typed.split(",") if label.strip()]
+    click.echo(registry.add(name, user=admin.login, labels=each_label or None, slots=slots))
+
+
+def _pausing(verb: str, paused: bool, text: str) -> None:
+    @node.command(verb, help=text)
+    @click.argument("name")
+    @user_option
+    def command(name: str, user: str | None) -> None:
+        admin = _admin(user)
+        from . import registry
+
+        registry.set_paused(registry.named(name), admin.login, paused)
+
+
+_pausing("pause", True, "Have a node take no new run. It finishes those that it has.")
+_pausing("resume", False, "Have a paused node take runs again.")
 
 
 @node.command()
-def up() -> None:
-    """Run a node, with the server's address in OCX_URL and the node's token in OCX_TOKEN."""
+@click.argument("name")
+@user_option
+def remove(name: str, user: str | None) -> None:
+    """Remove a node and revoke its token. Its runs end as lost."""
+    admin = _admin(user)
+    from . import registry
+
+    registry.remove(registry.named(name), admin.login)
+
+
+@node.command()
+@click.option("--allow-http", is_flag=True, help="Send the token in the clear, to an http:// address elsewhere.")
+def up(allow_http: bool) -> None:
+    """Run a node, with the server's address in OCX_URL and the node's token in OCX_TOKEN.
+
+    It stores both, so later starts need neither. SIGTERM or Ctrl-C lets its runs finish.
+    """
+    from ocxweb.supervisor import host
+
     from .worker import main
 
-    url, token = (os.environ.get(name, "").strip() for name in ("OCX_URL", "OCX_TOKEN"))
-    if not url or not token:
-        raise OcxError("Set OCX_URL to the dashboard's address, and OCX_TOKEN to a token from `ocx node add NAME`.")
-    main.run(url, token)
+    if problems := host.program_problems(for_server=False):
+        raise OcxError(" ".join(problems))
+    os.environ.update({ALLOW_HTTP: "1"} if allow_http else {})
+    os.environ.setdefault("OCX_LOG_LEVEL", "info")
+    os.environ.setdefault("C_FORCE_ROOT", "1")
+    main.run(*(os.environ.get(name, "").strip() for name in ("OCX_URL", "OCX_TOKEN", "OCX_JOIN_TOKEN")))
 
 
 @click.command(hidden=True)
-@click.argument("wanted")
 @click.argument("slots", type=int, required=False)
-def prepare(wanted: str, slots: int | None) -> None:
+@click.option("--with-node", is_flag=True)
+def prepare(slots: int | None, with_node: bool) -> None:
     """Everything that `ocx up` needs Django for, before any part starts."""
     os.environ.update({name: os.environ.get(name, "") for name in ADDRESS_VARIABLES})  # not those of the last start
     set_up_django(migrate=True, needs_project=False)
     from . import preparing
 
-    preparing.prepare(Site.model_validate_json(wanted), slots)
+    preparing.prepare(Site.model_validate_json(os.environ["OCX_WANTED"]), slots, with_node)

@@ -1,14 +1,17 @@
 """`ocx doctor`: say what is missing, and how to mend it."""
 
+import os
 import stat
 from collections.abc import Iterator
+from contextlib import nullcontext
 
 import click
 
-from ocxweb import folders, site
+from ocxweb import broker, folders, site
 from ocxweb.cli.common import set_up_django
 from ocxweb.errors import OcxError
 from ocxweb.fossil.repository import Repository
+from ocxweb.tools.doors import ALLOW_HTTP
 
 OK, NOTE, PROBLEM = "ok", "warning", "problem"
 Lines = Iterator[tuple[str, str]]
@@ -18,7 +21,7 @@ Lines = Iterator[tuple[str, str]]
 def doctor() -> None:
     """Check this machine and the attached projects. Exits with 1 if something must be mended."""
     failed = False
-    for check in (_programs, _containers, _data_folder, _projects):
+    for check in (_programs, _containers, _data_folder, _nodes, _projects):
         try:
             lines = list(check())
         except OcxError as error:
@@ -30,13 +33,19 @@ def doctor() -> None:
     raise SystemExit(1 if failed else 0)
 
 
+def _is_only_a_node() -> bool:
+    from .worker import joining
+
+    return bool(joining.stored()) and not site.load().projects
+
+
 def _programs() -> Lines:
     from ocxweb.supervisor import host
 
-    problems = host.program_problems()
+    problems = host.program_problems(for_server=not _is_only_a_node())
     yield from ((PROBLEM, each) for each in problems)
     if not problems:
-        yield OK, "Fossil, Redis and bubblewrap are installed."
+        yield OK, "The programs that it needs are installed."
 
 
 def _containers() -> Lines:
@@ -44,6 +53,8 @@ def _containers() -> Lines:
 
     problem = probe.problem()
     yield (PROBLEM, problem) if problem else (OK, "A container starts.")
+    working, fault = probe.prove_engines()
+    yield (OK, f"An image starts under {working[0].name}.") if working else (NOTE, f"Images cannot run here. {fault}")
     if not cgroups.hold_memory_and_processes():
         yield (NOTE, "No writable version 1 cgroup: memory and processes are limited by polling, and may overshoot.")
     if "cpu" not in cgroups.parents():
@@ -58,11 +69,31 @@ def _data_folder() -> Lines:
         yield OK, f"The data folder {data} is private."
 
 
+def _is_held(name: str) -> bool:
+    with folders.Lock.if_free(folders.data() / name) or nullcontext(True) as held:
+        return bool(held)
+
+
+def _nodes() -> Lines:
+    from .worker import joining
+    from .worker.client import Client
+
+    for name, known in joining.stored().items():
+        os.environ.update({ALLOW_HTTP: "1"} if known.allow_http else {})
+        redis = broker.for_node(Client(known.url, known.token).hello().broker)
+        yield OK, f"{known.url} knows the node {name}."
+        if fault := broker.fault(broker.celery_app("doctor", redis)) if redis else "There is no shared one.":
+            yield NOTE, f"Redis cannot wake {name}, which asks for work instead. {fault}"
+
+
 def _projects() -> Lines:
+    if _is_only_a_node():
+        return
     if not site.load().projects:
         yield NOTE, "No project is attached. `ocx up` creates one, and `ocx up REPO.fossil` attaches yours."
         return
     set_up_django()
+    from ocxweb.celery import app
     from ocxweb.fossil import administer
     from ocxweb.mirror import attaching
     from ocxweb.mirror.models import Outgoing
@@ -83,9 +114,10 @@ def _projects() -> Lines:
                 yield (PROBLEM, f"{attached.name}: WAL is off, so reading blocks writers. Start `ocx up` again.")
     for project, fault in Outgoing.objects.exclude(fault="").values_list("project", "fault").distinct():
         yield PROBLEM, f"{project}: {fault}"
-    if lock := folders.Lock.if_free(folders.data() / "up.lock"):
-        with lock:
-            yield NOTE, "OCX is not running. Start it with `ocx up`."
+    if "OCX_REDIS_URL" in site.lasting_variables() and (fault := broker.fault(app)):
+        yield PROBLEM, f"Redis does not answer at OCX_REDIS_URL: {fault}"
+    if not any(map(_is_held, ("up.lock", "locks/apps", "locks/sync"))):
+        yield NOTE, "OCX is not running. Start it with `ocx up`."
     elif problems := health.problems():
         yield from ((PROBLEM, f"{text} See the output of `ocx up`.") for text in problems.values())
     else:

@@ -26,13 +26,16 @@ _ON_A_TERMINAL = "import pty, sys; sys.exit(bool(pty.spawn(sys.argv[1:])))"
 
 
 def _shelf(kind: str, project: str | None) -> "Shelf":
+    from .worker import joining
     from .worker.vault import Shelf
 
-    attached = site.load()
-    if attached.projects:
-        return Shelf(kind, attached.project(plain_name(project or attached.projects[0].name)).name)
-    if not (name := site.project_name(project or "")):
-        raise OcxError("No project is attached on this machine. Name the project with --project.")
+    known = [each.name for each in site.load().projects]
+    known = known or [name for each in joining.stored().values() for name in each.projects]
+    name = site.project_name(project or "") or next(iter(known), "")
+    if not name:
+        raise OcxError("This machine knows no project yet. Name one with --project, or run `ocx node up` first.")
+    if site.load().projects:
+        site.load().project(name)  # a node may not have heard of a new one yet
     return Shelf(kind, name)
 
 

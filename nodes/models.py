@@ -5,6 +5,7 @@ from django.utils import timezone
 
 from ocxweb.mirror.pages import PageInForce
 from ocxweb.protocol import pages
+from ocxweb.protocol.planning import Plan
 
 _SILENCE = timedelta(seconds=8)
 
@@ -28,6 +29,12 @@ class Presence(models.Model):
     seen = models.DateTimeField(null=True)
     problem = models.TextField(default="", help_text="Why it cannot start a container.")
     enforced_by = models.TextField(default="")
+    engines = models.JSONField(null=True, help_text="Those that run images. Null until it has tried them.")
+    hears_redis = models.BooleanField(default=True, help_text="Wake-ups for one that does not would pile up.")
+    draining = models.BooleanField(default=False)
+
+    def can_start(self, plan: Plan) -> bool:
+        return self.engines != [] if plan.image else not self.problem
 
     @property
     def online(self) -> bool:

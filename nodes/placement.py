@@ -1,20 +1,37 @@
 """Which nodes could take a run: wake them, or say why none does."""
 
+from collections.abc import Callable
+
 from ocxweb import broker
 from ocxweb.celery import app
 from ocxweb.protocol import planning
+from ocxweb.protocol.planning import Plan
 from runs.models import Lease, Run
 
 from . import registry
 
 
+def taken_by(name: str, nodes: list[registry.Known]) -> Callable[[Plan], bool]:
+    """A node that cannot start a run leaves it to one that can. Only if there is none does it take it, to refuse it."""
+    pages = {node.name: node.page.parsed for node in nodes}
+    presences = {node.name: node.presence for node in nodes if node.presence}
+
+    def takes(plan: Plan) -> bool:
+        if name not in pages or pages[name].paused or not planning.offers(name, pages[name], plan):
+            return False
+        able = [each for each in presences if presences[each].can_start(plan) and presences[each].seen]
+        return name in able or not any(planning.offers(each, pages[each], plan) for each in able)
+
+    return takes
+
+
 def wake(runs: list[Run], **_: object) -> None:
-    plans = [run.planned for run in runs]
-    for page in registry.pages_at_home():
-        node = page.parsed
-        takes = 0 if node.paused else sum(planning.offers(page.name, node, plan) for plan in plans)
-        for _slot in range(min(takes, node.slots - Lease.objects.filter(node=page.name).count())):
-            broker.send(app, broker.WAKE, broker.node_queue(page.name))
+    plans, nodes = [run.planned for run in runs], registry.known()
+    for node in nodes:
+        if node.presence and node.presence.online and node.presence.hears_redis:
+            free = node.page.parsed.slots - Lease.objects.filter(node=node.name).count()
+            for _slot in range(min(sum(map(taken_by(node.name, nodes), plans)), free)):
+                broker.send(app, broker.WAKE, broker.node_queue(node.name))
 
 
 def waits_for(run: Run) -> str:
@@ -26,6 +43,7 @@ def waits_for(run: Run) -> str:
         return f"Node {lease.node} has claimed it, and is preparing its files."
     plan = run.planned
     able = [node for node in registry.known() if planning.offers(node.name, node.page.parsed, plan)]
+    able = [node for node in able if node.presence and node.presence.can_start(plan)] or able
     ready = [node for node in able if node.status == "ready"]
     if not able:
         needs = [f'is named "{plan.node}"'] * bool(plan.node) + [f'has the label "{each}"' for each in plan.labels]
@@ -34,9 +52,10 @@ def waits_for(run: Run) -> str:
     if not ready:
         return f"No node that offers this is ready: {', '.join(f'{node.name} is {node.status}' for node in able)}."
     if all(Lease.objects.filter(node=node.name).count() >= node.page.parsed.slots for node in ready):
-        ahead = Run.objects.filter(offered=True, asked_at__lte=run.asked_at)
+        ahead = Run.objects.filter(offered=True, principal=run.principal, asked_at__lte=run.asked_at)
         count = ahead.exclude(project=run.project_id, position__gte=run.position).count()
-        return f"All slots are busy on {', '.join(node.name for node in ready)}. Runs waiting ahead of it: {count}."
+        names = ", ".join(node.name for node in ready)
+        return f"All slots are busy on {names}. Senders take turns, and {run.principal} has {count} ahead of it."
     return "A node is about to take it."
 
 

@@ -15,7 +15,7 @@ from . import registry
 from .models import Node
 
 
-def prepare(wanted: Site, slots: int | None) -> None:
+def prepare(wanted: Site, slots: int | None, with_node: bool) -> None:
     logins = registry.logins()
     for attached in wanted.projects:
         if not attached.path.is_file():
@@ -33,7 +33,8 @@ def prepare(wanted: Site, slots: int | None) -> None:
             sync.catch_up(Project.objects.get_or_create(name=attached.name)[0], progress)
     local = Node.objects.filter(name=registry.LOCAL).values_list("project", "version")
     before = dict(local.all())
-    folders.write_privately(local_token_file(), registry.add(registry.LOCAL, user=SERVER, slots=slots))
+    if with_node:
+        folders.write_privately(local_token_file(), registry.add(registry.LOCAL, user=SERVER, slots=slots))
     for project in Project.attached():
         registry.copy_pages(project)
         sync.catch_up(project)

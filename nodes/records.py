@@ -12,10 +12,11 @@ from .registry import Known
 
 class NodeRecord(Record):
     name: str
-    status: str = about("ready, paused, offline or broken.")
+    status: str = about("ready, paused, draining, offline or broken.")
     slots: int
     busy: int
     labels: list[str]
+    engines: list[str] = about("Those with which it runs images.")
     problem: str | None
     last_seen: datetime | None
 
@@ -29,6 +30,7 @@ class NodeRecord(Record):
                 slots=node.page.parsed.slots,
                 busy=busy[node.name],
                 labels=node.page.parsed.labels,
+                engines=(node.presence and node.presence.engines) or [],
                 problem=node.problem or None,
                 last_seen=node.presence.seen if node.presence else None,
             )

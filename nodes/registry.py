@@ -2,11 +2,14 @@
 
 import secrets
 from dataclasses import dataclass
+from itertools import count
 
-from ocxweb import site
+from django.utils import timezone
+
+from ocxweb import folders, site
 from ocxweb.accounts import tokens
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import OcxError
+from ocxweb.errors import NotFound, OcxError
 from ocxweb.fossil import administer, users
 from ocxweb.mirror import attaching, outbox, pages, sync
 from ocxweb.mirror.models import Project
@@ -14,10 +17,14 @@ from ocxweb.protocol import writing
 from ocxweb.protocol.pages import Node as NodePage
 from ocxweb.protocol.shapes import Invalid
 from ocxweb.protocol.words import NODE_PREFIX, SERVER, plain_name
+from runs import leases
+from runs.models import Lease
 
 from .models import Node, Presence
+from .worker import wire
 
-LOCAL = "local"
+LOCAL = wire.LOCAL
+_POOL = "pool-"
 
 
 @dataclass(frozen=True)
@@ -35,8 +42,10 @@ class Known:
             return "broken"
         if not self.presence or not self.presence.online:
             return "offline"
-        if self.presence.problem:
+        if self.presence.problem and not self.presence.engines:
             return "broken"
+        if self.presence.draining:
+            return "draining"
         settings = self.page.parsed
         return "paused" if settings.paused or not settings.slots else "ready"
 
@@ -90,22 +99,67 @@ def configure(name: str, *, user: str, **changes: object) -> None:
         sync.write(home, pages.next_version(home, NodePage.prefix + name, user, writing.page(settings, prose)))
 
 
+def named(typed: str) -> Node:
+    nodes = {page.name: page for page in pages_at_home()}
+    if plain_name(typed) not in nodes:
+        raise NotFound(f'There is no node "{typed.strip()}". The nodes are: {", ".join(nodes) or "none"}.')
+    return nodes[plain_name(typed)]
+
+
+def set_paused(node: Node, user: str, paused: bool) -> None:
+    if node.fault:
+        raise OcxError(f"{node.key} is broken, which pauses it. Correct it first.")
+    configure(node.name, user=user, paused=paused)
+
+
+def check_removable(name: str) -> None:
+    if name == LOCAL:
+        raise OcxError("`ocx up` would add the node local again. Pause it instead.")
+
+
+def remove(node: Node, user: str) -> None:
+    check_removable(node.name)
+    sync.write(node.project, pages.next_version(node.project, node.key, user, ""))
+    shut_out(node.name)
+
+
+def join() -> str:
+    """The token of the first pool node that is not in use, so that replicas leave no pile of names."""
+    with folders.Lock(folders.inside("locks") / "join"):
+        taken = {each.name for each in Presence.objects.all() if each.online}
+        taken |= set(Lease.objects.values_list("node", flat=True))
+        name = next(name for number in count(1) if (name := f"{_POOL}{number}") not in taken)
+        token = add(name, user=SERVER)
+        Presence.objects.filter(name=name).update(seen=timezone.now())
+    return token
+
+
 def let_in(name: str) -> str:
     """Gives the node its Fossil users, and returns a token that replaces any earlier one."""
     for project in site.load().projects:
         attaching.attach(project.path, [NODE_PREFIX + name])
     token, digest = tokens.mint("ocxnode")
-    Presence.objects.update_or_create(name=name, defaults={"digest": digest, "seen": None})
+    Presence.objects.update_or_create(name=name, defaults={"digest": digest, "seen": None, "draining": False})
     return token
 
 
 def shut_out(name: str) -> None:
     """Its Fossil users are disabled and not deleted, so that their receipts keep their name."""
     Presence.objects.filter(name=name).delete()
+    leases.revoke(name, "was removed")
     for project in Project.attached():
         with project.open() as repository:
             if (user := users.find(repository, NODE_PREFIX + name)) and user.own:
                 administer.set_user(repository, user.login, "", secrets.token_hex(16))
+
+
+def shut_out_removed(sender: Project, **_: object) -> None:
+    """For a page that an admin has emptied in Fossil."""
+    if sender.name == site.load().projects[0].name:
+        gone = Presence.objects.exclude(name__in=Node.objects.filter(project=sender).values("name")).exclude(name=LOCAL)
+        for name in gone.values_list("name", flat=True):
+            if Project.objects.filter(pk=sender.pk, ready=True).exists():
+                shut_out(name)
 
 
 def copy_pages(sender: Project, **_: object) -> None:

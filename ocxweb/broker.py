@@ -1,14 +1,53 @@
 """Celery's settings, shared by the server and the nodes. A message only wakes a worker, and may be lost."""
 
 import logging
+import os
+import ssl
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
 
 from celery import Celery
 from kombu.exceptions import OperationalError
+from redis import RedisError
+
+from . import folders, site
+from .errors import OcxError
 
 SERVER_QUEUE = "server"
 WAKE = "nodes.wake"
+_SOCKET = "redis+socket://"
 
 log = logging.getLogger(__name__)
+_down_until = 0.0
+
+
+def url() -> str:
+    """Of the shared Redis, or else of the private one."""
+    return _checked(site.variable("OCX_REDIS_URL")) or f"{_SOCKET}{folders.redis_socket()}"
+
+
+def for_node(offered: str) -> str:
+    """Nothing, if the server's Redis is on a socket of another machine or account."""
+    if "OCX_REDIS_URL" in os.environ:
+        return _checked(os.environ["OCX_REDIS_URL"].strip())
+    is_ours = os.access(Path(offered.removeprefix(_SOCKET)).parent, os.W_OK)
+    return offered if is_ours or not offered.startswith(_SOCKET) else ""
+
+
+def _checked(typed: str) -> str:
+    try:
+        fits = not typed or (typed.startswith(("redis://", "rediss://")) and urlsplit(typed).port != 0)
+    except ValueError:
+        fits = False
+    if not fits:
+        raise OcxError(
+            "OCX_REDIS_URL must be redis://:PASSWORD@HOST:PORT, or rediss:// for TLS, with the password's signs "
+            "percent-encoded. Correct it, or set it to nothing."
+        )
+    return typed
 
 
 def celery_app(name: str, url: str) -> Celery:
@@ -23,8 +62,11 @@ def celery_app(name: str, url: str) -> Celery:
         worker_hijack_root_logger=False,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
-        broker_transport_options={"max_retries": 0, "socket_timeout": 5},
+        broker_transport_options={"max_retries": 0, "socket_timeout": 5, "socket_connect_timeout": 2},
+        broker_connection_timeout=2,
     )
+    if url.startswith("rediss://"):  # Celery would trust any certificate
+        app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
     return app
 
 
@@ -37,8 +79,30 @@ def node_queue(node: str) -> str:
     return f"node.{node}"
 
 
-def send(app: Celery, task: str, queue: str) -> None:
+def send(app: Celery, task: str, queue: str) -> bool:
+    """Whether Redis took it. It has no time of expiry, because a node's clock may be wrong."""
+    global _down_until
     try:
-        app.send_task(task, queue=queue, expires=60, ignore_result=True)
+        if time.monotonic() > _down_until:
+            app.send_task(task, queue=queue, ignore_result=True)
+            return True
     except OperationalError as error:
-        log.info("Redis did not take %s, which will be sent again: %s", task, error)
+        _down_until = time.monotonic() + 1  # each try may take seconds
+        log.info("Redis did not take %s: %s", task, error)
+    return False
+
+
+def fault(app: Celery) -> str:
+    try:
+        with app.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+    except OperationalError as error:
+        return str(error)
+    return ""
+
+
+def waiting(app: Celery, queue: str) -> int:
+    with suppress(OperationalError, RedisError), app.connection_for_write() as connection:
+        channel: Any = connection.ensure_connection(max_retries=0).default_channel
+        return int(channel.client.llen(queue))
+    return 0

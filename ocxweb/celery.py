@@ -2,9 +2,9 @@
 
 import os
 
-from . import broker, folders
+from . import broker
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ocxweb.settings")
 
-app = broker.celery_app("ocx", folders.redis_url())
+app = broker.celery_app("ocx", broker.url())
 app.autodiscover_tasks()

@@ -57,10 +57,6 @@ def redis_socket() -> Path:
     return scratch() / "redis.sock"
 
 
-def redis_url() -> str:
-    return f"redis+socket://{redis_socket()}"
-
-
 def write_privately(path: Path, content: str | bytes, *, replace: bool = True) -> None:
     """The file appears whole, with mode 600, or not at all."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")

@@ -1,22 +1,25 @@
 """Django's settings. docs/configuration.md lists the variables that change them."""
 
+import os
 import re
 import secrets
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 import environ
 
-from . import folders
+from . import database, folders, logs, notifying, site
 from .errors import OcxError
 
+for _name, _value in site.load().variables.items():
+    os.environ.setdefault(_name, _value)
 env = environ.Env()
 
 DATA = folders.data()
 _packaged = Path(__file__).parent / "_assets"
-_assets = _packaged if _packaged.exists() else Path(__file__).parent.parent
+ASSETS = _packaged if _packaged.exists() else Path(__file__).parent.parent
 
 if not (DATA / "secret-key").exists():
     with suppress(FileExistsError):
@@ -36,6 +39,9 @@ LEASE_SECONDS = _number("OCX_LEASE_SECONDS", 30)
 PREVIEW_IDLE_SECONDS = _number("OCX_PREVIEW_IDLE_SECONDS", 600)
 CALLS_PER_MINUTE = int(_number("OCX_CALLS_PER_MINUTE", 2400))
 
+JOIN_TOKEN = env.str("OCX_JOIN_TOKEN", "").strip()
+if 0 < len(JOIN_TOKEN) < 32:
+    raise OcxError("OCX_JOIN_TOKEN must have 32 characters or more. Make one with: openssl rand -hex 24")
 APPS_DOMAIN = env.str("OCX_APPS_DOMAIN", "").strip().lower().removeprefix("*").strip(".") or "localhost"
 if not re.fullmatch(r"[a-z0-9.-]+", APPS_DOMAIN):
     raise OcxError("OCX_APPS_DOMAIN must be a domain such as apps.example.net, with no https:// or port. Correct it.")
@@ -51,10 +57,17 @@ def _address(name: str) -> SplitResult:
 
 _public = _address("OCX_PUBLIC_URL")
 PUBLIC_FOSSIL_URL = _address("OCX_PUBLIC_FOSSIL_URL").geturl()
-ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", *([_public.hostname] if _public.hostname else [])]
+ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", site.load().host, *([_public.hostname] if _public.hostname else [])]
 PUBLIC_URL = f"{_public.scheme}://{_public.netloc}" if _public.hostname else ""
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _public.scheme == "https"
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = _public.scheme == "https"
+if SECURE_SSL_REDIRECT:
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_HOST = _public.netloc
+    SECURE_REDIRECT_EXEMPT = [r"^(node/|api/|mcp|ext/|healthz$|metrics$)"]  # these are also asked for on loopback
+    SECURE_HSTS_SECONDS, SECURE_HSTS_INCLUDE_SUBDOMAINS = 180 * 86400, True
+    # No browser preloads a policy that is shorter than a year, so this commits no one's domain for good.
+    SECURE_HSTS_PRELOAD = True
 # Cookies ignore ports, so these must differ from those of any other Django site on this host.
 SESSION_COOKIE_NAME = "ocx_session"
 CSRF_COOKIE_NAME = "ocx_csrf"
@@ -79,6 +92,7 @@ INSTALLED_APPS = [
     "runs",
     "nodes",
     "releases",
+    "care",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
@@ -88,6 +102,7 @@ MIDDLEWARE = [
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
     "ocxweb.web.middleware.PageMiddleware",
     "axes.middleware.AxesMiddleware",
@@ -99,7 +114,7 @@ WSGI_APPLICATION = "ocxweb.wsgi.application"
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
-        "DIRS": [_assets / "templates"],
+        "DIRS": [ASSETS / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
             "context_processors": [
@@ -112,19 +127,7 @@ TEMPLATES = [
     }
 ]
 
-DATABASES = {
-    "default": {
-        "ENGINE": "django.db.backends.sqlite3",
-        "NAME": DATA / "ocx.sqlite3",
-        "CONN_MAX_AGE": None,
-        "OPTIONS": {
-            # A deferred transaction fails at once when it turns out to need the write lock.
-            "transaction_mode": "IMMEDIATE",
-            "timeout": 20,
-            "init_command": "PRAGMA journal_mode=WAL;PRAGMA synchronous=NORMAL;",
-        },
-    }
-}
+DATABASES = {"default": database.setting(pooled="gunicorn" in os.environ.get("SERVER_SOFTWARE", ""))}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "ocxweb.accounts.backend.FossilBackend"]
@@ -158,25 +161,18 @@ SPECTACULAR_SETTINGS = {
 }
 DATA_UPLOAD_MAX_MEMORY_SIZE = 16 << 20
 
+_smtp, DEFAULT_FROM_EMAIL = notifying.mail()
+EMAIL_HOST, EMAIL_PORT = _smtp.hostname or "", _smtp.port or notifying.PORTS.get(_smtp.scheme)
+EMAIL_HOST_USER, EMAIL_HOST_PASSWORD = unquote(_smtp.username or ""), unquote(_smtp.password or "")
+EMAIL_USE_TLS, EMAIL_USE_SSL, EMAIL_TIMEOUT = _smtp.scheme == "smtp+tls", _smtp.scheme == "smtps", 20
+EMAIL_OUTCOMES = notifying.outcomes()
+WEBHOOK_URL, WEBHOOK_KEY = notifying.webhook()
+
 STATIC_URL = "/static/"
-STATICFILES_DIRS = [_assets / "static"]
+STATICFILES_DIRS = [ASSETS / "static"]
 WHITENOISE_USE_FINDERS = True
 
 USE_I18N = False
 TIME_ZONE = "UTC"
 
-LOGGING = {
-    "version": 1,
-    "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "{levelname} {name}: {message}", "style": "{"}},
-    # A 503 is an answer with its reason in it, and no fault to log.
-    "filters": {
-        "faults": {
-            "()": "django.utils.log.CallbackFilter",
-            "callback": lambda record: getattr(record, "status_code", 0) != 503,
-        }
-    },
-    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain", "filters": ["faults"]}},
-    "root": {"handlers": ["console"], "level": "WARNING"},
-    "loggers": {"django": {"handlers": [], "level": "ERROR"}},
-}
+LOGGING = logs.configuration()

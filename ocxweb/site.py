@@ -10,6 +10,9 @@ from . import folders
 from .errors import OcxError
 
 ADDRESS_VARIABLES = ("OCX_PUBLIC_URL", "OCX_PUBLIC_FOSSIL_URL", "OCX_APPS_DOMAIN", "OCX_APPS_PORTS")
+LASTING_VARIABLES: tuple[str, ...] = ("DATABASE_URL", "OCX_REDIS_URL", "OCX_WEBHOOK_URL", "OCX_WEBHOOK_SECRET")
+LASTING_VARIABLES += ("OCX_EMAIL_URL", "OCX_EMAIL_FROM", "OCX_EMAIL_OUTCOMES")
+"""These hold until they are set anew. A command that lacked one would use another database, or tell no one."""
 
 
 def project_name(typed: str) -> str:
@@ -28,12 +31,20 @@ class Site(BaseModel):
     projects: list[Attached] = []
     port: int = 8000
     fossil_port: int = 8080
+    bind: str = "127.0.0.1"
+    web_host: str = ""
+    fossil_host: str = ""
     variables: dict[str, str] = {}
-    """The addresses that `ocx up` was given, so that a command in another shell prints the same."""
+    """The addresses that `ocx up` was given, so that a command in another shell uses the same."""
+
+    @property
+    def host(self) -> str:
+        """What links name, unless a proxy is in front."""
+        return "127.0.0.1" if self.bind == "0.0.0.0" else self.bind
 
     @property
     def url(self) -> str:
-        return f"http://127.0.0.1:{self.port}"
+        return f"http://{self.host}:{self.port}"
 
     @property
     def served_here(self) -> list[Attached]:
@@ -48,7 +59,9 @@ class Site(BaseModel):
     def fossil_url(self, name: str, public: str = "") -> str:
         """`public` is where a proxy shows the Fossil that `ocx up` starts."""
         folder = f"/{name}" if len(self.served_here) > 1 else ""
-        return self.project(name).url or (public or f"http://127.0.0.1:{self.fossil_port}") + folder
+        return (
+            self.project(name).url or (public or f"http://{self.fossil_host or self.host}:{self.fossil_port}") + folder
+        )
 
     def add(self, path: Path, url: str = "") -> None:
         name = project_name(path.stem) or "project"
@@ -82,6 +95,14 @@ def load(folder: Path | None = None) -> Site:
         fault = error.errors()[0]
         raise OcxError(f"{path} is not valid at {fault['loc']}: {fault['msg']}. Correct the file.") from error
     return _loaded[1]
+
+
+def variable(name: str) -> str:
+    return os.environ.get(name, load().variables.get(name, "")).strip()
+
+
+def lasting_variables() -> dict[str, str]:
+    return {name: value for name in LASTING_VARIABLES if (value := variable(name))}
 
 
 def private_paths() -> list[Path]:

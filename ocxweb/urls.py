@@ -28,6 +28,7 @@ urlpatterns = [
     path("", include("runs.urls")),
     path("", include("nodes.urls")),
     path("", include("releases.urls")),
+    path("", include("care.urls")),
 ]
 handler404 = views.not_found
 handler500 = views.bug

@@ -62,7 +62,7 @@ def _prepared(
     from . import verbs
 
     try:
-        socket.create_connection(("127.0.0.1", site.load().port), 5).close()
+        socket.create_connection((site.load().web_host or "127.0.0.1", site.load().port), 5).close()
     except OSError as error:
         raise OcxError("OCX is not running, so nothing could be served. Start `ocx up`, then ask again.") from error
     actor = people.at_terminal(user, project)

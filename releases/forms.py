@@ -9,6 +9,7 @@ _SECTIONS = {
     "What it is": {
         "serve": "static: files. cgi: a program for each request. service: one program that serves HTTP on $PORT.",
         "command": "For cgi and service. No shell reads it, so write: sh -c 'exec python3 -m http.server $PORT'",
+        "image": "For cgi and service: an OCI image to run it in. By default the server's own system files.",
         "build": "The pattern that builds it. Empty releases the checkout as it is.",
         "folder": "What to release, from the checkout after the build.",
     },

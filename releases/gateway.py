@@ -6,6 +6,7 @@ from http import HTTPStatus
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from django.conf import settings
+from django.db import DatabaseError, close_old_connections
 from django.http.request import split_domain_port
 
 from ocxweb import ext, site
@@ -21,6 +22,8 @@ from .models import App
 
 # Cookies ignore ports, so a browser may send these to an app on the same host name.
 _NOT_FOR_APPS = ("ocx_", "fossil-")
+_FOR_MACHINES = ("/node/v1/", "/healthz", "/metrics")
+"""These use no cookie, and so answer under any name that reaches the server."""
 
 
 def host(django: WSGIApplication) -> WSGIApplication:
@@ -37,14 +40,18 @@ class Gateway:
         if name in settings.ALLOWED_HOSTS and port not in site.app_ports():
             return self._django(request, start_response)
         try:
+            if request["PATH_INFO"].startswith(_FOR_MACHINES) and name != ext.HOST and _is_no_app(name, port):
+                return self._django(request | {"HTTP_HOST": "localhost"}, start_response)
             project, relayed = (ext.unwrap(request) if name == ext.HOST else None) or ("", {})
             if ext.script_of(relayed) == ext.OWN_SCRIPT:
                 return self._django(ext.for_django(project, relayed), start_response)
             response = _from_fossil(project, relayed) if name == ext.HOST else _direct(request, name, port)
         except Rejected as rejected:
             response = rejected.response
-        except OcxError:
+        except (OcxError, DatabaseError):
             response = Rejected(HTTPStatus.SERVICE_UNAVAILABLE, "OCX cannot serve this now. Run `ocx doctor`.").response
+        finally:
+            close_old_connections()
         if request["REQUEST_METHOD"] == "HEAD" or response.status in (204, 304):
             response.body = ()
         try:
@@ -53,6 +60,10 @@ class Gateway:
             response.close()
             raise
         return response
+
+
+def _is_no_app(name: str, port: int) -> bool:
+    return port not in site.app_ports() and not (name and addresses.locate(name, port))
 
 
 def _direct(request: WSGIEnvironment, name: str, port: int) -> Response:
@@ -104,6 +115,7 @@ def _serve(address: Address, request: WSGIEnvironment, kinds: tuple[str, ...] = 
     cookies = [each.strip() for each in request.pop("HTTP_COOKIE", "").split(";")]
     if theirs := [each for each in cookies if each and not each.startswith(_NOT_FOR_APPS)]:
         request["HTTP_COOKIE"] = "; ".join(theirs)
+    close_old_connections()  # a slow app must not hold one of PostgreSQL's
     response = pool.respond(spec, request)
     own = [value for name, value in response.headers if name.lower() == "set-cookie"]
     own = [each for each in own if not each.lstrip("= \t").startswith(_NOT_FOR_APPS)]

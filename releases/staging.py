@@ -90,7 +90,7 @@ def _settings(request: Request) -> pages.App:
     if not fields:
         raise Refusal("That version of the app's page was shunned. Stage again.")
     app = pages.App.read(fields)
-    planning.refuse_unsupported(["image"] * bool(app.image) + ["limits.network"] * bool(app.limits.network))
+    planning.refuse_unsupported(["limits.network"] * bool(app.limits.network))
     for name in filter(None, [app.build, *app.checks]):
         planning.plan({"pattern": name}, Sender(SERVER, Role.OWN), Pattern.in_force(request.project, name))
     return app

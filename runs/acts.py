@@ -1,5 +1,6 @@
 """Carry out what the protocol decides for a run. Callers hold a transaction, and send the outbox after it."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import timedelta
@@ -9,6 +10,7 @@ from django.dispatch import Signal
 from django.utils import timezone
 
 from ocxweb.fossil.cards import name_of
+from ocxweb.logs import about
 from ocxweb.mirror import outbox
 from ocxweb.mirror.models import Project
 from ocxweb.protocol import lifecycle, output, writing
@@ -18,6 +20,7 @@ from ocxweb.protocol.words import SERVER, Kind, State
 from . import logs, pushing, triggers
 from .models import Lease, Run
 
+log = logging.getLogger(__name__)
 offered = Signal()
 """`runs`: these may now be claimed. Sent after the commit."""
 
@@ -28,6 +31,8 @@ def report(
     skipped = run.request.keys() - Request.model_fields.keys() if isinstance(message, Started) else ()
     reply = run.place.reply(run.hash, sender, writing.post(message, text, answer=answer, skipped=skipped))
     outbox.add(run.project, reply, key=f"{message.kind}/{run.hash}", files=files)
+    with about(run.hash):
+        log.info("%s, says %s.", getattr(message, "outcome", message.kind).capitalize(), sender)
 
 
 def reporting(run: Run, kind: Kind) -> bool:

@@ -3,23 +3,26 @@
 import secrets
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
+from ocxweb import site
 from ocxweb.errors import Busy, OcxError
 from ocxweb.fossil import checkins
-from ocxweb.mirror import pulse, sync
+from ocxweb.fossil.cards import name_of
+from ocxweb.mirror import outbox, pulse, sync
 from ocxweb.mirror.models import Project, Pulse
+from ocxweb.protocol import output, writing
 from ocxweb.protocol.messages import Ended, Started
 from ocxweb.protocol.planning import Plan
 from ocxweb.protocol.words import NODE_PREFIX, Kind, Outcome, State, default_branch
 
 from . import acts, credentials, logs
-from .models import Lease, Run
+from .models import Lease, Run, Turn
 
 
 class Gone(OcxError):
@@ -34,14 +37,31 @@ class Claim:
     id: str
 
 
-def first_offered(wanted: Callable[[Plan], bool]) -> str | None:
-    """The key of the oldest run that a node with this test would take."""
-    offered = Run.objects.filter(offered=True, project__in=Project.attached()).order_by("asked_at", "position")
-    return next((run.key for run in offered.only("plan").iterator(20) if wanted(run.planned)), None)
+def next_offered(wanted: Callable[[Plan], bool]) -> list[tuple[datetime, str]]:
+    """For each sender, the key of their oldest run that a node with this test would take, and since when it waits.
+
+    A run waits from its request or from its sender's last claim, whichever is later. The longest wait comes first,
+    so the oldest goes first and yet senders take turns.
+    """
+    offered = Run.objects.filter(offered=True, project__in=[each.name for each in site.load().projects])
+    verdicts: dict[str, bool] = {}
+    heads = []
+    for principal in offered.values_list("principal", flat=True).distinct():
+        theirs = offered.filter(principal=principal).order_by("asked_at", "position")
+        for key, plan, asked_at, position in theirs.values_list("key", "plan", "asked_at", "position").iterator(20):
+            if (text := repr(plan)) not in verdicts:
+                verdicts[text] = wanted(Plan.read(plan or {}))
+            if verdicts[text]:
+                heads.append((principal, asked_at, position, key))
+                break
+    turns = dict(Turn.objects.values_list("principal", "at")) if len(heads) > 1 else {}
+    ranked = sorted((max(at, turns.get(principal, at)), at, position, key) for principal, at, position, key in heads)
+    return [(at, key) for _, at, _, key in ranked]
 
 
 def claim(node: str, slots: int, wanted: Callable[[Plan], bool]) -> Lease | None:
-    while key := first_offered(wanted):
+    while offered := next_offered(wanted):
+        key = offered[0][1]
         with transaction.atomic():
             if Lease.objects.filter(node=node).count() >= slots:
                 return None
@@ -53,6 +73,9 @@ def claim(node: str, slots: int, wanted: Callable[[Plan], bool]) -> Lease | None
             except OcxError as error:
                 acts.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=str(error)))
             else:
+                # Receipts have whole seconds, which may lie a little ahead.
+                turn = Turn(run.principal, timezone.now() + timedelta(seconds=1))
+                Turn.objects.bulk_create([turn], update_conflicts=True, update_fields=["at"], unique_fields=["pk"])
                 return Lease.objects.create(
                     run=run, node=node, claim=secrets.token_hex(16), renewed=timezone.now(), started=started.fields()
                 )
@@ -133,6 +156,30 @@ def abandon(claim: Claim, why: str) -> None:
     with transaction.atomic():
         run = held(claim)
         acts.announce([run] if acts.advance(run, why) else [])
+    sync.catch_up(run.project)
+
+
+def revoke(node: str, why: str) -> None:
+    with transaction.atomic():
+        theirs = Run.objects.filter(Q(lease__node=node) | Q(node=node, state=State.RUNNING)).select_related("project")
+        runs = list(theirs)
+        acts.announce([run for run in runs if acts.advance(run, why)])
+    for project in {run.project for run in runs}:
+        sync.catch_up(project)
+
+
+def add_late_log(claim: Claim, log: bytes) -> None:
+    """A plain reply, once. The outcome stands."""
+    with transaction.atomic():
+        runs = Run.objects.filter(pk=Run.key_of(claim.project, claim.run), node=claim.node, outcome=Outcome.LOST)
+        if not (run := runs.select_related("project").first()) or run.shunned:
+            return
+        key, opening = f"late/{run.hash}", writing.late_opening(run.hash)
+        said = run.place.rows(run.project).filter(artifact__sender=NODE_PREFIX + run.node, text__startswith=opening)
+        if not outbox.holds(run.project, key) and not said.exists():
+            wrapped = output.wrap(log[: 2 * output.LOG_BYTES])
+            text = writing.late_log(run.hash, name_of(wrapped), output.last_lines(log))
+            outbox.add(run.project, run.place.reply(run.hash, NODE_PREFIX + run.node, text), key=key, files=[wrapped])
     sync.catch_up(run.project)
 
 

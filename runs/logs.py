@@ -14,6 +14,7 @@ from ocxweb.protocol import output
 from .models import Run
 
 _KEPT_SECONDS = 7 * 86400
+_KEPT_BYTES = 4 << 30
 _PRUNE_SECONDS = 3600
 _pruned: dict[str, float] = {}
 
@@ -75,6 +76,8 @@ def prune(sender: Project, **_: object) -> None:
     now = time.time()
     if now - _pruned.get(sender.name, 0) > _PRUNE_SECONDS:
         _pruned[sender.name] = now
-        for path in _folder(sender.name).glob("*.log"):
-            if now - path.stat().st_mtime > _KEPT_SECONDS:
+        room = _KEPT_BYTES
+        for path in sorted(_folder(sender.name).glob("*.log"), key=lambda path: -path.stat().st_mtime):
+            room, age = room - path.stat().st_size, now - path.stat().st_mtime
+            if age > _KEPT_SECONDS or (room < 0 and age > _PRUNE_SECONDS):
                 path.unlink()

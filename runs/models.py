@@ -67,7 +67,9 @@ class Run(Mirrored):
             models.Index(fields=["project", "position"], name="runs_in_order"),
             models.Index(fields=["project", "state", "asker"], name="runs_by_state"),
             models.Index(fields=["project", "asker", "asked_at"], condition=models.Q(denied=True), name="runs_denied"),
-            models.Index(fields=["asked_at", "position"], condition=models.Q(offered=True), name="runs_offered"),
+            models.Index(
+                fields=["principal", "asked_at", "position"], condition=models.Q(offered=True), name="runs_offered"
+            ),
             models.Index(fields=["project", "due"], name="runs_due"),
             models.Index(fields=["cause"], name="runs_by_cause"),
         ]
@@ -125,3 +127,10 @@ class Lease(models.Model):
     claim = models.CharField(max_length=32, help_text="Tells two claims by one node apart. Empty if it was lost.")
     renewed = models.DateTimeField()
     started = models.JSONField(null=True, help_text="The `started` that goes with what the node was told.")
+
+
+class Turn(models.Model):
+    """When a node last claimed a run of this person's. It lives in the database alone."""
+
+    principal = models.TextField(primary_key=True)
+    at = models.DateTimeField()

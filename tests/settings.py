@@ -7,6 +7,9 @@ import tempfile
 
 for name in [name for name in os.environ if name.startswith("OCX_") and name != "OCX_FOSSIL"]:
     del os.environ[name]
+for name in ("DATABASE_URL", "DOCKER_HOST", "CONTAINER_HOST"):
+    os.environ.pop(name, None)
+os.environ["OCX_ENGINE"] = "none"  # a test that wants Podman gives it a store of its own
 # Not pytest's folders: run as root, the containers' account could not walk into them.
 os.environ["OCX_SCRATCH"] = tempfile.mkdtemp(prefix="ocx-", dir="/var/tmp")
 os.chmod(os.environ["OCX_SCRATCH"], 0o711)  # noqa: PTH101

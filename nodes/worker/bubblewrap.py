@@ -1,16 +1,24 @@
-"""The command line of a bubblewrap container: the node's system files read-only, a workspace, and no network."""
+"""A bubblewrap container: the node's system files read-only, a workspace, and no network."""
 
+import json
 import os
+import resource
 import shutil
-from collections.abc import Iterable
+import subprocess
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
+from typing import IO
 
-from .workspace import Workspace, payload_owner
+import psutil
 
-PATH = "/usr/local/bin:/usr/bin:/bin"
-PROGRAMS = "/run/ocx/bin"
-_SRC, HOME = "/src", "/home/ocx"
+from ocxweb.errors import OcxError
+
+from .dialer import Dialer
+from .sandbox import HOME, PROGRAMS, SHM_BYTES, SRC, Job
+from .workspace import Workspace, payload_owner, pipe
+
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64")
 # What programs need from /etc. The rest of it may hold the host's secrets.
 _ETC = ["alternatives", "ld.so.cache", "fonts", "java*", "maven", "mime.types", "os-release", "protocols", "services"]
@@ -20,7 +28,7 @@ _OWN_ETC = {
     "group": "ocx:x:1000:\nnogroup:x:65534:\n",
     "hosts": "127.0.0.1 localhost ocx\n::1 localhost\n",
 }
-_SHM_BYTES = 64 << 20
+_RLIMITS = {resource.RLIMIT_CORE: "core", resource.RLIMIT_FSIZE: "fsize", resource.RLIMIT_NPROC: "nproc"}
 
 
 @cache
@@ -33,15 +41,11 @@ def _is_shown(path: Path) -> bool:
     return any(path.is_relative_to(each) for each in _system())
 
 
-def environment(given: dict[str, str]) -> dict[str, str]:
-    return {"PATH": PATH, "HOME": HOME, "LANG": "C.UTF-8"} | given
-
-
-def has_program(program: str, search_path: str, workspace: Workspace) -> bool:
+def _has_program(program: str, search_path: str, workspace: Workspace) -> bool:
     places = [program] if "/" in program else [f"{folder or '.'}/{program}" for folder in search_path.split(":")]
     for place in places:
-        inside = Path(os.path.normpath(Path(_SRC) / place))
-        mounts = {_SRC: workspace.src, PROGRAMS: workspace.root / "bin"} | {HOME: workspace.home} | workspace.lasting
+        inside = Path(os.path.normpath(Path(SRC) / place))
+        mounts = {SRC: workspace.src, PROGRAMS: workspace.programs} | {HOME: workspace.home} | workspace.lasting
         if inside.is_relative_to(HOME) and str(inside.relative_to(HOME)) in workspace.home_files:
             mounts[HOME] = workspace.home
         for mount, folder in mounts.items():
@@ -56,7 +60,7 @@ def has_program(program: str, search_path: str, workspace: Workspace) -> bool:
     return False
 
 
-def options(workspace: Workspace, env: dict[str, str], hidden: Iterable[Path]) -> list[str]:
+def _options(workspace: Workspace, env: dict[str, str], hidden: Iterable[Path]) -> list[str]:
     words = ["--unshare-all", "--unshare-user", "--disable-userns", "--die-with-parent", "--new-session"]
     words += ["--cap-drop", "ALL", "--uid", "1000", "--gid", "1000", "--hostname", "ocx", "--clearenv"]
     for path in _system():
@@ -69,20 +73,20 @@ def options(workspace: Workspace, env: dict[str, str], hidden: Iterable[Path]) -
     for name, content in _OWN_ETC.items():
         workspace.put(workspace.root, name, content.encode())
         words += ["--ro-bind", str(workspace.root / name), f"/etc/{name}"]
-    words += ["--proc", "/proc", "--dev", "/dev", "--size", str(_SHM_BYTES), "--tmpfs", "/dev/shm"]
-    words += ["--ro-bind" if workspace.release else "--bind", str(workspace.src), _SRC]
+    words += ["--proc", "/proc", "--dev", "/dev", "--size", str(SHM_BYTES), "--tmpfs", "/dev/shm"]
+    words += ["--ro-bind" if workspace.release else "--bind", str(workspace.src), SRC]
     words += ["--bind", str(workspace.home), HOME, "--bind", str(workspace.tmp), "/tmp"]
     for number, (mount, folder) in enumerate(workspace.lasting.items()):
         words += ["--bind", str(workspace.root / str(number) if payload_owner() else folder), mount]
     for name in workspace.home_files if HOME in workspace.lasting else ():
         words += ["--bind", str(workspace.home / name), f"{HOME}/{name}"]
-    if (workspace.root / "bin").exists():
-        words += ["--ro-bind", str(workspace.root / "bin"), PROGRAMS]
-    words += ["--chdir", _SRC, "--remount-ro", "/dev", "--remount-ro", "/"]
+    if workspace.programs.exists():
+        words += ["--ro-bind", str(workspace.programs), PROGRAMS]
+    words += ["--chdir", SRC, "--remount-ro", "/dev", "--remount-ro", "/"]
     return words + [word for name, value in env.items() for word in ("--setenv", name, value)]
 
 
-def launcher(workspace: Workspace, cgroup_files: list[Path]) -> list[str]:
+def _launcher(workspace: Workspace, cgroup_files: list[Path]) -> list[str]:
     """Joins the cgroups, gives up root, and becomes bubblewrap."""
     # Under memory pressure the kernel should pick the container before the node.
     join = 'echo 1000 >/proc/self/oom_score_adj; while [ "$1" != -- ]; do echo 0 >"$1" || exit; shift; done; shift'
@@ -98,3 +102,60 @@ def launcher(workspace: Workspace, cgroup_files: list[Path]) -> list[str]:
         # Started by root, the program would be root on the host, whatever --uid says.
         words += [shutil.which("setpriv") or "setpriv", f"--reuid={owner}", f"--regid={owner}", "--clear-groups"]
     return [*words, shutil.which("bwrap") or "bwrap"]
+
+
+def _prelude(job: Job) -> list[str]:
+    words = ["/usr/bin/env", "-u", "PWD", "/usr/bin/prlimit"]
+    for kind, value in job.rlimits().items():
+        ceiling = resource.getrlimit(kind)[1]
+        words.append(f"--{_RLIMITS[kind]}={value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)}")
+    return [*words, "--"]
+
+
+class Bubblewrap:
+    own_processes = 2
+
+    def __init__(self, job: Job) -> None:
+        env = job.environment({})
+        if not _has_program(job.command[0], env["PATH"], job.workspace):
+            raise OcxError(
+                f'The program "{job.command[0][:200]}" is not in the container, or is not executable. '
+                "Install it under /usr on the node, or correct the command: no shell splits it into words."
+            )
+        self._job, self._options, self._holds = job, _options(job.workspace, env, job.hidden), ExitStack()
+
+    def launch(self, streams: Sequence[IO[bytes]], cgroup_files: list[Path]) -> psutil.Process | None:
+        with ExitStack() as theirs:
+            self._status, status_out = pipe(self._holds, theirs)
+            waiting, self._gate = pipe(theirs, self._holds)
+            # From a file, so that the variables and the host's paths are on no command line.
+            options = theirs.enter_context(os.fdopen(os.memfd_create("options"), "w+b"))
+            options.write(b"".join(os.fsencode(word) + b"\0" for word in self._options))
+            options.seek(0)
+            words = ["--args", str(options.fileno()), "--json-status-fd", str(status_out.fileno())]
+            words += ["--block-fd", str(waiting.fileno()), "--", *_prelude(self._job), *self._job.command]
+            self._process = subprocess.Popen(
+                [*_launcher(self._job.workspace, cgroup_files), *words],
+                stdin=streams[0],
+                stdout=streams[1],
+                stderr=streams[2],
+                pass_fds=(options.fileno(), status_out.fileno(), waiting.fileno()),
+                env={},
+                cwd="/",
+                start_new_session=True,
+            )
+        with suppress(ValueError, KeyError, psutil.Error):  # bubblewrap failed, or is already done
+            return psutil.Process(json.loads(self._status.readline())["child-pid"])
+        return None
+
+    def release(self) -> None:
+        self._gate.close()
+
+    def dialer(self, init: int) -> Dialer:
+        return Dialer.joining(init)
+
+    def finish(self) -> int | None:
+        with self._holds:
+            self._process.kill()
+            self._process.wait()
+            return next((said["exit-code"] for said in map(json.loads, self._status) if "exit-code" in said), None)

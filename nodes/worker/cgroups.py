@@ -11,7 +11,6 @@ from ocxweb.protocol.shapes import Limits
 
 _CONTROLLERS = ("memory", "pids", "cpu")
 _CPU_PERIOD = 100_000
-_BUBBLEWRAP_PROCESSES = 2
 
 
 @cache
@@ -35,13 +34,13 @@ class Groups:
     def __init__(self, name: str) -> None:
         self._paths = {controller: parent / f"ocx-{name}" for controller, parent in parents().items()}
 
-    def create(self, limits: Limits) -> list[Path]:
-        """Returns the files that a thread writes 0 to, to join."""
+    def create(self, limits: Limits, own_processes: int) -> list[Path]:
+        """Returns the files that a thread joins by."""
         values: dict[str, dict[str, int]] = {}
         if hold_memory_and_processes():
             memory = limits.memory_mb << 20
             values["memory"] = {"memory.limit_in_bytes": memory, "memory.memsw.limit_in_bytes": memory}
-            values["pids"] = {"pids.max": limits.processes + _BUBBLEWRAP_PROCESSES}
+            values["pids"] = {"pids.max": limits.processes + own_processes}
         if limits.cpus:
             values["cpu"] = {"cpu.cfs_period_us": _CPU_PERIOD, "cpu.cfs_quota_us": round(limits.cpus * _CPU_PERIOD)}
         for controller, files in values.items():

@@ -27,11 +27,17 @@ class UnknownToken(Unreachable):
     pass
 
 
+class WrongVersion(Unreachable):
+    pass
+
+
 class Client:
     def __init__(self, url: str, token: str) -> None:
+        if not (token.isascii() and token.isprintable()):
+            raise OcxError("OCX_TOKEN holds a sign that no token has. Copy it again.")
         self._http = httpx.Client(
             base_url=f"{url.rstrip('/')}/node/v1/",
-            headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
+            headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json", "OCX-Node": wire.REVISION},
             trust_env=not is_local(url),
             verify=url.lower().startswith("https"),  # loading certificates for plain HTTP would only cost memory
         )
@@ -41,17 +47,24 @@ class Client:
 
     def _post(self, name: str, content: str | IO[bytes], seconds: float) -> bytes:
         try:
-            response = self._http.post(name, content=content, timeout=seconds)
+            response = self._http.post(name, content=content, timeout=httpx.Timeout(seconds, connect=5))
         except httpx.HTTPError as error:
             raise Unreachable(f"Cannot reach {self._http.base_url}: {error}") from error
         if response.status_code != 200:
-            raise {410: Gone, 401: UnknownToken, 413: TooLarge}.get(response.status_code, Unreachable)(
-                response.text[:300]
+            kind = {410: Gone, 401: UnknownToken, 409: WrongVersion, 413: TooLarge}.get(response.status_code)
+            is_ours = response.headers.get("Content-Type", "").startswith("text/plain")
+            other = f"{self._http.base_url} answered {response.status_code}. OCX_URL must be the dashboard's address."
+            # A proxy's own 401 or 410 says nothing about a token or a run.
+            raise (kind if kind and (is_ours or kind is TooLarge) else Unreachable)(
+                response.text[:300] if is_ours else other
             )
         return response.content
 
     def hello(self) -> wire.Welcome:
-        return wire.Welcome.model_validate_json(self._call("hello", wire.Wire()))
+        return wire.Welcome.model_validate_json(self._call("hello", wire.Wire(), seconds=10))
+
+    def join(self) -> wire.Joined:
+        return wire.Joined.model_validate_json(self._call("join", wire.Wire()))
 
     def beat(self, beat: wire.Beat) -> wire.Orders:
         return wire.Orders.model_validate_json(self._call("beat", beat, seconds=5))
@@ -80,3 +93,6 @@ class Client:
 
     def abandon(self, hold: wire.Hold, why: str) -> None:
         self._call("abandon", wire.Abandon(hold=hold, why=why))
+
+    def late(self, late: wire.Late) -> None:
+        self._call("late", late)

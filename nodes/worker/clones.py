@@ -13,8 +13,8 @@ from .wire import Source
 
 
 class Clone:
-    def __init__(self, folder: Path, source: Source) -> None:
-        self._source = source
+    def __init__(self, folder: Path, source: Source, token: str = "") -> None:
+        self._source, self._token = source, token
         self.path = folder / f"{source.code}.fossil"
 
     def update(self) -> None:
@@ -36,10 +36,10 @@ class Clone:
     def _sync(self, verb: str, *arguments: str | Path) -> None:
         source, parts = self._source, urlsplit(self._source.url)
         url = parts._replace(netloc=f"{quote(source.login)}:{source.password}@{parts.netloc}").geturl()
-        # `--args -` keeps the password off the command line.
-        output = program.run(
-            verb, "--args", "-", *arguments, "--once", home=self.path.parent, stdin=f"{url}/\n".encode()
-        )
+        # `--args -` keeps the password and the token off the command line.
+        hidden = [f"{url}/", *([f"--httpauth=node:{self._token}"] if self._token else [])]
+        stdin = "".join(f"{word}\n" for word in hidden).encode()
+        output = program.run(verb, "--args", "-", *arguments, "--once", home=self.path.parent, stdin=stdin)
         # A pull that failed still exits with 0.
         if failure := re.search(rb"Error: [^\r\n]*|received: 0 +(remote|ip):", output):
             said = failure[0].decode(errors="replace") if failure[0].startswith(b"Error") else "no answer"

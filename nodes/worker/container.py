@@ -1,11 +1,8 @@
 """Run one program in a container, within its limits, until no process of it is left."""
 
-import json
 import os
-import resource
 import select
 import signal
-import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -19,13 +16,15 @@ import psutil
 from ocxweb.errors import OcxError
 from ocxweb.protocol.shapes import Limits
 
-from . import bubblewrap, cgroups
+from . import cgroups, oci
+from .bubblewrap import Bubblewrap
+from .dialer import Dialer
 from .meter import Meter, members
-from .workspace import Workspace, payload_owner
+from .sandbox import Job, Sandbox
+from .workspace import Workspace, pipe
 
 _GRACE_SECONDS = 5
 _TICK_SECONDS = 0.05
-_SPARE_PROCESSES = 256
 _ARGUMENT_BYTES = 128 << 10  # Linux's limit on one argument or variable
 
 
@@ -59,27 +58,26 @@ class Exit:
 
 class Container:
     def __init__(
-        self, workspace: Workspace, command: list[str], env: dict[str, str], limits: Limits, hidden: Iterable[Path] = ()
+        self,
+        workspace: Workspace,
+        command: list[str],
+        env: dict[str, str],
+        limits: Limits,
+        hidden: Iterable[Path] = (),
+        sandbox: Callable[[Job], Sandbox] = Bubblewrap,
     ) -> None:
         """Raises if the program could not run as asked. Nothing is launched yet."""
-        env = bubblewrap.environment(env)
         words = [os.fsencode(each) for each in [*command, *map("=".join, env.items())]]
         if any(b"\0" in word for word in words):  # it would end the word, and begin an option of bubblewrap's
             raise OcxError("An argument or a variable holds a NUL character. Remove it.")
         if any(len(word) >= _ARGUMENT_BYTES for word in words):
             raise OcxError('An argument or a variable is longer than 128 KiB. Pass it in "files" or the prompt.')
-        if not bubblewrap.has_program(command[0], env["PATH"], workspace):
-            raise OcxError(
-                f'The program "{command[0][:200]}" is not in the container, or is not executable. '
-                "Install it under /usr on the node, or correct the command: no shell splits it into words."
-            )
         if limits.cpus and "cpu" not in cgroups.parents():
             raise OcxError('The limit "cpus" cannot be enforced without a writable cpu cgroup. Remove it.')
-        self._command, self._limits = command, limits
-        self._options = bubblewrap.options(workspace, env, hidden)
+        self._limits, self._sandbox = limits, sandbox(Job(workspace, command, env, limits, list(hidden)))
         groups = cgroups.Groups(workspace.root.name)
         try:
-            self._launcher = bubblewrap.launcher(workspace, groups.create(limits))
+            self._cgroup_files = groups.create(limits, self._sandbox.own_processes)
         except OSError as error:
             raise OcxError(f"The limits cannot be enforced: {error}. Lower them.") from error
         self._meter = Meter(limits, groups, workspace)
@@ -87,10 +85,9 @@ class Container:
         self._init: psutil.Process | None = None
         workspace.hand_over()
 
-    @property
-    def pid(self) -> int | None:
-        """The container's init on the host, once it is launched."""
-        return self._init.pid if self._init else None
+    def dialer(self) -> Dialer | None:
+        """A way to its loopback, once it is launched."""
+        return self._sandbox.dialer(self._init.pid) if self._init else None
 
     def run(
         self,
@@ -100,16 +97,16 @@ class Container:
         *,
         errors: Sink | None = None,
         pace: float = 1,
-        prepare: Callable[[int], None] | None = None,
+        prepare: Callable[[Dialer], None] | None = None,
     ) -> Exit:
         """Call it from a thread that outlives the run: the container dies with that thread.
 
         Standard error goes to `errors`, or else into the log. `pace` stretches the pauses between measurements.
-        `prepare` gets the container's init, before the program starts.
+        `prepare` gets a way to its loopback, before the program starts.
         """
         began = time.monotonic()
         with ExitStack() as cleanup:
-            process, feed, outputs, status, gate = self._launch(cleanup, [log, errors] if errors else [log])
+            feed, outputs = self._launch(cleanup, [log, errors] if errors else [log])
             over = threading.Event()
             watchers = [
                 threading.Thread(target=self._watch, args=(check, seconds * pace, over), daemon=True)
@@ -118,73 +115,30 @@ class Container:
             try:
                 for watcher in watchers:
                     watcher.start()
-                if prepare and self._init:
-                    prepare(self._init.pid)
-                gate.close()
-                self._pump(process, stdin, feed, outputs, stop_note)
+                if prepare and (dialer := self.dialer()):
+                    prepare(dialer)
+                self._sandbox.release()
+                self._pump(stdin, feed, outputs, stop_note)
             finally:
                 over.set()
                 self._kill()
-                process.kill()
-                process.wait()
-            self._exit.seconds = time.monotonic() - began
+                self._exit.seconds = time.monotonic() - began
+                self._exit.code = self._sandbox.finish()
             for watcher in watchers:
                 watcher.join()
-            for line in status:
-                self._exit.code = json.loads(line).get("exit-code", self._exit.code)
         self._passed(self._meter.memory_or_processes(None) or self._meter.disk(None))
         self._passed("disk_mb" if self._exit.code == 128 + signal.SIGXFSZ else None)
         self._exit.usage = self._meter.usage()
         return self._exit
 
-    def _launch(
-        self, cleanup: ExitStack, sinks: list[Sink]
-    ) -> tuple["subprocess.Popen[bytes]", IO[bytes], dict[int, Sink], IO[bytes], IO[bytes]]:
+    def _launch(self, cleanup: ExitStack, sinks: list[Sink]) -> tuple[IO[bytes], dict[int, Sink]]:
         with ExitStack() as theirs:
-            stdin, feed = _pipe(theirs, cleanup)
-            readers, writers = zip(*(_pipe(cleanup, theirs) for _ in sinks), strict=True)
-            status, status_out = _pipe(cleanup, theirs)
-            waiting, gate = _pipe(theirs, cleanup)
-            # From a file, so that the variables and the host's paths are on no command line.
-            options = theirs.enter_context(os.fdopen(os.memfd_create("options"), "w+b"))
-            options.write(b"".join(os.fsencode(word) + b"\0" for word in self._options))
-            options.seek(0)
-            descriptors = ["--args", str(options.fileno()), "--json-status-fd", str(status_out.fileno())]
-            descriptors += ["--block-fd", str(waiting.fileno())]
-            process = subprocess.Popen(
-                [*self._launcher, *descriptors, "--", *self._prelude(), *self._command],
-                stdin=stdin,
-                stdout=writers[0],
-                stderr=writers[-1],
-                pass_fds=(options.fileno(), status_out.fileno(), waiting.fileno()),
-                env={},
-                cwd="/",
-                start_new_session=True,
-            )
-        with suppress(ValueError, KeyError, psutil.Error):  # bubblewrap failed, or is already done
-            self._init = psutil.Process(json.loads(status.readline())["child-pid"])
-        outputs = {reader.fileno(): sink for reader, sink in zip(readers, sinks, strict=True)}
-        return process, feed, outputs, status, gate
+            stdin, feed = pipe(theirs, cleanup)
+            readers, writers = zip(*(pipe(cleanup, theirs) for _ in sinks), strict=True)
+            self._init = self._sandbox.launch((stdin, writers[0], writers[-1]), self._cgroup_files)
+        return feed, {reader.fileno(): sink for reader, sink in zip(readers, sinks, strict=True)}
 
-    def _prelude(self) -> list[str]:
-        limits = {resource.RLIMIT_FSIZE: ("fsize", (self._limits.disk_mb + 1) << 20)}
-        if not cgroups.hold_memory_and_processes():
-            # Only a backstop. Were it the limit itself, the meter could never see the limit passed.
-            limits[resource.RLIMIT_NPROC] = ("nproc", self._limits.processes + _SPARE_PROCESSES)
-        words = ["/usr/bin/env", "-u", "PWD", "/usr/bin/prlimit", "--core=0"]
-        for kind, (name, value) in limits.items():
-            ceiling = resource.getrlimit(kind)[1]
-            words.append(f"--{name}={value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)}")
-        return [*words, "--"]
-
-    def _pump(
-        self,
-        process: "subprocess.Popen[bytes]",
-        stdin: Source,
-        feed: IO[bytes],
-        outputs: dict[int, Sink],
-        stop_note: Callable[[], str],
-    ) -> None:
+    def _pump(self, stdin: Source, feed: IO[bytes], outputs: dict[int, Sink], stop_note: Callable[[], str]) -> None:
         """The container's init holds the outputs open, so they end only when init does."""
         deadline, kill_at = time.monotonic() + self._limits.seconds, None
         room = self._limits.output_mb << 20
@@ -215,7 +169,7 @@ class Container:
                     poll.unregister(descriptor)
                     del outputs[descriptor]
             now = time.monotonic()
-            if outputs and kill_at is None and process.poll() is None and ((note := stop_note()) or now > deadline):
+            if outputs and kill_at is None and ((note := stop_note()) or now > deadline) and self._is_alive():
                 if not self._exit.limit:
                     self._exit.stop, self._exit.limit = note, None if note else "seconds"
                 kill_at = now + _GRACE_SECONDS
@@ -245,21 +199,17 @@ class Container:
         with suppress(psutil.Error):
             if self._init:
                 self._init.kill()
-            while self._init and self._init.is_running() and self._init.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.001)
+        while self._is_alive():
+            time.sleep(0.001)
 
-
-def _pipe(closes_reader: ExitStack, closes_writer: ExitStack) -> tuple[IO[bytes], IO[bytes]]:
-    reader, writer = os.pipe()
-    if owner := payload_owner():
-        os.fchown(reader, owner, owner)  # or the program could not open /dev/stdout
-    return (
-        closes_reader.enter_context(os.fdopen(reader, "rb", buffering=0)),
-        closes_writer.enter_context(os.fdopen(writer, "wb", buffering=0)),
-    )
+    def _is_alive(self) -> bool:
+        with suppress(psutil.Error):
+            return bool(self._init and self._init.is_running() and self._init.status() != psutil.STATUS_ZOMBIE)
+        return False
 
 
 def clean_up(workspace: Workspace) -> None:
     """Safe to repeat, and to call for a slot that died."""
+    oci.remove(workspace)
     cgroups.Groups(workspace.root.name).remove()
     workspace.remove()

@@ -35,11 +35,15 @@ def _hand_out_sockets(container: str) -> None:
 
 
 class Dialer:
-    def __init__(self, container: int) -> None:
-        self._guard = threading.Lock()
-        self._line, theirs = socket.socketpair()
+    def __init__(self, line: socket.socket, helper: "subprocess.Popen[bytes] | None" = None) -> None:
+        """An image's init hands out sockets itself."""
+        self._line, self._helper, self._guard = line, helper, threading.Lock()
+
+    @classmethod
+    def joining(cls, init: int) -> "Dialer":
+        line, theirs = socket.socketpair()
         with theirs:
-            self._helper = subprocess.Popen([sys.executable, "-IS", __file__, str(container)], stdin=theirs.fileno())
+            return cls(line, subprocess.Popen([sys.executable, "-IS", __file__, str(init)], stdin=theirs.fileno()))
 
     def connect(self, port: int, seconds: float) -> socket.socket:
         """Raises OSError. A program that listens on "localhost" may have taken either address."""
@@ -69,7 +73,8 @@ class Dialer:
     def close(self) -> None:
         with self._guard:
             self._line.close()
-        self._helper.wait()
+        if self._helper:
+            self._helper.wait()
 
 
 if __name__ == "__main__":

@@ -1,38 +1,83 @@
 """The threads of a node's main process: they renew its leases, ask for work, and settle what a slot left."""
 
+import logging
+import os
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable
 
 from ocxweb.retrying import attempt
 
-from . import meter, probe, wire
+from . import meter, probe, tidying, wire
+from .client import UnknownToken
 from .records import Record
 from .station import Station
 
 _RETRY_SECONDS = 0.5
+_TIDY_SECONDS = 3600
+_LAST_REPORT_SECONDS = 10
+
+log = logging.getLogger(__name__)
 
 
 class Keeper:
-    def __init__(self, station: Station, slots: int, wake: Callable[[], None]) -> None:
-        self._station, self._wake = station, wake
-        self.slots = slots
+    def __init__(self, station: Station, welcome: wire.Welcome) -> None:
+        self._station, self._sources, self.slots = station, welcome.sources, welcome.slots
         self._inherited = {record.folder for record in Record.all(station.records)}
+        self._spares: list[subprocess.Popen[bytes]] = []
+        self._engines: list[str] | None = None
+        self.hears_redis: Callable[[], bool] = bool
+        self.shut_out = ""
+        """What the server said, once it no longer knows the token."""
 
-    def start(self, sources: list[wire.Source]) -> None:
-        for step in (self._beat, self._settle):
+    def start(self) -> None:
+        for step in (self._beat, self._settle, self._tidy):
             threading.Thread(target=_repeat, args=(step,), daemon=True).start()
-        threading.Thread(target=self._clone, args=(sources,), daemon=True).start()
+        threading.Thread(target=self._clone, daemon=True).start()
+
+    def finish(self) -> None:
+        """Returns when no slot is at work, and the results are reported or have had their time."""
+        for spare in list(self._spares):
+            spare.wait()
+        deadline = time.monotonic() + (0 if self._station.closing.exists() else _LAST_REPORT_SECONDS)
+        while Record.all(self._station.records) and time.monotonic() < deadline:
+            time.sleep(0.1)
 
     def _beat(self) -> float:
-        holds = [record.hold for record in Record.all(self._station.records)]
-        orders = self._station.client.beat(
-            wire.Beat(holds=holds, problem=probe.problem(), enforced_by=meter.enforced_by())
+        station = self._station
+        holds = [record.hold for record in Record.all(station.records)]
+        beat = wire.Beat(
+            holds=holds,
+            problem=probe.problem(),
+            enforced_by=meter.enforced_by(),
+            engines=self._engines,
+            draining=station.draining.exists(),
+            hears_redis=self.hears_redis(),
         )
-        self.slots = orders.slots
-        for _ in range(orders.slots - len(holds) if orders.work_waits else 0):
-            self._wake()
+        try:
+            orders = station.client.beat(beat)
+        except UnknownToken as error:
+            if not self.shut_out:
+                self.shut_out = str(error)
+                station.close("was removed, or given a new token")
+            raise
+        self.slots, self._spares = orders.slots, [spare for spare in self._spares if spare.poll() is None]
+        if orders.free_slots and not station.draining.exists():
+            self._spares += [
+                self._spare_slot() for _ in range(min(orders.free_slots, orders.slots - len(self._spares)))
+            ]
         return orders.beat_seconds
+
+    def _spare_slot(self) -> "subprocess.Popen[bytes]":
+        """For work that no wake-up has told of. It does not go through Redis, which may be what is missing."""
+        return subprocess.Popen(
+            ["setpriv", "--pdeathsig", "KILL", sys.executable, "-P", "-m", "nodes.worker.slot"],
+            env=os.environ | self._station.variables(),
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,
+        )
 
     def _settle(self) -> float:
         for record in Record.all(self._station.records):
@@ -42,9 +87,19 @@ class Keeper:
                     attempt(lambda: record.settle(self._station.client, why))  # noqa: B023 (called at once)
         return _RETRY_SECONDS
 
-    def _clone(self, sources: list[wire.Source]) -> None:
+    def _tidy(self) -> float:
+        """An engine that did not work is tried again each time."""
+        if not self._engines:
+            working, fault = probe.prove_engines()
+            if self._engines is None:
+                log.info("Engines for images: %s. %s", ", ".join(each.name for each in working) or "none", fault)
+            self._engines = [engine.name for engine in working]
+        attempt(lambda: tidying.tidy(self._station, probe.engine() if self._engines else None))
+        return _TIDY_SECONDS
+
+    def _clone(self) -> None:
         """Ahead of the first run, which would otherwise wait for it."""
-        for source in sources:
+        for source in self._sources:
             attempt(self._station.clone(source).update)
 
 

@@ -15,8 +15,9 @@ from ocxweb.protocol.words import Outcome
 from ocxweb.tools.doors import Door
 from ocxweb.tools.parts import Record, about
 
-from . import bubblewrap, porter, probe
+from . import porter, probe
 from .container import Container, Exit, Sink, Source, clean_up
+from .sandbox import HOME
 from .tree import Tree
 from .vault import Shelf
 from .workspace import Workspace
@@ -33,7 +34,7 @@ class Launch:
         self._porter = porter.Porter(plan.limits.network, door) if door or plan.limits.network else None
         for name, content in plan.files.items():
             workspace.put(workspace.home, name, content.encode())
-        workspace.home_files = list(plan.files)
+        workspace.home_files = plan.files
         given = plan.env | env
         if plan.limits.network:
             given = porter.PROXY_VARIABLES | given
@@ -42,10 +43,9 @@ class Launch:
                 workspace.put(
                     workspace.root, f"bin/{name}", (Path(__file__).parent / "programs" / source).read_bytes(), "x"
                 )
-            given |= {"OCX_URL": porter.URL, "PATH": f"{bubblewrap.PROGRAMS}:{given.get('PATH', bubblewrap.PATH)}"}
-        self._container = Container(
-            workspace, plan.command, given, plan.limits, [folders.data(), folders.scratch(), *hidden]
-        )
+            given |= {"OCX_URL": porter.URL}
+        hidden = [folders.data(), folders.scratch(), *hidden]
+        self._container = Container(workspace, plan.command, given, plan.limits, hidden, probe.sandbox_for(plan.image))
 
     @property
     def blocked(self) -> list[str]:
@@ -65,7 +65,7 @@ def homes_of(plan: Plan, project: str) -> dict[str, Path]:
     for name in dict.fromkeys(plan.homes):
         shelf.granted(name, plan.pattern)
         shelf.folder(name).mkdir(0o700, exist_ok=True)
-        mounts[f"/homes/{name}" if mounts else bubblewrap.HOME] = shelf.folder(name)
+        mounts[f"/homes/{name}" if mounts else HOME] = shelf.folder(name)
     return mounts
 
 
@@ -110,8 +110,6 @@ def trial(
     shown: IO[bytes] | None = None,
 ) -> Trial:
     """On a copy of the files, with no credential, secret or home."""
-    if problem := probe.problem():
-        raise OcxError(problem)
     workspace, tail = Workspace(folders.scratch() / (name or secrets.token_hex(16))), _Tail(shown)
     try:
         workspace.create()

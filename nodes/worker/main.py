@@ -1,82 +1,92 @@
 """Start a node: a Celery prefork worker with one process for each slot."""
 
 import logging
+import logging.config
 import os
 import shutil
 import signal
 import time
 from typing import Any
 
-from celery import signals
+from celery import bootsteps, signals
 
-from ocxweb import broker, folders
+from ocxweb import broker, logs
 from ocxweb.errors import OcxError
 
-from . import probe, slot, wire
-from .client import Client, UnknownToken, Unreachable
+from . import joining, probe, slot
 from .keeper import Keeper
 from .station import Station
 
 log = logging.getLogger(__name__)
 
 
-def run(url: str, token: str) -> None:
-    logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
-    welcome = _greet(Client(url, token))
-    station = Station(welcome.name, url, token)
-    lock = folders.Lock.if_free(station.folder / "lock")
-    if not lock:
-        raise OcxError(f"Node {station.name} is already running with this data folder. Stop it first.")
+def run(url: str, token: str, join_token: str) -> None:
+    logging.config.dictConfig(logs.configuration())
+    station, welcome, lock = joining.enter(url, token, join_token)
     station.draining.unlink(missing_ok=True)
     station.closing.unlink(missing_ok=True)
     for draft in station.records.glob(".*"):
         shutil.rmtree(draft)
     if problem := probe.problem():
-        log.error("Node %s will refuse every run. %s", station.name, problem)
+        log.error("Node %s cannot use bubblewrap. %s", station.name, problem)
+    keeper, redis = Keeper(station, welcome), broker.for_node(welcome.broker)
+    signal.signal(signal.SIGUSR2, lambda *_: station.close("was shut down with `ocx up`"))
+    log.info("Node %s is up, and %s.", station.name, "Redis wakes it" if redis else "asks for work, with no Redis")
+    with lock:
+        if redis:
+            _run_celery(station, keeper, redis)
+        else:
+            _only_ask(station, keeper)
+        keeper.finish()
+    if keeper.shut_out:
+        raise OcxError(keeper.shut_out)
 
+
+def _drain(station: Station) -> None:
+    station.draining.touch()
+    log.info("Node %s takes no new run, and ends when its runs have.", station.name)
+
+
+def _only_ask(station: Station, keeper: Keeper) -> None:
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, lambda *_: _drain(station))
+    keeper.start()
+    while not station.draining.exists():
+        time.sleep(0.1)
+
+
+def _run_celery(station: Station, keeper: Keeper, redis: str) -> None:
     # Celery would set Django up if it found this, and a node has no database.
     os.environ.pop("DJANGO_SETTINGS_MODULE", None)
-    app, queue = broker.celery_app("node", welcome.broker), broker.node_queue(station.name)
-    keeper = Keeper(station, welcome.slots, wake=lambda: broker.send(app, broker.WAKE, queue))
+    app, queue = broker.celery_app("node", redis), broker.node_queue(station.name)
 
     @app.task(name=broker.WAKE)
     def wake() -> None:
         slot.take_runs(station)
 
-    def ready(sender: Any, **_: object) -> None:
-        keeper.start(welcome.sources)
-        sender.timer.call_repeatedly(1, _grow, (sender.pool, keeper))
+    class Keeping(bootsteps.StartStopStep):
+        """After the slots are forked, and before Redis has answered."""
+
+        requires = ("celery.worker.components:Pool",)
+
+        def include(self, worker: Any) -> bool:
+            worker.steps.append(self)
+            return True
+
+        def start(self, worker: Any) -> None:
+            keeper.hears_redis = lambda: worker.consumer.connection is not None
+            keeper.start()
+            worker.timer.call_repeatedly(1, _grow, (worker.pool, keeper))
 
     def drain(**_: object) -> None:
-        station.draining.touch()
+        station.draining.touch()  # in a signal handler, where logging could deadlock
 
-    def close(*_: object) -> None:
-        drain()
-        station.closing.touch()
-        signal.raise_signal(signal.SIGTERM)
-
-    signals.worker_ready.connect(ready)
+    app.steps["worker"].add(Keeping)
     signals.worker_shutting_down.connect(drain)
-    signal.signal(signal.SIGUSR2, close)
-    with lock:
-        app.start(broker.worker_arguments(queue, max(welcome.slots, 1)))
+    app.start(broker.worker_arguments(queue, max(keeper.slots, 1)))
 
 
 def _grow(pool: Any, keeper: Keeper) -> None:
     """Fewer slots need nothing: the server hands out no more runs than the node's page allows."""
     if keeper.slots > pool.num_processes:
         pool.grow(keeper.slots - pool.num_processes)
-
-
-def _greet(client: Client) -> wire.Welcome:
-    complain_at = time.monotonic() + 15
-    while True:
-        try:
-            return client.hello()
-        except UnknownToken:
-            raise
-        except Unreachable as error:
-            if time.monotonic() > complain_at:
-                complain_at += 60
-                log.warning("Waiting for the server. %s", error)
-            time.sleep(0.2)

@@ -34,8 +34,8 @@ class Porter:
         self._listener: socket.socket | None = None
         self._room = threading.Semaphore(_CONNECTIONS)
 
-    def open(self, container: int) -> None:
-        with closing(Dialer(container)) as dialer:
+    def open(self, dialer: Dialer) -> None:
+        with closing(dialer):
             self._listener = dialer.listen(PORT)
         threading.Thread(target=self._accept, args=(self._listener,), daemon=True).start()
 

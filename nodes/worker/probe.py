@@ -1,15 +1,22 @@
-"""Find out whether this machine can start a container, by starting one."""
+"""Find out whether this machine can start each kind of container, by starting one."""
 
 import io
+import os
 import secrets
 import shutil
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from ocxweb import folders
 from ocxweb.errors import OcxError
 from ocxweb.protocol.shapes import Limits
 
+from . import engines, oci
+from .bubblewrap import Bubblewrap
 from .container import Container, clean_up
+from .engines import Engine
+from .sandbox import Job, Sandbox
 from .workspace import Workspace
 
 _SWITCHES = {
@@ -38,16 +45,72 @@ def problem() -> str:
         return ""
     if not shutil.which("bwrap"):
         return "bubblewrap is not installed. Run scripts/setup, or install the package bubblewrap."
+    try:
+        said = _complaint(["true"], Bubblewrap)
+    except (OcxError, OSError) as error:
+        return f"A container does not start: {error}"
+    _proven = not said
+    return said and f"A container does not start ({said}). {cure(said, Path('/proc/sys'))}"
+
+
+def _complaint(command: list[str], sandbox: Callable[[Job], Sandbox]) -> str:
     workspace, log = Workspace(folders.scratch() / secrets.token_hex(16)), io.BytesIO()
     try:
         workspace.create()
-        _proven = Container(workspace, ["true"], {}, Limits(seconds=30)).run(io.BytesIO(), log, lambda: "").code == 0
-    except (OcxError, OSError) as error:
-        return f"A container does not start: {error}"
+        exit = Container(workspace, command, {}, Limits(seconds=30), sandbox=sandbox).run(io.BytesIO(), log, str)
     finally:
         clean_up(workspace)
-    said = " ".join(log.getvalue().decode(errors="replace").split())[:300]
-    return "" if _proven else f"A container does not start ({said}). {cure(said, Path('/proc/sys'))}"
+    return "" if exit.code == 0 else engines.last_words(log.getvalue()) or "it said nothing"
+
+
+def prove_engines() -> tuple[list[Engine], str]:
+    """Those that work, and why the others do not. The first is used from now on."""
+    working, faults = [], []
+    with folders.Lock(folders.inside("locks") / "engines"):
+        for name in engines.installed():
+            try:
+                working.append(_proven_way(name))
+            except (OcxError, OSError) as error:
+                faults.append(f"{name} does not work. {error}")
+        working[0].save(_chosen()) if working else _chosen().unlink(missing_ok=True)
+    none = "OCX_ENGINE names none that is installed." if os.environ.get("OCX_ENGINE") else ""
+    none = none or "Neither Podman nor Docker is there. Install the packages podman, runc and uidmap."
+    return working, " ".join(faults) or none * (not working)
+
+
+def _proven_way(name: str) -> Engine:
+    for engine in engines.ways_to_run(name):
+        try:
+            engine.provide_empty_image()
+            sandbox = partial(oci.Oci, engine=engine, image=engines.EMPTY_IMAGE)
+            said = _complaint([*oci.python(), "-IS", "-c", ""], sandbox)
+        except OcxError as error:
+            said = str(error)
+        if not said:
+            return engine
+    raise OcxError(said)
+
+
+def _chosen() -> Path:
+    """For the other processes of this data folder, which need not each prove it again."""
+    return folders.inside("locks") / "engine.json"
+
+
+def engine() -> Engine:
+    if (chosen := Engine.saved(_chosen())) and chosen.name in engines.installed():
+        return chosen
+    working, fault = prove_engines()
+    if not working:
+        raise OcxError(f"It needs an engine for its image. {fault}")
+    return working[0]
+
+
+def sandbox_for(image: str | None) -> Callable[[Job], Sandbox]:
+    if image:
+        return partial(oci.Oci, engine=engine(), image=image)
+    if fault := problem():
+        raise OcxError(fault)
+    return Bubblewrap
 
 
 def cure(said: str, sysctl: Path) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ocxweb import folders
-from ocxweb.protocol.output import LOG_BYTES
+from ocxweb.protocol.output import LOG_BYTES, clip
 from ocxweb.protocol.words import Outcome
 
 from . import wire
@@ -74,20 +74,26 @@ class Record:
             return
         clean_up(Workspace(folders.scratch() / f"{self.hold.claim}-trial"))
         clean_up(self.workspace)
-        with suppress(Gone):
-            result = self._result()
-            size = self.log.stat().st_size
-            if size > LOG_BYTES or (size and not result):
-                offset = self.send_output(client, size).offset
-                while offset < size:
-                    offset = self.send_output(client, offset).offset
-            if result and result.ended.archive:
-                result = self._upload(client, result)
-            if result:
-                client.finish(result)
-            else:
-                client.abandon(self.hold, why_none)
+        try:
+            self._report(client, why_none)
+        except Gone:
+            with self.log.open("rb") as file:
+                if log := clip(file):
+                    client.late(wire.Late(hold=self.hold, log=log))
         shutil.rmtree(self.folder.rename(self.folder.with_name(f".{self.folder.name}")))
+
+    def _report(self, client: Client, why_none: str) -> None:
+        result, size = self._result(), self.log.stat().st_size
+        if size > LOG_BYTES or (size and not result):
+            offset = self.send_output(client, size).offset
+            while offset < size:
+                offset = self.send_output(client, offset).offset
+        if result and result.ended.archive:
+            result = self._upload(client, result)
+        if result:
+            client.finish(result)
+        else:
+            client.abandon(self.hold, why_none)
 
     def _upload(self, client: Client, result: wire.Result) -> wire.Result:
         try:

@@ -1,12 +1,14 @@
 """One slot of a node: claim a run, prepare it, have `started` written, launch it, and report."""
 
 import logging
+import logging.config
 import threading
 import time
 from collections import deque
 from contextlib import closing
 from pathlib import Path
 
+from ocxweb import logs
 from ocxweb.errors import OcxError
 from ocxweb.fossil.artifacts import File
 from ocxweb.fossil.repository import Missing, Repository
@@ -15,7 +17,7 @@ from ocxweb.protocol.messages import Ended
 from ocxweb.protocol.strict_json import storable
 from ocxweb.protocol.words import Outcome
 
-from . import collecting, launching, probe, wire
+from . import collecting, launching, wire
 from .client import Gone, Unreachable
 from .container import Exit
 from .desk import Desk
@@ -29,14 +31,14 @@ from .workspace import payload_owner
 _REPORT_SECONDS = 0.3
 _PULL_PAUSES = (0.5, 2, 5)
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("nodes.worker.slot")
 
 
 def take_runs(station: Station) -> None:
     try:
         while not station.draining.exists() and (assignment := station.client.claim()):
             record, lock = Record.create(station.records, assignment.hold)
-            with lock:
+            with lock, logs.about(assignment.hold.run):
                 why_none = _Run(station, assignment, record).carry_out()
                 record.settle(station.client, why_none)
     except Unreachable as error:
@@ -56,10 +58,12 @@ class _Run:
         """Keeps a result in the record, or returns why there is none."""
         try:
             launch = self._prepare()
+        except Unreachable:
+            return "gave the run back"
         except Exception as error:
             # Giving the run back would only bring it here again.
             if not isinstance(error, OcxError | OSError):
-                log.exception("Cannot prepare run %s", self._hold.run)
+                log.exception("Cannot prepare it.")
             note = storable(f"Node {self._station.name} cannot run this. {error}")[:2000]
             refused = Ended(run=self._hold.run, outcome=Outcome.REFUSED, note=note)
             self._record.keep(wire.Result(hold=self._hold, ended=refused))
@@ -69,13 +73,11 @@ class _Run:
         try:
             self._finish(Exit(stop=self._stop) if self._stop else self._launch(launch), launch.blocked)
         except OSError as error:
-            log.error("Run %s broke off: %s", self._hold.run, error)
+            log.error("It broke off: %s", error)
             return f"broke off the run ({error.strerror})"
         return ""
 
     def _prepare(self) -> launching.Launch:
-        if problem := probe.problem():
-            raise OcxError(problem)
         plan, project = self._plan, self._hold.project
         secrets = {name: Shelf("secret", project).granted(name, plan.pattern).value for name in plan.secrets}
         self._mask, self._workspace.lasting = Mask(secrets.values()), launching.homes_of(plan, project)
@@ -117,6 +119,7 @@ class _Run:
                 clone.update()
                 break
             except OcxError:
+                self._station.client.hello()  # if the server is out of reach, that is no fault of the run's
                 time.sleep(pause)  # Fossil's server may be restarting
         else:
             clone.update()
@@ -136,6 +139,7 @@ class _Run:
         return False
 
     def _launch(self, launch: launching.Launch) -> Exit:
+        log.info("Launching it.")
         over = self._desk.over if self._desk else threading.Event()
         stdin = _Input(self._assignment.stdin, stays_open=self._plan.session)
         # A thread of its own, so that a slow server holds up neither the program nor its limits.
@@ -148,7 +152,7 @@ class _Run:
 
     def _stop_note(self) -> str:
         if not self._stop and self._station.closing.exists():
-            return f"Node {self._station.name} was shut down with `ocx up`. Ask again once it is back."
+            return f"Node {self._station.name} {self._station.closing.read_text()}. Ask again."
         return self._stop
 
     def _stream(self, over: threading.Event, stdin: "_Input") -> None:
@@ -167,6 +171,7 @@ class _Run:
                 behind = False
 
     def _finish(self, exit: Exit, blocked: list[str]) -> None:
+        log.info("Its container is gone. %s", exit.stop or exit.cause(self._plan.limits))
         self._record.keep(
             collecting.result(self._record, self._workspace, self._plan, exit, self._mask, blocked, self._desk)
         )
@@ -188,3 +193,8 @@ class _Input:
 
     def read(self, size: int) -> bytes | None:
         return self._chunks.popleft() if self._chunks else None if self._stays_open else b""
+
+
+if __name__ == "__main__":
+    logging.config.dictConfig(logs.configuration())
+    take_runs(Station.from_variables())

@@ -1,9 +1,11 @@
 """What the processes of one node share: its name, its folder and its way to the server."""
 
 import os
+import signal
 from pathlib import Path
 
 from ocxweb import folders
+from ocxweb.tools.doors import is_loopback, is_safe
 
 from .client import Client
 from .clones import Clone
@@ -18,7 +20,7 @@ class Station:
         self.draining: Path = self.folder / "draining"
         """While this file exists, the slots take no new run."""
         self.closing: Path = self.folder / "closing"
-        """While this file exists, the slots stop their runs."""
+        """While this file exists, the slots stop their runs. It says why."""
         self._clients: dict[int, Client] = {}
 
     @property
@@ -28,5 +30,26 @@ class Station:
             self._clients[os.getpid()] = Client(self._url, self._token)
         return self._clients[os.getpid()]
 
+    @property
+    def clones(self) -> Path:
+        return folders.inside(f"nodes/{self.name}/clones")
+
     def clone(self, source: Source) -> Clone:
-        return Clone(folders.inside(f"nodes/{self.name}/clones"), source)
+        """From Fossil's own address, where that is one that this machine can safely use."""
+        if source.url and is_safe(source.url) and (is_loopback(self._url) or not is_loopback(source.url)):
+            return Clone(self.clones, source)
+        relay = f"{self._url.rstrip('/')}/node/v1/fossil/{source.project}"
+        return Clone(self.clones, source.model_copy(update={"url": relay}), self._token)
+
+    def close(self, why: str) -> None:
+        """Stops its runs, and ends the node."""
+        self.draining.touch()
+        folders.write_privately(self.closing, why)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    def variables(self) -> dict[str, str]:
+        return {"OCX_NODE": self.name, "OCX_URL": self._url, "OCX_TOKEN": self._token}
+
+    @classmethod
+    def from_variables(cls) -> "Station":
+        return cls(*(os.environ[name] for name in ("OCX_NODE", "OCX_URL", "OCX_TOKEN")))

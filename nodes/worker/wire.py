@@ -5,6 +5,10 @@ from pydantic import BaseModel, ConfigDict, Field
 from ocxweb.protocol.messages import Ended
 from ocxweb.protocol.planning import Plan
 
+LOCAL = "local"
+REVISION = "1"
+"""Raised whenever a node of the last one would misread this file, or run a plan without part of it."""
+
 
 class Wire(BaseModel):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
@@ -13,8 +17,10 @@ class Wire(BaseModel):
 class Source(Wire):
     """Where to clone a project from."""
 
+    project: str
     code: str = Field(pattern=r"^\w+$")
     url: str
+    """Empty if only the node API leads to it."""
     login: str
     password: str
 
@@ -36,11 +42,16 @@ class Beat(Wire):
     holds: list[Hold]
     problem: str
     enforced_by: str
+    engines: list[str] | None = None
+    """Those that run images. None until they are proven."""
+    draining: bool = False
+    hears_redis: bool = True
 
 
 class Orders(Wire):
     slots: int
-    work_waits: bool
+    free_slots: int
+    """How many of them have work waiting that no wake-up seems to have told of."""
     beat_seconds: float
 
 
@@ -121,3 +132,14 @@ class Result(Wire):
 class Abandon(Wire):
     hold: Hold
     why: str
+
+
+class Late(Wire):
+    """The log of a run that was lost meanwhile."""
+
+    hold: Hold
+    log: bytes
+
+
+class Joined(Wire):
+    token: str

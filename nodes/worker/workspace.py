@@ -9,10 +9,11 @@ import shutil
 import stat
 import subprocess
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 from ocxweb import archives
 from ocxweb.errors import OcxError
@@ -39,11 +40,22 @@ def payload_owner() -> int | None:
     return int(typed)
 
 
+def pipe(closes_reader: ExitStack, closes_writer: ExitStack) -> tuple[IO[bytes], IO[bytes]]:
+    reader, writer = os.pipe()
+    if owner := payload_owner():
+        os.fchown(reader, owner, owner)  # or the program could not open /dev/stdout
+    return (
+        closes_reader.enter_context(os.fdopen(reader, "rb", buffering=0)),
+        closes_writer.enter_context(os.fdopen(writer, "wb", buffering=0)),
+    )
+
+
 class Workspace:
     def __init__(self, root: Path, *, release: Path | None = None, lasting: dict[str, Path] | None = None) -> None:
         """An app has its `release`, read-only, in place of a checkout. `lasting` is by mount point."""
         self.root, self.release, self.lasting = root, release, lasting or {}
-        self.home_files: list[str] = []
+        self.home_files: dict[str, str] = {}
+        self.programs = root / "bin"
         self.src, self.home, self.tmp = release or root / "src", root / "home", root / "tmp"
         self._owner = payload_owner()
 

@@ -23,20 +23,20 @@ class BadToken(OcxError):
 def mint(prefix: str) -> tuple[str, str]:
     """A new token and its digest."""
     token = f"{prefix}_{secrets.token_urlsafe(32)}"
-    return token, _digest(token)
+    return token, digest(token)
 
 
 def presented(request: HttpRequest) -> str:
     """The digest of the request's token, or nothing."""
     scheme, _, token = request.headers.get("Authorization", "").strip().partition(" ")
-    return _digest(token.strip()) if scheme.lower() == "bearer" and token.strip() else ""
+    return digest(token.strip()) if scheme.lower() == "bearer" and token.strip() else ""
 
 
 def issue(login: str, *, name: str = "", days: int = DAYS, read_only: bool = False, project: str = "") -> str:
     owner = people.named(login)
-    token, digest = mint("ocx")
+    token, stored = mint("ocx")
     Token.objects.create(
-        digest=digest,
+        digest=stored,
         login=owner.login,
         uid=owner.uid,
         name=" ".join(name.split())[:80],
@@ -60,5 +60,5 @@ def caller_of(request: HttpRequest) -> tuple[Caller, Token]:
     return Caller(token.login, token.read_only, token.project), token
 
 
-def _digest(token: str) -> str:
+def digest(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()

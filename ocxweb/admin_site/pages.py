@@ -74,9 +74,9 @@ class PageSection(MirroredSection):
                 return answer or redirect(self.url("changelist"))
         sections = {"": ("project", "name", "prose"), **{title: list(keys) for title, keys in form.sections.items()}}
         title = f"Change {page.key}" if page else f"Add {self.opts.verbose_name}"
-        return self.form_page(request, title, form, sections, **(self._about(page) if page else {}))
+        return self.form_page(request, title, form, sections, **(self.about(page) if page else {}))
 
-    def _about(self, page: PageInForce) -> dict[str, Any]:
+    def about(self, page: PageInForce) -> dict[str, Any]:
         versions = pages.versions(page.project, page.key)
         current = versions.get(artifact__hash=page.version)
         later = versions.filter(artifact__position__gt=current.artifact.position).count()

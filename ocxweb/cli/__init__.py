@@ -21,8 +21,14 @@ _COMMANDS = {
     "rollback": "releases.commands:rollback",
     "mcp": "ocxweb.cli.clients:mcp",
     "completion": "ocxweb.cli.clients:completion",
-    # The steps and parts of `ocx up`. They are hidden, and private.
+    "backup": "care.commands:backup",
+    "restore": "care.commands:restore",
+    "init": "ocxweb.cli.up:init",
+    "serve": "ocxweb.cli.up:serve",
     "sync": "ocxweb.cli.server:sync",
+    "worker": "ocxweb.cli.up:worker",
+    "fossil": "ocxweb.cli.up:fossil",
+    # The steps of `ocx up`. They are hidden, and private.
     "prepare": "nodes.commands:prepare",
     "first-run": "runs.commands:first_run",
     "first-release": "releases.commands:first_release",

@@ -20,8 +20,6 @@ def load_django() -> None:
     from django.apps import apps
 
     if not apps.ready:
-        for name, value in site.load().variables.items():
-            os.environ.setdefault(name, value)
         os.environ["DJANGO_SETTINGS_MODULE"] = "ocxweb.settings"
         django.setup()
 
@@ -31,13 +29,22 @@ def set_up_django(*, migrate: bool = False, needs_project: bool = True) -> None:
         raise OcxError(
             f"{folders.data()} holds no project yet. Run `ocx up`, correct OCX_DATA, or set OCX_URL and OCX_TOKEN."
         )
-    if not migrate and not (folders.data() / "ocx.sqlite3").exists():
-        raise OcxError(f"{folders.data()} holds no database. Run `ocx up` or `ocx rebuild` to make it from Fossil.")
+    missing = OcxError("OCX's database is missing or out of date. Run `ocx up` or `ocx init` to make it from Fossil.")
+    if not migrate and not site.variable("DATABASE_URL") and not (folders.data() / "ocx.sqlite3").exists():
+        raise missing
     load_django()
+    from django.db import OperationalError, connection
+
+    try:
+        connection.ensure_connection()
+    except OperationalError as error:
+        raise OcxError(f"The database does not answer. Check DATABASE_URL. {' '.join(str(error).split())}") from error
     if migrate:
         from django.core.management import call_command
 
         call_command("migrate", verbosity=0, skip_checks=True)
+    elif "mirror_project" not in connection.introspection.table_names():
+        raise missing
 
 
 @contextmanager

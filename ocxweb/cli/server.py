@@ -1,10 +1,11 @@
 """Commands that work on the server's data folder."""
 
+import os
 from typing import Any
 
 import click
 
-from ocxweb import site
+from ocxweb import folders, site
 from ocxweb.protocol.words import plain_name
 
 from .common import progress_bars, set_up_django
@@ -45,9 +46,15 @@ def rebuild(project: str | None) -> None:
         click.echo(f"Rebuilt {name} from {Artifact.objects.filter(project=name).count():,} artifacts.")
 
 
-@click.command(hidden=True)
+@click.command()
 def sync() -> None:
+    """Run only the sync worker. A second one waits until the first is gone."""
+    os.environ.setdefault("OCX_LOG_LEVEL", "info")
     set_up_django()
     from ocxweb.mirror.worker import Worker
 
-    Worker().run()
+    path = folders.inside("locks") / "sync"
+    if not (lock := folders.Lock.if_free(path)):
+        click.echo("Another sync worker is running. This one takes over when that one ends.", err=True)
+    with lock or folders.Lock(path):
+        Worker().run()

@@ -1,34 +1,86 @@
-"""`ocx up`"""
+"""`ocx up`, and the commands that do each of its jobs alone."""
 
+import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import click
 
+from ocxweb import site
 from ocxweb.errors import OcxError
 
+from .common import set_up_django
+
 _PORT = click.IntRange(1, 65535)
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def _attaching(command: Callable[..., None]) -> Callable[..., None]:
+    for decorate in (
+        click.option("--fossil-url", metavar="URL", default="", help="Where the repository is already served."),
+        click.option("--bind", metavar="ADDRESS", default="127.0.0.1", show_default=True, help="Where both listen."),
+        click.option("--fossil-port", default=8080, type=_PORT, show_default=True, help="Fossil's port."),
+        click.option("--port", default=8000, type=_PORT, show_default=True, help="The dashboard's port."),
+        click.argument("repositories", nargs=-1, metavar="[REPO.fossil]...", type=_FILE),
+    ):
+        command = decorate(command)
+    return command
 
 
 @click.command()
-@click.argument(
-    "repositories", nargs=-1, metavar="[REPO.fossil]...", type=click.Path(exists=True, dir_okay=False, path_type=Path)
-)
-@click.option("--port", default=8000, type=_PORT, show_default=True, help="The dashboard's port.")
-@click.option("--fossil-port", default=8080, type=_PORT, show_default=True, help="Fossil's port.")
-@click.option("--fossil-url", metavar="URL", default="", help="Where the repository is already served.")
+@_attaching
 @click.option("--slots", type=click.IntRange(0, 256), help="Runs at once on this machine.  [default: as before, or 2]")
-def up(repositories: tuple[Path, ...], port: int, fossil_port: int, fossil_url: str, slots: int | None) -> None:
+def up(repositories: tuple[Path, ...], fossil_url: str, slots: int | None, **addresses: Any) -> None:
     """Attach repositories, then start and supervise everything.
 
     With no repository it uses those attached before, or else creates a starter project.
     """
     from ocxweb.supervisor import session
 
-    url = _checked(fossil_url.strip().rstrip("/"), repositories)
+    session.run(_with_urls(repositories, fossil_url), addresses, slots)
+
+
+@click.command()
+@_attaching
+@click.option("--web-host", default="", metavar="HOST", help="Where the other parts reach `ocx serve`.")
+@click.option("--fossil-host", default="", metavar="HOST", help="Where the other parts reach `ocx fossil`.")
+def init(repositories: tuple[Path, ...], fossil_url: str, **addresses: Any) -> None:
+    """Migrate and attach as `ocx up` does, and start nothing. Run it before the parts, and after an upgrade."""
+    from ocxweb.supervisor import session
+
+    session.initialize(_with_urls(repositories, fossil_url), addresses)
+
+
+def _part(name: str, text: str) -> click.Command:
+    def become() -> None:
+        from ocxweb.supervisor import parts
+
+        os.environ.setdefault("OCX_LOG_LEVEL", "info")
+        set_up_django()
+        part = {"serve": parts.web, "worker": parts.worker}[name](site.load())
+        os.execve(part.command[0], part.command, part.env)
+
+    return click.Command(name, callback=become, help=text)
+
+
+serve = _part("serve", "Run only the dashboard, the APIs and the apps.")
+worker = _part("worker", "Run only the server's Celery worker.")
+
+
+@click.command()
+def fossil() -> None:
+    """Run only Fossil's server, for the projects that no one else serves."""
+    from ocxweb.supervisor import session
+
+    session.serve_fossil()
+
+
+def _with_urls(repositories: tuple[Path, ...], typed: str) -> dict[Path, str]:
+    url = _checked(typed.strip().rstrip("/"), repositories)
     # Fossil serves a folder of repositories each under its file's name.
-    urls = {path: f"{url}/{path.stem}" if url and len(repositories) > 1 else url for path in repositories}
-    session.run(urls, port, fossil_port, slots)
+    return {path: f"{url}/{path.stem}" if url and len(repositories) > 1 else url for path in repositories}
 
 
 def _checked(url: str, repositories: tuple[Path, ...]) -> str:

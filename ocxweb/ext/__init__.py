@@ -36,7 +36,8 @@ def root() -> Path:
 def install(names: Collection[str]) -> None:
     """Makes these and its own the only names that relay to OCX. Other people's files are left alone."""
     names = {*names, OWN_SCRIPT}
-    script = f"{_MARK}{Path(relay.__file__).read_text()}\nrelay({site.load().port})\n".encode()
+    address = (site.load().web_host or "127.0.0.1", site.load().port)
+    script = f"{_MARK}{Path(relay.__file__).read_text()}\nrelay{address!r}\n".encode()
     for path in {*root().iterdir(), *(root() / name for name in names)}:
         found = _start_of(path, len(script) + 1)
         if found is not None and not found.startswith(_MARK.encode()):

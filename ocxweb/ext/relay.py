@@ -24,7 +24,7 @@ def key(secret: str) -> str:
     return hashlib.sha256(f"ext/{secret}".encode()).hexdigest()
 
 
-def relay(port: int) -> None:
+def relay(host: str, port: int) -> None:
     given = {name: os.environb.get(name.encode(), b"").decode("latin-1") for name in _VARIABLES.split()}
     body = sys.stdin.buffer.read(int(os.environ.get("CONTENT_LENGTH") or 0))
     try:
@@ -32,7 +32,7 @@ def relay(port: int) -> None:
         (secret,) = repository.execute("SELECT CAST(pw AS TEXT) FROM user WHERE login = 'ocx'").fetchone() or ("",)
         repository.close()
         variables = json.dumps({name: value for name, value in given.items() if value})
-        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=600)
+        connection = http.client.HTTPConnection(host, port, timeout=600)
         connection.request("POST", "/", body, {"Host": HOST, "OCX-Key": key(secret), "OCX-Variables": variables})
         answer = connection.getresponse()
     except (OSError, sqlite3.Error, http.client.HTTPException):

@@ -5,7 +5,7 @@ import sqlite3
 import zlib
 from collections import OrderedDict
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -112,6 +112,10 @@ class Repository:
         finally:
             self._db.execute("RELEASE snapshot")
 
+    def copy_to(self, path: Path) -> None:
+        with closing(sqlite3.connect(path)) as copy:
+            self._db.backup(copy)
+
     def has_table(self, name: str) -> bool:
         return bool(self.value("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
@@ -127,6 +131,11 @@ class Repository:
 
     def last_receipt(self) -> int:
         return int(self.value("SELECT max(rcvid) FROM rcvfrom") or 0)
+
+    def received_at(self, receipt: int) -> float:
+        """The time of this receipt or the next, or 0."""
+        sql = "SELECT (julianday(mtime) - 2440587.5) * 86400 FROM rcvfrom WHERE rcvid >= ? ORDER BY rcvid LIMIT 1"
+        return float(self.value(sql, receipt) or 0)
 
     def fingerprint(self, receipt: int) -> str:
         """Differs in another file, or in this one restored from before that receipt."""

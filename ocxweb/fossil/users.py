@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import re
 from dataclasses import dataclass
 
 from .repository import Repository
@@ -45,6 +46,13 @@ def everyone(repository: Repository, login: str | None = None) -> list[User]:
 
 def find(repository: Repository, login: str) -> User | None:
     return next(iter(everyone(repository, login)), None)
+
+
+def address(repository: Repository, login: str) -> str:
+    """The first e-mail address in a user's contact information."""
+    contact = repository.value("SELECT CAST(info AS TEXT) FROM user WHERE login = ?", login) or ""
+    found = re.search(r"[\w.+'-]{1,64}@(?:[\w-]{1,63}\.)+[A-Za-z]{2,63}", contact[:1000], re.ASCII)
+    return found[0] if found and len(found[0]) <= 254 else ""
 
 
 def capabilities(repository: Repository, login: str) -> frozenset[str]:

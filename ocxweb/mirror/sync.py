@@ -95,6 +95,14 @@ def rebuild(project: Project, progress: Progress = _quietly) -> None:
 
 
 @contextmanager
+def at_rest(project: Project) -> Iterator[None]:
+    """Nothing is pushed or mirrored inside."""
+    catch_up(project)
+    with _turn(project):
+        yield
+
+
+@contextmanager
 def _turn(project: Project) -> Iterator[None]:
     if not _turns[project.name].acquire(timeout=_TURN_SECONDS):
         raise Busy(f"Writes to {project.name} are held up.")

@@ -67,7 +67,9 @@ class Worker:
             except (OSError, OcxError) as error:
                 self._complain(project.name, error)
         pulse.beat(pulse.SYNC)
-        broker.send(app, "ocxweb.sweep", broker.SERVER_QUEUE)
+        # A worker that is down must not come back to a day's worth of these.
+        if pulse.WORKER in pulse.alive() or not broker.waiting(app, broker.SERVER_QUEUE):
+            broker.send(app, "ocxweb.sweep", broker.SERVER_QUEUE)
 
     def _keep_watching(self, project: Project, again: bool) -> None:
         path = site.load().project(project.name).path

@@ -41,6 +41,14 @@ UrlPath = Annotated[
     AfterValidator(lambda path: "/" + path.removeprefix("/")),
     must(re.compile(r"(?!.*://)[!-~]{1,200}").fullmatch, "must be a path such as /health, with no spaces or host"),
 ]
+Image = Annotated[
+    Text,
+    must(
+        re.compile(r"[A-Za-z0-9][\w.:/@-]*", re.ASCII).fullmatch,
+        "must be an image's name, such as docker.io/library/python:3.13",
+    ),
+    must(lambda name: "://" not in name, "must have no https:// or docker://"),
+]
 Glob = Annotated[Text, AfterValidator(lambda glob: re.sub(r"^(\./\s*)+", "", glob) or "*")]
 # Fossil's logins differ by case, so only the groups are folded.
 Asker = Annotated[Text, AfterValidator(lambda who: who.lower() if who.lower() in GROUPS else who)]
@@ -82,7 +90,7 @@ class Pattern(Page):
     limits: Limits = Limits()
     hosted: bool = True
     memory: Literal["read", "write"] = "read"
-    image: Text | None = None
+    image: Image | None = None
     secrets: list[Variable] = []
     homes: list[Home] = []
     user: Text | None = None
@@ -129,7 +137,7 @@ class App(Page):
     checks: list[PatternName] = []
     accept: list[Asker] = ["admins"]
     on: list[Text] = []
-    image: Text | None = None
+    image: Image | None = None
     env: dict[Variable, str] = {}
     secrets: list[Variable] = []
     preview_secrets: list[Variable] = []
@@ -142,8 +150,8 @@ class App(Page):
     def _fits_its_kind(self) -> Self:
         if self.serve != "static" and self.command is None:
             raise ValueError(f'needs "command" to be a {self.serve}')
-        if self.serve == "static" and (self.command or self.secrets or self.preview_secrets):
-            raise ValueError('has "command" or secrets, but a static app runs no program')
+        if self.serve == "static" and (self.command or self.image or self.secrets or self.preview_secrets):
+            raise ValueError('has "command", "image" or secrets, but a static app runs no program')
         if self.ext and self.serve != "cgi":
             raise ValueError('has "ext", which only a cgi app can use')
         return self

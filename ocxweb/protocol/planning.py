@@ -14,7 +14,7 @@ from .words import AGENT_PREFIX, RUNS_DEEP, SERVER, Role
 
 _ADMIN_ONLY = ("command", "env", "homes", "user")
 SERVER_ONLY = ("asker", "cause", "archive")
-_UNSUPPORTED = ("image", "person")
+_UNSUPPORTED = ("person",)
 
 
 class Refusal(Exception):
@@ -62,6 +62,7 @@ class Plan(Shape):
     node: str | None = None
     pattern: str | None = None
     pattern_version: str | None = None
+    image: str | None = None
     user: str | None = None
     secrets: list[str] = []
     homes: list[str] = []
@@ -122,6 +123,7 @@ def plan(fields: dict[str, Any], sender: Sender, in_force: PatternInForce | None
         node=request.node,
         pattern=request.pattern,
         pattern_version=in_force.version if in_force else None,
+        image=pattern.image,
         user=user,
         secrets=pattern.secrets,
         homes=[*request.homes, *pattern.homes],

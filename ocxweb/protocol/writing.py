@@ -44,10 +44,24 @@ def post(
         cut = "\n\n(The rest is in the log.)" * (len(shown) > TAIL_BYTES)
         text += "\n" + _quoted(shown[:TAIL_BYTES].decode(errors="ignore") + cut) + "\n"
     elif program_text.strip():
-        # Indented, because no content can close such a block, in Fossil's Markdown or in CommonMark.
-        lines = finder.normalized(program_text).split("\n")
-        text += "\nThe end of the output:\n\n" + "".join(f"    {line}\n" for line in lines)
+        text += _end_of_output(program_text)
     return text
+
+
+def _end_of_output(program_text: str) -> str:
+    # Indented, because no content can close such a block, in Fossil's Markdown or in CommonMark.
+    return "\nThe end of the output:\n\n" + "".join(
+        f"    {line}\n" for line in finder.normalized(program_text).split("\n")
+    )
+
+
+def late_opening(run: str) -> str:
+    return f"The node of run {run[:10]} is back"
+
+
+def late_log(run: str, log: str, program_text: str) -> str:
+    opening = f"{late_opening(run)}, and its program has ended. The run stays lost. [This is its log.](/info/{log})\n"
+    return opening + _end_of_output(program_text)
 
 
 def as_prose(typed: str) -> tuple[str, bool]:

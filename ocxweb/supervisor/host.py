@@ -1,20 +1,22 @@
 """What `ocx up` needs from the machine."""
 
+import errno
 import re
 import shutil
 import socket
 import time
 
-from ocxweb import folders
+from ocxweb import folders, site
 from ocxweb.errors import OcxError
 from ocxweb.fossil import program
 
-_PACKAGES = {"redis-server": "redis-server", "bwrap": "bubblewrap", "setpriv": "util-linux", "prlimit": "util-linux"}
+_PACKAGES = {"bwrap": "bubblewrap", "setpriv": "util-linux", "prlimit": "util-linux"}
 _OLDEST_FOSSIL = (2, 21)
 
 
-def program_problems() -> list[str]:
+def program_problems(*, for_server: bool = True) -> list[str]:
     needed = {program.executable(): "fossil"} | _PACKAGES
+    needed |= {"redis-server": "redis-server"} if for_server and not site.variable("OCX_REDIS_URL") else {}
     problems = [
         f"{name} is not installed. Run scripts/setup, or install the package {package}."
         for name, package in needed.items()
@@ -27,12 +29,14 @@ def program_problems() -> list[str]:
     return problems
 
 
-def check_port(port: int, option: str) -> None:
+def check_port(address: str, port: int, option: str) -> None:
     deadline = time.monotonic() + 2  # the parts of an `ocx up` that was just killed may still be going
     while True:
         try:
-            socket.create_server(("127.0.0.1", port)).close()
+            socket.create_server((address, port)).close()
         except OSError as error:
+            if error.errno == errno.EADDRNOTAVAIL:
+                raise OcxError(f"{address} is no address of this machine. Correct --bind.") from error
             if time.monotonic() > deadline:
                 cause = "is closed to this account" if isinstance(error, PermissionError) else "is already in use"
                 raise OcxError(f"Port {port} {cause}. Choose another with {option}.") from error

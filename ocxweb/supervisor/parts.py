@@ -29,23 +29,38 @@ def local_token_file() -> Path:
 
 def all_of(site: Site) -> list[Part]:
     """In the order in which they start. They stop in the opposite one."""
-    celery = os.environ | {"PYTHONWARNINGS": "ignore:You're running the worker with superuser"}
-    celery["CELERY_SKIP_CHECKS"] = "1"  # they would load every page and the admin site
-    node = celery | {"OCX_URL": site.url, "OCX_TOKEN": local_token_file().read_text()}
+    node = _for_celery() | {"OCX_URL": f"http://127.0.0.1:{site.port}", "OCX_TOKEN": local_token_file().read_text()}
     redis = ["--port", "0", "--unixsocket", str(folders.redis_socket()), "--unixsocketperm", "700", "--save", ""]
-    web = [f"--bind=127.0.0.1:{port}" for port in (site.port, *app_ports())]
-    # One process, because the apps live in it. A thread is made only when all the others are busy.
-    web += ["--workers=1", "--worker-class=gthread", "--threads=160", "--graceful-timeout=3"]
-    web += ["--keep-alive=30", "--no-control-socket", "--log-level=warning"]
-    worker = ["--app=ocxweb.celery", *broker.worker_arguments(broker.SERVER_QUEUE, 1), "--pool=solo"]
+    private = Part("redis", ["redis-server", *redis, "--dir", str(folders.inside("redis")), "--hz", "2"])
     return [
         *fossil_server(site),
-        Part("redis", ["redis-server", *redis, "--dir", str(folders.inside("redis")), "--hz", "2"]),
-        Part("web", [*_PYTHON, "gunicorn", "ocxweb.wsgi", *web], stop=signal.SIGQUIT),
+        *([] if site.variables.get("OCX_REDIS_URL") else [private]),
+        web(site),
         Part("sync", [*OCX, "sync"]),
-        Part("worker", [*_PYTHON, "celery", *worker], celery, signal.SIGKILL),
+        worker(site),
         Part("node", [*OCX, "node", "up"], node, signal.SIGUSR2),
     ]
+
+
+def _for_celery() -> dict[str, str]:
+    # Django's checks would load every page and the admin site.
+    return os.environ | {"PYTHONWARNINGS": "ignore:You're running the worker with superuser", "CELERY_SKIP_CHECKS": "1"}
+
+
+def web(site: Site) -> Part:
+    hosts = {site.bind} | ({"127.0.0.1"} if site.bind != "0.0.0.0" else set())
+    options = [f"--bind={host}:{port}" for host in sorted(hosts) for port in (site.port, *app_ports())]
+    # One process, because the apps live in it. A thread is made only when all the others are busy.
+    options += ["--workers=1", "--worker-class=gthread", "--threads=160", "--graceful-timeout=3"]
+    options += ["--keep-alive=30", "--no-control-socket", "--log-level=warning"]
+    # A proxy may come from any address, and a client that claims TLS falsely harms only itself.
+    options += ["--forwarded-allow-ips=*", "--forwarder-headers="]
+    return Part("web", [*_PYTHON, "gunicorn", "ocxweb.wsgi", *options], stop=signal.SIGQUIT)
+
+
+def worker(site: Site) -> Part:
+    options = ["--app=ocxweb.celery", *broker.worker_arguments(broker.SERVER_QUEUE, 1), "--pool=solo"]
+    return Part("worker", [*_PYTHON, "celery", *options], _for_celery(), signal.SIGKILL)
 
 
 def fossil_server(site: Site) -> list[Part]:
@@ -62,6 +77,8 @@ def fossil_server(site: Site) -> list[Part]:
         for link in wanted.keys() - set(links.iterdir()):
             link.symlink_to(wanted[link])
         what = [str(links), "--notfound", f"/{served[0].name}/"]
-    command = [program.executable(), "server", *what, "--localhost", "--nojail", "--port", str(site.fossil_port)]
+    command = [program.executable(), "server", *what, "--nojail", "--port", f"{site.bind}:{site.fossil_port}"]
     command += ["--extroot", str(ext.root())]
+    # Or it would send a browser from the proxy's https:// to http://.
+    command += ["--https"] * site.variables.get("OCX_PUBLIC_FOSSIL_URL", "").strip().lower().startswith("https")
     return [Part("fossil", command, program.environment(folders.inside("fossil")))]

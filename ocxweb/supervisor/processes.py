@@ -59,8 +59,8 @@ class Supervisor:
                 child.process.wait()
             child.part, child.process, child.since = part, None, 0
 
-    def once(self, command: list[str]) -> "subprocess.Popen[bytes]":
-        self._steps.append(spawn(command))
+    def once(self, command: list[str], env: dict[str, str]) -> "subprocess.Popen[bytes]":
+        self._steps.append(spawn(command, os.environ | env))
         return self._steps[-1]
 
     def failing(self) -> list[str]:

@@ -2,19 +2,21 @@
 
 import fcntl
 import http.client
+import ipaddress
 import json
 import os
 import shutil
 import signal
 import stat
 import time
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import click
 
-from ocxweb import folders, site, starter
+from ocxweb import broker, folders, site, starter
 from ocxweb.errors import OcxError
 from ocxweb.fossil import administer
 
@@ -28,8 +30,8 @@ class _Stopped(Exception):
     pass
 
 
-def run(repositories: dict[Path, str], port: int, fossil_port: int, slots: int | None) -> None:
-    """`repositories` maps each file to the address where it is already served, if it is."""
+@contextmanager
+def _alone() -> Iterator[Path]:
     data = folders.data()
     lock = folders.Lock.if_free(data / "up.lock")
     if not lock:
@@ -40,7 +42,38 @@ def run(repositories: dict[Path, str], port: int, fossil_port: int, slots: int |
         if stat.S_IMODE(data.stat().st_mode) != 0o700:
             data.chmod(0o700)
         os.environ["OCX_DATA"] = str(data)
-        wanted = _wanted(repositories, port, fossil_port)
+        yield data
+
+
+def initialize(repositories: dict[Path, str], addresses: dict[str, Any]) -> None:
+    with _alone(), suppress(_Stopped):
+        wanted = _with_a_project(_wanted(repositories, addresses, starts_redis=False))
+        _Session().prepare(wanted)
+        if password := starter.unseen_password():
+            click.echo(f"Sign in as {starter.ADMIN}, with the password {password}. It is shown only this once.")
+        starter.forget_password()
+
+
+def serve_fossil() -> None:
+    if not site.load().projects:
+        raise OcxError(f"{folders.data()} holds no project yet. Run `ocx init`, or correct OCX_DATA.")
+    if site.load().served_here:
+        host.check_port(site.load().bind, site.load().fossil_port, "`ocx init --fossil-port`")
+    session = _Session()
+    try:
+        with suppress(_Stopped):
+            session.follow_projects()
+    finally:
+        session.supervisor.stop()
+
+
+def run(repositories: dict[Path, str], addresses: dict[str, Any], slots: int | None) -> None:
+    """`repositories` maps each file to the address where it is already served, if it is."""
+    with _alone() as data:
+        os.environ.setdefault("OCX_LOG_LEVEL", "warning")
+        wanted = _wanted(repositories, addresses, starts_redis=True)
+        _check_ports(wanted)
+        wanted = _with_a_project(wanted)
         session = _Session()
         # systemd-tmpfiles spares a folder that is locked, and would otherwise age out a release that is served.
         fcntl.flock(os.open(folders.scratch(), os.O_RDONLY), fcntl.LOCK_SH)
@@ -58,22 +91,35 @@ def run(repositories: dict[Path, str], port: int, fossil_port: int, slots: int |
                 folders.scratch().rmdir()
 
 
-def _wanted(repositories: dict[Path, str], port: int, fossil_port: int) -> site.Site:
-    if problems := host.program_problems():
+def _wanted(repositories: dict[Path, str], addresses: dict[str, Any], *, starts_redis: bool) -> site.Site:
+    if problems := host.program_problems(for_server=starts_redis):
         raise OcxError(" ".join(problems))
-    wanted = site.load().model_copy(update={"port": port, "fossil_port": fossil_port}, deep=True)
+    wanted = site.load().model_copy(update={"web_host": "", "fossil_host": "", **addresses}, deep=True)
+    try:
+        wanted.bind = str(ipaddress.IPv4Address(wanted.bind.strip().lower().replace("localhost", "127.0.0.1")))
+    except ValueError as error:
+        raise OcxError("--bind must be an IPv4 address of this machine, or 0.0.0.0 for all. Correct it.") from error
     wanted.variables = {name: os.environ[name] for name in site.ADDRESS_VARIABLES if os.environ.get(name)}
+    wanted.variables |= site.lasting_variables()
+    broker.url()  # refuses one that is malformed
     for path, url in repositories.items():
         wanted.add(path, url)
-    host.check_port(port, "--port")
+    return wanted
+
+
+def _check_ports(wanted: site.Site) -> None:
+    host.check_port(wanted.bind, wanted.port, "--port")
     for each in site.app_ports():
-        if each in (port, fossil_port):
+        if each in (wanted.port, wanted.fossil_port):
             raise OcxError(f"OCX_APPS_PORTS takes in port {each}, which is the dashboard's or Fossil's. Change it.")
-        host.check_port(each, "OCX_APPS_PORTS")
+        host.check_port(wanted.bind, each, "OCX_APPS_PORTS")
     if wanted.served_here or not wanted.projects:
-        if port == fossil_port:
-            raise OcxError(f"The dashboard and Fossil cannot share port {port}. Change --port or --fossil-port.")
-        host.check_port(fossil_port, "--fossil-port")
+        if wanted.port == wanted.fossil_port:
+            raise OcxError(f"The dashboard and Fossil cannot share port {wanted.port}. Change --port or --fossil-port.")
+        host.check_port(wanted.bind, wanted.fossil_port, "--fossil-port")
+
+
+def _with_a_project(wanted: site.Site) -> site.Site:
     if not wanted.projects:
         wanted.add(starter.create())
     return wanted
@@ -91,11 +137,15 @@ class _Session:
     def _stop(self, *_: object) -> None:
         self._stopping = True
 
-    def run(self, wanted: site.Site, slots: int | None) -> None:
-        if self._step("prepare", wanted.model_dump_json(), *([] if slots is None else [str(slots)])):
+    def prepare(self, wanted: site.Site, *arguments: str) -> None:
+        # Not on a command line: it may hold the database's password.
+        if self._step("prepare", *arguments, OCX_WANTED=wanted.model_dump_json()):
             raise SystemExit(1)  # the step has said why
         for project in wanted.projects:
             administer.checkpoint(project.path)  # or Fossil's server would warn that it recovered the WAL
+
+    def run(self, wanted: site.Site, slots: int | None) -> None:
+        self.prepare(wanted, "--with-node", *([] if slots is None else [str(slots)]))
         self.supervisor.keep(parts.all_of(wanted))
         problems = self._await_health(wanted)
         for problem in problems.values():
@@ -106,6 +156,9 @@ class _Session:
             self._step("first-release")
         _greet(wanted, password)
         starter.forget_password()
+        self.follow_projects()
+
+    def follow_projects(self) -> None:
         self._until(self._follow_projects, pause=0.2)
 
     def _follow_projects(self) -> bool:
@@ -125,9 +178,9 @@ class _Session:
             time.sleep(pause)
         raise _Stopped
 
-    def _step(self, *arguments: str) -> int:
+    def _step(self, *arguments: str, **env: str) -> int:
         """Runs in a process of its own, so that the supervisor never loads Django."""
-        process = self.supervisor.once([*parts.OCX, *arguments])
+        process = self.supervisor.once([*parts.OCX, *arguments], env)
         self._until(lambda: process.poll() is not None)
         return process.returncode
 
@@ -143,6 +196,7 @@ class _Session:
             problems = _health(wanted.port)
             lasting = {"writer"} | ({"node"} if "local is offline" not in problems.get("node", "") else set())
             lasting |= set() if len(wanted.served_here) == len(wanted.projects) else {"fossil"}
+            lasting |= {"redis", "worker"} if "redis" in problems and "OCX_REDIS_URL" in wanted.variables else set()
             return problems.keys() <= lasting or time.monotonic() > deadline
 
         self._until(settled, pause=0.2)
@@ -162,6 +216,8 @@ def _greet(wanted: site.Site, password: str) -> None:
     lines = ["", "OCX is up.", f"  Dashboard  {wanted.url}/"]
     if public := wanted.variables.get("OCX_PUBLIC_URL"):
         lines[-1] += f", and through your proxy {public.strip()}"
+    elif wanted.bind == "0.0.0.0":
+        lines[-1] += ". To open it under another name, set OCX_PUBLIC_URL"
     for project in wanted.projects:
         lines.append(
             f"  Fossil     {wanted.fossil_url(project.name)}/" + f"  ({project.name})" * (len(wanted.projects) > 1)

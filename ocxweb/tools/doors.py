@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import os
 import secrets
 import time
 import urllib.error
@@ -15,6 +16,7 @@ from ocxweb.errors import OcxError
 
 Json = dict[str, Any]
 
+ALLOW_HTTP = "OCX_ALLOW_HTTP"
 _SECONDS = 300
 _PAUSES = (0.5, 2, 5)
 
@@ -30,20 +32,38 @@ def manual() -> str:
     return (Path(__file__).parent / "manual.md").read_text(encoding="utf-8")
 
 
+def allows_http() -> bool:
+    return os.environ.get(ALLOW_HTTP, "").strip().lower() in ("1", "true", "yes", "on")
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def is_safe(url: str) -> bool:
+    """Whether a token is safe on its way to this address."""
+    return urlsplit(url).scheme == "https" or is_loopback(url)
+
+
 def is_local(url: str) -> bool:
-    """Raises unless a token is safe on its way to this address."""
+    """Raises unless a token may be sent to this address."""
     try:
         parts = urlsplit(url)
-        scheme, host = parts.scheme, (parts.hostname or "") if parts.port != 0 else ""
+        fits = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
-        scheme = host = ""
-    try:
-        local = ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        local = host == "localhost"
-    if not host or not (scheme == "https" or (scheme == "http" and local)):
+        fits = False
+    if not fits:
         raise OcxError(f"OCX_URL must begin with https://, or with http:// for this machine. It is {url}.")
-    return local
+    if not is_safe(url) and not allows_http():
+        raise OcxError(
+            f"OCX_URL must begin with https://, since {url} would get the token in the clear. "
+            f"On a network that you trust, set {ALLOW_HTTP}=1, or start a node with --allow-http."
+        )
+    return is_loopback(url)
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):

@@ -7,11 +7,13 @@ from django.conf import settings
 from django.db import DatabaseError
 from django.utils.module_loading import import_string
 
-from ocxweb import folders, site
+from ocxweb import broker, site
+from ocxweb.celery import app
 from ocxweb.errors import OcxError
 from ocxweb.mirror import pulse
 from ocxweb.mirror.models import Outgoing, Project
 
+PARTS = ("fossil", "redis", "sync", "worker", "node", "mirror", "writer", "database")
 _PULSES = {pulse.SYNC: "The sync worker is silent.", pulse.WORKER: "The server's Celery worker is silent."}
 
 
@@ -24,22 +26,13 @@ def problems() -> dict[str, str]:
             found |= _project(attached.name)
         for check in settings.HEALTH_CHECKS:
             found |= import_string(check)()
-    except (DatabaseError, OcxError) as error:
-        return {"database": str(error)}
+    except (DatabaseError, OcxError):
+        return {"database": "The database cannot be read. Run `ocx doctor`."}
     return found
 
 
 def _redis() -> dict[str, str]:
-    try:
-        with socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(2)
-            connection.connect(str(folders.redis_socket()))
-            connection.sendall(b"PING\r\n")
-            if connection.recv(16).startswith(b"+PONG"):
-                return {}
-    except OSError:
-        pass
-    return {"redis": "Redis does not answer."}
+    return {"redis": "Redis does not answer. `ocx doctor` says why."} if broker.fault(app) else {}
 
 
 def _project(name: str) -> dict[str, str]:
@@ -58,5 +51,5 @@ def _project(name: str) -> dict[str, str]:
     try:
         socket.create_connection((url.hostname, url.port or {"http": 80, "https": 443}[url.scheme]), 2).close()
     except OSError:
-        return {"fossil": "Fossil's server does not answer, so nodes cannot pull."}
+        return {"fossil": "Fossil's server does not answer."}
     return {}

@@ -23,7 +23,10 @@ register.filter("short", lambda name: str(name or "")[:10])
 # Raw HTML stays text, and markdown-it refuses javascript: links.
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).disable("image")
 _MARKDOWN_CHARACTERS = 20_000
-_LOOKS_LIKE = dict.fromkeys(("staging", "switching", "starting"), "running") | {"staged": "waiting"}
+_LOOKS_LIKE = dict.fromkeys(("staging", "switching", "starting"), "running") | {
+    "staged": "waiting",
+    "draining": "paused",
+}
 _LOOKS_LIKE |= {"served": "ready", "healthy": "ready", "unhealthy": "broken", "declined": "failed", "idle": "stopped"}
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
 

@@ -5,7 +5,10 @@ from . import health
 
 
 def healthz(request: HttpRequest) -> HttpResponse:
-    problems = health.problems()
+    part = request.GET.get("part", "").strip().lower()
+    if part and part not in health.PARTS:
+        return JsonResponse({"ok": False, "problems": {"part": f"Name one of {', '.join(health.PARTS)}."}}, status=400)
+    problems = {name: text for name, text in health.problems().items() if part in ("", name) or name == "database"}
     return JsonResponse({"ok": not problems, "problems": problems}, status=503 if problems else 200)
 
 

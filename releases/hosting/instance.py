@@ -71,6 +71,8 @@ class Instance:
     def _unpack(self) -> None:
         self._secrets = self.spec.secrets()
         self.journal.hide(self._secrets.values())
+        if self.spec.settings.image:
+            probe.engine().image(self.spec.settings.image)  # a pull must not count against health_seconds
         try:
             self._files.remove()
             self._files.create()
@@ -97,8 +99,6 @@ class Instance:
 
     @contextmanager
     def _container(self, env: dict[str, str], limits: Limits) -> Iterator[Container]:
-        if problem := probe.problem():
-            raise Unhealthy(problem)
         spec = self.spec
         spec.data.mkdir(exist_ok=True)
         own = {"OCX_PROJECT": spec.project, "OCX_APP": spec.app, "OCX_RELEASE": spec.release}
@@ -109,7 +109,8 @@ class Instance:
         )
         try:
             workspace.create()
-            yield Container(workspace, spec.settings.command or [], env, limits, site.private_paths())
+            sandbox = probe.sandbox_for(spec.settings.image)
+            yield Container(workspace, spec.settings.command or [], env, limits, site.private_paths(), sandbox)
         except OSError as error:
             raise Unhealthy(f"Its container cannot be made: {error.strerror}. Run `ocx doctor`.") from error
         finally:

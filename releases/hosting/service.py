@@ -125,8 +125,8 @@ class Service(Instance):
                 fault = f"The service was not healthy within {seconds} s. {fault}"
                 life.end(fault)
                 raise Unhealthy(fault)
-            if life.container and life.container.pid:
-                life.dialer = life.dialer or Dialer(life.container.pid)
+            life.dialer = life.dialer or (life.container.dialer() if life.container else None)
+            if life.dialer:
                 try:
                     self._check_health()
                 except Unhealthy as error:

@@ -43,7 +43,8 @@ def is_alive(process):
 
 
 class Stack:
-    def __init__(self, folder, repo=None, program=OCX, **env):
+    def __init__(self, folder, repo=None, program=OCX, prefix=(), **env):
+        self.prefix = prefix
         self.folder, self.repo, self.program = folder, repo, program
         self.data, self.log = folder / "data", folder / "up.log"
         self.port, self.fossil_port = free_port(), free_port()
@@ -66,7 +67,7 @@ class Stack:
 
     def spawn(self, *arguments, **env):
         with self.log.open("ab") as log:
-            command = [self.program, *arguments]
+            command = [*self.prefix, self.program, *arguments]
             return subprocess.Popen(command, env=self.env | env, stdout=log, stderr=log, cwd=self.folder)
 
     def start(self, *more):
@@ -90,10 +91,10 @@ class Stack:
         return self.log.read_text()
 
     def ocx(self, *arguments, stdin="", cwd=None, **env):
-        command = [self.program, *map(str, arguments)]
+        command = [*self.prefix, self.program, *map(str, arguments)]
         return subprocess.run(
             command,
-            env=self.env | env,
+            env={name: value for name, value in (self.env | env).items() if value is not None},
             input=stdin,
             capture_output=True,
             text=True,
@@ -146,9 +147,9 @@ class Stack:
         rows = self.query("SELECT claim FROM runs_lease WHERE run_id LIKE ?", f"%/{run}")
         return rows[0][0] if rows else None
 
-    def stalled_pulls(self):
+    def stalled_pulls(self, repo=None, node="local"):
         """While this lock is held, a run on a new check-in stays claimed and unstarted."""
-        return folders.Lock(self.data / f"nodes/local/clones/{self.repo.repository.project_code}.lock")
+        return folders.Lock(self.data / f"nodes/{node}/clones/{(repo or self.repo).repository.project_code}.lock")
 
     def stalled_writes(self):
         """While this lock is held, nothing is pushed or mirrored."""

@@ -48,7 +48,7 @@ def test_15_an_empty_command(command):
         planning.plan({"command": command}, ADMIN, None)
 
 
-@pytest.mark.parametrize("feature", [{"image": "debian"}, {"person": True}])
+@pytest.mark.parametrize("feature", [{"person": True}])
 def test_7_what_cannot_be_provided_is_refused(feature):
     with pytest.raises(Refusal, match=f'cannot provide "{next(iter(feature))}'):
         plan({}, **feature)

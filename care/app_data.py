@@ -1,0 +1,41 @@
+"""Copy an app's data folder out and back in. It is done in a container: the app chooses what its links lead to."""
+
+import io
+import secrets
+from pathlib import Path
+from typing import IO
+
+from nodes.worker import probe
+from nodes.worker.container import Container, clean_up
+from nodes.worker.workspace import Workspace
+from ocxweb import folders, site
+from ocxweb.errors import OcxError
+from ocxweb.protocol.shapes import Limits
+
+_ANY = 10**9
+
+
+def pack(folder: Path, into: IO[bytes]) -> str:
+    """Returns what it has to warn of."""
+    return _run(
+        folder, ["python3", "-IS", "-c", (Path(__file__).parent / "pack_data.py").read_text()], io.BytesIO(), into
+    )
+
+
+def unpack(folder: Path, tar: IO[bytes]) -> None:
+    _run(folder, ["tar", "--extract", "--same-permissions", "--directory=/data"], tar, io.BytesIO())
+
+
+def _run(folder: Path, command: list[str], stdin: IO[bytes], stdout: IO[bytes]) -> str:
+    workspace, errors = Workspace(folders.scratch() / secrets.token_hex(16), lasting={"/data": folder}), io.BytesIO()
+    limits = Limits(seconds=_ANY, disk_mb=_ANY, output_mb=_ANY)
+    try:
+        workspace.create()
+        container = Container(workspace, command, {}, limits, site.private_paths(), probe.sandbox_for(None))
+        exit = container.run(stdin, stdout, str, errors=errors, pace=100)
+    finally:
+        clean_up(workspace)
+    said = errors.getvalue().decode(errors="replace").strip()[-2000:]
+    if exit.code != 0:
+        raise OcxError(f"The data in {folder} cannot be copied. {exit.cause(limits)} {said}")
+    return said

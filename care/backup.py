@@ -1,0 +1,87 @@
+"""A backup is a zip file, with `backup.json` beside the files as they lie in a data folder."""
+
+import json
+import os
+import secrets
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import IO
+
+from django.utils import timezone
+
+from nodes.models import Presence
+from ocxweb import folders, site
+from ocxweb.accounts.models import Token
+from ocxweb.errors import OcxError
+from ocxweb.fossil.repository import Repository
+from ocxweb.mirror import sync
+from ocxweb.mirror.models import Project
+
+from . import app_data
+from .restoring import FORMAT, MANIFEST, TOKEN_FIELDS
+
+_AS_THEY_ARE = ("secret-key", "releases/*/[!.]*.tar", "apps/ports.json", "apps/*/*/*secrets/[!.]*", "secrets/*/[!.]*")
+
+
+def write(path: Path) -> list[str]:
+    """The file appears whole, with mode 600, or not at all. Returns the warnings."""
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        draft.touch(0o600)
+        with draft.open("wb") as file:
+            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+                warnings = list(_fill(archive))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise OcxError(f"The backup cannot be written to {path}: {error.strerror}. Choose another place.") from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+    return warnings
+
+
+def _fill(archive: zipfile.ZipFile) -> Iterator[str]:
+    def member(name: str) -> IO[bytes]:
+        return archive.open(name, "w", force_zip64=True)
+
+    def add(name: str, path: Path) -> None:
+        with path.open("rb") as source, member(name) as target:
+            shutil.copyfileobj(source, target, 1 << 20)
+
+    data, attached = folders.data(), site.load()
+    for each in attached.projects:
+        with tempfile.TemporaryDirectory(dir=data) as folder:
+            _snapshot(Project.objects.get_or_create(name=each.name)[0], each.path, Path(folder, "copy"))
+            add(f"projects/{each.name}.fossil", Path(folder, "copy"))
+    # After the repositories: an archive is stored before the `staged` that names it.
+    for path in (path for glob in _AS_THEY_ARE for path in sorted(data.glob(glob))):
+        with suppress(FileNotFoundError):  # cleaned up meanwhile
+            add(str(path.relative_to(data)), path)
+    for app in sorted(data.glob("apps/*/*/data")):
+        if any(app.iterdir()):
+            with member(f"{app.relative_to(data)}.tar") as target:
+                lines = app_data.pack(app, target).splitlines()
+            yield from (f"App {app.parent.name} of {app.parent.parent.name}: {line}" for line in lines)
+    manifest = {
+        "format": FORMAT,
+        "made": timezone.now(),
+        "projects": [{"name": each.name, "url": each.url} for each in attached.projects],
+        "tokens": list(Token.objects.values(*TOKEN_FIELDS)),
+        "nodes": dict(Presence.objects.values_list("name", "digest")),
+    }
+    archive.writestr(MANIFEST, json.dumps(manifest, indent=2, default=str))
+
+
+def _snapshot(project: Project, source: Path, target: Path) -> None:
+    """Of a moment at which OCX is not in the middle of a write. Writers wait only for that moment."""
+    with Repository(source) as repository, ExitStack() as reading:
+        with sync.at_rest(project):
+            reading.enter_context(repository.snapshot())
+            repository.last_receipt()
+        repository.copy_to(target)

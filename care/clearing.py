@@ -1,0 +1,35 @@
+"""Remove the rows that would otherwise pile up. The mirror is as large as Fossil, and is left."""
+
+import time
+from datetime import timedelta
+
+from axes.models import AccessAttempt
+from django.contrib.sessions.models import Session
+from django.utils import timezone
+
+from ocxweb.accounts.models import Token
+from ocxweb.mirror.models import WriteKey
+from runs.models import Turn
+
+from .models import Notice
+
+_EVERY_SECONDS = 3600
+_due = 0.0
+
+
+def sweep(**_: object) -> None:
+    global _due
+    if time.monotonic() > _due:
+        _due = time.monotonic() + _EVERY_SECONDS
+        clear()
+
+
+def clear() -> None:
+    now = timezone.now()
+    week_ago = now - timedelta(days=7)
+    Session.objects.filter(expire_date__lt=now).delete()
+    Token.objects.filter(expires__lt=now - timedelta(days=30)).delete()
+    Notice.objects.filter(created__lt=week_ago).delete()
+    AccessAttempt.objects.filter(attempt_time__lt=week_ago).delete()
+    for model in (WriteKey, Turn):
+        model.objects.filter(at__lt=week_ago).delete()

@@ -1,0 +1,67 @@
+"""Note who is to be told that a run has ended, or that a release waits for a person."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from django.conf import settings
+
+from ocxweb.accounts import people
+from ocxweb.fossil import users
+from ocxweb.mirror import outbox
+from ocxweb.mirror.models import Project
+from ocxweb.mirror.reading import Arrival
+from ocxweb.protocol.finder import Message
+from ocxweb.protocol.words import Kind
+from ocxweb.web.pages import public_url
+from releases.models import App, Release
+from runs.models import Run
+from runs.records import RunRecord
+
+from .models import Notice
+
+
+def arrived(arrival: Arrival, **_: object) -> None:
+    """It runs after the other apps have read the message. A rebuild tells no one again."""
+    found, project = arrival.found, arrival.project
+    if not (settings.EMAIL_HOST or settings.WEBHOOK_URL) or not isinstance(found, Message):
+        return
+    if found.kind not in (Kind.ENDED, Kind.STAGED) or not arrival.artifact.own or not outbox.wrote(arrival.artifact):
+        return
+    releases = Release.objects.filter(project=project, hash=arrival.artifact.hash)
+    runs = Run.objects.filter(project=project, ended_hash=arrival.artifact.hash, denied=False, shunned=False)
+    if run := runs.filter(pk=Run.key_of(project.name, str(found.fields.get("run")))).first():
+        _run_ended(run)
+        releases = Release.objects.filter(project=project, request=run.cause)
+    for release in releases:
+        if not release.checks_objection and (app := App.named(project.name, release.app)):
+            _release_waits(release, app)
+
+
+def _run_ended(run: Run) -> None:
+    record = RunRecord.of(run)
+    subject = f"{run.title}: {run.outcome}"
+    text = f"Run {run.hash[:10]} of {run.title}, which you asked for, has ended: {run.outcome}.\n{record.note or ''}"
+    readers = [run.principal] if run.outcome in settings.EMAIL_OUTCOMES else []
+    _note("run.ended", run.project, record.model_dump(mode="json"), readers, subject, text)
+
+
+def _release_waits(release: Release, app: App) -> None:
+    data = {"id": release.hash, "project": release.project_id, "app": app.name, "checkin": release.checkin}
+    data |= {"asker": release.asker, "url": public_url() + release.get_absolute_url()}
+    with app.project.open() as repository:
+        logins = [user.login for user in users.everyone(repository) if user.enabled and not user.own]
+    readers = [login for login in logins if app.accepts(people.actor(app.project, login).sender)]
+    text = f"Release {release.hash[:10]} of {app.name} is staged, and no check holds it back. You may accept it."
+    _note("release.waiting", app.project, data, readers, f"{app.name}: a release waits for you", text)
+
+
+def _note(kind: str, project: Project, data: dict[str, Any], readers: Iterable[str], subject: str, text: str) -> None:
+    event, notices = f"{kind}/{project.name}/{data['id']}", []
+    if settings.WEBHOOK_URL:
+        notices.append(Notice(event=event, channel=Notice.WEBHOOK, content={"type": kind, "data": data}))
+    mail = {"subject": " ".join(f"[{project.name}] {subject}".split()), "text": f"{text.strip()}\n\n{data['url']}\n"}
+    with project.open() as repository, people.open_home() as home:
+        for login in readers if settings.EMAIL_HOST else ():
+            if to := users.address(repository, login) or users.address(home, login):
+                notices.append(Notice(event=event, channel=Notice.MAIL, to=to, content=mail))
+    Notice.objects.bulk_create(notices, ignore_conflicts=True)

@@ -1,0 +1,88 @@
+"""Fill an empty data folder from a backup. Django is loaded only once the backup's key is in place."""
+
+import json
+import re
+import shutil
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+from ocxweb import folders, site
+from ocxweb.cli.common import progress_bars, set_up_django
+from ocxweb.errors import OcxError
+
+from . import app_data
+
+FORMAT = 1
+MANIFEST = "backup.json"
+TOKEN_FIELDS = ("digest", "login", "uid", "name", "read_only", "project", "created", "expires")
+_KNOWN = re.compile(r"secret-key|(projects|releases|apps|secrets)(/\w[\w.-]*)+", re.ASCII)
+_APP_DATA = re.compile(r"apps/[^/]+/[^/]+/data\.tar")
+
+
+def restore(path: Path) -> dict[str, Any]:
+    """Returns the manifest. If it fails, the folder is left empty."""
+    data = folders.data()
+    if any(each.name != "lost+found" for each in data.iterdir()):
+        raise OcxError(f"{data} is not empty, and nothing was changed. Set OCX_DATA to a new folder.")
+    data.chmod(0o700)
+    try:
+        manifest = _unpack(path, data)
+        _mirror(manifest, data)
+    except BaseException:
+        from nodes.worker.workspace import Workspace
+
+        for each in data.iterdir():
+            if each.name != "lost+found":
+                Workspace(each).remove()
+        raise
+    return manifest
+
+
+def _unpack(path: Path, data: Path) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            manifest = dict(json.loads(archive.read(MANIFEST)))
+            if manifest["format"] > FORMAT:
+                raise OcxError(f"{path} was made by a newer OCX. Restore it with that version.")
+            for name in filter(_KNOWN.fullmatch, archive.namelist()):
+                with archive.open(name) as source:
+                    if _APP_DATA.fullmatch(name):
+                        app_data.unpack(folders.inside(name.removesuffix(".tar")), source)
+                        continue
+                    folders.inside(str(Path(name).parent))
+                    (data / name).touch(0o600)
+                    with (data / name).open("wb") as target:
+                        shutil.copyfileobj(source, target, 1 << 20)
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, TypeError) as error:
+        raise OcxError(f"{path} is no backup of OCX's, or is damaged ({error}). Choose another.") from error
+    except OSError as error:
+        raise OcxError(f"{path} cannot be unpacked: {error.strerror}. Mend that, and try again.") from error
+    return manifest
+
+
+def _mirror(manifest: dict[str, Any], data: Path) -> None:
+    set_up_django(migrate=True, needs_project=False)
+    from django.db import transaction
+
+    from nodes.models import Presence
+    from ocxweb.accounts.models import Token
+    from ocxweb.mirror import attaching, sync
+    from ocxweb.mirror.models import Project
+
+    if Project.objects.exists():
+        raise OcxError("The database at DATABASE_URL is in use, and nothing was changed. Name an empty one.")
+    restored = site.Site(variables=site.lasting_variables())
+    for each in manifest["projects"]:
+        restored.add(data / f"projects/{each['name']}.fossil")
+    restored.save()
+    with transaction.atomic():
+        for given in manifest["tokens"]:
+            token = Token.objects.create(**{name: given[name] for name in TOKEN_FIELDS})
+            Token.objects.filter(pk=token.pk).update(created=given["created"])
+        Presence.objects.bulk_create(Presence(name=name, digest=digest) for name, digest in manifest["nodes"].items())
+        for each in restored.projects:
+            attaching.attach(each.path, [])
+            with progress_bars(each.name, transient=True) as progress:
+                sync.rebuild(Project.objects.create(name=each.name), progress)

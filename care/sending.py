@@ -1,0 +1,89 @@
+"""Deliver notices, at least once. A webhook is signed as the Standard Webhooks specification says."""
+
+import base64
+import hashlib
+import hmac
+import json
+import logging
+import threading
+import time
+from datetime import timedelta
+
+from django.conf import settings
+from django.core.mail import EmailMessage
+from django.db import connection
+from django.utils import timezone
+
+from ocxweb.errors import OcxError
+from ocxweb.logs import about
+from ocxweb.protocol.strict_json import storable
+from ocxweb.retrying import attempt
+from ocxweb.tools.doors import is_loopback
+
+from .models import Notice
+
+_PAUSES = (5, 30, 120, 600, 1800, 7200, 21600, 57600)
+
+log = logging.getLogger(__name__)
+_couriers: dict[str, threading.Thread] = {}
+
+
+def sweep(**_: object) -> None:
+    """A thread for each channel, so that a silent receiver holds up neither the other nor the leases."""
+
+    def courier(channel: str) -> None:
+        attempt(lambda: deliver_due(channel))
+        connection.close()
+
+    if settings.EMAIL_HOST or settings.WEBHOOK_URL:
+        for channel in Notice.objects.filter(due__lte=timezone.now()).values_list("channel", flat=True).distinct():
+            if channel not in _couriers or not _couriers[channel].is_alive():
+                _couriers[channel] = threading.Thread(target=courier, args=(channel,), daemon=True)
+                _couriers[channel].start()
+
+
+def deliver_due(channel: str) -> None:
+    while notice := Notice.objects.filter(channel=channel, due__lte=timezone.now()).order_by("due").first():
+        row = Notice.objects.filter(pk=notice.pk)
+        again = timezone.now() + timedelta(seconds=_PAUSES[notice.tries]) if notice.tries < len(_PAUSES) else None
+        # Its next try is booked first, in case this process dies.
+        if row.filter(tries=notice.tries).update(tries=notice.tries + 1, due=again, fault="It was broken off."):
+            try:
+                (_mail if channel == Notice.MAIL else _call)(notice)
+            except (OcxError, OSError, ValueError) as error:
+                row.update(fault=storable(str(error))[:300] or type(error).__name__)
+                with about(notice.event.rpartition("/")[2] * notice.event.startswith("run.")):
+                    log.warning("A %s failed, and is %s: %s", channel, "tried again" if again else "given up", error)
+            else:
+                row.update(due=None, fault="")
+
+
+def _id(notice: Notice) -> str:
+    return hashlib.sha256(f"{notice.event}/{notice.to}".encode()).hexdigest()[:32]
+
+
+def _mail(notice: Notice) -> None:
+    if not settings.EMAIL_HOST:
+        raise OcxError("OCX_EMAIL_URL is no longer set.")
+    headers = {"Auto-Submitted": "auto-generated", "Message-ID": f"<{_id(notice)}@ocx.invalid>"}
+    EmailMessage(notice.content["subject"], notice.content["text"], to=[notice.to], headers=headers).send()
+
+
+def _call(notice: Notice) -> None:
+    import httpx  # not at the top: every process of the server loads this module
+
+    url, now = settings.WEBHOOK_URL, str(int(time.time()))
+    if not url:
+        raise OcxError("OCX_WEBHOOK_URL is no longer set.")
+    body = json.dumps(notice.content | {"timestamp": notice.created.isoformat()}).encode()
+    signature = base64.b64encode(hmac.digest(settings.WEBHOOK_KEY, f"{_id(notice)}.{now}.".encode() + body, "sha256"))
+    headers = {"webhook-id": _id(notice), "webhook-timestamp": now, "webhook-signature": f"v1,{signature.decode()}"}
+    headers["Content-Type"] = "application/json"
+    try:
+        with httpx.stream(
+            "POST", url, content=body, headers=headers, timeout=10, trust_env=not is_loopback(url)
+        ) as got:
+            if not got.is_success:
+                raise OcxError(f"The receiver answered {got.status_code}.")
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise OcxError(f"The receiver did not answer: {error}") from error

@@ -1,0 +1,36 @@
+"""Let a node clone and pull through the node API, so that it needs no address but the dashboard's."""
+
+import zlib
+
+from django.http import HttpRequest, HttpResponse
+
+from ocxweb import folders, site
+from ocxweb.errors import NotAllowed
+from ocxweb.fossil import program
+
+_LARGEST = 64 << 20
+_READING = {b"", b"#", b"clone", b"cookie", b"gimme", b"igot", b"login", b"pragma", b"pull", b"reqconfig"}
+
+
+def to_fossil(request: HttpRequest, project: str) -> HttpResponse:
+    """Fossil checks the node's login. A request that could write does not reach it, under any login."""
+    body = request.read(_LARGEST)
+    try:
+        cards = zlib.decompressobj().decompress(body[4:], _LARGEST)
+    except zlib.error:
+        cards = b"?"
+    if len(cards) >= _LARGEST or any(line.partition(b" ")[0] not in _READING for line in cards.split(b"\n")):
+        raise NotAllowed("A node may only clone and pull.")
+    cookie = "".join(f"Cookie: {each}\r\n" for each in request.headers.get("Cookie", "").splitlines()[:1])
+    head = f"POST /xfer HTTP/1.0\r\nHost: localhost\r\nContent-Type: application/x-fossil\r\n{cookie}"
+    reply = program.run(
+        *("http", site.load().project(project).path, "--nojail", "--nossl", "--ipaddr", "127.0.0.1"),
+        stdin=f"{head}Content-Length: {len(body)}\r\n\r\n".encode("latin-1") + body,
+        home=folders.inside("fossil"),
+        seconds=300,
+    )
+    head_back, _, content = reply.partition(b"\r\n\r\n")
+    plain = b"x-fossil-uncompressed" in head_back
+    response = HttpResponse(content, content_type="application/x-fossil" + "-uncompressed" * plain)
+    response["Content-Length"] = len(content)
+    return response

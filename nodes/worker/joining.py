@@ -1,0 +1,84 @@
+"""How a node finds its server: from its variables the first time, and from its own folder after that."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from ocxweb import folders
+from ocxweb.errors import OcxError
+from ocxweb.tools.doors import ALLOW_HTTP, allows_http
+
+from . import wire
+from .client import Client, UnknownToken, Unreachable, WrongVersion
+from .station import Station
+
+Answer = TypeVar("Answer")
+_FILE = "credentials.json"
+log = logging.getLogger(__name__)
+
+
+class Credentials(BaseModel):
+    url: str
+    token: str
+    allow_http: bool = False
+    projects: list[str] = []
+    """The home project first."""
+
+
+def stored() -> dict[str, Credentials]:
+    """By node."""
+    found = {}
+    for path in sorted(folders.inside("nodes").glob(f"*/{_FILE}")):
+        with suppress(ValueError):
+            found[path.parent.name] = Credentials.model_validate_json(path.read_bytes())
+    return found
+
+
+def enter(url: str, token: str, join_token: str) -> tuple[Station, wire.Welcome, folders.Lock]:
+    fault = "Set OCX_URL to the dashboard's address, and OCX_TOKEN to a token from `ocx node add NAME`."
+    for given in _choices(url, token, join_token):
+        if given.allow_http:
+            os.environ[ALLOW_HTTP] = "1"
+        try:
+            welcome = _patiently(Client(given.url, given.token).hello)
+        except UnknownToken as error:
+            fault = str(error)
+            continue
+        station = Station(welcome.name, given.url, given.token)
+        if not (lock := folders.Lock.if_free(station.folder / "lock")):
+            fault = f"Node {station.name} is already running with this data folder. Stop it first."
+            continue
+        if station.name != wire.LOCAL:
+            given.allow_http, given.projects = allows_http(), [source.project for source in welcome.sources]
+            folders.write_privately(station.folder / _FILE, given.model_dump_json())
+        return station, welcome, lock
+    raise OcxError(fault)
+
+
+def _choices(url: str, token: str, join_token: str) -> Iterator[Credentials]:
+    if token:
+        yield from [Credentials(url=url, token=token)] * bool(url)
+        return
+    for known in stored().values():
+        yield known.model_copy(update={"url": url or known.url})
+    if url and join_token:
+        yield Credentials(url=url, token=_patiently(Client(url, join_token).join).token)
+
+
+def _patiently(call: Callable[[], Answer]) -> Answer:
+    complain_at = time.monotonic() + 5
+    while True:
+        try:
+            return call()
+        except (UnknownToken, WrongVersion):
+            raise
+        except Unreachable as error:
+            if time.monotonic() > complain_at:
+                complain_at += 60
+                log.warning("Waiting for the server. %s", error)
+            time.sleep(0.2)

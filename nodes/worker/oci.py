@@ -1,0 +1,192 @@
+"""A container from an image, under Podman or Docker. Its first process is OCX's own, and answers on a socket."""
+
+import json
+import os
+import resource
+import select
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from functools import cache
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+from ocxweb.errors import OcxError
+
+from . import engines
+from .dialer import Dialer
+from .engines import Engine
+from .sandbox import HOME, PROGRAMS, SHM_BYTES, SRC, Job
+from .workspace import Workspace, payload_owner
+
+_SOURCES = Path(__file__).parent / "programs"
+_PYTHON = Path("/usr/bin/python3")
+_LIBRARIES = [path for path in (Path("/usr/lib"), Path("/usr/lib64")) if path.is_dir()]
+_OURS, _INIT = "/run/ocx", "/run/ocx/init"
+_START_SECONDS = 300
+
+
+@cache
+def python() -> list[str]:
+    """The node's Python inside any image: through the node's own loader, with the node's own libraries."""
+    try:
+        maps = subprocess.check_output([_PYTHON, "-IS", "-c", "print(open('/proc/self/maps').read())"], env={})
+        mapped = [Path(word) for word in maps.decode().split() if word.startswith("/usr/lib") and ".so" in word]
+        loader = next(path for path in mapped if path.name.startswith("ld"))
+    except (OSError, subprocess.CalledProcessError, StopIteration) as error:
+        raise OcxError(f"An image needs the node's {_PYTHON}. Install the package python3.") from error
+    path = ":".join(dict.fromkeys(f"{_OURS}{each.parent}" for each in mapped))
+    return [f"{_OURS}{loader}", "--library-path", path, f"{_OURS}{_PYTHON}"]
+
+
+def remove(workspace: Workspace) -> None:
+    if engine := Engine.saved(_mark(workspace)):
+        engine.remove_container(f"ocx-{workspace.root.name}")
+        _mark(workspace).unlink(missing_ok=True)
+
+
+def _mark(workspace: Workspace) -> Path:
+    """Beside the workspace, which is not the node's own."""
+    return workspace.root.with_suffix(".engine")
+
+
+class Oci:
+    own_processes = 1
+
+    def __init__(self, job: Job, engine: Engine, image: str) -> None:
+        self._job, self._engine, self._image = job, engine, engine.image(image)
+        if shown := [path for path in job.hidden if any(map(path.is_relative_to, _LIBRARIES))]:
+            raise OcxError(f"An image's container would see {shown[0]}. Move that out of /usr/lib.")
+        workspace, self._holds = job.workspace, ExitStack()
+        workspace.put(workspace.root, "init/init.py", (_SOURCES / "ocx_init.py").read_bytes())
+        workspace.put(workspace.root, "init/python", f'#!/bin/sh\nexec {" ".join(python())} "$@"\n'.encode(), "x")
+        for program in workspace.programs.glob("*"):
+            program.write_bytes(program.read_bytes().replace(bytes(_PYTHON), f"{_INIT}/python".encode(), 1))
+        self._arguments = self._run_arguments()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._line: socket.socket | None = None
+        self._streams: list[int] = []
+
+    def _mounts(self) -> dict[str, str]:
+        workspace = self._job.workspace
+        writable = {SRC: workspace.src, HOME: workspace.home, "/tmp": workspace.tmp}
+        for number, (mount, folder) in enumerate(workspace.lasting.items()):
+            writable[mount] = workspace.root / str(number) if self._engine.account else folder
+        fixed = {f"{_OURS}{path}": path.resolve() for path in (*_LIBRARIES, _PYTHON)} | {_INIT: workspace.root / "init"}
+        fixed |= {PROGRAMS: workspace.programs} if workspace.programs.exists() else {}
+        fixed |= {SRC: workspace.src} if workspace.release else {}
+        if odd := [path for path in (writable | fixed).values() if ":" in str(path)]:
+            raise OcxError(f"An engine cannot mount {odd[0]}, which has a colon in it. Rename the folder.")
+        return {
+            mount: f"{path}:{mount}:{'ro' if mount in fixed else 'rw'}" for mount, path in (writable | fixed).items()
+        }
+
+    def _run_arguments(self) -> list[str]:
+        owner, (loader, *rest) = payload_owner(), python()
+        words = ["run", "--rm", "--pull=never", f"--name=ocx-{self._job.workspace.root.name}", "--hostname=ocx"]
+        words += [f"--label={engines.label()}", "--log-driver=none", "--no-healthcheck", "--workdir=/"]
+        words += ["--network=none", "--read-only", "--cap-drop=ALL", f"--shm-size={SHM_BYTES}"]
+        words += ["--security-opt=no-new-privileges", "--security-opt=label=disable"]
+        words += [f"--user={owner or os.geteuid()}:{owner or os.getegid()}", f"--pids-limit={self._job.most_processes}"]
+        if self._engine.name == "podman":
+            words += ["--userns=keep-id", "--read-only-tmpfs=false", "--image-volume=ignore", "--http-proxy=false"]
+        words += [f"--volume={each}" for each in self._mounts().values()]
+        return [*words, f"--entrypoint={loader}", self._image.id, *rest, "-IS", f"{_INIT}/init.py", f"{_INIT}/line"]
+
+    def launch(self, streams: Sequence[IO[bytes]], cgroup_files: list[Path]) -> psutil.Process | None:
+        self._engine.save(_mark(self._job.workspace))
+        with tempfile.TemporaryFile() as said, self._listener() as listener:
+            self._process = subprocess.Popen(
+                self._engine.command(*self._arguments),
+                stdin=subprocess.DEVNULL,
+                stdout=said,
+                stderr=said,
+                env=self._engine.environment(),
+                cwd="/",
+                start_new_session=True,
+            )
+            deadline = time.monotonic() + _START_SECONDS
+            while not select.select([listener], [], [], 0.05)[0]:
+                if self._process.poll() is not None or time.monotonic() > deadline:
+                    said.seek(0)
+                    streams[2].write(f"{self._engine.name}: {engines.last_words(said.read())}\n".encode())
+                    return None
+            self._line = self._holds.enter_context(listener.accept()[0])
+        pid = struct.unpack("3i", self._line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+        try:
+            if not pid:
+                raise OcxError("The node cannot see the engine's processes. Run it on the engine's own host.")
+            self._graft(pid)
+            for file in cgroup_files:
+                file.write_text(str(pid))
+            init = psutil.Process(pid)
+        except (OcxError, OSError, psutil.Error) as error:
+            streams[2].write(f"{error}\n".encode())
+            self._line.close()
+            return None
+        self._streams = [os.dup(each.fileno()) for each in streams]
+        return init
+
+    def _listener(self) -> socket.socket:
+        folder, listener = self._job.workspace.root / "init", socket.socket(socket.AF_UNIX)
+        descriptor = os.open(folder, os.O_PATH)
+        self._holds.callback(os.close, descriptor)
+        listener.bind(f"/proc/self/fd/{descriptor}/line")  # a socket's path must be short
+        (folder / "line").chmod(0o666)
+        listener.listen(1)
+        return listener
+
+    def _graft(self, pid: int) -> None:
+        for mount, folder in self._job.workspace.lasting.items() if self._engine.account else ():
+            command = [sys.executable, "-IS", str(_SOURCES / "graft.py"), str(pid), str(folder), mount]
+            if (done := subprocess.run(command, capture_output=True)).returncode:
+                raise OcxError(f"{mount} cannot be mounted: {engines.last_words(done.stderr)}")
+
+    def release(self) -> None:
+        job, workspace = self._job, self._job.workspace
+        rlimits = job.rlimits()
+        if self._engine.name == "docker":  # with no user namespace, it would count all of the account's processes
+            rlimits.pop(resource.RLIMIT_NPROC, None)
+        files = {f"{HOME}/{name}": text for name, text in workspace.home_files.items() if HOME in workspace.lasting}
+        settings = {"command": job.command, "env": job.environment(self._image.env), "folder": SRC, "files": files}
+        with os.fdopen(os.memfd_create("job"), "w+b") as file:
+            file.write(json.dumps(settings | {"rlimits": list(rlimits.items())}).encode())
+            file.seek(0)
+            self._send(file.fileno(), *self._streams)
+        self._close_streams()
+
+    def _close_streams(self) -> None:
+        while self._streams:
+            os.close(self._streams.pop())
+
+    def _send(self, *descriptors: int) -> None:
+        with suppress(OSError):  # it has ended
+            if self._line:
+                socket.send_fds(self._line, [b"."], descriptors)
+
+    def dialer(self, init: int) -> Dialer:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._send(theirs.fileno())
+        return Dialer(ours)
+
+    def finish(self) -> int | None:
+        said = b""
+        self._close_streams()
+        with self._holds, suppress(OSError):
+            said = self._line.recv(1, socket.MSG_DONTWAIT) if self._line else b""
+        if self._process:
+            try:
+                if self._process.wait(30 if self._line else 0) == 0:
+                    _mark(self._job.workspace).unlink()
+            except subprocess.TimeoutExpired:
+                self._process.kill()
+                self._process.wait()
+        return said[0] if said else None

@@ -1,0 +1,23 @@
+"""Mount a folder into a running container, as root: graft.py INIT FOLDER MOUNT-POINT.
+
+A root node's Podman runs as the containers' account, which cannot walk through the data folder.
+"""
+
+import ctypes
+import os
+import sys
+
+_OPEN_TREE, _MOVE_MOUNT, _CLONE, _FROM_DESCRIPTOR, _HERE = 428, 429, 1, 4, -100
+
+
+def checked(result: int) -> int:
+    if result < 0:
+        sys.exit(os.strerror(ctypes.get_errno()))
+    return result
+
+
+if __name__ == "__main__":
+    libc = ctypes.CDLL(None, use_errno=True)
+    tree = checked(libc.syscall(_OPEN_TREE, _HERE, os.fsencode(sys.argv[2]), _CLONE))
+    checked(libc.setns(os.open(f"/proc/{sys.argv[1]}/ns/mnt", os.O_RDONLY), 0))
+    checked(libc.syscall(_MOVE_MOUNT, tree, b"", _HERE, os.fsencode(sys.argv[3]), _FROM_DESCRIPTOR))

@@ -1,0 +1,58 @@
+"""What a container needs of bubblewrap or of an engine, and what each shows to the program."""
+
+import resource
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Protocol
+
+import psutil
+
+from ocxweb.protocol.shapes import Limits
+
+from . import cgroups
+from .dialer import Dialer
+from .workspace import Workspace
+
+SRC, HOME, PROGRAMS = "/src", "/home/ocx", "/run/ocx/bin"
+SHM_BYTES = 64 << 20
+_PATH = "/usr/local/bin:/usr/bin:/bin"
+_SPARE_PROCESSES = 256
+
+
+@dataclass(frozen=True)
+class Job:
+    workspace: Workspace
+    command: list[str]
+    env: dict[str, str]
+    limits: Limits
+    hidden: Sequence[Path]
+
+    def environment(self, of_image: dict[str, str]) -> dict[str, str]:
+        env = {"PATH": _PATH, "LANG": "C.UTF-8"} | of_image | {"HOME": HOME} | self.env
+        return env | ({"PATH": f"{PROGRAMS}:{env['PATH']}"} if self.workspace.programs.exists() else {})
+
+    @property
+    def most_processes(self) -> int:
+        """Only a backstop. Were it the limit itself, the meter could never see the limit passed."""
+        return self.limits.processes + _SPARE_PROCESSES
+
+    def rlimits(self) -> dict[int, int]:
+        limits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_FSIZE: (self.limits.disk_mb + 1) << 20}
+        return limits | ({} if cgroups.hold_memory_and_processes() else {resource.RLIMIT_NPROC: self.most_processes})
+
+
+class Sandbox(Protocol):
+    """Making one raises OcxError if the job could not run."""
+
+    own_processes: int
+
+    def launch(self, streams: Sequence[IO[bytes]], cgroup_files: list[Path]) -> psutil.Process | None:
+        """The container's init, which holds the three streams open until it ends. The program waits for `release`."""
+
+    def release(self) -> None: ...
+
+    def dialer(self, init: int) -> Dialer: ...
+
+    def finish(self) -> int | None:
+        """Once init is dead: the program's exit status, if it had one."""

@@ -1,0 +1,42 @@
+"""Django's setting for the database: SQLite in the data folder, or PostgreSQL at DATABASE_URL."""
+
+from contextlib import suppress
+from typing import Any
+
+from . import folders, site
+from .errors import OcxError
+
+_LOCK_SECONDS = 20
+_POOL = {"min_size": 2, "max_size": 50}
+
+
+def setting(*, pooled: bool) -> dict[str, Any]:
+    """The web server has more threads than PostgreSQL has connections, so they share a pool."""
+    url = site.variable("DATABASE_URL")
+    if not url:
+        # A deferred transaction fails at once when it turns out to need the write lock.
+        options = {"transaction_mode": "IMMEDIATE", "timeout": _LOCK_SECONDS}
+        options["init_command"] = "PRAGMA journal_mode=WAL;PRAGMA synchronous=NORMAL;"
+        name = folders.data() / "ocx.sqlite3"
+        return {"ENGINE": "django.db.backends.sqlite3", "NAME": name, "CONN_MAX_AGE": None, "OPTIONS": options}
+    import psycopg
+
+    given: dict[str, Any] = {}
+    with suppress(psycopg.Error):
+        if url.startswith(("postgres://", "postgresql://")):
+            given = psycopg.conninfo.conninfo_to_dict(url)
+    if not given.get("dbname"):
+        raise OcxError(
+            "DATABASE_URL must be postgresql://USER:PASSWORD@HOST/NAME, with the password's signs percent-encoded. "
+            "Correct it, or set it to nothing for SQLite."
+        )
+    keys = {"NAME": "dbname", "USER": "user", "PASSWORD": "password", "HOST": "host", "PORT": "port"}
+    named = {ours: given.pop(theirs, "") for ours, theirs in keys.items()}
+    options = {"connect_timeout": 5, "options": f"-c lock_timeout={_LOCK_SECONDS}s"} | given
+    return named | {
+        "ENGINE": "ocxweb.postgresql",
+        "CONN_MAX_AGE": 0 if pooled else None,
+        "CONN_HEALTH_CHECKS": pooled,
+        "DISABLE_SERVER_SIDE_CURSORS": True,
+        "OPTIONS": options | ({"pool": _POOL | {"timeout": 10}} if pooled else {}),
+    }
