@@ -28,7 +28,7 @@ from ocxweb.protocol import output
 from ocxweb.protocol.messages import KeptFile
 from ocxweb.protocol.pages import Node
 from ocxweb.protocol.strict_json import cleaned
-from ocxweb.protocol.words import NODE_PREFIX, Outcome
+from ocxweb.protocol.words import NODE_PREFIX
 from ocxweb.tools.once import call_once
 from runs import briefing, credentials, leases, logs, pushing
 from runs.models import Lease, Run
@@ -219,7 +219,9 @@ def _push(node: str, body: wire.Push) -> wire.Pushed:
         )
     except NotAllowed as error:
         raise leases.Gone(str(error)) from error
-    made, left_out = pushed.checkin, {path[-200:]: why for path, why in sorted(pushed.left_out.items())[:_NAMED_FILES]}
+    made, left_out = pushed.checkin, {path[-200:]: why for path, why in list(pushed.left_out.items())[:_NAMED_FILES]}
+    if unnamed := len(pushed.left_out) - len(left_out):
+        left_out["..."] = f"{unnamed:,} more were left out."
     return wire.Pushed(
         checkin=made.artifact.hash if made else None, branch=made.branch if made else None, left_out=left_out
     )
@@ -247,9 +249,7 @@ def finish(node: str, body: wire.Result) -> None:
         except (Busy, leases.Gone):
             raise
         except OcxError as error:  # sending it again would not help
-            ended = ended.model_copy(
-                update={"outcome": Outcome.FAILED, "note": f"Its changes cannot be checked in. {error}"}
-            )
+            ended = ended.spoiled(f"Its changes cannot be checked in. {error}")
     leases.finish(_claim(node, body.hold), ended, body.log, wrapped.values(), body.answer)
 
 

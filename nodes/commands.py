@@ -1,6 +1,7 @@
 """`ocx node ...`"""
 
 import os
+import warnings
 from typing import TYPE_CHECKING
 
 import click
@@ -84,7 +85,7 @@ def up(allow_http: bool) -> None:
         raise OcxError(" ".join(problems))
     os.environ.update({ALLOW_HTTP: "1"} if allow_http else {})
     os.environ.setdefault("OCX_LOG_LEVEL", "info")
-    os.environ.setdefault("C_FORCE_ROOT", "1")
+    warnings.filterwarnings("ignore", "You're running the worker with superuser")  # its containers give up root
     main.run(*(os.environ.get(name, "").strip() for name in ("OCX_URL", "OCX_TOKEN", "OCX_JOIN_TOKEN")))
 
 

@@ -91,7 +91,8 @@ def set_secret(name: str, project: str | None, patterns: tuple[str, ...]) -> Non
     except UnicodeDecodeError:
         raise OcxError("The value is not UTF-8 text. Encode it with base64 first.") from None
     _put(shelf, name.strip(), patterns, text.replace("\r\n", "\n").strip())
-    click.echo(f"The secret {name.strip()} of {shelf.project} is set on this node.", err=True)
+    where = ", ".join(getattr(shelf.get(name.strip()), "patterns", ())) or "any pattern that names it"
+    click.echo(f"The secret {name.strip()} of {shelf.project} is set on this node, for {where}.", err=True)
 
 
 @_with_list_and_remove("home", plain_name)

@@ -22,6 +22,10 @@ def here(planned: Json, as_json: bool) -> Json:
 
     folder = Path.cwd()
     top = next((each for each in (folder, *folder.parents) if (each / ".fslckout").exists()), folder)
+    print(
+        f"Trying it on the files in {top}{'' if (top / '.fslckout').exists() else ', which is no checkout'}.",
+        file=sys.stderr,
+    )
     tracked: set[str] = set()
     with suppress(sqlite3.Error), closing(sqlite3.connect(f"{(top / '.fslckout').as_uri()}?mode=ro", uri=True)) as db:
         tracked = {name for (name,) in db.execute("SELECT pathname FROM vfile")}

@@ -12,6 +12,7 @@ from ocxweb.mirror.models import Checkin, Project
 from ocxweb.protocol.words import Outcome, State
 from ocxweb.web.pages import public_url
 
+from . import triggers
 from .models import Run
 
 _COLOURS = {Outcome.SUCCEEDED.value: "#15753a", Outcome.FAILED.value: "#c22121"}
@@ -34,7 +35,9 @@ def badge(request: HttpRequest, project: str, name: str) -> HttpResponse:
         branch = request.GET.get("branch", "").replace("\0", "") or checkins.main_branch(repository)
     on_branch = Checkin.objects.filter(project=found, branch=branch).values("artifact__hash")
     runs = Run.objects.filter(project=found, pattern=name, state=State.ENDED, cause__in=on_branch)
-    word = runs.order_by("-position").values_list("outcome", flat=True).first() or "no run"
+    last = runs.order_by("-position").first()
+    outcomes = [run.outcome for run in triggers.runs_for(found, name, last.cause) if run.outcome] if last else []
+    word = outcomes[-1] if outcomes else "no run"
     label = name[:40]
     left, right = 7 * len(label) + 12, 7 * len(word) + 12
     sizes = {"left": left, "right": right, "width": left + right, "middles": (left // 2, left + right // 2)}

@@ -12,6 +12,7 @@ from ocxweb.mirror import sync
 from ocxweb.mirror.models import Project
 from ocxweb.protocol.planning import PatternInForce
 
+from . import pushing
 from .models import Run
 
 _DIFF_LINES, _FILES = 1500, 200
@@ -22,49 +23,57 @@ class Result:
     checkin: str
     branch: str
     target: str
-    """The branch that it grew from."""
+    """The branch that it grew from, past those of other runs."""
     merged: bool
 
 
 def _result(repository: Repository, run: Run) -> Result | None:
-    if not (name := (run.ended or {}).get("result")):
+    so_far = pushing.last_checkin(run) if not run.ended else None
+    if not (name := so_far.artifact.hash if so_far else (run.ended or {}).get("result")):
         return None
     branch = target = checkins.tags(repository, name).get("branch", "")
     ancestor: str | None = name
-    while (
-        target == branch
-        and branch != checkins.main_branch(repository)
-        and (ancestor := checkins.parent(repository, ancestor or ""))
-    ):
+    main = checkins.main_branch(repository)
+    while target != main and (target == branch or target.startswith("ocx/")):
+        if not (ancestor := checkins.parent(repository, ancestor or "")):
+            break
         target = checkins.tags(repository, ancestor).get("branch", "")
-    return Result(
-        name, branch, target, not checkins.ancestry_beyond(repository, name, checkins.tip(repository, target), 1)
-    )
+    merged = not checkins.ancestry_beyond(repository, name, checkins.tip(repository, target), 1)
+    return Result(name, branch, target, merged)
 
 
 def review(run: Run) -> dict[str, Any]:
     try:
         with run.project.open() as repository:
-            result = _result(repository, run)
-            diff = (
-                diffs.between(repository, run.started["checkin"], result.checkin, most_lines=_DIFF_LINES)
-                if result
-                else []
-            )
+            if not (result := _result(repository, run)):
+                return {}
+            base = run.started["checkin"]
+            if not result.merged:  # Merge would bring the work of earlier runs along
+                base = checkins.common_ancestor(repository, checkins.tip(repository, result.target), result.checkin)
+            diff = diffs.between(repository, base, result.checkin, most_lines=_DIFF_LINES)
     except OcxError as error:
         return {"diff_fault": str(error)}
-    return {"result": result, "diff": diff[:_FILES], "diff_count": len(diff)}
+    return {
+        "result": result,
+        "diff": diff[:_FILES],
+        "diff_count": len(diff),
+        "is_wider": base != run.started["checkin"],
+    }
 
 
-def going_on(
-    project: Project, thread: str, pattern: PatternInForce | None, *, unmerged_only: bool = False
-) -> dict[str, Any]:
-    """The fields of a request that goes on from the last branch made on this thread. None if there is none."""
-    last = Run.objects.filter(project=project, thread=thread, ended__has_key="result").order_by("-position").first()
+def going_on(project: Project, thread: str, pattern: PatternInForce | None, *, unasked: str = "") -> dict[str, Any]:
+    """The fields of a request that goes on from the last branch made on this thread. Empty if there is none.
+
+    `unasked` names a pattern that goes on by itself. It takes only its own open work, since no one chose the checkout.
+    """
+    made = Run.objects.filter(project=project, thread=thread, ended__has_key="result")
+    last = (made.filter(pattern=unasked) if unasked else made).order_by("-position").first()
     settings = pattern and pattern.settings
     with project.open() as repository:
         result = _result(repository, last) if last and settings else None
-    if not result or not settings or (unmerged_only and result.merged):
+        if not result or not settings or "closed" in checkins.tags(repository, checkins.tip(repository, result.branch)):
+            return {}
+    if unasked and (result.merged or settings.checkout is not None):
         return {}
     may_name = (
         result.branch.startswith("ocx/")
@@ -93,9 +102,10 @@ def merge(actor: Actor, run: Run) -> None:
             )
         if checkins.resolve(repository, result.target) != tip:
             raise OcxError(f"{result.target} moved meanwhile, so nothing was changed. Press Merge again.")
+        date = checkins.date_after(repository, tip, result.checkin)
+        is_done = run.ended and result.branch.startswith("ocx/") and checkins.is_leaf(repository, result.checkin)
     comment = f"Merge the changes of run [{run.hash[:10]}] into {result.target}"
     files, parents = tuple(merged.files.values()), (tip, result.checkin)
-    checkin = artifacts.Checkin(
-        date=artifacts.next_date(), user=actor.login, comment=comment, files=files, parents=parents
-    )
+    tags = (artifacts.Tag("+", "closed", result.checkin),) if is_done else ()
+    checkin = artifacts.Checkin(date=date, user=actor.login, comment=comment, files=files, parents=parents, tags=tags)
     sync.write(actor.project, checkin, files=merged.contents)

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Max
+from django.db.models import Max, Min
 
 from ocxweb.accounts import people
 from ocxweb.mirror import authority
 from ocxweb.mirror.conversation import Entry
+from ocxweb.mirror.models import Artifact
 from ocxweb.protocol import finder, planning
 from patterns.models import Pattern
 
@@ -29,6 +30,9 @@ def first(run: Run, checkin: str | None) -> tuple[str, int]:
     with transaction.atomic():
         entries = run.place.entries(run.project, _POSTS) if _reads_thread(run) else []
         turn = run.place.rows(run.project).aggregate(last=Max("artifact__turn"))["last"] if run.planned.session else 0
+    if turn and not run.planned.stdin.shows_thread:  # what was posted while it waited must follow as posts
+        asked = Artifact.objects.filter(project=run.project, hash__in=(run.hash, run.cause))
+        turn = asked.aggregate(first=Min("turn"))["first"]
     thread = _within(reversed(entries), is_for_a_model=run.planned.stdin.form != "lines")
     line = {"kind": "run", "id": run.hash, "prompt": run.prompt, "from": run.asker, "checkin": checkin}
     return run.planned.stdin.line(line | {"thread": thread[::-1]}), turn or 0

@@ -61,10 +61,11 @@ def push(
             left_out[clash] = "It clashes with a file that was left out."
             del files[next(each for each in files if each.startswith(clash))]
         tags = (Tag("+", RUN_TAG, "*", run.hash), *_branch_tags(repository, run, parent))
+        date = checkins.date_after(repository, parent)
     if files != before:
         text = f"{' '.join(comment.split())[:1000]} (run [{run.hash[:10]}])".replace("<", "&lt;")
         checkin = artifacts.Checkin(
-            date=artifacts.next_date(),
+            date=date,
             user=user,
             comment=text,
             files=tuple(files.values()),
@@ -86,7 +87,9 @@ def push(
 def _branch_tags(repository: Repository, run: Run, parent: str) -> list[Tag]:
     """If others have added to the branch meanwhile, the run gets its own instead of forking theirs."""
     branch, on = run.started["limits"]["branch"], checkins.tags(repository, parent).get("branch", "")
-    if on == default_branch(run.hash) or checkins.tip(repository, branch) not in ("", parent):
+    if on.startswith(default_branch(run.hash)):
+        branch = on if checkins.is_leaf(repository, parent) else f"{default_branch(run.hash)}-{parent[:6]}"
+    elif checkins.tip(repository, branch) not in ("", parent):
         branch = default_branch(run.hash)
     if branch == on:
         return []

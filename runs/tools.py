@@ -46,7 +46,9 @@ def create(
 
 
 @tool(writes=True)
-def run(actor: Actor, run: RunId) -> RunRecord:
+def run(
+    actor: Actor, run: Annotated[str, about("The run's id. With the command line's --trial, a pattern.")]
+) -> RunRecord:
     """Give a manual run its start. To ask for a new run, use `create`."""
     if Pattern.in_force(actor.project, plain_name(run)) and not lookup.hash_in(run):
         raise OcxError(f'"{run.strip()}" is a pattern. Ask for a run of it with `create`.')
@@ -113,7 +115,17 @@ def read_plan(actor: Actor, pattern: Annotated[str, about("The pattern's name or
         plan = planning.plan({"pattern": name or pattern}, sender, in_force, Pattern.names(actor.project))
     except planning.Refusal as refusal:
         raise (OcxError if planning.may_ask(sender, in_force) else NotAllowed)(str(refusal)) from refusal
+    if actor.run and not planning.may_ask(actor.sender, in_force):
+        plan = _within(plan, verbs.find(actor, actor.run.id).planned)
     with actor.project.open() as repository:
         ignore = repository.setting("ignore-glob")
     bare = {key: value for key, value in plan.fields().items() if key not in ("user", "secrets", "homes")}
     return Planned(project=actor.project.name, plan=bare, ignore=ignore)
+
+
+def _within(plan: planning.Plan, own: planning.Plan) -> planning.Plan:
+    """A trial runs the run's own files, so it must not be a way around the run's limits or a person's start."""
+    if plan.manual:
+        raise NotAllowed(f"{plan.pattern} waits for a person's start, so a run may not try it. Try another pattern.")
+    network = [host for host in plan.limits.network if host in own.limits.network]
+    return plan.model_copy(update={"limits": plan.limits.model_copy(update={"network": network})})

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ocxweb.fossil import artifacts
+from ocxweb.fossil.cards import name_of
 from ocxweb.mirror import authority, outbox
 from ocxweb.mirror.conversation import Place, own_thread
 from ocxweb.mirror.models import Artifact, Checkin, Project
@@ -35,27 +36,55 @@ def checked_in(sender: Project, checkin: Checkin, **_: object) -> None:
 
 def mentioned(sender: Project, artifact: Artifact, place: Place, mention: Mention, **_: object) -> None:
     rules = Pattern.in_force(sender, mention.name)
-    if artifact.own or not rules or not rules.settings or not rules.settings.mention:
+    # A broken page is asked for all the same, so that the refusal names its fault.
+    if artifact.own or not rules or (rules.settings and not rules.settings.mention):
         return
     if authority.judged_before(sender, artifact) or artifact.receipt.number <= sender.attached_at:
         return
     if not planning.may_ask(Sender(artifact.sender, Role(artifact.role)), rules):
         return
-    listening = Run.objects.filter(project=sender, thread=place.id, pattern=mention.name).exclude(state=State.ENDED)
-    if rules.settings.session and listening.filter(stop="").exists():
+    key = f"session/{name_of(f'{place.id}/{mention.name}'.encode())}"
+    is_session = rules.settings and rules.settings.session
+    if is_session and (is_listening(sender, place.id, mention.name) or outbox.holds(sender, key)):
         return  # the session gets the post
-    fields = branches.going_on(sender, place.id, rules, unmerged_only=True)
-    _ask(sender, place, artifact.hash, artifact, mention.name, fields | {"prompt": mention.text[:_PROMPT_CHARACTERS]})
+    fields = branches.going_on(sender, place.id, rules, unasked=mention.name)
+    _ask(
+        sender,
+        place,
+        artifact.hash,
+        artifact,
+        mention.name,
+        fields | {"prompt": mention.text[:_PROMPT_CHARACTERS]},
+        key,
+    )
 
 
-def _ask(project: Project, place: Place, parent: str, cause: Artifact, pattern: str, fields: dict[str, Any]) -> None:
+def is_listening(project: Project, thread: str, pattern: str) -> bool:
+    return (
+        Run.objects.filter(project=project, thread=thread, pattern=pattern, stop="").exclude(state=State.ENDED).exists()
+    )
+
+
+def _ask(
+    project: Project, place: Place, parent: str, cause: Artifact, pattern: str, fields: dict[str, Any], key: str = ""
+) -> None:
     request = Request.read({"pattern": pattern, **fields, "asker": cause.sender or None, "cause": cause.hash})
-    outbox.add(project, place.reply(parent, SERVER, writing.post(request)))
+    outbox.add(project, place.reply(parent, SERVER, writing.post(request)), key=key)
+
+
+def runs_for(project: Project, pattern: str, checkin: str) -> list[Run]:
+    """The run that a check-in started, and those that asked for the very same again."""
+    first = Run.objects.filter(project=project, pattern=pattern, cause=checkin).first()
+    same = Run.objects.filter(project=project, pattern=pattern, thread=first.thread) if first else Run.objects.none()
+    found = same.filter(request__checkout=checkin).order_by("position")
+    return [run for run in found if not run.denied and run.request.keys() <= {"pattern", "checkout", "asker", "cause"}]
 
 
 def mark_checkin(run: Run, outcome: Outcome) -> None:
     """Fossil's timeline shows the tag beside the check-in."""
-    if run.cause and run.request.get("checkout") == run.cause:
-        name = f"sym-{'-'.join(run.pattern.split())}-{outcome}"
-        tags = (artifacts.Tag("+", name, run.cause),)
+    checkin = run.request.get("checkout")
+    if isinstance(checkin, str) and run in (runs := runs_for(run.project, run.pattern, checkin)):
+        signs = {each.outcome: "-" for each in runs if each.outcome} | {outcome: "+"}
+        names = {f"sym-{'-'.join(run.pattern.split())}-{word}": sign for word, sign in signs.items()}
+        tags = tuple(artifacts.Tag(sign, name, checkin) for name, sign in names.items())
         outbox.add(run.project, artifacts.Control(date=artifacts.next_date(), user=SERVER, tags=tags))

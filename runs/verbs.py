@@ -51,9 +51,7 @@ def create(
     if go_on:
         in_force = Pattern.in_force(actor.project, planning.pattern_named(fields))
         if not place or not (branch := branches.going_on(actor.project, place.id, in_force)):
-            raise OcxError(
-                'No run on that thread has made a branch to go on from. Give its "thread", or leave "go_on" out.'
-            )
+            raise OcxError("No ended run on that thread has left an open branch to go on from. Ask for a fresh run.")
         fields = branch | fields | {"limits": branch.get("limits", {}) | fields.get("limits", {}) or None}
     request = _checked(actor, fields)
     if place:

@@ -13,11 +13,10 @@ from ocxweb.accounts.people import Actor
 from ocxweb.errors import NotAllowed, OcxError, status_of
 from ocxweb.protocol import finder
 from ocxweb.protocol.words import Outcome, State
-from ocxweb.tools import conversing
 from ocxweb.web.pages import is_poll, live, project_page, show
 from patterns.models import Pattern
 
-from . import branches, logs, terminal, verbs
+from . import branches, logs, replying, terminal, verbs
 from .forms import STATUSES, FilterForm
 from .models import Run
 
@@ -84,7 +83,7 @@ def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
         "thread_is_cut": len(entries) > _THREAD,
         "fossil_url": actor.project.url + found.place.path(found.hash),
     }
-    if (found.ended or {}).get("result") and context["shows_output"]:
+    if (found.started or {}).get("user") and context["shows_output"]:
         context |= branches.review(found)
     if context["shows_output"] and not is_poll(request):
         context |= log_context(found)
@@ -163,9 +162,11 @@ def act(request: HttpRequest, actor: Actor, run: str, verb: Callable[[Actor, Run
 def reply(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
     found, text = verbs.find(actor, run), request.POST.get("text", "")
     try:
-        if "go_on" in request.POST:
-            return redirect(verbs.create(actor, found.pattern, text, thread=found.hash, go_on=True))
-        conversing.post(actor, text, thread=found.hash)
+        asked = replying.reply(actor, found, text, go_on="go_on" in request.POST)
+        if isinstance(asked, Run):
+            return redirect(asked)
+        if asked.quoted:
+            messages.warning(request, "It was posted as a quotation, and starts nothing: it names no agent of yours.")
     except OcxError as error:
         return show(request, actor, "runs/reply.html", {"run": found, "typed": text, "error": error}, status_of(error))
     return redirect(found)

@@ -19,7 +19,7 @@ def differences(tree: Tree, base: dict[str, File]) -> Iterator[tuple[str, Found 
     """Each path, with its file unless it was removed, and its content or why that cannot be had."""
     files = tree.files()
     yield from ((name, None, b"") for name in sorted(base.keys() - files.keys()))
-    for name, found in sorted(files.items(), key=lambda each: each[1].size):
+    for name, found in sorted(files.items(), key=lambda each: (each[0] not in base, each[1].size)):
         before = base.get(name)
         try:
             if found.size > (_LARGEST_COMPARED if before else PUSH_BYTES):
@@ -33,7 +33,7 @@ def differences(tree: Tree, base: dict[str, File]) -> Iterator[tuple[str, Found 
 
 
 def to_push(hold: wire.Hold, comment: str, tree: Tree, base: dict[str, File], mask: Mask) -> wire.Push:
-    """The smallest files first, so that a stray build does not crowd out the source."""
+    """Tracked files first, then the smallest, so that a stray build does not crowd out the source."""
     push, room = wire.Push(hold=hold, comment=mask.hide_in(comment)), PUSH_BYTES
     for name, found, content in differences(tree, base):
         shown = mask.hide_in(storable(name))

@@ -10,14 +10,13 @@ from pathlib import Path
 
 from ocxweb import folders
 from ocxweb.protocol.output import LOG_BYTES, clip
-from ocxweb.protocol.words import Outcome
 
 from . import wire
 from .client import Client, Gone, TooLarge
 from .container import clean_up
 from .workspace import Workspace
 
-_CHUNK_BYTES = 2 << 20
+_CHUNK_BYTES = 700 << 10  # in base64, still under the 1 MiB that a proxy often allows
 
 
 @dataclass(frozen=True)
@@ -79,21 +78,28 @@ class Record:
         except Gone:
             with self.log.open("rb") as file:
                 if log := clip(file):
-                    client.late(wire.Late(hold=self.hold, log=log))
+                    with suppress(TooLarge):
+                        client.late(wire.Late(hold=self.hold, log=log))
         shutil.rmtree(self.folder.rename(self.folder.with_name(f".{self.folder.name}")))
 
     def _report(self, client: Client, why_none: str) -> None:
         result, size = self._result(), self.log.stat().st_size
-        if size > LOG_BYTES or (size and not result):
-            offset = self.send_output(client, size).offset
-            while offset < size:
-                offset = self.send_output(client, offset).offset
-        if result and result.ended.archive:
-            result = self._upload(client, result)
-        if result:
-            client.finish(result)
-        else:
+        with suppress(TooLarge):
+            if size > LOG_BYTES or (size and not result):
+                offset = self.send_output(client, size).offset
+                while offset < size:
+                    offset = self.send_output(client, offset).offset
+        if not result:
             client.abandon(self.hold, why_none)
+            return
+        result = self._upload(client, result) if result.ended.archive else result
+        try:
+            client.finish(result)
+        except TooLarge:  # sending it again would hold the slot for ever
+            why = "A proxy refused its log, files and changes as too large, and they are lost. Raise the proxy's limit."
+            client.finish(
+                wire.Result(hold=self.hold, ended=result.ended.spoiled(why), log=(result.log or b"")[-65536:])
+            )
 
     def _upload(self, client: Client, result: wire.Result) -> wire.Result:
         try:
@@ -101,8 +107,7 @@ class Record:
                 client.upload(self.hold, file)
         except (TooLarge, FileNotFoundError) as error:
             note = f"Its archive could not be uploaded. Check the server's disk and its proxy's limit. {error}"
-            failed = result.ended.model_copy(update={"outcome": Outcome.FAILED, "note": note, "archive": None})
-            return result.model_copy(update={"ended": failed})
+            return result.model_copy(update={"ended": result.ended.spoiled(note)})
         return result
 
     def _result(self) -> wire.Result | None:

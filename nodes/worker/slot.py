@@ -58,7 +58,8 @@ class _Run:
         """Keeps a result in the record, or returns why there is none."""
         try:
             launch = self._prepare()
-        except Unreachable:
+        except Unreachable as error:
+            log.warning("It is given back. %s", error)
             return "gave the run back"
         except Exception as error:
             # Giving the run back would only bring it here again.
@@ -132,7 +133,7 @@ class _Run:
             except Gone:
                 return False
             except Unreachable as error:
-                log.warning("Run %s is not launched yet. %s", self._hold.run[:10], error)
+                log.warning("It is not launched yet. %s", error)
                 time.sleep(_REPORT_SECONDS)
             else:
                 return True
@@ -162,7 +163,7 @@ class _Run:
                 progress = self._record.send_output(self._station.client, offset, turn if stdin.has_room else None)
                 stdin.add(progress.posts)
                 turn = max(turn, progress.turn)
-                behind = progress.offset - offset > output.LOG_BYTES
+                behind = progress.offset - offset > output.LOG_BYTES // 2
                 offset, self._stop = progress.offset, progress.stop
             except Gone as error:
                 self._stop = str(error)

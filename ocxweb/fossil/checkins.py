@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection
+from datetime import datetime, timedelta
 
 from ocxweb.errors import OcxError
 
@@ -112,6 +113,12 @@ def common_ancestor(repository: Repository, one: str, other: str) -> str | None:
               SELECT (SELECT uuid FROM blob WHERE rid = ours.rid) FROM ours CROSS JOIN event e ON e.objid = ours.rid
               WHERE ours.rid IN theirs ORDER BY e.mtime DESC LIMIT 1"""
     return repository.value(sql, one, other) or None
+
+
+def date_after(repository: Repository, *parents: str) -> datetime:
+    """Now, unless a parent is dated later. Fossil goes by dates to find a branch's tip."""
+    dates = [_manifest(repository, each).date for each in parents]
+    return max([artifacts.next_date(), *(each + timedelta(milliseconds=1) for each in dates if each.year < 9999)])
 
 
 def is_leaf(repository: Repository, name: str) -> bool:

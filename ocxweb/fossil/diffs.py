@@ -10,6 +10,7 @@ from .artifacts import File
 from .repository import Repository
 
 TOO_LONG = "The diff is too long to show here."
+_MODES = {"": "a plain file", "x": "executable", "l": "a link"}
 _FILE_BYTES = 256 << 10
 _FILE_LINES = 6000
 _LINE_CHARACTERS = 400
@@ -24,10 +25,13 @@ class Change:
     """As in a unified diff, without its first two."""
     note: str = ""
     """Why lines are left out."""
+    mode: str = ""
+    """What it has become, if that is news."""
 
     def unified(self) -> str:
         old, new = ("/dev/null" if self.how == absent else self.path for absent in ("added", "removed"))
-        return "\n".join([f"--- {old}", f"+++ {new}", *self.lines, *[f"\\ {self.note}"] * bool(self.note), ""])
+        remarks = [f"\\ {each}" for each in (self.mode and f"It is {self.mode}.", self.note) if each]
+        return "\n".join([f"--- {old}", f"+++ {new}", *self.lines, *remarks, ""])
 
     def fill(self, old: bytes, new: bytes, room: int) -> int:
         """Returns how many lines it took."""
@@ -58,7 +62,12 @@ def between(repository: Repository, old: str | None, new: str, *, most_lines: in
     for path in sorted(before.keys() | after.keys()):
         pair = before.get(path), after.get(path)
         if pair[0] != pair[1] and (not under or f"{path}/".startswith(f"{under}/")):
-            changes.append(Change(path, how(*pair), note=TOO_LONG))
+            was, now = (file.plain_mode if file else "" for file in pair)
+            changes.append(
+                Change(
+                    path, how(*pair), note=TOO_LONG, mode=_MODES[now] if pair[1] and (was != now or now == "l") else ""
+                )
+            )
             if most_lines > 0:
                 most_lines -= _fill(changes[-1], repository, pair, most_lines) + 5
     return changes

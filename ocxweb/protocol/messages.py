@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from .shapes import Checkout, Command, Folder, Hash, Limits, Name, PatternName, Shape, Text, Variable
+from .shapes import Checkout, Command, Folder, Hash, Limits, Name, PatternName, RunUser, Shape, Text, Variable
 from .words import Kind, Outcome
 
 
@@ -19,7 +19,7 @@ class Request(Shape):
     manual: bool = False
     env: dict[Variable, str] = {}
     homes: list[Name] = []
-    user: Text | None = None
+    user: RunUser | None = None
     limits: Limits = Limits()
     asker: Text | None = None
     cause: Text | None = None
@@ -79,6 +79,11 @@ class Ended(Shape):
     result: Hash | None = None
     left_out: dict[str, str] | None = None
     blocked: list[str] | None = None
+
+    def spoiled(self, why: str) -> Self:
+        """Something went wrong after the program had ended."""
+        outcome = Outcome.FAILED if self.outcome == Outcome.SUCCEEDED else self.outcome
+        return self.model_copy(update={"outcome": outcome, "note": f"{self.note or ''} {why}".strip(), "archive": None})
 
 
 AboutRun = Start | Stop | Started | Ended

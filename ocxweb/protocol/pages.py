@@ -15,6 +15,7 @@ from .shapes import (
     Limits,
     Name,
     PatternName,
+    RunUser,
     StrictShape,
     Text,
     Variable,
@@ -93,7 +94,7 @@ class Pattern(Page):
     image: Image | None = None
     secrets: list[Variable] = []
     homes: list[Home] = []
-    user: Text | None = None
+    user: RunUser | None = None
     session: bool = False
     stdin: Stdin = Input()
     answer: Answer | None = None

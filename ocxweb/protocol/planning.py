@@ -1,7 +1,6 @@
 """Check a request against its sender and its pattern, and work out exactly what would run."""
 
 import difflib
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -95,7 +94,8 @@ def plan(fields: dict[str, Any], sender: Sender, in_force: PatternInForce | None
         name = pattern_named(fields)
         raise Refusal(
             f"{sender.login or 'A visitor with no login'} may not ask for {name or 'runs'}. "
-            'An admin can add the login to the pattern\'s "ask", or grant the capability to check in.'
+            'An admin can add the login to the pattern\'s "ask"'
+            + ("." if sender.is_run_user else ", or grant the capability to check in.")
         )
     try:
         request = Request.read(fields)
@@ -105,11 +105,6 @@ def plan(fields: dict[str, Any], sender: Sender, in_force: PatternInForce | None
     pattern = Pattern(command=request.command) if request.command else _usable(request.pattern or "", in_force, known)
     limits = _limits(pattern.limits, request.limits, sender)
     refuse_unsupported([name for name in _UNSUPPORTED if getattr(pattern, name)])
-    user = request.user or pattern.user
-    if user and not re.fullmatch(rf"{AGENT_PREFIX}[a-z0-9][a-z0-9._-]{{0,39}}", user):
-        raise Refusal(
-            f'"user" must be a run user, named {AGENT_PREFIX}NAME in small letters, and "{user}" is none. Correct it.'
-        )
     return Plan(
         command=pattern.command or [],
         checkout=pattern.checkout if request.checkout is None else request.checkout,
@@ -124,7 +119,7 @@ def plan(fields: dict[str, Any], sender: Sender, in_force: PatternInForce | None
         pattern=request.pattern,
         pattern_version=in_force.version if in_force else None,
         image=pattern.image,
-        user=user,
+        user=request.user or pattern.user,
         secrets=pattern.secrets,
         homes=[*request.homes, *pattern.homes],
         session=pattern.session,

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from .words import plain_name
+from .words import AGENT_PREFIX, plain_name
 
 
 class Invalid(ValueError):
@@ -70,6 +70,13 @@ Variable = Annotated[
     str,
     must(re.compile(r"[A-Za-z_][A-Za-z0-9_]*").fullmatch, "is not a variable's name"),
     must(lambda name: not name.startswith("OCX_"), "begins with OCX_, which is reserved"),
+]
+RunUser = Annotated[
+    Text,
+    must(
+        re.compile(rf"{AGENT_PREFIX}[a-z0-9][a-z0-9._-]{{0,39}}").fullmatch,
+        f"must be a run user, named {AGENT_PREFIX}NAME in small letters",
+    ),
 ]
 Amount = Annotated[int, Field(ge=1, le=1_000_000_000)]
 

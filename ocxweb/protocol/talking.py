@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, model_validator
 
 from .shapes import StrictShape, Text
 from .strict_json import storable
+from .words import plain_name
 
 _OBJECT_START = re.compile(r"^\{", re.MULTILINE)
 _TASK = re.compile(r"\{(text|prompt)\}")
@@ -20,7 +21,7 @@ def _short_for(key: str) -> BeforeValidator:
 
 
 class Input(StrictShape):
-    form: Literal["lines", "wrapped", "text"] = "lines"
+    form: Annotated[Literal["lines", "wrapped", "text"], BeforeValidator(lambda word: plain_name(str(word)))] = "lines"
     template: Any = None
     """Any JSON for `wrapped`, and a text for `text`. In its texts, {text}, {prompt}, {from} and {id} are filled in."""
 
@@ -33,6 +34,10 @@ class Input(StrictShape):
         if (self.form == "wrapped" or self.template is not None) and not _TASK.search(json.dumps(self.template)):
             raise ValueError('needs a "template" with {text} or {prompt} in it')
         return self
+
+    @property
+    def shows_thread(self) -> bool:
+        return self.template is None or "{text}" in json.dumps(self.template)
 
     def line(self, message: dict[str, Any]) -> str:
         """`message` is the run, or a later post."""

@@ -102,7 +102,7 @@ def _sentence(message: Request | AboutRun | Asking | Answer) -> str:
             verb = message.outcome if message.outcome in ("succeeded", "failed") else f"was {message.outcome}"
             took = f" after {message.seconds:.1f} s" if message.seconds is not None else ""
             made = f"It made check-in {message.result[:10]}." if message.result else ""
-            left_out = f"Files left out of its changes: {len(message.left_out)}." if message.left_out else ""
+            left_out = "Some files were left out of its changes." if message.left_out else ""
             return f"Run {message.run[:10]} {verb}{took}. {message.note or ''} {made} {left_out}"
         case Stage():
             return f"Please stage {message.app} from {message.checkout or 'the main branch'}."

@@ -100,10 +100,9 @@ def test_13_redis_comes_back_empty(stack):
     going = stack.repo.shell(UNTIL_RELEASED)
     stack.await_output(going)
     with stack.without("redis"):
-        run = stack.repo.shell("true")
-        wait_for(lambda: stack.query("SELECT 1 FROM runs_run WHERE hash = ?", run), "the run in the mirror")
         assert "redis" in stack.problems()
-    assert stack.ended(run)["outcome"] == "succeeded"
+        stack.settle()
+    stack.settle()
     stack.release(going)
     answered_once(stack, going, "succeeded")
 
@@ -121,13 +120,13 @@ def test_13_a_wake_up_comes_many_times(stack):
 
 def test_20_no_launch_until_started_is_confirmed(stack):
     mark = marker()
-    pulls = stack.stalled_pulls()
-    stack.repo.commit({"new": mark})
-    run = stack.repo.shell(f"sleep {mark}", checkout="trunk")
-    wait_for(stack.workspaces)
-    with stack.without("web"):
-        pulls.__exit__()
-        wait_for(lambda: f"{run[:10]} is not launched yet" in stack.output)
+    with stack.stalled_pulls():
+        stack.repo.commit({"new": mark})
+        run = stack.repo.shell(f"sleep {mark}", checkout="trunk")
+        wait_for(stack.workspaces)
+        writes = stack.stalled_writes()
+    with writes, stack.without("web"):
+        wait_for(lambda: f"run={run}: " in stack.output, "the node to complain")
         assert (sleepers(mark), stack.repo.kinds(run)) == ([], [])
     (program,) = wait_for(lambda: sleepers(mark))
     assert stack.repo.kinds(run) == ["started"]

@@ -231,7 +231,7 @@ def test_24_a_node_pulls_first_and_its_clock_changes_nothing(site):
 
 def test_a_nodes_fossil_login_cannot_push_by_either_road(site):
     server, _, b = site
-    header, clone = f"Authorization: Bearer {b.token}", next(b.data.glob("nodes/b/clones/*.fossil"))
+    header, clone = f"Authorization: Bearer {b.token}", next(b.data.glob("nodes/b/clones/[!.]*.fossil"))
     hello = subprocess.check_output([*b.prefix, "curl", "-sd{}", "-H", header, f"{server.plain}/node/v1/hello"])
     mine = json.loads(hello)["sources"][0]["password"]
     shutil.copy(clone, b.folder / "copy.fossil")

@@ -108,9 +108,9 @@ def test_6_the_branch_moves_while_the_run_is_prepared(stack):
     assert (stack.printed(run), repo.reports(run)[0].fields["checkin"]) == ("one", claimed)
 
 
-def test_7_a_missing_image_is_refused(stack):
+def test_7_an_image_with_no_engine_is_refused(stack):
     stack.repo.pattern("image", command=["true"], image="debian")
-    assert '"image"' in refusal(stack, stack.repo.ask(pattern="image"))
+    assert "needs an engine" in refusal(stack, stack.repo.ask(pattern="image"))
 
 
 def test_7_and_29_cpus_are_enforced_or_refused(stack):

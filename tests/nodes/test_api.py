@@ -2,6 +2,7 @@
 
 import json
 from datetime import timedelta
+from urllib.parse import urlencode
 
 import pytest
 from django.utils import timezone
@@ -87,6 +88,16 @@ def test_a_node_acts_only_on_its_own_runs(repo, server):
         410
     }
     assert server.run(run).state == "running"
+    assert other.tool(hold, "status")[0] == other.call("push", wire.Push(hold=hold, comment="")).status_code == 410
+    assert other.client.post(f"/node/v1/archive?{urlencode(hold.model_dump())}").status_code == 410
+    Lease.objects.update(renewed=(long_ago := timezone.now() - timedelta(days=1)))
+    other.beat(hold)
+    assert Lease.objects.get().renewed == long_ago
+    fall_silent(server)
+    before = len(repo.said())
+    for node in (other, server.node, server.node):
+        assert node.call("late", wire.Late(hold=hold, log=b"late\n")).status_code == 200
+    assert [each.sender for each in repo.said()[before:]] == ["node-local"]
 
 
 @pytest.mark.parametrize("call", ["hello", "beat", "claim", "start", "log", "finish", "abandon"])
@@ -123,7 +134,7 @@ def test_a_waiting_run_says_what_it_waits_for(repo, server):
     assert "to start it" in reason(repo.shell("true", manual=True))
     first, _, third = (repo.shell("true") for _ in range(3))
     assert "local is offline" in reason(first)
-    assert server.node.beat()["work_waits"]
+    assert server.node.beat(hears_redis=False)["free_slots"] == 2
     assert [bool(server.node.claim()) for _ in range(3)] == [True, True, False]
     assert ("has claimed it" in reason(first), "slots are busy on local" in reason(third)) == (True, True)
     repo.wiki("node/local", block("node", paused=True, slots=9))

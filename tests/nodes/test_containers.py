@@ -1,20 +1,24 @@
-"""Real containers, with no server: both ways of holding limits, and a host that forbids them."""
+"""Real containers, with no server: both engines, both ways of holding limits, and a host that forbids them."""
 
 import io
 import os
 import secrets
 import subprocess
 import sys
+import time
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from nodes.worker import cgroups, probe
+from nodes.worker import cgroups, engines, probe
 from nodes.worker.container import Container, clean_up
 from nodes.worker.workspace import Workspace, payload_owner
 from ocxweb import folders
 from ocxweb.errors import OcxError
 from ocxweb.protocol.shapes import Limits
+from tests.support import services
+from tests.support.stack import marker, sleepers
 
 
 @pytest.fixture(params=["as the host allows", "without cgroups"])
@@ -23,12 +27,33 @@ def _either_way(request, monkeypatch):
         monkeypatch.setattr(cgroups, "parents", dict)
 
 
-def run(script, hidden=(), **limits):
+@pytest.fixture(scope="module")
+def _store():
+    with services.podman() as env:
+        yield env
+
+
+@pytest.fixture
+def podman(_store, monkeypatch):
+    for name, value in _store.items():
+        monkeypatch.setenv(name, value)
+    return _store
+
+
+@pytest.fixture(params=["bubblewrap", "podman"])
+def run_in(request):
+    if request.param == "podman":
+        request.getfixturevalue("podman")
+    return partial(run, image=services.BUSYBOX if request.param == "podman" else None)
+
+
+def run(script, hidden=(), image=None, stop=lambda _: "", env=None, **limits):
     workspace, log = Workspace(folders.scratch() / secrets.token_hex(16)), io.BytesIO()
     workspace.create()
     try:
-        container = Container(workspace, ["sh", "-c", script], {}, Limits(**{"seconds": 60, **limits}), hidden)
-        return container.run(io.BytesIO(b"x" * 1_000_000), log, lambda: ""), log.getvalue().decode()
+        limits, sandbox = Limits(**{"seconds": 60, **limits}), probe.sandbox_for(image)
+        container = Container(workspace, ["sh", "-c", script], env or {}, limits, hidden, sandbox)
+        return container.run(io.BytesIO(b"x" * 1_000_000), log, lambda: stop(log.getvalue())), log.getvalue().decode()
     finally:
         clean_up(workspace)
         assert not workspace.root.exists()
@@ -50,18 +75,18 @@ UNLINKED += "; [each.write(bytes(1 << 20)) for each in f]; time.sleep(900)"
         ("memory_mb", 100, f"{HOG * 4} wait"),
         ("processes", 10, "for i in $(seq 40); do (setsid sleep 900 &); done; sleep 900"),
         ("processes", 10, THREADS),
-        ("disk_mb", 4, "mkdir d; for i in $(seq 9); do head -c 1M /dev/zero >d/$i; done; chmod 0 d; sleep 900"),
+        ("disk_mb", 4, "mkdir d; for i in $(seq 9); do head -c 1048576 /dev/zero >d/$i; done; chmod 0 d; sleep 900"),
         ("disk_mb", 4, f"python3 -c '{UNLINKED}'"),
     ],
     ids=["memory of a tree", "orphans", "threads", "hidden files", "deleted files"],
 )
-def test_29_limits_hold_for_the_whole_tree(limit, value, script):
-    assert run(script, **{limit: value})[0].limit == limit
+def test_29_limits_hold_for_the_whole_tree(run_in, limit, value, script):
+    assert run_in(script, **{limit: value})[0].limit == limit
 
 
 @pytest.mark.usefixtures("_either_way")
-def test_a_program_within_its_limits_is_left_alone():
-    exit, log = run("sleep 0.3 & sleep 0.3 & wait; echo fine", processes=3, memory_mb=30, disk_mb=1)
+def test_a_program_within_its_limits_is_left_alone(run_in):
+    exit, log = run_in("sleep 0.3 & sleep 0.3 & wait; echo fine", processes=3, memory_mb=30, disk_mb=1)
     assert (exit.code, exit.limit, log) == (0, None, "fine\n")
 
 
@@ -107,3 +132,44 @@ def test_a_nul_cannot_begin_an_option_of_bubblewraps(tmp_path):
 def test_measuring_the_disk_leaves_a_programs_files_as_they_are():
     script = "touch f; chmod 444 f; mkdir d; chmod 0 d; until [ -x d ] || [ $((n += 1)) = 20 ]; do sleep .05; done"
     assert run(f"{script}; stat -c %a f")[1] == "444\n"
+
+
+def test_a_program_is_an_ordinary_user_with_no_network_and_few_places_to_write(run_in):
+    script = """pwd; echo $HOME $GIVEN; wc -c; grep CapEff /proc/self/status
+    grep -c : /proc/net/dev; test "$(id -u)" != 0 && echo ordinary
+    for place in . ~ /tmp / /etc /bin /run/ocx/usr/lib; do touch $place/new 2>/dev/null && echo $place; done
+    kill -9 $$"""
+    exit, log = run_in(script, env={"GIVEN": "a b"})
+    assert log.split() == f"/src /home/ocx a b 1000000 CapEff: {'0' * 16} 1 ordinary . /home/ocx /tmp".split()
+    assert exit.code == 137
+
+
+@pytest.mark.parametrize(("limit", "script"), [("seconds", "sleep 900"), ("output_mb", "yes")])
+def test_29_time_and_output(run_in, limit, script):
+    assert run_in(script, **{limit: 1})[0].limit == limit
+
+
+def test_10_a_stop_is_term_and_then_kill_for_every_process(run_in, monkeypatch):
+    monkeypatch.setattr("nodes.worker.container._GRACE_SECONDS", 1)
+    mark = marker()
+    script = f"(trap '' TERM; echo ready; exec setsid sleep {mark}) & trap 'echo bye' TERM; wait; wait"
+    exit, log = run_in(script, stop=lambda log: "Stopped." * (b"ready" in log and bool(sleepers(mark))))
+    assert (exit.stop, log, sleepers(mark)) == ("Stopped.", "ready\nbye\n", [])
+
+
+def test_a_program_that_the_image_lacks_fails_with_its_name(podman):
+    workspace, log = Workspace(folders.scratch() / secrets.token_hex(16)), io.BytesIO()
+    workspace.create()
+    container = Container(workspace, ["absent"], {}, Limits(), sandbox=probe.sandbox_for(services.BUSYBOX))
+    assert (container.run(io.BytesIO(), log, str).code, b"absent cannot be started" in log.getvalue()) == (127, True)
+    clean_up(workspace)
+
+
+def test_only_images_that_ocx_pulled_are_removed_when_unused(podman):
+    for name in ("old", "used"):
+        services.call_podman(podman, "tag", services.BUSYBOX, f"localhost/{name}")
+        (folders.inside("images") / name).write_text(f"localhost/{name}")
+    os.utime(folders.inside("images") / "old", (time.time() - 31 * 86400,) * 2)
+    probe.engine().remove_unused_images()
+    listed = set(services.call_podman(podman, "images", "--format={{.Repository}}").split())
+    assert listed - {engines.EMPTY_IMAGE[:-2]} == {"localhost/used", services.BUSYBOX[:-2]}

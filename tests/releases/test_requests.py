@@ -45,7 +45,7 @@ def test_a_bad_stage_is_declined_with_its_cause(site, sender, fields, cause):
         ("site", {"folder": "../up"}, '"folder" must be a relative path'),
         ("site", {"ext": True}, "only a cgi app"),
         ("site", {"build": "absent"}, 'no pattern "absent"'),
-        ("site", {"image": "debian"}, 'cannot provide "image"'),
+        ("site", {"limits": {"network": ["example.org"]}}, 'cannot provide "limits.network"'),
         ("my site", {}, "letters a to z"),
         ("a/b", {}, "letters a to z"),
         ("a--b", {}, "single dashes"),

@@ -1,9 +1,14 @@
 """What a run's credential can and cannot do, and what people do with its branch."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from nodes import placement, registry
-from ocxweb.fossil import checkins
+from nodes.worker import changes, wire
+from nodes.worker.masking import Mask
+from nodes.worker.tree import Tree
+from ocxweb.fossil import artifacts, checkins
 from runs import briefing
 from runs.models import Run
 from tests.support import block
@@ -161,3 +166,74 @@ def test_the_reply_box_posts_or_goes_on_from_the_branch(repo, server, begin):
     dev.post(f"{page}reply/", {"text": "More", "go_on": ""})
     pushed = server.node.push(server.begin(), {"b": b"2"})
     assert (pushed["branch"], repo.tree(pushed["checkin"])["a"][1]) == (f"ocx/{first.run[:10]}", b"1")
+
+
+def mention(repo, server, thread, name="agent"):
+    post = repo.post(f"@{name} go on", to=thread)
+    server.sync()
+    return Run.objects.get(cause=post).request.get("checkout")
+
+
+def test_a_later_runs_page_shows_all_that_merge_would_bring(repo, server, begin):
+    first = begin(mention=True)
+    finished(server, first, {"earlier": b"1"})
+    assert mention(repo, server, first.run) == f"ocx/{first.run[:10]}"
+    page = server.browser("dev").get(finished(server, server.begin(), {"later": b"2"})).text
+    assert all(each in page for each in ("<code>earlier</code>", "<code>later</code>", "Merge into trunk"))
+
+
+def test_a_mention_goes_on_only_from_its_own_open_work(repo, server, begin):
+    first = begin("member", mention=True)
+    finished(server, first, {"unreviewed": b"1"})
+    repo.pattern("deploy", command=["true"], mention=True)
+    assert mention(repo, server, first.run, "deploy") is None
+    repo.fossil("branch", "close", f"ocx/{first.run[:10]}", "-R", repo.path, "--user", "admin")
+    assert mention(repo, server, first.run) is None
+
+
+def test_a_run_forks_no_branch_even_its_own_or_one_dated_ahead(repo, server, begin, monkeypatch):
+    with monkeypatch.context() as ahead:
+        ahead.setattr(artifacts, "next_date", lambda: datetime.now(UTC) + timedelta(minutes=10))
+        repo.commit({"a": "ahead"})
+    hold = begin()
+    pushed = server.node.push(hold, {"a": b"1"})
+    date = checkins.date_after(repo.repository, pushed["checkin"])
+    theirs = repo.push(
+        "dev", artifacts.Checkin(date=date, user="dev", comment="Mine", files=(), parents=(pushed["checkin"],))
+    )
+    branches = {server.node.push(hold, {"a": each})["branch"] for each in (b"2", b"3")}
+    assert (len(branches - {pushed["branch"]}), checkins.tip(repo.repository, pushed["branch"])) == (1, theirs)
+    page = finished(server, hold, {"a": b"3"})
+    assert "It is in trunk" in server.browser("dev").post(f"{page}merge/", follow=True).text
+
+
+def test_a_trial_is_no_way_around_a_runs_limits(repo, server, begin):
+    repo.pattern("online", command=["true"], limits={"network": ["shared.example", "other.example"]})
+    repo.pattern("deploy", command=["true"], manual=True)
+    hold = begin(limits={"network": ["shared.example"]})
+    assert server.node.tool(hold, "read_plan", pattern="online")[1]["plan"]["limits"]["network"] == ["shared.example"]
+    assert server.node.tool(hold, "read_plan", pattern="deploy")[0] == 403
+
+
+def test_a_stray_build_does_not_crowd_out_the_real_edit(tmp_path, monkeypatch):
+    monkeypatch.setattr(changes, "PUSH_FILES", 3)
+    for name, text in ({f"junk{number}": "" for number in range(5)} | {"source": "edited"}).items():
+        (tmp_path / name).write_text(text)
+    hold, base = wire.Hold(project="demo", run="r", claim="0" * 32), {"source": artifacts.File("source", "0" * 64)}
+    push = changes.to_push(hold, "", Tree(tmp_path), base, Mask([]))
+    assert ("source" in push.files, len(push.left_out)) == (True, 3)
+
+
+def test_a_mention_in_the_reply_box_reaches_a_session_or_starts_a_run(repo, server, begin):
+    hold, dev = begin(mention=True, session=True), server.browser("dev")
+    page = f"/projects/demo/runs/{hold.run}/"
+    dev.post(f"{page}reply/", {"text": "@Agent: are you there"})
+    server.node.push(hold, {"a": b"so far"})
+    assert ('"text": "are you there"' in briefing.later(Run.objects.get(), 0)[0], "+so far" in dev.get(page).text) == (
+        True,
+        True,
+    )
+    server.node.finish(hold)
+    dev.post(f"{page}reply/", {"text": "@agent more"})
+    assert Run.objects.get(request__prompt="more").request["checkout"] == f"ocx/{hold.run[:10]}"
+    assert "starts nothing" in dev.post(f"{page}reply/", {"text": "@agnet more"}, follow=True).text

@@ -5,7 +5,7 @@ import pytest
 from ocxweb.fossil import checkins
 from patterns import ready
 from patterns.models import Pattern
-from runs import badges
+from runs import badges, briefing
 from runs.models import Run
 from tests.support import block
 from tests.support.server import mirror
@@ -107,3 +107,28 @@ def test_every_ready_pattern_installs_and_replaces_nothing(repo, server):
     assert statuses == dict.fromkeys(["claude", "codex", "gemini", "local-model"], 302) | {"test": 400}
     assert [each.fault for each in Pattern.objects.all()] == [""] * 5
     assert Pattern.shape.from_text(ready.texts()["test"]).on
+
+
+def test_mentions_that_arrive_together_are_one_session_and_none_is_lost(repo, server):
+    repo.pattern("chat", command=["true"], mention=True, session=True, stdin={"form": "text", "template": "{prompt}"})
+    thread = repo.post("@chat one")
+    repo.post("@chat two", to=thread)
+    assert causes(server) == [thread]
+    told = server.node.claim()
+    assert (told.stdin, briefing.later(Run.objects.get(), told.turn)[0]) == ("one\n", "@chat two\n")
+
+
+def test_running_a_check_again_corrects_its_tag_and_badge(repo, server, client):
+    repo.pattern("test", command=["true"], on=["trunk"])
+    tip = repo.commit({"a": "b"})
+    server.browser("dev").post(f"/projects/demo/runs/{server.carry_out(outcome='failed')}/again/")
+    server.carry_out()
+    assert [name for name in checkins.tags(repo.repository, tip) if "test" in name] == ["sym-test-succeeded"]
+    assert ">succeeded<" in client.get(badges.url("demo", "test")).text
+
+
+def test_a_mention_of_a_broken_pattern_is_told_its_fault(repo, server):
+    repo.pattern("helper", command=["true"], mention=True, user="helper")
+    post = repo.post("@helper hi")
+    server.sync()
+    assert "must be a run user" in server.refusal(Run.objects.get(cause=post).hash)

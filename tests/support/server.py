@@ -151,8 +151,8 @@ class NodeCalls:
         answer = response.json() if response.status_code == 200 else {"status": response.status_code, "body": ""}
         return answer["status"], json.loads(answer["body"]) if answer["status"] == 200 else answer["body"]
 
-    def beat(self, *holds, problem=""):
-        return self.call("beat", wire.Beat(holds=list(holds), problem=problem, enforced_by="cgroups")).json()
+    def beat(self, *holds, problem="", **more):
+        return self.call("beat", wire.Beat(holds=list(holds), problem=problem, enforced_by="cgroups", **more)).json()
 
     def finish(self, hold, outcome="succeeded", log=b"done\n", files=None, **fields):
         ended = Ended(run=hold.run, outcome=outcome, **fields)

@@ -205,7 +205,9 @@ class Agent:
         return f"{shown or 'Nothing found.'}\n\nTask: {self.task}"
 
     def work(self, run: Json) -> str:
-        self.task = run.get("prompt") or "\n\n".join(each["text"] for each in run["thread"])
+        prompt, posts = run.get("prompt") or "", [each["text"] for each in run["thread"]]
+        earlier = [text for text in posts if not prompt or (prompt not in text and '"ocx": 1' not in text)]
+        self.task = "\n\n".join(filter(None, [*earlier[-5:], prompt]))
         steps = number("MODEL_STEPS", 8)
         self.files = tool("file_list")["files"]
         listing = f"Files: {', '.join(self.files[:MOST_CHOICES])}"

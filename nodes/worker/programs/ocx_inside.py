@@ -47,12 +47,23 @@ def parser_for(tools: list[dict[str, Any]]) -> argparse.ArgumentParser:
     return parser
 
 
+def show(result: dict[str, Any]) -> None:
+    for name, value in result.items():
+        if isinstance(value, list):
+            for each in value:
+                print(each if isinstance(each, str) else json.dumps(each, ensure_ascii=False))
+        elif value and name not in ("thread", "url", "changed"):
+            print(f"{name}: {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}")
+
+
 def main(words: list[str]) -> int:
     if words == ["mcp"]:
         serve_mcp()
         return 0
     if words[:1] == ["run"] and "--trial" in words:
         words = ["trial", *(word for word in words[1:] if word != "--trial")]
+    if words[:2] == ["push", "-m"]:
+        del words[1]
     tools = json.loads(send("/api/v1/tools/"))
     parser = parser_for(tools)
     given = vars(
@@ -69,8 +80,10 @@ def main(words: list[str]) -> int:
     given |= zip((each for each in free if each in chosen), unnamed, strict=True)
     arguments = {key: sys.stdin.read() if value == "-" else value for key, value in given.items()}
     result = json.loads(send(f"/api/v1/tools/{name}/", json.dumps(arguments).encode()))
-    if as_json or not isinstance(result.get("text"), str):
+    if as_json:
         print(json.dumps(result, indent=2, ensure_ascii=False))
+    elif not isinstance(result.get("text"), str):
+        show(result)
     else:
         print(result["text"].removesuffix("\n"), flush=True)
         for line in filter(None, (result.get("note"), result.get("more"))):

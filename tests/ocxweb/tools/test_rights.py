@@ -1,5 +1,7 @@
 """Every route, fragment and tool, tried as each kind of caller. A route that is not in the table fails the test."""
 
+import zlib
+
 import pytest
 from django.apps import apps
 from django.test import Client
@@ -60,12 +62,13 @@ API_READS = {
     **dict.fromkeys(["api-projects-detail", "api-runs-log"], READERS),
     **{f"api-{name}-{kind}": who for name, who in RESOURCES.items() for kind in ("list", "detail")},
 }
+API_READS |= {"metrics": ADMINS, "node-api-wheel": {NODE}}
 del API_READS["api-tags-detail"]
 API_WRITES = {"api-any-tool": READERS, "api-runs-start": DEVELOPERS, "api-runs-stop": DEVELOPERS, "mcp": SIGNED_IN}
 NODE_API = {
     f"node-api-{name}": {NODE}
-    for name in ("hello", "beat", "claim", "start", "log", "archive", "finish", "abandon", "tool", "push")
-}
+    for name in ("hello", "beat", "claim", "start", "log", "archive", "finish", "abandon", "tool", "push", "late")
+} | {"node-api-join": NO_ONE}
 
 
 def routes(patterns=None, namespace=""):
@@ -77,7 +80,15 @@ def routes(patterns=None, namespace=""):
 
 
 def test_the_table_has_every_route_and_tool():
-    listed = {*PAGES, *FORMS, *API_READS, *API_WRITES, *NODE_API, *(f"api-tool-{name}" for name in TOOLS)}
+    listed = {
+        *PAGES,
+        *FORMS,
+        *API_READS,
+        *API_WRITES,
+        *NODE_API,
+        "node-api-fossil",
+        *(f"api-tool-{name}" for name in TOOLS),
+    }
     assert {name for name, _ in routes() if not name.startswith("admin:")} == listed
     assert set(TOOLS) == set(registry.all_tools())
 
@@ -160,6 +171,8 @@ def test_who_may_use_what(server, world, caller):
     )
     for name, who in NODE_API.items():
         seen[name] = is_let_in(api.post(url(name), wire.Wire().model_dump_json(), "application/json")), who
+    pull = api.post(url("node-api-fossil"), b"\0\0\0\1" + zlib.compress(b"\n"), "application/x-fossil")
+    seen["node-api-fossil"] = is_let_in(pull), {NODE}
     for name, given in arguments(world, manual_run).items():
         call = {
             "jsonrpc": "2.0",

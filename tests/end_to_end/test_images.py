@@ -1,0 +1,87 @@
+"""Runs and apps with an image, under rootless Podman."""
+
+import threading
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import pytest
+
+from tests.support import programs, services, wait_for
+from tests.support.dashboard import fetch
+from tests.support.repo import Repo
+from tests.support.services import BUSYBOX, call_podman
+from tests.support.stack import Stack, is_alive, marker, sleepers
+
+
+@pytest.fixture(scope="module")
+def _shared(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stack")
+    with services.podman() as env, Repo(folder / "demo.fossil") as repo, Stack(folder, repo, **env) as stack:
+        repo.commit({"hello.txt": "Hello\n"})
+        stack.podman = lambda *arguments: call_podman(env, *arguments)
+        yield stack.start()
+
+
+def boxed(stack, script, **settings):
+    stack.repo.pattern("boxed", **{"command": ["sh", "-c", script], "image": BUSYBOX, **settings})
+    return stack.repo.ask(pattern="boxed")
+
+
+def containers(stack):
+    return stack.podman("ps", "--all", "--format={{.Names}}").split()
+
+
+def test_an_agent_in_an_image_has_its_tools_secret_home_and_hosts(stack):
+    class Quiet(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\nreached\n")
+
+    wait_for(lambda: stack.query("SELECT 1 FROM nodes_presence WHERE engines = '[\"podman\"]'"), "the proof")
+    stack.ocx("secret", "set", "KEY", stdin="kept from the engine")
+    stack.ocx("home", "shell", "cache", stdin="echo lasting >~/state")
+    stack.repo.pattern("check", command=["grep", "Hi", "hello.txt"], image=BUSYBOX)
+    with HTTPServer(("127.0.0.1", 0), Quiet) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        host, mark = f"127.0.0.1:{server.server_port}", marker()
+        script = f"""echo $FROM_IMAGE $KEY; cat ~/state ~/given; test -e /usr/bin/fossil || echo its own files
+        wget -qO- http://{host}/; wget -qO- http://localhost:{server.server_port}/ 2>/dev/null
+        ocx file_replace hello.txt Hello Hi >/dev/null; ocx trial check; echo again >>~/state; sleep {mark}"""
+        more = {"secrets": ["KEY"], "homes": ["cache"], "files": {"given": "given\n"}, "limits": {"network": [host]}}
+        run = boxed(stack, script, user="agent-a", **more)
+        wait_for(lambda: sleepers(mark) or stack.repo.reports(run, "ended"))
+    assert "kept from" not in stack.podman("inspect", *containers(stack))
+    stack.repo.tell("stop", run)
+    ended = stack.ended(run)
+    assert stack.printed(run).splitlines()[:6] == ["yes [secret]", "lasting", "given", "its own files", "reached", "Hi"]
+    assert (ended["outcome"], ended["blocked"]) == ("stopped", [f"localhost:{server.server_port}"])
+    assert stack.repo.tree(ended["result"])["hello.txt"][1] == b"Hi\n"
+    assert ((stack.data / "homes/demo/cache/state").read_text(), containers(stack)) == ("lasting\nagain\n", [])
+
+
+def test_7_a_missing_image_is_refused(stack):
+    run = boxed(stack, "true", image="localhost/absent")
+    assert ('"localhost/absent" cannot be had' in stack.ended(run)["note"], stack.repo.kinds(run)) == (True, ["ended"])
+
+
+def test_2_the_container_dies_with_its_node_and_the_next_life_removes_what_is_left(stack):
+    mark = marker()
+    run = boxed(stack, f"sleep {mark}")
+    (program,) = wait_for(lambda: sleepers(mark))
+    (scratch,) = stack.scratch.glob("ocx-*")
+    stack.podman("create", "--name=ocx-left", f"--label=ocx.scratch={scratch.name}", BUSYBOX, "true")
+    stack.podman("create", "--name=someone-elses", BUSYBOX, "true")
+    with stack.without("node"):
+        wait_for(lambda: not is_alive(program))
+    assert stack.ended(run)["outcome"] == "lost"
+    wait_for(lambda: containers(stack) == ["someone-elses"])
+    stack.podman("rm", "someone-elses")
+
+
+def test_a_service_and_a_cgi_app_in_an_image(stack, admin):
+    stack.repo.app("service", serve="service", command=["python3", "server.py"], image=BUSYBOX)
+    admin.ship("service", programs.service("one"))
+    seen = fetch(f"{admin.url('service')}/write", "POST", content="kept").json()
+    assert (seen["env"]["FROM_IMAGE"], (stack.data / "apps/demo/service/data/note").read_text()) == ("yes", "kept")
+    stack.repo.app("cgi", serve="cgi", command=["./app.cgi"], image=BUSYBOX)
+    admin.ship("cgi", {"app.cgi": programs.CGI}, modes={"app.cgi": "x"})
+    assert programs.variables(fetch(f"{admin.url('cgi')}/a", "POST", content="sent"))["BODY"] == "sent"
+    assert "Read-only" in fetch(f"{admin.url('cgi')}/touch").text

@@ -1,0 +1,74 @@
+"""Which node gets which run, and how nodes come and go."""
+
+from datetime import timedelta
+
+from django.db.models import F
+from django.utils import timezone
+
+from nodes import placement, registry
+from nodes.models import Presence
+from runs.models import Run
+from tests.support.server import Api, NodeCalls
+
+
+def test_the_oldest_goes_first_but_senders_take_turns(repo, server):
+    repo.pattern("test", command=["true"], checkout=False)
+    many = [repo.ask(pattern="test") for _ in range(5)]
+    few = [repo.ask("dev2", pattern="test") for _ in range(2)]
+    server.sync()
+    Run.objects.update(asked_at=F("asked_at") - timedelta(minutes=1))
+    assert [server.carry_out() for _ in range(7)] == [many[0], few[0], many[1], few[1], *many[2:]]
+
+
+def test_labels_and_patterns_decide_and_a_run_that_waits_blocks_no_other(repo, server):
+    gpu = server.add_node("gpu", labels=["GPU "], slots=1)
+    registry.configure("gpu", user="admin", patterns=["train"])
+    for name, labels in (("train", ["gpu"]), ("render", ["gpu"]), ("test", [])):
+        repo.pattern(name, command=["true"], labels=labels)
+    render, train, busy, test = (repo.ask(pattern=name) for name in ("render", "train", "train", "test"))
+    server.sync()
+    assert (gpu.beat()["slots"], gpu.claim().hold.run, gpu.claim()) == (1, train, None)
+    assert (server.node.claim().hold.run, server.node.claim()) == (test, None)
+    assert placement.waits_for(server.run(render)).startswith("No node offers this")
+    assert placement.waits_for(server.run(busy)).startswith("All slots are busy on gpu")
+
+
+def test_a_node_leaves_what_it_cannot_start_to_one_that_can(repo, server):
+    repo.pattern("boxed", command=["true"], image="localhost/any")
+    other, boxed, plain = server.add_node("other"), repo.ask(pattern="boxed"), repo.shell("true")
+    server.sync()
+    server.node.beat(engines=[]), other.beat(engines=["podman"], problem="No bubblewrap.")
+    assert (server.node.claim().hold.run, server.node.claim()) == (plain, None)
+    other.beat(engines=[])
+    assert server.node.claim().hold.run == boxed
+
+
+def test_emptying_a_nodes_page_removes_it_and_ends_its_runs(repo, server):
+    other, run = server.add_node("other"), repo.shell("true", node="other")
+    server.sync()
+    other.call("start", other.claim().hold)
+    repo.wiki("node/other", "")
+    server.sync(), server.sweep()
+    assert (other.call("hello").status_code, server.run(run).outcome) == (401, "lost")
+    assert repo.repository.value("SELECT cap FROM user WHERE login = 'node-other'") == ""
+
+
+def test_the_join_token_gives_only_a_pool_name_that_is_not_in_use(server, settings):
+    joiner = NodeCalls("j" * 32)
+    assert joiner.call("join").status_code == 401
+    settings.JOIN_TOKEN = "j" * 32
+
+    def join():
+        return NodeCalls(joiner.call("join").json()["token"])
+
+    first, second = join(), join()
+    assert [each.call("hello").json()["name"] for each in (first, second)] == ["pool-1", "pool-2"]
+    assert (joiner.call("hello").status_code, first.call("join").status_code) == (401, 401)
+    Presence.objects.filter(name="pool-1").update(seen=timezone.now() - timedelta(minutes=1))
+    assert (join().call("hello").json()["name"], first.call("hello").status_code) == ("pool-1", 401)
+
+
+def test_a_node_of_another_version_is_told_so(server):
+    client = Api(registry.let_in("local"))
+    response = client.post("/node/v1/claim", "{}", "application/json", headers={"OCX-Node": "0"})
+    assert (response.status_code, "version" in response.text) == (409, True)
