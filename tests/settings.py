@@ -5,6 +5,10 @@ import os
 import shutil
 import tempfile
 
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
 for name in [name for name in os.environ if name.startswith("OCX_") and name != "OCX_FOSSIL"]:
     del os.environ[name]
 for name in ("DATABASE_URL", "DOCKER_HOST", "CONTAINER_HOST"):

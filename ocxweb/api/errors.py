@@ -4,6 +4,7 @@ import logging
 from typing import Any
 
 from django.core.exceptions import SuspiciousOperation
+from django.db import DataError
 from django.http import Http404, JsonResponse
 from rest_framework import exceptions
 
@@ -46,6 +47,8 @@ def handle(error: Exception, context: Any = None) -> JsonResponse:
             return answer(
                 404, "There is nothing at this address. /api/v1/docs/ lists them, and each ends with a slash."
             )
+        case DataError():
+            return answer(400, "The request holds a sign or a number that cannot be stored. Correct it.")
         case SuspiciousOperation():
             return answer(400, "The request is too large, or its Host is not this server's. Correct it.")
     log.error("A call to the API failed.", exc_info=error)

@@ -28,7 +28,6 @@ def local_token_file() -> Path:
 
 
 def all_of(site: Site) -> list[Part]:
-    """In the order in which they start. They stop in the opposite one."""
     node = _for_celery() | {"OCX_URL": f"http://127.0.0.1:{site.port}", "OCX_TOKEN": local_token_file().read_text()}
     redis = ["--port", "0", "--unixsocket", str(folders.redis_socket()), "--unixsocketperm", "700", "--save", ""]
     private = Part("redis", ["redis-server", *redis, "--dir", str(folders.inside("redis")), "--hz", "2"])

@@ -79,11 +79,14 @@ class Supervisor:
                 child.process, child.since = spawn(child.part.command, child.part.env, quiet=True), now
 
     def stop(self) -> None:
-        for child in reversed(self._children):
-            if child.process:
-                child.process.send_signal(child.part.stop)
+        # The node goes first, because it reports through the others.
+        for is_node in (True, False):
+            going = [(each.process, each.part) for each in self._children if (each.part.name == "node") == is_node]
+            for process, part in going:
+                process.send_signal(part.stop) if process else None
+            for process, part in going:
                 with suppress(subprocess.TimeoutExpired):
-                    child.process.wait(_STOP_SECONDS)
+                    process.wait(_STOP_SECONDS) if process else None
         while left := psutil.Process().children(recursive=True):
             for process in left:
                 with suppress(psutil.Error):

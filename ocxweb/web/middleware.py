@@ -1,5 +1,6 @@
 from collections.abc import Callable
 
+from django.db import DataError
 from django.http import HttpRequest, HttpResponse
 
 from ocxweb.errors import OcxError, status_of
@@ -34,6 +35,8 @@ class PageMiddleware:
         return response
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        if isinstance(error, DataError):  # PostgreSQL refuses what SQLite would only fail to find
+            error = OcxError("The request holds a sign or a number that cannot be stored. Correct it.")
         if not isinstance(error, OcxError):
             return None
         return problem(

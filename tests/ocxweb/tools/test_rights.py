@@ -117,7 +117,7 @@ def is_let_in(response):
     to_sign_in = any(
         part in response.get(header, "") for header in ("Location", "HX-Redirect") for part in ("/sign-in/?", "/login/")
     )
-    response.close() if response.streaming else None
+    response.getvalue()  # reading a stream to its end closes it
     return response.status_code not in (401, 403, 404) and not to_sign_in and response.get("HX-Redirect") != "/sign-in/"
 
 
