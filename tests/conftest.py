@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=300, database=None)
 settings.load_profile("seeded")
 

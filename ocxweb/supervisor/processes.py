@@ -81,16 +81,17 @@ class Supervisor:
     def stop(self) -> None:
         # The node goes first, because it reports through the others.
         for is_node in (True, False):
-            going = [(each.process, each.part) for each in self._children if (each.part.name == "node") == is_node]
-            for process, part in going:
-                process.send_signal(part.stop) if process else None
-            for process, part in going:
+            going = {each.process: each.part for each in self._children if each.process}
+            going = {process: part for process, part in going.items() if (part.name == "node") == is_node}
+            for process, part in going.items():
+                process.send_signal(part.stop)
+            for process in going:
                 with suppress(subprocess.TimeoutExpired):
-                    process.wait(_STOP_SECONDS) if process else None
+                    process.wait(_STOP_SECONDS)
         while left := psutil.Process().children(recursive=True):
-            for process in left:
+            for straggler in left:
                 with suppress(psutil.Error):
-                    process.kill()
+                    straggler.kill()
             time.sleep(0.01)
             self._reap()
 
