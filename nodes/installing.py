@@ -11,11 +11,11 @@ from pathlib import Path
 
 from django.conf import settings
 
+from ocxweb import PACKAGES
 from ocxweb.tools.doors import is_safe
 from ocxweb.web.pages import public_url
 
 _TOP = Path(__file__).parent.parent
-_PACKAGES = ("ocxweb", "patterns", "runs", "nodes", "releases", "care")
 _VERSION = metadata.version("ocx")
 WHEEL = f"ocx-{_VERSION}-py3-none-any.whl"
 
@@ -31,7 +31,7 @@ python3 -m venv --clear ~/ocx-node && ~/ocx-node/bin/pip install ./{WHEEL}
 
 def wheel() -> bytes:
     """OCX is in no package index, and an installed copy has no source archive to build from."""
-    folders = {name: _TOP / name for name in _PACKAGES}
+    folders = {name: _TOP / name for name in PACKAGES}
     folders |= {f"ocxweb/_assets/{name}": settings.ASSETS / name for name in ("templates", "static")}
     files = {
         f"{name}/{path.relative_to(folder)}": path.read_bytes()

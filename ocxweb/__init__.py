@@ -2,3 +2,5 @@
 
 Every Python module of OCX is private. docs/architecture.md lists what is public.
 """
+
+PACKAGES = ("ocxweb", "patterns", "runs", "nodes", "releases", "comparisons", "gitbridge", "care")

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from . import PACKAGES
 from .errors import OcxError
 
 _run: ContextVar[str] = ContextVar("run", default="")
@@ -30,7 +31,7 @@ def configuration() -> dict[str, Any]:
     level = os.environ.get("OCX_LOG_LEVEL", "").strip().upper() or "WARNING"
     if level not in ("DEBUG", "INFO", "WARNING", "ERROR"):
         raise OcxError("OCX_LOG_LEVEL must be debug, info, warning or error. Correct it, or unset it.")
-    ours = {name: {"level": level} for name in ("ocxweb", "patterns", "runs", "nodes", "releases", "care")}
+    ours = {name: {"level": level} for name in PACKAGES}
     return {
         "version": 1,
         "disable_existing_loggers": False,

@@ -92,6 +92,8 @@ INSTALLED_APPS = [
     "runs",
     "nodes",
     "releases",
+    "comparisons",
+    "gitbridge",
     "care",
 ]
 MIDDLEWARE = [

@@ -28,6 +28,8 @@ urlpatterns = [
     path("", include("runs.urls")),
     path("", include("nodes.urls")),
     path("", include("releases.urls")),
+    path("", include("comparisons.urls")),
+    path("", include("gitbridge.urls")),
     path("", include("care.urls")),
 ]
 handler404 = views.not_found

@@ -21,6 +21,7 @@ _COMMANDS = {
     "rollback": "releases.commands:rollback",
     "mcp": "ocxweb.cli.clients:mcp",
     "completion": "ocxweb.cli.clients:completion",
+    "project": "gitbridge.commands:project",
     "backup": "care.commands:backup",
     "restore": "care.commands:restore",
     "init": "ocxweb.cli.up:init",

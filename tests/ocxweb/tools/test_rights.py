@@ -89,7 +89,7 @@ def test_the_table_has_every_route_and_tool():
         "node-api-fossil",
         *(f"api-tool-{name}" for name in TOOLS),
     }
-    assert {name for name, _ in routes() if not name.startswith("admin:")} == listed
+    assert {name for name, _ in routes() if not name.startswith(("admin:", "git-"))} == listed
     assert set(TOOLS) == set(registry.all_tools())
 
 

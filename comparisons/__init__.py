@@ -1,0 +1,1 @@
+"""Saved tasks, and comparing who does them best."""

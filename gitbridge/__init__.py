@@ -1,0 +1,1 @@
+"""Projects from git, and back."""

@@ -1,0 +1,8 @@
+"""`ocx project ...`"""
+
+import click
+
+
+@click.group()
+def project() -> None:
+    """Import projects from git."""
