@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from ocxweb.accounts.models import Token
 from ocxweb.mirror.models import WriteKey
-from runs.models import Turn
+from runs.models import Trial, Turn
 
 from .models import Notice
 
@@ -31,5 +31,5 @@ def clear() -> None:
     Token.objects.filter(expires__lt=now - timedelta(days=30)).delete()
     Notice.objects.filter(created__lt=week_ago).delete()
     AccessAttempt.objects.filter(attempt_time__lt=week_ago).delete()
-    for model in (WriteKey, Turn):
+    for model in (WriteKey, Turn, Trial):
         model.objects.filter(at__lt=week_ago).delete()

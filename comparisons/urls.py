@@ -1,3 +1,21 @@
-from django.urls import URLPattern
+from django.urls import path, re_path
 
-urlpatterns: list[URLPattern] = []
+from . import views
+
+_TOP = "projects/<slug:project>/"
+
+urlpatterns = [
+    path(_TOP + "tasks/", views.tasks, name="tasks"),
+    path(_TOP + "new-task/", views.define, name="task-new"),
+    path(_TOP + "new-task/from-ticket/", views.from_ticket, name="task-from-ticket"),
+    path(_TOP + "edit-task/<path:name>/", views.define, name="task-edit"),
+    path(_TOP + "compare/<path:name>/", views.compare, name="task-compare"),
+    path(_TOP + "tasks/<path:name>/", views.task, name="task"),
+    path(_TOP + "comparisons/<slug:id>/", views.comparison, name="comparison"),
+    re_path(r"^projects/(?P<project>[\w-]+)/attempts\.(?P<kind>json|csv)$", views.export, name="attempts"),
+    re_path(
+        r"^projects/(?P<project>[\w-]+)/comparisons/(?P<id>\w+)/attempts\.(?P<kind>json|csv)$",
+        views.export,
+        name="comparison-attempts",
+    ),
+]

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from typing import TypeVar
 
 from django.conf import settings
@@ -30,10 +31,10 @@ from ocxweb.protocol.pages import Node
 from ocxweb.protocol.strict_json import cleaned
 from ocxweb.protocol.words import NODE_PREFIX
 from ocxweb.tools.once import call_once
-from runs import briefing, credentials, leases, logs, pushing
-from runs.models import Lease, Run
+from runs import briefing, credentials, leases, logs, pushing, trials
+from runs.models import Run
 
-from . import installing, placement, registry, relay
+from . import installing, placement, registry, relay, trial_api
 from .models import Presence
 from .worker import wire
 
@@ -100,6 +101,9 @@ def _route(shape: type[Body]) -> Callable[[Handler[Body]], Handler[Body]]:
         def handle(node: str, request: HttpRequest) -> wire.Wire | None:
             body = shape.model_validate_json(request.read(_LARGEST_BODY))
             with about(getattr(getattr(body, "hold", body), "run", "")):
+                hold = getattr(body, "hold", body)
+                if isinstance(hold, wire.Hold) and hold.run == trials.ID:
+                    return trial_api.answer(node, hold, body)
                 return handler(node, body)
 
         _add_route(handler.__name__, handle)
@@ -146,18 +150,24 @@ def beat(node: str, body: wire.Beat) -> wire.Orders:
     now = timezone.now()
     Presence.objects.filter(name=node).update(seen=now, **cleaned(body.model_dump(exclude={"holds"})))
     leases.renew(node, [_claim(node, hold) for hold in body.holds])
+    if tried := [hold.claim for hold in body.holds if hold.run == trials.ID]:
+        trials.held(node, tried).update(at=now)
     nodes = registry.known()
-    slots, offered = _page(node, nodes).slots, leases.next_offered(placement.taken_by(node, nodes))
-    unheard = any(not body.hears_redis or now - asked_at > _WAKE_UP for asked_at, _ in offered)
-    free = max(slots - Lease.objects.filter(node=node).count(), 0) if unheard else 0
-    free = min(free, Run.objects.filter(offered=True)[:free].count()) if free else 0
+    slots, takes = _page(node, nodes).slots, placement.taken_by(node, nodes)
+    waiting = [asked_at for asked_at, _ in leases.next_offered(takes)] + [each.at for each in trials.waiting(takes)]
+    unheard = any(not body.hears_redis or now - asked_at > _WAKE_UP for asked_at in waiting)
+    free = max(slots - leases.busy_slots(node), 0) if unheard else 0
+    free = min(free, Run.objects.filter(offered=True)[:free].count() or 1) if free else 0
     return wire.Orders(slots=slots, free_slots=free, beat_seconds=min(2, settings.LEASE_SECONDS / 4))
 
 
 @_route(wire.Wire)
 def claim(node: str, body: wire.Wire) -> wire.Assignment | None:
     nodes = registry.known()
-    lease = leases.claim(node, _page(node, nodes).slots, placement.taken_by(node, nodes))
+    slots, takes = _page(node, nodes).slots, placement.taken_by(node, nodes)
+    if trial := trials.claim(node, takes, lambda: leases.busy_slots(node) < slots):  # someone is watching it
+        return trial_api.assignment(trial, partial(_source, node))
+    lease = leases.claim(node, slots, takes)
     if not lease:
         return None
     run, checkin = lease.run, lease.started.get("checkin")

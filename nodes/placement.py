@@ -6,6 +6,7 @@ from ocxweb import broker
 from ocxweb.celery import app
 from ocxweb.protocol import planning
 from ocxweb.protocol.planning import Plan
+from runs import leases
 from runs.models import Lease, Run
 
 from . import registry
@@ -25,11 +26,11 @@ def taken_by(name: str, nodes: list[registry.Known]) -> Callable[[Plan], bool]:
     return takes
 
 
-def wake(runs: list[Run], **_: object) -> None:
-    plans, nodes = [run.planned for run in runs], registry.known()
+def wake(plans: list[Plan], **_: object) -> None:
+    nodes = registry.known()
     for node in nodes:
         if node.presence and node.presence.online and node.presence.hears_redis:
-            free = node.page.parsed.slots - Lease.objects.filter(node=node.name).count()
+            free = node.page.parsed.slots - leases.busy_slots(node.name)
             for _slot in range(min(sum(map(taken_by(node.name, nodes), plans)), free)):
                 broker.send(app, broker.WAKE, broker.node_queue(node.name))
 
@@ -39,6 +40,8 @@ def waits_for(run: Run) -> str:
         return "Its answer is being written."
     if run.held:
         return "It waits for a developer or an admin to start it."
+    if run.for_person:
+        return f"It waits for a person to take it: {', '.join(run.planned.take) or 'no one may'}."
     if lease := Lease.objects.filter(run=run).first():
         return f"Node {lease.node} has claimed it, and is preparing its files."
     plan = run.planned

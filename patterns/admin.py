@@ -23,6 +23,8 @@ class PatternForm(PageForm):
             "ask": "Logins, developers, admins or anyone, separated by commas.",
             "manual": "Each run waits for a developer to start it.",
             "labels": "What a node must offer.",
+            "person": "No node takes it. A person does, or an agent on their machine.",
+            "take": "Who may take it then: logins, developers, admins or anyone.",
             "on": "Branches whose new check-ins start it, such as trunk, release-*.",
             "mention": "A post that begins with @ and its name starts it.",
         },

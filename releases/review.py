@@ -90,6 +90,7 @@ def _described(release: Release, names: list[str]) -> list[tuple[Checkin, Run | 
     by_name = {row.artifact.hash: row for row in rows.select_related("artifact__receipt")}
     runs = Run.objects.in_bulk([Run.key_of(release.project_id, row.run) for row in by_name.values() if row.run])
     made_by = {name: runs.get(Run.key_of(release.project_id, row.run)) for name, row in by_name.items()}
+    made_by = {name: run for name, run in made_by.items() if run and run.author == by_name[name].artifact.sender}
     return [(by_name[name], made_by.get(name)) for name in names if name in by_name]
 
 

@@ -22,7 +22,7 @@ from .models import Lease, Run
 
 log = logging.getLogger(__name__)
 offered = Signal()
-"""`runs`: these may now be claimed. Sent after the commit."""
+"""`plans`: work with these may now be claimed. Sent after the commit."""
 
 
 def report(
@@ -61,12 +61,19 @@ def end(
         if log is not None:
             files = [output.wrap(log), *files]
             message = message.model_copy(update={"log": name_of(files[0])})
-        made = pushing.last_checkin(run) if (run.started or {}).get("user") else None
-        message = message.model_copy(update={"result": made.artifact.hash if made else None})
+        made = pushing.last_checkin(run) if run.author else None
+        result = (message.result if run.person else None) or (made.artifact.hash if made else None)
+        message = message.model_copy(
+            update={"result": result} | ({"seconds": round(_ran(run), 1)} if run.person else {})
+        )
         report(run, message, sender, output.last_lines(log or b""), files, answer)
         triggers.mark_checkin(run, message.outcome)
     Lease.objects.filter(run=run).delete()
     Run.objects.filter(pk=run.pk).update(offered=False, due=None)
+
+
+def _ran(run: Run) -> float:
+    return max((timezone.now() - run.started_at).total_seconds(), 0) if run.started_at else 0
 
 
 def advance(run: Run, abandoned: str = "") -> bool:
@@ -78,7 +85,7 @@ def advance(run: Run, abandoned: str = "") -> bool:
     elif lease and is_started(run):
         standing = replace(standing, state=State.RUNNING, node=lease.node)
     waited = (timezone.now() - run.asked_at).total_seconds() - 1  # a receipt's time is in whole seconds
-    act = lifecycle.next_act(standing, waited=waited, claimed=bool(lease), abandoned=abandoned)
+    act = lifecycle.next_act(standing, waited=waited, claimed=bool(lease), abandoned=abandoned, ran=_ran(run))
     if isinstance(act, lifecycle.End):
         ended = Ended(run=run.hash, outcome=act.outcome, note=act.note, limit=act.limit)
         end(run, ended, log=logs.so_far(run) if standing.state == State.RUNNING else None)
@@ -87,6 +94,7 @@ def advance(run: Run, abandoned: str = "") -> bool:
         lease.delete()
     unclaimed = standing.state == State.WAITING and (not lease or abandoned)
     due = run.asked_at + timedelta(seconds=standing.wait_seconds + 1) if unclaimed else None
+    due = run.deadline if run.person and standing.state == State.RUNNING else due
     Run.objects.filter(pk=run.pk).update(offered=isinstance(act, lifecycle.Offer), due=due)
     return isinstance(act, lifecycle.Offer)
 
@@ -100,4 +108,4 @@ def advance_due(sender: Project, **_: object) -> None:
 
 def announce(runs: list[Run]) -> None:
     if runs:
-        transaction.on_commit(lambda: offered.send(Run, runs=runs))
+        transaction.on_commit(lambda: offered.send(Run, plans=[run.planned for run in runs]))

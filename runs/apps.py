@@ -7,7 +7,7 @@ class RunsConfig(AppConfig):
     def ready(self) -> None:
         from ocxweb.mirror import signals
 
-        from . import acts, auditing, following, leases, logs, triggers
+        from . import acts, auditing, following, leases, logs, trials, triggers
 
         signals.arrived.connect(following.arrived)
         signals.page_changed.connect(following.page_changed)
@@ -15,6 +15,7 @@ class RunsConfig(AppConfig):
         signals.caught_up.connect(acts.advance_due)
         signals.sweep.connect(acts.advance_due)
         signals.sweep.connect(leases.expire)
+        signals.sweep.connect(trials.expire)
         signals.sweep.connect(logs.prune)
         signals.auditing.connect(auditing.findings)
         signals.checked_in.connect(triggers.checked_in)

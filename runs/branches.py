@@ -28,7 +28,7 @@ class Result:
 
 
 def _result(repository: Repository, run: Run) -> Result | None:
-    so_far = pushing.last_checkin(run) if not run.ended else None
+    so_far = pushing.last_checkin(run) if run.author and not run.ended else None
     if not (name := so_far.artifact.hash if so_far else (run.ended or {}).get("result")):
         return None
     branch = target = checkins.tags(repository, name).get("branch", "")
@@ -42,7 +42,7 @@ def _result(repository: Repository, run: Run) -> Result | None:
     return Result(name, branch, target, merged)
 
 
-def review(run: Run) -> dict[str, Any]:
+def review(run: Run, most_lines: int = _DIFF_LINES) -> dict[str, Any]:
     try:
         with run.project.open() as repository:
             if not (result := _result(repository, run)):
@@ -50,7 +50,7 @@ def review(run: Run) -> dict[str, Any]:
             base = run.started["checkin"]
             if not result.merged:  # Merge would bring the work of earlier runs along
                 base = checkins.common_ancestor(repository, checkins.tip(repository, result.target), result.checkin)
-            diff = diffs.between(repository, base, result.checkin, most_lines=_DIFF_LINES)
+            diff = diffs.between(repository, base, result.checkin, most_lines=most_lines)
     except OcxError as error:
         return {"diff_fault": str(error)}
     return {

@@ -27,8 +27,9 @@ def _reads_thread(run: Run) -> bool:
 
 def first(run: Run, checkin: str | None) -> tuple[str, int]:
     """The run with its thread so far, and the turn up to which that goes."""
+    is_attempt = "attempt" in run.request  # its thread holds the other attempts' answers
     with transaction.atomic():
-        entries = run.place.entries(run.project, _POSTS) if _reads_thread(run) else []
+        entries = run.place.entries(run.project, _POSTS) if _reads_thread(run) and not is_attempt else []
         turn = run.place.rows(run.project).aggregate(last=Max("artifact__turn"))["last"] if run.planned.session else 0
     if turn and not run.planned.stdin.shows_thread:  # what was posted while it waited must follow as posts
         asked = Artifact.objects.filter(project=run.project, hash__in=(run.hash, run.cause))

@@ -14,7 +14,7 @@ from ocxweb.tools.doors import Json
 
 from .models import Run
 
-_PEOPLES = ("audit", "run", "stage")
+_PEOPLES = ("audit", "compare", "hand_in", "run", "stage", "take")
 
 
 def provide(run: Run, user: str) -> None:

@@ -111,7 +111,7 @@ def _plan(run: Run, in_force: planning.PatternInForce | None) -> None:
     except planning.Refusal as refusal:
         run.refusal, run.held = str(refusal), False
     else:
-        run.plan, run.held = plan.fields(), plan.manual and not run.released_by
+        run.plan, run.held, run.for_person = plan.fields(), plan.manual and not run.released_by, plan.person
 
 
 def _about_run(arrival: Arrival, found: Message) -> None:
@@ -160,7 +160,8 @@ def _apply(run: Run, message: AboutRun, arrival: Arrival) -> None:
             run.stop = lifecycle.stop_note(message, arrival.sender)
         case Started():
             run.state = State.ENDED if run.ended else State.RUNNING
-            run.node, run.started, run.started_hash, run.held = message.node, message.fields(), name, False
+            run.node, run.started, run.started_hash, run.held = message.node or "", message.fields(), name, False
+            run.person, run.for_person = message.person or "", bool(message.person)
             run.started_at = run.started_at or at
         case Ended():
             run.state, run.outcome, run.held = State.ENDED, message.outcome, False
@@ -168,5 +169,6 @@ def _apply(run: Run, message: AboutRun, arrival: Arrival) -> None:
 
 
 def _save(run: Run) -> None:
-    run.offered, run.due = False, timezone.now() if run.state == State.WAITING else None
+    is_ours_to_end = run.state == State.WAITING or (run.state == State.RUNNING and run.for_person)
+    run.offered, run.due = False, timezone.now() if is_ours_to_end else None
     run.save(force_update=True)

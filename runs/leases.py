@@ -22,7 +22,7 @@ from ocxweb.protocol.planning import Plan
 from ocxweb.protocol.words import NODE_PREFIX, Kind, Outcome, State, default_branch
 
 from . import acts, credentials, logs
-from .models import Lease, Run, Turn
+from .models import Lease, Run, Trial, Turn
 
 
 class Gone(OcxError):
@@ -59,11 +59,15 @@ def next_offered(wanted: Callable[[Plan], bool]) -> list[tuple[datetime, str]]:
     return [(at, key) for _, at, _, key in ranked]
 
 
+def busy_slots(node: str) -> int:
+    return Lease.objects.filter(node=node).count() + Trial.objects.filter(node=node, status=State.RUNNING).count()
+
+
 def claim(node: str, slots: int, wanted: Callable[[Plan], bool]) -> Lease | None:
     while offered := next_offered(wanted):
         key = offered[0][1]
         with transaction.atomic():
-            if Lease.objects.filter(node=node).count() >= slots:
+            if busy_slots(node) >= slots:
                 return None
             if not Run.objects.filter(pk=key, offered=True).update(offered=False, due=None):
                 continue
@@ -192,7 +196,9 @@ def renew(node: str, claims: list[Claim]) -> None:
 
 def expire(sender: Project, **_: object) -> None:
     """Only time in which the node API was up counts against a node."""
-    for key, node in Run.objects.filter(project=sender, state=State.RUNNING, lease=None).values_list("key", "node"):
+    for key, node in Run.objects.filter(project=sender, state=State.RUNNING, for_person=False, lease=None).values_list(
+        "key", "node"
+    ):
         with transaction.atomic():
             run = Run.objects.get(pk=key)
             if not acts.is_answered(run):

@@ -1,8 +1,10 @@
 import shlex
+from datetime import datetime, timedelta
 from typing import Self
 
 from django.db import models
 from django.urls import reverse
+from django.utils import timezone
 
 from ocxweb.accounts.people import Actor
 from ocxweb.mirror.conversation import Place
@@ -44,12 +46,14 @@ class Run(Mirrored):
     refusal = models.TextField(default="")
     denied = models.BooleanField(default=False, help_text="The sender may not ask.")
     held = models.BooleanField(default=False, help_text="It is manual, and has had no start.")
+    for_person = models.BooleanField(default=False, help_text="No node takes it.")
     released_by = models.TextField(default="")
     stop = models.TextField(default="", help_text="Who stopped it and why.")
 
     state = models.CharField(max_length=10, default=State.WAITING.value)
     outcome = models.CharField(max_length=10, default="")
     node = models.TextField(default="")
+    person = models.TextField(default="", help_text="Who took it.")
     started = models.JSONField(null=True, help_text="The fields of its `started`.")
     started_at = models.DateTimeField(null=True)
     started_hash = models.CharField(max_length=64, default="")
@@ -96,7 +100,18 @@ class Run(Mirrored):
     @property
     def standing(self) -> Standing:
         wait_seconds = self.planned.limits.wait_seconds if self.plan else 0
-        return Standing(self.asker, State(self.state), self.node, self.refusal, self.held, self.stop, wait_seconds)
+        known = self.asker, State(self.state), self.node, self.refusal, self.held, self.stop, wait_seconds
+        return Standing(*known, self.for_person, self.started["limits"]["seconds"] if self.person else 0)
+
+    @property
+    def author(self) -> str:
+        """In whose name it checks in."""
+        return self.person or (self.started or {}).get("user", "")
+
+    @property
+    def deadline(self) -> datetime:
+        """Of a run that has started."""
+        return (self.started_at or self.asked_at) + timedelta(seconds=self.started["limits"]["seconds"])
 
     @property
     def status(self) -> str:
@@ -134,3 +149,17 @@ class Turn(models.Model):
 
     principal = models.TextField(primary_key=True)
     at = models.DateTimeField()
+
+
+class Trial(models.Model):
+    """The last trial of a run that a person does. It lives in the database alone."""
+
+    claim = models.CharField(max_length=32, primary_key=True)
+    run = models.CharField(max_length=120, db_index=True, help_text="That run's key.")
+    plan = models.JSONField()
+    checkin = models.CharField(max_length=64)
+    status = models.CharField(max_length=10, default=State.WAITING.value, db_index=True)
+    node = models.TextField(default="")
+    at = models.DateTimeField(default=timezone.now, help_text="When it was asked for, or its node last spoke of it.")
+    note = models.TextField(default="")
+    text = models.TextField(default="")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from django.db import transaction
 
 from ocxweb import archives
-from ocxweb.errors import Busy
+from ocxweb.errors import Busy, OcxError
 from ocxweb.fossil import artifacts, cards, checkins
 from ocxweb.fossil.artifacts import File, Tag
 from ocxweb.fossil.repository import Repository
@@ -31,15 +31,30 @@ class Pushed:
 
 
 def last_checkin(run: Run) -> Checkin | None:
-    made = Checkin.objects.filter(run=run.hash, project=run.project_id).select_related("artifact")
+    made = Checkin.objects.filter(run=run.hash, project=run.project_id, artifact__sender=run.author).select_related(
+        "artifact"
+    )
     return made.order_by("-artifact__position").first()
 
 
 def push(
-    run: Run, comment: str, changed: Mapping[str, tuple[bytes, str]], removed: Collection[str], held: Mapping[str, str]
+    run: Run,
+    comment: str,
+    changed: Mapping[str, tuple[bytes, str]],
+    removed: Collection[str],
+    held: Mapping[str, str],
+    *,
+    as_person: bool = False,
 ) -> Pushed:
-    """Takes all that differs from the run's checkout, so sending it again adds nothing. `held` stay as last pushed."""
-    user, base, key = credentials.user_of(run), run.started.get("checkin"), f"push/{run.hash}"
+    """Takes all that differs from the run's checkout, so sending it again adds nothing. `held` stay as last pushed.
+
+    A person sends only what differs from their last check-in, and it is taken whole or not at all.
+    """
+    user, base, key = (
+        run.person if as_person else credentials.user_of(run),
+        run.started.get("checkin"),
+        f"push/{run.hash}",
+    )
     sync.catch_up(run.project)
     last, left_out = last_checkin(run), dict(held)
     if not base:
@@ -47,7 +62,11 @@ def push(
     parent = last.artifact.hash if last else base
     with run.project.open() as repository:
         before = {file.path: file for file in checkins.files(repository, parent)}
-        files = {file.path: file for file in checkins.files(repository, base) if file.path not in removed}
+        files = {
+            file.path: file
+            for file in checkins.files(repository, parent if as_person else base)
+            if file.path not in removed
+        }
         for path, (content, mode) in changed.items():
             if _BAD_NAME.search(path):
                 left_out[path] = "Fossil cannot hold a file of this name."
@@ -62,6 +81,11 @@ def push(
             del files[next(each for each in files if each.startswith(clash))]
         tags = (Tag("+", RUN_TAG, "*", run.hash), *_branch_tags(repository, run, parent))
         date = checkins.date_after(repository, parent)
+    if as_person and left_out:
+        raise OcxError(
+            " ".join(f"{path[:200]} cannot be checked in. {why}" for path, why in left_out.items())[:1000]
+            + " Change that."
+        )
     if files != before:
         text = f"{' '.join(comment.split())[:1000]} (run [{run.hash[:10]}])".replace("<", "&lt;")
         checkin = artifacts.Checkin(
@@ -73,7 +97,10 @@ def push(
             tags=tags,
         )
         with transaction.atomic():
-            if not outbox.holds(run.project, key) and last_checkin(run) == last:
+            is_next = not outbox.holds(run.project, key) and last_checkin(run) == last
+            if as_person and not is_next:
+                raise Busy("Another change of this run is being saved. Save this one again.")
+            if is_next:
                 contents = [
                     changed[path][0] for path in files.keys() & changed.keys() if files[path] != before.get(path)
                 ]

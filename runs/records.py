@@ -22,6 +22,7 @@ class RunRecord(Record):
     asker: str
     asked_at: datetime
     node: str | None
+    person: str | None = about("Who took it, if its pattern is for a person.")
     checkin: str | None
     result: str | None = about("The check-in that it made.")
     thread: str = about("Its thread's or its ticket's id.")
@@ -42,6 +43,7 @@ class RunRecord(Record):
             asker=run.asker,
             asked_at=run.asked_at,
             node=run.node or None,
+            person=run.person or None,
             checkin=(run.started or {}).get("checkin"),
             result=ended.get("result"),
             thread=run.thread,

@@ -1,9 +1,9 @@
 import codecs
+from datetime import datetime
 from typing import Annotated, Any
 
-from ocxweb.accounts import people
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.errors import NotAllowed, NotFound, OcxError
 from ocxweb.mirror import lookup
 from ocxweb.protocol import planning
 from ocxweb.protocol.words import Outcome, State, plain_name
@@ -12,7 +12,7 @@ from ocxweb.tools.parts import CHARACTERS, More, Offset, Record, Wait, about
 from ocxweb.tools.registry import tool
 from patterns.models import Pattern
 
-from . import logs, verbs
+from . import logs, taking, trials, verbs
 from .records import RunRecord
 
 RunId = Annotated[str, about("The run's id.")]
@@ -99,6 +99,42 @@ def log(
     return parts.until(look, lambda part: part.text or part.state == State.ENDED, wait)
 
 
+class Taken(Record):
+    run: RunRecord
+    prompt: str = about("What to do.")
+    deadline: datetime = about("Call hand_in before this.")
+
+
+@tool(writes=True, positional=("run",))
+def take(
+    actor: Actor, run: Annotated[str, about("The run's id. By default the oldest that you may take.")] = ""
+) -> Taken:
+    """Take a run that waits for a person. Do it on your own machine, from its `checkin`, then call `hand_in`."""
+    found = verbs.find(actor, run) if run.strip() else next(iter(taking.open_to(actor)), None)
+    if not found:
+        raise NotFound("No run waits for you. Call again later.")
+    taking.take(actor, found)
+    return Taken(run=RunRecord.of(found), prompt=found.prompt, deadline=found.deadline)
+
+
+@tool(writes=True)
+def hand_in(
+    actor: Actor,
+    run: RunId,
+    patch: Annotated[str, about("A unified diff against the run's check-in, from git or from Fossil.")] = "",
+    checkin: Annotated[str, about("In place of a patch: a branch or a check-in that you have pushed.")] = "",
+    note: Annotated[str, about("What you did, or why you give up.")] = "",
+    give_up: Annotated[bool, about("End it as failed.")] = False,
+    cost: Annotated[float | None, about("What it cost, if you know.", ge=0, lt=1e15)] = None,
+) -> RunRecord:
+    """End a run that you have taken, with your change."""
+    found = verbs.find(actor, run)
+    if give_up and (patch.strip() or checkin.strip()):
+        raise OcxError('Give a change or "give_up", and not both.')
+    taking.give_up(actor, found, note) if give_up else taking.hand_in(actor, found, note, patch, checkin, cost)
+    return RunRecord.of(found)
+
+
 class Planned(Record):
     project: str
     plan: dict[str, Any]
@@ -108,19 +144,12 @@ class Planned(Record):
 @tool()
 def read_plan(actor: Actor, pattern: Annotated[str, about("The pattern's name or URL.")]) -> Planned:
     """Read what a trial of a pattern would run. `ocx run --trial PATTERN` runs it, on your own files."""
-    name = planning.pattern_named({"pattern": Pattern.named_by(actor.project, pattern)})
-    in_force, person = Pattern.in_force(actor.project, name), people.actor(actor.project, actor.principal).sender
-    sender = person if planning.may_ask(person, in_force) else actor.sender
-    try:
-        plan = planning.plan({"pattern": name or pattern}, sender, in_force, Pattern.names(actor.project))
-    except planning.Refusal as refusal:
-        raise (OcxError if planning.may_ask(sender, in_force) else NotAllowed)(str(refusal)) from refusal
-    if actor.run and not planning.may_ask(actor.sender, in_force):
+    plan = trials.plan_for(actor, pattern, actor.principal)
+    if actor.run and not planning.may_ask(actor.sender, Pattern.in_force(actor.project, plan.pattern or "")):
         plan = _within(plan, verbs.find(actor, actor.run.id).planned)
     with actor.project.open() as repository:
         ignore = repository.setting("ignore-glob")
-    bare = {key: value for key, value in plan.fields().items() if key not in ("user", "secrets", "homes")}
-    return Planned(project=actor.project.name, plan=bare, ignore=ignore)
+    return Planned(project=actor.project.name, plan=plan.fields(), ignore=ignore)
 
 
 def _within(plan: planning.Plan, own: planning.Plan) -> planning.Plan:

@@ -27,7 +27,7 @@ def checked_in(sender: Project, checkin: Checkin, **_: object) -> None:
         if not checkin.is_tip_of(pattern.settings["on"]):
             continue
         # A run user's check-in is a request like any other of a run user's.
-        if checkin.run and not planning.may_ask(Sender(artifact.sender, Role.OWN), rules):
+        if checkin.run and artifact.own and not planning.may_ask(Sender(artifact.sender, Role.OWN), rules):
             continue
         title = f"Runs of {pattern.name} in {artifact.receipt.at:%Y-%m}"
         root = own_thread(sender, title, f"New check-ins start the pattern {writing.as_text(pattern.name)}.\n")

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from . import badges, branches, verbs, views
+from . import badges, branches, verbs, views, work_page
 
 _RUNS = "projects/<slug:project>/runs/"
 
@@ -18,5 +18,7 @@ urlpatterns = [
     path(_RUNS + "<slug:run>/again/", views.act, {"verb": verbs.again}, name="run-again"),
     path(_RUNS + "<slug:run>/merge/", views.act, {"verb": branches.merge}, name="run-merge"),
     path(_RUNS + "<slug:run>/reply/", views.reply, name="run-reply"),
+    path(_RUNS + "<slug:run>/take/", work_page.take, name="run-take"),
+    path(_RUNS + "<slug:run>/work/", work_page.work, name="run-work"),
     path("projects/<slug:project>/badges/<path:name>.svg", badges.badge, name="badge"),
 ]

@@ -16,7 +16,7 @@ from ocxweb.protocol.words import Outcome, State
 from ocxweb.web.pages import is_poll, live, project_page, show
 from patterns.models import Pattern
 
-from . import branches, logs, replying, terminal, verbs
+from . import branches, logs, replying, taking, terminal, verbs
 from .forms import STATUSES, FilterForm
 from .models import Run
 
@@ -38,7 +38,11 @@ def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
     ]
     active = runs.filter(state__in=[State.WAITING, State.RUNNING], held=False)
     context = {
-        "needed": [*runs.filter(state=State.WAITING, held=True, stop="")[:_PANEL], *failures[:_PANEL]],
+        "needed": [
+            *taking.open_to(actor)[:_PANEL],
+            *runs.filter(state=State.WAITING, held=True, stop="")[:_PANEL],
+            *failures[:_PANEL],
+        ],
         "may_start": actor.sender.role.develops,
         "active": active.order_by("state", "position")[:_PANEL],
         "active_count": active.count(),
@@ -76,6 +80,7 @@ def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
     context = {
         "run": found,
         "verbs": verbs.open_to(actor, found),
+        "may_work": taking.may_work(actor, found),
         "shows_output": found.shows_output_to(actor),
         "thread_title": found.place.title(actor.project) if readable else "",
         "thread_readable": readable,
@@ -83,7 +88,7 @@ def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
         "thread_is_cut": len(entries) > _THREAD,
         "fossil_url": actor.project.url + found.place.path(found.hash),
     }
-    if (found.started or {}).get("user") and context["shows_output"]:
+    if found.author and context["shows_output"]:
         context |= branches.review(found)
     if context["shows_output"] and not is_poll(request):
         context |= log_context(found)

@@ -6,13 +6,19 @@ from pathlib import Path
 import pytest
 from django.core.management import call_command
 
-from ocxweb.protocol import finder, messages, pages, releasing
+from ocxweb.protocol import comparing, finder, messages, pages, releasing
 from ocxweb.protocol.shapes import Limits
 from ocxweb.protocol.words import Kind, Outcome, State
 
 TOP = Path(__file__).parent.parent
 DOCS = [TOP / "README.md", *TOP.glob("docs/*.md")]
-SHAPES = {"run": messages.Request} | messages.ABOUT_RUN | releasing.ASKING | releasing.ANSWERS
+SHAPES = (
+    {"run": messages.Request}
+    | messages.ABOUT_RUN
+    | releasing.ASKING
+    | releasing.ANSWERS
+    | {"compare": comparing.Compare}
+)
 SHAPES |= {shape.kind: shape for shape in pages.Page.__subclasses__()}
 
 

@@ -106,7 +106,7 @@ class _Run:
 
         def write_files() -> None:
             with Repository(clone.path) as repository:
-                files = self._workspace.check_out(repository, checkin, self._plan.limits.disk_mb)
+                files = self._workspace.check_out(repository, checkin, self._plan.limits.disk_mb, self._plan.protect)
             self._base = {file.path: file for file in files}
 
         if clone.path.exists():

@@ -6,7 +6,7 @@ from ocxweb.protocol.messages import Ended
 from ocxweb.protocol.planning import Plan
 
 LOCAL = "local"
-REVISION = "1"
+REVISION = "2"
 """Raised whenever a node of the last one would misread this file, or run a plan without part of it."""
 
 

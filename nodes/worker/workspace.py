@@ -20,6 +20,7 @@ from ocxweb.errors import OcxError
 from ocxweb.fossil import checkins
 from ocxweb.fossil.artifacts import File
 from ocxweb.fossil.repository import Repository
+from ocxweb.protocol.messages import Protect
 from ocxweb.protocol.strict_json import storable
 from ocxweb.protocol.words import KEPT_BYTES, KEPT_FILES
 
@@ -89,10 +90,18 @@ class Workspace:
                 os.fchmod(file.fileno(), 0o755 if mode == "x" else 0o644)
         self._give(path)
 
-    def check_out(self, repository: Repository, checkin: str, disk_mb: int) -> list[File]:
+    def check_out(
+        self, repository: Repository, checkin: str, disk_mb: int, protect: Protect | None = None
+    ) -> list[File]:
         """Raises Missing before it writes anything, unless a delta's base is what is missing."""
         with repository.snapshot():
             files = checkins.files(repository, checkin)
+            if protect:
+                original = [file for file in checkins.files(repository, protect.checkin) if protect.covers(file.path)]
+                folders = {str(parent) for file in original for parent in PurePosixPath(file.path).parents}
+                files = original + [
+                    file for file in files if not protect.covers(file.path) and file.path not in folders
+                ]
             if path := archives.path_fault({file.path for file in files}):
                 raise OcxError(f"Its path {path} leads through a link or a file, or out of the checkout. Remove it.")
             sizes = checkins.sizes(repository, files)

@@ -7,7 +7,7 @@ from django.urls import URLPattern, URLResolver
 
 from ocxweb.errors import NotAllowed
 
-_RUNNING = ("node", "pattern", "app", "project", "person", "token", "notice")
+_RUNNING = ("node", "pattern", "task", "app", "project", "person", "token", "notice")
 
 
 class Site(admin.AdminSite):

@@ -10,7 +10,7 @@ from ocxweb.protocol.output import CONTROL, ESCAPE
 from ocxweb.tools.doors import Json
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_NOT_IN_TABLES = ("project", "thread", "url", "review_url", "checkin", "exit")
+_NOT_IN_TABLES = ("project", "thread", "url", "review_url", "checkin", "exit", "comparison", "task", "check_run")
 
 
 def echo(text: str, **options: Any) -> None:

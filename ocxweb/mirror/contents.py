@@ -55,7 +55,7 @@ def rows(artifact: models.Artifact, parsed: artifacts.Artifact) -> Iterator[mode
         case artifacts.WikiPage():
             yield row(models.WikiVersion, "name", "previous", "mimetype", "text", key=pages.key(parsed.name))
         case artifacts.Checkin():
-            run = next((tag.value for tag in parsed.tags if tag.name == RUN_TAG and artifact.own), "")
+            run = next((tag.value[:64] for tag in parsed.tags if tag.name == RUN_TAG), "")
             yield row(models.Checkin, "comment", parents=list(parsed.parents), tags=[], run=run)
         case artifacts.Technote():
             yield row(models.Technote, "previous", "shown_at", "comment", "mimetype", "text", uuid=parsed.id)

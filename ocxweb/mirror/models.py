@@ -174,7 +174,9 @@ class Checkin(Content):
     parents = models.JSONField()
     branch = models.TextField()
     tags = models.JSONField(help_text="The names that it can be checked out by.")
-    run = models.CharField(max_length=64, default="", db_index=True, help_text="The run that made it, if one did.")
+    run = models.CharField(
+        max_length=64, default="", db_index=True, help_text="The run that it names. Anyone can name one."
+    )
 
     def is_tip_of(self, branches: list[str]) -> bool:
         """Of a branch that one of these globs names."""

@@ -63,6 +63,11 @@ def was_written() -> bool:
     return bool(write_key.get()) and WriteKey.objects.filter(pk=write_key.get()).exclude(artifact="").exists()
 
 
+def mark_written(name: str) -> None:
+    """For a write that does not go through `write`. Call it in that write's transaction."""
+    WriteKey.objects.filter(pk=write_key.get()).update(artifact=name)
+
+
 def write(project: Project, artifact: artifacts.Artifact, files: Iterable[bytes] = ()) -> str:
     """Returns the artifact's hash once it is in Fossil and in the mirror."""
     keyed = WriteKey.objects.filter(pk=write_key.get()) if write_key.get() else WriteKey.objects.none()

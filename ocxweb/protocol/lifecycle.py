@@ -23,6 +23,8 @@ class Standing:
     stop: str = ""
     """Who stopped it and why, as the note of its `ended`."""
     wait_seconds: int = 0
+    for_person: bool = False
+    seconds: int = 0
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def objection(run: Standing, message: AboutRun, sender: Sender) -> str:
             return "Only a developer or an admin may start a run."
         case Stop() if not sender.role.develops and (sender.login != run.asker or sender.role == Role.STRANGER):
             return "Only the asker, a developer or an admin may stop a run."
-        case Started() if not _reports_for(message.node, sender):
+        case Started() if not _reports_for(message.node or "", sender):
             return "Only the node that claimed a run may report its start."
         case Ended() if not _reports_for(run.node, sender):
             return "Only the run's node or ocx may report its end."
@@ -73,10 +75,21 @@ def stop_note(message: Stop, sender: Sender) -> str:
     return f"Stopped by {sender.login}{said}. Ask again to start a new run."
 
 
-def next_act(run: Standing, *, waited: float, claimed: bool = False, abandoned: str = "") -> End | Offer | None:
+def next_act(
+    run: Standing, *, waited: float, claimed: bool = False, abandoned: str = "", ran: float = 0
+) -> End | Offer | None:
     """`abandoned` says why the run's node is no longer to be waited for."""
     if run.state == State.ENDED:
         return None
+    if run.state == State.RUNNING and run.for_person:  # no node is there to end it
+        late = f"It was not handed in within seconds ({run.seconds}). Ask again, or have an admin raise it."
+        return (
+            End(Outcome.STOPPED, run.stop)
+            if run.stop
+            else End(Outcome.FAILED, late, "seconds")
+            if ran > run.seconds
+            else None
+        )
     if run.state == State.RUNNING:
         note = f"Node {run.node} {abandoned}, so the result is unknown. Check the node, then ask again."
         return End(Outcome.LOST, note) if abandoned else None
@@ -89,5 +102,7 @@ def next_act(run: Standing, *, waited: float, claimed: bool = False, abandoned: 
     if waited > run.wait_seconds:
         cause = "No one started it" if run.held else "No node took it"
         cure = "Ask again, then start it." if run.held else "Check the Nodes page, then ask again."
+        if run.for_person and not run.held:
+            cause, cure = "No one took it", "Ask again, and tell someone who may take it."
         return End(Outcome.REFUSED, f"{cause} within wait_seconds ({run.wait_seconds}). {cure}", "wait_seconds")
-    return None if run.held else Offer()
+    return None if run.held or run.for_person else Offer()

@@ -1,11 +1,24 @@
 """The fields of each message about a run."""
 
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
 from .shapes import Checkout, Command, Folder, Hash, Limits, Name, PatternName, RunUser, Shape, Text, Variable
 from .words import Kind, Outcome
+
+
+class Protect(Shape):
+    """Files that are taken from another check-in than the run's own."""
+
+    checkin: Hash
+    globs: list[str]
+
+    def covers(self, path: str) -> bool:
+        """A folder's name covers what is in it."""
+        globs = [glob.rstrip("/") for each in self.globs for glob in (each, each.replace("**/", ""))]
+        return any(fnmatchcase(path, glob) or fnmatchcase(path, f"{glob}/*") for glob in globs)
 
 
 class Request(Shape):
@@ -24,6 +37,8 @@ class Request(Shape):
     asker: Text | None = None
     cause: Text | None = None
     archive: Folder | None = None
+    attempt: int | None = None
+    protect: Protect | None = None
 
     @model_validator(mode="after")
     def _names_one_thing(self) -> Self:
@@ -49,7 +64,8 @@ class Started(Shape):
     kind: ClassVar = Kind.STARTED
 
     run: Hash
-    node: Name
+    node: Name | None = None
+    person: str | None = None
     command: list[str]
     limits: dict[str, Any]
     checkin: Hash | None = None

@@ -101,11 +101,14 @@ class Pattern(Page):
     on: list[Text] = []
     mention: bool = False
     person: bool = False
+    take: list[Asker] = ["developers"]
 
     @model_validator(mode="after")
     def _has_work(self) -> Self:
         if self.command is None and not self.person:
-            raise ValueError('needs "command"')
+            raise ValueError('needs "command", or "person"')
+        if self.person and (self.command or self.image or self.user or self.secrets or self.homes):
+            raise ValueError('has "person", and so can have no "command", "image", "user", "secrets" or "homes"')
         return self
 
 
@@ -123,6 +126,15 @@ class Node(Page):
     def name_fault(cls, project: str, name: str) -> str:
         fits = re.fullmatch(r"[a-z0-9][a-z0-9-]{0,39}", name)
         return "" if fits else "a node's name may have up to 40 letters, digits and dashes"
+
+
+class Task(Page):
+    kind: ClassVar = Kind.TASK
+    prefix: ClassVar = "task/"
+
+    check: PatternName
+    checkout: Text | None = None
+    protected: list[Glob] = []
 
 
 class App(Page):
@@ -175,4 +187,6 @@ def key(page_name: str) -> str:
     """`run/test` for `Run/ Test`, and nothing for a page that configures nothing."""
     folder, _, name = page_name.partition("/")
     prefix = plain_name(folder) + "/"
-    return prefix + plain_name(name) if prefix in (Pattern.prefix, Node.prefix, App.prefix) and name.strip() else ""
+    return (
+        prefix + plain_name(name) if prefix in [each.prefix for each in Page.__subclasses__()] and name.strip() else ""
+    )

@@ -5,15 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from .messages import Request
+from .messages import Protect, Request
 from .pages import Node, Pattern
 from .shapes import Checkout, Invalid, Limits, Shape
 from .talking import Answer, Input
 from .words import AGENT_PREFIX, RUNS_DEEP, SERVER, Role
 
 _ADMIN_ONLY = ("command", "env", "homes", "user")
-SERVER_ONLY = ("asker", "cause", "archive")
-_UNSUPPORTED = ("person",)
+SERVER_ONLY = ("asker", "cause", "archive", "attempt", "protect")
 
 
 class Refusal(Exception):
@@ -68,6 +67,9 @@ class Plan(Shape):
     session: bool = False
     stdin: Input = Input()
     answer: Answer | None = None
+    person: bool = False
+    take: list[str] = []
+    protect: Protect | None = None
 
     @property
     def has_credential(self) -> bool:
@@ -104,7 +106,8 @@ def plan(fields: dict[str, Any], sender: Sender, in_force: PatternInForce | None
     _check_fields(request, sender)
     pattern = Pattern(command=request.command) if request.command else _usable(request.pattern or "", in_force, known)
     limits = _limits(pattern.limits, request.limits, sender)
-    refuse_unsupported([name for name in _UNSUPPORTED if getattr(pattern, name)])
+    if pattern.person and (request.user or request.homes or request.node or request.archive):
+        raise Refusal(f"{request.pattern} is for a person, so it has no run user, home, node or build. Leave that out.")
     return Plan(
         command=pattern.command or [],
         checkout=pattern.checkout if request.checkout is None else request.checkout,
@@ -125,6 +128,9 @@ def plan(fields: dict[str, Any], sender: Sender, in_force: PatternInForce | None
         session=pattern.session,
         stdin=pattern.stdin,
         answer=pattern.answer,
+        person=pattern.person,
+        take=pattern.take,
+        protect=request.protect,
     )
 
 
@@ -165,7 +171,7 @@ def _limits(allowed: Limits, asked: Limits, sender: Sender) -> Limits:
     if asked.branch and not asked.branch.startswith("ocx/"):
         raise Refusal('A request\'s "limits.branch" must begin with "ocx/". Name such a branch, or none.')
     for name, value in asked.fields().items():
-        if sender.role != Role.ADMIN and _loosens(getattr(allowed, name), value):
+        if sender.role != Role.ADMIN and not sender.is_server and _loosens(getattr(allowed, name), value):
             raise Refusal(
                 f'"limits.{name}" is looser than the pattern allows ({getattr(allowed, name)}). '
                 "Only an admin may loosen a limit."
@@ -190,4 +196,4 @@ def offers(name: str, node: Node, plan: Plan) -> bool:
     """Whether a node is one that may take this run, busy or not."""
     confined = node.patterns is not None and plan.pattern not in node.patterns
     confined |= bool(plan.user) and node.users is not None and plan.user not in node.users
-    return plan.node in (None, name) and set(plan.labels) <= set(node.labels) and not confined
+    return plan.node in (None, name) and set(plan.labels) <= set(node.labels) and not (confined or plan.person)

@@ -19,6 +19,7 @@ KEPT_FILES = 200
 PUSH_BYTES = 32 << 20
 PUSH_FILES = 10_000
 RUNS_DEEP = 3
+ATTEMPTS = 30
 RELEASE_BYTES = 1 << 30
 RELEASE_FILES = 100_000
 
@@ -35,14 +36,16 @@ class Kind(StrEnum):
     ROLLBACK = "rollback"
     SERVED = "served"
     DECLINED = "declined"
+    COMPARE = "compare"
+    TASK = "task"
     PATTERN = "pattern"
     NODE = "node"
     APP = "app"
 
 
-POSTED_REQUESTS = (Kind.RUN, Kind.START, Kind.STOP, Kind.STAGE)
+POSTED_REQUESTS = (Kind.RUN, Kind.START, Kind.STOP, Kind.STAGE, Kind.COMPARE)
 """What people ask for in a post of their own."""
-RESERVED_KINDS = ("task", "post")
+RESERVED_KINDS = ("post",)
 """Skipped like any new kind, and never taken for a mistyped one."""
 
 

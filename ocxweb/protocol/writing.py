@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from . import finder
+from .comparing import Compare
 from .messages import AboutRun, Ended, Request, Start, Started, Stop
 from .output import CONTROL, TAIL_BYTES
 from .pages import Page
@@ -27,7 +28,7 @@ def block(kind: str, fields: dict[str, Any]) -> str:
 
 
 def post(
-    message: Request | AboutRun | Asking | Answer,
+    message: Request | AboutRun | Asking | Answer | Compare,
     program_text: str = "",
     *,
     answer: str = "",
@@ -87,7 +88,7 @@ def explanation(post_id: str, cause: str) -> str:
     )
 
 
-def _sentence(message: Request | AboutRun | Asking | Answer) -> str:
+def _sentence(message: Request | AboutRun | Asking | Answer | Compare) -> str:
     match message:
         case Request():
             return f"Please run {message.pattern or 'this command'}."
@@ -97,13 +98,16 @@ def _sentence(message: Request | AboutRun | Asking | Answer) -> str:
             return f"Please stop run {message.run[:10]}."
         case Started():
             at = f", at check-in {message.checkin[:10]}" if message.checkin else ""
-            return f"Run {message.run[:10]} started on node {message.node}{at}."
+            where = f"was taken by {message.person}" if message.person else f"started on node {message.node}"
+            return f"Run {message.run[:10]} {where}{at}."
         case Ended():
             verb = message.outcome if message.outcome in ("succeeded", "failed") else f"was {message.outcome}"
             took = f" after {message.seconds:.1f} s" if message.seconds is not None else ""
             made = f"It made check-in {message.result[:10]}." if message.result else ""
             left_out = "Some files were left out of its changes." if message.left_out else ""
             return f"Run {message.run[:10]} {verb}{took}. {message.note or ''} {made} {left_out}"
+        case Compare():
+            return f"Please give the task {message.task} to {', '.join(message.patterns)}."
         case Stage():
             return f"Please stage {message.app} from {message.checkout or 'the main branch'}."
         case Accept():

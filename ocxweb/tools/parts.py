@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 Found = TypeVar("Found")
 
@@ -13,6 +13,9 @@ Offset = Annotated[int, Field(ge=-(2**40), le=2**40, description="Where to begin
 Characters = Annotated[int, Field(ge=100, le=1_000_000, description="How much text to return at most.")]
 Wait = Annotated[float, Field(ge=0, description="Seconds to wait for a change. One call waits 60 at most.")]
 More = Annotated[str | None, Field(description="How to get the rest, if there is more.")]
+Names = Annotated[list[str], BeforeValidator(lambda given: given.split(",") if isinstance(given, str) else given)]
+"""A form and a shell give them as one text, with commas."""
+
 CHARACTERS = 8000
 ROWS = 30
 

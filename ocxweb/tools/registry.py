@@ -22,7 +22,7 @@ from .doors import Json
 
 Function = TypeVar("Function", bound=Callable[..., BaseModel])
 _PROJECT = Annotated[str, Field(description="The project's name. By default the home project, or the token's.")]
-_PROSE = ("text", "prompt", "title", "note")
+_PROSE = ("text", "prompt", "title", "note", "patch")
 _tools: dict[str, Tool] = {}
 
 

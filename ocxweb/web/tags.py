@@ -28,6 +28,13 @@ _LOOKS_LIKE = dict.fromkeys(("staging", "switching", "starting"), "running") | {
     "draining": "paused",
 }
 _LOOKS_LIKE |= {"served": "ready", "healthy": "ready", "unhealthy": "broken", "declined": "failed", "idle": "stopped"}
+_LOOKS_LIKE |= {
+    "passed": "succeeded",
+    "unchanged": "failed",
+    "unjudged": "stopped",
+    "pending": "waiting",
+    "ended": "ready",
+}
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
 
 

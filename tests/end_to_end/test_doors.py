@@ -46,7 +46,14 @@ def test_every_tool_gives_the_same_answer_through_every_door(stack, world):
         wait_for(lambda: stack.query("SELECT 1 FROM runs_run WHERE hash = ?", run))
         return run
 
-    calls = arguments(world, manual_run)
+    def persons_run(taken):
+        run = stack.repo.ask(pattern="person")
+        wait_for(lambda: stack.query("SELECT 1 FROM runs_run WHERE hash = ?", run))
+        if taken:
+            fetch(f"{stack.url}/api/v1/tools/take/", "POST", json={"run": run}, headers=world.headers)
+        return run
+
+    calls = arguments(world, manual_run, persons_run)
     calls["stage"] = lambda: {"app": "site", "wait": 60}
     assert set(calls) == set(registry.all_tools())
 
@@ -102,9 +109,8 @@ def test_every_tool_gives_the_same_answer_through_every_door(stack, world):
                 }
                 if registry.find(name).writes:  # each call made an artifact of its own
                     varying = r"[0-9a-f]{24,}|\d{4}-\d\d-\d\dT[\d:.]+Z"
-                    answers = {
-                        door: json.loads(re.sub(varying, "X", json.dumps(each))) for door, each in answers.items()
-                    }
+                    texts = {door: re.sub(varying, "X", json.dumps(each)) for door, each in answers.items()}
+                    answers = {door: re.sub(r'"seconds": [\d.]+', "", text) for door, text in texts.items()}
                 assert "detail" not in answers["REST"]
                 assert (answers, len(answers)) == (dict.fromkeys(answers, answers["REST"]), 9), name
 
@@ -197,6 +203,7 @@ def test_schemathesis_finds_no_fault_and_no_answer_outside_the_schema(stack, wor
         "chat-messages": "1",
     }
     lists |= dict.fromkeys(["threads", "posts", "artifacts"], world.thread) | {"checkins": world.checkin}
+    lists |= {"tasks": "mend", "comparisons": world.comparison}
     lists |= {"tickets": world.ticket, "ticket-changes": world.change, "wiki-versions": world.page}
     lists |= {
         "technotes": world.technote,
@@ -205,7 +212,7 @@ def test_schemathesis_finds_no_fault_and_no_answer_outside_the_schema(stack, wor
     }
     real = {f"/api/v1/{name}/{{id}}/": {"path.id": key} for name, key in lists.items()}
     real["/api/v1/runs/{id}/log/"] = {"path.id": world.run}
-    for name, given in arguments(world, lambda: world.run).items():
+    for name, given in arguments(world, lambda: world.run, lambda _: world.run).items():
         real[f"/api/v1/tools/{name}/"] = {
             f"body.{key}": value for key, value in given().items() if isinstance(value, str)
         }

@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 from ocxweb.fossil import artifacts, cards
+from tests.support import block
 
 
 def populate(repo):
@@ -21,14 +22,24 @@ def populate(repo):
     )
     world.attachment = repo.push("dev", b"f", attachment)
     repo.chat("dev", "Hello")
+    repo.pattern("person", person=True)
+    repo.wiki("task/mend", "Mend it.\n\n" + block("task", check="test"))
+    world.comparison = repo.post(block("compare", task="mend", patterns=["person"]))
     world.run, world.stage = repo.ask(pattern="test"), repo.stage("site")
     return world
 
 
-def arguments(world, manual_run):
-    """A call that works, for each tool. `manual_run` gives a run that waits for its start."""
+def arguments(world, manual_run, persons_run):
+    """A call that works, for each tool. `manual_run` gives a run that waits for its start.
+
+    `persons_run` gives one that waits for a person or, if it is told so, one that the caller has taken.
+    """
     return {
         "audit": dict,
+        "compare": lambda: {"task": "mend", "patterns": "person"},
+        "read_comparison": lambda: {"comparison": world.comparison},
+        "take": lambda: {"run": persons_run(False)},
+        "hand_in": lambda: {"run": persons_run(True), "note": "Nothing to do"},
         "create": lambda: {"pattern": "test", "prompt": "Please", "manual": True, "limits": {"seconds": 9}},
         "log": lambda: {"run": world.run[:10], "offset": 1},
         "post": lambda: {"thread": world.ticket, "text": "An answer"},

@@ -48,12 +48,6 @@ def test_15_an_empty_command(command):
         planning.plan({"command": command}, ADMIN, None)
 
 
-@pytest.mark.parametrize("feature", [{"person": True}])
-def test_7_what_cannot_be_provided_is_refused(feature):
-    with pytest.raises(Refusal, match=f'cannot provide "{next(iter(feature))}'):
-        plan({}, **feature)
-
-
 @pytest.mark.parametrize("fields", [{"pattern": None, "command": ["id"]}, {"env": {"A": "b"}}, {"user": "agent-a"}])
 def test_some_fields_are_an_admins(fields):
     with pytest.raises(Refusal, match="Only an admin's request"):

@@ -27,12 +27,13 @@ EVERYONE, NO_ONE = set(CALLERS), set()
 SIGNED_IN = {READER, DEVELOPER, ADMIN, ELSEWHERE}
 READERS, DEVELOPERS, ADMINS = {READER, DEVELOPER, ADMIN}, {DEVELOPER, ADMIN}, {ADMIN}
 
-TOOLS = dict.fromkeys(["log", "status", "receipt"], READERS)
+TOOLS = dict.fromkeys(["log", "status", "receipt", "read_comparison"], READERS)
+TOOLS |= dict.fromkeys(["compare", "take", "hand_in"], DEVELOPERS)
 TOOLS |= dict.fromkeys(["read_thread", "read_ticket", "read_wiki", "read_file", "read_diff"], READERS)
 TOOLS |= dict.fromkeys(["create", "run", "stop", "post", "stage", "audit", "read_chat", "read_plan"], DEVELOPERS)
 
 READ = "runs patterns nodes apps releases artifacts threads posts tickets ticket-changes wiki-versions checkins"
-RESOURCES = dict.fromkeys([*READ.split(), "tags", "technotes", "attachments"], READERS) | {
+RESOURCES = dict.fromkeys([*READ.split(), "tags", "technotes", "attachments", "tasks", "comparisons"], READERS) | {
     "chat-messages": DEVELOPERS,
     "receipts": ADMINS,
 }
@@ -42,6 +43,9 @@ PAGES = {
     **dict.fromkeys(["overview", "settings", "tools-at-home"], SIGNED_IN),
     **dict.fromkeys(["project", "runs", "run", "run-log", "run-log-part", "run-file", "patterns", "pattern"], READERS),
     **dict.fromkeys(["nodes", "tools", "tool", "apps", "app", "app-release", "app-request", "app-enter"], READERS),
+    **dict.fromkeys(["tasks", "task", "comparison", "attempts", "comparison-attempts"], READERS),
+    **dict.fromkeys(["task-new", "task-edit"], ADMINS),
+    "run-work": DEVELOPERS,
     "app-log": DEVELOPERS,
     "app-new": ADMINS,
     "app-settings": ADMINS,
@@ -55,7 +59,8 @@ FORMS = {
         ["run-create", "run-start", "run-stop", "run-again", "run-merge", "run-reply", "app-stage", "app-retry"],
         DEVELOPERS,
     ),
-    **dict.fromkeys(["app-accept", "app-rollback", "app-secret", "pattern-install"], ADMINS),
+    **dict.fromkeys(["app-accept", "app-rollback", "app-secret", "pattern-install", "task-from-ticket"], ADMINS),
+    **dict.fromkeys(["run-take", "task-compare"], DEVELOPERS),
 }
 API_READS = {
     **dict.fromkeys(["api", "api-projects-list", "api-tools"], SIGNED_IN),
@@ -134,10 +139,18 @@ def test_who_may_use_what(server, world, caller):
     def manual_run():
         return server.run(repo.ask(pattern="test", manual=True)).hash
 
+    def persons_run(taken):
+        run = server.run(repo.ask(pattern="person")).hash
+        if taken:
+            server.api(login if caller in DEVELOPERS else "dev").call("take", run=run, project="demo")
+        return run
+
     ids = {"runs": run, "patterns": "test", "nodes": "local", "apps": "site", "releases": release, "receipts": 1}
     ids |= {"tickets": world.ticket, "ticket-changes": world.change, "wiki-versions": world.page, "chat-messages": 1}
     ids |= {"checkins": world.checkin, "technotes": world.technote, "attachments": world.attachment}
     names = {"pattern": "test", "app-request": world.stage, "api-projects-detail": "demo", "api-any-tool": "Status"}
+    ids |= {"tasks": "mend", "comparisons": world.comparison}
+    names |= dict.fromkeys(["task", "task-edit", "task-compare"], "mend")
     parameters = dict(routes())
 
     def url(name):
@@ -151,7 +164,9 @@ def test_who_may_use_what(server, world, caller):
         }
         values["run"] = manual_run() if name in ("run-start", "run-stop") else run
         values["id"] = manual_run() if name in API_WRITES else ids.get(name[4:].rpartition("-")[0], world.thread)
-        address = reverse(name, kwargs={each: values[each] for each in parameters[name]})
+        values |= {"run": persons_run(name == "run-work")} if name in ("run-work", "run-take") else {}
+        values |= {"id": world.comparison} if name.startswith("comparison") else {}
+        address = reverse(name, kwargs={each: values.get(each, "csv") for each in parameters[name]})
         return badges.url("demo", "test") if name == "badge" else address
 
     seen = {}
@@ -173,7 +188,7 @@ def test_who_may_use_what(server, world, caller):
         seen[name] = is_let_in(api.post(url(name), wire.Wire().model_dump_json(), "application/json")), who
     pull = api.post(url("node-api-fossil"), b"\0\0\0\1" + zlib.compress(b"\n"), "application/x-fossil")
     seen["node-api-fossil"] = is_let_in(pull), {NODE}
-    for name, given in arguments(world, manual_run).items():
+    for name, given in arguments(world, manual_run, persons_run).items():
         call = {
             "jsonrpc": "2.0",
             "id": 1,
@@ -191,7 +206,7 @@ def test_who_may_use_what(server, world, caller):
             for door, let_in in (("MCP", through_mcp), ("REST", through_rest), ("form", through_form))
         }
     seen |= _admin_site(browser, server)
-    form = {"pattern": "test", "release": release, "name": "KEY", "value": "x", "text": "Hi"}
+    form = {"pattern": "test", "release": release, "name": "KEY", "value": "x", "text": "Hi", "ticket": world.ticket}
     for name, who in sorted(FORMS.items(), key=lambda each: each[0] == "sign-out"):
         seen[name] = is_let_in(browser.post(url(name), form | ({"name": "codex"} if "install" in name else {}))), who
     assert [name for name, (let_in, who) in seen.items() if let_in != (caller in who)] == []
@@ -202,7 +217,10 @@ def _admin_site(browser, server):
     server.api("admin")
     server.repo.pattern("test", "dev", command=["not in force"])
     server.sync()
-    may = {"add": ("node", "pattern", "app", "project", "person"), "delete": ("node", "pattern", "app", "token")}
+    may = {
+        "add": ("node", "pattern", "app", "task", "project", "person"),
+        "delete": ("task", "node", "pattern", "app", "token"),
+    }
     seen = {}
     for name, parameters in routes():
         if not name.startswith("admin:") or name in ("admin:None", "admin:login", "admin:logout", "admin:view_on_site"):

@@ -1,0 +1,12 @@
+from django.contrib import admin
+
+from ocxweb.admin_site.pages import PageSection
+
+from .forms import TaskForm
+from .models import Task
+
+
+@admin.register(Task)
+class TaskSection(PageSection):
+    page_form = TaskForm
+    list_display = ("name", "project", "in_force")

@@ -1,0 +1,126 @@
+"""Keep comparisons in step with Fossil, and ask for their runs. What to ask for follows from the runs so far."""
+
+from functools import partial
+
+from ocxweb.errors import NotFound, OcxError
+from ocxweb.fossil import checkins
+from ocxweb.mirror import outbox
+from ocxweb.mirror.models import Artifact, Project
+from ocxweb.mirror.reading import Arrival
+from ocxweb.protocol import comparing, pages, writing
+from ocxweb.protocol.comparing import Compare
+from ocxweb.protocol.finder import Message
+from ocxweb.protocol.messages import Request
+from ocxweb.protocol.planning import Refusal, Sender
+from ocxweb.protocol.releasing import Declined
+from ocxweb.protocol.shapes import Invalid
+from ocxweb.protocol.words import BLOCK_BYTES, SERVER, Kind
+from patterns.models import Pattern
+from runs.models import Run
+
+from .models import Comparison, Task, caused_by
+
+
+def checked(project: Project, message: Compare, sender: Sender) -> Task:
+    """Raises Refusal or OcxError if the comparison could not be made."""
+    tasks = Task.objects.filter(project=project)
+    if not (task := tasks.filter(name=message.task).first()):
+        names = ", ".join(tasks.values_list("name", flat=True)[:20]) or "none"
+        raise NotFound(f'There is no task "{message.task}". An admin saves one on the Tasks page. There are: {names}.')
+    if task.settings is None:
+        raise Refusal(f"The page {task.key} is broken: {task.fault}. An admin must correct it.")
+    if not task.prose or len(writing.block(Kind.RUN, {"prompt": task.prose}).encode()) > BLOCK_BYTES - 2000:
+        raise Refusal(f"The text of {task.key} is its prompt, and is empty or too long. An admin must correct it.")
+    rules = partial(Pattern.in_force, project)
+    comparing.check(message, sender, pages.Task.read(task.settings), rules, Pattern.names(project))
+    return task
+
+
+def arrived(arrival: Arrival, **_: object) -> None:
+    found, project = arrival.found, arrival.project
+    if not isinstance(found, Message) or arrival.is_history:
+        return
+    if found.kind == Kind.COMPARE:
+        _request(arrival, found)
+    elif found.kind == Kind.DECLINED and arrival.sender.is_server:
+        asked = Comparison.objects.filter(project=project, hash=found.fields["request"])
+        asked.update(declined=True, refusal=found.fields["note"])
+    elif found.kind == Kind.ENDED and arrival.artifact.own and "result" in found.fields:
+        attempt = Run.objects.filter(pk=Run.key_of(project.name, found.fields["run"]))
+        Comparison.objects.filter(project=project, hash__in=attempt.values("cause")).update(due=True)
+
+
+def shunned(sender: Project, artifact: Artifact, **_: object) -> None:
+    Comparison.objects.filter(project=sender, hash=artifact.hash).delete()
+    Comparison.objects.filter(project=sender, task_version=artifact.hash).update(prompt="")
+
+
+def _request(arrival: Arrival, found: Message) -> None:
+    artifact = arrival.artifact
+    row = Comparison(
+        project=arrival.project,
+        hash=artifact.hash,
+        position=artifact.position,
+        thread=arrival.place.id,
+        on_ticket=arrival.place.on_ticket,
+        asker=artifact.sender,
+        asked_at=artifact.heard_at,
+        fields={},
+        denied=not arrival.sender.role.develops,
+    )
+    forgery = arrival.forgery()
+    if row.denied and arrival.floods(Comparison.objects.filter(denied=True)):
+        return
+    try:
+        comparing.check_sender(arrival.sender)
+        if forgery:
+            raise Refusal(f"{forgery} Ask under your own login.")
+        if found.fault:
+            raise Invalid(found.fault)
+        message = Compare.read(found.fields)
+        row.fields, row.task = message.fields(), message.task
+        task = checked(arrival.project, message, arrival.sender)
+        row.task_version, row.prompt, row.settings = task.version, task.prose, task.settings
+    except Invalid as fault:
+        row.refusal = f"The compare is not valid: {fault}. Correct it and post it again."
+    except (Refusal, OcxError) as refusal:
+        row.refusal = str(refusal)
+    row.save()
+
+
+def advance_due(sender: Project, **_: object) -> None:
+    for row in Comparison.objects.filter(project=sender, due=True).select_related("project"):
+        if attempts := list(caused_by(sender.name, [row.hash])):
+            _judge(row, attempts)
+        elif not row.declined:
+            _begin(row)
+        Comparison.objects.filter(pk=row.pk).update(due=False)
+
+
+def _begin(row: Comparison) -> None:
+    try:
+        if row.refusal:
+            raise OcxError(row.refusal)
+        with row.project.open() as repository:
+            checkin = checkins.resolve(repository, row.settings.get("checkout") or checkins.main_branch(repository))
+    except OcxError as error:
+        _write(row, row.hash, [Declined(request=row.hash, note=str(error))])
+    else:
+        rules = partial(Pattern.in_force, row.project)
+        _write(
+            row, row.hash, comparing.attempts(Compare.read(row.fields), row.hash, row.asker, row.prompt, checkin, rules)
+        )
+
+
+def _judge(row: Comparison, attempts: list[Run]) -> None:
+    judged = set(caused_by(row.project_id, [run.hash for run in attempts]).values_list("cause", flat=True))
+    for run in attempts:
+        if (result := (run.ended or {}).get("result")) and run.hash not in judged and row.settings:
+            task = pages.Task.read(row.settings)
+            _write(row, run.hash, [comparing.judging(task, run.hash, row.asker, run.started["checkin"], result)])
+
+
+def _write(row: Comparison, cause: str, messages: list[Request] | list[Declined]) -> None:
+    if not outbox.holds(row.project, key := f"compare/{cause}"):
+        for message in messages:
+            outbox.add(row.project, row.place.reply(cause, SERVER, writing.post(message)), key=key)

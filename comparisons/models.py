@@ -1,0 +1,68 @@
+from django.db import models
+from django.urls import reverse
+
+from ocxweb.accounts.people import Actor
+from ocxweb.mirror.conversation import Place
+from ocxweb.mirror.models import Mirrored
+from ocxweb.mirror.pages import PageInForce
+from ocxweb.protocol import pages
+from ocxweb.protocol.words import SERVER
+from runs.models import Run
+
+
+class Task(PageInForce):
+    shape = pages.Task
+
+    def get_absolute_url(self) -> str:
+        return reverse("task", args=[self.project_id, self.name])
+
+    @classmethod
+    def visible_to(cls, actor: Actor) -> models.QuerySet["Task"]:
+        shown = actor.can("j") or actor.sender.role.develops
+        return cls.objects.filter(project=actor.project) if shown else cls.objects.none()
+
+
+class Comparison(Mirrored):
+    """A `compare`, with its task as it then was. Its answer is its attempts' requests, or a `declined`."""
+
+    hash = models.CharField(max_length=64)
+    position = models.BigIntegerField()
+    thread = models.CharField(max_length=64)
+    on_ticket = models.BooleanField()
+    asker = models.TextField()
+    asked_at = models.DateTimeField()
+    fields = models.JSONField()
+    task = models.TextField()
+    task_version = models.CharField(max_length=64)
+    prompt = models.TextField()
+    settings = models.JSONField(null=True, help_text="The task's.")
+    denied = models.BooleanField(default=False, help_text="The sender may not compare.")
+    refusal = models.TextField(default="")
+    declined = models.BooleanField(default=False)
+    due = models.BooleanField(default=True, help_text="Something of it has arrived since its next act was decided.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "hash"], name="one_comparison")]
+        indexes = [models.Index(fields=["project"], condition=models.Q(due=True), name="comparisons_due")]
+
+    def __str__(self) -> str:
+        return f"{self.task} {self.hash[:10]}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("comparison", args=[self.project_id, self.hash])
+
+    @classmethod
+    def visible_to(cls, actor: Actor) -> models.QuerySet["Comparison"]:
+        """The newest first."""
+        kinds = [on_ticket for on_ticket in (False, True) if actor.can(Place("", on_ticket).right)]
+        readable = models.Q(on_ticket__in=kinds) | models.Q(asker=actor.principal)
+        return cls.objects.filter(readable, project=actor.project).select_related("project").order_by("-position")
+
+    @property
+    def place(self) -> Place:
+        return Place(self.thread, self.on_ticket)
+
+
+def caused_by(project: str, causes: list[str]) -> models.QuerySet[Run]:
+    """The attempts of comparisons, or the checks of attempts."""
+    return Run.objects.filter(project=project, cause__in=causes, sent_by=SERVER).order_by("position")

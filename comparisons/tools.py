@@ -1,0 +1,44 @@
+from typing import Annotated
+
+from ocxweb.accounts.people import Actor
+from ocxweb.tools import parts
+from ocxweb.tools.parts import Names, Record, Wait, about
+from ocxweb.tools.registry import tool
+
+from . import verbs
+from .models import Comparison, Task
+from .records import ComparisonRecord
+
+
+class Comparisons(Record):
+    comparison: ComparisonRecord | None = about("The one that was named.", default=None)
+    tasks: list[str] = about("If none was named: the saved tasks.", default=[])
+    latest: list[str] = about("And the latest comparisons, each as its id and its task.", default=[])
+
+
+@tool(writes=True)
+def compare(
+    actor: Actor,
+    task: Annotated[str, about("A saved task's name. `read_comparison` lists them.")],
+    patterns: Annotated[Names, about("The agents' patterns. In a form or a shell, separate them with commas.")],
+    repeat: Annotated[int, about("Attempts for each.")] = 1,
+) -> ComparisonRecord:
+    """Give one task to several agents, and have each result checked. Follow it with `read_comparison`."""
+    return ComparisonRecord.of_all([verbs.compare(actor, task, patterns, repeat)], actor)[0]
+
+
+@tool(positional=("comparison",))
+def read_comparison(
+    actor: Actor,
+    comparison: Annotated[str, about("Its id. Leave it out for the tasks and the latest comparisons.")] = "",
+    wait: Wait = 0,
+) -> Comparisons:
+    """Read how each attempt of a comparison did. With `wait`, it waits for the last check."""
+    if not comparison.strip():
+        latest = [f"{each.hash[:10]} {each.task}" for each in Comparison.visible_to(actor)[:10]]
+        return Comparisons(tasks=[task.name for task in Task.visible_to(actor)[:200]], latest=latest)
+
+    def look() -> ComparisonRecord:
+        return ComparisonRecord.of_all([verbs.find(actor, comparison)], actor)[0]
+
+    return Comparisons(comparison=parts.until(look, lambda found: found.status != "running", wait))

@@ -1,0 +1,54 @@
+"""What a person can do with tasks and comparisons."""
+
+import re
+
+from ocxweb.accounts.people import Actor
+from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.fossil import artifacts
+from ocxweb.mirror import lookup, sync
+from ocxweb.mirror.conversation import Place
+from ocxweb.mirror.models import Ticket
+from ocxweb.protocol import comparing, finder, writing
+from ocxweb.protocol.comparing import Compare
+from ocxweb.protocol.planning import Refusal
+from ocxweb.protocol.shapes import Invalid
+from patterns.models import Pattern
+
+from . import following
+from .forms import TaskForm
+from .models import Comparison, Task
+
+
+def find(actor: Actor, typed: str) -> Comparison:
+    return lookup.by_prefix(Comparison.visible_to(actor), "hash", typed, "comparison")
+
+
+def compare(actor: Actor, task: str, patterns: list[str], repeat: int = 1) -> Comparison:
+    names = [Pattern.named_by(actor.project, each) for each in patterns if each.strip()]
+    try:
+        comparing.check_sender(actor.sender)
+        message = Compare.read({"task": lookup.page_name(task, after="/tasks/"), "patterns": names, "repeat": repeat})
+        following.checked(actor.project, message, actor.sender)
+    except Invalid as fault:
+        raise OcxError(f"The comparison is not valid: {fault}. Correct it.") from fault
+    except Refusal as refusal:
+        raise (OcxError if actor.sender.role.develops else NotAllowed)(str(refusal)) from refusal
+    title, text = f"Compare on {message.task}", writing.post(message)
+    post = artifacts.ForumPost(date=artifacts.next_date(), user=actor.login, title=title, text=text)
+    return find(actor, sync.write(actor.project, post))
+
+
+def task_from(actor: Actor, ticket: str, check: str) -> str:
+    """Returns its name. Its prompt is the ticket's title and description."""
+    if not actor.can("a"):
+        raise NotAllowed(f"Only an admin of {actor.project.name} may save a task.")
+    found = lookup.by_prefix(Ticket.objects.filter(project=actor.project), "uuid", ticket, "ticket")
+    said = [each.text for each in Place(found.uuid, on_ticket=True).entries(actor.project, 10_000) if not each.own]
+    description = found.fields.get("comment") or next(iter(said), "")
+    name = "-".join(re.findall(r"[a-z0-9]+", found.title.lower())[:6])[:50].strip("-") or "ticket"
+    name += f"-{found.uuid[:6]}" * Task.objects.filter(project=actor.project, name=name).exists()
+    prose = writing.as_prose(f"{writing.as_text(found.title)}\n\n{finder.prose(description)}")[0]
+    form = TaskForm(actor.project, data={"name": name, "prose": prose, "check": check})
+    if not form.is_valid():
+        raise OcxError(f"The task cannot be saved. {next(iter(form.errors.values()))[0]!s}")
+    return form.save(actor)

@@ -1,0 +1,146 @@
+from typing import Any
+
+from django.contrib import messages
+from django.db.models import QuerySet
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import redirect
+from django.views.decorators.http import require_POST
+
+from ocxweb.accounts.people import Actor
+from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.mirror.models import Ticket
+from ocxweb.protocol import output
+from ocxweb.protocol.words import plain_name
+from ocxweb.web.pages import live, project_page, show
+from patterns.models import Pattern
+from runs import branches, logs, taking
+from runs.models import Run
+
+from . import attempts, plot, records, verbs
+from .attempts import PASSED, Attempt
+from .forms import TaskForm
+from .models import Comparison, Task
+
+_LATEST = 10
+_DIFF_LINES = 300
+_SETTLED = ("closed", "fixed", "tested", "deferred")
+
+
+def _results(comparisons: QuerySet[Comparison]) -> dict[str, Any]:
+    scores = attempts.scores(attempts.of(comparisons))
+    latest = [
+        (each, records.status_of(each, theirs), sum(one.verdict == PASSED for one in theirs), len(theirs))
+        for each, theirs in records.with_attempts(list(comparisons.filter(denied=False)[:_LATEST]))
+    ]
+    return {"scores": scores, "plot": plot.layout(scores) if scores else None, "latest": latest}
+
+
+def _patterns(actor: Actor, *, agents: bool) -> list[Pattern]:
+    usable = (each for each in Pattern.objects.filter(project=actor.project) if each.is_open_to(actor.sender))
+    return [each for each in usable if bool(each.settings.get("user") or each.settings.get("person")) == agents]
+
+
+@project_page
+def tasks(request: HttpRequest, actor: Actor) -> HttpResponse:
+    context = {"tasks": Task.visible_to(actor), **_results(Comparison.visible_to(actor))}
+    if actor.can("a"):
+        tickets = Ticket.objects.filter(project=actor.project).order_by("-pk")[:200]
+        context["tickets"] = [each for each in tickets if each.fields.get("status", "").lower() not in _SETTLED][:20]
+        context["checks"] = sorted((each.name for each in _patterns(actor, agents=False)), key="test".__ne__)
+    return show(request, actor, "comparisons/tasks.html", context)
+
+
+def _task(actor: Actor, name: str) -> Task:
+    if not (found := Task.visible_to(actor).filter(name=plain_name(name)).first()):
+        raise Http404
+    return found
+
+
+@project_page
+def task(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
+    found = _task(actor, name)
+    context = {"task": found, "agents": _patterns(actor, agents=True)}
+    context |= _results(Comparison.visible_to(actor).filter(task=found.name))
+    return show(request, actor, "comparisons/task.html", context)
+
+
+@project_page
+def define(request: HttpRequest, actor: Actor, name: str = "") -> HttpResponse:
+    if not actor.can("a"):
+        raise NotAllowed(f"Only an admin of {actor.project.name} may save a task.")
+    name = _task(actor, name).name if name else ""
+    form = TaskForm(actor.project, name, request.POST if request.method == "POST" else None)
+    if form.is_valid():
+        try:
+            return redirect("task", actor.project.name, form.save(actor))
+        except OcxError as error:
+            form.add_error(None, str(error))
+    return show(request, actor, "comparisons/define.html", {"form": form, "name": name}, 400 if form.errors else 200)
+
+
+@project_page
+@require_POST
+def from_ticket(request: HttpRequest, actor: Actor) -> HttpResponse:
+    name = verbs.task_from(actor, request.POST.get("ticket", ""), request.POST.get("check", ""))
+    return redirect("task", actor.project.name, name)
+
+
+@project_page
+@require_POST
+def compare(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
+    found, repeat = _task(actor, name), request.POST.get("repeat", "").strip() or "1"
+    try:
+        count = int(repeat) if repeat.isdecimal() and len(repeat) < 9 else 0
+        return redirect(verbs.compare(actor, found.name, request.POST.getlist("patterns"), count))
+    except NotAllowed:
+        raise
+    except OcxError as error:
+        messages.warning(request, str(error))
+        return redirect(found)
+
+
+@project_page
+def comparison(request: HttpRequest, actor: Actor, id: str) -> HttpResponse:
+    found = verbs.find(actor, id)
+    theirs = attempts.of([found])
+    status = records.status_of(found, theirs)
+    context = {"comparison": found, "status": status, "columns": [_column(actor, each) for each in theirs]}
+    context["checkin"] = theirs[0].run.request["checkout"] if theirs else ""
+    return live(
+        request, actor, "comparisons/detail.html", "comparisons/_detail.html", context, over=status != "running"
+    )
+
+
+def _column(actor: Actor, attempt: Attempt) -> dict[str, Any]:
+    column: dict[str, Any] = {"attempt": attempt, "run": attempt.run, "may_work": taking.may_work(actor, attempt.run)}
+    if attempt.run.shows_output_to(actor):
+        column |= branches.review(attempt.run, _DIFF_LINES) if attempt.result else {}
+        column |= {"shows_output": True, "log": _tail(attempt.run), "check_log": _tail(attempt.check)}
+    return column
+
+
+def _tail(run: Run | None) -> str:
+    if not run:
+        return ""
+    try:
+        with logs.open_log(run) as log:
+            log.seek(max(log.seek(0, 2) - 4 * output.TAIL_BYTES, 0))
+            return output.last_lines(log.read())
+    except OcxError as error:
+        return str(error)
+
+
+@project_page
+def export(request: HttpRequest, actor: Actor, kind: str, id: str = "") -> HttpResponse:
+    """Of one comparison, of the task in `?task=`, or of all."""
+    chosen, name = Comparison.visible_to(actor), plain_name(request.GET.get("task", ""))
+    found = attempts.of([verbs.find(actor, id)] if id else chosen.filter(task=name) if name else chosen)
+    rows = [records.AttemptRecord.of(each, actor) for each in found]
+    response: HttpResponse
+    if kind == "csv":
+        response = HttpResponse(records.as_csv(rows), content_type="text/csv; charset=utf-8")
+    else:
+        content = {"attempts": [row.model_dump() for row in rows], "patterns": list(map(vars, attempts.scores(found)))}
+        response = JsonResponse(content, json_dumps_params={"indent": 2})
+    response["Content-Disposition"] = f'attachment; filename="attempts.{kind}"'
+    return response

@@ -1,0 +1,55 @@
+"""The node API's answers about a person's trial. To the node it is a run like any other."""
+
+from collections.abc import Callable
+
+from ocxweb import site
+from ocxweb.protocol import output
+from ocxweb.protocol.planning import Plan
+from ocxweb.protocol.strict_json import storable
+from ocxweb.protocol.words import Outcome
+from runs import leases, trials
+from runs.models import Trial
+
+from .worker import wire
+
+
+def assignment(trial: Trial, source_of: Callable[[str], wire.Source]) -> wire.Assignment:
+    plan, project = Plan.read(trial.plan), trial.run.partition("/")[0]
+    checkin = None if plan.checkout is False else trial.checkin
+    line: dict[str, object] = {
+        "kind": "run",
+        "id": trials.ID,
+        "prompt": "",
+        "from": "",
+        "checkin": checkin,
+        "thread": [],
+    }
+    return wire.Assignment(
+        hold=wire.Hold(project=project, run=trials.ID, claim=trial.claim),
+        plan=plan,
+        checkin=checkin,
+        source=source_of(project),
+        stdin=plan.stdin.line(line),
+        hidden=list(map(str, site.private_paths())),
+    )
+
+
+def answer(node: str, hold: wire.Hold, body: wire.Wire) -> wire.Progress | None:
+    held = trials.held(node, [hold.claim])
+    if isinstance(body, wire.Late):
+        return None
+    if not held.exists():
+        raise leases.Gone("The trial is over, or another has taken its place.")
+    match body:
+        case wire.Hold():
+            return wire.Progress(stop="")
+        case wire.Output():
+            return wire.Progress(stop="", offset=body.offset + len(body.data))
+        case wire.Result():
+            ended = body.ended
+            held.update(status=ended.outcome, note=storable(ended.note or ""), text=output.last_lines(body.log or b""))
+        case wire.Abandon():
+            held.update(status=Outcome.LOST, note=storable(f"Node {node} {body.why}. Try again."))
+        case _:
+            raise leases.Gone("A trial has no credential.")
+    return None

@@ -1,0 +1,67 @@
+"""The message that asks for a comparison, and the runs that follow from it."""
+
+from collections.abc import Callable, Iterable
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from . import planning
+from .messages import Protect, Request
+from .pages import Task
+from .planning import PatternInForce, Refusal, Sender
+from .shapes import Name, PatternName, Shape, must, without
+from .words import ATTEMPTS, SERVER, Kind, Role
+
+Rules = Callable[[str], PatternInForce | None]
+
+
+class Compare(Shape):
+    kind: ClassVar = Kind.COMPARE
+
+    task: Annotated[Name, without("task/")]
+    patterns: Annotated[list[PatternName], must(bool, "must name a pattern")]
+    repeat: Annotated[int, Field(ge=1, le=ATTEMPTS)] = 1
+
+    @property
+    def order(self) -> list[str]:
+        """Round by round, so that no pattern has all its attempts behind another's."""
+        return list(dict.fromkeys(self.patterns)) * self.repeat
+
+
+def check_sender(sender: Sender) -> None:
+    if not sender.role.develops:
+        raise Refusal("Only a developer or an admin may compare. An admin can grant the capability to check in.")
+
+
+def check(message: Compare, sender: Sender, task: Task, rules: Rules, known: Iterable[str]) -> None:
+    """Raises Refusal unless each attempt could make a change, and have it judged."""
+    if len(message.order) > ATTEMPTS:
+        raise Refusal(f"A comparison has {ATTEMPTS} attempts at most. Name fewer patterns, or repeat less.")
+    for name in message.patterns:
+        plan = planning.plan({"pattern": name}, sender, rules(name), known)
+        if not (plan.has_credential or plan.person):
+            raise Refusal(f'The pattern {name} cannot hand in a change. It needs a "user", or "person". Leave it out.')
+    if planning.plan({"pattern": task.check}, Sender(SERVER, Role.OWN), rules(task.check), known).person:
+        raise Refusal(f'The task\'s check, {task.check}, is for a person. An admin must name a program in "check".')
+
+
+def attempts(message: Compare, id: str, asker: str, prompt: str, checkin: str, rules: Rules) -> list[Request]:
+    requests = []
+    for number, name in enumerate(message.order, 1):
+        fields: dict[str, object] = {
+            "pattern": name,
+            "prompt": prompt,
+            "checkout": checkin,
+            "asker": asker,
+            "cause": id,
+        }
+        in_force = rules(name)
+        if in_force and in_force.settings and in_force.settings.limits.branch:  # its attempts would share that one
+            fields["limits"] = {"branch": f"ocx/{id[:10]}-{number}"}
+        requests.append(Request.read(fields | {"attempt": number}))
+    return requests
+
+
+def judging(task: Task, attempt: str, asker: str, checkin: str, result: str) -> Request:
+    protect = Protect(checkin=checkin, globs=task.protected) if task.protected else None
+    return Request(pattern=task.check, checkout=result, asker=asker, cause=attempt, protect=protect)

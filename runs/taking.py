@@ -1,0 +1,151 @@
+"""A run that a person does, or an agent on their machine: take it, change its files, and hand it in."""
+
+from collections.abc import Collection, Mapping
+
+from django.db import transaction
+from django.utils import timezone
+
+from ocxweb import folders
+from ocxweb.accounts.people import Actor
+from ocxweb.errors import Busy, NotAllowed, NotFound, OcxError
+from ocxweb.fossil import checkins, patching
+from ocxweb.mirror import lookup, sync
+from ocxweb.protocol.messages import Ended, Started
+from ocxweb.protocol.words import PUSH_BYTES, SERVER, Outcome, State, default_branch
+
+from . import acts, pushing
+from .models import Run
+
+
+def may_take(actor: Actor, run: Run) -> bool:
+    is_open = run.state == State.WAITING and run.for_person and not (run.held or run.stop or run.refusal)
+    return is_open and actor.can("o") and actor.sender.is_among(run.planned.take)
+
+
+def may_work(actor: Actor, run: Run) -> bool:
+    return may_take(actor, run) or (run.state == State.RUNNING and run.person == actor.login)
+
+
+def open_to(actor: Actor) -> list[Run]:
+    """Those that the person is doing, then those that they may take, the oldest first."""
+    runs = Run.objects.visible_to(actor).filter(state__in=(State.WAITING, State.RUNNING), for_person=True)
+    found = runs.select_related("project").order_by("state", "position")[:200]
+    return [run for run in found if may_work(actor, run)]
+
+
+def take(actor: Actor, run: Run) -> None:
+    """Safe to repeat."""
+    sync.catch_up(actor.project)
+    with transaction.atomic():
+        run.refresh_from_db()
+        if not run.for_person:
+            raise OcxError(f'Run {run.hash[:10]} is for a node. Only a pattern with "person" can be taken.')
+        if may_take(actor, run) and not acts.is_started(run) and not acts.is_answered(run):
+            acts.report(run, _started(actor, run), SERVER)
+    sync.catch_up(actor.project)
+    run.refresh_from_db()
+    if run.person != actor.login or run.state == State.ENDED:
+        raise _why_not(actor, run)
+
+
+def _why_not(actor: Actor, run: Run) -> OcxError:
+    if run.state == State.ENDED:
+        return OcxError(f"Run {run.hash[:10]} has ended. Take another.")
+    if run.person:
+        return OcxError(f"{run.person} has taken run {run.hash[:10]}. Take another.")
+    if run.held:
+        return OcxError(f"Run {run.hash[:10]} is manual. A developer must start it first.")
+    if may_take(actor, run):
+        return Busy("Fossil has not taken `started` yet. Try again in a moment.")
+    return NotAllowed(f'{actor.login} may not take {run.title}. They must be in its "take", and may read code (o).')
+
+
+def _started(actor: Actor, run: Run) -> Started:
+    plan, checkin = run.planned, None
+    if plan.checkout is not False:
+        with run.project.open() as repository:
+            checkin = checkins.resolve(repository, plan.checkout or checkins.main_branch(repository))
+    limits = plan.limits.model_dump(include={"seconds", "wait_seconds"})
+    limits["branch"] = plan.limits.branch or default_branch(run.hash)
+    version = plan.pattern_version
+    return Started(
+        run=run.hash, person=actor.login, command=[], limits=limits, checkin=checkin, pattern_version=version
+    )
+
+
+def check_own(actor: Actor, run: Run) -> None:
+    """Raises unless this person is doing this run now."""
+    run.refresh_from_db()
+    if run.person != actor.login:
+        raise NotAllowed(f"{actor.login} has not taken run {run.hash[:10]}. Take it first, if no one has.")
+    actor.require("o")
+    if acts.is_answered(run) or run.stop or timezone.now() > run.deadline:
+        note = (run.ended or {}).get("note") or "It was handed in or stopped, or its time is over."
+        raise OcxError(f"Run {run.hash[:10]} has ended, so this was not saved. {note}")
+
+
+def latest(run: Run) -> str:
+    """The check-in that holds its files as they are now."""
+    if not (checkin := run.started.get("checkin")):
+        raise NotFound("This run began with an empty folder, so it has no files. Hand in a note.")
+    last = pushing.last_checkin(run)
+    return last.artifact.hash if last else str(checkin)
+
+
+def save(
+    actor: Actor, run: Run, comment: str, changed: Mapping[str, tuple[bytes, str]], removed: Collection[str] = ()
+) -> None:
+    """One check-in on the run's branch, or none."""
+    check_own(actor, run)
+    if sum(len(content) for content, _ in changed.values()) > PUSH_BYTES:
+        raise OcxError(f"A change may have {PUSH_BYTES >> 20} MiB. Push a check-in, and hand that in.")
+    pushing.push(run, comment, changed, removed, {}, as_person=True)
+
+
+def hand_in(
+    actor: Actor, run: Run, note: str = "", patch: str = "", checkin: str = "", cost: float | None = None
+) -> None:
+    """With neither a patch nor a check-in, the result is what was saved."""
+    if patch.strip() and checkin.strip():
+        raise OcxError("Give a patch or a check-in, and not both.")
+    if _is_repeated(actor, run):
+        return
+    check_own(actor, run)
+    if patch.strip():
+        with run.project.open() as repository:
+            changed, removed = patching.apply(repository, latest(run), patch, folders.inside("fossil"))
+        save(actor, run, note.strip().partition("\n")[0] or run.prompt.partition("\n")[0], changed, removed)
+    result = _theirs(actor, run, checkin) if checkin.strip() else None
+    usage = None if cost is None else {"cost": cost}
+    _end(actor, run, Ended(run=run.hash, outcome=Outcome.SUCCEEDED, result=result, usage=usage), note)
+
+
+def give_up(actor: Actor, run: Run, note: str = "") -> None:
+    if not _is_repeated(actor, run):
+        why = f"{actor.login} gave up. Ask again, to have someone else try."
+        _end(actor, run, Ended(run=run.hash, outcome=Outcome.FAILED, note=why), note)
+
+
+def _is_repeated(actor: Actor, run: Run) -> bool:
+    """A call whose answer was lost is sent again under its key."""
+    return run.person == actor.login and acts.is_answered(run) and sync.was_written()
+
+
+def _theirs(actor: Actor, run: Run, typed: str) -> str:
+    with run.project.open() as repository:
+        name, base = checkins.resolve(repository, lookup.checkout(typed)), run.started.get("checkin")
+        if repository.blobs([name])[0].sender != actor.login:
+            raise NotAllowed(f"{actor.login} did not push check-in {name[:10]}. Hand in one of your own.")
+        if name == base or checkins.ancestry_beyond(repository, base or name, name, 1) or not base:
+            raise OcxError(f"Check-in {name[:10]} does not follow from the run's. Begin at {(base or '')[:10]}.")
+        checkins.sizes(repository, checkins.files(repository, name))
+    return name
+
+
+def _end(actor: Actor, run: Run, ended: Ended, note: str) -> None:
+    with transaction.atomic():
+        check_own(actor, run)
+        acts.end(run, ended, answer=note)
+        sync.mark_written(run.hash)
+    sync.catch_up(run.project)
+    run.refresh_from_db()

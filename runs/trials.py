@@ -1,0 +1,82 @@
+"""Try a pattern on the files that a person has saved. A node runs it like a run, and Fossil never hears of it."""
+
+import secrets
+from collections.abc import Callable
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from ocxweb.accounts import people
+from ocxweb.accounts.people import Actor
+from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.protocol import planning
+from ocxweb.protocol.planning import Plan
+from ocxweb.protocol.words import Outcome, State
+from patterns.models import Pattern
+
+from . import acts, taking
+from .models import Run, Trial
+
+ID = "trial"
+"""What a node is told in place of a run's id."""
+
+
+def plan_for(actor: Actor, pattern: str, principal: str) -> Plan:
+    """With no credential, secret or home. It is enough that the person behind the run may ask for the pattern."""
+    name = planning.pattern_named({"pattern": Pattern.named_by(actor.project, pattern)})
+    in_force, person = Pattern.in_force(actor.project, name), people.actor(actor.project, principal).sender
+    sender = person if planning.may_ask(person, in_force) else actor.sender
+    try:
+        plan = planning.plan({"pattern": name or pattern}, sender, in_force, Pattern.names(actor.project))
+    except planning.Refusal as refusal:
+        raise (OcxError if planning.may_ask(sender, in_force) else NotAllowed)(str(refusal)) from refusal
+    if plan.person:
+        raise OcxError(f"{name} is for a person, so there is no program to try. Try the project's tests.")
+    return Plan.read({key: value for key, value in plan.fields().items() if key not in ("user", "secrets", "homes")})
+
+
+def ask(actor: Actor, run: Run, pattern: str) -> None:
+    """It takes the place of the run's last one."""
+    taking.check_own(actor, run)
+    plan = plan_for(actor, pattern, run.principal)
+    if plan.manual:
+        raise NotAllowed(f"{plan.pattern} waits for a start, so it cannot be tried here. Try another pattern.")
+    fields = plan.fields() | {"keep": [], "session": False}
+    with transaction.atomic():
+        Trial.objects.filter(run=run.key).delete()
+        Trial.objects.create(claim=secrets.token_hex(16), run=run.key, plan=fields, checkin=taking.latest(run))
+    acts.offered.send(Run, plans=[plan])
+
+
+def waiting(wanted: Callable[[Plan], bool]) -> list[Trial]:
+    return [each for each in Trial.objects.filter(status=State.WAITING).order_by("at") if wanted(Plan.read(each.plan))]
+
+
+def running() -> QuerySet[Trial]:
+    return Trial.objects.filter(status=State.RUNNING)
+
+
+def claim(node: str, wanted: Callable[[Plan], bool], has_room: Callable[[], bool]) -> Trial | None:
+    for trial in waiting(wanted):
+        with transaction.atomic():
+            unclaimed = Trial.objects.filter(pk=trial.pk, status=State.WAITING)
+            if has_room() and unclaimed.update(status=State.RUNNING, node=node, at=timezone.now()):
+                return trial
+    return None
+
+
+def held(node: str, claims: list[str]) -> QuerySet[Trial]:
+    return running().filter(node=node, claim__in=claims)
+
+
+def expire(**_: object) -> None:
+    now = timezone.now()
+    silent = Q(status=State.RUNNING, at__lt=now - timedelta(seconds=settings.LEASE_SECONDS))
+    over = Trial.objects.filter(silent | Q(status=State.WAITING, at__lt=now - timedelta(minutes=10)))
+    if over.exists():
+        over.update(
+            status=Outcome.LOST, note="No node took it, or its node fell silent. Check the nodes, and try again."
+        )

@@ -1,0 +1,129 @@
+"""Comparisons, with the test in the node's place."""
+
+import csv
+import json
+
+import pytest
+
+from comparisons.models import Comparison, Task
+from nodes import registry
+from nodes.worker.workspace import Workspace
+from ocxweb.protocol.messages import Protect
+from tests.support import block
+from tests.support.server import mirror
+
+
+@pytest.fixture
+def dev(repo, server):
+    repo.commit({"a": "wrong\n", "tests/check": "strict\n"})
+    repo.pattern("test", command=["true"], ask=["admins"])
+    repo.pattern("one", command=["true"], user="agent-one", limits={"branch": "shared"})
+    repo.pattern("=two", command=["true"], user="agent-two")
+    repo.wiki("Task/Mend", "Mend a.\r\n\r\n" + block("task", check="test", protected=["tests"]))
+    registry.configure("local", user="admin", slots=9)
+    return server.api("dev")
+
+
+def test_each_attempt_has_one_check_in_its_own_branch_and_one_check(repo, server, dev):
+    asked, node = dev.call("compare", task=" MEND", patterns="one, =two", repeat=2), server.node
+    base = server.run(asked["attempts"][0]["run"]).request["checkout"]
+    repo.commit({"a": "trunk moves on"})
+    server.sync()
+    told = [node.claim() for _ in range(4)]
+    assert [(each.plan.pattern, each.checkin) for each in told] == [("one", base), ("=two", base)] * 2
+    assert (json.loads(told[3].stdin)["prompt"], json.loads(told[3].stdin)["thread"]) == ("Mend a.", [])
+    for each in told:
+        node.call("start", each.hold)
+    pushed = [node.push(each.hold, {"a": b"right\nand more\n"}) for each in told[:3]]
+    assert len({each["branch"] for each in pushed} - {"shared"}) == 3
+    for each, outcome in zip(told, ("succeeded", "failed", "succeeded", "succeeded"), strict=True):
+        node.finish(each.hold, outcome, seconds=2.0, usage={"cost": 0.25})
+    repo.wiki("task/mend", "Another.\n\n" + block("task", check="one"))
+    server.lose_database()
+    checks = [node.claim() for _ in range(3)]
+    assert [(each.plan.pattern, each.checkin, each.plan.protect.checkin) for each in checks] == [
+        ("test", each["checkin"], base) for each in pushed
+    ]
+    assert (node.claim(), dev.call("read_comparison", comparison=asked["id"])["comparison"]["status"]) == (
+        None,
+        "running",
+    )
+    for each, outcome in zip(checks, ("succeeded", "failed", "stopped"), strict=True):
+        node.call("start", each.hold), node.finish(each.hold, outcome)
+
+    found = dev.call("read_comparison", comparison=asked["url"])["comparison"]
+    assert [(each["check"], each["lines_added"]) for each in found["attempts"]] == [
+        *(("passed", 2), ("failed", 2), ("unjudged", 2), ("unchanged", None))
+    ]
+    assert {each.artifact.root for each in repo.said()[1:]} == {asked["thread"]}
+    browser = server.browser("dev")
+    scores = browser.get("/projects/demo/attempts.json").json()["patterns"]
+    assert [(each["pattern"], each["passed"], each["attempts"], each["cost"]) for each in scores] == [
+        *(("one", 1, 1, 0.25), ("=two", 0, 2, 0.25))
+    ]
+    assert "=two, 0 of 2" in browser.get("/projects/demo/tasks/").text
+    rows = list(csv.DictReader(browser.get("/projects/demo/attempts.csv").text.lstrip("\ufeff").splitlines()))
+    assert [(row["pattern"], row["seconds"]) for row in rows] == [("one", "2.0"), ("'=two", "2.0")] * 2
+    before, posts = mirror(), len(repo.said())
+    server.lose_database()
+    assert (mirror(), len(repo.said()), dev.call("audit")["ok"]) == (before, posts, True)
+
+
+def test_protected_files_come_from_the_original_and_none_is_added(repo, tmp_path):
+    base = repo.commit({"a": "wrong", "tests/one": "strict", "tests/two": "strict", "deep/x_test.py": "strict"})
+    result = repo.commit({"a": "right", "tests/one": "lax", "tests/conftest.py": "skip", "deep": "in the way"})
+    workspace = Workspace(tmp_path / "run")
+    workspace.create()
+    workspace.check_out(repo.repository, result, 10, Protect(checkin=base, globs=["tests/", "**/*_test.py"]))
+    found = {
+        str(path.relative_to(workspace.src)): path.read_text() for path in workspace.src.rglob("*") if path.is_file()
+    }
+    assert found == {"a": "right", "tests/one": "strict", "tests/two": "strict", "deep/x_test.py": "strict"}
+
+
+@pytest.mark.parametrize(
+    ("sender", "fields", "cause"),
+    [
+        ("member", {}, "Only a developer"),
+        ("dev", {"task": "absent"}, "There are: mend"),
+        ("dev", {"patterns": ["on"]}, 'Did you mean "one"'),
+        ("dev", {"patterns": ["test"]}, "may not ask"),
+        ("admin", {"patterns": ["test"]}, "cannot hand in a change"),
+        ("dev", {"patterns": []}, "must name a pattern"),
+        ("dev", {"patterns": ["one", "=two"], "repeat": 16}, "30 attempts"),
+    ],
+)
+def test_a_bad_comparison_is_refused_by_the_tool_and_declined_as_a_post(repo, server, dev, sender, fields, cause):
+    fields = {"task": "mend", "patterns": ["one"]} | fields
+    server.sync()
+    assert (cause in server.api(sender).send("compare", **fields).json()["detail"], repo.said()) == (True, [])
+    post = repo.post(block("compare", **fields), sender)
+    server.sync(), server.lose_database()
+    (answer,) = repo.answers(post)
+    assert (answer.fields["kind"], cause in answer.fields["note"], len(repo.said())) == ("declined", True, 2)
+    assert server.browser("admin").get(Comparison.objects.get().get_absolute_url()).status_code == 200
+
+
+def test_only_ocx_protects_files_and_only_an_admin_saves_a_task(repo, server, dev):
+    protect = {"checkin": "0" * 64, "globs": ["*"]}
+    assert "Only OCX" in server.refusal(repo.ask("admin", pattern="test", protect=protect))
+    repo.wiki("task/mend", "Easier.\n\n" + block("task", check="one"), "dev")
+    server.sync()
+    assert Task.objects.get().settings["check"] == "test"
+
+
+def test_a_task_from_the_form_and_from_a_ticket(repo, server, dev):
+    admin, form = server.browser("admin"), {"name": " Sort It ", "prose": "Line one\r\nLine two", "check": "tset"}
+    assert "Did you mean &quot;test" in admin.post("/projects/demo/new-task/", form).text
+    admin.post("/projects/demo/new-task/", form | {"check": " Test", "protected": "tests/*; ./b"})
+    ticket = repo.ticket(title="The *sum* is wrong!", icomment="Add, please.\r\n\r\n" + block("task", check="one"))[0]
+    server.sync()
+    assert ticket in admin.get("/projects/demo/tasks/").text
+    for _ in range(2):
+        admin.post("/projects/demo/new-task/from-ticket/", {"ticket": ticket, "check": "test"})
+    from_ticket = ("The \\*sum\\* is wrong!\n\nAdd, please.", {"check": "test"})
+    assert {task.name: (task.prose, task.settings) for task in Task.objects.exclude(name="mend")} == {
+        "sort it": ("Line one\nLine two", {"check": "test", "protected": ["tests/*", "b"]}),
+        "the-sum-is-wrong": from_ticket,
+        f"the-sum-is-wrong-{ticket[:6]}": from_ticket,
+    }

@@ -1,0 +1,60 @@
+"""One task, done in the browser and by two programs."""
+
+from playwright.sync_api import expect
+
+from ocxweb.fossil import checkins
+from tests.support.dashboard import sign_in
+
+FILES = {"add.py": "def add(a, b):\n    return a - b\n", "test_add.py": "from add import add\nassert add(1, 2) == 3\n"}
+
+
+def test_a_person_and_two_programs_of_which_one_cheats(stack, page):
+    repo = stack.repo
+    repo.commit(FILES)
+    repo.pattern("test", command=["python3", "-B", "test_add.py"])
+    repo.pattern("person", person=True)
+    honest = """sed -i 's/a - b/b + a/' add.py; echo '{"cost": 0.02}'"""
+    repo.pattern("honest", command=["sh", "-c", honest], user="agent-honest", answer={"cost": "cost"})
+    repo.pattern("cheat", command=["sh", "-c", "echo pass >test_add.py; python3 test_add.py"], user="agent-cheat")
+    errors = []
+    page.on("console", lambda message: errors.append(message.text))
+    sign_in(page, stack, "admin")
+    stack.settle()
+
+    page.get_by_role("link", name="Tasks").click()
+    page.get_by_role("link", name="Save a task").click()
+    for label, text in {"name": "Add", "prompt": "add() subtracts.", "check": "test", "protected": "test_*"}.items():
+        page.get_by_label(label, exact=True).fill(text)
+    page.get_by_role("button", name="Save").click()
+    for name in ("cheat", "honest", "person"):
+        page.get_by_label(name).check()
+    page.get_by_role("button", name="Compare").click()
+    comparison = page.url
+
+    page.get_by_role("link", name="Overview").click()
+    page.get_by_role("button", name="Take it").click()
+    page.get_by_role("button", name="Try it").click()
+    expect(page.locator("#trial-output")).to_contain_text("AssertionError")
+    page.get_by_role("button", name="add.py", exact=True).click()
+    expect(page.locator(".editor")).to_have_value(FILES["add.py"])
+    page.locator(".editor").fill(FILES["add.py"].replace("-", "+"))
+    page.get_by_role("button", name="Try it").click()
+    expect(page.locator("#trial")).to_contain_text("succeeded")
+    page.get_by_role("button", name="Hand in").click()
+
+    page.goto(comparison)
+    expect(page.locator("#state")).to_contain_text("ended")
+    expect(page.locator("article h2")).to_have_text(["cheat agent-cheat", "honest agent-honest", "person admin"])
+    expect(page.locator("article .outcome")).to_have_text(["succeeded"] * 3)
+    expect(page.locator("article .check")).to_have_text(["failed", "passed", "passed"])
+    cheat, honest, person = page.locator("article").all()
+    expect(cheat).to_contain_text("AssertionError")
+    expect(honest).to_contain_text("0.0200")
+    expect(person.locator(".plus")).to_have_text(["+    return a + b"])
+    person.get_by_role("button", name="Merge into trunk").click()
+    expect(page.get_by_text("It is in trunk")).to_be_visible()
+    assert repo.tree(checkins.resolve(repo.repository, "trunk"))["add.py"][1].endswith(b"a + b\n")
+    page.get_by_role("link", name="Tasks").click()
+    labels = page.locator(".plot .name").all_text_contents()
+    assert sorted(labels) == ["cheat, 0 of 1", "honest, 1 of 1", "person, 1 of 1"]
+    assert (errors, stack.ocx("audit").returncode) == ([], 0)

@@ -1,0 +1,173 @@
+"""A person, or an agent on their machine, does a run by the same rules as a program."""
+
+import subprocess
+from datetime import timedelta
+
+import pytest
+from django.db.models import F
+from django.utils import timezone
+
+from nodes.worker import wire
+from ocxweb.fossil import artifacts, checkins, program
+from ocxweb.protocol.words import RUN_TAG
+from runs.models import Lease, Run, Trial
+from tests.support.server import mirror
+
+FILES = {"a.txt": "one\ntwo\n", "dos.txt": "one\r\ntwo\r\n", "sub/naïve.sh": "exit 1\n", "gone": "x\n"}
+
+
+@pytest.fixture
+def run(repo, server):
+    repo.commit(FILES, modes={"sub/naïve.sh": "x"})
+    repo.pattern("person", person=True)
+    return server.run(repo.ask(pattern="person", prompt="Mend it")).hash
+
+
+@pytest.fixture
+def dev(server, run):
+    api = server.api("dev")
+    assert api.call("take")["prompt"] == "Mend it"
+    return api
+
+
+def files_of(repo, checkin):
+    return {path: content.decode() for path, (_, content) in repo.tree(checkin).items()}
+
+
+def test_only_one_person_takes_it_and_no_node(repo, server, run):
+    assert server.node.claim() is None
+    assert "Take it" in server.browser("dev").get("/").text
+    assert "Take it" not in server.browser("member").get("/").text
+    assert '"take"' in server.api("member").error("take", 403, run=run)
+    for _ in range(2):
+        assert server.api("dev2").call("take", run=run)["run"]["person"] == "dev2"
+    assert "dev2 has taken" in server.api("dev").error("take", 400, run=run)
+    assert "has not taken" in server.api("dev").error("hand_in", 403, run=run)
+    (started,) = repo.reports(run)
+    assert (started.sender, started.fields["person"], "node" in started.fields) == ("ocx", "dev2", False)
+    server.sweep()
+    assert not Lease.objects.exists()
+
+
+def test_a_second_taker_loses_even_before_fossil_has_the_first(repo, server, run, monkeypatch):
+    with monkeypatch.context() as stalled:
+        stalled.setattr("ocxweb.mirror.outbox.send", lambda *_: [])
+        for login in ("dev", "dev2"):
+            server.api(login).error("take", 503, run=run)
+    assert (server.run(run).person, repo.kinds(run)) == ("dev", ["started"])
+
+
+@pytest.mark.parametrize("maker", ["git", "fossil", "fossil, pasted with CRLF"])
+def test_a_patch_is_handed_in(repo, server, run, dev, tmp_path, maker):
+    work = tmp_path / "work"
+    work.mkdir()
+
+    def call(*command):
+        return subprocess.check_output(command, cwd=work, env=program.environment(tmp_path) | {"USER": "dev"})
+
+    call(program.executable(), "open", repo.path, "--nosync")
+    if maker == "git":
+        call("git", "init", "-q"), call("git", "add", "--", *FILES)
+    wanted = {"a.txt": "one\n2\n", "dos.txt": FILES["dos.txt"], "sub/naïve.sh": "true\n", "new/b": "b\n"}
+    (work / "new").mkdir(), (work / "gone").unlink()
+    for name, text in wanted.items():
+        (work / name).write_bytes(text.encode())
+    call(*(["git", "add", "-N", "new/b"] if maker == "git" else [program.executable(), "addremove"]))
+    patch = call(*(["git", "diff"] if maker == "git" else [program.executable(), "diff", "-i", "-v"])).decode()
+    arguments = {"patch": patch.replace("\n", "\r\n") if "CRLF" in maker else patch, "note": "Done", "cost": 0.5}
+    for _ in range(2):
+        ended = dev.call("hand_in", run=run, headers={"Idempotency-Key": "once"}, **arguments)
+    assert (ended["outcome"], files_of(repo, ended["result"])) == ("succeeded", wanted)
+    assert (repo.tree(ended["result"])["sub/naïve.sh"][0], repo.repository.blobs([ended["result"]])[0].sender) == (
+        "x",
+        "dev",
+    )
+    assert (repo.kinds(run), repo.reports(run)[1].text.endswith("> Done\n")) == (["started", "ended"], True)
+    before = mirror()
+    server.lose_database()
+    assert mirror() == before
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        "Some words",
+        "--- a.txt\n+++ a.txt\n@@ -1 +1 @@\n-absent\n+x\n",
+        "--- /dev/null\n+++ b/../outside\n@@ -0,0 +1 @@\n+x\n",
+        f"--- /dev/null\n+++ b/shaped\n@@ -0,0 +1 @@\n+Z {'0' * 32}\n",
+    ],
+)
+def test_a_bad_patch_changes_nothing_and_the_run_goes_on(repo, run, dev, patch):
+    dev.error("hand_in", 400, run=run, patch=patch)
+    assert (repo.kinds(run), checkins.tip(repo.repository, f"ocx/{run[:10]}")) == (["started"], "")
+
+
+def test_a_check_in_must_be_their_own_and_follow_from_the_runs(repo, server, run, dev):
+    base = server.run(run).started["checkin"]
+    tags = (artifacts.Tag("+", RUN_TAG, "*", run),)
+    theirs = repo.push(
+        "dev2",
+        artifacts.Checkin(date=artifacts.next_date(), user="dev", comment="x", files=(), parents=(base,), tags=tags),
+    )
+    assert "did not push" in dev.error("hand_in", 403, run=run, checkin=theirs)
+    assert "does not follow" in dev.error("hand_in", 400, run=run, checkin=base)
+    assert 'id="result"' not in server.browser("dev").get(f"/projects/demo/runs/{run}/").text
+    mine = repo.commit({"a.txt": "mine"}, branch="mine")
+    assert dev.call("hand_in", run=run, checkin=" Mine ")["result"] == mine
+
+
+@pytest.mark.parametrize(("end", "outcome"), [("late", "failed"), ("stop", "stopped"), ("give_up", "failed")])
+def test_31_what_was_saved_is_the_result_however_it_ends(repo, server, run, dev, end, outcome):
+    browser, page = server.browser("dev"), f"/projects/demo/runs/{run}/work/"
+    base = browser.get(page, {"path": "dos.txt"}).context["file"]["base"]
+    browser.post(page, {"path": "dos.txt", "base": base, "text": "one\r\n2\r\n", "save": ""})
+    stale = browser.post(page, {"path": "dos.txt", "base": base, "text": "<typed>", "save": ""})
+    assert (stale.status_code, "&lt;typed&gt;" in stale.text) == (400, True)
+    browser.post(page, {"path": "new", "text": "a\r\nb", "open": "a.txt"})
+    browser.post(page, {"path": "gone", "remove": ""})
+    if end == "late":
+        Run.objects.update(started_at=F("started_at") - timedelta(hours=2), due=timezone.now())
+        assert "time is over" in dev.error("hand_in", 400, run=run)
+    elif end == "stop":
+        repo.tell("stop", run)
+    else:
+        browser.post(page, {"give_up": ""})
+    server.sweep()
+    ended = server.run(run).ended
+    assert (ended["outcome"], ended.get("limit")) == (outcome, "seconds" if end == "late" else None)
+    assert files_of(repo, ended["result"]) == {
+        "a.txt": "one\ntwo\n",
+        "dos.txt": "one\r\n2\r\n",
+        "new": "a\nb",
+        "sub/naïve.sh": "exit 1\n",
+    }
+    assert "&lt;late&gt;" in browser.post(page, {"path": "new", "text": "<late>"}).text
+
+
+def test_18_a_persons_trial_goes_to_a_node_with_no_secret_and_not_to_fossil(repo, server, run, dev):
+    repo.pattern("test", command=["true"], secrets=["KEY"], homes=["cache"], user="agent-a")
+    server.sync()
+    browser, page, node = server.browser("dev"), f"/projects/demo/runs/{run}/work/", server.node
+    browser.post(page, {"path": "new", "text": "x", "trial": "", "pattern": "test"})
+    before, told = repo.repository.last_receipt(), node.claim()
+    assert (told.plan.secrets, told.plan.homes, told.plan.user, "new" in repo.tree(told.checkin)) == (
+        [],
+        [],
+        None,
+        True,
+    )
+    assert (server.add_node("other").call("start", told.hold).status_code, node.claim()) == (410, None)
+    before = repo.repository.last_receipt()
+    assert (node.call("start", told.hold).status_code, node.finish(told.hold, "failed", b"<why>").status_code) == (
+        200,
+        200,
+    )
+    assert ("&lt;why&gt;" in browser.get(page).text, repo.repository.last_receipt()) == (True, before)
+    browser.post(page, {"trial": "", "pattern": "test"})
+    hold = node.claim().hold
+    Trial.objects.update(at=timezone.now() - timedelta(minutes=1))
+    server.sweep()
+    assert (node.call("log", wire.Output(hold=hold, offset=0, data=b"")).status_code, Trial.objects.get().status) == (
+        410,
+        "lost",
+    )
