@@ -7,7 +7,7 @@ from contextlib import nullcontext
 
 import click
 
-from ocxweb import broker, folders, site
+from ocxweb import folders, site
 from ocxweb.cli.common import set_up_django
 from ocxweb.errors import OcxError
 from ocxweb.fossil.repository import Repository
@@ -75,6 +75,8 @@ def _is_held(name: str) -> bool:
 
 
 def _nodes() -> Lines:
+    from ocxweb import broker
+
     from .worker import joining
     from .worker.client import Client
 
@@ -93,6 +95,7 @@ def _projects() -> Lines:
         yield NOTE, "No project is attached. `ocx up` creates one, and `ocx up REPO.fossil` attaches yours."
         return
     set_up_django()
+    from ocxweb import broker
     from ocxweb.celery import app
     from ocxweb.fossil import administer
     from ocxweb.mirror import attaching

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-from ocxweb import broker
-from ocxweb.celery import app
 from ocxweb.protocol import planning
 from ocxweb.protocol.planning import Plan
 from runs.models import Lease, Run
@@ -26,6 +24,10 @@ def taken_by(name: str, nodes: list[registry.Known]) -> Callable[[Plan], bool]:
 
 
 def wake(runs: list[Run], **_: object) -> None:
+    # Not at the top: Celery is slow to import, and most commands wake no one.
+    from ocxweb import broker
+    from ocxweb.celery import app
+
     plans, nodes = [run.planned for run in runs], registry.known()
     for node in nodes:
         if node.presence and node.presence.online and node.presence.hears_redis:

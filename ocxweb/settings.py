@@ -1,5 +1,6 @@
 """Django's settings. docs/configuration.md lists the variables that change them."""
 
+import gc
 import os
 import re
 import secrets
@@ -13,6 +14,7 @@ import environ
 from . import database, folders, logs, notifying, site
 from .errors import OcxError
 
+gc.set_threshold(20_000)  # Python's 700 has it search Django's modules for cycles all through the start
 for _name, _value in site.load().variables.items():
     os.environ.setdefault(_name, _value)
 env = environ.Env()

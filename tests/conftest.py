@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,8 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=300, database=None)
 settings.load_profile("seeded")
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # or a background job's children would ignore it
 
 _NEWER = Path(__file__).parent.parent / ".tools/fossil/bin/fossil"
 _FOSSILS = {"system": os.environ.get("OCX_FOSSIL", "fossil")} | ({"2.27": str(_NEWER)} if _NEWER.exists() else {})

@@ -87,6 +87,8 @@ class _Run:
         if checkin and source:
             try:
                 self._check_out(checkin, source)
+            except Unreachable:
+                raise
             except OcxError as error:
                 raise OcxError(f"Check-in {checkin[:10]} cannot be checked out. {error}") from error
         if plan.has_credential:

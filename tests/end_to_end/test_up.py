@@ -4,6 +4,7 @@ import re
 import shutil
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import httpx
@@ -36,9 +37,9 @@ def installed(tmp_path):
 
     uv("build", "--out-dir", tmp_path / "dist")
     uv("export", "--locked", "--no-dev", "--no-emit-project", "--no-hashes", "--output-file", tmp_path / "pins.txt")
-    uv("venv", tmp_path / "venv")
+    uv("venv", "--python", sys.executable, tmp_path / "venv")
     (wheel,) = tmp_path.glob("dist/*.whl")
-    uv("pip", "install", "--compile", "--python", tmp_path / "venv", "--constraint", tmp_path / "pins.txt", wheel)
+    uv("pip", "install", "--python", tmp_path / "venv", "--constraint", tmp_path / "pins.txt", wheel)
     return str(tmp_path / "venv/bin/ocx")
 
 
