@@ -37,7 +37,7 @@ class Clone:
         source, parts = self._source, urlsplit(self._source.url)
         url = parts._replace(netloc=f"{quote(source.login)}:{source.password}@{parts.netloc}").geturl()
         # `--args -` keeps the password and the token off the command line.
-        hidden = [f"{url}/", *([f"--httpauth=node:{self._token}"] if self._token else [])]
+        hidden = [f"{url}/", *(["--httpauth", f"node:{self._token}"] if self._token else [])]
         stdin = "".join(f"{word}\n" for word in hidden).encode()
         output = program.run(verb, "--args", "-", *arguments, "--once", home=self.path.parent, stdin=stdin)
         # A pull that failed still exits with 0.

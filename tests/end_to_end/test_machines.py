@@ -241,7 +241,7 @@ def test_a_nodes_fossil_login_cannot_push_by_either_road(site):
     relay = server.plain.replace("//", "//admin:secret%20of%20admin@") + "/node/v1/fossil/demo/"
     direct = f"http://node-b:{mine}@{server.network.addresses['server']}:{server.fossil_port}/"
     for url, refusal in ((relay, "403"), (direct, "not authorized to write")):
-        push = [*fossil, "push", url, "--once", f"--httpauth=node:{b.token}", "-R", b.folder / "copy.fossil"]
+        push = [*fossil, "push", url, "--once", "--httpauth", f"node:{b.token}", "-R", b.folder / "copy.fossil"]
         done = subprocess.run(push, env=env, capture_output=True, text=True, stdin=subprocess.DEVNULL)
         assert refusal in done.stdout + done.stderr
     assert server.repo.repository.last_receipt() == before
