@@ -20,7 +20,7 @@ from patterns.models import Pattern
 from . import acts, taking
 from .models import Run, Trial
 
-ID = "trial"
+ID = "0" * 64
 """What a node is told in place of a run's id."""
 
 
