@@ -11,6 +11,7 @@ import click
 import httpx
 
 from tests import settings  # noqa: F401 (gives this process a scratch data folder)
+from tests.local_model import comparison
 from tests.local_model.tasks import TASKS
 from tests.support import free_port, wait_for
 from tests.support.repo import Repo
@@ -71,7 +72,9 @@ def attempt(stack, task):
 @click.argument("model")
 @click.option("--threads", default=1, type=click.IntRange(1), show_default=True)
 @click.option("--port", type=click.IntRange(1, 65535), help="For llama-server. Default: a free one.")
-def main(program, model, threads, port):
+@click.option("--only-compare", is_flag=True, help="Leave out the ten tasks.")
+@click.option("--picture", type=click.Path(dir_okay=False), help="Where to save the comparison's page.")
+def main(program, model, threads, port, only_compare, picture):
     port = port or free_port()
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -87,10 +90,13 @@ def main(program, model, threads, port):
             limits={"network": [f"127.0.0.1:{port}"], "seconds": SECONDS},
             answer={"text": "answer", "input_tokens": "input_tokens", "output_tokens": "output_tokens"},
         )
-        print(f"{Path(model).stem}, on {threads} of {os.cpu_count()} cores, one attempt at each task")
-        print(f"{'Task':12}{'Outcome':12}{'Check':12}Seconds", flush=True)
+        print(f"{Path(model).stem}, on {threads} of {os.cpu_count()} cores")
         failures = {}
         with Stack(Path(folder), repo).start() as stack:
+            comparison.run(stack, picture)
+            if only_compare:
+                return
+            print(f"\n{'Task':12}{'Outcome':12}{'Check':12}Seconds", flush=True)
             for task in TASKS:
                 outcome, verdict, seconds, log = attempt(stack, task)
                 print(f"{task.name:12}{outcome:12}{verdict:12}{seconds:7.0f}", flush=True)
