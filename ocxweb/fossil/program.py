@@ -3,6 +3,8 @@
 import os
 import re
 import subprocess
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from ocxweb.errors import Busy, OcxError
@@ -23,6 +25,16 @@ def environment(home: Path) -> dict[str, str]:
 
 
 def run(*arguments: str | Path, home: Path, stdin: bytes = b"", seconds: float = 3600) -> bytes:
+    settings = home / ".fossil"
+    if not settings.exists():
+        # Fossil makes this file on first use, and of two that start together, one fails.
+        with tempfile.TemporaryDirectory(dir=home, prefix=".settings-") as aside, suppress(FileExistsError):
+            _run(("all", "list"), Path(aside), b"", seconds)
+            os.link(Path(aside, settings.name), settings)
+    return _run(arguments, home, stdin, seconds)
+
+
+def _run(arguments: tuple[str | Path, ...], home: Path, stdin: bytes, seconds: float) -> bytes:
     try:
         # With no controlling terminal, Fossil reads a password from standard input.
         done = subprocess.run(

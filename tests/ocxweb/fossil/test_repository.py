@@ -1,6 +1,7 @@
 import os
 import subprocess
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -114,3 +115,13 @@ def test_passwords_hashed_by_fossil_or_in_the_clear(each_fossil, repo):
     assert not matches("member", "")
     assert not matches("admin", users.find(repo.repository, "admin").secret)
     assert [login for login in CAST if matches(login, password("admin"))] == ["admin"]
+
+
+def test_programs_may_start_together_in_a_new_home(tmp_path):
+    with ThreadPoolExecutor(6) as pool:
+        for attempt in range(15):
+            home = tmp_path / str(attempt)
+            home.mkdir()
+            started = [pool.submit(program.run, "version", home=home) for _ in range(6)]
+            assert all(b"fossil version" in each.result() for each in started)
+            assert [path.name for path in home.iterdir()] == [".fossil"]
