@@ -4,12 +4,14 @@ import logging
 import os
 import ssl
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from celery import Celery
+from celery import Celery, bootsteps, uuid
+from kombu import Message
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
@@ -54,6 +56,7 @@ def celery_app(name: str, url: str) -> Celery:
     app = Celery(name, broker=url)
     app.conf.update(
         accept_content=["json"],
+        task_annotations={"*": {"Strategy": f"{__name__}:_by_name_alone"}},
         task_ignore_result=True,
         task_publish_retry=False,
         # With early acks, this keeps a worker alive when Redis dies under it.
@@ -65,9 +68,31 @@ def celery_app(name: str, url: str) -> Celery:
         broker_transport_options={"max_retries": 0, "socket_timeout": 5, "socket_connect_timeout": 2},
         broker_connection_timeout=2,
     )
+    app.steps["consumer"].add(_Enduring)
     if url.startswith("rediss://"):  # Celery would trust any certificate
         app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
     return app
+
+
+def _by_name_alone(task: Any, app: Celery, consumer: Any) -> Callable[..., object]:
+    """Any node can write to a shared Redis. Were a message's options heeded, its time limit would kill a run."""
+    from celery.worker import strategy
+
+    handle = strategy.default(task, app, consumer)
+
+    def heed(_message: Message, _body: object, *acknowledging: Any) -> object:
+        headers = {"task": task.name, "id": uuid()}
+        bare = Message("[[], {}, {}]", content_type="application/json", content_encoding="utf-8", headers=headers)
+        return handle(bare, None, *acknowledging)
+
+    return heed
+
+
+class _Enduring(bootsteps.Step):
+    """Celery would end at anything in a queue that is no message. It connects again instead."""
+
+    def __init__(self, consumer: Any, **_: object) -> None:
+        consumer.connection_errors += (Exception,)
 
 
 def worker_arguments(queue: str, slots: int) -> list[str]:

@@ -40,6 +40,8 @@ def run(url: str, token: str, join_token: str) -> None:
         keeper.finish()
     if keeper.shut_out:
         raise OcxError(keeper.shut_out)
+    if not station.draining.exists():
+        raise OcxError(f"The Celery worker of node {station.name} broke off, as the log shows. Start it again.")
 
 
 def _drain(station: Station) -> None:

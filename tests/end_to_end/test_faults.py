@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+import redis
 
 from ocxweb import broker
 from tests.support import wait_for
@@ -116,6 +117,20 @@ def test_13_a_wake_up_comes_many_times(stack):
     stack.await_output(run)
     stack.release(run)
     answered_once(stack, run, "succeeded")
+
+
+def test_nothing_in_redis_ends_a_run_or_a_worker(stack):
+    (socket,) = stack.scratch.glob("*/redis.sock")
+    queue, parts = broker.node_queue("local"), [stack.part(name) for name in ("node", "worker")]
+    with redis.Redis(unix_socket_path=str(socket)) as client, broker.celery_app("t", f"redis+socket://{socket}") as app:
+        client.rpush(broker.SERVER_QUEUE, "no message")
+        client.rpush(queue, "no message")
+        for _ in range(50):
+            app.send_task(broker.WAKE, queue=queue, time_limit=0.001)
+        run = stack.repo.shell("sleep 0.2")
+        wait_for(lambda: not client.llen(queue), "the node to go on reading")
+    answered_once(stack, run, "succeeded")
+    assert ([stack.part(name) for name in ("node", "worker")], "time limit" in stack.output) == (parts, False)
 
 
 def test_20_no_launch_until_started_is_confirmed(stack):
