@@ -45,8 +45,8 @@ def copy(path: Path) -> bool:
 def add(tar: tarfile.TarFile, folder: Path) -> None:
     journals: set[str] = set()
     for name in sorted(each.name for each in folder.iterdir()):
-        with suppress(FileNotFoundError):  # removed meanwhile
-            path = folder / name
+        path = folder / name
+        try:
             member = None if name in journals else tar.gettarinfo(path, str(path.relative_to("/data")))
             if member and member.isreg():
                 journals |= {name + end for end in ("-wal", "-shm", "-journal")} if copy(path) else set()
@@ -57,6 +57,10 @@ def add(tar: tarfile.TarFile, folder: Path) -> None:
                 tar.addfile(member)
                 if member.isdir():
                     add(tar, path)
+        except FileNotFoundError:
+            pass  # removed meanwhile
+        except PermissionError:
+            print(f"{path} cannot be read, and what it holds was left out.", file=sys.stderr)
 
 
 if __name__ == "__main__":

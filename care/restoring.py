@@ -46,8 +46,10 @@ def _unpack(path: Path, data: Path) -> dict[str, Any]:
             manifest = dict(json.loads(archive.read(MANIFEST)))
             if manifest["format"] > FORMAT:
                 raise OcxError(f"{path} was made by a newer OCX. Restore it with that version.")
-            for name in filter(_KNOWN.fullmatch, archive.namelist()):
-                with archive.open(name) as source:
+            for name in archive.namelist():
+                with archive.open(name) as source:  # only this finds out that a name is damaged
+                    if not _KNOWN.fullmatch(name):
+                        continue
                     if _APP_DATA.fullmatch(name):
                         app_data.unpack(folders.inside(name.removesuffix(".tar")), source)
                         continue
@@ -55,7 +57,7 @@ def _unpack(path: Path, data: Path) -> dict[str, Any]:
                     (data / name).touch(0o600)
                     with (data / name).open("wb") as target:
                         shutil.copyfileobj(source, target, 1 << 20)
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, TypeError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, KeyError, ValueError, TypeError) as error:
         raise OcxError(f"{path} is no backup of OCX's, or is damaged ({error}). Choose another.") from error
     except OSError as error:
         raise OcxError(f"{path} cannot be unpacked: {error.strerror}. Mend that, and try again.") from error
