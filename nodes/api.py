@@ -123,12 +123,16 @@ def _claim(node: str, hold: wire.Hold) -> leases.Claim:
 def _source(node: str, project: str) -> wire.Source:
     login = NODE_PREFIX + node
     with Project(name=project).open() as repository:
-        code = repository.project_code
+        code, password = repository.project_code, attaching.own_password(repository, login)
     url = site.load().project(project).url
-    return wire.Source(project=project, code=code, url=url, login=login, password=attaching.own_password(login))
+    return wire.Source(project=project, code=code, url=url, login=login, password=password)
 
 
-_add_route("join", lambda *_: wire.Joined(token=registry.join()), caller=_holds_join_token)
+def _join(_: str, request: HttpRequest) -> wire.Joined:
+    return wire.Joined(token=registry.join(wire.Join.model_validate_json(request.body).running))
+
+
+_add_route("join", _join, caller=_holds_join_token)
 _add_route(
     "wheel", lambda *_: HttpResponse(installing.wheel(), "application/zip"), route=installing.WHEEL, method="GET"
 )

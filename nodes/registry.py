@@ -123,10 +123,10 @@ def remove(node: Node, user: str) -> None:
     shut_out(node.name)
 
 
-def join() -> str:
+def join(running: list[str]) -> str:
     """The token of the first pool node that is not in use, so that replicas leave no pile of names."""
     with folders.Lock(folders.inside("locks") / "join"):
-        taken = {each.name for each in Presence.objects.all() if each.online}
+        taken = {each.name for each in Presence.objects.all() if each.online} | set(running)
         taken |= set(Lease.objects.values_list("node", flat=True))
         name = next(name for number in count(1) if (name := f"{_POOL}{number}") not in taken)
         token = add(name, user=SERVER)
@@ -135,8 +135,10 @@ def join() -> str:
 
 
 def let_in(name: str) -> str:
-    """Gives the node its Fossil users, and returns a token that replaces any earlier one."""
+    """Gives the node its Fossil users, and returns a token. An earlier token ends, and so do the passwords it gave."""
     for project in site.load().projects:
+        if name != LOCAL:  # which gets a new token at each start
+            attaching.renew_password(project.path, NODE_PREFIX + name)
         attaching.attach(project.path, [NODE_PREFIX + name])
     token, digest = tokens.mint("ocxnode")
     Presence.objects.update_or_create(name=name, defaults={"digest": digest, "seen": None, "draining": False})

@@ -14,13 +14,13 @@ _READING = {b"", b"#", b"clone", b"cookie", b"gimme", b"igot", b"login", b"pragm
 
 def to_fossil(request: HttpRequest, project: str) -> HttpResponse:
     """Fossil checks the node's login. A request that could write does not reach it, under any login."""
-    body = request.read(_LARGEST)
     try:
-        cards = zlib.decompressobj().decompress(body[4:], _LARGEST)
+        cards = zlib.decompressobj().decompress(request.read(_LARGEST)[4:], _LARGEST)
     except zlib.error:
         cards = b"?"
-    if len(cards) >= _LARGEST or any(line.partition(b" ")[0] not in _READING for line in cards.split(b"\n")):
+    if len(cards) >= _LARGEST or any(line.lstrip().partition(b" ")[0] not in _READING for line in cards.split(b"\n")):
         raise NotAllowed("A node may only clone and pull.")
+    body = len(cards).to_bytes(4) + zlib.compress(cards, 1)  # so that Fossil reads just what was checked
     cookie = "".join(f"Cookie: {each}\r\n" for each in request.headers.get("Cookie", "").splitlines()[:1])
     head = f"POST /xfer HTTP/1.0\r\nHost: localhost\r\nContent-Type: application/x-fossil\r\n{cookie}"
     reply = program.run(

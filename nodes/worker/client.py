@@ -63,8 +63,8 @@ class Client:
     def hello(self) -> wire.Welcome:
         return wire.Welcome.model_validate_json(self._call("hello", wire.Wire(), seconds=10))
 
-    def join(self) -> wire.Joined:
-        return wire.Joined.model_validate_json(self._call("join", wire.Wire()))
+    def join(self, running: list[str]) -> wire.Joined:
+        return wire.Joined.model_validate_json(self._call("join", wire.Join(running=running)))
 
     def beat(self, beat: wire.Beat) -> wire.Orders:
         return wire.Orders.model_validate_json(self._call("beat", beat, seconds=5))

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from pydantic import BaseModel
@@ -41,7 +42,8 @@ def stored() -> dict[str, Credentials]:
 
 def enter(url: str, token: str, join_token: str) -> tuple[Station, wire.Welcome, folders.Lock]:
     fault = "Set OCX_URL to the dashboard's address, and OCX_TOKEN to a token from `ocx node add NAME`."
-    for given in _choices(url, token, join_token):
+    running: list[str] = []
+    for given in _choices(url, token, join_token, running):
         if given.allow_http:
             os.environ[ALLOW_HTTP] = "1"
         try:
@@ -52,6 +54,7 @@ def enter(url: str, token: str, join_token: str) -> tuple[Station, wire.Welcome,
         station = Station(welcome.name, given.url, given.token)
         if not (lock := folders.Lock.if_free(station.folder / "lock")):
             fault = f"Node {station.name} is already running with this data folder. Stop it first."
+            running.append(station.name)
             continue
         if station.name != wire.LOCAL:
             given.allow_http, given.projects = allows_http(), [source.project for source in welcome.sources]
@@ -60,14 +63,15 @@ def enter(url: str, token: str, join_token: str) -> tuple[Station, wire.Welcome,
     raise OcxError(fault)
 
 
-def _choices(url: str, token: str, join_token: str) -> Iterator[Credentials]:
+def _choices(url: str, token: str, join_token: str, running: list[str]) -> Iterator[Credentials]:
+    """The caller adds to `running` as it goes."""
     if token:
         yield from [Credentials(url=url, token=token)] * bool(url)
         return
     for known in stored().values():
         yield known.model_copy(update={"url": url or known.url})
     if url and join_token:
-        yield Credentials(url=url, token=_patiently(Client(url, join_token).join).token)
+        yield Credentials(url=url, token=_patiently(partial(Client(url, join_token).join, running)).token)
 
 
 def _patiently(call: Callable[[], Answer]) -> Answer:

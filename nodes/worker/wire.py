@@ -141,5 +141,10 @@ class Late(Wire):
     log: bytes
 
 
+class Join(Wire):
+    running: list[str] = []
+    """The nodes that run with the same data folder. The server may not have heard them beat yet."""
+
+
 class Joined(Wire):
     token: str

@@ -1,5 +1,6 @@
 """Attach a repository: OCX's own users, WAL and the point of attachment, and nothing else."""
 
+import secrets
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -12,11 +13,21 @@ from ocxweb.protocol.words import NODE_PREFIX, SERVER
 
 from .sync import ATTACHED_AT
 
+_SALT = "ocx-salt:"
 
-def own_password(login: str) -> str:
-    """Derived from the secret key, so that there is nothing more to store."""
+
+def own_password(repository: Repository, login: str) -> str:
+    """Derived from the secret key, so that there is no other secret to store."""
+    salted = login + repository.setting(_SALT + login)
     # Fossil's client would take 40 characters for a hash.
-    return salted_hmac("ocx.fossil-user", login, algorithm="sha256").hexdigest()[:32]
+    return salted_hmac("ocx.fossil-user", salted, algorithm="sha256").hexdigest()[:32]
+
+
+def renew_password(path: Path, login: str) -> None:
+    """If the user is there already, the next `attach` gives it another password."""
+    with Repository(path) as repository:
+        if repository.setting(users.OWN_MARK + login):
+            administer.set_setting(repository, _SALT + login, f"/{secrets.token_hex(8)}")
 
 
 def check(path: Path, logins: Iterable[str]) -> None:
@@ -51,7 +62,7 @@ def attach(path: Path, logins: list[str]) -> list[str]:
             administer.turn_on_wal(repository)
             changes.append("turned on WAL")
         for login in logins:
-            user, password = users.find(repository, login), own_password(login)
+            user, password = users.find(repository, login), own_password(repository, login)
             letters = "go" if login.startswith(NODE_PREFIX) else ""  # a node may only clone and pull
             secret = users.password_hash(repository.project_code, login, password)
             if not user or (user.letters, user.secret) != (letters, secret):

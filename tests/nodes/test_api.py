@@ -1,6 +1,7 @@
 """Claims and leases, with the test in the node's place."""
 
 import json
+import zlib
 from datetime import timedelta
 from urllib.parse import urlencode
 
@@ -10,6 +11,8 @@ from django.utils import timezone
 from nodes import placement
 from nodes.worker import wire
 from ocxweb.accounts import tokens
+from ocxweb.fossil import users
+from ocxweb.fossil.cards import name_of
 from ocxweb.mirror.models import Pulse
 from runs.models import Lease, Run
 from tests.support import block
@@ -98,6 +101,21 @@ def test_a_node_acts_only_on_its_own_runs(repo, server):
     for node in (other, server.node, server.node):
         assert node.call("late", wire.Late(hold=hold, log=b"late\n")).status_code == 200
     assert [each.sender for each in repo.said()[before:]] == ["node-local"]
+
+
+@pytest.mark.parametrize("indent", ["", " ", "\t"])
+def test_the_relay_passes_on_no_push_even_where_anyone_may_push(repo, server, indent):
+    repo.sql("UPDATE user SET cap = 'goi' WHERE login = 'nobody'")
+    lines = [f"push {'a' * 40} {repo.repository.project_code}", f"file {name_of(b'# x')} 3", "# x"]
+    cards = "".join(f"{indent}{line}\n" for line in lines).encode()
+    body = len(cards).to_bytes(4) + zlib.compress(cards)
+    assert server.node.client.post("/node/v1/fossil/demo/", body, "application/x-fossil").status_code == 403
+
+
+def test_a_new_token_ends_the_fossil_password_that_the_old_one_gave(repo, server):
+    given = [server.add_node("other").call("hello").json()["sources"][0]["password"] for _ in range(2)]
+    user = users.find(repo.repository, "node-other")
+    assert [users.password_matches(repo.repository, user, each) for each in given] == [False, True]
 
 
 @pytest.mark.parametrize("call", ["hello", "beat", "claim", "start", "log", "finish", "abandon"])

@@ -1,5 +1,6 @@
 """Which node gets which run, and how nodes come and go."""
 
+import shutil
 from datetime import timedelta
 
 from django.db.models import F
@@ -7,6 +8,7 @@ from django.utils import timezone
 
 from nodes import placement, registry
 from nodes.models import Presence
+from nodes.worker import joining
 from runs.models import Run
 from tests.support.server import Api, NodeCalls
 
@@ -66,6 +68,22 @@ def test_the_join_token_gives_only_a_pool_name_that_is_not_in_use(server, settin
     assert (joiner.call("hello").status_code, first.call("join").status_code) == (401, 401)
     Presence.objects.filter(name="pool-1").update(seen=timezone.now() - timedelta(minutes=1))
     assert (join().call("hello").json()["name"], first.call("hello").status_code) == ("pool-1", 401)
+
+
+def test_a_replica_does_not_take_the_name_of_one_beside_it_that_has_yet_to_beat(server, settings, monkeypatch):
+    def post(client, name, content, seconds):
+        return Api("").post(f"/node/v1/{name}", content, "application/json", headers=client._http.headers).content
+
+    monkeypatch.setattr(joining.Client, "_post", post)
+    settings.JOIN_TOKEN = "j" * 32
+    first, _, lock = joining.enter("http://localhost", "", settings.JOIN_TOKEN)
+    Presence.objects.update(seen=None)
+    with lock:
+        second, _, other = joining.enter("http://localhost", "", settings.JOIN_TOKEN)
+    with other:
+        assert (first.client.hello().name, second.name) == ("pool-1", "pool-2")
+    for station in (first, second):
+        shutil.rmtree(station.folder)
 
 
 def test_a_node_of_another_version_is_told_so(server):
