@@ -8,55 +8,116 @@ from pathlib import Path
 
 from ocxweb.errors import OcxError
 
-from . import cards, checkins
+from . import checkins
 from .repository import Repository
 
+Files = dict[str, tuple[bytes, str]]
+"""Content and mode, by path."""
 
-def apply(
-    repository: Repository, checkin: str, patch: str, home: Path
-) -> tuple[dict[str, tuple[bytes, str]], set[str]]:
-    """The changed files with their content and mode, and the removed ones. Links are left as they are."""
-    patch = patch.removeprefix("\ufeff").rstrip("\n") + "\n"
+_HUNK = re.compile(
+    r"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@.*\n((?:(?!--- .*\n\+\+\+ .*\n@@|-- ?\n\d)(?:[-+ \\].*)?\n)*)", re.M
+)
+_AFTER_HUNK = re.compile(r"\Z|@@ |diff |--|Index: |ADDED|DELETED|MISSING")
+_LEFT_OUT = re.compile(r"^(?:cannot compute difference|Binary files |Only in |\+.*\ufffd).*", re.M)
+_NAMED = re.compile(r"^(ADDED\w*|DELETED|MISSING) +(.+)\n(Index: \2\n)?", re.M)
+
+
+def apply(repository: Repository, checkin: str, patch: str, home: Path) -> tuple[Files, set[str]]:
+    """The changed files, and the removed ones. Links are left as they are."""
+    patch = patch.removeprefix("\ufeff").lstrip("\r\n")
+    if re.match(r".*\r\n", patch):  # it was pasted
+        patch = patch.replace("\r\n", "\n")
+    if found := _LEFT_OUT.search(patch):
+        raise OcxError(
+            f"The patch lacks a file, or has one that is binary or not UTF-8 ({found[0][:100]}). "
+            "Make it with git diff --binary, or hand in a check-in."
+        )
     # git writes a name that is not ASCII in octal.
     named = [each for each in checkins.files(repository, checkin) if each.path in patch or not each.path.isascii()]
-    before = {each.path: each for each in named if each.plain_mode != "l"}
+    before = {each.path: (repository.read(each.hash), each.plain_mode) for each in named if each.plain_mode != "l"}
+    patch = _HUNK.sub(_recounted, patch + "\n" * 4)  # its last lines may have been blank, and trimmed
+    try:
+        after = _run(patch, before, home)
+    except OcxError as error:
+        try:
+            after = _run_loosely(patch, before, home)
+        except OcxError:
+            raise error from None
+    _add_empty_files(patch, after)
+    return {name: each for name, each in after.items() if each != before.get(name)}, before.keys() - after.keys()
+
+
+def _recounted(hunk: re.Match[str]) -> str:
+    """A model miscounts, and git drops the lines past the count without a word. Last blank lines may be context."""
+    body = hunk[5].rstrip("\n")
+    signs = [line[:1] for line in body.split("\n") if not line.startswith("\\")]
+    old, new = len(signs) - signs.count("+"), len(signs) - signs.count("-")
+    lacking = {int(hunk[2] or 1) - old, int(hunk[4] or 1) - new}
+    is_right = len(lacking) == 1 and 0 <= max(lacking) < len(hunk[5]) - len(body)
+    is_damaged = max(lacking) > 0 and not _AFTER_HUNK.match(hunk.string, hunk.end())
+    if is_right or is_damaged:
+        return hunk[0]
+    return f"@@ -{hunk[1]},{old} +{hunk[3]},{new} @@\n{hunk[5]}"
+
+
+def _run_loosely(patch: str, before: Files, home: Path) -> Files:
+    """Pasting changes line ends, and Fossil does not mark a missing last one. Each file keeps those that it had."""
+    is_marked = "\n\\ " in patch
+    open_ended = {name for name, (text, _) in before.items() if text and not text.endswith(b"\n") and not is_marked}
+    plain = {
+        name: (text.replace(b"\r\n", b"\n") + b"\n" * (name in open_ended), mode)
+        for name, (text, mode) in before.items()
+    }
+    after = _run(patch.replace("\r\n", "\n"), plain, home, "--ignore-whitespace")
+    for name in after.keys() & before.keys():
+        (old, _), (text, mode) = before[name], after[name]
+        if text == plain[name][0]:
+            text = old
+        else:
+            text = text.removesuffix(b"\n") if name in open_ended else text
+            text = text.replace(b"\n", b"\r\n") if old.count(b"\r\n") * 2 > old.count(b"\n") else text
+        after[name] = text, mode
+    return after
+
+
+def _add_empty_files(patch: str, after: Files) -> None:
+    """Fossil only names a new or removed file that is empty, and without -N every one."""
+    named = _NAMED.findall(patch)
+    if named and not any(index for _, _, index in named):
+        raise OcxError(
+            f"The patch names {named[0][1][:200]}, and lacks its lines. "
+            "Make it with fossil diff -N, or hand in a check-in."
+        )
+    for how, name, _ in named:
+        if how.startswith("ADDED"):
+            after.setdefault(name, (b"", ""))
+        else:
+            after.pop(name, None)
+
+
+def _run(patch: str, before: Files, home: Path, *options: str) -> Files:
+    is_gits = re.search(r'^(diff --git |--- "?a/|\+\+\+ "?b/)', patch, re.M) and f"\n{'=' * 66}\n" not in patch
+    command = ["git", "apply", "-p1" if is_gits else "-p0", "--whitespace=nowarn", *options]
+    # The files could make up a git repository, whose settings name programs to run.
+    env = {"PATH": os.environ.get("PATH", ""), "GIT_CONFIG_NOSYSTEM": "1", "GIT_DIR": os.devnull}
     with tempfile.TemporaryDirectory(dir=home) as folder:
         top = Path(folder)
-        for name, file in before.items():
-            (top / name).parent.mkdir(parents=True, exist_ok=True)
-            (top / name).write_bytes(repository.read(file.hash))
-            (top / name).chmod(0o755 if file.plain_mode == "x" else 0o644)
-        _run(patch, top)
+        try:
+            for name, (content, mode) in before.items():
+                (top / name).parent.mkdir(parents=True, exist_ok=True)
+                (top / name).write_bytes(content)
+                (top / name).chmod(0o755 if mode == "x" else 0o644)
+            done = subprocess.run(command, input=patch.encode(), cwd=top, env=env, capture_output=True, timeout=60)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise OcxError(f"The server cannot apply a patch ({error}). Hand in a check-in instead.") from error
+        if done.returncode:
+            fault = " ".join(done.stderr.decode(errors="replace").replace("error: ", "").split())[:300]
+            raise OcxError(f"The patch does not apply ({fault}). Make a unified diff against the run's check-in.")
         paths = (Path(parent, name) for parent, folders, names in os.walk(top) for name in (*names, *folders))
-        after = {str(path.relative_to(top)): _read(path) for path in paths if path.is_symlink() or path.is_file()}
-
-    def is_same(name: str, content: bytes, mode: str) -> bool:
-        old = before.get(name)
-        return bool(old and (old.hash, old.plain_mode) == (cards.name_of(content, like=old.hash), mode))
-
-    return {name: each for name, each in after.items() if not is_same(name, *each)}, before.keys() - after.keys()
+        return {str(path.relative_to(top)): _read(path) for path in paths if path.is_symlink() or path.is_file()}
 
 
 def _read(path: Path) -> tuple[bytes, str]:
     if path.is_symlink():
         return bytes(path.readlink()), "l"
     return path.read_bytes(), "x" * bool(path.stat().st_mode & 0o100)
-
-
-def _run(patch: str, top: Path) -> None:
-    strip = "-p1" if re.search(r'^(diff --git |--- "?a/|\+\+\+ "?b/)', patch, re.MULTILINE) else "-p0"
-    env = {"PATH": os.environ.get("PATH", ""), "GIT_CONFIG_NOSYSTEM": "1", "GIT_CEILING_DIRECTORIES": str(top.parent)}
-    faults = []
-    # A patch that was pasted has other line ends than its files, and a model miscounts its lines.
-    plain = patch.replace("\r\n", "\n")
-    ways = [(plain if re.match(r".*\r\n", patch) else patch, []), (plain, ["--ignore-whitespace"])]
-    for text, options in (*ways, (plain, ["--ignore-whitespace", "--recount"])):
-        command = ["git", "apply", strip, "--whitespace=nowarn", *options]
-        try:
-            done = subprocess.run(command, input=text.encode(), cwd=top, env=env, capture_output=True, timeout=60)
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise OcxError(f"The server cannot apply a patch ({error}). Hand in a check-in instead.") from error
-        if not done.returncode:
-            return
-        faults.append(" ".join(done.stderr.decode(errors="replace").replace("error: ", "").split())[:300])
-    raise OcxError(f"The patch does not apply ({faults[0]}). Make a unified diff against the run's check-in.")

@@ -1,0 +1,85 @@
+"""A patch gives the files that its maker had, or is refused."""
+
+import pytest
+
+from ocxweb.errors import OcxError
+from ocxweb.fossil import patching
+from tests.support.repo import Repo
+
+FILES = {"dos": "1\r\n2\r\n3\r\n", "open": "x\ny", "a/b": "b\n", "gap": "1\n\n\n", "empty": ""}
+NEW = "--- /dev/null\n+++ b/new\n"
+BINARY = """diff --git a/bin b/bin
+new file mode 100644
+index 0000000000000000000000000000000000000000..bdc955b7b2e610ad5a72302b139a2e6cb325519a
+GIT binary patch
+literal 2
+JcmZQz1ONa700IC2
+
+literal 0
+HcmV?d00001
+
+"""
+
+
+def fossils(name, hunk):
+    return f"Index: {name}\n{'=' * 66}\n--- {name}\n+++ {name}\n{hunk}\n"
+
+
+DOS = fossils("dos", "@@ -1,3 +1,3 @@\n 1\r\n-2\r\n+two\r\n 3\r\n")
+
+
+@pytest.fixture(scope="module")
+def apply(tmp_path_factory):
+    home = tmp_path_factory.mktemp("patching")
+    with Repo(home / "demo.fossil") as repo:
+        base = repo.commit(FILES)
+
+        def apply(patch, files=None):
+            checkin = repo.commit(files) if files else base
+            changed, removed = patching.apply(repo.repository, checkin, patch, home)
+            return {name: content.decode() for name, (content, _) in changed.items()} | dict.fromkeys(removed)
+
+        yield apply
+
+
+@pytest.mark.parametrize(
+    ("patch", "wanted"),
+    [
+        (DOS + fossils("open", "@@ -1,2 +1,3 @@\n x\n y\n+z\n"), {"dos": "1\r\ntwo\r\n3\r\n", "open": "x\ny\nz"}),
+        (DOS.replace("\r", ""), {"dos": "1\r\ntwo\r\n3\r\n"}),
+        (fossils("a/b", "@@ -1,1 +1,1 @@\n-b\n+c\n"), {"a/b": "c\n"}),
+        (
+            "DELETED  empty\nADDED    none\nADDED    new\n" + fossils("new", "@@ -0,0 +1,1 @@\n+n\n"),
+            {"empty": None, "none": "", "new": "n\n"},
+        ),
+        (BINARY, {"bin": "\0\1"}),
+        (NEW + "@@ -0,0 +1,1 @@\n+1\n+2\n", {"new": "1\n2\n"}),
+        (NEW + "@@ -0,0 +1,5 @@\n+1\n--- a/a/b\n+++ b/a/b\n@@ -1 +1 @@\n-b\n+c", {"new": "1\n", "a/b": "c\n"}),
+        (NEW + "@@ -0,0 +1 @@\n+1\n-- \n2.39.5\n", {"new": "1\n"}),
+        ("--- a/gap\n+++ b/gap\n@@ -1,3 +1,3 @@\n-1\n+2", {"gap": "2\n\n\n"}),
+    ],
+    ids=["no last newline", "CRs lost", "folder a", "empty", "binary", "too few", "too many", "mail", "trimmed"],
+)
+def test_it_is_applied_whole(apply, patch, wanted):
+    assert apply(patch) == wanted
+
+
+@pytest.mark.parametrize(
+    ("more", "cause"),
+    [
+        ("ADDED    new\n", "fossil diff -N"),
+        (fossils("bin", "cannot compute difference between binary files\n"), "binary"),
+        (fossils("a/b", "@@ -1 +1 @@\n-b\n+caf\ufffd\n"), "not UTF-8"),
+        (fossils("a/b", "@@ -1 +1,2 @@\n-b\n+a line that was\nwrapped\n+c\n"), "corrupt"),
+    ],
+    ids=["without -N", "binary", "Latin-1", "wrapped"],
+)
+def test_one_that_lacks_a_part_is_refused(apply, more, cause):
+    with pytest.raises(OcxError, match=cause):
+        apply(DOS + more)
+
+
+def test_git_reads_no_settings_from_the_files(apply):
+    settings = {".git/config": "[apply]\nwhitespace = no-such-value\n", ".git/HEAD": "ref: refs/heads/x\n"}
+    files = settings | {".git/objects/x": "", ".git/refs/x": ""}
+    assert apply(f"{' '.join(files)}\n{NEW}@@ -0,0 +1 @@\n+1\n", files) == {"new": "1\n"}
