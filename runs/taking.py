@@ -41,16 +41,34 @@ def take(actor: Actor, run: Run) -> None:
         if not run.for_person:
             raise OcxError(f'Run {run.hash[:10]} is for a node. Only a pattern with "person" can be taken.')
         if may_take(actor, run) and not acts.is_started(run) and not acts.is_answered(run):
-            acts.report(run, _started(actor, run), SERVER)
+            try:
+                started = _started(actor, run)
+            except OcxError as error:
+                acts.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=str(error)))
+            else:
+                acts.report(run, started, SERVER)
     sync.catch_up(actor.project)
     run.refresh_from_db()
     if run.person != actor.login or run.state == State.ENDED:
         raise _why_not(actor, run)
 
 
+def take_next(actor: Actor) -> Run:
+    """Passes over those that others take first."""
+    for run in open_to(actor):
+        try:
+            take(actor, run)
+        except Busy:
+            raise
+        except OcxError:
+            continue
+        return run
+    raise NotFound("No run waits for you. Call again later.")
+
+
 def _why_not(actor: Actor, run: Run) -> OcxError:
     if run.state == State.ENDED:
-        return OcxError(f"Run {run.hash[:10]} has ended. Take another.")
+        return OcxError(f"Run {run.hash[:10]} has ended. {run.ended.get('note') or 'Take another.'}")
     if run.person:
         return OcxError(f"{run.person} has taken run {run.hash[:10]}. Take another.")
     if run.held:
@@ -116,6 +134,8 @@ def hand_in(
             changed, removed = patching.apply(repository, latest(run), patch, folders.inside("fossil"))
         save(actor, run, note.strip().partition("\n")[0] or run.prompt.partition("\n")[0], changed, removed)
     result = _theirs(actor, run, checkin) if checkin.strip() else None
+    if not (result or pushing.last_checkin(run)) and "attempt" in run.request:  # `git diff` may have printed nothing
+        raise OcxError("There is no change to check, so the run goes on. Hand in a change, or give up.")
     usage = None if cost is None else {"cost": cost}
     _end(actor, run, Ended(run=run.hash, outcome=Outcome.SUCCEEDED, result=result, usage=usage), note)
 

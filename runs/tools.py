@@ -3,7 +3,7 @@ from datetime import datetime
 from typing import Annotated, Any
 
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, NotFound, OcxError
+from ocxweb.errors import OcxError
 from ocxweb.mirror import lookup
 from ocxweb.protocol import planning
 from ocxweb.protocol.words import Outcome, State, plain_name
@@ -110,10 +110,10 @@ def take(
     actor: Actor, run: Annotated[str, about("The run's id. By default the oldest that you may take.")] = ""
 ) -> Taken:
     """Take a run that waits for a person. Do it on your own machine, from its `checkin`, then call `hand_in`."""
-    found = verbs.find(actor, run) if run.strip() else next(iter(taking.open_to(actor)), None)
-    if not found:
-        raise NotFound("No run waits for you. Call again later.")
-    taking.take(actor, found)
+    if run.strip():
+        taking.take(actor, found := verbs.find(actor, run))
+    else:
+        found = taking.take_next(actor)
     return Taken(run=RunRecord.of(found), prompt=found.prompt, deadline=found.deadline)
 
 
@@ -146,15 +146,7 @@ def read_plan(actor: Actor, pattern: Annotated[str, about("The pattern's name or
     """Read what a trial of a pattern would run. `ocx run --trial PATTERN` runs it, on your own files."""
     plan = trials.plan_for(actor, pattern, actor.principal)
     if actor.run and not planning.may_ask(actor.sender, Pattern.in_force(actor.project, plan.pattern or "")):
-        plan = _within(plan, verbs.find(actor, actor.run.id).planned)
+        plan = trials.within(plan, verbs.find(actor, actor.run.id).planned)
     with actor.project.open() as repository:
         ignore = repository.setting("ignore-glob")
     return Planned(project=actor.project.name, plan=plan.fields(), ignore=ignore)
-
-
-def _within(plan: planning.Plan, own: planning.Plan) -> planning.Plan:
-    """A trial runs the run's own files, so it must not be a way around the run's limits or a person's start."""
-    if plan.manual:
-        raise NotAllowed(f"{plan.pattern} waits for a person's start, so a run may not try it. Try another pattern.")
-    network = [host for host in plan.limits.network if host in own.limits.network]
-    return plan.model_copy(update={"limits": plan.limits.model_copy(update={"network": network})})

@@ -38,12 +38,22 @@ def plan_for(actor: Actor, pattern: str, principal: str) -> Plan:
     return Plan.read({key: value for key, value in plan.fields().items() if key not in ("user", "secrets", "homes")})
 
 
+def within(plan: Plan, own: Plan) -> Plan:
+    """A trial runs the run's own files, so it must not be a way around the run's limits or a person's start."""
+    if plan.manual:
+        raise NotAllowed(f"{plan.pattern} waits for a person's start, so a run may not try it. Try another pattern.")
+    network = [host for host in plan.limits.network if host in own.limits.network]
+    return plan.model_copy(update={"limits": plan.limits.model_copy(update={"network": network})})
+
+
 def ask(actor: Actor, run: Run, pattern: str) -> None:
     """It takes the place of the run's last one."""
     taking.check_own(actor, run)
     plan = plan_for(actor, pattern, run.principal)
     if plan.manual:
         raise NotAllowed(f"{plan.pattern} waits for a start, so it cannot be tried here. Try another pattern.")
+    if not planning.may_ask(actor.sender, Pattern.in_force(actor.project, plan.pattern or "")):
+        plan = within(plan, run.planned)
     fields = plan.fields() | {"keep": [], "session": False}
     with transaction.atomic():
         Trial.objects.filter(run=run.key).delete()

@@ -46,6 +46,7 @@ def work(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
         taking.check_own(actor, found)
         return _page(request, actor, found, inner_path(storable(request.GET.get("path", ""))))
     path = inner_path(typed.get("path", ""))
+    request.session["finish"] = {found.hash: {name: typed.get(name, "") for name in ("note", "checkin")}}
     try:
         return _act(request, actor, found, path, typed)
     except OcxError as error:
@@ -61,7 +62,7 @@ def _act(request: HttpRequest, actor: Actor, run: Run, path: str, typed: dict[st
     if "remove" in typed:
         taking.save(actor, run, f"Remove {path}", {}, [path])
         return redirect(_url(run))
-    if "text" in typed and _save(actor, run, path, typed["text"], typed.get("base", "")):
+    if "text" in typed and _save(actor, run, path, typed["text"], typed.get("base", ""), even_empty="save" in typed):
         messages.success(request, f"{path} is saved on the run's branch.")
     if "give_up" in typed:
         taking.give_up(actor, run, typed.get("note", ""))
@@ -70,7 +71,7 @@ def _act(request: HttpRequest, actor: Actor, run: Run, path: str, typed: dict[st
     elif "trial" in typed:
         trials.ask(actor, run, typed.get("pattern", ""))
     path = inner_path(typed.get("open") or typed.get("other", "").strip() or path)
-    return redirect(run if run.state == State.ENDED else _url(run, path))
+    return redirect(run if run.state == State.ENDED else _url(run, path) + "#trials" * ("trial" in typed))
 
 
 def _file(run: Run, path: str) -> dict[str, Any]:
@@ -86,13 +87,13 @@ def _file(run: Run, path: str) -> dict[str, Any]:
     return {"base": file.hash, "text": text if is_text else None, "mode": file.plain_mode}
 
 
-def _save(actor: Actor, run: Run, path: str, typed: str, base: str) -> bool:
+def _save(actor: Actor, run: Run, path: str, typed: str, base: str, *, even_empty: bool) -> bool:
     """Whether it changed. A browser sends CRLF whatever the file has."""
     if not path:
         raise NotFound("The file has no name. Give it one.")
     before, text = _file(run, path), typed.replace("\r\n", "\n")
     old = before["text"] or ""
-    if text == old.replace("\r\n", "\n").replace("\r", "\n"):
+    if text == old.replace("\r\n", "\n").replace("\r", "\n") and (before["base"] or not even_empty):
         return False
     if before["base"] != base or before["text"] is None:
         raise OcxError(f"{path} has changed since you opened it. Open it again, and carry your change over.")
@@ -104,6 +105,7 @@ def _save(actor: Actor, run: Run, path: str, typed: str, base: str) -> bool:
 def _page(request: HttpRequest, actor: Actor, run: Run, path: str) -> HttpResponse:
     trial = Trial.objects.filter(run=run.key).first()
     context: dict[str, Any] = {"run": run, "path": path, "trial": trial}
+    context["finish"] = request.session.get("finish", {}).get(run.hash)
     if run.started.get("checkin"):
         context["latest"] = latest = taking.latest(run)
         if not is_poll(request):

@@ -57,6 +57,15 @@ def test_a_second_taker_loses_even_before_fossil_has_the_first(repo, server, run
     assert (server.run(run).person, repo.kinds(run)) == ("dev", ["started"])
 
 
+def test_take_passes_over_a_run_that_cannot_begin_or_that_another_took_first(repo, server, run, monkeypatch):
+    broken, free = repo.ask(pattern="person", checkout="absent"), repo.ask(pattern="person")
+    server.sync()
+    seen = list(Run.objects.order_by("position"))
+    server.api("dev2").call("take")
+    monkeypatch.setattr("runs.taking.open_to", lambda _: seen)
+    assert (server.api("dev").call("take")["run"]["id"], "absent" in server.refusal(broken)) == (free, True)
+
+
 @pytest.mark.parametrize("maker", ["git", "fossil", "fossil, pasted with CRLF"])
 def test_a_patch_is_handed_in(repo, server, run, dev, tmp_path, maker):
     work = tmp_path / "work"
@@ -142,6 +151,24 @@ def test_31_what_was_saved_is_the_result_however_it_ends(repo, server, run, dev,
         "sub/naïve.sh": "exit 1\n",
     }
     assert "&lt;late&gt;" in browser.post(page, {"path": "new", "text": "<late>"}).text
+
+
+def test_the_note_and_the_check_in_outlast_other_buttons_and_a_new_file_may_be_empty(repo, server, run, dev):
+    browser, page = server.browser("dev"), f"/projects/demo/runs/{run}/work/"
+    browser.post(page, {"path": "unwanted", "text": "", "open": "a.txt"})
+    typed = {"path": "__init__.py", "text": "", "save": "", "note": "My note", "checkin": "my-branch"}
+    shown = browser.post(page, typed, follow=True)
+    assert (">My note<" in shown.text, 'value="my-branch"' in shown.text) == (True, True)
+    assert set(shown.context["names"]) - FILES.keys() == {"__init__.py"}
+
+
+def test_a_trial_lends_the_taker_none_of_the_askers_hosts(repo, server, run):
+    repo.pattern("deploy", command=["true"], ask=["admins"], limits={"network": ["example.org"]})
+    for login, hosts in (("dev", []), ("admin", ["example.org"])):
+        asked = server.run(repo.ask("admin", pattern="person"))
+        server.api(login).call("take", run=asked.hash)
+        server.browser(login).post(f"{asked.get_absolute_url()}work/", {"trial": "", "pattern": "deploy"})
+        assert server.node.claim().plan.limits.network == hosts
 
 
 def test_18_a_persons_trial_goes_to_a_node_with_no_secret_and_not_to_fossil(repo, server, run, dev):
