@@ -3,13 +3,15 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 
 from ocxweb.errors import OcxError
-from ocxweb.fossil import diffs
+from ocxweb.fossil import checkins, diffs
 from ocxweb.mirror.models import Project
+from ocxweb.protocol.messages import Protect
 from ocxweb.protocol.words import Outcome, State
 from runs.models import Run
 
@@ -52,6 +54,20 @@ class Attempt:
             return _size(self.comparison.project, self.run.started["checkin"], self.result) if self.result else None
         except OcxError:
             return None
+
+    @property
+    def unchecked(self) -> list[str]:
+        """The protected files that it changed. Its check did not see those changes, and a merge brings them."""
+        if not (self.result and self.check and "protect" in self.check.request):
+            return []
+        protect = Protect.read(self.check.request["protect"])
+        with suppress(OcxError), self.run.project.open() as repository:
+            old, new = (
+                {(file.path, file.hash, file.plain_mode) for file in checkins.files(repository, checkin)}
+                for checkin in (protect.checkin, self.result)
+            )
+            return sorted({path for path, _, _ in old ^ new if protect.covers(path)})
+        return []
 
 
 @lru_cache(4096)

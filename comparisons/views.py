@@ -8,8 +8,10 @@ from django.views.decorators.http import require_POST
 
 from ocxweb.accounts.people import Actor
 from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.fossil import checkins
 from ocxweb.mirror.models import Ticket
-from ocxweb.protocol import output
+from ocxweb.protocol import output, pages
+from ocxweb.protocol.messages import Protect
 from ocxweb.protocol.words import plain_name
 from ocxweb.web.pages import live, project_page, show
 from patterns.models import Pattern
@@ -61,7 +63,20 @@ def task(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     found = _task(actor, name)
     context = {"task": found, "agents": _patterns(actor, agents=True)}
     context |= _results(Comparison.visible_to(actor).filter(task=found.name))
+    context["unmatched"] = _unmatched(found) if found.settings and actor.can("o") else []
     return show(request, actor, "comparisons/task.html", context)
+
+
+def _unmatched(task: Task) -> list[str]:
+    """A mistyped glob would leave the tests open, and no one would know."""
+    settings = pages.Task.read(task.settings)
+    try:
+        with task.project.open() as repository:
+            checkin = checkins.resolve(repository, settings.checkout or checkins.main_branch(repository))
+            paths = [file.path for file in checkins.files(repository, checkin)]
+    except OcxError:
+        return []
+    return [glob for glob in settings.protected if not any(map(Protect(checkin=checkin, globs=[glob]).covers, paths))]
 
 
 @project_page
@@ -116,6 +131,7 @@ def _column(actor: Actor, attempt: Attempt) -> dict[str, Any]:
     if attempt.run.shows_output_to(actor):
         column |= branches.review(attempt.run, _DIFF_LINES) if attempt.result else {}
         column |= {"shows_output": True, "log": _tail(attempt.run), "check_log": _tail(attempt.check)}
+        column["unchecked"] = attempt.unchecked
     return column
 
 

@@ -69,6 +69,20 @@ def test_each_attempt_has_one_check_in_its_own_branch_and_one_check(repo, server
     assert (mirror(), len(repo.said()), dev.call("audit")["ok"]) == (before, posts, True)
 
 
+def test_no_change_is_not_handed_in_and_a_change_of_protected_files_is_pointed_out(repo, server, dev):
+    repo.pattern("person", person=True)
+    repo.wiki("task/mend", "Mend a.\n\n" + block("task", check="test", protected=["tests", "tset_*"]))
+    server.sync()
+    browser, asked = server.browser("dev"), dev.call("compare", task="mend", patterns="person")
+    assert "No file matches tset_*." in browser.get("/projects/demo/tasks/mend/").text
+    run = dev.call("take")["run"]["id"]
+    assert "no change" in dev.error("hand_in", 400, run=run, patch="", note="Done")
+    dev.call("hand_in", run=run, checkin=repo.commit({"a": "right\n", "tests/new": "lax\n"}, branch="mine"))
+    server.carry_out()
+    page = browser.get(f"/projects/demo/comparisons/{asked['id']}/").text
+    assert ("tests/check, tests/new: the check ran without" in page, 'id="merge-1" formaction' in page) == (True, True)
+
+
 def test_protected_files_come_from_the_original_and_none_is_added(repo, tmp_path):
     base = repo.commit({"a": "wrong", "tests/one": "strict", "tests/two": "strict", "deep/x_test.py": "strict"})
     result = repo.commit({"a": "right", "tests/one": "lax", "tests/conftest.py": "skip", "deep": "in the way"})
