@@ -1,8 +1,78 @@
 """`ocx project ...`"""
 
+import os
+import secrets
+import sys
+
 import click
+
+from ocxweb import site, starter
+from ocxweb.cli.common import progress_bars, set_up_django, user_option
+from ocxweb.errors import OcxError
+
+from . import sources
 
 
 @click.group()
 def project() -> None:
     """Import projects from git."""
+
+
+@project.command("import")
+@click.argument("source")
+@click.option("--name", metavar="NAME", help="The project's.  [default: the end of SOURCE]")
+@user_option
+def import_(source: str, name: str | None, user: str | None) -> None:
+    """Make a project from a git repository's URL or folder, or update it. OCX may be running.
+
+    For a private repository, set OCX_GIT_USER and OCX_GIT_PASSWORD.
+    """
+    found = sources.url_or_folder(source, os.environ.get("OCX_GIT_USER", ""), os.environ.get("OCX_GIT_PASSWORD", ""))
+    is_first = not site.load().projects
+    set_up_django(migrate=is_first, needs_project=False)
+    from ocxweb.accounts import people
+    from ocxweb.fossil.repository import Repository
+    from ocxweb.mirror import creating
+
+    from . import jobs, origin
+    from .importing import Order
+
+    title = found.name if name is None else name
+    plain, is_new = creating.plain_name(title), not creating.is_listed(title)
+    if is_first and user:
+        raise OcxError(f"No one has an account yet, and the first is {starter.ADMIN}. Leave --user out.")
+    if is_first:
+        login = starter.ADMIN
+    else:
+        login = (people.admin_at_terminal(user) if is_new else people.at_terminal(user, plain)).login
+    order = Order(found, title, login, secrets.token_urlsafe(12) * is_new)
+    try:
+        with progress_bars(plain, transient=True) as bars:
+            steps: set[str] = set()
+
+            def progress(step: str, done: int, total: int) -> None:
+                if step not in steps and not sys.stdout.isatty():
+                    click.echo(f"{plain}: {step.lower()}", err=True)
+                steps.add(step)
+                bars(step, done, total)
+
+            outcome = jobs.run(order, progress)
+        click.echo(outcome)
+        with Repository(site.load().project(plain).path) as repository:
+            for path, note in origin.notes(repository).items():
+                click.echo(f"  {path if path.isprintable() else ascii(path)}: {note}")
+    finally:
+        # Also after a Ctrl-C while it was mirrored: the project is whole by then.
+        if is_new and creating.is_listed(plain):
+            click.echo(f"The Setup user of {plain} is {login}. The password, shown only this once: {order.password}")
+    if is_first:
+        click.echo("It is the home project, so that login is also the dashboard's. Start OCX with `ocx up`.")
+
+
+@project.command(hidden=True)
+def job() -> None:
+    """An import that the dashboard has started."""
+    set_up_django()
+    from . import jobs
+
+    jobs.go_on(sys.stdin.read())

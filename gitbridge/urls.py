@@ -1,3 +1,12 @@
-from django.urls import URLPattern
+from django.urls import path, re_path
 
-urlpatterns: list[URLPattern] = []
+from . import serving, views
+
+_STORE = r"^git/(?P<project>[\w-]+)(?:\.git)?"
+
+urlpatterns = [
+    path("imports/", views.imports, name="git-imports"),
+    path("imports/<slug:name>/update/", views.update, name="git-update"),
+    path("imports/<slug:name>/dismiss/", views.dismiss, name="git-dismiss"),
+    re_path(rf"{_STORE}(?:/(?P<step>info/refs|git-upload-pack|git-receive-pack|))?$", serving.serve, name="git-serve"),
+]

@@ -58,11 +58,16 @@ def set_user(
 
 
 @contextmanager
-def new_repository(path: Path, title: str, admin: str, password: str) -> Iterator[Repository]:
-    """A visitor can neither read nor write it. It appears at `path` only once the block has ended."""
+def new_repository(path: Path, title: str, admin: str, password: str, *, bare: bool = False) -> Iterator[Repository]:
+    """A visitor can neither read nor write it. It appears at `path` only once the block has ended.
+
+    A bare one lacks the empty first check-in on trunk, which only an import of nothing leaves out.
+    """
     draft = path.with_suffix(".draft")
     draft.unlink(missing_ok=True)
-    program.run("init", "--admin-user", admin, draft, home=folders.inside("fossil"))
+    program.run(
+        *(("import", "--git") if bare else ("init",)), "--admin-user", admin, draft, home=folders.inside("fossil")
+    )
     with Repository(draft) as repository:
         set_user(repository, admin, "s", password)
         for category, letters in _CAPABILITIES.items():

@@ -5,6 +5,7 @@ from django.contrib import admin, messages
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.urls import reverse
 from django.utils.html import format_html
 
 from ocxweb import site
@@ -45,7 +46,11 @@ class ProjectSection(Section):
             else:
                 messages.success(request, f"{project.name} is made. Its Fossil is at {project.url}/")
                 return redirect(self.url("changelist"))
-        note = "To attach a repository that exists, start OCX with: ocx up REPO.fossil"
+        note = format_html(
+            'Or <a href="{}">import one from git</a>. To attach a repository that exists, start OCX with: {}',
+            reverse("git-imports"),
+            "ocx up REPO.fossil",
+        )
         return self.form_page(request, "Add project", form, note=note)
 
 

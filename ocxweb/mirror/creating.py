@@ -1,8 +1,11 @@
 """Make a new project while OCX runs."""
 
+from pathlib import Path
+
 from ocxweb import folders, site
 from ocxweb.errors import OcxError
 from ocxweb.fossil import administer, users
+from ocxweb.protocol.words import SERVER
 
 from . import attaching, sync
 from .models import Project
@@ -10,19 +13,63 @@ from .models import Project
 
 def create(name: str, login: str, password: str) -> Project:
     with folders.Lock(folders.inside("locks") / "site"):
-        wanted, plain = site.load().model_copy(deep=True), site.project_name(name)
-        path = folders.inside("projects") / f"{plain}.fossil"
-        if not plain:
-            raise OcxError("A project's name needs a letter from a to z, or a digit. Choose another.")
-        if path.exists() or any(each.name == plain for each in wanted.projects):
-            raise OcxError(f"There is a project {plain} already. Choose another name.")
-        with Project.attached()[0].open() as home:
-            logins = [user.login for user in users.everyone(home) if user.own and (user.letters or user.login == "ocx")]
+        path = free_path(name)
         with administer.new_repository(path, " ".join(name.split()), login, password):
             pass
-        attaching.attach(path, logins)
-        wanted.add(path)
-        wanted.save()
-    project = Project.objects.get_or_create(name=plain)[0]
+        project = _list(path)
     sync.catch_up(project)
+    return project
+
+
+def adopt(name: str, made: Path) -> Project:
+    """Takes in a repository that was built elsewhere in the data folder. The caller mirrors it."""
+    with folders.Lock(folders.inside("locks") / "site"):
+        path = free_path(name)
+        path.hardlink_to(made)  # until it is listed, the second name tells `abandon` whose file this is
+        project = _list(path)
+        made.unlink()
+    return project
+
+
+def abandon(name: str, made: Path) -> None:
+    """Undoes an `adopt` that was cut off."""
+    with folders.Lock(folders.inside("locks") / "site"):
+        path = _path(name)
+        if made.exists() and path.exists() and path.samefile(made) and not is_listed(name):
+            for end in ("-wal", "-shm", ""):
+                Path(f"{path}{end}").unlink(missing_ok=True)
+        made.unlink(missing_ok=True)
+
+
+def plain_name(name: str) -> str:
+    if not (plain := site.project_name(name)):
+        raise OcxError("A project's name needs a letter from a to z, or a digit. Choose another.")
+    return plain
+
+
+def is_listed(name: str) -> bool:
+    return any(each.name == plain_name(name) for each in site.load().projects)
+
+
+def free_path(name: str) -> Path:
+    if _path(name).exists() or is_listed(name):
+        raise OcxError(f"There is a project {plain_name(name)} already. Choose another name.")
+    return _path(name)
+
+
+def _path(name: str) -> Path:
+    return folders.inside("projects") / f"{plain_name(name)}.fossil"
+
+
+def _list(path: Path) -> Project:
+    logins = [SERVER]
+    for home in Project.attached()[:1]:
+        with home.open() as repository:
+            logins += [user.login for user in users.everyone(repository) if user.own and user.letters]
+    attaching.attach(path, logins)
+    # The row comes first: the sync worker takes up only a listed project that has one.
+    project = Project.objects.get_or_create(name=path.stem)[0]
+    wanted = site.load().model_copy(deep=True)
+    wanted.add(path)
+    wanted.save()
     return project

@@ -10,6 +10,7 @@ from typing import Any
 from django.db import OperationalError, transaction
 from django.db.models import QuerySet
 
+from ocxweb.fossil import checkins
 from ocxweb.fossil.repository import Repository
 from ocxweb.protocol import finder, writing
 from ocxweb.protocol.planning import Sender
@@ -19,6 +20,9 @@ from . import authority, outbox, pages, signals
 from .conversation import Place
 from .copying import Progress
 from .models import Artifact, Checkin, Finding, Post, Project, TicketChange, WikiVersion
+
+GIT_COMMIT = "git-commit"
+"""The tag that holds an imported check-in's id in git. Such a check-in is history, and starts nothing."""
 
 _BATCH = 100
 _BATCH_SECONDS = 1
@@ -119,7 +123,8 @@ def _read_page(project: Project, repository: Repository, artifact: Artifact) -> 
 def _read_checkin(project: Project, repository: Repository, artifact: Artifact) -> None:
     if not authority.is_copy(artifact):
         authority.shield_messages(project, repository, artifact)
-        signals.checked_in.send(project, checkin=Checkin.objects.get(pk=artifact.pk))
+        if GIT_COMMIT not in checkins.tags(repository, artifact.hash):
+            signals.checked_in.send(project, checkin=Checkin.objects.get(pk=artifact.pk))
 
 
 def _read_post(project: Project, repository: Repository, artifact: Artifact) -> None:

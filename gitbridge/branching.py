@@ -1,0 +1,118 @@
+"""In git a branch points at a commit. In Fossil each check-in is on one branch. This maps the one onto the other."""
+
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+
+from ocxweb.fossil import artifacts
+from ocxweb.fossil.artifacts import Tag
+from ocxweb.fossil.repository import Repository
+
+from . import history
+from .history import AS_BRANCH, AS_TAG, DROPPED, TAGGED, UPSTREAM, Entry
+from .upstream import Upstream
+
+
+class Plan:
+    def __init__(self, upstream: Upstream, main: str, repository: Repository) -> None:
+        self.upstream = upstream
+        self.entries = history.entries(repository)
+        self.imported = {each.commit: each for each in self.entries.values() if each.commit}
+        self._local = {each.branch for each in self.entries.values() if not each.commit}
+        self._built_on = self._under_local_work()
+        # Shared commits go to the main branch, and else to the oldest, so that a new branch takes none away.
+        ages = {name: age for age, name in enumerate(dict.fromkeys(each.branch for each in self.entries.values()))}
+        order = sorted(upstream.heads, key=lambda name: (name != main, ages.get(name, len(ages)), name))
+        self.labels = {name: UPSTREAM * (name in self._local) + name for name in order}
+        """Where a branch has check-ins that the source lacks, the source's go beside them instead of forking it."""
+        self.branches: dict[str, str] = {}
+        """By commit."""
+        self._assign({label: upstream.heads[name] for name, label in self.labels.items()})
+        self._assign({TAGGED + name: commit for name, commit in upstream.tags.items()})
+        self.branches |= self._built_on
+
+    def _under_local_work(self) -> dict[str, str]:
+        """The branch of each commit that a local check-in on that same branch descends from. These never move."""
+        reached: set[str] = set()
+        for entry in reversed(self.entries.values()):
+            if not entry.commit or entry.hash in reached:
+                parents = (self.entries[each] for each in entry.parents if each in self.entries)
+                reached |= {each.hash for each in parents if each.branch == entry.branch}
+        return {commit: entry.branch for commit, entry in self.imported.items() if entry.hash in reached}
+
+    def _assign(self, tips: Mapping[str, str]) -> None:
+        for label, tip in tips.items():
+            line = [tip]
+            while line and line[0] not in self.branches:
+                self.branches[line[0]] = label
+                line = self.upstream.parents[line[0]][:1]
+        # What was merged from a branch that is gone belongs to the branch that took it in.
+        for commit, parents in reversed(self.upstream.parents.items()):
+            for parent in parents if commit in self.branches else ():
+                self.branches.setdefault(parent, self.branches[commit])
+
+    def branch_of(self, entry: Entry) -> str:
+        if not entry.commit:
+            return entry.branch
+        return self.branches.get(entry.commit) or DROPPED + entry.branch.removeprefix(DROPPED)
+
+    @property
+    def beside(self) -> list[str]:
+        """The branches whose news went to `upstream/NAME`."""
+        heads = self.upstream.heads
+        return [name for name, label in self.labels.items() if name not in (label, self.branches[heads[name]])]
+
+    @property
+    def clashing_tags(self) -> set[str]:
+        """Fossil has one set of names for branches and tags."""
+        return self.upstream.tags.keys() & {*self._local, *self.labels, *self.labels.values(), *self.branches.values()}
+
+    def pointers(self) -> set[tuple[str, str, str]]:
+        """Name, check-in and kind of each tag, and of each branch that has no commit of its own."""
+        heads, clashing = self.upstream.heads, self.clashing_tags
+        found = [(name, commit, AS_TAG) for name, commit in self.upstream.tags.items() if name not in clashing]
+        for name, label in self.labels.items():
+            if self.branches[heads[name]] not in (name, label):
+                found.append((label, heads[name], AS_BRANCH))
+        return {(name, self.imported[commit].hash, kind) for name, commit, kind in found if commit in self.imported}
+
+
+def onto(branch: str, target: str, *others: str) -> list[Tag]:
+    cancelled = (Tag("-", f"sym-{other}", target) for other in set(others) - {branch, ""})
+    return [Tag("*", "branch", target, branch), Tag("*", f"sym-{branch}", target), *cancelled]
+
+
+def corrections(plan: Plan, repository: Repository, login: str) -> list[bytes]:
+    """The control artifacts that bring Fossil's branches and tags to the plan."""
+    sql = """SELECT (SELECT substr(tagname, 5) FROM tag WHERE tagid = x.tagid),
+               (SELECT uuid FROM blob WHERE rid = x.rid), value FROM tagxref x WHERE tagtype = 1 AND value IN (?, ?)"""
+    present, wanted = set(repository.query(sql, AS_BRANCH, AS_TAG)), plan.pointers()
+    moves = list(_moves(plan))
+    overwritten = {(tag.name.removeprefix("sym-"), tag.target) for tags in moves for tag in tags}
+    steps = [
+        [Tag("-", f"sym-{name}", target) for name, target, _ in present - wanted],
+        *moves,
+        [
+            Tag("+", f"sym-{name}", target, kind)
+            for name, target, kind in wanted
+            if (name, target, kind) not in present or (name, target) in overwritten
+        ],
+    ]
+    # Of two tags Fossil heeds the later, so each step needs a date after all that came before.
+    start, last = datetime.now(UTC), repository.value("SELECT (max(mtime) - 2440587.5) * 86400 FROM tagxref") or 0
+    if 0 <= last - start.timestamp() < 86400:
+        start = datetime.fromtimestamp(last, UTC)
+    return [
+        artifacts.Control(date=start + timedelta(milliseconds=2 * number), user=login, tags=tuple(tags)).encode()
+        for number, tags in enumerate(filter(None, steps), 1)
+    ]
+
+
+def _moves(plan: Plan) -> Iterator[list[Tag]]:
+    """A branch tag runs down to all descendants, so a child that is not to follow gets its own again."""
+    for entry in plan.entries.values():
+        parent = plan.entries.get(entry.parents[0]) if entry.parents else None
+        above = (parent.branch, plan.branch_of(parent)) if parent else ("", "")
+        old, new = entry.branch, plan.branch_of(entry)
+        follows = (old, new) == above and not entry.begins_branch
+        if new and (old != new or above[0] != above[1]) and not follows:
+            yield onto(new, entry.hash, old, above[1])

@@ -1,0 +1,83 @@
+"""Read a project's check-ins. All that an update must know is in their tags, so there are no marks to lose."""
+
+import re
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from ocxweb.errors import OcxError
+from ocxweb.fossil import artifacts
+from ocxweb.fossil.artifacts import File
+from ocxweb.fossil.repository import Repository
+from ocxweb.mirror.reading import GIT_COMMIT
+
+AUTHOR, COMMITTER = "git-author", "git-committer"
+AS_BRANCH, AS_TAG = "git branch", "git tag"
+"""The values of the `sym-` tags that an import puts on one check-in, and may take off again."""
+UPSTREAM, DROPPED, TAGGED = "upstream/", "dropped/", "tagged/"
+
+NO_PATH = re.compile(r"(?:\A|/)(?:\.{0,2}|(?i:\.git))(?:/|\Z)|\0")
+"""What git refuses to check out."""
+SIGNATURE = re.compile(r"(?:([^<>\n\0]*) )?<([^<>\n\0]*)> (\d{1,11}) [+-](?:0\d|1[0-3]|14(?=00))\d\d", re.ASCII)
+
+
+@dataclass
+class Entry:
+    hash: str
+    seconds: float
+    branch: str
+    begins_branch: bool
+    """It has a branch tag of its own, which stops those that come down from its parent."""
+    commit: str
+    """Its id in git, if it was imported."""
+    parents: list[str] = field(default_factory=list)
+
+
+def entries(repository: Repository) -> dict[str, Entry]:
+    """By hash, with parents before their children."""
+    tag = "(SELECT {} FROM tagxref WHERE rid = e.objid AND tagtype > 0 AND tagid = (SELECT tagid FROM tag WHERE {}))"
+    name = "(SELECT uuid FROM blob WHERE rid = {})"
+    with repository.snapshot():
+        rows = repository.query(
+            f"""SELECT {name.format("e.objid")}, (e.mtime - 2440587.5) * 86400,
+                  {tag.format("value", "tagname = 'branch'")}, {tag.format("srcid", "tagname = 'branch'")},
+                  {tag.format("value", "tagname = ?")}
+                FROM event e WHERE e.type = 'ci' ORDER BY e.objid""",
+            GIT_COMMIT,
+        )
+        links = repository.query(f"SELECT {name.format('cid')}, {name.format('pid')} FROM plink ORDER BY isprim DESC")
+    found = {each: Entry(each, at, branch or "", bool(own), commit or "") for each, at, branch, own, commit in rows}
+    for child, parent in links:
+        if child in found:
+            found[child].parents.append(parent)
+    ordered: dict[str, Entry] = {}
+    stack, opened = list(reversed(found)), set()
+    while stack:
+        if (top := stack[-1]) in opened:
+            ordered[stack.pop()] = found[top]
+        else:
+            opened.add(top)
+            stack += [each for each in found[top].parents if each in found and each not in opened]
+    return ordered
+
+
+class Manifests:
+    """Neighbouring check-ins share a baseline, which this parses once."""
+
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
+        self.get = lru_cache(8)(self._parse)
+        self.own_files = lru_cache(8)(self._own_files)
+
+    def _parse(self, name: str) -> artifacts.Checkin:
+        parsed = artifacts.parse(self._repository.read(name))
+        if not isinstance(parsed, artifacts.Checkin):
+            raise OcxError(f"Artifact {name} is named as a check-in, and is none. Shun the check-in that names it.")
+        return parsed
+
+    def _own_files(self, name: str) -> dict[str, File]:
+        return {file.path: file for file in self.get(name).files}
+
+    def files(self, name: str) -> set[File]:
+        baseline = self.get(name).baseline
+        merged = (self.own_files(baseline) if baseline else {}) | self.own_files(name)
+        return {file for file in merged.values() if file.hash}

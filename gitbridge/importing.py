@@ -1,0 +1,109 @@
+"""Make a project from a git repository, or bring one up to date. The caller holds its job."""
+
+import shutil
+from dataclasses import dataclass, field
+
+from ocxweb import site
+from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.fossil import administer, checkins, users
+from ocxweb.fossil.repository import Repository
+from ocxweb.mirror import creating, sync
+from ocxweb.mirror.copying import Progress
+from ocxweb.mirror.models import Project
+
+from . import branching, converting, fetching, git, origin, upstream
+from .history import DROPPED, UPSTREAM
+from .sources import Source
+
+
+@dataclass(frozen=True)
+class Order:
+    source: Source
+    title: str
+    login: str
+    password: str = field(default="", repr=False)
+    """For the login in a new project's Fossil."""
+
+    @property
+    def name(self) -> str:
+        return creating.plain_name(self.title)
+
+
+def check(order: Order) -> None:
+    """Raises for what can be known before anything is fetched."""
+    if not creating.is_listed(order.name):
+        if not order.password:
+            raise OcxError(f"{order.name} is a new project. Choose a password for your login in its Fossil.")
+        return
+    with Repository(site.load().project(order.name).path) as repository:
+        if not repository.setting(origin.SOURCE):
+            raise OcxError(f"There is a project {order.name} already, which is not from git. Choose another name.")
+        if "a" not in users.capabilities(repository, order.login):
+            raise NotAllowed(f"{order.login} is no admin of {order.name}. Ask one to update it, or use another name.")
+
+
+def carry_out(order: Order, progress: Progress) -> str:
+    """Says what it did."""
+    check(order)
+    made = git.folder_of(order.name) / "new" / "project.fossil"
+    try:
+        creating.abandon(order.name, made)
+        if creating.is_listed(order.name):
+            project = Project.objects.get_or_create(name=order.name)[0]
+            with project.open() as repository:
+                outcome = _fill(order, repository, progress)
+        else:
+            creating.free_path(order.name)
+            shutil.rmtree(made.parent, ignore_errors=True)
+            made.parent.mkdir(mode=0o700, parents=True)
+            title = " ".join(order.title.split())
+            with administer.new_repository(made, title, order.login, order.password, bare=True) as repository:
+                outcome = _fill(order, repository, progress)
+            project = creating.adopt(order.name, made)
+    finally:
+        clear_up(order.name)
+    sync.catch_up(project, progress)
+    return outcome
+
+
+def clear_up(name: str) -> None:
+    folder = git.folder_of(name)
+    creating.abandon(name, folder / "new" / "project.fossil")
+    shutil.rmtree(folder / "new" if creating.is_listed(name) else folder, ignore_errors=True)
+
+
+def _fill(order: Order, repository: Repository, progress: Progress) -> str:
+    address, store = order.source.address, git.folder_of(order.name) / "upstream.git"
+    head = fetching.fetch(order.source, store, progress)
+    source = upstream.read(store)
+    if not source.heads:
+        raise OcxError(f"{address} has no branch with a commit. Commit something there first.")
+    choices = (repository.setting("main-branch"), head, "main", "master", "trunk", min(source.heads))
+    main = next(name for name in choices if name in source.heads)
+    plan = branching.Plan(source, main, repository)
+    if (before := repository.setting(origin.SOURCE)) != address:
+        if before and not plan.imported.keys() & source.parents.keys():
+            raise OcxError(f"{order.name} came from {before}, and shares no commit with this. Choose another name.")
+        administer.set_setting(repository, origin.SOURCE, address)
+    new = converting.Converter(plan, repository, order.login).run(progress)
+    plan = branching.Plan(source, main, repository)  # afresh: someone may have checked in meanwhile
+    corrections = branching.corrections(plan, repository, order.login)
+    converting.send(repository, order.login, corrections)
+    if not checkins.tip(repository, repository.setting("main-branch")):
+        administer.set_setting(repository, "main-branch", main)
+    notes = dict.fromkeys(source.other_tags, "This tag names no commit. It is left out.")
+    notes |= dict.fromkeys(plan.clashing_tags, "This tag has a branch's name. It is left out.")
+    origin.add_notes(repository, notes)
+    return _outcome(plan, new, bool(corrections))
+
+
+def _outcome(plan: branching.Plan, new: int, retagged: bool) -> str:
+    nothing = "No commit is new. Branches or tags have moved." if retagged else "Nothing is new."
+    said = [f"Imported {new:,} commit{'s' * (new != 1)}." if new else nothing]
+    moved = {plan.branch_of(each) for each in plan.imported.values() if plan.branch_of(each) != each.branch}
+    if dropped := sorted(name for name in moved if name.startswith(DROPPED)):
+        said.append(
+            f"What the source no longer has is now on {', '.join(dropped[:5])}{' and more' * (len(dropped) > 5)}."
+        )
+    said += [f"{name} has check-ins of its own, so the source's are on {UPSTREAM}{name}." for name in plan.beside]
+    return " ".join(said)

@@ -1,0 +1,24 @@
+"""Where a project came from, and what was left out. Both are settings of its repository, and so in each backup."""
+
+import json
+from collections.abc import Mapping
+
+from ocxweb.fossil import administer
+from ocxweb.fossil.repository import Repository
+
+SOURCE, _NOTES = "ocx-git-source", "ocx-git-notes"
+_MOST_NOTES = 1000
+
+
+def notes(repository: Repository) -> dict[str, str]:
+    """By the name of the file or the tag."""
+    return dict(json.loads(repository.setting(_NOTES) or "{}"))
+
+
+def add_notes(repository: Repository, more: Mapping[str, str]) -> None:
+    before = notes(repository)
+    after = dict(list({**before, **more}.items())[:_MOST_NOTES])
+    if len(after) == _MOST_NOTES:
+        after["And more"] = f"Only the first {_MOST_NOTES:,} are named."
+    if after != before:
+        administer.set_setting(repository, _NOTES, json.dumps(after))

@@ -1,0 +1,100 @@
+"""`git clone` and `git fetch` over HTTP. Git shows a refusal's text if it is plain."""
+
+import base64
+import re
+import subprocess
+import tempfile
+import threading
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
+from django.views.decorators.csrf import csrf_exempt
+
+from ocxweb.accounts import people, tokens
+from ocxweb.errors import NotAllowed, OcxError, status_of
+from ocxweb.mirror.models import Project
+from ocxweb.protocol.words import plain_name
+
+from . import exporting, git
+
+_LARGEST_REQUEST = 16 << 20
+_packing = threading.BoundedSemaphore(8)
+
+
+@csrf_exempt
+def serve(request: HttpRequest, project: str, step: str = "") -> HttpResponseBase:
+    service = request.GET.get("service") if step == "info/refs" else step
+    try:
+        if service == "git-receive-pack":
+            raise NotAllowed("This address is read-only. Commit with Fossil, or push to the source and import again.")
+        if service != "git-upload-pack" or request.method != ("GET" if step == "info/refs" else "POST"):
+            raise OcxError("This address is for git. Give it to `git clone`, with a token as the password.")
+        found = _readable(request, plain_name(project))
+        asked = None if step == "info/refs" else _body(request)
+        store = exporting.refresh(found)
+    except tokens.BadToken:
+        text = "Give any user name, and as the password a token from the dashboard's Settings that has not expired."
+        return _refusal(text, 401, {"WWW-Authenticate": 'Basic realm="OCX"'})
+    except OcxError as error:
+        return _refusal(str(error), status_of(error), {})
+    version = "version=2" * bool(re.search(r"\bversion=2\b", request.headers.get("Git-Protocol", "")))
+    kind = "advertisement" if asked is None else "result"
+    return StreamingHttpResponse(_answer(store, version, asked), content_type=f"application/x-git-upload-pack-{kind}")
+
+
+def _refusal(text: str, status: int, headers: dict[str, str]) -> HttpResponse:
+    return HttpResponse(f"{text}\n", "text/plain; charset=utf-8", status, headers=headers)
+
+
+def _readable(request: HttpRequest, name: str) -> Project:
+    """A visitor is asked for a token whether or not the project exists."""
+    if not (token := _token(request)):
+        project = next((each for each in Project.attached() if each.name == name), None)
+        if not project or not people.actor(project, "nobody").can("g"):
+            raise tokens.BadToken
+        return project
+    as_bearer = HttpRequest()
+    as_bearer.META["HTTP_AUTHORIZATION"] = f"Bearer {token}"
+    actor = tokens.caller_of(as_bearer)[0].actor(name)
+    if not actor.can("g"):
+        raise NotAllowed(f"{actor.login} may not clone {name}. An admin can grant the capability g in Fossil.")
+    return actor.project
+
+
+def _token(request: HttpRequest) -> str:
+    scheme, _, given = request.headers.get("Authorization", "").strip().partition(" ")
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            user, _, password = base64.b64decode(given).decode().partition(":")
+            return password.strip() or user
+    return given
+
+
+def _body(request: HttpRequest) -> bytes:
+    # Git sends a long request in chunks, and Django reads nothing where there is no length.
+    is_chunked = "chunked" in request.headers.get("Transfer-Encoding", "").lower()
+    body: bytes = (request.META["wsgi.input"] if is_chunked else request).read(_LARGEST_REQUEST)
+    if len(body) < _LARGEST_REQUEST and "gzip" in request.headers.get("Content-Encoding", ""):
+        try:
+            body = zlib.decompressobj(wbits=31).decompress(body, _LARGEST_REQUEST)
+        except zlib.error as error:
+            raise OcxError("The request was damaged on its way. Fetch again.") from error
+    if len(body) >= _LARGEST_REQUEST:
+        raise OcxError("The request is too long. Fetch fewer branches at a time.")
+    return body
+
+
+def _answer(store: Path, version: str, asked: bytes | None) -> Iterator[bytes]:
+    if asked is None and not version:
+        yield b"001e# service=git-upload-pack\n0000"
+    arguments = ["upload-pack", "--stateless-rpc", *["--advertise-refs"] * (asked is None), str(store)]
+    with _packing, tempfile.TemporaryFile() as given:
+        given.write(asked or b"")
+        given.seek(0)
+        streams = {"stdin": given, "stderr": subprocess.DEVNULL, "bufsize": 0}
+        with git.started(store, *arguments, settings={}, env={"GIT_PROTOCOL": version}, **streams) as process:
+            while chunk := git.pipe(process.stdout).read(1 << 16):
+                yield chunk

@@ -1,0 +1,59 @@
+"""What a person types as a source, split into an address that may be kept and credentials that may not."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from ocxweb.errors import OcxError
+
+SCHEMES = ("https", "http", "git")
+_HOST = re.compile(r"(\w[\w.-]*|\[[0-9a-f:.]+\])(:\d+)?")
+
+
+@dataclass(frozen=True)
+class Source:
+    address: str
+    """A URL, or a folder's absolute path."""
+    user: str = field(default="", repr=False)
+    password: str = field(default="", repr=False)
+
+    @property
+    def is_folder(self) -> bool:
+        return self.address.startswith("/")
+
+    @property
+    def name(self) -> str:
+        return self.address.removesuffix(".git").rstrip("/").rpartition("/")[2]
+
+
+def url(typed: str, user: str = "", password: str = "") -> Source:
+    """No error repeats what was typed, which may hold a password."""
+    typed = re.sub(r"^git\s+clone\s+", "", typed.strip())
+    if re.match(r"(?i)ssh://|[\w.-]+@[\w.-]+:", typed):
+        raise OcxError("OCX has no SSH key. Give the repository's https:// address, with a token if it is private.")
+    with suppress(ValueError):
+        parts = urlsplit(typed)
+        host = parts.netloc.rpartition("@")[2].lower()
+        if parts.scheme in SCHEMES and _HOST.fullmatch(host) and parts.port != 0 and typed.isprintable():
+            if parts.query:
+                raise OcxError("A git address has no ? part. Give the one that `git clone` takes.")
+            user, password = (
+                user.strip() or unquote(parts.username or ""),
+                password.strip() or unquote(parts.password or ""),
+            )
+            if not (user + password).isprintable():
+                raise OcxError("The user or the token holds a line break or a control character. Paste it again.")
+            return Source(f"{parts.scheme}://{host}{parts.path.rstrip('/').replace(' ', '%20')}", user, password)
+    raise OcxError("The source must be an address that begins with https://, http:// or git://. Correct it.")
+
+
+def url_or_folder(typed: str, user: str = "", password: str = "") -> Source:
+    """Only for the server's terminal, whose user can read the folder anyway."""
+    with suppress(OSError, RuntimeError):
+        if typed.strip() and (folder := Path(typed.strip().removeprefix("file://")).expanduser()).is_dir():
+            return Source(str(folder.resolve()))
+    if ":" in typed or "@" in typed:
+        return url(typed, user, password)
+    raise OcxError(f'There is no folder "{typed.strip()}". Name a git repository\'s folder, or an https:// address.')
