@@ -81,7 +81,9 @@ class Converter:
         seconds = round(max([claimed, *(each.seconds + 0.002 for each in parents)]), 3)
         facts = {GIT_COMMIT: commit, history.AUTHOR: told.author, history.COMMITTER: told.committer}
         tags = [Tag("+", name, "*", value) for name, value in facts.items()]
-        if (above := parents[0].branch if parents else "") != branch:
+        # A root cancels trunk, or `fossil rebuild` would miss that tag and move the whole history there.
+        above = parents[0].branch if parents else "trunk"
+        if begins := above != branch or not parents:
             tags += branching.onto(branch, "*", above)
         manifest = artifacts.Checkin(
             date=datetime.fromtimestamp(seconds, UTC),
@@ -94,7 +96,7 @@ class Converter:
         ).encode()
         name = self._add(manifest)
         self._checkins.append(name)
-        self._made[commit] = Entry(name, seconds, branch, above != branch, commit)
+        self._made[commit] = Entry(name, seconds, branch, begins, commit)
         self._trees[name] = _Tree(tree.baseline, tree.base, changed) if is_delta else _Tree(name, files, {})
         if len(self._trees) > _TREES:
             self._trees.popitem(last=False)

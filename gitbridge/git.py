@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -52,18 +53,19 @@ def started(
     """It does not outlive the block, nor this process. A stream that is not named is a pipe."""
     if not shutil.which("git"):
         raise OcxError("git is not installed on the server. Install it, or run scripts/setup.")
+    options: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     process = subprocess.Popen(
         ["setpriv", "--pdeathsig", "KILL", "git", *arguments],
         env={**_environment(store, settings or {}), **(env or {})},
         cwd="/",
         start_new_session=True,
-        **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | streams,
+        **options | streams,
     )
     try:
         yield process
     finally:
         if process.poll() is None:
-            os.killpg(process.pid, 9)
+            os.killpg(process.pid, signal.SIGKILL)
         for stream in filter(None, (process.stdin, process.stdout, process.stderr)):
             with suppress(BrokenPipeError):
                 stream.close()

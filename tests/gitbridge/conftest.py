@@ -1,0 +1,58 @@
+import shutil
+
+import pytest
+
+from gitbridge import jobs, sources
+from gitbridge.importing import Order
+from ocxweb import folders, site
+from ocxweb.accounts import tokens
+from tests.gitbridge.support import Git, against_ocx
+from tests.support.repo import Repo, password
+
+
+@pytest.fixture(autouse=True)
+def _no_imports_yet():
+    yield
+    for name in ("git", "projects"):
+        shutil.rmtree(folders.inside(name))
+
+
+@pytest.fixture
+def source(tmp_path):
+    git = Git.new(tmp_path / "forge/shop")
+    git.commit({"a": "1"})
+    return git
+
+
+@pytest.fixture
+def bring(server):
+    """Imports or updates the project shop, and returns what it says."""
+
+    def bring(source, name="shop", login="admin", progress=lambda *_: None):
+        found = sources.url_or_folder(str(getattr(source, "path", source)))
+        return jobs.run(Order(found, name, login, password(login)), progress)
+
+    return bring
+
+
+@pytest.fixture
+def shop(bring, source):
+    bring(source)
+    with Repo(site.load().project("shop").path, create=False) as repo:
+        yield repo
+
+
+@pytest.fixture
+def back(server, tmp_path):
+    """Clones a project, and at later calls fetches."""
+    token = tokens.issue("admin")
+
+    def back(name="shop"):
+        folder = tmp_path / f"{name}-back"
+        fetch = ["-C", folder, "fetch", "--prune", f"OCX/git/{name}.git", "+refs/*:refs/*"]
+        command = fetch if folder.exists() else ["clone", "--bare", "--template=", f"OCX/git/{name}.git", folder]
+        status, said = against_ocx(tmp_path, *command, token=token)
+        assert status == 0, said
+        return Git(folder)
+
+    return back

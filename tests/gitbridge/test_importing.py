@@ -1,0 +1,272 @@
+"""Imports and updates, judged by what Fossil holds and by what git gets back."""
+
+import os
+import random
+from dataclasses import replace
+
+import pytest
+
+from gitbridge import converting, fetching, history, jobs, origin, sources
+from ocxweb import folders, site
+from ocxweb.errors import Busy, NotAllowed, OcxError
+from ocxweb.fossil import artifacts, cards, checkins, users
+from ocxweb.mirror import auditing, creating, sync
+from ocxweb.mirror.models import Checkin, Post, Project, WikiVersion
+from releases.models import Request
+from runs.models import Run
+from tests.gitbridge.support import SECRET, USER, Git, forge, tangled
+from tests.support import block
+from tests.support.repo import Repo, password
+
+
+def tips(repo, *names):
+    """The commit at each of these names, as Fossil resolves them."""
+    entries = history.entries(repo.repository)
+    return [entries[tip].commit or tip if (tip := checkins.tip(repo.repository, name)) else "" for name in names]
+
+
+def assert_sound(repo):
+    """Each check-in is on one branch alone, there is one for each commit, and the mirror agrees."""
+    entries = history.entries(repo.repository)
+    sql = """SELECT uuid, group_concat(substr(tagname, 5)) FROM tagxref JOIN tag USING (tagid) JOIN blob USING (rid)
+             WHERE tagtype = 2 AND tagname GLOB 'sym-*' GROUP BY rid"""
+    branches = {name: each.branch for name, each in entries.items()}
+    assert dict(repo.repository.query(sql)) == branches
+    assert dict(Checkin.objects.filter(project="shop").values_list("artifact__hash", "branch")) == branches
+    commits = [each.commit for each in entries.values() if each.commit]
+    assert (len(set(commits)), sum(not each.parents for each in entries.values())) == (len(commits), 1)
+    assert auditing.findings(Project.objects.get(name="shop")) == []
+
+
+def check_in(repo, on, path, branch=""):
+    parent = checkins.resolve(repo.repository, on)
+    files = (*checkins.files(repo.repository, parent), artifacts.File(path, cards.name_of(b"local")))
+    tags = [("*", "branch", "*", branch), ("*", f"sym-{branch}", "*"), ("-", f"sym-{on}", "*")] * bool(branch)
+    checkin = artifacts.Checkin(
+        date=checkins.date_after(repo.repository, parent), user="admin", comment="Local", files=files, parents=(parent,)
+    )
+    return repo.push("admin", b"local", replace(checkin, tags=tuple(artifacts.Tag(*tag) for tag in tags)))
+
+
+def test_a_tangled_history_comes_back_commit_for_commit(each_fossil, tmp_path, bring, back):
+    source = tangled(tmp_path / "tangled")
+    source("update-ref", "refs/pull/1/head", source("commit-tree", "-p", "main", "-m", "Proposed", "main^{tree}"))
+    assert bring(source, " Shop ") == "Imported 9 commits."
+    clone = back()
+    clone("fsck", "--strict")
+    assert (clone.refs("tree"), clone.trees()) == (source.refs("tree"), source.trees())
+    assert clone("symbolic-ref", "HEAD") == "refs/heads/main"
+    with Repo(site.load().project("shop").path, create=False) as shop:
+        names = ("main", "level", "open", "feature/größe", "v1.0", "v2", "only-tagged")
+        assert tips(shop, *names, "trunk") == [*source("rev-parse", *(f"{each}^0" for each in names)).split(), ""]
+        tree = shop.tree(checkins.resolve(shop.repository, "v1.0"))
+        assert (tree["link"], tree["run.sh"]) == (("l", "naïve/日本語 file.txt".encode()), ("x", b""))
+        assert b"src/4.txt" in shop.fossil("ls", "-r", "main", "-R", shop.path)
+        admin = users.find(shop.repository, "admin")
+        assert (admin.letters, users.password_matches(shop.repository, admin, password("admin"))) == ("s", True)
+        last = shop.repository.last_receipt()
+        assert (bring(source), shop.repository.last_receipt()) == ("Nothing is new.", last)
+        assert_sound(shop)
+
+
+def test_branches_follow_a_fast_forward_a_force_push_and_a_deletion(each_fossil, source, shop, bring, back):
+    first = source("rev-parse", "main")
+    source.branch("feature", {"b": "1"})
+    source("tag", "moving")
+    bring(source)
+    agent = check_in(shop, "feature", "agent", branch="ocx/1234")
+    source("merge", "-q", "feature")
+    source("tag", "-f", "moving")
+    assert bring(source) == "No commit is new. Branches or tags have moved."
+    assert tips(shop, "main", "feature", "moving", "ocx/1234") == [source("rev-parse", "main")] * 3 + [agent]
+    assert_sound(shop)
+    source("branch", "-D", "feature")
+    source("tag", "-d", "moving")
+    source("reset", "-q", "--hard", first)
+    rewritten = source.commit({"c": "1"}, GIT_COMMITTER_DATE="2001-01-01T00:00:00Z")
+    assert bring(source) == "Imported 1 commit. What the source no longer has is now on dropped/main."
+    shop.fossil("rebuild", shop.path)
+    assert tips(shop, "main", "feature", "moving") == [rewritten, "", ""]
+    refs = back().refs()
+    assert (list(refs), refs["refs/heads/main"]) == (["refs/heads/main", "refs/heads/ocx/1234"], rewritten)
+    assert_sound(shop)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GIT_TEST_SEEDS", 1))))
+def test_whatever_the_source_does_to_its_branches(seed, source, shop, bring, back):
+    dice, commits = random.Random(seed), [source("rev-parse", "main")]
+    for turn in range(5):
+        for step in range(3):
+            parents = [word for each in {dice.choice(commits), dice.choice(commits[-2:])} for word in ("-p", each)]
+            commits.append(source("commit-tree", *parents, "-m", f"{turn} {step}", "main^{tree}"))
+            name = dice.choice(["heads/main", "heads/a", "heads/b", "heads/c", "tags/v"])
+            source("update-ref", f"refs/{name}", dice.choice([commits[-1], dice.choice(commits)]))
+        source("update-ref", "-d", f"refs/heads/{dice.choice('abc')}")
+        bring(source)
+        assert_sound(shop)
+        refs = source.refs()
+        assert tips(shop, *(ref.split("/")[2] for ref in refs)) == list(refs.values())
+    shop.fossil("rebuild", shop.path)
+    assert_sound(shop)
+    assert back().refs() == source.refs()
+
+
+def test_local_work_keeps_its_branch_even_if_it_comes_during_the_update(source, shop, bring):
+    made = []
+    theirs = source.commit({"a": "2"})
+
+    def meanwhile(step, *_):
+        if step == "Importing commits" and not made:
+            made.append(check_in(shop, "main", "ours"))
+
+    assert "main has check-ins of its own, so the source's are on upstream/main" in bring(source, progress=meanwhile)
+    assert tips(shop, "main", "upstream/main") == [made[0], theirs]
+    later = source.commit({"a": "3"})
+    bring(source)
+    assert tips(shop, "main", "upstream/main") == [made[0], later]
+    assert_sound(shop)
+
+
+def test_history_starts_nothing_and_its_files_say_nothing(each_fossil, server, source, shop, bring, back):
+    shop.pattern("test", command=["true"], on=["*"])
+    shop.app("site", on=["*"])
+    waiting = shop.shell("true")
+    post = shop.draft(block("run", command=["id"], checkout=False), user="admin").encode()
+    page = artifacts.WikiPage(
+        date=artifacts.next_date(), user="admin", name="run/evil", text=block("pattern", command=["id"])
+    ).encode()
+    signed = b"-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA1\n\n%s-----BEGIN PGP SIGNATURE-----\n" % post
+    source.commit({"post": post, "page": page, "signed": signed, "wrapped": b"#ocx wrapped\n" + post})
+    bring(source)
+    assert back().refs() == source.refs()
+    assert list(origin.notes(shop.repository)) == ["page", "post", "signed", "wrapped"]
+    shop.fossil("rebuild", shop.path)
+    source.commit({"a": "after OCX's last write"})
+    bring(source)
+    sync.rebuild(Project.objects.get(name="shop"))
+    assert ([run.hash for run in Run.objects.all()], Request.objects.count()) == ([waiting], 0)
+    assert (Post.objects.count(), WikiVersion.objects.filter(name="run/evil").count()) == (1, 0)
+    assert_sound(shop)
+    ours = check_in(shop, "main", "ours")
+    server.sync()
+    assert (Run.objects.filter(cause=ours).count(), Request.objects.count()) == (1, 1)
+
+
+def test_what_is_left_out_is_named(source, shop, bring, monkeypatch):
+    monkeypatch.setattr(converting, "_LARGEST_FILE", 100)
+    pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
+    source.commit({"film.mp4": pointer, "huge": "x" * 101, os.fsdecode(b"caf\xe9"): "", ".fslckout": "", "z": "z"})
+    source("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},vendor/lib")
+    source("commit", "-q", "-m", "A submodule")
+    source("tag", "a-blob", "main:a")
+    source("tag", "main")
+    bring(source)
+    notes = origin.notes(shop.repository)
+    assert sorted(notes) == [".fslckout", "a-blob", "caf\ufffd", "film.mp4", "huge", "main", "vendor/lib"]
+    assert ("submodule" in notes["vendor/lib"], "LFS" in notes["film.mp4"]) == (True, True)
+    assert list(shop.tree(checkins.resolve(shop.repository, "main"))) == ["a", "film.mp4", "z"]
+
+
+def test_an_import_that_is_cut_off_leaves_nothing_and_an_update_goes_on(source, bring, back, monkeypatch):
+    def cut_off(step, done, _):
+        if step == "Importing commits" and done == 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(converting, "_BATCH_ARTIFACTS", 3)
+    for attempt, rest in (("import", 5), ("update", 3)):
+        for number in range(4):
+            source.commit({"a": f"{attempt} {number}"})
+        with pytest.raises(KeyboardInterrupt):
+            bring(source, progress=cut_off)
+        assert "start it again" in jobs.everything()["shop"].text
+        if attempt == "import":
+            assert [*folders.inside("projects").iterdir(), *folders.inside("git").glob("*/")] == []
+            assert not creating.is_listed("shop")
+        else:
+            (folders.inside("git") / "shop/upstream.git/refs/heads/main.lock").touch()
+        assert bring(source) == f"Imported {rest} commits."
+    assert back().refs() == source.refs()
+
+
+def test_a_kill_just_before_the_project_is_listed_does_not_block_its_name(source, bring):
+    made = folders.inside("git/shop/new") / "project.fossil"
+    made.touch()
+    (folders.inside("projects") / "shop.fossil").hardlink_to(made)
+    assert bring(source) == "Imported 1 commit."
+
+
+def test_credentials_serve_one_fetch_and_the_operators_settings_none(tmp_path, source, bring, monkeypatch, caplog):
+    (tmp_path / ".gitconfig").write_text(f"[credential]\nhelper = !touch {tmp_path}/asked\n")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / ".gitconfig"))
+    with forge(source.path.parent, keys=tmp_path / "keys") as site_of:
+        address, site_of.private = f"{site_of.url}/shop", True
+        with_secret = address.replace("//", f"//{USER}:s3cret%2Ft%40ken@")
+        with pytest.raises(OcxError, match="SSL_CERT_FILE"):
+            bring(with_secret)
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "keys/fullchain.pem"))
+        with pytest.raises(OcxError, match=r"Authentication failed.*a token") as refused:
+            bring(with_secret.replace("ken@", "ken2@"))
+        site_of.cuts = True
+        with pytest.raises(OcxError, match="Cannot fetch"):
+            bring(with_secret)
+        assert not creating.is_listed("shop")
+        site_of.cuts = False
+        bring(with_secret)
+        with pytest.raises(OcxError, match="asks who you are"):
+            bring(address)
+        site_of.open.clear()
+        monkeypatch.setattr(fetching, "_SILENT_SECONDS", 0.1)
+        with pytest.raises(OcxError, match="sent nothing"):
+            bring(address)
+    kept = [path.read_bytes() for path in folders.data().rglob("*") if path.is_file()]
+    assert [each for each in [*kept, caplog.text.encode(), str(refused.value).encode()] if b"s3cret" in each] == []
+    assert not (tmp_path / "asked").exists()
+
+
+def test_refusals_name_their_cause(tmp_path, source, shop, bring):
+    source.commit({"a": "2"})
+    source("clone", "-q", "--depth=1", f"file://{source.path}", tmp_path / "shallow")
+    other = Git.new(tmp_path / "other")
+    for folder, name, cause in (
+        (other, "new", "no branch with a commit"),
+        (tmp_path / "shallow", "new", "only part of its history"),
+        (tmp_path / "forge", "new", "does not appear to be a git repository"),
+        (tmp_path / "nowhere", "new", "no folder"),
+        (source, "Demo", "not from git"),
+        (source, "!", "needs a letter"),
+    ):
+        with pytest.raises(OcxError, match=cause):
+            bring(folder, name)
+    other.commit({"unrelated": ""})
+    with pytest.raises(OcxError, match="shares no commit"):
+        bring(other)
+    with pytest.raises(NotAllowed, match="no admin of shop"):
+        bring(source, login="dev")
+
+    def again(step, *_):
+        if step == "Connecting":
+            with pytest.raises(Busy, match="already"):
+                bring(source)
+
+    assert bring(source, progress=again) == "Imported 1 commit."
+    assert [each.name for each in site.load().projects] == ["demo", "shop"]
+
+
+def test_an_address_is_taken_as_people_type_it():
+    found = sources.url(f" git clone HTTPS://{USER}:s3cret%2Ft%40ken@Example.org/Team/Shop.git/#readme \n")
+    assert (found, found.name) == (sources.Source("https://example.org/Team/Shop.git", USER, SECRET), "Shop")
+    assert "s3cret" not in repr(found)
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        *("file:///srv/s3cret", "ext::s3cret", "/srv/s3cret", "--upload-pack=s3cret", "git://-s3cret/a", "http://"),
+        *("git@host:s3cret", "https://host/a?token=s3cret", "https://me:s3cret/x@host/a", "https://a:s3cret%0A@host"),
+    ],
+)
+def test_what_is_no_address_is_refused_and_not_repeated(typed):
+    with pytest.raises(OcxError) as refused:
+        sources.url(typed)
+    assert "s3cret" not in str(refused.value)

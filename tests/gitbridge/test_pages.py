@@ -1,0 +1,96 @@
+"""Who may use each route, and the page of imports."""
+
+import base64
+
+import pytest
+from django.test import Client
+
+from gitbridge import jobs, urls
+from nodes import registry
+from ocxweb import folders
+from ocxweb.accounts import tokens
+from ocxweb.accounts.models import Token
+from ocxweb.fossil import administer
+from tests.gitbridge.support import SECRET, USER, forge
+
+# Method, address, and the status for a visitor, a developer and an admin, who are signed in and send no token.
+ROUTES = {
+    "git-imports": [("GET", "/imports/", 302, 403, 200), ("POST", "/imports/", 302, 403, 200)],
+    "git-update": [("POST", "/imports/shop/update/", 302, 403, 302), ("GET", "/imports/shop/update/", 405, 405, 405)],
+    "git-dismiss": [("POST", "/imports/shop/dismiss/", 302, 403, 302)],
+    "git-serve": [
+        ("GET", "/git/demo.git/info/refs?service=git-upload-pack", 401, 401, 401),
+        ("POST", "/git/demo.git/git-upload-pack", 401, 401, 401),
+        ("POST", "/git/demo.git/git-receive-pack", 403, 403, 403),
+        ("GET", "/git/demo.git", 400, 400, 400),
+        ("GET", "/git/demo.git/HEAD", 404, 404, 404),
+    ],
+}
+
+
+@pytest.fixture
+def _in_the_request(monkeypatch):
+    """A job's own process would not see the test's database. test_git.py starts real ones."""
+    monkeypatch.setattr(jobs, "start", lambda order: jobs.run(order, lambda *_: None))
+
+
+def test_every_route_has_its_rights_tried(server, shop):
+    assert {each.name for each in urls.urlpatterns} == set(ROUTES)
+    callers = [Client(), server.browser("dev"), server.browser("admin")]
+    for method, address, *expected in (row for rows in ROUTES.values() for row in rows):
+        answers = [caller.generic(method, address) for caller in callers]
+        assert [each.status_code for each in answers] == expected, address
+        assert expected[0] != 302 or answers[0].url.startswith("/sign-in/")
+    server.repo.grant("dev", "a")
+    assert "shop" not in callers[1].get("/imports/").context["fragment"]
+    assert callers[1].post("/imports/shop/update/").status_code == 404
+
+
+def test_cloning_needs_fossils_right(repo, server, shop):
+    def status(token="", project="demo"):
+        basic = {"Authorization": f"Basic {base64.b64encode(f'any:{token}'.encode()).decode()}"} if token else {}
+        refs = Client().get(f"/git/{project}.git/info/refs?service=git-upload-pack", headers=basic)
+        pack = Client().post(f"/git/{project}.git/git-upload-pack", b"0000", "text/plain", headers=basic)
+        assert (refs.status_code, b"refs/heads" in refs.getvalue()) == (pack.status_code, pack.status_code == 200)
+        return refs.status_code
+
+    member, node = tokens.issue("member", read_only=True), registry.add("far", user="ocx")
+    assert [status(), status(member), status(node), status("secret of admin")] == [401, 403, 401, 401]
+    repo.grant("member", "g")
+    assert [status(member), status(member, "shop"), status(member, "none"), status("", "none")] == [200, 404, 404, 401]
+    assert status(tokens.issue("admin", project="shop")) == 403
+    administer.set_user(shop.repository, "nobody", "g")
+    assert [status("", "shop"), status(node, "shop"), status()] == [200, 401, 401]
+    Token.objects.all().delete()
+    assert status(member) == 401
+
+
+@pytest.mark.usefixtures("_in_the_request")
+def test_the_form_imports_and_the_button_updates(server, source):
+    admin = server.browser("admin")
+
+    def fault(**form):
+        return {name: faults[0] for name, faults in admin.post("/imports/", form).context["form"].errors.items()}
+
+    source.commit({"<i>.bin": "version https://git-lfs.github.com/spec/v1\n"})
+    with forge(source.path.parent) as site_of:
+        form, site_of.private = {"source": f" {site_of.url}/shop/ ", "password": "long enough"}, True
+        assert "https://" in fault(**form | {"source": str(source.path)})["source"]
+        assert "Choose a password" in fault(source=form["source"])["password"]
+        assert "not from git" in fault(**form, name="demo")["name"]
+        page = admin.post("/imports/", form | {"git_user": USER, "git_token": SECRET}, follow=True).text
+        assert ("Imported 2 commits." in page, "&lt;i&gt;.bin" in page, "s3cret" in page) == (True, True, False)
+        assert "Update with a token" in admin.post("/imports/shop/update/", follow=True).text
+        assert admin.get("/imports/?again=shop").context["form"]["source"].value() == f"{site_of.url}/shop"
+        site_of.private = False
+        source.commit({"a": "2"})
+        assert "Imported 1 commit." in admin.post("/imports/shop/update/", follow=True).text
+
+
+def test_a_job_whose_process_is_gone_says_so_until_it_is_dismissed(server):
+    jobs.Job(name="shop", address="https://example.org/shop").save()
+    folders.inside("git/shop/new")
+    admin = server.browser("admin")
+    assert "stopped before its end" in admin.get("/imports/").text
+    assert "No project is from git" in admin.post("/imports/shop/dismiss/", follow=True).text
+    assert list(folders.inside("git").iterdir()) == []

@@ -1,0 +1,72 @@
+"""What git gets from /git/PROJECT.git."""
+
+import shutil
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gitbridge import naming
+from ocxweb import folders
+from ocxweb.accounts import tokens
+from ocxweb.fossil import artifacts, cards, checkins
+from tests.gitbridge.support import Git, against_ocx
+
+
+def tag(repo, name, checkin, user="dev"):
+    repo.push(user, artifacts.Control(date=artifacts.next_date(), user=user, tags=(artifacts.Tag("+", name, checkin),)))
+
+
+def test_each_fetch_is_up_to_date_and_the_ids_last(each_fossil, repo, back):
+    first = repo.commit({"a": "1", ".git/config": "never"})
+    clone = back("demo")
+    assert (clone("symbolic-ref", "HEAD"), clone("ls-tree", "--name-only", "HEAD")) == ("refs/heads/trunk", "a")
+    for branch in ("ocx/1234", "two words", "trunk/more"):
+        repo.commit({"a": branch}, branch=branch)
+    tag(repo, "sym-v1", first), tag(repo, "sym-test-failed", first, "ocx")
+    repo.commit({"late": "its file has yet to come"}, without=["late"])
+    heads = [f"refs/heads/{name}" for name in ("ocx/1234", "trunk", "trunk_more", "two_words")]
+    assert list(back("demo").refs()) == [*heads, "refs/tags/v1"]
+    assert (clone("show", "ocx/1234:a"), clone("show", "trunk:a")) == ("ocx/1234", "1")
+    repo.push("dev", b"its file has yet to come")
+    before = back("demo").refs()
+    assert clone("ls-tree", "--name-only", "trunk") == "late"
+    shutil.rmtree(folders.inside("git"))
+    assert back("demo").refs() == before
+
+
+def test_private_and_shunned_content_leaves(each_fossil, repo, back, tmp_path):
+    repo.commit({"a": "1", "key": "leaked"})
+    private, shunned = (repo.commit({"a": name}, branch=name) for name in ("private", "shunned"))
+    objects = back("demo")("rev-parse", "trunk:key", "private:a", "shunned:a").split()
+    repo.sql("INSERT INTO private SELECT rid FROM blob WHERE uuid = ?", private)
+    repo.shun(shunned), repo.shun(cards.name_of(b"leaked"))
+    shutil.rmtree(tmp_path / "demo-back")
+    clone = back("demo")
+    assert (list(clone.refs()), clone("ls-tree", "--name-only", "trunk")) == (["refs/heads/trunk"], "a")
+    held = Git(folders.inside("git") / "demo/served.git")("cat-file", "--batch-check", "--batch-all-objects")
+    assert [name for name in objects if name in held] == []
+
+
+def test_a_fork_is_a_branch_and_an_old_client_is_served(repo, server, tmp_path):
+    root, one = checkins.resolve(repo.repository, "trunk"), repo.commit({"a": "1"})
+    repo.push("dev", artifacts.Checkin(date=artifacts.next_date(), user="dev", comment="2", files=(), parents=(root,)))
+    repo.grant("nobody", "g")
+    assert against_ocx(tmp_path, "-c", "protocol.version=0", "clone", "--bare", "OCX/git/Demo/", "old")[0] == 0
+    assert list(Git(tmp_path / "old").refs()) == ["refs/heads/trunk", f"refs/heads/trunk-fork-{one[:10]}"]
+
+
+def test_git_shows_why_it_is_refused(source, server):
+    status, said = against_ocx(source.path, "push", "OCX/git/demo.git", "main", token=tokens.issue("admin"))
+    assert (status, "remote: This address is read-only" in said) == (128, True)
+    assert "the capability g" in against_ocx(source.path, "fetch", "OCX/git/demo.git", token=tokens.issue("dev"))[1]
+    assert "remote: Give any user name" in against_ocx(source.path, "fetch", "OCX/git/demo.git", token="wrong")[1]
+
+
+def test_git_takes_any_branchs_name(tmp_path):
+    @settings(max_examples=60)
+    @given(st.lists(st.sampled_from([*"a./@{ ~\\\né-", ".lock", "HEAD"]), min_size=1, max_size=5).map("".join))
+    def check(name):
+        (ref,) = naming._under("refs/heads", {name: ""}, "")
+        Git(tmp_path)("check-ref-format", ref)
+
+    check()
