@@ -87,6 +87,8 @@ class _Run:
         if checkin and source:
             try:
                 self._check_out(checkin, source)
+            except Unreachable:
+                raise
             except OcxError as error:
                 raise OcxError(f"Check-in {checkin[:10]} cannot be checked out. {error}") from error
         if plan.has_credential:
@@ -106,7 +108,7 @@ class _Run:
 
         def write_files() -> None:
             with Repository(clone.path) as repository:
-                files = self._workspace.check_out(repository, checkin, self._plan.limits.disk_mb)
+                files = self._workspace.check_out(repository, checkin, self._plan.limits.disk_mb, self._plan.protect)
             self._base = {file.path: file for file in files}
 
         if clone.path.exists():
