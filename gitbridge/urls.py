@@ -5,6 +5,7 @@ from . import serving, views
 _STORE = r"^git/(?P<project>[\w-]+)(?:\.git)?"
 
 urlpatterns = [
+    path("projects/<slug:project>/git/", views.about, name="git-project"),
     path("imports/", views.imports, name="git-imports"),
     path("imports/<slug:name>/update/", views.update, name="git-update"),
     path("imports/<slug:name>/dismiss/", views.dismiss, name="git-dismiss"),

@@ -1,4 +1,4 @@
-"""The page of imports, for the home project's admins."""
+"""A project's page about git, and the page of imports, which is for the home project's admins."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +8,7 @@ from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.views.decorators.debug import sensitive_post_parameters
-from django.views.decorators.http import require_http_methods, require_POST
+from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
 from ocxweb.accounts import people
 from ocxweb.accounts.forms import PasswordField
@@ -16,10 +16,20 @@ from ocxweb.accounts.people import Actor
 from ocxweb.errors import NotAllowed, OcxError
 from ocxweb.mirror import creating
 from ocxweb.mirror.models import Project
-from ocxweb.web.pages import live, project_page, public_url
+from ocxweb.web.pages import live, project_page, public_url, show
 
 from . import jobs, origin, sources
 from .importing import Order
+
+
+@require_safe
+@project_page
+def about(request: HttpRequest, actor: Actor) -> HttpResponse:
+    context: dict[str, Any] = {"url": public_url(), "may_clone": actor.can("g")}
+    if actor.can("o"):
+        with actor.project.open() as repository:
+            context |= {"source": sources.Source(repository.setting(origin.SOURCE)), "notes": origin.notes(repository)}
+    return show(request, actor, "gitbridge/about.html", context)
 
 
 class _Form(forms.Form):
@@ -97,7 +107,7 @@ def imports(request: HttpRequest, actor: Actor) -> HttpResponse:
     form = _Form(request.POST if request.method == "POST" else None, initial=initial)
     if form.is_valid() and form.start(actor.login):
         return redirect("git-imports")
-    context: dict[str, Any] = {"rows": rows.values(), "form": form, "url": public_url()}
+    context: dict[str, Any] = {"rows": rows.values(), "form": form}
     return live(request, actor, "gitbridge/imports.html", "gitbridge/_list.html", context)
 
 

@@ -1,6 +1,7 @@
 """`ocx doctor`: say what is missing, and how to mend it."""
 
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -46,6 +47,8 @@ def _programs() -> Lines:
     yield from ((PROBLEM, each) for each in problems)
     if not problems:
         yield OK, "The programs that it needs are installed."
+    if not shutil.which("git") and not _is_only_a_node():
+        yield NOTE, "git is not installed, so imports, git clones and patches fail. Run scripts/setup, or install it."
 
 
 def _containers() -> Lines:

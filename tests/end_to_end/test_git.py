@@ -28,7 +28,8 @@ def test_a_history_is_imported_over_https_updated_and_cloned_back(tmp_path, page
             page.get_by_role("button", name="Import").click()
 
         upstream.open.clear()
-        page.goto(f"{stack.url}/imports/")
+        page.get_by_role("link", name="Git", exact=True).click()
+        page.get_by_role("link", name="Import from git").click()
         page.get_by_label("address").fill(address)
         send_form()
         expect(page.get_by_role("progressbar")).to_be_visible()
@@ -58,6 +59,13 @@ def test_a_history_is_imported_over_https_updated_and_cloned_back(tmp_path, page
         expect(page.get_by_text("Imported 1 commit.")).to_be_visible()
         clone("fetch")
         assert (clone.refs("tree"), clone.trees()) == (source.refs("tree"), source.trees())
+        with Repo(stack.data / "projects/shop.fossil", create=False) as shop:
+            stack.repo = shop
+            shop.pattern("agent", command=["sh", "-c", "test -x src/4.txt && cat link >copy"], user="agent-a")
+            run = shop.ask("admin", pattern="agent")
+            assert stack.ended(run)["outcome"] == "succeeded"
+        clone("fetch")
+        assert clone("diff", "--name-status", "main", f"ocx/{run[:10]}") == "A\tcopy"
         assert ("s3cret" in stack.output, "Traceback" in stack.output) == (False, False)
         assert stack.ocx("backup", "ocx.zip").returncode == 0
         assert stack.stop() == []

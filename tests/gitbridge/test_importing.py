@@ -127,6 +127,25 @@ def test_local_work_keeps_its_branch_even_if_it_comes_during_the_update(source, 
     assert_sound(shop)
 
 
+def test_an_agents_branch_goes_to_the_source_and_comes_back(source, shop, bring, back):
+    check_in(shop, "main", "merged", branch="ocx/1")
+    source.commit({"a": "2"})
+    source("pull", "-q", "--no-rebase", "--no-edit", back().path, "ocx/1")
+    assert bring(source) == "Imported 3 commits."
+    assert back().refs()["refs/heads/main"] == source("rev-parse", "main")
+
+    # A signature is not kept, so from here on the ids differ.
+    signed = source("cat-file", "commit", source.commit({"a": "3"})).replace("\n\n", "\ngpgsig A\n B\n\n", 1)
+    source("reset", source("hash-object", "-t", "commit", "-w", "--stdin", stdin=f"{signed}\n".encode()))
+    bring(source)
+    check_in(shop, "main", "picked", branch="ocx/2")
+    source("fetch", back().path, "ocx/2")
+    source("cherry-pick", "FETCH_HEAD")
+    assert bring(source) == "Imported 1 commit."
+    assert back()("rev-parse", "main^{tree}", "ocx/2^{tree}").split() == [source("rev-parse", "main^{tree}")] * 2
+    assert_sound(shop)
+
+
 def test_history_starts_nothing_and_its_files_say_nothing(each_fossil, server, source, shop, bring, back):
     shop.pattern("test", command=["true"], on=["*"])
     shop.app("site", on=["*"])

@@ -15,6 +15,7 @@ from tests.gitbridge.support import SECRET, USER, forge
 
 # Method, address, and the status for a visitor, a developer and an admin, who are signed in and send no token.
 ROUTES = {
+    "git-project": [("GET", "/projects/demo/git/", 302, 200, 200), ("GET", "/projects/shop/git/", 302, 404, 200)],
     "git-imports": [("GET", "/imports/", 302, 403, 200), ("POST", "/imports/", 302, 403, 200)],
     "git-update": [("POST", "/imports/shop/update/", 302, 403, 302), ("GET", "/imports/shop/update/", 405, 405, 405)],
     "git-dismiss": [("POST", "/imports/shop/dismiss/", 302, 403, 302)],
@@ -44,6 +45,19 @@ def test_every_route_has_its_rights_tried(server, shop):
     server.repo.grant("dev", "a")
     assert "shop" not in callers[1].get("/imports/").context["fragment"]
     assert callers[1].post("/imports/shop/update/").status_code == 404
+
+
+def test_the_git_tab_shows_each_person_their_part(server, source, shop, bring):
+    def shown(login):
+        page = server.browser(login).get("/projects/shop/git/").text
+        return [words in page for words in ("/git/shop.git", "film.mp4", 'href="/imports/"', str(source.path))]
+
+    source.commit({"film.mp4": "version https://git-lfs.github.com/spec/v1\n"})
+    bring(source)
+    administer.set_user(shop.repository, "dev", "go", "unused")
+    administer.set_user(shop.repository, "member", "j", "unused")
+    assert shown("admin") == [True, True, True, False]
+    assert (shown("dev"), shown("member")) == ([True, True, False, False], [False] * 4)
 
 
 def test_cloning_needs_fossils_right(repo, server, shop):
