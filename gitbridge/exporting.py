@@ -95,10 +95,10 @@ class _Export:
             parents = [each for each in dict.fromkeys(checkin.parents) if each not in self._hidden]
             if not all(each in self._known for each in parents):
                 return
-            old, new = self._manifests.files(parents[0]) if parents else set(), self._manifests.files(name)
+            differences = self._manifests.differences(parents[0] if parents else None, name)
         except (Missing, NotAnArtifact):
             return
-        removed, added = (sorted(filter(self._is_shown, each)) for each in (old - new, new - old))
+        removed, added = (sorted(filter(self._is_shown, each)) for each in differences)
         if len(self._repository.blobs(wanted := {file.hash for file in added})) < len(wanted):
             return
         yield _RESET + f"commit refs/ocx\nmark {mark}\n".encode()

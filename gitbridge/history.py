@@ -81,3 +81,16 @@ class Manifests:
         baseline = self.get(name).baseline
         merged = (self.own_files(baseline) if baseline else {}) | self.own_files(name)
         return {file for file in merged.values() if file.hash}
+
+    def differences(self, parent: str | None, name: str) -> tuple[set[File], set[File]]:
+        """The files that only the parent has, and those that only the check-in has."""
+        baseline = self.get(name).baseline
+        if parent and baseline and baseline in (parent, self.get(parent).baseline):
+            # Only what one of the two lists can differ, so a big tree costs no more than a small one.
+            base, after = self.own_files(baseline), self.own_files(name)
+            before = {} if parent == baseline else self.own_files(parent)
+            shared = {path: base[path] for path in before.keys() ^ after.keys() if path in base}
+            old, new = ({file for file in (shared | own).values() if file.hash} for own in (before, after))
+        else:
+            old, new = self.files(parent) if parent else set(), self.files(name)
+        return old - new, new - old

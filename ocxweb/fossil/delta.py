@@ -1,7 +1,8 @@
 """Fossil's delta format: `SIZE\\n`, then copies and inserts, then `CHECKSUM;`."""
 
 import re
-import struct
+import sys
+from array import array
 
 _DIGITS = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz~"
 _VALUES = {digit: value for value, digit in enumerate(_DIGITS)}
@@ -50,6 +51,7 @@ def _number(delta: bytes, at: int) -> tuple[int, bytes, int]:
 
 
 def _checksum(content: bytearray) -> int:
-    padded = content + bytes(-len(content) % 4)
-    total: int = sum(word for (word,) in struct.iter_unpack(">I", padded))
-    return total & 0xFFFFFFFF
+    words = array("I", content + bytes(-len(content) % 4))
+    if sys.byteorder == "little":
+        words.byteswap()
+    return sum(words) & 0xFFFFFFFF
