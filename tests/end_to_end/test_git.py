@@ -1,7 +1,5 @@
 """From git over HTTPS, through a running OCX and a backup, and back."""
 
-import re
-
 import psutil
 from playwright.sync_api import expect
 
@@ -76,5 +74,3 @@ def test_a_history_is_imported_over_https_updated_and_cloned_back(tmp_path, page
         upstream.private = True
         updated = stack.ocx("project", "import", address, "--name", "Shop", **restored)
         assert (updated.stdout, "shop: importing commits" in updated.stderr) == ("Imported 1 commit.\n", True)
-        made = stack.ocx("project", "import", "forge/shop/", "--name", "Second", **restored)
-        assert re.search(r"Imported 11 commits.\nThe Setup user of second is admin\. .*: \S{16}\n", made.stdout)

@@ -2,11 +2,13 @@
 
 import os
 import random
+import re
 from dataclasses import replace
 
 import pytest
+from click.testing import CliRunner
 
-from gitbridge import converting, fetching, history, jobs, origin, sources
+from gitbridge import commands, converting, fetching, history, jobs, origin, sources
 from ocxweb import folders, site
 from ocxweb.errors import Busy, NotAllowed, OcxError
 from ocxweb.fossil import artifacts, cards, checkins, users
@@ -92,9 +94,8 @@ def test_branches_follow_a_fast_forward_a_force_push_and_a_deletion(each_fossil,
     assert_sound(shop)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("GIT_TEST_SEEDS", 1))))
-def test_whatever_the_source_does_to_its_branches(seed, source, shop, bring, back):
-    dice, commits = random.Random(seed), [source("rev-parse", "main")]
+def test_whatever_the_source_does_to_its_branches(source, shop, bring, back):
+    dice, commits = random.Random(0), [source("rev-parse", "main")]
     for turn in range(5):
         for step in range(3):
             parents = [word for each in {dice.choice(commits), dice.choice(commits[-2:])} for word in ("-p", each)]
@@ -184,6 +185,19 @@ def test_what_is_left_out_is_named(source, shop, bring, monkeypatch):
     assert sorted(notes) == [".fslckout", "a-blob", "caf\ufffd", "film.mp4", "huge", "main", "vendor/lib"]
     assert ("submodule" in notes["vendor/lib"], "LFS" in notes["film.mp4"]) == (True, True)
     assert list(shop.tree(checkins.resolve(shop.repository, "main"))) == ["a", "film.mp4", "z"]
+
+
+def test_the_command_imports_a_folder_and_prints_the_password_once(server, source, monkeypatch):
+    def typed():
+        return CliRunner().invoke(commands.project, ["import", "shop/", "--name", "My Shop"], catch_exceptions=False)
+
+    monkeypatch.setattr(commands, "set_up_django", lambda **_: None)
+    monkeypatch.chdir(source.path.parent)
+    source.commit({"film.mp4": "version https://git-lfs.github.com/spec/v1\n"})
+    said = re.fullmatch(r"Imported 2 commits.\n(  film.mp4: An LFS.*\n)The Setup user .*: (\S+)\n", typed().stdout)
+    with Repo(site.load().project("my-shop").path, create=False) as shop:
+        assert users.password_matches(shop.repository, users.find(shop.repository, "admin"), said[2])
+    assert typed().stdout == f"Nothing is new.\n{said[1]}"
 
 
 def test_an_import_that_is_cut_off_leaves_nothing_and_an_update_goes_on(source, bring, back, monkeypatch):

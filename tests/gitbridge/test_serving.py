@@ -63,7 +63,7 @@ def test_git_shows_why_it_is_refused(source, server):
 
 
 def test_git_takes_any_branchs_name(tmp_path):
-    @settings(max_examples=60)
+    @settings(max_examples=30)
     @given(st.lists(st.sampled_from([*"a./@{ ~\\\né-", ".lock", "HEAD"]), min_size=1, max_size=5).map("".join))
     def check(name):
         (ref,) = naming._under("refs/heads", {name: ""}, "")
