@@ -16,7 +16,7 @@ def tag(repo, name, checkin, user="dev"):
     repo.push(user, artifacts.Control(date=artifacts.next_date(), user=user, tags=(artifacts.Tag("+", name, checkin),)))
 
 
-def test_each_fetch_is_up_to_date_and_the_ids_last(each_fossil, repo, back):
+def test_each_fetch_is_up_to_date_and_the_ids_last(repo, back):
     first = repo.commit({"a": "1", ".git/config": "never"})
     clone = back("demo")
     assert (clone("symbolic-ref", "HEAD"), clone("ls-tree", "--name-only", "HEAD")) == ("refs/heads/trunk", "a")

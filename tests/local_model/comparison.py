@@ -1,4 +1,4 @@
-"""One comparison: the real model, a browser that this script drives with the known answer, and a program that cheats."""
+"""One comparison: the real model, a browser that this script gives the known answer, and a program that cheats."""
 
 import json
 import shutil
