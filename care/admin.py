@@ -10,7 +10,7 @@ from .models import Notice
 
 @admin.register(Notice)
 class NoticeSection(Section):
-    list_display = fields = ("created", "channel", "to", "about", "state", "tries", "fault")
+    list_display = fields = ("created", "state", "fault", "channel", "to", "about", "tries")
     search_fields = ("event", "to")
     list_filter = ("channel",)
     ordering = ("-pk",)

@@ -1,5 +1,6 @@
 """`ocx backup` and `ocx restore`."""
 
+import zipfile
 from pathlib import Path
 
 import click
@@ -15,13 +16,29 @@ from ocxweb.errors import OcxError
 def backup(file: Path, replace: bool) -> None:
     """Write the repositories, releases, apps' data, keys and tokens to one file. OCX may be running."""
     set_up_django()
+    from django.template.defaultfilters import filesizeformat
+
     from .backup import write
 
+    if str(file) == "-":
+        raise OcxError("A backup is not written to standard output. Name a file.")
+    if file.is_file() and file.stat().st_size and not _is_backup(file):
+        raise OcxError(f"{file} is there already, and is no backup of OCX's. Choose another name.")
     if file.exists() and not (replace and file.is_file()):
         raise OcxError(f"{file} is there already. Choose another name, or add --replace if it is an earlier backup.")
     for warning in write(file):
         click.echo(f"Warning: {warning}", err=True)
-    click.echo(f"Wrote {file}, {file.stat().st_size / 2**20:,.1f} MiB. It holds keys and secrets, unencrypted.")
+    click.echo(f"Wrote {file}, {filesizeformat(file.stat().st_size)}. It holds keys and secrets, unencrypted.")
+
+
+def _is_backup(file: Path) -> bool:
+    from .restoring import MANIFEST
+
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return MANIFEST in archive.namelist()
+    except (zipfile.BadZipFile, OSError):
+        return False
 
 
 @click.command()
