@@ -18,13 +18,15 @@ FORMAT = 1
 MANIFEST = "backup.json"
 TOKEN_FIELDS = ("digest", "login", "uid", "name", "read_only", "project", "created", "expires")
 _KNOWN = re.compile(r"secret-key|(projects|releases|apps|secrets)(/\w[\w.-]*)+", re.ASCII)
+_SCRAPS = ("lost+found", "fossil", "locks")
+"""A file system, or `ocx doctor`, leaves these in a folder that was never used."""
 _APP_DATA = re.compile(r"apps/[^/]+/[^/]+/data\.tar")
 
 
 def restore(path: Path) -> dict[str, Any]:
     """Returns the manifest. If it fails, the folder is left empty."""
     data = folders.data()
-    if any(each.name != "lost+found" for each in data.iterdir()):
+    if any(not each.is_dir() or any(each.iterdir()) for each in data.iterdir() if each.name not in _SCRAPS):
         raise OcxError(f"{data} is not empty, and nothing was changed. Set OCX_DATA to a new folder.")
     data.chmod(0o700)
     try:

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from ocxweb import site, starter
+from ocxweb import site
 from ocxweb.cli.common import progress_bars, set_up_django, user_option
 from ocxweb.errors import OcxError
 
@@ -30,6 +30,7 @@ def import_(source: str, name: str | None, user: str | None) -> None:
     found = sources.url_or_folder(source, os.environ.get("OCX_GIT_USER", ""), os.environ.get("OCX_GIT_PASSWORD", ""))
     is_first = not site.load().projects
     set_up_django(migrate=is_first, needs_project=False)
+    from ocxweb import starter
     from ocxweb.accounts import people
     from ocxweb.fossil.repository import Repository
     from ocxweb.mirror import creating

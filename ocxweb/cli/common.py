@@ -27,7 +27,8 @@ def load_django() -> None:
 def set_up_django(*, migrate: bool = False, needs_project: bool = True) -> None:
     if needs_project and not site.load().projects:
         raise OcxError(
-            f"{folders.data()} holds no project yet. Run `ocx up`, correct OCX_DATA, or set OCX_URL and OCX_TOKEN."
+            f"{folders.data()} holds no project yet. Run `ocx up`, or type this on the server with its OCX_DATA. "
+            "A tool also works from elsewhere, with OCX_URL and OCX_TOKEN."
         )
     missing = OcxError("OCX's database is missing or out of date. Run `ocx up` or `ocx init` to make it from Fossil.")
     if not migrate and not site.variable("DATABASE_URL") and not (folders.data() / "ocx.sqlite3").exists():

@@ -196,6 +196,7 @@ def test_a_backup_under_load_restores_and_serves_the_same_release(stack, admin, 
             middle = archive.getinfo("projects/demo.fossil").header_offset + 500
         (tmp_path / "damaged").write_bytes(file.read_bytes()[:middle] + b"oops" + file.read_bytes()[middle + 4 :])
         assert ("is damaged" in restored.ocx("restore", "damaged").stderr, list(restored.data.iterdir())) == (True, [])
+        restored.ocx("doctor")
         done = restored.ocx("restore", file)
         assert (done.returncode, "serve the restored copy itself" in done.stdout) == (0, True), done.stderr
         data = restored.data / "apps/demo/ledger/data"

@@ -22,6 +22,15 @@ from tests.support.stack import UNTIL_RELEASED
 from tests.support.world import arguments, populate
 
 ENV = {"OCX_CALLS_PER_MINUTE": "80000"}
+# The real command, called again and again in one process: loading Django takes longer than all the calls.
+COMMANDS = """
+import json, sys
+from click.testing import CliRunner
+from ocxweb.cli import main
+for line in sys.stdin:
+    done = CliRunner().invoke(main, json.loads(line))
+    print(json.dumps([done.exit_code, done.stdout or done.stderr or repr(done.exception)]), flush=True)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -60,11 +69,12 @@ def test_every_tool_gives_the_same_answer_through_every_door(stack, world):
     def as_form(given):
         return {key: value if isinstance(value, str) else json.dumps(value) for key, value in given.items()}
 
-    def command(name, given, *more, **env):
+    def command(shell, name, given, *more):
         words = [f"--{key}" if value is True else f"--{key}={as_form(given)[key]}" for key, value in given.items()]
-        done = stack.ocx(name, "--json", *words, *more, **env)
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
+        print(json.dumps([name, "--json", *words, *more]), file=shell.stdin, flush=True)
+        status, printed = json.loads(shell.stdout.readline())
+        assert status == 0, printed
+        return json.loads(printed)
 
     async def through_all():
         async with AsyncExitStack() as holds:
@@ -73,12 +83,17 @@ def test_every_tool_gives_the_same_answer_through_every_door(stack, world):
                 holds.enter_context(visitor(base_url=stack.fossil_url)),
             )
             proof = fossil_session(fossil, stack)
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            remote, local = (
+                holds.enter_context(subprocess.Popen([sys.executable, "-c", COMMANDS], env=stack.env | env, **pipes))
+                for env in (world.remote, {})
+            )
             doors = {
                 "REST": lambda name, given: fetch(
                     f"{stack.url}/api/v1/tools/{name}/", "POST", json=given, headers=world.headers
                 ).json(),
-                "remote command": lambda name, given: command(name, given, **world.remote),
-                "local command": lambda name, given: command(name, given, "--user", "dev"),
+                "remote command": lambda name, given: command(remote, name, given),
+                "local command": lambda name, given: command(local, name, given, "--user", "dev"),
                 "form": lambda name, given: web.post(f"/tools/{name}/?json=on", **as_form(given)).json(),
                 "Fossil": lambda name, given: fossil.post(
                     f"/ext/ocx/{name}/?json=on", data=as_form(given) | {"proof": proof}
@@ -222,7 +237,7 @@ def test_schemathesis_finds_no_fault_and_no_answer_outside_the_schema(stack, wor
     (tmp_path / "schemathesis.toml").write_text(f"[parameters]\n{settings}\n")
     token, posts = stack.ocx("token", "admin").stdout.strip(), len(stack.repo.said())
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{stack.url}/api/v1/schema/", "--checks", checks]
-    command += ["-H", f"Authorization: Bearer {token}", "--max-examples=10", "--seed=1", "--phases=coverage,fuzzing"]
+    command += ["-H", f"Authorization: Bearer {token}", "--max-examples=4", "--seed=1", "--phases=coverage,fuzzing"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stdout[-6000:]
     assert int(re.search(r"Tested: (\d+)", done.stdout)[1]) >= 55

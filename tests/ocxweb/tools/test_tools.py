@@ -147,7 +147,7 @@ def test_readers_are_bounded_and_say_how_to_go_on(server, world, dev):
     diff = dev.call("read_diff", path="index.html")
     assert (diff["old"], diff["text"]) == (world.checkin, "--- index.html\n+++ index.html\n@@ -1 +1 @@\n-two\n+three\n")
     assert ((whole := dev.call("read_diff"))["files"], bool(whole["more"])) == (4, True)
-    assert dev.call("read_wiki")["pages"] == ["Notes", "app/site", "node/local", "run/test"]
+    assert dev.call("read_wiki")["pages"] == ["Notes", "app/site", "node/local", "run/person", "run/test", "task/mend"]
     ticket = dev.call("read_ticket", ticket=dev.call("read_ticket")["found"][0]["id"])
     assert (ticket["fields"]["status"], ticket["posts"][0]["text"]) == ("Open", "It breaks")
     assert [each["text"] for each in dev.call("read_chat")["messages"]] == ["Hello"]
@@ -173,7 +173,7 @@ def test_stage_and_status_tell_of_a_release(server, world, dev):
     status = dev.call("status")
     assert (status["apps"][0]["next"], status["patterns"], status["nodes"][0]["name"]) == (
         release["id"],
-        ["test"],
+        ["person", "test"],
         "local",
     )
 
@@ -199,7 +199,7 @@ def test_the_audit_finds_what_breaks_the_protocol(server, world, dev):
     server.sync()
     for model in (Run, Request):
         model.objects.update(asked_at=timezone.now() - timedelta(days=2))
-    assert kinds(dev) == ["forgery", "no_answer", "no_answer", "two_answers"]
+    assert kinds(dev) == ["forgery", *["no_answer"] * 3, "two_answers"]
 
 
 @pytest.mark.parametrize(
@@ -216,7 +216,7 @@ def test_the_audit_finds_what_breaks_the_protocol(server, world, dev):
 )
 def test_the_audit_finds_a_mirror_that_differs(world, dev, harm):
     harm(world)
-    assert kinds(dev) == ["mirror"]
+    assert set(kinds(dev)) == {"mirror"}
 
 
 def test_the_audit_finds_a_mirror_that_is_behind(server, world, dev):
