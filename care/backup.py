@@ -24,7 +24,14 @@ from ocxweb.mirror.models import Project
 from . import app_data
 from .restoring import FORMAT, MANIFEST, TOKEN_FIELDS
 
-_AS_THEY_ARE = ("secret-key", "releases/*/[!.]*.tar", "apps/ports.json", "apps/*/*/*secrets/[!.]*", "secrets/*/[!.]*")
+_AS_THEY_ARE = (
+    "secret-key",
+    "releases/*/[!.]*.tar",
+    "apps/ports.json",
+    "apps/*/*/*secrets/[!.]*",
+    "secrets/*/[!.]*",
+    "keys/*/[!.]*",
+)
 
 
 def write(path: Path) -> list[str]:

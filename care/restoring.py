@@ -16,8 +16,8 @@ from . import app_data
 
 FORMAT = 1
 MANIFEST = "backup.json"
-TOKEN_FIELDS = ("digest", "login", "uid", "name", "read_only", "project", "created", "expires")
-_KNOWN = re.compile(r"secret-key|(projects|releases|apps|secrets)(/\w[\w.-]*)+", re.ASCII)
+TOKEN_FIELDS = ("digest", "login", "uid", "name", "read_only", "local", "memory_write", "project", "created", "expires")
+_KNOWN = re.compile(r"secret-key|(projects|releases|apps|secrets|keys)(/\w[\w.-]*)+", re.ASCII)
 _SCRAPS = ("lost+found", "fossil", "locks")
 """A file system, or `ocx doctor`, leaves these in a folder that was never used."""
 _APP_DATA = re.compile(r"apps/[^/]+/[^/]+/data\.tar")

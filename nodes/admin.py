@@ -29,6 +29,7 @@ class NodeForm(PageForm):
             "paused": "It finishes its runs, and takes no new one.",
             "patterns": "The only patterns that it takes. Empty is all.",
             "users": "The only run users that it acts as. Empty is all.",
+            "strength": "Of its model. It lends that to the Critics of weaker nodes, if it has OCX_CRITIC_URL.",
         }
     }
 

@@ -34,7 +34,7 @@ from ocxweb.tools.once import call_once
 from runs import briefing, credentials, leases, logs, pushing, trials
 from runs.models import Run
 
-from . import installing, placement, registry, relay, trial_api
+from . import errands, installing, placement, registry, relay, trial_api
 from .models import Presence
 from .worker import wire
 
@@ -162,7 +162,8 @@ def beat(node: str, body: wire.Beat) -> wire.Orders:
     unheard = any(not body.hears_redis or now - asked_at > _WAKE_UP for asked_at in waiting)
     free = max(slots - leases.busy_slots(node), 0) if unheard else 0
     free = min(free, Run.objects.filter(offered=True)[:free].count() or 1) if free else 0
-    return wire.Orders(slots=slots, free_slots=free, beat_seconds=min(2, settings.LEASE_SECONDS / 4))
+    pause, has_errand = min(2, settings.LEASE_SECONDS / 4), body.lends and errands.waiting_for(node).exists()
+    return wire.Orders(slots=slots, free_slots=free, beat_seconds=pause, has_errand=has_errand)
 
 
 @_route(wire.Wire)
@@ -213,7 +214,7 @@ def tool(node: str, body: wire.ToolCall) -> wire.ToolAnswer:
         result = (
             call_once(credentials.tool(body.name), caller, json.loads(body.arguments), key)
             if body.name
-            else {"tools": credentials.descriptions()}
+            else {"tools": credentials.descriptions(run)}
         )
     except OcxError as error:
         return wire.ToolAnswer(status=status_of(error), body=str(error))
@@ -275,3 +276,18 @@ def abandon(node: str, body: wire.Abandon) -> None:
 @_route(wire.Late)
 def late(node: str, body: wire.Late) -> None:
     leases.add_late_log(_claim(node, body.hold), body.log)
+
+
+@_route(wire.Hold)
+def find_lender(node: str, body: wire.Hold) -> wire.Lender | None:
+    return errands.find_lender(node, leases.held(_claim(node, body)))
+
+
+@_route(wire.Errand)
+def borrow(node: str, body: wire.Errand) -> wire.Loan | None:
+    return errands.borrow(node, leases.held(_claim(node, body.hold)), body)
+
+
+@_route(wire.Loan)
+def lend(node: str, body: wire.Loan) -> wire.Loan | None:
+    return errands.lend(node, body)

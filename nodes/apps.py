@@ -8,10 +8,11 @@ class NodesConfig(AppConfig):
         from ocxweb.mirror import signals
         from runs import acts
 
-        from . import placement, registry
+        from . import errands, placement, registry
         from .models import Node
 
         signals.page_changed.connect(Node.follow)
         signals.sweep.connect(registry.copy_pages)
         signals.sweep.connect(registry.shut_out_removed)
+        signals.sweep.connect(errands.expire)
         acts.offered.connect(placement.wake)

@@ -32,6 +32,8 @@ class Presence(models.Model):
     engines = models.JSONField(null=True, help_text="Those that run images. Null until it has tried them.")
     hears_redis = models.BooleanField(default=True, help_text="Wake-ups for one that does not would pile up.")
     draining = models.BooleanField(default=False)
+    key = models.CharField(max_length=64, default="", help_text="The public one, to which errands are sealed.")
+    lends = models.BooleanField(default=False, help_text="It has a model for other nodes' Critics.")
 
     def can_start(self, plan: Plan) -> bool:
         return self.engines != [] if plan.image else not self.problem
@@ -39,3 +41,15 @@ class Presence(models.Model):
     @property
     def online(self) -> bool:
         return bool(self.seen and timezone.now() - self.seen < _SILENCE)
+
+
+class Errand(models.Model):
+    """A Critic's sealed request, on its way between two nodes. It lives in the database alone, for minutes."""
+
+    run = models.CharField(max_length=120, primary_key=True, help_text="Its key.")
+    name = models.CharField(max_length=32)
+    lender = models.TextField()
+    key = models.CharField(max_length=64, help_text="The borrower's.")
+    request = models.BinaryField()
+    answer = models.BinaryField(default=b"")
+    at = models.DateTimeField()

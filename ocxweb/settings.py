@@ -96,6 +96,7 @@ INSTALLED_APPS = [
     "releases",
     "comparisons",
     "gitbridge",
+    "knowledge",
     "care",
 ]
 MIDDLEWARE = [

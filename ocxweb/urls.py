@@ -30,6 +30,7 @@ urlpatterns = [
     path("", include("releases.urls")),
     path("", include("comparisons.urls")),
     path("", include("gitbridge.urls")),
+    path("", include("knowledge.urls")),
     path("", include("care.urls")),
 ]
 handler404 = views.not_found

@@ -37,6 +37,7 @@ class PatternForm(PageForm):
             "answer": 'Where its output has the answer, as JSON: {"text": "result"}.',
             "hosted": "Its model is someone else's service.",
             "memory": "What it may do with the project's memory.",
+            "borrow_critic": "Its Critic may use a stronger node's model.",
         },
         "Limits": {
             "limits.seconds": "Time to run.",

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ocxweb.accounts import people
-from ocxweb.accounts.people import Actor, OnRun
+from ocxweb.accounts.people import Actor, Clearance, OnRun
 from ocxweb.errors import NotAllowed, NotFound
 from ocxweb.mirror import attaching
 from ocxweb.protocol.planning import Sender
@@ -39,12 +39,19 @@ class RunCaller:
         run, sender = self.run, Sender(user_of(self.run), Role.OWN)
         if plain_name(project) not in ("", run.project_id):
             raise NotAllowed(f"A run works only in its own project, {run.project_id}. Leave the project out.")
-        scope = OnRun(run.hash, run.principal, run.place, run.started["limits"]["own_thread"], run.depth)
-        return replace(people.actor(run.project, run.principal), sender=sender, run=scope)
+        scope = OnRun(
+            run.hash, run.principal, run.place, run.started["limits"]["own_thread"], run.depth, "attempt" in run.request
+        )
+        return replace(people.actor(run.project, run.principal), sender=sender, run=scope, clearance=_clearance(run))
 
 
-def descriptions() -> list[Json]:
-    return [tool for tool in registry.descriptions() if tool["name"] not in _PEOPLES]
+def _clearance(run: Run) -> Clearance:
+    plan = run.planned
+    return Clearance(hosted=plan.hosted, writes=plan.memory == "write", writer=f"pattern/{plan.pattern or run.hash}")
+
+
+def descriptions(run: Run) -> list[Json]:
+    return [tool for tool in registry.descriptions(_clearance(run).writes) if tool["name"] not in _PEOPLES]
 
 
 def tool(name: str) -> Tool:

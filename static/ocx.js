@@ -4,6 +4,7 @@
 const LOG_CHARACTERS = 300000;
 const log = document.getElementById("log");
 let following = true;
+let opened = [];
 
 function holdsSelection(element) {
   const selection = getSelection();
@@ -42,10 +43,12 @@ document.addEventListener("htmx:beforeSwap", ({ detail }) => {
   if (!detail.shouldSwap) return;
   const version = detail.xhr.getResponseHeader("X-Version");
   if (version) detail.target.dataset.version = version;
+  opened = [...detail.target.querySelectorAll("details[id][open]")].map((each) => each.id);
   if (detail.target.id === "log-end") following = log.scrollHeight - log.scrollTop - log.clientHeight < 24;
 });
 
 document.addEventListener("htmx:afterSwap", ({ detail }) => {
+  for (const id of opened) document.getElementById(id)?.setAttribute("open", "");
   if (detail.target.id !== "log-end" || !following) return;
   trimLog();
   if (!holdsSelection(log)) log.scrollTop = log.scrollHeight;

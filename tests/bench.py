@@ -12,7 +12,7 @@ import click
 import httpx
 import psutil
 
-from tests import settings  # noqa: F401 (gives this process a scratch data folder)
+from tests import bench_search, settings  # noqa: F401 (gives this process a scratch data folder)
 from tests.support import block, wait_for
 from tests.support.dashboard import Dashboard, visitor
 from tests.support.programs import service
@@ -117,7 +117,16 @@ def switches_under_load(admin, count):
 
 @click.command()
 @click.option("--runs", default=50, type=click.IntRange(2), show_default=True)
-def main(runs):
+@click.option(
+    "--search",
+    type=click.File(encoding="utf-8"),
+    metavar="XQUAD",
+    help="Measure only the search, on this xquad.en.json.",
+)
+@click.option("--pages", default=100_000, type=click.IntRange(240), show_default=True, help="For the search's speed.")
+def main(runs, search, pages):
+    if search:
+        raise SystemExit(not bench_search.measure(search, pages))
     with tempfile.TemporaryDirectory() as folder, Repo(Path(folder, "bench.fossil")) as repo:
         repo.commit({f"file{number}": f"{number}\n" * 500 for number in range(20)})
         repo.pattern("empty", command=["date", "+%s.%N"], checkout=False)

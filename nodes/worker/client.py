@@ -1,6 +1,6 @@
 """A node's calls to the server."""
 
-from typing import IO
+from typing import IO, TypeVar
 from urllib.parse import urlencode
 
 import httpx
@@ -9,6 +9,8 @@ from ocxweb.errors import OcxError
 from ocxweb.tools.doors import is_local
 
 from . import wire
+
+Answer = TypeVar("Answer", bound=wire.Wire)
 
 
 class Unreachable(OcxError):
@@ -60,6 +62,10 @@ class Client:
             )
         return response.content
 
+    def _maybe(self, shape: type[Answer], name: str, body: wire.Wire) -> Answer | None:
+        answer = self._call(name, body)
+        return None if answer == b"null" else shape.model_validate_json(answer)
+
     def hello(self) -> wire.Welcome:
         return wire.Welcome.model_validate_json(self._call("hello", wire.Wire(), seconds=10))
 
@@ -70,8 +76,7 @@ class Client:
         return wire.Orders.model_validate_json(self._call("beat", beat, seconds=5))
 
     def claim(self) -> wire.Assignment | None:
-        answer = self._call("claim", wire.Wire())
-        return None if answer == b"null" else wire.Assignment.model_validate_json(answer)
+        return self._maybe(wire.Assignment, "claim", wire.Wire())
 
     def start(self, hold: wire.Hold) -> wire.Progress:
         return wire.Progress.model_validate_json(self._call("start", hold))
@@ -96,3 +101,12 @@ class Client:
 
     def late(self, late: wire.Late) -> None:
         self._call("late", late)
+
+    def find_lender(self, hold: wire.Hold) -> wire.Lender | None:
+        return self._maybe(wire.Lender, "find_lender", hold)
+
+    def borrow(self, errand: wire.Errand) -> wire.Loan | None:
+        return self._maybe(wire.Loan, "borrow", errand)
+
+    def lend(self, answered: wire.Loan) -> wire.Loan | None:
+        return self._maybe(wire.Loan, "lend", answered)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from ocxweb.errors import Busy, NotAllowed, OcxError, error_for
 from ocxweb.fossil import diffs
@@ -19,9 +19,10 @@ from ocxweb.tools.defining import Tool, define
 from ocxweb.tools.doors import Json
 from ocxweb.tools.parts import CHARACTERS, Characters, More, Offset, Record, about
 
-from . import changes, launching, wire
-from .client import Client, Gone, Unreachable
+from . import changes, launching, lending, wire
+from .client import Gone, Unreachable
 from .masking import Mask
+from .station import Station
 from .tree import Tree
 
 Answer = TypeVar("Answer")
@@ -34,7 +35,7 @@ _PATIENCE_SECONDS = 60
 
 @dataclass
 class Desk:
-    client: Client
+    station: Station
     assignment: wire.Assignment
     tree: Tree
     base: dict[str, File]
@@ -45,7 +46,8 @@ class Desk:
     """Held by a trial or a push."""
 
     def describe(self) -> list[Json]:
-        return [*(tool.describe() for tool in _TOOLS.values()), *self.remote("", {})["tools"]]
+        own = [tool for name, tool in _TOOLS.items() if name != "borrow_critic" or self.assignment.plan.borrow_critic]
+        return [*(tool.describe() for tool in own), *self.remote("", {})["tools"]]
 
     def call(self, name: str, arguments: object) -> Json:
         tool = _TOOLS.get(name.strip().lower().replace("-", "_"))
@@ -65,7 +67,7 @@ class Desk:
             name=self.mask.hide_in(name),
             arguments=json.dumps(arguments),
         )
-        answer = self.patiently(lambda: self.client.tool(call))
+        answer = self.patiently(lambda: self.station.client.tool(call))
         if answer.status != 200:
             raise error_for(answer.status)(answer.body)
         return dict(json.loads(answer.body))
@@ -214,10 +216,23 @@ def push(desk: Desk, comment: Annotated[str, about("What you changed, and why.",
         raise OcxError('This run began with an empty folder, so it has no branch. Its pattern needs a "checkout".')
     with desk.busy:
         wanted = changes.to_push(desk.assignment.hold, comment, desk.tree, desk.base, desk.mask)
-        return desk.patiently(lambda: desk.client.push(wanted))
+        return desk.patiently(lambda: desk.station.client.push(wanted))
+
+
+class Lent(Record):
+    node: str | None = about("Null if no stronger node offers its model.")
+    reply: dict[str, Any] | None
+
+
+def borrow_critic(desk: Desk, request: Annotated[dict[str, Any], about("A chat completion's body.")]) -> Lent:
+    """Have a stronger node's model answer one request, which is sealed on its way."""
+    if not desk.assignment.plan.borrow_critic:
+        return Lent(node=None, reply=None)
+    node, reply = lending.borrow(desk.station, desk.assignment.hold, desk.mask.hide_in(request), desk.over.wait)
+    return Lent(node=node or None, reply=reply if isinstance(reply, dict) else None)
 
 
 _TOOLS: dict[str, Tool] = {
     function.__name__: define(function, writes=function in (file_replace, file_write, push))
-    for function in (file_list, file_read, file_search, file_replace, file_write, file_diff, trial, push)
+    for function in (file_list, file_read, file_search, file_replace, file_write, file_diff, trial, push, borrow_critic)
 }

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from ocxweb.retrying import attempt
 
-from . import meter, probe, tidying, wire
+from . import lending, meter, probe, tidying, wire
 from .client import UnknownToken
 from .records import Record
 from .station import Station
@@ -28,6 +28,7 @@ class Keeper:
         self._inherited = {record.folder for record in Record.all(station.records)}
         self._spares: list[subprocess.Popen[bytes]] = []
         self._engines: list[str] | None = None
+        self._key, self._lender = lending.public_key(station), lending.Lender(station)
         self.hears_redis: Callable[[], bool] = bool
         self.shut_out = ""
         """What the server said, once it no longer knows the token."""
@@ -55,6 +56,8 @@ class Keeper:
             engines=self._engines,
             draining=station.draining.exists(),
             hears_redis=self.hears_redis(),
+            key=self._key,
+            lends=lending.lends() and not station.draining.exists(),
         )
         try:
             orders = station.client.beat(beat)
@@ -64,6 +67,8 @@ class Keeper:
                 station.close("was removed, or given a new token")
             raise
         self.slots, self._spares = orders.slots, [spare for spare in self._spares if spare.poll() is None]
+        if orders.has_errand:
+            self._lender.wake()
         if orders.free_slots and not station.draining.exists():
             self._spares += [
                 self._spare_slot() for _ in range(min(orders.free_slots, orders.slots - len(self._spares)))

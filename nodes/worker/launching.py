@@ -15,14 +15,13 @@ from ocxweb.protocol.words import Outcome
 from ocxweb.tools.doors import Door
 from ocxweb.tools.parts import Record, about
 
-from . import porter, probe
+from . import bundling, porter, probe
 from .container import Container, Exit, Sink, Source, clean_up
 from .sandbox import HOME
 from .tree import Tree
 from .vault import Shelf
 from .workspace import Workspace
 
-_PROGRAMS = {"ocx": "ocx_inside.py", "ocx-agent": "ocx_agent.py"}
 _KEPT_OUTPUT = 64 << 10
 
 
@@ -39,10 +38,8 @@ class Launch:
         if plan.limits.network:
             given = porter.PROXY_VARIABLES | given
         if door:
-            for name, source in _PROGRAMS.items():
-                workspace.put(
-                    workspace.root, f"bin/{name}", (Path(__file__).parent / "programs" / source).read_bytes(), "x"
-                )
+            for name, program in bundling.programs().items():
+                workspace.put(workspace.root, f"bin/{name}", program, "x")
             given |= {"OCX_URL": porter.URL}
         hidden = [folders.data(), folders.scratch(), *hidden]
         self._container = Container(workspace, plan.command, given, plan.limits, hidden, probe.sandbox_for(plan.image))

@@ -6,6 +6,7 @@ from ocxweb.protocol.messages import Ended
 from ocxweb.protocol.planning import Plan
 
 LOCAL = "local"
+ERRAND_SECONDS = 300
 REVISION = "2"
 """Raised whenever a node of the last one would misread this file, or run a plan without part of it."""
 
@@ -46,6 +47,8 @@ class Beat(Wire):
     """Those that run images. None until they are proven."""
     draining: bool = False
     hears_redis: bool = True
+    key: str = Field("", pattern=r"^([0-9a-f]{64})?$")
+    lends: bool = False
 
 
 class Orders(Wire):
@@ -53,6 +56,7 @@ class Orders(Wire):
     free_slots: int
     """How many of them have work waiting that no wake-up seems to have told of."""
     beat_seconds: float
+    has_errand: bool = False
 
 
 class Assignment(Wire):
@@ -148,3 +152,25 @@ class Join(Wire):
 
 class Joined(Wire):
     token: str
+
+
+class Lender(Wire):
+    node: str
+    key: str
+
+
+class Errand(Wire):
+    """A Critic's request, from the node that holds its run."""
+
+    hold: Hold
+    id: str = Field(pattern=r"^[0-9a-f]{32}$")
+    node: str
+    sealed: bytes
+
+
+class Loan(Wire):
+    """An errand on its way to the lender, with the borrower's key, or its answer on the way back."""
+
+    id: str = Field("", pattern=r"^([0-9a-f]{32})?$")
+    key: str = ""
+    sealed: bytes = b""

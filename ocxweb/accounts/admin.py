@@ -24,7 +24,17 @@ class TokenSection(Section):
     """People make their own, under Settings. Deleting one here revokes it."""
 
     allows = ("delete",)
-    list_display = fields = ("login", "name", "read_only", "project", "created", "expires", "last_used")
+    list_display = fields = (
+        "login",
+        "name",
+        "read_only",
+        "local",
+        "memory_write",
+        "project",
+        "created",
+        "expires",
+        "last_used",
+    )
     search_fields = ("login", "name")
     list_filter = ("read_only",)
     ordering = ("-created",)

@@ -1,13 +1,13 @@
 """Who calls a tool, and what their token confines them to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ocxweb.errors import NotAllowed, NotFound
 from ocxweb.mirror.models import Project
 from ocxweb.protocol.words import plain_name
 
 from . import people
-from .people import Actor
+from .people import IN_PERSON, Actor, Clearance
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class Caller:
     read_only: bool = False
     project: str = ""
     """The only one, if any."""
+    clearance: Clearance = IN_PERSON
 
     def actors(self) -> list[Actor]:
         """One for each project that the caller has any right in."""
@@ -33,4 +34,4 @@ class Caller:
         if not actor or not actor.letters:
             names = ", ".join(each.project.name for each in self.actors()) or "none"
             raise NotFound(f'There is no project "{name[:80]}" that you may see. Yours are: {names}.')
-        return actor
+        return replace(actor, clearance=self.clearance)

@@ -12,6 +12,8 @@ class Token(models.Model):
     )
     name = models.CharField(max_length=80, default="")
     read_only = models.BooleanField(default=False)
+    local = models.BooleanField(default=False, help_text="Its model is no one else's service.")
+    memory_write = models.BooleanField(default=False)
     project = models.CharField(max_length=50, default="", help_text="The only one that it is for, if any.")
     created = models.DateTimeField(auto_now_add=True)
     expires = models.DateTimeField(null=True)

@@ -23,6 +23,21 @@ class OnRun:
     place: Place
     own_thread: bool
     depth: int
+    is_attempt: bool = False
+
+
+@dataclass(frozen=True)
+class Clearance:
+    """What a caller may do with the memory."""
+
+    hosted: bool = True
+    """Its model is someone else's service."""
+    writes: bool = False
+    writer: str = ""
+    """Tells one person's tokens apart."""
+
+
+IN_PERSON = Clearance(hosted=False, writes=True)
 
 
 @dataclass(frozen=True)
@@ -33,6 +48,7 @@ class Actor:
     sender: Sender
     letters: frozenset[str]
     run: OnRun | None = None
+    clearance: Clearance = Clearance()
 
     @property
     def login(self) -> str:

@@ -19,11 +19,18 @@ class _TokenForm(forms.Form):
     days = forms.IntegerField(min_value=1, max_value=3650, initial=tokens.DAYS, help_text="Until it expires.")
     project = forms.ChoiceField(required=False)
     read_only = forms.BooleanField(required=False, label="read-only", help_text="It can start, stop and post nothing.")
+    local = forms.BooleanField(required=False, help_text="Its model is your own, so it may read the internal memory.")
+    memory_write = forms.BooleanField(required=False, help_text="It may add evidence to the memory.")
 
     def __init__(self, login: str, data: object) -> None:
         super().__init__(data)  # type: ignore[arg-type]
         names = [(actor.project.name,) * 2 for actor in Caller(login).actors()]
         self.fields["project"] = forms.ChoiceField(required=False, choices=[("", "All of yours"), *names])
+
+    def clean_memory_write(self) -> bool:
+        if (writes := bool(self.cleaned_data["memory_write"])) and self.cleaned_data["read_only"]:
+            raise forms.ValidationError(tokens.EITHER)
+        return writes
 
 
 @project_page

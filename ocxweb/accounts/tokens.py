@@ -14,6 +14,7 @@ from .callers import Caller
 from .models import Token
 
 DAYS = 90
+EITHER = "A read-only token cannot write to the memory. Choose one of the two."
 
 
 class BadToken(OcxError):
@@ -32,7 +33,10 @@ def presented(request: HttpRequest) -> str:
     return digest(token.strip()) if scheme.lower() == "bearer" and token.strip() else ""
 
 
-def issue(login: str, *, name: str = "", days: int = DAYS, read_only: bool = False, project: str = "") -> str:
+def issue(login: str, *, name: str = "", days: int = DAYS, project: str = "", **switches: bool) -> str:
+    """The switches are `read_only`, `local` and `memory_write`."""
+    if switches.get("read_only") and switches.get("memory_write"):
+        raise OcxError(EITHER)
     owner = people.named(login)
     token, stored = mint("ocx")
     Token.objects.create(
@@ -40,9 +44,9 @@ def issue(login: str, *, name: str = "", days: int = DAYS, read_only: bool = Fal
         login=owner.login,
         uid=owner.uid,
         name=" ".join(name.split())[:80],
-        read_only=read_only,
         project=Caller(owner.login).actor(project).project.name if project else "",
         expires=timezone.now() + timedelta(days=days),
+        **switches,
     )
     return token
 
@@ -57,7 +61,8 @@ def caller_of(request: HttpRequest) -> tuple[Caller, Token]:
         raise BadToken(f"{cause}Send `Authorization: Bearer TOKEN`, with one from the dashboard's Settings.")
     if not token.last_used or now - token.last_used > timedelta(minutes=1):
         Token.objects.filter(pk=token.pk).update(last_used=now)
-    return Caller(token.login, token.read_only, token.project), token
+    clearance = people.Clearance(hosted=not token.local, writes=token.memory_write, writer=f"token/{token.digest[:16]}")
+    return Caller(token.login, token.read_only, token.project, clearance), token
 
 
 def digest(token: str) -> str:

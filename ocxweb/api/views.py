@@ -78,7 +78,7 @@ class ToolList(Door):
     )
     def get(self, request: Request) -> Response:
         """Every tool, with the JSON Schemas of its arguments and its answer."""
-        return Response(registry.descriptions())
+        return Response(registry.descriptions(self.caller.clearance.writes))
 
 
 class AnyTool(Door):

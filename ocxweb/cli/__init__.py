@@ -22,6 +22,7 @@ _COMMANDS = {
     "mcp": "ocxweb.cli.clients:mcp",
     "completion": "ocxweb.cli.clients:completion",
     "project": "gitbridge.commands:project",
+    "pack": "knowledge.commands:pack",
     "backup": "care.commands:backup",
     "restore": "care.commands:restore",
     "init": "ocxweb.cli.up:init",

@@ -19,9 +19,11 @@ log = logging.getLogger(__name__)
 
 @click.command()
 @click.option("--user", metavar="LOGIN", help="On the server: act as this person.  [default: the first Setup user]")
-def mcp(user: str | None) -> None:
+@click.option("--local", is_flag=True, help="On the server: the model is your own, and may read the internal memory.")
+@click.option("--memory-write", is_flag=True, help="On the server: it may add evidence to the memory.")
+def mcp(user: str | None, **model: bool) -> None:
     """Serve the tools over MCP on standard input and output."""
-    door, turn = tools.open_door(user), threading.Lock()
+    door, turn = tools.open_door(user, model=model), threading.Lock()
 
     def serve(line: bytes) -> None:
         if answer := _answer(door, line):

@@ -23,6 +23,8 @@ def _names(project: str | None) -> list[str]:
 @click.option("--name", default="", help="What will use it.")
 @click.option("--days", type=click.IntRange(1, 3650), default=90, show_default=True, help="Until it expires.")
 @click.option("--read-only", is_flag=True, help="It can start, stop and post nothing.")
+@click.option("--local", is_flag=True, help="Its model is your own, so it may read the internal memory.")
+@click.option("--memory-write", is_flag=True, help="It may add evidence to the memory.")
 @click.option("--project", default="", metavar="NAME", help="It is only for this project.")
 def token(login: str, **limits: Any) -> None:
     """Print a new API token for a person."""

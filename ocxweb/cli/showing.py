@@ -10,6 +10,7 @@ from ocxweb.protocol.output import CONTROL, ESCAPE
 from ocxweb.tools.doors import Json
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_IN_HEADINGS = ("id", "kind", "title", "pack", "status", "scope", "sender", "at")
 _NOT_IN_TABLES = ("project", "thread", "url", "review_url", "checkin", "exit", "comparison", "task", "check_run")
 
 
@@ -48,15 +49,16 @@ def _record(record: Json) -> bool:
         elif not isinstance(value[0], dict):
             echo("\n".join(_cell(each, whole=True) for each in value))
         elif "text" in value[0]:
-            echo(
-                "\n".join(
-                    f"{_cell(each['id'])}  {each['sender']}  {_cell(each['at'])}\n{_indented(each['text'])}\n"
-                    for each in value
-                )
-            )
+            echo("\n".join(f"{_heading(each)}\n{_indented(each['text'])}\n" for each in value))
         else:
             _table(value)
     return bool(given)
+
+
+def _heading(row: Json) -> str:
+    return "  ".join(
+        [*(_cell(row[name]) for name in _IN_HEADINGS if row.get(name)), *["stale"] * bool(row.get("stale"))]
+    )
 
 
 def _indented(text: str) -> str:

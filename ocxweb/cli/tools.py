@@ -32,10 +32,12 @@ def descriptions() -> list[Json]:
     return registry.descriptions()
 
 
-def open_door(user: str | None = None, project: str | None = None) -> Door:
+def open_door(user: str | None = None, project: str | None = None, model: dict[str, bool] | None = None) -> Door:
+    """`model` says that a model calls, and has the switches `local` and `memory_write` that its token would."""
     if _url():
-        if user:
-            raise OcxError("--user works only on the server. With OCX_URL you act as the owner of OCX_TOKEN.")
+        if user or any((model or {}).values()):
+            option = "--user works" if user else "--local and --memory-write work"
+            raise OcxError(f"{option} only on the server. With OCX_URL you act as OCX_TOKEN says.")
         return RemoteDoor(_url(), os.environ.get("OCX_TOKEN", "").strip())
     if os.environ.get("OCX_TOKEN", "").strip():
         raise OcxError("OCX_TOKEN is set, but OCX_URL is not. Set it to the dashboard's address, or unset both.")
@@ -46,7 +48,11 @@ def open_door(user: str | None = None, project: str | None = None) -> Door:
     from ocxweb.accounts.callers import Caller
     from ocxweb.tools.registry import LocalDoor
 
-    return LocalDoor(Caller(people.at_terminal(user, project).login))
+    login = people.at_terminal(user, project).login
+    clearance = (
+        people.Clearance(not model["local"], model["memory_write"], f"mcp/{login}") if model else people.IN_PERSON
+    )
+    return LocalDoor(Caller(login, clearance=clearance))
 
 
 def command(tool: Json) -> click.Command:

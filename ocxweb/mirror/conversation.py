@@ -77,7 +77,7 @@ class Place:
 
     def entries(self, project: Project, most: int) -> list[Entry]:
         """The last ones, oldest first, as last edited. Deleted posts are left out."""
-        rows, edits = self.rows(project), {} if self.on_ticket else self._last_edits(project)
+        rows, edits = self.rows(project), {} if self.on_ticket else self.last_edits(project)
         entries = []
         for row in rows.select_related("artifact__receipt").order_by("-artifact__position")[:most]:
             first: Artifact = row.artifact
@@ -87,7 +87,8 @@ class Place:
                 entries.append(Entry(first.hash, first.sender, first.receipt.at, text, first.own and not edit, editor))
         return entries[::-1]
 
-    def _last_edits(self, project: Project) -> dict[str, Post]:
+    def last_edits(self, project: Project) -> dict[str, Post]:
+        """By the hash of each edited post's first version."""
         edits = Post.objects.filter(project=project, thread=self.id).exclude(previous="")
         first_version: dict[str, str] = {}
         last = {}

@@ -1,14 +1,14 @@
 """Rows name each other by hash, because what one refers to may be held, shunned or yet to arrive."""
 
 from contextlib import AbstractContextManager
-from datetime import datetime
+from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 
 from django.conf import settings
 from django.db import models
 
 from ocxweb import site
-from ocxweb.fossil import checkins, pool
+from ocxweb.fossil import artifacts, checkins, pool
 from ocxweb.fossil.repository import Repository
 
 
@@ -167,6 +167,14 @@ class WikiVersion(Content):
     mimetype = models.TextField()
     text = models.TextField()
     trusted = models.BooleanField(default=False, help_text="An admin wrote it. The last such is in force.")
+
+    class Meta:
+        indexes = [models.Index(fields=["name", "project"], name="wiki_by_name")]
+
+    def next_date(self) -> datetime:
+        """For a version that replaces it. Fossil shows the one with the latest date, whatever its clock said."""
+        date, claimed = artifacts.next_date(), self.artifact.claimed_date
+        return claimed + timedelta(milliseconds=1) if date <= claimed and claimed.year < 9999 else date
 
 
 class Checkin(Content):

@@ -1,6 +1,5 @@
 """Which version of a configuring page is in force."""
 
-from datetime import timedelta
 from typing import ClassVar
 
 from django.db import models
@@ -78,8 +77,4 @@ def next_version(project: Project, key: str, user: str, text: str) -> artifacts.
     last = versions(project, key).first()
     if not last:
         return artifacts.WikiPage(date=artifacts.next_date(), user=user, name=key, text=text)
-    # Fossil shows the version with the latest date, whatever its clock said.
-    date = artifacts.next_date()
-    if date <= last.artifact.claimed_date and last.artifact.claimed_date.year < 9999:
-        date = last.artifact.claimed_date + timedelta(milliseconds=1)
-    return artifacts.WikiPage(date=date, user=user, name=last.name, text=text, previous=last.artifact.hash)
+    return artifacts.WikiPage(date=last.next_date(), user=user, name=last.name, text=text, previous=last.artifact.hash)

@@ -1,6 +1,6 @@
 """How the apps follow the mirror without being imported by it. The sender is always the Project.
 
-All but the last two are sent inside the mirror's transaction, in the order of receipt.
+All but the last three are sent inside the mirror's transaction, in the order of receipt.
 """
 
 from django.dispatch import Signal
@@ -22,6 +22,9 @@ shunned = Signal()
 
 caught_up = Signal()
 """Everything received has been read, so it is safe to act."""
+
+settled = Signal()
+"""Sent in a thread of the sync worker soon after a change, for slow work. A receiver returns whether it is done."""
 
 sweep = Signal()
 """Sent every few seconds in the server's Celery worker, for what time alone brings about."""

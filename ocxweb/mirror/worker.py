@@ -1,22 +1,24 @@
 """The sync worker: notices each change to a repository within a few milliseconds."""
 
 import logging
+import threading
 import time
 from pathlib import Path
 from typing import NoReturn
 
-from django.db import DatabaseError
+from django.db import DatabaseError, connection
 
 from ocxweb import broker, site
 from ocxweb.celery import app
 from ocxweb.errors import OcxError
 from ocxweb.fossil.repository import Repository
 
-from . import pulse, sync
+from . import pulse, signals, sync
 from .models import Deferred, Outgoing, Project
 
 _POLL_SECONDS = 0.01
 _TICK_SECONDS = 2.0
+_SETTLING_SECONDS = 1
 
 log = logging.getLogger(__name__)
 
@@ -29,19 +31,23 @@ class _Watch:
         self.repository = Repository(path)
         self.seen: int | None = None
 
-    def poll(self) -> None:
+    def poll(self) -> bool:
+        """Whether there was a change."""
         version = self.repository.version()
-        if version != self.seen:
+        if changed := version != self.seen:
             self.seen = version
             sync.catch_up(self.project)
+        return changed
 
 
 class Worker:
     def __init__(self) -> None:
         self._watches: dict[str, _Watch] = {}
         self._complaints: dict[str, str] = {}
+        self._changed = threading.Event()
 
     def run(self) -> NoReturn:
+        threading.Thread(target=self._follow, daemon=True).start()
         next_tick = 0.0
         while True:
             if time.monotonic() >= next_tick:
@@ -52,11 +58,26 @@ class Worker:
                     self._complain("the database", error)
             for name, watch in list(self._watches.items()):
                 try:
-                    watch.poll()
+                    if watch.poll():
+                        self._changed.set()
                 except Exception as error:
                     self._complain(name, error)
                     self._watches.pop(name).repository.close()  # the next tick tries again
             time.sleep(_POLL_SECONDS)
+
+    def _follow(self) -> NoReturn:
+        """In a thread of its own, so that no post waits for it."""
+        while True:
+            self._changed.wait()
+            time.sleep(_SETTLING_SECONDS)
+            self._changed.clear()
+            for name in list(self._watches):
+                try:
+                    if not all(done for _, done in signals.settled.send(Project.objects.get(name=name))):
+                        self._changed.set()
+                except Exception as error:
+                    self._complain(f"what follows {name}", error)
+                    connection.close()
 
     def _tick(self) -> None:
         unfinished = set(Outgoing.objects.values_list("project", flat=True).distinct())

@@ -10,6 +10,7 @@ from .shapes import (
     Checkout,
     Command,
     Folder,
+    Hash,
     InnerPath,
     Invalid,
     Limits,
@@ -27,6 +28,7 @@ from .words import Kind, plain_name
 GROUPS = ("developers", "admins", "anyone")
 
 
+_SHORT_NAME = r"[a-z0-9][a-z0-9-]{0,39}"
 HOME_NAME = r"[a-z0-9][a-z0-9_-]{0,63}"
 Home = Annotated[Name, must(re.compile(HOME_NAME).fullmatch, "may have only letters, digits and dashes")]
 Domain = Annotated[
@@ -91,6 +93,7 @@ class Pattern(Page):
     limits: Limits = Limits()
     hosted: bool = True
     memory: Literal["read", "write"] = "read"
+    borrow_critic: bool = False
     image: Image | None = None
     secrets: list[Variable] = []
     homes: list[Home] = []
@@ -121,10 +124,11 @@ class Node(Page):
     paused: bool = False
     patterns: list[Name] | None = None
     users: list[Text] | None = None
+    strength: Annotated[int, Field(ge=0, le=1000)] = 0
 
     @classmethod
     def name_fault(cls, project: str, name: str) -> str:
-        fits = re.fullmatch(r"[a-z0-9][a-z0-9-]{0,39}", name)
+        fits = re.fullmatch(_SHORT_NAME, name)
         return "" if fits else "a node's name may have up to 40 letters, digits and dashes"
 
 
@@ -135,6 +139,18 @@ class Task(Page):
     check: PatternName
     checkout: Text | None = None
     protected: list[Glob] = []
+
+
+class Pack(Page):
+    kind: ClassVar = Kind.PACK
+    prefix: ClassVar = "pack/"
+
+    title: Text | None = None
+    pages: dict[Text, Hash] = {}
+
+    @classmethod
+    def name_fault(cls, project: str, name: str) -> str:
+        return "" if re.fullmatch(_SHORT_NAME, name) else "a pack's name may have up to 40 letters, digits and dashes"
 
 
 class App(Page):

@@ -70,6 +70,9 @@ class Plan(Shape):
     person: bool = False
     take: list[str] = []
     protect: Protect | None = None
+    hosted: bool = True
+    memory: str = "read"
+    borrow_critic: bool = False
 
     @property
     def has_credential(self) -> bool:
@@ -131,6 +134,9 @@ def plan(fields: dict[str, Any], sender: Sender, in_force: PatternInForce | None
         person=pattern.person,
         take=pattern.take,
         protect=request.protect,
+        hosted=pattern.hosted,
+        memory=pattern.memory,
+        borrow_critic=pattern.borrow_critic,
     )
 
 

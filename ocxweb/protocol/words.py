@@ -38,6 +38,7 @@ class Kind(StrEnum):
     DECLINED = "declined"
     COMPARE = "compare"
     TASK = "task"
+    PACK = "pack"
     PATTERN = "pattern"
     NODE = "node"
     APP = "app"

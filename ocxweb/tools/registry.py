@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from ocxweb.accounts.callers import Caller
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotFound, OcxError
+from ocxweb.errors import NotAllowed, NotFound, OcxError
 from ocxweb.mirror import lookup
 from ocxweb.protocol.strict_json import cleaned
 from ocxweb.protocol.words import plain_name
@@ -22,18 +22,24 @@ from .doors import Json
 
 Function = TypeVar("Function", bound=Callable[..., BaseModel])
 _PROJECT = Annotated[str, Field(description="The project's name. By default the home project, or the token's.")]
-_PROSE = ("text", "prompt", "title", "note", "patch")
+_PROSE = ("text", "prompt", "title", "note", "patch", "query", "question")
 _tools: dict[str, Tool] = {}
+_memory_writers: set[str] = set()
 
 
-def tool(*, writes: bool = False, positional: tuple[str, ...] = ()) -> Callable[[Function], Function]:
+def tool(
+    *, writes: bool = False, writes_memory: bool = False, positional: tuple[str, ...] = ()
+) -> Callable[[Function], Function]:
     """The function takes an Actor, then its arguments. Its docstring is what an agent reads.
 
-    On the command line the required arguments are positional, unless `positional` names others.
+    On the command line the required arguments are positional, unless `positional` names others. A tool that
+    `writes_memory` is offered only in write mode.
     """
 
     def register(function: Function) -> Function:
-        _tools[function.__name__] = define(function, writes=writes, positional=positional, project=(_PROJECT, ""))
+        name, changes = function.__name__, writes or writes_memory
+        _tools[name] = define(function, writes=changes, positional=positional, project=(_PROJECT, ""))
+        _memory_writers.update([name] * writes_memory)
         return function
 
     return register
@@ -48,8 +54,8 @@ def all_tools() -> dict[str, Tool]:
 
 
 @cache
-def descriptions() -> list[Json]:
-    return [each.describe() for each in all_tools().values()]
+def descriptions(writes_memory: bool = True) -> list[Json]:
+    return [each.describe() for name, each in all_tools().items() if writes_memory or name not in _memory_writers]
 
 
 def find(name: str) -> Tool:
@@ -69,13 +75,22 @@ class Acting(Protocol):
 
 def call(tool: Tool, caller: Acting, arguments: object) -> Json:
     given = tool.read(arguments)
-    return tool.call(caller.actor(_project(given.pop("project"), given), writing=tool.writes), given)
+    actor = caller.actor(_project(given.pop("project"), given), writing=tool.writes)
+    if tool.name in _memory_writers and not actor.clearance.writes:
+        how = (
+            'An admin can set its pattern\'s "memory" to "write".'
+            if actor.run
+            else "Use a token made with --memory-write."
+        )
+        raise NotAllowed(f"{tool.name} needs write mode. {how}")
+    return tool.call(actor, given)
 
 
 def _project(named: str, given: Json) -> str:
     """An address names its project too. A pattern of the same name in another must not run in its place."""
     ids = (value for name, value in given.items() if isinstance(value, str) and name not in _PROSE)
-    names = sorted({plain_name(named), *map(lookup.project_in, ids)} - {""})
+    in_context = getattr(given.get("context"), "project", "")
+    names = sorted({plain_name(named), plain_name(in_context), *map(lookup.project_in, ids)} - {""})
     if len(names) > 1:
         raise OcxError(f"The arguments name the projects {' and '.join(each[:80] for each in names)}. Keep to one.")
     return next(iter(names), "")
@@ -86,7 +101,7 @@ class LocalDoor:
     caller: Caller
 
     def describe(self) -> list[Json]:
-        return descriptions()
+        return descriptions(self.caller.clearance.writes)
 
     def call(self, name: str, arguments: object) -> Json:
         return call(find(name), self.caller, arguments)

@@ -23,7 +23,7 @@ from ocxweb.web.pages import project_page, show
 from . import registry
 from .doors import Json
 
-_LONG = ("text", "prompt", "patch")
+_LONG = ("text", "prompt", "patch", "question")
 _FORM_SECONDS = 12 * 3600
 
 Show = Callable[[str, Json, int], HttpResponse]

@@ -19,7 +19,7 @@ from tests.support import wait_for
 from tests.support.dashboard import Dashboard, fetch, visitor
 from tests.support.repo import password
 from tests.support.stack import UNTIL_RELEASED
-from tests.support.world import arguments, populate
+from tests.support.world import arguments, populate, remember
 
 ENV = {"OCX_CALLS_PER_MINUTE": "80000"}
 # The real command, called again and again in one process: loading Django takes longer than all the calls.
@@ -38,9 +38,15 @@ def world(_shared):
     world = populate(_shared.repo)
     _shared.ended(world.run)
     _shared.settle()
-    world.token = _shared.ocx("token", "dev").stdout.strip()
+    world.token = _shared.ocx("token", "dev", "--local", "--memory-write").stdout.strip()
     world.remote = {"OCX_URL": _shared.url, "OCX_TOKEN": world.token, "OCX_DATA": "/nowhere"}
     world.headers = {"Authorization": f"Bearer {world.token}"}
+    world.call = lambda tool, **given: fetch(
+        f"{_shared.url}/api/v1/tools/{tool}/", "POST", json=given, headers=world.headers
+    ).json()
+    remember(world, world.call)
+    with Dashboard(_shared) as admin:
+        admin.post("/projects/demo/memory/decide/", item=world.item, act="promote")
     return world
 
 
@@ -59,10 +65,10 @@ def test_every_tool_gives_the_same_answer_through_every_door(stack, world):
         run = stack.repo.ask(pattern="person")
         wait_for(lambda: stack.query("SELECT 1 FROM runs_run WHERE hash = ?", run))
         if taken:
-            fetch(f"{stack.url}/api/v1/tools/take/", "POST", json={"run": run}, headers=world.headers)
+            world.call("take", run=run)
         return run
 
-    calls = arguments(world, manual_run, persons_run)
+    calls = arguments(world, manual_run, persons_run, lambda: world.call("brain_search", query="marmot")["retrieval"])
     calls["stage"] = lambda: {"app": "site", "wait": 60}
     assert set(calls) == set(registry.all_tools())
 
@@ -89,9 +95,7 @@ def test_every_tool_gives_the_same_answer_through_every_door(stack, world):
                 for env in (world.remote, {})
             )
             doors = {
-                "REST": lambda name, given: fetch(
-                    f"{stack.url}/api/v1/tools/{name}/", "POST", json=given, headers=world.headers
-                ).json(),
+                "REST": lambda name, given: world.call(name, **given),
                 "remote command": lambda name, given: command(remote, name, given),
                 "local command": lambda name, given: command(local, name, given, "--user", "dev"),
                 "form": lambda name, given: web.post(f"/tools/{name}/?json=on", **as_form(given)).json(),
@@ -104,7 +108,11 @@ def test_every_tool_gives_the_same_answer_through_every_door(stack, world):
                 http = await holds.enter_async_context(
                     httpx2.AsyncClient(headers=world.headers, trust_env=False, timeout=90)
                 )
-                words, env = (["mcp"], world.remote) if mode == "auto" else (["mcp", "--user", "dev"], stack.env)
+                words, env = (
+                    (["mcp"], world.remote)
+                    if mode == "auto"
+                    else (["mcp", "--user", "dev", "--local", "--memory-write"], stack.env)
+                )
                 targets = {"HTTP": streamable_http_client(f"{stack.url}/mcp", http_client=http)}
                 targets["standard input"] = mcp.StdioServerParameters(command=stack.program, args=words, env=env)
                 for transport, target in targets.items():
@@ -123,7 +131,7 @@ def test_every_tool_gives_the_same_answer_through_every_door(stack, world):
                     door: (await client.call_tool(name, given())).structured_content for door, client in clients.items()
                 }
                 if registry.find(name).writes:  # each call made an artifact of its own
-                    varying = r"[0-9a-f]{24,}|\d{4}-\d\d-\d\dT[\d:.]+Z"
+                    varying = r"[0-9a-f]{24,}|(?<=run )[0-9a-f]{10}|\d{4}-\d\d-\d\dT[\d:.]+Z"
                     texts = {door: re.sub(varying, "X", json.dumps(each)) for door, each in answers.items()}
                     answers = {door: re.sub(r'"seconds": [\d.]+', "", text) for door, text in texts.items()}
                 assert "detail" not in answers["REST"]
@@ -235,7 +243,7 @@ def test_schemathesis_finds_no_fault_and_no_answer_outside_the_schema(stack, wor
         pairs = ", ".join(f'"{name}" = {json.dumps(value)}' for name, value in (known | values).items())
         settings += f'\n[[operations]]\ninclude-path = "{path}"\nparameters = {{ {pairs} }}'
     (tmp_path / "schemathesis.toml").write_text(f"[parameters]\n{settings}\n")
-    token, posts = stack.ocx("token", "admin").stdout.strip(), len(stack.repo.said())
+    token, posts = stack.ocx("token", "admin", "--memory-write").stdout.strip(), len(stack.repo.said())
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{stack.url}/api/v1/schema/", "--checks", checks]
     command += ["-H", f"Authorization: Bearer {token}", "--max-examples=4", "--seed=1", "--phases=coverage,fuzzing"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=400)

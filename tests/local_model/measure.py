@@ -11,7 +11,7 @@ import click
 import httpx
 
 from tests import settings  # noqa: F401 (gives this process a scratch data folder)
-from tests.local_model import comparison
+from tests.local_model import asking, comparison
 from tests.local_model.tasks import TASKS
 from tests.support import free_port, wait_for
 from tests.support.repo import Repo
@@ -72,9 +72,10 @@ def attempt(stack, task):
 @click.argument("model")
 @click.option("--threads", default=1, type=click.IntRange(1), show_default=True)
 @click.option("--port", type=click.IntRange(1, 65535), help="For llama-server. Default: a free one.")
-@click.option("--only-compare", is_flag=True, help="Leave out the ten tasks.")
+@click.option("--only-compare", is_flag=True, help="Only run the comparison.")
+@click.option("--only-ask", is_flag=True, help="Only ask the questions.")
 @click.option("--picture", type=click.Path(dir_okay=False), help="Where to save the comparison's page.")
-def main(program, model, threads, port, only_compare, picture):
+def main(program, model, threads, port, only_compare, only_ask, picture):
     port = port or free_port()
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -93,8 +94,11 @@ def main(program, model, threads, port, only_compare, picture):
         print(f"{Path(model).stem}, on {threads} of {os.cpu_count()} cores")
         failures = {}
         with Stack(Path(folder), repo).start() as stack:
-            comparison.run(stack, picture)
-            if only_compare:
+            if not only_compare:
+                asking.run(stack, port)
+            if not only_ask:
+                comparison.run(stack, picture)
+            if only_compare or only_ask:
                 return
             print(f"\n{'Task':12}{'Outcome':12}{'Check':12}Seconds", flush=True)
             for task in TASKS:

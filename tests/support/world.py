@@ -22,6 +22,8 @@ def populate(repo):
     )
     world.attachment = repo.push("dev", b"f", attachment)
     repo.chat("dev", "Hello")
+    repo.pattern("ask", command=["true"], checkout=False, manual=True)
+    repo.wiki("pack/notes", block("pack", pages={"Notes": world.page}))
     repo.pattern("person", person=True)
     repo.wiki("task/mend", "Mend it.\n\n" + block("task", check="test"))
     world.comparison = repo.post(block("compare", task="mend", patterns=["person"]))
@@ -29,13 +31,31 @@ def populate(repo):
     return world
 
 
-def arguments(world, manual_run, persons_run):
+def remember(world, call):
+    """`call` takes a tool and its arguments, for a developer in write mode."""
+    world.item = call("brain_ingest", text="A marmot whistles", visibility="public")["id"]
+
+
+def arguments(world, manual_run, persons_run, retrieval=str):
     """A call that works, for each tool. `manual_run` gives a run that waits for its start.
 
     `persons_run` gives one that waits for a person or, if it is told so, one that the caller has taken.
+    `retrieval` gives one of the caller's.
     """
     return {
         "audit": dict,
+        "search": lambda: {"query": "Some notes"},
+        "read_source": lambda: {"id": world.page},
+        "read_catalogue": lambda: {"pack": "notes"},
+        "read_attachment": lambda: {"attachment": world.attachment},
+        "ask": lambda: {"question": "Why?", "wait": 0},
+        "brain_digest": dict,
+        **dict.fromkeys(["brain_search", "brain_preview", "brain_egress_preview"], lambda: {"query": "marmot"}),
+        "brain_get": lambda: {"item": world.item},
+        "brain_feedback": lambda: {"retrieval": retrieval(), "outcome": "used"},
+        "brain_ingest": lambda: {"text": "A finding", "context": '{"task": "one"}'},
+        "brain_correct": lambda: {"item": world.item, "text": "It sings"},
+        "brain_forget": lambda: {"item": world.item},
         "compare": lambda: {"task": "mend", "patterns": "person"},
         "read_comparison": lambda: {"comparison": world.comparison},
         "take": lambda: {"run": persons_run(False)},

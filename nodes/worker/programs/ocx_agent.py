@@ -1,4 +1,3 @@
-#!/usr/bin/python3 -IS
 """A small agent: drives OCX's tools with a model behind an OpenAI-compatible endpoint. Runs in a container."""
 
 import ast
@@ -7,13 +6,9 @@ import os
 import re
 import sys
 from contextlib import suppress
-from http.client import HTTPException
-from typing import Any
-from urllib.error import HTTPError
-from urllib.request import Request, urlopen
 
-Json = dict[str, Any]
-TEXT = {"type": "string"}
+from .calling import TEXT, Json, Model, Refused, Stop, number, record, request_for, tool
+
 MOST_CHOICES = 200  # a longer enum makes a slow grammar
 SYSTEM = """You do a task in a project, one action at a time. Answer in JSON. The tools:
 read(path), more(path): show a file, or its next part
@@ -34,43 +29,6 @@ EXAMPLES = [  # path, text, task, old, new
 ]  # fmt: skip
 
 
-class Stop(Exception):
-    """The agent cannot go on."""
-
-
-class Refused(Exception):
-    """One step failed, and the model may try another."""
-
-
-def setting(name: str, advice: str) -> str:
-    if not (value := os.environ.get(name)):
-        raise Stop(f"{name} is not set. {advice}")
-    return value
-
-
-def post(url: str, body: Json, key: str = "") -> Json:
-    headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
-    with urlopen(Request(url, json.dumps(body).encode(), headers)) as response:  # the run's time limit ends a wait
-        return dict(json.load(response))
-
-
-def tool(name: str, **arguments: object) -> Json:
-    url = setting("OCX_URL", 'Give the pattern a "user", so that it can use the tools.')
-    try:
-        return post(f"{url}/api/v1/tools/{name}/", arguments)
-    except HTTPError as error:
-        text = error.read().decode(errors="replace")
-        raise Refused(json.loads(text).get("detail", text) if text.startswith("{") else text) from None
-    except (OSError, HTTPException) as error:
-        raise Stop(f"OCX's tools did not answer: {error}. Check that the server is up, then ask again.") from None
-
-
-def number(name: str, default: int) -> int:
-    if not (value := os.environ.get(name, str(default))).isdecimal():
-        raise Stop(f'{name} is "{value}". Set it to a whole number, such as {default}.')
-    return int(value)
-
-
 def syntax_fault(path: str, text: str) -> str:
     try:
         if path.endswith((".py", ".json")):
@@ -81,8 +39,7 @@ def syntax_fault(path: str, text: str) -> str:
 
 
 def shape(name: str, **fields: Json) -> Json:
-    fields = {"tool": {"const": name}, **fields}
-    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+    return record(tool={"const": name}, **fields)
 
 
 class Agent:
@@ -93,7 +50,7 @@ class Agent:
         self.unfinished: set[str] = set()
         self.tried: set[str] = set()  # left on offer, a small model picks a refused line again and again
         self.check = ""
-        self.usage = {"input_tokens": 0, "output_tokens": 0}
+        self.model = Model()
         self.messages = [{"role": "system", "content": SYSTEM}]
         for path, text, task, old, new in EXAMPLES:
             self.remember("user", f"Files: {path}\n\n{path}:\n```\n{text}\n```\n\nTask: {task}")
@@ -116,34 +73,18 @@ class Agent:
             shapes.append(shape("edit", path={"const": name}, old=old, new=TEXT))
             shapes.append(shape("replace", path={"const": name}, old=TEXT, new=TEXT))
         shapes += [shape("write", path=TEXT, text=TEXT), shape("done", answer=TEXT)]
-        # Some endpoints refuse anyOf at the top.
-        action = {"action": {"anyOf": shapes}}
-        return {"type": "object", "properties": action, "required": ["action"], "additionalProperties": False}
+        return record(action={"anyOf": shapes})  # some endpoints refuse anyOf at the top
 
     def ask(self, temperature: float) -> Json:
-        url = setting("MODEL_URL", 'Set it in the pattern\'s "env", for example to http://127.0.0.1:11434/v1.')
-        name = setting("MODEL_NAME", "Set it in the pattern's \"env\" to the endpoint's name for the model.")
-        form = {"type": "json_schema", "json_schema": {"name": "action", "strict": True, "schema": self.schema()}}
-        body = {"model": name, "messages": self.messages, "response_format": form, "temperature": temperature}
-        body["max_tokens"] = number("MODEL_TOKENS", 2000)
-        try:
-            reply = post(f"{url.rstrip('/')}/chat/completions", body, os.environ.get("MODEL_KEY", ""))
-            choice, usage = reply["choices"][0], reply.get("usage") or {}
-        except (OSError, HTTPException, ValueError, LookupError, TypeError) as error:
-            said = error.read(500).decode(errors="replace").strip() if isinstance(error, HTTPError) else ""
-            raise Stop(
-                f"The model at {url} gave no answer ({error}{said and ': '}{said}). Check that it is running, that "
-                "the pattern's limits.network lists its host and port, and that MODEL_NAME and MODEL_KEY are right."
-            ) from None
-        self.usage["input_tokens"] += usage.get("prompt_tokens", 0)
-        self.usage["output_tokens"] += usage.get("completion_tokens", 0)
-        if choice.get("finish_reason") == "length":
+        options = {"temperature": temperature, "max_tokens": number("MODEL_TOKENS", 2000)}
+        text, is_cut = self.model.complete(request_for(self.messages, self.schema(), "action", **options))
+        if is_cut:
             self.remember("assistant", "...")  # some chat templates need the roles to alternate
             raise Refused("That answer was too long. Take a smaller step.")
         try:
-            action = dict(json.loads(choice["message"]["content"])["action"])
+            action = dict(json.loads(text)["action"])
         except (ValueError, LookupError, TypeError):
-            raise Stop(f"The model at {url} ignored the answer's schema. Use one that supports json_schema.") from None
+            raise Stop("The model ignored the answer's schema. Use one that supports json_schema.") from None
         self.remember("assistant", json.dumps({"action": action}, ensure_ascii=False))
         return action
 
@@ -239,9 +180,5 @@ def main() -> int:
     except (Stop, Refused) as error:
         answer, status = str(error), 1
         print(answer)
-    print(json.dumps({"type": "result", "answer": answer, **agent.usage}))
+    print(json.dumps({"type": "result", "answer": answer, **agent.model.usage}))
     return status
-
-
-if __name__ == "__main__":
-    sys.exit(main())

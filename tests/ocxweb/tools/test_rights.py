@@ -13,7 +13,7 @@ from releases.hosting.pool import pool
 from releases.models import Release
 from runs import badges
 from tests.support.repo import Repo
-from tests.support.world import arguments
+from tests.support.world import arguments, remember
 
 STRANGER, READER, DEVELOPER, ADMIN, NODE, ELSEWHERE = CALLERS = [
     "stranger",
@@ -31,6 +31,9 @@ TOOLS = dict.fromkeys(["log", "status", "receipt", "read_comparison"], READERS)
 TOOLS |= dict.fromkeys(["compare", "take", "hand_in"], DEVELOPERS)
 TOOLS |= dict.fromkeys(["read_thread", "read_ticket", "read_wiki", "read_file", "read_diff"], READERS)
 TOOLS |= dict.fromkeys(["create", "run", "stop", "post", "stage", "audit", "read_chat", "read_plan"], DEVELOPERS)
+TOOLS |= dict.fromkeys(["search", "read_source", "read_catalogue", "read_attachment", "brain_digest"], READERS)
+TOOLS |= {f"brain_{name}": READERS for name in ("search", "preview", "egress_preview", "get", "feedback")}
+TOOLS |= dict.fromkeys(["ask", "brain_ingest", "brain_correct", "brain_forget"], DEVELOPERS)
 
 READ = "runs patterns nodes apps releases artifacts threads posts tickets ticket-changes wiki-versions checkins"
 RESOURCES = dict.fromkeys([*READ.split(), "tags", "technotes", "attachments", "tasks", "comparisons"], READERS) | {
@@ -44,7 +47,9 @@ PAGES = {
     **dict.fromkeys(["project", "runs", "run", "run-log", "run-log-part", "run-file", "patterns", "pattern"], READERS),
     **dict.fromkeys(["nodes", "tools", "tool", "apps", "app", "app-release", "app-request", "app-enter"], READERS),
     **dict.fromkeys(["tasks", "task", "comparison", "attempts", "comparison-attempts"], READERS),
-    **dict.fromkeys(["task-new", "task-edit"], ADMINS),
+    **dict.fromkeys(["catalogue", "search", "pack", "answer"], READERS),
+    **dict.fromkeys(["task-new", "task-edit", "pack-new", "pack-edit"], ADMINS),
+    "memory": DEVELOPERS,
     "run-work": DEVELOPERS,
     "app-log": DEVELOPERS,
     "app-new": ADMINS,
@@ -60,7 +65,8 @@ FORMS = {
         DEVELOPERS,
     ),
     **dict.fromkeys(["app-accept", "app-rollback", "app-secret", "pattern-install", "task-from-ticket"], ADMINS),
-    **dict.fromkeys(["run-take", "task-compare"], DEVELOPERS),
+    **dict.fromkeys(["run-take", "task-compare", "answer-ask", "memory-decide"], DEVELOPERS),
+    "pack-approve": ADMINS,
 }
 API_READS = {
     **dict.fromkeys(["api", "api-projects-list", "api-tools"], SIGNED_IN),
@@ -74,6 +80,7 @@ NODE_API = {
     f"node-api-{name}": {NODE}
     for name in ("hello", "beat", "claim", "start", "log", "archive", "finish", "abandon", "tool", "push", "late")
 } | {"node-api-join": NO_ONE}
+NODE_API |= {f"node-api-{name}": {NODE} for name in ("find_lender", "borrow", "lend")}
 
 
 def routes(patterns=None, namespace=""):
@@ -129,12 +136,22 @@ def is_let_in(response):
 @pytest.mark.parametrize("caller", CALLERS)
 def test_who_may_use_what(server, world, caller):
     repo, login = server.repo, {READER: "member", DEVELOPER: "dev", ADMIN: "admin", ELSEWHERE: "dev2"}.get(caller)
-    api = server.api(login) if login else server.node.client if caller == NODE else Client()
+    api = server.api(login, memory_write=True) if login else server.node.client if caller == NODE else Client()
     browser = server.browser(login) if login else api
     repo.ask(pattern="test")
     run = server.carry_out(files={"kept": b"x"})
     repo.app("site", serve="cgi", command=["true"], secrets=["KEY"])
     release = Release.objects.get().hash
+
+    remember(world, server.api("admin", memory_write=True, project="demo").call)
+    server.browser("admin").post("/projects/demo/memory/decide/", {"item": world.item, "act": "promote"})
+
+    def retrieval():
+        return (
+            api.post("/api/v1/tools/brain_search/", {"query": "marmot", "project": "demo"}, "application/json")
+            .json()
+            .get("retrieval", "")
+        )
 
     def manual_run():
         return server.run(repo.ask(pattern="test", manual=True)).hash
@@ -151,6 +168,7 @@ def test_who_may_use_what(server, world, caller):
     names = {"pattern": "test", "app-request": world.stage, "api-projects-detail": "demo", "api-any-tool": "Status"}
     ids |= {"tasks": "mend", "comparisons": world.comparison}
     names |= dict.fromkeys(["task", "task-edit", "task-compare"], "mend")
+    names |= dict.fromkeys(["pack", "pack-edit", "pack-approve"], "notes")
     parameters = dict(routes())
 
     def url(name):
@@ -188,7 +206,7 @@ def test_who_may_use_what(server, world, caller):
         seen[name] = is_let_in(api.post(url(name), wire.Wire().model_dump_json(), "application/json")), who
     pull = api.post(url("node-api-fossil"), b"\0\0\0\1" + zlib.compress(b"\n"), "application/x-fossil")
     seen["node-api-fossil"] = is_let_in(pull), {NODE}
-    for name, given in arguments(world, manual_run, persons_run).items():
+    for name, given in arguments(world, manual_run, persons_run, retrieval).items():
         call = {
             "jsonrpc": "2.0",
             "id": 1,
@@ -207,6 +225,7 @@ def test_who_may_use_what(server, world, caller):
         }
     seen |= _admin_site(browser, server)
     form = {"pattern": "test", "release": release, "name": "KEY", "value": "x", "text": "Hi", "ticket": world.ticket}
+    form |= {"question": "Why?"}
     for name, who in sorted(FORMS.items(), key=lambda each: each[0] == "sign-out"):
         seen[name] = is_let_in(browser.post(url(name), form | ({"name": "codex"} if "install" in name else {}))), who
     assert [name for name, (let_in, who) in seen.items() if let_in != (caller in who)] == []

@@ -147,7 +147,16 @@ def test_readers_are_bounded_and_say_how_to_go_on(server, world, dev):
     diff = dev.call("read_diff", path="index.html")
     assert (diff["old"], diff["text"]) == (world.checkin, "--- index.html\n+++ index.html\n@@ -1 +1 @@\n-two\n+three\n")
     assert ((whole := dev.call("read_diff"))["files"], bool(whole["more"])) == (4, True)
-    assert dev.call("read_wiki")["pages"] == ["Notes", "app/site", "node/local", "run/person", "run/test", "task/mend"]
+    assert dev.call("read_wiki")["pages"] == [
+        "Notes",
+        "app/site",
+        "node/local",
+        "pack/notes",
+        "run/ask",
+        "run/person",
+        "run/test",
+        "task/mend",
+    ]
     ticket = dev.call("read_ticket", ticket=dev.call("read_ticket")["found"][0]["id"])
     assert (ticket["fields"]["status"], ticket["posts"][0]["text"]) == ("Open", "It breaks")
     assert [each["text"] for each in dev.call("read_chat")["messages"]] == ["Hello"]
@@ -173,7 +182,7 @@ def test_stage_and_status_tell_of_a_release(server, world, dev):
     status = dev.call("status")
     assert (status["apps"][0]["next"], status["patterns"], status["nodes"][0]["name"]) == (
         release["id"],
-        ["person", "test"],
+        ["ask", "person", "test"],
         "local",
     )
 

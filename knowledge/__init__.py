@@ -1,0 +1,1 @@
+"""One index, and its two uses: grounded answers, and a memory for agents."""

@@ -1,0 +1,28 @@
+from pathlib import Path
+
+import click
+
+from ocxweb.cli.common import set_up_django, user_option
+
+
+@click.group()
+def pack() -> None:
+    """Import a folder of Markdown as a pack."""
+
+
+@pack.command("import")
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
+@click.option("--name", default="", help="The pack's.  [default: the manifest's, or the folder's]")
+@click.option("--project", metavar="NAME", help="[default: the home project]")
+@user_option
+def import_folder(folder: Path, name: str, project: str | None, user: str | None) -> None:
+    """Write each file as a wiki page, and approve them as one pack. Run it again to update the pack."""
+    set_up_django()
+    from ocxweb.accounts import people
+
+    from . import importing
+
+    done = importing.import_folder(people.at_terminal(user, project), folder, name)
+    for path in done.left_out:
+        click.echo(f"Left out, since wiki/index.md does not list it: {path}", err=True)
+    click.echo(f"The pack {done.name} is approved. Pages: {done.pages:,}, of which new or changed: {done.written:,}.")

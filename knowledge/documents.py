@@ -1,0 +1,129 @@
+"""The index's part for pages, files, tickets and posts. No Django."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from sqlite3 import Row
+
+from . import index, texts
+from .index import Db
+
+TABLES = {
+    "documents": """TABLE documents(id INTEGER PRIMARY KEY, family, kind, name, title, version, pack, path)""",
+    "passages": """TABLE passages(id INTEGER PRIMARY KEY, document, offset, letter, shelf)""",
+    "words": f"VIRTUAL TABLE words USING fts5(title, body, {index.TOKENIZER})",
+    "documents_by_family": "INDEX documents_by_family ON documents(family)",
+    "documents_by_name": "INDEX documents_by_name ON documents(name COLLATE NOCASE)",
+    "passages_by_document": "INDEX passages_by_document ON passages(document)",
+}
+LETTERS = {"wiki": "j", "file": "o", "ticket": "r", "post": "2"}
+"""The capability that reads each kind."""
+OPEN, CLOSE = "\x02", "\x03"
+"""Around a word that the query matched."""
+
+_MARKED = re.compile(f"{OPEN}([^{CLOSE}]*)")
+_ROWS = 200
+_WEAKEST_SHARE = 0.3
+"""Of the best score. A shelf whose best is weaker gets no turn."""
+
+
+@dataclass(frozen=True)
+class Document:
+    kind: str
+    name: str
+    title: str
+    version: str
+    path: str
+    """Where Fossil shows this version."""
+    text: str
+    pack: str = ""
+    is_titled: bool = True
+    """A reply is shown under its thread's title, but not found by it."""
+
+
+@dataclass(frozen=True)
+class Found:
+    document: Row
+    offset: int
+    excerpt: str
+    matched: float
+
+
+def replace(db: Db, family: str, documents: Iterable[Document]) -> None:
+    """A family is what changes together, such as a ticket's comments."""
+    for (old,) in db.execute("DELETE FROM documents WHERE family = ? RETURNING id", [family]).fetchall():
+        passages = db.execute("DELETE FROM passages WHERE document = ? RETURNING id", [old]).fetchall()
+        db.executemany("DELETE FROM words WHERE rowid = ?", passages)
+    for each in documents:
+        facts = [family, each.kind, each.name, each.title, each.version, each.pack, each.path]
+        document = db.execute("INSERT INTO documents VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", facts).lastrowid
+        title = each.title if each.name in (each.title, each.version) else f"{each.title} {each.name}"
+        for offset, body in texts.passages(each.text.replace(OPEN, " ").replace(CLOSE, " ")):
+            place = [document, offset, LETTERS[each.kind], f"pack/{each.pack}" if each.pack else each.kind]
+            passage = db.execute("INSERT INTO passages VALUES (NULL, ?, ?, ?, ?)", place).lastrowid
+            db.execute(
+                "INSERT INTO words(rowid, title, body) VALUES (?, ?, ?)", [passage, title * each.is_titled, body]
+            )
+
+
+def versions(db: Db, family_prefix: str) -> dict[str, str]:
+    """By name."""
+    sql = "SELECT name, version FROM documents WHERE family >= ?1 AND family < ?1 || char(1114111)"
+    return dict(db.execute(sql, [family_prefix]).fetchall())
+
+
+def named(db: Db, name: str, kind: str, pack: str) -> Row | None:
+    """This pack's version first."""
+    sql = "SELECT * FROM documents WHERE name = ? COLLATE NOCASE AND kind = ? ORDER BY pack != ?"
+    found: Row | None = db.execute(sql, [name, kind, pack]).fetchone()
+    return found
+
+
+def search(db: Db, query: str, letters: Collection[str], limit: int, *, pack: str = "", spread: bool) -> list[Found]:
+    """The best passage of each of the best documents. With `spread`, the packs and the kinds take turns."""
+    if not (terms := index.terms_of(query)):
+        return []
+    given = {"all": index.any_of(terms), "letters": json.dumps(list(letters)), "shelf": pack and f"pack/{pack}"}
+    # Only the exact query finds a small pack's pages among a large one's.
+    likeliest = "" if pack or spread else index.likeliest(db, "words", terms)
+    best = _ranked(db, given | {"likeliest": likeliest}, limit, spread)
+    if likeliest and len(best) < limit:
+        best = _ranked(db, given | {"likeliest": ""}, limit, spread)
+    return [_found(db, passage, document, terms) for passage, document in best]
+
+
+def _ranked(db: Db, given: dict[str, str], limit: int, spread: bool) -> list[tuple[Row, Row]]:
+    among = "AND +words.rowid IN (SELECT rowid FROM words(:likeliest))" if given["likeliest"] else ""
+    sql = f"""SELECT p.id, document, offset, shelf, bm25(words, 3, 1) AS score
+              FROM words CROSS JOIN passages p ON p.id = words.rowid
+              WHERE words MATCH :all {among}
+              AND letter IN (SELECT value FROM json_each(:letters)) AND :shelf IN ('', shelf)"""
+    order = "score"
+    if spread:
+        sql = f"""WITH scored AS MATERIALIZED ({sql}), best AS (SELECT *, min(score) FROM scored GROUP BY document)
+                  SELECT *, row_number() OVER (PARTITION BY shelf ORDER BY score) AS turn,
+                  score > {_WEAKEST_SHARE} * min(score) OVER () AS is_weak FROM best"""
+        order = "is_weak, turn, score"
+    best: dict[tuple[str, str], tuple[Row, Row]] = {}
+    for passage in db.execute(f"{sql} ORDER BY {order} LIMIT {_ROWS}", given).fetchall():
+        document = db.execute("SELECT * FROM documents WHERE id = ?", [passage["document"]]).fetchone()
+        best.setdefault((document["kind"], document["name"]), (passage, document))
+        if len(best) == limit:
+            break
+    return list(best.values())
+
+
+def _found(db: Db, passage: Row, document: Row, terms: list[str]) -> Found:
+    sql = """SELECT snippet(words, 1, ?1, ?2, '…', 48), highlight(words, 0, ?1, ?2) || highlight(words, 1, ?1, ?2)
+             FROM words WHERE words MATCH ?3 AND rowid = ?4"""
+    excerpt, marked = db.execute(sql, [OPEN, CLOSE, index.any_of(terms), passage["id"]]).fetchone()
+    stems = set(map(_stem, _MARKED.findall(marked)))
+    matched = sum(_stem(term) in stems for term in terms) / len(terms)
+    return Found(document, passage["offset"], " ".join(excerpt.split())[:600], round(matched, 2))
+
+
+def _stem(word: str) -> str:
+    """Roughly. FTS5 does not say which term a word matched."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFD", word.lower())))[:3]

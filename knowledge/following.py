@@ -1,0 +1,88 @@
+"""Keep the index in step with the mirror. Each of its parts has a cursor, and any process may move it."""
+
+import json
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Min, QuerySet
+
+from ocxweb.errors import Busy
+from ocxweb.mirror.models import Artifact, Project
+
+from . import index
+from .index import Db
+
+_FORMAT = 1
+"""Raised when a part's tables change. The part is then made afresh."""
+_BATCH = 500
+_PATIENCE_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    tables: dict[str, str]
+    take: Callable[[Db, Project, QuerySet[Artifact]], None]
+    """Reads the next artifacts."""
+    finish: Callable[[Db, Project], bool] = lambda db, project: True
+    """Once all are read. False if it must be called again."""
+    after_commit: Callable[[Db], None] = lambda db: None
+
+    @contextmanager
+    def current(self, project: Project) -> Iterator[Db]:
+        """For reading one state of it, which holds all that the mirror does."""
+        with index.opened(project.name) as db:
+            if not self.catch_up(db, project, _PATIENCE_SECONDS):
+                raise Busy("The index is being built. Try again in a minute.")
+            db.execute("BEGIN")
+            yield db
+
+    def catch_up(self, db: Db, project: Project, seconds: float) -> bool:
+        """Whether it got there in this time."""
+        last = Artifact.objects.filter(project=project).order_by("-pk").values_list("pk", "hash").first()
+        if self._cursor(db) == {"stamp": _stamp(project), "last": list(last or (0, "")), "finished": True}:
+            return True
+        deadline, is_there = time.monotonic() + seconds, False
+        while project.ready and not is_there and time.monotonic() < deadline:
+            with index.writing(db):
+                is_there = self._step(db, project)
+            self.after_commit(db)
+            time.sleep(0 if is_there else 0.005)  # SQLite's lock is not fair
+        return is_there
+
+    def _cursor(self, db: Db) -> dict[str, Any]:
+        row = db.execute("SELECT at FROM cursors WHERE part = ?", [self.name]).fetchone()
+        return json.loads(row[0]) if row else {}
+
+    def _step(self, db: Db, project: Project) -> bool:
+        project.refresh_from_db()
+        cursor, artifacts = self._cursor(db), Artifact.objects.filter(project=project)
+        number, name = cursor.get("last", (0, ""))
+        # A rebuild numbers the artifacts anew, and what was shunned must leave no trace.
+        if cursor.get("stamp") != _stamp(project) or not artifacts.filter(pk=number, hash=name).exists():
+            self._empty(db)
+            number, name = 0, ""
+        newer = artifacts.filter(pk__gt=number)
+        if unread := artifacts.filter(unread=True).aggregate(first=Min("pk"))["first"]:
+            newer = newer.filter(pk__lt=unread)  # what follows from it is not mirrored yet
+        batch = list(newer.order_by("pk").values_list("pk", "hash")[:_BATCH])
+        if batch:
+            self.take(db, project, Artifact.objects.filter(pk__in=[pk for pk, _ in batch]))
+        finished = len(batch) < _BATCH and self.finish(db, project)
+        cursor = {"stamp": _stamp(project), "last": batch[-1] if batch else (number, name), "finished": finished}
+        db.execute("REPLACE INTO cursors VALUES (?, ?)", [self.name, json.dumps(cursor)])
+        return len(batch) < _BATCH
+
+    def _empty(self, db: Db) -> None:
+        for name in self.tables:
+            if not self.tables[name].startswith("INDEX"):
+                db.execute(f"DROP TABLE IF EXISTS {name}")
+        for definition in self.tables.values():
+            db.execute(f"CREATE {definition}")
+
+
+def _stamp(project: Project) -> str:
+    return f"{_FORMAT}/{project.shun_digest}"

@@ -1,0 +1,156 @@
+"""Make a pack from a folder of Markdown. OCC's layout has a manifest, and lists its pages in wiki/index.md."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+import yaml
+
+from ocxweb.accounts.people import Actor
+from ocxweb.errors import OcxError
+from ocxweb.fossil import artifacts, cards
+from ocxweb.mirror import sync
+from ocxweb.protocol import finder, writing
+from ocxweb.protocol.words import POST_BYTES, plain_name
+
+from . import packs, texts
+from .models import latest_versions
+
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)", re.DOTALL)
+_CODE_OR_LINK = re.compile(
+    r"(?s:```.*?```)|`[^`\n]*`|\[\[([^\]|\n]+)(?:\|([^\]\n]*))?\]\]|\[([^\]\n]*)\]\(<?([^)>#\n]+)(?:#[^)\n]*)?>?\)"
+)
+_ENDINGS = (".md", ".markdown")
+_NAME_BYTES = 100
+_OF_THE_FORGE = ("index.md", "log.md", "schema.md")
+
+
+@dataclass
+class Imported:
+    name: str
+    pages: int
+    written: int = 0
+    left_out: list[str] = field(default_factory=list)
+
+
+def import_folder(actor: Actor, folder: Path, name: str = "") -> Imported:
+    """All of it or nothing. Importing again writes what has changed, and approves exactly the folder's pages."""
+    packs.check_admin(actor)
+    is_occ = (folder / "manifest.yaml").is_file() and (folder / "wiki").is_dir()
+    manifest = _mapping(_read(folder / "manifest.yaml"), folder / "manifest.yaml") if is_occ else {}
+    name = plain_name(name) or "-".join(re.findall(r"[a-z0-9]+", str(manifest.get("name") or folder.name).lower()))
+    top = folder / "wiki" if is_occ else folder
+    found = [path for path in sorted(top.rglob("*")) if path.suffix.lower() in _ENDINGS and _is_plain(path, top)]
+    files = _listed(top, found) if is_occ else found
+    if not files:
+        raise OcxError(f"{top} holds no Markdown page. Name a folder with .md files in it.")
+    names = _page_names(name, top / "concepts" if is_occ else top, top, files)
+    sync.catch_up(actor.project)
+    latest, versions, new = latest_versions(actor.project, list(names.values())), {}, []
+    for path, page in names.items():
+        text, before = _page_text(path, names), latest.get(page)
+        if before and before.text == text:
+            versions[page] = before.artifact.hash
+        else:
+            date, previous = (before.next_date(), before.artifact.hash) if before else (artifacts.next_date(), "")
+            new.append(
+                artifacts.WikiPage(date=date, user=actor.login, name=page, text=text, previous=previous).encode()
+            )
+            versions[page] = cards.name_of(new[-1])
+    earlier = packs.visible_to(actor).filter(name=name).first()
+    title = str(manifest.get("title") or (earlier.title if earlier else manifest.get("name") or folder.name))
+    summary = str(manifest.get("summary") or (earlier.prose if earlier else ""))
+    pack = packs.version_for(actor, name, title, summary, versions)
+    if not earlier or (earlier.pages, earlier.title, earlier.prose) != (versions, title, summary.strip()):
+        sync.write(actor.project, pack, files=new)
+    left_out = [str(path.relative_to(folder)) for path in found if path not in names and path.name not in _OF_THE_FORGE]
+    return Imported(name, len(names), len(new), left_out)
+
+
+def _is_plain(path: Path, top: Path) -> bool:
+    is_hidden = any(part.startswith(".") for part in path.relative_to(top).parts)
+    return path.is_file() and not is_hidden and path.resolve().is_relative_to(top.resolve())
+
+
+def _read(path: Path) -> str:
+    try:
+        if path.stat().st_size > POST_BYTES:
+            raise OcxError(f"{path} is larger than {POST_BYTES >> 20} MiB, so nothing was imported. Split it.")
+        text = path.read_bytes().decode("utf-8-sig")
+        if "\0" in text:
+            raise UnicodeError
+    except UnicodeError:
+        raise OcxError(f"{path} is not UTF-8 text, so nothing was imported. Save it as UTF-8.") from None
+    except OSError as error:
+        raise OcxError(f"{path} cannot be read: {error.strerror}. Nothing was imported.") from error
+    return finder.normalized(text)
+
+
+def _mapping(text: str, path: Path) -> dict[str, Any]:
+    """Every value stays as it was typed: a title of 1.10 is no number."""
+    try:
+        found = yaml.load(text, yaml.BaseLoader) or {}
+    except (yaml.YAMLError, RecursionError) as error:
+        cause = " ".join(str(error).split())[:200]
+        raise OcxError(f"The YAML in {path} is not valid ({cause}), so nothing was imported. Correct it.") from None
+    return {key.lower(): value for key, value in found.items()} if isinstance(found, dict) else {}
+
+
+def _listed(top: Path, found: list[Path]) -> list[Path]:
+    pages = [path for path in found if path.parent != top or path.name not in _OF_THE_FORGE]
+    table = _read(top / "index.md") if (top / "index.md").is_file() else ""
+    listed = {Path(each).name.lower() for each in re.findall(r"[^\s|\[\]()`]+\.md", table, re.IGNORECASE)}
+    return [path for path in pages if path.name.lower() in listed or not listed]
+
+
+def _page_names(pack: str, usual: Path, top: Path, files: list[Path]) -> dict[Path, str]:
+    """Under kb/, where no page can configure OCX."""
+    names: dict[str, Path] = {}
+    for path in files:
+        inner = path.relative_to(usual if path.is_relative_to(usual) else top).with_suffix("").as_posix()
+        name = " ".join(f"kb/{pack}/{inner}".split())
+        if not name.isprintable() or len(name.encode()) > _NAME_BYTES:
+            raise OcxError(f"Fossil cannot name a page {name!r}: it takes {_NAME_BYTES} bytes of text. Rename {path}.")
+        if names.setdefault(name, path) != path:
+            raise OcxError(f"{path} and {names[name]} would both be the page {name}. Rename one.")
+    return {path: name for name, path in names.items()}
+
+
+def _page_text(path: Path, names: dict[Path, str]) -> str:
+    """Its front matter becomes a heading, a first paragraph and a last section, which Fossil can show."""
+    text = _read(path)
+    front = _FRONT_MATTER.match(text)
+    facts = _mapping(front[1], path) if front else {}
+    body = _linked(text[front.end() if front and facts else 0 :], path, names).strip()
+    if heading := texts.title_of(body, ""):
+        body = body.partition("\n")[2].strip()
+    title, summary = _plain(facts.pop("title", "")) or heading or path.stem, _plain(facts.pop("summary", ""))
+    about = "\n".join(
+        f"- {writing.as_text(f'{key}: {_plain(value)}')}" for key, value in facts.items() if key != "slug"
+    )
+    parts = [f"# {title}", "" if summary in body else summary, body, about and f"## About this page\n\n{about}"]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _plain(value: Any, depth: int = 3) -> str:
+    """The depth is bounded, because YAML's aliases can make a loop."""
+    if isinstance(value, str):
+        return " ".join(value.split())
+    inner = list(value.values() if isinstance(value, dict) else value)[:50] if depth else []
+    return ", ".join(_plain(each, depth - 1) for each in inner)
+
+
+def _linked(text: str, path: Path, names: dict[Path, str]) -> str:
+    """Links between the folder's files lead to their pages."""
+
+    def link(found: re.Match[str]) -> str:
+        slug, label, text, address = found.groups()
+        if slug:
+            page = next((names[each] for each in names if each.stem.casefold() == plain_name(slug)), None)
+        else:
+            page = address and names.get(Path(texts.beside(str(path), unquote(address.strip()))))
+        return f"[{(label or slug or text).strip()}](/wiki?name={quote(page)})" if page else found[0]
+
+    return _CODE_OR_LINK.sub(link, text)

@@ -1,0 +1,98 @@
+"""A project's index: one SQLite file with FTS5, which can be deleted at any time. No Django."""
+
+import re
+import sqlite3
+import unicodedata
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import combinations
+from pathlib import Path
+
+from ocxweb import folders
+from ocxweb.errors import Busy
+
+Db = sqlite3.Connection
+
+TOKENIZER = "tokenize = 'porter unicode61 remove_diacritics 2'"
+_TERMS = 48
+_CANDIDATES = 2000
+_STOP_WORDS = frozenset(
+    re.findall(
+        r"\w+",
+        """a an and are as at be been but by can could did do does for from had has have he her his how i if in into is
+        it its me my of on or our s she so than that the their them then there these they this to was we were what when
+        where which who whom whose why will with would you your""",
+    )
+)
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def path_of(project: str) -> Path:
+    return folders.inside("index") / f"{project}.sqlite3"
+
+
+@contextmanager
+def opened(project: str) -> Iterator[Db]:
+    path = path_of(project)
+    try:
+        if not path.exists():
+            _create(path)
+        with closing(sqlite3.connect(path, timeout=20, isolation_level=None)) as db:
+            db.row_factory = sqlite3.Row
+            db.executescript("PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL; PRAGMA mmap_size = 1073741824")
+            yield db
+    except sqlite3.DatabaseError as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in _DAMAGED:
+            remove(project)
+        if code in (*_DAMAGED, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL):
+            raise Busy(f"The index cannot be used just now ({error}). Try again in a moment.") from error
+        raise
+
+
+def _create(path: Path) -> None:
+    """Aside, because two connections that turn on WAL together do not wait for each other."""
+    with folders.Lock(path.with_suffix(".lock")):
+        if not path.exists():
+            remove(path.stem)
+            with closing(sqlite3.connect(draft := path.with_suffix(".draft"))) as db:
+                db.executescript("PRAGMA journal_mode = WAL; CREATE TABLE IF NOT EXISTS cursors(part PRIMARY KEY, at)")
+            draft.rename(path)
+
+
+def remove(project: str) -> None:
+    for end in ("-wal", "-shm", ""):
+        Path(f"{path_of(project)}{end}").unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(db: Db) -> Iterator[None]:
+    db.execute("BEGIN IMMEDIATE")
+    with db:
+        yield
+
+
+def terms_of(query: str) -> list[str]:
+    """Only words reach FTS5, so any text is a valid query."""
+    plain = unicodedata.normalize("NFC", query[:10_000]).lower()
+    words = list(dict.fromkeys(re.findall(r"[^\W_]+", plain)))
+    return ([word for word in words if word not in _STOP_WORDS] or words)[:_TERMS]
+
+
+def any_of(terms: list[str]) -> str:
+    return " OR ".join(f'"{term}"' for term in terms)
+
+
+def likeliest(db: Db, table: str, terms: list[str]) -> str:
+    """A query for the rows that are worth scoring, or nothing if all are. Scoring is most of a search's time.
+
+    They are those with one of the rarest terms, or with two of the next.
+    """
+    sql = f"SELECT count(*) FROM {table} WHERE {table} MATCH ?"
+    counts = {term: db.execute(sql, [any_of([term])]).fetchone()[0] for term in terms}
+    common, rare, total = sorted(filter(counts.get, terms), key=counts.__getitem__), list[str](), 0
+    while common and (not rare or total + counts[common[0]] <= _CANDIDATES):
+        total += counts[common[0]]
+        rare.append(common.pop(0))
+    pairs = [f'("{one}" AND "{other}")' for one, other in combinations(common[:4], 2)]
+    return " OR ".join([any_of(rare), *pairs]) if common else ""

@@ -1,0 +1,137 @@
+"""Which of the mirror's rows are searched, and as what."""
+
+from contextlib import suppress
+from urllib.parse import urlencode
+
+from django.db.models import QuerySet
+
+from ocxweb.errors import OcxError
+from ocxweb.fossil import checkins
+from ocxweb.mirror.conversation import Place
+from ocxweb.mirror.models import Artifact, Post, Project, Thread, Ticket, TicketChange, WikiVersion
+from ocxweb.protocol import finder, pages
+from ocxweb.protocol.shapes import Invalid
+from ocxweb.protocol.strict_json import storable
+from ocxweb.protocol.words import AGENT_PREFIX, POST_BYTES
+
+from . import documents, texts
+from .documents import Document
+from .following import Part
+from .index import Db
+from .models import Pack, latest_versions
+
+_MARKDOWN = (".md", ".markdown")
+_WORDS_OF_A_REQUEST = 12
+
+
+def text_of(row: WikiVersion | Post | TicketChange) -> str:
+    """What is searched and quoted: no message, and no page's settings."""
+    text = row.text[:POST_BYTES]
+    return finder.prose(text) if finder.worth_searching(text) else finder.normalized(text)
+
+
+def file_text(content: bytes) -> str:
+    return finder.normalized(storable(content.decode("utf-8-sig", errors="replace")))
+
+
+def _take(db: Db, project: Project, artifacts: QuerySet[Artifact]) -> None:
+    _pages(db, project, list(WikiVersion.objects.filter(artifact__in=artifacts)))
+    _posts(db, project, list(Post.objects.filter(artifact__in=artifacts).select_related("artifact")))
+    changes = TicketChange.objects.filter(artifact__in=artifacts).select_related("artifact")
+    for uuid in {change.ticket for change in changes if change.fields or _is_said(change)}:
+        documents.replace(db, f"ticket/{uuid}", _ticket(project, uuid))
+    if artifacts.filter(kind__in=("checkin", "control")).exists():
+        db.execute("REPLACE INTO cursors VALUES ('files', 'due')")
+
+
+def _page(version: WikiVersion, pack: str = "") -> Document:
+    text, name = text_of(version), version.artifact.hash
+    return Document("wiki", version.name, texts.title_of(text, version.name), name, f"/info/{name}", text, pack)
+
+
+def _pages(db: Db, project: Project, arrived: list[WikiVersion]) -> None:
+    """A page in a pack is found as it was approved, and any other as Fossil shows it."""
+    if not arrived:
+        return
+    packs, names = {pack.key: pack for pack in Pack.objects.filter(project=project)}, {each.name for each in arrived}
+    for version in (each for each in arrived if each.key.startswith(pages.Pack.prefix)):
+        with suppress(Invalid):
+            names |= pages.Pack.from_text(version.text).pages.keys()
+        names |= documents.versions(db, f"{version.key}\n").keys()
+    changed = {each.key for each in arrived} | {key for key, pack in packs.items() if names & pack.pages.keys()}
+    for key in (key for key in changed if key.startswith(pages.Pack.prefix)):
+        wanted, indexed = packs[key].pages if key in packs else {}, documents.versions(db, f"{key}\n")
+        due = [name for name in wanted.keys() | indexed.keys() if wanted.get(name) != indexed.get(name)]
+        approved = packs[key].approved(due) if key in packs else {}
+        for name in due:
+            documents.replace(
+                db, f"{key}\n{name}", [_page(approved[name], packs[key].name)] if name in approved else []
+            )
+    latest = latest_versions(project, names - {name for pack in packs.values() for name in pack.pages})
+    for name in names:
+        is_shown = name in latest and latest[name].text.strip()
+        documents.replace(db, f"wiki/{name}", [_page(latest[name])] if is_shown else [])
+
+
+def _is_said(row: Post | TicketChange) -> bool:
+    """By a person or an agent, and more than the sentence before a request."""
+    if not row.text.strip() or (row.artifact.own and not row.artifact.sender.startswith(AGENT_PREFIX)):
+        return False
+    is_message = finder.worth_searching(row.text) and isinstance(finder.find(row.text), finder.Message)
+    return not is_message or len(text_of(row).split()) > _WORDS_OF_A_REQUEST
+
+
+def _posts(db: Db, project: Project, arrived: list[Post]) -> None:
+    threads = {post.thread for post in arrived}
+    titles = dict(Thread.objects.filter(project=project, root__in=threads).values_list("root", "title"))
+    latest = {post.artifact.hash: post for post in arrived if not post.previous}
+    for thread in {post.thread for post in arrived if post.previous}:
+        latest |= Place(thread, on_ticket=False).last_edits(project)
+    for first, post in latest.items():
+        version, title = post.artifact.hash, titles.get(post.thread, "")[:200]
+        facts = "post", first, title, version, f"/forumpost/{version}"
+        shown = [Document(*facts, text_of(post), is_titled=first == post.thread)] if _is_said(post) else []
+        documents.replace(db, f"post/{first}", shown)
+
+
+def _ticket(project: Project, uuid: str) -> list[Document]:
+    ticket = Ticket.objects.filter(project=project, uuid=uuid).first()
+    changes = TicketChange.objects.filter(project=project, ticket=uuid).select_related("artifact")
+    rows, description = list(changes.order_by("artifact__position")), ticket.fields.get("comment") if ticket else None
+    said = [row for row in rows if _is_said(row) and row.fields.get("comment", description) == description]
+    title, path = ticket.title[:200] if ticket else "", f"/tktview/{uuid}"
+    return [
+        Document("ticket", uuid, title, row.artifact.hash, path, text_of(row) if said else "", is_titled=not number)
+        for number, row in enumerate(said or rows[:1])
+    ]
+
+
+def _files(db: Db, project: Project) -> bool:
+    """Whether all have arrived."""
+    if not db.execute("DELETE FROM cursors WHERE part = 'files'").rowcount:
+        return True
+    with project.open() as repository:
+        tip = checkins.tip(repository, checkins.main_branch(repository))
+        try:
+            files = checkins.files(repository, tip) if tip else []
+        except OcxError:
+            files = []
+        plain = (file for file in files if file.path.lower().endswith(_MARKDOWN) and file.plain_mode != "l")
+        wanted, indexed = {storable(file.path): file.hash for file in plain}, documents.versions(db, "file/")
+        due = [path for path in wanted.keys() | indexed.keys() if wanted.get(path) != indexed.get(path)]
+        blobs = {blob.hash: blob for blob in repository.blobs({wanted[path] for path in due if path in wanted})}
+        is_whole = True
+        for path in due:
+            shown, blob = [], blobs.get(wanted.get(path, ""))
+            is_whole &= bool(blob) or path not in wanted
+            if blob and not blob.shunned and blob.size <= POST_BYTES:
+                with suppress(OcxError):
+                    text, where = file_text(repository.read(blob.hash)), urlencode({"name": path, "ci": tip})
+                    shown = [Document("file", path, texts.title_of(text, path), blob.hash, f"/file?{where}", text)]
+            documents.replace(db, f"file/{path}", shown)
+    if not is_whole:
+        db.execute("REPLACE INTO cursors VALUES ('files', 'due')")
+    return is_whole
+
+
+PART = Part("documents", documents.TABLES, _take, _files)

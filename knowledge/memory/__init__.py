@@ -1,0 +1,1 @@
+"""What agents have found out, and what people have confirmed of it."""

@@ -1,0 +1,95 @@
+"""Who gets which item: by their rights, by their context, and by whether their model is hosted."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ConfigDict
+
+from ocxweb.accounts.people import Actor
+from ocxweb.errors import NotFound
+from ocxweb.mirror import lookup
+from ocxweb.protocol.shapes import StrictShape
+from ocxweb.protocol.strict_json import cleaned
+from ocxweb.tools.parts import about
+
+from .statements import LEVELS
+
+HAS_RIGHTS = "trim(needs, :letters) = '' AND (visibility != 'confidential' OR :develops)"
+IN_SCOPE = (
+    """NOT EXISTS (SELECT 1 FROM json_each(scope) s WHERE s.value IS NOT json_extract(:context, '$.' || s.key))"""
+)
+MAY_GO_OUT = """(visibility = 'public' OR allowed OR (writer != '' AND writer = :writer)
+                 OR (visibility = 'internal' AND EXISTS (SELECT 1 FROM switches WHERE name = 'allowed')))"""
+SERVED = f"status != 'retired' AND {HAS_RIGHTS}"
+REACHABLE = f"{SERVED} AND (NOT :hosted OR {MAY_GO_OUT})"
+"""In some context."""
+GIVEN = f"{REACHABLE} AND {IN_SCOPE}"
+
+
+def _label(text: str) -> Any:
+    return about(text, default="", max_length=200)
+
+
+class Context(StrictShape):
+    model_config = ConfigDict(strict=False, coerce_numbers_to_str=True)
+
+    project: str = _label("The project's name.")
+    repo: str = _label("A part of the project, or a repository beside it.")
+    task: str = _label("A ticket's or a thread's id, or a name.")
+    client: str = _label("Whom the work is for.")
+    session: str = _label("Your conversation's id.")
+    runtime: str = _label("The program that you are. It is recorded, and is no scope.")
+
+
+def _from_text(given: object) -> object:
+    """Models often send an object as a text."""
+    with suppress(ValueError, RecursionError):
+        return cleaned(json.loads(given.strip() or "null")) if isinstance(given, str) else given
+    return given
+
+
+ContextArgument = Annotated[
+    Context | None,
+    BeforeValidator(_from_text),
+    about("Where you work. Name all that is true. In a run it is the run's own, whatever you send."),
+]
+
+
+@dataclass(frozen=True)
+class Reader:
+    actor: Actor
+    context: dict[str, str]
+    needs: str = ""
+    """The right to the thread or ticket that is its task."""
+
+    @classmethod
+    def of(cls, actor: Actor, given: Context | None = None) -> "Reader":
+        if run := actor.run:
+            # The attempts of a comparison share a thread, and must not share what they find.
+            task = {} if run.is_attempt else {"task": run.place.id}
+            return cls(actor, task | {"session": run.id, "runtime": actor.login}, run.place.right)
+        named = {name: " ".join(value.casefold().split()) for name, value in given or () if name != "project"}
+        context = {name: value for name, value in named.items() if value}
+        if len(lookup.hash_in(context.get("task", ""))) >= 8:  # a shorter one may be a task's number elsewhere
+            with suppress(NotFound):
+                place = lookup.place(actor.project, context["task"], actor.letters)[0]
+                return cls(actor, context | {"task": place.id}, place.right)
+        return cls(actor, context)
+
+    @property
+    def level(self) -> str:
+        return next((each for each in LEVELS if each in self.context), "project")
+
+    @property
+    def values(self) -> dict[str, object]:
+        """For the conditions above. A run's output goes into Fossil, so it counts as no developer."""
+        actor = self.actor
+        return {
+            "letters": "".join(actor.letters),
+            "develops": actor.sender.role.develops and not actor.run,
+            "hosted": actor.clearance.hosted,
+            "writer": actor.clearance.writer if actor.clearance.hosted else "",
+            "context": json.dumps(self.context),
+        }

@@ -1,0 +1,81 @@
+"""An item's source: find it from what was typed, and see whether it has changed."""
+
+from contextlib import suppress
+from functools import cached_property
+
+from ocxweb.accounts.people import Actor
+from ocxweb.errors import NotFound, OcxError
+from ocxweb.fossil import checkins
+from ocxweb.mirror import lookup
+from ocxweb.mirror.conversation import Place
+from ocxweb.mirror.models import Artifact, Post, Project, TicketChange
+from ocxweb.tools.parts import inner_path
+
+from ..models import latest_versions
+from .statements import Citation
+
+
+class Present:
+    """Sources as they are now. It reads the main branch once."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+
+    @cached_property
+    def _files(self) -> dict[str, str]:
+        with self._project.open() as repository, suppress(OcxError):
+            tip = checkins.resolve(repository, checkins.main_branch(repository))
+            return {file.path: file.hash for file in checkins.files(repository, tip)}
+        return {}
+
+    def version(self, kind: str, name: str) -> str:
+        """Nothing, if it is gone."""
+        project = self._project
+        if kind == "file":
+            return self._files.get(name, "")
+        row: Post | TicketChange | None
+        if kind == "wiki":
+            page = latest_versions(project, [name]).get(name)
+            return page.artifact.hash if page and page.text.strip() else ""
+        if kind == "ticket":
+            changes = TicketChange.objects.filter(project=project, ticket=name).exclude(fields={})
+            row = changes.order_by("artifact__position").last()
+        else:
+            row = Post.objects.filter(artifact__project=project, artifact__hash=name).first()
+            row = row and Place.of(row).last_edits(project).get(name, row)
+        return row.artifact.hash if row and (kind == "ticket" or row.text) else ""
+
+    def is_stale(self, source: Citation) -> bool:
+        if source.kind == "run":
+            return not Artifact.objects.filter(project=self._project, hash=source.version, shunned=False).exists()
+        return self.version(source.kind, source.name) != source.version
+
+
+def cite(actor: Actor, typed: str) -> Citation:
+    """Only what the writer may read."""
+    present = Present(actor.project)
+    for kind, name in _meanings(actor, typed):
+        if version := present.version(kind, name):
+            return Citation(kind=kind, name=name, version=version)
+    raise NotFound(
+        f'"{typed.strip()[:80]}" is no file on the main branch, wiki page, post or ticket that you may read. '
+        "Correct the source, or leave it out."
+    )
+
+
+def _meanings(actor: Actor, typed: str) -> list[tuple[str, str]]:
+    meanings = [("file", inner_path(typed.strip().removeprefix("/src/")))] if actor.can("o") else []
+    with suppress(OcxError):
+        meanings += [("wiki", lookup.wiki_version(actor.project, typed).name)] if actor.can("j") else []
+    with suppress(OcxError):
+        place, post = lookup.place(actor.project, typed, actor.letters)
+        if actor.can(place.right):
+            meanings += [("ticket", place.id) if place.on_ticket else ("post", _first_version(actor.project, post))]
+    return meanings
+
+
+def _first_version(project: Project, post: str) -> str:
+    versions = Post.objects.filter(artifact__project=project).values_list("previous", flat=True)
+    while previous := versions.filter(artifact__hash=post).first():
+        post = previous
+    return post

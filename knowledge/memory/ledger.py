@@ -1,0 +1,153 @@
+"""The index's part for the memory. It replays the acts, and makes evidence of each finished run."""
+
+import json
+from contextlib import suppress
+from datetime import datetime
+from sqlite3 import Row
+
+from django.db.models import QuerySet
+
+from ocxweb.errors import OcxError
+from ocxweb.fossil.cards import name_of
+from ocxweb.fossil.repository import Repository
+from ocxweb.mirror.models import Artifact, Post, Project, Tag, TicketChange
+from ocxweb.protocol import finder
+from ocxweb.protocol.words import SERVER, Kind
+from runs.models import Run
+
+from .. import index
+from ..following import Part
+from ..index import Db
+from . import statements
+from .statements import LEVELS, WEIGHTS, Act, Citation, Evidence, Verb
+
+UNCONFIRMED, KNOWLEDGE, RETIRED = "unconfirmed", "knowledge", "retired"
+PROJECT_WIDE = name_of(statements.WHOLE_PROJECT)
+
+_TABLES = {
+    "items": """TABLE items(number INTEGER PRIMARY KEY, id UNIQUE, at, by, writer, visibility, needs, level, context,
+                scope, source, corrects, series, status, allowed, forget_asked_by, decided_by)""",
+    "item_words": f"VIRTUAL TABLE item_words USING fts5(text, {index.TOKENIZER})",
+    "votes": "TABLE votes(item, by, weight, PRIMARY KEY (item, by))",
+    "switches": "TABLE switches(name PRIMARY KEY)",
+    "items_by_series": "INDEX items_by_series ON items(series)",
+}
+
+
+def _take(db: Db, project: Project, artifacts: QuerySet[Artifact]) -> None:
+    own = artifacts.filter(own=True)
+    rows: list[Tag | Post | TicketChange] = []
+    rows += Tag.objects.filter(artifact__in=own.filter(sender=SERVER), name=statements.TAG).select_related(
+        "artifact__receipt"
+    )
+    for model in (Post, TicketChange):
+        rows += model.objects.filter(artifact__in=own, text__contains=f'"kind": "{Kind.ENDED}"').select_related(
+            "artifact"
+        )
+    with project.open() as repository:
+        for row in sorted(rows, key=lambda each: each.artifact.position):
+            if isinstance(row, Tag):
+                with suppress(ValueError):  # a later version's
+                    _apply(db, project, repository, row, Act.read(json.loads(row.value)))
+            else:
+                _finished(db, project, row)
+
+
+def _add(db: Db, id: str, at: datetime, evidence: Evidence, series: str = "") -> None:
+    row = evidence.model_dump() | {"id": id, "at": at.isoformat(), "series": series, "status": UNCONFIRMED}
+    row["scope"] = statements.scope_of(evidence.level, evidence.context)
+    row |= {name: json.dumps(row[name]) for name in ("context", "scope", "source")}
+    sql = """INSERT OR IGNORE INTO items VALUES (NULL, :id, :at, :by, :writer, :visibility, :needs, :level, :context,
+             :scope, :source, :corrects, :series, :status, 0, '', '')"""
+    if (added := db.execute(sql, row)).rowcount:
+        db.execute("INSERT INTO item_words(rowid, text) VALUES (?, ?)", [added.lastrowid, evidence.text])
+
+
+def _remove(db: Db, condition: str, value: str) -> None:
+    numbers = db.execute(f"DELETE FROM items WHERE {condition} RETURNING number", [value]).fetchall()
+    db.executemany("DELETE FROM item_words WHERE rowid = ?", numbers)
+
+
+def _finished(db: Db, project: Project, report: Post | TicketChange) -> None:
+    """Its `ended` is the artifact. It is public, since it says no more than its thread, whose rights it keeps."""
+    found, id = finder.find(report.text, block_bytes=len(report.text) * 4), report.artifact.hash
+    key = Run.key_of(project.name, str(found.fields.get("run")) if isinstance(found, finder.Message) else "")
+    if run := Run.objects.filter(pk=key, ended_hash=id, shunned=False).exclude(started_hash="").first():
+        said = [f"{run.title}: {finder.prose(report.text)[:2000]}", run.prompt and f"It was asked: {run.prompt[:1000]}"]
+        evidence = Evidence(
+            text="\n\n".join(filter(None, said)),
+            visibility="public",
+            level="project",
+            context={"task": run.thread, "session": run.hash},
+            needs=f"o{run.place.right}",
+            by=run.author or report.artifact.sender,
+            source=Citation(kind="run", name=run.hash, version=id),
+        )
+        # A thousand green test runs say no more than the last.
+        series = id if run.prompt else f"{run.title} {run.outcome} {run.place.right}"
+        _remove(db, "series = ? AND decided_by = ''", series)
+        _add(db, id, run.ended_at or run.asked_at, evidence, series)
+
+
+def _apply(db: Db, project: Project, repository: Repository, tag: Tag, act: Act) -> None:
+    id = tag.target
+    if act.act == Verb.INGEST:
+        with suppress(OcxError):
+            is_there = any(not blob.shunned for blob in repository.blobs([id]))
+            if is_there and (evidence := statements.load(project.name, id, repository.read(id))):
+                _add(db, id, tag.artifact.receipt.at, evidence)
+    elif act.act == Verb.DESTROY:
+        statements.destroy_key(project.name, id)
+        _remove(db, "id = ?", id)
+        db.execute("INSERT INTO item_words(item_words) VALUES ('optimize')")  # until then its words are only marked
+        db.execute("REPLACE INTO switches VALUES ('unwiped')")
+    elif id == PROJECT_WIDE:
+        allow = "REPLACE INTO switches VALUES ('allowed')"
+        db.execute(allow if act.act == Verb.ALLOW else "DELETE FROM switches WHERE name = 'allowed'")
+    elif act.act == Verb.FEEDBACK:
+        db.execute("REPLACE INTO votes VALUES (?, ?, ?)", [id, act.by, WEIGHTS.get(act.to, 0)])
+    elif item := db.execute("SELECT * FROM items WHERE id = ?", [id]).fetchone():
+        changes = changes_by(item, act)
+        if changes.get("status") == KNOWLEDGE:
+            db.execute("UPDATE items SET status = ?, decided_by = ? WHERE id = ?", [RETIRED, act.by, item["corrects"]])
+        for name, value in changes.items():
+            db.execute(f"UPDATE items SET {name} = ? WHERE id = ?", [value, id])
+
+
+def wider_levels(item: Row) -> list[str]:
+    context = json.loads(item["context"]) | {"project": "any"}
+    return [each for each in LEVELS[LEVELS.index(item["level"]) + 1 :] if context.get(each) and each != "session"]
+
+
+def changes_by(item: Row, act: Act) -> dict[str, object]:
+    """Nothing, if the act no longer fits. So a late promotion cannot revive what was corrected or forgotten."""
+    changes: dict[str, object] = {}
+    match act.act if item["status"] != RETIRED or act.act == Verb.DISMISS else "":
+        case Verb.ASK_TO_FORGET:
+            return {"forget_asked_by": act.by}
+        case Verb.WITHDRAW if item["status"] == UNCONFIRMED:
+            return {"status": RETIRED, "forget_asked_by": act.by}
+        case Verb.PROMOTE:
+            source = json.loads(item["source"])
+            source = source | {"version": act.to} if source and act.to else source
+            changes = {"status": KNOWLEDGE, "forget_asked_by": "", "source": json.dumps(source)}
+        case Verb.DISMISS:
+            changes = {"status": RETIRED, "forget_asked_by": ""}
+        case Verb.WIDEN if act.to in wider_levels(item):
+            changes = {"level": act.to, "scope": json.dumps(statements.scope_of(act.to, json.loads(item["context"])))}
+        case Verb.ALLOW | Verb.WITHHOLD:
+            changes = {"allowed": act.act == Verb.ALLOW}
+    return changes and changes | {"decided_by": act.by}
+
+
+def is_on(db: Db, switch: str) -> bool:
+    return bool(db.execute("SELECT 1 FROM switches WHERE name = ?", [switch]).fetchone())
+
+
+def _wipe(db: Db) -> None:
+    """The write-ahead log still holds what was destroyed. If a reader is in the way, the next change tries again."""
+    if is_on(db, "unwiped") and not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+        db.execute("DELETE FROM switches WHERE name = 'unwiped'")
+
+
+PART = Part("memory", _TABLES, _take, after_commit=_wipe)

@@ -1,0 +1,76 @@
+"""The page on which a person decides what the memory holds, and who gets it."""
+
+import json
+from urllib.parse import urlencode
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+from django.views.decorators.http import require_POST
+
+from ocxweb.accounts.people import Actor
+from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.web.pages import project_page, show
+
+from . import ledger, recall, verbs
+from .access import HAS_RIGHTS, Reader
+from .citing import Present
+from .recall import WAITING
+from .statements import Verb
+
+_PAGE = 30
+_SHELVES = {
+    "waiting": WAITING,
+    "knowledge": "status = 'knowledge'",
+    "runs": "status = 'unconfirmed' AND series != ''",
+    "retired": "status = 'retired'",
+}
+_DONE = {
+    Verb.PROMOTE: "It is knowledge now.",
+    Verb.DISMISS: "It is retired, and no longer served.",
+    Verb.WIDEN: "Its scope is wider now.",
+    Verb.ALLOW: "Hosted models may have it.",
+    Verb.WITHHOLD: "It is kept from hosted models again.",
+    Verb.DESTROY: "It is destroyed.",
+}
+
+
+@project_page
+def review(request: HttpRequest, actor: Actor) -> HttpResponse:
+    verbs.check_reviewer(actor)
+    shelf, query, typed = (request.GET.get(name, "") for name in ("shelf", "q", "offset"))
+    shelf, offset = shelf if shelf in _SHELVES else "waiting", int(typed) if typed.isdecimal() and len(typed) < 9 else 0
+    with recall.opened(Reader.of(actor)) as memory:
+        rows = memory.rows(f"{_SHELVES[shelf]} AND {HAS_RIGHTS}", query, _PAGE + 1, offset)
+        entries, present = [], Present(actor.project)
+        for row, item in zip(rows, memory.items(rows[:_PAGE], whole=True), strict=False):
+            source = json.loads(row["source"])
+            entry = {"item": item, "row": dict(row), "levels": ledger.wider_levels(row)}
+            entry["version"] = present.version(source["kind"], source["name"]) if item.stale else ""
+            corrected = memory.rows(f"id = :id AND {HAS_RIGHTS}", limit=1, id=row["corrects"])
+            entries.append(entry | {"corrected": corrected[0]["text"] if corrected else ""})
+        counts = {
+            name: memory.counts("1", f"{each} AND {HAS_RIGHTS}", query).get(1, 0) for name, each in _SHELVES.items()
+        }
+        context = {"entries": entries, "counts": counts, "all_allowed": ledger.is_on(memory.db, "allowed")}
+    older = offset + _PAGE if len(rows) > _PAGE else None
+    return show(request, actor, "knowledge/memory.html", context | {"shelf": shelf, "words": query, "older": older})
+
+
+@project_page
+@require_POST
+def decide(request: HttpRequest, actor: Actor) -> HttpResponse:
+    verb, _, to = request.POST.get("act", "").partition(" ")
+    try:
+        if "all" in request.POST:
+            verbs.allow_all(actor, request.POST["all"] == "allow")
+        else:
+            verbs.decide(actor, request.POST.get("item", ""), verb, to[:64])
+            messages.success(request, _DONE[Verb(verb)])
+    except NotAllowed:
+        raise
+    except OcxError as error:
+        messages.warning(request, str(error))
+    back = {name: request.GET[name] for name in ("shelf", "q") if request.GET.get(name)}
+    return redirect(f"{reverse('memory', args=[actor.project.name])}?{urlencode(back)}".rstrip("?"))

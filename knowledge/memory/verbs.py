@@ -1,0 +1,120 @@
+"""Write to the memory. OCX sends each act itself, so no one can push one."""
+
+import json
+import secrets
+from collections.abc import Iterable
+from sqlite3 import Row
+
+from ocxweb.accounts.people import Actor
+from ocxweb.errors import NotAllowed, NotFound, OcxError
+from ocxweb.fossil import artifacts
+from ocxweb.fossil.cards import name_of
+from ocxweb.mirror import lookup, sync
+from ocxweb.mirror.models import Tag
+from ocxweb.protocol import finder
+from ocxweb.protocol.words import SERVER
+
+from ..documents import LETTERS
+from . import citing, ledger, recall, statements
+from .access import HAS_RIGHTS, Reader
+from .statements import Act, Citation, Evidence, Verb, Visibility
+
+CHARACTERS = 8000
+DECISIONS = (Verb.PROMOTE, Verb.DISMISS, Verb.WIDEN, Verb.ALLOW, Verb.WITHHOLD, Verb.DESTROY)
+
+
+def _write(actor: Actor, act: Act, items: Iterable[str], files: Iterable[bytes] = ()) -> list[str]:
+    """The items that it is about. If the call is a repeated one, those of the first."""
+    value = json.dumps(act.fields())
+    tags = tuple(artifacts.Tag("+", statements.TAG, item, value) for item in items)
+    name = sync.write(actor.project, artifacts.Control(date=artifacts.next_date(), user=SERVER, tags=tags), files)
+    written = Tag.objects.filter(artifact__project=actor.project, artifact__hash=name)
+    return list(written.values_list("target", flat=True))
+
+
+def _check_writer(actor: Actor) -> None:
+    """A run has its pattern's say."""
+    if not (actor.sender.role.develops or actor.run):
+        raise NotAllowed("Only a developer or an admin may write to the memory. Ask for the capability to check in.")
+
+
+def _record(reader: Reader, text: str, source: str, visibility: Visibility, corrected: Row | None = None) -> str:
+    actor, text = reader.actor, finder.normalized(text).strip()
+    _check_writer(actor)
+    if not 0 < len(text) <= CHARACTERS:
+        raise OcxError(f"An item needs some text, and at most {CHARACTERS:,} characters. Keep to one finding.")
+    own = Citation(kind="run", name=actor.run.id, version=actor.run.id) if actor.run else None
+    cited = citing.cite(actor, source) if source.strip() else own
+    needs = {"j" if visibility == "public" else "o", reader.needs, LETTERS.get(cited.kind, "") if cited else ""}
+    evidence = Evidence(
+        text=text,
+        visibility=visibility,
+        level=corrected["level"] if corrected else reader.level,
+        context=json.loads(corrected["context"]) if corrected else reader.context,
+        needs="".join(sorted(needs | set(corrected["needs"] if corrected else ""))),
+        by=actor.login,
+        writer=actor.clearance.writer if actor.clearance.hosted else "",
+        source=cited,
+        corrects=corrected["id"] if corrected else "",
+        nonce=secrets.token_hex(8),
+    )
+    content = b"" if sync.was_written() else statements.store(actor.project.name, evidence)
+    return _write(actor, Act(act=Verb.INGEST.value, by=actor.login), [name_of(content)], [content])[0]
+
+
+def ingest(reader: Reader, text: str, visibility: Visibility, source: str) -> str:
+    return _record(reader, text, source, visibility)
+
+
+def correct(reader: Reader, item: str, text: str, source: str) -> tuple[str, Row]:
+    """In the item's own scope. It is never public: its writer chose nothing of the kind."""
+    with recall.opened(reader) as memory:
+        row = memory.one(item)
+    return _record(
+        reader, text, source, "confidential" if row["visibility"] == "confidential" else "internal", row
+    ), row
+
+
+def forget(reader: Reader, item: str) -> tuple[str, bool]:
+    """Its id, and whether it is hidden already. One's own evidence is, and the rest waits for a person."""
+    actor = reader.actor
+    _check_writer(actor)
+    with recall.opened(reader) as memory:
+        row = memory.one(item, HAS_RIGHTS) if sync.was_written() else memory.one(item)
+    is_own = row["by"] == actor.login and row["status"] != ledger.KNOWLEDGE
+    _write(actor, Act(act=(Verb.WITHDRAW if is_own else Verb.ASK_TO_FORGET).value, by=actor.login), [row["id"]])
+    return row["id"], is_own
+
+
+def feedback(reader: Reader, retrieval: str, outcome: str, item: str) -> list[str]:
+    """Each login has one vote on an item, which its last feedback sets."""
+    with recall.opened(reader) as memory:
+        items = memory.retrieved(retrieval)
+    if item.strip() and not (items := [each for each in items if each.startswith(lookup.hash_in(item) or "none")]):
+        raise NotFound(f'That retrieval has no item "{item.strip()[:80]}". Give one of its ids, or none for all.')
+    return _write(reader.actor, Act(act=Verb.FEEDBACK.value, by=reader.actor.login, to=outcome), items)
+
+
+def check_reviewer(actor: Actor) -> None:
+    if not actor.sender.role.develops:
+        raise NotAllowed("Only a developer or an admin may review the memory. Ask for the capability to check in.")
+
+
+def decide(actor: Actor, item: str, verb: str, to: str = "") -> None:
+    """For the review page alone. No tool may call it."""
+    check_reviewer(actor)
+    act, reader = Act(act=verb, by=actor.login, to=to), Reader.of(actor)
+    with recall.opened(reader) as memory:
+        row = memory.one(item, HAS_RIGHTS)
+    if verb not in DECISIONS or not (verb == Verb.DESTROY or ledger.changes_by(row, act)):
+        raise OcxError("The item has changed since you opened the page, so nothing was done. Look at it again.")
+    _write(actor, act, [row["id"]])
+    with recall.opened(reader):
+        pass  # so that what was destroyed is gone when this returns
+
+
+def allow_all(actor: Actor, allowed: bool) -> None:
+    if not actor.can("a"):
+        raise NotAllowed(f"Only an admin may say this for all of {actor.project.name}.")
+    act = Act(act=(Verb.ALLOW if allowed else Verb.WITHHOLD).value, by=actor.login)
+    _write(actor, act, [ledger.PROJECT_WIDE], [statements.WHOLE_PROJECT])

@@ -1,0 +1,91 @@
+"""Find a pack, see which of its pages wait for approval, and approve them."""
+
+from dataclasses import dataclass
+
+from django.db.models import QuerySet
+
+from ocxweb.accounts.people import Actor
+from ocxweb.errors import NotAllowed, NotFound, OcxError
+from ocxweb.fossil import artifacts
+from ocxweb.mirror import lookup, sync
+from ocxweb.mirror import pages as mirrored
+from ocxweb.mirror.models import WikiVersion
+from ocxweb.protocol import pages, writing
+from ocxweb.protocol.shapes import Invalid
+from ocxweb.protocol.words import BLOCK_BYTES, plain_name
+
+from . import texts
+from .models import Pack, latest_versions
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    approved: WikiVersion | None
+    waiting: WikiVersion | None
+    """A later version. An empty one would take the page out."""
+
+    @property
+    def title(self) -> str:
+        return texts.title_of(self.approved.text, self.name) if self.approved else self.name
+
+    @property
+    def summary(self) -> str:
+        return texts.summary_of(self.approved.text.replace("\r", "")) if self.approved else ""
+
+
+def visible_to(actor: Actor) -> QuerySet[Pack]:
+    return Pack.objects.filter(project=actor.project) if actor.can("j") else Pack.objects.none()
+
+
+def find(actor: Actor, typed: str) -> Pack:
+    name = plain_name(lookup.page_name(typed, after="/packs/")).removeprefix(pages.Pack.prefix)
+    if not (found := visible_to(actor).filter(name=name).first()):
+        names = ", ".join(visible_to(actor).values_list("name", flat=True)[:20]) or "none"
+        raise NotFound(f'There is no pack "{name[:80]}" that you may read. There are: {names}.')
+    return found
+
+
+def entries(pack: Pack) -> list[Entry]:
+    names = list(pack.pages)
+    approved, latest = pack.approved(names), latest_versions(pack.project, names)
+    return [
+        Entry(name, approved.get(name), None if latest.get(name) == approved.get(name) else latest.get(name))
+        for name in names
+    ]
+
+
+def count_waiting(pack: Pack) -> int:
+    return sum(bool(entry.waiting) for entry in entries(pack))
+
+
+def check_admin(actor: Actor) -> None:
+    if not actor.can("a"):
+        raise NotAllowed(f"Only an admin of {actor.project.name} may make a pack, or approve its pages.")
+
+
+def version_for(actor: Actor, name: str, title: str, summary: str, versions: dict[str, str]) -> artifacts.WikiPage:
+    """The pack's next page, which approves exactly these versions."""
+    check_admin(actor)
+    if fault := pages.Pack.name_fault(actor.project.name, name):
+        raise OcxError(f"The pack cannot be saved: {fault}. Choose another name.")
+    try:
+        settings = pages.Pack.read({"title": title.strip() or None, "pages": versions})
+    except Invalid as error:
+        raise OcxError(f"The pack cannot be saved: {error}. Correct it.") from error
+    if len(writing.block(settings.kind, settings.fields()).encode()) > BLOCK_BYTES:
+        raise OcxError(f"{len(versions):,} pages are too many for one pack. Split it into packs of 1,000.")
+    text = writing.page(settings, writing.as_prose(summary)[0])
+    return mirrored.next_version(actor.project, pages.Pack.prefix + name, actor.login, text)
+
+
+def approve(actor: Actor, pack: Pack, base: str, version: str) -> None:
+    """The one version that the admin was shown, whatever has come since."""
+    check_admin(actor)
+    found = lookup.by_prefix(WikiVersion.objects.filter(project=actor.project), "artifact__hash", version, "version")
+    if base != pack.version or found.name not in pack.pages:
+        raise OcxError("The pack has changed since you opened it, so nothing was approved. Look at it again.")
+    versions = pack.pages | {found.name: found.artifact.hash}
+    if not found.text.strip():
+        del versions[found.name]
+    sync.write(actor.project, version_for(actor, pack.name, pack.title, pack.prose, versions))

@@ -1,0 +1,19 @@
+from django.urls import path
+
+from . import views
+from .memory import review_page
+
+_TOP = "projects/<slug:project>/"
+
+urlpatterns = [
+    path(_TOP + "knowledge/", views.catalogue, name="catalogue"),
+    path(_TOP + "search/", views.search, name="search"),
+    path(_TOP + "new-pack/", views.define, name="pack-new"),
+    path(_TOP + "edit-pack/<path:name>/", views.define, name="pack-edit"),
+    path(_TOP + "approve/<path:name>/", views.approve, name="pack-approve"),
+    path(_TOP + "packs/<path:name>/", views.pack, name="pack"),
+    path(_TOP + "ask/", views.ask, name="answer-ask"),
+    path(_TOP + "answers/<slug:run>/", views.answer, name="answer"),
+    path(_TOP + "memory/", review_page.review, name="memory"),
+    path(_TOP + "memory/decide/", review_page.decide, name="memory-decide"),
+]

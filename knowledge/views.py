@@ -1,0 +1,115 @@
+import re
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils.html import escape
+from django.utils.safestring import SafeString
+from django.views.decorators.http import require_POST
+
+from ocxweb.accounts.people import Actor
+from ocxweb.errors import NotAllowed, OcxError, status_of
+from ocxweb.protocol.words import State
+from ocxweb.web.pages import is_poll, live, project_page, show
+from runs import verbs
+from runs.models import Run
+
+from . import answers, packs, searching
+from .documents import CLOSE, LETTERS, OPEN
+from .forms import PackForm
+
+_RESULTS = 20
+_LATEST = 8
+
+
+@project_page
+def catalogue(request: HttpRequest, actor: Actor) -> HttpResponse:
+    names = answers.patterns_for(actor)
+    context = {
+        "packs": [(pack, packs.count_waiting(pack)) for pack in packs.visible_to(actor)],
+        "patterns": names,
+        "asked": Run.objects.visible_to(actor).filter(pattern__in=names).order_by("-position")[:_LATEST],
+    }
+    return show(request, actor, "knowledge/catalogue.html", context)
+
+
+@project_page
+def search(request: HttpRequest, actor: Actor) -> HttpResponse:
+    query, pack = request.GET.get("q", "").strip(), request.GET.get("pack", "")
+    found = searching.search(actor, query, _RESULTS, pack=pack)
+    excerpts = (SafeString(escape(each.excerpt).replace(OPEN, "<mark>").replace(CLOSE, "</mark>")) for each in found)
+    results = list(zip(searching.Hit.of_all(actor, found), excerpts, strict=True))
+    context = {"query": query, "pack": pack, "results": results, "patterns": answers.patterns_for(actor)}
+    return show(request, actor, "knowledge/search.html", context)
+
+
+@project_page
+def pack(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
+    found = packs.find(actor, name)
+    entries = sorted(packs.entries(found), key=lambda entry: not entry.waiting)
+    return show(request, actor, "knowledge/pack.html", {"pack": found, "entries": entries})
+
+
+@project_page
+def define(request: HttpRequest, actor: Actor, name: str = "") -> HttpResponse:
+    packs.check_admin(actor)
+    form = PackForm(
+        actor, packs.find(actor, name) if name else None, request.POST if request.method == "POST" else None
+    )
+    if form.is_valid():
+        try:
+            return redirect("pack", actor.project.name, form.save())
+        except OcxError as error:
+            form.add_error(None, str(error))
+    return show(request, actor, "knowledge/define.html", {"form": form, "name": name}, 400 if form.errors else 200)
+
+
+@project_page
+@require_POST
+def approve(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
+    found = packs.find(actor, name)
+    try:
+        packs.approve(actor, found, request.POST.get("base", ""), request.POST.get("version", ""))
+        messages.success(request, "That version is approved.")
+    except NotAllowed:
+        raise
+    except OcxError as error:
+        messages.warning(request, str(error))
+    return redirect(found)
+
+
+@project_page
+@require_POST
+def ask(request: HttpRequest, actor: Actor) -> HttpResponse:
+    question, pattern = request.POST.get("question", ""), request.POST.get("pattern", "")
+    try:
+        return redirect("answer", actor.project.name, answers.ask(actor, question, pattern).hash)
+    except OcxError as error:
+        typed = {"pattern": pattern or answers.PATTERN, "prompt": question}
+        return show(request, actor, "runs/new.html", {"typed": typed, "error": error}, status_of(error))
+
+
+@project_page
+def answer(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
+    found = verbs.find_with_output(actor, run)
+    given = answers.of(found)
+    context = {"run": found, "answer": given, "sources": [_source(actor, each) for each in given.sources]}
+    context |= {
+        "may_stop": "stop" in verbs.open_to(actor, found),
+        "patterns": not is_poll(request) and answers.patterns_for(actor),
+    }
+    return live(
+        request, actor, "knowledge/answer.html", "knowledge/_answer.html", context, over=found.state == State.ENDED
+    )
+
+
+def _source(actor: Actor, source: dict[str, Any]) -> dict[str, Any]:
+    """The passage is read from Fossil with the viewer's rights, and is not taken on the program's word."""
+    if source["kind"] not in LETTERS:
+        return source | {"id": source["id"] if re.fullmatch(r"[0-9a-f]{40,64}", source["id"]) else ""}
+    try:
+        version, _, _, text = searching.read(actor, source["id"])
+    except OcxError:
+        return {"title": "A source that you may not read, or that was shunned"}
+    return source | {"id": version, "passage": text[source["offset"] :][: source["length"]]}

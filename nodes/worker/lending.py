@@ -1,0 +1,118 @@
+"""Lend this node's model to another's Critic, or borrow one. The server relays only what the two have sealed."""
+
+import json
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import httpx
+from nacl.exceptions import CryptoError
+from nacl.public import Box, PrivateKey, PublicKey
+
+from ocxweb import folders
+from ocxweb.errors import OcxError
+from ocxweb.retrying import attempt
+from ocxweb.tools.doors import Json, is_loopback
+
+from . import wire
+from .station import Station
+
+_FIELDS = ("messages", "response_format", "max_tokens", "temperature")
+_MOST_TOKENS = 4000
+
+
+def _key(station: Station) -> PrivateKey:
+    path = station.folder / "key"
+    if not path.exists():
+        with suppress(FileExistsError):
+            folders.write_privately(path, bytes(PrivateKey.generate()), replace=False)
+    return PrivateKey(path.read_bytes())
+
+
+def public_key(station: Station) -> str:
+    return bytes(_key(station).public_key).hex()
+
+
+def _box(station: Station, other: str) -> Box:
+    return Box(_key(station), PublicKey(bytes.fromhex(other)))
+
+
+def _endpoint() -> str:
+    return os.environ.get("OCX_CRITIC_URL", "").strip().rstrip("/")
+
+
+def lends() -> bool:
+    return bool(_endpoint())
+
+
+def borrow(station: Station, hold: wire.Hold, request: Json, is_over: Callable[[float], bool]) -> tuple[str, Any]:
+    """The lender and its model's reply, or no one if no stronger node offers it. `is_over` waits up to some seconds."""
+    if not (lender := station.client.find_lender(hold)):
+        return "", None
+    try:
+        box = _box(station, lender.key)
+        sealed = bytes(box.encrypt(json.dumps(request).encode()))
+        errand = wire.Errand(hold=hold, id=sealed[:16].hex(), node=lender.node, sealed=sealed)
+        deadline = time.monotonic() + wire.ERRAND_SECONDS
+        while not (answer := station.client.borrow(errand)):
+            errand.sealed = b""  # the server has it
+            if is_over(0.25) or time.monotonic() > deadline:
+                raise OcxError(f"Node {lender.node} did not answer in time.")
+        said = json.loads(box.decrypt(answer.sealed))
+        if said["id"] != errand.id:
+            raise ValueError
+    except (CryptoError, ValueError, LookupError, TypeError):
+        raise OcxError(f"The answer of node {lender.node} cannot be opened.") from None
+    if "fault" in said:
+        raise OcxError(f"The model of node {lender.node} gave no answer ({said['fault']}).")
+    return lender.node, said.get("reply")
+
+
+class Lender:
+    """One errand at a time. The server offers one until it is answered, so a restart loses none."""
+
+    def __init__(self, station: Station) -> None:
+        self._station, self._busy = station, threading.Lock()
+
+    def wake(self) -> None:
+        if self._busy.acquire(blocking=False):
+            threading.Thread(target=self._work, daemon=True).start()
+
+    def _work(self) -> None:
+        while attempt(self._next):
+            pass
+        self._busy.release()
+
+    def _next(self) -> bool:
+        if loan := self._station.client.lend(wire.Loan()):
+            self._station.client.lend(wire.Loan(id=loan.id, sealed=self._answer(loan)))
+        return bool(loan)
+
+    def _answer(self, loan: wire.Loan) -> bytes:
+        try:
+            box = _box(self._station, loan.key)
+            request = json.loads(box.decrypt(loan.sealed))
+            body = {name: request[name] for name in _FIELDS if name in request}
+            body["max_tokens"] = min(body.get("max_tokens", _MOST_TOKENS), _MOST_TOKENS)
+        except (CryptoError, ValueError, TypeError):
+            return b"unopened"
+        return bytes(box.encrypt(json.dumps({"id": loan.id, **_reply_to(body)}).encode()))
+
+
+def _reply_to(body: Json) -> Json:
+    url, key = _endpoint(), os.environ.get("OCX_CRITIC_KEY", "").strip()
+    try:
+        response = httpx.post(
+            f"{url}/chat/completions",
+            json=body | {"model": os.environ.get("OCX_CRITIC_MODEL", "").strip()},
+            headers={"Authorization": f"Bearer {key}"} if key else {},
+            timeout=wire.ERRAND_SECONDS,
+            trust_env=not is_loopback(url),
+        )
+        # An endpoint's own words may repeat the key.
+        return {"reply": response.json()} if response.is_success else {"fault": f"status {response.status_code}"}
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+        return {"fault": type(error).__name__}

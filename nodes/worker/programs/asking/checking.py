@@ -1,0 +1,88 @@
+"""Check by code that an answer's citations, quotations and numbers are in the pages that it cites."""
+
+import re
+import unicodedata
+
+_CITATION = re.compile(r"\[(\d{1,4}(?: *, *\d{1,4})*)\](?!\()")
+_CITATIONS = r"(?: *\[\d[\d, ]*\])*"
+_QUOTATION = re.compile(
+    r"""(?m)"([^"\n]+)"|“([^”\n]+)”|`([^`\n]+)`|(?<!\w)['\u2018]([^'\u2019\n]{4,})['\u2019](?!\w)|^> *(.+)"""
+)
+_NUMBER = re.compile(r"\d+(?:,\d{3}(?!\d))*(?:\.\d+)*")
+_ITEM = re.compile(r"^[\s#]*\d+[.)] ")
+# A sentence takes the citations after its full stop along, and does not end inside a quotation.
+_QUOTED = r'"[^"\n]*"|“[^”\n]*”|`[^`\n]*`'
+_ENDING = rf'(?:[.!?]|(?<=[.!?]["”])){_CITATIONS}\.?(?= +[^a-z \[]| *$)'
+_SENTENCE = re.compile(rf"(?m)(?=\S)(?:\d+[.)] )?(?>{_QUOTED}|[^\n])+?(?:{_ENDING}|$)")
+_FENCE = re.compile(r"^(```[^\n]*\n.*?^```)", re.MULTILINE | re.DOTALL)
+_IN_WORDS = dict(enumerate(re.findall(r"\w+", "zero one two three four five six seven eight nine ten eleven twelve")))
+
+
+def sentences(text: str) -> list[str]:
+    return [found[0].strip() for found in _SENTENCE.finditer(text) if re.search(r"\w", found[0])]
+
+
+def citations(text: str) -> set[int]:
+    """An index in code, as in `rows[0]`, is none."""
+    plain = re.sub(r"`[^`\n]*`", "", _FENCE.sub("", text))
+    return {int(number) for found in _CITATION.findall(plain) for number in found.split(",")}
+
+
+def _plain(text: str) -> str:
+    """Letters and digits alone, so that line breaks, case and Markdown make no difference."""
+    words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", re.sub(r"\]\([^)\s]*\)", "", text)).casefold())
+    return f" {' '.join(words)} "
+
+
+def _numbers(text: str) -> list[str]:
+    return [found.replace(",", "") for found in _NUMBER.findall(unicodedata.normalize("NFKC", text))]
+
+
+class _Page:
+    def __init__(self, text: str) -> None:
+        self.words = _plain(text)
+        self.numbers = {
+            *_numbers(text),
+            *(str(number) for number, word in _IN_WORDS.items() if f" {word} " in self.words),
+        }
+
+
+def checked(answer: str, texts: list[str], flagged: list[str]) -> str:
+    """The answer with a mark after each sentence that fails."""
+    pages = dict(enumerate(map(_Page, texts), 1))
+    anywhere = [pages[number] for number in citations(answer) & pages.keys()]
+    doubted = {_plain(_CITATION.sub("", each)) for each in flagged}
+
+    def mark(text: str, faults: list[str], gap: str) -> str:
+        return f"{text}{gap}**⚠ {'; '.join(faults)}.**" if faults else text
+
+    def sentence(found: re.Match[str]) -> str:
+        cited, bare = citations(found[0]), _ITEM.sub("", found[0])
+        own = [pages[number] for number in cited & pages.keys()] if cited else anywhere or list(pages.values())
+        faults = [f"There is no source {number}" for number in sorted(cited - pages.keys())]
+        quotations = ["".join(groups) for groups in _QUOTATION.findall(bare)]
+        absent = [
+            f"“{_plain(each).strip()[:60]}”" for each in quotations if not _is_quoted(_CITATION.sub("", each), own)
+        ]
+        absent += [
+            each
+            for each in dict.fromkeys(_numbers(_CITATION.sub("", bare)))
+            if not any(each in page.numbers for page in own)
+        ]
+        faults += [f"Not in the cited source: {', '.join(absent)}"] if absent else []
+        faults += ["The Critic found no support for this"] * (_plain(_CITATION.sub("", found[0])) in doubted)
+        return mark(found[0], faults, " ")
+
+    def code(block: str) -> str:
+        is_quoted = all(_is_quoted(line, anywhere or list(pages.values())) for line in block.splitlines()[1:-1])
+        return mark(block, [] if is_quoted else ["This code is not in the cited sources"], "\n\n")
+
+    parts = [
+        code(part) if number % 2 else _SENTENCE.sub(sentence, part) for number, part in enumerate(_FENCE.split(answer))
+    ]
+    return mark("".join(parts), [] if anywhere else ["This answer cites no source"], "\n\n")
+
+
+def _is_quoted(quotation: str, pages: list[_Page]) -> bool:
+    pieces = [_plain(each) for each in re.split(r"\.\.\.|…", quotation) if _plain(each).strip()]
+    return not pieces or any(all(piece in page.words for piece in pieces) for page in pages)

@@ -1,0 +1,73 @@
+"""Split a question into queries, search each, and choose the pages."""
+
+import re
+from contextlib import suppress
+from itertools import chain, zip_longest
+
+from ..calling import TEXT, Json, Refused, record, tool
+from .sources import Source
+from .voice import Voice
+
+FEWEST, MOST = 4, 12
+_QUERIES = 4
+_PAGE_CHARACTERS = 1500
+_WHOLE_CHARACTERS = 200_000
+_RELEVANT = 0.34
+"""The share of a query's words that a passage must hold."""
+_SPLITTER = "Split the question into search queries: one for each separate thing that it asks about. Answer in JSON."
+_EXAMPLES: tuple[tuple[str, Json], ...] = (
+    ("How do I reset my password?", {"queries": ["reset password"]}),
+    ("Which port does it use, and who signs a release?", {"queries": ["port used", "who signs a release"]}),
+    ("Why was the cache removed?", {"queries": ["why cache removed"]}),
+)
+
+
+def pages_for(voice: Voice) -> int:
+    return max(FEWEST, min(MOST, voice.room // _PAGE_CHARACTERS))
+
+
+def split(voice: Voice, question: str, known: str = "") -> list[str]:
+    """With `known`, the queries are for what that leaves open."""
+    if not voice.is_there:
+        return [each for each in re.split(r"(?<=\?)\s+", question) if each.strip()][:_QUERIES]
+    said = f"{question}\n\nAsk only about what this draft leaves open:\n{known}" if known else question
+    schema = record(queries={"type": "array", "items": TEXT, "minItems": 1, "maxItems": _QUERIES})
+    found = voice.choose(voice.turn("Splitter", _SPLITTER, said, schema, _EXAMPLES)).get("queries")
+    queries = (
+        [each.strip() for each in found if isinstance(each, str) and each.strip()] if isinstance(found, list) else []
+    )
+    return list(dict.fromkeys(queries))[:_QUERIES] or [question]
+
+
+def search(queries: list[str]) -> list[Json]:
+    """The queries take turns, as the packs do within each. A mention is a question, and no answer."""
+    found = [tool("search", query=query, limit=MOST, spread=True)["results"] for query in queries]
+    hits = in_turns([[hit for hit in each if hit["matched"] >= _RELEVANT] for each in found])
+    return [hit for hit in hits if hit["kind"] in ("wiki", "file") or not hit["text"].startswith("@")]
+
+
+def in_turns(lists: list[list[Json]]) -> list[Json]:
+    return list({each["id"]: each for each in chain(*zip_longest(*lists)) if each}.values())
+
+
+def read(hits: list[Json], most: int) -> list[Source]:
+    """The best hits, and for up to a third of the places, the pages that those name under See Also."""
+    pages = {hit["id"]: page for hit in hits[:most] if (page := _page(hit))}
+    kept = list(pages)[: most - most // 3]
+    linked = [each for each in in_turns([pages[id]["see_also"] for id in kept]) if each["id"] not in kept]
+    named = {each["id"]: each for each in (*hits, *linked)}
+    chosen = [*kept, *(each["id"] for each in linked[: most // 3]), *pages, *(each["id"] for each in linked)]
+    sources = []
+    for id in list(dict.fromkeys(chosen))[:most]:
+        if page := pages.get(id) or _page(named[id]):
+            title = named[id]["title"] or "No title"
+            sources.append(Source(page["kind"], title, page["text"], id, named[id]["pack"] or ""))
+    return sources
+
+
+def _page(hit: Json) -> Json | None:
+    with suppress(Refused):  # it was shunned meanwhile
+        return tool(
+            "read_source", id=hit["id"], characters=min(max(_WHOLE_CHARACTERS, hit.get("offset", 0) + 5000), 1_000_000)
+        )
+    return None

@@ -1,0 +1,135 @@
+"""One question, from standard input to its checked answer."""
+
+import json
+import re
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from ..calling import TEXT, Refused, Stop, record, tool
+from . import actions, checking, deliberating, gathering, routing
+from .actions import Reach
+from .routing import KNOWLEDGE, PLAIN, SMALL_TALK, Skill
+from .sources import Source
+from .voice import Voice, tell
+
+_NOTHING = "I found nothing relevant to this question in what you may read. Try other words, or ask a person."
+_NO_MODEL = "No model is configured, so this is no answer. These are the best passages."
+_GREETING = "Hello. Ask me about this project, and I will answer from its pages, with the sources."
+_PASSAGE_CHARACTERS = 700
+_QUESTION_CHARACTERS = 4000
+_GATHER_FOR = {"read_file": ("files", "documents"), "fetch_url": ("web",), "search_web": ("web",)}
+
+
+class Asking:
+    def __init__(self, voice: Voice, reach: Reach) -> None:
+        self._voice, self._reach, self._question = voice, reach, reach.question
+        self.sources: list[Source] = []
+        self._faults: list[str] = []
+
+    def answer(self) -> str:
+        known = routing.skills()
+        route = routing.route(self._voice, self._reach, known)
+        tell("step", text=f"It is taken as {route.replace('_', ' ')}.", route=route)
+        if route == SMALL_TALK and (routing.is_greeting(self._question) or not gathering.search([self._question])):
+            return _GREETING
+        if route == "list_files":
+            return "These are the checkout's files:\n\n" + actions.verbatim("\n".join(self._reach.files))
+        if route == "catalogue":
+            return actions.catalogue(self._question)
+        if route == "run_code" and (code := self._code()):
+            return actions.run_code(code)
+        skill = known.get(route) or Skill(KNOWLEDGE, "", "", gather=_GATHER_FOR.get(route, PLAIN.gather))
+        return "\n\n".join([self._grounded(skill), *self._faults])
+
+    def _code(self) -> str:
+        if given := re.search(r"```\w*\n(.*?)```", self._question, re.DOTALL):
+            return given[1]
+        system = "Write a short Python program that prints the answer. The project's files are in /src. Answer in JSON."
+        request = self._voice.turn("Programmer", system, self._question, record(code=TEXT))
+        return str(self._voice.choose(request).get("code") or "") if self._voice.is_there else ""
+
+    def _outside(self, skill: Skill) -> list[Source]:
+        reach, steps = self._reach, list[Callable[[], Source | list[Source]]]()
+        if "files" in skill.gather:
+            steps += [partial(reach.read_file, path) for path in reach.named_files()]
+        if "documents" in skill.gather:
+            steps += [partial(reach.read_attachment, name) for name in reach.named_attachments(or_own=not steps)]
+        if "web" in skill.gather:
+            steps += [partial(actions.fetch, url) for url in reach.urls]
+            steps += [partial(actions.search_web, reach.question)] * (reach.asks_for_web and not reach.urls)
+        found: list[Source] = []
+        for step in steps:
+            try:
+                found += each if isinstance(each := step(), list) else [each]
+            except Refused as error:
+                self._faults.append(str(error))
+        return found
+
+    def _gather(self, outside: list[Source], queries: list[str]) -> None:
+        most = gathering.pages_for(self._voice) if self._voice.is_there else gathering.FEWEST
+        outside = outside[: most - 2 * bool(queries)]
+        # A poor split must not hide what the question itself finds.
+        hits = (gathering.search(queries) or gathering.search([self._question])) if queries else []
+        self.sources = outside + gathering.read(hits, most - len(outside))
+        room = self._voice.room - len(self._question)
+        for number, source in enumerate(sorted(self.sources, key=lambda each: len(each.text))):
+            share = max(room // (len(self.sources) - number) - len(source.title) - 30, 200)
+            source.narrow(" ".join([self._question, *queries]), share if self._voice.is_there else _PASSAGE_CHARACTERS)
+            room -= source.length + len(source.title) + 30  # what a short one leaves goes to the longer ones
+        tell("sources", sources=[source.record() for source in self.sources], queries=queries)
+
+    def _grounded(self, skill: Skill) -> str:
+        voice, question, outside = self._voice, self._question, self._outside(skill)
+        if self._faults and not outside and "pages" not in skill.gather:
+            raise Stop(" ".join(self._faults))
+        tell("step", text="Searching.")
+        queries = gathering.split(voice, question) if "pages" in skill.gather or not outside else []
+        self._gather(outside, queries)
+        if not self.sources:
+            return _NOTHING
+        if not voice.is_there:
+            passages = (
+                f"**[{number}]**\n\n" + re.sub(r"(?m)^#*", "> ", each.part.strip())
+                for number, each in enumerate(self.sources, 1)
+            )
+            return "\n\n".join([_NO_MODEL, *passages])
+        draft = deliberating.draft(voice, question, self.sources, skill)
+        for _ in range(skill.rounds - 1):
+            queries = list(dict.fromkeys([*queries, *gathering.split(voice, question, draft)]))
+            self._gather(outside, queries)
+            draft = deliberating.draft(voice, question, self.sources, skill)
+        if not checking.sentences(draft):
+            raise Stop("The model wrote no draft. Raise MODEL_TOKENS, or use another model.")
+        review, flagged = deliberating.review(voice, question, self.sources, draft)
+        self._faults += [review] * (review == deliberating.UNREVIEWED)
+        text = deliberating.synthesize(voice, question, draft, review)
+        return checking.checked(text, [f"{each.title}\n{each.text}" for each in self.sources], flagged)
+
+
+def _listed(sources: list[Source]) -> str:
+    """For the post, where a hash in brackets is a link to that version."""
+    lines = []
+    for number, source in enumerate(sources, 1):
+        title = " ".join(source.title.replace("`", "'").split())[:120]
+        lines.append(f"{number}. `{title}`" + (f" [{source.id[:10]}](/info/{source.id})" if source.id else ""))
+    return "\n\nSources:\n\n" + "\n".join(lines) if lines else ""
+
+
+def main() -> int:
+    usage: dict[str, int] = {}
+    try:
+        run, voice = json.loads(sys.stdin.readline()), Voice()
+        usage, place = voice.usage, ""
+        if not 0 < len(question := (run.get("prompt") or "").strip()) <= _QUESTION_CHARACTERS:
+            raise Stop(f"A question is the run's prompt, and has 1 to {_QUESTION_CHARACTERS:,} characters. Ask again.")
+        with suppress(Refused):
+            place = tool("status", run=run["id"])["run"]["thread"]
+        asking = Asking(voice, Reach(question, place))
+        text = asking.answer()
+        posted, status = text + _listed(asking.sources), 0
+    except (Stop, Refused) as error:
+        text, posted, status = str(error), str(error), 1
+    tell("result", text=text, answer=posted, **usage)
+    return status

@@ -1,0 +1,295 @@
+import json
+import re
+import shutil
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from knowledge.memory import statements
+from ocxweb import folders
+from ocxweb.fossil import artifacts
+from ocxweb.tools import registry
+from tests.support.repo import Repo
+
+TASK = {"repo": "shop", "task": "Fix login", "client": "Acme", "session": "s1", "runtime": "an agent"}
+DECIDE = "/projects/demo/memory/decide/"
+WRITERS = {"brain_ingest", "brain_correct", "brain_forget"}
+
+
+@pytest.fixture
+def agent(server):
+    return server.api("dev", local=True, memory_write=True)
+
+
+def ingest(api, text, context=TASK, **more):
+    return api.call("brain_ingest", text=text, context=context, **more)["id"]
+
+
+def texts(api, query="", context=TASK):
+    return [item["text"] for item in api.call("brain_search", query=query, context=context, limit=50)["items"]]
+
+
+def decide(server, item, act, login="dev2"):
+    page = server.browser(login).post(DECIDE, {"item": item, "act": act}, follow=True)
+    return [str(each) for each in page.context["messages"]][-1]
+
+
+def in_run(server, thread=None, **pattern):
+    """Calls a tool as a run's program."""
+    server.repo.pattern("agent", command=["true"], user="agent-x", checkout=False, **pattern)
+    server.sync()
+    server.api("dev").call("create", pattern="agent", thread=thread)
+    hold = server.begin()
+    return lambda tool, **arguments: server.node.tool(hold, tool, **arguments)
+
+
+def everything_told(call, item, **context):
+    """By every tool that reads, given the item's id and a word that finds it."""
+    given = {"query": "vault", "item": item, "id": item, "artifact": item, "attachment": item, "context": context}
+    calls = {tool["name"]: tool["input"]["properties"] for tool in registry.descriptions() if tool["read_only"]}
+    return json.dumps([call(name, **{key: given[key] for key in calls[name] if key in given}) for name in calls])
+
+
+def through(api):
+    return lambda tool, **arguments: api.send(tool, **arguments).text
+
+
+def test_the_writing_tools_appear_only_in_write_mode(server, agent):
+    def offered(api):
+        listed = api.post("/mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}, "application/json").json()
+        return [
+            WRITERS & {tool["name"] for tool in each}
+            for each in (api.get("/api/v1/tools/").json(), listed["result"]["tools"])
+        ]
+
+    assert (offered(agent), offered(server.api("dev"))) == ([WRITERS] * 2, [set()] * 2)
+    assert "--memory-write" in server.api("dev").error("brain_ingest", 403, text="x")
+    assert "Only a developer" in server.api("member", memory_write=True).error("brain_ingest", 403, text="x")
+    reading, writing = in_run(server), in_run(server, memory="write")
+    assert [WRITERS & {tool["name"] for tool in run("")[1]["tools"]} for run in (reading, writing)] == [set(), WRITERS]
+    assert [run("brain_ingest", text="x")[0] for run in (reading, writing)] == [403, 200]
+
+
+def test_evidence_is_found_at_once_in_its_narrowest_scope_until_a_person_widens_it(server, agent):
+    item = ingest(agent, "The vault code is rosebud.\r\n")
+    typed = json.dumps(TASK | {"task": " fix  LOGIN ", "session": "s2", "project": "Demo", "runtime": None})
+    (found,) = agent.call("brain_search", query="vaults?", context=typed)["items"]
+    assert (found["text"], found["status"], found["sender"]) == ("The vault code is rosebud.", "unconfirmed", "dev")
+    others = [TASK | {"task": "other"}, TASK | {"repo": "other"}, TASK | {"client": "other"}, {}]
+    for context in others:
+        assert "rosebud" not in everything_told(through(agent), item, **context)
+    assert "rosebud" in everything_told(through(agent), item, **TASK)
+    assert agent.call("brain_preview", query="no such word")["left_out"] == {"task": 1}
+    for seeing, level in enumerate(("repo", "client", "project"), 1):
+        assert "wider" in decide(server, item, f"widen {level}")
+        assert [bool(texts(agent, context=each)) for each in others[:3]] == [True] * seeing + [False] * (3 - seeing)
+    assert "nothing was done" in decide(server, item, "widen task")
+    decide(server, item, "promote")
+    digest = agent.call("brain_digest")
+    assert (digest["counts"], digest["knowledge"][0]["id"]) == ({"knowledge": 1, "unconfirmed": 0, "waiting": 0}, item)
+
+
+def test_nothing_crosses_a_project_or_reaches_a_reader_without_the_right(server, agent, tmp_path):
+    ticket, _ = server.repo.ticket(title="A fault")
+    server.sync()
+    items = [
+        ingest(agent, "vault rosebud", {"task": ticket[:10]}, visibility="Public"),
+        ingest(agent, "vault tulip", {}, source=ticket),
+    ]
+    items.append(ingest(agent, "vault daisy", {}, visibility="confidential"))
+    with Repo(tmp_path / "other.fossil") as other:
+        server.attach(other)
+        for item in items:
+            assert not re.search(
+                "rosebud|tulip|daisy", everything_told(through(agent), item, project="other", task=ticket)
+            )
+    for letters, seen in {
+        "2jo": [],
+        "jr": ["rosebud"],
+        "jor": ["tulip", "rosebud"],
+        "ijor": ["daisy", "tulip", "rosebud"],
+    }.items():
+        server.repo.grant("member", letters)
+        told = "".join(everything_told(through(server.api("member", local=True)), item, task=ticket) for item in items)
+        assert [word for word in ("daisy", "tulip", "rosebud") if word in told] == seen
+    server.repo.grant("member", "ijo")
+    page = server.browser("member").get("/projects/demo/memory/").text
+    assert ("daisy" in page, "tulip" in page, "rosebud" in page) == (True, False, False)
+
+
+def test_a_hosted_caller_gets_the_public_its_own_and_what_a_person_allowed(server, agent):
+    hosted, other = server.api("dev", memory_write=True), server.api("dev")
+    items = {name: ingest(agent, f"vault {name}", visibility=name) for name in ("public", "internal", "confidential")}
+    ingest(hosted, "vault own")
+    assert (texts(hosted), texts(other)) == (["vault own", "vault public"], ["vault public"])
+    for item in items.values():
+        assert not re.search("vault (internal|confidential)", everything_told(through(hosted), item, **TASK))
+    assert "No item" in hosted.error("brain_correct", 404, item=items["internal"], text="x", context=TASK)
+    preview = agent.call("brain_egress_preview", context=TASK)
+    assert ([item["text"] for item in preview["included"]], preview["withheld"]) == (
+        ["vault public"],
+        {"internal": 2, "confidential": 1},
+    )
+    assert hosted.call("brain_egress_preview", query="absent", context=TASK)["withheld"] == {
+        "internal": 1,
+        "confidential": 1,
+    }
+    decide(server, items["internal"], "allow")
+    assert texts(other) == ["vault internal", "vault public"]
+    decide(server, items["internal"], "withhold")
+    assert server.browser("dev").post(DECIDE, {"all": "allow"}).status_code == 403
+    assert texts(other) == ["vault public"]
+    server.browser("admin").post(DECIDE, {"all": "allow"})
+    assert texts(other) == ["vault own", "vault internal", "vault public"]
+    server.browser("admin").post(DECIDE, {"all": "withhold"})
+    assert texts(other) == ["vault public"]
+
+
+@pytest.mark.parametrize("hosted", [True, False])
+def test_a_runs_scope_and_clearance_are_not_its_to_name(server, agent, hosted):
+    thread = server.repo.post("A task")
+    server.sync()
+    items = [ingest(agent, "vault rosebud", visibility="public"), ingest(agent, "vault tulip", {"task": thread})]
+    items.append(ingest(agent, "vault daisy", {"task": thread}, visibility="confidential"))
+    decide(server, items[2], "allow")
+    run = in_run(server, thread, hosted=hosted, memory="write")
+    assert run("brain_ingest", text="vault poppy", visibility="confidential")[0] == 200
+    written = run("brain_ingest", text="vault lily", context={"task": "elsewhere"})[1]["id"]
+    told = "".join(everything_told(run, item, **TASK) for item in items)
+    assert [word for word in ("rosebud", "tulip", "daisy", "poppy", "lily") if word in told] == ["tulip"] * (
+        not hosted
+    ) + ["lily"]
+    item = agent.call("brain_get", item=written, context={"task": thread})
+    assert (item["sender"], item["scope"], item["source"][:4]) == ("agent-x", f"task {thread[:10]}", "run ")
+
+
+def test_no_one_can_push_a_decision(server, agent):
+    item = ingest(agent, "A guess")
+    tag = artifacts.Tag("+", statements.TAG, item, json.dumps({"act": "promote", "by": "admin"}))
+    server.repo.push("admin", artifacts.Control(date=artifacts.next_date(), user="ocx", tags=(tag,)))
+    server.sync()
+    assert agent.call("brain_get", item=item, context=TASK)["status"] == "unconfirmed"
+    assert agent.post(DECIDE, {"item": item, "act": "promote"}).url.startswith("/sign-in/")
+
+
+def test_feedback_moves_the_ranking_and_outlives_the_database(server, agent):
+    good, bad = ingest(agent, "Deploy with the script, after lunch"), ingest(agent, "Deploy by hand")
+    found = agent.call("brain_search", query="deploy", context=TASK)
+    assert [item["id"] for item in found["items"]] == [bad, good]
+    assert "no retrieval" in server.api("dev2").error(
+        "brain_feedback", 404, retrieval=found["retrieval"], outcome="used"
+    )
+    assert agent.call("brain_feedback", retrieval=found["retrieval"], outcome="Harmful ", item=bad[:8]) == {
+        "items": [bad]
+    }
+    assert texts(agent, "deploy")[0].endswith("lunch")
+    server.lose_database()
+    shutil.rmtree(folders.inside("index"))
+    assert texts(agent, "deploy")[0].endswith("lunch")
+
+
+def test_a_correction_stands_beside_an_item_until_it_is_promoted(server, agent):
+    old, alike = ingest(agent, "The shop listens on port 8080."), ingest(agent, "The shop listens on port 9090.")
+    ingest(agent, "The shop is painted in 3 colours.")
+    new = agent.call("brain_correct", item=old[:10], text="It has moved to a socket.", context=TASK)["id"]
+    assert agent.call("brain_preview", query="shop", context=TASK)["contradictions"] == [
+        f"{old[:10]} is corrected by {new[:10]}",
+        f"{old[:10]} may disagree with {alike[:10]}",
+    ]
+    assert "In place of: The shop listens on port 8080." in server.browser("dev").get("/projects/demo/memory/").text
+    decide(server, new, "promote")
+    assert "nothing was done" in decide(server, old, "promote")
+    assert texts(agent, "port socket") == ["It has moved to a socket.", "The shop listens on port 9090."]
+
+
+def test_an_agent_withdraws_its_own_evidence_and_only_asks_about_the_rest(server, agent):
+    own, known = ingest(agent, "Mine"), ingest(agent, "Confirmed")
+    theirs = ingest(server.api("dev2", memory_write=True), "Theirs")
+    decide(server, known, "promote")
+    for item in (own, known, theirs):
+        agent.call("brain_forget", item=item, context=TASK)
+    assert texts(agent) == ["Theirs", "Confirmed"]
+    assert server.browser("dev").get("/projects/demo/memory/").context["counts"]["waiting"] == 3
+    decide(server, theirs, "dismiss")
+    assert texts(agent) == ["Confirmed"]
+
+
+@pytest.mark.parametrize("kind", ["wiki", "file", "post", "ticket"])
+def test_an_item_goes_stale_with_its_source_until_a_person_confirms_it_again(server, agent, kind):
+    repo, (ticket, _) = server.repo, server.repo.ticket(title="One")
+    post, _, _ = repo.post("One"), repo.wiki("Notes", "One"), repo.commit({"a.py": "1"})
+    server.sync()
+    item = ingest(
+        agent, "It is one.", source={"wiki": "notes", "file": "./a.py", "post": post[:10], "ticket": ticket}[kind]
+    )
+    decide(server, item, "promote")
+    changes = {
+        "wiki": lambda: repo.wiki("Notes", "Two"),
+        "file": lambda: repo.commit({"a.py": "2"}),
+        "post": lambda: repo.post("Two", previous=post, root=post),
+        "ticket": lambda: repo.ticket(ticket=ticket, status="Closed"),
+    }
+
+    def after(*names):
+        for name in names:
+            changes[name]()
+        server.sync()
+        return agent.call("brain_get", item=item, context=TASK)["stale"]
+
+    assert (after(*changes.keys() - {kind}), after(kind)) == (False, True)
+    assert agent.call("brain_digest", context=TASK)["quiet"] == [f"The source of {item[:10]} has changed."]
+    page = server.browser("dev").get("/projects/demo/memory/?shelf=knowledge").text
+    decide(server, item, re.search(r'value="(promote \w+)">Still true', page)[1])
+    assert not after()
+    assert "is no file" in agent.error("brain_ingest", 404, text="x", source="absent.py")
+
+
+def test_the_digest_says_what_has_gone_quiet(agent, monkeypatch):
+    assert agent.call("brain_digest", context=TASK)["quiet"] == ["Nothing is recorded in this context yet."]
+    item, later = ingest(agent, "A finding"), timezone.now() + timedelta(days=20, hours=1)
+    digest = agent.call("brain_digest", context=TASK)
+    assert (digest["scope"], digest["quiet"], digest["waiting"][0]["id"]) == ("task fix login", [], item)
+    monkeypatch.setattr(timezone, "now", lambda: later)
+    assert [re.search(r"\d+ days", each)[0] for each in agent.call("brain_digest", context=TASK)["quiet"]] == [
+        "20 days",
+        "7 days",
+    ]
+
+
+def test_finished_runs_leave_evidence_under_their_threads_rights(server):
+    server.repo.pattern("test", command=["true"], checkout=False)
+    for fields in ({}, {}, {"prompt": "Mend the flux capacitor"}):
+        run = server.repo.ask(pattern="test", **fields)
+        server.carry_out(outcome="failed", note="It broke.", log=b"KeyError: gigawatts\n")
+    server.repo.ask(pattern="absent")
+    server.sync()
+    hosted = server.api("dev")
+    assert len(texts(hosted, context={})) == len(texts(hosted, "gigawatts")) == 2
+    (item,) = hosted.call("brain_search", query="flux")["items"]
+    assert (item["status"], item["source"], item["stale"]) == ("unconfirmed", f"run {run[:10]}", False)
+    server.repo.grant("member", "2j")
+    assert texts(server.api("member", local=True)) == []
+    server.repo.shun(run)
+    server.sync()
+    assert texts(hosted, "flux") == []
+
+
+def test_a_repeated_call_records_once(server, agent):
+    answers = [agent.send("brain_ingest", {"Idempotency-Key": "k"}, text="Once").json() for _ in range(2)]
+    assert (answers[0], texts(agent), len(list(folders.inside("keys/demo").iterdir()))) == (answers[1], ["Once"], 1)
+
+
+@pytest.mark.parametrize("visibility", ["internal", "confidential"])
+def test_fossil_holds_only_ciphertext_and_a_restored_key_is_destroyed_again(server, agent, visibility):
+    item, kept = ingest(agent, "rosebud", visibility=visibility), ingest(agent, "tulip", visibility=visibility)
+    stored = b"".join(
+        map(server.repo.repository.read, (name for (name,) in server.repo.repository.query("SELECT uuid FROM blob")))
+    )
+    assert (b'"kind": "sealed"' in stored, re.search(b"(?i)rosebud|acme|fix login", stored)) == (True, None)
+    key = statements.key_path("demo", item).read_bytes()
+    assert key != statements.key_path("demo", kept).read_bytes()
+    decide(server, item, "destroy")
+    statements.key_path("demo", item).write_bytes(key)
+    shutil.rmtree(folders.inside("index"))
+    assert (texts(agent), statements.key_path("demo", item).exists()) == (["tulip"], False)

@@ -1,0 +1,129 @@
+import pytest
+
+from knowledge import importing
+from knowledge.models import Pack
+from ocxweb.accounts import people
+from ocxweb.errors import NotAllowed, OcxError
+from tests.support import block
+from tests.support.server import as_shown, mirror
+
+TOP = "/projects/demo"
+OCC = {
+    "manifest.yaml": "name: River Life\r\nversion: 1.10\r\nsummary: >\r\n  What lives\r\n  in rivers.\r\n",
+    "raw/articles/2026-01-01-otter.md": "A raw otter",
+    "wiki/log.md": "An otter was added",
+    "wiki/index.md": "| File | Title | Summary |\n|---|---|---|\n| concepts/otter.md | Otter | x |\n"
+    "| [Heron](concepts/heron.md) | Heron | y |\n",
+    "wiki/concepts/otter.md": "\ufeff---\r\ntitle: The otter\r\nsummary: A mammal.\r\ntags: [fur, 1.10]\r\n---\r\n"
+    "# Otter\r\nIt swims. `[[heron]]`\r\n\r\n## See Also\r\n- [[Heron|The heron]]\r\n- [[absent|Absent]]\r\n",
+    "wiki/concepts/heron.md": "It waits.\n\n## See also\n[Back](otter.md#top)\n",
+    "wiki/concepts/draft.md": "An unlisted otter",
+}
+
+
+def folder_of(tmp_path, files):
+    for name, text in files.items():
+        (path := tmp_path / "My Notes" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return tmp_path / "My Notes"
+
+
+def imported(server, folder, login="admin", **more):
+    return importing.import_folder(people.actor(server.project, login), folder, **more)
+
+
+def served(server, query):
+    server.sync()
+    return [(hit["pack"], hit["text"]) for hit in server.api("dev").call("search", query=query)["results"]]
+
+
+def test_an_edit_waits_for_an_admin_who_approves_exactly_what_they_saw(server):
+    repo, admin = server.repo, server.browser("admin")
+    repo.wiki("Otter", "It swims.", "dev")
+    server.sync()
+    assert "no wiki page" in admin.post(f"{TOP}/new-pack/", {"name": "x", "pages": "Absent"}).text
+    assert admin.post(f"{TOP}/new-pack/", {"name": " River ", "pages": " otter \r\n\r\n"}).url == f"{TOP}/packs/river/"
+    seen = repo.wiki("Otter", "It swims fast.", "dev")
+    repo.wiki("pack/river", block("pack", pages={"Otter": seen}), "dev")
+    assert served(server, "swims") == [("river", "It swims.")]
+    assert "1 edit to approve" in admin.get(f"{TOP}/knowledge/").text
+    admin.post(f"{TOP}/edit-pack/river/", as_shown(admin, f"{TOP}/edit-pack/river/") | {"title": "Rivers"})
+    assert served(server, "swims") == [("river", "It swims.")]
+
+    assert seen in admin.get(f"{TOP}/packs/river/").text
+    form = {"base": Pack.objects.get().version, "version": seen}
+    repo.wiki("Otter", "It swims backwards.", "dev")
+    server.sync()
+    assert server.browser("dev").post(f"{TOP}/approve/river/", form).status_code == 403
+    admin.post(f"{TOP}/approve/river/", form)
+    assert "has changed since" in admin.post(f"{TOP}/approve/river/", form, follow=True).text
+    before = mirror()["Pack"]
+    server.lose_database()
+    assert (served(server, "swims"), mirror()["Pack"]) == ([("river", "It swims fast.")], before)
+    repo.wiki("pack/river", "")
+    assert served(server, "swims") == [(None, "It swims backwards.")]
+
+
+def test_a_pack_cannot_serve_another_pages_version(server):
+    other = server.repo.wiki("Other", "A heron")
+    server.repo.wiki("pack/odd", block("pack", pages={"Otter": other}))
+    assert served(server, "heron") == [(None, "A heron")]
+    assert "absent or shunned" in server.browser("dev").get(f"{TOP}/packs/odd/").text
+
+
+def test_occs_layout_is_imported_with_its_links(server, tmp_path):
+    folder, dev = folder_of(tmp_path, OCC), server.api("dev")
+    assert imported(server, folder) == importing.Imported("river-life", 2, 2, ["wiki/concepts/draft.md"])
+    (pack,) = dev.call("read_catalogue")["packs"]
+    assert (pack["title"], pack["summary"]) == ("River Life", "What lives in rivers.")
+    heron, otter = dev.call("read_catalogue", pack="River-Life ")["pages"]
+    assert [(each["title"], each["summary"]) for each in (heron, otter)] == [
+        ("heron", "It waits."),
+        ("The otter", "A mammal."),
+    ]
+    page = dev.call("read_source", id=otter["version"])
+    for part in (
+        "`[[heron]]`",
+        "[The heron](/wiki?name=kb/river-life/heron)",
+        "[[absent|Absent]]",
+        "- tags: fur, 1.10",
+    ):
+        assert part in page["text"]
+    server.repo.wiki("kb/river-life/heron", "Not approved", "dev")
+    server.sync()
+    assert [each["id"] for each in dev.call("read_source", id=otter["version"])["see_also"]] == [heron["version"]]
+    assert [each["id"] for each in dev.call("read_source", id=heron["version"])["see_also"]] == [otter["version"]]
+    assert served(server, "raw unlisted added") == []
+
+
+def test_importing_again_writes_only_what_changed(server, tmp_path):
+    folder = folder_of(
+        tmp_path, {"a.md": "# A\nOne", "deep/b.MARKDOWN": "---\nA rule above\n\n---\nTwo", ".git/c.md": "x"}
+    )
+    (folder / "link.md").symlink_to(server.repo.path)
+    assert imported(server, folder, name="Run") == importing.Imported("run", 2, 2)
+    assert list(Pack.objects.get().pages) == ["kb/run/a", "kb/run/deep/b"]
+    assert len(served(server, "rule")) == 1
+    last = server.repo.newest()
+    assert (imported(server, folder, name="run").written, server.repo.newest()) == (0, last)
+    (folder / "a.md").write_text("# A\nThree")
+    assert imported(server, folder, name="run").written == 1
+    assert (served(server, "one"), served(server, "three")) == ([], [("run", "# A Three")])
+    with pytest.raises(NotAllowed):
+        imported(server, folder, "dev")
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"z.md": "café".encode("latin-1")}, "z.md is not UTF-8"),
+        ({"z.md": "---\ntitle: a: [\n---\nText"}, "YAML in .*z.md is not valid"),
+        ({"a.markdown": "Twice"}, "would both be"),
+        ({"z" * 100 + ".md": "Long"}, "Fossil cannot name"),
+    ],
+)
+def test_a_bad_file_is_named_and_nothing_is_imported(server, tmp_path, files, cause):
+    last = server.repo.newest()
+    with pytest.raises(OcxError, match=cause):
+        imported(server, folder_of(tmp_path, {"a.md": "Good"} | files))
+    assert server.repo.newest() == last

@@ -1,0 +1,174 @@
+import pytest
+from hypothesis import given, settings, strategies
+
+from knowledge import documents, index, texts
+from knowledge.documents import Document
+from ocxweb.fossil import artifacts
+from ocxweb.mirror import signals, sync
+from tests.support import block
+
+
+def found(server, query, login="dev", **more):
+    server.sync()
+    return server.api(login).call("search", query=query, **more)["results"]
+
+
+def kinds(*arguments, **more):
+    return sorted(hit["kind"] for hit in found(*arguments, **more))
+
+
+@pytest.fixture
+def otters(server):
+    repo = server.repo
+    repo.commit({"docs/Rivers.MD": "\ufeff# Rivers\r\nOtters swim.\r\n", "otters.py": "otters = 1\n"})
+    repo.commit({"side.md": "Otters on a branch\n"}, branch="side")
+    repo.ticket(title="A fault", icomment="The otter is missing")
+    return repo.wiki("Animals", "An OTTER eats fish."), repo.post("Who feeds the otters?")
+
+
+def test_it_finds_each_kind_and_reads_it_at_its_version(server, otters):
+    hits = {hit["kind"]: hit for hit in found(server, "Where is the ötter?")}
+    assert {kind: hit["title"] for kind, hit in hits.items()} == {
+        "file": "Rivers",
+        "ticket": "A fault",
+        "wiki": "Animals",
+        "post": "A thread",
+    }
+    assert (hits["wiki"]["id"], hits["wiki"]["text"], hits["wiki"]["matched"]) == (otters[0], "An OTTER eats fish.", 1)
+    server.repo.wiki("Animals", "A beaver builds.")
+    assert kinds(server, "otter") == ["file", "post", "ticket"]
+    texts = [server.api("dev").call("read_source", id=hits[kind]["id"][:12])["text"] for kind in ("wiki", "file")]
+    assert texts == ["An OTTER eats fish.", "# Rivers\nOtters swim.\n"]
+
+
+@pytest.mark.parametrize(("letters", "kind"), [("j", "wiki"), ("o", "file"), ("r", "ticket"), ("2", "post")])
+def test_a_reader_finds_only_what_fossil_would_show_them(server, otters, letters, kind):
+    ids = {hit["kind"]: hit["id"] for hit in found(server, "otter")}
+    server.repo.grant("member", letters)
+    # With a limit of one, a filter after the ranking would leave three of these readers nothing.
+    assert kinds(server, "otter", "member", limit=1) == kinds(server, "otter", "member", spread=True) == [kind]
+    readable = [each for each in ids if server.api("member").send("read_source", id=ids[each]).status_code == 200]
+    assert readable == [kind]
+    assert server.browser("member").get("/projects/demo/search/?q=otter").text.count("<mark>") == 1
+
+
+def test_it_follows_edits_removals_moderation_and_shunning(server, otters):
+    repo, (page, post) = server.repo, otters
+    assert len(found(server, "otter")) == 4
+    repo.post("Who feeds the beavers?", previous=post, root=post)
+    repo.commit({"new.md": "A beaver"})
+    repo.web(
+        "moderated",
+        "/forume1",
+        title="Held",
+        content="An otter and a beaver",
+        submit="Submit",
+        mimetype="text/plain",
+        form_page="/forume1",
+    )
+    assert (kinds(server, "otter"), kinds(server, "beaver")) == (["ticket", "wiki"], ["file", "post"])
+    repo.shun(page)
+    assert kinds(server, "otter") == ["ticket"]
+    assert "No source" in server.api("dev").error("read_source", 404, id=page)
+
+
+def test_a_ticket_is_one_result_under_its_present_title(server):
+    ticket, _ = server.repo.ticket(title="Old name", comment="A walrus")
+    server.repo.ticket(ticket=ticket, icomment="A seal, and a seal")
+    server.repo.ticket(ticket=ticket, title="Mammals", comment="A seal")
+    server.repo.ticket(title="Only a walrus in the title")
+    assert [hit["title"] for hit in found(server, "seal mammals")] == ["Mammals"]
+    assert [hit["title"] for hit in found(server, "walrus old")] == ["Only a walrus in the title"]
+
+
+def test_requests_and_reports_are_not_searched(server):
+    server.repo.pattern("zebra", command=["true"], checkout=False)
+    server.repo.post("Please run zebra.\n\n" + block("run", pattern="zebra"))
+    server.carry_out(log=b"zebra output\n")
+    assert [hit["name"] for hit in found(server, "zebra output command")] == ["run/zebra"]
+
+
+@pytest.mark.parametrize("mishap", ["rebuild", "lose_database", "delete", "damage"])
+def test_it_is_made_again(server, otters, mishap):
+    before = found(server, "otter")
+    if mishap == "rebuild":
+        sync.rebuild(server.project)
+    elif mishap == "lose_database":
+        server.lose_database()
+    elif mishap == "delete":
+        index.path_of("demo").unlink()
+    else:
+        index.path_of("demo").write_bytes(b"junk" * 2000)
+        assert "Try again" in server.api("dev").error("search", 503, query="otter")
+    assert found(server, "otter") == before
+
+
+def test_the_sync_worker_fills_it_in_batches_with_no_search(server):
+    pages = (artifacts.WikiPage(date=artifacts.next_date(), user="dev", name=f"p{n}", text="x") for n in range(620))
+    server.repo.push("dev", *pages)
+    server.sync()
+    assert [done for _, done in signals.settled.send(server.project)] == [True]
+    with index.opened("demo") as db:
+        assert len(documents.versions(db, "wiki/p")) == 620
+
+
+def test_the_page_keeps_text_as_text(server):
+    server.repo.wiki("<b>Bold", "<script>otter</script>")
+    server.sync()
+    html = server.browser("dev").get("/projects/demo/search/", {"q": '"><i> otter'}).text
+    assert "&lt;script&gt;<mark>otter</mark>&lt;/script&gt;" in html
+    assert ("<b>" in html, "<i>" in html) == (False, False)
+
+
+def filled(db, pages):
+    for definition in documents.TABLES.values():
+        db.execute(f"CREATE {definition}")
+    with index.writing(db):
+        for number, (pack, text) in enumerate(pages):
+            documents.replace(db, str(number), [Document("wiki", str(number), "", str(number), "", text, pack)])
+
+
+def names(db, query, limit, **more):
+    return [each.document["name"] for each in documents.search(db, query, "j", limit, **{"spread": False} | more)]
+
+
+def test_any_text_is_a_query():
+    with index.opened("any") as db:
+        filled(db, [("", "an otter near a river")])
+
+        @settings(max_examples=150)
+        @given(
+            strategies.text()
+            | strategies.lists(strategies.sampled_from(['"', "*", "NEAR(", "AND", "-", "body:", "^", "\0"])).map(
+                " ".join
+            )
+        )
+        def check(text):
+            assert names(db, f"otter {text}", 5) == ["0"]
+            assert names(db, text, 5) in ([], ["0"])
+
+        check()
+
+
+def test_a_large_pack_does_not_starve_a_small_one_nor_common_words_a_good_page():
+    pages = [("large", "otter otter river")] * 2100 + [
+        ("small", "an otter, a river and more words"),
+        ("weak", "river " + "x " * 900),
+    ]
+    with index.opened("large") as db:
+        filled(db, [*pages, *[("", "filler words")] * 4000, ("", "river heron")])
+        assert "2100" not in names(db, "otter river", 5)
+        assert "2100" in names(db, "otter river", 3, spread=True)
+        assert "2101" not in names(db, "otter river", 5, spread=True)
+        assert names(db, "otter", 5, pack="small") == ["2100"]
+        assert index.likeliest(db, "words", ["river", "heron", "otter"]) == '"heron" OR ("otter" AND "river")'
+        assert (names(db, "heron otter river", 3)[0], len(names(db, "heron filler", 3))) == ("6102", 3)
+
+
+def test_a_long_page_is_found_by_its_passage():
+    text = "Lorem ipsum.\n\n" * 1000 + "The heron waits."
+    assert "".join(part for _, part in texts.passages(text)) == text
+    with index.opened("long") as db:
+        filled(db, [("", text)])
+        (hit,) = documents.search(db, "heron", "j", 5, spread=False)
+    assert 0 < len(text) - hit.offset <= texts.PASSAGE_CHARACTERS
