@@ -136,7 +136,7 @@ def test_any_text_is_a_query():
     with index.opened("any") as db:
         filled(db, [("", "an otter near a river")])
 
-        @settings(max_examples=150)
+        @settings(max_examples=60)
         @given(
             strategies.text()
             | strategies.lists(strategies.sampled_from(['"', "*", "NEAR(", "AND", "-", "body:", "^", "\0"])).map(

@@ -2,11 +2,13 @@
 
 import os
 import secrets
+import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import httpx
@@ -42,6 +44,15 @@ def is_alive(process):
     return False
 
 
+@cache
+def _migrated():
+    """An empty database. Making one is a quarter of a start's work, which a start with no repository still does."""
+    data = Path(os.environ["OCX_SCRATCH"]) / "migrated"
+    env = os.environ | {"OCX_DATA": str(data), "DJANGO_SETTINGS_MODULE": "ocxweb.settings"}
+    subprocess.run([sys.executable, "-m", "django", "migrate", "-v0", "--skip-checks"], env=env, check=True)
+    return data / "ocx.sqlite3"
+
+
 class Stack:
     def __init__(self, folder, repo=None, program=OCX, prefix=(), **env):
         self.prefix = prefix
@@ -71,6 +82,9 @@ class Stack:
             return subprocess.Popen(command, env=self.env | env, stdout=log, stderr=log, cwd=self.folder)
 
     def start(self, *more):
+        if self.repo and not self.data.exists() and "DATABASE_URL" not in self.env:
+            self.data.mkdir(0o700)
+            shutil.copy(_migrated(), self.data)
         self.log.write_text("")
         self.process = self.spawn(*self.up_arguments(*(more or ([self.repo.path] if self.repo else []))))
         wait_for(lambda: "Ctrl-C" in self.output or self.process.poll() is not None, "ocx up", 120)

@@ -22,7 +22,7 @@ def populate(repo):
     )
     world.attachment = repo.push("dev", b"f", attachment)
     repo.chat("dev", "Hello")
-    repo.pattern("ask", command=["true"], checkout=False, manual=True)
+    repo.pattern("ask", command=["true"], checkout=False, manual=True, limits={"wait_seconds": 1})
     repo.wiki("pack/notes", block("pack", pages={"Notes": world.page}))
     repo.pattern("person", person=True)
     repo.wiki("task/mend", "Mend it.\n\n" + block("task", check="test"))
