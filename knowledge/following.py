@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
-from django.db.models import Min, QuerySet
+from django.db.models import QuerySet
 
 from ocxweb.errors import Busy
 from ocxweb.mirror.models import Artifact, Project
@@ -29,7 +30,8 @@ class Part:
     """Reads the next artifacts."""
     finish: Callable[[Db, Project], bool] = lambda db, project: True
     """Once all are read. False if it must be called again."""
-    after_commit: Callable[[Db], None] = lambda db: None
+    tidy: Callable[[Db], None] = lambda db: None
+    """Outside any transaction, each time that it has caught up."""
 
     @contextmanager
     def current(self, project: Project) -> Iterator[Db]:
@@ -43,14 +45,14 @@ class Part:
     def catch_up(self, db: Db, project: Project, seconds: float) -> bool:
         """Whether it got there in this time."""
         last = Artifact.objects.filter(project=project).order_by("-pk").values_list("pk", "hash").first()
-        if self._cursor(db) == {"stamp": _stamp(project), "last": list(last or (0, "")), "finished": True}:
-            return True
-        deadline, is_there = time.monotonic() + seconds, False
+        is_there = self._cursor(db) == {"stamp": _stamp(project), "last": list(last or (0, "")), "finished": True}
+        deadline = time.monotonic() + seconds
         while project.ready and not is_there and time.monotonic() < deadline:
             with index.writing(db):
                 is_there = self._step(db, project)
-            self.after_commit(db)
             time.sleep(0 if is_there else 0.005)  # SQLite's lock is not fair
+        if is_there:
+            self.tidy(db)
         return is_there
 
     def _cursor(self, db: Db) -> dict[str, Any]:
@@ -65,10 +67,9 @@ class Part:
         if cursor.get("stamp") != _stamp(project) or not artifacts.filter(pk=number, hash=name).exists():
             self._empty(db)
             number, name = 0, ""
-        newer = artifacts.filter(pk__gt=number)
-        if unread := artifacts.filter(unread=True).aggregate(first=Min("pk"))["first"]:
-            newer = newer.filter(pk__lt=unread)  # what follows from it is not mirrored yet
-        batch = list(newer.order_by("pk").values_list("pk", "hash")[:_BATCH])
+        newer = artifacts.filter(pk__gt=number).order_by("pk").values_list("pk", "hash", "unread")[:_BATCH]
+        # What follows from an unread one is not mirrored yet. One query, since the mirror moves meanwhile.
+        batch = [row[:2] for row in takewhile(lambda row: not row[2], newer)]
         if batch:
             self.take(db, project, Artifact.objects.filter(pk__in=[pk for pk, _ in batch]))
         finished = len(batch) < _BATCH and self.finish(db, project)

@@ -11,6 +11,7 @@ from ocxweb.mirror.conversation import Place
 from ocxweb.mirror.models import Artifact, Post, Project, TicketChange
 from ocxweb.tools.parts import inner_path
 
+from .. import searching
 from ..models import latest_versions
 from .statements import Citation
 
@@ -53,6 +54,11 @@ class Present:
 
 def cite(actor: Actor, typed: str) -> Citation:
     """Only what the writer may read."""
+    if len(lookup.hash_in(typed)) >= 8:  # an id from `search` names the version that was read
+        with suppress(OcxError):
+            version, kind, name, _ = searching.read(actor, typed)
+            if kind in ("wiki", "file"):
+                return Citation(kind=kind, name=name, version=version)
     present = Present(actor.project)
     for kind, name in _meanings(actor, typed):
         if version := present.version(kind, name):

@@ -22,6 +22,8 @@ from . import statements
 from .statements import LEVELS, WEIGHTS, Act, Citation, Evidence, Verb
 
 UNCONFIRMED, KNOWLEDGE, RETIRED = "unconfirmed", "knowledge", "retired"
+UNWIPED = "unwiped/"
+"""Before a destroyed item's id: the switch that is on while the index's files may hold its words."""
 PROJECT_WIDE = name_of(statements.WHOLE_PROJECT)
 
 _TABLES = {
@@ -73,6 +75,8 @@ def _finished(db: Db, project: Project, report: Post | TicketChange) -> None:
     found, id = finder.find(report.text, block_bytes=len(report.text) * 4), report.artifact.hash
     key = Run.key_of(project.name, str(found.fields.get("run")) if isinstance(found, finder.Message) else "")
     if run := Run.objects.filter(pk=key, ended_hash=id, shunned=False).exclude(started_hash="").first():
+        if _is_compared(run):
+            return
         said = [f"{run.title}: {finder.prose(report.text)[:2000]}", run.prompt and f"It was asked: {run.prompt[:1000]}"]
         evidence = Evidence(
             text="\n\n".join(filter(None, said)),
@@ -89,6 +93,12 @@ def _finished(db: Db, project: Project, report: Post | TicketChange) -> None:
         _add(db, id, run.ended_at or run.asked_at, evidence, series)
 
 
+def _is_compared(run: Run) -> bool:
+    """An attempt or its check. Their evidence would hand every later attempt at that task the answer."""
+    cause = Run.objects.filter(pk=Run.key_of(run.project_id, run.cause)).first() if run.cause else None
+    return any("attempt" in each.request for each in (run, cause) if each)
+
+
 def _apply(db: Db, project: Project, repository: Repository, tag: Tag, act: Act) -> None:
     id = tag.target
     if act.act == Verb.INGEST:
@@ -99,8 +109,7 @@ def _apply(db: Db, project: Project, repository: Repository, tag: Tag, act: Act)
     elif act.act == Verb.DESTROY:
         statements.destroy_key(project.name, id)
         _remove(db, "id = ?", id)
-        db.execute("INSERT INTO item_words(item_words) VALUES ('optimize')")  # until then its words are only marked
-        db.execute("REPLACE INTO switches VALUES ('unwiped')")
+        db.execute("REPLACE INTO switches VALUES (?)", [UNWIPED + id])
     elif id == PROJECT_WIDE:
         allow = "REPLACE INTO switches VALUES ('allowed')"
         db.execute(allow if act.act == Verb.ALLOW else "DELETE FROM switches WHERE name = 'allowed'")
@@ -109,9 +118,16 @@ def _apply(db: Db, project: Project, repository: Repository, tag: Tag, act: Act)
     elif item := db.execute("SELECT * FROM items WHERE id = ?", [id]).fetchone():
         changes = changes_by(item, act)
         if changes.get("status") == KNOWLEDGE:
-            db.execute("UPDATE items SET status = ?, decided_by = ? WHERE id = ?", [RETIRED, act.by, item["corrects"]])
+            changes |= _replace_corrected(db, item, act.by)
         for name, value in changes.items():
             db.execute(f"UPDATE items SET {name} = ? WHERE id = ?", [value, id])
+
+
+def _replace_corrected(db: Db, item: Row, by: str) -> dict[str, object]:
+    """Retires what the item corrects, and returns that one's scope if it is the wider."""
+    sql = "UPDATE items SET status = ?, decided_by = ? WHERE id = ? RETURNING level, context, scope"
+    corrected = db.execute(sql, [RETIRED, by, item["corrects"]]).fetchall()
+    return next((dict(row) for row in corrected if LEVELS.index(row["level"]) > LEVELS.index(item["level"])), {})
 
 
 def wider_levels(item: Row) -> list[str]:
@@ -145,9 +161,11 @@ def is_on(db: Db, switch: str) -> bool:
 
 
 def _wipe(db: Db) -> None:
-    """The write-ahead log still holds what was destroyed. If a reader is in the way, the next change tries again."""
-    if is_on(db, "unwiped") and not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-        db.execute("DELETE FROM switches WHERE name = 'unwiped'")
+    """FTS5 only marks deleted words, and the log keeps old pages. If a reader blocks this, the next use retries."""
+    if due := db.execute("SELECT name FROM switches WHERE name LIKE ? || '%'", [UNWIPED]).fetchall():
+        db.execute("INSERT INTO item_words(item_words) VALUES ('optimize')")
+        if not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+            db.executemany("DELETE FROM switches WHERE name = ?", due)
 
 
-PART = Part("memory", _TABLES, _take, after_commit=_wipe)
+PART = Part("memory", _TABLES, _take, tidy=_wipe)

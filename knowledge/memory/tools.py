@@ -20,7 +20,7 @@ Query = Annotated[str, about("Any words.")]
 Limit = Annotated[int, about("How many items at most.", ge=1, le=50)]
 ItemId = Annotated[str, about("The item's id.")]
 Text = Annotated[str, about("One finding, in words that will stand on their own.")]
-SourceName = Annotated[str, about("What shows it: a file's path, a wiki page, or a post's or a ticket's id.")]
+SourceName = Annotated[str, about("What shows it: a file's path, a wiki page, or an id from `search`.")]
 Retrieval = Annotated[str | None, about("Give it to brain_feedback.")]
 
 _QUIET, _OVERDUE = timedelta(days=14), timedelta(days=7)

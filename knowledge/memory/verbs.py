@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from sqlite3 import Row
 
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, NotFound, OcxError
+from ocxweb.errors import Busy, NotAllowed, NotFound, OcxError
 from ocxweb.fossil import artifacts
 from ocxweb.fossil.cards import name_of
 from ocxweb.mirror import lookup, sync
@@ -46,11 +46,13 @@ def _record(reader: Reader, text: str, source: str, visibility: Visibility, corr
     own = Citation(kind="run", name=actor.run.id, version=actor.run.id) if actor.run else None
     cited = citing.cite(actor, source) if source.strip() else own
     needs = {"j" if visibility == "public" else "o", reader.needs, LETTERS.get(cited.kind, "") if cited else ""}
+    # Or a run could write for the whole project, by correcting any item of it.
+    scoped = None if actor.run else corrected
     evidence = Evidence(
         text=text,
         visibility=visibility,
-        level=corrected["level"] if corrected else reader.level,
-        context=json.loads(corrected["context"]) if corrected else reader.context,
+        level=scoped["level"] if scoped else reader.level,
+        context=json.loads(scoped["context"]) if scoped else reader.context,
         needs="".join(sorted(needs | set(corrected["needs"] if corrected else ""))),
         by=actor.login,
         writer=actor.clearance.writer if actor.clearance.hosted else "",
@@ -67,21 +69,20 @@ def ingest(reader: Reader, text: str, visibility: Visibility, source: str) -> st
 
 
 def correct(reader: Reader, item: str, text: str, source: str) -> tuple[str, Row]:
-    """In the item's own scope. It is never public: its writer chose nothing of the kind."""
+    """In the item's scope, or in a run's own. It is never public: its writer chose nothing of the kind."""
     with recall.opened(reader) as memory:
         row = memory.one(item)
-    return _record(
-        reader, text, source, "confidential" if row["visibility"] == "confidential" else "internal", row
-    ), row
+    visibility: Visibility = "confidential" if row["visibility"] == "confidential" else "internal"
+    return _record(reader, text, source, visibility, row), row
 
 
 def forget(reader: Reader, item: str) -> tuple[str, bool]:
-    """Its id, and whether it is hidden already. One's own evidence is, and the rest waits for a person."""
+    """Its id, and whether it is hidden already. One's own is, unless a person has decided anything about it."""
     actor = reader.actor
     _check_writer(actor)
     with recall.opened(reader) as memory:
         row = memory.one(item, HAS_RIGHTS) if sync.was_written() else memory.one(item)
-    is_own = row["by"] == actor.login and row["status"] != ledger.KNOWLEDGE
+    is_own = row["by"] == actor.login and not (row["decided_by"] or row["series"])
     _write(actor, Act(act=(Verb.WITHDRAW if is_own else Verb.ASK_TO_FORGET).value, by=actor.login), [row["id"]])
     return row["id"], is_own
 
@@ -109,8 +110,9 @@ def decide(actor: Actor, item: str, verb: str, to: str = "") -> None:
     if verb not in DECISIONS or not (verb == Verb.DESTROY or ledger.changes_by(row, act)):
         raise OcxError("The item has changed since you opened the page, so nothing was done. Look at it again.")
     _write(actor, act, [row["id"]])
-    with recall.opened(reader):
-        pass  # so that what was destroyed is gone when this returns
+    with recall.opened(reader) as memory:  # which deletes a destroyed item's key and words
+        if ledger.is_on(memory.db, ledger.UNWIPED + row["id"]):
+            raise Busy("It is destroyed, but not yet wiped from the index, which is busy. Its next use will wipe it.")
 
 
 def allow_all(actor: Actor, allowed: bool) -> None:

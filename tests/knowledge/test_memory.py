@@ -1,15 +1,18 @@
 import json
 import re
 import shutil
+import sqlite3
 from datetime import timedelta
 
 import pytest
 from django.utils import timezone
 
+from knowledge import index
 from knowledge.memory import statements
 from ocxweb import folders
 from ocxweb.fossil import artifacts
 from ocxweb.tools import registry
+from tests.support import block
 from tests.support.repo import Repo
 
 TASK = {"repo": "shop", "task": "Fix login", "client": "Acme", "session": "s1", "runtime": "an agent"}
@@ -293,3 +296,62 @@ def test_fossil_holds_only_ciphertext_and_a_restored_key_is_destroyed_again(serv
     statements.key_path("demo", item).write_bytes(key)
     shutil.rmtree(folders.inside("index"))
     assert (texts(agent), statements.key_path("demo", item).exists()) == (["tulip"], False)
+
+
+def test_a_runs_correction_stays_on_its_thread_until_it_is_promoted(server, agent):
+    old, run = ingest(agent, "The port is 8080.", {}, visibility="public"), in_run(server, memory="write")
+    new = run("brain_correct", item=old, text="The port is 9090.")[1]["id"]
+    assert texts(agent, "port") == ["The port is 8080."]
+    assert run("brain_preview", query="port")[1]["contradictions"] == [f"{old[:10]} is corrected by {new[:10]}"]
+    decide(server, new, "promote")
+    assert texts(agent, "port") == ["The port is 9090."]
+
+
+def test_an_agent_cannot_withdraw_what_a_person_widened_or_how_a_run_ended(server, agent):
+    item = ingest(agent, "A finding")
+    decide(server, item, "widen project")
+    server.repo.pattern("earlier", command=["true"], user="agent-x", checkout=False)
+    server.repo.ask(pattern="earlier")
+    server.carry_out(outcome="failed", note="A blunder")
+    run = in_run(server, memory="write")
+    (ended,) = run("brain_search", query="blunder")[1]["items"]
+    assert (ended["sender"], run("brain_forget", item=ended["id"])[0]) == ("agent-x", 200)
+    assert "stays" in agent.call("brain_forget", item=item)["note"]
+    assert len(texts(agent, "finding blunder")) == 2
+
+
+def test_a_comparison_leaves_no_answers_for_the_next_attempt(server, agent):
+    server.repo.commit({"a": "wrong"})
+    server.repo.pattern("test", command=["true"])
+    server.repo.pattern("one", command=["true"], user="agent-one")
+    server.repo.wiki("task/mend", "Mend a.\n\n" + block("task", check="test"))
+    server.sync()
+    agent.call("compare", task="mend", patterns="one")
+    server.node.push(hold := server.begin(), {"a": b"right"})
+    server.node.finish(hold, note="It was a typo.")
+    server.carry_out(outcome="failed", log=b"expected 42\n")
+    assert texts(agent) == []
+
+
+def test_an_id_from_search_is_cited_at_that_version(server, agent):
+    first, _ = server.repo.wiki("Notes", "One"), server.repo.commit({"a.md": "An otter"})
+    server.repo.wiki("Notes", "Two")
+    server.sync()
+    (hit,) = agent.call("search", query="otter")["results"]
+    items = [agent.call("brain_get", item=ingest(agent, "x", {}, source=each)) for each in (first, hit["id"])]
+    assert [(item["source"], item["stale"]) for item in items] == [("wiki Notes", True), ("file a.md", False)]
+
+
+def test_a_wipe_that_a_reader_held_up_is_made_good(server, agent, monkeypatch):
+    with index.opened("demo") as reader:
+        item = ingest(agent, "rosebud")
+        assert texts(agent) == ["rosebud"]
+        reader.execute("BEGIN").execute("SELECT * FROM items").fetchall()
+        with monkeypatch.context() as patch:
+            connect = sqlite3.connect
+            patch.setattr(sqlite3, "connect", lambda *given, **more: connect(*given, **more | {"timeout": 0.05}))
+            told = decide(server, item, "destroy")
+        reader.commit()
+        assert texts(agent) == []
+        assert not any(b"rosebud" in path.read_bytes() for path in folders.inside("index").iterdir())
+    assert "not yet wiped" in told
