@@ -7,6 +7,7 @@ from django.db.models import QuerySet
 
 from ocxweb.errors import OcxError
 from ocxweb.fossil import checkins
+from ocxweb.mirror import pages as mirrored
 from ocxweb.mirror.conversation import Place
 from ocxweb.mirror.models import Artifact, Post, Project, Thread, Ticket, TicketChange, WikiVersion
 from ocxweb.protocol import finder, pages
@@ -26,7 +27,12 @@ _WORDS_OF_A_REQUEST = 12
 
 def text_of(row: WikiVersion | Post | TicketChange) -> str:
     """What is searched and quoted: no message, and no page's settings."""
-    text = row.text[:POST_BYTES]
+    description = row.fields.get("comment") if isinstance(row, TicketChange) else None
+    return "\n\n".join(_prose(each) for each in dict.fromkeys([row.text, description or row.text]))
+
+
+def _prose(whole: str) -> str:
+    text = whole[:POST_BYTES]
     return finder.prose(text) if finder.worth_searching(text) else finder.normalized(text)
 
 
@@ -54,9 +60,11 @@ def _pages(db: Db, project: Project, arrived: list[WikiVersion]) -> None:
     if not arrived:
         return
     packs, names = {pack.key: pack for pack in Pack.objects.filter(project=project)}, {each.name for each in arrived}
-    for version in (each for each in arrived if each.key.startswith(pages.Pack.prefix)):
-        with suppress(Invalid):
-            names |= pages.Pack.from_text(version.text).pages.keys()
+    for version in (each for each in arrived if each.trusted and each.key.startswith(pages.Pack.prefix)):
+        trusted = mirrored.versions(project, version.key).filter(trusted=True)
+        for each in trusted.filter(artifact__position__lte=version.artifact.position)[:2]:  # and the one before it
+            with suppress(Invalid):
+                names |= pages.Pack.from_text(each.text).pages.keys()
         names |= documents.versions(db, f"{version.key}\n").keys()
     changed = {each.key for each in arrived} | {key for key, pack in packs.items() if names & pack.pages.keys()}
     for key in (key for key in changed if key.startswith(pages.Pack.prefix)):
@@ -84,8 +92,11 @@ def _is_said(row: Post | TicketChange) -> bool:
 def _posts(db: Db, project: Project, arrived: list[Post]) -> None:
     threads = {post.thread for post in arrived}
     titles = dict(Thread.objects.filter(project=project, root__in=threads).values_list("root", "title"))
-    latest = {post.artifact.hash: post for post in arrived if not post.previous}
-    for thread in {post.thread for post in arrived if post.previous}:
+    posts = Post.objects.filter(project=project).select_related("artifact")
+    retitled = posts.filter(thread__in={post.thread for post in arrived if post.previous and post.title})
+    latest = {post.artifact.hash: post for post in (*arrived, *retitled) if not post.previous}
+    # An edit can arrive before the post that it replaces.
+    for thread in set(posts.filter(thread__in=threads).exclude(previous="").values_list("thread", flat=True)):
         latest |= Place(thread, on_ticket=False).last_edits(project)
     for first, post in latest.items():
         version, title = post.artifact.hash, titles.get(post.thread, "")[:200]
@@ -97,8 +108,10 @@ def _posts(db: Db, project: Project, arrived: list[Post]) -> None:
 def _ticket(project: Project, uuid: str) -> list[Document]:
     ticket = Ticket.objects.filter(project=project, uuid=uuid).first()
     changes = TicketChange.objects.filter(project=project, ticket=uuid).select_related("artifact")
-    rows, description = list(changes.order_by("artifact__position")), ticket.fields.get("comment") if ticket else None
-    said = [row for row in rows if _is_said(row) and row.fields.get("comment", description) == description]
+    rows = list(changes.order_by("artifact__position"))
+    for row in [row for row in rows if "comment" in row.fields][:-1]:  # its description was replaced
+        row.text = "" if row.fields.pop("comment") == row.text else row.text
+    said = [row for row in rows if _is_said(row)]
     title, path = ticket.title[:200] if ticket else "", f"/tktview/{uuid}"
     return [
         Document("ticket", uuid, title, row.artifact.hash, path, text_of(row) if said else "", is_titled=not number)

@@ -1,10 +1,12 @@
 import pytest
+from django.db import connection
 from hypothesis import given, settings, strategies
 
-from knowledge import documents, index, texts
+from knowledge import documents, following, index, texts
 from knowledge.documents import Document
-from ocxweb.fossil import artifacts
+from ocxweb.fossil import artifacts, cards
 from ocxweb.mirror import signals, sync
+from ocxweb.mirror.models import Artifact
 from tests.support import block
 
 
@@ -172,3 +174,38 @@ def test_a_long_page_is_found_by_its_passage():
         filled(db, [("", text)])
         (hit,) = documents.search(db, "heron", "j", 5, spread=False)
     assert 0 < len(text) - hit.offset <= texts.PASSAGE_CHARACTERS
+
+
+def test_a_post_is_found_as_last_edited_under_its_present_title(server):
+    root = server.repo.post("A question")
+    reply = server.repo.draft("A walrus", to=root)
+    server.repo.post("A seal", to=root, previous=cards.name_of(reply.encode()))
+    assert kinds(server, "seal") == ["post"]
+    server.repo.push("dev", reply)
+    assert kinds(server, "walrus") == []
+    server.repo.post("A question", previous=root, root=root, title="Renamed")
+    assert [hit["title"] for hit in found(server, "seal")] == ["Renamed"]
+
+
+def test_a_tickets_description_is_found_beside_a_comment_that_came_with_it(server):
+    ticket, _ = server.repo.ticket(title="A fault", comment="A walrus", icomment="A seal")
+    server.repo.ticket(ticket=ticket, **{"+comment": ", and an orca"})
+    assert kinds(server, "walrus") == kinds(server, "seal") == kinds(server, "orca") == ["ticket"]
+    server.repo.ticket(ticket=ticket, comment="A whale")
+    assert (kinds(server, "walrus"), kinds(server, "seal")) == ([], ["ticket"])
+
+
+def test_an_artifact_is_not_taken_before_the_mirror_has_read_it(server):
+    """Another process mirrors it just before the step asks for its batch."""
+    page, taken = server.repo.wiki("Notes", "An otter"), []
+    server.sync()
+    part = following.Part("trial", {}, lambda db, project, batch: taken.extend(each.hash for each in batch))
+
+    def meanwhile(execute, sql, *more):
+        if sql.endswith("LIMIT 500"):
+            Artifact.objects.filter(hash=page).update(unread=True)
+        return execute(sql, *more)
+
+    with index.opened("demo") as db, connection.execute_wrapper(meanwhile):
+        part.catch_up(db, server.project, 5)
+    assert (bool(taken), page in taken) == (True, False)
