@@ -20,10 +20,13 @@ from .models import latest_versions
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)", re.DOTALL)
 _CODE_OR_LINK = re.compile(
-    r"(?s:```.*?```)|`[^`\n]*`|\[\[([^\]|\n]+)(?:\|([^\]\n]*))?\]\]|\[([^\]\n]*)\]\(<?([^)>#\n]+)(?:#[^)\n]*)?>?\)"
+    r"(?s:```.*?```)|`[^`\n]*`"
+    r"|\[\[([^\[\]|#\n]+)(?:#[^\[\]|\n]*)?(?:\|([^\[\]\n]*))?\]\]"
+    r'|\[([^\[\]\n]*)\]\(<?([^)>#"\n]{1,400}+)(?:[#">][^)\n]{0,400}+)?\)'
 )
 _ENDINGS = (".md", ".markdown")
 _NAME_BYTES = 100
+_VALUE_CHARACTERS = 5000
 _OF_THE_FORGE = ("index.md", "log.md", "schema.md")
 
 
@@ -40,7 +43,8 @@ def import_folder(actor: Actor, folder: Path, name: str = "") -> Imported:
     packs.check_admin(actor)
     is_occ = (folder / "manifest.yaml").is_file() and (folder / "wiki").is_dir()
     manifest = _mapping(_read(folder / "manifest.yaml"), folder / "manifest.yaml") if is_occ else {}
-    name = plain_name(name) or "-".join(re.findall(r"[a-z0-9]+", str(manifest.get("name") or folder.name).lower()))
+    manifest = {key: _plain(manifest.get(key, "")) for key in ("name", "title", "summary")}
+    name = plain_name(name) or "-".join(re.findall(r"[a-z0-9]+", (manifest["name"] or folder.name).lower()))
     top = folder / "wiki" if is_occ else folder
     found = [path for path in sorted(top.rglob("*")) if path.suffix.lower() in _ENDINGS and _is_plain(path, top)]
     files = _listed(top, found) if is_occ else found
@@ -49,8 +53,10 @@ def import_folder(actor: Actor, folder: Path, name: str = "") -> Imported:
     names = _page_names(name, top / "concepts" if is_occ else top, top, files)
     sync.catch_up(actor.project)
     latest, versions, new = latest_versions(actor.project, list(names.values())), {}, []
+    slugs = {each.stem.casefold(): page for each, page in reversed(names.items())}
+    slugs |= {page.removeprefix(f"kb/{name}/").casefold(): page for page in names.values()}
     for path, page in names.items():
-        text, before = _page_text(path, names), latest.get(page)
+        text, before = _page_text(path, names, slugs), latest.get(page)
         if before and before.text == text:
             versions[page] = before.artifact.hash
         else:
@@ -60,8 +66,8 @@ def import_folder(actor: Actor, folder: Path, name: str = "") -> Imported:
             )
             versions[page] = cards.name_of(new[-1])
     earlier = packs.visible_to(actor).filter(name=name).first()
-    title = str(manifest.get("title") or (earlier.title if earlier else manifest.get("name") or folder.name))
-    summary = str(manifest.get("summary") or (earlier.prose if earlier else ""))
+    title = manifest["title"] or (earlier.title if earlier else manifest["name"] or folder.name)
+    summary = manifest["summary"] or (earlier.prose if earlier else "")
     pack = packs.version_for(actor, name, title, summary, versions)
     if not earlier or (earlier.pages, earlier.title, earlier.prose) != (versions, title, summary.strip()):
         sync.write(actor.project, pack, files=new)
@@ -118,14 +124,15 @@ def _page_names(pack: str, usual: Path, top: Path, files: list[Path]) -> dict[Pa
     return {path: name for name, path in names.items()}
 
 
-def _page_text(path: Path, names: dict[Path, str]) -> str:
+def _page_text(path: Path, names: dict[Path, str], slugs: dict[str, str]) -> str:
     """Its front matter becomes a heading, a first paragraph and a last section, which Fossil can show."""
     text = _read(path)
     front = _FRONT_MATTER.match(text)
     facts = _mapping(front[1], path) if front else {}
-    body = _linked(text[front.end() if front and facts else 0 :], path, names).strip()
-    if heading := texts.title_of(body, ""):
-        body = body.partition("\n")[2].strip()
+    body = _linked(text[front.end() if front and facts else 0 :], path, names, slugs).strip()
+    heading = ""
+    if body.startswith("# "):
+        heading, _, body = (each.strip() for each in body[2:].partition("\n"))
     title, summary = _plain(facts.pop("title", "")) or heading or path.stem, _plain(facts.pop("summary", ""))
     about = "\n".join(
         f"- {writing.as_text(f'{key}: {_plain(value)}')}" for key, value in facts.items() if key != "slug"
@@ -135,22 +142,22 @@ def _page_text(path: Path, names: dict[Path, str]) -> str:
 
 
 def _plain(value: Any, depth: int = 3) -> str:
-    """The depth is bounded, because YAML's aliases can make a loop."""
+    """Bounded, because YAML's aliases can make a loop, or repeat a text without end."""
     if isinstance(value, str):
-        return " ".join(value.split())
+        return " ".join(value[:_VALUE_CHARACTERS].split())
     inner = list(value.values() if isinstance(value, dict) else value)[:50] if depth else []
-    return ", ".join(_plain(each, depth - 1) for each in inner)
+    return ", ".join(_plain(each, depth - 1) for each in inner)[:_VALUE_CHARACTERS]
 
 
-def _linked(text: str, path: Path, names: dict[Path, str]) -> str:
+def _linked(text: str, path: Path, names: dict[Path, str], slugs: dict[str, str]) -> str:
     """Links between the folder's files lead to their pages."""
 
     def link(found: re.Match[str]) -> str:
         slug, label, text, address = found.groups()
         if slug:
-            page = next((names[each] for each in names if each.stem.casefold() == plain_name(slug)), None)
+            page = slugs.get(plain_name(slug))
         else:
-            page = address and names.get(Path(texts.beside(str(path), unquote(address.strip()))))
+            page = names.get(Path(texts.beside(str(path), unquote((address or "").strip()))))
         return f"[{(label or slug or text).strip()}](/wiki?name={quote(page)})" if page else found[0]
 
     return _CODE_OR_LINK.sub(link, text)

@@ -127,3 +127,23 @@ def test_a_bad_file_is_named_and_nothing_is_imported(server, tmp_path, files, ca
     with pytest.raises(OcxError, match=cause):
         imported(server, folder_of(tmp_path, {"a.md": "Good"} | files))
     assert server.repo.newest() == last
+
+
+def test_a_page_that_leaves_a_pack_is_found_again_though_its_approved_version_was_absent(server):
+    server.repo.wiki("Otter", "It swims.")
+    server.repo.wiki("pack/river", block("pack", pages={"Otter": "a" * 64}))
+    assert served(server, "swims") == []
+    server.repo.wiki("pack/river", block("pack"))
+    assert served(server, "swims") == [(None, "It swims.")]
+
+
+def test_headings_and_links_survive_an_import(server, tmp_path):
+    files = {
+        "a.md": '---\ntitle: A\n---\n## See Also\n[B](b.md "The B") [[deep/c]] [[b#top|Top]]',
+        "b.md": "# C#\n" + "[" * 50_000,
+        "deep/c.md": "## Part\nText",
+    }
+    imported(server, folder_of(tmp_path, files), name="n")
+    a, b, c = (page.text for _, page in sorted(Pack.objects.get().approved(Pack.objects.get().pages).items()))
+    assert a == "# A\n\n## See Also\n[B](/wiki?name=kb/n/b) [deep/c](/wiki?name=kb/n/deep/c) [Top](/wiki?name=kb/n/b)\n"
+    assert (b[:6], c) == ("# C#\n\n", "# c\n\n## Part\nText\n")
