@@ -9,9 +9,10 @@ from urllib.parse import quote, unquote
 import yaml
 
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import OcxError
+from ocxweb.errors import Busy, OcxError
 from ocxweb.fossil import artifacts, cards
 from ocxweb.mirror import sync
+from ocxweb.mirror.models import Outgoing
 from ocxweb.protocol import finder, writing
 from ocxweb.protocol.words import POST_BYTES, plain_name
 
@@ -70,9 +71,21 @@ def import_folder(actor: Actor, folder: Path, name: str = "") -> Imported:
     summary = manifest["summary"] or (earlier.prose if earlier else "")
     pack = packs.version_for(actor, name, title, summary, versions)
     if not earlier or (earlier.pages, earlier.title, earlier.prose) != (versions, title, summary.strip()):
-        sync.write(actor.project, pack, files=new)
+        _write(actor, pack, new)
     left_out = [str(path.relative_to(folder)) for path in found if path not in names and path.name not in _OF_THE_FORGE]
     return Imported(name, len(names), len(new), left_out)
+
+
+def _write(actor: Actor, pack: artifacts.WikiPage, pages: list[bytes]) -> None:
+    """A large pack takes more pushes than one write waits for."""
+    try:
+        sync.write(actor.project, pack, files=pages)
+    except Busy:
+        unsent = Outgoing.objects.filter(project=actor.project, sender=actor.login)
+        while left := unsent.count():
+            sync.catch_up(actor.project)
+            if unsent.count() >= left:
+                raise
 
 
 def _is_plain(path: Path, top: Path) -> bool:

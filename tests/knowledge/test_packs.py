@@ -4,6 +4,7 @@ from knowledge import importing
 from knowledge.models import Pack
 from ocxweb.accounts import people
 from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.mirror import outbox
 from tests.support import block
 from tests.support.server import as_shown, mirror
 
@@ -147,3 +148,9 @@ def test_headings_and_links_survive_an_import(server, tmp_path):
     a, b, c = (page.text for _, page in sorted(Pack.objects.get().approved(Pack.objects.get().pages).items()))
     assert a == "# A\n\n## See Also\n[B](/wiki?name=kb/n/b) [deep/c](/wiki?name=kb/n/deep/c) [Top](/wiki?name=kb/n/b)\n"
     assert (b[:6], c) == ("# C#\n\n", "# c\n\n## Part\nText\n")
+
+
+def test_a_pack_that_takes_many_pushes_is_imported_whole(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(outbox, "_PUSH_ROWS", 1)
+    assert imported(server, folder_of(tmp_path, {f"{name}.md": "Text" for name in "abc"})).written == 3
+    assert len(Pack.objects.get().pages) == 3
