@@ -38,16 +38,27 @@ def catalogue(request: HttpRequest, actor: Actor) -> HttpResponse:
 def search(request: HttpRequest, actor: Actor) -> HttpResponse:
     query, pack = request.GET.get("q", "").strip(), request.GET.get("pack", "")
     found = searching.search(actor, query, _RESULTS, pack=pack)
-    excerpts = (SafeString(escape(each.excerpt).replace(OPEN, "<mark>").replace(CLOSE, "</mark>")) for each in found)
+    excerpts = (
+        SafeString(escape(_plain(each.excerpt)).replace(OPEN, "<mark>").replace(CLOSE, "</mark>")) for each in found
+    )
     results = list(zip(searching.Hit.of_all(actor, found), excerpts, strict=True))
     context = {"query": query, "pack": pack, "results": results, "patterns": answers.patterns_for(actor)}
     return show(request, actor, "knowledge/search.html", context)
 
 
+def _plain(line: str) -> str:
+    """Without the marks of Markdown. It was cut anywhere, so it cannot be rendered."""
+    line = re.sub(r"!?\[([^\[\]]*)\]\([^()\s]*\)?", r"\1", line)
+    line = re.sub(r"```\w*|`|\*\*|(?<!\S)#+ ", "", line)
+    return re.sub(r"(?<!\S)\|(?:[-:]*\|| \|)*(?!\S)", "·", line).strip("· ")
+
+
 @project_page
 def pack(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     found = packs.find(actor, name)
-    entries = sorted(packs.entries(found), key=lambda entry: not entry.waiting)
+    entries = [
+        (entry, _plain(entry.summary)) for entry in sorted(packs.entries(found), key=lambda entry: not entry.waiting)
+    ]
     return show(request, actor, "knowledge/pack.html", {"pack": found, "entries": entries})
 
 
