@@ -85,7 +85,7 @@ class Model:
             ) as response:
                 is_stream = response.headers.get_content_type() == "text/event-stream"
                 return self.read(_events(response) if is_stream else [json.load(response)], shown)
-        except (OSError, HTTPException, ValueError, LookupError, TypeError) as error:
+        except (OSError, HTTPException, ValueError, LookupError, TypeError, AttributeError) as error:
             said = said_in(error) if isinstance(error, HTTPError) else ""
             raise Stop(
                 f"The model at {url} gave no answer ({error}{said and ': '}{said}). Check that it is running, that "
@@ -104,8 +104,8 @@ class Model:
                     shown(part)
         if not reason:
             raise ValueError("it broke off")
-        self.usage["input_tokens"] += usage.get("prompt_tokens", 0)
-        self.usage["output_tokens"] += usage.get("completion_tokens", 0)
+        self.usage["input_tokens"] += usage.get("prompt_tokens") or 0
+        self.usage["output_tokens"] += usage.get("completion_tokens") or 0
         return text, reason == "length"
 
 

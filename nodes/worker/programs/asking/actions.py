@@ -19,13 +19,17 @@ from urllib.parse import urlencode
 from urllib.request import urlopen
 
 from ..calling import Json, Refused, said_in, send, tool
-from .sources import Source
+from .sources import Source, keywords
 
 _URL = re.compile(r"https?://[^\s<>\"`]+", re.IGNORECASE)
+POLITELY = r"((please|now|also|(can|could|would) you) )*"
+# A request, and not a question about the web: the whole question goes to the search engine.
 _ASKS_FOR_WEB = re.compile(
-    r"\b(search|check|look( \w+){0,3}|find( \w+){0,6}) (on )?(the )?(web|internet|online)\b(?! (app|serv|page|site|ui))"
-    r"|\bon the (web|internet)\b(?! (app|serv|page|site|ui))|\bweb search\b",
-    re.IGNORECASE,
+    rf"(^|[.,:;!?] |\band ){POLITELY}"
+    r"((search|check|look|find|research)\b(( the)? (web|internet)|[^.?!\n]{0,100} (on the (web|internet)|online))"
+    r"|(do |run )?(a )?web search|(what does|according to) the (web|internet))"
+    r"(?= *([.,:;!?]|$)| (for|about|on|and|to|if|whether|wh\w+|how|say|too)\b)",
+    re.IGNORECASE | re.MULTILINE,
 )
 _AUDIO = (".mp3", ".wav", ".m4a", ".ogg", ".flac", ".webm")
 _CHARACTERS = 200_000
@@ -48,8 +52,19 @@ class Reach:
         return list(dict.fromkeys(url.rstrip(")") if "(" not in url else url for url in found))[:_AT_ONCE]
 
     @property
+    def is_more_than_urls(self) -> bool:
+        """Unlike "Read URL" or "What is on URL?"."""
+        return bool(self.urls) and len(keywords(_URL.sub("", self.question))) > 1
+
+    @property
     def asks_for_web(self) -> bool:
         return bool(_ASKS_FOR_WEB.search(self.question))
+
+    @property
+    def code(self) -> str:
+        """The question's first block."""
+        found = re.search(r"```\w*\r?\n(.*?)```", self.question, re.DOTALL)
+        return found[1] if found else ""
 
     @cached_property
     def files(self) -> list[str]:
@@ -81,7 +96,8 @@ class Reach:
         return (named or own)[:_AT_ONCE]
 
     def _names(self, name: str) -> bool:
-        return "." in name and bool(re.search(rf"(?<![\w/]){re.escape(name)}(?!\w)", self.question, re.IGNORECASE))
+        name, question = name.lower(), self.question.lower()
+        return "." in name and name in question and bool(re.search(rf"(?<![\w/]){re.escape(name)}(?!\w)", question))
 
     def read_file(self, path: str) -> Source:
         if path.lower().endswith((".pdf", *_AUDIO)) and path in self.files:
@@ -174,7 +190,7 @@ def fetch(url: str) -> Source:
         with suppress(LookupError):
             content = content.decode(charset, errors="replace").encode()
         words.feed(content.decode(errors="replace"))
-        content = re.sub(r"\s*\n\s*", "\n", "".join(words.parts)).encode()
+        content = "\n".join(filter(None, map(str.strip, "".join(words.parts).splitlines()))).encode()
     return Source("web", url, text_of(url, content))
 
 
@@ -193,7 +209,7 @@ def run_code(code: str) -> str:
     """With none of the run's variables, and outside the checkout, whose changes would be checked in."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
         process = subprocess.Popen(
-            [sys.executable, "-I", "-u", "-c", code],
+            [sys.executable, "-I", "-u", "-c", code.replace("\0", "").encode(errors="replace")],
             cwd=folder,
             env={},
             stdin=subprocess.DEVNULL,
@@ -209,6 +225,13 @@ def run_code(code: str) -> str:
         output.seek(max(output.seek(0, 2) - 4000, 0))
         printed = output.read().decode(errors="replace")
     return f"I ran this:\n\n{verbatim(code)}\n\n{ending} It printed:\n\n{verbatim(printed)}"
+
+
+def list_files() -> str:
+    found = tool("file_list")
+    return "These are the checkout's files:\n\n" + verbatim(
+        "\n".join(found["files"] + ["There are more."] * bool(found["more"]))
+    )
 
 
 def catalogue(question: str) -> str:

@@ -3,19 +3,26 @@
 import re
 import unicodedata
 
+from .sources import unlinked
+
 _CITATION = re.compile(r"\[(\d{1,4}(?: *, *\d{1,4})*)\](?!\()")
 _CITATIONS = r"(?: *\[\d[\d, ]*\])*"
-_QUOTATION = re.compile(
-    r"""(?m)"([^"\n]+)"|“([^”\n]+)”|`([^`\n]+)`|(?<!\w)['\u2018]([^'\u2019\n]{4,})['\u2019](?!\w)|^> *(.+)"""
-)
+_QUOTED = r'"[^"\n]*"|[“„][^“„”\n]*[”“]|«[^«»\n]*»|`[^`\n]*`|^>.*'
+_QUOTATION = re.compile(rf"(?m){_QUOTED}|(?<!\w)['\u2018](?:[^'\u2018\u2019\n]|\b['\u2019]\b){{4,}}['\u2019](?!\w)")
+_ADDRESS = re.compile(r"https?://[^\s<>\"`)\]]*[\w/]")
 _NUMBER = re.compile(r"\d+(?:,\d{3}(?!\d))*(?:\.\d+)*")
 _ITEM = re.compile(r"^[\s#]*\d+[.)] ")
 # A sentence takes the citations after its full stop along, and does not end inside a quotation.
-_QUOTED = r'"[^"\n]*"|“[^”\n]*”|`[^`\n]*`'
-_ENDING = rf'(?:[.!?]|(?<=[.!?]["”])){_CITATIONS}\.?(?= +[^a-z \[]| *$)'
+_ENDING = rf'(?:[.!?]|(?<=[.!?]["”]))(?<!e\.g\.)(?<!i\.e\.){_CITATIONS}\.?(?= +[^a-z \[]| *$)'
 _SENTENCE = re.compile(rf"(?m)(?=\S)(?:\d+[.)] )?(?>{_QUOTED}|[^\n])+?(?:{_ENDING}|$)")
-_FENCE = re.compile(r"^(```[^\n]*\n.*?^```)", re.MULTILINE | re.DOTALL)
-_IN_WORDS = dict(enumerate(re.findall(r"\w+", "zero one two three four five six seven eight nine ten eleven twelve")))
+_FENCE = re.compile(r"^( *```[^\n]*\n.*?^ *```)", re.MULTILINE | re.DOTALL)
+_UNITS = "zero one two three four five six seven eight nine"
+_TEENS = "ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_VALUES = {word: value for value, word in enumerate(f"{_UNITS} {_TEENS}".split())}
+_VALUES |= {word: 10 * value for value, word in enumerate(_TENS.split(), 2)}
+_VALUES |= {"hundred": 100, "thousand": 1000, "million": 10**6, "billion": 10**9}
+_IN_WORDS = re.compile(rf"\b(?:(?:{_TENS})-(?:{_UNITS})|{'|'.join(_VALUES)})\b".replace(" ", "|"))
 
 
 def sentences(text: str) -> list[str]:
@@ -30,21 +37,20 @@ def citations(text: str) -> set[int]:
 
 def _plain(text: str) -> str:
     """Letters and digits alone, so that line breaks, case and Markdown make no difference."""
-    words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", re.sub(r"\]\([^)\s]*\)", "", text)).casefold())
+    words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", unlinked(text)).casefold())
     return f" {' '.join(words)} "
 
 
-def _numbers(text: str) -> list[str]:
-    return [found.replace(",", "") for found in _NUMBER.findall(unicodedata.normalize("NFKC", text))]
+def _numbers(text: str) -> dict[str, str]:
+    """Each as it is written, with its digits."""
+    plain = unicodedata.normalize("NFKC", text).lower()
+    in_words = {each: str(sum(_VALUES[word] for word in each.split("-"))) for each in _IN_WORDS.findall(plain)}
+    return {each: each.replace(",", "") for each in _NUMBER.findall(plain)} | in_words
 
 
 class _Page:
     def __init__(self, text: str) -> None:
-        self.words = _plain(text)
-        self.numbers = {
-            *_numbers(text),
-            *(str(number) for number, word in _IN_WORDS.items() if f" {word} " in self.words),
-        }
+        self.text, self.words, self.numbers = text, _plain(text), set(_numbers(text).values())
 
 
 def checked(answer: str, texts: list[str], flagged: list[str]) -> str:
@@ -60,15 +66,14 @@ def checked(answer: str, texts: list[str], flagged: list[str]) -> str:
         cited, bare = citations(found[0]), _ITEM.sub("", found[0])
         own = [pages[number] for number in cited & pages.keys()] if cited else anywhere or list(pages.values())
         faults = [f"There is no source {number}" for number in sorted(cited - pages.keys())]
-        quotations = ["".join(groups) for groups in _QUOTATION.findall(bare)]
-        absent = [
-            f"“{_plain(each).strip()[:60]}”" for each in quotations if not _is_quoted(_CITATION.sub("", each), own)
-        ]
+        quotations = [each if each[0] == "`" else _CITATION.sub("", each) for each in _QUOTATION.findall(bare)]
+        absent = [f"“{_plain(each).strip()[:60]}”" for each in quotations if not _is_quoted(each, own)]
         absent += [
-            each
-            for each in dict.fromkeys(_numbers(_CITATION.sub("", bare)))
-            if not any(each in page.numbers for page in own)
+            written
+            for written, digits in _numbers(_CITATION.sub("", bare)).items()
+            if written != "one" and not any(digits in page.numbers for page in own)  # as in "no one"
         ]
+        absent += [f"`{each}`" for each in _ADDRESS.findall(bare) if not any(each in page.text for page in own)]
         faults += [f"Not in the cited source: {', '.join(absent)}"] if absent else []
         faults += ["The Critic found no support for this"] * (_plain(_CITATION.sub("", found[0])) in doubted)
         return mark(found[0], faults, " ")
@@ -85,4 +90,13 @@ def checked(answer: str, texts: list[str], flagged: list[str]) -> str:
 
 def _is_quoted(quotation: str, pages: list[_Page]) -> bool:
     pieces = [_plain(each) for each in re.split(r"\.\.\.|…", quotation) if _plain(each).strip()]
-    return not pieces or any(all(piece in page.words for piece in pieces) for page in pages)
+    return not pieces or any(_has_in_order(page.words, pieces) for page in pages)
+
+
+def _has_in_order(words: str, pieces: list[str]) -> bool:
+    for piece in pieces:
+        _, found, rest = words.partition(piece)
+        if not found:
+            return False
+        words = f" {rest}"
+    return True

@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import chain, zip_longest
 
 from ..calling import TEXT, Json, Refused, record, tool
-from .sources import Source
+from .sources import Source, keywords
 from .voice import Voice
 
 FEWEST, MOST = 4, 12
@@ -29,7 +29,8 @@ def pages_for(voice: Voice) -> int:
 def split(voice: Voice, question: str, known: str = "") -> list[str]:
     """With `known`, the queries are for what that leaves open."""
     if not voice.is_there:
-        return [each for each in re.split(r"(?<=\?)\s+", question) if each.strip()][:_QUERIES]
+        parts = (" ".join(keywords(each)) for each in re.split(r"(?<=\?)\s+", question))
+        return list(filter(None, parts))[:_QUERIES] or [question]
     said = f"{question}\n\nAsk only about what this draft leaves open:\n{known}" if known else question
     schema = record(queries={"type": "array", "items": TEXT, "minItems": 1, "maxItems": _QUERIES})
     found = voice.choose(voice.turn("Splitter", _SPLITTER, said, schema, _EXAMPLES)).get("queries")
@@ -40,10 +41,15 @@ def split(voice: Voice, question: str, known: str = "") -> list[str]:
 
 
 def search(queries: list[str]) -> list[Json]:
-    """The queries take turns, as the packs do within each. A mention is a question, and no answer."""
+    """The queries take turns, as the packs do within each."""
     found = [tool("search", query=query, limit=MOST, spread=True)["results"] for query in queries]
     hits = in_turns([[hit for hit in each if hit["matched"] >= _RELEVANT] for each in found])
-    return [hit for hit in hits if hit["kind"] in ("wiki", "file") or not hit["text"].startswith("@")]
+    return [hit for hit in hits if not _is_mention(hit)]
+
+
+def _is_mention(found: Json) -> bool:
+    """That is a question, and no answer. A long one's excerpt may not show it."""
+    return found["kind"] not in ("wiki", "file") and found["text"].lstrip().startswith("@")
 
 
 def in_turns(lists: list[list[Json]]) -> list[Json]:
@@ -52,7 +58,7 @@ def in_turns(lists: list[list[Json]]) -> list[Json]:
 
 def read(hits: list[Json], most: int) -> list[Source]:
     """The best hits, and for up to a third of the places, the pages that those name under See Also."""
-    pages = {hit["id"]: page for hit in hits[:most] if (page := _page(hit))}
+    pages = {hit["id"]: page for hit in hits[:most] if (page := _page(hit)) and not _is_mention(page)}
     kept = list(pages)[: most - most // 3]
     linked = [each for each in in_turns([pages[id]["see_also"] for id in kept]) if each["id"] not in kept]
     named = {each["id"]: each for each in (*hits, *linked)}

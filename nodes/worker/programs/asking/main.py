@@ -1,7 +1,6 @@
 """One question, from standard input to its checked answer."""
 
 import json
-import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -35,7 +34,7 @@ class Asking:
         if route == SMALL_TALK and (routing.is_greeting(self._question) or not gathering.search([self._question])):
             return _GREETING
         if route == "list_files":
-            return "These are the checkout's files:\n\n" + actions.verbatim("\n".join(self._reach.files))
+            return actions.list_files()
         if route == "catalogue":
             return actions.catalogue(self._question)
         if route == "run_code" and (code := self._code()):
@@ -44,8 +43,8 @@ class Asking:
         return "\n\n".join([self._grounded(skill), *self._faults])
 
     def _code(self) -> str:
-        if given := re.search(r"```\w*\n(.*?)```", self._question, re.DOTALL):
-            return given[1]
+        if self._reach.code:
+            return self._reach.code
         system = "Write a short Python program that prints the answer. The project's files are in /src. Answer in JSON."
         request = self._voice.turn("Programmer", system, self._question, record(code=TEXT))
         return str(self._voice.choose(request).get("code") or "") if self._voice.is_there else ""
@@ -54,6 +53,7 @@ class Asking:
         reach, steps = self._reach, list[Callable[[], Source | list[Source]]]()
         if "files" in skill.gather:
             steps += [partial(reach.read_file, path) for path in reach.named_files()]
+            steps += [partial(Source, "question", "The question's code", reach.code)] * bool(reach.code)
         if "documents" in skill.gather:
             steps += [partial(reach.read_attachment, name) for name in reach.named_attachments(or_own=not steps)]
         if "web" in skill.gather:
@@ -82,8 +82,10 @@ class Asking:
 
     def _grounded(self, skill: Skill) -> str:
         voice, question, outside = self._voice, self._question, self._outside(skill)
-        if self._faults and not outside and "pages" not in skill.gather:
+        # An address may be only an example, and a skill's phrase only a turn of speech. Then the pages may answer.
+        if self._faults and not outside and "pages" not in skill.gather and not self._reach.is_more_than_urls:
             raise Stop(" ".join(self._faults))
+        skill = PLAIN if "files" in skill.gather and not outside else skill
         tell("step", text="Searching.")
         queries = gathering.split(voice, question) if "pages" in skill.gather or not outside else []
         self._gather(outside, queries)
@@ -91,8 +93,7 @@ class Asking:
             return _NOTHING
         if not voice.is_there:
             passages = (
-                f"**[{number}]**\n\n" + re.sub(r"(?m)^#*", "> ", each.part.strip())
-                for number, each in enumerate(self.sources, 1)
+                f"**[{number}]** {_title(each)}\n\n{each.as_quotation()}" for number, each in enumerate(self.sources, 1)
             )
             return "\n\n".join([_NO_MODEL, *passages])
         draft = deliberating.draft(voice, question, self.sources, skill)
@@ -104,16 +105,20 @@ class Asking:
             raise Stop("The model wrote no draft. Raise MODEL_TOKENS, or use another model.")
         review, flagged = deliberating.review(voice, question, self.sources, draft)
         self._faults += [review] * (review == deliberating.UNREVIEWED)
-        text = deliberating.synthesize(voice, question, draft, review)
+        text = deliberating.synthesize(voice, question, draft, review) or draft
         return checking.checked(text, [f"{each.title}\n{each.text}" for each in self.sources], flagged)
+
+
+def _title(source: Source) -> str:
+    return "`" + " ".join(source.title.replace("`", "'").split())[:120] + "`"
 
 
 def _listed(sources: list[Source]) -> str:
     """For the post, where a hash in brackets is a link to that version."""
-    lines = []
-    for number, source in enumerate(sources, 1):
-        title = " ".join(source.title.replace("`", "'").split())[:120]
-        lines.append(f"{number}. `{title}`" + (f" [{source.id[:10]}](/info/{source.id})" if source.id else ""))
+    lines = [
+        f"{number}. {_title(source)}" + (f" [{source.id[:10]}](/info/{source.id})" if source.id else "")
+        for number, source in enumerate(sources, 1)
+    ]
     return "\n\nSources:\n\n" + "\n".join(lines) if lines else ""
 
 

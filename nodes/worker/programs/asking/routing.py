@@ -7,7 +7,7 @@ from importlib import resources
 from pathlib import Path
 
 from ..calling import Json, Stop, record
-from .actions import Reach
+from .actions import POLITELY, Reach
 from .voice import Voice
 
 KNOWLEDGE, SMALL_TALK = "knowledge", "small_talk"
@@ -17,9 +17,10 @@ _GREETING = re.compile(
     re.IGNORECASE,
 )
 _RULES = {
-    "run_code": r"\b(run|execute)\b[^\n]*\n*```",
-    "list_files": r"^\W*(please )?(list|show)( me)?( all)?( the)? files\W*$",
-    "catalogue": r"^\W*(please )?((list|show|browse)( me)?( all)?( the)? (packs|catalog(ue)?)\b|(which|what) packs\b)",
+    "run_code": rf"^\W*{POLITELY}(run|execute)\b[^\n]*+\s*```",
+    "list_files": rf"^\W*{POLITELY}(list|show)( me)?( all)?( the)? files\W*$",
+    "catalogue": rf"^\W*{POLITELY}((list|show|browse)( me)?( all)?( the)? (packs|catalog(ue)?)"
+    r"|(which|what) packs (are there|exist|do (we|you) have))\W*$",
 }
 _GATHERED = ("pages", "files", "documents", "web")
 _EXAMPLES: tuple[tuple[str, Json], ...] = (

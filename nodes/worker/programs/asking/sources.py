@@ -1,9 +1,20 @@
 """A source, and the part of it that fits the model's context."""
 
+import math
 import re
+from bisect import bisect_left
 from dataclasses import dataclass
 
 from ..calling import Json
+
+_FILLER = frozenset(
+    re.findall(
+        r"\w+",
+        """a about an and any anybody anyone are as at be by can could did do does explain for from had has have hello
+        here hey hi how i if in is it know m me my of on or please s somebody someone tell thanks that the there this to
+        was we were what when where whether which who why will with wonder wondering would you""",
+    )
+)
 
 
 @dataclass
@@ -21,35 +32,55 @@ class Source:
         return self.text[self.offset : self.offset + self.length]
 
     def narrow(self, question: str, room: int) -> None:
-        """To the stretch with the most of the question's rarer words. It begins where a line or a sentence does."""
-        text = self.text.lower()
-        places = {
-            stem: [each.start() for each in re.finditer(rf"\b{re.escape(stem)}", text)] for stem in stems(question)
-        }
-        hits = sorted(place for each in places.values() for place in each[:200])
-        starts = [0, *(_beginning(text, place, room // 3) for place in hits)]
+        """To the stretch that says most about the question's rarer words. A word in a heading counts for more."""
+        text, stems = self.text, {word[:5] for word in keywords(question)[:40]}
+        found = ([each.start() for each in re.finditer(rf"(?i)\b{re.escape(stem)}", text)] for stem in stems)
+        places = [each for each in found if each]
+        headings = {each.start(): each[0].lower() for each in re.finditer(r"(?m)^#+ .*", text)}
 
         def worth(start: int) -> float:
-            return sum(
-                1 + 1 / len(each) for each in places.values() if any(start <= at < start + room for at in each[:200])
-            )
+            end = _ending(text, start, room)
+            counts = ((bisect_left(each, end) - bisect_left(each, start), len(each)) for each in places)
+            titled = sum(stem in headings.get(start, "") for stem in stems if start)
+            return titled / 2 + sum((1 + math.log(near) / 4) * (1 + 1 / total) for near, total in counts if near)
 
-        self.offset = max(starts, key=worth) if len(text) > room else 0
-        self.length = min(room, len(self.text) - self.offset)
+        starts = sorted({_beginning(text, place, room // 2) for each in places for place in each[:200]})
+        self.offset = max(starts, key=worth, default=0) if len(text) > room else 0
+        self.length = _ending(text, self.offset, room) - self.offset
+
+    def as_quotation(self) -> str:
+        """Its part as Markdown, although that may begin within a code block or a table."""
+        is_in_code = len(re.findall(r"(?m)^ *```", self.text[: self.offset])) % 2
+        part = re.sub(r"(?m)^\|[-|: ]*$\n?", "", "```\n" * is_in_code + unlinked(self.part).strip("\n"))
+        part = re.sub(r"(?m)^\|(.*)", lambda row: "- " + re.sub(r" (\| )+", " · ", row[1].strip(" |")), part)
+        return re.sub(r"(?m)\A# |^(##+ )?", "> ", part)
 
     def record(self) -> Json:
         """With no text: the dashboard reads that with each viewer's own rights."""
         return {name: getattr(self, name) for name in ("id", "kind", "title", "pack", "offset", "length")}
 
 
-def stems(text: str) -> set[str]:
-    return {word[:5] for word in re.findall(r"[^\W_]{4,}|\d+", text.lower())[:40]}
+def keywords(text: str) -> list[str]:
+    return [word for word in re.findall(r"[^\W_]+", text.lower()) if word not in _FILLER]
+
+
+def unlinked(text: str) -> str:
+    return re.sub(r"!?\[([^\[\]]*)\]\([^()\s]*\)", r"\1", text)
 
 
 def _beginning(text: str, place: int, most_before: int) -> int:
-    earliest = max(place - most_before, 0)
-    found = re.compile(r"\n+|[.!?] +").search(text, earliest, place)
-    return found.end() if found and earliest else earliest
+    """Of its paragraph, or else of its sentence or its line."""
+    if (earliest := place - most_before) <= 0:
+        return 0
+    gaps = (gap for gap in ("\n\n", "|\n", ". ", ".\n", "\n") if gap in text[earliest:place])
+    return next((text.rfind(gap, earliest, place) + len(gap) for gap in gaps), earliest)
+
+
+def _ending(text: str, start: int, room: int) -> int:
+    if (limit := start + room) >= len(text):
+        return len(text)
+    ends = (text.rfind(gap, limit - room // 4, limit) + 1 for gap in ("\n\n", "|\n", ".\n", ". ", "\n", " "))
+    return next(filter(None, ends), limit)
 
 
 def quoted(number: int, source: Source, text: str) -> str:

@@ -54,11 +54,13 @@ class Voice(Model):
 
 
 def _without_thoughts(text: str) -> str:
-    return re.sub(r"^\s*<think>.*?</think>", "", text, flags=re.DOTALL).strip()
+    return re.sub(r"^\s*<think>.*?(</think>|$)", "", text, flags=re.DOTALL).strip()
 
 
 def _finished(text: str, is_cut: bool) -> str:
-    return _without_thoughts(text) + " …" * is_cut
+    """With each citation in the one form that is checked."""
+    text = re.sub(r"(?i)(?:\[sources? |【)(\d[\d, ]*)[\]】]", r"[\1]", _without_thoughts(text))
+    return text + " …" * (is_cut and bool(text))
 
 
 def parsed(text: str) -> Json:
