@@ -1,6 +1,5 @@
 from typing import Any
 
-from django.contrib import messages
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect
@@ -13,7 +12,7 @@ from ocxweb.mirror.models import Ticket
 from ocxweb.protocol import output, pages
 from ocxweb.protocol.messages import Protect
 from ocxweb.protocol.words import plain_name
-from ocxweb.web.pages import live, project_page, show
+from ocxweb.web.pages import live, project_page, show, warning_of_failure
 from patterns.models import Pattern
 from runs import branches, logs, taking
 from runs.models import Run
@@ -104,14 +103,10 @@ def from_ticket(request: HttpRequest, actor: Actor) -> HttpResponse:
 @require_POST
 def compare(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     found, repeat = _task(actor, name), request.POST.get("repeat", "").strip() or "1"
-    try:
+    with warning_of_failure(request):
         count = int(repeat) if repeat.isdecimal() and len(repeat) < 9 else 0
         return redirect(verbs.compare(actor, found.name, request.POST.getlist("patterns"), count))
-    except NotAllowed:
-        raise
-    except OcxError as error:
-        messages.warning(request, str(error))
-        return redirect(found)
+    return redirect(found)
 
 
 @project_page

@@ -13,13 +13,13 @@ _LINK = re.compile(r"\[\[([^\]|\n]{1,200})[^\]\n]{0,200}\]\]|\[([^\]\n]{1,200})\
 
 def title_of(text: str, otherwise: str) -> str:
     found = _HEADING.match(text.lstrip())
-    return (found[1].strip("# ") if found else "")[:200] or otherwise
+    return (re.sub(r" #+$", "", found[1][:300].strip()) if found else "")[:200] or otherwise
 
 
 def summary_of(text: str) -> str:
-    """Its first paragraph."""
+    """Its first paragraph of prose."""
     paragraphs = (" ".join(each.split()) for each in _HEADING.sub("", text[:5000]).split("\n\n"))
-    return next(filter(None, paragraphs), "")[:300]
+    return next((each for each in paragraphs if each and not each.startswith(("|", "```"))), "")[:300]
 
 
 def see_also(text: str, name: str) -> list[list[str]]:

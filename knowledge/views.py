@@ -9,9 +9,9 @@ from django.utils.safestring import SafeString
 from django.views.decorators.http import require_POST
 
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, OcxError, status_of
+from ocxweb.errors import OcxError, status_of
 from ocxweb.protocol.words import State
-from ocxweb.web.pages import is_poll, live, project_page, show
+from ocxweb.web.pages import is_poll, live, project_page, show, warning_of_failure
 from runs import verbs
 from runs.models import Run
 
@@ -80,13 +80,9 @@ def define(request: HttpRequest, actor: Actor, name: str = "") -> HttpResponse:
 @require_POST
 def approve(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     found = packs.find(actor, name)
-    try:
+    with warning_of_failure(request):
         packs.approve(actor, found, request.POST.get("base", ""), request.POST.get("version", ""))
         messages.success(request, "That version is approved.")
-    except NotAllowed:
-        raise
-    except OcxError as error:
-        messages.warning(request, str(error))
     return redirect(found)
 
 

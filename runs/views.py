@@ -10,10 +10,10 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST
 
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, OcxError, status_of
+from ocxweb.errors import OcxError, status_of
 from ocxweb.protocol import finder
 from ocxweb.protocol.words import Outcome, State
-from ocxweb.web.pages import is_poll, live, project_page, show
+from ocxweb.web.pages import is_poll, live, project_page, show, warning_of_failure
 from patterns.models import Pattern
 
 from . import branches, logs, replying, taking, terminal, verbs
@@ -153,13 +153,9 @@ def create(request: HttpRequest, actor: Actor) -> HttpResponse:
 @require_POST
 def act(request: HttpRequest, actor: Actor, run: str, verb: Callable[[Actor, Run], Run | None]) -> HttpResponse:
     found = verbs.find(actor, run)
-    try:
+    with warning_of_failure(request):
         return redirect(verb(actor, found) or found)
-    except NotAllowed:
-        raise
-    except OcxError as error:
-        messages.warning(request, str(error))
-        return redirect(found)
+    return redirect(found)
 
 
 @project_page

@@ -15,7 +15,7 @@ from ocxweb.protocol import finder
 from ocxweb.protocol.words import SERVER, Kind
 from runs.models import Run
 
-from .. import index
+from .. import answers, index
 from ..following import Part
 from ..index import Db
 from . import statements
@@ -75,11 +75,11 @@ def _finished(db: Db, project: Project, report: Post | TicketChange) -> None:
     found, id = finder.find(report.text, block_bytes=len(report.text) * 4), report.artifact.hash
     key = Run.key_of(project.name, str(found.fields.get("run")) if isinstance(found, finder.Message) else "")
     if run := Run.objects.filter(pk=key, ended_hash=id, shunned=False).exclude(started_hash="").first():
-        if _is_compared(run):
+        if _is_compared(run) or run.command == answers.PROGRAM:  # an answer only repeats what the search finds
             return
-        said = [f"{run.title}: {finder.prose(report.text)[:2000]}", run.prompt and f"It was asked: {run.prompt[:1000]}"]
+        asked = f"{run.title} was asked: {run.prompt[:1000]}\n\n" if run.prompt else f"{run.title}: "
         evidence = Evidence(
-            text="\n\n".join(filter(None, said)),
+            text=asked + finder.prose(report.text)[:2000],
             visibility="public",
             level="project",
             context={"task": run.thread, "session": run.hash},

@@ -10,8 +10,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, OcxError
-from ocxweb.web.pages import project_page, show
+from ocxweb.web.pages import project_page, show, warning_of_failure
 
 from . import ledger, recall, verbs
 from .access import HAS_RIGHTS, Reader
@@ -62,15 +61,11 @@ def review(request: HttpRequest, actor: Actor) -> HttpResponse:
 @require_POST
 def decide(request: HttpRequest, actor: Actor) -> HttpResponse:
     verb, _, to = request.POST.get("act", "").partition(" ")
-    try:
+    with warning_of_failure(request):
         if "all" in request.POST:
             verbs.allow_all(actor, request.POST["all"] == "allow")
         else:
             verbs.decide(actor, request.POST.get("item", ""), verb, to[:64])
             messages.success(request, _DONE[Verb(verb)])
-    except NotAllowed:
-        raise
-    except OcxError as error:
-        messages.warning(request, str(error))
     back = {name: request.GET[name] for name in ("shelf", "q") if request.GET.get(name)}
     return redirect(f"{reverse('memory', args=[actor.project.name])}?{urlencode(back)}".rstrip("?"))

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Literal
@@ -87,7 +88,10 @@ def store(project: str, evidence: Evidence) -> bytes:
     key = random(SecretBox.KEY_SIZE)
     sealed = base64.b64encode(SecretBox(key).encrypt(json.dumps(fields).encode())).decode()
     content = output.wrap(json.dumps({"ocx": VERSION, "kind": "sealed", "box": sealed}).encode())
-    folders.write_privately(key_path(project, name_of(content)), key)
+    folders.write_privately(path := key_path(project, name_of(content)), key)
+    for each in (path, path.parent):  # before Fossil has the item, or a power cut could leave it with no key
+        os.fsync(descriptor := os.open(each, os.O_RDONLY))
+        os.close(descriptor)
     return content
 
 

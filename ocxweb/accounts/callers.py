@@ -1,13 +1,13 @@
 """Who calls a tool, and what their token confines them to."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ocxweb.errors import NotAllowed, NotFound
 from ocxweb.mirror.models import Project
 from ocxweb.protocol.words import plain_name
 
 from . import people
-from .people import IN_PERSON, Actor, Clearance
+from .people import Actor, Clearance
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Caller:
     read_only: bool = False
     project: str = ""
     """The only one, if any."""
-    clearance: Clearance = IN_PERSON
+    clearance: Clearance = field(default_factory=Clearance)
 
     def actors(self) -> list[Actor]:
         """One for each project that the caller has any right in."""

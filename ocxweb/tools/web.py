@@ -92,7 +92,8 @@ def _serve(request: HttpRequest, actor: Actor, name: str, page: Show) -> HttpRes
     if request.method == "POST" or (not tool.writes and (as_json or fields.keys() & typed.keys())):
         try:
             arguments = {key: _value(key, fields[key], typed[key]) for key in fields if typed.get(key)}
-            result = registry.call(tool, Caller(actor.login, project=actor.project.name), arguments)
+            caller = Caller(actor.login, project=actor.project.name, clearance=people.IN_PERSON)
+            result = registry.call(tool, caller, arguments)
         except OcxError as error:
             if as_json:
                 return errors.handle(error)

@@ -2,11 +2,13 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any
 
 from django.conf import settings
+from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
@@ -18,6 +20,7 @@ from django_htmx.http import HTMX_STOP_POLLING, HttpResponseClientRedirect
 from ocxweb import site
 from ocxweb.accounts import people
 from ocxweb.accounts.people import Actor
+from ocxweb.errors import NotAllowed, OcxError
 from ocxweb.mirror.models import Project
 
 View = Callable[..., HttpResponseBase]
@@ -66,6 +69,17 @@ def live(
     response = HttpResponse(html, status=HTMX_STOP_POLLING if over else 200)
     response["X-Version"] = version[:16]
     return response
+
+
+@contextmanager
+def warning_of_failure(request: HttpRequest) -> Iterator[None]:
+    """An expected failure ends the block, and is shown on the next page. A missing right gets a page of its own."""
+    try:
+        yield
+    except NotAllowed:
+        raise
+    except OcxError as error:
+        messages.warning(request, str(error))
 
 
 def public_url() -> str:

@@ -16,7 +16,7 @@ from ocxweb.errors import NotAllowed, OcxError
 from ocxweb.mirror.lookup import by_prefix
 from ocxweb.protocol.words import Kind
 from ocxweb.web.middleware import allow
-from ocxweb.web.pages import is_poll, live, project_page
+from ocxweb.web.pages import is_poll, live, project_page, warning_of_failure
 from runs import terminal
 from runs.views import log_context
 
@@ -171,13 +171,9 @@ def _check_tends(actor: Actor, app: App) -> None:
 
 
 def _asked(request: HttpRequest, app: App, verb: Callable[[], Request], seconds: float) -> HttpResponse:
-    try:
+    with warning_of_failure(request):
         asked = verbs.await_answer(verb(), seconds)
         if asked.answer == Kind.SERVED:
             messages.success(request, f"{app.name} now serves release {asked.fields['release'][:10]}.")
         return redirect(asked)
-    except NotAllowed:
-        raise
-    except OcxError as error:
-        messages.warning(request, str(error))
-        return redirect(app)
+    return redirect(app)

@@ -132,7 +132,7 @@ def test_the_critic_can_fetch_more_of_a_page(ask, model):
 def test_routes(ask, model):
     assert (ask("Hello there!").route, model.roles) == ("small_talk", [])
     assert ask("Splendid morning, eh?", Router={"route": "small_talk"}).text.startswith("Hello")
-    for doubt in ({"route": "small_talk"}, {"route": "fetch_url"}, "no JSON"):
+    for doubt in ({"route": "small_talk"}, {"route": "fetch_url"}, {"route": "catalogue"}, "no JSON"):
         assert ask("The harbour toll?", Router=doubt, Critic="no JSON").text.endswith("no usable review.")
     nothing = ask("Who won the lacrosse cup in the harbour?")
     assert (nothing.text[:24], "Expert" in model.roles) == ("I found nothing relevant", False)

@@ -266,6 +266,9 @@ def test_finished_runs_leave_evidence_under_their_threads_rights(server):
         run = server.repo.ask(pattern="test", **fields)
         server.carry_out(outcome="failed", note="It broke.", log=b"KeyError: gigawatts\n")
     server.repo.ask(pattern="absent")
+    server.repo.pattern("ask", command=["ocx-ask"], checkout=False)
+    server.repo.ask(pattern="ask", prompt="What is flux?")
+    server.carry_out()
     server.sync()
     hosted = server.api("dev")
     assert len(texts(hosted, context={})) == len(texts(hosted, "gigawatts")) == 2

@@ -209,3 +209,12 @@ def test_an_artifact_is_not_taken_before_the_mirror_has_read_it(server):
     with index.opened("demo") as db, connection.execute_wrapper(meanwhile):
         part.catch_up(db, server.project, 5)
     assert (bool(taken), page in taken) == (True, False)
+
+
+def test_a_title_and_a_summary():
+    text = "# About C# ##\n\n| A | table |\n\nThe first\nwords.\n\nMore."
+    assert (texts.title_of(text, ""), texts.title_of("# C#", ""), texts.summary_of(text)) == (
+        "About C#",
+        "C#",
+        "The first words.",
+    )

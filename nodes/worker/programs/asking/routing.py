@@ -61,9 +61,14 @@ def skills() -> dict[str, Skill]:
 
 
 def actions_for(reach: Reach) -> dict[str, str]:
-    offered = {"catalogue": "list the packs of pages"}
+    """A small model chooses from a menu almost at random, so each needs a sign in the question."""
+    offered, words = {}, set(re.findall(r"\w+", reach.question.lower()))
+    if words & {"pack", "packs", "catalog", "catalogue", "topics"}:
+        offered["catalogue"] = "list the packs of pages"
+    if reach.files and words & {"files", "folder", "folders", "directory", "directories", "checkout"}:
+        offered["list_files"] = "list the project's files"
     if reach.files:
-        offered |= {"list_files": "list the project's files", "run_code": "compute something with a Python program"}
+        offered["run_code"] = "compute something with a Python program"
     if reach.named_files() or reach.named_attachments():
         offered["read_file"] = "read the file that the question names"
     if reach.urls:
