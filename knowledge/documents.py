@@ -25,6 +25,7 @@ OPEN, CLOSE = "\x02", "\x03"
 
 _MARKED = re.compile(f"{OPEN}([^{CLOSE}]*)")
 _ROWS = 200
+_COMMON = 10_000
 _WEAKEST_SHARE = 0.3
 """Of the best score. A shelf whose best is weaker gets no turn."""
 
@@ -85,29 +86,47 @@ def search(db: Db, query: str, letters: Collection[str], limit: int, *, pack: st
     """The best passage of each of the best documents. With `spread`, the packs and the kinds take turns."""
     if not (terms := index.terms_of(query)):
         return []
-    given = {"all": index.any_of(terms), "letters": json.dumps(list(letters)), "shelf": pack and f"pack/{pack}"}
+    given, ranked = {"letters": json.dumps(list(letters)), "shelf": pack and f"pack/{pack}"}, []
     # Only the exact query finds a small pack's pages among a large one's.
-    likeliest = "" if pack or spread else index.likeliest(db, "words", terms)
-    best = _ranked(db, given | {"likeliest": likeliest}, limit, spread)
-    if likeliest and len(best) < limit:
-        best = _ranked(db, given | {"likeliest": ""}, limit, spread)
+    for each in [] if pack or spread else index.likeliest({term: _count(db, term) for term in terms}):
+        ranked += _ranked(db, given | {"match": each}, spread=False)
+    best = _best(db, sorted(ranked, key=lambda passage: passage["score"]), limit)
+    if len(best) < limit:
+        best = _best(db, _ranked(db, given | {"match": index.any_of(terms)}, spread), limit)
     return [_found(db, passage, document, terms) for passage, document in best]
 
 
-def _ranked(db: Db, given: dict[str, str], limit: int, spread: bool) -> list[tuple[Row, Row]]:
-    among = "AND +words.rowid IN (SELECT rowid FROM words(:likeliest))" if given["likeliest"] else ""
-    sql = f"""SELECT p.id, document, offset, shelf, bm25(words, 3, 1) AS score
-              FROM words CROSS JOIN passages p ON p.id = words.rowid
-              WHERE words MATCH :all {among}
-              AND letter IN (SELECT value FROM json_each(:letters)) AND :shelf IN ('', shelf)"""
+def _count(db: Db, term: str) -> int:
+    """Counting stops where the order among such common terms no longer matters."""
+    sql = f"SELECT count(*) FROM (SELECT 1 FROM words(?) LIMIT {_COMMON})"
+    return int(db.execute(sql, [index.any_of([term])]).fetchone()[0])
+
+
+def compact(db: Db) -> None:
+    """Whenever it has grown by a tenth. A search must look in each of FTS5's segments."""
+    size = db.execute("SELECT coalesce(max(id), 0) FROM passages").fetchone()[0]
+    before = db.execute("SELECT at FROM cursors WHERE part = 'compacted'").fetchone()
+    if not before or not before[0] <= size <= before[0] * 1.1:
+        db.execute("INSERT INTO words(words) VALUES ('optimize')")
+        db.execute("REPLACE INTO cursors VALUES ('compacted', ?)", [size])
+
+
+def _ranked(db: Db, given: dict[str, str], spread: bool) -> list[Row]:
+    sql = """SELECT p.id, document, offset, shelf, bm25(words, 3, 1) AS score
+             FROM words CROSS JOIN passages p ON p.id = words.rowid
+             WHERE words MATCH :match AND letter IN (SELECT value FROM json_each(:letters)) AND :shelf IN ('', shelf)"""
     order = "score"
     if spread:
         sql = f"""WITH scored AS MATERIALIZED ({sql}), best AS (SELECT *, min(score) FROM scored GROUP BY document)
                   SELECT *, row_number() OVER (PARTITION BY shelf ORDER BY score) AS turn,
                   score > {_WEAKEST_SHARE} * min(score) OVER () AS is_weak FROM best"""
         order = "is_weak, turn, score"
+    return db.execute(f"{sql} ORDER BY {order} LIMIT {_ROWS}", given).fetchall()
+
+
+def _best(db: Db, passages: list[Row], limit: int) -> list[tuple[Row, Row]]:
     best: dict[tuple[str, str], tuple[Row, Row]] = {}
-    for passage in db.execute(f"{sql} ORDER BY {order} LIMIT {_ROWS}", given).fetchall():
+    for passage in passages:
         document = db.execute("SELECT * FROM documents WHERE id = ?", [passage["document"]]).fetchone()
         best.setdefault((document["kind"], document["name"]), (passage, document))
         if len(best) == limit:

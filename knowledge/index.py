@@ -2,10 +2,10 @@
 
 import re
 import sqlite3
+import threading
 import unicodedata
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from itertools import combinations
 from pathlib import Path
 
 from ocxweb import folders
@@ -15,7 +15,7 @@ Db = sqlite3.Connection
 
 TOKENIZER = "tokenize = 'porter unicode61 remove_diacritics 2'"
 _TERMS = 48
-_CANDIDATES = 2000
+_CANDIDATES = 1000
 _STOP_WORDS = frozenset(
     re.findall(
         r"\w+",
@@ -24,6 +24,12 @@ _STOP_WORDS = frozenset(
         where which who whom whose why will with would you your""",
     )
 )
+_SETTINGS = (
+    "PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16000; PRAGMA temp_store = MEMORY"
+)
+_MOST_IDLE = 4
+_idle: dict[Path, tuple[int, Db]] = {}
+_guard = threading.Lock()
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
@@ -37,9 +43,7 @@ def opened(project: str) -> Iterator[Db]:
     try:
         if not path.exists():
             _create(path)
-        with closing(sqlite3.connect(path, timeout=20, isolation_level=None)) as db:
-            db.row_factory = sqlite3.Row
-            db.executescript("PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL; PRAGMA mmap_size = 1073741824")
+        with _borrowed(path) as db:
             yield db
     except sqlite3.DatabaseError as error:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
@@ -48,6 +52,31 @@ def opened(project: str) -> Iterator[Db]:
         if code in (*_DAMAGED, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL):
             raise Busy(f"The index cannot be used just now ({error}). Try again in a moment.") from error
         raise
+
+
+@contextmanager
+def _borrowed(path: Path) -> Iterator[Db]:
+    """A connection is reused, because its cache of pages is a third of a search's time."""
+    inode = path.stat().st_ino
+    with _guard:
+        known, db = _idle.pop(path, (inode, None))
+    if db and known != inode:
+        db.close()
+    if not db or known != inode:
+        db = sqlite3.connect(path, timeout=20, isolation_level=None, check_same_thread=False)
+    try:
+        db.row_factory = sqlite3.Row
+        db.executescript(_SETTINGS)
+        yield db
+        db.rollback()
+    except BaseException:
+        db.close()
+        raise
+    with _guard:
+        if _idle.setdefault(path, (inode, db))[1] is not db:
+            db.close()
+        if len(_idle) > _MOST_IDLE:
+            _idle.pop(next(iter(_idle)))[1].close()
 
 
 def _create(path: Path) -> None:
@@ -83,16 +112,17 @@ def any_of(terms: list[str]) -> str:
     return " OR ".join(f'"{term}"' for term in terms)
 
 
-def likeliest(db: Db, table: str, terms: list[str]) -> str:
-    """A query for the rows that are worth scoring, or nothing if all are. Scoring is most of a search's time.
+def likeliest(counts: dict[str, int]) -> list[str]:
+    """Queries for the rows that are worth scoring, or none if all are. Scoring is most of a search's time.
 
-    They are those with one of the rarest terms, or with two of the next.
+    They are those with one of the rarest terms, or with the next and any other. `counts` has each term's rows. No query
+    names a term twice, so a row's best score among them is its true one.
     """
-    sql = f"SELECT count(*) FROM {table} WHERE {table} MATCH ?"
-    counts = {term: db.execute(sql, [any_of([term])]).fetchone()[0] for term in terms}
-    common, rare, total = sorted(filter(counts.get, terms), key=counts.__getitem__), list[str](), 0
+    common, rare, total = sorted(filter(counts.get, counts), key=counts.__getitem__), list[str](), 0
     while common and (not rare or total + counts[common[0]] <= _CANDIDATES):
         total += counts[common[0]]
         rare.append(common.pop(0))
-    pairs = [f'("{one}" AND "{other}")' for one, other in combinations(common[:4], 2)]
-    return " OR ".join([any_of(rare), *pairs]) if common else ""
+    both = [
+        f"({any_of(one)}) AND ({any_of(other)})" for one, other in ((rare, common), (common[:1], common[1:])) if other
+    ]
+    return both and [any_of(rare), *both]

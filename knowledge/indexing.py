@@ -147,4 +147,10 @@ def _files(db: Db, project: Project) -> bool:
     return is_whole
 
 
-PART = Part("documents", documents.TABLES, _take, _files)
+def _finish(db: Db, project: Project) -> bool:
+    is_whole = _files(db, project)
+    documents.compact(db)
+    return is_whole
+
+
+PART = Part("documents", documents.TABLES, _take, _finish)

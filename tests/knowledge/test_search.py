@@ -100,6 +100,7 @@ def test_it_is_made_again(server, otters, mishap):
     elif mishap == "delete":
         index.path_of("demo").unlink()
     else:
+        index.remove("demo")
         index.path_of("demo").write_bytes(b"junk" * 2000)
         assert "Try again" in server.api("dev").error("search", 503, query="otter")
     assert found(server, "otter") == before
@@ -163,7 +164,11 @@ def test_a_large_pack_does_not_starve_a_small_one_nor_common_words_a_good_page()
         assert "2100" in names(db, "otter river", 3, spread=True)
         assert "2101" not in names(db, "otter river", 5, spread=True)
         assert names(db, "otter", 5, pack="small") == ["2100"]
-        assert index.likeliest(db, "words", ["river", "heron", "otter"]) == '"heron" OR ("otter" AND "river")'
+        assert index.likeliest({"river": 2103, "heron": 1, "otter": 2101, "absent": 0}) == [
+            '"heron"',
+            '("heron") AND ("otter" OR "river")',
+            '("otter") AND ("river")',
+        ]
         assert (names(db, "heron otter river", 3)[0], len(names(db, "heron filler", 3))) == ("6102", 3)
 
 
