@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from sqlite3 import Row
 
 from . import index, texts
@@ -24,8 +25,8 @@ OPEN, CLOSE = "\x02", "\x03"
 """Around a word that the query matched."""
 
 _MARKED = re.compile(f"{OPEN}([^{CLOSE}]*)")
-_ROWS = 200
-_COMMON = 10_000
+_ROWS = 100
+_FEW = 5000
 _WEAKEST_SHARE = 0.3
 """Of the best score. A shelf whose best is weaker gets no turn."""
 
@@ -88,7 +89,7 @@ def search(db: Db, query: str, letters: Collection[str], limit: int, *, pack: st
         return []
     given, ranked = {"letters": json.dumps(list(letters)), "shelf": pack and f"pack/{pack}"}, []
     # Only the exact query finds a small pack's pages among a large one's.
-    for each in [] if pack or spread else index.likeliest({term: _count(db, term) for term in terms}):
+    for each in [] if pack or spread else _likeliest(db, terms):
         ranked += _ranked(db, given | {"match": each}, spread=False)
     best = _best(db, sorted(ranked, key=lambda passage: passage["score"]), limit)
     if len(best) < limit:
@@ -96,17 +97,28 @@ def search(db: Db, query: str, letters: Collection[str], limit: int, *, pack: st
     return [_found(db, passage, document, terms) for passage, document in best]
 
 
-def _count(db: Db, term: str) -> int:
-    """Counting stops where the order among such common terms no longer matters."""
-    sql = f"SELECT count(*) FROM (SELECT 1 FROM words(?) LIMIT {_COMMON})"
-    return int(db.execute(sql, [index.any_of([term])]).fetchone()[0])
+def _size(db: Db) -> int:
+    return int(db.execute("SELECT coalesce(max(id), 0) FROM passages").fetchone()[0])
+
+
+def _likeliest(db: Db, terms: list[str]) -> list[str]:
+    if (size := _size(db)) < _FEW:
+        return []
+    return index.likeliest({term: _count(db, term, size // 1000 * 50) for term in terms})
+
+
+@lru_cache(8192)
+def _count(db: Db, term: str, most: int) -> int:
+    """One that is out of date changes only what is left unscored. `most` grows with the index, and renews it."""
+    sql = "SELECT count(*) FROM (SELECT 1 FROM words(?) LIMIT ?)"
+    return int(db.execute(sql, [index.any_of([term]), most]).fetchone()[0])
 
 
 def compact(db: Db) -> None:
-    """Whenever it has grown by a tenth. A search must look in each of FTS5's segments."""
-    size = db.execute("SELECT coalesce(max(id), 0) FROM passages").fetchone()[0]
+    """Whenever it has grown by a fiftieth. A search must look in each of FTS5's segments."""
+    size = _size(db)
     before = db.execute("SELECT at FROM cursors WHERE part = 'compacted'").fetchone()
-    if not before or not before[0] <= size <= before[0] * 1.1:
+    if not before or not before[0] <= size <= before[0] * 1.02:
         db.execute("INSERT INTO words(words) VALUES ('optimize')")
         db.execute("REPLACE INTO cursors VALUES ('compacted', ?)", [size])
 
@@ -116,6 +128,10 @@ def _ranked(db: Db, given: dict[str, str], spread: bool) -> list[Row]:
              FROM words CROSS JOIN passages p ON p.id = words.rowid
              WHERE words MATCH :match AND letter IN (SELECT value FROM json_each(:letters)) AND :shelf IN ('', shelf)"""
     order = "score"
+    if not (spread or given["shelf"]) and set(json.loads(given["letters"])) >= set(LETTERS.values()):
+        # Nothing is hidden from this reader, so only the best rows need be looked up.
+        best = f"SELECT rowid AS id, bm25(words, 3, 1) AS score FROM words(:match) ORDER BY score LIMIT {_ROWS}"
+        sql = f"SELECT id, document, offset, score FROM ({best}) CROSS JOIN passages USING (id)"
     if spread:
         sql = f"""WITH scored AS MATERIALIZED ({sql}), best AS (SELECT *, min(score) FROM scored GROUP BY document)
                   SELECT *, row_number() OVER (PARTITION BY shelf ORDER BY score) AS turn,

@@ -15,7 +15,7 @@ Db = sqlite3.Connection
 
 TOKENIZER = "tokenize = 'porter unicode61 remove_diacritics 2'"
 _TERMS = 48
-_CANDIDATES = 1000
+_CANDIDATES = 500
 _STOP_WORDS = frozenset(
     re.findall(
         r"\w+",
@@ -65,8 +65,9 @@ def _borrowed(path: Path) -> Iterator[Db]:
     if not db or known != inode:
         db = sqlite3.connect(path, timeout=20, isolation_level=None, check_same_thread=False)
     try:
-        db.row_factory = sqlite3.Row
-        db.executescript(_SETTINGS)
+        if not db.row_factory:
+            db.row_factory = sqlite3.Row
+            db.executescript(_SETTINGS)
         yield db
         db.rollback()
     except BaseException:
@@ -118,8 +119,8 @@ def likeliest(counts: dict[str, int]) -> list[str]:
     They are those with one of the rarest terms, or with the next and any other. `counts` has each term's rows. No query
     names a term twice, so a row's best score among them is its true one.
     """
-    common, rare, total = sorted(filter(counts.get, counts), key=counts.__getitem__), list[str](), 0
-    while common and (not rare or total + counts[common[0]] <= _CANDIDATES):
+    common, rare, total = sorted(counts, key=counts.__getitem__), list[str](), 0
+    while common and (not total or total + counts[common[0]] <= _CANDIDATES):
         total += counts[common[0]]
         rare.append(common.pop(0))
     both = [

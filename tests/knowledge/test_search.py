@@ -164,7 +164,7 @@ def test_a_large_pack_does_not_starve_a_small_one_nor_common_words_a_good_page()
         assert "2100" in names(db, "otter river", 3, spread=True)
         assert "2101" not in names(db, "otter river", 5, spread=True)
         assert names(db, "otter", 5, pack="small") == ["2100"]
-        assert index.likeliest({"river": 2103, "heron": 1, "otter": 2101, "absent": 0}) == [
+        assert index.likeliest({"river": 2103, "heron": 1, "otter": 2101}) == [
             '"heron"',
             '("heron") AND ("otter" OR "river")',
             '("otter") AND ("river")',
