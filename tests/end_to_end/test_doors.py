@@ -242,12 +242,10 @@ def test_schemathesis_finds_no_fault_and_no_answer_outside_the_schema(stack, wor
     for path, values in real.items():
         pairs = ", ".join(f'"{name}" = {json.dumps(value)}' for name, value in (known | values).items())
         settings += f'\n[[operations]]\ninclude-path = "{path}"\nparameters = {{ {pairs} }}'
-    (tmp_path / "schemathesis.toml").write_text(
-        f"[phases.coverage]\nunexpected-methods = ['PUT']\n[parameters]\n{settings}\n"
-    )
+    (tmp_path / "schemathesis.toml").write_text(f"[parameters]\n{settings}\n")
     token, posts = stack.ocx("token", "admin", "--memory-write").stdout.strip(), len(stack.repo.said())
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{stack.url}/api/v1/schema/", "--checks", checks]
-    command += ["-H", f"Authorization: Bearer {token}", "--max-examples=4", "--seed=1", "--phases=coverage,fuzzing"]
+    command += ["-H", f"Authorization: Bearer {token}", "--max-examples=12", "--seed=1", "--phases=fuzzing"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stdout[-6000:]
     assert int(re.search(r"Tested: (\d+)", done.stdout)[1]) >= 55

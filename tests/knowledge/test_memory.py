@@ -353,6 +353,8 @@ def test_a_wipe_that_a_reader_held_up_is_made_good(server, agent, monkeypatch):
         with monkeypatch.context() as patch:
             connect = sqlite3.connect
             patch.setattr(sqlite3, "connect", lambda *given, **more: connect(*given, **more | {"timeout": 0.05}))
+            with index.opened("demo") as reused:
+                reused.execute("PRAGMA busy_timeout = 50")
             told = decide(server, item, "destroy")
         reader.commit()
         assert texts(agent) == []

@@ -104,7 +104,7 @@ def test_every_ready_pattern_installs_and_replaces_nothing(repo, server):
     statuses = {
         name: admin.post("/projects/demo/install-pattern/", {"name": name}).status_code for name in ready.texts()
     }
-    assert statuses == dict.fromkeys(["claude", "codex", "gemini", "local-model", "person"], 302) | {"test": 400}
+    assert statuses == dict.fromkeys(["ask", "claude", "codex", "gemini", "local-model", "person"], 302) | {"test": 400}
     assert [each.fault for each in Pattern.objects.all()] == [""] * 6
     assert Pattern.shape.from_text(ready.texts()["test"]).on
 
