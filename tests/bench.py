@@ -49,11 +49,12 @@ def row(label, seconds):
 
 
 def at_rest(stack):
+    time.sleep(5)  # the burst's last work, such as the index
     family = [psutil.Process(stack.process.pid), *psutil.Process(stack.process.pid).children(recursive=True)]
-    before = sum(sum(each.cpu_times()[:2]) for each in family)
+    before = {each: sum(each.cpu_times()[:2]) for each in family}
     time.sleep(20)
     family = [each for each in family if each.is_running()]
-    share = (sum(sum(each.cpu_times()[:2]) for each in family) - before) / 20
+    share = sum(sum(each.cpu_times()[:2]) - before[each] for each in family) / 20
     print(f"At rest: {sum(each.memory_full_info().pss for each in family) >> 20} MiB PSS, {share:.1%} of a core")
 
 
