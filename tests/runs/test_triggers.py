@@ -105,7 +105,7 @@ def test_every_ready_pattern_installs_and_replaces_nothing(repo, server):
         name: admin.post("/projects/demo/install-pattern/", {"name": name}).status_code for name in ready.texts()
     }
     assert statuses == dict.fromkeys(["ask", "claude", "codex", "gemini", "local-model", "person"], 302) | {"test": 400}
-    assert [each.fault for each in Pattern.objects.all()] == [""] * 6
+    assert [each.fault for each in Pattern.objects.all()] == [""] * 7
     assert Pattern.shape.from_text(ready.texts()["test"]).on
 
 
