@@ -15,10 +15,9 @@ from prometheus_client.registry import Collector
 from rest_framework.request import Request
 
 from nodes import registry
-from ocxweb.accounts import people
 from ocxweb.api.base import Door
 from ocxweb.errors import NotAllowed
-from ocxweb.mirror import pulse
+from ocxweb.mirror import authority, pulse
 from ocxweb.mirror.models import Outgoing, Project
 from ocxweb.protocol.words import Outcome, State
 from runs.models import Lease, Run
@@ -31,7 +30,7 @@ _WAITS = (1, 5, 15, 60, 300, 1800, 7200)
 class Metrics(Door):
     @extend_schema(exclude=True)
     def get(self, request: Request) -> HttpResponse:
-        if self.caller.project or not people.is_operator(self.caller.login):
+        if self.caller.project or not authority.is_operator(self.caller.login):
             raise NotAllowed("Metrics need a token of an admin of the home project. Use: ocx token LOGIN --read-only")
         return HttpResponse(generate_latest(_Everything()), content_type=CONTENT_TYPE_LATEST)
 

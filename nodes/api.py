@@ -1,4 +1,4 @@
-"""The node API. It is private: a node runs the same version as its server."""
+"""The node API. It is private."""
 
 import base64
 import json
@@ -10,7 +10,7 @@ from functools import partial
 from typing import TypeVar
 
 from django.conf import settings
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.urls import URLPattern, path
 from django.utils import timezone
 from django.utils.crypto import constant_time_compare
@@ -34,7 +34,7 @@ from ocxweb.tools.once import call_once
 from runs import briefing, credentials, leases, logs, pushing, trials
 from runs.models import Run
 
-from . import errands, installing, placement, registry, relay, trial_api
+from . import errands, following, installing, placement, registry, relay, trial_api
 from .models import Presence
 from .worker import wire
 
@@ -57,7 +57,18 @@ def _node_of(request: HttpRequest) -> str | None:
     digest = tokens.presented(request)
     with suppress(ValueError):
         digest = tokens.digest(base64.b64decode(given).decode().partition(":")[2]) if scheme == "Basic" else digest
-    return Presence.objects.filter(digest=digest).values_list("name", flat=True).first()
+    own = Presence.objects.filter(digest=digest)
+    name, revision = own.values_list("name", "revision").first() or (None, "")
+    if name and (said := request.headers.get("OCX-Node", revision)[:20]) != revision:
+        own.update(revision=said)
+    return name
+
+
+def _is_turned_away(node: str, route: str, request: HttpRequest) -> bool:
+    """A node of another revision gets no run. It may still end those that it has, and follow."""
+    if request.headers.get("OCX-Node", wire.REVISION) == wire.REVISION:
+        return False
+    return route in ("claim", "join") or not ("OCX-Follows" in request.headers or leases.busy_slots(node))
 
 
 def _holds_join_token(request: HttpRequest) -> str | None:
@@ -67,7 +78,7 @@ def _holds_join_token(request: HttpRequest) -> str | None:
 
 def _add_route(
     name: str,
-    handle: Callable[..., wire.Wire | HttpResponse | None],
+    handle: Callable[..., wire.Wire | HttpResponseBase | None],
     *,
     route: str = "",
     method: str = "POST",
@@ -75,13 +86,11 @@ def _add_route(
 ) -> None:
     @csrf_exempt
     @require_http_methods([method])
-    def view(request: HttpRequest, **named: str) -> HttpResponse:
+    def view(request: HttpRequest, **named: str) -> HttpResponseBase:
         if not (node := caller(request)):
             return _plain(_UNKNOWN, 401)
-        if request.headers.get("OCX-Node", wire.REVISION) != wire.REVISION:
-            return _plain(
-                "This node's version of OCX is not the server's. Its admin page shows how to install that.", 409
-            )
+        if _is_turned_away(node, name, request):
+            return _plain(registry.OUTDATED, 409)
         try:
             answer = handle(node, request, **named)
         except ValidationError as error:
@@ -89,7 +98,7 @@ def _add_route(
         except OcxError as error:
             statuses = {leases.Gone: 410, archives.NoRoom: 413, NotAllowed: 403}
             return _plain(str(error), statuses.get(type(error), 503))
-        if isinstance(answer, HttpResponse):
+        if isinstance(answer, HttpResponseBase):
             return answer
         return HttpResponse(answer.model_dump_json() if answer else "null", content_type="application/json")
 
@@ -140,6 +149,7 @@ _add_route("join", _join, caller=_holds_join_token)
 _add_route(
     "wheel", lambda *_: HttpResponse(installing.wheel(), "application/zip"), route=installing.WHEEL, method="GET"
 )
+_add_route("release", lambda *_, digest: following.archive(digest), route="release/<slug:digest>", method="GET")
 _add_route("fossil", lambda _, request, project: relay.to_fossil(request, project), route="fossil/<slug:project>/")
 
 
@@ -163,7 +173,11 @@ def beat(node: str, body: wire.Beat) -> wire.Orders:
     free = max(slots - leases.busy_slots(node), 0) if unheard else 0
     free = min(free, Run.objects.filter(offered=True)[:free].count() or 1) if free else 0
     pause, has_errand = min(2, settings.LEASE_SECONDS / 4), body.lends and errands.waiting_for(node).exists()
-    return wire.Orders(slots=slots, free_slots=free, beat_seconds=pause, has_errand=has_errand)
+    orders = wire.Orders(slots=slots, free_slots=free, beat_seconds=pause, has_errand=has_errand)
+    if presence := next((each.presence for each in nodes if each.name == node), None):
+        orders.follow = following.order_for(presence, is_idle=not body.holds)
+        orders.warning = registry.OUTDATED if presence.outdated and not presence.following else ""
+    return orders
 
 
 @_route(wire.Wire)

@@ -72,18 +72,20 @@ def remove(name: str, user: str | None) -> None:
 
 @node.command()
 @click.option("--allow-http", is_flag=True, help="Send the token in the clear, to an http:// address elsewhere.")
-def up(allow_http: bool) -> None:
+@click.option("--follow", is_flag=True, envvar="OCX_FOLLOW", help="Run whichever release of OCX the server runs.")
+def up(allow_http: bool, follow: bool) -> None:
     """Run a node, with the server's address in OCX_URL and the node's token in OCX_TOKEN.
 
     It stores both, so later starts need neither. SIGTERM or Ctrl-C lets its runs finish.
     """
     from ocxweb.supervisor import host
 
-    from .worker import main
+    from .worker import main, wire
 
     if problems := host.program_problems(for_server=False):
         raise OcxError(" ".join(problems))
     os.environ.update({ALLOW_HTTP: "1"} if allow_http else {})
+    os.environ.update({wire.FOLLOWS: "1"} if follow else {})
     os.environ.setdefault("OCX_LOG_LEVEL", "info")
     warnings.filterwarnings("ignore", "You're running the worker with superuser")  # its containers give up root
     main.run(*(os.environ.get(name, "").strip() for name in ("OCX_URL", "OCX_TOKEN", "OCX_JOIN_TOKEN")))

@@ -7,6 +7,8 @@ from ocxweb.mirror.pages import PageInForce
 from ocxweb.protocol import pages
 from ocxweb.protocol.planning import Plan
 
+from .worker import wire
+
 _SILENCE = timedelta(seconds=8)
 
 
@@ -34,6 +36,18 @@ class Presence(models.Model):
     draining = models.BooleanField(default=False)
     key = models.CharField(max_length=64, default="", help_text="The public one, to which errands are sealed.")
     lends = models.BooleanField(default=False, help_text="It has a model for other nodes' Critics.")
+    revision = models.CharField(max_length=20, default="", help_text="That of the node API, as the node speaks it.")
+    version = models.CharField(max_length=40, default="")
+    release = models.CharField(max_length=64, default="")
+    archive = models.CharField(max_length=64, default="", help_text="Empty if it runs what its operator installed.")
+    follows = models.BooleanField(default=False, help_text="Its operator lets it follow the server's version.")
+    following = models.BooleanField(default=False, help_text="It is its turn to, so it gets no new run.")
+    gave_up = models.CharField(max_length=64, default="", help_text="The request that it could not follow.")
+    why = models.TextField(default="")
+
+    @property
+    def outdated(self) -> bool:
+        return self.revision not in ("", wire.REVISION)
 
     def can_start(self, plan: Plan) -> bool:
         return self.engines != [] if plan.image else not self.problem

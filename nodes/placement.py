@@ -18,6 +18,8 @@ def taken_by(name: str, nodes: list[registry.Known]) -> Callable[[Plan], bool]:
     def takes(plan: Plan) -> bool:
         if name not in pages or pages[name].paused or not planning.offers(name, pages[name], plan):
             return False
+        if name in presences and (presences[name].following or presences[name].outdated):
+            return False
         able = [each for each in presences if presences[each].can_start(plan) and presences[each].seen]
         return name in able or not any(planning.offers(each, pages[each], plan) for each in able)
 

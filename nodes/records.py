@@ -12,11 +12,12 @@ from .registry import Known
 
 class NodeRecord(Record):
     name: str
-    status: str = about("ready, paused, draining, offline or broken.")
+    status: str = about("ready, paused, draining, offline, outdated or broken.")
     slots: int
     busy: int
     labels: list[str]
     engines: list[str] = about("Those with which it runs images.")
+    version: str | None = about("That of its OCX.")
     problem: str | None
     last_seen: datetime | None
 
@@ -31,6 +32,7 @@ class NodeRecord(Record):
                 busy=busy[node.name],
                 labels=node.page.parsed.labels,
                 engines=(node.presence and node.presence.engines) or [],
+                version=node.version or None,
                 problem=node.problem or None,
                 last_seen=node.presence.seen if node.presence else None,
             )

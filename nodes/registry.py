@@ -24,6 +24,10 @@ from .models import Node, Presence
 from .worker import wire
 
 LOCAL = wire.LOCAL
+OUTDATED = (
+    "This node's version of OCX is too old for its server, or too new, so it gets no runs. Start it with --follow if "
+    "the server runs a release. Otherwise install the server's version, as its page on the admin site shows."
+)
 _POOL = "pool-"
 
 
@@ -40,11 +44,13 @@ class Known:
     def status(self) -> str:
         if self.page.fault:
             return "broken"
+        if self.presence and self.presence.outdated:
+            return "outdated"
         if not self.presence or not self.presence.online:
             return "offline"
         if self.presence.problem and not self.presence.engines:
             return "broken"
-        if self.presence.draining:
+        if self.presence.draining or self.presence.following:
             return "draining"
         settings = self.page.parsed
         return "paused" if settings.paused or not settings.slots else "ready"
@@ -53,7 +59,14 @@ class Known:
     def problem(self) -> str:
         if self.page.fault:
             return f"The page {self.page.key} is broken: {self.page.fault}. An admin must correct it."
-        return self.presence.problem if self.presence else ""
+        if not self.presence:
+            return ""
+        return OUTDATED if self.presence.outdated else self.presence.problem
+
+    @property
+    def version(self) -> str:
+        said = self.presence
+        return (said.version + f", release {said.release[:10]}" * bool(said.archive)) if said else ""
 
 
 def pages_at_home() -> list[Node]:

@@ -3,4 +3,4 @@
 Every Python module of OCX is private. docs/architecture.md lists what is public.
 """
 
-PACKAGES = ("ocxweb", "patterns", "runs", "nodes", "releases", "comparisons", "gitbridge", "care")
+PACKAGES = ("ocxweb", "patterns", "runs", "nodes", "releases", "comparisons", "gitbridge", "knowledge", "care")

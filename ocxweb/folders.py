@@ -10,11 +10,22 @@ from typing import Self
 
 from .errors import OcxError
 
+VERSIONS_STATE = "versions/state.json"
+
+
+def _typed() -> str:
+    shared = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
+    return os.environ.get("OCX_DATA", "").strip() or f"{shared}/ocx"
+
 
 def data() -> Path:
     """The data folder, made on first use."""
-    shared = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
-    return _made(os.environ.get("OCX_DATA", "").strip() or f"{shared}/ocx")
+    return _made(_typed())
+
+
+def holds(name: str) -> bool:
+    """Makes no data folder."""
+    return os.access(Path(_typed()).expanduser() / name, os.R_OK)
 
 
 @cache

@@ -113,6 +113,8 @@ MIDDLEWARE = [
     "axes.middleware.AxesMiddleware",
 ]
 HEALTH_CHECKS = ["nodes.placement.problems"]
+PREVIEW_OF = ""
+"""Inside OCX's own preview: the check-in."""
 GATEWAY = "releases.gateway.host"
 ROOT_URLCONF = "ocxweb.urls"
 WSGI_APPLICATION = "ocxweb.wsgi.application"

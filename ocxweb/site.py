@@ -34,6 +34,8 @@ class Site(BaseModel):
     bind: str = "127.0.0.1"
     web_host: str = ""
     fossil_host: str = ""
+    supervised: bool = False
+    """`ocx up` runs the parts, and not compose or the like."""
     variables: dict[str, str] = {}
     """The addresses that `ocx up` was given, so that a command in another shell uses the same."""
 

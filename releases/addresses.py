@@ -10,6 +10,7 @@ from django.conf import settings
 
 from ocxweb import folders, site
 from ocxweb.errors import OcxError
+from ocxweb.web.pages import public_url
 
 from .models import App, Release
 
@@ -23,11 +24,13 @@ class Address:
     @property
     def needs_sign_in(self) -> bool:
         """A port can be guessed, and a preview's host name cannot."""
-        return self.app.rules.private or bool(self.preview and site.app_ports())
+        return self.app.rules.private or bool(self.preview and (self.preview.is_ocx or site.app_ports()))
 
     @property
     def origin(self) -> str:
         """Raises OcxError if the ports are used up."""
+        if self.app.is_ocx and not self.preview:
+            return public_url()
         public = urlsplit(settings.PUBLIC_URL)
         proxied = public.hostname and (self.own_domain or settings.APPS_DOMAIN != "localhost")
         scheme, port = (public.scheme, public.port) if proxied else ("http", site.load().port)
@@ -83,7 +86,8 @@ def holds_its_domain(app: App) -> bool:
 
 def _address(project: str, name: str, release: Release | None = None, preview: bool = False) -> Address | None:
     app = App.named(project, name) if any(each.name == project for each in site.load().projects) else None
-    return Address(app, release) if app and app.last_good and bool(release) == preview else None
+    exists = app and app.last_good and bool(release) == preview and (preview or not app.is_ocx)
+    return Address(app, release) if app and exists else None
 
 
 def _ports() -> dict[str, str]:

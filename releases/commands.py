@@ -1,11 +1,12 @@
 """`ocx accept` and `ocx rollback`. They work only where the data folder is, and are no tools."""
 
 import socket
+import time
 from typing import TYPE_CHECKING
 
 import click
 
-from ocxweb import site
+from ocxweb import folders, site
 from ocxweb.cli.common import set_up_django
 from ocxweb.errors import OcxError
 from ocxweb.protocol.words import Kind
@@ -36,6 +37,7 @@ def accept(app: str, release: str, replaces: str | None, project: str | None, us
     actor, found, replaced = _prepared(app, replaces, project, user)
     from . import verbs
 
+    _check_running()
     _report(verbs.accept(actor, found, verbs.find_release(found, release), replaced), found)
 
 
@@ -48,9 +50,21 @@ def accept(app: str, release: str, replaces: str | None, project: str | None, us
 def rollback(app: str, release: str | None, replaces: str | None, project: str | None, user: str | None) -> None:
     """Serve an earlier accepted release, by default the one before. Exits with 1 if it is declined."""
     actor, found, replaced = _prepared(app, replaces, project, user)
-    from . import verbs
+    from . import keeper, verbs
 
-    _report(verbs.rollback(actor, found, verbs.find_release(found, release) if release else None, replaced), found)
+    if not found.is_ocx:
+        _check_running()
+    request = verbs.rollback(actor, found, verbs.find_release(found, release) if release else None, replaced)
+    if found.is_ocx:  # the web server may be what is broken
+        keeper.answer(request)
+    _report(request, found)
+
+
+def _check_running() -> None:
+    try:
+        socket.create_connection((site.load().web_host or "127.0.0.1", site.load().port), 5).close()
+    except OSError as error:
+        raise OcxError("OCX is not running, so nothing could be served. Start `ocx up`, then ask again.") from error
 
 
 def _prepared(
@@ -59,14 +73,13 @@ def _prepared(
     set_up_django()
     from ocxweb.accounts import people
 
-    from . import verbs
+    from . import keeper, verbs
+    from .own import ordering
 
-    try:
-        socket.create_connection((site.load().web_host or "127.0.0.1", site.load().port), 5).close()
-    except OSError as error:
-        raise OcxError("OCX is not running, so nothing could be served. Start `ocx up`, then ask again.") from error
     actor = people.at_terminal(user, project)
     found = verbs.find_app(actor, app)
+    for request in filter(ordering.order_of, found.requests.filter(answer="")):
+        keeper.answer(request)
     if replaces and replaces.strip().lower() in ("none", "null"):
         return actor, found, None
     replaced = verbs.find_release(found, replaces) if replaces else found.current
@@ -77,6 +90,8 @@ def _report(request: "Request", app: "App") -> None:
     from . import verbs
     from .addresses import Address
 
+    if app.is_ocx and _report_upgrade(request):
+        return
     if not (request := verbs.await_answer(request, 2)).answer:
         click.echo(f"Request {request.hash[:10]} is in Fossil, and stands even if you stop waiting for it.", err=True)
         request = verbs.await_answer(request, _PATIENCE_SECONDS)
@@ -86,6 +101,26 @@ def _report(request: "Request", app: "App") -> None:
         raise OcxError(f"Request {request.hash[:10]} is in Fossil, and has no answer yet. Run `ocx doctor`.")
     served = app.servings.values_list("release", flat=True)[0]
     click.echo(f"{app.name} now serves release {served[:10]} at {Address(app).origin}/")
+
+
+def _report_upgrade(request: "Request") -> bool:
+    """False if it never got to the supervisor."""
+    from . import verbs
+    from .own import ordering
+
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while not (order := ordering.order_of(request)):
+        if verbs.await_answer(request, 0.2).answer or time.monotonic() > deadline:
+            return False
+    if lock := folders.Lock.if_free(folders.data() / "up.lock"):
+        with lock:
+            click.echo(f"OCX is not running. The next `ocx up` starts on {order.target}.")
+        return True
+    click.echo(f"OCX is restarting on {order.target}. That goes on even if you stop waiting.", err=True)
+    if (order := ordering.await_end(order)).fault:
+        raise OcxError(f"Declined. {ordering.note_of(order)}")
+    click.echo(f"OCX now runs {order.target}.")
+    return True
 
 
 @click.command(hidden=True)

@@ -7,7 +7,8 @@ from . import addresses
 
 _SECTIONS = {
     "What it is": {
-        "serve": "static: files. cgi: a program for each request. service: one program that serves HTTP on $PORT.",
+        "serve": "static: files. cgi: a program for each request. service: one program that serves HTTP on $PORT. "
+        "ocx: OCX itself, which needs no other field.",
         "command": "For cgi and service. No shell reads it, so write: sh -c 'exec python3 -m http.server $PORT'",
         "image": "For cgi and service: an OCI image to run it in. By default the server's own system files.",
         "build": "The pattern that builds it. Empty releases the checkout as it is.",

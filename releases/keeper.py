@@ -27,6 +27,7 @@ from ocxweb.retrying import attempt
 from . import retention, staging, switching, threads
 from .hosting.pool import pool, remove_leftovers
 from .models import App, Request
+from .own import ordering
 
 _POLL_SECONDS = 0.25
 _TEND_SECONDS = 2
@@ -71,7 +72,8 @@ def answer(request: Request) -> None:
     if not threads.is_open(request):
         return
     try:
-        if request.refusal:
+        # After a rollback of OCX itself its request was read anew, and no longer looks like a person's.
+        if request.refusal and not ordering.order_of(request):
             raise Refusal(request.refusal)
         (staging if request.kind == Kind.STAGE else switching).advance(request)
     except (Busy, DatabaseError):
@@ -97,6 +99,7 @@ def _clean() -> None:
     for project in Project.attached():
         if project.ready:
             retention.clean(project)
+    ordering.prune()
 
 
 def _run(lock: folders.Lock) -> None:

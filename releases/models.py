@@ -5,16 +5,17 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
-from ocxweb import archives
+from ocxweb import archives, versions
 from ocxweb.accounts.people import Actor
-from ocxweb.mirror import pages as versions
+from ocxweb.mirror import authority
+from ocxweb.mirror import pages as wiki
 from ocxweb.mirror.conversation import Place
 from ocxweb.mirror.models import Mirrored, Project
 from ocxweb.mirror.pages import PageInForce
 from ocxweb.protocol import pages, releasing
 from ocxweb.protocol.planning import Sender
 from ocxweb.protocol.shapes import Invalid
-from ocxweb.protocol.words import Kind, Role
+from ocxweb.protocol.words import INSTALLED, Kind, Role
 from runs.models import Run
 
 from .hosting.spec import Spec
@@ -39,7 +40,7 @@ class App(PageInForce):
     def _earlier_settings(self) -> dict[str, Any] | None:
         if pages.App.name_fault(self.project_id, self.name):
             return None
-        for version in versions.versions(self.project, self.key).filter(trusted=True).iterator():
+        for version in wiki.versions(self.project, self.key).filter(trusted=True).iterator():
             if not version.text.strip():
                 break
             try:
@@ -64,8 +65,12 @@ class App(PageInForce):
         """Who may accept and visit, and at which addresses. These follow the page, and no release fixes them."""
         return pages.App.read(self.last_good or {"serve": "static"})
 
+    @property
+    def is_ocx(self) -> bool:
+        return bool(self.last_good and self.last_good["serve"] == "ocx")
+
     def accepts(self, sender: Sender) -> bool:
-        return sender.is_among(self.rules.accept)
+        return sender.is_among(self.rules.accept) and (not self.is_ocx or authority.is_operator(sender.login))
 
     def shows_to(self, actor: Actor) -> bool:
         """Its releases, previews and requests."""
@@ -89,6 +94,8 @@ class App(PageInForce):
 
     @property
     def current(self) -> "Release | None":
+        if self.is_ocx:  # after a restore, that is not the last one served
+            return self.releases.filter(hash=versions.load().in_use.release).first()
         return self.releases.filter(hash=models.Subquery(self.servings.values("release")[:1])).first()
 
     @property
@@ -97,7 +104,19 @@ class App(PageInForce):
 
     @property
     def history(self) -> list[releasing.Switched]:
-        return [releasing.Switched(*each) for each in self.servings.reverse().values_list("kind", "release")]
+        served = [releasing.Switched(*each) for each in self.servings.reverse().values_list("kind", "release")]
+        if self.is_ocx:
+            now = releasing.Switched(Kind.ROLLBACK, (self.current or self.installed).hash)
+            return [releasing.Switched(Kind.ACCEPT, INSTALLED), *served, now]
+        return served
+
+    @property
+    def installed(self) -> "Release":
+        """For OCX itself: stands for the version that the operator installed. It is in no table."""
+        return Release(project=self.project, app=self.name, hash=INSTALLED, checks=[])
+
+    def release_named(self, name: str) -> "Release | None":
+        return self.installed if self.is_ocx and name == INSTALLED else self.releases.filter(hash=name).first()
 
 
 class Request(Mirrored):
@@ -181,7 +200,7 @@ class Release(Mirrored):
 
     @property
     def is_stored(self) -> bool:
-        return archives.path_of(self.project_id, self.archive).exists()
+        return self.hash == INSTALLED or archives.path_of(self.project_id, self.archive).exists()
 
     @property
     def check_runs(self) -> list[Run]:
@@ -196,6 +215,16 @@ class Release(Mirrored):
             for name in self.checks
         }
         return releasing.checks_objection(statuses)
+
+    @property
+    def is_ocx(self) -> bool:
+        if self.settings:
+            return bool(self.settings["serve"] == "ocx")
+        return self.hash == INSTALLED or bool((app := App.named(self.project_id, self.app)) and app.is_ocx)
+
+    def opens_to(self, app: App, actor: Actor) -> bool:
+        """Its preview, and what that prints. One of OCX itself holds every project."""
+        return authority.is_operator(actor.login) if self.is_ocx else app.shows_to(actor)
 
     def spec(self, app: App, *, preview: bool) -> Spec:
         settings = pages.App.read(self.settings) if self.settings else app.rules

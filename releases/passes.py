@@ -27,7 +27,7 @@ _TICKET_SECONDS, _PASS_SECONDS = 60, 12 * 3600
 
 
 def admits(address: Address, actor: Actor) -> bool:
-    return actor.sender.role != Role.STRANGER and (not address.preview or address.app.shows_to(actor))
+    return actor.sender.role != Role.STRANGER and (not address.preview or address.preview.opens_to(address.app, actor))
 
 
 def entrance(address: Address, path: str = "/") -> str:
@@ -64,6 +64,7 @@ def gate(address: Address, request: WSGIEnvironment) -> Response | None:
     foreign |= urlsplit(request.get("HTTP_ORIGIN", "")).netloc.lower() not in ("", request["HTTP_HOST"].lower())
     if foreign and request["REQUEST_METHOD"] not in ("GET", "HEAD"):
         raise Rejected(HTTPStatus.FORBIDDEN, "This app is private, and takes no request from another site's page.")
+    request["ocx.visitor"] = account.login
     return None
 
 

@@ -46,7 +46,7 @@ class AppRecord(Record):
 
     @classmethod
     def of(cls, app: App) -> Self:
-        current = vars(app)["current_id"]
+        current = (app.current and app.current.hash) if app.is_ocx else vars(app)["current_id"]
         return cls(
             name=app.name,
             serve=app.rules.serve if app.last_good else None,

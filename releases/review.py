@@ -10,10 +10,12 @@ from ocxweb import archives
 from ocxweb.errors import OcxError
 from ocxweb.fossil import checkins, diffs
 from ocxweb.mirror.models import Checkin
+from ocxweb.protocol.words import INSTALLED
 from runs.models import Run
 
 from .hosting.pool import pool
 from .models import App, Release, Serving
+from .own import ordering
 
 _LATELY = timedelta(hours=1)
 _CHECKINS, _FILES, _DIFF_LINES, _HISTORY = 50, 200, 1500, 50
@@ -29,6 +31,12 @@ class Readiness:
     death: tuple[datetime, str] | None
 
 
+def kind_objection(app: App, release: Release) -> str:
+    if release.is_ocx != app.is_ocx:
+        return 'The app\'s "serve" has changed from or to ocx since this was staged. Stage it again.'
+    return ordering.objection(app) if app.is_ocx else ""
+
+
 def readiness(app: App, release: Release, *, preview: bool) -> Readiness:
     """Starts the health check if there has been none."""
     spec = release.spec(app, preview=preview)
@@ -42,7 +50,8 @@ def readiness(app: App, release: Release, *, preview: bool) -> Readiness:
         release.spec(app, preview=False).secrets()
     except OcxError as error:
         unset = str(error)
-    objection = cleaned or release.checks_objection or (fault and "Its preview is not healthy.") or unset
+    objection = kind_objection(app, release) or cleaned or release.checks_objection
+    objection = objection or (fault and "Its preview is not healthy.") or unset
     death = pool.journals[spec].last_death
     return Readiness(health, fault or "", objection, death if death and timezone.now() - death[0] < _LATELY else None)
 
@@ -59,6 +68,12 @@ def history(app: App) -> list[tuple[Serving, Release | None, bool]]:
     """The newest first. The flag marks the last time that each earlier release was served."""
     servings = list(app.servings[:_HISTORY])
     releases = {each.hash: each for each in app.releases.filter(hash__in=[each.release for each in servings])}
+    if app.is_ocx:
+        releases[INSTALLED] = app.installed
+        if servings and len(servings) < _HISTORY:
+            servings.append(Serving(release=INSTALLED))
+        if servings and servings[0].release != app.history[-1].release:
+            servings.insert(0, Serving(release=app.history[-1].release))
     names = [each.release for each in servings]
     return [
         (each, releases.get(each.release), 0 < index == names.index(each.release))

@@ -2,6 +2,7 @@
 
 import io
 from functools import partial
+from typing import Any
 
 from django.db import transaction
 
@@ -19,6 +20,7 @@ from runs.models import Run
 
 from . import following, threads
 from .models import Request
+from .own import building
 
 _PUSH_SECONDS = 300
 
@@ -61,18 +63,25 @@ def _begin(request: Request) -> None:
             entries = _entries(repository, checkin)
         except Missing as error:
             raise OcxError(f"Check-in {checkin[:10]} cannot be staged. {error}") from error
-        archive = "" if app.build else archives.store(request.project_id, partial(archives.pack, entries, app.folder))
+        build = _build(app)
+        archive = "" if build else archives.store(request.project_id, partial(archives.pack, entries, app.folder))
     if archive:
         _verify(request, archive)
     with transaction.atomic():
         if threads.is_open(request) and not outbox.holds(request.project, _runs_key(request)):
             if request.runs.exists():
                 raise Refusal("The request for its build was shunned. Stage again.")
-            if app.build:
-                _ask(request, app.build, checkin, archive=app.folder)
-            checks = [_ask(request, name, checkin) for name in dict.fromkeys(app.checks)]
+            if build:
+                _ask(request, checkin, build)
+            checks = [_ask(request, checkin, {"pattern": name}) for name in dict.fromkeys(app.checks)]
             if archive:
                 _staged(request, checkin, archive, checks)
+
+
+def _build(app: pages.App) -> dict[str, Any]:
+    if app.build:
+        return {"pattern": app.build, "archive": app.folder}
+    return building.build(app) if app.serve == "ocx" else {}
 
 
 def _finish(request: Request, build: Run) -> None:
@@ -81,6 +90,8 @@ def _finish(request: Request, build: Run) -> None:
         verb = "failed" if ended.outcome in (Outcome.FAILED, Outcome.SUCCEEDED) else f"was {ended.outcome}"
         raise Refusal(f"The build, run {build.hash[:10]}, {verb}. {ended.note or 'Its node sent no archive.'}")
     _verify(request, ended.archive)
+    if (fields := following.settings_at(request.project_id, request.app_version)) and fields["serve"] == "ocx":
+        building.try_out(request, pages.App.read(fields), ended.archive, build.started["checkin"])
     checks = [run.hash for run in request.runs if run.hash != build.hash]
     _staged(request, build.started["checkin"], ended.archive, checks, run=build.hash)
 
@@ -90,7 +101,7 @@ def _settings(request: Request) -> pages.App:
     if not fields:
         raise Refusal("That version of the app's page was shunned. Stage again.")
     app = pages.App.read(fields)
-    planning.refuse_unsupported(["limits.network"] * bool(app.limits.network))
+    planning.refuse_unsupported(["limits.network"] * bool(app.limits.network and app.serve != "ocx"))
     for name in filter(None, [app.build, *app.checks]):
         planning.plan({"pattern": name}, Sender(SERVER, Role.OWN), Pattern.in_force(request.project, name))
     return app
@@ -110,8 +121,8 @@ def _verify(request: Request, archive: str) -> None:
         pass
 
 
-def _ask(request: Request, pattern: str, checkin: str, archive: str | None = None) -> str:
-    run = messages.Request(pattern=pattern, checkout=checkin, asker=request.asker, cause=request.hash, archive=archive)
+def _ask(request: Request, checkin: str, fields: dict[str, Any]) -> str:
+    run = messages.Request.read(fields | {"checkout": checkin, "asker": request.asker, "cause": request.hash})
     reply = request.place.reply(request.hash, SERVER, writing.post(run))
     return outbox.add(request.project, reply, key=_runs_key(request)).hash
 

@@ -14,10 +14,11 @@ from ocxweb.protocol.planning import Refusal
 from ocxweb.protocol.releasing import Accept, Rollback, Served
 from ocxweb.protocol.words import Kind
 
-from . import threads
+from . import review, threads
 from .hosting.pool import pool
 from .hosting.spec import Spec
 from .models import App, Release, Request
+from .own import ordering
 
 _switched: dict[tuple[str, str], tuple[Request, Release]] = {}
 """By project and app: a switch whose `served` the mirror may not have yet."""
@@ -34,12 +35,30 @@ def serving(app: App) -> Release | None:
 
 def advance(request: Request) -> None:
     """Raises Refusal or OcxError to have it declined."""
+    app = App.named(request.project_id, request.app)
+    if ordering.order_of(request) or (app and app.is_ocx):
+        with ordering.turn():
+            if ordering.order_of(request):
+                ordering.conclude(request)
+            elif threads.is_open(request):
+                _previewed(request)
+                ordering.place(request, *_decided(request))
+    else:
+        _switch(request, *_previewed(request))
+
+
+def _previewed(request: Request) -> tuple[App, Release]:
     app, release = _decided(request)
-    with archives.verified(release.project_id, release.archive):
-        pass
+    if release.archive:
+        with archives.verified(release.project_id, release.archive):
+            pass
     if request.kind == Kind.ACCEPT and not app.servings.filter(release=release.hash).exists():
         # A release that fails as a preview must not get to the served app's data.
         _prove(release.spec(app, preview=True))
+    return app, release
+
+
+def _switch(request: Request, app: App, release: Release) -> None:
     spec = release.spec(app, preview=False)
     _under_way.add(spec)
     try:
@@ -63,10 +82,10 @@ def _decided(request: Request) -> tuple[App, Release]:
         raise Refusal(f'{request.asker} may not accept {app.name}. An admin can add the login to its "accept".')
     message = (Accept if request.kind == Kind.ACCEPT else Rollback).read(request.fields)
     name = releasing.target(message, app.history)
-    release = app.releases.filter(hash=name).first()
+    release = app.release_named(name)
     if not release:
         raise Refusal(f"{name[:10]} is no release of {app.name}. Stage one, then accept it.")
-    if objection := release.checks_objection:
+    if objection := review.kind_objection(app, release) or release.checks_objection:
         raise Refusal(objection)
     return app, release
 
@@ -83,7 +102,8 @@ def _prove(spec: Spec) -> None:
 
 def keep_serving(apps: list[App]) -> None:
     """Starts each app's current release, restarts a service that died, and retires what is served no more."""
-    current = {release.spec(app, preview=False) for app in apps if (release := serving(app))}
+    served = [(app, serving(app)) for app in apps if not app.is_ocx]
+    current = {release.spec(app, preview=False) for app, release in served if release and not release.is_ocx}
     for spec in current:
         pool.look_after(spec, keep_running=True)
     pool.retire_unwanted(lambda spec: spec.preview or spec in current or spec in _under_way)

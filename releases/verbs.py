@@ -10,7 +10,7 @@ from ocxweb.mirror.lookup import by_prefix
 from ocxweb.protocol import releasing, writing
 from ocxweb.protocol.releasing import Accept, Asking, Rollback, Stage
 from ocxweb.protocol.shapes import Invalid
-from ocxweb.protocol.words import plain_name
+from ocxweb.protocol.words import INSTALLED, plain_name
 
 from . import threads
 from .models import App, Release, Request
@@ -29,6 +29,8 @@ def visible_apps(actor: Actor) -> list[App]:
 
 
 def find_release(app: App, release: str) -> Release:
+    if app.is_ocx and plain_name(release) in ("installed", INSTALLED):
+        return app.installed
     return by_prefix(app.releases, "hash", release, f"release of {app.name}")
 
 
@@ -62,7 +64,7 @@ def await_answer(request: Request, seconds: float) -> Request:
 
 def _check_accepts(actor: Actor, app: App) -> None:
     if not app.accepts(actor.sender):
-        allowed = ", ".join(app.rules.accept) or "no one"
+        allowed = (", ".join(app.rules.accept) or "no one") + ", if an admin of the home project" * app.is_ocx
         raise NotAllowed(f"{actor.login} may not accept or roll back {app.name}. Its page allows: {allowed}.")
 
 

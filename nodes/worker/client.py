@@ -1,5 +1,6 @@
 """A node's calls to the server."""
 
+import os
 from typing import IO, TypeVar
 from urllib.parse import urlencode
 
@@ -39,7 +40,8 @@ class Client:
             raise OcxError("OCX_TOKEN holds a sign that no token has. Copy it again.")
         self._http = httpx.Client(
             base_url=f"{url.rstrip('/')}/node/v1/",
-            headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json", "OCX-Node": wire.REVISION},
+            headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json", "OCX-Node": wire.REVISION}
+            | ({"OCX-Follows": "1"} if wire.FOLLOWS in os.environ else {}),
             trust_env=not is_local(url),
             verify=url.lower().startswith("https"),  # loading certificates for plain HTTP would only cost memory
         )
@@ -92,6 +94,13 @@ class Client:
 
     def upload(self, hold: wire.Hold, archive: IO[bytes]) -> None:
         self._post(f"archive?{urlencode(hold.model_dump())}", archive, seconds=300)
+
+    def download(self, archive: str, file: IO[bytes]) -> None:
+        try:
+            with self._http.stream("GET", f"release/{archive}", timeout=60) as response:
+                file.writelines(response.raise_for_status().iter_bytes())
+        except httpx.HTTPError as error:
+            raise Unreachable(f"The release cannot be fetched: {str(error).splitlines()[0]}") from error
 
     def finish(self, result: wire.Result) -> None:
         self._call("finish", result)

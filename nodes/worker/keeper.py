@@ -12,6 +12,7 @@ from ocxweb.retrying import attempt
 
 from . import lending, meter, probe, tidying, wire
 from .client import UnknownToken
+from .following import Follower
 from .records import Record
 from .station import Station
 
@@ -29,6 +30,8 @@ class Keeper:
         self._spares: list[subprocess.Popen[bytes]] = []
         self._engines: list[str] | None = None
         self._key, self._lender = lending.public_key(station), lending.Lender(station)
+        self._warning = ""
+        self.follower = Follower(station)
         self.hears_redis: Callable[[], bool] = bool
         self.shut_out = ""
         """What the server said, once it no longer knows the token."""
@@ -50,6 +53,7 @@ class Keeper:
         station = self._station
         holds = [record.hold for record in Record.all(station.records)]
         beat = wire.Beat(
+            **self.follower.standing.model_dump(),
             holds=holds,
             problem=probe.problem(),
             enforced_by=meter.enforced_by(),
@@ -67,6 +71,10 @@ class Keeper:
                 station.close("was removed, or given a new token")
             raise
         self.slots, self._spares = orders.slots, [spare for spare in self._spares if spare.poll() is None]
+        self.follower.heed(orders.follow)
+        if orders.warning not in ("", self._warning):
+            log.warning("%s", orders.warning)
+        self._warning = orders.warning
         if orders.has_errand:
             self._lender.wake()
         if orders.free_slots and not station.draining.exists():

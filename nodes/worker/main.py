@@ -42,6 +42,7 @@ def run(url: str, token: str, join_token: str) -> None:
         raise OcxError(keeper.shut_out)
     if not station.draining.exists():
         raise OcxError(f"The Celery worker of node {station.name} broke off, as the log shows. Start it again.")
+    keeper.follower.go_on()
 
 
 def _drain(station: Station) -> None:

@@ -1,11 +1,17 @@
-"""What a node and the server say to each other."""
+"""What a node and the server say to each other.
+
+Whatever the revision, a node must be able to say hello, beat, end its runs and follow. So those shapes only grow.
+"""
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from ocxweb.protocol.messages import Ended
 from ocxweb.protocol.planning import Plan
+from ocxweb.versions import Version
 
 LOCAL = "local"
+FOLLOWS = "OCX_NODE_FOLLOWS"
+"""This variable is set in a node that may follow its server's version."""
 ERRAND_SECONDS = 300
 REVISION = "2"
 """Raised whenever a node of the last one would misread this file, or run a plan without part of it."""
@@ -39,7 +45,25 @@ class Hold(Wire):
     claim: str = Field(pattern=r"^[0-9a-f]{32}$")
 
 
-class Beat(Wire):
+class Standing(Wire):
+    """Which OCX a node runs."""
+
+    version: str = Field("", max_length=40)
+    release: str = Field("", max_length=64)
+    archive: str = Field("", max_length=64)
+    """Empty for the one that its operator installed."""
+    follows: bool = False
+    gave_up: str = Field("", max_length=64)
+    """The request that it could not follow."""
+    why: str = Field("", max_length=1000)
+
+
+class Follow(Wire):
+    version: Version
+    request: str
+
+
+class Beat(Standing):
     holds: list[Hold]
     problem: str
     enforced_by: str
@@ -57,6 +81,8 @@ class Orders(Wire):
     """How many of them have work waiting that no wake-up seems to have told of."""
     beat_seconds: float
     has_errand: bool = False
+    follow: Follow | None = None
+    warning: str = ""
 
 
 class Assignment(Wire):

@@ -11,7 +11,7 @@ from ocxweb.mirror import authority
 from ocxweb.mirror.conversation import Place
 from ocxweb.mirror.models import Project
 from ocxweb.protocol.planning import Sender
-from ocxweb.protocol.words import Role, plain_name
+from ocxweb.protocol.words import plain_name
 
 _RIGHTS = {"2": "the forum", "r": "tickets", "j": "the wiki", "o": "code", "C": "chat", "a": "this, as an admin"}
 
@@ -99,12 +99,6 @@ def current(login: str) -> users.User | None:
     with open_home() as home:
         user = find(home, login)
     return user if user and user.login == login else None
-
-
-def is_operator(login: str) -> bool:
-    """The home project's admins have the admin site."""
-    with open_home() as home:
-        return authority.role_today(home, login) == Role.ADMIN
 
 
 def named(typed: str) -> users.User:

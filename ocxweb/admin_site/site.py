@@ -15,9 +15,9 @@ class Site(admin.AdminSite):
     index_title = "Saving here writes to Fossil, in your name"
 
     def has_permission(self, request: HttpRequest) -> bool:
-        from ocxweb.accounts import people
+        from ocxweb.mirror import authority
 
-        return request.user.is_authenticated and people.is_operator(request.user.get_username())
+        return request.user.is_authenticated and authority.is_operator(request.user.get_username())
 
     def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         """There is one sign-in, the dashboard's."""

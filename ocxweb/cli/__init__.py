@@ -1,12 +1,15 @@
 """The `ocx` command. Each subcommand is imported only when it is used, and Django only if it needs it."""
 
 import difflib
+import os
 import pkgutil
+import sys
 from functools import cached_property
 from typing import Any
 
 import click
 
+from ocxweb import folders
 from ocxweb.errors import OcxError
 
 _COMMANDS = {
@@ -34,12 +37,33 @@ _COMMANDS = {
     "prepare": "nodes.commands:prepare",
     "first-run": "runs.commands:first_run",
     "first-release": "releases.commands:first_release",
+    "upgrade-step": "releases.own.steps:step",
 }
+
+
+def _hand_over(arguments: list[str]) -> None:
+    """To the release that the server runs, since only that can read its database. `up` starts releases itself."""
+    words = [word.lower() for word in arguments[:2]]
+    if words[:1] == ["up"] or words == ["node", "up"]:
+        os.environ["OCX_THIS_VERSION"] = "1"
+    elif "OCX_THIS_VERSION" not in os.environ and folders.holds(folders.VERSIONS_STATE):
+        from ocxweb import versions
+
+        if (state := versions.load()).in_use.archive:
+            command = state.command()
+            os.execve(command[0], [*command, *arguments], os.environ | {"OCX_THIS_VERSION": "1"})
 
 
 class _Commands(click.Group):
     fault = ""
     """Why the tools could not be listed."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            _hand_over(sys.argv[1:])
+        except OcxError as error:
+            raise click.ClickException(str(error)) from error
+        return super().parse_args(ctx, args)
 
     @cached_property
     def _tools(self) -> dict[str, click.Command]:

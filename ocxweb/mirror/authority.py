@@ -7,6 +7,7 @@ promoting, demoting, renaming or deleting someone rewrites no history.
 
 from datetime import UTC, datetime
 
+from ocxweb import site
 from ocxweb.fossil import artifacts, checkins, users
 from ocxweb.fossil.repository import Repository
 from ocxweb.protocol.words import SERVER, Role
@@ -31,6 +32,12 @@ def role_today(repository: Repository, login: str) -> Role:
     return Role.ADMIN if "a" in letters else Role.DEVELOPER if "i" in letters else Role.MEMBER
 
 
+def is_operator(login: str) -> bool:
+    """The home project's admins have the admin site, and OCX's own releases."""
+    with Project(name=site.load().projects[0].name).open() as home:
+        return role_today(home, login) == Role.ADMIN
+
+
 def judged_before(project: Project, artifact: Artifact) -> bool:
     """This is a rebuild, and OCX has seen the artifact in an earlier life."""
     return artifact.receipt.number <= project.horizon
@@ -40,14 +47,14 @@ def judge_message(project: Project, repository: Repository, artifact: Artifact) 
     _record(project, artifact, _judge(project, repository, artifact))
 
 
-def judge_page(project: Project, repository: Repository, artifact: Artifact, key: str) -> bool:
+def judge_page(project: Project, repository: Repository, artifact: Artifact, key: str, *, for_operators: bool) -> bool:
     """Whether this version is trusted."""
     verdicts = _judge(project, repository, artifact)
     if artifact.role == Role.OWN:
         return artifact.sender == SERVER and key.startswith("node/")
     if judged_before(project, artifact):
         return _IN_FORCE_TAG in _verdicts(artifact)
-    trusted = artifact.role == Role.ADMIN
+    trusted = artifact.role == Role.ADMIN and (not for_operators or is_operator(artifact.sender))
     _record(project, artifact, verdicts | ({_IN_FORCE_TAG: ""} if trusted else {}))
     return trusted
 

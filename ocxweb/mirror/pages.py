@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 
 from ocxweb.fossil import artifacts
 from ocxweb.protocol import finder
-from ocxweb.protocol.pages import Page
+from ocxweb.protocol.pages import App, Page, defines_ocx
 from ocxweb.protocol.shapes import Invalid
 
 from . import signals
@@ -67,6 +67,12 @@ def in_force(project: Project, key: str) -> WikiVersion | None:
     """An admin's empty version removes the page."""
     version = versions(project, key).filter(trusted=True).first()
     return version if version and version.text.strip() else None
+
+
+def is_for_operators(project: Project, key: str, text: str) -> bool:
+    """Whether a version with this text would define, change or remove the app that is OCX itself."""
+    before = in_force(project, key) if key.startswith(App.prefix) else None
+    return defines_ocx(key, text) or bool(before and defines_ocx(key, before.text))
 
 
 def announce(project: Project, key: str) -> None:

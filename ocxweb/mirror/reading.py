@@ -110,14 +110,16 @@ def _read_safely(project: Project, repository: Repository, artifact: Artifact) -
 
 def _read_page(project: Project, repository: Repository, artifact: Artifact) -> None:
     version = WikiVersion.objects.get(pk=artifact.pk)
+    for_operators = pages.is_for_operators(project, version.key, version.text)
     if authority.is_copy(artifact):
         add_finding(artifact, "not_in_force", f"This version of {version.name} is a checked-in file or a copy.")
-    elif authority.judge_page(project, repository, artifact, version.key):
+    elif authority.judge_page(project, repository, artifact, version.key, for_operators=for_operators):
         version.trusted = True
         version.save(update_fields=["trusted"])
         pages.announce(project, version.key)
     else:
-        add_finding(artifact, "not_in_force", f"This version of {version.name} was not written by an admin.")
+        admin = "an admin" + " of the home project" * for_operators
+        add_finding(artifact, "not_in_force", f"This version of {version.name} was not written by {admin}.")
 
 
 def _read_checkin(project: Project, repository: Repository, artifact: Artifact) -> None:

@@ -153,11 +153,14 @@ class Pack(Page):
         return "" if re.fullmatch(_SHORT_NAME, name) else "a pack's name may have up to 40 letters, digits and dashes"
 
 
+_NOT_FOR_OCX = ("command", "health", "image", "env", "secrets", "preview_secrets", "domain")
+
+
 class App(Page):
     kind: ClassVar = Kind.APP
     prefix: ClassVar = "app/"
 
-    serve: Annotated[Literal["static", "cgi", "service"], BeforeValidator(lambda word: plain_name(str(word)))]
+    serve: Annotated[Literal["static", "cgi", "service", "ocx"], BeforeValidator(lambda word: plain_name(str(word)))]
     build: PatternName | None = None
     folder: Folder = "."
     command: Command | None = None
@@ -177,7 +180,10 @@ class App(Page):
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
-        if self.serve != "static" and self.command is None:
+        if self.serve == "ocx":
+            if unfit := [name for name in _NOT_FOR_OCX if getattr(self, name)]:
+                raise ValueError(f'has "{unfit[0]}", which OCX itself cannot use')
+        elif self.serve != "static" and self.command is None:
             raise ValueError(f'needs "command" to be a {self.serve}')
         if self.serve == "static" and (self.command or self.image or self.secrets or self.preview_secrets):
             raise ValueError('has "command", "image" or secrets, but a static app runs no program')
@@ -197,6 +203,12 @@ class App(Page):
         if name == "ocx" or name.endswith("-next"):
             return 'the name "ocx" and names that end in "-next" are reserved'
         return f"{name}--{project} is longer than a host name's 63 characters" if len(name + project) > 61 else ""
+
+
+def defines_ocx(key: str, text: str) -> bool:
+    """Even if the rest of the page is broken."""
+    found = finder.find(text) if key.startswith(App.prefix) else None
+    return isinstance(found, finder.Message) and plain_name(str(found.fields.get("serve"))) == "ocx"
 
 
 def key(page_name: str) -> str:

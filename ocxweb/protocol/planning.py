@@ -155,7 +155,7 @@ def _check_fields(request: Request, sender: Sender) -> None:
         if getattr(request, name) and not sender.is_server and not (sender.is_run_user and name == "cause"):
             raise Refusal(f'Only OCX may set "{name}". Remove it and post the request again.')
     for name in _ADMIN_ONLY:
-        if getattr(request, name) and sender.role != Role.ADMIN:
+        if getattr(request, name) and sender.role != Role.ADMIN and not (sender.is_server and request.archive):
             raise Refusal(f'Only an admin\'s request may carry "{name}". Ask for a pattern as it is.')
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 
 from .planning import Refusal
 from .shapes import Checkout, Hash, Name, Shape, must, without
-from .words import Kind, Outcome, State
+from .words import INSTALLED, Kind, Outcome, State
 
 AppName = Annotated[Name, without("app/")]
 
@@ -97,7 +97,7 @@ def one_before(history: Sequence[Switched]) -> str | None:
 def target(message: Accept | Rollback, history: Sequence[Switched]) -> str:
     """The release to serve. `history` is the app's, oldest first."""
     current = history[-1].release if history else None
-    if message.replaces != current:
+    if message.replaces not in (current, None if current == INSTALLED else current):
         raise Refusal(
             f"It would replace {_named(message.replaces)}, but {_named(current)} is served now. "
             "Look at what is served, and decide again."
@@ -106,7 +106,7 @@ def target(message: Accept | Rollback, history: Sequence[Switched]) -> str:
     if not release:
         raise Refusal("No release was accepted before this one, so there is none to go back to. Stage another.")
     if release == current:
-        raise Refusal(f"Release {release[:10]} is already served, so nothing was changed.")
+        raise Refusal(f"{_named(release).capitalize()} is already served, so nothing was changed.")
     if isinstance(message, Rollback) and release not in {each.release for each in history}:
         raise Refusal(f"Release {release[:10]} was never accepted, so it is none to go back to. Accept it instead.")
     return release
@@ -122,4 +122,4 @@ def checks_objection(checks: Mapping[str, str]) -> str:
 
 
 def _named(release: str | None) -> str:
-    return f"release {release[:10]}" if release else "nothing"
+    return "the installed version" if release == INSTALLED else f"release {release[:10]}" if release else "nothing"

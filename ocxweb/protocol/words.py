@@ -8,6 +8,8 @@ NODE_PREFIX = "node-"
 AGENT_PREFIX = "agent-"
 RUN_TAG = "ocx-run"
 """On a check-in: the run that made it."""
+INSTALLED = "0" * 64
+"""In place of a release's id: the OCX that the operator installed."""
 
 BLOCK_BYTES = 256 << 10
 JSON_DEPTH = 32

@@ -6,8 +6,10 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import IO
 
 import psutil
 
@@ -16,6 +18,8 @@ from .parts import Part
 _SET_CHILD_SUBREAPER = 36
 _STEADY_SECONDS = 10
 _STOP_SECONDS = 20
+
+Stream = IO[bytes] | int | None
 
 
 @dataclass
@@ -27,13 +31,16 @@ class _Child:
     failures: int = 0
 
 
-def spawn(command: list[str], env: dict[str, str] | None = None, *, quiet: bool = False) -> "subprocess.Popen[bytes]":
+def spawn(
+    command: list[str], env: dict[str, str] | None = None, output: Stream = None, errors: Stream = None
+) -> "subprocess.Popen[bytes]":
     """The process dies with the supervisor, and a terminal's Ctrl-C does not reach it."""
     return subprocess.Popen(
         ["setpriv", "--pdeathsig", "KILL", *command],
         env=env,
         stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL if quiet else None,
+        stdout=output,
+        stderr=errors,
         start_new_session=True,
     )
 
@@ -59,8 +66,9 @@ class Supervisor:
                 child.process.wait()
             child.part, child.process, child.since = part, None, 0
 
-    def once(self, command: list[str], env: dict[str, str]) -> "subprocess.Popen[bytes]":
-        self._steps.append(spawn(command, os.environ | env))
+    def once(self, command: list[str], env: dict[str, str], *streams: Stream) -> "subprocess.Popen[bytes]":
+        self._steps = [step for step in self._steps if step.returncode is None]
+        self._steps.append(spawn(command, os.environ | env, *streams))
         return self._steps[-1]
 
     def failing(self) -> list[str]:
@@ -76,18 +84,23 @@ class Supervisor:
                 print(f"The part {child.part.name} ended ({child.process.returncode}). Restarting it.", file=sys.stderr)
                 child.process, child.since = None, now + min(0.5 * (child.failures - 1), 5)
             if not child.process and now >= child.since:
-                child.process, child.since = spawn(child.part.command, child.part.env, quiet=True), now
+                child.process, child.since = spawn(child.part.command, child.part.env, subprocess.DEVNULL), now
+
+    def drop(self, which: Callable[[Part], bool]) -> None:
+        """Ends these parts for good."""
+        going = {each.process: each.part for each in self._children if each.process and which(each.part)}
+        self._children = [each for each in self._children if not which(each.part)]
+        for process, part in going.items():
+            process.send_signal(part.stop)
+        for process in going:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_STOP_SECONDS)
+            _kill_group(process)
+            process.wait()
 
     def stop(self) -> None:
-        # The node goes first, because it reports through the others.
-        for is_node in (True, False):
-            going = {each.process: each.part for each in self._children if each.process}
-            going = {process: part for process, part in going.items() if (part.name == "node") == is_node}
-            for process, part in going.items():
-                process.send_signal(part.stop)
-            for process in going:
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(_STOP_SECONDS)
+        self.drop(lambda part: part.name == "node")  # first, because it reports through the others
+        self.drop(lambda _: True)
         while left := psutil.Process().children(recursive=True):
             for straggler in left:
                 with suppress(psutil.Error):

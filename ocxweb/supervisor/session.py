@@ -1,32 +1,33 @@
 """One life of `ocx up`, from its checks to its last process."""
 
 import fcntl
-import http.client
 import ipaddress
-import json
 import os
 import shutil
 import signal
 import stat
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from ocxweb import broker, folders, site, starter
+from ocxweb import broker, folders, site, starter, versions
 from ocxweb.errors import OcxError
 from ocxweb.fossil import administer
+from ocxweb.retrying import attempt
 
-from . import host, parts
+from . import health, host, parts
 from .processes import Supervisor
+from .upgrading import LASTING_PARTS, Upgrader
 
 _START_SECONDS = 90
 
 
-class _Stopped(Exception):
+class _Stopped(BaseException):
     pass
 
 
@@ -47,7 +48,7 @@ def _alone() -> Iterator[Path]:
 
 def initialize(repositories: dict[Path, str], addresses: dict[str, Any]) -> None:
     with _alone(), suppress(_Stopped):
-        wanted = _with_a_project(_wanted(repositories, addresses, starts_redis=False))
+        wanted = _with_a_project(_wanted(repositories, addresses, supervised=False))
         _Session().prepare(wanted)
         if password := starter.unseen_password():
             click.echo(f"Sign in as {starter.ADMIN}, with the password {password}. It is shown only this once.")
@@ -71,7 +72,7 @@ def run(repositories: dict[Path, str], addresses: dict[str, Any], slots: int | N
     """`repositories` maps each file to the address where it is already served, if it is."""
     with _alone() as data:
         os.environ.setdefault("OCX_LOG_LEVEL", "warning")
-        wanted = _wanted(repositories, addresses, starts_redis=True)
+        wanted = _wanted(repositories, addresses, supervised=True)
         _check_ports(wanted)
         wanted = _with_a_project(wanted)
         session = _Session()
@@ -91,10 +92,11 @@ def run(repositories: dict[Path, str], addresses: dict[str, Any], slots: int | N
                 folders.scratch().rmdir()
 
 
-def _wanted(repositories: dict[Path, str], addresses: dict[str, Any], *, starts_redis: bool) -> site.Site:
-    if problems := host.program_problems(for_server=starts_redis):
+def _wanted(repositories: dict[Path, str], addresses: dict[str, Any], *, supervised: bool) -> site.Site:
+    if problems := host.program_problems(for_server=supervised):
         raise OcxError(" ".join(problems))
     wanted = site.load().model_copy(update={"web_host": "", "fossil_host": "", **addresses}, deep=True)
+    wanted.supervised = supervised
     try:
         wanted.bind = str(ipaddress.IPv4Address(wanted.bind.strip().lower().replace("localhost", "127.0.0.1")))
     except ValueError as error:
@@ -128,6 +130,7 @@ def _with_a_project(wanted: site.Site) -> site.Site:
 class _Session:
     def __init__(self) -> None:
         self.supervisor = Supervisor()
+        self._upgrader = Upgrader(self.supervisor, partial(self._until, pause=0.2))
         self._stopping = False
         self._served = site.Site()
         for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -145,8 +148,16 @@ class _Session:
             administer.checkpoint(project.path)  # or Fossil's server would warn that it recovered the WAL
 
     def run(self, wanted: site.Site, slots: int | None) -> None:
+        os.environ.setdefault("OCX_FOLLOW", "1")
+        self._upgrader.resume()
+        if (state := versions.load()).in_use.archive and state.order:
+            back = f"ocx rollback {state.order.app} --project {state.order.project}"
+            click.echo(f"The server runs {state.in_use}, and not the installed version. To go back: {back}")
         self.prepare(wanted, "--with-node", *([] if slots is None else [str(slots)]))
-        self.supervisor.keep(parts.all_of(wanted))
+        own = parts.all_of(wanted)
+        if state.in_use.archive:
+            own = [part for part in own if part.name in LASTING_PARTS] + self._upgrader.parts_of(state.in_use)
+        self.supervisor.keep(own)
         problems = self._await_health(wanted)
         for problem in problems.values():
             click.echo(f"Warning: {problem}")
@@ -156,7 +167,12 @@ class _Session:
             self._step("first-release")
         _greet(wanted, password)
         starter.forget_password()
-        self.follow_projects()
+        self._until(lambda: self._follow_projects() or self._follow_orders(), pause=0.2)
+
+    def _follow_orders(self) -> bool:
+        """It is never done, either."""
+        attempt(self._upgrader.follow_orders)
+        return False
 
     def follow_projects(self) -> None:
         self._until(self._follow_projects, pause=0.2)
@@ -180,7 +196,7 @@ class _Session:
 
     def _step(self, *arguments: str, **env: str) -> int:
         """Runs in a process of its own, so that the supervisor never loads Django."""
-        process = self.supervisor.once([*parts.OCX, *arguments], env)
+        process = self.supervisor.once([*versions.load().command(), *arguments], env)
         self._until(lambda: process.poll() is not None)
         return process.returncode
 
@@ -193,23 +209,14 @@ class _Session:
             nonlocal problems
             if failing := self.supervisor.failing():
                 raise OcxError(f"The part {failing[0]} does not start. Its output is above; `ocx doctor` may say more.")
-            problems = _health(wanted.port)
-            lasting = {"writer"} | ({"node"} if "local is offline" not in problems.get("node", "") else set())
+            problems = health.problems(wanted.port)
+            lasting = {"writer"} | ({"node"} if health.is_node_rule("node", problems.get("node", "")) else set())
             lasting |= set() if len(wanted.served_here) == len(wanted.projects) else {"fossil"}
             lasting |= {"redis", "worker"} if "redis" in problems and "OCX_REDIS_URL" in wanted.variables else set()
             return problems.keys() <= lasting or time.monotonic() > deadline
 
         self._until(settled, pause=0.2)
         return problems
-
-
-def _health(port: int) -> dict[str, str]:
-    try:
-        with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=2)) as connection:
-            connection.request("GET", "/healthz")
-            return dict(json.load(connection.getresponse())["problems"])
-    except (OSError, ValueError, http.client.HTTPException):
-        return {"web": "The dashboard does not answer."}
 
 
 def _greet(wanted: site.Site, password: str) -> None:

@@ -12,7 +12,7 @@ from pydantic.fields import FieldInfo
 
 from ocxweb.accounts.people import Actor
 from ocxweb.errors import NotAllowed, OcxError
-from ocxweb.mirror import pages, sync
+from ocxweb.mirror import authority, pages, sync
 from ocxweb.mirror.models import Project
 from ocxweb.protocol import finder, writing
 from ocxweb.protocol.pages import Page
@@ -251,6 +251,8 @@ class PageForm(forms.Form):
         key = self.shape.prefix + name
         if not actor.can("a"):
             raise NotAllowed(f"Only an admin of {self.project.name} may write {key}.")
+        if pages.is_for_operators(self.project, key, text) and not authority.is_operator(actor.login):
+            raise NotAllowed("Only an admin of the home project may define OCX itself as an app. Ask one of them.")
         with _saving:
             sync.catch_up(self.project)
             if self._latest(name) != self.data.get("base", "") and (self._name or pages.in_force(self.project, key)):

@@ -4,6 +4,7 @@ import shlex
 from datetime import datetime
 
 from django import template
+from django.conf import settings
 from django.templatetags.static import static
 from django.utils import timezone
 from django.utils.html import format_html
@@ -13,6 +14,7 @@ from markdown_it import MarkdownIt
 from ocxweb.accounts import people
 from ocxweb.accounts.people import Actor
 from ocxweb.errors import OcxError
+from ocxweb.mirror import authority
 from ocxweb.mirror.models import Project
 
 register = template.Library()
@@ -26,6 +28,7 @@ _MARKDOWN_CHARACTERS = 20_000
 _LOOKS_LIKE = dict.fromkeys(("staging", "switching", "starting"), "running") | {
     "staged": "waiting",
     "draining": "paused",
+    "outdated": "broken",
 }
 _LOOKS_LIKE |= {"served": "ready", "healthy": "ready", "unhealthy": "broken", "declined": "failed", "idle": "stopped"}
 _LOOKS_LIKE |= {
@@ -85,7 +88,12 @@ def status(word: str) -> SafeString:
 
 @register.filter
 def is_operator(actor: Actor) -> bool:
-    return people.is_operator(actor.login)
+    return authority.is_operator(actor.login)
+
+
+@register.inclusion_tag("_preview_banner.html")
+def preview_banner() -> dict[str, str]:
+    return {"checkin": settings.PREVIEW_OF}
 
 
 @register.simple_tag

@@ -1,4 +1,4 @@
-"""What the three kinds of app share: a verified tree, a health check, and for two of them a container."""
+"""What the kinds of app share: a verified tree, a health check, and for most of them a container."""
 
 import io
 import secrets
@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 from urllib.parse import unquote
 from wsgiref.types import WSGIEnvironment
 
@@ -21,7 +22,7 @@ from .journal import Journal
 from .spec import Spec, Unhealthy
 
 PREFIX = "app-"
-_DATA = "/data"
+DATA = "/data"
 _RETRY_SECONDS = 10
 
 
@@ -76,12 +77,19 @@ class Instance:
         try:
             self._files.remove()
             self._files.create()
-            with archives.verified(self.spec.project, self.spec.archive) as tar:
-                archives.unpack(tar, self._files.src)
+            self._fill()
             self._files.hand_over()
         except OSError as error:
             raise Unhealthy(f"The release cannot be unpacked: {error.strerror}. Mend that, and try again.") from error
         self._unpacked = True
+
+    def _fill(self) -> None:
+        with archives.verified(self.spec.project, self.spec.archive) as tar:
+            archives.unpack(tar, self._files.src)
+
+    @property
+    def _data(self) -> Path:
+        return self.spec.data
 
     def _check_health(self) -> None:
         """Without a `health` path, any answer to / but a server's error will do."""
@@ -100,12 +108,12 @@ class Instance:
     @contextmanager
     def _container(self, env: dict[str, str], limits: Limits) -> Iterator[Container]:
         spec = self.spec
-        spec.data.mkdir(exist_ok=True)
+        self._data.mkdir(exist_ok=True)
         own = {"OCX_PROJECT": spec.project, "OCX_APP": spec.app, "OCX_RELEASE": spec.release}
-        own |= {"OCX_CHECKIN": spec.checkin, "OCX_APP_DATA": _DATA, "OCX_PREVIEW": "1" * spec.preview}
+        own |= {"OCX_CHECKIN": spec.checkin, "OCX_APP_DATA": DATA, "OCX_PREVIEW": "1" * spec.preview}
         env = spec.settings.env | self._secrets | own | env
         workspace = Workspace(
-            folders.scratch() / _new_workspace_name(), release=self._files.src, lasting={_DATA: spec.data}
+            folders.scratch() / _new_workspace_name(), release=self._files.src, lasting={DATA: self._data}
         )
         try:
             workspace.create()

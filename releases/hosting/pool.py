@@ -17,11 +17,12 @@ from .cgi import Cgi
 from .exchange import Rejected, Response
 from .instance import PREFIX, Instance
 from .journal import Journal
+from .ocx import OcxPreview
 from .service import Service
 from .spec import Spec
 from .static import Static
 
-_KINDS: dict[str, type[Instance]] = {"static": Static, "cgi": Cgi, "service": Service}
+_KINDS: dict[str, type[Instance]] = {"static": Static, "cgi": Cgi, "service": Service, "ocx": OcxPreview}
 _DRAIN_SECONDS = 30
 _MOST_PREVIEWS = 8
 # Each request holds one of the web server's threads, and the dashboard and the nodes need theirs.

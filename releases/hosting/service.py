@@ -36,6 +36,7 @@ class _Life:
         self.container: Container | None = None
         self.dialer: Dialer | None = None
         self.healthy = False
+        self.code: int | None = None
         self.stop = self.cause = ""
         self.over = threading.Event()
 
@@ -141,7 +142,7 @@ class Service(Instance):
         try:
             with self._container({"PORT": str(PORT)}, self._limits) as life.container:
                 exit = life.container.run(io.BytesIO(), self.journal, lambda: life.stop, pace=_PACE)
-            life.cause = exit.stop or exit.cause(self._limits)
+            life.code, life.cause = exit.code, exit.stop or exit.cause(self._limits)
         except OcxError as error:
             life.cause = str(error)
         finally:

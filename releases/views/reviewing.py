@@ -13,7 +13,9 @@ from django_htmx.http import HttpResponseClientRedirect, HttpResponseClientRefre
 
 from ocxweb.accounts.people import Actor
 from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.mirror import authority
 from ocxweb.mirror.lookup import by_prefix
+from ocxweb.protocol import output
 from ocxweb.protocol.words import Kind
 from ocxweb.web.middleware import allow
 from ocxweb.web.pages import is_poll, live, project_page, warning_of_failure
@@ -24,6 +26,7 @@ from .. import passes, review, verbs
 from ..addresses import Address, holds_its_domain
 from ..hosting.pool import pool
 from ..models import App, Release, Request
+from ..own import building, ordering
 
 _QUICK_ANSWER_SECONDS = 2
 
@@ -48,7 +51,7 @@ def _shown(address: Address) -> dict[str, str]:
 def app(request: HttpRequest, actor: Actor, app: str, release: str = "") -> HttpResponse:
     found = verbs.find_app(actor, app)
     current, latest = found.current, found.next
-    shown = verbs.find_release(found, release) if release else latest
+    shown = by_prefix(found.releases, "hash", release, f"release of {found.name}") if release else latest
     replaces = current
     if is_poll(request):
         # What Accept names must never change under a person who is looking at a preview.
@@ -67,6 +70,8 @@ def app(request: HttpRequest, actor: Actor, app: str, release: str = "") -> Http
     if is_poll(request):
         return live(request, actor, "", "releases/_review.html", context)
     frames = [_shown(Address(found)) if current else {}, _shown(Address(found, candidate)) if candidate else {}]
+    if candidate and not candidate.opens_to(found, actor):
+        frames[1] = {"fault": "This preview shows every project, so it is for the home project's admins."}
     context |= {"served": frames[0], "preview": frames[1], "readable": actor.can("o")}
     context["domain"] = _shown(Address(found, own_domain=True)) if current and holds_its_domain(found) else None
     if candidate and actor.can("o"):
@@ -84,6 +89,7 @@ def _decision(actor: Actor, app: App, current: Release | None, candidate: Releas
         "app": app,
         "current": current,
         "candidate": candidate,
+        "no_switch": ordering.objection(app) if app.is_ocx else "",
         "may_stage": actor.sender.role.develops and not app.fault,
         "may_accept": app.accepts(actor.sender),
         "ready": review.readiness(app, candidate, preview=True) if candidate else None,
@@ -110,6 +116,9 @@ def request_page(request: HttpRequest, actor: Actor, app: str, name: str) -> Htt
     context = {"app": found, "asked": asked, "runs": asked.runs, "poll_url": request.path + "?log" * bool(build)}
     if build and not is_poll(request) and build.shows_output_to(actor):
         context |= log_context(build)
+    journal = pool.journals.get(building.trial_of(asked, found.rules))
+    if journal and journal.fault and authority.is_operator(actor.login):
+        context["trial"] = "\n".join(output.shown_lines(journal.read().decode(errors="replace")))
     return live(request, actor, "releases/request.html", "releases/_request.html", context, over=bool(asked.answer))
 
 
@@ -118,8 +127,10 @@ def log(request: HttpRequest, actor: Actor, app: str, release: str) -> HttpRespo
     found = verbs.find_app(actor, app)
     shown = verbs.find_release(found, release)
     _check_tends(actor, found)
+    if not shown.opens_to(found, actor):
+        raise NotAllowed("This preview can read every project, so its log is for the home project's admins.")
     logs = []
-    for title, preview in (("Served", False), ("Preview", True)):
+    for title, preview in (("Served", False), ("Preview", True))[shown.is_ocx :]:
         journal = pool.journals.get(shown.spec(found, preview=preview))
         part = terminal.read(io.BytesIO(journal.read() if journal else b""), 0, terminal.Style())
         logs.append((title, part, journal and journal.fault))
@@ -151,7 +162,8 @@ def stage(request: HttpRequest, actor: Actor, app: str) -> HttpResponse:
 def switch(request: HttpRequest, actor: Actor, app: str, verb: Callable[..., Request]) -> HttpResponse:
     found, replaces = verbs.find_app(actor, app), request.POST.get("replaces") or None
     release = verbs.find_release(found, request.POST.get("release", ""))
-    return _asked(request, found, lambda: verb(actor, found, release, replaces), seconds=_QUICK_ANSWER_SECONDS)
+    seconds = 0 if found.is_ocx else _QUICK_ANSWER_SECONDS  # this process is about to be stopped
+    return _asked(request, found, lambda: verb(actor, found, release, replaces), seconds)
 
 
 @project_page

@@ -1,0 +1,124 @@
+"""Move a node to the version that its server runs, and back if it cannot reach the server from there.
+
+At its first order the installed node becomes the launcher below. From then on each version is a child of that.
+"""
+
+import logging
+import logging.config
+import os
+import signal
+import subprocess
+import sys
+import time
+from importlib import metadata
+from typing import NoReturn
+
+from ocxweb import archives, folders, logs, site, versions
+from ocxweb.errors import OcxError
+from ocxweb.supervisor.processes import spawn
+
+from . import wire
+from .station import Station
+
+_STANDING = "OCX_NODE_STANDING"
+_ORDER, _REACHED = "follow.json", "reached"
+_TRIAL_SECONDS = 60
+_DOWNLOADS = "own.versions"
+"""In place of a project's name, which has no dot."""
+
+log = logging.getLogger("nodes.worker.following")
+
+
+class Follower:
+    """The part of it that is in the node."""
+
+    def __init__(self, station: Station) -> None:
+        self._station, self._reached = station, False
+        self._order: wire.Follow | None = None
+        self.standing = wire.Standing.model_validate_json(os.environ.get(_STANDING, "{}"))
+        self.standing.version, self.standing.follows = metadata.version("ocx"), wire.FOLLOWS in os.environ
+
+    def heed(self, order: wire.Follow | None) -> None:
+        """After each beat that the server has answered."""
+        if not self._reached:
+            self._reached = True
+            (self._station.folder / _REACHED).touch()
+        if order and self.standing.follows and not self._order and not self._station.draining.exists():
+            log.info("Node %s follows its server to %s.", self._station.name, order.version)
+            self._order = order
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    def go_on(self) -> None:
+        """Once the node has ended."""
+        if self._order and not self._station.closing.exists():
+            folders.write_privately(self._station.folder / _ORDER, self._order.model_dump_json())
+            if _STANDING not in os.environ:
+                command = [sys.executable, "-P", "-m", __name__]
+                os.execve(sys.executable, command, os.environ | self._station.variables())
+
+
+class _Launcher:
+    def __init__(self, station: Station) -> None:
+        self._station, self._running = station, versions.Version()
+        self._child: subprocess.Popen[bytes] | None = None
+        self._stopping = False
+        for each in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):
+            signal.signal(each, self._pass_on)
+
+    def _pass_on(self, number: int, _: object) -> None:
+        self._stopping = True
+        if not self._child or self._child.returncode is not None:
+            raise SystemExit(0)
+        self._child.send_signal(number)
+
+    def run(self) -> NoReturn:
+        path, code = self._station.folder / _ORDER, 0
+        while path.exists() and not self._stopping:
+            order = wire.Follow.model_validate_json(path.read_bytes())
+            path.unlink()
+            try:
+                child = self._move_to(order.version)
+            except OcxError as error:
+                log.error("Node %s stays on %s. %s", self._station.name, self._running, error)
+                child = self._start(self._running, gave_up=order.request, why=f"It stays behind. {error}"[:1000])
+            code = child.wait()
+        path.unlink(missing_ok=True)
+        raise SystemExit(code if code >= 0 else 1)
+
+    def _move_to(self, version: versions.Version) -> "subprocess.Popen[bytes]":
+        if version.archive and not version.folder.exists():
+            self._fetch(version)
+        reached, deadline = self._station.folder / _REACHED, time.monotonic() + _TRIAL_SECONDS
+        reached.unlink(missing_ok=True)
+        child = self._start(version)
+        while not reached.exists() and not self._stopping:
+            if child.poll() is not None or time.monotonic() > deadline:
+                child.kill()
+                child.wait()
+                raise OcxError(f"It could not reach the server on {version}. Its log says why.")
+            time.sleep(0.1)
+        if not site.load().projects:  # a server looks after its own
+            versions.prune({version.archive, self._running.archive})
+        self._running = version
+        return child
+
+    def _fetch(self, version: versions.Version) -> None:
+        digest = archives.store(_DOWNLOADS, lambda file: self._station.client.download(version.archive, file))
+        try:
+            if digest != version.archive:
+                raise OcxError(f"What it fetched for {version} does not match the release's hash.")
+            versions.install(_DOWNLOADS, version)
+        finally:
+            archives.path_of(_DOWNLOADS, digest).unlink()
+
+    def _start(self, version: versions.Version, gave_up: str = "", why: str = "") -> "subprocess.Popen[bytes]":
+        standing = wire.Standing(release=version.release, archive=version.archive, gave_up=gave_up, why=why)
+        self._child = spawn(
+            [*version.command, "node", "up", "--follow"], os.environ | {_STANDING: standing.model_dump_json()}
+        )
+        return self._child
+
+
+if __name__ == "__main__":
+    logging.config.dictConfig(logs.configuration())
+    _Launcher(Station.from_variables()).run()

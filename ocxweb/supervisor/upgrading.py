@@ -1,0 +1,125 @@
+"""Move the server's parts to another version of OCX, and back if they do not work there.
+
+Fossil, Redis and the node stay up, so runs go on. The supervisor itself stays the installed version, which no release
+can break. It knows a release only by `ocx prepare` and `ocx upgrade-step`.
+"""
+
+import json
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+
+from ocxweb import folders, site, versions
+from ocxweb.errors import OcxError
+from ocxweb.versions import Order, State, Version
+
+from . import health
+from .parts import Part
+from .processes import Supervisor
+
+LASTING_PARTS = ("fossil", "redis", "node")
+_HEALTH_SECONDS = 60
+_STEP_SECONDS = 3600
+_GRACE_SECONDS = 2
+"""For the page that asked, to load the one that follows the request."""
+
+
+class Upgrader:
+    def __init__(self, supervisor: Supervisor, until: Callable[[Callable[[], bool]], None]) -> None:
+        self._supervisor, self._until = supervisor, until
+
+    def parts_of(self, version: Version) -> list[Part]:
+        listed = json.loads(self._step("It cannot be loaded", version, "upgrade-step", "parts"))
+        return [Part(each["name"], each["command"], each["env"], signal.Signals(each["stop"])) for each in listed]
+
+    def resume(self) -> None:
+        """Before anything is started: a switch that was broken off, or a rollback that was asked for meanwhile."""
+        state = versions.load()
+        order = state.order
+        if order and order.is_under_way and (order.back or order.step != "asked"):
+            if order.step == "switching" and not order.back:
+                order.step, order.fault = "undoing", "OCX was stopped in the middle of the switch."
+            self._carry_out(state, order, lambda _: None)
+
+    def follow_orders(self) -> None:
+        state = versions.load()
+        if state.order and state.order.is_under_way:
+            patient_until = time.monotonic() + _GRACE_SECONDS
+            self._until(lambda: time.monotonic() > patient_until)
+            before = health.problems(site.load().port)
+            self._carry_out(state, state.order, lambda version: self._start(version, before))
+
+    def _carry_out(self, state: State, order: Order, start: Callable[[Version], None]) -> None:
+        """Each step is on the disk before it is taken, and may be repeated."""
+        print(f"Switching from {order.source} to {order.target}.", file=sys.stderr)
+        if order.step == "asked":
+            self._stop_server()
+            order.step = "switching"
+            order.source.database.unlink(missing_ok=True)
+            try:
+                self._step("The database cannot be copied", order.source, "upgrade-step", "keep", order.source.database)
+            except OcxError as error:
+                if not order.back:  # a broken release must not stand in the way of its rollback
+                    order.step, order.fault = "undoing", str(error)
+        if order.step == "switching":
+            try:
+                self._become(state, order.target, order.back)
+                start(order.target)
+            except OcxError as error:
+                order.step, order.fault = "undoing", str(error)
+        if order.step == "undoing":
+            print(f"{order.fault} Returning to {order.source}.", file=sys.stderr)
+            try:
+                self._become(state, order.source, back=state.in_use != order.source)
+                start(order.source)
+            except OcxError as error:
+                print(f"{error} Stop OCX, mend that, and start it again.", file=sys.stderr)
+        order.step = "over"
+        state.save()
+
+    def _stop_server(self) -> None:
+        self._supervisor.drop(lambda part: part.name not in LASTING_PARTS)
+
+    def _become(self, state: State, version: Version, back: bool) -> None:
+        self._stop_server()
+        state.in_use = version
+        state.save()
+        arguments = ["upgrade-step", "take-over", version.database, *["--back"] * back]
+        self._step("It cannot take over the database", version, *arguments)
+
+    def _start(self, version: Version, before: dict[str, str]) -> None:
+        self._step("It cannot migrate the database", version, "prepare", OCX_WANTED=site.load().model_dump_json())
+        parts = self.parts_of(version)
+        self._supervisor.keep(parts)
+        own, deadline = {part.name for part in parts}, time.monotonic() + _HEALTH_SECONDS
+        # What was amiss before is not this version's fault, and neither is a node that is paused or too old.
+        excused = before.keys() - {"web", "sync", "worker", "database"}
+
+        def is_healthy() -> bool:
+            if failing := own.intersection(self._supervisor.failing()):
+                raise OcxError(f"The part {min(failing)} does not start.")
+            found = health.problems(site.load().port)
+            new = [text for part, text in found.items() if part not in excused and not health.is_node_rule(part, text)]
+            if new and time.monotonic() > deadline:
+                raise OcxError(f"/healthz was not good within {_HEALTH_SECONDS} s. {' '.join(new)}")
+            return not new
+
+        self._until(is_healthy)
+
+    def _step(self, failure: str, version: Version, *arguments: object, **env: str) -> bytes:
+        """Returns what it printed."""
+        deadline = time.monotonic() + _STEP_SECONDS
+        with tempfile.TemporaryFile(dir=folders.data()) as output, tempfile.TemporaryFile(dir=folders.data()) as errors:
+            process = self._supervisor.once([*version.command, *map(str, arguments)], env, output, errors)
+            self._until(lambda: process.poll() is not None or time.monotonic() > deadline)
+            process.kill()
+            output.seek(0)
+            errors.seek(0)
+            said = errors.read().decode(errors="replace")
+            sys.stderr.write(said)
+            if process.wait():
+                last = said.strip().rpartition("\n")[2].removeprefix("Error: ")[:500] or "It was ended"
+                raise OcxError(f"{failure}. {last.removesuffix('.')}.")
+            return output.read()

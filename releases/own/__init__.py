@@ -1,0 +1,1 @@
+"""What differs for the app that is OCX itself."""

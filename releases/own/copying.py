@@ -1,0 +1,61 @@
+"""A data folder for OCX's own preview: everything that its pages show, and nothing that opens a door."""
+
+import shutil
+import sqlite3
+from contextlib import closing, suppress
+from pathlib import Path
+
+from django.db import connections
+from django.db.models import F
+
+from nodes.models import Presence
+from ocxweb import folders, site
+from ocxweb.fossil import program
+from ocxweb.fossil.repository import Repository
+from ocxweb.mirror.models import Project
+
+from ..hosting.instance import DATA
+from . import database
+
+# `fossil scrub` leaves these.
+_SECRET_SETTINGS = ("*secret*", "*password*", "*-pw*", "email-send-*", "ocx-salt:*", "mirror:*", "gitpush:*")
+_SECRET_TABLES = ("concealed", "accesslog", "subscriber", "pending_alert")
+
+
+def for_preview(folder: Path) -> None:
+    _copy_database(folder / "ocx.sqlite3")  # first: a mirror may be behind its repository, but not ahead
+    (folder / "projects").mkdir()
+    shown = site.Site()
+    for project in site.load().projects:
+        place = Path(f"projects/{project.name}.fossil")
+        _copy_repository(project.path, folder / place)
+        shown.projects.append(site.Attached(name=project.name, path=DATA / place, url=Project(name=project.name).url))
+    shown.supervised = site.load().supervised
+    (folder / "site.json").write_text(shown.model_dump_json())
+    (folder / "versions").mkdir()
+    with suppress(FileNotFoundError):
+        shutil.copyfile(folders.data() / folders.VERSIONS_STATE, folder / folders.VERSIONS_STATE)
+
+
+def _copy_database(path: Path) -> None:
+    database.keep(path)
+    with database.opened(path) as alias, connections[alias].cursor() as cursor:
+        with connections[alias].constraint_checks_disabled():
+            for model in database.unmirrored():
+                if model is not Presence:
+                    cursor.execute(f'DELETE FROM "{model._meta.db_table}"')
+        Presence.objects.using(alias).update(digest=F("name"))
+        cursor.execute("VACUUM")  # deleted rows stay in the file until then
+
+
+def _copy_repository(source: Path, path: Path) -> None:
+    with Repository(source) as repository:
+        repository.copy_to(path)
+        tables = list(filter(repository.has_table, _SECRET_TABLES))
+    program.run("scrub", "--force", "-R", path, home=folders.inside("fossil"))
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        db.execute("UPDATE user SET pw = '', cookie = NULL, ipaddr = NULL, cexpire = NULL")
+        db.executemany("DELETE FROM config WHERE name GLOB ?", [(glob,) for glob in _SECRET_SETTINGS])
+        for table in tables:
+            db.execute(f"DELETE FROM {table}")
+        db.execute("VACUUM")

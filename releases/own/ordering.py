@@ -1,0 +1,97 @@
+"""Hand an `accept` or a `rollback` of OCX itself to the supervisor, and answer it once that is done.
+
+The version that answers is not the one that asked, so all that passes between them is the order in `versions/`.
+"""
+
+import time
+
+from nodes.models import Presence
+from ocxweb import folders, site, versions
+from ocxweb.mirror import sync
+from ocxweb.protocol.planning import Refusal
+from ocxweb.protocol.releasing import Served
+from ocxweb.protocol.words import Kind
+from ocxweb.versions import Order, Version
+
+from .. import threads
+from ..models import App, Release, Request
+
+_KEPT = 3
+_ANSWER_SECONDS = 30
+
+
+def turn() -> folders.Lock:
+    """The terminal may take a rollback on while the web server does."""
+    return folders.Lock(folders.inside("locks") / "upgrade")
+
+
+def objection(app: App) -> str:
+    state = versions.load()
+    if not site.load().supervised:
+        return (
+            "Only `ocx up` can switch to another version. Under compose, upgrading means a new image: "
+            "build it from this check-in, and run `docker compose up` again."
+        )
+    if state.in_use.archive and state.order and (state.order.project, state.order.app) != (app.project_id, app.name):
+        other = f"{state.order.app} in {state.order.project}"
+        return f"OCX runs a release of the app {other}. Roll that back to the installed version first."
+    return ""
+
+
+def order_of(request: Request) -> Order | None:
+    order = versions.load().order
+    return order if order and order.request == request.hash else None
+
+
+def place(request: Request, app: App, release: Release) -> None:
+    """The caller has the turn."""
+    state, target = versions.load(), Version(release=release.hash, archive=release.archive)
+    if state.order and state.order.is_under_way:
+        raise Refusal("Another switch is under way. Ask again once it is over.")
+    if target.archive:
+        versions.install(app.project_id, target)
+    named = {"request": request.hash, "project": app.project_id, "app": app.name}
+    state.order = Order(**named, source=state.in_use, target=target, back=request.kind == Kind.ROLLBACK)
+    state.save()
+
+
+def conclude(request: Request) -> None:
+    """The caller has the turn."""
+    state = versions.load()
+    if not state.order or state.order.is_under_way:
+        return
+    if state.order.fault:
+        threads.decline(request, note_of(state.order))
+    else:
+        threads.answer(request, Served(request=request.hash, app=request.app, release=state.order.target.release))
+    sync.catch_up(request.project)
+    state.order.step = "answered"
+    state.save()
+
+
+def note_of(order: Order) -> str:
+    return f"OCX did not work on {order.target}, and has returned to {order.source}. {order.fault}"
+
+
+def await_end(order: Order) -> Order:
+    """Reads no database, which may by now be another version's."""
+    deadline = time.monotonic() + _ANSWER_SECONDS
+    while order.step != "answered" and time.monotonic() < deadline:
+        time.sleep(0.1)
+        now = versions.load().order
+        if not now or now.request != order.request:
+            break
+        order, deadline = now, time.monotonic() + _ANSWER_SECONDS if now.is_under_way else deadline
+    return order
+
+
+def prune() -> None:
+    """Leaves installed what runs anywhere, what waits, and where a rollback would go."""
+    state = versions.load()
+    needed = {state.in_use.archive, *Presence.objects.values_list("archive", flat=True)}
+    needed |= {state.order.source.archive, state.order.target.archive} if state.order else set()
+    for app in App.all_ready():
+        if app.is_ocx:
+            served = app.releases.filter(hash__in=list(app.servings.values_list("release", flat=True)[:_KEPT]))
+            needed |= {release.archive for release in (*served, *app.releases[:1])}
+    versions.prune(needed)

@@ -1,0 +1,82 @@
+"""`ocx upgrade-step`: what one version of OCX asks of another. Any later one must still answer these."""
+
+import json
+import os
+import sys
+import traceback
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from ocxweb import site
+from ocxweb.cli.common import load_django, set_up_django
+
+_PATH = click.Path(path_type=Path)
+
+
+@click.group(hidden=True)
+def step() -> None:
+    pass
+
+
+@step.command()
+def parts() -> None:
+    """Print the parts that are restarted in an upgrade."""
+    from ocxweb.supervisor.parts import all_of
+    from ocxweb.supervisor.upgrading import LASTING_PARTS
+
+    click.echo(json.dumps([asdict(part) for part in all_of(site.load()) if part.name not in LASTING_PARTS]))
+
+
+@step.command()
+@click.argument("path", type=_PATH)
+def keep(path: Path) -> None:
+    """Copy the database."""
+    set_up_django()
+    from . import database
+
+    database.keep(path)
+
+
+@step.command()
+@click.argument("kept", type=_PATH)
+@click.option("--back", is_flag=True)
+def take_over(kept: Path, back: bool) -> None:
+    """Make the database one that this version can migrate."""
+    load_django()
+    from . import database
+
+    database.take_over(kept, back=back)
+
+
+@step.command()
+@click.argument("folder", type=_PATH)
+def copy(folder: Path) -> None:
+    """Fill a preview's data folder."""
+    set_up_django()
+    from . import copying
+
+    copying.for_preview(folder)
+
+
+@step.command()
+def preview() -> None:
+    """In a container: migrate the copy, and serve the pages."""
+    import django
+    from django.core.management import call_command
+
+    from ..hosting.ocx import MIGRATION_FAILED
+
+    os.environ |= {"OCX_DATA": os.environ["OCX_APP_DATA"], "OCX_SCRATCH": "/tmp"}
+    os.environ["DJANGO_SETTINGS_MODULE"] = "releases.own.settings"
+    django.setup()
+    try:
+        call_command("migrate", skip_checks=True)
+    except Exception:
+        traceback.print_exc()
+        raise SystemExit(MIGRATION_FAILED) from None
+    # Not ocxweb.wsgi, whose threads would answer requests and start apps.
+    options = [f"--bind=127.0.0.1:{os.environ['PORT']}", "--threads=8", "--no-control-socket", "--log-level=warning"]
+    sys.stdout.flush()
+    os.execv(sys.executable, [sys.executable, "-Pm", "gunicorn", "django.core.wsgi:get_wsgi_application()", *options])
