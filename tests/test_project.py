@@ -1,11 +1,13 @@
 """The docs and the migrations keep up with the code."""
 
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
 from django.core.management import call_command
 
+from ocxweb import PACKAGES
 from ocxweb.protocol import comparing, finder, messages, pages, releasing
 from ocxweb.protocol.shapes import Limits
 from ocxweb.protocol.words import Kind, Outcome, State
@@ -45,6 +47,14 @@ def test_every_link_leads_somewhere():
     links = [path.parent / to for path in DOCS for to in re.findall(r"\]\((?!http)([^)#]+)", path.read_text())]
     assert links
     assert [link for link in links if not link.exists()] == []
+
+
+def test_every_package_is_shipped():
+    packages = {path.parent.name for path in TOP.glob("*/__init__.py")}
+    build = tomllib.loads((TOP / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]
+    assert set(PACKAGES) == set(build["wheel"]["packages"]) == packages
+    for listed in (build["sdist"]["only-include"], (TOP / ".dockerignore").read_text().replace("!", "").split()):
+        assert packages | set(build["wheel"]["force-include"]) <= set(listed)
 
 
 def test_no_migration_is_missing(db):

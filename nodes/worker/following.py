@@ -10,8 +10,10 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 from importlib import metadata
-from typing import NoReturn
+from typing import IO, NoReturn
 
 from ocxweb import archives, folders, logs, site, versions
 from ocxweb.errors import OcxError
@@ -57,6 +59,16 @@ class Follower:
                 os.execve(sys.executable, command, os.environ | self._station.variables())
 
 
+def fetch(version: versions.Version, download: Callable[[IO[bytes]], None]) -> None:
+    digest = archives.store(_DOWNLOADS, download)
+    try:
+        if digest != version.archive:
+            raise OcxError(f"What it fetched for {version} does not match the release's hash.")
+        versions.install(_DOWNLOADS, version)
+    finally:
+        archives.path_of(_DOWNLOADS, digest).unlink()
+
+
 class _Launcher:
     def __init__(self, station: Station) -> None:
         self._station, self._running = station, versions.Version()
@@ -87,7 +99,7 @@ class _Launcher:
 
     def _move_to(self, version: versions.Version) -> "subprocess.Popen[bytes]":
         if version.archive and not version.folder.exists():
-            self._fetch(version)
+            fetch(version, partial(self._station.client.download, version.archive))
         reached, deadline = self._station.folder / _REACHED, time.monotonic() + _TRIAL_SECONDS
         reached.unlink(missing_ok=True)
         child = self._start(version)
@@ -101,15 +113,6 @@ class _Launcher:
             versions.prune({version.archive, self._running.archive})
         self._running = version
         return child
-
-    def _fetch(self, version: versions.Version) -> None:
-        digest = archives.store(_DOWNLOADS, lambda file: self._station.client.download(version.archive, file))
-        try:
-            if digest != version.archive:
-                raise OcxError(f"What it fetched for {version} does not match the release's hash.")
-            versions.install(_DOWNLOADS, version)
-        finally:
-            archives.path_of(_DOWNLOADS, digest).unlink()
 
     def _start(self, version: versions.Version, gave_up: str = "", why: str = "") -> "subprocess.Popen[bytes]":
         standing = wire.Standing(release=version.release, archive=version.archive, gave_up=gave_up, why=why)

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import signal
 import sqlite3
 import subprocess
 from contextlib import ExitStack, closing
@@ -271,9 +272,7 @@ def test_a_node_that_cannot_start_falls_back_and_a_restart_keeps_the_release(wor
     world.await_nodes(local=world.release, second="")
 
     assert stack.stop() == []
-    stack.repo = world.home
-    stack.start()
-    stack.repo = world.repo
+    stack.start(world.home.path)
     assert (world.is_new(), f"The server runs release {world.release[:10]}" in stack.output) == (True, True)
     assert 'value="' + "0" * 64 in world.admin.page("self")
     assert world.answer(world.admin.press("rollback", "self", "0" * 64, world.release)).fields["kind"] == "served"
@@ -281,6 +280,22 @@ def test_a_node_that_cannot_start_falls_back_and_a_restart_keeps_the_release(wor
     assert world.is_new() is False
     assert world.second.stop() == []
     assert world.second.process.returncode == 0
+
+
+def test_a_switch_that_is_cut_off_is_undone_and_a_stopped_ocx_can_be_rolled_back(world):
+    stack = world.stack
+    request = world.admin.press("accept", "self", world.release, "")
+    wait_for(lambda: stack.query("SELECT 1 FROM sqlite_master WHERE sql LIKE '%named_user%'"), "the migration", SECONDS)
+    stack.stop(signal.SIGKILL)
+    stack.start(world.home.path)
+    assert ("in the middle of the switch" in world.answer(request).text, world.is_new()) == (True, False)
+
+    assert stack.ocx("accept", "self", world.release, "--project", "source").returncode == 0
+    stack.stop()
+    assert "next `ocx up` starts on the installed" in stack.ocx("rollback", "self", "--project", "source").stdout
+    request = world.repo.said()[-1].hash
+    stack.start(world.home.path)
+    assert (world.answer(request).fields["kind"], world.is_new()) == ("served", False)
 
 
 def test_a_migration_that_fails_declines_the_release(world):

@@ -99,6 +99,7 @@ def test_the_table_has_every_route_and_tool():
         *API_WRITES,
         *NODE_API,
         "node-api-fossil",
+        "node-api-release",  # in tests/releases/test_own.py, which has a release
         *(f"api-tool-{name}" for name in TOOLS),
     }
     assert {name for name, _ in routes() if not name.startswith(("admin:", "git-"))} == listed

@@ -1,0 +1,166 @@
+"""The rules about OCX's own releases. tests/end_to_end/test_own_release.py takes the whole road."""
+
+import io
+import shutil
+import zipfile
+
+import pytest
+
+from nodes import placement, registry
+from nodes.worker import following
+from ocxweb import archives, folders, versions
+from ocxweb.errors import OcxError
+from ocxweb.mirror import pages
+from ocxweb.protocol.words import INSTALLED
+from ocxweb.versions import Order, State, Version
+from releases.models import App
+from tests.support import block
+from tests.support.repo import Repo
+from tests.support.server import as_shown
+
+WHEEL = "ocx-9-py3-none-any.whl"
+
+
+@pytest.fixture(autouse=True)
+def _no_versions():
+    yield
+    for name in ("versions", "releases"):
+        shutil.rmtree(folders.inside(name))
+
+
+def stored(name=WHEEL, files=("ocxweb/versions.py",), content=None):
+    with io.BytesIO() as wheel:
+        with zipfile.ZipFile(wheel, "w") as zipped:
+            for file in files:
+                zipped.writestr(file, "pass")
+        content = content or wheel.getvalue()
+    entry = archives.Entry(name, "", len(content), lambda: io.BytesIO(content))
+    return Version(release="a" * 64, archive=archives.store("demo", lambda file: archives.pack([entry], ".", file)))
+
+
+def run(version, request="1" * 64):
+    order = Order(request=request, project="demo", app="self", source=Version(), target=version, back=False)
+    State(in_use=version, order=order.model_copy(update={"step": "answered"})).save()
+
+
+def test_only_the_home_projects_admins_define_change_or_remove_it(server, tmp_path):
+    with Repo(tmp_path / "source.fossil") as source:
+        source.grant("dev", "a")
+        project = server.attach(source)
+        theirs = source.app("self", "dev", serve=" OCX")
+        assert (server.findings(theirs), App.named("source", "self")) == (["not_in_force"], None)
+        dev = server.browser("dev")
+        assert "home project" in dev.post("/projects/source/new-app/", {"name": "self", "serve": "ocx"}).text
+
+        ours = source.app("self", serve="ocx")
+        for text in (block("app", serve="static"), ""):
+            source.wiki("app/self", text, "dev")
+        server.sync()
+        form = "/projects/source/apps/self/settings/"
+        assert "home project" in dev.post(form, as_shown(dev, form) | {"accept": "developers"}).text
+        assert pages.in_force(project, "app/self").artifact.hash == ours
+
+
+def test_a_field_that_it_cannot_use_breaks_its_page(repo, server):
+    repo.app("self", serve="ocx", command=["true"])
+    server.sync()
+    assert 'has "command"' in App.named("demo", "self").fault
+
+
+def test_its_build_reaches_the_hosts_that_an_admin_chose_and_no_other(repo, server):
+    repo.app("self", serve="ocx", limits={"network": ["mirror.example.org"]})
+    repo.stage("self", checkout=repo.commit({"uv.lock": "https://elsewhere.example.org"}))
+    server.keep()
+    plan = server.node.claim().plan
+    assert (plan.command[-1], plan.limits.network) == ("scripts/wheels", ["mirror.example.org"])
+
+
+def test_without_the_supervisor_the_page_speaks_of_a_new_image_and_nothing_is_switched(repo, server):
+    version = repo.app("self", serve="ocx")
+    fields = {"request": "0" * 64, "app": "self", "checkin": repo.commit({"a": "b"}), "app_version": version}
+    release = repo.post(block("staged", archive=stored().archive, **fields), "ocx")
+    server.sync()
+    admin, address = server.browser("admin"), "/projects/demo/apps/self/"
+    page = admin.get(address).text
+    assert ("upgrading means a new image" in page, 'id="accept"' in page) == (True, False)
+    request = admin.post(address + "accept/", {"release": release}).url.split("/")[-2]
+    assert ("new image" in server.answer(request).fields["note"], versions.load()) == (True, State())
+    assert "home project" in server.browser("dev").get(f"{address}releases/{release}/log/").text
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"name": "ocx-9-cp27-cp27mu-linux_sparc.whl"}, "is not for python3"),
+        ({"content": b"text"}, "is no wheel"),
+        ({"files": ["other.py"]}, "no wheel of an OCX"),
+    ],
+)
+def test_an_archive_that_cannot_be_installed_leaves_nothing(given, cause):
+    with pytest.raises(OcxError, match=cause):
+        versions.install("demo", stored(**given))
+    assert list(folders.inside("versions").iterdir()) == []
+
+
+def test_a_wheel_stays_in_its_folder():
+    version = stored(files=["ocxweb/versions.py", "../../../../../out.py"])
+    versions.install("demo", version)
+    assert [path.parent.name for path in folders.data().rglob("out.py")] == ["site-packages"]
+
+
+def test_nodes_follow_one_at_a_time_and_only_once_they_are_idle(repo, server):
+    first, second, fixed = server.node, server.add_node("second"), server.add_node("fixed")
+    repo.shell("true")
+    hold = server.begin()
+    repo.shell("true")
+    server.sync()
+    version = stored()
+    run(version)
+    assert [first.beat(hold, follows=True)["follow"], second.beat(follows=True)["follow"]] == [None, None]
+    assert (first.claim(), fixed.beat()["follow"]) == (None, None)
+    first.finish(hold)
+    assert first.beat(follows=True)["follow"]["version"] == version.model_dump()
+    assert second.beat(follows=True)["follow"] is None
+
+    first.beat(follows=True, **version.model_dump())
+    assert first.claim()
+    assert second.beat(follows=True)["follow"]
+    assert second.beat(follows=True, gave_up="1" * 64, why="It stays behind.")["follow"] is None
+    assert [node.status for node in registry.known()] == ["ready"] * 3
+    run(version, request="2" * 64)
+    assert second.beat(follows=True, gave_up="1" * 64)["follow"]
+
+
+def test_a_node_fetches_only_the_release_in_use_and_checks_its_hash(server):
+    version, other = stored(), stored(files=["more"])
+    run(version)
+
+    def get(client, each):
+        return client.get(f"/node/v1/release/{each.archive}")
+
+    assert [get(server.api("admin"), version).status_code, get(server.node.client, other).status_code] == [401, 403]
+    served = b"".join(get(server.node.client, version).streaming_content)
+    with pytest.raises(OcxError, match="does not match"):
+        following.fetch(version, lambda file: file.write(served[:-1] + b"!"))
+    assert not version.folder.exists()
+    following.fetch(version, lambda file: file.write(served))
+    assert version.folder.exists()
+
+
+def test_a_node_that_is_too_old_is_told_so_ends_its_runs_and_may_follow(repo, server):
+    repo.shell("true")
+    hold = server.begin()
+    old = server.node.client
+    old.defaults["HTTP_OCX_NODE"] = "1"
+    assert "too old" in server.node.beat(hold)["warning"]
+    assert server.node.finish(hold).status_code == 200
+    assert [server.node.call(name).status_code for name in ("hello", "claim")] == [409, 409]
+    assert "too old" in server.browser("admin").get("/projects/demo/nodes/").text
+    assert "local is outdated" in placement.problems()["node"]
+
+    run(stored())
+    old.defaults["HTTP_OCX_FOLLOWS"] = "1"
+    assert [server.node.call(name).status_code for name in ("hello", "claim")] == [200, 409]
+    assert server.node.beat(follows=True)["follow"]
+    run(Version())
+    assert server.node.beat(follows=True, archive="b" * 64)["follow"]["version"]["release"] == INSTALLED
