@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from . import folders
 from .errors import OcxError
@@ -27,6 +27,8 @@ class Attached(BaseModel):
 
 
 class Site(BaseModel):
+    model_config = ConfigDict(extra="allow")  # the installed supervisor must keep what a later release has added
+
     format: int = 1
     projects: list[Attached] = []
     port: int = 8000

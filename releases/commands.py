@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ocxweb import folders, site
+from ocxweb import site
 from ocxweb.cli.common import set_up_django
 from ocxweb.errors import OcxError
 from ocxweb.protocol.words import Kind
@@ -73,13 +73,10 @@ def _prepared(
     set_up_django()
     from ocxweb.accounts import people
 
-    from . import keeper, verbs
-    from .own import ordering
+    from . import verbs
 
     actor = people.at_terminal(user, project)
     found = verbs.find_app(actor, app)
-    for request in filter(ordering.order_of, found.requests.filter(answer="")):
-        keeper.answer(request)
     if replaces and replaces.strip().lower() in ("none", "null"):
         return actor, found, None
     replaced = verbs.find_release(found, replaces) if replaces else found.current
@@ -112,13 +109,14 @@ def _report_upgrade(request: "Request") -> bool:
     while not (order := ordering.order_of(request)):
         if verbs.await_answer(request, 0.2).answer or time.monotonic() > deadline:
             return False
-    if lock := folders.Lock.if_free(folders.data() / "up.lock"):
-        with lock:
-            click.echo(f"OCX is not running. The next `ocx up` starts on {order.target}.")
-        return True
-    click.echo(f"OCX is restarting on {order.target}. That goes on even if you stop waiting.", err=True)
-    if (order := ordering.await_end(order)).fault:
+    if ordering.is_running():
+        click.echo(f"OCX is restarting on {order.target}. That goes on even if you stop waiting.", err=True)
+        order = ordering.await_end(order)
+    if order.fault:
         raise OcxError(f"Declined. {ordering.note_of(order)}")
+    if order.is_under_way:
+        click.echo(f"OCX is not running. The next `ocx up` takes up the switch to {order.target}.")
+        return True
     click.echo(f"OCX now runs {order.target}.")
     return True
 

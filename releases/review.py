@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
 
+from django.conf import settings
 from django.utils import timezone
 
 from ocxweb import archives
@@ -40,7 +41,7 @@ def kind_objection(app: App, release: Release) -> str:
 def readiness(app: App, release: Release, *, preview: bool) -> Readiness:
     """Starts the health check if there has been none."""
     spec = release.spec(app, preview=preview)
-    if preview:
+    if preview and not settings.PREVIEW_OF:
         pool.look_after(spec)
     fault = pool.journals[spec].fault
     health = "starting" if fault is None else "unhealthy" if fault else "healthy"

@@ -32,14 +32,15 @@ def _attaching(command: Callable[..., None]) -> Callable[..., None]:
 @click.command()
 @_attaching
 @click.option("--slots", type=click.IntRange(0, 256), help="Runs at once on this machine.  [default: as before, or 2]")
-def up(repositories: tuple[Path, ...], fossil_url: str, slots: int | None, **addresses: Any) -> None:
+@click.option("--installed", is_flag=True, help="Leave an accepted release of OCX, even one that cannot be run at all.")
+def up(repositories: tuple[Path, ...], fossil_url: str, slots: int | None, installed: bool, **addresses: Any) -> None:
     """Attach repositories, then start and supervise everything.
 
     With no repository it uses those attached before, or else creates a starter project.
     """
     from ocxweb.supervisor import session
 
-    session.run(_with_urls(repositories, fossil_url), addresses, slots)
+    session.run(_with_urls(repositories, fossil_url), addresses, slots, installed)
 
 
 @click.command()

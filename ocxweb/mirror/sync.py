@@ -142,7 +142,7 @@ def _look_back(project: Project, repository: Repository) -> None:
         raise OcxError(f"{repository.path} is not attached to OCX. Start `ocx up` again to attach it.")
     own = Artifact.objects.filter(project=project, own=True)
     project.attached_at = int(attached_at)
-    project.horizon = own.aggregate(last=Max("receipt__number"))["last"] or 0
+    project.horizon = project.horizon or own.aggregate(last=Max("receipt__number"))["last"] or 0
     project.save(update_fields=["attached_at", "horizon"])
     authority.recall(project)
     unseen = Artifact.objects.filter(project=project, receipt__number__gt=max(project.attached_at, project.horizon))

@@ -68,7 +68,7 @@ def serve_fossil() -> None:
         session.supervisor.stop()
 
 
-def run(repositories: dict[Path, str], addresses: dict[str, Any], slots: int | None) -> None:
+def run(repositories: dict[Path, str], addresses: dict[str, Any], slots: int | None, installed: bool) -> None:
     """`repositories` maps each file to the address where it is already served, if it is."""
     with _alone() as data:
         os.environ.setdefault("OCX_LOG_LEVEL", "warning")
@@ -79,6 +79,7 @@ def run(repositories: dict[Path, str], addresses: dict[str, Any], slots: int | N
         # systemd-tmpfiles spares a folder that is locked, and would otherwise age out a release that is served.
         fcntl.flock(os.open(folders.scratch(), os.O_RDONLY), fcntl.LOCK_SH)
         try:
+            session.upgrader.resume(installed=installed)
             session.run(wanted, slots)
         except _Stopped:
             click.echo("Stopping.")
@@ -130,7 +131,7 @@ def _with_a_project(wanted: site.Site) -> site.Site:
 class _Session:
     def __init__(self) -> None:
         self.supervisor = Supervisor()
-        self._upgrader = Upgrader(self.supervisor, partial(self._until, pause=0.2))
+        self.upgrader = Upgrader(self.supervisor, partial(self._until, pause=0.2))
         self._stopping = False
         self._served = site.Site()
         for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -149,14 +150,14 @@ class _Session:
 
     def run(self, wanted: site.Site, slots: int | None) -> None:
         os.environ.setdefault("OCX_FOLLOW", "1")
-        self._upgrader.resume()
         if (state := versions.load()).in_use.archive and state.order:
             back = f"ocx rollback {state.order.app} --project {state.order.project}"
             click.echo(f"The server runs {state.in_use}, and not the installed version. To go back: {back}")
+            click.echo("If that does not work either: ocx up --installed")
         self.prepare(wanted, "--with-node", *([] if slots is None else [str(slots)]))
         own = parts.all_of(wanted)
         if state.in_use.archive:
-            own = [part for part in own if part.name in LASTING_PARTS] + self._upgrader.parts_of(state.in_use)
+            own = [part for part in own if part.name in LASTING_PARTS] + self.upgrader.parts_of(state.in_use)
         self.supervisor.keep(own)
         problems = self._await_health(wanted)
         for problem in problems.values():
@@ -171,7 +172,7 @@ class _Session:
 
     def _follow_orders(self) -> bool:
         """It is never done, either."""
-        attempt(self._upgrader.follow_orders)
+        attempt(self.upgrader.follow_orders)
         return False
 
     def follow_projects(self) -> None:

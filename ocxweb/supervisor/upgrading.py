@@ -5,14 +5,17 @@ can break. It knows a release only by `ocx prepare` and `ocx upgrade-step`.
 """
 
 import json
+import secrets
 import signal
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 
 from ocxweb import folders, site, versions
 from ocxweb.errors import OcxError
+from ocxweb.retrying import attempt
 from ocxweb.versions import Order, State, Version
 
 from . import health
@@ -21,7 +24,8 @@ from .processes import Supervisor
 
 LASTING_PARTS = ("fossil", "redis", "node")
 _HEALTH_SECONDS = 60
-_STEP_SECONDS = 3600
+_STEP_SECONDS = 600
+_OWN_PROBLEMS = {"web", "sync", "worker", "database"}
 _GRACE_SECONDS = 2
 """For the page that asked, to load the one that follows the request."""
 
@@ -34,24 +38,27 @@ class Upgrader:
         listed = json.loads(self._step("It cannot be loaded", version, "upgrade-step", "parts"))
         return [Part(each["name"], each["command"], each["env"], signal.Signals(each["stop"])) for each in listed]
 
-    def resume(self) -> None:
+    def resume(self, *, installed: bool) -> None:
         """Before anything is started: a switch that was broken off, or a rollback that was asked for meanwhile."""
         state = versions.load()
+        if installed and state.order and (state.in_use.archive or state.order.is_under_way):
+            # The last resort: it needs nothing of the release, and no app's page.
+            named = {"request": secrets.token_hex(8), "project": state.order.project, "app": state.order.app}
+            state.order = Order(**named, source=state.in_use, target=Version(), back=True)
         order = state.order
         if order and order.is_under_way and (order.back or order.step != "asked"):
             if order.step == "switching" and not order.back:
                 order.step, order.fault = "undoing", "OCX was stopped in the middle of the switch."
-            self._carry_out(state, order, lambda _: None)
+            self._carry_out(state, order, lambda *_: None)
 
     def follow_orders(self) -> None:
         state = versions.load()
         if state.order and state.order.is_under_way:
             patient_until = time.monotonic() + _GRACE_SECONDS
             self._until(lambda: time.monotonic() > patient_until)
-            before = health.problems(site.load().port)
-            self._carry_out(state, state.order, lambda version: self._start(version, before))
+            self._carry_out(state, state.order, partial(self._start, health.problems(site.load().port)))
 
-    def _carry_out(self, state: State, order: Order, start: Callable[[Version], None]) -> None:
+    def _carry_out(self, state: State, order: Order, start: Callable[[Version, bool], None]) -> None:
         """Each step is on the disk before it is taken, and may be repeated."""
         print(f"Switching from {order.source} to {order.target}.", file=sys.stderr)
         if order.step == "asked":
@@ -66,16 +73,16 @@ class Upgrader:
         if order.step == "switching":
             try:
                 self._become(state, order.target, order.back)
-                start(order.target)
+                start(order.target, order.back)
             except OcxError as error:
                 order.step, order.fault = "undoing", str(error)
         if order.step == "undoing":
             print(f"{order.fault} Returning to {order.source}.", file=sys.stderr)
             try:
                 self._become(state, order.source, back=state.in_use != order.source)
-                start(order.source)
-            except OcxError as error:
-                print(f"{error} Stop OCX, mend that, and start it again.", file=sys.stderr)
+            except OcxError as error:  # the order stands, for the next start
+                raise SystemExit(f"{error} Mend that, and start OCX again.") from error
+            attempt(partial(start, order.source, True))
         order.step = "over"
         state.save()
 
@@ -89,19 +96,25 @@ class Upgrader:
         arguments = ["upgrade-step", "take-over", version.database, *["--back"] * back]
         self._step("It cannot take over the database", version, *arguments)
 
-    def _start(self, version: Version, before: dict[str, str]) -> None:
-        self._step("It cannot migrate the database", version, "prepare", OCX_WANTED=site.load().model_dump_json())
+    def _start(self, before: dict[str, str], version: Version, back: bool) -> None:
+        try:
+            self._step("It cannot migrate the database", version, "prepare", OCX_WANTED=site.load().model_dump_json())
+        except OcxError:
+            if not back:  # on the way back there is nothing to migrate, and the sync worker can catch up
+                raise
         parts = self.parts_of(version)
         self._supervisor.keep(parts)
         own, deadline = {part.name for part in parts}, time.monotonic() + _HEALTH_SECONDS
-        # What was amiss before is not this version's fault, and neither is a node that is paused or too old.
-        excused = before.keys() - {"web", "sync", "worker", "database"}
+
+        def counts(part: str, text: str) -> bool:
+            """What was amiss before is not this version's fault, and neither is a node that is paused or too old."""
+            return part in _OWN_PROBLEMS or not (back or part in before or health.is_node_rule(part, text))
 
         def is_healthy() -> bool:
             if failing := own.intersection(self._supervisor.failing()):
                 raise OcxError(f"The part {min(failing)} does not start.")
             found = health.problems(site.load().port)
-            new = [text for part, text in found.items() if part not in excused and not health.is_node_rule(part, text)]
+            new = [text for part, text in found.items() if counts(part, text)]
             if new and time.monotonic() > deadline:
                 raise OcxError(f"/healthz was not good within {_HEALTH_SECONDS} s. {' '.join(new)}")
             return not new
@@ -120,6 +133,6 @@ class Upgrader:
             said = errors.read().decode(errors="replace")
             sys.stderr.write(said)
             if process.wait():
-                last = said.strip().rpartition("\n")[2].removeprefix("Error: ")[:500] or "It was ended"
+                last = said.strip().rpartition("\n")[2].removeprefix("Error: ")[:500] or "It took too long"
                 raise OcxError(f"{failure}. {last.removesuffix('.')}.")
             return output.read()

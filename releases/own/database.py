@@ -4,7 +4,7 @@ import shutil
 import sqlite3
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
@@ -16,10 +16,15 @@ from django.db import connection, connections, transaction
 from django.db.backends.sqlite3.base import DatabaseWrapper
 from django.db.migrations.loader import MigrationLoader
 from django.db.models import Model
+from django.utils import timezone
 
 from nodes.models import Presence
 from ocxweb import folders
-from ocxweb.mirror.models import Mirrored, Project
+from ocxweb.errors import OcxError
+from ocxweb.mirror import outbox
+from ocxweb.mirror.models import Mirrored, Outgoing, Project
+from ocxweb.protocol.words import State
+from runs.models import Run
 
 _COPY = "copy"
 _ROWS_AT_ONCE = 1000
@@ -94,9 +99,22 @@ def return_to(kept: Path) -> None:
             for name in Project.objects.values_list("name", flat=True):
                 Project.objects.using(alias).get_or_create(name=name)
             # What came since is then read as in a rebuild, which repeats no answer and judges no sender anew.
-            Project.objects.using(alias).update(ready=False)
+            Project.objects.using(alias).update(ready=False, horizon=0)
             _replace_rows(unmirrored(), LIVE, alias)
+            unsent = Project.objects.filter(
+                name__in=set(Outgoing.objects.using(alias).values_list("project", flat=True))
+            )
+            for name, cursor, horizon in unsent.values_list("name", "cursor", "horizon"):
+                Project.objects.using(alias).filter(name=name).update(horizon=max(cursor, horizon))
+            # They may have been claimed or given back since.
+            Run.objects.using(alias).exclude(state=State.ENDED).update(offered=False, due=timezone.now())
             _put_in_place(alias)
+    for project in Project.attached():
+        # What the other version had read counts as judged, so its verdicts and answers must be in Fossil first.
+        tried: set[int] = set()
+        with suppress(OcxError), project.open() as repository:
+            while outbox.send(project, repository, tried):
+                pass
 
 
 def _put_in_place(alias: str) -> None:

@@ -4,6 +4,7 @@ The version that answers is not the one that asked, so all that passes between t
 """
 
 import time
+from contextlib import nullcontext
 
 from nodes.models import Presence
 from ocxweb import folders, site, versions
@@ -48,6 +49,8 @@ def place(request: Request, app: App, release: Release) -> None:
     state, target = versions.load(), Version(release=release.hash, archive=release.archive)
     if state.order and state.order.is_under_way:
         raise Refusal("Another switch is under way. Ask again once it is over.")
+    if earlier := Request.objects.filter(hash=state.order.request, answer="").first() if state.order else None:
+        conclude(earlier)
     if target.archive:
         versions.install(app.project_id, target)
     named = {"request": request.hash, "project": app.project_id, "app": app.name}
@@ -73,13 +76,19 @@ def note_of(order: Order) -> str:
     return f"OCX did not work on {order.target}, and has returned to {order.source}. {order.fault}"
 
 
+def is_running() -> bool:
+    lock = folders.Lock.if_free(folders.data() / "up.lock")
+    with lock or nullcontext():
+        return not lock
+
+
 def await_end(order: Order) -> Order:
     """Reads no database, which may by now be another version's."""
     deadline = time.monotonic() + _ANSWER_SECONDS
     while order.step != "answered" and time.monotonic() < deadline:
         time.sleep(0.1)
         now = versions.load().order
-        if not now or now.request != order.request:
+        if not now or now.request != order.request or not is_running():
             break
         order, deadline = now, time.monotonic() + _ANSWER_SECONDS if now.is_under_way else deadline
     return order

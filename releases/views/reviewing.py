@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlencode
 
+from django.conf import settings
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -40,6 +41,8 @@ def apps(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 
 def _shown(address: Address) -> dict[str, str]:
+    if settings.PREVIEW_OF:
+        return {"fault": "A preview of OCX serves no apps."}
     try:
         url = address.origin + "/"
     except OcxError as error:

@@ -292,10 +292,26 @@ def test_a_switch_that_is_cut_off_is_undone_and_a_stopped_ocx_can_be_rolled_back
 
     assert stack.ocx("accept", "self", world.release, "--project", "source").returncode == 0
     stack.stop()
-    assert "next `ocx up` starts on the installed" in stack.ocx("rollback", "self", "--project", "source").stdout
+    assert (
+        "next `ocx up` takes up the switch to the installed"
+        in stack.ocx("rollback", "self", "--project", "source").stdout
+    )
     request = world.repo.said()[-1].hash
     stack.start(world.home.path)
     assert (world.answer(request).fields["kind"], world.is_new()) == ("served", False)
+
+
+def test_a_release_that_cannot_be_run_at_all_can_be_left(world):
+    stack = world.stack
+    assert stack.ocx("accept", "self", world.release, "--project", "source").returncode == 0
+    stack.stop()
+    (main,) = stack.data.glob("versions/*/lib/*/site-packages/ocxweb/__main__.py")
+    good = main.read_text()
+    main.write_text("raise SystemExit('Broken')")
+    assert "ocx up --installed" in stack.ocx(*stack.up_arguments()).stdout
+    stack.start("--installed")
+    main.write_text(good)
+    assert (world.is_new(), world.api("runs/").status_code) == (False, 200)
 
 
 def test_a_migration_that_fails_declines_the_release(world):

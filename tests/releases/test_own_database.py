@@ -1,13 +1,18 @@
 """Going back to a kept copy of the database. scripts/test runs this file on PostgreSQL too."""
 
+from unittest.mock import patch
+
 import pytest
 from django.db import connection
 from django.db.migrations.recorder import MigrationRecorder
 
+from nodes.worker import wire
 from ocxweb.accounts.models import Token
+from ocxweb.errors import Busy
+from ocxweb.mirror import outbox
 from ocxweb.mirror.models import Outgoing, Project
 from releases.own import database
-from runs.models import Lease
+from runs.models import Lease, Run
 from tests.support.server import mirror
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -48,6 +53,36 @@ def test_the_way_back_loses_nothing_and_repeats_nothing(repo, server, tmp_path, 
     assert browser.get("/").status_code == 200
     assert server.node.finish(hold).status_code == 200
     assert server.api("dev").get("/api/v1/runs/").status_code == 200
+
+
+def test_what_was_read_but_not_yet_answered_is_answered_once(repo, server, tmp_path):
+    repo.pattern("test", command=["true"], on=["trunk"])
+    server.sync()
+    database.keep(tmp_path / "kept")
+    repo.commit({"a": "read, and its request is not sent"})
+    with patch.object(outbox, "push", side_effect=Busy("Fossil is busy.")):
+        server.sync()
+    repo.commit({"b": "not read"})
+    assert Outgoing.objects.exists()
+
+    database.take_over(tmp_path / "kept", back=True)
+    server.sync()
+    checkouts = [run.request["checkout"] for run in Run.objects.all()]
+    assert len(checkouts) == len(set(checkouts)) == 2
+
+
+def test_the_queue_follows_the_leases_of_today(repo, server, tmp_path):
+    runs = [repo.shell("true") for _ in range(2)]
+    server.sync()
+    first = server.node.claim().hold
+    database.keep(tmp_path / "kept")
+    assert server.node.claim().hold.run == runs[1]
+    server.node.call("abandon", wire.Abandon(hold=first, why="gave the run back"))
+
+    database.take_over(tmp_path / "kept", back=True)
+    server.sync()
+    other = server.add_node("other")
+    assert (other.claim().hold.run, other.claim()) == (runs[0], None)
 
 
 def test_a_database_that_this_version_can_read_is_only_migrated(server, tmp_path):
