@@ -4,7 +4,6 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import nullcontext
 
 import click
 
@@ -72,11 +71,6 @@ def _data_folder() -> Lines:
         yield OK, f"The data folder {data} is private."
 
 
-def _is_held(name: str) -> bool:
-    with folders.Lock.if_free(folders.data() / name) or nullcontext(True) as held:
-        return bool(held)
-
-
 def _nodes() -> Lines:
     from ocxweb import broker
 
@@ -122,7 +116,7 @@ def _projects() -> Lines:
         yield PROBLEM, f"{project}: {fault}"
     if "OCX_REDIS_URL" in site.lasting_variables() and (fault := broker.fault(app)):
         yield PROBLEM, f"Redis does not answer at OCX_REDIS_URL: {fault}"
-    if not any(map(_is_held, ("up.lock", "locks/apps", "locks/sync"))):
+    if not any(map(folders.is_locked, ("up.lock", "locks/apps", "locks/sync"))):
         yield NOTE, "OCX is not running. Start it with `ocx up`."
     elif problems := health.problems():
         yield from ((PROBLEM, f"{text} See the output of `ocx up`.") for text in problems.values())

@@ -4,6 +4,7 @@ import hashlib
 import os
 import secrets
 import stat
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Self
@@ -77,6 +78,12 @@ def write_privately(path: Path, content: str | bytes, *, replace: bool = True) -
         (os.replace if replace else os.link)(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def is_locked(name: str) -> bool:
+    lock = Lock.if_free(data() / name)
+    with lock or nullcontext():
+        return not lock
 
 
 class Lock:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ocxweb import site
+from ocxweb import folders, site
 from ocxweb.cli.common import set_up_django
 from ocxweb.errors import OcxError
 from ocxweb.protocol.words import Kind
@@ -109,7 +109,7 @@ def _report_upgrade(request: "Request") -> bool:
     while not (order := ordering.order_of(request)):
         if verbs.await_answer(request, 0.2).answer or time.monotonic() > deadline:
             return False
-    if ordering.is_running():
+    if folders.is_locked("up.lock"):
         click.echo(f"OCX is restarting on {order.target}. That goes on even if you stop waiting.", err=True)
         order = ordering.await_end(order)
     if order.fault:

@@ -116,6 +116,8 @@ class Mcp(Door):
 
 
 class Docs(SpectacularSwaggerSplitView):
+    template_name = "tools/api.html"
+
     def finalize_response(self, request: Request, response: Any, *arguments: Any, **options: Any) -> Any:
         # Swagger UI's page has a style sheet inline, and its icons are data: addresses.
         wider = {"style-src": "'self' 'unsafe-inline'", "img-src": "'self' data:"}

@@ -4,7 +4,6 @@ The version that answers is not the one that asked, so all that passes between t
 """
 
 import time
-from contextlib import nullcontext
 
 from nodes.models import Presence
 from ocxweb import folders, site, versions
@@ -76,19 +75,13 @@ def note_of(order: Order) -> str:
     return f"OCX did not work on {order.target}, and has returned to {order.source}. {order.fault}"
 
 
-def is_running() -> bool:
-    lock = folders.Lock.if_free(folders.data() / "up.lock")
-    with lock or nullcontext():
-        return not lock
-
-
 def await_end(order: Order) -> Order:
     """Reads no database, which may by now be another version's."""
     deadline = time.monotonic() + _ANSWER_SECONDS
     while order.step != "answered" and time.monotonic() < deadline:
         time.sleep(0.1)
         now = versions.load().order
-        if not now or now.request != order.request or not is_running():
+        if not now or now.request != order.request or not folders.is_locked("up.lock"):
             break
         order, deadline = now, time.monotonic() + _ANSWER_SECONDS if now.is_under_way else deadline
     return order
