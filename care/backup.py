@@ -2,9 +2,7 @@
 
 import json
 import os
-import secrets
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -14,7 +12,7 @@ from typing import IO
 from django.utils import timezone
 
 from nodes.models import Presence
-from ocxweb import folders, site
+from ocxweb import drafts, folders, site
 from ocxweb.accounts.models import Token
 from ocxweb.errors import OcxError
 from ocxweb.fossil.repository import Repository
@@ -36,20 +34,15 @@ _AS_THEY_ARE = (
 
 def write(path: Path) -> list[str]:
     """The file appears whole, with mode 600, or not at all. Returns the warnings."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
-        draft.touch(0o600)
-        with draft.open("wb") as file:
+        with drafts.within(path.parent) as draft, draft.open("wb") as file:
             with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
                 warnings = list(_fill(archive))
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+            draft.replace(path)
     except OSError as error:
         raise OcxError(f"The backup cannot be written to {path}: {error.strerror}. Choose another place.") from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()
     return warnings
 
 
@@ -63,9 +56,9 @@ def _fill(archive: zipfile.ZipFile) -> Iterator[str]:
 
     data, attached = folders.data(), site.load()
     for each in attached.projects:
-        with tempfile.TemporaryDirectory(dir=data) as folder:
-            _snapshot(Project.objects.get_or_create(name=each.name)[0], each.path, Path(folder, "copy"))
-            add(f"projects/{each.name}.fossil", Path(folder, "copy"))
+        with drafts.within(data, is_folder=True) as folder:
+            _snapshot(Project.objects.get_or_create(name=each.name)[0], each.path, folder / "copy")
+            add(f"projects/{each.name}.fossil", folder / "copy")
     # After the repositories: an archive is stored before the `staged` that names it.
     for path in (path for glob in _AS_THEY_ARE for path in sorted(data.glob(glob))):
         with suppress(FileNotFoundError):  # cleaned up meanwhile

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import secrets
 import shutil
 import tarfile
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -10,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from . import folders
+from . import drafts, folders
 from .errors import OcxError
 from .protocol.strict_json import storable
 from .protocol.words import RELEASE_BYTES, RELEASE_FILES
@@ -73,18 +72,15 @@ def digest_of(file: IO[bytes]) -> str:
 
 def store(project: str, write: Callable[[IO[bytes]], None]) -> str:
     """Returns the digest once the bytes are on the disk. Storing them again mends a damaged copy."""
-    draft = folder_of(project) / f".{secrets.token_hex(8)}.tar"
     try:
-        with draft.open("x+b") as file:
+        with drafts.within(folder_of(project)) as draft, draft.open("w+b") as file:
             write(file)
             file.seek(0)
             digest = digest_of(file)
             os.fsync(file.fileno())
-        draft.replace(path_of(project, digest))
+            draft.replace(path_of(project, digest))
     except OSError as error:
         raise NoRoom(f"The server cannot store the archive: {error.strerror}. Mend that, and stage again.") from error
-    finally:
-        draft.unlink(missing_ok=True)
     return digest
 
 

@@ -2,12 +2,12 @@
 
 import hashlib
 import os
-import secrets
 import stat
 from functools import cache
 from pathlib import Path
 from typing import Self
 
+from . import drafts
 from .errors import OcxError
 
 VERSIONS_STATE = "versions/state.json"
@@ -70,13 +70,9 @@ def redis_socket() -> Path:
 
 def write_privately(path: Path, content: str | bytes, *, replace: bool = True) -> None:
     """The file appears whole, with mode 600, or not at all."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-    try:
-        draft.touch(0o600)
+    with drafts.within(path.parent) as draft:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
         (os.replace if replace else os.link)(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 class Lock:

@@ -55,7 +55,7 @@ class Keeper:
         beat = wire.Beat(
             **self.follower.standing.model_dump(),
             holds=holds,
-            problem=probe.problem(),
+            problem=station.lack_of_room() or probe.problem(),
             enforced_by=meter.enforced_by(),
             engines=self._engines,
             draining=station.draining.exists(),
@@ -77,7 +77,7 @@ class Keeper:
         self._warning = orders.warning
         if orders.has_errand:
             self._lender.wake()
-        if orders.free_slots and not station.draining.exists():
+        if orders.free_slots and station.takes_runs():
             self._spares += [
                 self._spare_slot() for _ in range(min(orders.free_slots, orders.slots - len(self._spares)))
             ]

@@ -3,12 +3,11 @@
 A slot locks its record. A record that no one has locked belongs to a slot that died or could not report.
 """
 
-import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ocxweb import folders
+from ocxweb import drafts, folders
 from ocxweb.protocol.output import LOG_BYTES, clip
 
 from . import wire
@@ -27,12 +26,11 @@ class Record:
     @classmethod
     def create(cls, records: Path, hold: wire.Hold) -> tuple["Record", folders.Lock]:
         """Returns it with its lock, and shows it to others only once it is locked."""
-        draft = records / f".{hold.claim}"
-        draft.mkdir()
-        lock = folders.Lock(draft / "lock")
-        (draft / "hold.json").write_text(hold.model_dump_json())
-        (draft / "log").touch()
-        return cls(draft.rename(records / hold.claim), hold), lock
+        with drafts.within(records, is_folder=True) as draft:
+            (draft / "hold.json").write_text(hold.model_dump_json())
+            (draft / "log").touch()
+            lock = folders.Lock(draft / "lock")
+            return cls(draft.rename(records / hold.claim), hold), lock
 
     @classmethod
     def all(cls, records: Path) -> list["Record"]:
@@ -80,7 +78,7 @@ class Record:
                 if log := clip(file):
                     with suppress(TooLarge):
                         client.late(wire.Late(hold=self.hold, log=log))
-        shutil.rmtree(self.folder.rename(self.folder.with_name(f".{self.folder.name}")))
+        drafts.remove(self.folder.rename(drafts.name_in(self.folder.parent)))
 
     def _report(self, client: Client, why_none: str) -> None:
         result, size = self._result(), self.log.stat().st_size

@@ -36,7 +36,7 @@ log = logging.getLogger("nodes.worker.slot")
 
 def take_runs(station: Station) -> None:
     try:
-        while not station.draining.exists() and (assignment := station.client.claim()):
+        while station.takes_runs() and (assignment := station.client.claim()):
             record, lock = Record.create(station.records, assignment.hold)
             with lock, logs.about(assignment.hold.run):
                 why_none = _Run(station, assignment, record).carry_out()

@@ -11,6 +11,8 @@ from .client import Client
 from .clones import Clone
 from .wire import Source
 
+_LEAST_BYTES, _LEAST_FILES = 16 << 20, 100
+
 
 class Station:
     def __init__(self, name: str, url: str, token: str) -> None:
@@ -40,6 +42,18 @@ class Station:
             return Clone(self.clones, source)
         relay = f"{self._url.rstrip('/')}/node/v1/fossil/{source.project}"
         return Clone(self.clones, source.model_copy(update={"url": relay}), self._token)
+
+    def lack_of_room(self) -> str:
+        """A node with a full disk would take run after run from the others, only to refuse or lose each."""
+        for folder in (self.records, folders.scratch()):
+            disk = os.statvfs(folder)
+            # Some file systems do not count their files.
+            if disk.f_bavail * disk.f_frsize < _LEAST_BYTES or (disk.f_files and disk.f_favail < _LEAST_FILES):
+                return f"The disk of {folder} is full, so it takes no run. Make room there."
+        return ""
+
+    def takes_runs(self) -> bool:
+        return not self.draining.exists() and not self.lack_of_room()
 
     def close(self, why: str) -> None:
         """Stops its runs, and ends the node."""

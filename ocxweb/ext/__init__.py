@@ -44,7 +44,7 @@ def install(names: Collection[str]) -> None:
             continue
         if path.name not in names:
             path.unlink(missing_ok=True)
-        elif found != script:
+        elif found != script or not os.access(path, os.X_OK):  # a kill can come between these two
             folders.write_privately(path, script)
             path.chmod(0o755)
 

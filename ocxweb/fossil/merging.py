@@ -1,10 +1,9 @@
 """Merge two check-ins without a checkout. Fossil's own program merges the text."""
 
-import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ocxweb import archives
+from ocxweb import archives, drafts
 
 from . import cards, checkins, program
 from .artifacts import File
@@ -46,8 +45,8 @@ def _text(repository: Repository, files: tuple[File, File, File], home: Path) ->
     contents = [repository.read(file.hash) for file in files]
     if any(b"\0" in content for content in contents) or any(file.plain_mode == "l" for file in files):
         return None
-    with tempfile.TemporaryDirectory(dir=home) as folder:
-        paths = [Path(folder, name) for name in ("base", "ours", "theirs", "merged")]
+    with drafts.within(home, is_folder=True) as folder:
+        paths = [folder / name for name in ("base", "ours", "theirs", "merged")]
         for path, content in zip(paths, contents, strict=False):
             path.write_bytes(content)
         program.run("3-way-merge", *paths, home=home, seconds=60)

@@ -2,11 +2,12 @@
 
 import os
 import re
+import signal
 import subprocess
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from ocxweb import drafts
 from ocxweb.errors import Busy, OcxError
 
 _PASSED_ON = ("PATH", "TMPDIR", "SSL_CERT_FILE", "SSL_CERT_DIR")
@@ -28,9 +29,9 @@ def run(*arguments: str | Path, home: Path, stdin: bytes = b"", seconds: float =
     settings = home / ".fossil"
     if not settings.exists():
         # Fossil makes this file on first use, and of two that start together, one fails.
-        with tempfile.TemporaryDirectory(dir=home, prefix=".settings-") as aside, suppress(FileExistsError):
-            _run(("all", "list"), Path(aside), b"", seconds)
-            os.link(Path(aside, settings.name), settings)
+        with drafts.within(home, is_folder=True) as aside, suppress(FileExistsError):
+            _run(("all", "list"), aside, b"", seconds)
+            os.link(aside / settings.name, settings)
     return _run(arguments, home, stdin, seconds)
 
 
@@ -50,6 +51,8 @@ def _run(arguments: tuple[str | Path, ...], home: Path, stdin: bytes, seconds: f
         raise OcxError(f"{executable()} is not installed. Run scripts/setup, or set OCX_FOSSIL.") from error
     except subprocess.TimeoutExpired as error:
         raise Busy(f"`fossil {arguments[0]}` did not finish in {seconds:g} s.") from error
+    if done.returncode in (-signal.SIGKILL, -signal.SIGTERM):  # no refusal: its work may even be done
+        raise Busy(f"`fossil {arguments[0]}` was killed.")
     if done.returncode:
         told = b" ".join([*re.findall(rb"Error: .*", done.stdout), done.stderr]).strip() or done.stdout
         said = " ".join(told.decode(errors="replace").split())[-400:]

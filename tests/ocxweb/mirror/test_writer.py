@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from ocxweb.errors import Busy, OcxError
-from ocxweb.fossil import administer, users
+from ocxweb.fossil import administer, program, users
 from ocxweb.mirror import attaching, outbox, sync
 from ocxweb.mirror.models import Artifact, Outgoing, Post
 from tests.support import block
@@ -43,6 +43,18 @@ def test_a_busy_fossil_loses_nothing(repo, server, monkeypatch):
             sync.write(server.project, repo.draft("Later"))
     server.sync()
     assert [each.text for each in repo.said()] == ["Later"]
+
+
+def test_a_push_that_is_killed_after_its_work_is_not_reported_as_refused(repo, server, monkeypatch, tmp_path):
+    dying = tmp_path / "dying"
+    dying.write_text(f'#!/bin/sh\n{program.executable()} "$@"\nkill -KILL $$\n')
+    dying.chmod(0o755)
+    with monkeypatch.context() as patch:
+        patch.setenv("OCX_FOSSIL", str(dying))
+        with pytest.raises(Busy, match="do not send it again"):
+            sync.write(server.project, repo.draft("Once"))
+    server.sync()
+    assert ([each.text for each in repo.said()], Outgoing.objects.count()) == (["Once"], 0)
 
 
 def test_one_refused_sender_holds_up_no_other(repo, server):

@@ -1,0 +1,31 @@
+"""A node whose disk is full leaves the runs to the others."""
+
+import errno
+import os
+from pathlib import Path
+
+import pytest
+
+from nodes.worker import slot, wire
+from nodes.worker.records import Record
+from nodes.worker.station import Station
+
+
+@pytest.mark.parametrize(("blocks", "files", "takes"), [(0, 5000, False), (9000, 0, False), (9000, 5000, True)])
+def test_it_claims_only_while_it_has_room(monkeypatch, blocks, files, takes):
+    station, claims = Station("full", "http://127.0.0.1", "token"), []
+    disk = os.statvfs_result((4096, 4096, 10_000, blocks, blocks, 10_000, files, files, 0, 255))
+    monkeypatch.setattr(os, "statvfs", lambda _: disk)
+    monkeypatch.setattr(station.client, "claim", lambda: claims.append(1))
+    slot.take_runs(station)
+    assert (bool(claims), "is full" not in station.lack_of_room()) == (takes, takes)
+
+
+def test_a_record_that_cannot_be_written_leaves_nothing(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_text", refuse)
+    with pytest.raises(OSError, match="No space"):
+        Record.create(tmp_path, wire.Hold(project="demo", run="a" * 64, claim="b" * 32))
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,45 @@
+"""A process that is killed, or a disk that is full, leaves no half-made file for good."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from ocxweb import drafts, folders
+
+_MAKER = """
+import pathlib, sys
+from ocxweb import drafts
+with drafts.within(pathlib.Path(sys.argv[1]), is_folder=sys.argv[2] == "True") as draft:
+    (draft / "file" if draft.is_dir() else draft).write_text("half")
+    print(draft.name, flush=True)
+    input()
+"""
+
+
+@pytest.mark.parametrize("is_folder", [False, True])
+def test_a_draft_is_spared_while_its_maker_lives_and_swept_after(tmp_path, is_folder):
+    command = [sys.executable, "-c", _MAKER, tmp_path, str(is_folder)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as maker:
+        name = maker.stdout.readline().strip()
+        folders.write_privately(tmp_path / "whole", "text")
+        assert {path.name for path in tmp_path.iterdir()} == {name, "whole"}
+        maker.kill()
+    folders.write_privately(tmp_path / "whole", "text")
+    assert [path.name for path in tmp_path.iterdir()] == ["whole"]
+
+
+def test_a_draft_that_is_swept_before_it_is_locked_is_made_again(tmp_path, monkeypatch):
+    real_open = os.open
+
+    def open_after_a_sweep(path, flags, *more):
+        if flags & os.O_NOFOLLOW:
+            monkeypatch.undo()
+            drafts.sweep(tmp_path)
+        return real_open(path, flags, *more)
+
+    monkeypatch.setattr(os, "open", open_after_a_sweep)
+    with drafts.within(tmp_path) as draft:
+        assert (os.open, list(tmp_path.iterdir()), draft.stat().st_mode & 0o777) == (real_open, [draft], 0o600)
+    assert list(tmp_path.iterdir()) == []
