@@ -1,0 +1,1 @@
+"""What is behind scripts/chaos."""

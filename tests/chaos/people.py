@@ -1,0 +1,127 @@
+"""Those who use OCX during the faults. Like real people, they try again when something does not answer."""
+
+import re
+import sqlite3
+import threading
+import time
+from contextlib import suppress
+from itertools import count
+
+import httpx
+
+from ocxweb.errors import OcxError
+from tests.chaos.judging import PARTS
+from tests.support import block, wait_for
+from tests.support.dashboard import Dashboard, visitor
+from tests.support.repo import Repo
+
+_MARK = 'mktemp -p "$HOME" "$OCX_RUN.launched.XXXXXX" && {} && mktemp -p "$HOME" "$OCX_RUN.finished.XXXXXX"'
+_PROGRAMS = {
+    "quick": "true",
+    "files": "cat part0 >copy",
+    "slow": "{ setsid sleep 900 & } && seq 20000 && sleep 1",
+    "failing": "sleep 0.2 && false",
+    "endless": "sleep 900",
+}
+_SERVICE = """
+import http.server, os, pathlib
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        body = b" ".join(path.read_bytes() for path in pathlib.Path().glob("part*"))
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+http.server.HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+"""
+_PASSING = (OcxError, OSError, sqlite3.Error, httpx.HTTPError)
+
+
+def define(repo):
+    for name, script in _PROGRAMS.items():
+        command = ["sh", "-c", _MARK.format(script), "chaos-run"]
+        repo.pattern(name, command=command, homes=["marks"], **({} if name == "files" else {"checkout": False}))
+    repo.pattern("build", command=["sh", "-c", _MARK.format("true")], homes=["marks"])
+    repo.app("site", serve="service", command=["python3", "server.py"], build="build")
+
+
+def patiently(step):
+    def attempt():
+        with suppress(*_PASSING):
+            return step()
+        time.sleep(0.2)
+        return None
+
+    return wait_for(attempt, step, 300)
+
+
+class Asker:
+    def __init__(self, repo, chance):
+        self._repo, self._chance, self._to_stop = repo, chance, []
+        self.sent = []
+
+    def ask(self, runs):
+        """Also stops some of the runs that it asked for last time, whatever has become of them."""
+        patterns = self._chance.choices(list(_PROGRAMS), [8, 4, 3, 1, 1], k=runs)
+        requests = [self._repo.draft(block("run", pattern=each)) for each in patterns]
+        stops = [self._repo.draft(block("stop", run=run), to=run) for run in self._to_stop]
+        names = [patiently(lambda each=each: self._repo.push("dev", each)) for each in [*stops, *requests]]
+        self.sent += names[len(stops) :]
+        asked = zip(names[len(stops) :], patterns, strict=True)
+        self._to_stop = [run for run, pattern in asked if pattern == "endless" or self._chance.random() < 0.1]
+
+    def keep_busy(self):
+        """Some faults need a victim."""
+        draft = self._repo.draft(block("run", pattern="slow"))
+        self.sent.append(patiently(lambda: self._repo.push("dev", draft)))
+
+
+class Shipper:
+    """Stages, accepts and rolls back one release after another, while a visitor reads the app."""
+
+    def __init__(self, server, chance):
+        self._server, self._chance, self._numbers = server, chance, count(1)
+        self._repo = Repo(server.repo.path, create=False)
+        self._admin, self.over = Dashboard(server), threading.Event()
+        self.versions, self.seen = {}, []
+
+    def ship(self):
+        repo, version = self._repo, str(next(self._numbers))
+        files = {"server.py": _SERVICE} | {f"part{number}": version for number in range(PARTS)}
+        stage = repo.draft(block("stage", app="site", checkout=patiently(lambda: repo.commit(files))))
+        answer = self._answer(patiently(lambda: repo.push("dev", stage)))
+        if answer.fields["kind"] == "staged":
+            self.versions[answer.hash] = version
+            self._switch("accept", answer.hash)
+        if len(self.versions) > 1 and self._chance.random() < 0.3:
+            self._switch("rollback", self._chance.choice(list(self.versions)))
+
+    def _switch(self, button, release):
+        def press():
+            form = {"release": release, "replaces": self._admin.current("site")}
+            to = self._admin.post(self._admin.path("site", f"{button}/"), **form).headers.get("Location", "")
+            return re.search(r"/requests/(\w+)/", to) or time.sleep(0.5) or (to and "kept")
+
+        if (asked := patiently(press)) != "kept":
+            self._answer(asked[1])
+
+    def _answer(self, request):
+        return patiently(lambda: self._repo.answers(request) or time.sleep(0.2))[0]
+
+    def keep_shipping(self):
+        while not self.over.wait(2):
+            self.ship()
+
+    def visit(self):
+        with suppress(httpx.HTTPError), visitor() as client:
+            response = client.get(self._admin.url("site"))
+            self.seen.append((response.status_code, response.text))
+            return response.status_code == 200
+        self.seen.append((0, ""))
+        return False
+
+    def keep_visiting(self):
+        while not self.over.wait(0.2):
+            self.visit()

@@ -1,0 +1,169 @@
+"""Send the runs, strike, let everything settle, and judge."""
+
+import os
+import random
+import signal
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+import psutil
+
+from tests.chaos import faults, judging, people
+from tests.chaos.site import Site
+from tests.support import wait_for
+
+_RUNS_A_ROUND = 170
+_BACKLOG = 12
+_SETTLING_SECONDS = 120
+
+
+def run(folder, seed, runs):
+    """Returns what went wrong."""
+    began = time.monotonic()
+    with Site(folder) as site:
+        try:
+            wrong = _run(site, seed, runs, lambda text: print(f"{time.monotonic() - began:5.0f} s  {text}", flush=True))
+        except BaseException:
+            site.keep_evidence()
+            raise
+        if wrong:
+            site.keep_evidence()
+    return wrong
+
+
+def _run(site, seed, runs, tell):
+    repo, plan = site.repo, faults.schedule(seed, max(round(runs / _RUNS_A_ROUND), 1))
+    people.define(repo)
+    site.start()
+    asker, shipper = people.Asker(repo, random.Random(seed)), people.Shipper(site.server, random.Random(seed))
+    shipper.ship()
+    with _restarting(site) as restarts:
+        with _meanwhile(shipper.over, shipper.keep_shipping, shipper.keep_visiting), ThreadPoolExecutor(2) as lanes:
+            lasting = lanes.submit(int)
+            for number, (kind, *how) in enumerate(plan, 1):
+                _settle(lambda: _unanswered(repo) <= _BACKLOG)
+                asker.ask(max(runs * number // len(plan) - len(asker.sent), 0))
+                if kind in faults.LASTING:  # one at a time, while the sudden ones go on
+                    lasting.result()
+                    lasting = lanes.submit(faults.strike, site, kind, *how)
+                else:
+                    sudden = lanes.submit(faults.strike, site, kind, *how)
+                    while not _within(1.5, sudden.done):
+                        if _unanswered(repo) < 3:
+                            asker.keep_busy()
+                    sudden.result()
+                tell(kind + f" for {how[1]} s" * (kind in faults.LASTING))
+                time.sleep(0.5)
+            lasting.result()
+            asker.ask(0)
+        tell("The faults are over.")
+        _settle(lambda: not site.server.problems())
+        shipper.ship()
+        _settle(lambda: not _unanswered(repo) and not site.server.problems() and shipper.visit())
+        _settle(
+            lambda: (
+                not _at_work() and not any(list(each.data.glob("nodes/*/runs/*")) for each in site.machines.values())
+            )
+        )
+    left = _at_work() + [f"/healthz says: {each}" for each in site.server.problems().values()]
+    backup = site.server.ocx("backup", "--replace", site.folder / "backups/backup.zip")
+    left += [f"The last backup failed: {backup.stderr}"] * bool(backup.returncode)
+    for machine in reversed(site.machines.values()):
+        machine.stop(signal.SIGTERM if machine is site.server else signal.SIGUSR2)
+    left += judging.processes(_others(), _is_backoffice)
+    left += judging.files(site.scratch, [site.folder / "backups", *(each.data for each in site.machines.values())])
+    said, marks = repo.said(), [str(path.relative_to(site.marks)) for path in site.marks.glob("*/*")]
+    verdicts = {
+        "No second launch": judging.launches(said, marks),
+        "One answer to each request": judging.answers(said, asker.sent),
+        "Nothing left over": left,
+        "One whole release": judging.releases(said, shipper.versions, shipper.seen),
+        "An equal rebuild": _rebuild(site),
+    }
+    tell("Judged.")
+    _summarise(said, marks, shipper.seen, len(plan), restarts)
+    for title, wrong in verdicts.items():
+        print(f"{title:28}{f'FAILED ({len(wrong)})' if wrong else 'holds'}")
+    return [line for wrong in verdicts.values() for line in wrong[:10]]
+
+
+@contextmanager
+def _meanwhile(over, *jobs):
+    with ThreadPoolExecutor(len(jobs)) as threads:
+        going = [threads.submit(job) for job in jobs]
+        try:
+            yield
+        finally:
+            over.set()
+    for each in going:
+        each.result()
+
+
+@contextmanager
+def _restarting(site):
+    """Yields the statuses with which `ocx up` and the nodes have ended."""
+    over, statuses = threading.Event(), Counter()
+
+    def watch():
+        while not over.wait(0.5):
+            for name, machine in site.machines.items():
+                if machine.process.poll() is not None:
+                    statuses[machine.process.returncode] += 1
+                    site.restart(name)
+
+    with _meanwhile(over, watch):
+        yield statuses
+
+
+def _within(seconds, condition):
+    with suppress(AssertionError):
+        return wait_for(condition, seconds=seconds)
+    return False
+
+
+def _settle(condition):
+    """The judges say what is amiss if it never does."""
+    _within(_SETTLING_SECONDS, lambda: condition() or time.sleep(0.2))
+
+
+def _unanswered(repo):
+    requests = judging.replies(people.patiently(repo.said)).values()
+    return sum(all(each.fields["kind"] == "started" for each in posts) for _, posts in requests)
+
+
+def _others():
+    return [each for each in psutil.process_iter(["pid", "cmdline"]) if each.pid not in (1, os.getpid())]
+
+
+def _at_work():
+    return judging.processes(_others(), lambda words: "chaos-run" not in words and words[0] != "sleep")
+
+
+def _is_backoffice(words):
+    """What Fossil leaves for a minute after a push, such as this process's own."""
+    return words[1:2] == ["http"] and "--localauth" in words
+
+
+def _rebuild(site):
+    database, posts = site.server.data / "ocx.sqlite3", site.repo.repository.last_receipt()
+    live = judging.mirror(database)
+    for path in site.server.data.glob("ocx.sqlite3*"):
+        path.rename(path.with_name(f"live-{path.name}"))
+    done = site.server.ocx("init")
+    if done.returncode or site.repo.repository.last_receipt() != posts:
+        return [f"The rebuild failed, or wrote to Fossil. {done.stderr}"]
+    return judging.rebuilt(live, judging.mirror(database))
+
+
+def _summarise(said, marks, seen, struck, restarts):
+    def listed(things):
+        return ", ".join(f"{number:,} {name}" for name, number in Counter(things).most_common())
+
+    print(f"Faults: {struck}. Restarts from outside, by status: {dict(restarts)}")
+    print("Messages:", listed(each.fields["kind"] for each in said if each.fields))
+    print("Outcomes:", listed(each.fields["outcome"] for each in said if "outcome" in each.fields))
+    print("Launches:", listed(f"on {mark.partition('/')[0]}" for mark in marks if ".launched." in mark))
+    print("Visits:", listed(f"got {status or 'no answer'}" for status, _ in seen))
