@@ -4,11 +4,13 @@ import os
 import re
 import signal
 import subprocess
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from ocxweb import drafts
 from ocxweb.errors import Busy, OcxError
+
+from . import doorway
 
 _PASSED_ON = ("PATH", "TMPDIR", "SSL_CERT_FILE", "SSL_CERT_DIR")
 
@@ -32,7 +34,8 @@ def run(*arguments: str | Path, home: Path, stdin: bytes = b"", seconds: float =
         with drafts.within(home, is_folder=True) as aside, suppress(FileExistsError):
             _run(("all", "list"), aside, b"", seconds)
             os.link(aside / settings.name, settings)
-    return _run(arguments, home, stdin, seconds)
+    with doorway.turn(home, alone=False) if arguments[0] == "http" else nullcontext():
+        return _run(arguments, home, stdin, seconds)
 
 
 def _run(arguments: tuple[str | Path, ...], home: Path, stdin: bytes, seconds: float) -> bytes:

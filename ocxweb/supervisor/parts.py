@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ocxweb import broker, ext, folders
-from ocxweb.fossil import program
+from ocxweb.fossil import doorway, program
 from ocxweb.site import Site, app_ports
 
 # -P keeps the working folder off the path, where a checkout's own `runs` would shadow ours.
@@ -76,8 +76,8 @@ def fossil_server(site: Site) -> list[Part]:
         for link in wanted.keys() - set(links.iterdir()):
             link.symlink_to(wanted[link])
         what = [str(links), "--notfound", f"/{served[0].name}/"]
-    command = [program.executable(), "server", *what, "--nojail", "--port", f"{site.bind}:{site.fossil_port}"]
-    command += ["--extroot", str(ext.root())]
+    command = [sys.executable, "-I", "-S", doorway.__file__, site.bind, str(site.fossil_port)]
+    command += [program.executable(), "http", *what, "--nojail", "--extroot", str(ext.root())]
     # Or it would send a browser from the proxy's https:// to http://.
     command += ["--https"] * site.variables.get("OCX_PUBLIC_FOSSIL_URL", "").strip().lower().startswith("https")
     return [Part("fossil", command, program.environment(folders.inside("fossil")))]

@@ -20,7 +20,7 @@ from tests.support import free_port, wait_for
 OCX = str(Path(sys.executable).with_name("ocx"))
 UNTIL_RELEASED = "echo waiting; until [ -e go ]; do sleep 0.05; done; echo released"
 _PARTS = {
-    "fossil": "server",
+    "fossil": "doorway.py",
     "redis": "redis-server",
     "web": "gunicorn",
     "sync": "ocxweb sync",
@@ -130,8 +130,7 @@ class Stack:
     def part(self, name):
         for child in psutil.Process(self.process.pid).children():
             with suppress(psutil.Error):
-                words = child.cmdline()
-                if words[1:2] == ["server"] if name == "fossil" else _PARTS[name] in " ".join(words):
+                if _PARTS[name] in " ".join(child.cmdline()):
                     return child
         return None
 
