@@ -10,6 +10,7 @@ from functools import partial
 from typing import TypeVar
 
 from django.conf import settings
+from django.db import OperationalError
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.urls import URLPattern, path
 from django.utils import timezone
@@ -98,6 +99,8 @@ def _add_route(
         except OcxError as error:
             statuses = {leases.Gone: 410, archives.NoRoom: 413, NotAllowed: 403}
             return _plain(str(error), statuses.get(type(error), 503))
+        except (OperationalError, OSError) as error:  # the node tries again, several times a second
+            return _plain(f"The server's disk or database fails ({error}). Mend that on the server.", 503)
         if isinstance(answer, HttpResponseBase):
             return answer
         return HttpResponse(answer.model_dump_json() if answer else "null", content_type="application/json")

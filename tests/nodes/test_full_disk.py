@@ -1,4 +1,4 @@
-"""A node whose disk is full leaves the runs to the others."""
+"""A node whose disk is full leaves the runs to the others, and a server whose disk is full says so."""
 
 import errno
 import os
@@ -9,6 +9,7 @@ import pytest
 from nodes.worker import slot, wire
 from nodes.worker.records import Record
 from nodes.worker.station import Station
+from ocxweb import folders
 
 
 @pytest.mark.parametrize(("blocks", "files", "takes"), [(0, 5000, False), (9000, 0, False), (9000, 5000, True)])
@@ -29,3 +30,14 @@ def test_a_record_that_cannot_be_written_leaves_nothing(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         Record.create(tmp_path, wire.Hold(project="demo", run="a" * 64, claim="b" * 32))
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_server_with_a_full_disk_says_so_and_takes_the_output_later(repo, server):
+    run = repo.shell("true")
+    output = wire.Output(hold=server.begin(), offset=0, data=b"Hello")
+    log = folders.inside("logs/demo") / f"{run}.log"
+    log.symlink_to("/dev/full")
+    refused = server.node.call("log", output)
+    log.unlink()
+    assert (refused.status_code, "No space left" in refused.text) == (503, True)
+    assert server.node.call("log", output).json()["offset"] == 5
