@@ -47,6 +47,9 @@ class Site(ExitStack):
         if not machine.process or machine.process.poll() is not None:
             machine.process = machine.spawn(*(("node", "up") if name in self.nodes else machine.up_arguments()))
 
+    def records(self):
+        return [path for machine in self.machines.values() for path in machine.data.glob("nodes/*/runs/*")]
+
     def keep_evidence(self):
         """The small disks go with their namespace."""
         for disk in ("repository", "server", "node"):

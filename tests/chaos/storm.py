@@ -63,11 +63,7 @@ def _run(site, seed, runs, tell):
         _settle(lambda: not site.server.problems())
         shipper.ship()
         _settle(lambda: not _unanswered(repo) and not site.server.problems() and shipper.visit())
-        _settle(
-            lambda: (
-                not _at_work() and not any(list(each.data.glob("nodes/*/runs/*")) for each in site.machines.values())
-            )
-        )
+        _settle(lambda: not _at_work() and not site.records())
     left = _at_work() + [f"/healthz says: {each}" for each in site.server.problems().values()]
     backup = site.server.ocx("backup", "--replace", site.folder / "backups/backup.zip")
     left += [f"The last backup failed: {backup.stderr}"] * bool(backup.returncode)

@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 from urllib.parse import urlencode
 
 from ocxweb.fossil import administer, artifacts, cards, checkins, program
@@ -30,7 +31,7 @@ class Said:
     text: str
     artifact: artifacts.Artifact
 
-    @property
+    @cached_property
     def fields(self):
         found = re.search(r"^```json\n(.*?)\n```", self.text, re.DOTALL | re.MULTILINE)
         return json.loads(found[1]) if found else {}
