@@ -1,6 +1,7 @@
 """Keep runs in step with the messages in Fossil. Live and in a rebuild, this is the only way they change."""
 
 from dataclasses import replace
+from itertools import count
 
 from django.db.models import Q
 from django.utils import timezone
@@ -40,7 +41,7 @@ def page_changed(sender: Project, key: str, **_: object) -> None:
     in_force = Pattern.in_force(sender, name)
     for run in Run.objects.filter(project=sender, state=State.WAITING, pattern=name, refusal=""):
         _plan(run, in_force)
-        _save(run)
+        _reconsidered(run).save(force_update=True)
 
 
 def shunned(sender: Project, artifact: Artifact, **_: object) -> None:
@@ -49,7 +50,7 @@ def shunned(sender: Project, artifact: Artifact, **_: object) -> None:
         if run.hash == name:
             run.shunned, run.request = True, {}
             run.stop = "The request was shunned. Post a new one to run it."
-            _save(run)
+            _reconsidered(run).save(force_update=True)
         elif run.started_hash == name:
             acts.report(run, Started.read(run.started), SERVER)
         else:
@@ -77,7 +78,7 @@ def _request(arrival: Arrival, message: Message) -> None:
         request=message.fields,
         pattern=planning.pattern_named(message.fields),
     )
-    in_force = Pattern.in_force(project, run.pattern)
+    in_force = arrival.batch.remember(("pattern", run.pattern), lambda: Pattern.in_force(project, run.pattern))
     run.denied = not planning.may_ask(arrival.sender, in_force)
     if artifact.own:
         run.asker, run.cause = message.fields.get("asker", artifact.sender), message.fields.get("cause", "")
@@ -88,26 +89,36 @@ def _request(arrival: Arrival, message: Message) -> None:
         )
         if parent := Run.objects.filter(pk=Run.key_of(project.name, made_by.first() or run.cause)).first():
             run.principal, run.depth = parent.principal, parent.depth + 1
-    theirs = Run.objects.filter(project=project, asker=run.asker)
     forgery = arrival.forgery()
     if run.denied and arrival.floods(Run.objects.filter(denied=True)):
         return
+    is_too_many = _has_too_many(arrival, run.asker)
     if forgery:
         run.refusal = f"{forgery} Post the request under your own login."
     elif message.fault:
         run.refusal = f"The request is past a limit: {message.fault}. Make it smaller, and post it again."
-    elif theirs.filter(state=State.WAITING).count() >= WAITING_PER_SENDER:
+    elif is_too_many:
         run.refusal = f"{run.asker} has {WAITING_PER_SENDER:,} waiting runs, which is the limit. Ask again later."
     else:
         _plan(run, in_force)
     run.due = timezone.now()
-    run.save(force_insert=True)
+    arrival.batch.add(run)
+
+
+def _has_too_many(arrival: Arrival, asker: str) -> bool:
+    """They are counted once in a batch, and again only when so many have come since that it may be so."""
+
+    def waiting() -> int:
+        return Run.objects.filter(project=arrival.project, state=State.WAITING, asker=asker).count()
+
+    at_most = arrival.batch.remember(("waiting", asker), lambda: count(waiting()))
+    return next(at_most) >= WAITING_PER_SENDER and waiting() >= WAITING_PER_SENDER
 
 
 def _plan(run: Run, in_force: planning.PatternInForce | None) -> None:
     try:
         planning.check_depth(run.depth)
-        plan = planning.plan(run.request, run.sender, in_force, Pattern.names(run.project))
+        plan = planning.plan(run.request, run.sender, in_force, () if in_force else Pattern.names(run.project))
     except planning.Refusal as refusal:
         run.refusal, run.held = str(refusal), False
     else:
@@ -120,7 +131,8 @@ def _about_run(arrival: Arrival, found: Message) -> None:
         if found.fault:
             raise Invalid(found.fault)
         message = ABOUT_RUN[found.kind].read(found.fields)
-        run = Run.objects.filter(pk=Run.key_of(arrival.project.name, message.run)).first()
+        key = Run.key_of(arrival.project.name, message.run)
+        run = arrival.batch.remember((Run, key), lambda: Run.objects.filter(pk=key).first())
         if not run:
             raise Invalid('"run" names no run in this project')
     except Invalid as fault:
@@ -139,7 +151,7 @@ def _about_run(arrival: Arrival, found: Message) -> None:
         return
     elif lifecycle.has_effect(standing, message) or _rewrites(run, message):
         _apply(run, message, arrival)
-        _save(run)
+        arrival.batch.save(_reconsidered(run))
     elif isinstance(message, Started | Ended):
         add_finding(artifact, "two_answers", f"Run {run.hash[:10]} already had its `{found.kind}`.")
 
@@ -168,7 +180,7 @@ def _apply(run: Run, message: AboutRun, arrival: Arrival) -> None:
             run.ended, run.ended_hash, run.ended_at = message.fields(), name, run.ended_at or at
 
 
-def _save(run: Run) -> None:
+def _reconsidered(run: Run) -> Run:
     is_ours_to_end = run.state == State.WAITING or (run.state == State.RUNNING and run.for_person)
     run.offered, run.due = False, timezone.now() if is_ours_to_end else None
-    run.save(force_update=True)
+    return run

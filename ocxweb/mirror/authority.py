@@ -12,6 +12,7 @@ from ocxweb.fossil.repository import Repository
 from ocxweb.protocol.words import SERVER, Role
 
 from . import outbox
+from .batch import Batch
 from .models import Artifact, Post, Project, Receipt, Tag, TicketChange, Verdict
 
 _ROLE_TAG = "ocx-role"
@@ -36,13 +37,13 @@ def judged_before(project: Project, artifact: Artifact) -> bool:
     return artifact.receipt.number <= project.horizon
 
 
-def judge_message(project: Project, repository: Repository, artifact: Artifact) -> None:
-    _record(project, artifact, _judge(project, repository, artifact))
+def judge_message(project: Project, repository: Repository, artifact: Artifact, batch: Batch) -> None:
+    _record(project, artifact, _judge(project, repository, artifact, batch))
 
 
-def judge_page(project: Project, repository: Repository, artifact: Artifact, key: str) -> bool:
+def judge_page(project: Project, repository: Repository, artifact: Artifact, key: str, batch: Batch) -> bool:
     """Whether this version is trusted."""
-    verdicts = _judge(project, repository, artifact)
+    verdicts = _judge(project, repository, artifact, batch)
     if artifact.role == Role.OWN:
         return artifact.sender == SERVER and key.startswith("node/")
     if judged_before(project, artifact):
@@ -52,15 +53,24 @@ def judge_page(project: Project, repository: Repository, artifact: Artifact, key
     return trusted
 
 
-def is_copy(artifact: Artifact) -> bool:
+def repeated(among: list[Artifact]) -> set[int]:
+    """The keys of those whose bytes had come before, under another hash name."""
+    same = Artifact.objects.filter(digest__in=[each.digest for each in among if not each.own])
+    first = {
+        (project, digest): pk
+        for project, digest, pk in same.order_by("-position").values_list("project", "digest", "pk")
+    }
+    return {each.pk for each in among if first.get((each.project_id, each.digest), each.pk) != each.pk}
+
+
+def is_copy(artifact: Artifact, known_repeats: set[int] | None = None) -> bool:
     """Bytes that came as a checked-in file, or again under another hash name, carry no message.
 
     Whoever commits a stranger's file would otherwise post it in their own name.
     """
     if artifact.own:
         return False
-    twins = Artifact.objects.filter(digest=artifact.digest, project=artifact.project_id)
-    if twins.filter(position__lt=artifact.position).exists():
+    if artifact.pk in (repeated([artifact]) if known_repeats is None else known_repeats):
         return True
     return artifact.is_file and not _acted_on(artifact)
 
@@ -74,13 +84,16 @@ def _acted_on(artifact: Artifact) -> bool:
     )
 
 
-def _judge(project: Project, repository: Repository, artifact: Artifact) -> dict[str, str]:
+def _judge(project: Project, repository: Repository, artifact: Artifact, batch: Batch) -> dict[str, str]:
     """Sets the artifact's role, and returns the tags that a rebuild would need to do the same."""
     if artifact.own and artifact.sender == SERVER:
         artifact.role = Role.OWN
         return {}
-    earlier = Verdict.objects.filter(project=project, uid=artifact.uid, turn__lte=artifact.turn)
-    before = earlier.order_by("-turn").first()
+    theirs = batch.remember(
+        ("verdicts", artifact.uid),
+        lambda: list(Verdict.objects.filter(project=project, uid=artifact.uid).order_by("-turn")),
+    )
+    before = next((each for each in theirs if each.turn <= artifact.turn), None)
     if before and not project.ready and _still_holds(project, before, artifact):
         artifact.role = before.role
         if artifact.sender != before.login:
@@ -89,7 +102,8 @@ def _judge(project: Project, repository: Repository, artifact: Artifact) -> dict
             Artifact.objects.filter(receipt=artifact.receipt_id, unread=False).update(sender=before.login)
             Receipt.objects.filter(pk=artifact.receipt_id).update(sender=before.login)
         return {}
-    artifact.role = Role.OWN if artifact.own else role_today(repository, artifact.sender)
+    login = artifact.sender
+    artifact.role = Role.OWN if artifact.own else batch.remember(("role", login), lambda: role_today(repository, login))
     if judged_before(project, artifact):
         return {}
     tags = {}

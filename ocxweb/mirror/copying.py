@@ -1,6 +1,5 @@
 """The first step of a sync: copy new artifacts into rows. Nothing is judged here."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -12,8 +11,8 @@ from ocxweb.fossil import artifacts, cards, users
 from ocxweb.fossil.repository import Blob, Damaged, Missing, Repository
 from ocxweb.protocol.strict_json import storable
 
-from . import contents, summaries
-from .models import Artifact, Deferred, Finding, Mirrored, Outgoing, Project, Receipt
+from . import bulk, contents, summaries
+from .models import Artifact, Deferred, Finding, Outgoing, Project, Receipt
 
 Progress = Callable[[str, int, int], None]
 """Takes the step's name, how much is done, and the total."""
@@ -70,7 +69,7 @@ def copy(project: Project, repository: Repository, progress: Progress) -> bool:
         last = repository.last_receipt()
         if last == project.cursor and not released:
             return False
-        rids = released + repository.received_between(project.cursor, last)
+        rids = released + repository.received_after(project.cursor)
         done, held_back = 0, _HeldBack(deferred)
         for blobs in _batches(repository, rids):
             done += len(blobs)
@@ -167,18 +166,18 @@ def _position(blob: Blob) -> int:
 
 def _store(project: Project, repository: Repository, new: list[_New]) -> None:
     receipts = _receipts(project, [each.blob for each in new])
-    stored = Artifact.objects.bulk_create(
+    stored = [
         Artifact(
-            project=project,
+            project_id=project.name,
             hash=each.blob.hash,
             digest=each.digest,
             kind=contents.KINDS[type(each.parsed)],
-            receipt=receipts[each.blob.receipt],
+            receipt_id=receipts[each.blob.receipt][0],
             position=_position(each.blob),
             turn=each.held_until << 32 | 1 << 31 | each.blob.rid if each.held_until else _position(each.blob),
             released_at=timezone.now().replace(microsecond=0) if each.held_until else None,
             uid=each.blob.uid,
-            sender=receipts[each.blob.receipt].sender,
+            sender=receipts[each.blob.receipt][1],
             claimed_user=storable(each.parsed.user),
             claimed_date=each.parsed.date,
             own=each.own,
@@ -187,23 +186,24 @@ def _store(project: Project, repository: Repository, new: list[_New]) -> None:
             or (project.ready and isinstance(each.parsed, artifacts.Checkin)),
         )
         for each in new
-    )
+    ]
+    bulk.insert(stored, read_keys=True)
     rows = [row for artifact, each in zip(stored, new, strict=True) for row in contents.rows(artifact, each.parsed)]
-    by_model: dict[type[Mirrored], list[Mirrored]] = defaultdict(list)
-    for row in rows:
-        by_model[type(row)].append(row)
-    for model, of_one_model in by_model.items():
-        model._default_manager.bulk_create(of_one_model)
+    bulk.insert(rows)
     summaries.refresh(project, repository, rows)
 
 
-def _receipts(project: Project, blobs: list[Blob]) -> dict[int, Receipt]:
+def _receipts(project: Project, blobs: list[Blob]) -> dict[int, tuple[int, str]]:
+    """By number, each one's key and sender."""
     by_number = {blob.receipt: blob for blob in blobs}
-    known = list(Receipt.objects.filter(project=project, number__in=by_number))
-    for receipt in known:
-        del by_number[receipt.number]
-    added = Receipt.objects.bulk_create(
-        Receipt(project=project, number=number, sender=blob.sender, at=blob.received, address=storable(blob.address))
+    rows = Receipt.objects.filter(project=project, number__in=by_number).values_list("number", "pk", "sender")
+    known = {number: (pk, sender) for number, pk, sender in rows}
+    added = [
+        Receipt(
+            project_id=project.name, number=number, sender=blob.sender, at=blob.received, address=storable(blob.address)
+        )
         for number, blob in by_number.items()
-    )
-    return {receipt.number: receipt for receipt in known + added}
+        if number not in known
+    ]
+    bulk.insert(added, read_keys=True)
+    return known | {receipt.number: (receipt.pk, receipt.sender) for receipt in added}

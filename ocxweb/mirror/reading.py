@@ -17,6 +17,7 @@ from ocxweb.protocol.planning import Sender
 from ocxweb.protocol.words import BLOCK_BYTES, POST_BYTES, POSTED_REQUESTS, REFUSALS_PER_HOUR, SERVER, Role
 
 from . import authority, outbox, pages, signals
+from .batch import Batch, batched
 from .conversation import Place
 from .copying import Progress
 from .models import Artifact, Checkin, Finding, Post, Project, TicketChange, WikiVersion
@@ -25,6 +26,7 @@ GIT_COMMIT = "git-commit"
 """The tag that holds an imported check-in's id in git. Such a check-in is history, and starts nothing."""
 
 _BATCH = 100
+_FIRST_BATCH = 500
 _BATCH_SECONDS = 1
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,7 @@ class Arrival:
     artifact: Artifact
     place: Place
     found: finder.Message | finder.NearMiss
+    batch: Batch
 
     @property
     def sender(self) -> Sender:
@@ -79,40 +82,64 @@ def add_finding(artifact: Artifact, kind: str, note: str) -> None:
 
 def read(project: Project, repository: Repository, progress: Progress) -> bool:
     """Whether there was anything to read."""
-    unread = Artifact.objects.filter(project=project, unread=True).select_related("receipt").order_by("turn")
+    unread = Artifact.objects.filter(project=project, unread=True).order_by("turn")
     done, total = 0, 0 if project.ready else unread.count()
-    while batch := list(unread[:_BATCH]):
-        whole = len(batch) == _BATCH
+    most = _BATCH if project.ready else _FIRST_BATCH
+    while due := list(unread.values_list("pk", flat=True)[:most]):
         with transaction.atomic():
-            deadline = time.monotonic() + _BATCH_SECONDS
-            while batch and time.monotonic() < deadline:
-                _read_safely(project, repository, batch.pop(0))
-                done += 1
+            count = _read_safely(project, repository, due)
+        done += count
         progress("Reading messages", done, max(done, total))
-        if batch:
+        if count < len(due):
             time.sleep(0.05)  # SQLite's lock is not fair, and the nodes need it to keep their leases
-        elif not whole:
+        elif count < most:
             break
     return bool(done)
 
 
-def _read_safely(project: Project, repository: Repository, artifact: Artifact) -> None:
+def _read_safely(project: Project, repository: Repository, due: list[int]) -> int:
+    """Returns how many of them it got through."""
     try:
-        with transaction.atomic():
-            {"wiki": _read_page, "checkin": _read_checkin}.get(artifact.kind, _read_post)(project, repository, artifact)
+        with transaction.atomic(), batched() as batch:
+            return _read_together(project, repository, due, batch)
     except (OperationalError, sqlite3.OperationalError):
-        raise  # a full disk or a lock is not this artifact's fault: it will be read again
+        raise  # a full disk or a lock is no artifact's fault: they will be read again
     except Exception as error:
+        if len(due) > 1:  # halving finds the one at fault
+            return _read_safely(project, repository, due[: len(due) // 2])
+        artifact = Artifact.objects.get(pk=due[0])
         log.exception("Cannot read artifact %s", artifact.hash)
         add_finding(artifact, "unreadable", f"A bug in OCX kept it from being read ({type(error).__name__}).")
-    Artifact.objects.filter(pk=artifact.pk).update(unread=False, role=artifact.role)
+        Artifact.objects.filter(pk=artifact.pk).update(unread=False)
+        return 1
 
 
-def _read_page(project: Project, repository: Repository, artifact: Artifact) -> None:
+def _read_together(project: Project, repository: Repository, due: list[int], batch: Batch) -> int:
+    deadline, count = time.monotonic() + _BATCH_SECONDS, 0
+    rows = Artifact.objects.filter(pk__in=due).select_related("receipt", "post", "ticketchange")
+    artifacts = list(rows.order_by("turn"))
+    repeated = authority.repeated(artifacts)
+    for artifact in artifacts:
+        is_copy = authority.is_copy(artifact, repeated)
+        if artifact.kind == "wiki":
+            _read_page(project, repository, artifact, is_copy, batch)
+        elif not is_copy and artifact.kind == "checkin":
+            _read_checkin(project, repository, artifact)
+        elif not is_copy:
+            _read_post(project, repository, artifact, batch)
+        artifact.unread = False
+        batch.save(artifact, "unread", "role")
+        count += 1
+        if time.monotonic() > deadline:
+            break
+    return count
+
+
+def _read_page(project: Project, repository: Repository, artifact: Artifact, is_copy: bool, batch: Batch) -> None:
     version = WikiVersion.objects.get(pk=artifact.pk)
-    if authority.is_copy(artifact):
+    if is_copy:
         add_finding(artifact, "not_in_force", f"This version of {version.name} is a checked-in file or a copy.")
-    elif authority.judge_page(project, repository, artifact, version.key):
+    elif authority.judge_page(project, repository, artifact, version.key, batch):
         version.trusted = True
         version.save(update_fields=["trusted"])
         pages.announce(project, version.key)
@@ -121,22 +148,21 @@ def _read_page(project: Project, repository: Repository, artifact: Artifact) -> 
 
 
 def _read_checkin(project: Project, repository: Repository, artifact: Artifact) -> None:
-    if not authority.is_copy(artifact):
-        authority.shield_messages(project, repository, artifact)
-        if GIT_COMMIT not in checkins.tags(repository, artifact.hash):
-            signals.checked_in.send(project, checkin=Checkin.objects.get(pk=artifact.pk))
+    authority.shield_messages(project, repository, artifact)
+    if GIT_COMMIT not in checkins.tags(repository, artifact.hash):
+        signals.checked_in.send(project, checkin=Checkin.objects.get(pk=artifact.pk))
 
 
-def _read_post(project: Project, repository: Repository, artifact: Artifact) -> None:
-    row = (Post if artifact.kind == "post" else TicketChange).objects.get(pk=artifact.pk)
+def _read_post(project: Project, repository: Repository, artifact: Artifact, batch: Batch) -> None:
+    row = artifact.post if artifact.kind == "post" else artifact.ticketchange
     # A report repeats its request's command, pretty-printed, and may outgrow the limit on a block.
     found = finder.find(row.text, block_bytes=POST_BYTES if artifact.own else BLOCK_BYTES)
     mention = None if found else finder.mention(row.text)
-    if not (found or mention) or authority.is_copy(artifact):
+    if not (found or mention):
         return
     replaced = replaced_text(row)
     if mention and replaced is None:
-        authority.judge_message(project, repository, artifact)
+        authority.judge_message(project, repository, artifact, batch)
         signals.mentioned.send(project, artifact=artifact, place=Place.of(row), mention=mention)
         return
     if found is None:
@@ -145,8 +171,8 @@ def _read_post(project: Project, repository: Repository, artifact: Artifact) -> 
         if isinstance(found, finder.NearMiss) or not _is_request(found) or _is_request(finder.find(replaced)):
             return
         found = finder.NearMiss("an edit added the request", found.lines[0] + 1)
-    authority.judge_message(project, repository, artifact)
-    signals.arrived.send(project, arrival=Arrival(project, artifact, Place.of(row), found))
+    authority.judge_message(project, repository, artifact, batch)
+    signals.arrived.send(project, arrival=Arrival(project, artifact, Place.of(row), found, batch))
 
 
 def _is_request(found: finder.Message | finder.NearMiss | None) -> bool:

@@ -7,6 +7,7 @@ from ocxweb.fossil import checkins
 from ocxweb.fossil.repository import Repository
 from ocxweb.protocol.strict_json import storable
 
+from . import bulk
 from .models import Checkin, Mirrored, Post, Project, Tag, Thread, Ticket, TicketChange
 
 
@@ -35,7 +36,7 @@ def _threads(project: Project, roots: set[str]) -> None:
     versions = Post.objects.filter(project=project, thread__in=roots, parent="").order_by("artifact__position")
     titles = dict(versions.values_list("thread", "title"))
     Thread.objects.filter(project=project, root__in=roots).delete()
-    Thread.objects.bulk_create(Thread(project=project, root=root, title=title) for root, title in titles.items())
+    bulk.insert(Thread(project_id=project.name, root=root, title=title) for root, title in titles.items())
 
 
 def _tickets(project: Project, uuids: set[str]) -> None:
@@ -52,7 +53,7 @@ def _tickets(project: Project, uuids: set[str]) -> None:
                 fields[field] = value if field == name else fields.get(field, "") + value
         tickets.append(Ticket(project=project, uuid=uuid, title=fields.get("title", ""), fields=fields))
     Ticket.objects.filter(project=project, uuid__in=uuids).delete()
-    Ticket.objects.bulk_create(tickets)
+    bulk.insert(tickets)
 
 
 def _checkins(project: Project, repository: Repository, names: Iterable[str]) -> None:

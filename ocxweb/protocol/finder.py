@@ -19,6 +19,7 @@ _WORD = re.compile(r'ocx|"kind"|\\u', re.IGNORECASE)
 _QUOTE = "[\"'\u201c\u201d\u201e\u2018\u2019\u00ab\u00bb]"
 _LOOKS_LIKE_ONE = re.compile(rf"[{{,]\s*+{_QUOTE}?ocx{_QUOTE}?\s*+:|{_QUOTE}ocx{_QUOTE}\s*+:", re.IGNORECASE)
 _HAS_FIELDS = re.compile(rf'"kind"\s*+:\s*+"({"|".join(POSTED_REQUESTS)})"')
+_USUAL = re.compile(r"[A-Za-z].*+\n\n```json\n([^`]*+)")
 _CODE_SPAN = re.compile(r"(?<!`)`[^`]++`(?!`)")
 
 
@@ -80,8 +81,12 @@ def worth_searching(text: str) -> bool:
 def find(text: str, *, block_bytes: int = BLOCK_BYTES) -> Message | NearMiss | None:
     if not worth_searching(text):
         return None
+    text = normalized(text)
+    found: Message | NearMiss | None
+    if (usual := _usual_block(text)) and isinstance(found := _read_fence(usual, block_bytes), Message):
+        return _with_known_kind(found)
     first_miss = None
-    tokens, whole = _top_level_blocks(normalized(text))
+    tokens, whole = _top_level_blocks(text)
     for block in tokens:
         found = _read_fence(block, block_bytes) if block.type == "fence" else _unfenced(block)
         if isinstance(found, Message):
@@ -98,6 +103,14 @@ def prose(text: str) -> str:
     if isinstance(found, Message):
         del lines[slice(*found.lines)]
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip("\n").rstrip()
+
+
+def _usual_block(text: str) -> Token | None:
+    """Spares the parser a block that follows one plain line, as in all that OCX writes."""
+    if not (found := _USUAL.match(text)) or not found[1].endswith("\n") or not text.startswith("```\n", found.end()):
+        return None
+    lines = [2, 4 + found[1].count("\n")]
+    return Token("fence", "code", 0, map=lines, content=found[1], markup="```", info="json")
 
 
 def _top_level_blocks(text: str) -> tuple[list[Token], bool]:

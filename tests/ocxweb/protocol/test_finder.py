@@ -124,6 +124,12 @@ def test_line_ends_and_a_byte_order_mark_change_nothing(text):
     assert find(text) == find(text.replace("\n", "\r\n")) == find(text.replace("\n", "\r")) == find("\ufeff" + text)
 
 
+@given(tricky, tricky, st.sampled_from([JSON, '{"ocx": 1,\n\t"kind": "rnu"}  \n', "{}", f"\n{JSON}\n~~~"]))
+def test_the_usual_layout_is_read_as_the_parser_reads_it(before, after, content):
+    text = f"A{before}\n\n```json\n{content}\n```\n{after}"
+    assert find(text) == find(f" {text}")  # a space means nothing to the parser, but is not usual
+
+
 @given(tricky)
 def test_a_quotation_holds_no_message(text):
     assert find("".join(f"> {line}\n" for line in finder.normalized(text).split("\n"))) is None

@@ -1,0 +1,61 @@
+"""Save many rows with one prepared statement. The ORM would compile each value of each row."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from operator import attrgetter
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, connection, connections, models
+
+_Fields = Sequence["models.Field[Any, Any]"]
+_AS_THEY_ARE = (models.CharField, models.TextField, models.IntegerField, models.BooleanField, models.ForeignKey)
+
+
+def insert(rows: Iterable[models.Model], *, read_keys: bool = False) -> None:
+    """Of any models. `read_keys` needs a transaction: those take turns, so the newest keys are these rows'."""
+    for model, of_one in _by_model(rows).items():
+        _execute(*_inserting(model), of_one)
+        if read_keys:
+            newest = model._default_manager.order_by("-pk").values_list("pk", flat=True)[: len(of_one)]
+            for row, key in zip(reversed(of_one), newest, strict=True):
+                row.pk = key
+
+
+def update(rows: Iterable[models.Model], names: tuple[str, ...] = ()) -> None:
+    """These fields, or all."""
+    for model, of_one in _by_model(rows).items():
+        _execute(*_updating(model, names), of_one)
+
+
+def _by_model(rows: Iterable[models.Model]) -> dict[type[models.Model], list[models.Model]]:
+    found: dict[type[models.Model], list[models.Model]] = {}
+    for row in rows:
+        found.setdefault(type(row), []).append(row)
+    return found
+
+
+@cache
+def _inserting(model: type[models.Model]) -> tuple[str, _Fields]:
+    quote, meta = connection.ops.quote_name, model._meta
+    fields = [field for field in meta.concrete_fields if field is not meta.auto_field]
+    columns, marks = ", ".join(quote(str(field.column)) for field in fields), ", ".join(["%s"] * len(fields))
+    return f"INSERT INTO {quote(meta.db_table)} ({columns}) VALUES ({marks})", fields
+
+
+@cache
+def _updating(model: type[models.Model], names: tuple[str, ...]) -> tuple[str, _Fields]:
+    quote, meta = connection.ops.quote_name, model._meta
+    fields = [field for field in meta.concrete_fields if (field.name in names if names else not field.primary_key)]
+    *changes, key = (f"{quote(str(field.column))} = %s" for field in (*fields, meta.pk))
+    return f"UPDATE {quote(meta.db_table)} SET {', '.join(changes)} WHERE {key}", [*fields, meta.pk]
+
+
+def _execute(sql: str, fields: _Fields, rows: list[models.Model]) -> None:
+    database, read = connections[DEFAULT_DB_ALIAS], attrgetter(*(field.attname for field in fields))
+    values = [list(read(row)) for row in rows]
+    for column, field in enumerate(fields):
+        if not isinstance(field, _AS_THEY_ARE):
+            for each in values:
+                each[column] = field.get_db_prep_save(each[column], database)
+    with database.cursor() as cursor:
+        cursor.executemany(sql, values)
