@@ -46,13 +46,23 @@ def _take(db: Db, project: Project, artifacts: QuerySet[Artifact]) -> None:
         rows += model.objects.filter(artifact__in=own, text__contains=f'"kind": "{Kind.ENDED}"').select_related(
             "artifact"
         )
+    runs = _ended_by(project, [row for row in rows if not isinstance(row, Tag)])
     with project.open() as repository:
         for row in sorted(rows, key=lambda each: each.artifact.position):
             if isinstance(row, Tag):
                 with suppress(ValueError):  # a later version's
                     _apply(db, project, repository, row, Act.read(json.loads(row.value)))
-            else:
-                _finished(db, project, row)
+            elif run := runs.get(row.artifact.hash):
+                _finished(db, run, row)
+
+
+def _ended_by(project: Project, reports: list[Post | TicketChange]) -> dict[str, Run]:
+    """The runs that had started, by the hash of their `ended`."""
+    messages = (finder.find(report.text, block_bytes=len(report.text) * 4) for report in reports)
+    keys = [
+        Run.key_of(project.name, str(each.fields.get("run"))) for each in messages if isinstance(each, finder.Message)
+    ]
+    return {run.ended_hash: run for run in Run.objects.filter(pk__in=keys, shunned=False).exclude(started_hash="")}
 
 
 def _add(db: Db, id: str, at: datetime, evidence: Evidence, series: str = "") -> None:
@@ -70,27 +80,25 @@ def _remove(db: Db, condition: str, value: str) -> None:
     db.executemany("DELETE FROM item_words WHERE rowid = ?", numbers)
 
 
-def _finished(db: Db, project: Project, report: Post | TicketChange) -> None:
+def _finished(db: Db, run: Run, report: Post | TicketChange) -> None:
     """Its `ended` is the artifact. It is public, since it says no more than its thread, whose rights it keeps."""
-    found, id = finder.find(report.text, block_bytes=len(report.text) * 4), report.artifact.hash
-    key = Run.key_of(project.name, str(found.fields.get("run")) if isinstance(found, finder.Message) else "")
-    if run := Run.objects.filter(pk=key, ended_hash=id, shunned=False).exclude(started_hash="").first():
-        if _is_compared(run) or run.command == answers.PROGRAM:  # an answer only repeats what the search finds
-            return
-        asked = f"{run.title} was asked: {run.prompt[:1000]}\n\n" if run.prompt else f"{run.title}: "
-        evidence = Evidence(
-            text=asked + finder.prose(report.text)[:2000],
-            visibility="public",
-            level="project",
-            context={"task": run.thread, "session": run.hash},
-            needs=f"o{run.place.right}",
-            by=run.author or report.artifact.sender,
-            source=Citation(kind="run", name=run.hash, version=id),
-        )
-        # A thousand green test runs say no more than the last.
-        series = id if run.prompt else f"{run.title} {run.outcome} {run.place.right}"
-        _remove(db, "series = ? AND decided_by = ''", series)
-        _add(db, id, run.ended_at or run.asked_at, evidence, series)
+    id = report.artifact.hash
+    if _is_compared(run) or run.command == answers.PROGRAM:  # an answer only repeats what the search finds
+        return
+    asked = f"{run.title} was asked: {run.prompt[:1000]}\n\n" if run.prompt else f"{run.title}: "
+    evidence = Evidence(
+        text=asked + finder.prose(report.text)[:2000],
+        visibility="public",
+        level="project",
+        context={"task": run.thread, "session": run.hash},
+        needs=f"o{run.place.right}",
+        by=run.author or report.artifact.sender,
+        source=Citation(kind="run", name=run.hash, version=id),
+    )
+    # A thousand green test runs say no more than the last.
+    series = id if run.prompt else f"{run.title} {run.outcome} {run.place.right}"
+    _remove(db, "series = ? AND decided_by = ''", series)
+    _add(db, id, run.ended_at or run.asked_at, evidence, series)
 
 
 def _is_compared(run: Run) -> bool:

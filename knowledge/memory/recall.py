@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from itertools import combinations
 from sqlite3 import Row
 from typing import Any, Self
@@ -24,7 +25,6 @@ from .citing import Present
 from .statements import Citation
 
 WAITING = "(forget_asked_by != '' OR (status = 'unconfirmed' AND series = ''))"
-_ITEMS = "items CROSS JOIN item_words ON item_words.rowid = number"
 _MATCHING = "item_words CROSS JOIN items ON item_words.rowid = number"
 _WEIGHT = """(1 + 0.25 * (status = 'knowledge'))
              * (1 + max(-0.9, min(1, 0.15 * (SELECT total(weight) FROM votes WHERE item = id))))"""
@@ -78,25 +78,29 @@ class Memory:
     db: Db
     reader: Reader
 
+    @cached_property
+    def present(self) -> Present:
+        return Present(self.reader.actor.project)
+
     def rows(self, condition: str, query: str = "", limit: int = 10, offset: int = 0, **values: object) -> list[Row]:
         """The best for a query, or else the newest."""
         order = f"bm25(item_words) * {_WEIGHT}, number DESC" if query.strip() else "number DESC"
+        text = "text" if query.strip() else "(SELECT text FROM item_words WHERE rowid = number) AS text"
         return self._select(
-            "items.*, text", condition, query, f"ORDER BY {order} LIMIT {limit} OFFSET {offset}", values
+            f"items.*, {text}", condition, query, f"ORDER BY {order} LIMIT {limit} OFFSET {offset}", values
         )
 
     def counts(self, by: str, condition: str, query: str = "") -> dict[Any, int]:
         return {row[0]: row[1] for row in self._select(f"{by}, count(*)", condition, query, "GROUP BY 1", {})}
 
     def _select(self, what: str, condition: str, query: str, rest: str, values: dict[str, object]) -> list[Row]:
-        rows = f"{_MATCHING} WHERE item_words MATCH :terms AND" if query.strip() else f"{_ITEMS} WHERE"
+        rows = f"{_MATCHING} WHERE item_words MATCH :terms AND" if query.strip() else "items WHERE"
         values = values | self.reader.values | {"terms": index.any_of(index.terms_of(query)) or '""'}
         return self.db.execute(f"SELECT {what} FROM {rows} {condition} {rest}", values).fetchall()
 
     def items(self, rows: list[Row], *, whole: bool = False) -> list[Item]:
-        project = self.reader.actor.project
-        present, url = Present(project), project.url
-        return [Item.of(row, present, url, whole=whole) for row in rows]
+        url = self.reader.actor.project.url
+        return [Item.of(row, self.present, url, whole=whole) for row in rows]
 
     def one(self, typed: str, condition: str = GIVEN) -> Row:
         prefix = lookup.hash_in(typed) or "none"

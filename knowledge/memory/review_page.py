@@ -14,7 +14,6 @@ from ocxweb.web.pages import project_page, show, warning_of_failure
 
 from . import ledger, recall, verbs
 from .access import HAS_RIGHTS, Reader
-from .citing import Present
 from .recall import WAITING
 from .statements import Verb
 
@@ -42,11 +41,11 @@ def review(request: HttpRequest, actor: Actor) -> HttpResponse:
     shelf, offset = shelf if shelf in _SHELVES else "waiting", int(typed) if typed.isdecimal() and len(typed) < 9 else 0
     with recall.opened(Reader.of(actor)) as memory:
         rows = memory.rows(f"{_SHELVES[shelf]} AND {HAS_RIGHTS}", query, _PAGE + 1, offset)
-        entries, present = [], Present(actor.project)
+        entries = []
         for row, item in zip(rows, memory.items(rows[:_PAGE], whole=True), strict=False):
             source = json.loads(row["source"])
             entry = {"item": item, "row": dict(row), "levels": ledger.wider_levels(row)}
-            entry["version"] = present.version(source["kind"], source["name"]) if item.stale else ""
+            entry["version"] = memory.present.version(source["kind"], source["name"]) if item.stale else ""
             corrected = memory.rows(f"id = :id AND {HAS_RIGHTS}", limit=1, id=row["corrects"])
             entries.append(entry | {"corrected": corrected[0]["text"] if corrected else ""})
         counts = {
