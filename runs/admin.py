@@ -1,4 +1,5 @@
 from ocxweb.admin_site.base import mirror
+from ocxweb.protocol.words import Outcome, State
 
 from .models import Run
 
@@ -6,6 +7,6 @@ mirror(
     Run,
     "hash pattern state outcome asker node asked_at",
     "^hash pattern outcome asker node ^thread",
-    "state outcome",
-    ordering=["-asked_at"],
+    choices={"state": State, "outcome": Outcome},
+    ordering=["-project", "-position"],
 )

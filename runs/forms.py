@@ -1,5 +1,4 @@
 from django import forms
-from django.db.models import Q
 
 from ocxweb.protocol.words import Outcome, State, plain_name
 
@@ -21,7 +20,7 @@ class FilterForm(forms.Form):
         self.is_valid()
         given = self.cleaned_data
         if status := plain_name(given.get("status", "")):
-            runs = runs.filter(Q(state=status) | Q(outcome=status))
+            runs = runs.filter(state=status) if status in set(State) else runs.filter(outcome=status)
         if asker := given.get("asker"):
             runs = runs.filter(asker__iexact=asker)
         return runs.filter(**{name: plain_name(given[name]) for name in ("pattern", "node") if given.get(name)})

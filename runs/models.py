@@ -74,8 +74,12 @@ class Run(Mirrored):
             models.Index(
                 fields=["principal", "asked_at", "position"], condition=models.Q(offered=True), name="runs_offered"
             ),
-            models.Index(fields=["project", "due"], name="runs_due"),
+            models.Index(fields=["project", "due"], condition=models.Q(due__isnull=False), name="runs_due"),
             models.Index(fields=["cause"], name="runs_by_cause"),
+            models.Index(fields=["project", "state", "position"], name="runs_of_state"),
+            models.Index(fields=["project", "outcome", "position"], name="runs_of_outcome"),
+            models.Index(fields=["project", "pattern", "position"], name="runs_of_pattern"),
+            models.Index(fields=["thread", "pattern", "position"], name="runs_of_thread"),
         ]
 
     def get_absolute_url(self) -> str:

@@ -12,7 +12,7 @@ import click
 import httpx
 import psutil
 
-from tests import bench_search, settings  # noqa: F401 (gives this process a scratch data folder)
+from tests import bench_growth, bench_search, settings  # noqa: F401 (gives this process a scratch data folder)
 from tests.support import block, wait_for
 from tests.support.dashboard import Dashboard, visitor
 from tests.support.programs import service
@@ -125,7 +125,10 @@ def switches_under_load(admin, count):
     help="Measure only the search, on this xquad.en.json.",
 )
 @click.option("--pages", default=100_000, type=click.IntRange(240), show_default=True, help="For the search's speed.")
-def main(runs, search, pages):
+@click.option("--growth", is_flag=True, help="Measure only what a large repository costs.")
+def main(runs, search, pages, growth):
+    if growth:
+        raise SystemExit(not bench_growth.measure())
     if search:
         raise SystemExit(not bench_search.measure(search, pages))
     with tempfile.TemporaryDirectory() as folder, Repo(Path(folder, "bench.fossil")) as repo:

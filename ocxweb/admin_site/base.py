@@ -1,6 +1,6 @@
 """What the admin site's sections share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from django import forms
@@ -72,19 +72,42 @@ class Section(admin.ModelAdmin):  # type: ignore[type-arg]
 
 class MirroredSection(Section):
     ordering: ClassVar[Any] = ("-pk",)
-    list_filter: ClassVar[Any] = ("project",)
+    list_filter: ClassVar[Any] = ()
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         return super().get_queryset(request).filter(project__in=administered(request))
 
     def get_list_filter(self, request: HttpRequest) -> Any:
-        return [
-            ("project", admin.RelatedOnlyFieldListFilter) if each == "project" else each for each in self.list_filter
-        ]
+        return [_one_of("project", administered(request)), *self.list_filter]
 
 
-def mirror(model: type[Any], columns: str, search: str, filters: str = "", **more: Any) -> None:
-    """Registers a read-only list. A column is a field, or a path through `artifact`."""
+def _one_of(field: str, words: Iterable[str]) -> type[admin.SimpleListFilter]:
+    """Django's own filter reads every row, to learn which values there are."""
+
+    class Filter(admin.SimpleListFilter):
+        title = parameter_name = field
+
+        def lookups(self, *_: object) -> list[tuple[str, str]]:
+            return [(str(word), str(word)) for word in words]
+
+        def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+            return queryset.filter(**{field: self.value()}) if self.value() else queryset
+
+    return Filter
+
+
+def mirror(
+    model: type[Any],
+    columns: str,
+    search: str,
+    filters: str = "",
+    choices: Mapping[str, Iterable[str]] | None = None,
+    **more: Any,
+) -> None:
+    """Registers a read-only list. A column is a field, or a path through `artifact`.
+
+    `choices` are the filters of a large table.
+    """
 
     def column(path: str) -> Any:
         @admin.display(description=path.rpartition("__")[2].replace("_", " "), ordering=path)
@@ -101,6 +124,10 @@ def mirror(model: type[Any], columns: str, search: str, filters: str = "", **mor
         return shown
 
     related = ["artifact__receipt"] if "artifact__" in columns else ["receipt"] if "receipt__" in columns else []
-    options = {"list_display": [*map(column, columns.split()), "project"], "search_fields": search.split()}
-    options |= {"list_filter": ["project", *filters.split()], "list_select_related": ["project", *related]}
+    options: dict[str, Any] = {
+        "list_display": [*map(column, columns.split()), "project"],
+        "search_fields": search.split(),
+    }
+    fixed = [_one_of(field, words) for field, words in (choices or {}).items()]
+    options |= {"list_filter": [*fixed, *filters.split()], "list_select_related": ["project", *related]}
     admin.site.register(model, MirroredSection, **options, **more)

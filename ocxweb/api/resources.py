@@ -55,6 +55,8 @@ def one_of(field: str, words: Iterable[str]) -> django_filters.Filter:
 def an_id(field: str) -> django_filters.Filter:
     def narrow(rows: QuerySet[Any], name: str, typed: str) -> QuerySet[Any]:
         prefix = lookup.hash_in(typed)
+        if len(prefix) == 64:  # an index then gives the rows in order
+            return rows.filter(**{name: prefix})
         return rows.filter(lookup.beginning(name, prefix)) if prefix else rows.none()
 
     return django_filters.CharFilter(field, method=narrow, help_text="An id, its first digits, or its URL.")

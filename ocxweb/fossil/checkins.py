@@ -13,6 +13,8 @@ from .cards import NotAnArtifact
 from .repository import Missing, Repository
 
 _PUBLIC = "e.type = 'ci' AND b.rid NOT IN (SELECT rid FROM private) AND b.uuid NOT IN (SELECT uuid FROM shun)"
+_TAGGED = f"""SELECT b.uuid FROM tagxref x CROSS JOIN event e ON e.objid = x.rid CROSS JOIN blob b ON b.rid = x.rid
+              WHERE x.tagid = (SELECT tagid FROM tag WHERE tagname = 'sym-' || ?1) AND x.tagtype > 0 AND {_PUBLIC}"""
 _LINE = """{0}(rid) AS (SELECT rid FROM blob WHERE uuid = ?
            UNION SELECT pid FROM {0} CROSS JOIN plink ON cid = {0}.rid)"""
 
@@ -20,7 +22,7 @@ _LINE = """{0}(rid) AS (SELECT rid FROM blob WHERE uuid = ?
 def main_branch(repository: Repository) -> str:
     """An import from git keeps `main` without saying so in the setting."""
     names = [repository.setting("main-branch"), "trunk", "main", "master"]
-    return next((name for name in names if name and tip(repository, name)), "trunk")
+    return next((name for name in names if name and repository.value(f"{_TAGGED} LIMIT 1", name)), "trunk")
 
 
 def resolve(repository: Repository, name: str) -> str:
@@ -41,10 +43,11 @@ def resolve(repository: Repository, name: str) -> str:
 
 
 def tip(repository: Repository, tag: str) -> str:
-    sql = f"""SELECT b.uuid FROM tagxref x CROSS JOIN event e ON e.objid = x.rid CROSS JOIN blob b ON b.rid = x.rid
-              WHERE x.tagid = (SELECT tagid FROM tag WHERE tagname = 'sym-' || ?) AND x.tagtype > 0 AND {_PUBLIC}
-              ORDER BY e.mtime DESC LIMIT 1"""
-    return repository.value(sql, tag) or ""
+    # Only the newest is checked, unless it is hidden: a long branch has many.
+    newest = """SELECT rid FROM tagxref WHERE tagid = (SELECT tagid FROM tag WHERE tagname = 'sym-' || ?1)
+                AND tagtype > 0 ORDER BY (SELECT mtime FROM event WHERE objid = rid) DESC LIMIT 1"""
+    found = repository.value(f"{_TAGGED} AND x.rid = ({newest})", tag)
+    return found or repository.value(f"{_TAGGED} ORDER BY e.mtime DESC LIMIT 1", tag) or ""
 
 
 def _beginning_with(repository: Repository, prefix: str) -> set[str]:

@@ -61,6 +61,8 @@ class Repository:
         self.path = path
         self._cache: OrderedDict[int, bytes] = OrderedDict()
         self._cached_bytes = 0
+        self._phantoms = 0, "", "[]"
+        """A receipt, its fingerprint, and the rids that were phantoms then."""
         if not path.is_file():
             raise OcxError(f"There is no repository at {path}. Check the path.")
         self._inode = path.stat().st_ino
@@ -144,10 +146,28 @@ class Repository:
     def shunned(self) -> set[str]:
         return {name for (name,) in self.query("SELECT uuid FROM shun")}
 
-    def received_between(self, after: int, last: int) -> list[int]:
-        """The rids that came after one receipt and up to another, in the order of receipt."""
-        sql = "SELECT rid FROM blob WHERE rcvid > ? AND rcvid <= ? AND size >= 0 ORDER BY rcvid, rid"
-        return [rid for (rid,) in self.query(sql, after, last)]
+    def received_after(self, receipt: int) -> list[int]:
+        """The rids that came later, in the order of receipt.
+
+        Fossil has no index for this. But a new artifact either gets a rid above all others, or fills a phantom. So a
+        connection that has seen the phantoms of an earlier moment need not scan.
+        """
+        with self.snapshot():
+            seen, fingerprint, phantoms = self._phantoms
+            if seen <= receipt and fingerprint == self.fingerprint(seen):
+                sql = "SELECT rid FROM blob WHERE rcvid BETWEEN 1 AND ? AND size >= 0 ORDER BY rid DESC LIMIT 1"
+                floor = self.value(sql, seen) or 0
+            else:
+                floor, phantoms = 0, "[]"
+            found = self.query(
+                """SELECT rcvid, rid FROM blob WHERE rid > ?2 AND rcvid > ?1 AND size >= 0
+                   UNION SELECT rcvid, rid FROM json_each(?3) k CROSS JOIN blob ON rid = k.value
+                   WHERE rcvid > ?1 AND size >= 0""",
+                *(receipt, floor, phantoms),
+            )
+            last = self.last_receipt()
+            self._phantoms = last, self.fingerprint(last), self.value("SELECT json_group_array(rid) FROM phantom")
+        return [rid for _, rid in sorted(found)]
 
     def names_beginning(self, prefix: str) -> list[str]:
         """Two at most."""

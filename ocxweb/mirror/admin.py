@@ -13,7 +13,7 @@ from ocxweb.accounts.forms import PasswordField
 from ocxweb.admin_site.base import Section, administered, mirror
 from ocxweb.errors import OcxError
 
-from . import creating, models
+from . import contents, creating, models
 
 
 class _ProjectForm(forms.Form):
@@ -58,7 +58,12 @@ _SENT = "artifact__sender artifact__receipt__at"
 _BY = "^artifact__hash artifact__sender"
 
 mirror(models.Receipt, "number sender at address", "=number sender address")
-mirror(models.Artifact, "hash kind sender claimed_user receipt__at", "^hash sender claimed_user", "kind")
+mirror(
+    models.Artifact,
+    "hash kind sender claimed_user receipt__at",
+    "^hash sender claimed_user",
+    choices={"kind": contents.KINDS.values()},
+)
 mirror(models.Thread, "root title", "^root title")
 mirror(models.Post, f"artifact__hash text {_SENT}", f"{_BY} ^thread title text")
 mirror(models.Ticket, "uuid title", "^uuid title fields")

@@ -11,7 +11,7 @@ from ocxweb.fossil import artifacts, checkins
 from ocxweb.protocol.words import SERVER
 
 from . import outbox
-from .models import Artifact, Outgoing, Post, Project, Thread, Ticket, TicketChange
+from .models import TITLE_START, Artifact, Outgoing, Post, Project, Thread, Ticket, TicketChange
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,10 @@ class Place:
         """The last ones, oldest first, as last edited. Deleted posts are left out."""
         rows, edits = self.rows(project), {} if self.on_ticket else self.last_edits(project)
         entries = []
-        for row in rows.select_related("artifact__receipt").order_by("-artifact__position")[:most]:
+        # The keys first, or every text of a long thread would be sorted.
+        last = rows.order_by("-artifact__position").values_list("pk", flat=True)[:most]
+        shown = rows.model.objects.filter(pk__in=last).select_related("artifact__receipt")
+        for row in shown.order_by("-artifact__position"):
             first: Artifact = row.artifact
             edit = edits.get(first.hash)
             text, editor = (edit.text, edit.artifact.sender) if edit else (row.text, "")
@@ -102,10 +105,11 @@ class Place:
 def own_thread(project: Project, title: str, text: str) -> str:
     """The root of OCX's thread of this title. It is queued, if there is none yet."""
     key = f"thread/{hashlib.sha256(title.encode()).hexdigest()}"
-    roots = Post.objects.filter(
-        project=project, title=title, parent="", previous="", artifact__own=True, artifact__sender=SERVER
+    roots = Post.objects.alias(start=TITLE_START).filter(
+        project=project, start=title[:100], parent="", previous="", artifact__own=True, artifact__sender=SERVER
     )
-    found = roots.order_by("artifact__position").values_list("thread", flat=True).first()
+    alike = roots.order_by("artifact__position").values_list("thread", "title")
+    found = next((root for root, whole in alike if whole == title), None)
     found = found or Outgoing.objects.filter(project=project, key=key).values_list("hash", flat=True).first()
     post = artifacts.ForumPost(date=artifacts.next_date(), user=SERVER, title=title, text=text)
     return found or outbox.add(project, post, key=key).hash

@@ -107,6 +107,9 @@ class Verdict(Mirrored):
         constraints = [models.UniqueConstraint(fields=["project", "uid", "turn"], name="one_verdict")]
 
 
+_IN_ORDER = models.Index(fields=["project", "artifact"], name="%(class)s_in_order")
+
+
 class Content(Mirrored):
     """What an artifact says. Shunning the artifact deletes it."""
 
@@ -114,6 +117,7 @@ class Content(Mirrored):
 
     class Meta:
         abstract = True
+        indexes = [_IN_ORDER]
 
     def __str__(self) -> str:
         return str(self.artifact)
@@ -130,15 +134,27 @@ class Thread(Mirrored):
         return self.title
 
 
+TITLE_START = models.Func("title", template="substr(%(expressions)s, 1, 100)", output_field=models.TextField())
+"""PostgreSQL indexes no long text, and SQLite uses no expression with a parameter."""
+
+
 class Post(Content):
     """One version of a forum post."""
 
-    thread = models.CharField(max_length=64, db_index=True)
+    thread = models.CharField(max_length=64)
     parent = models.CharField(max_length=64)
     previous = models.CharField(max_length=64, help_text="The version that this one edits.")
     title = models.TextField()
     mimetype = models.TextField()
     text = models.TextField()
+
+    class Meta:
+        indexes = [
+            _IN_ORDER,
+            models.Index(fields=["thread", "artifact"], name="posts_by_thread"),
+            models.Index(fields=["thread"], condition=~models.Q(previous=""), name="edits_by_thread"),
+            models.Index(TITLE_START, condition=models.Q(parent=""), name="roots_by_title"),
+        ]
 
 
 class Ticket(Mirrored):
@@ -169,7 +185,7 @@ class WikiVersion(Content):
     trusted = models.BooleanField(default=False, help_text="An admin wrote it. The last such is in force.")
 
     class Meta:
-        indexes = [models.Index(fields=["name", "project"], name="wiki_by_name")]
+        indexes = [_IN_ORDER, models.Index(fields=["name", "project"], name="wiki_by_name")]
 
     def next_date(self) -> datetime:
         """For a version that replaces it. Fossil shows the one with the latest date, whatever its clock said."""

@@ -1,0 +1,36 @@
+"""The pages and the API's lists that must not slow down as a repository grows."""
+
+from urllib.parse import urlencode, urlsplit
+
+from tests.bench_history import LONG_TITLE
+
+_PAGES = ("", "runs/", "patterns/", "nodes/", "apps/", "tasks/", "knowledge/", "memory/", "tools/")
+_RUN_FILTERS = ("status=failed", "status=running", "status=lost", "pattern=test", "asker=dev", "node=local")
+_API_FILTERS = (
+    *("runs/?state=waiting", "runs/?outcome=failed", "runs/?pattern=test", "runs/?asker=dev"),
+    *("artifacts/?kind=wiki", "posts/?sender=dev2", "checkins/?branch=trunk", "tickets/?status=open"),
+)
+_ADMIN = ("receipt", "artifact", "thread", "post", "ticket", "ticketchange", "wikiversion", "checkin", "tag", "finding")
+
+
+def addresses(project, fetch):
+    """By label. `fetch` gets the JSON at one of the API's paths."""
+    top, api = f"/projects/{project}/", "/api/v1/"
+    thread = fetch(f"{api}threads/?{urlencode({'title': LONG_TITLE})}")["results"][0]["id"]
+    in_thread = fetch(f"{api}runs/?thread={thread}")["results"][0]["id"]
+    found = {f"/{page}": top + page for page in (*_PAGES, *(f"runs/?{each}" for each in _RUN_FILTERS))}
+    found["/runs/, the oldest"] = f"{top}runs/?after=1"
+    found["/runs/ID/, on the long thread"] = f"{top}runs/{in_thread}/"
+    found["/patterns/test/"] = f"{top}patterns/test/"
+    for path in ("/admin/runs/run/", *(f"/admin/mirror/{model}/" for model in _ADMIN)):
+        found[path] = path
+    paths = fetch(f"{api}schema/")["paths"]
+    for path in (each for each in paths if "get" in paths[each] and each.count("/") == 4 and "{" not in each):
+        found[path] = path
+        page = fetch(path)
+        if isinstance(page, dict) and page.get("next"):
+            found[f"{path}, page 2"] = f"{path}?{urlsplit(page['next']).query}"
+    found |= {api + each: api + each for each in _API_FILTERS}
+    for name in ("posts", "runs"):
+        found[f"{api}{name}/, the long thread's"] = f"{api}{name}/?thread={thread}"
+    return found

@@ -1,0 +1,91 @@
+"""What must not cost more in a larger repository. The measure is SQLite's own count of steps, which has no noise."""
+
+from contextlib import contextmanager
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from ocxweb.fossil.repository import Repository
+from ocxweb.mirror import sync
+from ocxweb.mirror.models import Finding, Outgoing, Post, Receipt
+from runs.models import Run
+from tests import bench_history, bench_pages
+from tests.support import block
+from tests.support.repo import Repo
+from tests.support.server import Server, mirror
+
+_RUNS = 300
+
+
+@pytest.fixture
+def large(tmp_path, db):
+    bench_history.generate(tmp_path / "large.fossil", 5 * _RUNS, long_thread=20)
+    with Repo(tmp_path / "large.fossil", create=False) as repo:
+        yield Server(repo)
+
+
+@contextmanager
+def steps_of(db):
+    """In hundreds."""
+    counted = []
+    db.set_progress_handler(lambda: counted.append(1), 100)
+    try:
+        yield counted
+    finally:
+        db.set_progress_handler(None, 0)
+
+
+def scans(queries):
+    """Those that read many more rows than they give. Reading every run takes five steps or more for each."""
+    found = []
+    for sql in {each["sql"] for each in queries if each["sql"].startswith("SELECT")}:
+        with steps_of(connection.connection) as steps:
+            rows = connection.connection.execute(sql).fetchall()
+        if 100 * len(steps) > 4 * _RUNS + 150 * len(rows):
+            found.append(f"{len(steps)}00 steps: {sql[sql.index(' FROM ') :]}")
+    return found
+
+
+def test_a_long_history_is_mirrored_in_few_queries_and_then_scanned_by_nothing(large):
+    repo, browser, api = large.repo, large.browser("admin"), large.api("admin")
+    assert Run.objects.filter(state="ended", node="local").exclude(started=None).count() == _RUNS
+    assert not Finding.objects.exists()
+    assert not Outgoing.objects.exists()
+    assert scans([{"sql": str(Post.objects.filter(mimetype=0).values("pk").query)}])
+
+    addresses = bench_pages.addresses("large", lambda path: api.get(path).json())
+    repo.pattern("each", command=["true"], on=["trunk"])
+    large.sync()
+    browser.get(addresses["/memory/"])  # builds the index
+    with CaptureQueriesContext(connection) as queries:
+        for path in addresses.values():
+            assert (api if path.startswith("/api/") else browser).get(path).status_code == 200
+        repo.ask(pattern="test")
+        repo.ticket(title="A ticket", icomment=block("run", pattern="test"))
+        repo.commit({"new": "It starts a run."})
+        for _ in range(3):
+            large.carry_out()
+        large.sweep()
+    # The admin site counts its rows. A filter that no index serves stops at a page's worth.
+    assert not scans(each for each in queries if "COUNT(*)" not in each["sql"] and " LIKE " not in each["sql"])
+
+    live = mirror()
+    with CaptureQueriesContext(connection) as queries:
+        sync.rebuild(large.project)
+    assert len(queries) < Receipt.objects.count() / 3
+    assert mirror() == live
+
+
+def test_new_artifacts_are_found_without_a_scan(repo):
+    repo.push("dev", *(b"file %d" % number for number in range(1000)))
+    repo.commit({"late": "It comes later."}, without=["late"])
+    with Repository(repo.path) as repository:
+        repository.received_after(0)
+        for content in (b"new", b"It comes later.", b"newer"):
+            before, name = repository.last_receipt(), repo.push("dev", content)
+            with steps_of(repository._db) as steps:
+                rids = repository.received_after(before)
+            assert [blob.hash for blob in repository.blobs(rids)] == [name]
+            assert len(steps) < 10
+        assert len(repository.received_after(before - 2)) == 3
