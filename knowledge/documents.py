@@ -27,6 +27,7 @@ OPEN, CLOSE = "\x02", "\x03"
 _MARKED = re.compile(f"{OPEN}([^{CLOSE}]*)")
 _ROWS = 100
 _FEW = 5000
+_COUNTS_KEPT = 8192
 _WEAKEST_SHARE = 0.3
 """Of the best score. A shelf whose best is weaker gets no turn."""
 
@@ -93,7 +94,10 @@ def search(db: Db, query: str, letters: Collection[str], limit: int, *, pack: st
         ranked += _ranked(db, given | {"match": each}, spread=False)
     best = _best(db, sorted(ranked, key=lambda passage: passage["score"]), limit)
     if len(best) < limit:
-        best = _best(db, _ranked(db, given | {"match": index.any_of(terms)}, spread), limit)
+        given["match"] = index.any_of(terms)
+        best = _best(db, ranked := _ranked(db, given, spread), limit)
+        if len(best) < limit and len(ranked) == _ROWS:  # a long page or ticket has crowded the others out
+            best = _best(db, _ranked(db, given, spread, one_each=True), limit)
     return [_found(db, passage, document, terms) for passage, document in best]
 
 
@@ -104,14 +108,19 @@ def _size(db: Db) -> int:
 def _likeliest(db: Db, terms: list[str]) -> list[str]:
     if (size := _size(db)) < _FEW:
         return []
-    return index.likeliest({term: _count(db, term, size // 1000 * 50) for term in terms})
+    most, sql = size // 1000 * 50, "SELECT count(*) FROM (SELECT 1 FROM words(?) LIMIT ?)"
+    known = _counts(db.execute("PRAGMA database_list").fetchone()["file"], most)
+    counts = {term: known.get(term) or db.execute(sql, [index.any_of([term]), most]).fetchone()[0] for term in terms}
+    if len(known) > _COUNTS_KEPT:
+        known.clear()
+    known |= counts
+    return index.likeliest(counts)
 
 
-@lru_cache(8192)
-def _count(db: Db, term: str, most: int) -> int:
-    """One that is out of date changes only what is left unscored. `most` grows with the index, and renews it."""
-    sql = "SELECT count(*) FROM (SELECT 1 FROM words(?) LIMIT ?)"
-    return int(db.execute(sql, [index.any_of([term]), most]).fetchone()[0])
+@lru_cache(8)
+def _counts(file: str, most: int) -> dict[str, int]:
+    """Terms' rows. One that is out of date changes only what is left unscored. `most` grows, and renews them."""
+    return {}
 
 
 def compact(db: Db) -> None:
@@ -123,12 +132,15 @@ def compact(db: Db) -> None:
         db.execute("REPLACE INTO cursors VALUES ('compacted', ?)", [size])
 
 
-def _ranked(db: Db, given: dict[str, str], spread: bool) -> list[Row]:
+def _ranked(db: Db, given: dict[str, str], spread: bool, one_each: bool = False) -> list[Row]:
     sql = """SELECT p.id, document, offset, shelf, bm25(words, 3, 1) AS score
              FROM words CROSS JOIN passages p ON p.id = words.rowid
              WHERE words MATCH :match AND letter IN (SELECT value FROM json_each(:letters)) AND :shelf IN ('', shelf)"""
     order = "score"
-    if not (spread or given["shelf"]) and set(json.loads(given["letters"])) >= set(LETTERS.values()):
+    if one_each:
+        sql = f"""WITH every AS MATERIALIZED ({sql}) SELECT every.id, document, offset, shelf, min(score) AS score
+                  FROM every CROSS JOIN documents d ON d.id = document GROUP BY kind, name"""
+    elif not (spread or given["shelf"]) and set(json.loads(given["letters"])) >= set(LETTERS.values()):
         # Nothing is hidden from this reader, so only the best rows need be looked up.
         best = f"SELECT rowid AS id, bm25(words, 3, 1) AS score FROM words(:match) ORDER BY score LIMIT {_ROWS}"
         sql = f"SELECT id, document, offset, score FROM ({best}) CROSS JOIN passages USING (id)"

@@ -2,7 +2,6 @@
 
 import re
 import sqlite3
-import threading
 import unicodedata
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from ocxweb import folders
 from ocxweb.errors import Busy
+from ocxweb.pooling import Pool
 
 Db = sqlite3.Connection
 
@@ -27,10 +27,21 @@ _STOP_WORDS = frozenset(
 _SETTINGS = (
     "PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16000; PRAGMA temp_store = MEMORY"
 )
-_MOST_IDLE = 4
-_idle: dict[Path, tuple[int, Db]] = {}
-_guard = threading.Lock()
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def _connect(path: Path) -> Db:
+    db = sqlite3.connect(path, timeout=20, isolation_level=None, check_same_thread=False)
+    db.row_factory = sqlite3.Row
+    try:
+        db.executescript(_SETTINGS)
+    except sqlite3.Error:
+        db.close()
+        raise
+    return db
+
+
+_pool = Pool(_connect, Db.rollback, most_idle=4)
 
 
 def path_of(project: str) -> Path:
@@ -43,7 +54,7 @@ def opened(project: str) -> Iterator[Db]:
     try:
         if not path.exists():
             _create(path)
-        with _borrowed(path) as db:
+        with _pool.borrow(path) as db:
             yield db
     except sqlite3.DatabaseError as error:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
@@ -52,32 +63,6 @@ def opened(project: str) -> Iterator[Db]:
         if code in (*_DAMAGED, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL):
             raise Busy(f"The index cannot be used just now ({error}). Try again in a moment.") from error
         raise
-
-
-@contextmanager
-def _borrowed(path: Path) -> Iterator[Db]:
-    """A connection is reused, because its cache of pages is a third of a search's time."""
-    inode = path.stat().st_ino
-    with _guard:
-        known, db = _idle.pop(path, (inode, None))
-    if db and known != inode:
-        db.close()
-    if not db or known != inode:
-        db = sqlite3.connect(path, timeout=20, isolation_level=None, check_same_thread=False)
-    try:
-        if not db.row_factory:
-            db.row_factory = sqlite3.Row
-            db.executescript(_SETTINGS)
-        yield db
-        db.rollback()
-    except BaseException:
-        db.close()
-        raise
-    with _guard:
-        if _idle.setdefault(path, (inode, db))[1] is not db:
-            db.close()
-        if len(_idle) > _MOST_IDLE:
-            _idle.pop(next(iter(_idle)))[1].close()
 
 
 def _create(path: Path) -> None:

@@ -38,12 +38,17 @@ class Pack(PageInForce):
         }
 
 
-def latest_versions(project: Project, names: Collection[str]) -> dict[str, WikiVersion]:
-    """As Fossil shows them."""
-    latest, rest = dict[str, WikiVersion](), iter(names)
+def latest_keys(project: Project, names: Collection[str]) -> dict[str, tuple[int, str]]:
+    """The key and the hash of each page's version that Fossil shows."""
+    latest: dict[str, tuple[int, str]] = {}
+    rest = iter(names)
     while batch := list(islice(rest, 500)):
         versions = WikiVersion.objects.filter(project=project, name__in=batch)
-        rows = sorted(versions.values_list("artifact__claimed_date", "artifact__position", "name", "pk"))
-        chosen = WikiVersion.objects.filter(pk__in={name: pk for _, _, name, pk in rows}.values())
-        latest |= {each.name: each for each in chosen.select_related("artifact")}
+        in_order = versions.order_by("artifact__claimed_date", "artifact__position")
+        latest |= {name: (pk, version) for name, pk, version in in_order.values_list("name", "pk", "artifact__hash")}
     return latest
+
+
+def latest_versions(project: Project, names: Collection[str]) -> dict[str, WikiVersion]:
+    keys = [pk for pk, _ in latest_keys(project, names).values()]
+    return {each.name: each for each in WikiVersion.objects.select_related("artifact").in_bulk(keys).values()}

@@ -15,7 +15,7 @@ from ocxweb.protocol.shapes import Invalid
 from ocxweb.protocol.words import BLOCK_BYTES, plain_name
 
 from . import texts
-from .models import Pack, latest_versions
+from .models import Pack, latest_keys, latest_versions
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,8 @@ def entries(pack: Pack) -> list[Entry]:
 
 
 def count_waiting(pack: Pack) -> int:
-    return sum(bool(entry.waiting) for entry in entries(pack))
+    approved = pack.pages
+    return sum(version != approved[name] for name, (_, version) in latest_keys(pack.project, approved).items())
 
 
 def check_admin(actor: Actor) -> None:

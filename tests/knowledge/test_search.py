@@ -2,7 +2,7 @@ import pytest
 from django.db import connection
 from hypothesis import given, settings, strategies
 
-from knowledge import documents, following, index, texts
+from knowledge import documents, following, index, indexing, texts
 from knowledge.documents import Document
 from ocxweb.fossil import artifacts, cards
 from ocxweb.mirror import signals, sync
@@ -223,3 +223,14 @@ def test_a_title_and_a_summary():
         "C#",
         "The first words.",
     )
+
+
+@pytest.mark.parametrize("spread", [False, True])
+def test_a_long_page_or_ticket_crowds_out_no_other(server, spread):
+    with indexing.PART.current(server.project) as db:
+        page = Document("wiki", "Long", "Long", "a", "/", f"{'Otter ' * 150}\n\n" * 300)
+        documents.replace(db, "long", [page])
+        documents.replace(db, "ticket", [Document("ticket", "t", "Talk", "b", "/", "Otter, otter")] * 150)
+        documents.replace(db, "short", [Document("wiki", "Short", "Short", "c", "/", "An otter, and " + "more " * 90)])
+        hits = documents.search(db, "otter", "jor2", 5, spread=spread)
+    assert sorted(hit.document["name"] for hit in hits) == ["Long", "Short", "t"]
