@@ -10,6 +10,7 @@ from ocxweb import folders
 from ocxweb.errors import OcxError
 from ocxweb.mirror.models import Project
 from ocxweb.protocol import output
+from ocxweb.protocol.shapes import Limits
 
 from .models import Run
 
@@ -28,9 +29,15 @@ def _path(run: Run) -> Path:
 
 
 def append(run: Run, offset: int, data: bytes) -> int:
-    """Returns the offset that the node should send next. Sending a part twice does no harm."""
+    """Returns the offset that the node should send next. Sending a part twice does no harm.
+
+    What is far past the run's limit is dropped: only a faulty node would send it.
+    """
     path = _path(run)
     size = path.stat().st_size if path.exists() else 0
+    limits = run.planned.limits if run.plan else Limits()
+    if size >= 2 * limits.output_mb << 20:  # twice, since a masked secret may be longer than it was
+        return max(size, offset + len(data))
     if data and offset <= size:
         path.parent.mkdir(exist_ok=True)
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:

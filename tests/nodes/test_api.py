@@ -171,3 +171,12 @@ def test_a_program_is_told_only_what_its_asker_may_read(repo, server):
         ("dev", True),
         ("outsider", False),
     ]
+
+
+def test_a_log_is_not_kept_far_past_its_runs_limit(repo, server):
+    repo.shell("yes", limits={"output_mb": 1})
+    hold, part = server.begin(), 1 << 19
+    for offset in range(0, 8 * part, part):
+        answer = server.node.call("log", wire.Output(hold=hold, offset=offset, data=b"y" * part))
+        assert answer.json()["offset"] == offset + part  # or the node would send it again
+    assert len(server.browser("dev").get(f"/projects/demo/runs/{hold.run}/log/").getvalue()) == 2 << 20
