@@ -71,12 +71,12 @@ def write_privately(path: Path, content: str | bytes, *, replace: bool = True) -
 class Lock:
     """Held until the end of its `with` block, or of its process."""
 
-    def __init__(self, path: Path, *, wait: bool = True) -> None:
+    def __init__(self, path: Path, *, wait: bool = True, shared: bool = False) -> None:
         import fcntl  # not at the top: `ocx --help` imports this module on any system
 
         self._file = path.open("ab")
         try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            fcntl.flock(self._file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
         except OSError:
             self._file.close()
             raise

@@ -108,7 +108,8 @@ class _Run:
 
         def write_files() -> None:
             with Repository(clone.path) as repository:
-                files = self._workspace.check_out(repository, checkin, self._plan.limits.disk_mb, self._plan.protect)
+                disk_mb, protect = self._plan.limits.disk_mb, self._plan.protect
+                files = self._workspace.check_out(repository, checkin, disk_mb, protect, clone.stock)
             self._base = {file.path: file for file in files}
 
         if clone.path.exists():

@@ -1,8 +1,10 @@
 """Remove what would otherwise grow on a node."""
 
 import re
+import shutil
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from ocxweb import folders
 
@@ -27,4 +29,4 @@ def tidy(station: Station, engine: Engine | None) -> None:
     sources = station.client.hello().sources
     for path in station.clones.iterdir() if sources else ():
         if path.name.partition(".")[0] not in {"", *(source.code for source in sources)}:
-            path.unlink()
+            (shutil.rmtree if path.is_dir() else Path.unlink)(path)

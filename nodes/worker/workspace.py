@@ -24,6 +24,8 @@ from ocxweb.protocol.messages import Protect
 from ocxweb.protocol.strict_json import storable
 from ocxweb.protocol.words import KEPT_BYTES, KEPT_FILES
 
+from .stock import FEWEST_FILES, Stock
+
 _KEPT_NAME_LENGTH = 300
 
 
@@ -78,7 +80,7 @@ class Workspace:
 
     def put(self, top: Path, name: str, content: bytes, mode: str = "") -> None:
         path = top / name
-        for parent in reversed(PurePosixPath(name).parents[:-1]):
+        for parent in () if path.parent.exists() else reversed(PurePosixPath(name).parents[:-1]):
             if not (top / parent).exists():
                 (top / parent).mkdir()
                 self._give(top / parent)
@@ -91,9 +93,17 @@ class Workspace:
         self._give(path)
 
     def check_out(
-        self, repository: Repository, checkin: str, disk_mb: int, protect: Protect | None = None
+        self,
+        repository: Repository,
+        checkin: str,
+        disk_mb: int,
+        protect: Protect | None = None,
+        stock: Path | None = None,
     ) -> list[File]:
-        """Raises Missing before it writes anything, unless a delta's base is what is missing."""
+        """Raises Missing before it writes anything, unless a delta's base is what is missing.
+
+        `stock` is where this project's last large checkout is kept.
+        """
         with repository.snapshot():
             files = checkins.files(repository, checkin)
             if protect:
@@ -107,14 +117,18 @@ class Workspace:
             sizes = checkins.sizes(repository, files)
             if sum(sizes[file.hash] for file in files) > disk_mb << 20:
                 raise OcxError(f"Its files are larger than disk_mb ({disk_mb}). Raise that limit.")
-            for file in files:
-                try:
-                    self.put(self.src, file.path, repository.read(file.hash), file.plain_mode)
-                except (OSError, ValueError) as error:
-                    raise OcxError(
-                        f"{file.path[:200]} cannot be written: {getattr(error, 'strerror', error)}."
-                    ) from error
+            if stock and len(files) >= FEWEST_FILES:
+                Stock(stock, self._owner).copy(files, self.src, partial(self._unpack, repository))
+            else:
+                self._unpack(repository, self.src, files)
         return files
+
+    def _unpack(self, repository: Repository, top: Path, files: list[File]) -> None:
+        for file in files:
+            try:
+                self.put(top, file.path, repository.read(file.hash), file.plain_mode)
+            except (OSError, ValueError) as error:
+                raise OcxError(f"{file.path[:200]} cannot be written: {getattr(error, 'strerror', error)}.") from error
 
     def size(self) -> int:
         """In bytes on the disk. `du` copes with trees too deep for a path."""
