@@ -3,8 +3,9 @@
 import json
 import sqlite3
 import zlib
+from array import array
 from collections import OrderedDict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -146,7 +147,7 @@ class Repository:
     def shunned(self) -> set[str]:
         return {name for (name,) in self.query("SELECT uuid FROM shun")}
 
-    def received_after(self, receipt: int) -> list[int]:
+    def received_after(self, receipt: int) -> Sequence[int]:
         """The rids that came later, in the order of receipt.
 
         Fossil has no index for this. But a new artifact either gets a rid above all others, or fills a phantom. So a
@@ -159,15 +160,13 @@ class Repository:
                 floor = self.value(sql, seen) or 0
             else:
                 floor, phantoms = 0, "[]"
-            found = self.query(
-                """SELECT rcvid, rid FROM blob WHERE rid > ?2 AND rcvid > ?1 AND size >= 0
-                   UNION SELECT rcvid, rid FROM json_each(?3) k CROSS JOIN blob ON rid = k.value
-                   WHERE rcvid > ?1 AND size >= 0""",
-                *(receipt, floor, phantoms),
-            )
+            sql = """SELECT rcvid, rid FROM blob WHERE rid > ?2 AND rcvid > ?1 AND size >= 0
+                     UNION SELECT rcvid, rid FROM json_each(?3) k CROSS JOIN blob ON rid = k.value
+                     WHERE rcvid > ?1 AND size >= 0 ORDER BY 1, 2"""
+            found = array("q", (rid for _, rid in self._db.execute(sql, [receipt, floor, phantoms])))
             last = self.last_receipt()
             self._phantoms = last, self.fingerprint(last), self.value("SELECT json_group_array(rid) FROM phantom")
-        return [rid for _, rid in sorted(found)]
+        return found
 
     def names_beginning(self, prefix: str) -> list[str]:
         """Two at most."""

@@ -1,8 +1,10 @@
 """The first step of a sync: copy new artifacts into rows. Nothing is judged here."""
 
-from collections.abc import Callable, Iterator
+from array import array
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from itertools import chain
 
 from django.db import transaction
 from django.utils import timezone
@@ -69,7 +71,7 @@ def copy(project: Project, repository: Repository, progress: Progress) -> bool:
         last = repository.last_receipt()
         if last == project.cursor and not released:
             return False
-        rids = released + repository.received_after(project.cursor)
+        rids = array("q", chain(released, repository.received_after(project.cursor)))
         done, held_back = 0, _HeldBack(deferred)
         for blobs in _batches(repository, rids):
             done += len(blobs)
@@ -81,7 +83,7 @@ def copy(project: Project, repository: Repository, progress: Progress) -> bool:
     return True
 
 
-def _batches(repository: Repository, rids: list[int]) -> Iterator[list[Blob]]:
+def _batches(repository: Repository, rids: Sequence[int]) -> Iterator[list[Blob]]:
     for start in range(0, len(rids), _BATCH):
         batch: list[Blob] = []
         size = 0
