@@ -10,52 +10,18 @@ from pathlib import Path
 
 import click
 import httpx
-import psutil
 
-from tests import bench_growth, bench_search, settings  # noqa: F401 (gives this process a scratch data folder)
-from tests.support import block, wait_for
+from tests import settings  # noqa: F401 (gives this process a scratch data folder)  # isort: skip
+from tests import bench_buildbot, bench_growth, bench_runs, bench_search
+from tests.support import wait_for
 from tests.support.dashboard import Dashboard, visitor
 from tests.support.programs import service
 from tests.support.repo import Repo
 from tests.support.stack import Stack
 
 
-def await_posts(repo, count):
-    """Polls Fossil's change counter, which costs the two cores next to nothing."""
-    seen, deadline = None, time.time() + 300
-    while time.time() < deadline:
-        if seen != (seen := repo.repository.version()) and posts(repo) >= count:
-            return time.time()
-        time.sleep(0.001)
-    raise TimeoutError("The runs did not end.")
-
-
-def posts(repo):
-    return repo.repository.value("SELECT count(*) FROM event WHERE type = 'f'")
-
-
-def one_run(stack, pattern):
-    repo = stack.repo
-    count, posted = posts(repo), time.time()
-    run = repo.ask(pattern=pattern)
-    stored, ended = time.time(), await_posts(repo, count + 3)
-    time.sleep(0.1)  # each run finds OCX at rest
-    return stored - posted, float(stack.printed(run)) - posted, ended - posted
-
-
 def row(label, seconds):
-    p95 = statistics.quantiles(seconds, n=20, method="inclusive")[-1]
-    print(f"  {label:34}{statistics.median(seconds) * 1000:7.0f}{p95 * 1000:7.0f}")
-
-
-def at_rest(stack):
-    time.sleep(5)  # the burst's last work, such as the index
-    family = [psutil.Process(stack.process.pid), *psutil.Process(stack.process.pid).children(recursive=True)]
-    before = {each: sum(each.cpu_times()[:2]) for each in family}
-    time.sleep(20)
-    family = [each for each in family if each.is_running()]
-    share = sum(sum(each.cpu_times()[:2]) - before[each] for each in family) / 20
-    print(f"At rest: {sum(each.memory_full_info().pss for each in family) >> 20} MiB PSS, {share:.1%} of a core")
+    print(f"  {label:34}{statistics.median(seconds) * 1000:7.0f}{bench_runs.p95(seconds) * 1000:7.0f}")
 
 
 def remote_status(stack, count):
@@ -116,8 +82,40 @@ def switches_under_load(admin, count):
     return failed
 
 
+def ocx_alone(stack, runs):
+    """What Buildbot has no counterpart of. Returns whether no request to an app failed."""
+    rate = bench_runs.burst_in_one_push(bench_runs.Ocx(stack, "empty"), 4 * runs)
+    print(f"\nA burst that comes in one push: {rate:.1f} runs a second")
+    times = bench_runs.one_by_one(bench_runs.Ocx(stack, "files"), runs)
+    print(f"{'A checkout of 20 files, in ms':36} median    p95")
+    row("request to program start", times.started)
+    row("request to answer", times.answered)
+    print(f"{'The command line, in ms':36} median    p95")
+    row("ocx status, against a server", remote_status(stack, 20))
+    with Dashboard(stack) as admin:
+        print(f"{'Accept to new bytes, in ms':36} median    p95")
+        row("static, 21 files", accepts(admin, 20))
+        return not switches_under_load(admin, 20)
+
+
+def speed(runs, brief):
+    bench_buildbot.install()
+    with tempfile.TemporaryDirectory() as folder, Repo(Path(folder, "bench.fossil")) as repo:
+        fossil = repo.fossil("version").decode().split(" [")[0]
+        print(f"{fossil}, {os.cpu_count()} cores, 2 slots, {runs} runs, a burst of {4 * runs}", flush=True)
+        with bench_buildbot.running(Path(folder), bench_runs.PROGRAM) as buildbot:
+            theirs = bench_runs.measure(buildbot, runs)
+        repo.commit({f"file{number}": f"{number}\n" * 500 for number in range(20)})
+        repo.pattern("empty", command=bench_runs.PROGRAM, checkout=False)
+        repo.pattern("files", command=bench_runs.PROGRAM)
+        with Stack(Path(folder), repo).start() as stack:
+            reached = bench_runs.compare(bench_runs.measure(bench_runs.Ocx(stack, "empty"), runs), theirs)
+            return (brief or ocx_alone(stack, runs)) and reached
+
+
 @click.command()
 @click.option("--runs", default=50, type=click.IntRange(2), show_default=True)
+@click.option("--brief", is_flag=True, help="Only compare with Buildbot.")
 @click.option(
     "--search",
     type=click.File(encoding="utf-8"),
@@ -126,35 +124,12 @@ def switches_under_load(admin, count):
 )
 @click.option("--pages", default=100_000, type=click.IntRange(240), show_default=True, help="For the search's speed.")
 @click.option("--growth", is_flag=True, help="Measure only what a large repository costs.")
-def main(runs, search, pages, growth):
+def main(runs, brief, search, pages, growth):
     if growth:
         raise SystemExit(not bench_growth.measure())
     if search:
         raise SystemExit(not bench_search.measure(search, pages))
-    with tempfile.TemporaryDirectory() as folder, Repo(Path(folder, "bench.fossil")) as repo:
-        repo.commit({f"file{number}": f"{number}\n" * 500 for number in range(20)})
-        repo.pattern("empty", command=["date", "+%s.%N"], checkout=False)
-        repo.pattern("files", command=["date", "+%s.%N"])
-        with Stack(Path(folder), repo).start() as stack:
-            print(f"{repo.fossil('version').decode().split(' [')[0]}, {os.cpu_count()} cores, 2 slots, {runs} runs")
-            for pattern, title in (("empty", "No checkout"), ("files", "A checkout of 20 files")):
-                stored, started, ended = zip(*[one_run(stack, pattern) for _ in range(runs + 5)][5:], strict=True)
-                print(f"{title + ', in ms':36} median    p95")
-                row("post to program start", started)
-                row("post to ended", ended)
-                row("of which Fossil stores the post", stored)
-            count, began = posts(repo), time.time()
-            repo.push("dev", *(repo.draft(block("run", pattern="empty")) for _ in range(4 * runs)))
-            print(
-                f"A burst of {4 * runs}: {4 * runs / (await_posts(repo, count + 12 * runs) - began):.1f} runs a second"
-            )
-            at_rest(stack)
-            print(f"{'The command line, in ms':36} median    p95")
-            row("ocx status, against a server", remote_status(stack, 20))
-            with Dashboard(stack) as admin:
-                print(f"{'Accept to new bytes, in ms':36} median    p95")
-                row("static, 21 files", accepts(admin, 20))
-                raise SystemExit(bool(switches_under_load(admin, 20)))
+    raise SystemExit(not speed(runs, brief))
 
 
 if __name__ == "__main__":
