@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from ocxweb import prepared
 from ocxweb.errors import NotFound, OcxError
 from ocxweb.fossil import checkins
 from ocxweb.mirror import outbox
@@ -88,8 +89,11 @@ def _request(arrival: Arrival, found: Message) -> None:
     row.save()
 
 
+_due = prepared.rows(lambda project: Comparison.objects.filter(project=project, due=True).select_related("project"))
+
+
 def advance_due(sender: Project, **_: object) -> None:
-    for row in Comparison.objects.filter(project=sender, due=True).select_related("project"):
+    for row in _due(sender):
         if attempts := list(caused_by(sender.name, [row.hash])):
             _judge(row, attempts)
         elif not row.declined:

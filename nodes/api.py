@@ -19,7 +19,7 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods
 from pydantic import ValidationError
 
-from ocxweb import archives, broker, site
+from ocxweb import archives, broker, prepared, site
 from ocxweb.accounts import tokens
 from ocxweb.errors import Busy, NotAllowed, OcxError, status_of
 from ocxweb.fossil.cards import name_of
@@ -50,6 +50,7 @@ _UNKNOWN = (
     "Use the newest, or make one with `ocx node add NAME`."
 )
 urlpatterns: list[URLPattern] = []
+_holders = prepared.rows(lambda digest: Presence.objects.filter(digest=digest).values_list("name", "revision"))
 
 
 def _node_of(request: HttpRequest) -> str | None:
@@ -58,10 +59,9 @@ def _node_of(request: HttpRequest) -> str | None:
     digest = tokens.presented(request)
     with suppress(ValueError):
         digest = tokens.digest(base64.b64decode(given).decode().partition(":")[2]) if scheme == "Basic" else digest
-    own = Presence.objects.filter(digest=digest)
-    name, revision = own.values_list("name", "revision").first() or (None, "")
+    name, revision = next(iter(_holders(digest)), (None, ""))
     if name and (said := request.headers.get("OCX-Node", revision)[:20]) != revision:
-        own.update(revision=said)
+        Presence.objects.filter(digest=digest).update(revision=said)
     return name
 
 

@@ -5,6 +5,7 @@ from datetime import timedelta
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from ocxweb import prepared
 from ocxweb.errors import OcxError
 from runs.models import Run
 
@@ -13,6 +14,7 @@ from .models import Errand, Presence
 from .worker import wire
 
 _SEALED_BYTES = 4 << 20
+_any = prepared.rows(lambda: Errand.objects.values_list("pk")[:1])
 
 
 def _lenders(borrower: str, run: Run) -> dict[str, str]:
@@ -68,5 +70,5 @@ def lend(lender: str, answered: wire.Loan) -> wire.Loan | None:
 
 
 def expire(**_: object) -> None:
-    if (over := Errand.objects.exclude(pk__in=_open())).exists():
+    if _any() and (over := Errand.objects.exclude(pk__in=_open())).exists():
         over.delete()

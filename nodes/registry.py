@@ -6,7 +6,7 @@ from itertools import count
 
 from django.utils import timezone
 
-from ocxweb import folders, site
+from ocxweb import folders, prepared, site
 from ocxweb.accounts import tokens
 from ocxweb.accounts.people import Actor
 from ocxweb.errors import NotFound, OcxError
@@ -29,6 +29,15 @@ OUTDATED = (
     "the server runs a release. Otherwise install the server's version, as its page on the admin site shows."
 )
 _POOL = "pool-"
+_pages = prepared.rows(lambda projects: Node.objects.filter(project__name__in=projects))
+_presences = prepared.rows(lambda: Presence.objects.all())
+_pageless = prepared.rows(
+    lambda home: (
+        Presence.objects.exclude(name__in=Node.objects.filter(project=home).values("name"))
+        .exclude(name=LOCAL)
+        .values_list("name", flat=True)
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -70,7 +79,7 @@ class Known:
 
 
 def pages_at_home() -> list[Node]:
-    return list(Node.objects.filter(project__in=[home.name for home in site.load().projects[:1]]))
+    return _pages([home.name for home in site.load().projects[:1]])
 
 
 def shows_to(actor: Actor) -> bool:
@@ -78,7 +87,7 @@ def shows_to(actor: Actor) -> bool:
 
 
 def known() -> list[Known]:
-    presences = Presence.objects.in_bulk()
+    presences = {each.name: each for each in _presences()}
     return [Known(page, presences.get(page.name)) for page in pages_at_home()]
 
 
@@ -171,8 +180,7 @@ def shut_out(name: str) -> None:
 def shut_out_removed(sender: Project, **_: object) -> None:
     """For a page that an admin has emptied in Fossil."""
     if sender.name == site.load().projects[0].name:
-        gone = Presence.objects.exclude(name__in=Node.objects.filter(project=sender).values("name")).exclude(name=LOCAL)
-        for name in gone.values_list("name", flat=True):
+        for name in _pageless(sender):
             if Project.objects.filter(pk=sender.pk, ready=True).exists():
                 shut_out(name)
 

@@ -1,4 +1,7 @@
-"""Celery's settings, shared by the server and the nodes. A message only wakes a worker, and may be lost."""
+"""Celery's settings, shared by the server and the nodes. A message only wakes a worker, and may be lost.
+
+Celery is imported where it is used, because the supervisor needs only the addresses.
+"""
 
 import logging
 import os
@@ -7,16 +10,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
-
-from celery import Celery, bootsteps, uuid
-from kombu import Message
-from kombu.exceptions import OperationalError
-from redis import RedisError
 
 from . import folders, site
 from .errors import OcxError
+
+if TYPE_CHECKING:
+    from celery import Celery
 
 SERVER_QUEUE = "server"
 WAKE = "nodes.wake"
@@ -52,7 +53,15 @@ def _checked(typed: str) -> str:
     return typed
 
 
-def celery_app(name: str, url: str) -> Celery:
+def celery_app(name: str, url: str) -> "Celery":
+    from celery import Celery, bootsteps
+
+    class Enduring(bootsteps.Step):
+        """Celery would end at anything in a queue that is no message. It connects again instead."""
+
+        def __init__(self, consumer: Any, **_: object) -> None:
+            consumer.connection_errors += (Exception,)
+
     app = Celery(name, broker=url)
     app.conf.update(
         accept_content=["json"],
@@ -68,15 +77,17 @@ def celery_app(name: str, url: str) -> Celery:
         broker_transport_options={"max_retries": 0, "socket_timeout": 5, "socket_connect_timeout": 2},
         broker_connection_timeout=2,
     )
-    app.steps["consumer"].add(_Enduring)
+    app.steps["consumer"].add(Enduring)
     if url.startswith("rediss://"):  # Celery would trust any certificate
         app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
     return app
 
 
-def _by_name_alone(task: Any, app: Celery, consumer: Any) -> Callable[..., object]:
+def _by_name_alone(task: Any, app: "Celery", consumer: Any) -> Callable[..., object]:
     """Any node can write to a shared Redis. Were a message's options heeded, its time limit would kill a run."""
+    from celery import uuid
     from celery.worker import strategy
+    from kombu import Message
 
     handle = strategy.default(task, app, consumer)
 
@@ -88,13 +99,6 @@ def _by_name_alone(task: Any, app: Celery, consumer: Any) -> Callable[..., objec
     return heed
 
 
-class _Enduring(bootsteps.Step):
-    """Celery would end at anything in a queue that is no message. It connects again instead."""
-
-    def __init__(self, consumer: Any, **_: object) -> None:
-        consumer.connection_errors += (Exception,)
-
-
 def worker_arguments(queue: str, slots: int) -> list[str]:
     quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat", "--loglevel=WARNING"]
     return ["--quiet", "worker", f"--queues={queue}", f"--concurrency={slots}", f"--hostname={queue}", *quiet]
@@ -104,8 +108,10 @@ def node_queue(node: str) -> str:
     return f"node.{node}"
 
 
-def send(app: Celery, task: str, queue: str) -> bool:
+def send(app: "Celery", task: str, queue: str) -> bool:
     """Whether Redis took it. It has no time of expiry, because a node's clock may be wrong."""
+    from kombu.exceptions import OperationalError
+
     global _down_until
     try:
         if time.monotonic() > _down_until:
@@ -117,7 +123,9 @@ def send(app: Celery, task: str, queue: str) -> bool:
     return False
 
 
-def fault(app: Celery) -> str:
+def fault(app: "Celery") -> str:
+    from kombu.exceptions import OperationalError
+
     try:
         with app.connection_for_write() as connection:
             connection.ensure_connection(max_retries=0)
@@ -126,7 +134,10 @@ def fault(app: Celery) -> str:
     return ""
 
 
-def waiting(app: Celery, queue: str) -> int:
+def waiting(app: "Celery", queue: str) -> int:
+    from kombu.exceptions import OperationalError
+    from redis import RedisError
+
     with suppress(OperationalError, RedisError), app.connection_for_write() as connection:
         channel: Any = connection.ensure_connection(max_retries=0).default_channel
         return int(channel.client.llen(queue))

@@ -2,6 +2,7 @@ from collections.abc import Iterable
 
 from django.urls import reverse
 
+from ocxweb import prepared
 from ocxweb.mirror import lookup
 from ocxweb.mirror.models import Project, WikiVersion
 from ocxweb.mirror.pages import PageInForce
@@ -33,8 +34,7 @@ class Pattern(PageInForce):
 
     @classmethod
     def in_force(cls, project: Project, name: str) -> planning.PatternInForce | None:
-        found = cls.objects.filter(project=project, name=name).first()
-        return found.rules if found else None
+        return next((found.rules for found in _named(project, name)), None)
 
     @classmethod
     def names(cls, project: Project) -> Iterable[str]:
@@ -47,3 +47,6 @@ class Pattern(PageInForce):
         return planning.may_ask(sender, None) or any(
             planning.may_ask(sender, pattern.rules) for pattern in cls.objects.filter(project=project)
         )
+
+
+_named = prepared.rows(lambda project, name: Pattern.objects.filter(project=project, name=name))

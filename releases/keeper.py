@@ -13,7 +13,7 @@ from functools import partial
 from django.conf import settings
 from django.db import DatabaseError, connection, transaction
 
-from ocxweb import ext, folders
+from ocxweb import ext, folders, prepared
 from ocxweb.errors import Busy, OcxError
 from ocxweb.mirror import signals, sync
 from ocxweb.mirror.models import Outgoing, Project
@@ -36,6 +36,7 @@ _CLEAN_SECONDS = 600
 log = logging.getLogger(__name__)
 _woken = threading.Event()
 _jobs: dict[Hashable, threading.Thread] = {}
+_any_open = prepared.rows(lambda: Request.objects.filter(answer="").values_list("pk")[:1])
 
 
 def _wake(arrival: Arrival, **_: object) -> None:
@@ -118,7 +119,7 @@ def _run(lock: folders.Lock) -> None:
 
 
 def _take_requests() -> None:
-    if Request.objects.filter(answer="").exists():
+    if _any_open():
         for line, request in due_requests().items():
             _in_background(line, partial(answer, request))
 

@@ -9,6 +9,7 @@ from django.db import transaction
 from django.dispatch import Signal
 from django.utils import timezone
 
+from ocxweb import prepared
 from ocxweb.fossil.cards import name_of
 from ocxweb.logs import about
 from ocxweb.mirror import outbox
@@ -23,6 +24,20 @@ from .models import Lease, Run
 log = logging.getLogger(__name__)
 offered = Signal()
 """`plans`: work with these may now be claimed. Sent after the commit."""
+
+_leases = prepared.rows(lambda run: Lease.objects.filter(run=run))
+_end_lease = prepared.change(lambda run: Lease.objects.filter(run=run).delete())
+_schedule = prepared.change(lambda run, offered, due: Run.objects.filter(pk=run).update(offered=offered, due=due))
+_any_due = prepared.rows(lambda project, now: Run.objects.filter(project=project, due__lte=now).values_list("pk")[:1])
+_due = prepared.rows(
+    lambda project, now: (
+        Run.objects.filter(project=project, due__lte=now).select_related("project").order_by("position")
+    )
+)
+
+
+def lease_of(run: Run) -> Lease | None:
+    return next(iter(_leases(run)), None)
 
 
 def report(
@@ -68,8 +83,8 @@ def end(
         )
         report(run, message, sender, output.last_lines(log or b""), files, answer)
         triggers.mark_checkin(run, message.outcome)
-    Lease.objects.filter(run=run).delete()
-    Run.objects.filter(pk=run.pk).update(offered=False, due=None)
+    _end_lease(run)
+    _schedule(run, False, None)
 
 
 def _ran(run: Run) -> float:
@@ -78,7 +93,7 @@ def _ran(run: Run) -> float:
 
 def advance(run: Run, abandoned: str = "") -> bool:
     """Whether the run is now offered. `abandoned` says why its node's lease is over."""
-    lease = Lease.objects.filter(run=run).first()
+    lease = lease_of(run)
     standing = run.standing
     if is_answered(run):
         standing = replace(standing, state=State.ENDED)
@@ -95,15 +110,14 @@ def advance(run: Run, abandoned: str = "") -> bool:
     unclaimed = standing.state == State.WAITING and (not lease or abandoned)
     due = run.asked_at + timedelta(seconds=standing.wait_seconds + 1) if unclaimed else None
     due = run.deadline if run.person and standing.state == State.RUNNING else due
-    Run.objects.filter(pk=run.pk).update(offered=isinstance(act, lifecycle.Offer), due=due)
+    _schedule(run, isinstance(act, lifecycle.Offer), due)
     return isinstance(act, lifecycle.Offer)
 
 
 def advance_due(sender: Project, **_: object) -> None:
-    due = Run.objects.filter(project=sender, due__lte=timezone.now()).select_related("project")
-    if due.exists():
+    if _any_due(sender, now := timezone.now()):
         with transaction.atomic():
-            announce([run for run in due.order_by("position") if advance(run)])
+            announce([run for run in _due(sender, now) if advance(run)])
 
 
 def announce(runs: list[Run]) -> None:

@@ -1,16 +1,17 @@
 """What a node may do with a run: claim it, start it, keep it, end it or give it back."""
 
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from ocxweb import site
+from ocxweb import prepared, site
 from ocxweb.errors import Busy, OcxError
 from ocxweb.fossil import checkins
 from ocxweb.fossil.cards import name_of
@@ -37,18 +38,47 @@ class Claim:
     id: str
 
 
+def _queue(projects: list[str], principal: str) -> QuerySet[Run, tuple[str, Any, datetime, int]]:
+    theirs = Run.objects.filter(offered=True, project__name__in=projects, principal=principal)
+    return theirs.order_by("asked_at", "position").values_list("key", "plan", "asked_at", "position")
+
+
+_head = prepared.rows(lambda projects, principal: _queue(projects, principal)[:1])
+_senders = prepared.rows(
+    lambda projects: (
+        Run.objects.filter(offered=True, project__name__in=projects).values_list("principal", flat=True).distinct()
+    )
+)
+_runs = prepared.rows(lambda key: Run.objects.filter(pk=key).select_related("project"))
+_leases = prepared.rows(lambda node: Lease.objects.filter(node=node).values_list("pk"))
+_trials = prepared.rows(lambda node: Trial.objects.filter(node=node, status=State.RUNNING).values_list("pk"))
+_take = prepared.change(lambda key: Run.objects.filter(pk=key, offered=True).update(offered=False, due=None))
+_had_turn = prepared.change(lambda principal, at: Turn.objects.filter(pk=principal).update(at=at))
+_unleased = prepared.rows(
+    lambda project: Run.objects.filter(project=project, state=State.RUNNING, for_person=False, lease=None).values_list(
+        "key", "node"
+    )
+)
+_any_lease = prepared.rows(lambda: Lease.objects.values_list("pk")[:1])
+
+
+def _in_order(projects: list[str], principal: str) -> Iterator[tuple[str, Any, datetime, int]]:
+    """The first will nearly always do. It comes again with the rest, because the queue moves meanwhile."""
+    yield from _head(projects, principal)
+    yield from _queue(projects, principal).iterator(20)
+
+
 def next_offered(wanted: Callable[[Plan], bool]) -> list[tuple[datetime, str]]:
     """For each sender, the key of their oldest run that a node with this test would take, and since when it waits.
 
     A run waits from its request or from its sender's last claim, whichever is later. The longest wait comes first,
     so the oldest goes first and yet senders take turns.
     """
-    offered = Run.objects.filter(offered=True, project__in=[each.name for each in site.load().projects])
+    projects = [each.name for each in site.load().projects]
     verdicts: dict[str, bool] = {}
     heads = []
-    for principal in offered.values_list("principal", flat=True).distinct():
-        theirs = offered.filter(principal=principal).order_by("asked_at", "position")
-        for key, plan, asked_at, position in theirs.values_list("key", "plan", "asked_at", "position").iterator(20):
+    for principal in _senders(projects):
+        for key, plan, asked_at, position in _in_order(projects, principal):
             if (text := repr(plan)) not in verdicts:
                 verdicts[text] = wanted(Plan.read(plan or {}))
             if verdicts[text]:
@@ -60,7 +90,7 @@ def next_offered(wanted: Callable[[Plan], bool]) -> list[tuple[datetime, str]]:
 
 
 def busy_slots(node: str) -> int:
-    return Lease.objects.filter(node=node).count() + Trial.objects.filter(node=node, status=State.RUNNING).count()
+    return len(_leases(node)) + len(_trials(node))
 
 
 def claim(node: str, slots: int, wanted: Callable[[Plan], bool]) -> Lease | None:
@@ -69,17 +99,17 @@ def claim(node: str, slots: int, wanted: Callable[[Plan], bool]) -> Lease | None
         with transaction.atomic():
             if busy_slots(node) >= slots:
                 return None
-            if not Run.objects.filter(pk=key, offered=True).update(offered=False, due=None):
+            if not _take(key):
                 continue
-            run = Run.objects.select_related("project").get(pk=key)
+            (run,) = _runs(key)
             try:
                 started = _started(run, node)
             except OcxError as error:
                 acts.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=str(error)))
             else:
                 # Receipts have whole seconds, which may lie a little ahead.
-                turn = Turn(run.principal, timezone.now() + timedelta(seconds=1))
-                Turn.objects.bulk_create([turn], update_conflicts=True, update_fields=["at"], unique_fields=["pk"])
+                if not _had_turn(run.principal, at := timezone.now() + timedelta(seconds=1)):
+                    Turn.objects.create(principal=run.principal, at=at)
                 return Lease.objects.create(
                     run=run, node=node, claim=secrets.token_hex(16), renewed=timezone.now(), started=started.fields()
                 )
@@ -109,12 +139,13 @@ def _started(run: Run, node: str) -> Started:
 
 def held(claim: Claim) -> Run:
     """Raises Gone unless the run is still this claim's."""
-    run = Run.objects.select_related("project").filter(pk=Run.key_of(claim.project, claim.run)).first()
+    run = next(iter(_runs(Run.key_of(claim.project, claim.run))), None)
+    lease = acts.lease_of(run) if run else None
     # A running run's node is on the record in Fossil, so it keeps the run if the lease went with the database.
     if run and run.state == State.RUNNING and run.node == claim.node:
-        if not Lease.objects.filter(run=run).exclude(claim__in=(claim.id, "")).exists():
+        if not lease or lease.claim in (claim.id, ""):
             return run
-    elif run and run.state == State.WAITING and Lease.objects.filter(run=run, node=claim.node, claim=claim.id).exists():
+    elif run and run.state == State.WAITING and lease and (lease.node, lease.claim) == (claim.node, claim.id):
         return run
     if Project.objects.filter(name=claim.project, ready=False).exists():
         raise Busy("The mirror is being rebuilt.")
@@ -123,12 +154,13 @@ def held(claim: Claim) -> Run:
 
 def start(claim: Claim) -> Run:
     """Returns once `started` is in Fossil. Only then may the node launch. Safe to repeat."""
-    if project := Project.objects.filter(name=claim.project).first():
-        sync.catch_up_if_behind(project)  # a stop may be in Fossil already
+    for project in Project.attached():
+        if project.name == claim.project:
+            sync.catch_up_if_behind(project)  # a stop may be in Fossil already
     with transaction.atomic():
         run = held(claim)
-        lease = Lease.objects.filter(run=run, claim=claim.id).first()
-        if not lease or acts.reporting(run, Kind.ENDED):
+        lease = acts.lease_of(run)
+        if not lease or lease.claim != claim.id or acts.reporting(run, Kind.ENDED):
             raise Gone(f"The lease on run {claim.run[:10]} is over.")
         if not acts.is_started(run):
             if lease.started.get("pattern_version") != run.planned.pattern_version:
@@ -196,14 +228,12 @@ def renew(node: str, claims: list[Claim]) -> None:
 
 def expire(sender: Project, **_: object) -> None:
     """Only time in which the node API was up counts against a node."""
-    for key, node in Run.objects.filter(project=sender, state=State.RUNNING, for_person=False, lease=None).values_list(
-        "key", "node"
-    ):
+    for key, node in _unleased(sender):
         with transaction.atomic():
             run = Run.objects.get(pk=key)
             if not acts.is_answered(run):
                 Lease.objects.get_or_create(run=run, defaults={"node": node, "renewed": timezone.now()})
-    web = Pulse.objects.filter(part=pulse.WEB).first()
+    web = Pulse.objects.filter(part=pulse.WEB).first() if _any_lease() else None
     length = timedelta(seconds=settings.LEASE_SECONDS)
     if not web or web.at - web.since <= length:
         return

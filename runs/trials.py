@@ -9,6 +9,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from ocxweb import prepared
 from ocxweb.accounts import people
 from ocxweb.accounts.people import Actor
 from ocxweb.errors import NotAllowed, OcxError
@@ -61,8 +62,12 @@ def ask(actor: Actor, run: Run, pattern: str) -> None:
     acts.offered.send(Run, plans=[plan])
 
 
+_waiting = prepared.rows(lambda: Trial.objects.filter(status=State.WAITING).order_by("at"))
+_any_open = prepared.rows(lambda: Trial.objects.filter(status__in=(State.WAITING, State.RUNNING)).values_list("pk")[:1])
+
+
 def waiting(wanted: Callable[[Plan], bool]) -> list[Trial]:
-    return [each for each in Trial.objects.filter(status=State.WAITING).order_by("at") if wanted(Plan.read(each.plan))]
+    return [each for each in _waiting() if wanted(Plan.read(each.plan))]
 
 
 def running() -> QuerySet[Trial]:
@@ -83,6 +88,8 @@ def held(node: str, claims: list[str]) -> QuerySet[Trial]:
 
 
 def expire(**_: object) -> None:
+    if not _any_open():
+        return
     now = timezone.now()
     silent = Q(status=State.RUNNING, at__lt=now - timedelta(seconds=settings.LEASE_SECONDS))
     over = Trial.objects.filter(silent | Q(status=State.WAITING, at__lt=now - timedelta(minutes=10)))

@@ -33,6 +33,8 @@ class Keeper:
         self._warning = ""
         self.follower = Follower(station)
         self.hears_redis: Callable[[], bool] = bool
+        self.woken_slots: Callable[[], int] = int
+        """How many of Celery's are at work. Between two runs the server takes them for free."""
         self.shut_out = ""
         """What the server said, once it no longer knows the token."""
 
@@ -78,9 +80,8 @@ class Keeper:
         if orders.has_errand:
             self._lender.wake()
         if orders.free_slots and station.takes_runs():
-            self._spares += [
-                self._spare_slot() for _ in range(min(orders.free_slots, orders.slots - len(self._spares)))
-            ]
+            asleep = orders.slots - len(self._spares) - self.woken_slots()
+            self._spares += [self._spare_slot() for _ in range(min(orders.free_slots, asleep))]
         return orders.beat_seconds
 
     def _spare_slot(self) -> "subprocess.Popen[bytes]":

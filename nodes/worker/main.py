@@ -1,5 +1,6 @@
 """Start a node: a Celery prefork worker with one process for each slot."""
 
+import gc
 import logging
 import logging.config
 import os
@@ -9,6 +10,7 @@ import time
 from typing import Any
 
 from celery import bootsteps, signals
+from celery.worker import state
 
 from ocxweb import broker, logs
 from ocxweb.errors import OcxError
@@ -78,6 +80,7 @@ def _run_celery(station: Station, keeper: Keeper, redis: str) -> None:
 
         def start(self, worker: Any) -> None:
             keeper.hears_redis = lambda: worker.consumer.connection is not None
+            keeper.woken_slots = lambda: len(state.active_requests)
             keeper.start()
             worker.timer.call_repeatedly(1, _grow, (worker.pool, keeper))
 
@@ -86,6 +89,8 @@ def _run_celery(station: Station, keeper: Keeper, redis: str) -> None:
 
     app.steps["worker"].add(Keeping)
     signals.worker_shutting_down.connect(drain)
+    # A slot's collector would otherwise touch, and so copy, every page that it shares with this process.
+    signals.worker_before_create_process.connect(lambda **_: gc.freeze(), weak=False)
     app.start(broker.worker_arguments(queue, max(keeper.slots, 1)))
 
 

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from django.conf import settings
 from django.db import models
 
-from ocxweb import site
+from ocxweb import prepared, site
 from ocxweb.fossil import artifacts, checkins, pool
 from ocxweb.fossil.repository import Repository
 
@@ -37,8 +37,11 @@ class Project(models.Model):
     @classmethod
     def attached(cls) -> list["Project"]:
         """The home project first."""
-        known = cls.objects.in_bulk()
+        known = {each.name: each for each in _projects()}
         return [known[each.name] for each in site.load().projects if each.name in known]
+
+
+_projects = prepared.rows(lambda: Project.objects.all())
 
 
 class Mirrored(models.Model):

@@ -1,12 +1,13 @@
 """The one writer. An artifact's bytes are stored before they are pushed, so a crash writes nothing twice."""
 
 import logging
+import threading
 from collections import defaultdict
 from collections.abc import Iterable
 
 from django.db.models.functions import Length
 
-from ocxweb import folders
+from ocxweb import folders, prepared
 from ocxweb.errors import Busy, OcxError
 from ocxweb.fossil import artifacts, cards, users
 from ocxweb.fossil.push import push
@@ -19,6 +20,15 @@ _PUSH_ROWS = 500
 _PUSH_BYTES = 64 << 20
 
 log = logging.getLogger(__name__)
+_this_thread = threading.local()
+_keyed = prepared.rows(lambda project, key: Outgoing.objects.filter(key=key, project=project).values_list("pk")[:1])
+_waiting = prepared.rows(
+    lambda project: (
+        Outgoing.objects.filter(project=project).order_by("pk").values_list("pk", "sender", Length("content"))
+    )
+)
+_contents = prepared.rows(lambda pks: Outgoing.objects.filter(pk__in=pks).order_by("pk").values_list("content"))
+remove = prepared.change(lambda pks: Outgoing.objects.filter(pk__in=pks).delete())
 
 
 def add(project: Project, artifact: artifacts.Artifact, *, key: str = "", files: Iterable[bytes] = ()) -> Outgoing:
@@ -27,11 +37,17 @@ def add(project: Project, artifact: artifacts.Artifact, *, key: str = "", files:
     def row(content: bytes, key: str) -> Outgoing:
         return Outgoing(project=project, sender=artifact.user, hash=cards.name_of(content), content=content, key=key)
 
+    _this_thread.has_more = True
     return Outgoing.objects.bulk_create([*(row(file, "") for file in files), row(artifact.encode(), key)])[-1]
 
 
 def holds(project: Project, key: str) -> bool:
-    return Outgoing.objects.filter(key=key, project=project).exists()
+    return bool(_keyed(project, key))
+
+
+def has_more() -> bool:
+    """Whether this thread's last `send` left rows for another, or it has added one since."""
+    return bool(getattr(_this_thread, "has_more", True))
 
 
 def wrote(artifact: Artifact) -> bool:
@@ -41,26 +57,26 @@ def wrote(artifact: Artifact) -> bool:
 
 def send(project: Project, repository: Repository, tried: set[int]) -> list[int]:
     """Makes one push for each sender, and returns the rows that Fossil now has. Skips and adds to `tried`."""
-    waiting = Outgoing.objects.filter(project=project).order_by("pk").values_list("pk", "sender", Length("content"))
+    waiting = [row for row in _waiting(project) if row[0] not in tried]
     batches: dict[str, list[int]] = defaultdict(list)
     sizes: dict[str, int] = defaultdict(int)
     for pk, sender, size in waiting:
-        if pk not in tried and len(batches[sender]) < _PUSH_ROWS and sizes[sender] < _PUSH_BYTES:
+        if len(batches[sender]) < _PUSH_ROWS and sizes[sender] < _PUSH_BYTES:
             batches[sender].append(pk)
             sizes[sender] += size
             tried.add(pk)
+    _this_thread.has_more = len(waiting) > sum(map(len, batches.values()))
     sent = []
     for sender, batch in batches.items():
-        rows = Outgoing.objects.filter(pk__in=batch)
         try:
             _check_own(repository, sender)
-            contents = [bytes(row.content) for row in rows.order_by("pk")]
+            contents = [bytes(content) for (content,) in _contents(batch)]
             push(repository, sender, contents, folders.inside("fossil"))
         except Busy as error:
             log.warning("%s The write is kept, and will be sent again.", error)
             break
         except OcxError as error:
-            if rows.exclude(fault=str(error)).update(fault=str(error)):
+            if Outgoing.objects.filter(pk__in=batch).exclude(fault=str(error)).update(fault=str(error)):
                 log.error("Cannot write to %s as %s: %s", project.name, sender, error)
         else:
             sent += batch

@@ -8,6 +8,8 @@ from datetime import timedelta
 from django.db import DatabaseError
 from django.utils import timezone
 
+from ocxweb import prepared
+
 from .models import Pulse
 
 WEB, SYNC, WORKER = "web", "sync", "worker"
@@ -16,12 +18,13 @@ _SILENCE = timedelta(seconds=10)
 
 log = logging.getLogger(__name__)
 _beaten: set[str] = set()
+_go_on = prepared.change(lambda part, after, now: Pulse.objects.filter(part=part, at__gte=after).update(at=now))
+_heard = prepared.rows(lambda after: Pulse.objects.filter(at__gte=after).values_list("part", flat=True))
 
 
 def beat(part: str) -> None:
     now = timezone.now()
-    unbroken = Pulse.objects.filter(part=part, at__gte=now - _BREAK)
-    if part not in _beaten or not unbroken.update(at=now):
+    if part not in _beaten or not _go_on(part, now - _BREAK, now):
         Pulse.objects.update_or_create(part=part, defaults={"since": now, "at": now})
     _beaten.add(part)
 
@@ -39,4 +42,4 @@ def keep_beating(part: str) -> None:
 
 
 def alive() -> set[str]:
-    return set(Pulse.objects.filter(at__gte=timezone.now() - _SILENCE).values_list("part", flat=True))
+    return set(_heard(timezone.now() - _SILENCE))

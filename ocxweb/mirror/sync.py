@@ -11,7 +11,7 @@ from django.apps import apps
 from django.db import connection, transaction
 from django.db.models import Max
 
-from ocxweb import folders
+from ocxweb import folders, prepared
 from ocxweb.errors import Busy, OcxError
 from ocxweb.fossil import artifacts
 from ocxweb.fossil.repository import Repository
@@ -26,10 +26,12 @@ ATTACHED_AT = "ocx-attached-at"
 write_key: ContextVar[str] = ContextVar("write_key", default="")
 """While it names a WriteKey, `write` makes at most one artifact for that key, however often it is called."""
 
+_PROGRESS = [field.attname for field in Project._meta.concrete_fields]
 _TURN_SECONDS = 20
 _turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
 log = logging.getLogger(__name__)
+_stored = prepared.rows(lambda name: Project.objects.filter(name=name).values_list(*_PROGRESS))
 
 
 def _quietly(step: str, done: int, total: int) -> None:
@@ -38,17 +40,21 @@ def _quietly(step: str, done: int, total: int) -> None:
 
 def catch_up(project: Project, progress: Progress = _quietly) -> None:
     with _turn(project), project.open() as repository:
-        project.refresh_from_db()
-        # Later rounds send what reading brought about. Any more is the sync worker's.
+        (stored,) = _stored(project)
+        vars(project).update(zip(_PROGRESS, stored, strict=True))
+        # Later rounds send what reading brought about. Any more is the sync worker's, or its own writer's.
         tried: set[int] = set()
         for later in (False, True, True):
             # A write during a first sync would make what is still unread look judged, were it interrupted.
-            sent = outbox.send(project, repository, tried) if project.ready else []
+            may_write = project.ready
+            sent = outbox.send(project, repository, tried) if may_write else []
             if later and not sent:
                 break
             _mirror(project, repository, progress)
             if sent:
-                Outgoing.objects.filter(pk__in=sent).delete()
+                outbox.remove(sent)
+            if may_write and not outbox.has_more():
+                break
 
 
 def catch_up_if_behind(project: Project) -> None:

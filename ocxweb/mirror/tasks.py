@@ -1,8 +1,11 @@
+from ocxweb import prepared
 from ocxweb.celery import app
 
 from . import pulse, signals
 from .models import Outgoing, Project
 from .sync import catch_up
+
+_unsent = prepared.rows(lambda project: Outgoing.objects.filter(project=project, fault="").values_list("pk")[:1])
 
 
 @app.task(name="ocxweb.sweep")
@@ -11,5 +14,5 @@ def sweep() -> None:
     for project in Project.attached():
         if project.ready:
             signals.sweep.send(project)
-            if Outgoing.objects.filter(project=project, fault="").exists():
+            if _unsent(project):
                 catch_up(project)

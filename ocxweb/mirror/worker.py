@@ -8,23 +8,25 @@ from typing import NoReturn
 
 from django.db import DatabaseError, connection
 
-from ocxweb import broker, site
+from ocxweb import broker, prepared, site
 from ocxweb.celery import app
 from ocxweb.errors import OcxError
 from ocxweb.fossil.repository import Repository
 
 from . import pulse, signals, sync
+from .hints import Hints
 from .models import Deferred, Outgoing, Project
 
-_POLL_SECONDS = 0.01
 _TICK_SECONDS = 2.0
 _SETTLING_SECONDS = 1
 
 log = logging.getLogger(__name__)
+_writing = prepared.rows(lambda: Outgoing.objects.values_list("project", flat=True).distinct())
+_settling = prepared.rows(lambda: Deferred.objects.filter(settling=True).values_list("project", flat=True).distinct())
 
 
 class _Watch:
-    """Fossil's hooks run up to a minute late and miss approvals, so this polls SQLite's change counter."""
+    """Fossil's hooks run up to a minute late and miss approvals, so this looks at SQLite's change counter."""
 
     def __init__(self, project: Project, path: Path) -> None:
         self.project = project
@@ -45,6 +47,7 @@ class Worker:
         self._watches: dict[str, _Watch] = {}
         self._complaints: dict[str, str] = {}
         self._changed = threading.Event()
+        self._hints = Hints()
 
     def run(self) -> NoReturn:
         threading.Thread(target=self._follow, daemon=True).start()
@@ -63,7 +66,7 @@ class Worker:
                 except Exception as error:
                     self._complain(name, error)
                     self._watches.pop(name).repository.close()  # the next tick tries again
-            time.sleep(_POLL_SECONDS)
+            self._hints.wait()
 
     def _follow(self) -> NoReturn:
         """In a thread of its own, so that no post waits for it."""
@@ -80,13 +83,13 @@ class Worker:
                     connection.close()
 
     def _tick(self) -> None:
-        unfinished = set(Outgoing.objects.values_list("project", flat=True).distinct())
-        unfinished |= set(Deferred.objects.filter(settling=True).values_list("project", flat=True))
+        unfinished = {*_writing(), *_settling()}
         for project in Project.attached():
             try:
                 self._keep_watching(project, again=project.name in unfinished)
             except (OSError, OcxError) as error:
                 self._complain(project.name, error)
+        self._hints.watch(watch.repository.path for watch in self._watches.values())
         pulse.beat(pulse.SYNC)
         # A worker that is down must not come back to a day's worth of these.
         if pulse.WORKER in pulse.alive() or not broker.waiting(app, broker.SERVER_QUEUE):
