@@ -3,7 +3,6 @@
 import fcntl
 import json
 import logging
-import os
 import subprocess
 import threading
 import time
@@ -100,9 +99,8 @@ def start(order: Order) -> None:
     importing.check(order)
     with _claim(order.name) as lock:
         Job(name=order.name, address=order.source.address).save()
-        env = {name: value for name, value in os.environ.items() if name != "SERVER_SOFTWARE"}
         process = subprocess.Popen(
-            [*OCX, "project", "job"], stdin=subprocess.PIPE, pass_fds=[lock.fileno()], env=env, start_new_session=True
+            [*OCX, "project", "job"], stdin=subprocess.PIPE, pass_fds=[lock.fileno()], start_new_session=True
         )
     threading.Thread(target=process.communicate, args=[json.dumps(asdict(order)).encode()], daemon=True).start()
 

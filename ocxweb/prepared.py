@@ -24,11 +24,11 @@ class _Blank(models.Expression):
         super().__init__(_FIELDS[kind]())
         self.number = number
 
-    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, list[Any]]:
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, Any]:
         return "%s", [self]
 
 
-def _shape(argument: Any, values: list[Any]) -> Hashable:
+def _shape(argument: Any, values: list[Any]) -> Any:
     """What the SQL depends on. The rest goes into `values`."""
     if argument is None or isinstance(argument, bool):
         return argument
@@ -63,12 +63,13 @@ class _Select:
         self._sql, self._parameters = compiler.as_sql()
         self._columns = [column for column, *_ in compiler.select[: compiler.col_count]]
         self._converters = compiler.get_converters(self._columns)
-        makers = {query.ValuesListIterable: tuple, query.FlatValuesListIterable: lambda row: row[0]}
-        self._make: Any = makers.get(queryset._iterable_class) or self._instance_maker(compiler.klass_info)
+        makers: Any = {query.ValuesListIterable: tuple, query.FlatValuesListIterable: lambda row: row[0]}
+        self._make = makers.get(queryset._iterable_class) or self._instance_maker(compiler.klass_info)
 
     def _instance_maker(self, layout: dict[str, Any]) -> Callable[[list[Any]], models.Model]:
         names = [self._columns[number].target.attname for number in layout["select_fields"]]
-        related = query.get_related_populators(layout, self._compiler.select, DEFAULT_DB_ALIAS)
+        # The stubs are those of Django 6.
+        related = query.get_related_populators(layout, self._compiler.select, DEFAULT_DB_ALIAS)  # type: ignore[call-arg]
 
         def make(row: list[Any]) -> models.Model:
             instance: models.Model = layout["model"].from_db(DEFAULT_DB_ALIAS, names, row[: len(names)])

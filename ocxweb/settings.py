@@ -134,7 +134,7 @@ TEMPLATES = [
     }
 ]
 
-DATABASES = {"default": database.setting(pooled="gunicorn" in os.environ.get("SERVER_SOFTWARE", ""))}
+DATABASES = {"default": database.setting(pooled=False)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "ocxweb.accounts.backend.FossilBackend"]

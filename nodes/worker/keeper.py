@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 from ocxweb.retrying import attempt
 
@@ -17,6 +18,7 @@ from .records import Record
 from .station import Station
 
 _RETRY_SECONDS = 0.5
+_WAKE_SECONDS = 0.2
 _TIDY_SECONDS = 3600
 _LAST_REPORT_SECONDS = 10
 
@@ -38,10 +40,17 @@ class Keeper:
         self.shut_out = ""
         """What the server said, once it no longer knows the token."""
 
-    def start(self) -> None:
-        for step in (self._beat, self._settle, self._tidy):
-            threading.Thread(target=_repeat, args=(step,), daemon=True).start()
-        threading.Thread(target=self._clone, daemon=True).start()
+    def start(self, redis_seconds: float = 0) -> None:
+        """The first beat waits so long for Redis: one that did not hear it would get no wake-up until the next."""
+
+        def keep_beating() -> None:
+            deadline = time.monotonic() + redis_seconds
+            while not self.hears_redis() and time.monotonic() < deadline:
+                time.sleep(0.02)
+            _repeat(self._beat)
+
+        for job in (keep_beating, partial(_repeat, self._settle), partial(_repeat, self._tidy), self._clone):
+            threading.Thread(target=job, daemon=True).start()
 
     def finish(self) -> None:
         """Returns when no slot is at work, and the results are reported or have had their time."""
@@ -80,6 +89,7 @@ class Keeper:
         if orders.has_errand:
             self._lender.wake()
         if orders.free_slots and station.takes_runs():
+            time.sleep(_WAKE_SECONDS * beat.hears_redis)  # a wake-up may be on its way
             asleep = orders.slots - len(self._spares) - self.woken_slots()
             self._spares += [self._spare_slot() for _ in range(min(orders.free_slots, asleep))]
         return orders.beat_seconds

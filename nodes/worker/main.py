@@ -81,7 +81,7 @@ def _run_celery(station: Station, keeper: Keeper, redis: str) -> None:
         def start(self, worker: Any) -> None:
             keeper.hears_redis = lambda: worker.consumer.connection is not None
             keeper.woken_slots = lambda: len(state.active_requests)
-            keeper.start()
+            keeper.start(redis_seconds=1)
             worker.timer.call_repeatedly(1, _grow, (worker.pool, keeper))
 
     def drain(**_: object) -> None:

@@ -30,11 +30,12 @@ _COMMANDS = {
     "restore": "care.commands:restore",
     "init": "ocxweb.cli.up:init",
     "serve": "ocxweb.cli.up:serve",
-    "sync": "ocxweb.cli.server:sync",
+    "sync": "ocxweb.cli.up:sync",
     "worker": "ocxweb.cli.up:worker",
     "fossil": "ocxweb.cli.up:fossil",
     # The steps of `ocx up`. They are hidden, and private.
     "prepare": "nodes.commands:prepare",
+    "server-parts": "ocxweb.cli.up:server_parts",
     "first-run": "runs.commands:first_run",
     "first-release": "releases.commands:first_release",
     "upgrade-step": "releases.own.steps:step",

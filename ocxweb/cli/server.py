@@ -1,11 +1,10 @@
 """Commands that work on the server's data folder."""
 
-import os
 from typing import Any
 
 import click
 
-from ocxweb import folders, site
+from ocxweb import site
 from ocxweb.protocol.words import plain_name
 
 from .common import progress_bars, set_up_django
@@ -46,17 +45,3 @@ def rebuild(project: str | None) -> None:
         with progress_bars(name) as progress:
             sync.rebuild(Project.objects.get_or_create(name=name)[0], progress)
         click.echo(f"Rebuilt {name} from {Artifact.objects.filter(project=name).count():,} artifacts.")
-
-
-@click.command()
-def sync() -> None:
-    """Run only the sync worker. A second one waits until the first is gone."""
-    os.environ.setdefault("OCX_LOG_LEVEL", "info")
-    set_up_django()
-    from ocxweb.mirror.worker import Worker
-
-    path = folders.inside("locks") / "sync"
-    if not (lock := folders.Lock.if_free(path)):
-        click.echo("Another sync worker is running. This one takes over when that one ends.", err=True)
-    with lock or folders.Lock(path):
-        Worker().run()

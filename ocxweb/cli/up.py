@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 
 import click
 
-from ocxweb import site
 from ocxweb.errors import OcxError
 
 from .common import set_up_django
@@ -54,20 +53,21 @@ def init(repositories: tuple[Path, ...], fossil_url: str, **addresses: Any) -> N
     session.initialize(_with_urls(repositories, fossil_url), addresses)
 
 
-def _part(name: str, text: str) -> click.Command:
+def _part(name: str, job: str, text: str) -> click.Command:
     def become() -> None:
-        from ocxweb.supervisor import parts
-
         os.environ.setdefault("OCX_LOG_LEVEL", "info")
         set_up_django()
-        part = {"serve": parts.web, "worker": parts.worker}[name](site.load())
-        os.execve(part.command[0], part.command, part.env)
+        from ocxweb import server
 
-    return click.Command(name, callback=become, help=text)
+        getattr(server, job)()
+
+    return click.Command(name, callback=become, help=text, hidden=not text)
 
 
-serve = _part("serve", "Run only the dashboard, the APIs and the apps.")
-worker = _part("worker", "Run only the server's Celery worker.")
+serve = _part("serve", "web", "Run only the dashboard, the APIs and the apps.")
+sync = _part("sync", "sync", "Run only the sync worker. A second one waits until the first is gone.")
+worker = _part("worker", "worker", "Run only the server's Celery worker.")
+server_parts = _part("server-parts", "together", "")
 
 
 @click.command()

@@ -8,7 +8,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import httpx
@@ -19,14 +19,8 @@ from tests.support import free_port, wait_for
 
 OCX = str(Path(sys.executable).with_name("ocx"))
 UNTIL_RELEASED = "echo waiting; until [ -e go ]; do sleep 0.05; done; echo released"
-_PARTS = {
-    "fossil": "doorway.py",
-    "redis": "redis-server",
-    "web": "gunicorn",
-    "sync": "ocxweb sync",
-    "worker": "ocxweb.celery",
-    "node": "node up",
-}
+_PARTS = {"fossil": "doorway.py", "redis": "redis-server", "server": "server-parts", "node": "node up"}
+_FORKS = ("web", "sync", "worker")
 
 
 def marker():
@@ -128,6 +122,11 @@ class Stack:
         wait_for(lambda: not self.problems(), "health")
 
     def part(self, name):
+        if name in _FORKS:
+            with suppress(psutil.Error):
+                forks = server.children() if (server := self.part("server")) else []
+                return next((each for each in forks if each.name() == f"ocx {name}" and is_alive(each)), None)
+            return None
         for child in psutil.Process(self.process.pid).children():
             with suppress(psutil.Error):
                 if _PARTS[name] in " ".join(child.cmdline()):
@@ -138,19 +137,25 @@ class Stack:
         part = wait_for(lambda: self.part(name), name)
         family = [part, *part.children()] if name == "web" else [part]
         for process in family:
-            process.kill()
+            with suppress(psutil.NoSuchProcess):  # gunicorn's worker dies with its master
+                process.kill()
         wait_for(lambda: not any(map(is_alive, family)))
 
     @contextmanager
     def without(self, *names):
         """Kills parts, and keeps the supervisor from restarting them until the block ends."""
-        self.process.send_signal(signal.SIGSTOP)
+        keepers = [self.process, *([self.part("server")] if set(names) & set(_FORKS) else [])]
+        for name in names:
+            wait_for(partial(self.part, name), name)
+        for keeper in keepers:
+            keeper.send_signal(signal.SIGSTOP)
         try:
             for name in names:
                 self.kill(name)
             yield
         finally:
-            self.process.send_signal(signal.SIGCONT)
+            for keeper in keepers:
+                keeper.send_signal(signal.SIGCONT)
 
     def query(self, sql, *values):
         with closing(sqlite3.connect(self.data / "ocx.sqlite3", timeout=30)) as db:
