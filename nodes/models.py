@@ -1,4 +1,5 @@
 from datetime import timedelta
+from functools import cached_property
 
 from django.db import models
 from django.utils import timezone
@@ -17,7 +18,7 @@ class Node(PageInForce):
 
     shape = pages.Node
 
-    @property
+    @cached_property
     def parsed(self) -> pages.Node:
         """A broken page pauses its node."""
         return pages.Node(paused=True) if self.settings is None else pages.Node.read(self.settings)

@@ -120,7 +120,7 @@ def change(make: Callable[Arguments, object]) -> Callable[Arguments, int]:
                 return int(cursor.rowcount)
 
         def watch(execute: Callable[..., Any], sql: str, parameters: Any, many: bool, context: Any) -> Any:
-            if not sql.startswith(("UPDATE", "DELETE")):
+            if many or not sql.startswith(("UPDATE", "DELETE")):  # a BEGIN, or what a batch had put off
                 return execute(sql, parameters, many, context)
             result = execute(sql, _filled(parameters, values, connection), many, context)
             counts.append((sql, parameters, context["cursor"].rowcount))

@@ -3,9 +3,10 @@
 from dataclasses import replace
 from itertools import count
 
-from django.db.models import Q
+from django.db.models import Count, Q
 from django.utils import timezone
 
+from ocxweb import prepared
 from ocxweb.mirror import authority
 from ocxweb.mirror.models import Artifact, Checkin, Project
 from ocxweb.mirror.reading import Arrival, add_finding
@@ -19,6 +20,16 @@ from patterns.models import Pattern
 
 from . import acts
 from .models import Run
+
+_runs = prepared.rows(lambda key: Run.objects.filter(pk=key))
+_waiting = prepared.rows(
+    lambda project, asker: (
+        Run.objects.filter(project=project, state=State.WAITING, asker=asker)
+        .values("asker")
+        .annotate(count=Count("*"))
+        .values_list("count", flat=True)
+    )
+)
 
 
 def arrived(arrival: Arrival, **_: object) -> None:
@@ -109,7 +120,7 @@ def _has_too_many(arrival: Arrival, asker: str) -> bool:
     """They are counted once in a batch, and again only when so many have come since that it may be so."""
 
     def waiting() -> int:
-        return Run.objects.filter(project=arrival.project, state=State.WAITING, asker=asker).count()
+        return sum(_waiting(arrival.project, asker))
 
     at_most = arrival.batch.remember(("waiting", asker), lambda: count(waiting()))
     return next(at_most) >= WAITING_PER_SENDER and waiting() >= WAITING_PER_SENDER
@@ -132,7 +143,7 @@ def _about_run(arrival: Arrival, found: Message) -> None:
             raise Invalid(found.fault)
         message = ABOUT_RUN[found.kind].read(found.fields)
         key = Run.key_of(arrival.project.name, message.run)
-        run = arrival.batch.remember((Run, key), lambda: Run.objects.filter(pk=key).first())
+        run = arrival.batch.remember((Run, key), lambda: next(iter(_runs(key)), None))
         if not run:
             raise Invalid('"run" names no run in this project')
     except Invalid as fault:

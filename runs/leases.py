@@ -15,7 +15,7 @@ from ocxweb import prepared, site
 from ocxweb.errors import Busy, OcxError
 from ocxweb.fossil import checkins
 from ocxweb.fossil.cards import name_of
-from ocxweb.mirror import outbox, pulse, sync
+from ocxweb.mirror import bulk, outbox, pulse, sync
 from ocxweb.mirror.models import Project, Pulse
 from ocxweb.protocol import output, writing
 from ocxweb.protocol.messages import Ended, Started
@@ -110,9 +110,11 @@ def claim(node: str, slots: int, wanted: Callable[[Plan], bool]) -> Lease | None
                 # Receipts have whole seconds, which may lie a little ahead.
                 if not _had_turn(run.principal, at := timezone.now() + timedelta(seconds=1)):
                     Turn.objects.create(principal=run.principal, at=at)
-                return Lease.objects.create(
+                lease = Lease(
                     run=run, node=node, claim=secrets.token_hex(16), renewed=timezone.now(), started=started.fields()
                 )
+                bulk.insert([lease])
+                return lease
         sync.catch_up(run.project)
     return None
 

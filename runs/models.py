@@ -65,6 +65,7 @@ class Run(Mirrored):
     due = models.DateTimeField(null=True, help_text="When to decide its next act.")
 
     objects = RunQuerySet.as_manager()
+    _planned: tuple[object, Plan] | None = None
 
     class Meta:
         indexes = [
@@ -99,7 +100,9 @@ class Run(Mirrored):
 
     @property
     def planned(self) -> Plan:
-        return Plan.read(self.plan)
+        if not self._planned or self._planned[0] is not self.plan:
+            self._planned = self.plan, Plan.read(self.plan)
+        return self._planned[1]
 
     @property
     def standing(self) -> Standing:

@@ -38,7 +38,7 @@ def _system() -> list[Path]:
 
 
 def _is_shown(path: Path) -> bool:
-    return any(path.is_relative_to(each) for each in _system())
+    return any(f"{path}/".startswith(f"{each}/") for each in _system())  # is_relative_to is twenty times as slow
 
 
 def _has_program(program: str, search_path: str, workspace: Workspace) -> bool:

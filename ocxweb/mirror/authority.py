@@ -7,7 +7,7 @@ promoting, demoting, renaming or deleting someone rewrites no history.
 
 from datetime import UTC, datetime
 
-from ocxweb import site
+from ocxweb import prepared, site
 from ocxweb.fossil import artifacts, checkins, users
 from ocxweb.fossil.repository import Repository
 from ocxweb.protocol.words import SERVER, Role
@@ -23,6 +23,13 @@ _RELEASED_TAG = "ocx-released"
 """TURN TIME: when a held artifact was read."""
 _HEARD_TAG = "ocx-heard"
 """It was read as a message before a check-in held it as a file."""
+
+_alike = prepared.rows(
+    lambda digests: (
+        Artifact.objects.filter(digest__in=digests).order_by("-position").values_list("project", "digest", "pk")
+    )
+)
+_verdicts_on = prepared.rows(lambda project, uid: Verdict.objects.filter(project=project, uid=uid).order_by("-turn"))
 
 
 def role_today(repository: Repository, login: str) -> Role:
@@ -64,11 +71,8 @@ def judge_page(
 
 def repeated(among: list[Artifact]) -> set[int]:
     """The keys of those whose bytes had come before, under another hash name."""
-    same = Artifact.objects.filter(digest__in=[each.digest for each in among if not each.own])
-    first = {
-        (project, digest): pk
-        for project, digest, pk in same.order_by("-position").values_list("project", "digest", "pk")
-    }
+    digests = [each.digest for each in among if not each.own]
+    first = {(project, digest): pk for project, digest, pk in _alike(digests)} if digests else {}
     return {each.pk for each in among if first.get((each.project_id, each.digest), each.pk) != each.pk}
 
 
@@ -98,10 +102,7 @@ def _judge(project: Project, repository: Repository, artifact: Artifact, batch: 
     if artifact.own and artifact.sender == SERVER:
         artifact.role = Role.OWN
         return {}
-    theirs = batch.remember(
-        ("verdicts", artifact.uid),
-        lambda: list(Verdict.objects.filter(project=project, uid=artifact.uid).order_by("-turn")),
-    )
+    theirs = batch.remember(("verdicts", artifact.uid), lambda: _verdicts_on(project, artifact.uid))
     before = next((each for each in theirs if each.turn <= artifact.turn), None)
     if before and not project.ready and _still_holds(project, before, artifact):
         artifact.role = before.role

@@ -1,11 +1,13 @@
 """Save many rows with one prepared statement. The ORM would compile each value of each row."""
 
-from collections.abc import Iterable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, lru_cache
 from operator import attrgetter
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections, models
+
+from ocxweb import prepared
 
 _Fields = Sequence["models.Field[Any, Any]"]
 _AS_THEY_ARE = (models.CharField, models.TextField, models.IntegerField, models.BooleanField, models.ForeignKey)
@@ -16,7 +18,7 @@ def insert(rows: Iterable[models.Model], *, read_keys: bool = False) -> None:
     for model, of_one in _by_model(rows).items():
         _execute(*_inserting(model), of_one)
         if read_keys:
-            newest = model._default_manager.order_by("-pk").values_list("pk", flat=True)[: len(of_one)]
+            newest = _newest(model, len(of_one))()
             for row, key in zip(reversed(of_one), newest, strict=True):
                 row.pk = key
 
@@ -32,6 +34,11 @@ def _by_model(rows: Iterable[models.Model]) -> dict[type[models.Model], list[mod
     for row in rows:
         found.setdefault(type(row), []).append(row)
     return found
+
+
+@lru_cache(16)
+def _newest(model: type[models.Model], count: int) -> Callable[[], list[int]]:
+    return prepared.rows(lambda: model._default_manager.order_by("-pk").values_list("pk", flat=True)[:count])
 
 
 @cache

@@ -1,12 +1,15 @@
 """A forum thread and a ticket, seen as one kind of place where people and OCX talk."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 
 from django.db import transaction
 from django.db.models import QuerySet
 
+from ocxweb import prepared
 from ocxweb.fossil import artifacts, checkins
 from ocxweb.protocol.words import SERVER
 
@@ -77,12 +80,9 @@ class Place:
 
     def entries(self, project: Project, most: int) -> list[Entry]:
         """The last ones, oldest first, as last edited. Deleted posts are left out."""
-        rows, edits = self.rows(project), {} if self.on_ticket else self.last_edits(project)
+        edits = {} if self.on_ticket else self.last_edits(project)
         entries = []
-        # The keys first, or every text of a long thread would be sorted.
-        last = rows.order_by("-artifact__position").values_list("pk", flat=True)[:most]
-        shown = rows.model.objects.filter(pk__in=last).select_related("artifact__receipt")
-        for row in shown.order_by("-artifact__position"):
+        for row in _last_rows(most)(project, self.id, self.on_ticket):
             first: Artifact = row.artifact
             edit = edits.get(first.hash)
             text, editor = (edit.text, edit.artifact.sender) if edit else (row.text, "")
@@ -92,13 +92,31 @@ class Place:
 
     def last_edits(self, project: Project) -> dict[str, Post]:
         """By the hash of each edited post's first version."""
-        edits = Post.objects.filter(project=project, thread=self.id).exclude(previous="")
         first_version: dict[str, str] = {}
         last = {}
-        for edit in edits.select_related("artifact").order_by("artifact__position"):
+        for edit in _edits(project, self.id):
             first_version[edit.artifact.hash] = first_version.get(edit.previous, edit.previous)
             last[first_version[edit.artifact.hash]] = edit
         return last
+
+
+@cache
+def _last_rows(most: int) -> Callable[[Project, str, bool], list[Post | TicketChange]]:
+    @prepared.rows
+    def last_rows(project: Project, place: str, on_ticket: bool) -> QuerySet[Post | TicketChange]:
+        rows = Place(place, on_ticket).rows(project)
+        # The keys first, or every text of a long thread would be sorted.
+        last = rows.order_by("-artifact__position").values_list("pk", flat=True)[:most]
+        shown = rows.model.objects.filter(pk__in=last).select_related("artifact__receipt")
+        return shown.order_by("-artifact__position")
+
+    return last_rows
+
+
+@prepared.rows
+def _edits(project: Project, thread: str) -> QuerySet[Post]:
+    edits = Post.objects.filter(project=project, thread=thread).exclude(previous="")
+    return edits.select_related("artifact").order_by("artifact__position")
 
 
 @transaction.atomic

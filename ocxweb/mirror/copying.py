@@ -9,6 +9,7 @@ from itertools import chain
 from django.db import transaction
 from django.utils import timezone
 
+from ocxweb import prepared
 from ocxweb.fossil import artifacts, cards, users
 from ocxweb.fossil.repository import Blob, Damaged, Missing, Repository
 from ocxweb.protocol.strict_json import storable
@@ -24,6 +25,16 @@ _BATCH = 500
 _BATCH_BYTES = 16 << 20
 _LARGEST_UNINDEXED = 4 << 20
 _ALWAYS_INDEXED = (artifacts.ForumPost, artifacts.TicketChange, artifacts.WikiPage, artifacts.Checkin)
+
+_deferred = prepared.rows(lambda project: Deferred.objects.filter(project=project).values_list("hash", "settling"))
+_known = prepared.rows(
+    lambda project, names: Artifact.objects.filter(project=project, hash__in=names).values_list("hash", flat=True)
+)
+_known_receipts = prepared.rows(
+    lambda project, numbers: Receipt.objects.filter(project=project, number__in=numbers).values_list(
+        "number", "pk", "sender"
+    )
+)
 
 
 @dataclass
@@ -63,7 +74,7 @@ class _NotIndexedYet(Missing):
 def copy(project: Project, repository: Repository, progress: Progress) -> bool:
     """Whether there was anything new."""
     with repository.snapshot():
-        deferred = dict(Deferred.objects.filter(project=project).values_list("hash", "settling"))
+        deferred = dict(_deferred(project))
         present = repository.blobs(deferred)
         if rejected := deferred.keys() - {blob.hash for blob in present}:
             Deferred.objects.filter(project=project, hash__in=list(rejected)[:_BATCH]).delete()
@@ -99,12 +110,11 @@ def _batches(repository: Repository, rids: Sequence[int]) -> Iterator[list[Blob]
 def _advance(project: Project, repository: Repository, cursor: int) -> None:
     if cursor > project.cursor:
         project.cursor, project.fingerprint = cursor, repository.fingerprint(cursor)
-        project.save(update_fields=["cursor", "fingerprint"])
+        bulk.update([project], ("cursor", "fingerprint"))
 
 
 def _copy_batch(project: Project, repository: Repository, blobs: list[Blob], cursor: int, held_back: _HeldBack) -> None:
-    known = Artifact.objects.filter(project=project, hash__in=[blob.hash for blob in blobs])
-    seen = set(known.values_list("hash", flat=True))
+    seen = set(_known(project, [blob.hash for blob in blobs]))
     own_logins = {user.login for user in users.everyone(repository) if user.own}
     new, later, settling, findings = [], set(), set(), []
     for blob in blobs:
@@ -198,8 +208,7 @@ def _store(project: Project, repository: Repository, new: list[_New]) -> None:
 def _receipts(project: Project, blobs: list[Blob]) -> dict[int, tuple[int, str]]:
     """By number, each one's key and sender."""
     by_number = {blob.receipt: blob for blob in blobs}
-    rows = Receipt.objects.filter(project=project, number__in=by_number).values_list("number", "pk", "sender")
-    known = {number: (pk, sender) for number, pk, sender in rows}
+    known = {number: (pk, sender) for number, pk, sender in _known_receipts(project, list(by_number))}
     added = [
         Receipt(
             project_id=project.name, number=number, sender=blob.sender, at=blob.received, address=storable(blob.address)

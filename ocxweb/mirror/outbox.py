@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable
 
+from django.db import transaction
 from django.db.models.functions import Length
 
 from ocxweb import folders, prepared
@@ -14,6 +15,7 @@ from ocxweb.fossil.push import push
 from ocxweb.fossil.repository import Repository
 from ocxweb.protocol.words import AGENT_PREFIX, NODE_PREFIX, SERVER
 
+from . import bulk
 from .models import Artifact, Outgoing, Project
 
 _PUSH_ROWS = 500
@@ -38,7 +40,10 @@ def add(project: Project, artifact: artifacts.Artifact, *, key: str = "", files:
         return Outgoing(project=project, sender=artifact.user, hash=cards.name_of(content), content=content, key=key)
 
     _this_thread.has_more = True
-    return Outgoing.objects.bulk_create([*(row(file, "") for file in files), row(artifact.encode(), key)])[-1]
+    rows = [*(row(file, "") for file in files), row(artifact.encode(), key)]
+    with transaction.atomic(savepoint=False):
+        bulk.insert(rows)
+    return rows[-1]
 
 
 def holds(project: Project, key: str) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 from django.db import OperationalError, transaction
 from django.db.models import QuerySet
 
+from ocxweb import prepared
 from ocxweb.fossil import checkins
 from ocxweb.fossil.repository import Repository
 from ocxweb.protocol import finder, writing
@@ -30,6 +31,16 @@ _FIRST_BATCH = 500
 _BATCH_SECONDS = 1
 
 log = logging.getLogger(__name__)
+_unread = prepared.rows(
+    lambda project, ready: (
+        Artifact.objects.filter(project=project, unread=True)
+        .order_by("turn")
+        .values_list("pk", flat=True)[: _BATCH if ready else _FIRST_BATCH]
+    )
+)
+_with_texts = prepared.rows(
+    lambda pks: Artifact.objects.filter(pk__in=pks).select_related("receipt", "post", "ticketchange").order_by("turn")
+)
 
 
 @dataclass(frozen=True)
@@ -82,10 +93,9 @@ def add_finding(artifact: Artifact, kind: str, note: str) -> None:
 
 def read(project: Project, repository: Repository, progress: Progress) -> bool:
     """Whether there was anything to read."""
-    unread = Artifact.objects.filter(project=project, unread=True).order_by("turn")
-    done, total = 0, 0 if project.ready else unread.count()
+    done, total = 0, 0 if project.ready else Artifact.objects.filter(project=project, unread=True).count()
     most = _BATCH if project.ready else _FIRST_BATCH
-    while due := list(unread.values_list("pk", flat=True)[:most]):
+    while due := _unread(project, project.ready):
         with transaction.atomic():
             count = _read_safely(project, repository, due)
         done += count
@@ -116,8 +126,7 @@ def _read_safely(project: Project, repository: Repository, due: list[int]) -> in
 
 def _read_together(project: Project, repository: Repository, due: list[int], batch: Batch) -> int:
     deadline, count = time.monotonic() + _BATCH_SECONDS, 0
-    rows = Artifact.objects.filter(pk__in=due).select_related("receipt", "post", "ticketchange")
-    artifacts = list(rows.order_by("turn"))
+    artifacts = _with_texts(due)
     repeated = authority.repeated(artifacts)
     for artifact in artifacts:
         is_copy = authority.is_copy(artifact, repeated)

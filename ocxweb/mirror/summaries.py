@@ -3,12 +3,22 @@
 from collections.abc import Iterable
 from itertools import groupby
 
+from ocxweb import prepared
 from ocxweb.fossil import checkins
 from ocxweb.fossil.repository import Repository
 from ocxweb.protocol.strict_json import storable
 
 from . import bulk
 from .models import Checkin, Mirrored, Post, Project, Tag, Thread, Ticket, TicketChange
+
+_titles = prepared.rows(
+    lambda project, roots: (
+        Post.objects.filter(project=project, thread__in=roots, parent="")
+        .order_by("artifact__position")
+        .values_list("thread", "title")
+    )
+)
+_drop_threads = prepared.change(lambda project, roots: Thread.objects.filter(project=project, root__in=roots).delete())
 
 
 def refresh(project: Project, repository: Repository, changed: Iterable[Mirrored]) -> None:
@@ -33,9 +43,8 @@ def refresh(project: Project, repository: Repository, changed: Iterable[Mirrored
 
 
 def _threads(project: Project, roots: set[str]) -> None:
-    versions = Post.objects.filter(project=project, thread__in=roots, parent="").order_by("artifact__position")
-    titles = dict(versions.values_list("thread", "title"))
-    Thread.objects.filter(project=project, root__in=roots).delete()
+    titles = dict(_titles(project, list(roots)))
+    _drop_threads(project, list(roots))
     bulk.insert(Thread(project_id=project.name, root=root, title=title) for root, title in titles.items())
 
 
