@@ -1,15 +1,15 @@
 """A node's calls to the server."""
 
 import os
+from functools import partial
 from typing import IO, TypeVar
 from urllib.parse import urlencode
-
-import httpx
 
 from ocxweb.errors import OcxError
 from ocxweb.tools.doors import is_local
 
 from . import wire
+from .roads import Loopback, Remote
 
 Answer = TypeVar("Answer", bound=wire.Wire)
 
@@ -38,31 +38,29 @@ class Client:
     def __init__(self, url: str, token: str) -> None:
         if not (token.isascii() and token.isprintable()):
             raise OcxError("OCX_TOKEN holds a sign that no token has. Copy it again.")
-        self._http = httpx.Client(
-            base_url=f"{url.rstrip('/')}/node/v1/",
-            headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json", "OCX-Node": wire.REVISION}
-            | ({"OCX-Follows": "1"} if wire.FOLLOWS in os.environ else {}),
-            trust_env=not is_local(url),
-            verify=url.lower().startswith("https"),  # loading certificates for plain HTTP would only cost memory
-        )
+        self._base, local = f"{url.rstrip('/')}/node/v1/", is_local(url)
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json", "OCX-Node": wire.REVISION}
+        headers |= {"OCX-Follows": "1"} if wire.FOLLOWS in os.environ else {}
+        self._remote = partial(Remote, self._base, headers, is_local=local)
+        self._road = Loopback(self._base, headers) if local and url.lower().startswith("http:") else self._remote()
 
     def _call(self, name: str, body: wire.Wire, seconds: float = 60) -> bytes:
-        return self._post(name, body.model_dump_json(), seconds)
+        return self._post(name, body.model_dump_json().encode(), seconds)
 
-    def _post(self, name: str, content: str | IO[bytes], seconds: float) -> bytes:
+    def _post(self, name: str, content: bytes | IO[bytes], seconds: float) -> bytes:
         try:
-            response = self._http.post(name, content=content, timeout=httpx.Timeout(seconds, connect=5))
-        except httpx.HTTPError as error:
-            raise Unreachable(f"Cannot reach {self._http.base_url}: {error}") from error
-        if response.status_code != 200:
-            kind = {410: Gone, 401: UnknownToken, 409: WrongVersion, 413: TooLarge}.get(response.status_code)
-            is_ours = response.headers.get("Content-Type", "").startswith("text/plain")
-            other = f"{self._http.base_url} answered {response.status_code}. OCX_URL must be the dashboard's address."
+            reply = self._road.post(name, content, seconds)
+        except OSError as error:
+            raise Unreachable(f"Cannot reach {self._base}: {error}") from error
+        if reply.status != 200:
+            kind = {410: Gone, 401: UnknownToken, 409: WrongVersion, 413: TooLarge}.get(reply.status)
+            is_ours = reply.kind.startswith("text/plain")
+            other = f"{self._base} answered {reply.status}. OCX_URL must be the dashboard's address."
             # A proxy's own 401 or 410 says nothing about a token or a run.
             raise (kind if kind and (is_ours or kind is TooLarge) else Unreachable)(
-                response.text[:300] if is_ours else other
+                reply.content.decode(errors="replace")[:300] if is_ours else other
             )
-        return response.content
+        return reply.content
 
     def _maybe(self, shape: type[Answer], name: str, body: wire.Wire) -> Answer | None:
         answer = self._call(name, body)
@@ -97,9 +95,8 @@ class Client:
 
     def download(self, archive: str, file: IO[bytes]) -> None:
         try:
-            with self._http.stream("GET", f"release/{archive}", timeout=60) as response:
-                file.writelines(response.raise_for_status().iter_bytes())
-        except httpx.HTTPError as error:
+            self._remote().download(f"release/{archive}", file)
+        except ConnectionError as error:
             raise Unreachable(f"The release cannot be fetched: {str(error).splitlines()[0]}") from error
 
     def finish(self, result: wire.Result) -> None:

@@ -64,6 +64,11 @@ def catch_up_if_behind(project: Project) -> None:
         catch_up(project)
 
 
+def await_turn(project: Project) -> None:
+    with _turn(project):
+        pass
+
+
 def was_written() -> bool:
     """Whether this is a call that is repeated under its key, after its write was made."""
     return bool(write_key.get()) and WriteKey.objects.filter(pk=write_key.get()).exclude(artifact="").exists()

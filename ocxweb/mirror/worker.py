@@ -19,6 +19,7 @@ from .models import Deferred, Outgoing, Project
 
 _TICK_SECONDS = 2.0
 _SETTLING_SECONDS = 1
+_MOST_PUT_OFF = 5
 
 log = logging.getLogger(__name__)
 _writing = prepared.rows(lambda: Outgoing.objects.values_list("project", flat=True).distinct())
@@ -35,9 +36,9 @@ class _Watch:
 
     def poll(self) -> bool:
         """Whether there was a change."""
-        version = self.repository.version()
-        if changed := version != self.seen:
-            self.seen = version
+        if changed := self.repository.version() != self.seen:
+            sync.await_turn(self.project)  # a push of OCX's own moves the counter more than once
+            self.seen = self.repository.version()
             sync.catch_up(self.project)
         return changed
 
@@ -70,13 +71,20 @@ class Worker:
 
     def _follow(self) -> NoReturn:
         """In a thread of its own, so that no post waits for it."""
+        was_done = True
         while True:
             self._changed.wait()
-            time.sleep(_SETTLING_SECONDS)
+            for _ in range(_MOST_PUT_OFF if was_done else 1):  # while changes keep coming, they need the processor
+                self._changed.clear()
+                time.sleep(_SETTLING_SECONDS)
+                if not self._changed.is_set():
+                    break
             self._changed.clear()
+            was_done = True
             for name in list(self._watches):
                 try:
                     if not all(done for _, done in signals.settled.send(Project.objects.get(name=name))):
+                        was_done = False
                         self._changed.set()
                 except Exception as error:
                     self._complain(f"what follows {name}", error)
