@@ -1,7 +1,6 @@
 """`ocx node ...`"""
 
 import os
-import warnings
 from typing import TYPE_CHECKING
 
 import click
@@ -87,7 +86,6 @@ def up(allow_http: bool, follow: bool) -> None:
     os.environ.update({ALLOW_HTTP: "1"} if allow_http else {})
     os.environ.update({wire.FOLLOWS: "1"} if follow else {})
     os.environ.setdefault("OCX_LOG_LEVEL", "info")
-    warnings.filterwarnings("ignore", "You're running the worker with superuser")  # its containers give up root
     main.run(*(os.environ.get(name, "").strip() for name in ("OCX_URL", "OCX_TOKEN", "OCX_JOIN_TOKEN")))
 
 

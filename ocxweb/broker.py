@@ -7,6 +7,7 @@ import logging
 import os
 import ssl
 import time
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -99,9 +100,13 @@ def _by_name_alone(task: Any, app: "Celery", consumer: Any) -> Callable[..., obj
     return heed
 
 
-def worker_arguments(queue: str, slots: int) -> list[str]:
-    quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat", "--loglevel=WARNING"]
-    return ["--quiet", "worker", f"--queues={queue}", f"--concurrency={slots}", f"--hostname={queue}", *quiet]
+def work(app: "Celery", queue: str, pool: str, slots: int) -> None:
+    """Returns when the worker ends. Celery's own command would load an interactive shell, at 10 MiB."""
+    warnings.filterwarnings("ignore", "You're running the worker with superuser")  # containers give up root
+    alone = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
+    options = {"hostname": queue, "queues": [queue], "pool_cls": pool, "concurrency": slots, **alone}
+    make: Any = app.Worker
+    make(quiet=True, loglevel="WARNING", **options).start()
 
 
 def node_queue(node: str) -> str:

@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-import warnings
 
 import click
 from django.db import connections
@@ -43,9 +42,8 @@ def sync() -> None:
 
 
 def worker() -> None:
-    warnings.filterwarnings("ignore", "You're running the worker with superuser")
     os.environ["CELERY_SKIP_CHECKS"] = "1"  # Django's checks would load every page and the admin site
-    app.start([*broker.worker_arguments(broker.SERVER_QUEUE, 1), "--pool=solo"])
+    broker.work(app, broker.SERVER_QUEUE, "solo", 1)
 
 
 def together() -> None:

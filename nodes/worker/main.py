@@ -91,7 +91,7 @@ def _run_celery(station: Station, keeper: Keeper, redis: str) -> None:
     signals.worker_shutting_down.connect(drain)
     # A slot's collector would otherwise touch, and so copy, every page that it shares with this process.
     signals.worker_before_create_process.connect(lambda **_: gc.freeze(), weak=False)
-    app.start(broker.worker_arguments(queue, max(keeper.slots, 1)))
+    broker.work(app, queue, "prefork", max(keeper.slots, 1))
 
 
 def _grow(pool: Any, keeper: Keeper) -> None:

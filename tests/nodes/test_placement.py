@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from nodes import placement, registry
 from nodes.models import Presence
-from nodes.worker import joining
+from nodes.worker import joining, roads
 from runs.models import Run
 from tests.support.server import Api, NodeCalls
 
@@ -71,10 +71,11 @@ def test_the_join_token_gives_only_a_pool_name_that_is_not_in_use(server, settin
 
 
 def test_a_replica_does_not_take_the_name_of_one_beside_it_that_has_yet_to_beat(server, settings, monkeypatch):
-    def post(client, name, content, seconds):
-        return Api("").post(f"/node/v1/{name}", content, "application/json", headers=client._http.headers).content
+    def post(road, name, content, seconds):
+        response = Api("").post(f"/node/v1/{name}", content, "application/json", headers=road._headers)
+        return roads.Reply(response.status_code, response["Content-Type"], response.content)
 
-    monkeypatch.setattr(joining.Client, "_post", post)
+    monkeypatch.setattr(roads.Loopback, "post", post)
     settings.JOIN_TOKEN = "j" * 32
     first, _, lock = joining.enter("http://localhost", "", settings.JOIN_TOKEN)
     Presence.objects.update(seen=None)
