@@ -7,7 +7,7 @@ import sqlite3
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
 import psutil
@@ -99,19 +99,22 @@ def burst_in_one_push(ocx, runs):
 
 
 def _at_rest(system):
-    def family():
-        tops = list(map(psutil.Process, system.pids))
-        return tops + [each for top in tops for each in top.children(recursive=True)]
+    def total(of):
+        tops, found = list(map(psutil.Process, system.pids)), 0
+        for each in tops + [child for top in tops for child in top.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                found += of(each)
+        return found
 
     def seconds():
         """Those of a process that has ended are now its parent's."""
-        return sum(sum(each.cpu_times()[:4]) for each in family())
+        return total(lambda each: sum(each.cpu_times()[:4]))
 
     time.sleep(5)  # the burst's last work, such as OCX's index
     before = seconds()
     time.sleep(_REST_SECONDS)
     share = (seconds() - before) / _REST_SECONDS
-    return sum(each.memory_full_info().pss for each in family()) / 2**20, share
+    return total(lambda each: each.memory_full_info().pss) / 2**20, share
 
 
 def measure(system, runs):

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from django.db.models.sql import Query
 from django.forms.models import model_to_dict
 
 from ocxweb import prepared
@@ -52,3 +53,16 @@ def test_changes_are_made_once_and_counted(pulses):
 def test_an_argument_that_the_orm_would_freeze_is_refused(db):
     with pytest.raises(TypeError, match="did not reach the SQL"):
         prepared.rows(lambda projects: Run.objects.filter(project__in=projects))(["demo"])
+
+
+def test_a_run_compiles_no_query_once_another_has_gone_before_it(repo, server, monkeypatch):
+    repo.pattern("empty", command=["true"], checkout=False)
+    repo.ask(pattern="empty")
+    server.carry_out()
+    compiled, make = [], Query.get_compiler
+    monkeypatch.setattr(
+        Query, "get_compiler", lambda query, *a, **k: compiled.append(query.model) or make(query, *a, **k)
+    )
+    run = repo.ask(pattern="empty")
+    server.carry_out()
+    assert (repo.kinds(run), compiled) == (["started", "ended"], [])

@@ -1,0 +1,24 @@
+"""The sync worker's wait."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from ocxweb.mirror import hints
+
+
+def test_a_post_ends_the_wait(each_fossil, repo, server, monkeypatch):
+    monkeypatch.setattr(hints, "_LONGEST_SECONDS", 90)
+    monkeypatch.setattr(hints, "_UNHINTED_SECONDS", 90)
+    waiter = hints.Hints()
+    waiter.watch([repo.path])
+    with ThreadPoolExecutor(1) as thread:
+        waiting = thread.submit(waiter.wait)
+        repo.post("Hello")
+        assert waiting.exception(60) is None
+
+
+def test_a_repository_that_cannot_be_watched_is_polled(tmp_path, monkeypatch):
+    monkeypatch.setattr(hints, "_LONGEST_SECONDS", 90)
+    waiter = hints.Hints()
+    waiter.watch([tmp_path / "without-a-log.fossil"])
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(waiter.wait).exception(60) is None
