@@ -4,7 +4,6 @@ import difflib
 import os
 import pkgutil
 import sys
-from functools import cached_property
 from typing import Any
 
 import click
@@ -58,6 +57,7 @@ def _hand_over(arguments: list[str]) -> None:
 class _Commands(click.Group):
     fault = ""
     """Why the tools could not be listed."""
+    _known: dict[str, click.Command] = {}
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
@@ -66,22 +66,24 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from error
         return super().parse_args(ctx, args)
 
-    @cached_property
-    def _tools(self) -> dict[str, click.Command]:
+    def _tools(self, wanted: str = "") -> dict[str, click.Command]:
+        """All of them, unless `wanted` is one: describing the others would only take time."""
         from . import tools
 
-        try:
-            return {tool["name"]: tools.command(tool) for tool in tools.descriptions()}
-        except OcxError as error:
-            self.fault = str(error)
-            return {}
+        if wanted not in self._known and not self.fault:
+            try:
+                self._known = self._known | {tool["name"]: tools.command(tool) for tool in tools.descriptions(wanted)}
+            except OcxError as error:
+                self.fault = str(error)
+        return self._known
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*_COMMANDS, *self._tools]
+        return [*_COMMANDS, *self._tools()]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         name = cmd_name.lower()
-        return pkgutil.resolve_name(_COMMANDS[name]) if name in _COMMANDS else self._tools.get(name.replace("-", "_"))
+        tool = name.replace("-", "_")
+        return pkgutil.resolve_name(_COMMANDS[name]) if name in _COMMANDS else self._tools(tool).get(tool)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if not ctx.resilient_parsing and not self.get_command(ctx, args[0]):
@@ -92,7 +94,7 @@ class _Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, names in (("Tools", self._tools), ("Other commands", _COMMANDS)):
+        for title, names in (("Tools", self._tools()), ("Other commands", _COMMANDS)):
             commands = {name: command for name in names if (command := self.get_command(ctx, name))}
             rows = [
                 (name, each.get_short_help_str(formatter.width - 18))

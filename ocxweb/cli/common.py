@@ -1,5 +1,7 @@
 """What the server's commands share."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -22,6 +24,10 @@ def load_django() -> None:
     if not apps.ready:
         os.environ["DJANGO_SETTINGS_MODULE"] = "ocxweb.settings"
         django.setup()
+        from django.db import connections
+
+        atexit.register(gc.freeze)  # or Python would take Django apart, which is a tenth of a short command's time
+        atexit.register(connections.close_all)
 
 
 def set_up_django(*, migrate: bool = False, needs_project: bool = True) -> None:

@@ -21,7 +21,8 @@ def _url() -> str:
     return os.environ.get("OCX_URL", "").strip()
 
 
-def descriptions() -> list[Json]:
+def descriptions(wanted: str = "") -> list[Json]:
+    """If `wanted` is a tool's name, the others may be left out."""
     if _url():
         return open_door().describe()
     from .common import load_django
@@ -29,7 +30,7 @@ def descriptions() -> list[Json]:
     load_django()
     from ocxweb.tools import registry
 
-    return registry.descriptions()
+    return [tool.describe()] if (tool := registry.all_tools().get(wanted)) else registry.descriptions()
 
 
 def open_door(user: str | None = None, project: str | None = None, model: dict[str, bool] | None = None) -> Door:
