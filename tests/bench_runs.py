@@ -12,6 +12,8 @@ from dataclasses import dataclass
 
 import psutil
 
+from ocxweb.fossil import cards, pool
+from ocxweb.fossil.push import push
 from tests.support import block
 
 PROGRAM = ["date", "+%s.%N"]
@@ -29,7 +31,11 @@ class Ocx:
         self.database, self.pids = stack.repo.path, [stack.process.pid]
 
     def ask(self):
-        return self._stack.repo.ask(pattern=self._pattern)
+        repo = self._stack.repo
+        post = repo.draft(block("run", pattern=self._pattern)).encode()
+        with pool.borrow(repo.path) as repository:  # threads must not share a connection
+            push(repository, "dev", [post], repo.home)
+        return cards.name_of(post)
 
     def ask_in_one_push(self, count):
         repo = self._stack.repo
