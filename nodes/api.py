@@ -213,7 +213,7 @@ def claim(node: str, body: wire.Wire) -> wire.Assignment | None:
 
 @_route(wire.Hold)
 def start(node: str, body: wire.Hold) -> wire.Progress:
-    return wire.Progress(stop=leases.start(_claim(node, body)).stop)
+    return wire.Progress(stop=leases.start(_claim(node, body)).stop, pushed=True)
 
 
 @_route(wire.Output)
@@ -271,7 +271,7 @@ _add_route("archive", _archive)
 
 
 @_route(wire.Result)
-def finish(node: str, body: wire.Result) -> None:
+def finish(node: str, body: wire.Result) -> wire.Finished:
     wrapped = {name: output.wrap(content) for name, content in body.files.items()}
     files = [KeptFile(name=name, hash=name_of(wrapped[name]), size=len(body.files[name])) for name in wrapped]
     ended = body.ended.model_copy(update={"run": body.hold.run, "log": None, "files": files or None})
@@ -282,7 +282,9 @@ def finish(node: str, body: wire.Result) -> None:
             raise
         except OcxError as error:  # sending it again would not help
             ended = ended.spoiled(f"Its changes cannot be checked in. {error}")
-    leases.finish(_claim(node, body.hold), ended, body.log, wrapped.values(), body.answer)
+    queued = body.goes_on and leases.any_offered(body.hold.project)
+    leases.finish(_claim(node, body.hold), ended, body.log, wrapped.values(), body.answer, push=not queued)
+    return wire.Finished(queued=queued)
 
 
 @_route(wire.Abandon)

@@ -49,6 +49,7 @@ _senders = prepared.rows(
         Run.objects.filter(offered=True, project__name__in=projects).values_list("principal", flat=True).distinct()
     )
 )
+_any_offered = prepared.rows(lambda project: Run.objects.filter(offered=True, project=project).values_list("pk")[:1])
 _runs = prepared.rows(lambda key: Run.objects.filter(pk=key).select_related("project"))
 _leases = prepared.rows(lambda node: Lease.objects.filter(node=node).values_list("pk"))
 _trials = prepared.rows(lambda node: Trial.objects.filter(node=node, status=State.RUNNING).values_list("pk"))
@@ -87,6 +88,10 @@ def next_offered(wanted: Callable[[Plan], bool]) -> list[tuple[datetime, str]]:
     turns = dict(Turn.objects.values_list("principal", "at")) if len(heads) > 1 else {}
     ranked = sorted((max(at, turns.get(principal, at)), at, position, key) for principal, at, position, key in heads)
     return [(at, key) for _, at, _, key in ranked]
+
+
+def any_offered(project: str) -> bool:
+    return bool(_any_offered(project))
 
 
 def busy_slots(node: str) -> int:
@@ -175,7 +180,10 @@ def start(claim: Claim) -> Run:
     return run
 
 
-def finish(claim: Claim, ended: Ended, log: bytes | None, files: Iterable[bytes], answer: str = "") -> None:
+def finish(
+    claim: Claim, ended: Ended, log: bytes | None, files: Iterable[bytes], answer: str = "", *, push: bool = True
+) -> None:
+    """Without `push`, its `ended` goes with the project's next write."""
     with transaction.atomic():
         run = held(claim)
         if run.state == State.RUNNING:
@@ -186,7 +194,8 @@ def finish(claim: Claim, ended: Ended, log: bytes | None, files: Iterable[bytes]
             acts.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=ended.note))
         else:
             raise Gone(f"Run {claim.run[:10]} never started.")
-    sync.catch_up(run.project)
+    if push:
+        sync.catch_up(run.project)
 
 
 def abandon(claim: Claim, why: str) -> None:

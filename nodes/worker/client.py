@@ -99,8 +99,8 @@ class Client:
         except ConnectionError as error:
             raise Unreachable(f"The release cannot be fetched: {str(error).splitlines()[0]}") from error
 
-    def finish(self, result: wire.Result) -> None:
-        self._call("finish", result)
+    def finish(self, result: wire.Result) -> wire.Finished:
+        return self._maybe(wire.Finished, "finish", result) or wire.Finished()
 
     def abandon(self, hold: wire.Hold, why: str) -> None:
         self._call("abandon", wire.Abandon(hold=hold, why=why))

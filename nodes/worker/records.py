@@ -65,22 +65,30 @@ class Record:
             log.seek(offset)
             return client.log(wire.Output(hold=self.hold, offset=offset, data=log.read(_CHUNK_BYTES), after=after))
 
-    def settle(self, client: Client, why_none: str) -> None:
-        """Cleans up, then reports the result or that there is none. Raises Unreachable to be tried again."""
+    def settle(self, client: Client, why_none: str, *, goes_on: bool = False) -> None:
+        """Cleans up, then reports the result or that there is none. Raises Unreachable to be tried again.
+
+        With `goes_on` the server may only queue the result. The record then stays.
+        """
         if not self.folder.exists():
             return
         clean_up(Workspace(folders.scratch() / f"{self.hold.claim}-trial"))
         clean_up(self.workspace)
         try:
-            self._report(client, why_none)
+            if not self._report(client, why_none, goes_on):
+                return
         except Gone:
             with self.log.open("rb") as file:
                 if log := clip(file):
                     with suppress(TooLarge):
                         client.late(wire.Late(hold=self.hold, log=log))
+        self.remove()
+
+    def remove(self) -> None:
         drafts.remove(self.folder.rename(drafts.name_in(self.folder.parent)))
 
-    def _report(self, client: Client, why_none: str) -> None:
+    def _report(self, client: Client, why_none: str, goes_on: bool) -> bool:
+        """Whether that was the last word."""
         result, size = self._result(), self.log.stat().st_size
         with suppress(TooLarge):
             if size > LOG_BYTES or (size and not result):
@@ -89,15 +97,18 @@ class Record:
                     offset = self.send_output(client, offset).offset
         if not result:
             client.abandon(self.hold, why_none)
-            return
+            return True
         result = self._upload(client, result) if result.ended.archive else result
         try:
-            client.finish(result)
+            # What is costly to send is sent once.
+            goes_on = goes_on and not (result.push or result.files or result.ended.archive)
+            return not client.finish(result.model_copy(update={"goes_on": goes_on})).queued
         except TooLarge:  # sending it again would hold the slot for ever
             why = "A proxy refused its log, files and changes as too large, and they are lost. Raise the proxy's limit."
             client.finish(
                 wire.Result(hold=self.hold, ended=result.ended.spoiled(why), log=(result.log or b"")[-65536:])
             )
+            return True
 
     def _upload(self, client: Client, result: wire.Result) -> wire.Result:
         try:

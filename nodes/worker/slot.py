@@ -5,7 +5,7 @@ import logging.config
 import threading
 import time
 from collections import deque
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from ocxweb import logs
@@ -34,15 +34,42 @@ _PULL_PAUSES = (0.5, 2, 5)
 log = logging.getLogger("nodes.worker.slot")
 
 
+class _Queued:
+    """A slot's last record, while its `ended` waits to share a push with the next `started`."""
+
+    def __init__(self) -> None:
+        self.record: Record | None = None
+        self._lock = ExitStack()
+
+    def hold(self, record: Record, lock: ExitStack) -> None:
+        self.record, self._lock = record, lock
+
+    def let_go(self, pushed_to: str = "") -> None:
+        """Unless that is its project, the record stays, and the keeper reports it again."""
+        with self._lock, suppress(OSError):
+            if self.record and self.record.hold.project == pushed_to:
+                self.record.remove()
+        self.record = None
+
+
 def take_runs(station: Station) -> None:
+    last = _Queued()
     try:
         while station.takes_runs() and (assignment := station.client.claim()):
             record, lock = Record.create(station.records, assignment.hold)
-            with lock, logs.about(assignment.hold.run):
-                why_none = _Run(station, assignment, record).carry_out()
-                record.settle(station.client, why_none)
+            with ExitStack() as held, logs.about(assignment.hold.run):
+                held.enter_context(lock)
+                why_none = _Run(station, assignment, record).carry_out(last)
+                last.let_go()
+                record.settle(station.client, why_none, goes_on=True)
+                if record.folder.exists():
+                    last.hold(record, held.pop_all())
+        if last.record:
+            last.record.settle(station.client, "")
     except Unreachable as error:
         log.warning("%s", error)  # the keeper reports what is left, and wakes a slot again
+    finally:
+        last.let_go()
 
 
 class _Run:
@@ -54,7 +81,7 @@ class _Run:
         self._mask = Mask([])
         self._desk: Desk | None = None
 
-    def carry_out(self) -> str:
+    def carry_out(self, last: _Queued) -> str:
         """Keeps a result in the record, or returns why there is none."""
         try:
             launch = self._prepare()
@@ -69,7 +96,7 @@ class _Run:
             refused = Ended(run=self._hold.run, outcome=Outcome.REFUSED, note=note)
             self._record.keep(wire.Result(hold=self._hold, ended=refused))
             return ""
-        if not self._confirm_start():
+        if not self._confirm_start(last):
             return "gave the run back"
         try:
             self._finish(Exit(stop=self._stop) if self._stop else self._launch(launch), launch.blocked)
@@ -129,16 +156,18 @@ class _Run:
             clone.update()
         return write_files()
 
-    def _confirm_start(self) -> bool:
+    def _confirm_start(self, last: _Queued) -> bool:
         while not self._station.closing.exists():
             try:
-                self._stop = self._station.client.start(self._hold).stop
+                progress = self._station.client.start(self._hold)
             except Gone:
                 return False
             except Unreachable as error:
                 log.warning("It is not launched yet. %s", error)
                 time.sleep(_REPORT_SECONDS)
             else:
+                self._stop = progress.stop
+                last.let_go(self._hold.project if progress.pushed else "")
                 return True
         return False
 

@@ -114,6 +114,8 @@ class Progress(Wire):
     offset: int = 0
     posts: str = ""
     turn: int = 0
+    pushed: bool = False
+    """After `start`: all that this node had queued for the project is in Fossil."""
 
 
 class ToolCall(Wire):
@@ -157,6 +159,13 @@ class Result(Wire):
     files: dict[str, bytes] = {}
     answer: str = ""
     push: Push | None = None
+    goes_on: bool = False
+    """The slot will claim again at once, so its next `started` may share a push with this."""
+
+
+class Finished(Wire):
+    queued: bool = False
+    """It is not in Fossil yet. The node keeps the result, and sends it again unless a `start` confirms it."""
 
 
 class Abandon(Wire):
