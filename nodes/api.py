@@ -24,7 +24,7 @@ from ocxweb.accounts import tokens
 from ocxweb.errors import Busy, NotAllowed, OcxError, status_of
 from ocxweb.fossil.cards import name_of
 from ocxweb.logs import about
-from ocxweb.mirror import attaching
+from ocxweb.mirror import attaching, bulk
 from ocxweb.mirror.models import Project
 from ocxweb.protocol import output
 from ocxweb.protocol.messages import KeptFile
@@ -165,7 +165,8 @@ def hello(node: str, body: wire.Wire) -> wire.Welcome:
 @_route(wire.Beat)
 def beat(node: str, body: wire.Beat) -> wire.Orders:
     now = timezone.now()
-    Presence.objects.filter(name=node).update(seen=now, **cleaned(body.model_dump(exclude={"holds"})))
+    said = cleaned(body.model_dump(exclude={"holds"})) | {"seen": now}
+    bulk.update([Presence(name=node, **said)], tuple(said))
     leases.renew(node, [_claim(node, hold) for hold in body.holds])
     if tried := [hold.claim for hold in body.holds if hold.run == trials.ID]:
         trials.held(node, tried).update(at=now)

@@ -5,7 +5,7 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
-from ocxweb import archives, versions
+from ocxweb import archives, prepared, versions
 from ocxweb.accounts.people import Actor
 from ocxweb.mirror import authority
 from ocxweb.mirror import pages as wiki
@@ -19,6 +19,8 @@ from ocxweb.protocol.words import INSTALLED, Kind, Role
 from runs.models import Run
 
 from .hosting.spec import Spec
+
+_working_apps = prepared.rows(lambda: App.objects.filter(last_good__isnull=False).select_related("project"))
 
 
 class App(PageInForce):
@@ -54,10 +56,10 @@ class App(PageInForce):
         return cls.objects.filter(project=project, name=name).select_related("project").first()
 
     @classmethod
-    def all_ready(cls) -> list[Self]:
+    def all_ready(cls) -> list["App"]:
         """Of the projects that are attached and mirrored whole, those of the home project first."""
         projects = [project for project in Project.attached() if project.ready]
-        apps = cls.objects.filter(project__in=projects, last_good__isnull=False).select_related("project")
+        apps = [app for app in _working_apps() if app.project in projects]
         return sorted(apps, key=lambda app: projects.index(app.project))
 
     @property

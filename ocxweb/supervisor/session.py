@@ -168,7 +168,7 @@ class _Session:
             self._step("first-release")
         _greet(wanted, password)
         starter.forget_password()
-        self._until(lambda: self._follow_projects() or self._follow_orders(), pause=0.2)
+        self._until(lambda: self._follow_projects() or self._follow_orders(), pause=0.5)
 
     def _follow_orders(self) -> bool:
         """It is never done, either."""

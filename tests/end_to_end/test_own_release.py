@@ -202,7 +202,7 @@ def test_a_version_that_cannot_start_is_undone_without_help(world):
     (world.stack.data / "trip").touch()
     declined = world.stack.ocx("accept", "self", world.release, "--project", "source")
     (world.stack.data / "trip").unlink()
-    assert (declined.returncode, "returned to the installed version. The part sync" in declined.stderr) == (1, True)
+    assert (declined.returncode, "returned to the installed version. The part server" in declined.stderr) == (1, True)
     assert "does not start" in [each for each in world.repo.said() if each.fields.get("kind") == "declined"][-1].text
     world.release_runs()
     assert (world.stack.ended(run)["outcome"], world.is_new()) == ("succeeded", False)

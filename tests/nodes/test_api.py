@@ -9,11 +9,13 @@ import pytest
 from django.utils import timezone
 
 from nodes import placement
-from nodes.worker import wire
+from nodes.worker import roads, slot, wire
+from nodes.worker.station import Station
 from ocxweb.accounts import tokens
 from ocxweb.fossil import users
 from ocxweb.fossil.cards import name_of
 from ocxweb.mirror.models import Pulse
+from ocxweb.protocol.messages import Ended
 from runs.models import Lease, Run
 from tests.support import block
 from tests.support.server import NodeCalls
@@ -180,3 +182,31 @@ def test_a_log_is_not_kept_far_past_its_runs_limit(repo, server):
         answer = server.node.call("log", wire.Output(hold=hold, offset=offset, data=b"y" * part))
         assert answer.json()["offset"] == offset + part  # or the node would send it again
     assert len(server.browser("dev").get(f"/projects/demo/runs/{hold.run}/log/").getvalue()) == 2 << 20
+
+
+def test_while_runs_wait_an_ended_shares_its_push_with_the_next_started(repo, server):
+    def finish(hold):
+        result = wire.Result(hold=hold, ended=Ended(run=hold.run, outcome="succeeded"), goes_on=True)
+        return server.node.call("finish", result).json()["queued"]
+
+    first, second = repo.shell("true"), repo.shell("true")
+    assert (finish(server.begin()), repo.kinds(first)) == (True, ["started"])
+    receipt, hold = repo.repository.last_receipt(), server.node.claim().hold
+    assert server.node.call("start", hold).json()["pushed"]
+    assert (repo.kinds(first), repo.repository.last_receipt()) == (["started", "ended"], receipt + 1)
+    assert (finish(hold), repo.kinds(second)) == (False, ["started", "ended"])
+
+
+def test_a_slot_that_gets_no_next_run_has_its_queued_result_pushed(repo, server, monkeypatch):
+    def post(road, name, content, seconds):
+        response = server.node.client.post(f"/node/v1/{name}", content, "application/json")
+        return roads.Reply(response.status_code, response["Content-Type"], response.content)
+
+    monkeypatch.setattr(roads.Loopback, "post", post)
+    monkeypatch.setattr(slot, "_REPORT_SECONDS", 600)  # its thread could not see the test's transaction
+    runs, _for_another_node = [repo.shell("true"), repo.shell("false")], repo.shell("true", labels=["other"])
+    server.sync()
+    station = Station("local", "http://localhost", "token")
+    slot.take_runs(station)
+    assert [repo.reports(run, "ended")[0].fields["outcome"] for run in runs] == ["succeeded", "failed"]
+    assert (list(station.records.iterdir()), Run.objects.filter(offered=True).count()) == ([], 1)
