@@ -204,7 +204,9 @@ def test_a_slot_that_gets_no_next_run_has_its_queued_result_pushed(repo, server,
 
     monkeypatch.setattr(roads.Loopback, "post", post)
     monkeypatch.setattr(slot, "_REPORT_SECONDS", 600)  # its thread could not see the test's transaction
-    runs, _for_another_node = [repo.shell("true"), repo.shell("false")], repo.shell("true", labels=["other"])
+    runs = [repo.shell("true"), repo.shell("false")]
+    repo.pattern("elsewhere", command=["true"], labels=["other"])
+    repo.ask(pattern="elsewhere")
     server.sync()
     station = Station("local", "http://localhost", "token")
     slot.take_runs(station)
