@@ -69,7 +69,7 @@ def switches_under_load(admin, count):
             for number in range(count):
                 asked = time.time()
                 assert admin.switch("rollback", "api", releases[number % 2])["kind"] == "served"
-                wait_for(lambda: answers[-1] == "ab"[number % 2])  # noqa: B023 (called at once)
+                wait_for(lambda: answers[-1:] == ["ab"[number % 2]])  # noqa: B023 (called at once)
                 times.append(time.time() - asked)
                 time.sleep(5)  # the old one is stopped meanwhile, so each switch starts a container
         finally:
