@@ -11,6 +11,7 @@ from ocxweb.mirror.conversation import Place
 from ocxweb.mirror.models import Mirrored
 from ocxweb.protocol.lifecycle import Standing
 from ocxweb.protocol.planning import Plan, Sender
+from ocxweb.protocol.shapes import Limits
 from ocxweb.protocol.words import Role, State
 
 
@@ -106,7 +107,7 @@ class Run(Mirrored):
 
     @property
     def standing(self) -> Standing:
-        wait_seconds = self.planned.limits.wait_seconds if self.plan else 0
+        wait_seconds = Limits.read(self.plan.get("limits", {})).wait_seconds if self.plan else 0
         known = self.asker, State(self.state), self.node, self.refusal, self.held, self.stop, wait_seconds
         return Standing(*known, self.for_person, self.started["limits"]["seconds"] if self.person else 0)
 

@@ -1,5 +1,6 @@
 """What a large repository costs, on two real `ocx up`: one with 10,000 artifacts, and one with ten times as many."""
 
+import itertools
 import json
 import os
 import random
@@ -55,11 +56,11 @@ class _Site:
         """Artifacts a second, and MiB. `ocx init` is the first step of `ocx up` alone."""
         count = self.repo.repository.value("SELECT count(*) FROM blob")
         process, began, peak = self.stack.spawn("init", str(self.repo.path)), None, 0
-        status = Path(f"/proc/{process.pid}/status")
+        family, turns = psutil.Process(process.pid), itertools.count()
         while (ready := self._is_ready()) != [(1,)]:
             assert process.poll() is None, self.stack.output
             began = began or (time.monotonic() if ready else None)
-            peak = int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1])
+            peak = peak if next(turns) % 5 else max(peak, _peak_kib(family))
             time.sleep(0.05)
         rate = count / (time.monotonic() - began)
         assert process.wait() == 0, self.stack.output
@@ -105,6 +106,15 @@ class _Site:
         assert json.loads(ended)["outcome"] == "succeeded", ended
         time.sleep(0.1)  # each run finds OCX at rest
         return (float(self.repo.stored(json.loads(ended)["log"])) - posted) * 1000
+
+
+def _peak_kib(parent):
+    """Of the largest process."""
+    peaks = [0]
+    for each in (parent, *parent.children()):
+        with suppress(OSError):
+            peaks += map(int, re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{each.pid}/status").read_text()))
+    return max(peaks)
 
 
 def _seconds_used(parent):

@@ -18,6 +18,7 @@ from . import delta
 from .cards import name_of
 
 _CACHE_BYTES = 32 << 20
+_WORTH_CACHING = 8 << 10
 _ROUND_TRIP_SECONDS = 60
 
 
@@ -233,7 +234,10 @@ class Repository:
                 return None
             stored, source = rows[0]
             if source is None:
-                self._remember(rid, zlib.decompress(stored[4:]) if stored else b"")
+                content = zlib.decompress(stored[4:]) if stored else b""
+                if not chain and len(content) < _WORTH_CACHING:
+                    return content
+                self._remember(rid, content)
                 break
             chain[rid], rid = stored, source
         content = self._cache[rid]

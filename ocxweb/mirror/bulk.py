@@ -1,6 +1,7 @@
 """Save many rows with one prepared statement. The ORM would compile each value of each row."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from operator import attrgetter
 from typing import Any
@@ -10,6 +11,7 @@ from django.db import DEFAULT_DB_ALIAS, connection, connections, models
 from ocxweb import prepared
 
 _Fields = Sequence["models.Field[Any, Any]"]
+_CACHE_KIB = 32 << 10
 _AS_THEY_ARE = (models.CharField, models.TextField, models.IntegerField, models.BooleanField, models.ForeignKey)
 
 
@@ -27,6 +29,22 @@ def update(rows: Iterable[models.Model], names: tuple[str, ...] = ()) -> None:
     """These fields, or all."""
     for model, of_one in _by_model(rows).items():
         _execute(*_updating(model, names), of_one)
+
+
+@contextmanager
+def room() -> Iterator[None]:
+    """Each row changes a page of each index of hashes. SQLite's usual cache would write those again and again."""
+    if connection.vendor != "sqlite":
+        yield
+        return
+    with connection.cursor() as cursor:
+        (usual,) = cursor.execute("PRAGMA cache_size").fetchone()
+        cursor.execute(f"PRAGMA cache_size = {-_CACHE_KIB}")
+    try:
+        yield
+    finally:
+        if connection.connection:
+            connection.connection.execute(f"PRAGMA cache_size = {usual}")
 
 
 def _by_model(rows: Iterable[models.Model]) -> dict[type[models.Model], list[models.Model]]:

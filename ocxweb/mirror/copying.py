@@ -84,7 +84,7 @@ def copy(project: Project, repository: Repository, progress: Progress) -> bool:
             return False
         rids = array("q", chain(released, repository.received_after(project.cursor)))
         done, held_back = 0, _HeldBack(deferred)
-        for blobs in _batches(repository, rids):
+        for blobs in _batches(repository, rids, _BATCH if project.ready else 4 * _BATCH):
             done += len(blobs)
             # One receipt can span batches, and only a whole one may pass the cursor.
             _copy_batch(project, repository, blobs, last if done == len(rids) else blobs[-1].receipt - 1, held_back)
@@ -94,11 +94,11 @@ def copy(project: Project, repository: Repository, progress: Progress) -> bool:
     return True
 
 
-def _batches(repository: Repository, rids: Sequence[int]) -> Iterator[list[Blob]]:
-    for start in range(0, len(rids), _BATCH):
+def _batches(repository: Repository, rids: Sequence[int], most: int) -> Iterator[list[Blob]]:
+    for start in range(0, len(rids), most):
         batch: list[Blob] = []
         size = 0
-        for blob in repository.blobs(rids[start : start + _BATCH]):
+        for blob in repository.blobs(rids[start : start + most]):
             if size > _BATCH_BYTES:
                 yield batch
                 batch, size = [], 0

@@ -1,7 +1,7 @@
 """Rows that follow from several artifacts: threads, tickets, and check-ins' branches and tags."""
 
 from collections.abc import Iterable
-from itertools import groupby
+from itertools import groupby, islice
 
 from ocxweb import prepared
 from ocxweb.fossil import checkins
@@ -66,10 +66,13 @@ def _tickets(project: Project, uuids: set[str]) -> None:
 
 
 def _checkins(project: Project, repository: Repository, names: Iterable[str]) -> None:
-    for name in names:
-        tags = checkins.tags(repository, name)
-        if "branch" in tags:
-            Checkin.objects.filter(artifact__project=project, artifact__hash=name).update(
-                branch=storable(tags["branch"]),
-                tags=sorted(storable(tag[4:]) for tag in tags if tag.startswith("sym-")),
-            )
+    rest = iter(names)
+    while some := list(islice(rest, 500)):
+        known = Checkin.objects.filter(artifact__project=project, artifact__hash__in=some)
+        changed = []
+        for pk, name in known.values_list("pk", "artifact__hash"):
+            tags = checkins.tags(repository, name)
+            if "branch" in tags:
+                symbolic = sorted(storable(tag[4:]) for tag in tags if tag.startswith("sym-"))
+                changed.append(Checkin(artifact_id=pk, branch=storable(tags["branch"]), tags=symbolic))
+        bulk.update(changed, ("branch", "tags"))

@@ -4,7 +4,7 @@ import logging
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 
 from django.apps import apps
@@ -16,7 +16,7 @@ from ocxweb.errors import Busy, OcxError
 from ocxweb.fossil import artifacts
 from ocxweb.fossil.repository import Repository
 
-from . import authority, chat, copying, outbox, reading, shunning, signals
+from . import authority, bulk, chat, copying, outbox, reading, shunning, signals
 from .copying import Progress
 from .models import Artifact, Mirrored, Outgoing, Project, WriteKey
 
@@ -133,7 +133,8 @@ def _mirror(project: Project, repository: Repository, progress: Progress) -> Non
     if project.cursor and repository.fingerprint(project.cursor) != project.fingerprint:
         log.warning("%s was replaced or restored. Its mirror is being rebuilt.", repository.path)
         _forget(project)
-    copied = copying.copy(project, repository, progress)
+    with nullcontext() if project.ready else bulk.room():
+        copied = copying.copy(project, repository, progress)
     if not project.ready:
         _look_back(project, repository)
     read = reading.read(project, repository, progress)

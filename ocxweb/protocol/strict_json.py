@@ -20,7 +20,7 @@ class BadJson(ValueError):
 
 def storable(text: str) -> str:
     """Replaces NUL and halves of characters, which neither a database nor a command line can hold."""
-    return _UNSTORABLE.sub("\ufffd", text)
+    return text if text.isascii() and "\0" not in text else _UNSTORABLE.sub("\ufffd", text)
 
 
 def loads(text: str) -> Any:
