@@ -16,7 +16,7 @@ from ocxweb.mirror.models import Artifact, Project
 from . import index
 from .index import Db
 
-_FORMAT = 1
+_FORMAT = 2
 """Raised when a part's tables change. The part is then made afresh."""
 _BATCH = 500
 _PATIENCE_SECONDS = 5

@@ -22,6 +22,7 @@ from . import statements
 from .statements import LEVELS, WEIGHTS, Act, Citation, Evidence, Verb
 
 UNCONFIRMED, KNOWLEDGE, RETIRED = "unconfirmed", "knowledge", "retired"
+WAITING = "(forget_asked_by != '' OR (status = 'unconfirmed' AND series = ''))"
 UNWIPED = "unwiped/"
 """Before a destroyed item's id: the switch that is on while the index's files may hold its words."""
 PROJECT_WIDE = name_of(statements.WHOLE_PROJECT)
@@ -33,6 +34,8 @@ _TABLES = {
     "votes": "TABLE votes(item, by, weight, PRIMARY KEY (item, by))",
     "switches": "TABLE switches(name PRIMARY KEY)",
     "items_by_series": "INDEX items_by_series ON items(series)",
+    "items_by_status": "INDEX items_by_status ON items(status)",
+    "items_waiting": f"INDEX items_waiting ON items(number) WHERE {WAITING}",
 }
 
 

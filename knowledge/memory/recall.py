@@ -24,7 +24,6 @@ from .access import GIVEN, Reader
 from .citing import Present
 from .statements import Citation
 
-WAITING = "(forget_asked_by != '' OR (status = 'unconfirmed' AND series = ''))"
 _MATCHING = "item_words CROSS JOIN items ON item_words.rowid = number"
 _WEIGHT = """(1 + 0.25 * (status = 'knowledge'))
              * (1 + max(-0.9, min(1, 0.15 * (SELECT total(weight) FROM votes WHERE item = id))))"""
@@ -92,6 +91,9 @@ class Memory:
 
     def counts(self, by: str, condition: str, query: str = "") -> dict[Any, int]:
         return {row[0]: row[1] for row in self._select(f"{by}, count(*)", condition, query, "GROUP BY 1", {})}
+
+    def count(self, condition: str, query: str, most: int) -> int:
+        return len(self._select("1", condition, query, f"LIMIT {most}", {}))
 
     def _select(self, what: str, condition: str, query: str, rest: str, values: dict[str, object]) -> list[Row]:
         rows = f"{_MATCHING} WHERE item_words MATCH :terms AND" if query.strip() else "items WHERE"

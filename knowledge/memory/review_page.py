@@ -14,10 +14,11 @@ from ocxweb.web.pages import project_page, show, warning_of_failure
 
 from . import ledger, recall, verbs
 from .access import HAS_RIGHTS, Reader
-from .recall import WAITING
+from .ledger import WAITING
 from .statements import Verb
 
 _PAGE = 30
+_COUNTED = 999
 _SHELVES = {
     "waiting": WAITING,
     "knowledge": "status = 'knowledge'",
@@ -48,9 +49,8 @@ def review(request: HttpRequest, actor: Actor) -> HttpResponse:
             entry["version"] = memory.present.version(source["kind"], source["name"]) if item.stale else ""
             corrected = memory.rows(f"id = :id AND {HAS_RIGHTS}", limit=1, id=row["corrects"])
             entries.append(entry | {"corrected": corrected[0]["text"] if corrected else ""})
-        counts = {
-            name: memory.counts("1", f"{each} AND {HAS_RIGHTS}", query).get(1, 0) for name, each in _SHELVES.items()
-        }
+        found = {name: memory.count(f"{each} AND {HAS_RIGHTS}", query, _COUNTED + 1) for name, each in _SHELVES.items()}
+        counts = {name: f"{_COUNTED}+" if count > _COUNTED else count for name, count in found.items()}
         context = {"entries": entries, "counts": counts, "all_allowed": ledger.is_on(memory.db, "allowed")}
     older = offset + _PAGE if len(rows) > _PAGE else None
     return show(request, actor, "knowledge/memory.html", context | {"shelf": shelf, "words": query, "older": older})

@@ -11,8 +11,8 @@ from ocxweb.tools.registry import tool
 
 from . import recall, verbs
 from .access import GIVEN, IN_SCOPE, MAY_GO_OUT, REACHABLE, SERVED, ContextArgument, Reader
-from .ledger import KNOWLEDGE, UNCONFIRMED
-from .recall import WAITING, Item, Memory
+from .ledger import KNOWLEDGE, UNCONFIRMED, WAITING
+from .recall import Item, Memory
 from .statements import Visibility
 
 _IN_ANY_CASE = BeforeValidator(lambda word: plain_name(word) if isinstance(word, str) else word)

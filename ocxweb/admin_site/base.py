@@ -73,6 +73,7 @@ class Section(admin.ModelAdmin):  # type: ignore[type-arg]
 class MirroredSection(Section):
     ordering: ClassVar[Any] = ("-pk",)
     list_filter: ClassVar[Any] = ()
+    list_per_page = 50
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         return super().get_queryset(request).filter(project__in=administered(request))
