@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import BinaryIO, Self
 
 from django.utils.html import escape
@@ -75,12 +76,16 @@ def read(log: BinaryIO, offset: int, style: Style) -> Part:
     return Part(start - offset, lines, _html(data[whole:], style)[0], start + whole, style, size)
 
 
+_after = lru_cache(256)(Style.after)
+
+
+@lru_cache(8)  # those who watch a fast log all get the same end of it
 def _html(data: bytes, style: Style) -> tuple[SafeString, Style]:
     text = "\n".join(shown_lines(data.decode(errors="replace")))
     html = []
     for index, piece in enumerate(_SGR.split(text)):
         if index % 2:
-            style = style.after(piece)
+            style = _after(style, piece)
         elif shown := escape(CONTROL.sub("\ufffd", ESCAPE.sub("", piece))):
             html.append(f'<span class="{style}">{shown}</span>' if str(style) else shown)
     return mark_safe("".join(html)), style

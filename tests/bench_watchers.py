@@ -52,6 +52,7 @@ def _get(connection, path, headers):
 
 
 def _follow_log(port, headers, text, over):
+    over.wait(random.random() / 2)
     updated = [time.monotonic()]
     with closing(HTTPConnection("127.0.0.1", port)) as connection:
         while not over.wait(0.5):
