@@ -4,7 +4,6 @@ from contextlib import contextmanager
 
 import pytest
 from django.db import connection
-from django.test.utils import CaptureQueriesContext
 
 from ocxweb.fossil.repository import Repository
 from ocxweb.mirror import sync
@@ -36,12 +35,24 @@ def steps_of(db):
         db.set_progress_handler(None, 0)
 
 
+@contextmanager
+def recorded():
+    queries = []
+
+    def record(execute, sql, parameters, *rest):
+        queries.append((sql, parameters))
+        return execute(sql, parameters, *rest)
+
+    with connection.execute_wrapper(record):
+        yield queries
+
+
 def scans(queries):
     """Those that read many more rows than they give. Reading every run takes five steps or more for each."""
     found = []
-    for sql in {each["sql"] for each in queries if each["sql"].startswith("SELECT")}:
-        with steps_of(connection.connection) as steps:
-            rows = connection.connection.execute(sql).fetchall()
+    for sql, parameters in {(sql, tuple(parameters)) for sql, parameters in queries if sql.startswith("SELECT")}:
+        with steps_of(connection.connection) as steps, connection.cursor() as cursor:
+            rows = cursor.execute(sql, parameters).fetchall()
         if 100 * len(steps) > 4 * _RUNS + 150 * len(rows):
             found.append(f"{len(steps)}00 steps: {sql[sql.index(' FROM ') :]}")
     return found
@@ -52,13 +63,13 @@ def test_a_long_history_is_mirrored_in_few_queries_and_then_scanned_by_nothing(l
     assert Run.objects.filter(state="ended", node="local").exclude(started=None).count() == _RUNS
     assert not Finding.objects.exists()
     assert not Outgoing.objects.exists()
-    assert scans([{"sql": str(Post.objects.filter(mimetype=0).values("pk").query)}])
+    assert scans([Post.objects.filter(mimetype="none").query.sql_with_params()])
 
     addresses = bench_pages.addresses("large", lambda path: api.get(path).json())
     repo.pattern("each", command=["true"], on=["trunk"])
     large.sync()
     browser.get(addresses["/memory/"])  # builds the index
-    with CaptureQueriesContext(connection) as queries:
+    with recorded() as queries:
         for path in addresses.values():
             assert (api if path.startswith("/api/") else browser).get(path).status_code == 200
         repo.ask(pattern="test")
@@ -68,10 +79,10 @@ def test_a_long_history_is_mirrored_in_few_queries_and_then_scanned_by_nothing(l
             large.carry_out()
         large.sweep()
     # The admin site counts its rows. A filter that no index serves stops at a page's worth.
-    assert not scans(each for each in queries if "COUNT(*)" not in each["sql"] and " LIKE " not in each["sql"])
+    assert not scans(each for each in queries if "COUNT(*)" not in each[0] and " LIKE " not in each[0])
 
     live = mirror()
-    with CaptureQueriesContext(connection) as queries:
+    with recorded() as queries:
         sync.rebuild(large.project)
     assert len(queries) < Receipt.objects.count() / 3
     assert mirror() == live
