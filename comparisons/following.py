@@ -57,15 +57,8 @@ def shunned(sender: Project, artifact: Artifact, **_: object) -> None:
 
 
 def _request(arrival: Arrival, found: Message) -> None:
-    artifact = arrival.artifact
     row = Comparison(
-        project=arrival.project,
-        hash=artifact.hash,
-        position=artifact.position,
-        thread=arrival.place.id,
-        on_ticket=arrival.place.on_ticket,
-        asker=artifact.sender,
-        asked_at=artifact.heard_at,
+        **arrival.as_request(),
         fields={},
         denied=not arrival.sender.role.develops,
     )

@@ -12,7 +12,7 @@ from ocxweb.mirror.models import Ticket
 from ocxweb.protocol import output, pages
 from ocxweb.protocol.messages import Protect
 from ocxweb.protocol.words import plain_name
-from ocxweb.web.pages import live, project_page, show, warning_of_failure
+from ocxweb.web.pages import live, project_page, show, warning_of_failure, whole_number
 from patterns.models import Pattern
 from runs import branches, logs, taking
 from runs.models import Run
@@ -104,7 +104,7 @@ def from_ticket(request: HttpRequest, actor: Actor) -> HttpResponse:
 def compare(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     found, repeat = _task(actor, name), request.POST.get("repeat", "").strip() or "1"
     with warning_of_failure(request):
-        count = int(repeat) if repeat.isdecimal() and len(repeat) < 9 else 0
+        count = whole_number(repeat)
         return redirect(verbs.compare(actor, found.name, request.POST.getlist("patterns"), count))
     return redirect(found)
 

@@ -112,7 +112,8 @@ def change(make: Callable[Arguments, object]) -> Callable[Arguments, int]:
     def run(*arguments: Any) -> int:
         connection, counts = connections[DEFAULT_DB_ALIAS], []
         values: list[Any] = []
-        shape = _shape(list(arguments), values) if _suits(arguments) else None
+        # Django's log of queries would try to print the blanks.
+        shape = _shape(list(arguments), values) if _suits(arguments) and not connection.queries_logged else None
         if shape in compiled:
             sql, parameters = compiled[shape]
             with connection.cursor() as cursor:

@@ -72,16 +72,10 @@ def _request(arrival: Arrival, found: Message) -> None:
     name = plain_name(str(found.fields.get("app") or "")).removeprefix("app/").strip()[:200]
     app = App.named(arrival.project.name, name)
     request = Request(
-        project=arrival.project,
-        hash=artifact.hash,
-        position=artifact.position,
+        **arrival.as_request(),
         kind=found.kind,
         app=name,
-        thread=arrival.place.id,
-        on_ticket=arrival.place.on_ticket,
-        asker=artifact.sender,
         role=artifact.role,
-        asked_at=artifact.heard_at,
         app_version=app.version if app else "",
         denied=not (sender.role.develops or sender.is_server or (app and app.accepts(sender))),
     )

@@ -76,16 +76,10 @@ def _explain(arrival: Arrival, cause: str) -> None:
 def _request(arrival: Arrival, message: Message) -> None:
     project, artifact = arrival.project, arrival.artifact
     run = Run(
-        project=project,
+        **arrival.as_request(),
         key=Run.key_of(project.name, artifact.hash),
-        hash=artifact.hash,
-        position=artifact.position,
-        thread=arrival.place.id,
-        on_ticket=arrival.place.on_ticket,
-        asker=artifact.sender,
         sent_by=artifact.sender,
         role=artifact.role,
-        asked_at=artifact.heard_at,
         request=message.fields,
         pattern=planning.pattern_named(message.fields),
     )

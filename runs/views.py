@@ -13,7 +13,7 @@ from ocxweb.accounts.people import Actor
 from ocxweb.errors import OcxError, status_of
 from ocxweb.protocol import finder
 from ocxweb.protocol.words import Outcome, State
-from ocxweb.web.pages import is_poll, live, project_page, show, warning_of_failure
+from ocxweb.web.pages import is_poll, live, project_page, show, warning_of_failure, whole_number
 from patterns.models import Pattern
 
 from . import branches, logs, replying, taking, terminal, verbs
@@ -107,9 +107,7 @@ def log_context(run: Run, offset: int = 0, style: str = "") -> dict[str, object]
 def log_part(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
     found = verbs.find_with_output(actor, run)
     typed = request.GET.get("offset", "")
-    context = log_context(
-        found, int(typed) if typed.isdecimal() and len(typed) < 19 else 0, request.GET.get("style", "")
-    )
+    context = log_context(found, whole_number(typed), request.GET.get("style", ""))
     part = context.get("part")
     if isinstance(part, terminal.Part) and found.state != State.ENDED and str(part.size) == request.GET.get("size"):
         return HttpResponse(status=204)

@@ -10,7 +10,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from ocxweb.accounts.people import Actor
-from ocxweb.web.pages import project_page, show, warning_of_failure
+from ocxweb.web.pages import project_page, show, warning_of_failure, whole_number
 
 from . import ledger, recall, verbs
 from .access import HAS_RIGHTS, Reader
@@ -39,7 +39,7 @@ _DONE = {
 def review(request: HttpRequest, actor: Actor) -> HttpResponse:
     verbs.check_reviewer(actor)
     shelf, query, typed = (request.GET.get(name, "") for name in ("shelf", "q", "offset"))
-    shelf, offset = shelf if shelf in _SHELVES else "waiting", int(typed) if typed.isdecimal() and len(typed) < 9 else 0
+    shelf, offset = shelf if shelf in _SHELVES else "waiting", whole_number(typed)
     with recall.opened(Reader.of(actor)) as memory:
         rows = memory.rows(f"{_SHELVES[shelf]} AND {HAS_RIGHTS}", query, _PAGE + 1, offset)
         entries = []

@@ -60,6 +60,13 @@ class Arrival:
         """It came before the repository was attached."""
         return self.artifact.receipt.number <= self.project.attached_at
 
+    def as_request(self) -> dict[str, Any]:
+        """The fields that every kind of request's row has."""
+        artifact, place = self.artifact, self.place
+        where = {"project": self.project, "thread": place.id, "on_ticket": place.on_ticket}
+        asked = {"asker": artifact.sender, "asked_at": artifact.heard_at}
+        return where | asked | {"hash": artifact.hash, "position": artifact.position}
+
     def forgery(self) -> str:
         """If the artifact names another author than its receipt, records that and returns it in words."""
         artifact = self.artifact

@@ -30,6 +30,11 @@ def is_poll(request: HttpRequest) -> bool:
     return bool(getattr(request, "htmx", False))
 
 
+def whole_number(typed: str) -> int:
+    """Or 0, if it is none that a database could hold."""
+    return int(typed) if typed.isdecimal() and len(typed) < 19 else 0
+
+
 def project_page(view: View) -> View:
     """Gives the view an Actor in place of the project's name. With no name it is the home project."""
 

@@ -66,3 +66,9 @@ def test_a_run_compiles_no_query_once_another_has_gone_before_it(repo, server, m
     run = repo.ask(pattern="empty")
     server.carry_out()
     assert (repo.kinds(run), compiled) == (["started", "ended"], [])
+
+
+def test_a_change_works_while_queries_are_logged(pulses, django_assert_num_queries):
+    move = prepared.change(lambda before: Pulse.objects.filter(at__lt=before).update(since=NOON))
+    with django_assert_num_queries(2):
+        assert [move(pulses[3].at), move(pulses[1].at)] == [3, 1]
