@@ -28,6 +28,8 @@ _OWN_ETC = {
     "group": "ocx:x:1000:\nnogroup:x:65534:\n",
     "hosts": "127.0.0.1 localhost ocx\n::1 localhost\n",
 }
+_UNATTENDED = "unattended"
+"""In the workspace's root, while a process of its container may be alive. It spares most runs a search."""
 _RLIMITS = {resource.RLIMIT_CORE: "core", resource.RLIMIT_FSIZE: "fsize", resource.RLIMIT_NPROC: "nproc"}
 
 
@@ -112,6 +114,27 @@ def _prelude(job: Job) -> list[str]:
     return [*words, "--"]
 
 
+def _mark(workspace: Workspace) -> str:
+    return f"OCX_CONTAINER_{workspace.root.name}"
+
+
+def end_strays(workspace: Workspace) -> None:
+    """A container dies with its parent only once it is set up. One whose parent died before that hangs, or runs on."""
+    if not os.path.exists(workspace.root / _UNATTENDED):  # noqa: PTH110 (it answers False where it may not look)
+        return
+    mark, ours = _mark(workspace), (os.geteuid(), payload_owner())
+
+    def is_stray(process: psutil.Process) -> bool:
+        with suppress(psutil.Error):
+            return mark in process.cmdline() and process.uids().real in ours
+        return False
+
+    while strays := list(filter(is_stray, psutil.process_iter())):
+        for stray in strays:
+            with suppress(psutil.NoSuchProcess):
+                stray.kill()
+
+
 class Bubblewrap:
     own_processes = 2
 
@@ -125,6 +148,8 @@ class Bubblewrap:
         self._job, self._options, self._holds = job, _options(job.workspace, env, job.hidden), ExitStack()
 
     def launch(self, streams: Sequence[IO[bytes]], cgroup_files: list[Path]) -> psutil.Process | None:
+        workspace = self._job.workspace
+        (workspace.root / _UNATTENDED).touch()
         with ExitStack() as theirs:
             self._status, status_out = pipe(self._holds, theirs)
             waiting, self._gate = pipe(theirs, self._holds)
@@ -132,10 +157,11 @@ class Bubblewrap:
             options = theirs.enter_context(os.fdopen(os.memfd_create("options"), "w+b"))
             options.write(b"".join(os.fsencode(word) + b"\0" for word in self._options))
             options.seek(0)
-            words = ["--args", str(options.fileno()), "--json-status-fd", str(status_out.fileno())]
+            words = ["--unsetenv", _mark(workspace)]  # only so that its command line tells whose it is
+            words += ["--args", str(options.fileno()), "--json-status-fd", str(status_out.fileno())]
             words += ["--block-fd", str(waiting.fileno()), "--", *_prelude(self._job), *self._job.command]
             self._process = subprocess.Popen(
-                [*_launcher(self._job.workspace, cgroup_files), *words],
+                [*_launcher(workspace, cgroup_files), *words],
                 stdin=streams[0],
                 stdout=streams[1],
                 stderr=streams[2],
@@ -146,6 +172,7 @@ class Bubblewrap:
             )
         with suppress(ValueError, KeyError, psutil.Error):  # bubblewrap failed, or is already done
             return psutil.Process(json.loads(self._status.readline())["child-pid"])
+        end_strays(workspace)
         return None
 
     def release(self) -> None:
@@ -158,4 +185,5 @@ class Bubblewrap:
         with self._holds:
             self._process.kill()
             self._process.wait()
+            (self._job.workspace.root / _UNATTENDED).unlink(missing_ok=True)
             return next((said["exit-code"] for said in map(json.loads, self._status) if "exit-code" in said), None)

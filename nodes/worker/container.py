@@ -17,7 +17,7 @@ from ocxweb.errors import OcxError
 from ocxweb.protocol.shapes import Limits
 
 from . import cgroups, oci
-from .bubblewrap import Bubblewrap
+from .bubblewrap import Bubblewrap, end_strays
 from .dialer import Dialer
 from .meter import Meter, members
 from .sandbox import Job, Sandbox
@@ -210,6 +210,7 @@ class Container:
 
 def clean_up(workspace: Workspace) -> None:
     """Safe to repeat, and to call for a slot that died."""
+    end_strays(workspace)
     oci.remove(workspace)
     cgroups.Groups(workspace.root.name).remove()
     workspace.remove()

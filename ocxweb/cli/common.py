@@ -45,7 +45,8 @@ def set_up_django(*, migrate: bool = False, needs_project: bool = True) -> None:
     try:
         connection.ensure_connection()
     except OperationalError as error:
-        raise OcxError(f"The database does not answer. Check DATABASE_URL. {' '.join(str(error).split())}") from error
+        what = "the data folder's disk" if connection.vendor == "sqlite" else "DATABASE_URL"
+        raise OcxError(f"The database does not answer. Check {what}. {' '.join(str(error).split())}") from error
     if migrate:
         from django.core.management import call_command
 

@@ -6,6 +6,7 @@ import secrets
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -17,8 +18,8 @@ from nodes.worker.workspace import Workspace, payload_owner
 from ocxweb import folders
 from ocxweb.errors import OcxError
 from ocxweb.protocol.shapes import Limits
-from tests.support import services
-from tests.support.stack import marker, sleepers
+from tests.support import services, wait_for
+from tests.support.stack import is_alive, marker, sleepers
 
 
 @pytest.fixture(params=["as the host allows", "without cgroups"])
@@ -58,6 +59,22 @@ def run(script, hidden=(), image=None, stop=lambda _: "", env=None, **limits):
         clean_up(workspace)
         assert not workspace.root.exists()
         assert not any((parent / f"ocx-{workspace.root.name}").exists() for parent in cgroups.parents().values())
+
+
+@pytest.mark.usefixtures("_either_way")
+def test_a_container_whose_parent_died_while_it_was_set_up_is_cleaned_up():
+    workspace = Workspace(folders.scratch() / secrets.token_hex(16))
+    workspace.create()
+    container = Container(workspace, ["sleep", marker()], {}, Limits())
+    with ExitStack() as pipes:
+        pipes.callback(container._sandbox.finish)
+        container._launch(pipes, [io.BytesIO()])
+        init = container._init
+        init.parent().kill()
+        wait_for(lambda: container._sandbox._process.poll())
+        assert is_alive(init)
+        clean_up(workspace)
+        wait_for(lambda: not is_alive(init), "its end", 10)
 
 
 HOG = "python3 -c 'import time; a = b\"x\" * (40 << 20); time.sleep(900)' &"
