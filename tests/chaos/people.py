@@ -43,7 +43,7 @@ def define(repo):
     for name, script in _PROGRAMS.items():
         command = ["sh", "-c", _MARK.format(script), "chaos-run"]
         repo.pattern(name, command=command, homes=["marks"], **({} if name == "files" else {"checkout": False}))
-    repo.pattern("build", command=["sh", "-c", _MARK.format("true")], homes=["marks"])
+    repo.pattern("build", command=["sh", "-c", _MARK.format("true"), "chaos-run"], homes=["marks"])
     repo.app("site", serve="service", command=["python3", "server.py"], build="build")
 
 
