@@ -11,6 +11,12 @@ from ocxweb.fossil.repository import Repository
 
 from .wire import Source
 
+# A pull that failed still exits with 0. Not every warning is a failure: a clock that is wrong gets one too.
+_FAILURE = re.compile(
+    rb"(Error: |server says: [45]|server replies with HTML|server did not reply|response truncated)[^\r\n]*"
+    rb"|received: 0 +(remote|ip):"
+)
+
 
 class Clone:
     def __init__(self, folder: Path, source: Source, token: str = "") -> None:
@@ -40,8 +46,9 @@ class Clone:
         # `--args -` keeps the password and the token off the command line.
         hidden = [f"{url}/", *(["--httpauth", f"node:{self._token}"] if self._token else [])]
         stdin = "".join(f"{word}\n" for word in hidden).encode()
-        output = program.run(verb, "--args", "-", *arguments, "--once", home=self.path.parent, stdin=stdin)
-        # A pull that failed still exits with 0.
-        if failure := re.search(rb"Error: [^\r\n]*|received: 0 +(remote|ip):", output):
-            said = failure[0].decode(errors="replace") if failure[0].startswith(b"Error") else "no answer"
+        output = program.run(
+            verb, "--args", "-", *arguments, "--once", home=self.path.parent, stdin=stdin, warnings=True
+        )
+        if failure := _FAILURE.search(output):
+            said = "no answer" if failure[0].startswith(b"received") else failure[0].decode(errors="replace")
             raise OcxError(f"`fossil {verb}` from {source.url} failed: {said}")

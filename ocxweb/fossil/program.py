@@ -27,7 +27,8 @@ def environment(home: Path) -> dict[str, str]:
     }
 
 
-def run(*arguments: str | Path, home: Path, stdin: bytes = b"", seconds: float = 3600) -> bytes:
+def run(*arguments: str | Path, home: Path, stdin: bytes = b"", seconds: float = 3600, warnings: bool = False) -> bytes:
+    """Returns its output, and with `warnings` those too."""
     settings = home / ".fossil"
     if not settings.exists():
         # Fossil makes this file on first use, and of two that start together, one fails.
@@ -35,10 +36,11 @@ def run(*arguments: str | Path, home: Path, stdin: bytes = b"", seconds: float =
             _run(("all", "list"), aside, b"", seconds)
             os.link(aside / settings.name, settings)
     with doorway.turn(home, alone=False) if arguments[0] == "http" else nullcontext():
-        return _run(arguments, home, stdin, seconds)
+        output, warned = _run(arguments, home, stdin, seconds)
+    return output + warned if warnings else output
 
 
-def _run(arguments: tuple[str | Path, ...], home: Path, stdin: bytes, seconds: float) -> bytes:
+def _run(arguments: tuple[str | Path, ...], home: Path, stdin: bytes, seconds: float) -> tuple[bytes, bytes]:
     try:
         # With no controlling terminal, Fossil reads a password from standard input.
         done = subprocess.run(
@@ -60,4 +62,4 @@ def _run(arguments: tuple[str | Path, ...], home: Path, stdin: bytes, seconds: f
         told = b" ".join([*re.findall(rb"Error: .*", done.stdout), done.stderr]).strip() or done.stdout
         said = " ".join(told.decode(errors="replace").split())[-400:]
         raise (Busy if "is locked" in said else OcxError)(f"`fossil {arguments[0]}` failed: {said}")
-    return done.stdout
+    return done.stdout, done.stderr

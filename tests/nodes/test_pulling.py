@@ -1,0 +1,36 @@
+"""A pull that broke off is not taken for a whole one, after which a run would be refused for a missing file."""
+
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from nodes.worker.clones import Clone
+from nodes.worker.wire import Source
+from ocxweb.errors import OcxError
+
+_OK = b"HTTP/1.0 200 OK\r\nContent-Type: application/x-fossil\r\nContent-Length: "
+ANSWERS = {
+    "503": b"HTTP/1.0 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n",
+    "truncated": _OK + b"500\r\n\r\nab",
+    "HTML": _OK + b"9\r\n\r\n<p>bad</p",
+}
+
+
+@pytest.mark.parametrize("said", ANSWERS)
+def test_a_pull_that_broke_off_fails(each_fossil, repo, said):
+    repo.grant("ocx", "s")  # as in a clone
+
+    def answer():
+        with listener.accept()[0] as connection:
+            connection.sendall(ANSWERS[said])
+            connection.shutdown(socket.SHUT_WR)
+            while connection.recv(1 << 16):
+                pass
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as threads:
+        listener.settimeout(30)
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        threads.submit(answer)
+        with pytest.raises(OcxError, match=said):
+            Clone(repo.home, Source(project="demo", code="demo", url=url, login="a", password="b")).update()
