@@ -1,14 +1,12 @@
 """Copy an app's data folder out and back in. It is done in a container: the app chooses what its links lead to."""
 
 import io
-import secrets
 from pathlib import Path
 from typing import IO
 
-from nodes.worker import probe
-from nodes.worker.container import Container, clean_up
-from nodes.worker.workspace import Workspace
-from ocxweb import folders, site
+from nodes.worker import passing, probe
+from nodes.worker.container import Container
+from ocxweb import site
 from ocxweb.errors import OcxError
 from ocxweb.protocol.shapes import Limits
 
@@ -27,14 +25,10 @@ def unpack(folder: Path, tar: IO[bytes]) -> None:
 
 
 def _run(folder: Path, command: list[str], stdin: IO[bytes], stdout: IO[bytes]) -> str:
-    workspace, errors = Workspace(folders.scratch() / secrets.token_hex(16), lasting={"/data": folder}), io.BytesIO()
-    limits = Limits(seconds=_ANY, disk_mb=_ANY, output_mb=_ANY)
-    try:
-        workspace.create()
+    limits, errors = Limits(seconds=_ANY, disk_mb=_ANY, output_mb=_ANY), io.BytesIO()
+    with passing.workspace({"/data": folder}) as workspace:
         container = Container(workspace, command, {}, limits, site.private_paths(), probe.sandbox_for(None))
         exit = container.run(stdin, stdout, str, errors=errors, pace=100)
-    finally:
-        clean_up(workspace)
     said = errors.getvalue().decode(errors="replace").strip()[-2000:]
     if exit.code != 0:
         raise OcxError(f"The data in {folder} cannot be copied. {exit.cause(limits)} {said}")

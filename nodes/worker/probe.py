@@ -2,7 +2,6 @@
 
 import io
 import os
-import secrets
 import shutil
 from collections.abc import Callable
 from functools import partial
@@ -12,12 +11,11 @@ from ocxweb import folders
 from ocxweb.errors import OcxError
 from ocxweb.protocol.shapes import Limits
 
-from . import engines, oci
+from . import engines, oci, passing
 from .bubblewrap import Bubblewrap
-from .container import Container, clean_up
+from .container import Container
 from .engines import Engine
 from .sandbox import Job, Sandbox
-from .workspace import Workspace
 
 _SWITCHES = {
     "kernel/apparmor_restrict_unprivileged_userns": (
@@ -54,12 +52,9 @@ def problem() -> str:
 
 
 def _complaint(command: list[str], sandbox: Callable[[Job], Sandbox]) -> str:
-    workspace, log = Workspace(folders.scratch() / secrets.token_hex(16)), io.BytesIO()
-    try:
-        workspace.create()
+    log = io.BytesIO()
+    with passing.workspace() as workspace:
         exit = Container(workspace, command, {}, Limits(seconds=30), sandbox=sandbox).run(io.BytesIO(), log, str)
-    finally:
-        clean_up(workspace)
     return "" if exit.code == 0 else engines.last_words(log.getvalue()) or "it said nothing"
 
 

@@ -74,7 +74,7 @@ def processes(found, allowed=lambda words: False):
 
 def files(scratch, folders):
     """Workspaces, a node's records of runs, and drafts."""
-    left = [path for path in scratch.glob("*/*") if re.fullmatch(r"[0-9a-f]{32}.*|app-.*", path.name)]
+    left = [path for path in scratch.glob("*/*") if re.fullmatch(r"[0-9a-f]{32}.*|app-.*|.*-draft-.*", path.name)]
     for folder in folders:
         left += folder.glob("nodes/*/runs/*")
         left += [path for path in folder.rglob("*") if re.fullmatch(r"tmp.*|.*\.draft.*|\..*[0-9a-f]{8}.*", path.name)]

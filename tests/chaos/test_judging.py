@@ -75,7 +75,14 @@ def test_releases(seen, wrong):
 
 
 @pytest.mark.parametrize(
-    "left", [f"scratch/x/{'a' * 32}", "scratch/x/app-1", "data/nodes/a/runs/1", f"data/x/.ocx-draft-{'a' * 16}"]
+    "left",
+    [
+        f"scratch/x/{'a' * 32}",
+        "scratch/x/app-1",
+        "scratch/x/passing.ocx-draft-1",
+        "data/nodes/a/runs/1",
+        f"data/x/.ocx-draft-{'a' * 16}",
+    ],
 )
 def test_leftover_files(tmp_path, left):
     for path in (left, "scratch/x/ext", "data/nodes/b/runs"):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from nodes.worker import cgroups, engines, probe
+from nodes.worker import cgroups, engines, passing, probe
 from nodes.worker.container import Container, clean_up
 from nodes.worker.workspace import Workspace, payload_owner
 from ocxweb import folders
@@ -75,6 +75,18 @@ def test_a_container_whose_parent_died_while_it_was_set_up_is_cleaned_up():
         assert is_alive(init)
         clean_up(workspace)
         wait_for(lambda: not is_alive(init), "its end", 10)
+
+
+def test_the_workspace_of_a_killed_probe_goes_with_the_next_and_a_live_one_stays():
+    holds = "from nodes.worker import passing\nwith passing.workspace() as w: print(w.root, flush=True); input()"
+    with subprocess.Popen([sys.executable, "-c", holds], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        theirs = Path(other.stdout.readline().decode().strip())
+        with passing.workspace():
+            assert theirs.exists()
+        other.kill()
+    with passing.workspace() as ours:
+        assert (theirs.exists(), ours.src.exists()) == (False, True)
+    assert not ours.root.exists()
 
 
 HOG = "python3 -c 'import time; a = b\"x\" * (40 << 20); time.sleep(900)' &"

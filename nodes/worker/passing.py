@@ -1,0 +1,30 @@
+"""Workspaces that no record names, such as a probe's. The next one cleans up those whose process was killed."""
+
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ocxweb import drafts, folders
+
+from .container import clean_up
+from .workspace import Workspace
+
+_PREFIX = "passing"
+
+
+@contextmanager
+def workspace(lasting: dict[str, Path] | None = None) -> Iterator[Workspace]:
+    """It is named after a draft, which is there for as long as its process is."""
+    scratch = folders.scratch()
+    with drafts.within(scratch) as draft:
+        for root in scratch.glob(f"{_PREFIX}.*"):
+            if not (scratch / root.name.removeprefix(_PREFIX)).exists():
+                with suppress(OSError, subprocess.CalledProcessError):  # another process is at it too
+                    clean_up(Workspace(root))
+        made = Workspace(scratch / (_PREFIX + draft.name), lasting=lasting)
+        try:
+            made.create()
+            yield made
+        finally:
+            clean_up(made)
