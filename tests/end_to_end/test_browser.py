@@ -61,7 +61,10 @@ def test_run_start_stop_and_run_again(stack, browser, javascript):
         page.get_by_role("button", name="Stop").click()
         assert stack.ended(run)["outcome"] == "stopped"
         if not javascript:
-            page.reload()
+            wait_for(lambda: stack.query("SELECT 1 FROM runs_run WHERE hash = ? AND state = 'ended'", run))
+            page.close()  # it may still be loading the answer to Stop
+            page = context.new_page()
+            page.goto(f"{stack.url}/projects/demo/runs/{run}/")
         page.get_by_role("button", name="Run again").click()
         expect(page.locator("#state")).to_contain_text("waiting")
         assert run not in page.url
