@@ -40,8 +40,14 @@ def _stays_inside(path: str) -> bool:
 
 
 def without(prefix: str) -> AfterValidator:
-    """Leaves a lone prefix as it is: whatever was read once must be read again."""
-    return AfterValidator(lambda name: name.removeprefix(prefix).strip() or name)
+    """Takes it off as often as it stands, but leaves a lone one: whatever was read once must read the same again."""
+
+    def bare(name: str) -> str:
+        while name.startswith(prefix) and (rest := name.removeprefix(prefix).strip()):
+            name = rest
+        return name
+
+    return AfterValidator(bare)
 
 
 def host_and_port(typed: str) -> tuple[str, int | None]:

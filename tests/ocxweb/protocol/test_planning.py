@@ -110,3 +110,8 @@ def test_a_broken_page_names_its_fault(text, fault):
 def test_what_a_node_offers(node, offers):
     assert planning.offers("a", Node.read(node), plan({}, labels=["GPU"])) == offers
     assert not planning.offers("a", Node.read(node), plan({"node": "b"}))
+
+
+@pytest.mark.parametrize(("typed", "name"), [("run/run/a", "a"), ("run/ run/ a", "a"), ("run/run/", "run/")])
+def test_a_name_reads_the_same_however_often_its_prefix_was_typed(typed, name):
+    assert [planning.pattern_named({"pattern": each}) for each in (typed, name)] == [name, name]
