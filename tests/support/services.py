@@ -8,7 +8,7 @@ import signal
 import subprocess
 import tarfile
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -116,7 +116,8 @@ def podman():
             call_podman(env, "import", "--change=ENV FROM_IMAGE=yes", folder / "image.tar", BUSYBOX)
             yield env
         finally:
-            call_podman(env, "unshare", "rm", "-rf", folder / "containers")
+            with suppress(subprocess.CalledProcessError):  # Podman's own clean-up may still be at work in the store
+                call_podman(env, "unshare", "rm", "-rf", folder / "containers")
             for pause in runtime.rglob("pause.pid"):
                 psutil.Process(int(pause.read_text())).kill()
 
