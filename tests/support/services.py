@@ -28,7 +28,7 @@ def program(name):
 @contextmanager
 def open_folder(owner=65534):
     """One that a server can reach after it has given up root."""
-    with tempfile.TemporaryDirectory(prefix="ocx-", dir="/var/tmp") as name:
+    with tempfile.TemporaryDirectory(prefix="ocx-", dir="/var/tmp", ignore_cleanup_errors=True) as name:
         os.chown(name, owner, owner) if _IS_ROOT else None
         Path(name).chmod(0o755)
         yield Path(name)
