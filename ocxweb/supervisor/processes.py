@@ -4,7 +4,6 @@ import ctypes
 import os
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,9 +13,9 @@ from typing import IO
 import psutil
 
 from .parts import Part
+from .restarting import Restarts
 
 _SET_CHILD_SUBREAPER = 36
-_STEADY_SECONDS = 10
 _STOP_SECONDS = 20
 
 Stream = IO[bytes] | int | None
@@ -25,10 +24,8 @@ Stream = IO[bytes] | int | None
 @dataclass
 class _Child:
     part: Part
+    restarts: Restarts
     process: "subprocess.Popen[bytes] | None" = None
-    since: float = 0
-    """When it started or, while it is down, when it may start again."""
-    failures: int = 0
 
 
 def spawn(
@@ -53,7 +50,7 @@ class Supervisor:
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
     def keep(self, parts: list[Part]) -> None:
-        self._children += map(_Child, parts)
+        self._children += (_Child(part, Restarts(part.name)) for part in parts)
 
     def replace(self, part: Part) -> None:
         """Starts it afresh, if its command has changed."""
@@ -64,7 +61,7 @@ class Supervisor:
             if child.process:
                 _kill_group(child.process)
                 child.process.wait()
-            child.part, child.process, child.since = part, None, 0
+            child.part, child.process, child.restarts.since = part, None, 0
 
     def once(self, command: list[str], env: dict[str, str], *streams: Stream) -> "subprocess.Popen[bytes]":
         self._steps = [step for step in self._steps if step.returncode is None]
@@ -72,19 +69,18 @@ class Supervisor:
         return self._steps[-1]
 
     def failing(self) -> list[str]:
-        return [child.part.name for child in self._children if child.failures >= 4]
+        return [child.part.name for child in self._children if child.restarts.failures >= 4]
 
     def tend(self) -> None:
         self._reap()
-        now = time.monotonic()
         for child in self._children:
             if child.process and child.process.returncode is not None:
                 _kill_group(child.process)
-                child.failures = 1 if now - child.since > _STEADY_SECONDS else child.failures + 1
-                print(f"The part {child.part.name} ended ({child.process.returncode}). Restarting it.", file=sys.stderr)
-                child.process, child.since = None, now + min(0.5 * (child.failures - 1), 5)
-            if not child.process and now >= child.since:
-                child.process, child.since = spawn(child.part.command, child.part.env, subprocess.DEVNULL), now
+                child.restarts.ended(child.process.returncode)
+                child.process = None
+            if not child.process and child.restarts.is_due:
+                child.process = spawn(child.part.command, child.part.env, subprocess.DEVNULL)
+                child.restarts.started()
 
     def drop(self, which: Callable[[Part], bool]) -> None:
         """Ends these parts for good."""
