@@ -99,7 +99,7 @@ def _begin(row: Comparison) -> None:
         if row.refusal:
             raise OcxError(row.refusal)
         with row.project.open() as repository:
-            checkin = checkins.resolve(repository, row.settings.get("checkout") or checkins.main_branch(repository))
+            checkin = checkins.resolve(repository, row.settings.get("checkout"))
     except OcxError as error:
         _write(row, row.hash, [Declined(request=row.hash, note=str(error))])
     else:

@@ -54,8 +54,7 @@ class Comparison(Mirrored):
     @classmethod
     def visible_to(cls, actor: Actor) -> models.QuerySet["Comparison"]:
         """The newest first."""
-        kinds = [on_ticket for on_ticket in (False, True) if actor.can(Place("", on_ticket).right)]
-        readable = models.Q(on_ticket__in=kinds) | models.Q(asker=actor.principal)
+        readable = models.Q(on_ticket__in=actor.readable_places) | models.Q(asker=actor.principal)
         return cls.objects.filter(readable, project=actor.project).select_related("project").order_by("-position")
 
     @property

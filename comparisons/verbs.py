@@ -40,8 +40,7 @@ def compare(actor: Actor, task: str, patterns: list[str], repeat: int = 1) -> Co
 
 def task_from(actor: Actor, ticket: str, check: str) -> str:
     """Returns its name. Its prompt is the ticket's title and description."""
-    if not actor.can("a"):
-        raise NotAllowed(f"Only an admin of {actor.project.name} may save a task.")
+    actor.require_admin("save a task")
     found = lookup.by_prefix(Ticket.objects.filter(project=actor.project), "uuid", ticket, "ticket")
     said = [each.text for each in Place(found.uuid, on_ticket=True).entries(actor.project, 10_000) if not each.own]
     description = found.fields.get("comment") or next(iter(said), "")

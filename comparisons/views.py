@@ -6,7 +6,7 @@ from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.errors import OcxError
 from ocxweb.fossil import checkins
 from ocxweb.mirror.models import Ticket
 from ocxweb.protocol import output, pages
@@ -71,7 +71,7 @@ def _unmatched(task: Task) -> list[str]:
     settings = pages.Task.read(task.settings)
     try:
         with task.project.open() as repository:
-            checkin = checkins.resolve(repository, settings.checkout or checkins.main_branch(repository))
+            checkin = checkins.resolve(repository, settings.checkout)
             paths = [file.path for file in checkins.files(repository, checkin)]
     except OcxError:
         return []
@@ -80,8 +80,7 @@ def _unmatched(task: Task) -> list[str]:
 
 @project_page
 def define(request: HttpRequest, actor: Actor, name: str = "") -> HttpResponse:
-    if not actor.can("a"):
-        raise NotAllowed(f"Only an admin of {actor.project.name} may save a task.")
+    actor.require_admin("save a task")
     name = _task(actor, name).name if name else ""
     form = TaskForm(actor.project, name, request.POST if request.method == "POST" else None)
     if form.is_valid():

@@ -39,7 +39,7 @@ def import_(source: str, name: str | None, user: str | None) -> None:
     from .importing import Order
 
     title = found.name if name is None else name
-    plain, is_new = creating.plain_name(title), not creating.is_listed(title)
+    plain, is_new = creating.name_for(title), not creating.is_listed(title)
     if is_first and user:
         raise OcxError(f"No one has an account yet, and the first is {starter.ADMIN}. Leave --user out.")
     if is_first:

@@ -26,7 +26,7 @@ class Order:
 
     @property
     def name(self) -> str:
-        return creating.plain_name(self.title)
+        return creating.name_for(self.title)
 
 
 def check(order: Order) -> None:

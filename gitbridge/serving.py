@@ -1,13 +1,11 @@
 """`git clone` and `git fetch` over HTTP. Git shows a refusal's text if it is plain."""
 
-import base64
 import re
 import subprocess
 import tempfile
 import threading
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
@@ -17,6 +15,7 @@ from ocxweb.accounts import people, tokens
 from ocxweb.errors import NotAllowed, OcxError, status_of
 from ocxweb.mirror.models import Project
 from ocxweb.protocol.words import plain_name
+from ocxweb.web.pages import body_of
 
 from . import exporting, git
 
@@ -51,32 +50,19 @@ def _refusal(text: str, status: int, headers: dict[str, str]) -> HttpResponse:
 
 def _readable(request: HttpRequest, name: str) -> Project:
     """A visitor is asked for a token whether or not the project exists."""
-    if not (token := _token(request)):
-        project = next((each for each in Project.attached() if each.name == name), None)
+    if not (token := tokens.presented(request, or_basic=True)):
+        project = Project.named(name)
         if not project or not people.actor(project, "nobody").can("g"):
             raise tokens.BadToken
         return project
-    as_bearer = HttpRequest()
-    as_bearer.META["HTTP_AUTHORIZATION"] = f"Bearer {token}"
-    actor = tokens.caller_of(as_bearer)[0].actor(name)
+    actor = tokens.caller_of(token)[0].actor(name)
     if not actor.can("g"):
         raise NotAllowed(f"{actor.login} may not clone {name}. An admin can grant the capability g in Fossil.")
     return actor.project
 
 
-def _token(request: HttpRequest) -> str:
-    scheme, _, given = request.headers.get("Authorization", "").strip().partition(" ")
-    if scheme.lower() == "basic":
-        with suppress(ValueError):
-            user, _, password = base64.b64decode(given).decode().partition(":")
-            return password.strip() or user
-    return given
-
-
 def _body(request: HttpRequest) -> bytes:
-    # Git sends a long request in chunks, and Django reads nothing where there is no length.
-    is_chunked = "chunked" in request.headers.get("Transfer-Encoding", "").lower()
-    body: bytes = (request.META["wsgi.input"] if is_chunked else request).read(_LARGEST_REQUEST)
+    body = body_of(request, _LARGEST_REQUEST)
     if len(body) < _LARGEST_REQUEST and "gzip" in request.headers.get("Content-Encoding", ""):
         try:
             body = zlib.decompressobj(wbits=31).decompress(body, _LARGEST_REQUEST)

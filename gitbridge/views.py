@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from django import forms
-from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.views.decorators.debug import sensitive_post_parameters
@@ -16,7 +15,7 @@ from ocxweb.accounts.people import Actor
 from ocxweb.errors import NotAllowed, OcxError
 from ocxweb.mirror import creating
 from ocxweb.mirror.models import Project
-from ocxweb.web.pages import live, project_page, public_url, show
+from ocxweb.web.pages import live, project_page, public_url, show, warning_of_failure
 
 from . import jobs, origin, sources
 from .importing import Order
@@ -117,12 +116,10 @@ def update(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     row = _rows(actor).get(name)
     if not row or not row.is_project:
         raise Http404
-    try:
+    with warning_of_failure(request):
         if row.source.is_folder:
             raise OcxError(f"{name} came from a folder. Update it on the server, with `ocx project import`.")
         jobs.start(Order(sources.url(row.source.address), name, actor.login))
-    except OcxError as error:
-        messages.warning(request, str(error))
     return redirect("git-imports")
 
 

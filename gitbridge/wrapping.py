@@ -2,9 +2,10 @@
 
 import re
 
-_LINE = b"#ocx wrapped\n"
+from ocxweb.protocol import output
+
 # Wider than Fossil's parser. A file that has the line already gets another, so that unwrapping is exact.
-_BEGINS = re.compile(rb"(?:#ocx wrapped\n)*(?:[A-Z] |-----BEGIN )")
+_BEGINS = re.compile(rb"(?:%s)*(?:[A-Z] |-----BEGIN )" % re.escape(output.wrap(b"")))
 _CHECKSUM = re.compile(rb"\nZ [0-9a-fA-F]{32}")
 
 
@@ -13,8 +14,8 @@ def _is_shaped(content: bytes) -> bool:
 
 
 def wrap(content: bytes) -> bytes:
-    return _LINE + content if _is_shaped(content) else content
+    return output.wrap(content) if _is_shaped(content) else content
 
 
 def unwrap(content: bytes) -> bytes:
-    return content.removeprefix(_LINE) if _is_shaped(content) else content
+    return output.unwrap(content) if _is_shaped(content) else content

@@ -37,7 +37,7 @@ def _prose(whole: str) -> str:
 
 
 def file_text(content: bytes) -> str:
-    return finder.normalized(storable(content.decode("utf-8-sig", errors="replace")))
+    return finder.normalized(content.decode(errors="replace"))
 
 
 def _take(db: Db, project: Project, artifacts: QuerySet[Artifact]) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from django.db.models import QuerySet
 
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, NotFound, OcxError
+from ocxweb.errors import NotFound, OcxError
 from ocxweb.fossil import artifacts
 from ocxweb.mirror import lookup, sync
 from ocxweb.mirror import pages as mirrored
@@ -61,8 +61,7 @@ def count_waiting(pack: Pack) -> int:
 
 
 def check_admin(actor: Actor) -> None:
-    if not actor.can("a"):
-        raise NotAllowed(f"Only an admin of {actor.project.name} may make a pack, or approve its pages.")
+    actor.require_admin("make a pack, or approve its pages")
 
 
 def version_for(actor: Actor, name: str, title: str, summary: str, versions: dict[str, str]) -> artifacts.WikiPage:

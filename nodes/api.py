@@ -1,29 +1,17 @@
-"""The node API. It is private."""
+"""The calls of the node API. It is private."""
 
-import base64
 import json
 import shutil
-from collections.abc import Callable
-from contextlib import suppress
 from datetime import timedelta
 from functools import partial
-from typing import TypeVar
 
 from django.conf import settings
-from django.db import OperationalError
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
-from django.urls import URLPattern, path
+from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
-from django.utils.crypto import constant_time_compare
-from django.views.decorators.csrf import csrf_exempt
-from django.views.decorators.http import require_http_methods
-from pydantic import ValidationError
 
-from ocxweb import archives, broker, prepared, site
-from ocxweb.accounts import tokens
+from ocxweb import archives, broker, site
 from ocxweb.errors import Busy, NotAllowed, OcxError, status_of
 from ocxweb.fossil.cards import name_of
-from ocxweb.logs import about
 from ocxweb.mirror import attaching, bulk
 from ocxweb.mirror.models import Project
 from ocxweb.protocol import output
@@ -37,95 +25,12 @@ from runs.models import Run
 
 from . import errands, following, installing, placement, registry, relay, trial_api
 from .models import Presence
+from .routing import add_route, holds_join_token, route
+from .routing import urlpatterns as urlpatterns
 from .worker import wire
 
-Body = TypeVar("Body", bound=wire.Wire)
-Handler = Callable[[str, Body], wire.Wire | None]
-
-_LARGEST_BODY = 128 << 20
 _NAMED_FILES = 50
 _WAKE_UP = timedelta(seconds=2)
-_UNKNOWN = (
-    "The server does not know this token: the node was removed or has a newer one, or OCX_JOIN_TOKEN differs. "
-    "Use the newest, or make one with `ocx node add NAME`."
-)
-urlpatterns: list[URLPattern] = []
-_holders = prepared.rows(lambda digest: Presence.objects.filter(digest=digest).values_list("name", "revision"))
-
-
-def _node_of(request: HttpRequest) -> str | None:
-    """Fossil's client can send a token only as the password of basic authentication."""
-    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-    digest = tokens.presented(request)
-    with suppress(ValueError):
-        digest = tokens.digest(base64.b64decode(given).decode().partition(":")[2]) if scheme == "Basic" else digest
-    name, revision = next(iter(_holders(digest)), (None, ""))
-    if name and (said := request.headers.get("OCX-Node", revision)[:20]) != revision:
-        Presence.objects.filter(digest=digest).update(revision=said)
-    return name
-
-
-def _is_turned_away(node: str, route: str, request: HttpRequest) -> bool:
-    """A node of another revision gets no run. It may still end those that it has, and follow."""
-    if request.headers.get("OCX-Node", wire.REVISION) == wire.REVISION:
-        return False
-    return route in ("claim", "join") or not ("OCX-Follows" in request.headers or leases.busy_slots(node))
-
-
-def _holds_join_token(request: HttpRequest) -> str | None:
-    fits = settings.JOIN_TOKEN and constant_time_compare(tokens.presented(request), tokens.digest(settings.JOIN_TOKEN))
-    return "joiner" if fits else None
-
-
-def _add_route(
-    name: str,
-    handle: Callable[..., wire.Wire | HttpResponseBase | None],
-    *,
-    route: str = "",
-    method: str = "POST",
-    caller: Callable[[HttpRequest], str | None] = _node_of,
-) -> None:
-    @csrf_exempt
-    @require_http_methods([method])
-    def view(request: HttpRequest, **named: str) -> HttpResponseBase:
-        if not (node := caller(request)):
-            return _plain(_UNKNOWN, 401)
-        if _is_turned_away(node, name, request):
-            return _plain(registry.OUTDATED, 409)
-        try:
-            answer = handle(node, request, **named)
-        except ValidationError as error:
-            return _plain(f"The request is not valid: {error.errors()[0]['msg']}.", 400)
-        except OcxError as error:
-            statuses = {leases.Gone: 410, archives.NoRoom: 413, NotAllowed: 403}
-            return _plain(str(error), statuses.get(type(error), 503))
-        except (OperationalError, OSError) as error:  # the node tries again, several times a second
-            return _plain(f"The server's disk or database fails ({error}). Mend that on the server.", 503)
-        if isinstance(answer, HttpResponseBase):
-            return answer
-        return HttpResponse(answer.model_dump_json() if answer else "null", content_type="application/json")
-
-    urlpatterns.append(path(route or name, view, name=f"node-api-{name}"))
-
-
-def _route(shape: type[Body]) -> Callable[[Handler[Body]], Handler[Body]]:
-    def register(handler: Handler[Body]) -> Handler[Body]:
-        def handle(node: str, request: HttpRequest) -> wire.Wire | None:
-            body = shape.model_validate_json(request.read(_LARGEST_BODY))
-            with about(getattr(getattr(body, "hold", body), "run", "")):
-                hold = getattr(body, "hold", body)
-                if isinstance(hold, wire.Hold) and hold.run == trials.ID:
-                    return trial_api.answer(node, hold, body)
-                return handler(node, body)
-
-        _add_route(handler.__name__, handle)
-        return handler
-
-    return register
-
-
-def _plain(text: str, status: int) -> HttpResponse:
-    return HttpResponse(text, status=status, content_type="text/plain; charset=utf-8")
 
 
 def _page(node: str, nodes: list[registry.Known]) -> Node:
@@ -148,21 +53,21 @@ def _join(_: str, request: HttpRequest) -> wire.Joined:
     return wire.Joined(token=registry.join(wire.Join.model_validate_json(request.body).running))
 
 
-_add_route("join", _join, caller=_holds_join_token)
-_add_route(
-    "wheel", lambda *_: HttpResponse(installing.wheel(), "application/zip"), route=installing.WHEEL, method="GET"
+add_route("join", _join, caller=holds_join_token)
+add_route(
+    "wheel", lambda *_: HttpResponse(installing.wheel(), "application/zip"), address=installing.WHEEL, method="GET"
 )
-_add_route("release", lambda *_, digest: following.archive(digest), route="release/<slug:digest>", method="GET")
-_add_route("fossil", lambda _, request, project: relay.to_fossil(request, project), route="fossil/<slug:project>/")
+add_route("release", lambda *_, digest: following.archive(digest), address="release/<slug:digest>", method="GET")
+add_route("fossil", lambda _, request, project: relay.to_fossil(request, project), address="fossil/<slug:project>/")
 
 
-@_route(wire.Wire)
+@route(wire.Wire)
 def hello(node: str, body: wire.Wire) -> wire.Welcome:
     sources = [_source(node, project.name) for project in site.load().projects if project.path.exists()]
     return wire.Welcome(name=node, slots=_page(node, registry.known()).slots, broker=broker.url(), sources=sources)
 
 
-@_route(wire.Beat)
+@route(wire.Beat)
 def beat(node: str, body: wire.Beat) -> wire.Orders:
     now = timezone.now()
     said = cleaned(body.model_dump(exclude={"holds"})) | {"seen": now}
@@ -184,7 +89,7 @@ def beat(node: str, body: wire.Beat) -> wire.Orders:
     return orders
 
 
-@_route(wire.Wire)
+@route(wire.Wire)
 def claim(node: str, body: wire.Wire) -> wire.Assignment | None:
     nodes = registry.known()
     slots, takes = _page(node, nodes).slots, placement.taken_by(node, nodes)
@@ -212,19 +117,19 @@ def claim(node: str, body: wire.Wire) -> wire.Assignment | None:
     )
 
 
-@_route(wire.Hold)
+@route(wire.Hold)
 def start(node: str, body: wire.Hold) -> wire.Progress:
     return wire.Progress(stop=leases.start(_claim(node, body)).stop, pushed=True)
 
 
-@_route(wire.Output)
+@route(wire.Output)
 def log(node: str, body: wire.Output) -> wire.Progress:
     run = leases.held(_claim(node, body.hold))
     posts, turn = ("", 0) if body.after is None else briefing.later(run, body.after)
     return wire.Progress(stop=run.stop, offset=logs.append(run, body.offset, body.data), posts=posts, turn=turn)
 
 
-@_route(wire.ToolCall)
+@route(wire.ToolCall)
 def tool(node: str, body: wire.ToolCall) -> wire.ToolAnswer:
     run = leases.held(_claim(node, body.hold))
     try:
@@ -239,12 +144,8 @@ def tool(node: str, body: wire.ToolCall) -> wire.ToolAnswer:
     return wire.ToolAnswer(status=200, body=json.dumps(result))
 
 
-@_route(wire.Push)
+@route(wire.Push)
 def push(node: str, body: wire.Push) -> wire.Pushed:
-    return _push(node, body)
-
-
-def _push(node: str, body: wire.Push) -> wire.Pushed:
     changed = {path: (each.content, each.mode) for path, each in body.files.items()}
     try:
         pushed = pushing.push(
@@ -268,17 +169,17 @@ def _archive(node: str, request: HttpRequest) -> None:
     archives.store(run.project_id, lambda file: shutil.copyfileobj(request, file, 1 << 20))
 
 
-_add_route("archive", _archive)
+add_route("archive", _archive)
 
 
-@_route(wire.Result)
+@route(wire.Result)
 def finish(node: str, body: wire.Result) -> wire.Finished:
     wrapped = {name: output.wrap(content) for name, content in body.files.items()}
     files = [KeptFile(name=name, hash=name_of(wrapped[name]), size=len(body.files[name])) for name in wrapped]
     ended = body.ended.model_copy(update={"run": body.hold.run, "log": None, "files": files or None})
     if body.push:
         try:
-            ended = ended.model_copy(update={"left_out": _push(node, body.push).left_out or None})
+            ended = ended.model_copy(update={"left_out": push(node, body.push).left_out or None})
         except (Busy, leases.Gone):
             raise
         except OcxError as error:  # sending it again would not help
@@ -288,26 +189,26 @@ def finish(node: str, body: wire.Result) -> wire.Finished:
     return wire.Finished(queued=queued)
 
 
-@_route(wire.Abandon)
+@route(wire.Abandon)
 def abandon(node: str, body: wire.Abandon) -> None:
     leases.abandon(_claim(node, body.hold), body.why)
 
 
-@_route(wire.Late)
+@route(wire.Late)
 def late(node: str, body: wire.Late) -> None:
     leases.add_late_log(_claim(node, body.hold), body.log)
 
 
-@_route(wire.Hold)
+@route(wire.Hold)
 def find_lender(node: str, body: wire.Hold) -> wire.Lender | None:
     return errands.find_lender(node, leases.held(_claim(node, body)))
 
 
-@_route(wire.Errand)
+@route(wire.Errand)
 def borrow(node: str, body: wire.Errand) -> wire.Loan | None:
     return errands.borrow(node, leases.held(_claim(node, body.hold)), body)
 
 
-@_route(wire.Loan)
+@route(wire.Loan)
 def lend(node: str, body: wire.Loan) -> wire.Loan | None:
     return errands.lend(node, body)

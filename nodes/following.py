@@ -34,6 +34,7 @@ def order_for(node: Presence, is_idle: bool) -> wire.Follow | None:
         with transaction.atomic():
             if Presence.objects.filter(following=True, seen__gt=timezone.now() - _PATIENCE).exists():
                 return None
+            Presence.objects.update(following=False)  # one that was silent for too long must ask again
             own.update(following=True)
     return wanted if is_idle and not leases.busy_slots(node.name) else None
 

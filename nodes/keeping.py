@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -108,17 +109,10 @@ def home() -> None:
 @click.option("--network", multiple=True, metavar="HOST", help="A host that the shell may reach. May be repeated.")
 def shell(name: str, project: str | None, patterns: tuple[str, ...], network: tuple[str, ...]) -> None:
     """Open a shell in a container with this home, which is made if it is new."""
-    import secrets
-    import termios
-    import tty
-
-    from ocxweb import folders
     from ocxweb.protocol.planning import Plan
     from ocxweb.protocol.shapes import Invalid
 
-    from .worker import launching
-    from .worker.container import clean_up
-    from .worker.workspace import Workspace
+    from .worker import launching, passing
 
     shelf, name, typing = _shelf("home", project), plain_name(name), sys.stdin.isatty()
     _put(shelf, name, patterns)
@@ -131,24 +125,28 @@ def shell(name: str, project: str | None, patterns: tuple[str, ...], network: tu
         )
     except Invalid as fault:
         raise OcxError(f"--network is not valid: {fault}.") from fault
-    workspace = Workspace(folders.scratch() / secrets.token_hex(16), lasting=launching.homes_of(plan, shelf.project))
-    modes = termios.tcgetattr(0) if typing else None
-    try:
-        workspace.create()
+    with passing.workspace(launching.homes_of(plan, shelf.project)) as workspace:
         launch = launching.Launch(workspace, plan, {"TERM": os.environ.get("TERM", "dumb")}, site.private_paths())
-        if modes:
-            tty.setraw(0)
-        with open(1, "wb", buffering=0, closefd=False) as screen:
+        with _raw_terminal() if typing else nullcontext(), open(1, "wb", buffering=0, closefd=False) as screen:
             exit = launch.run(_Keys(), screen, str)
-    finally:
-        if modes:
-            termios.tcsetattr(0, termios.TCSADRAIN, modes)
-        clean_up(workspace)
     if launch.blocked:
         click.echo(f"Blocked: {', '.join(launch.blocked)}. Allow one with --network.", err=True)
     if exit.limit:
         raise OcxError(exit.cause(plan.limits))
     raise SystemExit(1 if exit.code is None else exit.code)
+
+
+@contextmanager
+def _raw_terminal() -> Iterator[None]:
+    import termios
+    import tty
+
+    modes = termios.tcgetattr(0)
+    tty.setraw(0)
+    try:
+        yield
+    finally:
+        termios.tcsetattr(0, termios.TCSADRAIN, modes)
 
 
 class _Keys:

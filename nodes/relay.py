@@ -21,14 +21,9 @@ def to_fossil(request: HttpRequest, project: str) -> HttpResponse:
     if len(cards) >= _LARGEST or any(line.lstrip().partition(b" ")[0] not in _READING for line in cards.split(b"\n")):
         raise NotAllowed("A node may only clone and pull.")
     body = len(cards).to_bytes(4) + zlib.compress(cards, 1)  # so that Fossil reads just what was checked
-    cookie = "".join(f"Cookie: {each}\r\n" for each in request.headers.get("Cookie", "").splitlines()[:1])
-    head = f"POST /xfer HTTP/1.0\r\nHost: localhost\r\nContent-Type: application/x-fossil\r\n{cookie}"
-    reply = program.run(
-        *("http", site.load().project(project).path, "--nojail", "--nossl", "--ipaddr", "127.0.0.1"),
-        stdin=f"{head}Content-Length: {len(body)}\r\n\r\n".encode("latin-1") + body,
-        home=folders.inside("fossil"),
-        seconds=300,
-    )
+    cookie = next(iter(request.headers.get("Cookie", "").splitlines()), "")
+    path, home = site.load().project(project).path, folders.inside("fossil")
+    reply = program.xfer(path, "application/x-fossil", body, home=home, cookie=cookie, seconds=300)
     head_back, _, content = reply.partition(b"\r\n\r\n")
     plain = b"x-fossil-uncompressed" in head_back
     response = HttpResponse(content, content_type="application/x-fossil" + "-uncompressed" * plain)

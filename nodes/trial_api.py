@@ -16,20 +16,12 @@ from .worker import wire
 def assignment(trial: Trial, source_of: Callable[[str], wire.Source]) -> wire.Assignment:
     plan, project = Plan.read(trial.plan), trial.run.partition("/")[0]
     checkin = None if plan.checkout is False else trial.checkin
-    line: dict[str, object] = {
-        "kind": "run",
-        "id": trials.ID,
-        "prompt": "",
-        "from": "",
-        "checkin": checkin,
-        "thread": [],
-    }
     return wire.Assignment(
         hold=wire.Hold(project=project, run=trials.ID, claim=trial.claim),
         plan=plan,
         checkin=checkin,
         source=source_of(project),
-        stdin=plan.stdin.line(line),
+        stdin=plan.stdin.for_trial(trials.ID, checkin),
         hidden=list(map(str, site.private_paths())),
     )
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, NotFound, OcxError
+from ocxweb.errors import NotFound, OcxError
 from ocxweb.mirror import pages, sync
 from ocxweb.protocol.pages import Pattern
 
@@ -14,8 +14,7 @@ def texts() -> dict[str, str]:
 
 def install(actor: Actor, name: str) -> None:
     key = Pattern.prefix + name
-    if not actor.can("a"):
-        raise NotAllowed(f"Only an admin of {actor.project.name} may install a pattern.")
+    actor.require_admin("install a pattern")
     if name not in texts():
         raise NotFound(f"The library has only these: {', '.join(texts())}.")
     sync.catch_up(actor.project)

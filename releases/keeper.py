@@ -58,7 +58,7 @@ def start() -> None:
 
 def due_requests() -> dict[Hashable, Request]:
     """By the line that they wait in. An app's switches go strictly in order, and its stages one at a time."""
-    attached = [project for project in Project.attached() if project.ready]
+    attached = Project.all_ready()
     lines: dict[Hashable, Request] = {}
     for request in (
         Request.objects.filter(answer="", project__in=attached).select_related("project").order_by("position")
@@ -97,9 +97,8 @@ def _tend() -> None:
 
 
 def _clean() -> None:
-    for project in Project.attached():
-        if project.ready:
-            retention.clean(project)
+    for project in Project.all_ready():
+        retention.clean(project)
     ordering.prune()
 
 

@@ -58,7 +58,7 @@ class App(PageInForce):
     @classmethod
     def all_ready(cls) -> list["App"]:
         """Of the projects that are attached and mirrored whole, those of the home project first."""
-        projects = [project for project in Project.attached() if project.ready]
+        projects = Project.all_ready()
         apps = [app for app in _working_apps() if app.project in projects]
         return sorted(apps, key=lambda app: projects.index(app.project))
 

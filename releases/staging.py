@@ -58,7 +58,7 @@ def _runs_key(request: Request) -> str:
 def _begin(request: Request) -> None:
     app, checkout = _settings(request), Stage.read(request.fields).checkout
     with request.project.open() as repository:
-        checkin = checkins.resolve(repository, checkout or checkins.main_branch(repository))
+        checkin = checkins.resolve(repository, checkout or None)
         try:
             entries = _entries(repository, checkin)
         except Missing as error:

@@ -41,8 +41,7 @@ def advance(request: Request) -> None:
             if ordering.order_of(request):
                 ordering.conclude(request)
             elif threads.is_open(request):
-                _previewed(request)
-                ordering.place(request, *_decided(request))
+                ordering.place(request, *_previewed(request))
     else:
         _switch(request, *_previewed(request))
 
@@ -55,6 +54,7 @@ def _previewed(request: Request) -> tuple[App, Release]:
     if request.kind == Kind.ACCEPT and not app.servings.filter(release=release.hash).exists():
         # A release that fails as a preview must not get to the served app's data.
         _prove(release.spec(app, preview=True))
+        return _decided(request)  # proving may have taken a while
     return app, release
 
 

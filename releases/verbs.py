@@ -35,8 +35,7 @@ def find_release(app: App, release: str) -> Release:
 
 
 def stage(actor: Actor, app: App, checkout: str = "") -> Request:
-    if not actor.sender.role.develops:
-        raise NotAllowed("Only a developer or an admin may stage. An admin can grant the capability to check in.")
+    actor.require_developer("stage")
     if app.fault:
         raise OcxError(f"The page {app.key} is broken: {app.fault}. An admin must correct it.")
     return _ask(actor, app, Stage, checkout=checkout.strip() or None)

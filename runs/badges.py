@@ -28,7 +28,7 @@ def url(project: str, pattern: str) -> str:
 
 
 def badge(request: HttpRequest, project: str, name: str) -> HttpResponse:
-    found = next((each for each in Project.attached() if each.name == project), None)
+    found = Project.named(project)
     if not found or not constant_time_compare(request.GET.get("key", ""), _key(project, name)):
         raise Http404
     with found.open() as repository:

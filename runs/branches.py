@@ -5,7 +5,7 @@ from typing import Any
 
 from ocxweb import folders
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.errors import OcxError
 from ocxweb.fossil import artifacts, checkins, diffs, merging
 from ocxweb.fossil.repository import Repository
 from ocxweb.mirror import sync
@@ -85,8 +85,7 @@ def going_on(project: Project, thread: str, pattern: PatternInForce | None, *, u
 
 def merge(actor: Actor, run: Run) -> None:
     """Only the dashboard calls this: it is no tool."""
-    if not actor.sender.role.develops:
-        raise NotAllowed("Only a developer or an admin may merge. An admin can grant the capability to check in.")
+    actor.require_developer("merge")
     with actor.project.open() as repository:
         result = _result(repository, run)
         if not result or result.merged:

@@ -129,7 +129,7 @@ def _started(run: Run, node: str) -> Started:
     if plan.checkout is not False:
         with run.project.open() as repository:
             goes_on = plan.has_credential and plan.limits.branch and checkins.tip(repository, plan.limits.branch)
-            checkin = checkins.resolve(repository, plan.checkout or goes_on or checkins.main_branch(repository))
+            checkin = checkins.resolve(repository, plan.checkout or goes_on or None)
     branch = {"branch": plan.limits.branch or default_branch(run.hash)} if plan.has_credential else {}
     if plan.user:
         credentials.provide(run, plan.user)
@@ -161,9 +161,8 @@ def held(claim: Claim) -> Run:
 
 def start(claim: Claim) -> Run:
     """Returns once `started` is in Fossil. Only then may the node launch. Safe to repeat."""
-    for project in Project.attached():
-        if project.name == claim.project:
-            sync.catch_up_if_behind(project)  # a stop may be in Fossil already
+    if project := Project.named(claim.project):
+        sync.catch_up_if_behind(project)  # a stop may be in Fossil already
     with transaction.atomic():
         run = held(claim)
         lease = acts.lease_of(run)

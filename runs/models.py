@@ -17,8 +17,7 @@ from ocxweb.protocol.words import Role, State
 
 class RunQuerySet(models.QuerySet["Run"]):
     def visible_to(self, actor: Actor) -> Self:
-        kinds = [on_ticket for on_ticket in (False, True) if actor.can(Place("", on_ticket).right)]
-        readable = models.Q(on_ticket__in=kinds) | models.Q(principal=actor.principal)
+        readable = models.Q(on_ticket__in=actor.readable_places) | models.Q(principal=actor.principal)
         return self.filter(readable, project=actor.project, shunned=False)
 
 

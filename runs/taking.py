@@ -82,7 +82,7 @@ def _started(actor: Actor, run: Run) -> Started:
     plan, checkin = run.planned, None
     if plan.checkout is not False:
         with run.project.open() as repository:
-            checkin = checkins.resolve(repository, plan.checkout or checkins.main_branch(repository))
+            checkin = checkins.resolve(repository, plan.checkout)
     limits = plan.limits.model_dump(include={"seconds", "wait_seconds"})
     limits["branch"] = plan.limits.branch or default_branch(run.hash)
     version = plan.pattern_version

@@ -25,8 +25,7 @@ class Present:
     @cached_property
     def _files(self) -> dict[str, str]:
         with self._project.open() as repository, suppress(OcxError):
-            tip = checkins.resolve(repository, checkins.main_branch(repository))
-            return {file.path: file.hash for file in checkins.files(repository, tip)}
+            return {file.path: file.hash for file in checkins.files(repository, checkins.resolve(repository))}
         return {}
 
     def version(self, kind: str, name: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from sqlite3 import Row
 
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import Busy, NotAllowed, NotFound, OcxError
+from ocxweb.errors import Busy, NotFound, OcxError
 from ocxweb.fossil import artifacts
 from ocxweb.fossil.cards import name_of
 from ocxweb.mirror import lookup, sync
@@ -34,8 +34,8 @@ def _write(actor: Actor, act: Act, items: Iterable[str], files: Iterable[bytes] 
 
 def _check_writer(actor: Actor) -> None:
     """A run has its pattern's say."""
-    if not (actor.sender.role.develops or actor.run):
-        raise NotAllowed("Only a developer or an admin may write to the memory. Ask for the capability to check in.")
+    if not actor.run:
+        actor.require_developer("write to the memory")
 
 
 def _record(reader: Reader, text: str, source: str, visibility: Visibility, corrected: Row | None = None) -> str:
@@ -97,8 +97,7 @@ def feedback(reader: Reader, retrieval: str, outcome: str, item: str) -> list[st
 
 
 def check_reviewer(actor: Actor) -> None:
-    if not actor.sender.role.develops:
-        raise NotAllowed("Only a developer or an admin may review the memory. Ask for the capability to check in.")
+    actor.require_developer("review the memory")
 
 
 def decide(actor: Actor, item: str, verb: str, to: str = "") -> None:
@@ -116,7 +115,6 @@ def decide(actor: Actor, item: str, verb: str, to: str = "") -> None:
 
 
 def allow_all(actor: Actor, allowed: bool) -> None:
-    if not actor.can("a"):
-        raise NotAllowed(f"Only an admin may say this for all of {actor.project.name}.")
+    actor.require_admin("say this for the whole project")
     act = Act(act=(Verb.ALLOW if allowed else Verb.WITHHOLD).value, by=actor.login)
     _write(actor, act, [ledger.PROJECT_WIDE], [statements.WHOLE_PROJECT])

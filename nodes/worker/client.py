@@ -6,7 +6,7 @@ from typing import IO, TypeVar
 from urllib.parse import urlencode
 
 from ocxweb.errors import OcxError
-from ocxweb.tools.doors import is_local
+from ocxweb.tools.doors import check_url, is_loopback
 
 from . import wire
 from .roads import Loopback, Remote
@@ -38,7 +38,8 @@ class Client:
     def __init__(self, url: str, token: str) -> None:
         if not (token.isascii() and token.isprintable()):
             raise OcxError("OCX_TOKEN holds a sign that no token has. Copy it again.")
-        self._base, local = f"{url.rstrip('/')}/node/v1/", is_local(url)
+        check_url(url)
+        self._base, local = f"{url.rstrip('/')}/node/v1/", is_loopback(url)
         headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json", "OCX-Node": wire.REVISION}
         headers |= {"OCX-Follows": "1"} if wire.FOLLOWS in os.environ else {}
         self._remote = partial(Remote, self._base, headers, is_local=local)

@@ -37,8 +37,20 @@ class Follower:
     def __init__(self, station: Station) -> None:
         self._station, self._reached = station, False
         self._order: wire.Follow | None = None
+        self._stops = 0
         self.standing = wire.Standing.model_validate_json(os.environ.get(_STANDING, "{}"))
         self.standing.version, self.standing.follows = metadata.version("ocx"), wire.FOLLOWS in os.environ
+
+    def count_stops(self) -> None:
+        """It ends the node with a signal of its own. Any further one is the operator's, and means for good."""
+
+        def counted(handle: Callable[..., object], *arguments: object) -> None:
+            self._stops += 1
+            handle(*arguments)
+
+        for each in (signal.SIGINT, signal.SIGTERM):
+            if callable(handler := signal.getsignal(each)):
+                signal.signal(each, partial(counted, handler))
 
     def heed(self, order: wire.Follow | None) -> None:
         """After each beat that the server has answered."""
@@ -52,7 +64,7 @@ class Follower:
 
     def go_on(self) -> None:
         """Once the node has ended."""
-        if self._order and not self._station.closing.exists():
+        if self._order and self._stops < 2 and not self._station.closing.exists():
             folders.write_privately(self._station.folder / _ORDER, self._order.model_dump_json())
             if _STANDING not in os.environ:
                 command = [sys.executable, "-P", "-m", __name__]

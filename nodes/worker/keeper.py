@@ -49,6 +49,7 @@ class Keeper:
                 time.sleep(0.02)
             _repeat(self._beat)
 
+        self.follower.count_stops()
         for job in (keep_beating, partial(_repeat, self._settle), partial(_repeat, self._tidy), self._clone):
             threading.Thread(target=job, daemon=True).start()
 

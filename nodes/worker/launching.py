@@ -1,7 +1,6 @@
 """Carry out a plan in a container, with what the plan asks of the node. A run, a trial and a home's shell all do."""
 
 import io
-import secrets
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from pathlib import Path
@@ -15,8 +14,8 @@ from ocxweb.protocol.words import Outcome
 from ocxweb.tools.doors import Door
 from ocxweb.tools.parts import Record, about
 
-from . import bundling, porter, probe
-from .container import Container, Exit, Sink, Source, clean_up
+from . import bundling, passing, porter, probe
+from .container import Container, Exit, Sink, Source
 from .sandbox import HOME
 from .tree import Tree
 from .vault import Shelf
@@ -102,26 +101,22 @@ def trial(
     tree: Tree,
     *,
     hidden: Iterable[Path] = (),
-    name: str = "",
     stop_note: Callable[[], str] = str,
     shown: IO[bytes] | None = None,
 ) -> Trial:
     """On a copy of the files, with no credential, secret or home."""
-    workspace, tail = Workspace(folders.scratch() / (name or secrets.token_hex(16))), _Tail(shown)
+    tail = _Tail(shown)
     try:
-        workspace.create()
-        files = tree.files() if plan.checkout is not False else {}
-        if sum(found.size for found in files.values()) > plan.limits.disk_mb << 20:
-            raise OcxError(f"The files are larger than disk_mb ({plan.limits.disk_mb}). Add some to ignore-glob.")
-        for path, found in files.items():
-            workspace.put(workspace.src, path, tree.content(path, found), found.mode)
-        line = plan.stdin.line({"kind": "run", "id": "trial", "prompt": "", "from": "", "checkin": None, "thread": []})
-        launch = Launch(workspace, plan, {"OCX_RUN": "trial", "OCX_PROJECT": project, "OCX_CHECKIN": ""}, hidden)
-        exit = launch.run(io.BytesIO(line.encode()), tail, stop_note)
+        with passing.workspace() as workspace:
+            files = tree.files() if plan.checkout is not False else {}
+            if sum(found.size for found in files.values()) > plan.limits.disk_mb << 20:
+                raise OcxError(f"The files are larger than disk_mb ({plan.limits.disk_mb}). Add some to ignore-glob.")
+            for path, found in files.items():
+                workspace.put(workspace.src, path, tree.content(path, found), found.mode)
+            launch = Launch(workspace, plan, {"OCX_RUN": "trial", "OCX_PROJECT": project, "OCX_CHECKIN": ""}, hidden)
+            exit = launch.run(io.BytesIO(plan.stdin.for_trial("trial", None).encode()), tail, stop_note)
     except OSError as error:
         raise OcxError(f"The files cannot be copied: {error.strerror}. Try again once they are at rest.") from error
-    finally:
-        clean_up(workspace)
     outcome, note = verdict(exit, plan)
     note = f"{note} These hosts were blocked: {', '.join(launch.blocked)}.".strip() if launch.blocked else note
     return Trial(

@@ -4,7 +4,6 @@ import gc
 import logging
 import logging.config
 import os
-import shutil
 import signal
 import time
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 from celery import bootsteps, signals
 from celery.worker import state
 
-from ocxweb import broker, logs
+from ocxweb import broker, drafts, logs
 from ocxweb.errors import OcxError
 
 from . import joining, probe, slot
@@ -27,8 +26,7 @@ def run(url: str, token: str, join_token: str) -> None:
     station, welcome, lock = joining.enter(url, token, join_token)
     station.draining.unlink(missing_ok=True)
     station.closing.unlink(missing_ok=True)
-    for draft in station.records.glob(".*"):
-        shutil.rmtree(draft)
+    drafts.sweep(station.records)
     if problem := probe.problem():
         log.error("Node %s cannot use bubblewrap. %s", station.name, problem)
     keeper, redis = Keeper(station, welcome), broker.for_node(welcome.broker)

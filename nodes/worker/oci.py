@@ -54,7 +54,7 @@ def remove(workspace: Workspace) -> None:
 
 def _mark(workspace: Workspace) -> Path:
     """Beside the workspace, which is not the node's own."""
-    return workspace.root.with_suffix(".engine")
+    return Path(f"{workspace.root}.engine")
 
 
 class Oci:

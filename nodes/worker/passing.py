@@ -1,4 +1,4 @@
-"""Workspaces that no record names, such as a probe's. The next one cleans up those whose process was killed."""
+"""Workspaces that no record names, such as a trial's. A sweep cleans up those whose process was killed."""
 
 import subprocess
 from collections.abc import Iterator
@@ -16,15 +16,20 @@ _PREFIX = "passing"
 @contextmanager
 def workspace(lasting: dict[str, Path] | None = None) -> Iterator[Workspace]:
     """It is named after a draft, which is there for as long as its process is."""
-    scratch = folders.scratch()
-    with drafts.within(scratch) as draft:
-        for root in scratch.glob(f"{_PREFIX}.*"):
-            if not (scratch / root.name.removeprefix(_PREFIX)).exists():
-                with suppress(OSError, subprocess.CalledProcessError):  # another process is at it too
-                    clean_up(Workspace(root))
-        made = Workspace(scratch / (_PREFIX + draft.name), lasting=lasting)
+    sweep()
+    with drafts.within(folders.scratch()) as draft:
+        made = Workspace(draft.with_name(_PREFIX + draft.name), lasting=lasting)
         try:
             made.create()
             yield made
         finally:
             clean_up(made)
+
+
+def sweep() -> None:
+    scratch = folders.scratch()
+    drafts.sweep(scratch)
+    for root in scratch.glob(f"{_PREFIX}.*"):
+        if root.is_dir() and not (scratch / root.name.removeprefix(_PREFIX)).exists():
+            with suppress(OSError, subprocess.CalledProcessError):  # another process is at it too
+                clean_up(Workspace(root))

@@ -10,7 +10,7 @@ from pathlib import Path
 from ocxweb import drafts, folders
 from ocxweb.protocol.output import LOG_BYTES, clip
 
-from . import wire
+from . import passing, wire
 from .client import Client, Gone, TooLarge
 from .container import clean_up
 from .workspace import Workspace
@@ -72,8 +72,8 @@ class Record:
         """
         if not self.folder.exists():
             return
-        clean_up(Workspace(folders.scratch() / f"{self.hold.claim}-trial"))
         clean_up(self.workspace)
+        passing.sweep()  # its trial's
         try:
             if not self._report(client, why_none, goes_on):
                 return

@@ -21,6 +21,7 @@ from . import collecting, launching, wire
 from .client import Gone, Unreachable
 from .container import Exit
 from .desk import Desk
+from .desk_tools import TOOLS
 from .masking import Mask, MaskedSink
 from .records import Record
 from .station import Station
@@ -120,7 +121,7 @@ class _Run:
                 raise OcxError(f"Check-in {checkin[:10]} cannot be checked out. {error}") from error
         if plan.has_credential:
             tree = Tree(self._workspace.src, payload_owner(), self._base, self._assignment.ignore)
-            self._desk = Desk(self._station, self._assignment, tree, self._base, self._original, self._mask)
+            self._desk = Desk(TOOLS, self._station, self._assignment, tree, self._base, self._original, self._mask)
         env = secrets | {"OCX_RUN": self._hold.run, "OCX_PROJECT": project, "OCX_CHECKIN": checkin or ""}
         return launching.Launch(self._workspace, plan, env, map(Path, self._assignment.hidden), self._desk)
 

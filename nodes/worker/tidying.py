@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ocxweb import folders
 
+from . import passing
 from .container import clean_up
 from .engines import Engine
 from .station import Station
@@ -18,11 +19,12 @@ _ORPHAN_SECONDS = 7 * 86400
 
 def tidy(station: Station, engine: Engine | None) -> None:
     held = {path.name for path in folders.inside("nodes").glob("*/runs/*")}
-    for root in folders.scratch().iterdir():  # of a trial or a shell that was killed
+    for root in folders.scratch().iterdir():  # of a run whose record is gone
         with suppress(FileNotFoundError):
             is_old = time.time() - root.stat().st_mtime > _ORPHAN_SECONDS
             if is_old and re.fullmatch(r"[0-9a-f]{32}", root.name) and root.name not in held:
                 clean_up(Workspace(root))
+    passing.sweep()
     if engine:
         engine.remove_leftovers()
         engine.remove_unused_images()

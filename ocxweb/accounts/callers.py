@@ -29,7 +29,7 @@ class Caller:
             raise NotAllowed("This token is read-only. Make another under Settings in the dashboard.")
         if self.project not in ("", name):
             raise NotAllowed(f"This token is only for the project {self.project}. Leave the project out.")
-        found = next((each for each in Project.attached() if name in ("", each.name)), None)
+        found = Project.named(name)
         actor = people.actor(found, self.login) if found else None
         if not actor or not actor.letters:
             names = ", ".join(each.project.name for each in self.actors()) or "none"

@@ -68,6 +68,19 @@ class Actor:
                 f"An admin can grant the capability {letter} in Fossil."
             )
 
+    def require_admin(self, to: str) -> None:
+        if not self.can("a"):
+            raise NotAllowed(f"Only an admin of {self.project.name} may {to}. Ask one of them.")
+
+    def require_developer(self, to: str) -> None:
+        if not self.sender.role.develops:
+            raise NotAllowed(f"Only a developer or an admin may {to}. An admin can grant the capability to check in.")
+
+    @property
+    def readable_places(self) -> list[bool]:
+        """The values of `on_ticket` that they may read."""
+        return [on_ticket for on_ticket in (False, True) if self.can(Place("", on_ticket).right)]
+
     def check_place(self, place: Place | None) -> None:
         """Before writing there. None is a new thread."""
         if self.run and self.run.own_thread and place != self.run.place:

@@ -1,12 +1,15 @@
 """Bearer tokens. Only their digests are stored."""
 
+import base64
 import hashlib
 import secrets
+from contextlib import suppress
 from datetime import timedelta
 
 from django.http import HttpRequest
 from django.utils import timezone
 
+from ocxweb import prepared
 from ocxweb.errors import OcxError
 
 from . import people
@@ -15,6 +18,8 @@ from .models import Token
 
 DAYS = 90
 EITHER = "A read-only token cannot write to the memory. Choose one of the two."
+
+_with_digest = prepared.rows(lambda digest: Token.objects.filter(digest=digest))
 
 
 class BadToken(OcxError):
@@ -27,10 +32,15 @@ def mint(prefix: str) -> tuple[str, str]:
     return token, digest(token)
 
 
-def presented(request: HttpRequest) -> str:
-    """The digest of the request's token, or nothing."""
-    scheme, _, token = request.headers.get("Authorization", "").strip().partition(" ")
-    return digest(token.strip()) if scheme.lower() == "bearer" and token.strip() else ""
+def presented(request: HttpRequest, *, or_basic: bool = False) -> str:
+    """The digest of the request's token, or nothing. Fossil's client and git send one only by basic authentication."""
+    scheme, _, given = request.headers.get("Authorization", "").strip().partition(" ")
+    token = given.strip() if scheme.lower() == "bearer" else ""
+    if or_basic and scheme.lower() == "basic":
+        with suppress(ValueError):
+            user, _, password = base64.b64decode(given).decode().partition(":")
+            token = password.strip() or user.strip()
+    return token and digest(token)
 
 
 def issue(login: str, *, name: str = "", days: int = DAYS, project: str = "", **switches: bool) -> str:
@@ -51,13 +61,14 @@ def issue(login: str, *, name: str = "", days: int = DAYS, project: str = "", **
     return token
 
 
-def caller_of(request: HttpRequest) -> tuple[Caller, Token]:
-    token, now = Token.objects.filter(digest=presented(request)).first(), timezone.now()
+def caller_of(given: str) -> tuple[Caller, Token]:
+    """`given` is what was `presented`."""
+    token, now = next(iter(_with_digest(given)), None), timezone.now()
     if token and token.has_expired:
         raise BadToken("This token has expired. Make a new one under Settings in the dashboard.")
     owner = token and people.current(token.login)
     if not token or not owner or token.uid not in (None, owner.uid):
-        cause = "This token is unknown here, or was revoked. " * bool(presented(request))
+        cause = "This token is unknown here, or was revoked. " * bool(given)
         raise BadToken(f"{cause}Send `Authorization: Bearer TOKEN`, with one from the dashboard's Settings.")
     if not token.last_used or now - token.last_used > timedelta(minutes=1):
         Token.objects.filter(pk=token.pk).update(last_used=now)

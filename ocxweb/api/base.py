@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from django.conf import settings
 from django.contrib.auth.models import User
+from django.core.exceptions import RequestDataTooBig
 from rest_framework import authentication, exceptions, negotiation, renderers, throttling, views
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -14,12 +15,13 @@ from ocxweb.accounts.callers import Caller
 from ocxweb.errors import OcxError
 from ocxweb.tools import registry
 from ocxweb.tools.once import call_once
+from ocxweb.web.pages import body_of
 
 
 class BearerAuthentication(authentication.BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[User, tuple[Caller, int]]:
         try:
-            caller, token = tokens.caller_of(request)
+            caller, token = tokens.caller_of(tokens.presented(request))
         except tokens.BadToken as error:
             raise exceptions.AuthenticationFailed(str(error)) from error
         return User(username=caller.login), (caller, token.pk)
@@ -55,11 +57,9 @@ class Door(views.APIView):
 
     def body(self) -> Any:
         """JSON, whatever the Content-Type says: curl's default is a form's."""
-        request = self.request._request
-        if "HTTP_TRANSFER_ENCODING" in request.META:  # Django would read a chunked body as empty
-            raw = request.META["wsgi.input"].read(settings.DATA_UPLOAD_MAX_MEMORY_SIZE)
-        else:
-            raw = request.body
+        raw = body_of(self.request._request, settings.DATA_UPLOAD_MAX_MEMORY_SIZE + 1)
+        if len(raw) > settings.DATA_UPLOAD_MAX_MEMORY_SIZE:
+            raise RequestDataTooBig
         try:
             return json.loads(raw) if raw.strip() else {}
         except (ValueError, RecursionError) as error:

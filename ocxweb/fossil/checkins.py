@@ -25,8 +25,9 @@ def main_branch(repository: Repository) -> str:
     return next((name for name in names if name and repository.value(f"{_TAGGED} LIMIT 1", name)), "trunk")
 
 
-def resolve(repository: Repository, name: str) -> str:
-    """The hash of the check-in that a branch, tag or hash prefix names."""
+def resolve(repository: Repository, name: str | None = None) -> str:
+    """The hash of the check-in that a branch, tag or hash prefix names. By default the main branch's."""
+    name = name or main_branch(repository)
     tagged = {tip(repository, name)} - {""}
     if not tagged:
         spellings = repository.query(

@@ -40,6 +40,14 @@ def run(*arguments: str | Path, home: Path, stdin: bytes = b"", seconds: float =
     return output + warned if warnings else output
 
 
+def xfer(path: Path, kind: str, body: bytes, *options: str, home: Path, cookie: str = "", seconds: float) -> bytes:
+    """One round trip of Fossil's sync protocol, with no server. Returns the whole HTTP answer."""
+    lines = ["POST /xfer HTTP/1.0", "Host: localhost", f"Content-Type: {kind}", f"Content-Length: {len(body)}"]
+    head = "".join(f"{line}\r\n" for line in (*lines, *[f"Cookie: {cookie}"] * bool(cookie), "")).encode("latin-1")
+    arguments = (str(path), "--nojail", "--nossl", "--ipaddr", "127.0.0.1", *options)
+    return run("http", *arguments, stdin=head + body, home=home, seconds=seconds)
+
+
 def _run(arguments: tuple[str | Path, ...], home: Path, stdin: bytes, seconds: float) -> tuple[bytes, bytes]:
     try:
         # With no controlling terminal, Fossil reads a password from standard input.

@@ -22,13 +22,7 @@ def push(repository: Repository, login: str, contents: Sequence[bytes], home: Pa
         raise OcxError(f"{login} has no account with a password in {repository.path.name}. Ask an admin for one.")
     named = {cards.name_of(content): content for content in contents}
     body = _signed(user, repository.project_code, named)
-    head = b"POST /xfer HTTP/1.0\r\nHost: localhost\r\nContent-Type: application/x-fossil-debug\r\n"
-    reply = program.run(
-        *("http", repository.path, "--nojail", "--localauth", "--nossl", "--ipaddr", "127.0.0.1"),
-        stdin=head + b"Content-Length: %d\r\n\r\n" % len(body) + body,
-        home=home,
-        seconds=120,
-    )
+    reply = program.xfer(repository.path, "application/x-fossil-debug", body, "--localauth", home=home, seconds=120)
     # Fossil answers 200 to a refusal too, so only the repository can confirm.
     absent = set(named) - {blob.hash for blob in repository.blobs(named)}
     if absent and absent - repository.shunned():

@@ -32,14 +32,15 @@ class User:
         return bool(self.letters) and self.login not in CATEGORIES
 
 
-def everyone(repository: Repository, login: str | None = None) -> list[User]:
-    """All users in the order of their creation, or only the one with this login."""
+def everyone(repository: Repository, *logins: str) -> list[User]:
+    """All users in the order of their creation, or only those with these logins."""
+    among = f"WHERE login IN ({', '.join('?' * len(logins))})" if logins else ""
     rows = repository.query(
-        """SELECT uid, login, CAST(coalesce(pw, '') AS TEXT), coalesce(cap, ''),
-             EXISTS (SELECT 1 FROM config WHERE name = ?1 || login AND CAST(value AS INTEGER) = uid)
-           FROM user WHERE login = coalesce(?2, login) ORDER BY uid""",
+        f"""SELECT uid, login, CAST(coalesce(pw, '') AS TEXT), coalesce(cap, ''),
+              EXISTS (SELECT 1 FROM config WHERE name = ? || login AND CAST(value AS INTEGER) = uid)
+            FROM user {among} ORDER BY uid""",
         OWN_MARK,
-        login,
+        *logins,
     )
     return [User(uid, name, secret, letters, bool(own)) for uid, name, secret, letters, own in rows]
 
@@ -57,8 +58,8 @@ def address(repository: Repository, login: str) -> str:
 
 def capabilities(repository: Repository, login: str) -> frozenset[str]:
     """Every letter that Fossil would grant this login now. An unknown or disabled one gets nobody's."""
-    category = {name: getattr(find(repository, name), "letters", "") for name in CATEGORIES}
-    user = find(repository, login)
+    found = {user.login: user for user in everyone(repository, login, *CATEGORIES)}
+    category, user = {name: getattr(found.get(name), "letters", "") for name in CATEGORIES}, found.get(login)
     letters = set(category["nobody"])
     if user and user.enabled:
         letters |= set(user.letters + category["anonymous"])

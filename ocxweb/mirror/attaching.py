@@ -7,7 +7,7 @@ from pathlib import Path
 from django.utils.crypto import salted_hmac
 
 from ocxweb.errors import OcxError
-from ocxweb.fossil import administer, users
+from ocxweb.fossil import administer, sharing, users
 from ocxweb.fossil.repository import Repository
 from ocxweb.protocol.words import NODE_PREFIX, SERVER
 
@@ -32,7 +32,7 @@ def renew_password(path: Path, login: str) -> None:
 
 def check(path: Path, logins: Iterable[str]) -> None:
     """Raises if attaching would fail or do harm. Changes nothing."""
-    if path.is_file() and (problem := administer.sharing_problem(path)):
+    if path.is_file() and (problem := sharing.problem(path)):
         raise OcxError(problem)
     with Repository(path) as repository:
         if not repository.project_code or not repository.has_table("rcvfrom"):

@@ -25,6 +25,12 @@ def insert(rows: Iterable[models.Model], *, read_keys: bool = False) -> None:
                 row.pk = key
 
 
+def copy(rows: Iterable[models.Model], alias: str) -> None:
+    """Into another database, exactly as they are. `bulk_create` would stamp them with today's date."""
+    for model, of_one in _by_model(rows).items():
+        _execute(*_inserting(model, with_key=True), of_one, alias)
+
+
 def update(rows: Iterable[models.Model], names: tuple[str, ...] = ()) -> None:
     """These fields, or all."""
     for model, of_one in _by_model(rows).items():
@@ -60,9 +66,9 @@ def _newest(model: type[models.Model], count: int) -> Callable[[], list[int]]:
 
 
 @cache
-def _inserting(model: type[models.Model]) -> tuple[str, _Fields]:
+def _inserting(model: type[models.Model], with_key: bool = False) -> tuple[str, _Fields]:
     quote, meta = connection.ops.quote_name, model._meta
-    fields = [field for field in meta.concrete_fields if field is not meta.auto_field]
+    fields = [field for field in meta.concrete_fields if with_key or field is not meta.auto_field]
     columns, marks = ", ".join(quote(str(field.column)) for field in fields), ", ".join(["%s"] * len(fields))
     return f"INSERT INTO {quote(meta.db_table)} ({columns}) VALUES ({marks})", fields
 
@@ -75,8 +81,8 @@ def _updating(model: type[models.Model], names: tuple[str, ...]) -> tuple[str, _
     return f"UPDATE {quote(meta.db_table)} SET {', '.join(changes)} WHERE {key}", [*fields, meta.pk]
 
 
-def _execute(sql: str, fields: _Fields, rows: list[models.Model]) -> None:
-    database, read = connections[DEFAULT_DB_ALIAS], attrgetter(*(field.attname for field in fields))
+def _execute(sql: str, fields: _Fields, rows: list[models.Model], alias: str = DEFAULT_DB_ALIAS) -> None:
+    database, read = connections[alias], attrgetter(*(field.attname for field in fields))
     values = [list(read(row)) for row in rows]
     for column, field in enumerate(fields):
         if not isinstance(field, _AS_THEY_ARE):

@@ -41,24 +41,24 @@ def abandon(name: str, made: Path) -> None:
         made.unlink(missing_ok=True)
 
 
-def plain_name(name: str) -> str:
+def name_for(name: str) -> str:
     if not (plain := site.project_name(name)):
         raise OcxError("A project's name needs a letter from a to z, or a digit. Choose another.")
     return plain
 
 
 def is_listed(name: str) -> bool:
-    return any(each.name == plain_name(name) for each in site.load().projects)
+    return any(each.name == name_for(name) for each in site.load().projects)
 
 
 def free_path(name: str) -> Path:
     if _path(name).exists() or is_listed(name):
-        raise OcxError(f"There is a project {plain_name(name)} already. Choose another name.")
+        raise OcxError(f"There is a project {name_for(name)} already. Choose another name.")
     return _path(name)
 
 
 def _path(name: str) -> Path:
-    return folders.inside("projects") / f"{plain_name(name)}.fossil"
+    return folders.inside("projects") / f"{name_for(name)}.fossil"
 
 
 def _list(path: Path) -> Project:

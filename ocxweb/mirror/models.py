@@ -40,6 +40,15 @@ class Project(models.Model):
         known = {each.name: each for each in _projects()}
         return [known[each.name] for each in site.load().projects if each.name in known]
 
+    @classmethod
+    def named(cls, name: str) -> "Project | None":
+        """Among the attached ones. With no name, the home project."""
+        return next((each for each in cls.attached() if name in ("", each.name)), None)
+
+    @classmethod
+    def all_ready(cls) -> list["Project"]:
+        return [each for each in cls.attached() if each.ready]
+
 
 _projects = prepared.rows(lambda: Project.objects.all())
 

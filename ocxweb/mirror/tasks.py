@@ -11,8 +11,7 @@ _unsent = prepared.rows(lambda project: Outgoing.objects.filter(project=project,
 @app.task(name="ocxweb.sweep")
 def sweep() -> None:
     pulse.beat(pulse.WORKER)
-    for project in Project.attached():
-        if project.ready:
-            signals.sweep.send(project)
-            if _unsent(project):
-                catch_up(project)
+    for project in Project.all_ready():
+        signals.sweep.send(project)
+        if _unsent(project):
+            catch_up(project)

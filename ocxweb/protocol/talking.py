@@ -48,6 +48,9 @@ class Input(StrictShape):
         filled = _filled(self.template or "{text}", values)
         return (json.dumps(filled) if self.form == "wrapped" else filled) + "\n"
 
+    def for_trial(self, id: str, checkin: str | None) -> str:
+        return self.line({"kind": "run", "id": id, "prompt": "", "from": "", "checkin": checkin, "thread": []})
+
 
 def _as_text(message: dict[str, Any]) -> str:
     if message["kind"] == "post":

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Annotated
 
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import Busy, NotAllowed, NotFound
+from ocxweb.errors import Busy, NotFound
 from ocxweb.mirror import auditing, lookup
 from ocxweb.mirror.models import Artifact
 
@@ -66,7 +66,7 @@ def _of_file(actor: Actor, prefix: str) -> Receipt | None:
     if (
         not prefix
         or not actor.can("o")
-        or Artifact.objects.filter(project=actor.project, hash__startswith=prefix).exists()
+        or Artifact.objects.filter(lookup.beginning("hash", prefix), project=actor.project).exists()
     ):
         return None
     with actor.project.open() as repository:
@@ -86,8 +86,7 @@ def _of_file(actor: Actor, prefix: str) -> Receipt | None:
 def audit(actor: Actor, offset: Offset = 0) -> Audit:
     """Check the record against the protocol: forgeries, ignored reports, requests with no answer or two, edits that
     are not in force, and a mirror that differs from Fossil."""
-    if not actor.sender.role.develops:
-        raise NotAllowed("Only a developer or an admin may audit. Ask one of them.")
+    actor.require_developer("audit")
     found = auditing.findings(actor.project)
     rows, more = parts.rows_of(found, len(found), offset, "findings", 50)
     return Audit(ok=not found, count=len(found), findings=[Finding.model_validate(row) for row in rows], more=more)

@@ -49,7 +49,7 @@ def is_safe(url: str) -> bool:
     return urlsplit(url).scheme == "https" or is_loopback(url)
 
 
-def is_local(url: str) -> bool:
+def check_url(url: str) -> None:
     """Raises unless a token may be sent to this address."""
     try:
         parts = urlsplit(url)
@@ -63,7 +63,6 @@ def is_local(url: str) -> bool:
             f"OCX_URL must begin with https://, since {url} would get the token in the clear. "
             f"On a network that you trust, set {ALLOW_HTTP}=1, or start a node with --allow-http."
         )
-    return is_loopback(url)
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -79,9 +78,10 @@ class RemoteDoor:
     def __init__(self, url: str, token: str) -> None:
         if not token or not (token.isascii() and token.isprintable()):
             raise OcxError("Set OCX_TOKEN to a token from the dashboard's Settings, or from `ocx token LOGIN`.")
+        check_url(url)
         self._url, self._token = url.rstrip("/").removesuffix("/api/v1").removesuffix("/mcp"), token
         self._opener = urllib.request.build_opener(
-            _NoRedirects, urllib.request.ProxyHandler({} if is_local(url) else None)
+            _NoRedirects, urllib.request.ProxyHandler({} if is_loopback(url) else None)
         )
 
     def describe(self) -> list[Json]:

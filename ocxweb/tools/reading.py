@@ -148,6 +148,6 @@ def _file_in(url: SplitResult) -> tuple[str, str]:
 
 def _resolved(repository: Repository, checkout: str) -> str:
     try:
-        return checkins.resolve(repository, lookup.checkout(checkout) or checkins.main_branch(repository))
+        return checkins.resolve(repository, lookup.checkout(checkout))
     except OcxError as error:
         raise NotFound(str(error)) from error

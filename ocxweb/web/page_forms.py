@@ -1,14 +1,10 @@
 """A form with a field for each setting of a configuring page. Saving it writes the page to Fossil."""
 
-import json
 import re
-import shlex
 import threading
-from contextlib import suppress
-from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origin
+from typing import Any, ClassVar
 
 from django import forms
-from pydantic.fields import FieldInfo
 
 from ocxweb.accounts.people import Actor
 from ocxweb.errors import NotAllowed, OcxError
@@ -17,126 +13,11 @@ from ocxweb.mirror.models import Project
 from ocxweb.protocol import finder, writing
 from ocxweb.protocol.pages import Page
 from ocxweb.protocol.shapes import Invalid, Limits
-from ocxweb.protocol.strict_json import cleaned, nests_too_deep
 from ocxweb.protocol.words import plain_name
 
+from .setting_fields import Typed, field_for
+
 _saving = threading.Lock()
-
-
-class _Typed(forms.CharField):
-    """A setting that is typed as text, but is none."""
-
-    holds: ClassVar[type] = str
-
-    def show(self, value: Any) -> str:
-        return str(value)
-
-    def read(self, text: str) -> Any:
-        return text
-
-    def clean(self, value: Any) -> Any:
-        text = finder.normalized(super().clean(value)).strip()
-        value = self.read(text) if text else None
-        if nests_too_deep(value):
-            raise forms.ValidationError("It is nested too deeply. Make it flat.")
-        return cleaned(value)
-
-    def has_changed(self, initial: Any, data: Any) -> bool:
-        return finder.normalized(str(initial or "")).strip() != finder.normalized(data or "").strip()
-
-
-class _Command(_Typed):
-    holds = list
-    widget = forms.Textarea({"rows": 2, "spellcheck": "false"})
-
-    def show(self, value: list[str]) -> str:
-        return shlex.join(map(str, value))
-
-    def read(self, text: str) -> list[str]:
-        with suppress(ValueError, RecursionError):  # as the page itself has it
-            if isinstance(words := json.loads(text), list):
-                return words
-        try:
-            words = shlex.split(text.replace("\\\n", " "))
-        except ValueError as error:
-            raise forms.ValidationError(f"{error}. Close the quotation mark, or remove it.") from error
-        unquoted = re.sub(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*\"""", "_", text)
-        if bare := re.search(r"(?<!\S)(&&|\|\|?|>>?|<)(?!\S)|\$\{?\w+\}?", unquoted):
-            raise forms.ValidationError(f"No shell reads this, so {bare[0]} would stay as it is. Use sh -c '...'.")
-        return words
-
-
-class _List(_Typed):
-    holds = list
-
-    def show(self, value: list[str]) -> str:
-        return ", ".join(map(str, value))
-
-    def read(self, text: str) -> list[str]:
-        return [each.strip() for each in re.split(r"[,;\n]", text) if each.strip()]
-
-
-class _Variables(_Typed):
-    holds = dict
-    widget = forms.Textarea({"rows": 3, "spellcheck": "false", "placeholder": "NAME=value"})
-
-    def show(self, value: dict[str, str]) -> str:
-        def quoted(text: str) -> str:
-            return text if text.isprintable() and self._unquoted(text.strip()) == text else json.dumps(text)
-
-        return "\n".join(f"{name}={quoted(str(text))}" for name, text in value.items())
-
-    def read(self, text: str) -> dict[str, str]:
-        variables = {}
-        for number, line in enumerate(text.split("\n"), 1):
-            name, equals, value = line.strip().removeprefix("export ").partition("=")
-            if name and not name.startswith("#"):
-                if not equals:
-                    raise forms.ValidationError(f"Line {number} has no equals sign. Write it as NAME=value.")
-                variables[name.strip()] = self._unquoted(value.strip())
-        return variables
-
-    @staticmethod
-    def _unquoted(text: str) -> str:
-        try:
-            return str(json.loads(text)) if text.startswith('"') else re.sub(r"^'([^']*)'$", r"\1", text)
-        except ValueError:
-            return text
-
-
-class _Json(_Typed):
-    holds = dict
-    widget = forms.Textarea({"rows": 3, "spellcheck": "false"})
-
-    def show(self, value: Any) -> str:
-        return json.dumps(value, indent=2, ensure_ascii=False)
-
-    def read(self, text: str) -> Any:
-        return text if text.isalpha() else forms.JSONField().clean(text)
-
-
-class _Checkout(_Typed):
-    holds = bool
-
-    def show(self, value: Any) -> str:
-        return json.dumps(value)
-
-    def read(self, text: str) -> Any:
-        return False if text.lower() == "false" else text
-
-
-def _field(name: str, info: FieldInfo) -> forms.Field:
-    kind: Any = info.annotation
-    while get_origin(kind) in (Annotated, Union, type(int | None)):
-        kind = get_args(kind)[0]
-    if get_origin(kind) is Literal:
-        return forms.ChoiceField(choices=[(each, each) for each in get_args(kind)])
-    by_name = {"command": _Command, "env": _Variables, "checkout": _Checkout, "stdin": _Json, "answer": _Json}
-    by_kind = {bool: forms.BooleanField, int: forms.IntegerField, float: forms.FloatField, list: _List, dict: _Json}
-    field: forms.Field = (by_name.get(name) or by_kind.get(get_origin(kind) or kind, _Typed))()
-    if not info.is_required() and info.default and name != "stdin" and kind is not bool:
-        field.widget.attrs["placeholder"] = field.show(info.default) if isinstance(field, _Typed) else info.default
-    return field
 
 
 class PageForm(forms.Form):
@@ -148,7 +29,7 @@ class PageForm(forms.Form):
 
     name = forms.CharField(max_length=80)
     base = forms.CharField(required=False, widget=forms.HiddenInput)
-    prose = _Typed(required=False, label="Description", widget=forms.Textarea({"rows": 2}))
+    prose = Typed(required=False, label="Description", widget=forms.Textarea({"rows": 2}))
 
     def __init__(self, project: Project, name: str = "", data: Any = None) -> None:
         """With no name, it makes a new page."""
@@ -172,7 +53,7 @@ class PageForm(forms.Form):
     def _add(self, key: str, text: str) -> None:
         name = key.removeprefix("limits.")
         info = (self.shape if name == key else Limits).model_fields[name]
-        field = self.fields[key] = _field(name, info)
+        field = self.fields[key] = field_for(name, info)
         field.label, field.help_text, field.required = name, text, info.is_required()
         if key in self.placeholders:
             field.widget.attrs["placeholder"] = self.placeholders[key]
@@ -180,7 +61,7 @@ class PageForm(forms.Form):
             key, info.default if isinstance(field, forms.BooleanField | forms.ChoiceField) else None
         )
         # A broken page may hold anything.
-        shown = field.show(value) if isinstance(field, _Typed) and isinstance(value, field.holds) else value
+        shown = field.show(value) if isinstance(field, Typed) and isinstance(value, field.holds) else value
         self.initial[key] = None if info.is_required() and key not in self._given else shown
 
     def _latest(self, name: str) -> str:
@@ -249,8 +130,7 @@ class PageForm(forms.Form):
 
     def _write(self, actor: Actor, name: str, text: str) -> None:
         key = self.shape.prefix + name
-        if not actor.can("a"):
-            raise NotAllowed(f"Only an admin of {self.project.name} may write {key}.")
+        actor.require_admin(f"write {key}")
         if pages.is_for_operators(self.project, key, text) and not authority.is_operator(actor.login):
             raise NotAllowed("Only an admin of the home project may define OCX itself as an app. Ask one of them.")
         with _saving:

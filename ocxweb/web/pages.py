@@ -30,6 +30,12 @@ def is_poll(request: HttpRequest) -> bool:
     return bool(getattr(request, "htmx", False))
 
 
+def body_of(request: HttpRequest, most: int) -> bytes:
+    """Its first bytes, even if it is chunked, which Django would read as empty."""
+    stream = request.META["wsgi.input"] if "HTTP_TRANSFER_ENCODING" in request.META else request
+    return bytes(stream.read(most))
+
+
 def whole_number(typed: str) -> int:
     """Or 0, if it is none that a database could hold."""
     return int(typed) if typed.isdecimal() and len(typed) < 19 else 0
@@ -44,7 +50,7 @@ def project_page(view: View) -> View:
             if is_poll(request):
                 return HttpResponseClientRedirect(reverse("sign-in"))
             return redirect_to_login(request.get_full_path() if request.method == "GET" else "/")
-        found = next((each for each in Project.attached() if project in ("", each.name)), None)
+        found = Project.named(project)
         actor = people.actor(found, request.user.get_username()) if found else None
         if not actor or not actor.letters:
             raise Http404

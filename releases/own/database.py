@@ -2,7 +2,6 @@
 
 import shutil
 import sqlite3
-import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import islice
@@ -19,9 +18,9 @@ from django.db.models import Model
 from django.utils import timezone
 
 from nodes.models import Presence
-from ocxweb import folders
+from ocxweb import drafts, folders
 from ocxweb.errors import OcxError
-from ocxweb.mirror import outbox
+from ocxweb.mirror import bulk, outbox
 from ocxweb.mirror.models import Mirrored, Outgoing, Project
 from ocxweb.protocol.words import State
 from runs.models import Run
@@ -63,8 +62,8 @@ def _migrate(alias: str) -> None:
 
 def keep(path: Path) -> None:
     """An SQLite file as of one moment, whatever the live database is. It appears whole, or not at all."""
-    with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
-        draft = Path(folder, "draft")
+    with drafts.within(path.parent, is_folder=True) as folder:
+        draft = folder / "draft"
         if connection.vendor == "sqlite":
             with closing(sqlite3.connect(draft)) as copy:
                 connection.ensure_connection()
@@ -87,8 +86,8 @@ def is_foreign(alias: str = LIVE) -> bool:
 
 def return_to(kept: Path) -> None:
     """The mirror comes from the copy, or is empty without one. All else comes from the live database."""
-    with tempfile.TemporaryDirectory(prefix=".", dir=folders.inside("versions")) as folder:
-        draft = Path(folder, "draft")
+    with drafts.within(folders.inside("versions"), is_folder=True) as folder:
+        draft = folder / "draft"
         if kept.exists():
             with opened(kept) as alias:
                 is_readable = not is_foreign(alias)
@@ -146,14 +145,8 @@ def _replace_rows(models: list[type[Model]], source: str, target: str) -> None:
             columns = {column.name for column in theirs.introspection.get_table_description(reading, table)}
             shared = [field.attname for field in fields if field.column in columns]
             rows = model._base_manager.using(source).order_by().values(*shared).iterator()
-            # Not `bulk_create`, which would stamp each token with today's date.
-            names, marks = ", ".join(quote(str(field.column)) for field in fields), ", ".join(["%s"] * len(fields))
             while batch := list(islice(rows, _ROWS_AT_ONCE)):
-                values = [
-                    [field.get_db_prep_save(row.get(field.attname, field.get_default()), ours) for field in fields]
-                    for row in batch
-                ]
-                writing.executemany(f"INSERT INTO {quote(table)} ({names}) VALUES ({marks})", values)
+                bulk.copy((model(**row) for row in batch), target)
 
 
 def take_over(kept: Path, *, back: bool) -> None:

@@ -6,7 +6,7 @@ from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.errors import OcxError
 from ocxweb.web.pages import project_page, show
 
 from .. import verbs
@@ -17,8 +17,7 @@ from ..models import App
 
 
 def _check_admin(actor: Actor) -> None:
-    if not actor.can("a"):
-        raise NotAllowed(f"Only an admin of {actor.project.name} may define an app or set its secrets.")
+    actor.require_admin("define an app or set its secrets")
 
 
 @project_page

@@ -2,19 +2,24 @@
 
 import io
 import shutil
+import signal
 import zipfile
+from datetime import timedelta
 
 import pytest
+from django.utils import timezone
 
 from nodes import placement, registry
-from nodes.worker import following
+from nodes.models import Presence
+from nodes.worker import following, wire
+from nodes.worker.station import Station
 from ocxweb import archives, folders, versions
 from ocxweb.errors import OcxError
 from ocxweb.mirror import pages
 from ocxweb.protocol.words import INSTALLED
 from ocxweb.versions import Order, State, Version
 from releases.models import App
-from tests.support import block
+from tests.support import block, wait_for
 from tests.support.repo import Repo
 from tests.support.server import as_shown
 
@@ -129,6 +134,36 @@ def test_nodes_follow_one_at_a_time_and_only_once_they_are_idle(repo, server):
     assert [node.status for node in registry.known()] == ["ready"] * 3
     run(version, request="2" * 64)
     assert second.beat(follows=True, gave_up="1" * 64)["follow"]
+
+
+def test_a_node_that_was_silent_for_too_long_has_lost_its_turn(server):
+    first, second = server.node, server.add_node("second")
+    run(stored())
+    assert first.beat(follows=True)["follow"]
+    Presence.objects.filter(following=True).update(seen=timezone.now() - timedelta(hours=1))
+    assert second.beat(follows=True)["follow"]
+    assert first.beat(follows=True)["follow"] is None
+
+
+@pytest.mark.parametrize("operators", [None, signal.SIGTERM, signal.SIGINT])
+def test_a_node_that_is_stopped_while_it_shuts_down_to_follow_does_not_go_on(operators, monkeypatch):
+    monkeypatch.setenv(wire.FOLLOWS, "1")
+    monkeypatch.setenv("OCX_NODE_STANDING", "{}")  # as under the launcher, which reads the order
+    station, heard = Station("leaving", "", ""), []
+    before = {each: signal.signal(each, lambda *_: heard.append(1)) for each in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        follower = following.Follower(station)
+        follower.count_stops()
+        follower.heed(wire.Follow(version=Version(), request="1"))
+        wait_for(lambda: heard)
+        if operators:
+            signal.raise_signal(operators)
+        follower.go_on()
+        assert (station.folder / "follow.json").exists() == (not operators)
+    finally:
+        shutil.rmtree(station.folder)
+        for each, handler in before.items():
+            signal.signal(each, handler)
 
 
 def test_a_node_fetches_only_the_release_in_use_and_checks_its_hash(server):

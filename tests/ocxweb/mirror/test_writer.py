@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from ocxweb.errors import Busy, OcxError
-from ocxweb.fossil import administer, program, users
+from ocxweb.fossil import administer, program, sharing, users
 from ocxweb.mirror import attaching, outbox, sync
 from ocxweb.mirror.models import Artifact, Outgoing, Post
 from tests.support import block
@@ -123,6 +123,6 @@ def test_wal_must_not_lock_out_the_account_that_serves_it(monkeypatch, we, file_
     path.parent = entry(folder_owner, folder_mode)
     monkeypatch.setattr(os, "geteuid", lambda: we)
     monkeypatch.setattr(os, "access", lambda *_: True)
-    monkeypatch.setattr(administer, "_account", lambda uid: ("www-data", [33]))
-    problem = administer.sharing_problem(path)
+    monkeypatch.setattr(sharing, "_account", lambda uid: ("www-data", [33]))
+    problem = sharing.problem(path)
     assert problem == "" if works else "www-data" in problem and "chgrp" in problem

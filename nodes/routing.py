@@ -1,0 +1,106 @@
+"""How a call reaches the node API: who may make it, and how a failure is answered."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from django.conf import settings
+from django.db import OperationalError
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.urls import URLPattern, path
+from django.utils.crypto import constant_time_compare
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_http_methods
+from pydantic import ValidationError
+
+from ocxweb import archives, prepared
+from ocxweb.accounts import tokens
+from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.logs import about
+from runs import leases, trials
+
+from . import registry, trial_api
+from .models import Presence
+from .worker import wire
+
+Body = TypeVar("Body", bound=wire.Wire)
+Answer = TypeVar("Answer", bound=wire.Wire | None)
+Handler = Callable[[str, Body], Answer]
+
+_LARGEST_BODY = 128 << 20
+_UNKNOWN = (
+    "The server does not know this token: the node was removed or has a newer one, or OCX_JOIN_TOKEN differs. "
+    "Use the newest, or make one with `ocx node add NAME`."
+)
+urlpatterns: list[URLPattern] = []
+_holders = prepared.rows(lambda digest: Presence.objects.filter(digest=digest).values_list("name", "revision"))
+
+
+def _node_of(request: HttpRequest) -> str | None:
+    digest = tokens.presented(request, or_basic=True)
+    name, revision = next(iter(_holders(digest)), (None, ""))
+    if name and (said := request.headers.get("OCX-Node", revision)[:20]) != revision:
+        Presence.objects.filter(digest=digest).update(revision=said)
+    return name
+
+
+def _is_turned_away(node: str, call: str, request: HttpRequest) -> bool:
+    """A node of another revision gets no run. It may still end those that it has, and follow."""
+    if request.headers.get("OCX-Node", wire.REVISION) == wire.REVISION:
+        return False
+    return call in ("claim", "join") or not ("OCX-Follows" in request.headers or leases.busy_slots(node))
+
+
+def holds_join_token(request: HttpRequest) -> str | None:
+    fits = settings.JOIN_TOKEN and constant_time_compare(tokens.presented(request), tokens.digest(settings.JOIN_TOKEN))
+    return "joiner" if fits else None
+
+
+def add_route(
+    name: str,
+    handle: Callable[..., wire.Wire | HttpResponseBase | None],
+    *,
+    address: str = "",
+    method: str = "POST",
+    caller: Callable[[HttpRequest], str | None] = _node_of,
+) -> None:
+    @csrf_exempt
+    @require_http_methods([method])
+    def view(request: HttpRequest, **named: str) -> HttpResponseBase:
+        if not (node := caller(request)):
+            return _plain(_UNKNOWN, 401)
+        if _is_turned_away(node, name, request):
+            return _plain(registry.OUTDATED, 409)
+        try:
+            answer = handle(node, request, **named)
+        except ValidationError as error:
+            return _plain(f"The request is not valid: {error.errors()[0]['msg']}.", 400)
+        except OcxError as error:
+            statuses = {leases.Gone: 410, archives.NoRoom: 413, NotAllowed: 403}
+            return _plain(str(error), statuses.get(type(error), 503))
+        except (OperationalError, OSError) as error:  # the node tries again, several times a second
+            return _plain(f"The server's disk or database fails ({error}). Mend that on the server.", 503)
+        if isinstance(answer, HttpResponseBase):
+            return answer
+        return HttpResponse(answer.model_dump_json() if answer else "null", content_type="application/json")
+
+    urlpatterns.append(path(address or name, view, name=f"node-api-{name}"))
+
+
+def route(shape: type[Body]) -> Callable[[Handler[Body, Answer]], Handler[Body, Answer]]:
+    def register(handler: Handler[Body, Answer]) -> Handler[Body, Answer]:
+        def handle(node: str, request: HttpRequest) -> wire.Wire | None:
+            body = shape.model_validate_json(request.read(_LARGEST_BODY))
+            hold = getattr(body, "hold", body)
+            with about(getattr(hold, "run", "")):
+                if isinstance(hold, wire.Hold) and hold.run == trials.ID:
+                    return trial_api.answer(node, hold, body)
+                return handler(node, body)
+
+        add_route(handler.__name__, handle)
+        return handler
+
+    return register
+
+
+def _plain(text: str, status: int) -> HttpResponse:
+    return HttpResponse(text, status=status, content_type="text/plain; charset=utf-8")

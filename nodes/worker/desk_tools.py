@@ -1,0 +1,165 @@
+"""The tools that the node itself gives a program: for its files, its trials, its branch and its Critic."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from ocxweb.errors import OcxError
+from ocxweb.fossil import diffs
+from ocxweb.protocol.planning import Plan
+from ocxweb.protocol.strict_json import storable
+from ocxweb.tools import parts
+from ocxweb.tools.defining import Tool, define
+from ocxweb.tools.parts import CHARACTERS, Characters, More, Offset, Record, about
+
+from . import changes, launching, lending, wire
+from .desk import Desk
+
+FilePath = Annotated[str, about("From the top of your checkout, such as src/main.py.")]
+_TEXT_BYTES = 4 << 20
+_LISTED = 200
+
+
+class Files(Record):
+    files: list[str]
+    more: More
+
+
+class Text(Record):
+    text: str
+    more: More
+
+
+class Matches(Record):
+    matches: list[str] = about("Each is path:line: text.")
+    more: More
+
+
+class Changed(Record):
+    path: str
+    changed: bool
+
+
+def _inner(path: str) -> str:
+    return parts.inner_path(path.strip().removeprefix("/src/"))
+
+
+def _text_of(desk: Desk, path: str) -> str:
+    content = desk.tree.read(path, _TEXT_BYTES)
+    if b"\0" in content:
+        raise OcxError(f"{path} is a binary file. Choose a text file.")
+    return content.decode(errors="surrogateescape")
+
+
+def file_list(desk: Desk, path: Annotated[str, about("Only this folder.")] = "", offset: Offset = 0) -> Files:
+    """List your own files, with those in their folders."""
+    under = "" if path.strip() == "/src" else _inner(path)
+    names = [storable(name) for name in desk.tree.files() if f"{name}/".startswith(under and f"{under}/")]
+    files, more = parts.rows_of(names, len(names), offset, "files", _LISTED)
+    return Files(files=files, more=more)
+
+
+def file_read(desk: Desk, path: FilePath, offset: Offset = 0, characters: Characters = CHARACTERS) -> Text:
+    """Read one of your own files."""
+    text, more = parts.part_of(storable(_text_of(desk, _inner(path))), offset, characters)
+    return Text(text=text, more=more)
+
+
+def file_search(
+    desk: Desk, text: Annotated[str, about("Plain text, in any case.", min_length=1)], offset: Offset = 0
+) -> Matches:
+    """Find the lines in your own files that hold a text."""
+    found: list[str] = []
+    for name, file in desk.tree.files().items():
+        if file.mode != "l" and file.size <= _TEXT_BYTES and len(found) < 10_000:
+            content = desk.tree.content(name, file)
+            lines = enumerate(content.decode(errors="replace").split("\n") if b"\0" not in content else (), 1)
+            found += [
+                storable(f"{name}:{number}: {line.strip()[:200]}")
+                for number, line in lines
+                if text.lower() in line.lower()
+            ]
+    matches, more = parts.rows_of(found, len(found), offset, "matches")
+    return Matches(matches=matches, more=more)
+
+
+def file_replace(
+    desk: Desk,
+    path: FilePath,
+    old: Annotated[str, about("Text that is in the file exactly once.", min_length=1)],
+    new: Annotated[str, about("What to put in its place.")],
+) -> Changed:
+    """Replace one piece of text in one of your own files."""
+    text = _text_of(desk, path := _inner(path))
+    if "\r\n" in text and "\r" not in old + new:  # a model writes LF, whatever the file has
+        old, new = old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
+    if old == new:
+        raise OcxError('"old" and "new" are the same, so nothing would change. Put the corrected text in "new".')
+    if old not in text:
+        raise OcxError(f'"old" is not in {path}. Call file_read, and copy the text exactly.')
+    if text.find(old) != text.rfind(old):
+        raise OcxError(f'"old" is in {path} more than once. Add text from around the one that you mean.')
+    desk.tree.write(path, text.replace(old, new).encode(errors="surrogateescape"))
+    return Changed(path=path, changed=True)
+
+
+def file_write(desk: Desk, path: FilePath, text: Annotated[str, about("Its whole content.")]) -> Changed:
+    """Create one of your own files, or replace all of it."""
+    desk.tree.write(path := _inner(path), text.encode())
+    return Changed(path=path, changed=True)
+
+
+def file_diff(desk: Desk, offset: Offset = 0, characters: Characters = CHARACTERS) -> Text:
+    """Show how your own files differ from the check-in that the run began with."""
+    shown, room = [], 50_000
+    for name, found, content in changes.differences(desk.tree, desk.base):
+        before = desk.base.get(name)
+        change = diffs.Change(
+            storable(name),
+            diffs.how(before, found),
+            note=str(content) if isinstance(content, OcxError) else diffs.TOO_LONG,
+        )
+        if room > 0 and isinstance(content, bytes):
+            room -= change.fill(desk.original(before) if before else b"", content, room)
+        shown.append(change)
+    text, more = parts.part_of(
+        "".join(change.unified() for change in sorted(shown, key=lambda each: each.path)), offset, characters
+    )
+    return Text(text=text, more=more)
+
+
+def trial(desk: Desk, pattern: Annotated[str, about("Such as the project's tests.")]) -> launching.Trial:
+    """Try a pattern on a copy of your own files, and wait for it. Nothing is written to Fossil."""
+    plan = Plan.read(desk.remote("read_plan", {"pattern": desk.mask.hide_in(pattern)})["plan"])
+    project, hidden = desk.assignment.hold.project, map(Path, desk.assignment.hidden)
+    with desk.busy:
+        return launching.trial(
+            plan, project, desk.tree, hidden=hidden, stop_note=lambda: "The run ended." * desk.over.is_set()
+        )
+
+
+def push(desk: Desk, comment: Annotated[str, about("What you changed, and why.", min_length=1)]) -> wire.Pushed:
+    """Check in your own files on the run's branch. What you leave unpushed is checked in when the run ends."""
+    if not desk.assignment.checkin:
+        raise OcxError('This run began with an empty folder, so it has no branch. Its pattern needs a "checkout".')
+    with desk.busy:
+        wanted = changes.to_push(desk.assignment.hold, comment, desk.tree, desk.base, desk.mask)
+        return desk.patiently(lambda: desk.station.client.push(wanted))
+
+
+class Lent(Record):
+    node: str | None = about("Null if no stronger node offers its model.")
+    reply: dict[str, Any] | None
+
+
+def borrow_critic(desk: Desk, request: Annotated[dict[str, Any], about("A chat completion's body.")]) -> Lent:
+    """Have a stronger node's model answer one request, which is sealed on its way."""
+    if not desk.assignment.plan.borrow_critic:
+        return Lent(node=None, reply=None)
+    node, reply = lending.borrow(desk.station, desk.assignment.hold, desk.mask.hide_in(request), desk.over.wait)
+    return Lent(node=node or None, reply=reply if isinstance(reply, dict) else None)
+
+
+TOOLS: dict[str, Tool] = {
+    function.__name__: define(function, writes=function in (file_replace, file_write, push))
+    for function in (file_list, file_read, file_search, file_replace, file_write, file_diff, trial, push, borrow_critic)
+}

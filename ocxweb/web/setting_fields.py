@@ -1,0 +1,129 @@
+"""Form fields for the settings of a configuring page, as people type them."""
+
+import json
+import re
+import shlex
+from contextlib import suppress
+from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origin
+
+from django import forms
+from pydantic.fields import FieldInfo
+
+from ocxweb.protocol import finder
+from ocxweb.protocol.strict_json import cleaned, nests_too_deep
+
+
+class Typed(forms.CharField):
+    """A setting that is typed as text, but is none."""
+
+    holds: ClassVar[type] = str
+
+    def show(self, value: Any) -> str:
+        return str(value)
+
+    def read(self, text: str) -> Any:
+        return text
+
+    def clean(self, value: Any) -> Any:
+        text = finder.normalized(super().clean(value)).strip()
+        value = self.read(text) if text else None
+        if nests_too_deep(value):
+            raise forms.ValidationError("It is nested too deeply. Make it flat.")
+        return cleaned(value)
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return finder.normalized(str(initial or "")).strip() != finder.normalized(data or "").strip()
+
+
+class _Command(Typed):
+    holds = list
+    widget = forms.Textarea({"rows": 2, "spellcheck": "false"})
+
+    def show(self, value: list[str]) -> str:
+        return shlex.join(map(str, value))
+
+    def read(self, text: str) -> list[str]:
+        with suppress(ValueError, RecursionError):  # as the page itself has it
+            if isinstance(words := json.loads(text), list):
+                return words
+        try:
+            words = shlex.split(text.replace("\\\n", " "))
+        except ValueError as error:
+            raise forms.ValidationError(f"{error}. Close the quotation mark, or remove it.") from error
+        unquoted = re.sub(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*\"""", "_", text)
+        if bare := re.search(r"(?<!\S)(&&|\|\|?|>>?|<)(?!\S)|\$\{?\w+\}?", unquoted):
+            raise forms.ValidationError(f"No shell reads this, so {bare[0]} would stay as it is. Use sh -c '...'.")
+        return words
+
+
+class _List(Typed):
+    holds = list
+
+    def show(self, value: list[str]) -> str:
+        return ", ".join(map(str, value))
+
+    def read(self, text: str) -> list[str]:
+        return [each.strip() for each in re.split(r"[,;\n]", text) if each.strip()]
+
+
+class _Variables(Typed):
+    holds = dict
+    widget = forms.Textarea({"rows": 3, "spellcheck": "false", "placeholder": "NAME=value"})
+
+    def show(self, value: dict[str, str]) -> str:
+        def quoted(text: str) -> str:
+            return text if text.isprintable() and self._unquoted(text.strip()) == text else json.dumps(text)
+
+        return "\n".join(f"{name}={quoted(str(text))}" for name, text in value.items())
+
+    def read(self, text: str) -> dict[str, str]:
+        variables = {}
+        for number, line in enumerate(text.split("\n"), 1):
+            name, equals, value = line.strip().removeprefix("export ").partition("=")
+            if name and not name.startswith("#"):
+                if not equals:
+                    raise forms.ValidationError(f"Line {number} has no equals sign. Write it as NAME=value.")
+                variables[name.strip()] = self._unquoted(value.strip())
+        return variables
+
+    @staticmethod
+    def _unquoted(text: str) -> str:
+        try:
+            return str(json.loads(text)) if text.startswith('"') else re.sub(r"^'([^']*)'$", r"\1", text)
+        except ValueError:
+            return text
+
+
+class _Json(Typed):
+    holds = dict
+    widget = forms.Textarea({"rows": 3, "spellcheck": "false"})
+
+    def show(self, value: Any) -> str:
+        return json.dumps(value, indent=2, ensure_ascii=False)
+
+    def read(self, text: str) -> Any:
+        return text if text.isalpha() else forms.JSONField().clean(text)
+
+
+class _Checkout(Typed):
+    holds = bool
+
+    def show(self, value: Any) -> str:
+        return json.dumps(value)
+
+    def read(self, text: str) -> Any:
+        return False if text.lower() == "false" else text
+
+
+def field_for(name: str, info: FieldInfo) -> forms.Field:
+    kind: Any = info.annotation
+    while get_origin(kind) in (Annotated, Union, type(int | None)):
+        kind = get_args(kind)[0]
+    if get_origin(kind) is Literal:
+        return forms.ChoiceField(choices=[(each, each) for each in get_args(kind)])
+    by_name = {"command": _Command, "env": _Variables, "checkout": _Checkout, "stdin": _Json, "answer": _Json}
+    by_kind = {bool: forms.BooleanField, int: forms.IntegerField, float: forms.FloatField, list: _List, dict: _Json}
+    field: forms.Field = (by_name.get(name) or by_kind.get(get_origin(kind) or kind, Typed))()
+    if not info.is_required() and info.default and name != "stdin" and kind is not bool:
+        field.widget.attrs["placeholder"] = field.show(info.default) if isinstance(field, Typed) else info.default
+    return field
