@@ -10,6 +10,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
+from ocxweb import prepared
 from ocxweb.errors import Busy
 from ocxweb.mirror.models import Artifact, Project
 
@@ -20,6 +21,11 @@ _FORMAT = 2
 """Raised when a part's tables change. The part is then made afresh."""
 _BATCH = 500
 _PATIENCE_SECONDS = 5
+
+
+@prepared.rows
+def _last(project: Project) -> QuerySet[Artifact, tuple[int, str]]:
+    return Artifact.objects.filter(project=project).order_by("-pk").values_list("pk", "hash")[:1]
 
 
 @dataclass(frozen=True)
@@ -44,8 +50,8 @@ class Part:
 
     def catch_up(self, db: Db, project: Project, seconds: float) -> bool:
         """Whether it got there in this time."""
-        last = Artifact.objects.filter(project=project).order_by("-pk").values_list("pk", "hash").first()
-        is_there = self._cursor(db) == {"stamp": _stamp(project), "last": list(last or (0, "")), "finished": True}
+        last = next(iter(_last(project)), (0, ""))
+        is_there = self._cursor(db) == {"stamp": _stamp(project), "last": list(last), "finished": True}
         deadline = time.monotonic() + seconds
         while project.ready and not is_there and time.monotonic() < deadline:
             with index.writing(db):

@@ -71,6 +71,7 @@ if SECURE_SSL_REDIRECT:
     # No browser preloads a policy that is shorter than a year, so this commits no one's domain for good.
     SECURE_HSTS_PRELOAD = True
 # Cookies ignore ports, so these must differ from those of any other Django site on this host.
+SESSION_ENGINE = "ocxweb.accounts.sessions"
 SESSION_COOKIE_NAME = "ocx_session"
 CSRF_COOKIE_NAME = "ocx_csrf"
 CSRF_COOKIE_HTTPONLY = True

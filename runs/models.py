@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from ocxweb.accounts.people import Actor
 from ocxweb.mirror.conversation import Place
-from ocxweb.mirror.models import Mirrored
+from ocxweb.mirror.models import Mirrored, Project
 from ocxweb.protocol.lifecycle import Standing
 from ocxweb.protocol.planning import Plan, Sender
 from ocxweb.protocol.shapes import Limits
@@ -17,8 +17,11 @@ from ocxweb.protocol.words import Role, State
 
 class RunQuerySet(models.QuerySet["Run"]):
     def visible_to(self, actor: Actor) -> Self:
-        readable = models.Q(on_ticket__in=actor.readable_places) | models.Q(principal=actor.principal)
-        return self.filter(readable, project=actor.project, shunned=False)
+        return self.readable(actor.project, actor.readable_places, actor.principal)
+
+    def readable(self, project: Project, places: list[bool], principal: str) -> Self:
+        shown = models.Q(on_ticket__in=places) | models.Q(principal=principal)
+        return self.filter(shown, project=project, shunned=False)
 
 
 class Run(Mirrored):

@@ -2,12 +2,14 @@
 
 from typing import Any
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
+from ocxweb import prepared
 from ocxweb.accounts.people import Actor
 from ocxweb.errors import NotAllowed, NotFound, OcxError
 from ocxweb.fossil import artifacts
 from ocxweb.mirror import lookup, sync
+from ocxweb.mirror.models import Project
 from ocxweb.protocol import finder, lifecycle, planning, writing
 from ocxweb.protocol.messages import Request, Start, Stop
 from ocxweb.protocol.words import BLOCK_BYTES, State
@@ -17,8 +19,16 @@ from . import branches
 from .models import Run
 
 
+@prepared.rows
+def _by_key(project: Project, places: list[bool], principal: str, key: str) -> QuerySet[Run]:
+    return Run.objects.readable(project, places, principal).filter(key=key).select_related("project")
+
+
 def find(actor: Actor, run: str) -> Run:
     """The address of a run's `started` or `ended` finds it too."""
+    key = Run.key_of(actor.project.name, lookup.hash_in(run))
+    if whole := _by_key(actor.project, actor.readable_places, actor.principal, key):
+        return whole[0]
     visible = Run.objects.visible_to(actor).select_related("project")
     try:
         return lookup.by_prefix(visible, "key", run, "run", stored_after=Run.key_of(actor.project.name, ""))

@@ -26,7 +26,16 @@ function trimLog() {
 
 if (log) log.scrollTop = log.scrollHeight;
 
-document.addEventListener("htmx:configRequest", ({ detail }) => {
+// In a crowd the server says how long each poller should stay away.
+const awayUntil = new Map();
+
+document.addEventListener("htmx:beforeOnLoad", ({ detail }) => {
+  awayUntil.set(detail.elt.id, performance.now() + 1000 * detail.xhr.getResponseHeader("X-Wait"));
+});
+
+document.addEventListener("htmx:configRequest", (event) => {
+  const { detail } = event;
+  if (performance.now() < awayUntil.get(detail.elt.id)) event.preventDefault();
   if (detail.elt.dataset.version) detail.headers["X-Version"] = detail.elt.dataset.version;
 });
 

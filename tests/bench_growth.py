@@ -24,7 +24,8 @@ _RUNS, _LOADS, _WATCHERS, _FILES, _LOG_BYTES = 15, 7, 50, 10_000, 100_000_000
 _CLOCK = ["date", "+%s.%N"]
 _TICKING = "while :; do date; sleep 0.1; done"
 _LINE = r"\033[32mpassed\033[0m tests/test_something.py::test_with_a_name_of_a_usual_length [ 42%%]"
-_FLOOD = f'for n in $(seq 100); do yes "$(printf "{_LINE}")" | head -c {_LOG_BYTES // 100}; sleep 0.2; done; {_TICKING}'
+_FLOOD = f'while :; do yes "$(printf "{_LINE}")" | head -c 1000000; sleep 0.2; done'
+_SPELLS, _SPELL_SECONDS = 6, 10
 
 
 class _Table:
@@ -160,33 +161,42 @@ def _listing(table, sites):
         table.row(label, times, "under 100, flat", max(times) < 100 and _is_flat(*times))
 
 
-def _anothers_times(site, goes_on):
-    rounds = []
-    while len(rounds) < _RUNS or goes_on():
+def _anothers_times(site, seconds):
+    rounds, deadline = [], time.monotonic() + seconds
+    while time.monotonic() < deadline:
         rounds.append([site.post_to_start("empty"), *map(site.load, ("/", "/runs/", "/api/v1/runs/"))])
-    return [median(each) for each in zip(*rounds, strict=True)]
+    return rounds
 
 
 def _watched(table, site):
-    """Half of them watch a log that grows to 100 MB meanwhile, and half a log of ten lines a second."""
-    table.heading(f"While {_WATCHERS} people watch logs, median ms", "before", "meanwhile")
-    before, cookies = _anothers_times(site, lambda: False), []
+    """Half of them watch a log that grows by 5 MB a second, and half one of ten lines a second.
+
+    They look and look away in turns, so that a slow minute of the machine's falls on both.
+    """
+    table.heading(f"Two logs and {_WATCHERS} watchers, median ms", "no logs", "unwatched", "watched")
+    cookies, unwatched, watched, gaps = [], [], [], []
     for _ in range(_WATCHERS):
         with Dashboard(site.stack, "dev") as person:
             cookies.append(f"ocx_session={person.http.cookies['ocx_session']}")
-    runs, project = [site.repo.shell(_FLOOD), site.repo.shell(_TICKING)], site.repo.path.stem
+    before, project = _anothers_times(site, _SPELL_SECONDS), site.repo.path.stem
+    runs = [site.repo.shell(_FLOOD, limits={"output_mb": 2000}), site.repo.shell(_TICKING)]
     logs = [site.stack.data / f"logs/{project}/{run}.log" for run in runs]
-    wait_for(lambda: all(log.exists() for log in logs), "the logs")
+    wait_for(lambda: all(log.exists() for log in logs) and logs[0].stat().st_size >= _LOG_BYTES, "the logs", 180)
     people = [(cookie, f"/projects/{project}/runs/{runs[number % 2]}/") for number, cookie in enumerate(cookies)]
-    with bench_watchers.watching(site.stack.port, people) as gaps:
-        deadline = time.monotonic() + 180
-        meanwhile = _anothers_times(site, lambda: logs[0].stat().st_size < _LOG_BYTES and time.monotonic() < deadline)
+    for _ in range(_SPELLS):
+        unwatched += _anothers_times(site, _SPELL_SECONDS)
+        with bench_watchers.watching(site.stack.port, people) as seen:
+            watched += _anothers_times(site, _SPELL_SECONDS)
+        gaps += seen
+    with bench_watchers.watching(site.stack.port, people) as alone:
+        time.sleep(_SPELL_SECONDS)
     labels = ("another's post to start", "another's overview", "another's list of runs", "another's /api/v1/runs/")
-    for label, *times in zip(labels, before, meanwhile, strict=True):
-        table.row(label, times, "flat", _is_flat(*times))
-    table.row("between updates of a watcher's log", [500, median(gaps) * 1000])
-    size = logs[0].stat().st_size
-    table.row("the large log, MB", [0, size / 1e6], "100 or more", size >= _LOG_BYTES)
+    for column, label in enumerate(labels):
+        times = [median(each[column] for each in rounds) for rounds in (before, unwatched, watched)]
+        table.row(label, times, "a tenth more at most, and 5 ms", times[2] <= 1.1 * times[1] + 5)
+    table.row("between updates of a watcher's log", [median(gaps) * 1000])
+    table.row("the same while no one else asks", [median(alone) * 1000])
+    table.row("the large log at the end, MB", [logs[0].stat().st_size / 1e6])
     for run in runs:
         site.repo.tell("stop", run)
 

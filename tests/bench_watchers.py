@@ -2,6 +2,7 @@
 
 import html
 import multiprocessing
+import os
 import random
 import re
 import time
@@ -29,6 +30,7 @@ def watching(port, people):
 
 
 def _watch(port, people, over, pipe):
+    os.nice(19)  # real ones have machines of their own
     with ThreadPoolExecutor(2 * len(people)) as threads:
         logs, pages = [], []
         for cookie, path in people:
@@ -51,21 +53,29 @@ def _get(connection, path, headers):
     return response, text
 
 
+def _pause(response, tick):
+    """Until the page's first tick after the time that the server asks for."""
+    return tick * (float(response.getheader("X-Wait", 0)) // tick + 1)
+
+
 def _follow_log(port, headers, text, over):
     over.wait(random.random() / 2)
-    updated = [time.monotonic()]
+    updated, pause = [time.monotonic()], 0.5
     with closing(HTTPConnection("127.0.0.1", port)) as connection:
-        while not over.wait(0.5):
+        while not over.wait(pause):
             text = re.search(r'id="log-end" hx-get="[^"]+"', text)[0]
-            if more := _get(connection, html.unescape(text.split('"')[-2]), headers)[1]:
+            response, more = _get(connection, html.unescape(text.split('"')[-2]), headers)
+            pause = _pause(response, 0.5)
+            if more:
                 text = more
                 updated.append(time.monotonic())
     return [later - earlier for earlier, later in pairwise([*updated, time.monotonic()])]
 
 
 def _follow_page(port, headers, path, over):
-    version = ""
+    version, pause = "", 1
     over.wait(random.random())
     with closing(HTTPConnection("127.0.0.1", port)) as connection:
-        while not over.wait(1):
-            version = _get(connection, path, headers | {"X-Version": version})[0].getheader("X-Version", version)
+        while not over.wait(pause):
+            response = _get(connection, path, headers | {"X-Version": version})[0]
+            version, pause = response.getheader("X-Version", version), _pause(response, 1)

@@ -7,9 +7,12 @@ from django.contrib.auth.models import User
 from django.http import HttpRequest
 from django.utils.crypto import salted_hmac
 
+from ocxweb import prepared
 from ocxweb.fossil import users
 
 from . import people
+
+_users = prepared.rows(lambda key: User.objects.filter(pk=key))
 
 
 class FossilBackend(BaseBackend):
@@ -21,7 +24,7 @@ class FossilBackend(BaseBackend):
         return User.objects.update_or_create(username=account.login, defaults={"password": stamp(account)})[0]
 
     def get_user(self, user_id: Any) -> User | None:
-        user = User.objects.filter(pk=user_id).first()
+        user = next(iter(_users(user_id)), None)
         account = people.current(user.username) if user else None
         return user if user and account and user.password == stamp(account) else None
 

@@ -68,9 +68,7 @@ class Place:
             return not self.on_ticket and any("closed" in checkins.tags(repository, name) for name in line)
 
     def title(self, project: Project) -> str:
-        tickets = Ticket.objects.filter(project=project, uuid=self.id)
-        found = (tickets if self.on_ticket else Thread.objects.filter(project=project, root=self.id)).first()
-        return found.title if found else ""
+        return next(iter(_titles(project, self.id, self.on_ticket)), "")
 
     def rows(self, project: Project) -> QuerySet[Post] | QuerySet[TicketChange]:
         """Each post as it was first sent."""
@@ -111,6 +109,12 @@ def _last_rows(most: int) -> Callable[[Project, str, bool], list[Post | TicketCh
         return shown.order_by("-artifact__position")
 
     return last_rows
+
+
+@prepared.rows
+def _titles(project: Project, place: str, on_ticket: bool) -> QuerySet[Ticket | Thread, str]:
+    rows = Ticket.objects.filter(uuid=place) if on_ticket else Thread.objects.filter(root=place)
+    return rows.filter(project=project).values_list("title", flat=True)
 
 
 @prepared.rows

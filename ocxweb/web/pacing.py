@@ -1,62 +1,91 @@
-"""Keep live pages' polls to a share of the web server's time, however many people watch."""
+"""Keep live pages' polls out of everyone else's way, however many people watch."""
 
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication
 
 _SHARE = 0.2
 _FEW = 8
 """So many pollers are never slowed."""
+_IN_LINE = 32
+"""Each holds one of the server's threads."""
+_PATIENCE_SECONDS = 0.2
+"""How long a poll gives way. A request that takes longer is likely waiting for something, such as a run's end."""
+_LULL_SECONDS = 0.02
+"""Requests come in bunches: a page and its files, or a run's claim and its start."""
 _GONE_SECONDS = 5
 _LONGEST_SECONDS = 20
 _MOST = 10_000
 
 
-class Pacer:
-    """In a crowd, polls are served one at a time, and each poller gets an equal part of the share.
+def _wait(seconds: float) -> tuple[str, str]:
+    return "X-Wait", f"{seconds:.2f}"
 
-    A poll that comes before its turn is told that nothing is new.
+
+class Pacer:
+    """In a crowd, each poller gets an equal part of the share. Polls are served one at a time, between other requests.
+
+    Even a refusal disturbs other requests, so `X-Wait` tells the page how many seconds to stay away. A poll that comes
+    sooner is told that nothing is new.
     """
 
-    def __init__(self, application: WSGIApplication, clock: Callable[[], float] = time.monotonic) -> None:
-        self._application, self._clock, self._guard = application, clock, threading.Lock()
-        self._serving = 0
-        self._pollers: OrderedDict[int, tuple[float, float]] = OrderedDict()
-        """When each last asked, and when it is next served. The longest silent comes first."""
+    def __init__(self, application: WSGIApplication) -> None:
+        self._application, self._guard, self._turn = application, threading.Lock(), threading.Lock()
+        self._in_line, self._busy_until = 0, 0.0
+        self._due: OrderedDict[int, float] = OrderedDict()
+        """When each poller is next served. The longest silent comes first."""
 
     def __call__(self, environ: dict[str, Any], start_response: StartResponse) -> Iterable[bytes]:
         if "HTTP_HX_REQUEST" not in environ or environ["REQUEST_METHOD"] != "GET":
-            return self._application(environ, start_response)
-        poller, now = hash((environ.get("HTTP_COOKIE"), environ["PATH_INFO"])), self._clock()
+            self._busy_until = time.monotonic() + _PATIENCE_SECONDS
+            try:
+                return self._application(environ, start_response)
+            finally:
+                self._busy_until = time.monotonic() + _LULL_SECONDS
+        poller, now = hash((environ.get("HTTP_COOKIE"), environ["PATH_INFO"])), time.monotonic()
         with self._guard:
-            due = self._pollers.get(poller, (now, now))[1]
-            crowd = len(self._pollers) if len(self._pollers) > _FEW else 0
-            must_wait = bool(crowd and (now < due or self._serving))
-            self._serving += not must_wait
-            if poller in self._pollers:
-                self._note(poller, now, due)
-        if must_wait:
-            start_response("204 No Content", [("Cache-Control", "no-store")])
+            self._forget(now)
+            crowd = len(self._due) if len(self._due) > _FEW else 0
+            early = self._due.get(poller, now) - now
+            joins = bool(crowd) and early <= 0 and self._in_line < _IN_LINE
+            self._in_line += joins
+        if not crowd:
+            return self._serve(poller, crowd, environ, start_response)
+        if not joins:
+            start_response("204 No Content", [("Cache-Control", "no-store"), _wait(early if early > 0 else 1)])
             return []
+        try:
+            with self._turn:
+                self._give_way()
+                return self._serve(poller, crowd, environ, start_response)
+        finally:
+            with self._guard:
+                self._in_line -= 1
+
+    def _give_way(self) -> None:
+        at_most = time.monotonic() + _PATIENCE_SECONDS
+        while (left := min(at_most, self._busy_until) - time.monotonic()) > 0:
+            time.sleep(min(left, _LULL_SECONDS))
+
+    def _serve(self, poller: int, crowd: int, environ: dict[str, Any], start: StartResponse) -> Iterable[bytes]:
+        began = time.monotonic()
 
         def note_cost(status: str, headers: list[tuple[str, str]], *error: Any) -> Any:
             # Someone who is not signed in is sent away, and must not count as a crowd.
             if status.startswith("2") and not any(name.lower() == "hx-redirect" for name, _ in headers):
-                with self._guard:  # by the clock, so that polls also give way on a busy machine
-                    self._note(poller, now, now + min((self._clock() - now) * crowd / _SHARE, _LONGEST_SECONDS))
-            return start_response(status, headers, *error)
+                # By the clock, so that polls also give way on a busy machine.
+                seconds = min((time.monotonic() - began) * crowd / _SHARE, _LONGEST_SECONDS)
+                with self._guard:
+                    self._due[poller] = began + seconds
+                    self._due.move_to_end(poller)
+                headers = [*headers, _wait(seconds)] if crowd else headers
+            return start(status, headers, *error)
 
-        try:
-            return self._application(environ, note_cost)
-        finally:
-            with self._guard:
-                self._serving -= 1
+        return self._application(environ, note_cost)
 
-    def _note(self, poller: int, now: float, due: float) -> None:
-        self._pollers[poller] = now, due
-        self._pollers.move_to_end(poller)
-        while len(self._pollers) > _MOST or next(iter(self._pollers.values()))[0] < now - _GONE_SECONDS:
-            self._pollers.popitem(last=False)
+    def _forget(self, now: float) -> None:
+        while self._due and (len(self._due) > _MOST or next(iter(self._due.values())) < now - _GONE_SECONDS):
+            self._due.popitem(last=False)

@@ -93,3 +93,23 @@ def test_updates_take_away_no_focus_selection_or_scroll_position(stack, page):
     assert (log.evaluate("log => log.scrollTop"), page.evaluate("String(getSelection())")[:4]) == (100, "1\n2\n")
     page.keyboard.press("Enter")
     wait_for(lambda: stack.repo.reports(run, "ended"))
+
+
+def test_a_panel_stays_away_for_as_long_as_a_crowded_server_asks(stack, page):
+    run = stack.repo.shell("for n in $(seq 900); do echo waiting; sleep 0.2; done")
+    stack.await_output(run)
+    sign_in(page, stack)
+    address, polls = f"{stack.url}/projects/demo/runs/{run}/", []
+    page.goto(address)
+
+    def crowded(route):
+        polls.append(route.request.url)
+        route.fulfill(status=204, headers={"X-Wait": "600"})
+
+    with page.expect_response(lambda response: "x-wait" in response.headers):
+        page.route(address, crowded)
+    for _ in range(6):  # the log's own polls go on, and span two of the panel's
+        page.wait_for_event("response", lambda response: "/log/part/" in response.url)
+    assert polls == [address]
+    page.get_by_role("button", name="Stop").click()
+    wait_for(lambda: stack.repo.reports(run, "ended"))
