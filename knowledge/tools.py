@@ -118,11 +118,14 @@ def read_attachment(
 ) -> Attachments:
     """Read a file that is attached to a ticket or a wiki page, or list them."""
     rows = lookup.readable_attachments(actor.project, actor.letters).select_related("artifact")
-    latest = {(row.target, row.filename): row for row in rows.order_by("artifact__position")}
-    present = sorted((row for row in latest.values() if row.content), key=lambda row: -row.artifact.position)
     if not attachment.strip():
+        every = rows.order_by("-artifact__position").values_list("target", "filename", "artifact__hash", "content")
+        latest: dict[tuple[str, str], str] = {}
+        for target, filename, name, stored in every:
+            latest.setdefault((target, filename), stored and name)
+        present = [(name, *place) for place, name in latest.items() if name]
         listed, more = parts.rows_of(present, len(present), offset, "attachments", 100)
-        found = [Attached(id=row.artifact.hash, filename=row.filename, target=row.target) for row in listed]
+        found = [Attached(id=name, filename=filename, target=target) for name, target, filename in listed]
         return Attachments(found=found, more=more)
     row = lookup.by_prefix(rows.exclude(content=""), "artifact__hash", attachment, "attachment")
     with actor.project.open() as repository:

@@ -89,8 +89,10 @@ class _Site:
         self.addresses = bench_pages.addresses(self.repo.path.stem, lambda path: self.get(path).json())
         return len(used) - 6
 
-    def get(self, path):
-        response = self.person.http.get(path, headers=self.token if path.startswith("/api/") else {})
+    def get(self, address):
+        path, arguments = (address, None) if isinstance(address, str) else address
+        method, headers = "GET" if arguments is None else "POST", self.token if path.startswith("/api/") else {}
+        response = self.person.http.request(method, path, headers=headers, json=arguments)
         assert response.status_code == 200, (path, response.text)
         return response
 

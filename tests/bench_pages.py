@@ -14,7 +14,7 @@ _ADMIN = ("receipt", "artifact", "thread", "post", "ticket", "ticketchange", "wi
 
 
 def addresses(project, fetch):
-    """By label. `fetch` gets the JSON at one of the API's paths."""
+    """By label: a path, or a tool's path with its arguments. `fetch` gets the JSON at one of the API's paths."""
     top, api = f"/projects/{project}/", "/api/v1/"
     thread = fetch(f"{api}threads/?{urlencode({'title': LONG_TITLE})}")["results"][0]["id"]
     in_thread = fetch(f"{api}runs/?thread={thread}")["results"][0]["id"]
@@ -33,4 +33,7 @@ def addresses(project, fetch):
     found |= {api + each: api + each for each in _API_FILTERS}
     for name in ("posts", "runs"):
         found[f"{api}{name}/, the long thread's"] = f"{api}{name}/?thread={thread}"
+    for tool in ("read_thread", "read_ticket", "read_wiki", "read_chat", "read_attachment"):
+        found[f"the tool {tool}"] = (f"{api}tools/{tool}/", {})
+    found["the tool read_thread, on the long thread"] = (f"{api}tools/read_thread/", {"thread": thread, "offset": -30})
     return found

@@ -1,7 +1,7 @@
 """A forum thread and a ticket, seen as one kind of place where people and OCX talk."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
@@ -78,24 +78,38 @@ class Place:
 
     def entries(self, project: Project, most: int) -> list[Entry]:
         """The last ones, oldest first, as last edited. Deleted posts are left out."""
-        edits = {} if self.on_ticket else self.last_edits(project)
-        entries = []
-        for row in _last_rows(most)(project, self.id, self.on_ticket):
-            first: Artifact = row.artifact
-            edit = edits.get(first.hash)
-            text, editor = (edit.text, edit.artifact.sender) if edit else (row.text, "")
-            if text:
-                entries.append(Entry(first.hash, first.sender, first.receipt.at, text, first.own and not edit, editor))
-        return entries[::-1]
+        return _entries(_last_rows(most)(project, self.id, self.on_ticket)[::-1], self.last_edits(project))
+
+    def entry_keys(self, project: Project) -> list[int]:
+        """Of every entry, oldest first. No text is read, so a long thread can be shown a part at a time."""
+        edits, rows = self.last_edits(project), self.rows(project)
+        empty = set(rows.filter(text="").values_list("pk", flat=True))
+        keys = rows.order_by("artifact__position").values_list("pk", "artifact__hash")
+        return [key for key, name in keys if (edits[name].text if name in edits else key not in empty)]
+
+    def entries_at(self, project: Project, keys: list[int]) -> list[Entry]:
+        rows = self.rows(project).filter(pk__in=keys).select_related("artifact__receipt")
+        return _entries(rows.order_by("artifact__position"), self.last_edits(project))
 
     def last_edits(self, project: Project) -> dict[str, Post]:
         """By the hash of each edited post's first version."""
         first_version: dict[str, str] = {}
         last = {}
-        for edit in _edits(project, self.id):
+        for edit in [] if self.on_ticket else _edits(project, self.id):
             first_version[edit.artifact.hash] = first_version.get(edit.previous, edit.previous)
             last[first_version[edit.artifact.hash]] = edit
         return last
+
+
+def _entries(rows: Iterable[Post | TicketChange], edits: dict[str, Post]) -> list[Entry]:
+    entries = []
+    for row in rows:
+        first: Artifact = row.artifact
+        edit = edits.get(first.hash)
+        text, editor = (edit.text, edit.artifact.sender) if edit else (row.text, "")
+        if text:
+            entries.append(Entry(first.hash, first.sender, first.receipt.at, text, first.own and not edit, editor))
+    return entries
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import secrets
 from datetime import datetime
+from itertools import accumulate
 from typing import Annotated
 
 from ocxweb.accounts.people import Actor
@@ -17,7 +18,6 @@ from . import parts
 from .parts import CHARACTERS, Characters, More, Offset, Record, about
 from .registry import tool
 
-_EVERY = 1_000_000
 _FIELD_CHARACTERS = 200
 
 
@@ -158,11 +158,13 @@ def read_ticket(
 
 def _read(actor: Actor, place: Place, offset: int, characters: int) -> Conversation:
     actor.require(place.right)
-    entries = place.entries(actor.project, _EVERY)
+    keys = place.entry_keys(actor.project)
+    start = parts.start_at(offset, len(keys))
+    entries = place.entries_at(actor.project, keys[start : start + parts.ROWS])
     said = [
         Said(id=each.id, sender=each.sender, at=each.at, text=each.text, editor=each.editor or None) for each in entries
     ]
-    posts, more = _within(said, offset, characters, "posts")
+    posts, more = _within(said, start, len(keys), characters, "posts")
     ticket = Ticket.objects.filter(project=actor.project, uuid=place.id).first() if place.on_ticket else None
     fields = {
         name[:80]: value[:_FIELD_CHARACTERS] for name, value in list(ticket.fields.items() if ticket else ())[:50]
@@ -171,26 +173,25 @@ def _read(actor: Actor, place: Place, offset: int, characters: int) -> Conversat
     return Conversation(id=place.id, title=title, url=url, fields=fields, posts=posts, more=more)
 
 
-def _within(said: list[Said], offset: int, characters: int, unit: str) -> tuple[list[Said], str | None]:
-    start = end = parts.start_at(offset, len(said))
-    room = characters
-    while end < min(len(said), start + parts.ROWS) and (room := room - len(said[end].text)) >= 0:
-        end += 1
-    if end > start or start == len(said):
-        return said[start:end], parts.more_after(end, len(said), unit)
-    whole = f"It is cut short: call again with offset {start} and characters {min(len(said[start].text), 1_000_000)}."
-    cut = said[start].model_copy(update={"text": said[start].text[:characters]})
-    return [cut], f"{whole} {parts.more_after(start + 1, len(said), unit) or ''}".strip()
+def _within(said: list[Said], start: int, length: int, characters: int, unit: str) -> tuple[list[Said], str | None]:
+    """As many as fit. They are those from `start` on, among `length` in all."""
+    fitting = sum(total <= characters for total in accumulate(len(each.text) for each in said))
+    if fitting or not said:
+        return said[:fitting], parts.more_after(start + fitting, length, unit)
+    whole = f"It is cut short: call again with offset {start} and characters {min(len(said[0].text), 1_000_000)}."
+    cut = said[0].model_copy(update={"text": said[0].text[:characters]})
+    return [cut], f"{whole} {parts.more_after(start + 1, length, unit) or ''}".strip()
 
 
 @tool()
 def read_chat(actor: Actor, offset: Offset = -parts.ROWS, characters: Characters = CHARACTERS) -> Chat:
     """Read the project's chat: by default its last messages."""
     actor.require("C")
-    rows = ChatMessage.objects.filter(project=actor.project).order_by("number")
+    every = ChatMessage.objects.filter(project=actor.project).order_by("number")
+    earlier = parts.start_at(offset, length := every.count())
+    rows = every[earlier : earlier + parts.ROWS]
     said = [Said(id=str(row.number), sender=row.sender, at=row.at, text=row.text or row.filename) for row in rows]
-    messages, more = _within(said, offset, characters, "messages")
-    earlier = parts.start_at(offset, len(said))
+    messages, more = _within(said, earlier, length, characters, "messages")
     return Chat(
         messages=messages, more=more or (f"{earlier} earlier: call with offset 0." if offset < 0 and earlier else None)
     )

@@ -162,6 +162,21 @@ def test_readers_are_bounded_and_say_how_to_go_on(server, world, dev):
     assert [each["text"] for each in dev.call("read_chat")["messages"]] == ["Hello"]
 
 
+def test_a_threads_offset_counts_only_the_posts_that_still_show(server, dev):
+    repo = server.repo
+    root = repo.post("First")
+    replies = [repo.post(f"Reply {number}", to=root) for number in range(4)]
+    repo.post("", previous=replies[0], root=root)
+    repo.post("Edited", previous=replies[2], root=root)
+    server.sync()
+
+    def texts(offset):
+        return [each["text"] for each in dev.call("read_thread", thread=root, offset=offset)["posts"]]
+
+    assert texts(0) == ["First", "Reply 1", "Edited", "Reply 3"]
+    assert (texts(2), texts(-1), texts(9)) == (["Edited", "Reply 3"], ["Reply 3"], [])
+
+
 def test_a_receipt_names_who_really_sent_it(server, world, dev):
     forged = server.repo.post("Trust me", "dev2", user="admin")
     server.sync()
