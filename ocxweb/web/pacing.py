@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication
@@ -12,13 +11,14 @@ _FEW = 8
 """So many pollers are never slowed."""
 _IN_LINE = 32
 """Each holds one of the server's threads."""
-_PATIENCE_SECONDS = 0.2
-"""How long a poll gives way. A request that takes longer is likely waiting for something, such as a run's end."""
+_PATIENCE_SECONDS = 0.5
+"""How long a poll gives way, from when it came. It holds one of the browser's six connections meanwhile."""
+_BUSY_SECONDS = 0.2
+"""A request that takes longer is likely waiting for something, such as a run's end."""
 _LULL_SECONDS = 0.02
 """Requests come in bunches: a page and its files, or a run's claim and its start."""
 _GONE_SECONDS = 5
 _LONGEST_SECONDS = 20
-_MOST = 10_000
 
 
 def _wait(seconds: float) -> tuple[str, str]:
@@ -34,17 +34,15 @@ class Pacer:
 
     def __init__(self, application: WSGIApplication) -> None:
         self._application, self._guard, self._turn = application, threading.Lock(), threading.Lock()
-        self._in_line, self._busy_until = 0, 0.0
-        self._due: OrderedDict[int, float] = OrderedDict()
-        """When each poller is next served. The longest silent comes first."""
+        self._in_line, self._lull_at, self._counted_at = 0, 0.0, 0.0
+        self._others: dict[int, float] = {}
+        """When each request that is no poll began, by its thread."""
+        self._due: dict[int, float] = {}
+        """When each poller is next served."""
 
     def __call__(self, environ: dict[str, Any], start_response: StartResponse) -> Iterable[bytes]:
         if "HTTP_HX_REQUEST" not in environ or environ["REQUEST_METHOD"] != "GET":
-            self._busy_until = time.monotonic() + _PATIENCE_SECONDS
-            try:
-                return self._application(environ, start_response)
-            finally:
-                self._busy_until = time.monotonic() + _LULL_SECONDS
+            return self._serve_other(environ, start_response)
         poller, now = hash((environ.get("HTTP_COOKIE"), environ["PATH_INFO"])), time.monotonic()
         with self._guard:
             self._forget(now)
@@ -59,15 +57,28 @@ class Pacer:
             return []
         try:
             with self._turn:
-                self._give_way()
+                self._give_way(now + _PATIENCE_SECONDS)
                 return self._serve(poller, crowd, environ, start_response)
         finally:
             with self._guard:
                 self._in_line -= 1
 
-    def _give_way(self) -> None:
-        at_most = time.monotonic() + _PATIENCE_SECONDS
-        while (left := min(at_most, self._busy_until) - time.monotonic()) > 0:
+    def _serve_other(self, environ: dict[str, Any], start_response: StartResponse) -> Iterable[bytes]:
+        with self._guard:
+            self._others[threading.get_ident()] = time.monotonic()
+        try:
+            return self._application(environ, start_response)
+        finally:
+            with self._guard:
+                self._others.pop(threading.get_ident(), None)
+                self._lull_at = time.monotonic() + _LULL_SECONDS
+
+    def _give_way(self, at_most: float) -> None:
+        while True:
+            with self._guard:
+                lull_at = max([self._lull_at, *(began + _BUSY_SECONDS for began in self._others.values())])
+            if (left := min(at_most, lull_at) - time.monotonic()) <= 0:
+                return
             time.sleep(min(left, _LULL_SECONDS))
 
     def _serve(self, poller: int, crowd: int, environ: dict[str, Any], start: StartResponse) -> Iterable[bytes]:
@@ -80,12 +91,12 @@ class Pacer:
                 seconds = min((time.monotonic() - began) * crowd / _SHARE, _LONGEST_SECONDS)
                 with self._guard:
                     self._due[poller] = began + seconds
-                    self._due.move_to_end(poller)
                 headers = [*headers, _wait(seconds)] if crowd else headers
             return start(status, headers, *error)
 
         return self._application(environ, note_cost)
 
     def _forget(self, now: float) -> None:
-        while self._due and (len(self._due) > _MOST or next(iter(self._due.values())) < now - _GONE_SECONDS):
-            self._due.popitem(last=False)
+        if now > self._counted_at + 1:
+            self._due = {poller: due for poller, due in self._due.items() if due > now - _GONE_SECONDS}
+            self._counted_at = now

@@ -114,3 +114,34 @@ def test_a_crowds_polls_are_served_one_at_a_time_and_hold_few_threads(clock):
     for each in threads:
         each.join()
     assert Counter(statuses) == {"200": 32, "204": 8}
+
+
+def test_a_short_request_does_not_end_the_wait_for_a_longer_one(clock):
+    pacer = paced(clock, crowd=40)
+
+    def meanwhile():
+        began, short = clock.now, threading.Thread(target=ask, args=(pacer, "a node", "HTTP_OTHER"))
+        short.start()
+        short.join()
+        ask(pacer, "me")
+        assert clock.now - began == pytest.approx(0.2 + _COST)
+
+    ask(pacer, "someone", "HTTP_OTHER", meanwhile=meanwhile)
+
+
+def test_with_no_lull_the_waits_of_those_in_line_do_not_add_up(clock, monkeypatch):
+    pacer = paced(clock, crowd=40)
+    threads = [threading.Thread(target=ask, args=(pacer, person)) for person in range(10)]
+
+    def busy(seconds):
+        wait_for(lambda: pacer._in_line == len(threads), "the whole line")
+        ask(pacer, "someone", "HTTP_OTHER")
+
+    ask(pacer, "someone", "HTTP_OTHER")
+    monkeypatch.setattr(clock, "sleep", busy)
+    began = clock.now
+    for each in threads:
+        each.start()
+    for each in threads:
+        each.join()
+    assert clock.now - began == pytest.approx(0.5 + 10 * _COST, abs=2 * _COST)
