@@ -111,6 +111,6 @@ def install(project: str, version: Version) -> None:
 def prune(archives_in_use: Collection[str]) -> None:
     """A release that is needed again is installed again, and its database is rebuilt from Fossil."""
     for path in folders.inside("versions").iterdir():
-        is_ours = re.fullmatch(r"[0-9a-f]{64}(\.sqlite3)?", path.name)
+        is_ours = path.name.startswith(".") or re.fullmatch(r"[0-9a-f]{64}(\.sqlite3)?", path.name)
         if is_ours and path.stem not in archives_in_use and time.time() - path.stat().st_mtime > _FRESH_SECONDS:
             shutil.rmtree(path) if path.is_dir() else path.unlink()

@@ -90,6 +90,8 @@ def merge(actor: Actor, run: Run) -> None:
         result = _result(repository, run)
         if not result or result.merged:
             raise OcxError(f"Run {run.hash[:10]} has nothing to merge any more. Nothing was changed.")
+        if not result.target:
+            raise OcxError(f"Its work began on no branch. Merge it in a checkout: fossil merge {result.checkin[:10]}")
         tip = checkins.resolve(repository, result.target)
         if "closed" in checkins.tags(repository, tip):
             raise OcxError(f"The branch {result.target} is closed, so nothing was changed. Reopen it in Fossil.")

@@ -35,7 +35,7 @@ def mint(prefix: str) -> tuple[str, str]:
 def presented(request: HttpRequest, *, or_basic: bool = False) -> str:
     """The digest of the request's token, or nothing. Fossil's client and git send one only by basic authentication."""
     scheme, _, given = request.headers.get("Authorization", "").strip().partition(" ")
-    token = given.strip() if scheme.lower() == "bearer" else ""
+    token = given.strip() if or_basic or scheme.lower() == "bearer" else ""
     if or_basic and scheme.lower() == "basic":
         with suppress(ValueError):
             user, _, password = base64.b64decode(given).decode().partition(":")

@@ -8,7 +8,7 @@ import pytest
 import redis
 
 from ocxweb import broker
-from tests.support import wait_for
+from tests.support import block, wait_for
 from tests.support.stack import UNTIL_RELEASED, is_alive, marker, sleepers
 
 ENV = {"OCX_LEASE_SECONDS": "4"}
@@ -73,6 +73,19 @@ def test_3_a_slot_dies_and_its_node_lives(stack):
     for each in both:
         stack.release(each)
         stack.ended(each)
+
+
+def test_3_a_slot_dies_during_its_runs_trial(stack):
+    stack.repo.commit({"a": "1"})
+    stack.repo.pattern("long", command=["sleep", mark := marker()])
+    stack.repo.pattern("tries", command=["ocx", "trial", "long"], user="agent-trier")
+    run = stack.repo.post(block("run", pattern="tries"))
+    (program,) = wait_for(lambda: sleepers(mark), "the trial")
+    assert list(stack.scratch.glob("*/passing.*"))
+    (slot,) = set(stack.part("node").children()) & set(program.parents())
+    slot.kill()
+    answered_once(stack, run, "lost")
+    assert (is_alive(program), list(stack.scratch.glob("*/passing.*"))) == (False, [])
 
 
 def test_4_server_and_node_die_before_ended_is_written(stack):

@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -60,6 +61,12 @@ def test_git_shows_why_it_is_refused(source, server):
     assert (status, "remote: This address is read-only" in said) == (128, True)
     assert "the capability g" in against_ocx(source.path, "fetch", "OCX/git/demo.git", token=tokens.issue("dev"))[1]
     assert "remote: Give any user name" in against_ocx(source.path, "fetch", "OCX/git/demo.git", token="wrong")[1]
+
+
+@pytest.mark.parametrize("scheme", ["Bearer", "token"])
+def test_a_token_may_come_in_a_header_of_its_own(server, client, scheme):
+    headers = {"Authorization": f"{scheme} {tokens.issue('dev')}"}
+    assert "dev may not clone" in client.get("/git/demo.git/info/refs?service=git-upload-pack", headers=headers).text
 
 
 def test_git_takes_any_branchs_name(tmp_path):

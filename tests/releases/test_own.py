@@ -1,6 +1,7 @@
 """The rules about OCX's own releases. tests/end_to_end/test_own_release.py takes the whole road."""
 
 import io
+import os
 import shutil
 import signal
 import zipfile
@@ -164,6 +165,19 @@ def test_a_node_that_is_stopped_while_it_shuts_down_to_follow_does_not_go_on(ope
         shutil.rmtree(station.folder)
         for each, handler in before.items():
             signal.signal(each, handler)
+
+
+def test_pruning_removes_old_releases_that_are_unused_or_half_made():
+    folder = folders.inside("versions")
+    old = [folder / name for name in ("1" * 64, "2" * 64, ".0123456789abcdef", ".ocx-draft-01", "notes")]
+    fresh = folder / ("3" * 64)
+    for each in (*old, fresh):
+        each.mkdir()
+    for each in old:
+        os.utime(each, (0, 0))
+    versions.prune({"1" * 64})
+    assert [each.exists() for each in (*old, fresh)] == [True, False, False, False, True, True]
+    shutil.rmtree(folder)
 
 
 def test_a_node_fetches_only_the_release_in_use_and_checks_its_hash(server):

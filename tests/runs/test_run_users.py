@@ -156,6 +156,14 @@ def test_a_conflict_is_reported_and_changes_nothing(each_fossil, repo, server, b
     assert checkins.resolve(repo.repository, "trunk") == tip
 
 
+def test_work_that_began_on_no_branch_is_not_merged_into_the_main_one(repo, server, begin):
+    base = checkins.resolve(repo.repository, "trunk")
+    page = finished(server, begin(), {"a": b"mine\n"})
+    repo.fossil("tag", "cancel", "--raw", "branch", base, "-R", repo.path, "--user", "admin")
+    assert "began on no branch" in server.browser("dev").post(f"{page}merge/", follow=True).text
+    assert checkins.resolve(repo.repository, "trunk") == base
+
+
 def test_the_reply_box_posts_or_goes_on_from_the_branch(repo, server, begin):
     first, dev = begin(), server.browser("dev")
     refused = dev.post(f"/projects/demo/runs/{first.run}/reply/", {"text": "<typed>", "go_on": ""})
