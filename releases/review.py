@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
+from typing import NamedTuple
 
 from django.conf import settings
 from django.utils import timezone
@@ -11,7 +12,7 @@ from ocxweb import archives
 from ocxweb.errors import OcxError
 from ocxweb.fossil import checkins, diffs
 from ocxweb.mirror.models import Checkin
-from ocxweb.protocol.words import INSTALLED
+from ocxweb.protocol.words import INSTALLED, Kind
 from runs.models import Run
 
 from .hosting.pool import pool
@@ -65,8 +66,16 @@ def comments(app: App, releases: list[Release]) -> dict[str, str]:
     return dict(rows.values_list("artifact__hash", "comment"))
 
 
-def history(app: App) -> list[tuple[Serving, Release | None, bool]]:
-    """The newest first. The flag marks the last time that each earlier release was served."""
+class Past(NamedTuple):
+    serving: Serving
+    release: Release | None
+    is_earlier: bool
+    """It is the last time that a release was served that is not served now."""
+    was_rolled_back: bool
+
+
+def history(app: App) -> list[Past]:
+    """The newest first."""
     servings = list(app.servings[:_HISTORY])
     releases = {each.hash: each for each in app.releases.filter(hash__in=[each.release for each in servings])}
     if app.is_ocx:
@@ -76,8 +85,9 @@ def history(app: App) -> list[tuple[Serving, Release | None, bool]]:
         if servings and servings[0].release != app.history[-1].release:
             servings.insert(0, Serving(release=app.history[-1].release))
     names = [each.release for each in servings]
+    ended_by = ["", *(each.kind for each in servings)]
     return [
-        (each, releases.get(each.release), 0 < index == names.index(each.release))
+        Past(each, releases.get(each.release), 0 < index == names.index(each.release), ended_by[index] == Kind.ROLLBACK)
         for index, each in enumerate(servings)
     ]
 

@@ -95,7 +95,7 @@ def file_replace(
     if old == new:
         raise OcxError('"old" and "new" are the same, so nothing would change. Put the corrected text in "new".')
     if old not in text:
-        raise OcxError(f'"old" is not in {path}. Call file_read, and copy the text exactly.')
+        raise OcxError(f"The text {old[:60]!r} is not in {path}. Call file_read, and copy the text exactly.")
     if text.find(old) != text.rfind(old):
         raise OcxError(f'"old" is in {path} more than once. Add text from around the one that you mean.')
     desk.tree.write(path, text.replace(old, new).encode(errors="surrogateescape"))

@@ -1,6 +1,7 @@
 """A node's secrets and homes. Each belongs to one project, and may be confined to some of its patterns."""
 
 import re
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -67,6 +68,7 @@ class Shelf:
         entry = self.get(name)
         if not entry:
             command = f"ocx {self.kind} {'set' if self.kind == 'secret' else 'shell'} {name} --project {self.project}"
+            command += f" --pattern {shlex.quote(pattern)}" if pattern and self.kind == "secret" else ""
             raise OcxError(f'It has no {self.kind} "{name}". On that node, run: {command}')
         if entry.patterns and pattern not in entry.patterns:
             raise OcxError(

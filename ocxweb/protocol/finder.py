@@ -182,7 +182,7 @@ def _unfenced(block: Token) -> NearMiss | None:
 def _with_known_kind(message: Message) -> Message | NearMiss:
     line = message.lines[0] + 2
     if not message.kind:
-        return NearMiss('the message has no "kind", such as "run"', line)
+        return NearMiss('the message has no "kind" in lower case, such as "kind": "run"', line)
     if message.kind in (*Kind, *RESERVED_KINDS):
         return message
     meant = difflib.get_close_matches(message.kind[:40], [*POSTED_REQUESTS, Kind.PATTERN], 1, 0.66)

@@ -12,12 +12,15 @@ from ocxweb.fossil.repository import Repository
 from ocxweb.mirror import lookup, pages
 from ocxweb.mirror.models import WikiVersion
 from ocxweb.protocol.strict_json import storable
+from ocxweb.protocol.words import default_branch
 
 from . import parts
 from .parts import CHARACTERS, Characters, More, Offset, Record, about
 from .registry import tool
 
-Checkout = Annotated[str, about("A branch, a tag or a check-in. By default the main branch.")]
+Checkout = Annotated[
+    str, about("A branch, a tag, a check-in, or a run that made a branch. By default the main branch.")
+]
 _LARGEST_FILE = 20 << 20
 _DIFF_LINES = 50_000
 _ENTRIES = 200
@@ -140,14 +143,16 @@ def _file_in(url: SplitResult) -> tuple[str, str]:
     if found := re.search(r"/doc/([^/]+)/(.*)", storable(unquote(url.path))):
         return found[2], "" if found[1] in ("tip", "ckout") else found[1]
     if found := re.search(r"/(?:file|finfo|dir|tree)(?:/(.*))?$", storable(unquote(url.path))):
-        return query.get("name") or query.get("fn") or found[1] or "", "" if query.get("ci") == "tip" else query.get(
-            "ci", ""
-        )
+        checkout = query.get("ci", "")
+        return query.get("name") or query.get("fn") or found[1] or "", "" if checkout == "tip" else checkout
     raise NotFound("That address names no path. Give the file's path, and its check-in as the checkout.")
 
 
 def _resolved(repository: Repository, checkout: str) -> str:
+    """A run's id stands for its branch."""
     try:
         return checkins.resolve(repository, lookup.checkout(checkout))
     except OcxError as error:
+        if tip := checkins.tip(repository, default_branch(lookup.hash_in(checkout))):
+            return tip
         raise NotFound(str(error)) from error

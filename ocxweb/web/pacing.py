@@ -2,7 +2,9 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Iterable
+from statistics import fmean
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication
 
@@ -26,7 +28,7 @@ def _wait(seconds: float) -> tuple[str, str]:
 
 
 class Pacer:
-    """In a crowd, each poller gets an equal part of the share. Polls are served one at a time, between other requests.
+    """In a crowd, every poller is served equally often. Polls are served one at a time, between other requests.
 
     Even a refusal disturbs other requests, so `X-Wait` tells the page how many seconds to stay away. A poll that comes
     sooner is told that nothing is new.
@@ -37,6 +39,8 @@ class Pacer:
         self._in_line, self._lull_at, self._counted_at = 0, 0.0, 0.0
         self._others: dict[int, float] = {}
         """When each request that is no poll began, by its thread."""
+        self._costs: deque[float] = deque(maxlen=64)
+        """Of the last polls. Each poller is charged their mean, so that one slow poll freezes no one's page."""
         self._due: dict[int, float] = {}
         """When each poller is next served."""
 
@@ -87,9 +91,9 @@ class Pacer:
         def note_cost(status: str, headers: list[tuple[str, str]], *error: Any) -> Any:
             # Someone who is not signed in is sent away, and must not count as a crowd.
             if status.startswith("2") and not any(name.lower() == "hx-redirect" for name, _ in headers):
-                # By the clock, so that polls also give way on a busy machine.
-                seconds = min((time.monotonic() - began) * crowd / _SHARE, _LONGEST_SECONDS)
-                with self._guard:
+                with self._guard:  # by the clock, so that polls also give way on a busy machine
+                    self._costs.append(time.monotonic() - began)
+                    seconds = min(fmean(self._costs) * crowd / _SHARE, _LONGEST_SECONDS)
                     self._due[poller] = began + seconds
                 headers = [*headers, _wait(seconds)] if crowd else headers
             return start(status, headers, *error)

@@ -86,7 +86,7 @@ def app(request: HttpRequest, actor: Actor, app: str, release: str = "") -> Http
 def _decision(actor: Actor, app: App, current: Release | None, candidate: Release | None) -> dict[str, Any]:
     history = review.history(app)
     others = list(app.releases.exclude(hash__in=app.servings.values("release"))[:6])
-    releases = [each for each in (current, candidate, *others, *(row[1] for row in history)) if each]
+    releases = [each for each in (current, candidate, *others, *(row.release for row in history)) if each]
     last = app.requests.filter(denied=False).first()
     return {
         "app": app,

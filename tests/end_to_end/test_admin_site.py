@@ -11,7 +11,7 @@ def test_a_pattern_made_in_the_admin_site_is_in_fossil_and_runs(stack, page):
     errors = []
     page.on("console", lambda message: errors.append(message.text))
     sign_in(page, stack, "admin")
-    page.get_by_role("link", name="Admin", exact=True).click()
+    page.get_by_role("link", name="Admin site").click()
     page.get_by_role("link", name="Patterns").click()
     page.get_by_role("link", name="Add pattern").click()
     for label, text in {"Name": "Greet", "Description": "Says hello.", "command": "echo 'hello there'"}.items():

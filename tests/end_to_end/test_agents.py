@@ -269,7 +269,8 @@ def test_30_a_secret_is_in_no_log_post_kept_file_or_check_in(stack):
     assert "only for the patterns leaky" in refusal(stack, agent(stack, "true", secrets=["TOKEN"]))
     assert "TOKEN  leaky" in stack.ocx("secret", "list").stdout
     stack.ocx("secret", "remove", "TOKEN")
-    assert "ocx secret set TOKEN" in refusal(stack, agent(stack, "true", "leaky", secrets=["TOKEN"]))
+    hint = "ocx secret set TOKEN --project demo --pattern leaky"
+    assert hint in refusal(stack, agent(stack, "true", "leaky", secrets=["TOKEN"]))
     assert "4 to" in stack.ocx("secret", "set", "EMPTY").stderr
 
 

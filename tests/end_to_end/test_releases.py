@@ -116,7 +116,7 @@ def test_35_a_late_build_changes_only_next(stack, admin):
     stack.release(build)
     assert admin.answer(request).fields["kind"] == "staged"
     assert (admin.current("late"), fetch(admin.url("late")).text) == (served, "quick")
-    assert "No other waits" in admin.page("late")
+    assert "No newer one is staged" in admin.page("late")
 
 
 @pytest.mark.parametrize("moment", ["proving", "writing served"])

@@ -72,6 +72,7 @@ def test_33_define_stage_preview_accept_and_roll_back(stack, admin, browser, pag
 
     page.get_by_role("button", name="Roll back").click()
     expect(frame(page, "Current")).to_have_text("first")
+    expect(page.locator(".history-row", has_text="Rolled back").get_by_role("button")).to_have_text("Serve again")
     assert (served(), errors) == ("first", [])
     asked = [each.sender for each in repo.said() if each.fields.get("kind") in ("accept", "rollback")]
     assert asked == ["admin"] * 4

@@ -145,3 +145,9 @@ def test_with_no_lull_the_waits_of_those_in_line_do_not_add_up(clock, monkeypatc
     for each in threads:
         each.join()
     assert clock.now - began == pytest.approx(0.5 + 10 * _COST, abs=2 * _COST)
+
+
+def test_one_slow_poll_costs_its_poller_no_more_than_the_next(clock):
+    pacer = paced(clock, crowd=63)
+    unlucky, lucky = ask(pacer, "unlucky", meanwhile=lambda: clock.sleep(0.2))[1], ask(pacer, "lucky")[1]
+    assert unlucky <= lucky < 5

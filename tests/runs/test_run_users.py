@@ -156,6 +156,13 @@ def test_a_conflict_is_reported_and_changes_nothing(each_fossil, repo, server, b
     assert checkins.resolve(repo.repository, "trunk") == tip
 
 
+def test_a_runs_id_names_its_branch_to_the_reading_tools(repo, server, begin):
+    finished(server, hold := begin(), {"new": b"mine\n"})
+    dev = server.api("dev")
+    assert dev.call("read_diff", checkout=f" {hold.run[:10].upper()} ")["text"].endswith("+mine\n")
+    assert dev.call("read_file", path="new", checkout=hold.run)["text"] == "mine\n"
+
+
 def test_work_that_began_on_no_branch_is_not_merged_into_the_main_one(repo, server, begin):
     base = checkins.resolve(repo.repository, "trunk")
     page = finished(server, begin(), {"a": b"mine\n"})
