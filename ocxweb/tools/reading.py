@@ -18,9 +18,7 @@ from . import parts
 from .parts import CHARACTERS, Characters, More, Offset, Record, about
 from .registry import tool
 
-Checkout = Annotated[
-    str, about("A branch, a tag, a check-in, or a run that made a branch. By default the main branch.")
-]
+Checkout = Annotated[str, about("A branch, a tag, a check-in or a run. By default the main branch.")]
 _LARGEST_FILE = 20 << 20
 _DIFF_LINES = 50_000
 _ENTRIES = 200
