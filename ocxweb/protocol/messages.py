@@ -33,7 +33,7 @@ class Request(Shape):
     env: dict[Variable, str] = {}
     homes: list[Name] = []
     user: RunUser | None = None
-    limits: Limits = Limits()
+    limits: Limits = Field(default_factory=Limits)
     asker: Text | None = None
     cause: Text | None = None
     archive: Folder | None = None

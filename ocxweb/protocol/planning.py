@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import Field
+
 from .messages import Protect, Request
 from .pages import Node, Pattern
 from .shapes import Checkout, Invalid, Limits, Shape
@@ -55,7 +57,7 @@ class Plan(Shape):
     archive: str | None = None
     """The folder to pack and upload if the program succeeds."""
     labels: list[str] = []
-    limits: Limits = Limits()
+    limits: Limits = Field(default_factory=Limits)
     manual: bool = False
     node: str | None = None
     pattern: str | None = None
@@ -65,7 +67,7 @@ class Plan(Shape):
     secrets: list[str] = []
     homes: list[str] = []
     session: bool = False
-    stdin: Input = Input()
+    stdin: Input = Field(default_factory=Input)
     answer: Answer | None = None
     person: bool = False
     take: list[str] = []

@@ -5,12 +5,14 @@ from datetime import datetime
 from typing import Annotated
 from urllib.parse import SplitResult, parse_qsl, unquote
 
+from django.db.models import Exists, OuterRef, QuerySet
+
 from ocxweb.accounts.people import Actor
 from ocxweb.errors import NotFound, OcxError
 from ocxweb.fossil import checkins, diffs
 from ocxweb.fossil.repository import Repository
 from ocxweb.mirror import lookup, pages
-from ocxweb.mirror.models import WikiVersion
+from ocxweb.mirror.models import Project, WikiVersion
 from ocxweb.protocol.strict_json import storable
 from ocxweb.protocol.words import default_branch
 
@@ -62,17 +64,22 @@ def read_wiki(
     """Read a wiki page as Fossil shows it."""
     actor.require("j")
     if not page.strip():
-        versions = WikiVersion.objects.filter(project=actor.project).order_by("name", "artifact__claimed_date")
-        latest = dict(versions.values_list("name", "pk"))
-        empty = set(versions.filter(text="").values_list("pk", flat=True))
-        shown = [name for name in latest if latest[name] not in empty]
-        names, more = parts.rows_of(shown, len(shown), offset, "pages", _ENTRIES)
+        shown = _page_names(actor.project)
+        names, more = parts.rows_of(shown, shown.count(), offset, "pages", _ENTRIES)
         return WikiPage(pages=names, more=more)
     version = lookup.wiki_version(actor.project, page)
     text, more = parts.part_of(version.text, offset, characters)
     artifact, trusted = version.artifact, version == pages.in_force(actor.project, version.key) if version.key else None
     about_it = {"version": artifact.hash, "sender": artifact.sender, "at": artifact.receipt.at, "in_force": trusted}
     return WikiPage.model_validate({"name": version.name, "text": text, "more": more, **about_it})
+
+
+def _page_names(project: Project) -> QuerySet[WikiVersion, str]:
+    """A page whose latest version is empty is deleted."""
+    versions = WikiVersion.objects.filter(project=project)
+    later = versions.filter(name=OuterRef("name"), artifact__claimed_date__gt=OuterRef("artifact__claimed_date"))
+    deleted = versions.filter(~Exists(later), text="").values_list("name", flat=True)
+    return versions.exclude(name__in=list(deleted)).order_by("name").values_list("name", flat=True).distinct()
 
 
 @tool(positional=("path",))

@@ -177,6 +177,14 @@ def test_a_threads_offset_counts_only_the_posts_that_still_show(server, dev):
     assert (texts(2), texts(-1), texts(9)) == (["Edited", "Reply 3"], ["Reply 3"], [])
 
 
+def test_the_list_of_pages_leaves_out_those_that_are_empty_now(server, dev):
+    for name, texts in {"Deleted": ["a", ""], "Edited": ["a", "b"], "Restored": ["a", "", "c"]}.items():
+        for text in texts:
+            server.repo.wiki(name, text)
+    server.sync()
+    assert [name for name in dev.call("read_wiki")["pages"] if name.istitle()] == ["Edited", "Restored"]
+
+
 def test_a_receipt_names_who_really_sent_it(server, world, dev):
     forged = server.repo.post("Trust me", "dev2", user="admin")
     server.sync()
