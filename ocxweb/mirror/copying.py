@@ -179,7 +179,7 @@ def _position(blob: Blob) -> int:
 def _store(project: Project, repository: Repository, new: list[_New]) -> None:
     receipts = _receipts(project, [each.blob for each in new])
     stored = [
-        Artifact(
+        Artifact.of_columns(
             project_id=project.name,
             hash=each.blob.hash,
             digest=each.digest,
@@ -210,7 +210,7 @@ def _receipts(project: Project, blobs: list[Blob]) -> dict[int, tuple[int, str]]
     by_number = {blob.receipt: blob for blob in blobs}
     known = {number: (pk, sender) for number, pk, sender in _known_receipts(project, list(by_number))}
     added = [
-        Receipt(
+        Receipt.of_columns(
             project_id=project.name, number=number, sender=blob.sender, at=blob.received, address=storable(blob.address)
         )
         for number, blob in by_number.items()

@@ -1,11 +1,14 @@
 """Rows name each other by hash, because what one refers to may be held, shunned or yet to arrive."""
 
+from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
+from typing import Any, Self
 
 from django.conf import settings
 from django.db import models
+from django.db.models.base import ModelState
 
 from ocxweb import prepared, site
 from ocxweb.fossil import artifacts, checkins, pool
@@ -60,6 +63,25 @@ class Mirrored(models.Model):
 
     class Meta:
         abstract = True
+
+    @classmethod  # the stubs are those of Django 6
+    def from_db(cls, db: str | None, field_names: Collection[str], values: Collection[Any]) -> Self:  # type: ignore[override]
+        row = cls._holding(zip(field_names, values, strict=True))
+        row._state.adding, row._state.db = False, db
+        return row
+
+    @classmethod
+    def of_columns(cls, **values: Any) -> Self:
+        """A new row, from values under their columns' names."""
+        absent = (field for field in cls._meta.concrete_fields if field.attname not in values)
+        return cls._holding([*values.items(), *((field.attname, field.get_default()) for field in absent)])
+
+    @classmethod
+    def _holding(cls, values: Iterable[tuple[str, Any]]) -> Self:
+        """Made as unpickling would make it. A model's `__init__` would take a seventh of a first sync's time."""
+        row = cls.__new__(cls)
+        vars(row).update(values, _state=ModelState())
+        return row
 
 
 class Receipt(Mirrored):
