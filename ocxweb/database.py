@@ -16,7 +16,9 @@ def setting(*, pooled: bool) -> dict[str, Any]:
     if not url:
         # A deferred transaction fails at once when it turns out to need the write lock.
         options = {"transaction_mode": "IMMEDIATE", "timeout": _LOCK_SECONDS}
-        options["init_command"] = "PRAGMA journal_mode=WAL;PRAGMA synchronous=NORMAL;"
+        options["init_command"] = (
+            "PRAGMA journal_mode=WAL;PRAGMA synchronous=NORMAL;PRAGMA journal_size_limit=16777216;"
+        )
         name = folders.data() / "ocx.sqlite3"
         return {"ENGINE": "django.db.backends.sqlite3", "NAME": name, "CONN_MAX_AGE": None, "OPTIONS": options}
     import psycopg

@@ -74,7 +74,7 @@ def _z_card(body: bytes) -> bytes:
 
 
 def _unescape(argument: str) -> str:
-    return _ESCAPED.sub(lambda found: _PLAIN.get(found[1], found[1]), argument)
+    return _ESCAPED.sub(lambda found: _PLAIN.get(found[1], found[1]), argument) if "\\" in argument else argument
 
 
 def _unsigned(content: bytes) -> bytes:

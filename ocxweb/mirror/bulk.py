@@ -11,7 +11,8 @@ from django.db import DEFAULT_DB_ALIAS, connection, connections, models
 from ocxweb import prepared
 
 _Fields = Sequence["models.Field[Any, Any]"]
-_CACHE_KIB = 32 << 10
+_ROOM = {"cache_size": -(32 << 10), "wal_autocheckpoint": 20_000}
+"""32 MiB, and about 80 MiB."""
 _AS_THEY_ARE = (models.CharField, models.TextField, models.IntegerField, models.BooleanField, models.ForeignKey)
 
 
@@ -39,18 +40,22 @@ def update(rows: Iterable[models.Model], names: tuple[str, ...] = ()) -> None:
 
 @contextmanager
 def room() -> Iterator[None]:
-    """Each row changes a page of each index of hashes. SQLite's usual cache would write those again and again."""
+    """Each row changes a page of each index of hashes. With its usual room, SQLite writes them again and again."""
     if connection.vendor != "sqlite":
         yield
         return
     with connection.cursor() as cursor:
-        (usual,) = cursor.execute("PRAGMA cache_size").fetchone()
-        cursor.execute(f"PRAGMA cache_size = {-_CACHE_KIB}")
+        usual = {name: cursor.execute(f"PRAGMA {name}").fetchone()[0] for name in _ROOM}
+    _set(_ROOM)
     try:
         yield
     finally:
-        if connection.connection:
-            connection.connection.execute(f"PRAGMA cache_size = {usual}")
+        _set(usual)
+
+
+def _set(pragmas: dict[str, int]) -> None:
+    for name, value in pragmas.items() if connection.connection else ():
+        connection.connection.execute(f"PRAGMA {name} = {value}").fetchall()
 
 
 def _by_model(rows: Iterable[models.Model]) -> dict[type[models.Model], list[models.Model]]:

@@ -135,9 +135,9 @@ def _mirror(project: Project, repository: Repository, progress: Progress) -> Non
         _forget(project)
     with nullcontext() if project.ready else bulk.room():
         copied = copying.copy(project, repository, progress)
-    if not project.ready:
-        _look_back(project, repository)
-    read = reading.read(project, repository, progress)
+        if not project.ready:
+            _look_back(project, repository)
+        read = reading.read(project, repository, progress)
     shunned = shunning.apply(project, repository)
     chat.copy(project, repository)
     if copied or read or shunned or not project.ready:

@@ -143,7 +143,7 @@ def _read_fence(block: Token, block_bytes: int) -> Message | NearMiss | None:
     kind = strict_json.storable(plain_name(fields["kind"])) if isinstance(fields.get("kind"), str) else ""
     if len(block.content.encode()) > block_bytes:
         return Message(kind, {}, (start, end), f"its block is larger than {BLOCK_BYTES >> 10} KiB")
-    if strict_json.depth(text) > JSON_DEPTH:
+    if text.count("{") + text.count("[") > JSON_DEPTH and strict_json.depth(text) > JSON_DEPTH:
         return Message(kind, {}, (start, end), strict_json.TOO_DEEP)
     del fields["ocx"]
     fields.pop("kind", None)
