@@ -87,6 +87,7 @@ class _Site:
         self.person = self._closing.enter_context(Dashboard(self.stack))
         self.token = {"Authorization": f"Bearer {self.stack.ocx('token', 'admin').stdout.strip()}"}
         self.addresses = bench_pages.addresses(self.repo.path.stem, lambda path: self.get(path).json())
+        self.addresses |= bench_pages.calls(lambda path: self.get(path).json())
         return len(used) - 6
 
     def get(self, address):

@@ -14,9 +14,9 @@ _ADMIN = ("receipt", "artifact", "thread", "post", "ticket", "ticketchange", "wi
 
 
 def addresses(project, fetch):
-    """By label: a path, or a tool's path with its arguments. `fetch` gets the JSON at one of the API's paths."""
+    """By label. `fetch` gets the JSON at one of the API's paths."""
     top, api = f"/projects/{project}/", "/api/v1/"
-    thread = fetch(f"{api}threads/?{urlencode({'title': LONG_TITLE})}")["results"][0]["id"]
+    thread = _long_thread(fetch)
     in_thread = fetch(f"{api}runs/?thread={thread}")["results"][0]["id"]
     found = {f"/{page}": top + page for page in (*_PAGES, *(f"runs/?{each}" for each in _RUN_FILTERS))}
     found["/runs/, the oldest"] = f"{top}runs/?after=1"
@@ -33,7 +33,16 @@ def addresses(project, fetch):
     found |= {api + each: api + each for each in _API_FILTERS}
     for name in ("posts", "runs"):
         found[f"{api}{name}/, the long thread's"] = f"{api}{name}/?thread={thread}"
-    for tool in ("read_thread", "read_ticket", "read_wiki", "read_chat", "read_attachment"):
-        found[f"the tool {tool}"] = (f"{api}tools/{tool}/", {})
-    found["the tool read_thread, on the long thread"] = (f"{api}tools/read_thread/", {"thread": thread, "offset": -30})
     return found
+
+
+def calls(fetch):
+    """By label, the path and the arguments of each tool that lists."""
+    listing = ("read_thread", "read_ticket", "read_wiki", "read_chat", "read_attachment")
+    found = {f"the tool {tool}": (f"/api/v1/tools/{tool}/", {}) for tool in listing}
+    last_posts = {"thread": _long_thread(fetch), "offset": -30}
+    return found | {"the tool read_thread, on the long thread": ("/api/v1/tools/read_thread/", last_posts)}
+
+
+def _long_thread(fetch):
+    return fetch(f"/api/v1/threads/?{urlencode({'title': LONG_TITLE})}")["results"][0]["id"]
