@@ -31,7 +31,7 @@ WHEEL = "ocx-9-py3-none-any.whl"
 def _no_versions():
     yield
     for name in ("versions", "releases"):
-        shutil.rmtree(folders.inside(name))
+        shutil.rmtree(folders.inside(name), ignore_errors=True)  # a preview may still be installing, in a draft
 
 
 def stored(name=WHEEL, files=("ocxweb/versions.py",), content=None):
