@@ -151,7 +151,7 @@ def test_20_no_launch_until_started_is_confirmed(stack):
     with stack.stalled_pulls():
         stack.repo.commit({"new": mark})
         run = stack.repo.shell(f"sleep {mark}", checkout="trunk")
-        wait_for(stack.workspaces)
+        wait_for(lambda: stack.claim_of(run) in [each.parent.name for each in stack.workspaces()], "its workspace")
         writes = stack.stalled_writes()
     with writes, stack.without("web"):
         wait_for(lambda: f"run={run}: " in stack.output, "the node to complain")
