@@ -30,8 +30,9 @@ WHEEL = "ocx-9-py3-none-any.whl"
 @pytest.fixture(autouse=True)
 def _no_versions():
     yield
-    for name in ("versions", "releases"):
-        shutil.rmtree(folders.inside(name), ignore_errors=True)  # a preview may still be installing, in a draft
+    wait_for(lambda: not list(folders.inside("versions").glob(".*")), "a preview to finish installing")
+    for name in ("releases", "versions"):
+        shutil.rmtree(folders.inside(name), ignore_errors=True)
 
 
 def stored(name=WHEEL, files=("ocxweb/versions.py",), content=None):
