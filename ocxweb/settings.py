@@ -70,8 +70,8 @@ if SECURE_SSL_REDIRECT:
     SECURE_HSTS_SECONDS, SECURE_HSTS_INCLUDE_SUBDOMAINS = 180 * 86400, True
     # No browser preloads a policy that is shorter than a year, so this commits no one's domain for good.
     SECURE_HSTS_PRELOAD = True
-# Cookies ignore ports, so these must differ from those of any other Django site on this host.
 SESSION_ENGINE = "ocxweb.accounts.sessions"
+# Cookies ignore ports, so these must differ from those of any other Django site on this host.
 SESSION_COOKIE_NAME = "ocx_session"
 CSRF_COOKIE_NAME = "ocx_csrf"
 CSRF_COOKIE_HTTPONLY = True

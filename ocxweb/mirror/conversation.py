@@ -81,7 +81,7 @@ class Place:
         return _entries(_last_rows(most)(project, self.id, self.on_ticket)[::-1], self.last_edits(project))
 
     def entry_keys(self, project: Project) -> list[int]:
-        """Of every entry, oldest first. No text is read, so a long thread can be shown a part at a time."""
+        """Of every entry, oldest first. Only edits' texts are loaded, so a long thread can be shown in parts."""
         edits, rows = self.last_edits(project), self.rows(project)
         empty = set(rows.filter(text="").values_list("pk", flat=True))
         keys = rows.order_by("artifact__position").values_list("pk", "artifact__hash")
