@@ -50,7 +50,7 @@ def _refusal(text: str, status: int, headers: dict[str, str]) -> HttpResponse:
 
 def _readable(request: HttpRequest, name: str) -> Project:
     """A visitor is asked for a token whether or not the project exists."""
-    if not (token := tokens.presented(request, or_basic=True)):
+    if not (token := tokens.presented(request, any_scheme=True)):
         project = Project.named(name)
         if not project or not people.actor(project, "nobody").can("g"):
             raise tokens.BadToken

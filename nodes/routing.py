@@ -36,7 +36,7 @@ _holders = prepared.rows(lambda digest: Presence.objects.filter(digest=digest).v
 
 
 def _node_of(request: HttpRequest) -> str | None:
-    digest = tokens.presented(request, or_basic=True)
+    digest = tokens.presented(request, any_scheme=True)
     name, revision = next(iter(_holders(digest)), (None, ""))
     if name and (said := request.headers.get("OCX-Node", revision)[:20]) != revision:
         Presence.objects.filter(digest=digest).update(revision=said)

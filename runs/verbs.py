@@ -26,14 +26,15 @@ def _by_key(project: Project, places: list[bool], principal: str, key: str) -> Q
 
 def find(actor: Actor, run: str) -> Run:
     """The address of a run's `started` or `ended` finds it too."""
-    key = Run.key_of(actor.project.name, lookup.hash_in(run))
-    if whole := _by_key(actor.project, actor.readable_places, actor.principal, key):
+    name = lookup.hash_in(run)
+    key = Run.key_of(actor.project.name, name)
+    if len(name) in (40, 64) and (whole := _by_key(actor.project, actor.readable_places, actor.principal, key)):
         return whole[0]
     visible = Run.objects.visible_to(actor).select_related("project")
     try:
         return lookup.by_prefix(visible, "key", run, "run", stored_after=Run.key_of(actor.project.name, ""))
     except NotFound:
-        if len(name := lookup.hash_in(run)) >= 10:
+        if len(name) >= 10:
             reported = Q(started_hash__startswith=name) | Q(ended_hash__startswith=name)
             if found := visible.filter(reported).first():
                 return found

@@ -16,8 +16,8 @@ _PREFIX = "passing"
 @contextmanager
 def workspace(lasting: dict[str, Path] | None = None) -> Iterator[Workspace]:
     """It is named after a draft, which is there for as long as its process is."""
-    sweep()
     with drafts.within(folders.scratch()) as draft:
+        _remove_those_without_a_draft()
         made = Workspace(draft.with_name(_PREFIX + draft.name), lasting=lasting)
         try:
             made.create()
@@ -27,8 +27,12 @@ def workspace(lasting: dict[str, Path] | None = None) -> Iterator[Workspace]:
 
 
 def sweep() -> None:
+    drafts.sweep(folders.scratch())
+    _remove_those_without_a_draft()
+
+
+def _remove_those_without_a_draft() -> None:
     scratch = folders.scratch()
-    drafts.sweep(scratch)
     for root in scratch.glob(f"{_PREFIX}.*"):
         if root.is_dir() and not (scratch / root.name.removeprefix(_PREFIX)).exists():
             with suppress(OSError, subprocess.CalledProcessError):  # another process is at it too

@@ -32,11 +32,11 @@ def mint(prefix: str) -> tuple[str, str]:
     return token, digest(token)
 
 
-def presented(request: HttpRequest, *, or_basic: bool = False) -> str:
+def presented(request: HttpRequest, *, any_scheme: bool = False) -> str:
     """The digest of the request's token, or nothing. Fossil's client and git send one only by basic authentication."""
     scheme, _, given = request.headers.get("Authorization", "").strip().partition(" ")
-    token = given.strip() if or_basic or scheme.lower() == "bearer" else ""
-    if or_basic and scheme.lower() == "basic":
+    token = given.strip() if any_scheme or scheme.lower() == "bearer" else ""
+    if any_scheme and scheme.lower() == "basic":
         with suppress(ValueError):
             user, _, password = base64.b64decode(given).decode().partition(":")
             token = password.strip() or user.strip()

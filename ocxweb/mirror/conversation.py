@@ -80,16 +80,16 @@ class Place:
         """The last ones, oldest first, as last edited. Deleted posts are left out."""
         return _entries(_last_rows(most)(project, self.id, self.on_ticket)[::-1], self.last_edits(project))
 
-    def entry_keys(self, project: Project) -> list[int]:
-        """Of every entry, oldest first. Only edits' texts are loaded, so a long thread can be shown in parts."""
-        edits, rows = self.last_edits(project), self.rows(project)
+    def entry_keys(self, project: Project, edits: dict[str, Post]) -> list[int]:
+        """Of every entry, oldest first. No text is loaded, so a long thread can be shown in parts."""
+        rows = self.rows(project)
         empty = set(rows.filter(text="").values_list("pk", flat=True))
         keys = rows.order_by("artifact__position").values_list("pk", "artifact__hash")
         return [key for key, name in keys if (edits[name].text if name in edits else key not in empty)]
 
-    def entries_at(self, project: Project, keys: list[int]) -> list[Entry]:
+    def entries_at(self, project: Project, keys: list[int], edits: dict[str, Post]) -> list[Entry]:
         rows = self.rows(project).filter(pk__in=keys).select_related("artifact__receipt")
-        return _entries(rows.order_by("artifact__position"), self.last_edits(project))
+        return _entries(rows.order_by("artifact__position"), edits)
 
     def last_edits(self, project: Project) -> dict[str, Post]:
         """By the hash of each edited post's first version."""

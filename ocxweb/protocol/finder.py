@@ -11,7 +11,7 @@ from markdown_it.rules_block import StateBlock
 from markdown_it.token import Token
 
 from . import strict_json
-from .words import BLOCK_BYTES, JSON_DEPTH, POST_BYTES, POSTED_REQUESTS, RESERVED_KINDS, VERSION, Kind, plain_name
+from .words import BLOCK_BYTES, POST_BYTES, POSTED_REQUESTS, RESERVED_KINDS, VERSION, Kind, plain_name
 
 _BLOCKS = MarkdownIt("commonmark", {"maxNesting": 100})
 _STEPS = 200_000
@@ -143,7 +143,7 @@ def _read_fence(block: Token, block_bytes: int) -> Message | NearMiss | None:
     kind = strict_json.storable(plain_name(fields["kind"])) if isinstance(fields.get("kind"), str) else ""
     if len(block.content.encode()) > block_bytes:
         return Message(kind, {}, (start, end), f"its block is larger than {BLOCK_BYTES >> 10} KiB")
-    if text.count("{") + text.count("[") > JSON_DEPTH and strict_json.depth(text) > JSON_DEPTH:
+    if strict_json.is_too_deep(text):
         return Message(kind, {}, (start, end), strict_json.TOO_DEEP)
     del fields["ocx"]
     fields.pop("kind", None)

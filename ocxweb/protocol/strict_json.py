@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from itertools import accumulate
 from typing import Any, NoReturn
 
 from .words import JSON_DEPTH
@@ -38,12 +39,11 @@ def loads(text: str) -> Any:
         raise BadJson("it holds a number that JSON does not allow, or one that is too large") from error
 
 
-def depth(text: str) -> int:
-    level = deepest = 0
-    for bracket in re.findall(r"[][{}]", _STRING.sub("", text)):
-        level += 1 if bracket in "[{" else -1
-        deepest = max(deepest, level)
-    return deepest
+def is_too_deep(text: str) -> bool:
+    if text.count("{") + text.count("[") <= JSON_DEPTH:  # spares most blocks the scan
+        return False
+    brackets = re.findall(r"[][{}]", _STRING.sub("", text))
+    return any(level > JSON_DEPTH for level in accumulate(1 if each in "[{" else -1 for each in brackets))
 
 
 def nests_too_deep(value: Any, room: int = JSON_DEPTH) -> bool:

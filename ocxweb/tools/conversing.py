@@ -158,9 +158,10 @@ def read_ticket(
 
 def _read(actor: Actor, place: Place, offset: int, characters: int) -> Conversation:
     actor.require(place.right)
-    keys = place.entry_keys(actor.project)
+    edits = place.last_edits(actor.project)
+    keys = place.entry_keys(actor.project, edits)
     start = parts.start_at(offset, len(keys))
-    entries = place.entries_at(actor.project, keys[start : start + parts.ROWS])
+    entries = place.entries_at(actor.project, keys[start : start + parts.ROWS], edits)
     said = [
         Said(id=each.id, sender=each.sender, at=each.at, text=each.text, editor=each.editor or None) for each in entries
     ]

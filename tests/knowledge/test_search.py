@@ -234,22 +234,3 @@ def test_a_long_page_or_ticket_crowds_out_no_other(server, spread):
         documents.replace(db, "short", [Document("wiki", "Short", "Short", "c", "/", "An otter, and " + "more " * 90)])
         hits = documents.search(db, "otter", "jor2", 5, spread=spread)
     assert sorted(hit.document["name"] for hit in hits) == ["Long", "Short", "t"]
-
-
-def test_attachments_are_listed_as_they_stand_the_newest_first(server):
-    ticket, _ = server.repo.ticket(title="A fault")
-
-    def attach(filename, content):
-        given = {"filename": filename, "target": ticket, "content": cards.name_of(content) if content else ""}
-        card = artifacts.Attachment(date=artifacts.next_date(), user="dev", **given)
-        return server.repo.push("dev", *[content] * bool(content), card)
-
-    first, kept = attach("replaced", b"one"), attach("kept", b"two")
-    attach("withdrawn", b"three")
-    second = attach("replaced", b"four")
-    attach("withdrawn", b"")
-    server.sync()
-    dev = server.api("dev")
-    listed = [(each["filename"], each["id"]) for each in dev.call("read_attachment")["found"]]
-    assert listed == [("replaced", second), ("kept", kept)]
-    assert dev.call("read_attachment", attachment=first)["base64"] == "b25l"

@@ -302,3 +302,22 @@ def test_an_address_names_its_project(server, dev, tmp_path):
 def test_a_list_refuses_what_it_would_ignore(dev, query, cause):
     response = dev.get(f"/api/v1/runs/?{query}")
     assert (response.status_code, cause in response.json()["detail"]) == (400, True), response.text
+
+
+def test_attachments_are_listed_as_they_stand_the_newest_first(server):
+    ticket, _ = server.repo.ticket(title="A fault")
+
+    def attach(filename, content):
+        given = {"filename": filename, "target": ticket, "content": cards.name_of(content) if content else ""}
+        card = artifacts.Attachment(date=artifacts.next_date(), user="dev", **given)
+        return server.repo.push("dev", *[content] * bool(content), card)
+
+    first, kept = attach("replaced", b"one"), attach("kept", b"two")
+    attach("withdrawn", b"three")
+    second = attach("replaced", b"four")
+    attach("withdrawn", b"")
+    server.sync()
+    dev = server.api("dev")
+    listed = [(each["filename"], each["id"]) for each in dev.call("read_attachment")["found"]]
+    assert listed == [("replaced", second), ("kept", kept)]
+    assert dev.call("read_attachment", attachment=first)["base64"] == "b25l"
