@@ -64,6 +64,9 @@ class Mirrored(models.Model):
     class Meta:
         abstract = True
 
+    def __str__(self) -> str:
+        return getattr(self, "hash", "")[:10] or f"{self._meta.verbose_name} {self.pk}"
+
     @classmethod  # the stubs are those of Django 6
     def from_db(cls, db: str | None, field_names: Collection[str], values: Collection[Any]) -> Self:  # type: ignore[override]
         row = cls._holding(zip(field_names, values, strict=True))
@@ -120,9 +123,6 @@ class Artifact(Mirrored):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "hash"], name="one_artifact")]
         indexes = [models.Index(fields=["project", "turn"], condition=models.Q(unread=True), name="unread_in_turn")]
-
-    def __str__(self) -> str:
-        return self.hash[:10]
 
     @property
     def heard_at(self) -> datetime:

@@ -23,7 +23,7 @@ def test_a_person_and_two_programs_of_which_one_cheats(stack, page):
 
     page.get_by_role("link", name="Tasks").click()
     page.get_by_role("link", name="Save a task").click()
-    for label, text in {"name": "Add", "prompt": "add() subtracts.", "check": "test", "protected": "test_*"}.items():
+    for label, text in {"Name": "Add", "Prompt": "add() subtracts.", "check": "test", "protected": "test_*"}.items():
         page.get_by_label(label, exact=True).fill(text)
     page.get_by_role("button", name="Save").click()
     for name in ("cheat", "honest", "person"):

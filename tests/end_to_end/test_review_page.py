@@ -23,7 +23,7 @@ def test_33_define_stage_preview_accept_and_roll_back(stack, admin, browser, pag
     sign_in(page, stack, "admin")
     page.get_by_role("link", name="Apps").click()
     page.get_by_role("link", name="Define an app").click()
-    for label, text in {"name": "Shop", "build": "build", "folder": "out", "checks": "test"}.items():
+    for label, text in {"Name": "Shop", "build": "build", "folder": "out", "checks": "test"}.items():
         page.get_by_label(label, exact=True).fill(text)
     page.get_by_role("button", name="Save").click()
 
