@@ -26,16 +26,19 @@ function trimLog() {
 
 if (log) log.scrollTop = log.scrollHeight;
 
-// In a crowd the server says how long each poller should stay away.
+// In a crowd the server says how long each poller should stay away. A panel can wait longer beside a live log,
+// and that wait ends with the log.
 const awayUntil = new Map();
+const pollerOf = ({ elt, headers }) => `${elt.id} ${headers["X-Can-Wait"]}`;
 
 document.addEventListener("htmx:beforeOnLoad", ({ detail }) => {
-  awayUntil.set(detail.elt.id, performance.now() + 1000 * detail.xhr.getResponseHeader("X-Wait"));
+  awayUntil.set(pollerOf(detail.requestConfig), performance.now() + 1000 * detail.xhr.getResponseHeader("X-Wait"));
 });
 
 document.addEventListener("htmx:configRequest", (event) => {
   const { detail } = event;
-  if (performance.now() < awayUntil.get(detail.elt.id)) event.preventDefault();
+  if (detail.elt.id === "live" && document.querySelector("#log-end[data-running]")) detail.headers["X-Can-Wait"] = "1";
+  if (performance.now() < awayUntil.get(pollerOf(detail))) event.preventDefault();
   if (detail.elt.dataset.version) detail.headers["X-Version"] = detail.elt.dataset.version;
 });
 

@@ -11,6 +11,8 @@ from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from itertools import pairwise
 
+_ARRIVING_SECONDS = 2
+
 
 @contextmanager
 def watching(port, people):
@@ -39,6 +41,7 @@ def _watch(port, people, over, pipe):
             headers = {"Cookie": cookie, "HX-Request": "true"}
             logs.append(threads.submit(_follow_log, port, headers, page, over))
             pages.append(threads.submit(_follow_page, port, headers, path, over))
+        time.sleep(_ARRIVING_SECONDS)
         pipe.send("watching")
         for each in pages:
             each.result()
@@ -73,9 +76,10 @@ def _follow_log(port, headers, text, over):
 
 
 def _follow_page(port, headers, path, over):
-    version, pause = "", 1
-    over.wait(random.random())
+    # Its first pause is cut short, as if it had come at any earlier time. Else a short spell would miss these polls.
+    version, pause, part = "", random.random(), random.random()
     with closing(HTTPConnection("127.0.0.1", port)) as connection:
         while not over.wait(pause):
-            response = _get(connection, path, headers | {"X-Version": version})[0]
-            version, pause = response.getheader("X-Version", version), _pause(response, 1)
+            response = _get(connection, path, headers | {"X-Version": version, "X-Can-Wait": "1"})[0]
+            version, pause = response.getheader("X-Version", version), _pause(response, 1) * part
+            part = 1

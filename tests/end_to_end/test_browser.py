@@ -95,7 +95,7 @@ def test_updates_take_away_no_focus_selection_or_scroll_position(stack, page):
     wait_for(lambda: stack.repo.reports(run, "ended"))
 
 
-def test_a_panel_stays_away_for_as_long_as_a_crowded_server_asks(stack, page):
+def test_a_panel_stays_away_for_as_long_as_a_crowded_server_asks_or_until_its_log_ends(stack, page):
     run = stack.repo.shell("for n in $(seq 900); do echo waiting; sleep 0.2; done")
     stack.await_output(run)
     sign_in(page, stack)
@@ -103,13 +103,14 @@ def test_a_panel_stays_away_for_as_long_as_a_crowded_server_asks(stack, page):
     page.goto(address)
 
     def crowded(route):
-        polls.append(route.request.url)
+        polls.append(route.request.headers.get("x-can-wait"))
         route.fulfill(status=204, headers={"X-Wait": "600"})
 
     with page.expect_response(lambda response: "x-wait" in response.headers):
         page.route(address, crowded)
     for _ in range(6):  # the log's own polls go on, and span two of the panel's
         page.wait_for_event("response", lambda response: "/log/part/" in response.url)
-    assert polls == [address]
-    page.get_by_role("button", name="Stop").click()
-    wait_for(lambda: stack.repo.reports(run, "ended"))
+    assert polls == ["1"]
+    page.unroute(address)
+    stack.repo.tell("stop", run)
+    expect(page.locator("#state")).to_contain_text("stopped")

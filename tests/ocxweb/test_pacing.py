@@ -1,153 +1,90 @@
-import threading
+import heapq
 from collections import Counter
 
 import pytest
 
 from ocxweb.web import pacing
-from tests.support import wait_for
 
-_COST = 0.01
+_COST = 0.002
+_POLL = {"HTTP_HX_REQUEST": "true", "REQUEST_METHOD": "GET", "PATH_INFO": "/"}
 
 
-class Clock:
-    now = 0.0
+class Server:
+    """A pacer with a clock of its own, before an application that takes `cost` for each request."""
+
+    def __init__(self):
+        self.now, self.cost, self.status, self.headers = 0.0, _COST, "200 OK", []
+        self._pacer = pacing.Pacer(self._answer)
 
     def monotonic(self):
         return self.now
 
-    def sleep(self, seconds):
-        self.now += seconds + 1e-9
+    def _answer(self, environ, start_response):
+        self.now += self.cost
+        start_response(self.status, self.headers)
+        return [b"news"]
+
+    def ask(self, person, environ=_POLL):
+        """The seconds to stay away."""
+        headers = {}
+        assert self._pacer(environ | {"HTTP_COOKIE": person}, lambda _, given: headers.update(given)) == [b"news"]
+        return float(headers.get("X-Wait", 0))
+
+    def crowd(self, people, environ=_POLL):
+        return [self.ask(f"other{person}", environ) for person in range(people)]
 
 
 @pytest.fixture
-def clock(monkeypatch):
-    monkeypatch.setattr(pacing, "time", Clock())
+def server(monkeypatch):
+    monkeypatch.setattr(pacing, "time", Server())
     return pacing.time
 
 
-def ask(pacer, person, kind="HTTP_HX_REQUEST", **more):
-    """The status, and the seconds to stay away."""
-    answers = []
-    environ = {kind: "true", "REQUEST_METHOD": "GET", "PATH_INFO": "/", "HTTP_COOKIE": person, **more}
-    pacer(environ, lambda status, headers: answers.append((status[:3], float(dict(headers).get("X-Wait", 0)))))
-    return answers[0]
+def test_a_crowd_shares_a_twentieth_of_the_time_evenly_and_logs_go_first(server):
+    kinds = {"log": _POLL, "panel": _POLL | {"PATH_INFO": "/panel", "HTTP_X_CAN_WAIT": "1"}}
+    due, counts = [(0, kind, person) for kind in kinds for person in range(50)], {kind: Counter() for kind in kinds}
+    while server.now < 600:
+        at, kind, person = heapq.heappop(due)
+        server.now = max(server.now, at)
+        heapq.heappush(due, (server.now + max(0.5, server.ask(person, kinds[kind])), kind, person))
+        counts[kind][person] += 1
+    logs, panels = (sorted(each.values()) for each in counts.values())
+    assert sum(logs + panels) * _COST / 600 == pytest.approx(0.05, rel=0.05)
+    assert logs[-1] - logs[0] <= 2
+    assert sum(logs) / sum(panels) == pytest.approx(8, rel=0.1)
 
 
-def paced(clock, crowd=0, headers=()):
-    def django(environ, start_response):
-        environ.get("meanwhile", list)()
-        clock.now += _COST
-        start_response("200 OK", list(headers))
-        return [b"news"]
-
-    pacer = pacing.Pacer(django)
-    for person in range(crowd):
-        ask(pacer, f"other{person}")
-    return pacer
+def test_the_ninth_poller_makes_a_crowd_and_it_is_gone_once_they_stop(server):
+    assert server.crowd(9) == [0] * 8 + [0.36]
+    server.now += 6
+    assert server.ask("me") == 0
 
 
-def served(clock, people, seconds=60, headers=(), kind="HTTP_HX_REQUEST"):
-    """How often each one's poll reached Django, when each asks twice a second whatever it is told."""
-    counts, pacer, began = Counter(), paced(clock, headers=headers), clock.now
-    for tick in range(2 * seconds):
-        clock.now = max(clock.now, began + tick / 2)
-        counts.update(person for person in range(people) if ask(pacer, person, kind)[0] == "200")
-    return list(counts.values())
+def test_those_who_stay_away_as_they_were_asked_still_count(server):
+    server.crowd(500)
+    server.now += 10
+    assert server.ask("me") > 10
 
 
-def test_a_crowd_shares_a_fifth_of_the_time_evenly(clock):
-    counts = served(clock, 100)
-    assert 0.15 < sum(counts) * _COST / 60 < 0.23
-    assert max(counts) - min(counts) <= 2
+@pytest.mark.parametrize("environ", [{"REQUEST_METHOD": "GET"}, _POLL | {"REQUEST_METHOD": "POST"}])
+def test_whatever_is_no_poll_is_left_alone(server, environ):
+    assert set(server.crowd(100, environ)) == {0}
 
 
-def test_a_few_people_and_whatever_is_no_poll_are_always_served(clock):
-    assert set(served(clock, 8)) == {120}
-    assert set(served(clock, 100, kind="HTTP_OTHER")) == {120}
+@pytest.mark.parametrize(("status", "headers"), [("200 OK", [("HX-Redirect", "/sign-in/")]), ("404 Not Found", [])])
+def test_those_who_are_sent_away_make_no_crowd(server, status, headers):
+    server.status, server.headers = status, headers
+    assert set(server.crowd(100)) == {0}
 
 
-def test_those_who_are_not_signed_in_make_no_crowd(clock):
-    assert set(served(clock, 100, headers=[("HX-Redirect", "/sign-in/")])) == {120}
+def test_one_slow_poll_costs_its_poller_no_more_than_the_next(server):
+    server.crowd(63)
+    server.cost = 0.1
+    unlucky = server.ask("unlucky")
+    server.cost = _COST
+    assert unlucky <= server.ask("lucky") < 5
 
 
-def test_a_poller_in_a_crowd_is_told_when_to_come_back(clock):
-    pacer = paced(clock, crowd=40)
-    assert ask(pacer, "me") == ("200", 2)
-    clock.sleep(1.49)
-    assert ask(pacer, "me") == ("204", 0.5)
-    clock.sleep(0.5)
-    assert ask(pacer, "me")[0] == "200"
-    clock.sleep(30)
-    assert ask(pacer, "me") == ("200", 0), "the crowd has gone"
-
-
-@pytest.mark.parametrize(("crowd", "during", "after"), [(8, 0, 0), (40, 0.2, 0.02)])
-def test_a_crowds_polls_give_way_to_other_requests_but_not_for_ever(clock, crowd, during, after):
-    pacer, delays = paced(clock, crowd), []
-
-    def poll(person):
-        began = clock.now
-        assert ask(pacer, person, meanwhile=lambda: delays.append(round(clock.now - began, 3)))[0] == "200"
-
-    clock.sleep(2)
-    ask(pacer, "someone", "HTTP_OTHER", meanwhile=lambda: poll("other1"))
-    poll("other2")
-    assert delays == [during, after]
-
-
-def test_a_crowds_polls_are_served_one_at_a_time_and_hold_few_threads(clock):
-    pacer, go, inside, statuses = paced(clock, crowd=9), threading.Event(), [], []
-
-    def stay():
-        inside.append(threading.get_ident())
-        go.wait(30)
-
-    def poll(person):
-        statuses.append(ask(pacer, person, meanwhile=stay)[0])
-
-    threads = [threading.Thread(target=poll, args=[person]) for person in range(40)]
-    for each in threads:
-        each.start()
-    wait_for(lambda: len(statuses) == 8 and inside, "the polls that find the line full")
-    assert (len(inside), set(statuses)) == (1, {"204"})
-    go.set()
-    for each in threads:
-        each.join()
-    assert Counter(statuses) == {"200": 32, "204": 8}
-
-
-def test_a_short_request_does_not_end_the_wait_for_a_longer_one(clock):
-    pacer = paced(clock, crowd=40)
-
-    def meanwhile():
-        began, short = clock.now, threading.Thread(target=ask, args=(pacer, "a node", "HTTP_OTHER"))
-        short.start()
-        short.join()
-        ask(pacer, "me")
-        assert clock.now - began == pytest.approx(0.2 + _COST)
-
-    ask(pacer, "someone", "HTTP_OTHER", meanwhile=meanwhile)
-
-
-def test_with_no_lull_the_waits_of_those_in_line_do_not_add_up(clock, monkeypatch):
-    pacer = paced(clock, crowd=40)
-    threads = [threading.Thread(target=ask, args=(pacer, person)) for person in range(10)]
-
-    def busy(seconds):
-        wait_for(lambda: pacer._in_line == len(threads), "the whole line")
-        ask(pacer, "someone", "HTTP_OTHER")
-
-    ask(pacer, "someone", "HTTP_OTHER")
-    monkeypatch.setattr(clock, "sleep", busy)
-    began = clock.now
-    for each in threads:
-        each.start()
-    for each in threads:
-        each.join()
-    assert clock.now - began == pytest.approx(0.5 + 10 * _COST, abs=2 * _COST)
-
-
-def test_one_slow_poll_costs_its_poller_no_more_than_the_next(clock):
-    pacer = paced(clock, crowd=63)
-    unlucky, lucky = ask(pacer, "unlucky", meanwhile=lambda: clock.sleep(0.2))[1], ask(pacer, "lucky")[1]
-    assert unlucky <= lucky < 5
+def test_no_page_is_frozen_for_longer_than_half_a_minute(server):
+    server.cost = 0.4
+    assert server.crowd(12)[-1] == 30
