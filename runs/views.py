@@ -110,8 +110,11 @@ def log_part(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
     context = log_context(found, whole_number(typed), request.GET.get("style", ""))
     part = context.get("part")
     if isinstance(part, terminal.Part) and found.state != State.ENDED and str(part.size) == request.GET.get("size"):
-        return HttpResponse(status=204)
-    return show(request, actor, "runs/_log.html", context)
+        response = HttpResponse(status=204)
+    else:
+        response = show(request, actor, "runs/_log.html", context)
+    response["X-State"] = "" if "log_fault" in context else found.state  # with a fault, the log polls no more
+    return response
 
 
 @project_page

@@ -30,14 +30,16 @@ if (log) log.scrollTop = log.scrollHeight;
 // and that wait ends with the log.
 const awayUntil = new Map();
 const pollerOf = ({ elt, headers }) => `${elt.id} ${headers["X-Can-Wait"]}`;
+let logIsLive = false;
 
 document.addEventListener("htmx:beforeOnLoad", ({ detail }) => {
   awayUntil.set(pollerOf(detail.requestConfig), performance.now() + 1000 * detail.xhr.getResponseHeader("X-Wait"));
+  if (detail.elt.id === "log-end") logIsLive = detail.xhr.getResponseHeader("X-State") === "running";
 });
 
 document.addEventListener("htmx:configRequest", (event) => {
   const { detail } = event;
-  if (detail.elt.id === "live" && document.querySelector("#log-end[data-running]")) detail.headers["X-Can-Wait"] = "1";
+  if (detail.elt.id === "live" && logIsLive) detail.headers["X-Can-Wait"] = "1";
   if (performance.now() < awayUntil.get(pollerOf(detail))) event.preventDefault();
   if (detail.elt.dataset.version) detail.headers["X-Version"] = detail.elt.dataset.version;
 });

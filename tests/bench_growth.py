@@ -25,7 +25,7 @@ _CLOCK = ["date", "+%s.%N"]
 _TICKING = "while :; do date; sleep 0.1; done"
 _LINE = r"\033[32mpassed\033[0m tests/test_something.py::test_with_a_name_of_a_usual_length [ 42%%]"
 _FLOOD = f'while :; do yes "$(printf "{_LINE}")" | head -c 1000000; sleep 0.2; done'
-_SPELLS, _SPELL_SECONDS = 6, 10
+_SPELLS, _SPELL_SECONDS = 6, 15
 
 
 class _Table:
@@ -191,14 +191,12 @@ def _watched(table, site):
         with bench_watchers.watching(site.stack.port, people) as seen:
             watched += _anothers_times(site, _SPELL_SECONDS)
         gaps += seen
-    with bench_watchers.watching(site.stack.port, people) as alone:
-        time.sleep(_SPELL_SECONDS)
     labels = ("another's post to start", "another's overview", "another's list of runs", "another's /api/v1/runs/")
     for column, label in enumerate(labels):
         times = [median(each[column] for each in rounds) for rounds in (before, unwatched, watched)]
         table.row(label, times, "a tenth more at most, and 5 ms", times[2] <= 1.1 * times[1] + 5)
-    table.row("between updates of a watcher's log", [median(gaps) * 1000])
-    table.row("the same while no one else asks", [median(alone) * 1000])
+    table.row("between updates of a watcher's log", [median(gaps) * 1000], "under 5,000", median(gaps) < 5)
+    table.row("the longest", [max(gaps) * 1000])
     table.row("the large log at the end, MB", [logs[0].stat().st_size / 1e6])
     for run in runs:
         site.repo.tell("stop", run)

@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from itertools import pairwise
 
-_ARRIVING_SECONDS = 2
+_ARRIVING_SECONDS = 4
 
 
 @contextmanager
@@ -76,10 +76,10 @@ def _follow_log(port, headers, text, over):
 
 
 def _follow_page(port, headers, path, over):
-    # Its first pause is cut short, as if it had come at any earlier time. Else a short spell would miss these polls.
-    version, pause, part = "", random.random(), random.random()
+    version, pause = "", random.random()
     with closing(HTTPConnection("127.0.0.1", port)) as connection:
         while not over.wait(pause):
+            if pause > 20:  # the server may have closed it
+                connection.close()
             response = _get(connection, path, headers | {"X-Version": version, "X-Can-Wait": "1"})[0]
-            version, pause = response.getheader("X-Version", version), _pause(response, 1) * part
-            part = 1
+            version, pause = response.getheader("X-Version", version), _pause(response, 1)

@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests import bench_watchers
 from tests.support import block, wait_for
 from tests.support.dashboard import sign_in
 from tests.support.repo import password
@@ -106,11 +107,29 @@ def test_a_panel_stays_away_for_as_long_as_a_crowded_server_asks_or_until_its_lo
         polls.append(route.request.headers.get("x-can-wait"))
         route.fulfill(status=204, headers={"X-Wait": "600"})
 
+    page.wait_for_event("request", lambda request: "x-can-wait" in request.headers)
     with page.expect_response(lambda response: "x-wait" in response.headers):
         page.route(address, crowded)
     for _ in range(6):  # the log's own polls go on, and span two of the panel's
         page.wait_for_event("response", lambda response: "/log/part/" in response.url)
     assert polls == ["1"]
     page.unroute(address)
+    page.locator("#log").evaluate("log => getSelection().selectAllChildren(log)")  # so its last part is not shown
     stack.repo.tell("stop", run)
     expect(page.locator("#state")).to_contain_text("stopped")
+
+
+def test_in_a_real_crowd_a_log_loses_no_line_and_the_end_is_shown(stack, page):
+    run = stack.repo.shell("echo waiting; n=0; until [ -e go ]; do echo $((n += 1)); sleep 0.1; done")
+    stack.await_output(run)
+    sign_in(page, stack)
+    path = f"/projects/demo/runs/{run}/"
+    cookie = "; ".join(f"{each['name']}={each['value']}" for each in page.context.cookies())
+    with bench_watchers.watching(stack.port, [(f"{cookie}; watcher={n}", path) for n in range(10)]) as gaps:
+        page.goto(stack.url + path)
+        for _ in range(2):
+            page.wait_for_event("response", lambda got: "/log/part/" in got.url and "x-wait" in got.headers)
+    assert len(gaps) > 10
+    stack.release(run)
+    expect(page.locator("#state")).to_contain_text("succeeded")
+    expect(page.locator("#log")).to_have_js_property("textContent", page.request.get(f"{page.url}log/").text())
