@@ -194,7 +194,7 @@ def _watched(table, site):
     labels = ("another's post to start", "another's overview", "another's list of runs", "another's /api/v1/runs/")
     for column, label in enumerate(labels):
         times = [median(each[column] for each in rounds) for rounds in (before, unwatched, watched)]
-        table.row(label, times, "a tenth more at most, and 5 ms", times[2] <= 1.1 * times[1] + 5)
+        table.row(label, times, "5% more at most, and 2 ms", times[2] <= 1.05 * times[1] + 2)
     table.row("between updates of a watcher's log", [median(gaps) * 1000], "under 5,000", median(gaps) < 5)
     table.row("the longest", [max(gaps) * 1000])
     table.row("the large log at the end, MB", [logs[0].stat().st_size / 1e6])
