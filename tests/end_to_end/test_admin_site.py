@@ -1,5 +1,8 @@
 """Chromium, on the admin site and the API's reference."""
 
+from contextlib import suppress
+
+import httpx
 from playwright.sync_api import expect
 
 from tests.support import wait_for
@@ -45,4 +48,9 @@ def test_a_project_made_in_the_admin_site_is_served_and_takes_runs(stack, admin)
         second.commit({"a": "in the second"}, sender="admin")
         run = second.shell("cat a", checkout="trunk")
         assert second.stored(wait_for(lambda: second.reports(run, "ended"))[0].fields["log"]) == b"in the second"
-    assert [fetch(f"{stack.fossil_url}/{name}/login").status_code for name in ("demo", "second")] == [200, 200]
+
+    def both_are_served():
+        with suppress(httpx.TransportError):  # Fossil's server starts afresh, with its new addresses
+            return all(fetch(f"{stack.fossil_url}/{name}/login").status_code == 200 for name in ("demo", "second"))
+
+    wait_for(both_are_served)
