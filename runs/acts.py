@@ -78,8 +78,9 @@ def end(
             message = message.model_copy(update={"log": name_of(files[0])})
         made = pushing.last_checkin(run) if run.author else None
         result = (message.result if run.person else None) or (made.artifact.hash if made else None)
+        needs = "".join(sorted(run.tool_needs)) or None
         message = message.model_copy(
-            update={"result": result} | ({"seconds": round(_ran(run), 1)} if run.person else {})
+            update={"result": result, "needs": needs} | ({"seconds": round(_ran(run), 1)} if run.person else {})
         )
         report(run, message, sender, output.last_lines(log or b""), files, answer)
         triggers.mark_checkin(run, message.outcome)

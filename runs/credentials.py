@@ -1,6 +1,11 @@
 """A run user: its Fossil account, and what a run may do in its name."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
+
+from django.db.models import Value
+from django.db.models.functions import Concat
 
 from ocxweb.accounts import people
 from ocxweb.accounts.people import Actor, Clearance, OnRun
@@ -12,7 +17,7 @@ from ocxweb.tools import registry
 from ocxweb.tools.defining import Tool
 from ocxweb.tools.doors import Json
 
-from .models import Run
+from .models import READING, Lease, Run
 
 _PEOPLES = ("audit", "compare", "hand_in", "run", "stage", "take")
 
@@ -40,9 +45,20 @@ class RunCaller:
         if plain_name(project) not in ("", run.project_id):
             raise NotAllowed(f"A run works only in its own project, {run.project_id}. Leave the project out.")
         scope = OnRun(
-            run.hash, run.principal, run.place, run.started["limits"]["own_thread"], run.depth, "attempt" in run.request
+            run.hash,
+            run.principal,
+            run.place,
+            run.started["limits"]["own_thread"],
+            run.depth,
+            partial(_note_read, run),
+            "attempt" in run.request,
         )
         return replace(people.actor(run.project, run.principal), sender=sender, run=scope, clearance=_clearance(run))
+
+
+def _note_read(run: Run, letters: Collection[str]) -> None:
+    for letter in set(READING).intersection(letters):
+        Lease.objects.filter(run=run).exclude(needs__contains=letter).update(needs=Concat("needs", Value(letter)))
 
 
 def _clearance(run: Run) -> Clearance:

@@ -23,7 +23,7 @@ from ocxweb.protocol.planning import Plan
 from ocxweb.protocol.words import NODE_PREFIX, Kind, Outcome, State, default_branch
 
 from . import acts, credentials, logs
-from .models import Lease, Run, Trial, Turn
+from .models import READING, Lease, Run, Trial, Turn
 
 
 class Gone(OcxError):
@@ -242,7 +242,9 @@ def expire(sender: Project, **_: object) -> None:
         with transaction.atomic():
             run = Run.objects.get(pk=key)
             if not acts.is_answered(run):
-                Lease.objects.get_or_create(run=run, defaults={"node": node, "renewed": timezone.now()})
+                # What it had read went with the database, so it counts as having read everything.
+                needs = READING if run.started.get("user") else ""
+                Lease.objects.get_or_create(run=run, defaults={"node": node, "renewed": timezone.now(), "needs": needs})
     web = Pulse.objects.filter(part=pulse.WEB).first() if _any_lease() else None
     length = timedelta(seconds=settings.LEASE_SECONDS)
     if not web or web.at - web.since <= length:

@@ -14,6 +14,9 @@ from ocxweb.protocol.planning import Plan, Sender
 from ocxweb.protocol.shapes import Limits
 from ocxweb.protocol.words import Role, State
 
+READING = "2Cjor"
+"""Every capability that reads something."""
+
 
 class RunQuerySet(models.QuerySet["Run"]):
     def visible_to(self, actor: Actor) -> Self:
@@ -140,8 +143,21 @@ class Run(Mirrored):
         prompt = self.request.get("prompt")
         return prompt if isinstance(prompt, str) else ""
 
+    @property
+    def tool_needs(self) -> frozenset[str]:
+        """The capabilities behind what it has read with tools."""
+        if self.ended or not (self.started or {}).get("user"):
+            return frozenset((self.ended or {}).get("needs", ""))
+        noted = Lease.objects.filter(run=self.key).values_list("needs", flat=True).first()
+        return frozenset(READING if noted is None else noted)
+
+    @property
+    def output_needs(self) -> frozenset[str]:
+        """The capabilities that read its log, its kept files and its changes."""
+        return self.tool_needs | {"o", self.place.right}
+
     def shows_output_to(self, actor: Actor) -> bool:
-        return actor.can("o") or actor.principal == self.principal
+        return actor.principal == self.principal or actor.letters >= self.output_needs
 
 
 class Lease(models.Model):
@@ -152,6 +168,9 @@ class Lease(models.Model):
     claim = models.CharField(max_length=32, help_text="Tells two claims by one node apart. Empty if it was lost.")
     renewed = models.DateTimeField()
     started = models.JSONField(null=True, help_text="The `started` that goes with what the node was told.")
+    needs = models.CharField(
+        max_length=10, default="", db_default="", help_text="The capabilities behind what the run has read with tools."
+    )
 
 
 class Turn(models.Model):

@@ -1,5 +1,6 @@
 """Who has an account, and what they may do in a project. Read afresh from Fossil each time."""
 
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
@@ -23,7 +24,13 @@ class OnRun:
     place: Place
     own_thread: bool
     depth: int
+    note_read: Callable[[Collection[str]], None]
+    """Takes the capabilities behind what a tool has handed to the run."""
     is_attempt: bool = False
+    hidden_threads: frozenset[str] = frozenset()
+    """Those of comparisons that have not ended. No run may read their posts."""
+    hidden_runs: frozenset[str] = frozenset()
+    """The other attempts of those comparisons."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,20 @@ class Actor:
                 f"{self.principal} may not read {_RIGHTS[letter]} in {self.project.name}. "
                 f"An admin can grant the capability {letter} in Fossil."
             )
+        self.note_read(letter)
+
+    def note_read(self, letters: Collection[str]) -> None:
+        """A run may repeat what it has read, so its words then need these capabilities too. `require` calls this."""
+        if self.run:
+            self.run.note_read(letters)
+
+    @property
+    def hidden_threads(self) -> frozenset[str]:
+        return self.run.hidden_threads if self.run else frozenset()
+
+    @property
+    def hidden_runs(self) -> frozenset[str]:
+        return self.run.hidden_runs if self.run else frozenset()
 
     def require_admin(self, to: str) -> None:
         if not self.can("a"):

@@ -6,7 +6,7 @@
 import re
 import threading
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, Self
 
@@ -145,7 +145,7 @@ class TicketChange(Artifact):
     """A name that begins with `+` appends to its field."""
 
     def _cards(self) -> list[Card]:
-        return [*(("J", *field) for field in sorted(self.fields.items())), ("K", self.ticket)]
+        return [*(("J", *each) for each in sorted(self.fields.items())), ("K", self.ticket)]
 
     @classmethod
     def _read(cls, deck: _Deck) -> Self:
@@ -248,23 +248,31 @@ class Checkin(Artifact):
     baseline: str = ""
     """Where set, `files` holds only the differences from this check-in."""
     tags: tuple[Tag, ...] = ()
+    renames: dict[str, str] = field(default_factory=dict)
+    """The path that a file had in the first parent, by its path now."""
 
     def without_files(self) -> Self:
         """For a reader that holds many check-ins and needs none of their trees."""
-        return replace(self, files=())
+        return replace(self, files=(), renames={})
 
     def _cards(self) -> list[Card]:
-        files: list[Card] = [("F", *file) for file in sorted(self.files)]
+        # An old name must follow a mode, and `w` is Fossil's mode for a plain file.
+        files: list[Card] = [
+            ("F", path, name, mode or "w", self.renames[path]) if path in self.renames else ("F", path, name, mode)
+            for path, name, mode in sorted(self.files)
+        ]
         parents = [("P", *self.parents)] if self.parents else []
         return [*_optional(B=self.baseline, C=self.comment), *files, *parents, *_tag_cards(self.tags)]
 
     @classmethod
     def _read(cls, deck: _Deck) -> Self:
+        files = deck.arguments("F", 4)
         return cls(
             date=deck.date(),
             user=deck.text("U"),
             comment=deck.text("C"),
-            files=tuple(File(path, name and _hash(name), mode) for path, name, mode in deck.arguments("F", 3)),
+            files=tuple(File(path, name and _hash(name), mode.replace("w", "")) for path, name, mode, _ in files),
+            renames={path: old for path, _, _, old in files if old and old != path},
             parents=deck.parents(),
             baseline=deck.hash("B"),
             tags=deck.tags(),

@@ -59,10 +59,23 @@ def address(repository: Repository, login: str) -> str:
 def capabilities(repository: Repository, login: str) -> frozenset[str]:
     """Every letter that Fossil would grant this login now. An unknown or disabled one gets nobody's."""
     found = {user.login: user for user in everyone(repository, login, *CATEGORIES)}
-    category, user = {name: getattr(found.get(name), "letters", "") for name in CATEGORIES}, found.get(login)
+    user = found.get(login)
+    return _granted(user.letters if user and user.enabled else None, found)
+
+
+def every_capability_set(repository: Repository) -> set[frozenset[str]]:
+    """Those of each person, of a visitor, and of a visitor who has signed in as anonymous."""
+    found = {user.login: user for user in everyone(repository)}
+    own_letters = {user.letters for user in found.values() if user.enabled and not user.own}
+    return {_granted(letters, found) for letters in (None, "", *own_letters)}
+
+
+def _granted(own_letters: str | None, by_login: dict[str, User]) -> frozenset[str]:
+    """`own_letters` is None for a visitor who has not signed in."""
+    category = {name: by_login[name].letters if name in by_login else "" for name in CATEGORIES}
     letters = set(category["nobody"])
-    if user and user.enabled:
-        letters |= set(user.letters + category["anonymous"])
+    if own_letters is not None:
+        letters |= set(own_letters + category["anonymous"])
     implies = _IMPLIES | {"u": category["reader"], "v": category["developer"]}
     while more := {each for letter in letters for each in implies.get(letter, "")} - letters:
         letters |= more

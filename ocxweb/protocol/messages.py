@@ -95,6 +95,7 @@ class Ended(Shape):
     result: Hash | None = None
     left_out: dict[str, str] | None = None
     blocked: list[str] | None = None
+    needs: str | None = None
 
     def spoiled(self, why: str) -> Self:
         """Something went wrong after the program had ended."""

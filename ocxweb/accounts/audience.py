@@ -1,0 +1,13 @@
+"""Whether text may be copied from one part of a project to another. Every such copy asks here first."""
+
+from collections.abc import Collection
+
+from ocxweb.fossil import users
+from ocxweb.mirror.models import Project
+
+
+def may_copy(project: Project, *, needs: Collection[str], to: Collection[str]) -> bool:
+    """Whether everyone with one of the capabilities `to`, visitors too, also has every capability in `needs`."""
+    with project.open() as repository:
+        readers = users.every_capability_set(repository)
+    return all(letters.issuperset(needs) for letters in readers if not letters.isdisjoint(to))
