@@ -13,7 +13,7 @@ from .index import Db
 
 TABLES = {
     "documents": """TABLE documents(id INTEGER PRIMARY KEY, family, kind, name, title, version, pack, path)""",
-    "passages": """TABLE passages(id INTEGER PRIMARY KEY, document, offset, letter, shelf)""",
+    "passages": """TABLE passages(id INTEGER PRIMARY KEY, document, offset, letter, shelf, thread)""",
     "words": f"VIRTUAL TABLE words USING fts5(title, body, {index.TOKENIZER})",
     "documents_by_family": "INDEX documents_by_family ON documents(family)",
     "documents_by_name": "INDEX documents_by_name ON documents(name COLLATE NOCASE)",
@@ -44,6 +44,8 @@ class Document:
     pack: str = ""
     is_titled: bool = True
     """A reply is shown under its thread's title, but not found by it."""
+    thread: str = ""
+    """The thread or the ticket that it was said on."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def replace(db: Db, family: str, documents: Iterable[Document]) -> None:
         title = each.title if each.name in (each.title, each.version) else f"{each.title} {each.name}"
         for offset, body in texts.passages(each.text.replace(OPEN, " ").replace(CLOSE, " ")):
             place = [document, offset, LETTERS[each.kind], f"pack/{each.pack}" if each.pack else each.kind]
-            passage = db.execute("INSERT INTO passages VALUES (NULL, ?, ?, ?, ?)", place).lastrowid
+            passage = db.execute("INSERT INTO passages VALUES (NULL, ?, ?, ?, ?, ?)", [*place, each.thread]).lastrowid
             db.execute(
                 "INSERT INTO words(rowid, title, body) VALUES (?, ?, ?)", [passage, title * each.is_titled, body]
             )
@@ -84,11 +86,21 @@ def named(db: Db, name: str, kind: str, pack: str) -> Row | None:
     return found
 
 
-def search(db: Db, query: str, letters: Collection[str], limit: int, *, pack: str = "", spread: bool) -> list[Found]:
+def search(
+    db: Db,
+    query: str,
+    letters: Collection[str],
+    limit: int,
+    *,
+    pack: str = "",
+    spread: bool,
+    hidden_threads: Collection[str] = (),
+) -> list[Found]:
     """The best passage of each of the best documents. With `spread`, the packs and the kinds take turns."""
     if not (terms := index.terms_of(query)):
         return []
     given, ranked = {"letters": json.dumps(list(letters)), "shelf": pack and f"pack/{pack}"}, []
+    given["hidden"] = json.dumps(list(hidden_threads))
     # Only the exact query finds a small pack's pages among a large one's.
     for each in [] if pack or spread else _likeliest(db, terms):
         ranked += _ranked(db, given | {"match": each}, spread=False)
@@ -135,12 +147,14 @@ def compact(db: Db) -> None:
 def _ranked(db: Db, given: dict[str, str], spread: bool, one_each: bool = False) -> list[Row]:
     sql = """SELECT p.id, document, offset, shelf, bm25(words, 3, 1) AS score
              FROM words CROSS JOIN passages p ON p.id = words.rowid
-             WHERE words MATCH :match AND letter IN (SELECT value FROM json_each(:letters)) AND :shelf IN ('', shelf)"""
+             WHERE words MATCH :match AND letter IN (SELECT value FROM json_each(:letters)) AND :shelf IN ('', shelf)
+               AND thread NOT IN (SELECT value FROM json_each(:hidden))"""
     order = "score"
+    reads_all = given["hidden"] == "[]" and set(json.loads(given["letters"])) >= set(LETTERS.values())
     if one_each:
         sql = f"""WITH every AS MATERIALIZED ({sql}) SELECT every.id, document, offset, shelf, min(score) AS score
                   FROM every CROSS JOIN documents d ON d.id = document GROUP BY kind, name"""
-    elif not (spread or given["shelf"]) and set(json.loads(given["letters"])) >= set(LETTERS.values()):
+    elif reads_all and not (spread or given["shelf"]):
         # Nothing is hidden from this reader, so only the best rows need be looked up.
         best = f"SELECT rowid AS id, bm25(words, 3, 1) AS score FROM words(:match) ORDER BY score LIMIT {_ROWS}"
         sql = f"SELECT id, document, offset, score FROM ({best}) CROSS JOIN passages USING (id)"

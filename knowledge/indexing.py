@@ -101,7 +101,11 @@ def _posts(db: Db, project: Project, arrived: list[Post]) -> None:
     for first, post in latest.items():
         version, title = post.artifact.hash, titles.get(post.thread, "")[:200]
         facts = "post", first, title, version, f"/forumpost/{version}"
-        shown = [Document(*facts, text_of(post), is_titled=first == post.thread)] if _is_said(post) else []
+        shown = (
+            [Document(*facts, text_of(post), is_titled=first == post.thread, thread=post.thread)]
+            if _is_said(post)
+            else []
+        )
         documents.replace(db, f"post/{first}", shown)
 
 
@@ -114,7 +118,16 @@ def _ticket(project: Project, uuid: str) -> list[Document]:
     said = [row for row in rows if _is_said(row)]
     title, path = ticket.title[:200] if ticket else "", f"/tktview/{uuid}"
     return [
-        Document("ticket", uuid, title, row.artifact.hash, path, text_of(row) if said else "", is_titled=not number)
+        Document(
+            "ticket",
+            uuid,
+            title,
+            row.artifact.hash,
+            path,
+            text_of(row) if said else "",
+            is_titled=not number,
+            thread=uuid,
+        )
         for number, row in enumerate(said or rows[:1])
     ]
 

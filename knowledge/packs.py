@@ -40,6 +40,7 @@ def visible_to(actor: Actor) -> QuerySet[Pack]:
 
 def find(actor: Actor, typed: str) -> Pack:
     name = plain_name(lookup.page_name(typed, after="/packs/")).removeprefix(pages.Pack.prefix)
+    actor.note_read(actor.letters & {"j"})  # even the error names packs
     if not (found := visible_to(actor).filter(name=name).first()):
         names = ", ".join(visible_to(actor).values_list("name", flat=True)[:20]) or "none"
         raise NotFound(f'There is no pack "{name[:80]}" that you may read. There are: {names}.')

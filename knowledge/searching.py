@@ -1,13 +1,15 @@
 """Search a project as one reader, and read what was found."""
 
+import json
 from sqlite3 import Row
 from typing import Self
 
 from ocxweb.accounts.people import Actor
 from ocxweb.errors import NotFound, OcxError
 from ocxweb.mirror import lookup
+from ocxweb.mirror.conversation import Place
 from ocxweb.mirror.models import Post, TicketChange, WikiVersion
-from ocxweb.protocol.words import POST_BYTES
+from ocxweb.protocol.words import POST_BYTES, RUN_TAG
 from ocxweb.tools.parts import Record, about
 
 from . import documents, indexing, packs, texts
@@ -43,10 +45,16 @@ class Hit(Source):
         ]
 
 
-def search(actor: Actor, query: str, limit: int, *, pack: str = "", spread: bool = False) -> list[Found]:
+def search(
+    actor: Actor, query: str, limit: int, *, pack: str = "", spread: bool = False, matched: float = 0
+) -> list[Found]:
     name = packs.find(actor, pack).name if pack.strip() else ""
     with indexing.PART.current(actor.project) as db:
-        return documents.search(db, query, actor.letters, limit, pack=name, spread=spread)
+        hidden = actor.hidden_threads
+        best = documents.search(db, query, actor.letters, limit, pack=name, spread=spread, hidden_threads=hidden)
+    found = [each for each in best if each.matched >= matched]
+    actor.note_read({LETTERS[each.document["kind"]] for each in found})
+    return found
 
 
 def read(actor: Actor, typed: str) -> tuple[str, str, str, str]:
@@ -61,19 +69,24 @@ def read(actor: Actor, typed: str) -> tuple[str, str, str, str]:
     for kind, model in kinds.items():
         rows = model.objects.filter(lookup.beginning("artifact__hash", prefix), artifact__project=actor.project)
         for row in rows.select_related("artifact")[:2] if actor.can(LETTERS[kind]) else ():
-            found.append((row.artifact.hash, kind, getattr(row, "name", ""), indexing.text_of(row)))
+            if isinstance(row, WikiVersion) or Place.of(row).id not in actor.hidden_threads:
+                found.append((row.artifact.hash, kind, getattr(row, "name", ""), indexing.text_of(row)))
     found = found or (_files(actor, prefix) if actor.can("o") else [])
     if len(found) != 1:
         cause = "More than one source has" if found else "No source that you may read has"
         raise NotFound(f'{cause} the id "{typed.strip()[:80]}". Give an id from `search`.')
+    actor.note_read(LETTERS[found[0][1]])
     return found[0]
 
 
 def _files(actor: Actor, prefix: str) -> list[tuple[str, str, str, str]]:
     sql = """SELECT b.uuid, min(f.name) FROM blob b CROSS JOIN mlink m ON m.fid = b.rid
-             CROSS JOIN filename f USING (fnid) WHERE b.uuid >= ?1 AND b.uuid < ?1 || 'g' GROUP BY b.uuid LIMIT 2"""
+             CROSS JOIN filename f USING (fnid) WHERE b.uuid >= ?1 AND b.uuid < ?1 || 'g' AND NOT EXISTS (
+               SELECT 1 FROM tagxref WHERE rid = m.mid AND tagid = (SELECT tagid FROM tag WHERE tagname = ?2)
+                 AND value IN (SELECT value FROM json_each(?3)))
+             GROUP BY b.uuid LIMIT 2"""
     with actor.project.open() as repository:
-        names = dict(repository.query(sql, prefix))
+        names = dict(repository.query(sql, prefix, RUN_TAG, json.dumps(list(actor.hidden_runs))))
         blobs = [each for each in repository.blobs(names) if not (each.held or each.shunned)]
         if any(blob.size > POST_BYTES for blob in blobs):
             raise OcxError("That file is too large to be a source. Call read_file.")

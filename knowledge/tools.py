@@ -4,6 +4,7 @@ from typing import Annotated
 from ocxweb.accounts.people import Actor
 from ocxweb.errors import OcxError
 from ocxweb.mirror import lookup
+from ocxweb.mirror.models import Ticket
 from ocxweb.protocol.words import State
 from ocxweb.tools import parts
 from ocxweb.tools.parts import CHARACTERS, Characters, More, Offset, Record, Wait, about
@@ -71,9 +72,10 @@ def search(
     limit: Annotated[int, about("How many results at most.", ge=1, le=50)] = 10,
     pack: Annotated[str, about("Only in this pack.")] = "",
     spread: Annotated[bool, about("Let the packs take turns, so that none crowds out another.")] = False,
+    matched: Annotated[float, about("Only results with this share of the query's words.", ge=0, le=1)] = 0,
 ) -> Results:
     """Search the wiki, the Markdown files on the main branch, the tickets and the posts that you may read."""
-    found = searching.search(actor, query, limit, pack=pack, spread=spread)
+    found = searching.search(actor, query, limit, pack=pack, spread=spread, matched=matched)
     return Results(results=Hit.of_all(actor, found))
 
 
@@ -115,17 +117,23 @@ def read_attachment(
     attachment: Annotated[str, about("Its id. Leave it out for a list.")] = "",
     offset: Offset = 0,
     characters: Annotated[int, about("How many bytes to return at most.", ge=100, le=8_000_000)] = CHARACTERS,
+    named_in: Annotated[str, about("List only those whose file name is in this text.")] = "",
+    target: Annotated[str, about("List only those of this page, or of the ticket with this whole id.")] = "",
 ) -> Attachments:
     """Read a file that is attached to a ticket or a wiki page, or list them."""
     rows = lookup.readable_attachments(actor.project, actor.letters).select_related("artifact")
+    rows = rows.exclude(target__in=actor.hidden_threads)
     if not attachment.strip():
+        rows, text = rows.filter(target=target.strip()) if target.strip() else rows, named_in.lower()
         every = rows.order_by("-artifact__position").values_list("target", "filename", "artifact__hash", "content")
         latest: dict[tuple[str, str], str] = {}
-        for target, filename, name, stored in every:
-            latest.setdefault((target, filename), stored and name)
+        for on, filename, name, stored in every:
+            if not text or filename.lower() in text:
+                latest.setdefault((on, filename), stored and name)
         present = [(name, *place) for place, name in latest.items() if name]
         listed, more = parts.rows_of(present, len(present), offset, "attachments", 100)
-        found = [Attached(id=name, filename=filename, target=target) for name, target, filename in listed]
+        found = [Attached(id=name, filename=filename, target=on) for name, on, filename in listed]
+        _note_targets(actor, {each.target for each in found})
         return Attachments(found=found, more=more)
     row = lookup.by_prefix(rows.exclude(content=""), "artifact__hash", attachment, "attachment")
     with actor.project.open() as repository:
@@ -133,9 +141,15 @@ def read_attachment(
         if not blobs or blobs[0].shunned or blobs[0].held or blobs[0].size > _ATTACHMENT_BYTES:
             raise OcxError(f"{row.filename} is absent, shunned or over {_ATTACHMENT_BYTES >> 20} MiB. Look in Fossil.")
         content = repository.read(row.content)
+    _note_targets(actor, {row.target})
     start = parts.start_at(offset, len(content))
     more = parts.more_after(start + characters, len(content), "bytes")
     return Attachments(base64=base64.b64encode(content[start : start + characters]).decode(), more=more)
+
+
+def _note_targets(actor: Actor, targets: set[str]) -> None:
+    tickets = set(Ticket.objects.filter(project=actor.project, uuid__in=targets).values_list("uuid", flat=True))
+    actor.note_read({"r" if each in tickets else "j" for each in targets})
 
 
 @tool(writes=True)
@@ -151,7 +165,9 @@ def ask(
     run = parts.until(lambda: verbs.find(actor, id), lambda found: found.state == State.ENDED, wait)
     url = f"{public_url()}/projects/{actor.project.name}/answers/{id}/"
     if run.state != State.ENDED:
-        more = f"It goes on. Call `status` with run {id[:10]} and wait 60, then `read_thread` with that id."
+        more = f"It goes on. Call `status` with run {id[:10]} and wait 60, then `log` with that id."
         return Answered(run=id, url=url, ok=None, text="", more=more)
+    run = verbs.find_with_output(actor, id)
+    actor.note_read(run.tool_needs)
     text = answers.of(run).posted or (run.ended or {}).get("note") or ""
     return Answered(run=id, url=url, ok=run.outcome == "succeeded", text=text, more=None)

@@ -84,22 +84,22 @@ def _remove(db: Db, condition: str, value: str) -> None:
 
 
 def _finished(db: Db, run: Run, report: Post | TicketChange) -> None:
-    """Its `ended` is the artifact. It is public, since it says no more than its thread, whose rights it keeps."""
+    """Its `ended` is the artifact. It may repeat whatever the run has read, and so has no more readers."""
     id = report.artifact.hash
     if _is_compared(run) or run.command == answers.PROGRAM:  # an answer only repeats what the search finds
         return
     asked = f"{run.title} was asked: {run.prompt[:1000]}\n\n" if run.prompt else f"{run.title}: "
     evidence = Evidence(
         text=asked + finder.prose(report.text)[:2000],
-        visibility="public",
+        visibility="internal" if statements.is_marked_reader(run.project_id, run.hash) else "public",
         level="project",
         context={"task": run.thread, "session": run.hash},
-        needs=f"o{run.place.right}",
+        needs="".join(sorted(run.output_needs)),
         by=run.author or report.artifact.sender,
         source=Citation(kind="run", name=run.hash, version=id),
     )
     # A thousand green test runs say no more than the last.
-    series = id if run.prompt else f"{run.title} {run.outcome} {run.place.right}"
+    series = id if run.prompt else f"{run.title} {run.outcome} {evidence.needs}"
     _remove(db, "series = ? AND decided_by = ''", series)
     _add(db, id, run.ended_at or run.asked_at, evidence, series)
 

@@ -19,7 +19,7 @@ from ocxweb.tools.parts import Record, about
 
 from .. import index
 from ..index import Db
-from . import ledger
+from . import ledger, statements
 from .access import GIVEN, Reader
 from .citing import Present
 from .statements import Citation
@@ -101,7 +101,11 @@ class Memory:
         return self.db.execute(f"SELECT {what} FROM {rows} {condition} {rest}", values).fetchall()
 
     def items(self, rows: list[Row], *, whole: bool = False) -> list[Item]:
-        url = self.reader.actor.project.url
+        """The only way in which items' words leave the memory."""
+        actor, url = self.reader.actor, self.reader.actor.project.url
+        actor.note_read("".join(row["needs"] for row in rows))
+        if actor.run and any(row["visibility"] != "public" for row in rows):
+            statements.mark_reader(actor.project.name, actor.run.id)
         return [Item.of(row, self.present, url, whole=whole) for row in rows]
 
     def one(self, typed: str, condition: str = GIVEN) -> Row:

@@ -80,10 +80,19 @@ def key_path(project: str, item: str) -> Path:
     return folders.inside(f"keys/{project}") / item
 
 
-def store(project: str, evidence: Evidence) -> bytes:
-    """Its file. Clones carry everything, so all that is not public is sealed with a key of its own."""
+def mark_reader(project: str, run: str) -> None:
+    """This run was handed an item that is not public. The mark lies with the keys, and so outlives a rebuild."""
+    key_path(project, f"read-by-{run}").touch(0o600)
+
+
+def is_marked_reader(project: str, run: str) -> bool:
+    return key_path(project, f"read-by-{run}").exists()
+
+
+def store(project: str, evidence: Evidence, *, in_plain: bool) -> bytes:
+    """Its file. Clones carry everything, so any other is sealed with a key of its own."""
     fields = {"ocx": VERSION, "kind": "evidence", **evidence.fields()}
-    if evidence.visibility == "public":
+    if in_plain:
         return output.wrap(json.dumps(fields, indent=2).encode())
     key = random(SecretBox.KEY_SIZE)
     sealed = base64.b64encode(SecretBox(key).encrypt(json.dumps(fields).encode())).decode()

@@ -5,14 +5,16 @@ import secrets
 from collections.abc import Iterable
 from sqlite3 import Row
 
+from ocxweb.accounts.audience import may_copy
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import Busy, NotFound, OcxError
+from ocxweb.errors import Busy, NotAllowed, NotFound, OcxError
 from ocxweb.fossil import artifacts
 from ocxweb.fossil.cards import name_of
 from ocxweb.mirror import lookup, sync
 from ocxweb.mirror.models import Tag
 from ocxweb.protocol import finder
 from ocxweb.protocol.words import SERVER
+from runs.models import Run
 
 from ..documents import LETTERS
 from . import citing, ledger, recall, statements
@@ -46,6 +48,14 @@ def _record(reader: Reader, text: str, source: str, visibility: Visibility, corr
     own = Citation(kind="run", name=actor.run.id, version=actor.run.id) if actor.run else None
     cited = citing.cite(actor, source) if source.strip() else own
     needs = {"j" if visibility == "public" else "o", reader.needs, LETTERS.get(cited.kind, "") if cited else ""}
+    in_plain = visibility == "public"
+    if actor.run:
+        if in_plain and statements.is_marked_reader(actor.project.name, actor.run.id):
+            raise NotAllowed("This run has read items that are not public, and may repeat them. Record it as internal.")
+        run = Run.objects.get(pk=Run.key_of(actor.project.name, actor.run.id))
+        needs |= run.output_needs
+        # Fossil shows any file to those who may read code.
+        in_plain = in_plain and may_copy(actor.project, needs=run.output_needs, to="o")
     # Or a run could write for the whole project, by correcting any item of it.
     scoped = None if actor.run else corrected
     evidence = Evidence(
@@ -60,7 +70,7 @@ def _record(reader: Reader, text: str, source: str, visibility: Visibility, corr
         corrects=corrected["id"] if corrected else "",
         nonce=secrets.token_hex(8),
     )
-    content = b"" if sync.was_written() else statements.store(actor.project.name, evidence)
+    content = b"" if sync.was_written() else statements.store(actor.project.name, evidence, in_plain=in_plain)
     return _write(actor, Act(act=Verb.INGEST.value, by=actor.login), [name_of(content)], [content])[0]
 
 

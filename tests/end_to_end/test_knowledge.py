@@ -158,7 +158,13 @@ def test_tool_actions_on_the_checkout_and_the_catalogue(ask, model):
 
 def test_an_asker_without_the_rights_gets_neither_code_nor_pages(ask, model):
     asked = ask("What is the harbour toll in src/tide.py?", "narrow", "outsider", Router={"route": "list_files"})
-    assert (asked.route, asked.titles, "run_code" in json.dumps(model.asked)) == ("knowledge", [], False)
+    assert asked.route == "knowledge"
+    assert asked.titles == []
+    assert ask("Six times seven?", "narrow", "outsider", Router={"route": "run_code"}).route == "knowledge"
+
+
+def test_an_answer_needs_only_the_rights_to_what_it_drew_on(ask):
+    assert '"needs": "j"' in ask("What is the harbour toll in version 1.2?", "ask").post
 
 
 def test_attached_documents(stack, ask, model):

@@ -109,7 +109,7 @@ def test_a_passage_may_begin_within_code_or_a_table():
 
 def reach_of(question):
     reach = actions.Reach(question, "")
-    reach.files, reach.attachments = ["README.md"], {}
+    reach.files, reach.attachments, reach.may_read_code = ["README.md"], {}, True
     return reach
 
 
@@ -151,7 +151,9 @@ def answer(monkeypatch):
     hits = [{"id": kind, "kind": kind, "title": kind, "pack": "", "matched": 1, "text": "…"} for kind in pages]
 
     def tool(name, id="", **_):
-        return {"results": hits} if name == "search" else {"kind": id, "text": pages[id], "see_also": []}
+        if name == "search":
+            return {"results": hits}
+        return {"kind": id, "text": pages[id], "see_also": [], "more": None}
 
     def refuse(url):
         raise calling.Refused("It cannot be reached.")
@@ -176,6 +178,13 @@ def test_the_pages_answer_when_an_address_or_a_phrase_leads_nowhere(answer):
 def test_pasted_code_is_a_source_and_a_mention_is_none(answer):
     said = answer("Explain this code:\n```\nn = 42\n```", Scripted(Expert="It sets `n = 42` [1]. It is blue [3]."))
     assert said == "It sets `n = 42` [1]. It is blue [3]. **⚠ There is no source 3.**"
+
+
+def test_a_source_that_is_too_long_is_named_and_too_many_are_refused(answer, monkeypatch):
+    monkeypatch.setattr(actions, "_get", lambda _: (b"It is red. " * 100_000, "text/plain", "utf-8"))
+    assert "1,000,000 characters of `http://a.example/` were read" in answer("Read http://a.example/", Scripted())
+    with pytest.raises(calling.Stop, match="names 13 files or addresses"):
+        answer(" ".join(f"http://a.example/{number}" for number in range(13)), Scripted())
 
 
 def test_with_no_model_courtesies_are_not_searched_for():

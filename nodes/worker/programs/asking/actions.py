@@ -19,7 +19,7 @@ from urllib.parse import urlencode
 from urllib.request import urlopen
 
 from ..calling import Json, Refused, said_in, send, tool
-from .sources import Source, keywords
+from .sources import CHARACTERS, Source, keywords
 
 _URL = re.compile(r"https?://[^\s<>\"`]+", re.IGNORECASE)
 POLITELY = r"((please|now|also|(can|could|would) you) )*"
@@ -32,10 +32,10 @@ _ASKS_FOR_WEB = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _AUDIO = (".mp3", ".wav", ".m4a", ".ogg", ".flac", ".webm")
-_CHARACTERS = 200_000
 _FETCHED_BYTES = 10 << 20
 _CODE_SECONDS = 30
-_AT_ONCE = 4
+_WEB_RESULTS = 4
+_PRINTED_BYTES = 4000
 
 
 @dataclass
@@ -49,7 +49,7 @@ class Reach:
     @cached_property
     def urls(self) -> list[str]:
         found = (each.rstrip(".,;:!?'") for each in _URL.findall(self.question))
-        return list(dict.fromkeys(url.rstrip(")") if "(" not in url else url for url in found))[:_AT_ONCE]
+        return list(dict.fromkeys(url.rstrip(")") if "(" not in url else url for url in found))
 
     @property
     def is_more_than_urls(self) -> bool:
@@ -68,32 +68,41 @@ class Reach:
 
     @cached_property
     def files(self) -> list[str]:
-        """None if the asker may not read code."""
+        """The checkout's. Nothing of them may reach the model or the answer before `may_read_code`."""
         try:
-            tool("read_file")
-            return list(tool("file_list")["files"])
+            found = tool("file_list")
         except Refused:
             return []
+        if not found["more"]:
+            return list(found["files"])
+        return [os.path.normpath(os.path.join(folder, name)) for folder, _, names in os.walk(".") for name in names]
+
+    @cached_property
+    def may_read_code(self) -> bool:
+        """To ask counts as reading code, so the answer is then only for those who may."""
+        try:
+            tool("read_file")
+        except Refused:
+            return False
+        return True
 
     @cached_property
     def attachments(self) -> dict[str, Json]:
-        """By name. One on the question's own ticket hides another of that name."""
-        found = sorted(tool("read_attachment")["found"], key=lambda each: each["target"] != self.place)
-        return {each["filename"]: each for each in reversed(found)}
+        """Those that the question names, by name. One on the question's own ticket hides another of that name."""
+        found = tool("read_attachment", named_in=self.question)["found"] if "." in self.question else []
+        found.sort(key=lambda each: each["target"] == self.place)
+        return {each["filename"]: each for each in found if self._names(each["filename"])}
 
     def named_files(self) -> list[str]:
         named = re.findall(r"[\w./-]*\w\.\w+|[\w.-]+(?:/[\w.-]*\w)+", self.question)
-        exact = [
-            path for path in named[:20] if self.files and os.path.isfile(path) and not path.startswith(("/", ".."))
-        ]
-        return list(dict.fromkeys(exact + [path for path in self.files if self._names(path.rpartition("/")[2])]))[
-            :_AT_ONCE
-        ]
+        exact = [path for path in named if self.files and os.path.isfile(path) and not path.startswith(("/", ".."))]
+        found = list(dict.fromkeys(exact + [path for path in self.files if self._names(path.rpartition("/")[2])]))
+        return found if found and self.may_read_code else []
 
-    def named_attachments(self, or_own: bool = False) -> list[str]:
-        named = [name for name in self.attachments if self._names(name)]
-        own = [name for name, each in self.attachments.items() if each["target"] == self.place and or_own]
-        return (named or own)[:_AT_ONCE]
+    def named_attachments(self, or_own: bool = False) -> list[Json]:
+        if self.attachments or not (or_own and self.place):
+            return list(self.attachments.values())
+        return list(tool("read_attachment", target=self.place)["found"])
 
     def _names(self, name: str) -> bool:
         name, question = name.lower(), self.question.lower()
@@ -103,10 +112,11 @@ class Reach:
         if path.lower().endswith((".pdf", *_AUDIO)) and path in self.files:
             with open(path, "rb") as file:
                 return Source("checkout", path, text_of(path, file.read()))
-        return Source("checkout", path, tool("file_read", path=path, characters=_CHARACTERS)["text"])
+        found = tool("file_read", path=path, characters=CHARACTERS)
+        return Source("checkout", path, found["text"], is_cut=bool(found["more"]))
 
-    def read_attachment(self, name: str) -> Source:
-        id, content = self.attachments[name]["id"], b""
+    def read_attachment(self, attached: Json) -> Source:
+        id, name, content = attached["id"], attached["filename"], b""
         while True:
             part = tool("read_attachment", attachment=id, offset=len(content), characters=8_000_000)
             content += base64.b64decode(part["base64"])
@@ -127,7 +137,7 @@ def text_of(name: str, content: bytes) -> str:
         text = content.decode("utf-8-sig", errors="replace")
     if not text.strip():
         raise Refused(f"{name} holds no text. A scan needs OCR first.")
-    return text.replace("\r\n", "\n")[:_CHARACTERS]
+    return text.replace("\r\n", "\n")
 
 
 def _from_pdf(name: str, content: bytes) -> str:
@@ -178,7 +188,9 @@ def _get(url: str) -> tuple[bytes, str, str]:
             raise ValueError("it is no web address")
         with urlopen(url, timeout=30) as response:
             headers = response.headers
-            return response.read(_FETCHED_BYTES), headers.get_content_type(), headers.get_content_charset("utf-8")
+            if len(content := response.read(_FETCHED_BYTES + 1)) > _FETCHED_BYTES:
+                raise Refused(f"{url} has over {_FETCHED_BYTES >> 20} MiB, so it was not read. Name a smaller page.")
+            return content, headers.get_content_type(), headers.get_content_charset("utf-8")
     except (OSError, HTTPException, ValueError) as error:
         raise _unreachable(url, error) from None
 
@@ -199,7 +211,7 @@ def search_web(query: str) -> list[Source]:
     if not (url := os.environ.get("SEARCH_URL", "").strip()):
         raise Refused('The web cannot be searched. An admin can name a SearXNG as SEARCH_URL in the pattern\'s "env".')
     try:
-        results = json.loads(_get(f"{url}?{urlencode({'q': query, 'format': 'json'})}")[0])["results"][:_AT_ONCE]
+        results = json.loads(_get(f"{url}?{urlencode({'q': query, 'format': 'json'})}")[0])["results"][:_WEB_RESULTS]
         return [Source("web", str(each["url"]), f"{each.get('title')}\n{each.get('content')}") for each in results]
     except (ValueError, LookupError, TypeError):
         raise Refused(f"{url} does not answer as SearXNG does. Correct SEARCH_URL.") from None
@@ -222,7 +234,8 @@ def run_code(code: str) -> str:
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
             ending = f"It was stopped after {_CODE_SECONDS} s."
-        output.seek(max(output.seek(0, 2) - 4000, 0))
+        skipped = output.seek(max(output.seek(0, 2) - _PRINTED_BYTES, 0))
+        ending += f" The first {skipped:,} bytes of its output are left out." * bool(skipped)
         printed = output.read().decode(errors="replace")
     return f"I ran this:\n\n{verbatim(code)}\n\n{ending} It printed:\n\n{verbatim(printed)}"
 
@@ -245,7 +258,7 @@ def catalogue(question: str) -> str:
 
 
 def _listing(opening: str, found: Json, key: str) -> str:
-    lines = [" ".join(f"{each['title']}: {each['summary']}".split())[:200] for each in found[key]]
+    lines = [" ".join(f"{each['title']}: {each['summary']}".split()) for each in found[key]]
     return f"{opening}\n\n" + verbatim("\n".join(lines + ["There are more."] * bool(found["more"])))
 
 

@@ -5,13 +5,12 @@ from contextlib import suppress
 from itertools import chain, zip_longest
 
 from ..calling import TEXT, Json, Refused, record, tool
-from .sources import Source, keywords
+from .sources import CHARACTERS, Source, keywords
 from .voice import Voice
 
 FEWEST, MOST = 4, 12
 _QUERIES = 4
 _PAGE_CHARACTERS = 1500
-_WHOLE_CHARACTERS = 200_000
 _RELEVANT = 0.34
 """The share of a query's words that a passage must hold."""
 _SPLITTER = "Split the question into search queries: one for each separate thing that it asks about. Answer in JSON."
@@ -30,7 +29,7 @@ def split(voice: Voice, question: str, known: str = "") -> list[str]:
     """With `known`, the queries are for what that leaves open."""
     if not voice.is_there:
         parts = (" ".join(keywords(each)) for each in re.split(r"(?<=\?)\s+", question))
-        return list(filter(None, parts))[:_QUERIES] or [question]
+        return list(filter(None, parts)) or [question]
     said = f"{question}\n\nAsk only about what this draft leaves open:\n{known}" if known else question
     schema = record(queries={"type": "array", "items": TEXT, "minItems": 1, "maxItems": _QUERIES})
     found = voice.choose(voice.turn("Splitter", _SPLITTER, said, schema, _EXAMPLES)).get("queries")
@@ -42,9 +41,8 @@ def split(voice: Voice, question: str, known: str = "") -> list[str]:
 
 def search(queries: list[str]) -> list[Json]:
     """The queries take turns, as the packs do within each."""
-    found = [tool("search", query=query, limit=MOST, spread=True)["results"] for query in queries]
-    hits = in_turns([[hit for hit in each if hit["matched"] >= _RELEVANT] for each in found])
-    return [hit for hit in hits if not _is_mention(hit)]
+    found = [tool("search", query=query, limit=MOST, spread=True, matched=_RELEVANT)["results"] for query in queries]
+    return [hit for hit in in_turns(found) if not _is_mention(hit)]
 
 
 def _is_mention(found: Json) -> bool:
@@ -67,13 +65,13 @@ def read(hits: list[Json], most: int) -> list[Source]:
     for id in list(dict.fromkeys(chosen))[:most]:
         if page := pages.get(id) or _page(named[id]):
             title = named[id]["title"] or "No title"
-            sources.append(Source(page["kind"], title, page["text"], id, named[id]["pack"] or ""))
+            sources.append(
+                Source(page["kind"], title, page["text"], id, named[id]["pack"] or "", is_cut=bool(page["more"]))
+            )
     return sources
 
 
 def _page(hit: Json) -> Json | None:
     with suppress(Refused):  # it was shunned meanwhile
-        return tool(
-            "read_source", id=hit["id"], characters=min(max(_WHOLE_CHARACTERS, hit.get("offset", 0) + 5000), 1_000_000)
-        )
+        return tool("read_source", id=hit["id"], characters=CHARACTERS)
     return None

@@ -10,7 +10,7 @@ from ..calling import TEXT, Refused, Stop, record, tool
 from . import actions, checking, deliberating, gathering, routing
 from .actions import Reach
 from .routing import KNOWLEDGE, PLAIN, SMALL_TALK, Skill
-from .sources import Source
+from .sources import CHARACTERS, Source
 from .voice import Voice, tell
 
 _NOTHING = "I found nothing relevant to this question in what you may read. Try other words, or ask a person."
@@ -30,6 +30,8 @@ class Asking:
     def answer(self) -> str:
         known = routing.skills()
         route = routing.route(self._voice, self._reach, known)
+        if route in ("list_files", "run_code") and not self._reach.may_read_code:
+            route = KNOWLEDGE
         tell("step", text=f"It is taken as {route.replace('_', ' ')}.", route=route)
         if route == SMALL_TALK and (routing.is_greeting(self._question) or not gathering.search([self._question])):
             return _GREETING
@@ -40,7 +42,13 @@ class Asking:
         if route == "run_code" and (code := self._code()):
             return actions.run_code(code)
         skill = known.get(route) or Skill(KNOWLEDGE, "", "", gather=_GATHER_FOR.get(route, PLAIN.gather))
-        return "\n\n".join([self._grounded(skill), *self._faults])
+        text = self._grounded(skill)
+        cut = [
+            f"Only the first {CHARACTERS:,} characters of {_title(each)} were read."
+            for each in self.sources
+            if each.is_cut
+        ]
+        return "\n\n".join([text, *self._faults, *cut])
 
     def _code(self) -> str:
         if self._reach.code:
@@ -55,11 +63,13 @@ class Asking:
             steps += [partial(reach.read_file, path) for path in reach.named_files()]
             steps += [partial(Source, "question", "The question's code", reach.code)] * bool(reach.code)
         if "documents" in skill.gather:
-            steps += [partial(reach.read_attachment, name) for name in reach.named_attachments(or_own=not steps)]
+            steps += [partial(reach.read_attachment, each) for each in reach.named_attachments(or_own=not steps)]
         if "web" in skill.gather:
             steps += [partial(actions.fetch, url) for url in reach.urls]
             steps += [partial(actions.search_web, reach.question)] * (reach.asks_for_web and not reach.urls)
         found: list[Source] = []
+        if len(steps) > gathering.MOST:
+            raise Stop(f"The question names {len(steps)} files or addresses. Name at most {gathering.MOST} at a time.")
         for step in steps:
             try:
                 found += each if isinstance(each := step(), list) else [each]
@@ -69,7 +79,7 @@ class Asking:
 
     def _gather(self, outside: list[Source], queries: list[str]) -> None:
         most = gathering.pages_for(self._voice) if self._voice.is_there else gathering.FEWEST
-        outside = outside[: most - 2 * bool(queries)]
+        most = max(most, len(outside) + 2 * bool(queries))
         # A poor split must not hide what the question itself finds.
         hits = (gathering.search(queries) or gathering.search([self._question])) if queries else []
         self.sources = outside + gathering.read(hits, most - len(outside))

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from ..calling import Json
 
+CHARACTERS = 1_000_000
+"""How much of one source is looked through."""
 _FILLER = frozenset(
     re.findall(
         r"\w+",
@@ -26,6 +28,11 @@ class Source:
     pack: str = ""
     offset: int = 0
     length: int = 0
+    is_cut: bool = False
+
+    def __post_init__(self) -> None:
+        self.is_cut |= len(self.text) > CHARACTERS
+        self.text = self.text[:CHARACTERS]
 
     @property
     def part(self) -> str:
@@ -33,7 +40,7 @@ class Source:
 
     def narrow(self, question: str, room: int) -> None:
         """To the stretch that says most about the question's rarer words. A word in a heading counts for more."""
-        text, stems = self.text, {word[:5] for word in keywords(question)[:40]}
+        text, stems = self.text, {word[:5] for word in keywords(question)}
         found = ([each.start() for each in re.finditer(rf"(?i)\b{re.escape(stem)}", text)] for stem in stems)
         places = [each for each in found if each]
         headings = {each.start(): each[0].lower() for each in re.finditer(r"(?m)^#+ .*", text)}

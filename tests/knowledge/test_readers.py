@@ -1,0 +1,122 @@
+"""What a run is handed decides who may read its words."""
+
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from knowledge import tools
+from ocxweb import folders
+from ocxweb.accounts import people
+from ocxweb.errors import NotFound
+from ocxweb.fossil import artifacts, cards
+from runs.models import Run
+
+
+class Agent:
+    def __init__(self, server, **pattern):
+        server.repo.pattern("agent", command=["true"], user="agent-x", checkout=False, memory="write", **pattern)
+        server.repo.ask(pattern="agent", prompt="Look around")
+        self.server, self.hold = server, server.begin()
+
+    def call(self, tool, **arguments):
+        status, answer = self.server.node.tool(self.hold, tool, **arguments)
+        assert status == 200, answer
+        return answer
+
+    @property
+    def needs(self):
+        return "".join(sorted(Run.objects.get(hash=self.hold.run).tool_needs))
+
+    def finish(self, note):
+        self.server.node.finish(self.hold, note=note)
+        self.server.sync()
+
+
+def remembered(api, query, **context):
+    return [item["text"] for item in api.call("brain_search", query=query, context=context)["items"]]
+
+
+def attach(repo, target, filename):
+    content = filename.encode()
+    card = {"filename": filename, "target": target, "content": cards.name_of(content)}
+    return repo.push("dev", content, artifacts.Attachment(date=artifacts.next_date(), user="dev", **card))
+
+
+def test_a_run_is_noted_as_reading_only_what_a_tool_returned(server):
+    page = server.repo.wiki("Notes", "An otter")
+    server.repo.commit({"a.md": "A heron"})
+    server.repo.ticket(title="A beaver")
+    agent = Agent(server)
+    agent.call("search", query="walrus")
+    agent.call("search", query="otter walrus seal", matched=0.5)
+    assert agent.needs == ""
+    agent.call("search", query="heron")
+    assert agent.needs == "o"
+    agent.call("read_source", id=page)
+    assert agent.needs == "jo"
+
+
+def test_an_attachment_is_noted_by_what_it_is_attached_to(server):
+    server.repo.wiki("Notes", "An otter")
+    attach(server.repo, server.repo.ticket(title="A beaver")[0], "dam.txt")
+    on_page = attach(server.repo, "Notes", "holt.txt")
+    agent = Agent(server)
+    assert agent.call("read_attachment", named_in="Is version 1.2 out?")["found"] == []
+    assert agent.needs == ""
+    agent.call("read_attachment", named_in="What is in DAM.txt?")
+    assert agent.needs == "r"
+    agent.call("read_attachment", attachment=on_page)
+    assert agent.needs == "jr"
+
+
+def test_what_a_run_leaves_in_the_memory_needs_all_that_it_had_read(server):
+    server.repo.ticket(title="The vault code is rosebud")
+    agent = Agent(server)
+    agent.call("search", query="vault")
+    item = agent.call("brain_ingest", text="It is rosebud", visibility="public")["id"]
+    agent.finish("I found rosebud.")
+    server.repo.grant("member", "2jo")
+    assert len(remembered(server.api("dev"), "rosebud", task=agent.hold.run)) == 2
+    assert remembered(server.api("member"), "rosebud", task=agent.hold.run) == []
+    assert server.api("dev").call("brain_get", item=item, context={"task": agent.hold.run})["visibility"] == "public"
+
+
+def test_a_public_item_is_encrypted_if_readers_of_files_lack_what_its_run_read(server):
+    server.repo.ticket(title="The vault code is rosebud")
+    server.repo.grant("member", "2jo")
+    agent = Agent(server)
+    agent.call("search", query="vault")
+    item = agent.call("brain_ingest", text="It is rosebud", visibility="public")["id"]
+    assert b"rosebud" not in server.repo.repository.read(item)
+
+
+def test_a_run_cannot_make_an_encrypted_item_public(server):
+    server.sync()
+    server.api("dev", local=True, memory_write=True).call("brain_ingest", text="The vault code is rosebud")
+    agent = Agent(server, hosted=False)
+    agent.call("brain_search", query="vault")
+    assert agent.needs == "o"
+    status, said = server.node.tool(agent.hold, "brain_ingest", text="It is rosebud", visibility="public")
+    assert status == 403
+    assert "Record it as internal" in said
+    agent.finish("I found rosebud.")
+    server.lose_database()
+    shutil.rmtree(folders.inside("index"))
+    assert remembered(server.api("dev"), "rosebud") == []
+    assert len(remembered(server.api("dev", local=True), "rosebud")) == 2
+
+
+def test_a_hidden_thread_is_neither_searched_nor_read(server):
+    hidden = server.repo.post("Otters are compared")
+    reply = server.repo.post("The otter's answer is 42", to=hidden)
+    shown = server.repo.post("An otter elsewhere")
+    server.sync()
+    person = people.actor(server.project, "admin")
+    scope = people.OnRun("a" * 64, "admin", None, False, 1, lambda letters: None, hidden_threads=frozenset([hidden]))
+    actor = replace(person, run=scope)
+    for spread in (False, True):
+        assert [hit.id for hit in tools.search(actor, "otter", spread=spread).results] == [shown]
+    with pytest.raises(NotFound):
+        tools.read_source(actor, reply)
+    assert "42" in tools.read_source(person, reply).text
