@@ -21,6 +21,8 @@ x-server: &server
     OCX_PUBLIC_URL: ${OCX_PUBLIC_URL:-http://localhost:8000}
     OCX_PUBLIC_FOSSIL_URL: ${OCX_PUBLIC_FOSSIL_URL:-http://localhost:8080}
     OCX_APPS_DOMAIN: ${OCX_APPS_DOMAIN:-localhost}
+    # The port is published on loopback only, and a proxy on the host arrives from the network's gateway.
+    OCX_TRUSTED_PROXIES: ${OCX_TRUSTED_PROXIES:-10.0.0.0/8,172.16.0.0/12,192.168.0.0/16}
     OCX_EMAIL_URL: ${OCX_EMAIL_URL:-}
     OCX_EMAIL_FROM: ${OCX_EMAIL_FROM:-}
     OCX_EMAIL_OUTCOMES: ${OCX_EMAIL_OUTCOMES:-}

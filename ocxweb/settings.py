@@ -6,6 +6,7 @@ import re
 import secrets
 from contextlib import suppress
 from datetime import timedelta
+from ipaddress import ip_network
 from pathlib import Path
 from urllib.parse import SplitResult, unquote, urlsplit
 
@@ -70,6 +71,14 @@ if SECURE_SSL_REDIRECT:
     SECURE_HSTS_SECONDS, SECURE_HSTS_INCLUDE_SUBDOMAINS = 180 * 86400, True
     # No browser preloads a policy that is shorter than a year, so this commits no one's domain for good.
     SECURE_HSTS_PRELOAD = True
+# A program on this host can choose any loopback address as its own, so believing it gives nothing away.
+_proxies = env.str("OCX_TRUSTED_PROXIES", "").replace(",", " ").lower().split() or ["127.0.0.0/8", "::1"]
+try:
+    TRUSTED_PROXIES = [ip_network(each, strict=False) for each in _proxies if each != "none"]
+except ValueError as error:
+    raise OcxError(
+        f"OCX_TRUSTED_PROXIES must list addresses or networks such as 10.0.0.0/8, or be none. {error}. Correct it."
+    ) from error
 SESSION_ENGINE = "ocxweb.accounts.sessions"
 # Cookies ignore ports, so these must differ from those of any other Django site on this host.
 SESSION_COOKIE_NAME = "ocx_session"
@@ -146,6 +155,7 @@ AXES_FAILURE_LIMIT = 5
 AXES_COOLOFF_TIME = timedelta(minutes=5)
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_USERNAME_CALLABLE = "ocxweb.accounts.backend.throttled_name"
+AXES_CLIENT_IP_CALLABLE = "ocxweb.accounts.clients.address_of"
 AXES_RESET_ON_SUCCESS = True
 AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
 AXES_DISABLE_ACCESS_LOG = True

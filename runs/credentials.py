@@ -9,7 +9,7 @@ from django.db.models.functions import Concat
 
 from ocxweb.accounts import people
 from ocxweb.accounts.people import Actor, Clearance, OnRun
-from ocxweb.errors import NotAllowed, NotFound
+from ocxweb.errors import NotAllowed, NotFound, OcxError
 from ocxweb.mirror import attaching
 from ocxweb.protocol.planning import Sender
 from ocxweb.protocol.words import Role, State, plain_name
@@ -17,6 +17,7 @@ from ocxweb.tools import registry
 from ocxweb.tools.defining import Tool
 from ocxweb.tools.doors import Json
 
+from . import rights
 from .models import READING, Lease, Run
 
 _PEOPLES = ("audit", "compare", "hand_in", "run", "stage", "take")
@@ -29,10 +30,13 @@ def provide(run: Run, user: str) -> None:
     attaching.attach(path, [user])
 
 
-def user_of(run: Run) -> str:
+def user_of(run: Run, *, if_lapsed: type[OcxError] = OcxError) -> str:
+    """A push that is NotAllowed makes the node give the run up. A lapsed run must still report its end."""
     user = (run.started or {}).get("user")
     if not user or run.started["limits"]["no_password"] or run.state != State.RUNNING:
         raise NotAllowed('This run has no credential. An admin can give its pattern a "user".')
+    if why := rights.lapse(run):
+        raise if_lapsed(why)
     return str(user)
 
 
@@ -41,7 +45,7 @@ class RunCaller:
     run: Run
 
     def actor(self, project: str = "", *, writing: bool = False) -> Actor:
-        run, sender = self.run, Sender(user_of(self.run), Role.OWN)
+        run, sender = self.run, Sender(user_of(self.run, if_lapsed=NotAllowed), Role.OWN)
         if plain_name(project) not in ("", run.project_id):
             raise NotAllowed(f"A run works only in its own project, {run.project_id}. Leave the project out.")
         scope = OnRun(

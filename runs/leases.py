@@ -22,7 +22,7 @@ from ocxweb.protocol.messages import Ended, Started
 from ocxweb.protocol.planning import Plan
 from ocxweb.protocol.words import NODE_PREFIX, Kind, Outcome, State, default_branch
 
-from . import acts, credentials, logs
+from . import acts, credentials, logs, rights
 from .models import READING, Lease, Run, Trial, Turn
 
 
@@ -125,6 +125,8 @@ def claim(node: str, slots: int, wanted: Callable[[Plan], bool]) -> Lease | None
 
 
 def _started(run: Run, node: str) -> Started:
+    if why := rights.lapse(run):
+        raise OcxError(why)
     plan, checkin = run.planned, None
     if plan.checkout is not False:
         with run.project.open() as repository:
@@ -145,7 +147,13 @@ def _started(run: Run, node: str) -> Started:
 
 
 def held(claim: Claim) -> Run:
-    """Raises Gone unless the run is still this claim's."""
+    """Raises Gone unless the run is still this claim's. Its `stop` is also set if its person's rights have ended."""
+    run = _held(claim)
+    run.stop = run.stop or rights.lapse(run)
+    return run
+
+
+def _held(claim: Claim) -> Run:
     run = next(iter(_runs(Run.key_of(claim.project, claim.run))), None)
     lease = acts.lease_of(run) if run else None
     # A running run's node is on the record in Fossil, so it keeps the run if the lease went with the database.
@@ -164,16 +172,19 @@ def start(claim: Claim) -> Run:
     if project := Project.named(claim.project):
         sync.catch_up_if_behind(project)  # a stop may be in Fossil already
     with transaction.atomic():
-        run = held(claim)
+        run = _held(claim)
         lease = acts.lease_of(run)
         if not lease or lease.claim != claim.id or acts.reporting(run, Kind.ENDED):
             raise Gone(f"The lease on run {claim.run[:10]} is over.")
         if not acts.is_started(run):
             if lease.started.get("pattern_version") != run.planned.pattern_version:
                 raise Gone(f"The pattern of run {claim.run[:10]} has changed since it was claimed.")
-            acts.report(run, Started.read(lease.started), NODE_PREFIX + claim.node)
+            if why := rights.lapse(run):
+                acts.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=why))
+            else:
+                acts.report(run, Started.read(lease.started), NODE_PREFIX + claim.node)
     sync.catch_up(run.project)
-    run = held(claim)
+    run = _held(claim)
     if run.state != State.RUNNING:
         raise Busy("Fossil has not taken `started` yet.")
     return run
@@ -184,8 +195,11 @@ def finish(
 ) -> None:
     """Without `push`, its `ended` goes with the project's next write."""
     with transaction.atomic():
-        run = held(claim)
+        run = _held(claim)
         if run.state == State.RUNNING:
+            if why := rights.lapse(run):  # its answer would be a post, and its archive a release
+                stopped = {"outcome": Outcome.STOPPED, "note": why, "limit": None, "archive": None}
+                ended, answer = ended.model_copy(update=stopped), ""
             if log and run.sender.is_server and not run.planned.user and ended.outcome == Outcome.SUCCEEDED:
                 log = logs.shortened(run, log)
             acts.end(run, ended, NODE_PREFIX + claim.node, log, files, answer)
@@ -200,7 +214,7 @@ def finish(
 def abandon(claim: Claim, why: str) -> None:
     """A run that had not started waits again. One that had is lost."""
     with transaction.atomic():
-        run = held(claim)
+        run = _held(claim)
         acts.announce([run] if acts.advance(run, why) else [])
     sync.catch_up(run.project)
 
@@ -236,8 +250,17 @@ def renew(node: str, claims: list[Claim]) -> None:
         Lease.objects.filter(theirs, node=node).update(renewed=timezone.now())
 
 
+def _end_lapsed(project: Project) -> None:
+    for run, why in rights.lapsed_without_node(project):
+        with transaction.atomic():
+            run.refresh_from_db()
+            if not acts.lease_of(run) and (run.person or not acts.is_started(run)):
+                acts.end(run, Ended(run=run.hash, outcome=Outcome.STOPPED if run.person else Outcome.REFUSED, note=why))
+
+
 def expire(sender: Project, **_: object) -> None:
     """Only time in which the node API was up counts against a node."""
+    _end_lapsed(sender)
     for key, node in _unleased(sender):
         with transaction.atomic():
             run = Run.objects.get(pk=key)

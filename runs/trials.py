@@ -18,7 +18,7 @@ from ocxweb.protocol.planning import Plan
 from ocxweb.protocol.words import Outcome, State
 from patterns.models import Pattern
 
-from . import acts, taking
+from . import acts, rights, taking
 from .models import Run, Trial
 
 ID = "0" * 64
@@ -76,11 +76,20 @@ def running() -> QuerySet[Trial]:
 
 def claim(node: str, wanted: Callable[[Plan], bool], has_room: Callable[[], bool]) -> Trial | None:
     for trial in waiting(wanted):
+        if _end_if_lapsed(trial):
+            continue
         with transaction.atomic():
             unclaimed = Trial.objects.filter(pk=trial.pk, status=State.WAITING)
             if has_room() and unclaimed.update(status=State.RUNNING, node=node, at=timezone.now()):
                 return trial
     return None
+
+
+def _end_if_lapsed(trial: Trial) -> bool:
+    run = Run.objects.filter(pk=trial.run).select_related("project").first()
+    if why := run and rights.lapse(run):
+        Trial.objects.filter(pk=trial.pk, status=trial.status).update(status=Outcome.STOPPED, note=why)
+    return bool(why)
 
 
 def held(node: str, claims: list[str]) -> QuerySet[Trial]:
@@ -90,6 +99,8 @@ def held(node: str, claims: list[str]) -> QuerySet[Trial]:
 def expire(**_: object) -> None:
     if not _any_open():
         return
+    for trial in running():
+        _end_if_lapsed(trial)
     now = timezone.now()
     silent = Q(status=State.RUNNING, at__lt=now - timedelta(seconds=settings.LEASE_SECONDS))
     over = Trial.objects.filter(silent | Q(status=State.WAITING, at__lt=now - timedelta(minutes=10)))

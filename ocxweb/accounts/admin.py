@@ -70,7 +70,9 @@ class PersonSection(Section):
                         and user.login not in users.CATEGORIES
                         and query.casefold() in user.login.casefold()
                     ):
-                        role = authority.role_today(repository, user.login) if user.enabled else "disabled"
+                        role = (
+                            authority.role_today(repository, user.login) if user.enabled else f"none: it {user.barred}"
+                        )
                         rows.append((user, role, actor.project))
         return self.page(request, "people", "People", rows=rows, query=query, add_url=self.url("add"))
 

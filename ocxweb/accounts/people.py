@@ -135,6 +135,17 @@ def current(login: str) -> users.User | None:
     return user if user and user.login == login else None
 
 
+def why_gone(project: Project, login: str, uid: int = 0) -> str:
+    """Why the person who had this login is no longer live in the project, or nothing. `uid` was theirs, if known."""
+    with project.open() as repository:
+        user = users.find(repository, login)
+    if not user:
+        return f"The account {login} was deleted or renamed."
+    if uid not in (0, user.uid):
+        return f"The login {login} has passed to another person."
+    return user.barred and f"The account {login} {user.barred}."
+
+
 def named(typed: str) -> users.User:
     with open_home() as home:
         return _named_in(home, typed)
@@ -143,6 +154,11 @@ def named(typed: str) -> users.User:
 def _named_in(repository: Repository, typed: str) -> users.User:
     user = find(repository, typed)
     if not user:
+        if (known := users.find(repository, typed)) and known.barred and not known.own:
+            raise OcxError(
+                f'No person signs in to {repository.path.name} as "{typed}": the account {known.barred}. '
+                "Change that under Admin, Users in Fossil, or name another login."
+            )
         raise OcxError(
             f'No person signs in to {repository.path.name} as "{typed}". '
             "Check the login, and that it has a capability, under Admin, Users in Fossil."

@@ -18,6 +18,7 @@ from .models import Token
 
 DAYS = 90
 EITHER = "A read-only token cannot write to the memory. Choose one of the two."
+_NAME_CHARACTERS = 80
 
 _with_digest = prepared.rows(lambda digest: Token.objects.filter(digest=digest))
 
@@ -47,13 +48,15 @@ def issue(login: str, *, name: str = "", days: int = DAYS, project: str = "", **
     """The switches are `read_only`, `local` and `memory_write`."""
     if switches.get("read_only") and switches.get("memory_write"):
         raise OcxError(EITHER)
+    if len(name := " ".join(name.split())) > _NAME_CHARACTERS:
+        raise OcxError(f"A token's name may have {_NAME_CHARACTERS} characters. Shorten it.")
     owner = people.named(login)
     token, stored = mint("ocx")
     Token.objects.create(
         digest=stored,
         login=owner.login,
         uid=owner.uid,
-        name=" ".join(name.split())[:80],
+        name=name,
         project=Caller(owner.login).actor(project).project.name if project else "",
         expires=timezone.now() + timedelta(days=days),
         **switches,

@@ -11,6 +11,10 @@ CATEGORIES = ("nobody", "anonymous", "reader", "developer")
 OWN_MARK = "ocx-user:"
 """The setting `ocx-user:LOGIN` holds the uid of each user that OCX created. No visitor can write one."""
 
+# The condition of login_search_uid in Fossil's login.c. It compares text, so a date is over from its first second in
+# UTC, only the first "expires" counts, and contact information that is NULL fails too.
+_UNEXPIRED = "info NOT LIKE '%expires 20%' OR substr(info, instr(lower(info), 'expires') + 8, 10) > datetime('now')"
+
 _IMPLIES = {"s": "a", "a": "bcdefghijklmnopqrtwz234567ACD", "i": "o", "w": "rnc", "k": "jm"}
 _IMPLIES |= {"6": "5", "5": "4", "4": "3", "3": "2"}
 
@@ -25,11 +29,22 @@ class User:
     """The user's own capabilities, without the inherited ones."""
     own: bool
     """OCX created this user."""
+    expired: bool
+
+    @property
+    def barred(self) -> str:
+        """Why Fossil would not let this user sign in, such as "has expired". It is empty for a live account."""
+        if self.login in CATEGORIES:
+            return "is a category of users"
+        if not self.letters:
+            return "has no capability"
+        if not self.secret:
+            return "has no password"
+        return "has expired" if self.expired else ""
 
     @property
     def enabled(self) -> bool:
-        """Fossil lets no one sign in who has no capability."""
-        return bool(self.letters) and self.login not in CATEGORIES
+        return not self.barred
 
 
 def everyone(repository: Repository, *logins: str) -> list[User]:
@@ -37,12 +52,16 @@ def everyone(repository: Repository, *logins: str) -> list[User]:
     among = f"WHERE login IN ({', '.join('?' * len(logins))})" if logins else ""
     rows = repository.query(
         f"""SELECT uid, login, CAST(coalesce(pw, '') AS TEXT), coalesce(cap, ''),
-              EXISTS (SELECT 1 FROM config WHERE name = ? || login AND CAST(value AS INTEGER) = uid)
+              EXISTS (SELECT 1 FROM config WHERE name = ? || login AND CAST(value AS INTEGER) = uid),
+              ({_UNEXPIRED})
             FROM user {among} ORDER BY uid""",
         OWN_MARK,
         *logins,
     )
-    return [User(uid, name, secret, letters, bool(own)) for uid, name, secret, letters, own in rows]
+    return [
+        User(uid, name, secret, letters, bool(own), not unexpired)
+        for uid, name, secret, letters, own, unexpired in rows
+    ]
 
 
 def find(repository: Repository, login: str) -> User | None:
@@ -66,7 +85,8 @@ def capabilities(repository: Repository, login: str) -> frozenset[str]:
 def every_capability_set(repository: Repository) -> set[frozenset[str]]:
     """Those of each person, of a visitor, and of a visitor who has signed in as anonymous."""
     found = {user.login: user for user in everyone(repository)}
-    own_letters = {user.letters for user in found.values() if user.enabled and not user.own}
+    # An expired account counts: Fossil still honours its cookie, and lets it pull.
+    own_letters = {user.letters for user in found.values() if user.login not in CATEGORIES and not user.own}
     return {_granted(letters, found) for letters in (None, "", *own_letters)}
 
 

@@ -37,6 +37,13 @@ def for_preview(folder: Path) -> None:
         shutil.copyfile(folders.data() / folders.VERSIONS_STATE, folder / folders.VERSIONS_STATE)
 
 
+def revive_accounts() -> None:
+    """Inside the preview. The copy has no passwords, and an account without one is not live. No one knows these."""
+    for project in site.load().projects:
+        with closing(sqlite3.connect(project.path, isolation_level=None)) as db:
+            db.execute("UPDATE user SET pw = hex(randomblob(32))")
+
+
 def _copy_database(path: Path) -> None:
     database.keep(path)
     with database.opened(path) as alias, connections[alias].cursor() as cursor:

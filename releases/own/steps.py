@@ -76,6 +76,9 @@ def preview() -> None:
     except Exception:
         traceback.print_exc()
         raise SystemExit(MIGRATION_FAILED) from None
+    from . import copying
+
+    copying.revive_accounts()
     # Not ocxweb.wsgi, whose threads would answer requests and start apps.
     options = [f"--bind=127.0.0.1:{os.environ['PORT']}", "--threads=8", "--no-control-socket", "--log-level=warning"]
     sys.stdout.flush()

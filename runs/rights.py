@@ -1,0 +1,111 @@
+"""Whether the person behind a run may still have it. A run lasts only as long as the right by which it was asked.
+
+This reads today's accounts, so it decides only what OCX writes next. It changes no mirrored row.
+"""
+
+from collections.abc import Iterator
+
+from ocxweb import prepared
+from ocxweb.accounts import people
+from ocxweb.fossil import users
+from ocxweb.mirror import authority
+from ocxweb.mirror.models import Artifact, Checkin, Project
+from ocxweb.protocol import planning
+from ocxweb.protocol.planning import Sender
+from ocxweb.protocol.words import AGENT_PREFIX, SERVER, Role, State
+from patterns.models import Pattern
+
+from .models import Run
+
+_runs = prepared.rows(lambda key: Run.objects.filter(pk=key).select_related("project"))
+_senders = prepared.rows(
+    lambda project, name: Artifact.objects.filter(project=project, hash=name).values_list("uid", "own")
+)
+_made_by = prepared.rows(
+    lambda project, name: Checkin.objects.filter(artifact__project=project, artifact__hash=name).values_list(
+        "run", flat=True
+    )
+)
+_waiting_askers = prepared.rows(
+    lambda project: Run.objects.filter(project=project, state=State.WAITING).values_list("asker", flat=True).distinct()
+)
+_taken = prepared.rows(
+    lambda project: Run.objects.filter(project=project, state=State.RUNNING, for_person=True).select_related("project")
+)
+
+
+def lapse(run: Run) -> str:
+    """Why the run may not start or go on, as the note of its `ended`, or nothing."""
+    first = _first(run)
+    why = "" if _is_no_persons(first) else _why_gone(first) or _why_not_allowed(first)
+    if not why and (other := run.person or (run.released_by if run.state == State.WAITING else "")):
+        why = people.why_gone(run.project, other)
+    return why and f"{why} A run ends with the rights of the person behind it. Someone who may ask can ask again."
+
+
+def has_its_person(run: Run) -> bool:
+    """Whether its principal is a live person, and the same one who asked."""
+    first = _first(run)
+    return not _is_no_persons(first) and not _why_gone(first)
+
+
+def lapsed_without_node(project: Project) -> Iterator[tuple[Run, str]]:
+    """The runs that people are doing, and the waiting ones of those who are gone, each with its lapse."""
+    runs = _taken(project)
+    for login in _waiting_askers(project):
+        if login != SERVER and not login.startswith(AGENT_PREFIX) and people.why_gone(project, login):
+            waiting = Run.objects.filter(project=project, state=State.WAITING, asker=login, refusal="", stop="")
+            runs += waiting.select_related("project")
+    return ((run, why) for run in runs if (why := lapse(run)))
+
+
+def _first(run: Run) -> Run:
+    """The run that the person brought about themselves, where this one follows from another."""
+    while run.cause:
+        before = _runs(Run.key_of(run.project_id, _run_behind(run) or run.cause))
+        if not before or before[0].principal != run.principal or before[0].position >= run.position:
+            break
+        (run,) = before
+    return run
+
+
+def _run_behind(run: Run) -> str:
+    """The run that made the check-in which caused this one, if any."""
+    return next(iter(_made_by(run.project_id, run.cause)), "")
+
+
+def _origin(run: Run) -> tuple[int, bool]:
+    """Of the artifact by which the person asked: their uid, and whether it was one of OCX's users after all."""
+    unknown = 0, run.asker.startswith(AGENT_PREFIX)  # it was shunned
+    return next(iter(_senders(run.project_id, run.cause if run.sender.is_server else run.hash)), unknown)
+
+
+def _is_no_persons(run: Run) -> bool:
+    """OCX or a run user asked for itself, or a visitor checked in."""
+    if run.principal in (SERVER, *users.CATEGORIES):
+        return True
+    return run.principal.startswith(AGENT_PREFIX) and _origin(run)[1]
+
+
+def _why_gone(run: Run) -> str:
+    uid, own = _origin(run)
+    return people.why_gone(run.project, run.principal, 0 if own else uid)
+
+
+def _why_not_allowed(run: Run) -> str:
+    in_force = Pattern.in_force(run.project, run.pattern) if run.pattern else None
+    if run.pattern and not (in_force and in_force.settings):
+        return ""  # that refuses a waiting run, and is no reason to stop one that has begun
+    with run.project.open() as repository:
+        person = Sender(run.principal, authority.role_today(repository, run.principal))
+    why = f"{person.login} may no longer ask for {run.pattern or 'this run'}."
+    if run.role == Role.ADMIN != person.role:  # the request may carry what only an admin's may
+        try:
+            planning.plan(run.request, person, in_force)
+        except planning.Refusal:
+            return why
+    if planning.may_ask(person, in_force):
+        return ""
+    # For a check-in, a stage and a comparison's check, an admin's page chose the pattern, and `ask` does not count.
+    is_admins_choice = run.sender.is_server and run.request.keys().isdisjoint(("prompt", "attempt"))
+    return "" if is_admins_choice and (person.role.develops or _run_behind(run)) else why
