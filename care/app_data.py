@@ -29,7 +29,7 @@ def _run(folder: Path, command: list[str], stdin: IO[bytes], stdout: IO[bytes]) 
     with passing.workspace({"/data": folder}) as workspace:
         container = Container(workspace, command, {}, limits, site.private_paths(), probe.sandbox_for(None))
         exit = container.run(stdin, stdout, str, errors=errors, pace=100)
-    said = errors.getvalue().decode(errors="replace").strip()[-2000:]
+    said = errors.getvalue().decode(errors="replace").strip()
     if exit.code != 0:
         raise OcxError(f"The data in {folder} cannot be copied. {exit.cause(limits)} {said}")
     return said

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.conf import settings
 
-from ocxweb.accounts import people
+from ocxweb.accounts import audience, people
 from ocxweb.fossil import users
 from ocxweb.mirror import outbox
 from ocxweb.mirror.models import Project
@@ -14,6 +14,7 @@ from ocxweb.protocol.finder import Message
 from ocxweb.protocol.words import Kind
 from ocxweb.web.pages import public_url
 from releases.models import App, Release
+from runs import rights
 from runs.models import Run
 from runs.records import RunRecord
 
@@ -41,7 +42,10 @@ def _run_ended(run: Run) -> None:
     record = RunRecord.of(run)
     subject = f"{run.title}: {run.outcome}"
     text = f"Run {run.hash[:10]} of {run.title}, which you asked for, has ended: {run.outcome}.\n{record.note or ''}"
-    readers = [run.principal] if run.outcome in settings.EMAIL_OUTCOMES else []
+    readers = [run.principal] if run.outcome in settings.EMAIL_OUTCOMES and rights.has_its_person(run) else []
+    # The webhook's receiver has no account, so it is told no more than the forum's readers may be.
+    if not audience.may_copy(run.project, needs=run.tool_needs | {run.place.right}, to="2"):
+        record.note = None
     _note("run.ended", run.project, record.model_dump(mode="json"), readers, subject, text)
 
 
@@ -62,6 +66,8 @@ def _note(kind: str, project: Project, data: dict[str, Any], readers: Iterable[s
     mail = {"subject": " ".join(f"[{project.name}] {subject}".split()), "text": f"{text.strip()}\n\n{data['url']}\n"}
     with project.open() as repository, people.open_home() as home:
         for login in readers if settings.EMAIL_HOST else ():
-            if to := users.address(repository, login) or users.address(home, login):
-                notices.append(Notice(event=event, channel=Notice.MAIL, to=to, content=mail))
+            to = users.address(repository, login) or (users.address(home, login) if people.current(login) else "")
+            if to and (reader := users.find(repository, login)):
+                content = mail | {"reader": [project.name, login, reader.uid]}
+                notices.append(Notice(event=event, channel=Notice.MAIL, to=to, content=content))
     Notice.objects.bulk_create(notices, ignore_conflicts=True)

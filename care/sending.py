@@ -14,8 +14,10 @@ from django.core.mail import EmailMessage
 from django.db import connection
 from django.utils import timezone
 
+from ocxweb.accounts import people
 from ocxweb.errors import OcxError
 from ocxweb.logs import about
+from ocxweb.mirror.models import Project
 from ocxweb.protocol.strict_json import storable
 from ocxweb.retrying import attempt
 from ocxweb.tools.doors import is_loopback
@@ -51,7 +53,7 @@ def deliver_due(channel: str) -> None:
             try:
                 (_mail if channel == Notice.MAIL else _call)(notice)
             except (OcxError, OSError, ValueError) as error:
-                row.update(fault=storable(str(error))[:300] or type(error).__name__)
+                row.update(fault=storable(str(error)) or type(error).__name__)
                 with about(notice.event.rpartition("/")[2] * notice.event.startswith("run.")):
                     log.warning("A %s failed, and is %s: %s", channel, "tried again" if again else "given up", error)
             else:
@@ -65,6 +67,10 @@ def _id(notice: Notice) -> str:
 def _mail(notice: Notice) -> None:
     if not settings.EMAIL_HOST:
         raise OcxError("OCX_EMAIL_URL is no longer set.")
+    if reader := notice.content.get("reader"):  # a retry may come a day later
+        project, login, uid = reader
+        if why := people.why_gone(Project(name=project), login, uid):
+            raise OcxError(why)
     headers = {"Auto-Submitted": "auto-generated", "Message-ID": f"<{_id(notice)}@ocx.invalid>"}
     EmailMessage(notice.content["subject"], notice.content["text"], to=[notice.to], headers=headers).send()
 

@@ -1,0 +1,46 @@
+"""Who is told of a run's end, and how much."""
+
+import pytest
+
+from care import sending
+from care.models import Notice
+from tests.support import block
+
+EXPIRE = "UPDATE user SET info = info || ' expires 2025-01-31' WHERE login = 'dev'"
+
+
+@pytest.fixture(autouse=True)
+def receivers(repo, server, settings):
+    settings.EMAIL_HOST, settings.WEBHOOK_URL = "localhost", "http://localhost/never-called"
+    repo.sql("UPDATE user SET info = 'dev@example.org' WHERE login = 'dev'")
+    repo.pattern("test", command=["true"])
+
+
+@pytest.mark.parametrize("change", [EXPIRE, "UPDATE user SET uid = 99 WHERE login = 'dev'"])
+def test_no_mail_is_made_for_one_who_is_gone(repo, server, change):
+    repo.ask(pattern="test")
+    hold = server.begin()
+    repo.sql(change)
+    server.node.finish(hold)
+    assert list(Notice.objects.values_list("channel", flat=True)) == [Notice.WEBHOOK]
+
+
+@pytest.mark.parametrize("is_gone", [False, True])
+def test_a_queued_mail_is_sent_only_while_its_reader_is_live(repo, server, mailoutbox, is_gone):
+    repo.ask(pattern="test")
+    server.carry_out()
+    if is_gone:
+        repo.sql(EXPIRE)
+    sending.deliver_due(Notice.MAIL)
+    assert [each.to for each in mailoutbox] == ([] if is_gone else [["dev@example.org"]])
+
+
+@pytest.mark.parametrize("on_ticket", [False, True])
+def test_the_webhook_gets_no_note_that_the_forums_readers_may_not_read(repo, server, on_ticket):
+    text = block("run", pattern="test")
+    repo.ticket(icomment=text) if on_ticket else repo.post(text)
+    server.carry_out(outcome="failed", note="The merger is off.")
+    assert Notice.objects.get(channel=Notice.WEBHOOK).content["data"]["note"] == (
+        None if on_ticket else "The merger is off."
+    )
+    assert "The merger is off." in Notice.objects.get(channel=Notice.MAIL).content["text"]
