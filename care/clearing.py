@@ -7,6 +7,7 @@ from axes.models import AccessAttempt
 from django.contrib.sessions.models import Session
 from django.utils import timezone
 
+from ocxweb.accounts import tokens
 from ocxweb.accounts.models import Token
 from ocxweb.mirror.models import WriteKey
 from runs.models import Trial, Turn
@@ -19,6 +20,7 @@ _due = 0.0
 
 def sweep(**_: object) -> None:
     global _due
+    tokens.revoke_ownerless()
     if time.monotonic() > _due:
         _due = time.monotonic() + _EVERY_SECONDS
         clear()

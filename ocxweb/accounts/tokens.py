@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from ocxweb import prepared
 from ocxweb.errors import OcxError
+from ocxweb.fossil import users
 
 from . import people
 from .callers import Caller
@@ -21,6 +22,7 @@ EITHER = "A read-only token cannot write to the memory. Choose one of the two."
 _NAME_CHARACTERS = 80
 
 _with_digest = prepared.rows(lambda digest: Token.objects.filter(digest=digest))
+_owners = prepared.rows(lambda: Token.objects.values_list("login", flat=True).distinct())
 
 
 class BadToken(OcxError):
@@ -77,6 +79,15 @@ def caller_of(given: str) -> tuple[Caller, Token]:
         Token.objects.filter(pk=token.pk).update(last_used=now)
     clearance = people.Clearance(hosted=not token.local, writes=token.memory_write, writer=f"token/{token.digest[:16]}")
     return Caller(token.login, token.read_only, token.project, clearance), token
+
+
+def revoke_ownerless() -> None:
+    """Fossil gives the newest user's uid out again, so a token must not wait for the next person with that login."""
+    if logins := set(_owners()):
+        with people.open_home() as home:
+            gone = {login for login in logins if not users.find(home, login)}
+        if gone:
+            Token.objects.filter(login__in=gone).delete()
 
 
 def digest(token: str) -> str:

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from nodes.worker import cgroups
-from ocxweb.fossil import artifacts, cards, checkins, program
+from ocxweb.fossil import administer, artifacts, cards, checkins, program
 from tests.support import block, wait_for
 from tests.support.repo import password
 from tests.support.stack import UNTIL_RELEASED, marker, sleepers
@@ -156,6 +156,17 @@ def test_10_a_stop_leaves_no_process(stack):
     stack.repo.tell("stop", run)
     assert (stack.ended(run)["outcome"], sleepers(mark), stack.workspaces()) == ("stopped", [], [])
     assert stack.printed(run) == "got TERM\n"
+
+
+def test_a_run_stops_when_its_person_is_deleted(stack):
+    administer.set_user(stack.repo.repository, "leaver", "a", "their password")
+    mark = marker()
+    run = stack.repo.ask("leaver", command=["sleep", str(mark)], checkout=False)
+    wait_for(lambda: sleepers(mark))
+    stack.repo.sql("DELETE FROM user WHERE login = 'leaver'")
+    assert stack.ended(run)["outcome"] == "stopped"
+    assert "leaver was deleted" in stack.ended(run)["note"]
+    assert sleepers(mark) == []
 
 
 def test_a_program_that_ends_takes_its_children_along(stack):

@@ -60,6 +60,16 @@ def test_an_account_that_is_not_live_is_refused_at_every_door(repo, server, clie
         people.at_terminal("dev")
 
 
+def test_a_deleted_persons_token_does_not_pass_to_one_with_their_login_and_uid(repo, server):
+    theirs, other = server.api("outsider"), server.api("dev")
+    uid = users.find(repo.repository, "outsider").uid
+    repo.sql("DELETE FROM user WHERE login = 'outsider'")
+    server.sweep()
+    repo.sql("INSERT INTO user(uid, login, pw, cap, info) VALUES (?, 'outsider', 'new', 'a', '')", uid)
+    assert theirs.get("/api/v1/").status_code == 401
+    assert other.get("/api/v1/").status_code == 200
+
+
 def test_a_tokens_long_name_is_refused(server):
     with pytest.raises(OcxError, match="80 characters"):
         tokens.issue("dev", name="n" * 81)
