@@ -23,8 +23,9 @@ class Address:
 
     @property
     def needs_sign_in(self) -> bool:
-        """A port can be guessed, and a preview's host name cannot."""
-        return self.app.rules.private or bool(self.preview and (self.preview.is_ocx or site.app_ports()))
+        """A port can be guessed, and a preview's host name cannot. An earlier app may have been private."""
+        app, preview = self.app, self.preview
+        return app.rules.private or bool(preview and (preview.is_ocx or app.inherited(preview) or site.app_ports()))
 
     @property
     def origin(self) -> str:

@@ -4,6 +4,10 @@ from ocxweb.web.page_forms import PageForm
 from patterns.models import Pattern
 
 from . import addresses
+from .models import App
+
+AT_ONCE = sorted(pages.App.model_fields.keys() - pages.App(serve="static").fixed().keys())
+"""The settings that follow the page, and that no release fixes."""
 
 _SECTIONS = {
     "What it is": {
@@ -63,3 +67,27 @@ class AppForm(PageForm):
             taken = holder and (holder.project_id, holder.name) != (self.project.name, self.cleaned_data["name"])
             if taken or addresses.is_reserved(app.domain):
                 self.add_error("domain", "OCX, Fossil or another app is already at this name. Choose another.")
+
+    def consequences(self) -> list[str]:
+        """Making an app private opens nothing, and so is not held up by a question."""
+        app = App.named(self.project.name, self.cleaned_data["name"])
+        if not app or not app.last_good:
+            return []
+        before, after, sentences = app.rules, self.settings, []
+        if before.private and not after.private:
+            what = "The served release and the previews" if app.current else "The previews"
+            sentences.append(f"{what} become public: anyone who has the address can open them with no sign-in.")
+        if before.domain and before.domain != after.domain:
+            sentences.append(f"The app is no longer served at {before.domain}.")
+        if after.domain and before.domain != after.domain:
+            sentences.append(f"The app is served at {after.domain}.")
+        if after.ext and not before.ext:
+            sentences.append(
+                f"Fossil serves the app at /ext/{app.name}, where its pages can act as whoever is signed in to Fossil."
+            )
+        if before.ext and not after.ext:
+            sentences.append(f"Fossil no longer serves the app at /ext/{app.name}.")
+        if set(before.accept) != set(after.accept):
+            old, new = (", ".join(each.accept) or "no one" for each in (before, after))
+            sentences.append(f"Who may accept and roll back changes from {old} to {new}.")
+        return sentences

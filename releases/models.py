@@ -28,16 +28,24 @@ class App(PageInForce):
 
     last_good = models.JSONField(null=True, help_text="The last settings that were valid. A typo stops no site.")
     domain = models.TextField(default="", db_index=True)
+    since = models.BigIntegerField(
+        default=0, db_default=0, help_text="Where its page was last emptied. What came before was another app's."
+    )
 
     def save(self, *args: Any, **kwargs: Any) -> None:
         self.last_good = self.settings or self._earlier_settings()
         self.domain = (self.last_good or {}).get("domain", "")
+        self.since = 0 if self.is_ocx else self._last_emptied()  # OCX itself goes on running without a page
         super().save(*args, **kwargs)
 
     def get_absolute_url(self) -> str:
         if "/" in self.name:  # it is broken, and the list says why
             return reverse("apps", args=[self.project_id])
         return reverse("app", args=[self.project_id, self.name])
+
+    def _last_emptied(self) -> int:
+        written = wiki.versions(self.project, self.key).filter(trusted=True).values_list("artifact__position", "text")
+        return next((position for position, text in written if not text.strip()), 0)
 
     def _earlier_settings(self) -> dict[str, Any] | None:
         if pages.App.name_fault(self.project_id, self.name):
@@ -92,7 +100,11 @@ class App(PageInForce):
 
     @property
     def servings(self) -> models.QuerySet["Serving"]:
-        return self._of_it(Serving)
+        return self._of_it(Serving).filter(position__gt=self.since)
+
+    def inherited(self, row: "Release | Request") -> bool:
+        """Whether this is of an earlier app that had the same name."""
+        return row.position < self.since
 
     @property
     def current(self) -> "Release | None":

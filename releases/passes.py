@@ -1,7 +1,8 @@
 """Sign-in for a private app, whose host never sees the dashboard's cookie.
 
 The dashboard sends the visitor over with a ticket that lasts a minute. The app's host trades it for a pass, a cookie
-that opens that one address and that the app is never shown. Rights are read afresh at each request.
+that opens that one address and that the app is never shown. It lasts no longer than the dashboard's sign-in, and rights
+are read afresh at each request.
 """
 
 import hashlib
@@ -10,10 +11,10 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 from wsgiref.types import WSGIEnvironment
 
 from django.core import signing
-from django.http import parse_cookie
+from django.http import HttpRequest, parse_cookie
 from django.urls import reverse
 
-from ocxweb.accounts import backend, people
+from ocxweb.accounts import backend, people, sessions
 from ocxweb.accounts.people import Actor
 from ocxweb.protocol.words import Role
 from ocxweb.web.pages import public_url
@@ -40,9 +41,10 @@ def entrance(address: Address, path: str = "/") -> str:
     )
 
 
-def ticket_url(address: Address, login: str, path: str) -> str:
-    account = people.current(login)
-    ticket = signing.dumps([login, backend.stamp(account)[:16] if account else ""], salt=_salt(address, "ticket"))
+def ticket_url(address: Address, signed_in: HttpRequest, path: str) -> str:
+    account = people.current(login := signed_in.user.get_username())
+    holder = [login, backend.stamp(account)[:16] if account else "", sessions.name_of(signed_in.session)]
+    ticket = signing.dumps(holder, salt=_salt(address, "ticket"))
     return f"{address.origin}{_GATE}?{urlencode({'ticket': ticket, 'path': path})}"
 
 
@@ -91,7 +93,9 @@ def _salt(address: Address, use: str) -> str:
 
 
 def _read(signed: str, salt: str, seconds: int) -> list[str] | None:
+    """The holder's login, password stamp and sign-in, as long as that sign-in lasts."""
     try:
-        return list(signing.loads(signed, salt=salt, max_age=seconds))
-    except signing.BadSignature:
+        login, stamp, sign_in = signing.loads(signed, salt=salt, max_age=seconds)
+    except (signing.BadSignature, ValueError):
         return None
+    return [login, stamp, sign_in] if sessions.lasts(sign_in) else None

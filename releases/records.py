@@ -29,8 +29,9 @@ def _url(address: Address) -> str | None:
 def apps_for(actor: Actor) -> QuerySet[App]:
     """With what `AppRecord` needs, in one query."""
     of_it = {"project": OuterRef("project"), "app": OuterRef("name")}
+    served = Serving.objects.filter(**of_it, position__gt=OuterRef("since"))
     return App.objects.filter(pk__in=[app.pk for app in verbs.visible_apps(actor)]).annotate(
-        current_id=Subquery(Serving.objects.filter(**of_it).order_by("-position").values("release")[:1]),
+        current_id=Subquery(served.order_by("-position").values("release")[:1]),
         next_id=Subquery(Release.objects.filter(**of_it).order_by("-position").values("hash")[:1]),
     )
 

@@ -7,6 +7,7 @@ from typing import Any
 from django.db import transaction
 
 from ocxweb import archives
+from ocxweb.accounts import audience, people
 from ocxweb.errors import OcxError
 from ocxweb.fossil import checkins
 from ocxweb.fossil.repository import Missing, Repository
@@ -56,6 +57,8 @@ def _runs_key(request: Request) -> str:
 
 
 def _begin(request: Request) -> None:
+    if not (request.sender.is_server or people.actor(request.project, request.asker).sender.role.develops):
+        raise Refusal(f"{request.asker} may no longer stage. A developer can stage it again.")
     app, checkout = _settings(request), Stage.read(request.fields).checkout
     with request.project.open() as repository:
         checkin = checkins.resolve(repository, checkout or None)
@@ -88,7 +91,10 @@ def _finish(request: Request, build: Run) -> None:
     ended = messages.Ended.read(build.ended)
     if ended.outcome != Outcome.SUCCEEDED or not ended.archive:
         verb = "failed" if ended.outcome in (Outcome.FAILED, Outcome.SUCCEEDED) else f"was {ended.outcome}"
-        raise Refusal(f"The build, run {build.hash[:10]}, {verb}. {ended.note or 'Its node sent no archive.'}")
+        # The note goes to the request's thread, and to the review page, which the forum and developers read.
+        needs, readers = build.tool_needs | {build.place.right}, {build.place.right, "2", "i"}
+        why = ended.note if audience.may_copy(request.project, needs=needs, to=readers) else "Its page says why."
+        raise Refusal(f"The build, run {build.hash[:10]}, {verb}. {why if ended.note else 'Its node sent no archive.'}")
     _verify(request, ended.archive)
     if (fields := following.settings_at(request.project_id, request.app_version)) and fields["serve"] == "ocx":
         building.try_out(request, pages.App.read(fields), ended.archive, build.started["checkin"])

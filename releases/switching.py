@@ -7,6 +7,7 @@ after it finds the answer there.
 from django.db import transaction
 
 from ocxweb import archives
+from ocxweb.accounts import people
 from ocxweb.errors import OcxError
 from ocxweb.mirror import sync
 from ocxweb.protocol import releasing
@@ -78,7 +79,9 @@ def _decided(request: Request) -> tuple[App, Release]:
     app = App.named(request.project_id, request.app)
     if not app:
         raise Refusal(f"The page app/{request.app} was removed. An admin must define the app again.")
-    if not app.accepts(request.sender):
+    if app.inherited(request):
+        raise Refusal(f"The page {app.key} was removed after this was asked. Look at the new app, and ask again.")
+    if not (app.accepts(request.sender) and app.accepts(people.actor(app.project, request.asker).sender)):
         raise Refusal(f'{request.asker} may not accept {app.name}. An admin can add the login to its "accept".')
     message = (Accept if request.kind == Kind.ACCEPT else Rollback).read(request.fields)
     name = releasing.target(message, app.history)

@@ -1,5 +1,7 @@
 """Where OCX writes about releases: one forum thread for each app, and each answer under its request."""
 
+import logging
+
 from django.db import transaction
 
 from ocxweb.mirror import outbox
@@ -11,6 +13,11 @@ from ocxweb.protocol.words import SERVER, Kind
 from ocxweb.web.pages import public_url
 
 from .models import App, Request
+
+_NOTE_CHARACTERS = 2000
+_CUT = " [This note is cut here. The server's output has all of it.]"
+
+log = logging.getLogger(__name__)
 
 
 def place(root: str) -> Place:
@@ -43,4 +50,7 @@ def answer(request: Request, message: Answer) -> None:
 
 
 def decline(request: Request, note: str) -> None:
-    answer(request, Declined(request=request.hash, note=storable(note)[:2000]))
+    if len(note := storable(note)) > _NOTE_CHARACTERS:
+        log.warning("Request %s is declined: %s", request.hash, note)
+        note = note[: _NOTE_CHARACTERS - len(_CUT)] + _CUT
+    answer(request, Declined(request=request.hash, note=note))

@@ -15,11 +15,15 @@ from ocxweb.protocol.words import INSTALLED, plain_name
 from . import threads
 from .models import App, Release, Request
 
+_NAMED_APPS = 20
+
 
 def find_app(actor: Actor, name: str) -> App:
     app = App.named(actor.project.name, plain_name(name).removeprefix("app/"))
     if not app or not app.shows_to(actor):
-        names = ", ".join(each.name for each in visible_apps(actor)[:20]) or "none"
+        apps = visible_apps(actor)
+        names = ", ".join(each.name for each in apps[:_NAMED_APPS]) or "none"
+        names += f", and {len(apps) - _NAMED_APPS} more" * (len(apps) > _NAMED_APPS)
         raise NotFound(f'{actor.project.name} has no app "{name[:80]}" that you may see. It has: {names}.')
     return app
 

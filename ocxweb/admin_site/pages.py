@@ -13,7 +13,7 @@ from ocxweb.errors import OcxError
 from ocxweb.mirror import pages
 from ocxweb.mirror.pages import PageInForce
 from ocxweb.protocol import finder
-from ocxweb.web.page_forms import PageForm
+from ocxweb.web.page_forms import PageForm, Unconfirmed
 
 from .base import MirroredSection, administered
 
@@ -67,6 +67,8 @@ class PageSection(MirroredSection):
             try:
                 name = form.save(actor)
                 answer = self.saved(request, actor, name, is_new=not page)
+            except Unconfirmed:
+                pass
             except OcxError as error:
                 form.add_error(None, str(error))
             else:

@@ -1,8 +1,9 @@
 """A form with a field for each setting of a configuring page. Saving it writes the page to Fossil."""
 
+import hashlib
 import re
 import threading
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from django import forms
 
@@ -20,12 +21,23 @@ from .setting_fields import Typed, field_for
 _saving = threading.Lock()
 
 
+class Question(NamedTuple):
+    sentences: list[str]
+    answer: str
+    """The value of the button that says yes."""
+
+
+class Unconfirmed(Exception):
+    """Nothing was saved. Show the form again, with its `question`."""
+
+
 class PageForm(forms.Form):
     shape: ClassVar[type[Page]]
     sections: ClassVar[dict[str, dict[str, str]]]
     """The help of each setting that has a field, such as `command` and `limits.seconds`. Others are left alone."""
     placeholders: ClassVar[dict[str, str]] = {}
     settings: Page
+    question: Question | None = None
 
     name = forms.CharField(max_length=80)
     base = forms.CharField(required=False, widget=forms.HiddenInput)
@@ -108,6 +120,18 @@ class PageForm(forms.Form):
             {key: own[key] for key in own if key not in unticked} | ({"limits": limits} if limits else {})
         )
 
+    def consequences(self) -> list[str]:
+        """Of a valid form: what saving changes at once, and so must be confirmed first."""
+        return []
+
+    def _require_confirmation(self) -> None:
+        """An answer holds only for the very sentences that were shown."""
+        sentences = self.consequences()
+        digest = hashlib.sha256(repr(sentences).encode()).hexdigest()[:16]
+        if sentences and self.data.get("confirmed") != digest:
+            self.question = Question(sentences, digest)
+            raise Unconfirmed
+
     def save(self, actor: Actor) -> str:
         """Returns the page's name."""
         name, found = self.cleaned_data["name"], finder.find(self._text)
@@ -141,4 +165,6 @@ class PageForm(forms.Form):
                     "Open these settings in a new tab, and carry your change over."
                 )
             if text != self._text:
+                if text:  # a removal has its own page that asks
+                    self._require_confirmation()
                 sync.write(self.project, pages.next_version(self.project, key, actor.login, text))

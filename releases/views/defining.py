@@ -7,10 +7,11 @@ from django.views.decorators.http import require_POST
 
 from ocxweb.accounts.people import Actor
 from ocxweb.errors import OcxError
+from ocxweb.web.page_forms import Unconfirmed
 from ocxweb.web.pages import project_page, show
 
 from .. import verbs
-from ..forms import AppForm
+from ..forms import AT_ONCE, AppForm
 from ..hosting.pool import pool
 from ..hosting.spec import Secrets
 from ..models import App
@@ -28,17 +29,27 @@ def settings(request: HttpRequest, actor: Actor, app: str = "") -> HttpResponse:
     if form.is_valid():
         try:
             saved = verbs.find_app(actor, form.save(actor))
+        except Unconfirmed:
+            pass
         except OcxError as error:
             form.add_error(None, str(error))
         else:
             if any(not is_set for _, _, is_set, _ in _secrets(saved)):
                 messages.info(request, "Saved. Now give its secrets their values.")
                 return redirect("app-settings", actor.project.name, saved.name)
-            messages.info(request, "Saved in Fossil. The next release that is staged has these settings.")
+            messages.info(request, _what_saving_did(found, saved))
             return redirect(saved)
     sections = [(title, [form[key] for key in keys]) for title, keys in form.sections.items()]
     context = {"app": found, "form": form, "sections": sections, "secrets": _secrets(found) if found else []}
     return show(request, actor, "releases/settings.html", context, status=400 if form.errors else 200)
+
+
+def _what_saving_did(before: App | None, saved: App) -> str:
+    later = "The next release that is staged has"
+    if before and (at_once := [key for key in AT_ONCE if getattr(before.rules, key) != getattr(saved.rules, key)]):
+        rest = f" {later} the other changes." * (before.rules.fixed() != saved.rules.fixed())
+        return f"Saved in Fossil. In force now: {', '.join(at_once)}.{rest}"
+    return f"Saved in Fossil. {later} these settings."
 
 
 def _secrets(app: App) -> list[tuple[str, bool, bool, bool]]:

@@ -21,15 +21,17 @@ from ocxweb.protocol.words import Kind
 from ocxweb.web.middleware import allow
 from ocxweb.web.pages import is_poll, live, project_page, warning_of_failure
 from runs import terminal
+from runs.models import Run
 from runs.views import log_context
 
-from .. import passes, review, verbs
+from .. import passes, retention, review, verbs
 from ..addresses import Address, holds_its_domain
 from ..hosting.pool import pool
 from ..models import App, Release, Request
 from ..own import building, ordering
 
 _QUICK_ANSWER_SECONDS = 2
+_PENDING = 10
 
 
 @project_page
@@ -85,9 +87,10 @@ def app(request: HttpRequest, actor: Actor, app: str, release: str = "") -> Http
 
 def _decision(actor: Actor, app: App, current: Release | None, candidate: Release | None) -> dict[str, Any]:
     history = review.history(app)
-    others = list(app.releases.exclude(hash__in=app.servings.values("release"))[:6])
+    others = list(app.releases.exclude(hash__in=app.servings.values("release"))[: retention.PREVIEWS])
     releases = [each for each in (current, candidate, *others, *(row.release for row in history)) if each]
     last = app.requests.filter(denied=False).first()
+    waiting = app.requests.filter(answer="")
     return {
         "app": app,
         "current": current,
@@ -97,8 +100,11 @@ def _decision(actor: Actor, app: App, current: Release | None, candidate: Releas
         "may_accept": app.accepts(actor.sender),
         "ready": review.readiness(app, candidate, preview=True) if candidate else None,
         "running": review.readiness(app, current, preview=False) if current else None,
-        "pending": [*app.requests.filter(answer="")[:10], *([last] if last and last.answer == Kind.DECLINED else [])],
+        "pending": [*waiting[:_PENDING], *([last] if last and last.answer == Kind.DECLINED else [])],
+        "more_pending": waiting[_PENDING:].count(),
         "history": history,
+        "more_history": app.servings.count() - sum(bool(row.serving.hash) for row in history),
+        "inherited": candidate and app.inherited(candidate),
         "withdrawn": candidate and app.servings.filter(release=candidate.hash).exists(),
         "page_changed": candidate and candidate.spec(app, preview=True).settings.fixed() != app.rules.fixed(),
         "others": [each for each in others if each != candidate and each.is_stored],
@@ -116,7 +122,8 @@ def request_page(request: HttpRequest, actor: Actor, app: str, name: str) -> Htt
     build = asked.build
     if is_poll(request) and build and "log" not in request.GET:
         return HttpResponseClientRefresh()
-    context = {"app": found, "asked": asked, "runs": asked.runs, "poll_url": request.path + "?log" * bool(build)}
+    runs = Run.objects.visible_to(actor).filter(cause=asked.hash).order_by("position")
+    context = {"app": found, "asked": asked, "runs": runs, "poll_url": request.path + "?log" * bool(build)}
     if build and not is_poll(request) and build.shows_output_to(actor):
         context |= log_context(build)
     journal = pool.journals.get(building.trial_of(asked, found.rules))
@@ -150,7 +157,7 @@ def enter(request: HttpRequest, actor: Actor, app: str) -> HttpResponse:
     if not address or not passes.admits(address, actor):
         raise NotAllowed(f"{actor.login} may not see this. Ask an admin of {actor.project.name}.")
     path = request.GET.get("path", "/")
-    return redirect(passes.ticket_url(address, actor.login, path) if address.needs_sign_in else address.origin)
+    return redirect(passes.ticket_url(address, request, path) if address.needs_sign_in else address.origin)
 
 
 @project_page
