@@ -1,71 +1,102 @@
 """Keep secrets' values out of whatever leaves a node."""
 
-import json
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from ocxweb.protocol.output import ESCAPE
 
+from . import secret_forms
 from .container import Sink
+from .secret_forms import LONG_LINE, SHORTEST
 
-SHORTEST = 4
 _MASK = b"[secret]"
-_SHORTEST_LINE = 8
 _MOST_UNSEEN = 4096
+_UNMISTAKABLE = 16
+"""From this length a text is found across spaces too. A shorter one would be found in plain prose."""
 _CONTROLS = bytes([*range(9), *range(10, 32), 127])
-_CONTROL = re.compile(b"[%s]" % re.escape(_CONTROLS))
 # What OCX itself takes out before it shows an output. One that is cut off at the end may yet become such.
-_COLOUR = re.compile(ESCAPE.pattern.encode() + rb"|\xc2[\x80-\x9f]|(?:\x1b(?:\[[ -?]*+|\][^\x07\n]*+|[ -/]*+)|\xc2)\Z")
-_COLOUR_OR_CONTROL = re.compile(_COLOUR.pattern + b"|" + _CONTROL.pattern)
+_COLOUR = ESCAPE.pattern.encode() + rb"|\xc2[\x80-\x9f]|(?:\x1b(?:\[[ -?]*+|\][^\x07\n]*+|[ -/]*+)|\xc2)\Z"
+_BACKSLASH = rb"\\++[nrt]?"
+Span = tuple[int, int]
+
+
+class _Reading(NamedTuple):
+    """What a search passes over."""
+
+    characters: bytes
+    sequences: tuple[bytes, ...] = ()
+
+    def of(self, data: bytes) -> bytes:
+        plain = re.sub(b"|".join(self.sequences), b"", data) if self.sequences else data
+        return plain.translate(None, self.characters)
+
+
+_EXACT = _Reading(_CONTROLS)
+_LOOSE = _Reading(_CONTROLS + b" \t", (_BACKSLASH,))
+_BY_LINE = _Reading(b"\r")
 
 
 class _View:
     """Bytes as a reader would see them, and where each of them lies in the original."""
 
-    def __init__(self, data: bytes, coloured: bool) -> None:
-        self._data, self._unseen = data, _COLOUR_OR_CONTROL if coloured else _CONTROL
-        self.seen = (_COLOUR.sub(b"", data) if coloured else data).translate(None, _CONTROLS)
+    def __init__(self, data: bytes, reading: _Reading) -> None:
+        self._unseen = re.finditer(b"|".join([*reading.sequences, b"[%s]" % re.escape(reading.characters)]), data)
+        self.seen = reading.of(data)
         self._edges: list[int] = []
         self._skipped = [0]
 
     def place(self, index: int) -> int:
-        for found in () if self._edges else self._unseen.finditer(self._data):
+        while (not self._edges or self._edges[-1] <= index) and (found := next(self._unseen, None)):
             self._edges.append(found.start() - self._skipped[-1])
             self._skipped.append(self._skipped[-1] + len(found[0]))
         return index + self._skipped[bisect_right(self._edges, index)]
 
 
 class Mask:
-    """It finds a value across line breaks and colours, as JSON writes it, and each longer line of one on its own."""
+    """It finds each of a value's `secret_forms`, across line breaks and colours."""
 
     def __init__(self, values: Iterable[str]) -> None:
-        self._values, needles = list(values), set()
-        for value in self._values:
-            needles |= {value, json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]}
-            needles |= {line.strip() for line in value.splitlines() if len(line.strip()) >= _SHORTEST_LINE}
-        self._needles = {each.encode().translate(None, _CONTROLS) for each in needles} - {b""}
-        self._reach = 20 * max(map(len, self._needles), default=0) + _MOST_UNSEEN
+        self._values = list(values)
+        self._needles: dict[_Reading, set[bytes]] = {_EXACT: set(), _LOOSE: set(), _BY_LINE: set()}
+        for whole in {each for value in self._values for each in secret_forms.wholes(value)}:
+            self._needles[_EXACT].add(_EXACT.of(whole.encode(errors="replace")))
+            lines = secret_forms.lines(whole) - {whole}
+            short = {line for line in lines if len(line) < LONG_LINE}
+            # A short line counts only where a line ends with it.
+            self._needles[_BY_LINE] |= {f"{line}\n".encode(errors="replace") for line in short}
+            quoted = {form for each in (whole, *lines - short) for form in secret_forms.quoted(each)}
+            for form in quoted | secret_forms.encoded(whole):
+                self._add(form.encode(errors="replace"))
+        self._needles = {reading: found for reading, each in self._needles.items() if (found := each - {b""})}
+        longest = max((len(each) for needles in self._needles.values() for each in needles), default=0)
+        self._reach = 20 * longest + _MOST_UNSEEN
+
+    def _add(self, form: bytes) -> None:
+        if len(_LOOSE.of(form)) < _UNMISTAKABLE:
+            self._needles[_EXACT].add(_EXACT.of(form))
+        else:  # a backslash before it would hide a first n, r or t
+            self._needles[_LOOSE] |= {_LOOSE.of(form), _LOOSE.of(b"\\" + form)}
 
     def in_any_case(self) -> "Mask":
         """For host names, which the proxy has put into small letters."""
         return Mask([*self._values, *map(str.lower, self._values)])
 
-    def _views(self, data: bytes) -> Iterator[_View]:
-        """Both, since what looks like a colour may be the start of a value."""
-        for coloured in (False, True) if self._needles else ():
-            if not coloured or b"\x1b" in data or b"\xc2" in data:
-                yield _View(data, coloured)
+    def _views(self, data: bytes) -> Iterator[tuple[_View, set[bytes]]]:
+        """With and without colours, since what looks like one may be the start of a value."""
+        for reading, needles in self._needles.items():
+            yield _View(data, reading), needles
+            if b"\x1b" in data or b"\xc2" in data:
+                yield _View(data, _Reading(reading.characters, (_COLOUR, *reading.sequences))), needles
 
-    def spans(self, data: bytes) -> list[tuple[int, int]]:
-        merged: list[tuple[int, int]] = []
+    def spans(self, data: bytes) -> list[Span]:
+        merged: list[Span] = []
         found = (
-            (view.place(each.start()), view.place(each.end() - 1) + 1)
-            for view in self._views(data)
-            for needle in self._needles
-            if needle in view.seen
-            for each in re.finditer(re.escape(needle), view.seen)
+            (view.place(start), view.place(start + len(needle.removesuffix(b"\n")) - 1) + 1)
+            for view, needles in self._views(data)
+            for needle in needles
+            for start in _places(needle, view.seen)
         )
         for start, end in sorted(found):
             if merged and start < merged[-1][1]:
@@ -74,8 +105,7 @@ class Mask:
         return merged
 
     def hide(self, data: bytes) -> bytes:
-        edges = [0, *(edge for span in self.spans(data) for edge in span), len(data)]
-        return _MASK.join(data[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+        return _hidden(data, self.spans(data), 0, len(data))
 
     def hide_in(self, value: Any) -> Any:
         """In every text of a JSON value."""
@@ -86,35 +116,59 @@ class Mask:
         return self.hide(value.encode(errors="replace")).decode(errors="replace") if isinstance(value, str) else value
 
     def is_in(self, file: IO[bytes]) -> bool:
-        carried = b""
+        """One short line of a value is no proof, and must not cost a file its check-in."""
+        carried, short, met = b"", self._needles.get(_BY_LINE, set()), set()
         while self._needles and (chunk := file.read(1 << 20)):
-            if self.spans(carried + chunk):
+            for view, needles in self._views(carried + chunk):
+                met |= {needle for needle in needles if needle in view.seen}
+            if met - short or len(met) > 1:
                 return True
             carried = (carried + chunk)[-self._reach :]
         return False
 
-    def settled(self, data: bytes) -> int:
-        """How much of a stream's end can no longer turn out to be part of a value."""
-        tail, cut = data[-self._reach :], len(data)
-        for view in self._views(tail):
-            for needle in self._needles:
-                start = view.seen.find(needle[:1], max(len(view.seen) - len(needle) + 1, 0))
-                while start >= 0 and not needle.startswith(view.seen[start:]):
-                    start = view.seen.find(needle[:1], start + 1)
-                cut = min(cut, len(data) - len(tail) + view.place(start)) if start >= 0 else cut
-        return next((start for start, end in self.spans(data) if start < cut < end), cut)
+    def unfinished(self, data: bytes) -> tuple[int, int]:
+        """Where a value may be beginning at a stream's end, and how many of its characters are there."""
+        tail, cut, most = data[-self._reach :], len(data), 0
+        for view, needles in self._views(tail):
+            if length := max(_overlap(view.seen, needle) for needle in needles):
+                cut, most = min(cut, len(data) - len(tail) + view.place(len(view.seen) - length)), max(most, length)
+        return cut, most
+
+
+def _places(needle: bytes, data: bytes, start: int = 0) -> Iterator[int]:
+    while (start := data.find(needle, start)) >= 0:
+        yield start
+        start += 1
+
+
+def _overlap(data: bytes, needle: bytes) -> int:
+    """The length of the longest unfinished start of the needle with which the data ends."""
+    for start in _places(needle[:SHORTEST], data, max(len(data) - len(needle) + 1, 0)):
+        if needle.startswith(data[start:]):
+            return len(data) - start
+    return next((size for size in range(min(SHORTEST, len(needle)) - 1, 0, -1) if data.endswith(needle[:size])), 0)
+
+
+def _hidden(data: bytes, spans: list[Span], first: int, last: int) -> bytes:
+    edges = [first, *(edge for span in spans if first < span[1] <= last for edge in span), last]
+    return _MASK.join(data[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
 
 
 class MaskedSink:
     def __init__(self, mask: Mask, sink: Sink) -> None:
-        self._mask, self._sink, self._held = mask, sink, b""
+        self._mask, self._sink = mask, sink
+        self._held, self._sent = b"", 0
+        """What may be the start of a value, and how much of that has been passed on."""
 
     def write(self, chunk: bytes) -> None:
         data = self._held + chunk
-        cut = self._mask.settled(data)
-        self._sink.write(self._mask.hide(data[:cut]))
-        self._held = data[cut:]
+        spans, (cut, length) = self._mask.spans(data), self._mask.unfinished(data)
+        cut = next((start for start, end in spans if start < cut < end), cut)
+        # Many a line ends as some form begins, and would wait for the next. If a value does follow, its rest is masked.
+        last = len(data) if length < SHORTEST and data.endswith(b"\n") else max(cut, self._sent)
+        self._sink.write(_hidden(data, spans, self._sent, last))
+        self._held, self._sent = data[cut:], last - cut
 
     def close(self) -> None:
-        self._sink.write(self._mask.hide(self._held))
-        self._held = b""
+        self._sink.write(_hidden(self._held, self._mask.spans(self._held), self._sent, len(self._held)))
+        self._held, self._sent = b"", 0

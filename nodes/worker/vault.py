@@ -11,7 +11,7 @@ from ocxweb import folders
 from ocxweb.errors import OcxError
 from ocxweb.protocol.pages import HOME_NAME
 
-from .masking import SHORTEST
+from .secret_forms import SHORTEST
 
 _LONGEST = 32 << 10
 _NAMES = {"secret": r"(?!OCX_)[A-Za-z_][A-Za-z0-9_]{0,99}", "home": HOME_NAME}

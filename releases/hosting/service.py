@@ -170,7 +170,8 @@ class Service(Instance):
             except TimeoutError as error:
                 raise Rejected(HTTPStatus.GATEWAY_TIMEOUT, "The service did not answer in time.") from error
             except (OSError, ValueError, http.client.HTTPException) as error:
-                cause = f"The service gave no answer ({str(error)[:200]}). It must serve HTTP on $PORT."
+                said = self.journal.mask.hide_in(str(error))[:200]
+                cause = f"The service gave no answer ({said}). It must serve HTTP on $PORT."
                 raise Rejected(HTTPStatus.BAD_GATEWAY, cause) from error
             headers = [(name, " ".join(value.splitlines())) for name, value in answer.getheaders()]
             return Response(answer.status, headers, _streamed(answer), holds.pop_all())

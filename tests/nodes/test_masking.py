@@ -1,10 +1,17 @@
+import base64
 import io
+import json
+import re
+import subprocess
+from urllib.parse import quote, quote_plus
 
-from hypothesis import given
+import pytest
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nodes.worker.masking import Mask, MaskedSink
 from ocxweb.protocol.output import CONTROL, ESCAPE
+from releases.hosting.journal import Journal
 
 SECRETS = ["abab-secret", "line one of it\nline two of it", 'qu"ote']
 PIECES = [*SECRETS, "abab-", "ab", "line one of it", "\n", "\r\n", "x", "abab-se\ncret", 'qu\\"ote']
@@ -27,3 +34,93 @@ def test_30_however_the_output_is_split_no_secret_gets_through(pieces, sizes):
 def test_output_without_a_secret_is_not_held_up():
     MaskedSink(Mask(SECRETS), written := io.BytesIO()).write(b"Some output\nand then ab")
     assert written.getvalue() == b"Some output\nand then "
+
+
+BODY = ["MIIEvQIBADANBgkq+hkiG9w0/BAQEFAASCBKcwggSj", "AgEAAoIBAQC7VJTUt9Us8cKjMzEfYyjiWA4R4", "x7Q="]
+PEM = "\n".join(["-----BEGIN PRIVATE KEY-----", *BODY, "-----END PRIVATE KEY-----"])
+ACCOUNT = json.dumps({"type": "service_account", "private_key": PEM, "scopes": [], "active": True}, indent=2)
+VALUES = st.text(st.characters(codec="utf-8", exclude_categories=["C", "Z"]) | st.just(" "), min_size=8, max_size=90)
+VALUES = VALUES.filter(lambda value: len(value.replace(" ", "").replace("\\", "")) >= 8 and value == value.strip())
+
+
+def streamed(mask, data, size):
+    sink = MaskedSink(mask, written := io.BytesIO())
+    for start in range(0, len(data), size):
+        sink.write(data[start : start + size])
+    sink.close()
+    return written.getvalue()
+
+
+@pytest.mark.parametrize("value", [PEM, PEM.replace("\n", "\\n"), ACCOUNT], ids=["lines", "one line", "JSON"])
+@pytest.mark.parametrize(
+    "script",
+    ['echo "$KEY"', "echo $KEY", 'printf %b "$KEY" | cat -n', 'echo "$KEY" | sed "s/^/12:00 [job] /"', "env"],
+)
+def test_a_key_is_masked_however_a_shell_prints_it(value, script):
+    printed = subprocess.check_output(["dash", "-c", script], env={"KEY": value, "PATH": "/usr/bin:/bin"})
+    shown = streamed(Mask([value]), printed, 7).decode()
+    assert [line for line in BODY if line in shown] == []
+
+
+@pytest.mark.parametrize("after", ["", "| sed 's/^/  /'", "| sed 's/^/out: /'", "| xargs", "| sed 's/$/\\\\n/'"])
+def test_wrapped_base64_is_masked_whatever_is_between_its_lines(after):
+    env = {"KEY": PEM, "PATH": "/usr/bin:/bin"}
+    printed = subprocess.check_output(["dash", "-c", f'echo "$KEY" | base64 {after}'], env=env)
+    assert not re.search(rb"\w{8}", Mask([PEM]).hide(printed))
+
+
+@pytest.mark.parametrize("value", [PEM, ACCOUNT], ids=["PEM", "JSON"])
+def test_the_trivial_lines_of_a_key_are_not_masked(value):
+    text = b'{\n  "type": "service_account",\n  "scopes": [],\n  "active": true\n}\n-----BEGIN PRIVATE KEY-----\n'
+    assert Mask([value]).hide(text) == text
+
+
+@settings(deadline=None)
+@given(
+    VALUES,
+    st.binary(max_size=5),
+    st.sampled_from([b"", b"\n", b"@host"]),
+    st.sampled_from([base64.b64encode, base64.urlsafe_b64encode, base64.encodebytes]),
+    st.integers(1, 50),
+)
+def test_base64_is_masked_at_any_alignment(value, before, after, encode, size):
+    mask, data = Mask([value]), encode(before + value.encode() + after)
+    left = streamed(mask, data, size).replace(b"[secret]", b"").replace(b"\n", b"").rstrip(b"=")
+    assert len(left) <= (len(before) + len(after)) * 4 // 3 + 3
+    assert mask.is_in(io.BytesIO(data))
+
+
+@settings(deadline=None)
+@given(VALUES, st.sampled_from([quote, quote_plus]), st.sampled_from(["", "/"]), st.booleans(), st.integers(1, 50))
+def test_a_value_in_a_url_is_masked(value, encode, safe, small, size):
+    text = re.sub("%..", lambda code: code[0].lower() if small else code[0], encode(value, safe))
+    assert streamed(Mask([value]), f"\x00{text}\x00".encode(), size) == b"\x00[secret]\x00"
+
+
+def test_a_line_that_ends_as_a_secret_begins_is_not_held_up():
+    sink = MaskedSink(Mask(["1234-secret"]), written := io.BytesIO())
+    sink.write(b"Step 1\n")
+    assert written.getvalue() == b"Step 1\n"
+    sink.write(b"234-secret\n")
+    assert written.getvalue() == b"Step 1\n[secret]\n"
+
+
+def test_short_lines_are_masked_and_one_alone_holds_back_no_file():
+    mask = Mask(["alpha\nbravo"])
+    assert mask.hide(b"1: alpha\n2: bravo\nalphabet\n") == b"1: [secret]\n2: [secret]\nalphabet\n"
+    assert mask.is_in(io.BytesIO(b"1: alpha\n2: bravo\n"))
+    assert not mask.is_in(io.BytesIO(b"stage = alpha\n"))
+
+
+def test_an_apps_log_has_the_same_mask():
+    journal = Journal()
+    journal.hide([ACCOUNT, "hunter2-hunter2"])
+    journal.write(b"{\nBasic " + base64.b64encode(b"me:hunter2-hunter2") + b"\n}\n")
+    assert journal.read() == b"{\nBasic bWU6[secret]\n}\n"
+
+
+def test_an_apps_log_says_that_it_dropped_its_start():
+    journal = Journal()
+    journal.write(b"x" * 100_000 + b"end")
+    assert journal.read().startswith(b"[... earlier output")
+    assert journal.read().endswith(b"xend")
