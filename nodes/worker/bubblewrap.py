@@ -16,7 +16,7 @@ import psutil
 from ocxweb.errors import OcxError
 
 from .dialer import Dialer
-from .sandbox import HOME, PROGRAMS, SHM_BYTES, SRC, Job
+from .sandbox import HOME, OURS, PROGRAMS, SHM_BYTES, SRC, Job
 from .workspace import Workspace, payload_owner, pipe
 
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64")
@@ -82,6 +82,7 @@ def _options(workspace: Workspace, env: dict[str, str], hidden: Iterable[Path]) 
         words += ["--bind", str(workspace.root / str(number) if payload_owner() else folder), mount]
     for name in workspace.home_files if HOME in workspace.lasting else ():
         words += ["--bind", str(workspace.home / name), f"{HOME}/{name}"]
+    words += ["--ro-bind", str(workspace.root / "init"), f"{OURS}/init"]
     if workspace.programs.exists():
         words += ["--ro-bind", str(workspace.programs), PROGRAMS]
     words += ["--chdir", SRC, "--remount-ro", "/dev", "--remount-ro", "/"]
@@ -139,7 +140,8 @@ class Bubblewrap:
     own_processes = 2
 
     def __init__(self, job: Job) -> None:
-        env = job.environment({})
+        library = next(filter(os.path.exists, job.preloads), None)
+        env = job.environment({"LD_PRELOAD": library} if library else {})
         if not _has_program(job.command[0], env["PATH"], job.workspace):
             raise OcxError(
                 f'The program "{job.command[0][:200]}" is not in the container, or is not executable. '

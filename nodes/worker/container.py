@@ -16,7 +16,7 @@ import psutil
 from ocxweb.errors import OcxError
 from ocxweb.protocol.shapes import Limits
 
-from . import cgroups, oci
+from . import buffering, cgroups, oci
 from .bubblewrap import Bubblewrap, end_strays
 from .dialer import Dialer
 from .meter import Meter, members
@@ -65,6 +65,8 @@ class Container:
         limits: Limits,
         hidden: Iterable[Path] = (),
         sandbox: Callable[[Job], Sandbox] = Bubblewrap,
+        *,
+        is_logged: bool = True,
     ) -> None:
         """Raises if the program could not run as asked. Nothing is launched yet."""
         words = [os.fsencode(each) for each in [*command, *map("=".join, env.items())]]
@@ -74,7 +76,8 @@ class Container:
             raise OcxError('An argument or a variable is longer than 128 KiB. Pass it in "files" or the prompt.')
         if limits.cpus and "cpu" not in cgroups.parents():
             raise OcxError('The limit "cpus" cannot be enforced without a writable cpu cgroup. Remove it.')
-        self._limits, self._sandbox = limits, sandbox(Job(workspace, command, env, limits, list(hidden)))
+        workspace.put(workspace.root, buffering.RUBY_FILE, buffering.RUBY_TEXT)
+        self._limits, self._sandbox = limits, sandbox(Job(workspace, command, env, limits, list(hidden), is_logged))
         groups = cgroups.Groups(workspace.root.name)
         try:
             self._cgroup_files = groups.create(limits, self._sandbox.own_processes)

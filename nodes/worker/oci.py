@@ -23,13 +23,13 @@ from ocxweb.errors import OcxError
 from . import engines
 from .dialer import Dialer
 from .engines import Engine
-from .sandbox import HOME, PROGRAMS, SHM_BYTES, SRC, Job
+from .sandbox import HOME, OURS, PROGRAMS, SHM_BYTES, SRC, Job
 from .workspace import Workspace, payload_owner
 
 _SOURCES = Path(__file__).parent / "programs"
 _PYTHON = Path("/usr/bin/python3")
 _LIBRARIES = [path for path in (Path("/usr/lib"), Path("/usr/lib64")) if path.is_dir()]
-_OURS, _INIT = "/run/ocx", "/run/ocx/init"
+_INIT = f"{OURS}/init"
 _START_SECONDS = 300
 
 
@@ -42,8 +42,8 @@ def python() -> list[str]:
         loader = next(path for path in mapped if path.name.startswith("ld"))
     except (OSError, subprocess.CalledProcessError, StopIteration) as error:
         raise OcxError(f"An image needs the node's {_PYTHON}. Install the package python3.") from error
-    path = ":".join(dict.fromkeys(f"{_OURS}{each.parent}" for each in mapped))
-    return [f"{_OURS}{loader}", "--library-path", path, f"{_OURS}{_PYTHON}"]
+    path = ":".join(dict.fromkeys(f"{OURS}{each.parent}" for each in mapped))
+    return [f"{OURS}{loader}", "--library-path", path, f"{OURS}{_PYTHON}"]
 
 
 def remove(workspace: Workspace) -> None:
@@ -79,7 +79,7 @@ class Oci:
         writable = {SRC: workspace.src, HOME: workspace.home, "/tmp": workspace.tmp}
         for number, (mount, folder) in enumerate(workspace.lasting.items()):
             writable[mount] = workspace.root / str(number) if self._engine.account else folder
-        fixed = {f"{_OURS}{path}": path.resolve() for path in (*_LIBRARIES, _PYTHON)} | {_INIT: workspace.root / "init"}
+        fixed = {f"{OURS}{path}": path.resolve() for path in (*_LIBRARIES, _PYTHON)} | {_INIT: workspace.root / "init"}
         fixed |= {PROGRAMS: workspace.programs} if workspace.programs.exists() else {}
         fixed |= {SRC: workspace.src} if workspace.release else {}
         if odd := [path for path in (writable | fixed).values() if ":" in str(path)]:
@@ -157,7 +157,7 @@ class Oci:
         files = {f"{HOME}/{name}": text for name, text in workspace.home_files.items() if HOME in workspace.lasting}
         settings = {"command": job.command, "env": job.environment(self._image.env), "folder": SRC, "files": files}
         with os.fdopen(os.memfd_create("job"), "w+b") as file:
-            file.write(json.dumps(settings | {"rlimits": list(rlimits.items())}).encode())
+            file.write(json.dumps(settings | {"rlimits": list(rlimits.items()), "preloads": job.preloads}).encode())
             file.seek(0)
             self._send(file.fileno(), *self._streams)
         self._close_streams()

@@ -10,11 +10,11 @@ import psutil
 
 from ocxweb.protocol.shapes import Limits
 
-from . import cgroups
+from . import buffering, cgroups
 from .dialer import Dialer
 from .workspace import Workspace
 
-SRC, HOME, PROGRAMS = "/src", "/home/ocx", "/run/ocx/bin"
+SRC, HOME, OURS, PROGRAMS = "/src", "/home/ocx", "/run/ocx", "/run/ocx/bin"
 SHM_BYTES = 64 << 20
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 _SPARE_PROCESSES = 256
@@ -27,10 +27,18 @@ class Job:
     env: dict[str, str]
     limits: Limits
     hidden: Sequence[Path]
+    is_logged: bool
+    """Whether its standard output goes to a log, where each line should show at once."""
 
     def environment(self, of_image: dict[str, str]) -> dict[str, str]:
         env = {"PATH": _PATH, "LANG": "C.UTF-8"} | of_image | {"HOME": HOME} | self.env
+        env = buffering.added_to(env, OURS) if self.is_logged else env
         return env | ({"PATH": f"{PROGRAMS}:{env['PATH']}"} if self.workspace.programs.exists() else {})
+
+    @property
+    def preloads(self) -> list[str]:
+        """The first of these that the container has is its LD_PRELOAD, unless that is set."""
+        return buffering.STDBUF if self.is_logged else []
 
     @property
     def most_processes(self) -> int:

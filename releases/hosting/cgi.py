@@ -59,7 +59,8 @@ class Cgi(Instance):
         with ExitStack() as holds, body:
             output = holds.enter_context(tempfile.SpooledTemporaryFile(1 << 20))
             try:
-                with self._slots, self._container(_variables(request, size), self._limits) as container:
+                variables = _variables(request, size)
+                with self._slots, self._container(variables, self._limits, is_logged=False) as container:
                     exit = container.run(body, output, lambda: "", errors=self.journal)
             except OcxError as error:
                 raise self._failure(str(error)) from error

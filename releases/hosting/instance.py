@@ -106,7 +106,7 @@ class Instance:
             raise Unhealthy(f"Its health check, GET {path or '/'}, was answered with {status}.")
 
     @contextmanager
-    def _container(self, env: dict[str, str], limits: Limits) -> Iterator[Container]:
+    def _container(self, env: dict[str, str], limits: Limits, *, is_logged: bool = True) -> Iterator[Container]:
         spec = self.spec
         self._data.mkdir(exist_ok=True)
         own = {"OCX_PROJECT": spec.project, "OCX_APP": spec.app, "OCX_RELEASE": spec.release}
@@ -118,7 +118,8 @@ class Instance:
         try:
             workspace.create()
             sandbox = probe.sandbox_for(spec.settings.image)
-            yield Container(workspace, spec.settings.command or [], env, limits, site.private_paths(), sandbox)
+            command, hidden = spec.settings.command or [], site.private_paths()
+            yield Container(workspace, command, env, limits, hidden, sandbox, is_logged=is_logged)
         except OSError as error:
             raise Unhealthy(f"Its container cannot be made: {error.strerror}. Run `ocx doctor`.") from error
         finally:

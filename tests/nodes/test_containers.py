@@ -186,6 +186,27 @@ def test_10_a_stop_is_term_and_then_kill_for_every_process(run_in, monkeypatch):
     assert (exit.stop, log, sleepers(mark)) == ("Stopped.", "ready\nbye\n", [])
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        'python3 -c "print(1); import time; time.sleep(60)"',
+        """perl -e 'use v5.12; say 1; sleep 60'""",
+        "(echo 0; sleep 60) | sed s/0/1/ | grep 1 | cut -c1",
+        """awk 'BEGIN { print 1; while (1) {} }'""",
+    ],
+    ids=["python", "perl", "filters", "awk"],
+)
+def test_a_line_is_in_the_log_while_its_program_runs(script):
+    exit, log = run(script, stop=lambda log: "Stopped." * (log == b"1\n"), seconds=20)
+    assert exit.stop == "Stopped."
+    assert log.startswith("1\n")
+
+
+def test_a_program_is_told_not_to_buffer_and_still_has_no_terminal(run_in):
+    script = 'test -t 1 || echo "$PYTHONUNBUFFERED [$PERL5OPT] ${RUBYOPT#* }"; set -- $RUBYOPT; cat "${1#-r}"'
+    assert run_in(script, env={"PERL5OPT": "", "RUBYOPT": "-w"})[1] == "1 [] -w\nSTDOUT.sync = true\n"
+
+
 def test_a_program_that_the_image_lacks_fails_with_its_name(podman):
     workspace, log = Workspace(folders.scratch() / secrets.token_hex(16)), io.BytesIO()
     workspace.create()

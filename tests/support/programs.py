@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 data = pathlib.Path(os.environ["OCX_APP_DATA"])
 version = pathlib.Path("version").read_text()
-print("started", version, os.environ.get("TOKEN"), flush=True)
+print("started", version, os.environ.get("TOKEN"))
 sick = False
 
 class Handler(BaseHTTPRequestHandler):

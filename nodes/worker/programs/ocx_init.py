@@ -32,6 +32,8 @@ def become(job: dict[str, Any], streams: list[int]) -> NoReturn:
             os.makedirs(os.path.dirname(path), exist_ok=True)
             with open(path, "w", encoding="utf-8") as file:
                 file.write(text)
+        for library in filter(os.path.exists, job["preloads"]):
+            job["env"].setdefault("LD_PRELOAD", library)
         os.chdir(job["folder"])
         os.execvpe(job["command"][0], job["command"], job["env"])
     except OSError as error:
