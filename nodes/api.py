@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from ocxweb import archives, broker, site
 from ocxweb.errors import Busy, NotAllowed, OcxError, status_of
+from ocxweb.fossil.artifacts import File
 from ocxweb.fossil.cards import name_of
 from ocxweb.mirror import attaching, bulk
 from ocxweb.mirror.models import Project
@@ -112,7 +113,7 @@ def claim(node: str, body: wire.Wire) -> wire.Assignment | None:
         stdin=stdin,
         turn=turn,
         ignore=ignore,
-        title=run.prompt.strip().partition("\n")[0][:200],
+        title=run.prompt.strip().partition("\n")[0],
         hidden=list(map(str, site.private_paths())),
     )
 
@@ -147,15 +148,16 @@ def tool(node: str, body: wire.ToolCall) -> wire.ToolAnswer:
 @route(wire.Push)
 def push(node: str, body: wire.Push) -> wire.Pushed:
     changed = {path: (each.content, each.mode) for path, each in body.files.items()}
+    stored = [File(path, each.hash, each.mode) for path, each in body.stored.items()]
     try:
-        pushed = pushing.push(
-            leases.held(_claim(node, body.hold)), body.comment, changed, set(body.removed), body.left_out
-        )
+        run = leases.held(_claim(node, body.hold))
+        pushed = pushing.push(run, body.comment, changed, set(body.removed), body.left_out, stored=stored)
     except NotAllowed as error:
         raise leases.Gone(str(error)) from error
-    made, left_out = pushed.checkin, {path[-200:]: why for path, why in list(pushed.left_out.items())[:_NAMED_FILES]}
+    made, named = pushed.checkin, list(pushed.left_out.items())[:_NAMED_FILES]
+    left_out = {path if len(path) <= 200 else f"...{path[-200:]}": why for path, why in named}
     if unnamed := len(pushed.left_out) - len(left_out):
-        left_out["..."] = f"{unnamed:,} more were left out."
+        left_out[wire.UNNAMED] = f"{unnamed:,} more were left out."
     return wire.Pushed(
         checkin=made.artifact.hash if made else None, branch=made.branch if made else None, left_out=left_out
     )

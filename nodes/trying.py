@@ -1,6 +1,8 @@
 """`ocx run --trial`: try a pattern on the files of a person's checkout, on their own machine."""
 
+import os
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing, suppress
 from pathlib import Path
@@ -29,6 +31,10 @@ def here(planned: Json, as_json: bool) -> Json:
     tracked: set[str] = set()
     with suppress(sqlite3.Error), closing(sqlite3.connect(f"{(top / '.fslckout').as_uri()}?mode=ro", uri=True)) as db:
         tracked = {name for (name,) in db.execute("SELECT pathname FROM vfile")}
+    if not tracked:
+        with suppress(OSError, subprocess.CalledProcessError):  # it may be a clone by git
+            listed = subprocess.check_output(["git", "ls-files", "-z"], cwd=top, stderr=subprocess.DEVNULL)
+            tracked = set(os.fsdecode(listed).split("\0"))
     tree, shown = Tree(top, tracked=tracked, ignore=planned["ignore"]), (sys.stderr if as_json else sys.stdout).buffer
     plan = Plan.read(planned["plan"])
     return launching.trial(plan, planned["project"], tree, hidden=site.private_paths(), shown=shown).model_dump(

@@ -2,25 +2,29 @@
 
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from django.db import transaction
+from django.db.models import QuerySet
 
 from ocxweb import archives
+from ocxweb.accounts import audience
 from ocxweb.errors import Busy, OcxError
 from ocxweb.fossil import artifacts, cards, checkins
 from ocxweb.fossil.artifacts import File, Tag
 from ocxweb.fossil.repository import Repository
 from ocxweb.mirror import outbox, sync
 from ocxweb.mirror.models import Checkin
-from ocxweb.protocol.words import RUN_TAG, default_branch
+from ocxweb.protocol.words import LEFT_OUT_TAG, RUN_TAG, default_branch
 
-from . import credentials
+from . import credentials, renames
 from .models import Run
 
 # Wider than OCX's own parser: Fossil's decides, and takes some that ours does not.
 _LIKE_AN_ARTIFACT = re.compile(rb"(?:\A|\n)Z [0-9a-fA-F]{32}\s*(?:\Z|-----BEGIN )")
 _BAD_NAME = re.compile(r"[\x00-\x1f\x7f\\\ufffe\uffff]|(?:\A|/)(?:\.{0,2}|\.fslckout|_FOSSIL_)(?:/|\Z)")
+_COMMENT_CHARACTERS = 10_000
 
 
 @dataclass(frozen=True)
@@ -30,11 +34,12 @@ class Pushed:
     left_out: dict[str, str]
 
 
+def _checkins(run: Run) -> QuerySet[Checkin]:
+    return Checkin.objects.filter(run=run.hash, project=run.project_id, artifact__sender=run.author)
+
+
 def last_checkin(run: Run) -> Checkin | None:
-    made = Checkin.objects.filter(run=run.hash, project=run.project_id, artifact__sender=run.author).select_related(
-        "artifact"
-    )
-    return made.order_by("-artifact__position").first()
+    return _checkins(run).select_related("artifact").order_by("-artifact__position").first()
 
 
 def push(
@@ -44,10 +49,12 @@ def push(
     removed: Collection[str],
     held: Mapping[str, str],
     *,
+    stored: Collection[File] = (),
     as_person: bool = False,
 ) -> Pushed:
     """Takes all that differs from the run's checkout, so sending it again adds nothing. `held` stay as last pushed.
 
+    `stored` are files whose content the run's checkout or one of its check-ins has.
     A person sends only what differs from their last check-in, and it is taken whole or not at all.
     """
     user, base, key = (
@@ -62,53 +69,101 @@ def push(
     parent = last.artifact.hash if last else base
     with run.project.open() as repository:
         before = {file.path: file for file in checkins.files(repository, parent)}
-        files = {
-            file.path: file
-            for file in checkins.files(repository, parent if as_person else base)
-            if file.path not in removed
-        }
-        for path, (content, mode) in changed.items():
+        begun = before if as_person or not last else {file.path: file for file in checkins.files(repository, base)}
+        files = {path: file for path, file in begun.items() if path not in removed}
+        contents: dict[str, bytes] = {}
+        known = _known(repository, run, {file.hash for file in stored}, [*before.values(), *begun.values()])
+        sent = [File(path, _hash(content, known), mode) for path, (content, mode) in changed.items()]
+        for path, name, mode in (*sent, *stored):
             if _BAD_NAME.search(path):
                 left_out[path] = "Fossil cannot hold a file of this name."
-            elif _LIKE_AN_ARTIFACT.search(content):
+            elif name not in known and path not in changed:
+                left_out[path] = "Its content was not sent, and is in none of the run's check-ins."
+            elif name not in known and _LIKE_AN_ARTIFACT.search(changed[path][0]):
                 left_out[path] = "It would parse as a Fossil artifact."
             else:
-                files[path] = File(path, cards.name_of(content), mode if mode in ("x", "l") else "")
+                files[path] = File(path, name, mode if mode in ("x", "l") else "")
+                contents |= {} if name in known else {name: changed[path][0]}
         files = {path: file for path, file in files.items() if path not in left_out}
         files |= {path: before[path] for path in left_out.keys() & before.keys()}
+        files = _moved_in_vain(before, files, left_out.keys() - before.keys(), [*sent, *stored]) | files
         while clash := archives.path_fault(files):  # a file that was left out has become a folder, or the reverse
             left_out[clash] = "It clashes with a file that was left out."
             del files[next(each for each in files if each.startswith(clash))]
-        tags = (Tag("+", RUN_TAG, "*", run.hash), *_branch_tags(repository, run, parent))
+        tags: tuple[Tag, ...] = (Tag("+", RUN_TAG, "*", run.hash), *_branch_tags(repository, run, parent))
+        count = str(len(left_out)) if left_out else ""
+        tags += (Tag("+", LEFT_OUT_TAG, "*", count),) if count else ()
+        # The tag must tell of the run's files as they are now, even if that takes a check-in with no change.
+        is_news = files != before or (last and checkins.tags(repository, parent).get(LEFT_OUT_TAG, "") != count)
+        moved = renames.find(before, files, lambda file: _read(repository, contents, file))
         date = checkins.date_after(repository, parent)
     if as_person and left_out:
-        raise OcxError(
-            " ".join(f"{path[:200]} cannot be checked in. {why}" for path, why in left_out.items())[:1000]
-            + " Change that."
-        )
-    if files != before:
-        text = f"{' '.join(comment.split())[:1000]} (run [{run.hash[:10]}])".replace("<", "&lt;")
+        path, why = next(iter(left_out.items()))
+        others = f" So it is with {len(left_out) - 1:,} more." * (len(left_out) > 1)
+        raise OcxError(f"{path[:200]} cannot be checked in. {why}{others} Change that.")
+    if is_news:
         checkin = artifacts.Checkin(
             date=date,
             user=user,
-            comment=text,
+            comment=_comment(run, user, comment),
             files=tuple(files.values()),
             parents=(parent,),
             tags=tags,
+            renames=moved,
         )
         with transaction.atomic():
             is_next = not outbox.holds(run.project, key) and last_checkin(run) == last
             if as_person and not is_next:
                 raise Busy("Another change of this run is being saved. Save this one again.")
             if is_next:
-                contents = [
-                    changed[path][0] for path in files.keys() & changed.keys() if files[path] != before.get(path)
-                ]
-                outbox.add(run.project, checkin, key=key, files=contents)
+                new = contents.keys() & {file.hash for file in files.values()}
+                outbox.add(run.project, checkin, key=key, files=[contents[name] for name in sorted(new)])
         sync.catch_up(run.project)
     if outbox.holds(run.project, key):
         raise Busy("Fossil has not taken the check-in yet.")
     return Pushed(last_checkin(run), left_out)
+
+
+def _known(repository: Repository, run: Run, wanted: set[str], at_hand: list[File]) -> set[str]:
+    """The hashes that a run may name. Any other could be that of a private file, or of a post."""
+    known = {file.hash for file in at_hand}
+    for name in _checkins(run).values_list("artifact__hash", flat=True) if wanted - known else ():
+        known |= {file.hash for file in checkins.files(repository, name)}
+    return known
+
+
+def _hash(content: bytes, known: set[str]) -> str:
+    """An older repository has its files under their SHA1 names."""
+    old = cards.name_of(content, like="0" * 40)
+    return old if old in known else cards.name_of(content)
+
+
+def _read(repository: Repository, contents: Mapping[str, bytes], file: File) -> bytes:
+    """Only to tell a rename, so what was shunned counts as empty."""
+    with suppress(OcxError):
+        return contents[file.hash] if file.hash in contents else repository.read(file.hash)
+    return b""
+
+
+def _moved_in_vain(
+    before: dict[str, File], files: dict[str, File], lacking: set[str], sent: list[File]
+) -> dict[str, File]:
+    """A removed file stays if its content is nowhere else, and one that was left out has its name or its content."""
+    names, hashes = {path.rpartition("/")[2] for path in lacking}, {each.hash for each in sent if each.path in lacking}
+    there = {file.hash for file in files.values()}
+    return {
+        path: file
+        for path, file in before.items()
+        if file.hash not in there and (file.hash in hashes or path.rpartition("/")[2] in names)
+    }
+
+
+def _comment(run: Run, user: str, text: str) -> str:
+    """Whoever may read the code or clone it reads this, so it repeats nothing that fewer may read."""
+    text = " ".join(text.split()) if audience.may_copy(run.project, needs=run.output_needs, to="og") else ""
+    if len(text) > _COMMENT_CHARACTERS:
+        text = f"{text[:_COMMENT_CHARACTERS]}... ({len(text) - _COMMENT_CHARACTERS:,} more characters were cut)"
+    return f"{text or f'Changes by {user}'} (run [{run.hash[:10]}])".replace("<", "&lt;")
 
 
 def _branch_tags(repository: Repository, run: Run, parent: str) -> list[Tag]:

@@ -1,45 +1,60 @@
 """What a run leaves once its container is gone: its outcome, answer, kept files, archive and changes."""
 
+import io
+from collections.abc import Iterator
+from typing import BinaryIO
+
 from ocxweb import archives
 from ocxweb.errors import OcxError
 from ocxweb.protocol import output
 from ocxweb.protocol.messages import Ended
 from ocxweb.protocol.planning import Plan
 from ocxweb.protocol.strict_json import storable
-from ocxweb.protocol.words import Outcome
+from ocxweb.protocol.talking import Answer
+from ocxweb.protocol.words import KEPT_BYTES, Outcome
+from ocxweb.tools.parts import inner_path
 
-from . import changes, launching, wire
+from . import changes, kept_files, launching, wire
 from .container import Exit
 from .desk import Desk
 from .masking import Mask
 from .records import Record
-from .workspace import TooMuchKept, Workspace, payload_owner
+from .workspace import Workspace, payload_owner
 
-_ANSWER_BYTES = 8 << 20
+_PART_BYTES = 1 << 20
+_PART_OBJECTS = 10_000
 
 
 def result(
     record: Record, workspace: Workspace, plan: Plan, exit: Exit, mask: Mask, blocked: list[str], desk: Desk | None
 ) -> wire.Result:
     outcome, note = launching.verdict(exit, plan)
-    files, archive, push = {}, None, None
+    files: dict[str, bytes] = {}
+    archive, push = None, None
     try:
-        files = {mask.hide_in(name): mask.hide(content) for name, content in workspace.kept(plan.keep).items()}
-    except TooMuchKept as error:
+        files, unkept = kept_files.kept(workspace, plan.keep, mask)
+        note = f"{note} {unkept}".strip()
+    except kept_files.TooMuchKept as error:
         note = f'{note} {error}, so none was kept. Narrow "keep".'
         if outcome == Outcome.SUCCEEDED:
             outcome, exit.limit = Outcome.FAILED, "keep"
     try:
         if desk and desk.assignment.checkin:
             push = _last_push(desk, workspace, outcome)
+            if still := sorted(desk.tree.still_ignored):
+                note += f" The checkout's own rules still ignore {kept_files.listed(still, mask)}."
+                note += ' To check in such a file, name it after a "!" in .gitignore.'
         if plan.archive and outcome == Outcome.SUCCEEDED:
             archive = _pack(record, workspace, plan.archive, mask)
     except OcxError as error:
         outcome, note = Outcome.FAILED if outcome == Outcome.SUCCEEDED else outcome, f"{note} {error}"
     with record.log.open("rb") as file:
         clipped = output.clip(file)
-        file.seek(max(file.seek(0, 2) - _ANSWER_BYTES, 0))
-        answer, figures = plan.answer.found_in(file.read().decode(errors="replace")) if plan.answer else ("", {})
+        answer, figures = _answer_in(file, plan.answer) if plan.answer else ("", {})
+    if len(whole := mask.hide(answer.encode())) > output.TAIL_BYTES:
+        name = kept_files.free_name("answer.txt", files)
+        files[name] = output.clip(io.BytesIO(whole), KEPT_BYTES // 2)
+        note += f" Its answer is too long for a post, and is kept as {name}."
     ended = Ended(
         run=record.hold.run,
         outcome=outcome,
@@ -51,8 +66,30 @@ def result(
         archive=archive,
         blocked=[storable(host) for host in mask.in_any_case().hide_in(blocked)] or None,
     )
-    answer = mask.hide_in(answer)[: 2 * output.TAIL_BYTES]
+    answer = whole.decode(errors="replace")[: 2 * output.TAIL_BYTES]
     return wire.Result(hold=record.hold, ended=ended, log=clipped, files=files, answer=answer, push=push)
+
+
+def _answer_in(log: BinaryIO, shape: Answer) -> tuple[str, dict[str, object]]:
+    answer, figures = "", dict[str, object]()
+    for part in _parts(log):
+        text, more = shape.found_in(part.decode(errors="replace"))
+        answer, figures = text or answer, figures | more
+    return answer, figures
+
+
+def _parts(log: BinaryIO) -> Iterator[bytearray]:
+    """It is cut only where an object begins."""
+    log.seek(0)
+    part, objects = bytearray(), 0
+    for line in log:
+        if line.startswith(b"{"):
+            if len(part) > _PART_BYTES or objects >= _PART_OBJECTS:
+                yield part
+                part, objects = bytearray(), 0
+            objects += 1
+        part += line if objects else b""
+    yield part
 
 
 def _last_push(desk: Desk, workspace: Workspace, outcome: Outcome) -> wire.Push:
@@ -61,12 +98,16 @@ def _last_push(desk: Desk, workspace: Workspace, outcome: Outcome) -> wire.Push:
             workspace.unlock()
         comment = "What was left when the run " + (outcome if outcome != Outcome.STOPPED else "was stopped")
         comment = desk.assignment.title if outcome == Outcome.SUCCEEDED and desk.assignment.title else comment
-        return changes.to_push(desk.assignment.hold, comment, desk.tree, desk.base, desk.mask)
+        return changes.to_push(desk.assignment.hold, comment, desk.tree, desk.base, desk.mask, desk.pushed)
 
 
 def _pack(record: Record, workspace: Workspace, folder: str, mask: Mask) -> str:
     with record.archive.open("w+b") as file:
-        archives.pack(workspace.entries(), folder, file)
+        others: list[str] = []
+        archives.pack(workspace.entries(others), folder, file)
+        inside = f"{inner_path(folder)}/".lstrip("/")
+        if unread := [name for name in others if name.endswith("/") and name.startswith(inside)]:
+            raise OcxError(f"The build's folder {kept_files.listed(unread, mask)} cannot be read. Shorten its path.")
         file.seek(0)
         if mask.is_in(file):
             raise OcxError(

@@ -36,6 +36,8 @@ class Desk:
     over: threading.Event = field(default_factory=threading.Event)
     busy: threading.Lock = field(default_factory=threading.Lock)
     """Held by a trial or a push."""
+    pushed: set[str] = field(default_factory=set)
+    """The hashes of what it has checked in."""
 
     def describe(self) -> list[Json]:
         borrows = self.assignment.plan.borrow_critic

@@ -5,18 +5,21 @@ from typing import Annotated, Any
 
 from ocxweb.errors import OcxError
 from ocxweb.fossil import diffs
+from ocxweb.fossil.cards import name_of
 from ocxweb.protocol.planning import Plan
 from ocxweb.protocol.strict_json import storable
 from ocxweb.tools import parts
 from ocxweb.tools.defining import Tool, define
 from ocxweb.tools.parts import CHARACTERS, Characters, More, Offset, Record, about
 
-from . import changes, launching, lending, wire
+from . import changes, kept_files, launching, lending, wire
 from .desk import Desk
 
 FilePath = Annotated[str, about("From the top of your checkout, such as src/main.py.")]
 _TEXT_BYTES = 4 << 20
 _LISTED = 200
+_MOST_MATCHES = 10_000
+_LINE_CHARACTERS = 200
 
 
 class Files(Record):
@@ -32,11 +35,13 @@ class Text(Record):
 class Matches(Record):
     matches: list[str] = about("Each is path:line: text.")
     more: More
+    note: str | None = about("What was not searched.")
 
 
 class Changed(Record):
     path: str
     changed: bool
+    ignored: bool = about("A .gitignore or ignore-glob names it, so it will not be checked in.")
 
 
 def _inner(path: str) -> str:
@@ -69,17 +74,30 @@ def file_search(
 ) -> Matches:
     """Find the lines in your own files that hold a text."""
     found: list[str] = []
+    large, stopped = [], ""
     for name, file in desk.tree.files().items():
-        if file.mode != "l" and file.size <= _TEXT_BYTES and len(found) < 10_000:
+        if len(found) >= _MOST_MATCHES:
+            stopped = f"The search stopped before {name}, at {len(found):,} matches. Search for a longer text."
+            break
+        if file.size > _TEXT_BYTES:
+            large.append(name)
+        elif file.mode in ("", "x"):
             content = desk.tree.content(name, file)
             lines = enumerate(content.decode(errors="replace").split("\n") if b"\0" not in content else (), 1)
             found += [
-                storable(f"{name}:{number}: {line.strip()[:200]}")
+                storable(f"{name}:{number}: {_around(line.strip(), text)}")
                 for number, line in lines
                 if text.lower() in line.lower()
             ]
     matches, more = parts.rows_of(found, len(found), offset, "matches")
-    return Matches(matches=matches, more=more)
+    skipped = large and f"Files over {_TEXT_BYTES >> 20} MiB are not searched: {kept_files.listed(large, desk.mask)}."
+    return Matches(matches=matches, more=more, note=storable(f"{skipped or ''} {stopped}").strip() or None)
+
+
+def _around(line: str, text: str) -> str:
+    start = max(line.lower().find(text.lower()) - _LINE_CHARACTERS // 2, 0) if len(line) > _LINE_CHARACTERS else 0
+    end = start + _LINE_CHARACTERS
+    return "..." * bool(start) + line[start:end] + "..." * (end < len(line))
 
 
 def file_replace(
@@ -99,13 +117,13 @@ def file_replace(
     if text.find(old) != text.rfind(old):
         raise OcxError(f'"old" is in {path} more than once. Add text from around the one that you mean.')
     desk.tree.write(path, text.replace(old, new).encode(errors="surrogateescape"))
-    return Changed(path=path, changed=True)
+    return Changed(path=path, changed=True, ignored=desk.tree.ignores(path))
 
 
 def file_write(desk: Desk, path: FilePath, text: Annotated[str, about("Its whole content.")]) -> Changed:
     """Create one of your own files, or replace all of it."""
     desk.tree.write(path := _inner(path), text.encode())
-    return Changed(path=path, changed=True)
+    return Changed(path=path, changed=True, ignored=desk.tree.ignores(path))
 
 
 def file_diff(desk: Desk, offset: Offset = 0, characters: Characters = CHARACTERS) -> Text:
@@ -142,8 +160,11 @@ def push(desk: Desk, comment: Annotated[str, about("What you changed, and why.",
     if not desk.assignment.checkin:
         raise OcxError('This run began with an empty folder, so it has no branch. Its pattern needs a "checkout".')
     with desk.busy:
-        wanted = changes.to_push(desk.assignment.hold, comment, desk.tree, desk.base, desk.mask)
-        return desk.patiently(lambda: desk.station.client.push(wanted))
+        wanted = changes.to_push(desk.assignment.hold, comment, desk.tree, desk.base, desk.mask, desk.pushed)
+        pushed = desk.patiently(lambda: desk.station.client.push(wanted))
+        if wire.UNNAMED not in pushed.left_out:
+            desk.pushed |= {name_of(each.content) for name, each in wanted.files.items() if name not in pushed.left_out}
+        return pushed
 
 
 class Lent(Record):

@@ -110,7 +110,7 @@ def trial(
         with passing.workspace() as workspace:
             files = tree.files() if plan.checkout is not False else {}
             if sum(found.size for found in files.values()) > plan.limits.disk_mb << 20:
-                raise OcxError(f"The files are larger than disk_mb ({plan.limits.disk_mb}). Add some to ignore-glob.")
+                raise OcxError(f"The files are larger than disk_mb ({plan.limits.disk_mb}). Add some to .gitignore.")
             for path, found in files.items():
                 workspace.put(workspace.src, path, tree.content(path, found), found.mode)
             launch = Launch(workspace, plan, {"OCX_RUN": "trial", "OCX_PROJECT": project, "OCX_CHECKIN": ""}, hidden)
@@ -119,10 +119,13 @@ def trial(
         raise OcxError(f"The files cannot be copied: {error.strerror}. Try again once they are at rest.") from error
     outcome, note = verdict(exit, plan)
     note = f"{note} These hosts were blocked: {', '.join(launch.blocked)}.".strip() if launch.blocked else note
+    text = output.last_lines(tail.data)
+    if not shown and (tail.data.rstrip().count(b"\n") > text.count("\n") or len(tail.data) > output.TAIL_BYTES):
+        note = f"{note} Only the end of its output is shown.".strip()
     return Trial(
         ok=outcome == Outcome.SUCCEEDED,
         outcome=outcome,
         note=note or None,
         exit=exit.code,
-        text=output.last_lines(tail.data),
+        text=text,
     )

@@ -10,12 +10,20 @@ from ocxweb.protocol.shapes import host_and_port
 
 _CONNECT_SECONDS = 20
 _MOST_NAMED = 20
+_MOST_COUNTED = 10_000
 
 
 class Guard:
     def __init__(self, allowed: list[str]) -> None:
         self._allowed = set(map(host_and_port, allowed))
-        self.blocked: list[str] = []
+        self._blocked: dict[str, None] = {}
+
+    @property
+    def blocked(self) -> list[str]:
+        """The first hosts. A last entry counts the rest."""
+        hosts = list(self._blocked)
+        rest = f"{'at least ' * (len(hosts) >= _MOST_COUNTED)}{len(hosts) - _MOST_NAMED:,} more"
+        return hosts if len(hosts) <= _MOST_NAMED else [*hosts[:_MOST_NAMED], rest]
 
     def _lists(self, host: str, port: int) -> bool:
         return bool({(host, port), (host, None)} & self._allowed)
@@ -43,8 +51,8 @@ class Guard:
             raise OcxError(f"The node cannot reach {shown}: {error}. Check that it is up.") from error
 
     def _block(self, shown: str, cause: str) -> NotAllowed:
-        if shown not in self.blocked and len(self.blocked) < _MOST_NAMED:
-            self.blocked.append(shown)
+        if len(self._blocked) < _MOST_COUNTED:
+            self._blocked[shown] = None
         return NotAllowed(f"{shown} {cause}. An admin can add it to the pattern.")
 
 

@@ -79,10 +79,20 @@ class Record:
                 return
         except Gone:
             with self.log.open("rb") as file:
-                if log := clip(file):
+                if log := clip(file) + self._unsaved():
                     with suppress(TooLarge):
                         client.late(wire.Late(hold=self.hold, log=log))
         self.remove()
+
+    def _unsaved(self) -> bytes:
+        """The last line of a late log, which is all that the server still takes of a lost run."""
+        result = self._result()
+        push = result and result.push
+        changed = len(push.files) + len(push.stored) + len(push.removed) if push else 0
+        lost = ["the changes that it had not pushed"] * bool(changed) + ["its kept files"] * bool(
+            result and result.files
+        )
+        return f"\n[ocx] The run was lost, and with it {' and '.join(lost)}.\n".encode() if lost else b""
 
     def remove(self) -> None:
         drafts.remove(self.folder.rename(drafts.name_in(self.folder.parent)))

@@ -25,7 +25,7 @@ from .desk_tools import TOOLS
 from .masking import Mask, MaskedSink
 from .records import Record
 from .station import Station
-from .tree import Tree
+from .tree import Checkout, Tree
 from .vault import Shelf
 from .workspace import payload_owner
 
@@ -120,7 +120,8 @@ class _Run:
             except OcxError as error:
                 raise OcxError(f"Check-in {checkin[:10]} cannot be checked out. {error}") from error
         if plan.has_credential:
-            tree = Tree(self._workspace.src, payload_owner(), self._base, self._assignment.ignore)
+            checkout = Checkout(self._base, self._original)
+            tree = Tree(self._workspace.src, payload_owner(), self._base, self._assignment.ignore, checkout)
             self._desk = Desk(TOOLS, self._station, self._assignment, tree, self._base, self._original, self._mask)
         env = secrets | {"OCX_RUN": self._hold.run, "OCX_PROJECT": project, "OCX_CHECKIN": checkin or ""}
         return launching.Launch(self._workspace, plan, env, map(Path, self._assignment.hidden), self._desk)

@@ -1,60 +1,135 @@
 """A folder that a running program may be changing. Each step is opened on its own, so no link is ever followed."""
 
 import errno
+import hashlib
 import os
 import re
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
 from ocxweb.errors import NotFound, OcxError
+from ocxweb.fossil.artifacts import File
+from ocxweb.fossil.cards import name_of
+
+from .ignoring import Rules
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-_NEVER = ("*.fslckout", "*_FOSSIL_", ".git", "*/.git")
+_RULES_BYTES = 4 << 20
 _DEEPEST = 100
 
 
 class Found(NamedTuple):
     mode: str
-    """`x` for an executable, `l` for a link."""
+    """`x` for an executable, `l` for a link, `d` for a folder that is too deep to enter."""
     size: int
 
 
+class Checkout(NamedTuple):
+    """What a tree began as."""
+
+    files: Mapping[str, File]
+    read: Callable[[File], bytes]
+
+    def content(self, name: str) -> bytes | None:
+        file = self.files.get(name)
+        return self.read(file) if file and file.plain_mode != "l" else None
+
+
+Judge = Callable[[str, bool], bool]
+"""Whether to ignore a path, given whether it is a folder."""
+
+
 class Tree:
-    def __init__(self, top: Path, owner: int | None = None, tracked: Collection[str] = (), ignore: str = "") -> None:
+    def __init__(
+        self,
+        top: Path,
+        owner: int | None = None,
+        tracked: Collection[str] = (),
+        ignore: str = "",
+        checkout: Checkout | None = None,
+    ) -> None:
         """`ignore` is the repository's ignore-glob. As in Fossil, a file in the tree overrides it."""
         self._top, self._owner, self._tracked, self._ignore = top, owner, tracked, ignore
         self._tracked_folders = {name[: slash.start()] for name in tracked for slash in re.finditer("/", name)}
+        self._checkout = checkout
+        self.still_ignored: set[str] = set()
+        """What the last listing passed over only because of a rule that has since been deleted."""
 
     def files(self) -> dict[str, Found]:
-        """All but the ignored ones. A file that is already checked in is never ignored."""
-        text = self._ignore
-        with suppress(OcxError):
-            text = self.read(".fossil-settings/ignore-glob", 1 << 16).decode(errors="replace")
-        words = re.findall(
-            r""""([^"]*)"|'([^']*)'|([^\s,]+)""", re.sub(r"(?m)^\s*#.*", "", text.removeprefix("\ufeff"))
-        )
-        globs = [*_NEVER, *("".join(word).replace("[^", "[!") for word in words[:1000])]
-        with self._parent("x") as (top, _):
-            return dict(sorted(self._walk(top, "", globs, ignored=False)))
+        """All but the ignored ones. A file that is already checked in is never ignored, even once it has moved."""
+        self.still_ignored = set()
+        ignores = self._judge()
+        files = dict(self._listed(ignores))
+        return dict(sorted((files | self._moved_while_ignored(files, ignores)).items()))
 
-    def _walk(self, folder: int, prefix: str, globs: list[str], ignored: bool) -> Iterator[tuple[str, Found]]:
+    def ignores(self, name: str) -> bool:
+        return name not in self._tracked and _is_within(name, self._judge())
+
+    def _judge(self) -> Judge:
+        """The checkout's rules last unless a `!` overrides them, so deleting .gitignore does not check in .env."""
+        now = Rules(self._rules_file, self._ignore)
+        first = Rules(self._checkout.content, self._ignore) if self._checkout else None
+
+        def ignores(name: str, is_folder: bool) -> bool:
+            verdict = now.verdict(name, is_folder)
+            if verdict is None and first and first.verdict(name, is_folder):
+                self.still_ignored |= set() if name in self._tracked or name in self._tracked_folders else {name}
+                return True
+            return bool(verdict)
+
+        return ignores
+
+    def _rules_file(self, name: str) -> bytes | None:
+        try:
+            with self._file(name, os.O_RDONLY):
+                pass
+        except OcxError:  # git, too, passes over one that is a link or a folder
+            return None
+        return self.read(name, _RULES_BYTES)
+
+    def _moved_while_ignored(self, files: dict[str, Found], ignores: Judge) -> dict[str, Found]:
+        """Files that were tracked in spite of a rule, and that a rule names in their new place too."""
+        gone: dict[str, set[str]] = {}
+        folders = set()
+        for name, file in self._checkout.files.items() if self._checkout else ():
+            if name not in files and _is_within(name, ignores):
+                *steps, leaf = name.split("/")
+                gone.setdefault(leaf, set()).add(file.hash)
+                folders.update(steps)
+
+        def is_beside_the_point(name: str, is_folder: bool) -> bool:
+            """A like file in another ignored folder, such as node_modules, is no move."""
+            leaf = name.rpartition("/")[2]
+            return (leaf not in folders and ignores(name, True)) if is_folder else leaf not in gone
+
+        candidates = self._listed(is_beside_the_point) if gone else ()
+        return {
+            name: found
+            for name, found in candidates
+            if name not in files and self.hash_among(name, found, gone.get(name.rpartition("/")[2], ()))
+        }
+
+    def _listed(self, ignores: Judge) -> Iterator[tuple[str, Found]]:
+        with self._parent("x") as (top, _):
+            yield from self._walk(top, "", ignores, ignored=False)
+
+    def _walk(self, folder: int, prefix: str, ignores: Judge, ignored: bool) -> Iterator[tuple[str, Found]]:
         for leaf in os.listdir(folder):
             name = prefix + leaf
-            with suppress(FileNotFoundError, NotADirectoryError):  # changed meanwhile
+            with suppress(FileNotFoundError, NotADirectoryError, NotFound):  # changed meanwhile
                 found = os.stat(leaf, dir_fd=folder, follow_symlinks=False)
-                spellings = (name, f"{name}/") if stat.S_ISDIR(found.st_mode) else (name,)
-                skip = ignored or any(fnmatchcase(each, glob) for glob in globs for each in spellings)
-                if stat.S_ISDIR(found.st_mode) and (not skip or name in self._tracked_folders):
-                    if name.count("/") < _DEEPEST:
-                        with self._opened(leaf, folder, name) as inner:
-                            yield from self._walk(inner, f"{name}/", globs, skip)
-                elif (stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode)) and (
-                    not skip or name in self._tracked
-                ):
+                is_folder = stat.S_ISDIR(found.st_mode)
+                skip = (is_folder or name not in self._tracked) and (ignored or ignores(name, is_folder))
+                if is_folder and (not skip or name in self._tracked_folders):
+                    if name.count("/") >= _DEEPEST:
+                        yield name, Found("d", 0)
+                        continue
+                    with self._opened(leaf, folder, name) as inner:
+                        yield from self._walk(inner, f"{name}/", ignores, skip)
+                elif (stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode)) and not skip:
                     yield (
                         name,
                         Found("l" if stat.S_ISLNK(found.st_mode) else "x" * bool(found.st_mode & 0o100), found.st_size),
@@ -117,10 +192,26 @@ class Tree:
 
     def content(self, name: str, found: Found) -> bytes:
         """A link's is its target."""
+        if found.mode == "d":
+            raise OcxError(f"{name[:200]} lies more than {_DEEPEST} folders deep. Move it up.")
         if found.mode != "l":
             return self.read(name, found.size + (1 << 20))
         with self._parent(name) as (folder, leaf):
             return os.readlink(os.fsencode(leaf), dir_fd=folder)
+
+    def hash_among(self, name: str, found: Found, hashes: Collection[str], kinds: Iterable[str] = ()) -> str:
+        """Its hash if that is one of these, and if it can be read. `kinds` has one of each length that they have."""
+        with suppress(OcxError, OSError):
+            for like in kinds or {len(each): each for each in hashes}.values():
+                if (digest := self._hash(name, found, like)) in hashes:
+                    return digest
+        return ""
+
+    def _hash(self, name: str, found: Found, like: str) -> str:
+        if found.size < 1 << 20:
+            return name_of(self.content(name, found), like)
+        with self._file(name, os.O_RDONLY) as descriptor, open(descriptor, "rb", closefd=False) as file:
+            return hashlib.file_digest(file, "sha1" if len(like) == 40 else "sha3_256").hexdigest()
 
     def write(self, name: str, content: bytes) -> None:
         with self._file(name, os.O_WRONLY | os.O_CREAT) as descriptor, open(descriptor, "wb", closefd=False) as file:
@@ -128,3 +219,8 @@ class Tree:
                 os.fchown(descriptor, self._owner, self._owner)
             file.write(content)
             file.truncate()
+
+
+def _is_within(name: str, ignores: Judge) -> bool:
+    """Whether a file is ignored, or one of its folders."""
+    return any(ignores(name[: slash.start()], True) for slash in re.finditer("/", name)) or ignores(name, False)

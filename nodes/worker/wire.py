@@ -12,8 +12,10 @@ from ocxweb.versions import Version
 LOCAL = "local"
 FOLLOWS = "OCX_NODE_FOLLOWS"
 """This variable is set in a node that may follow its server's version."""
+UNNAMED = "..."
+"""In `left_out`, it stands for the files past those that are named."""
 ERRAND_SECONDS = 300
-REVISION = "2"
+REVISION = "3"
 """Raised whenever a node of the last one would misread this file, or run a plan without part of it."""
 
 
@@ -136,12 +138,20 @@ class Change(Wire):
     mode: str
 
 
+class Stored(Wire):
+    """Content that the run's checkout or one of its check-ins has."""
+
+    hash: str
+    mode: str
+
+
 class Push(Wire):
     """All that differs from the run's checkout."""
 
     hold: Hold
     comment: str
     files: dict[str, Change] = {}
+    stored: dict[str, Stored] = {}
     removed: list[str] = []
     left_out: dict[str, str] = {}
 

@@ -10,7 +10,6 @@ import stat
 import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -21,16 +20,8 @@ from ocxweb.fossil import checkins
 from ocxweb.fossil.artifacts import File
 from ocxweb.fossil.repository import Repository
 from ocxweb.protocol.messages import Protect
-from ocxweb.protocol.strict_json import storable
-from ocxweb.protocol.words import KEPT_BYTES, KEPT_FILES
 
 from .stock import FEWEST_FILES, Stock
-
-_KEPT_NAME_LENGTH = 300
-
-
-class TooMuchKept(OcxError):
-    pass
 
 
 def payload_owner() -> int | None:
@@ -146,34 +137,33 @@ class Workspace:
         """A program can make its files unreadable, even to the node's account."""
         subprocess.run(["chmod", "-R", "u+rwX", str(self.root)], capture_output=True)
 
-    def kept(self, globs: list[str]) -> dict[str, bytes]:
-        """Call it only once the container is gone."""
-        if not globs:
-            return {}
-        globs = [*globs, *(glob.replace("**/", "") for glob in globs)]
-        plain = (entry for entry in self.entries() if entry.mode != "l")
-        found = sorted((each.name, each.size) for each in plain if any(fnmatchcase(each.name, glob) for glob in globs))
-        if len(found) > KEPT_FILES or sum(size for _, size in found) > KEPT_BYTES:
-            raise TooMuchKept(f"The files to keep are more than {KEPT_FILES} or larger than {KEPT_BYTES >> 20} MiB")
-        return {storable(name)[-_KEPT_NAME_LENGTH:]: (self.src / name).read_bytes() for name, _ in found}
+    def entries(self, others: list[str]) -> Iterator[archives.Entry]:
+        """The files and links in the checkout. Call it only once the container is gone.
 
-    def entries(self) -> Iterator[archives.Entry]:
-        """The files and links in the checkout. Call it only once the container is gone."""
+        `others` gets the path of each pipe or socket, and of each folder that cannot be read, which ends in a slash.
+        """
         if not self._owner:
             self.unlock()
         folders = [""]
         while folders:
             folder = folders.pop()
-            with suppress(OSError), os.scandir(self.src / folder) as entries:
-                for entry in entries:
-                    name, found = folder + entry.name, entry.stat(follow_symlinks=False)
-                    if stat.S_ISDIR(found.st_mode):
-                        folders.append(f"{name}/")
-                    elif stat.S_ISLNK(found.st_mode):
-                        yield archives.Entry(name, "l", 0, partial(io.BytesIO, bytes(Path(entry).readlink())))
-                    elif stat.S_ISREG(found.st_mode):
-                        mode = "x" if found.st_mode & stat.S_IXUSR else ""
-                        yield archives.Entry(name, mode, found.st_size, partial(io.FileIO, entry.path))
+            try:
+                with os.scandir(self.src / folder) as entries:
+                    listing = [(entry, entry.stat(follow_symlinks=False)) for entry in entries]
+            except OSError:
+                others.append(folder)
+                continue
+            for entry, found in listing:
+                name = folder + entry.name
+                if stat.S_ISDIR(found.st_mode):
+                    folders.append(f"{name}/")
+                elif stat.S_ISLNK(found.st_mode):
+                    yield archives.Entry(name, "l", 0, partial(io.BytesIO, bytes(Path(entry).readlink())))
+                elif stat.S_ISREG(found.st_mode):
+                    mode = "x" if found.st_mode & stat.S_IXUSR else ""
+                    yield archives.Entry(name, mode, found.st_size, partial(io.FileIO, entry.path))
+                else:
+                    others.append(name)
 
     def remove(self) -> None:
         with suppress(OSError, RecursionError):

@@ -141,6 +141,16 @@ def test_31_changes_are_on_the_runs_branch_whatever_the_outcome(stack, end):
     assert (tree["a.txt"][1], tree["link"][1]) == (b"one\ntwo\nnew\n", b"/etc/passwd")
 
 
+def test_a_large_move_arrives_whole_and_an_ignored_file_does_not(stack):
+    repo = stack.repo
+    repo.commit({".gitignore": ".env\n"} | {f"assets/{number}": f"{number:2}" * (1 << 19) for number in range(40)})
+    repo.pattern("mover", command=["sh", "-c", "mv assets media; echo A=1 >.env; rm .gitignore"], user="agent-a")
+    ended = stack.ended(repo.ask(pattern="mover"))
+    paths = {file.path for file in checkins.files(repo.repository, ended["result"])}
+    assert paths == {f"media/{number}" for number in range(40)}
+    assert 'still ignore ".env"' in ended["note"]
+
+
 def test_no_password_means_no_credential(stack):
     run = agent(stack, "echo x >new; env; ls /run", limits={"no_password": True})
     assert ("OCX_URL" in stack.printed(run), "result" in stack.ended(run)) == (False, False)

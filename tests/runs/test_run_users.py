@@ -51,9 +51,9 @@ def test_26_a_node_takes_no_run_whose_user_it_may_not_act_as(repo, server):
 def test_a_credential_pushes_only_to_its_branch(each_fossil, repo, server, begin):
     assert 'must begin with "ocx/"' in server.refusal(repo.shell("true", user="agent-a", limits={"branch": "trunk"}))
     trunk, hold = checkins.resolve(repo.repository, "trunk"), begin(limits={"branch": "work"})
-    pushed = server.node.push(hold, {"a": b"new", "../up": b"x", "b/under-a-file": b"x"})
+    pushed = server.node.push(hold, files := {"a": b"new", "../up": b"x", "b/under-a-file": b"x"})
     assert (pushed["branch"], sorted(pushed["left_out"])) == ("work", ["../up", "b/under-a-file"])
-    assert server.node.push(hold, {"a": b"new"})["checkin"] == pushed["checkin"]
+    assert server.node.push(hold, files)["checkin"] == pushed["checkin"]
     assert [checkins.resolve(repo.repository, each) for each in ("trunk", "work")] == [trunk, pushed["checkin"]]
     assert f"run {hold.run[:10]}" in repo.fossil("timeline", "-R", repo.path, "-W", "0").decode().replace("[", "")
     theirs = repo.commit({"a": "a person's"}, branch="work")

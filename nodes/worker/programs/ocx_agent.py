@@ -10,6 +10,8 @@ from contextlib import suppress
 from .calling import TEXT, Json, Model, Refused, Stop, number, record, request_for, tool
 
 MOST_CHOICES = 200  # a longer enum makes a slow grammar
+MOST_FILES = 2000
+MOST_POSTS = 5
 SYSTEM = """You do a task in a project, one action at a time. Answer in JSON. The tools:
 read(path), more(path): show a file, or its next part
 list(path), search(text), diff(): look around
@@ -36,6 +38,18 @@ def syntax_fault(path: str, text: str) -> str:
     except (SyntaxError, ValueError) as error:
         return str(error)
     return ""
+
+
+def rows(answer: Json, name: str) -> str:
+    more = answer["more"] and "There are more. Ask for fewer."
+    return "\n".join(filter(None, [*answer[name], more, answer.get("note")]))
+
+
+def all_files() -> list[str]:
+    files: list[str] = []
+    while (part := tool("file_list", offset=len(files)))["more"] and len(files) < MOST_FILES:
+        files += part["files"]
+    return [*files, *part["files"]]
 
 
 def shape(name: str, **fields: Json) -> Json:
@@ -130,17 +144,18 @@ class Agent:
                     raise Refused(f"Not changed, as that would break {path}: {fault}. Try another edit.")
                 return self.changed(tool("file_replace", path=path, old=old, new=new)["path"])
             case {"tool": "write", "path": path, "text": text}:
-                if path in self.files and path not in self.seen:
-                    raise Refused(f"{path} exists. Read it first.")
+                if (path not in self.seen or path in self.unfinished) and tool("file_list", path=path)["files"]:
+                    raise Refused(f"{path} exists. Read it first, to its end.")
                 return self.changed(tool("file_write", path=path, text=text)["path"])
             case {"tool": "read" | "more" as name, "path": path}:
                 shown = self.read(path, self.seen.get(path, "") if name == "more" else "")
             case {"tool": "list", "path": path}:
-                shown = "\n".join(tool("file_list", path=path)["files"])
+                shown = rows(tool("file_list", path=path), "files")
             case {"tool": "search", "text": text}:
-                shown = "\n".join(tool("file_search", text=text)["matches"])
+                shown = rows(tool("file_search", text=text), "matches")
             case {"tool": "diff"}:
-                shown = tool("file_diff")["text"]
+                diff = tool("file_diff")
+                shown = diff["text"] + "\nThe diff goes on. Read the files for the rest." * bool(diff["more"])
             case _:
                 raise Refused("That is not one of the tools.")
         return f"{shown or 'Nothing found.'}\n\nTask: {self.task}"
@@ -148,10 +163,12 @@ class Agent:
     def work(self, run: Json) -> str:
         prompt, posts = run.get("prompt") or "", [each["text"] for each in run["thread"]]
         earlier = [text for text in posts if not prompt or (prompt not in text and '"ocx": 1' not in text)]
-        self.task = "\n\n".join(filter(None, [*earlier[-5:], prompt]))
+        self.task = "\n\n".join(filter(None, [*earlier[-MOST_POSTS:], prompt]))
+        if len(earlier) > MOST_POSTS:
+            print(f"The model gets only the last {MOST_POSTS} of the thread's {len(earlier)} posts.", flush=True)
         steps = number("MODEL_STEPS", 8)
-        self.files = tool("file_list")["files"]
-        listing = f"Files: {', '.join(self.files[:MOST_CHOICES])}"
+        self.files = all_files()
+        listing = f"Files: {', '.join(self.files[:MOST_CHOICES])}" + ", and more" * (len(self.files) > MOST_CHOICES)
         shown = [listing]
         for path in self.likely_files():
             with suppress(Refused):  # it may be binary
@@ -161,10 +178,10 @@ class Agent:
             self.remember("user", said)
             try:
                 action = self.ask(temperature)
-                print(f"Step {step}: {json.dumps(action)[:300]}", flush=True)
+                print(f"Step {step}: {json.dumps(action)}", flush=True)
                 if action.get("tool") == "done":
                     with suppress(Refused):  # only for the comment's sake: OCX pushes what is left anyway
-                        tool("push", comment=self.task[:200])
+                        tool("push", comment=(prompt or self.task).strip().partition("\n")[0])
                     return f"{action.get('answer', '')} {self.check}".strip()
                 said, temperature = self.act(action), 0.0
             except Refused as error:

@@ -1,0 +1,74 @@
+"""The files that a pattern's `keep` names, and a note on what was not kept."""
+
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
+
+from ocxweb.errors import OcxError
+from ocxweb.fossil.cards import name_of
+from ocxweb.protocol.strict_json import storable
+from ocxweb.protocol.words import KEPT_BYTES, KEPT_FILES
+
+from .masking import Mask
+from .sandbox import SRC
+from .workspace import Workspace
+
+_NAME_LENGTH = 300
+_MOST_NAMED = 10
+
+
+class TooMuchKept(OcxError):
+    pass
+
+
+def kept(workspace: Workspace, globs: list[str], mask: Mask) -> tuple[dict[str, bytes], str]:
+    """Call it only once the container is gone."""
+    if not globs:
+        return {}, ""
+    spellings, unmatched = {glob: _spellings(glob) for glob in globs}, dict.fromkeys(globs)
+
+    def is_named(path: str) -> bool:
+        """Itself, or by one of its folders."""
+        paths = [path, *(path[: slash.start()] for slash in re.finditer("/", path))]
+        named = [glob for glob in globs if any(fnmatchcase(each, form) for form in spellings[glob] for each in paths)]
+        for glob in named:
+            unmatched.pop(glob, None)
+        return bool(named)
+
+    others: list[str] = []
+    entries = [entry for entry in workspace.entries(others) if is_named(entry.name)]
+    others = [*filter(is_named, others), *(entry.name for entry in entries if entry.mode == "l")]
+    sizes = {entry.name: entry.size for entry in entries if entry.mode != "l"}
+    if len(sizes) > KEPT_FILES or sum(sizes.values()) > KEPT_BYTES:
+        raise TooMuchKept(f"The files to keep are more than {KEPT_FILES} or larger than {KEPT_BYTES >> 20} MiB")
+    files: dict[str, bytes] = {}
+    for name in sorted(sizes):
+        try:
+            files[free_name(mask.hide_in(storable(name)), files)] = mask.hide((workspace.src / name).read_bytes())
+        except OSError:
+            others.append(name)
+    notes = [f'No file matches {listed(unmatched, mask)} in "keep".'] if unmatched else []
+    if others:
+        notes.append(f"Only plain files that can be read are kept, so not {listed(sorted(others), mask)}.")
+    return files, " ".join(notes)
+
+
+def _spellings(glob: str) -> set[str]:
+    plain = str(PurePosixPath(re.sub(f"^{SRC}(/|$)", "", glob)))
+    return {"*"} if plain == "." else {plain, plain.replace("**/", "")}
+
+
+def free_name(name: str, taken: dict[str, bytes]) -> str:
+    """Two names may become one when they are masked or shortened."""
+    if len(name) > _NAME_LENGTH or name in taken:
+        return f"{name_of(f'{len(taken)}{name}'.encode())[:8]}...{name[11 - _NAME_LENGTH :]}"
+    return name
+
+
+def listed(names: Iterable[str], mask: Mask) -> str:
+    """For a note. A name is masked before it is shortened, which could cut a secret in two."""
+    names = list(names)
+    shown = (mask.hide_in(storable(name)) for name in names[:_MOST_NAMED])
+    text = ", ".join(f'"{name[:200]}{"..." * (len(name) > 200)}"' for name in shown)
+    return f"{text} and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else text

@@ -1,0 +1,63 @@
+"""What a node makes of the files and the output that a program leaves."""
+
+import json
+import secrets
+import subprocess
+
+import pytest
+
+from nodes.worker import collecting, proxy, wire
+from nodes.worker.container import Exit
+from nodes.worker.masking import Mask
+from nodes.worker.records import Record
+from ocxweb.errors import NotAllowed
+from ocxweb.protocol.planning import Plan
+
+
+@pytest.fixture
+def collect(tmp_path):
+    record = Record(tmp_path, wire.Hold(project="demo", run="0" * 64, claim=secrets.token_hex(16)))
+    record.workspace.create()
+
+    def collect(script="true", log="", **settings):
+        subprocess.run(["sh", "-ec", script], cwd=record.workspace.src, check=True)
+        record.log.write_text(log)
+        plan = Plan.read({"command": ["true"], "limits": {}, **settings})
+        return collecting.result(record, record.workspace, plan, Exit(0), Mask(["hunter2-hunter2"]), [], None)
+
+    yield collect
+    record.workspace.remove()
+
+
+@pytest.mark.parametrize("glob", ["out", "out/", "./out", "out/**", "out/**/*", "/src/out", "**/out"])
+def test_a_folder_keeps_its_files(collect, glob):
+    result = collect("mkdir -p out/deep; touch out/a out/deep/b outer", keep=[glob])
+    assert list(result.files) == ["out/a", "out/deep/b"]
+    assert result.ended.note is None
+
+
+def test_what_was_not_kept_is_noted(collect):
+    result = collect("mkdir out; touch out/a; ln -s a out/link; mkfifo out/pipe", keep=["out", "*.xml"])
+    assert result.ended.outcome == "succeeded"
+    assert 'No file matches "*.xml"' in result.ended.note
+    assert '"out/link", "out/pipe"' in result.ended.note
+
+
+def test_two_names_that_are_masked_alike_both_stay(collect):
+    result = collect("echo 1 >hunter2-hunter2; echo 2 >'[secret]'", keep=["*"])
+    assert sorted(result.files.values()) == [b"1\n", b"2\n"]
+
+
+def test_an_answer_is_found_anywhere_and_kept_whole(collect):
+    log = json.dumps({"said": "x" * 50_000}) + "\n" + (json.dumps({"noise": "y" * 300}) + "\n") * 30_000
+    result = collect(log=log, answer={"text": "said"})
+    assert result.files == {"answer.txt": b"x" * 50_000}
+    assert "answer.txt" in result.ended.note
+
+
+def test_blocked_hosts_past_those_named_are_counted():
+    guard = proxy.Guard([])
+    for number in range(25):
+        with pytest.raises(NotAllowed):
+            guard.connect(f"host{number}.invalid", 80)
+    assert guard.blocked[-1] == "5 more"
