@@ -3,7 +3,6 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -11,13 +10,13 @@ from itertools import islice
 from ocxweb.errors import OcxError
 from ocxweb.fossil import checkins, diffs
 from ocxweb.mirror.models import Project
+from ocxweb.protocol.comparing import BASELINE
 from ocxweb.protocol.messages import Protect
-from ocxweb.protocol.words import Outcome, State
 from runs.models import Run
 
+from . import verdicts
 from .models import Comparison, caused_by
-
-PASSED, FAILED, UNCHANGED, UNJUDGED, PENDING = "passed", "failed", "unchanged", "unjudged", "pending"
+from .verdicts import FAILED, PASSED, UNCHANGED
 
 
 @dataclass(frozen=True)
@@ -25,19 +24,20 @@ class Attempt:
     comparison: Comparison
     run: Run
     check: Run | None
+    baseline: Run | None
+    """The run of the check on the original check-in."""
 
     @property
     def result(self) -> str | None:
         return (self.run.ended or {}).get("result")
 
     @property
+    def judgement(self) -> verdicts.Verdict:
+        return verdicts.of(self.run, self.check, self.baseline, guard=self.comparison.guards)
+
+    @property
     def verdict(self) -> str:
-        """An attempt is not blamed for a node that was lost, or for a check that could not run."""
-        if self.run.state != State.ENDED or (self.result and not (self.check and self.check.outcome)):
-            return PENDING
-        if self.check:
-            return {Outcome.SUCCEEDED.value: PASSED, Outcome.FAILED.value: FAILED}.get(self.check.outcome, UNJUDGED)
-        return UNCHANGED if self.run.started and self.run.outcome != Outcome.LOST else UNJUDGED
+        return self.judgement.word
 
     @property
     def seconds(self) -> float | None:
@@ -57,17 +57,19 @@ class Attempt:
 
     @property
     def unchecked(self) -> list[str]:
-        """The protected files that it changed. Its check did not see those changes, and a merge brings them."""
+        """The protected files that it changed. Its check did not see those changes, and a merge brings them.
+
+        Raises OcxError if a check-in cannot be read.
+        """
         if not (self.result and self.check and "protect" in self.check.request):
             return []
         protect = Protect.read(self.check.request["protect"])
-        with suppress(OcxError), self.run.project.open() as repository:
+        with self.run.project.open() as repository:
             old, new = (
                 {(file.path, file.hash, file.plain_mode) for file in checkins.files(repository, checkin)}
                 for checkin in (protect.checkin, self.result)
             )
-            return sorted({path for path, _, _ in old ^ new if protect.covers(path)})
-        return []
+        return sorted({path for path, _, _ in old ^ new if protect.covers(path)})
 
 
 @lru_cache(4096)
@@ -85,7 +87,12 @@ def of(comparisons: Iterable[Comparison]) -> list[Attempt]:
         project = next(iter(batch.values())).project_id
         runs = list(caused_by(project, list(batch)).filter(shunned=False).select_related("project"))
         checks = {check.cause: check for check in caused_by(project, [run.hash for run in runs])}
-        found += [Attempt(batch[run.cause], run, checks.get(run.hash)) for run in runs]
+        baselines = {run.cause: run for run in runs if run.request.get("attempt") == BASELINE}
+        found += [
+            Attempt(batch[run.cause], run, checks.get(run.hash), baselines.get(run.cause))
+            for run in runs
+            if run.request.get("attempt")
+        ]
     return found
 
 

@@ -2,7 +2,10 @@
 
 from functools import partial
 
+from django.db import transaction
+
 from ocxweb import prepared
+from ocxweb.accounts import people
 from ocxweb.errors import NotFound, OcxError
 from ocxweb.fossil import checkins
 from ocxweb.mirror import outbox
@@ -22,15 +25,17 @@ from runs.models import Run
 from .models import Comparison, Task, caused_by
 
 
+def fits(prompt: str) -> bool:
+    return bool(prompt) and len(writing.block(Kind.RUN, {"prompt": prompt}).encode()) <= BLOCK_BYTES - 2000
+
+
 def checked(project: Project, message: Compare, sender: Sender) -> Task:
-    """Raises Refusal or OcxError if the comparison could not be made."""
-    tasks = Task.objects.filter(project=project)
-    if not (task := tasks.filter(name=message.task).first()):
-        names = ", ".join(tasks.values_list("name", flat=True)[:20]) or "none"
-        raise NotFound(f'There is no task "{message.task}". An admin saves one on the Tasks page. There are: {names}.')
+    """Raises Refusal or OcxError if the comparison could not be made. They may be posted, so they quote no page."""
+    if not (task := Task.objects.filter(project=project, name=message.task).first()):
+        raise NotFound(f'There is no task "{message.task}". The Tasks page lists them, and an admin saves one there.')
     if task.settings is None:
-        raise Refusal(f"The page {task.key} is broken: {task.fault}. An admin must correct it.")
-    if not task.prose or len(writing.block(Kind.RUN, {"prompt": task.prose}).encode()) > BLOCK_BYTES - 2000:
+        raise Refusal(f"The page {task.key} is broken. The Tasks page says why, and an admin must correct it.")
+    if not fits(task.prose):
         raise Refusal(f"The text of {task.key} is its prompt, and is empty or too long. An admin must correct it.")
     rules = partial(Pattern.in_force, project)
     comparing.check(message, sender, pages.Task.read(task.settings), rules, Pattern.names(project))
@@ -43,6 +48,8 @@ def arrived(arrival: Arrival, **_: object) -> None:
         return
     if found.kind == Kind.COMPARE:
         _request(arrival, found)
+    elif found.kind == Kind.RUN and arrival.sender.is_server and found.fields.get("attempt"):
+        _add_prompt(arrival, found)
     elif found.kind == Kind.DECLINED and arrival.sender.is_server:
         asked = Comparison.objects.filter(project=project, hash=found.fields["request"])
         asked.update(declined=True, refusal=found.fields["note"])
@@ -53,7 +60,19 @@ def arrived(arrival: Arrival, **_: object) -> None:
 
 def shunned(sender: Project, artifact: Artifact, **_: object) -> None:
     Comparison.objects.filter(project=sender, hash=artifact.hash).delete()
-    Comparison.objects.filter(project=sender, task_version=artifact.hash).update(prompt="")
+    of_version = Comparison.objects.filter(project=sender, task_version=artifact.hash)
+    for run in caused_by(sender.name, list(of_version.values_list("hash", flat=True))):
+        if run.request.pop("prompt", None):
+            run.save(update_fields=["request"])
+    of_version.update(prompt="")
+
+
+def _add_prompt(arrival: Arrival, found: Message) -> None:
+    """An attempt's post leaves the prompt out, so its run gets it from the task as that was when it was compared."""
+    asked = Comparison.objects.filter(project=arrival.project, hash=found.fields.get("cause"))
+    if prompt := asked.values_list("prompt", flat=True).first():
+        key = Run.key_of(arrival.project.name, arrival.artifact.hash)
+        Run.objects.filter(pk=key).update(request={"prompt": prompt} | found.fields)
 
 
 def _request(arrival: Arrival, found: Message) -> None:
@@ -87,8 +106,8 @@ _due = prepared.rows(lambda project: Comparison.objects.filter(project=project, 
 
 def advance_due(sender: Project, **_: object) -> None:
     for row in _due(sender):
-        if attempts := list(caused_by(sender.name, [row.hash])):
-            _judge(row, attempts)
+        if runs := list(caused_by(sender.name, [row.hash])):
+            _judge(row, [run for run in runs if run.request.get("attempt")])
         elif not row.declined:
             _begin(row)
         Comparison.objects.filter(pk=row.pk).update(due=False)
@@ -96,6 +115,8 @@ def advance_due(sender: Project, **_: object) -> None:
 
 def _begin(row: Comparison) -> None:
     try:
+        if not row.denied:
+            people.actor(row.project, row.asker).require("j")
         if row.refusal:
             raise OcxError(row.refusal)
         with row.project.open() as repository:
@@ -104,19 +125,19 @@ def _begin(row: Comparison) -> None:
         _write(row, row.hash, [Declined(request=row.hash, note=str(error))])
     else:
         rules = partial(Pattern.in_force, row.project)
-        _write(
-            row, row.hash, comparing.attempts(Compare.read(row.fields), row.hash, row.asker, row.prompt, checkin, rules)
-        )
+        message, task = Compare.read(row.fields), pages.Task.read(row.settings)
+        _write(row, row.hash, comparing.first_runs(message, task, row.hash, row.asker, checkin, rules))
 
 
 def _judge(row: Comparison, attempts: list[Run]) -> None:
     judged = set(caused_by(row.project_id, [run.hash for run in attempts]).values_list("cause", flat=True))
     for run in attempts:
         if (result := (run.ended or {}).get("result")) and run.hash not in judged and row.settings:
-            task = pages.Task.read(row.settings)
-            _write(row, run.hash, [comparing.judging(task, run.hash, row.asker, run.started["checkin"], result)])
+            task, rules = pages.Task.read(row.settings), partial(Pattern.in_force, row.project)
+            _write(row, run.hash, [comparing.judging(task, run.hash, row.asker, run.started["checkin"], result, rules)])
 
 
+@transaction.atomic
 def _write(row: Comparison, cause: str, messages: list[Request] | list[Declined]) -> None:
     if not outbox.holds(row.project, key := f"compare/{cause}"):
         for message in messages:

@@ -2,9 +2,11 @@ from typing import Any
 
 from django import forms
 
-from ocxweb.protocol import pages, planning
+from ocxweb.protocol import pages, planning, protection
 from ocxweb.web.page_forms import PageForm
 from patterns.models import Pattern
+
+from . import following
 
 
 class TaskForm(PageForm):
@@ -12,7 +14,11 @@ class TaskForm(PageForm):
     sections = {
         "How it is judged": {
             "check": "The pattern that judges a result, such as test.",
-            "protected": "Globs of the check's own files, such as tests/*. They are taken from the original check-in.",
+            "guard": "The check only guards against breaking something, and may pass before any change. "
+            "Otherwise it judges the attempts only if it fails on the original check-in.",
+            "protected": "Globs of the check's own files, which it takes from the original check-in. "
+            "Left as it is, a new task's list also covers the script that the check runs. "
+            "Add !GLOB to leave a file open, or empty the list to protect nothing.",
             "checkout": "A branch, a tag or a hash. By default the main branch.",
         }
     }
@@ -22,6 +28,20 @@ class TaskForm(PageForm):
         prose = self.fields["prose"]
         prose.label, prose.required, prose.help_text = "Prompt", True, "What each agent is told, in Markdown."
         prose.widget.attrs["rows"] = 8
+        self.fields["protected"].widget = forms.Textarea({"rows": 8, "spellcheck": "false"})
+        if self._given.get("protected") is None:
+            rules = Pattern.in_force(self.project, planning.pattern_named({"pattern": self._given.get("check")}))
+            command = rules.settings.command if rules and rules.settings else None
+            self.initial["protected"] = ", ".join(protection.by_default(command or []))
+
+    def clean_prose(self) -> str:
+        if not following.fits(prose := self.cleaned_data["prose"] or ""):
+            raise forms.ValidationError("A prompt needs some text, and may have about 250 KiB. Correct its length.")
+        return prose
+
+    def clean_protected(self) -> list[str] | None:
+        """An emptied field protects nothing. One that was not sent at all keeps its value."""
+        return (self.cleaned_data["protected"] or []) if "protected" in self.data else self._given.get("protected")
 
     def clean_check(self) -> str:
         name = planning.pattern_named({"pattern": self.cleaned_data["check"]})

@@ -18,8 +18,9 @@ class Task(PageInForce):
 
     @classmethod
     def visible_to(cls, actor: Actor) -> models.QuerySet["Task"]:
-        shown = actor.can("j") or actor.sender.role.develops
-        return cls.objects.filter(project=actor.project) if shown else cls.objects.none()
+        """A task is a wiki page, so this raises for those who may not read the wiki."""
+        actor.require("j")
+        return cls.objects.filter(project=actor.project)
 
 
 class Comparison(Mirrored):
@@ -55,7 +56,15 @@ class Comparison(Mirrored):
     def visible_to(cls, actor: Actor) -> models.QuerySet["Comparison"]:
         """The newest first."""
         readable = models.Q(on_ticket__in=actor.readable_places) | models.Q(asker=actor.principal)
-        return cls.objects.filter(readable, project=actor.project).select_related("project").order_by("-position")
+        rows = cls.objects.filter(readable, project=actor.project).exclude(thread__in=actor.hidden_threads)
+        if actor.hidden_runs:
+            hidden = [Run.key_of(actor.project.name, run) for run in actor.hidden_runs]
+            rows = rows.exclude(hash__in=Run.objects.filter(pk__in=hidden).values("cause"))
+        return rows.select_related("project").order_by("-position")
+
+    @property
+    def guards(self) -> bool:
+        return bool((self.settings or {}).get("guard"))
 
     @property
     def place(self) -> Place:
@@ -63,5 +72,5 @@ class Comparison(Mirrored):
 
 
 def caused_by(project: str, causes: list[str]) -> models.QuerySet[Run]:
-    """The attempts of comparisons, or the checks of attempts."""
+    """The baselines and attempts of comparisons, or the checks of attempts."""
     return Run.objects.filter(project=project, cause__in=causes, sent_by=SERVER).order_by("position")

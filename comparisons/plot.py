@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from django.utils.text import Truncator
+
 from .attempts import Score
 
 LEFT, RIGHT, TOP, BOTTOM = 48, 500, 16, 216
@@ -23,7 +25,7 @@ def layout(scores: list[Score]) -> dict[str, Any]:
     points: list[dict[str, Any]] = []
     for score, seconds in zip(scores, times, strict=True):
         x, y = across(seconds), down(score.rate)
-        label = f"{score.pattern[:24]}, {score.passed} of {score.attempts}"
+        label = f"{Truncator(score.pattern).chars(24)}, {score.passed} of {score.attempts}"
         width, step = _LETTER * len(label), -_LINE if score.rate < 0.5 else _LINE
         left, line = x + 9 if x + 9 + width < RIGHT else x - 9 - width, y + 4 + (step if score.rate in (0, 1) else 0)
         while any(

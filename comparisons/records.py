@@ -10,9 +10,10 @@ from ocxweb.accounts.people import Actor
 from ocxweb.tools.parts import Record, about
 from ocxweb.web.pages import public_url
 
-from . import attempts
-from .attempts import PENDING, Attempt
+from . import attempts, verdicts
+from .attempts import Attempt
 from .models import Comparison, Task
+from .verdicts import PENDING
 
 
 class TaskRecord(Record):
@@ -20,12 +21,22 @@ class TaskRecord(Record):
     version: str
     prompt: str
     check: str | None
+    guard: bool = about("Whether its check may pass before any change.")
+    protected: list[str] | None = about("Its globs, or null for the usual test files.")
     fault: str | None
 
     @classmethod
     def of(cls, task: Task) -> Self:
-        check = (task.settings or {}).get("check")
-        return cls(name=task.name, version=task.version, prompt=task.prose, check=check, fault=task.fault or None)
+        settings = task.settings or {}
+        return cls(
+            name=task.name,
+            version=task.version,
+            prompt=task.prose,
+            check=settings.get("check"),
+            guard=settings.get("guard", False),
+            protected=settings.get("protected"),
+            fault=task.fault or None,
+        )
 
 
 class AttemptRecord(Record):
@@ -49,7 +60,9 @@ class AttemptRecord(Record):
     @classmethod
     def of(cls, attempt: Attempt, actor: Actor) -> Self:
         run = attempt.run
-        files, added, removed = (run.shows_output_to(actor) and attempt.size) or (None, None, None)
+        size = attempt.size if run.shows_output_to(actor) else None
+        files, added, removed = size or (None, None, None)
+        actor.note_read(run.output_needs if size else run.place.right)
         return cls(
             comparison=attempt.comparison.hash,
             task=attempt.comparison.task,
@@ -70,6 +83,29 @@ class AttemptRecord(Record):
         )
 
 
+class ExportedAttempt(AttemptRecord):
+    """A row of an export stands alone, so it carries its own reason."""
+
+    why: str | None = None
+
+    @classmethod
+    def of(cls, attempt: Attempt, actor: Actor) -> Self:
+        return super().of(attempt, actor).model_copy(update={"why": attempt.judgement.why or None})
+
+
+class BaselineRecord(Record):
+    run: str
+    outcome: str = about("Its state, until it has one.")
+
+
+def note_of(comparison: Comparison, theirs: list[Attempt]) -> str:
+    """Why it was declined, or why its check judges none of its attempts."""
+    if comparison.declined:
+        return comparison.refusal
+    baseline = theirs[0].baseline if theirs else None
+    return verdicts.why_not_judged(baseline, guard=comparison.guards) if baseline else ""
+
+
 def status_of(comparison: Comparison, theirs: list[Attempt]) -> str:
     if comparison.declined:
         return "declined"
@@ -87,12 +123,14 @@ class ComparisonRecord(Record):
     id: str
     task: str
     status: str = about("running, ended or declined.")
-    note: str | None = about("Why it was declined.")
+    note: str | None = about("Why it was declined, or why its check judges none of its attempts.")
     asker: str
     asked_at: datetime
     thread: str
     url: str
+    baseline: BaselineRecord | None = about("The run of the check on the original check-in.")
     attempts: list[AttemptRecord]
+    reasons: dict[str, str] = about("By an attempt's run: why its check did not decide its verdict.")
 
     @classmethod
     def of_all(cls, comparisons: list[Comparison], actor: Actor) -> list[Self]:
@@ -101,23 +139,29 @@ class ComparisonRecord(Record):
                 id=each.hash,
                 task=each.task,
                 status=status_of(each, theirs),
-                note=each.refusal if each.declined else None,
+                note=note_of(each, theirs) or None,
                 asker=each.asker,
                 asked_at=each.asked_at,
                 thread=each.thread,
                 url=public_url() + each.get_absolute_url(),
+                baseline=BaselineRecord(run=first.hash, outcome=first.status)
+                if theirs and (first := theirs[0].baseline)
+                else None,
                 attempts=[AttemptRecord.of(attempt, actor) for attempt in theirs],
+                reasons={attempt.run.hash: why for attempt in theirs if (why := attempt.judgement.why)},
             )
             for each, theirs in with_attempts(comparisons)
         ]
 
 
-def as_csv(records: list[AttemptRecord]) -> str:
+def as_csv(records: list[ExportedAttempt]) -> str:
     """A spreadsheet would run a cell that begins like a formula. The byte-order mark tells it the encoding."""
 
     def cell(value: object) -> object:
         return f"'{value}" if isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@") else value
 
     text = io.StringIO()
-    csv.writer(text).writerows([AttemptRecord.model_fields, *([cell(value) for _, value in each] for each in records)])
+    csv.writer(text).writerows(
+        [ExportedAttempt.model_fields, *([cell(value) for _, value in each] for each in records)]
+    )
     return "\ufeff" + text.getvalue()

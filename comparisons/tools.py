@@ -9,11 +9,23 @@ from . import verbs
 from .models import Comparison, Task
 from .records import ComparisonRecord
 
+_LATEST = 10
+
 
 class Comparisons(Record):
     comparison: ComparisonRecord | None = about("The one that was named.", default=None)
     tasks: list[str] = about("If none was named: the saved tasks.", default=[])
     latest: list[str] = about("And the latest comparisons, each as its id and its task.", default=[])
+    note: str | None = about("What these lists leave out.", default=None)
+
+
+def _lists(actor: Actor) -> Comparisons:
+    tasks, comparisons = list(Task.visible_to(actor).values_list("name", flat=True)), Comparison.visible_to(actor)
+    latest = list(comparisons[:_LATEST])
+    actor.note_read({each.place.right for each in latest})
+    older = comparisons.count() - len(latest)
+    note = f"Older comparisons: {older:,}. The Tasks page and /api/v1/comparisons/ list them." if older else None
+    return Comparisons(tasks=tasks, latest=[f"{each.hash[:10]} {each.task}" for each in latest], note=note)
 
 
 @tool(writes=True)
@@ -35,8 +47,7 @@ def read_comparison(
 ) -> Comparisons:
     """Read how each attempt of a comparison did. With `wait`, it waits for the last check."""
     if not comparison.strip():
-        latest = [f"{each.hash[:10]} {each.task}" for each in Comparison.visible_to(actor)[:10]]
-        return Comparisons(tasks=[task.name for task in Task.visible_to(actor)[:200]], latest=latest)
+        return _lists(actor)
 
     def look() -> ComparisonRecord:
         return ComparisonRecord.of_all([verbs.find(actor, comparison)], actor)[0]

@@ -2,8 +2,9 @@
 
 import re
 
+from ocxweb.accounts import audience
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, OcxError
+from ocxweb.errors import NotAllowed, NotFound, OcxError
 from ocxweb.fossil import artifacts
 from ocxweb.mirror import lookup, sync
 from ocxweb.mirror.conversation import Place
@@ -20,15 +21,20 @@ from .models import Comparison, Task
 
 
 def find(actor: Actor, typed: str) -> Comparison:
-    return lookup.by_prefix(Comparison.visible_to(actor), "hash", typed, "comparison")
+    found = lookup.by_prefix(Comparison.visible_to(actor), "hash", typed, "comparison")
+    actor.note_read(found.place.right)
+    return found
 
 
 def compare(actor: Actor, task: str, patterns: list[str], repeat: int = 1) -> Comparison:
     names = [Pattern.named_by(actor.project, each) for each in patterns if each.strip()]
     try:
         comparing.check_sender(actor.sender)
+        tasks = Task.visible_to(actor)
         message = Compare.read({"task": lookup.page_name(task, after="/tasks/"), "patterns": names, "repeat": repeat})
         following.checked(actor.project, message, actor.sender)
+    except NotFound as error:
+        raise NotFound(f"{error} There are: {', '.join(each.name for each in tasks) or 'none'}.") from error
     except Invalid as fault:
         raise OcxError(f"The comparison is not valid: {fault}. Correct it.") from fault
     except Refusal as refusal:
@@ -42,8 +48,14 @@ def task_from(actor: Actor, ticket: str, check: str) -> str:
     """Returns its name. Its prompt is the ticket's title and description."""
     actor.require_admin("save a task")
     found = lookup.by_prefix(Ticket.objects.filter(project=actor.project), "uuid", ticket, "ticket")
-    said = [each.text for each in Place(found.uuid, on_ticket=True).entries(actor.project, 10_000) if not each.own]
-    description = found.fields.get("comment") or next(iter(said), "")
+    if not audience.may_copy(actor.project, needs="r", to="j"):
+        raise OcxError(
+            "A task is a wiki page, and some who read the wiki may not read tickets, so the ticket was not copied. "
+            "Write the prompt yourself with Save a task, or grant the capability r to everyone who has j."
+        )
+    said = Place(found.uuid, on_ticket=True).rows(actor.project).filter(artifact__own=False)
+    first = said.order_by("artifact__position").values_list("text", flat=True).first()
+    description = found.fields.get("comment") or first or ""
     name = "-".join(re.findall(r"[a-z0-9]+", found.title.lower())[:6])[:50].strip("-") or "ticket"
     name += f"-{found.uuid[:6]}" * Task.objects.filter(project=actor.project, name=name).exists()
     prose = writing.as_prose(f"{writing.as_text(found.title)}\n\n{finder.prose(description)}")[0]

@@ -1,5 +1,7 @@
+from functools import partial
 from typing import Any
 
+from django.core.paginator import Paginator
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect
@@ -9,7 +11,7 @@ from ocxweb.accounts.people import Actor
 from ocxweb.errors import OcxError
 from ocxweb.fossil import checkins
 from ocxweb.mirror.models import Ticket
-from ocxweb.protocol import output, pages
+from ocxweb.protocol import comparing, output, pages
 from ocxweb.protocol.messages import Protect
 from ocxweb.protocol.words import plain_name
 from ocxweb.web.pages import live, project_page, show, warning_of_failure, whole_number
@@ -18,22 +20,30 @@ from runs import branches, logs, taking
 from runs.models import Run
 
 from . import attempts, plot, records, verbs
-from .attempts import PASSED, Attempt
+from .attempts import Attempt
 from .forms import TaskForm
 from .models import Comparison, Task
+from .verdicts import PASSED, UNJUDGED
 
 _LATEST = 10
+_TICKETS = 20
 _DIFF_LINES = 300
 _SETTLED = ("closed", "fixed", "tested", "deferred")
 
 
-def _results(comparisons: QuerySet[Comparison]) -> dict[str, Any]:
+def _results(request: HttpRequest, comparisons: QuerySet[Comparison]) -> dict[str, Any]:
     scores = attempts.scores(attempts.of(comparisons))
+    page = Paginator(comparisons.filter(denied=False), _LATEST).get_page(request.GET.get("page"))
     latest = [
-        (each, records.status_of(each, theirs), sum(one.verdict == PASSED for one in theirs), len(theirs))
-        for each, theirs in records.with_attempts(list(comparisons.filter(denied=False)[:_LATEST]))
+        (each, records.status_of(each, theirs), records.note_of(each, theirs), _tally(theirs))
+        for each, theirs in records.with_attempts(list(page))
     ]
-    return {"scores": scores, "plot": plot.layout(scores) if scores else None, "latest": latest}
+    return {"scores": scores, "plot": plot.layout(scores) if scores else None, "latest": latest, "latest_page": page}
+
+
+def _tally(theirs: list[Attempt]) -> str:
+    counted = [each.verdict for each in theirs if each.verdict != UNJUDGED]
+    return f"{counted.count(PASSED)} of {len(counted)}" if counted else ""
 
 
 def _patterns(actor: Actor, *, agents: bool) -> list[Pattern]:
@@ -43,10 +53,14 @@ def _patterns(actor: Actor, *, agents: bool) -> list[Pattern]:
 
 @project_page
 def tasks(request: HttpRequest, actor: Actor) -> HttpResponse:
-    context = {"tasks": Task.visible_to(actor), **_results(Comparison.visible_to(actor))}
+    context = {"tasks": Task.visible_to(actor), **_results(request, Comparison.visible_to(actor))}
     if actor.can("a"):
-        tickets = Ticket.objects.filter(project=actor.project).order_by("-pk")[:200]
-        context["tickets"] = [each for each in tickets if each.fields.get("status", "").lower() not in _SETTLED][:20]
+        tickets = Ticket.objects.filter(project=actor.project).order_by("-pk")
+        still_open = [
+            pk for pk, status in tickets.values_list("pk", "fields__status") if str(status).lower() not in _SETTLED
+        ]
+        context["ticket_page"] = page = Paginator(still_open, _TICKETS).get_page(request.GET.get("tickets"))
+        context["tickets"] = tickets.filter(pk__in=page.object_list)
         context["checks"] = sorted((each.name for each in _patterns(actor, agents=False)), key="test".__ne__)
     return show(request, actor, "comparisons/tasks.html", context)
 
@@ -61,21 +75,30 @@ def _task(actor: Actor, name: str) -> Task:
 def task(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     found = _task(actor, name)
     context = {"task": found, "agents": _patterns(actor, agents=True)}
-    context |= _results(Comparison.visible_to(actor).filter(task=found.name))
-    context["unmatched"] = _unmatched(found) if found.settings and actor.can("o") else []
+    context |= _results(request, Comparison.visible_to(actor).filter(task=found.name))
+    context |= _protected(found) if found.settings and actor.can("o") else {}
     return show(request, actor, "comparisons/task.html", context)
 
 
-def _unmatched(task: Task) -> list[str]:
-    """A mistyped glob would leave the tests open, and no one would know."""
+def _protected(task: Task) -> dict[str, Any]:
+    """A glob may cover more than was meant, or be mistyped and leave the tests open."""
     settings = pages.Task.read(task.settings)
     try:
         with task.project.open() as repository:
             checkin = checkins.resolve(repository, settings.checkout)
             paths = [file.path for file in checkins.files(repository, checkin)]
-    except OcxError:
-        return []
-    return [glob for glob in settings.protected if not any(map(Protect(checkin=checkin, globs=[glob]).covers, paths))]
+    except OcxError as error:
+        return {"files_error": str(error)}
+    protect = comparing.protected(settings, checkin, partial(Pattern.in_force, task.project))
+
+    def matches(glob: str) -> bool:
+        return any(map(Protect(checkin=checkin, globs=[glob.removeprefix("!")], anywhere=True).covers, paths))
+
+    return {
+        "globs": protect.globs,
+        "covered": sorted(filter(protect.covers, paths)),
+        "unmatched": [glob for glob in settings.protected or [] if not matches(glob)],
+    }
 
 
 @project_page
@@ -114,7 +137,9 @@ def comparison(request: HttpRequest, actor: Actor, id: str) -> HttpResponse:
     theirs = attempts.of([found])
     status = records.status_of(found, theirs)
     context = {"comparison": found, "status": status, "columns": [_column(actor, each) for each in theirs]}
+    context["note"] = records.note_of(found, theirs)
     context["checkin"] = theirs[0].run.request["checkout"] if theirs else ""
+    context["baseline"] = theirs[0].baseline if theirs else None
     return live(
         request, actor, "comparisons/detail.html", "comparisons/_detail.html", context, over=status != "running"
     )
@@ -125,7 +150,10 @@ def _column(actor: Actor, attempt: Attempt) -> dict[str, Any]:
     if attempt.run.shows_output_to(actor):
         column |= branches.review(attempt.run, _DIFF_LINES) if attempt.result else {}
         column |= {"shows_output": True, "log": _tail(attempt.run), "check_log": _tail(attempt.check)}
-        column["unchecked"] = attempt.unchecked
+        try:
+            column["unchecked"] = attempt.unchecked
+        except OcxError as error:
+            column["unchecked_error"] = str(error)
     return column
 
 
@@ -145,7 +173,7 @@ def export(request: HttpRequest, actor: Actor, kind: str, id: str = "") -> HttpR
     """Of one comparison, of the task in `?task=`, or of all."""
     chosen, name = Comparison.visible_to(actor), plain_name(request.GET.get("task", ""))
     found = attempts.of([verbs.find(actor, id)] if id else chosen.filter(task=name) if name else chosen)
-    rows = [records.AttemptRecord.of(each, actor) for each in found]
+    rows = [records.ExportedAttempt.of(each, actor) for each in found]
     response: HttpResponse
     if kind == "csv":
         response = HttpResponse(records.as_csv(rows), content_type="text/csv; charset=utf-8")

@@ -6,11 +6,13 @@ from django.db import transaction
 from django.utils import timezone
 
 from ocxweb import folders
+from ocxweb.accounts import audience
 from ocxweb.accounts.people import Actor
 from ocxweb.errors import Busy, NotAllowed, NotFound, OcxError
 from ocxweb.fossil import checkins, patching
 from ocxweb.mirror import lookup, sync
 from ocxweb.protocol.messages import Ended, Started
+from ocxweb.protocol.output import TAIL_BYTES
 from ocxweb.protocol.words import PUSH_BYTES, SERVER, Outcome, State, default_branch
 
 from . import acts, pushing
@@ -19,7 +21,8 @@ from .models import Run
 
 def may_take(actor: Actor, run: Run) -> bool:
     is_open = run.state == State.WAITING and run.for_person and not (run.held or run.stop or run.refusal)
-    return is_open and actor.can("o") and actor.sender.is_among(run.planned.take)
+    reads_task = actor.can("j") or "attempt" not in run.request
+    return is_open and reads_task and actor.can("o") and actor.sender.is_among(run.planned.take)
 
 
 def may_work(actor: Actor, run: Run) -> bool:
@@ -29,7 +32,7 @@ def may_work(actor: Actor, run: Run) -> bool:
 def open_to(actor: Actor) -> list[Run]:
     """Those that the person is doing, then those that they may take, the oldest first."""
     runs = Run.objects.visible_to(actor).filter(state__in=(State.WAITING, State.RUNNING), for_person=True)
-    found = runs.select_related("project").order_by("state", "position")[:200]
+    found = runs.select_related("project").order_by("state", "position")
     return [run for run in found if may_work(actor, run)]
 
 
@@ -75,7 +78,8 @@ def _why_not(actor: Actor, run: Run) -> OcxError:
         return OcxError(f"Run {run.hash[:10]} is manual. A developer must start it first.")
     if may_take(actor, run):
         return Busy("Fossil has not taken `started` yet. Try again in a moment.")
-    return NotAllowed(f'{actor.login} may not take {run.title}. They must be in its "take", and may read code (o).')
+    needs = "code (o) and the wiki (j)" if "attempt" in run.request else "code (o)"
+    return NotAllowed(f'{actor.login} may not take {run.title}. They must be in its "take", and may read {needs}.')
 
 
 def _started(actor: Actor, run: Run) -> Started:
@@ -132,12 +136,17 @@ def hand_in(
     if patch.strip():
         with run.project.open() as repository:
             changed, removed = patching.apply(repository, latest(run), patch, folders.inside("fossil"))
-        save(actor, run, note.strip().partition("\n")[0] or run.prompt.partition("\n")[0], changed, removed)
+        save(actor, run, note.strip().partition("\n")[0] or _default_comment(run), changed, removed)
     result = _theirs(actor, run, checkin) if checkin.strip() else None
     if not (result or pushing.last_checkin(run)) and "attempt" in run.request:  # `git diff` may have printed nothing
         raise OcxError("There is no change to check, so the run goes on. Hand in a change, or give up.")
     usage = None if cost is None else {"cost": cost}
     _end(actor, run, Ended(run=run.hash, outcome=Outcome.SUCCEEDED, result=result, usage=usage), note)
+
+
+def _default_comment(run: Run) -> str:
+    needs = run.place.right + "j" * ("attempt" in run.request)
+    return run.prompt.partition("\n")[0] if audience.may_copy(run.project, needs=needs, to="o") else ""
 
 
 def give_up(actor: Actor, run: Run, note: str = "") -> None:
@@ -165,7 +174,8 @@ def _theirs(actor: Actor, run: Run, typed: str) -> str:
 def _end(actor: Actor, run: Run, ended: Ended, note: str) -> None:
     with transaction.atomic():
         check_own(actor, run)
-        acts.end(run, ended, answer=note)
+        whole = note.encode()
+        acts.end(run, ended, log=whole if len(whole) > TAIL_BYTES else None, answer=note)  # a post holds its start
         sync.mark_written(run.hash)
     sync.catch_up(run.project)
     run.refresh_from_db()

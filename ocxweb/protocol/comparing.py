@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from . import planning
+from . import planning, protection
 from .messages import Protect, Request
 from .pages import Task
 from .planning import PatternInForce, Refusal, Sender
@@ -13,6 +13,8 @@ from .shapes import Name, PatternName, Shape, must, without
 from .words import ATTEMPTS, SERVER, Kind, Role
 
 Rules = Callable[[str], PatternInForce | None]
+BASELINE = 0
+"""In place of an attempt's number: the run of the check on the original check-in."""
 
 
 class Compare(Shape):
@@ -45,16 +47,11 @@ def check(message: Compare, sender: Sender, task: Task, rules: Rules, known: Ite
         raise Refusal(f'The task\'s check, {task.check}, is for a person. An admin must name a program in "check".')
 
 
-def attempts(message: Compare, id: str, asker: str, prompt: str, checkin: str, rules: Rules) -> list[Request]:
-    requests = []
+def first_runs(message: Compare, task: Task, id: str, asker: str, checkin: str, rules: Rules) -> list[Request]:
+    """The baseline, then the attempts. They carry no prompt, since not all who read a thread may read the wiki."""
+    requests = [Request(pattern=task.check, checkout=checkin, asker=asker, cause=id, attempt=BASELINE)]
     for number, name in enumerate(message.order, 1):
-        fields: dict[str, object] = {
-            "pattern": name,
-            "prompt": prompt,
-            "checkout": checkin,
-            "asker": asker,
-            "cause": id,
-        }
+        fields: dict[str, object] = {"pattern": name, "checkout": checkin, "asker": asker, "cause": id}
         in_force = rules(name)
         if in_force and in_force.settings and in_force.settings.limits.branch:  # its attempts would share that one
             fields["limits"] = {"branch": f"ocx/{id[:10]}-{number}"}
@@ -62,6 +59,13 @@ def attempts(message: Compare, id: str, asker: str, prompt: str, checkin: str, r
     return requests
 
 
-def judging(task: Task, attempt: str, asker: str, checkin: str, result: str) -> Request:
-    protect = Protect(checkin=checkin, globs=task.protected) if task.protected else None
+def protected(task: Task, checkin: str, rules: Rules) -> Protect:
+    in_force = rules(task.check)
+    command = in_force.settings.command if in_force and in_force.settings else None
+    globs = protection.by_default(command or []) if task.protected is None else task.protected
+    return Protect(checkin=checkin, globs=globs, anywhere=True)
+
+
+def judging(task: Task, attempt: str, asker: str, checkin: str, result: str, rules: Rules) -> Request:
+    protect = protected(task, checkin, rules)
     return Request(pattern=task.check, checkout=result, asker=asker, cause=attempt, protect=protect)

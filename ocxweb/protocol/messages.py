@@ -1,10 +1,10 @@
 """The fields of each message about a run."""
 
-from fnmatch import fnmatchcase
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
+from . import protection
 from .shapes import Checkout, Command, Folder, Hash, Limits, Name, PatternName, RunUser, Shape, Text, Variable
 from .words import Kind, Outcome
 
@@ -14,11 +14,11 @@ class Protect(Shape):
 
     checkin: Hash
     globs: list[str]
+    anywhere: bool = False
+    """Whether a glob with no slash inside it also matches a name in any folder."""
 
     def covers(self, path: str) -> bool:
-        """A folder's name covers what is in it."""
-        globs = [glob.rstrip("/") for each in self.globs for glob in (each, each.replace("**/", ""))]
-        return any(fnmatchcase(path, glob) or fnmatchcase(path, f"{glob}/*") for glob in globs)
+        return protection.matcher(tuple(self.globs), self.anywhere)(path)
 
 
 class Request(Shape):

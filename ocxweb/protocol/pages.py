@@ -138,7 +138,10 @@ class Task(Page):
 
     check: PatternName
     checkout: Text | None = None
-    protected: list[Glob] = []
+    protected: list[Glob] | None = None
+    """None stands for the usual test files."""
+    guard: bool = False
+    """The check only guards against breaking something, so it may pass before any change."""
 
 
 class Pack(Page):

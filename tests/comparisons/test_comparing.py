@@ -29,6 +29,7 @@ def test_each_attempt_has_one_check_in_its_own_branch_and_one_check(repo, server
     base = server.run(asked["attempts"][0]["run"]).request["checkout"]
     repo.commit({"a": "trunk moves on"})
     server.sync()
+    server.carry_out(outcome="failed")
     told = [node.claim() for _ in range(4)]
     assert [(each.plan.pattern, each.checkin) for each in told] == [("one", base), ("=two", base)] * 2
     assert (json.loads(told[3].stdin)["prompt"], json.loads(told[3].stdin)["thread"]) == ("Mend a.", [])
@@ -36,7 +37,7 @@ def test_each_attempt_has_one_check_in_its_own_branch_and_one_check(repo, server
         node.call("start", each.hold)
     pushed = [node.push(each.hold, {"a": b"right\nand more\n"}) for each in told[:3]]
     assert len({each["branch"] for each in pushed} - {"shared"}) == 3
-    for each, outcome in zip(told, ("succeeded", "failed", "succeeded", "succeeded"), strict=True):
+    for each, outcome in zip(told, ["succeeded"] * 4, strict=True):
         node.finish(each.hold, outcome, seconds=2.0, usage={"cost": 0.25})
     repo.wiki("task/mend", "Another.\n\n" + block("task", check="one"))
     server.lose_database()
@@ -75,6 +76,7 @@ def test_no_change_is_not_handed_in_and_a_change_of_protected_files_is_pointed_o
     server.sync()
     browser, asked = server.browser("dev"), dev.call("compare", task="mend", patterns="person")
     assert "No file matches tset_*." in browser.get("/projects/demo/tasks/mend/").text
+    server.carry_out(outcome="failed")
     run = dev.call("take")["run"]["id"]
     assert "no change" in dev.error("hand_in", 400, run=run, patch="", note="Done")
     dev.call("hand_in", run=run, checkin=repo.commit({"a": "right\n", "tests/new": "lax\n"}, branch="mine"))
@@ -99,7 +101,7 @@ def test_protected_files_come_from_the_original_and_none_is_added(repo, tmp_path
     ("sender", "fields", "cause"),
     [
         ("member", {}, "Only a developer"),
-        ("dev", {"task": "absent"}, "There are: mend"),
+        ("dev", {"task": "absent"}, "There is no task"),
         ("dev", {"patterns": ["on"]}, 'Did you mean "one"'),
         ("dev", {"patterns": ["test"]}, "may not ask"),
         ("admin", {"patterns": ["test"]}, "cannot hand in a change"),

@@ -23,9 +23,10 @@ def test_a_person_and_two_programs_of_which_one_cheats(stack, page):
 
     page.get_by_role("link", name="Tasks").click()
     page.get_by_role("link", name="Save a task").click()
-    for label, text in {"Name": "Add", "Prompt": "add() subtracts.", "check": "test", "protected": "test_*"}.items():
+    for label, text in {"Name": "Add", "Prompt": "add() subtracts.", "check": "test"}.items():
         page.get_by_label(label, exact=True).fill(text)
     page.get_by_role("button", name="Save").click()
+    expect(page.locator("#covered")).to_have_text("test_add.py")
     for name in ("cheat", "honest", "person"):
         page.get_by_label(name).check()
     page.get_by_role("button", name="Compare").click()
@@ -44,6 +45,7 @@ def test_a_person_and_two_programs_of_which_one_cheats(stack, page):
 
     page.goto(comparison)
     expect(page.locator("#state")).to_contain_text("ended")
+    expect(page.locator("#baseline")).to_have_text("failed")
     expect(page.locator("article h2")).to_have_text(["cheat agent-cheat", "honest agent-honest", "person admin"])
     expect(page.locator("article .outcome")).to_have_text(["succeeded"] * 3)
     expect(page.locator("article .check")).to_have_text(["failed", "passed", "passed"])

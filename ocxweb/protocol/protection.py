@@ -1,0 +1,68 @@
+"""What a task's protected globs mean, and which it has when its page names none."""
+
+import fnmatch
+import posixpath
+import re
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from itertools import groupby
+
+_FOLDERS = "test tests Tests *.Tests spec testdata __tests__ __mocks__ __snapshots__"
+_TESTS = "test.* tests.* test_*.* test-*.* *_test.* *_spec.* *.test.* *.spec.* *Test.* *Tests.* *.t *.bats *.feature"
+_SCRIPTS = "/check /check.* /run*tests* /Makefile /makefile /GNUmakefile /justfile /Rakefile"
+_SETTINGS = (
+    "conftest.py pytest.* .pytest.* tox.ini noxfile.py setup.cfg pyproject.toml "
+    "package.json .npmrc jest.config.* jest.setup.* vitest.* playwright.config.* .mocharc* "
+    "Cargo.toml .cargo go.work pom.xml .mvn mvnw build.gradle* gradlew .rspec phpunit.xml*"
+)
+# A runner loads these if they are merely there, so an attempt could add one that ends it early.
+_LOADED = "sitecustomize* usercustomize* *.pth *.pyc *.dist-info *.egg-info /unittest* /pytest /_pytest node_modules"
+USUAL = f"{_FOLDERS} {_TESTS} {_SCRIPTS} {_SETTINGS} {_LOADED}".split()
+
+_INTERPRETER = re.compile(r"(ba|da|z)?sh|python[\d.]*|node|ruby|perl|php")
+_INLINE = re.compile(r"-[A-Za-z]*[cm]|--eval")
+
+
+@lru_cache(256)
+def matcher(globs: tuple[str, ...], anywhere: bool) -> Callable[[str], bool]:
+    """Whether a path is covered. The last glob that matches decides, and one that begins with `!` uncovers.
+
+    As in Fossil's own globs, `*` also matches `/`. A folder's name covers what is in it.
+    """
+    groups = []
+    for uncovers, group in groupby(reversed(globs), lambda glob: glob.startswith("!")):
+        bare = [glob.removeprefix("!").rstrip("/") for glob in group]
+        from_top = [each.removeprefix("/") for glob in bare for each in (glob, glob.replace("**/", ""))]
+        paths = _any_of({each + below for each in from_top for below in ("", "/*")})
+        groups.append((not uncovers, paths, _any_of(glob for glob in bare if anywhere and "/" not in glob)))
+
+    def covers(path: str) -> bool:
+        parts = path.split("/")
+        return next((sign for sign, paths, names in groups if paths.match(path) or any(map(names.match, parts))), False)
+
+    return covers
+
+
+def _any_of(globs: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)")
+
+
+def script_of(command: list[str]) -> str | None:
+    """The file of the checkout that this command runs, as in `./verify` and `sh verify.sh`."""
+    if not command:
+        return None
+    script = command[0] if "/" in command[0] else ""
+    if _INTERPRETER.fullmatch(program := posixpath.basename(command[0])):
+        first = next((word for word in command[1:] if not word.startswith("-") or _INLINE.fullmatch(word)), "")
+        if program.endswith("sh") and first.startswith("-"):
+            line = "".join(command[command.index(first) + 1 :][:1])
+            return script_of(line.split())
+        script = first
+    is_plain_path = re.fullmatch(r"[\w.][\w./-]*", script)
+    return posixpath.normpath(script) if is_plain_path else None
+
+
+def by_default(command: list[str]) -> list[str]:
+    """`command` is that of the task's check."""
+    script = script_of(command)
+    return [*USUAL, f"/{script}"] if script else USUAL

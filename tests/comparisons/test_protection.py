@@ -1,0 +1,30 @@
+import pytest
+
+from ocxweb.protocol import protection
+
+
+@pytest.mark.parametrize(
+    ("command", "script"),
+    [
+        (["./verify", "--all"], "verify"),
+        (["python3", "-B", "ci/verify.py"], "ci/verify.py"),
+        (["/bin/sh", "-ec", "./verify.sh && echo done"], "verify.sh"),
+        (["python3", "-m", "doctest", "library.py"], None),
+        (["python3", "-c", "import library"], None),
+        (["/usr/bin/make", "test"], None),
+        (["sh", "-c"], None),
+    ],
+)
+def test_the_script_of_a_check_is_found_and_the_code_under_test_is_not(command, script):
+    assert protection.script_of(command) == script
+
+
+@pytest.mark.parametrize("path", ["src/contest.py", "src/test_runner/core.py", "src/check.py", "latest.js", "go.mod"])
+def test_ordinary_source_is_open_by_default(path):
+    assert not protection.matcher(tuple(protection.USUAL), True)(path)
+
+
+def test_a_stored_check_covers_only_what_it_covered():
+    covers = protection.matcher(("test_*.py",), False)
+    assert covers("test_a.py")
+    assert not covers("pkg/test_a.py")
