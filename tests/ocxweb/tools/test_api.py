@@ -103,7 +103,7 @@ def test_a_call_that_is_repeated_under_its_key_writes_once(server, world, dev):
     assert dev.call("create", pattern="test", headers=key) == first
     assert "another request" in dev.error("create", 400, pattern="test", prompt="x", headers=key)
     assert server.api("dev2").call("create", pattern="test", headers=key)["id"] != first["id"]
-    assert Run.objects.filter(pattern="test").count() == 3
+    assert Run.objects.filter(pattern="test", cause="").count() == 3
 
 
 @pytest.mark.parametrize("tool", ["create", "stop"])
@@ -167,7 +167,7 @@ def test_a_link_or_another_site_cannot_call_a_tool_that_writes(server, world, de
     assert (
         dev.post("/mcp", ping, "application/json", headers={"Origin": "http://app--demo.localhost"}).status_code == 403
     )
-    assert Run.objects.filter(pattern="test").count() == 1
+    assert Run.objects.filter(pattern="test", cause="").count() == 1
 
 
 @pytest.mark.parametrize(

@@ -231,7 +231,7 @@ def test_the_audit_finds_what_breaks_the_protocol(server, world, dev):
     server.sync()
     for model in (Run, Request):
         model.objects.update(asked_at=timezone.now() - timedelta(days=2))
-    assert kinds(dev) == ["forgery", *["no_answer"] * 3, "two_answers"]
+    assert kinds(dev) == ["forgery", *["no_answer"] * 4, "two_answers"]
 
 
 @pytest.mark.parametrize(
