@@ -17,7 +17,7 @@ from ocxweb.mirror.models import Artifact, Project
 from . import index
 from .index import Db
 
-_FORMAT = 3
+_FORMAT = 4
 """Raised when a part's tables change. The part is then made afresh."""
 _BATCH = 500
 _PATIENCE_SECONDS = 5

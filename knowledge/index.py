@@ -8,13 +8,13 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from ocxweb import folders
-from ocxweb.errors import Busy
+from ocxweb.errors import Busy, OcxError
 from ocxweb.pooling import Pool
 
 Db = sqlite3.Connection
 
 TOKENIZER = "tokenize = 'porter unicode61 remove_diacritics 2'"
-_TERMS = 48
+MOST_TERMS = 1000
 _CANDIDATES = 500
 _STOP_WORDS = frozenset(
     re.findall(
@@ -87,11 +87,18 @@ def writing(db: Db) -> Iterator[None]:
         yield
 
 
+def key_words(text: str) -> list[str]:
+    """Without the common English ones, unless there is no other."""
+    words = re.findall(r"[^\W_]+", unicodedata.normalize("NFC", text).lower())
+    return [word for word in words if word not in _STOP_WORDS] or words
+
+
 def terms_of(query: str) -> list[str]:
     """Only words reach FTS5, so any text is a valid query."""
-    plain = unicodedata.normalize("NFC", query[:10_000]).lower()
-    words = list(dict.fromkeys(re.findall(r"[^\W_]+", plain)))
-    return ([word for word in words if word not in _STOP_WORDS] or words)[:_TERMS]
+    terms = list(dict.fromkeys(key_words(query)))
+    if len(terms) > MOST_TERMS:
+        raise OcxError(f"A search takes up to {MOST_TERMS} different words, and this has {len(terms):,}. Use fewer.")
+    return terms
 
 
 def any_of(terms: list[str]) -> str:

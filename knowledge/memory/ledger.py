@@ -33,6 +33,7 @@ _TABLES = {
     "item_words": f"VIRTUAL TABLE item_words USING fts5(text, {index.TOKENIZER})",
     "votes": "TABLE votes(item, by, weight, PRIMARY KEY (item, by))",
     "switches": "TABLE switches(name PRIMARY KEY)",
+    "destroyed": "TABLE destroyed(id PRIMARY KEY)",
     "items_by_series": "INDEX items_by_series ON items(series)",
     "items_by_status": "INDEX items_by_status ON items(status)",
     "items_waiting": f"INDEX items_waiting ON items(number) WHERE {WAITING}",
@@ -88,9 +89,11 @@ def _finished(db: Db, run: Run, report: Post | TicketChange) -> None:
     id = report.artifact.hash
     if _is_compared(run) or run.command == answers.PROGRAM:  # an answer only repeats what the search finds
         return
-    asked = f"{run.title} was asked: {run.prompt[:1000]}\n\n" if run.prompt else f"{run.title}: "
+    if db.execute("SELECT 1 FROM destroyed WHERE id = ?", [run.hash]).fetchone():  # its prompt was, while it ran
+        return
+    asked = f"{run.title} was asked: {_beginning(run.prompt, 1000)}\n\n" if run.prompt else f"{run.title}: "
     evidence = Evidence(
-        text=asked + finder.prose(report.text)[:2000],
+        text=asked + _beginning(finder.prose(report.text), 2000),
         visibility="internal" if statements.is_marked_reader(run.project_id, run.hash) else "public",
         level="project",
         context={"task": run.thread, "session": run.hash},
@@ -102,6 +105,10 @@ def _finished(db: Db, run: Run, report: Post | TicketChange) -> None:
     series = id if run.prompt else f"{run.title} {run.outcome} {evidence.needs}"
     _remove(db, "series = ? AND decided_by = ''", series)
     _add(db, id, run.ended_at or run.asked_at, evidence, series)
+
+
+def _beginning(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}… (The rest is in the run.)"
 
 
 def _is_compared(run: Run) -> bool:
@@ -120,6 +127,7 @@ def _apply(db: Db, project: Project, repository: Repository, tag: Tag, act: Act)
     elif act.act == Verb.DESTROY:
         statements.destroy_key(project.name, id)
         _remove(db, "id = ?", id)
+        db.execute("REPLACE INTO destroyed VALUES (?)", [id])
         db.execute("REPLACE INTO switches VALUES (?)", [UNWIPED + id])
     elif id == PROJECT_WIDE:
         allow = "REPLACE INTO switches VALUES ('allowed')"

@@ -6,13 +6,14 @@ from urllib.parse import urlencode
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.template.defaultfilters import pluralize
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from ocxweb.accounts.people import Actor
 from ocxweb.web.pages import project_page, show, warning_of_failure, whole_number
 
-from . import ledger, recall, verbs
+from . import copies, ledger, recall, verbs
 from .access import HAS_RIGHTS, Reader
 from .ledger import WAITING
 from .statements import Verb
@@ -31,13 +32,14 @@ _DONE = {
     Verb.WIDEN: "Its scope is wider now.",
     Verb.ALLOW: "Hosted models may have it.",
     Verb.WITHHOLD: "It is kept from hosted models again.",
-    Verb.DESTROY: "It is destroyed.",
 }
 
 
 @project_page
 def review(request: HttpRequest, actor: Actor) -> HttpResponse:
     verbs.check_reviewer(actor)
+    if item_id := request.GET.get("destroy"):
+        return _ask_to_destroy(request, actor, item_id)
     shelf, query, typed = (request.GET.get(name, "") for name in ("shelf", "q", "offset"))
     shelf, offset = shelf if shelf in _SHELVES else "waiting", whole_number(typed)
     with recall.opened(Reader.of(actor)) as memory:
@@ -56,6 +58,24 @@ def review(request: HttpRequest, actor: Actor) -> HttpResponse:
     return show(request, actor, "knowledge/memory.html", context | {"shelf": shelf, "words": query, "older": older})
 
 
+def _ask_to_destroy(request: HttpRequest, actor: Actor, id: str) -> HttpResponse:
+    with recall.opened(Reader.of(actor)) as memory:
+        row = memory.one(id, HAS_RIGHTS)
+        found = copies.find(memory, row)
+        item, *others = memory.items([row, *found.items], whole=True)
+    return show(request, actor, "knowledge/destroy.html", {"item": item, "others": others, "copies": found})
+
+
+def _destroy(request: HttpRequest, actor: Actor) -> copies.Copies:
+    shown = request.POST["shown"].split() if "shown" in request.POST else None
+    found, is_wiped = verbs.destroy(actor, request.POST.get("item", ""), shown, request.POST.getlist("copy"))
+    others = f", with {len(found.items):,} cop{pluralize(found.items, 'y,ies')} in the memory" * bool(found.items)
+    messages.success(request, f"It is destroyed{others}.")
+    if not is_wiped:
+        messages.warning(request, "It is not yet wiped from the index, which is busy. Its next use will wipe it.")
+    return found
+
+
 @project_page
 @require_POST
 def decide(request: HttpRequest, actor: Actor) -> HttpResponse:
@@ -63,6 +83,9 @@ def decide(request: HttpRequest, actor: Actor) -> HttpResponse:
     with warning_of_failure(request):
         if "all" in request.POST:
             verbs.allow_all(actor, request.POST["all"] == "allow")
+        elif verb == Verb.DESTROY:
+            if (found := _destroy(request, actor)).in_fossil:
+                return show(request, actor, "knowledge/destroy.html", {"copies": found})
         else:
             verbs.decide(actor, request.POST.get("item", ""), verb, to[:64])
             messages.success(request, _DONE[Verb(verb)])

@@ -2,12 +2,12 @@
 
 import json
 import secrets
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from sqlite3 import Row
 
 from ocxweb.accounts.audience import may_copy
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import Busy, NotAllowed, NotFound, OcxError
+from ocxweb.errors import NotAllowed, NotFound, OcxError
 from ocxweb.fossil import artifacts
 from ocxweb.fossil.cards import name_of
 from ocxweb.mirror import lookup, sync
@@ -17,12 +17,12 @@ from ocxweb.protocol.words import SERVER
 from runs.models import Run
 
 from ..documents import LETTERS
-from . import citing, ledger, recall, statements
+from . import citing, copies, ledger, recall, statements
 from .access import HAS_RIGHTS, Reader
 from .statements import Act, Citation, Evidence, Verb, Visibility
 
 CHARACTERS = 8000
-DECISIONS = (Verb.PROMOTE, Verb.DISMISS, Verb.WIDEN, Verb.ALLOW, Verb.WITHHOLD, Verb.DESTROY)
+DECISIONS = (Verb.PROMOTE, Verb.DISMISS, Verb.WIDEN, Verb.ALLOW, Verb.WITHHOLD)
 
 
 def _write(actor: Actor, act: Act, items: Iterable[str], files: Iterable[bytes] = ()) -> list[str]:
@@ -116,12 +116,27 @@ def decide(actor: Actor, item: str, verb: str, to: str = "") -> None:
     act, reader = Act(act=verb, by=actor.login, to=to), Reader.of(actor)
     with recall.opened(reader) as memory:
         row = memory.one(item, HAS_RIGHTS)
-    if verb not in DECISIONS or not (verb == Verb.DESTROY or ledger.changes_by(row, act)):
+    if verb not in DECISIONS or not ledger.changes_by(row, act):
         raise OcxError("The item has changed since you opened the page, so nothing was done. Look at it again.")
     _write(actor, act, [row["id"]])
-    with recall.opened(reader) as memory:  # which deletes a destroyed item's key and words
-        if ledger.is_on(memory.db, ledger.UNWIPED + row["id"]):
-            raise Busy("It is destroyed, but not yet wiped from the index, which is busy. Its next use will wipe it.")
+
+
+def destroy(
+    actor: Actor, item: str, shown: Collection[str] | None, ticked: Collection[str]
+) -> tuple[copies.Copies, bool]:
+    """With the ticked ones of the copies that were shown, or else with all. Also says whether the index is wiped."""
+    check_reviewer(actor)
+    with recall.opened(reader := Reader.of(actor)) as memory:
+        row = memory.one(item, HAS_RIGHTS)
+        found = copies.find(memory, row)
+    if shown is not None:
+        if any(each["id"] not in shown for each in found.items):
+            raise OcxError("A copy was recorded since you opened the page, so nothing was done. Look at it again.")
+        found.items = [each for each in found.items if each["id"] in ticked]
+    targets = [row["id"], *(each["id"] for each in found.items), *found.unfinished_runs]
+    _write(actor, Act(act=Verb.DESTROY.value, by=actor.login), targets)
+    with recall.opened(reader) as memory:  # which deletes their keys and words
+        return found, not ledger.is_on(memory.db, ledger.UNWIPED + row["id"])
 
 
 def allow_all(actor: Actor, allowed: bool) -> None:
