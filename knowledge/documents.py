@@ -12,17 +12,20 @@ from . import index, texts
 from .index import Db
 
 TABLES = {
-    "documents": """TABLE documents(id INTEGER PRIMARY KEY, family, kind, name, title, version, pack, path)""",
+    "documents": """TABLE documents(id INTEGER PRIMARY KEY, family, kind, name, title, version, pack, path, is_cut)""",
     "passages": """TABLE passages(id INTEGER PRIMARY KEY, document, offset, letter, shelf, thread)""",
     "words": f"VIRTUAL TABLE words USING fts5(title, body, {index.TOKENIZER})",
     "documents_by_family": "INDEX documents_by_family ON documents(family)",
     "documents_by_name": "INDEX documents_by_name ON documents(name COLLATE NOCASE)",
+    "documents_cut": "INDEX documents_cut ON documents(kind) WHERE is_cut",
     "passages_by_document": "INDEX passages_by_document ON passages(document)",
 }
 LETTERS = {"wiki": "j", "file": "o", "ticket": "r", "post": "2"}
 """The capability that reads each kind."""
 OPEN, CLOSE = "\x02", "\x03"
 """Around a word that the query matched."""
+CUT = "\n\n[… The rest is in Fossil.]"
+"""Ends a text that is too long to be searched whole."""
 
 _MARKED = re.compile(f"{OPEN}([^{CLOSE}]*)")
 _ROWS = 100
@@ -62,8 +65,8 @@ def replace(db: Db, family: str, documents: Iterable[Document]) -> None:
         passages = db.execute("DELETE FROM passages WHERE document = ? RETURNING id", [old]).fetchall()
         db.executemany("DELETE FROM words WHERE rowid = ?", passages)
     for each in documents:
-        facts = [family, each.kind, each.name, each.title, each.version, each.pack, each.path]
-        document = db.execute("INSERT INTO documents VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", facts).lastrowid
+        facts = [family, each.kind, each.name, each.title, each.version, each.pack, each.path, each.text.endswith(CUT)]
+        document = db.execute("INSERT INTO documents VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", facts).lastrowid
         title = each.title if each.name in (each.title, each.version) else f"{each.title} {each.name}"
         for offset, body in texts.passages(each.text.replace(OPEN, " ").replace(CLOSE, " ")):
             place = [document, offset, LETTERS[each.kind], f"pack/{each.pack}" if each.pack else each.kind]
@@ -77,6 +80,10 @@ def versions(db: Db, family_prefix: str) -> dict[str, str]:
     """By name."""
     sql = "SELECT name, version FROM documents WHERE family >= ?1 AND family < ?1 || char(1114111)"
     return dict(db.execute(sql, [family_prefix]).fetchall())
+
+
+def cut(db: Db, letters: Collection[str]) -> list[Row]:
+    return [row for row in db.execute("SELECT * FROM documents WHERE is_cut") if LETTERS[row["kind"]] in letters]
 
 
 def named(db: Db, name: str, kind: str, pack: str) -> Row | None:

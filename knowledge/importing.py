@@ -10,14 +10,13 @@ import yaml
 
 from ocxweb.accounts.people import Actor
 from ocxweb.errors import Busy, OcxError
-from ocxweb.fossil import artifacts, cards
+from ocxweb.fossil import artifacts
 from ocxweb.mirror import sync
 from ocxweb.mirror.models import Outgoing
 from ocxweb.protocol import finder, writing
 from ocxweb.protocol.words import POST_BYTES, plain_name
 
-from . import packs, texts
-from .models import latest_versions
+from . import packs, texts, updating
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)", re.DOTALL)
 _CODE_OR_LINK = re.compile(
@@ -27,7 +26,7 @@ _CODE_OR_LINK = re.compile(
 )
 _ENDINGS = (".md", ".markdown")
 _NAME_BYTES = 100
-_VALUE_CHARACTERS = 5000
+_VALUE_CHARACTERS = 50_000
 _OF_THE_FORGE = ("index.md", "log.md", "schema.md")
 
 
@@ -37,14 +36,16 @@ class Imported:
     pages: int
     written: int = 0
     left_out: list[str] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
 
 
-def import_folder(actor: Actor, folder: Path, name: str = "") -> Imported:
-    """All of it or nothing. Importing again writes what has changed, and approves exactly the folder's pages."""
+def import_folder(actor: Actor, folder: Path, name: str = "", replace: bool = False) -> Imported:
+    """All of it or nothing. It writes what has changed, and overwrites others' work only with `replace`."""
     packs.check_admin(actor)
     is_occ = (folder / "manifest.yaml").is_file() and (folder / "wiki").is_dir()
     manifest = _mapping(_read(folder / "manifest.yaml"), folder / "manifest.yaml") if is_occ else {}
-    manifest = {key: _plain(manifest.get(key, "")) for key in ("name", "title", "summary")}
+    manifest = {key: _plain(manifest.get(key, ""), folder / "manifest.yaml") for key in ("name", "title", "summary")}
     name = plain_name(name) or "-".join(re.findall(r"[a-z0-9]+", (manifest["name"] or folder.name).lower()))
     top = folder / "wiki" if is_occ else folder
     found = [path for path in sorted(top.rglob("*")) if path.suffix.lower() in _ENDINGS and _is_plain(path, top)]
@@ -53,27 +54,21 @@ def import_folder(actor: Actor, folder: Path, name: str = "") -> Imported:
         raise OcxError(f"{top} holds no Markdown page. Name a folder with .md files in it.")
     names = _page_names(name, top / "concepts" if is_occ else top, top, files)
     sync.catch_up(actor.project)
-    latest, versions, new = latest_versions(actor.project, list(names.values())), {}, []
     slugs = {each.stem.casefold(): page for each, page in reversed(names.items())}
     slugs |= {page.removeprefix(f"kb/{name}/").casefold(): page for page in names.values()}
-    for path, page in names.items():
-        text, before = _page_text(path, names, slugs), latest.get(page)
-        if before and before.text == text:
-            versions[page] = before.artifact.hash
-        else:
-            date, previous = (before.next_date(), before.artifact.hash) if before else (artifacts.next_date(), "")
-            new.append(
-                artifacts.WikiPage(date=date, user=actor.login, name=page, text=text, previous=previous).encode()
-            )
-            versions[page] = cards.name_of(new[-1])
+    wanted = {page: _page_text(path, names, slugs) for path, page in names.items()}
     earlier = packs.visible_to(actor).filter(name=name).first()
     title = manifest["title"] or (earlier.title if earlier else manifest["name"] or folder.name)
     summary = manifest["summary"] or (earlier.prose if earlier else "")
-    pack = packs.version_for(actor, name, title, summary, versions)
-    if not earlier or (earlier.pages, earlier.title, earlier.prose) != (versions, title, summary.strip()):
-        _write(actor, pack, new)
+    update = updating.plan(actor, name, earlier, folder, wanted, replace)
+    pack = packs.version_for(actor, name, title, summary, update.versions)
+    before = earlier and (earlier.pages, earlier.title, earlier.prose)
+    if update.new or before != (update.versions, title, summary.strip()):
+        _write(actor, pack, update.new)
+    updating.record(actor.project, name, folder, update)
     left_out = [str(path.relative_to(folder)) for path in found if path not in names and path.name not in _OF_THE_FORGE]
-    return Imported(name, len(names), len(new), left_out)
+    written = len(update.new) - len(update.removed)
+    return Imported(name, len(update.versions), written, left_out, update.kept, update.removed)
 
 
 def _write(actor: Actor, pack: artifacts.WikiPage, pages: list[bytes]) -> None:
@@ -146,20 +141,32 @@ def _page_text(path: Path, names: dict[Path, str], slugs: dict[str, str]) -> str
     heading = ""
     if body.startswith("# "):
         heading, _, body = (each.strip() for each in body[2:].partition("\n"))
-    title, summary = _plain(facts.pop("title", "")) or heading or path.stem, _plain(facts.pop("summary", ""))
+    title, summary = (
+        _plain(facts.pop("title", ""), path) or heading or path.stem,
+        _plain(facts.pop("summary", ""), path),
+    )
     about = "\n".join(
-        f"- {writing.as_text(f'{key}: {_plain(value)}')}" for key, value in facts.items() if key != "slug"
+        f"- {writing.as_text(f'{key}: {_plain(value, path)}')}" for key, value in facts.items() if key != "slug"
     )
     parts = [f"# {title}", "" if summary in body else summary, body, about and f"## About this page\n\n{about}"]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _plain(value: Any, depth: int = 3) -> str:
+def _plain(value: Any, path: Path) -> str:
     """Bounded, because YAML's aliases can make a loop, or repeat a text without end."""
-    if isinstance(value, str):
-        return " ".join(value[:_VALUE_CHARACTERS].split())
-    inner = list(value.values() if isinstance(value, dict) else value)[:50] if depth else []
-    return ", ".join(_plain(each, depth - 1) for each in inner)[:_VALUE_CHARACTERS]
+    waiting, parts, size = [value], [], 0
+    while waiting:
+        each = waiting.pop()
+        if (size := size + len(each) + 1) > _VALUE_CHARACTERS:
+            raise OcxError(
+                f"A value in the YAML of {path} has over {_VALUE_CHARACTERS:,} characters, so nothing was imported. "
+                "Shorten it."
+            )
+        if isinstance(each, str):
+            parts.append(" ".join(each.split()))
+        else:
+            waiting += reversed(list(each.values() if isinstance(each, dict) else each))
+    return ", ".join(parts)
 
 
 def _linked(text: str, path: Path, names: dict[Path, str], slugs: dict[str, str]) -> str:

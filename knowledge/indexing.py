@@ -16,7 +16,7 @@ from ocxweb.protocol.strict_json import storable
 from ocxweb.protocol.words import AGENT_PREFIX, POST_BYTES
 
 from . import documents, texts
-from .documents import Document
+from .documents import CUT, Document
 from .following import Part
 from .index import Db
 from .models import Pack, latest_versions
@@ -33,11 +33,12 @@ def text_of(row: WikiVersion | Post | TicketChange) -> str:
 
 def _prose(whole: str) -> str:
     text = whole[:POST_BYTES]
-    return finder.prose(text) if finder.worth_searching(text) else finder.normalized(text)
+    prose = finder.prose(text) if finder.worth_searching(text) else finder.normalized(text)
+    return prose + CUT * (len(whole) > POST_BYTES)
 
 
 def file_text(content: bytes) -> str:
-    return finder.normalized(content.decode(errors="replace"))
+    return finder.normalized(content[:POST_BYTES].decode(errors="replace")) + CUT * (len(content) > POST_BYTES)
 
 
 def _take(db: Db, project: Project, artifacts: QuerySet[Artifact]) -> None:
@@ -150,7 +151,7 @@ def _files(db: Db, project: Project) -> bool:
         for path in due:
             shown, blob = [], blobs.get(wanted.get(path, ""))
             is_whole &= bool(blob) or path not in wanted
-            if blob and not blob.shunned and blob.size <= POST_BYTES:
+            if blob and not blob.shunned:
                 with suppress(OcxError):
                     text, where = file_text(repository.read(blob.hash)), urlencode({"name": path, "ci": tip})
                     shown = [Document("file", path, texts.title_of(text, path), blob.hash, f"/file?{where}", text)]

@@ -5,11 +5,11 @@ from sqlite3 import Row
 from typing import Self
 
 from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotFound, OcxError
+from ocxweb.errors import NotFound
 from ocxweb.mirror import lookup
 from ocxweb.mirror.conversation import Place
 from ocxweb.mirror.models import Post, TicketChange, WikiVersion
-from ocxweb.protocol.words import POST_BYTES, RUN_TAG
+from ocxweb.protocol.words import RUN_TAG
 from ocxweb.tools.parts import Record, about
 
 from . import documents, indexing, packs, texts
@@ -57,6 +57,12 @@ def search(
     return found
 
 
+def partly_searched(actor: Actor) -> list[Source]:
+    """What is too long for its end to be searched."""
+    with indexing.PART.current(actor.project) as db:
+        return [Source.of(actor.project.url, row) for row in documents.cut(db, actor.letters)]
+
+
 def read(actor: Actor, typed: str) -> tuple[str, str, str, str]:
     """The version, kind, name and text of any version, also one that the index no longer holds."""
     prefix = lookup.hash_in(typed) or "none"
@@ -88,8 +94,6 @@ def _files(actor: Actor, prefix: str) -> list[tuple[str, str, str, str]]:
     with actor.project.open() as repository:
         names = dict(repository.query(sql, prefix, RUN_TAG, json.dumps(list(actor.hidden_runs))))
         blobs = [each for each in repository.blobs(names) if not (each.held or each.shunned)]
-        if any(blob.size > POST_BYTES for blob in blobs):
-            raise OcxError("That file is too large to be a source. Call read_file.")
         return [(each.hash, "file", names[each.hash], indexing.file_text(repository.read(each.hash))) for each in blobs]
 
 

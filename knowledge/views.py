@@ -42,7 +42,13 @@ def search(request: HttpRequest, actor: Actor) -> HttpResponse:
         SafeString(escape(_plain(each.excerpt)).replace(OPEN, "<mark>").replace(CLOSE, "</mark>")) for each in found
     )
     results = list(zip(searching.Hit.of_all(actor, found), excerpts, strict=True))
-    context = {"query": query, "pack": pack, "results": results, "patterns": answers.patterns_for(actor)}
+    context: dict[str, Any] = {
+        "query": query,
+        "pack": pack,
+        "results": results,
+        "patterns": answers.patterns_for(actor),
+    }
+    context["partly_searched"] = searching.partly_searched(actor) if query else []
     return show(request, actor, "knowledge/search.html", context)
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from knowledge import importing
+from knowledge import importing, packs
 from knowledge.models import Pack
 from ocxweb.accounts import people
 from ocxweb.errors import NotAllowed, OcxError
@@ -154,3 +154,72 @@ def test_a_pack_that_takes_many_pushes_is_imported_whole(server, tmp_path, monke
     monkeypatch.setattr(outbox, "_PUSH_ROWS", 1)
     assert imported(server, folder_of(tmp_path, {f"{name}.md": "Text" for name in "abc"})).written == 3
     assert len(Pack.objects.get().pages) == 3
+
+
+def approve_edit(server, page, text):
+    version = server.repo.wiki(page, text, "dev")
+    server.sync()
+    pack = Pack.objects.get()
+    packs.approve(people.actor(server.project, "admin"), pack, pack.version, version)
+
+
+def test_another_folder_does_not_replace_a_pack_unless_told_to(server, tmp_path):
+    imported(server, folder_of(tmp_path / "one", {"a.md": "An otter"}))
+    other = folder_of(tmp_path / "two", {"a.md": "A heron"})
+    with pytest.raises(OcxError, match=r"was imported from .*one/My Notes.*--replace"):
+        imported(server, other)
+    assert served(server, "otter heron") == [("my-notes", "# a An otter")]
+    imported(server, other, replace=True)
+    assert served(server, "otter heron") == [("my-notes", "# a A heron")]
+
+
+def test_a_hand_made_pack_or_page_is_not_replaced(server, tmp_path):
+    server.repo.wiki("pack/river", block("pack", pages={"Otter": server.repo.wiki("Otter", "It swims.")}))
+    server.repo.wiki("kb/lake/a", "Written by hand", "dev")
+    server.sync()
+    folder, last = folder_of(tmp_path, {"a.md": "A heron"}), server.repo.newest()
+    with pytest.raises(OcxError, match="not imported from this folder"):
+        imported(server, folder, name="river")
+    with pytest.raises(OcxError, match="kb/lake/a"):
+        imported(server, folder, name="lake")
+    assert server.repo.newest() == last
+
+
+@pytest.mark.parametrize("is_recorded", [True, False], ids=["now", "by an earlier version"])
+def test_importing_again_keeps_an_edit_or_refuses_to_lose_it(server, tmp_path, is_recorded):
+    folder = folder_of(tmp_path, {"a.md": "An otter", "b.md": "A heron", "c.md": "A pike"})
+    imported(server, folder)
+    if not is_recorded:
+        server.repo.sql("DELETE FROM config WHERE name GLOB 'ocx-pack*'")
+    approve_edit(server, "kb/my-notes/a", "A sleek otter")
+    (folder / "b.md").write_text("A grey heron")
+    server.lose_database()
+    done = imported(server, folder)
+    assert served(server, "otter") == [("my-notes", "A sleek otter")]
+    assert served(server, "heron") == [("my-notes", "# b A grey heron")]
+    assert done.kept == ["kb/my-notes/a"]
+    (folder / "a.md").write_text("A wet otter")
+    with pytest.raises(OcxError, match="kb/my-notes/a"):
+        imported(server, folder)
+    imported(server, folder, replace=True)
+    assert served(server, "otter") == [("my-notes", "# a A wet otter")]
+
+
+def test_a_deleted_files_page_is_no_longer_searched(server, tmp_path):
+    folder = folder_of(tmp_path, {"a.md": "An otter", "b.md": "A heron"})
+    imported(server, folder)
+    (folder / "b.md").unlink()
+    done = imported(server, folder)
+    assert served(server, "heron") == []
+    assert done.removed == ["kb/my-notes/b"]
+    assert imported(server, folder).removed == []
+    (folder / "b.md").write_text("A heron")
+    imported(server, folder)
+    assert served(server, "heron") == [("my-notes", "# b A heron")]
+
+
+def test_long_front_matter_is_imported_whole(server, tmp_path):
+    tags = ", ".join(f"tag{number}" for number in range(60))
+    imported(server, folder_of(tmp_path, {"a.md": f"---\nnotes: {'long ' * 1500} otter\ntags: [{tags}]\n---\nText"}))
+    assert len(served(server, "otter")) == 1
+    assert len(served(server, "tag59")) == 1

@@ -234,3 +234,20 @@ def test_a_long_page_or_ticket_crowds_out_no_other(server, spread):
         documents.replace(db, "short", [Document("wiki", "Short", "Short", "c", "/", "An otter, and " + "more " * 90)])
         hits = documents.search(db, "otter", "jor2", 5, spread=spread)
     assert sorted(hit.document["name"] for hit in hits) == ["Long", "Short", "t"]
+
+
+def test_a_long_file_is_searched_as_far_as_it_can_be_and_is_named(server):
+    server.repo.commit({"long.md": "An otter\n\n" + "water " * 400_000})
+    server.sync()
+    found = server.api("dev").call("search", query="otter")
+    assert [hit["name"] for hit in found["results"]] == ["long.md"]
+    assert "first 2 MiB" in found["note"]
+    assert "long.md</a>" in server.browser("dev").get("/projects/demo/search/?q=heron").text
+
+
+def test_every_word_of_a_long_query_counts_or_it_is_refused(server):
+    server.repo.wiki("Notes", "An otter")
+    server.sync()
+    words = [f"word{number}" for number in range(1000)]
+    assert len(server.api("dev").call("search", query=" ".join([*words[:900], "otter"]))["results"]) == 1
+    assert "up to 1000 different words" in server.api("dev").error("search", 400, query=" ".join([*words, "otter"]))

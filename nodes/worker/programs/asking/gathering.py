@@ -39,10 +39,11 @@ def split(voice: Voice, question: str, known: str = "") -> list[str]:
     return list(dict.fromkeys(queries))[:_QUERIES] or [question]
 
 
-def search(queries: list[str]) -> list[Json]:
-    """The queries take turns, as the packs do within each."""
-    found = [tool("search", query=query, limit=MOST, spread=True, matched=_RELEVANT)["results"] for query in queries]
-    return [hit for hit in in_turns(found) if not _is_mention(hit)]
+def search(queries: list[str], notes: list[str]) -> list[Json]:
+    """The queries take turns, as the packs do within each. What was not searched is added to `notes`."""
+    found = [tool("search", query=query, limit=MOST, spread=True, matched=_RELEVANT) for query in queries]
+    notes += {each["note"] for each in found if each.get("note")} - set(notes)
+    return [hit for hit in in_turns([each["results"] for each in found]) if not _is_mention(hit)]
 
 
 def _is_mention(found: Json) -> bool:

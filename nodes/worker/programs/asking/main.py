@@ -33,7 +33,7 @@ class Asking:
         if route in ("list_files", "run_code") and not self._reach.may_read_code:
             route = KNOWLEDGE
         tell("step", text=f"It is taken as {route.replace('_', ' ')}.", route=route)
-        if route == SMALL_TALK and (routing.is_greeting(self._question) or not gathering.search([self._question])):
+        if route == SMALL_TALK and (routing.is_greeting(self._question) or not gathering.search([self._question], [])):
             return _GREETING
         if route == "list_files":
             return actions.list_files()
@@ -81,8 +81,8 @@ class Asking:
         most = gathering.pages_for(self._voice) if self._voice.is_there else gathering.FEWEST
         most = max(most, len(outside) + 2 * bool(queries))
         # A poor split must not hide what the question itself finds.
-        hits = (gathering.search(queries) or gathering.search([self._question])) if queries else []
-        self.sources = outside + gathering.read(hits, most - len(outside))
+        hits = queries and (gathering.search(queries, self._faults) or gathering.search([self._question], self._faults))
+        self.sources = outside + gathering.read(hits or [], most - len(outside))
         room = self._voice.room - len(self._question)
         for number, source in enumerate(sorted(self.sources, key=lambda each: len(each.text))):
             share = max(room // (len(self.sources) - number) - len(source.title) - 30, 200)
