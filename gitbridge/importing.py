@@ -78,7 +78,10 @@ def _fill(order: Order, repository: Repository, progress: Progress) -> str:
     source = upstream.read(store)
     if not source.heads:
         raise OcxError(f"{address} has no branch with a commit. Commit something there first.")
-    choices = (repository.setting("main-branch"), head, "main", "master", "trunk", min(source.heads))
+    # Fossil's setting is `trunk` in any new repository. It is an admin's choice only once an import has set it.
+    earlier = repository.setting("main-branch") if repository.setting(origin.SOURCE) else ""
+    has_moved = head in source.heads and head != repository.setting(origin.HEAD)
+    choices = (head if has_moved else earlier, head, "main", "master", "trunk", min(source.heads))
     main = next(name for name in choices if name in source.heads)
     plan = branching.Plan(source, main, repository)
     if (before := repository.setting(origin.SOURCE)) != address:
@@ -89,12 +92,15 @@ def _fill(order: Order, repository: Repository, progress: Progress) -> str:
     plan = branching.Plan(source, main, repository)  # afresh: someone may have checked in meanwhile
     corrections = branching.corrections(plan, repository, order.login)
     converting.send(repository, order.login, corrections)
-    if not checkins.tip(repository, repository.setting("main-branch")):
+    is_switched = main != earlier and (has_moved or not checkins.tip(repository, earlier))
+    if is_switched:
         administer.set_setting(repository, "main-branch", main)
+    if has_moved:
+        administer.set_setting(repository, origin.HEAD, head)
     notes = dict.fromkeys(source.other_tags, "This tag names no commit. It is left out.")
     notes |= dict.fromkeys(plan.clashing_tags, "This tag has a branch's name. It is left out.")
     origin.add_notes(repository, notes)
-    return _outcome(plan, new, bool(corrections))
+    return _outcome(plan, new, bool(corrections)) + f" The main branch is now {main}." * bool(earlier and is_switched)
 
 
 def _outcome(plan: branching.Plan, new: int, retagged: bool) -> str:

@@ -7,7 +7,8 @@ from ocxweb.fossil import administer
 from ocxweb.fossil.repository import Repository
 
 SOURCE, _NOTES = "ocx-git-source", "ocx-git-notes"
-_MOST_NOTES = 1000
+HEAD = "ocx-git-head"
+"""The branch that the source's HEAD named at the last import."""
 
 
 def notes(repository: Repository) -> dict[str, str]:
@@ -17,8 +18,5 @@ def notes(repository: Repository) -> dict[str, str]:
 
 def add_notes(repository: Repository, more: Mapping[str, str]) -> None:
     before = notes(repository)
-    after = dict(list({**before, **more}.items())[:_MOST_NOTES])
-    if len(after) == _MOST_NOTES:
-        after["And more"] = f"Only the first {_MOST_NOTES:,} are named."
-    if after != before:
+    if (after := {**before, **more}) != before:
         administer.set_setting(repository, _NOTES, json.dumps(after))

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from . import folders
 from .errors import OcxError
+from .fossil import program
 
 ADDRESS_VARIABLES = ("OCX_PUBLIC_URL", "OCX_PUBLIC_FOSSIL_URL", "OCX_APPS_DOMAIN", "OCX_APPS_PORTS")
 LASTING_VARIABLES: tuple[str, ...] = ("DATABASE_URL", "OCX_REDIS_URL", "OCX_WEBHOOK_URL", "OCX_WEBHOOK_SECRET")
@@ -19,11 +20,18 @@ def project_name(typed: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", typed.lower()).strip("-")[:50].rstrip("-")
 
 
+def fossil_pages() -> set[str]:
+    listed = program.run("help", "--www", home=folders.inside("fossil")).decode()
+    return {*re.findall(r"(?<!\S)/([\w.-]+)", listed), "json"}
+
+
 class Attached(BaseModel):
     name: str
     path: Path
     url: str = ""
     """Where someone else serves it. Empty if `ocx up` does."""
+    folder: str = ""
+    """Its folder on Fossil's port, where that is not its name."""
 
 
 class Site(BaseModel):
@@ -61,11 +69,9 @@ class Site(BaseModel):
         raise OcxError(f'There is no project "{name}". Attach one with `ocx up REPO.fossil`.')
 
     def fossil_url(self, name: str, public: str = "") -> str:
-        """`public` is where a proxy shows the Fossil that `ocx up` starts."""
-        folder = f"/{name}" if len(self.served_here) > 1 else ""
-        return (
-            self.project(name).url or (public or f"http://{self.fossil_host or self.host}:{self.fossil_port}") + folder
-        )
+        """`public` is where a proxy shows the Fossil that `ocx up` starts. The first project is at its top."""
+        project, top = self.project(name), public or f"http://{self.fossil_host or self.host}:{self.fossil_port}"
+        return project.url or (top if project is self.served_here[0] else f"{top}/{project.folder or name}")
 
     def add(self, path: Path, url: str = "") -> None:
         name = project_name(path.stem) or "project"
@@ -77,6 +83,14 @@ class Site(BaseModel):
             if project.name == name:
                 raise OcxError(f'The project "{name}" is already {project.path}. Rename {path.name}, then attach it.')
         self.projects.append(added)
+        self.choose_folders()
+
+    def choose_folders(self) -> None:
+        """A project at /wiki/ would hide that page of the first project."""
+        pages = fossil_pages() if self.served_here[1:] else set()
+        for project in self.served_here[1:]:
+            if project.name in pages:
+                project.folder = f"{project.name}_project"
 
     def save(self) -> None:
         folders.write_privately(folders.data() / "site.json", self.model_dump_json(indent=2) + "\n")

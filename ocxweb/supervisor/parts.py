@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ocxweb import ext, folders
 from ocxweb.fossil import doorway, program
-from ocxweb.site import Site
+from ocxweb.site import Site, fossil_pages
 
 # -P keeps the working folder off the path, where a checkout's own `runs` would shadow ours.
 OCX = [sys.executable, "-P", "-m", "ocxweb"]
@@ -42,18 +42,17 @@ def fossil_server(site: Site) -> list[Part]:
     served = site.served_here
     if not served:
         return []
-    what = [str(served[0].path)]
-    if len(served) > 1:
-        links = folders.inside("fossil/served")
-        wanted = {links / f"{project.name}.fossil": project.path for project in served}
-        for link in links.iterdir():
-            if wanted.get(link) != link.resolve():
-                link.unlink()
-        for link in wanted.keys() - set(links.iterdir()):
-            link.symlink_to(wanted[link])
-        what = [str(links), "--notfound", f"/{served[0].name}/"]
+    links = folders.inside(f"fossil/{doorway.OTHERS}")
+    # The first is at the top, and under its name too, unless that would hide one of its own pages.
+    named = served[1:] if len(served) == 1 or served[0].name in fossil_pages() else served
+    wanted = {links / f"{project.folder or project.name}.fossil": project.path for project in named}
+    for link in links.iterdir():
+        if wanted.get(link) != link.resolve():
+            link.unlink()
+    for link in wanted.keys() - set(links.iterdir()):
+        link.symlink_to(wanted[link])
     command = [sys.executable, "-I", "-S", doorway.__file__, site.bind, str(site.fossil_port)]
-    command += [program.executable(), "http", *what, "--nojail", "--extroot", str(ext.root())]
+    command += [program.executable(), "http", str(served[0].path), "--nojail", "--extroot", str(ext.root())]
     # Or it would send a browser from the proxy's https:// to http://.
     command += ["--https"] * site.variables.get("OCX_PUBLIC_FOSSIL_URL", "").strip().lower().startswith("https")
     return [Part("fossil", command, program.environment(folders.inside("fossil")))]

@@ -17,7 +17,8 @@ import click
 
 from ocxweb import broker, folders, site, starter, versions
 from ocxweb.errors import OcxError
-from ocxweb.fossil import administer
+from ocxweb.fossil import administer, checkins, cloning
+from ocxweb.fossil.repository import Repository
 from ocxweb.retrying import attempt
 
 from . import health, host, parts
@@ -107,6 +108,7 @@ def _wanted(repositories: dict[Path, str], addresses: dict[str, Any], *, supervi
     broker.url()  # refuses one that is malformed
     for path, url in repositories.items():
         wanted.add(path, url)
+    wanted.choose_folders()
     return wanted
 
 
@@ -230,6 +232,10 @@ def _greet(wanted: site.Site, password: str) -> None:
         lines.append(
             f"  Fossil     {wanted.fossil_url(project.name)}/" + f"  ({project.name})" * (len(wanted.projects) > 1)
         )
+        with suppress(OcxError), Repository(project.path) as repository:
+            if checkins.main_branch(repository) != "trunk":
+                commands = cloning.commands(repository, project.name, wanted.fossil_url(project.name), "LOGIN")
+                lines.append(f"  Checkout   {' && '.join(commands)}")
     if password:
         lines += [
             f"  Login      {starter.ADMIN}",

@@ -1,8 +1,5 @@
 """Chromium, on the admin site and the API's reference."""
 
-from contextlib import suppress
-
-import httpx
 from playwright.sync_api import expect
 
 from tests.support import wait_for
@@ -50,7 +47,6 @@ def test_a_project_made_in_the_admin_site_is_served_and_takes_runs(stack, admin)
         assert second.stored(wait_for(lambda: second.reports(run, "ended"))[0].fields["log"]) == b"in the second"
 
     def both_are_served():
-        with suppress(httpx.TransportError):  # Fossil's server starts afresh, with its new addresses
-            return all(fetch(f"{stack.fossil_url}/{name}/login").status_code == 200 for name in ("demo", "second"))
+        return all(fetch(f"{stack.fossil_url}/{name}/login").status_code == 200 for name in ("demo", "second"))
 
     wait_for(both_are_served)

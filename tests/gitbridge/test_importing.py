@@ -1,8 +1,11 @@
 """Imports and updates, judged by what Fossil holds and by what git gets back."""
 
+import html
 import os
 import random
 import re
+import shlex
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -11,7 +14,7 @@ from click.testing import CliRunner
 from gitbridge import commands, converting, fetching, history, jobs, origin, sources
 from ocxweb import folders, site
 from ocxweb.errors import Busy, NotAllowed, OcxError
-from ocxweb.fossil import artifacts, cards, checkins, users
+from ocxweb.fossil import artifacts, cards, checkins, program, users
 from ocxweb.mirror import auditing, creating, sync
 from ocxweb.mirror.models import Checkin, Post, Project, WikiVersion
 from releases.models import Request
@@ -303,3 +306,44 @@ def test_what_is_no_address_is_refused_and_not_repeated(typed):
     with pytest.raises(OcxError) as refused:
         sources.url(typed)
     assert "s3cret" not in str(refused.value)
+
+
+def test_the_main_branch_is_the_one_that_head_names(each_fossil, source, bring, back):
+    source("branch", "trunk")
+    newest = source.commit({"a": "2"})
+    bring(source)
+    with Repo(site.load().project("shop").path, create=False) as shop:
+        assert tips(shop, checkins.main_branch(shop.repository)) == [newest]
+        assert back()("symbolic-ref", "HEAD") == "refs/heads/main"
+
+        shop.sql("DELETE FROM config WHERE name = 'ocx-git-head'")  # as an earlier version left it
+        shop.sql("UPDATE config SET value = 'trunk' WHERE name = 'main-branch'")
+        assert "The main branch is now main" in bring(source)
+
+        source("checkout", "-q", "-b", "next")
+        newest = source.commit({"a": "3"})
+        bring(source)
+        assert tips(shop, checkins.main_branch(shop.repository)) == [newest]
+        assert_sound(shop)
+
+        shop.sql("UPDATE config SET value = 'main' WHERE name = 'main-branch'")  # an admin's choice
+        bring(source)
+        assert checkins.main_branch(shop.repository) == "main"
+
+
+def test_the_fossil_commands_that_are_shown_give_a_checkout(each_fossil, server, source, bring, tmp_path):
+    source("branch", "trunk")
+    source.commit({"a": "2"})
+    bring(source)
+    page = server.browser("admin").get("/projects/shop/git/").text
+    shown = html.unescape(re.search(r'<pre id="fossil-clone">(.*?)</pre>', page, re.DOTALL)[1])
+    (folder := tmp_path / "work").mkdir()
+    for line in re.sub(r"http://\S+", str(site.load().project("shop").path), shown).splitlines():
+        command = [program.executable(), *shlex.split(line)[1:]]
+        subprocess.run(command, cwd=folder, env=program.environment(tmp_path), check=True, stdin=subprocess.DEVNULL)
+    assert (folder / "shop/a").read_text() == "2"
+
+
+def test_every_name_that_is_left_out_is_kept(shop):
+    origin.add_notes(shop.repository, {f"big{number}": "It is left out." for number in range(1500)})
+    assert len(origin.notes(shop.repository)) == 1500
