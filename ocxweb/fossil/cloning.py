@@ -11,4 +11,4 @@ def commands(repository: Repository, name: str, url: str, login: str) -> list[st
     """A clone is not told which branch is the main one, and would open `trunk`."""
     address = url.replace("://", f"://{quote(login, safe='')}@", 1)
     clone, branch = ["fossil", "clone", address, f"{name}.fossil"], checkins.main_branch(repository)
-    return [shlex.join(clone), shlex.join(["fossil", "open", f"{name}.fossil", branch, "--workdir", name])]
+    return [shlex.join(clone), shlex.join(["fossil", "open", f"{name}.fossil", branch, "--workdir", name, "--nosync"])]
