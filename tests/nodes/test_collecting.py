@@ -3,10 +3,12 @@
 import json
 import secrets
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
 from nodes.worker import collecting, proxy, wire
+from nodes.worker.client import Gone
 from nodes.worker.container import Exit
 from nodes.worker.masking import Mask
 from nodes.worker.records import Record
@@ -16,7 +18,8 @@ from ocxweb.protocol.planning import Plan
 
 @pytest.fixture
 def collect(tmp_path):
-    record = Record(tmp_path, wire.Hold(project="demo", run="0" * 64, claim=secrets.token_hex(16)))
+    (tmp_path / "record").mkdir()
+    record = Record(tmp_path / "record", wire.Hold(project="demo", run="0" * 64, claim=secrets.token_hex(16)))
     record.workspace.create()
 
     def collect(script="true", log="", **settings):
@@ -61,3 +64,15 @@ def test_blocked_hosts_past_those_named_are_counted():
         with pytest.raises(NotAllowed):
             guard.connect(f"host{number}.invalid", 80)
     assert guard.blocked[-1] == "5 more"
+
+
+def test_a_lost_runs_late_log_says_what_went_with_it(collect, tmp_path):
+    def finish(_):
+        raise Gone("The run is lost.")
+
+    result, late = collect("touch report", log="Done\n", keep=["report"]), []
+    result.push = wire.Push(hold=result.hold, comment="", removed=["a"])
+    record = Record(tmp_path / "record", result.hold)
+    record.keep(result)
+    record.settle(SimpleNamespace(finish=finish, late=late.append), "")
+    assert late[0].log.endswith(b"the changes that it had not pushed and its kept files.\n")

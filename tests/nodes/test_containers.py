@@ -207,6 +207,12 @@ def test_a_program_is_told_not_to_buffer_and_still_has_no_terminal(run_in):
     assert run_in(script, env={"PERL5OPT": "", "RUBYOPT": "-w"})[1] == "1 [] -w\nSTDOUT.sync = true\n"
 
 
+def test_only_a_library_that_the_image_has_is_preloaded(podman, monkeypatch):
+    assert run("echo $LD_PRELOAD", image=services.BUSYBOX)[1] == "\n"
+    monkeypatch.setattr("nodes.worker.buffering.STDBUF", ["/usr/bin/fossil", "/bin/sh"])
+    assert run("echo $LD_PRELOAD", image=services.BUSYBOX)[1].splitlines()[-1] == "/bin/sh"
+
+
 def test_a_program_that_the_image_lacks_fails_with_its_name(podman):
     workspace, log = Workspace(folders.scratch() / secrets.token_hex(16)), io.BytesIO()
     workspace.create()
