@@ -10,7 +10,6 @@ from itertools import islice
 from ocxweb.errors import OcxError
 from ocxweb.fossil import checkins, diffs
 from ocxweb.mirror.models import Project
-from ocxweb.protocol.comparing import BASELINE
 from ocxweb.protocol.messages import Protect
 from runs.models import Run
 
@@ -87,11 +86,11 @@ def of(comparisons: Iterable[Comparison]) -> list[Attempt]:
         project = next(iter(batch.values())).project_id
         runs = list(caused_by(project, list(batch)).filter(shunned=False).select_related("project"))
         checks = {check.cause: check for check in caused_by(project, [run.hash for run in runs])}
-        baselines = {run.cause: run for run in runs if run.request.get("attempt") == BASELINE}
+        baselines = {run.cause: run for run in runs if "attempt" not in run.request}
         found += [
             Attempt(batch[run.cause], run, checks.get(run.hash), baselines.get(run.cause))
             for run in runs
-            if run.request.get("attempt")
+            if "attempt" in run.request
         ]
     return found
 

@@ -48,7 +48,7 @@ def arrived(arrival: Arrival, **_: object) -> None:
         return
     if found.kind == Kind.COMPARE:
         _request(arrival, found)
-    elif found.kind == Kind.RUN and arrival.sender.is_server and found.fields.get("attempt"):
+    elif found.kind == Kind.RUN and arrival.sender.is_server and "attempt" in found.fields:
         _add_prompt(arrival, found)
     elif found.kind == Kind.DECLINED and arrival.sender.is_server:
         asked = Comparison.objects.filter(project=project, hash=found.fields["request"])
@@ -107,7 +107,7 @@ _due = prepared.rows(lambda project: Comparison.objects.filter(project=project, 
 def advance_due(sender: Project, **_: object) -> None:
     for row in _due(sender):
         if runs := list(caused_by(sender.name, [row.hash])):
-            _judge(row, [run for run in runs if run.request.get("attempt")])
+            _judge(row, [run for run in runs if "attempt" in run.request])
         elif not row.declined:
             _begin(row)
         Comparison.objects.filter(pk=row.pk).update(due=False)

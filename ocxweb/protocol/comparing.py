@@ -13,8 +13,6 @@ from .shapes import Name, PatternName, Shape, must, without
 from .words import ATTEMPTS, SERVER, Kind, Role
 
 Rules = Callable[[str], PatternInForce | None]
-BASELINE = 0
-"""In place of an attempt's number: the run of the check on the original check-in."""
 
 
 class Compare(Shape):
@@ -48,8 +46,11 @@ def check(message: Compare, sender: Sender, task: Task, rules: Rules, known: Ite
 
 
 def first_runs(message: Compare, task: Task, id: str, asker: str, checkin: str, rules: Rules) -> list[Request]:
-    """The baseline, then the attempts. They carry no prompt, since not all who read a thread may read the wiki."""
-    requests = [Request(pattern=task.check, checkout=checkin, asker=asker, cause=id, attempt=BASELINE)]
+    """The check on the original check-in, which is the baseline, and then the attempts.
+
+    They carry no prompt, since not all who read a thread may read the wiki.
+    """
+    requests = [Request(pattern=task.check, checkout=checkin, asker=asker, cause=id)]
     for number, name in enumerate(message.order, 1):
         fields: dict[str, object] = {"pattern": name, "checkout": checkin, "asker": asker, "cause": id}
         in_force = rules(name)

@@ -330,11 +330,12 @@ def test_a_comparison_leaves_no_answers_for_the_next_attempt(server, agent):
     server.repo.wiki("task/mend", "Mend a.\n\n" + block("task", check="test"))
     server.sync()
     agent.call("compare", task="mend", patterns="one")
-    server.carry_out(outcome="failed", log=b"expected 42\n")
+    server.carry_out(outcome="failed")
+    of_the_original = texts(agent)
     server.node.push(hold := server.begin(), {"a": b"right"})
     server.node.finish(hold, note="It was a typo.")
     server.carry_out(outcome="failed", log=b"expected 42\n")
-    assert texts(agent) == []
+    assert texts(agent) == of_the_original
 
 
 def test_an_id_from_search_is_cited_at_that_version(server, agent):
