@@ -8,6 +8,7 @@ from ocxweb.fossil import administer, checkins
 from ocxweb.protocol.messages import Ended
 from runs import taking, trials
 from runs.models import Trial
+from tests.support import block
 from tests.support.server import mirror
 
 
@@ -164,3 +165,14 @@ def test_a_persons_run_and_its_trial_end_with_the_one_who_took_it(repo, server):
     assert "has expired" in Trial.objects.get().note
     server.sweep()
     assert server.run(run.hash).outcome == "stopped"
+
+
+@pytest.mark.parametrize("cause", ["may no longer ask", "another person"])
+def test_the_attempts_of_their_comparison_are_refused(repo, server, cause):
+    repo.pattern("test", command=["true"])
+    repo.wiki("task/fix", "Fix it.\n\n" + block("task", check="test"))
+    repo.post(block("compare", task="fix", patterns=["agent"]))
+    run = asked_by_ocx(repo, server)
+    ENDINGS[cause](repo)
+    assert server.node.claim() is None
+    assert cause in server.refusal(run)
