@@ -49,7 +49,10 @@ def test_what_a_program_gets(stack):
     assert (told["id"], told["from"], told["prompt"][:8]) == (run, "dev", "$(id) é\n")
     assert [each["id"] for each in told["thread"]] == [root, run]
     run = repo.ask("admin", command=["env"])
-    assert dict(line.split("=") for line in stack.printed(run).split()) == {
+    env = dict(line.split("=", 1) for line in stack.printed(run).split())
+    for name in ("PYTHONUNBUFFERED", "PERL5OPT", "RUBYOPT", "LD_PRELOAD", "_STDBUF_O", "ASAN_OPTIONS"):
+        assert env.pop(name)
+    assert env == {
         "PATH": "/usr/local/bin:/usr/bin:/bin",
         "HOME": "/home/ocx",
         "LANG": "C.UTF-8",
