@@ -32,7 +32,7 @@ def import_(source: str, name: str | None, user: str | None) -> None:
     set_up_django(migrate=is_first, needs_project=False)
     from ocxweb import starter
     from ocxweb.accounts import people
-    from ocxweb.fossil import cloning
+    from ocxweb.fossil import clones
     from ocxweb.fossil.repository import Repository
     from ocxweb.mirror import creating
     from ocxweb.mirror.models import Project
@@ -65,7 +65,7 @@ def import_(source: str, name: str | None, user: str | None) -> None:
             for path, note in origin.notes(repository).items():
                 click.echo(f"  {path if path.isprintable() else ascii(path)}: {note}")
             if is_new:
-                commands = cloning.commands(repository, plain, Project(name=plain).url, login)
+                commands = clones.commands(repository, plain, Project(name=plain).url, login)
                 click.echo("\n  ".join(["For a checkout:", *commands]), err=True)
     finally:
         # Also after a Ctrl-C while it was mirrored: the project is whole by then.

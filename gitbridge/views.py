@@ -13,7 +13,7 @@ from ocxweb.accounts import people
 from ocxweb.accounts.forms import PasswordField
 from ocxweb.accounts.people import Actor
 from ocxweb.errors import NotAllowed, OcxError
-from ocxweb.fossil import cloning
+from ocxweb.fossil import clones
 from ocxweb.mirror import creating
 from ocxweb.mirror.models import Project
 from ocxweb.web.pages import live, project_page, public_url, show, warning_of_failure
@@ -27,7 +27,7 @@ from .importing import Order
 def about(request: HttpRequest, actor: Actor) -> HttpResponse:
     context: dict[str, Any] = {"url": public_url(), "may_clone": actor.can("g")}
     with actor.project.open() as repository:
-        context["fossil_commands"] = cloning.commands(repository, actor.project.name, actor.project.url, actor.login)
+        context["fossil_commands"] = clones.commands(repository, actor.project.name, actor.project.url, actor.login)
         if actor.can("o"):
             context |= {"source": sources.Source(repository.setting(origin.SOURCE)), "notes": origin.notes(repository)}
     return show(request, actor, "gitbridge/about.html", context)

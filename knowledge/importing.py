@@ -16,7 +16,7 @@ from ocxweb.mirror.models import Outgoing
 from ocxweb.protocol import finder, writing
 from ocxweb.protocol.words import POST_BYTES, plain_name
 
-from . import packs, texts, updating
+from . import pack_updates, packs, texts
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)", re.DOTALL)
 _CODE_OR_LINK = re.compile(
@@ -60,12 +60,12 @@ def import_folder(actor: Actor, folder: Path, name: str = "", replace: bool = Fa
     earlier = packs.visible_to(actor).filter(name=name).first()
     title = manifest["title"] or (earlier.title if earlier else manifest["name"] or folder.name)
     summary = manifest["summary"] or (earlier.prose if earlier else "")
-    update = updating.plan(actor, name, earlier, folder, wanted, replace)
+    update = pack_updates.plan(actor, name, earlier, folder, wanted, replace)
     pack = packs.version_for(actor, name, title, summary, update.versions)
     before = earlier and (earlier.pages, earlier.title, earlier.prose)
     if update.new or before != (update.versions, title, summary.strip()):
         _write(actor, pack, update.new)
-    updating.record(actor.project, name, folder, update)
+    pack_updates.record(actor.project, name, folder, update)
     left_out = [str(path.relative_to(folder)) for path in found if path not in names and path.name not in _OF_THE_FORGE]
     written = len(update.new) - len(update.removed)
     return Imported(name, len(update.versions), written, left_out, update.kept, update.removed)

@@ -17,7 +17,7 @@ import click
 
 from ocxweb import broker, folders, site, starter, versions
 from ocxweb.errors import OcxError
-from ocxweb.fossil import administer, checkins, cloning
+from ocxweb.fossil import administer, checkins, clones
 from ocxweb.fossil.repository import Repository
 from ocxweb.retrying import attempt
 
@@ -234,7 +234,7 @@ def _greet(wanted: site.Site, password: str) -> None:
         )
         with suppress(OcxError), Repository(project.path) as repository:
             if checkins.main_branch(repository) != "trunk":
-                commands = cloning.commands(repository, project.name, wanted.fossil_url(project.name), "LOGIN")
+                commands = clones.commands(repository, project.name, wanted.fossil_url(project.name), "LOGIN")
                 lines.append(f"  Checkout   {' && '.join(commands)}")
     if password:
         lines += [
