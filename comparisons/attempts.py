@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 
+from ocxweb.diffs import files
 from ocxweb.errors import OcxError
-from ocxweb.fossil import checkins, diffs
+from ocxweb.fossil import checkins
 from ocxweb.mirror.models import Project
 from ocxweb.protocol.messages import Protect
 from runs.models import Run
@@ -74,9 +75,13 @@ class Attempt:
 @lru_cache(4096)
 def _size(project: Project, old: str, new: str) -> tuple[int, int, int]:
     with project.open() as repository:
-        changes = diffs.between(repository, old, new, most_lines=100_000)
-    signs = [line[:1] for change in changes for line in change.lines]
-    return len(changes), signs.count("+"), signs.count("-")
+        changes = files.between(repository, old, new)
+        added = removed = 0
+        for change in changes:
+            change.load(repository)
+            if not change.is_binary:
+                added, removed = added + change.count("+"), removed + change.count("-")
+    return len(changes), added, removed
 
 
 def of(comparisons: Iterable[Comparison]) -> list[Attempt]:

@@ -148,12 +148,13 @@ def comparison(request: HttpRequest, actor: Actor, id: str) -> HttpResponse:
 def _column(actor: Actor, attempt: Attempt) -> dict[str, Any]:
     column: dict[str, Any] = {"attempt": attempt, "run": attempt.run, "may_work": taking.may_work(actor, attempt.run)}
     if attempt.run.shows_output_to(actor):
-        column |= branches.review(attempt.run, _DIFF_LINES) if attempt.result else {}
+        column |= branches.review(attempt.run, lines=_DIFF_LINES) if attempt.result else {}
         column |= {"shows_output": True, "log": _tail(attempt.run), "check_log": _tail(attempt.check)}
         try:
             column["unchecked"] = attempt.unchecked
         except OcxError as error:
             column["unchecked_error"] = str(error)
+        column["doubtful"] = attempt.verdict != PASSED or column.get("unchecked") or column.get("has_later_work")
     return column
 
 

@@ -28,13 +28,18 @@ class _Blank(models.Expression):
         return "%s", [self]
 
 
+def _key(argument: Any) -> Any:
+    """A row stands for its primary key, whether the query is compiled or not."""
+    return argument.pk if isinstance(argument, models.Model) else argument
+
+
 def _shape(argument: Any, values: list[Any]) -> Any:
     """What the SQL depends on. The rest goes into `values`."""
     if argument is None or isinstance(argument, bool):
         return argument
     if isinstance(argument, list):
         return tuple(_shape(each, values) for each in argument)
-    values.append(argument.pk if isinstance(argument, models.Model) else argument)
+    values.append(_key(argument))
     return str if isinstance(values[-1], str) else type(values[-1])
 
 
@@ -95,7 +100,7 @@ def rows(build: Callable[Arguments, "models.QuerySet[Any, Row]"]) -> Callable[Ar
 
     def run(*arguments: Any) -> list[Row]:
         if not _suits(arguments):
-            return list(call(*arguments))
+            return list(call(*map(_key, arguments)))
         values: list[Any] = []
         if (shape := _shape(list(arguments), values)) not in compiled:
             compiled[shape] = _Select(call(*_blanks(shape, count())))
@@ -128,7 +133,7 @@ def change(make: Callable[Arguments, object]) -> Callable[Arguments, int]:
             return result
 
         with connection.execute_wrapper(watch):
-            call(*(arguments if shape is None else _blanks(shape, count())))
+            call(*(map(_key, arguments) if shape is None else _blanks(shape, count())))
         if shape is not None:
             ((sql, parameters, _),) = counts
             compiled[shape] = sql, parameters

@@ -9,10 +9,12 @@ from django.conf import settings
 from django.utils import timezone
 
 from ocxweb import archives
+from ocxweb.diffs.files import how
 from ocxweb.errors import OcxError
-from ocxweb.fossil import checkins, diffs
+from ocxweb.fossil import checkins
 from ocxweb.mirror.models import Checkin
 from ocxweb.protocol.words import INSTALLED, Kind
+from ocxweb.web import diffs
 from runs.models import Run
 
 from .hosting.pool import pool
@@ -20,7 +22,7 @@ from .models import App, Release, Serving
 from .own import ordering
 
 _LATELY = timedelta(hours=1)
-_CHECKINS, _FILES, _DIFF_LINES, _HISTORY = 50, 200, 1500, 50
+_CHECKINS, _FILES, _HISTORY = 50, 200, 50
 
 
 @dataclass(frozen=True)
@@ -100,10 +102,9 @@ def changes(current: Release | None, release: Release) -> dict[str, object]:
             brought = checkins.ancestry_beyond(repository, release.checkin, old, _CHECKINS + 1)
             dropped = checkins.ancestry_beyond(repository, old, release.checkin, _CHECKINS + 1) if old else []
             found |= {"brought": _described(release, brought), "dropped": _described(release, dropped)}
-            diff = diffs.between(repository, old, release.checkin, most_lines=_DIFF_LINES)
-        found |= {"diff": diff[:_FILES], "diff_count": len(diff)}
+            found["diff"] = diffs.between(release.project, repository, old, release.checkin)
     except OcxError as error:
-        found["diff_fault"] = str(error)
+        found["diff_error"] = str(error)
     try:
         found["built"], found["built_count"] = _built(release.project_id, current and current.archive, release.archive)
     except OcxError as error:
@@ -133,7 +134,6 @@ def _built(project: str, old: str | None, new: str) -> tuple[list[tuple[str, str
     before, after = listing(old), listing(new)
     paths = sorted(path for path in before.keys() | after.keys() if before.get(path) != after.get(path))
     rows = [
-        (path, diffs.how(before.get(path), after.get(path)), (after.get(path) or before[path])[0])
-        for path in paths[:_FILES]
+        (path, how(before.get(path), after.get(path)), (after.get(path) or before[path])[0]) for path in paths[:_FILES]
     ]
     return rows, len(paths)

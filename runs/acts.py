@@ -10,6 +10,7 @@ from django.dispatch import Signal
 from django.utils import timezone
 
 from ocxweb import prepared
+from ocxweb.accounts import audience
 from ocxweb.fossil.cards import name_of
 from ocxweb.logs import about
 from ocxweb.mirror import outbox
@@ -17,6 +18,8 @@ from ocxweb.mirror.models import Project
 from ocxweb.protocol import lifecycle, output, writing
 from ocxweb.protocol.messages import Ended, Request, Started
 from ocxweb.protocol.words import SERVER, Kind, State
+from ocxweb.tools import restricted
+from ocxweb.web.pages import public_url
 
 from . import logs, pushing, triggers
 from .models import Lease, Run
@@ -40,14 +43,28 @@ def lease_of(run: Run) -> Lease | None:
     return next(iter(_leases(run)), None)
 
 
-def report(
-    run: Run, message: Started | Ended, sender: str, text: str = "", files: Iterable[bytes] = (), answer: str = ""
-) -> None:
+def report(run: Run, message: Started | Ended, sender: str, words: str = "", files: Iterable[bytes] = ()) -> None:
+    """`words` follow the block."""
     skipped = run.request.keys() - Request.model_fields.keys() if isinstance(message, Started) else ()
-    reply = run.place.reply(run.hash, sender, writing.post(message, text, answer=answer, skipped=skipped))
+    reply = run.place.reply(run.hash, sender, writing.post(message, skipped=skipped) + words)
     outbox.add(run.project, reply, key=f"{message.kind}/{run.hash}", files=files)
     with about(run.hash):
         log.info("%s, says %s.", getattr(message, "outcome", message.kind).capitalize(), sender)
+
+
+def words_of(run: Run, log: bytes, answer: str = "") -> tuple[str, list[bytes]]:
+    """What a post shows of a run's answer, or else of its output, and the files that this links to."""
+    answer, tail = writing.clean(answer), output.last_lines(log)
+    if not (answer or tail.strip()):
+        return "", []
+    is_open = bool(run.person) or audience.may_copy(run.project, needs=run.post_needs, to=run.place.right)
+    if not answer:
+        link = writing.link_to("the output", public_url() + run.get_absolute_url()) if not is_open else ""
+        return link or writing.end_of_output(tail), []
+    if is_open and len(answer.encode()) <= output.TAIL_BYTES:
+        return writing.quoted_answer(answer), []
+    url, file = restricted.store(run.project, run.hash, answer)
+    return writing.quoted_answer(answer, url) if is_open else writing.link_to("the answer", url), [file]
 
 
 def reporting(run: Run, kind: Kind) -> bool:
@@ -82,7 +99,8 @@ def end(
         message = message.model_copy(
             update={"result": result, "needs": needs} | ({"seconds": round(_ran(run), 1)} if run.person else {})
         )
-        report(run, message, sender, output.last_lines(log or b""), files, answer)
+        words, linked = words_of(run, log or b"", answer)
+        report(run, message, sender, words, [*files, *linked])
         triggers.mark_checkin(run, message.outcome)
     _end_lease(run)
     _schedule(run, False, None)

@@ -1,112 +1,150 @@
-"""What people do with a run's branch: read its diff, go on from it, and merge it."""
+"""A branch as a person reviews it: its tip, the branch that it grew from, and whether it may be merged."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ocxweb import folders
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import OcxError
-from ocxweb.fossil import artifacts, checkins, diffs, merging
+from ocxweb.errors import NotFound, OcxError
+from ocxweb.fossil import checkins
 from ocxweb.fossil.repository import Repository
-from ocxweb.mirror import sync
-from ocxweb.mirror.models import Project
+from ocxweb.mirror.models import Checkin, Project
+from ocxweb.protocol import writing
 from ocxweb.protocol.planning import PatternInForce
+from ocxweb.protocol.words import LEFT_OUT_TAG, Outcome
+from ocxweb.web import diffs
 
 from . import pushing
 from .models import Run
 
-_DIFF_LINES, _FILES = 1500, 200
-
 
 @dataclass(frozen=True)
-class Result:
-    checkin: str
-    branch: str
+class Branch:
+    name: str
+    tip: str
     target: str
     """The branch that it grew from, past those of other runs."""
-    merged: bool
+    target_tip: str
+    is_merged: bool
 
 
-def _result(repository: Repository, run: Run) -> Result | None:
-    so_far = pushing.last_checkin(run) if run.author and not run.ended else None
-    if not (name := so_far.artifact.hash if so_far else (run.ended or {}).get("result")):
-        return None
-    branch = target = checkins.tags(repository, name).get("branch", "")
-    ancestor: str | None = name
-    main = checkins.main_branch(repository)
-    while target != main and (target == branch or target.startswith("ocx/")):
-        if not (ancestor := checkins.parent(repository, ancestor or "")):
+def _at(repository: Repository, checkin: str) -> Branch:
+    name = target = checkins.branch_of(repository, checkin)
+    ancestor, main = checkin, checkins.main_branch(repository)
+    while target != main and (target == name or target.startswith("ocx/")):
+        if not (ancestor := checkins.parent(repository, ancestor) or ""):
             break
-        target = checkins.tags(repository, ancestor).get("branch", "")
-    merged = not checkins.ancestry_beyond(repository, name, checkins.tip(repository, target), 1)
-    return Result(name, branch, target, merged)
+        target = checkins.branch_of(repository, ancestor)
+    target_tip = next(iter(checkins.leaves(repository, target)), "") or checkins.tip(repository, target)
+    return Branch(name, checkin, target, target_tip, checkins.contains(repository, target_tip, checkin))
 
 
-def review(run: Run, most_lines: int = _DIFF_LINES) -> dict[str, Any]:
+def named(repository: Repository, name: str) -> Branch:
+    leaves = checkins.leaves(repository, name.strip())
+    if not (tip := next(iter(leaves), "") or checkins.tip(repository, name.strip())):
+        raise NotFound(f'There is no branch "{name[:200]}". Push it, or correct the name.')
+    if (branch := _at(repository, tip)).name != name.strip():
+        raise NotFound(f'"{name[:200]}" is a tag on the branch {branch.name}. Name the branch.')
+    return branch
+
+
+def _last_made(run: Run) -> str:
+    so_far = pushing.last_checkin(run) if run.author and not run.ended else None
+    return so_far.artifact.hash if so_far else (run.ended or {}).get("result", "")
+
+
+def _of_run(repository: Repository, run: Run) -> Branch | None:
+    """With what others have added to it since."""
+    if not (made := _last_made(run)):
+        return None
+    own = _at(repository, made)
+    later = (each for each in checkins.leaves(repository, own.name) if checkins.contains(repository, each, made))
+    tip = next(later, "") or checkins.tip(repository, own.name)
+    if own.name == own.target or tip == made or not checkins.contains(repository, tip, made):
+        return own
+    return replace(own, tip=tip, is_merged=checkins.contains(repository, own.target_tip, tip))
+
+
+def maker_of(project: Project, checkin: str) -> Run | None:
+    """Anyone can name a run in a check-in, so its sender must be that run's author."""
+    rows = Checkin.objects.filter(artifact__project=project, artifact__hash=checkin)
+    name, sender = rows.values_list("run", "artifact__sender").first() or ("", "")
+    run = Run.objects.filter(pk=Run.key_of(project.name, name)).first() if name else None
+    return run if run and run.author == sender else None
+
+
+def objection(project: Project, repository: Repository, branch: Branch) -> str:
+    """Why it cannot be merged here, apart from conflicts, or nothing."""
+    by_hand = f"in a checkout: fossil merge {branch.tip[:10]}"
+    if not branch.target or not branch.name:
+        return f"Its work began on no branch. Merge it {by_hand}"
+    if "closed" in checkins.tags(repository, branch.target_tip):
+        return f"The branch {branch.target} is closed. Reopen it in Fossil to merge into it."
+    if len(checkins.leaves(repository, branch.name)) > 1:
+        return f"The branch {branch.name} has forked, so no one check-in holds all of it. Merge its leaves in Fossil."
+    if missing := _left_out(project, repository, branch):
+        return (
+            f"It is incomplete, so it cannot be merged: a run's changes to {missing} were left out. "
+            f"Add them to the branch or ask again, or merge what there is {by_hand}"
+        )
+    return ""
+
+
+def _left_out(project: Project, repository: Repository, branch: Branch) -> str:
+    """What a run changed and could not check in, unless a later check-in has changed those files."""
+    brought = checkins.ancestry_beyond(repository, branch.tip, branch.target_tip, -1)
+    by_runs = Checkin.objects.filter(artifact__project=project, artifact__hash__in=brought).exclude(run="")
+    last_of_each = dict(by_runs.order_by("artifact__position").values_list("run", "artifact__hash"))
+    for checkin in last_of_each.values():
+        run = maker_of(project, checkin)
+        if paths := list((run.ended or {}).get("left_out", ())) if run else []:
+            then, now = checkins.tree(repository, checkin), checkins.tree(repository, branch.tip)
+            if unchanged := [path for path in paths if then.get(path) == now.get(path)]:
+                return writing.listed(unchanged)
+        elif run and run.outcome in ("", Outcome.LOST) and LEFT_OUT_TAG in checkins.tags(repository, checkin):
+            return "some files"
+    return ""
+
+
+def review(run: Run, **size: int) -> dict[str, Any]:
+    """The context of `runs/_changes.html`."""
     try:
         with run.project.open() as repository:
-            if not (result := _result(repository, run)):
+            if not (branch := _of_run(repository, run)):
                 return {}
-            base = run.started["checkin"]
-            if not result.merged:  # Merge would bring the work of earlier runs along
-                base = checkins.common_ancestor(repository, checkins.tip(repository, result.target), result.checkin)
-            diff = diffs.between(repository, base, result.checkin, most_lines=most_lines)
+            made, began_at = _last_made(run), run.started["checkin"]
+            base, tip = began_at, made
+            if not branch.is_merged:  # all that Merge would bring, with the work of earlier runs and of people
+                base, tip = checkins.common_ancestor(repository, branch.target_tip, branch.tip), branch.tip
+            return {
+                "branch": branch,
+                "diff": diffs.between(run.project, repository, base, tip, **size),
+                "objection": "" if branch.is_merged else objection(run.project, repository, branch),
+                "has_earlier_work": not checkins.contains(repository, base, began_at),
+                "has_later_work": tip != made,
+            }
     except OcxError as error:
-        return {"diff_fault": str(error)}
-    return {
-        "result": result,
-        "diff": diff[:_FILES],
-        "diff_count": len(diff),
-        "is_wider": base != run.started["checkin"],
-    }
+        return {"diff_error": str(error)}
 
 
-def going_on(project: Project, thread: str, pattern: PatternInForce | None, *, unasked: str = "") -> dict[str, Any]:
-    """The fields of a request that goes on from the last branch made on this thread. Empty if there is none.
-
-    `unasked` names a pattern that goes on by itself. It takes only its own open work, since no one chose the checkout.
-    """
+def last_on(project: Project, thread: str, pattern: str = "") -> Run | None:
+    """The last run on a thread that made a check-in."""
     made = Run.objects.filter(project=project, thread=thread, ended__has_key="result")
-    last = (made.filter(pattern=unasked) if unasked else made).order_by("-position").first()
-    settings = pattern and pattern.settings
-    with project.open() as repository:
-        result = _result(repository, last) if last and settings else None
-        if not result or not settings or "closed" in checkins.tags(repository, checkins.tip(repository, result.branch)):
+    return (made.filter(pattern=pattern) if pattern else made).order_by("-position").first()
+
+
+def going_on(run: Run | None, pattern: PatternInForce | None, *, unasked: bool = False) -> dict[str, Any]:
+    """The fields of a request that continues this run's branch. Empty if there is none that is open.
+
+    A mention continues `unasked`. It takes only open work, since no one chose the checkout.
+    """
+    if not run or not run.ended or not (settings := pattern and pattern.settings):
+        return {}
+    with run.project.open() as repository:
+        branch = _of_run(repository, run)
+        if not branch or "closed" in checkins.tags(repository, checkins.tip(repository, branch.name)):
             return {}
-    if unasked and (result.merged or settings.checkout is not None):
+    if unasked and (branch.is_merged or settings.checkout is not None):
         return {}
     may_name = (
-        result.branch.startswith("ocx/")
-        and settings.user
-        and not (settings.limits.branch or settings.limits.no_password)
+        branch.name.startswith("ocx/") and settings.user and not (settings.limits.branch or settings.limits.no_password)
     )
-    return {"checkout": result.branch} | ({"limits": {"branch": result.branch}} if may_name else {})
-
-
-def merge(actor: Actor, run: Run) -> None:
-    """Only the dashboard calls this: it is no tool."""
-    actor.require_developer("merge")
-    with actor.project.open() as repository:
-        result = _result(repository, run)
-        if not result or result.merged:
-            raise OcxError(f"Run {run.hash[:10]} has nothing to merge any more. Nothing was changed.")
-        if not result.target:
-            raise OcxError(f"Its work began on no branch. Merge it in a checkout: fossil merge {result.checkin[:10]}")
-        tip = checkins.resolve(repository, result.target)
-        if "closed" in checkins.tags(repository, tip):
-            raise OcxError(f"The branch {result.target} is closed, so nothing was changed. Reopen it in Fossil.")
-        merged = merging.merge(repository, tip, result.checkin, folders.inside("fossil"))
-        if merged.conflicts:
-            raise OcxError(
-                f"It conflicts with {result.target} in {', '.join(merged.conflicts[:10])}, so nothing was changed. "
-                f"Merge it in a checkout, with: fossil merge {result.checkin[:10]}"
-            )
-        if checkins.resolve(repository, result.target) != tip:
-            raise OcxError(f"{result.target} moved meanwhile, so nothing was changed. Press Merge again.")
-        date = checkins.date_after(repository, tip, result.checkin)
-        is_done = run.ended and result.branch.startswith("ocx/") and checkins.is_leaf(repository, result.checkin)
-    comment = f"Merge the changes of run [{run.hash[:10]}] into {result.target}"
-    files, parents = tuple(merged.files.values()), (tip, result.checkin)
-    tags = (artifacts.Tag("+", "closed", result.checkin),) if is_done else ()
-    checkin = artifacts.Checkin(date=date, user=actor.login, comment=comment, files=files, parents=parents, tags=tags)
-    sync.write(actor.project, checkin, files=merged.contents)
+    return {"checkout": branch.name} | ({"limits": {"branch": branch.name}} if may_name else {})

@@ -1,6 +1,5 @@
 """What a program gets on its standard input. No delivery is stored: the node says how far it has got."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from django.db import transaction
@@ -13,6 +12,7 @@ from ocxweb.mirror.models import Artifact
 from ocxweb.protocol import finder, planning
 from patterns.models import Pattern
 
+from . import isolation
 from .models import Run
 
 _POSTS = 200
@@ -27,27 +27,32 @@ def _reads_thread(run: Run) -> bool:
 
 def first(run: Run, checkin: str | None) -> tuple[str, int]:
     """The run with its thread so far, and the turn up to which that goes."""
-    is_attempt = "attempt" in run.request  # its thread holds the other attempts' answers
+    reads = _reads_thread(run) and "attempt" not in run.request  # its thread holds the other attempts' answers
     with transaction.atomic():
-        entries = run.place.entries(run.project, _POSTS) if _reads_thread(run) and not is_attempt else []
+        entries, earlier = run.place.last_entries(run.project, _POSTS) if reads else ([], 0)
         turn = run.place.rows(run.project).aggregate(last=Max("artifact__turn"))["last"] if run.planned.session else 0
     if turn and not run.planned.stdin.shows_thread:  # what was posted while it waited must follow as posts
         asked = Artifact.objects.filter(project=run.project, hash__in=(run.hash, run.cause))
         turn = asked.aggregate(first=Min("turn"))["first"]
-    thread = _within(reversed(entries), is_for_a_model=run.planned.stdin.form != "lines")
+    if any(each.own for each in entries) and run.thread in isolation.hidden_from(run).threads:
+        entries = [each for each in entries if not each.own]
+    thread, too_long = _within(entries, is_for_a_model=run.planned.stdin.form != "lines")
     line = {"kind": "run", "id": run.hash, "prompt": run.prompt, "from": run.asker, "checkin": checkin}
-    return run.planned.stdin.line(line | {"thread": thread[::-1]}), turn or 0
+    line["title"] = run.place.title(run.project) if reads else ""
+    return run.planned.stdin.line(line | {"thread": thread, "left_out": earlier + too_long}), turn or 0
 
 
-def _within(entries: Iterable[Entry], is_for_a_model: bool) -> list[dict[str, str]]:
-    thread, room = [], _CHARACTERS
-    for entry in entries:
+def _within(entries: list[Entry], is_for_a_model: bool) -> tuple[list[dict[str, str]], int]:
+    """The last posts that fit, and how many earlier ones do not."""
+    thread: list[dict[str, str]] = []
+    room = _CHARACTERS
+    for number, entry in reversed(list(enumerate(entries, 1))):
         text = finder.prose(entry.text) if is_for_a_model else finder.normalized(entry.text)
         if (room := room - len(text)) < 0:
-            break
+            return thread, number
         if text:
-            thread.append({"id": entry.id, "from": entry.editor or entry.sender, "text": text})
-    return thread
+            thread.insert(0, {"id": entry.id, "from": entry.editor or entry.sender, "text": text})
+    return thread, 0
 
 
 def later(run: Run, after: int) -> tuple[str, int]:

@@ -17,7 +17,7 @@ from ocxweb.tools import registry
 from ocxweb.tools.defining import Tool
 from ocxweb.tools.doors import Json
 
-from . import rights
+from . import isolation, rights
 from .models import READING, Lease, Run
 
 _PEOPLES = ("audit", "compare", "hand_in", "run", "stage", "take")
@@ -49,13 +49,16 @@ class RunCaller:
         if plain_name(project) not in ("", run.project_id):
             raise NotAllowed(f"A run works only in its own project, {run.project_id}. Leave the project out.")
         scope = OnRun(
-            run.hash,
-            run.principal,
-            run.place,
-            run.started["limits"]["own_thread"],
-            run.depth,
-            partial(_note_read, run),
-            "attempt" in run.request,
+            id=run.hash,
+            principal=run.principal,
+            place=run.place,
+            own_thread=run.started["limits"]["own_thread"]
+            or run.is_attempt,  # only that thread is hidden from the others
+            depth=run.depth,
+            note_read=partial(_note_read, run),
+            needs=run.post_needs,
+            is_attempt=run.is_attempt,
+            hidden=isolation.hidden_from(run),
         )
         return replace(people.actor(run.project, run.principal), sender=sender, run=scope, clearance=_clearance(run))
 

@@ -238,7 +238,7 @@ def add_late_log(claim: Claim, log: bytes) -> None:
         said = run.place.rows(run.project).filter(artifact__sender=NODE_PREFIX + run.node, text__startswith=opening)
         if not outbox.holds(run.project, key) and not said.exists():
             wrapped = output.wrap(log[: 2 * output.LOG_BYTES])
-            text = writing.late_log(run.hash, name_of(wrapped), output.last_lines(log))
+            text = writing.late_log(run.hash, name_of(wrapped)) + acts.words_of(run, log)[0]
             outbox.add(run.project, run.place.reply(run.hash, NODE_PREFIX + run.node, text), key=key, files=[wrapped])
     sync.catch_up(run.project)
 

@@ -20,7 +20,8 @@ READING = "2Cjor"
 
 class RunQuerySet(models.QuerySet["Run"]):
     def visible_to(self, actor: Actor) -> Self:
-        return self.readable(actor.project, actor.readable_places, actor.principal)
+        readable = self.readable(actor.project, actor.readable_places, actor.principal)
+        return readable.exclude(hash__in=actor.hidden_runs) if actor.hidden_runs else readable
 
     def readable(self, project: Project, places: list[bool], principal: str) -> Self:
         shown = models.Q(on_ticket__in=places) | models.Q(principal=principal)
@@ -144,6 +145,11 @@ class Run(Mirrored):
         return prompt if isinstance(prompt, str) else ""
 
     @property
+    def is_attempt(self) -> bool:
+        """In a comparison. Its prompt is then a task's, from the wiki."""
+        return bool(self.request.get("attempt"))
+
+    @property
     def tool_needs(self) -> frozenset[str]:
         """The capabilities behind what it has read with tools."""
         if self.ended or not (self.started or {}).get("user"):
@@ -152,9 +158,15 @@ class Run(Mirrored):
         return frozenset(READING if noted is None else noted)
 
     @property
+    def post_needs(self) -> frozenset[str]:
+        """The capabilities behind all that its program was given, and so may repeat."""
+        has_checkout = "checkin" in (self.started or {})
+        return self.tool_needs | {self.place.right, *"o" * has_checkout, *"j" * self.is_attempt}
+
+    @property
     def output_needs(self) -> frozenset[str]:
         """The capabilities that read its log, its kept files and its changes."""
-        return self.tool_needs | {"o", self.place.right}
+        return self.post_needs | {"o"}
 
     def shows_output_to(self, actor: Actor) -> bool:
         return actor.principal == self.principal or actor.letters >= self.output_needs

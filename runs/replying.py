@@ -12,11 +12,15 @@ from .models import Run
 def reply(actor: Actor, run: Run, text: str, *, go_on: bool) -> Run | conversing.Posted:
     pattern, mention = run.pattern, finder.mention(text)
     rules = Pattern.in_force(actor.project, mention.name) if mention else None
-    if mention and rules and rules.settings and (rules.settings.mention or mention.name == run.pattern):
-        pattern, text = mention.name, mention.text
-        if not go_on and not (rules.settings.session and triggers.is_listening(actor.project, run.thread, pattern)):
-            fields = branches.going_on(actor.project, run.thread, rules, unasked=pattern)
-            return verbs.create(actor, pattern, text, thread=run.hash, **fields)
+    if mention and rules and rules.settings:
+        is_heard = rules.settings.session and triggers.is_listening(actor.project, run.thread, mention.name)
+        if rules.settings.mention or (mention.name == run.pattern and (go_on or is_heard)):
+            pattern, text = mention.name, mention.text
+            if not (go_on or is_heard):
+                is_its_own = pattern == run.pattern and "result" in (run.ended or {})
+                earlier = run if is_its_own else branches.last_on(actor.project, run.thread, pattern)
+                fields = branches.going_on(earlier, rules, unasked=True)
+                return verbs.create(actor, pattern, text, thread=run.hash, **fields)
     if go_on:
-        return verbs.create(actor, pattern, text, thread=run.hash, go_on=True)
+        return verbs.create(actor, pattern, text, thread=run.hash, go_on=run)
     return conversing.post(actor, text, thread=run.hash)

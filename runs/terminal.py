@@ -9,11 +9,10 @@ from django.utils.html import escape
 from django.utils.safestring import SafeString, mark_safe
 from rich.color import Color, ColorSystem
 
-from ocxweb.protocol.output import CONTROL, ESCAPE, shown_lines
+from ocxweb.protocol import terminal
 
 _WINDOW_BYTES = 64 << 10
 _LINE_BYTES = 8 << 10
-_SGR = re.compile(r"\x1b\[([0-9;]{0,64})m")
 
 
 @dataclass(frozen=True)
@@ -81,11 +80,6 @@ _after = lru_cache(256)(Style.after)
 
 @lru_cache(8)  # those who watch a fast log all get the same end of it
 def _html(data: bytes, style: Style) -> tuple[SafeString, Style]:
-    text = "\n".join(shown_lines(data.decode(errors="replace")))
-    html = []
-    for index, piece in enumerate(_SGR.split(text)):
-        if index % 2:
-            style = _after(style, piece)
-        elif shown := escape(CONTROL.sub("\ufffd", ESCAPE.sub("", piece))):
-            html.append(f'<span class="{style}">{shown}</span>' if str(style) else shown)
+    pieces, style = terminal.replay(data.decode(errors="replace"), style, _after)
+    html = (f'<span class="{each}">{escape(text)}</span>' if str(each) else escape(text) for text, each in pieces)
     return mark_safe("".join(html)), style

@@ -4,20 +4,18 @@ from typing import Any
 
 from ocxweb.fossil import artifacts
 from ocxweb.fossil.cards import name_of
-from ocxweb.mirror import authority, outbox
+from ocxweb.mirror import authority, outbox, reading
 from ocxweb.mirror.conversation import Place, own_thread
 from ocxweb.mirror.models import Artifact, Checkin, Project
 from ocxweb.protocol import planning, writing
 from ocxweb.protocol.finder import Mention
 from ocxweb.protocol.messages import Request
 from ocxweb.protocol.planning import Sender
-from ocxweb.protocol.words import SERVER, Outcome, Role, State
+from ocxweb.protocol.words import BLOCK_BYTES, SERVER, Outcome, Role, State
 from patterns.models import Pattern
 
 from . import branches
 from .models import Run
-
-_PROMPT_CHARACTERS = 30_000
 
 
 def checked_in(sender: Project, checkin: Checkin, **_: object) -> None:
@@ -41,22 +39,22 @@ def mentioned(sender: Project, artifact: Artifact, place: Place, mention: Mentio
         return
     if authority.judged_before(sender, artifact) or artifact.receipt.number <= sender.attached_at:
         return
-    if not planning.may_ask(Sender(artifact.sender, Role(artifact.role)), rules):
+    asker = Sender(artifact.sender, Role(artifact.role))
+    if not planning.may_ask(asker, rules):
+        if Pattern.any_allows(sender, asker):  # as for a near miss: a stranger gets no replies to flood with
+            reading.explain(sender, artifact, place, f"{asker.login} may not ask for {mention.name}")
         return
     key = f"session/{name_of(f'{place.id}/{mention.name}'.encode())}"
     is_session = rules.settings and rules.settings.session
     if is_session and (is_listening(sender, place.id, mention.name) or outbox.holds(sender, key)):
         return  # the session gets the post
-    fields = branches.going_on(sender, place.id, rules, unasked=mention.name)
-    _ask(
-        sender,
-        place,
-        artifact.hash,
-        artifact,
-        mention.name,
-        fields | {"prompt": mention.text[:_PROMPT_CHARACTERS]},
-        key,
-    )
+    fields = branches.going_on(branches.last_on(sender, place.id, mention.name), rules, unasked=True)
+    fields["prompt"] = mention.text
+    if len(writing.block(Request.kind, fields).encode()) > BLOCK_BYTES:
+        cause = f"a mention may have {BLOCK_BYTES >> 10} KiB, and this one is larger"
+        reading.explain(sender, artifact, place, cause)
+    else:
+        _ask(sender, place, artifact.hash, artifact, mention.name, fields, key)
 
 
 def is_listening(project: Project, thread: str, pattern: str) -> bool:

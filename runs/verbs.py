@@ -5,14 +5,16 @@ from typing import Any
 from django.db.models import Q, QuerySet
 
 from ocxweb import prepared
+from ocxweb.accounts import audience, people
 from ocxweb.accounts.people import Actor
 from ocxweb.errors import NotAllowed, NotFound, OcxError
-from ocxweb.fossil import artifacts
+from ocxweb.fossil import artifacts, checkins
 from ocxweb.mirror import lookup, sync
+from ocxweb.mirror.conversation import Place
 from ocxweb.mirror.models import Project
 from ocxweb.protocol import finder, lifecycle, planning, writing
 from ocxweb.protocol.messages import Request, Start, Stop
-from ocxweb.protocol.words import BLOCK_BYTES, State
+from ocxweb.protocol.words import BLOCK_BYTES, STOP_NOTE_CHARACTERS, State
 from patterns.models import Pattern
 
 from . import branches
@@ -28,7 +30,8 @@ def find(actor: Actor, run: str) -> Run:
     """The address of a run's `started` or `ended` finds it too."""
     name = lookup.hash_in(run)
     key = Run.key_of(actor.project.name, name)
-    if len(name) in (40, 64) and (whole := _by_key(actor.project, actor.readable_places, actor.principal, key)):
+    is_whole = len(name) in (40, 64) and name not in actor.hidden_runs
+    if is_whole and (whole := _by_key(actor.project, actor.readable_places, actor.principal, key)):
         return whole[0]
     visible = Run.objects.visible_to(actor).select_related("project")
     try:
@@ -44,14 +47,30 @@ def find(actor: Actor, run: str) -> Run:
 def find_with_output(actor: Actor, run: str) -> Run:
     found = find(actor, run)
     if not found.shows_output_to(actor):
-        raise NotAllowed("A run's output needs the capability to read code (o). Ask an admin of this project.")
+        raise NotAllowed(why_no_output(actor, found))
+    if not actor.run or found.hash != actor.run.id:
+        actor.note_read(found.output_needs)
     return found
 
 
+def why_no_output(actor: Actor, run: Run) -> str:
+    lacking = ", ".join(f"{people.RIGHTS[letter]} ({letter})" for letter in sorted(run.output_needs - actor.letters))
+    return f"This run's output needs the capability to read {lacking}. Ask an admin of this project."
+
+
 def create(
-    actor: Actor, pattern: str, prompt: str = "", checkout: str = "", thread: str = "", go_on: bool = False, **more: Any
+    actor: Actor,
+    pattern: str,
+    prompt: str = "",
+    checkout: str = "",
+    thread: str = "",
+    go_on: bool | Run = False,
+    **more: Any,
 ) -> Run:
-    """Asks on a thread or a ticket, or else on a new thread. `more` are other fields of the request."""
+    """Asks on a thread or a ticket, or else on a new thread. `more` are other fields of the request.
+
+    `go_on` continues that run's branch, or if it is True the last branch made on the thread.
+    """
     given = {"pattern": Pattern.named_by(actor.project, pattern), "prompt": finder.normalized(prompt).strip()}
     given |= {"checkout": lookup.checkout(checkout), **more}
     fields: dict[str, Any] = {name: value for name, value in given.items() if value or name == "pattern"}
@@ -61,10 +80,15 @@ def create(
     actor.check_place(place)
     if go_on:
         in_force = Pattern.in_force(actor.project, planning.pattern_named(fields))
-        if not place or not (branch := branches.going_on(actor.project, place.id, in_force)):
-            raise OcxError("No ended run on that thread has left an open branch to go on from. Ask for a fresh run.")
+        earlier = go_on if isinstance(go_on, Run) else branches.last_on(actor.project, place.id if place else "")
+        if not (branch := branches.going_on(earlier, in_force)):
+            raise OcxError("No ended run there has left an open branch to go on from. Ask for a fresh run.")
         fields = branch | fields | {"limits": branch.get("limits", {}) | fields.get("limits", {}) or None}
     request = _checked(actor, fields)
+    _check_words(actor, place, request.prompt)
+    if actor.hidden_runs and request.checkout:
+        with actor.project.open() as repository:
+            actor.check_not_hidden(checkins.resolve(repository, request.checkout))
     if place:
         return _written(actor, place.reply(parent, actor.login, writing.post(request)))
     post = artifacts.ForumPost(
@@ -83,7 +107,10 @@ def start(actor: Actor, run: Run) -> None:
 
 
 def stop(actor: Actor, run: Run, note: str = "") -> None:
-    _send(actor, run, Stop(run=run.hash, note=note.strip()[:500]) if note.strip() else Stop(run=run.hash))
+    if len(note := note.strip()) > STOP_NOTE_CHARACTERS:
+        raise OcxError(f"A stop's note may have {STOP_NOTE_CHARACTERS} characters. Shorten it, and post the rest.")
+    _check_words(actor, run.place, note)
+    _send(actor, run, Stop(run=run.hash, note=note) if note else Stop(run=run.hash))
 
 
 def open_to(actor: Actor, run: Run) -> set[str]:
@@ -103,6 +130,8 @@ def open_to(actor: Actor, run: Run) -> set[str]:
 
 
 def _repeated(actor: Actor, run: Run) -> Request:
+    if run.is_attempt and not audience.may_copy(actor.project, needs="j", to=run.place.right):
+        raise NotAllowed("Its prompt is a task's, which some readers of this thread may not read. Compare again.")
     return _checked(actor, {name: value for name, value in run.request.items() if name not in planning.SERVER_ONLY})
 
 
@@ -118,6 +147,15 @@ def _checked(actor: Actor, fields: dict[str, Any]) -> Request:
     if len(writing.block(request.kind, request.fields()).encode()) > BLOCK_BYTES:
         raise OcxError(f"The request is larger than {BLOCK_BYTES >> 10} KiB. Shorten the prompt.")
     return request
+
+
+def _check_words(actor: Actor, place: Place | None, text: str) -> None:
+    """A prompt or a note is part of the message, so no link can stand in for it."""
+    if text and place and not actor.may_write_openly(place):
+        raise NotAllowed(
+            "Some readers of that thread may not read what this run has read, so it may put no text of its own into "
+            "a request there. Leave the prompt or the note out."
+        )
 
 
 def _written(actor: Actor, post: artifacts.Artifact) -> Run:

@@ -12,11 +12,13 @@ from django.views.decorators.http import require_POST
 from ocxweb.accounts.people import Actor
 from ocxweb.errors import OcxError, status_of
 from ocxweb.protocol import finder
+from ocxweb.protocol.strict_json import storable
 from ocxweb.protocol.words import Outcome, State
+from ocxweb.tools import restricted
 from ocxweb.web.pages import is_poll, live, project_page, show, warning_of_failure, whole_number
 from patterns.models import Pattern
 
-from . import branches, logs, replying, taking, terminal, verbs
+from . import branches, logs, merges, replying, taking, terminal, verbs
 from .forms import STATUSES, FilterForm
 from .models import Run
 
@@ -76,18 +78,21 @@ def runs(request: HttpRequest, actor: Actor) -> HttpResponse:
 def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
     found = verbs.find(actor, run)
     readable = actor.can(found.place.right)
-    entries = found.place.entries(actor.project, _THREAD + 1) if readable else []
+    entries, earlier = found.place.last_entries(actor.project, _THREAD) if readable else ([], 0)
     context = {
         "run": found,
         "verbs": verbs.open_to(actor, found),
         "may_work": taking.may_work(actor, found),
         "shows_output": found.shows_output_to(actor),
         "thread_title": found.place.title(actor.project) if readable else "",
+        "shows_prompt": actor.can("j") or not found.is_attempt or actor.login == found.person,
         "thread_readable": readable,
-        "thread": [(entry, finder.prose(entry.text)) for entry in entries[-_THREAD:]],
-        "thread_is_cut": len(entries) > _THREAD,
+        "thread": [(entry, finder.prose(entry.text)) for entry in entries],
+        "thread_is_cut": bool(earlier),
         "fossil_url": actor.project.url + found.place.path(found.hash),
     }
+    if not context["shows_output"]:
+        context["why_no_output"] = verbs.why_no_output(actor, found)
     if found.author and context["shows_output"]:
         context |= branches.review(found)
     if context["shows_output"] and not is_poll(request):
@@ -130,6 +135,13 @@ def log(request: HttpRequest, actor: Actor, run: str) -> HttpResponseBase:
 
 
 @project_page
+def text(request: HttpRequest, actor: Actor, run: str, name: str) -> HttpResponse:
+    found = verbs.find_with_output(actor, run)
+    context = {"run": found, "text": restricted.load(actor.project, found.hash, name)}
+    return show(request, actor, "runs/text.html", context)
+
+
+@project_page
 def kept_file(request: HttpRequest, actor: Actor, run: str, number: int) -> HttpResponseBase:
     found = verbs.find_with_output(actor, run)
     files = (found.ended or {}).get("files", [])
@@ -156,6 +168,19 @@ def act(request: HttpRequest, actor: Actor, run: str, verb: Callable[[Actor, Run
     found = verbs.find(actor, run)
     with warning_of_failure(request):
         return redirect(verb(actor, found) or found)
+    return redirect(found)
+
+
+@project_page
+@require_POST
+def merge(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
+    found = verbs.find(actor, run)
+    actor.require_developer("merge")
+    shown = [storable(request.POST.get(name, "")) for name in ("branch", "checkout", "onto")]
+    with warning_of_failure(request):
+        if not all(shown):
+            raise OcxError("The form does not say what was shown, so nothing was merged. Press Merge again.")
+        merges.merge(actor, *shown)
     return redirect(found)
 
 

@@ -11,10 +11,11 @@ from django.views.decorators.http import require_POST
 
 from ocxweb.accounts.people import Actor
 from ocxweb.errors import NotFound, OcxError, status_of
-from ocxweb.fossil import checkins, diffs
+from ocxweb.fossil import checkins
 from ocxweb.protocol.strict_json import storable
 from ocxweb.protocol.words import State
 from ocxweb.tools.parts import inner_path
+from ocxweb.web import diffs
 from ocxweb.web.pages import is_poll, live, project_page, show
 from patterns.models import Pattern
 
@@ -111,10 +112,10 @@ def _page(request: HttpRequest, actor: Actor, run: Run, path: str) -> HttpRespon
         if not is_poll(request):
             with run.project.open() as repository:
                 names = [file.path for file in checkins.files(repository, latest)]
-                diff = diffs.between(repository, run.started["checkin"], latest, most_lines=1000)
+                diff = diffs.between(run.project, repository, run.started["checkin"], latest)
             settings = {each.name: each.settings or {} for each in Pattern.objects.filter(project=run.project)}
             programs = [name for name, each in settings.items() if each and not {"person", "user"} & each.keys()]
-            context |= {"names": names[:_LISTED], "is_cut": len(names) > _LISTED, "diff": diff[:200]}
-            context |= {"diff_count": len(diff), "patterns": programs, "file": _file(run, path) if path else None}
+            context |= {"names": names[:_LISTED], "is_cut": len(names) > _LISTED, "diff": diff}
+            context |= {"patterns": programs, "file": _file(run, path) if path else None}
     is_over = not trial or trial.status not in (State.WAITING, State.RUNNING)
     return live(request, actor, "runs/work.html", "runs/_trial.html", context, over=is_over)

@@ -46,7 +46,8 @@ document.addEventListener("htmx:configRequest", (event) => {
 
 document.addEventListener("htmx:beforeOnLoad", (event) => {
   // htmx gives focus back to an element with an id. Anything else waits for the next poll.
-  const { target } = event.detail;
+  const { target, elt } = event.detail;
+  if (elt.closest(".fold")) return;
   const focused = document.activeElement;
   const pressed = target.querySelector("a:active, button:active");
   const scrolledBack = [...target.querySelectorAll(".tail")].some((tail) => tail.scrollTop < 0);
@@ -63,6 +64,9 @@ document.addEventListener("htmx:beforeSwap", ({ detail }) => {
 
 document.addEventListener("htmx:afterSwap", ({ detail }) => {
   for (const id of opened) document.getElementById(id)?.setAttribute("open", "");
+  for (const notice of document.querySelectorAll("[data-shown]")) {
+    notice.hidden = document.getElementById(notice.dataset.shown).dataset.state === notice.dataset.state;
+  }
   if (detail.target.id !== "log-end" || !following) return;
   trimLog();
   if (!holdsSelection(log)) log.scrollTop = log.scrollHeight;

@@ -147,7 +147,13 @@ class _History:
             usage={"memory_mb": 40},
             log=cards.name_of(log),
         )
-        self.post(_NODE, writing.post(ended, output.last_lines(printed)), root or run, run, files=[log])
+        self.post(
+            _NODE,
+            writing.post(ended) + writing.end_of_output(output.last_lines(printed)),
+            root or run,
+            run,
+            files=[log],
+        )
 
     def commit(self, count=2):
         changed = {f"src/{n}.txt": self.prose(200).encode() for n in self.draw.sample(range(20), count)}

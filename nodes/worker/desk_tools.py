@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Any
 
+from ocxweb.diffs.files import FileDiff
 from ocxweb.errors import OcxError
-from ocxweb.fossil import diffs
+from ocxweb.fossil.artifacts import File
 from ocxweb.fossil.cards import name_of
 from ocxweb.protocol.planning import Plan
 from ocxweb.protocol.strict_json import storable
@@ -128,17 +129,14 @@ def file_write(desk: Desk, path: FilePath, text: Annotated[str, about("Its whole
 
 def file_diff(desk: Desk, offset: Offset = 0, characters: Characters = CHARACTERS) -> Text:
     """Show how your own files differ from the check-in that the run began with."""
-    shown, room = [], 50_000
+    shown = []
     for name, found, content in changes.differences(desk.tree, desk.base):
         before = desk.base.get(name)
-        change = diffs.Change(
-            storable(name),
-            diffs.how(before, found),
-            note=str(content) if isinstance(content, OcxError) else diffs.TOO_LONG,
-        )
-        if room > 0 and isinstance(content, bytes):
-            room -= change.fill(desk.original(before) if before else b"", content, room)
-        shown.append(change)
+        shown.append(change := FileDiff(before, File(storable(name), "", found.mode) if found else None))
+        if isinstance(content, OcxError):
+            change.error = str(content)
+        else:
+            change.compare(desk.original(before) if before else b"", content)
     text, more = parts.part_of(
         "".join(change.unified() for change in sorted(shown, key=lambda each: each.path)), offset, characters
     )

@@ -14,7 +14,18 @@ from ocxweb.mirror.models import Project
 from ocxweb.protocol.planning import Sender
 from ocxweb.protocol.words import plain_name
 
-_RIGHTS = {"2": "the forum", "r": "tickets", "j": "the wiki", "o": "code", "C": "chat", "a": "this, as an admin"}
+from . import audience
+
+RIGHTS = {"2": "the forum", "r": "tickets", "j": "the wiki", "o": "code", "C": "chat", "a": "this, as an admin"}
+
+
+@dataclass(frozen=True)
+class Hidden:
+    """From a run, until every attempt of a comparison has ended."""
+
+    threads: frozenset[str] = frozenset()
+    runs: frozenset[str] = frozenset()
+    checkins: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -26,11 +37,10 @@ class OnRun:
     depth: int
     note_read: Callable[[Collection[str]], None]
     """Takes the capabilities behind what a tool has handed to the run."""
-    is_attempt: bool = False
-    hidden_threads: frozenset[str] = frozenset()
-    """Those of comparisons that have not ended. No run may read their posts."""
-    hidden_runs: frozenset[str] = frozenset()
-    """The other attempts of those comparisons."""
+    needs: frozenset[str]
+    """The capabilities behind all that it was given before this call."""
+    is_attempt: bool
+    hidden: Hidden
 
 
 @dataclass(frozen=True)
@@ -71,7 +81,7 @@ class Actor:
     def require(self, letter: str) -> None:
         if not self.can(letter):
             raise NotAllowed(
-                f"{self.principal} may not read {_RIGHTS[letter]} in {self.project.name}. "
+                f"{self.principal} may not read {RIGHTS[letter]} in {self.project.name}. "
                 f"An admin can grant the capability {letter} in Fossil."
             )
         self.note_read(letter)
@@ -83,11 +93,20 @@ class Actor:
 
     @property
     def hidden_threads(self) -> frozenset[str]:
-        return self.run.hidden_threads if self.run else frozenset()
+        return self.run.hidden.threads if self.run else frozenset()
 
     @property
     def hidden_runs(self) -> frozenset[str]:
-        return self.run.hidden_runs if self.run else frozenset()
+        return self.run.hidden.runs if self.run else frozenset()
+
+    def check_not_hidden(self, name: str) -> None:
+        """Takes a thread or a check-in."""
+        if self.run and name in self.run.hidden.threads | self.run.hidden.checkins:
+            raise NotAllowed("That holds the attempts of a comparison, so no run may read it until they have ended.")
+
+    def may_write_openly(self, place: Place) -> bool:
+        """False for a run that was given something that not every reader there may read."""
+        return not self.run or audience.may_copy(self.project, needs=self.run.needs, to=place.right)
 
     def require_admin(self, to: str) -> None:
         if not self.can("a"):

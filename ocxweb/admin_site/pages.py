@@ -1,6 +1,5 @@
 """The admin site's section for one kind of configuring page."""
 
-import difflib
 from typing import Any, ClassVar
 
 from django import forms
@@ -9,16 +8,17 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from ocxweb.accounts.people import Actor
+from ocxweb.diffs import hunks
 from ocxweb.errors import OcxError
 from ocxweb.mirror import pages
 from ocxweb.mirror.pages import PageInForce
 from ocxweb.protocol import finder
+from ocxweb.web import diffs
 from ocxweb.web.page_forms import PageForm, Unconfirmed
 
 from .base import MirroredSection, administered
 
 _VERSIONS = 30
-_DIFF_LINES = 2000
 
 
 class PageSection(MirroredSection):
@@ -88,9 +88,9 @@ class PageSection(MirroredSection):
     def history_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
         page, _ = self._page(request, object_id)
         versions = list(pages.versions(page.project, page.key)[: _VERSIONS + 1])
-        texts = [finder.normalized(each.text).splitlines()[:_DIFF_LINES] for each in versions] + [[]]
+        texts = [f"{finder.normalized(each.text).rstrip()}\n".lstrip().encode() for each in versions] + [b""]
         rows = [
-            (version, list(difflib.unified_diff(texts[index + 1], texts[index], lineterm=""))[2:])
+            (version, diffs.as_rows(hunks.between(texts[index + 1], texts[index])))
             for index, version in enumerate(versions[:_VERSIONS])
         ]
         return self.page(

@@ -19,6 +19,7 @@ _COMMANDS = {
     "node": "nodes.commands:node",
     "secret": "nodes.keeping:secret",
     "home": "nodes.keeping:home",
+    "merge": "runs.commands:merge",
     "accept": "releases.commands:accept",
     "rollback": "releases.commands:rollback",
     "mcp": "ocxweb.cli.clients:mcp",

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from ocxweb.protocol.output import CONTROL, ESCAPE
+from ocxweb.protocol.terminal import CONTROL, ESCAPE
 from ocxweb.tools.doors import Json
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")

@@ -122,7 +122,10 @@ def _arguments(tool: Json, words: tuple[str, ...], given: Json) -> Json:
         )
     for name, value in given.items():
         if value == "-":
-            given[name] = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
+            try:
+                given[name] = sys.stdin.buffer.read().decode("utf-8-sig")
+            except UnicodeDecodeError as error:
+                raise OcxError(f"Standard input is not UTF-8, at byte {error.start}. Convert it first.") from error
         if _kind(tool["input"]["properties"][name]) == "object":
             try:
                 given[name] = json.loads(given[name])

@@ -319,3 +319,8 @@ def next_date() -> datetime:
     with _clock:
         _last_date = max(datetime.now(UTC), _last_date + timedelta(milliseconds=1))
         return _last_date
+
+
+def after(*dates: datetime) -> datetime:
+    """Now, unless one of these is later. Fossil goes by dates to find the newest of anything."""
+    return max([next_date(), *(each + timedelta(milliseconds=1) for each in dates if each.year < 9999)])

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Collection
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from ocxweb.errors import OcxError
 
@@ -15,6 +15,8 @@ from .repository import Missing, Repository
 _PUBLIC = "e.type = 'ci' AND b.rid NOT IN (SELECT rid FROM private) AND b.uuid NOT IN (SELECT uuid FROM shun)"
 _TAGGED = f"""SELECT b.uuid FROM tagxref x CROSS JOIN event e ON e.objid = x.rid CROSS JOIN blob b ON b.rid = x.rid
               WHERE x.tagid = (SELECT tagid FROM tag WHERE tagname = 'sym-' || ?1) AND x.tagtype > 0 AND {_PUBLIC}"""
+_HAS_TAG = """EXISTS (SELECT 1 FROM tagxref WHERE rid = b.rid AND tagtype > 0
+              AND tagid = (SELECT tagid FROM tag WHERE tagname = '{}') {})"""
 _LINE = """{0}(rid) AS (SELECT rid FROM blob WHERE uuid = ?
            UNION SELECT pid FROM {0} CROSS JOIN plink ON cid = {0}.rid)"""
 
@@ -81,6 +83,11 @@ def files(repository: Repository, name: str) -> list[File]:
     return sorted(file for file in by_path.values() if file.hash)
 
 
+def tree(repository: Repository, name: str | None) -> dict[str, File]:
+    """Its files by path. No check-in has no files."""
+    return {file.path: file for file in files(repository, name)} if name else {}
+
+
 def parent(repository: Repository, name: str) -> str | None:
     return next(iter(_manifest(repository, name).parents), None)
 
@@ -120,9 +127,31 @@ def common_ancestor(repository: Repository, one: str, other: str) -> str | None:
 
 
 def date_after(repository: Repository, *parents: str) -> datetime:
-    """Now, unless a parent is dated later. Fossil goes by dates to find a branch's tip."""
-    dates = [_manifest(repository, each).date for each in parents]
-    return max([artifacts.next_date(), *(each + timedelta(milliseconds=1) for each in dates if each.year < 9999)])
+    return artifacts.after(*(_manifest(repository, each).date for each in parents))
+
+
+def contains(repository: Repository, name: str | None, other: str) -> bool:
+    """Whether `other` is this check-in, or one of its ancestors."""
+    sql = f"WITH RECURSIVE {_LINE.format('line')} SELECT 1 FROM line WHERE rid = (SELECT rid FROM blob WHERE uuid = ?)"
+    return bool(repository.value(f"{sql} LIMIT 1", name, other))
+
+
+def branch_of(repository: Repository, name: str) -> str:
+    return tags(repository, name).get("branch", "")
+
+
+def leaves(repository: Repository, branch: str) -> list[str]:
+    """The open ones, newest first. A branch that has forked has several."""
+    sql = f"""SELECT b.uuid FROM leaf l CROSS JOIN event e ON e.objid = l.rid CROSS JOIN blob b ON b.rid = l.rid
+              WHERE {_HAS_TAG.format("branch", "AND value = ?")} AND NOT {_HAS_TAG.format("closed", "")} AND {_PUBLIC}
+              ORDER BY e.mtime DESC"""
+    return [name for (name,) in repository.query(sql, branch)]
+
+
+def children_on_branch(repository: Repository, name: str) -> list[str]:
+    sql = f"""SELECT b.uuid FROM plink CROSS JOIN event e ON e.objid = cid CROSS JOIN blob b ON b.rid = cid
+              WHERE pid = (SELECT rid FROM blob WHERE uuid = ?) AND {_HAS_TAG.format("branch", "AND value = ?")}"""
+    return [child for (child,) in repository.query(sql, name, branch_of(repository, name))]
 
 
 def is_leaf(repository: Repository, name: str) -> bool:

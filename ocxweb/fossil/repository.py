@@ -201,15 +201,20 @@ class Repository:
             for rid, name, size, receipt, at, uid, sender, address, *flags in rows
         ]
 
-    def push_goes_on(self, blob: Blob) -> bool:
-        """Whether its sender is in the middle of a push that announced more, such as a check-in that holds it."""
-        replied_to = "AND p.rid NOT IN (SELECT firt FROM forumpost WHERE fpid = ?1 AND firt)"
-        sql = f"""SELECT 1 FROM phantom p WHERE p.rid > ?1 AND NOT EXISTS (SELECT 1 FROM mlink WHERE fid = p.rid)
-                  AND NOT EXISTS (SELECT 1 FROM plink WHERE pid = p.rid)
-                  {replied_to if self.has_table("forumpost") else ""}
-                  AND (SELECT (julianday() - julianday(mtime)) * 86400 FROM rcvfrom WHERE uid = ?2
-                       ORDER BY rcvid DESC LIMIT 1) < ?3"""
-        return blob.pushed and bool(self.value(sql, blob.rid, blob.uid, _ROUND_TRIP_SECONDS))
+    def last_awaited(self) -> int:
+        """The highest rid that a push has announced and not sent, or 0. It may be a check-in.
+
+        A push sends in the order of rids, so what it has sent before this one may be that check-in's files.
+        """
+        replied_to = "AND p.rid NOT IN (SELECT firt FROM forumpost WHERE firt)" if self.has_table("forumpost") else ""
+        sql = f"""SELECT p.rid FROM phantom p WHERE NOT EXISTS (SELECT 1 FROM mlink WHERE fid = p.rid)
+                  AND NOT EXISTS (SELECT 1 FROM plink WHERE pid = p.rid) {replied_to} ORDER BY p.rid DESC LIMIT 1"""
+        return int(self.value(sql) or 0)
+
+    def is_pushing(self, uid: int) -> bool:
+        """Whether this user has sent something so lately that another round trip may follow."""
+        sql = "SELECT (julianday() - julianday(mtime)) * 86400 < ? FROM rcvfrom WHERE uid = ? ORDER BY rcvid DESC"
+        return bool(self.value(f"{sql} LIMIT 1", _ROUND_TRIP_SECONDS, uid))
 
     def read(self, name: str) -> bytes:
         with self.snapshot():

@@ -23,6 +23,8 @@ _RELEASED_TAG = "ocx-released"
 """TURN TIME: when a held artifact was read."""
 _HEARD_TAG = "ocx-heard"
 """It was read as a message before a check-in held it as a file."""
+_BROKEN_PUSH_TAG = "ocx-broken-push"
+"""It came in a push that broke off, and was never read as a message."""
 
 _alike = prepared.rows(
     lambda digests: (
@@ -83,7 +85,7 @@ def is_copy(artifact: Artifact, known_repeats: set[int] | None = None) -> bool:
     """
     if artifact.own:
         return False
-    if artifact.pk in (repeated([artifact]) if known_repeats is None else known_repeats):
+    if artifact.in_broken_push or artifact.pk in (repeated([artifact]) if known_repeats is None else known_repeats):
         return True
     return artifact.is_file and not _acted_on(artifact)
 
@@ -144,10 +146,20 @@ def recall(project: Project) -> None:
         if len(each) == 4
     )
     Verdict.objects.bulk_create(verdicts, ignore_conflicts=True)
+    # Today's phantoms say nothing of the pushes that OCX saw then.
+    seen = Artifact.objects.filter(project=project, receipt__number__lte=max(project.horizon, project.attached_at))
+    seen.filter(in_broken_push=True).update(in_broken_push=False)
+    broken = tags.filter(name=_BROKEN_PUSH_TAG).values("target")
+    seen.filter(hash__in=broken).update(in_broken_push=True, unread=True)
     for tag in tags.filter(name=_RELEASED_TAG):
         turn, time = map(int, tag.value.split())
         held = Artifact.objects.filter(project=project, hash=tag.target)
         held.update(turn=turn, released_at=datetime.fromtimestamp(time, UTC))
+
+
+def record_broken_push(project: Project, artifact: Artifact) -> None:
+    if not judged_before(project, artifact):
+        _record(project, artifact, {_BROKEN_PUSH_TAG: ""})
 
 
 def shield_messages(project: Project, repository: Repository, checkin: Artifact) -> None:

@@ -34,6 +34,11 @@ def may_hold_message(parsed: artifacts.Artifact) -> bool:
     return False
 
 
+def may_be_heard(parsed: artifacts.Artifact) -> bool:
+    """Any post may reach a session as its input."""
+    return isinstance(parsed, artifacts.ForumPost | artifacts.TicketChange) or may_hold_message(parsed)
+
+
 def rows(artifact: models.Artifact, parsed: artifacts.Artifact) -> Iterator[models.Mirrored]:
     def row(model: type[models.Mirrored], *same: str, **other: Any) -> models.Mirrored:
         values = {name: getattr(parsed, name) for name in same} | other

@@ -78,7 +78,13 @@ class Place:
 
     def entries(self, project: Project, most: int) -> list[Entry]:
         """The last ones, oldest first, as last edited. Deleted posts are left out."""
-        return _entries(_last_rows(most)(project, self.id, self.on_ticket)[::-1], self.last_edits(project))
+        return self.last_entries(project, most)[0]
+
+    def last_entries(self, project: Project, most: int) -> tuple[list[Entry], int]:
+        """As `entries`, and how many posts came before those."""
+        rows = _last_rows(most)(project, self.id, self.on_ticket)
+        earlier = self.rows(project).count() - most if len(rows) == most else 0
+        return _entries(rows[::-1], self.last_edits(project)), earlier
 
     def entry_keys(self, project: Project, edits: dict[str, Post]) -> list[int]:
         """Of every entry, oldest first. No text is loaded, so a long thread can be shown in parts."""

@@ -45,19 +45,25 @@ class _New:
     own: bool
     held_until: int = 0
     """The last receipt when it was released, if that puts it out of order."""
+    in_broken_push: bool = False
 
 
 @dataclass
 class _HeldBack:
     before: dict[str, bool]
     """What earlier syncs deferred, and whether it was for the rest of its push."""
+    last_awaited: int
     uids: set[int] = field(default_factory=set)
     """Senders with a message that waits for its push. Their later ones must not overtake it."""
 
+    def may_be_file(self, project: Project, blob: Blob) -> bool:
+        """Whether its push is not whole, so that it may yet turn out to be a checked-in file."""
+        return blob.pushed and blob.rid < self.last_awaited and not _is_ours(project, blob)
+
     def must_wait(self, project: Project, repository: Repository, blob: Blob) -> bool:
-        """A pushed message may turn out to be a checked-in file, unless OCX pushed it."""
-        waits = blob.uid in self.uids or repository.push_goes_on(blob)
-        if not waits or Outgoing.objects.filter(project=project, hash=blob.hash).exists():
+        if blob.uid in self.uids:
+            return not _is_ours(project, blob)
+        if not self.may_be_file(project, blob) or not repository.is_pushing(blob.uid):
             return False
         self.uids.add(blob.uid)
         return True
@@ -65,6 +71,10 @@ class _HeldBack:
     def is_late(self, project: Project, blob: Blob) -> bool:
         overtaken = blob.receipt < project.cursor or timezone.now() - blob.received > _A_MOMENT
         return blob.hash in self.before and (self.before[blob.hash] or overtaken)
+
+
+def _is_ours(project: Project, blob: Blob) -> bool:
+    return Outgoing.objects.filter(project=project, hash=blob.hash).exists()
 
 
 class _NotIndexedYet(Missing):
@@ -83,7 +93,7 @@ def copy(project: Project, repository: Repository, progress: Progress) -> bool:
         if last == project.cursor and not released:
             return False
         rids = array("q", chain(released, repository.received_after(project.cursor)))
-        done, held_back = 0, _HeldBack(deferred)
+        done, held_back = 0, _HeldBack(deferred, repository.last_awaited())
         for blobs in _batches(repository, rids, _BATCH if project.ready else 4 * _BATCH):
             done += len(blobs)
             # One receipt can span batches, and only a whole one may pass the cursor.
@@ -126,10 +136,12 @@ def _copy_batch(project: Project, repository: Repository, blobs: list[Blob], cur
             try:
                 for each in _parse(repository, blob, own):
                     is_checkin = isinstance(each.parsed, artifacts.Checkin)  # a later one may take its place as tip
-                    may_act = is_checkin or contents.may_hold_message(each.parsed)
-                    if project.ready and not own and may_act and held_back.must_wait(project, repository, blob):
+                    is_text = not own and contents.may_be_heard(each.parsed)
+                    each.in_broken_push = is_text and not blob.is_file and held_back.may_be_file(project, blob)
+                    may_act = is_text or (is_checkin and not own)
+                    if project.ready and may_act and held_back.must_wait(project, repository, blob):
                         settling.add(blob.hash)
-                    elif not project.ready or own or is_checkin:
+                    elif not project.ready or own or is_checkin or each.in_broken_push:
                         new.append(each)
                     else:
                         new.append(replace(each, held_until=project.cursor * held_back.is_late(project, blob)))
@@ -194,7 +206,9 @@ def _store(project: Project, repository: Repository, new: list[_New]) -> None:
             claimed_date=each.parsed.date,
             own=each.own,
             is_file=each.blob.is_file,
-            unread=contents.may_hold_message(each.parsed)
+            in_broken_push=each.in_broken_push,
+            unread=each.in_broken_push
+            or contents.may_hold_message(each.parsed)
             or (project.ready and isinstance(each.parsed, artifacts.Checkin)),
         )
         for each in new

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager
-from datetime import datetime, timedelta
+from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import Any, Self
 
@@ -116,6 +116,9 @@ class Artifact(Mirrored):
     claimed_date = models.DateTimeField()
     own = models.BooleanField(help_text="OCX's writer sent it, as the server or as a node.")
     is_file = models.BooleanField(help_text="A check-in held it as a file when it was first seen.")
+    in_broken_push = models.BooleanField(
+        default=False, db_default=False, help_text="Its push was not whole, so it may be a checked-in file."
+    )
     role = models.CharField(max_length=10, default="", help_text="The sender's, where it mattered.")
     unread = models.BooleanField(default=False, help_text="It is yet to be searched for a message.")
     shunned = models.BooleanField(default=False)
@@ -223,8 +226,7 @@ class WikiVersion(Content):
 
     def next_date(self) -> datetime:
         """For a version that replaces it. Fossil shows the one with the latest date, whatever its clock said."""
-        date, claimed = artifacts.next_date(), self.artifact.claimed_date
-        return claimed + timedelta(milliseconds=1) if date <= claimed and claimed.year < 9999 else date
+        return artifacts.after(self.artifact.claimed_date)
 
 
 class Checkin(Content):

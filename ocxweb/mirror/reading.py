@@ -86,10 +86,13 @@ class Arrival:
         return True
 
     def explain(self, cause: str) -> None:
-        """Replies in plain words, once: a rebuild does not reply again."""
-        if not authority.judged_before(self.project, self.artifact):
-            text = writing.explanation(self.artifact.hash, cause)
-            outbox.add(self.project, self.place.reply(self.artifact.hash, SERVER, text))
+        explain(self.project, self.artifact, self.place, cause)
+
+
+def explain(project: Project, artifact: Artifact, place: Place, cause: str) -> None:
+    """Replies in plain words why a post starts nothing. A rebuild does not reply again."""
+    if not authority.judged_before(project, artifact):
+        outbox.add(project, place.reply(artifact.hash, SERVER, writing.explanation(artifact.hash, cause)))
 
 
 def add_finding(artifact: Artifact, kind: str, note: str) -> None:
@@ -137,7 +140,9 @@ def _read_together(project: Project, repository: Repository, due: list[int], bat
     repeated = authority.repeated(artifacts)
     for artifact in artifacts:
         is_copy = authority.is_copy(artifact, repeated)
-        if artifact.kind == "wiki":
+        if artifact.in_broken_push:
+            _pass_over(project, artifact)
+        elif artifact.kind == "wiki":
             _read_page(project, repository, artifact, is_copy, batch)
         elif not is_copy and artifact.kind == "checkin":
             _read_checkin(project, repository, artifact)
@@ -149,6 +154,17 @@ def _read_together(project: Project, repository: Repository, due: list[int], bat
         if time.monotonic() > deadline:
             break
     return count
+
+
+def _pass_over(project: Project, artifact: Artifact) -> None:
+    """It can never be told from a checked-in file, so it never counts. Its sender is told, if it would have."""
+    authority.record_broken_push(project, artifact)
+    cause = "it came in a push that broke off, and may be a file of a check-in that has not arrived"
+    add_finding(artifact, "broken_push", f"It counts as no message or page, because {cause}.")
+    if artifact.kind != "wiki":
+        row = artifact.post if artifact.kind == "post" else artifact.ticketchange
+        if _is_request(finder.find(row.text)) or finder.mention(row.text):
+            explain(project, artifact, Place.of(row), cause)
 
 
 def _read_page(project: Project, repository: Repository, artifact: Artifact, is_copy: bool, batch: Batch) -> None:

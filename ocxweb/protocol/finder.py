@@ -74,13 +74,15 @@ def normalized(text: str) -> str:
 
 def worth_searching(text: str) -> bool:
     """A quick test that spares most posts the parser."""
-    promising = "{" in text and len(text) <= POST_BYTES and _WORD.search(text)
-    return bool(promising) and len(text.encode(errors="replace")) <= POST_BYTES
+    return "{" in text and bool(_WORD.search(text))
 
 
 def find(text: str, *, block_bytes: int = BLOCK_BYTES) -> Message | NearMiss | None:
     if not worth_searching(text):
         return None
+    if len(text.encode(errors="replace")) > POST_BYTES:
+        too_large = NearMiss(f"the post is larger than the limit of {POST_BYTES >> 20} MiB", 1)
+        return too_large if _LOOKS_LIKE_ONE.search(text) else None
     text = normalized(text)
     found: Message | NearMiss | None
     if (usual := _usual_block(text)) and isinstance(found := _read_fence(usual, block_bytes), Message):

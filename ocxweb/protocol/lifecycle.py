@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from .messages import AboutRun, Ended, Start, Started, Stop
 from .planning import Sender
-from .words import NODE_PREFIX, SERVER, Outcome, Role, State
+from .words import NODE_PREFIX, SERVER, STOP_NOTE_CHARACTERS, Outcome, Role, State
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,9 @@ def has_effect(run: Standing, message: AboutRun) -> bool:
 
 
 def stop_note(message: Stop, sender: Sender) -> str:
-    reason = " ".join(message.note.split())[:500]
+    reason = " ".join(message.note.split())
+    if len(reason) > STOP_NOTE_CHARACTERS:
+        reason = f"{reason[:STOP_NOTE_CHARACTERS]}... (the rest is in the stop)"
     said = f': "{reason}"' if reason else ""
     return f"Stopped by {sender.login}{said}. Ask again to start a new run."
 

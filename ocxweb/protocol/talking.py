@@ -23,7 +23,7 @@ def _short_for(key: str) -> BeforeValidator:
 class Input(StrictShape):
     form: Annotated[Literal["lines", "wrapped", "text"], BeforeValidator(lambda word: plain_name(str(word)))] = "lines"
     template: Any = None
-    """Any JSON for `wrapped`, and a text for `text`. In its texts, {text}, {prompt}, {from} and {id} are filled in."""
+    """Any JSON for `wrapped`, and a text for `text`. It may use {text}, {prompt}, {title}, {from} and {id}."""
 
     @model_validator(mode="after")
     def _fits_its_form(self) -> Self:
@@ -44,18 +44,25 @@ class Input(StrictShape):
         if self.form == "lines":
             return json.dumps(message) + "\n"
         values = {"text": _as_text(message), "from": message["from"], "id": message["id"]}
+        values["title"] = message.get("title", "")
         values["prompt"] = message["text" if message["kind"] == "post" else "prompt"]
         filled = _filled(self.template or "{text}", values)
         return (json.dumps(filled) if self.form == "wrapped" else filled) + "\n"
 
     def for_trial(self, id: str, checkin: str | None) -> str:
-        return self.line({"kind": "run", "id": id, "prompt": "", "from": "", "checkin": checkin, "thread": []})
+        run = {"kind": "run", "id": id, "prompt": "", "from": "", "checkin": checkin}
+        return self.line(run | {"title": "", "thread": [], "left_out": 0})
 
 
 def _as_text(message: dict[str, Any]) -> str:
     if message["kind"] == "post":
         return str(message["text"])
-    earlier = "\n\n".join(f"{post['from']} wrote:\n{post['text']}" for post in message["thread"])
+    parts = [
+        message.get("title") and f"Title: {message['title']}",
+        message.get("left_out") and f"({message['left_out']:,} earlier posts are left out here.)",
+        *(f"{post['from']} wrote:\n{post['text']}" for post in message["thread"]),
+    ]
+    earlier = "\n\n".join(filter(None, parts))
     if not earlier:
         return str(message["prompt"])
     task = f"{message['from']} asks you:\n{message['prompt']}" if message["prompt"] else "Do what the thread asks."
@@ -69,7 +76,7 @@ def _filled(template: Any, values: dict[str, str]) -> Any:
     if isinstance(template, list):
         return [_filled(each, values) for each in template]
     return (
-        re.sub(r"\{(text|prompt|from|id)\}", lambda name: values[name[1]], template)
+        re.sub(r"\{(text|prompt|title|from|id)\}", lambda name: values[name[1]], template)
         if isinstance(template, str)
         else template
     )

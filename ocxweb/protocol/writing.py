@@ -2,15 +2,16 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from . import finder
 from .comparing import Compare
 from .messages import AboutRun, Ended, Request, Start, Started, Stop
-from .output import CONTROL, TAIL_BYTES
+from .output import TAIL_BYTES
 from .pages import Page
 from .releasing import Accept, Answer, Asking, Declined, Rollback, Served, Stage, Staged
+from .terminal import CONTROL, ESCAPE
 from .words import VERSION
 
 _MARKUP = re.compile(r"[\\`*\[\]<>&#@~|{]|(?<![^\W_])_|_(?![^\W_])")
@@ -21,6 +22,10 @@ def as_text(words: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", " ".join(words.split()))
 
 
+def listed(names: Sequence[str], most: int = 10) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
 def block(kind: str, fields: dict[str, Any]) -> str:
     text = json.dumps({"ocx": VERSION, "kind": kind, **fields}, indent=2, ensure_ascii=False)
     # Fossil's Markdown ends a fence at the next three backticks, even inside a line.
@@ -28,41 +33,42 @@ def block(kind: str, fields: dict[str, Any]) -> str:
 
 
 def post(
-    message: Request | AboutRun | Asking | Answer | Compare,
-    program_text: str = "",
-    *,
-    answer: str = "",
-    review: str = "",
-    skipped: Collection[str] = (),
+    message: Request | AboutRun | Asking | Answer | Compare, *, review: str = "", skipped: Collection[str] = ()
 ) -> str:
     """`review` is the address of a review page, and `skipped` are the request's unknown keys."""
-    keys = ", ".join(f'"{key[:40]}"' for key in sorted(skipped)[:5])
+    keys = listed([f'"{key[:40]}"' for key in sorted(skipped)], 5)
     remark = f" The request's unknown keys had no effect: {keys}." if keys else ""
     link = f" [Open the review page.]({review})" if review else ""
-    text = f"{as_text(_sentence(message) + remark)}{link}\n\n{block(message.kind, message.fields())}"
-    if answer.strip():
-        shown = CONTROL.sub("", finder.normalized(answer).strip()).encode()
-        cut = "\n\n(The rest is in the log.)" * (len(shown) > TAIL_BYTES)
-        text += "\n" + _quoted(shown[:TAIL_BYTES].decode(errors="ignore") + cut) + "\n"
-    elif program_text.strip():
-        text += _end_of_output(program_text)
-    return text
+    return f"{as_text(_sentence(message) + remark)}{link}\n\n{block(message.kind, message.fields())}"
 
 
-def _end_of_output(program_text: str) -> str:
+def clean(answer: str) -> str:
+    return CONTROL.sub("", ESCAPE.sub("", finder.normalized(answer))).strip()
+
+
+def quoted_answer(answer: str, whole_at: str = "") -> str:
+    """`whole_at` is the address of an answer that is too long for the post."""
+    rest = f"\nIt is cut short here. [Read the whole answer.]({whole_at})\n" if whole_at else ""
+    return f"\n{_quoted(answer.encode()[:TAIL_BYTES].decode(errors='ignore'))}\n{rest}"
+
+
+def end_of_output(program_text: str) -> str:
     # Indented, because no content can close such a block, in Fossil's Markdown or in CommonMark.
     return "\nThe end of the output:\n\n" + "".join(
         f"    {line}\n" for line in finder.normalized(program_text).split("\n")
     )
 
 
+def link_to(what: str, url: str) -> str:
+    return f"\n[Read {what} in the dashboard.]({url}) It draws on what some readers here may not read.\n"
+
+
 def late_opening(run: str) -> str:
     return f"The node of run {run[:10]} is back"
 
 
-def late_log(run: str, log: str, program_text: str) -> str:
-    opening = f"{late_opening(run)}, and its program has ended. The run stays lost. [This is its log.](/info/{log})\n"
-    return opening + _end_of_output(program_text)
+def late_log(run: str, log: str) -> str:
+    return f"{late_opening(run)}, and its program has ended. The run stays lost. [This is its log.](/info/{log})\n"
 
 
 def as_prose(typed: str) -> tuple[str, bool]:

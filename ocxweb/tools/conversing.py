@@ -11,14 +11,16 @@ from ocxweb.fossil import artifacts
 from ocxweb.mirror import lookup, sync
 from ocxweb.mirror.conversation import Place
 from ocxweb.mirror.models import ChatMessage, Thread, Ticket
-from ocxweb.protocol import writing
+from ocxweb.protocol import finder, writing
 from ocxweb.protocol.words import POST_BYTES, Role
 
-from . import parts
+from . import parts, restricted
 from .parts import CHARACTERS, Characters, More, Offset, Record, about
 from .registry import tool
 
 _FIELD_CHARACTERS = 200
+_TITLE_CHARACTERS = 125
+"""As in Fossil's own form."""
 
 
 class Posted(Record):
@@ -46,7 +48,7 @@ class Conversation(Record):
     id: str | None = None
     title: str | None = None
     url: str | None = None
-    fields: dict[str, str] = about("A ticket's, each cut short.", default={})
+    fields: dict[str, str] = about("A ticket's.", default={})
     posts: list[Said] = []
     found: list[Topic] = about("If none was named: the latest ones.", default=[])
     more: More = None
@@ -77,8 +79,6 @@ def post(
         )
     if thread.strip() and new_ticket:
         raise OcxError('Give "thread" to reply, or "new_ticket" to open a ticket, but not both.')
-    heading = " ".join((title.strip() or text.strip().splitlines()[0]).split())[:125]
-    date = artifacts.next_date()
     if actor.run and not (thread.strip() or title.strip() or new_ticket):
         thread = actor.run.id
     if thread.strip():
@@ -86,24 +86,36 @@ def post(
         _check_may_post(actor, place, "c" if place.on_ticket else "4")
         if place.is_closed(actor.project, parent):
             raise NotAllowed("That thread is closed. Open a new one, or ask a moderator to reopen it.")
+    else:
+        place = Place(secrets.token_hex(20) if new_ticket else "", on_ticket=new_ticket)
+        _check_may_post(actor, place, "n" if new_ticket else "4")
+    heading, files = _heading(title, text), []
+    if actor.run and not actor.may_write_openly(place):
+        url, file = restricted.store(actor.project, actor.run.id, f"{title}\n\n{finder.normalized(text)}".strip())
+        heading, written, files = f"From run {actor.run.id[:10]}", writing.link_to("this post", url).strip(), [file]
+    artifact: artifacts.Artifact
+    if thread.strip():
         artifact = place.reply(parent, actor.login, written)
     elif new_ticket:
-        place = Place(secrets.token_hex(20), on_ticket=True)
-        _check_may_post(actor, place, "n")
-        fields = {
-            "title": heading,
-            "status": "Open",
-            "icomment": written,
-            "login": actor.login,
-            "mimetype": artifacts.MARKDOWN,
-        }
-        artifact = artifacts.TicketChange(date=date, user=actor.login, ticket=place.id, fields=fields)
+        fields = {"title": heading, "status": "Open", "icomment": written, "login": actor.login}
+        fields["mimetype"] = artifacts.MARKDOWN
+        artifact = artifacts.TicketChange(date=artifacts.next_date(), user=actor.login, ticket=place.id, fields=fields)
     else:
-        _check_may_post(actor, Place("", on_ticket=False), "4")
-        artifact = artifacts.ForumPost(date=date, user=actor.login, title=heading, text=written)
-    name = sync.write(actor.project, artifact)
+        artifact = artifacts.ForumPost(date=artifacts.next_date(), user=actor.login, title=heading, text=written)
+    name = sync.write(actor.project, artifact, files)
     place = lookup.place(actor.project, name, actor.letters)[0]
     return Posted(id=name, thread=place.id, url=actor.project.url + place.path(name), quoted=quoted)
+
+
+def _heading(title: str, text: str) -> str:
+    """A first line may be shortened, since the text holds all of it."""
+    if len(heading := " ".join(title.split())) > _TITLE_CHARACTERS:
+        raise OcxError(f"A title may have {_TITLE_CHARACTERS} characters. Shorten it.")
+    return heading or _shortened(" ".join(text.strip().split("\n")[0].split()), _TITLE_CHARACTERS)
+
+
+def _shortened(text: str, most: int = _FIELD_CHARACTERS) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}\u2026"
 
 
 def _check_may_post(actor: Actor, place: Place, letter: str) -> None:
@@ -135,7 +147,7 @@ def read_thread(
     actor.require("2")
     threads = Thread.objects.filter(project=actor.project).order_by("-pk")
     rows, more = parts.rows_of(threads, threads.count(), offset, "threads")
-    return Conversation(found=[Topic(id=row.root, title=row.title[:_FIELD_CHARACTERS]) for row in rows], more=more)
+    return Conversation(found=[Topic(id=row.root, title=_shortened(row.title)) for row in rows], more=more)
 
 
 @tool(positional=("ticket",))
@@ -151,13 +163,15 @@ def read_ticket(
     actor.require("r")
     tickets = Ticket.objects.filter(project=actor.project).order_by("-pk")
     rows, more = parts.rows_of(tickets, tickets.count(), offset, "tickets")
-    cut = _FIELD_CHARACTERS
-    found = [Topic(id=row.uuid, title=row.title[:cut], status=row.fields.get("status", "")[:cut]) for row in rows]
+    found = [
+        Topic(id=row.uuid, title=_shortened(row.title), status=_shortened(row.fields.get("status", ""))) for row in rows
+    ]
     return Conversation(found=found, more=more)
 
 
 def _read(actor: Actor, place: Place, offset: int, characters: int) -> Conversation:
     actor.require(place.right)
+    actor.check_not_hidden(place.id)
     edits = place.last_edits(actor.project)
     keys = place.entry_keys(actor.project, edits)
     start = parts.start_at(offset, len(keys))
@@ -167,10 +181,12 @@ def _read(actor: Actor, place: Place, offset: int, characters: int) -> Conversat
     ]
     posts, more = _within(said, start, len(keys), characters, "posts")
     ticket = Ticket.objects.filter(project=actor.project, uuid=place.id).first() if place.on_ticket else None
-    fields = {
-        name[:80]: value[:_FIELD_CHARACTERS] for name, value in list(ticket.fields.items() if ticket else ())[:50]
-    }
-    title, url = place.title(actor.project)[:_FIELD_CHARACTERS], actor.project.url + place.path(place.id)
+    whole = ticket.fields if ticket else {}
+    room = max(characters // max(len(whole), 1), _FIELD_CHARACTERS)
+    fields = {name: _shortened(value, room) for name, value in whole.items()}
+    if fields != whole:
+        more = f"{more or ''} A field that ends with \u2026 is cut short: call again with more characters.".strip()
+    title, url = _shortened(place.title(actor.project), characters), actor.project.url + place.path(place.id)
     return Conversation(id=place.id, title=title, url=url, fields=fields, posts=posts, more=more)
 
 

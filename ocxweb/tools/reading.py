@@ -8,8 +8,9 @@ from urllib.parse import SplitResult, parse_qsl, unquote
 from django.db.models import Exists, OuterRef, QuerySet
 
 from ocxweb.accounts.people import Actor
+from ocxweb.diffs import files as diffs
 from ocxweb.errors import NotFound, OcxError
-from ocxweb.fossil import checkins, diffs
+from ocxweb.fossil import checkins
 from ocxweb.fossil.repository import Repository
 from ocxweb.mirror import lookup, pages
 from ocxweb.mirror.models import Project, WikiVersion
@@ -22,7 +23,6 @@ from .registry import tool
 
 Checkout = Annotated[str, about("A branch, a tag, a check-in or a run. By default the main branch.")]
 _LARGEST_FILE = 20 << 20
-_DIFF_LINES = 50_000
 _ENTRIES = 200
 
 
@@ -97,7 +97,7 @@ def read_file(
         checkout = checkout or at
     path = parts.inner_path(path)
     with actor.project.open() as repository:
-        checkin = _resolved(repository, checkout)
+        checkin = _resolved(actor, repository, checkout)
         files = {file.path: file for file in checkins.files(repository, checkin)}
         if file := files.get(path):
             size = checkins.sizes(repository, [file])[file.hash]
@@ -106,7 +106,10 @@ def read_file(
                 return FileOrFolder(
                     checkin=checkin, path=path, size=size, more="It is binary or huge. Fetch it from Fossil."
                 )
-            text, more = parts.part_of(content.decode(errors="replace"), offset, characters)
+            whole = content.decode(errors="replace")
+            text, more = parts.part_of(whole, offset, characters)
+            if whole.encode() != content:
+                more = f"It is not UTF-8, so U+FFFD stands for some of its bytes. {more or ''}".strip()
             return FileOrFolder(checkin=checkin, path=path, size=size, text=text, more=more)
     prefix = path and f"{path}/"
     inside = sorted(
@@ -134,11 +137,20 @@ def read_diff(
     if url := lookup.as_url(checkout):
         against = against or storable(dict(parse_qsl(url.query)).get("from", ""))
     with actor.project.open() as repository:
-        new = _resolved(repository, checkout)
-        old = _resolved(repository, against) if against.strip() else checkins.parent(repository, new)
-        old = old and _resolved(repository, old)  # a parent may be private, or shunned
-        changes = diffs.between(repository, old, new, most_lines=_DIFF_LINES, under=parts.inner_path(path))
-    text, more = parts.part_of("".join(change.unified() for change in changes), offset, characters)
+        new = _resolved(actor, repository, checkout)
+        old = _resolved(actor, repository, against) if against.strip() else checkins.parent(repository, new)
+        old = old and _resolved(actor, repository, old)  # a parent may be private, or shunned
+        changes = diffs.between(repository, old, new, under=parts.inner_path(path))
+        texts, length = [], 0
+        for change in changes:
+            if 0 <= offset < length - characters:  # the part that was asked for is whole
+                break
+            change.load(repository)
+            texts.append(change.unified(with_binary=change.path == parts.inner_path(path)))
+            length += len(texts[-1])
+    text, more = parts.part_of("".join(texts), offset, characters)
+    if len(texts) < len(changes):
+        more = f"There is more: call again with offset {offset + len(text)}."
     return Diff(old=old, new=new, files=len(changes), text=text, more=more)
 
 
@@ -153,11 +165,12 @@ def _file_in(url: SplitResult) -> tuple[str, str]:
     raise NotFound("That address names no path. Give the file's path, and its check-in as the checkout.")
 
 
-def _resolved(repository: Repository, checkout: str) -> str:
+def _resolved(actor: Actor, repository: Repository, checkout: str) -> str:
     """A run's id stands for its branch."""
     try:
-        return checkins.resolve(repository, lookup.checkout(checkout))
+        checkin = checkins.resolve(repository, lookup.checkout(checkout))
     except OcxError as error:
-        if tip := checkins.tip(repository, default_branch(lookup.hash_in(checkout))):
-            return tip
-        raise NotFound(str(error)) from error
+        if not (checkin := checkins.tip(repository, default_branch(lookup.hash_in(checkout)))):
+            raise NotFound(str(error)) from error
+    actor.check_not_hidden(checkin)
+    return checkin

@@ -62,6 +62,8 @@ def find(name: str) -> Tool:
     tools, plain = all_tools(), name.strip().lower().replace("-", "_")
     if plain in ("accept", "rollback"):
         raise NotFound("Only a person accepts a release or rolls one back. Give them the review_url from `stage`.")
+    if plain == "merge":
+        raise NotFound("Only a person merges. Give them the url of the run that made the branch.")
     if plain not in tools:
         meant = difflib.get_close_matches(plain[:80], tools, 1)
         hint = f"Did you mean {meant[0]}?" if meant else f"The tools are {', '.join(tools)}."

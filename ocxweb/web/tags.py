@@ -42,9 +42,10 @@ _UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
 
 
 @register.filter
-def markdown(text: str) -> SafeString:
-    cut = "\n\n*The rest is in Fossil.*" if len(text) > _MARKDOWN_CHARACTERS else ""
-    return SafeString(_MARKDOWN.render(text[:_MARKDOWN_CHARACTERS] + cut))
+def markdown(text: str, whole: str = "") -> SafeString:
+    if len(text) > _MARKDOWN_CHARACTERS and not whole:
+        text = text[:_MARKDOWN_CHARACTERS] + "\n\n*The rest is in Fossil.*"
+    return SafeString(_MARKDOWN.render(text))
 
 
 @register.filter

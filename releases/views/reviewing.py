@@ -16,7 +16,7 @@ from ocxweb.accounts.people import Actor
 from ocxweb.errors import NotAllowed, OcxError
 from ocxweb.mirror import authority
 from ocxweb.mirror.lookup import by_prefix
-from ocxweb.protocol import output
+from ocxweb.protocol.terminal import plain
 from ocxweb.protocol.words import Kind
 from ocxweb.web.middleware import allow
 from ocxweb.web.pages import is_poll, live, project_page, warning_of_failure
@@ -128,7 +128,7 @@ def request_page(request: HttpRequest, actor: Actor, app: str, name: str) -> Htt
         context |= log_context(build)
     journal = pool.journals.get(building.trial_of(asked, found.rules))
     if journal and journal.fault and authority.is_operator(actor.login):
-        context["trial"] = "\n".join(output.shown_lines(journal.read().decode(errors="replace")))
+        context["trial"] = plain(journal.read().decode(errors="replace"))
     return live(request, actor, "releases/request.html", "releases/_request.html", context, over=bool(asked.answer))
 
 

@@ -67,6 +67,19 @@ def releases(said, versions, seen):
     return list(dict.fromkeys(wrong))
 
 
+def merges(repo, merged):
+    """`merged` are the branches whose merge was reported as made. Each added a file of its own name."""
+    leaves = repo.repository.query(
+        """SELECT uuid FROM leaf JOIN blob USING (rid) JOIN tagxref USING (rid) JOIN tag USING (tagid)
+           WHERE tagname = 'branch' AND value = 'trunk' AND tagtype > 0"""
+    )
+    if len(leaves) != 1:
+        return [f"Trunk has {len(leaves)} leaves."]
+    files = repo.tree(leaves[0][0])
+    wrong = [f"{name} was reported as merged, and trunk lacks it." for name in merged if name not in files]
+    return wrong if merged else ["No merge was made."]
+
+
 def processes(found, allowed=lambda words: False):
     lines = [(each.info["pid"], each.info["cmdline"]) for each in found]
     return [f"Process {pid} is left: {' '.join(words)[:200]}" for pid, words in lines if words and not allowed(words)]

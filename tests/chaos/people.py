@@ -4,6 +4,7 @@ import re
 import sqlite3
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
 
@@ -40,6 +41,7 @@ _PASSING = (OcxError, OSError, sqlite3.Error, httpx.HTTPError)
 
 
 def define(repo):
+    repo.commit({"part0": "0"})
     for name, script in _PROGRAMS.items():
         command = ["sh", "-c", _MARK.format(script), "chaos-run"]
         repo.pattern(name, command=command, homes=["marks"], **({} if name == "files" else {"checkout": False}))
@@ -78,6 +80,29 @@ class Asker:
         self.sent.append(patiently(lambda: self._repo.push("dev", draft)))
 
 
+class Mergers:
+    """Two people who each merge a branch into trunk at the same moment, again and again, at the server's terminal."""
+
+    def __init__(self, server, over):
+        self._server, self._over, self._numbers = server, over, count(1)
+        self.merged = []
+
+    def keep_merging(self):
+        while not self._over.wait(8):
+            self.merge_two()
+
+    def merge_two(self):
+        names = [f"change{next(self._numbers)}" for _ in range(2)]
+        with patiently(lambda: Repo(self._server.repo.path, create=False)) as repo, ThreadPoolExecutor(2) as people:
+            files = {path: content for path, (_, content) in patiently(lambda: repo.tree(repo.tip())).items()}
+            tips = [patiently(lambda name=name: repo.commit(files | {name: name}, branch=name)) for name in names]
+            list(people.map(self._merge, names, tips))
+
+    def _merge(self, name, tip):
+        if self._server.ocx("merge", name, "--checkin", tip, "--user", "dev").returncode == 0:
+            self.merged.append(name)
+
+
 class Shipper:
     """Stages, accepts and rolls back one release after another, while a visitor reads the app."""
 
@@ -90,7 +115,8 @@ class Shipper:
     def ship(self):
         repo, version = self._repo, str(next(self._numbers))
         files = {"server.py": _SERVICE} | {f"part{number}": version for number in range(PARTS)}
-        stage = repo.draft(block("stage", app="site", checkout=patiently(lambda: repo.commit(files))))
+        checkin = patiently(lambda: repo.commit(files, branch=f"version{version}"))
+        stage = repo.draft(block("stage", app="site", checkout=checkin))
         answer = self._answer(patiently(lambda: repo.push("dev", stage)))
         if answer.fields["kind"] == "staged":
             self.versions[answer.hash] = version

@@ -85,7 +85,10 @@ def message(data):
     plain = text.replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff")
     assert finder.find("\ufeff" + plain.replace("\n", "\r\n")) == found
     assert finder.find(writing.as_prose(text)[0]) is None
-    for post in (writing.post(_ENDED, text), writing.post(_ENDED, answer=text)):
+    for post in (
+        writing.post(_ENDED) + each
+        for each in (writing.end_of_output(text), writing.quoted_answer(writing.clean(text)))
+    ):
         assert finder.find(post).fields == _ENDED.fields()
     if isinstance(found, finder.NearMiss):
         assert 1 <= found.line <= plain.count("\n") + 2

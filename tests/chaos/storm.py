@@ -39,9 +39,12 @@ def _run(site, seed, runs, tell):
     people.define(repo)
     site.start()
     asker, shipper = people.Asker(repo, random.Random(seed)), people.Shipper(site.server, random.Random(seed))
+    mergers = people.Mergers(site.server, shipper.over)
     shipper.ship()
+    mergers.merge_two()
     with _restarting(site) as restarts:
-        with _meanwhile(shipper.over, shipper.keep_shipping, shipper.keep_visiting), ThreadPoolExecutor(2) as lanes:
+        jobs = shipper.keep_shipping, shipper.keep_visiting, mergers.keep_merging
+        with _meanwhile(shipper.over, *jobs), ThreadPoolExecutor(2) as lanes:
             lasting = lanes.submit(int)
             for number, (kind, *how) in enumerate(plan, 1):
                 _settle(lambda: _unanswered(repo) <= _BACKLOG)
@@ -77,10 +80,12 @@ def _run(site, seed, runs, tell):
         "One answer to each request": judging.answers(said, asker.sent),
         "Nothing left over": left,
         "One whole release": judging.releases(said, shipper.versions, shipper.seen),
+        "Every merge in trunk": judging.merges(repo, mergers.merged),
         "An equal rebuild": _rebuild(site),
     }
     tell("Judged.")
     _summarise(said, marks, shipper.seen, len(plan), restarts)
+    print(f"Merges: {len(mergers.merged)} reported as made")
     for title, wrong in verdicts.items():
         print(f"{title:28}{f'FAILED ({len(wrong)})' if wrong else 'holds'}")
     return [line for wrong in verdicts.values() for line in wrong[:10]]

@@ -115,3 +115,13 @@ def test_a_rebuild_may_differ_only_in_its_own_keys(tmp_path):
 def test_the_seed_fixes_the_faults_and_a_round_has_every_kind():
     assert faults.schedule(1, 2) == faults.schedule(1, 2) != faults.schedule(2, 2)
     assert sorted(kind for kind, _, _ in faults.schedule(1, 1)) == sorted([*faults.SUDDEN, *faults.LASTING])
+
+
+def test_trunk_must_have_one_leaf_that_holds_every_merge(repo):
+    first = repo.tip()
+    repo.commit({"one": ""})
+    assert judging.merges(repo, ["one"]) == []
+    assert len(judging.merges(repo, ["one", "lost"])) == 1
+    assert len(judging.merges(repo, [])) == 1
+    repo.commit({"one": "", "two": ""}, branch=first, parent=first)
+    assert judging.merges(repo, ["one"]) == ["Trunk has 2 leaves."]

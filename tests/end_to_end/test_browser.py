@@ -133,3 +133,24 @@ def test_in_a_real_crowd_a_log_loses_no_line_and_the_end_is_shown(stack, page):
     stack.release(run)
     expect(page.locator("#state")).to_contain_text("succeeded")
     expect(page.locator("#log")).to_have_js_property("textContent", page.request.get(f"{page.url}log/").text())
+
+
+def test_a_live_page_merges_only_the_diff_that_it_shows(stack, page):
+    repo = stack.repo
+    script = f"seq 2000 >long; echo one >note; ocx push first; {UNTIL_RELEASED}; echo two >note"
+    repo.pattern("agent", command=["sh", "-c", script], user="agent-a")
+    run = repo.ask(pattern="agent")
+    stack.await_output(run)
+    sign_in(page, stack)
+    page.goto(f"{stack.url}/projects/demo/runs/{run}/")
+    page.get_by_role("link", name="Show the changes").click()
+    expect(page.locator(".diff")).to_contain_text("+2000")
+    stack.release(run)
+    expect(page.get_by_text("The branch has moved since this was shown.")).to_be_visible()
+    expect(page.locator(".diff .plus").last).to_have_text("+one")
+    page.get_by_role("button", name="Merge into trunk").click()
+    expect(page.get_by_text("Nothing was changed.")).to_be_visible()
+    expect(page.locator(".diff .plus").last).to_have_text("+two")
+    page.get_by_role("button", name="Merge into trunk").click()
+    expect(page.get_by_text("It is in trunk.")).to_be_visible()
+    assert repo.tree(repo.tip())["note"][1] == b"two\n"

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nodes.worker.masking import Mask, MaskedSink
-from ocxweb.protocol.output import CONTROL, ESCAPE
+from ocxweb.protocol.terminal import CONTROL, ESCAPE
 from releases.hosting.journal import Journal
 
 SECRETS = ["abab-secret", "line one of it\nline two of it", 'qu"ote']

@@ -12,21 +12,7 @@ from ocxweb.fossil import artifacts, checkins
 from runs import briefing
 from runs.models import Run
 from tests.support import block
-from tests.support.server import mirror
-
-LINES = "".join(f"{number}\n" for number in range(20))
-
-
-@pytest.fixture
-def begin(repo, server):
-    repo.commit({"a": LINES, "b": "b\n"})
-
-    def begin(asker="dev", request=None, **settings):
-        repo.pattern("agent", **{"command": ["true"], "user": "agent-a", "ask": ["anyone"], **settings})
-        repo.ask(asker, pattern="agent", **request or {})
-        return server.begin()
-
-    return begin
+from tests.support.server import LINES, finished, mirror, press_merge
 
 
 @pytest.mark.parametrize("user", ["dev", "node-local", "ocx", "agent-", "Agent-A", "agent-taken"])
@@ -123,36 +109,30 @@ def test_22_two_agents_cannot_keep_each_other_going(repo, server, begin):
     assert mirror() == before
 
 
-def finished(server, hold, files, **more):
-    server.node.push(hold, files, **more)
-    server.node.finish(hold)
-    return f"/projects/demo/runs/{hold.run}/"
-
-
 def test_merge_joins_both_sides_in_the_persons_name(each_fossil, repo, server, begin):
     page = finished(server, begin(), {"a": LINES.replace("1\n", "<one>\n", 1).encode(), "new": b"n"}, removed=["b"])
     repo.commit({"a": LINES + "last\n", "b": "b\n", "c": "c"})
     repo.app("site")
     server.sync()
     member, dev = server.browser("member"), server.browser("dev2")
-    assert ("+&lt;one&gt;" in member.get(page).text, "Merge into" in member.get(page).text) == (True, False)
+    assert ("<mark>&lt;one&gt;</mark>" in member.get(page).text, "Merge into" in member.get(page).text) == (True, False)
     assert member.post(f"{page}merge/").status_code == 403
     assert all(each in dev.get(page).text for each in ("Merge into trunk", "Stage site"))
-    assert "It is in trunk" in dev.post(f"{page}merge/", follow=True).text
+    assert "It is in trunk" in press_merge(dev, page).text
     tip = checkins.resolve(repo.repository, "trunk")
     expected = {"a": (LINES.replace("1\n", "<one>\n", 1) + "last\n").encode(), "c": b"c", "new": b"n"}
     assert (
         {path: content for path, (_, content) in repo.tree(tip).items()},
         repo.repository.blobs([tip])[0].sender,
     ) == (expected, "dev2")
-    assert "nothing to merge" in dev.post(f"{page}merge/", follow=True).text
+    assert "nothing to merge" in press_merge(dev, page).text
 
 
 @pytest.mark.parametrize("theirs", [{"a": "other\n", "b": "b\n"}, {"b": "b\n"}], ids=["both changed", "removed"])
 def test_a_conflict_is_reported_and_changes_nothing(each_fossil, repo, server, begin, theirs):
     page = finished(server, begin(), {"a": b"mine\n"})
     tip = repo.commit(theirs)
-    assert "conflicts with trunk in a," in server.browser("dev").post(f"{page}merge/", follow=True).text
+    assert "conflicts with trunk in a," in press_merge(server.browser("dev"), page).text
     assert checkins.resolve(repo.repository, "trunk") == tip
 
 
@@ -167,7 +147,7 @@ def test_work_that_began_on_no_branch_is_not_merged_into_the_main_one(repo, serv
     base = checkins.resolve(repo.repository, "trunk")
     page = finished(server, begin(), {"a": b"mine\n"})
     repo.fossil("tag", "cancel", "--raw", "branch", base, "-R", repo.path, "--user", "admin")
-    assert "began on no branch" in server.browser("dev").post(f"{page}merge/", follow=True).text
+    assert "began on no branch" in press_merge(server.browser("dev"), page).text
     assert checkins.resolve(repo.repository, "trunk") == base
 
 
@@ -219,7 +199,7 @@ def test_a_run_forks_no_branch_even_its_own_or_one_dated_ahead(repo, server, beg
     branches = {server.node.push(hold, {"a": each})["branch"] for each in (b"2", b"3")}
     assert (len(branches - {pushed["branch"]}), checkins.tip(repo.repository, pushed["branch"])) == (1, theirs)
     page = finished(server, hold, {"a": b"3"})
-    assert "It is in trunk" in server.browser("dev").post(f"{page}merge/", follow=True).text
+    assert "It is in trunk" in press_merge(server.browser("dev"), page).text
 
 
 def test_a_trial_is_no_way_around_a_runs_limits(repo, server, begin):
@@ -244,7 +224,7 @@ def test_a_mention_in_the_reply_box_reaches_a_session_or_starts_a_run(repo, serv
     page = f"/projects/demo/runs/{hold.run}/"
     dev.post(f"{page}reply/", {"text": "@Agent: are you there"})
     server.node.push(hold, {"a": b"so far"})
-    assert ('"text": "are you there"' in briefing.later(Run.objects.get(), 0)[0], "+so far" in dev.get(page).text) == (
+    assert ('"text": "are you there"' in briefing.later(Run.objects.get(), 0)[0], "so far" in dev.get(page).text) == (
         True,
         True,
     )

@@ -15,7 +15,7 @@ from ocxweb.fossil.push import push
 from ocxweb.fossil.repository import Repository
 from tests.support import block
 
-CAST = {"admin": "s", "dev": "4Cijknrw", "dev2": "4ijknrw", "member": "4jkor", "moderated": "3", "outsider": "h"}
+CAST = {"admin": "s", "dev": "4Cijknrw", "dev2": "4ijknrw", "member": "4jkor", "moderated": "3jor", "outsider": "h"}
 
 
 def password(login):
@@ -108,9 +108,10 @@ class Repo:
     def answers(self, request):
         return [each for each in self.said() if each.sender == "ocx" and each.fields.get("request") == request]
 
-    def commit(self, files, branch="trunk", sender="dev", without=(), modes=None):
+    def commit(self, files, branch="trunk", sender="dev", without=(), modes=None, parent="trunk", renames=None):
+        """`files` is the whole tree."""
         contents = {path: each if isinstance(each, bytes) else each.encode() for path, each in files.items()}
-        tags = [("*", "branch", "*", branch), ("*", f"sym-{branch}", "*"), ("-", "sym-trunk", "*")]
+        tags = [("*", "branch", "*", branch), ("*", f"sym-{branch}", "*"), ("-", f"sym-{parent}", "*")]
         checkin = artifacts.Checkin(
             date=artifacts.next_date(),
             user=sender,
@@ -119,8 +120,9 @@ class Repo:
                 artifacts.File(path, cards.name_of(content), (modes or {}).get(path, ""))
                 for path, content in contents.items()
             ),
-            parents=(checkins.resolve(self.repository, "trunk"),),
-            tags=() if branch == "trunk" else tuple(artifacts.Tag(*tag) for tag in tags),
+            parents=(checkins.resolve(self.repository, parent),),
+            renames=renames or {},
+            tags=() if branch == parent else tuple(artifacts.Tag(*tag) for tag in tags),
         )
         return self.push(sender, *(content for path, content in contents.items() if path not in without), checkin)
 
@@ -177,6 +179,9 @@ class Repo:
 
     def explanations(self, post):
         return [each.text for each in self.said() if each.sender == "ocx" and f"/info/{post}" in each.text]
+
+    def tip(self, branch="trunk"):
+        return checkins.resolve(self.repository, branch)
 
     def tree(self, checkin):
         """Each file's mode and content."""

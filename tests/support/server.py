@@ -1,6 +1,7 @@
 """OCX's server in the test's own process. The test plays the sync worker and the node, step by step."""
 
 import json
+import re
 import secrets
 
 from django.apps import apps
@@ -17,6 +18,8 @@ from ocxweb.site import Site
 from releases import keeper
 from runs.models import Run
 from tests.support.repo import password
+
+LINES = "".join(f"{number}\n" for number in range(20))
 
 
 class Server:
@@ -157,6 +160,22 @@ class NodeCalls:
     def finish(self, hold, outcome="succeeded", log=b"done\n", files=None, **fields):
         ended = Ended(run=hold.run, outcome=outcome, **fields)
         return self.call("finish", wire.Result(hold=hold, ended=ended, log=log, files=files or {}))
+
+
+def finished(server, hold, files, **more):
+    """Ends a run with these changes, and returns its page's address."""
+    server.node.push(hold, files, **more)
+    server.node.finish(hold)
+    return f"/projects/demo/runs/{hold.run}/"
+
+
+def merge_form(page):
+    """What Merge would send from this page."""
+    return dict(re.findall(r'<input type="hidden" name="(checkout|branch|onto)" value="([^"]*)"', page.text))
+
+
+def press_merge(browser, url):
+    return browser.post(f"{url}merge/", merge_form(browser.get(url)), follow=True)
 
 
 def as_shown(browser, url):

@@ -50,7 +50,7 @@ def test_found(text):
         f"You can write `{JSON}` in a block.",
         f"```python\nsend({JSON})\n```",
         '```json\n{"name": "a package",}\n```',
-        "x" * (2 << 20) + "\n\n" + BLOCK,
+        "x" * (2 << 20) + " {ocx}",
     ],
     ids=range(8),
 )
@@ -144,7 +144,7 @@ def test_a_written_request_is_found_whole(prompt):
 @given(tricky, tricky)
 def test_22_no_note_or_output_changes_a_report(note, printed):
     ended = Ended(run="a" * 64, outcome="failed", note=finder.normalized(note))
-    text = writing.post(ended, output.last_lines(printed.encode()))
+    text = writing.post(ended) + writing.end_of_output(output.last_lines(printed.encode()))
     found = find(text)
     assert isinstance(found, Message)
     assert Ended.read(found.fields) == ended

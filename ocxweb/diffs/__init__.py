@@ -1,0 +1,1 @@
+"""The one way to compare files: on bytes, so that any difference shows. No Django."""

@@ -1,0 +1,58 @@
+"""Follow files from one check-in to others through the renames that check-ins record, as `fossil merge` does."""
+
+import json
+from collections.abc import Collection, Mapping
+from itertools import groupby
+
+from .repository import Repository
+
+_FIRST_PARENTS = """WITH RECURSIVE line(rid) AS (
+                      SELECT rid FROM blob WHERE uuid = ?
+                      UNION SELECT pid FROM line CROSS JOIN plink ON cid = line.rid AND isprim)
+                    SELECT rid FROM line"""
+_RENAMES = """SELECT k.key, (SELECT name FROM filename WHERE fnid = m.fnid),
+                (SELECT name FROM filename WHERE fnid = m.pfnid)
+              FROM json_each(?) k CROSS JOIN mlink m INDEXED BY mlink_i1 ON m.mid = k.value
+              WHERE m.pfnid > 0 AND m.pfnid != m.fnid AND m.fid != 0 AND NOT m.isaux ORDER BY k.key"""
+
+
+def follow(
+    repository: Repository, start: str, paths: Collection[str], ends: Mapping[str, Collection[str]]
+) -> dict[str, dict[str, str]]:
+    """For each check-in in `ends`, which of its paths each of `start`'s paths has become. Removed files are absent.
+
+    A check-in records its renames against its first parent. So each file is traced back along first parents, to the
+    newest check-in that all of them share.
+    """
+    lines = {name: [rid for (rid,) in repository.query(_FIRST_PARENTS, name)] for name in (start, *ends)}
+    shared = set.intersection(*map(set, lines.values()))
+    origins = {
+        name: _origins(repository, [rid for rid in reversed(line) if rid not in shared]) for name, line in lines.items()
+    }
+    was_at = _by_origin(paths, origins[start])
+    return {name: _match(paths, was_at, _by_origin(theirs, origins[name]), theirs) for name, theirs in ends.items()}
+
+
+def _origins(repository: Repository, line: list[int]) -> dict[str, str]:
+    """The first path of each file that these check-ins renamed, by its last path. `line` is oldest first."""
+    origins: dict[str, str] = {}
+    for _, rows in groupby(repository.query(_RENAMES, json.dumps(line)), key=lambda row: row[0]):
+        # All at once, because two files may swap their names.
+        origins |= {new: origins.pop(old, old) for _, new, old in rows}
+    return origins
+
+
+def _by_origin(paths: Collection[str], origins: dict[str, str]) -> dict[str, str]:
+    """A new file at a path that a rename left free has no origin."""
+    left = set(origins.values())
+    stayed = {path: path for path in paths if path not in origins and path not in left}
+    return stayed | {origins[path]: path for path in paths if path in origins}
+
+
+def _match(
+    paths: Collection[str], was_at: dict[str, str], is_at: dict[str, str], theirs: Collection[str]
+) -> dict[str, str]:
+    became = {path: is_at[origin] for origin, path in was_at.items() if origin in is_at}
+    taken = set(became.values())
+    # The rest go by name: a merge that came from git records no rename.
+    return became | {path: path for path in paths if path not in became and path in theirs and path not in taken}

@@ -1,0 +1,29 @@
+"""A run's words that not every reader of a thread may read. They are stored as a file, and the post links to them."""
+
+from django.urls import reverse
+
+from ocxweb.errors import NotFound
+from ocxweb.fossil.cards import name_of
+from ocxweb.mirror.models import Project
+from ocxweb.protocol import output
+from ocxweb.web.pages import public_url
+
+
+def _first_line(run: str) -> bytes:
+    return output.wrap(f"Text of run {run}\n".encode())
+
+
+def store(project: Project, run: str, text: str) -> tuple[str, bytes]:
+    """The address of its page, and the file to write with the post."""
+    content = _first_line(run) + text.encode()
+    return public_url() + reverse("run-text", args=[project.name, run, name_of(content)]), content
+
+
+def load(project: Project, run: str, name: str) -> str:
+    """The caller checks who may read that run's output."""
+    with project.open() as repository:
+        is_there = any(not (blob.shunned or blob.held) for blob in repository.blobs([name]))
+        content = repository.read(name) if is_there else b""
+    if not content.startswith(_first_line(run)):
+        raise NotFound("This run has no such text, or it was shunned. Follow the link in its post.")
+    return content.removeprefix(_first_line(run)).decode(errors="replace")

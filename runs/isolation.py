@@ -1,0 +1,33 @@
+"""What a run may not read while a comparison goes on: the work of its attempts."""
+
+from ocxweb.accounts.people import Hidden
+from ocxweb.fossil import checkins
+from ocxweb.mirror.models import Checkin
+from ocxweb.protocol.words import SERVER, State
+
+from .models import Run
+
+
+def hidden_from(run: Run) -> Hidden:
+    runs = Run.objects.filter(project=run.project_id)
+    unfinished = runs.filter(state__in=(State.WAITING, State.RUNNING), sent_by=SERVER, request__attempt__gt=0)
+    comparisons = dict(unfinished.values_list("cause", "thread"))
+    if not comparisons:
+        return Hidden()
+    attempts = list(runs.filter(cause__in=comparisons, sent_by=SERVER, request__attempt__gt=0).exclude(pk=run.pk))
+    # Their checks too, and the runs that they asked for.
+    names, causes = set[str](), {each.hash for each in attempts}
+    while causes:
+        names |= causes
+        causes = set(runs.filter(cause__in=causes).values_list("hash", flat=True)) - names
+    made = Checkin.objects.filter(project=run.project_id, run__in=names).values_list("artifact__hash", flat=True)
+    own = (run.started or {}).get("checkin")
+    with run.project.open() as repository:
+        results = [
+            (each.ended["result"], each.started["checkin"]) for each in attempts if "result" in (each.ended or {})
+        ]
+        work = {*made, *(name for pair in results for name in checkins.ancestry_beyond(repository, *pair, -1))}
+        # What its own checkout holds is no secret: a person may have merged an attempt already.
+        unseen = [name for name in work if not checkins.contains(repository, own, name)]
+        later = checkins.with_descendants(repository, unseen)
+    return Hidden(frozenset(comparisons.values()), frozenset(names - {run.hash}), frozenset(later))

@@ -1,0 +1,113 @@
+"""Two files that differ never give a diff that shows no difference."""
+
+import html
+import re
+import subprocess
+import unicodedata
+
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from ocxweb.diffs import hunks
+from ocxweb.diffs.files import FileDiff
+from ocxweb.fossil.artifacts import File
+from ocxweb.web import diffs
+
+PIECES = ["a", "b", " ", "\t", "\n", "\r", "\f", "\v", "\0", "\x1b[0m", "\x85", "\xa0", "\u200b", "\u2028", "\u202e"]
+PIECES += ["\u3164", "\ufeff", "\ufffd", "\xe9", "e\u0301", "\u0430", "<U+000C>", "<b>", "&amp;", "x" * 500]
+CONTENT = st.lists(st.sampled_from([*(each.encode() for each in PIECES), b"\xff", b"\xc3"]) | st.binary(max_size=3))
+CONTENT = CONTENT.map(b"".join)
+
+
+@st.composite
+def near_pairs(draw):
+    """One small edit apart, which is where a difference is easiest to lose."""
+    start, end = draw(CONTENT), draw(CONTENT)
+    old, new = (start + draw(CONTENT) + end for _ in range(2))
+    assume(old != new)
+    return old, new
+
+
+def rows(old, new, kind):
+    return re.findall(rf'<div class="{kind}">.*?<code>.(.*?)</code></div>', diffs.as_rows(hunks.between(old, new)))
+
+
+def as_seen(row):
+    """What the eye gets, without the colours: boxes and marked blanks count, and other trailing blanks do not."""
+    row = re.sub(r'<span class="code">(.*?)</span>', "\x01\\1\x02", row)
+    row = re.sub(r'<span class="(space|tab)">.</span>', "\x01\\1\x02", row)
+    return unicodedata.normalize("NFC", html.unescape(re.sub(r"</?mark>", "", row)).rstrip(" \t"))
+
+
+def unified(old, new):
+    diff = FileDiff(File("f", "1"), File("f", "2"))
+    diff.compare(old, new)
+    return diff.unified(with_binary=True)
+
+
+@given(near_pairs())
+def test_files_that_differ_look_different_on_the_page(pair):
+    removed, added = ([as_seen(row) for row in rows(*pair, kind)] for kind in ("minus", "plus"))
+    is_moved_line = sorted(hunks.split_lines(pair[0])) == sorted(hunks.split_lines(pair[1]))
+    assert removed or added
+    assert removed != added or is_moved_line
+    assert all(character.isprintable() or character in "\t\x01\x02" for character in "".join(removed + added))
+
+
+@given(near_pairs())
+def test_the_hunks_turn_the_old_file_into_the_new_one(pair):
+    old, result, at = hunks.split_lines(pair[0]), [], 0
+    for line in (line for hunk in hunks.between(*pair) for line in hunk.lines):
+        skipped = line.old - 1 - at if line.old else line.new - 1 - len(result)
+        result, at = result + old[at : at + skipped], at + skipped
+        if line.old:
+            assert old[at] == line.content
+            at += 1
+        if line.new:
+            result.append(line.content)
+            assert len(result) == line.new
+    assert b"".join(result + old[at:]) == pair[1]
+
+
+@given(near_pairs())
+def test_files_that_differ_read_differently_as_text(pair):
+    assert unified(*pair) != unified(pair[0], pair[0])
+    assert unified(*pair) != unified(*pair[::-1])
+    assert not re.search("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202e]", unified(*pair))
+
+
+@given(CONTENT)
+def test_equal_files_have_no_hunks(content):
+    assert hunks.between(content, content) == []
+
+
+def test_a_change_far_along_a_line_is_marked():
+    start = "word " * 96
+    assert rows(f"{start}old end\n".encode(), f"{start}new end\n".encode(), "plus") == [f"{start}<mark>new</mark> end"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "shown"),
+    [
+        (b"a\nb\n", b"a\fb\n", "U+000C"),
+        (b"a\n", b"a\r\n", ">CR<"),
+        (b"a\n", b"a", "no line break"),
+        (b"a\n", b"a \n", 'class="space"'),
+        (b"a\n", b"\xef\xbb\xbfa\n", "U+FEFF"),
+        (b"caf\xe9\n", b"caf\xe8\n", "0xE8"),
+        (b"admin\n", "\u0430dmin\n".encode(), "U+0430"),
+        ("caf\xe9\n".encode(), "cafe\u0301\n".encode(), "U+0301"),
+    ],
+)
+def test_an_invisible_change_is_spelled_out(old, new, shown):
+    assert shown in "".join(rows(old, new, "plus"))
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_the_text_applies_as_a_patch(tmp_path, end):
+    old = "".join(f"line {number}\u00e9{end}" for number in range(40)).encode()
+    new = b"first\n" + old.replace(b"line 20", b"twenty").removesuffix(end.encode())
+    (tmp_path / "f").write_bytes(old)
+    subprocess.run(["git", "apply", "-p0"], input=unified(old, new).encode(), cwd=tmp_path, check=True)
+    assert (tmp_path / "f").read_bytes() == new

@@ -1,0 +1,133 @@
+"""A run's words reach no one who may not read what the run was given."""
+
+import json
+import re
+
+import pytest
+
+from nodes import registry
+from nodes.worker import wire
+from ocxweb.protocol.messages import Ended
+from runs import briefing
+from runs.models import Lease
+from tests.support import block
+from tests.support.server import mirror
+
+SECRET = "The vault opens with marmot"
+
+
+def answer(server, hold, text):
+    result = wire.Result(hold=hold, ended=Ended(run=hold.run, outcome="succeeded"), log=text.encode(), answer=text)
+    assert server.node.call("finish", result).status_code == 200
+
+
+def link_in(post):
+    return re.search(r"\]\(http://[^/]+(/\S+)\)", post.text)[1]
+
+
+@pytest.fixture
+def reader(repo, begin):
+    """A run that has read a wiki page."""
+    repo.wiki("Vault", SECRET)
+    return begin
+
+
+def test_an_answer_is_posted_where_every_reader_may_read_its_sources(repo, server, reader):
+    server.node.tool(hold := reader(), "read_wiki", page="Vault")
+    answer(server, hold, SECRET)
+    assert f"> {SECRET}" in repo.said()[-1].text
+
+
+@pytest.mark.parametrize("who", ["member", "nobody", "anonymous"])
+def test_an_answer_from_the_wiki_is_a_link_where_a_reader_lacks_j(repo, server, reader, who):
+    repo.grant("member", "2o" if who == "member" else "p")
+    repo.grant(who, "2o")
+    server.node.tool(hold := reader(), "read_wiki", page="Vault")
+    server.node.tool(hold, "post", text=SECRET)
+    server.node.tool(hold, "post", text=SECRET, title=SECRET)
+    answer(server, hold, SECRET)
+    assert not [each for each in repo.said() if "marmot" in f"{each.text} {each.artifact.title}"]
+    before = mirror()
+    server.lose_database()
+    assert mirror() == before
+    member, dev = server.browser("member"), server.browser("dev2")
+    for post in repo.said()[-3:]:
+        assert SECRET in dev.get(link_in(post)).text
+        assert member.get(link_in(post)).status_code == 403
+    assert "marmot" not in member.get(f"/projects/demo/runs/{hold.run}/").text
+    assert "the wiki (j)" in server.api("member").error("log", 403, run=hold.run)
+
+
+def test_a_live_log_is_closed_from_the_moment_of_the_read(repo, server, reader):
+    repo.grant("member", "2o")
+    hold, member = reader(), server.api("member")
+    assert member.send("log", run=hold.run).status_code == 200
+    server.node.tool(hold, "read_wiki", page="Vault")
+    assert member.send("log", run=hold.run).status_code == 403
+    Lease.objects.all().delete()
+    server.sweep()
+    assert member.send("log", run=hold.run).status_code == 403
+
+
+def test_output_from_a_checkout_is_a_link_where_a_reader_may_not_read_code(repo, server):
+    repo.grant("member", "2")
+    repo.shell("true", checkout="trunk")
+    run = server.carry_out(log=b"def secret():\n")
+    assert "secret" not in repo.said()[-1].text
+    assert link_in(repo.said()[-1]) == f"/projects/demo/runs/{run}/"
+    repo.shell("true", checkout=False)
+    server.carry_out(log=b"harmless\n")
+    assert "harmless" in repo.said()[-1].text
+
+
+def test_a_run_on_a_ticket_does_not_quote_it_to_the_forum(repo, server, begin):
+    repo.grant("member", "4jo")
+    repo.pattern("agent", command=["true"], user="agent-a", ask=["developers", "agent-a"])
+    thread = repo.post("Open to all")
+    repo.ticket(title=SECRET, icomment=block("run", pattern="agent"))
+    hold = server.begin()
+    server.node.tool(hold, "post", text=SECRET, thread=thread)
+    assert SECRET not in repo.said()[-1].text
+    assert server.node.tool(hold, "create", pattern="agent", prompt=SECRET, thread=thread)[0] == 403
+
+
+def test_the_text_page_gives_no_other_artifact(repo, server, begin):
+    page, hold = repo.wiki("Vault", SECRET), begin()
+    assert server.browser("dev").get(f"/projects/demo/runs/{hold.run}/texts/{page}/").status_code == 404
+
+
+def test_a_long_answer_links_to_all_of_it(repo, server, begin):
+    answer(server, begin(), "word " * 3000 + "the end")
+    assert "the end" in server.browser("dev").get(link_in(repo.said()[-1])).text
+
+
+def test_attempts_are_hidden_from_runs_until_all_have_ended(repo, server):
+    registry.configure("local", user="admin", slots=9)
+    repo.pattern("test", command=["true"], manual=True)
+    repo.pattern("agent", command=["true"], user="agent-a", ask=["developers", "agent-a"])
+    repo.wiki("task/fix", "Fix it.\n\n" + block("task", check="test"))
+    elsewhere, thread = repo.post("Another"), repo.post(block("compare", task="fix", patterns=["agent"], repeat=2))
+    first, second, tool = server.begin(), server.begin(), server.node.tool
+    made = server.node.push(first, {"answer": b"42"})
+    tool(first, "post", text="It is 42")
+    assert tool(first, "post", text="It is 42", thread=elsewhere)[0] == 403
+    server.node.finish(first, log=b"It is 42")
+    server.api("dev").call("create", pattern="agent", thread=thread)
+    bystander = server.begin()
+    assert "It is 42" not in briefing.first(server.run(bystander.run), None)[0]
+    peeks = [
+        ("read_thread", {"thread": thread}),
+        ("read_file", {"path": "answer", "checkout": made["branch"]}),
+        ("read_diff", {"checkout": first.run}),
+        ("read_diff", {"against": made["checkin"]}),
+        ("log", {"run": first.run}),
+        ("status", {"run": first.run[:10]}),
+        ("create", {"pattern": "agent", "checkout": made["checkin"]}),
+    ]
+    for hold in (second, bystander):
+        assert [name for name, arguments in peeks if tool(hold, name, **arguments)[0] == 200] == []
+        assert made["checkin"] not in json.dumps(tool(hold, "status"))
+    own = server.node.push(second, {"answer": b"41"})
+    assert tool(second, "read_file", path="answer", checkout=own["branch"])[1]["text"] == "41"
+    server.node.finish(second)
+    assert [name for name, arguments in peeks if tool(bystander, name, **arguments)[0] != 200] == []
