@@ -10,11 +10,11 @@ from .models import Run
 
 def hidden_from(run: Run) -> Hidden:
     runs = Run.objects.filter(project=run.project_id)
-    unfinished = runs.filter(state__in=(State.WAITING, State.RUNNING), sent_by=SERVER, request__attempt__gt=0)
+    unfinished = runs.filter(state__in=(State.WAITING, State.RUNNING), sent_by=SERVER, request__has_key="attempt")
     comparisons = dict(unfinished.values_list("cause", "thread"))
     if not comparisons:
         return Hidden()
-    attempts = list(runs.filter(cause__in=comparisons, sent_by=SERVER, request__attempt__gt=0).exclude(pk=run.pk))
+    attempts = list(runs.filter(cause__in=comparisons, sent_by=SERVER, request__has_key="attempt").exclude(pk=run.pk))
     # Their checks too, and the runs that they asked for.
     names, causes = set[str](), {each.hash for each in attempts}
     while causes:

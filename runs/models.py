@@ -115,7 +115,8 @@ class Run(Mirrored):
     def standing(self) -> Standing:
         wait_seconds = Limits.read(self.plan.get("limits", {})).wait_seconds if self.plan else 0
         known = self.asker, State(self.state), self.node, self.refusal, self.held, self.stop, wait_seconds
-        return Standing(*known, self.for_person, self.started["limits"]["seconds"] if self.person else 0)
+        seconds = self.started["limits"]["seconds"] if self.person else 0
+        return Standing(*known, self.for_person, seconds, may_push=bool(self.author))
 
     @property
     def author(self) -> str:
@@ -167,6 +168,9 @@ class Run(Mirrored):
     def output_needs(self) -> frozenset[str]:
         """The capabilities that read its log, its kept files and its changes."""
         return self.post_needs | {"o"}
+
+    def prompt_for(self, actor: Actor) -> str:
+        return self.prompt if actor.can("j") or not self.is_attempt else ""
 
     def shows_output_to(self, actor: Actor) -> bool:
         return actor.principal == self.principal or actor.letters >= self.output_needs

@@ -9,7 +9,7 @@ from ocxweb import folders
 from ocxweb.accounts import audience
 from ocxweb.accounts.people import Actor
 from ocxweb.errors import Busy, NotAllowed, NotFound, OcxError
-from ocxweb.fossil import checkins, patching
+from ocxweb.fossil import cards, checkins, patching
 from ocxweb.mirror import lookup, sync
 from ocxweb.protocol.messages import Ended, Started
 from ocxweb.protocol.output import TAIL_BYTES
@@ -119,7 +119,9 @@ def save(
 ) -> None:
     """One check-in on the run's branch, or none."""
     check_own(actor, run)
-    if sum(len(content) for content, _ in changed.values()) > PUSH_BYTES:
+    with run.project.open() as repository:
+        stored = {file.hash for file in checkins.files(repository, latest(run))}  # so a move costs nothing
+    if sum(len(content) for content, _ in changed.values() if cards.name_of(content) not in stored) > PUSH_BYTES:
         raise OcxError(f"A change may have {PUSH_BYTES >> 20} MiB. Push a check-in, and hand that in.")
     pushing.push(run, comment, changed, removed, {}, as_person=True)
 

@@ -85,7 +85,6 @@ def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
         "may_work": taking.may_work(actor, found),
         "shows_output": found.shows_output_to(actor),
         "thread_title": found.place.title(actor.project) if readable else "",
-        "shows_prompt": actor.can("j") or not found.is_attempt or actor.login == found.person,
         "thread_readable": readable,
         "thread": [(entry, finder.prose(entry.text)) for entry in entries],
         "thread_is_cut": bool(earlier),

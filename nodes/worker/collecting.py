@@ -51,10 +51,6 @@ def result(
     with record.log.open("rb") as file:
         clipped = output.clip(file)
         answer, figures = _answer_in(file, plan.answer) if plan.answer else ("", {})
-    if len(whole := mask.hide(answer.encode())) > output.TAIL_BYTES:
-        name = kept_files.free_name("answer.txt", files)
-        files[name] = output.clip(io.BytesIO(whole), KEPT_BYTES // 2)
-        note += f" Its answer is too long for a post, and is kept as {name}."
     ended = Ended(
         run=record.hold.run,
         outcome=outcome,
@@ -66,7 +62,7 @@ def result(
         archive=archive,
         blocked=[storable(host) for host in mask.in_any_case().hide_in(blocked)] or None,
     )
-    answer = whole.decode(errors="replace")[: 2 * output.TAIL_BYTES]
+    answer = output.clip(io.BytesIO(mask.hide(answer.encode())), KEPT_BYTES // 2).decode(errors="replace")
     return wire.Result(hold=record.hold, ended=ended, log=clipped, files=files, answer=answer, push=push)
 
 

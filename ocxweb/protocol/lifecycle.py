@@ -25,6 +25,7 @@ class Standing:
     wait_seconds: int = 0
     for_person: bool = False
     seconds: int = 0
+    may_push: bool = False
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,8 @@ def next_act(
             else None
         )
     if run.state == State.RUNNING:
-        note = f"Node {run.node} {abandoned}, so the result is unknown. Check the node, then ask again."
+        unsaved = " Changes that it had not pushed are lost." * run.may_push
+        note = f"Node {run.node} {abandoned}, so the result is unknown.{unsaved} Check the node, then ask again."
         return End(Outcome.LOST, note) if abandoned else None
     if run.refusal:
         return End(Outcome.REFUSED, run.refusal)

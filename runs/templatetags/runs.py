@@ -1,8 +1,10 @@
-"""What a pattern's page shows of runs. It reaches this by name, since `patterns` may not import `runs`."""
+"""What pages show of runs. A pattern's page reaches this by name, since `patterns` may not import `runs`."""
 
 from django import template
 
 from .. import badges
+from ..models import Run
 
 register = template.Library()
 register.simple_tag(badges.url, name="badge_url")
+register.filter("prompt_for", Run.prompt_for)

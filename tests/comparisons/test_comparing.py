@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 
 import pytest
 
@@ -82,7 +83,8 @@ def test_no_change_is_not_handed_in_and_a_change_of_protected_files_is_pointed_o
     dev.call("hand_in", run=run, checkin=repo.commit({"a": "right\n", "tests/new": "lax\n"}, branch="mine"))
     server.carry_out()
     page = browser.get(f"/projects/demo/comparisons/{asked['id']}/").text
-    assert ("tests/check, tests/new: the check ran without" in page, 'id="merge-1" formaction' in page) == (True, True)
+    assert "tests/check, tests/new: the check ran without" in page
+    assert re.search(r'id="merge-1"\s+formaction', page)
 
 
 def test_protected_files_come_from_the_original_and_none_is_added(repo, tmp_path):

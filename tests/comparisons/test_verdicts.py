@@ -232,14 +232,16 @@ def test_a_ticket_is_not_copied_to_readers_of_the_wiki_who_may_not_read_it(repo,
     assert Task.objects.count() == 1
 
 
-@pytest.mark.parametrize("hidden", ["hidden_threads", "hidden_runs"])
+@pytest.mark.parametrize("hidden", ["threads", "runs"])
 def test_a_run_cannot_read_a_comparison_that_is_hidden_from_it(server, dev, hidden):
     asked = dev.call("compare", task="fix", patterns="one")
-    run = people.OnRun("0" * 64, "dev", Place("0" * 64, False), False, 1, lambda letters: None)
+    run = people.OnRun(
+        "0" * 64, "dev", Place("0" * 64, False), False, 1, lambda letters: None, frozenset(), False, people.Hidden()
+    )
     actor = replace(people.actor(server.project, "dev"), run=run)
     assert Comparison.visible_to(actor).count() == 1
-    name = asked["thread"] if hidden == "hidden_threads" else asked["attempts"][0]["run"]
-    actor = replace(actor, run=replace(run, **{hidden: frozenset([name])}))
+    name = asked["thread"] if hidden == "threads" else asked["attempts"][0]["run"]
+    actor = replace(actor, run=replace(run, hidden=people.Hidden(**{hidden: frozenset([name])})))
     assert tools.read_comparison(actor).latest == []
     with pytest.raises(NotFound):
         tools.read_comparison(actor, asked["id"])

@@ -54,8 +54,7 @@ def test_two_names_that_are_masked_alike_both_stay(collect):
 def test_an_answer_is_found_anywhere_and_kept_whole(collect):
     log = json.dumps({"said": "x" * 50_000}) + "\n" + (json.dumps({"noise": "y" * 300}) + "\n") * 30_000
     result = collect(log=log, answer={"text": "said"})
-    assert result.files == {"answer.txt": b"x" * 50_000}
-    assert "answer.txt" in result.ended.note
+    assert result.answer == "x" * 50_000
 
 
 def test_blocked_hosts_past_those_named_are_counted():

@@ -131,3 +131,18 @@ def test_attempts_are_hidden_from_runs_until_all_have_ended(repo, server):
     assert tool(second, "read_file", path="answer", checkout=own["branch"])[1]["text"] == "41"
     server.node.finish(second)
     assert [name for name, arguments in peeks if tool(bystander, name, **arguments)[0] != 200] == []
+
+
+def test_a_tasks_prompt_is_on_no_page_of_a_reader_without_j(repo, server):
+    repo.grant("member", "2o")
+    repo.pattern("test", command=["true"], manual=True)
+    repo.pattern("agent", command=["true"], user="agent-a")
+    repo.wiki("task/fix", f"{SECRET}\n\n" + block("task", check="test"))
+    repo.post(block("compare", task="fix", patterns=["agent"]))
+    answer(server, hold := server.begin(), SECRET)
+    page, dev = f"/projects/demo/runs/{hold.run}/", server.browser("dev")
+    assert dev.post(f"{page}again/").status_code == 403
+    for url in (page, "/projects/demo/", "/projects/demo/runs/"):
+        assert SECRET in dev.get(url).text
+        assert SECRET not in server.browser("member").get(url).text
+    assert not [each for each in repo.said() if SECRET in each.text]

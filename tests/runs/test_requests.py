@@ -219,12 +219,12 @@ def test_a_post_that_fossil_indexes_after_storing_it_is_not_lost(repo, server):
     assert server.run(run).offered
 
 
-def test_a_push_that_broke_off_delays_its_request_only_for_a_time(repo, server):
+def test_a_request_waits_for_the_rest_of_its_push(repo, server):
     run = repo.shell("true")
-    repo.sql("INSERT INTO blob(rcvid, size, uuid) VALUES (0, -1, ?)", "a" * 64)
+    repo.sql("INSERT INTO blob(rcvid, size, uuid) VALUES (0, -1, ?)", cards.name_of(b"the rest"))
     repo.sql("INSERT INTO phantom SELECT max(rid) FROM blob")
     assert server.run(run) is None
-    repo.sql("UPDATE rcvfrom SET mtime = mtime - 0.001 WHERE rcvid = (SELECT max(rcvid) FROM rcvfrom)")
+    repo.push("admin", b"the rest")
     assert server.run(run).offered
 
 

@@ -152,13 +152,14 @@ def test_no_artifact_stops_the_sync(repo, server, monkeypatch):
     repo.sql("UPDATE blob SET content = ? WHERE uuid = ?", b"\0\0\0\4junk", damaged)
     repo.push("dev", os.urandom(5000), b"", b"D 2026\nZ nonsense\n")
     repo.post("\0 and a far date", date=artifacts.next_date().replace(year=9999))
-    repo.post("x" * (2 << 20) + "\n\n" + block("run", pattern="x"))
+    huge = repo.post("x" * (2 << 20) + "\n\n" + block("run", pattern="x"))
     cursed = repo.post(block("run", pattern="cursed"))
     find = reading.finder.find
     monkeypatch.setattr(reading.finder, "find", lambda text, **more: 1 / 0 if "cursed" in text else find(text, **more))
     assert server.run(repo.ask("admin", command=["true"])).state == "waiting"
     assert server.findings(damaged) == server.findings(cursed) == ["unreadable"]
-    assert models.Post.objects.count() == 4
+    assert len(repo.explanations(huge)) == 1
+    assert models.Post.objects.count() == 5
 
 
 def test_a_receipt_larger_than_a_batch_survives_an_interruption(repo, server, monkeypatch):

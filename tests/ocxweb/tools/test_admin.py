@@ -45,7 +45,7 @@ def test_a_pattern_is_saved_with_its_prose_and_history_and_over_nothing_newer(se
     assert "1 later edit is not in force" in admin.get(f"{url}change/").text
     history = admin.get(f"{url}history/").text
     assert re.findall(r":\s+((?:never |was )?in force)", history) == ["never in force", "in force", "was in force"]
-    assert '<span class="plus">+    &quot;new&quot;' in history
+    assert "<code>+    &quot;<mark>new</mark>&quot;" in history
     admin.post(f"{url}delete/", {"base": as_shown(admin, f"{url}change/")["base"]})
     assert (Pattern.objects.exists(), pages.versions(server.project, "run/test").first().text) == (False, "")
 

@@ -8,7 +8,7 @@ from django.test import Client
 from django.urls import URLResolver, get_resolver, reverse
 
 from nodes.worker import wire
-from ocxweb.tools import registry
+from ocxweb.tools import registry, restricted
 from releases.hosting.pool import pool
 from releases.models import Release
 from runs import badges
@@ -45,6 +45,7 @@ PAGES = {
     **dict.fromkeys(["healthz", "badge", "sign-in", "manual", "api-schema", "api-docs"], EVERYONE),
     **dict.fromkeys(["overview", "settings", "tools-at-home"], SIGNED_IN),
     **dict.fromkeys(["project", "runs", "run", "run-log", "run-log-part", "run-file", "patterns", "pattern"], READERS),
+    **dict.fromkeys(["run-text", "diff"], READERS),
     **dict.fromkeys(["nodes", "tools", "tool", "apps", "app", "app-release", "app-request", "app-enter"], READERS),
     **dict.fromkeys(["tasks", "task", "comparison", "attempts", "comparison-attempts"], READERS),
     **dict.fromkeys(["catalogue", "search", "pack", "answer"], READERS),
@@ -170,6 +171,8 @@ def test_who_may_use_what(server, world, caller):
     ids |= {"tasks": "mend", "comparisons": world.comparison}
     names |= dict.fromkeys(["task", "task-edit", "task-compare"], "mend")
     names |= dict.fromkeys(["pack", "pack-edit", "pack-approve"], "notes")
+    text = restricted.store(server.project, run, "Words")[1]
+    names["run-text"] = repo.push("dev", text)
     parameters = dict(routes())
 
     def url(name):
@@ -186,6 +189,7 @@ def test_who_may_use_what(server, world, caller):
         values |= {"run": persons_run(name == "run-work")} if name in ("run-work", "run-take") else {}
         values |= {"id": world.comparison} if name.startswith("comparison") else {}
         address = reverse(name, kwargs={each: values.get(each, "csv") for each in parameters[name]})
+        address += f"?new={world.checkin}" * (name == "diff")
         return badges.url("demo", "test") if name == "badge" else address
 
     seen = {}
