@@ -12,7 +12,7 @@ from ocxweb.accounts.people import Actor
 from ocxweb.errors import OcxError
 from ocxweb.mirror import lookup
 from ocxweb.mirror.models import Artifact, Attachment, ChatMessage, Checkin, Post, Technote, TicketChange, WikiVersion
-from ocxweb.protocol import output
+from ocxweb.protocol import terminal
 from ocxweb.protocol.words import State
 from runs.models import READING, Run
 
@@ -34,7 +34,7 @@ _RUNS_OWN_WORDS = re.compile(
 
 def _plain(text: str) -> str:
     """A request holds its prompt as JSON, and a log may be in colour."""
-    return output.ESCAPE.sub("", _JSON_ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"'), text))
+    return terminal.ESCAPE.sub("", _JSON_ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"'), text))
 
 
 def _phrases(words: list[str]) -> Iterator[tuple[str, ...]]:
