@@ -1,0 +1,216 @@
+"""The calls of the node API. It is private."""
+
+import json
+import shutil
+from datetime import timedelta
+from functools import partial
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+
+from ocxweb import archives, broker, site
+from ocxweb.errors import Busy, NotAllowed, OcxError, status_of
+from ocxweb.fossil.artifacts import File
+from ocxweb.fossil.cards import name_of
+from ocxweb.mirror import attaching, bulk
+from ocxweb.mirror.models import Project
+from ocxweb.protocol import output
+from ocxweb.protocol.messages import KeptFile
+from ocxweb.protocol.pages import Node
+from ocxweb.protocol.strict_json import cleaned
+from ocxweb.protocol.words import NODE_PREFIX
+from ocxweb.tools.once import call_once
+from runs import briefing, credentials, leases, logs, pushing, trials
+from runs.models import Run
+
+from . import errands, following, installing, placement, registry, relay, trial_api
+from .models import Presence
+from .routing import add_route, holds_join_token, route
+from .routing import urlpatterns as urlpatterns
+from .worker import wire
+
+_NAMED_FILES = 50
+_WAKE_UP = timedelta(seconds=2)
+
+
+def _page(node: str, nodes: list[registry.Known]) -> Node:
+    return next((each.page.parsed for each in nodes if each.name == node), Node(paused=True))
+
+
+def _claim(node: str, hold: wire.Hold) -> leases.Claim:
+    return leases.Claim(node, hold.project, hold.run, hold.claim)
+
+
+def _source(node: str, project: str) -> wire.Source:
+    login = NODE_PREFIX + node
+    with Project(name=project).open() as repository:
+        code, password = repository.project_code, attaching.own_password(repository, login)
+    url = site.load().project(project).url
+    return wire.Source(project=project, code=code, url=url, login=login, password=password)
+
+
+def _join(_: str, request: HttpRequest) -> wire.Joined:
+    return wire.Joined(token=registry.join(wire.Join.model_validate_json(request.body).running))
+
+
+add_route("join", _join, caller=holds_join_token)
+add_route(
+    "wheel", lambda *_: HttpResponse(installing.wheel(), "application/zip"), address=installing.WHEEL, method="GET"
+)
+add_route("release", lambda *_, digest: following.archive(digest), address="release/<slug:digest>", method="GET")
+add_route("fossil", lambda _, request, project: relay.to_fossil(request, project), address="fossil/<slug:project>/")
+
+
+@route(wire.Wire)
+def hello(node: str, body: wire.Wire) -> wire.Welcome:
+    sources = [_source(node, project.name) for project in site.load().projects if project.path.exists()]
+    return wire.Welcome(name=node, slots=_page(node, registry.known()).slots, broker=broker.url(), sources=sources)
+
+
+@route(wire.Beat)
+def beat(node: str, body: wire.Beat) -> wire.Orders:
+    now = timezone.now()
+    said = cleaned(body.model_dump(exclude={"holds"})) | {"seen": now}
+    bulk.update([Presence(name=node, **said)], tuple(said))
+    leases.renew(node, [_claim(node, hold) for hold in body.holds])
+    if tried := [hold.claim for hold in body.holds if hold.run == trials.ID]:
+        trials.held(node, tried).update(at=now)
+    nodes = registry.known()
+    slots, takes = _page(node, nodes).slots, placement.taken_by(node, nodes)
+    waiting = [asked_at for asked_at, _ in leases.next_offered(takes)] + [each.at for each in trials.waiting(takes)]
+    unheard = any(not body.hears_redis or now - asked_at > _WAKE_UP for asked_at in waiting)
+    free = max(slots - leases.busy_slots(node), 0) if unheard else 0
+    free = min(free, Run.objects.filter(offered=True)[:free].count() or 1) if free else 0
+    pause, has_errand = min(2, settings.LEASE_SECONDS / 4), body.lends and errands.waiting_for(node).exists()
+    orders = wire.Orders(slots=slots, free_slots=free, beat_seconds=pause, has_errand=has_errand)
+    if presence := next((each.presence for each in nodes if each.name == node), None):
+        orders.follow = following.order_for(presence, is_idle=not body.holds)
+        orders.warning = registry.OUTDATED if presence.outdated and not presence.following else ""
+    return orders
+
+
+@route(wire.Wire)
+def claim(node: str, body: wire.Wire) -> wire.Assignment | None:
+    nodes = registry.known()
+    slots, takes = _page(node, nodes).slots, placement.taken_by(node, nodes)
+    if trial := trials.claim(node, takes, lambda: leases.busy_slots(node) < slots):  # someone is watching it
+        return trial_api.assignment(trial, partial(_source, node))
+    lease = leases.claim(node, slots, takes)
+    if not lease:
+        return None
+    run, checkin = lease.run, lease.started.get("checkin")
+    stdin, turn = briefing.first(run, checkin)
+    ignore = ""
+    if run.planned.has_credential:
+        with run.project.open() as repository:
+            ignore = repository.setting("ignore-glob")
+    return wire.Assignment(
+        hold=wire.Hold(project=run.project_id, run=run.hash, claim=lease.claim),
+        plan=run.planned,
+        checkin=checkin,
+        source=_source(node, run.project_id) if checkin else None,
+        stdin=stdin,
+        turn=turn,
+        ignore=ignore,
+        title=run.prompt.strip().partition("\n")[0],
+        hidden=list(map(str, site.private_paths())),
+    )
+
+
+@route(wire.Hold)
+def start(node: str, body: wire.Hold) -> wire.Progress:
+    return wire.Progress(stop=leases.start(_claim(node, body)).stop, pushed=True)
+
+
+@route(wire.Output)
+def log(node: str, body: wire.Output) -> wire.Progress:
+    run = leases.held(_claim(node, body.hold))
+    posts, turn = ("", 0) if body.after is None else briefing.later(run, body.after)
+    return wire.Progress(stop=run.stop, offset=logs.append(run, body.offset, body.data), posts=posts, turn=turn)
+
+
+@route(wire.ToolCall)
+def tool(node: str, body: wire.ToolCall) -> wire.ToolAnswer:
+    run = leases.held(_claim(node, body.hold))
+    try:
+        caller, key = credentials.RunCaller(run), f"{run.key}/{body.key}"
+        result = (
+            call_once(credentials.tool(body.name), caller, json.loads(body.arguments), key)
+            if body.name
+            else {"tools": credentials.descriptions(run)}
+        )
+    except OcxError as error:
+        return wire.ToolAnswer(status=status_of(error), body=str(error))
+    return wire.ToolAnswer(status=200, body=json.dumps(result))
+
+
+@route(wire.Push)
+def push(node: str, body: wire.Push) -> wire.Pushed:
+    changed = {path: (each.content, each.mode) for path, each in body.files.items()}
+    stored = [File(path, each.hash, each.mode) for path, each in body.stored.items()]
+    try:
+        run = leases.held(_claim(node, body.hold))
+        pushed = pushing.push(run, body.comment, changed, set(body.removed), body.left_out, stored=stored)
+    except NotAllowed as error:
+        raise leases.Gone(str(error)) from error
+    made, named = pushed.checkin, list(pushed.left_out.items())[:_NAMED_FILES]
+    left_out = {path if len(path) <= 200 else f"...{path[-200:]}": why for path, why in named}
+    if unnamed := len(pushed.left_out) - len(left_out):
+        left_out[wire.UNNAMED] = f"{unnamed:,} more were left out."
+    return wire.Pushed(
+        checkin=made.artifact.hash if made else None, branch=made.branch if made else None, left_out=left_out
+    )
+
+
+def _archive(node: str, request: HttpRequest) -> None:
+    """The body is the archive itself, which may be too large for memory."""
+    run = leases.held(_claim(node, wire.Hold.model_validate(request.GET.dict())))
+    if not run.planned.archive or int(request.META.get("CONTENT_LENGTH") or 0) > archives.LARGEST:
+        raise archives.NoRoom("The server takes no archive of this size for this run.")
+    archives.store(run.project_id, lambda file: shutil.copyfileobj(request, file, 1 << 20))
+
+
+add_route("archive", _archive)
+
+
+@route(wire.Result)
+def finish(node: str, body: wire.Result) -> wire.Finished:
+    wrapped = {name: output.wrap(content) for name, content in body.files.items()}
+    files = [KeptFile(name=name, hash=name_of(wrapped[name]), size=len(body.files[name])) for name in wrapped]
+    ended = body.ended.model_copy(update={"run": body.hold.run, "log": None, "files": files or None})
+    if body.push:
+        try:
+            ended = ended.model_copy(update={"left_out": push(node, body.push).left_out or None})
+        except (Busy, leases.Gone):
+            raise
+        except OcxError as error:  # sending it again would not help
+            ended = ended.spoiled(f"Its changes cannot be checked in. {error}")
+    queued = body.goes_on and leases.any_offered(body.hold.project)
+    leases.finish(_claim(node, body.hold), ended, body.log, wrapped.values(), body.answer, push=not queued)
+    return wire.Finished(queued=queued)
+
+
+@route(wire.Abandon)
+def abandon(node: str, body: wire.Abandon) -> None:
+    leases.abandon(_claim(node, body.hold), body.why)
+
+
+@route(wire.Late)
+def late(node: str, body: wire.Late) -> None:
+    leases.add_late_log(_claim(node, body.hold), body.log)
+
+
+@route(wire.Hold)
+def find_lender(node: str, body: wire.Hold) -> wire.Lender | None:
+    return errands.find_lender(node, leases.held(_claim(node, body)))
+
+
+@route(wire.Errand)
+def borrow(node: str, body: wire.Errand) -> wire.Loan | None:
+    return errands.borrow(node, leases.held(_claim(node, body.hold)), body)
+
+
+@route(wire.Loan)
+def lend(node: str, body: wire.Loan) -> wire.Loan | None:
+    return errands.lend(node, body)
