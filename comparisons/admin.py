@@ -1,6 +1,6 @@
 from django.contrib import admin
 
-from ocxweb.admin_site.pages import PageSection
+from core.admin.pages import PageSection
 
 from .forms import TaskForm
 from .models import Task

@@ -2,11 +2,11 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from ocxweb.accounts.people import Actor
-from ocxweb.api.resources import Resource, period, text
+from core.accounts.people import Actor
+from core.api.resources import Resource, period, text
 
 from .models import Comparison, Task
-from .records import ComparisonRecord, TaskRecord
+from .schemas import ComparisonRecord, TaskRecord
 
 
 class Tasks(Resource):

@@ -5,12 +5,12 @@ class ComparisonsConfig(AppConfig):
     name = "comparisons"
 
     def ready(self) -> None:
-        from ocxweb.mirror import signals
+        from core.mirror import signals
 
-        from . import following
+        from . import receivers
         from .models import Task
 
         signals.page_changed.connect(Task.follow)
-        signals.arrived.connect(following.arrived)
-        signals.shunned.connect(following.shunned)
-        signals.caught_up.connect(following.advance_due)
+        signals.arrived.connect(receivers.arrived)
+        signals.shunned.connect(receivers.shunned)
+        signals.caught_up.connect(receivers.advance_due)

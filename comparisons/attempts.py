@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 
-from ocxweb.diffs import files
-from ocxweb.errors import OcxError
-from ocxweb.fossil import checkins
-from ocxweb.mirror.models import Project
-from ocxweb.protocol.messages import Protect
+from core.mirror.models import Project
+from ocxlib.diffs import files
+from ocxlib.errors import OcxError
+from ocxlib.fossil import checkins
+from ocxlib.protocol.messages import Protect
 from runs.models import Run
 
 from . import verdicts

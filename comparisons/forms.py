@@ -2,11 +2,11 @@ from typing import Any
 
 from django import forms
 
-from ocxweb.protocol import pages, planning, protection
-from ocxweb.web.page_forms import PageForm
+from core.web.page_forms import PageForm
+from ocxlib.protocol import pages, planner, protected_files
 from patterns.models import Pattern
 
-from . import following
+from . import receivers
 
 
 class TaskForm(PageForm):
@@ -30,12 +30,12 @@ class TaskForm(PageForm):
         prose.widget.attrs["rows"] = 8
         self.fields["protected"].widget = forms.Textarea({"rows": 8, "spellcheck": "false"})
         if self._given.get("protected") is None:
-            rules = Pattern.in_force(self.project, planning.pattern_named({"pattern": self._given.get("check")}))
+            rules = Pattern.in_force(self.project, planner.pattern_named({"pattern": self._given.get("check")}))
             command = rules.settings.command if rules and rules.settings else None
-            self.initial["protected"] = ", ".join(protection.by_default(command or []))
+            self.initial["protected"] = ", ".join(protected_files.by_default(command or []))
 
     def clean_prose(self) -> str:
-        if not following.fits(prose := self.cleaned_data["prose"] or ""):
+        if not receivers.fits(prose := self.cleaned_data["prose"] or ""):
             raise forms.ValidationError("A prompt needs some text, and may have about 250 KiB. Correct its length.")
         return prose
 
@@ -44,7 +44,7 @@ class TaskForm(PageForm):
         return (self.cleaned_data["protected"] or []) if "protected" in self.data else self._given.get("protected")
 
     def clean_check(self) -> str:
-        name = planning.pattern_named({"pattern": self.cleaned_data["check"]})
+        name = planner.pattern_named({"pattern": self.cleaned_data["check"]})
         if not Pattern.in_force(self.project, name):
-            raise forms.ValidationError(planning.no_such_pattern(name, Pattern.names(self.project)))
+            raise forms.ValidationError(planner.no_such_pattern(name, Pattern.names(self.project)))
         return name

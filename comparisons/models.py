@@ -1,12 +1,12 @@
 from django.db import models
 from django.urls import reverse
 
-from ocxweb.accounts.people import Actor
-from ocxweb.mirror.conversation import Place
-from ocxweb.mirror.models import Mirrored
-from ocxweb.mirror.pages import PageInForce
-from ocxweb.protocol import pages
-from ocxweb.protocol.words import SERVER
+from core.accounts.people import Actor
+from core.mirror.conversation import Place
+from core.mirror.models import Mirrored
+from core.mirror.pages import PageInForce
+from ocxlib.protocol import pages
+from ocxlib.protocol.constants import SERVER
 from runs.models import Run
 
 

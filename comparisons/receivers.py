@@ -4,21 +4,21 @@ from functools import partial
 
 from django.db import transaction
 
-from ocxweb import prepared
-from ocxweb.accounts import people
-from ocxweb.errors import NotFound, OcxError
-from ocxweb.fossil import checkins
-from ocxweb.mirror import outbox
-from ocxweb.mirror.models import Artifact, Project
-from ocxweb.mirror.reading import Arrival
-from ocxweb.protocol import comparing, pages, writing
-from ocxweb.protocol.comparing import Compare
-from ocxweb.protocol.finder import Message
-from ocxweb.protocol.messages import Request
-from ocxweb.protocol.planning import Refusal, Sender
-from ocxweb.protocol.releasing import Declined
-from ocxweb.protocol.shapes import Invalid
-from ocxweb.protocol.words import BLOCK_BYTES, SERVER, Kind
+from core import compiled_queries
+from core.accounts import people
+from core.mirror import outbox
+from core.mirror.models import Artifact, Project
+from core.mirror.reader import Arrival
+from ocxlib.errors import NotFound, OcxError
+from ocxlib.fossil import checkins
+from ocxlib.protocol import comparisons, pages, post_text
+from ocxlib.protocol.comparisons import Compare
+from ocxlib.protocol.constants import BLOCK_BYTES, SERVER, Kind
+from ocxlib.protocol.finder import Message
+from ocxlib.protocol.messages import Request
+from ocxlib.protocol.planner import Refusal, Sender
+from ocxlib.protocol.release_messages import Declined
+from ocxlib.protocol.schemas import Invalid
 from patterns.models import Pattern
 from runs.models import Run
 
@@ -26,7 +26,7 @@ from .models import Comparison, Task, caused_by
 
 
 def fits(prompt: str) -> bool:
-    return bool(prompt) and len(writing.block(Kind.RUN, {"prompt": prompt}).encode()) <= BLOCK_BYTES - 2000
+    return bool(prompt) and len(post_text.block(Kind.RUN, {"prompt": prompt}).encode()) <= BLOCK_BYTES - 2000
 
 
 def checked(project: Project, message: Compare, sender: Sender) -> Task:
@@ -38,7 +38,7 @@ def checked(project: Project, message: Compare, sender: Sender) -> Task:
     if not fits(task.prose):
         raise Refusal(f"The text of {task.key} is its prompt, and is empty or too long. An admin must correct it.")
     rules = partial(Pattern.in_force, project)
-    comparing.check(message, sender, pages.Task.read(task.settings), rules, Pattern.names(project))
+    comparisons.check(message, sender, pages.Task.read(task.settings), rules, Pattern.names(project))
     return task
 
 
@@ -85,7 +85,7 @@ def _request(arrival: Arrival, found: Message) -> None:
     if row.denied and arrival.floods(Comparison.objects.filter(denied=True)):
         return
     try:
-        comparing.check_sender(arrival.sender)
+        comparisons.check_sender(arrival.sender)
         if forgery:
             raise Refusal(f"{forgery} Ask under your own login.")
         if found.fault:
@@ -101,7 +101,9 @@ def _request(arrival: Arrival, found: Message) -> None:
     row.save()
 
 
-_due = prepared.rows(lambda project: Comparison.objects.filter(project=project, due=True).select_related("project"))
+_due = compiled_queries.rows(
+    lambda project: Comparison.objects.filter(project=project, due=True).select_related("project")
+)
 
 
 def advance_due(sender: Project, **_: object) -> None:
@@ -126,7 +128,7 @@ def _begin(row: Comparison) -> None:
     else:
         rules = partial(Pattern.in_force, row.project)
         message, task = Compare.read(row.fields), pages.Task.read(row.settings)
-        _write(row, row.hash, comparing.first_runs(message, task, row.hash, row.asker, checkin, rules))
+        _write(row, row.hash, comparisons.first_runs(message, task, row.hash, row.asker, checkin, rules))
 
 
 def _judge(row: Comparison, attempts: list[Run]) -> None:
@@ -134,11 +136,13 @@ def _judge(row: Comparison, attempts: list[Run]) -> None:
     for run in attempts:
         if (result := (run.ended or {}).get("result")) and run.hash not in judged and row.settings:
             task, rules = pages.Task.read(row.settings), partial(Pattern.in_force, row.project)
-            _write(row, run.hash, [comparing.judging(task, run.hash, row.asker, run.started["checkin"], result, rules)])
+            _write(
+                row, run.hash, [comparisons.judging(task, run.hash, row.asker, run.started["checkin"], result, rules)]
+            )
 
 
 @transaction.atomic
 def _write(row: Comparison, cause: str, messages: list[Request] | list[Declined]) -> None:
     if not outbox.holds(row.project, key := f"compare/{cause}"):
         for message in messages:
-            outbox.add(row.project, row.place.reply(cause, SERVER, writing.post(message)), key=key)
+            outbox.add(row.project, row.place.reply(cause, SERVER, post_text.post(message)), key=key)

@@ -6,9 +6,9 @@ from collections import defaultdict
 from datetime import datetime
 from typing import Self
 
-from ocxweb.accounts.people import Actor
-from ocxweb.tools.parts import Record, about
-from ocxweb.web.pages import public_url
+from core.accounts.people import Actor
+from core.web.pages import public_url
+from ocxlib.tools.toolkit import Record, about
 
 from . import attempts, verdicts
 from .attempts import Attempt

@@ -2,20 +2,20 @@
 
 import re
 
-from ocxweb.accounts import audience
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, NotFound, OcxError
-from ocxweb.fossil import artifacts
-from ocxweb.mirror import lookup, sync
-from ocxweb.mirror.conversation import Place
-from ocxweb.mirror.models import Ticket
-from ocxweb.protocol import comparing, finder, writing
-from ocxweb.protocol.comparing import Compare
-from ocxweb.protocol.planning import Refusal
-from ocxweb.protocol.shapes import Invalid
+from core.accounts import audience
+from core.accounts.people import Actor
+from core.mirror import lookup, sync
+from core.mirror.conversation import Place
+from core.mirror.models import Ticket
+from ocxlib.errors import NotAllowed, NotFound, OcxError
+from ocxlib.fossil import artifacts
+from ocxlib.protocol import comparisons, finder, post_text
+from ocxlib.protocol.comparisons import Compare
+from ocxlib.protocol.planner import Refusal
+from ocxlib.protocol.schemas import Invalid
 from patterns.models import Pattern
 
-from . import following
+from . import receivers
 from .forms import TaskForm
 from .models import Comparison, Task
 
@@ -29,17 +29,17 @@ def find(actor: Actor, typed: str) -> Comparison:
 def compare(actor: Actor, task: str, patterns: list[str], repeat: int = 1) -> Comparison:
     names = [Pattern.named_by(actor.project, each) for each in patterns if each.strip()]
     try:
-        comparing.check_sender(actor.sender)
+        comparisons.check_sender(actor.sender)
         tasks = Task.visible_to(actor)
         message = Compare.read({"task": lookup.page_name(task, after="/tasks/"), "patterns": names, "repeat": repeat})
-        following.checked(actor.project, message, actor.sender)
+        receivers.checked(actor.project, message, actor.sender)
     except NotFound as error:
         raise NotFound(f"{error} There are: {', '.join(each.name for each in tasks) or 'none'}.") from error
     except Invalid as fault:
         raise OcxError(f"The comparison is not valid: {fault}. Correct it.") from fault
     except Refusal as refusal:
         raise (OcxError if actor.sender.role.develops else NotAllowed)(str(refusal)) from refusal
-    title, text = f"Compare on {message.task}", writing.post(message)
+    title, text = f"Compare on {message.task}", post_text.post(message)
     post = artifacts.ForumPost(date=artifacts.next_date(), user=actor.login, title=title, text=text)
     return find(actor, sync.write(actor.project, post))
 
@@ -58,7 +58,7 @@ def task_from(actor: Actor, ticket: str, check: str) -> str:
     description = found.fields.get("comment") or first or ""
     name = "-".join(re.findall(r"[a-z0-9]+", found.title.lower())[:6])[:50].strip("-") or "ticket"
     name += f"-{found.uuid[:6]}" * Task.objects.filter(project=actor.project, name=name).exists()
-    prose = writing.as_prose(f"{writing.as_text(found.title)}\n\n{finder.prose(description)}")[0]
+    prose = post_text.as_prose(f"{post_text.as_text(found.title)}\n\n{finder.prose(description)}")[0]
     form = TaskForm(actor.project, data={"name": name, "prose": prose, "check": check})
     if not form.is_valid():
         raise OcxError(f"The task cannot be saved. {next(iter(form.errors.values()))[0]!s}")

@@ -1,13 +1,13 @@
 from typing import Annotated
 
-from ocxweb.accounts.people import Actor
-from ocxweb.tools import parts
-from ocxweb.tools.parts import Names, Record, Wait, about
-from ocxweb.tools.registry import tool
+from core.accounts.people import Actor
+from core.tools.registry import tool
+from ocxlib.tools import toolkit
+from ocxlib.tools.toolkit import Names, Record, Wait, about
 
-from . import verbs
+from . import services
 from .models import Comparison, Task
-from .records import ComparisonRecord
+from .schemas import ComparisonRecord
 
 _LATEST = 10
 
@@ -36,7 +36,7 @@ def compare(
     repeat: Annotated[int, about("Attempts for each.")] = 1,
 ) -> ComparisonRecord:
     """Give one task to several agents, and have each result checked. Follow it with `read_comparison`."""
-    return ComparisonRecord.of_all([verbs.compare(actor, task, patterns, repeat)], actor)[0]
+    return ComparisonRecord.of_all([services.compare(actor, task, patterns, repeat)], actor)[0]
 
 
 @tool(positional=("comparison",))
@@ -50,6 +50,6 @@ def read_comparison(
         return _lists(actor)
 
     def look() -> ComparisonRecord:
-        return ComparisonRecord.of_all([verbs.find(actor, comparison)], actor)[0]
+        return ComparisonRecord.of_all([services.find(actor, comparison)], actor)[0]
 
-    return Comparisons(comparison=parts.until(look, lambda found: found.status != "running", wait))
+    return Comparisons(comparison=toolkit.until(look, lambda found: found.status != "running", wait))

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ocxweb.protocol.words import Outcome
+from ocxlib.protocol.constants import Outcome
 from runs.models import Run
 
 PASSED, FAILED, UNCHANGED, UNJUDGED, PENDING = "passed", "failed", "unchanged", "unjudged", "pending"

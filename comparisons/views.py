@@ -7,19 +7,19 @@ from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import OcxError
-from ocxweb.fossil import checkins
-from ocxweb.mirror.models import Ticket
-from ocxweb.protocol import comparing, output, pages
-from ocxweb.protocol.messages import Protect
-from ocxweb.protocol.words import plain_name
-from ocxweb.web.pages import live, project_page, show, warning_of_failure, whole_number
+from core.accounts.people import Actor
+from core.mirror.models import Ticket
+from core.web.pages import live, project_page, show, warning_of_failure, whole_number
+from ocxlib.errors import OcxError
+from ocxlib.fossil import checkins
+from ocxlib.protocol import comparisons, output, pages
+from ocxlib.protocol.constants import plain_name
+from ocxlib.protocol.messages import Protect
 from patterns.models import Pattern
-from runs import branches, logs, taking
+from runs import branches, human_runs, logs
 from runs.models import Run
 
-from . import attempts, plot, records, verbs
+from . import attempts, plot, schemas, services
 from .attempts import Attempt
 from .forms import TaskForm
 from .models import Comparison, Task
@@ -35,8 +35,8 @@ def _results(request: HttpRequest, comparisons: QuerySet[Comparison]) -> dict[st
     scores = attempts.scores(attempts.of(comparisons))
     page = Paginator(comparisons.filter(denied=False), _LATEST).get_page(request.GET.get("page"))
     latest = [
-        (each, records.status_of(each, theirs), records.note_of(each, theirs), _tally(theirs))
-        for each, theirs in records.with_attempts(list(page))
+        (each, schemas.status_of(each, theirs), schemas.note_of(each, theirs), _tally(theirs))
+        for each, theirs in schemas.with_attempts(list(page))
     ]
     return {"scores": scores, "plot": plot.layout(scores) if scores else None, "latest": latest, "latest_page": page}
 
@@ -89,7 +89,7 @@ def _protected(task: Task) -> dict[str, Any]:
             paths = [file.path for file in checkins.files(repository, checkin)]
     except OcxError as error:
         return {"files_error": str(error)}
-    protect = comparing.protected(settings, checkin, partial(Pattern.in_force, task.project))
+    protect = comparisons.protected(settings, checkin, partial(Pattern.in_force, task.project))
 
     def matches(glob: str) -> bool:
         return any(map(Protect(checkin=checkin, globs=[glob.removeprefix("!")], anywhere=True).covers, paths))
@@ -117,7 +117,7 @@ def define(request: HttpRequest, actor: Actor, name: str = "") -> HttpResponse:
 @project_page
 @require_POST
 def from_ticket(request: HttpRequest, actor: Actor) -> HttpResponse:
-    name = verbs.task_from(actor, request.POST.get("ticket", ""), request.POST.get("check", ""))
+    name = services.task_from(actor, request.POST.get("ticket", ""), request.POST.get("check", ""))
     return redirect("task", actor.project.name, name)
 
 
@@ -127,17 +127,17 @@ def compare(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     found, repeat = _task(actor, name), request.POST.get("repeat", "").strip() or "1"
     with warning_of_failure(request):
         count = whole_number(repeat)
-        return redirect(verbs.compare(actor, found.name, request.POST.getlist("patterns"), count))
+        return redirect(services.compare(actor, found.name, request.POST.getlist("patterns"), count))
     return redirect(found)
 
 
 @project_page
 def comparison(request: HttpRequest, actor: Actor, id: str) -> HttpResponse:
-    found = verbs.find(actor, id)
+    found = services.find(actor, id)
     theirs = attempts.of([found])
-    status = records.status_of(found, theirs)
+    status = schemas.status_of(found, theirs)
     context = {"comparison": found, "status": status, "columns": [_column(actor, each) for each in theirs]}
-    context["note"] = records.note_of(found, theirs)
+    context["note"] = schemas.note_of(found, theirs)
     context["checkin"] = theirs[0].run.request["checkout"] if theirs else ""
     context["baseline"] = theirs[0].baseline if theirs else None
     return live(
@@ -146,7 +146,11 @@ def comparison(request: HttpRequest, actor: Actor, id: str) -> HttpResponse:
 
 
 def _column(actor: Actor, attempt: Attempt) -> dict[str, Any]:
-    column: dict[str, Any] = {"attempt": attempt, "run": attempt.run, "may_work": taking.may_work(actor, attempt.run)}
+    column: dict[str, Any] = {
+        "attempt": attempt,
+        "run": attempt.run,
+        "may_work": human_runs.may_work(actor, attempt.run),
+    }
     if attempt.run.shows_output_to(actor):
         column |= branches.review(attempt.run, lines=_DIFF_LINES) if attempt.result else {}
         column |= {"shows_output": True, "log": _tail(attempt.run), "check_log": _tail(attempt.check)}
@@ -173,11 +177,11 @@ def _tail(run: Run | None) -> str:
 def export(request: HttpRequest, actor: Actor, kind: str, id: str = "") -> HttpResponse:
     """Of one comparison, of the task in `?task=`, or of all."""
     chosen, name = Comparison.visible_to(actor), plain_name(request.GET.get("task", ""))
-    found = attempts.of([verbs.find(actor, id)] if id else chosen.filter(task=name) if name else chosen)
-    rows = [records.ExportedAttempt.of(each, actor) for each in found]
+    found = attempts.of([services.find(actor, id)] if id else chosen.filter(task=name) if name else chosen)
+    rows = [schemas.ExportedAttempt.of(each, actor) for each in found]
     response: HttpResponse
     if kind == "csv":
-        response = HttpResponse(records.as_csv(rows), content_type="text/csv; charset=utf-8")
+        response = HttpResponse(schemas.as_csv(rows), content_type="text/csv; charset=utf-8")
     else:
         content = {"attempts": [row.model_dump() for row in rows], "patterns": list(map(vars, attempts.scores(found)))}
         response = JsonResponse(content, json_dumps_params={"indent": 2})

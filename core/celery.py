@@ -2,7 +2,7 @@
 
 import os
 
-from . import broker
+from ocxlib import broker
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ocxweb.settings")
 

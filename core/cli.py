@@ -9,8 +9,8 @@ from contextlib import contextmanager, nullcontext
 
 import click
 
-from ocxweb import folders, site
-from ocxweb.errors import OcxError
+from ocxlib import paths, site
+from ocxlib.errors import OcxError
 
 user_option = click.option("--user", metavar="LOGIN", help="Act as this admin.  [default: the first Setup user]")
 
@@ -33,11 +33,11 @@ def load_django() -> None:
 def set_up_django(*, migrate: bool = False, needs_project: bool = True) -> None:
     if needs_project and not site.load().projects:
         raise OcxError(
-            f"{folders.data()} holds no project yet. Run `ocx up`, or type this on the server with its OCX_DATA. "
+            f"{paths.data()} holds no project yet. Run `ocx up`, or type this on the server with its OCX_DATA. "
             "A tool also works from elsewhere, with OCX_URL and OCX_TOKEN."
         )
     missing = OcxError("OCX's database is missing or out of date. Run `ocx up` or `ocx init` to make it from Fossil.")
-    if not migrate and not site.variable("DATABASE_URL") and not (folders.data() / "ocx.sqlite3").exists():
+    if not migrate and not site.variable("DATABASE_URL") and not (paths.data() / "ocx.sqlite3").exists():
         raise missing
     load_django()
     from django.db import OperationalError, connection

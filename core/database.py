@@ -3,8 +3,8 @@
 from contextlib import suppress
 from typing import Any
 
-from . import folders, site
-from .errors import OcxError
+from ocxlib import paths, site
+from ocxlib.errors import OcxError
 
 _LOCK_SECONDS = 20
 _POOL = {"min_size": 2, "max_size": 50}
@@ -19,7 +19,7 @@ def setting(*, pooled: bool) -> dict[str, Any]:
         options["init_command"] = (
             "PRAGMA journal_mode=WAL;PRAGMA synchronous=NORMAL;PRAGMA journal_size_limit=16777216;"
         )
-        name = folders.data() / "ocx.sqlite3"
+        name = paths.data() / "ocx.sqlite3"
         return {"ENGINE": "django.db.backends.sqlite3", "NAME": name, "CONN_MAX_AGE": None, "OPTIONS": options}
     import psycopg
 
@@ -36,7 +36,7 @@ def setting(*, pooled: bool) -> dict[str, Any]:
     named = {ours: given.pop(theirs, "") for ours, theirs in keys.items()}
     options = {"connect_timeout": 5, "options": f"-c lock_timeout={_LOCK_SECONDS}s"} | given
     return named | {
-        "ENGINE": "ocxweb.postgresql",
+        "ENGINE": "core.postgresql",
         "CONN_MAX_AGE": 0 if pooled else None,
         "CONN_HEALTH_CHECKS": pooled,
         "DISABLE_SERVER_SIDE_CURSORS": True,

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
-from ocxweb.fossil import artifacts
-from ocxweb.fossil.artifacts import Tag
-from ocxweb.fossil.repository import Repository
+from ocxlib.fossil import artifacts
+from ocxlib.fossil.artifacts import Tag
+from ocxlib.fossil.repository import Repository
 
 from . import history
 from .history import AS_BRANCH, AS_TAG, DROPPED, TAGGED, UPSTREAM, Entry

@@ -6,9 +6,10 @@ import sys
 
 import click
 
-from ocxweb import site
-from ocxweb.cli.common import progress_bars, set_up_django, user_option
-from ocxweb.errors import OcxError
+from core.cli import progress_bars, set_up_django, user_option
+from ocxlib import site
+from ocxlib.errors import OcxError
+from ocxlib.protocol.constants import FIRST_ADMIN
 
 from . import sources
 
@@ -30,22 +31,21 @@ def import_(source: str, name: str | None, user: str | None) -> None:
     found = sources.url_or_folder(source, os.environ.get("OCX_GIT_USER", ""), os.environ.get("OCX_GIT_PASSWORD", ""))
     is_first = not site.load().projects
     set_up_django(migrate=is_first, needs_project=False)
-    from ocxweb import starter
-    from ocxweb.accounts import people
-    from ocxweb.fossil import clones
-    from ocxweb.fossil.repository import Repository
-    from ocxweb.mirror import creating
-    from ocxweb.mirror.models import Project
+    from core.accounts import people
+    from core.mirror import projects
+    from core.mirror.models import Project
+    from ocxlib.fossil import checkout_commands
+    from ocxlib.fossil.repository import Repository
 
     from . import jobs, origin
-    from .importing import Order
+    from .importer import Order
 
     title = found.name if name is None else name
-    plain, is_new = creating.name_for(title), not creating.is_listed(title)
+    plain, is_new = projects.name_for(title), not projects.is_listed(title)
     if is_first and user:
-        raise OcxError(f"No one has an account yet, and the first is {starter.ADMIN}. Leave --user out.")
+        raise OcxError(f"No one has an account yet, and the first is {FIRST_ADMIN}. Leave --user out.")
     if is_first:
-        login = starter.ADMIN
+        login = FIRST_ADMIN
     else:
         login = (people.admin_at_terminal(user) if is_new else people.at_terminal(user, plain)).login
     order = Order(found, title, login, secrets.token_urlsafe(12) * is_new)
@@ -65,11 +65,11 @@ def import_(source: str, name: str | None, user: str | None) -> None:
             for path, note in origin.notes(repository).items():
                 click.echo(f"  {path if path.isprintable() else ascii(path)}: {note}")
             if is_new:
-                commands = clones.commands(repository, plain, Project(name=plain).url, login)
+                commands = checkout_commands.commands(repository, plain, Project(name=plain).url, login)
                 click.echo("\n  ".join(["For a checkout:", *commands]), err=True)
     finally:
         # Also after a Ctrl-C while it was mirrored: the project is whole by then.
-        if is_new and creating.is_listed(plain):
+        if is_new and projects.is_listed(plain):
             click.echo(f"The Setup user of {plain} is {login}. The password, shown only this once: {order.password}")
     if is_first:
         click.echo("It is the home project, so that login is also the dashboard's. Start OCX with `ocx up`.")

@@ -9,16 +9,16 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from ocxweb import folders
-from ocxweb.errors import OcxError
-from ocxweb.fossil import artifacts, cards
-from ocxweb.fossil.artifacts import File, Tag
-from ocxweb.fossil.push import push
-from ocxweb.fossil.repository import Repository
-from ocxweb.mirror.copying import Progress
-from ocxweb.mirror.reading import GIT_COMMIT
+from core.mirror.copier import Progress
+from core.mirror.reader import GIT_COMMIT
+from ocxlib import paths
+from ocxlib.errors import OcxError
+from ocxlib.fossil import artifacts, cards
+from ocxlib.fossil.artifacts import File, Tag
+from ocxlib.fossil.push import push
+from ocxlib.fossil.repository import Repository
 
-from . import branching, history, origin, upstream, wrapping
+from . import branches, history, origin, upstream, wrapper
 from .history import Entry
 
 _BATCH_BYTES, _BATCH_ARTIFACTS = 8 << 20, 400
@@ -39,7 +39,7 @@ class _Tree:
 
 
 class Converter:
-    def __init__(self, plan: branching.Plan, repository: Repository, login: str) -> None:
+    def __init__(self, plan: branches.Plan, repository: Repository, login: str) -> None:
         self._plan, self._repository, self._login = plan, repository, login
         self._made = dict(plan.imported)
         self._manifests = history.Manifests(repository)
@@ -84,7 +84,7 @@ class Converter:
         # A root cancels trunk, or `fossil rebuild` would miss that tag and move the whole history there.
         above = parents[0].branch if parents else "trunk"
         if begins := above != branch or not parents:
-            tags += branching.onto(branch, "*", above)
+            tags += branches.onto(branch, "*", above)
         manifest = artifacts.Checkin(
             date=datetime.fromtimestamp(seconds, UTC),
             user=(author and (author[2] or author[1])) or "unknown",
@@ -123,7 +123,7 @@ class Converter:
         elif (content := objects.content(change.blob, _LARGEST_FILE)) is None:
             self._notes[shown] = f"It has over {_LARGEST_FILE >> 20} MiB, and is left out."
         else:
-            stored = wrapping.wrap(content)
+            stored = wrapper.wrap(content)
             if len(stored) != len(content):
                 self._notes[shown] = "It is shaped like a Fossil artifact, so in Fossil it has an extra first line."
             elif _LFS.match(content):
@@ -152,4 +152,4 @@ class Converter:
 def send(repository: Repository, login: str, contents: list[bytes]) -> None:
     """One push is one transaction of Fossil's."""
     if contents:
-        push(repository, login, contents, folders.inside("fossil"))
+        push(repository, login, contents, paths.inside("fossil"))

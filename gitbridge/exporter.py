@@ -13,13 +13,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from ocxweb import folders
-from ocxweb.fossil import artifacts, checkins
-from ocxweb.fossil.cards import NotAnArtifact
-from ocxweb.fossil.repository import Missing, Repository
-from ocxweb.mirror.models import Project
+from core.mirror.models import Project
+from ocxlib import paths
+from ocxlib.fossil import artifacts, checkins
+from ocxlib.fossil.cards import NotAnArtifact
+from ocxlib.fossil.repository import Missing, Repository
 
-from . import git, history, naming, wrapping
+from . import git, history, ref_names, wrapper
 
 _MODES = {"": b"100644", "x": b"100755", "l": b"120000"}
 _RESET = b"reset refs/ocx\n"
@@ -28,7 +28,7 @@ _RESET = b"reset refs/ocx\n"
 def refresh(project: Project) -> Path:
     store = git.folder_of(project.name) / "served.git"
     stamp_file, commits_file = store / "ocx-stamp", store / "ocx-commits"
-    with folders.Lock(folders.inside("locks") / f"{project.name}.export"), project.open() as repository:
+    with paths.Lock(paths.inside("locks") / f"{project.name}.export"), project.open() as repository:
         last, hidden = repository.last_receipt(), _hidden(repository)
         veil = hashlib.sha256(" ".join([repository.project_code, *sorted(hidden)]).encode()).hexdigest()
         stamp = f"{veil} {last} {repository.fingerprint(last)} {repository.setting('main-branch')}"
@@ -45,14 +45,14 @@ def refresh(project: Project) -> Path:
             commits = {}
         git.prepare(store)
         commits |= _Export(repository, hidden, commits).into(store, [name for name in public if name not in commits])
-        folders.write_privately(commits_file, json.dumps(commits))
+        paths.write_privately(commits_file, json.dumps(commits))
         main = checkins.main_branch(repository)
-        head, refs = naming.refs(repository, main, [public[name] for name in public if name in commits], hidden)
+        head, refs = ref_names.refs(repository, main, [public[name] for name in public if name in commits], hidden)
         # One file, so that a client sees all the refs move at once.
-        folders.write_privately(store / "packed-refs", "".join(f"{commits[to]} {ref}\n" for ref, to in refs.items()))
-        folders.write_privately(store / "HEAD", f"ref: {head}\n")
+        paths.write_privately(store / "packed-refs", "".join(f"{commits[to]} {ref}\n" for ref, to in refs.items()))
+        paths.write_privately(store / "HEAD", f"ref: {head}\n")
         git.run(store, "gc", "--auto", "--quiet")
-        folders.write_privately(stamp_file, stamp)
+        paths.write_privately(stamp_file, stamp)
     return store
 
 
@@ -110,7 +110,7 @@ class _Export:
         yield from (b"D %s\n" % _quoted(file.path) for file in removed)
         for file in added:
             yield b"M %s inline %s\n" % (_MODES[file.plain_mode], _quoted(file.path))
-            yield from _data(wrapping.unwrap(self._repository.read(file.hash)))
+            yield from _data(wrapper.unwrap(self._repository.read(file.hash)))
         self._known[name] = mark
 
     def _is_shown(self, file: artifacts.File) -> bool:

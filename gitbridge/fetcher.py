@@ -6,8 +6,8 @@ import select
 import subprocess
 from pathlib import Path
 
-from ocxweb.errors import OcxError
-from ocxweb.mirror.copying import Progress
+from core.mirror.copier import Progress
+from ocxlib.errors import OcxError
 
 from . import git
 from .sources import SCHEMES, Source

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from ocxweb import folders
-from ocxweb.errors import OcxError
+from ocxlib import paths
+from ocxlib.errors import OcxError
 
 _PASSED_ON = ("PATH", "TMPDIR", "http_proxy", "https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY")
 _RENAMED = {"SSL_CERT_FILE": "GIT_SSL_CAINFO", "SSL_CERT_DIR": "GIT_SSL_CAPATH"}
@@ -28,7 +28,7 @@ _SETTINGS = {
 
 def folder_of(project: str) -> Path:
     """Nothing in it needs a backup: all can be made again from Fossil and the source."""
-    return folders.data() / "git" / project
+    return paths.data() / "git" / project
 
 
 def _environment(store: Path, settings: Mapping[str, str]) -> dict[str, str]:

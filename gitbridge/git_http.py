@@ -11,13 +11,13 @@ from pathlib import Path
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.views.decorators.csrf import csrf_exempt
 
-from ocxweb.accounts import people, tokens
-from ocxweb.errors import NotAllowed, OcxError, status_of
-from ocxweb.mirror.models import Project
-from ocxweb.protocol.words import plain_name
-from ocxweb.web.pages import body_of
+from core.accounts import people, tokens
+from core.mirror.models import Project
+from core.web.pages import body_of
+from ocxlib.errors import NotAllowed, OcxError, status_of
+from ocxlib.protocol.constants import plain_name
 
-from . import exporting, git
+from . import exporter, git
 
 _LARGEST_REQUEST = 16 << 20
 _packing = threading.BoundedSemaphore(8)
@@ -33,7 +33,7 @@ def serve(request: HttpRequest, project: str, step: str = "") -> HttpResponseBas
             raise OcxError("This address is for git. Give it to `git clone`, with a token as the password.")
         found = _readable(request, plain_name(project))
         asked = None if step == "info/refs" else _body(request)
-        store = exporting.refresh(found)
+        store = exporter.refresh(found)
     except tokens.BadToken:
         text = "Give any user name, and as the password a token from the dashboard's Settings that has not expired."
         return _refusal(text, 401, {"WWW-Authenticate": 'Basic realm="OCX"'})

@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from ocxweb.errors import OcxError
-from ocxweb.fossil import artifacts
-from ocxweb.fossil.artifacts import File
-from ocxweb.fossil.repository import Repository
-from ocxweb.mirror.reading import GIT_COMMIT
+from core.mirror.reader import GIT_COMMIT
+from ocxlib.errors import OcxError
+from ocxlib.fossil import artifacts
+from ocxlib.fossil.artifacts import File
+from ocxlib.fossil.repository import Repository
 
 AUTHOR, COMMITTER = "git-author", "git-committer"
 AS_BRANCH, AS_TAG = "git branch", "git tag"

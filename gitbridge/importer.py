@@ -3,15 +3,15 @@
 import shutil
 from dataclasses import dataclass, field
 
-from ocxweb import site
-from ocxweb.errors import NotAllowed, OcxError
-from ocxweb.fossil import administer, checkins, users
-from ocxweb.fossil.repository import Repository
-from ocxweb.mirror import creating, sync
-from ocxweb.mirror.copying import Progress
-from ocxweb.mirror.models import Project
+from core.mirror import projects, sync
+from core.mirror.copier import Progress
+from core.mirror.models import Project
+from ocxlib import site
+from ocxlib.errors import NotAllowed, OcxError
+from ocxlib.fossil import administration, checkins, users
+from ocxlib.fossil.repository import Repository
 
-from . import branching, converting, fetching, git, origin, upstream
+from . import branches, converter, fetcher, git, origin, upstream
 from .history import DROPPED, UPSTREAM
 from .sources import Source
 
@@ -26,12 +26,12 @@ class Order:
 
     @property
     def name(self) -> str:
-        return creating.name_for(self.title)
+        return projects.name_for(self.title)
 
 
 def check(order: Order) -> None:
     """Raises for what can be known before anything is fetched."""
-    if not creating.is_listed(order.name):
+    if not projects.is_listed(order.name):
         if not order.password:
             raise OcxError(f"{order.name} is a new project. Choose a password for your login in its Fossil.")
         return
@@ -47,19 +47,19 @@ def carry_out(order: Order, progress: Progress) -> str:
     check(order)
     made = git.folder_of(order.name) / "new" / "project.fossil"
     try:
-        creating.abandon(order.name, made)
-        if creating.is_listed(order.name):
+        projects.abandon(order.name, made)
+        if projects.is_listed(order.name):
             project = Project.objects.get_or_create(name=order.name)[0]
             with project.open() as repository:
                 outcome = _fill(order, repository, progress)
         else:
-            creating.free_path(order.name)
+            projects.free_path(order.name)
             shutil.rmtree(made.parent, ignore_errors=True)
             made.parent.mkdir(mode=0o700, parents=True)
             title = " ".join(order.title.split())
-            with administer.new_repository(made, title, order.login, order.password, bare=True) as repository:
+            with administration.new_repository(made, title, order.login, order.password, bare=True) as repository:
                 outcome = _fill(order, repository, progress)
-            project = creating.adopt(order.name, made)
+            project = projects.adopt(order.name, made)
     finally:
         clear_up(order.name)
     sync.catch_up(project, progress)
@@ -68,13 +68,13 @@ def carry_out(order: Order, progress: Progress) -> str:
 
 def clear_up(name: str) -> None:
     folder = git.folder_of(name)
-    creating.abandon(name, folder / "new" / "project.fossil")
-    shutil.rmtree(folder / "new" if creating.is_listed(name) else folder, ignore_errors=True)
+    projects.abandon(name, folder / "new" / "project.fossil")
+    shutil.rmtree(folder / "new" if projects.is_listed(name) else folder, ignore_errors=True)
 
 
 def _fill(order: Order, repository: Repository, progress: Progress) -> str:
     address, store = order.source.address, git.folder_of(order.name) / "upstream.git"
-    head = fetching.fetch(order.source, store, progress)
+    head = fetcher.fetch(order.source, store, progress)
     source = upstream.read(store)
     if not source.heads:
         raise OcxError(f"{address} has no branch with a commit. Commit something there first.")
@@ -83,27 +83,27 @@ def _fill(order: Order, repository: Repository, progress: Progress) -> str:
     has_moved = head in source.heads and head != repository.setting(origin.HEAD)
     choices = (head if has_moved else earlier, head, "main", "master", "trunk", min(source.heads))
     main = next(name for name in choices if name in source.heads)
-    plan = branching.Plan(source, main, repository)
+    plan = branches.Plan(source, main, repository)
     if (before := repository.setting(origin.SOURCE)) != address:
         if before and not plan.imported.keys() & source.parents.keys():
             raise OcxError(f"{order.name} came from {before}, and shares no commit with this. Choose another name.")
-        administer.set_setting(repository, origin.SOURCE, address)
-    new = converting.Converter(plan, repository, order.login).run(progress)
-    plan = branching.Plan(source, main, repository)  # afresh: someone may have checked in meanwhile
-    corrections = branching.corrections(plan, repository, order.login)
-    converting.send(repository, order.login, corrections)
+        administration.set_setting(repository, origin.SOURCE, address)
+    new = converter.Converter(plan, repository, order.login).run(progress)
+    plan = branches.Plan(source, main, repository)  # afresh: someone may have checked in meanwhile
+    corrections = branches.corrections(plan, repository, order.login)
+    converter.send(repository, order.login, corrections)
     is_switched = main != earlier and (has_moved or not checkins.tip(repository, earlier))
     if is_switched:
-        administer.set_setting(repository, "main-branch", main)
+        administration.set_setting(repository, "main-branch", main)
     if has_moved:
-        administer.set_setting(repository, origin.HEAD, head)
+        administration.set_setting(repository, origin.HEAD, head)
     notes = dict.fromkeys(source.other_tags, "This tag names no commit. It is left out.")
     notes |= dict.fromkeys(plan.clashing_tags, "This tag has a branch's name. It is left out.")
     origin.add_notes(repository, notes)
     return _outcome(plan, new, bool(corrections)) + f" The main branch is now {main}." * bool(earlier and is_switched)
 
 
-def _outcome(plan: branching.Plan, new: int, retagged: bool) -> str:
+def _outcome(plan: branches.Plan, new: int, retagged: bool) -> str:
     nothing = "No commit is new. Branches or tags have moved." if retagged else "Nothing is new."
     said = [f"Imported {new:,} commit{'s' * (new != 1)}." if new else nothing]
     moved = {plan.branch_of(each) for each in plan.imported.values() if plan.branch_of(each) != each.branch}

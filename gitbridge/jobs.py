@@ -14,13 +14,12 @@ from typing import IO, Literal
 from django.utils import timezone
 from pydantic import BaseModel, Field
 
-from ocxweb import folders
-from ocxweb.errors import Busy, OcxError
-from ocxweb.mirror.copying import Progress
-from ocxweb.supervisor.parts import OCX
+from core.mirror.copier import Progress
+from ocxlib import OCX_COMMAND, paths
+from ocxlib.errors import Busy, OcxError
 
-from . import importing
-from .importing import Order
+from . import importer
+from .importer import Order
 from .sources import Source
 
 _CUT_OFF = "It was stopped before its end. Nothing is harmed: start it again."
@@ -38,15 +37,15 @@ class Job(BaseModel):
     at: datetime = Field(default_factory=timezone.now)
 
     def save(self) -> None:
-        folders.write_privately(_record(self.name), self.model_dump_json())
+        paths.write_privately(_record(self.name), self.model_dump_json())
 
 
 def _record(name: str) -> Path:
-    return folders.inside("git") / f"{name}.json"
+    return paths.inside("git") / f"{name}.json"
 
 
 def _lock_file(name: str) -> IO[bytes]:
-    return (folders.inside("locks") / f"{name}.import").open("ab")
+    return (paths.inside("locks") / f"{name}.import").open("ab")
 
 
 def _take(lock: IO[bytes], how: int) -> bool:
@@ -70,7 +69,7 @@ def _claim(name: str) -> IO[bytes]:
 def everything() -> dict[str, Job]:
     """The last job of each name."""
     found = {}
-    for path in folders.inside("git").glob("*.json"):
+    for path in paths.inside("git").glob("*.json"):
         with _lock_file(path.stem) as lock:
             is_over = _take(lock, fcntl.LOCK_SH)
             try:
@@ -84,23 +83,23 @@ def everything() -> dict[str, Job]:
 
 def dismiss(name: str) -> None:
     with _claim(name):
-        importing.clear_up(name)
+        importer.clear_up(name)
         _record(name).unlink(missing_ok=True)
 
 
 def run(order: Order, progress: Progress) -> str:
-    importing.check(order)
+    importer.check(order)
     with _claim(order.name):
         return _work(order, progress)
 
 
 def start(order: Order) -> None:
     """In a process of its own, which inherits the lock and reads the order, with its secrets, from a pipe."""
-    importing.check(order)
+    importer.check(order)
     with _claim(order.name) as lock:
         Job(name=order.name, address=order.source.address).save()
         process = subprocess.Popen(
-            [*OCX, "project", "job"], stdin=subprocess.PIPE, pass_fds=[lock.fileno()], start_new_session=True
+            [*OCX_COMMAND, "project", "job"], stdin=subprocess.PIPE, pass_fds=[lock.fileno()], start_new_session=True
         )
     threading.Thread(target=process.communicate, args=[json.dumps(asdict(order)).encode()], daemon=True).start()
 
@@ -128,7 +127,7 @@ def _work(order: Order, also: Progress) -> str:
     job.save()
     state, text = "failed", _CUT_OFF
     try:
-        state, text = "succeeded", importing.carry_out(order, progress)
+        state, text = "succeeded", importer.carry_out(order, progress)
     except OcxError as error:
         text = str(error)
         raise

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Mapping
 
-from ocxweb.fossil import administer
-from ocxweb.fossil.repository import Repository
+from ocxlib.fossil import administration
+from ocxlib.fossil.repository import Repository
 
 SOURCE, _NOTES = "ocx-git-source", "ocx-git-notes"
 HEAD = "ocx-git-head"
@@ -19,4 +19,4 @@ def notes(repository: Repository) -> dict[str, str]:
 def add_notes(repository: Repository, more: Mapping[str, str]) -> None:
     before = notes(repository)
     if (after := {**before, **more}) != before:
-        administer.set_setting(repository, _NOTES, json.dumps(after))
+        administration.set_setting(repository, _NOTES, json.dumps(after))

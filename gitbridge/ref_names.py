@@ -2,8 +2,8 @@
 
 import re
 
-from ocxweb.fossil.repository import Repository
-from ocxweb.protocol.words import SERVER
+from ocxlib.fossil.repository import Repository
+from ocxlib.protocol.constants import SERVER
 
 from .history import AS_BRANCH, DROPPED, TAGGED, Entry
 

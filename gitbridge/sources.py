@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from ocxweb.errors import OcxError
+from ocxlib.errors import OcxError
 
 SCHEMES = ("https", "http", "git")
 _HOST = re.compile(r"(\w[\w.-]*|\[[0-9a-f:.]+\])(:\d+)?")

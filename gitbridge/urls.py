@@ -1,6 +1,6 @@
 from django.urls import path, re_path
 
-from . import serving, views
+from . import git_http, views
 
 _STORE = r"^git/(?P<project>[\w-]+)(?:\.git)?"
 
@@ -9,5 +9,5 @@ urlpatterns = [
     path("imports/", views.imports, name="git-imports"),
     path("imports/<slug:name>/update/", views.update, name="git-update"),
     path("imports/<slug:name>/dismiss/", views.dismiss, name="git-dismiss"),
-    re_path(rf"{_STORE}(?:/(?P<step>info/refs|git-upload-pack|git-receive-pack|))?$", serving.serve, name="git-serve"),
+    re_path(rf"{_STORE}(?:/(?P<step>info/refs|git-upload-pack|git-receive-pack|))?$", git_http.serve, name="git-serve"),
 ]

@@ -9,17 +9,17 @@ from django.shortcuts import redirect
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
-from ocxweb.accounts import people
-from ocxweb.accounts.forms import PasswordField
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, OcxError
-from ocxweb.fossil import clones
-from ocxweb.mirror import creating
-from ocxweb.mirror.models import Project
-from ocxweb.web.pages import live, project_page, public_url, show, warning_of_failure
+from core.accounts import people
+from core.accounts.forms import PasswordField
+from core.accounts.people import Actor
+from core.mirror import projects
+from core.mirror.models import Project
+from core.web.pages import live, project_page, public_url, show, warning_of_failure
+from ocxlib.errors import NotAllowed, OcxError
+from ocxlib.fossil import checkout_commands
 
 from . import jobs, origin, sources
-from .importing import Order
+from .importer import Order
 
 
 @require_safe
@@ -27,7 +27,9 @@ from .importing import Order
 def about(request: HttpRequest, actor: Actor) -> HttpResponse:
     context: dict[str, Any] = {"url": public_url(), "may_clone": actor.can("g")}
     with actor.project.open() as repository:
-        context["fossil_commands"] = clones.commands(repository, actor.project.name, actor.project.url, actor.login)
+        context["fossil_commands"] = checkout_commands.commands(
+            repository, actor.project.name, actor.project.url, actor.login
+        )
         if actor.can("o"):
             context |= {"source": sources.Source(repository.setting(origin.SOURCE)), "notes": origin.notes(repository)}
     return show(request, actor, "gitbridge/about.html", context)
@@ -65,7 +67,7 @@ class _Form(forms.Form):
         try:
             source = sources.url(given["source"], given["git_user"], given["git_token"])
             order, blamed = Order(source, given["name"] or source.name, login, given["password"]), "name"
-            if not creating.is_listed(order.name) and not order.password:
+            if not projects.is_listed(order.name) and not order.password:
                 blamed = "password"
             jobs.start(order)
         except OcxError as error:
@@ -88,7 +90,7 @@ def _rows(actor: Actor) -> dict[str, _Row]:
         raise NotAllowed("Importing is for the home project's admins. Ask one of them.")
     last = jobs.everything()
     rows = {
-        name: _Row(name, sources.Source(job.address), job) for name, job in last.items() if not creating.is_listed(name)
+        name: _Row(name, sources.Source(job.address), job) for name, job in last.items() if not projects.is_listed(name)
     }
     for project in Project.attached():
         with project.open() as repository:

@@ -2,7 +2,7 @@
 
 import re
 
-from ocxweb.protocol import output
+from ocxlib.protocol import output
 
 # Wider than Fossil's parser. A file that has the line already gets another, so that unwrapping is exact.
 _BEGINS = re.compile(rb"(?:%s)*(?:[A-Z] |-----BEGIN )" % re.escape(output.wrap(b"")))

@@ -4,12 +4,12 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotFound, OcxError
-from ocxweb.protocol import output
-from ocxweb.protocol.strict_json import cleaned
+from core.accounts.people import Actor
+from ocxlib.errors import NotFound, OcxError
+from ocxlib.protocol import output
+from ocxlib.protocol.strict_json import cleaned
 from patterns.models import Pattern
-from runs import logs, verbs
+from runs import logs, services
 from runs.models import Run
 
 PATTERN = "ask"
@@ -40,7 +40,7 @@ def ask(actor: Actor, question: str, pattern: str = "", thread: str = "") -> Run
         raise OcxError("The question is empty. Write one.")
     if not pattern.strip() and not Pattern.in_force(actor.project, PATTERN):
         raise NotFound(f"There is no pattern {PATTERN}. An admin installs it from the library, on the Patterns page.")
-    return verbs.create(actor, pattern.strip() or PATTERN, question, thread=thread)
+    return services.create(actor, pattern.strip() or PATTERN, question, thread=thread)
 
 
 def of(run: Run) -> Answer:

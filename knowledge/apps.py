@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING
 from django.apps import AppConfig
 
 if TYPE_CHECKING:
-    from ocxweb.mirror.models import Project
+    from core.mirror.models import Project
 
 _TURN_SECONDS = 5
 
@@ -12,7 +12,7 @@ class KnowledgeConfig(AppConfig):
     name = "knowledge"
 
     def ready(self) -> None:
-        from ocxweb.mirror import signals
+        from core.mirror import signals
 
         from .models import Pack
 
@@ -21,8 +21,8 @@ class KnowledgeConfig(AppConfig):
 
 
 def _keep_current(sender: "Project", **_: object) -> bool:
-    from . import index, indexing
+    from . import index, indexer
     from .memory import ledger
 
     with index.opened(sender.name) as db:
-        return ledger.PART.catch_up(db, sender, _TURN_SECONDS) & indexing.PART.catch_up(db, sender, _TURN_SECONDS)
+        return ledger.PART.catch_up(db, sender, _TURN_SECONDS) & indexer.PART.catch_up(db, sender, _TURN_SECONDS)

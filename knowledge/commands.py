@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from ocxweb.cli.common import set_up_django, user_option
+from core.cli import set_up_django, user_option
 
 
 @click.group()
@@ -19,11 +19,11 @@ def pack() -> None:
 def import_folder(folder: Path, name: str, project: str | None, replace: bool, user: str | None) -> None:
     """Write each file as a wiki page, and approve them as one pack. Run it again to update the pack."""
     set_up_django()
-    from ocxweb.accounts import people
+    from core.accounts import people
 
-    from . import importing
+    from . import pack_import
 
-    done = importing.import_folder(people.at_terminal(user, project), folder, name, replace)
+    done = pack_import.import_folder(people.at_terminal(user, project), folder, name, replace)
     for path in done.left_out:
         click.echo(f"Left out, since wiki/index.md does not list it: {path}", err=True)
     for page in done.kept:

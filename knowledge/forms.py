@@ -2,10 +2,10 @@ from typing import Any
 
 from django import forms
 
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import OcxError
-from ocxweb.mirror import lookup, sync
-from ocxweb.protocol.words import plain_name
+from core.accounts.people import Actor
+from core.mirror import lookup, sync
+from ocxlib.errors import OcxError
+from ocxlib.protocol.constants import plain_name
 
 from . import packs
 from .models import Pack

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from ocxweb import folders
-from ocxweb.errors import Busy, OcxError
-from ocxweb.pooling import Pool
+from ocxlib import paths
+from ocxlib.connection_pool import Pool
+from ocxlib.errors import Busy, OcxError
 
 Db = sqlite3.Connection
 
@@ -45,7 +45,7 @@ _pool = Pool(_connect, Db.rollback, most_idle=4)
 
 
 def path_of(project: str) -> Path:
-    return folders.inside("index") / f"{project}.sqlite3"
+    return paths.inside("index") / f"{project}.sqlite3"
 
 
 @contextmanager
@@ -67,7 +67,7 @@ def opened(project: str) -> Iterator[Db]:
 
 def _create(path: Path) -> None:
     """Aside, because two connections that turn on WAL together do not wait for each other."""
-    with folders.Lock(path.with_suffix(".lock")):
+    with paths.Lock(path.with_suffix(".lock")):
         if not path.exists():
             remove(path.stem)
             with closing(sqlite3.connect(draft := path.with_suffix(".draft"))) as db:

@@ -10,9 +10,9 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from ocxweb import prepared
-from ocxweb.errors import Busy
-from ocxweb.mirror.models import Artifact, Project
+from core import compiled_queries
+from core.mirror.models import Artifact, Project
+from ocxlib.errors import Busy
 
 from . import index
 from .index import Db
@@ -23,7 +23,7 @@ _BATCH = 500
 _PATIENCE_SECONDS = 5
 
 
-@prepared.rows
+@compiled_queries.rows
 def _last(project: Project) -> QuerySet[Artifact, tuple[int, str]]:
     return Artifact.objects.filter(project=project).order_by("-pk").values_list("pk", "hash")[:1]
 

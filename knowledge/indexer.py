@@ -5,20 +5,20 @@ from urllib.parse import urlencode
 
 from django.db.models import QuerySet
 
-from ocxweb.errors import OcxError
-from ocxweb.fossil import checkins
-from ocxweb.mirror import pages as mirrored
-from ocxweb.mirror.conversation import Place
-from ocxweb.mirror.models import Artifact, Post, Project, Thread, Ticket, TicketChange, WikiVersion
-from ocxweb.protocol import finder, pages
-from ocxweb.protocol.shapes import Invalid
-from ocxweb.protocol.strict_json import storable
-from ocxweb.protocol.words import AGENT_PREFIX, POST_BYTES
+from core.mirror import pages as mirrored
+from core.mirror.conversation import Place
+from core.mirror.models import Artifact, Post, Project, Thread, Ticket, TicketChange, WikiVersion
+from ocxlib.errors import OcxError
+from ocxlib.fossil import checkins
+from ocxlib.protocol import finder, pages
+from ocxlib.protocol.constants import AGENT_PREFIX, POST_BYTES
+from ocxlib.protocol.schemas import Invalid
+from ocxlib.protocol.strict_json import storable
 
 from . import documents, texts
 from .documents import CUT, Document
-from .following import Part
 from .index import Db
+from .index_sync import Part
 from .models import Pack, latest_versions
 
 _MARKDOWN = (".md", ".markdown")

@@ -3,9 +3,9 @@ from itertools import islice
 
 from django.urls import reverse
 
-from ocxweb.mirror.models import Project, WikiVersion
-from ocxweb.mirror.pages import PageInForce
-from ocxweb.protocol import pages
+from core.mirror.models import Project, WikiVersion
+from core.mirror.pages import PageInForce
+from ocxlib.protocol import pages
 
 
 class Pack(PageInForce):

@@ -8,13 +8,13 @@ from urllib.parse import quote, unquote
 
 import yaml
 
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import Busy, OcxError
-from ocxweb.fossil import artifacts
-from ocxweb.mirror import sync
-from ocxweb.mirror.models import Outgoing
-from ocxweb.protocol import finder, writing
-from ocxweb.protocol.words import POST_BYTES, plain_name
+from core.accounts.people import Actor
+from core.mirror import sync
+from core.mirror.models import Outgoing
+from ocxlib.errors import Busy, OcxError
+from ocxlib.fossil import artifacts
+from ocxlib.protocol import finder, post_text
+from ocxlib.protocol.constants import POST_BYTES, plain_name
 
 from . import pack_updates, packs, texts
 
@@ -146,7 +146,7 @@ def _page_text(path: Path, names: dict[Path, str], slugs: dict[str, str]) -> str
         _plain(facts.pop("summary", ""), path),
     )
     about = "\n".join(
-        f"- {writing.as_text(f'{key}: {_plain(value, path)}')}" for key, value in facts.items() if key != "slug"
+        f"- {post_text.as_text(f'{key}: {_plain(value, path)}')}" for key, value in facts.items() if key != "slug"
     )
     parts = [f"# {title}", "" if summary in body else summary, body, about and f"## About this page\n\n{about}"]
     return "\n\n".join(filter(None, parts)) + "\n"

@@ -4,11 +4,11 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import OcxError
-from ocxweb.fossil import administer, artifacts, cards
-from ocxweb.mirror import pages as mirrored
-from ocxweb.mirror.models import Project, WikiVersion
+from core.accounts.people import Actor
+from core.mirror import pages as mirrored
+from core.mirror.models import Project, WikiVersion
+from ocxlib.errors import OcxError
+from ocxlib.fossil import administration, artifacts, cards
 
 from .models import Pack, latest_versions
 
@@ -31,7 +31,7 @@ def record(project: Project, pack: str, folder: Path, update: Update) -> None:
     """As a setting of the repository, which a backup holds and a rebuild leaves alone."""
     with project.open() as repository:
         value = json.dumps({"folder": str(folder), "pages": update.imported})
-        administer.set_setting(repository, _SETTING + pack, value)
+        administration.set_setting(repository, _SETTING + pack, value)
 
 
 def _last_import(project: Project, pack: str) -> tuple[str, dict[str, WikiVersion]]:

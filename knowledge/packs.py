@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 from django.db.models import QuerySet
 
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotFound, OcxError
-from ocxweb.fossil import artifacts
-from ocxweb.mirror import lookup, sync
-from ocxweb.mirror import pages as mirrored
-from ocxweb.mirror.models import WikiVersion
-from ocxweb.protocol import pages, writing
-from ocxweb.protocol.shapes import Invalid
-from ocxweb.protocol.words import BLOCK_BYTES, plain_name
+from core.accounts.people import Actor
+from core.mirror import lookup, sync
+from core.mirror import pages as mirrored
+from core.mirror.models import WikiVersion
+from ocxlib.errors import NotFound, OcxError
+from ocxlib.fossil import artifacts
+from ocxlib.protocol import pages, post_text
+from ocxlib.protocol.constants import BLOCK_BYTES, plain_name
+from ocxlib.protocol.schemas import Invalid
 
 from . import texts
 from .models import Pack, latest_keys, latest_versions
@@ -74,9 +74,9 @@ def version_for(actor: Actor, name: str, title: str, summary: str, versions: dic
         settings = pages.Pack.read({"title": title.strip() or None, "pages": versions})
     except Invalid as error:
         raise OcxError(f"The pack cannot be saved: {error}. Correct it.") from error
-    if len(writing.block(settings.kind, settings.fields()).encode()) > BLOCK_BYTES:
+    if len(post_text.block(settings.kind, settings.fields()).encode()) > BLOCK_BYTES:
         raise OcxError(f"{len(versions):,} pages are too many for one pack. Split it into packs of 1,000.")
-    text = writing.page(settings, writing.as_prose(summary)[0])
+    text = post_text.page(settings, post_text.as_prose(summary)[0])
     return mirrored.next_version(actor.project, pages.Pack.prefix + name, actor.login, text)
 
 

@@ -4,15 +4,15 @@ import json
 from sqlite3 import Row
 from typing import Self
 
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotFound
-from ocxweb.mirror import lookup
-from ocxweb.mirror.conversation import Place
-from ocxweb.mirror.models import Post, TicketChange, WikiVersion
-from ocxweb.protocol.words import RUN_TAG
-from ocxweb.tools.parts import Record, about
+from core.accounts.people import Actor
+from core.mirror import lookup
+from core.mirror.conversation import Place
+from core.mirror.models import Post, TicketChange, WikiVersion
+from ocxlib.errors import NotFound
+from ocxlib.protocol.constants import RUN_TAG
+from ocxlib.tools.toolkit import Record, about
 
-from . import documents, indexing, packs, texts
+from . import documents, indexer, packs, texts
 from .documents import CLOSE, LETTERS, OPEN, Found
 
 
@@ -49,7 +49,7 @@ def search(
     actor: Actor, query: str, limit: int, *, pack: str = "", spread: bool = False, matched: float = 0
 ) -> list[Found]:
     name = packs.find(actor, pack).name if pack.strip() else ""
-    with indexing.PART.current(actor.project) as db:
+    with indexer.PART.current(actor.project) as db:
         hidden = actor.hidden_threads
         best = documents.search(db, query, actor.letters, limit, pack=name, spread=spread, hidden_threads=hidden)
     found = [each for each in best if each.matched >= matched]
@@ -59,7 +59,7 @@ def search(
 
 def partly_searched(actor: Actor) -> list[Source]:
     """What is too long for its end to be searched."""
-    with indexing.PART.current(actor.project) as db:
+    with indexer.PART.current(actor.project) as db:
         return [Source.of(actor.project.url, row) for row in documents.cut(db, actor.letters)]
 
 
@@ -76,7 +76,7 @@ def read(actor: Actor, typed: str) -> tuple[str, str, str, str]:
         rows = model.objects.filter(lookup.beginning("artifact__hash", prefix), artifact__project=actor.project)
         for row in rows.select_related("artifact")[:2] if actor.can(LETTERS[kind]) else ():
             if isinstance(row, WikiVersion) or Place.of(row).id not in actor.hidden_threads:
-                found.append((row.artifact.hash, kind, getattr(row, "name", ""), indexing.text_of(row)))
+                found.append((row.artifact.hash, kind, getattr(row, "name", ""), indexer.text_of(row)))
     found = found or (_files(actor, prefix) if actor.can("o") else [])
     if len(found) != 1:
         cause = "More than one source has" if found else "No source that you may read has"
@@ -94,14 +94,14 @@ def _files(actor: Actor, prefix: str) -> list[tuple[str, str, str, str]]:
     with actor.project.open() as repository:
         names = dict(repository.query(sql, prefix, RUN_TAG, json.dumps(list(actor.hidden_runs))))
         blobs = [each for each in repository.blobs(names) if not (each.held or each.shunned)]
-        return [(each.hash, "file", names[each.hash], indexing.file_text(repository.read(each.hash))) for each in blobs]
+        return [(each.hash, "file", names[each.hash], indexer.file_text(repository.read(each.hash))) for each in blobs]
 
 
 def see_also(actor: Actor, version: str, kind: str, name: str, text: str) -> list[Source]:
     """A page links to pages, and a file to files, so they need no further right."""
     links, found = texts.see_also(text, name) if kind in ("wiki", "file") else [], {}
     if links:
-        with indexing.PART.current(actor.project) as db:
+        with indexer.PART.current(actor.project) as db:
             own = db.execute(
                 "SELECT pack FROM documents WHERE name = ? COLLATE NOCASE AND version = ?", [name, version]
             )

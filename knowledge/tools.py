@@ -1,20 +1,20 @@
 import base64
 from typing import Annotated
 
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import OcxError
-from ocxweb.mirror import lookup
-from ocxweb.mirror.models import Ticket
-from ocxweb.protocol.words import POST_BYTES, State
-from ocxweb.tools import parts
-from ocxweb.tools.parts import CHARACTERS, Characters, More, Offset, Record, Wait, about
-from ocxweb.tools.registry import tool
-from ocxweb.web.pages import public_url
-from runs import verbs
+from core.accounts.people import Actor
+from core.mirror import lookup
+from core.mirror.models import Ticket
+from core.tools.registry import tool
+from core.web.pages import public_url
+from ocxlib.errors import OcxError
+from ocxlib.protocol.constants import POST_BYTES, State
+from ocxlib.tools import toolkit
+from ocxlib.tools.toolkit import CHARACTERS, Characters, More, Offset, Record, Wait, about
+from runs import services
 
-from . import answers, packs, searching
+from . import answers, packs, search_engine
 from .memory import tools  # noqa: F401 (importing registers them)
-from .searching import Hit, Source
+from .search_engine import Hit, Source
 
 _ATTACHMENT_BYTES = 50 << 20
 
@@ -76,8 +76,8 @@ def search(
     matched: Annotated[float, about("Only results with this share of the query's words.", ge=0, le=1)] = 0,
 ) -> Results:
     """Search the wiki, the Markdown files on the main branch, the tickets and the posts that you may read."""
-    found = searching.search(actor, query, limit, pack=pack, spread=spread, matched=matched)
-    cut = len(searching.partly_searched(actor))
+    found = search_engine.search(actor, query, limit, pack=pack, spread=spread, matched=matched)
+    cut = len(search_engine.partly_searched(actor))
     note = (
         f"Only the first {POST_BYTES >> 20} MiB of a text is searched. Texts that are longer: {cut:,}." if cut else None
     )
@@ -92,9 +92,9 @@ def read_source(
     characters: Characters = CHARACTERS,
 ) -> Page:
     """Read a search result at exactly its version, with the pages that its See Also names."""
-    version, kind, name, whole = searching.read(actor, id)
-    text, more = parts.part_of(whole, offset, characters)
-    see_also = searching.see_also(actor, version, kind, name, whole)
+    version, kind, name, whole = search_engine.read(actor, id)
+    text, more = toolkit.part_of(whole, offset, characters)
+    see_also = search_engine.see_also(actor, version, kind, name, whole)
     return Page(id=version, kind=kind, name=name, text=text, see_also=see_also, more=more)
 
 
@@ -105,11 +105,11 @@ def read_catalogue(
     """List the packs, which are sets of wiki pages that an admin has approved, or one pack's pages."""
     actor.require("j")
     if not pack.strip():
-        rows, more = parts.rows_of(shown := packs.visible_to(actor), shown.count(), offset, "packs")
+        rows, more = toolkit.rows_of(shown := packs.visible_to(actor), shown.count(), offset, "packs")
         listed = [Listed(name=row.name, title=row.title, version=row.version, summary=row.prose[:300]) for row in rows]
         return Catalogue(packs=listed, more=more)
     entries = [each for each in packs.entries(packs.find(actor, pack)) if each.approved]
-    rows, more = parts.rows_of(entries, len(entries), offset, "pages")
+    rows, more = toolkit.rows_of(entries, len(entries), offset, "pages")
     listed = [
         Listed(name=row.name, title=row.title, version=row.approved.artifact.hash, summary=row.summary) for row in rows
     ]
@@ -136,7 +136,7 @@ def read_attachment(
             if not text or filename.lower() in text:
                 latest.setdefault((on, filename), stored and name)
         present = [(name, *place) for place, name in latest.items() if name]
-        listed, more = parts.rows_of(present, len(present), offset, "attachments", 100)
+        listed, more = toolkit.rows_of(present, len(present), offset, "attachments", 100)
         found = [Attached(id=name, filename=filename, target=on) for name, on, filename in listed]
         _note_targets(actor, {each.target for each in found})
         return Attachments(found=found, more=more)
@@ -147,8 +147,8 @@ def read_attachment(
             raise OcxError(f"{row.filename} is absent, shunned or over {_ATTACHMENT_BYTES >> 20} MiB. Look in Fossil.")
         content = repository.read(row.content)
     _note_targets(actor, {row.target})
-    start = parts.start_at(offset, len(content))
-    more = parts.more_after(start + characters, len(content), "bytes")
+    start = toolkit.start_at(offset, len(content))
+    more = toolkit.more_after(start + characters, len(content), "bytes")
     return Attachments(base64=base64.b64encode(content[start : start + characters]).decode(), more=more)
 
 
@@ -167,12 +167,12 @@ def ask(
 ) -> Answered:
     """Have a question answered from the project's pages, with its sources. The answer is posted in Fossil too."""
     id = answers.ask(actor, question, pattern, thread).hash
-    run = parts.until(lambda: verbs.find(actor, id), lambda found: found.state == State.ENDED, wait)
+    run = toolkit.until(lambda: services.find(actor, id), lambda found: found.state == State.ENDED, wait)
     url = f"{public_url()}/projects/{actor.project.name}/answers/{id}/"
     if run.state != State.ENDED:
         more = f"It goes on. Call `status` with run {id[:10]} and wait 60, then `log` with that id."
         return Answered(run=id, url=url, ok=None, text="", more=more)
-    run = verbs.find_with_output(actor, id)
+    run = services.find_with_output(actor, id)
     actor.note_read(run.tool_needs)
     text = answers.of(run).posted or (run.ended or {}).get("note") or ""
     return Answered(run=id, url=url, ok=run.outcome == "succeeded", text=text, more=None)

@@ -1,7 +1,7 @@
 from django.urls import path
 
 from . import views
-from .memory import review_page
+from .memory import views as memory_views
 
 _TOP = "projects/<slug:project>/"
 
@@ -14,6 +14,6 @@ urlpatterns = [
     path(_TOP + "packs/<path:name>/", views.pack, name="pack"),
     path(_TOP + "ask/", views.ask, name="answer-ask"),
     path(_TOP + "answers/<slug:run>/", views.answer, name="answer"),
-    path(_TOP + "memory/", review_page.review, name="memory"),
-    path(_TOP + "memory/decide/", review_page.decide, name="memory-decide"),
+    path(_TOP + "memory/", memory_views.review, name="memory"),
+    path(_TOP + "memory/decide/", memory_views.decide, name="memory-decide"),
 ]

@@ -8,14 +8,14 @@ from django.utils.html import escape
 from django.utils.safestring import SafeString
 from django.views.decorators.http import require_POST
 
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import OcxError, status_of
-from ocxweb.protocol.words import State
-from ocxweb.web.pages import is_poll, live, project_page, show, warning_of_failure
-from runs import verbs
+from core.accounts.people import Actor
+from core.web.pages import is_poll, live, project_page, show, warning_of_failure
+from ocxlib.errors import OcxError, status_of
+from ocxlib.protocol.constants import State
+from runs import services
 from runs.models import Run
 
-from . import answers, packs, searching
+from . import answers, packs, search_engine
 from .documents import CLOSE, LETTERS, OPEN
 from .forms import PackForm
 
@@ -37,18 +37,18 @@ def catalogue(request: HttpRequest, actor: Actor) -> HttpResponse:
 @project_page
 def search(request: HttpRequest, actor: Actor) -> HttpResponse:
     query, pack = request.GET.get("q", "").strip(), request.GET.get("pack", "")
-    found = searching.search(actor, query, _RESULTS, pack=pack)
+    found = search_engine.search(actor, query, _RESULTS, pack=pack)
     excerpts = (
         SafeString(escape(_plain(each.excerpt)).replace(OPEN, "<mark>").replace(CLOSE, "</mark>")) for each in found
     )
-    results = list(zip(searching.Hit.of_all(actor, found), excerpts, strict=True))
+    results = list(zip(search_engine.Hit.of_all(actor, found), excerpts, strict=True))
     context: dict[str, Any] = {
         "query": query,
         "pack": pack,
         "results": results,
         "patterns": answers.patterns_for(actor),
     }
-    context["partly_searched"] = searching.partly_searched(actor) if query else []
+    context["partly_searched"] = search_engine.partly_searched(actor) if query else []
     return show(request, actor, "knowledge/search.html", context)
 
 
@@ -105,11 +105,11 @@ def ask(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @project_page
 def answer(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
-    found = verbs.find_with_output(actor, run)
+    found = services.find_with_output(actor, run)
     given = answers.of(found)
     context = {"run": found, "answer": given, "sources": [_source(actor, each) for each in given.sources]}
     context |= {
-        "may_stop": "stop" in verbs.open_to(actor, found),
+        "may_stop": "stop" in services.open_to(actor, found),
         "patterns": not is_poll(request) and answers.patterns_for(actor),
     }
     return live(
@@ -122,7 +122,7 @@ def _source(actor: Actor, source: dict[str, Any]) -> dict[str, Any]:
     if source["kind"] not in LETTERS:
         return source | {"id": source["id"] if re.fullmatch(r"[0-9a-f]{40,64}", source["id"]) else ""}
     try:
-        version, _, _, text = searching.read(actor, source["id"])
+        version, _, _, text = search_engine.read(actor, source["id"])
     except OcxError:
         return {"title": "A source that you may not read, or that was shunned"}
     return source | {"id": version, "passage": text[source["offset"] :][: source["length"]]}

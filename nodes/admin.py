@@ -4,19 +4,19 @@ from django.contrib import admin, messages
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
-from ocxweb.accounts.people import Actor
-from ocxweb.admin_site.base import administered
-from ocxweb.admin_site.pages import PageSection
-from ocxweb.errors import OcxError
-from ocxweb.mirror.pages import PageInForce
-from ocxweb.protocol import pages
-from ocxweb.tools.doors import is_loopback
-from ocxweb.web.page_forms import PageForm
-from ocxweb.web.pages import public_url
-from ocxweb.web.tags import ago
+from core.accounts.people import Actor
+from core.admin.base import administered
+from core.admin.pages import PageSection
+from core.mirror.pages import PageInForce
+from core.web.page_forms import PageForm
+from core.web.pages import public_url
+from core.web.tags import ago
+from ocxlib.errors import OcxError
+from ocxlib.protocol import pages
+from ocxlib.tools.client import is_loopback
 from runs.models import Lease
 
-from . import installing, registry
+from . import installer, registry
 from .models import Node, Presence
 
 
@@ -98,11 +98,11 @@ class NodeSection(PageSection):
         return self._with_new_tokens(request, names) if names else None
 
     def _with_new_tokens(self, request: HttpRequest, names: list[str]) -> HttpResponse:
-        lines = {name: installing.lines(registry.let_in(name)) for name in names}
+        lines = {name: installer.lines(registry.let_in(name)) for name in names}
         return self.page(request, "shown_once", "Start the node", text=_advice(), secrets=lines)
 
     def about(self, page: PageInForce) -> dict[str, Any]:
-        lines = {"advice": _advice(), "lines": installing.lines("ITS_TOKEN")} if page.name != registry.LOCAL else {}
+        lines = {"advice": _advice(), "lines": installer.lines("ITS_TOKEN")} if page.name != registry.LOCAL else {}
         return super().about(page) | lines
 
 

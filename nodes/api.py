@@ -2,13 +2,13 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from ocxweb import site
-from ocxweb.accounts.people import Actor
-from ocxweb.api.resources import Resource, text
+from core.accounts.people import Actor
+from core.api.resources import Resource, text
+from ocxlib import site
 
 from . import registry
 from .models import Node
-from .records import NodeRecord
+from .schemas import NodeRecord
 
 
 class Nodes(Resource):

@@ -5,14 +5,15 @@ class NodesConfig(AppConfig):
     name = "nodes"
 
     def ready(self) -> None:
-        from ocxweb.mirror import signals
-        from runs import acts
+        from core.mirror import signals
+        from runs import transitions
 
-        from . import errands, placement, registry
+        from . import placement, registry
         from .models import Node
+        from .node_api import critic_relay
 
         signals.page_changed.connect(Node.follow)
         signals.sweep.connect(registry.copy_pages)
         signals.sweep.connect(registry.shut_out_removed)
-        signals.sweep.connect(errands.expire)
-        acts.offered.connect(placement.wake)
+        signals.sweep.connect(critic_relay.expire)
+        transitions.offered.connect(placement.wake)

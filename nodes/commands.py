@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ocxweb.cli.common import set_up_django, user_option
-from ocxweb.errors import OcxError
-from ocxweb.protocol.words import plain_name
-from ocxweb.site import ADDRESS_VARIABLES, Site
-from ocxweb.tools.doors import ALLOW_HTTP
+from core.cli import set_up_django, user_option
+from ocxlib.errors import OcxError
+from ocxlib.protocol.constants import plain_name
+from ocxlib.tools.client import ALLOW_HTTP
 
 if TYPE_CHECKING:
-    from ocxweb.accounts.people import Actor
+    from core.accounts.people import Actor
 
 
 @click.group()
@@ -22,7 +21,7 @@ def node() -> None:
 
 def _admin(user: str | None) -> "Actor":
     set_up_django()
-    from ocxweb.accounts import people
+    from core.accounts import people
 
     return people.admin_at_terminal(user)
 
@@ -77,25 +76,14 @@ def up(allow_http: bool, follow: bool) -> None:
 
     It stores both, so later starts need neither. SIGTERM or Ctrl-C lets its runs finish.
     """
-    from ocxweb.supervisor import host
+    from ocxlib import host_checks
 
-    from .worker import main, wire
+    from . import wire
+    from .worker import main
 
-    if problems := host.program_problems(for_server=False):
+    if problems := host_checks.program_problems(for_server=False):
         raise OcxError(" ".join(problems))
     os.environ.update({ALLOW_HTTP: "1"} if allow_http else {})
     os.environ.update({wire.FOLLOWS: "1"} if follow else {})
     os.environ.setdefault("OCX_LOG_LEVEL", "info")
     main.run(*(os.environ.get(name, "").strip() for name in ("OCX_URL", "OCX_TOKEN", "OCX_JOIN_TOKEN")))
-
-
-@click.command(hidden=True)
-@click.argument("slots", type=int, required=False)
-@click.option("--with-node", is_flag=True)
-def prepare(slots: int | None, with_node: bool) -> None:
-    """Everything that `ocx up` needs Django for, before any part starts."""
-    os.environ.update({name: os.environ.get(name, "") for name in ADDRESS_VARIABLES})  # not those of the last start
-    set_up_django(migrate=True, needs_project=False)
-    from . import preparing
-
-    preparing.prepare(Site.model_validate_json(os.environ["OCX_WANTED"]), slots, with_node)

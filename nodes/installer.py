@@ -11,9 +11,9 @@ from pathlib import Path
 
 from django.conf import settings
 
-from ocxweb import PACKAGES
-from ocxweb.tools.doors import is_safe
-from ocxweb.web.pages import public_url
+from core.web.pages import public_url
+from ocxlib import PACKAGES
+from ocxlib.tools.client import is_safe
 
 _TOP = Path(__file__).parent.parent
 _VERSION = metadata.version("ocx")

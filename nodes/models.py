@@ -4,11 +4,11 @@ from functools import cached_property
 from django.db import models
 from django.utils import timezone
 
-from ocxweb.mirror.pages import PageInForce
-from ocxweb.protocol import pages
-from ocxweb.protocol.planning import Plan
+from core.mirror.pages import PageInForce
+from ocxlib.protocol import pages
+from ocxlib.protocol.planner import Plan
 
-from .worker import wire
+from . import wire
 
 _SILENCE = timedelta(seconds=8)
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from ocxweb.protocol import planning
-from ocxweb.protocol.planning import Plan
+from ocxlib.protocol import planner
+from ocxlib.protocol.planner import Plan
 from runs import leases
 from runs.models import Lease, Run
 
@@ -16,20 +16,20 @@ def taken_by(name: str, nodes: list[registry.Known]) -> Callable[[Plan], bool]:
     presences = {node.name: node.presence for node in nodes if node.presence}
 
     def takes(plan: Plan) -> bool:
-        if name not in pages or pages[name].paused or not planning.offers(name, pages[name], plan):
+        if name not in pages or pages[name].paused or not planner.offers(name, pages[name], plan):
             return False
         if name in presences and (presences[name].following or presences[name].outdated):
             return False
         able = [each for each in presences if presences[each].can_start(plan) and presences[each].seen]
-        return name in able or not any(planning.offers(each, pages[each], plan) for each in able)
+        return name in able or not any(planner.offers(each, pages[each], plan) for each in able)
 
     return takes
 
 
 def wake(plans: list[Plan], **_: object) -> None:
     # Not at the top: Celery is slow to import, and most commands wake no one.
-    from ocxweb import broker
-    from ocxweb.celery import app
+    from core.celery import app
+    from ocxlib import broker
 
     nodes = registry.known()
     for node in nodes:
@@ -49,7 +49,7 @@ def waits_for(run: Run) -> str:
     if lease := Lease.objects.filter(run=run).first():
         return f"Node {lease.node} has claimed it, and is preparing its files."
     plan = run.planned
-    able = [node for node in registry.known() if planning.offers(node.name, node.page.parsed, plan)]
+    able = [node for node in registry.known() if planner.offers(node.name, node.page.parsed, plan)]
     able = [node for node in able if node.presence and node.presence.can_start(plan)] or able
     ready = [node for node in able if node.status == "ready"]
     if not able:

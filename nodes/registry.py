@@ -6,22 +6,23 @@ from itertools import count
 
 from django.utils import timezone
 
-from ocxweb import folders, prepared, site
-from ocxweb.accounts import tokens
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotFound, OcxError
-from ocxweb.fossil import administer, users
-from ocxweb.mirror import attaching, outbox, pages, sync
-from ocxweb.mirror.models import Project
-from ocxweb.protocol import writing
-from ocxweb.protocol.pages import Node as NodePage
-from ocxweb.protocol.shapes import Invalid
-from ocxweb.protocol.words import NODE_PREFIX, SERVER, plain_name
+from core import compiled_queries
+from core.accounts import tokens
+from core.accounts.people import Actor
+from core.mirror import outbox, pages, repository_setup, sync
+from core.mirror.models import Project
+from ocxlib import paths, site
+from ocxlib.errors import NotFound, OcxError
+from ocxlib.fossil import administration, users
+from ocxlib.protocol import post_text
+from ocxlib.protocol.constants import NODE_PREFIX, SERVER, plain_name
+from ocxlib.protocol.pages import Node as NodePage
+from ocxlib.protocol.schemas import Invalid
 from runs import leases
 from runs.models import Lease
 
+from . import wire
 from .models import Node, Presence
-from .worker import wire
 
 LOCAL = wire.LOCAL
 OUTDATED = (
@@ -29,9 +30,9 @@ OUTDATED = (
     "the server runs a release. Otherwise install the server's version, as its page on the admin site shows."
 )
 _POOL = "pool-"
-_pages = prepared.rows(lambda projects: Node.objects.filter(project__name__in=projects))
-_presences = prepared.rows(lambda: Presence.objects.all())
-_pageless = prepared.rows(
+_pages = compiled_queries.rows(lambda projects: Node.objects.filter(project__name__in=projects))
+_presences = compiled_queries.rows(lambda: Presence.objects.all())
+_pageless = compiled_queries.rows(
     lambda home: (
         Presence.objects.exclude(name__in=Node.objects.filter(project=home).values("name"))
         .exclude(name=LOCAL)
@@ -118,7 +119,7 @@ def configure(name: str, *, user: str, **changes: object) -> None:
     # A broken page is left for its admin to correct: rewriting it would drop what they meant.
     if not page or (not page.fault and settings.fields() != page.settings):
         prose = page.prose if page else f"The node {name} takes runs by these settings. An admin may edit them."
-        sync.write(home, pages.next_version(home, NodePage.prefix + name, user, writing.page(settings, prose)))
+        sync.write(home, pages.next_version(home, NodePage.prefix + name, user, post_text.page(settings, prose)))
 
 
 def named(typed: str) -> Node:
@@ -147,7 +148,7 @@ def remove(node: Node, user: str) -> None:
 
 def join(running: list[str]) -> str:
     """The token of the first pool node that is not in use, so that replicas leave no pile of names."""
-    with folders.Lock(folders.inside("locks") / "join"):
+    with paths.Lock(paths.inside("locks") / "join"):
         taken = {each.name for each in Presence.objects.all() if each.online} | set(running)
         taken |= set(Lease.objects.values_list("node", flat=True))
         name = next(name for number in count(1) if (name := f"{_POOL}{number}") not in taken)
@@ -160,8 +161,8 @@ def let_in(name: str) -> str:
     """Gives the node its Fossil users, and returns a token. An earlier token ends, and so do the passwords it gave."""
     for project in site.load().projects:
         if name != LOCAL:  # which gets a new token at each start
-            attaching.renew_password(project.path, NODE_PREFIX + name)
-        attaching.attach(project.path, [NODE_PREFIX + name])
+            repository_setup.renew_password(project.path, NODE_PREFIX + name)
+        repository_setup.attach(project.path, [NODE_PREFIX + name])
     token, digest = tokens.mint("ocxnode")
     Presence.objects.update_or_create(name=name, defaults={"digest": digest, "seen": None, "draining": False})
     return token
@@ -174,7 +175,7 @@ def shut_out(name: str) -> None:
     for project in Project.attached():
         with project.open() as repository:
             if (user := users.find(repository, NODE_PREFIX + name)) and user.own:
-                administer.set_user(repository, user.login, "", secrets.token_hex(16))
+                administration.set_user(repository, user.login, "", secrets.token_hex(16))
 
 
 def shut_out_removed(sender: Project, **_: object) -> None:

@@ -6,12 +6,12 @@ from django.db import transaction
 from django.http import FileResponse
 from django.utils import timezone
 
-from ocxweb import archives, versions
-from ocxweb.errors import NotAllowed
+from ocxlib import archives, versions
+from ocxlib.errors import NotAllowed
 from runs import leases
 
+from . import wire
 from .models import Presence
-from .worker import wire
 
 _PATIENCE = timedelta(minutes=10)
 """For a node that has the turn and is silent: it may be fetching and installing."""

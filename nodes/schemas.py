@@ -3,7 +3,7 @@
 from collections import Counter
 from datetime import datetime
 
-from ocxweb.tools.parts import Record, about
+from ocxlib.tools.toolkit import Record, about
 from runs.models import Lease
 
 from .models import Node, Presence

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ocxweb import site
-from ocxweb.errors import OcxError
-from ocxweb.protocol.words import plain_name
+from ocxlib import site
+from ocxlib.errors import OcxError
+from ocxlib.protocol.constants import plain_name
 
 if TYPE_CHECKING:
-    from .worker.vault import Shelf
+    from .worker.secret_store import Shelf
 
 _project = click.option("--project", metavar="NAME", help="[default: the home project]")
 _patterns = click.option(
@@ -27,11 +27,11 @@ _ON_A_TERMINAL = "import pty, sys; sys.exit(bool(pty.spawn(sys.argv[1:])))"
 
 
 def _shelf(kind: str, project: str | None) -> "Shelf":
-    from .worker import joining
-    from .worker.vault import Shelf
+    from .worker import enrollment
+    from .worker.secret_store import Shelf
 
     known = [each.name for each in site.load().projects]
-    known = known or [name for each in joining.stored().values() for name in each.projects]
+    known = known or [name for each in enrollment.stored().values() for name in each.projects]
     name = site.project_name(project or "") or next(iter(known), "")
     if not name:
         raise OcxError("This machine knows no project yet. Name one with --project, or run `ocx node up` first.")
@@ -41,7 +41,7 @@ def _shelf(kind: str, project: str | None) -> "Shelf":
 
 
 def _put(shelf: "Shelf", name: str, patterns: tuple[str, ...], value: str = "") -> None:
-    from .worker.vault import Entry
+    from .worker.secret_store import Entry
 
     named = [plain_name(each).removeprefix("run/") for typed in patterns for each in typed.split(",") if each.strip()]
     before = None if named else shelf.get(name)  # a new value must not widen where it goes
@@ -61,7 +61,7 @@ def _with_list_and_remove(kind: str, tidy: Callable[[str], str]) -> Callable[[cl
         @click.argument("name")
         @_project
         def remove(name: str, project: str | None) -> None:
-            from .worker.workspace import Workspace
+            from ocxlib.sandbox.workspace import Workspace
 
             shelf = _shelf(kind, project)
             shelf.remove(tidy(name))
@@ -109,10 +109,11 @@ def home() -> None:
 @click.option("--network", multiple=True, metavar="HOST", help="A host that the shell may reach. May be repeated.")
 def shell(name: str, project: str | None, patterns: tuple[str, ...], network: tuple[str, ...]) -> None:
     """Open a shell in a container with this home, which is made if it is new."""
-    from ocxweb.protocol.planning import Plan
-    from ocxweb.protocol.shapes import Invalid
+    from ocxlib.protocol.planner import Plan
+    from ocxlib.protocol.schemas import Invalid
+    from ocxlib.sandbox import temp_workspace
 
-    from .worker import launching, passing
+    from .worker import launcher
 
     shelf, name, typing = _shelf("home", project), plain_name(name), sys.stdin.isatty()
     _put(shelf, name, patterns)
@@ -125,8 +126,8 @@ def shell(name: str, project: str | None, patterns: tuple[str, ...], network: tu
         )
     except Invalid as fault:
         raise OcxError(f"--network is not valid: {fault}.") from fault
-    with passing.workspace(launching.homes_of(plan, shelf.project)) as workspace:
-        launch = launching.Launch(workspace, plan, {"TERM": os.environ.get("TERM", "dumb")}, site.private_paths())
+    with temp_workspace.workspace(launcher.homes_of(plan, shelf.project)) as workspace:
+        launch = launcher.Launch(workspace, plan, {"TERM": os.environ.get("TERM", "dumb")}, site.private_paths())
         with _raw_terminal() if typing else nullcontext(), open(1, "wb", buffering=0, closefd=False) as screen:
             exit = launch.run(_Keys(), screen, str)
     if launch.blocked:

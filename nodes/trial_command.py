@@ -7,10 +7,10 @@ import sys
 from contextlib import closing, suppress
 from pathlib import Path
 
-from ocxweb import site
-from ocxweb.errors import OcxError
-from ocxweb.protocol.planning import Plan
-from ocxweb.tools.doors import Json
+from ocxlib import site
+from ocxlib.errors import OcxError
+from ocxlib.protocol.planner import Plan
+from ocxlib.tools.client import Json
 
 
 def here(planned: Json, as_json: bool) -> Json:
@@ -19,8 +19,8 @@ def here(planned: Json, as_json: bool) -> Json:
         raise OcxError(
             "A trial runs on your own machine, and needs Linux with bubblewrap. Push a branch, and use create."
         )
-    from .worker import launching
-    from .worker.tree import Tree
+    from .run_tools.file_tree import Tree
+    from .worker import launcher
 
     folder = Path.cwd()
     top = next((each for each in (folder, *folder.parents) if (each / ".fslckout").exists()), folder)
@@ -37,6 +37,6 @@ def here(planned: Json, as_json: bool) -> Json:
             tracked = set(os.fsdecode(listed).split("\0"))
     tree, shown = Tree(top, tracked=tracked, ignore=planned["ignore"]), (sys.stderr if as_json else sys.stdout).buffer
     plan = Plan.read(planned["plan"])
-    return launching.trial(plan, planned["project"], tree, hidden=site.private_paths(), shown=shown).model_dump(
+    return launcher.trial(plan, planned["project"], tree, hidden=site.private_paths(), shown=shown).model_dump(
         mode="json"
     )

@@ -4,5 +4,5 @@ from . import views
 
 urlpatterns = [
     path("projects/<slug:project>/nodes/", views.nodes, name="nodes"),
-    path("node/v1/", include("nodes.api")),
+    path("node/v1/", include("nodes.node_api.views")),
 ]

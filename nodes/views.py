@@ -1,7 +1,7 @@
 from django.http import HttpRequest, HttpResponse
 
-from ocxweb.accounts.people import Actor
-from ocxweb.web.pages import live, project_page
+from core.accounts.people import Actor
+from core.web.pages import live, project_page
 
 
 @project_page

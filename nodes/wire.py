@@ -5,9 +5,9 @@ Whatever the revision, a node must be able to say hello, beat, end its runs and 
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ocxweb.protocol.messages import Ended
-from ocxweb.protocol.planning import Plan
-from ocxweb.versions import Version
+from ocxlib.protocol.messages import Ended
+from ocxlib.protocol.planner import Plan
+from ocxlib.versions import Version
 
 LOCAL = "local"
 FOLLOWS = "OCX_NODE_FOLLOWS"

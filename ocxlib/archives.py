@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from . import drafts, folders
+from . import atomic_files, paths
 from .errors import OcxError
+from .protocol.constants import RELEASE_BYTES, RELEASE_FILES
 from .protocol.strict_json import storable
-from .protocol.words import RELEASE_BYTES, RELEASE_FILES
 
 LARGEST = RELEASE_BYTES + RELEASE_FILES * 4096
 """With tar's own headers."""
@@ -36,7 +36,7 @@ class Entry(NamedTuple):
 
 
 def folder_of(project: str) -> Path:
-    return folders.inside(f"releases/{project}")
+    return paths.inside(f"releases/{project}")
 
 
 def path_of(project: str, digest: str) -> Path:
@@ -73,7 +73,7 @@ def digest_of(file: IO[bytes]) -> str:
 def store(project: str, write: Callable[[IO[bytes]], None]) -> str:
     """Returns the digest once the bytes are on the disk. Storing them again mends a damaged copy."""
     try:
-        with drafts.within(folder_of(project)) as draft, draft.open("w+b") as file:
+        with atomic_files.within(folder_of(project)) as draft, draft.open("w+b") as file:
             write(file)
             file.seek(0)
             digest = digest_of(file)

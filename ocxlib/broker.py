@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from . import folders, site
+from . import paths, site
 from .errors import OcxError
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ _down_until = 0.0
 
 def url() -> str:
     """Of the shared Redis, or else of the private one."""
-    return _checked(site.variable("OCX_REDIS_URL")) or f"{_SOCKET}{folders.redis_socket()}"
+    return _checked(site.variable("OCX_REDIS_URL")) or f"{_SOCKET}{paths.redis_socket()}"
 
 
 def for_node(offered: str) -> str:

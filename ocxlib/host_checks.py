@@ -6,9 +6,9 @@ import shutil
 import socket
 import time
 
-from ocxweb import folders, site
-from ocxweb.errors import OcxError
-from ocxweb.fossil import program
+from . import paths, site
+from .errors import OcxError
+from .fossil import program
 
 _PACKAGES = {"bwrap": "bubblewrap", "setpriv": "util-linux", "prlimit": "util-linux"}
 _OLDEST_FOSSIL = (2, 21)
@@ -23,7 +23,7 @@ def program_problems(*, for_server: bool = True) -> list[str]:
         if not shutil.which(name)
     ]
     if shutil.which(program.executable()):
-        version = re.search(rb"(\d+)\.(\d+)", program.run("version", home=folders.inside("fossil")))
+        version = re.search(rb"(\d+)\.(\d+)", program.run("version", home=paths.inside("fossil")))
         if not version or (int(version[1]), int(version[2])) < _OLDEST_FOSSIL:
             problems.append("Fossil is older than 2.21. Install a newer one, and name it in OCX_FOSSIL.")
     return problems

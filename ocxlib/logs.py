@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from . import PACKAGES
+from ocxlib import PACKAGES
+
 from .errors import OcxError
 
 _run: ContextVar[str] = ContextVar("run", default="")

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Self
 
-from . import drafts
+from . import atomic_files
 from .errors import OcxError
 
 VERSIONS_STATE = "versions/state.json"
@@ -71,7 +71,7 @@ def redis_socket() -> Path:
 
 def write_privately(path: Path, content: str | bytes, *, replace: bool = True) -> None:
     """The file appears whole, with mode 600, or not at all."""
-    with drafts.within(path.parent) as draft:
+    with atomic_files.within(path.parent) as draft:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
         (os.replace if replace else os.link)(draft, path)
 

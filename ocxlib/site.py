@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from . import folders
+from . import paths
 from .errors import OcxError
 from .fossil import program
 
@@ -21,7 +21,7 @@ def project_name(typed: str) -> str:
 
 
 def fossil_pages() -> set[str]:
-    listed = program.run("help", "--www", home=folders.inside("fossil")).decode()
+    listed = program.run("help", "--www", home=paths.inside("fossil")).decode()
     return {*re.findall(r"(?<!\S)/([\w.-]+)", listed), "json"}
 
 
@@ -93,7 +93,7 @@ class Site(BaseModel):
                 project.folder = f"{project.name}_project"
 
     def save(self) -> None:
-        folders.write_privately(folders.data() / "site.json", self.model_dump_json(indent=2) + "\n")
+        paths.write_privately(paths.data() / "site.json", self.model_dump_json(indent=2) + "\n")
 
 
 _loaded: tuple[bytes, Site] = (b"", Site())
@@ -102,7 +102,7 @@ _loaded: tuple[bytes, Site] = (b"", Site())
 def load(folder: Path | None = None) -> Site:
     """Shared between callers: change a copy."""
     global _loaded
-    path = (folder or folders.data()) / "site.json"
+    path = (folder or paths.data()) / "site.json"
     try:
         content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
         if content != _loaded[0] or not content:
@@ -126,7 +126,7 @@ def lasting_variables() -> dict[str, str]:
 def private_paths() -> list[Path]:
     """What no container may see, even where it lies among the system's files."""
     repositories = (Path(f"{project.path}{end}") for project in load().projects for end in ("", "-wal"))
-    return [folders.data(), folders.scratch(), *repositories]
+    return [paths.data(), paths.scratch(), *repositories]
 
 
 def app_ports() -> range:

@@ -14,9 +14,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from . import archives, drafts, folders, wheels
+from . import archives, atomic_files, paths, wheels
 from .errors import OcxError
-from .protocol.words import INSTALLED
+from .protocol.constants import INSTALLED
 
 _FRESH_SECONDS = 3600
 
@@ -32,7 +32,7 @@ class Version(BaseModel):
 
     @property
     def folder(self) -> Path:
-        return folders.inside("versions") / self.archive
+        return paths.inside("versions") / self.archive
 
     @property
     def command(self) -> list[str]:
@@ -42,7 +42,7 @@ class Version(BaseModel):
     @property
     def database(self) -> Path:
         """As it was when the server last left this version."""
-        return folders.inside("versions") / f"{self.archive or 'installed'}.sqlite3"
+        return paths.inside("versions") / f"{self.archive or 'installed'}.sqlite3"
 
 
 class Order(BaseModel):
@@ -80,12 +80,12 @@ class State(BaseModel):
         return self.in_use.command
 
     def save(self) -> None:
-        folders.inside("versions")
-        folders.write_privately(folders.data() / folders.VERSIONS_STATE, self.model_dump_json(indent=2) + "\n")
+        paths.inside("versions")
+        paths.write_privately(paths.data() / paths.VERSIONS_STATE, self.model_dump_json(indent=2) + "\n")
 
 
 def load() -> State:
-    path = folders.data() / folders.VERSIONS_STATE
+    path = paths.data() / paths.VERSIONS_STATE
     try:
         return State.model_validate_json(path.read_bytes())
     except FileNotFoundError:
@@ -99,7 +99,7 @@ def install(project: str, version: Version) -> None:
         version.folder.touch()
         return
     try:
-        with drafts.within(folders.inside("versions"), is_folder=True) as draft:
+        with atomic_files.within(paths.inside("versions"), is_folder=True) as draft:
             with archives.verified(project, version.archive) as tar:
                 wheels.install(tar, draft)
             draft.rename(version.folder)
@@ -110,7 +110,7 @@ def install(project: str, version: Version) -> None:
 
 def prune(archives_in_use: Collection[str]) -> None:
     """A release that is needed again is installed again, and its database is rebuilt from Fossil."""
-    for path in folders.inside("versions").iterdir():
+    for path in paths.inside("versions").iterdir():
         is_ours = path.name.startswith(".") or re.fullmatch(r"[0-9a-f]{64}(\.sqlite3)?", path.name)
         if is_ours and path.stem not in archives_in_use and time.time() - path.stat().st_mtime > _FRESH_SECONDS:
             shutil.rmtree(path) if path.is_dir() else path.unlink()

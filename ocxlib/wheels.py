@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from .errors import OcxError
+from .protocol.constants import RELEASE_BYTES
 from .protocol.strict_json import storable
-from .protocol.words import RELEASE_BYTES
 
 _SYSTEM_PYTHON = "/usr/bin/python3"
 """The only one that a container has, so it is the one that builds and previews."""

@@ -7,10 +7,11 @@ import sys
 import click
 from django.db import connections
 
-from . import broker, folders, site
-from .celery import app
-from .mirror.worker import Worker
-from .supervisor import forking
+from core.celery import app
+from core.mirror.worker import Worker
+from ocxlib import broker, paths, site
+
+from .supervisor import forks
 
 
 def web() -> None:
@@ -29,15 +30,15 @@ def web() -> None:
     connections.close_all()
     sys.argv = ["gunicorn", "ocxweb.wsgi", *options]
     gunicorn = WSGIApplication()
-    gunicorn.cfg.set("post_fork", lambda master, _: forking.die_with(master.pid))  # or it would hold the port
+    gunicorn.cfg.set("post_fork", lambda master, _: forks.die_with(master.pid))  # or it would hold the port
     gunicorn.run()
 
 
 def sync() -> None:
-    path = folders.inside("locks") / "sync"
-    if not (lock := folders.Lock.if_free(path)):
+    path = paths.inside("locks") / "sync"
+    if not (lock := paths.Lock.if_free(path)):
         click.echo("Another sync worker is running. This one takes over when that one ends.", err=True)
-    with lock or folders.Lock(path):
+    with lock or paths.Lock(path):
         Worker().run()
 
 
@@ -51,5 +52,5 @@ def together() -> None:
     import kombu.transport.redis  # noqa: F401 (all three will, and now they share it)
 
     connections.close_all()
-    name = forking.branch({"web": signal.SIGQUIT, "sync": signal.SIGTERM, "worker": signal.SIGKILL})
+    name = forks.branch({"web": signal.SIGQUIT, "sync": signal.SIGTERM, "worker": signal.SIGKILL})
     {"web": web, "sync": sync, "worker": worker}[name]()

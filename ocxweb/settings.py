@@ -12,21 +12,23 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 import environ
 
-from . import database, folders, logs, notifying, site
-from .errors import OcxError
+from core import database
+from ocxlib import logs, paths, site
+from ocxlib.errors import OcxError
+from ops import notification_settings
 
 gc.set_threshold(20_000)  # Python's 700 has it search Django's modules for cycles all through the start
 for _name, _value in site.load().variables.items():
     os.environ.setdefault(_name, _value)
 env = environ.Env()
 
-DATA = folders.data()
+DATA = paths.data()
 _packaged = Path(__file__).parent / "_assets"
 ASSETS = _packaged if _packaged.exists() else Path(__file__).parent.parent
 
 if not (DATA / "secret-key").exists():
     with suppress(FileExistsError):
-        folders.write_privately(DATA / "secret-key", secrets.token_urlsafe(50), replace=False)
+        paths.write_privately(DATA / "secret-key", secrets.token_urlsafe(50), replace=False)
 SECRET_KEY = (DATA / "secret-key").read_text().strip()
 DEBUG = env.bool("OCX_DEBUG", False)
 
@@ -79,13 +81,13 @@ except ValueError as error:
     raise OcxError(
         f"OCX_TRUSTED_PROXIES must list addresses or networks such as 10.0.0.0/8, or be none. {error}. Correct it."
     ) from error
-SESSION_ENGINE = "ocxweb.accounts.sessions"
+SESSION_ENGINE = "core.accounts.sessions"
 # Cookies ignore ports, so these must differ from those of any other Django site on this host.
 SESSION_COOKIE_NAME = "ocx_session"
 CSRF_COOKIE_NAME = "ocx_csrf"
 CSRF_COOKIE_HTTPONLY = True
 MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
-CSRF_FAILURE_VIEW = "ocxweb.web.views.stale_form"
+CSRF_FAILURE_VIEW = "core.web.views.stale_form"
 
 INSTALLED_APPS = [
     "django.contrib.auth",
@@ -93,13 +95,13 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.messages",
     "django.contrib.staticfiles",
-    "ocxweb.admin_site.apps.AdminConfig",
+    "core.admin.apps.AdminConfig",
     "axes",
     "drf_spectacular",
     "drf_spectacular_sidecar",
     "django_htmx",
-    "ocxweb.mirror",
-    "ocxweb.accounts",
+    "core.mirror",
+    "core.accounts",
     "patterns",
     "runs",
     "nodes",
@@ -107,7 +109,7 @@ INSTALLED_APPS = [
     "comparisons",
     "gitbridge",
     "knowledge",
-    "care",
+    "ops",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
@@ -119,7 +121,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    "ocxweb.web.middleware.PageMiddleware",
+    "core.web.middleware.PageMiddleware",
     "axes.middleware.AxesMiddleware",
 ]
 HEALTH_CHECKS = ["nodes.placement.problems"]
@@ -139,7 +141,7 @@ TEMPLATES = [
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
             ],
-            "builtins": ["ocxweb.web.tags"],
+            "builtins": ["core.web.tags"],
         },
     }
 ]
@@ -147,15 +149,15 @@ TEMPLATES = [
 DATABASES = {"default": database.setting(pooled=False)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
-AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "ocxweb.accounts.backend.FossilBackend"]
+AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "core.accounts.backend.FossilBackend"]
 LOGIN_URL = LOGOUT_REDIRECT_URL = "sign-in"
 LOGIN_REDIRECT_URL = "overview"
 AXES_ENABLE_ADMIN = False
 AXES_FAILURE_LIMIT = 5
 AXES_COOLOFF_TIME = timedelta(minutes=5)
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
-AXES_USERNAME_CALLABLE = "ocxweb.accounts.backend.throttled_name"
-AXES_CLIENT_IP_CALLABLE = "ocxweb.accounts.clients.address_of"
+AXES_USERNAME_CALLABLE = "core.accounts.backend.throttled_name"
+AXES_CLIENT_IP_CALLABLE = "core.accounts.client_address.address_of"
 AXES_RESET_ON_SUCCESS = True
 AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
 AXES_DISABLE_ACCESS_LOG = True
@@ -164,7 +166,7 @@ AXES_LOCKOUT_TEMPLATE = "accounts/locked.html"
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [],
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
-    "EXCEPTION_HANDLER": "ocxweb.api.errors.handle",
+    "EXCEPTION_HANDLER": "core.api.errors.handle",
 }
 SPECTACULAR_SETTINGS = {
     "TITLE": "OCX",
@@ -179,12 +181,12 @@ SPECTACULAR_SETTINGS = {
 }
 DATA_UPLOAD_MAX_MEMORY_SIZE = 16 << 20
 
-_smtp, DEFAULT_FROM_EMAIL = notifying.mail()
-EMAIL_HOST, EMAIL_PORT = _smtp.hostname or "", _smtp.port or notifying.PORTS.get(_smtp.scheme)
+_smtp, DEFAULT_FROM_EMAIL = notification_settings.mail()
+EMAIL_HOST, EMAIL_PORT = _smtp.hostname or "", _smtp.port or notification_settings.PORTS.get(_smtp.scheme)
 EMAIL_HOST_USER, EMAIL_HOST_PASSWORD = unquote(_smtp.username or ""), unquote(_smtp.password or "")
 EMAIL_USE_TLS, EMAIL_USE_SSL, EMAIL_TIMEOUT = _smtp.scheme == "smtp+tls", _smtp.scheme == "smtps", 20
-EMAIL_OUTCOMES = notifying.outcomes()
-WEBHOOK_URL, WEBHOOK_KEY = notifying.webhook()
+EMAIL_OUTCOMES = notification_settings.outcomes()
+WEBHOOK_URL, WEBHOOK_KEY = notification_settings.webhook()
 
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [ASSETS / "static"]

@@ -2,11 +2,11 @@ from django.contrib import admin
 from django.contrib.auth.views import LogoutView
 from django.urls import include, path, re_path
 
-from .accounts import settings_page
-from .accounts.views import SignIn
-from .api import views as api
-from .tools import web as tools
-from .web import views
+from core.accounts import token_views
+from core.accounts.views import SignIn
+from core.api import views as api
+from core.tools import views as tools
+from core.web import views
 
 admin.autodiscover()  # only here, so that the processes that serve no page are spared it
 
@@ -14,10 +14,10 @@ urlpatterns = [
     path("healthz", views.healthz, name="healthz"),
     path("sign-in/", SignIn.as_view(), name="sign-in"),
     path("sign-out/", LogoutView.as_view(), name="sign-out"),
-    path("settings/", settings_page.settings, name="settings"),
-    path("settings/tokens/<int:token>/revoke/", settings_page.revoke, name="token-revoke"),
+    path("settings/", token_views.settings, name="settings"),
+    path("settings/tokens/<int:token>/revoke/", token_views.revoke, name="token-revoke"),
     path("admin/", admin.site.urls),
-    path("api/v1/", include("ocxweb.api.urls")),
+    path("api/v1/", include("core.api.urls")),
     re_path(r"^mcp/?$", api.Mcp.as_view(), name="mcp"),
     path("llms.txt", api.manual, name="manual"),
     re_path(r"^tools/(?:(?P<name>[\w-]+)/)?$", tools.in_dashboard, name="tools-at-home"),
@@ -31,7 +31,7 @@ urlpatterns = [
     path("", include("comparisons.urls")),
     path("", include("gitbridge.urls")),
     path("", include("knowledge.urls")),
-    path("", include("care.urls")),
+    path("", include("ops.urls")),
 ]
 handler404 = views.not_found
 handler500 = views.bug

@@ -5,8 +5,8 @@ from django.core.wsgi import get_wsgi_application
 from django.urls import get_resolver
 from django.utils.module_loading import import_string
 
-from . import database
-from .web.pacing import Pacer
+from core import database
+from core.web.pacing import Pacer
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ocxweb.settings")
 settings.DATABASES["default"].update(database.setting(pooled=True))
@@ -14,6 +14,6 @@ _django = get_wsgi_application()
 application = import_string(settings.GATEWAY)(Pacer(_django))
 get_resolver().check()  # imports the views now, so that the first request does not wait for them
 
-from .mirror import pulse  # noqa: E402 (models need Django to be set up)
+from core.mirror import heartbeat  # noqa: E402 (models need Django to be set up)
 
-pulse.keep_beating(pulse.WEB)
+heartbeat.keep_beating(heartbeat.WEB)

@@ -3,7 +3,7 @@ from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from django.utils import timezone
 
-from ocxweb.admin_site.base import Section, administered
+from core.admin.base import Section, administered
 
 from .models import Notice
 

@@ -4,11 +4,11 @@ import io
 from pathlib import Path
 from typing import IO
 
-from nodes.worker import passing, probe
-from nodes.worker.container import Container
-from ocxweb import site
-from ocxweb.errors import OcxError
-from ocxweb.protocol.shapes import Limits
+from ocxlib import site
+from ocxlib.errors import OcxError
+from ocxlib.protocol.schemas import Limits
+from ocxlib.sandbox import probe, temp_workspace
+from ocxlib.sandbox.container import Container
 
 _ANY = 10**9
 
@@ -26,7 +26,7 @@ def unpack(folder: Path, tar: IO[bytes]) -> None:
 
 def _run(folder: Path, command: list[str], stdin: IO[bytes], stdout: IO[bytes]) -> str:
     limits, errors = Limits(seconds=_ANY, disk_mb=_ANY, output_mb=_ANY), io.BytesIO()
-    with passing.workspace({"/data": folder}) as workspace:
+    with temp_workspace.workspace({"/data": folder}) as workspace:
         container = Container(workspace, command, {}, limits, site.private_paths(), probe.sandbox_for(None))
         exit = container.run(stdin, stdout, str, errors=errors, pace=100)
     said = errors.getvalue().decode(errors="replace").strip()

@@ -1,14 +1,16 @@
 from django.apps import AppConfig
 
 
-class CareConfig(AppConfig):
-    name = "care"
+class OpsConfig(AppConfig):
+    name = "ops"
+    label = "care"  # its tables and migrations are stored under this name
+    verbose_name = "Operations"
 
     def ready(self) -> None:
-        from ocxweb.mirror import signals
+        from core.mirror import signals
 
-        from . import clearing, notices, sending
+        from . import cleanup, delivery, notifications
 
-        signals.arrived.connect(notices.arrived)
-        signals.sweep.connect(sending.sweep)
-        signals.sweep.connect(clearing.sweep)
+        signals.arrived.connect(notifications.arrived)
+        signals.sweep.connect(delivery.sweep)
+        signals.sweep.connect(cleanup.sweep)

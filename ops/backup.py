@@ -11,16 +11,16 @@ from typing import IO
 
 from django.utils import timezone
 
+from core.accounts.models import Token
+from core.mirror import sync
+from core.mirror.models import Project
 from nodes.models import Presence
-from ocxweb import drafts, folders, site
-from ocxweb.accounts.models import Token
-from ocxweb.errors import OcxError
-from ocxweb.fossil.repository import Repository
-from ocxweb.mirror import sync
-from ocxweb.mirror.models import Project
+from ocxlib import atomic_files, paths, site
+from ocxlib.errors import OcxError
+from ocxlib.fossil.repository import Repository
 
 from . import app_data
-from .restoring import FORMAT, MANIFEST, TOKEN_FIELDS
+from .backup_restore import FORMAT, MANIFEST, TOKEN_FIELDS
 
 _AS_THEY_ARE = (
     "secret-key",
@@ -35,7 +35,7 @@ _AS_THEY_ARE = (
 def write(path: Path) -> list[str]:
     """The file appears whole, with mode 600, or not at all. Returns the warnings."""
     try:
-        with drafts.within(path.parent) as draft, draft.open("wb") as file:
+        with atomic_files.within(path.parent) as draft, draft.open("wb") as file:
             with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
                 warnings = list(_fill(archive))
             file.flush()
@@ -54,9 +54,9 @@ def _fill(archive: zipfile.ZipFile) -> Iterator[str]:
         with path.open("rb") as source, member(name) as target:
             shutil.copyfileobj(source, target, 1 << 20)
 
-    data, attached = folders.data(), site.load()
+    data, attached = paths.data(), site.load()
     for each in attached.projects:
-        with drafts.within(data, is_folder=True) as folder:
+        with atomic_files.within(data, is_folder=True) as folder:
             _snapshot(Project.objects.get_or_create(name=each.name)[0], each.path, folder / "copy")
             add(f"projects/{each.name}.fossil", folder / "copy")
     # After the repositories: an archive is stored before the `staged` that names it.

@@ -8,9 +8,9 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from ocxweb import folders, site
-from ocxweb.cli.common import progress_bars, set_up_django
-from ocxweb.errors import OcxError
+from core.cli import progress_bars, set_up_django
+from ocxlib import paths, site
+from ocxlib.errors import OcxError
 
 from . import app_data
 
@@ -25,7 +25,7 @@ _APP_DATA = re.compile(r"apps/[^/]+/[^/]+/data\.tar")
 
 def restore(path: Path) -> dict[str, Any]:
     """Returns the manifest. If it fails, the folder is left empty."""
-    data = folders.data()
+    data = paths.data()
     if any(not each.is_dir() or any(each.iterdir()) for each in data.iterdir() if each.name not in _SCRAPS):
         raise OcxError(f"{data} is not empty, and nothing was changed. Set OCX_DATA to a new folder.")
     data.chmod(0o700)
@@ -33,7 +33,7 @@ def restore(path: Path) -> dict[str, Any]:
         manifest = _unpack(path, data)
         _mirror(manifest, data)
     except BaseException:
-        from nodes.worker.workspace import Workspace
+        from ocxlib.sandbox.workspace import Workspace
 
         for each in data.iterdir():
             if each.name != "lost+found":
@@ -53,9 +53,9 @@ def _unpack(path: Path, data: Path) -> dict[str, Any]:
                     if not _KNOWN.fullmatch(name):
                         continue
                     if _APP_DATA.fullmatch(name):
-                        app_data.unpack(folders.inside(name.removesuffix(".tar")), source)
+                        app_data.unpack(paths.inside(name.removesuffix(".tar")), source)
                         continue
-                    folders.inside(str(Path(name).parent))
+                    paths.inside(str(Path(name).parent))
                     (data / name).touch(0o600)
                     with (data / name).open("wb") as target:
                         shutil.copyfileobj(source, target, 1 << 20)
@@ -70,10 +70,10 @@ def _mirror(manifest: dict[str, Any], data: Path) -> None:
     set_up_django(migrate=True, needs_project=False)
     from django.db import transaction
 
+    from core.accounts.models import Token
+    from core.mirror import repository_setup, sync
+    from core.mirror.models import Project
     from nodes.models import Presence
-    from ocxweb.accounts.models import Token
-    from ocxweb.mirror import attaching, sync
-    from ocxweb.mirror.models import Project
 
     if Project.objects.exists():
         raise OcxError("The database at DATABASE_URL is in use, and nothing was changed. Name an empty one.")
@@ -87,6 +87,6 @@ def _mirror(manifest: dict[str, Any], data: Path) -> None:
             Token.objects.filter(pk=token.pk).update(created=given["created"])
         Presence.objects.bulk_create(Presence(name=name, digest=digest) for name, digest in manifest["nodes"].items())
         for each in restored.projects:
-            attaching.attach(each.path, [])
+            repository_setup.attach(each.path, [])
             with progress_bars(each.name, transient=True) as progress:
                 sync.rebuild(Project.objects.create(name=each.name), progress)

@@ -7,9 +7,9 @@ from axes.models import AccessAttempt
 from django.contrib.sessions.models import Session
 from django.utils import timezone
 
-from ocxweb.accounts import tokens
-from ocxweb.accounts.models import Token
-from ocxweb.mirror.models import WriteKey
+from core.accounts import tokens
+from core.accounts.models import Token
+from core.mirror.models import WriteKey
 from runs.models import Trial, Turn
 
 from .models import Notice

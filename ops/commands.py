@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
-from ocxweb import folders
-from ocxweb.cli.common import set_up_django
-from ocxweb.errors import OcxError
+from core.cli import set_up_django
+from ocxlib import paths
+from ocxlib.errors import OcxError
 
 
 @click.command()
@@ -32,7 +32,7 @@ def backup(file: Path, replace: bool) -> None:
 
 
 def _is_backup(file: Path) -> bool:
-    from .restoring import MANIFEST
+    from .backup_restore import MANIFEST
 
     try:
         with zipfile.ZipFile(file) as archive:
@@ -45,10 +45,10 @@ def _is_backup(file: Path) -> bool:
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 def restore(file: Path) -> None:
     """Fill an empty data folder from a backup."""
-    from . import restoring
+    from . import backup_restore
 
-    manifest = restoring.restore(file)
+    manifest = backup_restore.restore(file)
     for project in manifest["projects"]:
         if project["url"]:
             click.echo(f"{project['name']} was served at {project['url']}. OCX will serve the restored copy itself.")
-    click.echo(f"Restored the backup of {manifest['made'][:19]} UTC into {folders.data()}. Start it with `ocx up`.")
+    click.echo(f"Restored the backup of {manifest['made'][:19]} UTC into {paths.data()}. Start it with `ocx up`.")

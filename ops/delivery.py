@@ -14,13 +14,13 @@ from django.core.mail import EmailMessage
 from django.db import connection
 from django.utils import timezone
 
-from ocxweb.accounts import people
-from ocxweb.errors import OcxError
-from ocxweb.logs import about
-from ocxweb.mirror.models import Project
-from ocxweb.protocol.strict_json import storable
-from ocxweb.retrying import attempt
-from ocxweb.tools.doors import is_loopback
+from core.accounts import people
+from core.mirror.models import Project
+from ocxlib.errors import OcxError
+from ocxlib.logs import about
+from ocxlib.protocol.strict_json import storable
+from ocxlib.retries import attempt
+from ocxlib.tools.client import is_loopback
 
 from .models import Notice
 

@@ -14,12 +14,12 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from rest_framework.request import Request
 
+from core.api.base import Door
+from core.mirror import authority, heartbeat
+from core.mirror.models import Outgoing, Project
 from nodes import registry
-from ocxweb.api.base import Door
-from ocxweb.errors import NotAllowed
-from ocxweb.mirror import authority, pulse
-from ocxweb.mirror.models import Outgoing, Project
-from ocxweb.protocol.words import Outcome, State
+from ocxlib.errors import NotAllowed
+from ocxlib.protocol.constants import Outcome, State
 from runs.models import Lease, Run
 
 from .models import Notice
@@ -55,9 +55,9 @@ class _Everything(Collector):
         yield _gauge("node_ready", "1 if it takes runs.", "node", {each.name: each.status == "ready" for each in nodes})
         yield _gauge("node_slots", "Its slots.", "node", {each.name: each.page.parsed.slots for each in nodes})
         yield _gauge("node_slots_busy", "Those in use.", "node", {each.name: busy[each.name] for each in nodes})
-        alive = pulse.alive()
+        alive = heartbeat.alive()
         yield _gauge(
-            "part_up", "1 if it is alive.", "part", {each: each in alive for each in (pulse.SYNC, pulse.WORKER)}
+            "part_up", "1 if it is alive.", "part", {each: each in alive for each in (heartbeat.SYNC, heartbeat.WORKER)}
         )
         failing = Counter(Notice.objects.exclude(fault="").values_list("channel", flat=True))
         channels: dict[str, float] = {each: failing[each] for each in (Notice.MAIL, Notice.WEBHOOK)}

@@ -5,8 +5,8 @@ import os
 from contextlib import suppress
 from urllib.parse import SplitResult, urlsplit
 
-from .errors import OcxError
-from .protocol.words import Outcome
+from ocxlib.errors import OcxError
+from ocxlib.protocol.constants import Outcome
 
 PORTS = {"smtp": 25, "smtp+tls": 587, "smtps": 465}
 

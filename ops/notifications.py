@@ -5,18 +5,18 @@ from typing import Any
 
 from django.conf import settings
 
-from ocxweb.accounts import audience, people
-from ocxweb.fossil import users
-from ocxweb.mirror import outbox
-from ocxweb.mirror.models import Project
-from ocxweb.mirror.reading import Arrival
-from ocxweb.protocol.finder import Message
-from ocxweb.protocol.words import Kind
-from ocxweb.web.pages import public_url
+from core.accounts import audience, people
+from core.mirror import outbox
+from core.mirror.models import Project
+from core.mirror.reader import Arrival
+from core.web.pages import public_url
+from ocxlib.fossil import users
+from ocxlib.protocol.constants import Kind
+from ocxlib.protocol.finder import Message
 from releases.models import App, Release
 from runs import rights
 from runs.models import Run
-from runs.records import RunRecord
+from runs.schemas import RunRecord
 
 from .models import Notice
 

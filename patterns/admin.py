@@ -1,9 +1,9 @@
 from django.contrib import admin
 
-from ocxweb.admin_site.pages import PageSection
-from ocxweb.protocol import pages
-from ocxweb.web.page_forms import PageForm
-from ocxweb.web.tags import shell
+from core.admin.pages import PageSection
+from core.web.page_forms import PageForm
+from core.web.tags import shell
+from ocxlib.protocol import pages
 
 from .models import Pattern
 

@@ -2,11 +2,11 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from ocxweb.accounts.people import Actor
-from ocxweb.api.resources import Resource, text
+from core.accounts.people import Actor
+from core.api.resources import Resource, text
 
 from .models import Pattern
-from .records import PatternRecord
+from .schemas import PatternRecord
 
 
 class Patterns(Resource):

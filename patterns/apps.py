@@ -5,7 +5,7 @@ class PatternsConfig(AppConfig):
     name = "patterns"
 
     def ready(self) -> None:
-        from ocxweb.mirror import signals
+        from core.mirror import signals
 
         from .models import Pattern
 

@@ -2,11 +2,11 @@ from collections.abc import Iterable
 
 from django.urls import reverse
 
-from ocxweb import prepared
-from ocxweb.mirror import lookup
-from ocxweb.mirror.models import Project, WikiVersion
-from ocxweb.mirror.pages import PageInForce
-from ocxweb.protocol import pages, planning
+from core import compiled_queries
+from core.mirror import lookup
+from core.mirror.models import Project, WikiVersion
+from core.mirror.pages import PageInForce
+from ocxlib.protocol import pages, planner
 
 
 class Pattern(PageInForce):
@@ -16,12 +16,12 @@ class Pattern(PageInForce):
         return reverse("pattern", args=[self.project_id, self.name])
 
     @property
-    def rules(self) -> planning.PatternInForce:
+    def rules(self) -> planner.PatternInForce:
         settings = None if self.settings is None else pages.Pattern.read(self.settings)
-        return planning.PatternInForce(self.version, settings, self.fault)
+        return planner.PatternInForce(self.version, settings, self.fault)
 
-    def is_open_to(self, sender: planning.Sender) -> bool:
-        return not self.fault and planning.may_ask(sender, self.rules)
+    def is_open_to(self, sender: planner.Sender) -> bool:
+        return not self.fault and planner.may_ask(sender, self.rules)
 
     @classmethod
     def named_by(cls, project: Project, typed: str) -> str:
@@ -33,7 +33,7 @@ class Pattern(PageInForce):
         return lookup.by_prefix(versions, "artifact__hash", typed, "pattern").key
 
     @classmethod
-    def in_force(cls, project: Project, name: str) -> planning.PatternInForce | None:
+    def in_force(cls, project: Project, name: str) -> planner.PatternInForce | None:
         return next((found.rules for found in _named(project, name)), None)
 
     @classmethod
@@ -42,11 +42,11 @@ class Pattern(PageInForce):
         return cls.objects.filter(project=project).values_list("name", flat=True)
 
     @classmethod
-    def any_allows(cls, project: Project, sender: planning.Sender) -> bool:
+    def any_allows(cls, project: Project, sender: planner.Sender) -> bool:
         """Whether this sender may ask for any run at all."""
-        return planning.may_ask(sender, None) or any(
-            planning.may_ask(sender, pattern.rules) for pattern in cls.objects.filter(project=project)
+        return planner.may_ask(sender, None) or any(
+            planner.may_ask(sender, pattern.rules) for pattern in cls.objects.filter(project=project)
         )
 
 
-_named = prepared.rows(lambda project, name: Pattern.objects.filter(project=project, name=name))
+_named = compiled_queries.rows(lambda project, name: Pattern.objects.filter(project=project, name=name))

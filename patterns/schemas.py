@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ocxweb.accounts.people import Actor
-from ocxweb.tools.parts import Record, about
+from core.accounts.people import Actor
+from ocxlib.tools.toolkit import Record, about
 
 from .models import Pattern
 

@@ -4,16 +4,16 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 
-from ocxweb.accounts.people import Actor
-from ocxweb.mirror import pages
-from ocxweb.protocol import writing
-from ocxweb.protocol.words import Kind, plain_name
-from ocxweb.web.pages import project_page, show
+from core.accounts.people import Actor
+from core.mirror import pages
+from core.web.pages import project_page, show
+from ocxlib.protocol import post_text
+from ocxlib.protocol.constants import Kind, plain_name
 
-from . import ready
+from . import library as pattern_library
 from .models import Pattern
 
-_EXAMPLE = writing.block(Kind.PATTERN, {"command": ["make", "test"]})
+_EXAMPLE = post_text.block(Kind.PATTERN, {"command": ["make", "test"]})
 
 
 @project_page
@@ -21,7 +21,7 @@ def patterns(request: HttpRequest, actor: Actor) -> HttpResponse:
     rows = [(pattern, pattern.is_open_to(actor.sender)) for pattern in Pattern.objects.filter(project=actor.project)]
     visible = [(pattern, may_ask) for pattern, may_ask in rows if may_ask or actor.can("j")]
     names = {pattern.name for pattern, _ in rows}
-    library = [(name, text.partition("\n")[0], name in names) for name, text in ready.texts().items()]
+    library = [(name, text.partition("\n")[0], name in names) for name, text in pattern_library.texts().items()]
     context = {
         "library": library if actor.can("a") else [],
         "rows": visible,
@@ -46,7 +46,7 @@ def pattern(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
         "in_force": in_force,
         "ignored": versions.filter(artifact__position__gt=in_force.artifact.position)[:5],
         "wiki_url": f"{actor.project.url}/wiki?{urlencode({'name': in_force.name})}",
-        "request_block": writing.block(Kind.RUN, {"pattern": found.name}),
+        "request_block": post_text.block(Kind.RUN, {"pattern": found.name}),
     }
     return show(request, actor, "patterns/detail.html", context)
 
@@ -55,5 +55,5 @@ def pattern(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
 @require_POST
 def install(request: HttpRequest, actor: Actor) -> HttpResponse:
     name = request.POST.get("name", "")
-    ready.install(actor, name)
+    pattern_library.install(actor, name)
     return redirect("pattern", actor.project.name, name)

@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 
 from django.conf import settings
 
-from ocxweb import folders, site
-from ocxweb.errors import OcxError
-from ocxweb.web.pages import public_url
+from core.web.pages import public_url
+from ocxlib import paths, site
+from ocxlib.errors import OcxError
 
 from .models import App, Release
 
@@ -93,14 +93,14 @@ def _address(project: str, name: str, release: Release | None = None, preview: b
 
 def _ports() -> dict[str, str]:
     """What each port serves, in the order in which they were given out."""
-    path = folders.inside("apps") / "ports.json"
+    path = paths.inside("apps") / "ports.json"
     given = json.loads(path.read_text()) if path.exists() else {}
     return {port: key for port, key in given.items() if int(port) in site.app_ports()}
 
 
 def _port_of(key: str) -> int:
     """An app keeps its port. When none is free, the oldest preview gives up its own."""
-    with folders.Lock(folders.inside("locks") / "ports"):
+    with paths.Lock(paths.inside("locks") / "ports"):
         given = _ports()
         if key not in given.values():
             free = [str(port) for port in site.app_ports() if str(port) not in given]
@@ -117,9 +117,9 @@ def _port_of(key: str) -> int:
 
 def free_ports(releases: Collection[str]) -> None:
     if site.app_ports():
-        with folders.Lock(folders.inside("locks") / "ports"):
+        with paths.Lock(paths.inside("locks") / "ports"):
             _save({port: key for port, key in _ports().items() if key.rpartition("/")[2] not in releases})
 
 
 def _save(given: dict[str, str]) -> None:
-    folders.write_privately(folders.inside("apps") / "ports.json", json.dumps(given, indent=2) + "\n")
+    paths.write_privately(paths.inside("apps") / "ports.json", json.dumps(given, indent=2) + "\n")

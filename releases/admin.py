@@ -1,7 +1,7 @@
 from django.contrib import admin
 
-from ocxweb.admin_site.base import mirror
-from ocxweb.admin_site.pages import PageSection
+from core.admin.base import mirror
+from core.admin.pages import PageSection
 
 from .forms import AppForm
 from .models import App, Release, Request, Serving

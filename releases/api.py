@@ -2,12 +2,12 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from ocxweb.accounts.people import Actor
-from ocxweb.api.resources import Resource, an_id, period, text
+from core.accounts.people import Actor
+from core.api.resources import Resource, an_id, period, text
 
-from . import records, verbs
+from . import schemas, services
 from .models import App, Release
-from .records import AppRecord, ReleaseRecord
+from .schemas import AppRecord, ReleaseRecord
 
 
 class Apps(Resource):
@@ -17,7 +17,7 @@ class Apps(Resource):
     filters = {"name": text("name", "icontains"), "serve": text("last_good__serve")}
 
     def rows(self, actor: Actor) -> QuerySet[Any]:
-        return records.apps_for(actor)
+        return schemas.apps_for(actor)
 
     def records(self, rows: list[App], actor: Actor) -> list[AppRecord]:
         return [AppRecord.of(app) for app in rows]
@@ -30,7 +30,7 @@ class Releases(Resource):
     filters = {"app": text("app"), "checkin": an_id("checkin"), "asker": text("asker"), **period("at")}
 
     def rows(self, actor: Actor) -> QuerySet[Any]:
-        self._apps = {app.name: app for app in verbs.visible_apps(actor)}
+        self._apps = {app.name: app for app in services.visible_apps(actor)}
         return super().rows(actor).filter(app__in=self._apps)
 
     def records(self, rows: list[Release], actor: Actor) -> list[ReleaseRecord]:

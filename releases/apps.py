@@ -5,13 +5,13 @@ class ReleasesConfig(AppConfig):
     name = "releases"
 
     def ready(self) -> None:
-        from ocxweb.mirror import signals
+        from core.mirror import signals
 
-        from . import auditing, following
+        from . import audit, receivers
         from .models import App
 
         signals.page_changed.connect(App.follow)
-        signals.arrived.connect(following.arrived)
-        signals.checked_in.connect(following.checked_in)
-        signals.shunned.connect(following.shunned)
-        signals.auditing.connect(auditing.findings)
+        signals.arrived.connect(receivers.arrived)
+        signals.checked_in.connect(receivers.checked_in)
+        signals.shunned.connect(receivers.shunned)
+        signals.auditing.connect(audit.findings)

@@ -1,10 +1,10 @@
 """The audit's part about releases."""
 
-from ocxweb.mirror import auditing
-from ocxweb.mirror.models import Artifact, Finding, Project
-from ocxweb.protocol.finder import Message
-from ocxweb.protocol.releasing import ASKING
-from ocxweb.protocol.words import Kind, State
+from core.mirror import audit
+from core.mirror.models import Artifact, Finding, Project
+from ocxlib.protocol.constants import Kind, State
+from ocxlib.protocol.finder import Message
+from ocxlib.protocol.release_messages import ASKING
 
 from .models import Release, Request, Serving
 
@@ -19,7 +19,7 @@ def findings(sender: Project, messages: list[tuple[Artifact, Message]], **_: obj
         for name in model.objects.filter(project=sender).values_list("hash", flat=True)
     }
     found = [
-        auditing.differs(sender, artifact.hash, artifact.sender, f"The mirror lacks this `{message.kind}`.")
+        audit.differs(sender, artifact.hash, artifact.sender, f"The mirror lacks this `{message.kind}`.")
         for artifact, message in messages
         if ((artifact.own and message.fields.get("first")) or artifact.hash) not in known
         and (message.kind in ASKING or (artifact.own and message.kind in (Kind.STAGED, Kind.SERVED)))
@@ -28,5 +28,5 @@ def findings(sender: Project, messages: list[tuple[Artifact, Message]], **_: obj
         building = (build := request.build) and build.state != State.ENDED
         if not building and request.is_older_than(60 if request.refusal else _LONGEST_SECONDS):
             note = f"This `{request.kind}` should have had its answer. Run `ocx doctor`."
-            found.append(auditing.finding(sender, "no_answer", request.hash, request.asker, note))
+            found.append(audit.finding(sender, "no_answer", request.hash, request.asker, note))
     return found

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ocxweb import folders, site
-from ocxweb.cli.common import set_up_django
-from ocxweb.errors import OcxError
-from ocxweb.protocol.words import Kind
+from core.cli import set_up_django
+from ocxlib import paths, site
+from ocxlib.errors import OcxError
+from ocxlib.protocol.constants import Kind
 
 if TYPE_CHECKING:
-    from ocxweb.accounts.people import Actor
+    from core.accounts.people import Actor
 
     from .models import App, Request
 
@@ -35,10 +35,10 @@ _replaces = click.option(
 def accept(app: str, release: str, replaces: str | None, project: str | None, user: str | None) -> None:
     """Serve a staged release. Waits for the answer, and exits with 1 if it is declined."""
     actor, found, replaced = _prepared(app, replaces, project, user)
-    from . import verbs
+    from . import services
 
     _check_running()
-    _report(verbs.accept(actor, found, verbs.find_release(found, release), replaced), found)
+    _report(services.accept(actor, found, services.find_release(found, release), replaced), found)
 
 
 @click.command()
@@ -50,13 +50,13 @@ def accept(app: str, release: str, replaces: str | None, project: str | None, us
 def rollback(app: str, release: str | None, replaces: str | None, project: str | None, user: str | None) -> None:
     """Serve an earlier accepted release, by default the one before. Exits with 1 if it is declined."""
     actor, found, replaced = _prepared(app, replaces, project, user)
-    from . import keeper, verbs
+    from . import controller, services
 
     if not found.is_ocx:
         _check_running()
-    request = verbs.rollback(actor, found, verbs.find_release(found, release) if release else None, replaced)
+    request = services.rollback(actor, found, services.find_release(found, release) if release else None, replaced)
     if found.is_ocx:  # the web server may be what is broken
-        keeper.answer(request)
+        controller.answer(request)
     _report(request, found)
 
 
@@ -71,27 +71,27 @@ def _prepared(
     app: str, replaces: str | None, project: str | None, user: str | None
 ) -> tuple["Actor", "App", str | None]:
     set_up_django()
-    from ocxweb.accounts import people
+    from core.accounts import people
 
-    from . import verbs
+    from . import services
 
     actor = people.at_terminal(user, project)
-    found = verbs.find_app(actor, app)
+    found = services.find_app(actor, app)
     if replaces and replaces.strip().lower() in ("none", "null"):
         return actor, found, None
-    replaced = verbs.find_release(found, replaces) if replaces else found.current
+    replaced = services.find_release(found, replaces) if replaces else found.current
     return actor, found, replaced.hash if replaced else None
 
 
 def _report(request: "Request", app: "App") -> None:
-    from . import verbs
+    from . import services
     from .addresses import Address
 
     if app.is_ocx and _report_upgrade(request):
         return
-    if not (request := verbs.await_answer(request, 2)).answer:
+    if not (request := services.await_answer(request, 2)).answer:
         click.echo(f"Request {request.hash[:10]} is in Fossil, and stands even if you stop waiting for it.", err=True)
-        request = verbs.await_answer(request, _PATIENCE_SECONDS)
+        request = services.await_answer(request, _PATIENCE_SECONDS)
     if request.answer == Kind.DECLINED:
         raise OcxError(f"Declined. {request.note}")
     if not request.answer:
@@ -102,35 +102,21 @@ def _report(request: "Request", app: "App") -> None:
 
 def _report_upgrade(request: "Request") -> bool:
     """False if it never got to the supervisor."""
-    from . import verbs
-    from .own import ordering
+    from ops.self_upgrade import orders
+
+    from . import services
 
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    while not (order := ordering.order_of(request)):
-        if verbs.await_answer(request, 0.2).answer or time.monotonic() > deadline:
+    while not (order := orders.order_of(request)):
+        if services.await_answer(request, 0.2).answer or time.monotonic() > deadline:
             return False
-    if folders.is_locked("up.lock"):
+    if paths.is_locked("up.lock"):
         click.echo(f"OCX is restarting on {order.target}. That goes on even if you stop waiting.", err=True)
-        order = ordering.await_end(order)
+        order = orders.await_end(order)
     if order.fault:
-        raise OcxError(f"Declined. {ordering.note_of(order)}")
+        raise OcxError(f"Declined. {orders.note_of(order)}")
     if order.is_under_way:
         click.echo(f"OCX is not running. The next `ocx up` takes up the switch to {order.target}.")
         return True
     click.echo(f"OCX now runs {order.target}.")
     return True
-
-
-@click.command(hidden=True)
-def first_release() -> None:
-    set_up_django()
-    from ocxweb import starter
-    from ocxweb.accounts import people
-
-    from . import verbs
-
-    actor = people.at_terminal()
-    app = verbs.find_app(actor, starter.APP)
-    request = verbs.await_answer(verbs.stage(actor, app), seconds=30)
-    click.echo(f"The app {app.name}: {request.status}. {request.note or 'Try its preview, and accept it:'}")
-    click.echo(f"  {site.load().url}{app.get_absolute_url()}")

@@ -13,21 +13,23 @@ from functools import partial
 from django.conf import settings
 from django.db import DatabaseError, connection, transaction
 
-from ocxweb import ext, folders, prepared
-from ocxweb.errors import Busy, OcxError
-from ocxweb.mirror import signals, sync
-from ocxweb.mirror.models import Outgoing, Project
-from ocxweb.mirror.reading import Arrival
-from ocxweb.protocol.finder import Message
-from ocxweb.protocol.planning import Refusal
-from ocxweb.protocol.releasing import ASKING
-from ocxweb.protocol.words import Kind
-from ocxweb.retrying import attempt
+from core import compiled_queries
+from core.mirror import signals, sync
+from core.mirror.models import Outgoing, Project
+from core.mirror.reader import Arrival
+from ocxlib import paths
+from ocxlib.errors import Busy, OcxError
+from ocxlib.fossil import ext
+from ocxlib.protocol.constants import Kind
+from ocxlib.protocol.finder import Message
+from ocxlib.protocol.planner import Refusal
+from ocxlib.protocol.release_messages import ASKING
+from ocxlib.retries import attempt
+from ops.self_upgrade import orders
 
-from . import retention, staging, switching, threads
-from .hosting.pool import pool, remove_leftovers
+from . import retention, rollout, staging, threads
+from .host.pool import pool, remove_leftovers
 from .models import App, Request
-from .own import ordering
 
 _POLL_SECONDS = 0.25
 _TEND_SECONDS = 2
@@ -36,7 +38,7 @@ _CLEAN_SECONDS = 600
 log = logging.getLogger(__name__)
 _woken = threading.Event()
 _jobs: dict[Hashable, threading.Thread] = {}
-_any_open = prepared.rows(lambda: Request.objects.filter(answer="").values_list("pk")[:1])
+_any_open = compiled_queries.rows(lambda: Request.objects.filter(answer="").values_list("pk")[:1])
 
 
 def _wake(arrival: Arrival, **_: object) -> None:
@@ -48,12 +50,12 @@ def _wake(arrival: Arrival, **_: object) -> None:
 
 def start() -> None:
     # Only the process that hosts the apps may clean up, and it must before it serves any.
-    path = folders.inside("locks") / "apps"
-    if lock := folders.Lock.if_free(path):
+    path = paths.inside("locks") / "apps"
+    if lock := paths.Lock.if_free(path):
         remove_leftovers()
     signals.arrived.connect(_wake)
     atexit.register(pool.close, seconds=2)
-    threading.Thread(target=lambda: _run(lock or folders.Lock(path)), daemon=True).start()
+    threading.Thread(target=lambda: _run(lock or paths.Lock(path)), daemon=True).start()
 
 
 def due_requests() -> dict[Hashable, Request]:
@@ -74,9 +76,9 @@ def answer(request: Request) -> None:
         return
     try:
         # After a rollback of OCX itself its request was read anew, and no longer looks like a person's.
-        if request.refusal and not ordering.order_of(request):
+        if request.refusal and not orders.order_of(request):
             raise Refusal(request.refusal)
-        (staging if request.kind == Kind.STAGE else switching).advance(request)
+        (staging if request.kind == Kind.STAGE else rollout).advance(request)
     except (Busy, DatabaseError):
         raise
     except (Refusal, OcxError) as error:
@@ -90,7 +92,7 @@ def answer(request: Request) -> None:
 
 def _tend() -> None:
     apps = App.all_ready()
-    switching.keep_serving(apps)
+    rollout.keep_serving(apps)
     pool.retire_idle_previews(settings.PREVIEW_IDLE_SECONDS)
     names = [app.name + end for app in apps if app.rules.ext for end in ("", "-next")]
     ext.install(names)
@@ -99,10 +101,10 @@ def _tend() -> None:
 def _clean() -> None:
     for project in Project.all_ready():
         retention.clean(project)
-    ordering.prune()
+    orders.prune()
 
 
-def _run(lock: folders.Lock) -> None:
+def _run(lock: paths.Lock) -> None:
     tend_at = clean_at = 0.0
     with lock:
         while True:

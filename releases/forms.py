@@ -1,6 +1,6 @@
-from ocxweb.fossil import users
-from ocxweb.protocol import pages, planning
-from ocxweb.web.page_forms import PageForm
+from core.web.page_forms import PageForm
+from ocxlib.fossil import users
+from ocxlib.protocol import pages, planner
 from patterns.models import Pattern
 
 from . import addresses
@@ -57,7 +57,7 @@ class AppForm(PageForm):
         known = list(Pattern.names(self.project))
         for key, names in (("build", [app.build]), ("checks", app.checks)):
             if unknown := [name for name in names if name and name not in known]:
-                self.add_error(key, planning.no_such_pattern(unknown[0], known))
+                self.add_error(key, planner.no_such_pattern(unknown[0], known))
         with self.project.open() as repository:
             logins = {user.login for user in users.everyone(repository)}
         if strange := [who for who in app.accept if who not in logins and who not in pages.GROUPS]:

@@ -9,15 +9,16 @@ from django.conf import settings
 from django.db import DatabaseError, close_old_connections
 from django.http.request import split_domain_port
 
-from ocxweb import ext, site
-from ocxweb.accounts import people
-from ocxweb.errors import OcxError
-from ocxweb.web.pages import public_url
+from core.accounts import people
+from core.web.pages import public_url
+from ocxlib import site
+from ocxlib.errors import OcxError
+from ocxlib.fossil import ext
 
-from . import addresses, keeper, passes, switching
+from . import addresses, controller, private_auth, rollout
 from .addresses import Address
-from .hosting.exchange import Rejected, Response, redirect, target_of
-from .hosting.pool import pool
+from .host.http import Rejected, Response, redirect, target_of
+from .host.pool import pool
 from .models import App
 
 # Cookies ignore ports, so a browser may send these to an app on the same host name.
@@ -27,7 +28,7 @@ _FOR_MACHINES = ("/node/v1/", "/healthz", "/metrics")
 
 
 def host(django: WSGIApplication) -> WSGIApplication:
-    keeper.start()
+    controller.start()
     return Gateway(django)
 
 
@@ -71,7 +72,7 @@ def _direct(request: WSGIEnvironment, name: str, port: int) -> Response:
     if not address:
         raise Rejected(HTTPStatus.NOT_FOUND, "No app or preview has this address. The dashboard lists them.")
     try:
-        response = (passes.gate(address, request) if address.needs_sign_in else None) or _serve(address, request)
+        response = (private_auth.gate(address, request) if address.needs_sign_in else None) or _serve(address, request)
     except Rejected as rejected:
         response = rejected.response
     if address.preview or address.needs_sign_in:
@@ -90,7 +91,7 @@ def _from_fossil(project: str, request: WSGIEnvironment) -> Response:
         raise Rejected(HTTPStatus.NOT_FOUND, "This project has no app under that name.")
     actor = people.actor(app.project, ext.login_of(request))
     address, wants_next = Address(app), name != app.name
-    if (app.rules.private and not passes.admits(address, actor)) or (wants_next and not app.shows_to(actor)):
+    if (app.rules.private and not private_auth.admits(address, actor)) or (wants_next and not app.shows_to(actor)):
         raise Rejected(HTTPStatus.FORBIDDEN, "Sign in to Fossil with an account that may see this.")
     if wants_next:
         if not (release := app.next):
@@ -104,7 +105,7 @@ def _from_fossil(project: str, request: WSGIEnvironment) -> Response:
 
 
 def _serve(address: Address, request: WSGIEnvironment, kinds: tuple[str, ...] = ()) -> Response:
-    release = address.preview or switching.serving(address.app)
+    release = address.preview or rollout.serving(address.app)
     spec = release.spec(address.app, preview=bool(address.preview)) if release else None
     if not release or not spec or (kinds and spec.settings.serve not in kinds) or (release.is_ocx and not spec.preview):
         raise Rejected(
@@ -122,7 +123,9 @@ def _serve(address: Address, request: WSGIEnvironment, kinds: tuple[str, ...] = 
     if not address.own_domain:  # it would reach the other apps and previews
         own = [re.sub(r"(?i);\s*domain\s*=[^;]*", "", each) for each in own]
     if address.preview and request.get("HTTP_SEC_FETCH_DEST") == "iframe":  # or the review page's frame would drop them
-        own = [re.sub(r"(?i);\s*(samesite|secure|partitioned)\b[^;]*", "", each) + passes.IN_A_FRAME for each in own]
+        own = [
+            re.sub(r"(?i);\s*(samesite|secure|partitioned)\b[^;]*", "", each) + private_auth.IN_A_FRAME for each in own
+        ]
     response.headers = [*response.without("set-cookie"), *(("Set-Cookie", each) for each in own)]
     if address.needs_sign_in:
         response.headers.append(("Cache-Control", "private"))

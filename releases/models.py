@@ -5,22 +5,23 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
-from ocxweb import archives, prepared, versions
-from ocxweb.accounts.people import Actor
-from ocxweb.mirror import authority
-from ocxweb.mirror import pages as wiki
-from ocxweb.mirror.conversation import Place
-from ocxweb.mirror.models import Mirrored, Project
-from ocxweb.mirror.pages import PageInForce
-from ocxweb.protocol import pages, releasing
-from ocxweb.protocol.planning import Sender
-from ocxweb.protocol.shapes import Invalid
-from ocxweb.protocol.words import INSTALLED, Kind, Role
+from core import compiled_queries
+from core.accounts.people import Actor
+from core.mirror import authority
+from core.mirror import pages as wiki
+from core.mirror.conversation import Place
+from core.mirror.models import Mirrored, Project
+from core.mirror.pages import PageInForce
+from ocxlib import archives, versions
+from ocxlib.protocol import pages, release_messages
+from ocxlib.protocol.constants import INSTALLED, Kind, Role
+from ocxlib.protocol.planner import Sender
+from ocxlib.protocol.schemas import Invalid
 from runs.models import Run
 
-from .hosting.spec import Spec
+from .host.spec import Spec
 
-_working_apps = prepared.rows(lambda: App.objects.filter(last_good__isnull=False).select_related("project"))
+_working_apps = compiled_queries.rows(lambda: App.objects.filter(last_good__isnull=False).select_related("project"))
 
 
 class App(PageInForce):
@@ -117,11 +118,11 @@ class App(PageInForce):
         return self.releases.first()
 
     @property
-    def history(self) -> list[releasing.Switched]:
-        served = [releasing.Switched(*each) for each in self.servings.reverse().values_list("kind", "release")]
+    def history(self) -> list[release_messages.Switched]:
+        served = [release_messages.Switched(*each) for each in self.servings.reverse().values_list("kind", "release")]
         if self.is_ocx:
-            now = releasing.Switched(Kind.ROLLBACK, (self.current or self.installed).hash)
-            return [releasing.Switched(Kind.ACCEPT, INSTALLED), *served, now]
+            now = release_messages.Switched(Kind.ROLLBACK, (self.current or self.installed).hash)
+            return [release_messages.Switched(Kind.ACCEPT, INSTALLED), *served, now]
         return served
 
     @property
@@ -228,7 +229,7 @@ class Release(Mirrored):
             runs[name].title if name in runs else name[:10]: getattr(runs.get(name), "status", "")
             for name in self.checks
         }
-        return releasing.checks_objection(statuses)
+        return release_messages.checks_objection(statuses)
 
     @property
     def is_ocx(self) -> bool:

@@ -14,13 +14,13 @@ from django.core import signing
 from django.http import HttpRequest, parse_cookie
 from django.urls import reverse
 
-from ocxweb.accounts import backend, people, sessions
-from ocxweb.accounts.people import Actor
-from ocxweb.protocol.words import Role
-from ocxweb.web.pages import public_url
+from core.accounts import backend, people, sessions
+from core.accounts.people import Actor
+from core.web.pages import public_url
+from ocxlib.protocol.constants import Role
 
 from .addresses import Address
-from .hosting.exchange import Rejected, Response, redirect, target_of
+from .host.http import Rejected, Response, redirect, target_of
 
 IN_A_FRAME = "; SameSite=None; Secure; Partitioned"
 _GATE = "/.ocx/enter"

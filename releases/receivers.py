@@ -4,18 +4,18 @@ from typing import Any
 
 from django.conf import settings
 
-from ocxweb.mirror import outbox
-from ocxweb.mirror.conversation import Place
-from ocxweb.mirror.models import Artifact, Checkin, Mirrored, Post, Project, TicketChange, WikiVersion
-from ocxweb.mirror.reading import Arrival, add_finding
-from ocxweb.protocol import finder, pages, writing
-from ocxweb.protocol.finder import Message
-from ocxweb.protocol.releasing import ANSWERS, ASKING, Answer, Declined, Served, Stage, Staged
-from ocxweb.protocol.shapes import Invalid
-from ocxweb.protocol.words import SERVER, Kind, plain_name
+from core.mirror import outbox
+from core.mirror.conversation import Place
+from core.mirror.models import Artifact, Checkin, Mirrored, Post, Project, TicketChange, WikiVersion
+from core.mirror.reader import Arrival, add_finding
+from ocxlib.protocol import finder, pages, post_text
+from ocxlib.protocol.constants import SERVER, Kind, plain_name
+from ocxlib.protocol.finder import Message
+from ocxlib.protocol.release_messages import ANSWERS, ASKING, Answer, Declined, Served, Stage, Staged
+from ocxlib.protocol.schemas import Invalid
 
 from . import threads
-from .hosting.spec import preview_label
+from .host.spec import preview_label
 from .models import App, Release, Request, Serving
 
 
@@ -33,7 +33,7 @@ def checked_in(sender: Project, checkin: Checkin, **_: object) -> None:
     for app in App.objects.filter(project=sender, fault=""):
         if checkin.is_tip_of(app.rules.on):
             root = threads.root_of(app)
-            text = writing.post(Stage(app=app.name, checkout=checkin.artifact.hash))
+            text = post_text.post(Stage(app=app.name, checkout=checkin.artifact.hash))
             outbox.add(sender, threads.place(root).reply(root, SERVER, text))
 
 
@@ -56,7 +56,7 @@ def _write_again(project: Project, artifact: Artifact, place: Place, message: An
     rows = (model.objects.filter(project=project, hash=first).first() for model in (Release, Serving))
     again: dict[str, object] = {"first": first, "position": next((row.position for row in rows if row), None)}
     again |= {"note": "Its note was shunned."} if isinstance(message, Declined) else {}
-    outbox.add(project, place.reply(message.request, SERVER, writing.post(message.model_copy(update=again))))
+    outbox.add(project, place.reply(message.request, SERVER, post_text.post(message.model_copy(update=again))))
 
 
 def settings_at(project: str, version: str) -> dict[str, Any] | None:

@@ -5,13 +5,13 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from nodes.worker.workspace import Workspace
-from ocxweb import archives
-from ocxweb.mirror.models import Project
+from core.mirror.models import Project
+from ocxlib import archives
+from ocxlib.sandbox.workspace import Workspace
 
 from . import addresses
-from .hosting.pool import pool
-from .hosting.spec import previews_of
+from .host.pool import pool
+from .host.spec import previews_of
 from .models import App, Release, Request
 
 ACCEPTED, PREVIEWS, PREVIEW_DAYS = 10, 20, 7

@@ -8,18 +8,18 @@ from typing import NamedTuple
 from django.conf import settings
 from django.utils import timezone
 
-from ocxweb import archives
-from ocxweb.diffs.files import how
-from ocxweb.errors import OcxError
-from ocxweb.fossil import checkins
-from ocxweb.mirror.models import Checkin
-from ocxweb.protocol.words import INSTALLED, Kind
-from ocxweb.web import diffs
+from core.mirror.models import Checkin
+from core.web import diffs
+from ocxlib import archives
+from ocxlib.diffs.files import how
+from ocxlib.errors import OcxError
+from ocxlib.fossil import checkins
+from ocxlib.protocol.constants import INSTALLED, Kind
+from ops.self_upgrade import orders
 from runs.models import Run
 
-from .hosting.pool import pool
+from .host.pool import pool
 from .models import App, Release, Serving
-from .own import ordering
 
 _LATELY = timedelta(hours=1)
 _CHECKINS, _FILES, _HISTORY = 50, 200, 50
@@ -38,7 +38,7 @@ class Readiness:
 def kind_objection(app: App, release: Release) -> str:
     if release.is_ocx != app.is_ocx:
         return 'The app\'s "serve" has changed from or to ocx since this was staged. Stage it again.'
-    return ordering.objection(app) if app.is_ocx else ""
+    return orders.objection(app) if app.is_ocx else ""
 
 
 def readiness(app: App, release: Release, *, preview: bool) -> Readiness:

@@ -6,20 +6,20 @@ after it finds the answer there.
 
 from django.db import transaction
 
-from ocxweb import archives
-from ocxweb.accounts import people
-from ocxweb.errors import OcxError
-from ocxweb.mirror import sync
-from ocxweb.protocol import releasing
-from ocxweb.protocol.planning import Refusal
-from ocxweb.protocol.releasing import Accept, Rollback, Served
-from ocxweb.protocol.words import Kind
+from core.accounts import people
+from core.mirror import sync
+from ocxlib import archives
+from ocxlib.errors import OcxError
+from ocxlib.protocol import release_messages
+from ocxlib.protocol.constants import Kind
+from ocxlib.protocol.planner import Refusal
+from ocxlib.protocol.release_messages import Accept, Rollback, Served
+from ops.self_upgrade import orders
 
 from . import review, threads
-from .hosting.pool import pool
-from .hosting.spec import Spec
+from .host.pool import pool
+from .host.spec import Spec
 from .models import App, Release, Request
-from .own import ordering
 
 _switched: dict[tuple[str, str], tuple[Request, Release]] = {}
 """By project and app: a switch whose `served` the mirror may not have yet."""
@@ -37,12 +37,12 @@ def serving(app: App) -> Release | None:
 def advance(request: Request) -> None:
     """Raises Refusal or OcxError to have it declined."""
     app = App.named(request.project_id, request.app)
-    if ordering.order_of(request) or (app and app.is_ocx):
-        with ordering.turn():
-            if ordering.order_of(request):
-                ordering.conclude(request)
+    if orders.order_of(request) or (app and app.is_ocx):
+        with orders.turn():
+            if orders.order_of(request):
+                orders.conclude(request)
             elif threads.is_open(request):
-                ordering.place(request, *_previewed(request))
+                orders.place(request, *_previewed(request))
     else:
         _switch(request, *_previewed(request))
 
@@ -84,7 +84,7 @@ def _decided(request: Request) -> tuple[App, Release]:
     if not (app.accepts(request.sender) and app.accepts(people.actor(app.project, request.asker).sender)):
         raise Refusal(f'{request.asker} may not accept {app.name}. An admin can add the login to its "accept".')
     message = (Accept if request.kind == Kind.ACCEPT else Rollback).read(request.fields)
-    name = releasing.target(message, app.history)
+    name = release_messages.target(message, app.history)
     release = app.release_named(name)
     if not release:
         raise Refusal(f"{name[:10]} is no release of {app.name}. Stage one, then accept it.")

@@ -6,21 +6,21 @@ from typing import Self
 
 from django.db.models import OuterRef, QuerySet, Subquery
 
-from ocxweb import site
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import OcxError
-from ocxweb.protocol.words import Kind
-from ocxweb.tools.parts import Record, about
-from ocxweb.web.pages import public_url
+from core.accounts.people import Actor
+from core.web.pages import public_url
+from ocxlib import site
+from ocxlib.errors import OcxError
+from ocxlib.protocol.constants import Kind
+from ocxlib.tools.toolkit import Record, about
 
-from . import passes, verbs
+from . import private_auth, services
 from .addresses import Address
 from .models import App, Release, Request, Serving
 
 
 def _url(address: Address) -> str | None:
     if address.preview and site.app_ports():  # merely listing a preview must not take a port from another
-        return public_url() + passes.entrance(address)
+        return public_url() + private_auth.entrance(address)
     with suppress(OcxError):
         return address.origin + "/"
     return None
@@ -30,7 +30,7 @@ def apps_for(actor: Actor) -> QuerySet[App]:
     """With what `AppRecord` needs, in one query."""
     of_it = {"project": OuterRef("project"), "app": OuterRef("name")}
     served = Serving.objects.filter(**of_it, position__gt=OuterRef("since"))
-    return App.objects.filter(pk__in=[app.pk for app in verbs.visible_apps(actor)]).annotate(
+    return App.objects.filter(pk__in=[app.pk for app in services.visible_apps(actor)]).annotate(
         current_id=Subquery(served.order_by("-position").values("release")[:1]),
         next_id=Subquery(Release.objects.filter(**of_it).order_by("-position").values("hash")[:1]),
     )

@@ -3,14 +3,14 @@
 import time
 from typing import Any
 
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, NotFound, OcxError
-from ocxweb.mirror import sync
-from ocxweb.mirror.lookup import by_prefix
-from ocxweb.protocol import releasing, writing
-from ocxweb.protocol.releasing import Accept, Asking, Rollback, Stage
-from ocxweb.protocol.shapes import Invalid
-from ocxweb.protocol.words import INSTALLED, plain_name
+from core.accounts.people import Actor
+from core.mirror import sync
+from core.mirror.lookup import by_prefix
+from ocxlib.errors import NotAllowed, NotFound, OcxError
+from ocxlib.protocol import post_text, release_messages
+from ocxlib.protocol.constants import INSTALLED, plain_name
+from ocxlib.protocol.release_messages import Accept, Asking, Rollback, Stage
+from ocxlib.protocol.schemas import Invalid
 
 from . import threads
 from .models import App, Release, Request
@@ -53,7 +53,7 @@ def accept(actor: Actor, app: App, release: Release, replaces: str | None) -> Re
 
 def rollback(actor: Actor, app: App, release: Release | None, replaces: str | None) -> Request:
     _check_accepts(actor, app)
-    name = release.hash if release else releasing.one_before(app.history)
+    name = release.hash if release else release_messages.one_before(app.history)
     return _ask(actor, app, Rollback, release=name, replaces=replaces)
 
 
@@ -77,5 +77,5 @@ def _ask(actor: Actor, app: App, shape: type[Asking], **fields: Any) -> Request:
     except Invalid as fault:
         raise OcxError(f"The {shape.kind} is not valid: {fault}. Correct it.") from fault
     root = threads.root_of(app)
-    name = sync.write(app.project, threads.place(root).reply(root, actor.login, writing.post(message)))
+    name = sync.write(app.project, threads.place(root).reply(root, actor.login, post_text.post(message)))
     return app.requests.get(hash=name)

@@ -6,22 +6,22 @@ from typing import Any
 
 from django.db import transaction
 
-from ocxweb import archives
-from ocxweb.accounts import audience, people
-from ocxweb.errors import OcxError
-from ocxweb.fossil import checkins
-from ocxweb.fossil.repository import Missing, Repository
-from ocxweb.mirror import outbox
-from ocxweb.protocol import messages, pages, planning, writing
-from ocxweb.protocol.planning import Refusal, Sender
-from ocxweb.protocol.releasing import Stage, Staged
-from ocxweb.protocol.words import SERVER, Outcome, Role, State
+from core.accounts import audience, people
+from core.mirror import outbox
+from ocxlib import archives
+from ocxlib.errors import OcxError
+from ocxlib.fossil import checkins
+from ocxlib.fossil.repository import Missing, Repository
+from ocxlib.protocol import messages, pages, planner, post_text
+from ocxlib.protocol.constants import SERVER, Outcome, Role, State
+from ocxlib.protocol.planner import Refusal, Sender
+from ocxlib.protocol.release_messages import Stage, Staged
+from ops.self_upgrade import build as self_upgrade_build
 from patterns.models import Pattern
 from runs.models import Run
 
-from . import following, threads
+from . import receivers, threads
 from .models import Request
-from .own import building
 
 _PUSH_SECONDS = 300
 
@@ -84,7 +84,7 @@ def _begin(request: Request) -> None:
 def _build(app: pages.App) -> dict[str, Any]:
     if app.build:
         return {"pattern": app.build, "archive": app.folder}
-    return building.build(app) if app.serve == "ocx" else {}
+    return self_upgrade_build.build(app) if app.serve == "ocx" else {}
 
 
 def _finish(request: Request, build: Run) -> None:
@@ -96,20 +96,20 @@ def _finish(request: Request, build: Run) -> None:
         why = ended.note if audience.may_copy(request.project, needs=needs, to=readers) else "Its page says why."
         raise Refusal(f"The build, run {build.hash[:10]}, {verb}. {why if ended.note else 'Its node sent no archive.'}")
     _verify(request, ended.archive)
-    if (fields := following.settings_at(request.project_id, request.app_version)) and fields["serve"] == "ocx":
-        building.try_out(request, pages.App.read(fields), ended.archive, build.started["checkin"])
+    if (fields := receivers.settings_at(request.project_id, request.app_version)) and fields["serve"] == "ocx":
+        self_upgrade_build.try_out(request, pages.App.read(fields), ended.archive, build.started["checkin"])
     checks = [run.hash for run in request.runs if run.hash != build.hash]
     _staged(request, build.started["checkin"], ended.archive, checks, run=build.hash)
 
 
 def _settings(request: Request) -> pages.App:
-    fields = following.settings_at(request.project_id, request.app_version)
+    fields = receivers.settings_at(request.project_id, request.app_version)
     if not fields:
         raise Refusal("That version of the app's page was shunned. Stage again.")
     app = pages.App.read(fields)
-    planning.refuse_unsupported(["limits.network"] * bool(app.limits.network and app.serve != "ocx"))
+    planner.refuse_unsupported(["limits.network"] * bool(app.limits.network and app.serve != "ocx"))
     for name in filter(None, [app.build, *app.checks]):
-        planning.plan({"pattern": name}, Sender(SERVER, Role.OWN), Pattern.in_force(request.project, name))
+        planner.plan({"pattern": name}, Sender(SERVER, Role.OWN), Pattern.in_force(request.project, name))
     return app
 
 
@@ -129,7 +129,7 @@ def _verify(request: Request, archive: str) -> None:
 
 def _ask(request: Request, checkin: str, fields: dict[str, Any]) -> str:
     run = messages.Request.read(fields | {"checkout": checkin, "asker": request.asker, "cause": request.hash})
-    reply = request.place.reply(request.hash, SERVER, writing.post(run))
+    reply = request.place.reply(request.hash, SERVER, post_text.post(run))
     return outbox.add(request.project, reply, key=_runs_key(request)).hash
 
 

@@ -4,13 +4,13 @@ import logging
 
 from django.db import transaction
 
-from ocxweb.mirror import outbox
-from ocxweb.mirror.conversation import Place, own_thread
-from ocxweb.protocol import writing
-from ocxweb.protocol.releasing import Answer, Declined
-from ocxweb.protocol.strict_json import storable
-from ocxweb.protocol.words import SERVER, Kind
-from ocxweb.web.pages import public_url
+from core.mirror import outbox
+from core.mirror.conversation import Place, own_thread
+from core.web.pages import public_url
+from ocxlib.protocol import post_text
+from ocxlib.protocol.constants import SERVER, Kind
+from ocxlib.protocol.release_messages import Answer, Declined
+from ocxlib.protocol.strict_json import storable
 
 from .models import App, Request
 
@@ -45,7 +45,7 @@ def answer(request: Request, message: Answer) -> None:
     if is_open(request):
         app = App.named(request.project_id, request.app)
         linked = app and not app.shape.name_fault(app.project_id, app.name) and message.kind != Kind.SERVED
-        text = writing.post(message, review=review_url(app) if app and linked else "")
+        text = post_text.post(message, review=review_url(app) if app and linked else "")
         outbox.add(request.project, request.place.reply(request.hash, SERVER, text), key=f"answer/{request.hash}")
 
 

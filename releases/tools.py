@@ -2,23 +2,23 @@
 
 from typing import Annotated
 
+from core.accounts.people import Actor
+from core.mirror import lookup
+from core.tools.registry import tool
 from nodes import placement, registry
-from nodes.records import NodeRecord
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotFound
-from ocxweb.mirror import lookup
-from ocxweb.protocol.words import State
-from ocxweb.tools import parts
-from ocxweb.tools.parts import More, Record, Wait, about
-from ocxweb.tools.registry import tool
+from nodes.schemas import NodeRecord
+from ocxlib.errors import NotFound
+from ocxlib.protocol.constants import State
+from ocxlib.tools import toolkit
+from ocxlib.tools.toolkit import More, Record, Wait, about
 from patterns.models import Pattern
-from runs import verbs as run_verbs
+from runs import services as run_verbs
 from runs.models import Run
-from runs.records import RunRecord
+from runs.schemas import RunRecord
 
-from . import records, verbs
+from . import schemas, services
 from .models import Request
-from .records import AppRecord, RequestRecord
+from .schemas import AppRecord, RequestRecord
 
 _RUNS = 10
 
@@ -51,9 +51,9 @@ def stage(
     wait: Annotated[float, about("Seconds to wait for the answer, 60 at most. `status` can wait on.", ge=0)] = 10,
 ) -> RequestRecord:
     """Build a release of an app, and give it a preview. Only a person can then accept it."""
-    found = verbs.find_app(actor, lookup.page_name(app, after="/apps/"))
-    asked = found.requests.filter(hash=verbs.stage(actor, found, lookup.checkout(checkout)).hash)
-    return RequestRecord.of(parts.until(asked.get, lambda request: request.answer, wait), found)
+    found = services.find_app(actor, lookup.page_name(app, after="/apps/"))
+    asked = found.requests.filter(hash=services.stage(actor, found, lookup.checkout(checkout)).hash)
+    return RequestRecord.of(toolkit.until(asked.get, lambda request: request.answer, wait), found)
 
 
 @tool(positional=("run",))
@@ -68,14 +68,14 @@ def status(
         return _of_one(actor, run) if run.strip() else _of_all(actor)
 
     first = look()
-    return parts.until(look, lambda now: now.is_final or now.gist() != first.gist(), wait) if wait else first
+    return toolkit.until(look, lambda now: now.is_final or now.gist() != first.gist(), wait) if wait else first
 
 
 def _of_one(actor: Actor, name: str) -> Status:
     try:
         run = run_verbs.find(actor, name)
     except NotFound as no_run:
-        apps = {app.name: app for app in verbs.visible_apps(actor)}
+        apps = {app.name: app for app in services.visible_apps(actor)}
         requests = Request.objects.filter(project=actor.project, app__in=apps)
         for field in ("hash", "answer_hash"):
             try:
@@ -102,13 +102,13 @@ def _of_all(actor: Actor) -> Status:
     ]
     patterns = [each.name for each in Pattern.objects.filter(project=actor.project) if each.is_open_to(actor.sender)]
     nodes = NodeRecord.of_all(registry.pages_at_home()) if registry.shows_to(actor) else []
-    apps = [AppRecord.of(app) for app in records.apps_for(actor)[: parts.ROWS + 1]]
-    is_cut = len(shown) > _RUNS or max(len(patterns), len(nodes), len(apps)) > parts.ROWS
+    apps = [AppRecord.of(app) for app in schemas.apps_for(actor)[: toolkit.ROWS + 1]]
+    is_cut = len(shown) > _RUNS or max(len(patterns), len(nodes), len(apps)) > toolkit.ROWS
     return Status(
         runs=list(map(_with_reason, shown[:_RUNS])),
-        patterns=patterns[: parts.ROWS],
-        nodes=nodes[: parts.ROWS],
-        apps=apps[: parts.ROWS],
+        patterns=patterns[: toolkit.ROWS],
+        nodes=nodes[: toolkit.ROWS],
+        apps=apps[: toolkit.ROWS],
         more="There are more. GET /api/v1/runs/ lists them with filters, as do patterns/, nodes/ and apps/."
         if is_cut
         else None,

@@ -1,5 +1,5 @@
-from ocxweb.admin_site.base import mirror
-from ocxweb.protocol.words import Outcome, State
+from core.admin.base import mirror
+from ocxlib.protocol.constants import Outcome, State
 
 from .models import Run
 

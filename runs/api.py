@@ -5,14 +5,14 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from ocxweb.accounts.people import Actor
-from ocxweb.api import schema
-from ocxweb.api.resources import Resource, an_id, one_of, period, text
-from ocxweb.protocol.words import Outcome, State
+from core.accounts.people import Actor
+from core.api import schema
+from core.api.resources import Resource, an_id, one_of, period, text
+from ocxlib.protocol.constants import Outcome, State
 
-from . import verbs
+from . import services
 from .models import Run
-from .records import RunRecord
+from .schemas import RunRecord
 
 
 class Runs(Resource):
@@ -30,7 +30,7 @@ class Runs(Resource):
         return [RunRecord.of(run) for run in rows]
 
     def one(self, actor: Actor, typed: str) -> Run:
-        return verbs.find(actor, typed)
+        return services.find(actor, typed)
 
     def _arguments(self, **more: str) -> object:
         body = self.body()

@@ -3,10 +3,10 @@
 from django.conf import settings
 from django.utils import timezone
 
-from ocxweb.mirror import auditing
-from ocxweb.mirror.models import Artifact, Finding, Project
-from ocxweb.protocol.finder import Message
-from ocxweb.protocol.words import Kind, State
+from core.mirror import audit
+from core.mirror.models import Artifact, Finding, Project
+from ocxlib.protocol.constants import Kind, State
+from ocxlib.protocol.finder import Message
 
 from .models import Run
 
@@ -20,7 +20,7 @@ def findings(sender: Project, messages: list[tuple[Artifact, Message]], **_: obj
     for artifact, message in messages:
         if message.kind == Kind.RUN and artifact.hash not in runs:
             found.append(
-                auditing.differs(sender, artifact.hash, artifact.sender, "The mirror has no run for this request.")
+                audit.differs(sender, artifact.hash, artifact.sender, "The mirror has no run for this request.")
             )
         elif message.kind == Kind.ENDED and artifact.own:
             outcomes.setdefault(message.fields["run"], message.fields["outcome"])
@@ -29,10 +29,10 @@ def findings(sender: Project, messages: list[tuple[Artifact, Message]], **_: obj
         # Its `ended` may have come since the messages were read.
         unchecked = run.hash not in outcomes and run.ended_hash in in_mirror
         if outcomes.get(run.hash, "") != run.outcome and not unchecked:
-            found.append(auditing.differs(sender, run.hash, run.asker, "The mirror has another outcome than Fossil."))
+            found.append(audit.differs(sender, run.hash, run.asker, "The mirror has another outcome than Fossil."))
         elif _is_overdue(run):
             note = f"It is still {run.state}, and should have had its `ended`. Run `ocx doctor`."
-            found.append(auditing.finding(sender, "no_answer", run.hash, run.asker, note))
+            found.append(audit.finding(sender, "no_answer", run.hash, run.asker, note))
     return found
 
 

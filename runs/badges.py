@@ -7,10 +7,10 @@ from django.shortcuts import render
 from django.urls import reverse
 from django.utils.crypto import constant_time_compare, salted_hmac
 
-from ocxweb.fossil import checkins
-from ocxweb.mirror.models import Checkin, Project
-from ocxweb.protocol.words import Outcome, State
-from ocxweb.web.pages import public_url
+from core.mirror.models import Checkin, Project
+from core.web.pages import public_url
+from ocxlib.fossil import checkins
+from ocxlib.protocol.constants import Outcome, State
 
 from . import triggers
 from .models import Run

@@ -3,16 +3,16 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ocxweb.errors import NotFound, OcxError
-from ocxweb.fossil import checkins
-from ocxweb.fossil.repository import Repository
-from ocxweb.mirror.models import Checkin, Project
-from ocxweb.protocol import writing
-from ocxweb.protocol.planning import PatternInForce
-from ocxweb.protocol.words import LEFT_OUT_TAG, Outcome
-from ocxweb.web import diffs
+from core.mirror.models import Checkin, Project
+from core.web import diffs
+from ocxlib.errors import NotFound, OcxError
+from ocxlib.fossil import checkins
+from ocxlib.fossil.repository import Repository
+from ocxlib.protocol import post_text
+from ocxlib.protocol.constants import LEFT_OUT_TAG, Outcome
+from ocxlib.protocol.planner import PatternInForce
 
-from . import pushing
+from . import commits
 from .models import Run
 
 
@@ -47,7 +47,7 @@ def named(repository: Repository, name: str) -> Branch:
 
 
 def _last_made(run: Run) -> str:
-    so_far = pushing.last_checkin(run) if run.author and not run.ended else None
+    so_far = commits.last_checkin(run) if run.author and not run.ended else None
     return so_far.artifact.hash if so_far else (run.ended or {}).get("result", "")
 
 
@@ -98,7 +98,7 @@ def _left_out(project: Project, repository: Repository, branch: Branch) -> str:
         if paths := list((run.ended or {}).get("left_out", ())) if run else []:
             then, now = checkins.tree(repository, checkin), checkins.tree(repository, branch.tip)
             if unchanged := [path for path in paths if then.get(path) == now.get(path)]:
-                return writing.listed(unchanged)
+                return post_text.listed(unchanged)
         elif run and run.outcome in ("", Outcome.LOST) and LEFT_OUT_TAG in checkins.tags(repository, checkin):
             return "some files"
     return ""

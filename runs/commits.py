@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from django.db import transaction
 from django.db.models import QuerySet
 
-from ocxweb import archives
-from ocxweb.accounts import audience
-from ocxweb.errors import Busy, OcxError
-from ocxweb.fossil import artifacts, cards, checkins
-from ocxweb.fossil.artifacts import File, Tag
-from ocxweb.fossil.repository import Repository
-from ocxweb.mirror import outbox, sync
-from ocxweb.mirror.models import Checkin
-from ocxweb.protocol.words import LEFT_OUT_TAG, RUN_TAG, default_branch
+from core.accounts import audience
+from core.mirror import outbox, sync
+from core.mirror.models import Checkin
+from ocxlib import archives
+from ocxlib.errors import Busy, OcxError
+from ocxlib.fossil import artifacts, cards, checkins
+from ocxlib.fossil.artifacts import File, Tag
+from ocxlib.fossil.repository import Repository
+from ocxlib.protocol.constants import LEFT_OUT_TAG, RUN_TAG, default_branch
 
-from . import credentials, renames
+from . import credentials, rename_detection
 from .models import Run
 
 # Wider than OCX's own parser: Fossil's decides, and takes some that ours does not.
@@ -95,7 +95,7 @@ def push(
         tags += (Tag("+", LEFT_OUT_TAG, "*", count),) if count else ()
         # The tag must tell of the run's files as they are now, even if that takes a check-in with no change.
         is_news = files != before or (last and checkins.tags(repository, parent).get(LEFT_OUT_TAG, "") != count)
-        moved = renames.find(before, files, lambda file: _read(repository, contents, file))
+        moved = rename_detection.find(before, files, lambda file: _read(repository, contents, file))
         date = checkins.date_after(repository, parent)
     if as_person and left_out:
         path, why = next(iter(left_out.items()))

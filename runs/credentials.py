@@ -7,15 +7,15 @@ from functools import partial
 from django.db.models import Value
 from django.db.models.functions import Concat
 
-from ocxweb.accounts import people
-from ocxweb.accounts.people import Actor, Clearance, OnRun
-from ocxweb.errors import NotAllowed, NotFound, OcxError
-from ocxweb.mirror import attaching
-from ocxweb.protocol.planning import Sender
-from ocxweb.protocol.words import Role, State, plain_name
-from ocxweb.tools import registry
-from ocxweb.tools.defining import Tool
-from ocxweb.tools.doors import Json
+from core.accounts import people
+from core.accounts.people import Actor, Clearance, OnRun
+from core.mirror import repository_setup
+from core.tools import registry
+from ocxlib.errors import NotAllowed, NotFound, OcxError
+from ocxlib.protocol.constants import Role, State, plain_name
+from ocxlib.protocol.planner import Sender
+from ocxlib.tools.client import Json
+from ocxlib.tools.definition import Tool
 
 from . import isolation, rights
 from .models import READING, Lease, Run
@@ -27,7 +27,7 @@ def provide(run: Run, user: str) -> None:
     """It has no capability: only OCX's writer can act in its name. Raises if someone else has made that login."""
     with run.project.open() as repository:
         path = repository.path
-    attaching.attach(path, [user])
+    repository_setup.attach(path, [user])
 
 
 def user_of(run: Run, *, if_lapsed: type[OcxError] = OcxError) -> str:

@@ -1,6 +1,6 @@
 from django import forms
 
-from ocxweb.protocol.words import Outcome, State, plain_name
+from ocxlib.protocol.constants import Outcome, State, plain_name
 
 from .models import RunQuerySet
 

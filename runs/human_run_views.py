@@ -9,17 +9,17 @@ from django.shortcuts import redirect
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotFound, OcxError, status_of
-from ocxweb.fossil import checkins
-from ocxweb.protocol.strict_json import storable
-from ocxweb.protocol.words import State
-from ocxweb.tools.parts import inner_path
-from ocxweb.web import diffs
-from ocxweb.web.pages import is_poll, live, project_page, show
+from core.accounts.people import Actor
+from core.web import diffs
+from core.web.pages import is_poll, live, project_page, show
+from ocxlib.errors import NotFound, OcxError, status_of
+from ocxlib.fossil import checkins
+from ocxlib.protocol.constants import State
+from ocxlib.protocol.strict_json import storable
+from ocxlib.tools.toolkit import inner_path
 from patterns.models import Pattern
 
-from . import taking, trials, verbs
+from . import human_runs, services, trials
 from .models import Run, Trial
 
 _EDITABLE_BYTES = 1 << 20
@@ -33,18 +33,18 @@ def _url(run: Run, path: str = "") -> str:
 @project_page
 @require_POST
 def take(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
-    found = verbs.find(actor, run)
-    taking.take(actor, found)
+    found = services.find(actor, run)
+    human_runs.take(actor, found)
     return redirect(_url(found))
 
 
 @project_page
 def work(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
-    found, typed = verbs.find(actor, run), {name: storable(text) for name, text in request.POST.dict().items()}
+    found, typed = services.find(actor, run), {name: storable(text) for name, text in request.POST.dict().items()}
     if request.method != "POST":
         if found.person == actor.login and found.state == State.ENDED and not is_poll(request):
             return redirect(found)
-        taking.check_own(actor, found)
+        human_runs.check_own(actor, found)
         return _page(request, actor, found, inner_path(storable(request.GET.get("path", ""))))
     path = inner_path(typed.get("path", ""))
     request.session["finish"] = {found.hash: {name: typed.get(name, "") for name in ("note", "checkin")}}
@@ -59,16 +59,16 @@ def work(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
 
 def _act(request: HttpRequest, actor: Actor, run: Run, path: str, typed: dict[str, str]) -> HttpResponse:
     """Every button saves the open file first, so that none loses what was typed."""
-    taking.check_own(actor, run)
+    human_runs.check_own(actor, run)
     if "remove" in typed:
-        taking.save(actor, run, f"Remove {path}", {}, [path])
+        human_runs.save(actor, run, f"Remove {path}", {}, [path])
         return redirect(_url(run))
     if "text" in typed and _save(actor, run, path, typed["text"], typed.get("base", ""), even_empty="save" in typed):
         messages.success(request, f"{path} is saved on the run's branch.")
     if "give_up" in typed:
-        taking.give_up(actor, run, typed.get("note", ""))
+        human_runs.give_up(actor, run, typed.get("note", ""))
     elif "hand_in" in typed:
-        taking.hand_in(actor, run, typed.get("note", ""), checkin=typed.get("checkin", ""))
+        human_runs.hand_in(actor, run, typed.get("note", ""), checkin=typed.get("checkin", ""))
     elif "trial" in typed:
         trials.ask(actor, run, typed.get("pattern", ""))
     path = inner_path(typed.get("open") or typed.get("other", "").strip() or path)
@@ -78,7 +78,7 @@ def _act(request: HttpRequest, actor: Actor, run: Run, path: str, typed: dict[st
 def _file(run: Run, path: str) -> dict[str, Any]:
     """Its `base` is empty if it is new."""
     with run.project.open() as repository:
-        file = next((each for each in checkins.files(repository, taking.latest(run)) if each.path == path), None)
+        file = next((each for each in checkins.files(repository, human_runs.latest(run)) if each.path == path), None)
         if not file:
             return {"base": "", "text": "", "mode": ""}
         size = checkins.sizes(repository, [file])[file.hash]
@@ -99,7 +99,7 @@ def _save(actor: Actor, run: Run, path: str, typed: str, base: str, *, even_empt
     if before["base"] != base or before["text"] is None:
         raise OcxError(f"{path} has changed since you opened it. Open it again, and carry your change over.")
     text = text.replace("\n", "\r\n") if old.count("\r\n") * 2 > old.count("\n") else text
-    taking.save(actor, run, f"Edit {path}", {path: (text.encode(), before["mode"])})
+    human_runs.save(actor, run, f"Edit {path}", {path: (text.encode(), before["mode"])})
     return True
 
 
@@ -108,7 +108,7 @@ def _page(request: HttpRequest, actor: Actor, run: Run, path: str) -> HttpRespon
     context: dict[str, Any] = {"run": run, "path": path, "trial": trial}
     context["finish"] = request.session.get("finish", {}).get(run.hash)
     if run.started.get("checkin"):
-        context["latest"] = latest = taking.latest(run)
+        context["latest"] = latest = human_runs.latest(run)
         if not is_poll(request):
             with run.project.open() as repository:
                 names = [file.path for file in checkins.files(repository, latest)]

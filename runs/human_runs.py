@@ -5,17 +5,17 @@ from collections.abc import Collection, Mapping
 from django.db import transaction
 from django.utils import timezone
 
-from ocxweb import folders
-from ocxweb.accounts import audience
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import Busy, NotAllowed, NotFound, OcxError
-from ocxweb.fossil import cards, checkins, patching
-from ocxweb.mirror import lookup, sync
-from ocxweb.protocol.messages import Ended, Started
-from ocxweb.protocol.output import TAIL_BYTES
-from ocxweb.protocol.words import PUSH_BYTES, SERVER, Outcome, State, default_branch
+from core.accounts import audience
+from core.accounts.people import Actor
+from core.mirror import lookup, sync
+from ocxlib import paths
+from ocxlib.errors import Busy, NotAllowed, NotFound, OcxError
+from ocxlib.fossil import cards, checkins, patches
+from ocxlib.protocol.constants import PUSH_BYTES, SERVER, Outcome, State, default_branch
+from ocxlib.protocol.messages import Ended, Started
+from ocxlib.protocol.output import TAIL_BYTES
 
-from . import acts, pushing
+from . import commits, transitions
 from .models import Run
 
 
@@ -43,13 +43,13 @@ def take(actor: Actor, run: Run) -> None:
         run.refresh_from_db()
         if not run.for_person:
             raise OcxError(f'Run {run.hash[:10]} is for a node. Only a pattern with "person" can be taken.')
-        if may_take(actor, run) and not acts.is_started(run) and not acts.is_answered(run):
+        if may_take(actor, run) and not transitions.is_started(run) and not transitions.is_answered(run):
             try:
                 started = _started(actor, run)
             except OcxError as error:
-                acts.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=str(error)))
+                transitions.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=str(error)))
             else:
-                acts.report(run, started, SERVER)
+                transitions.report(run, started, SERVER)
     sync.catch_up(actor.project)
     run.refresh_from_db()
     if run.person != actor.login or run.state == State.ENDED:
@@ -101,7 +101,7 @@ def check_own(actor: Actor, run: Run) -> None:
     if run.person != actor.login:
         raise NotAllowed(f"{actor.login} has not taken run {run.hash[:10]}. Take it first, if no one has.")
     actor.require("o")
-    if acts.is_answered(run) or run.stop or timezone.now() > run.deadline:
+    if transitions.is_answered(run) or run.stop or timezone.now() > run.deadline:
         note = (run.ended or {}).get("note") or "It was handed in or stopped, or its time is over."
         raise OcxError(f"Run {run.hash[:10]} has ended, so this was not saved. {note}")
 
@@ -110,7 +110,7 @@ def latest(run: Run) -> str:
     """The check-in that holds its files as they are now."""
     if not (checkin := run.started.get("checkin")):
         raise NotFound("This run began with an empty folder, so it has no files. Hand in a note.")
-    last = pushing.last_checkin(run)
+    last = commits.last_checkin(run)
     return last.artifact.hash if last else str(checkin)
 
 
@@ -123,7 +123,7 @@ def save(
         stored = {file.hash for file in checkins.files(repository, latest(run))}  # so a move costs nothing
     if sum(len(content) for content, _ in changed.values() if cards.name_of(content) not in stored) > PUSH_BYTES:
         raise OcxError(f"A change may have {PUSH_BYTES >> 20} MiB. Push a check-in, and hand that in.")
-    pushing.push(run, comment, changed, removed, {}, as_person=True)
+    commits.push(run, comment, changed, removed, {}, as_person=True)
 
 
 def hand_in(
@@ -137,10 +137,10 @@ def hand_in(
     check_own(actor, run)
     if patch.strip():
         with run.project.open() as repository:
-            changed, removed = patching.apply(repository, latest(run), patch, folders.inside("fossil"))
+            changed, removed = patches.apply(repository, latest(run), patch, paths.inside("fossil"))
         save(actor, run, note.strip().partition("\n")[0] or _default_comment(run), changed, removed)
     result = _theirs(actor, run, checkin) if checkin.strip() else None
-    if not (result or pushing.last_checkin(run)) and "attempt" in run.request:  # `git diff` may have printed nothing
+    if not (result or commits.last_checkin(run)) and "attempt" in run.request:  # `git diff` may have printed nothing
         raise OcxError("There is no change to check, so the run goes on. Hand in a change, or give up.")
     usage = None if cost is None else {"cost": cost}
     _end(actor, run, Ended(run=run.hash, outcome=Outcome.SUCCEEDED, result=result, usage=usage), note)
@@ -159,7 +159,7 @@ def give_up(actor: Actor, run: Run, note: str = "") -> None:
 
 def _is_repeated(actor: Actor, run: Run) -> bool:
     """A call whose answer was lost is sent again under its key."""
-    return run.person == actor.login and acts.is_answered(run) and sync.was_written()
+    return run.person == actor.login and transitions.is_answered(run) and sync.was_written()
 
 
 def _theirs(actor: Actor, run: Run, typed: str) -> str:
@@ -177,7 +177,9 @@ def _end(actor: Actor, run: Run, ended: Ended, note: str) -> None:
     with transaction.atomic():
         check_own(actor, run)
         whole = note.encode()
-        acts.end(run, ended, log=whole if len(whole) > TAIL_BYTES else None, answer=note)  # a post holds its start
+        transitions.end(
+            run, ended, log=whole if len(whole) > TAIL_BYTES else None, answer=note
+        )  # a post holds its start
         sync.mark_written(run.hash)
     sync.catch_up(run.project)
     run.refresh_from_db()

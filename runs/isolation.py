@@ -1,9 +1,9 @@
 """What a run may not read while a comparison goes on: the work of its attempts."""
 
-from ocxweb.accounts.people import Hidden
-from ocxweb.fossil import checkins
-from ocxweb.mirror.models import Checkin
-from ocxweb.protocol.words import SERVER, State
+from core.accounts.people import Hidden
+from core.mirror.models import Checkin
+from ocxlib.fossil import checkins
+from ocxlib.protocol.constants import SERVER, State
 
 from .models import Run
 

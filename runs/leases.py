@@ -11,18 +11,19 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from ocxweb import prepared, site
-from ocxweb.errors import Busy, OcxError
-from ocxweb.fossil import checkins
-from ocxweb.fossil.cards import name_of
-from ocxweb.mirror import bulk, outbox, pulse, sync
-from ocxweb.mirror.models import Project, Pulse
-from ocxweb.protocol import output, writing
-from ocxweb.protocol.messages import Ended, Started
-from ocxweb.protocol.planning import Plan
-from ocxweb.protocol.words import NODE_PREFIX, Kind, Outcome, State, default_branch
+from core import compiled_queries
+from core.mirror import bulk, heartbeat, outbox, sync
+from core.mirror.models import Project, Pulse
+from ocxlib import site
+from ocxlib.errors import Busy, OcxError
+from ocxlib.fossil import checkins
+from ocxlib.fossil.cards import name_of
+from ocxlib.protocol import output, post_text
+from ocxlib.protocol.constants import NODE_PREFIX, Kind, Outcome, State, default_branch
+from ocxlib.protocol.messages import Ended, Started
+from ocxlib.protocol.planner import Plan
 
-from . import acts, credentials, logs, rights
+from . import credentials, logs, rights, transitions
 from .models import READING, Lease, Run, Trial, Turn
 
 
@@ -43,24 +44,26 @@ def _queue(projects: list[str], principal: str) -> QuerySet[Run, tuple[str, Any,
     return theirs.order_by("asked_at", "position").values_list("key", "plan", "asked_at", "position")
 
 
-_head = prepared.rows(lambda projects, principal: _queue(projects, principal)[:1])
-_senders = prepared.rows(
+_head = compiled_queries.rows(lambda projects, principal: _queue(projects, principal)[:1])
+_senders = compiled_queries.rows(
     lambda projects: (
         Run.objects.filter(offered=True, project__name__in=projects).values_list("principal", flat=True).distinct()
     )
 )
-_any_offered = prepared.rows(lambda project: Run.objects.filter(offered=True, project=project).values_list("pk")[:1])
-_runs = prepared.rows(lambda key: Run.objects.filter(pk=key).select_related("project"))
-_leases = prepared.rows(lambda node: Lease.objects.filter(node=node).values_list("pk"))
-_trials = prepared.rows(lambda node: Trial.objects.filter(node=node, status=State.RUNNING).values_list("pk"))
-_take = prepared.change(lambda key: Run.objects.filter(pk=key, offered=True).update(offered=False, due=None))
-_had_turn = prepared.change(lambda principal, at: Turn.objects.filter(pk=principal).update(at=at))
-_unleased = prepared.rows(
+_any_offered = compiled_queries.rows(
+    lambda project: Run.objects.filter(offered=True, project=project).values_list("pk")[:1]
+)
+_runs = compiled_queries.rows(lambda key: Run.objects.filter(pk=key).select_related("project"))
+_leases = compiled_queries.rows(lambda node: Lease.objects.filter(node=node).values_list("pk"))
+_trials = compiled_queries.rows(lambda node: Trial.objects.filter(node=node, status=State.RUNNING).values_list("pk"))
+_take = compiled_queries.change(lambda key: Run.objects.filter(pk=key, offered=True).update(offered=False, due=None))
+_had_turn = compiled_queries.change(lambda principal, at: Turn.objects.filter(pk=principal).update(at=at))
+_unleased = compiled_queries.rows(
     lambda project: Run.objects.filter(project=project, state=State.RUNNING, for_person=False, lease=None).values_list(
         "key", "node"
     )
 )
-_any_lease = prepared.rows(lambda: Lease.objects.values_list("pk")[:1])
+_any_lease = compiled_queries.rows(lambda: Lease.objects.values_list("pk")[:1])
 
 
 def _in_order(projects: list[str], principal: str) -> Iterator[tuple[str, Any, datetime, int]]:
@@ -110,7 +113,7 @@ def claim(node: str, slots: int, wanted: Callable[[Plan], bool]) -> Lease | None
             try:
                 started = _started(run, node)
             except OcxError as error:
-                acts.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=str(error)))
+                transitions.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=str(error)))
             else:
                 # Receipts have whole seconds, which may lie a little ahead.
                 if not _had_turn(run.principal, at := timezone.now() + timedelta(seconds=1)):
@@ -155,7 +158,7 @@ def held(claim: Claim) -> Run:
 
 def _held(claim: Claim) -> Run:
     run = next(iter(_runs(Run.key_of(claim.project, claim.run))), None)
-    lease = acts.lease_of(run) if run else None
+    lease = transitions.lease_of(run) if run else None
     # A running run's node is on the record in Fossil, so it keeps the run if the lease went with the database.
     if run and run.state == State.RUNNING and run.node == claim.node:
         if not lease or lease.claim in (claim.id, ""):
@@ -173,16 +176,16 @@ def start(claim: Claim) -> Run:
         sync.catch_up_if_behind(project)  # a stop may be in Fossil already
     with transaction.atomic():
         run = _held(claim)
-        lease = acts.lease_of(run)
-        if not lease or lease.claim != claim.id or acts.reporting(run, Kind.ENDED):
+        lease = transitions.lease_of(run)
+        if not lease or lease.claim != claim.id or transitions.reporting(run, Kind.ENDED):
             raise Gone(f"The lease on run {claim.run[:10]} is over.")
-        if not acts.is_started(run):
+        if not transitions.is_started(run):
             if lease.started.get("pattern_version") != run.planned.pattern_version:
                 raise Gone(f"The pattern of run {claim.run[:10]} has changed since it was claimed.")
             if why := rights.lapse(run):
-                acts.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=why))
+                transitions.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=why))
             else:
-                acts.report(run, Started.read(lease.started), NODE_PREFIX + claim.node)
+                transitions.report(run, Started.read(lease.started), NODE_PREFIX + claim.node)
     sync.catch_up(run.project)
     run = _held(claim)
     if run.state != State.RUNNING:
@@ -202,9 +205,9 @@ def finish(
                 ended, answer = ended.model_copy(update=stopped), ""
             if log and run.sender.is_server and not run.planned.user and ended.outcome == Outcome.SUCCEEDED:
                 log = logs.shortened(run, log)
-            acts.end(run, ended, NODE_PREFIX + claim.node, log, files, answer)
+            transitions.end(run, ended, NODE_PREFIX + claim.node, log, files, answer)
         elif ended.outcome == Outcome.REFUSED:
-            acts.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=ended.note))
+            transitions.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=ended.note))
         else:
             raise Gone(f"Run {claim.run[:10]} never started.")
     if push:
@@ -215,7 +218,7 @@ def abandon(claim: Claim, why: str) -> None:
     """A run that had not started waits again. One that had is lost."""
     with transaction.atomic():
         run = _held(claim)
-        acts.announce([run] if acts.advance(run, why) else [])
+        transitions.announce([run] if transitions.advance(run, why) else [])
     sync.catch_up(run.project)
 
 
@@ -223,7 +226,7 @@ def revoke(node: str, why: str) -> None:
     with transaction.atomic():
         theirs = Run.objects.filter(Q(lease__node=node) | Q(node=node, state=State.RUNNING)).select_related("project")
         runs = list(theirs)
-        acts.announce([run for run in runs if acts.advance(run, why)])
+        transitions.announce([run for run in runs if transitions.advance(run, why)])
     for project in {run.project for run in runs}:
         sync.catch_up(project)
 
@@ -234,11 +237,11 @@ def add_late_log(claim: Claim, log: bytes) -> None:
         runs = Run.objects.filter(pk=Run.key_of(claim.project, claim.run), node=claim.node, outcome=Outcome.LOST)
         if not (run := runs.select_related("project").first()) or run.shunned:
             return
-        key, opening = f"late/{run.hash}", writing.late_opening(run.hash)
+        key, opening = f"late/{run.hash}", post_text.late_opening(run.hash)
         said = run.place.rows(run.project).filter(artifact__sender=NODE_PREFIX + run.node, text__startswith=opening)
         if not outbox.holds(run.project, key) and not said.exists():
             wrapped = output.wrap(log[: 2 * output.LOG_BYTES])
-            text = writing.late_log(run.hash, name_of(wrapped)) + acts.words_of(run, log)[0]
+            text = post_text.late_log(run.hash, name_of(wrapped)) + transitions.words_of(run, log)[0]
             outbox.add(run.project, run.place.reply(run.hash, NODE_PREFIX + run.node, text), key=key, files=[wrapped])
     sync.catch_up(run.project)
 
@@ -254,8 +257,10 @@ def _end_lapsed(project: Project) -> None:
     for run, why in rights.lapsed_without_node(project):
         with transaction.atomic():
             run.refresh_from_db()
-            if not acts.lease_of(run) and (run.person or not acts.is_started(run)):
-                acts.end(run, Ended(run=run.hash, outcome=Outcome.STOPPED if run.person else Outcome.REFUSED, note=why))
+            if not transitions.lease_of(run) and (run.person or not transitions.is_started(run)):
+                transitions.end(
+                    run, Ended(run=run.hash, outcome=Outcome.STOPPED if run.person else Outcome.REFUSED, note=why)
+                )
 
 
 def expire(sender: Project, **_: object) -> None:
@@ -264,11 +269,11 @@ def expire(sender: Project, **_: object) -> None:
     for key, node in _unleased(sender):
         with transaction.atomic():
             run = Run.objects.get(pk=key)
-            if not acts.is_answered(run):
+            if not transitions.is_answered(run):
                 # What it had read went with the database, so it counts as having read everything.
                 needs = READING if run.started.get("user") else ""
                 Lease.objects.get_or_create(run=run, defaults={"node": node, "renewed": timezone.now(), "needs": needs})
-    web = Pulse.objects.filter(part=pulse.WEB).first() if _any_lease() else None
+    web = Pulse.objects.filter(part=heartbeat.WEB).first() if _any_lease() else None
     length = timedelta(seconds=settings.LEASE_SECONDS)
     if not web or web.at - web.since <= length:
         return
@@ -276,5 +281,5 @@ def expire(sender: Project, **_: object) -> None:
     if over.exists():
         with transaction.atomic():
             why = f"was silent for more than {settings.LEASE_SECONDS:g} s"
-            acts.announce([run for run in Run.objects.filter(lease__in=over) if acts.advance(run, why)])
+            transitions.announce([run for run in Run.objects.filter(lease__in=over) if transitions.advance(run, why)])
             over.delete()  # those whose run went with a restored repository

@@ -9,7 +9,7 @@ from django.utils.html import escape
 from django.utils.safestring import SafeString, mark_safe
 from rich.color import Color, ColorSystem
 
-from ocxweb.protocol import terminal
+from ocxlib.protocol import terminal
 
 _WINDOW_BYTES = 64 << 10
 _LINE_BYTES = 8 << 10

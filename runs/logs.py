@@ -6,11 +6,11 @@ import time
 from pathlib import Path
 from typing import BinaryIO
 
-from ocxweb import folders
-from ocxweb.errors import OcxError
-from ocxweb.mirror.models import Project
-from ocxweb.protocol import output
-from ocxweb.protocol.shapes import Limits
+from core.mirror.models import Project
+from ocxlib import paths
+from ocxlib.errors import OcxError
+from ocxlib.protocol import output
+from ocxlib.protocol.schemas import Limits
 
 from .models import Run
 
@@ -21,7 +21,7 @@ _pruned: dict[str, float] = {}
 
 
 def _folder(project: str) -> Path:
-    return folders.inside("logs") / project
+    return paths.inside("logs") / project
 
 
 def _path(run: Run) -> Path:

@@ -1,16 +1,16 @@
 """Merge a branch into the one that it grew from: exactly the check-in that a person saw, and all of it."""
 
-from ocxweb import folders
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import OcxError
-from ocxweb.fossil import artifacts, cards, checkins, merging
-from ocxweb.fossil.artifacts import Tag
-from ocxweb.fossil.push import push
-from ocxweb.fossil.repository import Repository
-from ocxweb.mirror import sync
-from ocxweb.mirror.models import Project
-from ocxweb.protocol import writing
-from ocxweb.protocol.words import State
+from core.accounts.people import Actor
+from core.mirror import sync
+from core.mirror.models import Project
+from ocxlib import paths
+from ocxlib.errors import OcxError
+from ocxlib.fossil import artifacts, cards, checkins, merger
+from ocxlib.fossil.artifacts import Tag
+from ocxlib.fossil.push import push
+from ocxlib.fossil.repository import Repository
+from ocxlib.protocol import post_text
+from ocxlib.protocol.constants import State
 
 from . import branches
 from .branches import Branch
@@ -23,15 +23,15 @@ def merge(actor: Actor, name: str, checkin: str, onto: str = "") -> Branch:
     It is no tool: only the dashboard and the server's terminal call it.
     """
     actor.require_developer("merge")
-    project, home = actor.project, folders.inside("fossil")
+    project, home = actor.project, paths.inside("fossil")
     # Not through the outbox: a write that waited there could land after the target had moved on.
     with sync.at_rest(project), project.open() as repository:
         branch = branches.named(repository, name)
         _check(project, repository, branch, checkin.strip().lower(), onto.strip().lower())
-        merged = merging.merge(repository, branch.target_tip, branch.tip, home)
+        merged = merger.merge(repository, branch.target_tip, branch.tip, home)
         if merged.conflicts:
             raise OcxError(
-                f"It conflicts with {branch.target} in {writing.listed(merged.conflicts)}, so nothing was changed. "
+                f"It conflicts with {branch.target} in {post_text.listed(merged.conflicts)}, so nothing was changed. "
                 f"Merge it in a checkout, with: fossil merge {branch.tip[:10]}"
             )
         merge = artifacts.Checkin(

@@ -6,13 +6,13 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
-from ocxweb.accounts.people import Actor
-from ocxweb.mirror.conversation import Place
-from ocxweb.mirror.models import Mirrored, Project
-from ocxweb.protocol.lifecycle import Standing
-from ocxweb.protocol.planning import Plan, Sender
-from ocxweb.protocol.shapes import Limits
-from ocxweb.protocol.words import Role, State
+from core.accounts.people import Actor
+from core.mirror.conversation import Place
+from core.mirror.models import Mirrored, Project
+from ocxlib.protocol.constants import Role, State
+from ocxlib.protocol.lifecycle import Standing
+from ocxlib.protocol.planner import Plan, Sender
+from ocxlib.protocol.schemas import Limits
 
 READING = "2Cjor"
 """Every capability that reads something."""

@@ -6,23 +6,23 @@ from itertools import count
 from django.db.models import Count, Q
 from django.utils import timezone
 
-from ocxweb import prepared
-from ocxweb.mirror import authority
-from ocxweb.mirror.models import Artifact, Checkin, Project
-from ocxweb.mirror.reading import Arrival, add_finding
-from ocxweb.protocol import lifecycle, planning
-from ocxweb.protocol.finder import Message, NearMiss
-from ocxweb.protocol.messages import ABOUT_RUN, AboutRun, Ended, Start, Started, Stop
-from ocxweb.protocol.pages import Pattern as PatternPage
-from ocxweb.protocol.shapes import Invalid
-from ocxweb.protocol.words import AGENT_PREFIX, NODE_PREFIX, SERVER, WAITING_PER_SENDER, Kind, State
+from core import compiled_queries
+from core.mirror import authority
+from core.mirror.models import Artifact, Checkin, Project
+from core.mirror.reader import Arrival, add_finding
+from ocxlib.protocol import lifecycle, planner
+from ocxlib.protocol.constants import AGENT_PREFIX, NODE_PREFIX, SERVER, WAITING_PER_SENDER, Kind, State
+from ocxlib.protocol.finder import Message, NearMiss
+from ocxlib.protocol.messages import ABOUT_RUN, AboutRun, Ended, Start, Started, Stop
+from ocxlib.protocol.pages import Pattern as PatternPage
+from ocxlib.protocol.schemas import Invalid
 from patterns.models import Pattern
 
-from . import acts
+from . import transitions
 from .models import Run
 
-_runs = prepared.rows(lambda key: Run.objects.filter(pk=key))
-_waiting = prepared.rows(
+_runs = compiled_queries.rows(lambda key: Run.objects.filter(pk=key))
+_waiting = compiled_queries.rows(
     lambda project, asker: (
         Run.objects.filter(project=project, state=State.WAITING, asker=asker)
         .values("asker")
@@ -63,9 +63,9 @@ def shunned(sender: Project, artifact: Artifact, **_: object) -> None:
             run.stop = "The request was shunned. Post a new one to run it."
             _reconsidered(run).save(force_update=True)
         elif run.started_hash == name:
-            acts.report(run, Started.read(run.started), SERVER)
+            transitions.report(run, Started.read(run.started), SERVER)
         else:
-            acts.report(run, Ended.read(run.ended), SERVER)
+            transitions.report(run, Ended.read(run.ended), SERVER)
 
 
 def _explain(arrival: Arrival, cause: str) -> None:
@@ -81,10 +81,10 @@ def _request(arrival: Arrival, message: Message) -> None:
         sent_by=artifact.sender,
         role=artifact.role,
         request=message.fields,
-        pattern=planning.pattern_named(message.fields),
+        pattern=planner.pattern_named(message.fields),
     )
     in_force = arrival.batch.remember(("pattern", run.pattern), lambda: Pattern.in_force(project, run.pattern))
-    run.denied = not planning.may_ask(arrival.sender, in_force)
+    run.denied = not planner.may_ask(arrival.sender, in_force)
     if artifact.own:
         run.asker, run.cause = message.fields.get("asker", artifact.sender), message.fields.get("cause", "")
     run.principal = run.asker
@@ -120,11 +120,11 @@ def _has_too_many(arrival: Arrival, asker: str) -> bool:
     return next(at_most) >= WAITING_PER_SENDER and waiting() >= WAITING_PER_SENDER
 
 
-def _plan(run: Run, in_force: planning.PatternInForce | None) -> None:
+def _plan(run: Run, in_force: planner.PatternInForce | None) -> None:
     try:
-        planning.check_depth(run.depth)
-        plan = planning.plan(run.request, run.sender, in_force, () if in_force else Pattern.names(run.project))
-    except planning.Refusal as refusal:
+        planner.check_depth(run.depth)
+        plan = planner.plan(run.request, run.sender, in_force, () if in_force else Pattern.names(run.project))
+    except planner.Refusal as refusal:
         run.refusal, run.held = str(refusal), False
     else:
         run.plan, run.held, run.for_person = plan.fields(), plan.manual and not run.released_by, plan.person

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import cache, partial
 
-from ocxweb.fossil.artifacts import File
-from ocxweb.fossil.cards import name_of
+from ocxlib.fossil.artifacts import File
+from ocxlib.fossil.cards import name_of
 
 _EMPTY = (name_of(b""), name_of(b"", like="0" * 40))
 _DEEPEST_COMPARED = 8

@@ -1,15 +1,15 @@
 """The reply box on a run's page. A mention typed there does what it would do in Fossil's own form."""
 
-from ocxweb.accounts.people import Actor
-from ocxweb.protocol import finder
-from ocxweb.tools import conversing
+from core.accounts.people import Actor
+from core.tools import thread_tools
+from ocxlib.protocol import finder
 from patterns.models import Pattern
 
-from . import branches, triggers, verbs
+from . import branches, services, triggers
 from .models import Run
 
 
-def reply(actor: Actor, run: Run, text: str, *, go_on: bool) -> Run | conversing.Posted:
+def reply(actor: Actor, run: Run, text: str, *, go_on: bool) -> Run | thread_tools.Posted:
     pattern, mention = run.pattern, finder.mention(text)
     rules = Pattern.in_force(actor.project, mention.name) if mention else None
     if mention and rules and rules.settings:
@@ -20,7 +20,7 @@ def reply(actor: Actor, run: Run, text: str, *, go_on: bool) -> Run | conversing
                 is_its_own = pattern == run.pattern and "result" in (run.ended or {})
                 earlier = run if is_its_own else branches.last_on(actor.project, run.thread, pattern)
                 fields = branches.going_on(earlier, rules, unasked=True)
-                return verbs.create(actor, pattern, text, thread=run.hash, **fields)
+                return services.create(actor, pattern, text, thread=run.hash, **fields)
     if go_on:
-        return verbs.create(actor, pattern, text, thread=run.hash, go_on=run)
-    return conversing.post(actor, text, thread=run.hash)
+        return services.create(actor, pattern, text, thread=run.hash, go_on=run)
+    return thread_tools.post(actor, text, thread=run.hash)

@@ -5,31 +5,31 @@ This reads today's accounts, so it decides only what OCX writes next. It changes
 
 from collections.abc import Iterator
 
-from ocxweb import prepared
-from ocxweb.accounts import people
-from ocxweb.fossil import users
-from ocxweb.mirror import authority
-from ocxweb.mirror.models import Artifact, Checkin, Project
-from ocxweb.protocol import planning
-from ocxweb.protocol.planning import Sender
-from ocxweb.protocol.words import AGENT_PREFIX, SERVER, Role, State
+from core import compiled_queries
+from core.accounts import people
+from core.mirror import authority
+from core.mirror.models import Artifact, Checkin, Project
+from ocxlib.fossil import users
+from ocxlib.protocol import planner
+from ocxlib.protocol.constants import AGENT_PREFIX, SERVER, Role, State
+from ocxlib.protocol.planner import Sender
 from patterns.models import Pattern
 
 from .models import Run
 
-_runs = prepared.rows(lambda key: Run.objects.filter(pk=key).select_related("project"))
-_senders = prepared.rows(
+_runs = compiled_queries.rows(lambda key: Run.objects.filter(pk=key).select_related("project"))
+_senders = compiled_queries.rows(
     lambda project, name: Artifact.objects.filter(project=project, hash=name).values_list("uid", "own")
 )
-_made_by = prepared.rows(
+_made_by = compiled_queries.rows(
     lambda project, name: Checkin.objects.filter(artifact__project=project, artifact__hash=name).values_list(
         "run", flat=True
     )
 )
-_waiting_askers = prepared.rows(
+_waiting_askers = compiled_queries.rows(
     lambda project: Run.objects.filter(project=project, state=State.WAITING).values_list("asker", flat=True).distinct()
 )
-_taken = prepared.rows(
+_taken = compiled_queries.rows(
     lambda project: Run.objects.filter(project=project, state=State.RUNNING, for_person=True).select_related("project")
 )
 
@@ -101,10 +101,10 @@ def _why_not_allowed(run: Run) -> str:
     why = f"{person.login} may no longer ask for {run.pattern or 'this run'}."
     if run.role == Role.ADMIN != person.role:  # the request may carry what only an admin's may
         try:
-            planning.plan(run.request, person, in_force)
-        except planning.Refusal:
+            planner.plan(run.request, person, in_force)
+        except planner.Refusal:
             return why
-    if planning.may_ask(person, in_force):
+    if planner.may_ask(person, in_force):
         return ""
     # For a check-in, a stage and a comparison's check, an admin's page chose the pattern, and `ask` does not count.
     is_admins_choice = run.sender.is_server and run.request.keys().isdisjoint(("prompt", "attempt"))

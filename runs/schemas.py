@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import Self
 
-from ocxweb.protocol.words import Outcome, State
-from ocxweb.tools.parts import Record, about
-from ocxweb.web.pages import public_url
+from core.web.pages import public_url
+from ocxlib.protocol.constants import Outcome, State
+from ocxlib.tools.toolkit import Record, about
 
 from .models import Run
 

@@ -4,24 +4,24 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from ocxweb import prepared
-from ocxweb.accounts import audience, people
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, NotFound, OcxError
-from ocxweb.fossil import artifacts, checkins
-from ocxweb.mirror import lookup, sync
-from ocxweb.mirror.conversation import Place
-from ocxweb.mirror.models import Project
-from ocxweb.protocol import finder, lifecycle, planning, writing
-from ocxweb.protocol.messages import Request, Start, Stop
-from ocxweb.protocol.words import BLOCK_BYTES, STOP_NOTE_CHARACTERS, State
+from core import compiled_queries
+from core.accounts import audience, people
+from core.accounts.people import Actor
+from core.mirror import lookup, sync
+from core.mirror.conversation import Place
+from core.mirror.models import Project
+from ocxlib.errors import NotAllowed, NotFound, OcxError
+from ocxlib.fossil import artifacts, checkins
+from ocxlib.protocol import finder, lifecycle, planner, post_text
+from ocxlib.protocol.constants import BLOCK_BYTES, STOP_NOTE_CHARACTERS, State
+from ocxlib.protocol.messages import Request, Start, Stop
 from patterns.models import Pattern
 
 from . import branches
 from .models import Run
 
 
-@prepared.rows
+@compiled_queries.rows
 def _by_key(project: Project, places: list[bool], principal: str, key: str) -> QuerySet[Run]:
     return Run.objects.readable(project, places, principal).filter(key=key).select_related("project")
 
@@ -79,7 +79,7 @@ def create(
     place, parent = lookup.place(actor.project, thread, actor.letters) if thread.strip() else (None, "")
     actor.check_place(place)
     if go_on:
-        in_force = Pattern.in_force(actor.project, planning.pattern_named(fields))
+        in_force = Pattern.in_force(actor.project, planner.pattern_named(fields))
         earlier = go_on if isinstance(go_on, Run) else branches.last_on(actor.project, place.id if place else "")
         if not (branch := branches.going_on(earlier, in_force)):
             raise OcxError("No ended run there has left an open branch to go on from. Ask for a fresh run.")
@@ -90,16 +90,16 @@ def create(
         with actor.project.open() as repository:
             actor.check_not_hidden(checkins.resolve(repository, request.checkout))
     if place:
-        return _written(actor, place.reply(parent, actor.login, writing.post(request)))
+        return _written(actor, place.reply(parent, actor.login, post_text.post(request)))
     post = artifacts.ForumPost(
-        date=artifacts.next_date(), user=actor.login, title=f"Run {request.pattern}", text=writing.post(request)
+        date=artifacts.next_date(), user=actor.login, title=f"Run {request.pattern}", text=post_text.post(request)
     )
     return _written(actor, post)
 
 
 def again(actor: Actor, run: Run) -> Run:
     """Asks for the same once more, under the earlier request."""
-    return _written(actor, run.place.reply(run.hash, actor.login, writing.post(_repeated(actor, run))))
+    return _written(actor, run.place.reply(run.hash, actor.login, post_text.post(_repeated(actor, run))))
 
 
 def start(actor: Actor, run: Run) -> None:
@@ -132,19 +132,19 @@ def open_to(actor: Actor, run: Run) -> set[str]:
 def _repeated(actor: Actor, run: Run) -> Request:
     if run.is_attempt and not audience.may_copy(actor.project, needs="j", to=run.place.right):
         raise NotAllowed("Its prompt is a task's, which some readers of this thread may not read. Compare again.")
-    return _checked(actor, {name: value for name, value in run.request.items() if name not in planning.SERVER_ONLY})
+    return _checked(actor, {name: value for name, value in run.request.items() if name not in planner.SERVER_ONLY})
 
 
 def _checked(actor: Actor, fields: dict[str, Any]) -> Request:
-    in_force = Pattern.in_force(actor.project, planning.pattern_named(fields))
+    in_force = Pattern.in_force(actor.project, planner.pattern_named(fields))
     try:
-        planning.check_depth(actor.run.depth + 1 if actor.run else 1)
-        planning.plan(fields, actor.sender, in_force, Pattern.names(actor.project))
-    except planning.Refusal as refusal:
-        allowed = planning.may_ask(actor.sender, in_force)
+        planner.check_depth(actor.run.depth + 1 if actor.run else 1)
+        planner.plan(fields, actor.sender, in_force, Pattern.names(actor.project))
+    except planner.Refusal as refusal:
+        allowed = planner.may_ask(actor.sender, in_force)
         raise (OcxError if allowed else NotAllowed)(str(refusal)) from refusal
     request = Request.read(fields)
-    if len(writing.block(request.kind, request.fields()).encode()) > BLOCK_BYTES:
+    if len(post_text.block(request.kind, request.fields()).encode()) > BLOCK_BYTES:
         raise OcxError(f"The request is larger than {BLOCK_BYTES >> 10} KiB. Shorten the prompt.")
     return request
 
@@ -170,4 +170,4 @@ def _send(actor: Actor, run: Run, message: Start | Stop) -> None:
         raise NotAllowed(objection)
     if not lifecycle.has_effect(run.standing, message) and not sync.was_written():
         raise OcxError(f"Run {run.hash[:10]} needs no {message.kind} any more. Nothing was changed.")
-    sync.write(actor.project, run.place.reply(run.hash, actor.login, writing.post(message)))
+    sync.write(actor.project, run.place.reply(run.hash, actor.login, post_text.post(message)))

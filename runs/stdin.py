@@ -5,11 +5,11 @@ from typing import Any
 from django.db import transaction
 from django.db.models import Max, Min
 
-from ocxweb.accounts import people
-from ocxweb.mirror import authority
-from ocxweb.mirror.conversation import Entry
-from ocxweb.mirror.models import Artifact
-from ocxweb.protocol import finder, planning
+from core.accounts import people
+from core.mirror import authority
+from core.mirror.conversation import Entry
+from core.mirror.models import Artifact
+from ocxlib.protocol import finder, planner
 from patterns.models import Pattern
 
 from . import isolation
@@ -65,8 +65,8 @@ def later(run: Run, after: int) -> tuple[str, int]:
     with run.project.open() as repository:
         for row in rows:
             artifact = row.artifact
-            sender = planning.Sender(artifact.sender, authority.role_today(repository, artifact.sender))
-            heard = planning.may_ask(sender, rules) and (reads or sender.login == run.principal)
+            sender = planner.Sender(artifact.sender, authority.role_today(repository, artifact.sender))
+            heard = planner.may_ask(sender, rules) and (reads or sender.login == run.principal)
             if heard and not authority.is_copy(artifact) and not isinstance(finder.find(row.text), finder.Message):
                 post = {
                     "kind": "post",

@@ -2,18 +2,18 @@ import codecs
 from datetime import datetime
 from typing import Annotated, Any
 
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import OcxError
-from ocxweb.mirror import lookup
-from ocxweb.protocol import planning
-from ocxweb.protocol.words import Outcome, State, plain_name
-from ocxweb.tools import parts
-from ocxweb.tools.parts import CHARACTERS, More, Offset, Record, Wait, about
-from ocxweb.tools.registry import tool
+from core.accounts.people import Actor
+from core.mirror import lookup
+from core.tools.registry import tool
+from ocxlib.errors import OcxError
+from ocxlib.protocol import planner
+from ocxlib.protocol.constants import Outcome, State, plain_name
+from ocxlib.tools import toolkit
+from ocxlib.tools.toolkit import CHARACTERS, More, Offset, Record, Wait, about
 from patterns.models import Pattern
 
-from . import logs, taking, trials, verbs
-from .records import RunRecord
+from . import human_runs, logs, services, trials
+from .schemas import RunRecord
 
 RunId = Annotated[str, about("The run's id.")]
 
@@ -41,7 +41,7 @@ def create(
 ) -> RunRecord:
     """Ask for a run of a pattern. It returns at once: follow the run with `status` or `log`."""
     return RunRecord.of(
-        verbs.create(actor, pattern, prompt, checkout, thread, go_on, manual=manual, node=node, limits=limits)
+        services.create(actor, pattern, prompt, checkout, thread, go_on, manual=manual, node=node, limits=limits)
     )
 
 
@@ -52,15 +52,15 @@ def run(
     """Give a manual run its start. To ask for a new run, use `create`."""
     if Pattern.in_force(actor.project, plain_name(run)) and not lookup.hash_in(run):
         raise OcxError(f'"{run.strip()}" is a pattern. Ask for a run of it with `create`.')
-    verbs.start(actor, verbs.find(actor, run))
-    return RunRecord.of(verbs.find(actor, run))
+    services.start(actor, services.find(actor, run))
+    return RunRecord.of(services.find(actor, run))
 
 
 @tool(writes=True)
 def stop(actor: Actor, run: RunId, note: Annotated[str, about("Why.")] = "") -> RunRecord:
     """Stop a run that waits or is running. A program has five seconds to end."""
-    verbs.stop(actor, verbs.find(actor, run), note)
-    return RunRecord.of(verbs.find(actor, run))
+    services.stop(actor, services.find(actor, run), note)
+    return RunRecord.of(services.find(actor, run))
 
 
 @tool()
@@ -74,17 +74,19 @@ def log(
     """Read a run's output from an offset in bytes, also while it runs."""
 
     def look() -> Log:
-        found = verbs.find_with_output(actor, run)
+        found = services.find_with_output(actor, run)
         with logs.open_log(found) as file:
             size = file.seek(0, 2)
-            start = file.seek(parts.start_at(offset, size))
+            start = file.seek(toolkit.start_at(offset, size))
             data = file.read(min(characters, size - start))
         over = found.state == State.ENDED
         # A character that is cut in two is left for the next part.
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         text = decoder.decode(data, final=over and start + len(data) == size)
         end = start + len(data) - len(decoder.getstate()[0])
-        more = parts.more_after(end, size, "bytes") or (None if over else f"It goes on: call again with offset {end}.")
+        more = toolkit.more_after(end, size, "bytes") or (
+            None if over else f"It goes on: call again with offset {end}."
+        )
         return Log.model_validate(
             {
                 "text": text,
@@ -96,7 +98,7 @@ def log(
             }
         )
 
-    return parts.until(look, lambda part: part.text or part.state == State.ENDED, wait)
+    return toolkit.until(look, lambda part: part.text or part.state == State.ENDED, wait)
 
 
 class Taken(Record):
@@ -111,9 +113,9 @@ def take(
 ) -> Taken:
     """Take a run that waits for a person. Do it on your own machine, from its `checkin`, then call `hand_in`."""
     if run.strip():
-        taking.take(actor, found := verbs.find(actor, run))
+        human_runs.take(actor, found := services.find(actor, run))
     else:
-        found = taking.take_next(actor)
+        found = human_runs.take_next(actor)
     return Taken(run=RunRecord.of(found), prompt=found.prompt, deadline=found.deadline)
 
 
@@ -128,10 +130,10 @@ def hand_in(
     cost: Annotated[float | None, about("What it cost, if you know.", ge=0, lt=1e15)] = None,
 ) -> RunRecord:
     """End a run that you have taken, with your change."""
-    found = verbs.find(actor, run)
+    found = services.find(actor, run)
     if give_up and (patch.strip() or checkin.strip()):
         raise OcxError('Give a change or "give_up", and not both.')
-    taking.give_up(actor, found, note) if give_up else taking.hand_in(actor, found, note, patch, checkin, cost)
+    human_runs.give_up(actor, found, note) if give_up else human_runs.hand_in(actor, found, note, patch, checkin, cost)
     return RunRecord.of(found)
 
 
@@ -145,8 +147,8 @@ class Planned(Record):
 def read_plan(actor: Actor, pattern: Annotated[str, about("The pattern's name or URL.")]) -> Planned:
     """Read what a trial of a pattern would run. `ocx run --trial PATTERN` runs it, on your own files."""
     plan = trials.plan_for(actor, pattern, actor.principal)
-    if actor.run and not planning.may_ask(actor.sender, Pattern.in_force(actor.project, plan.pattern or "")):
-        plan = trials.within(plan, verbs.find(actor, actor.run.id).planned)
+    if actor.run and not planner.may_ask(actor.sender, Pattern.in_force(actor.project, plan.pattern or "")):
+        plan = trials.within(plan, services.find(actor, actor.run.id).planned)
     with actor.project.open() as repository:
         ignore = repository.setting("ignore-glob")
     return Planned(project=actor.project.name, plan=plan.fields(), ignore=ignore)

@@ -9,30 +9,34 @@ from django.db import transaction
 from django.dispatch import Signal
 from django.utils import timezone
 
-from ocxweb import prepared
-from ocxweb.accounts import audience
-from ocxweb.fossil.cards import name_of
-from ocxweb.logs import about
-from ocxweb.mirror import outbox
-from ocxweb.mirror.models import Project
-from ocxweb.protocol import lifecycle, output, writing
-from ocxweb.protocol.messages import Ended, Request, Started
-from ocxweb.protocol.words import SERVER, Kind, State
-from ocxweb.tools import restricted
-from ocxweb.web.pages import public_url
+from core import compiled_queries
+from core.accounts import audience
+from core.mirror import outbox
+from core.mirror.models import Project
+from core.tools import restricted_text
+from core.web.pages import public_url
+from ocxlib.fossil.cards import name_of
+from ocxlib.logs import about
+from ocxlib.protocol import lifecycle, output, post_text
+from ocxlib.protocol.constants import SERVER, Kind, State
+from ocxlib.protocol.messages import Ended, Request, Started
 
-from . import logs, pushing, triggers
+from . import commits, logs, triggers
 from .models import Lease, Run
 
 log = logging.getLogger(__name__)
 offered = Signal()
 """`plans`: work with these may now be claimed. Sent after the commit."""
 
-_leases = prepared.rows(lambda run: Lease.objects.filter(run=run))
-_end_lease = prepared.change(lambda run: Lease.objects.filter(run=run).delete())
-_schedule = prepared.change(lambda run, offered, due: Run.objects.filter(pk=run).update(offered=offered, due=due))
-_any_due = prepared.rows(lambda project, now: Run.objects.filter(project=project, due__lte=now).values_list("pk")[:1])
-_due = prepared.rows(
+_leases = compiled_queries.rows(lambda run: Lease.objects.filter(run=run))
+_end_lease = compiled_queries.change(lambda run: Lease.objects.filter(run=run).delete())
+_schedule = compiled_queries.change(
+    lambda run, offered, due: Run.objects.filter(pk=run).update(offered=offered, due=due)
+)
+_any_due = compiled_queries.rows(
+    lambda project, now: Run.objects.filter(project=project, due__lte=now).values_list("pk")[:1]
+)
+_due = compiled_queries.rows(
     lambda project, now: (
         Run.objects.filter(project=project, due__lte=now).select_related("project").order_by("position")
     )
@@ -46,7 +50,7 @@ def lease_of(run: Run) -> Lease | None:
 def report(run: Run, message: Started | Ended, sender: str, words: str = "", files: Iterable[bytes] = ()) -> None:
     """`words` follow the block."""
     skipped = run.request.keys() - Request.model_fields.keys() if isinstance(message, Started) else ()
-    reply = run.place.reply(run.hash, sender, writing.post(message, skipped=skipped) + words)
+    reply = run.place.reply(run.hash, sender, post_text.post(message, skipped=skipped) + words)
     outbox.add(run.project, reply, key=f"{message.kind}/{run.hash}", files=files)
     with about(run.hash):
         log.info("%s, says %s.", getattr(message, "outcome", message.kind).capitalize(), sender)
@@ -54,17 +58,17 @@ def report(run: Run, message: Started | Ended, sender: str, words: str = "", fil
 
 def words_of(run: Run, log: bytes, answer: str = "") -> tuple[str, list[bytes]]:
     """What a post shows of a run's answer, or else of its output, and the files that this links to."""
-    answer, tail = writing.clean(answer), output.last_lines(log)
+    answer, tail = post_text.clean(answer), output.last_lines(log)
     if not (answer or tail.strip()):
         return "", []
     is_open = bool(run.person) or audience.may_copy(run.project, needs=run.post_needs, to=run.place.right)
     if not answer:
-        link = writing.link_to("the output", public_url() + run.get_absolute_url()) if not is_open else ""
-        return link or writing.end_of_output(tail), []
+        link = post_text.link_to("the output", public_url() + run.get_absolute_url()) if not is_open else ""
+        return link or post_text.end_of_output(tail), []
     if is_open and len(answer.encode()) <= output.TAIL_BYTES:
-        return writing.quoted_answer(answer), []
-    url, file = restricted.store(run.project, run.hash, answer)
-    return writing.quoted_answer(answer, url) if is_open else writing.link_to("the answer", url), [file]
+        return post_text.quoted_answer(answer), []
+    url, file = restricted_text.store(run.project, run.hash, answer)
+    return post_text.quoted_answer(answer, url) if is_open else post_text.link_to("the answer", url), [file]
 
 
 def reporting(run: Run, kind: Kind) -> bool:
@@ -93,7 +97,7 @@ def end(
         if log is not None:
             files = [output.wrap(log), *files]
             message = message.model_copy(update={"log": name_of(files[0])})
-        made = pushing.last_checkin(run) if run.author else None
+        made = commits.last_checkin(run) if run.author else None
         result = (message.result if run.person else None) or (made.artifact.hash if made else None)
         needs = "".join(sorted(run.tool_needs)) or None
         message = message.model_copy(

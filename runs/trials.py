@@ -9,16 +9,16 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from ocxweb import prepared
-from ocxweb.accounts import people
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, OcxError
-from ocxweb.protocol import planning
-from ocxweb.protocol.planning import Plan
-from ocxweb.protocol.words import Outcome, State
+from core import compiled_queries
+from core.accounts import people
+from core.accounts.people import Actor
+from ocxlib.errors import NotAllowed, OcxError
+from ocxlib.protocol import planner
+from ocxlib.protocol.constants import Outcome, State
+from ocxlib.protocol.planner import Plan
 from patterns.models import Pattern
 
-from . import acts, rights, taking
+from . import human_runs, rights, transitions
 from .models import Run, Trial
 
 ID = "0" * 64
@@ -27,13 +27,13 @@ ID = "0" * 64
 
 def plan_for(actor: Actor, pattern: str, principal: str) -> Plan:
     """With no credential, secret or home. It is enough that the person behind the run may ask for the pattern."""
-    name = planning.pattern_named({"pattern": Pattern.named_by(actor.project, pattern)})
+    name = planner.pattern_named({"pattern": Pattern.named_by(actor.project, pattern)})
     in_force, person = Pattern.in_force(actor.project, name), people.actor(actor.project, principal).sender
-    sender = person if planning.may_ask(person, in_force) else actor.sender
+    sender = person if planner.may_ask(person, in_force) else actor.sender
     try:
-        plan = planning.plan({"pattern": name or pattern}, sender, in_force, Pattern.names(actor.project))
-    except planning.Refusal as refusal:
-        raise (OcxError if planning.may_ask(sender, in_force) else NotAllowed)(str(refusal)) from refusal
+        plan = planner.plan({"pattern": name or pattern}, sender, in_force, Pattern.names(actor.project))
+    except planner.Refusal as refusal:
+        raise (OcxError if planner.may_ask(sender, in_force) else NotAllowed)(str(refusal)) from refusal
     if plan.person:
         raise OcxError(f"{name} is for a person, so there is no program to try. Try the project's tests.")
     return Plan.read({key: value for key, value in plan.fields().items() if key not in ("user", "secrets", "homes")})
@@ -49,21 +49,23 @@ def within(plan: Plan, own: Plan) -> Plan:
 
 def ask(actor: Actor, run: Run, pattern: str) -> None:
     """It takes the place of the run's last one."""
-    taking.check_own(actor, run)
+    human_runs.check_own(actor, run)
     plan = plan_for(actor, pattern, run.principal)
     if plan.manual:
         raise NotAllowed(f"{plan.pattern} waits for a start, so it cannot be tried here. Try another pattern.")
-    if not planning.may_ask(actor.sender, Pattern.in_force(actor.project, plan.pattern or "")):
+    if not planner.may_ask(actor.sender, Pattern.in_force(actor.project, plan.pattern or "")):
         plan = within(plan, run.planned)
     fields = plan.fields() | {"keep": [], "session": False}
     with transaction.atomic():
         Trial.objects.filter(run=run.key).delete()
-        Trial.objects.create(claim=secrets.token_hex(16), run=run.key, plan=fields, checkin=taking.latest(run))
-    acts.offered.send(Run, plans=[plan])
+        Trial.objects.create(claim=secrets.token_hex(16), run=run.key, plan=fields, checkin=human_runs.latest(run))
+    transitions.offered.send(Run, plans=[plan])
 
 
-_waiting = prepared.rows(lambda: Trial.objects.filter(status=State.WAITING).order_by("at"))
-_any_open = prepared.rows(lambda: Trial.objects.filter(status__in=(State.WAITING, State.RUNNING)).values_list("pk")[:1])
+_waiting = compiled_queries.rows(lambda: Trial.objects.filter(status=State.WAITING).order_by("at"))
+_any_open = compiled_queries.rows(
+    lambda: Trial.objects.filter(status__in=(State.WAITING, State.RUNNING)).values_list("pk")[:1]
+)
 
 
 def waiting(wanted: Callable[[Plan], bool]) -> list[Trial]:

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from ocxweb.fossil import artifacts
-from ocxweb.fossil.cards import name_of
-from ocxweb.mirror import authority, outbox, reading
-from ocxweb.mirror.conversation import Place, own_thread
-from ocxweb.mirror.models import Artifact, Checkin, Project
-from ocxweb.protocol import planning, writing
-from ocxweb.protocol.finder import Mention
-from ocxweb.protocol.messages import Request
-from ocxweb.protocol.planning import Sender
-from ocxweb.protocol.words import BLOCK_BYTES, SERVER, Outcome, Role, State
+from core.mirror import authority, outbox, reader
+from core.mirror.conversation import Place, own_thread
+from core.mirror.models import Artifact, Checkin, Project
+from ocxlib.fossil import artifacts
+from ocxlib.fossil.cards import name_of
+from ocxlib.protocol import planner, post_text
+from ocxlib.protocol.constants import BLOCK_BYTES, SERVER, Outcome, Role, State
+from ocxlib.protocol.finder import Mention
+from ocxlib.protocol.messages import Request
+from ocxlib.protocol.planner import Sender
 from patterns.models import Pattern
 
 from . import branches
@@ -25,10 +25,10 @@ def checked_in(sender: Project, checkin: Checkin, **_: object) -> None:
         if not checkin.is_tip_of(pattern.settings["on"]):
             continue
         # A run user's check-in is a request like any other of a run user's.
-        if checkin.run and artifact.own and not planning.may_ask(Sender(artifact.sender, Role.OWN), rules):
+        if checkin.run and artifact.own and not planner.may_ask(Sender(artifact.sender, Role.OWN), rules):
             continue
         title = f"Runs of {pattern.name} in {artifact.receipt.at:%Y-%m}"
-        root = own_thread(sender, title, f"New check-ins start the pattern {writing.as_text(pattern.name)}.\n")
+        root = own_thread(sender, title, f"New check-ins start the pattern {post_text.as_text(pattern.name)}.\n")
         _ask(sender, Place(root, on_ticket=False), root, artifact, pattern.name, {"checkout": artifact.hash})
 
 
@@ -40,9 +40,9 @@ def mentioned(sender: Project, artifact: Artifact, place: Place, mention: Mentio
     if authority.judged_before(sender, artifact) or artifact.receipt.number <= sender.attached_at:
         return
     asker = Sender(artifact.sender, Role(artifact.role))
-    if not planning.may_ask(asker, rules):
+    if not planner.may_ask(asker, rules):
         if Pattern.any_allows(sender, asker):  # as for a near miss: a stranger gets no replies to flood with
-            reading.explain(sender, artifact, place, f"{asker.login} may not ask for {mention.name}")
+            reader.explain(sender, artifact, place, f"{asker.login} may not ask for {mention.name}")
         return
     key = f"session/{name_of(f'{place.id}/{mention.name}'.encode())}"
     is_session = rules.settings and rules.settings.session
@@ -50,9 +50,9 @@ def mentioned(sender: Project, artifact: Artifact, place: Place, mention: Mentio
         return  # the session gets the post
     fields = branches.going_on(branches.last_on(sender, place.id, mention.name), rules, unasked=True)
     fields["prompt"] = mention.text
-    if len(writing.block(Request.kind, fields).encode()) > BLOCK_BYTES:
+    if len(post_text.block(Request.kind, fields).encode()) > BLOCK_BYTES:
         cause = f"a mention may have {BLOCK_BYTES >> 10} KiB, and this one is larger"
-        reading.explain(sender, artifact, place, cause)
+        reader.explain(sender, artifact, place, cause)
     else:
         _ask(sender, place, artifact.hash, artifact, mention.name, fields, key)
 
@@ -67,7 +67,7 @@ def _ask(
     project: Project, place: Place, parent: str, cause: Artifact, pattern: str, fields: dict[str, Any], key: str = ""
 ) -> None:
     request = Request.read({"pattern": pattern, **fields, "asker": cause.sender or None, "cause": cause.hash})
-    outbox.add(project, place.reply(parent, SERVER, writing.post(request)), key=key)
+    outbox.add(project, place.reply(parent, SERVER, post_text.post(request)), key=key)
 
 
 def runs_for(project: Project, pattern: str, checkin: str) -> list[Run]:

@@ -1,8 +1,8 @@
 from django.urls import path
 
-from ocxweb.web import diffs
+from core.web import diffs
 
-from . import badges, verbs, views, work_page
+from . import badges, human_run_views, services, views
 
 _RUNS = "projects/<slug:project>/runs/"
 
@@ -16,13 +16,13 @@ urlpatterns = [
     path(_RUNS + "<slug:run>/log/part/", views.log_part, name="run-log-part"),
     path(_RUNS + "<slug:run>/files/<int:number>/", views.kept_file, name="run-file"),
     path(_RUNS + "<slug:run>/texts/<slug:name>/", views.text, name="run-text"),
-    path(_RUNS + "<slug:run>/start/", views.act, {"verb": verbs.start}, name="run-start"),
-    path(_RUNS + "<slug:run>/stop/", views.act, {"verb": verbs.stop}, name="run-stop"),
-    path(_RUNS + "<slug:run>/again/", views.act, {"verb": verbs.again}, name="run-again"),
+    path(_RUNS + "<slug:run>/start/", views.act, {"verb": services.start}, name="run-start"),
+    path(_RUNS + "<slug:run>/stop/", views.act, {"verb": services.stop}, name="run-stop"),
+    path(_RUNS + "<slug:run>/again/", views.act, {"verb": services.again}, name="run-again"),
     path(_RUNS + "<slug:run>/merge/", views.merge, name="run-merge"),
     path(_RUNS + "<slug:run>/reply/", views.reply, name="run-reply"),
-    path(_RUNS + "<slug:run>/take/", work_page.take, name="run-take"),
-    path(_RUNS + "<slug:run>/work/", work_page.work, name="run-work"),
+    path(_RUNS + "<slug:run>/take/", human_run_views.take, name="run-take"),
+    path(_RUNS + "<slug:run>/work/", human_run_views.work, name="run-work"),
     path("projects/<slug:project>/diff/", diffs.part, name="diff"),
     path("projects/<slug:project>/badges/<path:name>.svg", badges.badge, name="badge"),
 ]

@@ -9,16 +9,16 @@ from django.shortcuts import redirect
 from django.utils import timezone
 from django.views.decorators.http import require_POST
 
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import OcxError, status_of
-from ocxweb.protocol import finder
-from ocxweb.protocol.strict_json import storable
-from ocxweb.protocol.words import Outcome, State
-from ocxweb.tools import restricted
-from ocxweb.web.pages import is_poll, live, project_page, show, warning_of_failure, whole_number
+from core.accounts.people import Actor
+from core.tools import restricted_text
+from core.web.pages import is_poll, live, project_page, show, warning_of_failure, whole_number
+from ocxlib.errors import OcxError, status_of
+from ocxlib.protocol import finder
+from ocxlib.protocol.constants import Outcome, State
+from ocxlib.protocol.strict_json import storable
 from patterns.models import Pattern
 
-from . import branches, logs, merges, replying, taking, terminal, verbs
+from . import branches, human_runs, log_html, logs, merges, replies, services
 from .forms import STATUSES, FilterForm
 from .models import Run
 
@@ -41,7 +41,7 @@ def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
     active = runs.filter(state__in=[State.WAITING, State.RUNNING], held=False)
     context = {
         "needed": [
-            *taking.open_to(actor)[:_PANEL],
+            *human_runs.open_to(actor)[:_PANEL],
             *runs.filter(state=State.WAITING, held=True, stop="")[:_PANEL],
             *failures[:_PANEL],
         ],
@@ -76,13 +76,13 @@ def runs(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @project_page
 def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
-    found = verbs.find(actor, run)
+    found = services.find(actor, run)
     readable = actor.can(found.place.right)
     entries, earlier = found.place.last_entries(actor.project, _THREAD) if readable else ([], 0)
     context = {
         "run": found,
-        "verbs": verbs.open_to(actor, found),
-        "may_work": taking.may_work(actor, found),
+        "verbs": services.open_to(actor, found),
+        "may_work": human_runs.may_work(actor, found),
         "shows_output": found.shows_output_to(actor),
         "thread_title": found.place.title(actor.project) if readable else "",
         "thread_readable": readable,
@@ -91,7 +91,7 @@ def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
         "fossil_url": actor.project.url + found.place.path(found.hash),
     }
     if not context["shows_output"]:
-        context["why_no_output"] = verbs.why_no_output(actor, found)
+        context["why_no_output"] = services.why_no_output(actor, found)
     if found.author and context["shows_output"]:
         context |= branches.review(found)
     if context["shows_output"] and not is_poll(request):
@@ -102,18 +102,18 @@ def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
 def log_context(run: Run, offset: int = 0, style: str = "") -> dict[str, object]:
     try:
         with logs.open_log(run) as log:
-            return {"run": run, "part": terminal.read(log, offset, terminal.Style.read(style))}
+            return {"run": run, "part": log_html.read(log, offset, log_html.Style.read(style))}
     except OcxError as error:
         return {"run": run, "log_fault": str(error)}
 
 
 @project_page
 def log_part(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
-    found = verbs.find_with_output(actor, run)
+    found = services.find_with_output(actor, run)
     typed = request.GET.get("offset", "")
     context = log_context(found, whole_number(typed), request.GET.get("style", ""))
     part = context.get("part")
-    if isinstance(part, terminal.Part) and found.state != State.ENDED and str(part.size) == request.GET.get("size"):
+    if isinstance(part, log_html.Part) and found.state != State.ENDED and str(part.size) == request.GET.get("size"):
         response = HttpResponse(status=204)
     else:
         response = show(request, actor, "runs/_log.html", context)
@@ -123,7 +123,7 @@ def log_part(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
 
 @project_page
 def log(request: HttpRequest, actor: Actor, run: str) -> HttpResponseBase:
-    found = verbs.find_with_output(actor, run)
+    found = services.find_with_output(actor, run)
     name = f"{found.hash[:10]}.log"
     response = FileResponse(
         logs.open_log(found), as_attachment=True, filename=name, content_type="text/plain; charset=utf-8"
@@ -135,14 +135,14 @@ def log(request: HttpRequest, actor: Actor, run: str) -> HttpResponseBase:
 
 @project_page
 def text(request: HttpRequest, actor: Actor, run: str, name: str) -> HttpResponse:
-    found = verbs.find_with_output(actor, run)
-    context = {"run": found, "text": restricted.load(actor.project, found.hash, name)}
+    found = services.find_with_output(actor, run)
+    context = {"run": found, "text": restricted_text.load(actor.project, found.hash, name)}
     return show(request, actor, "runs/text.html", context)
 
 
 @project_page
 def kept_file(request: HttpRequest, actor: Actor, run: str, number: int) -> HttpResponseBase:
-    found = verbs.find_with_output(actor, run)
+    found = services.find_with_output(actor, run)
     files = (found.ended or {}).get("files", [])
     if number >= len(files):
         raise Http404
@@ -156,7 +156,7 @@ def kept_file(request: HttpRequest, actor: Actor, run: str, number: int) -> Http
 def create(request: HttpRequest, actor: Actor) -> HttpResponse:
     typed = {name: request.POST.get(name, "") for name in ("pattern", "prompt", "checkout")}
     try:
-        return redirect(verbs.create(actor, typed["pattern"], typed["prompt"], typed["checkout"]))
+        return redirect(services.create(actor, typed["pattern"], typed["prompt"], typed["checkout"]))
     except OcxError as error:
         return show(request, actor, "runs/new.html", {"typed": typed, "error": error}, status=status_of(error))
 
@@ -164,7 +164,7 @@ def create(request: HttpRequest, actor: Actor) -> HttpResponse:
 @project_page
 @require_POST
 def act(request: HttpRequest, actor: Actor, run: str, verb: Callable[[Actor, Run], Run | None]) -> HttpResponse:
-    found = verbs.find(actor, run)
+    found = services.find(actor, run)
     with warning_of_failure(request):
         return redirect(verb(actor, found) or found)
     return redirect(found)
@@ -173,7 +173,7 @@ def act(request: HttpRequest, actor: Actor, run: str, verb: Callable[[Actor, Run
 @project_page
 @require_POST
 def merge(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
-    found = verbs.find(actor, run)
+    found = services.find(actor, run)
     actor.require_developer("merge")
     shown = [storable(request.POST.get(name, "")) for name in ("branch", "checkout", "onto")]
     with warning_of_failure(request):
@@ -186,9 +186,9 @@ def merge(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
 @project_page
 @require_POST
 def reply(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
-    found, text = verbs.find(actor, run), request.POST.get("text", "")
+    found, text = services.find(actor, run), request.POST.get("text", "")
     try:
-        asked = replying.reply(actor, found, text, go_on="go_on" in request.POST)
+        asked = replies.reply(actor, found, text, go_on="go_on" in request.POST)
         if isinstance(asked, Run):
             return redirect(asked)
         if asked.quoted:

@@ -15,10 +15,10 @@ from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from ocxweb.fossil import administer, artifacts, cards, users
-from ocxweb.protocol import output, writing
-from ocxweb.protocol.messages import Ended, Request, Started
-from ocxweb.protocol.shapes import Limits
+from ocxlib.fossil import administration, artifacts, cards, users
+from ocxlib.protocol import output, post_text
+from ocxlib.protocol.messages import Ended, Request, Started
+from ocxlib.protocol.schemas import Limits
 from tests.support import block
 from tests.support.repo import Repo
 
@@ -49,8 +49,8 @@ def generate(path, size, long_thread):
     """A fifth as many runs as artifacts, each with its request, two reports and a log, among people's other work."""
     with Repo(path) as repo:
         for login in ("ocx", _NODE):
-            administer.set_user(repo.repository, login, "", secrets.token_hex(16), own=True)
-        administer.set_setting(repo.repository, "ocx-attached-at", str(repo.repository.last_receipt()))
+            administration.set_user(repo.repository, login, "", secrets.token_hex(16), own=True)
+        administration.set_setting(repo.repository, "ocx-attached-at", str(repo.repository.last_receipt()))
         with closing(sqlite3.connect(path)) as db, db:
             _History(repo.repository, db, size).write(long_thread)
         repo.fossil("rebuild", path, "--cluster", "--quiet")
@@ -125,7 +125,7 @@ class _History:
 
     def run(self, root):
         pattern, asker = self.draw.choice(_PATTERNS), self.draw.choice(("dev", "dev2"))
-        request = writing.post(Request(pattern=pattern, prompt=self.prose(6)))
+        request = post_text.post(Request(pattern=pattern, prompt=self.prose(6)))
         run = self.judge(asker, self.post(asker, request, root, title="" if root else f"Run {pattern}"))
         started = Started(
             run=run,
@@ -135,7 +135,7 @@ class _History:
             checkin=self.tip,
             pattern_version=self.versions[pattern],
         )
-        self.judge(_NODE, self.post(_NODE, writing.post(started), root or run, run))
+        self.judge(_NODE, self.post(_NODE, post_text.post(started), root or run, run))
         printed = "".join(self.prose(8) for _ in range(10)).encode()
         log, failed = output.wrap(printed), self.draw.random() < 0.1
         ended = Ended(
@@ -149,7 +149,7 @@ class _History:
         )
         self.post(
             _NODE,
-            writing.post(ended) + writing.end_of_output(output.last_lines(printed)),
+            post_text.post(ended) + post_text.end_of_output(output.last_lines(printed)),
             root or run,
             run,
             files=[log],

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 import psutil
 
-from ocxweb.fossil import cards, pool
-from ocxweb.fossil.push import push
+from ocxlib.fossil import cards, pool
+from ocxlib.fossil.push import push
 from tests.support import block
 
 PROGRAM = ["date", "+%s.%N"]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import httpx
 
-from ocxweb.fossil import artifacts
+from ocxlib.fossil import artifacts
 from tests.support.repo import Repo
 from tests.support.stack import Stack
 

@@ -4,7 +4,7 @@ import atexit
 import os
 from contextlib import ExitStack
 
-from ocxweb import database
+from core import database
 from tests.settings import *  # noqa: F403
 from tests.support.services import postgresql
 

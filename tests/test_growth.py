@@ -5,9 +5,9 @@ from contextlib import contextmanager
 import pytest
 from django.db import connection
 
-from ocxweb.fossil.repository import Repository
-from ocxweb.mirror import sync
-from ocxweb.mirror.models import Finding, Outgoing, Post, Receipt
+from core.mirror import sync
+from core.mirror.models import Finding, Outgoing, Post, Receipt
+from ocxlib.fossil.repository import Repository
 from runs.models import Run
 from tests import bench_history, bench_pages
 from tests.support import block

@@ -7,19 +7,19 @@ from pathlib import Path
 import pytest
 from django.core.management import call_command
 
-from ocxweb import PACKAGES
-from ocxweb.protocol import comparing, finder, messages, pages, releasing
-from ocxweb.protocol.shapes import Limits
-from ocxweb.protocol.words import Kind, Outcome, State
+from ocxlib import PACKAGES
+from ocxlib.protocol import comparisons, finder, messages, pages, release_messages
+from ocxlib.protocol.constants import Kind, Outcome, State
+from ocxlib.protocol.schemas import Limits
 
 TOP = Path(__file__).parent.parent
 DOCS = [TOP / "README.md", *TOP.glob("docs/*.md")]
 SHAPES = (
     {"run": messages.Request}
     | messages.ABOUT_RUN
-    | releasing.ASKING
-    | releasing.ANSWERS
-    | {"compare": comparing.Compare}
+    | release_messages.ASKING
+    | release_messages.ANSWERS
+    | {"compare": comparisons.Compare}
 )
 SHAPES |= {shape.kind: shape for shape in pages.Page.__subclasses__()}
 

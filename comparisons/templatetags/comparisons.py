@@ -2,9 +2,8 @@
 
 from django import template
 
+from comparisons.models import Comparison
 from runs.models import Run
-
-from ..models import Comparison
 
 register = template.Library()
 

@@ -7,12 +7,12 @@ from django.contrib.auth.models import Group, User
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 
-from ocxweb.admin_site.base import Section, administered
-from ocxweb.errors import OcxError
-from ocxweb.fossil import users
-from ocxweb.mirror import authority
+from core.admin.base import Section, administered
+from core.mirror import authority
+from ocxlib.errors import OcxError
+from ocxlib.fossil import users
 
-from . import enrolling
+from . import enrollment
 from .forms import PasswordField
 from .models import Person, Token
 
@@ -43,7 +43,7 @@ class TokenSection(Section):
 class _PersonForm(forms.Form):
     login = forms.CharField(max_length=100)
     role = forms.ChoiceField(
-        choices=[(each, each) for each in enrolling.ROLES],
+        choices=[(each, each) for each in enrollment.ROLES],
         initial="developer",
         help_text="A reader reads everything. A developer also posts, checks in, asks for runs and stages.",
     )
@@ -83,7 +83,7 @@ class PersonSection(Section):
             given = form.cleaned_data
             password = given["password"] or secrets.token_hex(8)
             try:
-                is_new = enrolling.enrol(actors[given["project"]].project, given["login"], given["role"], password)
+                is_new = enrollment.enrol(actors[given["project"]].project, given["login"], given["role"], password)
             except OcxError as error:
                 form.add_error("login", str(error))
             else:

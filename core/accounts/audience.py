@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from ocxweb.fossil import users
-from ocxweb.mirror.models import Project
+from core.mirror.models import Project
+from ocxlib.fossil import users
 
 
 def may_copy(project: Project, *, needs: Collection[str], to: Collection[str]) -> bool:

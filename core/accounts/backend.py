@@ -7,12 +7,12 @@ from django.contrib.auth.models import User
 from django.http import HttpRequest
 from django.utils.crypto import salted_hmac
 
-from ocxweb import prepared
-from ocxweb.fossil import users
+from core import compiled_queries
+from ocxlib.fossil import users
 
 from . import people
 
-_users = prepared.rows(lambda key: User.objects.filter(pk=key))
+_users = compiled_queries.rows(lambda key: User.objects.filter(pk=key))
 
 
 class FossilBackend(BaseBackend):

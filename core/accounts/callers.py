@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 
-from ocxweb.errors import NotAllowed, NotFound
-from ocxweb.mirror.models import Project
-from ocxweb.protocol.words import plain_name
+from core.mirror.models import Project
+from ocxlib.errors import NotAllowed, NotFound
+from ocxlib.protocol.constants import plain_name
 
 from . import people
 from .people import Actor, Clearance

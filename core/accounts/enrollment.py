@@ -1,9 +1,9 @@
 """Create a Fossil user with a role."""
 
-from ocxweb.errors import OcxError
-from ocxweb.fossil import administer, users
-from ocxweb.mirror.models import Project
-from ocxweb.protocol.words import AGENT_PREFIX, NODE_PREFIX, SERVER
+from core.mirror.models import Project
+from ocxlib.errors import OcxError
+from ocxlib.fossil import administration, users
+from ocxlib.protocol.constants import AGENT_PREFIX, NODE_PREFIX, SERVER
 
 from .models import Token
 
@@ -26,9 +26,9 @@ def enrol(project: Project, login: str, role: str, password: str) -> bool:
         )
         if there or known not in ("", login):
             raise OcxError(f"There is a user {there or known} already. Change them in Fossil, or choose another login.")
-        administer.set_user(repository, login, ROLES[role], password)
+        administration.set_user(repository, login, ROLES[role], password)
         if not known and project != home:
-            administer.set_user(at_home, login, _BARE, password)
+            administration.set_user(at_home, login, _BARE, password)
     if not known:
         Token.objects.filter(login=login).delete()  # those of someone who had this login before
     return not known

@@ -4,15 +4,15 @@ from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-from ocxweb import site
-from ocxweb.errors import NotAllowed, OcxError
-from ocxweb.fossil import pool, users
-from ocxweb.fossil.repository import Repository
-from ocxweb.mirror import authority
-from ocxweb.mirror.conversation import Place
-from ocxweb.mirror.models import Project
-from ocxweb.protocol.planning import Sender
-from ocxweb.protocol.words import plain_name
+from core.mirror import authority
+from core.mirror.conversation import Place
+from core.mirror.models import Project
+from ocxlib import site
+from ocxlib.errors import NotAllowed, OcxError
+from ocxlib.fossil import pool, users
+from ocxlib.fossil.repository import Repository
+from ocxlib.protocol.constants import plain_name
+from ocxlib.protocol.planner import Sender
 
 from . import audience
 

@@ -6,10 +6,10 @@ from django.contrib.sessions.backends import base, db
 from django.contrib.sessions.models import Session
 from django.utils import timezone
 
-from ocxweb import prepared
+from core import compiled_queries
 
-_unexpired = prepared.rows(lambda key, now: Session.objects.filter(session_key=key, expire_date__gt=now))
-_between = prepared.rows(
+_unexpired = compiled_queries.rows(lambda key, now: Session.objects.filter(session_key=key, expire_date__gt=now))
+_between = compiled_queries.rows(
     lambda low, high, now: Session.objects.filter(pk__gte=low, pk__lte=high, expire_date__gt=now).values_list("pk")
 )
 _KEY_CHARACTERS, _NAME_CHARACTERS = 32, 12

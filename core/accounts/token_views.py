@@ -6,7 +6,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 
-from ocxweb.web.pages import project_page, public_url, show
+from core.web.pages import project_page, public_url, show
 
 from . import tokens
 from .callers import Caller

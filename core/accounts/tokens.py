@@ -9,9 +9,9 @@ from datetime import timedelta
 from django.http import HttpRequest
 from django.utils import timezone
 
-from ocxweb import prepared
-from ocxweb.errors import OcxError
-from ocxweb.fossil import users
+from core import compiled_queries
+from ocxlib.errors import OcxError
+from ocxlib.fossil import users
 
 from . import people
 from .callers import Caller
@@ -21,8 +21,8 @@ DAYS = 90
 EITHER = "A read-only token cannot write to the memory. Choose one of the two."
 _NAME_CHARACTERS = 80
 
-_with_digest = prepared.rows(lambda digest: Token.objects.filter(digest=digest))
-_owners = prepared.rows(lambda: Token.objects.values_list("login", flat=True).distinct())
+_with_digest = compiled_queries.rows(lambda digest: Token.objects.filter(digest=digest))
+_owners = compiled_queries.rows(lambda: Token.objects.values_list("login", flat=True).distinct())
 
 
 class BadToken(OcxError):

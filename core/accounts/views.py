@@ -5,7 +5,7 @@ from django.contrib.auth.forms import AuthenticationForm
 from django.contrib.auth.views import LoginView
 from django.http import HttpResponse
 
-from ocxweb.web.middleware import allow
+from core.web.middleware import allow
 
 
 class _SignInForm(AuthenticationForm):

@@ -2,4 +2,4 @@ from django.contrib.admin.apps import SimpleAdminConfig
 
 
 class AdminConfig(SimpleAdminConfig):
-    default_site = "ocxweb.admin_site.site.Site"
+    default_site = "core.admin.site.Site"

@@ -11,8 +11,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
 
-from ocxweb.accounts.callers import Caller
-from ocxweb.accounts.people import Actor
+from core.accounts.callers import Caller
+from core.accounts.people import Actor
 
 
 def administered(request: HttpRequest) -> dict[str, Actor]:

@@ -7,14 +7,14 @@ from django.contrib import admin, messages
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from ocxweb.accounts.people import Actor
-from ocxweb.diffs import hunks
-from ocxweb.errors import OcxError
-from ocxweb.mirror import pages
-from ocxweb.mirror.pages import PageInForce
-from ocxweb.protocol import finder
-from ocxweb.web import diffs
-from ocxweb.web.page_forms import PageForm, Unconfirmed
+from core.accounts.people import Actor
+from core.mirror import pages
+from core.mirror.pages import PageInForce
+from core.web import diffs
+from core.web.page_forms import PageForm, Unconfirmed
+from ocxlib.diffs import hunks
+from ocxlib.errors import OcxError
+from ocxlib.protocol import finder
 
 from .base import MirroredSection, administered
 

@@ -5,7 +5,7 @@ from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, URLResolver
 
-from ocxweb.errors import NotAllowed
+from ocxlib.errors import NotAllowed
 
 _RUNNING = ("node", "pattern", "task", "app", "project", "person", "token", "notice")
 
@@ -15,7 +15,7 @@ class Site(admin.AdminSite):
     index_title = "Saving here writes to Fossil, in your name"
 
     def has_permission(self, request: HttpRequest) -> bool:
-        from ocxweb.mirror import authority
+        from core.mirror import authority
 
         return request.user.is_authenticated and authority.is_operator(request.user.get_username())
 

@@ -10,12 +10,12 @@ from rest_framework import authentication, exceptions, negotiation, renderers, t
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from ocxweb.accounts import tokens
-from ocxweb.accounts.callers import Caller
-from ocxweb.errors import OcxError
-from ocxweb.tools import registry
-from ocxweb.tools.once import call_once
-from ocxweb.web.pages import body_of
+from core.accounts import tokens
+from core.accounts.callers import Caller
+from core.tools import registry
+from core.tools.idempotency import call_once
+from core.web.pages import body_of
+from ocxlib.errors import OcxError
 
 
 class BearerAuthentication(authentication.BaseAuthentication):

@@ -8,8 +8,8 @@ from django.db import DataError
 from django.http import Http404, JsonResponse
 from rest_framework import exceptions
 
-from ocxweb.errors import CODES, OcxError, status_of
-from ocxweb.tools.parts import Record, about
+from ocxlib.errors import CODES, OcxError, status_of
+from ocxlib.tools.toolkit import Record, about
 
 log = logging.getLogger(__name__)
 

@@ -11,12 +11,12 @@ from rest_framework import exceptions, pagination, viewsets
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotFound, OcxError
-from ocxweb.mirror import lookup
-from ocxweb.protocol.strict_json import storable
-from ocxweb.protocol.words import plain_name
-from ocxweb.tools.parts import Record
+from core.accounts.people import Actor
+from core.mirror import lookup
+from ocxlib.errors import NotFound, OcxError
+from ocxlib.protocol.constants import plain_name
+from ocxlib.protocol.strict_json import storable
+from ocxlib.tools.toolkit import Record
 
 from . import schema
 from .base import Door

@@ -7,8 +7,8 @@ from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from drf_spectacular.openapi import AutoSchema
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
 
-from ocxweb.errors import CODES
-from ocxweb.tools import registry
+from core.tools import registry
+from ocxlib.errors import CODES
 
 from .errors import Error
 
@@ -21,7 +21,7 @@ _KEY = OpenApiParameter(
 
 
 class _Bearer(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
-    target_class = "ocxweb.api.base.BearerAuthentication"
+    target_class = "core.api.base.BearerAuthentication"
     name = "token"
 
     def get_security_definition(self, auto_schema: AutoSchema) -> dict[str, str]:

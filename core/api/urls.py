@@ -6,17 +6,14 @@ from django.utils.module_loading import module_has_submodule
 from drf_spectacular.views import SpectacularJSONAPIView
 from rest_framework.routers import SimpleRouter
 
-from ocxweb.tools import registry
+from core.tools import registry
+from ocxlib import PACKAGES
 
-from . import mirrored, views
+from . import views
 
 _router = SimpleRouter()
-_modules = [
-    import_module(f"{app.name}.resources")
-    for app in apps.get_app_configs()
-    if module_has_submodule(app.module, "resources")
-]
-for _module in (*_modules, mirrored):
+_apps = [app for app in apps.get_app_configs() if app.name.partition(".")[0] in PACKAGES]
+for _module in (import_module(f"{app.name}.api") for app in _apps if module_has_submodule(app.module, "api")):
     for _name, _resource in _module.RESOURCES.items():
         _router.register(_name, _resource, basename=f"api-{_name}")
 

@@ -9,11 +9,12 @@ from drf_spectacular.views import SpectacularSwaggerSplitView
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, OcxError
-from ocxweb.tools import doors, mcp, registry
-from ocxweb.tools.parts import Record, about
-from ocxweb.web.middleware import allow
+from core.accounts.people import Actor
+from core.tools import registry
+from core.web.middleware import allow
+from ocxlib.errors import NotAllowed, OcxError
+from ocxlib.tools import client, mcp
+from ocxlib.tools.toolkit import Record, about
 
 from . import errors, schema
 from .base import Door
@@ -125,7 +126,7 @@ class Docs(SpectacularSwaggerSplitView):
 
 
 def manual(request: HttpRequest) -> HttpResponse:
-    return HttpResponse(doors.manual(), content_type="text/plain; charset=utf-8")
+    return HttpResponse(client.manual(), content_type="text/plain; charset=utf-8")
 
 
 @csrf_exempt

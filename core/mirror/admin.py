@@ -8,12 +8,12 @@ from django.shortcuts import redirect
 from django.urls import reverse
 from django.utils.html import format_html
 
-from ocxweb import site
-from ocxweb.accounts.forms import PasswordField
-from ocxweb.admin_site.base import Section, administered, mirror
-from ocxweb.errors import OcxError
+from core.accounts.forms import PasswordField
+from core.admin.base import Section, administered, mirror
+from ocxlib import site
+from ocxlib.errors import OcxError
 
-from . import contents, creating, models
+from . import contents, models, projects
 
 
 class _ProjectForm(forms.Form):
@@ -40,7 +40,7 @@ class ProjectSection(Section):
         form = _ProjectForm(request.POST if request.method == "POST" else None)
         if form.is_valid():
             try:
-                project = creating.create(login=request.user.get_username(), **form.cleaned_data)
+                project = projects.create(login=request.user.get_username(), **form.cleaned_data)
             except OcxError as error:
                 form.add_error("name", str(error))
             else:

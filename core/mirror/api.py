@@ -6,11 +6,11 @@ from typing import Any
 from django.db.models import QuerySet
 from pydantic import AliasPath, Field
 
-from ocxweb.accounts.people import Actor
-from ocxweb.mirror import lookup, models
-from ocxweb.tools.parts import Record
+from core.accounts.people import Actor
+from core.api.resources import Resource, an_id, period, text
+from ocxlib.tools.toolkit import Record
 
-from .resources import Resource, an_id, period, text
+from . import lookup, models
 
 
 def _at(*path: str) -> Any:

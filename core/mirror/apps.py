@@ -3,7 +3,7 @@ from django.db.models.signals import post_migrate
 
 
 class MirrorConfig(AppConfig):
-    name = "ocxweb.mirror"
+    name = "core.mirror"
 
     def ready(self) -> None:
         from . import planner

@@ -8,12 +8,12 @@ from typing import cast
 from django.forms.models import model_to_dict
 from django.utils import timezone
 
-from ocxweb.fossil import artifacts, cards
-from ocxweb.fossil.repository import Blob, Damaged, Missing, Repository
-from ocxweb.protocol import finder
-from ocxweb.protocol.words import BLOCK_BYTES, POST_BYTES
+from ocxlib.fossil import artifacts, cards
+from ocxlib.fossil.repository import Blob, Damaged, Missing, Repository
+from ocxlib.protocol import finder
+from ocxlib.protocol.constants import BLOCK_BYTES, POST_BYTES
 
-from . import contents, reading, signals
+from . import contents, reader, signals
 from .models import Artifact, Deferred, Finding, Post, Project, TicketChange, WikiVersion
 
 _LAG = timedelta(seconds=15)
@@ -64,7 +64,7 @@ def _messages(project: Project) -> Iterator[tuple[Artifact, finder.Message]]:
         )
         for row in rows.exclude(artifact__hash__in=floods).select_related("artifact").iterator():
             found = finder.find(row.text, block_bytes=POST_BYTES if row.artifact.own else BLOCK_BYTES)
-            if isinstance(found, finder.Message) and reading.replaced_text(row) is None:
+            if isinstance(found, finder.Message) and reader.replaced_text(row) is None:
                 yield row.artifact, found
 
 

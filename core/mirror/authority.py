@@ -7,10 +7,11 @@ promoting, demoting, renaming or deleting someone rewrites no history.
 
 from datetime import UTC, datetime
 
-from ocxweb import prepared, site
-from ocxweb.fossil import artifacts, checkins, users
-from ocxweb.fossil.repository import Repository
-from ocxweb.protocol.words import SERVER, Role
+from core import compiled_queries
+from ocxlib import site
+from ocxlib.fossil import artifacts, checkins, users
+from ocxlib.fossil.repository import Repository
+from ocxlib.protocol.constants import SERVER, Role
 
 from . import outbox
 from .batch import Batch
@@ -26,12 +27,14 @@ _HEARD_TAG = "ocx-heard"
 _BROKEN_PUSH_TAG = "ocx-broken-push"
 """It came in a push that broke off, and was never read as a message."""
 
-_alike = prepared.rows(
+_alike = compiled_queries.rows(
     lambda digests: (
         Artifact.objects.filter(digest__in=digests).order_by("-position").values_list("project", "digest", "pk")
     )
 )
-_verdicts_on = prepared.rows(lambda project, uid: Verdict.objects.filter(project=project, uid=uid).order_by("-turn"))
+_verdicts_on = compiled_queries.rows(
+    lambda project, uid: Verdict.objects.filter(project=project, uid=uid).order_by("-turn")
+)
 
 
 def role_today(repository: Repository, login: str) -> Role:

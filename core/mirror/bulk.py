@@ -8,7 +8,7 @@ from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections, models
 
-from ocxweb import prepared
+from core import compiled_queries
 
 _Fields = Sequence["models.Field[Any, Any]"]
 _ROOM = {"cache_size": -(32 << 10), "wal_autocheckpoint": 20_000}
@@ -67,7 +67,7 @@ def _by_model(rows: Iterable[models.Model]) -> dict[type[models.Model], list[mod
 
 @lru_cache(16)
 def _newest(model: type[models.Model], count: int) -> Callable[[], list[int]]:
-    return prepared.rows(lambda: model._default_manager.order_by("-pk").values_list("pk", flat=True)[:count])
+    return compiled_queries.rows(lambda: model._default_manager.order_by("-pk").values_list("pk", flat=True)[:count])
 
 
 @cache

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 from django.db import transaction
 
-from ocxweb.fossil.repository import Repository
-from ocxweb.protocol.strict_json import storable
+from ocxlib.fossil.repository import Repository
+from ocxlib.protocol.strict_json import storable
 
 from .models import ChatMessage, Project
 

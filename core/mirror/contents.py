@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ocxweb.fossil import artifacts
-from ocxweb.protocol import finder, pages
-from ocxweb.protocol.strict_json import cleaned
-from ocxweb.protocol.words import RUN_TAG
+from ocxlib.fossil import artifacts
+from ocxlib.protocol import finder, pages
+from ocxlib.protocol.constants import RUN_TAG
+from ocxlib.protocol.strict_json import cleaned
 
 from . import models
 

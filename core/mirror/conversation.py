@@ -9,9 +9,9 @@ from functools import cache
 from django.db import transaction
 from django.db.models import QuerySet
 
-from ocxweb import prepared
-from ocxweb.fossil import artifacts, checkins
-from ocxweb.protocol.words import SERVER
+from core import compiled_queries
+from ocxlib.fossil import artifacts, checkins
+from ocxlib.protocol.constants import SERVER
 
 from . import outbox
 from .models import TITLE_START, Artifact, Outgoing, Post, Project, Thread, Ticket, TicketChange
@@ -120,7 +120,7 @@ def _entries(rows: Iterable[Post | TicketChange], edits: dict[str, Post]) -> lis
 
 @cache
 def _last_rows(most: int) -> Callable[[Project, str, bool], list[Post | TicketChange]]:
-    @prepared.rows
+    @compiled_queries.rows
     def last_rows(project: Project, place: str, on_ticket: bool) -> QuerySet[Post | TicketChange]:
         rows = Place(place, on_ticket).rows(project)
         # The keys first, or every text of a long thread would be sorted.
@@ -131,13 +131,13 @@ def _last_rows(most: int) -> Callable[[Project, str, bool], list[Post | TicketCh
     return last_rows
 
 
-@prepared.rows
+@compiled_queries.rows
 def _titles(project: Project, place: str, on_ticket: bool) -> QuerySet[Ticket | Thread, str]:
     rows = Ticket.objects.filter(uuid=place) if on_ticket else Thread.objects.filter(root=place)
     return rows.filter(project=project).values_list("title", flat=True)
 
 
-@prepared.rows
+@compiled_queries.rows
 def _edits(project: Project, thread: str) -> QuerySet[Post]:
     edits = Post.objects.filter(project=project, thread=thread).exclude(previous="")
     return edits.select_related("artifact").order_by("artifact__position")

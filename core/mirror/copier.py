@@ -9,10 +9,10 @@ from itertools import chain
 from django.db import transaction
 from django.utils import timezone
 
-from ocxweb import prepared
-from ocxweb.fossil import artifacts, cards, users
-from ocxweb.fossil.repository import Blob, Damaged, Missing, Repository
-from ocxweb.protocol.strict_json import storable
+from core import compiled_queries
+from ocxlib.fossil import artifacts, cards, users
+from ocxlib.fossil.repository import Blob, Damaged, Missing, Repository
+from ocxlib.protocol.strict_json import storable
 
 from . import bulk, contents, summaries
 from .models import Artifact, Deferred, Finding, Outgoing, Project, Receipt
@@ -26,11 +26,13 @@ _BATCH_BYTES = 16 << 20
 _LARGEST_UNINDEXED = 4 << 20
 _ALWAYS_INDEXED = (artifacts.ForumPost, artifacts.TicketChange, artifacts.WikiPage, artifacts.Checkin)
 
-_deferred = prepared.rows(lambda project: Deferred.objects.filter(project=project).values_list("hash", "settling"))
-_known = prepared.rows(
+_deferred = compiled_queries.rows(
+    lambda project: Deferred.objects.filter(project=project).values_list("hash", "settling")
+)
+_known = compiled_queries.rows(
     lambda project, names: Artifact.objects.filter(project=project, hash__in=names).values_list("hash", flat=True)
 )
-_known_receipts = prepared.rows(
+_known_receipts = compiled_queries.rows(
     lambda project, numbers: Receipt.objects.filter(project=project, number__in=numbers).values_list(
         "number", "pk", "sender"
     )

@@ -8,7 +8,7 @@ from datetime import timedelta
 from django.db import DatabaseError
 from django.utils import timezone
 
-from ocxweb import prepared
+from core import compiled_queries
 
 from .models import Pulse
 
@@ -18,8 +18,8 @@ _SILENCE = timedelta(seconds=10)
 
 log = logging.getLogger(__name__)
 _beaten: set[str] = set()
-_go_on = prepared.change(lambda part, after, now: Pulse.objects.filter(part=part, at__gte=after).update(at=now))
-_heard = prepared.rows(lambda after: Pulse.objects.filter(at__gte=after).values_list("part", flat=True))
+_go_on = compiled_queries.change(lambda part, after, now: Pulse.objects.filter(part=part, at__gte=after).update(at=now))
+_heard = compiled_queries.rows(lambda after: Pulse.objects.filter(at__gte=after).values_list("part", flat=True))
 
 
 def beat(part: str) -> None:

@@ -7,8 +7,8 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from django.db.models import Model, Q, QuerySet
 
-from ocxweb.errors import NotFound
-from ocxweb.protocol.strict_json import storable
+from ocxlib.errors import NotFound
+from ocxlib.protocol.strict_json import storable
 
 from .conversation import Place
 from .models import Artifact, Attachment, Post, Project, Technote, Ticket, TicketChange, WikiVersion

@@ -10,9 +10,10 @@ from django.conf import settings
 from django.db import models
 from django.db.models.base import ModelState
 
-from ocxweb import prepared, site
-from ocxweb.fossil import artifacts, checkins, pool
-from ocxweb.fossil.repository import Repository
+from core import compiled_queries
+from ocxlib import site
+from ocxlib.fossil import artifacts, checkins, pool
+from ocxlib.fossil.repository import Repository
 
 
 class Project(models.Model):
@@ -53,7 +54,7 @@ class Project(models.Model):
         return [each for each in cls.attached() if each.ready]
 
 
-_projects = prepared.rows(lambda: Project.objects.all())
+_projects = compiled_queries.rows(lambda: Project.objects.all())
 
 
 class Mirrored(models.Model):

@@ -8,12 +8,13 @@ from collections.abc import Iterable
 from django.db import transaction
 from django.db.models.functions import Length
 
-from ocxweb import folders, prepared
-from ocxweb.errors import Busy, OcxError
-from ocxweb.fossil import artifacts, cards, users
-from ocxweb.fossil.push import push
-from ocxweb.fossil.repository import Repository
-from ocxweb.protocol.words import AGENT_PREFIX, NODE_PREFIX, SERVER
+from core import compiled_queries
+from ocxlib import paths
+from ocxlib.errors import Busy, OcxError
+from ocxlib.fossil import artifacts, cards, users
+from ocxlib.fossil.push import push
+from ocxlib.fossil.repository import Repository
+from ocxlib.protocol.constants import AGENT_PREFIX, NODE_PREFIX, SERVER
 
 from . import bulk
 from .models import Artifact, Outgoing, Project
@@ -23,14 +24,16 @@ _PUSH_BYTES = 64 << 20
 
 log = logging.getLogger(__name__)
 _this_thread = threading.local()
-_keyed = prepared.rows(lambda project, key: Outgoing.objects.filter(key=key, project=project).values_list("pk")[:1])
-_waiting = prepared.rows(
+_keyed = compiled_queries.rows(
+    lambda project, key: Outgoing.objects.filter(key=key, project=project).values_list("pk")[:1]
+)
+_waiting = compiled_queries.rows(
     lambda project: (
         Outgoing.objects.filter(project=project).order_by("pk").values_list("pk", "sender", Length("content"))
     )
 )
-_contents = prepared.rows(lambda pks: Outgoing.objects.filter(pk__in=pks).order_by("pk").values_list("content"))
-remove = prepared.change(lambda pks: Outgoing.objects.filter(pk__in=pks).delete())
+_contents = compiled_queries.rows(lambda pks: Outgoing.objects.filter(pk__in=pks).order_by("pk").values_list("content"))
+remove = compiled_queries.change(lambda pks: Outgoing.objects.filter(pk__in=pks).delete())
 
 
 def add(project: Project, artifact: artifacts.Artifact, *, key: str = "", files: Iterable[bytes] = ()) -> Outgoing:
@@ -76,7 +79,7 @@ def send(project: Project, repository: Repository, tried: set[int]) -> list[int]
         try:
             _check_own(repository, sender)
             contents = [bytes(content) for (content,) in _contents(batch)]
-            push(repository, sender, contents, folders.inside("fossil"))
+            push(repository, sender, contents, paths.inside("fossil"))
         except Busy as error:
             log.warning("%s The write is kept, and will be sent again.", error)
             break

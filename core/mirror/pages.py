@@ -5,10 +5,10 @@ from typing import ClassVar
 from django.db import models
 from django.db.models import QuerySet
 
-from ocxweb.fossil import artifacts
-from ocxweb.protocol import finder
-from ocxweb.protocol.pages import App, Page, defines_ocx
-from ocxweb.protocol.shapes import Invalid
+from ocxlib.fossil import artifacts
+from ocxlib.protocol import finder
+from ocxlib.protocol.pages import App, Page, defines_ocx
+from ocxlib.protocol.schemas import Invalid
 
 from . import signals
 from .models import Mirrored, Project, WikiVersion

@@ -2,19 +2,19 @@
 
 from pathlib import Path
 
-from ocxweb import folders, site
-from ocxweb.errors import OcxError
-from ocxweb.fossil import administer, users
-from ocxweb.protocol.words import SERVER
+from ocxlib import paths, site
+from ocxlib.errors import OcxError
+from ocxlib.fossil import administration, users
+from ocxlib.protocol.constants import SERVER
 
-from . import attaching, sync
+from . import repository_setup, sync
 from .models import Project
 
 
 def create(name: str, login: str, password: str) -> Project:
-    with folders.Lock(folders.inside("locks") / "site"):
+    with paths.Lock(paths.inside("locks") / "site"):
         path = free_path(name)
-        with administer.new_repository(path, " ".join(name.split()), login, password):
+        with administration.new_repository(path, " ".join(name.split()), login, password):
             pass
         project = _list(path)
     sync.catch_up(project)
@@ -23,7 +23,7 @@ def create(name: str, login: str, password: str) -> Project:
 
 def adopt(name: str, made: Path) -> Project:
     """Takes in a repository that was built elsewhere in the data folder. The caller mirrors it."""
-    with folders.Lock(folders.inside("locks") / "site"):
+    with paths.Lock(paths.inside("locks") / "site"):
         path = free_path(name)
         path.hardlink_to(made)  # until it is listed, the second name tells `abandon` whose file this is
         project = _list(path)
@@ -33,7 +33,7 @@ def adopt(name: str, made: Path) -> Project:
 
 def abandon(name: str, made: Path) -> None:
     """Undoes an `adopt` that was cut off."""
-    with folders.Lock(folders.inside("locks") / "site"):
+    with paths.Lock(paths.inside("locks") / "site"):
         path = _path(name)
         if made.exists() and path.exists() and path.samefile(made) and not is_listed(name):
             for end in ("-wal", "-shm", ""):
@@ -58,7 +58,7 @@ def free_path(name: str) -> Path:
 
 
 def _path(name: str) -> Path:
-    return folders.inside("projects") / f"{name_for(name)}.fossil"
+    return paths.inside("projects") / f"{name_for(name)}.fossil"
 
 
 def _list(path: Path) -> Project:
@@ -66,7 +66,7 @@ def _list(path: Path) -> Project:
     for home in Project.attached()[:1]:
         with home.open() as repository:
             logins += [user.login for user in users.everyone(repository) if user.own and user.letters]
-    attaching.attach(path, logins)
+    repository_setup.attach(path, logins)
     # The row comes first: the sync worker takes up only a listed project that has one.
     project = Project.objects.get_or_create(name=path.stem)[0]
     wanted = site.load().model_copy(deep=True)

@@ -10,17 +10,17 @@ from typing import Any
 from django.db import OperationalError, transaction
 from django.db.models import QuerySet
 
-from ocxweb import prepared
-from ocxweb.fossil import checkins
-from ocxweb.fossil.repository import Repository
-from ocxweb.protocol import finder, writing
-from ocxweb.protocol.planning import Sender
-from ocxweb.protocol.words import BLOCK_BYTES, POST_BYTES, POSTED_REQUESTS, REFUSALS_PER_HOUR, SERVER, Role
+from core import compiled_queries
+from ocxlib.fossil import checkins
+from ocxlib.fossil.repository import Repository
+from ocxlib.protocol import finder, post_text
+from ocxlib.protocol.constants import BLOCK_BYTES, POST_BYTES, POSTED_REQUESTS, REFUSALS_PER_HOUR, SERVER, Role
+from ocxlib.protocol.planner import Sender
 
 from . import authority, outbox, pages, signals
 from .batch import Batch, batched
 from .conversation import Place
-from .copying import Progress
+from .copier import Progress
 from .models import Artifact, Checkin, Finding, Post, Project, TicketChange, WikiVersion
 
 GIT_COMMIT = "git-commit"
@@ -31,14 +31,14 @@ _FIRST_BATCH = 500
 _BATCH_SECONDS = 1
 
 log = logging.getLogger(__name__)
-_unread = prepared.rows(
+_unread = compiled_queries.rows(
     lambda project, ready: (
         Artifact.objects.filter(project=project, unread=True)
         .order_by("turn")
         .values_list("pk", flat=True)[: _BATCH if ready else _FIRST_BATCH]
     )
 )
-_with_texts = prepared.rows(
+_with_texts = compiled_queries.rows(
     lambda pks: Artifact.objects.filter(pk__in=pks).select_related("receipt", "post", "ticketchange").order_by("turn")
 )
 
@@ -92,7 +92,7 @@ class Arrival:
 def explain(project: Project, artifact: Artifact, place: Place, cause: str) -> None:
     """Replies in plain words why a post starts nothing. A rebuild does not reply again."""
     if not authority.judged_before(project, artifact):
-        outbox.add(project, place.reply(artifact.hash, SERVER, writing.explanation(artifact.hash, cause)))
+        outbox.add(project, place.reply(artifact.hash, SERVER, post_text.explanation(artifact.hash, cause)))
 
 
 def add_finding(artifact: Artifact, kind: str, note: str) -> None:

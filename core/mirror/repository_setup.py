@@ -6,10 +6,10 @@ from pathlib import Path
 
 from django.utils.crypto import salted_hmac
 
-from ocxweb.errors import OcxError
-from ocxweb.fossil import administer, sharing, users
-from ocxweb.fossil.repository import Repository
-from ocxweb.protocol.words import NODE_PREFIX, SERVER
+from ocxlib.errors import OcxError
+from ocxlib.fossil import administration, users, wal_permissions
+from ocxlib.fossil.repository import Repository
+from ocxlib.protocol.constants import NODE_PREFIX, SERVER
 
 from .sync import ATTACHED_AT
 
@@ -27,12 +27,12 @@ def renew_password(path: Path, login: str) -> None:
     """If the user is there already, the next `attach` gives it another password."""
     with Repository(path) as repository:
         if repository.setting(users.OWN_MARK + login):
-            administer.set_setting(repository, _SALT + login, f"/{secrets.token_hex(8)}")
+            administration.set_setting(repository, _SALT + login, f"/{secrets.token_hex(8)}")
 
 
 def check(path: Path, logins: Iterable[str]) -> None:
     """Raises if attaching would fail or do harm. Changes nothing."""
-    if path.is_file() and (problem := sharing.problem(path)):
+    if path.is_file() and (problem := wal_permissions.problem(path)):
         raise OcxError(problem)
     with Repository(path) as repository:
         if not repository.project_code or not repository.has_table("rcvfrom"):
@@ -57,9 +57,9 @@ def attach(path: Path, logins: list[str]) -> list[str]:
     changes = []
     with Repository(path) as repository:
         if not repository.setting(ATTACHED_AT):
-            administer.set_setting(repository, ATTACHED_AT, str(repository.last_receipt()))
-        if not administer.uses_wal(repository):
-            administer.turn_on_wal(repository)
+            administration.set_setting(repository, ATTACHED_AT, str(repository.last_receipt()))
+        if not administration.uses_wal(repository):
+            administration.turn_on_wal(repository)
             changes.append("turned on WAL")
         for login in logins:
             user, password = users.find(repository, login), own_password(repository, login)
@@ -67,10 +67,10 @@ def attach(path: Path, logins: list[str]) -> list[str]:
             secret = users.password_hash(repository.project_code, login, password)
             if not user or (user.letters, user.secret) != (letters, secret):
                 was_known = repository.setting(users.OWN_MARK + login)
-                administer.set_user(repository, login, letters, password, own=True)
+                administration.set_user(repository, login, letters, password, own=True)
                 if login == SERVER and was_known not in ("", repository.setting(users.OWN_MARK + login)):
                     # Its earlier answers now name someone else, so their requests would look unanswered.
-                    administer.set_setting(repository, ATTACHED_AT, str(repository.last_receipt()))
+                    administration.set_setting(repository, ATTACHED_AT, str(repository.last_receipt()))
                 changes.append(f"{'reset' if user else 'added'} the user {login}")
     return changes
 

@@ -5,7 +5,7 @@ import hashlib
 from django.db import transaction
 from django.db.models import Q
 
-from ocxweb.fossil.repository import Repository
+from ocxlib.fossil.repository import Repository
 
 from . import pages, signals, summaries
 from .models import Artifact, Content, Mirrored, Project, Tag, WikiVersion

@@ -3,22 +3,24 @@
 from collections.abc import Iterable
 from itertools import groupby, islice
 
-from ocxweb import prepared
-from ocxweb.fossil import checkins
-from ocxweb.fossil.repository import Repository
-from ocxweb.protocol.strict_json import storable
+from core import compiled_queries
+from ocxlib.fossil import checkins
+from ocxlib.fossil.repository import Repository
+from ocxlib.protocol.strict_json import storable
 
 from . import bulk
 from .models import Checkin, Mirrored, Post, Project, Tag, Thread, Ticket, TicketChange
 
-_titles = prepared.rows(
+_titles = compiled_queries.rows(
     lambda project, roots: (
         Post.objects.filter(project=project, thread__in=roots, parent="")
         .order_by("artifact__position")
         .values_list("thread", "title")
     )
 )
-_drop_threads = prepared.change(lambda project, roots: Thread.objects.filter(project=project, root__in=roots).delete())
+_drop_threads = compiled_queries.change(
+    lambda project, roots: Thread.objects.filter(project=project, root__in=roots).delete()
+)
 
 
 def refresh(project: Project, repository: Repository, changed: Iterable[Mirrored]) -> None:

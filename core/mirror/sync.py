@@ -11,13 +11,14 @@ from django.apps import apps
 from django.db import connection, transaction
 from django.db.models import Max
 
-from ocxweb import folders, prepared
-from ocxweb.errors import Busy, OcxError
-from ocxweb.fossil import artifacts
-from ocxweb.fossil.repository import Repository
+from core import compiled_queries
+from ocxlib import paths
+from ocxlib.errors import Busy, OcxError
+from ocxlib.fossil import artifacts
+from ocxlib.fossil.repository import Repository
 
-from . import authority, bulk, chat, copying, outbox, reading, shunning, signals
-from .copying import Progress
+from . import authority, bulk, chat, copier, outbox, reader, shuns, signals
+from .copier import Progress
 from .models import Artifact, Mirrored, Outgoing, Project, WriteKey
 
 ATTACHED_AT = "ocx-attached-at"
@@ -31,7 +32,7 @@ _TURN_SECONDS = 20
 _turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
 log = logging.getLogger(__name__)
-_stored = prepared.rows(lambda name: Project.objects.filter(name=name).values_list(*_PROGRESS))
+_stored = compiled_queries.rows(lambda name: Project.objects.filter(name=name).values_list(*_PROGRESS))
 
 
 def _quietly(step: str, done: int, total: int) -> None:
@@ -123,7 +124,7 @@ def _turn(project: Project) -> Iterator[None]:
     if not _turns[project.name].acquire(timeout=_TURN_SECONDS):
         raise Busy(f"Writes to {project.name} are held up.")
     try:
-        with folders.Lock(folders.inside("locks") / f"{project.name}.project"):
+        with paths.Lock(paths.inside("locks") / f"{project.name}.project"):
             yield
     finally:
         _turns[project.name].release()
@@ -134,11 +135,11 @@ def _mirror(project: Project, repository: Repository, progress: Progress) -> Non
         log.warning("%s was replaced or restored. Its mirror is being rebuilt.", repository.path)
         _forget(project)
     with nullcontext() if project.ready else bulk.room():
-        copied = copying.copy(project, repository, progress)
+        copied = copier.copy(project, repository, progress)
         if not project.ready:
             _look_back(project, repository)
-        read = reading.read(project, repository, progress)
-    shunned = shunning.apply(project, repository)
+        read = reader.read(project, repository, progress)
+    shunned = shuns.apply(project, repository)
     chat.copy(project, repository)
     if copied or read or shunned or not project.ready:
         with transaction.atomic():

@@ -1,16 +1,18 @@
-from ocxweb import prepared
-from ocxweb.celery import app
+from core import compiled_queries
+from core.celery import app
 
-from . import pulse, signals
+from . import heartbeat, signals
 from .models import Outgoing, Project
 from .sync import catch_up
 
-_unsent = prepared.rows(lambda project: Outgoing.objects.filter(project=project, fault="").values_list("pk")[:1])
+_unsent = compiled_queries.rows(
+    lambda project: Outgoing.objects.filter(project=project, fault="").values_list("pk")[:1]
+)
 
 
 @app.task(name="ocxweb.sweep")
 def sweep() -> None:
-    pulse.beat(pulse.WORKER)
+    heartbeat.beat(heartbeat.WORKER)
     for project in Project.all_ready():
         signals.sweep.send(project)
         if _unsent(project):

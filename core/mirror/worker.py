@@ -8,13 +8,14 @@ from typing import NoReturn
 
 from django.db import DatabaseError, connection
 
-from ocxweb import broker, prepared, site
-from ocxweb.celery import app
-from ocxweb.errors import OcxError
-from ocxweb.fossil.repository import Repository
+from core import compiled_queries
+from core.celery import app
+from ocxlib import broker, site
+from ocxlib.errors import OcxError
+from ocxlib.fossil.repository import Repository
 
-from . import pulse, signals, sync
-from .hints import Hints
+from . import heartbeat, signals, sync
+from .inotify import Hints
 from .models import Deferred, Outgoing, Project
 
 _TICK_SECONDS = 2.0
@@ -22,8 +23,10 @@ _SETTLING_SECONDS = 1
 _MOST_PUT_OFF = 5
 
 log = logging.getLogger(__name__)
-_writing = prepared.rows(lambda: Outgoing.objects.values_list("project", flat=True).distinct())
-_settling = prepared.rows(lambda: Deferred.objects.filter(settling=True).values_list("project", flat=True).distinct())
+_writing = compiled_queries.rows(lambda: Outgoing.objects.values_list("project", flat=True).distinct())
+_settling = compiled_queries.rows(
+    lambda: Deferred.objects.filter(settling=True).values_list("project", flat=True).distinct()
+)
 
 
 class _Watch:
@@ -98,9 +101,9 @@ class Worker:
             except (OSError, OcxError) as error:
                 self._complain(project.name, error)
         self._hints.watch(watch.repository.path for watch in self._watches.values())
-        pulse.beat(pulse.SYNC)
+        heartbeat.beat(heartbeat.SYNC)
         # A worker that is down must not come back to a day's worth of these.
-        if pulse.WORKER in pulse.alive() or not broker.waiting(app, broker.SERVER_QUEUE):
+        if heartbeat.WORKER in heartbeat.alive() or not broker.waiting(app, broker.SERVER_QUEUE):
             broker.send(app, "ocxweb.sweep", broker.SERVER_QUEUE)
 
     def _keep_watching(self, project: Project, again: bool) -> None:

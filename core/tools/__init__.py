@@ -1,4 +1,4 @@
-"""Tools: each is one typed function, and its doors, schemas and help are made from it.
+"""Tools: each is one typed function, and its interfaces, schemas and help are made from it.
 
-To add one, put a function under `@tool` in an app's `tools.py`. `mcp` and `doors` need no Django.
+To add one, put a function under `@tool` in an app's `tools.py`.
 """

@@ -3,13 +3,14 @@
 from datetime import datetime
 from typing import Annotated
 
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import Busy, NotFound
-from ocxweb.mirror import auditing, lookup
-from ocxweb.mirror.models import Artifact
+from core.accounts.people import Actor
+from core.mirror import audit as mirror_audit
+from core.mirror import lookup
+from core.mirror.models import Artifact
+from ocxlib.errors import Busy, NotFound
+from ocxlib.tools import toolkit
+from ocxlib.tools.toolkit import More, Offset, Record, about
 
-from . import parts
-from .parts import More, Offset, Record, about
 from .registry import tool
 
 
@@ -87,6 +88,6 @@ def audit(actor: Actor, offset: Offset = 0) -> Audit:
     """Check the record against the protocol: forgeries, ignored reports, requests with no answer or two, edits that
     are not in force, and a mirror that differs from Fossil."""
     actor.require_developer("audit")
-    found = auditing.findings(actor.project)
-    rows, more = parts.rows_of(found, len(found), offset, "findings", 50)
+    found = mirror_audit.findings(actor.project)
+    rows, more = toolkit.rows_of(found, len(found), offset, "findings", 50)
     return Audit(ok=not found, count=len(found), findings=[Finding.model_validate(row) for row in rows], more=more)

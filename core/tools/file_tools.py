@@ -7,18 +7,18 @@ from urllib.parse import SplitResult, parse_qsl, unquote
 
 from django.db.models import Exists, OuterRef, QuerySet
 
-from ocxweb.accounts.people import Actor
-from ocxweb.diffs import files as diffs
-from ocxweb.errors import NotFound, OcxError
-from ocxweb.fossil import checkins
-from ocxweb.fossil.repository import Repository
-from ocxweb.mirror import lookup, pages
-from ocxweb.mirror.models import Project, WikiVersion
-from ocxweb.protocol.strict_json import storable
-from ocxweb.protocol.words import default_branch
+from core.accounts.people import Actor
+from core.mirror import lookup, pages
+from core.mirror.models import Project, WikiVersion
+from ocxlib.diffs import files as diffs
+from ocxlib.errors import NotFound, OcxError
+from ocxlib.fossil import checkins
+from ocxlib.fossil.repository import Repository
+from ocxlib.protocol.constants import default_branch
+from ocxlib.protocol.strict_json import storable
+from ocxlib.tools import toolkit
+from ocxlib.tools.toolkit import CHARACTERS, Characters, More, Offset, Record, about
 
-from . import parts
-from .parts import CHARACTERS, Characters, More, Offset, Record, about
 from .registry import tool
 
 Checkout = Annotated[str, about("A branch, a tag, a check-in or a run. By default the main branch.")]
@@ -65,10 +65,10 @@ def read_wiki(
     actor.require("j")
     if not page.strip():
         shown = _page_names(actor.project)
-        names, more = parts.rows_of(shown, shown.count(), offset, "pages", _ENTRIES)
+        names, more = toolkit.rows_of(shown, shown.count(), offset, "pages", _ENTRIES)
         return WikiPage(pages=names, more=more)
     version = lookup.wiki_version(actor.project, page)
-    text, more = parts.part_of(version.text, offset, characters)
+    text, more = toolkit.part_of(version.text, offset, characters)
     artifact, trusted = version.artifact, version == pages.in_force(actor.project, version.key) if version.key else None
     about_it = {"version": artifact.hash, "sender": artifact.sender, "at": artifact.receipt.at, "in_force": trusted}
     return WikiPage.model_validate({"name": version.name, "text": text, "more": more, **about_it})
@@ -95,7 +95,7 @@ def read_file(
     if url := lookup.as_url(path):
         path, at = _file_in(url)
         checkout = checkout or at
-    path = parts.inner_path(path)
+    path = toolkit.inner_path(path)
     with actor.project.open() as repository:
         checkin = _resolved(actor, repository, checkout)
         files = {file.path: file for file in checkins.files(repository, checkin)}
@@ -107,7 +107,7 @@ def read_file(
                     checkin=checkin, path=path, size=size, more="It is binary or huge. Fetch it from Fossil."
                 )
             whole = content.decode(errors="replace")
-            text, more = parts.part_of(whole, offset, characters)
+            text, more = toolkit.part_of(whole, offset, characters)
             if whole.encode() != content:
                 more = f"It is not UTF-8, so U+FFFD stands for some of its bytes. {more or ''}".strip()
             return FileOrFolder(checkin=checkin, path=path, size=size, text=text, more=more)
@@ -119,7 +119,7 @@ def read_file(
         alike = [name for name in files if name.lower().rpartition("/")[2] == path.lower().rpartition("/")[2]]
         hint = f"Did you mean {alike[0]}?" if alike else "Call read_file with no path to list the top folder."
         raise NotFound(f"Check-in {checkin[:10]} has no file or folder {path[:200]}. {hint}")
-    entries, more = parts.rows_of(inside, len(inside), offset, "entries", _ENTRIES)
+    entries, more = toolkit.rows_of(inside, len(inside), offset, "entries", _ENTRIES)
     return FileOrFolder(checkin=checkin, path=path, entries=entries, more=more)
 
 
@@ -140,15 +140,15 @@ def read_diff(
         new = _resolved(actor, repository, checkout)
         old = _resolved(actor, repository, against) if against.strip() else checkins.parent(repository, new)
         old = old and _resolved(actor, repository, old)  # a parent may be private, or shunned
-        changes = diffs.between(repository, old, new, under=parts.inner_path(path))
+        changes = diffs.between(repository, old, new, under=toolkit.inner_path(path))
         texts, length = [], 0
         for change in changes:
             if 0 <= offset < length - characters:  # the part that was asked for is whole
                 break
             change.load(repository)
-            texts.append(change.unified(with_binary=change.path == parts.inner_path(path)))
+            texts.append(change.unified(with_binary=change.path == toolkit.inner_path(path)))
             length += len(texts[-1])
-    text, more = parts.part_of("".join(texts), offset, characters)
+    text, more = toolkit.part_of("".join(texts), offset, characters)
     if len(texts) < len(changes):
         more = f"There is more: call again with offset {offset + len(text)}."
     return Diff(old=old, new=new, files=len(changes), text=text, more=more)

@@ -6,13 +6,13 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from ocxweb.errors import OcxError
-from ocxweb.mirror import sync
-from ocxweb.mirror.models import WriteKey
+from core.mirror import sync
+from core.mirror.models import WriteKey
+from ocxlib.errors import OcxError
+from ocxlib.tools.client import Json
+from ocxlib.tools.definition import Tool
 
 from . import registry
-from .defining import Tool
-from .doors import Json
 
 _KEY_LIFE = timedelta(hours=24)
 

@@ -10,15 +10,14 @@ from typing import Annotated, Protocol, TypeVar
 from django.utils.module_loading import autodiscover_modules
 from pydantic import BaseModel, Field
 
-from ocxweb.accounts.callers import Caller
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, NotFound, OcxError
-from ocxweb.mirror import lookup
-from ocxweb.protocol.strict_json import cleaned
-from ocxweb.protocol.words import plain_name
-
-from .defining import Tool, define
-from .doors import Json
+from core.accounts.callers import Caller
+from core.accounts.people import Actor
+from core.mirror import lookup
+from ocxlib.errors import NotAllowed, NotFound, OcxError
+from ocxlib.protocol.constants import plain_name
+from ocxlib.protocol.strict_json import cleaned
+from ocxlib.tools.client import Json
+from ocxlib.tools.definition import Tool, define
 
 Function = TypeVar("Function", bound=Callable[..., BaseModel])
 _PROJECT = Annotated[str, Field(description="The project's name. By default the home project, or the token's.")]
@@ -47,8 +46,8 @@ def tool(
 
 @cache
 def all_tools() -> dict[str, Tool]:
-    for module in ("conversing", "reading", "checking"):
-        import_module(f"ocxweb.tools.{module}")
+    for module in ("thread_tools", "file_tools", "audit_tools"):
+        import_module(f"core.tools.{module}")
     autodiscover_modules("tools")
     return dict(sorted(_tools.items()))
 

@@ -2,11 +2,11 @@
 
 from django.urls import reverse
 
-from ocxweb.errors import NotFound
-from ocxweb.fossil.cards import name_of
-from ocxweb.mirror.models import Project
-from ocxweb.protocol import output
-from ocxweb.web.pages import public_url
+from core.mirror.models import Project
+from core.web.pages import public_url
+from ocxlib.errors import NotFound
+from ocxlib.fossil.cards import name_of
+from ocxlib.protocol import output
 
 
 def _first_line(run: str) -> bytes:

@@ -5,17 +5,18 @@ from datetime import datetime
 from itertools import accumulate
 from typing import Annotated
 
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, OcxError
-from ocxweb.fossil import artifacts
-from ocxweb.mirror import lookup, sync
-from ocxweb.mirror.conversation import Place
-from ocxweb.mirror.models import ChatMessage, Thread, Ticket
-from ocxweb.protocol import finder, writing
-from ocxweb.protocol.words import POST_BYTES, Role
+from core.accounts.people import Actor
+from core.mirror import lookup, sync
+from core.mirror.conversation import Place
+from core.mirror.models import ChatMessage, Thread, Ticket
+from ocxlib.errors import NotAllowed, OcxError
+from ocxlib.fossil import artifacts
+from ocxlib.protocol import finder, post_text
+from ocxlib.protocol.constants import POST_BYTES, Role
+from ocxlib.tools import toolkit
+from ocxlib.tools.toolkit import CHARACTERS, Characters, More, Offset, Record, about
 
-from . import parts, restricted
-from .parts import CHARACTERS, Characters, More, Offset, Record, about
+from . import restricted_text
 from .registry import tool
 
 _FIELD_CHARACTERS = 200
@@ -70,7 +71,7 @@ def post(
     new_ticket: Annotated[bool, about("Open a ticket instead of a thread.")] = False,
 ) -> Posted:
     """Reply on a forum thread or a ticket, or open one. It starts no work: use `create` for that."""
-    written, quoted = writing.as_prose(text)
+    written, quoted = post_text.as_prose(text)
     if not written or len(written.encode()) > POST_BYTES:
         raise OcxError(f"A post needs some text, and at most {POST_BYTES >> 20} MiB of it. Correct the text.")
     if not (thread.strip() or title.strip()) and len(text.split()) == 1 and lookup.hash_in(text):
@@ -91,8 +92,8 @@ def post(
         _check_may_post(actor, place, "n" if new_ticket else "4")
     heading, files = _heading(title, text), []
     if actor.run and not actor.may_write_openly(place):
-        url, file = restricted.store(actor.project, actor.run.id, f"{title}\n\n{finder.normalized(text)}".strip())
-        heading, written, files = f"From run {actor.run.id[:10]}", writing.link_to("this post", url).strip(), [file]
+        url, file = restricted_text.store(actor.project, actor.run.id, f"{title}\n\n{finder.normalized(text)}".strip())
+        heading, written, files = f"From run {actor.run.id[:10]}", post_text.link_to("this post", url).strip(), [file]
     artifact: artifacts.Artifact
     if thread.strip():
         artifact = place.reply(parent, actor.login, written)
@@ -146,7 +147,7 @@ def read_thread(
         return _read(actor, lookup.place(actor.project, thread, actor.letters)[0], offset, characters)
     actor.require("2")
     threads = Thread.objects.filter(project=actor.project).order_by("-pk")
-    rows, more = parts.rows_of(threads, threads.count(), offset, "threads")
+    rows, more = toolkit.rows_of(threads, threads.count(), offset, "threads")
     return Conversation(found=[Topic(id=row.root, title=_shortened(row.title)) for row in rows], more=more)
 
 
@@ -162,7 +163,7 @@ def read_ticket(
         return _read(actor, lookup.place(actor.project, ticket, actor.letters)[0], offset, characters)
     actor.require("r")
     tickets = Ticket.objects.filter(project=actor.project).order_by("-pk")
-    rows, more = parts.rows_of(tickets, tickets.count(), offset, "tickets")
+    rows, more = toolkit.rows_of(tickets, tickets.count(), offset, "tickets")
     found = [
         Topic(id=row.uuid, title=_shortened(row.title), status=_shortened(row.fields.get("status", ""))) for row in rows
     ]
@@ -174,8 +175,8 @@ def _read(actor: Actor, place: Place, offset: int, characters: int) -> Conversat
     actor.check_not_hidden(place.id)
     edits = place.last_edits(actor.project)
     keys = place.entry_keys(actor.project, edits)
-    start = parts.start_at(offset, len(keys))
-    entries = place.entries_at(actor.project, keys[start : start + parts.ROWS], edits)
+    start = toolkit.start_at(offset, len(keys))
+    entries = place.entries_at(actor.project, keys[start : start + toolkit.ROWS], edits)
     said = [
         Said(id=each.id, sender=each.sender, at=each.at, text=each.text, editor=each.editor or None) for each in entries
     ]
@@ -194,19 +195,19 @@ def _within(said: list[Said], start: int, length: int, characters: int, unit: st
     """As many as fit. They are those from `start` on, among `length` in all."""
     fitting = sum(total <= characters for total in accumulate(len(each.text) for each in said))
     if fitting or not said:
-        return said[:fitting], parts.more_after(start + fitting, length, unit)
+        return said[:fitting], toolkit.more_after(start + fitting, length, unit)
     whole = f"It is cut short: call again with offset {start} and characters {min(len(said[0].text), 1_000_000)}."
     cut = said[0].model_copy(update={"text": said[0].text[:characters]})
-    return [cut], f"{whole} {parts.more_after(start + 1, length, unit) or ''}".strip()
+    return [cut], f"{whole} {toolkit.more_after(start + 1, length, unit) or ''}".strip()
 
 
 @tool()
-def read_chat(actor: Actor, offset: Offset = -parts.ROWS, characters: Characters = CHARACTERS) -> Chat:
+def read_chat(actor: Actor, offset: Offset = -toolkit.ROWS, characters: Characters = CHARACTERS) -> Chat:
     """Read the project's chat: by default its last messages."""
     actor.require("C")
     every = ChatMessage.objects.filter(project=actor.project).order_by("number")
-    earlier = parts.start_at(offset, length := every.count())
-    rows = every[earlier : earlier + parts.ROWS]
+    earlier = toolkit.start_at(offset, length := every.count())
+    rows = every[earlier : earlier + toolkit.ROWS]
     said = [Said(id=str(row.number), sender=row.sender, at=row.at, text=row.text or row.filename) for row in rows]
     messages, more = _within(said, earlier, length, characters, "messages")
     return Chat(

@@ -11,17 +11,17 @@ from django.shortcuts import render
 from django.urls import reverse
 from django.views.decorators.csrf import csrf_exempt
 
-from ocxweb.accounts import people
-from ocxweb.accounts.callers import Caller
-from ocxweb.accounts.people import Actor
-from ocxweb.api import errors
-from ocxweb.errors import NotAllowed, OcxError, status_of
-from ocxweb.mirror.models import Project
-from ocxweb.protocol.words import Role
-from ocxweb.web.pages import project_page, show
+from core.accounts import people
+from core.accounts.callers import Caller
+from core.accounts.people import Actor
+from core.api import errors
+from core.mirror.models import Project
+from core.web.pages import project_page, show
+from ocxlib.errors import NotAllowed, OcxError, status_of
+from ocxlib.protocol.constants import Role
+from ocxlib.tools.client import Json
 
 from . import registry
-from .doors import Json
 
 _LONG = ("text", "prompt", "patch", "question")
 _FORM_SECONDS = 12 * 3600

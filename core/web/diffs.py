@@ -11,16 +11,16 @@ from django.urls import reverse
 from django.utils.html import escape
 from django.utils.safestring import SafeString, mark_safe
 
-from ocxweb.accounts.people import Actor
-from ocxweb.diffs import files, spans
-from ocxweb.diffs.files import FileDiff
-from ocxweb.diffs.hunks import Hunk, Line
-from ocxweb.diffs.spans import Span
-from ocxweb.errors import NotFound, OcxError
-from ocxweb.fossil import checkins
-from ocxweb.fossil.repository import Repository
-from ocxweb.mirror.models import Project
-from ocxweb.protocol.strict_json import storable
+from core.accounts.people import Actor
+from core.mirror.models import Project
+from ocxlib.diffs import files, spans
+from ocxlib.diffs.files import FileDiff
+from ocxlib.diffs.hunks import Hunk, Line
+from ocxlib.diffs.spans import Span
+from ocxlib.errors import NotFound, OcxError
+from ocxlib.fossil import checkins
+from ocxlib.fossil.repository import Repository
+from ocxlib.protocol.strict_json import storable
 
 from .pages import is_poll, project_page, show, whole_number
 

@@ -7,20 +7,20 @@ from django.conf import settings
 from django.db import DatabaseError
 from django.utils.module_loading import import_string
 
-from ocxweb import broker, site
-from ocxweb.celery import app
-from ocxweb.errors import OcxError
-from ocxweb.mirror import pulse
-from ocxweb.mirror.models import Outgoing, Project
+from core.celery import app
+from core.mirror import heartbeat
+from core.mirror.models import Outgoing, Project
+from ocxlib import broker, site
+from ocxlib.errors import OcxError
 
 PARTS = ("fossil", "redis", "sync", "worker", "node", "mirror", "writer", "database")
-_PULSES = {pulse.SYNC: "The sync worker is silent.", pulse.WORKER: "The server's Celery worker is silent."}
+_PULSES = {heartbeat.SYNC: "The sync worker is silent.", heartbeat.WORKER: "The server's Celery worker is silent."}
 
 
 def problems() -> dict[str, str]:
     """What is wrong, by part."""
     try:
-        alive = pulse.alive()
+        alive = heartbeat.alive()
         found = _redis() | {part: text for part, text in _PULSES.items() if part not in alive}
         for attached in site.load().projects:
             found |= _project(attached.name)

@@ -3,7 +3,7 @@ from collections.abc import Callable
 from django.db import DataError
 from django.http import HttpRequest, HttpResponse
 
-from ocxweb.errors import OcxError, status_of
+from ocxlib.errors import OcxError, status_of
 
 from .views import problem
 

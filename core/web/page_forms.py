@@ -7,14 +7,14 @@ from typing import Any, ClassVar, NamedTuple
 
 from django import forms
 
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, OcxError
-from ocxweb.mirror import authority, pages, sync
-from ocxweb.mirror.models import Project
-from ocxweb.protocol import finder, writing
-from ocxweb.protocol.pages import Page
-from ocxweb.protocol.shapes import Invalid, Limits
-from ocxweb.protocol.words import plain_name
+from core.accounts.people import Actor
+from core.mirror import authority, pages, sync
+from core.mirror.models import Project
+from ocxlib.errors import NotAllowed, OcxError
+from ocxlib.protocol import finder, post_text
+from ocxlib.protocol.constants import plain_name
+from ocxlib.protocol.pages import Page
+from ocxlib.protocol.schemas import Invalid, Limits
 
 from .setting_fields import Typed, field_for
 
@@ -135,10 +135,10 @@ class PageForm(forms.Form):
     def save(self, actor: Actor) -> str:
         """Returns the page's name."""
         name, found = self.cleaned_data["name"], finder.find(self._text)
-        text = writing.page(self.settings, self.cleaned_data["prose"] or "")
+        text = post_text.page(self.settings, self.cleaned_data["prose"] or "")
         if "prose" not in self.changed_data and isinstance(found, finder.Message):
             lines = finder.normalized(self._text).split("\n")
-            lines[slice(*found.lines)] = [writing.block(self.settings.kind, self.settings.fields()).rstrip()]
+            lines[slice(*found.lines)] = [post_text.block(self.settings.kind, self.settings.fields()).rstrip()]
             text = "\n".join(lines)
         try:
             self.shape.from_text(text)

@@ -17,11 +17,11 @@ from django.urls import reverse
 from django.utils.safestring import mark_safe
 from django_htmx.http import HTMX_STOP_POLLING, HttpResponseClientRedirect
 
-from ocxweb import site
-from ocxweb.accounts import people
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, OcxError
-from ocxweb.mirror.models import Project
+from core.accounts import people
+from core.accounts.people import Actor
+from core.mirror.models import Project
+from ocxlib import site
+from ocxlib.errors import NotAllowed, OcxError
 
 View = Callable[..., HttpResponseBase]
 

@@ -9,8 +9,8 @@ from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origi
 from django import forms
 from pydantic.fields import FieldInfo
 
-from ocxweb.protocol import finder
-from ocxweb.protocol.strict_json import cleaned, nests_too_deep
+from ocxlib.protocol import finder
+from ocxlib.protocol.strict_json import cleaned, nests_too_deep
 
 
 class Typed(forms.CharField):

@@ -11,11 +11,11 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString, mark_safe
 from markdown_it import MarkdownIt
 
-from ocxweb.accounts import people
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import OcxError
-from ocxweb.mirror import authority
-from ocxweb.mirror.models import Project
+from core.accounts import people
+from core.accounts.people import Actor
+from core.mirror import authority
+from core.mirror.models import Project
+from ocxlib.errors import OcxError
 
 register = template.Library()
 register.simple_tag(static)

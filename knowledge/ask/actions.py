@@ -18,7 +18,8 @@ from urllib.error import HTTPError
 from urllib.parse import urlencode
 from urllib.request import urlopen
 
-from ..calling import Json, Refused, said_in, send, tool
+from nodes.guest.clients import Json, Refused, said_in, send, tool
+
 from .sources import CHARACTERS, Source, keywords
 
 _URL = re.compile(r"https?://[^\s<>\"`]+", re.IGNORECASE)

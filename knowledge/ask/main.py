@@ -6,12 +6,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from ..calling import TEXT, Refused, Stop, record, tool
-from . import actions, checking, deliberating, gathering, routing
+from nodes.guest.clients import TEXT, Refused, Stop, record, tool
+
+from . import actions, retrieval, roles, router, verification
 from .actions import Reach
-from .routing import KNOWLEDGE, PLAIN, SMALL_TALK, Skill
+from .model_client import Voice, tell
+from .router import KNOWLEDGE, PLAIN, SMALL_TALK, Skill
 from .sources import CHARACTERS, Source
-from .voice import Voice, tell
 
 _NOTHING = "I found nothing relevant to this question in what you may read. Try other words, or ask a person."
 _NO_MODEL = "No model is configured, so this is no answer. These are the best passages."
@@ -28,12 +29,12 @@ class Asking:
         self._faults: list[str] = []
 
     def answer(self) -> str:
-        known = routing.skills()
-        route = routing.route(self._voice, self._reach, known)
+        known = router.skills()
+        route = router.route(self._voice, self._reach, known)
         if route in ("list_files", "run_code") and not self._reach.may_read_code:
             route = KNOWLEDGE
         tell("step", text=f"It is taken as {route.replace('_', ' ')}.", route=route)
-        if route == SMALL_TALK and (routing.is_greeting(self._question) or not gathering.search([self._question], [])):
+        if route == SMALL_TALK and (router.is_greeting(self._question) or not retrieval.search([self._question], [])):
             return _GREETING
         if route == "list_files":
             return actions.list_files()
@@ -68,8 +69,8 @@ class Asking:
             steps += [partial(actions.fetch, url) for url in reach.urls]
             steps += [partial(actions.search_web, reach.question)] * (reach.asks_for_web and not reach.urls)
         found: list[Source] = []
-        if len(steps) > gathering.MOST:
-            raise Stop(f"The question names {len(steps)} files or addresses. Name at most {gathering.MOST} at a time.")
+        if len(steps) > retrieval.MOST:
+            raise Stop(f"The question names {len(steps)} files or addresses. Name at most {retrieval.MOST} at a time.")
         for step in steps:
             try:
                 found += each if isinstance(each := step(), list) else [each]
@@ -78,11 +79,11 @@ class Asking:
         return found
 
     def _gather(self, outside: list[Source], queries: list[str]) -> None:
-        most = gathering.pages_for(self._voice) if self._voice.is_there else gathering.FEWEST
+        most = retrieval.pages_for(self._voice) if self._voice.is_there else retrieval.FEWEST
         most = max(most, len(outside) + 2 * bool(queries))
         # A poor split must not hide what the question itself finds.
-        hits = queries and (gathering.search(queries, self._faults) or gathering.search([self._question], self._faults))
-        self.sources = outside + gathering.read(hits or [], most - len(outside))
+        hits = queries and (retrieval.search(queries, self._faults) or retrieval.search([self._question], self._faults))
+        self.sources = outside + retrieval.read(hits or [], most - len(outside))
         room = self._voice.room - len(self._question)
         for number, source in enumerate(sorted(self.sources, key=lambda each: len(each.text))):
             share = max(room // (len(self.sources) - number) - len(source.title) - 30, 200)
@@ -97,7 +98,7 @@ class Asking:
             raise Stop(" ".join(self._faults))
         skill = PLAIN if "files" in skill.gather and not outside else skill
         tell("step", text="Searching.")
-        queries = gathering.split(voice, question) if "pages" in skill.gather or not outside else []
+        queries = retrieval.split(voice, question) if "pages" in skill.gather or not outside else []
         self._gather(outside, queries)
         if not self.sources:
             return _NOTHING
@@ -106,17 +107,17 @@ class Asking:
                 f"**[{number}]** {_title(each)}\n\n{each.as_quotation()}" for number, each in enumerate(self.sources, 1)
             )
             return "\n\n".join([_NO_MODEL, *passages])
-        draft = deliberating.draft(voice, question, self.sources, skill)
+        draft = roles.draft(voice, question, self.sources, skill)
         for _ in range(skill.rounds - 1):
-            queries = list(dict.fromkeys([*queries, *gathering.split(voice, question, draft)]))
+            queries = list(dict.fromkeys([*queries, *retrieval.split(voice, question, draft)]))
             self._gather(outside, queries)
-            draft = deliberating.draft(voice, question, self.sources, skill)
-        if not checking.sentences(draft):
+            draft = roles.draft(voice, question, self.sources, skill)
+        if not verification.sentences(draft):
             raise Stop("The model wrote no draft. Raise MODEL_TOKENS, or use another model.")
-        review, flagged = deliberating.review(voice, question, self.sources, draft)
-        self._faults += [review] * (review == deliberating.UNREVIEWED)
-        text = deliberating.synthesize(voice, question, draft, review) or draft
-        return checking.checked(text, [f"{each.title}\n{each.text}" for each in self.sources], flagged)
+        review, flagged = roles.review(voice, question, self.sources, draft)
+        self._faults += [review] * (review == roles.UNREVIEWED)
+        text = roles.synthesize(voice, question, draft, review) or draft
+        return verification.checked(text, [f"{each.title}\n{each.text}" for each in self.sources], flagged)
 
 
 def _title(source: Source) -> str:

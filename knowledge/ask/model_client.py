@@ -6,7 +6,7 @@ import re
 import time
 from contextlib import suppress
 
-from ..calling import Json, Model, number, request_for
+from nodes.guest.clients import Json, Model, number, request_for
 
 _STREAM_SECONDS = 0.15
 

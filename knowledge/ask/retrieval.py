@@ -4,9 +4,10 @@ import re
 from contextlib import suppress
 from itertools import chain, zip_longest
 
-from ..calling import TEXT, Json, Refused, record, tool
+from nodes.guest.clients import TEXT, Json, Refused, record, tool
+
+from .model_client import Voice
 from .sources import CHARACTERS, Source, keywords
-from .voice import Voice
 
 FEWEST, MOST = 4, 12
 _QUERIES = 4

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
-from ..calling import Json, Stop, record
+from nodes.guest.clients import Json, Stop, record
+
 from .actions import POLITELY, Reach
-from .voice import Voice
+from .model_client import Voice
 
 KNOWLEDGE, SMALL_TALK = "knowledge", "small_talk"
 _GREETING = re.compile(

@@ -5,7 +5,7 @@ import re
 from bisect import bisect_left
 from dataclasses import dataclass
 
-from ..calling import Json
+from nodes.guest.clients import Json
 
 CHARACTERS = 1_000_000
 """How much of one source is looked through."""

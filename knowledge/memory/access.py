@@ -7,12 +7,12 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ConfigDict
 
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotFound
-from ocxweb.mirror import lookup
-from ocxweb.protocol.shapes import StrictShape
-from ocxweb.protocol.strict_json import cleaned
-from ocxweb.tools.parts import about
+from core.accounts.people import Actor
+from core.mirror import lookup
+from ocxlib.errors import NotFound
+from ocxlib.protocol.schemas import StrictShape
+from ocxlib.protocol.strict_json import cleaned
+from ocxlib.tools.toolkit import about
 
 from .statements import LEVELS
 

@@ -3,16 +3,16 @@
 from contextlib import suppress
 from functools import cached_property
 
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotFound, OcxError
-from ocxweb.fossil import checkins
-from ocxweb.mirror import lookup
-from ocxweb.mirror.conversation import Place
-from ocxweb.mirror.models import Artifact, Post, Project, TicketChange
-from ocxweb.tools.parts import inner_path
+from core.accounts.people import Actor
+from core.mirror import lookup
+from core.mirror.conversation import Place
+from core.mirror.models import Artifact, Post, Project, TicketChange
+from knowledge import search_engine
+from knowledge.models import latest_versions
+from ocxlib.errors import NotFound, OcxError
+from ocxlib.fossil import checkins
+from ocxlib.tools.toolkit import inner_path
 
-from .. import searching
-from ..models import latest_versions
 from .statements import Citation
 
 
@@ -55,7 +55,7 @@ def cite(actor: Actor, typed: str) -> Citation:
     """Only what the writer may read."""
     if len(lookup.hash_in(typed)) >= 8:  # an id from `search` names the version that was read
         with suppress(OcxError):
-            version, kind, name, _ = searching.read(actor, typed)
+            version, kind, name, _ = search_engine.read(actor, typed)
             if kind in ("wiki", "file"):
                 return Citation(kind=kind, name=name, version=version)
     present = Present(actor.project)

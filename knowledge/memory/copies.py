@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from itertools import islice
 from sqlite3 import Row
 
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import OcxError
-from ocxweb.mirror import lookup
-from ocxweb.mirror.models import Artifact, Attachment, ChatMessage, Checkin, Post, Technote, TicketChange, WikiVersion
-from ocxweb.protocol import terminal
-from ocxweb.protocol.words import State
+from core.accounts.people import Actor
+from core.mirror import lookup
+from core.mirror.models import Artifact, Attachment, ChatMessage, Checkin, Post, Technote, TicketChange, WikiVersion
+from knowledge import index
+from ocxlib.errors import OcxError
+from ocxlib.protocol import terminal
+from ocxlib.protocol.constants import State
 from runs.models import READING, Run
 
-from .. import index
 from .access import HAS_RIGHTS
 from .recall import Memory
 

@@ -7,17 +7,17 @@ from sqlite3 import Row
 
 from django.db.models import QuerySet
 
-from ocxweb.errors import OcxError
-from ocxweb.fossil.cards import name_of
-from ocxweb.fossil.repository import Repository
-from ocxweb.mirror.models import Artifact, Post, Project, Tag, TicketChange
-from ocxweb.protocol import finder
-from ocxweb.protocol.words import SERVER, Kind
+from core.mirror.models import Artifact, Post, Project, Tag, TicketChange
+from knowledge import answers, index
+from knowledge.index import Db
+from knowledge.index_sync import Part
+from ocxlib.errors import OcxError
+from ocxlib.fossil.cards import name_of
+from ocxlib.fossil.repository import Repository
+from ocxlib.protocol import finder
+from ocxlib.protocol.constants import SERVER, Kind
 from runs.models import Run
 
-from .. import answers, index
-from ..following import Part
-from ..index import Db
 from . import statements
 from .statements import LEVELS, WEIGHTS, Act, Citation, Evidence, Verb
 

@@ -13,15 +13,15 @@ from itertools import combinations
 from sqlite3 import Row
 from typing import Any, Self
 
-from ocxweb.errors import NotFound
-from ocxweb.mirror import lookup
-from ocxweb.tools.parts import Record, about
+from core.mirror import lookup
+from knowledge import index
+from knowledge.index import Db
+from ocxlib.errors import NotFound
+from ocxlib.tools.toolkit import Record, about
 
-from .. import index
-from ..index import Db
 from . import ledger, statements
 from .access import GIVEN, Reader
-from .citing import Present
+from .citations import Present
 from .statements import Citation
 
 _MATCHING = "item_words CROSS JOIN items ON item_words.rowid = number"

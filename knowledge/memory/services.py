@@ -5,19 +5,19 @@ import secrets
 from collections.abc import Collection, Iterable
 from sqlite3 import Row
 
-from ocxweb.accounts.audience import may_copy
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, NotFound, OcxError
-from ocxweb.fossil import artifacts
-from ocxweb.fossil.cards import name_of
-from ocxweb.mirror import lookup, sync
-from ocxweb.mirror.models import Tag
-from ocxweb.protocol import finder
-from ocxweb.protocol.words import SERVER
+from core.accounts.audience import may_copy
+from core.accounts.people import Actor
+from core.mirror import lookup, sync
+from core.mirror.models import Tag
+from knowledge.documents import LETTERS
+from ocxlib.errors import NotAllowed, NotFound, OcxError
+from ocxlib.fossil import artifacts
+from ocxlib.fossil.cards import name_of
+from ocxlib.protocol import finder
+from ocxlib.protocol.constants import SERVER
 from runs.models import Run
 
-from ..documents import LETTERS
-from . import citing, copies, ledger, recall, statements
+from . import citations, copies, ledger, recall, statements
 from .access import HAS_RIGHTS, Reader
 from .statements import Act, Citation, Evidence, Verb, Visibility
 
@@ -46,7 +46,7 @@ def _record(reader: Reader, text: str, source: str, visibility: Visibility, corr
     if not 0 < len(text) <= CHARACTERS:
         raise OcxError(f"An item needs some text, and at most {CHARACTERS:,} characters. Keep to one finding.")
     own = Citation(kind="run", name=actor.run.id, version=actor.run.id) if actor.run else None
-    cited = citing.cite(actor, source) if source.strip() else own
+    cited = citations.cite(actor, source) if source.strip() else own
     needs = {"j" if visibility == "public" else "o", reader.needs, LETTERS.get(cited.kind, "") if cited else ""}
     in_plain = visibility == "public"
     if actor.run:

@@ -11,11 +11,11 @@ from nacl.exceptions import CryptoError
 from nacl.secret import SecretBox
 from nacl.utils import random
 
-from ocxweb import folders
-from ocxweb.fossil.cards import name_of
-from ocxweb.protocol import output
-from ocxweb.protocol.shapes import Shape
-from ocxweb.protocol.words import VERSION
+from ocxlib import paths
+from ocxlib.fossil.cards import name_of
+from ocxlib.protocol import output
+from ocxlib.protocol.constants import VERSION
+from ocxlib.protocol.schemas import Shape
 
 TAG = "ocx-memory"
 WHOLE_PROJECT = output.wrap(b"The whole of this project's memory.\n")
@@ -77,7 +77,7 @@ def scope_of(level: str, context: dict[str, str]) -> dict[str, str]:
 
 
 def key_path(project: str, item: str) -> Path:
-    return folders.inside(f"keys/{project}") / item
+    return paths.inside(f"keys/{project}") / item
 
 
 def mark_reader(project: str, run: str) -> None:
@@ -97,7 +97,7 @@ def store(project: str, evidence: Evidence, *, in_plain: bool) -> bytes:
     key = random(SecretBox.KEY_SIZE)
     sealed = base64.b64encode(SecretBox(key).encrypt(json.dumps(fields).encode())).decode()
     content = output.wrap(json.dumps({"ocx": VERSION, "kind": "sealed", "box": sealed}).encode())
-    folders.write_privately(path := key_path(project, name_of(content)), key)
+    paths.write_privately(path := key_path(project, name_of(content)), key)
     for each in (path, path.parent):  # before Fossil has the item, or a power cut could leave it with no key
         os.fsync(descriptor := os.open(each, os.O_RDONLY))
         os.close(descriptor)

@@ -4,12 +4,12 @@ from typing import Annotated, Literal
 from django.utils import timezone
 from pydantic import BeforeValidator
 
-from ocxweb.accounts.people import Actor
-from ocxweb.protocol.words import plain_name
-from ocxweb.tools.parts import Record, about
-from ocxweb.tools.registry import tool
+from core.accounts.people import Actor
+from core.tools.registry import tool
+from ocxlib.protocol.constants import plain_name
+from ocxlib.tools.toolkit import Record, about
 
-from . import recall, verbs
+from . import recall, services
 from .access import GIVEN, IN_SCOPE, MAY_GO_OUT, REACHABLE, SERVED, ContextArgument, Reader
 from .ledger import KNOWLEDGE, UNCONFIRMED, WAITING
 from .recall import Item, Memory
@@ -141,7 +141,7 @@ def brain_feedback(
     context: ContextArgument = None,
 ) -> Noted:
     """Say what a retrieval from the memory was worth. It moves the ranking."""
-    return Noted(items=verbs.feedback(Reader.of(actor, context), retrieval, outcome, item))
+    return Noted(items=services.feedback(Reader.of(actor, context), retrieval, outcome, item))
 
 
 @tool(writes_memory=True)
@@ -154,7 +154,7 @@ def brain_ingest(
 ) -> Written:
     """Record a finding in the memory, in the narrowest scope of your context. It is unconfirmed until a person says."""
     reader = Reader.of(actor, context)
-    id = verbs.ingest(reader, text, visibility, source)
+    id = services.ingest(reader, text, visibility, source)
     return Written(id=id, note=f"It is {visibility} evidence for this {reader.level}, and is unconfirmed.")
 
 
@@ -163,13 +163,13 @@ def brain_correct(
     actor: Actor, item: ItemId, text: Text, source: SourceName = "", context: ContextArgument = None
 ) -> Written:
     """Propose what should stand in place of an item of the memory."""
-    id, row = verbs.correct(Reader.of(actor, context), item, text, source)
+    id, row = services.correct(Reader.of(actor, context), item, text, source)
     return Written(id=id, note=f"It is shown beside {row['id'][:10]}, and replaces that once a person promotes it.")
 
 
 @tool(writes_memory=True)
 def brain_forget(actor: Actor, item: ItemId, context: ContextArgument = None) -> Written:
     """Withdraw your own evidence from the memory, or ask a person to remove any other item."""
-    id, is_hidden = verbs.forget(Reader.of(actor, context), item)
+    id, is_hidden = services.forget(Reader.of(actor, context), item)
     note = "It is no longer served. Only a person can destroy it." if is_hidden else "It stays until a person decides."
     return Written(id=id, note=note)

@@ -10,10 +10,10 @@ from django.template.defaultfilters import pluralize
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
-from ocxweb.accounts.people import Actor
-from ocxweb.web.pages import project_page, show, warning_of_failure, whole_number
+from core.accounts.people import Actor
+from core.web.pages import project_page, show, warning_of_failure, whole_number
 
-from . import copies, ledger, recall, verbs
+from . import copies, ledger, recall, services
 from .access import HAS_RIGHTS, Reader
 from .ledger import WAITING
 from .statements import Verb
@@ -37,7 +37,7 @@ _DONE = {
 
 @project_page
 def review(request: HttpRequest, actor: Actor) -> HttpResponse:
-    verbs.check_reviewer(actor)
+    services.check_reviewer(actor)
     if item_id := request.GET.get("destroy"):
         return _ask_to_destroy(request, actor, item_id)
     shelf, query, typed = (request.GET.get(name, "") for name in ("shelf", "q", "offset"))
@@ -68,7 +68,7 @@ def _ask_to_destroy(request: HttpRequest, actor: Actor, id: str) -> HttpResponse
 
 def _destroy(request: HttpRequest, actor: Actor) -> copies.Copies:
     shown = request.POST["shown"].split() if "shown" in request.POST else None
-    found, is_wiped = verbs.destroy(actor, request.POST.get("item", ""), shown, request.POST.getlist("copy"))
+    found, is_wiped = services.destroy(actor, request.POST.get("item", ""), shown, request.POST.getlist("copy"))
     others = f", with {len(found.items):,} cop{pluralize(found.items, 'y,ies')} in the memory" * bool(found.items)
     messages.success(request, f"It is destroyed{others}.")
     if not is_wiped:
@@ -82,12 +82,12 @@ def decide(request: HttpRequest, actor: Actor) -> HttpResponse:
     verb, _, to = request.POST.get("act", "").partition(" ")
     with warning_of_failure(request):
         if "all" in request.POST:
-            verbs.allow_all(actor, request.POST["all"] == "allow")
+            services.allow_all(actor, request.POST["all"] == "allow")
         elif verb == Verb.DESTROY:
             if (found := _destroy(request, actor)).in_fossil:
                 return show(request, actor, "knowledge/destroy.html", {"copies": found})
         else:
-            verbs.decide(actor, request.POST.get("item", ""), verb, to[:64])
+            services.decide(actor, request.POST.get("item", ""), verb, to[:64])
             messages.success(request, _DONE[Verb(verb)])
     back = {name: request.GET[name] for name in ("shelf", "q") if request.GET.get(name)}
     return redirect(f"{reverse('memory', args=[actor.project.name])}?{urlencode(back)}".rstrip("?"))

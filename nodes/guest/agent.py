@@ -7,7 +7,7 @@ import re
 import sys
 from contextlib import suppress
 
-from .calling import TEXT, Json, Model, Refused, Stop, number, record, request_for, tool
+from .clients import TEXT, Json, Model, Refused, Stop, number, record, request_for, tool
 
 MOST_CHOICES = 200  # a longer enum makes a slow grammar
 MOST_FILES = 2000

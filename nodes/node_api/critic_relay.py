@@ -5,16 +5,14 @@ from datetime import timedelta
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from ocxweb import prepared
-from ocxweb.errors import OcxError
+from core import compiled_queries
+from nodes import registry, wire
+from nodes.models import Errand, Presence
+from ocxlib.errors import OcxError
 from runs.models import Run
 
-from . import registry
-from .models import Errand, Presence
-from .worker import wire
-
 _SEALED_BYTES = 4 << 20
-_any = prepared.rows(lambda: Errand.objects.values_list("pk")[:1])
+_any = compiled_queries.rows(lambda: Errand.objects.values_list("pk")[:1])
 
 
 def _lenders(borrower: str, run: Run) -> dict[str, str]:

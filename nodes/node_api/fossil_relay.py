@@ -4,9 +4,9 @@ import zlib
 
 from django.http import HttpRequest, HttpResponse
 
-from ocxweb import folders, site
-from ocxweb.errors import NotAllowed
-from ocxweb.fossil import program
+from ocxlib import paths, site
+from ocxlib.errors import NotAllowed
+from ocxlib.fossil import program
 
 _LARGEST = 64 << 20
 _READING = {b"", b"#", b"clone", b"cookie", b"gimme", b"igot", b"login", b"pragma", b"pull", b"reqconfig"}
@@ -22,7 +22,7 @@ def to_fossil(request: HttpRequest, project: str) -> HttpResponse:
         raise NotAllowed("A node may only clone and pull.")
     body = len(cards).to_bytes(4) + zlib.compress(cards, 1)  # so that Fossil reads just what was checked
     cookie = next(iter(request.headers.get("Cookie", "").splitlines()), "")
-    path, home = site.load().project(project).path, folders.inside("fossil")
+    path, home = site.load().project(project).path, paths.inside("fossil")
     reply = program.xfer(path, "application/x-fossil", body, home=home, cookie=cookie, seconds=300)
     head_back, _, content = reply.partition(b"\r\n\r\n")
     plain = b"x-fossil-uncompressed" in head_back

@@ -12,15 +12,16 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods
 from pydantic import ValidationError
 
-from ocxweb import archives, prepared
-from ocxweb.accounts import tokens
-from ocxweb.errors import NotAllowed, OcxError
-from ocxweb.logs import about
+from core import compiled_queries
+from core.accounts import tokens
+from nodes import registry, wire
+from nodes.models import Presence
+from ocxlib import archives
+from ocxlib.errors import NotAllowed, OcxError
+from ocxlib.logs import about
 from runs import leases, trials
 
-from . import registry, trial_api
-from .models import Presence
-from .worker import wire
+from . import trial_views
 
 Body = TypeVar("Body", bound=wire.Wire)
 Answer = TypeVar("Answer", bound=wire.Wire | None)
@@ -32,7 +33,7 @@ _UNKNOWN = (
     "Use the newest, or make one with `ocx node add NAME`."
 )
 urlpatterns: list[URLPattern] = []
-_holders = prepared.rows(lambda digest: Presence.objects.filter(digest=digest).values_list("name", "revision"))
+_holders = compiled_queries.rows(lambda digest: Presence.objects.filter(digest=digest).values_list("name", "revision"))
 
 
 def _node_of(request: HttpRequest) -> str | None:
@@ -93,7 +94,7 @@ def route(shape: type[Body]) -> Callable[[Handler[Body, Answer]], Handler[Body, 
             hold = getattr(body, "hold", body)
             with about(getattr(hold, "run", "")):
                 if isinstance(hold, wire.Hold) and hold.run == trials.ID:
-                    return trial_api.answer(node, hold, body)
+                    return trial_views.answer(node, hold, body)
                 return handler(node, body)
 
         add_route(handler.__name__, handle)

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable
 
-from ocxweb import site
-from ocxweb.protocol import output
-from ocxweb.protocol.planning import Plan
-from ocxweb.protocol.strict_json import storable
-from ocxweb.protocol.words import Outcome
+from nodes import wire
+from ocxlib import site
+from ocxlib.protocol import output
+from ocxlib.protocol.constants import Outcome
+from ocxlib.protocol.planner import Plan
+from ocxlib.protocol.strict_json import storable
 from runs import leases, trials
 from runs.models import Trial
-
-from .worker import wire
 
 
 def assignment(trial: Trial, source_of: Callable[[str], wire.Source]) -> wire.Assignment:

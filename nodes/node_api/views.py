@@ -9,26 +9,27 @@ from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
-from ocxweb import archives, broker, site
-from ocxweb.errors import Busy, NotAllowed, OcxError, status_of
-from ocxweb.fossil.artifacts import File
-from ocxweb.fossil.cards import name_of
-from ocxweb.mirror import attaching, bulk
-from ocxweb.mirror.models import Project
-from ocxweb.protocol import output
-from ocxweb.protocol.messages import KeptFile
-from ocxweb.protocol.pages import Node
-from ocxweb.protocol.strict_json import cleaned
-from ocxweb.protocol.words import NODE_PREFIX
-from ocxweb.tools.once import call_once
-from runs import briefing, credentials, leases, logs, pushing, trials
+from core.mirror import bulk, repository_setup
+from core.mirror.models import Project
+from core.tools.idempotency import call_once
+from nodes import installer, placement, registry, rollout, wire
+from nodes.models import Presence
+from ocxlib import archives, broker, site
+from ocxlib.errors import Busy, NotAllowed, OcxError, status_of
+from ocxlib.fossil.artifacts import File
+from ocxlib.fossil.cards import name_of
+from ocxlib.protocol import output
+from ocxlib.protocol.constants import NODE_PREFIX
+from ocxlib.protocol.messages import KeptFile
+from ocxlib.protocol.pages import Node
+from ocxlib.protocol.strict_json import cleaned
+from runs import commits, credentials, leases, logs, trials
+from runs import stdin as run_stdin
 from runs.models import Run
 
-from . import errands, following, installing, placement, registry, relay, trial_api
-from .models import Presence
-from .routing import add_route, holds_join_token, route
-from .routing import urlpatterns as urlpatterns
-from .worker import wire
+from . import critic_relay, fossil_relay, trial_views
+from .routes import add_route, holds_join_token, route
+from .routes import urlpatterns as urlpatterns
 
 _NAMED_FILES = 50
 _WAKE_UP = timedelta(seconds=2)
@@ -45,7 +46,7 @@ def _claim(node: str, hold: wire.Hold) -> leases.Claim:
 def _source(node: str, project: str) -> wire.Source:
     login = NODE_PREFIX + node
     with Project(name=project).open() as repository:
-        code, password = repository.project_code, attaching.own_password(repository, login)
+        code, password = repository.project_code, repository_setup.own_password(repository, login)
     url = site.load().project(project).url
     return wire.Source(project=project, code=code, url=url, login=login, password=password)
 
@@ -55,11 +56,11 @@ def _join(_: str, request: HttpRequest) -> wire.Joined:
 
 
 add_route("join", _join, caller=holds_join_token)
+add_route("wheel", lambda *_: HttpResponse(installer.wheel(), "application/zip"), address=installer.WHEEL, method="GET")
+add_route("release", lambda *_, digest: rollout.archive(digest), address="release/<slug:digest>", method="GET")
 add_route(
-    "wheel", lambda *_: HttpResponse(installing.wheel(), "application/zip"), address=installing.WHEEL, method="GET"
+    "fossil", lambda _, request, project: fossil_relay.to_fossil(request, project), address="fossil/<slug:project>/"
 )
-add_route("release", lambda *_, digest: following.archive(digest), address="release/<slug:digest>", method="GET")
-add_route("fossil", lambda _, request, project: relay.to_fossil(request, project), address="fossil/<slug:project>/")
 
 
 @route(wire.Wire)
@@ -82,10 +83,10 @@ def beat(node: str, body: wire.Beat) -> wire.Orders:
     unheard = any(not body.hears_redis or now - asked_at > _WAKE_UP for asked_at in waiting)
     free = max(slots - leases.busy_slots(node), 0) if unheard else 0
     free = min(free, Run.objects.filter(offered=True)[:free].count() or 1) if free else 0
-    pause, has_errand = min(2, settings.LEASE_SECONDS / 4), body.lends and errands.waiting_for(node).exists()
+    pause, has_errand = min(2, settings.LEASE_SECONDS / 4), body.lends and critic_relay.waiting_for(node).exists()
     orders = wire.Orders(slots=slots, free_slots=free, beat_seconds=pause, has_errand=has_errand)
     if presence := next((each.presence for each in nodes if each.name == node), None):
-        orders.follow = following.order_for(presence, is_idle=not body.holds)
+        orders.follow = rollout.order_for(presence, is_idle=not body.holds)
         orders.warning = registry.OUTDATED if presence.outdated and not presence.following else ""
     return orders
 
@@ -95,12 +96,12 @@ def claim(node: str, body: wire.Wire) -> wire.Assignment | None:
     nodes = registry.known()
     slots, takes = _page(node, nodes).slots, placement.taken_by(node, nodes)
     if trial := trials.claim(node, takes, lambda: leases.busy_slots(node) < slots):  # someone is watching it
-        return trial_api.assignment(trial, partial(_source, node))
+        return trial_views.assignment(trial, partial(_source, node))
     lease = leases.claim(node, slots, takes)
     if not lease:
         return None
     run, checkin = lease.run, lease.started.get("checkin")
-    stdin, turn = briefing.first(run, checkin)
+    stdin, turn = run_stdin.first(run, checkin)
     ignore = ""
     if run.planned.has_credential:
         with run.project.open() as repository:
@@ -126,7 +127,7 @@ def start(node: str, body: wire.Hold) -> wire.Progress:
 @route(wire.Output)
 def log(node: str, body: wire.Output) -> wire.Progress:
     run = leases.held(_claim(node, body.hold))
-    posts, turn = ("", 0) if body.after is None else briefing.later(run, body.after)
+    posts, turn = ("", 0) if body.after is None else run_stdin.later(run, body.after)
     return wire.Progress(stop=run.stop, offset=logs.append(run, body.offset, body.data), posts=posts, turn=turn)
 
 
@@ -151,7 +152,7 @@ def push(node: str, body: wire.Push) -> wire.Pushed:
     stored = [File(path, each.hash, each.mode) for path, each in body.stored.items()]
     try:
         run = leases.held(_claim(node, body.hold))
-        pushed = pushing.push(run, body.comment, changed, set(body.removed), body.left_out, stored=stored)
+        pushed = commits.push(run, body.comment, changed, set(body.removed), body.left_out, stored=stored)
     except NotAllowed as error:
         raise leases.Gone(str(error)) from error
     made, named = pushed.checkin, list(pushed.left_out.items())[:_NAMED_FILES]
@@ -203,14 +204,14 @@ def late(node: str, body: wire.Late) -> None:
 
 @route(wire.Hold)
 def find_lender(node: str, body: wire.Hold) -> wire.Lender | None:
-    return errands.find_lender(node, leases.held(_claim(node, body)))
+    return critic_relay.find_lender(node, leases.held(_claim(node, body)))
 
 
 @route(wire.Errand)
 def borrow(node: str, body: wire.Errand) -> wire.Loan | None:
-    return errands.borrow(node, leases.held(_claim(node, body.hold)), body)
+    return critic_relay.borrow(node, leases.held(_claim(node, body.hold)), body)
 
 
 @route(wire.Loan)
 def lend(node: str, body: wire.Loan) -> wire.Loan | None:
-    return errands.lend(node, body)
+    return critic_relay.lend(node, body)

@@ -3,14 +3,14 @@
 import io
 from collections.abc import Collection, Iterator
 
-from ocxweb.errors import OcxError
-from ocxweb.fossil.artifacts import File
-from ocxweb.protocol.strict_json import storable
-from ocxweb.protocol.words import PUSH_BYTES, PUSH_FILES
+from nodes import wire
+from ocxlib.errors import OcxError
+from ocxlib.fossil.artifacts import File
+from ocxlib.protocol.constants import PUSH_BYTES, PUSH_FILES
+from ocxlib.protocol.strict_json import storable
+from ocxlib.sandbox.masking import Mask
 
-from . import wire
-from .masking import Mask
-from .tree import Found, Tree
+from .file_tree import Found, Tree
 
 
 def differences(tree: Tree, base: dict[str, File]) -> Iterator[tuple[str, Found | None, bytes | OcxError]]:

@@ -10,11 +10,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ocxweb.errors import NotFound, OcxError
-from ocxweb.fossil.artifacts import File
-from ocxweb.fossil.cards import name_of
+from ocxlib.errors import NotFound, OcxError
+from ocxlib.fossil.artifacts import File
+from ocxlib.fossil.cards import name_of
 
-from .ignoring import Rules
+from .ignore_rules import Rules
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _RULES_BYTES = 4 << 20

@@ -11,13 +11,12 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from ocxweb.errors import CODES, NotAllowed, NotFound, OcxError, status_of
-from ocxweb.retrying import attempt
-from ocxweb.tools import mcp
-from ocxweb.tools.doors import Door
-
-from . import proxy
-from .dialer import Dialer
+from ocxlib.errors import CODES, NotAllowed, NotFound, OcxError, status_of
+from ocxlib.retries import attempt
+from ocxlib.sandbox import proxy
+from ocxlib.sandbox.dialer import Dialer
+from ocxlib.tools import mcp
+from ocxlib.tools.client import Door
 
 PORT = 8471
 URL = f"http://127.0.0.1:{PORT}"

@@ -8,17 +8,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from ocxweb.errors import Busy, NotAllowed, OcxError, error_for
-from ocxweb.fossil.artifacts import File
-from ocxweb.protocol.strict_json import nests_too_deep
-from ocxweb.tools.defining import Tool
-from ocxweb.tools.doors import Json
+from nodes import wire
+from nodes.worker.client import Gone, Unreachable
+from nodes.worker.context import Station
+from ocxlib.errors import Busy, NotAllowed, OcxError, error_for
+from ocxlib.fossil.artifacts import File
+from ocxlib.protocol.strict_json import nests_too_deep
+from ocxlib.sandbox.masking import Mask
+from ocxlib.tools.client import Json
+from ocxlib.tools.definition import Tool
 
-from . import wire
-from .client import Gone, Unreachable
-from .masking import Mask
-from .station import Station
-from .tree import Tree
+from .file_tree import Tree
 
 Answer = TypeVar("Answer")
 _PATIENCE_SECONDS = 60

@@ -3,18 +3,20 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from ocxweb.diffs.files import FileDiff
-from ocxweb.errors import OcxError
-from ocxweb.fossil.artifacts import File
-from ocxweb.fossil.cards import name_of
-from ocxweb.protocol.planning import Plan
-from ocxweb.protocol.strict_json import storable
-from ocxweb.tools import parts
-from ocxweb.tools.defining import Tool, define
-from ocxweb.tools.parts import CHARACTERS, Characters, More, Offset, Record, about
+from nodes import wire
+from nodes.worker import critic, kept_files, launcher
+from ocxlib.diffs.files import FileDiff
+from ocxlib.errors import OcxError
+from ocxlib.fossil.artifacts import File
+from ocxlib.fossil.cards import name_of
+from ocxlib.protocol.planner import Plan
+from ocxlib.protocol.strict_json import storable
+from ocxlib.tools import toolkit
+from ocxlib.tools.definition import Tool, define
+from ocxlib.tools.toolkit import CHARACTERS, Characters, More, Offset, Record, about
 
-from . import changes, kept_files, launching, lending, wire
-from .desk import Desk
+from . import changes
+from .tool_dispatcher import Desk
 
 FilePath = Annotated[str, about("From the top of your checkout, such as src/main.py.")]
 _TEXT_BYTES = 4 << 20
@@ -46,7 +48,7 @@ class Changed(Record):
 
 
 def _inner(path: str) -> str:
-    return parts.inner_path(path.strip().removeprefix("/src/"))
+    return toolkit.inner_path(path.strip().removeprefix("/src/"))
 
 
 def _text_of(desk: Desk, path: str) -> str:
@@ -60,13 +62,13 @@ def file_list(desk: Desk, path: Annotated[str, about("Only this folder.")] = "",
     """List your own files, with those in their folders."""
     under = "" if path.strip() == "/src" else _inner(path)
     names = [storable(name) for name in desk.tree.files() if f"{name}/".startswith(under and f"{under}/")]
-    files, more = parts.rows_of(names, len(names), offset, "files", _LISTED)
+    files, more = toolkit.rows_of(names, len(names), offset, "files", _LISTED)
     return Files(files=files, more=more)
 
 
 def file_read(desk: Desk, path: FilePath, offset: Offset = 0, characters: Characters = CHARACTERS) -> Text:
     """Read one of your own files."""
-    text, more = parts.part_of(storable(_text_of(desk, _inner(path))), offset, characters)
+    text, more = toolkit.part_of(storable(_text_of(desk, _inner(path))), offset, characters)
     return Text(text=text, more=more)
 
 
@@ -90,7 +92,7 @@ def file_search(
                 for number, line in lines
                 if text.lower() in line.lower()
             ]
-    matches, more = parts.rows_of(found, len(found), offset, "matches")
+    matches, more = toolkit.rows_of(found, len(found), offset, "matches")
     skipped = large and f"Files over {_TEXT_BYTES >> 20} MiB are not searched: {kept_files.listed(large, desk.mask)}."
     return Matches(matches=matches, more=more, note=storable(f"{skipped or ''} {stopped}").strip() or None)
 
@@ -137,18 +139,18 @@ def file_diff(desk: Desk, offset: Offset = 0, characters: Characters = CHARACTER
             change.error = str(content)
         else:
             change.compare(desk.original(before) if before else b"", content)
-    text, more = parts.part_of(
+    text, more = toolkit.part_of(
         "".join(change.unified() for change in sorted(shown, key=lambda each: each.path)), offset, characters
     )
     return Text(text=text, more=more)
 
 
-def trial(desk: Desk, pattern: Annotated[str, about("Such as the project's tests.")]) -> launching.Trial:
+def trial(desk: Desk, pattern: Annotated[str, about("Such as the project's tests.")]) -> launcher.Trial:
     """Try a pattern on a copy of your own files, and wait for it. Nothing is written to Fossil."""
     plan = Plan.read(desk.remote("read_plan", {"pattern": desk.mask.hide_in(pattern)})["plan"])
     project, hidden = desk.assignment.hold.project, map(Path, desk.assignment.hidden)
     with desk.busy:
-        return launching.trial(
+        return launcher.trial(
             plan, project, desk.tree, hidden=hidden, stop_note=lambda: "The run ended." * desk.over.is_set()
         )
 
@@ -174,7 +176,7 @@ def borrow_critic(desk: Desk, request: Annotated[dict[str, Any], about("A chat c
     """Have a stronger node's model answer one request, which is sealed on its way."""
     if not desk.assignment.plan.borrow_critic:
         return Lent(node=None, reply=None)
-    node, reply = lending.borrow(desk.station, desk.assignment.hold, desk.mask.hide_in(request), desk.over.wait)
+    node, reply = critic.borrow(desk.station, desk.assignment.hold, desk.mask.hide_in(request), desk.over.wait)
     return Lent(node=node or None, reply=reply if isinstance(reply, dict) else None)
 
 

@@ -2,10 +2,9 @@
 
 from django import template
 
-from ocxweb.accounts.people import Actor
+from core.accounts.people import Actor
+from nodes import placement, registry
 from runs.models import Lease, Run
-
-from .. import placement, registry
 
 register = template.Library()
 register.simple_tag(placement.waits_for)

@@ -6,25 +6,25 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ocxweb import folders
+from ocxlib import paths
+from ocxlib.sandbox import temp_workspace
+from ocxlib.sandbox.container import clean_up
+from ocxlib.sandbox.engines import Engine
+from ocxlib.sandbox.workspace import Workspace
 
-from . import passing
-from .container import clean_up
-from .engines import Engine
-from .station import Station
-from .workspace import Workspace
+from .context import Station
 
 _ORPHAN_SECONDS = 7 * 86400
 
 
 def tidy(station: Station, engine: Engine | None) -> None:
-    held = {path.name for path in folders.inside("nodes").glob("*/runs/*")}
-    for root in folders.scratch().iterdir():  # of a run whose record is gone
+    held = {path.name for path in paths.inside("nodes").glob("*/runs/*")}
+    for root in paths.scratch().iterdir():  # of a run whose record is gone
         with suppress(FileNotFoundError):
             is_old = time.time() - root.stat().st_mtime > _ORPHAN_SECONDS
             if is_old and re.fullmatch(r"[0-9a-f]{32}", root.name) and root.name not in held:
                 clean_up(Workspace(root))
-    passing.sweep()
+    temp_workspace.sweep()
     if engine:
         engine.remove_leftovers()
         engine.remove_unused_images()

@@ -5,10 +5,10 @@ from functools import partial
 from typing import IO, TypeVar
 from urllib.parse import urlencode
 
-from ocxweb.errors import OcxError
-from ocxweb.tools.doors import check_url, is_loopback
+from nodes import wire
+from ocxlib.errors import OcxError
+from ocxlib.tools.client import check_url, is_loopback
 
-from . import wire
 from .roads import Loopback, Remote
 
 Answer = TypeVar("Answer", bound=wire.Wire)

@@ -4,12 +4,11 @@ import re
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
-from ocxweb import folders
-from ocxweb.errors import OcxError
-from ocxweb.fossil import administer, program
-from ocxweb.fossil.repository import Repository
-
-from .wire import Source
+from nodes.wire import Source
+from ocxlib import paths
+from ocxlib.errors import OcxError
+from ocxlib.fossil import administration, program
+from ocxlib.fossil.repository import Repository
 
 # A pull that failed still exits with 0. Not every warning is a failure: a clock that is wrong gets one too.
 _FAILURE = re.compile(
@@ -26,7 +25,7 @@ class Clone:
 
     def update(self) -> None:
         """Clones, or pulls."""
-        with folders.Lock(self.path.with_suffix(".lock")):
+        with paths.Lock(self.path.with_suffix(".lock")):
             if self.path.exists():
                 self._sync("pull", "-R", self.path)
                 return
@@ -37,7 +36,7 @@ class Clone:
             with Repository(draft) as repository:
                 if repository.project_code != self._source.code:
                     raise OcxError(f"{self._source.url} serves another project. Correct --fossil-url.")
-                administer.turn_on_wal(repository)  # or one slot's checkout would stall another's pull
+                administration.turn_on_wal(repository)  # or one slot's checkout would stall another's pull
             draft.rename(self.path)
 
     def _sync(self, verb: str, *arguments: str | Path) -> None:

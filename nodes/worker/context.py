@@ -4,12 +4,12 @@ import os
 import signal
 from pathlib import Path
 
-from ocxweb import folders
-from ocxweb.tools.doors import is_loopback, is_safe
+from nodes.wire import Source
+from ocxlib import paths
+from ocxlib.tools.client import is_loopback, is_safe
 
 from .client import Client
 from .clones import Clone
-from .wire import Source
 
 _LEAST_BYTES, _LEAST_FILES = 16 << 20, 100
 
@@ -17,8 +17,8 @@ _LEAST_BYTES, _LEAST_FILES = 16 << 20, 100
 class Station:
     def __init__(self, name: str, url: str, token: str) -> None:
         self.name, self._url, self._token = name, url, token
-        self.folder = folders.inside(f"nodes/{name}")
-        self.records = folders.inside(f"nodes/{name}/runs")
+        self.folder = paths.inside(f"nodes/{name}")
+        self.records = paths.inside(f"nodes/{name}/runs")
         self.draining: Path = self.folder / "draining"
         """While this file exists, the slots take no new run."""
         self.closing: Path = self.folder / "closing"
@@ -34,7 +34,7 @@ class Station:
 
     @property
     def clones(self) -> Path:
-        return folders.inside(f"nodes/{self.name}/clones")
+        return paths.inside(f"nodes/{self.name}/clones")
 
     def clone(self, source: Source) -> Clone:
         """From Fossil's own address, where that is one that this machine can safely use."""
@@ -45,7 +45,7 @@ class Station:
 
     def lack_of_room(self) -> str:
         """A node with a full disk would take run after run from the others, only to refuse or lose each."""
-        for folder in (self.records, folders.scratch()):
+        for folder in (self.records, paths.scratch()):
             disk = os.statvfs(folder)
             # Some file systems do not count their files.
             if disk.f_bavail * disk.f_frsize < _LEAST_BYTES or (disk.f_files and disk.f_favail < _LEAST_FILES):
@@ -58,7 +58,7 @@ class Station:
     def close(self, why: str) -> None:
         """Stops its runs, and ends the node."""
         self.draining.touch()
-        folders.write_privately(self.closing, why)
+        paths.write_privately(self.closing, why)
         os.kill(os.getpid(), signal.SIGTERM)
 
     def variables(self) -> dict[str, str]:

@@ -11,13 +11,13 @@ from typing import Any
 from nacl.exceptions import CryptoError
 from nacl.public import Box, PrivateKey, PublicKey
 
-from ocxweb import folders
-from ocxweb.errors import OcxError
-from ocxweb.retrying import attempt
-from ocxweb.tools.doors import Json, is_loopback
+from nodes import wire
+from ocxlib import paths
+from ocxlib.errors import OcxError
+from ocxlib.retries import attempt
+from ocxlib.tools.client import Json, is_loopback
 
-from . import wire
-from .station import Station
+from .context import Station
 
 _FIELDS = ("messages", "response_format", "max_tokens", "temperature")
 _MOST_TOKENS = 4000
@@ -27,7 +27,7 @@ def _key(station: Station) -> PrivateKey:
     path = station.folder / "key"
     if not path.exists():
         with suppress(FileExistsError):
-            folders.write_privately(path, bytes(PrivateKey.generate()), replace=False)
+            paths.write_privately(path, bytes(PrivateKey.generate()), replace=False)
     return PrivateKey(path.read_bytes())
 
 

@@ -10,13 +10,13 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
-from ocxweb import folders
-from ocxweb.errors import OcxError
-from ocxweb.tools.doors import ALLOW_HTTP, allows_http
+from nodes import wire
+from ocxlib import paths
+from ocxlib.errors import OcxError
+from ocxlib.tools.client import ALLOW_HTTP, allows_http
 
-from . import wire
 from .client import Client, UnknownToken, Unreachable, WrongVersion
-from .station import Station
+from .context import Station
 
 Answer = TypeVar("Answer")
 _FILE = "credentials.json"
@@ -34,13 +34,13 @@ class Credentials(BaseModel):
 def stored() -> dict[str, Credentials]:
     """By node."""
     found = {}
-    for path in sorted(folders.inside("nodes").glob(f"*/{_FILE}")):
+    for path in sorted(paths.inside("nodes").glob(f"*/{_FILE}")):
         with suppress(ValueError):
             found[path.parent.name] = Credentials.model_validate_json(path.read_bytes())
     return found
 
 
-def enter(url: str, token: str, join_token: str) -> tuple[Station, wire.Welcome, folders.Lock]:
+def enter(url: str, token: str, join_token: str) -> tuple[Station, wire.Welcome, paths.Lock]:
     fault = "Set OCX_URL to the dashboard's address, and OCX_TOKEN to a token from `ocx node add NAME`."
     running: list[str] = []
     for given in _choices(url, token, join_token, running):
@@ -52,13 +52,13 @@ def enter(url: str, token: str, join_token: str) -> tuple[Station, wire.Welcome,
             fault = str(error)
             continue
         station = Station(welcome.name, given.url, given.token)
-        if not (lock := folders.Lock.if_free(station.folder / "lock")):
+        if not (lock := paths.Lock.if_free(station.folder / "lock")):
             fault = f"Node {station.name} is already running with this data folder. Stop it first."
             running.append(station.name)
             continue
         if station.name != wire.LOCAL:
             given.allow_http, given.projects = allows_http(), [source.project for source in welcome.sources]
-            folders.write_privately(station.folder / _FILE, given.model_dump_json())
+            paths.write_privately(station.folder / _FILE, given.model_dump_json())
         return station, welcome, lock
     raise OcxError(fault)
 

@@ -9,13 +9,15 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from ocxweb.retrying import attempt
+from nodes import wire
+from ocxlib.retries import attempt
+from ocxlib.sandbox import probe, usage_monitor
 
-from . import lending, meter, probe, tidying, wire
+from . import cleanup, critic
 from .client import UnknownToken
-from .following import Follower
-from .records import Record
-from .station import Station
+from .context import Station
+from .self_update import Follower
+from .spool import Record
 
 _RETRY_SECONDS = 0.5
 _WAKE_SECONDS = 0.2
@@ -31,7 +33,7 @@ class Keeper:
         self._inherited = {record.folder for record in Record.all(station.records)}
         self._spares: list[subprocess.Popen[bytes]] = []
         self._engines: list[str] | None = None
-        self._key, self._lender = lending.public_key(station), lending.Lender(station)
+        self._key, self._lender = critic.public_key(station), critic.Lender(station)
         self._warning = ""
         self.follower = Follower(station)
         self.hears_redis: Callable[[], bool] = bool
@@ -68,12 +70,12 @@ class Keeper:
             **self.follower.standing.model_dump(),
             holds=holds,
             problem=station.lack_of_room() or probe.problem(),
-            enforced_by=meter.enforced_by(),
+            enforced_by=usage_monitor.enforced_by(),
             engines=self._engines,
             draining=station.draining.exists(),
             hears_redis=self.hears_redis(),
             key=self._key,
-            lends=lending.lends() and not station.draining.exists(),
+            lends=critic.lends() and not station.draining.exists(),
         )
         try:
             orders = station.client.beat(beat)
@@ -119,7 +121,7 @@ class Keeper:
             if self._engines is None:
                 log.info("Engines for images: %s. %s", ", ".join(each.name for each in working) or "none", fault)
             self._engines = [engine.name for engine in working]
-        attempt(lambda: tidying.tidy(self._station, probe.engine() if self._engines else None))
+        attempt(lambda: cleanup.tidy(self._station, probe.engine() if self._engines else None))
         return _TIDY_SECONDS
 
     def _clone(self) -> None:

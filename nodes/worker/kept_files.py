@@ -5,14 +5,13 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
-from ocxweb.errors import OcxError
-from ocxweb.fossil.cards import name_of
-from ocxweb.protocol.strict_json import storable
-from ocxweb.protocol.words import KEPT_BYTES, KEPT_FILES
-
-from .masking import Mask
-from .sandbox import SRC
-from .workspace import Workspace
+from ocxlib.errors import OcxError
+from ocxlib.fossil.cards import name_of
+from ocxlib.protocol.constants import KEPT_BYTES, KEPT_FILES
+from ocxlib.protocol.strict_json import storable
+from ocxlib.sandbox.base import SRC
+from ocxlib.sandbox.masking import Mask
+from ocxlib.sandbox.workspace import Workspace
 
 _NAME_LENGTH = 300
 _MOST_NAMED = 10

@@ -6,20 +6,22 @@ from contextlib import closing
 from pathlib import Path
 from typing import IO
 
-from ocxweb import folders
-from ocxweb.errors import OcxError
-from ocxweb.protocol import output
-from ocxweb.protocol.planning import Plan
-from ocxweb.protocol.words import Outcome
-from ocxweb.tools.doors import Door
-from ocxweb.tools.parts import Record, about
+from nodes.run_tools import run_gateway
+from nodes.run_tools.file_tree import Tree
+from ocxlib import paths
+from ocxlib.errors import OcxError
+from ocxlib.protocol import output
+from ocxlib.protocol.constants import Outcome
+from ocxlib.protocol.planner import Plan
+from ocxlib.sandbox import probe, temp_workspace
+from ocxlib.sandbox.base import HOME
+from ocxlib.sandbox.container import Container, Exit, Sink, Source
+from ocxlib.sandbox.workspace import Workspace
+from ocxlib.tools.client import Door
+from ocxlib.tools.toolkit import Record, about
 
-from . import bundling, passing, porter, probe
-from .container import Container, Exit, Sink, Source
-from .sandbox import HOME
-from .tree import Tree
-from .vault import Shelf
-from .workspace import Workspace
+from . import guest_bundle
+from .secret_store import Shelf
 
 _KEPT_OUTPUT = 64 << 10
 
@@ -29,18 +31,18 @@ class Launch:
         self, workspace: Workspace, plan: Plan, env: dict[str, str], hidden: Iterable[Path], door: Door | None = None
     ) -> None:
         """Raises if it could not run as asked. `door` is its credential."""
-        self._porter = porter.Porter(plan.limits.network, door) if door or plan.limits.network else None
+        self._porter = run_gateway.Porter(plan.limits.network, door) if door or plan.limits.network else None
         for name, content in plan.files.items():
             workspace.put(workspace.home, name, content.encode())
         workspace.home_files = plan.files
         given = plan.env | env
         if plan.limits.network:
-            given = porter.PROXY_VARIABLES | given
+            given = run_gateway.PROXY_VARIABLES | given
         if door:
-            for name, program in bundling.programs().items():
+            for name, program in guest_bundle.programs().items():
                 workspace.put(workspace.root, f"bin/{name}", program, "x")
-            given |= {"OCX_URL": porter.URL}
-        hidden = [folders.data(), folders.scratch(), *hidden]
+            given |= {"OCX_URL": run_gateway.URL}
+        hidden = [paths.data(), paths.scratch(), *hidden]
         self._container = Container(workspace, plan.command, given, plan.limits, hidden, probe.sandbox_for(plan.image))
 
     @property
@@ -107,7 +109,7 @@ def trial(
     """On a copy of the files, with no credential, secret or home."""
     tail = _Tail(shown)
     try:
-        with passing.workspace() as workspace:
+        with temp_workspace.workspace() as workspace:
             files = tree.files() if plan.checkout is not False else {}
             if sum(found.size for found in files.values()) > plan.limits.disk_mb << 20:
                 raise OcxError(f"The files are larger than disk_mb ({plan.limits.disk_mb}). Add some to .gitignore.")

@@ -11,22 +11,23 @@ from typing import Any
 from celery import bootsteps, signals
 from celery.worker import state
 
-from ocxweb import broker, drafts, logs
-from ocxweb.errors import OcxError
+from ocxlib import atomic_files, broker, logs
+from ocxlib.errors import OcxError
+from ocxlib.sandbox import probe
 
-from . import joining, probe, slot
-from .keeper import Keeper
-from .station import Station
+from . import enrollment, slot
+from .context import Station
+from .heartbeat import Keeper
 
 log = logging.getLogger(__name__)
 
 
 def run(url: str, token: str, join_token: str) -> None:
     logging.config.dictConfig(logs.configuration())
-    station, welcome, lock = joining.enter(url, token, join_token)
+    station, welcome, lock = enrollment.enter(url, token, join_token)
     station.draining.unlink(missing_ok=True)
     station.closing.unlink(missing_ok=True)
-    drafts.sweep(station.records)
+    atomic_files.sweep(station.records)
     if problem := probe.problem():
         log.error("Node %s cannot use bubblewrap. %s", station.name, problem)
     keeper, redis = Keeper(station, welcome), broker.for_node(welcome.broker)

@@ -4,22 +4,24 @@ import io
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from ocxweb import archives
-from ocxweb.errors import OcxError
-from ocxweb.protocol import output
-from ocxweb.protocol.messages import Ended
-from ocxweb.protocol.planning import Plan
-from ocxweb.protocol.strict_json import storable
-from ocxweb.protocol.talking import Answer
-from ocxweb.protocol.words import KEPT_BYTES, Outcome
-from ocxweb.tools.parts import inner_path
+from nodes import wire
+from nodes.run_tools import changes
+from nodes.run_tools.tool_dispatcher import Desk
+from ocxlib import archives
+from ocxlib.errors import OcxError
+from ocxlib.protocol import output
+from ocxlib.protocol.constants import KEPT_BYTES, Outcome
+from ocxlib.protocol.messages import Ended
+from ocxlib.protocol.planner import Plan
+from ocxlib.protocol.program_io import Answer
+from ocxlib.protocol.strict_json import storable
+from ocxlib.sandbox.container import Exit
+from ocxlib.sandbox.masking import Mask
+from ocxlib.sandbox.workspace import Workspace, payload_owner
+from ocxlib.tools.toolkit import inner_path
 
-from . import changes, kept_files, launching, wire
-from .container import Exit
-from .desk import Desk
-from .masking import Mask
-from .records import Record
-from .workspace import Workspace, payload_owner
+from . import kept_files, launcher
+from .spool import Record
 
 _PART_BYTES = 1 << 20
 _PART_OBJECTS = 10_000
@@ -28,7 +30,7 @@ _PART_OBJECTS = 10_000
 def result(
     record: Record, workspace: Workspace, plan: Plan, exit: Exit, mask: Mask, blocked: list[str], desk: Desk | None
 ) -> wire.Result:
-    outcome, note = launching.verdict(exit, plan)
+    outcome, note = launcher.verdict(exit, plan)
     files: dict[str, bytes] = {}
     archive, push = None, None
     try:

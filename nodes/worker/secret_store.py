@@ -7,11 +7,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from ocxweb import folders
-from ocxweb.errors import OcxError
-from ocxweb.protocol.pages import HOME_NAME
-
-from .secret_forms import SHORTEST
+from ocxlib import paths
+from ocxlib.errors import OcxError
+from ocxlib.protocol.pages import HOME_NAME
+from ocxlib.sandbox.secret_forms import SHORTEST
 
 _LONGEST = 32 << 10
 _NAMES = {"secret": r"(?!OCX_)[A-Za-z_][A-Za-z0-9_]{0,99}", "home": HOME_NAME}
@@ -31,7 +30,7 @@ class Shelf:
 
     @property
     def _folder(self) -> Path:
-        return folders.inside(f"{self.kind}s/{self.project}")
+        return paths.inside(f"{self.kind}s/{self.project}")
 
     def _path(self, name: str) -> Path:
         if not re.fullmatch(_NAMES[self.kind], name):
@@ -53,7 +52,7 @@ class Shelf:
     def put(self, name: str, entry: Entry) -> None:
         if self.kind == "secret" and (not SHORTEST <= len(entry.value) <= _LONGEST or "\0" in entry.value):
             raise OcxError(f"A secret is text of {SHORTEST} to {_LONGEST:,} characters. Give it on standard input.")
-        folders.write_privately(self._path(name), entry.model_dump_json())
+        paths.write_privately(self._path(name), entry.model_dump_json())
 
     def remove(self, name: str) -> None:
         if not self._path(name).exists():

@@ -15,12 +15,12 @@ from functools import partial
 from importlib import metadata
 from typing import IO, NoReturn
 
-from ocxweb import archives, folders, logs, site, versions
-from ocxweb.errors import OcxError
-from ocxweb.supervisor.processes import spawn
+from nodes import wire
+from ocxlib import archives, logs, paths, site, versions
+from ocxlib.errors import OcxError
+from ocxlib.processes import spawn
 
-from . import wire
-from .station import Station
+from .context import Station
 
 _STANDING = "OCX_NODE_STANDING"
 _ORDER, _REACHED = "follow.json", "reached"
@@ -28,7 +28,7 @@ _TRIAL_SECONDS = 60
 _DOWNLOADS = "own.versions"
 """In place of a project's name, which has no dot."""
 
-log = logging.getLogger("nodes.worker.following")
+log = logging.getLogger("nodes.worker.self_update")
 
 
 class Follower:
@@ -65,7 +65,7 @@ class Follower:
     def go_on(self) -> None:
         """Once the node has ended."""
         if self._order and self._stops < 2 and not self._station.closing.exists():
-            folders.write_privately(self._station.folder / _ORDER, self._order.model_dump_json())
+            paths.write_privately(self._station.folder / _ORDER, self._order.model_dump_json())
             if _STANDING not in os.environ:
                 command = [sys.executable, "-P", "-m", __name__]
                 os.execve(sys.executable, command, os.environ | self._station.variables())

@@ -8,26 +8,27 @@ from collections import deque
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from ocxweb import logs
-from ocxweb.errors import OcxError
-from ocxweb.fossil.artifacts import File
-from ocxweb.fossil.repository import Missing, Repository
-from ocxweb.protocol import output
-from ocxweb.protocol.messages import Ended
-from ocxweb.protocol.strict_json import storable
-from ocxweb.protocol.words import Outcome
+from nodes import wire
+from nodes.run_tools.file_tree import Checkout, Tree
+from nodes.run_tools.tool_dispatcher import Desk
+from nodes.run_tools.tools import TOOLS
+from ocxlib import logs
+from ocxlib.errors import OcxError
+from ocxlib.fossil.artifacts import File
+from ocxlib.fossil.repository import Missing, Repository
+from ocxlib.protocol import output
+from ocxlib.protocol.constants import Outcome
+from ocxlib.protocol.messages import Ended
+from ocxlib.protocol.strict_json import storable
+from ocxlib.sandbox.container import Exit
+from ocxlib.sandbox.masking import Mask, MaskedSink
+from ocxlib.sandbox.workspace import payload_owner
 
-from . import collecting, launching, wire
+from . import launcher, run_result
 from .client import Gone, Unreachable
-from .container import Exit
-from .desk import Desk
-from .desk_tools import TOOLS
-from .masking import Mask, MaskedSink
-from .records import Record
-from .station import Station
-from .tree import Checkout, Tree
-from .vault import Shelf
-from .workspace import payload_owner
+from .context import Station
+from .secret_store import Shelf
+from .spool import Record
 
 _REPORT_SECONDS = 0.3
 _PULL_PAUSES = (0.5, 2, 5)
@@ -106,10 +107,10 @@ class _Run:
             return f"broke off the run ({error.strerror})"
         return ""
 
-    def _prepare(self) -> launching.Launch:
+    def _prepare(self) -> launcher.Launch:
         plan, project = self._plan, self._hold.project
         secrets = {name: Shelf("secret", project).granted(name, plan.pattern).value for name in plan.secrets}
-        self._mask, self._workspace.lasting = Mask(secrets.values()), launching.homes_of(plan, project)
+        self._mask, self._workspace.lasting = Mask(secrets.values()), launcher.homes_of(plan, project)
         self._workspace.create()
         checkin, source = self._assignment.checkin, self._assignment.source
         if checkin and source:
@@ -124,7 +125,7 @@ class _Run:
             tree = Tree(self._workspace.src, payload_owner(), self._base, self._assignment.ignore, checkout)
             self._desk = Desk(TOOLS, self._station, self._assignment, tree, self._base, self._original, self._mask)
         env = secrets | {"OCX_RUN": self._hold.run, "OCX_PROJECT": project, "OCX_CHECKIN": checkin or ""}
-        return launching.Launch(self._workspace, plan, env, map(Path, self._assignment.hidden), self._desk)
+        return launcher.Launch(self._workspace, plan, env, map(Path, self._assignment.hidden), self._desk)
 
     def _original(self, file: File) -> bytes:
         if not self._assignment.source:
@@ -173,7 +174,7 @@ class _Run:
                 return True
         return False
 
-    def _launch(self, launch: launching.Launch) -> Exit:
+    def _launch(self, launch: launcher.Launch) -> Exit:
         log.info("Launching it.")
         over = self._desk.over if self._desk else threading.Event()
         stdin = _Input(self._assignment.stdin, stays_open=self._plan.session)
@@ -208,7 +209,7 @@ class _Run:
     def _finish(self, exit: Exit, blocked: list[str]) -> None:
         log.info("Its container is gone. %s", exit.stop or exit.cause(self._plan.limits))
         self._record.keep(
-            collecting.result(self._record, self._workspace, self._plan, exit, self._mask, blocked, self._desk)
+            run_result.result(self._record, self._workspace, self._plan, exit, self._mask, blocked, self._desk)
         )
 
 

@@ -7,13 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ocxweb import drafts, folders
-from ocxweb.protocol.output import LOG_BYTES, clip
+from nodes import wire
+from ocxlib import atomic_files, paths
+from ocxlib.protocol.output import LOG_BYTES, clip
+from ocxlib.sandbox import temp_workspace
+from ocxlib.sandbox.container import clean_up
+from ocxlib.sandbox.workspace import Workspace
 
-from . import passing, wire
 from .client import Client, Gone, TooLarge
-from .container import clean_up
-from .workspace import Workspace
 
 _CHUNK_BYTES = 700 << 10  # in base64, still under the 1 MiB that a proxy often allows
 
@@ -24,12 +25,12 @@ class Record:
     hold: wire.Hold
 
     @classmethod
-    def create(cls, records: Path, hold: wire.Hold) -> tuple["Record", folders.Lock]:
+    def create(cls, records: Path, hold: wire.Hold) -> tuple["Record", paths.Lock]:
         """Returns it with its lock, and shows it to others only once it is locked."""
-        with drafts.within(records, is_folder=True) as draft:
+        with atomic_files.within(records, is_folder=True) as draft:
             (draft / "hold.json").write_text(hold.model_dump_json())
             (draft / "log").touch()
-            lock = folders.Lock(draft / "lock")
+            lock = paths.Lock(draft / "lock")
             return cls(draft.rename(records / hold.claim), hold), lock
 
     @classmethod
@@ -50,15 +51,15 @@ class Record:
 
     @property
     def workspace(self) -> Workspace:
-        return Workspace(folders.scratch() / self.hold.claim)
+        return Workspace(paths.scratch() / self.hold.claim)
 
-    def take_over(self) -> folders.Lock | None:
+    def take_over(self) -> paths.Lock | None:
         with suppress(FileNotFoundError):
-            return folders.Lock.if_free(self.folder / "lock")
+            return paths.Lock.if_free(self.folder / "lock")
         return None
 
     def keep(self, result: wire.Result) -> None:
-        folders.write_privately(self.folder / "result.json", result.model_dump_json())
+        paths.write_privately(self.folder / "result.json", result.model_dump_json())
 
     def send_output(self, client: Client, offset: int, after: int | None = None) -> wire.Progress:
         with self.log.open("rb") as log:
@@ -73,7 +74,7 @@ class Record:
         if not self.folder.exists():
             return
         clean_up(self.workspace)
-        passing.sweep()  # its trial's
+        temp_workspace.sweep()  # its trial's
         try:
             if not self._report(client, why_none, goes_on):
                 return
@@ -95,7 +96,7 @@ class Record:
         return f"\n[ocx] The run was lost, and with it {' and '.join(lost)}.\n".encode() if lost else b""
 
     def remove(self) -> None:
-        drafts.remove(self.folder.rename(drafts.name_in(self.folder.parent)))
+        atomic_files.remove(self.folder.rename(atomic_files.name_in(self.folder.parent)))
 
     def _report(self, client: Client, why_none: str, goes_on: bool) -> bool:
         """Whether that was the last word."""

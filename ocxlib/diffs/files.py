@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ocxweb.errors import OcxError
-from ocxweb.fossil import checkins, renames
-from ocxweb.fossil.artifacts import File
-from ocxweb.fossil.repository import Repository
+from ocxlib.errors import OcxError
+from ocxlib.fossil import checkins, renames
+from ocxlib.fossil.artifacts import File
+from ocxlib.fossil.repository import Repository
 
 from . import hunks, spans
 from .hunks import Hunk

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from ocxweb import folders
-from ocxweb.errors import OcxError
+from ocxlib import paths
+from ocxlib.errors import OcxError
 
 from . import program, users
 from .repository import Repository
@@ -63,7 +63,7 @@ def new_repository(path: Path, title: str, admin: str, password: str, *, bare: b
     draft = path.with_suffix(".draft")
     draft.unlink(missing_ok=True)
     program.run(
-        *(("import", "--git") if bare else ("init",)), "--admin-user", admin, draft, home=folders.inside("fossil")
+        *(("import", "--git") if bare else ("init",)), "--admin-user", admin, draft, home=paths.inside("fossil")
     )
     with Repository(draft) as repository:
         set_user(repository, admin, "s", password)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from datetime import datetime
 
-from ocxweb.errors import OcxError
+from ocxlib.errors import OcxError
 
 from . import artifacts
 from .artifacts import Checkin, File

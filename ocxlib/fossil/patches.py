@@ -5,8 +5,8 @@ import re
 import subprocess
 from pathlib import Path
 
-from ocxweb import drafts
-from ocxweb.errors import OcxError
+from ocxlib import atomic_files
+from ocxlib.errors import OcxError
 
 from . import checkins
 from .repository import Repository
@@ -100,7 +100,7 @@ def _run(patch: str, before: Files, home: Path, *options: str) -> Files:
     command = ["git", "apply", "-p1" if is_gits else "-p0", "--whitespace=nowarn", *options]
     # The files could make up a git repository, whose settings name programs to run.
     env = {"PATH": os.environ.get("PATH", ""), "GIT_CONFIG_NOSYSTEM": "1", "GIT_DIR": os.devnull}
-    with drafts.within(home, is_folder=True) as top:
+    with atomic_files.within(home, is_folder=True) as top:
         try:
             for name, (content, mode) in before.items():
                 (top / name).parent.mkdir(parents=True, exist_ok=True)

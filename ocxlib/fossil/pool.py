@@ -1,6 +1,6 @@
 """The connections to repositories that a process's threads share."""
 
-from ocxweb.pooling import Pool
+from ocxlib.connection_pool import Pool
 
 from .repository import Repository
 

@@ -7,10 +7,10 @@ import subprocess
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
-from ocxweb import drafts
-from ocxweb.errors import Busy, OcxError
+from ocxlib import atomic_files
+from ocxlib.errors import Busy, OcxError
 
-from . import doorway
+from . import http_server
 
 _PASSED_ON = ("PATH", "TMPDIR", "SSL_CERT_FILE", "SSL_CERT_DIR")
 
@@ -32,10 +32,10 @@ def run(*arguments: str | Path, home: Path, stdin: bytes = b"", seconds: float =
     settings = home / ".fossil"
     if not settings.exists():
         # Fossil makes this file on first use, and of two that start together, one fails.
-        with drafts.within(home, is_folder=True) as aside, suppress(FileExistsError):
+        with atomic_files.within(home, is_folder=True) as aside, suppress(FileExistsError):
             _run(("all", "list"), aside, b"", seconds)
             os.link(aside / settings.name, settings)
-    with doorway.turn(home, alone=False) if arguments[0] == "http" else nullcontext():
+    with http_server.turn(home, alone=False) if arguments[0] == "http" else nullcontext():
         output, warned = _run(arguments, home, stdin, seconds)
     return output + warned if warnings else output
 

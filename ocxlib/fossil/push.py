@@ -10,7 +10,7 @@ import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
-from ocxweb.errors import Busy, OcxError
+from ocxlib.errors import Busy, OcxError
 
 from . import cards, program, users
 from .repository import Repository

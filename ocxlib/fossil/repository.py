@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
-from ocxweb.errors import OcxError
+from ocxlib.errors import OcxError
 
 from . import delta
 from .cards import name_of

@@ -5,12 +5,12 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from . import planning, protection
+from . import planner, protected_files
+from .constants import ATTEMPTS, SERVER, Kind, Role
 from .messages import Protect, Request
 from .pages import Task
-from .planning import PatternInForce, Refusal, Sender
-from .shapes import Name, PatternName, Shape, must, without
-from .words import ATTEMPTS, SERVER, Kind, Role
+from .planner import PatternInForce, Refusal, Sender
+from .schemas import Name, PatternName, Shape, must, without
 
 Rules = Callable[[str], PatternInForce | None]
 
@@ -38,10 +38,10 @@ def check(message: Compare, sender: Sender, task: Task, rules: Rules, known: Ite
     if len(message.order) > ATTEMPTS:
         raise Refusal(f"A comparison has {ATTEMPTS} attempts at most. Name fewer patterns, or repeat less.")
     for name in message.patterns:
-        plan = planning.plan({"pattern": name}, sender, rules(name), known)
+        plan = planner.plan({"pattern": name}, sender, rules(name), known)
         if not (plan.has_credential or plan.person):
             raise Refusal(f'The pattern {name} cannot hand in a change. It needs a "user", or "person". Leave it out.')
-    if planning.plan({"pattern": task.check}, Sender(SERVER, Role.OWN), rules(task.check), known).person:
+    if planner.plan({"pattern": task.check}, Sender(SERVER, Role.OWN), rules(task.check), known).person:
         raise Refusal(f'The task\'s check, {task.check}, is for a person. An admin must name a program in "check".')
 
 
@@ -63,7 +63,7 @@ def first_runs(message: Compare, task: Task, id: str, asker: str, checkin: str, 
 def protected(task: Task, checkin: str, rules: Rules) -> Protect:
     in_force = rules(task.check)
     command = in_force.settings.command if in_force and in_force.settings else None
-    globs = protection.by_default(command or []) if task.protected is None else task.protected
+    globs = protected_files.by_default(command or []) if task.protected is None else task.protected
     return Protect(checkin=checkin, globs=globs, anywhere=True)
 
 

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 VERSION = 1
 SERVER = "ocx"
+FIRST_ADMIN = "admin"
+"""The Setup user of a data folder's first project, if OCX makes that project."""
 NODE_PREFIX = "node-"
 AGENT_PREFIX = "agent-"
 RUN_TAG = "ocx-run"

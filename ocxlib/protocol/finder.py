@@ -11,7 +11,7 @@ from markdown_it.rules_block import StateBlock
 from markdown_it.token import Token
 
 from . import strict_json
-from .words import BLOCK_BYTES, POST_BYTES, POSTED_REQUESTS, RESERVED_KINDS, VERSION, Kind, plain_name
+from .constants import BLOCK_BYTES, POST_BYTES, POSTED_REQUESTS, RESERVED_KINDS, VERSION, Kind, plain_name
 
 _BLOCKS = MarkdownIt("commonmark", {"maxNesting": 100})
 _STEPS = 200_000

@@ -5,9 +5,9 @@ A request gets at most one launch and exactly one `ended`. A run's state follows
 
 from dataclasses import dataclass
 
+from .constants import NODE_PREFIX, SERVER, STOP_NOTE_CHARACTERS, Outcome, Role, State
 from .messages import AboutRun, Ended, Start, Started, Stop
-from .planning import Sender
-from .words import NODE_PREFIX, SERVER, STOP_NOTE_CHARACTERS, Outcome, Role, State
+from .planner import Sender
 
 
 @dataclass(frozen=True)

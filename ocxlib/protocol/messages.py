@@ -4,9 +4,9 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from . import protection
-from .shapes import Checkout, Command, Folder, Hash, Limits, Name, PatternName, RunUser, Shape, Text, Variable
-from .words import Kind, Outcome
+from . import protected_files
+from .constants import Kind, Outcome
+from .schemas import Checkout, Command, Folder, Hash, Limits, Name, PatternName, RunUser, Shape, Text, Variable
 
 
 class Protect(Shape):
@@ -18,7 +18,7 @@ class Protect(Shape):
     """Whether a glob with no slash inside it also matches a name in any folder."""
 
     def covers(self, path: str) -> bool:
-        return protection.matcher(tuple(self.globs), self.anywhere)(path)
+        return protected_files.matcher(tuple(self.globs), self.anywhere)(path)
 
 
 class Request(Shape):

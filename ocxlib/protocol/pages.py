@@ -6,7 +6,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from . import finder
-from .shapes import (
+from .constants import Kind, plain_name
+from .program_io import Answer, Input, Stdin
+from .schemas import (
     Checkout,
     Command,
     Folder,
@@ -22,8 +24,6 @@ from .shapes import (
     Variable,
     must,
 )
-from .talking import Answer, Input, Stdin
-from .words import Kind, plain_name
 
 GROUPS = ("developers", "admins", "anyone")
 

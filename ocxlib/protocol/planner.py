@@ -7,11 +7,11 @@ from typing import Any
 
 from pydantic import Field
 
+from .constants import AGENT_PREFIX, RUNS_DEEP, SERVER, Role
 from .messages import Protect, Request
 from .pages import Node, Pattern
-from .shapes import Checkout, Invalid, Limits, Shape
-from .talking import Answer, Input
-from .words import AGENT_PREFIX, RUNS_DEEP, SERVER, Role
+from .program_io import Answer, Input
+from .schemas import Checkout, Invalid, Limits, Shape
 
 _ADMIN_ONLY = ("command", "env", "homes", "user")
 SERVER_ONLY = ("asker", "cause", "archive", "attempt", "protect")

@@ -6,13 +6,13 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from . import finder
-from .comparing import Compare
+from .comparisons import Compare
+from .constants import VERSION
 from .messages import AboutRun, Ended, Request, Start, Started, Stop
 from .output import TAIL_BYTES
 from .pages import Page
-from .releasing import Accept, Answer, Asking, Declined, Rollback, Served, Stage, Staged
+from .release_messages import Accept, Answer, Asking, Declined, Rollback, Served, Stage, Staged
 from .terminal import CONTROL, ESCAPE
-from .words import VERSION
 
 _MARKUP = re.compile(r"[\\`*\[\]<>&#@~|{]|(?<![^\W_])_|_(?![^\W_])")
 

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
-from .shapes import StrictShape, Text
+from .constants import plain_name
+from .schemas import StrictShape, Text
 from .strict_json import storable
-from .words import plain_name
 
 _OBJECT_START = re.compile(r"^\{", re.MULTILINE)
 _TASK = re.compile(r"\{(text|prompt)\}")

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
-from .planning import Refusal
-from .shapes import Checkout, Hash, Name, Shape, must, without
-from .words import INSTALLED, Kind, Outcome, State
+from .constants import INSTALLED, Kind, Outcome, State
+from .planner import Refusal
+from .schemas import Checkout, Hash, Name, Shape, must, without
 
 AppName = Annotated[Name, without("app/")]
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from .words import AGENT_PREFIX, plain_name
+from .constants import AGENT_PREFIX, plain_name
 
 
 class Invalid(ValueError):

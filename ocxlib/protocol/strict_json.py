@@ -6,7 +6,7 @@ import re
 from itertools import accumulate
 from typing import Any, NoReturn
 
-from .words import JSON_DEPTH
+from .constants import JSON_DEPTH
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"?')

@@ -8,9 +8,9 @@ from typing import IO, Protocol
 
 import psutil
 
-from ocxweb.protocol.shapes import Limits
+from ocxlib.protocol.schemas import Limits
 
-from . import buffering, cgroups
+from . import cgroups, unbuffered_output
 from .dialer import Dialer
 from .workspace import Workspace
 
@@ -32,13 +32,13 @@ class Job:
 
     def environment(self, of_image: dict[str, str]) -> dict[str, str]:
         env = {"PATH": _PATH, "LANG": "C.UTF-8"} | of_image | {"HOME": HOME} | self.env
-        env = buffering.added_to(env, OURS) if self.is_logged else env
+        env = unbuffered_output.added_to(env, OURS) if self.is_logged else env
         return env | ({"PATH": f"{PROGRAMS}:{env['PATH']}"} if self.workspace.programs.exists() else {})
 
     @property
     def preloads(self) -> list[str]:
         """The first of these that the container has is its LD_PRELOAD, unless that is set."""
-        return buffering.STDBUF if self.is_logged else []
+        return unbuffered_output.STDBUF if self.is_logged else []
 
     @property
     def most_processes(self) -> int:

@@ -13,10 +13,10 @@ from typing import IO
 
 import psutil
 
-from ocxweb.errors import OcxError
+from ocxlib.errors import OcxError
 
+from .base import HOME, OURS, PROGRAMS, SHM_BYTES, SRC, Job
 from .dialer import Dialer
-from .sandbox import HOME, OURS, PROGRAMS, SHM_BYTES, SRC, Job
 from .workspace import Workspace, payload_owner, pipe
 
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64")

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from ocxweb.protocol.shapes import Limits
+from ocxlib.protocol.schemas import Limits
 
 _CONTROLLERS = ("memory", "pids", "cpu")
 _CPU_PERIOD = 100_000

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from ocxweb import folders
-from ocxweb.errors import OcxError
-from ocxweb.fossil.artifacts import File
+from ocxlib import paths
+from ocxlib.errors import OcxError
+from ocxlib.fossil.artifacts import File
 
 Write = Callable[[Path, list[File]], None]
 """Unpacks files into a folder."""
@@ -31,10 +31,10 @@ class Stock:
 
     def copy(self, files: list[File], target: Path, write: Write) -> None:
         """`target` is an empty folder."""
-        with folders.Lock(self._lock, shared=True):
+        with paths.Lock(self._lock, shared=True):
             if self._held() == set(files):
                 return self._copy(target)
-        with folders.Lock(self._lock):
+        with paths.Lock(self._lock):
             self._change_to(files, write)
             return self._copy(target)
 
@@ -57,7 +57,7 @@ class Stock:
                 for parent in Path(file.path).parents[:-1]:
                     (self._tree / parent).rmdir()
         write(self._tree, [file for file in files if file not in held])
-        folders.write_privately(self._list, json.dumps([self._stamp, files]))
+        paths.write_privately(self._list, json.dumps([self._stamp, files]))
 
     def _copy(self, target: Path) -> None:
         names = [f"./{path.name}" for path in self._tree.iterdir()]

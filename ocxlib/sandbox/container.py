@@ -13,14 +13,14 @@ from typing import IO, Protocol
 
 import psutil
 
-from ocxweb.errors import OcxError
-from ocxweb.protocol.shapes import Limits
+from ocxlib.errors import OcxError
+from ocxlib.protocol.schemas import Limits
 
-from . import buffering, cgroups, oci
+from . import cgroups, oci, unbuffered_output
+from .base import Job, Sandbox
 from .bubblewrap import Bubblewrap, end_strays
 from .dialer import Dialer
-from .meter import Meter, members
-from .sandbox import Job, Sandbox
+from .usage_monitor import Meter, members
 from .workspace import Workspace, pipe
 
 _GRACE_SECONDS = 5
@@ -76,7 +76,7 @@ class Container:
             raise OcxError('An argument or a variable is longer than 128 KiB. Pass it in "files" or the prompt.')
         if limits.cpus and "cpu" not in cgroups.parents():
             raise OcxError('The limit "cpus" cannot be enforced without a writable cpu cgroup. Remove it.')
-        workspace.put(workspace.root, buffering.RUBY_FILE, buffering.RUBY_TEXT)
+        workspace.put(workspace.root, unbuffered_output.RUBY_FILE, unbuffered_output.RUBY_TEXT)
         self._limits, self._sandbox = limits, sandbox(Job(workspace, command, env, limits, list(hidden), is_logged))
         groups = cgroups.Groups(workspace.root.name)
         try:

@@ -14,8 +14,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ocxweb import folders
-from ocxweb.errors import OcxError
+from ocxlib import paths
+from ocxlib.errors import OcxError
 
 from .workspace import payload_owner
 
@@ -76,7 +76,7 @@ class Engine:
 
     def image(self, name: str) -> Image:
         """Pulls one that is missing. A tag is never pulled a second time."""
-        mark = folders.inside("images") / hashlib.sha256(name.encode()).hexdigest()
+        mark = paths.inside("images") / hashlib.sha256(name.encode()).hexdigest()
         try:
             found = self._inspect(name)
         except OcxError as absent:
@@ -114,19 +114,19 @@ class Engine:
     def remove_leftovers(self) -> None:
         """Those of this data folder whose workspace is gone. The others go with their workspace."""
         for name in self.run("ps", "--all", f"--filter=label={label()}", "--format={{.Names}}").split():
-            if not (folders.scratch() / name.removeprefix("ocx-")).exists():
+            if not (paths.scratch() / name.removeprefix("ocx-")).exists():
                 self.remove_container(name)
 
     def remove_unused_images(self) -> None:
         """Only those that OCX pulled."""
-        for mark in folders.inside("images").iterdir():
+        for mark in paths.inside("images").iterdir():
             if time.time() - mark.stat().st_mtime > _UNUSED_SECONDS:
                 with suppress(OcxError):
                     self.run("rmi", mark.read_text())
                 mark.unlink()
 
     def save(self, path: Path) -> None:
-        folders.write_privately(path, json.dumps([self.name, *self.options]))
+        paths.write_privately(path, json.dumps([self.name, *self.options]))
 
     @classmethod
     def saved(cls, path: Path) -> "Engine | None":
@@ -137,7 +137,7 @@ class Engine:
 
 
 def label() -> str:
-    return f"ocx.scratch={folders.scratch().name}"
+    return f"ocx.scratch={paths.scratch().name}"
 
 
 def last_words(output: bytes) -> str:

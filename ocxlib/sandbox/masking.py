@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
-from ocxweb.protocol.terminal import ESCAPE
+from ocxlib.protocol.terminal import ESCAPE
 
 from . import secret_forms
 from .container import Sink

@@ -1,4 +1,4 @@
-"""Mount a folder into a running container, as root: graft.py INIT FOLDER MOUNT-POINT.
+"""Mount a folder into a running container, as root: mount_helper.py INIT FOLDER MOUNT-POINT.
 
 A root node's Podman runs as the containers' account, which cannot walk through the data folder.
 """

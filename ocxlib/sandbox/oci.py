@@ -18,15 +18,15 @@ from typing import IO
 
 import psutil
 
-from ocxweb.errors import OcxError
+from ocxlib.errors import OcxError
 
 from . import engines
+from .base import HOME, OURS, PROGRAMS, SHM_BYTES, SRC, Job
 from .dialer import Dialer
 from .engines import Engine
-from .sandbox import HOME, OURS, PROGRAMS, SHM_BYTES, SRC, Job
 from .workspace import Workspace, payload_owner
 
-_SOURCES = Path(__file__).parent / "programs"
+_SOURCES = Path(__file__).parent
 _PYTHON = Path("/usr/bin/python3")
 _LIBRARIES = [path for path in (Path("/usr/lib"), Path("/usr/lib64")) if path.is_dir()]
 _INIT = f"{OURS}/init"
@@ -65,7 +65,7 @@ class Oci:
         if shown := [path for path in job.hidden if any(map(path.is_relative_to, _LIBRARIES))]:
             raise OcxError(f"An image's container would see {shown[0]}. Move that out of /usr/lib.")
         workspace, self._holds = job.workspace, ExitStack()
-        workspace.put(workspace.root, "init/init.py", (_SOURCES / "ocx_init.py").read_bytes())
+        workspace.put(workspace.root, "init/init.py", (_SOURCES / "container_init.py").read_bytes())
         workspace.put(workspace.root, "init/python", f'#!/bin/sh\nexec {" ".join(python())} "$@"\n'.encode(), "x")
         for program in workspace.programs.glob("*"):
             program.write_bytes(program.read_bytes().replace(bytes(_PYTHON), f"{_INIT}/python".encode(), 1))
@@ -123,7 +123,7 @@ class Oci:
         try:
             if not pid:
                 raise OcxError("The node cannot see the engine's processes. Run it on the engine's own host.")
-            self._graft(pid)
+            self._mount_homes(pid)
             for file in cgroup_files:
                 file.write_text(str(pid))
             init = psutil.Process(pid)
@@ -143,9 +143,9 @@ class Oci:
         listener.listen(1)
         return listener
 
-    def _graft(self, pid: int) -> None:
+    def _mount_homes(self, pid: int) -> None:
         for mount, folder in self._job.workspace.lasting.items() if self._engine.account else ():
-            command = [sys.executable, "-IS", str(_SOURCES / "graft.py"), str(pid), str(folder), mount]
+            command = [sys.executable, "-IS", str(_SOURCES / "mount_helper.py"), str(pid), str(folder), mount]
             if (done := subprocess.run(command, capture_output=True)).returncode:
                 raise OcxError(f"{mount} cannot be mounted: {engines.last_words(done.stderr)}")
 

@@ -7,15 +7,15 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from ocxweb import folders
-from ocxweb.errors import OcxError
-from ocxweb.protocol.shapes import Limits
+from ocxlib import paths
+from ocxlib.errors import OcxError
+from ocxlib.protocol.schemas import Limits
 
-from . import engines, oci, passing
+from . import engines, oci, temp_workspace
+from .base import Job, Sandbox
 from .bubblewrap import Bubblewrap
 from .container import Container
 from .engines import Engine
-from .sandbox import Job, Sandbox
 
 _SWITCHES = {
     "kernel/apparmor_restrict_unprivileged_userns": (
@@ -53,7 +53,7 @@ def problem() -> str:
 
 def _complaint(command: list[str], sandbox: Callable[[Job], Sandbox]) -> str:
     log = io.BytesIO()
-    with passing.workspace() as workspace:
+    with temp_workspace.workspace() as workspace:
         exit = Container(workspace, command, {}, Limits(seconds=30), sandbox=sandbox).run(io.BytesIO(), log, str)
     return "" if exit.code == 0 else engines.last_words(log.getvalue()) or "it said nothing"
 
@@ -61,7 +61,7 @@ def _complaint(command: list[str], sandbox: Callable[[Job], Sandbox]) -> str:
 def prove_engines() -> tuple[list[Engine], str]:
     """Those that work, and why the others do not. The first is used from now on."""
     working, faults = [], []
-    with folders.Lock(folders.inside("locks") / "engines"):
+    with paths.Lock(paths.inside("locks") / "engines"):
         for name in engines.installed():
             try:
                 working.append(_proven_way(name))
@@ -88,7 +88,7 @@ def _proven_way(name: str) -> Engine:
 
 def _chosen() -> Path:
     """For the other processes of this data folder, which need not each prove it again."""
-    return folders.inside("locks") / "engine.json"
+    return paths.inside("locks") / "engine.json"
 
 
 def engine() -> Engine:

@@ -5,8 +5,8 @@ import socket
 import threading
 from contextlib import suppress
 
-from ocxweb.errors import NotAllowed, OcxError
-from ocxweb.protocol.shapes import host_and_port
+from ocxlib.errors import NotAllowed, OcxError
+from ocxlib.protocol.schemas import host_and_port
 
 _CONNECT_SECONDS = 20
 _MOST_NAMED = 20

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ocxweb import drafts, folders
+from ocxlib import atomic_files, paths
 
 from .container import clean_up
 from .workspace import Workspace
@@ -16,7 +16,7 @@ _PREFIX = "passing"
 @contextmanager
 def workspace(lasting: dict[str, Path] | None = None) -> Iterator[Workspace]:
     """It is named after a draft, which is there for as long as its process is."""
-    with drafts.within(folders.scratch()) as draft:
+    with atomic_files.within(paths.scratch()) as draft:
         _remove_those_without_a_draft()
         made = Workspace(draft.with_name(_PREFIX + draft.name), lasting=lasting)
         try:
@@ -27,12 +27,12 @@ def workspace(lasting: dict[str, Path] | None = None) -> Iterator[Workspace]:
 
 
 def sweep() -> None:
-    drafts.sweep(folders.scratch())
+    atomic_files.sweep(paths.scratch())
     _remove_those_without_a_draft()
 
 
 def _remove_those_without_a_draft() -> None:
-    scratch = folders.scratch()
+    scratch = paths.scratch()
     for root in scratch.glob(f"{_PREFIX}.*"):
         if root.is_dir() and not (scratch / root.name.removeprefix(_PREFIX)).exists():
             with suppress(OSError, subprocess.CalledProcessError):  # another process is at it too

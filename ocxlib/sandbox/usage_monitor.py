@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psutil
 
-from ocxweb.protocol.shapes import Limits
+from ocxlib.protocol.schemas import Limits
 
 from . import cgroups
 from .workspace import Workspace

@@ -14,14 +14,14 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from ocxweb import archives
-from ocxweb.errors import OcxError
-from ocxweb.fossil import checkins
-from ocxweb.fossil.artifacts import File
-from ocxweb.fossil.repository import Repository
-from ocxweb.protocol.messages import Protect
+from ocxlib import archives
+from ocxlib.errors import OcxError
+from ocxlib.fossil import checkins
+from ocxlib.fossil.artifacts import File
+from ocxlib.fossil.repository import Repository
+from ocxlib.protocol.messages import Protect
 
-from .stock import FEWEST_FILES, Stock
+from .checkout_cache import FEWEST_FILES, Stock
 
 
 def payload_owner() -> int | None:

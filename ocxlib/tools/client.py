@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import quote, urlsplit
 
-from ocxweb.errors import OcxError
+from ocxlib.errors import OcxError
 
 Json = dict[str, Any]
 

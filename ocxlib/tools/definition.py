@@ -7,11 +7,11 @@ from typing import Any, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, create_model
 
-from ocxweb.errors import OcxError
-from ocxweb.protocol.shapes import Invalid, StrictShape
-from ocxweb.protocol.strict_json import cleaned, nests_too_deep
+from ocxlib.errors import OcxError
+from ocxlib.protocol.schemas import Invalid, StrictShape
+from ocxlib.protocol.strict_json import cleaned, nests_too_deep
 
-from .doors import Json
+from .client import Json
 
 
 class _Arguments(StrictShape):

@@ -4,9 +4,9 @@ import json
 from importlib.metadata import version
 from typing import Any
 
-from ocxweb.errors import OcxError
+from ocxlib.errors import OcxError
 
-from .doors import Door, Json, manual
+from .client import Door, Json, manual
 
 _WITH_HANDSHAKE = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 _WITHOUT = "2026-07-28"

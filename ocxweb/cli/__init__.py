@@ -1,24 +1,23 @@
 """The `ocx` command. Each subcommand is imported only when it is used, and Django only if it needs it."""
 
 import difflib
-import os
 import pkgutil
 import sys
 from typing import Any
 
 import click
 
-from ocxweb import folders
-from ocxweb.errors import OcxError
+from ocxlib.errors import OcxError
+from ocxweb.versions import hand_over
 
 _COMMANDS = {
     "up": "ocxweb.cli.up:up",
-    "doctor": "nodes.doctor:doctor",
+    "doctor": "ocxweb.cli.doctor:doctor",
     "token": "ocxweb.cli.server:token",
     "rebuild": "ocxweb.cli.server:rebuild",
     "node": "nodes.commands:node",
-    "secret": "nodes.keeping:secret",
-    "home": "nodes.keeping:home",
+    "secret": "nodes.secret_commands:secret",
+    "home": "nodes.secret_commands:home",
     "merge": "runs.commands:merge",
     "accept": "releases.commands:accept",
     "rollback": "releases.commands:rollback",
@@ -26,33 +25,20 @@ _COMMANDS = {
     "completion": "ocxweb.cli.clients:completion",
     "project": "gitbridge.commands:project",
     "pack": "knowledge.commands:pack",
-    "backup": "care.commands:backup",
-    "restore": "care.commands:restore",
+    "backup": "ops.commands:backup",
+    "restore": "ops.commands:restore",
     "init": "ocxweb.cli.up:init",
     "serve": "ocxweb.cli.up:serve",
     "sync": "ocxweb.cli.up:sync",
     "worker": "ocxweb.cli.up:worker",
     "fossil": "ocxweb.cli.up:fossil",
     # The steps of `ocx up`. They are hidden, and private.
-    "prepare": "nodes.commands:prepare",
+    "prepare": "ocxweb.cli.up:prepare",
     "server-parts": "ocxweb.cli.up:server_parts",
-    "first-run": "runs.commands:first_run",
-    "first-release": "releases.commands:first_release",
-    "upgrade-step": "releases.own.steps:step",
+    "first-run": "ocxweb.starter.commands:first_run",
+    "first-release": "ocxweb.starter.commands:first_release",
+    "upgrade-step": "ocxweb.cli.upgrade_step:step",
 }
-
-
-def _hand_over(arguments: list[str]) -> None:
-    """To the release that the server runs, since only that can read its database. `up` starts releases itself."""
-    words = [word.lower() for word in arguments[:2]]
-    if words[:1] == ["up"] or words == ["node", "up"]:
-        os.environ["OCX_THIS_VERSION"] = "1"
-    elif "OCX_THIS_VERSION" not in os.environ and folders.holds(folders.VERSIONS_STATE):
-        from ocxweb import versions
-
-        if (state := versions.load()).in_use.archive:
-            command = state.command()
-            os.execve(command[0], [*command, *arguments], os.environ | {"OCX_THIS_VERSION": "1"})
 
 
 class _Commands(click.Group):
@@ -62,7 +48,7 @@ class _Commands(click.Group):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
-            _hand_over(sys.argv[1:])
+            hand_over(sys.argv[1:])
         except OcxError as error:
             raise click.ClickException(str(error)) from error
         return super().parse_args(ctx, args)

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import click
 from click.shell_completion import get_completion_class
 
-from ocxweb.tools import mcp as protocol
-from ocxweb.tools.doors import Door, Json
+from ocxlib.tools import mcp as protocol
+from ocxlib.tools.client import Door, Json
 
 from . import tools
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 import click
 
-from ocxweb import folders, site
-from ocxweb.cli.common import set_up_django
-from ocxweb.errors import OcxError
-from ocxweb.fossil.repository import Repository
-from ocxweb.tools.doors import ALLOW_HTTP
+from core.cli import set_up_django
+from ocxlib import paths, site
+from ocxlib.errors import OcxError
+from ocxlib.fossil.repository import Repository
+from ocxlib.tools.client import ALLOW_HTTP
 
 OK, NOTE, PROBLEM = "ok", "warning", "problem"
 Lines = Iterator[tuple[str, str]]
@@ -34,15 +34,15 @@ def doctor() -> None:
 
 
 def _is_only_a_node() -> bool:
-    from .worker import joining
+    from nodes.worker import enrollment
 
-    return bool(joining.stored()) and not site.load().projects
+    return bool(enrollment.stored()) and not site.load().projects
 
 
 def _programs() -> Lines:
-    from ocxweb.supervisor import host
+    from ocxlib import host_checks
 
-    problems = host.program_problems(for_server=not _is_only_a_node())
+    problems = host_checks.program_problems(for_server=not _is_only_a_node())
     yield from ((PROBLEM, each) for each in problems)
     if not problems:
         yield OK, "The programs that it needs are installed."
@@ -51,7 +51,7 @@ def _programs() -> Lines:
 
 
 def _containers() -> Lines:
-    from .worker import cgroups, probe
+    from ocxlib.sandbox import cgroups, probe
 
     problem = probe.problem()
     yield (PROBLEM, problem) if problem else (OK, "A container starts.")
@@ -64,7 +64,7 @@ def _containers() -> Lines:
 
 
 def _data_folder() -> Lines:
-    data = folders.data()
+    data = paths.data()
     if stat.S_IMODE(data.stat().st_mode) & 0o077:
         yield NOTE, f"Other accounts can enter the data folder. `ocx up` closes it, or run: chmod 700 {data}"
     else:
@@ -72,12 +72,11 @@ def _data_folder() -> Lines:
 
 
 def _nodes() -> Lines:
-    from ocxweb import broker
+    from nodes.worker import enrollment
+    from nodes.worker.client import Client
+    from ocxlib import broker
 
-    from .worker import joining
-    from .worker.client import Client
-
-    for name, known in joining.stored().items():
+    for name, known in enrollment.stored().items():
         os.environ.update({ALLOW_HTTP: "1"} if known.allow_http else {})
         redis = broker.for_node(Client(known.url, known.token).hello().broker)
         yield OK, f"{known.url} knows the node {name}."
@@ -92,31 +91,30 @@ def _projects() -> Lines:
         yield NOTE, "No project is attached. `ocx up` creates one, and `ocx up REPO.fossil` attaches yours."
         return
     set_up_django()
-    from ocxweb import broker
-    from ocxweb.celery import app
-    from ocxweb.fossil import administer
-    from ocxweb.mirror import attaching
-    from ocxweb.mirror.models import Outgoing
-    from ocxweb.web import health
-
-    from . import registry
+    from core.celery import app
+    from core.mirror import repository_setup
+    from core.mirror.models import Outgoing
+    from core.web import health
+    from nodes import registry
+    from ocxlib import broker
+    from ocxlib.fossil import administration
 
     for attached in site.load().projects:
         try:
-            attaching.check(attached.path, registry.logins())
+            repository_setup.check(attached.path, registry.logins())
         except OcxError as error:
             yield PROBLEM, f"{attached.name}: {error}"
             continue
         yield OK, f"{attached.name}: OCX can read and write {attached.path}."
         with Repository(attached.path) as repository:
-            yield from ((NOTE, f"{attached.name}: {each}") for each in attaching.warnings(repository))
-            if not administer.uses_wal(repository):
+            yield from ((NOTE, f"{attached.name}: {each}") for each in repository_setup.warnings(repository))
+            if not administration.uses_wal(repository):
                 yield (PROBLEM, f"{attached.name}: WAL is off, so reading blocks writers. Start `ocx up` again.")
     for project, fault in Outgoing.objects.exclude(fault="").values_list("project", "fault").distinct():
         yield PROBLEM, f"{project}: {fault}"
     if "OCX_REDIS_URL" in site.lasting_variables() and (fault := broker.fault(app)):
         yield PROBLEM, f"Redis does not answer at OCX_REDIS_URL: {fault}"
-    if not any(map(folders.is_locked, ("up.lock", "locks/apps", "locks/sync"))):
+    if not any(map(paths.is_locked, ("up.lock", "locks/apps", "locks/sync"))):
         yield NOTE, "OCX is not running. Start it with `ocx up`."
     elif problems := health.problems():
         yield from ((PROBLEM, f"{text} See the output of `ocx up`.") for text in problems.values())

@@ -2,39 +2,38 @@
 
 import click
 
-from ocxweb import folders
-from ocxweb.cli.common import progress_bars
-from ocxweb.errors import OcxError
-from ocxweb.mirror import attaching, sync
-from ocxweb.mirror.models import Project, Pulse
-from ocxweb.protocol.words import SERVER
-from ocxweb.site import Site
-from ocxweb.supervisor.parts import local_token_file
+from core.cli import progress_bars
+from core.mirror import repository_setup, sync
+from core.mirror.models import Project, Pulse
+from nodes import registry
+from nodes.models import Node
+from ocxlib import paths
+from ocxlib.errors import OcxError
+from ocxlib.protocol.constants import SERVER
+from ocxlib.site import Site
+from ocxweb.supervisor.services import local_token_file
 
-from . import registry
-from .models import Node
 
-
-def prepare(wanted: Site, slots: int | None, with_node: bool) -> None:
+def attach_all(wanted: Site, slots: int | None, with_node: bool) -> None:
     logins = registry.logins()
     for attached in wanted.projects:
         if not attached.path.is_file():
             raise OcxError(
                 f"The project {attached.name} is no longer at {attached.path}. Name its new place with "
-                f"`ocx up REPO.fossil`, or take it out of {folders.data() / 'site.json'}."
+                f"`ocx up REPO.fossil`, or take it out of {paths.data() / 'site.json'}."
             )
-        attaching.check(attached.path, logins)
+        repository_setup.check(attached.path, logins)
     wanted.save()  # only now: a repository that was refused must not stay on the list
     Pulse.objects.all().delete()
     changes = {}
     for attached in wanted.projects:
-        changes[attached.name] = attaching.attach(attached.path, logins)
+        changes[attached.name] = repository_setup.attach(attached.path, logins)
         with progress_bars(attached.name, transient=True) as progress:
             sync.catch_up(Project.objects.get_or_create(name=attached.name)[0], progress)
     local = Node.objects.filter(name=registry.LOCAL).values_list("project", "version")
     before = dict(local.all())
     if with_node:
-        folders.write_privately(local_token_file(), registry.add(registry.LOCAL, user=SERVER, slots=slots))
+        paths.write_privately(local_token_file(), registry.add(registry.LOCAL, user=SERVER, slots=slots))
     for project in Project.attached():
         registry.copy_pages(project)
         sync.catch_up(project)
@@ -43,5 +42,5 @@ def prepare(wanted: Site, slots: int | None, with_node: bool) -> None:
         if changes[project.name]:
             click.echo(f"Attached {project.name}: {', '.join(changes[project.name])}.")
             with project.open() as repository:
-                for warning in attaching.warnings(repository):
+                for warning in repository_setup.warnings(repository):
                     click.echo(f"Warning, {project.name}: {warning}")

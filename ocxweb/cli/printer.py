@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from ocxweb.protocol.terminal import CONTROL, ESCAPE
-from ocxweb.tools.doors import Json
+from ocxlib.protocol.terminal import CONTROL, ESCAPE
+from ocxlib.tools.client import Json
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _IN_HEADINGS = ("id", "kind", "title", "pack", "status", "scope", "sender", "at")

@@ -4,10 +4,9 @@ from typing import Any
 
 import click
 
-from ocxweb import site
-from ocxweb.protocol.words import plain_name
-
-from .common import progress_bars, set_up_django
+from core.cli import progress_bars, set_up_django
+from ocxlib import site
+from ocxlib.protocol.constants import plain_name
 
 _project_option = click.option("--project", metavar="NAME", help="Only this project.  [default: all]")
 
@@ -28,7 +27,7 @@ def _names(project: str | None) -> list[str]:
 def token(login: str, **limits: Any) -> None:
     """Print a new API token for a person."""
     set_up_django()
-    from ocxweb.accounts import tokens
+    from core.accounts import tokens
 
     click.echo(tokens.issue(login, **limits))
 
@@ -38,8 +37,8 @@ def token(login: str, **limits: Any) -> None:
 def rebuild(project: str | None) -> None:
     """Rebuild the mirror from Fossil. No run is repeated, and OCX may be running."""
     set_up_django(migrate=True)
-    from ocxweb.mirror import sync
-    from ocxweb.mirror.models import Artifact, Project
+    from core.mirror import sync
+    from core.mirror.models import Artifact, Project
 
     for name in _names(project):
         with progress_bars(name) as progress:

@@ -9,10 +9,10 @@ from typing import Any
 
 import click
 
-from ocxweb.errors import OcxError
-from ocxweb.tools.doors import Door, Json, RemoteDoor
+from ocxlib.errors import OcxError
+from ocxlib.tools.client import Door, Json, RemoteDoor
 
-from . import showing
+from . import printer
 
 _TYPES: dict[str, type] = {"integer": int, "number": float}
 
@@ -25,10 +25,10 @@ def descriptions(wanted: str = "") -> list[Json]:
     """If `wanted` is a tool's name, the others may be left out."""
     if _url():
         return open_door().describe()
-    from .common import load_django
+    from core.cli import load_django
 
     load_django()
-    from ocxweb.tools import registry
+    from core.tools import registry
 
     return [tool.describe()] if (tool := registry.all_tools().get(wanted)) else registry.descriptions()
 
@@ -42,12 +42,12 @@ def open_door(user: str | None = None, project: str | None = None, model: dict[s
         return RemoteDoor(_url(), os.environ.get("OCX_TOKEN", "").strip())
     if os.environ.get("OCX_TOKEN", "").strip():
         raise OcxError("OCX_TOKEN is set, but OCX_URL is not. Set it to the dashboard's address, or unset both.")
-    from .common import set_up_django
+    from core.cli import set_up_django
 
     set_up_django()
-    from ocxweb.accounts import people
-    from ocxweb.accounts.callers import Caller
-    from ocxweb.tools.registry import LocalDoor
+    from core.accounts import people
+    from core.accounts.callers import Caller
+    from core.tools.registry import LocalDoor
 
     login = people.at_terminal(user, project).login
     clearance = (
@@ -89,7 +89,7 @@ def command(tool: Json) -> click.Command:
         if as_json:
             click.echo(json.dumps(result, indent=2))
         elif not (follow or trial):
-            showing.show(result)
+            printer.show(result)
         raise SystemExit(1 if result.get("ok") is False or (follow and result["outcome"] != "succeeded") else 0)
 
     return click.Command(tool["name"], params=parameters, callback=call, help=tool["description"])
@@ -136,8 +136,8 @@ def _arguments(tool: Json, words: tuple[str, ...], given: Json) -> Json:
 
 def _tried(door: Door, arguments: Json, as_json: bool) -> Json:
     planned = door.call("read_plan", {"pattern": arguments["run"], "project": arguments.get("project")})
-    result = dict(pkgutil.resolve_name("nodes.trying:here")(planned, as_json))
-    showing.echo(f"The trial {result['outcome']}. {result['note'] or ''}".strip(), err=True)
+    result = dict(pkgutil.resolve_name("nodes.trial_command:here")(planned, as_json))
+    printer.echo(f"The trial {result['outcome']}. {result['note'] or ''}".strip(), err=True)
     return result
 
 
@@ -150,16 +150,16 @@ def _followed(door: Door, run: Json, as_json: bool) -> Json:
         while True:
             began = time.monotonic()
             part = door.call("log", named | {"offset": offset, "characters": 1_000_000, "wait": 3})
-            showing.echo(part["text"], err=as_json, nl=False)
+            printer.echo(part["text"], err=as_json, nl=False)
             offset = part["next_offset"]
             if not part["more"]:
                 break
             if part["state"] == "waiting" and told != (told := door.call("status", named)["run"]["note"] or ""):
-                showing.echo(told, err=True)
+                printer.echo(told, err=True)
             time.sleep(0 if part["text"] else max(began + 1 - time.monotonic(), 0))
     except KeyboardInterrupt:
         click.echo(f"\nThe run goes on. To stop it: ocx stop {run['id'][:10]} --project {run['project']}", err=True)
         raise SystemExit(130) from None
     run = dict(door.call("status", named)["run"])
-    showing.echo(f"Run {run['id'][:10]}: {run['outcome']}. {run['note'] or ''}".strip(), err=True)
+    printer.echo(f"Run {run['id'][:10]}: {run['outcome']}. {run['note'] or ''}".strip(), err=True)
     return run

@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 
 import click
 
-from ocxweb.errors import OcxError
-
-from .common import set_up_django
+from core.cli import set_up_django
+from ocxlib.errors import OcxError
+from ocxlib.site import ADDRESS_VARIABLES, Site
 
 _PORT = click.IntRange(1, 65535)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -76,6 +76,18 @@ def fossil() -> None:
     from ocxweb.supervisor import session
 
     session.serve_fossil()
+
+
+@click.command(hidden=True)
+@click.argument("slots", type=int, required=False)
+@click.option("--with-node", is_flag=True)
+def prepare(slots: int | None, with_node: bool) -> None:
+    """Everything that `ocx up` needs Django for, before any part starts."""
+    os.environ.update({name: os.environ.get(name, "") for name in ADDRESS_VARIABLES})  # not those of the last start
+    set_up_django(migrate=True, needs_project=False)
+    from .prepare import attach_all
+
+    attach_all(Site.model_validate_json(os.environ["OCX_WANTED"]), slots, with_node)
 
 
 def _with_urls(repositories: tuple[Path, ...], typed: str) -> dict[Path, str]:

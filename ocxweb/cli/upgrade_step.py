@@ -9,8 +9,8 @@ from pathlib import Path
 
 import click
 
-from ocxweb import site
-from ocxweb.cli.common import load_django, set_up_django
+from core.cli import load_django, set_up_django
+from ocxlib import site
 
 _PATH = click.Path(path_type=Path)
 
@@ -23,8 +23,8 @@ def step() -> None:
 @step.command()
 def parts() -> None:
     """Print the parts that are restarted in an upgrade."""
-    from ocxweb.supervisor.parts import all_of
-    from ocxweb.supervisor.upgrading import LASTING_PARTS
+    from ocxweb.supervisor.services import all_of
+    from ocxweb.supervisor.upgrader import LASTING_PARTS
 
     click.echo(json.dumps([asdict(part) for part in all_of(site.load()) if part.name not in LASTING_PARTS]))
 
@@ -34,7 +34,7 @@ def parts() -> None:
 def keep(path: Path) -> None:
     """Copy the database."""
     set_up_django()
-    from . import database
+    from ops.self_upgrade import database
 
     database.keep(path)
 
@@ -45,7 +45,7 @@ def keep(path: Path) -> None:
 def take_over(kept: Path, back: bool) -> None:
     """Make the database one that this version can migrate."""
     load_django()
-    from . import database
+    from ops.self_upgrade import database
 
     database.take_over(kept, back=back)
 
@@ -55,9 +55,9 @@ def take_over(kept: Path, back: bool) -> None:
 def copy(folder: Path) -> None:
     """Fill a preview's data folder."""
     set_up_django()
-    from . import copying
+    from ops.self_upgrade import preview_data
 
-    copying.for_preview(folder)
+    preview_data.for_preview(folder)
 
 
 @step.command()
@@ -66,19 +66,19 @@ def preview() -> None:
     import django
     from django.core.management import call_command
 
-    from ..hosting.ocx import MIGRATION_FAILED
+    from ops.self_upgrade.preview import MIGRATION_FAILED
 
     os.environ |= {"OCX_DATA": os.environ["OCX_APP_DATA"], "OCX_SCRATCH": "/tmp"}
-    os.environ["DJANGO_SETTINGS_MODULE"] = "releases.own.settings"
+    os.environ["DJANGO_SETTINGS_MODULE"] = "ocxweb.preview_settings"
     django.setup()
     try:
         call_command("migrate", skip_checks=True)
     except Exception:
         traceback.print_exc()
         raise SystemExit(MIGRATION_FAILED) from None
-    from . import copying
+    from ops.self_upgrade import preview_data
 
-    copying.revive_accounts()
+    preview_data.revive_accounts()
     # Not ocxweb.wsgi, whose threads would answer requests and start apps.
     options = [f"--bind=127.0.0.1:{os.environ['PORT']}", "--threads=8", "--no-control-socket", "--log-level=warning"]
     sys.stdout.flush()

@@ -3,14 +3,15 @@
 import secrets
 from pathlib import Path
 
-from ocxweb import folders
-from ocxweb.fossil import administer, artifacts, cards, checkins
-from ocxweb.fossil.push import push
-from ocxweb.protocol import writing
-from ocxweb.protocol.pages import App, Pattern
+from ocxlib import paths
+from ocxlib.fossil import administration, artifacts, cards, checkins
+from ocxlib.fossil.push import push
+from ocxlib.protocol import post_text
+from ocxlib.protocol.constants import FIRST_ADMIN
+from ocxlib.protocol.pages import App, Pattern
 
 NAME = "starter"
-ADMIN = "admin"
+ADMIN = FIRST_ADMIN
 PATTERN = "test"
 APP = "guestbook"
 
@@ -18,7 +19,7 @@ _SOURCE = Path(__file__).parent / "project"
 
 
 def _password_file() -> Path:
-    return folders.data() / "starter-password"
+    return paths.data() / "starter-password"
 
 
 def unseen_password() -> str:
@@ -31,12 +32,12 @@ def forget_password() -> None:
 
 
 def create() -> Path:
-    path = folders.inside("projects") / f"{NAME}.fossil"
+    path = paths.inside("projects") / f"{NAME}.fossil"
     if not path.exists():
         password = secrets.token_hex(8)
-        folders.write_privately(_password_file(), password)
-        with administer.new_repository(path, "Starter", ADMIN, password) as repository:
-            push(repository, ADMIN, _artifacts(checkins.resolve(repository, "trunk")), folders.inside("fossil"))
+        paths.write_privately(_password_file(), password)
+        with administration.new_repository(path, "Starter", ADMIN, password) as repository:
+            push(repository, ADMIN, _artifacts(checkins.resolve(repository, "trunk")), paths.inside("fossil"))
     return path
 
 
@@ -53,8 +54,8 @@ def _artifacts(parent: str) -> list[bytes]:
     pattern = Pattern.read({"command": ["python3", "-m", "unittest", "--verbose"], "limits": {"seconds": 120}})
     app = App.read({"serve": "service", "command": ["python3", "guestbook.py"], "health": "/", "checks": [PATTERN]})
     texts = {
-        Pattern.prefix + PATTERN: writing.page(pattern, "Runs the guestbook's tests."),
-        App.prefix + APP: writing.page(app, "The guestbook, as its visitors see it."),
+        Pattern.prefix + PATTERN: post_text.page(pattern, "Runs the guestbook's tests."),
+        App.prefix + APP: post_text.page(app, "The guestbook, as its visitors see it."),
     }
     pages = [artifacts.WikiPage(date=artifacts.next_date(), user=ADMIN, name=name, text=texts[name]) for name in texts]
     return [*contents.values(), *(each.encode() for each in (checkin, *pages))]

@@ -6,7 +6,7 @@ import os
 import signal
 from pathlib import Path
 
-from .restarting import Restarts
+from .restarts import Restarts
 
 _SET_DEATH_SIGNAL = 1
 _HEEDED = {signal.SIGCHLD, signal.SIGTERM}

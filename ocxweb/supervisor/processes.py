@@ -8,17 +8,16 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO
 
 import psutil
 
-from .parts import Part
-from .restarting import Restarts
+from ocxlib.processes import Stream, spawn
+
+from .restarts import Restarts
+from .services import Part
 
 _SET_CHILD_SUBREAPER = 36
 _STOP_SECONDS = 20
-
-Stream = IO[bytes] | int | None
 
 
 @dataclass
@@ -26,20 +25,6 @@ class _Child:
     part: Part
     restarts: Restarts
     process: "subprocess.Popen[bytes] | None" = None
-
-
-def spawn(
-    command: list[str], env: dict[str, str] | None = None, output: Stream = None, errors: Stream = None
-) -> "subprocess.Popen[bytes]":
-    """The process dies with the supervisor, and a terminal's Ctrl-C does not reach it."""
-    return subprocess.Popen(
-        ["setpriv", "--pdeathsig", "KILL", *command],
-        env=env,
-        stdin=subprocess.DEVNULL,
-        stdout=output,
-        stderr=errors,
-        start_new_session=True,
-    )
 
 
 class Supervisor:

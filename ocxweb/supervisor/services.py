@@ -6,12 +6,9 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ocxweb import ext, folders
-from ocxweb.fossil import doorway, program
-from ocxweb.site import Site, fossil_pages
-
-# -P keeps the working folder off the path, where a checkout's own `runs` would shadow ours.
-OCX = [sys.executable, "-P", "-m", "ocxweb"]
+from ocxlib import OCX_COMMAND, paths
+from ocxlib.fossil import ext, http_server, program
+from ocxlib.site import Site, fossil_pages
 
 
 @dataclass(frozen=True)
@@ -23,18 +20,18 @@ class Part:
 
 
 def local_token_file() -> Path:
-    return folders.inside("nodes/local") / "token"
+    return paths.inside("nodes/local") / "token"
 
 
 def all_of(site: Site) -> list[Part]:
     node = os.environ | {"OCX_URL": f"http://127.0.0.1:{site.port}", "OCX_TOKEN": local_token_file().read_text()}
-    redis = ["--port", "0", "--unixsocket", str(folders.redis_socket()), "--unixsocketperm", "700", "--save", ""]
-    private = Part("redis", ["redis-server", *redis, "--dir", str(folders.inside("redis")), "--hz", "2"])
+    redis = ["--port", "0", "--unixsocket", str(paths.redis_socket()), "--unixsocketperm", "700", "--save", ""]
+    private = Part("redis", ["redis-server", *redis, "--dir", str(paths.inside("redis")), "--hz", "2"])
     return [
         *fossil_server(site),
         *([] if site.variables.get("OCX_REDIS_URL") else [private]),
-        Part("server", [*OCX, "server-parts"]),
-        Part("node", [*OCX, "node", "up"], node, signal.SIGUSR2),
+        Part("server", [*OCX_COMMAND, "server-parts"]),
+        Part("node", [*OCX_COMMAND, "node", "up"], node, signal.SIGUSR2),
     ]
 
 
@@ -42,7 +39,7 @@ def fossil_server(site: Site) -> list[Part]:
     served = site.served_here
     if not served:
         return []
-    links = folders.inside(f"fossil/{doorway.OTHERS}")
+    links = paths.inside(f"fossil/{http_server.OTHERS}")
     # The first is at the top, and under its name too, unless that would hide one of its own pages.
     named = served[1:] if len(served) == 1 or served[0].name in fossil_pages() else served
     wanted = {links / f"{project.folder or project.name}.fossil": project.path for project in named}
@@ -51,8 +48,8 @@ def fossil_server(site: Site) -> list[Part]:
             link.unlink()
     for link in wanted.keys() - set(links.iterdir()):
         link.symlink_to(wanted[link])
-    command = [sys.executable, "-I", "-S", doorway.__file__, site.bind, str(site.fossil_port)]
+    command = [sys.executable, "-I", "-S", http_server.__file__, site.bind, str(site.fossil_port)]
     command += [program.executable(), "http", str(served[0].path), "--nojail", "--extroot", str(ext.root())]
     # Or it would send a browser from the proxy's https:// to http://.
     command += ["--https"] * site.variables.get("OCX_PUBLIC_FOSSIL_URL", "").strip().lower().startswith("https")
-    return [Part("fossil", command, program.environment(folders.inside("fossil")))]
+    return [Part("fossil", command, program.environment(paths.inside("fossil")))]

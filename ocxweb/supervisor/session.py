@@ -15,15 +15,16 @@ from typing import Any
 
 import click
 
-from ocxweb import broker, folders, site, starter, versions
-from ocxweb.errors import OcxError
-from ocxweb.fossil import administer, checkins, clones
-from ocxweb.fossil.repository import Repository
-from ocxweb.retrying import attempt
+from ocxlib import broker, host_checks, paths, site, versions
+from ocxlib.errors import OcxError
+from ocxlib.fossil import administration, checkins, checkout_commands
+from ocxlib.fossil.repository import Repository
+from ocxlib.retries import attempt
+from ocxweb import starter
 
-from . import health, host, parts
+from . import health, services
 from .processes import Supervisor
-from .upgrading import LASTING_PARTS, Upgrader
+from .upgrader import LASTING_PARTS, Upgrader
 
 _START_SECONDS = 90
 
@@ -34,8 +35,8 @@ class _Stopped(BaseException):
 
 @contextmanager
 def _alone() -> Iterator[Path]:
-    data = folders.data()
-    lock = folders.Lock.if_free(data / "up.lock")
+    data = paths.data()
+    lock = paths.Lock.if_free(data / "up.lock")
     if not lock:
         raise OcxError(
             f"`ocx up` is already running on {data}, at {site.load().url}. Stop it first, or set OCX_DATA to another."
@@ -58,9 +59,9 @@ def initialize(repositories: dict[Path, str], addresses: dict[str, Any]) -> None
 
 def serve_fossil() -> None:
     if not site.load().projects:
-        raise OcxError(f"{folders.data()} holds no project yet. Run `ocx init`, or correct OCX_DATA.")
+        raise OcxError(f"{paths.data()} holds no project yet. Run `ocx init`, or correct OCX_DATA.")
     if site.load().served_here:
-        host.check_port(site.load().bind, site.load().fossil_port, "`ocx init --fossil-port`")
+        host_checks.check_port(site.load().bind, site.load().fossil_port, "`ocx init --fossil-port`")
     session = _Session()
     try:
         with suppress(_Stopped):
@@ -78,7 +79,7 @@ def run(repositories: dict[Path, str], addresses: dict[str, Any], slots: int | N
         wanted = _with_a_project(wanted)
         session = _Session()
         # systemd-tmpfiles spares a folder that is locked, and would otherwise age out a release that is served.
-        fcntl.flock(os.open(folders.scratch(), os.O_RDONLY), fcntl.LOCK_SH)
+        fcntl.flock(os.open(paths.scratch(), os.O_RDONLY), fcntl.LOCK_SH)
         try:
             session.upgrader.resume(installed=installed)
             session.run(wanted, slots)
@@ -87,15 +88,15 @@ def run(repositories: dict[Path, str], addresses: dict[str, Any], slots: int | N
         finally:
             session.supervisor.stop()
             for path in (data / "ocx.sqlite3", *(project.path for project in site.load().projects)):
-                administer.checkpoint(path)
-            folders.redis_socket().unlink(missing_ok=True)
-            shutil.rmtree(folders.scratch() / "ext", ignore_errors=True)
+                administration.checkpoint(path)
+            paths.redis_socket().unlink(missing_ok=True)
+            shutil.rmtree(paths.scratch() / "ext", ignore_errors=True)
             with suppress(OSError):
-                folders.scratch().rmdir()
+                paths.scratch().rmdir()
 
 
 def _wanted(repositories: dict[Path, str], addresses: dict[str, Any], *, supervised: bool) -> site.Site:
-    if problems := host.program_problems(for_server=supervised):
+    if problems := host_checks.program_problems(for_server=supervised):
         raise OcxError(" ".join(problems))
     wanted = site.load().model_copy(update={"web_host": "", "fossil_host": "", **addresses}, deep=True)
     wanted.supervised = supervised
@@ -113,15 +114,15 @@ def _wanted(repositories: dict[Path, str], addresses: dict[str, Any], *, supervi
 
 
 def _check_ports(wanted: site.Site) -> None:
-    host.check_port(wanted.bind, wanted.port, "--port")
+    host_checks.check_port(wanted.bind, wanted.port, "--port")
     for each in site.app_ports():
         if each in (wanted.port, wanted.fossil_port):
             raise OcxError(f"OCX_APPS_PORTS takes in port {each}, which is the dashboard's or Fossil's. Change it.")
-        host.check_port(wanted.bind, each, "OCX_APPS_PORTS")
+        host_checks.check_port(wanted.bind, each, "OCX_APPS_PORTS")
     if wanted.served_here or not wanted.projects:
         if wanted.port == wanted.fossil_port:
             raise OcxError(f"The dashboard and Fossil cannot share port {wanted.port}. Change --port or --fossil-port.")
-        host.check_port(wanted.bind, wanted.fossil_port, "--fossil-port")
+        host_checks.check_port(wanted.bind, wanted.fossil_port, "--fossil-port")
 
 
 def _with_a_project(wanted: site.Site) -> site.Site:
@@ -148,7 +149,7 @@ class _Session:
         if self._step("prepare", *arguments, OCX_WANTED=wanted.model_dump_json()):
             raise SystemExit(1)  # the step has said why
         for project in wanted.projects:
-            administer.checkpoint(project.path)  # or Fossil's server would warn that it recovered the WAL
+            administration.checkpoint(project.path)  # or Fossil's server would warn that it recovered the WAL
 
     def run(self, wanted: site.Site, slots: int | None) -> None:
         os.environ.setdefault("OCX_FOLLOW", "1")
@@ -157,7 +158,7 @@ class _Session:
             click.echo(f"The server runs {state.in_use}, and not the installed version. To go back: {back}")
             click.echo("If that does not work either: ocx up --installed")
         self.prepare(wanted, "--with-node", *([] if slots is None else [str(slots)]))
-        own = parts.all_of(wanted)
+        own = services.all_of(wanted)
         if state.in_use.archive:
             own = [part for part in own if part.name in LASTING_PARTS] + self.upgrader.parts_of(state.in_use)
         self.supervisor.keep(own)
@@ -185,7 +186,7 @@ class _Session:
         with suppress(OcxError):  # the file is being edited by hand
             if (now := site.load()) != self._served:
                 self._served = now
-                for part in parts.fossil_server(now):
+                for part in services.fossil_server(now):
                     self.supervisor.replace(part)
         return False
 
@@ -234,7 +235,9 @@ def _greet(wanted: site.Site, password: str) -> None:
         )
         with suppress(OcxError), Repository(project.path) as repository:
             if checkins.main_branch(repository) != "trunk":
-                commands = clones.commands(repository, project.name, wanted.fossil_url(project.name), "LOGIN")
+                commands = checkout_commands.commands(
+                    repository, project.name, wanted.fossil_url(project.name), "LOGIN"
+                )
                 lines.append(f"  Checkout   {' && '.join(commands)}")
     if password:
         lines += [

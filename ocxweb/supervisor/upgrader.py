@@ -13,14 +13,14 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from ocxweb import folders, site, versions
-from ocxweb.errors import OcxError
-from ocxweb.retrying import attempt
-from ocxweb.versions import Order, State, Version
+from ocxlib import paths, site, versions
+from ocxlib.errors import OcxError
+from ocxlib.retries import attempt
+from ocxlib.versions import Order, State, Version
 
 from . import health
-from .parts import Part
 from .processes import Supervisor
+from .services import Part
 
 LASTING_PARTS = ("fossil", "redis", "node")
 _HEALTH_SECONDS = 60
@@ -124,7 +124,7 @@ class Upgrader:
     def _step(self, failure: str, version: Version, *arguments: object, **env: str) -> bytes:
         """Returns what it printed."""
         deadline = time.monotonic() + _STEP_SECONDS
-        with tempfile.TemporaryFile(dir=folders.data()) as output, tempfile.TemporaryFile(dir=folders.data()) as errors:
+        with tempfile.TemporaryFile(dir=paths.data()) as output, tempfile.TemporaryFile(dir=paths.data()) as errors:
             process = self._supervisor.once([*version.command, *map(str, arguments)], env, output, errors)
             self._until(lambda: process.poll() is not None or time.monotonic() > deadline)
             process.kill()

@@ -10,14 +10,13 @@ from urllib.parse import urlsplit
 from django.conf import settings
 
 from nodes.registry import LOCAL
-from ocxweb import site
-from ocxweb.errors import OcxError
-from ocxweb.protocol import pages
-from ocxweb.protocol.planning import Refusal
-
-from ..hosting.pool import pool
-from ..hosting.spec import Spec
-from ..models import Request
+from ocxlib import site
+from ocxlib.errors import OcxError
+from ocxlib.protocol import pages
+from ocxlib.protocol.planner import Refusal
+from releases.host.pool import pool
+from releases.host.spec import Spec
+from releases.models import Request
 
 _COMMAND, _FOLDER = ["python3", "scripts/wheels"], "dist"
 

@@ -17,12 +17,12 @@ from django.db.migrations.loader import MigrationLoader
 from django.db.models import Model
 from django.utils import timezone
 
+from core.mirror import bulk, outbox
+from core.mirror.models import Mirrored, Outgoing, Project
 from nodes.models import Presence
-from ocxweb import drafts, folders
-from ocxweb.errors import OcxError
-from ocxweb.mirror import bulk, outbox
-from ocxweb.mirror.models import Mirrored, Outgoing, Project
-from ocxweb.protocol.words import State
+from ocxlib import atomic_files, paths
+from ocxlib.errors import OcxError
+from ocxlib.protocol.constants import State
 from runs.models import Run
 
 _COPY = "copy"
@@ -62,7 +62,7 @@ def _migrate(alias: str) -> None:
 
 def keep(path: Path) -> None:
     """An SQLite file as of one moment, whatever the live database is. It appears whole, or not at all."""
-    with drafts.within(path.parent, is_folder=True) as folder:
+    with atomic_files.within(path.parent, is_folder=True) as folder:
         draft = folder / "draft"
         if connection.vendor == "sqlite":
             with closing(sqlite3.connect(draft)) as copy:
@@ -86,7 +86,7 @@ def is_foreign(alias: str = LIVE) -> bool:
 
 def return_to(kept: Path) -> None:
     """The mirror comes from the copy, or is empty without one. All else comes from the live database."""
-    with drafts.within(folders.inside("versions"), is_folder=True) as folder:
+    with atomic_files.within(paths.inside("versions"), is_folder=True) as folder:
         draft = folder / "draft"
         if kept.exists():
             with opened(kept) as alias:

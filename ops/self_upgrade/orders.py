@@ -5,24 +5,23 @@ The version that answers is not the one that asked, so all that passes between t
 
 import time
 
+from core.mirror import sync
 from nodes.models import Presence
-from ocxweb import folders, site, versions
-from ocxweb.mirror import sync
-from ocxweb.protocol.planning import Refusal
-from ocxweb.protocol.releasing import Served
-from ocxweb.protocol.words import Kind
-from ocxweb.versions import Order, Version
-
-from .. import threads
-from ..models import App, Release, Request
+from ocxlib import paths, site, versions
+from ocxlib.protocol.constants import Kind
+from ocxlib.protocol.planner import Refusal
+from ocxlib.protocol.release_messages import Served
+from ocxlib.versions import Order, Version
+from releases import threads
+from releases.models import App, Release, Request
 
 _KEPT = 3
 _ANSWER_SECONDS = 30
 
 
-def turn() -> folders.Lock:
+def turn() -> paths.Lock:
     """The terminal may take a rollback on while the web server does."""
-    return folders.Lock(folders.inside("locks") / "upgrade")
+    return paths.Lock(paths.inside("locks") / "upgrade")
 
 
 def objection(app: App) -> str:
@@ -81,7 +80,7 @@ def await_end(order: Order) -> Order:
     while order.step != "answered" and time.monotonic() < deadline:
         time.sleep(0.1)
         now = versions.load().order
-        if not now or now.request != order.request or not folders.is_locked("up.lock"):
+        if not now or now.request != order.request or not paths.is_locked("up.lock"):
             break
         order, deadline = now, time.monotonic() + _ANSWER_SECONDS if now.is_under_way else deadline
     return order

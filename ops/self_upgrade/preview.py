@@ -10,13 +10,12 @@ from pathlib import Path
 from urllib.parse import quote
 from wsgiref.types import WSGIEnvironment
 
-from nodes.worker.workspace import payload_owner
-from ocxweb import versions
-
-from .exchange import Rejected, Response
-from .journal import Journal
-from .service import Service
-from .spec import Spec, Unhealthy
+from ocxlib import versions
+from ocxlib.sandbox.workspace import payload_owner
+from releases.host.http import Rejected, Response
+from releases.host.journal import Journal
+from releases.host.service import Service
+from releases.host.spec import Spec, Unhealthy
 
 MIGRATION_FAILED = 65
 VISITOR_HEADER = "HTTP_X_OCX_VISITOR"

@@ -8,13 +8,13 @@ from pathlib import Path
 from django.db import connections
 from django.db.models import F
 
+from core.mirror.models import Project
 from nodes.models import Presence
-from ocxweb import folders, site
-from ocxweb.fossil import program
-from ocxweb.fossil.repository import Repository
-from ocxweb.mirror.models import Project
+from ocxlib import paths, site
+from ocxlib.fossil import program
+from ocxlib.fossil.repository import Repository
+from releases.host.instance import DATA
 
-from ..hosting.instance import DATA
 from . import database
 
 # `fossil scrub` leaves these.
@@ -34,7 +34,7 @@ def for_preview(folder: Path) -> None:
     (folder / "site.json").write_text(shown.model_dump_json())
     (folder / "versions").mkdir()
     with suppress(FileNotFoundError):
-        shutil.copyfile(folders.data() / folders.VERSIONS_STATE, folder / folders.VERSIONS_STATE)
+        shutil.copyfile(paths.data() / paths.VERSIONS_STATE, folder / paths.VERSIONS_STATE)
 
 
 def revive_accounts() -> None:
@@ -59,7 +59,7 @@ def _copy_repository(source: Path, path: Path) -> None:
     with Repository(source) as repository:
         repository.copy_to(path)
         tables = list(filter(repository.has_table, _SECRET_TABLES))
-    program.run("scrub", "--force", "-R", path, home=folders.inside("fossil"))
+    program.run("scrub", "--force", "-R", path, home=paths.inside("fossil"))
     with closing(sqlite3.connect(path, isolation_level=None)) as db:
         db.execute("UPDATE user SET pw = '', cookie = NULL, ipaddr = NULL, cexpire = NULL")
         db.executemany("DELETE FROM config WHERE name GLOB ?", [(glob,) for glob in _SECRET_SETTINGS])

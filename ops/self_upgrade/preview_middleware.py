@@ -6,7 +6,7 @@ from urllib.parse import unquote
 from django.contrib.auth.models import User
 from django.http import HttpRequest, HttpResponse
 
-from ..hosting.ocx import VISITOR_HEADER
+from .preview import VISITOR_HEADER
 
 Handler = Callable[[HttpRequest], HttpResponse]
 

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotFound, OcxError
-from ocxweb.mirror import pages, sync
-from ocxweb.protocol.pages import Pattern
+from core.accounts.people import Actor
+from core.mirror import pages, sync
+from ocxlib.errors import NotFound, OcxError
+from ocxlib.protocol.pages import Pattern
 
 
 def texts() -> dict[str, str]:
-    return {path.stem: path.read_text() for path in sorted((Path(__file__).parent / "library").glob("*.md"))}
+    return {path.stem: path.read_text() for path in sorted(Path(__file__).parent.glob("*.md"))}
 
 
 def install(actor: Actor, name: str) -> None:

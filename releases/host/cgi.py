@@ -10,9 +10,9 @@ from typing import IO
 from urllib.parse import unquote
 from wsgiref.types import WSGIEnvironment
 
-from ocxweb.errors import OcxError
+from ocxlib.errors import OcxError
 
-from .exchange import Headers, Rejected, Response, chunks, spooled_body, target_of
+from .http import Headers, Rejected, Response, chunks, spooled_body, target_of
 from .instance import Instance
 from .journal import Journal
 from .spec import Spec

@@ -10,14 +10,14 @@ from pathlib import Path
 from urllib.parse import unquote
 from wsgiref.types import WSGIEnvironment
 
-from nodes.worker import probe
-from nodes.worker.container import Container, clean_up
-from nodes.worker.workspace import Workspace
-from ocxweb import archives, folders, site
-from ocxweb.errors import OcxError
-from ocxweb.protocol.shapes import Limits
+from ocxlib import archives, paths, site
+from ocxlib.errors import OcxError
+from ocxlib.protocol.schemas import Limits
+from ocxlib.sandbox import probe
+from ocxlib.sandbox.container import Container, clean_up
+from ocxlib.sandbox.workspace import Workspace
 
-from .exchange import Rejected, Response
+from .http import Rejected, Response
 from .journal import Journal
 from .spec import Spec, Unhealthy
 
@@ -35,7 +35,7 @@ class Instance:
         self.spec, self.journal = spec, journal
         self.users = 0
         self.last_used = time.monotonic()
-        self._files = Workspace(folders.scratch() / _new_workspace_name())
+        self._files = Workspace(paths.scratch() / _new_workspace_name())
         self._unpacked = False
         self._failed_at = 0.0
         self._secrets: dict[str, str] = {}
@@ -113,7 +113,7 @@ class Instance:
         own |= {"OCX_CHECKIN": spec.checkin, "OCX_APP_DATA": DATA, "OCX_PREVIEW": "1" * spec.preview}
         env = spec.settings.env | self._secrets | own | env
         workspace = Workspace(
-            folders.scratch() / _new_workspace_name(), release=self._files.src, lasting={DATA: self._data}
+            paths.scratch() / _new_workspace_name(), release=self._files.src, lasting={DATA: self._data}
         )
         try:
             workspace.create()

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from nodes.worker.masking import Mask, MaskedSink
+from ocxlib.sandbox.masking import Mask, MaskedSink
 
 _BYTES = 64 << 10
 _DROPPED = b"[... earlier output is no longer kept ...]\n"

@@ -8,16 +8,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from http import HTTPStatus
 from wsgiref.types import WSGIEnvironment
 
-from nodes.worker.container import clean_up
-from nodes.worker.workspace import Workspace
-from ocxweb import folders
-from ocxweb.errors import OcxError
+from ocxlib import paths
+from ocxlib.errors import OcxError
+from ocxlib.sandbox.container import clean_up
+from ocxlib.sandbox.workspace import Workspace
+from ops.self_upgrade.preview import OcxPreview
 
 from .cgi import Cgi
-from .exchange import Rejected, Response
+from .http import Rejected, Response
 from .instance import PREFIX, Instance
 from .journal import Journal
-from .ocx import OcxPreview
 from .service import Service
 from .spec import Spec
 from .static import Static
@@ -135,7 +135,7 @@ class Pool:
 
 def remove_leftovers() -> None:
     """Those of a server that was killed. Its containers died with it."""
-    for root in folders.scratch().glob(f"{PREFIX}*"):
+    for root in paths.scratch().glob(f"{PREFIX}*"):
         clean_up(Workspace(root))
 
 

@@ -11,11 +11,11 @@ from http import HTTPStatus
 from wsgiref.types import WSGIEnvironment
 from wsgiref.util import is_hop_by_hop
 
-from nodes.worker.container import Container
-from nodes.worker.dialer import Dialer
-from ocxweb.errors import OcxError
+from ocxlib.errors import OcxError
+from ocxlib.sandbox.container import Container
+from ocxlib.sandbox.dialer import Dialer
 
-from .exchange import Rejected, Response, chunks, spooled_body, target_of
+from .http import Rejected, Response, chunks, spooled_body, target_of
 from .instance import Instance
 from .journal import Journal
 from .spec import Spec, Unhealthy

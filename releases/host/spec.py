@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ocxweb import folders
-from ocxweb.errors import OcxError
-from ocxweb.protocol.pages import App
+from ocxlib import paths
+from ocxlib.errors import OcxError
+from ocxlib.protocol.pages import App
 
 _SECRET_BYTES = 64 << 10
 
@@ -44,7 +44,7 @@ class Spec:
 
 
 def _of(project: str, app: str, name: str) -> Path:
-    return folders.inside(f"apps/{project}/{app}/{name}")
+    return paths.inside(f"apps/{project}/{app}/{name}")
 
 
 def previews_of(project: str, app: str) -> Path:
@@ -71,7 +71,7 @@ class Secrets:
         value = typed.replace("\r\n", "\n").strip()
         if not value or "\0" in value or len(value.encode()) > _SECRET_BYTES:
             raise OcxError(f"A secret is text of at most {_SECRET_BYTES >> 10} KiB, and is not empty. Type it again.")
-        folders.write_privately(self._path(name), value + "\n")
+        paths.write_privately(self._path(name), value + "\n")
 
     def remove(self, name: str) -> None:
         self._path(name).unlink(missing_ok=True)

@@ -9,7 +9,7 @@ from wsgiref.types import WSGIEnvironment
 from whitenoise import WhiteNoise
 from whitenoise.responders import MissingFileError, StaticFile
 
-from .exchange import Rejected, Response, chunks
+from .http import Rejected, Response, chunks
 from .instance import Instance
 from .journal import Journal
 from .spec import Spec

@@ -2,10 +2,9 @@
 
 from django import template
 
-from ocxweb.accounts.people import Actor
-
-from .. import verbs
-from ..models import App, Release
+from core.accounts.people import Actor
+from releases import services
+from releases.models import App, Release
 
 register = template.Library()
 
@@ -13,7 +12,7 @@ register = template.Library()
 @register.simple_tag
 def waiting_releases(actor: Actor) -> list[Release]:
     """Each app's next one, unless it has been served before."""
-    latest = ((app, app.next) for app in verbs.visible_apps(actor))
+    latest = ((app, app.next) for app in services.visible_apps(actor))
     return [release for app, release in latest if release and not app.servings.filter(release=release.hash).exists()]
 
 
@@ -24,4 +23,4 @@ def comment_of(comments: dict[str, str], release: Release | None) -> str:
 
 @register.simple_tag
 def stageable_apps(actor: Actor) -> list[App]:
-    return [app for app in verbs.visible_apps(actor) if not app.fault] if actor.sender.role.develops else []
+    return [app for app in services.visible_apps(actor) if not app.fault] if actor.sender.role.develops else []

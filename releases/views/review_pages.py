@@ -12,23 +12,23 @@ from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 from django_htmx.http import HttpResponseClientRedirect, HttpResponseClientRefresh
 
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import NotAllowed, OcxError
-from ocxweb.mirror import authority
-from ocxweb.mirror.lookup import by_prefix
-from ocxweb.protocol.terminal import plain
-from ocxweb.protocol.words import Kind
-from ocxweb.web.middleware import allow
-from ocxweb.web.pages import is_poll, live, project_page, warning_of_failure
-from runs import terminal
+from core.accounts.people import Actor
+from core.mirror import authority
+from core.mirror.lookup import by_prefix
+from core.web.middleware import allow
+from core.web.pages import is_poll, live, project_page, warning_of_failure
+from ocxlib.errors import NotAllowed, OcxError
+from ocxlib.protocol.constants import Kind
+from ocxlib.protocol.terminal import plain
+from ops.self_upgrade import build as self_upgrade_build
+from ops.self_upgrade import orders
+from releases import private_auth, retention, review, services
+from releases.addresses import Address, holds_its_domain
+from releases.host.pool import pool
+from releases.models import App, Release, Request
+from runs import log_html
 from runs.models import Run
 from runs.views import log_context
-
-from .. import passes, retention, review, verbs
-from ..addresses import Address, holds_its_domain
-from ..hosting.pool import pool
-from ..models import App, Release, Request
-from ..own import building, ordering
 
 _QUICK_ANSWER_SECONDS = 2
 _PENDING = 10
@@ -37,7 +37,7 @@ _PENDING = 10
 @project_page
 def apps(request: HttpRequest, actor: Actor) -> HttpResponse:
     rows = [
-        (app, current := app.current, _shown(Address(app)) if current else None) for app in verbs.visible_apps(actor)
+        (app, current := app.current, _shown(Address(app)) if current else None) for app in services.visible_apps(actor)
     ]
     return live(request, actor, "releases/list.html", "releases/_list.html", {"rows": rows})
 
@@ -49,12 +49,12 @@ def _shown(address: Address) -> dict[str, str]:
         url = address.origin + "/"
     except OcxError as error:
         return {"fault": str(error)}
-    return {"url": url, "frame": passes.entrance(address) if address.needs_sign_in else url}
+    return {"url": url, "frame": private_auth.entrance(address) if address.needs_sign_in else url}
 
 
 @project_page
 def app(request: HttpRequest, actor: Actor, app: str, release: str = "") -> HttpResponse:
-    found = verbs.find_app(actor, app)
+    found = services.find_app(actor, app)
     current, latest = found.current, found.next
     shown = by_prefix(found.releases, "hash", release, f"release of {found.name}") if release else latest
     replaces = current
@@ -95,7 +95,7 @@ def _decision(actor: Actor, app: App, current: Release | None, candidate: Releas
         "app": app,
         "current": current,
         "candidate": candidate,
-        "no_switch": ordering.objection(app) if app.is_ocx else "",
+        "no_switch": orders.objection(app) if app.is_ocx else "",
         "may_stage": actor.sender.role.develops and not app.fault,
         "may_accept": app.accepts(actor.sender),
         "ready": review.readiness(app, candidate, preview=True) if candidate else None,
@@ -114,7 +114,7 @@ def _decision(actor: Actor, app: App, current: Release | None, candidate: Releas
 
 @project_page
 def request_page(request: HttpRequest, actor: Actor, app: str, name: str) -> HttpResponse:
-    found = verbs.find_app(actor, app)
+    found = services.find_app(actor, app)
     asked = by_prefix(found.requests, "hash", name, "request")
     if asked.answer in (Kind.STAGED, Kind.SERVED):
         to = found.releases.filter(request=asked.hash).first() or found
@@ -126,7 +126,7 @@ def request_page(request: HttpRequest, actor: Actor, app: str, name: str) -> Htt
     context = {"app": found, "asked": asked, "runs": runs, "poll_url": request.path + "?log" * bool(build)}
     if build and not is_poll(request) and build.shows_output_to(actor):
         context |= log_context(build)
-    journal = pool.journals.get(building.trial_of(asked, found.rules))
+    journal = pool.journals.get(self_upgrade_build.trial_of(asked, found.rules))
     if journal and journal.fault and authority.is_operator(actor.login):
         context["trial"] = plain(journal.read().decode(errors="replace"))
     return live(request, actor, "releases/request.html", "releases/_request.html", context, over=bool(asked.answer))
@@ -134,15 +134,15 @@ def request_page(request: HttpRequest, actor: Actor, app: str, name: str) -> Htt
 
 @project_page
 def log(request: HttpRequest, actor: Actor, app: str, release: str) -> HttpResponse:
-    found = verbs.find_app(actor, app)
-    shown = verbs.find_release(found, release)
+    found = services.find_app(actor, app)
+    shown = services.find_release(found, release)
     _check_tends(actor, found)
     if not shown.opens_to(found, actor):
         raise NotAllowed("This preview can read every project, so its log is for the home project's admins.")
     logs = []
     for title, preview in (("Served", False), ("Preview", True))[shown.is_ocx :]:
         journal = pool.journals.get(shown.spec(found, preview=preview))
-        part = terminal.read(io.BytesIO(journal.read() if journal else b""), 0, terminal.Style())
+        part = log_html.read(io.BytesIO(journal.read() if journal else b""), 0, log_html.Style())
         logs.append((title, part, journal and journal.fault))
     return live(
         request, actor, "releases/log.html", "releases/_log.html", {"app": found, "release": shown, "logs": logs}
@@ -152,26 +152,26 @@ def log(request: HttpRequest, actor: Actor, app: str, release: str) -> HttpRespo
 @project_page
 def enter(request: HttpRequest, actor: Actor, app: str) -> HttpResponse:
     found, to = App.named(actor.project.name, app), request.GET.get("to", "")
-    preview = verbs.find_release(verbs.find_app(actor, app), to) if to not in ("", "domain") else None
+    preview = services.find_release(services.find_app(actor, app), to) if to not in ("", "domain") else None
     address = found and Address(found, preview, own_domain=to == "domain" and holds_its_domain(found))
-    if not address or not passes.admits(address, actor):
+    if not address or not private_auth.admits(address, actor):
         raise NotAllowed(f"{actor.login} may not see this. Ask an admin of {actor.project.name}.")
     path = request.GET.get("path", "/")
-    return redirect(passes.ticket_url(address, request, path) if address.needs_sign_in else address.origin)
+    return redirect(private_auth.ticket_url(address, request, path) if address.needs_sign_in else address.origin)
 
 
 @project_page
 @require_POST
 def stage(request: HttpRequest, actor: Actor, app: str) -> HttpResponse:
-    found = verbs.find_app(actor, app)
-    return _asked(request, found, lambda: verbs.stage(actor, found, request.POST.get("checkout", "")), seconds=0)
+    found = services.find_app(actor, app)
+    return _asked(request, found, lambda: services.stage(actor, found, request.POST.get("checkout", "")), seconds=0)
 
 
 @project_page
 @require_POST
 def switch(request: HttpRequest, actor: Actor, app: str, verb: Callable[..., Request]) -> HttpResponse:
-    found, replaces = verbs.find_app(actor, app), request.POST.get("replaces") or None
-    release = verbs.find_release(found, request.POST.get("release", ""))
+    found, replaces = services.find_app(actor, app), request.POST.get("replaces") or None
+    release = services.find_release(found, request.POST.get("release", ""))
     seconds = 0 if found.is_ocx else _QUICK_ANSWER_SECONDS  # this process is about to be stopped
     return _asked(request, found, lambda: verb(actor, found, release, replaces), seconds)
 
@@ -180,8 +180,8 @@ def switch(request: HttpRequest, actor: Actor, app: str, verb: Callable[..., Req
 @require_POST
 def retry(request: HttpRequest, actor: Actor, app: str, release: str) -> HttpResponse:
     """Has a preview that failed its health check tried again."""
-    found = verbs.find_app(actor, app)
-    shown = verbs.find_release(found, release)
+    found = services.find_app(actor, app)
+    shown = services.find_release(found, release)
     _check_tends(actor, found)
     pool.forget(lambda spec: spec == shown.spec(found, preview=True) and bool(pool.journals[spec].fault))
     return redirect(shown)
@@ -194,7 +194,7 @@ def _check_tends(actor: Actor, app: App) -> None:
 
 def _asked(request: HttpRequest, app: App, verb: Callable[[], Request], seconds: float) -> HttpResponse:
     with warning_of_failure(request):
-        asked = verbs.await_answer(verb(), seconds)
+        asked = services.await_answer(verb(), seconds)
         if asked.answer == Kind.SERVED:
             messages.success(request, f"{app.name} now serves release {asked.fields['release'][:10]}.")
         return redirect(asked)

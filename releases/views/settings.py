@@ -5,16 +5,15 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 
-from ocxweb.accounts.people import Actor
-from ocxweb.errors import OcxError
-from ocxweb.web.page_forms import Unconfirmed
-from ocxweb.web.pages import project_page, show
-
-from .. import verbs
-from ..forms import AT_ONCE, AppForm
-from ..hosting.pool import pool
-from ..hosting.spec import Secrets
-from ..models import App
+from core.accounts.people import Actor
+from core.web.page_forms import Unconfirmed
+from core.web.pages import project_page, show
+from ocxlib.errors import OcxError
+from releases import services
+from releases.forms import AT_ONCE, AppForm
+from releases.host.pool import pool
+from releases.host.spec import Secrets
+from releases.models import App
 
 
 def _check_admin(actor: Actor) -> None:
@@ -24,11 +23,11 @@ def _check_admin(actor: Actor) -> None:
 @project_page
 def settings(request: HttpRequest, actor: Actor, app: str = "") -> HttpResponse:
     _check_admin(actor)
-    found = verbs.find_app(actor, app) if app else None
+    found = services.find_app(actor, app) if app else None
     form = AppForm(actor.project, found.name if found else "", request.POST if request.method == "POST" else None)
     if form.is_valid():
         try:
-            saved = verbs.find_app(actor, form.save(actor))
+            saved = services.find_app(actor, form.save(actor))
         except Unconfirmed:
             pass
         except OcxError as error:
@@ -69,7 +68,11 @@ def _secrets(app: App) -> list[tuple[str, bool, bool, bool]]:
 @require_POST
 def secret(request: HttpRequest, actor: Actor, app: str) -> HttpResponse:
     _check_admin(actor)
-    found, name, preview = verbs.find_app(actor, app), request.POST.get("name", ""), bool(request.POST.get("preview"))
+    found, name, preview = (
+        services.find_app(actor, app),
+        request.POST.get("name", ""),
+        bool(request.POST.get("preview")),
+    )
     needed = next((row[3] for row in _secrets(found) if row[:2] == (name, preview)), None)
     if needed is None or (needed and "remove" in request.POST):
         raise OcxError("Only a secret that the app names can be set, and only another removed. Reload its settings.")

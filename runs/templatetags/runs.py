@@ -2,8 +2,8 @@
 
 from django import template
 
-from .. import badges
-from ..models import Run
+from runs import badges
+from runs.models import Run
 
 register = template.Library()
 register.simple_tag(badges.url, name="badge_url")

@@ -10,7 +10,7 @@ from itertools import count
 
 import httpx
 
-from ocxweb.errors import OcxError
+from ocxlib.errors import OcxError
 from tests.chaos.judging import PARTS
 from tests.support import block, wait_for
 from tests.support.dashboard import Dashboard, visitor

@@ -6,13 +6,13 @@ import re
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from ocxweb.fossil import artifacts, cards, delta
-from ocxweb.protocol import comparing, finder, messages, pages, releasing, writing
-from ocxweb.protocol.shapes import Invalid
-from ocxweb.protocol.words import JSON_DEPTH, POST_BYTES
+from ocxlib.fossil import artifacts, cards, delta
+from ocxlib.protocol import comparisons, finder, messages, pages, post_text, release_messages
+from ocxlib.protocol.constants import JSON_DEPTH, POST_BYTES
+from ocxlib.protocol.schemas import Invalid
 
-SHAPES = {"run": messages.Request, "compare": comparing.Compare} | messages.ABOUT_RUN
-SHAPES |= releasing.ASKING | releasing.ANSWERS
+SHAPES = {"run": messages.Request, "compare": comparisons.Compare} | messages.ABOUT_RUN
+SHAPES |= release_messages.ASKING | release_messages.ANSWERS
 PAGES = {page.kind: page for page in pages.Page.__subclasses__()}
 SOURCE = bytes(range(256))
 _DATE = datetime(2026, 1, 31, tzinfo=UTC)
@@ -84,20 +84,20 @@ def message(data):
     found = finder.find(text)
     plain = text.replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff")
     assert finder.find("\ufeff" + plain.replace("\n", "\r\n")) == found
-    assert finder.find(writing.as_prose(text)[0]) is None
+    assert finder.find(post_text.as_prose(text)[0]) is None
     for post in (
-        writing.post(_ENDED) + each
-        for each in (writing.end_of_output(text), writing.quoted_answer(writing.clean(text)))
+        post_text.post(_ENDED) + each
+        for each in (post_text.end_of_output(text), post_text.quoted_answer(post_text.clean(text)))
     ):
         assert finder.find(post).fields == _ENDED.fields()
     if isinstance(found, finder.NearMiss):
         assert 1 <= found.line <= plain.count("\n") + 2
-        assert finder.find(_storable(writing.explanation(_ENDED.run, str(found)))) is None
+        assert finder.find(_storable(post_text.explanation(_ENDED.run, str(found)))) is None
     if isinstance(found, finder.Message) and not found.fault:
         assert _depth(_storable(found.fields)) <= JSON_DEPTH
-        assert finder.find(writing.block(found.kind, found.fields)).fields == found.fields
+        assert finder.find(post_text.block(found.kind, found.fields)).fields == found.fields
         if found.kind in SHAPES and (read := _read(SHAPES[found.kind].read, found.fields)):
-            again = finder.find(writing.post(read), block_bytes=POST_BYTES)
+            again = finder.find(post_text.post(read), block_bytes=POST_BYTES)
             assert SHAPES[again.kind].read(again.fields).fields() == read.fields()
 
 
@@ -110,7 +110,7 @@ def page(data):
         assert found.fields.keys() <= shape.model_fields.keys()
         assert (found.fields.get("limits") or {}).keys() <= pages.Limits.model_fields.keys()
         assert shape.read(_storable(settings.fields())) == settings
-        assert shape.from_text(writing.page(settings, "Some prose.")) == settings
+        assert shape.from_text(post_text.page(settings, "Some prose.")) == settings
         for path in [*getattr(settings, "files", ()), getattr(settings, "folder", ".")]:
             assert ".." not in path.split("/")
             assert not path.startswith("/")
@@ -125,7 +125,7 @@ def _read(reader, given):
         fault = str(error)
     assert fault.strip()
     refusal = messages.Ended(run=_ENDED.run, outcome="refused", note=_storable(fault))
-    assert finder.find(writing.post(refusal)).fields["note"] == fault
+    assert finder.find(post_text.post(refusal)).fields["note"] == fault
     return None
 
 

@@ -5,16 +5,16 @@ import random
 import re
 from pathlib import Path
 
-from ocxweb.fossil import artifacts as a
-from ocxweb.protocol import talking
-from ocxweb.protocol.shapes import Limits
+from ocxlib.fossil import artifacts as a
+from ocxlib.protocol import program_io
+from ocxlib.protocol.schemas import Limits
 from tests.chaos.properties import PAGES, SHAPES, delta_of, sealed
 from tests.support import block
 
 _TOP = Path(__file__).parents[2]
 _BLOCK = re.compile(r"```json\n(.*?)\n```\n", re.DOTALL)
 _HASH = "ab" * 32
-_SHAPES = [*PAGES.values(), *SHAPES.values(), Limits, talking.Input, talking.Answer]
+_SHAPES = [*PAGES.values(), *SHAPES.values(), Limits, program_io.Input, program_io.Answer]
 _KEYS = sorted({name for shape in _SHAPES for name in shape.model_fields})
 _TEXTS = ["", " ", "a", "run/", "./", "../", "/", ".", "\0", "\ud800", "\u0130", "\u00df", "\u2028", "\n", "```", _HASH]
 _TEXTS += ["https://", "a.org", ":80", "[::1]", "agent-a", "OCX_", "{text}", "wrapped", "text", "cgi", "Admins"]

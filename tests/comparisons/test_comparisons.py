@@ -8,8 +8,8 @@ import pytest
 
 from comparisons.models import Comparison, Task
 from nodes import registry
-from nodes.worker.workspace import Workspace
-from ocxweb.protocol.messages import Protect
+from ocxlib.protocol.messages import Protect
+from ocxlib.sandbox.workspace import Workspace
 from tests.support import block
 from tests.support.server import mirror
 

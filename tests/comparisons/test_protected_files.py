@@ -1,6 +1,6 @@
 import pytest
 
-from ocxweb.protocol import protection
+from ocxlib.protocol import protected_files
 
 
 @pytest.mark.parametrize(
@@ -16,15 +16,15 @@ from ocxweb.protocol import protection
     ],
 )
 def test_the_script_of_a_check_is_found_and_the_code_under_test_is_not(command, script):
-    assert protection.script_of(command) == script
+    assert protected_files.script_of(command) == script
 
 
 @pytest.mark.parametrize("path", ["src/contest.py", "src/test_runner/core.py", "src/check.py", "latest.js", "go.mod"])
 def test_ordinary_source_is_open_by_default(path):
-    assert not protection.matcher(tuple(protection.USUAL), True)(path)
+    assert not protected_files.matcher(tuple(protected_files.USUAL), True)(path)
 
 
 def test_a_stored_check_covers_only_what_it_covered():
-    covers = protection.matcher(("test_*.py",), False)
+    covers = protected_files.matcher(("test_*.py",), False)
     assert covers("test_a.py")
     assert not covers("pkg/test_a.py")

@@ -8,12 +8,12 @@ import pytest
 
 from comparisons import tools
 from comparisons.models import Comparison, Task
+from core.accounts import people
+from core.mirror.conversation import Place
 from nodes import registry
-from nodes.worker.workspace import Workspace
-from ocxweb.accounts import people
-from ocxweb.errors import NotFound
-from ocxweb.mirror.conversation import Place
-from runs import logs, taking
+from ocxlib.errors import NotFound
+from ocxlib.sandbox.workspace import Workspace
+from runs import human_runs, logs
 from tests.support import block
 from tests.support.server import as_shown, mirror
 
@@ -130,7 +130,7 @@ def test_giving_up_after_a_good_change_scores_nothing_and_a_long_note_is_kept(se
     taken = dev.call("take")
     assert taken["prompt"] == PROMPT
     run = taken["run"]["id"]
-    taking.save(people.actor(server.project, "dev"), server.run(run), "Right", {"a": (b"right\n", "")})
+    human_runs.save(people.actor(server.project, "dev"), server.run(run), "Right", {"a": (b"right\n", "")})
     dev.call("hand_in", run=run, give_up=True, note="No. " * 3000 + "The end.")
     server.carry_out()
     assert scores(server) == ["0 of 1"]

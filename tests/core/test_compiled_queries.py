@@ -6,8 +6,8 @@ import pytest
 from django.db.models.sql import Query
 from django.forms.models import model_to_dict
 
-from ocxweb import prepared
-from ocxweb.mirror.models import Artifact, Pulse
+from core import compiled_queries
+from core.mirror.models import Artifact, Pulse
 from runs.models import Run
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
@@ -23,28 +23,31 @@ def test_rows_are_those_of_the_orm(pulses, shape):
     def build(parts, after):
         return shape(Pulse.objects.filter(part__in=parts, at__gt=after).order_by("-at"))
 
-    compiled, parts = prepared.rows(build), [each.part for each in pulses]
+    compiled, parts = compiled_queries.rows(build), [each.part for each in pulses]
     for some, found in ((parts[:3], 2), (parts[4:7], 3), (parts[:1], 0), (parts, 11), ([], 0)):
         assert (compiled(some, NOON), len(compiled(some, NOON))) == (list(build(some, NOON)), found)
 
 
 def test_instances_come_with_their_json_and_what_is_selected_along(repo, server, django_assert_num_queries):
     run = server.run(repo.shell("true"))
-    runs = prepared.rows(lambda project, offered: Run.objects.filter(project=project, offered=offered))
+    runs = compiled_queries.rows(lambda project, offered: Run.objects.filter(project=project, offered=offered))
     assert [[model_to_dict(each) for each in runs(server.project, flag)] for flag in (True, False)] == [
         [model_to_dict(run)],
         [],
     ]
-    named = prepared.rows(lambda name: Artifact.objects.filter(hash=name).select_related("receipt"))
+    named = compiled_queries.rows(lambda name: Artifact.objects.filter(hash=name).select_related("receipt"))
     with django_assert_num_queries(1):
         assert [each.receipt.at for each in named(run.hash)] == [run.asked_at]
 
 
 def test_changes_are_made_once_and_counted(pulses):
-    move = prepared.change(lambda before, to: Pulse.objects.filter(at__lt=before).update(since=to))
+    move = compiled_queries.change(lambda before, to: Pulse.objects.filter(at__lt=before).update(since=to))
     assert [move(each.at, each.at) for each in (pulses[5], pulses[2], pulses[0])] == [5, 2, 0]
     assert [each.since.hour for each in Pulse.objects.order_by("at")[:6]] == [14, 14, 17, 17, 17, 12]
-    remove, parts = prepared.change(lambda parts: Pulse.objects.filter(part__in=parts).delete()), [*map(str, range(20))]
+    remove, parts = (
+        compiled_queries.change(lambda parts: Pulse.objects.filter(part__in=parts).delete()),
+        [*map(str, range(20))],
+    )
     parts = [f"{each}%s" for each in parts]
     assert [remove(some) for some in (parts[:2], parts[1:3], [], parts[:11])] == [2, 1, 0, 8]
     assert list(Pulse.objects.all()) == pulses[11:]
@@ -52,7 +55,7 @@ def test_changes_are_made_once_and_counted(pulses):
 
 def test_an_argument_that_the_orm_would_freeze_is_refused(db):
     with pytest.raises(TypeError, match="did not reach the SQL"):
-        prepared.rows(lambda projects: Run.objects.filter(project__in=projects))(["demo"])
+        compiled_queries.rows(lambda projects: Run.objects.filter(project__in=projects))(["demo"])
 
 
 def test_a_run_compiles_no_query_once_another_has_gone_before_it(repo, server, monkeypatch):
@@ -69,6 +72,6 @@ def test_a_run_compiles_no_query_once_another_has_gone_before_it(repo, server, m
 
 
 def test_a_change_works_while_queries_are_logged(pulses, django_assert_num_queries):
-    move = prepared.change(lambda before: Pulse.objects.filter(at__lt=before).update(since=NOON))
+    move = compiled_queries.change(lambda before: Pulse.objects.filter(at__lt=before).update(since=NOON))
     with django_assert_num_queries(2):
         assert [move(pulses[3].at), move(pulses[1].at)] == [3, 1]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from ocxweb.fossil import checkins
+from ocxlib.fossil import checkins
 from tests.support import block, wait_for
 from tests.support.stack import UNTIL_RELEASED
 

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from ocxweb.fossil import checkins
+from ocxlib.fossil import checkins
 from tests.support.dashboard import sign_in
 
 FILES = {"add.py": "def add(a, b):\n    return a - b\n", "test_add.py": "from add import add\nassert add(1, 2) == 3\n"}

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 import redis
 
-from ocxweb import broker
+from ocxlib import broker
 from tests.support import block, wait_for
 from tests.support.stack import UNTIL_RELEASED, is_alive, marker, sleepers
 

@@ -14,7 +14,7 @@ import mcp
 import pytest
 from mcp.client.streamable_http import streamable_http_client
 
-from ocxweb.tools import registry
+from core.tools import registry
 from tests.support import wait_for
 from tests.support.dashboard import Dashboard, fetch, visitor
 from tests.support.repo import password

@@ -10,8 +10,8 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import expect
 
-from ocxweb.fossil import artifacts, cards
-from patterns import ready
+from ocxlib.fossil import artifacts, cards
+from patterns import library
 from tests.support import block, endpoint, wait_for
 from tests.support.dashboard import fetch, sign_in
 from tests.support.stack import Stack
@@ -39,7 +39,7 @@ def _model(_shared, tmp_path_factory):
         repo.wiki("pack/isle", "The isle.\n\n" + block("pack", pages={"Island": small}))
         repo.wiki("Saga", "The saga begins.\n\n" + "Waves roll. " * 1500 + "\n\nA kraken sleeps.")
         repo.commit({"src/tide.py": "def tide():\n    return 6\n"})
-        repo.wiki("run/ask", ready.texts()["ask"])
+        repo.wiki("run/ask", library.texts()["ask"])
         url = f"http://{model.host}"
         env = {
             "MODEL_URL": f"{url}/v1",

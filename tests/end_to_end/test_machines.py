@@ -17,7 +17,7 @@ from contextlib import ExitStack
 import psycopg
 import pytest
 
-from nodes.installing import WHEEL
+from nodes.installer import WHEEL
 from tests.support import services, wait_for
 from tests.support.network import Network
 from tests.support.repo import Repo

@@ -16,7 +16,7 @@ import pytest
 from aiosmtpd.controller import Controller
 from prometheus_client.parser import text_string_to_metric_families
 
-from ocxweb.fossil import program
+from ocxlib.fossil import program
 from tests.support import free_port, programs, services, wait_for
 from tests.support.dashboard import Dashboard, fetch, visitor
 from tests.support.repo import Repo, password

@@ -9,8 +9,8 @@ from urllib.parse import quote
 import psutil
 import pytest
 
-from nodes.worker import cgroups
-from ocxweb.fossil import administer, artifacts, cards, checkins, program
+from ocxlib.fossil import administration, artifacts, cards, checkins, program
+from ocxlib.sandbox import cgroups
 from tests.support import block, wait_for
 from tests.support.repo import password
 from tests.support.stack import UNTIL_RELEASED, marker, sleepers
@@ -162,7 +162,7 @@ def test_10_a_stop_leaves_no_process(stack):
 
 
 def test_a_run_stops_when_its_person_is_deleted(stack):
-    administer.set_user(stack.repo.repository, "leaver", "a", "their password")
+    administration.set_user(stack.repo.repository, "leaver", "a", "their password")
     mark = marker()
     run = stack.repo.ask("leaver", command=["sleep", str(mark)], checkout=False)
     wait_for(lambda: sleepers(mark))

@@ -12,8 +12,8 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from ocxweb.accounts import tokens
-from ocxweb.fossil import administer
+from core.accounts import tokens
+from ocxlib.fossil import administration
 from tests.gitbridge.support import Git
 from tests.support import block, wait_for
 from tests.support.dashboard import Dashboard, fetch, sign_in
@@ -57,17 +57,17 @@ def changes():
         assert old in text
         return {path: text.replace(old, new, 1)}
 
-    last = max(path.stem for path in TOP.glob("ocxweb/mirror/migrations/0*.py"))
+    last = max(path.stem for path in TOP.glob("core/mirror/migrations/0*.py"))
     return (
-        {"ocxweb/mirror/migrations/9999_named_user.py": MIGRATION.format(last=last)}
+        {"core/mirror/migrations/9999_named_user.py": MIGRATION.format(last=last)}
         | edited(
-            "ocxweb/mirror/models.py",
+            "core/mirror/models.py",
             "claimed_user = models.TextField(",
             'claimed_user = models.TextField(db_column="named_user"',
         )
         | edited("templates/base.html", "{% block main %}", f"<p>{SLOGAN}</p>{{% block main %}}")
-        | edited("ocxweb/mirror/worker.py", "\nclass _Watch", f"{TRIP}\n\nclass _Watch")
-        | edited("nodes/worker/keeper.py", "\nclass Keeper", f"{TRIP}\n\nclass Keeper")
+        | edited("core/mirror/worker.py", "\nclass _Watch", f"{TRIP}\n\nclass _Watch")
+        | edited("nodes/worker/heartbeat.py", "\nclass Keeper", f"{TRIP}\n\nclass Keeper")
     )
 
 
@@ -79,7 +79,7 @@ class World:
         self.repo = self.stack.repo = holds.enter_context(
             Repo(self.stack.data / "projects/source.fossil", create=False)
         )
-        administer.set_user(self.repo.repository, "dev", "a", password("dev"))  # an admin here, and not at home
+        administration.set_user(self.repo.repository, "dev", "a", password("dev"))  # an admin here, and not at home
         self.admin, self.dev = (holds.enter_context(Dashboard(self.stack, login)) for login in ("admin", "dev"))
         self.token = self.stack.ocx("token", "admin").stdout.strip()
         (folder / "second").mkdir()

@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from ocxweb.fossil import program, users
+from ocxlib.fossil import program, users
 from tests.support import free_port, wait_for
 from tests.support.dashboard import fetch
 from tests.support.repo import Repo

@@ -2,10 +2,10 @@ import shutil
 
 import pytest
 
+from core.accounts import tokens
 from gitbridge import jobs, sources
-from gitbridge.importing import Order
-from ocxweb import folders, site
-from ocxweb.accounts import tokens
+from gitbridge.importer import Order
+from ocxlib import paths, site
 from tests.gitbridge.support import Git, against_ocx
 from tests.support.repo import Repo, password
 
@@ -14,7 +14,7 @@ from tests.support.repo import Repo, password
 def _no_imports_yet():
     yield
     for name in ("git", "projects"):
-        shutil.rmtree(folders.inside(name))
+        shutil.rmtree(paths.inside(name))
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gitbridge import naming
-from ocxweb import folders
-from ocxweb.accounts import tokens
-from ocxweb.fossil import artifacts, cards, checkins
+from core.accounts import tokens
+from gitbridge import ref_names
+from ocxlib import paths
+from ocxlib.fossil import artifacts, cards, checkins
 from tests.gitbridge.support import Git, against_ocx
 
 
@@ -31,7 +31,7 @@ def test_each_fetch_is_up_to_date_and_the_ids_last(repo, back):
     repo.push("dev", b"its file has yet to come")
     before = back("demo").refs()
     assert clone("ls-tree", "--name-only", "trunk") == "late"
-    shutil.rmtree(folders.inside("git"))
+    shutil.rmtree(paths.inside("git"))
     assert back("demo").refs() == before
 
 
@@ -44,7 +44,7 @@ def test_private_and_shunned_content_leaves(each_fossil, repo, back, tmp_path):
     shutil.rmtree(tmp_path / "demo-back")
     clone = back("demo")
     assert (list(clone.refs()), clone("ls-tree", "--name-only", "trunk")) == (["refs/heads/trunk"], "a")
-    held = Git(folders.inside("git") / "demo/served.git")("cat-file", "--batch-check", "--batch-all-objects")
+    held = Git(paths.inside("git") / "demo/served.git")("cat-file", "--batch-check", "--batch-all-objects")
     assert [name for name in objects if name in held] == []
 
 
@@ -73,7 +73,7 @@ def test_git_takes_any_branchs_name(tmp_path):
     @settings(max_examples=30)
     @given(st.lists(st.sampled_from([*"a./@{ ~\\\né-", ".lock", "HEAD"]), min_size=1, max_size=5).map("".join))
     def check(name):
-        (ref,) = naming._under("refs/heads", {name: ""}, "")
+        (ref,) = ref_names._under("refs/heads", {name: ""}, "")
         Git(tmp_path)("check-ref-format", ref)
 
     check()

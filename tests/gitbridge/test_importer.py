@@ -11,12 +11,12 @@ from dataclasses import replace
 import pytest
 from click.testing import CliRunner
 
-from gitbridge import commands, converting, fetching, history, jobs, origin, sources
-from ocxweb import folders, site
-from ocxweb.errors import Busy, NotAllowed, OcxError
-from ocxweb.fossil import artifacts, cards, checkins, program, users
-from ocxweb.mirror import auditing, creating, sync
-from ocxweb.mirror.models import Checkin, Post, Project, WikiVersion
+from core.mirror import audit, projects, sync
+from core.mirror.models import Checkin, Post, Project, WikiVersion
+from gitbridge import commands, converter, fetcher, history, jobs, origin, sources
+from ocxlib import paths, site
+from ocxlib.errors import Busy, NotAllowed, OcxError
+from ocxlib.fossil import artifacts, cards, checkins, program, users
 from releases.models import Request
 from runs.models import Run
 from tests.gitbridge.support import SECRET, USER, Git, forge, tangled
@@ -40,7 +40,7 @@ def assert_sound(repo):
     assert dict(Checkin.objects.filter(project="shop").values_list("artifact__hash", "branch")) == branches
     commits = [each.commit for each in entries.values() if each.commit]
     assert (len(set(commits)), sum(not each.parents for each in entries.values())) == (len(commits), 1)
-    assert auditing.findings(Project.objects.get(name="shop")) == []
+    assert audit.findings(Project.objects.get(name="shop")) == []
 
 
 def check_in(repo, on, path, branch=""):
@@ -176,7 +176,7 @@ def test_history_starts_nothing_and_its_files_say_nothing(each_fossil, server, s
 
 
 def test_what_is_left_out_is_named(source, shop, bring, monkeypatch):
-    monkeypatch.setattr(converting, "_LARGEST_FILE", 100)
+    monkeypatch.setattr(converter, "_LARGEST_FILE", 100)
     pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
     source.commit({"film.mp4": pointer, "huge": "x" * 101, os.fsdecode(b"caf\xe9"): "", ".fslckout": "", "z": "z"})
     source("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},vendor/lib")
@@ -208,7 +208,7 @@ def test_an_import_that_is_cut_off_leaves_nothing_and_an_update_goes_on(source, 
         if step == "Importing commits" and done == 3:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(converting, "_BATCH_ARTIFACTS", 3)
+    monkeypatch.setattr(converter, "_BATCH_ARTIFACTS", 3)
     for attempt, rest in (("import", 5), ("update", 3)):
         for number in range(4):
             source.commit({"a": f"{attempt} {number}"})
@@ -216,18 +216,18 @@ def test_an_import_that_is_cut_off_leaves_nothing_and_an_update_goes_on(source, 
             bring(source, progress=cut_off)
         assert "start it again" in jobs.everything()["shop"].text
         if attempt == "import":
-            assert [*folders.inside("projects").iterdir(), *folders.inside("git").glob("*/")] == []
-            assert not creating.is_listed("shop")
+            assert [*paths.inside("projects").iterdir(), *paths.inside("git").glob("*/")] == []
+            assert not projects.is_listed("shop")
         else:
-            (folders.inside("git") / "shop/upstream.git/refs/heads/main.lock").touch()
+            (paths.inside("git") / "shop/upstream.git/refs/heads/main.lock").touch()
         assert bring(source) == f"Imported {rest} commits."
     assert back().refs() == source.refs()
 
 
 def test_a_kill_just_before_the_project_is_listed_does_not_block_its_name(source, bring):
-    made = folders.inside("git/shop/new") / "project.fossil"
+    made = paths.inside("git/shop/new") / "project.fossil"
     made.touch()
-    (folders.inside("projects") / "shop.fossil").hardlink_to(made)
+    (paths.inside("projects") / "shop.fossil").hardlink_to(made)
     assert bring(source) == "Imported 1 commit."
 
 
@@ -246,16 +246,16 @@ def test_credentials_serve_one_fetch_and_the_operators_settings_none(tmp_path, s
         site_of.cuts = True
         with pytest.raises(OcxError, match="Cannot fetch"):
             bring(with_secret)
-        assert not creating.is_listed("shop")
+        assert not projects.is_listed("shop")
         site_of.cuts = False
         bring(with_secret)
         with pytest.raises(OcxError, match="asks who you are"):
             bring(address)
         site_of.open.clear()
-        monkeypatch.setattr(fetching, "_SILENT_SECONDS", 0.1)
+        monkeypatch.setattr(fetcher, "_SILENT_SECONDS", 0.1)
         with pytest.raises(OcxError, match="sent nothing"):
             bring(address)
-    kept = [path.read_bytes() for path in folders.data().rglob("*") if path.is_file()]
+    kept = [path.read_bytes() for path in paths.data().rglob("*") if path.is_file()]
     assert [each for each in [*kept, caplog.text.encode(), str(refused.value).encode()] if b"s3cret" in each] == []
     assert not (tmp_path / "asked").exists()
 

@@ -5,12 +5,12 @@ import base64
 import pytest
 from django.test import Client
 
+from core.accounts import tokens
+from core.accounts.models import Token
 from gitbridge import jobs, urls
 from nodes import registry
-from ocxweb import folders
-from ocxweb.accounts import tokens
-from ocxweb.accounts.models import Token
-from ocxweb.fossil import administer
+from ocxlib import paths
+from ocxlib.fossil import administration
 from tests.gitbridge.support import SECRET, USER, forge
 
 # Method, address, and the status for a visitor, a developer and an admin, who are signed in and send no token.
@@ -54,8 +54,8 @@ def test_the_git_tab_shows_each_person_their_part(server, source, shop, bring):
 
     source.commit({"film.mp4": "version https://git-lfs.github.com/spec/v1\n"})
     bring(source)
-    administer.set_user(shop.repository, "dev", "go", "unused")
-    administer.set_user(shop.repository, "member", "j", "unused")
+    administration.set_user(shop.repository, "dev", "go", "unused")
+    administration.set_user(shop.repository, "member", "j", "unused")
     assert shown("admin") == [True, True, True, False]
     assert (shown("dev"), shown("member")) == ([True, True, False, False], [False] * 4)
 
@@ -73,7 +73,7 @@ def test_cloning_needs_fossils_right(repo, server, shop):
     repo.grant("member", "g")
     assert [status(member), status(member, "shop"), status(member, "none"), status("", "none")] == [200, 404, 404, 401]
     assert status(tokens.issue("admin", project="shop")) == 403
-    administer.set_user(shop.repository, "nobody", "g")
+    administration.set_user(shop.repository, "nobody", "g")
     assert [status("", "shop"), status(node, "shop"), status()] == [200, 401, 401]
     Token.objects.all().delete()
     assert status(member) == 401
@@ -103,8 +103,8 @@ def test_the_form_imports_and_the_button_updates(server, source):
 
 def test_a_job_whose_process_is_gone_says_so_until_it_is_dismissed(server):
     jobs.Job(name="shop", address="https://example.org/shop").save()
-    folders.inside("git/shop/new")
+    paths.inside("git/shop/new")
     admin = server.browser("admin")
     assert "stopped before its end" in admin.get("/imports/").text
     assert "No project is from git" in admin.post("/imports/shop/dismiss/", follow=True).text
-    assert list(folders.inside("git").iterdir()) == []
+    assert list(paths.inside("git").iterdir()) == []

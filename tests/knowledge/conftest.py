@@ -2,10 +2,10 @@ import shutil
 
 import pytest
 
-from ocxweb import folders
+from ocxlib import paths
 
 
 @pytest.fixture(autouse=True)
 def _fresh_folders():
     for name in ("index", "keys"):
-        shutil.rmtree(folders.inside(name))
+        shutil.rmtree(paths.inside(name))

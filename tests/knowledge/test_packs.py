@@ -1,10 +1,10 @@
 import pytest
 
-from knowledge import importing, packs
+from core.accounts import people
+from core.mirror import outbox
+from knowledge import pack_import, packs
 from knowledge.models import Pack
-from ocxweb.accounts import people
-from ocxweb.errors import NotAllowed, OcxError
-from ocxweb.mirror import outbox
+from ocxlib.errors import NotAllowed, OcxError
 from tests.support import block
 from tests.support.server import as_shown, mirror
 
@@ -30,7 +30,7 @@ def folder_of(tmp_path, files):
 
 
 def imported(server, folder, login="admin", **more):
-    return importing.import_folder(people.actor(server.project, login), folder, **more)
+    return pack_import.import_folder(people.actor(server.project, login), folder, **more)
 
 
 def served(server, query):
@@ -74,7 +74,7 @@ def test_a_pack_cannot_serve_another_pages_version(server):
 
 def test_occs_layout_is_imported_with_its_links(server, tmp_path):
     folder, dev = folder_of(tmp_path, OCC), server.api("dev")
-    assert imported(server, folder) == importing.Imported("river-life", 2, 2, ["wiki/concepts/draft.md"])
+    assert imported(server, folder) == pack_import.Imported("river-life", 2, 2, ["wiki/concepts/draft.md"])
     (pack,) = dev.call("read_catalogue")["packs"]
     assert (pack["title"], pack["summary"]) == ("River Life", "What lives in rivers.")
     heron, otter = dev.call("read_catalogue", pack="River-Life ")["pages"]
@@ -102,7 +102,7 @@ def test_importing_again_writes_only_what_changed(server, tmp_path):
         tmp_path, {"a.md": "# A\nOne", "deep/b.MARKDOWN": "---\nA rule above\n\n---\nTwo", ".git/c.md": "x"}
     )
     (folder / "link.md").symlink_to(server.repo.path)
-    assert imported(server, folder, name="Run") == importing.Imported("run", 2, 2)
+    assert imported(server, folder, name="Run") == pack_import.Imported("run", 2, 2)
     assert list(Pack.objects.get().pages) == ["kb/run/a", "kb/run/deep/b"]
     assert len(served(server, "rule")) == 1
     last = server.repo.newest()

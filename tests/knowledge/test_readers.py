@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
+from core.accounts import people
 from knowledge import tools
-from ocxweb import folders
-from ocxweb.accounts import people
-from ocxweb.errors import NotFound
-from ocxweb.fossil import artifacts, cards
+from ocxlib import paths
+from ocxlib.errors import NotFound
+from ocxlib.fossil import artifacts, cards
 from runs.models import Run
 
 
@@ -102,7 +102,7 @@ def test_a_run_cannot_make_an_encrypted_item_public(server):
     assert "Record it as internal" in said
     agent.finish("I found rosebud.")
     server.lose_database()
-    shutil.rmtree(folders.inside("index"))
+    shutil.rmtree(paths.inside("index"))
     assert remembered(server.api("dev"), "rosebud") == []
     assert len(remembered(server.api("dev", local=True), "rosebud")) == 2
 

@@ -2,11 +2,11 @@ import pytest
 from django.db import connection
 from hypothesis import given, settings, strategies
 
-from knowledge import documents, following, index, indexing, texts
+from core.mirror import signals, sync
+from core.mirror.models import Artifact
+from knowledge import documents, index, index_sync, indexer, texts
 from knowledge.documents import Document
-from ocxweb.fossil import artifacts, cards
-from ocxweb.mirror import signals, sync
-from ocxweb.mirror.models import Artifact
+from ocxlib.fossil import artifacts, cards
 from tests.support import block
 
 
@@ -204,7 +204,7 @@ def test_an_artifact_is_not_taken_before_the_mirror_has_read_it(server):
     """Another process mirrors it just before the step asks for its batch."""
     page, taken = server.repo.wiki("Notes", "An otter"), []
     server.sync()
-    part = following.Part("trial", {}, lambda db, project, batch: taken.extend(each.hash for each in batch))
+    part = index_sync.Part("trial", {}, lambda db, project, batch: taken.extend(each.hash for each in batch))
 
     def meanwhile(execute, sql, *more):
         if sql.endswith("LIMIT 500"):
@@ -227,7 +227,7 @@ def test_a_title_and_a_summary():
 
 @pytest.mark.parametrize("spread", [False, True])
 def test_a_long_page_or_ticket_crowds_out_no_other(server, spread):
-    with indexing.PART.current(server.project) as db:
+    with indexer.PART.current(server.project) as db:
         page = Document("wiki", "Long", "Long", "a", "/", f"{'Otter ' * 150}\n\n" * 300)
         documents.replace(db, "long", [page])
         documents.replace(db, "ticket", [Document("ticket", "t", "Talk", "b", "/", "Otter, otter")] * 150)

@@ -8,14 +8,14 @@ from urllib.parse import urlencode
 import pytest
 from django.utils import timezone
 
-from nodes import placement
-from nodes.worker import roads, slot, wire
-from nodes.worker.station import Station
-from ocxweb.accounts import tokens
-from ocxweb.fossil import users
-from ocxweb.fossil.cards import name_of
-from ocxweb.mirror.models import Pulse
-from ocxweb.protocol.messages import Ended
+from core.accounts import tokens
+from core.mirror.models import Pulse
+from nodes import placement, wire
+from nodes.worker import roads, slot
+from nodes.worker.context import Station
+from ocxlib.fossil import users
+from ocxlib.fossil.cards import name_of
+from ocxlib.protocol.messages import Ended
 from runs.models import Lease, Run
 from tests.support import block
 from tests.support.server import NodeCalls

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from nodes import placement, registry
 from nodes.models import Presence
-from nodes.worker import joining, roads
+from nodes.worker import enrollment, roads
 from runs.models import Run
 from tests.support.server import Api, NodeCalls
 
@@ -77,10 +77,10 @@ def test_a_replica_does_not_take_the_name_of_one_beside_it_that_has_yet_to_beat(
 
     monkeypatch.setattr(roads.Loopback, "post", post)
     settings.JOIN_TOKEN = "j" * 32
-    first, _, lock = joining.enter("http://localhost", "", settings.JOIN_TOKEN)
+    first, _, lock = enrollment.enter("http://localhost", "", settings.JOIN_TOKEN)
     Presence.objects.update(seen=None)
     with lock:
-        second, _, other = joining.enter("http://localhost", "", settings.JOIN_TOKEN)
+        second, _, other = enrollment.enter("http://localhost", "", settings.JOIN_TOKEN)
     with other:
         assert (first.client.hello().name, second.name) == ("pool-1", "pool-2")
     for station in (first, second):

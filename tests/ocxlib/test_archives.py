@@ -5,7 +5,7 @@ import tarfile
 
 import pytest
 
-from ocxweb import archives
+from ocxlib import archives
 
 
 def stored(*members):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from ocxweb import drafts, folders
+from ocxlib import atomic_files, paths
 
 _MAKER = """
 import pathlib, sys
@@ -23,10 +23,10 @@ def test_a_draft_is_spared_while_its_maker_lives_and_swept_after(tmp_path, is_fo
     command = [sys.executable, "-c", _MAKER, tmp_path, str(is_folder)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as maker:
         name = maker.stdout.readline().strip()
-        folders.write_privately(tmp_path / "whole", "text")
+        paths.write_privately(tmp_path / "whole", "text")
         assert {path.name for path in tmp_path.iterdir()} == {name, "whole"}
         maker.kill()
-    folders.write_privately(tmp_path / "whole", "text")
+    paths.write_privately(tmp_path / "whole", "text")
     assert [path.name for path in tmp_path.iterdir()] == ["whole"]
 
 
@@ -36,10 +36,10 @@ def test_a_draft_that_is_swept_before_it_is_locked_is_made_again(tmp_path, monke
     def open_after_a_sweep(path, flags, *more):
         if flags & os.O_NOFOLLOW:
             monkeypatch.undo()
-            drafts.sweep(tmp_path)
+            atomic_files.sweep(tmp_path)
         return real_open(path, flags, *more)
 
     monkeypatch.setattr(os, "open", open_after_a_sweep)
-    with drafts.within(tmp_path) as draft:
+    with atomic_files.within(tmp_path) as draft:
         assert (os.open, list(tmp_path.iterdir()), draft.stat().st_mode & 0o777) == (real_open, [draft], 0o600)
     assert list(tmp_path.iterdir()) == []

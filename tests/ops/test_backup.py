@@ -8,10 +8,10 @@ from contextlib import suppress
 
 import pytest
 
-from care import app_data, restoring
-from nodes.worker.workspace import Workspace
-from ocxweb import folders
-from ocxweb.errors import OcxError
+from ocxlib import paths
+from ocxlib.errors import OcxError
+from ocxlib.sandbox.workspace import Workspace
+from ops import app_data, backup_restore
 
 
 @pytest.mark.parametrize("bit", [1, 64])
@@ -19,18 +19,18 @@ def test_whichever_byte_is_damaged_a_backup_unpacks_whole_or_is_refused(tmp_path
     file, key = tmp_path / "backup.zip", tmp_path / "secret-key"
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(key.name, "the key")
-        archive.writestr(restoring.MANIFEST, json.dumps({"format": 1}))
+        archive.writestr(backup_restore.MANIFEST, json.dumps({"format": 1}))
     whole = file.read_bytes()
     for at in range(len(whole)):
         file.write_bytes(whole[:at] + bytes([whole[at] ^ bit]) + whole[at + 1 :])
         key.write_text("not unpacked")
         with suppress(OcxError):
-            restoring._unpack(file, tmp_path)
+            backup_restore._unpack(file, tmp_path)
             assert key.read_text() == "the key", at
 
 
 def test_what_an_app_has_made_unreadable_is_named_and_stops_no_backup():
-    data, packed = folders.inside("unreadable"), io.BytesIO()
+    data, packed = paths.inside("unreadable"), io.BytesIO()
     (data / "closed").mkdir(0)
     (data / "locked").touch(0)
     (data / "open").write_text("kept")

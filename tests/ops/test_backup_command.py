@@ -4,7 +4,7 @@ import zipfile
 
 from click.testing import CliRunner
 
-from care import backup, commands
+from ops import backup, commands
 
 
 def test_only_a_backup_is_replaced(server, tmp_path, monkeypatch):

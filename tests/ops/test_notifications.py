@@ -2,8 +2,8 @@
 
 import pytest
 
-from care import sending
-from care.models import Notice
+from ops import delivery
+from ops.models import Notice
 from tests.support import block
 
 EXPIRE = "UPDATE user SET info = info || ' expires 2025-01-31' WHERE login = 'dev'"
@@ -31,7 +31,7 @@ def test_a_queued_mail_is_sent_only_while_its_reader_is_live(repo, server, mailo
     server.carry_out()
     if is_gone:
         repo.sql(EXPIRE)
-    sending.deliver_due(Notice.MAIL)
+    delivery.deliver_due(Notice.MAIL)
     assert [each.to for each in mailoutbox] == ([] if is_gone else [["dev@example.org"]])
 
 

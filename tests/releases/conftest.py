@@ -2,10 +2,10 @@ import shutil
 
 import pytest
 
-from ocxweb import folders
-from ocxweb.accounts import people
-from releases import verbs
-from releases.hosting.pool import pool
+from core.accounts import people
+from ocxlib import paths
+from releases import services
+from releases.host.pool import pool
 from releases.models import App
 
 
@@ -29,14 +29,14 @@ class Site:
     def ask(self, verb, release, login="admin", **given):
         app = self.app
         replaces = given.get("replaces", app.current and app.current.hash)
-        found = release and verbs.find_release(app, release)
+        found = release and services.find_release(app, release)
         return verb(people.actor(self.server.project, login), app, found, replaces).hash
 
     def accept(self, release, **given):
-        return self.server.answer(self.ask(verbs.accept, release, **given)).fields
+        return self.server.answer(self.ask(services.accept, release, **given)).fields
 
     def rollback(self, release=None, **given):
-        return self.server.answer(self.ask(verbs.rollback, release, **given)).fields
+        return self.server.answer(self.ask(services.rollback, release, **given)).fields
 
     def ship(self, text):
         release = self.stage(text)
@@ -49,4 +49,4 @@ def site(server):
     yield Site(server)
     pool.close(seconds=30)
     for name in ("releases", "apps"):
-        shutil.rmtree(folders.inside(name))
+        shutil.rmtree(paths.inside(name))

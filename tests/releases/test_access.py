@@ -9,9 +9,9 @@ import pytest
 from django.apps import apps
 from django.db import connection
 
-from ocxweb.accounts import people
-from ocxweb.fossil import administer
-from releases import gateway, threads, verbs
+from core.accounts import people
+from ocxlib.fossil import administration
+from releases import gateway, services, threads
 from releases.addresses import Address
 from releases.models import App
 from tests.support import block
@@ -72,13 +72,13 @@ def test_an_upgrade_finds_an_app_that_was_already_defined_anew(private):
 
 
 def test_an_accept_for_the_earlier_app_is_declined(private):
-    request = private.ask(verbs.accept, private.stage())
+    request = private.ask(services.accept, private.stage())
     define_anew(private)
     assert "was removed" in private.server.answer(request).fields["note"]
 
 
 def test_a_waiting_accept_and_stage_end_with_their_person(site):
-    requests = [site.ask(verbs.accept, site.stage()), site.repo.stage("site", sender="admin")]
+    requests = [site.ask(services.accept, site.stage()), site.repo.stage("site", sender="admin")]
     site.server.sync()
     site.repo.sql("UPDATE user SET info = 'expires 2025-01-31' WHERE login = 'admin'")
     assert [site.server.answer(each).fields["kind"] for each in requests] == ["declined", "declined"]
@@ -146,7 +146,7 @@ def test_correcting_a_broken_page_does_not_make_it_public_unasked(private):
 def test_a_failed_builds_note_is_shown_only_to_its_readers(site, on_ticket):
     site.repo.pattern("build", command=["true"])
     site.repo.app("site", build="build")
-    administer.set_user(site.repo.repository, "dev2", "4i")
+    administration.set_user(site.repo.repository, "dev2", "4i")
     text = block("stage", app="site")
     request = site.repo.ticket(icomment=text)[1] if on_ticket else site.repo.post(text)
     site.server.keep()
@@ -159,12 +159,12 @@ def test_a_failed_builds_note_is_shown_only_to_its_readers(site, on_ticket):
 
 def test_the_review_page_counts_the_requests_that_it_leaves_out(site):
     for _ in range(12):
-        verbs.stage(people.actor(site.server.project, "dev"), site.app)
+        services.stage(people.actor(site.server.project, "dev"), site.app)
     assert "2 earlier requests wait too" in site.server.browser("dev").get(PAGE).text
 
 
 def test_a_long_note_says_that_it_is_cut(site, caplog):
-    request = verbs.stage(people.actor(site.server.project, "dev"), site.app)
+    request = services.stage(people.actor(site.server.project, "dev"), site.app)
     threads.decline(request, "word " * 500 + "the end")
     assert "is cut here" in site.server.answer(request.hash).fields["note"]
     assert "the end" in caplog.text

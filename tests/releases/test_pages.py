@@ -2,8 +2,8 @@
 
 import pytest
 
-from ocxweb.mirror import pages
-from ocxweb.protocol import finder
+from core.mirror import pages
+from ocxlib.protocol import finder
 from releases.models import App
 from tests.support import block
 from tests.support.server import as_shown

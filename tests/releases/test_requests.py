@@ -8,12 +8,12 @@ import pytest
 from django.test import Client
 from django.utils import timezone
 
-from ocxweb import archives
-from ocxweb.accounts import tokens
-from ocxweb.fossil import cards
-from releases import retention, verbs
-from releases.hosting.pool import pool
-from releases.hosting.spec import previews_of
+from core.accounts import tokens
+from ocxlib import archives
+from ocxlib.fossil import cards
+from releases import retention, services
+from releases.host.pool import pool
+from releases.host.spec import previews_of
 from releases.models import App, Release
 from tests.support import block
 from tests.support.server import mirror
@@ -106,7 +106,7 @@ def test_the_present_page_decides_who_accepts(site):
     site.server.sync()
     assert site.server.browser("admin").post(f"{PAGE}accept/", {"release": first}).status_code == 403
     assert site.accept(first, login="member")["kind"] == "served"
-    request = site.ask(verbs.accept, second, "member")
+    request = site.ask(services.accept, second, "member")
     site.repo.app("site")
     assert "member may not accept" in site.server.answer(request).fields["note"]
 
@@ -123,7 +123,7 @@ def test_only_ocx_asks_for_an_archive(site):
 
 def test_33_accept_serves_the_release_that_it_names_unless_it_is_stale(site):
     first, second, third = (site.stage(text) for text in "abc")
-    one, two = site.ask(verbs.accept, first), site.ask(verbs.accept, second)
+    one, two = site.ask(services.accept, first), site.ask(services.accept, second)
     assert site.server.answer(one).fields["release"] == first
     assert f"replace nothing, but release {first[:10]} is served" in site.server.answer(two).fields["note"]
     assert (site.app.current.hash, site.app.next.hash) == (first, third)
@@ -224,7 +224,7 @@ def test_32_a_rebuild_gives_the_same_releases_and_stages_nothing_again(each_foss
 
 
 def test_32_an_accept_that_lost_its_database_is_answered_but_not_trusted(site):
-    request = site.ask(verbs.accept, site.stage())
+    request = site.ask(services.accept, site.stage())
     site.server.lose_database()
     assert site.server.answer(request).fields["kind"] == "declined"
 

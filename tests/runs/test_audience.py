@@ -5,10 +5,9 @@ import re
 
 import pytest
 
-from nodes import registry
-from nodes.worker import wire
-from ocxweb.protocol.messages import Ended
-from runs import briefing
+from nodes import registry, wire
+from ocxlib.protocol.messages import Ended
+from runs import stdin
 from runs.models import Lease
 from tests.support import block
 from tests.support.server import mirror
@@ -114,7 +113,7 @@ def test_attempts_are_hidden_from_runs_until_all_have_ended(repo, server):
     server.node.finish(first, log=b"It is 42")
     server.api("dev").call("create", pattern="agent", thread=thread)
     bystander = server.begin()
-    assert "It is 42" not in briefing.first(server.run(bystander.run), None)[0]
+    assert "It is 42" not in stdin.first(server.run(bystander.run), None)[0]
     peeks = [
         ("read_thread", {"thread": thread}),
         ("read_file", {"path": "answer", "checkout": made["branch"]}),

@@ -5,12 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from nodes.worker import changes, desk_tools, wire
-from nodes.worker.desk import Desk
-from nodes.worker.masking import Mask
-from nodes.worker.tree import Checkout, Tree
-from ocxweb.fossil import artifacts, checkins
-from ocxweb.protocol.words import LEFT_OUT_TAG
+from nodes import wire
+from nodes.run_tools import changes, tools
+from nodes.run_tools.file_tree import Checkout, Tree
+from nodes.run_tools.tool_dispatcher import Desk
+from ocxlib.fossil import artifacts, checkins
+from ocxlib.protocol.constants import LEFT_OUT_TAG
+from ocxlib.sandbox.masking import Mask
 
 TEXT = "".join(f"line {number}\n" for number in range(20))
 
@@ -37,11 +38,11 @@ def begin(repo, server, tmp_path):
             SimpleNamespace(hold=hold, checkin=checkin),
         )
         tree = Tree(top, None, base, "", checkout)
-        desk = Desk(desk_tools.TOOLS, station, assignment, tree, base, checkout.read, Mask(["hunter2-hunter2"]))
+        desk = Desk(tools.TOOLS, station, assignment, tree, base, checkout.read, Mask(["hunter2-hunter2"]))
 
         def after(script, comment="A change"):
             subprocess.run(["sh", "-ec", script], cwd=top, check=True)
-            pushed = desk_tools.push(desk, comment)
+            pushed = tools.push(desk, comment)
             made = artifacts.parse(repo.repository.read(pushed.checkin))
             return SimpleNamespace(
                 **vars(made) | vars(pushed),
@@ -107,8 +108,8 @@ def test_an_ignored_file_stays_out_whatever_becomes_of_the_rule(begin, script):
     assert ".env" not in made.paths
     assert made.left_out == {}
     assert after.desk.tree.still_ignored == (set() if script == "true" else {".env"})
-    assert "A=1" not in desk_tools.file_diff(after.desk).text
-    assert desk_tools.file_write(after.desk, ".env", "").ignored
+    assert "A=1" not in tools.file_diff(after.desk).text
+    assert tools.file_write(after.desk, ".env", "").ignored
 
 
 def test_an_agent_can_add_a_rule_and_bring_a_file_back(begin):
@@ -141,7 +142,7 @@ def test_a_long_comment_is_whole_or_says_that_it_was_cut(begin):
 
 def test_a_search_shows_the_match_in_a_long_line_and_names_what_it_skipped(begin):
     after = begin({"long": "x" * 900 + "needle", "large": "y" * (5 << 20)})
-    found = desk_tools.file_search(after.desk, "needle")
+    found = tools.file_search(after.desk, "needle")
     assert found.matches[0].endswith("xneedle")
     assert '"large"' in found.note
 

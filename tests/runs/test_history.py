@@ -2,8 +2,8 @@
 
 import pytest
 
-from ocxweb.mirror import attaching, sync
-from ocxweb.mirror.models import Project
+from core.mirror import repository_setup, sync
+from core.mirror.models import Project
 from patterns.models import Pattern
 from runs.models import Run
 from tests.support import block
@@ -108,7 +108,7 @@ def test_32_nothing_runs_again_after_ocxs_own_user_was_deleted(repo, server, uid
     repo.sql(
         "DELETE FROM user WHERE login = 'ocx'" if uid == "free" else "UPDATE user SET login = 'x' WHERE login = 'ocx'"
     )
-    attaching.attach(repo.path, ["ocx"])
+    repository_setup.attach(repo.path, ["ocx"])
     server.lose_database()
     assert getattr(server.run(run), "outcome", None) == ("stopped" if uid == "free" else None)
 
@@ -173,7 +173,7 @@ def test_an_interrupted_first_sync_loses_no_page(repo, server, tmp_path):
         other.pattern("last", command=["true"])
         server.site.add(other.path)
         server.site.save()
-        attaching.attach(other.path, ["ocx"])
+        repository_setup.attach(other.path, ["ocx"])
         project = Project.objects.create(name="other")
         with pytest.raises(InterruptedError):
             sync.catch_up(project, interrupt)

@@ -7,9 +7,9 @@ import pytest
 from django.db.models import F
 from django.utils import timezone
 
-from nodes.worker import wire
-from ocxweb.fossil import artifacts, checkins, program
-from ocxweb.protocol.words import RUN_TAG
+from nodes import wire
+from ocxlib.fossil import artifacts, checkins, program
+from ocxlib.protocol.constants import RUN_TAG
 from runs.models import Lease, Run, Trial
 from tests.support.server import mirror
 
@@ -51,7 +51,7 @@ def test_only_one_person_takes_it_and_no_node(repo, server, run):
 
 def test_a_second_taker_loses_even_before_fossil_has_the_first(repo, server, run, monkeypatch):
     with monkeypatch.context() as stalled:
-        stalled.setattr("ocxweb.mirror.outbox.send", lambda *_: [])
+        stalled.setattr("core.mirror.outbox.send", lambda *_: [])
         for login in ("dev", "dev2"):
             server.api(login).error("take", 503, run=run)
     assert (server.run(run).person, repo.kinds(run)) == ("dev", ["started"])
@@ -62,7 +62,7 @@ def test_take_passes_over_a_run_that_cannot_begin_or_that_another_took_first(rep
     server.sync()
     seen = list(Run.objects.order_by("position"))
     server.api("dev2").call("take")
-    monkeypatch.setattr("runs.taking.open_to", lambda _: seen)
+    monkeypatch.setattr("runs.human_runs.open_to", lambda _: seen)
     assert (server.api("dev").call("take")["run"]["id"], "absent" in server.refusal(broken)) == (free, True)
 
 

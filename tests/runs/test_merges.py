@@ -11,10 +11,10 @@ import pytest
 from click.testing import CliRunner
 from django.db import connection
 
-from ocxweb.accounts import people
+from core.accounts import people
+from ocxlib.errors import OcxError
+from ocxlib.fossil import artifacts, checkins, merger, program
 from ocxweb.cli import main
-from ocxweb.errors import OcxError
-from ocxweb.fossil import artifacts, checkins, merging, program
 from runs import commands, merges
 from runs.models import Run
 from tests.support.server import LINES, Server, finished, merge_form, press_merge
@@ -33,7 +33,7 @@ def ocx(*words):
 
 
 def test_merges_made_at_once_all_land_on_one_leaf(repo, transactional_db, monkeypatch):
-    server, together, compute = Server(repo), threading.Barrier(3), merging.merge
+    server, together, compute = Server(repo), threading.Barrier(3), merger.merge
     tips = {name: repo.commit({name: name}, branch=name) for name in ("one", "two", "three")}
 
     def in_step(*arguments):
@@ -47,7 +47,7 @@ def test_merges_made_at_once_all_land_on_one_leaf(repo, transactional_db, monkey
         finally:
             connection.close()
 
-    monkeypatch.setattr(merging, "merge", in_step)
+    monkeypatch.setattr(merger, "merge", in_step)
     server.sync()
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(press, tips))

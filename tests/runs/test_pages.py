@@ -5,8 +5,8 @@ from html import unescape
 import pytest
 from django.test import Client
 
-from nodes.worker import wire
-from runs import terminal
+from nodes import wire
+from runs import log_html
 from runs.models import Run
 from tests.support import block
 from tests.support.repo import Repo
@@ -179,13 +179,13 @@ def test_a_patterns_page_shows_edits_that_are_not_in_force(repo, server):
 
 def test_colours_carry_over_from_one_part_to_the_next():
     log = io.BytesIO(b"\x1b[1;31mred\n\x1b[2Kstill <red>\x1b[0m \x1b[38;5;2mgreen\x1b[m\n10%\r50%")
-    first = terminal.read(io.BytesIO(log.getvalue()[:14]), 0, terminal.Style())
-    second = terminal.read(log, first.offset, terminal.Style.read(str(first.style)))
+    first = log_html.read(io.BytesIO(log.getvalue()[:14]), 0, log_html.Style())
+    second = log_html.read(log, first.offset, log_html.Style.read(str(first.style)))
     assert first.lines == '<span class="c1 bold">red\n</span>'
     assert second.lines == '<span class="c1 bold">still &lt;red&gt;</span> <span class="c2">green</span>\n'
     assert second.unfinished == "50%"
 
 
 def test_one_endless_line_is_shown_within_bounds():
-    part = terminal.read(io.BytesIO(b"x" * 5_000_000), 0, terminal.Style())
+    part = log_html.read(io.BytesIO(b"x" * 5_000_000), 0, log_html.Style())
     assert (len(part.lines), part.skipped, part.offset) == (64 << 10, 5_000_000 - (64 << 10), 5_000_000)

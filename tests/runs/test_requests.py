@@ -5,11 +5,11 @@ from datetime import timedelta
 
 import pytest
 
-from nodes.worker import wire
-from ocxweb.fossil import artifacts, cards
-from ocxweb.fossil import push as pushing
+from nodes import wire
+from ocxlib.fossil import artifacts, cards
+from ocxlib.fossil import push as pushing
 from patterns.models import Pattern
-from runs import following
+from runs import receivers
 from runs.models import Run
 from tests.support import block
 
@@ -129,7 +129,7 @@ def test_a_stranger_is_refused_ten_times_an_hour(repo, server):
 
 
 def test_a_sender_has_a_limit_of_waiting_runs(repo, server, monkeypatch):
-    monkeypatch.setattr(following, "WAITING_PER_SENDER", 2)
+    monkeypatch.setattr(receivers, "WAITING_PER_SENDER", 2)
     *_, last = (repo.ask(pattern="test") for _ in range(3))
     assert "2 waiting runs" in server.refusal(last)
     assert server.run(repo.ask("dev2", pattern="test")).offered

@@ -2,11 +2,11 @@
 
 import pytest
 
-from nodes.worker import wire
-from ocxweb.accounts import people
-from ocxweb.fossil import administer, checkins
-from ocxweb.protocol.messages import Ended
-from runs import taking, trials
+from core.accounts import people
+from nodes import wire
+from ocxlib.fossil import administration, checkins
+from ocxlib.protocol.messages import Ended
+from runs import human_runs, trials
 from runs.models import Trial
 from tests.support import block
 from tests.support.server import mirror
@@ -14,7 +14,7 @@ from tests.support.server import mirror
 
 def pass_on(repo):
     repo.sql("UPDATE user SET login = 'former' WHERE login = 'dev'")
-    administer.set_user(repo.repository, "dev", "4ijknrw", "a newcomer's")
+    administration.set_user(repo.repository, "dev", "4ijknrw", "a newcomer's")
 
 
 ENDINGS = {
@@ -158,7 +158,7 @@ def test_a_persons_run_and_its_trial_end_with_the_one_who_took_it(repo, server):
     repo.pattern("by hand", person=True)
     repo.pattern("test", command=["true"])
     run, dev = server.run(repo.ask("dev2", pattern="by hand")), people.actor(server.project, "dev")
-    taking.take(dev, run)
+    human_runs.take(dev, run)
     trials.ask(dev, run, "test")
     ENDINGS["has expired"](repo)
     assert server.node.claim() is None

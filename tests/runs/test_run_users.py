@@ -4,12 +4,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from nodes import placement, registry
-from nodes.worker import changes, wire
-from nodes.worker.masking import Mask
-from nodes.worker.tree import Tree
-from ocxweb.fossil import artifacts, checkins
-from runs import briefing
+from nodes import placement, registry, wire
+from nodes.run_tools import changes
+from nodes.run_tools.file_tree import Tree
+from ocxlib.fossil import artifacts, checkins
+from ocxlib.sandbox.masking import Mask
+from runs import stdin
 from runs.models import Run
 from tests.support import block
 from tests.support.server import LINES, finished, mirror, press_merge
@@ -103,7 +103,7 @@ def test_22_two_agents_cannot_keep_each_other_going(repo, server, begin):
         ("agent-b", "dev"),
     ]
     tool(holds[1], "post", text="Your turn")
-    assert briefing.later(server.run(holds[0].run), 0)[0] == ""
+    assert stdin.later(server.run(holds[0].run), 0)[0] == ""
     before = mirror()
     server.lose_database()
     assert mirror() == before
@@ -224,7 +224,7 @@ def test_a_mention_in_the_reply_box_reaches_a_session_or_starts_a_run(repo, serv
     page = f"/projects/demo/runs/{hold.run}/"
     dev.post(f"{page}reply/", {"text": "@Agent: are you there"})
     server.node.push(hold, {"a": b"so far"})
-    assert ('"text": "are you there"' in briefing.later(Run.objects.get(), 0)[0], "so far" in dev.get(page).text) == (
+    assert ('"text": "are you there"' in stdin.later(Run.objects.get(), 0)[0], "so far" in dev.get(page).text) == (
         True,
         True,
     )

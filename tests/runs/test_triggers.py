@@ -2,10 +2,10 @@
 
 import pytest
 
-from ocxweb.fossil import checkins
-from patterns import ready
+from ocxlib.fossil import checkins
+from patterns import library
 from patterns.models import Pattern
-from runs import badges, briefing
+from runs import badges, stdin
 from runs.models import Run
 from tests.support import block
 from tests.support.server import mirror
@@ -102,11 +102,11 @@ def test_every_ready_pattern_installs_and_replaces_nothing(repo, server):
     admin = server.browser("admin")
     repo.pattern("test", command=["mine"])
     statuses = {
-        name: admin.post("/projects/demo/install-pattern/", {"name": name}).status_code for name in ready.texts()
+        name: admin.post("/projects/demo/install-pattern/", {"name": name}).status_code for name in library.texts()
     }
     assert statuses == dict.fromkeys(["ask", "claude", "codex", "gemini", "local-model", "person"], 302) | {"test": 400}
     assert [each.fault for each in Pattern.objects.all()] == [""] * 7
-    assert Pattern.shape.from_text(ready.texts()["test"]).on
+    assert Pattern.shape.from_text(library.texts()["test"]).on
 
 
 def test_mentions_that_arrive_together_are_one_session_and_none_is_lost(repo, server):
@@ -115,7 +115,7 @@ def test_mentions_that_arrive_together_are_one_session_and_none_is_lost(repo, se
     repo.post("@chat two", to=thread)
     assert causes(server) == [thread]
     told = server.node.claim()
-    assert (told.stdin, briefing.later(Run.objects.get(), told.turn)[0]) == ("one\n", "@chat two\n")
+    assert (told.stdin, stdin.later(Run.objects.get(), told.turn)[0]) == ("one\n", "@chat two\n")
 
 
 def test_running_a_check_again_corrects_its_tag_and_badge(repo, server, client):

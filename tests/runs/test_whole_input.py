@@ -4,15 +4,15 @@ import json
 
 import pytest
 
-from ocxweb.fossil import artifacts, cards, repository
-from runs import briefing
+from ocxlib.fossil import artifacts, cards, repository
+from runs import stdin as run_stdin
 from runs.models import Run
 from tests.support import block
 from tests.support.server import mirror
 
 
 def stdin(server, run):
-    return briefing.first(server.run(run), None)[0]
+    return run_stdin.first(server.run(run), None)[0]
 
 
 def test_a_long_mention_arrives_whole(repo, server):

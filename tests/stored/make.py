@@ -9,7 +9,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from ocxweb.fossil import administer
+from ocxlib.fossil import administration
 from tests import settings  # noqa: F401 (it sets the variables that a stack needs)
 from tests.support import block, wait_for
 from tests.support.dashboard import Dashboard, fetch
@@ -42,7 +42,7 @@ def records(stack, token):
 
 def fill(stack, repo):
     for login, letters in CAST.items():
-        administer.set_user(repo.repository, login, letters, password(login))
+        administration.set_user(repo.repository, login, letters, password(login))
     token = stack.ocx("token", "admin", "--days=3650", "--local", "--memory-write").stdout.strip()
     node = stack.ocx("node", "add", "builder", "--label=big").stdout.strip()
     stack.ocx("secret", "set", "KEY", stdin=SECRET)

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import urlencode
 
-from ocxweb.fossil import administer, artifacts, cards, checkins, program
-from ocxweb.fossil.push import push
-from ocxweb.fossil.repository import Repository
+from ocxlib.fossil import administration, artifacts, cards, checkins, program
+from ocxlib.fossil.push import push
+from ocxlib.fossil.repository import Repository
 from tests.support import block
 
 CAST = {"admin": "s", "dev": "4Cijknrw", "dev2": "4ijknrw", "member": "4jkor", "moderated": "3jor", "outsider": "h"}
@@ -46,7 +46,7 @@ class Repo:
         self._said = {}
         if create:
             for login, letters in CAST.items():
-                administer.set_user(self.repository, login, letters, password(login))
+                administration.set_user(self.repository, login, letters, password(login))
             for category in ("nobody", "anonymous"):
                 self.grant(category, "")
 
@@ -64,7 +64,7 @@ class Repo:
             db.execute(statement, values)
 
     def grant(self, login, letters):
-        administer.set_user(self.repository, login, letters)
+        administration.set_user(self.repository, login, letters)
 
     def push(self, sender, *things):
         contents = [each if isinstance(each, bytes) else each.encode() for each in things]

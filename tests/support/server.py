@@ -8,14 +8,13 @@ from django.apps import apps
 from django.forms.models import model_to_dict
 from django.test import Client
 
-from nodes import registry
-from nodes.worker import wire
-from ocxweb.accounts import tokens
-from ocxweb.mirror import attaching, signals, sync
-from ocxweb.mirror.models import Finding, Mirrored, Project
-from ocxweb.protocol.messages import Ended
-from ocxweb.site import Site
-from releases import keeper
+from core.accounts import tokens
+from core.mirror import repository_setup, signals, sync
+from core.mirror.models import Finding, Mirrored, Project
+from nodes import registry, wire
+from ocxlib.protocol.messages import Ended
+from ocxlib.site import Site
+from releases import controller
 from runs.models import Run
 from tests.support.repo import password
 
@@ -31,7 +30,7 @@ class Server:
     def attach(self, repo):
         self.site.add(repo.path)
         self.site.save()
-        attaching.attach(repo.path, registry.logins())
+        repository_setup.attach(repo.path, registry.logins())
         project = Project.objects.create(name=repo.path.stem)
         sync.catch_up(project)
         return project
@@ -77,9 +76,9 @@ class Server:
     def keep(self):
         """Plays the web server's keeper, until it has nothing to do."""
         self.sync()
-        while due := keeper.due_requests():
+        while due := controller.due_requests():
             for request in due.values():
-                keeper.answer(request)
+                controller.answer(request)
 
     def answer(self, request):
         self.keep()

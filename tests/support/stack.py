@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from ocxweb import folders
+from ocxlib import paths
 from tests.support import free_port, wait_for
 
 OCX = str(Path(sys.executable).with_name("ocx"))
@@ -167,11 +167,11 @@ class Stack:
 
     def stalled_pulls(self, repo=None, node="local"):
         """While this lock is held, a run on a new check-in stays claimed and unstarted."""
-        return folders.Lock(self.data / f"nodes/{node}/clones/{(repo or self.repo).repository.project_code}.lock")
+        return paths.Lock(self.data / f"nodes/{node}/clones/{(repo or self.repo).repository.project_code}.lock")
 
     def stalled_writes(self):
         """While this lock is held, nothing is pushed or mirrored."""
-        return folders.Lock(self.data / f"locks/{self.repo.path.stem}.project")
+        return paths.Lock(self.data / f"locks/{self.repo.path.stem}.project")
 
     def workspaces(self):
         return list(self.scratch.glob("*/*/src"))

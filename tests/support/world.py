@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from ocxweb.fossil import artifacts, cards
+from ocxlib.fossil import artifacts, cards
 from tests.support import block
 
 

@@ -7,10 +7,10 @@ from collections.abc import Collection
 from pathlib import Path
 from wsgiref.types import WSGIEnvironment
 
-from ocxweb import folders, site
-from ocxweb.errors import OcxError
-from ocxweb.fossil import pool, users
-from ocxweb.protocol.words import SERVER
+from ocxlib import paths, site
+from ocxlib.errors import OcxError
+from ocxlib.fossil import pool, users
+from ocxlib.protocol.constants import SERVER
 
 from . import relay
 
@@ -23,7 +23,7 @@ _MARK = "#!/usr/bin/python3 -IS\n# Written by OCX, which replaces and removes it
 def root() -> Path:
     """Outside the data folder, because Fossil may run under another account."""
     named = os.environ.get("OCX_EXTROOT", "").strip()
-    folder = Path(named).expanduser().resolve() if named else folders.scratch() / "ext"
+    folder = Path(named).expanduser().resolve() if named else paths.scratch() / "ext"
     try:
         if not folder.exists():
             folder.mkdir()
@@ -45,7 +45,7 @@ def install(names: Collection[str]) -> None:
         if path.name not in names:
             path.unlink(missing_ok=True)
         elif found != script or not os.access(path, os.X_OK):  # a kill can come between these two
-            folders.write_privately(path, script)
+            paths.write_privately(path, script)
             path.chmod(0o755)
 
 

@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from django.test import Client
 
-from ocxweb.accounts import people, tokens
-from ocxweb.errors import OcxError
-from ocxweb.fossil import users
+from core.accounts import people, tokens
+from ocxlib.errors import OcxError
+from ocxlib.fossil import users
 from tests.support.repo import password
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from ocxweb.accounts import tokens
-from ocxweb.accounts.models import Token
-from ocxweb.mirror import attaching
+from core.accounts import tokens
+from core.accounts.models import Token
+from core.mirror import repository_setup
 from tests.support.repo import password
 
 pytestmark = pytest.mark.usefixtures("server")
@@ -21,7 +21,7 @@ def test_who_cannot_sign_in(repo, client):
     repo.grant("dev2", "")
     repo.grant("anonymous", "h")
     attempts = {"dev": "wrong", "unknown": "x", "dev2": password("dev2"), "\0": "x"}
-    attempts |= {login: attaching.own_password(repo.repository, login) for login in ("ocx", "node-local")}
+    attempts |= {login: repository_setup.own_password(repo.repository, login) for login in ("ocx", "node-local")}
     attempts["anonymous"] = repo.repository.value("SELECT pw FROM user WHERE login = 'anonymous'")
     assert {sign_in(client, login, typed).status_code for login, typed in attempts.items()} == {200}
     assert client.get("/").url == "/sign-in/?next=/"

@@ -5,9 +5,9 @@ import zlib
 
 import pytest
 
-from ocxweb.fossil import artifacts, cards
-from ocxweb.mirror import copying, models, reading, sync
-from ocxweb.mirror.conversation import Place
+from core.mirror import copier, models, reader, sync
+from core.mirror.conversation import Place
+from ocxlib.fossil import artifacts, cards
 from tests.support import block
 from tests.support.repo import Repo
 from tests.support.server import mirror
@@ -154,8 +154,8 @@ def test_no_artifact_stops_the_sync(repo, server, monkeypatch):
     repo.post("\0 and a far date", date=artifacts.next_date().replace(year=9999))
     huge = repo.post("x" * (2 << 20) + "\n\n" + block("run", pattern="x"))
     cursed = repo.post(block("run", pattern="cursed"))
-    find = reading.finder.find
-    monkeypatch.setattr(reading.finder, "find", lambda text, **more: 1 / 0 if "cursed" in text else find(text, **more))
+    find = reader.finder.find
+    monkeypatch.setattr(reader.finder, "find", lambda text, **more: 1 / 0 if "cursed" in text else find(text, **more))
     assert server.run(repo.ask("admin", command=["true"])).state == "waiting"
     assert server.findings(damaged) == server.findings(cursed) == ["unreadable"]
     assert len(repo.explanations(huge)) == 1
@@ -163,7 +163,7 @@ def test_no_artifact_stops_the_sync(repo, server, monkeypatch):
 
 
 def test_a_receipt_larger_than_a_batch_survives_an_interruption(repo, server, monkeypatch):
-    monkeypatch.setattr(copying, "_BATCH", 4)
+    monkeypatch.setattr(copier, "_BATCH", 4)
     repo.push("dev", *(repo.draft(f"Post {number}") for number in range(10)))
 
     def interrupt(step, done, total):

@@ -2,13 +2,13 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from ocxweb.mirror import hints
+from core.mirror import inotify
 
 
 def test_a_post_ends_the_wait(each_fossil, repo, server, monkeypatch):
-    monkeypatch.setattr(hints, "_LONGEST_SECONDS", 90)
-    monkeypatch.setattr(hints, "_UNHINTED_SECONDS", 90)
-    waiter = hints.Hints()
+    monkeypatch.setattr(inotify, "_LONGEST_SECONDS", 90)
+    monkeypatch.setattr(inotify, "_UNHINTED_SECONDS", 90)
+    waiter = inotify.Hints()
     waiter.watch([repo.path])
     with ThreadPoolExecutor(1) as thread:
         waiting = thread.submit(waiter.wait)
@@ -17,8 +17,8 @@ def test_a_post_ends_the_wait(each_fossil, repo, server, monkeypatch):
 
 
 def test_a_repository_that_cannot_be_watched_is_polled(tmp_path, monkeypatch):
-    monkeypatch.setattr(hints, "_LONGEST_SECONDS", 90)
-    waiter = hints.Hints()
+    monkeypatch.setattr(inotify, "_LONGEST_SECONDS", 90)
+    waiter = inotify.Hints()
     waiter.watch([tmp_path / "without-a-log.fossil"])
     with ThreadPoolExecutor(1) as thread:
         assert thread.submit(waiter.wait).exception(60) is None

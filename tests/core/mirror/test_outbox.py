@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from ocxweb.errors import Busy, OcxError
-from ocxweb.fossil import administer, program, sharing, users
-from ocxweb.mirror import attaching, outbox, sync
-from ocxweb.mirror.models import Artifact, Outgoing, Post
+from core.mirror import outbox, repository_setup, sync
+from core.mirror.models import Artifact, Outgoing, Post
+from ocxlib.errors import Busy, OcxError
+from ocxlib.fossil import administration, program, users, wal_permissions
 from tests.support import block
 from tests.support.server import Server
 
@@ -70,8 +70,12 @@ def test_attaching_adds_only_what_it_says(each_fossil, repo):
         return dict(repo.repository.query("SELECT name, value FROM config"))
 
     before, people = settings(), users.everyone(repo.repository)
-    assert attaching.attach(repo.path, LOGINS) == ["turned on WAL", "added the user ocx", "added the user node-local"]
-    assert attaching.attach(repo.path, LOGINS) == []
+    assert repository_setup.attach(repo.path, LOGINS) == [
+        "turned on WAL",
+        "added the user ocx",
+        "added the user node-local",
+    ]
+    assert repository_setup.attach(repo.path, LOGINS) == []
     assert {name: value for name, value in settings().items() if not name.startswith("ocx-")} == before
     added = [(user.login, user.letters) for user in users.everyone(repo.repository) if user not in people]
     assert added == [("ocx", ""), ("node-local", "go")]
@@ -80,8 +84,8 @@ def test_attaching_adds_only_what_it_says(each_fossil, repo):
 def test_a_login_that_ocx_did_not_create_is_not_adopted(repo):
     repo.fossil("user", "new", "node-local", "Created and used by OCX", "password", "-R", repo.path)
     with pytest.raises(OcxError, match="node-local that OCX did not create"):
-        attaching.attach(repo.path, LOGINS)
-    assert not administer.uses_wal(repo.repository)
+        repository_setup.attach(repo.path, LOGINS)
+    assert not administration.uses_wal(repo.repository)
     assert not users.find(repo.repository, "ocx")
 
 
@@ -95,10 +99,10 @@ def test_pages_already_there_count_and_requests_are_history(repo, db):
 
 
 def test_warnings(repo):
-    assert attaching.warnings(repo.repository) == []
+    assert repository_setup.warnings(repo.repository) == []
     repo.grant("nobody", "o")
     repo.grant("dev2", "i3")
-    open_to_all, unheard = attaching.warnings(repo.repository)
+    open_to_all, unheard = repository_setup.warnings(repo.repository)
     assert "nobody has the capability o" in open_to_all
     assert "held: dev2." in unheard
 
@@ -123,6 +127,6 @@ def test_wal_must_not_lock_out_the_account_that_serves_it(monkeypatch, we, file_
     path.parent = entry(folder_owner, folder_mode)
     monkeypatch.setattr(os, "geteuid", lambda: we)
     monkeypatch.setattr(os, "access", lambda *_: True)
-    monkeypatch.setattr(sharing, "_account", lambda uid: ("www-data", [33]))
-    problem = sharing.problem(path)
+    monkeypatch.setattr(wal_permissions, "_account", lambda uid: ("www-data", [33]))
+    problem = wal_permissions.problem(path)
     assert problem == "" if works else "www-data" in problem and "chgrp" in problem

@@ -4,11 +4,11 @@ import re
 
 import pytest
 
+from core.accounts import people
+from core.mirror import pages
+from core.mirror.models import Post, Project
 from nodes.models import Node
-from ocxweb.accounts import people
-from ocxweb.fossil import users
-from ocxweb.mirror import pages
-from ocxweb.mirror.models import Post, Project
+from ocxlib.fossil import users
 from patterns.models import Pattern
 from tests.support import block
 from tests.support.repo import Repo

@@ -9,10 +9,10 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from ocxweb.accounts.models import Token
-from ocxweb.api import urls
-from ocxweb.mirror import sync
-from ocxweb.mirror.models import WriteKey
+from core.accounts.models import Token
+from core.api import urls
+from core.mirror import sync
+from core.mirror.models import WriteKey
 from runs.models import Run
 from tests.support import block
 from tests.support.repo import Repo

@@ -7,9 +7,9 @@ from django.apps import apps
 from django.test import Client
 from django.urls import URLResolver, get_resolver, reverse
 
-from nodes.worker import wire
-from ocxweb.tools import registry, restricted
-from releases.hosting.pool import pool
+from core.tools import registry, restricted_text
+from nodes import wire
+from releases.host.pool import pool
 from releases.models import Release
 from runs import badges
 from tests.support.repo import Repo
@@ -100,7 +100,7 @@ def test_the_table_has_every_route_and_tool():
         *API_WRITES,
         *NODE_API,
         "node-api-fossil",
-        "node-api-release",  # in tests/releases/test_own.py, which has a release
+        "node-api-release",  # in tests/ops/self_upgrade/test_orders.py, which has a release
         *(f"api-tool-{name}" for name in TOOLS),
     }
     assert {name for name, _ in routes() if not name.startswith(("admin:", "git-"))} == listed
@@ -171,7 +171,7 @@ def test_who_may_use_what(server, world, caller):
     ids |= {"tasks": "mend", "comparisons": world.comparison}
     names |= dict.fromkeys(["task", "task-edit", "task-compare"], "mend")
     names |= dict.fromkeys(["pack", "pack-edit", "pack-approve"], "notes")
-    text = restricted.store(server.project, run, "Words")[1]
+    text = restricted_text.store(server.project, run, "Words")[1]
     names["run-text"] = repo.push("dev", text)
     parameters = dict(routes())
 

@@ -5,9 +5,9 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from ocxweb.fossil import administer, artifacts, cards
-from ocxweb.mirror.models import Artifact, Post
-from ocxweb.tools import registry
+from core.mirror.models import Artifact, Post
+from core.tools import registry
+from ocxlib.fossil import administration, artifacts, cards
 from releases.models import Request
 from runs.models import Run
 from tests.support import block
@@ -114,7 +114,7 @@ def test_post_keeps_to_fossils_rules(each_fossil, server, world, dev):
     assert "/forumnew" in server.api("moderated").error("post", 403, text="Hi")
     assert "capability 4" in server.api("outsider").error("post", 403, text="Hi", thread=world.thread)
     assert "capability c" in server.api("member").error("post", 403, text="Hi", thread=world.ticket)
-    administer.set_setting(repo.repository, "modreq-tkt", "1")
+    administration.set_setting(repo.repository, "modreq-tkt", "1")
     assert "wait for a moderator" in dev.error("post", 403, text="Hi", thread=world.ticket)
     reply = dev.call("post", text="A reply", thread=world.thread)
     assert (reply["thread"], reply["quoted"]) == (world.thread, False)

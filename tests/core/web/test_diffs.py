@@ -9,10 +9,10 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from ocxweb.diffs import hunks
-from ocxweb.diffs.files import FileDiff
-from ocxweb.fossil.artifacts import File
-from ocxweb.web import diffs
+from core.web import diffs
+from ocxlib.diffs import hunks
+from ocxlib.diffs.files import FileDiff
+from ocxlib.fossil.artifacts import File
 
 PIECES = ["a", "b", " ", "\t", "\n", "\r", "\f", "\v", "\0", "\x1b[0m", "\x85", "\xa0", "\u200b", "\u2028", "\u202e"]
 PIECES += ["\u3164", "\ufeff", "\ufffd", "\xe9", "e\u0301", "\u0430", "<U+000C>", "<b>", "&amp;", "x" * 500]

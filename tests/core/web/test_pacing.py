@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from ocxweb.web import pacing
+from core.web import pacing
 
 _COST = 0.002
 _POLL = {"HTTP_HX_REQUEST": "true", "REQUEST_METHOD": "GET", "PATH_INFO": "/"}

@@ -6,10 +6,10 @@ from http.client import HTTPMessage
 import pytest
 
 from knowledge import views
-from nodes.worker.programs import calling
-from nodes.worker.programs.asking import actions, checking, deliberating, gathering, main, routing
-from nodes.worker.programs.asking.sources import Source, quoted
-from nodes.worker.programs.asking.voice import Voice
+from knowledge.ask import actions, main, retrieval, roles, router, verification
+from knowledge.ask.model_client import Voice
+from knowledge.ask.sources import Source, quoted
+from nodes.guest import clients
 
 PAGES = [
     "The cache holds 1,500 entries for\n**three** days, in `cache.db`. It's never shared.",
@@ -31,7 +31,7 @@ PAGES = [
     ],
 )
 def test_what_the_cited_pages_hold_is_left_alone(answer):
-    assert checking.checked(answer, PAGES, []) == answer
+    assert verification.checked(answer, PAGES, []) == answer
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_what_the_cited_pages_hold_is_left_alone(answer):
     ],
 )
 def test_what_they_do_not_hold_is_marked(answer, marked):
-    assert checking.checked(answer, PAGES, ["It is flagged [1]."]) == marked
+    assert verification.checked(answer, PAGES, ["It is flagged [1]."]) == marked
 
 
 @pytest.mark.parametrize(
@@ -70,13 +70,13 @@ def test_what_they_do_not_hold_is_marked(answer, marked):
     ],
 )
 def test_other_ways_to_write_a_number_or_a_quotation(answer, absent):
-    assert f"⚠ Not in the cited source: {absent}.**" in checking.checked(answer, PAGES, [])
+    assert f"⚠ Not in the cited source: {absent}.**" in verification.checked(answer, PAGES, [])
 
 
 def test_odd_text_takes_no_time(monkeypatch):
     monkeypatch.setattr(actions, "_get", lambda _: (b"a" + b" " * 100_000 + b"b", "text/html", "utf-8"))
     began = time.process_time()
-    checking.checked("“" * 20_000, ["](a" * 50_000, actions.fetch("").text], [])
+    verification.checked("“" * 20_000, ["](a" * 50_000, actions.fetch("").text], [])
     assert time.process_time() - began < 2
 
 
@@ -130,7 +130,7 @@ def reach_of(question):
     ],
 )
 def test_a_quick_rule_takes_a_request_and_not_a_question_about_the_same(question, route):
-    assert routing.route(Voice(), reach_of(question), routing.skills()) == route
+    assert router.route(Voice(), reach_of(question), router.skills()) == route
 
 
 class Scripted(Voice):
@@ -156,11 +156,11 @@ def answer(monkeypatch):
         return {"kind": id, "text": pages[id], "see_also": [], "more": None}
 
     def refuse(url):
-        raise calling.Refused("It cannot be reached.")
+        raise clients.Refused("It cannot be reached.")
 
-    monkeypatch.setattr(gathering, "tool", tool)
+    monkeypatch.setattr(retrieval, "tool", tool)
     monkeypatch.setattr(actions, "_get", refuse)
-    monkeypatch.setattr(deliberating, "tool", lambda *_, **__: {"node": None})
+    monkeypatch.setattr(roles, "tool", lambda *_, **__: {"node": None})
     return lambda question, voice: main.Asking(voice, reach_of(question)).answer()
 
 
@@ -183,34 +183,34 @@ def test_pasted_code_is_a_source_and_a_mention_is_none(answer):
 def test_a_source_that_is_too_long_is_named_and_too_many_are_refused(answer, monkeypatch):
     monkeypatch.setattr(actions, "_get", lambda _: (b"It is red. " * 100_000, "text/plain", "utf-8"))
     assert "1,000,000 characters of `http://a.example/` were read" in answer("Read http://a.example/", Scripted())
-    with pytest.raises(calling.Stop, match="names 13 files or addresses"):
+    with pytest.raises(clients.Stop, match="names 13 files or addresses"):
         answer(" ".join(f"http://a.example/{number}" for number in range(13)), Scripted())
 
 
 def test_with_no_model_courtesies_are_not_searched_for():
-    assert gathering.split(Voice(), "Hi, could somebody please tell me about secrets? Thanks!") == ["secrets"]
+    assert retrieval.split(Voice(), "Hi, could somebody please tell me about secrets? Thanks!") == ["secrets"]
 
 
 def test_a_borrowed_critic_that_gives_no_review_is_replaced(monkeypatch):
     lent = {"node": "big", "reply": {"choices": [{"message": {"content": '{"fine": true}'}}]}}
-    monkeypatch.setattr(deliberating, "tool", lambda *_, **__: lent)
+    monkeypatch.setattr(roles, "tool", lambda *_, **__: lent)
     voice = Scripted(Critic='{"flags": [{"sentence": 1, "why": "No."}]}')
-    assert deliberating.review(voice, "Why?", [], "It is so.")[1] == ["It is so."]
+    assert roles.review(voice, "Why?", [], "It is so.")[1] == ["It is so."]
 
 
 @pytest.mark.parametrize("reply", [[], {"choices": [None]}, {"choices": [{"message": "x"}]}])
 def test_a_reply_of_another_shape_stops_with_advice(monkeypatch, reply):
     response = io.BytesIO(json.dumps(reply).encode())
     response.headers = HTTPMessage()
-    monkeypatch.setattr(calling, "send", lambda *_: response)
-    monkeypatch.setattr(calling, "setting", lambda *_: "x")
-    with pytest.raises(calling.Stop, match="gave no answer"):
-        calling.Model().complete({})
+    monkeypatch.setattr(clients, "send", lambda *_: response)
+    monkeypatch.setattr(clients, "setting", lambda *_: "x")
+    with pytest.raises(clients.Stop, match="gave no answer"):
+        clients.Model().complete({})
 
 
 def test_usage_may_be_null_and_code_may_hold_anything():
     reply = {"choices": [{"message": {"content": "a"}}], "usage": {"prompt_tokens": None}}
-    assert calling.Model().read([reply]) == ("a", False)
+    assert clients.Model().read([reply]) == ("a", False)
     assert actions.run_code("print(7)\0 # \ud800").endswith("    7")
 
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from knowledge.memory import copies
-from ocxweb import folders
+from ocxlib import paths
 
 SECRET = "The vault code is rosebud."
 PAGE, DECIDE = "/projects/demo/memory/", "/projects/demo/memory/decide/"
@@ -51,7 +51,7 @@ def test_copies_in_the_memory_are_destroyed_and_those_in_fossil_are_named(server
     server.sync()
     assert remembered(agent) == ["The vault is painted blue."]
     server.lose_database()
-    shutil.rmtree(folders.inside("index"))
+    shutil.rmtree(paths.inside("index"))
     assert remembered(agent) == ["The vault is painted blue."]
 
 

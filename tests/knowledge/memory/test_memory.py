@@ -7,11 +7,11 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
+from core.tools import registry
 from knowledge import index
 from knowledge.memory import statements
-from ocxweb import folders
-from ocxweb.fossil import artifacts
-from ocxweb.tools import registry
+from ocxlib import paths
+from ocxlib.fossil import artifacts
 from tests.support import block
 from tests.support.repo import Repo
 
@@ -188,7 +188,7 @@ def test_feedback_moves_the_ranking_and_outlives_the_database(server, agent):
     }
     assert texts(agent, "deploy")[0].endswith("lunch")
     server.lose_database()
-    shutil.rmtree(folders.inside("index"))
+    shutil.rmtree(paths.inside("index"))
     assert texts(agent, "deploy")[0].endswith("lunch")
 
 
@@ -283,7 +283,7 @@ def test_finished_runs_leave_evidence_under_their_threads_rights(server):
 
 def test_a_repeated_call_records_once(server, agent):
     answers = [agent.send("brain_ingest", {"Idempotency-Key": "k"}, text="Once").json() for _ in range(2)]
-    assert (answers[0], texts(agent), len(list(folders.inside("keys/demo").iterdir()))) == (answers[1], ["Once"], 1)
+    assert (answers[0], texts(agent), len(list(paths.inside("keys/demo").iterdir()))) == (answers[1], ["Once"], 1)
 
 
 @pytest.mark.parametrize("visibility", ["internal", "confidential"])
@@ -297,7 +297,7 @@ def test_fossil_holds_only_ciphertext_and_a_restored_key_is_destroyed_again(serv
     assert key != statements.key_path("demo", kept).read_bytes()
     decide(server, item, "destroy")
     statements.key_path("demo", item).write_bytes(key)
-    shutil.rmtree(folders.inside("index"))
+    shutil.rmtree(paths.inside("index"))
     assert (texts(agent), statements.key_path("demo", item).exists()) == (["tulip"], False)
 
 
@@ -360,5 +360,5 @@ def test_a_wipe_that_a_reader_held_up_is_made_good(server, agent, monkeypatch):
             told = decide(server, item, "destroy")
         reader.commit()
         assert texts(agent) == []
-        assert not any(b"rosebud" in path.read_bytes() for path in folders.inside("index").iterdir())
+        assert not any(b"rosebud" in path.read_bytes() for path in paths.inside("index").iterdir())
     assert "not yet wiped" in told

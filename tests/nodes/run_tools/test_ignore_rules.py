@@ -8,7 +8,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from nodes.worker.tree import Tree
+from nodes.run_tools.file_tree import Tree
 
 FOLDERS = ["", "a/", "a/b/", "a/b/a/", "b/", "x.o/"]
 PATHS = [folder + name for folder in FOLDERS for name in (".env", "m.c", "m.o", "f1", "é", "#x", "s ", "!y")]

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from nodes.wire import Source
 from nodes.worker.clones import Clone
-from nodes.worker.wire import Source
-from ocxweb.errors import OcxError
+from ocxlib.errors import OcxError
 
 _OK = b"HTTP/1.0 200 OK\r\nContent-Type: application/x-fossil\r\nContent-Length: "
 ANSWERS = {

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from nodes.worker import slot, wire
-from nodes.worker.records import Record
-from nodes.worker.station import Station
-from ocxweb import folders
+from nodes import wire
+from nodes.worker import slot
+from nodes.worker.context import Station
+from nodes.worker.spool import Record
+from ocxlib import paths
 
 
 @pytest.mark.parametrize(("blocks", "files", "takes"), [(0, 5000, False), (9000, 0, False), (9000, 5000, True)])
@@ -35,7 +36,7 @@ def test_a_record_that_cannot_be_written_leaves_nothing(tmp_path, monkeypatch):
 def test_a_server_with_a_full_disk_says_so_and_takes_the_output_later(repo, server):
     run = repo.shell("true")
     output = wire.Output(hold=server.begin(), offset=0, data=b"Hello")
-    log = folders.inside("logs/demo") / f"{run}.log"
+    log = paths.inside("logs/demo") / f"{run}.log"
     log.symlink_to("/dev/full")
     refused = server.node.call("log", output)
     log.unlink()

@@ -7,13 +7,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from nodes.worker import collecting, proxy, wire
+from nodes import wire
+from nodes.worker import run_result
 from nodes.worker.client import Gone
-from nodes.worker.container import Exit
-from nodes.worker.masking import Mask
-from nodes.worker.records import Record
-from ocxweb.errors import NotAllowed
-from ocxweb.protocol.planning import Plan
+from nodes.worker.spool import Record
+from ocxlib.errors import NotAllowed
+from ocxlib.protocol.planner import Plan
+from ocxlib.sandbox import proxy
+from ocxlib.sandbox.container import Exit
+from ocxlib.sandbox.masking import Mask
 
 
 @pytest.fixture
@@ -26,7 +28,7 @@ def collect(tmp_path):
         subprocess.run(["sh", "-ec", script], cwd=record.workspace.src, check=True)
         record.log.write_text(log)
         plan = Plan.read({"command": ["true"], "limits": {}, **settings})
-        return collecting.result(record, record.workspace, plan, Exit(0), Mask(["hunter2-hunter2"]), [], None)
+        return run_result.result(record, record.workspace, plan, Exit(0), Mask(["hunter2-hunter2"]), [], None)
 
     yield collect
     record.workspace.remove()

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ocxweb.fossil import artifacts as a
-from ocxweb.fossil.cards import NotAnArtifact
+from ocxlib.fossil import artifacts as a
+from ocxlib.fossil.cards import NotAnArtifact
 
 text = st.text(max_size=40)
 word = st.text(min_size=1, max_size=20)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ocxweb.fossil import delta, program
+from ocxlib.fossil import delta, program
 
 SOURCE = b"The quick brown fox jumps over the lazy dog, again and again.\n" * 4
 pieces = st.lists(st.binary(max_size=200), min_size=1, max_size=6)

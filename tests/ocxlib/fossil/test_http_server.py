@@ -9,16 +9,16 @@ from pathlib import Path
 
 import pytest
 
-from ocxweb.fossil import administer, doorway, program
+from ocxlib.fossil import administration, http_server, program
 from tests.chaos.forms import Person
 from tests.support import free_port, services, wait_for
 
 
 @pytest.fixture
 def person(each_fossil, repo):
-    administer.turn_on_wal(repo.repository)
+    administration.turn_on_wal(repo.repository)
     port = free_port()
-    command = [sys.executable, "-I", "-S", doorway.__file__, "127.0.0.1", str(port)]
+    command = [sys.executable, "-I", "-S", http_server.__file__, "127.0.0.1", str(port)]
     command += [program.executable(), "http", repo.path, "--nojail"]
     with services.running(command, env=program.environment(repo.home)):
         wait_for(lambda: _listens(port))
@@ -48,14 +48,14 @@ def await_a_waiter(repo):
 def test_a_form_waits_for_a_write_that_would_have_failed_it(person, repo):
     with writing(repo):
         assert person.start_thread("Out of turn") == "locked"
-    with ThreadPoolExecutor() as threads, doorway.turn(repo.home, alone=False), writing(repo):
+    with ThreadPoolExecutor() as threads, http_server.turn(repo.home, alone=False), writing(repo):
         posted = threads.submit(person.start_thread, "In turn " * 20_000)
         await_a_waiter(repo)
     assert (posted.result(), [each.text[:7] for each in repo.said()]) == ("posted", ["In turn"])
 
 
 def test_a_push_waits_for_a_form(repo):
-    with ThreadPoolExecutor() as threads, doorway.turn(repo.home, alone=True):
+    with ThreadPoolExecutor() as threads, http_server.turn(repo.home, alone=True):
         pushed = threads.submit(repo.post, "Later")
         await_a_waiter(repo)
     assert [each.hash for each in repo.said()] == [pushed.result()]

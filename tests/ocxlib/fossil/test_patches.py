@@ -2,8 +2,8 @@
 
 import pytest
 
-from ocxweb.errors import OcxError
-from ocxweb.fossil import patching
+from ocxlib.errors import OcxError
+from ocxlib.fossil import patches
 from tests.support.repo import Repo
 
 FILES = {"dos": "1\r\n2\r\n3\r\n", "open": "x\ny", "a/b": "b\n", "gap": "1\n\n\n", "empty": ""}
@@ -36,7 +36,7 @@ def apply(tmp_path_factory):
 
         def apply(patch, files=None):
             checkin = repo.commit(files) if files else base
-            changed, removed = patching.apply(repo.repository, checkin, patch, home)
+            changed, removed = patches.apply(repo.repository, checkin, patch, home)
             return {name: content.decode() for name, (content, _) in changed.items()} | dict.fromkeys(removed)
 
         yield apply

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ocxweb.errors import OcxError
-from ocxweb.fossil import artifacts, checkins, program, users
-from ocxweb.fossil.repository import Damaged, Missing, Repository
+from ocxlib.errors import OcxError
+from ocxlib.fossil import artifacts, checkins, program, users
+from ocxlib.fossil.repository import Damaged, Missing, Repository
 from tests.support.repo import CAST, password
 
 

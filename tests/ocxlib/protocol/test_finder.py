@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ocxweb.protocol import finder, output, writing
-from ocxweb.protocol.finder import Message, NearMiss, find
-from ocxweb.protocol.messages import Ended, Request
+from ocxlib.protocol import finder, output, post_text
+from ocxlib.protocol.finder import Message, NearMiss, find
+from ocxlib.protocol.messages import Ended, Request
 from tests.support import block
 
 JSON = '{"ocx": 1, "kind": "run", "pattern": "test"}'
@@ -138,13 +138,13 @@ def test_a_quotation_holds_no_message(text):
 @given(tricky)
 def test_a_written_request_is_found_whole(prompt):
     request = Request(pattern="test", prompt=finder.normalized(prompt))
-    assert Request.read(find(writing.post(request)).fields) == request
+    assert Request.read(find(post_text.post(request)).fields) == request
 
 
 @given(tricky, tricky)
 def test_22_no_note_or_output_changes_a_report(note, printed):
     ended = Ended(run="a" * 64, outcome="failed", note=finder.normalized(note))
-    text = writing.post(ended) + writing.end_of_output(output.last_lines(printed.encode()))
+    text = post_text.post(ended) + post_text.end_of_output(output.last_lines(printed.encode()))
     found = find(text)
     assert isinstance(found, Message)
     assert Ended.read(found.fields) == ended
@@ -153,7 +153,7 @@ def test_22_no_note_or_output_changes_a_report(note, printed):
 
 @given(tricky)
 def test_an_explanation_holds_no_message(cause):
-    assert not isinstance(find(writing.explanation("a" * 64, cause)), Message)
+    assert not isinstance(find(post_text.explanation("a" * 64, cause)), Message)
 
 
 def test_the_parser_gives_up_on_a_post_made_to_keep_it_busy():

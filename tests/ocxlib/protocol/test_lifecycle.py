@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ocxweb.fossil import artifacts
-from ocxweb.fossil.cards import NotAnArtifact
-from ocxweb.protocol import output
-from ocxweb.protocol.lifecycle import End, Offer, Standing, has_effect, next_act, objection
-from ocxweb.protocol.messages import Ended, Start, Started, Stop
-from ocxweb.protocol.planning import Sender
-from ocxweb.protocol.words import Role, State
+from ocxlib.fossil import artifacts
+from ocxlib.fossil.cards import NotAnArtifact
+from ocxlib.protocol import output
+from ocxlib.protocol.constants import Role, State
+from ocxlib.protocol.lifecycle import End, Offer, Standing, has_effect, next_act, objection
+from ocxlib.protocol.messages import Ended, Start, Started, Stop
+from ocxlib.protocol.planner import Sender
 
 RUN = "a" * 64
 START, STOP = Start(run=RUN), Stop(run=RUN)

@@ -1,10 +1,10 @@
 import pytest
 
-from ocxweb.protocol import planning
-from ocxweb.protocol.pages import Node, Pattern
-from ocxweb.protocol.planning import PatternInForce, Refusal, Sender
-from ocxweb.protocol.shapes import Invalid
-from ocxweb.protocol.words import Role
+from ocxlib.protocol import planner
+from ocxlib.protocol.constants import Role
+from ocxlib.protocol.pages import Node, Pattern
+from ocxlib.protocol.planner import PatternInForce, Refusal, Sender
+from ocxlib.protocol.schemas import Invalid
 from tests.support import block
 
 ADMIN, DEV, MEMBER = Sender("admin", Role.ADMIN), Sender("dev", Role.DEVELOPER), Sender("member", Role.MEMBER)
@@ -12,7 +12,7 @@ ADMIN, DEV, MEMBER = Sender("admin", Role.ADMIN), Sender("dev", Role.DEVELOPER),
 
 def plan(request, sender=DEV, **pattern):
     in_force = PatternInForce("f" * 64, Pattern.read({"command": ["true"], **pattern}))
-    return planning.plan({"pattern": "test", **request}, sender, in_force)
+    return planner.plan({"pattern": "test", **request}, sender, in_force)
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_14_a_bad_field_is_named(request_, named):
 @pytest.mark.parametrize("command", [[], [""], ["  "]])
 def test_15_an_empty_command(command):
     with pytest.raises(Refusal, match='"command" is empty'):
-        planning.plan({"command": command}, ADMIN, None)
+        planner.plan({"command": command}, ADMIN, None)
 
 
 @pytest.mark.parametrize("fields", [{"pattern": None, "command": ["id"]}, {"env": {"A": "b"}}, {"user": "agent-a"}])
@@ -83,7 +83,7 @@ def test_a_request_is_laid_over_its_pattern():
 def test_who_may_ask(ask, allowed):
     in_force = PatternInForce("", Pattern.read({"command": ["true"], "ask": ask}))
     senders = [ADMIN, DEV, MEMBER, Sender("admins", Role.MEMBER), Sender("anonymous", Role.STRANGER)]
-    assert [each.login for each in senders if planning.may_ask(each, in_force)] == allowed
+    assert [each.login for each in senders if planner.may_ask(each, in_force)] == allowed
 
 
 @pytest.mark.parametrize(
@@ -108,10 +108,10 @@ def test_a_broken_page_names_its_fault(text, fault):
     [({}, False), ({"labels": ["gpu", "big"]}, True), ({"labels": ["gpu"], "patterns": ["other"]}, False)],
 )
 def test_what_a_node_offers(node, offers):
-    assert planning.offers("a", Node.read(node), plan({}, labels=["GPU"])) == offers
-    assert not planning.offers("a", Node.read(node), plan({"node": "b"}))
+    assert planner.offers("a", Node.read(node), plan({}, labels=["GPU"])) == offers
+    assert not planner.offers("a", Node.read(node), plan({"node": "b"}))
 
 
 @pytest.mark.parametrize(("typed", "name"), [("run/run/a", "a"), ("run/ run/ a", "a"), ("run/run/", "run/")])
 def test_a_name_reads_the_same_however_often_its_prefix_was_typed(typed, name):
-    assert [planning.pattern_named({"pattern": each}) for each in (typed, name)] == [name, name]
+    assert [planner.pattern_named({"pattern": each}) for each in (typed, name)] == [name, name]

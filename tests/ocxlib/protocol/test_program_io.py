@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from ocxweb.protocol.pages import Pattern
-from ocxweb.protocol.shapes import Invalid
+from ocxlib.protocol.pages import Pattern
+from ocxlib.protocol.schemas import Invalid
 
 POST = {"kind": "post", "id": "1", "from": "dev", "text": 'a "{from}"\nb'}
 RUN = {"kind": "run", "id": "2", "from": "dev", "prompt": "Do it", "thread": [POST | {"text": "Why"}]}

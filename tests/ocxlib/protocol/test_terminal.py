@@ -2,8 +2,8 @@ import io
 
 import pytest
 
-from ocxweb.protocol import terminal
-from runs import terminal as in_html
+from ocxlib.protocol import terminal
+from runs import log_html as in_html
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from nodes.worker import stock, workspace
-from nodes.worker.workspace import Workspace
-from ocxweb.fossil.repository import Missing, Repository
+from ocxlib.fossil.repository import Missing, Repository
+from ocxlib.sandbox import checkout_cache, workspace
+from ocxlib.sandbox.workspace import Workspace
 
 _FIRST = {"-n": "dash", "a/b/c": "deep", "run": "#!/bin/sh", "link": "a", "same": "same"}
 _MODES = {"run": "x", "link": "l"}
@@ -63,5 +63,5 @@ def test_a_stock_that_was_cut_short_or_outlived_a_boot_is_made_afresh(repo, chec
             check_out(repo.commit({"other": "file"}))
     assert check_out(first)[1] == 5
     (tmp_path / "boot").write_text("another")
-    monkeypatch.setattr(stock, "_BOOT", tmp_path / "boot")
+    monkeypatch.setattr(checkout_cache, "_BOOT", tmp_path / "boot")
     assert check_out(first)[1] == 5

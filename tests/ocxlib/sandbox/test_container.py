@@ -12,12 +12,12 @@ from pathlib import Path
 
 import pytest
 
-from nodes.worker import cgroups, engines, passing, probe
-from nodes.worker.container import Container, clean_up
-from nodes.worker.workspace import Workspace, payload_owner
-from ocxweb import folders
-from ocxweb.errors import OcxError
-from ocxweb.protocol.shapes import Limits
+from ocxlib import paths
+from ocxlib.errors import OcxError
+from ocxlib.protocol.schemas import Limits
+from ocxlib.sandbox import cgroups, engines, probe, temp_workspace
+from ocxlib.sandbox.container import Container, clean_up
+from ocxlib.sandbox.workspace import Workspace, payload_owner
 from tests.support import services, wait_for
 from tests.support.stack import is_alive, marker, sleepers
 
@@ -49,7 +49,7 @@ def run_in(request):
 
 
 def run(script, hidden=(), image=None, stop=lambda _: "", env=None, **limits):
-    workspace, log = Workspace(folders.scratch() / secrets.token_hex(16)), io.BytesIO()
+    workspace, log = Workspace(paths.scratch() / secrets.token_hex(16)), io.BytesIO()
     workspace.create()
     try:
         limits, sandbox = Limits(**{"seconds": 60, **limits}), probe.sandbox_for(image)
@@ -63,7 +63,7 @@ def run(script, hidden=(), image=None, stop=lambda _: "", env=None, **limits):
 
 @pytest.mark.usefixtures("_either_way")
 def test_a_container_whose_parent_died_while_it_was_set_up_is_cleaned_up():
-    workspace = Workspace(folders.scratch() / secrets.token_hex(16))
+    workspace = Workspace(paths.scratch() / secrets.token_hex(16))
     workspace.create()
     container = Container(workspace, ["sleep", marker()], {}, Limits())
     with ExitStack() as pipes:
@@ -81,10 +81,10 @@ def test_the_workspace_of_a_killed_probe_goes_with_the_next_and_a_live_one_stays
     holds = "from nodes.worker import passing\nwith passing.workspace() as w: print(w.root, flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", holds], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         theirs = Path(other.stdout.readline().decode().strip())
-        with passing.workspace():
+        with temp_workspace.workspace():
             assert theirs.exists()
         other.kill()
-    with passing.workspace() as ours:
+    with temp_workspace.workspace() as ours:
         assert (theirs.exists(), ours.src.exists()) == (False, True)
     assert not ours.root.exists()
 
@@ -179,7 +179,7 @@ def test_29_time_and_output(run_in, limit, script):
 
 
 def test_10_a_stop_is_term_and_then_kill_for_every_process(run_in, monkeypatch):
-    monkeypatch.setattr("nodes.worker.container._GRACE_SECONDS", 1)
+    monkeypatch.setattr("ocxlib.sandbox.container._GRACE_SECONDS", 1)
     mark = marker()
     script = f"(trap '' TERM; echo ready; exec setsid sleep {mark}) & trap 'echo bye' TERM; wait; wait"
     exit, log = run_in(script, stop=lambda log: "Stopped." * (b"ready" in log and bool(sleepers(mark))))
@@ -209,12 +209,12 @@ def test_a_program_is_told_not_to_buffer_and_still_has_no_terminal(run_in):
 
 def test_only_a_library_that_the_image_has_is_preloaded(podman, monkeypatch):
     assert run("echo $LD_PRELOAD", image=services.BUSYBOX)[1] == "\n"
-    monkeypatch.setattr("nodes.worker.buffering.STDBUF", ["/usr/bin/fossil", "/bin/sh"])
+    monkeypatch.setattr("ocxlib.sandbox.unbuffered_output.STDBUF", ["/usr/bin/fossil", "/bin/sh"])
     assert run("echo $LD_PRELOAD", image=services.BUSYBOX)[1].splitlines()[-1] == "/bin/sh"
 
 
 def test_a_program_that_the_image_lacks_fails_with_its_name(podman):
-    workspace, log = Workspace(folders.scratch() / secrets.token_hex(16)), io.BytesIO()
+    workspace, log = Workspace(paths.scratch() / secrets.token_hex(16)), io.BytesIO()
     workspace.create()
     container = Container(workspace, ["absent"], {}, Limits(), sandbox=probe.sandbox_for(services.BUSYBOX))
     assert (container.run(io.BytesIO(), log, str).code, b"absent cannot be started" in log.getvalue()) == (127, True)
@@ -224,8 +224,8 @@ def test_a_program_that_the_image_lacks_fails_with_its_name(podman):
 def test_only_images_that_ocx_pulled_are_removed_when_unused(podman):
     for name in ("old", "used"):
         services.call_podman(podman, "tag", services.BUSYBOX, f"localhost/{name}")
-        (folders.inside("images") / name).write_text(f"localhost/{name}")
-    os.utime(folders.inside("images") / "old", (time.time() - 31 * 86400,) * 2)
+        (paths.inside("images") / name).write_text(f"localhost/{name}")
+    os.utime(paths.inside("images") / "old", (time.time() - 31 * 86400,) * 2)
     probe.engine().remove_unused_images()
     listed = set(services.call_podman(podman, "images", "--format={{.Repository}}").split())
     assert listed - {engines.EMPTY_IMAGE[:-2]} == {"localhost/used", services.BUSYBOX[:-2]}

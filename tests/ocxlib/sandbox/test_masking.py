@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nodes.worker.masking import Mask, MaskedSink
-from ocxweb.protocol.terminal import CONTROL, ESCAPE
-from releases.hosting.journal import Journal
+from ocxlib.protocol.terminal import CONTROL, ESCAPE
+from ocxlib.sandbox.masking import Mask, MaskedSink
+from releases.host.journal import Journal
 
 SECRETS = ["abab-secret", "line one of it\nline two of it", 'qu"ote']
 PIECES = [*SECRETS, "abab-", "ab", "line one of it", "\n", "\r\n", "x", "abab-se\ncret", 'qu\\"ote']

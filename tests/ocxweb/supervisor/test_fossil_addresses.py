@@ -6,8 +6,8 @@ from contextlib import ExitStack, suppress
 import httpx
 import pytest
 
-from ocxweb.site import Site
-from ocxweb.supervisor import parts
+from ocxlib.site import Site
+from ocxweb.supervisor import services as supervisor_services
 from tests.support import free_port, services, wait_for
 from tests.support.dashboard import fetch
 from tests.support.repo import Repo
@@ -26,7 +26,7 @@ def serve(each_fossil, repo):
         running.close()
         added.grant("nobody", "2gjor")
         site.add(added.path)
-        (part,) = parts.fossil_server(site)
+        (part,) = supervisor_services.fossil_server(site)
         running.enter_context(services.running(part.command, env=part.env))
         wait_for(answers)
         return site

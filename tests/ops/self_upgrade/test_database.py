@@ -6,12 +6,12 @@ import pytest
 from django.db import connection
 from django.db.migrations.recorder import MigrationRecorder
 
-from nodes.worker import wire
-from ocxweb.accounts.models import Token
-from ocxweb.errors import Busy
-from ocxweb.mirror import outbox
-from ocxweb.mirror.models import Outgoing, Project
-from releases.own import database
+from core.accounts.models import Token
+from core.mirror import outbox
+from core.mirror.models import Outgoing, Project
+from nodes import wire
+from ocxlib.errors import Busy
+from ops.self_upgrade import database
 from runs.models import Lease, Run
 from tests.support.server import mirror
 

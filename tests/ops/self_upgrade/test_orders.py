@@ -1,4 +1,4 @@
-"""The rules about OCX's own releases. tests/end_to_end/test_own_release.py takes the whole road."""
+"""The rules about OCX's own releases. tests/end_to_end/test_self_upgrade.py takes the whole road."""
 
 import io
 import os
@@ -10,15 +10,15 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from nodes import placement, registry
+from core.mirror import pages
+from nodes import placement, registry, wire
 from nodes.models import Presence
-from nodes.worker import following, wire
-from nodes.worker.station import Station
-from ocxweb import archives, folders, versions
-from ocxweb.errors import OcxError
-from ocxweb.mirror import pages
-from ocxweb.protocol.words import INSTALLED
-from ocxweb.versions import Order, State, Version
+from nodes.worker import self_update
+from nodes.worker.context import Station
+from ocxlib import archives, paths, versions
+from ocxlib.errors import OcxError
+from ocxlib.protocol.constants import INSTALLED
+from ocxlib.versions import Order, State, Version
 from releases.models import App
 from tests.support import block, wait_for
 from tests.support.repo import Repo
@@ -30,9 +30,9 @@ WHEEL = "ocx-9-py3-none-any.whl"
 @pytest.fixture(autouse=True)
 def _no_versions():
     yield
-    wait_for(lambda: not list(folders.inside("versions").glob(".*")), "a preview to finish installing")
+    wait_for(lambda: not list(paths.inside("versions").glob(".*")), "a preview to finish installing")
     for name in ("releases", "versions"):
-        shutil.rmtree(folders.inside(name), ignore_errors=True)
+        shutil.rmtree(paths.inside(name), ignore_errors=True)
 
 
 def stored(name=WHEEL, files=("ocxweb/versions.py",), content=None):
@@ -106,13 +106,13 @@ def test_without_the_supervisor_the_page_speaks_of_a_new_image_and_nothing_is_sw
 def test_an_archive_that_cannot_be_installed_leaves_nothing(given, cause):
     with pytest.raises(OcxError, match=cause):
         versions.install("demo", stored(**given))
-    assert list(folders.inside("versions").iterdir()) == []
+    assert list(paths.inside("versions").iterdir()) == []
 
 
 def test_a_wheel_stays_in_its_folder():
     version = stored(files=["ocxweb/versions.py", "../../../../../out.py"])
     versions.install("demo", version)
-    assert [path.parent.name for path in folders.data().rglob("out.py")] == ["site-packages"]
+    assert [path.parent.name for path in paths.data().rglob("out.py")] == ["site-packages"]
 
 
 def test_nodes_follow_one_at_a_time_and_only_once_they_are_idle(repo, server):
@@ -154,7 +154,7 @@ def test_a_node_that_is_stopped_while_it_shuts_down_to_follow_does_not_go_on(ope
     station, heard = Station("leaving", "", ""), []
     before = {each: signal.signal(each, lambda *_: heard.append(1)) for each in (signal.SIGINT, signal.SIGTERM)}
     try:
-        follower = following.Follower(station)
+        follower = self_update.Follower(station)
         follower.count_stops()
         follower.heed(wire.Follow(version=Version(), request="1"))
         wait_for(lambda: heard)
@@ -169,7 +169,7 @@ def test_a_node_that_is_stopped_while_it_shuts_down_to_follow_does_not_go_on(ope
 
 
 def test_pruning_removes_old_releases_that_are_unused_or_half_made():
-    folder = folders.inside("versions")
+    folder = paths.inside("versions")
     old = [folder / name for name in ("1" * 64, "2" * 64, ".0123456789abcdef", ".ocx-draft-01", "notes")]
     fresh = folder / ("3" * 64)
     for each in (*old, fresh):
@@ -191,9 +191,9 @@ def test_a_node_fetches_only_the_release_in_use_and_checks_its_hash(server):
     assert [get(server.api("admin"), version).status_code, get(server.node.client, other).status_code] == [401, 403]
     served = b"".join(get(server.node.client, version).streaming_content)
     with pytest.raises(OcxError, match="does not match"):
-        following.fetch(version, lambda file: file.write(served[:-1] + b"!"))
+        self_update.fetch(version, lambda file: file.write(served[:-1] + b"!"))
     assert not version.folder.exists()
-    following.fetch(version, lambda file: file.write(served))
+    self_update.fetch(version, lambda file: file.write(served))
     assert version.folder.exists()
 
 

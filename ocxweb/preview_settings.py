@@ -6,4 +6,4 @@ from ocxweb.settings import *  # noqa: F403
 from ocxweb.settings import MIDDLEWARE
 
 PREVIEW_OF = os.environ["OCX_CHECKIN"]
-MIDDLEWARE = [*MIDDLEWARE, "releases.own.visiting.as_visitor"]
+MIDDLEWARE = [*MIDDLEWARE, "ops.self_upgrade.preview_middleware.as_visitor"]

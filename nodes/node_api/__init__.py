@@ -1,0 +1,1 @@
+"""The HTTP API that nodes call. It is private."""

@@ -1,0 +1,1 @@
+"""What the server and a node share of tools: their definition, their client and MCP."""
