@@ -9,4 +9,4 @@ from .models import Task
 @admin.register(Task)
 class TaskSection(PageSection):
     page_form = TaskForm
-    list_display = ("name", "project", "in_force")
+    list_display = ("name", "project", "active")

@@ -10,7 +10,7 @@ from . import receivers
 
 
 class TaskForm(PageForm):
-    shape = pages.Task
+    schema = pages.Task
     sections = {
         "How it is judged": {
             "check": "The pattern that judges a result, such as test.",
@@ -30,7 +30,7 @@ class TaskForm(PageForm):
         prose.widget.attrs["rows"] = 8
         self.fields["protected"].widget = forms.Textarea({"rows": 8, "spellcheck": "false"})
         if self._given.get("protected") is None:
-            rules = Pattern.in_force(self.project, planner.pattern_named({"pattern": self._given.get("check")}))
+            rules = Pattern.active(self.project, planner.pattern_named({"pattern": self._given.get("check")}))
             command = rules.settings.command if rules and rules.settings else None
             self.initial["protected"] = ", ".join(protected_files.by_default(command or []))
 
@@ -45,6 +45,6 @@ class TaskForm(PageForm):
 
     def clean_check(self) -> str:
         name = planner.pattern_named({"pattern": self.cleaned_data["check"]})
-        if not Pattern.in_force(self.project, name):
+        if not Pattern.active(self.project, name):
             raise forms.ValidationError(planner.no_such_pattern(name, Pattern.names(self.project)))
         return name

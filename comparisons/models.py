@@ -2,16 +2,16 @@ from django.db import models
 from django.urls import reverse
 
 from core.accounts.people import Actor
-from core.mirror.conversation import Place
+from core.mirror.conversation import Topic
 from core.mirror.models import Mirrored
-from core.mirror.pages import PageInForce
+from core.mirror.pages import ActivePage
 from ocxlib.protocol import pages
 from ocxlib.protocol.constants import SERVER
 from runs.models import Run
 
 
-class Task(PageInForce):
-    shape = pages.Task
+class Task(ActivePage):
+    schema = pages.Task
 
     def get_absolute_url(self) -> str:
         return reverse("task", args=[self.project_id, self.name])
@@ -55,7 +55,7 @@ class Comparison(Mirrored):
     @classmethod
     def visible_to(cls, actor: Actor) -> models.QuerySet["Comparison"]:
         """The newest first."""
-        readable = models.Q(on_ticket__in=actor.readable_places) | models.Q(asker=actor.principal)
+        readable = models.Q(on_ticket__in=actor.readable_topic_kinds) | models.Q(asker=actor.principal)
         rows = cls.objects.filter(readable, project=actor.project).exclude(thread__in=actor.hidden_threads)
         if actor.hidden_runs:
             hidden = [Run.key_of(actor.project.name, run) for run in actor.hidden_runs]
@@ -67,8 +67,8 @@ class Comparison(Mirrored):
         return bool((self.settings or {}).get("guard"))
 
     @property
-    def place(self) -> Place:
-        return Place(self.thread, self.on_ticket)
+    def topic(self) -> Topic:
+        return Topic(self.thread, self.on_ticket)
 
 
 def caused_by(project: str, causes: list[str]) -> models.QuerySet[Run]:

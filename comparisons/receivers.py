@@ -37,7 +37,7 @@ def checked(project: Project, message: Compare, sender: Sender) -> Task:
         raise Refusal(f"The page {task.key} is broken. The Tasks page says why, and an admin must correct it.")
     if not fits(task.prose):
         raise Refusal(f"The text of {task.key} is its prompt, and is empty or too long. An admin must correct it.")
-    rules = partial(Pattern.in_force, project)
+    rules = partial(Pattern.active, project)
     comparisons.check(message, sender, pages.Task.read(task.settings), rules, Pattern.names(project))
     return task
 
@@ -126,7 +126,7 @@ def _begin(row: Comparison) -> None:
     except OcxError as error:
         _write(row, row.hash, [Declined(request=row.hash, note=str(error))])
     else:
-        rules = partial(Pattern.in_force, row.project)
+        rules = partial(Pattern.active, row.project)
         message, task = Compare.read(row.fields), pages.Task.read(row.settings)
         _write(row, row.hash, comparisons.first_runs(message, task, row.hash, row.asker, checkin, rules))
 
@@ -135,7 +135,7 @@ def _judge(row: Comparison, attempts: list[Run]) -> None:
     judged = set(caused_by(row.project_id, [run.hash for run in attempts]).values_list("cause", flat=True))
     for run in attempts:
         if (result := (run.ended or {}).get("result")) and run.hash not in judged and row.settings:
-            task, rules = pages.Task.read(row.settings), partial(Pattern.in_force, row.project)
+            task, rules = pages.Task.read(row.settings), partial(Pattern.active, row.project)
             _write(
                 row, run.hash, [comparisons.judging(task, run.hash, row.asker, run.started["checkin"], result, rules)]
             )
@@ -145,4 +145,4 @@ def _judge(row: Comparison, attempts: list[Run]) -> None:
 def _write(row: Comparison, cause: str, messages: list[Request] | list[Declined]) -> None:
     if not outbox.holds(row.project, key := f"compare/{cause}"):
         for message in messages:
-            outbox.add(row.project, row.place.reply(cause, SERVER, post_text.post(message)), key=key)
+            outbox.add(row.project, row.topic.reply(cause, SERVER, post_text.post(message)), key=key)

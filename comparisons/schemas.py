@@ -62,7 +62,7 @@ class AttemptRecord(Record):
         run = attempt.run
         size = attempt.size if run.shows_output_to(actor) else None
         files, added, removed = size or (None, None, None)
-        actor.note_read(run.output_needs if size else run.place.right)
+        actor.note_read(run.output_needs if size else run.topic.right)
         return cls(
             comparison=attempt.comparison.hash,
             task=attempt.comparison.task,

@@ -5,7 +5,7 @@ import re
 from core.accounts import audience
 from core.accounts.people import Actor
 from core.mirror import lookup, sync
-from core.mirror.conversation import Place
+from core.mirror.conversation import Topic
 from core.mirror.models import Ticket
 from ocxlib.errors import NotAllowed, NotFound, OcxError
 from ocxlib.fossil import artifacts
@@ -22,7 +22,7 @@ from .models import Comparison, Task
 
 def find(actor: Actor, typed: str) -> Comparison:
     found = lookup.by_prefix(Comparison.visible_to(actor), "hash", typed, "comparison")
-    actor.note_read(found.place.right)
+    actor.note_read(found.topic.right)
     return found
 
 
@@ -53,7 +53,7 @@ def task_from(actor: Actor, ticket: str, check: str) -> str:
             "A task is a wiki page, and some who read the wiki may not read tickets, so the ticket was not copied. "
             "Write the prompt yourself with Save a task, or grant the capability r to everyone who has j."
         )
-    said = Place(found.uuid, on_ticket=True).rows(actor.project).filter(artifact__own=False)
+    said = Topic(found.uuid, on_ticket=True).rows(actor.project).filter(artifact__own=False)
     first = said.order_by("artifact__position").values_list("text", flat=True).first()
     description = found.fields.get("comment") or first or ""
     name = "-".join(re.findall(r"[a-z0-9]+", found.title.lower())[:6])[:50].strip("-") or "ticket"

@@ -22,7 +22,7 @@ class Comparisons(Record):
 def _lists(actor: Actor) -> Comparisons:
     tasks, comparisons = list(Task.visible_to(actor).values_list("name", flat=True)), Comparison.visible_to(actor)
     latest = list(comparisons[:_LATEST])
-    actor.note_read({each.place.right for each in latest})
+    actor.note_read({each.topic.right for each in latest})
     older = comparisons.count() - len(latest)
     note = f"Older comparisons: {older:,}. The Tasks page and /api/v1/comparisons/ list them." if older else None
     return Comparisons(tasks=tasks, latest=[f"{each.hash[:10]} {each.task}" for each in latest], note=note)

@@ -89,7 +89,7 @@ def _protected(task: Task) -> dict[str, Any]:
             paths = [file.path for file in checkins.files(repository, checkin)]
     except OcxError as error:
         return {"files_error": str(error)}
-    protect = comparisons.protected(settings, checkin, partial(Pattern.in_force, task.project))
+    protect = comparisons.protected(settings, checkin, partial(Pattern.active, task.project))
 
     def matches(glob: str) -> bool:
         return any(map(Protect(checkin=checkin, globs=[glob.removeprefix("!")], anywhere=True).covers, paths))

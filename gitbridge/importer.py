@@ -42,7 +42,7 @@ def check(order: Order) -> None:
             raise NotAllowed(f"{order.login} is no admin of {order.name}. Ask one to update it, or use another name.")
 
 
-def carry_out(order: Order, progress: Progress) -> str:
+def execute(order: Order, progress: Progress) -> str:
     """Says what it did."""
     check(order)
     made = git.folder_of(order.name) / "new" / "project.fossil"

@@ -127,7 +127,7 @@ def _work(order: Order, also: Progress) -> str:
     job.save()
     state, text = "failed", _CUT_OFF
     try:
-        state, text = "succeeded", importer.carry_out(order, progress)
+        state, text = "succeeded", importer.execute(order, progress)
     except OcxError as error:
         text = str(error)
         raise

@@ -38,7 +38,7 @@ def patterns_for(actor: Actor) -> list[str]:
 def ask(actor: Actor, question: str, pattern: str = "", thread: str = "") -> Run:
     if not question.strip():
         raise OcxError("The question is empty. Write one.")
-    if not pattern.strip() and not Pattern.in_force(actor.project, PATTERN):
+    if not pattern.strip() and not Pattern.active(actor.project, PATTERN):
         raise NotFound(f"There is no pattern {PATTERN}. An admin installs it from the library, on the Patterns page.")
     return services.create(actor, pattern.strip() or PATTERN, question, thread=thread)
 

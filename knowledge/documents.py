@@ -69,8 +69,10 @@ def replace(db: Db, family: str, documents: Iterable[Document]) -> None:
         document = db.execute("INSERT INTO documents VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", facts).lastrowid
         title = each.title if each.name in (each.title, each.version) else f"{each.title} {each.name}"
         for offset, body in texts.passages(each.text.replace(OPEN, " ").replace(CLOSE, " ")):
-            place = [document, offset, LETTERS[each.kind], f"pack/{each.pack}" if each.pack else each.kind]
-            passage = db.execute("INSERT INTO passages VALUES (NULL, ?, ?, ?, ?, ?)", [*place, each.thread]).lastrowid
+            location = [document, offset, LETTERS[each.kind], f"pack/{each.pack}" if each.pack else each.kind]
+            passage = db.execute(
+                "INSERT INTO passages VALUES (NULL, ?, ?, ?, ?, ?)", [*location, each.thread]
+            ).lastrowid
             db.execute(
                 "INSERT INTO words(rowid, title, body) VALUES (?, ?, ?)", [passage, title * each.is_titled, body]
             )
@@ -82,8 +84,8 @@ def versions(db: Db, family_prefix: str) -> dict[str, str]:
     return dict(db.execute(sql, [family_prefix]).fetchall())
 
 
-def cut(db: Db, letters: Collection[str]) -> list[Row]:
-    return [row for row in db.execute("SELECT * FROM documents WHERE is_cut") if LETTERS[row["kind"]] in letters]
+def cut(db: Db, capabilities: Collection[str]) -> list[Row]:
+    return [row for row in db.execute("SELECT * FROM documents WHERE is_cut") if LETTERS[row["kind"]] in capabilities]
 
 
 def named(db: Db, name: str, kind: str, pack: str) -> Row | None:
@@ -96,7 +98,7 @@ def named(db: Db, name: str, kind: str, pack: str) -> Row | None:
 def search(
     db: Db,
     query: str,
-    letters: Collection[str],
+    capabilities: Collection[str],
     limit: int,
     *,
     pack: str = "",
@@ -106,7 +108,7 @@ def search(
     """The best passage of each of the best documents. With `spread`, the packs and the kinds take turns."""
     if not (terms := index.terms_of(query)):
         return []
-    given, ranked = {"letters": json.dumps(list(letters)), "shelf": pack and f"pack/{pack}"}, []
+    given, ranked = {"letters": json.dumps(list(capabilities)), "shelf": pack and f"pack/{pack}"}, []
     given["hidden"] = json.dumps(list(hidden_threads))
     # Only the exact query finds a small pack's pages among a large one's.
     for each in [] if pack or spread else _likeliest(db, terms):

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 from django.db.models import QuerySet
 
 from core.mirror import pages as mirrored
-from core.mirror.conversation import Place
+from core.mirror.conversation import Topic
 from core.mirror.models import Artifact, Post, Project, Thread, Ticket, TicketChange, WikiVersion
 from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins
@@ -98,7 +98,7 @@ def _posts(db: Db, project: Project, arrived: list[Post]) -> None:
     latest = {post.artifact.hash: post for post in (*arrived, *retitled) if not post.previous}
     # An edit can arrive before the post that it replaces.
     for thread in set(posts.filter(thread__in=threads).exclude(previous="").values_list("thread", flat=True)):
-        latest |= Place(thread, on_ticket=False).last_edits(project)
+        latest |= Topic(thread, on_ticket=False).last_edits(project)
     for first, post in latest.items():
         version, title = post.artifact.hash, titles.get(post.thread, "")[:200]
         facts = "post", first, title, version, f"/forumpost/{version}"

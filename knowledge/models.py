@@ -4,14 +4,14 @@ from itertools import islice
 from django.urls import reverse
 
 from core.mirror.models import Project, WikiVersion
-from core.mirror.pages import PageInForce
+from core.mirror.pages import ActivePage
 from ocxlib.protocol import pages
 
 
-class Pack(PageInForce):
+class Pack(ActivePage):
     """Wiki pages at the versions that an admin approved. Its prose is its summary."""
 
-    shape = pages.Pack
+    schema = pages.Pack
 
     def get_absolute_url(self) -> str:
         return reverse("pack", args=[self.project_id, self.name])

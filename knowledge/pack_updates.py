@@ -42,7 +42,9 @@ def _last_import(project: Project, pack: str) -> tuple[str, dict[str, WikiVersio
     if recorded:
         versions = versions.filter(artifact__hash__in=recorded["pages"].values())
     else:
-        receipts = mirrored.versions(project, Pack.shape.prefix + pack).filter(trusted=True).values("artifact__receipt")
+        receipts = (
+            mirrored.versions(project, Pack.schema.prefix + pack).filter(trusted=True).values("artifact__receipt")
+        )
         versions = versions.filter(artifact__receipt__in=receipts)
     return recorded.get("folder", ""), {each.name: each for each in versions.order_by("artifact__position")}
 

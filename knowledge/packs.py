@@ -40,7 +40,7 @@ def visible_to(actor: Actor) -> QuerySet[Pack]:
 
 def find(actor: Actor, typed: str) -> Pack:
     name = plain_name(lookup.page_name(typed, after="/packs/")).removeprefix(pages.Pack.prefix)
-    actor.note_read(actor.letters & {"j"})  # even the error names packs
+    actor.note_read(actor.capabilities & {"j"})  # even the error names packs
     if not (found := visible_to(actor).filter(name=name).first()):
         names = ", ".join(visible_to(actor).values_list("name", flat=True)[:20]) or "none"
         raise NotFound(f'There is no pack "{name[:80]}" that you may read. There are: {names}.')
@@ -68,7 +68,7 @@ def check_admin(actor: Actor) -> None:
 def version_for(actor: Actor, name: str, title: str, summary: str, versions: dict[str, str]) -> artifacts.WikiPage:
     """The pack's next page, which approves exactly these versions."""
     check_admin(actor)
-    if fault := pages.Pack.name_fault(actor.project.name, name):
+    if fault := pages.Pack.name_error(actor.project.name, name):
         raise OcxError(f"The pack cannot be saved: {fault}. Choose another name.")
     try:
         settings = pages.Pack.read({"title": title.strip() or None, "pages": versions})

@@ -6,7 +6,7 @@ from typing import Self
 
 from core.accounts.people import Actor
 from core.mirror import lookup
-from core.mirror.conversation import Place
+from core.mirror.conversation import Topic
 from core.mirror.models import Post, TicketChange, WikiVersion
 from ocxlib.errors import NotFound
 from ocxlib.protocol.constants import RUN_TAG
@@ -51,7 +51,7 @@ def search(
     name = packs.find(actor, pack).name if pack.strip() else ""
     with indexer.PART.current(actor.project) as db:
         hidden = actor.hidden_threads
-        best = documents.search(db, query, actor.letters, limit, pack=name, spread=spread, hidden_threads=hidden)
+        best = documents.search(db, query, actor.capabilities, limit, pack=name, spread=spread, hidden_threads=hidden)
     found = [each for each in best if each.matched >= matched]
     actor.note_read({LETTERS[each.document["kind"]] for each in found})
     return found
@@ -60,7 +60,7 @@ def search(
 def partly_searched(actor: Actor) -> list[Source]:
     """What is too long for its end to be searched."""
     with indexer.PART.current(actor.project) as db:
-        return [Source.of(actor.project.url, row) for row in documents.cut(db, actor.letters)]
+        return [Source.of(actor.project.url, row) for row in documents.cut(db, actor.capabilities)]
 
 
 def read(actor: Actor, typed: str) -> tuple[str, str, str, str]:
@@ -75,7 +75,7 @@ def read(actor: Actor, typed: str) -> tuple[str, str, str, str]:
     for kind, model in kinds.items():
         rows = model.objects.filter(lookup.beginning("artifact__hash", prefix), artifact__project=actor.project)
         for row in rows.select_related("artifact")[:2] if actor.can(LETTERS[kind]) else ():
-            if isinstance(row, WikiVersion) or Place.of(row).id not in actor.hidden_threads:
+            if isinstance(row, WikiVersion) or Topic.of(row).id not in actor.hidden_threads:
                 found.append((row.artifact.hash, kind, getattr(row, "name", ""), indexer.text_of(row)))
     found = found or (_files(actor, prefix) if actor.can("o") else [])
     if len(found) != 1:

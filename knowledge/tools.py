@@ -126,7 +126,7 @@ def read_attachment(
     target: Annotated[str, about("List only those of this page, or of the ticket with this whole id.")] = "",
 ) -> Attachments:
     """Read a file that is attached to a ticket or a wiki page, or list them."""
-    rows = lookup.readable_attachments(actor.project, actor.letters).select_related("artifact")
+    rows = lookup.readable_attachments(actor.project, actor.capabilities).select_related("artifact")
     rows = rows.exclude(target__in=actor.hidden_threads)
     if not attachment.strip():
         rows, text = rows.filter(target=target.strip()) if target.strip() else rows, named_in.lower()
@@ -135,7 +135,7 @@ def read_attachment(
         for on, filename, name, stored in every:
             if not text or filename.lower() in text:
                 latest.setdefault((on, filename), stored and name)
-        present = [(name, *place) for place, name in latest.items() if name]
+        present = [(name, *topic) for topic, name in latest.items() if name]
         listed, more = toolkit.rows_of(present, len(present), offset, "attachments", 100)
         found = [Attached(id=name, filename=filename, target=on) for name, on, filename in listed]
         _note_targets(actor, {each.target for each in found})

@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from core.accounts.people import Actor
 from core.admin.base import administered
 from core.admin.pages import PageSection
-from core.mirror.pages import PageInForce
+from core.mirror.pages import ActivePage
 from core.web.page_forms import PageForm
 from core.web.pages import public_url
 from core.web.tags import ago
@@ -17,11 +17,11 @@ from ocxlib.tools.client import is_loopback
 from runs.models import Lease
 
 from . import installer, registry
-from .models import Node, Presence
+from .models import Node, NodeStatus
 
 
 class NodeForm(PageForm):
-    shape = pages.Node
+    schema = pages.Node
     sections = {
         "What it takes": {
             "labels": "What it offers, separated by commas.",
@@ -37,7 +37,7 @@ class NodeForm(PageForm):
 @admin.register(Node)
 class NodeSection(PageSection):
     page_form = NodeForm
-    list_display = ("name", "status", "labels", "slots", "running_now", "last_seen", "in_force")
+    list_display = ("name", "status", "labels", "slots", "running_now", "last_seen", "active")
     list_filter = ()
     actions = ("pause", "resume", "rotate")
 
@@ -49,7 +49,7 @@ class NodeSection(PageSection):
         return super().get_queryset(request).filter(project__in=self.actors(request))
 
     def status(self, node: Node) -> str:
-        known = registry.Known(node, Presence.objects.filter(name=node.name).first())
+        known = registry.KnownNode(node, NodeStatus.objects.filter(name=node.name).first())
         return f"{known.status}. {known.problem}" if known.problem else known.status
 
     def labels(self, node: Node) -> str:
@@ -63,7 +63,7 @@ class NodeSection(PageSection):
         return ", ".join(key.partition("/")[2][:10] for key in keys) or "nothing"
 
     def last_seen(self, node: Node) -> str:
-        return ago(Presence.objects.filter(name=node.name).values_list("seen", flat=True).first())
+        return ago(NodeStatus.objects.filter(name=node.name).values_list("seen", flat=True).first())
 
     def saved(self, request: HttpRequest, actor: Actor, name: str, is_new: bool) -> HttpResponse | None:
         return self._with_new_tokens(request, [name]) if is_new and name != registry.LOCAL else None
@@ -72,7 +72,7 @@ class NodeSection(PageSection):
         name = form.initial["name"]
         registry.check_removable(name)
         form.remove(actor)
-        registry.shut_out(name)
+        registry.revoke_access(name)
 
     @admin.action(description="Pause")
     def pause(self, request: HttpRequest, nodes: QuerySet[Node]) -> None:
@@ -98,10 +98,10 @@ class NodeSection(PageSection):
         return self._with_new_tokens(request, names) if names else None
 
     def _with_new_tokens(self, request: HttpRequest, names: list[str]) -> HttpResponse:
-        lines = {name: installer.lines(registry.let_in(name)) for name in names}
+        lines = {name: installer.lines(registry.grant_access(name)) for name in names}
         return self.page(request, "shown_once", "Start the node", text=_advice(), secrets=lines)
 
-    def about(self, page: PageInForce) -> dict[str, Any]:
+    def about(self, page: ActivePage) -> dict[str, Any]:
         lines = {"advice": _advice(), "lines": installer.lines("ITS_TOKEN")} if page.name != registry.LOCAL else {}
         return super().about(page) | lines
 

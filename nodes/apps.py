@@ -14,6 +14,6 @@ class NodesConfig(AppConfig):
 
         signals.page_changed.connect(Node.follow)
         signals.sweep.connect(registry.copy_pages)
-        signals.sweep.connect(registry.shut_out_removed)
+        signals.sweep.connect(registry.revoke_removed)
         signals.sweep.connect(critic_relay.expire)
         transitions.offered.connect(placement.wake)

@@ -4,7 +4,7 @@ from functools import cached_property
 from django.db import models
 from django.utils import timezone
 
-from core.mirror.pages import PageInForce
+from core.mirror.pages import ActivePage
 from ocxlib.protocol import pages
 from ocxlib.protocol.planner import Plan
 
@@ -13,10 +13,10 @@ from . import wire
 _SILENCE = timedelta(seconds=8)
 
 
-class Node(PageInForce):
+class Node(ActivePage):
     """Only the home project's rows decide anything. The others' are copies."""
 
-    shape = pages.Node
+    schema = pages.Node
 
     @cached_property
     def parsed(self) -> pages.Node:
@@ -24,7 +24,7 @@ class Node(PageInForce):
         return pages.Node(paused=True) if self.settings is None else pages.Node.read(self.settings)
 
 
-class Presence(models.Model):
+class NodeStatus(models.Model):
     """A node's token, and what it last said of itself. It lives in the database alone."""
 
     name = models.TextField(primary_key=True)
@@ -35,7 +35,9 @@ class Presence(models.Model):
     engines = models.JSONField(null=True, help_text="Those that run images. Null until it has tried them.")
     hears_redis = models.BooleanField(default=True, help_text="Wake-ups for one that does not would pile up.")
     draining = models.BooleanField(default=False)
-    key = models.CharField(max_length=64, default="", help_text="The public one, to which errands are sealed.")
+    key = models.CharField(
+        max_length=64, default="", help_text="The public one, to which Critics' requests are sealed."
+    )
     lends = models.BooleanField(default=False, help_text="It has a model for other nodes' Critics.")
     revision = models.CharField(max_length=20, default="", help_text="That of the node API, as the node speaks it.")
     version = models.CharField(max_length=40, default="")
@@ -45,6 +47,9 @@ class Presence(models.Model):
     following = models.BooleanField(default=False, help_text="It is its turn to, so it gets no new run.")
     gave_up = models.CharField(max_length=64, default="", help_text="The request that it could not follow.")
     why = models.TextField(default="")
+
+    class Meta:
+        db_table = "nodes_presence"
 
     @property
     def outdated(self) -> bool:
@@ -58,7 +63,7 @@ class Presence(models.Model):
         return bool(self.seen and timezone.now() - self.seen < _SILENCE)
 
 
-class Errand(models.Model):
+class CriticRequest(models.Model):
     """A Critic's sealed request, on its way between two nodes. It lives in the database alone, for minutes."""
 
     run = models.CharField(max_length=120, primary_key=True, help_text="Its key.")
@@ -68,3 +73,6 @@ class Errand(models.Model):
     request = models.BinaryField()
     answer = models.BinaryField(default=b"")
     at = models.DateTimeField()
+
+    class Meta:
+        db_table = "nodes_errand"

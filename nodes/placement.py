@@ -10,17 +10,17 @@ from runs.models import Lease, Run
 from . import registry
 
 
-def taken_by(name: str, nodes: list[registry.Known]) -> Callable[[Plan], bool]:
+def taken_by(name: str, nodes: list[registry.KnownNode]) -> Callable[[Plan], bool]:
     """A node that cannot start a run leaves it to one that can. Only if there is none does it take it, to refuse it."""
     pages = {node.name: node.page.parsed for node in nodes}
-    presences = {node.name: node.presence for node in nodes if node.presence}
+    node_statuses = {node.name: node.node_status for node in nodes if node.node_status}
 
     def takes(plan: Plan) -> bool:
         if name not in pages or pages[name].paused or not planner.offers(name, pages[name], plan):
             return False
-        if name in presences and (presences[name].following or presences[name].outdated):
+        if name in node_statuses and (node_statuses[name].following or node_statuses[name].outdated):
             return False
-        able = [each for each in presences if presences[each].can_start(plan) and presences[each].seen]
+        able = [each for each in node_statuses if node_statuses[each].can_start(plan) and node_statuses[each].seen]
         return name in able or not any(planner.offers(each, pages[each], plan) for each in able)
 
     return takes
@@ -33,7 +33,7 @@ def wake(plans: list[Plan], **_: object) -> None:
 
     nodes = registry.known()
     for node in nodes:
-        if node.presence and node.presence.online and node.presence.hears_redis:
+        if node.node_status and node.node_status.online and node.node_status.hears_redis:
             free = node.page.parsed.slots - leases.busy_slots(node.name)
             for _slot in range(min(sum(map(taken_by(node.name, nodes), plans)), free)):
                 broker.send(app, broker.WAKE, broker.node_queue(node.name))
@@ -50,7 +50,7 @@ def waits_for(run: Run) -> str:
         return f"Node {lease.node} has claimed it, and is preparing its files."
     plan = run.planned
     able = [node for node in registry.known() if planner.offers(node.name, node.page.parsed, plan)]
-    able = [node for node in able if node.presence and node.presence.can_start(plan)] or able
+    able = [node for node in able if node.node_status and node.node_status.can_start(plan)] or able
     ready = [node for node in able if node.status == "ready"]
     if not able:
         needs = [f'is named "{plan.node}"'] * bool(plan.node) + [f'has the label "{each}"' for each in plan.labels]

@@ -22,7 +22,7 @@ from runs import leases
 from runs.models import Lease
 
 from . import wire
-from .models import Node, Presence
+from .models import Node, NodeStatus
 
 LOCAL = wire.LOCAL
 OUTDATED = (
@@ -31,10 +31,10 @@ OUTDATED = (
 )
 _POOL = "pool-"
 _pages = compiled_queries.rows(lambda projects: Node.objects.filter(project__name__in=projects))
-_presences = compiled_queries.rows(lambda: Presence.objects.all())
+_node_statuses = compiled_queries.rows(lambda: NodeStatus.objects.all())
 _pageless = compiled_queries.rows(
     lambda home: (
-        Presence.objects.exclude(name__in=Node.objects.filter(project=home).values("name"))
+        NodeStatus.objects.exclude(name__in=Node.objects.filter(project=home).values("name"))
         .exclude(name=LOCAL)
         .values_list("name", flat=True)
     )
@@ -42,9 +42,9 @@ _pageless = compiled_queries.rows(
 
 
 @dataclass(frozen=True)
-class Known:
+class KnownNode:
     page: Node
-    presence: Presence | None
+    node_status: NodeStatus | None
 
     @property
     def name(self) -> str:
@@ -54,13 +54,13 @@ class Known:
     def status(self) -> str:
         if self.page.fault:
             return "broken"
-        if self.presence and self.presence.outdated:
+        if self.node_status and self.node_status.outdated:
             return "outdated"
-        if not self.presence or not self.presence.online:
+        if not self.node_status or not self.node_status.online:
             return "offline"
-        if self.presence.problem and not self.presence.engines:
+        if self.node_status.problem and not self.node_status.engines:
             return "broken"
-        if self.presence.draining or self.presence.following:
+        if self.node_status.draining or self.node_status.following:
             return "draining"
         settings = self.page.parsed
         return "paused" if settings.paused or not settings.slots else "ready"
@@ -69,13 +69,13 @@ class Known:
     def problem(self) -> str:
         if self.page.fault:
             return f"The page {self.page.key} is broken: {self.page.fault}. An admin must correct it."
-        if not self.presence:
+        if not self.node_status:
             return ""
-        return OUTDATED if self.presence.outdated else self.presence.problem
+        return OUTDATED if self.node_status.outdated else self.node_status.problem
 
     @property
     def version(self) -> str:
-        said = self.presence
+        said = self.node_status
         return (said.version + f", release {said.release[:10]}" * bool(said.archive)) if said else ""
 
 
@@ -87,23 +87,26 @@ def shows_to(actor: Actor) -> bool:
     return actor.can("j") or actor.sender.role.develops
 
 
-def known() -> list[Known]:
-    presences = {each.name: each for each in _presences()}
-    return [Known(page, presences.get(page.name)) for page in pages_at_home()]
+def known() -> list[KnownNode]:
+    node_statuses = {each.name: each for each in _node_statuses()}
+    return [KnownNode(page, node_statuses.get(page.name)) for page in pages_at_home()]
 
 
 def logins() -> list[str]:
     """The Fossil users that OCX needs in every project."""
-    return [SERVER, *(NODE_PREFIX + name for name in sorted({LOCAL, *Presence.objects.values_list("name", flat=True)}))]
+    return [
+        SERVER,
+        *(NODE_PREFIX + name for name in sorted({LOCAL, *NodeStatus.objects.values_list("name", flat=True)})),
+    ]
 
 
 def add(name: str, *, user: str, labels: list[str] | None = None, slots: int | None = None) -> str:
     """Returns its token."""
     name = plain_name(name)
-    if fault := NodePage.name_fault("", name):
+    if fault := NodePage.name_error("", name):
         raise OcxError(f'"{name}" will not do: {fault}. Choose another name.')
     configure(name, user=user, labels=labels, slots=slots)
-    return let_in(name)
+    return grant_access(name)
 
 
 def configure(name: str, *, user: str, **changes: object) -> None:
@@ -143,34 +146,34 @@ def check_removable(name: str) -> None:
 def remove(node: Node, user: str) -> None:
     check_removable(node.name)
     sync.write(node.project, pages.next_version(node.project, node.key, user, ""))
-    shut_out(node.name)
+    revoke_access(node.name)
 
 
 def join(running: list[str]) -> str:
     """The token of the first pool node that is not in use, so that replicas leave no pile of names."""
     with paths.Lock(paths.inside("locks") / "join"):
-        taken = {each.name for each in Presence.objects.all() if each.online} | set(running)
+        taken = {each.name for each in NodeStatus.objects.all() if each.online} | set(running)
         taken |= set(Lease.objects.values_list("node", flat=True))
         name = next(name for number in count(1) if (name := f"{_POOL}{number}") not in taken)
         token = add(name, user=SERVER)
-        Presence.objects.filter(name=name).update(seen=timezone.now())
+        NodeStatus.objects.filter(name=name).update(seen=timezone.now())
     return token
 
 
-def let_in(name: str) -> str:
+def grant_access(name: str) -> str:
     """Gives the node its Fossil users, and returns a token. An earlier token ends, and so do the passwords it gave."""
     for project in site.load().projects:
         if name != LOCAL:  # which gets a new token at each start
             repository_setup.renew_password(project.path, NODE_PREFIX + name)
         repository_setup.attach(project.path, [NODE_PREFIX + name])
     token, digest = tokens.mint("ocxnode")
-    Presence.objects.update_or_create(name=name, defaults={"digest": digest, "seen": None, "draining": False})
+    NodeStatus.objects.update_or_create(name=name, defaults={"digest": digest, "seen": None, "draining": False})
     return token
 
 
-def shut_out(name: str) -> None:
+def revoke_access(name: str) -> None:
     """Its Fossil users are disabled and not deleted, so that their receipts keep their name."""
-    Presence.objects.filter(name=name).delete()
+    NodeStatus.objects.filter(name=name).delete()
     leases.revoke(name, "was removed")
     for project in Project.attached():
         with project.open() as repository:
@@ -178,12 +181,12 @@ def shut_out(name: str) -> None:
                 administration.set_user(repository, user.login, "", secrets.token_hex(16))
 
 
-def shut_out_removed(sender: Project, **_: object) -> None:
+def revoke_removed(sender: Project, **_: object) -> None:
     """For a page that an admin has emptied in Fossil."""
     if sender.name == site.load().projects[0].name:
         for name in _pageless(sender):
             if Project.objects.filter(pk=sender.pk, ready=True).exists():
-                shut_out(name)
+                revoke_access(name)
 
 
 def copy_pages(sender: Project, **_: object) -> None:
@@ -193,6 +196,6 @@ def copy_pages(sender: Project, **_: object) -> None:
         return
     for name in set(Node.objects.filter(project__in=[home, sender]).values_list("name", flat=True)):
         key = NodePage.prefix + name
-        original, copy = (version.text if (version := pages.in_force(each, key)) else "" for each in (home, sender))
+        original, copy = (version.text if (version := pages.active(each, key)) else "" for each in (home, sender))
         if original != copy and pages.versions(home, key).exists() and not outbox.holds(sender, key):
             outbox.add(sender, pages.next_version(sender, key, SERVER, original), key=key)

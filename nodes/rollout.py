@@ -11,13 +11,13 @@ from ocxlib.errors import NotAllowed
 from runs import leases
 
 from . import wire
-from .models import Presence
+from .models import NodeStatus
 
 _PATIENCE = timedelta(minutes=10)
 """For a node that has the turn and is silent: it may be fetching and installing."""
 
 
-def order_for(node: Presence, is_idle: bool) -> wire.Follow | None:
+def order_for(node: NodeStatus, is_idle: bool) -> wire.Follow | None:
     """A node that has the turn gets no new run. It gets the order once it has none."""
     if not node.follows and not node.following:
         return None
@@ -25,16 +25,16 @@ def order_for(node: Presence, is_idle: bool) -> wire.Follow | None:
     if state.order and state.order.is_under_way:
         return None
     wanted = wire.Follow(version=state.in_use, request=state.order.request if state.order else "none")
-    own = Presence.objects.filter(name=node.name)
+    own = NodeStatus.objects.filter(name=node.name)
     if not node.follows or node.archive == wanted.version.archive or node.gave_up == wanted.request:
         if node.following:
             own.update(following=False)
         return None
     if not node.following:
         with transaction.atomic():
-            if Presence.objects.filter(following=True, seen__gt=timezone.now() - _PATIENCE).exists():
+            if NodeStatus.objects.filter(following=True, seen__gt=timezone.now() - _PATIENCE).exists():
                 return None
-            Presence.objects.update(following=False)  # one that was silent for too long must ask again
+            NodeStatus.objects.update(following=False)  # one that was silent for too long must ask again
             own.update(following=True)
     return wanted if is_idle and not leases.busy_slots(node.name) else None
 

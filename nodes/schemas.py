@@ -6,8 +6,8 @@ from datetime import datetime
 from ocxlib.tools.toolkit import Record, about
 from runs.models import Lease
 
-from .models import Node, Presence
-from .registry import Known
+from .models import Node, NodeStatus
+from .registry import KnownNode
 
 
 class NodeRecord(Record):
@@ -23,7 +23,7 @@ class NodeRecord(Record):
 
     @classmethod
     def of_all(cls, pages: list[Node]) -> list["NodeRecord"]:
-        busy, presences = Counter(Lease.objects.values_list("node", flat=True)), Presence.objects.in_bulk()
+        busy, node_statuses = Counter(Lease.objects.values_list("node", flat=True)), NodeStatus.objects.in_bulk()
         return [
             cls(
                 name=node.name,
@@ -31,10 +31,10 @@ class NodeRecord(Record):
                 slots=node.page.parsed.slots,
                 busy=busy[node.name],
                 labels=node.page.parsed.labels,
-                engines=(node.presence and node.presence.engines) or [],
+                engines=(node.node_status and node.node_status.engines) or [],
                 version=node.version or None,
                 problem=node.problem or None,
-                last_seen=node.presence.seen if node.presence else None,
+                last_seen=node.node_status.seen if node.node_status else None,
             )
-            for node in (Known(page, presences.get(page.name)) for page in pages)
+            for node in (KnownNode(page, node_statuses.get(page.name)) for page in pages)
         ]

@@ -13,7 +13,7 @@ from ocxlib.errors import OcxError
 from ocxlib.protocol.constants import plain_name
 
 if TYPE_CHECKING:
-    from .worker.secret_store import Shelf
+    from .worker.secret_store import Vault
 
 _project = click.option("--project", metavar="NAME", help="[default: the home project]")
 _patterns = click.option(
@@ -26,9 +26,9 @@ _patterns = click.option(
 _ON_A_TERMINAL = "import pty, sys; sys.exit(bool(pty.spawn(sys.argv[1:])))"
 
 
-def _shelf(kind: str, project: str | None) -> "Shelf":
+def _vault(kind: str, project: str | None) -> "Vault":
     from .worker import enrollment
-    from .worker.secret_store import Shelf
+    from .worker.secret_store import Vault
 
     known = [each.name for each in site.load().projects]
     known = known or [name for each in enrollment.stored().values() for name in each.projects]
@@ -37,15 +37,15 @@ def _shelf(kind: str, project: str | None) -> "Shelf":
         raise OcxError("This machine knows no project yet. Name one with --project, or run `ocx node up` first.")
     if site.load().projects:
         site.load().project(name)  # a node may not have heard of a new one yet
-    return Shelf(kind, name)
+    return Vault(kind, name)
 
 
-def _put(shelf: "Shelf", name: str, patterns: tuple[str, ...], value: str = "") -> None:
+def _put(vault: "Vault", name: str, patterns: tuple[str, ...], value: str = "") -> None:
     from .worker.secret_store import Entry
 
     named = [plain_name(each).removeprefix("run/") for typed in patterns for each in typed.split(",") if each.strip()]
-    before = None if named else shelf.get(name)  # a new value must not widen where it goes
-    shelf.put(name, Entry(patterns=before.patterns if before else named, value=value))
+    before = None if named else vault.get(name)  # a new value must not widen where it goes
+    vault.put(name, Entry(patterns=before.patterns if before else named, value=value))
 
 
 def _with_list_and_remove(kind: str, tidy: Callable[[str], str]) -> Callable[[click.Group], click.Group]:
@@ -53,9 +53,9 @@ def _with_list_and_remove(kind: str, tidy: Callable[[str], str]) -> Callable[[cl
         @group.command("list", help=f"List this node's {kind}s, and the patterns that each is for.")
         @_project
         def names(project: str | None) -> None:
-            shelf = _shelf(kind, project)
-            for name in shelf.names():
-                click.echo(f"{name}  {', '.join(getattr(shelf.get(name), 'patterns', ())) or 'all patterns'}")
+            vault = _vault(kind, project)
+            for name in vault.names():
+                click.echo(f"{name}  {', '.join(getattr(vault.get(name), 'patterns', ())) or 'all patterns'}")
 
         @group.command(help=f"Remove a {kind} from this node, for good.")
         @click.argument("name")
@@ -63,9 +63,9 @@ def _with_list_and_remove(kind: str, tidy: Callable[[str], str]) -> Callable[[cl
         def remove(name: str, project: str | None) -> None:
             from ocxlib.sandbox.workspace import Workspace
 
-            shelf = _shelf(kind, project)
-            shelf.remove(tidy(name))
-            Workspace(shelf.folder(tidy(name))).remove()
+            vault = _vault(kind, project)
+            vault.remove(tidy(name))
+            Workspace(vault.folder(tidy(name))).remove()
 
         return group
 
@@ -84,16 +84,16 @@ def secret() -> None:
 @_patterns
 def set_secret(name: str, project: str | None, patterns: tuple[str, ...]) -> None:
     """Read a secret's value from standard input. A pattern that names it gets it as a variable."""
-    shelf = _shelf("secret", project)
-    shelf.folder(name.strip())  # a bad name is told before the value is typed
+    vault = _vault("secret", project)
+    vault.folder(name.strip())  # a bad name is told before the value is typed
     typed: Any = click.prompt("Value", hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.buffer.read()
     try:
         text = typed if isinstance(typed, str) else typed.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise OcxError("The value is not UTF-8 text. Encode it with base64 first.") from None
-    _put(shelf, name.strip(), patterns, text.replace("\r\n", "\n").strip())
-    where = ", ".join(getattr(shelf.get(name.strip()), "patterns", ())) or "any pattern that names it"
-    click.echo(f"The secret {name.strip()} of {shelf.project} is set on this node, for {where}.", err=True)
+    _put(vault, name.strip(), patterns, text.replace("\r\n", "\n").strip())
+    where = ", ".join(getattr(vault.get(name.strip()), "patterns", ())) or "any pattern that names it"
+    click.echo(f"The secret {name.strip()} of {vault.project} is set on this node, for {where}.", err=True)
 
 
 @_with_list_and_remove("home", plain_name)
@@ -115,18 +115,18 @@ def shell(name: str, project: str | None, patterns: tuple[str, ...], network: tu
 
     from .worker import launcher
 
-    shelf, name, typing = _shelf("home", project), plain_name(name), sys.stdin.isatty()
-    _put(shelf, name, patterns)
+    vault, name, typing = _vault("home", project), plain_name(name), sys.stdin.isatty()
+    _put(vault, name, patterns)
     # The container gets a terminal of its own, and never the operator's.
     command = ["python3", "-c", _ON_A_TERMINAL, "bash"] if typing else ["sh"]
-    confined = getattr(shelf.get(name), "patterns", None) or [None]
+    confined = getattr(vault.get(name), "patterns", None) or [None]
     try:
         plan = Plan.read(
             {"command": command, "homes": [name], "pattern": confined[0], "limits": {"network": list(network)}}
         )
     except Invalid as fault:
         raise OcxError(f"--network is not valid: {fault}.") from fault
-    with temp_workspace.workspace(launcher.homes_of(plan, shelf.project)) as workspace:
+    with temp_workspace.workspace(launcher.homes_of(plan, vault.project)) as workspace:
         launch = launcher.Launch(workspace, plan, {"TERM": os.environ.get("TERM", "dumb")}, site.private_paths())
         with _raw_terminal() if typing else nullcontext(), open(1, "wb", buffering=0, closefd=False) as screen:
             exit = launch.run(_Keys(), screen, str)

@@ -1,6 +1,7 @@
 """What a node and the server say to each other.
 
-Whatever the revision, a node must be able to say hello, beat, end its runs and follow. So those shapes only grow.
+Whatever the revision, a node must be able to say hello, beat, end its runs and follow. So those schemas only grow,
+and keep their keys.
 """
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -14,13 +15,15 @@ FOLLOWS = "OCX_NODE_FOLLOWS"
 """This variable is set in a node that may follow its server's version."""
 UNNAMED = "..."
 """In `left_out`, it stands for the files past those that are named."""
-ERRAND_SECONDS = 300
+CRITIC_SECONDS = 300
 REVISION = "3"
 """Raised whenever a node of the last one would misread this file, or run a plan without part of it."""
 
 
 class Wire(BaseModel):
-    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+    model_config = ConfigDict(
+        ser_json_bytes="base64", val_json_bytes="base64", validate_by_name=True, serialize_by_alias=True
+    )
 
 
 class Source(Wire):
@@ -41,13 +44,17 @@ class Welcome(Wire):
     sources: list[Source]
 
 
-class Hold(Wire):
+class LeaseId(Wire):
     project: str
     run: str
     claim: str = Field(pattern=r"^[0-9a-f]{32}$")
 
 
-class Standing(Wire):
+class AboutLease(Wire):
+    lease_id: LeaseId = Field(alias="hold")
+
+
+class VersionStatus(Wire):
     """Which OCX a node runs."""
 
     version: str = Field("", max_length=40)
@@ -65,8 +72,8 @@ class Follow(Wire):
     request: str
 
 
-class Beat(Standing):
-    holds: list[Hold]
+class Beat(VersionStatus):
+    lease_ids: list[LeaseId] = Field(alias="holds")
     problem: str
     enforced_by: str
     engines: list[str] | None = None
@@ -82,13 +89,12 @@ class Orders(Wire):
     free_slots: int
     """How many of them have work waiting that no wake-up seems to have told of."""
     beat_seconds: float
-    has_errand: bool = False
+    has_critic_request: bool = Field(False, alias="has_errand")
     follow: Follow | None = None
     warning: str = ""
 
 
-class Assignment(Wire):
-    hold: Hold
+class Assignment(AboutLease):
     plan: Plan
     checkin: str | None
     source: Source | None
@@ -102,8 +108,7 @@ class Assignment(Wire):
     """Paths that no container may see, even if they lie among the system's files."""
 
 
-class Output(Wire):
-    hold: Hold
+class Output(AboutLease):
     offset: int = Field(ge=0)
     data: bytes
     after: int | None = None
@@ -120,8 +125,7 @@ class Progress(Wire):
     """After `start`: all that this node had queued for the project is in Fossil."""
 
 
-class ToolCall(Wire):
-    hold: Hold
+class ToolCall(AboutLease):
     key: str
     name: str
     """Empty lists them."""
@@ -145,10 +149,9 @@ class Stored(Wire):
     mode: str
 
 
-class Push(Wire):
+class Push(AboutLease):
     """All that differs from the run's checkout."""
 
-    hold: Hold
     comment: str
     files: dict[str, Change] = {}
     stored: dict[str, Stored] = {}
@@ -162,8 +165,7 @@ class Pushed(Wire):
     left_out: dict[str, str] = Field(description="Files that were not checked in, and why.")
 
 
-class Result(Wire):
-    hold: Hold
+class Result(AboutLease):
     ended: Ended
     log: bytes | None = None
     files: dict[str, bytes] = {}
@@ -178,15 +180,13 @@ class Finished(Wire):
     """It is not in Fossil yet. The node keeps the result, and sends it again unless a `start` confirms it."""
 
 
-class Abandon(Wire):
-    hold: Hold
+class Abandon(AboutLease):
     why: str
 
 
-class Late(Wire):
+class Late(AboutLease):
     """The log of a run that was lost meanwhile."""
 
-    hold: Hold
     log: bytes
 
 
@@ -204,17 +204,16 @@ class Lender(Wire):
     key: str
 
 
-class Errand(Wire):
+class CriticRequest(AboutLease):
     """A Critic's request, from the node that holds its run."""
 
-    hold: Hold
     id: str = Field(pattern=r"^[0-9a-f]{32}$")
     node: str
     sealed: bytes
 
 
-class Loan(Wire):
-    """An errand on its way to the lender, with the borrower's key, or its answer on the way back."""
+class CriticMessage(Wire):
+    """A request on its way to the lender, with the borrower's key, or its answer on the way back."""
 
     id: str = Field("", pattern=r"^([0-9a-f]{32})?$")
     key: str = ""

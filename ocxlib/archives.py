@@ -133,7 +133,7 @@ def listing(tar: tarfile.TarFile) -> dict[str, tuple[int, str]]:
     return found
 
 
-def path_fault(paths: Collection[str]) -> str | None:
+def path_error(paths: Collection[str]) -> str | None:
     """A path that leads out of its tree, or through one of the others."""
     for path in paths:
         parts = path.split("/")
@@ -156,7 +156,7 @@ def _check(members: list[tarfile.TarInfo]) -> None:
     names = {member.name for member in members}
     if not members or len(names) < len(members) or not all(each.isreg() or each.issym() for each in members):
         raise BadArchive("The archive holds something other than files and links, each named once. Stage it again.")
-    if path := path_fault(names):
+    if path := path_error(names):
         raise BadArchive(f"The path {path} leads through a link or a file, or out of the release. Remove it.")
     links = {member.name: member.linkname for member in members if member.issym()}
     for name, target in links.items():

@@ -5,27 +5,27 @@ from django.utils import timezone
 
 from core.admin.base import Section, administered
 
-from .models import Notice
+from .models import Notification
 
 
-@admin.register(Notice)
-class NoticeSection(Section):
+@admin.register(Notification)
+class NotificationSection(Section):
     list_display = fields = ("created", "state", "fault", "channel", "to", "about", "tries")
     search_fields = ("event", "to")
     list_filter = ("channel",)
     ordering = ("-pk",)
     actions = ("again",)
 
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Notice]:
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Notification]:
         theirs = [Q(event__contains=f"/{name}/") for name in administered(request)]
         return super().get_queryset(request).filter(Q(*theirs, _connector=Q.OR))
 
-    def about(self, notice: Notice) -> str:
-        return notice.event[:-54]
+    def about(self, notification: Notification) -> str:
+        return notification.event[:-54]
 
-    def state(self, notice: Notice) -> str:
-        return "waiting" if notice.due else "given up" if notice.fault else "delivered"
+    def state(self, notification: Notification) -> str:
+        return "waiting" if notification.due else "given up" if notification.fault else "delivered"
 
     @admin.action(description="Send again")
-    def again(self, request: HttpRequest, notices: QuerySet[Notice]) -> None:
-        messages.success(request, f"{notices.update(due=timezone.now(), tries=0)} will be sent again.")
+    def again(self, request: HttpRequest, pending: QuerySet[Notification]) -> None:
+        messages.success(request, f"{pending.update(due=timezone.now(), tries=0)} will be sent again.")

@@ -14,7 +14,7 @@ from django.utils import timezone
 from core.accounts.models import Token
 from core.mirror import sync
 from core.mirror.models import Project
-from nodes.models import Presence
+from nodes.models import NodeStatus
 from ocxlib import atomic_files, paths, site
 from ocxlib.errors import OcxError
 from ocxlib.fossil.repository import Repository
@@ -73,7 +73,7 @@ def _fill(archive: zipfile.ZipFile) -> Iterator[str]:
         "made": timezone.now(),
         "projects": [{"name": each.name, "url": each.url} for each in attached.projects],
         "tokens": list(Token.objects.values(*TOKEN_FIELDS)),
-        "nodes": dict(Presence.objects.values_list("name", "digest")),
+        "nodes": dict(NodeStatus.objects.values_list("name", "digest")),
     }
     archive.writestr(MANIFEST, json.dumps(manifest, indent=2, default=str))
 

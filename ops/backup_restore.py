@@ -73,7 +73,7 @@ def _mirror(manifest: dict[str, Any], data: Path) -> None:
     from core.accounts.models import Token
     from core.mirror import repository_setup, sync
     from core.mirror.models import Project
-    from nodes.models import Presence
+    from nodes.models import NodeStatus
 
     if Project.objects.exists():
         raise OcxError("The database at DATABASE_URL is in use, and nothing was changed. Name an empty one.")
@@ -85,7 +85,9 @@ def _mirror(manifest: dict[str, Any], data: Path) -> None:
         for given in manifest["tokens"]:
             token = Token.objects.create(**{name: given[name] for name in TOKEN_FIELDS})
             Token.objects.filter(pk=token.pk).update(created=given["created"])
-        Presence.objects.bulk_create(Presence(name=name, digest=digest) for name, digest in manifest["nodes"].items())
+        NodeStatus.objects.bulk_create(
+            NodeStatus(name=name, digest=digest) for name, digest in manifest["nodes"].items()
+        )
         for each in restored.projects:
             repository_setup.attach(each.path, [])
             with progress_bars(each.name, transient=True) as progress:

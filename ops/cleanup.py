@@ -12,7 +12,7 @@ from core.accounts.models import Token
 from core.mirror.models import WriteKey
 from runs.models import Trial, Turn
 
-from .models import Notice
+from .models import Notification
 
 _EVERY_SECONDS = 3600
 _due = 0.0
@@ -31,7 +31,7 @@ def clear() -> None:
     week_ago = now - timedelta(days=7)
     Session.objects.filter(expire_date__lt=now).delete()
     Token.objects.filter(expires__lt=now - timedelta(days=30)).delete()
-    Notice.objects.filter(created__lt=week_ago).delete()
+    Notification.objects.filter(created__lt=week_ago).delete()
     AccessAttempt.objects.filter(attempt_time__lt=week_ago).delete()
     for model in (WriteKey, Turn, Trial):
         model.objects.filter(at__lt=week_ago).delete()

@@ -22,7 +22,7 @@ from ocxlib.protocol.strict_json import storable
 from ocxlib.retries import attempt
 from ocxlib.tools.client import is_loopback
 
-from .models import Notice
+from .models import Notification
 
 _PAUSES = (5, 30, 120, 600, 1800, 7200, 21600, 57600)
 
@@ -38,52 +38,68 @@ def sweep(**_: object) -> None:
         connection.close()
 
     if settings.EMAIL_HOST or settings.WEBHOOK_URL:
-        for channel in Notice.objects.filter(due__lte=timezone.now()).values_list("channel", flat=True).distinct():
+        for channel in (
+            Notification.objects.filter(due__lte=timezone.now()).values_list("channel", flat=True).distinct()
+        ):
             if channel not in _couriers or not _couriers[channel].is_alive():
                 _couriers[channel] = threading.Thread(target=courier, args=(channel,), daemon=True)
                 _couriers[channel].start()
 
 
 def deliver_due(channel: str) -> None:
-    while notice := Notice.objects.filter(channel=channel, due__lte=timezone.now()).order_by("due").first():
-        row = Notice.objects.filter(pk=notice.pk)
-        again = timezone.now() + timedelta(seconds=_PAUSES[notice.tries]) if notice.tries < len(_PAUSES) else None
+    while notification := Notification.objects.filter(channel=channel, due__lte=timezone.now()).order_by("due").first():
+        row = Notification.objects.filter(pk=notification.pk)
+        again = (
+            timezone.now() + timedelta(seconds=_PAUSES[notification.tries])
+            if notification.tries < len(_PAUSES)
+            else None
+        )
         # Its next try is booked first, in case this process dies.
-        if row.filter(tries=notice.tries).update(tries=notice.tries + 1, due=again, fault="It was broken off."):
+        if row.filter(tries=notification.tries).update(
+            tries=notification.tries + 1, due=again, fault="It was broken off."
+        ):
             try:
-                (_mail if channel == Notice.MAIL else _call)(notice)
+                (_mail if channel == Notification.MAIL else _call)(notification)
             except (OcxError, OSError, ValueError) as error:
                 row.update(fault=storable(str(error)) or type(error).__name__)
-                with about(notice.event.rpartition("/")[2] * notice.event.startswith("run.")):
+                with about(notification.event.rpartition("/")[2] * notification.event.startswith("run.")):
                     log.warning("A %s failed, and is %s: %s", channel, "tried again" if again else "given up", error)
             else:
                 row.update(due=None, fault="")
 
 
-def _id(notice: Notice) -> str:
-    return hashlib.sha256(f"{notice.event}/{notice.to}".encode()).hexdigest()[:32]
+def _id(notification: Notification) -> str:
+    return hashlib.sha256(f"{notification.event}/{notification.to}".encode()).hexdigest()[:32]
 
 
-def _mail(notice: Notice) -> None:
+def _mail(notification: Notification) -> None:
     if not settings.EMAIL_HOST:
         raise OcxError("OCX_EMAIL_URL is no longer set.")
-    if reader := notice.content.get("reader"):  # a retry may come a day later
+    if reader := notification.content.get("reader"):  # a retry may come a day later
         project, login, uid = reader
         if why := people.why_gone(Project(name=project), login, uid):
             raise OcxError(why)
-    headers = {"Auto-Submitted": "auto-generated", "Message-ID": f"<{_id(notice)}@ocx.invalid>"}
-    EmailMessage(notice.content["subject"], notice.content["text"], to=[notice.to], headers=headers).send()
+    headers = {"Auto-Submitted": "auto-generated", "Message-ID": f"<{_id(notification)}@ocx.invalid>"}
+    EmailMessage(
+        notification.content["subject"], notification.content["text"], to=[notification.to], headers=headers
+    ).send()
 
 
-def _call(notice: Notice) -> None:
+def _call(notification: Notification) -> None:
     import httpx  # not at the top: every process of the server loads this module
 
     url, now = settings.WEBHOOK_URL, str(int(time.time()))
     if not url:
         raise OcxError("OCX_WEBHOOK_URL is no longer set.")
-    body = json.dumps(notice.content | {"timestamp": notice.created.isoformat()}).encode()
-    signature = base64.b64encode(hmac.digest(settings.WEBHOOK_KEY, f"{_id(notice)}.{now}.".encode() + body, "sha256"))
-    headers = {"webhook-id": _id(notice), "webhook-timestamp": now, "webhook-signature": f"v1,{signature.decode()}"}
+    body = json.dumps(notification.content | {"timestamp": notification.created.isoformat()}).encode()
+    signature = base64.b64encode(
+        hmac.digest(settings.WEBHOOK_KEY, f"{_id(notification)}.{now}.".encode() + body, "sha256")
+    )
+    headers = {
+        "webhook-id": _id(notification),
+        "webhook-timestamp": now,
+        "webhook-signature": f"v1,{signature.decode()}",
+    }
     headers["Content-Type"] = "application/json"
     try:
         with httpx.stream(

@@ -14,7 +14,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from rest_framework.request import Request
 
-from core.api.base import Door
+from core.api.base import ApiView
 from core.mirror import authority, heartbeat
 from core.mirror.models import Outgoing, Project
 from nodes import registry
@@ -22,12 +22,12 @@ from ocxlib.errors import NotAllowed
 from ocxlib.protocol.constants import Outcome, State
 from runs.models import Lease, Run
 
-from .models import Notice
+from .models import Notification
 
 _WAITS = (1, 5, 15, 60, 300, 1800, 7200)
 
 
-class Metrics(Door):
+class Metrics(ApiView):
     @extend_schema(exclude=True)
     def get(self, request: Request) -> HttpResponse:
         if self.caller.project or not authority.is_operator(self.caller.login):
@@ -59,8 +59,8 @@ class _Everything(Collector):
         yield _gauge(
             "part_up", "1 if it is alive.", "part", {each: each in alive for each in (heartbeat.SYNC, heartbeat.WORKER)}
         )
-        failing = Counter(Notice.objects.exclude(fault="").values_list("channel", flat=True))
-        channels: dict[str, float] = {each: failing[each] for each in (Notice.MAIL, Notice.WEBHOOK)}
+        failing = Counter(Notification.objects.exclude(fault="").values_list("channel", flat=True))
+        channels: dict[str, float] = {each: failing[each] for each in (Notification.MAIL, Notification.WEBHOOK)}
         yield _gauge("notices_failing", "Notices whose last try failed.", "channel", channels)
 
 

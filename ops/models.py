@@ -2,7 +2,7 @@ from django.db import models
 from django.utils import timezone
 
 
-class Notice(models.Model):
+class Notification(models.Model):
     """An e-mail or a webhook's call, until it is delivered or given up. It lives in the database alone."""
 
     MAIL, WEBHOOK = "mail", "webhook"
@@ -17,6 +17,7 @@ class Notice(models.Model):
     fault = models.TextField(default="", help_text="Why the last try failed.")
 
     class Meta:
+        db_table = "care_notice"
         constraints = [models.UniqueConstraint(fields=["event", "channel", "to"], name="one_notice")]
 
     def __str__(self) -> str:

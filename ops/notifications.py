@@ -18,7 +18,7 @@ from runs import rights
 from runs.models import Run
 from runs.schemas import RunRecord
 
-from .models import Notice
+from .models import Notification
 
 
 def arrived(arrival: Arrival, **_: object) -> None:
@@ -44,7 +44,7 @@ def _run_ended(run: Run) -> None:
     text = f"Run {run.hash[:10]} of {run.title}, which you asked for, has ended: {run.outcome}.\n{record.note or ''}"
     readers = [run.principal] if run.outcome in settings.EMAIL_OUTCOMES and rights.has_its_person(run) else []
     # The webhook's receiver has no account, so it is told no more than the forum's readers may be.
-    if not audience.may_copy(run.project, needs=run.tool_needs | {run.place.right}, to="2"):
+    if not audience.may_copy(run.project, needs=run.tool_needs | {run.topic.right}, to="2"):
         record.note = None
     _note("run.ended", run.project, record.model_dump(mode="json"), readers, subject, text)
 
@@ -62,12 +62,12 @@ def _release_waits(release: Release, app: App) -> None:
 def _note(kind: str, project: Project, data: dict[str, Any], readers: Iterable[str], subject: str, text: str) -> None:
     event, notices = f"{kind}/{project.name}/{data['id']}", []
     if settings.WEBHOOK_URL:
-        notices.append(Notice(event=event, channel=Notice.WEBHOOK, content={"type": kind, "data": data}))
+        notices.append(Notification(event=event, channel=Notification.WEBHOOK, content={"type": kind, "data": data}))
     mail = {"subject": " ".join(f"[{project.name}] {subject}".split()), "text": f"{text.strip()}\n\n{data['url']}\n"}
     with project.open() as repository, people.open_home() as home:
         for login in readers if settings.EMAIL_HOST else ():
             to = users.address(repository, login) or (users.address(home, login) if people.current(login) else "")
             if to and (reader := users.find(repository, login)):
                 content = mail | {"reader": [project.name, login, reader.uid]}
-                notices.append(Notice(event=event, channel=Notice.MAIL, to=to, content=content))
-    Notice.objects.bulk_create(notices, ignore_conflicts=True)
+                notices.append(Notification(event=event, channel=Notification.MAIL, to=to, content=content))
+    Notification.objects.bulk_create(notices, ignore_conflicts=True)

@@ -9,7 +9,7 @@ from .models import Pattern
 
 
 class PatternForm(PageForm):
-    shape = pages.Pattern
+    schema = pages.Pattern
     sections = {
         "What it runs": {
             "command": "The program and its arguments. No shell reads it: for one, write sh -c '...'.",
@@ -58,7 +58,7 @@ class PatternForm(PageForm):
 @admin.register(Pattern)
 class PatternSection(PageSection):
     page_form = PatternForm
-    list_display = ("name", "project", "command", "who_may_ask", "in_force")
+    list_display = ("name", "project", "command", "who_may_ask", "active")
 
     def command(self, pattern: Pattern) -> str:
         return shell((pattern.settings or {}).get("command", []))[:100]

@@ -5,20 +5,20 @@ from django.urls import reverse
 from core import compiled_queries
 from core.mirror import lookup
 from core.mirror.models import Project, WikiVersion
-from core.mirror.pages import PageInForce
+from core.mirror.pages import ActivePage
 from ocxlib.protocol import pages, planner
 
 
-class Pattern(PageInForce):
-    shape = pages.Pattern
+class Pattern(ActivePage):
+    schema = pages.Pattern
 
     def get_absolute_url(self) -> str:
         return reverse("pattern", args=[self.project_id, self.name])
 
     @property
-    def rules(self) -> planner.PatternInForce:
+    def rules(self) -> planner.ActivePattern:
         settings = None if self.settings is None else pages.Pattern.read(self.settings)
-        return planner.PatternInForce(self.version, settings, self.fault)
+        return planner.ActivePattern(self.version, settings, self.fault)
 
     def is_open_to(self, sender: planner.Sender) -> bool:
         return not self.fault and planner.may_ask(sender, self.rules)
@@ -29,11 +29,11 @@ class Pattern(PageInForce):
         name = lookup.page_name(typed, after="/patterns/")
         if not lookup.as_url(name):
             return name
-        versions = WikiVersion.objects.filter(project=project, key__startswith=cls.shape.prefix)
+        versions = WikiVersion.objects.filter(project=project, key__startswith=cls.schema.prefix)
         return lookup.by_prefix(versions, "artifact__hash", typed, "pattern").key
 
     @classmethod
-    def in_force(cls, project: Project, name: str) -> planner.PatternInForce | None:
+    def active(cls, project: Project, name: str) -> planner.ActivePattern | None:
         return next((found.rules for found in _named(project, name)), None)
 
     @classmethod

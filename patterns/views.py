@@ -37,15 +37,15 @@ def pattern(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     if not found or not (actor.can("j") or found.is_open_to(actor.sender)):
         raise Http404
     versions = pages.versions(actor.project, found.key)
-    in_force = versions.get(artifact__hash=found.version)
+    active = versions.get(artifact__hash=found.version)
     context = {
         "pattern": found,
         "settings": found.rules.settings,
         "may_ask": found.is_open_to(actor.sender),
         "readable": actor.can("j"),
-        "in_force": in_force,
-        "ignored": versions.filter(artifact__position__gt=in_force.artifact.position)[:5],
-        "wiki_url": f"{actor.project.url}/wiki?{urlencode({'name': in_force.name})}",
+        "active": active,
+        "ignored": versions.filter(artifact__position__gt=active.artifact.position)[:5],
+        "wiki_url": f"{actor.project.url}/wiki?{urlencode({'name': active.name})}",
         "request_block": post_text.block(Kind.RUN, {"pattern": found.name}),
     }
     return show(request, actor, "patterns/detail.html", context)

@@ -10,7 +10,7 @@ from .models import App, Release, Request, Serving
 @admin.register(App)
 class AppSection(PageSection):
     page_form = AppForm
-    list_display = ("name", "project", "serve", "domain", "served", "in_force")
+    list_display = ("name", "project", "serve", "domain", "served", "active")
 
     def serve(self, app: App) -> str:
         return app.rules.serve if app.last_good else ""

@@ -44,7 +44,7 @@ _SECTIONS = {
 
 
 class AppForm(PageForm):
-    shape = pages.App
+    schema = pages.App
     sections = _SECTIONS
     placeholders = {"limits.seconds": "30"}
     settings: pages.App

@@ -9,9 +9,9 @@ from core import compiled_queries
 from core.accounts.people import Actor
 from core.mirror import authority
 from core.mirror import pages as wiki
-from core.mirror.conversation import Place
+from core.mirror.conversation import Topic
 from core.mirror.models import Mirrored, Project
-from core.mirror.pages import PageInForce
+from core.mirror.pages import ActivePage
 from ocxlib import archives, versions
 from ocxlib.protocol import pages, release_messages
 from ocxlib.protocol.constants import INSTALLED, Kind, Role
@@ -24,8 +24,8 @@ from .host.spec import Spec
 _working_apps = compiled_queries.rows(lambda: App.objects.filter(last_good__isnull=False).select_related("project"))
 
 
-class App(PageInForce):
-    shape = pages.App
+class App(ActivePage):
+    schema = pages.App
 
     last_good = models.JSONField(null=True, help_text="The last settings that were valid. A typo stops no site.")
     domain = models.TextField(default="", db_index=True)
@@ -49,7 +49,7 @@ class App(PageInForce):
         return next((position for position, text in written if not text.strip()), 0)
 
     def _earlier_settings(self) -> dict[str, Any] | None:
-        if pages.App.name_fault(self.project_id, self.name):
+        if pages.App.name_error(self.project_id, self.name):
             return None
         for version in wiki.versions(self.project, self.key).filter(trusted=True).iterator():
             if not version.text.strip():
@@ -166,8 +166,8 @@ class Request(Mirrored):
         return reverse("app-request", args=[self.project_id, self.app, self.hash])
 
     @property
-    def place(self) -> Place:
-        return Place(self.thread, self.on_ticket)
+    def topic(self) -> Topic:
+        return Topic(self.thread, self.on_ticket)
 
     @property
     def sender(self) -> Sender:

@@ -5,7 +5,7 @@ from typing import Any
 from django.conf import settings
 
 from core.mirror import outbox
-from core.mirror.conversation import Place
+from core.mirror.conversation import Topic
 from core.mirror.models import Artifact, Checkin, Mirrored, Post, Project, TicketChange, WikiVersion
 from core.mirror.reader import Arrival, add_finding
 from ocxlib.protocol import finder, pages, post_text
@@ -34,7 +34,7 @@ def checked_in(sender: Project, checkin: Checkin, **_: object) -> None:
         if checkin.is_tip_of(app.rules.on):
             root = threads.root_of(app)
             text = post_text.post(Stage(app=app.name, checkout=checkin.artifact.hash))
-            outbox.add(sender, threads.place(root).reply(root, SERVER, text))
+            outbox.add(sender, threads.topic(root).reply(root, SERVER, text))
 
 
 def shunned(sender: Project, artifact: Artifact, removed: list[Mirrored], **_: object) -> None:
@@ -45,10 +45,10 @@ def shunned(sender: Project, artifact: Artifact, removed: list[Mirrored], **_: o
         if artifact.own and isinstance(row, Post | TicketChange):
             found = finder.find(row.text)
             if isinstance(found, Message) and found.kind in ANSWERS:
-                _write_again(sender, artifact, Place.of(row), ANSWERS[found.kind].read(found.fields))
+                _write_again(sender, artifact, Topic.of(row), ANSWERS[found.kind].read(found.fields))
 
 
-def _write_again(project: Project, artifact: Artifact, place: Place, message: Answer) -> None:
+def _write_again(project: Project, artifact: Artifact, topic: Topic, message: Answer) -> None:
     """Once Fossil purges a shunned answer, a rebuild would otherwise serve another release, or none."""
     if Request.objects.filter(project=project, hash=message.request).exclude(answer_hash=artifact.hash).exists():
         return
@@ -56,7 +56,7 @@ def _write_again(project: Project, artifact: Artifact, place: Place, message: An
     rows = (model.objects.filter(project=project, hash=first).first() for model in (Release, Serving))
     again: dict[str, object] = {"first": first, "position": next((row.position for row in rows if row), None)}
     again |= {"note": "Its note was shunned."} if isinstance(message, Declined) else {}
-    outbox.add(project, place.reply(message.request, SERVER, post_text.post(message.model_copy(update=again))))
+    outbox.add(project, topic.reply(message.request, SERVER, post_text.post(message.model_copy(update=again))))
 
 
 def settings_at(project: str, version: str) -> dict[str, Any] | None:

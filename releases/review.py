@@ -45,7 +45,7 @@ def readiness(app: App, release: Release, *, preview: bool) -> Readiness:
     """Starts the health check if there has been none."""
     spec = release.spec(app, preview=preview)
     if preview and not settings.PREVIEW_OF:
-        pool.look_after(spec)
+        pool.ensure_running(spec)
     fault = pool.journals[spec].fault
     health = "starting" if fault is None else "unhealthy" if fault else "healthy"
     cleaned = "" if release.is_stored else "Its archive was cleaned up, or is lost. Stage its check-in again."
@@ -68,7 +68,7 @@ def comments(app: App, releases: list[Release]) -> dict[str, str]:
     return dict(rows.values_list("artifact__hash", "comment"))
 
 
-class Past(NamedTuple):
+class HistoryEntry(NamedTuple):
     serving: Serving
     release: Release | None
     is_earlier: bool
@@ -76,7 +76,7 @@ class Past(NamedTuple):
     was_rolled_back: bool
 
 
-def history(app: App) -> list[Past]:
+def history(app: App) -> list[HistoryEntry]:
     """The newest first."""
     servings = list(app.servings[:_HISTORY])
     releases = {each.hash: each for each in app.releases.filter(hash__in=[each.release for each in servings])}
@@ -89,7 +89,9 @@ def history(app: App) -> list[Past]:
     names = [each.release for each in servings]
     ended_by = ["", *(each.kind for each in servings)]
     return [
-        Past(each, releases.get(each.release), 0 < index == names.index(each.release), ended_by[index] == Kind.ROLLBACK)
+        HistoryEntry(
+            each, releases.get(each.release), 0 < index == names.index(each.release), ended_by[index] == Kind.ROLLBACK
+        )
         for index, each in enumerate(servings)
     ]
 
@@ -108,7 +110,7 @@ def changes(current: Release | None, release: Release) -> dict[str, object]:
     try:
         found["built"], found["built_count"] = _built(release.project_id, current and current.archive, release.archive)
     except OcxError as error:
-        found["built_fault"] = str(error)
+        found["built_error"] = str(error)
     return found
 
 

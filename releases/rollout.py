@@ -42,7 +42,7 @@ def advance(request: Request) -> None:
             if orders.order_of(request):
                 orders.conclude(request)
             elif threads.is_open(request):
-                orders.place(request, *_previewed(request))
+                orders.submit(request, *_previewed(request))
     else:
         _switch(request, *_previewed(request))
 
@@ -108,5 +108,5 @@ def keep_serving(apps: list[App]) -> None:
     served = [(app, serving(app)) for app in apps if not app.is_ocx]
     current = {release.spec(app, preview=False) for app, release in served if release and not release.is_ocx}
     for spec in current:
-        pool.look_after(spec, keep_running=True)
+        pool.ensure_running(spec, keep_running=True)
     pool.retire_unwanted(lambda spec: spec.preview or spec in current or spec in _under_way)

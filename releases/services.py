@@ -77,5 +77,5 @@ def _ask(actor: Actor, app: App, shape: type[Asking], **fields: Any) -> Request:
     except Invalid as fault:
         raise OcxError(f"The {shape.kind} is not valid: {fault}. Correct it.") from fault
     root = threads.root_of(app)
-    name = sync.write(app.project, threads.place(root).reply(root, actor.login, post_text.post(message)))
+    name = sync.write(app.project, threads.topic(root).reply(root, actor.login, post_text.post(message)))
     return app.requests.get(hash=name)

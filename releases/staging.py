@@ -92,7 +92,7 @@ def _finish(request: Request, build: Run) -> None:
     if ended.outcome != Outcome.SUCCEEDED or not ended.archive:
         verb = "failed" if ended.outcome in (Outcome.FAILED, Outcome.SUCCEEDED) else f"was {ended.outcome}"
         # The note goes to the request's thread, and to the review page, which the forum and developers read.
-        needs, readers = build.tool_needs | {build.place.right}, {build.place.right, "2", "i"}
+        needs, readers = build.tool_needs | {build.topic.right}, {build.topic.right, "2", "i"}
         why = ended.note if audience.may_copy(request.project, needs=needs, to=readers) else "Its page says why."
         raise Refusal(f"The build, run {build.hash[:10]}, {verb}. {why if ended.note else 'Its node sent no archive.'}")
     _verify(request, ended.archive)
@@ -109,7 +109,7 @@ def _settings(request: Request) -> pages.App:
     app = pages.App.read(fields)
     planner.refuse_unsupported(["limits.network"] * bool(app.limits.network and app.serve != "ocx"))
     for name in filter(None, [app.build, *app.checks]):
-        planner.plan({"pattern": name}, Sender(SERVER, Role.OWN), Pattern.in_force(request.project, name))
+        planner.plan({"pattern": name}, Sender(SERVER, Role.OWN), Pattern.active(request.project, name))
     return app
 
 
@@ -129,7 +129,7 @@ def _verify(request: Request, archive: str) -> None:
 
 def _ask(request: Request, checkin: str, fields: dict[str, Any]) -> str:
     run = messages.Request.read(fields | {"checkout": checkin, "asker": request.asker, "cause": request.hash})
-    reply = request.place.reply(request.hash, SERVER, post_text.post(run))
+    reply = request.topic.reply(request.hash, SERVER, post_text.post(run))
     return outbox.add(request.project, reply, key=_runs_key(request)).hash
 
 

@@ -5,7 +5,7 @@ import logging
 from django.db import transaction
 
 from core.mirror import outbox
-from core.mirror.conversation import Place, own_thread
+from core.mirror.conversation import Topic, own_thread
 from core.web.pages import public_url
 from ocxlib.protocol import post_text
 from ocxlib.protocol.constants import SERVER, Kind
@@ -20,8 +20,8 @@ _CUT = " [This note is cut here. The server's output has all of it.]"
 log = logging.getLogger(__name__)
 
 
-def place(root: str) -> Place:
-    return Place(root, on_ticket=False)
+def topic(root: str) -> Topic:
+    return Topic(root, on_ticket=False)
 
 
 def root_of(app: App) -> str:
@@ -44,9 +44,9 @@ def answer(request: Request, message: Answer) -> None:
     """The one place that answers a request. The caller sends the outbox."""
     if is_open(request):
         app = App.named(request.project_id, request.app)
-        linked = app and not app.shape.name_fault(app.project_id, app.name) and message.kind != Kind.SERVED
+        linked = app and not app.schema.name_error(app.project_id, app.name) and message.kind != Kind.SERVED
         text = post_text.post(message, review=review_url(app) if app and linked else "")
-        outbox.add(request.project, request.place.reply(request.hash, SERVER, text), key=f"answer/{request.hash}")
+        outbox.add(request.project, request.topic.reply(request.hash, SERVER, text), key=f"answer/{request.hash}")
 
 
 def decline(request: Request, note: str) -> None:

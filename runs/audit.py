@@ -42,5 +42,5 @@ def _is_overdue(run: Run) -> bool:
     if run.state == State.RUNNING and run.started_at:
         since, seconds = run.started_at, run.started["limits"]["seconds"] + settings.LEASE_SECONDS
     else:
-        since, seconds = run.asked_at, 0 if run.refusal else run.standing.wait_seconds
+        since, seconds = run.asked_at, 0 if run.refusal else run.facts.wait_seconds
     return bool((timezone.now() - since).total_seconds() > seconds + _SLACK_SECONDS)

@@ -10,7 +10,7 @@ from ocxlib.fossil import checkins
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol import post_text
 from ocxlib.protocol.constants import LEFT_OUT_TAG, Outcome
-from ocxlib.protocol.planner import PatternInForce
+from ocxlib.protocol.planner import ActivePattern
 
 from . import commits
 from .models import Run
@@ -131,7 +131,7 @@ def last_on(project: Project, thread: str, pattern: str = "") -> Run | None:
     return (made.filter(pattern=pattern) if pattern else made).order_by("-position").first()
 
 
-def going_on(run: Run | None, pattern: PatternInForce | None, *, unasked: bool = False) -> dict[str, Any]:
+def continuation(run: Run | None, pattern: ActivePattern | None, *, unasked: bool = False) -> dict[str, Any]:
     """The fields of a request that continues this run's branch. Empty if there is none that is open.
 
     A mention continues `unasked`. It takes only open work, since no one chose the checkout.

@@ -87,7 +87,7 @@ def push(
         files = {path: file for path, file in files.items() if path not in left_out}
         files |= {path: before[path] for path in left_out.keys() & before.keys()}
         files = _moved_in_vain(before, files, left_out.keys() - before.keys(), [*sent, *stored]) | files
-        while clash := archives.path_fault(files):  # a file that was left out has become a folder, or the reverse
+        while clash := archives.path_error(files):  # a file that was left out has become a folder, or the reverse
             left_out[clash] = "It clashes with a file that was left out."
             del files[next(each for each in files if each.startswith(clash))]
         tags: tuple[Tag, ...] = (Tag("+", RUN_TAG, "*", run.hash), *_branch_tags(repository, run, parent))

@@ -51,7 +51,7 @@ class RunCaller:
         scope = OnRun(
             id=run.hash,
             principal=run.principal,
-            place=run.place,
+            topic=run.topic,
             own_thread=run.started["limits"]["own_thread"]
             or run.is_attempt,  # only that thread is hidden from the others
             depth=run.depth,
@@ -63,9 +63,11 @@ class RunCaller:
         return replace(people.actor(run.project, run.principal), sender=sender, run=scope, clearance=_clearance(run))
 
 
-def _note_read(run: Run, letters: Collection[str]) -> None:
-    for letter in set(READING).intersection(letters):
-        Lease.objects.filter(run=run).exclude(needs__contains=letter).update(needs=Concat("needs", Value(letter)))
+def _note_read(run: Run, capabilities: Collection[str]) -> None:
+    for capability in set(READING).intersection(capabilities):
+        Lease.objects.filter(run=run).exclude(needs__contains=capability).update(
+            needs=Concat("needs", Value(capability))
+        )
 
 
 def _clearance(run: Run) -> Clearance:

@@ -147,7 +147,7 @@ def hand_in(
 
 
 def _default_comment(run: Run) -> str:
-    needs = run.place.right + "j" * ("attempt" in run.request)
+    needs = run.topic.right + "j" * ("attempt" in run.request)
     return run.prompt.partition("\n")[0] if audience.may_copy(run.project, needs=needs, to="o") else ""
 
 

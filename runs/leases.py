@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from core import compiled_queries
 from core.mirror import bulk, heartbeat, outbox, sync
-from core.mirror.models import Project, Pulse
+from core.mirror.models import Heartbeat, Project
 from ocxlib import site
 from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil import checkins
@@ -238,11 +238,11 @@ def add_late_log(claim: Claim, log: bytes) -> None:
         if not (run := runs.select_related("project").first()) or run.shunned:
             return
         key, opening = f"late/{run.hash}", post_text.late_opening(run.hash)
-        said = run.place.rows(run.project).filter(artifact__sender=NODE_PREFIX + run.node, text__startswith=opening)
+        said = run.topic.rows(run.project).filter(artifact__sender=NODE_PREFIX + run.node, text__startswith=opening)
         if not outbox.holds(run.project, key) and not said.exists():
             wrapped = output.wrap(log[: 2 * output.LOG_BYTES])
             text = post_text.late_log(run.hash, name_of(wrapped)) + transitions.words_of(run, log)[0]
-            outbox.add(run.project, run.place.reply(run.hash, NODE_PREFIX + run.node, text), key=key, files=[wrapped])
+            outbox.add(run.project, run.topic.reply(run.hash, NODE_PREFIX + run.node, text), key=key, files=[wrapped])
     sync.catch_up(run.project)
 
 
@@ -273,7 +273,7 @@ def expire(sender: Project, **_: object) -> None:
                 # What it had read went with the database, so it counts as having read everything.
                 needs = READING if run.started.get("user") else ""
                 Lease.objects.get_or_create(run=run, defaults={"node": node, "renewed": timezone.now(), "needs": needs})
-    web = Pulse.objects.filter(part=heartbeat.WEB).first() if _any_lease() else None
+    web = Heartbeat.objects.filter(part=heartbeat.WEB).first() if _any_lease() else None
     length = timedelta(seconds=settings.LEASE_SECONDS)
     if not web or web.at - web.since <= length:
         return

@@ -7,10 +7,10 @@ from django.urls import reverse
 from django.utils import timezone
 
 from core.accounts.people import Actor
-from core.mirror.conversation import Place
+from core.mirror.conversation import Topic
 from core.mirror.models import Mirrored, Project
 from ocxlib.protocol.constants import Role, State
-from ocxlib.protocol.lifecycle import Standing
+from ocxlib.protocol.lifecycle import RunFacts
 from ocxlib.protocol.planner import Plan, Sender
 from ocxlib.protocol.schemas import Limits
 
@@ -20,11 +20,11 @@ READING = "2Cjor"
 
 class RunQuerySet(models.QuerySet["Run"]):
     def visible_to(self, actor: Actor) -> Self:
-        readable = self.readable(actor.project, actor.readable_places, actor.principal)
+        readable = self.readable(actor.project, actor.readable_topic_kinds, actor.principal)
         return readable.exclude(hash__in=actor.hidden_runs) if actor.hidden_runs else readable
 
-    def readable(self, project: Project, places: list[bool], principal: str) -> Self:
-        shown = models.Q(on_ticket__in=places) | models.Q(principal=principal)
+    def readable(self, project: Project, topic_kinds: list[bool], principal: str) -> Self:
+        shown = models.Q(on_ticket__in=topic_kinds) | models.Q(principal=principal)
         return self.filter(shown, project=project, shunned=False)
 
 
@@ -98,8 +98,8 @@ class Run(Mirrored):
         return f"{project}/{run}"
 
     @property
-    def place(self) -> Place:
-        return Place(self.thread, self.on_ticket)
+    def topic(self) -> Topic:
+        return Topic(self.thread, self.on_ticket)
 
     @property
     def sender(self) -> Sender:
@@ -112,11 +112,11 @@ class Run(Mirrored):
         return self._planned[1]
 
     @property
-    def standing(self) -> Standing:
+    def facts(self) -> RunFacts:
         wait_seconds = Limits.read(self.plan.get("limits", {})).wait_seconds if self.plan else 0
         known = self.asker, State(self.state), self.node, self.refusal, self.held, self.stop, wait_seconds
         seconds = self.started["limits"]["seconds"] if self.person else 0
-        return Standing(*known, self.for_person, seconds, may_push=bool(self.author))
+        return RunFacts(*known, self.for_person, seconds, may_push=bool(self.author))
 
     @property
     def author(self) -> str:
@@ -162,7 +162,7 @@ class Run(Mirrored):
     def post_needs(self) -> frozenset[str]:
         """The capabilities behind all that its program was given, and so may repeat."""
         has_checkout = "checkin" in (self.started or {})
-        return self.tool_needs | {self.place.right, *"o" * has_checkout, *"j" * self.is_attempt}
+        return self.tool_needs | {self.topic.right, *"o" * has_checkout, *"j" * self.is_attempt}
 
     @property
     def output_needs(self) -> frozenset[str]:
@@ -173,7 +173,7 @@ class Run(Mirrored):
         return self.prompt if actor.can("j") or not self.is_attempt else ""
 
     def shows_output_to(self, actor: Actor) -> bool:
-        return actor.principal == self.principal or actor.letters >= self.output_needs
+        return actor.principal == self.principal or actor.capabilities >= self.output_needs
 
 
 class Lease(models.Model):

@@ -49,9 +49,9 @@ def page_changed(sender: Project, key: str, **_: object) -> None:
     if not key.startswith(PatternPage.prefix):
         return
     name = key.removeprefix(PatternPage.prefix)
-    in_force = Pattern.in_force(sender, name)
+    active = Pattern.active(sender, name)
     for run in Run.objects.filter(project=sender, state=State.WAITING, pattern=name, refusal=""):
-        _plan(run, in_force)
+        _plan(run, active)
         _reconsidered(run).save(force_update=True)
 
 
@@ -83,8 +83,8 @@ def _request(arrival: Arrival, message: Message) -> None:
         request=message.fields,
         pattern=planner.pattern_named(message.fields),
     )
-    in_force = arrival.batch.remember(("pattern", run.pattern), lambda: Pattern.in_force(project, run.pattern))
-    run.denied = not planner.may_ask(arrival.sender, in_force)
+    active = arrival.batch.remember(("pattern", run.pattern), lambda: Pattern.active(project, run.pattern))
+    run.denied = not planner.may_ask(arrival.sender, active)
     if artifact.own:
         run.asker, run.cause = message.fields.get("asker", artifact.sender), message.fields.get("cause", "")
     run.principal = run.asker
@@ -105,7 +105,7 @@ def _request(arrival: Arrival, message: Message) -> None:
     elif is_too_many:
         run.refusal = f"{run.asker} has {WAITING_PER_SENDER:,} waiting runs, which is the limit. Ask again later."
     else:
-        _plan(run, in_force)
+        _plan(run, active)
     run.due = timezone.now()
     arrival.batch.add(run)
 
@@ -120,10 +120,10 @@ def _has_too_many(arrival: Arrival, asker: str) -> bool:
     return next(at_most) >= WAITING_PER_SENDER and waiting() >= WAITING_PER_SENDER
 
 
-def _plan(run: Run, in_force: planner.PatternInForce | None) -> None:
+def _plan(run: Run, active: planner.ActivePattern | None) -> None:
     try:
         planner.check_depth(run.depth)
-        plan = planner.plan(run.request, run.sender, in_force, () if in_force else Pattern.names(run.project))
+        plan = planner.plan(run.request, run.sender, active, () if active else Pattern.names(run.project))
     except planner.Refusal as refusal:
         run.refusal, run.held = str(refusal), False
     else:
@@ -146,15 +146,15 @@ def _about_run(arrival: Arrival, found: Message) -> None:
         elif not artifact.own:
             add_finding(artifact, "ignored", f"A `{found.kind}` that OCX did not write, in which {fault}.")
         return
-    standing = run.standing
+    facts = run.facts
     if artifact.own and not run.node and authority.judged_before(arrival.project, artifact):
         # Its `started` was shunned and purged. The copy that OCX wrote comes later.
-        standing = replace(standing, node=artifact.sender.removeprefix(NODE_PREFIX))
-    if objection := lifecycle.objection(standing, message, arrival.sender):
+        facts = replace(facts, node=artifact.sender.removeprefix(NODE_PREFIX))
+    if objection := lifecycle.objection(facts, message, arrival.sender):
         add_finding(artifact, "ignored", f"This `{found.kind}` of run {run.hash[:10]} was ignored. {objection}")
     elif arrival.forgery():
         return
-    elif lifecycle.has_effect(standing, message) or _rewrites(run, message):
+    elif lifecycle.has_effect(facts, message) or _rewrites(run, message):
         _apply(run, message, arrival)
         arrival.batch.save(_reconsidered(run))
     elif isinstance(message, Started | Ended):

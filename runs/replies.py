@@ -11,7 +11,7 @@ from .models import Run
 
 def reply(actor: Actor, run: Run, text: str, *, go_on: bool) -> Run | thread_tools.Posted:
     pattern, mention = run.pattern, finder.mention(text)
-    rules = Pattern.in_force(actor.project, mention.name) if mention else None
+    rules = Pattern.active(actor.project, mention.name) if mention else None
     if mention and rules and rules.settings:
         is_heard = rules.settings.session and triggers.is_listening(actor.project, run.thread, mention.name)
         if rules.settings.mention or (mention.name == run.pattern and (go_on or is_heard)):
@@ -19,7 +19,7 @@ def reply(actor: Actor, run: Run, text: str, *, go_on: bool) -> Run | thread_too
             if not (go_on or is_heard):
                 is_its_own = pattern == run.pattern and "result" in (run.ended or {})
                 earlier = run if is_its_own else branches.last_on(actor.project, run.thread, pattern)
-                fields = branches.going_on(earlier, rules, unasked=True)
+                fields = branches.continuation(earlier, rules, unasked=True)
                 return services.create(actor, pattern, text, thread=run.hash, **fields)
     if go_on:
         return services.create(actor, pattern, text, thread=run.hash, go_on=run)

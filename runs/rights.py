@@ -93,18 +93,18 @@ def _why_gone(run: Run) -> str:
 
 
 def _why_not_allowed(run: Run) -> str:
-    in_force = Pattern.in_force(run.project, run.pattern) if run.pattern else None
-    if run.pattern and not (in_force and in_force.settings):
+    active = Pattern.active(run.project, run.pattern) if run.pattern else None
+    if run.pattern and not (active and active.settings):
         return ""  # that refuses a waiting run, and is no reason to stop one that has begun
     with run.project.open() as repository:
         person = Sender(run.principal, authority.role_today(repository, run.principal))
     why = f"{person.login} may no longer ask for {run.pattern or 'this run'}."
     if run.role == Role.ADMIN != person.role:  # the request may carry what only an admin's may
         try:
-            planner.plan(run.request, person, in_force)
+            planner.plan(run.request, person, active)
         except planner.Refusal:
             return why
-    if planner.may_ask(person, in_force):
+    if planner.may_ask(person, active):
         return ""
     # For a check-in, a stage and a comparison's check, an admin's page chose the pattern, and `ask` does not count.
     is_admins_choice = run.sender.is_server and run.request.keys().isdisjoint(("prompt", "attempt"))

@@ -8,7 +8,7 @@ from core import compiled_queries
 from core.accounts import audience, people
 from core.accounts.people import Actor
 from core.mirror import lookup, sync
-from core.mirror.conversation import Place
+from core.mirror.conversation import Topic
 from core.mirror.models import Project
 from ocxlib.errors import NotAllowed, NotFound, OcxError
 from ocxlib.fossil import artifacts, checkins
@@ -22,8 +22,8 @@ from .models import Run
 
 
 @compiled_queries.rows
-def _by_key(project: Project, places: list[bool], principal: str, key: str) -> QuerySet[Run]:
-    return Run.objects.readable(project, places, principal).filter(key=key).select_related("project")
+def _by_key(project: Project, topic_kinds: list[bool], principal: str, key: str) -> QuerySet[Run]:
+    return Run.objects.readable(project, topic_kinds, principal).filter(key=key).select_related("project")
 
 
 def find(actor: Actor, run: str) -> Run:
@@ -31,7 +31,7 @@ def find(actor: Actor, run: str) -> Run:
     name = lookup.hash_in(run)
     key = Run.key_of(actor.project.name, name)
     is_whole = len(name) in (40, 64) and name not in actor.hidden_runs
-    if is_whole and (whole := _by_key(actor.project, actor.readable_places, actor.principal, key)):
+    if is_whole and (whole := _by_key(actor.project, actor.readable_topic_kinds, actor.principal, key)):
         return whole[0]
     visible = Run.objects.visible_to(actor).select_related("project")
     try:
@@ -54,7 +54,9 @@ def find_with_output(actor: Actor, run: str) -> Run:
 
 
 def why_no_output(actor: Actor, run: Run) -> str:
-    lacking = ", ".join(f"{people.RIGHTS[letter]} ({letter})" for letter in sorted(run.output_needs - actor.letters))
+    lacking = ", ".join(
+        f"{people.RIGHTS[capability]} ({capability})" for capability in sorted(run.output_needs - actor.capabilities)
+    )
     return f"This run's output needs the capability to read {lacking}. Ask an admin of this project."
 
 
@@ -76,21 +78,21 @@ def create(
     fields: dict[str, Any] = {name: value for name, value in given.items() if value or name == "pattern"}
     if actor.run:
         thread, fields["cause"] = thread.strip() or actor.run.id, actor.run.id
-    place, parent = lookup.place(actor.project, thread, actor.letters) if thread.strip() else (None, "")
-    actor.check_place(place)
+    topic, parent = lookup.topic(actor.project, thread, actor.capabilities) if thread.strip() else (None, "")
+    actor.check_topic(topic)
     if go_on:
-        in_force = Pattern.in_force(actor.project, planner.pattern_named(fields))
-        earlier = go_on if isinstance(go_on, Run) else branches.last_on(actor.project, place.id if place else "")
-        if not (branch := branches.going_on(earlier, in_force)):
+        active = Pattern.active(actor.project, planner.pattern_named(fields))
+        earlier = go_on if isinstance(go_on, Run) else branches.last_on(actor.project, topic.id if topic else "")
+        if not (branch := branches.continuation(earlier, active)):
             raise OcxError("No ended run there has left an open branch to go on from. Ask for a fresh run.")
         fields = branch | fields | {"limits": branch.get("limits", {}) | fields.get("limits", {}) or None}
     request = _checked(actor, fields)
-    _check_words(actor, place, request.prompt)
+    _check_words(actor, topic, request.prompt)
     if actor.hidden_runs and request.checkout:
         with actor.project.open() as repository:
             actor.check_not_hidden(checkins.resolve(repository, request.checkout))
-    if place:
-        return _written(actor, place.reply(parent, actor.login, post_text.post(request)))
+    if topic:
+        return _written(actor, topic.reply(parent, actor.login, post_text.post(request)))
     post = artifacts.ForumPost(
         date=artifacts.next_date(), user=actor.login, title=f"Run {request.pattern}", text=post_text.post(request)
     )
@@ -99,7 +101,7 @@ def create(
 
 def again(actor: Actor, run: Run) -> Run:
     """Asks for the same once more, under the earlier request."""
-    return _written(actor, run.place.reply(run.hash, actor.login, post_text.post(_repeated(actor, run))))
+    return _written(actor, run.topic.reply(run.hash, actor.login, post_text.post(_repeated(actor, run))))
 
 
 def start(actor: Actor, run: Run) -> None:
@@ -109,7 +111,7 @@ def start(actor: Actor, run: Run) -> None:
 def stop(actor: Actor, run: Run, note: str = "") -> None:
     if len(note := note.strip()) > STOP_NOTE_CHARACTERS:
         raise OcxError(f"A stop's note may have {STOP_NOTE_CHARACTERS} characters. Shorten it, and post the rest.")
-    _check_words(actor, run.place, note)
+    _check_words(actor, run.topic, note)
     _send(actor, run, Stop(run=run.hash, note=note) if note else Stop(run=run.hash))
 
 
@@ -118,7 +120,7 @@ def open_to(actor: Actor, run: Run) -> set[str]:
     verbs: set[str] = {
         message.kind
         for message in (Start(run=run.hash), Stop(run=run.hash))
-        if lifecycle.has_effect(run.standing, message) and not lifecycle.objection(run.standing, message, actor.sender)
+        if lifecycle.has_effect(run.facts, message) and not lifecycle.objection(run.facts, message, actor.sender)
     }
     if run.state == State.ENDED:
         try:
@@ -130,18 +132,18 @@ def open_to(actor: Actor, run: Run) -> set[str]:
 
 
 def _repeated(actor: Actor, run: Run) -> Request:
-    if run.is_attempt and not audience.may_copy(actor.project, needs="j", to=run.place.right):
+    if run.is_attempt and not audience.may_copy(actor.project, needs="j", to=run.topic.right):
         raise NotAllowed("Its prompt is a task's, which some readers of this thread may not read. Compare again.")
     return _checked(actor, {name: value for name, value in run.request.items() if name not in planner.SERVER_ONLY})
 
 
 def _checked(actor: Actor, fields: dict[str, Any]) -> Request:
-    in_force = Pattern.in_force(actor.project, planner.pattern_named(fields))
+    active = Pattern.active(actor.project, planner.pattern_named(fields))
     try:
         planner.check_depth(actor.run.depth + 1 if actor.run else 1)
-        planner.plan(fields, actor.sender, in_force, Pattern.names(actor.project))
+        planner.plan(fields, actor.sender, active, Pattern.names(actor.project))
     except planner.Refusal as refusal:
-        allowed = planner.may_ask(actor.sender, in_force)
+        allowed = planner.may_ask(actor.sender, active)
         raise (OcxError if allowed else NotAllowed)(str(refusal)) from refusal
     request = Request.read(fields)
     if len(post_text.block(request.kind, request.fields()).encode()) > BLOCK_BYTES:
@@ -149,9 +151,9 @@ def _checked(actor: Actor, fields: dict[str, Any]) -> Request:
     return request
 
 
-def _check_words(actor: Actor, place: Place | None, text: str) -> None:
+def _check_words(actor: Actor, topic: Topic | None, text: str) -> None:
     """A prompt or a note is part of the message, so no link can stand in for it."""
-    if text and place and not actor.may_write_openly(place):
+    if text and topic and not actor.may_write_openly(topic):
         raise NotAllowed(
             "Some readers of that thread may not read what this run has read, so it may put no text of its own into "
             "a request there. Leave the prompt or the note out."
@@ -163,11 +165,11 @@ def _written(actor: Actor, post: artifacts.Artifact) -> Run:
 
 
 def _send(actor: Actor, run: Run, message: Start | Stop) -> None:
-    actor.check_place(run.place)
+    actor.check_topic(run.topic)
     if actor.run and run.cause != actor.run.id:
         raise NotAllowed("A run may stop only the runs that it asked for.")
-    if objection := lifecycle.objection(run.standing, message, actor.sender):
+    if objection := lifecycle.objection(run.facts, message, actor.sender):
         raise NotAllowed(objection)
-    if not lifecycle.has_effect(run.standing, message) and not sync.was_written():
+    if not lifecycle.has_effect(run.facts, message) and not sync.was_written():
         raise OcxError(f"Run {run.hash[:10]} needs no {message.kind} any more. Nothing was changed.")
-    sync.write(actor.project, run.place.reply(run.hash, actor.login, post_text.post(message)))
+    sync.write(actor.project, run.topic.reply(run.hash, actor.login, post_text.post(message)))

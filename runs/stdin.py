@@ -22,15 +22,15 @@ _AT_ONCE = 20
 
 def _reads_thread(run: Run) -> bool:
     """The program's output goes to the asker, so it is told only what the asker may read."""
-    return people.actor(run.project, run.principal).can(run.place.right)
+    return people.actor(run.project, run.principal).can(run.topic.right)
 
 
 def first(run: Run, checkin: str | None) -> tuple[str, int]:
     """The run with its thread so far, and the turn up to which that goes."""
     reads = _reads_thread(run) and "attempt" not in run.request  # its thread holds the other attempts' answers
     with transaction.atomic():
-        entries, earlier = run.place.last_entries(run.project, _POSTS) if reads else ([], 0)
-        turn = run.place.rows(run.project).aggregate(last=Max("artifact__turn"))["last"] if run.planned.session else 0
+        entries, earlier = run.topic.last_entries(run.project, _POSTS) if reads else ([], 0)
+        turn = run.topic.rows(run.project).aggregate(last=Max("artifact__turn"))["last"] if run.planned.session else 0
     if turn and not run.planned.stdin.shows_thread:  # what was posted while it waited must follow as posts
         asked = Artifact.objects.filter(project=run.project, hash__in=(run.hash, run.cause))
         turn = asked.aggregate(first=Min("turn"))["first"]
@@ -38,7 +38,7 @@ def first(run: Run, checkin: str | None) -> tuple[str, int]:
         entries = [each for each in entries if not each.own]
     thread, too_long = _within(entries, is_for_a_model=run.planned.stdin.form != "lines")
     line = {"kind": "run", "id": run.hash, "prompt": run.prompt, "from": run.asker, "checkin": checkin}
-    line["title"] = run.place.title(run.project) if reads else ""
+    line["title"] = run.topic.title(run.project) if reads else ""
     return run.planned.stdin.line(line | {"thread": thread, "left_out": earlier + too_long}), turn or 0
 
 
@@ -57,11 +57,11 @@ def _within(entries: list[Entry], is_for_a_model: bool) -> tuple[list[dict[str, 
 
 def later(run: Run, after: int) -> tuple[str, int]:
     """A session's next posts, and the turn up to which they go."""
-    newer = run.place.rows(run.project).filter(artifact__turn__gt=after).select_related("artifact")
+    newer = run.topic.rows(run.project).filter(artifact__turn__gt=after).select_related("artifact")
     rows: list[Any] = list(newer.order_by("artifact__turn")[:_AT_ONCE])
     if not rows:
         return "", after
-    rules, reads, lines = Pattern.in_force(run.project, run.pattern), _reads_thread(run), []
+    rules, reads, lines = Pattern.active(run.project, run.pattern), _reads_thread(run), []
     with run.project.open() as repository:
         for row in rows:
             artifact = row.artifact

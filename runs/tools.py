@@ -50,7 +50,7 @@ def run(
     actor: Actor, run: Annotated[str, about("The run's id. With the command line's --trial, a pattern.")]
 ) -> RunRecord:
     """Give a manual run its start. To ask for a new run, use `create`."""
-    if Pattern.in_force(actor.project, plain_name(run)) and not lookup.hash_in(run):
+    if Pattern.active(actor.project, plain_name(run)) and not lookup.hash_in(run):
         raise OcxError(f'"{run.strip()}" is a pattern. Ask for a run of it with `create`.')
     services.start(actor, services.find(actor, run))
     return RunRecord.of(services.find(actor, run))
@@ -147,7 +147,7 @@ class Planned(Record):
 def read_plan(actor: Actor, pattern: Annotated[str, about("The pattern's name or URL.")]) -> Planned:
     """Read what a trial of a pattern would run. `ocx run --trial PATTERN` runs it, on your own files."""
     plan = trials.plan_for(actor, pattern, actor.principal)
-    if actor.run and not planner.may_ask(actor.sender, Pattern.in_force(actor.project, plan.pattern or "")):
+    if actor.run and not planner.may_ask(actor.sender, Pattern.active(actor.project, plan.pattern or "")):
         plan = trials.within(plan, services.find(actor, actor.run.id).planned)
     with actor.project.open() as repository:
         ignore = repository.setting("ignore-glob")

@@ -50,7 +50,7 @@ def lease_of(run: Run) -> Lease | None:
 def report(run: Run, message: Started | Ended, sender: str, words: str = "", files: Iterable[bytes] = ()) -> None:
     """`words` follow the block."""
     skipped = run.request.keys() - Request.model_fields.keys() if isinstance(message, Started) else ()
-    reply = run.place.reply(run.hash, sender, post_text.post(message, skipped=skipped) + words)
+    reply = run.topic.reply(run.hash, sender, post_text.post(message, skipped=skipped) + words)
     outbox.add(run.project, reply, key=f"{message.kind}/{run.hash}", files=files)
     with about(run.hash):
         log.info("%s, says %s.", getattr(message, "outcome", message.kind).capitalize(), sender)
@@ -61,7 +61,7 @@ def words_of(run: Run, log: bytes, answer: str = "") -> tuple[str, list[bytes]]:
     answer, tail = post_text.clean(answer), output.last_lines(log)
     if not (answer or tail.strip()):
         return "", []
-    is_open = bool(run.person) or audience.may_copy(run.project, needs=run.post_needs, to=run.place.right)
+    is_open = bool(run.person) or audience.may_copy(run.project, needs=run.post_needs, to=run.topic.right)
     if not answer:
         link = post_text.link_to("the output", public_url() + run.get_absolute_url()) if not is_open else ""
         return link or post_text.end_of_output(tail), []
@@ -117,22 +117,22 @@ def _ran(run: Run) -> float:
 def advance(run: Run, abandoned: str = "") -> bool:
     """Whether the run is now offered. `abandoned` says why its node's lease is over."""
     lease = lease_of(run)
-    standing = run.standing
+    facts = run.facts
     if is_answered(run):
-        standing = replace(standing, state=State.ENDED)
+        facts = replace(facts, state=State.ENDED)
     elif lease and is_started(run):
-        standing = replace(standing, state=State.RUNNING, node=lease.node)
+        facts = replace(facts, state=State.RUNNING, node=lease.node)
     waited = (timezone.now() - run.asked_at).total_seconds() - 1  # a receipt's time is in whole seconds
-    act = lifecycle.next_act(standing, waited=waited, claimed=bool(lease), abandoned=abandoned, ran=_ran(run))
+    act = lifecycle.next_act(facts, waited=waited, claimed=bool(lease), abandoned=abandoned, ran=_ran(run))
     if isinstance(act, lifecycle.End):
         ended = Ended(run=run.hash, outcome=act.outcome, note=act.note, limit=act.limit)
-        end(run, ended, log=logs.so_far(run) if standing.state == State.RUNNING else None)
+        end(run, ended, log=logs.so_far(run) if facts.state == State.RUNNING else None)
         return False
     if lease and abandoned:
         lease.delete()
-    unclaimed = standing.state == State.WAITING and (not lease or abandoned)
-    due = run.asked_at + timedelta(seconds=standing.wait_seconds + 1) if unclaimed else None
-    due = run.deadline if run.person and standing.state == State.RUNNING else due
+    unclaimed = facts.state == State.WAITING and (not lease or abandoned)
+    due = run.asked_at + timedelta(seconds=facts.wait_seconds + 1) if unclaimed else None
+    due = run.deadline if run.person and facts.state == State.RUNNING else due
     _schedule(run, isinstance(act, lifecycle.Offer), due)
     return isinstance(act, lifecycle.Offer)
 

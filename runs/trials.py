@@ -28,12 +28,12 @@ ID = "0" * 64
 def plan_for(actor: Actor, pattern: str, principal: str) -> Plan:
     """With no credential, secret or home. It is enough that the person behind the run may ask for the pattern."""
     name = planner.pattern_named({"pattern": Pattern.named_by(actor.project, pattern)})
-    in_force, person = Pattern.in_force(actor.project, name), people.actor(actor.project, principal).sender
-    sender = person if planner.may_ask(person, in_force) else actor.sender
+    active, person = Pattern.active(actor.project, name), people.actor(actor.project, principal).sender
+    sender = person if planner.may_ask(person, active) else actor.sender
     try:
-        plan = planner.plan({"pattern": name or pattern}, sender, in_force, Pattern.names(actor.project))
+        plan = planner.plan({"pattern": name or pattern}, sender, active, Pattern.names(actor.project))
     except planner.Refusal as refusal:
-        raise (OcxError if planner.may_ask(sender, in_force) else NotAllowed)(str(refusal)) from refusal
+        raise (OcxError if planner.may_ask(sender, active) else NotAllowed)(str(refusal)) from refusal
     if plan.person:
         raise OcxError(f"{name} is for a person, so there is no program to try. Try the project's tests.")
     return Plan.read({key: value for key, value in plan.fields().items() if key not in ("user", "secrets", "homes")})
@@ -53,7 +53,7 @@ def ask(actor: Actor, run: Run, pattern: str) -> None:
     plan = plan_for(actor, pattern, run.principal)
     if plan.manual:
         raise NotAllowed(f"{plan.pattern} waits for a start, so it cannot be tried here. Try another pattern.")
-    if not planner.may_ask(actor.sender, Pattern.in_force(actor.project, plan.pattern or "")):
+    if not planner.may_ask(actor.sender, Pattern.active(actor.project, plan.pattern or "")):
         plan = within(plan, run.planned)
     fields = plan.fields() | {"keep": [], "session": False}
     with transaction.atomic():

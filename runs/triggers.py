@@ -3,7 +3,7 @@
 from typing import Any
 
 from core.mirror import authority, outbox, reader
-from core.mirror.conversation import Place, own_thread
+from core.mirror.conversation import Topic, own_thread
 from core.mirror.models import Artifact, Checkin, Project
 from ocxlib.fossil import artifacts
 from ocxlib.fossil.cards import name_of
@@ -29,11 +29,11 @@ def checked_in(sender: Project, checkin: Checkin, **_: object) -> None:
             continue
         title = f"Runs of {pattern.name} in {artifact.receipt.at:%Y-%m}"
         root = own_thread(sender, title, f"New check-ins start the pattern {post_text.as_text(pattern.name)}.\n")
-        _ask(sender, Place(root, on_ticket=False), root, artifact, pattern.name, {"checkout": artifact.hash})
+        _ask(sender, Topic(root, on_ticket=False), root, artifact, pattern.name, {"checkout": artifact.hash})
 
 
-def mentioned(sender: Project, artifact: Artifact, place: Place, mention: Mention, **_: object) -> None:
-    rules = Pattern.in_force(sender, mention.name)
+def mentioned(sender: Project, artifact: Artifact, topic: Topic, mention: Mention, **_: object) -> None:
+    rules = Pattern.active(sender, mention.name)
     # A broken page is asked for all the same, so that the refusal names its fault.
     if artifact.own or not rules or (rules.settings and not rules.settings.mention):
         return
@@ -42,19 +42,19 @@ def mentioned(sender: Project, artifact: Artifact, place: Place, mention: Mentio
     asker = Sender(artifact.sender, Role(artifact.role))
     if not planner.may_ask(asker, rules):
         if Pattern.any_allows(sender, asker):  # as for a near miss: a stranger gets no replies to flood with
-            reader.explain(sender, artifact, place, f"{asker.login} may not ask for {mention.name}")
+            reader.explain(sender, artifact, topic, f"{asker.login} may not ask for {mention.name}")
         return
-    key = f"session/{name_of(f'{place.id}/{mention.name}'.encode())}"
+    key = f"session/{name_of(f'{topic.id}/{mention.name}'.encode())}"
     is_session = rules.settings and rules.settings.session
-    if is_session and (is_listening(sender, place.id, mention.name) or outbox.holds(sender, key)):
+    if is_session and (is_listening(sender, topic.id, mention.name) or outbox.holds(sender, key)):
         return  # the session gets the post
-    fields = branches.going_on(branches.last_on(sender, place.id, mention.name), rules, unasked=True)
+    fields = branches.continuation(branches.last_on(sender, topic.id, mention.name), rules, unasked=True)
     fields["prompt"] = mention.text
     if len(post_text.block(Request.kind, fields).encode()) > BLOCK_BYTES:
         cause = f"a mention may have {BLOCK_BYTES >> 10} KiB, and this one is larger"
-        reader.explain(sender, artifact, place, cause)
+        reader.explain(sender, artifact, topic, cause)
     else:
-        _ask(sender, place, artifact.hash, artifact, mention.name, fields, key)
+        _ask(sender, topic, artifact.hash, artifact, mention.name, fields, key)
 
 
 def is_listening(project: Project, thread: str, pattern: str) -> bool:
@@ -64,10 +64,10 @@ def is_listening(project: Project, thread: str, pattern: str) -> bool:
 
 
 def _ask(
-    project: Project, place: Place, parent: str, cause: Artifact, pattern: str, fields: dict[str, Any], key: str = ""
+    project: Project, topic: Topic, parent: str, cause: Artifact, pattern: str, fields: dict[str, Any], key: str = ""
 ) -> None:
     request = Request.read({"pattern": pattern, **fields, "asker": cause.sender or None, "cause": cause.hash})
-    outbox.add(project, place.reply(parent, SERVER, post_text.post(request)), key=key)
+    outbox.add(project, topic.reply(parent, SERVER, post_text.post(request)), key=key)
 
 
 def runs_for(project: Project, pattern: str, checkin: str) -> list[Run]:

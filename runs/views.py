@@ -77,18 +77,18 @@ def runs(request: HttpRequest, actor: Actor) -> HttpResponse:
 @project_page
 def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
     found = services.find(actor, run)
-    readable = actor.can(found.place.right)
-    entries, earlier = found.place.last_entries(actor.project, _THREAD) if readable else ([], 0)
+    readable = actor.can(found.topic.right)
+    entries, earlier = found.topic.last_entries(actor.project, _THREAD) if readable else ([], 0)
     context = {
         "run": found,
         "verbs": services.open_to(actor, found),
         "may_work": human_runs.may_work(actor, found),
         "shows_output": found.shows_output_to(actor),
-        "thread_title": found.place.title(actor.project) if readable else "",
+        "thread_title": found.topic.title(actor.project) if readable else "",
         "thread_readable": readable,
         "thread": [(entry, finder.prose(entry.text)) for entry in entries],
         "thread_is_cut": bool(earlier),
-        "fossil_url": actor.project.url + found.place.path(found.hash),
+        "fossil_url": actor.project.url + found.topic.path(found.hash),
     }
     if not context["shows_output"]:
         context["why_no_output"] = services.why_no_output(actor, found)
@@ -104,7 +104,7 @@ def log_context(run: Run, offset: int = 0, style: str = "") -> dict[str, object]
         with logs.open_log(run) as log:
             return {"run": run, "part": log_html.read(log, offset, log_html.Style.read(style))}
     except OcxError as error:
-        return {"run": run, "log_fault": str(error)}
+        return {"run": run, "log_error": str(error)}
 
 
 @project_page
@@ -117,7 +117,7 @@ def log_part(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
         response = HttpResponse(status=204)
     else:
         response = show(request, actor, "runs/_log.html", context)
-    response["X-State"] = "" if "log_fault" in context else found.state  # with a fault, the log polls no more
+    response["X-State"] = "" if "log_error" in context else found.state  # with a fault, the log polls no more
     return response
 
 

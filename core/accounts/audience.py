@@ -10,4 +10,4 @@ def may_copy(project: Project, *, needs: Collection[str], to: Collection[str]) -
     """Whether everyone with one of the capabilities `to`, visitors too, also has every capability in `needs`."""
     with project.open() as repository:
         readers = users.every_capability_set(repository)
-    return all(letters.issuperset(needs) for letters in readers if not letters.isdisjoint(to))
+    return all(capabilities.issuperset(needs) for capabilities in readers if not capabilities.isdisjoint(to))

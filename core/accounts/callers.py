@@ -21,7 +21,7 @@ class Caller:
     def actors(self) -> list[Actor]:
         """One for each project that the caller has any right in."""
         projects = [each for each in Project.attached() if self.project in ("", each.name)]
-        return [actor for project in projects if (actor := people.actor(project, self.login)).letters]
+        return [actor for project in projects if (actor := people.actor(project, self.login)).capabilities]
 
     def actor(self, project: str = "", *, writing: bool = False) -> Actor:
         name = plain_name(project) or self.project
@@ -31,7 +31,7 @@ class Caller:
             raise NotAllowed(f"This token is only for the project {self.project}. Leave the project out.")
         found = Project.named(name)
         actor = people.actor(found, self.login) if found else None
-        if not actor or not actor.letters:
+        if not actor or not actor.capabilities:
             names = ", ".join(each.project.name for each in self.actors()) or "none"
             raise NotFound(f'There is no project "{name[:80]}" that you may see. Yours are: {names}.')
         return replace(actor, clearance=self.clearance)

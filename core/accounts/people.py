@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from core.mirror import authority
-from core.mirror.conversation import Place
+from core.mirror.conversation import Topic
 from core.mirror.models import Project
 from ocxlib import site
 from ocxlib.errors import NotAllowed, OcxError
@@ -32,7 +32,7 @@ class Hidden:
 class OnRun:
     id: str
     principal: str
-    place: Place
+    topic: Topic
     own_thread: bool
     depth: int
     note_read: Callable[[Collection[str]], None]
@@ -63,7 +63,7 @@ class Actor:
 
     project: Project
     sender: Sender
-    letters: frozenset[str]
+    capabilities: frozenset[str]
     run: OnRun | None = None
     clearance: Clearance = Clearance()
 
@@ -71,25 +71,25 @@ class Actor:
     def login(self) -> str:
         return self.sender.login
 
-    def can(self, letter: str) -> bool:
-        return letter in self.letters
+    def can(self, capability: str) -> bool:
+        return capability in self.capabilities
 
     @property
     def principal(self) -> str:
         return self.run.principal if self.run else self.login
 
-    def require(self, letter: str) -> None:
-        if not self.can(letter):
+    def require(self, capability: str) -> None:
+        if not self.can(capability):
             raise NotAllowed(
-                f"{self.principal} may not read {RIGHTS[letter]} in {self.project.name}. "
-                f"An admin can grant the capability {letter} in Fossil."
+                f"{self.principal} may not read {RIGHTS[capability]} in {self.project.name}. "
+                f"An admin can grant the capability {capability} in Fossil."
             )
-        self.note_read(letter)
+        self.note_read(capability)
 
-    def note_read(self, letters: Collection[str]) -> None:
+    def note_read(self, capabilities: Collection[str]) -> None:
         """A run may repeat what it has read, so its words then need these capabilities too. `require` calls this."""
         if self.run:
-            self.run.note_read(letters)
+            self.run.note_read(capabilities)
 
     @property
     def hidden_threads(self) -> frozenset[str]:
@@ -104,9 +104,9 @@ class Actor:
         if self.run and name in self.run.hidden.threads | self.run.hidden.checkins:
             raise NotAllowed("That holds the attempts of a comparison, so no run may read it until they have ended.")
 
-    def may_write_openly(self, place: Place) -> bool:
+    def may_write_openly(self, topic: Topic) -> bool:
         """False for a run that was given something that not every reader there may read."""
-        return not self.run or audience.may_copy(self.project, needs=self.run.needs, to=place.right)
+        return not self.run or audience.may_copy(self.project, needs=self.run.needs, to=topic.right)
 
     def require_admin(self, to: str) -> None:
         if not self.can("a"):
@@ -117,13 +117,13 @@ class Actor:
             raise NotAllowed(f"Only a developer or an admin may {to}. An admin can grant the capability to check in.")
 
     @property
-    def readable_places(self) -> list[bool]:
+    def readable_topic_kinds(self) -> list[bool]:
         """The values of `on_ticket` that they may read."""
-        return [on_ticket for on_ticket in (False, True) if self.can(Place("", on_ticket).right)]
+        return [on_ticket for on_ticket in (False, True) if self.can(Topic("", on_ticket).right)]
 
-    def check_place(self, place: Place | None) -> None:
+    def check_topic(self, topic: Topic | None) -> None:
         """Before writing there. None is a new thread."""
-        if self.run and self.run.own_thread and place != self.run.place:
+        if self.run and self.run.own_thread and topic != self.run.topic:
             raise NotAllowed("This run may write only on its own thread. Leave the thread out.")
 
 
@@ -190,7 +190,9 @@ def at_terminal(typed: str | None = None, project: str | None = None) -> Actor:
     attached = site.load()
     found = Project.objects.get(name=attached.project(plain_name(project or attached.projects[0].name)).name)
     with found.open() as repository:
-        setup = next((user.login for user in users.everyone(repository) if user.enabled and "s" in user.letters), "")
+        setup = next(
+            (user.login for user in users.everyone(repository) if user.enabled and "s" in user.capabilities), ""
+        )
         return actor(found, _named_in(repository, typed or setup).login)
 
 

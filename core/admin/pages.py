@@ -9,7 +9,7 @@ from django.shortcuts import redirect
 
 from core.accounts.people import Actor
 from core.mirror import pages
-from core.mirror.pages import PageInForce
+from core.mirror.pages import ActivePage
 from core.web import diffs
 from core.web.page_forms import PageForm, Unconfirmed
 from ocxlib.diffs import hunks
@@ -33,7 +33,7 @@ class PageSection(MirroredSection):
         return {name: action for name, action in super().get_actions(request).items() if name != "delete_selected"}
 
     @admin.display(description="in force")
-    def in_force(self, page: PageInForce) -> str:
+    def active(self, page: ActivePage) -> str:
         return page.version[:10] + (f", broken: {page.fault[:100]}" if page.fault else "")
 
     def actors(self, request: HttpRequest) -> dict[str, Actor]:
@@ -46,7 +46,7 @@ class PageSection(MirroredSection):
     def remove(self, actor: Actor, form: PageForm) -> None:
         form.remove(actor)
 
-    def _page(self, request: HttpRequest, object_id: str) -> tuple[PageInForce, Actor]:
+    def _page(self, request: HttpRequest, object_id: str) -> tuple[ActivePage, Actor]:
         page = self.get_object(request, object_id)
         if not page:
             raise Http404
@@ -72,13 +72,13 @@ class PageSection(MirroredSection):
             except OcxError as error:
                 form.add_error(None, str(error))
             else:
-                messages.success(request, f"{form.shape.prefix}{name} is written in Fossil, and in force.")
+                messages.success(request, f"{form.schema.prefix}{name} is written in Fossil, and in force.")
                 return answer or redirect(self.url("changelist"))
         sections = {"": ("project", "name", "prose"), **{title: list(keys) for title, keys in form.sections.items()}}
         title = f"Change {page.key}" if page else f"Add {self.opts.verbose_name}"
         return self.form_page(request, title, form, sections, **(self.about(page) if page else {}))
 
-    def about(self, page: PageInForce) -> dict[str, Any]:
+    def about(self, page: ActivePage) -> dict[str, Any]:
         versions = pages.versions(page.project, page.key)
         current = versions.get(artifact__hash=page.version)
         later = versions.filter(artifact__position__gt=current.artifact.position).count()

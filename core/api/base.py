@@ -43,7 +43,7 @@ class _AlwaysJson(negotiation.DefaultContentNegotiation):
         return offered[0], offered[0].media_type
 
 
-class Door(views.APIView):
+class ApiView(views.APIView):
     authentication_classes = [BearerAuthentication]
     permission_classes = []
     throttle_classes = [_PerToken]

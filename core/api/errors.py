@@ -35,9 +35,9 @@ def handle(error: Exception, context: Any = None) -> JsonResponse:
         case exceptions.Throttled():
             wait = vars(error)["wait"] or 1
             return answer(429, f"This token has made too many calls. Wait {wait} s, then go on.", wait)
-        case exceptions.ValidationError(detail=dict() as faults):
+        case exceptions.ValidationError(detail=dict() as errors):
             return answer(
-                400, " ".join(f'The filter "{name}" is not valid. {texts[0]}' for name, texts in faults.items())
+                400, " ".join(f'The filter "{name}" is not valid. {texts[0]}' for name, texts in errors.items())
             )
         case exceptions.MethodNotAllowed():
             return answer(405, f"{error.detail} Call a tool or /mcp with POST, and read a list with GET.")

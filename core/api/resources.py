@@ -19,7 +19,7 @@ from ocxlib.protocol.strict_json import storable
 from ocxlib.tools.toolkit import Record
 
 from . import schema
-from .base import Door
+from .base import ApiView
 
 _LISTED_CHARACTERS = 8000
 
@@ -69,7 +69,7 @@ def period(field: str) -> dict[str, django_filters.Filter]:
     }
 
 
-class Resource(Door, viewsets.GenericViewSet[Any]):
+class Resource(ApiView, viewsets.GenericViewSet[Any]):
     record: ClassVar[type[Record]]
     right: ClassVar[str] = ""
     """The capability that reads it, where one does."""

@@ -17,7 +17,7 @@ from ocxlib.tools import client, mcp
 from ocxlib.tools.toolkit import Record, about
 
 from . import errors, schema
-from .base import Door
+from .base import ApiView
 
 
 class ProjectRecord(Record):
@@ -28,15 +28,17 @@ class ProjectRecord(Record):
 
     @classmethod
     def of(cls, actor: Actor) -> "ProjectRecord":
-        letters = "".join(sorted(actor.letters))
-        return cls(name=actor.project.name, role=actor.sender.role, capabilities=letters, fossil_url=actor.project.url)
+        capabilities = "".join(sorted(actor.capabilities))
+        return cls(
+            name=actor.project.name, role=actor.sender.role, capabilities=capabilities, fossil_url=actor.project.url
+        )
 
 
 class Projects(Record):
     results: list[ProjectRecord]
 
 
-class Whose(Record):
+class TokenOwner(Record):
     login: str
     read_only: bool
     projects: list[ProjectRecord]
@@ -51,29 +53,31 @@ class ToolRecord(Record):
     positional: list[str] = about("The arguments that the command line takes without their names.")
 
 
-class Root(Door):
-    @extend_schema(responses=schema.responses(Whose), operation_id="whose", tags=["projects"])
+class Root(ApiView):
+    @extend_schema(responses=schema.responses(TokenOwner), operation_id="whose", tags=["projects"])
     def get(self, request: Request) -> Response:
         """Whose token this is, and their role in each project."""
         projects = list(map(ProjectRecord.of, self.caller.actors()))
-        return Response(Whose(login=self.caller.login, read_only=self.caller.read_only, projects=projects).model_dump())
+        return Response(
+            TokenOwner(login=self.caller.login, read_only=self.caller.read_only, projects=projects).model_dump()
+        )
 
 
-class ProjectList(Door):
+class ProjectList(ApiView):
     @extend_schema(responses=schema.responses(Projects), operation_id="projects_list")
     def get(self, request: Request) -> Response:
         """The projects that you have any right in, the home project first."""
         return Response(Projects(results=list(map(ProjectRecord.of, self.caller.actors()))).model_dump())
 
 
-class ProjectDetail(Door):
+class ProjectDetail(ApiView):
     @extend_schema(responses=schema.responses(ProjectRecord))
     def get(self, request: Request, name: str) -> Response:
         """One project."""
         return Response(ProjectRecord.of(self.caller.actor(name)).model_dump())
 
 
-class ToolList(Door):
+class ToolList(ApiView):
     @extend_schema(
         responses=schema.responses({"type": "array", "items": ToolRecord.model_json_schema()}), operation_id="tools"
     )
@@ -82,7 +86,7 @@ class ToolList(Door):
         return Response(registry.descriptions(self.caller.clearance.writes))
 
 
-class AnyTool(Door):
+class AnyTool(ApiView):
     """Takes another spelling of a name, and suggests one for a name that is unknown."""
 
     @extend_schema(exclude=True)
@@ -91,7 +95,7 @@ class AnyTool(Door):
 
 
 def view_of(name: str) -> Any:
-    class OneTool(Door):
+    class OneTool(ApiView):
         @schema.like_tool(name, operation_id=f"tool_{name}")
         def post(self, request: Request) -> Response:
             return self.call(name, self.body())
@@ -99,7 +103,7 @@ def view_of(name: str) -> Any:
     return OneTool.as_view()
 
 
-class Mcp(Door):
+class Mcp(ApiView):
     @extend_schema(exclude=True)
     def post(self, request: Request) -> HttpResponse:
         origin, version = request.headers.get("Origin"), request.headers.get("MCP-Protocol-Version")
@@ -112,7 +116,7 @@ class Mcp(Door):
             message = self.body()
         except OcxError as error:
             return JsonResponse(mcp.failure(None, mcp.PARSE_ERROR, str(error)), status=400)
-        answer = mcp.answer(registry.LocalDoor(self.caller), message)
+        answer = mcp.answer(registry.LocalClient(self.caller), message)
         return JsonResponse(answer, status=400 if answer["id"] is None else 200) if answer else HttpResponse(status=202)
 
 

@@ -61,7 +61,7 @@ class Artifacts(Resource):
     filters = {"kind": text("kind"), "sender": text("sender"), **period("receipt__at")}
 
     def rows(self, actor: Actor) -> QuerySet[Any]:
-        return lookup.readable_artifacts(actor.project, actor.letters, actor.login)
+        return lookup.readable_artifacts(actor.project, actor.capabilities, actor.login)
 
 
 class ThreadRecord(Record):
@@ -192,7 +192,7 @@ class Attachments(Resource):
     filters = {"target": text("target"), "filename": text("filename"), **_SENT}
 
     def rows(self, actor: Actor) -> QuerySet[Any]:
-        return lookup.readable_attachments(actor.project, actor.letters).select_related("artifact__receipt")
+        return lookup.readable_attachments(actor.project, actor.capabilities).select_related("artifact__receipt")
 
 
 class ChatMessageRecord(Record):

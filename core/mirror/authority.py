@@ -19,7 +19,7 @@ from .models import Artifact, Post, Project, Receipt, Tag, TicketChange, Verdict
 
 _ROLE_TAG = "ocx-role"
 """ROLE UID TURN LOGIN. It is complete in itself, because its target may be shunned."""
-_IN_FORCE_TAG = "ocx-in-force"
+_ACTIVE_TAG = "ocx-in-force"
 _RELEASED_TAG = "ocx-released"
 """TURN TIME: when a held artifact was read."""
 _HEARD_TAG = "ocx-heard"
@@ -41,8 +41,8 @@ def role_today(repository: Repository, login: str) -> Role:
     user = users.find(repository, login)
     if not user or not user.enabled or user.own:
         return Role.STRANGER
-    letters = users.capabilities(repository, login)
-    return Role.ADMIN if "a" in letters else Role.DEVELOPER if "i" in letters else Role.MEMBER
+    capabilities = users.capabilities(repository, login)
+    return Role.ADMIN if "a" in capabilities else Role.DEVELOPER if "i" in capabilities else Role.MEMBER
 
 
 def is_operator(login: str) -> bool:
@@ -68,9 +68,9 @@ def judge_page(
     if artifact.role == Role.OWN:
         return artifact.sender == SERVER and key.startswith("node/")
     if judged_before(project, artifact):
-        return _IN_FORCE_TAG in _verdicts(artifact)
+        return _ACTIVE_TAG in _verdicts(artifact)
     trusted = artifact.role == Role.ADMIN and (not for_operators or is_operator(artifact.sender))
-    _record(project, artifact, verdicts | ({_IN_FORCE_TAG: ""} if trusted else {}))
+    _record(project, artifact, verdicts | ({_ACTIVE_TAG: ""} if trusted else {}))
     return trusted
 
 

@@ -30,12 +30,12 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Place:
+class Topic:
     id: str
     on_ticket: bool
 
     @classmethod
-    def of(cls, row: Post | TicketChange) -> "Place":
+    def of(cls, row: Post | TicketChange) -> "Topic":
         return cls(row.thread, False) if isinstance(row, Post) else cls(row.ticket, True)
 
     @property
@@ -121,8 +121,8 @@ def _entries(rows: Iterable[Post | TicketChange], edits: dict[str, Post]) -> lis
 @cache
 def _last_rows(most: int) -> Callable[[Project, str, bool], list[Post | TicketChange]]:
     @compiled_queries.rows
-    def last_rows(project: Project, place: str, on_ticket: bool) -> QuerySet[Post | TicketChange]:
-        rows = Place(place, on_ticket).rows(project)
+    def last_rows(project: Project, topic: str, on_ticket: bool) -> QuerySet[Post | TicketChange]:
+        rows = Topic(topic, on_ticket).rows(project)
         # The keys first, or every text of a long thread would be sorted.
         last = rows.order_by("-artifact__position").values_list("pk", flat=True)[:most]
         shown = rows.model.objects.filter(pk__in=last).select_related("artifact__receipt")
@@ -132,8 +132,8 @@ def _last_rows(most: int) -> Callable[[Project, str, bool], list[Post | TicketCh
 
 
 @compiled_queries.rows
-def _titles(project: Project, place: str, on_ticket: bool) -> QuerySet[Ticket | Thread, str]:
-    rows = Ticket.objects.filter(uuid=place) if on_ticket else Thread.objects.filter(root=place)
+def _titles(project: Project, topic: str, on_ticket: bool) -> QuerySet[Ticket | Thread, str]:
+    rows = Ticket.objects.filter(uuid=topic) if on_ticket else Thread.objects.filter(root=topic)
     return rows.filter(project=project).values_list("title", flat=True)
 
 

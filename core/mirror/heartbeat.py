@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from core import compiled_queries
 
-from .models import Pulse
+from .models import Heartbeat
 
 WEB, SYNC, WORKER = "web", "sync", "worker"
 _BREAK = timedelta(seconds=3)
@@ -18,14 +18,16 @@ _SILENCE = timedelta(seconds=10)
 
 log = logging.getLogger(__name__)
 _beaten: set[str] = set()
-_go_on = compiled_queries.change(lambda part, after, now: Pulse.objects.filter(part=part, at__gte=after).update(at=now))
-_heard = compiled_queries.rows(lambda after: Pulse.objects.filter(at__gte=after).values_list("part", flat=True))
+_go_on = compiled_queries.change(
+    lambda part, after, now: Heartbeat.objects.filter(part=part, at__gte=after).update(at=now)
+)
+_heard = compiled_queries.rows(lambda after: Heartbeat.objects.filter(at__gte=after).values_list("part", flat=True))
 
 
 def beat(part: str) -> None:
     now = timezone.now()
     if part not in _beaten or not _go_on(part, now - _BREAK, now):
-        Pulse.objects.update_or_create(part=part, defaults={"since": now, "at": now})
+        Heartbeat.objects.update_or_create(part=part, defaults={"since": now, "at": now})
     _beaten.add(part)
 
 

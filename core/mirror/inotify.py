@@ -13,7 +13,7 @@ _UNHINTED_SECONDS = 0.01
 _LONGEST_SECONDS = 0.5
 
 
-class Hints:
+class ChangeWatcher:
     """A hint comes before its commit can be seen, and on some file systems never. So the caller still has to look."""
 
     def __init__(self) -> None:

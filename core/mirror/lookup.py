@@ -10,7 +10,7 @@ from django.db.models import Model, Q, QuerySet
 from ocxlib.errors import NotFound
 from ocxlib.protocol.strict_json import storable
 
-from .conversation import Place
+from .conversation import Topic
 from .models import Artifact, Attachment, Post, Project, Technote, Ticket, TicketChange, WikiVersion
 
 Row = TypeVar("Row", bound=Model)
@@ -73,38 +73,38 @@ def by_prefix(rows: QuerySet[Row], field: str, typed: str, what: str, stored_aft
     return _only(list(rows.filter(beginning(field, stored_after + prefix))[:2]), prefix, what)
 
 
-def readable_attachments(project: Project, letters: Collection[str]) -> QuerySet[Attachment]:
+def readable_attachments(project: Project, capabilities: Collection[str]) -> QuerySet[Attachment]:
     rows = Attachment.objects.filter(project=project)
     targets = (("r", Ticket, "uuid"), ("j", Technote, "uuid"), ("j", WikiVersion, "name"))
     allowed = [
         Q(target__in=model.objects.filter(project=project).values(key))
-        for letter, model, key in targets
-        if letter in letters
+        for capability, model, key in targets
+        if capability in capabilities
     ]
     return rows.filter(Q(*allowed, _connector=Q.OR)) if allowed else rows.none()
 
 
-def readable_artifacts(project: Project, letters: Collection[str], login: str) -> QuerySet[Artifact]:
-    kinds = [kind for kind, letter in RIGHTS.items() if letter in letters]
-    readable = Q(kind__in=kinds) | Q(sender=login) | Q(pk__in=readable_attachments(project, letters).values("pk"))
+def readable_artifacts(project: Project, capabilities: Collection[str], login: str) -> QuerySet[Artifact]:
+    kinds = [kind for kind, capability in RIGHTS.items() if capability in capabilities]
+    readable = Q(kind__in=kinds) | Q(sender=login) | Q(pk__in=readable_attachments(project, capabilities).values("pk"))
     return Artifact.objects.filter(readable, project=project, shunned=False).select_related("receipt")
 
 
-def place(project: Project, typed: str, letters: Collection[str]) -> tuple[Place, str]:
+def topic(project: Project, typed: str, capabilities: Collection[str]) -> tuple[Topic, str]:
     """The thread or ticket, and the post to reply to. Where the caller may not read, only a whole id finds it."""
     what = "thread, post or ticket"
     prefix = _prefix(typed, what)
     found: list[Post | TicketChange | Ticket] = []
     named = Artifact.objects.filter(beginning("hash", prefix), project=project)
-    if "2" in letters or len(prefix) in (40, 64):
+    if "2" in capabilities or len(prefix) in (40, 64):
         found += Post.objects.filter(artifact__in=named).select_related("artifact")[:2]
-    if "r" in letters or len(prefix) in (40, 64):
+    if "r" in capabilities or len(prefix) in (40, 64):
         found += TicketChange.objects.filter(artifact__in=named)[:2]
         found += Ticket.objects.filter(beginning("uuid", prefix), project=project)[:2]
     row = _only(found, prefix, what)
     if isinstance(row, Post):
-        return Place(row.thread, on_ticket=False), row.artifact.hash
-    return Place(row.uuid if isinstance(row, Ticket) else row.ticket, on_ticket=True), ""
+        return Topic(row.thread, on_ticket=False), row.artifact.hash
+    return Topic(row.uuid if isinstance(row, Ticket) else row.ticket, on_ticket=True), ""
 
 
 def page_name(typed: str, after: str = "/wiki/") -> str:

@@ -316,12 +316,15 @@ class Outgoing(models.Model):
     fault = models.TextField(default="", help_text="Why Fossil last refused it.")
 
 
-class Pulse(models.Model):
+class Heartbeat(models.Model):
     """When a part of the server was last alive, and since when without a break."""
 
     part = models.CharField(max_length=20, primary_key=True)
     since = models.DateTimeField()
     at = models.DateTimeField()
+
+    class Meta:
+        db_table = "mirror_pulse"
 
 
 class WriteKey(models.Model):

@@ -14,10 +14,10 @@ from . import signals
 from .models import Mirrored, Project, WikiVersion
 
 
-class PageInForce(Mirrored):
+class ActivePage(Mirrored):
     """A configuring page as an admin last wrote it. A broken one has a fault instead of settings."""
 
-    shape: ClassVar[type[Page]]
+    schema: ClassVar[type[Page]]
 
     name = models.TextField()
     version = models.CharField(max_length=64)
@@ -35,14 +35,14 @@ class PageInForce(Mirrored):
 
     @property
     def key(self) -> str:
-        return self.shape.prefix + self.name
+        return self.schema.prefix + self.name
 
     @classmethod
     def follow(cls, sender: Project, key: str, version: WikiVersion | None, **_: object) -> None:
         """Receives `page_changed`."""
-        if not key.startswith(cls.shape.prefix):
+        if not key.startswith(cls.schema.prefix):
             return
-        name = key.removeprefix(cls.shape.prefix)
+        name = key.removeprefix(cls.schema.prefix)
         earlier = cls._default_manager.filter(project=sender, name=name)
         if not version:
             earlier.delete()
@@ -50,8 +50,8 @@ class PageInForce(Mirrored):
             page = cls(project=sender, name=name, version=version.artifact.hash, prose=finder.prose(version.text))
             page.pk = earlier.values_list("pk", flat=True).first()  # it is in the address of its form
             try:
-                page.fault = cls.shape.name_fault(sender.name, name)
-                page.settings = None if page.fault else cls.shape.from_text(version.text).fields()
+                page.fault = cls.schema.name_error(sender.name, name)
+                page.settings = None if page.fault else cls.schema.from_text(version.text).fields()
             except Invalid as fault:
                 page.fault = str(fault)
             page.save()
@@ -63,7 +63,7 @@ def versions(project: Project, key: str) -> QuerySet[WikiVersion]:
     return found.select_related("artifact__receipt").order_by("-artifact__position")
 
 
-def in_force(project: Project, key: str) -> WikiVersion | None:
+def active(project: Project, key: str) -> WikiVersion | None:
     """An admin's empty version removes the page."""
     version = versions(project, key).filter(trusted=True).first()
     return version if version and version.text.strip() else None
@@ -71,12 +71,12 @@ def in_force(project: Project, key: str) -> WikiVersion | None:
 
 def is_for_operators(project: Project, key: str, text: str) -> bool:
     """Whether a version with this text would define, change or remove the app that is OCX itself."""
-    before = in_force(project, key) if key.startswith(App.prefix) else None
+    before = active(project, key) if key.startswith(App.prefix) else None
     return defines_ocx(key, text) or bool(before and defines_ocx(key, before.text))
 
 
 def announce(project: Project, key: str) -> None:
-    signals.page_changed.send(project, key=key, version=in_force(project, key))
+    signals.page_changed.send(project, key=key, version=active(project, key))
 
 
 def next_version(project: Project, key: str, user: str, text: str) -> artifacts.WikiPage:

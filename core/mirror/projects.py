@@ -65,7 +65,7 @@ def _list(path: Path) -> Project:
     logins = [SERVER]
     for home in Project.attached()[:1]:
         with home.open() as repository:
-            logins += [user.login for user in users.everyone(repository) if user.own and user.letters]
+            logins += [user.login for user in users.everyone(repository) if user.own and user.capabilities]
     repository_setup.attach(path, logins)
     # The row comes first: the sync worker takes up only a listed project that has one.
     project = Project.objects.get_or_create(name=path.stem)[0]

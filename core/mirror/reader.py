@@ -19,7 +19,7 @@ from ocxlib.protocol.planner import Sender
 
 from . import authority, outbox, pages, signals
 from .batch import Batch, batched
-from .conversation import Place
+from .conversation import Topic
 from .copier import Progress
 from .models import Artifact, Checkin, Finding, Post, Project, TicketChange, WikiVersion
 
@@ -47,7 +47,7 @@ _with_texts = compiled_queries.rows(
 class Arrival:
     project: Project
     artifact: Artifact
-    place: Place
+    topic: Topic
     found: finder.Message | finder.NearMiss
     batch: Batch
 
@@ -62,8 +62,8 @@ class Arrival:
 
     def as_request(self) -> dict[str, Any]:
         """The fields that every kind of request's row has."""
-        artifact, place = self.artifact, self.place
-        where = {"project": self.project, "thread": place.id, "on_ticket": place.on_ticket}
+        artifact, topic = self.artifact, self.topic
+        where = {"project": self.project, "thread": topic.id, "on_ticket": topic.on_ticket}
         asked = {"asker": artifact.sender, "asked_at": artifact.heard_at}
         return where | asked | {"hash": artifact.hash, "position": artifact.position}
 
@@ -86,13 +86,13 @@ class Arrival:
         return True
 
     def explain(self, cause: str) -> None:
-        explain(self.project, self.artifact, self.place, cause)
+        explain(self.project, self.artifact, self.topic, cause)
 
 
-def explain(project: Project, artifact: Artifact, place: Place, cause: str) -> None:
+def explain(project: Project, artifact: Artifact, topic: Topic, cause: str) -> None:
     """Replies in plain words why a post starts nothing. A rebuild does not reply again."""
     if not authority.judged_before(project, artifact):
-        outbox.add(project, place.reply(artifact.hash, SERVER, post_text.explanation(artifact.hash, cause)))
+        outbox.add(project, topic.reply(artifact.hash, SERVER, post_text.explanation(artifact.hash, cause)))
 
 
 def add_finding(artifact: Artifact, kind: str, note: str) -> None:
@@ -164,7 +164,7 @@ def _pass_over(project: Project, artifact: Artifact) -> None:
     if artifact.kind != "wiki":
         row = artifact.post if artifact.kind == "post" else artifact.ticketchange
         if _is_request(finder.find(row.text)) or finder.mention(row.text):
-            explain(project, artifact, Place.of(row), cause)
+            explain(project, artifact, Topic.of(row), cause)
 
 
 def _read_page(project: Project, repository: Repository, artifact: Artifact, is_copy: bool, batch: Batch) -> None:
@@ -197,7 +197,7 @@ def _read_post(project: Project, repository: Repository, artifact: Artifact, bat
     replaced = replaced_text(row)
     if mention and replaced is None:
         authority.judge_message(project, repository, artifact, batch)
-        signals.mentioned.send(project, artifact=artifact, place=Place.of(row), mention=mention)
+        signals.mentioned.send(project, artifact=artifact, topic=Topic.of(row), mention=mention)
         return
     if found is None:
         return
@@ -206,7 +206,7 @@ def _read_post(project: Project, repository: Repository, artifact: Artifact, bat
             return
         found = finder.NearMiss("an edit added the request", found.lines[0] + 1)
     authority.judge_message(project, repository, artifact, batch)
-    signals.arrived.send(project, arrival=Arrival(project, artifact, Place.of(row), found, batch))
+    signals.arrived.send(project, arrival=Arrival(project, artifact, Topic.of(row), found, batch))
 
 
 def _is_request(found: finder.Message | finder.NearMiss | None) -> bool:

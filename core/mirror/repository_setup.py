@@ -63,11 +63,11 @@ def attach(path: Path, logins: list[str]) -> list[str]:
             changes.append("turned on WAL")
         for login in logins:
             user, password = users.find(repository, login), own_password(repository, login)
-            letters = "go" if login.startswith(NODE_PREFIX) else ""  # a node may only clone and pull
+            capabilities = "go" if login.startswith(NODE_PREFIX) else ""  # a node may only clone and pull
             secret = users.password_hash(repository.project_code, login, password)
-            if not user or (user.letters, user.secret) != (letters, secret):
+            if not user or (user.capabilities, user.secret) != (capabilities, secret):
                 was_known = repository.setting(users.OWN_MARK + login)
-                administration.set_user(repository, login, letters, password, own=True)
+                administration.set_user(repository, login, capabilities, password, own=True)
                 if login == SERVER and was_known not in ("", repository.setting(users.OWN_MARK + login)):
                     # Its earlier answers now name someone else, so their requests would look unanswered.
                     administration.set_setting(repository, ATTACHED_AT, str(repository.last_receipt()))
@@ -84,7 +84,7 @@ def warnings(repository: Repository) -> list[str]:
         )
     people = [user.login for user in users.everyone(repository) if user.enabled and not user.own]
     rights = {login: users.capabilities(repository, login) for login in people}
-    if unheard := [login for login, letters in rights.items() if "i" in letters and "4" not in letters]:
+    if unheard := [login for login, capabilities in rights.items() if "i" in capabilities and "4" not in capabilities]:
         found.append(
             f"These developers lack forum rights, so their posts are refused or held: {', '.join(unheard)}. "
             "Give them the capability 4 under Admin, Users in Fossil."

@@ -9,7 +9,7 @@ arrived = Signal()
 """`arrival`: a post or ticket comment holds a message or a near miss."""
 
 mentioned = Signal()
-"""`artifact`, `place`, `mention`: a post with no message begins with @NAME."""
+"""`artifact`, `topic`, `mention`: a post with no message begins with @NAME."""
 
 checked_in = Signal()
 """`checkin`: it is new. A rebuild does not send this again."""

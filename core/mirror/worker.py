@@ -15,7 +15,7 @@ from ocxlib.errors import OcxError
 from ocxlib.fossil.repository import Repository
 
 from . import heartbeat, signals, sync
-from .inotify import Hints
+from .inotify import ChangeWatcher
 from .models import Deferred, Outgoing, Project
 
 _TICK_SECONDS = 2.0
@@ -51,7 +51,7 @@ class Worker:
         self._watches: dict[str, _Watch] = {}
         self._complaints: dict[str, str] = {}
         self._changed = threading.Event()
-        self._hints = Hints()
+        self._watcher = ChangeWatcher()
 
     def run(self) -> NoReturn:
         threading.Thread(target=self._follow, daemon=True).start()
@@ -70,7 +70,7 @@ class Worker:
                 except Exception as error:
                     self._complain(name, error)
                     self._watches.pop(name).repository.close()  # the next tick tries again
-            self._hints.wait()
+            self._watcher.wait()
 
     def _follow(self) -> NoReturn:
         """In a thread of its own, so that no post waits for it."""
@@ -100,7 +100,7 @@ class Worker:
                 self._keep_watching(project, again=project.name in unfinished)
             except (OSError, OcxError) as error:
                 self._complain(project.name, error)
-        self._hints.watch(watch.repository.path for watch in self._watches.values())
+        self._watcher.watch(watch.repository.path for watch in self._watches.values())
         heartbeat.beat(heartbeat.SYNC)
         # A worker that is down must not come back to a day's worth of these.
         if heartbeat.WORKER in heartbeat.alive() or not broker.waiting(app, broker.SERVER_QUEUE):

@@ -44,7 +44,7 @@ def receipt(actor: Actor, artifact: Annotated[str, about("A post, run, check-in,
     """Say who really sent an artifact, and when."""
     try:
         row = lookup.by_prefix(
-            lookup.readable_artifacts(actor.project, actor.letters, actor.principal), "hash", artifact, "artifact"
+            lookup.readable_artifacts(actor.project, actor.capabilities, actor.principal), "hash", artifact, "artifact"
         )
     except NotFound:
         if found := _of_file(actor, lookup.hash_in(artifact)):

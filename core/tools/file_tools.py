@@ -69,7 +69,7 @@ def read_wiki(
         return WikiPage(pages=names, more=more)
     version = lookup.wiki_version(actor.project, page)
     text, more = toolkit.part_of(version.text, offset, characters)
-    artifact, trusted = version.artifact, version == pages.in_force(actor.project, version.key) if version.key else None
+    artifact, trusted = version.artifact, version == pages.active(actor.project, version.key) if version.key else None
     about_it = {"version": artifact.hash, "sender": artifact.sender, "at": artifact.receipt.at, "in_force": trusted}
     return WikiPage.model_validate({"name": version.name, "text": text, "more": more, **about_it})
 

@@ -17,7 +17,7 @@ from . import registry
 _KEY_LIFE = timedelta(hours=24)
 
 
-def call_once(tool: Tool, caller: registry.Acting, arguments: object, key: str) -> Json:
+def call_once(tool: Tool, caller: registry.ActorSource, arguments: object, key: str) -> Json:
     if not key or not tool.writes:
         return registry.call(tool, caller, arguments)
     digest = hashlib.sha256(key.encode(errors="replace")).hexdigest()

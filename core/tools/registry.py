@@ -70,11 +70,11 @@ def find(name: str) -> Tool:
     return tools[plain]
 
 
-class Acting(Protocol):
+class ActorSource(Protocol):
     def actor(self, project: str = "", *, writing: bool = False) -> Actor: ...
 
 
-def call(tool: Tool, caller: Acting, arguments: object) -> Json:
+def call(tool: Tool, caller: ActorSource, arguments: object) -> Json:
     given = tool.read(arguments)
     actor = caller.actor(_project(given.pop("project"), given), writing=tool.writes)
     if tool.name in _memory_writers and not actor.clearance.writes:
@@ -98,7 +98,7 @@ def _project(named: str, given: Json) -> str:
 
 
 @dataclass(frozen=True)
-class LocalDoor:
+class LocalClient:
     caller: Caller
 
     def describe(self) -> list[Json]:

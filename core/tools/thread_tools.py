@@ -7,7 +7,7 @@ from typing import Annotated
 
 from core.accounts.people import Actor
 from core.mirror import lookup, sync
-from core.mirror.conversation import Place
+from core.mirror.conversation import Topic
 from core.mirror.models import ChatMessage, Thread, Ticket
 from ocxlib.errors import NotAllowed, OcxError
 from ocxlib.fossil import artifacts
@@ -39,7 +39,7 @@ class Said(Record):
     editor: str | None = None
 
 
-class Topic(Record):
+class TopicRecord(Record):
     id: str
     title: str
     status: str | None = None
@@ -51,7 +51,7 @@ class Conversation(Record):
     url: str | None = None
     fields: dict[str, str] = about("A ticket's.", default={})
     posts: list[Said] = []
-    found: list[Topic] = about("If none was named: the latest ones.", default=[])
+    found: list[TopicRecord] = about("If none was named: the latest ones.", default=[])
     more: More = None
 
 
@@ -83,29 +83,29 @@ def post(
     if actor.run and not (thread.strip() or title.strip() or new_ticket):
         thread = actor.run.id
     if thread.strip():
-        place, parent = lookup.place(actor.project, thread, actor.letters)
-        _check_may_post(actor, place, "c" if place.on_ticket else "4")
-        if place.is_closed(actor.project, parent):
+        topic, parent = lookup.topic(actor.project, thread, actor.capabilities)
+        _check_may_post(actor, topic, "c" if topic.on_ticket else "4")
+        if topic.is_closed(actor.project, parent):
             raise NotAllowed("That thread is closed. Open a new one, or ask a moderator to reopen it.")
     else:
-        place = Place(secrets.token_hex(20) if new_ticket else "", on_ticket=new_ticket)
-        _check_may_post(actor, place, "n" if new_ticket else "4")
+        topic = Topic(secrets.token_hex(20) if new_ticket else "", on_ticket=new_ticket)
+        _check_may_post(actor, topic, "n" if new_ticket else "4")
     heading, files = _heading(title, text), []
-    if actor.run and not actor.may_write_openly(place):
+    if actor.run and not actor.may_write_openly(topic):
         url, file = restricted_text.store(actor.project, actor.run.id, f"{title}\n\n{finder.normalized(text)}".strip())
         heading, written, files = f"From run {actor.run.id[:10]}", post_text.link_to("this post", url).strip(), [file]
     artifact: artifacts.Artifact
     if thread.strip():
-        artifact = place.reply(parent, actor.login, written)
+        artifact = topic.reply(parent, actor.login, written)
     elif new_ticket:
         fields = {"title": heading, "status": "Open", "icomment": written, "login": actor.login}
         fields["mimetype"] = artifacts.MARKDOWN
-        artifact = artifacts.TicketChange(date=artifacts.next_date(), user=actor.login, ticket=place.id, fields=fields)
+        artifact = artifacts.TicketChange(date=artifacts.next_date(), user=actor.login, ticket=topic.id, fields=fields)
     else:
         artifact = artifacts.ForumPost(date=artifacts.next_date(), user=actor.login, title=heading, text=written)
     name = sync.write(actor.project, artifact, files)
-    place = lookup.place(actor.project, name, actor.letters)[0]
-    return Posted(id=name, thread=place.id, url=actor.project.url + place.path(name), quoted=quoted)
+    topic = lookup.topic(actor.project, name, actor.capabilities)[0]
+    return Posted(id=name, thread=topic.id, url=actor.project.url + topic.path(name), quoted=quoted)
 
 
 def _heading(title: str, text: str) -> str:
@@ -119,20 +119,20 @@ def _shortened(text: str, most: int = _FIELD_CHARACTERS) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}\u2026"
 
 
-def _check_may_post(actor: Actor, place: Place, letter: str) -> None:
+def _check_may_post(actor: Actor, topic: Topic, capability: str) -> None:
     """OCX's writer skips Fossil's own checks, moderation among them."""
-    actor.check_place(place)
-    if actor.run and place == actor.run.place:
+    actor.check_topic(topic)
+    if actor.run and topic == actor.run.topic:
         return
     with actor.project.open() as repository:
-        tickets_held = repository.is_on("modreq-tkt") and actor.can(letter) and not actor.can("q")
-    if tickets_held if place.on_ticket else actor.can("3") and not actor.can("4"):
-        form = place.path(place.id) if place.id and letter != "n" else "/tktnew" if place.on_ticket else "/forumnew"
+        tickets_held = repository.is_on("modreq-tkt") and actor.can(capability) and not actor.can("q")
+    if tickets_held if topic.on_ticket else actor.can("3") and not actor.can("4"):
+        form = topic.path(topic.id) if topic.id and capability != "n" else "/tktnew" if topic.on_ticket else "/forumnew"
         raise NotAllowed(
             f"{actor.login}'s posts wait for a moderator. Use Fossil's own form: {actor.project.url}{form}"
         )
-    if not actor.can(letter) or actor.sender.role == Role.STRANGER:
-        raise NotAllowed(f"{actor.login} may not post there. An admin can grant the capability {letter} in Fossil.")
+    if not actor.can(capability) or actor.sender.role == Role.STRANGER:
+        raise NotAllowed(f"{actor.login} may not post there. An admin can grant the capability {capability} in Fossil.")
 
 
 @tool(positional=("thread",))
@@ -144,11 +144,11 @@ def read_thread(
 ) -> Conversation:
     """Read a forum thread's posts, oldest first. The offset counts posts."""
     if thread.strip():
-        return _read(actor, lookup.place(actor.project, thread, actor.letters)[0], offset, characters)
+        return _read(actor, lookup.topic(actor.project, thread, actor.capabilities)[0], offset, characters)
     actor.require("2")
     threads = Thread.objects.filter(project=actor.project).order_by("-pk")
     rows, more = toolkit.rows_of(threads, threads.count(), offset, "threads")
-    return Conversation(found=[Topic(id=row.root, title=_shortened(row.title)) for row in rows], more=more)
+    return Conversation(found=[TopicRecord(id=row.root, title=_shortened(row.title)) for row in rows], more=more)
 
 
 @tool(positional=("ticket",))
@@ -160,35 +160,36 @@ def read_ticket(
 ) -> Conversation:
     """Read a ticket's fields and its comments, oldest first. The offset counts comments."""
     if ticket.strip():
-        return _read(actor, lookup.place(actor.project, ticket, actor.letters)[0], offset, characters)
+        return _read(actor, lookup.topic(actor.project, ticket, actor.capabilities)[0], offset, characters)
     actor.require("r")
     tickets = Ticket.objects.filter(project=actor.project).order_by("-pk")
     rows, more = toolkit.rows_of(tickets, tickets.count(), offset, "tickets")
     found = [
-        Topic(id=row.uuid, title=_shortened(row.title), status=_shortened(row.fields.get("status", ""))) for row in rows
+        TopicRecord(id=row.uuid, title=_shortened(row.title), status=_shortened(row.fields.get("status", "")))
+        for row in rows
     ]
     return Conversation(found=found, more=more)
 
 
-def _read(actor: Actor, place: Place, offset: int, characters: int) -> Conversation:
-    actor.require(place.right)
-    actor.check_not_hidden(place.id)
-    edits = place.last_edits(actor.project)
-    keys = place.entry_keys(actor.project, edits)
+def _read(actor: Actor, topic: Topic, offset: int, characters: int) -> Conversation:
+    actor.require(topic.right)
+    actor.check_not_hidden(topic.id)
+    edits = topic.last_edits(actor.project)
+    keys = topic.entry_keys(actor.project, edits)
     start = toolkit.start_at(offset, len(keys))
-    entries = place.entries_at(actor.project, keys[start : start + toolkit.ROWS], edits)
+    entries = topic.entries_at(actor.project, keys[start : start + toolkit.ROWS], edits)
     said = [
         Said(id=each.id, sender=each.sender, at=each.at, text=each.text, editor=each.editor or None) for each in entries
     ]
     posts, more = _within(said, start, len(keys), characters, "posts")
-    ticket = Ticket.objects.filter(project=actor.project, uuid=place.id).first() if place.on_ticket else None
+    ticket = Ticket.objects.filter(project=actor.project, uuid=topic.id).first() if topic.on_ticket else None
     whole = ticket.fields if ticket else {}
     room = max(characters // max(len(whole), 1), _FIELD_CHARACTERS)
     fields = {name: _shortened(value, room) for name, value in whole.items()}
     if fields != whole:
         more = f"{more or ''} A field that ends with \u2026 is cut short: call again with more characters.".strip()
-    title, url = _shortened(place.title(actor.project), characters), actor.project.url + place.path(place.id)
-    return Conversation(id=place.id, title=title, url=url, fields=fields, posts=posts, more=more)
+    title, url = _shortened(topic.title(actor.project), characters), actor.project.url + topic.path(topic.id)
+    return Conversation(id=topic.id, title=title, url=url, fields=fields, posts=posts, more=more)
 
 
 def _within(said: list[Said], start: int, length: int, characters: int, unit: str) -> tuple[list[Said], str | None]:

@@ -14,14 +14,14 @@ from ocxlib import broker, site
 from ocxlib.errors import OcxError
 
 PARTS = ("fossil", "redis", "sync", "worker", "node", "mirror", "writer", "database")
-_PULSES = {heartbeat.SYNC: "The sync worker is silent.", heartbeat.WORKER: "The server's Celery worker is silent."}
+_HEARTBEATS = {heartbeat.SYNC: "The sync worker is silent.", heartbeat.WORKER: "The server's Celery worker is silent."}
 
 
 def problems() -> dict[str, str]:
     """What is wrong, by part."""
     try:
         alive = heartbeat.alive()
-        found = _redis() | {part: text for part, text in _PULSES.items() if part not in alive}
+        found = _redis() | {service: text for service, text in _HEARTBEATS.items() if service not in alive}
         for attached in site.load().projects:
             found |= _project(attached.name)
         for check in settings.HEALTH_CHECKS:

@@ -32,7 +32,7 @@ class Unconfirmed(Exception):
 
 
 class PageForm(forms.Form):
-    shape: ClassVar[type[Page]]
+    schema: ClassVar[type[Page]]
     sections: ClassVar[dict[str, dict[str, str]]]
     """The help of each setting that has a field, such as `command` and `limits.seconds`. Others are left alone."""
     placeholders: ClassVar[dict[str, str]] = {}
@@ -47,12 +47,12 @@ class PageForm(forms.Form):
         """With no name, it makes a new page."""
         self.project, self._name = project, name
         self.helps = {key: text for section in self.sections.values() for key, text in section.items()}
-        version = pages.in_force(project, self.shape.prefix + name) if name else None
+        version = pages.active(project, self.schema.prefix + name) if name else None
         self._text = version.text if version else ""
         found = finder.find(self._text)
         given = found.fields if isinstance(found, finder.Message) else {}
         limits = given.get("limits")
-        self._given = {key: given[key] for key in self.shape.model_fields if key in given and key != "limits"}
+        self._given = {key: given[key] for key in self.schema.model_fields if key in given and key != "limits"}
         self._given |= {
             f"limits.{key}": limits[key] for key in Limits.model_fields if isinstance(limits, dict) and key in limits
         }
@@ -64,7 +64,7 @@ class PageForm(forms.Form):
 
     def _add(self, key: str, text: str) -> None:
         name = key.removeprefix("limits.")
-        info = (self.shape if name == key else Limits).model_fields[name]
+        info = (self.schema if name == key else Limits).model_fields[name]
         field = self.fields[key] = field_for(name, info)
         field.label, field.help_text, field.required = name, text, info.is_required()
         if key in self.placeholders:
@@ -77,16 +77,16 @@ class PageForm(forms.Form):
         self.initial[key] = None if info.is_required() and key not in self._given else shown
 
     def _latest(self, name: str) -> str:
-        version = pages.versions(self.project, self.shape.prefix + name).first()
+        version = pages.versions(self.project, self.schema.prefix + name).first()
         return version.artifact.hash if version else ""
 
     def clean_name(self) -> str:
-        name = " ".join(plain_name(self.cleaned_data["name"]).removeprefix(self.shape.prefix).split())
-        if not name or not name.isprintable() or len(f"{self.shape.prefix}{name}".encode()) > 100:
+        name = " ".join(plain_name(self.cleaned_data["name"]).removeprefix(self.schema.prefix).split())
+        if not name or not name.isprintable() or len(f"{self.schema.prefix}{name}".encode()) > 100:
             raise forms.ValidationError("Fossil cannot name a page so. Use a few plain words.")
-        if fault := self.shape.name_fault(self.project.name, name):
+        if fault := self.schema.name_error(self.project.name, name):
             raise forms.ValidationError(f"This name will not do: {fault}.")
-        if not self._name and pages.in_force(self.project, self.shape.prefix + name):
+        if not self._name and pages.active(self.project, self.schema.prefix + name):
             raise forms.ValidationError(f"{name} is defined already. Change its settings, or choose another name.")
         return name
 
@@ -100,7 +100,7 @@ class PageForm(forms.Form):
                 self.settings = self._settings(self._given | {key: self.cleaned_data[key] for key in self.helps})
             except Invalid as fault:
                 key = next((each for each in self.helps if f"{fault.path}.".startswith(f"{each}.")), None)
-                text = re.sub("^the block", f"This {self.shape.kind}", str(fault))
+                text = re.sub("^the block", f"This {self.schema.kind}", str(fault))
                 self.add_error(key, f"{text}.")
                 return
         if isinstance(finder.find(self.cleaned_data["prose"] or ""), finder.Message):
@@ -114,9 +114,9 @@ class PageForm(forms.Form):
         limits = {key.removeprefix("limits."): value for key, value in flat.items() if "." in key and value is not None}
         own = {key: value for key, value in flat.items() if "." not in key}
         unticked = [
-            key for key, value in own.items() if value is False and self.shape.model_fields[key].default is False
+            key for key, value in own.items() if value is False and self.schema.model_fields[key].default is False
         ]
-        return self.shape.read(
+        return self.schema.read(
             {key: own[key] for key in own if key not in unticked} | ({"limits": limits} if limits else {})
         )
 
@@ -141,7 +141,7 @@ class PageForm(forms.Form):
             lines[slice(*found.lines)] = [post_text.block(self.settings.kind, self.settings.fields()).rstrip()]
             text = "\n".join(lines)
         try:
-            self.shape.from_text(text)
+            self.schema.from_text(text)
         except Invalid as fault:
             raise OcxError(
                 f"The page would be broken: {fault}. Shorten it, or close the description's fence."
@@ -153,13 +153,13 @@ class PageForm(forms.Form):
         self._write(actor, self._name, "")
 
     def _write(self, actor: Actor, name: str, text: str) -> None:
-        key = self.shape.prefix + name
+        key = self.schema.prefix + name
         actor.require_admin(f"write {key}")
         if pages.is_for_operators(self.project, key, text) and not authority.is_operator(actor.login):
             raise NotAllowed("Only an admin of the home project may define OCX itself as an app. Ask one of them.")
         with _saving:
             sync.catch_up(self.project)
-            if self._latest(name) != self.data.get("base", "") and (self._name or pages.in_force(self.project, key)):
+            if self._latest(name) != self.data.get("base", "") and (self._name or pages.active(self.project, key)):
                 raise OcxError(
                     f"Another version of {key} arrived while you were editing, so yours was not saved. "
                     "Open these settings in a new tab, and carry your change over."

@@ -52,7 +52,7 @@ def project_page(view: View) -> View:
             return redirect_to_login(request.get_full_path() if request.method == "GET" else "/")
         found = Project.named(project)
         actor = people.actor(found, request.user.get_username()) if found else None
-        if not actor or not actor.letters:
+        if not actor or not actor.capabilities:
             raise Http404
         return view(request, actor, **arguments)
 

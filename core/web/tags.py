@@ -101,7 +101,7 @@ def preview_banner() -> dict[str, str]:
 def projects_of(actor: Actor) -> list[Project]:
     def is_open(project: Project) -> bool:
         try:
-            return project == actor.project or bool(people.actor(project, actor.login).letters)
+            return project == actor.project or bool(people.actor(project, actor.login).capabilities)
         except OcxError:
             return False
 

@@ -5,10 +5,10 @@ from . import health
 
 
 def healthz(request: HttpRequest) -> HttpResponse:
-    part = request.GET.get("part", "").strip().lower()
-    if part and part not in health.PARTS:
+    service = request.GET.get("part", "").strip().lower()
+    if service and service not in health.PARTS:
         return JsonResponse({"ok": False, "problems": {"part": f"Name one of {', '.join(health.PARTS)}."}}, status=400)
-    problems = {name: text for name, text in health.problems().items() if part in ("", name) or name == "database"}
+    problems = {name: text for name, text in health.problems().items() if service in ("", name) or name == "database"}
     return JsonResponse({"ok": not problems, "problems": problems}, status=503 if problems else 200)
 
 

@@ -44,7 +44,7 @@ class Reach:
     """What this question lets the program touch."""
 
     question: str
-    place: str
+    topic: str
     """The ticket or thread that it was asked on."""
 
     @cached_property
@@ -91,7 +91,7 @@ class Reach:
     def attachments(self) -> dict[str, Json]:
         """Those that the question names, by name. One on the question's own ticket hides another of that name."""
         found = tool("read_attachment", named_in=self.question)["found"] if "." in self.question else []
-        found.sort(key=lambda each: each["target"] == self.place)
+        found.sort(key=lambda each: each["target"] == self.topic)
         return {each["filename"]: each for each in found if self._names(each["filename"])}
 
     def named_files(self) -> list[str]:
@@ -101,9 +101,9 @@ class Reach:
         return found if found and self.may_read_code else []
 
     def named_attachments(self, or_own: bool = False) -> list[Json]:
-        if self.attachments or not (or_own and self.place):
+        if self.attachments or not (or_own and self.topic):
             return list(self.attachments.values())
-        return list(tool("read_attachment", target=self.place)["found"])
+        return list(tool("read_attachment", target=self.topic)["found"])
 
     def _names(self, name: str) -> bool:
         name, question = name.lower(), self.question.lower()

@@ -10,7 +10,7 @@ from nodes.guest.clients import TEXT, Refused, Stop, record, tool
 
 from . import actions, retrieval, roles, router, verification
 from .actions import Reach
-from .model_client import Voice, tell
+from .model_client import ModelClient, tell
 from .router import KNOWLEDGE, PLAIN, SMALL_TALK, Skill
 from .sources import CHARACTERS, Source
 
@@ -23,10 +23,10 @@ _GATHER_FOR = {"read_file": ("files", "documents"), "fetch_url": ("web",), "sear
 
 
 class Asking:
-    def __init__(self, voice: Voice, reach: Reach) -> None:
-        self._voice, self._reach, self._question = voice, reach, reach.question
+    def __init__(self, model: ModelClient, reach: Reach) -> None:
+        self._voice, self._reach, self._question = model, reach, reach.question
         self.sources: list[Source] = []
-        self._faults: list[str] = []
+        self._errors: list[str] = []
 
     def answer(self) -> str:
         known = router.skills()
@@ -49,7 +49,7 @@ class Asking:
             for each in self.sources
             if each.is_cut
         ]
-        return "\n\n".join([text, *self._faults, *cut])
+        return "\n\n".join([text, *self._errors, *cut])
 
     def _code(self) -> str:
         if self._reach.code:
@@ -75,14 +75,14 @@ class Asking:
             try:
                 found += each if isinstance(each := step(), list) else [each]
             except Refused as error:
-                self._faults.append(str(error))
+                self._errors.append(str(error))
         return found
 
     def _gather(self, outside: list[Source], queries: list[str]) -> None:
         most = retrieval.pages_for(self._voice) if self._voice.is_there else retrieval.FEWEST
         most = max(most, len(outside) + 2 * bool(queries))
         # A poor split must not hide what the question itself finds.
-        hits = queries and (retrieval.search(queries, self._faults) or retrieval.search([self._question], self._faults))
+        hits = queries and (retrieval.search(queries, self._errors) or retrieval.search([self._question], self._errors))
         self.sources = outside + retrieval.read(hits or [], most - len(outside))
         room = self._voice.room - len(self._question)
         for number, source in enumerate(sorted(self.sources, key=lambda each: len(each.text))):
@@ -92,31 +92,31 @@ class Asking:
         tell("sources", sources=[source.record() for source in self.sources], queries=queries)
 
     def _grounded(self, skill: Skill) -> str:
-        voice, question, outside = self._voice, self._question, self._outside(skill)
+        model, question, outside = self._voice, self._question, self._outside(skill)
         # An address may be only an example, and a skill's phrase only a turn of speech. Then the pages may answer.
-        if self._faults and not outside and "pages" not in skill.gather and not self._reach.is_more_than_urls:
-            raise Stop(" ".join(self._faults))
+        if self._errors and not outside and "pages" not in skill.gather and not self._reach.is_more_than_urls:
+            raise Stop(" ".join(self._errors))
         skill = PLAIN if "files" in skill.gather and not outside else skill
         tell("step", text="Searching.")
-        queries = retrieval.split(voice, question) if "pages" in skill.gather or not outside else []
+        queries = retrieval.split(model, question) if "pages" in skill.gather or not outside else []
         self._gather(outside, queries)
         if not self.sources:
             return _NOTHING
-        if not voice.is_there:
+        if not model.is_there:
             passages = (
                 f"**[{number}]** {_title(each)}\n\n{each.as_quotation()}" for number, each in enumerate(self.sources, 1)
             )
             return "\n\n".join([_NO_MODEL, *passages])
-        draft = roles.draft(voice, question, self.sources, skill)
+        draft = roles.draft(model, question, self.sources, skill)
         for _ in range(skill.rounds - 1):
-            queries = list(dict.fromkeys([*queries, *retrieval.split(voice, question, draft)]))
+            queries = list(dict.fromkeys([*queries, *retrieval.split(model, question, draft)]))
             self._gather(outside, queries)
-            draft = roles.draft(voice, question, self.sources, skill)
+            draft = roles.draft(model, question, self.sources, skill)
         if not verification.sentences(draft):
             raise Stop("The model wrote no draft. Raise MODEL_TOKENS, or use another model.")
-        review, flagged = roles.review(voice, question, self.sources, draft)
-        self._faults += [review] * (review == roles.UNREVIEWED)
-        text = roles.synthesize(voice, question, draft, review) or draft
+        review, flagged = roles.review(model, question, self.sources, draft)
+        self._errors += [review] * (review == roles.UNREVIEWED)
+        text = roles.synthesize(model, question, draft, review) or draft
         return verification.checked(text, [f"{each.title}\n{each.text}" for each in self.sources], flagged)
 
 
@@ -136,13 +136,13 @@ def _listed(sources: list[Source]) -> str:
 def main() -> int:
     usage: dict[str, int] = {}
     try:
-        run, voice = json.loads(sys.stdin.readline()), Voice()
-        usage, place = voice.usage, ""
+        run, model = json.loads(sys.stdin.readline()), ModelClient()
+        usage, topic = model.usage, ""
         if not 0 < len(question := (run.get("prompt") or "").strip()) <= _QUESTION_CHARACTERS:
             raise Stop(f"A question is the run's prompt, and has 1 to {_QUESTION_CHARACTERS:,} characters. Ask again.")
         with suppress(Refused):
-            place = tool("status", run=run["id"])["run"]["thread"]
-        asking = Asking(voice, Reach(question, place))
+            topic = tool("status", run=run["id"])["run"]["thread"]
+        asking = Asking(model, Reach(question, topic))
         text = asking.answer()
         posted, status = text + _listed(asking.sources), 0
     except (Stop, Refused) as error:

@@ -15,7 +15,7 @@ def tell(kind: str, **fields: object) -> None:
     print(json.dumps({"type": kind, **fields}), flush=True)
 
 
-class Voice(Model):
+class ModelClient(Model):
     def __init__(self) -> None:
         super().__init__()
         self.is_there = bool(os.environ.get("MODEL_URL", "").strip())

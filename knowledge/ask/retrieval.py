@@ -6,7 +6,7 @@ from itertools import chain, zip_longest
 
 from nodes.guest.clients import TEXT, Json, Refused, record, tool
 
-from .model_client import Voice
+from .model_client import ModelClient
 from .sources import CHARACTERS, Source, keywords
 
 FEWEST, MOST = 4, 12
@@ -22,18 +22,18 @@ _EXAMPLES: tuple[tuple[str, Json], ...] = (
 )
 
 
-def pages_for(voice: Voice) -> int:
-    return max(FEWEST, min(MOST, voice.room // _PAGE_CHARACTERS))
+def pages_for(model: ModelClient) -> int:
+    return max(FEWEST, min(MOST, model.room // _PAGE_CHARACTERS))
 
 
-def split(voice: Voice, question: str, known: str = "") -> list[str]:
+def split(model: ModelClient, question: str, known: str = "") -> list[str]:
     """With `known`, the queries are for what that leaves open."""
-    if not voice.is_there:
+    if not model.is_there:
         parts = (" ".join(keywords(each)) for each in re.split(r"(?<=\?)\s+", question))
         return list(filter(None, parts)) or [question]
     said = f"{question}\n\nAsk only about what this draft leaves open:\n{known}" if known else question
     schema = record(queries={"type": "array", "items": TEXT, "minItems": 1, "maxItems": _QUERIES})
-    found = voice.choose(voice.turn("Splitter", _SPLITTER, said, schema, _EXAMPLES)).get("queries")
+    found = model.choose(model.turn("Splitter", _SPLITTER, said, schema, _EXAMPLES)).get("queries")
     queries = (
         [each.strip() for each in found if isinstance(each, str) and each.strip()] if isinstance(found, list) else []
     )

@@ -3,7 +3,7 @@
 from nodes.guest.clients import TEXT, Json, Refused, record, tool
 
 from . import verification
-from .model_client import Voice, parsed, tell
+from .model_client import ModelClient, parsed, tell
 from .router import Skill
 from .sources import Source, quoted
 
@@ -31,17 +31,17 @@ def _shown(sources: list[Source]) -> str:
     return "\n".join(quoted(number, source, source.part) for number, source in enumerate(sources, 1))
 
 
-def draft(voice: Voice, question: str, sources: list[Source], skill: Skill) -> str:
+def draft(model: ModelClient, question: str, sources: list[Source], skill: Skill) -> str:
     tell("step", text="The Expert is drafting.")
     system = f"{_EXPERT} {skill.instructions}".strip()
-    text = voice.write(voice.turn("Expert", system, f"{_shown(sources)}\n\nQuestion: {question}"))
+    text = model.write(model.turn("Expert", system, f"{_shown(sources)}\n\nQuestion: {question}"))
     tell("draft", text=text)
     return text
 
 
 class _Critic:
-    def __init__(self, voice: Voice) -> None:
-        self._voice, self._may_borrow, self.where = voice, True, "on this node"
+    def __init__(self, model: ModelClient) -> None:
+        self._voice, self._may_borrow, self.where = model, True, "on this node"
 
     def ask(self, request: Json) -> Json:
         if self._may_borrow:
@@ -58,18 +58,18 @@ class _Critic:
         return self._voice.choose(request)
 
 
-def review(voice: Voice, question: str, sources: list[Source], text: str) -> tuple[str, list[str]]:
+def review(model: ModelClient, question: str, sources: list[Source], text: str) -> tuple[str, list[str]]:
     """The review, and the sentences that it flags. The Critic names them by number, so it cannot rewrite one."""
     tell("step", text="The Critic is reviewing.")
-    sentences, critic, fetched = dict(enumerate(verification.sentences(text), 1)), _Critic(voice), list[int]()
+    sentences, critic, fetched = dict(enumerate(verification.sentences(text), 1)), _Critic(model), list[int]()
     numbered = "\n".join(f"Sentence {number}: {each}" for number, each in sentences.items())
     flags = {"type": "array", "items": record(sentence={"enum": list(sentences)}, why=TEXT), "maxItems": len(sentences)}
     while True:
         cut = [number for number, each in enumerate(sources, 1) if each.part != each.text and number not in fetched]
         offered = cut if len(fetched) < _FETCHES else []
-        shown = _with_whole(sources, fetched, text, voice.room) if fetched else _shown(sources)
+        shown = _with_whole(sources, fetched, text, model.room) if fetched else _shown(sources)
         schema = record(fetch={"enum": [0, *offered]}, flags=flags)
-        said = critic.ask(voice.turn("Critic", _CRITIC, f"{shown}\n\nQuestion: {question}\n\n{numbered}", schema))
+        said = critic.ask(model.turn("Critic", _CRITIC, f"{shown}\n\nQuestion: {question}\n\n{numbered}", schema))
         if said.get("fetch") not in offered:
             break
         fetched.append(int(said["fetch"]))
@@ -99,7 +99,7 @@ def _with_whole(sources: list[Source], fetched: list[int], text: str, room: int)
     return "\n".join(quoted(number, sources[number - 1], parts[number]) for number in sorted(parts))
 
 
-def synthesize(voice: Voice, question: str, text: str, written_review: str) -> str:
+def synthesize(model: ModelClient, question: str, text: str, written_review: str) -> str:
     tell("step", text="The Synthesizer is writing. Nothing of it is checked yet.")
     said = f"Question: {question}\n\nDraft:\n{text}\n\nReview:\n{written_review}"
-    return voice.stream(voice.turn("Synthesizer", _SYNTHESIZER, said))
+    return model.stream(model.turn("Synthesizer", _SYNTHESIZER, said))

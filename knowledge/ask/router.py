@@ -9,7 +9,7 @@ from pathlib import Path
 from nodes.guest.clients import Json, Stop, record
 
 from .actions import POLITELY, Reach
-from .model_client import Voice
+from .model_client import ModelClient
 
 KNOWLEDGE, SMALL_TALK = "knowledge", "small_talk"
 _GREETING = re.compile(
@@ -83,7 +83,7 @@ def is_greeting(question: str) -> bool:
     return len(question) < 100 and bool(_GREETING.fullmatch(question))
 
 
-def route(voice: Voice, reach: Reach, known: dict[str, Skill]) -> str:
+def route(model: ModelClient, reach: Reach, known: dict[str, Skill]) -> str:
     question = reach.question
     if is_greeting(question):
         return SMALL_TALK
@@ -95,11 +95,11 @@ def route(voice: Voice, reach: Reach, known: dict[str, Skill]) -> str:
         if any(re.search(rf"\b{re.escape(each.lower())}\b", plain) for each in skill.phrases)
     ]
     quick += [name for name in ("fetch_url", "search_web", "read_file") if name in actions]
-    if quick or not voice.is_there:
+    if quick or not model.is_there:
         return next(iter(quick), KNOWLEDGE)
     choices = {KNOWLEDGE: PLAIN.description, SMALL_TALK: "a greeting, or chat", **actions}
     choices |= {name: skill.description for name, skill in known.items()}
     menu = "\n".join(f"{name}: {text}" for name, text in choices.items())
     system = f"Choose how to handle the message. When in doubt, choose {KNOWLEDGE}. Answer in JSON.\n{menu}"
-    chosen = voice.choose(voice.turn("Router", system, question, record(route={"enum": list(choices)}), _EXAMPLES))
+    chosen = model.choose(model.turn("Router", system, question, record(route={"enum": list(choices)}), _EXAMPLES))
     return next((name for name in choices if name == chosen.get("route")), KNOWLEDGE)

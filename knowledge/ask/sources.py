@@ -51,7 +51,7 @@ class Source:
             titled = sum(stem in headings.get(start, "") for stem in stems if start)
             return titled / 2 + sum((1 + math.log(near) / 4) * (1 + 1 / total) for near, total in counts if near)
 
-        starts = sorted({_beginning(text, place, room // 2) for each in places for place in each[:200]})
+        starts = sorted({_beginning(text, topic, room // 2) for each in places for topic in each[:200]})
         self.offset = max(starts, key=worth, default=0) if len(text) > room else 0
         self.length = _ending(text, self.offset, room) - self.offset
 
@@ -75,12 +75,12 @@ def unlinked(text: str) -> str:
     return re.sub(r"!?\[([^\[\]]*)\]\([^()\s]*\)", r"\1", text)
 
 
-def _beginning(text: str, place: int, most_before: int) -> int:
+def _beginning(text: str, topic: int, most_before: int) -> int:
     """Of its paragraph, or else of its sentence or its line."""
-    if (earliest := place - most_before) <= 0:
+    if (earliest := topic - most_before) <= 0:
         return 0
-    gaps = (gap for gap in ("\n\n", "|\n", ". ", ".\n", "\n") if gap in text[earliest:place])
-    return next((text.rfind(gap, earliest, place) + len(gap) for gap in gaps), earliest)
+    gaps = (gap for gap in ("\n\n", "|\n", ". ", ".\n", "\n") if gap in text[earliest:topic])
+    return next((text.rfind(gap, earliest, topic) + len(gap) for gap in gaps), earliest)
 
 
 def _ending(text: str, start: int, room: int) -> int:

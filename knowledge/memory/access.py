@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, ConfigDict
 from core.accounts.people import Actor
 from core.mirror import lookup
 from ocxlib.errors import NotFound
-from ocxlib.protocol.schemas import StrictShape
+from ocxlib.protocol.schemas import StrictSchema
 from ocxlib.protocol.strict_json import cleaned
 from ocxlib.tools.toolkit import about
 
@@ -32,7 +32,7 @@ def _label(text: str) -> Any:
     return about(text, default="", max_length=200)
 
 
-class Context(StrictShape):
+class Context(StrictSchema):
     model_config = ConfigDict(strict=False, coerce_numbers_to_str=True)
 
     project: str = _label("The project's name.")
@@ -68,14 +68,14 @@ class Reader:
     def of(cls, actor: Actor, given: Context | None = None) -> "Reader":
         if run := actor.run:
             # The attempts of a comparison share a thread, and must not share what they find.
-            task = {} if run.is_attempt else {"task": run.place.id}
-            return cls(actor, task | {"session": run.id, "runtime": actor.login}, run.place.right)
+            task = {} if run.is_attempt else {"task": run.topic.id}
+            return cls(actor, task | {"session": run.id, "runtime": actor.login}, run.topic.right)
         named = {name: " ".join(value.casefold().split()) for name, value in given or () if name != "project"}
         context = {name: value for name, value in named.items() if value}
         if len(lookup.hash_in(context.get("task", ""))) >= 8:  # a shorter one may be a task's number elsewhere
             with suppress(NotFound):
-                place = lookup.place(actor.project, context["task"], actor.letters)[0]
-                return cls(actor, context | {"task": place.id}, place.right)
+                topic = lookup.topic(actor.project, context["task"], actor.capabilities)[0]
+                return cls(actor, context | {"task": topic.id}, topic.right)
         return cls(actor, context)
 
     @property
@@ -87,7 +87,7 @@ class Reader:
         """For the conditions above. A run's output goes into Fossil, so it counts as no developer."""
         actor = self.actor
         return {
-            "letters": "".join(actor.letters),
+            "letters": "".join(actor.capabilities),
             "develops": actor.sender.role.develops and not actor.run,
             "hosted": actor.clearance.hosted,
             "writer": actor.clearance.writer if actor.clearance.hosted else "",

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from core.accounts.people import Actor
 from core.mirror import lookup
-from core.mirror.conversation import Place
+from core.mirror.conversation import Topic
 from core.mirror.models import Artifact, Post, Project, TicketChange
 from knowledge import search_engine
 from knowledge.models import latest_versions
@@ -42,7 +42,7 @@ class Present:
             row = changes.order_by("artifact__position").last()
         else:
             row = Post.objects.filter(artifact__project=project, artifact__hash=name).first()
-            row = row and Place.of(row).last_edits(project).get(name, row)
+            row = row and Topic.of(row).last_edits(project).get(name, row)
         return row.artifact.hash if row and (kind == "ticket" or row.text) else ""
 
     def is_stale(self, source: Citation) -> bool:
@@ -73,9 +73,9 @@ def _meanings(actor: Actor, typed: str) -> list[tuple[str, str]]:
     with suppress(OcxError):
         meanings += [("wiki", lookup.wiki_version(actor.project, typed).name)] if actor.can("j") else []
     with suppress(OcxError):
-        place, post = lookup.place(actor.project, typed, actor.letters)
-        if actor.can(place.right):
-            meanings += [("ticket", place.id) if place.on_ticket else ("post", _first_version(actor.project, post))]
+        topic, post = lookup.topic(actor.project, typed, actor.capabilities)
+        if actor.can(topic.right):
+            meanings += [("ticket", topic.id) if topic.on_ticket else ("post", _first_version(actor.project, post))]
     return meanings
 
 

@@ -100,7 +100,7 @@ def find(memory: Memory, item: Row) -> Copies:
     found.in_fossil += [InFossil(label, name) for label, name, text in _texts(actor) if wording.is_in(text)]
     if actor.can("o"):
         _search_files(actor, wording, found, {row["id"] for row in (item, *others)})
-    if not actor.letters.issuperset(READING):
+    if not actor.capabilities.issuperset(READING):
         found.gaps.append("You may not read everything in this project, so an admin may find more copies.")
     return found
 
@@ -114,8 +114,8 @@ def _texts(actor: Actor) -> Iterator[tuple[str, str, str]]:
         ("j", "A technote", Technote, ("comment", "text")),
         ("o", "A check-in's comment", Checkin, ("comment",)),
     )
-    for letter, label, model, columns in kinds:
-        if actor.can(letter):
+    for capability, label, model, columns in kinds:
+        if actor.can(capability):
             rows = model._default_manager.filter(project=actor.project).values_list("artifact__hash", *columns)
             yield from ((label, name, "\n".join(map(str, texts))) for name, *texts in rows.iterator())
     if actor.can("C"):
@@ -126,7 +126,7 @@ def _texts(actor: Actor) -> Iterator[tuple[str, str, str]]:
 def _file_labels(actor: Actor) -> dict[str, str]:
     """By hash. An empty label is that of a file which this person may not read."""
     labels = dict.fromkeys(Attachment.objects.filter(project=actor.project).values_list("content", flat=True), "")
-    readable = lookup.readable_attachments(actor.project, actor.letters).values_list("content", "filename")
+    readable = lookup.readable_attachments(actor.project, actor.capabilities).values_list("content", "filename")
     labels |= {name: f"The attachment {filename}" for name, filename in readable}
     for run in Run.objects.filter(project=actor.project, state=State.ENDED).iterator():
         ended, is_shown = run.ended or {}, run.shows_output_to(actor)

@@ -15,7 +15,7 @@ from ocxlib import paths
 from ocxlib.fossil.cards import name_of
 from ocxlib.protocol import output
 from ocxlib.protocol.constants import VERSION
-from ocxlib.protocol.schemas import Shape
+from ocxlib.protocol.schemas import Schema
 
 TAG = "ocx-memory"
 WHOLE_PROJECT = output.wrap(b"The whole of this project's memory.\n")
@@ -40,7 +40,7 @@ class Verb(StrEnum):
     DESTROY = "destroy"
 
 
-class Act(Shape):
+class Act(Schema):
     """A tag's value. It never holds an item's words, or the name of its scope."""
 
     act: str
@@ -49,13 +49,13 @@ class Act(Shape):
     """The level for `widen`, the outcome for `feedback`, and the source's version for `promote`."""
 
 
-class Citation(Shape):
+class Citation(Schema):
     kind: str
     name: str
     version: str
 
 
-class Evidence(Shape):
+class Evidence(Schema):
     text: str
     visibility: Visibility
     level: str

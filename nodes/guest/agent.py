@@ -31,7 +31,7 @@ EXAMPLES = [  # path, text, task, old, new
 ]  # fmt: skip
 
 
-def syntax_fault(path: str, text: str) -> str:
+def syntax_error(path: str, text: str) -> str:
     try:
         if path.endswith((".py", ".json")):
             ast.parse(text, path) if path.endswith(".py") else json.loads(text)
@@ -140,7 +140,7 @@ class Agent:
             case {"tool": "edit" | "replace", "path": path, "old": old, "new": new}:
                 self.tried.add(old)
                 text = self.seen.get(path, "")
-                if (fault := syntax_fault(path, text.replace(old, new, 1))) and not syntax_fault(path, text):
+                if (fault := syntax_error(path, text.replace(old, new, 1))) and not syntax_error(path, text):
                     raise Refused(f"Not changed, as that would break {path}: {fault}. Try another edit.")
                 return self.changed(tool("file_replace", path=path, old=old, new=new)["path"])
             case {"tool": "write", "path": path, "text": text}:

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from core import compiled_queries
 from core.accounts import tokens
 from nodes import registry, wire
-from nodes.models import Presence
+from nodes.models import NodeStatus
 from ocxlib import archives
 from ocxlib.errors import NotAllowed, OcxError
 from ocxlib.logs import about
@@ -33,14 +33,16 @@ _UNKNOWN = (
     "Use the newest, or make one with `ocx node add NAME`."
 )
 urlpatterns: list[URLPattern] = []
-_holders = compiled_queries.rows(lambda digest: Presence.objects.filter(digest=digest).values_list("name", "revision"))
+_holders = compiled_queries.rows(
+    lambda digest: NodeStatus.objects.filter(digest=digest).values_list("name", "revision")
+)
 
 
 def _node_of(request: HttpRequest) -> str | None:
     digest = tokens.presented(request, any_scheme=True)
     name, revision = next(iter(_holders(digest)), (None, ""))
     if name and (said := request.headers.get("OCX-Node", revision)[:20]) != revision:
-        Presence.objects.filter(digest=digest).update(revision=said)
+        NodeStatus.objects.filter(digest=digest).update(revision=said)
     return name
 
 
@@ -91,10 +93,10 @@ def route(shape: type[Body]) -> Callable[[Handler[Body, Answer]], Handler[Body, 
     def register(handler: Handler[Body, Answer]) -> Handler[Body, Answer]:
         def handle(node: str, request: HttpRequest) -> wire.Wire | None:
             body = shape.model_validate_json(request.read(_LARGEST_BODY))
-            hold = getattr(body, "hold", body)
-            with about(getattr(hold, "run", "")):
-                if isinstance(hold, wire.Hold) and hold.run == trials.ID:
-                    return trial_views.answer(node, hold, body)
+            lease_id = getattr(body, "lease_id", body)
+            with about(getattr(lease_id, "run", "")):
+                if isinstance(lease_id, wire.LeaseId) and lease_id.run == trials.ID:
+                    return trial_views.answer(node, lease_id, body)
                 return handler(node, body)
 
         add_route(handler.__name__, handle)

@@ -16,7 +16,7 @@ def assignment(trial: Trial, source_of: Callable[[str], wire.Source]) -> wire.As
     plan, project = Plan.read(trial.plan), trial.run.partition("/")[0]
     checkin = None if plan.checkout is False else trial.checkin
     return wire.Assignment(
-        hold=wire.Hold(project=project, run=trials.ID, claim=trial.claim),
+        lease_id=wire.LeaseId(project=project, run=trials.ID, claim=trial.claim),
         plan=plan,
         checkin=checkin,
         source=source_of(project),
@@ -25,14 +25,14 @@ def assignment(trial: Trial, source_of: Callable[[str], wire.Source]) -> wire.As
     )
 
 
-def answer(node: str, hold: wire.Hold, body: wire.Wire) -> wire.Progress | None:
-    held = trials.held(node, [hold.claim])
+def answer(node: str, lease_id: wire.LeaseId, body: wire.Wire) -> wire.Progress | None:
+    held = trials.held(node, [lease_id.claim])
     if isinstance(body, wire.Late):
         return None
     if not held.exists():
         raise leases.Gone("The trial is over, or another has taken its place.")
     match body:
-        case wire.Hold():
+        case wire.LeaseId():
             return wire.Progress(stop="")
         case wire.Output():
             return wire.Progress(stop="", offset=body.offset + len(body.data))

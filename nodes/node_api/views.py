@@ -13,7 +13,7 @@ from core.mirror import bulk, repository_setup
 from core.mirror.models import Project
 from core.tools.idempotency import call_once
 from nodes import installer, placement, registry, rollout, wire
-from nodes.models import Presence
+from nodes.models import NodeStatus
 from ocxlib import archives, broker, site
 from ocxlib.errors import Busy, NotAllowed, OcxError, status_of
 from ocxlib.fossil.artifacts import File
@@ -35,12 +35,12 @@ _NAMED_FILES = 50
 _WAKE_UP = timedelta(seconds=2)
 
 
-def _page(node: str, nodes: list[registry.Known]) -> Node:
+def _page(node: str, nodes: list[registry.KnownNode]) -> Node:
     return next((each.page.parsed for each in nodes if each.name == node), Node(paused=True))
 
 
-def _claim(node: str, hold: wire.Hold) -> leases.Claim:
-    return leases.Claim(node, hold.project, hold.run, hold.claim)
+def _claim(node: str, lease_id: wire.LeaseId) -> leases.Claim:
+    return leases.Claim(node, lease_id.project, lease_id.run, lease_id.claim)
 
 
 def _source(node: str, project: str) -> wire.Source:
@@ -72,10 +72,10 @@ def hello(node: str, body: wire.Wire) -> wire.Welcome:
 @route(wire.Beat)
 def beat(node: str, body: wire.Beat) -> wire.Orders:
     now = timezone.now()
-    said = cleaned(body.model_dump(exclude={"holds"})) | {"seen": now}
-    bulk.update([Presence(name=node, **said)], tuple(said))
-    leases.renew(node, [_claim(node, hold) for hold in body.holds])
-    if tried := [hold.claim for hold in body.holds if hold.run == trials.ID]:
+    said = cleaned(body.model_dump(exclude={"lease_ids"})) | {"seen": now}
+    bulk.update([NodeStatus(name=node, **said)], tuple(said))
+    leases.renew(node, [_claim(node, lease_id) for lease_id in body.lease_ids])
+    if tried := [lease_id.claim for lease_id in body.lease_ids if lease_id.run == trials.ID]:
         trials.held(node, tried).update(at=now)
     nodes = registry.known()
     slots, takes = _page(node, nodes).slots, placement.taken_by(node, nodes)
@@ -83,11 +83,14 @@ def beat(node: str, body: wire.Beat) -> wire.Orders:
     unheard = any(not body.hears_redis or now - asked_at > _WAKE_UP for asked_at in waiting)
     free = max(slots - leases.busy_slots(node), 0) if unheard else 0
     free = min(free, Run.objects.filter(offered=True)[:free].count() or 1) if free else 0
-    pause, has_errand = min(2, settings.LEASE_SECONDS / 4), body.lends and critic_relay.waiting_for(node).exists()
-    orders = wire.Orders(slots=slots, free_slots=free, beat_seconds=pause, has_errand=has_errand)
-    if presence := next((each.presence for each in nodes if each.name == node), None):
-        orders.follow = rollout.order_for(presence, is_idle=not body.holds)
-        orders.warning = registry.OUTDATED if presence.outdated and not presence.following else ""
+    pause, has_critic_request = (
+        min(2, settings.LEASE_SECONDS / 4),
+        body.lends and critic_relay.waiting_for(node).exists(),
+    )
+    orders = wire.Orders(slots=slots, free_slots=free, beat_seconds=pause, has_critic_request=has_critic_request)
+    if node_status := next((each.node_status for each in nodes if each.name == node), None):
+        orders.follow = rollout.order_for(node_status, is_idle=not body.lease_ids)
+        orders.warning = registry.OUTDATED if node_status.outdated and not node_status.following else ""
     return orders
 
 
@@ -107,7 +110,7 @@ def claim(node: str, body: wire.Wire) -> wire.Assignment | None:
         with run.project.open() as repository:
             ignore = repository.setting("ignore-glob")
     return wire.Assignment(
-        hold=wire.Hold(project=run.project_id, run=run.hash, claim=lease.claim),
+        lease_id=wire.LeaseId(project=run.project_id, run=run.hash, claim=lease.claim),
         plan=run.planned,
         checkin=checkin,
         source=_source(node, run.project_id) if checkin else None,
@@ -119,21 +122,21 @@ def claim(node: str, body: wire.Wire) -> wire.Assignment | None:
     )
 
 
-@route(wire.Hold)
-def start(node: str, body: wire.Hold) -> wire.Progress:
+@route(wire.LeaseId)
+def start(node: str, body: wire.LeaseId) -> wire.Progress:
     return wire.Progress(stop=leases.start(_claim(node, body)).stop, pushed=True)
 
 
 @route(wire.Output)
 def log(node: str, body: wire.Output) -> wire.Progress:
-    run = leases.held(_claim(node, body.hold))
+    run = leases.held(_claim(node, body.lease_id))
     posts, turn = ("", 0) if body.after is None else run_stdin.later(run, body.after)
     return wire.Progress(stop=run.stop, offset=logs.append(run, body.offset, body.data), posts=posts, turn=turn)
 
 
 @route(wire.ToolCall)
 def tool(node: str, body: wire.ToolCall) -> wire.ToolAnswer:
-    run = leases.held(_claim(node, body.hold))
+    run = leases.held(_claim(node, body.lease_id))
     try:
         caller, key = credentials.RunCaller(run), f"{run.key}/{body.key}"
         result = (
@@ -151,7 +154,7 @@ def push(node: str, body: wire.Push) -> wire.Pushed:
     changed = {path: (each.content, each.mode) for path, each in body.files.items()}
     stored = [File(path, each.hash, each.mode) for path, each in body.stored.items()]
     try:
-        run = leases.held(_claim(node, body.hold))
+        run = leases.held(_claim(node, body.lease_id))
         pushed = commits.push(run, body.comment, changed, set(body.removed), body.left_out, stored=stored)
     except NotAllowed as error:
         raise leases.Gone(str(error)) from error
@@ -166,7 +169,7 @@ def push(node: str, body: wire.Push) -> wire.Pushed:
 
 def _archive(node: str, request: HttpRequest) -> None:
     """The body is the archive itself, which may be too large for memory."""
-    run = leases.held(_claim(node, wire.Hold.model_validate(request.GET.dict())))
+    run = leases.held(_claim(node, wire.LeaseId.model_validate(request.GET.dict())))
     if not run.planned.archive or int(request.META.get("CONTENT_LENGTH") or 0) > archives.LARGEST:
         raise archives.NoRoom("The server takes no archive of this size for this run.")
     archives.store(run.project_id, lambda file: shutil.copyfileobj(request, file, 1 << 20))
@@ -179,39 +182,39 @@ add_route("archive", _archive)
 def finish(node: str, body: wire.Result) -> wire.Finished:
     wrapped = {name: output.wrap(content) for name, content in body.files.items()}
     files = [KeptFile(name=name, hash=name_of(wrapped[name]), size=len(body.files[name])) for name in wrapped]
-    ended = body.ended.model_copy(update={"run": body.hold.run, "log": None, "files": files or None})
+    ended = body.ended.model_copy(update={"run": body.lease_id.run, "log": None, "files": files or None})
     if body.push:
         try:
             ended = ended.model_copy(update={"left_out": push(node, body.push).left_out or None})
         except (Busy, leases.Gone):
             raise
         except OcxError as error:  # sending it again would not help
-            ended = ended.spoiled(f"Its changes cannot be checked in. {error}")
-    queued = body.goes_on and leases.any_offered(body.hold.project)
-    leases.finish(_claim(node, body.hold), ended, body.log, wrapped.values(), body.answer, push=not queued)
+            ended = ended.with_error(f"Its changes cannot be checked in. {error}")
+    queued = body.goes_on and leases.any_offered(body.lease_id.project)
+    leases.finish(_claim(node, body.lease_id), ended, body.log, wrapped.values(), body.answer, push=not queued)
     return wire.Finished(queued=queued)
 
 
 @route(wire.Abandon)
 def abandon(node: str, body: wire.Abandon) -> None:
-    leases.abandon(_claim(node, body.hold), body.why)
+    leases.abandon(_claim(node, body.lease_id), body.why)
 
 
 @route(wire.Late)
 def late(node: str, body: wire.Late) -> None:
-    leases.add_late_log(_claim(node, body.hold), body.log)
+    leases.add_late_log(_claim(node, body.lease_id), body.log)
 
 
-@route(wire.Hold)
-def find_lender(node: str, body: wire.Hold) -> wire.Lender | None:
+@route(wire.LeaseId)
+def find_lender(node: str, body: wire.LeaseId) -> wire.Lender | None:
     return critic_relay.find_lender(node, leases.held(_claim(node, body)))
 
 
-@route(wire.Errand)
-def borrow(node: str, body: wire.Errand) -> wire.Loan | None:
-    return critic_relay.borrow(node, leases.held(_claim(node, body.hold)), body)
+@route(wire.CriticRequest)
+def borrow(node: str, body: wire.CriticRequest) -> wire.CriticMessage | None:
+    return critic_relay.borrow(node, leases.held(_claim(node, body.lease_id)), body)
 
 
-@route(wire.Loan)
-def lend(node: str, body: wire.Loan) -> wire.Loan | None:
+@route(wire.CriticMessage)
+def lend(node: str, body: wire.CriticMessage) -> wire.CriticMessage | None:
     return critic_relay.lend(node, body)

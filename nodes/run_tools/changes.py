@@ -38,11 +38,11 @@ def _content(tree: Tree, name: str, found: Found) -> bytes | OcxError:
 
 
 def to_push(
-    hold: wire.Hold, comment: str, tree: Tree, base: dict[str, File], mask: Mask, pushed: Collection[str] = ()
+    lease_id: wire.LeaseId, comment: str, tree: Tree, base: dict[str, File], mask: Mask, pushed: Collection[str] = ()
 ) -> wire.Push:
     """Content that the checkout has, or whose hash is in `pushed`, is only named, and counts against no limit."""
     files, stored = tree.files(), {*pushed, *(file.hash for file in base.values())}
-    push = wire.Push(hold=hold, comment=mask.hide_in(comment), removed=sorted(base.keys() - files.keys()))
+    push = wire.Push(lease_id=lease_id, comment=mask.hide_in(comment), removed=sorted(base.keys() - files.keys()))
     room, kinds = PUSH_BYTES, {len(each): each for each in stored}.values()
     for name, found in _changed(tree, files, base):
         shown = mask.hide_in(storable(name))

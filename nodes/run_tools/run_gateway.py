@@ -16,7 +16,7 @@ from ocxlib.retries import attempt
 from ocxlib.sandbox import proxy
 from ocxlib.sandbox.dialer import Dialer
 from ocxlib.tools import mcp
-from ocxlib.tools.client import Door
+from ocxlib.tools.client import ToolClient
 
 PORT = 8471
 URL = f"http://127.0.0.1:{PORT}"
@@ -26,9 +26,9 @@ _CONNECTIONS = 64
 _BODY_BYTES = 16 << 20
 
 
-class Porter:
-    def __init__(self, network: list[str], door: Door | None = None) -> None:
-        self.guard, self.door = proxy.Guard(network), door
+class RunGateway:
+    def __init__(self, network: list[str], client: ToolClient | None = None) -> None:
+        self.guard, self.client = proxy.HostFilter(network), client
         self.over = threading.Event()
         self._listener: socket.socket | None = None
         self._room = threading.Semaphore(_CONNECTIONS)
@@ -123,19 +123,19 @@ class _Request(BaseHTTPRequestHandler):
             proxy.join(self.connection, outside, self.server.over)
 
     def _tool(self, path: str) -> tuple[int, object]:
-        door: Door | None = self.server.door
-        if not door:
+        client: ToolClient | None = self.server.client
+        if not client:
             raise NotAllowed('This run has no credential. An admin can give its pattern a "user".')
         if path.rstrip("/") == "/mcp":
             if self.command != "POST":
                 return 405, {"code": CODES[405], "detail": "Send a POST."}
-            answer = mcp.answer(door, self._body())
+            answer = mcp.answer(client, self._body())
             return 200 if answer else 202, answer
         if path == _TOOLS:
-            return 200, door.describe()
+            return 200, client.describe()
         if self.command != "POST" or not path.startswith(_TOOLS):
             raise NotFound(f"There is only /mcp, GET {_TOOLS} and POST {_TOOLS}NAME/ here.")
-        return 200, door.call(unquote(path.removeprefix(_TOOLS).rstrip("/")), self._body())
+        return 200, client.call(unquote(path.removeprefix(_TOOLS).rstrip("/")), self._body())
 
     def _body(self) -> Any:
         size, body = int(self.headers.get("Content-Length") or 0), bytearray()

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from nodes import wire
 from nodes.worker.client import Gone, Unreachable
-from nodes.worker.context import Station
+from nodes.worker.context import NodeContext
 from ocxlib.errors import Busy, NotAllowed, OcxError, error_for
 from ocxlib.fossil.artifacts import File
 from ocxlib.protocol.strict_json import nests_too_deep
@@ -25,9 +25,9 @@ _PATIENCE_SECONDS = 60
 
 
 @dataclass
-class Desk:
+class ToolDispatcher:
     tools: dict[str, Tool]
-    station: Station
+    context: NodeContext
     assignment: wire.Assignment
     tree: Tree
     base: dict[str, File]
@@ -57,12 +57,12 @@ class Desk:
 
     def remote(self, name: str, arguments: object) -> Json:
         call = wire.ToolCall(
-            hold=self.assignment.hold,
+            lease_id=self.assignment.lease_id,
             key=secrets.token_hex(16),
             name=self.mask.hide_in(name),
             arguments=json.dumps(arguments),
         )
-        answer = self.patiently(lambda: self.station.client.tool(call))
+        answer = self.patiently(lambda: self.context.client.tool(call))
         if answer.status != 200:
             raise error_for(answer.status)(answer.body)
         return dict(json.loads(answer.body))

@@ -16,7 +16,7 @@ from ocxlib.tools.definition import Tool, define
 from ocxlib.tools.toolkit import CHARACTERS, Characters, More, Offset, Record, about
 
 from . import changes
-from .tool_dispatcher import Desk
+from .tool_dispatcher import ToolDispatcher
 
 FilePath = Annotated[str, about("From the top of your checkout, such as src/main.py.")]
 _TEXT_BYTES = 4 << 20
@@ -51,41 +51,47 @@ def _inner(path: str) -> str:
     return toolkit.inner_path(path.strip().removeprefix("/src/"))
 
 
-def _text_of(desk: Desk, path: str) -> str:
-    content = desk.tree.read(path, _TEXT_BYTES)
+def _text_of(dispatcher: ToolDispatcher, path: str) -> str:
+    content = dispatcher.tree.read(path, _TEXT_BYTES)
     if b"\0" in content:
         raise OcxError(f"{path} is a binary file. Choose a text file.")
     return content.decode(errors="surrogateescape")
 
 
-def file_list(desk: Desk, path: Annotated[str, about("Only this folder.")] = "", offset: Offset = 0) -> Files:
+def file_list(
+    dispatcher: ToolDispatcher, path: Annotated[str, about("Only this folder.")] = "", offset: Offset = 0
+) -> Files:
     """List your own files, with those in their folders."""
     under = "" if path.strip() == "/src" else _inner(path)
-    names = [storable(name) for name in desk.tree.files() if f"{name}/".startswith(under and f"{under}/")]
+    names = [storable(name) for name in dispatcher.tree.files() if f"{name}/".startswith(under and f"{under}/")]
     files, more = toolkit.rows_of(names, len(names), offset, "files", _LISTED)
     return Files(files=files, more=more)
 
 
-def file_read(desk: Desk, path: FilePath, offset: Offset = 0, characters: Characters = CHARACTERS) -> Text:
+def file_read(
+    dispatcher: ToolDispatcher, path: FilePath, offset: Offset = 0, characters: Characters = CHARACTERS
+) -> Text:
     """Read one of your own files."""
-    text, more = toolkit.part_of(storable(_text_of(desk, _inner(path))), offset, characters)
+    text, more = toolkit.part_of(storable(_text_of(dispatcher, _inner(path))), offset, characters)
     return Text(text=text, more=more)
 
 
 def file_search(
-    desk: Desk, text: Annotated[str, about("Plain text, in any case.", min_length=1)], offset: Offset = 0
+    dispatcher: ToolDispatcher,
+    text: Annotated[str, about("Plain text, in any case.", min_length=1)],
+    offset: Offset = 0,
 ) -> Matches:
     """Find the lines in your own files that hold a text."""
     found: list[str] = []
     large, stopped = [], ""
-    for name, file in desk.tree.files().items():
+    for name, file in dispatcher.tree.files().items():
         if len(found) >= _MOST_MATCHES:
             stopped = f"The search stopped before {name}, at {len(found):,} matches. Search for a longer text."
             break
         if file.size > _TEXT_BYTES:
             large.append(name)
         elif file.mode in ("", "x"):
-            content = desk.tree.content(name, file)
+            content = dispatcher.tree.content(name, file)
             lines = enumerate(content.decode(errors="replace").split("\n") if b"\0" not in content else (), 1)
             found += [
                 storable(f"{name}:{number}: {_around(line.strip(), text)}")
@@ -93,7 +99,9 @@ def file_search(
                 if text.lower() in line.lower()
             ]
     matches, more = toolkit.rows_of(found, len(found), offset, "matches")
-    skipped = large and f"Files over {_TEXT_BYTES >> 20} MiB are not searched: {kept_files.listed(large, desk.mask)}."
+    skipped = (
+        large and f"Files over {_TEXT_BYTES >> 20} MiB are not searched: {kept_files.listed(large, dispatcher.mask)}."
+    )
     return Matches(matches=matches, more=more, note=storable(f"{skipped or ''} {stopped}").strip() or None)
 
 
@@ -104,13 +112,13 @@ def _around(line: str, text: str) -> str:
 
 
 def file_replace(
-    desk: Desk,
+    dispatcher: ToolDispatcher,
     path: FilePath,
     old: Annotated[str, about("Text that is in the file exactly once.", min_length=1)],
     new: Annotated[str, about("What to put in its place.")],
 ) -> Changed:
     """Replace one piece of text in one of your own files."""
-    text = _text_of(desk, path := _inner(path))
+    text = _text_of(dispatcher, path := _inner(path))
     if "\r\n" in text and "\r" not in old + new:  # a model writes LF, whatever the file has
         old, new = old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
     if old == new:
@@ -119,51 +127,64 @@ def file_replace(
         raise OcxError(f"The text {old[:60]!r} is not in {path}. Call file_read, and copy the text exactly.")
     if text.find(old) != text.rfind(old):
         raise OcxError(f'"old" is in {path} more than once. Add text from around the one that you mean.')
-    desk.tree.write(path, text.replace(old, new).encode(errors="surrogateescape"))
-    return Changed(path=path, changed=True, ignored=desk.tree.ignores(path))
+    dispatcher.tree.write(path, text.replace(old, new).encode(errors="surrogateescape"))
+    return Changed(path=path, changed=True, ignored=dispatcher.tree.ignores(path))
 
 
-def file_write(desk: Desk, path: FilePath, text: Annotated[str, about("Its whole content.")]) -> Changed:
+def file_write(
+    dispatcher: ToolDispatcher, path: FilePath, text: Annotated[str, about("Its whole content.")]
+) -> Changed:
     """Create one of your own files, or replace all of it."""
-    desk.tree.write(path := _inner(path), text.encode())
-    return Changed(path=path, changed=True, ignored=desk.tree.ignores(path))
+    dispatcher.tree.write(path := _inner(path), text.encode())
+    return Changed(path=path, changed=True, ignored=dispatcher.tree.ignores(path))
 
 
-def file_diff(desk: Desk, offset: Offset = 0, characters: Characters = CHARACTERS) -> Text:
+def file_diff(dispatcher: ToolDispatcher, offset: Offset = 0, characters: Characters = CHARACTERS) -> Text:
     """Show how your own files differ from the check-in that the run began with."""
     shown = []
-    for name, found, content in changes.differences(desk.tree, desk.base):
-        before = desk.base.get(name)
+    for name, found, content in changes.differences(dispatcher.tree, dispatcher.base):
+        before = dispatcher.base.get(name)
         shown.append(change := FileDiff(before, File(storable(name), "", found.mode) if found else None))
         if isinstance(content, OcxError):
             change.error = str(content)
         else:
-            change.compare(desk.original(before) if before else b"", content)
+            change.compare(dispatcher.original(before) if before else b"", content)
     text, more = toolkit.part_of(
         "".join(change.unified() for change in sorted(shown, key=lambda each: each.path)), offset, characters
     )
     return Text(text=text, more=more)
 
 
-def trial(desk: Desk, pattern: Annotated[str, about("Such as the project's tests.")]) -> launcher.Trial:
+def trial(dispatcher: ToolDispatcher, pattern: Annotated[str, about("Such as the project's tests.")]) -> launcher.Trial:
     """Try a pattern on a copy of your own files, and wait for it. Nothing is written to Fossil."""
-    plan = Plan.read(desk.remote("read_plan", {"pattern": desk.mask.hide_in(pattern)})["plan"])
-    project, hidden = desk.assignment.hold.project, map(Path, desk.assignment.hidden)
-    with desk.busy:
+    plan = Plan.read(dispatcher.remote("read_plan", {"pattern": dispatcher.mask.hide_in(pattern)})["plan"])
+    project, hidden = dispatcher.assignment.lease_id.project, map(Path, dispatcher.assignment.hidden)
+    with dispatcher.busy:
         return launcher.trial(
-            plan, project, desk.tree, hidden=hidden, stop_note=lambda: "The run ended." * desk.over.is_set()
+            plan, project, dispatcher.tree, hidden=hidden, stop_note=lambda: "The run ended." * dispatcher.over.is_set()
         )
 
 
-def push(desk: Desk, comment: Annotated[str, about("What you changed, and why.", min_length=1)]) -> wire.Pushed:
+def push(
+    dispatcher: ToolDispatcher, comment: Annotated[str, about("What you changed, and why.", min_length=1)]
+) -> wire.Pushed:
     """Check in your own files on the run's branch. What you leave unpushed is checked in when the run ends."""
-    if not desk.assignment.checkin:
+    if not dispatcher.assignment.checkin:
         raise OcxError('This run began with an empty folder, so it has no branch. Its pattern needs a "checkout".')
-    with desk.busy:
-        wanted = changes.to_push(desk.assignment.hold, comment, desk.tree, desk.base, desk.mask, desk.pushed)
-        pushed = desk.patiently(lambda: desk.station.client.push(wanted))
+    with dispatcher.busy:
+        wanted = changes.to_push(
+            dispatcher.assignment.lease_id,
+            comment,
+            dispatcher.tree,
+            dispatcher.base,
+            dispatcher.mask,
+            dispatcher.pushed,
+        )
+        pushed = dispatcher.patiently(lambda: dispatcher.context.client.push(wanted))
         if wire.UNNAMED not in pushed.left_out:
-            desk.pushed |= {name_of(each.content) for name, each in wanted.files.items() if name not in pushed.left_out}
+            dispatcher.pushed |= {
+                name_of(each.content) for name, each in wanted.files.items() if name not in pushed.left_out
+            }
         return pushed
 
 
@@ -172,11 +193,15 @@ class Lent(Record):
     reply: dict[str, Any] | None
 
 
-def borrow_critic(desk: Desk, request: Annotated[dict[str, Any], about("A chat completion's body.")]) -> Lent:
+def borrow_critic(
+    dispatcher: ToolDispatcher, request: Annotated[dict[str, Any], about("A chat completion's body.")]
+) -> Lent:
     """Have a stronger node's model answer one request, which is sealed on its way."""
-    if not desk.assignment.plan.borrow_critic:
+    if not dispatcher.assignment.plan.borrow_critic:
         return Lent(node=None, reply=None)
-    node, reply = critic.borrow(desk.station, desk.assignment.hold, desk.mask.hide_in(request), desk.over.wait)
+    node, reply = critic.borrow(
+        dispatcher.context, dispatcher.assignment.lease_id, dispatcher.mask.hide_in(request), dispatcher.over.wait
+    )
     return Lent(node=node or None, reply=reply if isinstance(reply, dict) else None)
 
 

@@ -12,12 +12,12 @@ from ocxlib.sandbox.container import clean_up
 from ocxlib.sandbox.engines import Engine
 from ocxlib.sandbox.workspace import Workspace
 
-from .context import Station
+from .context import NodeContext
 
 _ORPHAN_SECONDS = 7 * 86400
 
 
-def tidy(station: Station, engine: Engine | None) -> None:
+def tidy(context: NodeContext, engine: Engine | None) -> None:
     held = {path.name for path in paths.inside("nodes").glob("*/runs/*")}
     for root in paths.scratch().iterdir():  # of a run whose record is gone
         with suppress(FileNotFoundError):
@@ -28,7 +28,7 @@ def tidy(station: Station, engine: Engine | None) -> None:
     if engine:
         engine.remove_leftovers()
         engine.remove_unused_images()
-    sources = station.client.hello().sources
-    for path in station.clones.iterdir() if sources else ():
+    sources = context.client.hello().sources
+    for path in context.clones.iterdir() if sources else ():
         if path.name.partition(".")[0] not in {"", *(source.code for source in sources)}:
             (shutil.rmtree if path.is_dir() else Path.unlink)(path)

@@ -79,8 +79,8 @@ class Client:
     def claim(self) -> wire.Assignment | None:
         return self._maybe(wire.Assignment, "claim", wire.Wire())
 
-    def start(self, hold: wire.Hold) -> wire.Progress:
-        return wire.Progress.model_validate_json(self._call("start", hold))
+    def start(self, lease_id: wire.LeaseId) -> wire.Progress:
+        return wire.Progress.model_validate_json(self._call("start", lease_id))
 
     def log(self, output: wire.Output) -> wire.Progress:
         return wire.Progress.model_validate_json(self._call("log", output, seconds=10))
@@ -91,8 +91,8 @@ class Client:
     def push(self, push: wire.Push) -> wire.Pushed:
         return wire.Pushed.model_validate_json(self._call("push", push, seconds=120))
 
-    def upload(self, hold: wire.Hold, archive: IO[bytes]) -> None:
-        self._post(f"archive?{urlencode(hold.model_dump())}", archive, seconds=300)
+    def upload(self, lease_id: wire.LeaseId, archive: IO[bytes]) -> None:
+        self._post(f"archive?{urlencode(lease_id.model_dump())}", archive, seconds=300)
 
     def download(self, archive: str, file: IO[bytes]) -> None:
         try:
@@ -103,17 +103,17 @@ class Client:
     def finish(self, result: wire.Result) -> wire.Finished:
         return self._maybe(wire.Finished, "finish", result) or wire.Finished()
 
-    def abandon(self, hold: wire.Hold, why: str) -> None:
-        self._call("abandon", wire.Abandon(hold=hold, why=why))
+    def abandon(self, lease_id: wire.LeaseId, why: str) -> None:
+        self._call("abandon", wire.Abandon(lease_id=lease_id, why=why))
 
     def late(self, late: wire.Late) -> None:
         self._call("late", late)
 
-    def find_lender(self, hold: wire.Hold) -> wire.Lender | None:
-        return self._maybe(wire.Lender, "find_lender", hold)
+    def find_lender(self, lease_id: wire.LeaseId) -> wire.Lender | None:
+        return self._maybe(wire.Lender, "find_lender", lease_id)
 
-    def borrow(self, errand: wire.Errand) -> wire.Loan | None:
-        return self._maybe(wire.Loan, "borrow", errand)
+    def borrow(self, critic_request: wire.CriticRequest) -> wire.CriticMessage | None:
+        return self._maybe(wire.CriticMessage, "borrow", critic_request)
 
-    def lend(self, answered: wire.Loan) -> wire.Loan | None:
-        return self._maybe(wire.Loan, "lend", answered)
+    def lend(self, answered: wire.CriticMessage) -> wire.CriticMessage | None:
+        return self._maybe(wire.CriticMessage, "lend", answered)

@@ -21,7 +21,7 @@ class Clone:
     def __init__(self, folder: Path, source: Source, token: str = "") -> None:
         self._source, self._token = source, token
         self.path = folder / f"{source.code}.fossil"
-        self.stock = folder / f"{source.code}.stock"
+        self.checkouts = folder / f"{source.code}.stock"
 
     def update(self) -> None:
         """Clones, or pulls."""

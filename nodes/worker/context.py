@@ -14,7 +14,7 @@ from .clones import Clone
 _LEAST_BYTES, _LEAST_FILES = 16 << 20, 100
 
 
-class Station:
+class NodeContext:
     def __init__(self, name: str, url: str, token: str) -> None:
         self.name, self._url, self._token = name, url, token
         self.folder = paths.inside(f"nodes/{name}")
@@ -65,5 +65,5 @@ class Station:
         return {"OCX_NODE": self.name, "OCX_URL": self._url, "OCX_TOKEN": self._token}
 
     @classmethod
-    def from_variables(cls) -> "Station":
+    def from_variables(cls) -> "NodeContext":
         return cls(*(os.environ[name] for name in ("OCX_NODE", "OCX_URL", "OCX_TOKEN")))

@@ -17,26 +17,26 @@ from ocxlib.errors import OcxError
 from ocxlib.retries import attempt
 from ocxlib.tools.client import Json, is_loopback
 
-from .context import Station
+from .context import NodeContext
 
 _FIELDS = ("messages", "response_format", "max_tokens", "temperature")
 _MOST_TOKENS = 4000
 
 
-def _key(station: Station) -> PrivateKey:
-    path = station.folder / "key"
+def _key(context: NodeContext) -> PrivateKey:
+    path = context.folder / "key"
     if not path.exists():
         with suppress(FileExistsError):
             paths.write_privately(path, bytes(PrivateKey.generate()), replace=False)
     return PrivateKey(path.read_bytes())
 
 
-def public_key(station: Station) -> str:
-    return bytes(_key(station).public_key).hex()
+def public_key(context: NodeContext) -> str:
+    return bytes(_key(context).public_key).hex()
 
 
-def _box(station: Station, other: str) -> Box:
-    return Box(_key(station), PublicKey(bytes.fromhex(other)))
+def _box(context: NodeContext, other: str) -> Box:
+    return Box(_key(context), PublicKey(bytes.fromhex(other)))
 
 
 def _endpoint() -> str:
@@ -47,21 +47,23 @@ def lends() -> bool:
     return bool(_endpoint())
 
 
-def borrow(station: Station, hold: wire.Hold, request: Json, is_over: Callable[[float], bool]) -> tuple[str, Any]:
+def borrow(
+    context: NodeContext, lease_id: wire.LeaseId, request: Json, is_over: Callable[[float], bool]
+) -> tuple[str, Any]:
     """The lender and its model's reply, or no one if no stronger node offers it. `is_over` waits up to some seconds."""
-    if not (lender := station.client.find_lender(hold)):
+    if not (lender := context.client.find_lender(lease_id)):
         return "", None
     try:
-        box = _box(station, lender.key)
+        box = _box(context, lender.key)
         sealed = bytes(box.encrypt(json.dumps(request).encode()))
-        errand = wire.Errand(hold=hold, id=sealed[:16].hex(), node=lender.node, sealed=sealed)
-        deadline = time.monotonic() + wire.ERRAND_SECONDS
-        while not (answer := station.client.borrow(errand)):
-            errand.sealed = b""  # the server has it
+        critic_request = wire.CriticRequest(lease_id=lease_id, id=sealed[:16].hex(), node=lender.node, sealed=sealed)
+        deadline = time.monotonic() + wire.CRITIC_SECONDS
+        while not (answer := context.client.borrow(critic_request)):
+            critic_request.sealed = b""  # the server has it
             if is_over(0.25) or time.monotonic() > deadline:
                 raise OcxError(f"Node {lender.node} did not answer in time.")
         said = json.loads(box.decrypt(answer.sealed))
-        if said["id"] != errand.id:
+        if said["id"] != critic_request.id:
             raise ValueError
     except (CryptoError, ValueError, LookupError, TypeError):
         raise OcxError(f"The answer of node {lender.node} cannot be opened.") from None
@@ -71,10 +73,10 @@ def borrow(station: Station, hold: wire.Hold, request: Json, is_over: Callable[[
 
 
 class Lender:
-    """One errand at a time. The server offers one until it is answered, so a restart loses none."""
+    """One request at a time. The server offers one until it is answered, so a restart loses none."""
 
-    def __init__(self, station: Station) -> None:
-        self._station, self._busy = station, threading.Lock()
+    def __init__(self, context: NodeContext) -> None:
+        self._context, self._busy = context, threading.Lock()
 
     def wake(self) -> None:
         if self._busy.acquire(blocking=False):
@@ -86,19 +88,19 @@ class Lender:
         self._busy.release()
 
     def _next(self) -> bool:
-        if loan := self._station.client.lend(wire.Loan()):
-            self._station.client.lend(wire.Loan(id=loan.id, sealed=self._answer(loan)))
-        return bool(loan)
+        if critic_message := self._context.client.lend(wire.CriticMessage()):
+            self._context.client.lend(wire.CriticMessage(id=critic_message.id, sealed=self._answer(critic_message)))
+        return bool(critic_message)
 
-    def _answer(self, loan: wire.Loan) -> bytes:
+    def _answer(self, critic_message: wire.CriticMessage) -> bytes:
         try:
-            box = _box(self._station, loan.key)
-            request = json.loads(box.decrypt(loan.sealed))
+            box = _box(self._context, critic_message.key)
+            request = json.loads(box.decrypt(critic_message.sealed))
             body = {name: request[name] for name in _FIELDS if name in request}
             body["max_tokens"] = min(body.get("max_tokens", _MOST_TOKENS), _MOST_TOKENS)
         except (CryptoError, ValueError, TypeError):
             return b"unopened"
-        return bytes(box.encrypt(json.dumps({"id": loan.id, **_reply_to(body)}).encode()))
+        return bytes(box.encrypt(json.dumps({"id": critic_message.id, **_reply_to(body)}).encode()))
 
 
 def _reply_to(body: Json) -> Json:
@@ -110,7 +112,7 @@ def _reply_to(body: Json) -> Json:
             f"{url}/chat/completions",
             json=body | {"model": os.environ.get("OCX_CRITIC_MODEL", "").strip()},
             headers={"Authorization": f"Bearer {key}"} if key else {},
-            timeout=wire.ERRAND_SECONDS,
+            timeout=wire.CRITIC_SECONDS,
             trust_env=not is_loopback(url),
         )
         # An endpoint's own words may repeat the key.

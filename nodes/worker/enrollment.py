@@ -16,7 +16,7 @@ from ocxlib.errors import OcxError
 from ocxlib.tools.client import ALLOW_HTTP, allows_http
 
 from .client import Client, UnknownToken, Unreachable, WrongVersion
-from .context import Station
+from .context import NodeContext
 
 Answer = TypeVar("Answer")
 _FILE = "credentials.json"
@@ -40,7 +40,7 @@ def stored() -> dict[str, Credentials]:
     return found
 
 
-def enter(url: str, token: str, join_token: str) -> tuple[Station, wire.Welcome, paths.Lock]:
+def enter(url: str, token: str, join_token: str) -> tuple[NodeContext, wire.Welcome, paths.Lock]:
     fault = "Set OCX_URL to the dashboard's address, and OCX_TOKEN to a token from `ocx node add NAME`."
     running: list[str] = []
     for given in _choices(url, token, join_token, running):
@@ -51,15 +51,15 @@ def enter(url: str, token: str, join_token: str) -> tuple[Station, wire.Welcome,
         except UnknownToken as error:
             fault = str(error)
             continue
-        station = Station(welcome.name, given.url, given.token)
-        if not (lock := paths.Lock.if_free(station.folder / "lock")):
-            fault = f"Node {station.name} is already running with this data folder. Stop it first."
-            running.append(station.name)
+        context = NodeContext(welcome.name, given.url, given.token)
+        if not (lock := paths.Lock.if_free(context.folder / "lock")):
+            fault = f"Node {context.name} is already running with this data folder. Stop it first."
+            running.append(context.name)
             continue
-        if station.name != wire.LOCAL:
+        if context.name != wire.LOCAL:
             given.allow_http, given.projects = allows_http(), [source.project for source in welcome.sources]
-            paths.write_privately(station.folder / _FILE, given.model_dump_json())
-        return station, welcome, lock
+            paths.write_privately(context.folder / _FILE, given.model_dump_json())
+        return context, welcome, lock
     raise OcxError(fault)
 
 

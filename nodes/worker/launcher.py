@@ -17,28 +17,33 @@ from ocxlib.sandbox import probe, temp_workspace
 from ocxlib.sandbox.base import HOME
 from ocxlib.sandbox.container import Container, Exit, Sink, Source
 from ocxlib.sandbox.workspace import Workspace
-from ocxlib.tools.client import Door
+from ocxlib.tools.client import ToolClient
 from ocxlib.tools.toolkit import Record, about
 
 from . import guest_bundle
-from .secret_store import Shelf
+from .secret_store import Vault
 
 _KEPT_OUTPUT = 64 << 10
 
 
 class Launch:
     def __init__(
-        self, workspace: Workspace, plan: Plan, env: dict[str, str], hidden: Iterable[Path], door: Door | None = None
+        self,
+        workspace: Workspace,
+        plan: Plan,
+        env: dict[str, str],
+        hidden: Iterable[Path],
+        client: ToolClient | None = None,
     ) -> None:
-        """Raises if it could not run as asked. `door` is its credential."""
-        self._porter = run_gateway.Porter(plan.limits.network, door) if door or plan.limits.network else None
+        """Raises if it could not run as asked. `client` is its credential."""
+        self._gateway = run_gateway.RunGateway(plan.limits.network, client) if client or plan.limits.network else None
         for name, content in plan.files.items():
             workspace.put(workspace.home, name, content.encode())
         workspace.home_files = plan.files
         given = plan.env | env
         if plan.limits.network:
             given = run_gateway.PROXY_VARIABLES | given
-        if door:
+        if client:
             for name, program in guest_bundle.programs().items():
                 workspace.put(workspace.root, f"bin/{name}", program, "x")
             given |= {"OCX_URL": run_gateway.URL}
@@ -47,23 +52,23 @@ class Launch:
 
     @property
     def blocked(self) -> list[str]:
-        return self._porter.guard.blocked if self._porter else []
+        return self._gateway.guard.blocked if self._gateway else []
 
     def run(self, stdin: Source, log: Sink, stop_note: Callable[[], str]) -> Exit:
-        if not self._porter:
+        if not self._gateway:
             return self._container.run(stdin, log, stop_note)
-        with closing(self._porter):
-            return self._container.run(stdin, log, stop_note, prepare=self._porter.open)
+        with closing(self._gateway):
+            return self._container.run(stdin, log, stop_note, prepare=self._gateway.open)
 
 
 def homes_of(plan: Plan, project: str) -> dict[str, Path]:
     """By where each is mounted. The first is the program's home."""
-    shelf = Shelf("home", project)
+    vault = Vault("home", project)
     mounts: dict[str, Path] = {}
     for name in dict.fromkeys(plan.homes):
-        shelf.granted(name, plan.pattern)
-        shelf.folder(name).mkdir(0o700, exist_ok=True)
-        mounts[f"/homes/{name}" if mounts else HOME] = shelf.folder(name)
+        vault.granted(name, plan.pattern)
+        vault.folder(name).mkdir(0o700, exist_ok=True)
+        mounts[f"/homes/{name}" if mounts else HOME] = vault.folder(name)
     return mounts
 
 

@@ -16,57 +16,57 @@ from ocxlib.errors import OcxError
 from ocxlib.sandbox import probe
 
 from . import enrollment, slot
-from .context import Station
-from .heartbeat import Keeper
+from .context import NodeContext
+from .heartbeat import HeartbeatLoop
 
 log = logging.getLogger(__name__)
 
 
 def run(url: str, token: str, join_token: str) -> None:
     logging.config.dictConfig(logs.configuration())
-    station, welcome, lock = enrollment.enter(url, token, join_token)
-    station.draining.unlink(missing_ok=True)
-    station.closing.unlink(missing_ok=True)
-    atomic_files.sweep(station.records)
+    context, welcome, lock = enrollment.enter(url, token, join_token)
+    context.draining.unlink(missing_ok=True)
+    context.closing.unlink(missing_ok=True)
+    atomic_files.sweep(context.records)
     if problem := probe.problem():
-        log.error("Node %s cannot use bubblewrap. %s", station.name, problem)
-    keeper, redis = Keeper(station, welcome), broker.for_node(welcome.broker)
-    signal.signal(signal.SIGUSR2, lambda *_: station.close("was shut down with `ocx up`"))
-    log.info("Node %s is up, and %s.", station.name, "Redis wakes it" if redis else "asks for work, with no Redis")
+        log.error("Node %s cannot use bubblewrap. %s", context.name, problem)
+    keeper, redis = HeartbeatLoop(context, welcome), broker.for_node(welcome.broker)
+    signal.signal(signal.SIGUSR2, lambda *_: context.close("was shut down with `ocx up`"))
+    log.info("Node %s is up, and %s.", context.name, "Redis wakes it" if redis else "asks for work, with no Redis")
     with lock:
         if redis:
-            _run_celery(station, keeper, redis)
+            _run_celery(context, keeper, redis)
         else:
-            _only_ask(station, keeper)
+            _only_ask(context, keeper)
         keeper.finish()
-    if keeper.shut_out:
-        raise OcxError(keeper.shut_out)
-    if not station.draining.exists():
-        raise OcxError(f"The Celery worker of node {station.name} broke off, as the log shows. Start it again.")
+    if keeper.revoke_access:
+        raise OcxError(keeper.revoke_access)
+    if not context.draining.exists():
+        raise OcxError(f"The Celery worker of node {context.name} broke off, as the log shows. Start it again.")
     keeper.follower.go_on()
 
 
-def _drain(station: Station) -> None:
-    station.draining.touch()
-    log.info("Node %s takes no new run, and ends when its runs have.", station.name)
+def _drain(context: NodeContext) -> None:
+    context.draining.touch()
+    log.info("Node %s takes no new run, and ends when its runs have.", context.name)
 
 
-def _only_ask(station: Station, keeper: Keeper) -> None:
+def _only_ask(context: NodeContext, keeper: HeartbeatLoop) -> None:
     for each in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(each, lambda *_: _drain(station))
+        signal.signal(each, lambda *_: _drain(context))
     keeper.start()
-    while not station.draining.exists():
+    while not context.draining.exists():
         time.sleep(0.1)
 
 
-def _run_celery(station: Station, keeper: Keeper, redis: str) -> None:
+def _run_celery(context: NodeContext, keeper: HeartbeatLoop, redis: str) -> None:
     # Celery would set Django up if it found this, and a node has no database.
     os.environ.pop("DJANGO_SETTINGS_MODULE", None)
-    app, queue = broker.celery_app("node", redis), broker.node_queue(station.name)
+    app, queue = broker.celery_app("node", redis), broker.node_queue(context.name)
 
     @app.task(name=broker.WAKE)
     def wake() -> None:
-        slot.take_runs(station)
+        slot.take_runs(context)
 
     class Keeping(bootsteps.StartStopStep):
         """After the slots are forked, and before Redis has answered."""
@@ -84,7 +84,7 @@ def _run_celery(station: Station, keeper: Keeper, redis: str) -> None:
             worker.timer.call_repeatedly(1, _grow, (worker.pool, keeper))
 
     def drain(**_: object) -> None:
-        station.draining.touch()  # in a signal handler, where logging could deadlock
+        context.draining.touch()  # in a signal handler, where logging could deadlock
 
     app.steps["worker"].add(Keeping)
     signals.worker_shutting_down.connect(drain)
@@ -93,7 +93,7 @@ def _run_celery(station: Station, keeper: Keeper, redis: str) -> None:
     broker.work(app, queue, "prefork", max(keeper.slots, 1))
 
 
-def _grow(pool: Any, keeper: Keeper) -> None:
+def _grow(pool: Any, keeper: HeartbeatLoop) -> None:
     """Fewer slots need nothing: the server hands out no more runs than the node's page allows."""
     if keeper.slots > pool.num_processes:
         pool.grow(keeper.slots - pool.num_processes)

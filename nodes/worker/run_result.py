@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from nodes import wire
 from nodes.run_tools import changes
-from nodes.run_tools.tool_dispatcher import Desk
+from nodes.run_tools.tool_dispatcher import ToolDispatcher
 from ocxlib import archives
 from ocxlib.errors import OcxError
 from ocxlib.protocol import output
@@ -21,14 +21,20 @@ from ocxlib.sandbox.workspace import Workspace, payload_owner
 from ocxlib.tools.toolkit import inner_path
 
 from . import kept_files, launcher
-from .spool import Record
+from .spool import SpoolEntry
 
 _PART_BYTES = 1 << 20
 _PART_OBJECTS = 10_000
 
 
 def result(
-    record: Record, workspace: Workspace, plan: Plan, exit: Exit, mask: Mask, blocked: list[str], desk: Desk | None
+    record: SpoolEntry,
+    workspace: Workspace,
+    plan: Plan,
+    exit: Exit,
+    mask: Mask,
+    blocked: list[str],
+    dispatcher: ToolDispatcher | None,
 ) -> wire.Result:
     outcome, note = launcher.verdict(exit, plan)
     files: dict[str, bytes] = {}
@@ -41,9 +47,9 @@ def result(
         if outcome == Outcome.SUCCEEDED:
             outcome, exit.limit = Outcome.FAILED, "keep"
     try:
-        if desk and desk.assignment.checkin:
-            push = _last_push(desk, workspace, outcome)
-            if still := sorted(desk.tree.still_ignored):
+        if dispatcher and dispatcher.assignment.checkin:
+            push = _last_push(dispatcher, workspace, outcome)
+            if still := sorted(dispatcher.tree.still_ignored):
                 note += f" The checkout's own rules still ignore {kept_files.listed(still, mask)}."
                 note += ' To check in such a file, name it after a "!" in .gitignore.'
         if plan.archive and outcome == Outcome.SUCCEEDED:
@@ -54,7 +60,7 @@ def result(
         clipped = output.clip(file)
         answer, figures = _answer_in(file, plan.answer) if plan.answer else ("", {})
     ended = Ended(
-        run=record.hold.run,
+        run=record.lease_id.run,
         outcome=outcome,
         note=mask.hide_in(storable(note.strip())) or None,
         exit=exit.code,
@@ -65,7 +71,7 @@ def result(
         blocked=[storable(host) for host in mask.in_any_case().hide_in(blocked)] or None,
     )
     answer = output.clip(io.BytesIO(mask.hide(answer.encode())), KEPT_BYTES // 2).decode(errors="replace")
-    return wire.Result(hold=record.hold, ended=ended, log=clipped, files=files, answer=answer, push=push)
+    return wire.Result(lease_id=record.lease_id, ended=ended, log=clipped, files=files, answer=answer, push=push)
 
 
 def _answer_in(log: BinaryIO, shape: Answer) -> tuple[str, dict[str, object]]:
@@ -90,16 +96,25 @@ def _parts(log: BinaryIO) -> Iterator[bytearray]:
     yield part
 
 
-def _last_push(desk: Desk, workspace: Workspace, outcome: Outcome) -> wire.Push:
-    with desk.busy:  # a trial or a push may still be under way
+def _last_push(dispatcher: ToolDispatcher, workspace: Workspace, outcome: Outcome) -> wire.Push:
+    with dispatcher.busy:  # a trial or a push may still be under way
         if not payload_owner():
             workspace.unlock()
         comment = "What was left when the run " + (outcome if outcome != Outcome.STOPPED else "was stopped")
-        comment = desk.assignment.title if outcome == Outcome.SUCCEEDED and desk.assignment.title else comment
-        return changes.to_push(desk.assignment.hold, comment, desk.tree, desk.base, desk.mask, desk.pushed)
+        comment = (
+            dispatcher.assignment.title if outcome == Outcome.SUCCEEDED and dispatcher.assignment.title else comment
+        )
+        return changes.to_push(
+            dispatcher.assignment.lease_id,
+            comment,
+            dispatcher.tree,
+            dispatcher.base,
+            dispatcher.mask,
+            dispatcher.pushed,
+        )
 
 
-def _pack(record: Record, workspace: Workspace, folder: str, mask: Mask) -> str:
+def _pack(record: SpoolEntry, workspace: Workspace, folder: str, mask: Mask) -> str:
     with record.archive.open("w+b") as file:
         others: list[str] = []
         archives.pack(workspace.entries(others), folder, file)

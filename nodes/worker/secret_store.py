@@ -23,7 +23,7 @@ class Entry(BaseModel):
 
 
 @dataclass(frozen=True)
-class Shelf:
+class Vault:
     kind: str
     """`secret` or `home`."""
     project: str

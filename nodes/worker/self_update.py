@@ -20,9 +20,9 @@ from ocxlib import archives, logs, paths, site, versions
 from ocxlib.errors import OcxError
 from ocxlib.processes import spawn
 
-from .context import Station
+from .context import NodeContext
 
-_STANDING = "OCX_NODE_STANDING"
+_VERSION_STATUS = "OCX_NODE_STANDING"
 _ORDER, _REACHED = "follow.json", "reached"
 _TRIAL_SECONDS = 60
 _DOWNLOADS = "own.versions"
@@ -31,15 +31,15 @@ _DOWNLOADS = "own.versions"
 log = logging.getLogger("nodes.worker.self_update")
 
 
-class Follower:
+class SelfUpdater:
     """The part of it that is in the node."""
 
-    def __init__(self, station: Station) -> None:
-        self._station, self._reached = station, False
+    def __init__(self, context: NodeContext) -> None:
+        self._context, self._reached = context, False
         self._order: wire.Follow | None = None
         self._stops = 0
-        self.standing = wire.Standing.model_validate_json(os.environ.get(_STANDING, "{}"))
-        self.standing.version, self.standing.follows = metadata.version("ocx"), wire.FOLLOWS in os.environ
+        self.version_status = wire.VersionStatus.model_validate_json(os.environ.get(_VERSION_STATUS, "{}"))
+        self.version_status.version, self.version_status.follows = metadata.version("ocx"), wire.FOLLOWS in os.environ
 
     def count_stops(self) -> None:
         """It ends the node with a signal of its own. Any further one is the operator's, and means for good."""
@@ -56,19 +56,19 @@ class Follower:
         """After each beat that the server has answered."""
         if not self._reached:
             self._reached = True
-            (self._station.folder / _REACHED).touch()
-        if order and self.standing.follows and not self._order and not self._station.draining.exists():
-            log.info("Node %s follows its server to %s.", self._station.name, order.version)
+            (self._context.folder / _REACHED).touch()
+        if order and self.version_status.follows and not self._order and not self._context.draining.exists():
+            log.info("Node %s follows its server to %s.", self._context.name, order.version)
             self._order = order
             os.kill(os.getpid(), signal.SIGTERM)
 
     def go_on(self) -> None:
         """Once the node has ended."""
-        if self._order and self._stops < 2 and not self._station.closing.exists():
-            paths.write_privately(self._station.folder / _ORDER, self._order.model_dump_json())
-            if _STANDING not in os.environ:
+        if self._order and self._stops < 2 and not self._context.closing.exists():
+            paths.write_privately(self._context.folder / _ORDER, self._order.model_dump_json())
+            if _VERSION_STATUS not in os.environ:
                 command = [sys.executable, "-P", "-m", __name__]
-                os.execve(sys.executable, command, os.environ | self._station.variables())
+                os.execve(sys.executable, command, os.environ | self._context.variables())
 
 
 def fetch(version: versions.Version, download: Callable[[IO[bytes]], None]) -> None:
@@ -82,8 +82,8 @@ def fetch(version: versions.Version, download: Callable[[IO[bytes]], None]) -> N
 
 
 class _Launcher:
-    def __init__(self, station: Station) -> None:
-        self._station, self._running = station, versions.Version()
+    def __init__(self, context: NodeContext) -> None:
+        self._context, self._running = context, versions.Version()
         self._child: subprocess.Popen[bytes] | None = None
         self._stopping = False
         for each in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):
@@ -96,14 +96,14 @@ class _Launcher:
         self._child.send_signal(number)
 
     def run(self) -> NoReturn:
-        path, code = self._station.folder / _ORDER, 0
+        path, code = self._context.folder / _ORDER, 0
         while path.exists() and not self._stopping:
             order = wire.Follow.model_validate_json(path.read_bytes())
             path.unlink()
             try:
                 child = self._move_to(order.version)
             except OcxError as error:
-                log.error("Node %s stays on %s. %s", self._station.name, self._running, error)
+                log.error("Node %s stays on %s. %s", self._context.name, self._running, error)
                 child = self._start(self._running, gave_up=order.request, why=f"It stays behind. {error}"[:1000])
             code = child.wait()
         path.unlink(missing_ok=True)
@@ -111,8 +111,8 @@ class _Launcher:
 
     def _move_to(self, version: versions.Version) -> "subprocess.Popen[bytes]":
         if version.archive and not version.folder.exists():
-            fetch(version, partial(self._station.client.download, version.archive))
-        reached, deadline = self._station.folder / _REACHED, time.monotonic() + _TRIAL_SECONDS
+            fetch(version, partial(self._context.client.download, version.archive))
+        reached, deadline = self._context.folder / _REACHED, time.monotonic() + _TRIAL_SECONDS
         reached.unlink(missing_ok=True)
         child = self._start(version)
         while not reached.exists() and not self._stopping:
@@ -127,13 +127,14 @@ class _Launcher:
         return child
 
     def _start(self, version: versions.Version, gave_up: str = "", why: str = "") -> "subprocess.Popen[bytes]":
-        standing = wire.Standing(release=version.release, archive=version.archive, gave_up=gave_up, why=why)
+        version_status = wire.VersionStatus(release=version.release, archive=version.archive, gave_up=gave_up, why=why)
         self._child = spawn(
-            [*version.command, "node", "up", "--follow"], os.environ | {_STANDING: standing.model_dump_json()}
+            [*version.command, "node", "up", "--follow"],
+            os.environ | {_VERSION_STATUS: version_status.model_dump_json()},
         )
         return self._child
 
 
 if __name__ == "__main__":
     logging.config.dictConfig(logs.configuration())
-    _Launcher(Station.from_variables()).run()
+    _Launcher(NodeContext.from_variables()).run()

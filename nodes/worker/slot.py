@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nodes import wire
 from nodes.run_tools.file_tree import Checkout, Tree
-from nodes.run_tools.tool_dispatcher import Desk
+from nodes.run_tools.tool_dispatcher import ToolDispatcher
 from nodes.run_tools.tools import TOOLS
 from ocxlib import logs
 from ocxlib.errors import OcxError
@@ -26,9 +26,9 @@ from ocxlib.sandbox.workspace import payload_owner
 
 from . import launcher, run_result
 from .client import Gone, Unreachable
-from .context import Station
-from .secret_store import Shelf
-from .spool import Record
+from .context import NodeContext
+from .secret_store import Vault
+from .spool import SpoolEntry
 
 _REPORT_SECONDS = 0.3
 _PULL_PAUSES = (0.5, 2, 5)
@@ -40,34 +40,34 @@ class _Queued:
     """A slot's last record, while its `ended` waits to share a push with the next `started`."""
 
     def __init__(self) -> None:
-        self.record: Record | None = None
+        self.record: SpoolEntry | None = None
         self._lock = ExitStack()
 
-    def hold(self, record: Record, lock: ExitStack) -> None:
+    def remember(self, record: SpoolEntry, lock: ExitStack) -> None:
         self.record, self._lock = record, lock
 
     def let_go(self, pushed_to: str = "") -> None:
         """Unless that is its project, the record stays, and the keeper reports it again."""
         with self._lock, suppress(OSError):
-            if self.record and self.record.hold.project == pushed_to:
+            if self.record and self.record.lease_id.project == pushed_to:
                 self.record.remove()
         self.record = None
 
 
-def take_runs(station: Station) -> None:
+def take_runs(context: NodeContext) -> None:
     last = _Queued()
     try:
-        while station.takes_runs() and (assignment := station.client.claim()):
-            record, lock = Record.create(station.records, assignment.hold)
-            with ExitStack() as held, logs.about(assignment.hold.run):
+        while context.takes_runs() and (assignment := context.client.claim()):
+            record, lock = SpoolEntry.create(context.records, assignment.lease_id)
+            with ExitStack() as held, logs.about(assignment.lease_id.run):
                 held.enter_context(lock)
-                why_none = _Run(station, assignment, record).carry_out(last)
+                why_none = _Run(context, assignment, record).execute(last)
                 last.let_go()
-                record.settle(station.client, why_none, goes_on=True)
+                record.settle(context.client, why_none, goes_on=True)
                 if record.folder.exists():
-                    last.hold(record, held.pop_all())
+                    last.remember(record, held.pop_all())
         if last.record:
-            last.record.settle(station.client, "")
+            last.record.settle(context.client, "")
     except Unreachable as error:
         log.warning("%s", error)  # the keeper reports what is left, and wakes a slot again
     finally:
@@ -75,15 +75,15 @@ def take_runs(station: Station) -> None:
 
 
 class _Run:
-    def __init__(self, station: Station, assignment: wire.Assignment, record: Record) -> None:
-        self._station, self._assignment, self._record = station, assignment, record
-        self._hold, self._plan, self._workspace = assignment.hold, assignment.plan, record.workspace
+    def __init__(self, context: NodeContext, assignment: wire.Assignment, record: SpoolEntry) -> None:
+        self._context, self._assignment, self._record = context, assignment, record
+        self._hold, self._plan, self._workspace = assignment.lease_id, assignment.plan, record.workspace
         self._stop = ""
         self._base: dict[str, File] = {}
         self._mask = Mask([])
-        self._desk: Desk | None = None
+        self._dispatcher: ToolDispatcher | None = None
 
-    def carry_out(self, last: _Queued) -> str:
+    def execute(self, last: _Queued) -> str:
         """Keeps a result in the record, or returns why there is none."""
         try:
             launch = self._prepare()
@@ -94,9 +94,9 @@ class _Run:
             # Giving the run back would only bring it here again.
             if not isinstance(error, OcxError | OSError):
                 log.exception("Cannot prepare it.")
-            note = storable(f"Node {self._station.name} cannot run this. {error}")[:2000]
+            note = storable(f"Node {self._context.name} cannot run this. {error}")[:2000]
             refused = Ended(run=self._hold.run, outcome=Outcome.REFUSED, note=note)
-            self._record.keep(wire.Result(hold=self._hold, ended=refused))
+            self._record.keep(wire.Result(lease_id=self._hold, ended=refused))
             return ""
         if not self._confirm_start(last):
             return "gave the run back"
@@ -109,7 +109,7 @@ class _Run:
 
     def _prepare(self) -> launcher.Launch:
         plan, project = self._plan, self._hold.project
-        secrets = {name: Shelf("secret", project).granted(name, plan.pattern).value for name in plan.secrets}
+        secrets = {name: Vault("secret", project).granted(name, plan.pattern).value for name in plan.secrets}
         self._mask, self._workspace.lasting = Mask(secrets.values()), launcher.homes_of(plan, project)
         self._workspace.create()
         checkin, source = self._assignment.checkin, self._assignment.source
@@ -123,23 +123,25 @@ class _Run:
         if plan.has_credential:
             checkout = Checkout(self._base, self._original)
             tree = Tree(self._workspace.src, payload_owner(), self._base, self._assignment.ignore, checkout)
-            self._desk = Desk(TOOLS, self._station, self._assignment, tree, self._base, self._original, self._mask)
+            self._dispatcher = ToolDispatcher(
+                TOOLS, self._context, self._assignment, tree, self._base, self._original, self._mask
+            )
         env = secrets | {"OCX_RUN": self._hold.run, "OCX_PROJECT": project, "OCX_CHECKIN": checkin or ""}
-        return launcher.Launch(self._workspace, plan, env, map(Path, self._assignment.hidden), self._desk)
+        return launcher.Launch(self._workspace, plan, env, map(Path, self._assignment.hidden), self._dispatcher)
 
     def _original(self, file: File) -> bytes:
         if not self._assignment.source:
             return b""
-        with Repository(self._station.clone(self._assignment.source).path) as repository:
+        with Repository(self._context.clone(self._assignment.source).path) as repository:
             return repository.read(file.hash)
 
     def _check_out(self, checkin: str, source: wire.Source) -> None:
-        clone = self._station.clone(source)
+        clone = self._context.clone(source)
 
         def write_files() -> None:
             with Repository(clone.path) as repository:
                 disk_mb, protect = self._plan.limits.disk_mb, self._plan.protect
-                files = self._workspace.check_out(repository, checkin, disk_mb, protect, clone.stock)
+                files = self._workspace.check_out(repository, checkin, disk_mb, protect, clone.checkouts)
             self._base = {file.path: file for file in files}
 
         if clone.path.exists():
@@ -153,16 +155,16 @@ class _Run:
                 clone.update()
                 break
             except OcxError:
-                self._station.client.hello()  # if the server is out of reach, that is no fault of the run's
+                self._context.client.hello()  # if the server is out of reach, that is no fault of the run's
                 time.sleep(pause)  # Fossil's server may be restarting
         else:
             clone.update()
         return write_files()
 
     def _confirm_start(self, last: _Queued) -> bool:
-        while not self._station.closing.exists():
+        while not self._context.closing.exists():
             try:
-                progress = self._station.client.start(self._hold)
+                progress = self._context.client.start(self._hold)
             except Gone:
                 return False
             except Unreachable as error:
@@ -176,7 +178,7 @@ class _Run:
 
     def _launch(self, launch: launcher.Launch) -> Exit:
         log.info("Launching it.")
-        over = self._desk.over if self._desk else threading.Event()
+        over = self._dispatcher.over if self._dispatcher else threading.Event()
         stdin = _Input(self._assignment.stdin, stays_open=self._plan.session)
         # A thread of its own, so that a slow server holds up neither the program nor its limits.
         threading.Thread(target=self._stream, args=(over, stdin), daemon=True).start()
@@ -187,15 +189,15 @@ class _Run:
             over.set()
 
     def _stop_note(self) -> str:
-        if not self._stop and self._station.closing.exists():
-            return f"Node {self._station.name} {self._station.closing.read_text()}. Ask again."
+        if not self._stop and self._context.closing.exists():
+            return f"Node {self._context.name} {self._context.closing.read_text()}. Ask again."
         return self._stop
 
     def _stream(self, over: threading.Event, stdin: "_Input") -> None:
         offset, behind, turn = 0, False, self._assignment.turn
         while not over.wait(0.02 if behind else _REPORT_SECONDS):
             try:
-                progress = self._record.send_output(self._station.client, offset, turn if stdin.has_room else None)
+                progress = self._record.send_output(self._context.client, offset, turn if stdin.has_room else None)
                 stdin.add(progress.posts)
                 turn = max(turn, progress.turn)
                 behind = progress.offset - offset > output.LOG_BYTES // 2
@@ -209,7 +211,7 @@ class _Run:
     def _finish(self, exit: Exit, blocked: list[str]) -> None:
         log.info("Its container is gone. %s", exit.stop or exit.cause(self._plan.limits))
         self._record.keep(
-            run_result.result(self._record, self._workspace, self._plan, exit, self._mask, blocked, self._desk)
+            run_result.result(self._record, self._workspace, self._plan, exit, self._mask, blocked, self._dispatcher)
         )
 
 
@@ -233,4 +235,4 @@ class _Input:
 
 if __name__ == "__main__":
     logging.config.dictConfig(logs.configuration())
-    take_runs(Station.from_variables())
+    take_runs(NodeContext.from_variables())

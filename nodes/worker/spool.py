@@ -20,25 +20,25 @@ _CHUNK_BYTES = 700 << 10  # in base64, still under the 1 MiB that a proxy often 
 
 
 @dataclass(frozen=True)
-class Record:
+class SpoolEntry:
     folder: Path
-    hold: wire.Hold
+    lease_id: wire.LeaseId
 
     @classmethod
-    def create(cls, records: Path, hold: wire.Hold) -> tuple["Record", paths.Lock]:
+    def create(cls, records: Path, lease_id: wire.LeaseId) -> tuple["SpoolEntry", paths.Lock]:
         """Returns it with its lock, and shows it to others only once it is locked."""
         with atomic_files.within(records, is_folder=True) as draft:
-            (draft / "hold.json").write_text(hold.model_dump_json())
+            (draft / "hold.json").write_text(lease_id.model_dump_json())
             (draft / "log").touch()
             lock = paths.Lock(draft / "lock")
-            return cls(draft.rename(records / hold.claim), hold), lock
+            return cls(draft.rename(records / lease_id.claim), lease_id), lock
 
     @classmethod
-    def all(cls, records: Path) -> list["Record"]:
+    def all(cls, records: Path) -> list["SpoolEntry"]:
         found = []
         for path in records.glob("[!.]*/hold.json"):
             with suppress(FileNotFoundError, ValueError):  # removed meanwhile, or cut short by a power failure
-                found.append(cls(path.parent, wire.Hold.model_validate_json(path.read_bytes())))
+                found.append(cls(path.parent, wire.LeaseId.model_validate_json(path.read_bytes())))
         return found
 
     @property
@@ -51,7 +51,7 @@ class Record:
 
     @property
     def workspace(self) -> Workspace:
-        return Workspace(paths.scratch() / self.hold.claim)
+        return Workspace(paths.scratch() / self.lease_id.claim)
 
     def take_over(self) -> paths.Lock | None:
         with suppress(FileNotFoundError):
@@ -64,7 +64,9 @@ class Record:
     def send_output(self, client: Client, offset: int, after: int | None = None) -> wire.Progress:
         with self.log.open("rb") as log:
             log.seek(offset)
-            return client.log(wire.Output(hold=self.hold, offset=offset, data=log.read(_CHUNK_BYTES), after=after))
+            return client.log(
+                wire.Output(lease_id=self.lease_id, offset=offset, data=log.read(_CHUNK_BYTES), after=after)
+            )
 
     def settle(self, client: Client, why_none: str, *, goes_on: bool = False) -> None:
         """Cleans up, then reports the result or that there is none. Raises Unreachable to be tried again.
@@ -82,7 +84,7 @@ class Record:
             with self.log.open("rb") as file:
                 if log := clip(file) + self._unsaved():
                     with suppress(TooLarge):
-                        client.late(wire.Late(hold=self.hold, log=log))
+                        client.late(wire.Late(lease_id=self.lease_id, log=log))
         self.remove()
 
     def _unsaved(self) -> bytes:
@@ -107,7 +109,7 @@ class Record:
                 while offset < size:
                     offset = self.send_output(client, offset).offset
         if not result:
-            client.abandon(self.hold, why_none)
+            client.abandon(self.lease_id, why_none)
             return True
         result = self._upload(client, result) if result.ended.archive else result
         try:
@@ -117,17 +119,19 @@ class Record:
         except TooLarge:  # sending it again would hold the slot for ever
             why = "A proxy refused its log, files and changes as too large, and they are lost. Raise the proxy's limit."
             client.finish(
-                wire.Result(hold=self.hold, ended=result.ended.spoiled(why), log=(result.log or b"")[-65536:])
+                wire.Result(
+                    lease_id=self.lease_id, ended=result.ended.with_error(why), log=(result.log or b"")[-65536:]
+                )
             )
             return True
 
     def _upload(self, client: Client, result: wire.Result) -> wire.Result:
         try:
             with self.archive.open("rb") as file:
-                client.upload(self.hold, file)
+                client.upload(self.lease_id, file)
         except (TooLarge, FileNotFoundError) as error:
             note = f"Its archive could not be uploaded. Check the server's disk and its proxy's limit. {error}"
-            return result.model_copy(update={"ended": result.ended.spoiled(note)})
+            return result.model_copy(update={"ended": result.ended.with_error(note)})
         return result
 
     def _result(self) -> wire.Result | None:

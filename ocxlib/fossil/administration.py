@@ -34,7 +34,7 @@ def _set(db: sqlite3.Connection, name: str, value: str) -> None:
 
 
 def set_user(
-    repository: Repository, login: str, letters: str, password: str | None = None, *, own: bool = False
+    repository: Repository, login: str, capabilities: str, password: str | None = None, *, own: bool = False
 ) -> None:
     """Creates or changes a user. `own` marks it as OCX's, in the same transaction.
 
@@ -48,7 +48,13 @@ def set_user(
                  ?1, coalesce(?2, ''), ?3, ?4, strftime('%s'))
                ON CONFLICT(login) DO UPDATE SET pw = coalesce(?2, pw), cap = ?3, mtime = strftime('%s')
                RETURNING uid""",
-            (login, secret, letters, "Created and used by OCX" if own else "", users.OWN_MARK + login if own else None),
+            (
+                login,
+                secret,
+                capabilities,
+                "Created and used by OCX" if own else "",
+                users.OWN_MARK + login if own else None,
+            ),
         ).fetchone()
         if own:
             _set(db, users.OWN_MARK + login, str(uid))
@@ -67,8 +73,8 @@ def new_repository(path: Path, title: str, admin: str, password: str, *, bare: b
     )
     with Repository(draft) as repository:
         set_user(repository, admin, "s", password)
-        for category, letters in _CAPABILITIES.items():
-            set_user(repository, category, letters)
+        for category, capabilities in _CAPABILITIES.items():
+            set_user(repository, category, capabilities)
         for name, value in {"project-name": title, "index-page": "/forum"}.items():
             set_setting(repository, name, value)
         yield repository

@@ -17,7 +17,7 @@ MARKDOWN = "text/x-markdown"
 _HASH = re.compile(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}")
 
 
-class _Deck:
+class _Cards:
     """An artifact's cards by letter."""
 
     def __init__(self, content: bytes) -> None:
@@ -105,7 +105,7 @@ class Artifact:
         raise NotImplementedError
 
     @classmethod
-    def _read(cls, deck: _Deck) -> Self:
+    def _read(cls, deck: _Cards) -> Self:
         raise NotImplementedError
 
 
@@ -123,7 +123,7 @@ class ForumPost(Artifact):
         return [*links, *([] if self.parent else [("H", self.title)]), ("W", self.text)]
 
     @classmethod
-    def _read(cls, deck: _Deck) -> Self:
+    def _read(cls, deck: _Cards) -> Self:
         if ("H" in deck.letters) == ("I" in deck.letters):
             raise NotAnArtifact("a post has either a title or a parent")
         return cls(
@@ -148,7 +148,7 @@ class TicketChange(Artifact):
         return [*(("J", *each) for each in sorted(self.fields.items())), ("K", self.ticket)]
 
     @classmethod
-    def _read(cls, deck: _Deck) -> Self:
+    def _read(cls, deck: _Cards) -> Self:
         fields = {name: value for name, value in deck.arguments("J", 2)}  # noqa: C416 (a Card has no fixed length)
         return cls(date=deck.date(), user=deck.text("U"), ticket=deck.hash("K"), fields=fields)
 
@@ -164,7 +164,7 @@ class WikiPage(Artifact):
         return [("L", self.name), *_optional(N=self.mimetype, P=self.previous), ("W", self.text)]
 
     @classmethod
-    def _read(cls, deck: _Deck) -> Self:
+    def _read(cls, deck: _Cards) -> Self:
         return cls(
             date=deck.date(),
             user=deck.text("U"),
@@ -190,7 +190,7 @@ class Technote(Artifact):
         return [("E", _stamp(self.shown_at), self.id), *rest, *_tag_cards(self.tags), ("W", self.text)]
 
     @classmethod
-    def _read(cls, deck: _Deck) -> Self:
+    def _read(cls, deck: _Cards) -> Self:
         return cls(
             date=deck.date(),
             user=deck.text("U"),
@@ -216,7 +216,7 @@ class Attachment(Artifact):
         return [("A", self.filename, self.target, self.content), *_optional(C=self.comment)]
 
     @classmethod
-    def _read(cls, deck: _Deck) -> Self:
+    def _read(cls, deck: _Cards) -> Self:
         filename, target, content = deck.arguments("A", 3)[0]
         return cls(
             date=deck.date(),
@@ -236,7 +236,7 @@ class Control(Artifact):
         return _tag_cards(self.tags)
 
     @classmethod
-    def _read(cls, deck: _Deck) -> Self:
+    def _read(cls, deck: _Cards) -> Self:
         return cls(date=deck.date(), user=deck.text("U"), tags=deck.tags())
 
 
@@ -265,7 +265,7 @@ class Checkin(Artifact):
         return [*_optional(B=self.baseline, C=self.comment), *files, *parents, *_tag_cards(self.tags)]
 
     @classmethod
-    def _read(cls, deck: _Deck) -> Self:
+    def _read(cls, deck: _Cards) -> Self:
         files = deck.arguments("F", 4)
         return cls(
             date=deck.date(),
@@ -300,7 +300,7 @@ _KINDS: list[tuple[type[Artifact], str, str]] = [
 
 def parse(content: bytes) -> Artifact | Cluster:
     """Raises NotAnArtifact, and nothing else, for any other bytes."""
-    deck = _Deck(content)
+    deck = _Cards(content)
     if deck.letters == {"M"}:
         return Cluster(tuple(_hash(member) for (member,) in deck.arguments("M", 1)))
     for kind, required, allowed in _KINDS:

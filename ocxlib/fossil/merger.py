@@ -39,7 +39,7 @@ def merge(repository: Repository, ours: str, theirs: str, home: Path) -> Merged:
     for name, tree in trees.items():
         for path in sorted(tree.keys() - set(became[name].values())):
             merged.add(tree[path])
-    merged.conflicts += filter(None, [archives.path_fault(merged.files)])
+    merged.conflicts += filter(None, [archives.path_error(merged.files)])
     return merged
 
 

@@ -25,7 +25,7 @@ class User:
     login: str
     secret: str
     """The stored password. It also signs pushes."""
-    letters: str
+    capabilities: str
     """The user's own capabilities, without the inherited ones."""
     own: bool
     """OCX created this user."""
@@ -36,7 +36,7 @@ class User:
         """Why Fossil would not let this user sign in, such as "has expired". It is empty for a live account."""
         if self.login in CATEGORIES:
             return "is a category of users"
-        if not self.letters:
+        if not self.capabilities:
             return "has no capability"
         if not self.secret:
             return "has no password"
@@ -59,8 +59,8 @@ def everyone(repository: Repository, *logins: str) -> list[User]:
         *logins,
     )
     return [
-        User(uid, name, secret, letters, bool(own), not unexpired)
-        for uid, name, secret, letters, own, unexpired in rows
+        User(uid, name, secret, capabilities, bool(own), not unexpired)
+        for uid, name, secret, capabilities, own, unexpired in rows
     ]
 
 
@@ -79,27 +79,27 @@ def capabilities(repository: Repository, login: str) -> frozenset[str]:
     """Every letter that Fossil would grant this login now. An unknown or disabled one gets nobody's."""
     found = {user.login: user for user in everyone(repository, login, *CATEGORIES)}
     user = found.get(login)
-    return _granted(user.letters if user and user.enabled else None, found)
+    return _granted(user.capabilities if user and user.enabled else None, found)
 
 
 def every_capability_set(repository: Repository) -> set[frozenset[str]]:
     """Those of each person, of a visitor, and of a visitor who has signed in as anonymous."""
     found = {user.login: user for user in everyone(repository)}
     # An expired account counts: Fossil still honours its cookie, and lets it pull.
-    own_letters = {user.letters for user in found.values() if user.login not in CATEGORIES and not user.own}
-    return {_granted(letters, found) for letters in (None, "", *own_letters)}
+    own_letters = {user.capabilities for user in found.values() if user.login not in CATEGORIES and not user.own}
+    return {_granted(capabilities, found) for capabilities in (None, "", *own_letters)}
 
 
 def _granted(own_letters: str | None, by_login: dict[str, User]) -> frozenset[str]:
     """`own_letters` is None for a visitor who has not signed in."""
-    category = {name: by_login[name].letters if name in by_login else "" for name in CATEGORIES}
-    letters = set(category["nobody"])
+    category = {name: by_login[name].capabilities if name in by_login else "" for name in CATEGORIES}
+    granted = set(category["nobody"])
     if own_letters is not None:
-        letters |= set(own_letters + category["anonymous"])
+        granted |= set(own_letters + category["anonymous"])
     implies = _IMPLIES | {"u": category["reader"], "v": category["developer"]}
-    while more := {each for letter in letters for each in implies.get(letter, "")} - letters:
-        letters |= more
-    return frozenset(letters)
+    while more := {each for letter in granted for each in implies.get(letter, "")} - granted:
+        granted |= more
+    return frozenset(granted)
 
 
 def password_hash(project_code: str, login: str, password: str) -> str:

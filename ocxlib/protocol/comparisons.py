@@ -9,13 +9,13 @@ from . import planner, protected_files
 from .constants import ATTEMPTS, SERVER, Kind, Role
 from .messages import Protect, Request
 from .pages import Task
-from .planner import PatternInForce, Refusal, Sender
-from .schemas import Name, PatternName, Shape, must, without
+from .planner import ActivePattern, Refusal, Sender
+from .schemas import Name, PatternName, Schema, must, without
 
-Rules = Callable[[str], PatternInForce | None]
+Rules = Callable[[str], ActivePattern | None]
 
 
-class Compare(Shape):
+class Compare(Schema):
     kind: ClassVar = Kind.COMPARE
 
     task: Annotated[Name, without("task/")]
@@ -53,16 +53,16 @@ def first_runs(message: Compare, task: Task, id: str, asker: str, checkin: str, 
     requests = [Request(pattern=task.check, checkout=checkin, asker=asker, cause=id)]
     for number, name in enumerate(message.order, 1):
         fields: dict[str, object] = {"pattern": name, "checkout": checkin, "asker": asker, "cause": id}
-        in_force = rules(name)
-        if in_force and in_force.settings and in_force.settings.limits.branch:  # its attempts would share that one
+        active = rules(name)
+        if active and active.settings and active.settings.limits.branch:  # its attempts would share that one
             fields["limits"] = {"branch": f"ocx/{id[:10]}-{number}"}
         requests.append(Request.read(fields | {"attempt": number}))
     return requests
 
 
 def protected(task: Task, checkin: str, rules: Rules) -> Protect:
-    in_force = rules(task.check)
-    command = in_force.settings.command if in_force and in_force.settings else None
+    active = rules(task.check)
+    command = active.settings.command if active and active.settings else None
     globs = protected_files.by_default(command or []) if task.protected is None else task.protected
     return Protect(checkin=checkin, globs=globs, anywhere=True)
 

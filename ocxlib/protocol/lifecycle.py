@@ -11,7 +11,7 @@ from .planner import Sender
 
 
 @dataclass(frozen=True)
-class Standing:
+class RunFacts:
     """What the record says about a run."""
 
     asker: str
@@ -40,7 +40,7 @@ class Offer:
     """A node may claim the run."""
 
 
-def objection(run: Standing, message: AboutRun, sender: Sender) -> str:
+def objection(run: RunFacts, message: AboutRun, sender: Sender) -> str:
     """Why this sender may not send this message about this run, or nothing."""
     match message:
         case Start() if not sender.role.develops:
@@ -58,7 +58,7 @@ def _reports_for(node: str, sender: Sender) -> bool:
     return sender.role == Role.OWN and sender.login in (SERVER, NODE_PREFIX + node)
 
 
-def has_effect(run: Standing, message: AboutRun) -> bool:
+def has_effect(run: RunFacts, message: AboutRun) -> bool:
     match message:
         case Start():
             return run.state == State.WAITING and run.held and not run.stop
@@ -79,7 +79,7 @@ def stop_note(message: Stop, sender: Sender) -> str:
 
 
 def next_act(
-    run: Standing, *, waited: float, claimed: bool = False, abandoned: str = "", ran: float = 0
+    run: RunFacts, *, waited: float, claimed: bool = False, abandoned: str = "", ran: float = 0
 ) -> End | Offer | None:
     """`abandoned` says why the run's node is no longer to be waited for."""
     if run.state == State.ENDED:
@@ -105,8 +105,8 @@ def next_act(
         return None
     if waited > run.wait_seconds:
         cause = "No one started it" if run.held else "No node took it"
-        cure = "Ask again, then start it." if run.held else "Check the Nodes page, then ask again."
+        remedy = "Ask again, then start it." if run.held else "Check the Nodes page, then ask again."
         if run.for_person and not run.held:
-            cause, cure = "No one took it", "Ask again, and tell someone who may take it."
-        return End(Outcome.REFUSED, f"{cause} within wait_seconds ({run.wait_seconds}). {cure}", "wait_seconds")
+            cause, remedy = "No one took it", "Ask again, and tell someone who may take it."
+        return End(Outcome.REFUSED, f"{cause} within wait_seconds ({run.wait_seconds}). {remedy}", "wait_seconds")
     return None if run.held or run.for_person else Offer()

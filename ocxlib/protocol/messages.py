@@ -6,10 +6,10 @@ from pydantic import Field, model_validator
 
 from . import protected_files
 from .constants import Kind, Outcome
-from .schemas import Checkout, Command, Folder, Hash, Limits, Name, PatternName, RunUser, Shape, Text, Variable
+from .schemas import Checkout, Command, Folder, Hash, Limits, Name, PatternName, RunUser, Schema, Text, Variable
 
 
-class Protect(Shape):
+class Protect(Schema):
     """Files that are taken from another check-in than the run's own."""
 
     checkin: Hash
@@ -21,7 +21,7 @@ class Protect(Shape):
         return protected_files.matcher(tuple(self.globs), self.anywhere)(path)
 
 
-class Request(Shape):
+class Request(Schema):
     kind: ClassVar = Kind.RUN
 
     pattern: PatternName | None = None
@@ -47,20 +47,20 @@ class Request(Shape):
         return self
 
 
-class Start(Shape):
+class Start(Schema):
     kind: ClassVar = Kind.START
 
     run: Hash
 
 
-class Stop(Shape):
+class Stop(Schema):
     kind: ClassVar = Kind.STOP
 
     run: Hash
     note: str = ""
 
 
-class Started(Shape):
+class Started(Schema):
     kind: ClassVar = Kind.STARTED
 
     run: Hash
@@ -73,13 +73,13 @@ class Started(Shape):
     user: str | None = None
 
 
-class KeptFile(Shape):
+class KeptFile(Schema):
     name: str
     hash: Hash
     size: int
 
 
-class Ended(Shape):
+class Ended(Schema):
     kind: ClassVar = Kind.ENDED
 
     run: Hash
@@ -97,7 +97,7 @@ class Ended(Shape):
     blocked: list[str] | None = None
     needs: str | None = None
 
-    def spoiled(self, why: str) -> Self:
+    def with_error(self, why: str) -> Self:
         """Something went wrong after the program had ended."""
         outcome = Outcome.FAILED if self.outcome == Outcome.SUCCEEDED else self.outcome
         return self.model_copy(update={"outcome": outcome, "note": f"{self.note or ''} {why}".strip(), "archive": None})

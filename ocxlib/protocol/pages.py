@@ -19,7 +19,7 @@ from .schemas import (
     Name,
     PatternName,
     RunUser,
-    StrictShape,
+    StrictSchema,
     Text,
     Variable,
     must,
@@ -57,12 +57,12 @@ Glob = Annotated[Text, AfterValidator(lambda glob: re.sub(r"^(\./\s*)+", "", glo
 Asker = Annotated[Text, AfterValidator(lambda who: who.lower() if who.lower() in GROUPS else who)]
 
 
-class Page(StrictShape):
+class Page(StrictSchema):
     kind: ClassVar[Kind]
     prefix: ClassVar[str]
 
     @classmethod
-    def name_fault(cls, project: str, name: str) -> str:
+    def name_error(cls, project: str, name: str) -> str:
         """Why no page of this kind may have this name, or nothing."""
         return ""
 
@@ -127,7 +127,7 @@ class Node(Page):
     strength: Annotated[int, Field(ge=0, le=1000)] = 0
 
     @classmethod
-    def name_fault(cls, project: str, name: str) -> str:
+    def name_error(cls, project: str, name: str) -> str:
         fits = re.fullmatch(_SHORT_NAME, name)
         return "" if fits else "a node's name may have up to 40 letters, digits and dashes"
 
@@ -152,7 +152,7 @@ class Pack(Page):
     pages: dict[Text, Hash] = {}
 
     @classmethod
-    def name_fault(cls, project: str, name: str) -> str:
+    def name_error(cls, project: str, name: str) -> str:
         return "" if re.fullmatch(_SHORT_NAME, name) else "a pack's name may have up to 40 letters, digits and dashes"
 
 
@@ -199,7 +199,7 @@ class App(Page):
         return self.model_dump(exclude={"accept", "on", "domain", "private", "ext"})
 
     @classmethod
-    def name_fault(cls, project: str, name: str) -> str:
+    def name_error(cls, project: str, name: str) -> str:
         """The name becomes part of a host name, and of a path under Fossil's /ext."""
         if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
             return "an app's name may have only the letters a to z, digits and single dashes"

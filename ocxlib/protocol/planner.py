@@ -11,7 +11,7 @@ from .constants import AGENT_PREFIX, RUNS_DEEP, SERVER, Role
 from .messages import Protect, Request
 from .pages import Node, Pattern
 from .program_io import Answer, Input
-from .schemas import Checkout, Invalid, Limits, Shape
+from .schemas import Checkout, Invalid, Limits, Schema
 
 _ADMIN_ONLY = ("command", "env", "homes", "user")
 SERVER_ONLY = ("asker", "cause", "archive", "attempt", "protect")
@@ -41,13 +41,13 @@ class Sender:
 
 
 @dataclass(frozen=True)
-class PatternInForce:
+class ActivePattern:
     version: str
     settings: Pattern | None
     fault: str = ""
 
 
-class Plan(Shape):
+class Plan(Schema):
     command: list[str]
     checkout: Checkout | None = None
     """None is the main branch."""
@@ -89,15 +89,15 @@ def pattern_named(fields: dict[str, Any]) -> str:
         return ""
 
 
-def may_ask(sender: Sender, in_force: PatternInForce | None) -> bool:
+def may_ask(sender: Sender, active: ActivePattern | None) -> bool:
     """A missing or broken pattern has the default `ask`. OCX asks only where an admin's page tells it to."""
-    ask = in_force.settings.ask if in_force and in_force.settings else ["developers"]
+    ask = active.settings.ask if active and active.settings else ["developers"]
     return sender.is_server or sender.is_among(ask) or (sender.is_run_user and sender.login in ask)
 
 
-def plan(fields: dict[str, Any], sender: Sender, in_force: PatternInForce | None, known: Iterable[str] = ()) -> Plan:
+def plan(fields: dict[str, Any], sender: Sender, active: ActivePattern | None, known: Iterable[str] = ()) -> Plan:
     """`known` are the other patterns' names. They are read only to suggest one."""
-    if not may_ask(sender, in_force):
+    if not may_ask(sender, active):
         name = pattern_named(fields)
         raise Refusal(
             f"{sender.login or 'A visitor with no login'} may not ask for {name or 'runs'}. "
@@ -109,7 +109,7 @@ def plan(fields: dict[str, Any], sender: Sender, in_force: PatternInForce | None
     except Invalid as fault:
         raise Refusal(f"The request is not valid: {fault}. Correct it and post it again.") from fault
     _check_fields(request, sender)
-    pattern = Pattern(command=request.command) if request.command else _usable(request.pattern or "", in_force, known)
+    pattern = Pattern(command=request.command) if request.command else _usable(request.pattern or "", active, known)
     limits = _limits(pattern.limits, request.limits, sender)
     if pattern.person and (request.user or request.homes or request.node or request.archive):
         raise Refusal(f"{request.pattern} is for a person, so it has no run user, home, node or build. Leave that out.")
@@ -125,7 +125,7 @@ def plan(fields: dict[str, Any], sender: Sender, in_force: PatternInForce | None
         manual=pattern.manual or request.manual,
         node=request.node,
         pattern=request.pattern,
-        pattern_version=in_force.version if in_force else None,
+        pattern_version=active.version if active else None,
         image=pattern.image,
         user=request.user or pattern.user,
         secrets=pattern.secrets,
@@ -167,12 +167,12 @@ def no_such_pattern(name: str, known: Iterable[str]) -> str:
     return f'There is no pattern "{name}". {hint} have an admin write the page run/{name}.'
 
 
-def _usable(name: str, in_force: PatternInForce | None, known: Iterable[str]) -> Pattern:
-    if not in_force:
+def _usable(name: str, active: ActivePattern | None, known: Iterable[str]) -> Pattern:
+    if not active:
         raise Refusal(no_such_pattern(name, known))
-    if not in_force.settings:
-        raise Refusal(f"The page run/{name} is broken: {in_force.fault}. An admin must correct it.")
-    return in_force.settings
+    if not active.settings:
+        raise Refusal(f"The page run/{name} is broken: {active.fault}. An admin must correct it.")
+    return active.settings
 
 
 def _limits(allowed: Limits, asked: Limits, sender: Sender) -> Limits:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, model_validator
 
 from .constants import plain_name
-from .schemas import StrictShape, Text
+from .schemas import StrictSchema, Text
 from .strict_json import storable
 
 _OBJECT_START = re.compile(r"^\{", re.MULTILINE)
@@ -20,7 +20,7 @@ def _short_for(key: str) -> BeforeValidator:
     return BeforeValidator(lambda given: {key: given} if isinstance(given, str) else given)
 
 
-class Input(StrictShape):
+class Input(StrictSchema):
     form: Annotated[Literal["lines", "wrapped", "text"], BeforeValidator(lambda word: plain_name(str(word)))] = "lines"
     template: Any = None
     """Any JSON for `wrapped`, and a text for `text`. It may use {text}, {prompt}, {title}, {from} and {id}."""
@@ -82,7 +82,7 @@ def _filled(template: Any, values: dict[str, str]) -> Any:
     )
 
 
-class _Pick(StrictShape):
+class _Pick(StrictSchema):
     path: Text
     where: dict[Text, str | bool | int] = {}
 
@@ -96,7 +96,7 @@ class _Pick(StrictShape):
 Pick = Annotated[_Pick, _short_for("path")]
 
 
-class Answer(StrictShape):
+class Answer(StrictSchema):
     text: Pick | None = None
     cost: Pick | None = None
     input_tokens: Pick | None = None

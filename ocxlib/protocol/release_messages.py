@@ -6,19 +6,19 @@ from typing import Annotated, Any, ClassVar
 
 from .constants import INSTALLED, Kind, Outcome, State
 from .planner import Refusal
-from .schemas import Checkout, Hash, Name, Shape, must, without
+from .schemas import Checkout, Hash, Name, Schema, must, without
 
 AppName = Annotated[Name, without("app/")]
 
 
-class Stage(Shape):
+class Stage(Schema):
     kind: ClassVar = Kind.STAGE
 
     app: AppName
     checkout: Annotated[Checkout, must(bool, "must name a branch, a tag or a hash")] | None = None
 
 
-class _Switch(Shape):
+class _Switch(Schema):
     app: AppName
     replaces: Hash | None = None
 
@@ -38,7 +38,7 @@ class Rollback(_Switch):
     release: Hash | None = None
 
 
-class _Answer(Shape):
+class _Answer(Schema):
     request: Hash
     first: Hash | None = None
     """Only in a shunned answer's copy: the id that it had."""

@@ -87,7 +87,7 @@ RunUser = Annotated[
 Amount = Annotated[int, Field(ge=1, le=1_000_000_000)]
 
 
-class Shape(BaseModel):
+class Schema(BaseModel):
     """Skips unknown keys, so that the protocol can grow."""
 
     model_config = ConfigDict(strict=True, frozen=True)
@@ -111,21 +111,21 @@ class Shape(BaseModel):
         try:
             return cls.model_validate(fields)
         except ValidationError as error:
-            faults = error.errors()[:3]
-            raise Invalid("; ".join(map(_in_words, faults)), _path(faults[0])) from error
+            errors = error.errors()[:3]
+            raise Invalid("; ".join(map(_in_words, errors)), _path(errors[0])) from error
 
     def fields(self) -> dict[str, Any]:
         """What was given, as JSON."""
         return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
 
 
-class StrictShape(Shape):
+class StrictSchema(Schema):
     """Refuses unknown keys, because a typo must not loosen a sandbox."""
 
     model_config = ConfigDict(extra="forbid")
 
 
-class Limits(StrictShape):
+class Limits(StrictSchema):
     seconds: Amount = 3600
     wait_seconds: Amount = 86400
     memory_mb: Amount = 2048

@@ -45,8 +45,8 @@ def _is_shown(path: Path) -> bool:
 
 def _has_program(program: str, search_path: str, workspace: Workspace) -> bool:
     places = [program] if "/" in program else [f"{folder or '.'}/{program}" for folder in search_path.split(":")]
-    for place in places:
-        inside = Path(os.path.normpath(Path(SRC) / place))
+    for topic in places:
+        inside = Path(os.path.normpath(Path(SRC) / topic))
         mounts = {SRC: workspace.src, PROGRAMS: workspace.programs} | {HOME: workspace.home} | workspace.lasting
         if inside.is_relative_to(HOME) and str(inside.relative_to(HOME)) in workspace.home_files:
             mounts[HOME] = workspace.home

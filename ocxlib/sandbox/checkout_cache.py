@@ -22,7 +22,7 @@ _BOOT = Path("/proc/sys/kernel/random/boot_id")
 _MOST_COPIERS = 4
 
 
-class Stock:
+class CheckoutCache:
     def __init__(self, folder: Path, owner: int | None) -> None:
         folder.mkdir(0o700, exist_ok=True)
         self._tree, self._list, self._lock = folder / "tree", folder / "files.json", folder / "lock"

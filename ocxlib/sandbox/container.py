@@ -20,7 +20,7 @@ from . import cgroups, oci, unbuffered_output
 from .base import Job, Sandbox
 from .bubblewrap import Bubblewrap, end_strays
 from .dialer import Dialer
-from .usage_monitor import Meter, members
+from .usage_monitor import UsageMonitor, members
 from .workspace import Workspace, pipe
 
 _GRACE_SECONDS = 5
@@ -83,7 +83,7 @@ class Container:
             self._cgroup_files = groups.create(limits, self._sandbox.own_processes)
         except OSError as error:
             raise OcxError(f"The limits cannot be enforced: {error}. Lower them.") from error
-        self._meter = Meter(limits, groups, workspace)
+        self._meter = UsageMonitor(limits, groups, workspace)
         self._exit = Exit()
         self._init: psutil.Process | None = None
         workspace.hand_over()

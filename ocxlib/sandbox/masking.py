@@ -47,7 +47,7 @@ class _View:
         self._edges: list[int] = []
         self._skipped = [0]
 
-    def place(self, index: int) -> int:
+    def topic(self, index: int) -> int:
         while (not self._edges or self._edges[-1] <= index) and (found := next(self._unseen, None)):
             self._edges.append(found.start() - self._skipped[-1])
             self._skipped.append(self._skipped[-1] + len(found[0]))
@@ -93,7 +93,7 @@ class Mask:
     def spans(self, data: bytes) -> list[Span]:
         merged: list[Span] = []
         found = (
-            (view.place(start), view.place(start + len(needle.removesuffix(b"\n")) - 1) + 1)
+            (view.topic(start), view.topic(start + len(needle.removesuffix(b"\n")) - 1) + 1)
             for view, needles in self._views(data)
             for needle in needles
             for start in _places(needle, view.seen)
@@ -131,7 +131,7 @@ class Mask:
         tail, cut, most = data[-self._reach :], len(data), 0
         for view, needles in self._views(tail):
             if length := max(_overlap(view.seen, needle) for needle in needles):
-                cut, most = min(cut, len(data) - len(tail) + view.place(len(view.seen) - length)), max(most, length)
+                cut, most = min(cut, len(data) - len(tail) + view.topic(len(view.seen) - length)), max(most, length)
         return cut, most
 
 

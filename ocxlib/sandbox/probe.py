@@ -48,7 +48,7 @@ def problem() -> str:
     except (OcxError, OSError) as error:
         return f"A container does not start: {error}"
     _proven = not said
-    return said and f"A container does not start ({said}). {cure(said, Path('/proc/sys'))}"
+    return said and f"A container does not start ({said}). {remedy(said, Path('/proc/sys'))}"
 
 
 def _complaint(command: list[str], sandbox: Callable[[Job], Sandbox]) -> str:
@@ -60,17 +60,17 @@ def _complaint(command: list[str], sandbox: Callable[[Job], Sandbox]) -> str:
 
 def prove_engines() -> tuple[list[Engine], str]:
     """Those that work, and why the others do not. The first is used from now on."""
-    working, faults = [], []
+    working, errors = [], []
     with paths.Lock(paths.inside("locks") / "engines"):
         for name in engines.installed():
             try:
                 working.append(_proven_way(name))
             except (OcxError, OSError) as error:
-                faults.append(f"{name} does not work. {error}")
+                errors.append(f"{name} does not work. {error}")
         working[0].save(_chosen()) if working else _chosen().unlink(missing_ok=True)
     none = "OCX_ENGINE names none that is installed." if os.environ.get("OCX_ENGINE") else ""
     none = none or "Neither Podman nor Docker is there. Install the packages podman, runc and uidmap."
-    return working, " ".join(faults) or none * (not working)
+    return working, " ".join(errors) or none * (not working)
 
 
 def _proven_way(name: str) -> Engine:
@@ -108,7 +108,7 @@ def sandbox_for(image: str | None) -> Callable[[Job], Sandbox]:
     return Bubblewrap
 
 
-def cure(said: str, sysctl: Path) -> str:
+def remedy(said: str, sysctl: Path) -> str:
     if "Unknown option" in said:
         return "Install bubblewrap 0.8 or newer."
     if "source path" in said:

@@ -13,7 +13,7 @@ _MOST_NAMED = 20
 _MOST_COUNTED = 10_000
 
 
-class Guard:
+class HostFilter:
     def __init__(self, allowed: list[str]) -> None:
         self._allowed = set(map(host_and_port, allowed))
         self._blocked: dict[str, None] = {}

@@ -15,7 +15,7 @@ def enforced_by() -> str:
     return "cgroups" if cgroups.hold_memory_and_processes() else "polling"
 
 
-class Meter:
+class UsageMonitor:
     def __init__(self, limits: Limits, groups: cgroups.Groups, workspace: Workspace) -> None:
         self._limits, self._groups, self._workspace = limits, groups, workspace
         self._peak = 0

@@ -21,7 +21,7 @@ from ocxlib.fossil.artifacts import File
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.messages import Protect
 
-from .checkout_cache import FEWEST_FILES, Stock
+from .checkout_cache import FEWEST_FILES, CheckoutCache
 
 
 def payload_owner() -> int | None:
@@ -89,11 +89,11 @@ class Workspace:
         checkin: str,
         disk_mb: int,
         protect: Protect | None = None,
-        stock: Path | None = None,
+        checkouts: Path | None = None,
     ) -> list[File]:
         """Raises Missing before it writes anything, unless a delta's base is what is missing.
 
-        `stock` is where this project's last large checkout is kept.
+        `checkouts` is where this project's last large checkout is kept.
         """
         with repository.snapshot():
             files = checkins.files(repository, checkin)
@@ -103,13 +103,13 @@ class Workspace:
                 files = original + [
                     file for file in files if not protect.covers(file.path) and file.path not in folders
                 ]
-            if path := archives.path_fault({file.path for file in files}):
+            if path := archives.path_error({file.path for file in files}):
                 raise OcxError(f"Its path {path} leads through a link or a file, or out of the checkout. Remove it.")
             sizes = checkins.sizes(repository, files)
             if sum(sizes[file.hash] for file in files) > disk_mb << 20:
                 raise OcxError(f"Its files are larger than disk_mb ({disk_mb}). Raise that limit.")
-            if stock and len(files) >= FEWEST_FILES:
-                Stock(stock, self._owner).copy(files, self.src, partial(self._unpack, repository))
+            if checkouts and len(files) >= FEWEST_FILES:
+                CheckoutCache(checkouts, self._owner).copy(files, self.src, partial(self._unpack, repository))
             else:
                 self._unpack(repository, self.src, files)
         return files

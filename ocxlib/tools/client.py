@@ -21,7 +21,7 @@ _SECONDS = 300
 _PAUSES = (0.5, 2, 5)
 
 
-class Door(Protocol):
+class ToolClient(Protocol):
     def describe(self) -> list[Json]: ...
 
     def call(self, name: str, arguments: object) -> Json:
@@ -72,7 +72,7 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
-class RemoteDoor:
+class RemoteClient:
     """The standard library's client, because httpx takes longer to import than a call takes."""
 
     def __init__(self, url: str, token: str) -> None:

@@ -8,13 +8,13 @@ from typing import Any, get_type_hints
 from pydantic import BaseModel, ConfigDict, create_model
 
 from ocxlib.errors import OcxError
-from ocxlib.protocol.schemas import Invalid, StrictShape
+from ocxlib.protocol.schemas import Invalid, StrictSchema
 from ocxlib.protocol.strict_json import cleaned, nests_too_deep
 
 from .client import Json
 
 
-class _Arguments(StrictShape):
+class _Arguments(StrictSchema):
     """Lax about types, since a form, a shell and a small model all write "5" for 5."""
 
     model_config = ConfigDict(strict=False, coerce_numbers_to_str=True)

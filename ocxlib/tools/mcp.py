@@ -6,7 +6,7 @@ from typing import Any
 
 from ocxlib.errors import OcxError
 
-from .client import Door, Json, manual
+from .client import Json, ToolClient, manual
 
 _WITH_HANDSHAKE = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 _WITHOUT = "2026-07-28"
@@ -20,7 +20,7 @@ def failure(request: object, code: int, text: str) -> Json:
     return {"jsonrpc": "2.0", "id": request, "error": {"code": code, "message": text}}
 
 
-def answer(door: Door, message: Any) -> Json | None:
+def answer(client: ToolClient, message: Any) -> Json | None:
     """A notification, or a client's own answer, gets none."""
     if not isinstance(message, dict) or message.get("jsonrpc") != "2.0":
         return failure(None, INVALID_REQUEST, "Send one JSON-RPC 2.0 object at a time.")
@@ -30,7 +30,7 @@ def answer(door: Door, message: Any) -> Json | None:
     if not isinstance(request, str | int) or not isinstance(given, dict):
         return failure(None, INVALID_REQUEST, '"id" must be text or a whole number, and "params" an object.')
     try:
-        result = _result(door, method, given)
+        result = _result(client, method, given)
     except OcxError as error:
         return failure(request, _INVALID_PARAMS if method == "tools/call" else INTERNAL_ERROR, str(error))
     if result is None:
@@ -46,7 +46,7 @@ def _server() -> Json:
     return {"name": "ocx", "version": version("ocx")}
 
 
-def _result(door: Door, method: object, given: Json) -> Json | None:
+def _result(client: ToolClient, method: object, given: Json) -> Json | None:
     match method:
         case "initialize":
             agreed = (
@@ -59,9 +59,9 @@ def _result(door: Door, method: object, given: Json) -> Json | None:
         case "ping":
             return {}
         case "tools/list":
-            return {"tools": list(map(_listed, door.describe()))}
+            return {"tools": list(map(_listed, client.describe()))}
         case "tools/call":
-            return _called(door, given.get("name"), given.get("arguments") or {})
+            return _called(client, given.get("name"), given.get("arguments") or {})
     return None
 
 
@@ -71,11 +71,11 @@ def _listed(tool: Json) -> Json:
     return {"name": tool["name"], "description": tool["description"], **schemas, "annotations": hints}
 
 
-def _called(door: Door, name: object, arguments: object) -> Json:
+def _called(client: ToolClient, name: object, arguments: object) -> Json:
     if not isinstance(name, str) or not name:
         raise OcxError('"name" must name a tool. Call tools/list.')
     try:
-        result = door.call(name, arguments)
+        result = client.call(name, arguments)
     except OcxError as error:  # as a result, so that the model reads it and can do better
         return {"content": [{"type": "text", "text": str(error)}], "isError": True}
     text = json.dumps(result, ensure_ascii=False, separators=(",", ":"))

@@ -10,7 +10,7 @@ import click
 from click.shell_completion import get_completion_class
 
 from ocxlib.tools import mcp as protocol
-from ocxlib.tools.client import Door, Json
+from ocxlib.tools.client import Json, ToolClient
 
 from . import tools
 
@@ -23,10 +23,10 @@ log = logging.getLogger(__name__)
 @click.option("--memory-write", is_flag=True, help="On the server: it may add evidence to the memory.")
 def mcp(user: str | None, **model: bool) -> None:
     """Serve the tools over MCP on standard input and output."""
-    door, turn = tools.open_door(user, model=model), threading.Lock()
+    client, turn = tools.open_client(user, model=model), threading.Lock()
 
     def serve(line: bytes) -> None:
-        if answer := _answer(door, line):
+        if answer := _answer(client, line):
             with turn:
                 click.echo(json.dumps(answer))
 
@@ -37,13 +37,13 @@ def mcp(user: str | None, **model: bool) -> None:
                 threads.submit(serve, line)
 
 
-def _answer(door: Door, line: bytes) -> Json | None:
+def _answer(client: ToolClient, line: bytes) -> Json | None:
     try:
         message = json.loads(line)
     except (ValueError, RecursionError):
         return protocol.failure(None, protocol.PARSE_ERROR, "Send one JSON object on each line.")
     try:
-        return protocol.answer(door, message)
+        return protocol.answer(client, message)
     except Exception:
         log.exception("A call failed.")
         return protocol.failure(message.get("id"), protocol.INTERNAL_ERROR, "This is a fault in OCX.")

@@ -4,7 +4,7 @@ import click
 
 from core.cli import progress_bars
 from core.mirror import repository_setup, sync
-from core.mirror.models import Project, Pulse
+from core.mirror.models import Heartbeat, Project
 from nodes import registry
 from nodes.models import Node
 from ocxlib import paths
@@ -24,7 +24,7 @@ def attach_all(wanted: Site, slots: int | None, with_node: bool) -> None:
             )
         repository_setup.check(attached.path, logins)
     wanted.save()  # only now: a repository that was refused must not stay on the list
-    Pulse.objects.all().delete()
+    Heartbeat.objects.all().delete()
     changes = {}
     for attached in wanted.projects:
         changes[attached.name] = repository_setup.attach(attached.path, logins)

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from ocxlib.errors import OcxError
-from ocxlib.tools.client import Door, Json, RemoteDoor
+from ocxlib.tools.client import Json, RemoteClient, ToolClient
 
 from . import printer
 
@@ -24,7 +24,7 @@ def _url() -> str:
 def descriptions(wanted: str = "") -> list[Json]:
     """If `wanted` is a tool's name, the others may be left out."""
     if _url():
-        return open_door().describe()
+        return open_client().describe()
     from core.cli import load_django
 
     load_django()
@@ -33,13 +33,15 @@ def descriptions(wanted: str = "") -> list[Json]:
     return [tool.describe()] if (tool := registry.all_tools().get(wanted)) else registry.descriptions()
 
 
-def open_door(user: str | None = None, project: str | None = None, model: dict[str, bool] | None = None) -> Door:
+def open_client(
+    user: str | None = None, project: str | None = None, model: dict[str, bool] | None = None
+) -> ToolClient:
     """`model` says that a model calls, and has the switches `local` and `memory_write` that its token would."""
     if _url():
         if user or any((model or {}).values()):
             option = "--user works" if user else "--local and --memory-write work"
             raise OcxError(f"{option} only on the server. With OCX_URL you act as OCX_TOKEN says.")
-        return RemoteDoor(_url(), os.environ.get("OCX_TOKEN", "").strip())
+        return RemoteClient(_url(), os.environ.get("OCX_TOKEN", "").strip())
     if os.environ.get("OCX_TOKEN", "").strip():
         raise OcxError("OCX_TOKEN is set, but OCX_URL is not. Set it to the dashboard's address, or unset both.")
     from core.cli import set_up_django
@@ -47,13 +49,13 @@ def open_door(user: str | None = None, project: str | None = None, model: dict[s
     set_up_django()
     from core.accounts import people
     from core.accounts.callers import Caller
-    from core.tools.registry import LocalDoor
+    from core.tools.registry import LocalClient
 
     login = people.at_terminal(user, project).login
     clearance = (
         people.Clearance(not model["local"], model["memory_write"], f"mcp/{login}") if model else people.IN_PERSON
     )
-    return LocalDoor(Caller(login, clearance=clearance))
+    return LocalClient(Caller(login, clearance=clearance))
 
 
 def command(tool: Json) -> click.Command:
@@ -82,10 +84,10 @@ def command(tool: Json) -> click.Command:
         **given: Any,
     ) -> None:
         arguments = _arguments(tool, words, {name: value for name, value in given.items() if value is not None})
-        door = open_door(as_user, arguments.get("project"))
-        result = _tried(door, arguments, as_json) if trial else door.call(tool["name"], arguments)
+        client = open_client(as_user, arguments.get("project"))
+        result = _tried(client, arguments, as_json) if trial else client.call(tool["name"], arguments)
         if follow:
-            result = _followed(door, result, as_json)
+            result = _followed(client, result, as_json)
         if as_json:
             click.echo(json.dumps(result, indent=2))
         elif not (follow or trial):
@@ -134,14 +136,14 @@ def _arguments(tool: Json, words: tuple[str, ...], given: Json) -> Json:
     return given
 
 
-def _tried(door: Door, arguments: Json, as_json: bool) -> Json:
-    planned = door.call("read_plan", {"pattern": arguments["run"], "project": arguments.get("project")})
+def _tried(client: ToolClient, arguments: Json, as_json: bool) -> Json:
+    planned = client.call("read_plan", {"pattern": arguments["run"], "project": arguments.get("project")})
     result = dict(pkgutil.resolve_name("nodes.trial_command:here")(planned, as_json))
     printer.echo(f"The trial {result['outcome']}. {result['note'] or ''}".strip(), err=True)
     return result
 
 
-def _followed(door: Door, run: Json, as_json: bool) -> Json:
+def _followed(client: ToolClient, run: Json, as_json: bool) -> Json:
     """Returns the run once it has ended. With --json, standard output is left for that."""
     named = {"run": run["id"], "project": run["project"]}
     click.echo(f"Run {run['id'][:10]}: {run['url']}", err=True)
@@ -149,17 +151,17 @@ def _followed(door: Door, run: Json, as_json: bool) -> Json:
     try:
         while True:
             began = time.monotonic()
-            part = door.call("log", named | {"offset": offset, "characters": 1_000_000, "wait": 3})
+            part = client.call("log", named | {"offset": offset, "characters": 1_000_000, "wait": 3})
             printer.echo(part["text"], err=as_json, nl=False)
             offset = part["next_offset"]
             if not part["more"]:
                 break
-            if part["state"] == "waiting" and told != (told := door.call("status", named)["run"]["note"] or ""):
+            if part["state"] == "waiting" and told != (told := client.call("status", named)["run"]["note"] or ""):
                 printer.echo(told, err=True)
             time.sleep(0 if part["text"] else max(began + 1 - time.monotonic(), 0))
     except KeyboardInterrupt:
         click.echo(f"\nThe run goes on. To stop it: ocx stop {run['id'][:10]} --project {run['project']}", err=True)
         raise SystemExit(130) from None
-    run = dict(door.call("status", named)["run"])
+    run = dict(client.call("status", named)["run"])
     printer.echo(f"Run {run['id'][:10]}: {run['outcome']}. {run['note'] or ''}".strip(), err=True)
     return run

@@ -24,9 +24,9 @@ def step() -> None:
 def parts() -> None:
     """Print the parts that are restarted in an upgrade."""
     from ocxweb.supervisor.services import all_of
-    from ocxweb.supervisor.upgrader import LASTING_PARTS
+    from ocxweb.supervisor.upgrader import LASTING_SERVICES
 
-    click.echo(json.dumps([asdict(part) for part in all_of(site.load()) if part.name not in LASTING_PARTS]))
+    click.echo(json.dumps([asdict(service) for service in all_of(site.load()) if service.name not in LASTING_SERVICES]))
 
 
 @step.command()

@@ -25,29 +25,29 @@ def branch(stops: dict[str, signal.Signals]) -> str:
     signal.pthread_sigmask(signal.SIG_BLOCK, _HEEDED)
     gc.freeze()  # a fork's collector would otherwise touch, and so copy, every page
     while True:
-        for part in [each for each in down if each.is_due]:
+        for service in [each for each in down if each.is_due]:
             if not (pid := os.fork()):
                 die_with(parent)
-                Path("/proc/self/comm").write_text(f"ocx {part.name}")
+                Path("/proc/self/comm").write_text(f"ocx {service.name}")
                 signal.pthread_sigmask(signal.SIG_UNBLOCK, _HEEDED)
-                return part.name
-            down.remove(part)
-            part.started()
-            running[pid] = part
+                return service.name
+            down.remove(service)
+            service.started()
+            running[pid] = service
         heard = signal.sigtimedwait(_HEEDED, 0.1 if down else 3600)
         if heard and heard.si_signo == signal.SIGTERM:
             _stop(running, stops, 0)
         while running and (dead := os.waitpid(-1, os.WNOHANG))[0]:
-            part, code = running.pop(dead[0]), os.waitstatus_to_exitcode(dead[1])
-            if code > 0 and not part.is_steady and not part.failures:
+            service, code = running.pop(dead[0]), os.waitstatus_to_exitcode(dead[1])
+            if code > 0 and not service.is_steady and not service.failures:
                 _stop(running, stops, code)  # it does not start at all, and the supervisor must know
-            part.ended(code)
-            down.append(part)
+            service.ended(code)
+            down.append(service)
 
 
 def _stop(running: dict[int, Restarts], stops: dict[str, signal.Signals], code: int) -> None:
-    for pid, part in running.items():
-        os.kill(pid, stops[part.name])
+    for pid, service in running.items():
+        os.kill(pid, stops[service.name])
     for pid in running:
         os.waitpid(pid, 0)
     os._exit(code)  # taking Django's modules apart would only copy them

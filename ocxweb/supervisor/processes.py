@@ -14,7 +14,7 @@ import psutil
 from ocxlib.processes import Stream, spawn
 
 from .restarts import Restarts
-from .services import Part
+from .services import Service
 
 _SET_CHILD_SUBREAPER = 36
 _STOP_SECONDS = 20
@@ -22,7 +22,7 @@ _STOP_SECONDS = 20
 
 @dataclass
 class _Child:
-    part: Part
+    service: Service
     restarts: Restarts
     process: "subprocess.Popen[bytes] | None" = None
 
@@ -34,19 +34,19 @@ class Supervisor:
         # Fossil leaves detached processes for up to a minute. This makes them our children.
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
-    def keep(self, parts: list[Part]) -> None:
-        self._children += (_Child(part, Restarts(part.name)) for part in parts)
+    def keep(self, parts: list[Service]) -> None:
+        self._children += (_Child(service, Restarts(service.name)) for service in parts)
 
-    def replace(self, part: Part) -> None:
+    def replace(self, service: Service) -> None:
         """Starts it afresh, if its command has changed."""
-        child = next((each for each in self._children if each.part.name == part.name), None)
+        child = next((each for each in self._children if each.service.name == service.name), None)
         if not child:
-            self.keep([part])
-        elif child.part.command != part.command:
+            self.keep([service])
+        elif child.service.command != service.command:
             if child.process:
                 _kill_group(child.process)
                 child.process.wait()
-            child.part, child.process, child.restarts.since = part, None, 0
+            child.service, child.process, child.restarts.since = service, None, 0
 
     def once(self, command: list[str], env: dict[str, str], *streams: Stream) -> "subprocess.Popen[bytes]":
         self._steps = [step for step in self._steps if step.returncode is None]
@@ -54,9 +54,9 @@ class Supervisor:
         return self._steps[-1]
 
     def failing(self) -> list[str]:
-        return [child.part.name for child in self._children if child.restarts.failures >= 4]
+        return [child.service.name for child in self._children if child.restarts.failures >= 4]
 
-    def tend(self) -> None:
+    def restart_ended(self) -> None:
         self._reap()
         for child in self._children:
             if child.process and child.process.returncode is not None:
@@ -64,15 +64,15 @@ class Supervisor:
                 child.restarts.ended(child.process.returncode)
                 child.process = None
             if not child.process and child.restarts.is_due:
-                child.process = spawn(child.part.command, child.part.env, subprocess.DEVNULL)
+                child.process = spawn(child.service.command, child.service.env, subprocess.DEVNULL)
                 child.restarts.started()
 
-    def drop(self, which: Callable[[Part], bool]) -> None:
+    def drop(self, which: Callable[[Service], bool]) -> None:
         """Ends these parts for good."""
-        going = {each.process: each.part for each in self._children if each.process and which(each.part)}
-        self._children = [each for each in self._children if not which(each.part)]
-        for process, part in going.items():
-            process.send_signal(part.stop)
+        going = {each.process: each.service for each in self._children if each.process and which(each.service)}
+        self._children = [each for each in self._children if not which(each.service)]
+        for process, service in going.items():
+            process.send_signal(service.stop)
         for process in going:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(_STOP_SECONDS)
@@ -80,7 +80,7 @@ class Supervisor:
             process.wait()
 
     def stop(self) -> None:
-        self.drop(lambda part: part.name == "node")  # first, because it reports through the others
+        self.drop(lambda service: service.name == "node")  # first, because it reports through the others
         self.drop(lambda _: True)
         while left := psutil.Process().children(recursive=True):
             for straggler in left:

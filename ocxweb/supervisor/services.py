@@ -12,7 +12,7 @@ from ocxlib.site import Site, fossil_pages
 
 
 @dataclass(frozen=True)
-class Part:
+class Service:
     name: str
     command: list[str]
     env: dict[str, str] = field(default_factory=lambda: dict(os.environ))
@@ -23,19 +23,19 @@ def local_token_file() -> Path:
     return paths.inside("nodes/local") / "token"
 
 
-def all_of(site: Site) -> list[Part]:
+def all_of(site: Site) -> list[Service]:
     node = os.environ | {"OCX_URL": f"http://127.0.0.1:{site.port}", "OCX_TOKEN": local_token_file().read_text()}
     redis = ["--port", "0", "--unixsocket", str(paths.redis_socket()), "--unixsocketperm", "700", "--save", ""]
-    private = Part("redis", ["redis-server", *redis, "--dir", str(paths.inside("redis")), "--hz", "2"])
+    private = Service("redis", ["redis-server", *redis, "--dir", str(paths.inside("redis")), "--hz", "2"])
     return [
         *fossil_server(site),
         *([] if site.variables.get("OCX_REDIS_URL") else [private]),
-        Part("server", [*OCX_COMMAND, "server-parts"]),
-        Part("node", [*OCX_COMMAND, "node", "up"], node, signal.SIGUSR2),
+        Service("server", [*OCX_COMMAND, "server-parts"]),
+        Service("node", [*OCX_COMMAND, "node", "up"], node, signal.SIGUSR2),
     ]
 
 
-def fossil_server(site: Site) -> list[Part]:
+def fossil_server(site: Site) -> list[Service]:
     served = site.served_here
     if not served:
         return []
@@ -52,4 +52,4 @@ def fossil_server(site: Site) -> list[Part]:
     command += [program.executable(), "http", str(served[0].path), "--nojail", "--extroot", str(ext.root())]
     # Or it would send a browser from the proxy's https:// to http://.
     command += ["--https"] * site.variables.get("OCX_PUBLIC_FOSSIL_URL", "").strip().lower().startswith("https")
-    return [Part("fossil", command, program.environment(paths.inside("fossil")))]
+    return [Service("fossil", command, program.environment(paths.inside("fossil")))]

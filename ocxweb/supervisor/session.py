@@ -24,7 +24,7 @@ from ocxweb import starter
 
 from . import health, services
 from .processes import Supervisor
-from .upgrader import LASTING_PARTS, Upgrader
+from .upgrader import LASTING_SERVICES, Upgrader
 
 _START_SECONDS = 90
 
@@ -160,7 +160,9 @@ class _Session:
         self.prepare(wanted, "--with-node", *([] if slots is None else [str(slots)]))
         own = services.all_of(wanted)
         if state.in_use.archive:
-            own = [part for part in own if part.name in LASTING_PARTS] + self.upgrader.parts_of(state.in_use)
+            own = [service for service in own if service.name in LASTING_SERVICES] + self.upgrader.parts_of(
+                state.in_use
+            )
         self.supervisor.keep(own)
         problems = self._await_health(wanted)
         for problem in problems.values():
@@ -186,13 +188,13 @@ class _Session:
         with suppress(OcxError):  # the file is being edited by hand
             if (now := site.load()) != self._served:
                 self._served = now
-                for part in services.fossil_server(now):
-                    self.supervisor.replace(part)
+                for service in services.fossil_server(now):
+                    self.supervisor.replace(service)
         return False
 
     def _until(self, done: Callable[[], bool], pause: float = 0.05) -> None:
         while not self._stopping:
-            self.supervisor.tend()
+            self.supervisor.restart_ended()
             if done():
                 return
             time.sleep(pause)

@@ -20,9 +20,9 @@ from ocxlib.versions import Order, State, Version
 
 from . import health
 from .processes import Supervisor
-from .services import Part
+from .services import Service
 
-LASTING_PARTS = ("fossil", "redis", "node")
+LASTING_SERVICES = ("fossil", "redis", "node")
 _HEALTH_SECONDS = 60
 _STEP_SECONDS = 600
 _OWN_PROBLEMS = {"web", "sync", "worker", "database"}
@@ -34,9 +34,9 @@ class Upgrader:
     def __init__(self, supervisor: Supervisor, until: Callable[[Callable[[], bool]], None]) -> None:
         self._supervisor, self._until = supervisor, until
 
-    def parts_of(self, version: Version) -> list[Part]:
+    def parts_of(self, version: Version) -> list[Service]:
         listed = json.loads(self._step("It cannot be loaded", version, "upgrade-step", "parts"))
-        return [Part(each["name"], each["command"], each["env"], signal.Signals(each["stop"])) for each in listed]
+        return [Service(each["name"], each["command"], each["env"], signal.Signals(each["stop"])) for each in listed]
 
     def resume(self, *, installed: bool) -> None:
         """Before anything is started: a switch that was broken off, or a rollback that was asked for meanwhile."""
@@ -87,7 +87,7 @@ class Upgrader:
         state.save()
 
     def _stop_server(self) -> None:
-        self._supervisor.drop(lambda part: part.name not in LASTING_PARTS)
+        self._supervisor.drop(lambda service: service.name not in LASTING_SERVICES)
 
     def _become(self, state: State, version: Version, back: bool) -> None:
         self._stop_server()
@@ -104,17 +104,17 @@ class Upgrader:
                 raise
         parts = self.parts_of(version)
         self._supervisor.keep(parts)
-        own, deadline = {part.name for part in parts}, time.monotonic() + _HEALTH_SECONDS
+        own, deadline = {service.name for service in parts}, time.monotonic() + _HEALTH_SECONDS
 
-        def counts(part: str, text: str) -> bool:
+        def counts(service: str, text: str) -> bool:
             """What was amiss before is not this version's fault, and neither is a node that is paused or too old."""
-            return part in _OWN_PROBLEMS or not (back or part in before or health.is_node_rule(part, text))
+            return service in _OWN_PROBLEMS or not (back or service in before or health.is_node_rule(service, text))
 
         def is_healthy() -> bool:
             if failing := own.intersection(self._supervisor.failing()):
                 raise OcxError(f"The part {min(failing)} does not start.")
             found = health.problems(site.load().port)
-            new = [text for part, text in found.items() if counts(part, text)]
+            new = [text for service, text in found.items() if counts(service, text)]
             if new and time.monotonic() > deadline:
                 raise OcxError(f"/healthz was not good within {_HEALTH_SECONDS} s. {' '.join(new)}")
             return not new

@@ -19,7 +19,7 @@ from django.utils import timezone
 
 from core.mirror import bulk, outbox
 from core.mirror.models import Mirrored, Outgoing, Project
-from nodes.models import Presence
+from nodes.models import NodeStatus
 from ocxlib import atomic_files, paths
 from ocxlib.errors import OcxError
 from ocxlib.protocol.constants import State
@@ -153,4 +153,4 @@ def take_over(kept: Path, *, back: bool) -> None:
     """Leaves a database that this version can migrate."""
     if back or is_foreign():
         return_to(kept)
-    Presence.objects.update(seen=None)  # or /healthz would count a node that cannot reach this version
+    NodeStatus.objects.update(seen=None)  # or /healthz would count a node that cannot reach this version

@@ -6,7 +6,7 @@ The version that answers is not the one that asked, so all that passes between t
 import time
 
 from core.mirror import sync
-from nodes.models import Presence
+from nodes.models import NodeStatus
 from ocxlib import paths, site, versions
 from ocxlib.protocol.constants import Kind
 from ocxlib.protocol.planner import Refusal
@@ -42,7 +42,7 @@ def order_of(request: Request) -> Order | None:
     return order if order and order.request == request.hash else None
 
 
-def place(request: Request, app: App, release: Release) -> None:
+def submit(request: Request, app: App, release: Release) -> None:
     """The caller has the turn."""
     state, target = versions.load(), Version(release=release.hash, archive=release.archive)
     if state.order and state.order.is_under_way:
@@ -89,7 +89,7 @@ def await_end(order: Order) -> Order:
 def prune() -> None:
     """Leaves installed what runs anywhere, what waits, and where a rollback would go."""
     state = versions.load()
-    needed = {state.in_use.archive, *Presence.objects.values_list("archive", flat=True)}
+    needed = {state.in_use.archive, *NodeStatus.objects.values_list("archive", flat=True)}
     needed |= {state.order.source.archive, state.order.target.archive} if state.order else set()
     for app in App.all_ready():
         if app.is_ocx:

@@ -9,7 +9,7 @@ from django.db import connections
 from django.db.models import F
 
 from core.mirror.models import Project
-from nodes.models import Presence
+from nodes.models import NodeStatus
 from ocxlib import paths, site
 from ocxlib.fossil import program
 from ocxlib.fossil.repository import Repository
@@ -49,9 +49,9 @@ def _copy_database(path: Path) -> None:
     with database.opened(path) as alias, connections[alias].cursor() as cursor:
         with connections[alias].constraint_checks_disabled():
             for model in database.unmirrored():
-                if model is not Presence:
+                if model is not NodeStatus:
                     cursor.execute(f'DELETE FROM "{model._meta.db_table}"')
-        Presence.objects.using(alias).update(digest=F("name"))
+        NodeStatus.objects.using(alias).update(digest=F("name"))
         cursor.execute("VACUUM")  # deleted rows stay in the file until then
 
 

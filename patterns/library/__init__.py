@@ -18,6 +18,6 @@ def install(actor: Actor, name: str) -> None:
     if name not in texts():
         raise NotFound(f"The library has only these: {', '.join(texts())}.")
     sync.catch_up(actor.project)
-    if pages.in_force(actor.project, key):
+    if pages.active(actor.project, key):
         raise OcxError(f"There is a page {key} already, and it was left as it is. Remove it first to install this one.")
     sync.write(actor.project, pages.next_version(actor.project, key, actor.login, texts()[name]))

@@ -75,7 +75,7 @@ class Pool:
                 instance.last_used = time.monotonic()
                 self._guard.notify_all()
 
-    def look_after(self, spec: Spec, *, keep_running: bool = False) -> None:
+    def ensure_running(self, spec: Spec, *, keep_running: bool = False) -> None:
         """Finds out in the background whether it is healthy, unless that is known. Restarts it, if asked to."""
         with self._guard:
             instance = self._instances.get(spec)

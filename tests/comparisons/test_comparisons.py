@@ -35,11 +35,11 @@ def test_each_attempt_has_one_check_in_its_own_branch_and_one_check(repo, server
     assert [(each.plan.pattern, each.checkin) for each in told] == [("one", base), ("=two", base)] * 2
     assert (json.loads(told[3].stdin)["prompt"], json.loads(told[3].stdin)["thread"]) == ("Mend a.", [])
     for each in told:
-        node.call("start", each.hold)
-    pushed = [node.push(each.hold, {"a": b"right\nand more\n"}) for each in told[:3]]
+        node.call("start", each.lease_id)
+    pushed = [node.push(each.lease_id, {"a": b"right\nand more\n"}) for each in told[:3]]
     assert len({each["branch"] for each in pushed} - {"shared"}) == 3
     for each, outcome in zip(told, ["succeeded"] * 4, strict=True):
-        node.finish(each.hold, outcome, seconds=2.0, usage={"cost": 0.25})
+        node.finish(each.lease_id, outcome, seconds=2.0, usage={"cost": 0.25})
     repo.wiki("task/mend", "Another.\n\n" + block("task", check="one"))
     server.lose_database()
     checks = [node.claim() for _ in range(3)]
@@ -51,7 +51,7 @@ def test_each_attempt_has_one_check_in_its_own_branch_and_one_check(repo, server
         "running",
     )
     for each, outcome in zip(checks, ("succeeded", "failed", "stopped"), strict=True):
-        node.call("start", each.hold), node.finish(each.hold, outcome)
+        node.call("start", each.lease_id), node.finish(each.lease_id, outcome)
 
     found = dev.call("read_comparison", comparison=asked["url"])["comparison"]
     assert [(each["check"], each["lines_added"]) for each in found["attempts"]] == [

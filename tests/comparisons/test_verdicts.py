@@ -9,7 +9,7 @@ import pytest
 from comparisons import tools
 from comparisons.models import Comparison, Task
 from core.accounts import people
-from core.mirror.conversation import Place
+from core.mirror.conversation import Topic
 from nodes import registry
 from ocxlib.errors import NotFound
 from ocxlib.sandbox.workspace import Workspace
@@ -38,8 +38,8 @@ def save_task(server, **fields):
 
 
 def attempt(server, files=None, **ending):
-    server.node.push(hold := server.begin(), files or {"a": b"right\n"})
-    server.node.finish(hold, **ending)
+    server.node.push(lease_id := server.begin(), files or {"a": b"right\n"})
+    server.node.finish(lease_id, **ending)
     server.sync()
 
 
@@ -236,7 +236,15 @@ def test_a_ticket_is_not_copied_to_readers_of_the_wiki_who_may_not_read_it(repo,
 def test_a_run_cannot_read_a_comparison_that_is_hidden_from_it(server, dev, hidden):
     asked = dev.call("compare", task="fix", patterns="one")
     run = people.OnRun(
-        "0" * 64, "dev", Place("0" * 64, False), False, 1, lambda letters: None, frozenset(), False, people.Hidden()
+        "0" * 64,
+        "dev",
+        Topic("0" * 64, False),
+        False,
+        1,
+        lambda capabilities: None,
+        frozenset(),
+        False,
+        people.Hidden(),
     )
     actor = replace(people.actor(server.project, "dev"), run=run)
     assert Comparison.visible_to(actor).count() == 1

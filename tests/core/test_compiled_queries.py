@@ -7,7 +7,7 @@ from django.db.models.sql import Query
 from django.forms.models import model_to_dict
 
 from core import compiled_queries
-from core.mirror.models import Artifact, Pulse
+from core.mirror.models import Artifact, Heartbeat
 from runs.models import Run
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
@@ -15,13 +15,15 @@ NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 
 @pytest.fixture
 def pulses(db):
-    return Pulse.objects.bulk_create(Pulse(f"{hours}%s", NOON, NOON + timedelta(hours=hours)) for hours in range(12))
+    return Heartbeat.objects.bulk_create(
+        Heartbeat(f"{hours}%s", NOON, NOON + timedelta(hours=hours)) for hours in range(12)
+    )
 
 
 @pytest.mark.parametrize("shape", [lambda rows: rows, lambda rows: rows.values_list("at", "part")])
 def test_rows_are_those_of_the_orm(pulses, shape):
     def build(parts, after):
-        return shape(Pulse.objects.filter(part__in=parts, at__gt=after).order_by("-at"))
+        return shape(Heartbeat.objects.filter(part__in=parts, at__gt=after).order_by("-at"))
 
     compiled, parts = compiled_queries.rows(build), [each.part for each in pulses]
     for some, found in ((parts[:3], 2), (parts[4:7], 3), (parts[:1], 0), (parts, 11), ([], 0)):
@@ -41,16 +43,16 @@ def test_instances_come_with_their_json_and_what_is_selected_along(repo, server,
 
 
 def test_changes_are_made_once_and_counted(pulses):
-    move = compiled_queries.change(lambda before, to: Pulse.objects.filter(at__lt=before).update(since=to))
+    move = compiled_queries.change(lambda before, to: Heartbeat.objects.filter(at__lt=before).update(since=to))
     assert [move(each.at, each.at) for each in (pulses[5], pulses[2], pulses[0])] == [5, 2, 0]
-    assert [each.since.hour for each in Pulse.objects.order_by("at")[:6]] == [14, 14, 17, 17, 17, 12]
+    assert [each.since.hour for each in Heartbeat.objects.order_by("at")[:6]] == [14, 14, 17, 17, 17, 12]
     remove, parts = (
-        compiled_queries.change(lambda parts: Pulse.objects.filter(part__in=parts).delete()),
+        compiled_queries.change(lambda parts: Heartbeat.objects.filter(part__in=parts).delete()),
         [*map(str, range(20))],
     )
     parts = [f"{each}%s" for each in parts]
     assert [remove(some) for some in (parts[:2], parts[1:3], [], parts[:11])] == [2, 1, 0, 8]
-    assert list(Pulse.objects.all()) == pulses[11:]
+    assert list(Heartbeat.objects.all()) == pulses[11:]
 
 
 def test_an_argument_that_the_orm_would_freeze_is_refused(db):
@@ -72,6 +74,6 @@ def test_a_run_compiles_no_query_once_another_has_gone_before_it(repo, server, m
 
 
 def test_a_change_works_while_queries_are_logged(pulses, django_assert_num_queries):
-    move = compiled_queries.change(lambda before: Pulse.objects.filter(at__lt=before).update(since=NOON))
+    move = compiled_queries.change(lambda before: Heartbeat.objects.filter(at__lt=before).update(since=NOON))
     with django_assert_num_queries(2):
         assert [move(pulses[3].at), move(pulses[1].at)] == [3, 1]

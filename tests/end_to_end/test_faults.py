@@ -204,8 +204,8 @@ def test_32_the_database_is_deleted_after_capabilities_changed(stack):
     wait_for(lambda: not stack.query("SELECT 1 FROM mirror_outgoing"))
     before, posts = stack.query(history), len(repo.said())
     stack.stop()
-    for login, letters in {"dev": "4", "dev2": "a", "member": "4i"}.items():
-        repo.grant(login, letters)
+    for login, capabilities in {"dev": "4", "dev2": "a", "member": "4i"}.items():
+        repo.grant(login, capabilities)
     for path in stack.data.glob("ocx.sqlite3*"):
         path.unlink()
     stack.start()

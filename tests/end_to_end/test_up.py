@@ -63,7 +63,7 @@ def test_a_first_start_from_a_wheel(installed, tmp_path):
             guestbook = f"http://guestbook--starter.localhost:{stack.port}"
             assert "<li>Hello</li>" in fetch(guestbook, "POST", data={"note": "Hello"}, follow_redirects=True).text
             assert users.password_matches(repo.repository, users.find(repo.repository, "admin"), password)
-            assert [users.find(repo.repository, name).letters for name in ("nobody", "anonymous")] == ["", ""]
+            assert [users.find(repo.repository, name).capabilities for name in ("nobody", "anonymous")] == ["", ""]
         for asset in re.findall(r'"(/static/[^"]+)"', get(f"{stack.url}/sign-in/").text):
             assert get(stack.url + asset).status_code == 200
         assert "URLconf" not in get(f"{stack.url}/nowhere").text

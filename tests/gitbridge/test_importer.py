@@ -68,7 +68,7 @@ def test_a_tangled_history_comes_back_commit_for_commit(each_fossil, tmp_path, b
         assert (tree["link"], tree["run.sh"]) == (("l", "naïve/日本語 file.txt".encode()), ("x", b""))
         assert b"src/4.txt" in shop.fossil("ls", "-r", "main", "-R", shop.path)
         admin = users.find(shop.repository, "admin")
-        assert (admin.letters, users.password_matches(shop.repository, admin, password("admin"))) == ("s", True)
+        assert (admin.capabilities, users.password_matches(shop.repository, admin, password("admin"))) == ("s", True)
         last = shop.repository.last_receipt()
         assert (bring(source), shop.repository.last_receipt()) == ("Nothing is new.", last)
         assert_sound(shop)

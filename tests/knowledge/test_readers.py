@@ -17,19 +17,19 @@ class Agent:
     def __init__(self, server, **pattern):
         server.repo.pattern("agent", command=["true"], user="agent-x", checkout=False, memory="write", **pattern)
         server.repo.ask(pattern="agent", prompt="Look around")
-        self.server, self.hold = server, server.begin()
+        self.server, self.lease_id = server, server.begin()
 
     def call(self, tool, **arguments):
-        status, answer = self.server.node.tool(self.hold, tool, **arguments)
+        status, answer = self.server.node.tool(self.lease_id, tool, **arguments)
         assert status == 200, answer
         return answer
 
     @property
     def needs(self):
-        return "".join(sorted(Run.objects.get(hash=self.hold.run).tool_needs))
+        return "".join(sorted(Run.objects.get(hash=self.lease_id.run).tool_needs))
 
     def finish(self, note):
-        self.server.node.finish(self.hold, note=note)
+        self.server.node.finish(self.lease_id, note=note)
         self.server.sync()
 
 
@@ -77,9 +77,11 @@ def test_what_a_run_leaves_in_the_memory_needs_all_that_it_had_read(server):
     item = agent.call("brain_ingest", text="It is rosebud", visibility="public")["id"]
     agent.finish("I found rosebud.")
     server.repo.grant("member", "2jo")
-    assert len(remembered(server.api("dev"), "rosebud", task=agent.hold.run)) == 2
-    assert remembered(server.api("member"), "rosebud", task=agent.hold.run) == []
-    assert server.api("dev").call("brain_get", item=item, context={"task": agent.hold.run})["visibility"] == "public"
+    assert len(remembered(server.api("dev"), "rosebud", task=agent.lease_id.run)) == 2
+    assert remembered(server.api("member"), "rosebud", task=agent.lease_id.run) == []
+    assert (
+        server.api("dev").call("brain_get", item=item, context={"task": agent.lease_id.run})["visibility"] == "public"
+    )
 
 
 def test_a_public_item_is_encrypted_if_readers_of_files_lack_what_its_run_read(server):
@@ -97,7 +99,7 @@ def test_a_run_cannot_make_an_encrypted_item_public(server):
     agent = Agent(server, hosted=False)
     agent.call("brain_search", query="vault")
     assert agent.needs == "o"
-    status, said = server.node.tool(agent.hold, "brain_ingest", text="It is rosebud", visibility="public")
+    status, said = server.node.tool(agent.lease_id, "brain_ingest", text="It is rosebud", visibility="public")
     assert status == 403
     assert "Record it as internal" in said
     agent.finish("I found rosebud.")
@@ -113,7 +115,9 @@ def test_a_hidden_thread_is_neither_searched_nor_read(server):
     shown = server.repo.post("An otter elsewhere")
     server.sync()
     person = people.actor(server.project, "admin")
-    scope = people.OnRun("a" * 64, "admin", None, False, 1, lambda letters: None, hidden_threads=frozenset([hidden]))
+    scope = people.OnRun(
+        "a" * 64, "admin", None, False, 1, lambda capabilities: None, hidden_threads=frozenset([hidden])
+    )
     actor = replace(person, run=scope)
     for spread in (False, True):
         assert [hit.id for hit in tools.search(actor, "otter", spread=spread).results] == [shown]

@@ -43,10 +43,10 @@ def test_it_finds_each_kind_and_reads_it_at_its_version(server, otters):
     assert texts == ["An OTTER eats fish.", "# Rivers\nOtters swim.\n"]
 
 
-@pytest.mark.parametrize(("letters", "kind"), [("j", "wiki"), ("o", "file"), ("r", "ticket"), ("2", "post")])
-def test_a_reader_finds_only_what_fossil_would_show_them(server, otters, letters, kind):
+@pytest.mark.parametrize(("capabilities", "kind"), [("j", "wiki"), ("o", "file"), ("r", "ticket"), ("2", "post")])
+def test_a_reader_finds_only_what_fossil_would_show_them(server, otters, capabilities, kind):
     ids = {hit["kind"]: hit["id"] for hit in found(server, "otter")}
-    server.repo.grant("member", letters)
+    server.repo.grant("member", capabilities)
     # With a limit of one, a filter after the ranking would leave three of these readers nothing.
     assert kinds(server, "otter", "member", limit=1) == kinds(server, "otter", "member", spread=True) == [kind]
     readable = [each for each in ids if server.api("member").send("read_source", id=ids[each]).status_code == 200]

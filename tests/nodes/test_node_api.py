@@ -9,10 +9,10 @@ import pytest
 from django.utils import timezone
 
 from core.accounts import tokens
-from core.mirror.models import Pulse
+from core.mirror.models import Heartbeat
 from nodes import placement, wire
 from nodes.worker import roads, slot
-from nodes.worker.context import Station
+from nodes.worker.context import NodeContext
 from ocxlib.fossil import users
 from ocxlib.fossil.cards import name_of
 from ocxlib.protocol.messages import Ended
@@ -24,32 +24,34 @@ from tests.support.server import NodeCalls
 def fall_silent(server, server_up_for=3600):
     now = timezone.now()
     Lease.objects.update(renewed=now - timedelta(seconds=31))
-    Pulse.objects.update_or_create(part="web", defaults={"since": now - timedelta(seconds=server_up_for), "at": now})
+    Heartbeat.objects.update_or_create(
+        part="web", defaults={"since": now - timedelta(seconds=server_up_for), "at": now}
+    )
     server.sweep()
 
 
 def test_1_an_expired_claim_cannot_start(repo, server):
     run = repo.shell("true")
     server.sync()
-    stale = server.node.claim().hold
+    stale = server.node.claim().lease_id
     fall_silent(server)
-    fresh = server.node.claim().hold
+    fresh = server.node.claim().lease_id
     assert [server.node.call("start", each).status_code for each in (stale, fresh, stale, fresh)] == [
         410,
         200,
         410,
         200,
     ]
-    assert server.node.call("abandon", wire.Abandon(hold=stale, why="gave up")).status_code == 410
+    assert server.node.call("abandon", wire.Abandon(lease_id=stale, why="gave up")).status_code == 410
     assert repo.kinds(run) == ["started"]
 
 
 def test_2_a_silent_node_loses_its_run_and_the_output_so_far_is_kept(repo, server):
     run = repo.shell("true")
-    hold = server.begin()
-    server.node.call("log", wire.Output(hold=hold, offset=0, data=b"so far\n"))
+    lease_id = server.begin()
+    server.node.call("log", wire.Output(lease_id=lease_id, offset=0, data=b"so far\n"))
     fall_silent(server)
-    assert server.node.finish(hold).status_code == 410
+    assert server.node.finish(lease_id).status_code == 410
     (ended,) = repo.reports(run, "ended")
     assert (ended.sender, ended.fields["outcome"], repo.stored(ended.fields["log"])) == ("ocx", "lost", b"so far\n")
     assert server.node.claim() is None
@@ -57,51 +59,55 @@ def test_2_a_silent_node_loses_its_run_and_the_output_so_far_is_kept(repo, serve
 
 def test_21_time_that_the_server_was_down_does_not_count(repo, server):
     run = repo.shell("true")
-    hold = server.begin()
+    lease_id = server.begin()
     fall_silent(server, server_up_for=5)
-    assert server.node.finish(hold).status_code == 200
+    assert server.node.finish(lease_id).status_code == 200
     assert server.run(run).outcome == "succeeded"
 
 
 def test_a_result_sent_twice_is_written_once(repo, server):
     run = repo.shell("true")
-    hold = server.begin()
-    assert [server.node.finish(hold).status_code for _ in range(2)] == [200, 410]
+    lease_id = server.begin()
+    assert [server.node.finish(lease_id).status_code for _ in range(2)] == [200, 410]
     assert repo.kinds(run) == ["started", "ended"]
 
 
 def test_9_a_stop_between_the_claim_and_the_start(repo, server):
     run = repo.shell("true")
     server.sync()
-    hold = server.node.claim().hold
+    lease_id = server.node.claim().lease_id
     repo.tell("stop", run)
     server.sync()
-    assert server.node.call("start", hold).status_code == 410
+    assert server.node.call("start", lease_id).status_code == 410
     assert [(each.fields["kind"], each.fields["outcome"]) for each in repo.reports(run)] == [("ended", "stopped")]
 
 
 def test_a_node_acts_only_on_its_own_runs(repo, server):
     other = server.add_node("other")
     run = repo.shell("true")
-    hold = server.begin()
+    lease_id = server.begin()
     calls = {
-        "start": hold,
-        "log": wire.Output(hold=hold, offset=0, data=b"x"),
-        "abandon": wire.Abandon(hold=hold, why=""),
+        "start": lease_id,
+        "log": wire.Output(lease_id=lease_id, offset=0, data=b"x"),
+        "abandon": wire.Abandon(lease_id=lease_id, why=""),
     }
-    assert {other.call(name, body).status_code for name, body in calls.items()} | {other.finish(hold).status_code} == {
-        410
-    }
+    assert {other.call(name, body).status_code for name, body in calls.items()} | {
+        other.finish(lease_id).status_code
+    } == {410}
     assert server.run(run).state == "running"
-    assert other.tool(hold, "status")[0] == other.call("push", wire.Push(hold=hold, comment="")).status_code == 410
-    assert other.client.post(f"/node/v1/archive?{urlencode(hold.model_dump())}").status_code == 410
+    assert (
+        other.tool(lease_id, "status")[0]
+        == other.call("push", wire.Push(lease_id=lease_id, comment="")).status_code
+        == 410
+    )
+    assert other.client.post(f"/node/v1/archive?{urlencode(lease_id.model_dump())}").status_code == 410
     Lease.objects.update(renewed=(long_ago := timezone.now() - timedelta(days=1)))
-    other.beat(hold)
+    other.beat(lease_id)
     assert Lease.objects.get().renewed == long_ago
     fall_silent(server)
     before = len(repo.said())
     for node in (other, server.node, server.node):
-        assert node.call("late", wire.Late(hold=hold, log=b"late\n")).status_code == 200
+        assert node.call("late", wire.Late(lease_id=lease_id, log=b"late\n")).status_code == 200
     assert [each.sender for each in repo.said()[before:]] == ["node-local"]
 
 
@@ -127,13 +133,14 @@ def test_only_a_nodes_token_opens_the_node_api(server, call):
 
 def test_output_that_is_sent_twice_or_out_of_turn(repo, server):
     repo.shell("true")
-    hold = server.begin()
+    lease_id = server.begin()
     parts = [(0, b"one "), (0, b"one "), (99, b"lost"), (4, b"two")]
     offsets = [
-        server.node.call("log", wire.Output(hold=hold, offset=at, data=data)).json()["offset"] for at, data in parts
+        server.node.call("log", wire.Output(lease_id=lease_id, offset=at, data=data)).json()["offset"]
+        for at, data in parts
     ]
     assert offsets == [4, 4, 4, 7]
-    assert server.browser("dev").get(f"/projects/demo/runs/{hold.run}/log/").getvalue() == b"one two"
+    assert server.browser("dev").get(f"/projects/demo/runs/{lease_id.run}/log/").getvalue() == b"one two"
 
 
 def test_a_run_that_no_one_takes_is_refused_in_the_end(repo, server):
@@ -177,24 +184,24 @@ def test_a_program_is_told_only_what_its_asker_may_read(repo, server):
 
 def test_a_log_is_not_kept_far_past_its_runs_limit(repo, server):
     repo.shell("yes", limits={"output_mb": 1})
-    hold, part = server.begin(), 1 << 19
+    lease_id, part = server.begin(), 1 << 19
     for offset in range(0, 8 * part, part):
-        answer = server.node.call("log", wire.Output(hold=hold, offset=offset, data=b"y" * part))
+        answer = server.node.call("log", wire.Output(lease_id=lease_id, offset=offset, data=b"y" * part))
         assert answer.json()["offset"] == offset + part  # or the node would send it again
-    assert len(server.browser("dev").get(f"/projects/demo/runs/{hold.run}/log/").getvalue()) == 2 << 20
+    assert len(server.browser("dev").get(f"/projects/demo/runs/{lease_id.run}/log/").getvalue()) == 2 << 20
 
 
 def test_while_runs_wait_an_ended_shares_its_push_with_the_next_started(repo, server):
-    def finish(hold):
-        result = wire.Result(hold=hold, ended=Ended(run=hold.run, outcome="succeeded"), goes_on=True)
+    def finish(lease_id):
+        result = wire.Result(lease_id=lease_id, ended=Ended(run=lease_id.run, outcome="succeeded"), goes_on=True)
         return server.node.call("finish", result).json()["queued"]
 
     first, second = repo.shell("true"), repo.shell("true")
     assert (finish(server.begin()), repo.kinds(first)) == (True, ["started"])
-    receipt, hold = repo.repository.last_receipt(), server.node.claim().hold
-    assert server.node.call("start", hold).json()["pushed"]
+    receipt, lease_id = repo.repository.last_receipt(), server.node.claim().lease_id
+    assert server.node.call("start", lease_id).json()["pushed"]
     assert (repo.kinds(first), repo.repository.last_receipt()) == (["started", "ended"], receipt + 1)
-    assert (finish(hold), repo.kinds(second)) == (False, ["started", "ended"])
+    assert (finish(lease_id), repo.kinds(second)) == (False, ["started", "ended"])
 
 
 def test_a_slot_that_gets_no_next_run_has_its_queued_result_pushed(repo, server, monkeypatch):
@@ -208,7 +215,7 @@ def test_a_slot_that_gets_no_next_run_has_its_queued_result_pushed(repo, server,
     repo.pattern("elsewhere", command=["true"], labels=["other"])
     repo.ask(pattern="elsewhere")
     server.sync()
-    station = Station("local", "http://localhost", "token")
-    slot.take_runs(station)
+    context = NodeContext("local", "http://localhost", "token")
+    slot.take_runs(context)
     assert [repo.reports(run, "ended")[0].fields["outcome"] for run in runs] == ["succeeded", "failed"]
-    assert (list(station.records.iterdir()), Run.objects.filter(offered=True).count()) == ([], 1)
+    assert (list(context.records.iterdir()), Run.objects.filter(offered=True).count()) == ([], 1)

@@ -3,7 +3,7 @@
 import pytest
 
 from ops import delivery
-from ops.models import Notice
+from ops.models import Notification
 from tests.support import block
 
 EXPIRE = "UPDATE user SET info = info || ' expires 2025-01-31' WHERE login = 'dev'"
@@ -19,10 +19,10 @@ def receivers(repo, server, settings):
 @pytest.mark.parametrize("change", [EXPIRE, "UPDATE user SET uid = 99 WHERE login = 'dev'"])
 def test_no_mail_is_made_for_one_who_is_gone(repo, server, change):
     repo.ask(pattern="test")
-    hold = server.begin()
+    lease_id = server.begin()
     repo.sql(change)
-    server.node.finish(hold)
-    assert list(Notice.objects.values_list("channel", flat=True)) == [Notice.WEBHOOK]
+    server.node.finish(lease_id)
+    assert list(Notification.objects.values_list("channel", flat=True)) == [Notification.WEBHOOK]
 
 
 @pytest.mark.parametrize("is_gone", [False, True])
@@ -31,7 +31,7 @@ def test_a_queued_mail_is_sent_only_while_its_reader_is_live(repo, server, mailo
     server.carry_out()
     if is_gone:
         repo.sql(EXPIRE)
-    delivery.deliver_due(Notice.MAIL)
+    delivery.deliver_due(Notification.MAIL)
     assert [each.to for each in mailoutbox] == ([] if is_gone else [["dev@example.org"]])
 
 
@@ -40,7 +40,7 @@ def test_the_webhook_gets_no_note_that_the_forums_readers_may_not_read(repo, ser
     text = block("run", pattern="test")
     repo.ticket(icomment=text) if on_ticket else repo.post(text)
     server.carry_out(outcome="failed", note="The merger is off.")
-    assert Notice.objects.get(channel=Notice.WEBHOOK).content["data"]["note"] == (
+    assert Notification.objects.get(channel=Notification.WEBHOOK).content["data"]["note"] == (
         None if on_ticket else "The merger is off."
     )
-    assert "The merger is off." in Notice.objects.get(channel=Notice.MAIL).content["text"]
+    assert "The merger is off." in Notification.objects.get(channel=Notification.MAIL).content["text"]

@@ -100,7 +100,7 @@ def answer_of(page):
     return {"confirmed": re.search(r'name="confirmed" value="(\w+)"', page.text)[1]}
 
 
-@pytest.mark.parametrize("place", ["dashboard", "admin site"])
+@pytest.mark.parametrize("topic", ["dashboard", "admin site"])
 @pytest.mark.parametrize(
     ("change", "sentence"),
     [
@@ -111,10 +111,10 @@ def answer_of(page):
     ],
     ids=["private", "domain", "ext", "accept"],
 )
-def test_a_setting_that_acts_at_once_is_asked_about_first(site, place, change, sentence):
+def test_a_setting_that_acts_at_once_is_asked_about_first(site, topic, change, sentence):
     site.repo.app("site", serve="cgi", command=["true"], private=True)
     site.server.sync()
-    url = f"{PAGE}settings/" if place == "dashboard" else f"/admin/releases/app/{site.app.pk}/change/"
+    url = f"{PAGE}settings/" if topic == "dashboard" else f"/admin/releases/app/{site.app.pk}/change/"
     admin, before = site.server.browser("admin"), site.app.settings
     typed = as_shown(admin, url) | change
     asked = admin.post(url, typed)

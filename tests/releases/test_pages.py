@@ -17,7 +17,7 @@ def test_the_form_writes_the_page_in_the_admins_name(site):
     typed = {"name": " My-App ", "serve": "service", "command": "sh -c 'a && b' \\\r\n  c", "checks": "Test, ;"}
     typed |= {"env": '# note\r\nexport A = "x y"\r\n\r\nB=1=2', "limits.memory_mb": " 64", "private": "on"}
     assert site.server.browser("admin").post("/projects/demo/new-app/", typed).status_code == 302
-    version = pages.in_force(site.server.project, "app/my-app")
+    version = pages.active(site.server.project, "app/my-app")
     assert (version.artifact.sender, finder.find(version.text).fields) == (
         "admin",
         {"serve": "service", "command": ["sh", "-c", "a && b", "c"], "checks": ["test"], "private": True}
@@ -60,7 +60,7 @@ def test_saving_keeps_the_prose_and_what_the_form_cannot_say_and_overwrites_noth
     admin, url = site.server.browser("admin"), f"{PAGE}settings/"
     shown = as_shown(admin, url)
     assert admin.post(url, shown | {"private": "on", "env": shown["env"] + "\r\nB=c"}).status_code == 302
-    text = pages.in_force(site.server.project, "app/site").text
+    text = pages.active(site.server.project, "app/site").text
     assert (text.startswith("Before.\n\n```"), text.endswith("```\n\nAfter.")) == (True, True)
     assert site.app.settings == settings | {"private": True, "env": {"A": " two\nlines", "B": "c"}}
     assert "arrived while you were editing" in admin.post(url, shown | {"folder": "late"}).text
@@ -78,8 +78,8 @@ def test_the_form_mends_a_broken_page(site):
 def test_the_review_page_shows_what_changes(site):
     site.ship("one\n")
     run = site.repo.shell("true", user="agent-a", checkout="trunk")
-    hold = site.server.begin()
-    made = site.server.node.push(hold, {"index.html": b"<two>\n", "blob": b"\0"})["checkin"]
+    lease_id = site.server.begin()
+    made = site.server.node.push(lease_id, {"index.html": b"<two>\n", "blob": b"\0"})["checkin"]
     site.server.answer(site.repo.stage("site", checkout=made))
     page = site.server.browser("dev").get(PAGE).text
     for shown in (

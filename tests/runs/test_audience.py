@@ -15,8 +15,10 @@ from tests.support.server import mirror
 SECRET = "The vault opens with marmot"
 
 
-def answer(server, hold, text):
-    result = wire.Result(hold=hold, ended=Ended(run=hold.run, outcome="succeeded"), log=text.encode(), answer=text)
+def answer(server, lease_id, text):
+    result = wire.Result(
+        lease_id=lease_id, ended=Ended(run=lease_id.run, outcome="succeeded"), log=text.encode(), answer=text
+    )
     assert server.node.call("finish", result).status_code == 200
 
 
@@ -32,8 +34,8 @@ def reader(repo, begin):
 
 
 def test_an_answer_is_posted_where_every_reader_may_read_its_sources(repo, server, reader):
-    server.node.tool(hold := reader(), "read_wiki", page="Vault")
-    answer(server, hold, SECRET)
+    server.node.tool(lease_id := reader(), "read_wiki", page="Vault")
+    answer(server, lease_id, SECRET)
     assert f"> {SECRET}" in repo.said()[-1].text
 
 
@@ -41,10 +43,10 @@ def test_an_answer_is_posted_where_every_reader_may_read_its_sources(repo, serve
 def test_an_answer_from_the_wiki_is_a_link_where_a_reader_lacks_j(repo, server, reader, who):
     repo.grant("member", "2o" if who == "member" else "p")
     repo.grant(who, "2o")
-    server.node.tool(hold := reader(), "read_wiki", page="Vault")
-    server.node.tool(hold, "post", text=SECRET)
-    server.node.tool(hold, "post", text=SECRET, title=SECRET)
-    answer(server, hold, SECRET)
+    server.node.tool(lease_id := reader(), "read_wiki", page="Vault")
+    server.node.tool(lease_id, "post", text=SECRET)
+    server.node.tool(lease_id, "post", text=SECRET, title=SECRET)
+    answer(server, lease_id, SECRET)
     assert not [each for each in repo.said() if "marmot" in f"{each.text} {each.artifact.title}"]
     before = mirror()
     server.lose_database()
@@ -53,19 +55,19 @@ def test_an_answer_from_the_wiki_is_a_link_where_a_reader_lacks_j(repo, server, 
     for post in repo.said()[-3:]:
         assert SECRET in dev.get(link_in(post)).text
         assert member.get(link_in(post)).status_code == 403
-    assert "marmot" not in member.get(f"/projects/demo/runs/{hold.run}/").text
-    assert "the wiki (j)" in server.api("member").error("log", 403, run=hold.run)
+    assert "marmot" not in member.get(f"/projects/demo/runs/{lease_id.run}/").text
+    assert "the wiki (j)" in server.api("member").error("log", 403, run=lease_id.run)
 
 
 def test_a_live_log_is_closed_from_the_moment_of_the_read(repo, server, reader):
     repo.grant("member", "2o")
-    hold, member = reader(), server.api("member")
-    assert member.send("log", run=hold.run).status_code == 200
-    server.node.tool(hold, "read_wiki", page="Vault")
-    assert member.send("log", run=hold.run).status_code == 403
+    lease_id, member = reader(), server.api("member")
+    assert member.send("log", run=lease_id.run).status_code == 200
+    server.node.tool(lease_id, "read_wiki", page="Vault")
+    assert member.send("log", run=lease_id.run).status_code == 403
     Lease.objects.all().delete()
     server.sweep()
-    assert member.send("log", run=hold.run).status_code == 403
+    assert member.send("log", run=lease_id.run).status_code == 403
 
 
 def test_output_from_a_checkout_is_a_link_where_a_reader_may_not_read_code(repo, server):
@@ -84,15 +86,15 @@ def test_a_run_on_a_ticket_does_not_quote_it_to_the_forum(repo, server, begin):
     repo.pattern("agent", command=["true"], user="agent-a", ask=["developers", "agent-a"])
     thread = repo.post("Open to all")
     repo.ticket(title=SECRET, icomment=block("run", pattern="agent"))
-    hold = server.begin()
-    server.node.tool(hold, "post", text=SECRET, thread=thread)
+    lease_id = server.begin()
+    server.node.tool(lease_id, "post", text=SECRET, thread=thread)
     assert SECRET not in repo.said()[-1].text
-    assert server.node.tool(hold, "create", pattern="agent", prompt=SECRET, thread=thread)[0] == 403
+    assert server.node.tool(lease_id, "create", pattern="agent", prompt=SECRET, thread=thread)[0] == 403
 
 
 def test_the_text_page_gives_no_other_artifact(repo, server, begin):
-    page, hold = repo.wiki("Vault", SECRET), begin()
-    assert server.browser("dev").get(f"/projects/demo/runs/{hold.run}/texts/{page}/").status_code == 404
+    page, lease_id = repo.wiki("Vault", SECRET), begin()
+    assert server.browser("dev").get(f"/projects/demo/runs/{lease_id.run}/texts/{page}/").status_code == 404
 
 
 def test_a_long_answer_links_to_all_of_it(repo, server, begin):
@@ -123,9 +125,9 @@ def test_attempts_are_hidden_from_runs_until_all_have_ended(repo, server):
         ("status", {"run": first.run[:10]}),
         ("create", {"pattern": "agent", "checkout": made["checkin"]}),
     ]
-    for hold in (second, bystander):
-        assert [name for name, arguments in peeks if tool(hold, name, **arguments)[0] == 200] == []
-        assert made["checkin"] not in json.dumps(tool(hold, "status"))
+    for lease_id in (second, bystander):
+        assert [name for name, arguments in peeks if tool(lease_id, name, **arguments)[0] == 200] == []
+        assert made["checkin"] not in json.dumps(tool(lease_id, "status"))
     own = server.node.push(second, {"answer": b"41"})
     assert tool(second, "read_file", path="answer", checkout=own["branch"])[1]["text"] == "41"
     server.node.finish(second)
@@ -138,8 +140,8 @@ def test_a_tasks_prompt_is_on_no_page_of_a_reader_without_j(repo, server):
     repo.pattern("agent", command=["true"], user="agent-a")
     repo.wiki("task/fix", f"{SECRET}\n\n" + block("task", check="test"))
     repo.post(block("compare", task="fix", patterns=["agent"]))
-    answer(server, hold := server.begin(), SECRET)
-    page, dev = f"/projects/demo/runs/{hold.run}/", server.browser("dev")
+    answer(server, lease_id := server.begin(), SECRET)
+    page, dev = f"/projects/demo/runs/{lease_id.run}/", server.browser("dev")
     assert dev.post(f"{page}again/").status_code == 403
     for url in (page, "/projects/demo/", "/projects/demo/runs/"):
         assert SECRET in dev.get(url).text

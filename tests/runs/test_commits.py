@@ -8,7 +8,7 @@ import pytest
 from nodes import wire
 from nodes.run_tools import changes, tools
 from nodes.run_tools.file_tree import Checkout, Tree
-from nodes.run_tools.tool_dispatcher import Desk
+from nodes.run_tools.tool_dispatcher import ToolDispatcher
 from ocxlib.fossil import artifacts, checkins
 from ocxlib.protocol.constants import LEFT_OUT_TAG
 from ocxlib.sandbox.masking import Mask
@@ -27,22 +27,24 @@ def begin(repo, server, tmp_path):
         checkin = repo.commit(files)
         repo.pattern("agent", command=["true"], user="agent-a")
         repo.ask(pattern="agent")
-        hold, top = server.begin(), tmp_path / "src"
+        lease_id, top = server.begin(), tmp_path / "src"
         base = {file.path: file for file in checkins.files(repo.repository, checkin)}
         checkout = Checkout(base, lambda file: repo.repository.read(file.hash))
         for name in base:
             (top / name).parent.mkdir(parents=True, exist_ok=True)
             (top / name).write_bytes(checkout.content(name))
-        station, assignment = (
+        context, assignment = (
             SimpleNamespace(client=SimpleNamespace(push=push)),
-            SimpleNamespace(hold=hold, checkin=checkin),
+            SimpleNamespace(lease_id=lease_id, checkin=checkin),
         )
         tree = Tree(top, None, base, "", checkout)
-        desk = Desk(tools.TOOLS, station, assignment, tree, base, checkout.read, Mask(["hunter2-hunter2"]))
+        dispatcher = ToolDispatcher(
+            tools.TOOLS, context, assignment, tree, base, checkout.read, Mask(["hunter2-hunter2"])
+        )
 
         def after(script, comment="A change"):
             subprocess.run(["sh", "-ec", script], cwd=top, check=True)
-            pushed = tools.push(desk, comment)
+            pushed = tools.push(dispatcher, comment)
             made = artifacts.parse(repo.repository.read(pushed.checkin))
             return SimpleNamespace(
                 **vars(made) | vars(pushed),
@@ -50,7 +52,7 @@ def begin(repo, server, tmp_path):
                 tag=checkins.tags(repo.repository, pushed.checkin).get(LEFT_OUT_TAG),
             )
 
-        after.desk = desk
+        after.dispatcher = dispatcher
         return after
 
     return begin
@@ -81,8 +83,8 @@ def test_what_the_run_has_pushed_is_not_counted_again(begin, monkeypatch):
 
 
 def test_a_node_cannot_name_content_from_elsewhere(repo, server, begin):
-    post, hold = repo.post("For few eyes"), begin({"a": "a"}).desk.assignment.hold
-    pushed = server.node.push(hold, {}, stored={"copy": wire.Stored(hash=post, mode="")})
+    post, lease_id = repo.post("For few eyes"), begin({"a": "a"}).dispatcher.assignment.lease_id
+    pushed = server.node.push(lease_id, {}, stored={"copy": wire.Stored(hash=post, mode="")})
     assert list(pushed["left_out"]) == ["copy"]
     assert pushed["checkin"] is None
 
@@ -107,9 +109,9 @@ def test_an_ignored_file_stays_out_whatever_becomes_of_the_rule(begin, script):
     made = after(f"{script}; echo A=1 >.env; echo new >new")
     assert ".env" not in made.paths
     assert made.left_out == {}
-    assert after.desk.tree.still_ignored == (set() if script == "true" else {".env"})
-    assert "A=1" not in tools.file_diff(after.desk).text
-    assert tools.file_write(after.desk, ".env", "").ignored
+    assert after.dispatcher.tree.still_ignored == (set() if script == "true" else {".env"})
+    assert "A=1" not in tools.file_diff(after.dispatcher).text
+    assert tools.file_write(after.dispatcher, ".env", "").ignored
 
 
 def test_an_agent_can_add_a_rule_and_bring_a_file_back(begin):
@@ -142,7 +144,7 @@ def test_a_long_comment_is_whole_or_says_that_it_was_cut(begin):
 
 def test_a_search_shows_the_match_in_a_long_line_and_names_what_it_skipped(begin):
     after = begin({"long": "x" * 900 + "needle", "large": "y" * (5 << 20)})
-    found = tools.file_search(after.desk, "needle")
+    found = tools.file_search(after.dispatcher, "needle")
     assert found.matches[0].endswith("xneedle")
     assert '"large"' in found.note
 

@@ -23,18 +23,18 @@ def test_32_capabilities_that_changed_rewrite_no_history(each_fossil, repo, serv
     released = repo.ask(pattern="test", manual=True, node="elsewhere")
     repo.tell("start", released)
     repo.ask(pattern="test")
-    hold = server.begin()
+    lease_id = server.begin()
     before, receipts = mirror(), repo.repository.last_receipt()
-    for login, letters in {"dev": "", "dev2": "2", "member": "a", "outsider": "i"}.items():
-        repo.grant(login, letters)
+    for login, capabilities in {"dev": "", "dev2": "2", "member": "a", "outsider": "i"}.items():
+        repo.grant(login, capabilities)
     server.lose_database()
     assert mirror() == before
     assert repo.repository.last_receipt() == receipts
     assert Pattern.objects.get().settings == {"command": ["true"]}
     assert (server.run(refused).outcome, server.run(waiting).held) == ("refused", True)
     assert server.node.claim() is None
-    assert server.node.finish(hold).status_code == 200
-    assert repo.kinds(hold.run) == ["started", "ended"]
+    assert server.node.finish(lease_id).status_code == 200
+    assert repo.kinds(lease_id.run) == ["started", "ended"]
 
 
 def test_32_what_came_after_ocxs_last_write_is_judged_by_today(repo, server):
@@ -49,10 +49,10 @@ def test_32_what_came_after_ocxs_last_write_is_judged_by_today(repo, server):
 def test_a_rebuild_keeps_leases(repo, server):
     run = repo.shell("true")
     server.sync()
-    hold = server.node.claim().hold
+    lease_id = server.node.claim().lease_id
     sync.rebuild(server.project)
     assert server.node.claim() is None
-    assert server.node.call("start", hold).status_code == 200
+    assert server.node.call("start", lease_id).status_code == 200
     assert repo.kinds(run) == ["started"]
 
 
@@ -87,9 +87,9 @@ def test_a_shunned_request_is_stopped_and_hidden(repo, server):
 def test_32_a_deleted_nodes_runs_stay_ended(repo, server, uid):
     old, run = server.add_node("old"), repo.shell("true")
     server.sync()
-    hold = old.claim().hold
-    old.call("start", hold)
-    old.finish(hold)
+    lease_id = old.claim().lease_id
+    old.call("start", lease_id)
+    old.finish(lease_id)
     repo.sql("DELETE FROM user WHERE login = 'node-old'")
     if uid == "given to a person":
         repo.grant("newcomer", "4i")

@@ -183,18 +183,24 @@ def test_18_a_persons_trial_goes_to_a_node_with_no_secret_and_not_to_fossil(repo
         None,
         True,
     )
-    assert (server.add_node("other").call("start", told.hold).status_code, node.claim()) == (410, None)
+    assert (server.add_node("other").call("start", told.lease_id).status_code, node.claim()) == (410, None)
     before = repo.repository.last_receipt()
-    assert (node.call("start", told.hold).status_code, node.finish(told.hold, "failed", b"<why>").status_code) == (
+    assert (
+        node.call("start", told.lease_id).status_code,
+        node.finish(told.lease_id, "failed", b"<why>").status_code,
+    ) == (
         200,
         200,
     )
     assert ("&lt;why&gt;" in browser.get(page).text, repo.repository.last_receipt()) == (True, before)
     browser.post(page, {"trial": "", "pattern": "test"})
-    hold = node.claim().hold
+    lease_id = node.claim().lease_id
     Trial.objects.update(at=timezone.now() - timedelta(minutes=1))
     server.sweep()
-    assert (node.call("log", wire.Output(hold=hold, offset=0, data=b"")).status_code, Trial.objects.get().status) == (
+    assert (
+        node.call("log", wire.Output(lease_id=lease_id, offset=0, data=b"")).status_code,
+        Trial.objects.get().status,
+    ) == (
         410,
         "lost",
     )

@@ -67,10 +67,10 @@ def test_a_push_that_meets_the_merge_forks_nothing(each_fossil, repo, server, be
 
 
 def test_a_push_after_the_diff_was_shown_is_not_merged(repo, server, begin):
-    hold, dev = begin(), server.browser("dev")
-    server.node.push(hold, {"seen": b"1"})
-    shown = merge_form(dev.get(page := f"/projects/demo/runs/{hold.run}/"))
-    server.node.push(hold, {"seen": b"1", "unseen": b"2"})
+    lease_id, dev = begin(), server.browser("dev")
+    server.node.push(lease_id, {"seen": b"1"})
+    shown = merge_form(dev.get(page := f"/projects/demo/runs/{lease_id.run}/"))
+    server.node.push(lease_id, {"seen": b"1", "unseen": b"2"})
     assert "has moved" in dev.post(f"{page}merge/", shown, follow=True).text
     assert trunk(repo).keys() == {"a", "b"}
 
@@ -85,8 +85,8 @@ def test_a_merge_is_refused_if_the_target_has_moved(repo, server, begin):
 
 
 def test_a_persons_fix_on_the_branch_is_shown_and_merged(repo, server, begin):
-    page = finished(server, hold := begin(), {"new": b"wrong\n"})
-    branch = f"ocx/{hold.run[:10]}"
+    page = finished(server, lease_id := begin(), {"new": b"wrong\n"})
+    branch = f"ocx/{lease_id.run[:10]}"
     repo.commit({"a": LINES, "b": "b\n", "new": "right\n"}, branch=branch, parent=branch)
     dev = server.browser("dev")
     assert "+right" in dev.get(page).text
@@ -105,11 +105,11 @@ def test_a_forked_branch_is_not_merged_by_half(repo, server):
 
 
 def test_an_incomplete_result_is_not_merged_until_it_is_whole(repo, server, begin):
-    hold = begin()
-    server.node.push(hold, {"new": b"n"})
-    server.node.finish(hold, left_out={"large": "It is too large."})
-    branch, dev = f"ocx/{hold.run[:10]}", server.browser("dev")
-    page = dev.get(f"/projects/demo/runs/{hold.run}/").text
+    lease_id = begin()
+    server.node.push(lease_id, {"new": b"n"})
+    server.node.finish(lease_id, left_out={"large": "It is too large."})
+    branch, dev = f"ocx/{lease_id.run[:10]}", server.browser("dev")
+    page = dev.get(f"/projects/demo/runs/{lease_id.run}/").text
     assert "changes to large were left out" in page
     assert "Merge into" not in page
     files = {"a": LINES, "b": "b\n", "new": "n"}

@@ -67,13 +67,13 @@ def test_a_form_from_another_site_changes_nothing(repo, server):
 
 
 @pytest.mark.parametrize(
-    ("letters", "pages"), [("h", [404] * 4), ("ro", [404] * 4), ("2", [200, 403, 403, 403]), ("2o", [200] * 4)]
+    ("capabilities", "pages"), [("h", [404] * 4), ("ro", [404] * 4), ("2", [200, 403, 403, 403]), ("2o", [200] * 4)]
 )
-def test_a_reader_sees_what_fossil_would_show(repo, server, letters, pages):
+def test_a_reader_sees_what_fossil_would_show(repo, server, capabilities, pages):
     run = repo.ask(pattern="test")
     server.carry_out(files={"report.html": b"<p>"})
     browser = server.browser("member")
-    repo.grant("member", letters)
+    repo.grant("member", capabilities)
     assert [browser.get(f"{RUNS}{run}/{page}").status_code for page in ("", "log/", "log/part/", "files/0/")] == pages
     assert (run in listed(browser.get(RUNS)), run in listed(browser.get("/"))) == (pages[0] == 200,) * 2
 
@@ -140,25 +140,25 @@ def test_users_text_stays_text_on_every_page(repo, server):
 
 def test_a_poll_gets_only_what_changed(repo, server):
     run = repo.ask(pattern="test")
-    hold, dev = server.begin(), server.browser("dev")
+    lease_id, dev = server.begin(), server.browser("dev")
 
     def poll(path, version=""):
         return dev.get(f"{RUNS}{run}/{path}", headers={"HX-Request": "true", "X-Version": version})
 
     version = re.search(r'data-version="(\w+)"', text(dev.get(f"{RUNS}{run}/")))[1]
     assert (poll("", version).status_code, poll("log/part/?offset=0&size=0").status_code) == (204, 204)
-    server.node.call("log", wire.Output(hold=hold, offset=0, data=b"one\ntw"))
+    server.node.call("log", wire.Output(lease_id=lease_id, offset=0, data=b"one\ntw"))
     assert "offset=4&amp;size=6" in text(poll("log/part/?offset=0&size=0"))
-    server.node.finish(hold, log=b"one\ntwo\n")
+    server.node.finish(lease_id, log=b"one\ntwo\n")
     last = text(poll("log/part/?offset=4&size=6"))
     assert ("two" in last, "one" in last, "hx-get" in last, poll("", version).status_code) == (True, False, False, 286)
 
 
 def test_a_shunned_log_is_not_shown(repo, server):
     run = repo.ask(pattern="test")
-    hold = server.begin()
-    server.node.call("log", wire.Output(hold=hold, offset=0, data=b"leak\n" * 300_000))
-    server.node.finish(hold, log=b"leak\n")
+    lease_id = server.begin()
+    server.node.call("log", wire.Output(lease_id=lease_id, offset=0, data=b"leak\n" * 300_000))
+    server.node.finish(lease_id, log=b"leak\n")
     dev = server.browser("dev")
     assert len(dev.get(f"{RUNS}{run}/log/").getvalue()) == 1_500_000
     repo.shun(server.run(run).ended["log"])

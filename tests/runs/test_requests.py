@@ -143,7 +143,7 @@ def test_messages_are_ordered_by_receipt_and_not_by_date(repo, server):
     repo.ask(pattern="test")
     server.sync()
     assignment = server.node.claim()
-    assert (assignment.hold.run, assignment.plan.command) == (first, ["later"])
+    assert (assignment.lease_id.run, assignment.plan.command) == (first, ["later"])
 
 
 def test_a_checked_in_file_carries_no_message(repo, server):
@@ -231,9 +231,9 @@ def test_a_request_waits_for_the_rest_of_its_push(repo, server):
 def test_9_a_stop_that_is_not_mirrored_yet_still_prevents_the_start(repo, server):
     run = repo.shell("true")
     server.sync()
-    hold = server.node.claim().hold
+    lease_id = server.node.claim().lease_id
     repo.tell("stop", run)
-    assert (server.node.call("start", hold).status_code, repo.kinds(run)) == (410, ["ended"])
+    assert (server.node.call("start", lease_id).status_code, repo.kinds(run)) == (410, ["ended"])
 
 
 def test_11_the_first_of_two_stops_stands(repo, server):
@@ -248,10 +248,10 @@ def test_a_claimed_run_follows_its_pattern_until_it_starts(repo, server):
     repo.pattern("test", command=["old"])
     run = repo.ask(pattern="test")
     server.sync()
-    hold = server.node.claim().hold
+    lease_id = server.node.claim().lease_id
     repo.pattern("test", command=["new"])
-    assert server.node.call("start", hold).status_code == 410
-    server.node.call("abandon", wire.Abandon(hold=hold, why="gave the run back"))
+    assert server.node.call("start", lease_id).status_code == 410
+    server.node.call("abandon", wire.Abandon(lease_id=lease_id, why="gave the run back"))
     server.begin()
     assert server.run(run).started["command"] == ["new"]
 

@@ -82,9 +82,9 @@ def test_a_check_in_starts_a_pattern_that_its_sender_may_not_ask_for(repo, serve
 def test_a_run_of_an_agents_check_in_follows_the_agents_person(repo, server, is_gone):
     repo.pattern("test", command=["true"], on=["ocx/*"], ask=["agent-a"])
     repo.ask(pattern="agent")
-    hold = server.begin()
-    server.node.push(hold, {"a": b"b"})
-    server.node.finish(hold)
+    lease_id = server.begin()
+    server.node.push(lease_id, {"a": b"b"})
+    server.node.finish(lease_id)
     run = asked_by_ocx(repo, server)
     if is_gone:
         pass_on(repo)
@@ -104,9 +104,9 @@ def test_a_demoted_admins_own_command_is_refused(repo, server):
 def test_a_claimed_run_is_refused_at_its_start(repo, server):
     run = repo.ask(pattern="agent")
     server.sync()
-    hold = server.node.claim().hold
+    lease_id = server.node.claim().lease_id
     ENDINGS["was deleted"](repo)
-    assert server.node.call("start", hold).status_code == 410
+    assert server.node.call("start", lease_id).status_code == 410
     assert "was deleted" in server.refusal(run)
 
 
@@ -130,14 +130,14 @@ def test_a_start_ends_with_the_person_who_gave_it(repo, server):
 @each_ending
 def test_a_running_agent_is_stopped_and_writes_nothing_more(repo, server, cause):
     run = repo.ask(pattern="agent")
-    hold = server.begin()
+    lease_id = server.begin()
     ENDINGS[cause](repo)
-    push = wire.Push(hold=hold, comment="A change", files={"a": wire.Change(content=b"b", mode="")})
-    assert server.node.tool(hold, "post", text="Still here")[0] == 403
+    push = wire.Push(lease_id=lease_id, comment="A change", files={"a": wire.Change(content=b"b", mode="")})
+    assert server.node.tool(lease_id, "post", text="Still here")[0] == 403
     assert cause in server.node.call("push", push).text
-    assert cause in server.node.call("log", wire.Output(hold=hold, offset=0, data=b"")).json()["stop"]
+    assert cause in server.node.call("log", wire.Output(lease_id=lease_id, offset=0, data=b"")).json()["stop"]
     ended = Ended(run=run, outcome="succeeded")
-    result = wire.Result(hold=hold, ended=ended, log=b"", files={}, push=push, answer="Still here")
+    result = wire.Result(lease_id=lease_id, ended=ended, log=b"", files={}, push=push, answer="Still here")
     assert server.node.call("finish", result).status_code == 200
     assert server.run(run).outcome == "stopped"
     assert not checkins.tip(repo.repository, f"ocx/{run[:10]}")
@@ -147,10 +147,10 @@ def test_a_running_agent_is_stopped_and_writes_nothing_more(repo, server, cause)
 def test_removing_its_pattern_stops_no_run(repo, server):
     repo.pattern("open", command=["true"], ask=["anyone"])
     run = repo.ask("member", pattern="open")
-    hold = server.begin()
+    lease_id = server.begin()
     repo.wiki("run/open", "")
     server.sync()
-    server.node.finish(hold)
+    server.node.finish(lease_id)
     assert server.run(run).outcome == "succeeded"
 
 

@@ -36,49 +36,49 @@ def test_26_a_node_takes_no_run_whose_user_it_may_not_act_as(repo, server):
 
 def test_a_credential_pushes_only_to_its_branch(each_fossil, repo, server, begin):
     assert 'must begin with "ocx/"' in server.refusal(repo.shell("true", user="agent-a", limits={"branch": "trunk"}))
-    trunk, hold = checkins.resolve(repo.repository, "trunk"), begin(limits={"branch": "work"})
-    pushed = server.node.push(hold, files := {"a": b"new", "../up": b"x", "b/under-a-file": b"x"})
+    trunk, lease_id = checkins.resolve(repo.repository, "trunk"), begin(limits={"branch": "work"})
+    pushed = server.node.push(lease_id, files := {"a": b"new", "../up": b"x", "b/under-a-file": b"x"})
     assert (pushed["branch"], sorted(pushed["left_out"])) == ("work", ["../up", "b/under-a-file"])
-    assert server.node.push(hold, files)["checkin"] == pushed["checkin"]
+    assert server.node.push(lease_id, files)["checkin"] == pushed["checkin"]
     assert [checkins.resolve(repo.repository, each) for each in ("trunk", "work")] == [trunk, pushed["checkin"]]
-    assert f"run {hold.run[:10]}" in repo.fossil("timeline", "-R", repo.path, "-W", "0").decode().replace("[", "")
+    assert f"run {lease_id.run[:10]}" in repo.fossil("timeline", "-R", repo.path, "-W", "0").decode().replace("[", "")
     theirs = repo.commit({"a": "a person's"}, branch="work")
-    assert server.node.push(hold, {"a": b"newer"})["branch"] == f"ocx/{hold.run[:10]}"
+    assert server.node.push(lease_id, {"a": b"newer"})["branch"] == f"ocx/{lease_id.run[:10]}"
     assert checkins.resolve(repo.repository, "work") == theirs
     assert repo.repository.value("SELECT cap FROM user WHERE login = 'agent-a'") == ""
 
 
 def test_a_credential_posts_only_where_it_may(repo, server, begin):
     elsewhere, (ticket, _) = repo.post("Another thread"), repo.ticket(title="A ticket")
-    hold, tool = begin(limits={"own_thread": True}), server.node.tool
-    assert tool(hold, "post", text="Hello")[1]["thread"] == hold.run
+    lease_id, tool = begin(limits={"own_thread": True}), server.node.tool
+    assert tool(lease_id, "post", text="Hello")[1]["thread"] == lease_id.run
     assert repo.said()[-1].sender == "agent-a"
     for where in ({"thread": elsewhere}, {"title": "New"}, {"new_ticket": True}):
-        assert tool(hold, "post", text="Hello", **where)[0] == 403
-    hold = begin("member")
-    assert [tool(hold, "post", text="Hello", thread=each)[0] for each in (elsewhere, ticket)] == [200, 403]
+        assert tool(lease_id, "post", text="Hello", **where)[0] == 403
+    lease_id = begin("member")
+    assert [tool(lease_id, "post", text="Hello", thread=each)[0] for each in (elsewhere, ticket)] == [200, 403]
 
 
 def test_a_credential_reads_only_what_its_asker_can(repo, server, begin):
     theirs, tool = begin("dev"), server.node.tool
-    hold = begin("outsider")
-    assert [tool(hold, name)[0] for name in ("read_file", "read_wiki", "read_thread", "read_ticket", "audit")] == [
+    lease_id = begin("outsider")
+    assert [tool(lease_id, name)[0] for name in ("read_file", "read_wiki", "read_thread", "read_ticket", "audit")] == [
         403
     ] * 4 + [404]
-    assert [tool(hold, "log", run=each.run)[0] for each in (hold, theirs)] == [200, 404]
+    assert [tool(lease_id, "log", run=each.run)[0] for each in (lease_id, theirs)] == [200, 404]
     assert (tool(theirs, "read_file")[0], tool(theirs, "read_file", project="other")[0]) == (200, 403)
-    assert tool(theirs, "stop", run=hold.run)[0] == 403
+    assert tool(theirs, "stop", run=lease_id.run)[0] == 403
     repo.grant("dev", "2")
     assert tool(theirs, "read_file")[0] == 403
 
 
 def test_a_credential_dies_with_its_run_and_is_no_other_nodes(server, begin):
-    hold = begin()
-    assert server.add_node("other").tool(hold, "status")[0] == 410
-    server.node.finish(hold)
-    assert server.node.tool(hold, "status")[0] == 410
+    lease_id = begin()
+    assert server.add_node("other").tool(lease_id, "status")[0] == 410
+    server.node.finish(lease_id)
+    assert server.node.tool(lease_id, "status")[0] == 410
     with pytest.raises(AssertionError, match="not held"):
-        server.node.push(hold, {"a": b"late"})
+        server.node.push(lease_id, {"a": b"late"})
     assert server.node.tool(begin(limits={"no_password": True}), "status")[0] == 403
 
 
@@ -87,23 +87,23 @@ def test_22_two_agents_cannot_keep_each_other_going(repo, server, begin):
     settings = {"mention": True, "session": True, "ask": ["developers", "agent-a", "agent-b"]}
     repo.pattern("other", command=["true"], user="agent-b", **settings)
     repo.pattern("closed", command=["true"])
-    holds, tool = [begin(**settings)], server.node.tool
+    lease_ids, tool = [begin(**settings)], server.node.tool
     for text in ("@other go on", block("run", pattern="other")):
-        tool(holds[0], "post", text=text)
-    repo.post("@other go on", "agent-a", to=holds[0].run)
-    assert (server.run(holds[0].run).depth, Run.objects.count()) == (1, 1)
-    assert tool(holds[0], "create", pattern="closed")[0] == 403
+        tool(lease_ids[0], "post", text=text)
+    repo.post("@other go on", "agent-a", to=lease_ids[0].run)
+    assert (server.run(lease_ids[0].run).depth, Run.objects.count()) == (1, 1)
+    assert tool(lease_ids[0], "create", pattern="closed")[0] == 403
     for name in ("other", "agent"):
-        assert tool(holds[-1], "create", pattern=name)[0] == 200
-        holds.append(server.begin())
-    assert "only 3 deep" in tool(holds[-1], "create", pattern="other")[1]
+        assert tool(lease_ids[-1], "create", pattern=name)[0] == 200
+        lease_ids.append(server.begin())
+    assert "only 3 deep" in tool(lease_ids[-1], "create", pattern="other")[1]
     assert list(Run.objects.order_by("position").values_list("asker", "principal")) == [
         ("dev", "dev"),
         ("agent-a", "dev"),
         ("agent-b", "dev"),
     ]
-    tool(holds[1], "post", text="Your turn")
-    assert stdin.later(server.run(holds[0].run), 0)[0] == ""
+    tool(lease_ids[1], "post", text="Your turn")
+    assert stdin.later(server.run(lease_ids[0].run), 0)[0] == ""
     before = mirror()
     server.lose_database()
     assert mirror() == before
@@ -137,10 +137,10 @@ def test_a_conflict_is_reported_and_changes_nothing(each_fossil, repo, server, b
 
 
 def test_a_runs_id_names_its_branch_to_the_reading_tools(repo, server, begin):
-    finished(server, hold := begin(), {"new": b"mine\n"})
+    finished(server, lease_id := begin(), {"new": b"mine\n"})
     dev = server.api("dev")
-    assert dev.call("read_diff", checkout=f" {hold.run[:10].upper()} ")["text"].endswith("+mine\n")
-    assert dev.call("read_file", path="new", checkout=hold.run)["text"] == "mine\n"
+    assert dev.call("read_diff", checkout=f" {lease_id.run[:10].upper()} ")["text"].endswith("+mine\n")
+    assert dev.call("read_file", path="new", checkout=lease_id.run)["text"] == "mine\n"
 
 
 def test_work_that_began_on_no_branch_is_not_merged_into_the_main_one(repo, server, begin):
@@ -190,45 +190,50 @@ def test_a_run_forks_no_branch_even_its_own_or_one_dated_ahead(repo, server, beg
     with monkeypatch.context() as ahead:
         ahead.setattr(artifacts, "next_date", lambda: datetime.now(UTC) + timedelta(minutes=10))
         repo.commit({"a": "ahead"})
-    hold = begin()
-    pushed = server.node.push(hold, {"a": b"1"})
+    lease_id = begin()
+    pushed = server.node.push(lease_id, {"a": b"1"})
     date = checkins.date_after(repo.repository, pushed["checkin"])
     theirs = repo.push(
         "dev", artifacts.Checkin(date=date, user="dev", comment="Mine", files=(), parents=(pushed["checkin"],))
     )
-    branches = {server.node.push(hold, {"a": each})["branch"] for each in (b"2", b"3")}
+    branches = {server.node.push(lease_id, {"a": each})["branch"] for each in (b"2", b"3")}
     assert (len(branches - {pushed["branch"]}), checkins.tip(repo.repository, pushed["branch"])) == (1, theirs)
-    page = finished(server, hold, {"a": b"3"})
+    page = finished(server, lease_id, {"a": b"3"})
     assert "It is in trunk" in press_merge(server.browser("dev"), page).text
 
 
 def test_a_trial_is_no_way_around_a_runs_limits(repo, server, begin):
     repo.pattern("online", command=["true"], limits={"network": ["shared.example", "other.example"]})
     repo.pattern("deploy", command=["true"], manual=True)
-    hold = begin(limits={"network": ["shared.example"]})
-    assert server.node.tool(hold, "read_plan", pattern="online")[1]["plan"]["limits"]["network"] == ["shared.example"]
-    assert server.node.tool(hold, "read_plan", pattern="deploy")[0] == 403
+    lease_id = begin(limits={"network": ["shared.example"]})
+    assert server.node.tool(lease_id, "read_plan", pattern="online")[1]["plan"]["limits"]["network"] == [
+        "shared.example"
+    ]
+    assert server.node.tool(lease_id, "read_plan", pattern="deploy")[0] == 403
 
 
 def test_a_stray_build_does_not_crowd_out_the_real_edit(tmp_path, monkeypatch):
     monkeypatch.setattr(changes, "PUSH_FILES", 3)
     for name, text in ({f"junk{number}": "" for number in range(5)} | {"source": "edited"}).items():
         (tmp_path / name).write_text(text)
-    hold, base = wire.Hold(project="demo", run="r", claim="0" * 32), {"source": artifacts.File("source", "0" * 64)}
-    push = changes.to_push(hold, "", Tree(tmp_path), base, Mask([]))
+    lease_id, base = (
+        wire.LeaseId(project="demo", run="r", claim="0" * 32),
+        {"source": artifacts.File("source", "0" * 64)},
+    )
+    push = changes.to_push(lease_id, "", Tree(tmp_path), base, Mask([]))
     assert ("source" in push.files, len(push.left_out)) == (True, 3)
 
 
 def test_a_mention_in_the_reply_box_reaches_a_session_or_starts_a_run(repo, server, begin):
-    hold, dev = begin(mention=True, session=True), server.browser("dev")
-    page = f"/projects/demo/runs/{hold.run}/"
+    lease_id, dev = begin(mention=True, session=True), server.browser("dev")
+    page = f"/projects/demo/runs/{lease_id.run}/"
     dev.post(f"{page}reply/", {"text": "@Agent: are you there"})
-    server.node.push(hold, {"a": b"so far"})
+    server.node.push(lease_id, {"a": b"so far"})
     assert ('"text": "are you there"' in stdin.later(Run.objects.get(), 0)[0], "so far" in dev.get(page).text) == (
         True,
         True,
     )
-    server.node.finish(hold)
+    server.node.finish(lease_id)
     dev.post(f"{page}reply/", {"text": "@agent more"})
-    assert Run.objects.get(request__prompt="more").request["checkout"] == f"ocx/{hold.run[:10]}"
+    assert Run.objects.get(request__prompt="more").request["checkout"] == f"ocx/{lease_id.run[:10]}"
     assert "starts nothing" in dev.post(f"{page}reply/", {"text": "@agnet more"}, follow=True).text

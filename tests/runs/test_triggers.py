@@ -61,9 +61,9 @@ def test_an_agents_check_ins_cannot_start_it_for_ever(repo, server, ask, runs):
     repo.commit({"a": "b"})
     server.sync()
     while Run.objects.filter(state="waiting").exists():
-        hold = server.begin()
-        server.node.push(hold, {"a": hold.run.encode()})
-        server.node.finish(hold)
+        lease_id = server.begin()
+        server.node.push(lease_id, {"a": lease_id.run.encode()})
+        server.node.finish(lease_id)
     assert [run.outcome for run in Run.objects.order_by("position")] == ["succeeded"] * min(runs, 3) + ["refused"] * (
         runs > 3
     )

@@ -41,8 +41,8 @@ def records(stack, token):
 
 
 def fill(stack, repo):
-    for login, letters in CAST.items():
-        administration.set_user(repo.repository, login, letters, password(login))
+    for login, capabilities in CAST.items():
+        administration.set_user(repo.repository, login, capabilities, password(login))
     token = stack.ocx("token", "admin", "--days=3650", "--local", "--memory-write").stdout.strip()
     node = stack.ocx("node", "add", "builder", "--label=big").stdout.strip()
     stack.ocx("secret", "set", "KEY", stdin=SECRET)

@@ -45,8 +45,8 @@ class Repo:
         self.repository = Repository(path)
         self._said = {}
         if create:
-            for login, letters in CAST.items():
-                administration.set_user(self.repository, login, letters, password(login))
+            for login, capabilities in CAST.items():
+                administration.set_user(self.repository, login, capabilities, password(login))
             for category in ("nobody", "anonymous"):
                 self.grant(category, "")
 
@@ -63,8 +63,8 @@ class Repo:
         with closing(sqlite3.connect(self.path, timeout=30)) as db, db:
             db.execute(statement, values)
 
-    def grant(self, login, letters):
-        administration.set_user(self.repository, login, letters)
+    def grant(self, login, capabilities):
+        administration.set_user(self.repository, login, capabilities)
 
     def push(self, sender, *things):
         contents = [each if isinstance(each, bytes) else each.encode() for each in things]
@@ -72,8 +72,8 @@ class Repo:
         return cards.name_of(contents[-1])
 
     def draft(self, text, user="dev", to=None, **more):
-        place = {"root": to, "parent": to} if to else {"title": "A thread"}
-        return artifacts.ForumPost(**{"date": artifacts.next_date(), "user": user, "text": text, **place, **more})
+        topic = {"root": to, "parent": to} if to else {"title": "A thread"}
+        return artifacts.ForumPost(**{"date": artifacts.next_date(), "user": user, "text": text, **topic, **more})
 
     def post(self, text, sender="dev", to=None, **more):
         return self.push(sender, self.draft(text, **{"user": sender, "to": to, **more}))

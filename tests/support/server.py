@@ -64,14 +64,14 @@ class Server:
 
     def begin(self):
         self.sync()
-        hold = self.node.claim().hold
-        assert self.node.call("start", hold).status_code == 200
-        return hold
+        lease_id = self.node.claim().lease_id
+        assert self.node.call("start", lease_id).status_code == 200
+        return lease_id
 
     def carry_out(self, **result):
-        hold = self.begin()
-        assert self.node.finish(hold, **result).status_code == 200
-        return hold.run
+        lease_id = self.begin()
+        assert self.node.finish(lease_id, **result).status_code == 200
+        return lease_id.run
 
     def keep(self):
         """Plays the web server's keeper, until it has nothing to do."""
@@ -140,32 +140,34 @@ class NodeCalls:
         assert response.status_code == 200, response.content
         return response.json() and wire.Assignment.model_validate_json(response.content)
 
-    def push(self, hold, files, **more):
+    def push(self, lease_id, files, **more):
         changes = {path: wire.Change(content=content, mode="") for path, content in files.items()}
-        response = self.call("push", wire.Push(hold=hold, comment="A change", files=changes, **more))
+        response = self.call("push", wire.Push(lease_id=lease_id, comment="A change", files=changes, **more))
         assert response.status_code == 200, response.content
         return response.json()
 
-    def tool(self, hold, name, **arguments):
+    def tool(self, lease_id, name, **arguments):
         """Its status, and its answer or its error."""
-        call = wire.ToolCall(hold=hold, key=secrets.token_hex(8), name=name, arguments=json.dumps(arguments))
+        call = wire.ToolCall(lease_id=lease_id, key=secrets.token_hex(8), name=name, arguments=json.dumps(arguments))
         response = self.call("tool", call)
         answer = response.json() if response.status_code == 200 else {"status": response.status_code, "body": ""}
         return answer["status"], json.loads(answer["body"]) if answer["status"] == 200 else answer["body"]
 
-    def beat(self, *holds, problem="", **more):
-        return self.call("beat", wire.Beat(holds=list(holds), problem=problem, enforced_by="cgroups", **more)).json()
+    def beat(self, *lease_ids, problem="", **more):
+        return self.call(
+            "beat", wire.Beat(lease_ids=list(lease_ids), problem=problem, enforced_by="cgroups", **more)
+        ).json()
 
-    def finish(self, hold, outcome="succeeded", log=b"done\n", files=None, **fields):
-        ended = Ended(run=hold.run, outcome=outcome, **fields)
-        return self.call("finish", wire.Result(hold=hold, ended=ended, log=log, files=files or {}))
+    def finish(self, lease_id, outcome="succeeded", log=b"done\n", files=None, **fields):
+        ended = Ended(run=lease_id.run, outcome=outcome, **fields)
+        return self.call("finish", wire.Result(lease_id=lease_id, ended=ended, log=log, files=files or {}))
 
 
-def finished(server, hold, files, **more):
+def finished(server, lease_id, files, **more):
     """Ends a run with these changes, and returns its page's address."""
-    server.node.push(hold, files, **more)
-    server.node.finish(hold)
-    return f"/projects/demo/runs/{hold.run}/"
+    server.node.push(lease_id, files, **more)
+    server.node.finish(lease_id)
+    return f"/projects/demo/runs/{lease_id.run}/"
 
 
 def merge_form(page):

@@ -6,7 +6,7 @@ import zlib
 import pytest
 
 from core.mirror import copier, models, reader, sync
-from core.mirror.conversation import Place
+from core.mirror.conversation import Topic
 from ocxlib.fossil import artifacts, cards
 from tests.support import block
 from tests.support.repo import Repo
@@ -23,7 +23,7 @@ def assert_rebuilds_the_same(server):
 
 def thread(server, root):
     server.sync()
-    return [(each.sender, each.text, each.editor) for each in Place(root, False).entries(server.project, 99)]
+    return [(each.sender, each.text, each.editor) for each in Topic(root, False).entries(server.project, 99)]
 
 
 def test_forum_posts_with_edits_and_deletes(each_fossil, repo, server):

@@ -77,7 +77,7 @@ def test_attaching_adds_only_what_it_says(each_fossil, repo):
     ]
     assert repository_setup.attach(repo.path, LOGINS) == []
     assert {name: value for name, value in settings().items() if not name.startswith("ocx-")} == before
-    added = [(user.login, user.letters) for user in users.everyone(repo.repository) if user not in people]
+    added = [(user.login, user.capabilities) for user in users.everyone(repo.repository) if user not in people]
     assert added == [("ocx", ""), ("node-local", "go")]
 
 

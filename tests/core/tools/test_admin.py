@@ -28,7 +28,7 @@ def test_a_pattern_is_saved_with_its_prose_and_history_and_over_nothing_newer(se
     shown = as_shown(admin, f"{url}change/")
     assert "greater than" in admin.post(f"{url}change/", shown | {"limits.seconds": "0"}).text
     assert admin.post(f"{url}change/", shown | {"command": "new one", "limits.seconds": "5"}).status_code == 302
-    version = pages.in_force(server.project, "run/test")
+    version = pages.active(server.project, "run/test")
     assert (version.name, version.artifact.sender, version.text[:7], version.text[-6:]) == (
         "Run/Test",
         "admin",
@@ -63,9 +63,9 @@ def test_a_node_is_added_paused_given_a_new_token_and_removed(server, admin):
 
     server.repo.shell("true")
     act("pause")
-    assert (first.claim(), pages.in_force(server.project, "node/big").artifact.sender) == (None, "admin")
+    assert (first.claim(), pages.active(server.project, "node/big").artifact.sender) == (None, "admin")
     act("resume")
-    assert first.claim().hold.run[:10] in admin.get("/admin/nodes/node/").text
+    assert first.claim().lease_id.run[:10] in admin.get("/admin/nodes/node/").text
     second = token_in(act("rotate"))
     assert (first.call("hello").status_code, second.call("hello").status_code) == (401, 200)
     for each in Node.objects.all():
@@ -80,7 +80,11 @@ def test_a_project_and_its_people_are_made(server, admin, client):
     admin.post("/admin/mirror/project/add/", {"name": " New One ", "password": "long enough"})
     project = Project.attached()[1]
     try:
-        assert (project.name, "s" in people.actor(project, "admin").letters, people.actor(project, "dev").letters) == (
+        assert (
+            project.name,
+            "s" in people.actor(project, "admin").capabilities,
+            people.actor(project, "dev").capabilities,
+        ) == (
             "new-one",
             True,
             set(),

@@ -225,15 +225,15 @@ def test_who_may_use_what(server, world, caller):
         form = {key: value for key, value in given().items() if key != "limits"}
         through_form = browser.post(f"/projects/demo/tools/{name}/", form).status_code == 200
         seen |= {
-            f"{name} by {door}": (let_in, TOOLS[name])
-            for door, let_in in (("MCP", through_mcp), ("REST", through_rest), ("form", through_form))
+            f"{name} by {door}": (grant_access, TOOLS[name])
+            for door, grant_access in (("MCP", through_mcp), ("REST", through_rest), ("form", through_form))
         }
     seen |= _admin_site(browser, server)
     form = {"pattern": "test", "release": release, "name": "KEY", "value": "x", "text": "Hi", "ticket": world.ticket}
     form |= {"question": "Why?"}
     for name, who in sorted(FORMS.items(), key=lambda each: each[0] == "sign-out"):
         seen[name] = is_let_in(browser.post(url(name), form | ({"name": "codex"} if "install" in name else {}))), who
-    assert [name for name, (let_in, who) in seen.items() if let_in != (caller in who)] == []
+    assert [name for name, (grant_access, who) in seen.items() if grant_access != (caller in who)] == []
 
 
 def _admin_site(browser, server):

@@ -102,7 +102,7 @@ def test_a_log_comes_in_parts_that_add_up(world, dev):
 def test_22_what_post_writes_is_never_a_message_or_a_mention(server, world, dev, text):
     before = len(server.repo.said())
     places = [{"thread": world.thread}, {"thread": world.ticket}, {}, {"new_ticket": True}]
-    assert [dev.call("post", text=text, **place)["quoted"] for place in places] == [True] * 4
+    assert [dev.call("post", text=text, **topic)["quoted"] for topic in places] == [True] * 4
     server.keep()
     assert [(each.sender, each.text[:2]) for each in server.repo.said()[before:]] == [("dev", "> ")] * 4
 
@@ -263,8 +263,8 @@ def test_readers_show_no_more_than_fossil_would(server, world, dev):
     on_note = {"date": artifacts.next_date(), "user": "dev", "filename": "g", "content": cards.name_of(b"f")}
     repo.push("dev", artifacts.Attachment(target="b" * 40, **on_note))
     server.sync()
-    for letters, name in (("r", "f"), ("j", "g")):
-        repo.grant("member", letters)
+    for capabilities, name in (("r", "f"), ("j", "g")):
+        repo.grant("member", capabilities)
         assert [each["filename"] for each in server.api("member").get("/api/v1/attachments/").json()["results"]] == [
             name
         ]

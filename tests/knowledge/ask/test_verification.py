@@ -7,7 +7,7 @@ import pytest
 
 from knowledge import views
 from knowledge.ask import actions, main, retrieval, roles, router, verification
-from knowledge.ask.model_client import Voice
+from knowledge.ask.model_client import ModelClient
 from knowledge.ask.sources import Source, quoted
 from nodes.guest import clients
 
@@ -130,10 +130,10 @@ def reach_of(question):
     ],
 )
 def test_a_quick_rule_takes_a_request_and_not_a_question_about_the_same(question, route):
-    assert router.route(Voice(), reach_of(question), router.skills()) == route
+    assert router.route(ModelClient(), reach_of(question), router.skills()) == route
 
 
-class Scripted(Voice):
+class Scripted(ModelClient):
     def __init__(self, **script):
         super().__init__()
         self.is_there, self.systems = True, ""
@@ -188,7 +188,7 @@ def test_a_source_that_is_too_long_is_named_and_too_many_are_refused(answer, mon
 
 
 def test_with_no_model_courtesies_are_not_searched_for():
-    assert retrieval.split(Voice(), "Hi, could somebody please tell me about secrets? Thanks!") == ["secrets"]
+    assert retrieval.split(ModelClient(), "Hi, could somebody please tell me about secrets? Thanks!") == ["secrets"]
 
 
 def test_a_borrowed_critic_that_gives_no_review_is_replaced(monkeypatch):

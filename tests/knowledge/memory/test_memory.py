@@ -43,8 +43,8 @@ def in_run(server, thread=None, **pattern):
     server.repo.pattern("agent", command=["true"], user="agent-x", checkout=False, **pattern)
     server.sync()
     server.api("dev").call("create", pattern="agent", thread=thread)
-    hold = server.begin()
-    return lambda tool, **arguments: server.node.tool(hold, tool, **arguments)
+    lease_id = server.begin()
+    return lambda tool, **arguments: server.node.tool(lease_id, tool, **arguments)
 
 
 def everything_told(call, item, **context):
@@ -107,13 +107,13 @@ def test_nothing_crosses_a_project_or_reaches_a_reader_without_the_right(server,
             assert not re.search(
                 "rosebud|tulip|daisy", everything_told(through(agent), item, project="other", task=ticket)
             )
-    for letters, seen in {
+    for capabilities, seen in {
         "2jo": [],
         "jr": ["rosebud"],
         "jor": ["tulip", "rosebud"],
         "ijor": ["daisy", "tulip", "rosebud"],
     }.items():
-        server.repo.grant("member", letters)
+        server.repo.grant("member", capabilities)
         told = "".join(everything_told(through(server.api("member", local=True)), item, task=ticket) for item in items)
         assert [word for word in ("daisy", "tulip", "rosebud") if word in told] == seen
     server.repo.grant("member", "ijo")
@@ -332,8 +332,8 @@ def test_a_comparison_leaves_no_answers_for_the_next_attempt(server, agent):
     agent.call("compare", task="mend", patterns="one")
     server.carry_out(outcome="failed")
     of_the_original = texts(agent)
-    server.node.push(hold := server.begin(), {"a": b"right"})
-    server.node.finish(hold, note="It was a typo.")
+    server.node.push(lease_id := server.begin(), {"a": b"right"})
+    server.node.finish(lease_id, note="It was a typo.")
     server.carry_out(outcome="failed", log=b"expected 42\n")
     assert texts(agent) == of_the_original
 

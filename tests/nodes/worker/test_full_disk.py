@@ -8,19 +8,19 @@ import pytest
 
 from nodes import wire
 from nodes.worker import slot
-from nodes.worker.context import Station
-from nodes.worker.spool import Record
+from nodes.worker.context import NodeContext
+from nodes.worker.spool import SpoolEntry
 from ocxlib import paths
 
 
 @pytest.mark.parametrize(("blocks", "files", "takes"), [(0, 5000, False), (9000, 0, False), (9000, 5000, True)])
 def test_it_claims_only_while_it_has_room(monkeypatch, blocks, files, takes):
-    station, claims = Station("full", "http://127.0.0.1", "token"), []
+    context, claims = NodeContext("full", "http://127.0.0.1", "token"), []
     disk = os.statvfs_result((4096, 4096, 10_000, blocks, blocks, 10_000, files, files, 0, 255))
     monkeypatch.setattr(os, "statvfs", lambda _: disk)
-    monkeypatch.setattr(station.client, "claim", lambda: claims.append(1))
-    slot.take_runs(station)
-    assert (bool(claims), "is full" not in station.lack_of_room()) == (takes, takes)
+    monkeypatch.setattr(context.client, "claim", lambda: claims.append(1))
+    slot.take_runs(context)
+    assert (bool(claims), "is full" not in context.lack_of_room()) == (takes, takes)
 
 
 def test_a_record_that_cannot_be_written_leaves_nothing(tmp_path, monkeypatch):
@@ -29,13 +29,13 @@ def test_a_record_that_cannot_be_written_leaves_nothing(tmp_path, monkeypatch):
 
     monkeypatch.setattr(Path, "write_text", refuse)
     with pytest.raises(OSError, match="No space"):
-        Record.create(tmp_path, wire.Hold(project="demo", run="a" * 64, claim="b" * 32))
+        SpoolEntry.create(tmp_path, wire.LeaseId(project="demo", run="a" * 64, claim="b" * 32))
     assert list(tmp_path.iterdir()) == []
 
 
 def test_a_server_with_a_full_disk_says_so_and_takes_the_output_later(repo, server):
     run = repo.shell("true")
-    output = wire.Output(hold=server.begin(), offset=0, data=b"Hello")
+    output = wire.Output(lease_id=server.begin(), offset=0, data=b"Hello")
     log = paths.inside("logs/demo") / f"{run}.log"
     log.symlink_to("/dev/full")
     refused = server.node.call("log", output)

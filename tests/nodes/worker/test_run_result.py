@@ -10,7 +10,7 @@ import pytest
 from nodes import wire
 from nodes.worker import run_result
 from nodes.worker.client import Gone
-from nodes.worker.spool import Record
+from nodes.worker.spool import SpoolEntry
 from ocxlib.errors import NotAllowed
 from ocxlib.protocol.planner import Plan
 from ocxlib.sandbox import proxy
@@ -21,7 +21,7 @@ from ocxlib.sandbox.masking import Mask
 @pytest.fixture
 def collect(tmp_path):
     (tmp_path / "record").mkdir()
-    record = Record(tmp_path / "record", wire.Hold(project="demo", run="0" * 64, claim=secrets.token_hex(16)))
+    record = SpoolEntry(tmp_path / "record", wire.LeaseId(project="demo", run="0" * 64, claim=secrets.token_hex(16)))
     record.workspace.create()
 
     def collect(script="true", log="", **settings):
@@ -60,7 +60,7 @@ def test_an_answer_is_found_anywhere_and_kept_whole(collect):
 
 
 def test_blocked_hosts_past_those_named_are_counted():
-    guard = proxy.Guard([])
+    guard = proxy.HostFilter([])
     for number in range(25):
         with pytest.raises(NotAllowed):
             guard.connect(f"host{number}.invalid", 80)
@@ -72,8 +72,8 @@ def test_a_lost_runs_late_log_says_what_went_with_it(collect, tmp_path):
         raise Gone("The run is lost.")
 
     result, late = collect("touch report", log="Done\n", keep=["report"]), []
-    result.push = wire.Push(hold=result.hold, comment="", removed=["a"])
-    record = Record(tmp_path / "record", result.hold)
+    result.push = wire.Push(lease_id=result.lease_id, comment="", removed=["a"])
+    record = SpoolEntry(tmp_path / "record", result.lease_id)
     record.keep(result)
     record.settle(SimpleNamespace(finish=finish, late=late.append), "")
     assert late[0].log.endswith(b"the changes that it had not pushed and its kept files.\n")

@@ -8,7 +8,7 @@ from ocxlib.fossil import artifacts
 from ocxlib.fossil.cards import NotAnArtifact
 from ocxlib.protocol import output
 from ocxlib.protocol.constants import Role, State
-from ocxlib.protocol.lifecycle import End, Offer, Standing, has_effect, next_act, objection
+from ocxlib.protocol.lifecycle import End, Offer, RunFacts, has_effect, next_act, objection
 from ocxlib.protocol.messages import Ended, Start, Started, Stop
 from ocxlib.protocol.planner import Sender
 
@@ -18,8 +18,8 @@ STARTED, ENDED = Started(run=RUN, node="a", command=[], limits={}), Ended(run=RU
 RUNNING, OVER = {"state": State.RUNNING, "node": "a"}, {"state": State.ENDED}
 
 
-def standing(**facts):
-    return Standing(asker="member", wait_seconds=10, **facts)
+def run(**facts):
+    return RunFacts(asker="member", wait_seconds=10, **facts)
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def standing(**facts):
     ],
 )
 def test_next_act(run, facts, act):
-    found = next_act(standing(**run), **{"waited": 0, **facts})
+    found = next_act(run(**run), **{"waited": 0, **facts})
     assert (found.outcome if isinstance(found, End) else "offer" if found == Offer() else found) == act
     assert not isinstance(found, End) or found.note
 
@@ -56,7 +56,7 @@ def test_17_who_may_send_what(message, allowed):
         *(Sender(login, Role.OWN) for login in ("ocx", "node-a", "node-b")),
         *(Sender(login, Role.STRANGER) for login in ("ocx", "node-a")),
     ]
-    assert [each.login for each in senders if not objection(standing(**RUNNING), message, each)] == allowed
+    assert [each.login for each in senders if not objection(run(**RUNNING), message, each)] == allowed
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_17_who_may_send_what(message, allowed):
     [({}, START), ({"stop": "x"}, STOP), (OVER, STOP), (RUNNING, STARTED), (OVER, STARTED), (OVER, ENDED)],
 )
 def test_8_and_11_a_repeat_has_no_effect(run, message):
-    assert not has_effect(standing(**run), message)
+    assert not has_effect(run(**run), message)
 
 
 @given(st.binary())

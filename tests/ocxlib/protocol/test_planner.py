@@ -3,7 +3,7 @@ import pytest
 from ocxlib.protocol import planner
 from ocxlib.protocol.constants import Role
 from ocxlib.protocol.pages import Node, Pattern
-from ocxlib.protocol.planner import PatternInForce, Refusal, Sender
+from ocxlib.protocol.planner import ActivePattern, Refusal, Sender
 from ocxlib.protocol.schemas import Invalid
 from tests.support import block
 
@@ -11,8 +11,8 @@ ADMIN, DEV, MEMBER = Sender("admin", Role.ADMIN), Sender("dev", Role.DEVELOPER),
 
 
 def plan(request, sender=DEV, **pattern):
-    in_force = PatternInForce("f" * 64, Pattern.read({"command": ["true"], **pattern}))
-    return planner.plan({"pattern": "test", **request}, sender, in_force)
+    active = ActivePattern("f" * 64, Pattern.read({"command": ["true"], **pattern}))
+    return planner.plan({"pattern": "test", **request}, sender, active)
 
 
 @pytest.mark.parametrize(
@@ -81,9 +81,9 @@ def test_a_request_is_laid_over_its_pattern():
     ],
 )
 def test_who_may_ask(ask, allowed):
-    in_force = PatternInForce("", Pattern.read({"command": ["true"], "ask": ask}))
+    active = ActivePattern("", Pattern.read({"command": ["true"], "ask": ask}))
     senders = [ADMIN, DEV, MEMBER, Sender("admins", Role.MEMBER), Sender("anonymous", Role.STRANGER)]
-    assert [each.login for each in senders if planner.may_ask(each, in_force)] == allowed
+    assert [each.login for each in senders if planner.may_ask(each, active)] == allowed
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def check_out(repo, tmp_path, monkeypatch):
         plain, copied = (Workspace(tmp_path / os.urandom(8).hex()) for _ in "ab")
         unpacked.clear()
         copied.create()
-        copied.check_out(repo.repository, checkin, 10, stock=tmp_path / "stock")
+        copied.check_out(repo.repository, checkin, 10, checkouts=tmp_path / "checkouts")
         count = len(unpacked) - 1  # the manifest
         plain.create()
         plain.check_out(repo.repository, checkin, 10)

@@ -150,7 +150,7 @@ def test_a_host_that_forbids_user_namespaces_is_told_so():
 def test_ubuntus_restriction_gets_its_own_cure(tmp_path):
     (tmp_path / "kernel").mkdir()
     (tmp_path / "kernel/apparmor_restrict_unprivileged_userns").write_text("1\n")
-    assert "apparmor_parser" in probe.cure("bwrap: setting up uid map: Permission denied", tmp_path)
+    assert "apparmor_parser" in probe.remedy("bwrap: setting up uid map: Permission denied", tmp_path)
 
 
 def test_a_nul_cannot_begin_an_option_of_bubblewraps(tmp_path):

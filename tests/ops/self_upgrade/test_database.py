@@ -34,7 +34,7 @@ def test_the_way_back_loses_nothing_and_repeats_nothing(repo, server, tmp_path, 
     repo.ask("member", pattern="test")
     repo.post("```json\n{'ocx': 1, 'kind': 'run'}\n```")
     repo.ask(pattern="test")
-    hold = server.begin()
+    lease_id = server.begin()
     repo.grant("member", "4ijkor")
     server.sync()
     before, said, tokens = mirror(), len(repo.said()), list(Token.objects.values())
@@ -48,10 +48,10 @@ def test_the_way_back_loses_nothing_and_repeats_nothing(repo, server, tmp_path, 
     assert not database.is_foreign()
     server.sync()
     assert (mirror(), len(repo.said()), Outgoing.objects.count()) == (before, said, 0)
-    assert (list(Token.objects.values()), Lease.objects.get().claim) == (tokens, hold.claim)
+    assert (list(Token.objects.values()), Lease.objects.get().claim) == (tokens, lease_id.claim)
     assert [each.get("/api/v1/runs/").status_code for each in (made, revoked)] == [200, 401]
     assert browser.get("/").status_code == 200
-    assert server.node.finish(hold).status_code == 200
+    assert server.node.finish(lease_id).status_code == 200
     assert server.api("dev").get("/api/v1/runs/").status_code == 200
 
 
@@ -74,15 +74,15 @@ def test_what_was_read_but_not_yet_answered_is_answered_once(repo, server, tmp_p
 def test_the_queue_follows_the_leases_of_today(repo, server, tmp_path):
     runs = [repo.shell("true") for _ in range(2)]
     server.sync()
-    first = server.node.claim().hold
+    first = server.node.claim().lease_id
     database.keep(tmp_path / "kept")
-    assert server.node.claim().hold.run == runs[1]
-    server.node.call("abandon", wire.Abandon(hold=first, why="gave the run back"))
+    assert server.node.claim().lease_id.run == runs[1]
+    server.node.call("abandon", wire.Abandon(lease_id=first, why="gave the run back"))
 
     database.take_over(tmp_path / "kept", back=True)
     server.sync()
     other = server.add_node("other")
-    assert (other.claim().hold.run, other.claim()) == (runs[0], None)
+    assert (other.claim().lease_id.run, other.claim()) == (runs[0], None)
 
 
 def test_a_database_that_this_version_can_read_is_only_migrated(server, tmp_path):

@@ -12,9 +12,9 @@ from django.utils import timezone
 
 from core.mirror import pages
 from nodes import placement, registry, wire
-from nodes.models import Presence
+from nodes.models import NodeStatus
 from nodes.worker import self_update
-from nodes.worker.context import Station
+from nodes.worker.context import NodeContext
 from ocxlib import archives, paths, versions
 from ocxlib.errors import OcxError
 from ocxlib.protocol.constants import INSTALLED
@@ -65,7 +65,7 @@ def test_only_the_home_projects_admins_define_change_or_remove_it(server, tmp_pa
         server.sync()
         form = "/projects/source/apps/self/settings/"
         assert "home project" in dev.post(form, as_shown(dev, form) | {"accept": "developers"}).text
-        assert pages.in_force(project, "app/self").artifact.hash == ours
+        assert pages.active(project, "app/self").artifact.hash == ours
 
 
 def test_a_field_that_it_cannot_use_breaks_its_page(repo, server):
@@ -118,14 +118,14 @@ def test_a_wheel_stays_in_its_folder():
 def test_nodes_follow_one_at_a_time_and_only_once_they_are_idle(repo, server):
     first, second, fixed = server.node, server.add_node("second"), server.add_node("fixed")
     repo.shell("true")
-    hold = server.begin()
+    lease_id = server.begin()
     repo.shell("true")
     server.sync()
     version = stored()
     run(version)
-    assert [first.beat(hold, follows=True)["follow"], second.beat(follows=True)["follow"]] == [None, None]
+    assert [first.beat(lease_id, follows=True)["follow"], second.beat(follows=True)["follow"]] == [None, None]
     assert (first.claim(), fixed.beat()["follow"]) == (None, None)
-    first.finish(hold)
+    first.finish(lease_id)
     assert first.beat(follows=True)["follow"]["version"] == version.model_dump()
     assert second.beat(follows=True)["follow"] is None
 
@@ -142,7 +142,7 @@ def test_a_node_that_was_silent_for_too_long_has_lost_its_turn(server):
     first, second = server.node, server.add_node("second")
     run(stored())
     assert first.beat(follows=True)["follow"]
-    Presence.objects.filter(following=True).update(seen=timezone.now() - timedelta(hours=1))
+    NodeStatus.objects.filter(following=True).update(seen=timezone.now() - timedelta(hours=1))
     assert second.beat(follows=True)["follow"]
     assert first.beat(follows=True)["follow"] is None
 
@@ -151,19 +151,19 @@ def test_a_node_that_was_silent_for_too_long_has_lost_its_turn(server):
 def test_a_node_that_is_stopped_while_it_shuts_down_to_follow_does_not_go_on(operators, monkeypatch):
     monkeypatch.setenv(wire.FOLLOWS, "1")
     monkeypatch.setenv("OCX_NODE_STANDING", "{}")  # as under the launcher, which reads the order
-    station, heard = Station("leaving", "", ""), []
+    context, heard = NodeContext("leaving", "", ""), []
     before = {each: signal.signal(each, lambda *_: heard.append(1)) for each in (signal.SIGINT, signal.SIGTERM)}
     try:
-        follower = self_update.Follower(station)
+        follower = self_update.SelfUpdater(context)
         follower.count_stops()
         follower.heed(wire.Follow(version=Version(), request="1"))
         wait_for(lambda: heard)
         if operators:
             signal.raise_signal(operators)
         follower.go_on()
-        assert (station.folder / "follow.json").exists() == (not operators)
+        assert (context.folder / "follow.json").exists() == (not operators)
     finally:
-        shutil.rmtree(station.folder)
+        shutil.rmtree(context.folder)
         for each, handler in before.items():
             signal.signal(each, handler)
 
@@ -199,11 +199,11 @@ def test_a_node_fetches_only_the_release_in_use_and_checks_its_hash(server):
 
 def test_a_node_that_is_too_old_is_told_so_ends_its_runs_and_may_follow(repo, server):
     repo.shell("true")
-    hold = server.begin()
+    lease_id = server.begin()
     old = server.node.client
     old.defaults["HTTP_OCX_NODE"] = "1"
-    assert "too old" in server.node.beat(hold)["warning"]
-    assert server.node.finish(hold).status_code == 200
+    assert "too old" in server.node.beat(lease_id)["warning"]
+    assert server.node.finish(lease_id).status_code == 200
     assert [server.node.call(name).status_code for name in ("hello", "claim")] == [409, 409]
     assert "too old" in server.browser("admin").get("/projects/demo/nodes/").text
     assert "local is outdated" in placement.problems()["node"]

@@ -1,0 +1,1 @@
+from tests.releases.conftest import site  # noqa: F401
