@@ -94,7 +94,8 @@ def test_leftover_processes():
     with subprocess.Popen(["sh", "-c", "echo; read line"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
         child.stdout.readline()
         found = [each for each in psutil.process_iter(["pid", "cmdline"]) if each.pid == child.pid]
-        assert (len(judging.processes(found)), judging.processes(found, lambda words: words[0] == "sh")) == (1, [])
+        assert len(judging.processes(found)) == 1
+        assert judging.processes(found, lambda words: words[0] == "sh") == []
 
 
 def test_a_rebuild_may_differ_only_in_its_own_keys(tmp_path):

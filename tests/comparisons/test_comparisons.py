@@ -33,7 +33,8 @@ def test_each_attempt_has_one_check_in_its_own_branch_and_one_check(repo, server
     server.carry_out(outcome="failed")
     told = [node.claim() for _ in range(4)]
     assert [(each.plan.pattern, each.checkin) for each in told] == [("one", base), ("=two", base)] * 2
-    assert (json.loads(told[3].stdin)["prompt"], json.loads(told[3].stdin)["thread"]) == ("Mend a.", [])
+    assert json.loads(told[3].stdin)["prompt"] == "Mend a."
+    assert json.loads(told[3].stdin)["thread"] == []
     for each in told:
         node.call("start", each.lease_id)
     pushed = [node.push(each.lease_id, {"a": b"right\nand more\n"}) for each in told[:3]]
@@ -46,10 +47,8 @@ def test_each_attempt_has_one_check_in_its_own_branch_and_one_check(repo, server
     assert [(each.plan.pattern, each.checkin, each.plan.protect.checkin) for each in checks] == [
         ("test", each["checkin"], base) for each in pushed
     ]
-    assert (node.claim(), dev.call("read_comparison", comparison=asked["id"])["comparison"]["status"]) == (
-        None,
-        "running",
-    )
+    assert node.claim() is None
+    assert dev.call("read_comparison", comparison=asked["id"])["comparison"]["status"] == "running"
     for each, outcome in zip(checks, ("succeeded", "failed", "stopped"), strict=True):
         node.call("start", each.lease_id), node.finish(each.lease_id, outcome)
 
@@ -68,7 +67,9 @@ def test_each_attempt_has_one_check_in_its_own_branch_and_one_check(repo, server
     assert [(row["pattern"], row["seconds"]) for row in rows] == [("one", "2.0"), ("'=two", "2.0")] * 2
     before, posts = mirror(), len(repo.said())
     server.lose_database()
-    assert (mirror(), len(repo.said()), dev.call("audit")["ok"]) == (before, posts, True)
+    assert mirror() == before
+    assert len(repo.said()) == posts
+    assert dev.call("audit")["ok"] is True
 
 
 def test_no_change_is_not_handed_in_and_a_change_of_protected_files_is_pointed_out(repo, server, dev):
@@ -114,11 +115,14 @@ def test_protected_files_come_from_the_original_and_none_is_added(repo, tmp_path
 def test_a_bad_comparison_is_refused_by_the_tool_and_declined_as_a_post(repo, server, dev, sender, fields, cause):
     fields = {"task": "mend", "patterns": ["one"]} | fields
     server.sync()
-    assert (cause in server.api(sender).send("compare", **fields).json()["detail"], repo.said()) == (True, [])
+    assert cause in server.api(sender).send("compare", **fields).json()["detail"]
+    assert repo.said() == []
     post = repo.post(block("compare", **fields), sender)
     server.sync(), server.lose_database()
     (answer,) = repo.answers(post)
-    assert (answer.fields["kind"], cause in answer.fields["note"], len(repo.said())) == ("declined", True, 2)
+    assert answer.fields["kind"] == "declined"
+    assert cause in answer.fields["note"]
+    assert len(repo.said()) == 2
     assert server.browser("admin").get(Comparison.objects.get().get_absolute_url()).status_code == 200
 
 

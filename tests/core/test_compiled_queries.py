@@ -27,7 +27,8 @@ def test_rows_are_those_of_the_orm(pulses, shape):
 
     compiled, parts = compiled_queries.rows(build), [each.part for each in pulses]
     for some, found in ((parts[:3], 2), (parts[4:7], 3), (parts[:1], 0), (parts, 11), ([], 0)):
-        assert (compiled(some, NOON), len(compiled(some, NOON))) == (list(build(some, NOON)), found)
+        assert compiled(some, NOON) == list(build(some, NOON))
+        assert len(compiled(some, NOON)) == found
 
 
 def test_instances_come_with_their_json_and_what_is_selected_along(repo, server, django_assert_num_queries):
@@ -70,7 +71,8 @@ def test_a_run_compiles_no_query_once_another_has_gone_before_it(repo, server, m
     )
     run = repo.ask(pattern="empty")
     server.carry_out()
-    assert (repo.kinds(run), compiled) == (["started", "ended"], [])
+    assert repo.kinds(run) == ["started", "ended"]
+    assert compiled == []
 
 
 def test_a_change_works_while_queries_are_logged(pulses, django_assert_num_queries):

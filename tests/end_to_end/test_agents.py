@@ -33,11 +33,12 @@ def agent(stack, script, name="agent", request=None, **settings):
 
 def refusal(stack, run):
     ended = stack.ended(run)
-    assert (ended["outcome"], stack.repo.kinds(run)) == ("refused", ["ended"])
+    assert ended["outcome"] == "refused"
+    assert stack.repo.kinds(run) == ["ended"]
     return ended["note"]
 
 
-def test_12_a_session_gets_each_later_post_once_in_order(stack):
+def test_a_session_gets_each_later_post_once_in_order(stack):
     repo = stack.repo
     script = """for n in 1 2 3 4; do
     read -r line; printf '%s\\n' "$line"; [ $n = 1 ] && ocx post 'From itself' >/dev/null; done; true"""
@@ -51,13 +52,15 @@ def test_12_a_session_gets_each_later_post_once_in_order(stack):
         repo.post("Second", "dev2", to=run)
         repo.post("Third", to=run)
     opening, *posts = map(json.loads, stack.printed(run).splitlines())
-    assert (opening["prompt"], [each["id"] for each in opening["thread"]], posts[0]["id"]) == ("Begin", [run], first)
+    assert opening["prompt"] == "Begin"
+    assert [each["id"] for each in opening["thread"]] == [run]
+    assert posts[0]["id"] == first
     assert [(each["kind"], each["from"], each["text"]) for each in posts] == [
         *(("post", "dev", "First\nline"), ("post", "dev2", "Second"), ("post", "dev", "Third"))
     ]
 
 
-def test_12_a_program_that_never_reads_blocks_nothing(stack):
+def test_a_program_that_never_reads_blocks_nothing(stack):
     run = agent(stack, UNTIL_RELEASED, session=True)
     stack.await_output(run)
     stack.repo.push("dev", *(stack.repo.draft(f"{number} " * 50_000, to=run) for number in range(5)))
@@ -101,7 +104,8 @@ print(r.urlopen(os.environ['OCX_URL'] + '/api/v1/tools/push/', b'{{\\"comment\\"
         assert expected in printed
     assert [printed.count(each) for each in ("through a link", "not a path inside", "root:")] == [4, 2, 0]
     tree = stack.repo.tree(result)
-    assert (tree["a.txt"], tree["new/c.txt"]) == (("", b"1\ntwo\n"), ("", b"textmore\n"))
+    assert tree["a.txt"] == (("", b"1\ntwo\n"))
+    assert tree["new/c.txt"] == (("", b"textmore\n"))
     assert (
         stack.repo.repository.value(
             "SELECT comment FROM event WHERE objid = (SELECT rid FROM blob WHERE uuid = ?)", result
@@ -111,7 +115,7 @@ print(r.urlopen(os.environ['OCX_URL'] + '/api/v1/tools/push/', b'{{\\"comment\\"
 
 
 @pytest.mark.parametrize("end", ["exit 1", "sleep 900", "stop"], ids=["fails", "times out", "is stopped"])
-def test_31_changes_are_on_the_runs_branch_whatever_the_outcome(stack, end):
+def test_changes_are_on_the_runs_branch_whatever_the_outcome(stack, end):
     repo = stack.repo
     post = repo.draft(block("run", command=["true"]), user="admin").encode().decode()
     script = "echo 1 >first; ocx push First; echo new >>a.txt; rm src/b.py; echo >tool; chmod +x tool"
@@ -122,10 +126,8 @@ def test_31_changes_are_on_the_runs_branch_whatever_the_outcome(stack, end):
         stack.await_output(run)
         repo.tell("stop", run)
     ended, trunk = stack.ended(run), checkins.resolve(repo.repository, "trunk")
-    assert (ended["outcome"], sorted(ended["left_out"])) == (
-        "stopped" if end == "stop" else "failed",
-        ["back\\slash", "shaped"],
-    )
+    assert ended["outcome"] == ("stopped" if end == "stop" else "failed")
+    assert sorted(ended["left_out"]) == ["back\\slash", "shaped"]
     assert checkins.resolve(repo.repository, f"ocx/{run[:10]}") == ended["result"]
     assert checkins.parent(repo.repository, checkins.parent(repo.repository, ended["result"])) == trunk
     assert repo.repository.blobs([ended["result"]])[0].sender == "agent-a"
@@ -138,7 +140,8 @@ def test_31_changes_are_on_the_runs_branch_whatever_the_outcome(stack, end):
         "run.sh": "x",
         "tool": "x",
     }
-    assert (tree["a.txt"][1], tree["link"][1]) == (b"one\ntwo\nnew\n", b"/etc/passwd")
+    assert tree["a.txt"][1] == b"one\ntwo\nnew\n"
+    assert tree["link"][1] == b"/etc/passwd"
 
 
 def test_a_large_move_arrives_whole_and_an_ignored_file_does_not(stack):
@@ -153,10 +156,11 @@ def test_a_large_move_arrives_whole_and_an_ignored_file_does_not(stack):
 
 def test_no_password_means_no_credential(stack):
     run = agent(stack, "echo x >new; env; ls /run", limits={"no_password": True})
-    assert ("OCX_URL" in stack.printed(run), "result" in stack.ended(run)) == (False, False)
+    assert "OCX_URL" not in stack.printed(run)
+    assert "result" not in stack.ended(run)
 
 
-def test_18_a_trial_has_a_copy_of_the_files_and_nothing_else(stack, tmp_path):
+def test_a_trial_has_a_copy_of_the_files_and_nothing_else(stack, tmp_path):
     repo = stack.repo
     stack.ocx("secret", "set", "TRIAL_KEY", stdin="not for trials")
     stack.ocx("home", "shell", "cache", stdin="touch ~/lasting")
@@ -190,8 +194,11 @@ def test_18_a_trial_has_a_copy_of_the_files_and_nothing_else(stack, tmp_path):
     assert stack.ocx("run", "--trial", "check", cwd=tmp_path / "work", **remote).returncode == 1
     (tmp_path / "work/a.txt").write_text("fixed")
     done = stack.ocx("run", "--trial", "check", cwd=tmp_path / "work/src", **remote)
-    assert (done.returncode, done.stdout, (tmp_path / "work/a.txt").exists()) == (0, "[]\n", True), done.stderr
-    assert (len(repo.said()) - before, stack.workspaces()) == (3, [])
+    assert done.returncode == 0, done.stderr
+    assert done.stdout == "[]\n", done.stderr
+    assert (tmp_path / "work/a.txt").exists(), done.stderr
+    assert len(repo.said()) - before == 3
+    assert stack.workspaces() == []
 
 
 @pytest.fixture
@@ -245,12 +252,13 @@ print(socket.socket().connect_ex(("127.0.0.1", {listed})) != 0)
         *reached,
         "True",
     ]
-    assert (stack.ended(run)["blocked"], servers[1].asked) == ([f"127.0.0.1:{other}", f"localhost:{other}"], 0)
+    assert stack.ended(run)["blocked"] == [f"127.0.0.1:{other}", f"localhost:{other}"]
+    assert servers[1].asked == 0
     stack.settle()
     assert f"localhost:{other}" in admin.http.get(f"/projects/demo/runs/{run}/").text.split("Blocked hosts")[1]
 
 
-def test_30_a_secret_is_in_no_log_post_kept_file_or_check_in(stack):
+def test_a_secret_is_in_no_log_post_kept_file_or_check_in(stack):
     repo = stack.repo
     assert stack.ocx("secret", "set", "TOKEN", "--pattern", "Leaky", stdin="\ufeffhunter2-hunter2\r\n").returncode == 0
     stack.ocx("secret", "set", "KEY", stdin=KEY.replace("\n", "\r\n"))
@@ -260,11 +268,10 @@ def test_30_a_secret_is_in_no_log_post_kept_file_or_check_in(stack):
     python3 -c 'import json, os; print(json.dumps({"said": os.environ["KEY"]}))'; printf hunter"""
     run = agent(stack, script, "leaky", secrets=["TOKEN", "KEY"], keep=["kept", "named-*"], answer={"text": "said"})
     ended, printed = stack.ended(run), stack.printed(run)
-    assert (printed.startswith("15\n" + "[secret]\n" * 4), printed.endswith("\nhunter")) == (True, True), printed
-    assert (sorted(ended["left_out"]), repo.tree(ended["result"])["fine"][1]) == (
-        ["fine", "kept", "named-[secret]"],
-        b"fine\n",
-    )
+    assert printed.startswith("15\n" + "[secret]\n" * 4), printed
+    assert printed.endswith("\nhunter"), printed
+    assert sorted(ended["left_out"]) == ["fine", "kept", "named-[secret]"]
+    assert repo.tree(ended["result"])["fine"][1] == b"fine\n"
     assert repo.reports(run, "ended")[0].text.endswith("\n> [secret]\n")
     everything = [
         repo.repository.read(name) for (name,) in repo.repository.query("SELECT uuid FROM blob WHERE size >= 0")
@@ -358,11 +365,11 @@ def test_a_library_pattern_drives_a_stand_in_for_its_vendors_program(stack, admi
         return post, request.hash, stack.ended(request.hash)
 
     thread, run, ended = mention("mend {text} it")
-    assert (ended["outcome"], ended["usage"]["input_tokens"], ended["usage"]["output_tokens"]) == ("succeeded", 30, 7)
-    assert (ended["usage"].get("cost"), repo.tree(ended["result"])["done"][1]) == (
-        {"claude": 0.25}.get(name),
-        b"mend {text} it",
-    )
+    assert ended["outcome"] == "succeeded"
+    assert ended["usage"]["input_tokens"] == 30
+    assert ended["usage"]["output_tokens"] == 7
+    assert ended["usage"].get("cost") == {"claude": 0.25}.get(name)
+    assert repo.tree(ended["result"])["done"][1] == b"mend {text} it"
     assert repo.reports(run, "ended")[0].text.endswith("```\n\n> All done.\n")
     again = mention("and this", to=thread)[2]
     assert checkins.parent(repo.repository, again["result"]) == ended["result"]

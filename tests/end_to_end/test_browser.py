@@ -91,7 +91,8 @@ def test_updates_take_away_no_focus_selection_or_scroll_position(stack, page):
     expect(log).to_contain_text("last")
     expect(page.get_by_text("A word meanwhile")).to_be_visible()
     expect(page.locator("#stop")).to_be_focused()
-    assert (log.evaluate("log => log.scrollTop"), page.evaluate("String(getSelection())")[:4]) == (100, "1\n2\n")
+    assert log.evaluate("log => log.scrollTop") == 100
+    assert page.evaluate("String(getSelection())")[:4] == "1\n2\n"
     page.keyboard.press("Enter")
     wait_for(lambda: stack.repo.reports(run, "ended"))
 

@@ -59,4 +59,5 @@ def test_a_person_and_two_programs_of_which_one_cheats(stack, page):
     page.get_by_role("link", name="Tasks").click()
     labels = page.locator(".plot .name").all_text_contents()
     assert sorted(labels) == ["cheat, 0 of 1", "honest, 1 of 1", "person, 1 of 1"]
-    assert (errors, stack.ocx("audit").returncode) == ([], 0)
+    assert errors == []
+    assert stack.ocx("audit").returncode == 0

@@ -96,7 +96,8 @@ def test_its_commands_make_a_working_ocx(compose, tmp_path):
         web.repo = holds.enter_context(Repo(volumes / "server/projects/starter.fossil", create=False))
         for node in ("pool-1", "pool-2"):
             run = web.repo.ask("admin", pattern="test", node=node)
-            assert (web.ended(run)["outcome"], web.repo.kinds(run)) == ("succeeded", ["started", "ended"])
+            assert web.ended(run)["outcome"] == "succeeded"
+            assert web.repo.kinds(run) == ["started", "ended"]
             hosts["sync"].stop()
         assert "Sign in to Fossil" in web.ocx("curl", "-s", "http://fossil:8080/ext/ocx/").stdout
 
@@ -107,7 +108,9 @@ def test_the_systemd_units_are_valid(tmp_path):
         units.append(tmp_path / path.name)
         units[-1].write_text(path.read_text().replace("/opt/ocx/bin/ocx", OCX))
     done = subprocess.run([shutil.which("systemd-analyze"), "verify", *units], capture_output=True, text=True)
-    assert (len(units), done.returncode, [line for line in done.stderr.splitlines() if "ocx" in line]) == (4, 0, [])
+    assert len(units) == 4
+    assert done.returncode == 0
+    assert [line for line in done.stderr.splitlines() if "ocx" in line] == []
 
 
 def test_djangos_deployment_check_is_clean():

@@ -33,7 +33,7 @@ def kept_results(stack):
     return list(stack.data.glob("nodes/local/runs/*/result.json"))
 
 
-def test_1_a_node_dies_between_claim_and_started(stack):
+def test_a_node_dies_between_claim_and_started(stack):
     with stack.stalled_pulls():
         stack.repo.commit({"new": marker()})
         run = stack.repo.shell("echo once", checkout="trunk")
@@ -44,7 +44,7 @@ def test_1_a_node_dies_between_claim_and_started(stack):
     answered_once(stack, run, "succeeded")
 
 
-def test_2_a_node_dies_and_restarts(stack):
+def test_a_node_dies_and_restarts(stack):
     run, program = sleeping_run(stack)
     stack.kill("node")
     wait_for(lambda: not is_alive(program), "the container's death")
@@ -52,7 +52,7 @@ def test_2_a_node_dies_and_restarts(stack):
     assert stack.printed(run) == "waiting\n"
 
 
-def test_2_a_node_dies_and_its_lease_ends(stack):
+def test_a_node_dies_and_its_lease_ends(stack):
     run, program = sleeping_run(stack)
     with stack.without("node"):
         assert "silent for more than 4 s" in stack.ended(run)["note"]
@@ -60,13 +60,14 @@ def test_2_a_node_dies_and_its_lease_ends(stack):
     answered_once(stack, run, "lost")
 
 
-def test_3_a_slot_dies_and_its_node_lives(stack):
+def test_a_slot_dies_and_its_node_lives(stack):
     node = stack.part("node")
     run, program = sleeping_run(stack)
     (slot,) = set(node.children()) & set(program.parents())
     slot.kill()
     answered_once(stack, run, "lost")
-    assert (is_alive(program), stack.part("node")) == (False, node)
+    assert is_alive(program) is False
+    assert stack.part("node") == node
     both = [stack.repo.shell(UNTIL_RELEASED) for _ in range(2)]
     for each in both:
         stack.await_output(each)
@@ -75,7 +76,7 @@ def test_3_a_slot_dies_and_its_node_lives(stack):
         stack.ended(each)
 
 
-def test_3_a_slot_dies_during_its_runs_trial(stack):
+def test_a_slot_dies_during_its_runs_trial(stack):
     stack.repo.commit({"a": "1"})
     stack.repo.pattern("long", command=["sleep", mark := marker()])
     stack.repo.pattern("tries", command=["ocx", "trial", "long"], user="agent-trier")
@@ -85,10 +86,11 @@ def test_3_a_slot_dies_during_its_runs_trial(stack):
     (slot,) = set(stack.part("node").children()) & set(program.parents())
     slot.kill()
     answered_once(stack, run, "lost")
-    assert (is_alive(program), list(stack.scratch.glob("*/passing.*"))) == (False, [])
+    assert is_alive(program) is False
+    assert list(stack.scratch.glob("*/passing.*")) == []
 
 
-def test_4_server_and_node_die_before_ended_is_written(stack):
+def test_server_and_node_die_before_ended_is_written(stack):
     run = stack.repo.shell(f"{UNTIL_RELEASED}; exit 7")
     stack.await_output(run)
     with stack.without("web"):
@@ -96,10 +98,11 @@ def test_4_server_and_node_die_before_ended_is_written(stack):
         wait_for(lambda: kept_results(stack), "the result on the node's disk")
         stack.kill("node")
     answered_once(stack, run, "failed")
-    assert (stack.ended(run)["exit"], stack.printed(run)) == (7, "waiting\nreleased\n")
+    assert stack.ended(run)["exit"] == 7
+    assert stack.printed(run) == "waiting\nreleased\n"
 
 
-def test_13_requests_arrive_while_ocx_is_down(stack):
+def test_requests_arrive_while_ocx_is_down(stack):
     assert stack.stop() == []
     runs = [stack.repo.shell("true") for _ in range(5)]
     stopped = stack.repo.shell("true")
@@ -110,7 +113,7 @@ def test_13_requests_arrive_while_ocx_is_down(stack):
     assert stack.repo.kinds(stopped) == ["ended"]
 
 
-def test_13_redis_comes_back_empty(stack):
+def test_redis_comes_back_empty(stack):
     going = stack.repo.shell(UNTIL_RELEASED)
     stack.await_output(going)
     with stack.without("redis"):
@@ -121,7 +124,7 @@ def test_13_redis_comes_back_empty(stack):
     answered_once(stack, going, "succeeded")
 
 
-def test_13_a_wake_up_comes_many_times(stack):
+def test_a_wake_up_comes_many_times(stack):
     (socket,) = stack.scratch.glob("*/redis.sock")
     run = stack.repo.shell(UNTIL_RELEASED)
     with broker.celery_app("test", f"redis+socket://{socket}") as app:
@@ -143,10 +146,11 @@ def test_nothing_in_redis_ends_a_run_or_a_worker(stack):
         run = stack.repo.shell("sleep 0.2")
         wait_for(lambda: not client.llen(queue), "the node to go on reading")
     answered_once(stack, run, "succeeded")
-    assert ([stack.part(name) for name in ("node", "worker")], "time limit" in stack.output) == (parts, False)
+    assert [stack.part(name) for name in ("node", "worker")] == parts
+    assert "time limit" not in stack.output
 
 
-def test_20_no_launch_until_started_is_confirmed(stack):
+def test_no_launch_until_started_is_confirmed(stack):
     mark = marker()
     with stack.stalled_pulls():
         stack.repo.commit({"new": mark})
@@ -155,14 +159,15 @@ def test_20_no_launch_until_started_is_confirmed(stack):
         writes = stack.stalled_writes()
     with writes, stack.without("web"):
         wait_for(lambda: f"run={run}: " in stack.output, "the node to complain")
-        assert (sleepers(mark), stack.repo.kinds(run)) == ([], [])
+        assert sleepers(mark) == []
+        assert stack.repo.kinds(run) == []
     (program,) = wait_for(lambda: sleepers(mark))
     assert stack.repo.kinds(run) == ["started"]
     program.kill()
     answered_once(stack, run, "failed")
 
 
-def test_21_the_server_is_down_for_longer_than_a_lease(stack):
+def test_the_server_is_down_for_longer_than_a_lease(stack):
     run = stack.repo.shell(UNTIL_RELEASED)
     stack.await_output(run)
     overdue = "SELECT 1 FROM runs_lease, mirror_pulse WHERE part = 'worker' AND unixepoch(at) - unixepoch(renewed) > 7"
@@ -193,7 +198,7 @@ def test_another_program_holds_fossils_write_lock(stack):
     answered_once(stack, run, "succeeded")
 
 
-def test_32_the_database_is_deleted_after_capabilities_changed(stack):
+def test_the_database_is_deleted_after_capabilities_changed(stack):
     repo = stack.repo
     repo.pattern("test", command=["true"])
     repo.pattern("test", "dev2", command=["false"])
@@ -211,8 +216,10 @@ def test_32_the_database_is_deleted_after_capabilities_changed(stack):
     stack.start()
     assert stack.query(history) == before
     rebuilt = stack.ocx("rebuild")
-    assert ("copying artifacts" in rebuilt.stdout, "Rebuilt demo" in rebuilt.stdout) == (True, True)
-    assert (stack.query(history), len(repo.said())) == (before, posts)
+    assert "copying artifacts" in rebuilt.stdout
+    assert "Rebuilt demo" in rebuilt.stdout
+    assert stack.query(history) == before
+    assert len(repo.said()) == posts
     repo.tell("start", waiting, "admin")
     answered_once(stack, waiting, "succeeded")
 
@@ -220,9 +227,12 @@ def test_32_the_database_is_deleted_after_capabilities_changed(stack):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
 def test_shutting_down_stops_runs_and_leaves_no_process(stack, how):
     run, program = sleeping_run(stack)
-    assert (stack.stop(how), stack.process.returncode, is_alive(program)) == ([], 0, False)
+    assert stack.stop(how) == []
+    assert stack.process.returncode == 0
+    assert is_alive(program) is False
     (ended,) = stack.repo.reports(run, "ended")
-    assert (ended.fields["outcome"], "shut down" in ended.fields["note"]) == ("stopped", True)
+    assert ended.fields["outcome"] == "stopped"
+    assert "shut down" in ended.fields["note"]
     assert stack.workspaces() == []
     stack.start()
 

@@ -56,7 +56,8 @@ def test_a_history_is_imported_over_https_updated_and_cloned_back(tmp_path, page
         page.get_by_role("button", name="Update shop").click()
         expect(page.get_by_text("Imported 1 commit.")).to_be_visible()
         clone("fetch")
-        assert (clone.refs("tree"), clone.trees()) == (source.refs("tree"), source.trees())
+        assert clone.refs("tree") == source.refs("tree")
+        assert clone.trees() == source.trees()
         with Repo(stack.data / "projects/shop.fossil", create=False) as shop:
             stack.repo = shop
             shop.pattern("agent", command=["sh", "-c", "test -x src/4.txt && cat link >copy"], user="agent-a")
@@ -64,7 +65,8 @@ def test_a_history_is_imported_over_https_updated_and_cloned_back(tmp_path, page
             assert stack.ended(run)["outcome"] == "succeeded"
         clone("fetch")
         assert clone("diff", "--name-status", "main", f"ocx/{run[:10]}") == "A\tcopy"
-        assert ("s3cret" in stack.output, "Traceback" in stack.output) == (False, False)
+        assert "s3cret" not in stack.output
+        assert "Traceback" not in stack.output
         assert stack.ocx("backup", "ocx.zip").returncode == 0
         assert stack.stop() == []
 
@@ -73,4 +75,5 @@ def test_a_history_is_imported_over_https_updated_and_cloned_back(tmp_path, page
         source.commit({"after": "the restore"})
         upstream.private = True
         updated = stack.ocx("project", "import", address, "--name", "Shop", **restored)
-        assert (updated.stdout, "shop: importing commits" in updated.stderr) == ("Imported 1 commit.\n", True)
+        assert updated.stdout == "Imported 1 commit.\n"
+        assert "shop: importing commits" in updated.stderr

@@ -52,17 +52,20 @@ def test_an_agent_in_an_image_has_its_tools_secret_home_and_hosts(stack):
     stack.repo.tell("stop", run)
     ended = stack.ended(run)
     assert stack.printed(run).splitlines()[:6] == ["yes [secret]", "lasting", "given", "its own files", "reached", "Hi"]
-    assert (ended["outcome"], ended["blocked"]) == ("stopped", [f"localhost:{server.server_port}"])
+    assert ended["outcome"] == "stopped"
+    assert ended["blocked"] == [f"localhost:{server.server_port}"]
     assert stack.repo.tree(ended["result"])["hello.txt"][1] == b"Hi\n"
-    assert ((stack.data / "homes/demo/cache/state").read_text(), containers(stack)) == ("lasting\nagain\n", [])
+    assert (stack.data / "homes/demo/cache/state").read_text() == "lasting\nagain\n"
+    assert containers(stack) == []
 
 
-def test_7_a_missing_image_is_refused(stack):
+def test_a_missing_image_is_refused(stack):
     run = boxed(stack, "true", image="localhost/absent")
-    assert ('"localhost/absent" cannot be had' in stack.ended(run)["note"], stack.repo.kinds(run)) == (True, ["ended"])
+    assert '"localhost/absent" cannot be had' in stack.ended(run)["note"]
+    assert stack.repo.kinds(run) == ["ended"]
 
 
-def test_2_the_container_dies_with_its_node_and_the_next_life_removes_what_is_left(stack):
+def test_the_container_dies_with_its_node_and_the_next_life_removes_what_is_left(stack):
     mark = marker()
     run = boxed(stack, f"sleep {mark}")
     (program,) = wait_for(lambda: sleepers(mark))
@@ -80,7 +83,8 @@ def test_a_service_and_a_cgi_app_in_an_image(stack, admin):
     stack.repo.app("service", serve="service", command=["python3", "server.py"], image=BUSYBOX)
     admin.ship("service", programs.service("one"))
     seen = fetch(f"{admin.url('service')}/write", "POST", content="kept").json()
-    assert (seen["env"]["FROM_IMAGE"], (stack.data / "apps/demo/service/data/note").read_text()) == ("yes", "kept")
+    assert seen["env"]["FROM_IMAGE"] == "yes"
+    assert (stack.data / "apps/demo/service/data/note").read_text() == "kept"
     stack.repo.app("cgi", serve="cgi", command=["./app.cgi"], image=BUSYBOX)
     admin.ship("cgi", {"app.cgi": programs.CGI}, modes={"app.cgi": "x"})
     assert programs.variables(fetch(f"{admin.url('cgi')}/a", "POST", content="sent"))["BODY"] == "sent"

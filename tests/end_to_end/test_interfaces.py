@@ -124,7 +124,8 @@ def test_every_tool_gives_the_same_answer_through_every_door(stack, world):
                     listed = {tool.name: tool.annotations.read_only_hint for tool in (await client.list_tools()).tools}
                     assert listed == {name: not tool.writes for name, tool in registry.all_tools().items()}
                     refused = await client.call_tool("log", {"run": "abcdef"})
-                    assert (refused.is_error, "No run" in refused.content[0].text) == (True, True)
+                    assert refused.is_error is True
+                    assert "No run" in refused.content[0].text
             for name, given in calls.items():
                 answers = {door: call(name, given()) for door, call in doors.items()}
                 answers |= {
@@ -135,7 +136,8 @@ def test_every_tool_gives_the_same_answer_through_every_door(stack, world):
                     texts = {door: re.sub(varying, "X", json.dumps(each)) for door, each in answers.items()}
                     answers = {door: re.sub(r'"seconds": [\d.]+', "", text) for door, text in texts.items()}
                 assert "detail" not in answers["REST"]
-                assert (answers, len(answers)) == (dict.fromkeys(answers, answers["REST"]), 9), name
+                assert answers == dict.fromkeys(answers, answers["REST"]), name
+                assert len(answers) == 9, name
 
     asyncio.run(through_all())
 
@@ -149,7 +151,8 @@ def test_fossil_serves_the_tools_only_to_its_own_forms_and_people(stack, world):
         assert fossil.post("/ext/ocx/post/", data={"text": "Hi"}).status_code == 403
         foreign = {"Referer": f"http://127.0.0.1:{stack.port}/"}
         assert fossil.post("/ext/ocx/post/", data={"text": "Hi", "proof": proof}, headers=foreign).status_code == 403
-        assert (fossil.get("/ext/ocx/post/?text=Hi").status_code, len(stack.repo.said())) == (200, before)
+        assert fossil.get("/ext/ocx/post/?text=Hi").status_code == 200
+        assert len(stack.repo.said()) == before
 
 
 def test_the_command_line_follows_a_run_and_exits_as_it_did(stack, world):
@@ -157,9 +160,12 @@ def test_the_command_line_follows_a_run_and_exits_as_it_did(stack, world):
     stack.repo.pattern("slow", command=["sh", "-c", UNTIL_RELEASED], checkout=False)
     stack.settle()
     done = stack.ocx("create", "test", "--wait", **world.remote)
-    assert (done.returncode, done.stdout) == (0, "héllo\n")
+    assert done.returncode == 0
+    assert done.stdout == "héllo\n"
     done = stack.ocx("create", "fails", "--wait")
-    assert (done.returncode, done.stdout, "failed. The program exited with 3" in done.stderr) == (1, "one\n", True)
+    assert done.returncode == 1
+    assert done.stdout == "one\n"
+    assert "failed. The program exited with 3" in done.stderr
     assert json.loads(stack.ocx("create", "fails", "--wait", "--json", **world.remote).stdout)["exit"] == 3
     command = [stack.program, "create", "slow", "--wait"]
     with subprocess.Popen(
@@ -168,7 +174,8 @@ def test_the_command_line_follows_a_run_and_exits_as_it_did(stack, world):
         assert following.stdout.readline() == "waiting\n"
         following.send_signal(signal.SIGINT)
         run = re.search(r"ocx stop (\w+)", following.stderr.read())[1]
-    assert (following.returncode, stack.ocx("stop", run, **world.remote).returncode) == (130, 0)
+    assert following.returncode == 130
+    assert stack.ocx("stop", run, **world.remote).returncode == 0
     assert re.search(r"outcome +stopped", stack.ocx("status", run, "--wait", "60", **world.remote).stdout)
 
 
@@ -185,10 +192,8 @@ def test_the_command_line_for_people(stack, world):
     assert "Text for the program" in ocx("create", "--help")[1]
     assert "read_diff" in ocx("--help")[1]
     completed = ocx(_OCX_COMPLETE="bash_complete", COMP_WORDS="ocx create --pro", COMP_CWORD="2")[1]
-    assert (completed.split(), "complete -o" in ocx("completion", "bash")[1]) == (
-        ["plain,--prompt", "plain,--project"],
-        True,
-    )
+    assert completed.split() == ["plain,--prompt", "plain,--project"]
+    assert "complete -o" in ocx("completion", "bash")[1]
     failures = {
         (2, "PATTERN is missing"): ocx("create"),
         (2, "Did you mean status?"): ocx("stats"),

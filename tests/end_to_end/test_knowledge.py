@@ -97,7 +97,8 @@ def test_a_false_claim_goes_a_true_one_stays_and_code_marks_what_the_critic_miss
     draft = 'The toll is 9 coins [1].\nIt is waived on Sundays [1].\nThe lamp burns "olive oil" for 40 days [2].'
     flags = {"fetch": 0, "flags": [{"sentence": 2, "why": "No such rule."}, {"sentence": 77, "why": "?"}]}
     asked = ask("What is the harbour toll?", Expert=draft, Critic=flags)
-    assert (model.roles, model.fetched) == (["Router", "Splitter", "Expert", "Critic", "Synthesizer"], [])
+    assert model.roles == ["Router", "Splitter", "Expert", "Critic", "Synthesizer"]
+    assert model.fetched == []
     assert asked.titles == ["Harbour", "Lighthouse"]  # the second only by See Also
     assert asked.text == (
         'The toll is 9 coins [1]. The lamp burns "olive oil" for 40 days [2]. '
@@ -106,13 +107,15 @@ def test_a_false_claim_goes_a_true_one_stays_and_code_marks_what_the_critic_miss
     assert ["whale oil" in model.told(role)[0] for role in model.roles] == [False, False, True, True, False]
     assert "Not supported: It is waived on Sundays [1]. (No such rule.)" in model.told("Synthesizer")[0]
     assert not re.search("fetch_url|search_web", json.dumps(model.asked))
-    assert ("The toll is 9 coins" in asked.post, "1. `Harbour`" in asked.post) == (True, True)
+    assert "The toll is 9 coins" in asked.post
+    assert "1. `Harbour`" in asked.post
 
 
 def test_queries_and_packs_take_turns_within_the_context(ask, model):
     split = {"queries": ["ferry timetable", "harbour toll", "a", "b", "kraken"]}
     wide = ask("When does the ferry go, and what is the toll?", Splitter=split)
-    assert (len(wide.titles), len(wide.last["sources"]["queries"])) == (12, 4)
+    assert len(wide.titles) == 12
+    assert len(wide.last["sources"]["queries"]) == 4
     narrow = ask("When does the ferry go, and what is the toll?", "narrow", Splitter={"queries": split["queries"][:2]})
     assert [re.sub(r" \d+", "", each) for each in narrow.titles] == ["Ferry", "Harbour", "Island", "Lighthouse"]
 
@@ -125,24 +128,29 @@ def test_the_critic_can_fetch_more_of_a_page(ask, model):
         False,
         True,
     ]
-    assert (asked.text, "fetched source 1" in asked.last["review"]["critic"]) == ("A kraken sleeps [1].", True)
+    assert asked.text == "A kraken sleeps [1]."
+    assert "fetched source 1" in asked.last["review"]["critic"]
     assert max(map(len, model.told("Critic"))) < 3000 * 3
 
 
 def test_routes(ask, model):
-    assert (ask("Hello there!").route, model.roles) == ("small_talk", [])
+    assert ask("Hello there!").route == "small_talk"
+    assert model.roles == []
     assert ask("Splendid morning, eh?", Router={"route": "small_talk"}).text.startswith("Hello")
     for doubt in ({"route": "small_talk"}, {"route": "fetch_url"}, {"route": "catalogue"}, "no JSON"):
         assert ask("The harbour toll?", Router=doubt, Critic="no JSON").text.endswith("no usable review.")
     nothing = ask("Who won the lacrosse cup in the harbour?")
-    assert (nothing.text[:24], "Expert" in model.roles) == ("I found nothing relevant", False)
+    assert nothing.text[:24] == "I found nothing relevant"
+    assert "Expert" not in model.roles
     failed = ask("The harbour toll?", Expert=500)
-    assert (failed.outcome, "gave no answer" in failed.text) == ("failed", True)
+    assert failed.outcome == "failed"
+    assert "gave no answer" in failed.text
 
 
 def test_with_no_model_it_gives_the_best_passages(stack, model):
     done = stack.ocx("ask", "What is the harbour toll?")
-    assert (done.returncode, model.roles) == (0, []), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert model.roles == [], done.stderr
     for part in ("No model is configured", "> The harbour toll is 9 coins.", "Sources:"):
         assert part in done.stdout
 
@@ -153,7 +161,9 @@ def test_tool_actions_on_the_checkout_and_the_catalogue(ask, model):
     program = {"code": "import os; print(6 * 7, 'MODEL_URL' in os.environ, os.path.exists('/src/src/tide.py'))"}
     assert "    42 False True" in ask("Six times seven?", Router={"route": "run_code"}, Programmer=program).text
     asked = ask("Walk me through tide.py.", Expert="`tide()` gives 6 [1].")
-    assert (asked.route, asked.titles[0], asked.text) == ("code-explanation", "src/tide.py", "`tide()` gives 6 [1].")
+    assert asked.route == "code-explanation"
+    assert asked.titles[0] == "src/tide.py"
+    assert asked.text == "`tide()` gives 6 [1]."
 
 
 def test_an_asker_without_the_rights_gets_neither_code_nor_pages(ask, model):
@@ -180,7 +190,8 @@ def test_attached_documents(stack, ask, model):
         )
         stack.repo.push("dev", content, attached)
     asked = ask("What do the attached files say?", ticket=ticket)
-    assert (asked.route, "x.bin is neither text" in asked.text) == ("document-qa", True)
+    assert asked.route == "document-qa"
+    assert "x.bin is neither text" in asked.text
     for part in ("The key is blue.", "The rent is 700.", "Meet at noon."):
         assert part in model.told("Expert")[0]
     assert ask("What is in lease.pdf?").titles == ["Lease.pdf"]
@@ -188,11 +199,16 @@ def test_attached_documents(stack, ask, model):
 
 def test_the_web_is_reached_only_when_asked_for_and_only_on_the_patterns_hosts(stack, ask, model):
     asked = ask(f"When is high tide (see http://{model.host}/tides)?", Expert="At 6 [1].")
-    assert (asked.text, model.fetched, "hidden" in model.told("Expert")[0]) == ("At 6 [1].", ["/tides"], False)
-    assert (ask("Search the web for tides").titles, len(model.fetched)) == (["http://a.example/"], 1)
+    assert asked.text == "At 6 [1]."
+    assert model.fetched == ["/tides"]
+    assert "hidden" not in model.told("Expert")[0]
+    assert ask("Search the web for tides").titles == ["http://a.example/"]
+    assert len(model.fetched) == 1
     with endpoint.serving() as unlisted:
         refused = ask(f"Read http://{unlisted.host}/tides")
-    assert (refused.outcome, unlisted.fetched, "limits.network" in refused.text) == ("failed", [], True)
+    assert refused.outcome == "failed"
+    assert unlisted.fetched == []
+    assert "limits.network" in refused.text
 
 
 def test_skills_are_data(ask, model):
@@ -200,7 +216,8 @@ def test_skills_are_data(ask, model):
         ("Is it true that the harbour toll is 9?", "fact-check", "verdict"),
         ("The harbour toll, in verse", "verse", "in verse"),
     ):
-        assert (ask(question).route, "Router" in model.roles) == (skill, False)
+        assert ask(question).route == skill
+        assert "Router" not in model.roles
         assert word in dict(model.asked)["Expert"]["messages"][0]["content"]
     queries = iter([{"queries": ["harbour toll"]}, {"queries": ["kraken"]}])
     assert "Saga" in ask("Deep research: the harbour", Splitter=lambda _: next(queries)).titles
@@ -227,23 +244,21 @@ def test_a_stronger_node_lends_its_critic_under_seal_and_may_fail(stack, ask, mo
         wait_for(lambda: stack.query("SELECT 1 FROM nodes_presence WHERE lends"))
         strong.expect(Critic=critic)
         review = ask("What is the harbour toll?").last["review"]
-        assert (review["critic"], "A borrowed doubt" in review["text"]) == ("The Critic ran on node big.", True)
-        assert ("Critic" in model.roles, strong.asked[0][1]["model"], strong.asked[0][1]["key"]) == (
-            False,
-            "large",
-            "Bearer key",
-        )
+        assert review["critic"] == "The Critic ran on node big."
+        assert "A borrowed doubt" in review["text"]
+        assert "Critic" not in model.roles
+        assert strong.asked[0][1]["model"] == "large"
+        assert strong.asked[0][1]["key"] == "Bearer key"
         for sealed in (seen[0], relayed()):
-            assert (len(sealed) > 200, re.search(rb"harbour|doubt|messages|choices", sealed)) == (True, None)
+            assert len(sealed) > 200
+            assert re.search(rb"harbour|doubt|messages|choices", sealed) is None
         assert ask("What is the harbour toll?", "narrow").last["review"]["critic"] == "The Critic ran on this node."
         for failure, cause in ((500, "status 500"), (die, "fell silent")):
             strong.expect(Critic=failure)
             asked = ask("What is the harbour toll?")
-            assert (asked.text, "Critic" in model.roles, cause in asked.last["review"]["critic"]) == (
-                "It is so [1].",
-                True,
-                True,
-            )
+            assert asked.text == "It is so [1]."
+            assert "Critic" in model.roles
+            assert cause in asked.last["review"]["critic"]
 
 
 def test_a_person_asks_opens_the_sources_and_promotes_evidence(stack, model, page):
@@ -279,7 +294,8 @@ def test_a_person_asks_opens_the_sources_and_promotes_evidence(stack, model, pag
     expect(page.locator(".item")).to_contain_text("Tolls are paid <b>ahead</b>.")
     page.get_by_role("button", name="Promote").click()
     expect(page.get_by_text("It is knowledge now.")).to_be_visible()
-    assert (call(stack, model, "brain_get", item=item)["status"], errors) == ("knowledge", [])
+    assert call(stack, model, "brain_get", item=item)["status"] == "knowledge"
+    assert errors == []
 
 
 def test_a_destroyed_items_text_is_in_no_file(stack, model, admin, tmp_path):
@@ -302,5 +318,7 @@ def test_a_destroyed_items_text_is_in_no_file(stack, model, admin, tmp_path):
     assert stack.ocx("backup", tmp_path / "backup.zip").returncode == 0
     with zipfile.ZipFile(tmp_path / "backup.zip") as backup:
         assert [f"keys/demo/{each}" in backup.namelist() for each in (item, kept)] == [False, True]
-    assert (stack.ocx("rebuild").returncode, stack.ocx("audit").returncode) == (0, 0)
-    assert (call(stack, model, "brain_get", item=kept)["text"], holders()) == ("Another", [])
+    assert stack.ocx("rebuild").returncode == 0
+    assert stack.ocx("audit").returncode == 0
+    assert call(stack, model, "brain_get", item=kept)["text"] == "Another"
+    assert holders() == []

@@ -67,7 +67,9 @@ def test_an_edit_is_checked_and_lands_on_its_branch(stack):
     assert json.loads(log.splitlines()[-1]) == result
     texts = [repo.fossil("cat", "hello.txt", "-r", each, "-R", repo.path) for each in ("trunk", ended["result"])]
     assert texts == [b"Hello\n", b"Bonjour\n"]
-    assert (asked[0]["path"], asked[0]["key"], asked[0]["model"]) == ("/v1/chat/completions", "Bearer key", "scripted")
+    assert asked[0]["path"] == "/v1/chat/completions"
+    assert asked[0]["key"] == "Bearer key"
+    assert asked[0]["model"] == "scripted"
     assert '"old": {"enum": ["Hello"]}' in json.dumps(asked[0]["response_format"])
     told = [each["messages"][-1]["content"] for each in asked]
     for part, text in zip(["Hello", "is not in hello.txt", "Not French", "The check passes"], told, strict=True):
@@ -79,7 +81,10 @@ def test_the_step_budget_ends_it(stack):
     stack.repo.commit({"hello.txt": "Hello\n", "unread.txt": "Keep this.\n"})
     with model('{"action": {"to', overwrite, {"tool": "diff"}, {"tool": "diff"}) as (port, asked):
         ended, log = ask_agent(stack, port, MODEL_STEPS="3")
-    assert (ended["outcome"], ended["exit"], len(asked), "result" in ended) == ("failed", 1, 3, False)
+    assert ended["outcome"] == "failed"
+    assert ended["exit"] == 1
+    assert len(asked) == 3
+    assert "result" not in ended
     for part in ("too long", "Read it first", "not done in 3 steps. Raise MODEL_STEPS"):
         assert part in log
 
@@ -87,7 +92,8 @@ def test_the_step_budget_ends_it(stack):
 def test_an_unreachable_model_is_explained(stack):
     port = free_port()
     ended, log = ask_agent(stack, port)
-    assert (ended["outcome"], ended["exit"]) == ("failed", 1)
+    assert ended["outcome"] == "failed"
+    assert ended["exit"] == 1
     assert f"The model at http://127.0.0.1:{port}/v1 gave no answer" in log
     assert "Check that it is running" in log
     assert "Traceback" not in log

@@ -115,7 +115,8 @@ def test_a_node_learns_the_rest_and_keeps_it_private(site):
     assert [(each.data / f"nodes/{each.folder.name}/credentials.json").stat().st_mode & 0o777 for each in (a, b)] == [
         *(0o600, 0o600)
     ]
-    assert (server.part("redis"), (server.data / "ocx.sqlite3").exists()) == (None, False)
+    assert server.part("redis") is None
+    assert not (server.data / "ocx.sqlite3").exists()
     wait_for(
         lambda: (
             dict(server.query("SELECT name, hears_redis FROM nodes_presence")) == {"local": True, "a": True, "b": False}
@@ -144,10 +145,11 @@ def test_the_shared_redis_wakes_a_node_and_its_certificate_is_checked(site):
 def test_plain_http_needs_the_flag(site):
     server, a, _ = site
     done = a.ocx("node", "up", OCX_URL=server.plain, OCX_TOKEN=a.token)
-    assert (done.returncode, "--allow-http" in done.stderr) == (1, True)
+    assert done.returncode == 1
+    assert "--allow-http" in done.stderr
 
 
-def test_19_several_nodes_want_each_run(site):
+def test_several_nodes_want_each_run(site):
     server, repo = site[0], site[0].repo
     runs = [repo.shell("echo waiting; sleep 900") for _ in range(4)]
     wait_for(lambda: all(map(repo.kinds, runs)), "all four slots")
@@ -159,7 +161,7 @@ def test_19_several_nodes_want_each_run(site):
     assert Counter(repo.reports(run)[0].sender for run in runs) == {"node-a": 2, "node-b": 2}
 
 
-def test_20_a_node_that_is_cut_off_before_started_does_not_launch(site):
+def test_a_node_that_is_cut_off_before_started_does_not_launch(site):
     server, a, _ = site
     mark, repo = marker(), server.repo
     assert server.ocx("node", "pause", "b").returncode == 0
@@ -170,7 +172,8 @@ def test_20_a_node_that_is_cut_off_before_started_does_not_launch(site):
     with server.network.cut_off("a"):
         pulls.__exit__()
         wait_for(lambda: not server.claim_of(run), "the lease's end")
-        assert (sleepers(mark), repo.kinds(run)) == ([], [])
+        assert sleepers(mark) == []
+        assert repo.kinds(run) == []
         assert server.ocx("node", "resume", "B").returncode == 0
         (program,) = wait_for(lambda: sleepers(mark))
     wait_for(lambda: not a.records(), "a to let go")
@@ -179,7 +182,7 @@ def test_20_a_node_that_is_cut_off_before_started_does_not_launch(site):
     answered_once(server, run, "failed", "b")
 
 
-def test_21_the_server_is_down_while_runs_go_on(site):
+def test_the_server_is_down_while_runs_go_on(site):
     server, a, b = site
     runs = {name: server.repo.shell(UNTIL_RELEASED, node=name) for name in "ab"}
     for run in runs.values():
@@ -194,7 +197,7 @@ def test_21_the_server_is_down_while_runs_go_on(site):
         answered_once(server, run, "succeeded", name)
 
 
-def test_23_a_node_returns_after_its_run_was_lost(site):
+def test_a_node_returns_after_its_run_was_lost(site):
     server, a, _ = site
     mark, repo = marker(), server.repo
     run = repo.shell(
@@ -206,12 +209,15 @@ def test_23_a_node_returns_after_its_run_was_lost(site):
         assert server.ended(run)["outcome"] == "lost"
         (program,) = wait_for(lambda: sleepers(mark))
     (late,) = wait_for(lambda: [each for each in repo.said() if "is back" in each.text and each.artifact.root == run])
-    assert (is_alive(program), late.sender, late.fields, "    released" in late.text) == (False, "node-a", {}, True)
+    assert is_alive(program) is False
+    assert late.sender == "node-a"
+    assert late.fields == {}
+    assert "    released" in late.text
     assert repo.stored(re.search(r"/info/(\w+)", late.text)[1]).startswith(b"waiting\nreleased\n```json")
     answered_once(server, run, "lost", "a")
 
 
-def test_24_a_node_pulls_first_and_its_clock_changes_nothing(site):
+def test_a_node_pulls_first_and_its_clock_changes_nothing(site):
     server, _, b = site
     assert subprocess.check_output([*b.prefix, "date", "+%F"]) != subprocess.check_output(["date", "+%F"])
     text = secrets.token_hex()
@@ -226,7 +232,8 @@ def test_24_a_node_pulls_first_and_its_clock_changes_nothing(site):
     b.release()
     answered_once(server, run, "succeeded", "b")
     dates = [each.artifact.date for each in server.repo.said()]
-    assert (server.printed(run).startswith(text), (max(dates) - min(dates)).days) == (True, 0)
+    assert server.printed(run).startswith(text)
+    assert (max(dates) - min(dates)).days == 0
 
 
 def test_a_nodes_fossil_login_cannot_push_by_either_road(site):
@@ -280,5 +287,7 @@ def test_removing_a_node_takes_effect_at_once(site):
     (program,) = wait_for(lambda: sleepers(mark))
     assert server.ocx("node", "remove", "a").returncode == 0
     assert "was removed" in server.repo.reports(run, "ended")[0].fields["note"]
-    assert (a.process.wait(60), is_alive(program), "does not know this token" in a.output) == (1, False, True)
+    assert a.process.wait(60) == 1
+    assert is_alive(program) is False
+    assert "does not know this token" in a.output
     assert server.ocx("audit", DATABASE_URL=None).returncode == 0

@@ -103,7 +103,8 @@ def test_beside_a_fossil_that_is_a_cgi(stack, admin):
         form = {"title": "By CGI", "content": text, "mimetype": "text/x-markdown", "submit": "Submit"}
         assert dev.post(f"{top}/forume1", data=form).status_code == 302
         (run,) = [each.hash for each in repo.said() if getattr(each.artifact, "title", "") == "By CGI"]
-        assert (stack.printed(run), "succeeded" in dev.get(f"{top}/forumpost/{run}").text) == ("app.cgi\n", True)
+        assert stack.printed(run) == "app.cgi\n"
+        assert "succeeded" in dev.get(f"{top}/forumpost/{run}").text
         wait_for(lambda: "PATH_INFO" in dev.get(f"{top}/ext/inside/a").text)
         seen = programs.variables(dev.post(f"{top}/ext/inside/a?b=c", content="sent", headers={"Content-Type": "a/b"}))
         assert [seen[name] for name in ("FOSSIL_USER", "SCRIPT_NAME", "BODY")] == ["dev", "/code/ext/inside", "sent"]
@@ -127,10 +128,12 @@ def test_the_end_of_a_run_is_mailed_and_its_signed_call_is_retried(stack):
     first, (headers, body) = wait_for(lambda: len(calls := events(stack, "run.ended", run)) == 2 and calls)
     signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
     assert headers["webhook-signature"] == f"v1,{base64.b64encode(hmac.digest(KEY, signed, 'sha256')).decode()}"
-    assert (first[0]["webhook-id"], json.loads(body)["data"]["outcome"]) == (headers["webhook-id"], "failed")
+    assert first[0]["webhook-id"] == headers["webhook-id"]
+    assert json.loads(body)["data"]["outcome"] == "failed"
     ((to, mail),) = [each for each in stack.mail if run.encode() in each[1].get_payload(decode=True)]
     subject = str(email.header.make_header(email.header.decode_header(mail["Subject"])))
-    assert (to, subject) == (["dev@example.org"], "[demo] ünï code: failed")
+    assert to == ["dev@example.org"]
+    assert subject == "[demo] ünï code: failed"
 
 
 def test_a_release_is_told_of_once_when_its_checks_have_passed(stack, admin):
@@ -148,10 +151,8 @@ def test_a_release_is_told_of_once_when_its_checks_have_passed(stack, admin):
     assert stack.query("SELECT count(*) FROM care_notice WHERE event LIKE ?", f"%{releases['false']}") == [(0,)]
     with closing(sqlite3.connect(stack.data / "ocx.sqlite3", timeout=30)) as db, db:
         db.execute("DELETE FROM care_notice WHERE event LIKE ?", [f"%{releases['true']}"])
-    assert (
-        stack.ocx("rebuild").returncode,
-        stack.query("SELECT 1 FROM care_notice WHERE event LIKE ?", f"%{releases['true']}"),
-    ) == (0, [])
+    assert stack.ocx("rebuild").returncode == 0
+    assert stack.query("SELECT 1 FROM care_notice WHERE event LIKE ?", f"%{releases['true']}") == []
 
 
 def test_metrics(stack):
@@ -170,7 +171,8 @@ def test_metrics(stack):
     succeeded = ("ocx_runs_ended_total", "succeeded", "demo")
     after = wait_for(lambda: (now := metrics())[succeeded] == before[succeeded] + 1 and now)
     assert after["ocx_run_wait_seconds_count", "demo"] == before["ocx_run_wait_seconds_count", "demo"] + 1
-    assert (after["ocx_runs_queued", "demo"], after["ocx_node_ready", "local"]) == (1, 1)
+    assert after["ocx_runs_queued", "demo"] == 1
+    assert after["ocx_node_ready", "local"] == 1
     stack.repo.tell("stop", waiting)
 
 
@@ -187,7 +189,9 @@ def test_a_backup_under_load_restores_and_serves_the_same_release(stack, admin, 
         while not backup.done():
             repo.shell("true")
             assert fetch(admin.url("ledger")).status_code == 200
-    assert (backup.result().returncode, backup.result().stderr, file.stat().st_mode & 0o777) == (0, "", 0o600)
+    assert backup.result().returncode == 0
+    assert backup.result().stderr == ""
+    assert file.stat().st_mode & 0o777 == 0o600
     assert "is there already" in stack.ocx("backup", file).stderr
     assert "is not empty" in stack.ocx("restore", file).stderr
 
@@ -195,20 +199,25 @@ def test_a_backup_under_load_restores_and_serves_the_same_release(stack, admin, 
         with zipfile.ZipFile(file) as archive:
             middle = archive.getinfo("projects/demo.fossil").header_offset + 500
         (tmp_path / "damaged").write_bytes(file.read_bytes()[:middle] + b"oops" + file.read_bytes()[middle + 4 :])
-        assert ("is damaged" in restored.ocx("restore", "damaged").stderr, list(restored.data.iterdir())) == (True, [])
+        assert "is damaged" in restored.ocx("restore", "damaged").stderr
+        assert list(restored.data.iterdir()) == []
         restored.ocx("doctor")
         done = restored.ocx("restore", file)
-        assert (done.returncode, "serve the restored copy itself" in done.stdout) == (0, True), done.stderr
+        assert done.returncode == 0, done.stderr
+        assert "serve the restored copy itself" in done.stdout, done.stderr
         data = restored.data / "apps/demo/ledger/data"
         with closing(sqlite3.connect(f"file:{data}/ledger?immutable=1", uri=True)) as db:
             assert db.execute("PRAGMA integrity_check").fetchone() == ("ok",)
             (rows,) = db.execute("SELECT count(*) FROM rows").fetchone()
-        assert (rows > 0, rows % 10, (data / "link").is_symlink()) == (True, 0, True)
+        assert rows > 0
+        assert rows % 10 == 0
+        assert (data / "link").is_symlink()
         with (
             Repo(restored.data / "projects/demo.fossil", create=False) as restored.repo,
             Dashboard(restored.start()) as again,
         ):
-            assert (again.current("ledger"), fetch(again.url("ledger")).text.split()[:2]) == (release, ["one", "kept"])
+            assert again.current("ledger") == release
+            assert fetch(again.url("ledger")).text.split()[:2] == ["one", "kept"]
             assert restored.ocx("audit", OCX_URL=restored.url, OCX_TOKEN=token).returncode == 0
             hello = fetch(f"{restored.url}/node/v1/hello", "POST", json={}, headers={"Authorization": f"Bearer {node}"})
             assert hello.json()["name"] == "far"

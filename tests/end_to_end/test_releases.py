@@ -29,8 +29,11 @@ def test_a_build_becomes_an_archive_whose_hash_is_in_fossil(stack, admin):
     staged = admin.answer(request)
     build, check = runs_of(stack, request)
     fields = staged.fields
-    assert (fields["checkin"], fields["run"], fields["checks"]) == (checkin, build, [check])
-    assert (staged.artifact.parent, stack.ended(build)["archive"]) == (request, fields["archive"])
+    assert fields["checkin"] == checkin
+    assert fields["run"] == build
+    assert fields["checks"] == [check]
+    assert staged.artifact.parent == request
+    assert stack.ended(build)["archive"] == fields["archive"]
     archive = stack.data / f"releases/demo/{fields['archive']}.tar"
     assert hashlib.sha256(archive.read_bytes()).hexdigest() == fields["archive"]
     assert fetch(admin.preview_url("built", staged.hash)).text == "HELLO"
@@ -38,7 +41,8 @@ def test_a_build_becomes_an_archive_whose_hash_is_in_fossil(stack, admin):
     stack.await_output(check)
     assert "lint has not finished" in admin.switch("accept", "built", staged.hash)["note"]
     stack.release(check)
-    assert (stack.printed(check)[:5], len(stack.printed(check)) < 33 << 10) == ("hello", True)
+    assert stack.printed(check)[:5] == "hello"
+    assert len(stack.printed(check)) < 33 << 10
     assert "\n10000\n" in admin.http.get(f"/projects/demo/runs/{check}/log/").text
     assert admin.switch("accept", "built", staged.hash)["kind"] == "served"
     assert fetch(admin.url("built")).text == "HELLO"
@@ -92,7 +96,8 @@ def test_a_service_must_also_be_healthy_on_the_served_data(stack, admin):
     admin.ship("fussy", service("one"))
     (stack.data / "apps/demo/fussy/data/refuse-two").touch()
     note = admin.switch("accept", "fussy", admin.stage("fussy", service("two")))["note"]
-    assert ("served app's data" in note, "GET /health, was answered with 500" in note) == (True, True)
+    assert "served app's data" in note
+    assert "GET /health, was answered with 500" in note
     assert fetch(admin.url("fussy")).json()["version"] == "one"
 
 
@@ -106,7 +111,7 @@ def test_a_rollback_brings_back_the_old_command_and_settings(stack, admin):
     assert fetch(admin.url("old")).json()["env"]["MODE"] == "old"
 
 
-def test_35_a_late_build_changes_only_next(stack, admin):
+def test_a_late_build_changes_only_next(stack, admin):
     repo = stack.repo
     builder(repo, "late", f"mkdir out; cp index.html out; [ ! -e slow ] || {{ {UNTIL_RELEASED}; }}")
     request = repo.stage("late", checkout=repo.commit({"index.html": "slow", "slow": ""}))
@@ -115,12 +120,13 @@ def test_35_a_late_build_changes_only_next(stack, admin):
     served = admin.ship("late", {"index.html": "quick"})
     stack.release(build)
     assert admin.answer(request).fields["kind"] == "staged"
-    assert (admin.current("late"), fetch(admin.url("late")).text) == (served, "quick")
+    assert admin.current("late") == served
+    assert fetch(admin.url("late")).text == "quick"
     assert "No newer one is staged" in admin.page("late")
 
 
 @pytest.mark.parametrize("moment", ["proving", "writing served"])
-def test_34_the_server_is_killed_in_the_middle_of_an_accept(stack, admin, moment):
+def test_the_server_is_killed_in_the_middle_of_an_accept(stack, admin, moment):
     app, repo = f"killed-{moment[0]}", stack.repo
     gated = "while [ -e /data/wait-$(cat version) ]; do touch /data/proving; sleep .02; done; exec python3 server.py"
     repo.app(app, serve="service", command=["sh", "-c", gated])
@@ -141,8 +147,10 @@ def test_34_the_server_is_killed_in_the_middle_of_an_accept(stack, admin, moment
     stack.await_health()
     assert fetch(admin.url(app)).json()["version"] == "two"
     done = stack.ocx("rollback", app)
-    assert (done.returncode, first[:10] in done.stdout) == (0, True), done.stderr
-    assert (fetch(admin.url(app)).json()["version"], len(repo.answers(request))) == ("one", 1)
+    assert done.returncode == 0, done.stderr
+    assert first[:10] in done.stdout, done.stderr
+    assert fetch(admin.url(app)).json()["version"] == "one"
+    assert len(repo.answers(request)) == 1
 
 
 def test_at_the_servers_terminal(stack, admin):
@@ -170,7 +178,7 @@ def test_at_the_servers_terminal(stack, admin):
     assert fetch(admin.url("typed")).text == "one"
 
 
-def test_32_the_same_releases_are_served_after_the_database_is_lost(stack, admin):
+def test_the_same_releases_are_served_after_the_database_is_lost(stack, admin):
     builder(stack.repo, "kept", "mkdir out; cp index.html out", on=["kept"])
     admin.ship("kept", {"index.html": "one"})
     stack.repo.commit({"index.html": "two"}, branch="kept")
@@ -183,11 +191,12 @@ def test_32_the_same_releases_are_served_after_the_database_is_lost(stack, admin
     for path in stack.data.glob("ocx.sqlite3*"):
         path.unlink()
     stack.start().settle()
-    assert (fetch(admin.url("kept")).text, fetch(preview).text) == ("one", "two")
+    assert fetch(admin.url("kept")).text == "one"
+    assert fetch(preview).text == "two"
     assert len(stack.repo.said()) == posts + 3
 
 
-def test_35_a_rollback_serves_the_exact_bytes_with_no_build(stack):
+def test_a_rollback_serves_the_exact_bytes_with_no_build(stack):
     with Dashboard(stack) as admin:
         builder(stack.repo, "exact", "mkdir out; head -c 999 /dev/urandom >out/index.html")
         first, content = admin.ship("exact"), fetch(admin.url("exact")).content
@@ -197,7 +206,8 @@ def test_35_a_rollback_serves_the_exact_bytes_with_no_build(stack):
         assert fetch(admin.url("exact")).content != content
         runs = stack.query("SELECT count(*) FROM runs_run")
         assert admin.switch("rollback", "exact", first)["kind"] == "served"
-        assert (fetch(admin.url("exact")).content, stack.query("SELECT count(*) FROM runs_run")) == (content, runs)
+        assert fetch(admin.url("exact")).content == content
+        assert stack.query("SELECT count(*) FROM runs_run") == runs
 
 
 def test_an_archive_that_the_server_cannot_store_fails_the_build(stack, admin):

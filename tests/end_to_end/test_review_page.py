@@ -13,7 +13,7 @@ def frame(page, title):
     return page.frame_locator(f"iframe[title={title}]").locator("body")
 
 
-def test_33_define_stage_preview_accept_and_roll_back(stack, admin, browser, page):
+def test_define_stage_preview_accept_and_roll_back(stack, admin, browser, page):
     repo = stack.repo
     repo.pattern("build", command=["sh", "-c", f"mkdir out; cp page out/index.html; {UNTIL_RELEASED}"])
     repo.pattern("test", command=["true"])
@@ -73,12 +73,13 @@ def test_33_define_stage_preview_accept_and_roll_back(stack, admin, browser, pag
     page.get_by_role("button", name="Roll back").click()
     expect(frame(page, "Current")).to_have_text("first")
     expect(page.locator(".history-row", has_text="Rolled back").get_by_role("button")).to_have_text("Serve again")
-    assert (served(), errors) == ("first", [])
+    assert served() == "first"
+    assert errors == []
     asked = [each.sender for each in repo.said() if each.fields.get("kind") in ("accept", "rollback")]
     assert asked == ["admin"] * 4
 
 
-def test_36_a_private_preview_shows_in_its_frame_and_gets_no_cookie(stack, admin, page):
+def test_a_private_preview_shows_in_its_frame_and_gets_no_cookie(stack, admin, page):
     script = "<p id=cookies></p><script>cookies.textContent = `[${document.cookie}]`</script>"
     stack.repo.app("secret", private=True)
     admin.stage("secret", {"index.html": script})

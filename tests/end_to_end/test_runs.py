@@ -18,7 +18,8 @@ from tests.support.stack import UNTIL_RELEASED, marker, sleepers
 
 def refusal(stack, run):
     ended = stack.ended(run)
-    assert (ended["outcome"], stack.repo.kinds(run)) == ("refused", ["ended"])
+    assert ended["outcome"] == "refused"
+    assert stack.repo.kinds(run) == ["ended"]
     return ended["note"]
 
 
@@ -31,12 +32,15 @@ def test_a_post_starts_a_run_and_the_answer_lands_under_it(stack):
     assert stack.printed(run) == "data\nrc\na\n"
     started, ended = repo.reports(run)
     assert [(each.sender, each.artifact.parent) for each in (started, ended)] == [("node-local", run)] * 2
-    assert (started.fields["checkin"], started.fields["pattern_version"]) == (checkin, version)
-    assert (ended.fields["outcome"], ended.fields["exit"]) == ("succeeded", 0)
+    assert started.fields["checkin"] == checkin
+    assert started.fields["pattern_version"] == version
+    assert ended.fields["outcome"] == "succeeded"
+    assert ended.fields["exit"] == 0
     assert ended.text.startswith(f"Run {run[:10]} succeeded")
     assert ended.text.endswith("    data\n    rc\n    a\n")
     (kept,) = ended.fields["files"]
-    assert (kept["name"], repo.stored(kept["hash"])) == ("out/a.txt", b"kept\n")
+    assert kept["name"] == "out/a.txt"
+    assert repo.stored(kept["hash"]) == b"kept\n"
     assert stack.workspaces() == []
 
 
@@ -46,7 +50,9 @@ def test_what_a_program_gets(stack):
     root = repo.post("A question")
     run = repo.post(block("run", pattern="input", prompt="$(id) é\n" + "x" * 100_000), to=root)
     told = json.loads(stack.printed(run))
-    assert (told["id"], told["from"], told["prompt"][:8]) == (run, "dev", "$(id) é\n")
+    assert told["id"] == run
+    assert told["from"] == "dev"
+    assert told["prompt"][:8] == "$(id) é\n"
     assert [each["id"] for each in told["thread"]] == [root, run]
     run = repo.ask("admin", command=["env"])
     env = dict(line.split("=", 1) for line in stack.printed(run).split())
@@ -83,10 +89,12 @@ def test_a_program_is_never_the_hosts_root(stack):
 
 def test_a_failure_says_why(stack):
     ended = stack.ended(stack.repo.shell("exit 3"))
-    assert (ended["outcome"], ended["exit"], "exited with 3" in ended["note"]) == ("failed", 3, True)
+    assert ended["outcome"] == "failed"
+    assert ended["exit"] == 3
+    assert "exited with 3" in ended["note"]
 
 
-def test_5_a_checkout_that_cannot_be_had(stack):
+def test_a_checkout_that_cannot_be_had(stack):
     repo = stack.repo
     assert '"nowhere" names no branch' in refusal(stack, repo.shell("true", checkout="nowhere"))
     first = repo.commit({"a": "1"}, branch="first")
@@ -98,25 +106,27 @@ def test_5_a_checkout_that_cannot_be_had(stack):
     outside.mkdir()
     repo.commit({"l": str(outside), "l/x": "x"}, branch="linked", modes={"l": "l"})
     assert "through a link" in refusal(stack, repo.shell("true", checkout="linked"))
-    assert (list(outside.iterdir()), stack.workspaces()) == ([], [])
+    assert list(outside.iterdir()) == []
+    assert stack.workspaces() == []
 
 
-def test_6_the_branch_moves_while_the_run_is_prepared(stack):
+def test_the_branch_moves_while_the_run_is_prepared(stack):
     repo = stack.repo
     with stack.stalled_pulls():
         claimed = repo.commit({"version": "one"})
         run = repo.shell("cat version", checkout="trunk")
         wait_for(lambda: stack.claim_of(run))
         repo.commit({"version": "two"})
-    assert (stack.printed(run), repo.reports(run)[0].fields["checkin"]) == ("one", claimed)
+    assert stack.printed(run) == "one"
+    assert repo.reports(run)[0].fields["checkin"] == claimed
 
 
-def test_7_an_image_with_no_engine_is_refused(stack):
+def test_an_image_with_no_engine_is_refused(stack):
     stack.repo.pattern("image", command=["true"], image="debian")
     assert "needs an engine" in refusal(stack, stack.repo.ask(pattern="image"))
 
 
-def test_7_and_29_cpus_are_enforced_or_refused(stack):
+def test_cpus_are_enforced_or_refused(stack):
     spin = "import time\nbegan = time.monotonic()\nwhile time.process_time() < 0.3: pass\n"
     command = ["python3", "-c", spin + "print(open('/proc/self/cgroup').read(), flush=True); time.sleep(900)"]
     run = stack.repo.ask("admin", command=command, checkout=False, limits={"cpus": 0.25})
@@ -130,7 +140,7 @@ def test_7_and_29_cpus_are_enforced_or_refused(stack):
     stack.ended(run)
 
 
-def test_8_two_manual_starts_launch_once(stack):
+def test_two_manual_starts_launch_once(stack):
     repo = stack.repo
     run = repo.shell("echo once", manual=True)
     repo.tell("start", run, "member")
@@ -143,21 +153,24 @@ def test_8_two_manual_starts_launch_once(stack):
     assert repo.kinds(run) == ["started", "ended"]
 
 
-def test_9_a_stop_before_the_start(stack):
+def test_a_stop_before_the_start(stack):
     run = stack.repo.shell("true", manual=True)
     stack.repo.tell("stop", run, note="Not *now*")
     assert 'Stopped by dev: "Not *now*"' in stack.ended(run)["note"]
-    assert (stack.ended(run)["outcome"], stack.repo.kinds(run)) == ("stopped", ["ended"])
+    assert stack.ended(run)["outcome"] == "stopped"
+    assert stack.repo.kinds(run) == ["ended"]
 
 
-def test_10_a_stop_leaves_no_process(stack):
+def test_a_stop_leaves_no_process(stack):
     mark = marker()
     script = f"""setsid sh -c 'trap "" TERM; sleep {mark}' &
         trap 'echo got TERM' TERM; while :; do sleep 0.1; done 2>/dev/null"""
     run = stack.repo.shell(script)
     wait_for(lambda: sleepers(mark))
     stack.repo.tell("stop", run)
-    assert (stack.ended(run)["outcome"], sleepers(mark), stack.workspaces()) == ("stopped", [], [])
+    assert stack.ended(run)["outcome"] == "stopped"
+    assert sleepers(mark) == []
+    assert stack.workspaces() == []
     assert stack.printed(run) == "got TERM\n"
 
 
@@ -178,7 +191,7 @@ def test_a_program_that_ends_takes_its_children_along(stack):
     assert sleepers(mark) == []
 
 
-def test_11_stops_that_change_nothing(stack):
+def test_stops_that_change_nothing(stack):
     repo = stack.repo
     run = repo.shell(UNTIL_RELEASED)
     stack.await_output(run)
@@ -194,22 +207,24 @@ def test_11_stops_that_change_nothing(stack):
 
 
 @pytest.mark.parametrize("name", ["no-such-program", "./hello.txt", "make test", "/root/x", "x" * 5000], ids=range(5))
-def test_15_a_program_that_is_not_there(stack, name):
+def test_a_program_that_is_not_there(stack, name):
     assert f'"{name[:200]}" is not in the container' in refusal(stack, stack.repo.ask("admin", command=[name]))
 
 
-def test_16_and_17_audit_shows_forgeries(stack):
+def test_audit_shows_forgeries(stack):
     repo = stack.repo
     forged = repo.post(block("run", command=["id"]), "dev", user="admin")
     report = repo.tell("ended", forged, outcome="succeeded")
     stack.settle()
     audit = stack.ocx("audit", "--json")
     kinds = {each["artifact"]: each["kind"] for each in json.loads(audit.stdout)["findings"]}
-    assert (audit.returncode, kinds[forged], kinds[report]) == (1, "forgery", "ignored")
+    assert audit.returncode == 1
+    assert kinds[forged] == "forgery"
+    assert kinds[report] == "ignored"
     assert re.search(rf"forgery +{forged[:10]} +dev", stack.ocx("audit").stdout)
 
 
-def test_22_what_a_program_prints_or_keeps_stays_text(stack):
+def test_what_a_program_prints_or_keeps_stays_text(stack):
     repo = stack.repo
     waiting = repo.shell("true", manual=True)
     text = "```\n" + block("start", run=waiting) + block("run", command=["id"])
@@ -218,10 +233,12 @@ def test_22_what_a_program_prints_or_keeps_stays_text(stack):
     printing = repo.shell('printf %s "$TEXT"', env={"TEXT": text})
     repo.pattern("shaped", command=["sh", "-c", 'printf %s "$A" | tee kept'], env={"A": shaped}, keep=["kept"])
     keeping = repo.ask(pattern="shaped")
-    assert (stack.printed(printing), stack.printed(keeping)) == (text, shaped)
+    assert stack.printed(printing) == text
+    assert stack.printed(keeping) == shaped
     assert isinstance(artifacts.parse(repo.stored(stack.ended(keeping)["files"][0]["hash"])), artifacts.ForumPost)
     stack.settle()
-    assert (len(repo.said()) - before, repo.kinds(waiting)) == (9, [])
+    assert len(repo.said()) - before == 9
+    assert repo.kinds(waiting) == []
 
 
 def test_keep_follows_no_link_and_has_a_size(stack):
@@ -231,10 +248,12 @@ def test_keep_follows_no_link_and_has_a_size(stack):
     assert [each["name"] for each in stack.ended(repo.ask(pattern="links"))["files"]] == ["real"]
     repo.pattern("large", command=["truncate", "--size=51M", "large"], keep=["large"])
     ended = stack.ended(repo.ask(pattern="large"))
-    assert (ended["outcome"], "50 MiB" in ended["note"], "files" in ended) == ("failed", True, False)
+    assert ended["outcome"] == "failed"
+    assert "50 MiB" in ended["note"]
+    assert "files" not in ended
 
 
-def test_29_a_run_that_passes_a_limit_harms_no_other(stack):
+def test_a_run_that_passes_a_limit_harms_no_other(stack):
     bystander = stack.repo.shell(UNTIL_RELEASED)
     stack.await_output(bystander)
     node = {each.pid for each in stack.part("node").children()}
@@ -246,12 +265,14 @@ def test_29_a_run_that_passes_a_limit_harms_no_other(stack):
         ("output_mb", 2, "tr '\\0' x </dev/zero"),
     ]:
         ended = stack.ended(stack.repo.shell(script, limits={limit: value}))
-        assert (ended["outcome"], ended.get("limit")) == ("failed", limit)
+        assert ended["outcome"] == "failed"
+        assert ended.get("limit") == limit
         assert f"{limit} ({value})" in ended["note"]
     assert b"[... 1048576 bytes cut ...]" in stack.repo.stored(ended["log"])
     stack.release(bystander)
     assert stack.ended(bystander)["outcome"] == "succeeded"
-    assert (all(map(psutil.pid_exists, node)), stack.workspaces()) == (True, [])
+    assert all(map(psutil.pid_exists, node))
+    assert stack.workspaces() == []
 
 
 def test_binary_output_is_kept_whole_and_posted_within_bounds(stack):
@@ -260,14 +281,15 @@ def test_binary_output_is_kept_whole_and_posted_within_bounds(stack):
     assert len(stack.repo.reports(run)[1].text.encode()) < 10 << 10
 
 
-def test_19_several_nodes_start_each_run_once(stack):
+def test_several_nodes_start_each_run_once(stack):
     repo = stack.repo
     token = stack.ocx("node", "add", "Second", "--label", "extra").stdout.strip()
     second = stack.spawn("node", "up", OCX_URL=stack.url, OCX_TOKEN=token, OCX_DATA=str(stack.folder / "second"))
     try:
         repo.pattern("extra", command=["true"], labels=["extra"])
         labelled = repo.ask(pattern="extra")
-        assert (stack.ended(labelled)["outcome"], repo.reports(labelled)[0].sender) == ("succeeded", "node-second")
+        assert stack.ended(labelled)["outcome"] == "succeeded"
+        assert repo.reports(labelled)[0].sender == "node-second"
         runs = [repo.shell("sleep 0.3") for _ in range(16)]
         assert {stack.ended(run)["outcome"] for run in runs} == {"succeeded"}
         assert {tuple(repo.kinds(run)) for run in runs} == {("started", "ended")}
@@ -312,4 +334,5 @@ def test_a_file_shaped_like_a_request_is_none_even_in_a_push_of_several_round_tr
     (blob,) = repo.repository.blobs([cards.name_of(request)])
     (manifest,) = repo.repository.blobs([checkins.resolve(repo.repository, "fixture")])
     assert blob.receipt < manifest.receipt
-    assert (repo.reports(blob.hash), stack.query("SELECT * FROM mirror_deferred")) == ([], [])
+    assert repo.reports(blob.hash) == []
+    assert stack.query("SELECT * FROM mirror_deferred") == []

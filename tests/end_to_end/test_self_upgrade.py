@@ -181,7 +181,8 @@ def test_a_changed_version_is_staged_and_read_in_its_preview(world, page):
     preview = world.admin.http
     for path in ("/projects/source/runs/", "/projects/source/apps/self/", "/projects/demo/nodes/", "/admin/"):
         shown = preview.get(url + path, follow_redirects=True)
-        assert (shown.status_code, "This is a preview" in shown.text) == (200, True), path
+        assert shown.status_code == 200, path
+        assert "This is a preview" in shown.text, path
     assert "read-only" in preview.post(f"{url}/projects/source/runs/new/").text
     assert world.dev.http.get(url, follow_redirects=True).status_code == 403
     assert "/sign-in/" in str(fetch(url, follow_redirects=True, headers={"X-OCX-Visitor": "admin"}).url)
@@ -202,10 +203,12 @@ def test_a_version_that_cannot_start_is_undone_without_help(world):
     (world.stack.data / "trip").touch()
     declined = world.stack.ocx("accept", "self", world.release, "--project", "source")
     (world.stack.data / "trip").unlink()
-    assert (declined.returncode, "returned to the installed version. The part server" in declined.stderr) == (1, True)
+    assert declined.returncode == 1
+    assert "returned to the installed version. The part server" in declined.stderr
     assert "does not start" in [each for each in world.repo.said() if each.fields.get("kind") == "declined"][-1].text
     world.release_runs()
-    assert (world.stack.ended(run)["outcome"], world.is_new()) == ("succeeded", False)
+    assert world.stack.ended(run)["outcome"] == "succeeded"
+    assert not world.is_new()
     world.await_nodes(local="", second="")
 
 
@@ -252,7 +255,8 @@ def test_the_terminal_rolls_both_back_and_nothing_is_lost(world):
     template.write_text(good)
     assert rolled.stdout == "OCX now runs the installed version.\n", rolled.stderr
 
-    assert (world.admin.http.get("/").status_code, world.is_new()) == (200, False)
+    assert world.admin.http.get("/").status_code == 200
+    assert not world.is_new()
     assert [each.fields["kind"] for each in repo.said()[posts:]] == ["rollback", "served"]
     before["apps"][0] |= {"current": None, "url": None}
     assert world.history() == before
@@ -273,7 +277,8 @@ def test_a_node_that_cannot_start_falls_back_and_a_restart_keeps_the_release(wor
 
     assert stack.stop() == []
     stack.start(world.home.path)
-    assert (world.is_new(), f"The server runs release {world.release[:10]}" in stack.output) == (True, True)
+    assert world.is_new()
+    assert f"The server runs release {world.release[:10]}" in stack.output
     assert 'value="' + "0" * 64 in world.admin.page("self")
     assert world.answer(world.admin.press("rollback", "self", "0" * 64, world.release)).fields["kind"] == "served"
     world.await_nodes(local="", second="")
@@ -288,7 +293,8 @@ def test_a_switch_that_is_cut_off_is_undone_and_a_stopped_ocx_can_be_rolled_back
     wait_for(lambda: stack.query("SELECT 1 FROM sqlite_master WHERE sql LIKE '%named_user%'"), "the migration", SECONDS)
     stack.stop(signal.SIGKILL)
     stack.start(world.home.path)
-    assert ("in the middle of the switch" in world.answer(request).text, world.is_new()) == (True, False)
+    assert "in the middle of the switch" in world.answer(request).text
+    assert not world.is_new()
 
     assert stack.ocx("accept", "self", world.release, "--project", "source").returncode == 0
     stack.stop()
@@ -298,7 +304,8 @@ def test_a_switch_that_is_cut_off_is_undone_and_a_stopped_ocx_can_be_rolled_back
     )
     request = world.repo.said()[-1].hash
     stack.start(world.home.path)
-    assert (world.answer(request).fields["kind"], world.is_new()) == ("served", False)
+    assert world.answer(request).fields["kind"] == "served"
+    assert not world.is_new()
 
 
 def test_a_release_that_cannot_be_run_at_all_can_be_left(world):
@@ -311,14 +318,16 @@ def test_a_release_that_cannot_be_run_at_all_can_be_left(world):
     assert "ocx up --installed" in stack.ocx(*stack.up_arguments()).stdout
     stack.start("--installed")
     main.write_text(good)
-    assert (world.is_new(), world.api("runs/").status_code) == (False, 200)
+    assert not world.is_new()
+    assert world.api("runs/").status_code == 200
 
 
 def test_a_migration_that_fails_declines_the_release(world):
     world.repo.wiki("Trap", "It does not fit.")
     request = world.repo.stage("self", checkout="trunk")
     answer = world.answer(request)
-    assert (answer.fields["kind"], "A migration failed" in answer.text) == ("declined", True)
+    assert answer.fields["kind"] == "declined"
+    assert "A migration failed" in answer.text
     readers = [each.page("self", f"requests/{request}/") for each in (world.admin, world.dev)]
     assert ["Trap does not fit" in text for text in (*readers, answer.text)] == [True, False, False]
     assert world.audit() == [0, 0]

@@ -37,27 +37,32 @@ def test_a_static_app(stack, admin):
     files = {f"public/{name}": text for name, text in files.items()}
     admin.ship("site", files | {"outside": "x"}, modes={"public/same": "l"})
     home, style = fetch(url), fetch(f"{url}/é.css")
-    assert (home.text, fetch(f"{url}/same").text, fetch(url.upper()).text) == ("home", "home", "home")
+    assert home.text == "home"
+    assert fetch(f"{url}/same").text == "home"
+    assert fetch(url.upper()).text == "home"
     assert [each.headers["Content-Type"].split(";")[0] for each in (home, style)] == ["text/html", "text/css"]
-    assert (fetch(f"{url}/a b?x=1").headers["Location"], fetch(f"{url}/a b/").text) == ("a%20b/?x=1", "inner")
-    assert ("X-Robots-Tag" in home.headers, style.text, fetch(f"{style.url}.gz").text) == (
-        False,
-        "0123456789",
-        "packed",
-    )
+    assert fetch(f"{url}/a b?x=1").headers["Location"] == "a%20b/?x=1"
+    assert fetch(f"{url}/a b/").text == "inner"
+    assert "X-Robots-Tag" not in home.headers
+    assert style.text == "0123456789"
+    assert fetch(f"{style.url}.gz").text == "packed"
     etag = style.headers["ETag"]
     assert fetch(style.url, headers={"If-None-Match": f'"other", W/{etag}'}).status_code == 304
     part = fetch(style.url, headers={"Range": "bytes=2-4", "If-Range": etag})
-    assert (part.status_code, part.text, part.headers["Content-Range"]) == (206, "234", "bytes 2-4/10")
+    assert part.status_code == 206
+    assert part.text == "234"
+    assert part.headers["Content-Range"] == "bytes 2-4/10"
     assert fetch(style.url, headers={"Range": "bytes=50-"}).status_code == 416
-    assert (fetch(url, "HEAD").headers["Content-Length"], fetch(url, "POST").status_code) == ("4", 405)
+    assert fetch(url, "HEAD").headers["Content-Length"] == "4"
+    assert fetch(url, "POST").status_code == 405
     for path in ("/.env", "/outside", "/%2e%2e/outside", "/%00", "/" + "x" * 1000, "/index.html/x", "/%ff"):
         assert fetch(url + path).status_code == 404, path
 
     admin.ship("site", files | {"public/é.css": "9876543210", "public/404.html": "lost"}, modes={"public/same": "l"})
     assert fetch(style.url, headers={"If-None-Match": etag}).text == "9876543210"
     assert fetch(style.url, headers={"Range": "bytes=2-4", "If-Range": etag}).text == "9876543210"
-    assert ((lost := fetch(f"{url}/absent")).status_code, lost.text) == (404, "lost")
+    assert (lost := fetch(f"{url}/absent")).status_code == 404
+    assert lost.text == "lost"
 
 
 def test_a_cgi_app(stack, admin):
@@ -73,8 +78,11 @@ def test_a_cgi_app(stack, admin):
     assert len(variables(fetch(url, "POST", content=b"x" * 3_000_000))["BODY"]) == 3_000_000
     for path in ("/teapot", "/inner"):
         tea = fetch(url + path)
-        assert (tea.status_code, tea.headers["X-Own"], tea.text) == (418, "yes", "short and stout")
-    assert ((away := fetch(f"{url}/away")).status_code, away.headers["Location"]) == (302, "https://example.org/")
+        assert tea.status_code == 418
+        assert tea.headers["X-Own"] == "yes"
+        assert tea.text == "short and stout"
+    assert (away := fetch(f"{url}/away")).status_code == 302
+    assert away.headers["Location"] == "https://example.org/"
     assert [fetch(url + path).status_code for path in ("/headless", "/loop", "/hang", "/%00")] == [502, 502, 504, 400]
     assert "it went wrong" in admin.page("script", f"releases/{release}/log/")
     assert variables(fetch(url, headers={"Host": "script--demo.localhost:99999"}))["SERVER_PORT"] == "99999"
@@ -88,12 +96,10 @@ def test_a_service_is_proxied_restarted_and_its_log_shown(stack, admin):
     release, url = admin.ship("server", service("one")), admin.url("server")
     answer = fetch(f"{url}/a%2Fb?c", "POST", content=iter([b"a", b"b"]), headers={"Cookie": "ocx_csrf=1; mine=2"})
     seen = answer.json()
-    assert (seen["method"], seen["path"], seen["body"], seen["headers"]["Cookie"]) == (
-        "POST",
-        "/a%2Fb?c",
-        "ab",
-        "mine=2",
-    )
+    assert seen["method"] == "POST"
+    assert seen["path"] == "/a%2Fb?c"
+    assert seen["body"] == "ab"
+    assert seen["headers"]["Cookie"] == "mine=2"
     assert seen["headers"]["Host"] == urlsplit(url).netloc
     assert answer.headers.get_list("Set-Cookie") == ["theirs=1; Path=/"]
     assert answer.headers["Content-Security-Policy"].startswith(f"frame-ancestors {stack.url}")
@@ -120,7 +126,7 @@ def test_a_request_under_way_is_finished_by_the_old_release(stack, admin):
     wait_for(lambda: "It was stopped" in admin.page("drained", f"releases/{old}/log/").split(">Preview<")[0])
 
 
-def test_36_a_preview_has_its_own_data_and_secrets(stack, admin):
+def test_a_preview_has_its_own_data_and_secrets(stack, admin):
     stack.repo.app("apart", secrets=["TOKEN", "LIVE"], preview_secrets=["TOKEN"], **SERVICE)
     first = admin.stage("apart", service("one"))
     assert "preview secret TOKEN is not set" in admin.switch("accept", "apart", first)["note"]
@@ -142,7 +148,8 @@ def test_36_a_preview_has_its_own_data_and_secrets(stack, admin):
     assert fetch(preview).headers["X-Robots-Tag"].startswith("noindex")
     assert fetch(preview.replace("preview-", "preview-0")).status_code == 404
     log = admin.page("apart", f"releases/{first}/log/")
-    assert ("started one [secret]" in log, "the real one" in log + admin.page("apart", "settings/")) == (True, False)
+    assert "started one [secret]" in log
+    assert "the real one" not in log + admin.page("apart", "settings/")
     assert not any("the real one" in each.text for each in stack.repo.said())
 
     wait_for(lambda: "It was stopped" in admin.page("apart", f"releases/{second}/log/"), "the idle preview to stop")
@@ -170,7 +177,9 @@ def test_a_private_app_and_its_previews_need_a_sign_in(stack, admin):
     stack.repo.grant("dev2", "h")
     with Dashboard(stack, "dev2") as person:
         seen = variables(person.http.get(f"{url}/deep?a=b", follow_redirects=True))
-        assert (seen["PATH_INFO"], seen["QUERY_STRING"], "HTTP_COOKIE" in seen) == ("/deep", "a=b", False)
+        assert seen["PATH_INFO"] == "/deep"
+        assert seen["QUERY_STRING"] == "a=b"
+        assert "HTTP_COOKIE" not in seen
         assert person.http.get(preview, follow_redirects=True).status_code == 404
         assert person.http.post(url, headers={"Origin": url}).status_code == 200
         assert person.http.post(url, headers={"Origin": preview}).status_code == 403
@@ -186,14 +195,16 @@ def test_under_fossils_ext(each_fossil, repo, tmp_path):
         preview = admin.preview_url("inside", admin.stage("inside"))
         wait_for(lambda: "PATH_INFO" in dev.get("/ext/inside/x").text)
         assert variables(dev.get("/ext/inside"))["FOSSIL_USER"] in ("", "nobody")
-        assert (dev.get("/ext/inside-next").status_code, dev.get("/ext/plain").status_code) == (403, 404)
+        assert dev.get("/ext/inside-next").status_code == 403
+        assert dev.get("/ext/plain").status_code == 404
         dev.post("/login", data={"u": "dev", "p": password("dev")}, headers={"Referer": f"{stack.fossil_url}/login"})
         answer = dev.post("/ext/inside/a/b?c=d", content="a body", headers={"Content-Type": "text/x-own"})
         seen = variables(answer)
         assert [seen[name] for name in ("FOSSIL_USER", "SCRIPT_NAME", "PATH_INFO", "QUERY_STRING", "BODY")] == [
             *("dev", "/ext/inside", "/a/b", "c=d", "a body")
         ]
-        assert ("fossil-" in answer.text, str(repo.path) in answer.text) == (False, False)
+        assert "fossil-" not in answer.text
+        assert str(repo.path) not in answer.text
         assert dev.get("/ext/inside/teapot").status_code == 418
         assert dev.get("/ext/inside-next/a?b=1").headers["Location"] == f"{preview}/a?b=1"
         claimed = {"Host": "ext.invalid", "OCX-Key": "guess", "OCX-Variables": '{"SCRIPT_NAME": "/ext/inside"}'}
@@ -227,7 +238,8 @@ def test_a_range_of_ports_serves_where_there_is_no_wildcard_dns(tmp_path):
         assert "HTTP_COOKIE" not in variables(admin.http.get(url))
         releases = [admin.stage("one") for _ in range(3)]
         previews = [admin.preview_url("one", each) for each in releases]
-        assert (previews[0] == previews[2], len({url, *previews})) == (True, 3)
+        assert previews[0] == previews[2]
+        assert len({url, *previews}) == 3
         assert fetch(previews[2]).status_code == 302
         assert variables(admin.http.get(previews[2], follow_redirects=True))["OCX_RELEASE"] == releases[2]
         assert stack.stop() == []

@@ -24,7 +24,8 @@ def get(url, **options):
 
 
 def error_of(done):
-    assert (done.returncode != 0, "Traceback" in done.stderr) == (True, False), done.stderr
+    assert done.returncode != 0, done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
     return done.stderr
 
 
@@ -46,8 +47,11 @@ def installed(tmp_path):
 def test_a_first_start_from_a_wheel(installed, tmp_path):
     with Stack(tmp_path, program=installed) as stack:
         output = stack.start().output
-        assert ("Ran 4 tests" in output, "succeeded" in output, "ERROR" in output) == (True, True, False), output
-        assert (f"{stack.url}/" in output, f"{stack.fossil_url}/" in output) == (True, True)
+        assert "Ran 4 tests" in output, output
+        assert "succeeded" in output, output
+        assert "ERROR" not in output, output
+        assert f"{stack.url}/" in output
+        assert f"{stack.fossil_url}/" in output
         password = re.search(r"Password +(\S+)", output)[1]
         assert stack.data.stat().st_mode & 0o777 == 0o700
         assert [
@@ -70,10 +74,12 @@ def test_a_first_start_from_a_wheel(installed, tmp_path):
 
         token = stack.ocx("token", "Admin").stdout
         whose = get(f"{stack.url}/api/v1/", headers={"Authorization": f"Bearer {token.strip()}"}).json()
-        assert (token.count("\n"), whose["projects"][0]["role"]) == (1, "admin")
+        assert token.count("\n") == 1
+        assert whose["projects"][0]["role"] == "admin"
         assert "No person signs in" in error_of(stack.ocx("token", "node-local"))
         doctor = stack.ocx("doctor")
-        assert (doctor.returncode, "would carry out a run" in doctor.stdout) == (0, True)
+        assert doctor.returncode == 0
+        assert "would carry out a run" in doctor.stdout
         assert stack.ocx("audit").returncode == 0
         assert "already running" in error_of(stack.ocx("up", "--port", free_port(), "--fossil-port", free_port()))
 
@@ -104,13 +110,15 @@ def test_a_repository_that_is_already_served(repo, tmp_path):
             stack.start(repo.path, "--fossil-url", f"http://127.0.0.1:{port}/")
             repo.commit({"a": "served elsewhere"})
             assert stack.printed(repo.shell("cat a", checkout="trunk")) == "served elsewhere"
-            assert (f"Fossil     http://127.0.0.1:{port}/" in stack.output, stack.part("fossil")) == (True, None)
+            assert f"Fossil     http://127.0.0.1:{port}/" in stack.output
+            assert stack.part("fossil") is None
         finally:
             theirs.terminate()
         wait_for(lambda: "fossil" in stack.problems())
         repo.commit({"a": "out of reach"})
         ended = stack.ended(repo.shell("cat a", checkout="trunk"))
-        assert (ended["outcome"], "`fossil pull`" in ended["note"]) == ("refused", True)
+        assert ended["outcome"] == "refused"
+        assert "`fossil pull`" in ended["note"]
 
 
 def test_bad_starts_say_why_and_attach_nothing(repo, tmp_path):

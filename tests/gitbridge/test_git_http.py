@@ -20,14 +20,16 @@ def tag(repo, name, checkin, user="dev"):
 def test_each_fetch_is_up_to_date_and_the_ids_last(repo, back):
     first = repo.commit({"a": "1", ".git/config": "never"})
     clone = back("demo")
-    assert (clone("symbolic-ref", "HEAD"), clone("ls-tree", "--name-only", "HEAD")) == ("refs/heads/trunk", "a")
+    assert clone("symbolic-ref", "HEAD") == "refs/heads/trunk"
+    assert clone("ls-tree", "--name-only", "HEAD") == "a"
     for branch in ("ocx/1234", "two words", "trunk/more"):
         repo.commit({"a": branch}, branch=branch)
     tag(repo, "sym-v1", first), tag(repo, "sym-test-failed", first, "ocx")
     repo.commit({"late": "its file has yet to come"}, without=["late"])
     heads = [f"refs/heads/{name}" for name in ("ocx/1234", "trunk", "trunk_more", "two_words")]
     assert list(back("demo").refs()) == [*heads, "refs/tags/v1"]
-    assert (clone("show", "ocx/1234:a"), clone("show", "trunk:a")) == ("ocx/1234", "1")
+    assert clone("show", "ocx/1234:a") == "ocx/1234"
+    assert clone("show", "trunk:a") == "1"
     repo.push("dev", b"its file has yet to come")
     before = back("demo").refs()
     assert clone("ls-tree", "--name-only", "trunk") == "late"
@@ -43,7 +45,8 @@ def test_private_and_shunned_content_leaves(each_fossil, repo, back, tmp_path):
     repo.shun(shunned), repo.shun(cards.name_of(b"leaked"))
     shutil.rmtree(tmp_path / "demo-back")
     clone = back("demo")
-    assert (list(clone.refs()), clone("ls-tree", "--name-only", "trunk")) == (["refs/heads/trunk"], "a")
+    assert list(clone.refs()) == ["refs/heads/trunk"]
+    assert clone("ls-tree", "--name-only", "trunk") == "a"
     held = Git(paths.inside("git") / "demo/served.git")("cat-file", "--batch-check", "--batch-all-objects")
     assert [name for name in objects if name in held] == []
 
@@ -58,7 +61,8 @@ def test_a_fork_is_a_branch_and_an_old_client_is_served(repo, server, tmp_path):
 
 def test_git_shows_why_it_is_refused(source, server):
     status, said = against_ocx(source.path, "push", "OCX/git/demo.git", "main", token=tokens.issue("admin"))
-    assert (status, "remote: This address is read-only" in said) == (128, True)
+    assert status == 128
+    assert "remote: This address is read-only" in said
     assert "the capability g" in against_ocx(source.path, "fetch", "OCX/git/demo.git", token=tokens.issue("dev"))[1]
     assert "remote: Give any user name" in against_ocx(source.path, "fetch", "OCX/git/demo.git", token="wrong")[1]
 

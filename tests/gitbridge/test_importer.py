@@ -39,7 +39,8 @@ def assert_sound(repo):
     assert dict(repo.repository.query(sql)) == branches
     assert dict(Checkin.objects.filter(project="shop").values_list("artifact__hash", "branch")) == branches
     commits = [each.commit for each in entries.values() if each.commit]
-    assert (len(set(commits)), sum(not each.parents for each in entries.values())) == (len(commits), 1)
+    assert len(set(commits)) == len(commits)
+    assert sum(not each.parents for each in entries.values()) == 1
     assert audit.findings(Project.objects.get(name="shop")) == []
 
 
@@ -59,18 +60,22 @@ def test_a_tangled_history_comes_back_commit_for_commit(each_fossil, tmp_path, b
     assert bring(source, " Shop ") == "Imported 9 commits."
     clone = back()
     clone("fsck", "--strict")
-    assert (clone.refs("tree"), clone.trees()) == (source.refs("tree"), source.trees())
+    assert clone.refs("tree") == source.refs("tree")
+    assert clone.trees() == source.trees()
     assert clone("symbolic-ref", "HEAD") == "refs/heads/main"
     with Repo(site.load().project("shop").path, create=False) as shop:
         names = ("main", "level", "open", "feature/größe", "v1.0", "v2", "only-tagged")
         assert tips(shop, *names, "trunk") == [*source("rev-parse", *(f"{each}^0" for each in names)).split(), ""]
         tree = shop.tree(checkins.resolve(shop.repository, "v1.0"))
-        assert (tree["link"], tree["run.sh"]) == (("l", "naïve/日本語 file.txt".encode()), ("x", b""))
+        assert tree["link"] == (("l", "naïve/日本語 file.txt".encode()))
+        assert tree["run.sh"] == (("x", b""))
         assert b"src/4.txt" in shop.fossil("ls", "-r", "main", "-R", shop.path)
         admin = users.find(shop.repository, "admin")
-        assert (admin.capabilities, users.password_matches(shop.repository, admin, password("admin"))) == ("s", True)
+        assert admin.capabilities == "s"
+        assert users.password_matches(shop.repository, admin, password("admin")) is True
         last = shop.repository.last_receipt()
-        assert (bring(source), shop.repository.last_receipt()) == ("Nothing is new.", last)
+        assert bring(source) == "Nothing is new."
+        assert shop.repository.last_receipt() == last
         assert_sound(shop)
 
 
@@ -93,7 +98,8 @@ def test_branches_follow_a_fast_forward_a_force_push_and_a_deletion(each_fossil,
     shop.fossil("rebuild", shop.path)
     assert tips(shop, "main", "feature", "moving") == [rewritten, "", ""]
     refs = back().refs()
-    assert (list(refs), refs["refs/heads/main"]) == (["refs/heads/main", "refs/heads/ocx/1234"], rewritten)
+    assert list(refs) == ["refs/heads/main", "refs/heads/ocx/1234"]
+    assert refs["refs/heads/main"] == rewritten
     assert_sound(shop)
 
 
@@ -167,12 +173,15 @@ def test_history_starts_nothing_and_its_files_say_nothing(each_fossil, server, s
     source.commit({"a": "after OCX's last write"})
     bring(source)
     sync.rebuild(Project.objects.get(name="shop"))
-    assert ([run.hash for run in Run.objects.all()], Request.objects.count()) == ([waiting], 0)
-    assert (Post.objects.count(), WikiVersion.objects.filter(name="run/evil").count()) == (1, 0)
+    assert [run.hash for run in Run.objects.all()] == [waiting]
+    assert Request.objects.count() == 0
+    assert Post.objects.count() == 1
+    assert WikiVersion.objects.filter(name="run/evil").count() == 0
     assert_sound(shop)
     ours = check_in(shop, "main", "ours")
     server.sync()
-    assert (Run.objects.filter(cause=ours).count(), Request.objects.count()) == (1, 1)
+    assert Run.objects.filter(cause=ours).count() == 1
+    assert Request.objects.count() == 1
 
 
 def test_what_is_left_out_is_named(source, shop, bring, monkeypatch):
@@ -186,7 +195,8 @@ def test_what_is_left_out_is_named(source, shop, bring, monkeypatch):
     bring(source)
     notes = origin.notes(shop.repository)
     assert sorted(notes) == [".fslckout", "a-blob", "caf\ufffd", "film.mp4", "huge", "main", "vendor/lib"]
-    assert ("submodule" in notes["vendor/lib"], "LFS" in notes["film.mp4"]) == (True, True)
+    assert "submodule" in notes["vendor/lib"]
+    assert "LFS" in notes["film.mp4"]
     assert list(shop.tree(checkins.resolve(shop.repository, "main"))) == ["a", "film.mp4", "z"]
 
 
@@ -291,7 +301,8 @@ def test_refusals_name_their_cause(tmp_path, source, shop, bring):
 
 def test_an_address_is_taken_as_people_type_it():
     found = sources.url(f" git clone HTTPS://{USER}:s3cret%2Ft%40ken@Example.org/Team/Shop.git/#readme \n")
-    assert (found, found.name) == (sources.Source("https://example.org/Team/Shop.git", USER, SECRET), "Shop")
+    assert found == sources.Source("https://example.org/Team/Shop.git", USER, SECRET)
+    assert found.name == "Shop"
     assert "s3cret" not in repr(found)
 
 

@@ -57,7 +57,8 @@ def test_the_git_tab_shows_each_person_their_part(server, source, shop, bring):
     administration.set_user(shop.repository, "dev", "go", "unused")
     administration.set_user(shop.repository, "member", "j", "unused")
     assert shown("admin") == [True, True, True, False]
-    assert (shown("dev"), shown("member")) == ([True, True, False, False], [False] * 4)
+    assert shown("dev") == [True, True, False, False]
+    assert shown("member") == [False] * 4
 
 
 def test_cloning_needs_fossils_right(repo, server, shop):
@@ -65,7 +66,8 @@ def test_cloning_needs_fossils_right(repo, server, shop):
         basic = {"Authorization": f"Basic {base64.b64encode(f'any:{token}'.encode()).decode()}"} if token else {}
         refs = Client().get(f"/git/{project}.git/info/refs?service=git-upload-pack", headers=basic)
         pack = Client().post(f"/git/{project}.git/git-upload-pack", b"0000", "text/plain", headers=basic)
-        assert (refs.status_code, b"refs/heads" in refs.getvalue()) == (pack.status_code, pack.status_code == 200)
+        assert refs.status_code == pack.status_code
+        assert (b"refs/heads" in refs.getvalue()) == (pack.status_code == 200)
         return refs.status_code
 
     member, node = tokens.issue("member", read_only=True), registry.add("far", user="ocx")
@@ -93,7 +95,9 @@ def test_the_form_imports_and_the_button_updates(server, source):
         assert "Choose a password" in fault(source=form["source"])["password"]
         assert "not from git" in fault(**form, name="demo")["name"]
         page = admin.post("/imports/", form | {"git_user": USER, "git_token": SECRET}, follow=True).text
-        assert ("Imported 2 commits." in page, "&lt;i&gt;.bin" in page, "s3cret" in page) == (True, True, False)
+        assert "Imported 2 commits." in page
+        assert "&lt;i&gt;.bin" in page
+        assert "s3cret" not in page
         assert "Update with a token" in admin.post("/imports/shop/update/", follow=True).text
         assert admin.get("/imports/?again=shop").context["form"]["source"].value() == f"{site_of.url}/shop"
         site_of.private = False

@@ -60,7 +60,8 @@ def test_an_edit_waits_for_an_admin_who_approves_exactly_what_they_saw(server):
     assert "has changed since" in admin.post(f"{TOP}/approve/river/", form, follow=True).text
     before = mirror()["Pack"]
     server.lose_database()
-    assert (served(server, "swims"), mirror()["Pack"]) == ([("river", "It swims fast.")], before)
+    assert served(server, "swims") == [("river", "It swims fast.")]
+    assert mirror()["Pack"] == before
     repo.wiki("pack/river", "")
     assert served(server, "swims") == [(None, "It swims backwards.")]
 
@@ -76,7 +77,8 @@ def test_occs_layout_is_imported_with_its_links(server, tmp_path):
     folder, dev = folder_of(tmp_path, OCC), server.api("dev")
     assert imported(server, folder) == pack_import.Imported("river-life", 2, 2, ["wiki/concepts/draft.md"])
     (pack,) = dev.call("read_catalogue")["packs"]
-    assert (pack["title"], pack["summary"]) == ("River Life", "What lives in rivers.")
+    assert pack["title"] == "River Life"
+    assert pack["summary"] == "What lives in rivers."
     heron, otter = dev.call("read_catalogue", pack="River-Life ")["pages"]
     assert [(each["title"], each["summary"]) for each in (heron, otter)] == [
         ("heron", "It waits."),
@@ -106,10 +108,12 @@ def test_importing_again_writes_only_what_changed(server, tmp_path):
     assert list(Pack.objects.get().pages) == ["kb/run/a", "kb/run/deep/b"]
     assert len(served(server, "rule")) == 1
     last = server.repo.newest()
-    assert (imported(server, folder, name="run").written, server.repo.newest()) == (0, last)
+    assert imported(server, folder, name="run").written == 0
+    assert server.repo.newest() == last
     (folder / "a.md").write_text("# A\nThree")
     assert imported(server, folder, name="run").written == 1
-    assert (served(server, "one"), served(server, "three")) == ([], [("run", "# A Three")])
+    assert served(server, "one") == []
+    assert served(server, "three") == [("run", "# A Three")]
     with pytest.raises(NotAllowed):
         imported(server, folder, "dev")
 
@@ -147,7 +151,8 @@ def test_headings_and_links_survive_an_import(server, tmp_path):
     imported(server, folder_of(tmp_path, files), name="n")
     a, b, c = (page.text for _, page in sorted(Pack.objects.get().approved(Pack.objects.get().pages).items()))
     assert a == "# A\n\n## See Also\n[B](/wiki?name=kb/n/b) [deep/c](/wiki?name=kb/n/deep/c) [Top](/wiki?name=kb/n/b)\n"
-    assert (b[:6], c) == ("# C#\n\n", "# c\n\n## Part\nText\n")
+    assert b[:6] == "# C#\n\n"
+    assert c == "# c\n\n## Part\nText\n"
 
 
 def test_a_pack_that_takes_many_pushes_is_imported_whole(server, tmp_path, monkeypatch):

@@ -36,7 +36,9 @@ def test_it_finds_each_kind_and_reads_it_at_its_version(server, otters):
         "wiki": "Animals",
         "post": "A thread",
     }
-    assert (hits["wiki"]["id"], hits["wiki"]["text"], hits["wiki"]["matched"]) == (otters[0], "An OTTER eats fish.", 1)
+    assert hits["wiki"]["id"] == otters[0]
+    assert hits["wiki"]["text"] == "An OTTER eats fish."
+    assert hits["wiki"]["matched"] == 1
     server.repo.wiki("Animals", "A beaver builds.")
     assert kinds(server, "otter") == ["file", "post", "ticket"]
     texts = [server.api("dev").call("read_source", id=hits[kind]["id"][:12])["text"] for kind in ("wiki", "file")]
@@ -68,7 +70,8 @@ def test_it_follows_edits_removals_moderation_and_shunning(server, otters):
         mimetype="text/plain",
         form_page="/forume1",
     )
-    assert (kinds(server, "otter"), kinds(server, "beaver")) == (["ticket", "wiki"], ["file", "post"])
+    assert kinds(server, "otter") == ["ticket", "wiki"]
+    assert kinds(server, "beaver") == ["file", "post"]
     repo.shun(page)
     assert kinds(server, "otter") == ["ticket"]
     assert "No source" in server.api("dev").error("read_source", 404, id=page)
@@ -120,7 +123,8 @@ def test_the_page_keeps_text_as_text(server):
     server.sync()
     html = server.browser("dev").get("/projects/demo/search/", {"q": '"><i> otter'}).text
     assert "&lt;script&gt;<mark>otter</mark>&lt;/script&gt;" in html
-    assert ("<b>" in html, "<i>" in html) == (False, False)
+    assert "<b>" not in html
+    assert "<i>" not in html
 
 
 def filled(db, pages):
@@ -169,7 +173,8 @@ def test_a_large_pack_does_not_starve_a_small_one_nor_common_words_a_good_page()
             '("heron") AND ("otter" OR "river")',
             '("otter") AND ("river")',
         ]
-        assert (names(db, "heron otter river", 3)[0], len(names(db, "heron filler", 3))) == ("6102", 3)
+        assert names(db, "heron otter river", 3)[0] == "6102"
+        assert len(names(db, "heron filler", 3)) == 3
 
 
 def test_a_long_page_is_found_by_its_passage():
@@ -197,7 +202,8 @@ def test_a_tickets_description_is_found_beside_a_comment_that_came_with_it(serve
     server.repo.ticket(ticket=ticket, **{"+comment": ", and an orca"})
     assert kinds(server, "walrus") == kinds(server, "seal") == kinds(server, "orca") == ["ticket"]
     server.repo.ticket(ticket=ticket, comment="A whale")
-    assert (kinds(server, "walrus"), kinds(server, "seal")) == ([], ["ticket"])
+    assert kinds(server, "walrus") == []
+    assert kinds(server, "seal") == ["ticket"]
 
 
 def test_an_artifact_is_not_taken_before_the_mirror_has_read_it(server):
@@ -213,16 +219,15 @@ def test_an_artifact_is_not_taken_before_the_mirror_has_read_it(server):
 
     with index.opened("demo") as db, connection.execute_wrapper(meanwhile):
         part.catch_up(db, server.project, 5)
-    assert (bool(taken), page in taken) == (True, False)
+    assert bool(taken)
+    assert page not in taken
 
 
 def test_a_title_and_a_summary():
     text = "# About C# ##\n\n| A | table |\n\nThe first\nwords.\n\nMore."
-    assert (texts.title_of(text, ""), texts.title_of("# C#", ""), texts.summary_of(text)) == (
-        "About C#",
-        "C#",
-        "The first words.",
-    )
+    assert texts.title_of(text, "") == "About C#"
+    assert texts.title_of("# C#", "") == "C#"
+    assert texts.summary_of(text) == "The first words."
 
 
 @pytest.mark.parametrize("spread", [False, True])

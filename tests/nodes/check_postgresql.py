@@ -12,7 +12,7 @@ from runs.models import Lease
 pytestmark = pytest.mark.django_db(transaction=True)
 
 
-def test_19_claims_at_one_moment_share_out_the_runs_and_keep_to_the_slots(repo, server):
+def test_claims_at_one_moment_share_out_the_runs_and_keep_to_the_slots(repo, server):
     assert connection.vendor == "postgresql"
     for _ in range(12):
         repo.shell("true")
@@ -28,7 +28,9 @@ def test_19_claims_at_one_moment_share_out_the_runs_and_keep_to_the_slots(repo, 
 
     with ThreadPoolExecutor(16) as threads:
         claimed = [lease.run_id for lease in threads.map(claim, range(16)) if lease]
-    assert (len(claimed), len(set(claimed)), Lease.objects.filter(node="node0").count()) == (6, 6, 3)
+    assert len(claimed) == 6
+    assert len(set(claimed)) == 6
+    assert Lease.objects.filter(node="node0").count() == 3
 
 
 def test_text_that_postgresql_cannot_hold_is_no_fault(server):

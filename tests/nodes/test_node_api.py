@@ -30,7 +30,7 @@ def fall_silent(server, server_up_for=3600):
     server.sweep()
 
 
-def test_1_an_expired_claim_cannot_start(repo, server):
+def test_an_expired_claim_cannot_start(repo, server):
     run = repo.shell("true")
     server.sync()
     stale = server.node.claim().lease_id
@@ -46,18 +46,20 @@ def test_1_an_expired_claim_cannot_start(repo, server):
     assert repo.kinds(run) == ["started"]
 
 
-def test_2_a_silent_node_loses_its_run_and_the_output_so_far_is_kept(repo, server):
+def test_a_silent_node_loses_its_run_and_the_output_so_far_is_kept(repo, server):
     run = repo.shell("true")
     lease_id = server.begin()
     server.node.call("log", wire.Output(lease_id=lease_id, offset=0, data=b"so far\n"))
     fall_silent(server)
     assert server.node.finish(lease_id).status_code == 410
     (ended,) = repo.reports(run, "ended")
-    assert (ended.sender, ended.fields["outcome"], repo.stored(ended.fields["log"])) == ("ocx", "lost", b"so far\n")
+    assert ended.sender == "ocx"
+    assert ended.fields["outcome"] == "lost"
+    assert repo.stored(ended.fields["log"]) == b"so far\n"
     assert server.node.claim() is None
 
 
-def test_21_time_that_the_server_was_down_does_not_count(repo, server):
+def test_time_that_the_server_was_down_does_not_count(repo, server):
     run = repo.shell("true")
     lease_id = server.begin()
     fall_silent(server, server_up_for=5)
@@ -72,7 +74,7 @@ def test_a_result_sent_twice_is_written_once(repo, server):
     assert repo.kinds(run) == ["started", "ended"]
 
 
-def test_9_a_stop_between_the_claim_and_the_start(repo, server):
+def test_a_stop_between_the_claim_and_the_start(repo, server):
     run = repo.shell("true")
     server.sync()
     lease_id = server.node.claim().lease_id
@@ -163,7 +165,8 @@ def test_a_waiting_run_says_what_it_waits_for(repo, server):
     assert "local is offline" in reason(first)
     assert server.node.beat(hears_redis=False)["free_slots"] == 2
     assert [bool(server.node.claim()) for _ in range(3)] == [True, True, False]
-    assert ("has claimed it" in reason(first), "slots are busy on local" in reason(third)) == (True, True)
+    assert "has claimed it" in reason(first)
+    assert "slots are busy on local" in reason(third)
     repo.wiki("node/local", block("node", paused=True, slots=9))
     assert "local is paused" in reason(third)
     assert server.node.claim() is None
@@ -197,11 +200,14 @@ def test_while_runs_wait_an_ended_shares_its_push_with_the_next_started(repo, se
         return server.node.call("finish", result).json()["queued"]
 
     first, second = repo.shell("true"), repo.shell("true")
-    assert (finish(server.begin()), repo.kinds(first)) == (True, ["started"])
+    assert finish(server.begin()) is True
+    assert repo.kinds(first) == ["started"]
     receipt, lease_id = repo.repository.last_receipt(), server.node.claim().lease_id
     assert server.node.call("start", lease_id).json()["pushed"]
-    assert (repo.kinds(first), repo.repository.last_receipt()) == (["started", "ended"], receipt + 1)
-    assert (finish(lease_id), repo.kinds(second)) == (False, ["started", "ended"])
+    assert repo.kinds(first) == ["started", "ended"]
+    assert repo.repository.last_receipt() == receipt + 1
+    assert finish(lease_id) is False
+    assert repo.kinds(second) == ["started", "ended"]
 
 
 def test_a_slot_that_gets_no_next_run_has_its_queued_result_pushed(repo, server, monkeypatch):
@@ -218,4 +224,5 @@ def test_a_slot_that_gets_no_next_run_has_its_queued_result_pushed(repo, server,
     context = NodeContext("local", "http://localhost", "token")
     slot.take_runs(context)
     assert [repo.reports(run, "ended")[0].fields["outcome"] for run in runs] == ["succeeded", "failed"]
-    assert (list(context.records.iterdir()), Run.objects.filter(offered=True).count()) == ([], 1)
+    assert list(context.records.iterdir()) == []
+    assert Run.objects.filter(offered=True).count() == 1

@@ -29,8 +29,11 @@ def test_labels_and_patterns_decide_and_a_run_that_waits_blocks_no_other(repo, s
         repo.pattern(name, command=["true"], labels=labels)
     render, train, busy, test = (repo.ask(pattern=name) for name in ("render", "train", "train", "test"))
     server.sync()
-    assert (gpu.beat()["slots"], gpu.claim().lease_id.run, gpu.claim()) == (1, train, None)
-    assert (server.node.claim().lease_id.run, server.node.claim()) == (test, None)
+    assert gpu.beat()["slots"] == 1
+    assert gpu.claim().lease_id.run == train
+    assert gpu.claim() is None
+    assert server.node.claim().lease_id.run == test
+    assert server.node.claim() is None
     assert placement.waits_for(server.run(render)).startswith("No node offers this")
     assert placement.waits_for(server.run(busy)).startswith("All slots are busy on gpu")
 
@@ -40,7 +43,8 @@ def test_a_node_leaves_what_it_cannot_start_to_one_that_can(repo, server):
     other, boxed, plain = server.add_node("other"), repo.ask(pattern="boxed"), repo.shell("true")
     server.sync()
     server.node.beat(engines=[]), other.beat(engines=["podman"], problem="No bubblewrap.")
-    assert (server.node.claim().lease_id.run, server.node.claim()) == (plain, None)
+    assert server.node.claim().lease_id.run == plain
+    assert server.node.claim() is None
     other.beat(engines=[])
     assert server.node.claim().lease_id.run == boxed
 
@@ -51,7 +55,8 @@ def test_emptying_a_nodes_page_removes_it_and_ends_its_runs(repo, server):
     other.call("start", other.claim().lease_id)
     repo.wiki("node/other", "")
     server.sync(), server.sweep()
-    assert (other.call("hello").status_code, server.run(run).outcome) == (401, "lost")
+    assert other.call("hello").status_code == 401
+    assert server.run(run).outcome == "lost"
     assert repo.repository.value("SELECT cap FROM user WHERE login = 'node-other'") == ""
 
 
@@ -65,9 +70,11 @@ def test_the_join_token_gives_only_a_pool_name_that_is_not_in_use(server, settin
 
     first, second = join(), join()
     assert [each.call("hello").json()["name"] for each in (first, second)] == ["pool-1", "pool-2"]
-    assert (joiner.call("hello").status_code, first.call("join").status_code) == (401, 401)
+    assert joiner.call("hello").status_code == 401
+    assert first.call("join").status_code == 401
     NodeStatus.objects.filter(name="pool-1").update(seen=timezone.now() - timedelta(minutes=1))
-    assert (join().call("hello").json()["name"], first.call("hello").status_code) == ("pool-1", 401)
+    assert join().call("hello").json()["name"] == "pool-1"
+    assert first.call("hello").status_code == 401
 
 
 def test_a_replica_does_not_take_the_name_of_one_beside_it_that_has_yet_to_beat(server, settings, monkeypatch):
@@ -82,7 +89,8 @@ def test_a_replica_does_not_take_the_name_of_one_beside_it_that_has_yet_to_beat(
     with lock:
         second, _, other = enrollment.enter("http://localhost", "", settings.JOIN_TOKEN)
     with other:
-        assert (first.client.hello().name, second.name) == ("pool-1", "pool-2")
+        assert first.client.hello().name == "pool-1"
+        assert second.name == "pool-2"
     for context in (first, second):
         shutil.rmtree(context.folder)
 
@@ -90,4 +98,5 @@ def test_a_replica_does_not_take_the_name_of_one_beside_it_that_has_yet_to_beat(
 def test_a_node_of_another_version_is_told_so(server):
     client = Api(registry.grant_access("local"))
     response = client.post("/node/v1/claim", "{}", "application/json", headers={"OCX-Node": "0"})
-    assert (response.status_code, "version" in response.text) == (409, True)
+    assert response.status_code == 409
+    assert "version" in response.text

@@ -55,4 +55,5 @@ def test_bytes_that_are_no_archive_are_refused():
 def test_links_inside_are_kept_and_modes_are_plain(tmp_path):
     with archives.verified("checked", stored(file("a/b/c"), link("a/d", "../a/b"), link("e", "a/d/c"))) as tar:
         archives.unpack(tar, tmp_path)
-    assert ((tmp_path / "e").is_symlink(), (tmp_path / "e").stat().st_mode & 0o7777) == (True, 0o755)
+    assert (tmp_path / "e").is_symlink()
+    assert (tmp_path / "e").stat().st_mode & 0o7777 == 0o755

@@ -41,5 +41,7 @@ def test_a_draft_that_is_swept_before_it_is_locked_is_made_again(tmp_path, monke
 
     monkeypatch.setattr(os, "open", open_after_a_sweep)
     with atomic_files.within(tmp_path) as draft:
-        assert (os.open, list(tmp_path.iterdir()), draft.stat().st_mode & 0o777) == (real_open, [draft], 0o600)
+        assert os.open == real_open
+        assert list(tmp_path.iterdir()) == [draft]
+        assert draft.stat().st_mode & 0o777 == 0o600
     assert list(tmp_path.iterdir()) == []

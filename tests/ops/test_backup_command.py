@@ -17,4 +17,5 @@ def test_only_a_backup_is_replaced(server, tmp_path, monkeypatch):
     codes = [
         CliRunner().invoke(commands.backup, ["--replace", str(each)]).exit_code for each in (precious, "-", earlier)
     ]
-    assert (codes, written) == ([1, 1, 0], [earlier])
+    assert codes == [1, 1, 0]
+    assert written == [earlier]

@@ -18,11 +18,13 @@ def test_the_form_writes_the_page_in_the_admins_name(site):
     typed |= {"env": '# note\r\nexport A = "x y"\r\n\r\nB=1=2', "limits.memory_mb": " 64", "private": "on"}
     assert site.server.browser("admin").post("/projects/demo/new-app/", typed).status_code == 302
     version = pages.active(site.server.project, "app/my-app")
-    assert (version.artifact.sender, finder.find(version.text).fields) == (
-        "admin",
-        {"serve": "service", "command": ["sh", "-c", "a && b", "c"], "checks": ["test"], "private": True}
-        | {"env": {"A": "x y", "B": "1=2"}, "limits": {"memory_mb": 64}},
-    )
+    assert version.artifact.sender == "admin"
+    assert finder.find(version.text).fields == {
+        "serve": "service",
+        "command": ["sh", "-c", "a && b", "c"],
+        "checks": ["test"],
+        "private": True,
+    } | {"env": {"A": "x y", "B": "1=2"}, "limits": {"memory_mb": 64}}
     assert site.server.browser("dev").post("/projects/demo/new-app/", typed | {"name": "b"}).status_code == 403
 
 
@@ -49,7 +51,8 @@ def test_the_form_names_each_fault_and_keeps_what_was_typed(site, typed, field, 
     typed = {"name": "new", "serve": "static", "folder": "<kept>"} | typed
     response = site.server.browser("admin").post("/projects/demo/new-app/", typed)
     assert cause in response.context["form"].errors[field][0]
-    assert (response.status_code, "&lt;kept&gt;" in response.text) == (400, True)
+    assert response.status_code == 400
+    assert "&lt;kept&gt;" in response.text
 
 
 def test_saving_keeps_the_prose_and_what_the_form_cannot_say_and_overwrites_nothing(site):
@@ -61,7 +64,8 @@ def test_saving_keeps_the_prose_and_what_the_form_cannot_say_and_overwrites_noth
     shown = as_shown(admin, url)
     assert admin.post(url, shown | {"private": "on", "env": shown["env"] + "\r\nB=c"}).status_code == 302
     text = pages.active(site.server.project, "app/site").text
-    assert (text.startswith("Before.\n\n```"), text.endswith("```\n\nAfter.")) == (True, True)
+    assert text.startswith("Before.\n\n```")
+    assert text.endswith("```\n\nAfter.")
     assert site.app.settings == settings | {"private": True, "env": {"A": " two\nlines", "B": "c"}}
     assert "arrived while you were editing" in admin.post(url, shown | {"folder": "late"}).text
     assert "folder" not in site.app.settings
@@ -104,17 +108,17 @@ def test_a_reader_sees_what_fossil_would_show(site):
     for path in ("", f"releases/{release}/", f"releases/{release}/log/", f"enter/?to={release}"):
         assert outsider.get(PAGE + path).status_code == 404
     assert "site" not in outsider.get("/projects/demo/apps/").text.split("<main")[1].split("An app is")[0]
-    assert (release[:10] in outsider.get("/").text, release[:10] in site.server.browser("dev").get("/").text) == (
-        False,
-        True,
-    )
+    assert release[:10] not in outsider.get("/").text
+    assert release[:10] in site.server.browser("dev").get("/").text
     member = site.server.browser("member")
-    assert (">Stage<" in member.get(PAGE).text, member.post(f"{PAGE}stage/").status_code) == (False, 403)
+    assert ">Stage<" not in member.get(PAGE).text
+    assert member.post(f"{PAGE}stage/").status_code == 403
     assert [member.get(f"{PAGE}{path}/").status_code for path in ("settings", f"releases/{release}/log")] == [403, 403]
     site.repo.app("site", accept=["outsider"])
     site.server.sync()
     page = outsider.get(PAGE).text
-    assert ('id="accept"' in page, "secret of the source" in page) == (True, False)
+    assert 'id="accept"' in page
+    assert "secret of the source" not in page
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,8 @@ def test_a_stage_on_a_ticket_is_answered_there_and_a_mistyped_one_explained(site
     site.repo.commit({"a": "b"})
     ticket, request = site.repo.ticket(icomment=block("stage", app="app/Site").replace("\n", "\r\n"))
     answer = site.server.answer(request)
-    assert (answer.fields["kind"], answer.artifact.ticket) == ("staged", ticket)
+    assert answer.fields["kind"] == "staged"
+    assert answer.artifact.ticket == ticket
     mistyped = site.repo.post(block("stge", app="site"))
     site.server.keep()
     assert 'may mean "stage"' in site.repo.explanations(mistyped)[0]
@@ -88,12 +89,14 @@ def test_no_post_token_or_other_account_can_accept(site):
     repo.web("admin", "/forume1", title="Go", content=block("accept", app="site", release=release), submit="Submit")
     for request in (repo.newest(), pushed):
         answer = site.server.answer(request)
-        assert ("A post cannot accept" in answer.fields["note"], f"{PAGE})" in answer.text) == (True, True)
+        assert "A post cannot accept" in answer.fields["note"]
+        assert f"{PAGE})" in answer.text
     forged = repo.post(block("served", request=pushed, app="site", release=release), "admin")
     assert site.server.findings(forged) == ["ignored"]
 
     form, dev = {"release": release, "replaces": ""}, site.server.browser("dev")
-    assert ('id="accept"' in dev.get(PAGE).text, dev.post(f"{PAGE}accept/", form).status_code) == (False, 403)
+    assert 'id="accept"' not in dev.get(PAGE).text
+    assert dev.post(f"{PAGE}accept/", form).status_code == 403
     with_token = Client(headers={"Authorization": f"Bearer {tokens.issue('admin')}"})
     assert with_token.post(f"{PAGE}accept/", form).url.startswith("/sign-in/")
     site.server.keep()
@@ -121,12 +124,13 @@ def test_only_ocx_asks_for_an_archive(site):
     assert 'Only OCX may set "archive"' in site.server.refusal(site.repo.shell("true", archive="."))
 
 
-def test_33_accept_serves_the_release_that_it_names_unless_it_is_stale(site):
+def test_accept_serves_the_release_that_it_names_unless_it_is_stale(site):
     first, second, third = (site.stage(text) for text in "abc")
     one, two = site.ask(services.accept, first), site.ask(services.accept, second)
     assert site.server.answer(one).fields["release"] == first
     assert f"replace nothing, but release {first[:10]} is served" in site.server.answer(two).fields["note"]
-    assert (site.app.current.hash, site.app.next.hash) == (first, third)
+    assert site.app.current.hash == first
+    assert site.app.next.hash == third
     assert "already served" in site.accept(first)["note"]
     assert "never accepted" in site.rollback(second)["note"]
 
@@ -134,7 +138,8 @@ def test_33_accept_serves_the_release_that_it_names_unless_it_is_stale(site):
 def test_rollbacks_walk_back_and_never_forward(site):
     first, second, third = (site.ship(text) for text in "abc")
     assert [site.rollback().get("release") for _ in range(3)] == [second, first, None]
-    assert (site.rollback(third)["release"], site.rollback()["release"]) == (third, first)
+    assert site.rollback(third)["release"] == third
+    assert site.rollback()["release"] == first
 
 
 @pytest.mark.parametrize("outcome", ["failed", "succeeded"])
@@ -144,7 +149,8 @@ def test_checks_block_an_accept_until_they_have_passed(site, outcome):
     release = site.stage()
     assert "test has not finished" in site.accept(release)["note"]
     check = site.server.run(site.server.carry_out(outcome=outcome))
-    assert (check.asker, check.started["checkin"]) == ("dev", site.app.next.checkin)
+    assert check.asker == "dev"
+    assert check.started["checkin"] == site.app.next.checkin
     assert ("disabled" in site.server.browser("admin").get(PAGE).text) == (outcome == "failed")
     assert site.accept(release)["kind"] == {"failed": "declined", "succeeded": "served"}[outcome]
 
@@ -154,7 +160,8 @@ def test_an_archive_is_verified_before_it_is_served(site, harm, cause):
     first, second = site.ship("first"), site.ship("second")
     path = archives.path_of("demo", Release.objects.get(hash=first).archive)
     path.write_bytes(path.read_bytes().replace(b"first", b"worse")) if harm == "damage" else path.unlink()
-    assert (cause in site.rollback()["note"], site.app.current.hash) == (True, second)
+    assert cause in site.rollback()["note"]
+    assert site.app.current.hash == second
     site.stage("first")
     assert site.rollback()["release"] == first
 
@@ -182,7 +189,7 @@ def test_on_stages_the_last_of_a_branchs_new_check_ins_once_its_files_are_there(
     assert len({each.artifact.root for each in repo.said()} - {""}) == 1
 
 
-def test_35_clean_up_keeps_the_current_the_next_and_the_last_ten_accepted(site):
+def test_clean_up_keeps_the_current_the_next_and_the_last_ten_accepted(site):
     unaccepted = site.stage("never accepted")
     accepted, latest = [site.ship(str(number)) for number in range(12)], site.stage("next")
     (previews_of("demo", "site") / unaccepted).mkdir()
@@ -198,7 +205,8 @@ def test_35_clean_up_keeps_the_current_the_next_and_the_last_ten_accepted(site):
     assert stored_after_clean_up() == {*accepted[1:], latest}
     assert list(previews_of("demo", "site").iterdir()) == []
     page = site.server.browser("admin").get(PAGE).text
-    assert (page.count(">Roll back<"), page.count("Cleaned up")) == (10, 1)
+    assert page.count(">Roll back<") == 10
+    assert page.count("Cleaned up") == 1
     assert "cleaned up" in site.rollback(accepted[0])["note"]
     assert site.rollback(accepted[1])["kind"] == "served"
     request = {"REQUEST_METHOD": "GET", "PATH_INFO": "/"}
@@ -206,7 +214,7 @@ def test_35_clean_up_keeps_the_current_the_next_and_the_last_ten_accepted(site):
         assert b"".join(response) == b"1"
 
 
-def test_32_a_rebuild_gives_the_same_releases_and_stages_nothing_again(each_fossil, site):
+def test_a_rebuild_gives_the_same_releases_and_stages_nothing_again(each_fossil, site):
     repo = site.repo
     repo.pattern("test", command=["true"])
     site.ship("a"), site.ship("b"), site.rollback()
@@ -220,10 +228,11 @@ def test_32_a_rebuild_gives_the_same_releases_and_stages_nothing_again(each_foss
     repo.grant("dev", "")
     site.server.lose_database()
     site.server.keep()
-    assert (mirror(), repo.repository.last_receipt()) == (before, receipts)
+    assert mirror() == before
+    assert repo.repository.last_receipt() == receipts
 
 
-def test_32_an_accept_that_lost_its_database_is_answered_but_not_trusted(site):
+def test_an_accept_that_lost_its_database_is_answered_but_not_trusted(site):
     request = site.ask(services.accept, site.stage())
     site.server.lose_database()
     assert site.server.answer(request).fields["kind"] == "declined"
@@ -234,7 +243,8 @@ def test_a_typo_on_the_page_neither_stops_the_site_nor_opens_it(site):
     first, _ = site.ship("a"), site.ship("b")
     site.repo.app("site", privat=True)
     site.server.sync()
-    assert (site.app.rules.private, site.rollback()["release"]) == (True, first)
+    assert site.app.rules.private is True
+    assert site.rollback()["release"] == first
 
 
 @pytest.mark.parametrize("which", ["staged", "first served", "last served"])
@@ -249,7 +259,9 @@ def test_a_shunned_answer_is_written_again_and_what_is_served_stays(site, which)
     posts = len(site.repo.said())
     site.server.lose_database()
     site.server.keep()
-    assert (site.app.history, site.app.current.hash, len(site.repo.said())) == (history, second, posts)
+    assert site.app.history == history
+    assert site.app.current.hash == second
+    assert len(site.repo.said()) == posts
     assert site.rollback()["release"] == first
 
 

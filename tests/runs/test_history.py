@@ -11,7 +11,7 @@ from tests.support.repo import Repo
 from tests.support.server import mirror
 
 
-def test_32_capabilities_that_changed_rewrite_no_history(each_fossil, repo, server):
+def test_capabilities_that_changed_rewrite_no_history(each_fossil, repo, server):
     repo.grant("dev2", "a")
     repo.pattern("test", "dev2", command=["true"])
     repo.pattern("test", "member", command=["theirs"])
@@ -31,13 +31,14 @@ def test_32_capabilities_that_changed_rewrite_no_history(each_fossil, repo, serv
     assert mirror() == before
     assert repo.repository.last_receipt() == receipts
     assert Pattern.objects.get().settings == {"command": ["true"]}
-    assert (server.run(refused).outcome, server.run(waiting).held) == ("refused", True)
+    assert server.run(refused).outcome == "refused"
+    assert server.run(waiting).held is True
     assert server.node.claim() is None
     assert server.node.finish(lease_id).status_code == 200
     assert repo.kinds(lease_id.run) == ["started", "ended"]
 
 
-def test_32_what_came_after_ocxs_last_write_is_judged_by_today(repo, server):
+def test_what_came_after_ocxs_last_write_is_judged_by_today(repo, server):
     repo.pattern("test", command=["true"])
     server.refusal(repo.ask("member", pattern="test"))
     repo.grant("member", "4i")
@@ -65,13 +66,15 @@ def test_a_shunned_report_is_written_again_without_the_programs_text(repo, serve
     repo.shun(report.hash)
     server.sync() if database == "kept" else server.lose_database()
     (again,) = repo.reports(run, kind)
-    assert (again.sender, again.fields) == ("ocx", report.fields)
+    assert again.sender == "ocx"
+    assert again.fields == report.fields
     assert "leaked" not in again.text
     server.lose_database()
     repo.fossil("rebuild", repo.path)
     assert not repo.repository.blobs([report.hash])
     server.lose_database()
-    assert (server.run(run).outcome, server.run(run).node) == ("succeeded", "local")
+    assert server.run(run).outcome == "succeeded"
+    assert server.run(run).node == "local"
     assert sorted(repo.kinds(run)) == ["ended", "started"]
 
 
@@ -79,12 +82,13 @@ def test_a_shunned_request_is_stopped_and_hidden(repo, server):
     run = repo.shell("true", manual=True, prompt="a leaked secret")
     server.sync()
     repo.shun(run)
-    assert (server.run(run).outcome, Run.objects.get().prompt) == ("stopped", "")
+    assert server.run(run).outcome == "stopped"
+    assert Run.objects.get().prompt == ""
     assert server.browser("admin").get(f"/projects/demo/runs/{run}/").status_code == 404
 
 
 @pytest.mark.parametrize("uid", ["unused", "given to a person", "given to a node"])
-def test_32_a_deleted_nodes_runs_stay_ended(repo, server, uid):
+def test_a_deleted_nodes_runs_stay_ended(repo, server, uid):
     old, run = server.add_node("old"), repo.shell("true")
     server.sync()
     lease_id = old.claim().lease_id
@@ -96,11 +100,13 @@ def test_32_a_deleted_nodes_runs_stay_ended(repo, server, uid):
     elif uid == "given to a node":
         server.add_node("new")
     server.lose_database()
-    assert (server.run(run).outcome, server.run(run).node, server.node.claim()) == ("succeeded", "old", None)
+    assert server.run(run).outcome == "succeeded"
+    assert server.run(run).node == "old"
+    assert server.node.claim() is None
 
 
 @pytest.mark.parametrize("uid", ["free", "taken"])
-def test_32_nothing_runs_again_after_ocxs_own_user_was_deleted(repo, server, uid):
+def test_nothing_runs_again_after_ocxs_own_user_was_deleted(repo, server, uid):
     run = repo.shell("true")
     server.sync()
     repo.tell("stop", run)
@@ -113,7 +119,7 @@ def test_32_nothing_runs_again_after_ocxs_own_user_was_deleted(repo, server, uid
     assert getattr(server.run(run), "outcome", None) == ("stopped" if uid == "free" else None)
 
 
-def test_32_renaming_a_person_makes_no_forgery(repo, server):
+def test_renaming_a_person_makes_no_forgery(repo, server):
     repo.pattern("test", command=["true"])
     repo.ask(pattern="test", manual=True)
     server.refusal(repo.ask(pattern="absent"))
@@ -123,7 +129,7 @@ def test_32_renaming_a_person_makes_no_forgery(repo, server):
     assert mirror() == before
 
 
-def test_32_a_role_outlives_the_shunning_of_the_post_that_it_was_noted_on(repo, server):
+def test_a_role_outlives_the_shunning_of_the_post_that_it_was_noted_on(repo, server):
     repo.pattern("test", command=["true"])
     waiting = repo.ask(pattern="test", manual=True)
     server.refusal(repo.ask("dev2", pattern="absent"))
@@ -137,7 +143,7 @@ def test_32_a_role_outlives_the_shunning_of_the_post_that_it_was_noted_on(repo, 
     assert server.run(waiting).held
 
 
-def test_32_a_moderated_request_counts_from_its_approval(repo, server):
+def test_a_moderated_request_counts_from_its_approval(repo, server):
     repo.pattern("open", command=["true"])
     repo.web("moderated", "/forume1", title="Hi", content=block("run", pattern="open"), submit="Submit")
     run = repo.newest()
@@ -151,7 +157,7 @@ def test_32_a_moderated_request_counts_from_its_approval(repo, server):
     assert mirror() == before
 
 
-def test_32_a_waiting_request_that_is_later_checked_in_still_waits(repo, server):
+def test_a_waiting_request_that_is_later_checked_in_still_waits(repo, server):
     repo.shell("true")
     server.carry_out()
     waiting = repo.shell("true", manual=True)

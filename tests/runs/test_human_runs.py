@@ -44,7 +44,9 @@ def test_only_one_person_takes_it_and_no_node(repo, server, run):
     assert "dev2 has taken" in server.api("dev").error("take", 400, run=run)
     assert "has not taken" in server.api("dev").error("hand_in", 403, run=run)
     (started,) = repo.reports(run)
-    assert (started.sender, started.fields["person"], "node" in started.fields) == ("ocx", "dev2", False)
+    assert started.sender == "ocx"
+    assert started.fields["person"] == "dev2"
+    assert "node" not in started.fields
     server.sweep()
     assert not Lease.objects.exists()
 
@@ -54,7 +56,8 @@ def test_a_second_taker_loses_even_before_fossil_has_the_first(repo, server, run
         stalled.setattr("core.mirror.outbox.send", lambda *_: [])
         for login in ("dev", "dev2"):
             server.api(login).error("take", 503, run=run)
-    assert (server.run(run).person, repo.kinds(run)) == ("dev", ["started"])
+    assert server.run(run).person == "dev"
+    assert repo.kinds(run) == ["started"]
 
 
 def test_take_passes_over_a_run_that_cannot_begin_or_that_another_took_first(repo, server, run, monkeypatch):
@@ -63,7 +66,8 @@ def test_take_passes_over_a_run_that_cannot_begin_or_that_another_took_first(rep
     seen = list(Run.objects.order_by("position"))
     server.api("dev2").call("take")
     monkeypatch.setattr("runs.human_runs.open_to", lambda _: seen)
-    assert (server.api("dev").call("take")["run"]["id"], "absent" in server.refusal(broken)) == (free, True)
+    assert server.api("dev").call("take")["run"]["id"] == free
+    assert "absent" in server.refusal(broken)
 
 
 @pytest.mark.parametrize("maker", ["git", "fossil", "fossil, pasted with CRLF"])
@@ -86,12 +90,12 @@ def test_a_patch_is_handed_in(repo, server, run, dev, tmp_path, maker):
     arguments = {"patch": patch.replace("\n", "\r\n") if "CRLF" in maker else patch, "note": "Done", "cost": 0.5}
     for _ in range(2):
         ended = dev.call("hand_in", run=run, headers={"Idempotency-Key": "once"}, **arguments)
-    assert (ended["outcome"], files_of(repo, ended["result"])) == ("succeeded", wanted)
-    assert (repo.tree(ended["result"])["sub/naïve.sh"][0], repo.repository.blobs([ended["result"]])[0].sender) == (
-        "x",
-        "dev",
-    )
-    assert (repo.kinds(run), repo.reports(run)[1].text.endswith("> Done\n")) == (["started", "ended"], True)
+    assert ended["outcome"] == "succeeded"
+    assert files_of(repo, ended["result"]) == wanted
+    assert repo.tree(ended["result"])["sub/naïve.sh"][0] == "x"
+    assert repo.repository.blobs([ended["result"]])[0].sender == "dev"
+    assert repo.kinds(run) == ["started", "ended"]
+    assert repo.reports(run)[1].text.endswith("> Done\n")
     before = mirror()
     server.lose_database()
     assert mirror() == before
@@ -108,7 +112,8 @@ def test_a_patch_is_handed_in(repo, server, run, dev, tmp_path, maker):
 )
 def test_a_bad_patch_changes_nothing_and_the_run_goes_on(repo, run, dev, patch):
     dev.error("hand_in", 400, run=run, patch=patch)
-    assert (repo.kinds(run), checkins.tip(repo.repository, f"ocx/{run[:10]}")) == (["started"], "")
+    assert repo.kinds(run) == ["started"]
+    assert checkins.tip(repo.repository, f"ocx/{run[:10]}") == ""
 
 
 def test_a_check_in_must_be_their_own_and_follow_from_the_runs(repo, server, run, dev):
@@ -126,12 +131,13 @@ def test_a_check_in_must_be_their_own_and_follow_from_the_runs(repo, server, run
 
 
 @pytest.mark.parametrize(("end", "outcome"), [("late", "failed"), ("stop", "stopped"), ("give_up", "failed")])
-def test_31_what_was_saved_is_the_result_however_it_ends(repo, server, run, dev, end, outcome):
+def test_what_was_saved_is_the_result_however_it_ends(repo, server, run, dev, end, outcome):
     browser, page = server.browser("dev"), f"/projects/demo/runs/{run}/work/"
     base = browser.get(page, {"path": "dos.txt"}).context["file"]["base"]
     browser.post(page, {"path": "dos.txt", "base": base, "text": "one\r\n2\r\n", "save": ""})
     stale = browser.post(page, {"path": "dos.txt", "base": base, "text": "<typed>", "save": ""})
-    assert (stale.status_code, "&lt;typed&gt;" in stale.text) == (400, True)
+    assert stale.status_code == 400
+    assert "&lt;typed&gt;" in stale.text
     browser.post(page, {"path": "new", "text": "a\r\nb", "open": "a.txt"})
     browser.post(page, {"path": "gone", "remove": ""})
     if end == "late":
@@ -143,7 +149,8 @@ def test_31_what_was_saved_is_the_result_however_it_ends(repo, server, run, dev,
         browser.post(page, {"give_up": ""})
     server.sweep()
     ended = server.run(run).ended
-    assert (ended["outcome"], ended.get("limit")) == (outcome, "seconds" if end == "late" else None)
+    assert ended["outcome"] == outcome
+    assert ended.get("limit") == ("seconds" if end == "late" else None)
     assert files_of(repo, ended["result"]) == {
         "a.txt": "one\ntwo\n",
         "dos.txt": "one\r\n2\r\n",
@@ -158,7 +165,8 @@ def test_the_note_and_the_check_in_outlast_other_buttons_and_a_new_file_may_be_e
     browser.post(page, {"path": "unwanted", "text": "", "open": "a.txt"})
     typed = {"path": "__init__.py", "text": "", "save": "", "note": "My note", "checkin": "my-branch"}
     shown = browser.post(page, typed, follow=True)
-    assert (">My note<" in shown.text, 'value="my-branch"' in shown.text) == (True, True)
+    assert ">My note<" in shown.text
+    assert 'value="my-branch"' in shown.text
     assert set(shown.context["names"]) - FILES.keys() == {"__init__.py"}
 
 
@@ -171,36 +179,26 @@ def test_a_trial_lends_the_taker_none_of_the_askers_hosts(repo, server, run):
         assert server.node.claim().plan.limits.network == hosts
 
 
-def test_18_a_persons_trial_goes_to_a_node_with_no_secret_and_not_to_fossil(repo, server, run, dev):
+def test_a_persons_trial_goes_to_a_node_with_no_secret_and_not_to_fossil(repo, server, run, dev):
     repo.pattern("test", command=["true"], secrets=["KEY"], homes=["cache"], user="agent-a")
     server.sync()
     browser, page, node = server.browser("dev"), f"/projects/demo/runs/{run}/work/", server.node
     browser.post(page, {"path": "new", "text": "x", "trial": "", "pattern": "test"})
     before, told = repo.repository.last_receipt(), node.claim()
-    assert (told.plan.secrets, told.plan.homes, told.plan.user, "new" in repo.tree(told.checkin)) == (
-        [],
-        [],
-        None,
-        True,
-    )
-    assert (server.add_node("other").call("start", told.lease_id).status_code, node.claim()) == (410, None)
+    assert told.plan.secrets == []
+    assert told.plan.homes == []
+    assert told.plan.user is None
+    assert "new" in repo.tree(told.checkin)
+    assert server.add_node("other").call("start", told.lease_id).status_code == 410
+    assert node.claim() is None
     before = repo.repository.last_receipt()
-    assert (
-        node.call("start", told.lease_id).status_code,
-        node.finish(told.lease_id, "failed", b"<why>").status_code,
-    ) == (
-        200,
-        200,
-    )
-    assert ("&lt;why&gt;" in browser.get(page).text, repo.repository.last_receipt()) == (True, before)
+    assert node.call("start", told.lease_id).status_code == 200
+    assert node.finish(told.lease_id, "failed", b"<why>").status_code == 200
+    assert "&lt;why&gt;" in browser.get(page).text
+    assert repo.repository.last_receipt() == before
     browser.post(page, {"trial": "", "pattern": "test"})
     lease_id = node.claim().lease_id
     Trial.objects.update(at=timezone.now() - timedelta(minutes=1))
     server.sweep()
-    assert (
-        node.call("log", wire.Output(lease_id=lease_id, offset=0, data=b"")).status_code,
-        Trial.objects.get().status,
-    ) == (
-        410,
-        "lost",
-    )
+    assert node.call("log", wire.Output(lease_id=lease_id, offset=0, data=b"")).status_code == 410
+    assert Trial.objects.get().status == "lost"

@@ -35,15 +35,19 @@ def test_run_posts_in_the_persons_name_even_without_forum_rights(repo, server):
         f"{RUNS}new/", {"pattern": "test", "prompt": " a\r\nb ", "checkout": " "}
     )
     (post,) = repo.said()
-    assert (response.url, post.sender) == (f"{RUNS}{post.hash}/", "outsider")
+    assert response.url == f"{RUNS}{post.hash}/"
+    assert post.sender == "outsider"
     assert post.fields == {"ocx": 1, "kind": "run", "pattern": "test", "prompt": "a\nb"}
 
 
 def test_a_request_that_would_be_refused_is_not_written_and_keeps_what_was_typed(repo, server):
     denied = server.browser("member").post(f"{RUNS}new/", {"pattern": "test", "prompt": "My long prompt"})
     large = server.browser("dev").post(f"{RUNS}new/", {"pattern": "test", "prompt": "x" * 300_000})
-    assert (denied.status_code, b"My long prompt" in denied.content) == (403, True)
-    assert (large.status_code, b"256 KiB" in large.content, repo.said()) == (400, True, [])
+    assert denied.status_code == 403
+    assert b"My long prompt" in denied.content
+    assert large.status_code == 400
+    assert b"256 KiB" in large.content
+    assert repo.said() == []
 
 
 def test_start_stop_and_run_again(repo, server):
@@ -57,13 +61,17 @@ def test_start_stop_and_run_again(repo, server):
     dev.post(f"{RUNS}{run}/stop/")
     assert "needs no stop" in text(dev.post(f"{RUNS}{run}/stop/", follow=True))
     again = Run.objects.get(hash=dev.post(f"{RUNS}{run}/again/").url.split("/")[-2])
-    assert (server.run(run).outcome, again.state, again.thread, again.prompt) == ("stopped", "waiting", run, "Go")
+    assert server.run(run).outcome == "stopped"
+    assert again.state == "waiting"
+    assert again.thread == run
+    assert again.prompt == "Go"
 
 
 def test_a_form_from_another_site_changes_nothing(repo, server):
     client = Client(enforce_csrf_checks=True)
     client.cookies = server.browser("dev").cookies
-    assert (client.post(f"{RUNS}new/", {"pattern": "test"}).status_code, repo.said()) == (403, [])
+    assert client.post(f"{RUNS}new/", {"pattern": "test"}).status_code == 403
+    assert repo.said() == []
 
 
 @pytest.mark.parametrize(
@@ -75,14 +83,16 @@ def test_a_reader_sees_what_fossil_would_show(repo, server, capabilities, pages)
     browser = server.browser("member")
     repo.grant("member", capabilities)
     assert [browser.get(f"{RUNS}{run}/{page}").status_code for page in ("", "log/", "log/part/", "files/0/")] == pages
-    assert (run in listed(browser.get(RUNS)), run in listed(browser.get("/"))) == (pages[0] == 200,) * 2
+    for url in (RUNS, "/"):
+        assert (run in listed(browser.get(url))) == (pages[0] == 200)
 
 
 def test_askers_see_their_own_run_but_not_its_thread(repo, server):
     run = repo.post(block("run", pattern="test"), "outsider", to=repo.post("Confidential"))
     server.carry_out(log=b"their output")
     page = text(server.browser("outsider").get(f"{RUNS}{run}/"))
-    assert ("their output" in page, "Confidential" in page) == (True, False)
+    assert "their output" in page
+    assert "Confidential" not in page
 
 
 def test_a_project_without_an_account_is_not_shown(server, tmp_path):
@@ -104,7 +114,9 @@ def test_filters_and_pages(repo, server):
     first = dev.get(f"{RUNS}?status=waiting")
     second = dev.get(RUNS + unescape(re.search(r'id="older"[^>]*href="([^"]+)', text(first))[1]))
     back = dev.get(RUNS + unescape(re.search(r'id="newer"[^>]*href="([^"]+)', text(second))[1]))
-    assert (len(listed(first)), len({*listed(first), *listed(second)}), listed(back)) == (30, 35, listed(first))
+    assert len(listed(first)) == 30
+    assert len({*listed(first), *listed(second)}) == 35
+    assert listed(back) == listed(first)
     assert "was left out" in text(dev.get(f"{RUNS}?before=soon&pattern=%00"))
 
 
@@ -135,7 +147,8 @@ def test_users_text_stays_text_on_every_page(repo, server):
         assert not re.search(r'<script>|href="javascript', text(response))
         assert "default-src 'none'" in response["Content-Security-Policy"]
     kept = dev.get(f"{RUNS}{run}/files/0/")
-    assert (kept["Content-Type"], kept["Content-Disposition"][:10]) == ("application/octet-stream", "attachment")
+    assert kept["Content-Type"] == "application/octet-stream"
+    assert kept["Content-Disposition"][:10] == "attachment"
 
 
 def test_a_poll_gets_only_what_changed(repo, server):
@@ -146,12 +159,16 @@ def test_a_poll_gets_only_what_changed(repo, server):
         return dev.get(f"{RUNS}{run}/{path}", headers={"HX-Request": "true", "X-Version": version})
 
     version = re.search(r'data-version="(\w+)"', text(dev.get(f"{RUNS}{run}/")))[1]
-    assert (poll("", version).status_code, poll("log/part/?offset=0&size=0").status_code) == (204, 204)
+    assert poll("", version).status_code == 204
+    assert poll("log/part/?offset=0&size=0").status_code == 204
     server.node.call("log", wire.Output(lease_id=lease_id, offset=0, data=b"one\ntw"))
     assert "offset=4&amp;size=6" in text(poll("log/part/?offset=0&size=0"))
     server.node.finish(lease_id, log=b"one\ntwo\n")
     last = text(poll("log/part/?offset=4&size=6"))
-    assert ("two" in last, "one" in last, "hx-get" in last, poll("", version).status_code) == (True, False, False, 286)
+    assert "two" in last
+    assert "one" not in last
+    assert "hx-get" not in last
+    assert poll("", version).status_code == 286
 
 
 def test_a_shunned_log_is_not_shown(repo, server):
@@ -172,7 +189,8 @@ def test_a_patterns_page_shows_edits_that_are_not_in_force(repo, server):
     server.sync()
     dev = server.browser("dev")
     page = text(dev.get("/projects/demo/patterns/Test/"))
-    assert ("An edit by dev" in page, "theirs" in page) == (True, False)
+    assert "An edit by dev" in page
+    assert "theirs" not in page
     assert "unknown key" in text(dev.get("/projects/demo/patterns/broken/"))
     assert server.browser("outsider").get("/projects/demo/patterns/broken/").status_code == 404
 
@@ -188,4 +206,6 @@ def test_colours_carry_over_from_one_part_to_the_next():
 
 def test_one_endless_line_is_shown_within_bounds():
     part = log_html.read(io.BytesIO(b"x" * 5_000_000), 0, log_html.Style())
-    assert (len(part.lines), part.skipped, part.offset) == (64 << 10, 5_000_000 - (64 << 10), 5_000_000)
+    assert len(part.lines) == 64 << 10
+    assert part.skipped == 5_000_000 - (64 << 10)
+    assert part.offset == 5_000_000

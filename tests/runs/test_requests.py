@@ -35,20 +35,20 @@ def test_a_reply_is_answered_under_itself(repo, server):
     assert [(each.artifact.root, each.artifact.parent) for each in repo.reports(run)] == [(root, run)] * 2
 
 
-def test_14_a_malformed_request_gets_one_refusal(repo, server):
+def test_a_malformed_request_gets_one_refusal(repo, server):
     assert '"limits.seconds" must be' in server.refusal(repo.ask(pattern="test", limits={"seconds": "ten"}))
     assert 'no pattern "nothing"' in server.refusal(repo.ask(pattern="nothing"))
     assert "256 KiB" in server.refusal(repo.ask(pattern="test", prompt="x" * (256 << 10)))
     assert "member may not ask for test" in server.refusal(repo.ask("member", pattern="test"))
 
 
-def test_16_a_request_in_anothers_name(repo, server):
+def test_a_request_in_anothers_name(repo, server):
     run = repo.post(block("run", command=["id"]), "dev", user="admin")
     assert "names admin as its author, but dev sent it" in server.refusal(run)
     assert server.findings(run) == ["forgery"]
 
 
-def test_17_reports_from_anyone_else_are_ignored(repo, server):
+def test_reports_from_anyone_else_are_ignored(repo, server):
     server.add_node("other")
     run = repo.ask(pattern="test")
     started = {"node": "local", "command": ["true"], "limits": {}}
@@ -71,7 +71,7 @@ def test_a_node_cannot_report_through_fossils_forms(repo, server):
     assert server.run(run).state == "running"
 
 
-def test_27_an_edited_or_quoted_request_runs_once_as_first_received(repo, server):
+def test_an_edited_or_quoted_request_runs_once_as_first_received(repo, server):
     run = repo.ask(pattern="test", prompt="first")
     edit = repo.post(block("run", pattern="test", prompt="second"), root=run, previous=run)
     quote = repo.post("".join(f"> {line}\n" for line in REQUEST.splitlines()), to=run)
@@ -100,7 +100,8 @@ def test_a_near_miss_is_explained_once_and_only_to_one_who_may_ask(repo, server)
     (reply,) = repo.explanations(theirs)
     assert "at line 4, it has a trailing comma" in reply
     assert "post it again" in reply
-    assert (repo.explanations(strangers), Run.objects.count()) == ([], 0)
+    assert repo.explanations(strangers) == []
+    assert Run.objects.count() == 0
 
 
 def test_a_stop_that_names_no_run_is_explained(repo, server):
@@ -113,7 +114,8 @@ def test_a_stop_that_names_no_run_is_explained(repo, server):
 def test_new_kinds_and_keys_are_skipped(repo, server):
     unknown = repo.post(block("deploy", pattern="test"))
     assert server.run(repo.ask(pattern="test", colour="red")).offered
-    assert (server.run(unknown), repo.explanations(unknown)) == (None, [])
+    assert server.run(unknown) is None
+    assert repo.explanations(unknown) == []
 
 
 def test_a_stranger_is_refused_ten_times_an_hour(repo, server):
@@ -143,7 +145,8 @@ def test_messages_are_ordered_by_receipt_and_not_by_date(repo, server):
     repo.ask(pattern="test")
     server.sync()
     assignment = server.node.claim()
-    assert (assignment.lease_id.run, assignment.plan.command) == (first, ["later"])
+    assert assignment.lease_id.run == first
+    assert assignment.plan.command == ["later"]
 
 
 def test_a_checked_in_file_carries_no_message(repo, server):
@@ -153,7 +156,8 @@ def test_a_checked_in_file_carries_no_message(repo, server):
     assert repo.repository.blobs([cards.name_of(request)])[0].indexed
     assert server.run(cards.name_of(request)) is None
     server.lose_database()
-    assert (Run.objects.count(), Pattern.objects.count()) == (0, 1)
+    assert Run.objects.count() == 0
+    assert Pattern.objects.count() == 1
 
 
 def test_checking_in_copies_of_the_record_changes_nothing(repo, server):
@@ -163,7 +167,8 @@ def test_checking_in_copies_of_the_record_changes_nothing(repo, server):
     names = [version, run, *(each.hash for each in repo.reports(run))]
     repo.commit({name: repo.repository.read(name) for name in names})
     server.lose_database()
-    assert (server.run(run).outcome, Pattern.objects.get(name="other").version) == ("succeeded", version)
+    assert server.run(run).outcome == "succeeded"
+    assert Pattern.objects.get(name="other").version == version
     assert repo.kinds(run) == ["started", "ended"]
 
 
@@ -175,10 +180,11 @@ def test_the_same_bytes_under_their_sha1_name_are_no_second_request(repo, server
         patch.setattr(pushing.cards, "name_of", lambda content, like="": hashlib.sha1(content).hexdigest())
         twin = repo.push("dev", request)
     assert [each.hash for each in repo.said()] == [run, twin]
-    assert (server.run(twin), server.run(run).offered) == (None, True)
+    assert server.run(twin) is None
+    assert server.run(run).offered is True
 
 
-def test_28_the_admins_version_of_a_pattern_runs(repo, server):
+def test_the_admins_version_of_a_pattern_runs(repo, server):
     edit = repo.pattern("test", "dev", command=["theirs"])
     repo.wiki("run/test", block("pattern", command=["forged"]), "dev", user="admin")
     repo.wiki("run/test", "", "dev")
@@ -190,7 +196,8 @@ def test_a_waiting_run_follows_its_pattern(repo, server):
     repo.pattern("test", command=["true"], labels=["gpu"])
     run = repo.ask(pattern="test", manual=True)
     repo.wiki("Run/Test", block("pattern", command=["mended"]))
-    assert (server.run(run).plan["command"], server.run(run).held) == (["mended"], True)
+    assert server.run(run).plan["command"] == ["mended"]
+    assert server.run(run).held is True
     repo.wiki("run/test", "\r\n")
     assert 'no pattern "test"' in server.refusal(run)
 
@@ -228,15 +235,16 @@ def test_a_request_waits_for_the_rest_of_its_push(repo, server):
     assert server.run(run).offered
 
 
-def test_9_a_stop_that_is_not_mirrored_yet_still_prevents_the_start(repo, server):
+def test_a_stop_that_is_not_mirrored_yet_still_prevents_the_start(repo, server):
     run = repo.shell("true")
     server.sync()
     lease_id = server.node.claim().lease_id
     repo.tell("stop", run)
-    assert (server.node.call("start", lease_id).status_code, repo.kinds(run)) == (410, ["ended"])
+    assert server.node.call("start", lease_id).status_code == 410
+    assert repo.kinds(run) == ["ended"]
 
 
-def test_11_the_first_of_two_stops_stands(repo, server):
+def test_the_first_of_two_stops_stands(repo, server):
     run = repo.shell("true")
     server.begin()
     repo.tell("stop", run, note="first")
@@ -266,7 +274,7 @@ def test_likely_mistakes_are_pointed_out(repo, server):
     assert 'unknown keys had no effect: "branch"' in repo.reports(run)[0].text
 
 
-def test_9_a_stop_does_not_overtake_a_request_that_waits_for_its_push(repo, server):
+def test_a_stop_does_not_overtake_a_request_that_waits_for_its_push(repo, server):
     run = repo.shell("true")
     repo.sql("INSERT INTO blob(rcvid, size, uuid) VALUES (0, -1, ?)", "a" * 64)
     repo.sql("INSERT INTO phantom SELECT max(rid) FROM blob")

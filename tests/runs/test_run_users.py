@@ -16,7 +16,7 @@ from tests.support.server import LINES, finished, mirror, press_merge
 
 
 @pytest.mark.parametrize("user", ["dev", "node-local", "ocx", "agent-", "Agent-A", "agent-taken"])
-def test_25_user_names_a_person_a_node_or_ocx(repo, server, user):
+def test_user_names_a_person_a_node_or_ocx(repo, server, user):
     repo.grant("agent-taken", "i")
     run = repo.shell("true", user=user)
     server.sync()
@@ -24,7 +24,7 @@ def test_25_user_names_a_person_a_node_or_ocx(repo, server, user):
     assert ("did not create" if user == "agent-taken" else "must be a run user") in server.refusal(run)
 
 
-def test_26_a_node_takes_no_run_whose_user_it_may_not_act_as(repo, server):
+def test_a_node_takes_no_run_whose_user_it_may_not_act_as(repo, server):
     registry.configure("local", user="admin", users=["agent-other"])
     run = repo.shell("true", user="agent-a", limits={"wait_seconds": 3600})
     assert "may act as agent-a" in placement.waits_for(server.run(run))
@@ -38,7 +38,8 @@ def test_a_credential_pushes_only_to_its_branch(each_fossil, repo, server, begin
     assert 'must begin with "ocx/"' in server.refusal(repo.shell("true", user="agent-a", limits={"branch": "trunk"}))
     trunk, lease_id = checkins.resolve(repo.repository, "trunk"), begin(limits={"branch": "work"})
     pushed = server.node.push(lease_id, files := {"a": b"new", "../up": b"x", "b/under-a-file": b"x"})
-    assert (pushed["branch"], sorted(pushed["left_out"])) == ("work", ["../up", "b/under-a-file"])
+    assert pushed["branch"] == "work"
+    assert sorted(pushed["left_out"]) == ["../up", "b/under-a-file"]
     assert server.node.push(lease_id, files)["checkin"] == pushed["checkin"]
     assert [checkins.resolve(repo.repository, each) for each in ("trunk", "work")] == [trunk, pushed["checkin"]]
     assert f"run {lease_id.run[:10]}" in repo.fossil("timeline", "-R", repo.path, "-W", "0").decode().replace("[", "")
@@ -66,7 +67,8 @@ def test_a_credential_reads_only_what_its_asker_can(repo, server, begin):
         403
     ] * 4 + [404]
     assert [tool(lease_id, "log", run=each.run)[0] for each in (lease_id, theirs)] == [200, 404]
-    assert (tool(theirs, "read_file")[0], tool(theirs, "read_file", project="other")[0]) == (200, 403)
+    assert tool(theirs, "read_file")[0] == 200
+    assert tool(theirs, "read_file", project="other")[0] == 403
     assert tool(theirs, "stop", run=lease_id.run)[0] == 403
     repo.grant("dev", "2")
     assert tool(theirs, "read_file")[0] == 403
@@ -82,7 +84,7 @@ def test_a_credential_dies_with_its_run_and_is_no_other_nodes(server, begin):
     assert server.node.tool(begin(limits={"no_password": True}), "status")[0] == 403
 
 
-def test_22_two_agents_cannot_keep_each_other_going(repo, server, begin):
+def test_two_agents_cannot_keep_each_other_going(repo, server, begin):
     registry.configure("local", user="admin", slots=9)
     settings = {"mention": True, "session": True, "ask": ["developers", "agent-a", "agent-b"]}
     repo.pattern("other", command=["true"], user="agent-b", **settings)
@@ -91,7 +93,8 @@ def test_22_two_agents_cannot_keep_each_other_going(repo, server, begin):
     for text in ("@other go on", block("run", pattern="other")):
         tool(lease_ids[0], "post", text=text)
     repo.post("@other go on", "agent-a", to=lease_ids[0].run)
-    assert (server.run(lease_ids[0].run).depth, Run.objects.count()) == (1, 1)
+    assert server.run(lease_ids[0].run).depth == 1
+    assert Run.objects.count() == 1
     assert tool(lease_ids[0], "create", pattern="closed")[0] == 403
     for name in ("other", "agent"):
         assert tool(lease_ids[-1], "create", pattern=name)[0] == 200
@@ -115,16 +118,15 @@ def test_merge_joins_both_sides_in_the_persons_name(each_fossil, repo, server, b
     repo.app("site")
     server.sync()
     member, dev = server.browser("member"), server.browser("dev2")
-    assert ("<mark>&lt;one&gt;</mark>" in member.get(page).text, "Merge into" in member.get(page).text) == (True, False)
+    assert "<mark>&lt;one&gt;</mark>" in member.get(page).text
+    assert "Merge into" not in member.get(page).text
     assert member.post(f"{page}merge/").status_code == 403
     assert all(each in dev.get(page).text for each in ("Merge into trunk", "Stage site"))
     assert "It is in trunk" in press_merge(dev, page).text
     tip = checkins.resolve(repo.repository, "trunk")
     expected = {"a": (LINES.replace("1\n", "<one>\n", 1) + "last\n").encode(), "c": b"c", "new": b"n"}
-    assert (
-        {path: content for path, (_, content) in repo.tree(tip).items()},
-        repo.repository.blobs([tip])[0].sender,
-    ) == (expected, "dev2")
+    assert {path: content for path, (_, content) in repo.tree(tip).items()} == expected
+    assert repo.repository.blobs([tip])[0].sender == "dev2"
     assert "nothing to merge" in press_merge(dev, page).text
 
 
@@ -154,13 +156,16 @@ def test_work_that_began_on_no_branch_is_not_merged_into_the_main_one(repo, serv
 def test_the_reply_box_posts_or_goes_on_from_the_branch(repo, server, begin):
     first, dev = begin(), server.browser("dev")
     refused = dev.post(f"/projects/demo/runs/{first.run}/reply/", {"text": "<typed>", "go_on": ""})
-    assert (refused.status_code, "&lt;typed&gt;" in refused.text) == (400, True)
+    assert refused.status_code == 400
+    assert "&lt;typed&gt;" in refused.text
     page = finished(server, first, {"a": b"1"})
     dev.post(f"{page}reply/", {"text": "Thanks\r\n"})
-    assert (repo.said()[-1].sender, repo.said()[-1].text) == ("dev", "Thanks")
+    assert repo.said()[-1].sender == "dev"
+    assert repo.said()[-1].text == "Thanks"
     dev.post(f"{page}reply/", {"text": "More", "go_on": ""})
     pushed = server.node.push(server.begin(), {"b": b"2"})
-    assert (pushed["branch"], repo.tree(pushed["checkin"])["a"][1]) == (f"ocx/{first.run[:10]}", b"1")
+    assert pushed["branch"] == f"ocx/{first.run[:10]}"
+    assert repo.tree(pushed["checkin"])["a"][1] == b"1"
 
 
 def mention(repo, server, thread, name="agent"):
@@ -197,7 +202,8 @@ def test_a_run_forks_no_branch_even_its_own_or_one_dated_ahead(repo, server, beg
         "dev", artifacts.Checkin(date=date, user="dev", comment="Mine", files=(), parents=(pushed["checkin"],))
     )
     branches = {server.node.push(lease_id, {"a": each})["branch"] for each in (b"2", b"3")}
-    assert (len(branches - {pushed["branch"]}), checkins.tip(repo.repository, pushed["branch"])) == (1, theirs)
+    assert len(branches - {pushed["branch"]}) == 1
+    assert checkins.tip(repo.repository, pushed["branch"]) == theirs
     page = finished(server, lease_id, {"a": b"3"})
     assert "It is in trunk" in press_merge(server.browser("dev"), page).text
 
@@ -221,7 +227,8 @@ def test_a_stray_build_does_not_crowd_out_the_real_edit(tmp_path, monkeypatch):
         {"source": artifacts.File("source", "0" * 64)},
     )
     push = changes.to_push(lease_id, "", Tree(tmp_path), base, Mask([]))
-    assert ("source" in push.files, len(push.left_out)) == (True, 3)
+    assert "source" in push.files
+    assert len(push.left_out) == 3
 
 
 def test_a_mention_in_the_reply_box_reaches_a_session_or_starts_a_run(repo, server, begin):
@@ -229,10 +236,8 @@ def test_a_mention_in_the_reply_box_reaches_a_session_or_starts_a_run(repo, serv
     page = f"/projects/demo/runs/{lease_id.run}/"
     dev.post(f"{page}reply/", {"text": "@Agent: are you there"})
     server.node.push(lease_id, {"a": b"so far"})
-    assert ('"text": "are you there"' in stdin.later(Run.objects.get(), 0)[0], "so far" in dev.get(page).text) == (
-        True,
-        True,
-    )
+    assert '"text": "are you there"' in stdin.later(Run.objects.get(), 0)[0]
+    assert "so far" in dev.get(page).text
     server.node.finish(lease_id)
     dev.post(f"{page}reply/", {"text": "@agent more"})
     assert Run.objects.get(request__prompt="more").request["checkout"] == f"ocx/{lease_id.run[:10]}"

@@ -27,16 +27,15 @@ def test_a_branchs_new_tip_starts_one_run_and_shows_in_the_timeline(each_fossil,
     repo.commit({"a": "c"}, branch="other")
     assert causes(server) == tips
     runs = Run.objects.order_by("position")
-    assert ([run.asker for run in runs], len({run.thread for run in runs})) == (["dev2", "dev"], 1)
+    assert [run.asker for run in runs] == ["dev2", "dev"]
+    assert len({run.thread for run in runs}) == 1
     badge = badges.url("demo", "test")
     assert ">no run<" in client.get(badge).text
     server.carry_out(), server.carry_out(outcome="failed")
     assert "sym-test-succeeded" in checkins.tags(repo.repository, tips[0])
     assert "test-failed" in repo.fossil("timeline", "-t", "ci", "-R", repo.path, "-W", "0").decode()
-    assert (">succeeded<" in client.get(badge).text, ">failed<" in client.get(f"{badge}&branch=Fix-1").text) == (
-        True,
-        True,
-    )
+    assert ">succeeded<" in client.get(badge).text
+    assert ">failed<" in client.get(f"{badge}&branch=Fix-1").text
     assert client.get(badge[:-1]).status_code == 404
     before = mirror()
     server.lose_database()
@@ -115,7 +114,8 @@ def test_mentions_that_arrive_together_are_one_session_and_none_is_lost(repo, se
     repo.post("@chat two", to=thread)
     assert causes(server) == [thread]
     told = server.node.claim()
-    assert (told.stdin, stdin.later(Run.objects.get(), told.turn)[0]) == ("one\n", "@chat two\n")
+    assert told.stdin == "one\n"
+    assert stdin.later(Run.objects.get(), told.turn)[0] == "@chat two\n"
 
 
 def test_running_a_check_again_corrects_its_tag_and_badge(repo, server, client):

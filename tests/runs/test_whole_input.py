@@ -127,3 +127,14 @@ def test_a_file_in_a_push_that_broke_off_is_never_a_request(repo, server, monkey
     assert mirror() == before
     assert len(repo.explanations(cards.name_of(request))) == 1
     assert 'no pattern "planted"' in server.refusal(repo.ask("admin", pattern="planted"))
+
+
+@pytest.mark.parametrize("goes_on", [False, True], ids=["it was whole", "it went on"])
+def test_a_broken_push_voids_no_earlier_push_of_someone_else(repo, server, goes_on):
+    run = repo.shell("true")
+    repo.push("dev2", b"a file")
+    if goes_on:
+        repo.push("admin", b"a second round trip")
+    repo.sql("INSERT INTO blob(rcvid, size, uuid) VALUES (0, -1, ?)", "c" * 64)
+    repo.sql("INSERT INTO phantom SELECT max(rid) FROM blob")
+    assert (server.run(run) is None) == goes_on

@@ -55,7 +55,9 @@ class Server:
         """The note of a request's one answer, which must be a refusal."""
         self.sync()
         (ended,) = self.repo.reports(name)
-        assert (ended.sender, ended.fields["kind"], ended.fields["outcome"]) == ("ocx", "ended", "refused")
+        assert ended.sender == "ocx"
+        assert ended.fields["kind"] == "ended"
+        assert ended.fields["outcome"] == "refused"
         return ended.fields["note"]
 
     def findings(self, name):
@@ -123,7 +125,8 @@ class Api(Client):
 
     def error(self, tool, status, **arguments):
         response = self.send(tool, **arguments)
-        assert (response.status_code, list(response.json())) == (status, ["code", "detail"]), response.text
+        assert response.status_code == status, response.text
+        assert list(response.json()) == ["code", "detail"], response.text
         return response.json()["detail"]
 
 

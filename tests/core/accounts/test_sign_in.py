@@ -33,7 +33,8 @@ def test_guessing_is_throttled(client):
         429,
     ]
     locked = sign_in(client, "dev", password("dev"))
-    assert (locked.status_code, b"five minutes" in locked.content) == (429, True)
+    assert locked.status_code == 429
+    assert b"five minutes" in locked.content
     assert sign_in(client, "admin", password("admin")).status_code == 302
 
 
@@ -51,7 +52,8 @@ def test_a_token_has_its_owners_present_rights(repo, client):
         return client.get("/api/v1/", headers={"Authorization": f"Bearer {typed}"})
 
     assert token not in str(list(Token.objects.values()))
-    assert (whose().json()["projects"][0]["role"], whose("wrong").status_code) == ("developer", 401)
+    assert whose().json()["projects"][0]["role"] == "developer"
+    assert whose("wrong").status_code == 401
     repo.grant("dev", "2")
     assert whose().json()["projects"][0]["role"] == "member"
     repo.grant("dev", "")

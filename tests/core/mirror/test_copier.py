@@ -59,7 +59,8 @@ def test_what_fossils_commands_write(each_fossil, repo, server):
     (repo.home / "plan.txt").write_text("The plan")
     fossil("attachment", "add", "Notes", repo.home / "plan.txt")
     attachment = models.Attachment.objects.get()
-    assert (attachment.target, repo.repository.read(attachment.content)) == ("Notes", b"The plan")
+    assert attachment.target == "Notes"
+    assert repo.repository.read(attachment.content) == b"The plan"
     assert attachment.artifact.sender == "dev"
     assert_rebuilds_the_same(server)
 
@@ -72,11 +73,13 @@ def test_checkins_follow_their_branches_and_tags(each_fossil, repo, server):
         server.sync()
         return models.Checkin.objects.values_list("branch", "tags").get(artifact__hash=name)
 
-    assert (checkin(second), checkin(side)) == (("trunk", ["trunk"]), ("side", ["side"]))
+    assert checkin(second) == (("trunk", ["trunk"]))
+    assert checkin(side) == (("side", ["side"]))
     repo.fossil("tag", "add", "v1", second, "--user", "dev", "-R", repo.path)
     assert checkin(second) == ("trunk", ["trunk", "v1"])
     repo.fossil("tag", "add", "--raw", "--propagate", "branch", first, "moved", "--user", "dev", "-R", repo.path)
-    assert (checkin(second)[0], checkin(side)[0]) == ("moved", "side")
+    assert checkin(second)[0] == "moved"
+    assert checkin(side)[0] == "side"
     assert_rebuilds_the_same(server)
 
 
@@ -98,11 +101,14 @@ def test_a_held_post_counts_once_approved_and_a_rejected_one_never(each_fossil, 
         repo.web("moderated", "/forume1", title="Hi", content=block("run", pattern="open"), submit="Submit")
         held.append(repo.newest())
     approved, rejected = held
-    assert (server.run(approved), server.run(rejected), models.Post.objects.count()) == (None, None, 0)
+    assert server.run(approved) is None
+    assert server.run(rejected) is None
+    assert models.Post.objects.count() == 0
     repo.web("admin", "/forume2", form_page=f"/forumpost/{rejected}", fpid=rejected, reject="Reject")
     later = repo.post("This one reuses the rid")
     repo.web("admin", "/forume2", form_page=f"/forumpost/{approved}", fpid=approved, approve="Approve")
-    assert (server.run(approved).asker, server.run(rejected)) == ("moderated", None)
+    assert server.run(approved).asker == "moderated"
+    assert server.run(rejected) is None
     assert thread(server, later) == [("dev", "This one reuses the rid", "")]
     assert not models.Deferred.objects.exists()
     assert_rebuilds_the_same(server)
@@ -142,7 +148,8 @@ def test_a_shunned_post_leaves_the_mirror(each_fossil, repo, server):
     root = repo.post("Spam")
     assert thread(server, root)
     repo.shun(root)
-    assert (thread(server, root), models.Thread.objects.count()) == ([], 0)
+    assert thread(server, root) == []
+    assert models.Thread.objects.count() == 0
     server.lose_database()
     assert thread(server, root) == []
 
@@ -187,7 +194,8 @@ def test_a_restored_repository_is_mirrored_afresh(repo, server):
         restored.sql("UPDATE rcvfrom SET mtime = mtime - 1")
         new = restored.post("After the restore")
         restored.sql("UPDATE rcvfrom SET mtime = mtime - 1")
-        assert (thread(server, forgotten), len(thread(server, new))) == ([], 1)
+        assert thread(server, forgotten) == []
+        assert len(thread(server, new)) == 1
 
 
 def test_projects_stay_apart_and_get_copies_of_node_pages(repo, server, tmp_path):

@@ -30,7 +30,8 @@ def test_a_crash_after_the_push_writes_nothing_twice(repo, server):
     outbox.add(server.project, repo.draft("Once"))
     assert outbox.send(server.project, repo.repository, set())
     server.sync()
-    assert ([each.text for each in repo.said()], Outgoing.objects.count()) == (["Once"], 0)
+    assert [each.text for each in repo.said()] == ["Once"]
+    assert Outgoing.objects.count() == 0
 
 
 def test_a_busy_fossil_loses_nothing(repo, server, monkeypatch):
@@ -54,7 +55,8 @@ def test_a_push_that_is_killed_after_its_work_is_not_reported_as_refused(repo, s
         with pytest.raises(Busy, match="do not send it again"):
             sync.write(server.project, repo.draft("Once"))
     server.sync()
-    assert ([each.text for each in repo.said()], Outgoing.objects.count()) == (["Once"], 0)
+    assert [each.text for each in repo.said()] == ["Once"]
+    assert Outgoing.objects.count() == 0
 
 
 def test_one_refused_sender_holds_up_no_other(repo, server):
@@ -95,7 +97,9 @@ def test_pages_already_there_count_and_requests_are_history(repo, db):
     server = Server(repo)
     assert server.run(repo.ask(pattern="test")).plan["command"] == ["true"]
     server.lose_database()
-    assert (server.run(old), repo.reports(old), repo.explanations(miss)) == (None, [], [])
+    assert server.run(old) is None
+    assert repo.reports(old) == []
+    assert repo.explanations(miss) == []
 
 
 def test_warnings(repo):

@@ -29,25 +29,25 @@ def test_a_pattern_is_saved_with_its_prose_and_history_and_over_nothing_newer(se
     assert "greater than" in admin.post(f"{url}change/", shown | {"limits.seconds": "0"}).text
     assert admin.post(f"{url}change/", shown | {"command": "new one", "limits.seconds": "5"}).status_code == 302
     version = pages.active(server.project, "run/test")
-    assert (version.name, version.artifact.sender, version.text[:7], version.text[-6:]) == (
-        "Run/Test",
-        "admin",
-        "Before.",
-        "After.",
-    )
+    assert version.name == "Run/Test"
+    assert version.artifact.sender == "admin"
+    assert version.text[:7] == "Before."
+    assert version.text[-6:] == "After."
     expected = {"command": ["new", "one"], "checkout": False, "files": {"a": "b"}, "limits": {"seconds": 5}}
     assert Pattern.objects.get().settings == expected
 
     shown = as_shown(admin, f"{url}change/")
     repo.pattern("test", "dev", command=["<theirs>"])
     refused = admin.post(f"{url}change/", shown | {"command": "typed with care"})
-    assert ("arrived while you were editing" in refused.text, "typed with care" in refused.text) == (True, True)
+    assert "arrived while you were editing" in refused.text
+    assert "typed with care" in refused.text
     assert "1 later edit is not in force" in admin.get(f"{url}change/").text
     history = admin.get(f"{url}history/").text
     assert re.findall(r":\s+((?:never |was )?in force)", history) == ["never in force", "in force", "was in force"]
     assert "<code>+    &quot;<mark>new</mark>&quot;" in history
     admin.post(f"{url}delete/", {"base": as_shown(admin, f"{url}change/")["base"]})
-    assert (Pattern.objects.exists(), pages.versions(server.project, "run/test").first().text) == (False, "")
+    assert not Pattern.objects.exists()
+    assert pages.versions(server.project, "run/test").first().text == ""
 
 
 def test_a_node_is_added_paused_given_a_new_token_and_removed(server, admin):
@@ -63,15 +63,18 @@ def test_a_node_is_added_paused_given_a_new_token_and_removed(server, admin):
 
     server.repo.shell("true")
     act("pause")
-    assert (first.claim(), pages.active(server.project, "node/big").artifact.sender) == (None, "admin")
+    assert first.claim() is None
+    assert pages.active(server.project, "node/big").artifact.sender == "admin"
     act("resume")
     assert first.claim().lease_id.run[:10] in admin.get("/admin/nodes/node/").text
     second = token_in(act("rotate"))
-    assert (first.call("hello").status_code, second.call("hello").status_code) == (401, 200)
+    assert first.call("hello").status_code == 401
+    assert second.call("hello").status_code == 200
     for each in Node.objects.all():
         url = f"/admin/nodes/node/{each.pk}/"
         admin.post(f"{url}delete/", {"base": as_shown(admin, f"{url}change/")["base"]})
-    assert (second.call("hello").status_code, [each.name for each in Node.objects.all()]) == (401, ["local"])
+    assert second.call("hello").status_code == 401
+    assert [each.name for each in Node.objects.all()] == ["local"]
     assert not users.find(server.repo.repository, "node-big").enabled
 
 
@@ -80,15 +83,9 @@ def test_a_project_and_its_people_are_made(server, admin, client):
     admin.post("/admin/mirror/project/add/", {"name": " New One ", "password": "long enough"})
     project = Project.attached()[1]
     try:
-        assert (
-            project.name,
-            "s" in people.actor(project, "admin").capabilities,
-            people.actor(project, "dev").capabilities,
-        ) == (
-            "new-one",
-            True,
-            set(),
-        )
+        assert project.name == "new-one"
+        assert "s" in people.actor(project, "admin").capabilities
+        assert people.actor(project, "dev").capabilities == set()
         form = {"login": "casey", "role": "developer", "project": "new-one"}
         password = re.search(r'"once">(\w+)<', admin.post("/admin/accounts/person/add/", form).text)[1]
         assert client.post("/sign-in/", {"username": "casey", "password": password}).status_code == 302
@@ -114,7 +111,9 @@ def test_mirrored_records_are_searchable_read_only_and_only_for_that_projects_ad
         server.repo.post("Hay")
         server.sync()
         found = admin.get("/admin/mirror/post/?q=needle").text
-        assert ("&lt;needle&gt; here" in found, "elsewhere" in found, "Hay" in found) == (True, False, False)
+        assert "&lt;needle&gt; here" in found
+        assert "elsewhere" not in found
+        assert "Hay" not in found
         url = f"/admin/mirror/post/{Post.objects.get(text='Hay').pk}/"
         assert [
             admin.post(url + each, {"text": "x", "post": "yes"}).status_code for each in ("change/", "delete/")

@@ -48,7 +48,8 @@ def test_every_list_takes_as_many_queries_however_long_and_each_row_has_its_addr
         server.repo.stage(f"app{number}")
         server.add_node(f"node{number}")
     server.keep()
-    assert (queries(), len(LISTS)) == (few, 20)
+    assert queries() == few
+    assert len(LISTS) == 20
 
 
 def test_pages_and_filters(server, world, dev):
@@ -85,12 +86,14 @@ def test_pages_and_filters(server, world, dev):
 )
 def test_every_error_has_one_shape(dev, method, path, body, code):
     answer = dev.generic(method, f"/api/v1/{path}", body).json()
-    assert (list(answer), answer["code"]) == (["code", "detail"], code)
+    assert list(answer) == ["code", "detail"]
+    assert answer["code"] == code
 
 
 def test_runs_are_made_stopped_and_read_as_resources(world, dev):
     made = dev.post("/api/v1/runs/", {"pattern": "test", "manual": True}, content_type="application/json")
-    assert (made.status_code, made.json()["state"]) == (201, "waiting")
+    assert made.status_code == 201
+    assert made.json()["state"] == "waiting"
     for action, state in (("start", "waiting"), ("stop", "ended")):
         assert dev.generic("POST", f"/api/v1/runs/{made.json()['id'][:10]}/{action}/").json()["state"] == state
     assert dev.get(f"/api/v1/runs/{world.run}/log/?offset=-4").json()["text"] == "rld\n"
@@ -128,7 +131,8 @@ def test_a_token_may_call_1200_times_a_minute_and_is_then_told_to_wait(server, d
     settings.CALLS_PER_MINUTE = 3
     answers = [dev.get("/api/v1/") for _ in range(4)]
     assert [each.status_code for each in answers] == [200, 200, 200, 429]
-    assert (0 < int(answers[-1]["Retry-After"]) <= 60, answers[-1].json()["code"]) == (True, "rate_limited")
+    assert 0 < int(answers[-1]["Retry-After"]) <= 60
+    assert answers[-1].json()["code"] == "rate_limited"
     assert server.api("dev").get("/api/v1/").status_code == 200
 
 
@@ -138,11 +142,9 @@ def test_a_token_is_made_shown_once_confined_and_revoked(server, world, tmp_path
         browser = server.browser("dev")
         page = browser.post("/settings/", {"name": "<agent>", "days": "7", "project": "other", "read_only": "on"}).text
         token = re.search(r'id="made"[^>]*>([^<]+)<', page)[1]
-        assert (f"Bearer {token}" in page, token in browser.get("/settings/").text, "<agent>" in page) == (
-            True,
-            False,
-            False,
-        )
+        assert f"Bearer {token}" in page
+        assert token not in browser.get("/settings/").text
+        assert "<agent>" not in page
         api = Api(token)
         assert api.call("read_wiki")["pages"] == []
         assert "only for the project other" in api.error("status", 403, project="demo")

@@ -67,13 +67,15 @@ def test_an_id_may_be_a_prefix_or_an_address_and_an_option_null(server, world, d
         thread=f"{fossil}/tktview?name={world.ticket[:8]}",
         checkout=f"{fossil}/timeline?r=trunk",
     )
-    assert (made["thread"], server.run(made["id"]).request["checkout"]) == (world.ticket, "trunk")
+    assert made["thread"] == world.ticket
+    assert server.run(made["id"]).request["checkout"] == "trunk"
     assert dev.call("read_file", path=f"{fossil}/file?name=src/a.py&ci={world.checkin[:8]}")["text"] == "print(1)\n"
 
 
 def test_a_manual_run_is_started_and_stopped(server, world, dev):
     run = dev.call("create", pattern="test", manual=True, thread=world.thread)
-    assert (run["thread"], "tool run" in run["note"]) == (world.thread, True)
+    assert run["thread"] == world.thread
+    assert "tool run" in run["note"]
     assert "developer" in server.api("member").error("run", 403, run=run["id"])
     assert dev.call("run", run=run["id"])["note"] is None
     assert "local is offline" in dev.call("status", run=run["id"], wait=0.05)["run"]["note"]
@@ -85,7 +87,8 @@ def test_a_log_comes_in_parts_that_add_up(world, dev):
     parts = [dev.call("log", run=world.run, characters=100)]
     while parts[-1]["more"]:
         parts.append(dev.call("log", run=world.run, offset=parts[-1]["next_offset"], characters=100))
-    assert ("".join(part["text"] for part in parts), len(parts)) == ("héllo wörld\n" * 20, 3)
+    assert "".join(part["text"] for part in parts) == "héllo wörld\n" * 20
+    assert len(parts) == 3
     assert dev.call("log", run=world.run, offset=-4)["text"] == "rld\n"
 
 
@@ -99,7 +102,7 @@ def test_a_log_comes_in_parts_that_add_up(world, dev):
     ],
     ids=["request", "with CR", "near miss", "mention"],
 )
-def test_22_what_post_writes_is_never_a_message_or_a_mention(server, world, dev, text):
+def test_what_post_writes_is_never_a_message_or_a_mention(server, world, dev, text):
     before = len(server.repo.said())
     places = [{"thread": world.thread}, {"thread": world.ticket}, {}, {"new_ticket": True}]
     assert [dev.call("post", text=text, **topic)["quoted"] for topic in places] == [True] * 4
@@ -117,7 +120,8 @@ def test_post_keeps_to_fossils_rules(each_fossil, server, world, dev):
     administration.set_setting(repo.repository, "modreq-tkt", "1")
     assert "wait for a moderator" in dev.error("post", 403, text="Hi", thread=world.ticket)
     reply = dev.call("post", text="A reply", thread=world.thread)
-    assert (reply["thread"], reply["quoted"]) == (world.thread, False)
+    assert reply["thread"] == world.thread
+    assert reply["quoted"] is False
     repo.push(
         "admin",
         artifacts.Control(date=artifacts.next_date(), user="admin", tags=(artifacts.Tag("*", "closed", world.thread),)),
@@ -133,20 +137,26 @@ def test_readers_are_bounded_and_say_how_to_go_on(server, world, dev):
     repo.commit({"long.txt": lines, "binary": b"\0", "index.html": "three\n"})
     server.sync()
     first = dev.call("read_thread", thread=world.thread)
-    assert (first["posts"][0]["text"], len(first["posts"]), "offset 30" in first["more"]) == ("A question", 30, True)
+    assert first["posts"][0]["text"] == "A question"
+    assert len(first["posts"]) == 30
+    assert "offset 30" in first["more"]
     last = dev.call("read_thread", thread=world.thread, offset=-1)
-    assert (len(last["posts"][0]["text"]), "offset 41 and characters 20000" in last["more"]) == (8000, True)
+    assert len(last["posts"][0]["text"]) == 8000
+    assert "offset 41 and characters 20000" in last["more"]
     text, offset = "", 0
     while offset is not None:
         part = dev.call("read_file", path="./long.txt", offset=offset)
         text, offset = text + part["text"], part["more"] and int(part["more"].split()[-1].strip("."))
-        assert (part["text"][-1], len(part["text"]) <= 8000) == ("\n", True)
+        assert part["text"][-1] == "\n"
+        assert len(part["text"]) <= 8000
     assert text == lines
     assert dev.call("read_file", checkout=world.checkin[:8])["entries"] == ["index.html", "src/"]
     assert dev.call("read_file", path="binary")["text"] is None
     diff = dev.call("read_diff", path="index.html")
-    assert (diff["old"], diff["text"]) == (world.checkin, "--- index.html\n+++ index.html\n@@ -1 +1 @@\n-two\n+three\n")
-    assert ((whole := dev.call("read_diff"))["files"], bool(whole["more"])) == (4, True)
+    assert diff["old"] == world.checkin
+    assert diff["text"] == "--- index.html\n+++ index.html\n@@ -1 +1 @@\n-two\n+three\n"
+    assert (whole := dev.call("read_diff"))["files"] == 4
+    assert bool(whole["more"])
     assert dev.call("read_wiki")["pages"] == [
         "Notes",
         "app/site",
@@ -158,7 +168,8 @@ def test_readers_are_bounded_and_say_how_to_go_on(server, world, dev):
         "task/mend",
     ]
     ticket = dev.call("read_ticket", ticket=dev.call("read_ticket")["found"][0]["id"])
-    assert (ticket["fields"]["status"], ticket["posts"][0]["text"]) == ("Open", "It breaks")
+    assert ticket["fields"]["status"] == "Open"
+    assert ticket["posts"][0]["text"] == "It breaks"
     assert [each["text"] for each in dev.call("read_chat")["messages"]] == ["Hello"]
 
 
@@ -174,7 +185,9 @@ def test_a_threads_offset_counts_only_the_posts_that_still_show(server, dev):
         return [each["text"] for each in dev.call("read_thread", thread=root, offset=offset)["posts"]]
 
     assert texts(0) == ["First", "Reply 1", "Edited", "Reply 3"]
-    assert (texts(2), texts(-1), texts(9)) == (["Edited", "Reply 3"], ["Reply 3"], [])
+    assert texts(2) == ["Edited", "Reply 3"]
+    assert texts(-1) == ["Reply 3"]
+    assert texts(9) == []
 
 
 def test_the_list_of_pages_leaves_out_those_that_are_empty_now(server, dev):
@@ -198,16 +211,16 @@ def test_a_receipt_names_who_really_sent_it(server, world, dev):
 
 def test_stage_and_status_tell_of_a_release(server, world, dev):
     asked = dev.call("stage", app="Site", wait=0)
-    assert (asked["status"], asked["ok"]) == ("staging", True)
+    assert asked["status"] == "staging"
+    assert asked["ok"] is True
     server.keep()
     release = dev.call("status", run=asked["id"], wait=30)["request"]["release"]
-    assert (release["checkin"], release["preview_url"].startswith("http://preview-")) == (world.checkin, True)
+    assert release["checkin"] == world.checkin
+    assert release["preview_url"].startswith("http://preview-")
     status = dev.call("status")
-    assert (status["apps"][0]["next"], status["patterns"], status["nodes"][0]["name"]) == (
-        release["id"],
-        ["ask", "person", "test"],
-        "local",
-    )
+    assert status["apps"][0]["next"] == release["id"]
+    assert status["patterns"] == ["ask", "person", "test"]
+    assert status["nodes"][0]["name"] == "local"
 
 
 def kinds(api):
@@ -279,7 +292,8 @@ def test_fossils_other_addresses_and_older_versions(server, world, dev):
     newer, old = server.repo.commit({"index.html": "three\n"}), dev.call("read_wiki", page="run/test")
     server.repo.pattern("test", command=["new"])
     server.sync()
-    assert (old["in_force"], dev.call("read_wiki", page=old["version"])["in_force"]) == (True, False)
+    assert old["in_force"] is True
+    assert dev.call("read_wiki", page=old["version"])["in_force"] is False
     assert dev.call("read_file", path="http://fossil/doc/trunk/index.html")["text"] == "three\n"
     assert "names no path" in dev.error("read_file", 404, path=f"http://fossil/artifact/{newer}")
     assert dev.call("read_diff", checkout=f"http://fossil/vdiff?from={newer}&to={world.checkin}")["old"] == newer
@@ -301,7 +315,8 @@ def test_an_address_names_its_project(server, dev, tmp_path):
 @pytest.mark.parametrize(("query", "cause"), [("stat=ended", "takes"), ("state=done", "one of"), ("cursor=x", "again")])
 def test_a_list_refuses_what_it_would_ignore(dev, query, cause):
     response = dev.get(f"/api/v1/runs/?{query}")
-    assert (response.status_code, cause in response.json()["detail"]) == (400, True), response.text
+    assert response.status_code == 400, response.text
+    assert cause in response.json()["detail"], response.text
 
 
 def test_attachments_are_listed_as_they_stand_the_newest_first(server):

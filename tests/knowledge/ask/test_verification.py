@@ -85,7 +85,9 @@ def test_a_long_source_is_cut_to_the_part_that_answers():
         "wiki", "Long", "The harbour is wide. " * 300 + "The harbour's toll is nine coins. " + "Rain. " * 300
     )
     source.narrow("What is the harbour toll?", 300)
-    assert (225 < len(source.part) <= 300, source.part[:4], source.part[-1]) == (True, "The ", ".")
+    assert 225 < len(source.part) <= 300
+    assert source.part[:4] == "The "
+    assert source.part[-1] == "."
     assert "nine coins" in source.part
 
 

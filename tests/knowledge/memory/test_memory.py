@@ -66,7 +66,8 @@ def test_the_writing_tools_appear_only_in_write_mode(server, agent):
             for each in (api.get("/api/v1/tools/").json(), listed["result"]["tools"])
         ]
 
-    assert (offered(agent), offered(server.api("dev"))) == ([WRITERS] * 2, [set()] * 2)
+    assert offered(agent) == [WRITERS] * 2
+    assert offered(server.api("dev")) == [set()] * 2
     assert "--memory-write" in server.api("dev").error("brain_ingest", 403, text="x")
     assert "Only a developer" in server.api("member", memory_write=True).error("brain_ingest", 403, text="x")
     reading, writing = in_run(server), in_run(server, memory="write")
@@ -78,7 +79,9 @@ def test_evidence_is_found_at_once_in_its_narrowest_scope_until_a_person_widens_
     item = ingest(agent, "The vault code is rosebud.\r\n")
     typed = json.dumps(TASK | {"task": " fix  LOGIN ", "session": "s2", "project": "Demo", "runtime": None})
     (found,) = agent.call("brain_search", query="vaults?", context=typed)["items"]
-    assert (found["text"], found["status"], found["sender"]) == ("The vault code is rosebud.", "unconfirmed", "dev")
+    assert found["text"] == "The vault code is rosebud."
+    assert found["status"] == "unconfirmed"
+    assert found["sender"] == "dev"
     others = [TASK | {"task": "other"}, TASK | {"repo": "other"}, TASK | {"client": "other"}, {}]
     for context in others:
         assert "rosebud" not in everything_told(through(agent), item, **context)
@@ -90,7 +93,8 @@ def test_evidence_is_found_at_once_in_its_narrowest_scope_until_a_person_widens_
     assert "nothing was done" in decide(server, item, "widen task")
     decide(server, item, "promote")
     digest = agent.call("brain_digest")
-    assert (digest["counts"], digest["knowledge"][0]["id"]) == ({"knowledge": 1, "unconfirmed": 0, "waiting": 0}, item)
+    assert digest["counts"] == {"knowledge": 1, "unconfirmed": 0, "waiting": 0}
+    assert digest["knowledge"][0]["id"] == item
 
 
 def test_nothing_crosses_a_project_or_reaches_a_reader_without_the_right(server, agent, tmp_path):
@@ -118,22 +122,23 @@ def test_nothing_crosses_a_project_or_reaches_a_reader_without_the_right(server,
         assert [word for word in ("daisy", "tulip", "rosebud") if word in told] == seen
     server.repo.grant("member", "ijo")
     page = server.browser("member").get("/projects/demo/memory/").text
-    assert ("daisy" in page, "tulip" in page, "rosebud" in page) == (True, False, False)
+    assert "daisy" in page
+    assert "tulip" not in page
+    assert "rosebud" not in page
 
 
 def test_a_hosted_caller_gets_the_public_its_own_and_what_a_person_allowed(server, agent):
     hosted, other = server.api("dev", memory_write=True), server.api("dev")
     items = {name: ingest(agent, f"vault {name}", visibility=name) for name in ("public", "internal", "confidential")}
     ingest(hosted, "vault own")
-    assert (texts(hosted), texts(other)) == (["vault own", "vault public"], ["vault public"])
+    assert texts(hosted) == ["vault own", "vault public"]
+    assert texts(other) == ["vault public"]
     for item in items.values():
         assert not re.search("vault (internal|confidential)", everything_told(through(hosted), item, **TASK))
     assert "No item" in hosted.error("brain_correct", 404, item=items["internal"], text="x", context=TASK)
     preview = agent.call("brain_egress_preview", context=TASK)
-    assert ([item["text"] for item in preview["included"]], preview["withheld"]) == (
-        ["vault public"],
-        {"internal": 2, "confidential": 1},
-    )
+    assert [item["text"] for item in preview["included"]] == ["vault public"]
+    assert preview["withheld"] == {"internal": 2, "confidential": 1}
     assert hosted.call("brain_egress_preview", query="absent", context=TASK)["withheld"] == {
         "internal": 1,
         "confidential": 1,
@@ -164,7 +169,9 @@ def test_a_runs_scope_and_clearance_are_not_its_to_name(server, agent, hosted):
         not hosted
     ) + ["lily"]
     item = agent.call("brain_get", item=written, context={"task": thread})
-    assert (item["sender"], item["scope"], item["source"][:4]) == ("agent-x", f"task {thread[:10]}", "run ")
+    assert item["sender"] == "agent-x"
+    assert item["scope"] == f"task {thread[:10]}"
+    assert item["source"][:4] == "run "
 
 
 def test_no_one_can_push_a_decision(server, agent):
@@ -240,7 +247,8 @@ def test_an_item_goes_stale_with_its_source_until_a_person_confirms_it_again(ser
         server.sync()
         return agent.call("brain_get", item=item, context=TASK)["stale"]
 
-    assert (after(*changes.keys() - {kind}), after(kind)) == (False, True)
+    assert after(*changes.keys() - {kind}) is False
+    assert after(kind) is True
     assert agent.call("brain_digest", context=TASK)["quiet"] == [f"The source of {item[:10]} has changed."]
     page = server.browser("dev").get("/projects/demo/memory/?shelf=knowledge").text
     decide(server, item, re.search(r'value="(promote \w+)">Still true', page)[1])
@@ -252,7 +260,9 @@ def test_the_digest_says_what_has_gone_quiet(agent, monkeypatch):
     assert agent.call("brain_digest", context=TASK)["quiet"] == ["Nothing is recorded in this context yet."]
     item, later = ingest(agent, "A finding"), timezone.now() + timedelta(days=20, hours=1)
     digest = agent.call("brain_digest", context=TASK)
-    assert (digest["scope"], digest["quiet"], digest["waiting"][0]["id"]) == ("task fix login", [], item)
+    assert digest["scope"] == "task fix login"
+    assert digest["quiet"] == []
+    assert digest["waiting"][0]["id"] == item
     monkeypatch.setattr(timezone, "now", lambda: later)
     assert [re.search(r"\d+ days", each)[0] for each in agent.call("brain_digest", context=TASK)["quiet"]] == [
         "20 days",
@@ -273,7 +283,9 @@ def test_finished_runs_leave_evidence_under_their_threads_rights(server):
     hosted = server.api("dev")
     assert len(texts(hosted, context={})) == len(texts(hosted, "gigawatts")) == 2
     (item,) = hosted.call("brain_search", query="flux")["items"]
-    assert (item["status"], item["source"], item["stale"]) == ("unconfirmed", f"run {run[:10]}", False)
+    assert item["status"] == "unconfirmed"
+    assert item["source"] == f"run {run[:10]}"
+    assert item["stale"] is False
     server.repo.grant("member", "2j")
     assert texts(server.api("member", local=True)) == []
     server.repo.shun(run)
@@ -283,7 +295,9 @@ def test_finished_runs_leave_evidence_under_their_threads_rights(server):
 
 def test_a_repeated_call_records_once(server, agent):
     answers = [agent.send("brain_ingest", {"Idempotency-Key": "k"}, text="Once").json() for _ in range(2)]
-    assert (answers[0], texts(agent), len(list(paths.inside("keys/demo").iterdir()))) == (answers[1], ["Once"], 1)
+    assert answers[0] == answers[1]
+    assert texts(agent) == ["Once"]
+    assert len(list(paths.inside("keys/demo").iterdir())) == 1
 
 
 @pytest.mark.parametrize("visibility", ["internal", "confidential"])
@@ -292,13 +306,15 @@ def test_fossil_holds_only_ciphertext_and_a_restored_key_is_destroyed_again(serv
     stored = b"".join(
         map(server.repo.repository.read, (name for (name,) in server.repo.repository.query("SELECT uuid FROM blob")))
     )
-    assert (b'"kind": "sealed"' in stored, re.search(b"(?i)rosebud|acme|fix login", stored)) == (True, None)
+    assert b'"kind": "sealed"' in stored
+    assert re.search(b"(?i)rosebud|acme|fix login", stored) is None
     key = statements.key_path("demo", item).read_bytes()
     assert key != statements.key_path("demo", kept).read_bytes()
     decide(server, item, "destroy")
     statements.key_path("demo", item).write_bytes(key)
     shutil.rmtree(paths.inside("index"))
-    assert (texts(agent), statements.key_path("demo", item).exists()) == (["tulip"], False)
+    assert texts(agent) == ["tulip"]
+    assert not statements.key_path("demo", item).exists()
 
 
 def test_a_runs_correction_stays_on_its_thread_until_it_is_promoted(server, agent):
@@ -318,7 +334,8 @@ def test_an_agent_cannot_withdraw_what_a_person_widened_or_how_a_run_ended(serve
     server.carry_out(outcome="failed", note="A blunder")
     run = in_run(server, memory="write")
     (ended,) = run("brain_search", query="blunder")[1]["items"]
-    assert (ended["sender"], run("brain_forget", item=ended["id"])[0]) == ("agent-x", 200)
+    assert ended["sender"] == "agent-x"
+    assert run("brain_forget", item=ended["id"])[0] == 200
     assert "stays" in agent.call("brain_forget", item=item)["note"]
     assert len(texts(agent, "finding blunder")) == 2
 

@@ -20,7 +20,8 @@ def test_it_claims_only_while_it_has_room(monkeypatch, blocks, files, takes):
     monkeypatch.setattr(os, "statvfs", lambda _: disk)
     monkeypatch.setattr(context.client, "claim", lambda: claims.append(1))
     slot.take_runs(context)
-    assert (bool(claims), "is full" not in context.lack_of_room()) == (takes, takes)
+    assert bool(claims) == takes
+    assert ("is full" not in context.lack_of_room()) == takes
 
 
 def test_a_record_that_cannot_be_written_leaves_nothing(tmp_path, monkeypatch):
@@ -40,5 +41,6 @@ def test_a_server_with_a_full_disk_says_so_and_takes_the_output_later(repo, serv
     log.symlink_to("/dev/full")
     refused = server.node.call("log", output)
     log.unlink()
-    assert (refused.status_code, "No space left" in refused.text) == (503, True)
+    assert refused.status_code == 503
+    assert "No space left" in refused.text
     assert server.node.call("log", output).json()["offset"] == 5

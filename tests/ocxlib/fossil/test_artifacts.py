@@ -78,7 +78,9 @@ def test_agrees_with_fossil_on_odd_artifacts(each_fossil, repo):
         except NotAnArtifact:
             verdicts[label] = (blob.indexed, False)
         else:
-            assert (post.user, post.title, post.date.date()) == ("dev", "Hi", datetime(2026, 1, 31, tzinfo=UTC).date())
+            assert post.user == "dev"
+            assert post.title == "Hi"
+            assert post.date.date() == datetime(2026, 1, 31, tzinfo=UTC).date()
             verdicts[label] = (blob.indexed, True)
     assert {label for label, (theirs, ours) in verdicts.items() if theirs != ours} == set()
     assert sum(ours for _, ours in verdicts.values()) == 7

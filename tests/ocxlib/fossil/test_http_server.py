@@ -51,7 +51,8 @@ def test_a_form_waits_for_a_write_that_would_have_failed_it(person, repo):
     with ThreadPoolExecutor() as threads, http_server.turn(repo.home, alone=False), writing(repo):
         posted = threads.submit(person.start_thread, "In turn " * 20_000)
         await_a_waiter(repo)
-    assert (posted.result(), [each.text[:7] for each in repo.said()]) == ("posted", ["In turn"])
+    assert posted.result() == "posted"
+    assert [each.text[:7] for each in repo.said()] == ["In turn"]
 
 
 def test_a_push_waits_for_a_form(repo):

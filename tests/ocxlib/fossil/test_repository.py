@@ -52,7 +52,8 @@ def test_trees_from_fossils_own_commits(each_fossil, repo):
     assert artifacts.parse(repo.repository.read(tip)).baseline
     files = {each.path: (repo.repository.read(each.hash), each.mode) for each in checkins.files(repo.repository, tip)}
     assert len(files) == 32
-    assert (files["tool"], files["sub dir/é.txt"]) == ((b"changed", "x"), ("sub dir/é.txt".encode(), ""))
+    assert files["tool"] == ((b"changed", "x"))
+    assert files["sub dir/é.txt"] == (("sub dir/é.txt".encode(), ""))
 
 
 def test_content_is_checked_against_its_hash(repo):
@@ -71,7 +72,9 @@ def test_a_push_needs_no_capability_names_its_signer_and_is_safe_to_repeat(each_
     receipts = repo.repository.last_receipt()
     repo.push("dev", post)
     (blob,) = repo.repository.blobs([name])
-    assert (blob.sender, blob.pushed, blob.indexed) == ("outsider", True, True)
+    assert blob.sender == "outsider"
+    assert blob.pushed is True
+    assert blob.indexed is True
     assert repo.repository.last_receipt() == receipts
 
 

@@ -37,7 +37,8 @@ def fenced(content):
 )
 def test_found(text):
     found = find(text)
-    assert (found.kind, found.fields) == ("run", {"pattern": "test"})
+    assert found.kind == "run"
+    assert found.fields == {"pattern": "test"}
 
 
 @pytest.mark.parametrize(
@@ -142,7 +143,7 @@ def test_a_written_request_is_found_whole(prompt):
 
 
 @given(tricky, tricky)
-def test_22_no_note_or_output_changes_a_report(note, printed):
+def test_no_note_or_output_changes_a_report(note, printed):
     ended = Ended(run="a" * 64, outcome="failed", note=finder.normalized(note))
     text = post_text.post(ended) + post_text.end_of_output(output.last_lines(printed.encode()))
     found = find(text)

@@ -49,7 +49,7 @@ def test_next_act(run, facts, act):
     ("message", "allowed"),
     [(START, ["dev"]), (STOP, ["dev", "member"]), (STARTED, ["ocx", "node-a"]), (ENDED, ["ocx", "node-a"])],
 )
-def test_17_who_may_send_what(message, allowed):
+def test_who_may_send_what(message, allowed):
     senders = [
         Sender("dev", Role.DEVELOPER),
         *(Sender(login, Role.MEMBER) for login in ("member", "other")),
@@ -63,7 +63,7 @@ def test_17_who_may_send_what(message, allowed):
     ("run", "message"),
     [({}, START), ({"stop": "x"}, STOP), (OVER, STOP), (RUNNING, STARTED), (OVER, STARTED), (OVER, ENDED)],
 )
-def test_8_and_11_a_repeat_has_no_effect(run, message):
+def test_a_repeat_has_no_effect(run, message):
     assert not has_effect(run(**run), message)
 
 

@@ -36,14 +36,14 @@ def plan(request, sender=DEV, **pattern):
         ({"asker": "dev"}, 'Only OCX may set "asker"'),
     ],
 )
-def test_14_a_bad_field_is_named(request_, named):
+def test_a_bad_field_is_named(request_, named):
     with pytest.raises(Refusal) as refusal:
         plan(request_, ADMIN)
     assert named in str(refusal.value)
 
 
 @pytest.mark.parametrize("command", [[], [""], ["  "]])
-def test_15_an_empty_command(command):
+def test_an_empty_command(command):
     with pytest.raises(Refusal, match='"command" is empty'):
         planner.plan({"command": command}, ADMIN, None)
 
@@ -65,9 +65,14 @@ def test_only_an_admin_loosens_a_limit(looser):
 def test_a_request_is_laid_over_its_pattern():
     pattern = {"limits": {"seconds": 60, "disk_mb": 5}, "env": {"A": "1", "B": "1"}, "manual": True, "checkout": "a"}
     tight = plan({"limits": {"seconds": 5, "cpus": 1}, "manual": False, "checkout": False, "new": 1}, **pattern)
-    assert (tight.limits.seconds, tight.limits.disk_mb, tight.manual, tight.checkout) == (5, 5, True, False)
+    assert tight.limits.seconds == 5
+    assert tight.limits.disk_mb == 5
+    assert tight.manual is True
+    assert tight.checkout is False
     loose = plan({"pattern": " Run/TEST ", "limits": {"seconds": 99}, "env": {"B": "2"}}, ADMIN, **pattern)
-    assert (loose.pattern, loose.limits.seconds, loose.env) == ("test", 99, {"A": "1", "B": "2"})
+    assert loose.pattern == "test"
+    assert loose.limits.seconds == 99
+    assert loose.env == {"A": "1", "B": "2"}
 
 
 @pytest.mark.parametrize(

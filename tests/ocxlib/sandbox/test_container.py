@@ -85,7 +85,8 @@ def test_the_workspace_of_a_killed_probe_goes_with_the_next_and_a_live_one_stays
             assert theirs.exists()
         other.kill()
     with temp_workspace.workspace() as ours:
-        assert (theirs.exists(), ours.src.exists()) == (False, True)
+        assert not theirs.exists()
+        assert ours.src.exists()
     assert not ours.root.exists()
 
 
@@ -109,17 +110,19 @@ UNLINKED += "; [each.write(bytes(1 << 20)) for each in f]; time.sleep(900)"
     ],
     ids=["memory of a tree", "orphans", "threads", "hidden files", "deleted files"],
 )
-def test_29_limits_hold_for_the_whole_tree(run_in, limit, value, script):
+def test_limits_hold_for_the_whole_tree(run_in, limit, value, script):
     assert run_in(script, **{limit: value})[0].limit == limit
 
 
 @pytest.mark.usefixtures("_either_way")
 def test_a_program_within_its_limits_is_left_alone(run_in):
     exit, log = run_in("sleep 0.3 & sleep 0.3 & wait; echo fine", processes=3, memory_mb=30, disk_mb=1)
-    assert (exit.code, exit.limit, log) == (0, None, "fine\n")
+    assert exit.code == 0
+    assert exit.limit is None
+    assert log == "fine\n"
 
 
-def test_7_cpus_are_refused_without_a_cgroup(monkeypatch):
+def test_cpus_are_refused_without_a_cgroup(monkeypatch):
     monkeypatch.setattr(cgroups, "parents", dict)
     with pytest.raises(OcxError, match='"cpus" cannot be enforced'):
         run("true", cpus=1)
@@ -144,7 +147,8 @@ def test_a_host_that_forbids_user_namespaces_is_told_so():
         outer += ["--uid", "1000", "--gid", "1000"]
     env = os.environ | {"OCX_DATA": os.environ["OCX_DATA"] + "-forbidden"}
     done = subprocess.run([*outer, sys.executable, "-m", "ocxweb", "doctor"], env=env, capture_output=True, text=True)
-    assert (done.returncode, "forbids user namespaces" in done.stdout) == (1, True), done
+    assert done.returncode == 1, done
+    assert "forbids user namespaces" in done.stdout, done
 
 
 def test_ubuntus_restriction_gets_its_own_cure(tmp_path):
@@ -174,16 +178,18 @@ def test_a_program_is_an_ordinary_user_with_no_network_and_few_places_to_write(r
 
 
 @pytest.mark.parametrize(("limit", "script"), [("seconds", "sleep 900"), ("output_mb", "yes")])
-def test_29_time_and_output(run_in, limit, script):
+def test_time_and_output(run_in, limit, script):
     assert run_in(script, **{limit: 1})[0].limit == limit
 
 
-def test_10_a_stop_is_term_and_then_kill_for_every_process(run_in, monkeypatch):
+def test_a_stop_is_term_and_then_kill_for_every_process(run_in, monkeypatch):
     monkeypatch.setattr("ocxlib.sandbox.container._GRACE_SECONDS", 1)
     mark = marker()
     script = f"(trap '' TERM; echo ready; exec setsid sleep {mark}) & trap 'echo bye' TERM; wait; wait"
     exit, log = run_in(script, stop=lambda log: "Stopped." * (b"ready" in log and bool(sleepers(mark))))
-    assert (exit.stop, log, sleepers(mark)) == ("Stopped.", "ready\nbye\n", [])
+    assert exit.stop == "Stopped."
+    assert log == "ready\nbye\n"
+    assert sleepers(mark) == []
 
 
 @pytest.mark.parametrize(
@@ -217,7 +223,8 @@ def test_a_program_that_the_image_lacks_fails_with_its_name(podman):
     workspace, log = Workspace(paths.scratch() / secrets.token_hex(16)), io.BytesIO()
     workspace.create()
     container = Container(workspace, ["absent"], {}, Limits(), sandbox=probe.sandbox_for(services.BUSYBOX))
-    assert (container.run(io.BytesIO(), log, str).code, b"absent cannot be started" in log.getvalue()) == (127, True)
+    assert container.run(io.BytesIO(), log, str).code == 127
+    assert b"absent cannot be started" in log.getvalue()
     clean_up(workspace)
 
 

@@ -19,7 +19,7 @@ PIECES += ["\x1b[01;31m\x1b[Kabab\x1b[m\x1b[K-secret", "abab\x08-sec\x85ret", "\
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=12), st.lists(st.integers(1, 9), min_size=1))
-def test_30_however_the_output_is_split_no_secret_gets_through(pieces, sizes):
+def test_however_the_output_is_split_no_secret_gets_through(pieces, sizes):
     data, mask, written = "".join(pieces).encode(), Mask(SECRETS), io.BytesIO()
     sink, rest = MaskedSink(mask, written), io.BytesIO(data)
     while chunk := rest.read(sizes[rest.tell() % len(sizes)]):

@@ -16,4 +16,5 @@ signal.pause()
 def test_a_fork_that_does_not_start_ends_the_rest_with_its_status():
     # The pipes close only once every fork is gone.
     done = subprocess.run([sys.executable, "-c", _PROGRAM], capture_output=True, timeout=60)
-    assert (done.returncode, done.stderr) == (3, b"")
+    assert done.returncode == 3
+    assert done.stderr == b""

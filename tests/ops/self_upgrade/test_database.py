@@ -47,8 +47,11 @@ def test_the_way_back_loses_nothing_and_repeats_nothing(repo, server, tmp_path, 
     database.take_over(kept, back=False)
     assert not database.is_foreign()
     server.sync()
-    assert (mirror(), len(repo.said()), Outgoing.objects.count()) == (before, said, 0)
-    assert (list(Token.objects.values()), Lease.objects.get().claim) == (tokens, lease_id.claim)
+    assert mirror() == before
+    assert len(repo.said()) == said
+    assert Outgoing.objects.count() == 0
+    assert list(Token.objects.values()) == tokens
+    assert Lease.objects.get().claim == lease_id.claim
     assert [each.get("/api/v1/runs/").status_code for each in (made, revoked)] == [200, 401]
     assert browser.get("/").status_code == 200
     assert server.node.finish(lease_id).status_code == 200
@@ -82,7 +85,8 @@ def test_the_queue_follows_the_leases_of_today(repo, server, tmp_path):
     database.take_over(tmp_path / "kept", back=True)
     server.sync()
     other = server.add_node("other")
-    assert (other.claim().lease_id.run, other.claim()) == (runs[0], None)
+    assert other.claim().lease_id.run == runs[0]
+    assert other.claim() is None
 
 
 def test_a_database_that_this_version_can_read_is_only_migrated(server, tmp_path):

@@ -55,7 +55,8 @@ def test_only_the_home_projects_admins_define_change_or_remove_it(server, tmp_pa
         source.grant("dev", "a")
         project = server.attach(source)
         theirs = source.app("self", "dev", serve=" OCX")
-        assert (server.findings(theirs), App.named("source", "self")) == (["not_in_force"], None)
+        assert server.findings(theirs) == ["not_in_force"]
+        assert App.named("source", "self") is None
         dev = server.browser("dev")
         assert "home project" in dev.post("/projects/source/new-app/", {"name": "self", "serve": "ocx"}).text
 
@@ -79,7 +80,8 @@ def test_its_build_reaches_the_hosts_that_an_admin_chose_and_no_other(repo, serv
     repo.stage("self", checkout=repo.commit({"uv.lock": "https://elsewhere.example.org"}))
     server.keep()
     plan = server.node.claim().plan
-    assert (plan.command[-1], plan.limits.network) == ("scripts/wheels", ["mirror.example.org"])
+    assert plan.command[-1] == "scripts/wheels"
+    assert plan.limits.network == ["mirror.example.org"]
 
 
 def test_without_the_supervisor_the_page_speaks_of_a_new_image_and_nothing_is_switched(repo, server):
@@ -89,9 +91,11 @@ def test_without_the_supervisor_the_page_speaks_of_a_new_image_and_nothing_is_sw
     server.sync()
     admin, address = server.browser("admin"), "/projects/demo/apps/self/"
     page = admin.get(address).text
-    assert ("upgrading means a new image" in page, 'id="accept"' in page) == (True, False)
+    assert "upgrading means a new image" in page
+    assert 'id="accept"' not in page
     request = admin.post(address + "accept/", {"release": release}).url.split("/")[-2]
-    assert ("new image" in server.answer(request).fields["note"], versions.load()) == (True, State())
+    assert "new image" in server.answer(request).fields["note"]
+    assert versions.load() == State()
     assert "home project" in server.browser("dev").get(f"{address}releases/{release}/log/").text
 
 
@@ -124,7 +128,8 @@ def test_nodes_follow_one_at_a_time_and_only_once_they_are_idle(repo, server):
     version = stored()
     run(version)
     assert [first.beat(lease_id, follows=True)["follow"], second.beat(follows=True)["follow"]] == [None, None]
-    assert (first.claim(), fixed.beat()["follow"]) == (None, None)
+    assert first.claim() is None
+    assert fixed.beat()["follow"] is None
     first.finish(lease_id)
     assert first.beat(follows=True)["follow"]["version"] == version.model_dump()
     assert second.beat(follows=True)["follow"] is None

@@ -1,1 +1,0 @@
-from tests.releases.conftest import site  # noqa: F401
