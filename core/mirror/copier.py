@@ -1,6 +1,7 @@
 """The first step of a sync: copy new artifacts into rows. Nothing is judged here."""
 
 from array import array
+from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -54,18 +55,24 @@ class _New:
 class _HeldBack:
     before: dict[str, bool]
     """What earlier syncs deferred, and whether it was for the rest of its push."""
-    last_awaited: int
+    awaited: list[int]
     uids: set[int] = field(default_factory=set)
     """Senders with a message that waits for its push. Their later ones must not overtake it."""
 
-    def may_be_file(self, project: Project, blob: Blob) -> bool:
-        """Whether its push is not whole, so that it may yet turn out to be a checked-in file."""
-        return blob.pushed and blob.rid < self.last_awaited and not _is_ours(project, blob)
+    def may_be_file(self, project: Project, repository: Repository, blob: Blob) -> bool:
+        """Whether its push is not whole, so that it may yet turn out to be a checked-in file.
+
+        A push sends in the order of rids, so only what it has announced after this one can be that check-in.
+        """
+        later = bisect(self.awaited, blob.rid)
+        if not blob.pushed or later == len(self.awaited):
+            return False
+        return repository.may_have_announced(blob, self.awaited[later]) and not _is_ours(project, blob)
 
     def must_wait(self, project: Project, repository: Repository, blob: Blob) -> bool:
         if blob.uid in self.uids:
             return not _is_ours(project, blob)
-        if not self.may_be_file(project, blob) or not repository.is_pushing(blob.uid):
+        if not self.may_be_file(project, repository, blob) or not repository.is_pushing(blob.uid):
             return False
         self.uids.add(blob.uid)
         return True
@@ -95,7 +102,7 @@ def copy(project: Project, repository: Repository, progress: Progress) -> bool:
         if last == project.cursor and not released:
             return False
         rids = array("q", chain(released, repository.received_after(project.cursor)))
-        done, held_back = 0, _HeldBack(deferred, repository.last_awaited())
+        done, held_back = 0, _HeldBack(deferred, repository.awaited())
         for blobs in _batches(repository, rids, _BATCH if project.ready else 4 * _BATCH):
             done += len(blobs)
             # One receipt can span batches, and only a whole one may pass the cursor.
@@ -139,7 +146,9 @@ def _copy_batch(project: Project, repository: Repository, blobs: list[Blob], cur
                 for each in _parse(repository, blob, own):
                     is_checkin = isinstance(each.parsed, artifacts.Checkin)  # a later one may take its place as tip
                     is_text = not own and contents.may_be_heard(each.parsed)
-                    each.in_broken_push = is_text and not blob.is_file and held_back.may_be_file(project, blob)
+                    each.in_broken_push = (
+                        is_text and not blob.is_file and held_back.may_be_file(project, repository, blob)
+                    )
                     may_act = is_text or (is_checkin and not own)
                     if project.ready and may_act and held_back.must_wait(project, repository, blob):
                         settling.add(blob.hash)

@@ -201,15 +201,24 @@ class Repository:
             for rid, name, size, receipt, at, uid, sender, address, *flags in rows
         ]
 
-    def last_awaited(self) -> int:
-        """The highest rid that a push has announced and not sent, or 0. It may be a check-in.
-
-        A push sends in the order of rids, so what it has sent before this one may be that check-in's files.
-        """
+    def awaited(self) -> list[int]:
+        """The rids that pushes have announced and not sent, in order. Any of them may be a check-in."""
         replied_to = "AND p.rid NOT IN (SELECT firt FROM forumpost WHERE firt)" if self.has_table("forumpost") else ""
         sql = f"""SELECT p.rid FROM phantom p WHERE NOT EXISTS (SELECT 1 FROM mlink WHERE fid = p.rid)
-                  AND NOT EXISTS (SELECT 1 FROM plink WHERE pid = p.rid) {replied_to} ORDER BY p.rid DESC LIMIT 1"""
-        return int(self.value(sql) or 0)
+                  AND NOT EXISTS (SELECT 1 FROM plink WHERE pid = p.rid) {replied_to} ORDER BY p.rid"""
+        return [rid for (rid,) in self.query(sql)]
+
+    def may_have_announced(self, blob: Blob, rid: int) -> bool:
+        """Whether the push that brought a blob may have announced this later rid.
+
+        It has not, if someone else's artifact came in between and its sender sent nothing soon after that.
+        """
+        sql = """SELECT r.rcvid, r.mtime FROM blob b CROSS JOIN rcvfrom r USING (rcvid)
+                 WHERE b.rid > ? AND b.rid < ? AND r.rcvid > ? AND r.uid IS NOT ? ORDER BY b.rid DESC LIMIT 1"""
+        if not (between := self.query(sql, blob.rid, rid, blob.receipt, blob.uid)):
+            return True
+        sql = "SELECT 1 FROM rcvfrom WHERE rcvid > ? AND (julianday(mtime) - julianday(?)) * 86400 < ? AND uid = ?"
+        return bool(self.value(sql, *between[0], _ROUND_TRIP_SECONDS, blob.uid))
 
     def is_pushing(self, uid: int) -> bool:
         """Whether this user has sent something so lately that another round trip may follow."""
