@@ -19,8 +19,11 @@ class Compare(Schema):
     kind: ClassVar = Kind.COMPARE
 
     task: Annotated[Name, without("task/")]
+    """The name of a saved task."""
     patterns: Annotated[list[PatternName], must(bool, "must name a pattern")]
+    """The agents. The sender must be allowed to ask for each."""
     repeat: Annotated[int, Field(ge=1, le=ATTEMPTS)] = 1
+    """How many attempts each agent makes."""
 
     @property
     def order(self) -> list[str]:

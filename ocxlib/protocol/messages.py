@@ -25,20 +25,35 @@ class Request(Schema):
     kind: ClassVar = Kind.RUN
 
     pattern: PatternName | None = None
+    """The name of the pattern to run."""
     command: Command | None = None
+    """A program and its arguments, instead of a pattern. Admins only, and OCX for its own build."""
     prompt: str = ""
+    """Text for the program's standard input."""
     checkout: Checkout | None = None
+    """Replaces the pattern's `checkout`."""
     node: Name | None = None
+    """Only this node may take the run."""
     manual: bool = False
+    """The run waits for a `start`."""
     env: dict[Variable, str] = {}
+    """Variables to add to the pattern's. Admins only."""
     homes: list[Name] = []
+    """Homes to add to the pattern's. Admins only."""
     user: RunUser | None = None
+    """Replaces the pattern's run user. Admins only."""
     limits: Limits = Field(default_factory=Limits)
+    """Limits that replace the pattern's. Only an admin may loosen one."""
     asker: Text | None = None
+    """The person for whom OCX asks. OCX only."""
     cause: Text | None = None
+    """The stage, comparison, check-in, post or run behind the request. OCX only."""
     archive: Folder | None = None
+    """The folder to release. OCX only."""
     attempt: int | None = None
+    """The attempt's number in a comparison. OCX only."""
     protect: Protect | None = None
+    """For a comparison's check: the original `checkin`, and the `globs` of the files to take from it. OCX only."""
 
     @model_validator(mode="after")
     def _names_one_thing(self) -> Self:
@@ -51,26 +66,37 @@ class Start(Schema):
     kind: ClassVar = Kind.START
 
     run: Hash
+    """The run's id, as a whole hash."""
 
 
 class Stop(Schema):
     kind: ClassVar = Kind.STOP
 
     run: Hash
+    """The run's id, as a whole hash."""
     note: str = ""
+    """Why it is stopped."""
 
 
 class Started(Schema):
     kind: ClassVar = Kind.STARTED
 
     run: Hash
+    """The run's id, as a whole hash."""
     node: Name | None = None
+    """The node that claimed the run."""
     person: str | None = None
+    """The person who took the run, in place of `node`."""
     command: list[str]
+    """The program and its arguments."""
     limits: dict[str, Any]
+    """The limits that apply."""
     checkin: Hash | None = None
+    """The check-in in the run's checkout."""
     pattern_version: Hash | None = None
+    """The version of the pattern's page."""
     user: str | None = None
+    """The run user."""
 
 
 class KeptFile(Schema):
@@ -83,19 +109,33 @@ class Ended(Schema):
     kind: ClassVar = Kind.ENDED
 
     run: Hash
+    """The run's id, as a whole hash."""
     outcome: Annotated[Outcome, Field(strict=False)]
+    """How the run ended."""
     note: str | None = None
+    """Why, and what to do. Every outcome but `succeeded` has one."""
     exit: int | None = None
+    """The exit status, or 128 plus the signal."""
     limit: str | None = None
+    """The limit that ended the run, or `keep` if the files to keep were too many or too large."""
     seconds: float | None = None
+    """How long the container lived, or the person had the run."""
     usage: dict[str, Any] | None = None
+    """`enforced_by` (`cgroups` or `polling`), peak `memory_mb`, and any `cost`, `input_tokens` and `output_tokens`."""
     log: Hash | None = None
+    """The hash of the stored log."""
     files: list[KeptFile] | None = None
+    """The kept files, each as `name`, `hash` and `size`."""
     archive: Hash | None = None
+    """The SHA-256 of the folder that the request named."""
     result: Hash | None = None
+    """The last check-in that the run made."""
     left_out: dict[str, str] | None = None
+    """The first 50 changed files that were not checked in, each with the reason. The key `...` counts the rest."""
     blocked: list[str] | None = None
+    """The first 20 hosts that the program was kept from reaching. A last entry counts the rest."""
     needs: str | None = None
+    """The capabilities behind what the run read with tools, such as `j`. A reader of its output needs them too."""
 
     def with_error(self, why: str) -> Self:
         """Something went wrong after the program had ended."""

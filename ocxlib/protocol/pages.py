@@ -149,7 +149,9 @@ class Pack(Page):
     prefix: ClassVar = "pack/"
 
     title: Text | None = None
+    """The pack's title in the catalogue."""
     pages: dict[Text, Hash] = {}
+    """Each wiki page's name, with the whole hash of its approved version."""
 
     @classmethod
     def name_error(cls, project: str, name: str) -> str:

@@ -15,12 +15,16 @@ class Stage(Schema):
     kind: ClassVar = Kind.STAGE
 
     app: AppName
+    """The app's name."""
     checkout: Annotated[Checkout, must(bool, "must name a branch, a tag or a hash")] | None = None
+    """A branch, a tag or a hash. By default the main branch."""
 
 
 class _Switch(Schema):
     app: AppName
+    """The app's name."""
     replaces: Hash | None = None
+    """The release that is served now, or `null` if there is none."""
 
     def fields(self) -> dict[str, Any]:
         return super().fields() | {"replaces": self.replaces}
@@ -30,16 +34,19 @@ class Accept(_Switch):
     kind: ClassVar = Kind.ACCEPT
 
     release: Hash
+    """The release to serve."""
 
 
 class Rollback(_Switch):
     kind: ClassVar = Kind.ROLLBACK
 
     release: Hash | None = None
+    """Any release that was accepted. By default the one before."""
 
 
 class _Answer(Schema):
     request: Hash
+    """The request that this answers."""
     first: Hash | None = None
     """Only in a shunned answer's copy: the id that it had."""
     position: int | None = None
@@ -50,24 +57,33 @@ class Staged(_Answer):
     kind: ClassVar = Kind.STAGED
 
     app: Name
+    """The app's name."""
     checkin: Hash
+    """The check-in that was built."""
     archive: Hash
+    """The SHA-256 of the release's files, as one tar file."""
     app_version: Hash
+    """The version of the app's page that the release keeps."""
     run: Hash | None = None
+    """The build's run."""
     checks: list[Hash] = []
+    """The checks' runs."""
 
 
 class Served(_Answer):
     kind: ClassVar = Kind.SERVED
 
     app: Name
+    """The app's name."""
     release: Hash
+    """The release that is now served."""
 
 
 class Declined(_Answer):
     kind: ClassVar = Kind.DECLINED
 
     note: str
+    """Why, and what to do."""
 
 
 Asking = Stage | Accept | Rollback
