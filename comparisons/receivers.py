@@ -42,7 +42,7 @@ def checked(project: Project, message: Compare, sender: Sender) -> Task:
     return task
 
 
-def arrived(arrival: Arrival, **_: object) -> None:
+def arrived(arrival: Arrival) -> None:
     found, project = arrival.found, arrival.project
     if not isinstance(found, Message) or arrival.is_history:
         return
@@ -58,10 +58,10 @@ def arrived(arrival: Arrival, **_: object) -> None:
         Comparison.objects.filter(project=project, hash__in=attempt.values("cause")).update(due=True)
 
 
-def shunned(sender: Project, artifact: Artifact, **_: object) -> None:
-    Comparison.objects.filter(project=sender, hash=artifact.hash).delete()
-    of_version = Comparison.objects.filter(project=sender, task_version=artifact.hash)
-    for run in caused_by(sender.name, list(of_version.values_list("hash", flat=True))):
+def shunned(project: Project, artifact: Artifact) -> None:
+    Comparison.objects.filter(project=project, hash=artifact.hash).delete()
+    of_version = Comparison.objects.filter(project=project, task_version=artifact.hash)
+    for run in caused_by(project.name, list(of_version.values_list("hash", flat=True))):
         if run.request.pop("prompt", None):
             run.save(update_fields=["request"])
     of_version.update(prompt="")
@@ -106,9 +106,9 @@ _due = compiled_queries.rows(
 )
 
 
-def advance_due(sender: Project, **_: object) -> None:
-    for row in _due(sender):
-        if runs := list(caused_by(sender.name, [row.hash])):
+def advance_due(project: Project) -> None:
+    for row in _due(project):
+        if runs := list(caused_by(project.name, [row.hash])):
             _judge(row, [run for run in runs if "attempt" in run.request])
         elif not row.declined:
             _begin(row)

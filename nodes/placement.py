@@ -2,6 +2,10 @@
 
 from collections.abc import Callable
 
+from django.db import transaction
+
+from core.celery import app
+from ocxlib import broker
 from ocxlib.protocol import planner
 from ocxlib.protocol.planner import Plan
 from runs import leases
@@ -26,11 +30,13 @@ def taken_by(name: str, nodes: list[registry.KnownNode]) -> Callable[[Plan], boo
     return takes
 
 
-def wake(plans: list[Plan], **_: object) -> None:
-    # Not at the top: Celery is slow to import, and most commands wake no one.
-    from core.celery import app
-    from ocxlib import broker
+def wake(plans: list[Plan]) -> None:
+    """Tells each node that could take one of these runs to claim it, once the transaction has been committed."""
+    if plans:
+        transaction.on_commit(lambda: _send_wake_ups(plans))
 
+
+def _send_wake_ups(plans: list[Plan]) -> None:
     nodes = registry.known()
     for node in nodes:
         if node.node_status and node.node_status.online and node.node_status.hears_redis:

@@ -174,28 +174,28 @@ def grant_access(name: str) -> str:
 def revoke_access(name: str) -> None:
     """Its Fossil users are disabled and not deleted, so that their receipts keep their name."""
     NodeStatus.objects.filter(name=name).delete()
-    leases.revoke(name, "was removed")
+    leases.revoke(name, "was removed")  # the other nodes find its runs when they next ask
     for project in Project.attached():
         with project.open() as repository:
             if (user := users.find(repository, NODE_PREFIX + name)) and user.own:
                 administration.set_user(repository, user.login, "", secrets.token_hex(16))
 
 
-def revoke_removed(sender: Project, **_: object) -> None:
+def revoke_removed(project: Project) -> None:
     """For a page that an admin has emptied in Fossil."""
-    if sender.name == site.load().projects[0].name:
-        for name in _pageless(sender):
-            if Project.objects.filter(pk=sender.pk, ready=True).exists():
+    if project.name == site.load().projects[0].name:
+        for name in _pageless(project):
+            if Project.objects.filter(pk=project.pk, ready=True).exists():
                 revoke_access(name)
 
 
-def copy_pages(sender: Project, **_: object) -> None:
+def copy_pages(project: Project) -> None:
     """Keeps another project's node pages equal to the home project's."""
     home = Project.attached()[0]
-    if sender == home:
+    if project == home:
         return
-    for name in set(Node.objects.filter(project__in=[home, sender]).values_list("name", flat=True)):
+    for name in set(Node.objects.filter(project__in=[home, project]).values_list("name", flat=True)):
         key = NodePage.prefix + name
-        original, copy = (version.text if (version := pages.active(each, key)) else "" for each in (home, sender))
-        if original != copy and pages.versions(home, key).exists() and not outbox.holds(sender, key):
-            outbox.add(sender, pages.next_version(sender, key, SERVER, original), key=key)
+        original, copy = (version.text if (version := pages.active(each, key)) else "" for each in (home, project))
+        if original != copy and pages.versions(home, key).exists() and not outbox.holds(project, key):
+            outbox.add(project, pages.next_version(project, key, SERVER, original), key=key)

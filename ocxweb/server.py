@@ -11,6 +11,7 @@ from core.celery import app
 from core.mirror.worker import Worker
 from ocxlib import broker, paths, site
 
+from . import mirror_handlers, tasks  # noqa: F401 (before the fork, so that the three share them)
 from .supervisor import forks
 
 

@@ -129,6 +129,7 @@ PREVIEW_OF = ""
 """Inside OCX's own preview: the check-in."""
 GATEWAY = "releases.gateway.host"
 ROOT_URLCONF = "ocxweb.urls"
+MIRROR_HANDLERS = "ocxweb.mirror_handlers"
 WSGI_APPLICATION = "ocxweb.wsgi.application"
 TEMPLATES = [
     {

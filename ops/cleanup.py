@@ -18,7 +18,7 @@ _EVERY_SECONDS = 3600
 _due = 0.0
 
 
-def sweep(**_: object) -> None:
+def sweep() -> None:
     global _due
     tokens.revoke_ownerless()
     if time.monotonic() > _due:

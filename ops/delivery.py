@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 _couriers: dict[str, threading.Thread] = {}
 
 
-def sweep(**_: object) -> None:
+def sweep() -> None:
     """A thread for each channel, so that a silent receiver holds up neither the other nor the leases."""
 
     def courier(channel: str) -> None:

@@ -21,7 +21,7 @@ from runs.schemas import RunRecord
 from .models import Notification
 
 
-def arrived(arrival: Arrival, **_: object) -> None:
+def arrived(arrival: Arrival) -> None:
     """It runs after the other apps have read the message. A rebuild tells no one again."""
     found, project = arrival.found, arrival.project
     if not (settings.EMAIL_HOST or settings.WEBHOOK_URL) or not isinstance(found, Message):

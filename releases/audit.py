@@ -12,21 +12,21 @@ _LONGEST_SECONDS = 1500
 """Two health checks, at their longest."""
 
 
-def findings(sender: Project, messages: list[tuple[Artifact, Message]], **_: object) -> list[Finding]:
+def findings(project: Project, messages: list[tuple[Artifact, Message]]) -> list[Finding]:
     known = {
         name
         for model in (Request, Release, Serving)
-        for name in model.objects.filter(project=sender).values_list("hash", flat=True)
+        for name in model.objects.filter(project=project).values_list("hash", flat=True)
     }
     found = [
-        audit.differs(sender, artifact.hash, artifact.sender, f"The mirror lacks this `{message.kind}`.")
+        audit.differs(project, artifact.hash, artifact.sender, f"The mirror lacks this `{message.kind}`.")
         for artifact, message in messages
         if ((artifact.own and message.fields.get("first")) or artifact.hash) not in known
         and (message.kind in ASKING or (artifact.own and message.kind in (Kind.STAGED, Kind.SERVED)))
     ]
-    for request in Request.objects.filter(project=sender, answer=""):
+    for request in Request.objects.filter(project=project, answer=""):
         building = (build := request.build) and build.state != State.ENDED
         if not building and request.is_older_than(60 if request.refusal else _LONGEST_SECONDS):
             note = f"This `{request.kind}` should have had its answer. Run `ocx doctor`."
-            found.append(audit.finding(sender, "no_answer", request.hash, request.asker, note))
+            found.append(audit.finding(project, "no_answer", request.hash, request.asker, note))
     return found

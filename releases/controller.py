@@ -14,7 +14,7 @@ from django.conf import settings
 from django.db import DatabaseError, connection, transaction
 
 from core import compiled_queries
-from core.mirror import signals, sync
+from core.mirror import sync
 from core.mirror.models import Outgoing, Project
 from core.mirror.reader import Arrival
 from ocxlib import paths
@@ -41,7 +41,7 @@ _jobs: dict[Hashable, threading.Thread] = {}
 _any_open = compiled_queries.rows(lambda: Request.objects.filter(answer="").values_list("pk")[:1])
 
 
-def _wake(arrival: Arrival, **_: object) -> None:
+def wake(arrival: Arrival) -> None:
     """Spares a request, or a build's end, that is written in this process the wait for the next poll."""
     found = arrival.found
     if isinstance(found, Message) and (found.kind in ASKING or "archive" in found.fields):
@@ -53,7 +53,6 @@ def start() -> None:
     path = paths.inside("locks") / "apps"
     if lock := paths.Lock.if_free(path):
         remove_leftovers()
-    signals.arrived.connect(_wake)
     atexit.register(pool.close, seconds=2)
     threading.Thread(target=lambda: _run(lock or paths.Lock(path)), daemon=True).start()
 

@@ -19,7 +19,7 @@ from .host.spec import preview_label
 from .models import App, Release, Request, Serving
 
 
-def arrived(arrival: Arrival, **_: object) -> None:
+def arrived(arrival: Arrival) -> None:
     found = arrival.found
     if isinstance(found, Message) and not arrival.is_history:
         if found.kind in ASKING:
@@ -28,24 +28,24 @@ def arrived(arrival: Arrival, **_: object) -> None:
             _answer(arrival, found)
 
 
-def checked_in(sender: Project, checkin: Checkin, **_: object) -> None:
+def checked_in(project: Project, checkin: Checkin) -> None:
     """Of several check-ins that arrive together on a branch, only the last is staged."""
-    for app in App.objects.filter(project=sender, fault=""):
+    for app in App.objects.filter(project=project, fault=""):
         if checkin.is_tip_of(app.rules.on):
             root = threads.root_of(app)
             text = post_text.post(Stage(app=app.name, checkout=checkin.artifact.hash))
-            outbox.add(sender, threads.topic(root).reply(root, SERVER, text))
+            outbox.add(project, threads.topic(root).reply(root, SERVER, text))
 
 
-def shunned(sender: Project, artifact: Artifact, removed: list[Mirrored], **_: object) -> None:
-    requests = Request.objects.filter(project=sender, hash=artifact.hash)
+def shunned(project: Project, artifact: Artifact, removed: list[Mirrored]) -> None:
+    requests = Request.objects.filter(project=project, hash=artifact.hash)
     requests.filter(answer="").update(refusal="The request was shunned. Ask again.")
     requests.update(fields={})
     for row in removed:
         if artifact.own and isinstance(row, Post | TicketChange):
             found = finder.find(row.text)
             if isinstance(found, Message) and found.kind in ANSWERS:
-                _write_again(sender, artifact, Topic.of(row), ANSWERS[found.kind].read(found.fields))
+                _write_again(project, artifact, Topic.of(row), ANSWERS[found.kind].read(found.fields))
 
 
 def _write_again(project: Project, artifact: Artifact, topic: Topic, message: Answer) -> None:

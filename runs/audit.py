@@ -13,26 +13,26 @@ from .models import Run
 _SLACK_SECONDS = 60
 
 
-def findings(sender: Project, messages: list[tuple[Artifact, Message]], **_: object) -> list[Finding]:
-    runs = {run.hash: run for run in Run.objects.filter(project=sender).defer("request").iterator()}
+def findings(project: Project, messages: list[tuple[Artifact, Message]]) -> list[Finding]:
+    runs = {run.hash: run for run in Run.objects.filter(project=project).defer("request").iterator()}
     outcomes: dict[str, str] = {}
     found = []
     for artifact, message in messages:
         if message.kind == Kind.RUN and artifact.hash not in runs:
             found.append(
-                audit.differs(sender, artifact.hash, artifact.sender, "The mirror has no run for this request.")
+                audit.differs(project, artifact.hash, artifact.sender, "The mirror has no run for this request.")
             )
         elif message.kind == Kind.ENDED and artifact.own:
             outcomes.setdefault(message.fields["run"], message.fields["outcome"])
-    in_mirror = set(Artifact.objects.filter(project=sender, own=True).values_list("hash", flat=True))
+    in_mirror = set(Artifact.objects.filter(project=project, own=True).values_list("hash", flat=True))
     for run in runs.values():
         # Its `ended` may have come since the messages were read.
         unchecked = run.hash not in outcomes and run.ended_hash in in_mirror
         if outcomes.get(run.hash, "") != run.outcome and not unchecked:
-            found.append(audit.differs(sender, run.hash, run.asker, "The mirror has another outcome than Fossil."))
+            found.append(audit.differs(project, run.hash, run.asker, "The mirror has another outcome than Fossil."))
         elif _is_overdue(run):
             note = f"It is still {run.state}, and should have had its `ended`. Run `ocx doctor`."
-            found.append(audit.finding(sender, "no_answer", run.hash, run.asker, note))
+            found.append(audit.finding(project, "no_answer", run.hash, run.asker, note))
     return found
 
 

@@ -214,19 +214,21 @@ def finish(
         sync.catch_up(run.project)
 
 
-def abandon(claim: Claim, why: str) -> None:
-    """A run that had not started waits again. One that had is lost."""
+def abandon(claim: Claim, why: str) -> list[Plan]:
+    """A run that had not started waits again. One that had is lost. Returns the plans that are offered again."""
     with transaction.atomic():
         run = _held(claim)
-        transitions.announce([run] if transitions.advance(run, why) else [])
+        offered = transitions.advance_all([run], why)
     sync.catch_up(run.project)
+    return offered
 
 
 def revoke(node: str, why: str) -> None:
+    """Abandons all of the node's runs."""
     with transaction.atomic():
         theirs = Run.objects.filter(Q(lease__node=node) | Q(node=node, state=State.RUNNING)).select_related("project")
         runs = list(theirs)
-        transitions.announce([run for run in runs if transitions.advance(run, why)])
+        transitions.advance_all(runs, why)
     for project in {run.project for run in runs}:
         sync.catch_up(project)
 
@@ -263,10 +265,10 @@ def _end_lapsed(project: Project) -> None:
                 )
 
 
-def expire(sender: Project, **_: object) -> None:
-    """Only time in which the node API was up counts against a node."""
-    _end_lapsed(sender)
-    for key, node in _unleased(sender):
+def expire(project: Project) -> list[Plan]:
+    """Abandons the runs of silent nodes. Only time in which the node API was up counts against a node."""
+    _end_lapsed(project)
+    for key, node in _unleased(project):
         with transaction.atomic():
             run = Run.objects.get(pk=key)
             if not transitions.is_answered(run):
@@ -276,10 +278,12 @@ def expire(sender: Project, **_: object) -> None:
     web = Heartbeat.objects.filter(part=heartbeat.WEB).first() if _any_lease() else None
     length = timedelta(seconds=settings.LEASE_SECONDS)
     if not web or web.at - web.since <= length:
-        return
-    over = Lease.objects.filter(run__key__startswith=Run.key_of(sender.name, ""), renewed__lt=web.at - length)
-    if over.exists():
-        with transaction.atomic():
-            why = f"was silent for more than {settings.LEASE_SECONDS:g} s"
-            transitions.announce([run for run in Run.objects.filter(lease__in=over) if transitions.advance(run, why)])
-            over.delete()  # those whose run went with a restored repository
+        return []
+    over = Lease.objects.filter(run__key__startswith=Run.key_of(project.name, ""), renewed__lt=web.at - length)
+    if not over.exists():
+        return []
+    with transaction.atomic():
+        why = f"was silent for more than {settings.LEASE_SECONDS:g} s"
+        offered = transitions.advance_all(Run.objects.filter(lease__in=over), why)
+        over.delete()  # those whose run went with a restored repository
+    return offered

@@ -79,12 +79,12 @@ def open_log(run: Run) -> BinaryIO:
     return io.BytesIO(log)
 
 
-def prune(sender: Project, **_: object) -> None:
+def prune(project: Project) -> None:
     now = time.time()
-    if now - _pruned.get(sender.name, 0) > _PRUNE_SECONDS:
-        _pruned[sender.name] = now
+    if now - _pruned.get(project.name, 0) > _PRUNE_SECONDS:
+        _pruned[project.name] = now
         room = _KEPT_BYTES
-        for path in sorted(_folder(sender.name).glob("*.log"), key=lambda path: -path.stat().st_mtime):
+        for path in sorted(_folder(project.name).glob("*.log"), key=lambda path: -path.stat().st_mtime):
             room, age = room - path.stat().st_size, now - path.stat().st_mtime
             if age > _KEPT_SECONDS or (room < 0 and age > _PRUNE_SECONDS):
                 path.unlink()

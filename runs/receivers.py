@@ -32,7 +32,7 @@ _waiting = compiled_queries.rows(
 )
 
 
-def arrived(arrival: Arrival, **_: object) -> None:
+def arrived(arrival: Arrival) -> None:
     found = arrival.found
     if arrival.is_history:
         return
@@ -44,20 +44,20 @@ def arrived(arrival: Arrival, **_: object) -> None:
         _about_run(arrival, found)
 
 
-def page_changed(sender: Project, key: str, **_: object) -> None:
+def page_changed(project: Project, key: str) -> None:
     """A waiting run follows its pattern, so that an admin's correction or removal reaches it."""
     if not key.startswith(PatternPage.prefix):
         return
     name = key.removeprefix(PatternPage.prefix)
-    active = Pattern.active(sender, name)
-    for run in Run.objects.filter(project=sender, state=State.WAITING, pattern=name, refusal=""):
+    active = Pattern.active(project, name)
+    for run in Run.objects.filter(project=project, state=State.WAITING, pattern=name, refusal=""):
         _plan(run, active)
         _reconsidered(run).save(force_update=True)
 
 
-def shunned(sender: Project, artifact: Artifact, **_: object) -> None:
+def shunned(project: Project, artifact: Artifact) -> None:
     name = artifact.hash
-    for run in Run.objects.filter(Q(hash=name) | Q(started_hash=name) | Q(ended_hash=name), project=sender):
+    for run in Run.objects.filter(Q(hash=name) | Q(started_hash=name) | Q(ended_hash=name), project=project):
         if run.hash == name:
             run.shunned, run.request = True, {}
             run.stop = "The request was shunned. Post a new one to run it."

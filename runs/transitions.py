@@ -6,7 +6,6 @@ from dataclasses import replace
 from datetime import timedelta
 
 from django.db import transaction
-from django.dispatch import Signal
 from django.utils import timezone
 
 from core import compiled_queries
@@ -20,26 +19,17 @@ from ocxlib.logs import about
 from ocxlib.protocol import lifecycle, output, post_text
 from ocxlib.protocol.constants import SERVER, Kind, State
 from ocxlib.protocol.messages import Ended, Request, Started
+from ocxlib.protocol.planner import Plan
 
 from . import commits, logs, triggers
 from .models import Lease, Run
 
 log = logging.getLogger(__name__)
-offered = Signal()
-"""`plans`: work with these may now be claimed. Sent after the commit."""
 
 _leases = compiled_queries.rows(lambda run: Lease.objects.filter(run=run))
 _end_lease = compiled_queries.change(lambda run: Lease.objects.filter(run=run).delete())
 _schedule = compiled_queries.change(
     lambda run, offered, due: Run.objects.filter(pk=run).update(offered=offered, due=due)
-)
-_any_due = compiled_queries.rows(
-    lambda project, now: Run.objects.filter(project=project, due__lte=now).values_list("pk")[:1]
-)
-_due = compiled_queries.rows(
-    lambda project, now: (
-        Run.objects.filter(project=project, due__lte=now).select_related("project").order_by("position")
-    )
 )
 
 
@@ -137,12 +127,12 @@ def advance(run: Run, abandoned: str = "") -> bool:
     return isinstance(act, lifecycle.Offer)
 
 
-def advance_due(sender: Project, **_: object) -> None:
-    if _any_due(sender, now := timezone.now()):
-        with transaction.atomic():
-            announce([run for run in _due(sender, now) if advance(run)])
+def advance_all(runs: Iterable[Run], abandoned: str = "") -> list[Plan]:
+    """Returns the plans of those that are now offered, for which the caller wakes nodes."""
+    with transaction.atomic():
+        return [run.planned for run in runs if advance(run, abandoned)]
 
 
-def announce(runs: list[Run]) -> None:
-    if runs:
-        transaction.on_commit(lambda: offered.send(Run, plans=[run.planned for run in runs]))
+def advance_due(project: Project) -> list[Plan]:
+    due = Run.objects.filter(project=project, due__lte=timezone.now())
+    return advance_all(due.select_related("project").order_by("position")) if due.exists() else []

@@ -12,17 +12,21 @@ from django.utils import timezone
 from core import compiled_queries
 from core.accounts import people
 from core.accounts.people import Actor
+from core.celery import app
+from ocxlib import broker
 from ocxlib.errors import NotAllowed, OcxError
 from ocxlib.protocol import planner
 from ocxlib.protocol.constants import Outcome, State
 from ocxlib.protocol.planner import Plan
 from patterns.models import Pattern
 
-from . import human_runs, rights, transitions
+from . import human_runs, rights
 from .models import Run, Trial
 
 ID = "0" * 64
 """What a node is told in place of a run's id."""
+OFFER_TASK = "nodes.offer_trials"
+"""The Celery task that wakes nodes for the waiting trials."""
 
 
 def plan_for(actor: Actor, pattern: str, principal: str) -> Plan:
@@ -59,7 +63,7 @@ def ask(actor: Actor, run: Run, pattern: str) -> None:
     with transaction.atomic():
         Trial.objects.filter(run=run.key).delete()
         Trial.objects.create(claim=secrets.token_hex(16), run=run.key, plan=fields, checkin=human_runs.latest(run))
-    transitions.offered.send(Run, plans=[plan])
+    broker.send(app, OFFER_TASK, broker.SERVER_QUEUE)
 
 
 _waiting = compiled_queries.rows(lambda: Trial.objects.filter(status=State.WAITING).order_by("at"))
@@ -98,7 +102,7 @@ def held(node: str, claims: list[str]) -> QuerySet[Trial]:
     return running().filter(node=node, claim__in=claims)
 
 
-def expire(**_: object) -> None:
+def expire() -> None:
     if not _any_open():
         return
     for trial in running():

@@ -18,9 +18,9 @@ from . import branches
 from .models import Run
 
 
-def checked_in(sender: Project, checkin: Checkin, **_: object) -> None:
+def checked_in(project: Project, checkin: Checkin) -> None:
     artifact = checkin.artifact
-    for pattern in Pattern.objects.filter(project=sender, settings__has_key="on"):
+    for pattern in Pattern.objects.filter(project=project, settings__has_key="on"):
         rules = pattern.rules
         if not checkin.is_tip_of(pattern.settings["on"]):
             continue
@@ -28,33 +28,33 @@ def checked_in(sender: Project, checkin: Checkin, **_: object) -> None:
         if checkin.run and artifact.own and not planner.may_ask(Sender(artifact.sender, Role.OWN), rules):
             continue
         title = f"Runs of {pattern.name} in {artifact.receipt.at:%Y-%m}"
-        root = own_thread(sender, title, f"New check-ins start the pattern {post_text.as_text(pattern.name)}.\n")
-        _ask(sender, Topic(root, on_ticket=False), root, artifact, pattern.name, {"checkout": artifact.hash})
+        root = own_thread(project, title, f"New check-ins start the pattern {post_text.as_text(pattern.name)}.\n")
+        _ask(project, Topic(root, on_ticket=False), root, artifact, pattern.name, {"checkout": artifact.hash})
 
 
-def mentioned(sender: Project, artifact: Artifact, topic: Topic, mention: Mention, **_: object) -> None:
-    rules = Pattern.active(sender, mention.name)
+def mentioned(project: Project, artifact: Artifact, topic: Topic, mention: Mention) -> None:
+    rules = Pattern.active(project, mention.name)
     # A broken page is asked for all the same, so that the refusal names its fault.
     if artifact.own or not rules or (rules.settings and not rules.settings.mention):
         return
-    if authority.judged_before(sender, artifact) or artifact.receipt.number <= sender.attached_at:
+    if authority.judged_before(project, artifact) or artifact.receipt.number <= project.attached_at:
         return
     asker = Sender(artifact.sender, Role(artifact.role))
     if not planner.may_ask(asker, rules):
-        if Pattern.any_allows(sender, asker):  # as for a near miss: a stranger gets no replies to flood with
-            reader.explain(sender, artifact, topic, f"{asker.login} may not ask for {mention.name}")
+        if Pattern.any_allows(project, asker):  # as for a near miss: a stranger gets no replies to flood with
+            reader.explain(project, artifact, topic, f"{asker.login} may not ask for {mention.name}")
         return
     key = f"session/{name_of(f'{topic.id}/{mention.name}'.encode())}"
     is_session = rules.settings and rules.settings.session
-    if is_session and (is_listening(sender, topic.id, mention.name) or outbox.holds(sender, key)):
+    if is_session and (is_listening(project, topic.id, mention.name) or outbox.holds(project, key)):
         return  # the session gets the post
-    fields = branches.continuation(branches.last_on(sender, topic.id, mention.name), rules, unasked=True)
+    fields = branches.continuation(branches.last_on(project, topic.id, mention.name), rules, unasked=True)
     fields["prompt"] = mention.text
     if len(post_text.block(Request.kind, fields).encode()) > BLOCK_BYTES:
         cause = f"a mention may have {BLOCK_BYTES >> 10} KiB, and this one is larger"
-        reader.explain(sender, artifact, topic, cause)
+        reader.explain(project, artifact, topic, cause)
     else:
-        _ask(sender, topic, artifact.hash, artifact, mention.name, fields, key)
+        _ask(project, topic, artifact.hash, artifact, mention.name, fields, key)
 
 
 def is_listening(project: Project, thread: str, pattern: str) -> bool:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from datetime import timedelta
 from itertools import islice
-from typing import cast
 
 from django.forms.models import model_to_dict
 from django.utils import timezone
@@ -13,7 +12,8 @@ from ocxlib.fossil.repository import Blob, Damaged, Missing, Repository
 from ocxlib.protocol import finder
 from ocxlib.protocol.constants import BLOCK_BYTES, POST_BYTES
 
-from . import contents, reader, signals
+from . import contents, reader
+from .handlers import handlers
 from .models import Artifact, Deferred, Finding, Post, Project, TicketChange, WikiVersion
 
 _LAG = timedelta(seconds=15)
@@ -37,9 +37,7 @@ def findings(project: Project) -> list[Finding]:
     found = [each for each in stored if not (each.kind == "not_in_force" and each.artifact in replaced)]
     with project.open() as repository:
         found += _against_fossil(project, repository, {each.artifact for each in stored if each.kind == "unreadable"})
-    said = list(_messages(project))
-    for _, more in signals.auditing.send(project, messages=said):
-        found += cast(list[Finding], more)
+    found += handlers().audit(project, list(_messages(project)))
     return found
 
 

@@ -10,7 +10,7 @@ from ocxlib.protocol import finder
 from ocxlib.protocol.pages import App, Page, defines_ocx
 from ocxlib.protocol.schemas import Invalid
 
-from . import signals
+from .handlers import handlers
 from .models import Mirrored, Project, WikiVersion
 
 
@@ -38,19 +38,19 @@ class ActivePage(Mirrored):
         return self.schema.prefix + self.name
 
     @classmethod
-    def follow(cls, sender: Project, key: str, version: WikiVersion | None, **_: object) -> None:
-        """Receives `page_changed`."""
+    def follow(cls, project: Project, key: str, version: WikiVersion | None) -> None:
+        """Keeps the row equal to the page's active version, if the page is of this kind."""
         if not key.startswith(cls.schema.prefix):
             return
         name = key.removeprefix(cls.schema.prefix)
-        earlier = cls._default_manager.filter(project=sender, name=name)
+        earlier = cls._default_manager.filter(project=project, name=name)
         if not version:
             earlier.delete()
         else:
-            page = cls(project=sender, name=name, version=version.artifact.hash, prose=finder.prose(version.text))
+            page = cls(project=project, name=name, version=version.artifact.hash, prose=finder.prose(version.text))
             page.pk = earlier.values_list("pk", flat=True).first()  # it is in the address of its form
             try:
-                page.fault = cls.schema.name_error(sender.name, name)
+                page.fault = cls.schema.name_error(project.name, name)
                 page.settings = None if page.fault else cls.schema.from_text(version.text).fields()
             except Invalid as fault:
                 page.fault = str(fault)
@@ -76,7 +76,7 @@ def is_for_operators(project: Project, key: str, text: str) -> bool:
 
 
 def announce(project: Project, key: str) -> None:
-    signals.page_changed.send(project, key=key, version=active(project, key))
+    handlers().page_changed(project, key, active(project, key))
 
 
 def next_version(project: Project, key: str, user: str, text: str) -> artifacts.WikiPage:

@@ -17,10 +17,11 @@ from ocxlib.protocol import finder, post_text
 from ocxlib.protocol.constants import BLOCK_BYTES, POST_BYTES, POSTED_REQUESTS, REFUSALS_PER_HOUR, SERVER, Role
 from ocxlib.protocol.planner import Sender
 
-from . import authority, outbox, pages, signals
+from . import authority, outbox, pages
 from .batch import Batch, batched
 from .conversation import Topic
 from .copier import Progress
+from .handlers import handlers
 from .models import Artifact, Checkin, Finding, Post, Project, TicketChange, WikiVersion
 
 GIT_COMMIT = "git-commit"
@@ -184,7 +185,7 @@ def _read_page(project: Project, repository: Repository, artifact: Artifact, is_
 def _read_checkin(project: Project, repository: Repository, artifact: Artifact) -> None:
     authority.shield_messages(project, repository, artifact)
     if GIT_COMMIT not in checkins.tags(repository, artifact.hash):
-        signals.checked_in.send(project, checkin=Checkin.objects.get(pk=artifact.pk))
+        handlers().checked_in(project, Checkin.objects.get(pk=artifact.pk))
 
 
 def _read_post(project: Project, repository: Repository, artifact: Artifact, batch: Batch) -> None:
@@ -197,7 +198,7 @@ def _read_post(project: Project, repository: Repository, artifact: Artifact, bat
     replaced = replaced_text(row)
     if mention and replaced is None:
         authority.judge_message(project, repository, artifact, batch)
-        signals.mentioned.send(project, artifact=artifact, topic=Topic.of(row), mention=mention)
+        handlers().mentioned(project, artifact, Topic.of(row), mention)
         return
     if found is None:
         return
@@ -206,7 +207,7 @@ def _read_post(project: Project, repository: Repository, artifact: Artifact, bat
             return
         found = finder.NearMiss("an edit added the request", found.lines[0] + 1)
     authority.judge_message(project, repository, artifact, batch)
-    signals.arrived.send(project, arrival=Arrival(project, artifact, Topic.of(row), found, batch))
+    handlers().arrived(Arrival(project, artifact, Topic.of(row), found, batch))
 
 
 def _is_request(found: finder.Message | finder.NearMiss | None) -> bool:

@@ -7,7 +7,8 @@ from django.db.models import Q
 
 from ocxlib.fossil.repository import Repository
 
-from . import pages, signals, summaries
+from . import pages, summaries
+from .handlers import handlers
 from .models import Artifact, Content, Mirrored, Project, Tag, WikiVersion
 
 
@@ -39,4 +40,4 @@ def _remove(project: Project, repository: Repository, artifact: Artifact) -> Non
     for row in removed:
         if isinstance(row, WikiVersion) and row.trusted:
             pages.announce(project, row.key)
-    signals.shunned.send(project, artifact=artifact, removed=removed)
+    handlers().shunned(project, artifact, removed)

@@ -17,8 +17,9 @@ from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil import artifacts
 from ocxlib.fossil.repository import Repository
 
-from . import authority, bulk, chat, copier, outbox, reader, shuns, signals
+from . import authority, bulk, chat, copier, outbox, reader, shuns
 from .copier import Progress
+from .handlers import handlers
 from .models import Artifact, Mirrored, Outgoing, Project, WriteKey
 
 ATTACHED_AT = "ocx-attached-at"
@@ -146,7 +147,7 @@ def _mirror(project: Project, repository: Repository, progress: Progress) -> Non
             if not project.ready:
                 project.ready, project.horizon = True, 0
                 project.save(update_fields=["ready", "horizon"])
-            signals.caught_up.send(project)
+            handlers().caught_up(project)
 
 
 def _look_back(project: Project, repository: Repository) -> None:

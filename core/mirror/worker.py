@@ -14,7 +14,8 @@ from ocxlib import broker, site
 from ocxlib.errors import OcxError
 from ocxlib.fossil.repository import Repository
 
-from . import heartbeat, signals, sync
+from . import heartbeat, sync
+from .handlers import handlers
 from .inotify import ChangeWatcher
 from .models import Deferred, Outgoing, Project
 
@@ -86,7 +87,7 @@ class Worker:
             was_done = True
             for name in list(self._watches):
                 try:
-                    if not all(done for _, done in signals.settled.send(Project.objects.get(name=name))):
+                    if not handlers().settled(Project.objects.get(name=name)):
                         was_done = False
                         self._changed.set()
                 except Exception as error:

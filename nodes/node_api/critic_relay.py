@@ -76,6 +76,6 @@ def lend(lender: str, answered: wire.CriticMessage) -> wire.CriticMessage | None
     )
 
 
-def expire(**_: object) -> None:
+def expire() -> None:
     if _any() and (over := CriticRequest.objects.exclude(pk__in=_open())).exists():
         over.delete()

@@ -197,7 +197,7 @@ def finish(node: str, body: wire.Result) -> wire.Finished:
 
 @route(wire.Abandon)
 def abandon(node: str, body: wire.Abandon) -> None:
-    leases.abandon(_claim(node, body.lease_id), body.why)
+    placement.wake(leases.abandon(_claim(node, body.lease_id), body.why))
 
 
 @route(wire.Late)

@@ -2,9 +2,9 @@ import pytest
 from django.db import connection
 from hypothesis import given, settings, strategies
 
-from core.mirror import signals, sync
+from core.mirror import sync
 from core.mirror.models import Artifact
-from knowledge import documents, index, index_sync, indexer, texts
+from knowledge import documents, index, index_sync, indexer, receivers, texts
 from knowledge.documents import Document
 from ocxlib.fossil import artifacts, cards
 from tests.support import block
@@ -113,7 +113,7 @@ def test_the_sync_worker_fills_it_in_batches_with_no_search(server):
     pages = (artifacts.WikiPage(date=artifacts.next_date(), user="dev", name=f"p{n}", text="x") for n in range(620))
     server.repo.push("dev", *pages)
     server.sync()
-    assert [done for _, done in signals.settled.send(server.project)] == [True]
+    assert receivers.settled(server.project) is True
     with index.opened("demo") as db:
         assert len(documents.versions(db, "wiki/p")) == 620
 

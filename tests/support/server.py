@@ -9,11 +9,12 @@ from django.forms.models import model_to_dict
 from django.test import Client
 
 from core.accounts import tokens
-from core.mirror import repository_setup, signals, sync
+from core.mirror import repository_setup, sync
 from core.mirror.models import Finding, Mirrored, Project
 from nodes import registry, wire
 from ocxlib.protocol.messages import Ended
 from ocxlib.site import Site
+from ocxweb import tasks
 from releases import controller
 from runs.models import Run
 from tests.support.repo import password
@@ -43,8 +44,7 @@ class Server:
             sync.catch_up(project)
 
     def sweep(self):
-        for project in Project.attached():
-            signals.sweep.send(project)
+        tasks.do_what_is_due()
         self.sync()
 
     def run(self, name):

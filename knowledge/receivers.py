@@ -1,0 +1,12 @@
+from core.mirror.models import Project
+
+from . import index, indexer
+from .memory import ledger
+
+_TURN_SECONDS = 5
+
+
+def settled(project: Project) -> bool:
+    """Whether the index and the memory are now up to date."""
+    with index.opened(project.name) as db:
+        return ledger.PART.catch_up(db, project, _TURN_SECONDS) & indexer.PART.catch_up(db, project, _TURN_SECONDS)

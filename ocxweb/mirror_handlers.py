@@ -1,0 +1,75 @@
+"""What each app does when the mirror reads something from Fossil, as `urls.py` says what it does for an address.
+
+All but the last two are called inside the mirror's transaction, in the order of receipt.
+"""
+
+import comparisons.receivers
+import knowledge.receivers
+import ops.notifications
+import releases.audit
+import releases.controller
+import releases.receivers
+import runs.audit
+import runs.receivers
+import runs.triggers
+from comparisons.models import Task
+from core.mirror.conversation import Topic
+from core.mirror.models import Artifact, Checkin, Finding, Mirrored, Project, WikiVersion
+from core.mirror.reader import Arrival
+from knowledge.models import Pack
+from nodes import placement
+from nodes.models import Node
+from ocxlib.protocol.finder import Mention, Message
+from patterns.models import Pattern
+from releases.models import App
+from runs import transitions
+
+
+def arrived(arrival: Arrival) -> None:
+    """A post or a ticket's comment holds a message or a near miss."""
+    runs.receivers.arrived(arrival)
+    releases.receivers.arrived(arrival)
+    releases.controller.wake(arrival)
+    comparisons.receivers.arrived(arrival)
+    ops.notifications.arrived(arrival)
+
+
+def mentioned(project: Project, artifact: Artifact, topic: Topic, mention: Mention) -> None:
+    """A post with no message begins with @NAME."""
+    runs.triggers.mentioned(project, artifact, topic, mention)
+
+
+def checked_in(project: Project, checkin: Checkin) -> None:
+    """The check-in is new. A rebuild does not call this again."""
+    runs.triggers.checked_in(project, checkin)
+    releases.receivers.checked_in(project, checkin)
+
+
+def page_changed(project: Project, key: str, version: WikiVersion | None) -> None:
+    """Another version of a configuring page is active, or None if the page was removed."""
+    for model in (Pattern, Node, App, Task, Pack):
+        model.follow(project, key, version)
+    runs.receivers.page_changed(project, key)
+
+
+def shunned(project: Project, artifact: Artifact, removed: list[Mirrored]) -> None:
+    """These rows of the artifact's content have just left the mirror."""
+    runs.receivers.shunned(project, artifact)
+    releases.receivers.shunned(project, artifact, removed)
+    comparisons.receivers.shunned(project, artifact)
+
+
+def caught_up(project: Project) -> None:
+    """Everything received has been read, so it is safe to act."""
+    placement.wake(transitions.advance_due(project))
+    comparisons.receivers.advance_due(project)
+
+
+def settled(project: Project) -> bool:
+    """For slow work, in a thread of the sync worker, soon after a change. Returns whether the work is done."""
+    return knowledge.receivers.settled(project)
+
+
+def audit(project: Project, messages: list[tuple[Artifact, Message]]) -> list[Finding]:
+    """`messages` are all those that counted."""
+    return runs.audit.findings(project, messages) + releases.audit.findings(project, messages)
