@@ -13,8 +13,6 @@ from ocxlib.versions import Version
 LOCAL = "local"
 FOLLOWS = "OCX_NODE_FOLLOWS"
 """This variable is set in a node that may follow its server's version."""
-UNNAMED = "..."
-"""In `left_out`, it stands for the files past those that are named."""
 CRITIC_SECONDS = 300
 REVISION = "3"
 """Raised whenever a node of the last one would misread this file, or run a plan without part of it."""

@@ -9,7 +9,7 @@ from ocxlib.errors import NotFound, OcxError
 from ocxlib.fossil import checkins
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol import post_text
-from ocxlib.protocol.constants import LEFT_OUT_TAG, Outcome
+from ocxlib.protocol.constants import LEFT_OUT_TAG, UNNAMED
 from ocxlib.protocol.planner import ActivePattern
 
 from . import commits
@@ -27,20 +27,14 @@ class Branch:
 
 
 def _at(repository: Repository, checkin: str) -> Branch:
-    name = target = checkins.branch_of(repository, checkin)
-    ancestor, main = checkin, checkins.main_branch(repository)
-    while target != main and (target == name or target.startswith("ocx/")):
-        if not (ancestor := checkins.parent(repository, ancestor) or ""):
-            break
-        target = checkins.branch_of(repository, ancestor)
-    target_tip = next(iter(checkins.leaves(repository, target)), "") or checkins.tip(repository, target)
+    name, (target, target_tip) = checkins.branch_of(repository, checkin), checkins.merge_target(repository, checkin)
     return Branch(name, checkin, target, target_tip, checkins.contains(repository, target_tip, checkin))
 
 
 def named(repository: Repository, name: str) -> Branch:
     leaves = checkins.leaves(repository, name.strip())
     if not (tip := next(iter(leaves), "") or checkins.tip(repository, name.strip())):
-        raise NotFound(f'There is no branch "{name[:200]}". Push it, or correct the name.')
+        raise NotFound(f'{repository.path.stem} has no branch "{name[:200]}". Check the project and the name.')
     if (branch := _at(repository, tip)).name != name.strip():
         raise NotFound(f'"{name[:200]}" is a tag on the branch {branch.name}. Name the branch.')
     return branch
@@ -91,16 +85,21 @@ def objection(project: Project, repository: Repository, branch: Branch) -> str:
 def _left_out(project: Project, repository: Repository, branch: Branch) -> str:
     """What a run changed and could not check in, unless a later check-in has changed those files."""
     brought = checkins.ancestry_beyond(repository, branch.tip, branch.target_tip, -1)
-    by_runs = Checkin.objects.filter(artifact__project=project, artifact__hash__in=brought).exclude(run="")
-    last_of_each = dict(by_runs.order_by("artifact__position").values_list("run", "artifact__hash"))
-    for checkin in last_of_each.values():
-        run = maker_of(project, checkin)
-        if paths := list((run.ended or {}).get("left_out", ())) if run else []:
+    rows = Checkin.objects.filter(artifact__project=project, artifact__hash__in=brought).order_by("artifact__position")
+    by_maker = list(rows.values_list("run", "artifact__hash"))
+    for checkin in dict(by_maker).values():  # the last of each run
+        if not (run := maker_of(project, checkin)):
+            continue
+        paths = list((run.ended or {}).get("left_out", ()))
+        if paths and UNNAMED not in paths:
             then, now = checkins.tree(repository, checkin), checkins.tree(repository, branch.tip)
             if unchanged := [path for path in paths if then.get(path) == now.get(path)]:
                 return post_text.listed(unchanged)
-        elif run and run.outcome in ("", Outcome.LOST) and LEFT_OUT_TAG in checkins.tags(repository, checkin):
-            return "some files"
+        elif paths or LEFT_OUT_TAG in checkins.tags(repository, checkin):
+            # They are not all named, so only a person can have made the branch whole.
+            by_people = (later for maker, later in by_maker if not maker)
+            if not any(checkins.contains(repository, later, checkin) for later in by_people):
+                return "some files"
     return ""
 
 

@@ -26,5 +26,5 @@ def merge(branch: str, checkin: str, onto: str, project: str | None, user: str |
 
     from . import merges
 
-    merged = merges.merge(people.at_terminal(user, project), branch, lookup.hash_in(checkin), onto)
-    click.echo(f"Merged {merged.name}, at {merged.tip[:10]}, into {merged.target}.")
+    merged, made = merges.merge(people.at_terminal(user, project), branch, lookup.hash_in(checkin), onto)
+    click.echo(f"Merged {merged.name}, at {merged.tip[:10]}, into {merged.target} as check-in {made[:10]}.")

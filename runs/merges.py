@@ -17,9 +17,10 @@ from .branches import Branch
 from .models import Run
 
 
-def merge(actor: Actor, name: str, checkin: str, onto: str = "") -> Branch:
-    """`checkin` and `onto` are the tips of the two branches as the person saw them, whole or as prefixes.
+def merge(actor: Actor, name: str, checkin: str, onto: str = "") -> tuple[Branch, str]:
+    """Returns the branch and the new check-in.
 
+    `checkin` and `onto` are the tips of the two branches as the person saw them, whole or as prefixes.
     It is no tool: only the dashboard and the server's terminal call it.
     """
     actor.require_developer("merge")
@@ -35,7 +36,7 @@ def merge(actor: Actor, name: str, checkin: str, onto: str = "") -> Branch:
                 f"Merge it in a checkout, with: fossil merge {branch.tip[:10]}"
             )
         merge = artifacts.Checkin(
-            date=checkins.date_after(repository, branch.target_tip, branch.tip),
+            date=checkins.date_after(repository, branch.tip, checkins.tip(repository, branch.target)),
             user=actor.login,
             comment=_comment(project, branch),
             files=tuple(merged.files.values()),
@@ -49,7 +50,7 @@ def merge(actor: Actor, name: str, checkin: str, onto: str = "") -> Branch:
         sync.write(project, _withdrawal(merge, branch))
         raise OcxError(f"Someone pushed to {branch.target} at the same moment, so it was not merged. Merge it again.")
     sync.catch_up(project)
-    return branch
+    return branch, cards.name_of(merge.encode())
 
 
 def _check(project: Project, repository: Repository, branch: Branch, checkin: str, onto: str) -> None:
@@ -61,7 +62,7 @@ def _check(project: Project, repository: Repository, branch: Branch, checkin: st
             "Nothing was changed. Review it as it is now, and merge again."
         )
     if branch.is_merged:
-        raise OcxError(f"The branch {branch.name} has nothing to merge any more. Nothing was changed.")
+        raise OcxError(f"The branch {branch.name} is already in {branch.target}, so there is nothing to merge.")
     if objection := branches.objection(project, repository, branch):
         raise OcxError(objection)
     if not branch.target_tip.startswith(onto):

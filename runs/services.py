@@ -54,10 +54,10 @@ def find_with_output(actor: Actor, run: str) -> Run:
 
 
 def why_no_output(actor: Actor, run: Run) -> str:
-    lacking = ", ".join(
+    lacking = " and ".join(
         f"{people.RIGHTS[capability]} ({capability})" for capability in sorted(run.output_needs - actor.capabilities)
     )
-    return f"This run's output needs the capability to read {lacking}. Ask an admin of this project."
+    return f"This run's output draws on {lacking}, which you may not read. Ask an admin of this project."
 
 
 def create(

@@ -179,7 +179,7 @@ def merge(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
     with warning_of_failure(request):
         if not all(shown):
             raise OcxError("The form does not say what was shown, so nothing was merged. Press Merge again.")
-        merges.merge(actor, *shown)
+        messages.success(request, f"Merged as check-in {merges.merge(actor, *shown)[1][:10]}.")
     return redirect(found)
 
 

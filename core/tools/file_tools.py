@@ -128,6 +128,7 @@ def read_diff(
     actor: Actor,
     checkout: Checkout = "",
     against: Annotated[str, about("What to compare it with. By default its parent.")] = "",
+    for_merge: Annotated[bool, about("Show what merging this branch would bring, in place of `against`.")] = False,
     path: Annotated[str, about("Only this file or folder.")] = "",
     offset: Offset = 0,
     characters: Characters = CHARACTERS,
@@ -139,6 +140,10 @@ def read_diff(
     with actor.project.open() as repository:
         new = _resolved(actor, repository, checkout)
         old = _resolved(actor, repository, against) if against.strip() else checkins.parent(repository, new)
+        if for_merge:
+            if against.strip():
+                raise OcxError('Give "against" or "for_merge", and not both.')
+            old = checkins.common_ancestor(repository, checkins.merge_target(repository, new)[1], new)
         old = old and _resolved(actor, repository, old)  # a parent may be private, or shunned
         changes = diffs.between(repository, old, new, under=toolkit.inner_path(path))
         texts, length = [], 0
@@ -151,6 +156,8 @@ def read_diff(
     text, more = toolkit.part_of("".join(texts), offset, characters)
     if len(texts) < len(changes):
         more = f"There is more: call again with offset {offset + len(text)}."
+    if for_merge:
+        more = f"This is what check-in {new[:10]} would bring. {more or ''}".strip()
     return Diff(old=old, new=new, files=len(changes), text=text, more=more)
 
 

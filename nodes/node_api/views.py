@@ -19,7 +19,7 @@ from ocxlib.errors import Busy, NotAllowed, OcxError, status_of
 from ocxlib.fossil.artifacts import File
 from ocxlib.fossil.cards import name_of
 from ocxlib.protocol import output
-from ocxlib.protocol.constants import NODE_PREFIX
+from ocxlib.protocol.constants import NODE_PREFIX, UNNAMED
 from ocxlib.protocol.messages import KeptFile
 from ocxlib.protocol.pages import Node
 from ocxlib.protocol.strict_json import cleaned
@@ -161,7 +161,7 @@ def push(node: str, body: wire.Push) -> wire.Pushed:
     made, named = pushed.checkin, list(pushed.left_out.items())[:_NAMED_FILES]
     left_out = {path if len(path) <= 200 else f"...{path[-200:]}": why for path, why in named}
     if unnamed := len(pushed.left_out) - len(left_out):
-        left_out[wire.UNNAMED] = f"{unnamed:,} more were left out."
+        left_out[UNNAMED] = f"{unnamed:,} more were left out."
     return wire.Pushed(
         checkin=made.artifact.hash if made else None, branch=made.branch if made else None, left_out=left_out
     )

@@ -9,6 +9,7 @@ from ocxlib.diffs.files import FileDiff
 from ocxlib.errors import OcxError
 from ocxlib.fossil.artifacts import File
 from ocxlib.fossil.cards import name_of
+from ocxlib.protocol.constants import UNNAMED
 from ocxlib.protocol.planner import Plan
 from ocxlib.protocol.strict_json import storable
 from ocxlib.tools import toolkit
@@ -181,7 +182,7 @@ def push(
             dispatcher.pushed,
         )
         pushed = dispatcher.patiently(lambda: dispatcher.context.client.push(wanted))
-        if wire.UNNAMED not in pushed.left_out:
+        if UNNAMED not in pushed.left_out:
             dispatcher.pushed |= {
                 name_of(each.content) for name, each in wanted.files.items() if name not in pushed.left_out
             }

@@ -13,6 +13,7 @@ from .hunks import Hunk
 
 _MODES = {"": "a plain file", "x": "executable", "l": "a link"}
 _LARGEST = 64 << 20
+_LARGEST_DUMP = 4 << 20
 
 
 @dataclass
@@ -21,6 +22,7 @@ class FileDiff:
     new: File | None
     hunks: list[Hunk] = field(default_factory=list)
     is_binary: bool = False
+    sizes: tuple[int, int] = (0, 0)
     error: str = ""
     """Why it has no hunks, though its content differs."""
 
@@ -55,7 +57,11 @@ class FileDiff:
         return max(checkins.sizes(repository, [file for file in (self.old, self.new) if file]).values())
 
     def compare(self, old: bytes, new: bytes) -> None:
-        self.hunks, self.is_binary = hunks.between(old, new), b"\0" in old or b"\0" in new
+        self.sizes, self.is_binary = (len(old), len(new)), b"\0" in old or b"\0" in new
+        # Text that holds a stray NUL still reads best as text.
+        if self.is_binary and max(self.sizes) <= _LARGEST_DUMP and not (_is_utf8(old) and _is_utf8(new)):
+            old, new = _hex_dump(old), _hex_dump(new)
+        self.hunks = hunks.between(old, new)
 
     def load(self, repository: Repository) -> None:
         if self.has_same_content:
@@ -77,6 +83,14 @@ class FileDiff:
         ]
         lines = [] if is_folded else [text for hunk in self.hunks for text in _unified_lines(hunk)]
         return "\n".join([f"--- {old}", f"+++ {new}", *lines, *(f"\\ {each}" for each in remarks if each), ""])
+
+
+def _is_utf8(content: bytes) -> bool:
+    return content.decode(errors="replace").encode() == content
+
+
+def _hex_dump(content: bytes) -> bytes:
+    return "".join(f"{content[at : at + 16].hex(' ')}\n" for at in range(0, len(content), 16)).encode()
 
 
 def _unified_lines(hunk: Hunk) -> Iterator[str]:

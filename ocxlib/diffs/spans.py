@@ -14,8 +14,8 @@ _BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\uf
 _NOT_PLAIN = re.compile(r"[^\t -~]|<(?=U\+|0x)")
 _TOKEN = re.compile(r"\w+|[ \t]+|.", re.DOTALL)
 _LOOKALIKE = re.compile("[A-Za-z][\u0370-\u052f]|[\u0370-\u052f][A-Za-z]")
-_MOST_TOKENS = 1000
-"""Past this, all between the first and the last change is marked as one, because difflib is quadratic."""
+_MOST_TOKENS = 120
+"""Past this, all from a line's first change to its last is marked as one. difflib's time can grow with the cube."""
 
 
 class Span(NamedTuple):

@@ -119,10 +119,12 @@ def artifacts_among_files(repository: Repository, name: str) -> list[str]:
 
 
 def common_ancestor(repository: Repository, one: str, other: str) -> str | None:
-    """The newest."""
-    sql = f"""WITH RECURSIVE {_LINE.format("ours")}, {_LINE.format("theirs")}
-              SELECT (SELECT uuid FROM blob WHERE rid = ours.rid) FROM ours CROSS JOIN event e ON e.objid = ours.rid
-              WHERE ours.rid IN theirs ORDER BY e.mtime DESC LIMIT 1"""
+    """The last one. Dates decide only among those that no other follows, because a clock may have been wrong."""
+    sql = f"""WITH RECURSIVE {_LINE.format("ours")}, {_LINE.format("theirs")},
+                shared(rid) AS (SELECT rid FROM ours INTERSECT SELECT rid FROM theirs)
+              SELECT (SELECT uuid FROM blob WHERE rid = s.rid) FROM shared s CROSS JOIN event e ON e.objid = s.rid
+              WHERE s.rid NOT IN (SELECT pid FROM shared CROSS JOIN plink ON cid = shared.rid)
+              ORDER BY e.mtime DESC LIMIT 1"""
     return repository.value(sql, one, other) or None
 
 
@@ -146,6 +148,17 @@ def leaves(repository: Repository, branch: str) -> list[str]:
               WHERE {_HAS_TAG.format("branch", "AND value = ?")} AND NOT {_HAS_TAG.format("closed", "")} AND {_PUBLIC}
               ORDER BY e.mtime DESC"""
     return [name for (name,) in repository.query(sql, branch)]
+
+
+def merge_target(repository: Repository, name: str) -> tuple[str, str]:
+    """The branch that a check-in's own grew from, past those that OCX made for runs, and that branch's tip."""
+    own = target = branch_of(repository, name)
+    main = main_branch(repository)
+    while target != main and (target == own or target.startswith("ocx/")):
+        if not (name := parent(repository, name) or ""):
+            break
+        target = branch_of(repository, name)
+    return target, next(iter(leaves(repository, target)), "") or tip(repository, target)
 
 
 def children_on_branch(repository: Repository, name: str) -> list[str]:

@@ -34,19 +34,20 @@ def follow(
 
 
 def _origins(repository: Repository, line: list[int]) -> dict[str, str]:
-    """The first path of each file that these check-ins renamed, by its last path. `line` is oldest first."""
+    """The first path of each file that these check-ins renamed, by its last path. `line` is oldest first.
+
+    A file that was made at a path which a rename had left free is another file, and its origin is empty.
+    """
     origins: dict[str, str] = {}
     for _, rows in groupby(repository.query(_RENAMES, json.dumps(line)), key=lambda row: row[0]):
         # All at once, because two files may swap their names.
-        origins |= {new: origins.pop(old, old) for _, new, old in rows}
+        moves = {new: (old, origins.get(old, old)) for _, new, old in rows}
+        origins |= {old: "" for old, _ in moves.values()} | {new: origin for new, (_, origin) in moves.items()}
     return origins
 
 
 def _by_origin(paths: Collection[str], origins: dict[str, str]) -> dict[str, str]:
-    """A new file at a path that a rename left free has no origin."""
-    left = set(origins.values())
-    stayed = {path: path for path in paths if path not in origins and path not in left}
-    return stayed | {origins[path]: path for path in paths if path in origins}
+    return {origin: path for path in paths if (origin := origins.get(path, path))}
 
 
 def _match(

@@ -12,6 +12,8 @@ RUN_TAG = "ocx-run"
 """On a check-in: the run that made it."""
 LEFT_OUT_TAG = "ocx-left-out"
 """On a run's check-in: how many of the run's changed files it lacks."""
+UNNAMED = "..."
+"""In `left_out`, it stands for the files past those that are named."""
 INSTALLED = "0" * 64
 """In place of a release's id: the OCX that the operator installed."""
 

@@ -6,6 +6,7 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from click.testing import CliRunner
@@ -14,10 +15,13 @@ from django.db import connection
 from core.accounts import people
 from ocxlib.errors import OcxError
 from ocxlib.fossil import artifacts, checkins, merger, program
+from ocxlib.fossil.artifacts import Tag
 from ocxweb.cli import main
 from runs import commands, merges
 from runs.models import Run
 from tests.support.server import LINES, Server, finished, merge_form, press_merge
+
+ON_WORK = (Tag("*", "branch", "*", "work"), Tag("*", "sym-work", "*"), Tag("-", "sym-trunk", "*"))
 
 
 def trunk(repo):
@@ -119,6 +123,37 @@ def test_an_incomplete_result_is_not_merged_until_it_is_whole(repo, server, begi
     assert trunk(repo)["large"] == b"all"
 
 
+def test_a_result_with_unnamed_gaps_is_merged_only_after_a_persons_checkin(repo, server, begin):
+    hold = begin()
+    made = server.node.push(hold, {"new": b"n"}, left_out={"large": "It is too large."})
+    server.node.finish(hold, outcome="stopped")
+    with pytest.raises(OcxError, match="incomplete"):
+        merge(server, made["branch"], made["checkin"])
+    merge(server, made["branch"], repo.commit({"large": "all"}, branch=made["branch"], parent=made["branch"]))
+    assert trunk(repo) == {"large": b"all"}
+
+
+def test_a_wrong_clock_does_not_move_the_merge_base(repo, server, monkeypatch):
+    with monkeypatch.context() as ahead:
+        ahead.setattr(artifacts, "next_date", lambda: datetime.now(UTC) + timedelta(minutes=10))
+        repo.commit({"a": "1"})
+    base = repo.commit({"a": "1", "gone": "g"})
+    branch = artifacts.Checkin(
+        date=artifacts.next_date(), user="dev", comment="Remove all", files=(), parents=(base,), tags=ON_WORK
+    )
+    merge(server, "work", repo.push("dev", branch))
+    assert trunk(repo) == {}
+
+
+def test_read_diff_shows_what_a_merge_would_bring(repo, server):
+    repo.commit({"a": "1\n"})
+    tip = repo.commit({"a": "1\n", "mine": "m\n"}, branch="work")
+    repo.commit({"a": "2\n"})
+    shown = server.api("dev").call("read_diff", checkout="work", for_merge=True)
+    assert shown["text"] == "--- /dev/null\n+++ mine\n@@ -0,0 +1 @@\n+m\n"
+    assert tip[:10] in shown["more"]
+
+
 def test_a_branch_whose_files_have_not_arrived_is_not_merged(repo, server):
     with pytest.raises(OcxError, match="have not arrived"):
         merge(server, "work", repo.commit({"late": "content"}, branch="work", without=["late"]))
@@ -174,9 +209,11 @@ def test_an_edit_follows_its_file_and_not_a_new_one_of_that_name(repo, server):
     repo.commit({"a": LINES})
     edit = repo.commit({"a": LINES + "more\n"}, branch="edit")
     repo.commit({"z": LINES}, renames={"z": "a"})
-    repo.commit({"z": LINES, "a": "other\n"})
+    repo.commit({"z": LINES, "a": LINES})
+    repo.commit({"z": LINES, "y": LINES}, renames={"y": "a"})
+    repo.commit({"z": LINES, "y": LINES, "a": "other\n"})
     merge(server, "edit", edit)
-    assert trunk(repo) == {"a": b"other\n", "z": (LINES + "more\n").encode()}
+    assert trunk(repo) == {"a": b"other\n", "y": LINES.encode(), "z": (LINES + "more\n").encode()}
 
 
 def test_two_names_for_one_file_conflict(repo, server):
@@ -208,7 +245,7 @@ def test_the_terminal_merges_only_the_named_checkin(repo, server, monkeypatch):
         (["work", "--checkin", old], "has moved"),
         (["work", "--checkin", new, "--onto", old], "trunk has moved"),
         (["work", "--checkin", new, "--user", "member"], "Only a developer"),
-        (["wrok", "--checkin", new], "no branch"),
+        (["wrok", "--checkin", new], "has no branch"),
         (["work", "--checkin", "work"], "digits of its hash"),
     ):
         refused = ocx("merge", *words)

@@ -111,3 +111,8 @@ def test_the_text_applies_as_a_patch(tmp_path, end):
     (tmp_path / "f").write_bytes(old)
     subprocess.run(["git", "apply", "-p0"], input=unified(old, new).encode(), cwd=tmp_path, check=True)
     assert (tmp_path / "f").read_bytes() == new
+
+
+def test_a_binary_file_is_compared_as_a_hex_dump():
+    old = bytes(range(256)) * 4
+    assert unified(old, old + b"\xfe").endswith(" fe ff\n+fe\n")
