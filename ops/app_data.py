@@ -16,7 +16,7 @@ _ANY = 10**9
 def pack(folder: Path, into: IO[bytes]) -> str:
     """Returns what it has to warn of."""
     return _run(
-        folder, ["python3", "-IS", "-c", (Path(__file__).parent / "pack_data.py").read_text()], io.BytesIO(), into
+        folder, ["python3", "-IS", "-c", (Path(__file__).parent / "app_data_packer.py").read_text()], io.BytesIO(), into
     )
 
 

@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 
 from django.conf import settings
 
-from core.web.pages import public_url
 from ocxlib import paths, site
 from ocxlib.errors import OcxError
 
@@ -25,13 +24,15 @@ class Address:
     def needs_sign_in(self) -> bool:
         """A port can be guessed, and a preview's host name cannot. An earlier app may have been private."""
         app, preview = self.app, self.preview
-        return app.rules.private or bool(preview and (preview.is_ocx or app.inherited(preview) or site.app_ports()))
+        if app.rules.private:
+            return True
+        return bool(preview and (preview.kind.operators_only or app.inherited(preview) or site.app_ports()))
 
     @property
     def origin(self) -> str:
         """Raises OcxError if the ports are used up."""
-        if self.app.is_ocx and not self.preview:
-            return public_url()
+        if not self.preview and not self.app.kind.is_hosted:
+            return self.app.kind.url()
         public = urlsplit(settings.PUBLIC_URL)
         proxied = public.hostname and (self.own_domain or settings.APPS_DOMAIN != "localhost")
         scheme, port = (public.scheme, public.port) if proxied else ("http", site.load().port)
@@ -87,7 +88,7 @@ def holds_its_domain(app: App) -> bool:
 
 def _address(project: str, name: str, release: Release | None = None, preview: bool = False) -> Address | None:
     app = App.named(project, name) if any(each.name == project for each in site.load().projects) else None
-    exists = app and app.last_good and bool(release) == preview and (preview or not app.is_ocx)
+    exists = app and app.last_good and bool(release) == preview and (preview or app.kind.is_hosted)
     return Address(app, release) if app and exists else None
 
 

@@ -1,4 +1,4 @@
-"""The audit's part about releases."""
+"""What the audit checks about releases."""
 
 from core.mirror import audit
 from core.mirror.models import Artifact, Finding, Project
@@ -7,9 +7,7 @@ from ocxlib.protocol.finder import Message
 from ocxlib.protocol.release_messages import ASKING
 
 from .models import Release, Request, Serving
-
-_LONGEST_SECONDS = 1500
-"""Two health checks, at their longest."""
+from .services import LONGEST_ANSWER_SECONDS
 
 
 def findings(project: Project, messages: list[tuple[Artifact, Message]]) -> list[Finding]:
@@ -26,7 +24,7 @@ def findings(project: Project, messages: list[tuple[Artifact, Message]]) -> list
     ]
     for request in Request.objects.filter(project=project, answer=""):
         building = (build := request.build) and build.state != State.ENDED
-        if not building and request.is_older_than(60 if request.refusal else _LONGEST_SECONDS):
+        if not building and request.is_older_than(60 if request.refusal else LONGEST_ANSWER_SECONDS):
             note = f"This `{request.kind}` should have had its answer. Run `ocx doctor`."
             found.append(audit.finding(project, "no_answer", request.hash, request.asker, note))
     return found

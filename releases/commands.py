@@ -1,13 +1,12 @@
 """`ocx accept` and `ocx rollback`. They work only where the data folder is, and are no tools."""
 
 import socket
-import time
 from typing import TYPE_CHECKING
 
 import click
 
 from core.cli import set_up_django
-from ocxlib import paths, site
+from ocxlib import site
 from ocxlib.errors import OcxError
 from ocxlib.protocol.constants import Kind
 
@@ -16,13 +15,12 @@ if TYPE_CHECKING:
 
     from .models import App, Request
 
-_PATIENCE_SECONDS = 1500
-"""Longer than two health checks can take."""
-
 _project = click.option("--project", metavar="NAME", help="[default: the home project]")
 _user = click.option("--user", metavar="LOGIN", help="Act as this person.  [default: the first Setup user]")
 _replaces = click.option(
-    "--replaces", metavar="RELEASE", help='Go on only if this release, or "none", is served.  [default: whichever is]'
+    "--replaces",
+    metavar="RELEASE",
+    help='Act only if this release, or "none", is served.  [default: whichever is]',
 )
 
 
@@ -52,10 +50,10 @@ def rollback(app: str, release: str | None, replaces: str | None, project: str |
     actor, found, replaced = _prepared(app, replaces, project, user)
     from . import controller, services
 
-    if not found.is_ocx:
+    if found.kind.is_hosted:
         _check_running()
     request = services.rollback(actor, found, services.find_release(found, release) if release else None, replaced)
-    if found.is_ocx:  # the web server may be what is broken
+    if not found.kind.is_hosted:  # the web server may be what is broken
         controller.answer(request)
     _report(request, found)
 
@@ -87,36 +85,14 @@ def _report(request: "Request", app: "App") -> None:
     from . import services
     from .addresses import Address
 
-    if app.is_ocx and _report_upgrade(request):
+    if app.kind.report_switch(request):
         return
     if not (request := services.await_answer(request, 2)).answer:
         click.echo(f"Request {request.hash[:10]} is in Fossil, and stands even if you stop waiting for it.", err=True)
-        request = services.await_answer(request, _PATIENCE_SECONDS)
+        request = services.await_answer(request, services.LONGEST_ANSWER_SECONDS)
     if request.answer == Kind.DECLINED:
         raise OcxError(f"Declined. {request.note}")
     if not request.answer:
         raise OcxError(f"Request {request.hash[:10]} is in Fossil, and has no answer yet. Run `ocx doctor`.")
     served = app.servings.values_list("release", flat=True)[0]
     click.echo(f"{app.name} now serves release {served[:10]} at {Address(app).origin}/")
-
-
-def _report_upgrade(request: "Request") -> bool:
-    """False if it never got to the supervisor."""
-    from ops.self_upgrade import orders
-
-    from . import services
-
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while not (order := orders.order_of(request)):
-        if services.await_answer(request, 0.2).answer or time.monotonic() > deadline:
-            return False
-    if paths.is_locked("up.lock"):
-        click.echo(f"OCX is restarting on {order.target}. That goes on even if you stop waiting.", err=True)
-        order = orders.await_end(order)
-    if order.fault:
-        raise OcxError(f"Declined. {orders.note_of(order)}")
-    if order.is_under_way:
-        click.echo(f"OCX is not running. The next `ocx up` takes up the switch to {order.target}.")
-        return True
-    click.echo(f"OCX now runs {order.target}.")
-    return True

@@ -13,7 +13,6 @@ from functools import partial
 from django.conf import settings
 from django.db import DatabaseError, connection, transaction
 
-from core import compiled_queries
 from core.mirror import sync
 from core.mirror.models import Outgoing, Project
 from core.mirror.reader import Arrival
@@ -25,20 +24,19 @@ from ocxlib.protocol.finder import Message
 from ocxlib.protocol.planner import Refusal
 from ocxlib.protocol.release_messages import ASKING
 from ocxlib.retries import attempt
-from ops.self_upgrade import orders
 
 from . import retention, rollout, staging, threads
 from .host.pool import pool, remove_leftovers
+from .kinds import KINDS
 from .models import App, Request
 
 _POLL_SECONDS = 0.25
-_TEND_SECONDS = 2
+_MAINTAIN_SECONDS = 2
 _CLEAN_SECONDS = 600
 
 log = logging.getLogger(__name__)
 _woken = threading.Event()
 _jobs: dict[Hashable, threading.Thread] = {}
-_any_open = compiled_queries.rows(lambda: Request.objects.filter(answer="").values_list("pk")[:1])
 
 
 def wake(arrival: Arrival) -> None:
@@ -58,38 +56,43 @@ def start() -> None:
 
 
 def due_requests() -> dict[Hashable, Request]:
-    """By the line that they wait in. An app's switches go strictly in order, and its stages one at a time."""
+    """The first of each queue. An app's switches go strictly in order, and its stages one at a time."""
     attached = Project.all_ready()
-    lines: dict[Hashable, Request] = {}
+    queues: dict[Hashable, Request] = {}
     for request in (
         Request.objects.filter(answer="", project__in=attached).select_related("project").order_by("position")
     ):
-        line = (request.project_id, request.app, request.kind == Kind.STAGE, bool(request.refusal))
+        queue = (request.project_id, request.app, request.kind == Kind.STAGE, bool(request.refusal))
         if request.kind != Kind.STAGE or request.refusal or staging.is_due(request):
-            lines.setdefault(line, request)
-    return lines
+            queues.setdefault(queue, request)
+    return queues
 
 
 def answer(request: Request) -> None:
     if not threads.is_open(request):
         return
     try:
-        # After a rollback of OCX itself its request was read anew, and no longer looks like a person's.
-        if request.refusal and not orders.order_of(request):
+        # A switch that has begun comes first: it may have replaced the mirror, where its request now looks posted.
+        if kind := next((kind for kind in KINDS.values() if kind.is_switching(request)), None):
+            kind.switch(request)
+        elif request.refusal:
             raise Refusal(request.refusal)
-        (staging if request.kind == Kind.STAGE else rollout).advance(request)
+        elif request.kind == Kind.STAGE:
+            staging.advance(request)
+        else:
+            rollout.app_of(request).kind.switch(request)
     except (Busy, DatabaseError):
         raise
     except (Refusal, OcxError) as error:
         threads.decline(request, str(error))
     except Exception as error:
         log.exception("Cannot answer request %s", request.hash)
-        threads.decline(request, f"A fault in OCX broke it off ({type(error).__name__}). See the server's output.")
+        threads.decline(request, f"An error in OCX broke it off ({type(error).__name__}). See the server's output.")
     if Outgoing.objects.filter(project=request.project).exists():
         sync.catch_up(request.project)
 
 
-def _tend() -> None:
+def _maintain_apps() -> None:
     apps = App.all_ready()
     rollout.keep_serving(apps)
     pool.retire_idle_previews(settings.PREVIEW_IDLE_SECONDS)
@@ -100,18 +103,19 @@ def _tend() -> None:
 def _clean() -> None:
     for project in Project.all_ready():
         retention.clean(project)
-    orders.prune()
+    for kind in KINDS.values():
+        kind.clean_up()
 
 
 def _run(lock: paths.Lock) -> None:
-    tend_at = clean_at = 0.0
+    maintain_at = clean_at = 0.0
     with lock:
         while True:
             _woken.clear()
             attempt(_take_requests)
-            if (now := time.monotonic()) > tend_at:
-                tend_at = now + _TEND_SECONDS
-                attempt(_tend)
+            if (now := time.monotonic()) > maintain_at:
+                maintain_at = now + _MAINTAIN_SECONDS
+                attempt(_maintain_apps)
             if now > clean_at:
                 clean_at = now + _CLEAN_SECONDS
                 _in_background("clean", _clean)
@@ -119,9 +123,9 @@ def _run(lock: paths.Lock) -> None:
 
 
 def _take_requests() -> None:
-    if _any_open():
-        for line, request in due_requests().items():
-            _in_background(line, partial(answer, request))
+    if Request.objects.filter(answer="").exists():
+        for queue, request in due_requests().items():
+            _in_background(queue, partial(answer, request))
 
 
 def _in_background(name: Hashable, step: Callable[[], None]) -> None:

@@ -107,7 +107,8 @@ def _from_fossil(project: str, request: WSGIEnvironment) -> Response:
 def _serve(address: Address, request: WSGIEnvironment, kinds: tuple[str, ...] = ()) -> Response:
     release = address.preview or rollout.serving(address.app)
     spec = release.spec(address.app, preview=bool(address.preview)) if release else None
-    if not release or not spec or (kinds and spec.settings.serve not in kinds) or (release.is_ocx and not spec.preview):
+    is_servable = release and (address.preview or release.kind.is_hosted)
+    if not release or not spec or not is_servable or (kinds and spec.settings.serve not in kinds):
         raise Rejected(
             HTTPStatus.NOT_FOUND, "No release is accepted for this address yet. Accept one in the dashboard."
         )

@@ -5,23 +5,21 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
-from core import compiled_queries
 from core.accounts.people import Actor
 from core.mirror import authority
 from core.mirror import pages as wiki
 from core.mirror.conversation import Topic
 from core.mirror.models import Mirrored, Project
 from core.mirror.pages import ActivePage
-from ocxlib import archives, versions
+from ocxlib import archives
 from ocxlib.protocol import pages, release_messages
-from ocxlib.protocol.constants import INSTALLED, Kind, Role
+from ocxlib.protocol.constants import Kind, Role
 from ocxlib.protocol.planner import Sender
 from ocxlib.protocol.schemas import Invalid
 from runs.models import Run
 
 from .host.spec import Spec
-
-_working_apps = compiled_queries.rows(lambda: App.objects.filter(last_good__isnull=False).select_related("project"))
+from .kinds import KINDS, AppKind
 
 
 class App(ActivePage):
@@ -36,7 +34,7 @@ class App(ActivePage):
     def save(self, *args: Any, **kwargs: Any) -> None:
         self.last_good = self.settings or self._earlier_settings()
         self.domain = (self.last_good or {}).get("domain", "")
-        self.since = 0 if self.is_ocx else self._last_emptied()  # OCX itself goes on running without a page
+        self.since = self._last_emptied() if self.kind.is_hosted else 0  # any other kind keeps running without a page
         super().save(*args, **kwargs)
 
     def get_absolute_url(self) -> str:
@@ -68,7 +66,7 @@ class App(ActivePage):
     def all_ready(cls) -> list["App"]:
         """Of the projects that are attached and mirrored whole, those of the home project first."""
         projects = Project.all_ready()
-        apps = [app for app in _working_apps() if app.project in projects]
+        apps = App.objects.filter(last_good__isnull=False, project__in=projects).select_related("project")
         return sorted(apps, key=lambda app: projects.index(app.project))
 
     @property
@@ -77,31 +75,33 @@ class App(ActivePage):
         return pages.App.read(self.last_good or {"serve": "static"})
 
     @property
-    def is_ocx(self) -> bool:
-        return bool(self.last_good and self.last_good["serve"] == "ocx")
+    def kind(self) -> AppKind:
+        return KINDS[self.last_good["serve"] if self.last_good else "static"]
 
     def accepts(self, sender: Sender) -> bool:
-        return sender.is_among(self.rules.accept) and (not self.is_ocx or authority.is_operator(sender.login))
+        return sender.is_among(self.rules.accept) and (
+            not self.kind.operators_only or authority.is_operator(sender.login)
+        )
 
     def shows_to(self, actor: Actor) -> bool:
         """Its releases, previews and requests."""
         return actor.sender.role.develops or (actor.can("o") and actor.can("2")) or self.accepts(actor.sender)
 
-    def _of_it(self, model: type[Mirrored]) -> models.QuerySet[Any]:
+    def _rows(self, model: type[Mirrored]) -> models.QuerySet[Any]:
         return model._default_manager.filter(models.Q(project=self.project_id, app=self.name)).order_by("-position")
 
     @property
     def requests(self) -> models.QuerySet["Request"]:
-        return self._of_it(Request)
+        return self._rows(Request)
 
     @property
     def releases(self) -> models.QuerySet["Release"]:
         """That of the latest request first."""
-        return self._of_it(Release)
+        return self._rows(Release)
 
     @property
     def servings(self) -> models.QuerySet["Serving"]:
-        return self._of_it(Serving).filter(position__gt=self.since)
+        return self._rows(Serving).filter(position__gt=self.since)
 
     def inherited(self, row: "Release | Request") -> bool:
         """Whether this is of an earlier app that had the same name."""
@@ -109,9 +109,7 @@ class App(ActivePage):
 
     @property
     def current(self) -> "Release | None":
-        if self.is_ocx:  # after a restore, that is not the last one served
-            return self.releases.filter(hash=versions.load().in_use.release).first()
-        return self.releases.filter(hash=models.Subquery(self.servings.values("release")[:1])).first()
+        return self.kind.current(self)
 
     @property
     def next(self) -> "Release | None":
@@ -120,18 +118,19 @@ class App(ActivePage):
     @property
     def history(self) -> list[release_messages.Switched]:
         served = [release_messages.Switched(*each) for each in self.servings.reverse().values_list("kind", "release")]
-        if self.is_ocx:
-            now = release_messages.Switched(Kind.ROLLBACK, (self.current or self.installed).hash)
-            return [release_messages.Switched(Kind.ACCEPT, INSTALLED), *served, now]
+        if installed := self.installed:
+            now = release_messages.Switched(Kind.ROLLBACK, (self.current or installed).hash)
+            return [release_messages.Switched(Kind.ACCEPT, installed.hash), *served, now]
         return served
 
     @property
-    def installed(self) -> "Release":
-        """For OCX itself: stands for the version that the operator installed. It is in no table."""
-        return Release(project=self.project, app=self.name, hash=INSTALLED, checks=[])
+    def installed(self) -> "Release | None":
+        """What ran before its first release, if its kind has such a thing. It is in no table."""
+        return self.kind.installed(self)
 
     def release_named(self, name: str) -> "Release | None":
-        return self.installed if self.is_ocx and name == INSTALLED else self.releases.filter(hash=name).first()
+        installed = self.installed
+        return installed if installed and name == installed.hash else self.releases.filter(hash=name).first()
 
 
 class Request(Mirrored):
@@ -215,7 +214,7 @@ class Release(Mirrored):
 
     @property
     def is_stored(self) -> bool:
-        return self.hash == INSTALLED or archives.path_of(self.project_id, self.archive).exists()
+        return not self.archive or archives.path_of(self.project_id, self.archive).exists()
 
     @property
     def check_runs(self) -> list[Run]:
@@ -232,14 +231,14 @@ class Release(Mirrored):
         return release_messages.checks_objection(statuses)
 
     @property
-    def is_ocx(self) -> bool:
+    def kind(self) -> AppKind:
         if self.settings:
-            return bool(self.settings["serve"] == "ocx")
-        return self.hash == INSTALLED or bool((app := App.named(self.project_id, self.app)) and app.is_ocx)
+            return KINDS[self.settings["serve"]]
+        return (App.named(self.project_id, self.app) or App()).kind
 
     def opens_to(self, app: App, actor: Actor) -> bool:
-        """Its preview, and what that prints. One of OCX itself holds every project."""
-        return authority.is_operator(actor.login) if self.is_ocx else app.shows_to(actor)
+        """Its preview, and what that prints."""
+        return authority.is_operator(actor.login) if self.kind.operators_only else app.shows_to(actor)
 
     def spec(self, app: App, *, preview: bool) -> Spec:
         settings = pages.App.read(self.settings) if self.settings else app.rules

@@ -14,8 +14,7 @@ from ocxlib import archives
 from ocxlib.diffs.files import how
 from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins
-from ocxlib.protocol.constants import INSTALLED, Kind
-from ops.self_upgrade import orders
+from ocxlib.protocol.constants import Kind
 from runs.models import Run
 
 from .host.pool import pool
@@ -36,9 +35,9 @@ class Readiness:
 
 
 def kind_objection(app: App, release: Release) -> str:
-    if release.is_ocx != app.is_ocx:
-        return 'The app\'s "serve" has changed from or to ocx since this was staged. Stage it again.'
-    return orders.objection(app) if app.is_ocx else ""
+    if release.kind is not app.kind:
+        return f'The app\'s "serve" has changed to {app.rules.serve} since this was staged. Stage it again.'
+    return app.kind.objection(app)
 
 
 def readiness(app: App, release: Release, *, preview: bool) -> Readiness:
@@ -80,10 +79,10 @@ def history(app: App) -> list[HistoryEntry]:
     """The newest first."""
     servings = list(app.servings[:_HISTORY])
     releases = {each.hash: each for each in app.releases.filter(hash__in=[each.release for each in servings])}
-    if app.is_ocx:
-        releases[INSTALLED] = app.installed
+    if installed := app.installed:
+        releases[installed.hash] = installed
         if servings and len(servings) < _HISTORY:
-            servings.append(Serving(release=INSTALLED))
+            servings.append(Serving(release=installed.hash))
         if servings and servings[0].release != app.history[-1].release:
             servings.insert(0, Serving(release=app.history[-1].release))
     names = [each.release for each in servings]

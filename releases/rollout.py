@@ -1,6 +1,6 @@
-"""The one road of `accept` and `rollback`: prove the target, switch, write `served`, and drain the old release.
+"""`accept` and `rollback` take the same steps: check the target, switch, write `served`, and drain the old release.
 
-The switch is made once `served` is in the outbox. A server that dies before that takes the road again. One that dies
+The switch is made once `served` is in the outbox. A server that dies before that starts over. One that dies
 after it finds the answer there.
 """
 
@@ -14,11 +14,11 @@ from ocxlib.protocol import release_messages
 from ocxlib.protocol.constants import Kind
 from ocxlib.protocol.planner import Refusal
 from ocxlib.protocol.release_messages import Accept, Rollback, Served
-from ops.self_upgrade import orders
 
 from . import review, threads
 from .host.pool import pool
 from .host.spec import Spec
+from .kinds import AppKind
 from .models import App, Release, Request
 
 _switched: dict[tuple[str, str], tuple[Request, Release]] = {}
@@ -34,51 +34,46 @@ def serving(app: App) -> Release | None:
     return app.current
 
 
-def advance(request: Request) -> None:
-    """Raises Refusal or OcxError to have it declined."""
-    app = App.named(request.project_id, request.app)
-    if orders.order_of(request) or (app and app.is_ocx):
-        with orders.turn():
-            if orders.order_of(request):
-                orders.conclude(request)
-            elif threads.is_open(request):
-                orders.submit(request, *_previewed(request))
-    else:
-        _switch(request, *_previewed(request))
+class HostedApp(AppKind):
+    def switch(self, request: Request) -> None:
+        app, release = checked_target(request)
+        spec = release.spec(app, preview=False)
+        _under_way.add(spec)
+        try:
+            _check_health(spec)
+            with transaction.atomic():
+                if not threads.is_open(request):
+                    return
+                _target(request)  # the health check may have taken a while
+                threads.answer(request, Served(request=request.hash, app=app.name, release=release.hash))
+                _switched[app.project_id, app.name] = request, release
+        finally:
+            _under_way.discard(spec)
+        sync.catch_up(request.project)
 
 
-def _previewed(request: Request) -> tuple[App, Release]:
-    app, release = _decided(request)
+def checked_target(request: Request) -> tuple[App, Release]:
+    """The release to switch to. Raises Refusal or OcxError if it is not allowed, or does not work as a preview."""
+    app, release = _target(request)
     if release.archive:
         with archives.verified(release.project_id, release.archive):
             pass
     if request.kind == Kind.ACCEPT and not app.servings.filter(release=release.hash).exists():
         # A release that fails as a preview must not get to the served app's data.
-        _prove(release.spec(app, preview=True))
-        return _decided(request)  # proving may have taken a while
+        _check_health(release.spec(app, preview=True))
+        return _target(request)  # the health check may have taken a while
     return app, release
 
 
-def _switch(request: Request, app: App, release: Release) -> None:
-    spec = release.spec(app, preview=False)
-    _under_way.add(spec)
-    try:
-        _prove(spec)
-        with transaction.atomic():
-            if not threads.is_open(request):
-                return
-            _decided(request)  # proving may have taken a while
-            threads.answer(request, Served(request=request.hash, app=app.name, release=release.hash))
-            _switched[app.project_id, app.name] = request, release
-    finally:
-        _under_way.discard(spec)
-    sync.catch_up(request.project)
-
-
-def _decided(request: Request) -> tuple[App, Release]:
+def app_of(request: Request) -> App:
     app = App.named(request.project_id, request.app)
     if not app:
         raise Refusal(f"The page app/{request.app} was removed. An admin must define the app again.")
+    return app
+
+
+def _target(request: Request) -> tuple[App, Release]:
+    app = app_of(request)
     if app.inherited(request):
         raise Refusal(f"The page {app.key} was removed after this was asked. Look at the new app, and ask again.")
     if not (app.accepts(request.sender) and app.accepts(people.actor(app.project, request.asker).sender)):
@@ -93,7 +88,7 @@ def _decided(request: Request) -> tuple[App, Release]:
     return app, release
 
 
-def _prove(spec: Spec) -> None:
+def _check_health(spec: Spec) -> None:
     try:
         with pool.using(spec) as instance:
             instance.prove()
@@ -105,8 +100,8 @@ def _prove(spec: Spec) -> None:
 
 def keep_serving(apps: list[App]) -> None:
     """Starts each app's current release, restarts a service that died, and retires what is served no more."""
-    served = [(app, serving(app)) for app in apps if not app.is_ocx]
-    current = {release.spec(app, preview=False) for app, release in served if release and not release.is_ocx}
+    served = [(app, serving(app)) for app in apps if app.kind.is_hosted]
+    current = {release.spec(app, preview=False) for app, release in served if release and release.kind.is_hosted}
     for spec in current:
         pool.ensure_running(spec, keep_running=True)
     pool.retire_unwanted(lambda spec: spec.preview or spec in current or spec in _under_way)

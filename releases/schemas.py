@@ -47,7 +47,7 @@ class AppRecord(Record):
 
     @classmethod
     def of(cls, app: App) -> Self:
-        current = (app.current and app.current.hash) if app.is_ocx else vars(app)["current_id"]
+        current = vars(app)["current_id"] if app.kind.is_hosted else app.current and app.current.hash
         return cls(
             name=app.name,
             serve=app.rules.serve if app.last_good else None,

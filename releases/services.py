@@ -15,6 +15,8 @@ from ocxlib.protocol.schemas import Invalid
 from . import threads
 from .models import App, Release, Request
 
+LONGEST_ANSWER_SECONDS = 1500
+"""Two health checks, at their longest."""
 _NAMED_APPS = 20
 
 
@@ -33,8 +35,8 @@ def visible_apps(actor: Actor) -> list[App]:
 
 
 def find_release(app: App, release: str) -> Release:
-    if app.is_ocx and plain_name(release) in ("installed", INSTALLED):
-        return app.installed
+    if plain_name(release) in ("installed", INSTALLED) and (installed := app.installed):
+        return installed
     return by_prefix(app.releases, "hash", release, f"release of {app.name}")
 
 
@@ -67,15 +69,17 @@ def await_answer(request: Request, seconds: float) -> Request:
 
 def _check_accepts(actor: Actor, app: App) -> None:
     if not app.accepts(actor.sender):
-        allowed = (", ".join(app.rules.accept) or "no one") + ", if an admin of the home project" * app.is_ocx
+        allowed = (
+            ", ".join(app.rules.accept) or "no one"
+        ) + ", if an admin of the home project" * app.kind.operators_only
         raise NotAllowed(f"{actor.login} may not accept or roll back {app.name}. Its page allows: {allowed}.")
 
 
 def _ask(actor: Actor, app: App, shape: type[Asking], **fields: Any) -> Request:
     try:
         message = shape.read({"app": app.name, **fields})
-    except Invalid as fault:
-        raise OcxError(f"The {shape.kind} is not valid: {fault}. Correct it.") from fault
+    except Invalid as error:
+        raise OcxError(f"The {shape.kind} is not valid: {error}. Correct it.") from error
     root = threads.root_of(app)
     name = sync.write(app.project, threads.topic(root).reply(root, actor.login, post_text.post(message)))
     return app.requests.get(hash=name)

@@ -16,11 +16,11 @@ from ocxlib.protocol import messages, pages, planner, post_text
 from ocxlib.protocol.constants import SERVER, Outcome, Role, State
 from ocxlib.protocol.planner import Refusal, Sender
 from ocxlib.protocol.release_messages import Stage, Staged
-from ops.self_upgrade import build as self_upgrade_build
 from patterns.models import Pattern
 from runs.models import Run
 
 from . import receivers, threads
+from .kinds import KINDS
 from .models import Request
 
 _PUSH_SECONDS = 300
@@ -66,7 +66,7 @@ def _begin(request: Request) -> None:
             entries = _entries(repository, checkin)
         except Missing as error:
             raise OcxError(f"Check-in {checkin[:10]} cannot be staged. {error}") from error
-        build = _build(app)
+        build = {"pattern": app.build, "archive": app.folder} if app.build else KINDS[app.serve].default_build(app)
         archive = "" if build else archives.store(request.project_id, partial(archives.pack, entries, app.folder))
     if archive:
         _verify(request, archive)
@@ -81,12 +81,6 @@ def _begin(request: Request) -> None:
                 _staged(request, checkin, archive, checks)
 
 
-def _build(app: pages.App) -> dict[str, Any]:
-    if app.build:
-        return {"pattern": app.build, "archive": app.folder}
-    return self_upgrade_build.build(app) if app.serve == "ocx" else {}
-
-
 def _finish(request: Request, build: Run) -> None:
     ended = messages.Ended.read(build.ended)
     if ended.outcome != Outcome.SUCCEEDED or not ended.archive:
@@ -96,8 +90,8 @@ def _finish(request: Request, build: Run) -> None:
         why = ended.note if audience.may_copy(request.project, needs=needs, to=readers) else "Its page says why."
         raise Refusal(f"The build, run {build.hash[:10]}, {verb}. {why if ended.note else 'Its node sent no archive.'}")
     _verify(request, ended.archive)
-    if (fields := receivers.settings_at(request.project_id, request.app_version)) and fields["serve"] == "ocx":
-        self_upgrade_build.try_out(request, pages.App.read(fields), ended.archive, build.started["checkin"])
+    if fields := receivers.settings_at(request.project_id, request.app_version):
+        KINDS[fields["serve"]].try_out(request, pages.App.read(fields), ended.archive, build.started["checkin"])
     checks = [run.hash for run in request.runs if run.hash != build.hash]
     _staged(request, build.started["checkin"], ended.archive, checks, run=build.hash)
 
@@ -107,7 +101,7 @@ def _settings(request: Request) -> pages.App:
     if not fields:
         raise Refusal("That version of the app's page was shunned. Stage again.")
     app = pages.App.read(fields)
-    planner.refuse_unsupported(["limits.network"] * bool(app.limits.network and app.serve != "ocx"))
+    planner.refuse_unsupported(["limits.network"] * bool(app.limits.network and KINDS[app.serve].is_hosted))
     for name in filter(None, [app.build, *app.checks]):
         planner.plan({"pattern": name}, Sender(SERVER, Role.OWN), Pattern.active(request.project, name))
     return app

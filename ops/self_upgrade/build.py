@@ -21,7 +21,7 @@ from releases.models import Request
 _COMMAND, _FOLDER = ["python3", "scripts/wheels"], "dist"
 
 
-def build(app: pages.App) -> dict[str, Any]:
+def run_fields(app: pages.App) -> dict[str, Any]:
     """The fields of its `run`. It is pinned to this machine, because the server will run whatever it hands back."""
     limits = {"network": app.limits.network or _package_hosts()}
     return {"command": _COMMAND, "archive": _FOLDER, "limits": limits} | (
@@ -48,9 +48,8 @@ def trial_of(request: Request, app: pages.App, archive: str = "", checkin: str =
     return Spec(request.project_id, request.app, request.hash, True, archive, checkin, app)
 
 
-def try_out(request: Request, app: pages.App, archive: str, checkin: str) -> None:
+def try_out(spec: Spec) -> None:
     """Installs it, and starts its preview once."""
-    spec = trial_of(request, app, archive, checkin)
     try:
         with pool.using(spec) as instance:
             instance.prove()

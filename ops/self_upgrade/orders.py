@@ -7,7 +7,7 @@ import time
 
 from core.mirror import sync
 from nodes.models import NodeStatus
-from ocxlib import paths, site, versions
+from ocxlib import paths, versions
 from ocxlib.protocol.constants import Kind
 from ocxlib.protocol.planner import Refusal
 from ocxlib.protocol.release_messages import Served
@@ -19,22 +19,9 @@ _KEPT = 3
 _ANSWER_SECONDS = 30
 
 
-def turn() -> paths.Lock:
+def lock() -> paths.Lock:
     """The terminal may take a rollback on while the web server does."""
     return paths.Lock(paths.inside("locks") / "upgrade")
-
-
-def objection(app: App) -> str:
-    state = versions.load()
-    if not site.load().supervised:
-        return (
-            "Only `ocx up` can switch to another version. Under compose, upgrading means a new image: "
-            "build it from this check-in, and run `docker compose up` again."
-        )
-    if state.in_use.archive and state.order and (state.order.project, state.order.app) != (app.project_id, app.name):
-        other = f"{state.order.app} in {state.order.project}"
-        return f"OCX runs a release of the app {other}. Roll that back to the installed version first."
-    return ""
 
 
 def order_of(request: Request) -> Order | None:
@@ -43,7 +30,7 @@ def order_of(request: Request) -> Order | None:
 
 
 def submit(request: Request, app: App, release: Release) -> None:
-    """The caller has the turn."""
+    """The caller holds the lock."""
     state, target = versions.load(), Version(release=release.hash, archive=release.archive)
     if state.order and state.order.is_under_way:
         raise Refusal("Another switch is under way. Ask again once it is over.")
@@ -57,7 +44,7 @@ def submit(request: Request, app: App, release: Release) -> None:
 
 
 def conclude(request: Request) -> None:
-    """The caller has the turn."""
+    """The caller holds the lock."""
     state = versions.load()
     if not state.order or state.order.is_under_way:
         return
@@ -86,13 +73,12 @@ def await_end(order: Order) -> Order:
     return order
 
 
-def prune() -> None:
+def prune(apps: list[App]) -> None:
     """Leaves installed what runs anywhere, what waits, and where a rollback would go."""
     state = versions.load()
     needed = {state.in_use.archive, *NodeStatus.objects.values_list("archive", flat=True)}
     needed |= {state.order.source.archive, state.order.target.archive} if state.order else set()
-    for app in App.all_ready():
-        if app.is_ocx:
-            served = app.releases.filter(hash__in=list(app.servings.values_list("release", flat=True)[:_KEPT]))
-            needed |= {release.archive for release in (*served, *app.releases[:1])}
+    for app in apps:
+        served = app.releases.filter(hash__in=list(app.servings.values_list("release", flat=True)[:_KEPT]))
+        needed |= {release.archive for release in (*served, *app.releases[:1])}
     versions.prune(needed)

@@ -12,7 +12,6 @@ from ocxlib import paths
 from ocxlib.errors import OcxError
 from ocxlib.sandbox.container import clean_up
 from ocxlib.sandbox.workspace import Workspace
-from ops.self_upgrade.preview import OcxPreview
 
 from .cgi import Cgi
 from .http import Rejected, Response
@@ -22,7 +21,8 @@ from .service import Service
 from .spec import Spec
 from .static import Static
 
-_KINDS: dict[str, type[Instance]] = {"static": Static, "cgi": Cgi, "service": Service, "ocx": OcxPreview}
+INSTANCE_TYPES: dict[str, type[Instance]] = {"static": Static, "cgi": Cgi, "service": Service}
+"""By `serve`. Whoever registers another kind of app adds the type of its previews."""
 _DRAIN_SECONDS = 30
 _MOST_PREVIEWS = 8
 # Each request holds one of the web server's threads, and the dashboard and the nodes need theirs.
@@ -64,7 +64,7 @@ class Pool:
         """It is not stopped while the block lasts, short of a drain's time."""
         with self._guard:
             if spec not in self._instances:
-                self._instances[spec] = _KINDS[spec.settings.serve](spec, self.journals[spec])
+                self._instances[spec] = INSTANCE_TYPES[spec.settings.serve](spec, self.journals[spec])
             instance = self._instances[spec]
             instance.users += 1
         try:

@@ -13,15 +13,11 @@ from django.views.decorators.http import require_POST
 from django_htmx.http import HttpResponseClientRedirect, HttpResponseClientRefresh
 
 from core.accounts.people import Actor
-from core.mirror import authority
 from core.mirror.lookup import by_prefix
 from core.web.middleware import allow
 from core.web.pages import is_poll, live, project_page, warning_of_failure
 from ocxlib.errors import NotAllowed, OcxError
 from ocxlib.protocol.constants import Kind
-from ocxlib.protocol.terminal import plain
-from ops.self_upgrade import build as self_upgrade_build
-from ops.self_upgrade import orders
 from releases import private_auth, retention, review, services
 from releases.addresses import Address, holds_its_domain
 from releases.host.pool import pool
@@ -95,7 +91,7 @@ def _decision(actor: Actor, app: App, current: Release | None, candidate: Releas
         "app": app,
         "current": current,
         "candidate": candidate,
-        "no_switch": orders.objection(app) if app.is_ocx else "",
+        "no_switch": app.kind.objection(app),
         "may_stage": actor.sender.role.develops and not app.fault,
         "may_accept": app.accepts(actor.sender),
         "ready": review.readiness(app, candidate, preview=True) if candidate else None,
@@ -126,9 +122,7 @@ def request_page(request: HttpRequest, actor: Actor, app: str, name: str) -> Htt
     context = {"app": found, "asked": asked, "runs": runs, "poll_url": request.path + "?log" * bool(build)}
     if build and not is_poll(request) and build.shows_output_to(actor):
         context |= log_context(build)
-    journal = pool.journals.get(self_upgrade_build.trial_of(asked, found.rules))
-    if journal and journal.fault and authority.is_operator(actor.login):
-        context["trial"] = plain(journal.read().decode(errors="replace"))
+    context["trial"] = found.kind.trial_output(asked, found, actor)
     return live(request, actor, "releases/request.html", "releases/_request.html", context, over=bool(asked.answer))
 
 
@@ -136,11 +130,11 @@ def request_page(request: HttpRequest, actor: Actor, app: str, name: str) -> Htt
 def log(request: HttpRequest, actor: Actor, app: str, release: str) -> HttpResponse:
     found = services.find_app(actor, app)
     shown = services.find_release(found, release)
-    _check_tends(actor, found)
+    _require_maintainer(actor, found)
     if not shown.opens_to(found, actor):
         raise NotAllowed("This preview can read every project, so its log is for the home project's admins.")
     logs = []
-    for title, preview in (("Served", False), ("Preview", True))[shown.is_ocx :]:
+    for title, preview in [("Served", False)] * shown.kind.is_hosted + [("Preview", True)]:
         journal = pool.journals.get(shown.spec(found, preview=preview))
         part = log_html.read(io.BytesIO(journal.read() if journal else b""), 0, log_html.Style())
         logs.append((title, part, journal and journal.fault))
@@ -172,7 +166,7 @@ def stage(request: HttpRequest, actor: Actor, app: str) -> HttpResponse:
 def switch(request: HttpRequest, actor: Actor, app: str, verb: Callable[..., Request]) -> HttpResponse:
     found, replaces = services.find_app(actor, app), request.POST.get("replaces") or None
     release = services.find_release(found, request.POST.get("release", ""))
-    seconds = 0 if found.is_ocx else _QUICK_ANSWER_SECONDS  # this process is about to be stopped
+    seconds = _QUICK_ANSWER_SECONDS if found.kind.is_hosted else 0  # the switch may stop this very process
     return _asked(request, found, lambda: verb(actor, found, release, replaces), seconds)
 
 
@@ -182,12 +176,12 @@ def retry(request: HttpRequest, actor: Actor, app: str, release: str) -> HttpRes
     """Has a preview that failed its health check tried again."""
     found = services.find_app(actor, app)
     shown = services.find_release(found, release)
-    _check_tends(actor, found)
+    _require_maintainer(actor, found)
     pool.forget(lambda spec: spec == shown.spec(found, preview=True) and bool(pool.journals[spec].fault))
     return redirect(shown)
 
 
-def _check_tends(actor: Actor, app: App) -> None:
+def _require_maintainer(actor: Actor, app: App) -> None:
     if not actor.sender.role.develops and not app.accepts(actor.sender):
         raise NotAllowed("An app's log and health are for developers and for those who may accept it. Ask an admin.")
 

@@ -47,7 +47,7 @@ def _what_saving_did(before: App | None, saved: App) -> str:
     later = "The next release that is staged has"
     if before and (at_once := [key for key in AT_ONCE if getattr(before.rules, key) != getattr(saved.rules, key)]):
         rest = f" {later} the other changes." * (before.rules.fixed() != saved.rules.fixed())
-        return f"Saved in Fossil. In force now: {', '.join(at_once)}.{rest}"
+        return f"Saved in Fossil. Active now: {', '.join(at_once)}.{rest}"
     return f"Saved in Fossil. {later} these settings."
 
 

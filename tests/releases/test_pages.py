@@ -1,6 +1,7 @@
 """The app's form, and what the review page shows to whom."""
 
 import pytest
+from django.utils.html import strip_tags
 
 from core.mirror import pages
 from ocxlib.protocol import finder
@@ -86,16 +87,13 @@ def test_the_review_page_shows_what_changes(site):
     made = site.server.node.push(lease_id, {"index.html": b"<two>\n", "blob": b"\0"})["checkin"]
     site.server.answer(site.repo.stage("site", checkout=made))
     page = site.server.browser("dev").get(PAGE).text
-    for shown in (
-        made[:10],
-        "agent-a, ",
-        f"run {run[:10]}",
-        "-one",
-        "+&lt;two&gt;",
-        "binary file",
-        "<code>blob</code>",
-    ):
-        assert shown in page
+    assert made[:10] in page
+    assert "agent-a, " in page
+    assert f"run {run[:10]}" in page
+    assert "-one" in strip_tags(page)  # the changed word has a mark of its own
+    assert "+&lt;two&gt;" in strip_tags(page)
+    assert "binary file" in page
+    assert "<code>blob</code>" in page
     assert "takes away" not in page
     site.accept(site.app.next.hash)
     older = site.server.browser("dev").get(f"{PAGE}releases/{site.app.releases[1].hash}/").text
