@@ -92,7 +92,7 @@ def test_the_review_page_shows_what_changes(site):
     assert f"run {run[:10]}" in page
     assert "-one" in strip_tags(page)  # the changed word has a mark of its own
     assert "+&lt;two&gt;" in strip_tags(page)
-    assert "binary file" in page
+    assert ">binary<" in page
     assert "<code>blob</code>" in page
     assert "takes away" not in page
     site.accept(site.app.next.hash)
