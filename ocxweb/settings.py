@@ -81,7 +81,6 @@ except ValueError as error:
     raise OcxError(
         f"OCX_TRUSTED_PROXIES must list addresses or networks such as 10.0.0.0/8, or be none. {error}. Correct it."
     ) from error
-SESSION_ENGINE = "core.accounts.sessions"
 # Cookies ignore ports, so these must differ from those of any other Django site on this host.
 SESSION_COOKIE_NAME = "ocx_session"
 CSRF_COOKIE_NAME = "ocx_csrf"

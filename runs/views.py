@@ -117,7 +117,7 @@ def log_part(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
         response = HttpResponse(status=204)
     else:
         response = show(request, actor, "runs/_log.html", context)
-    response["X-State"] = "" if "log_error" in context else found.state  # with a fault, the log polls no more
+    response["X-State"] = "" if "log_error" in context else found.state  # with an error, the log polls no more
     return response
 
 

@@ -14,6 +14,12 @@ _NEWER = Path(__file__).parent.parent / ".tools/fossil/bin/fossil"
 _FOSSILS = {"system": os.environ.get("OCX_FOSSIL", "fossil")} | ({"2.27": str(_NEWER)} if _NEWER.exists() else {})
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "end_to_end" in item.path.parts or "server" in item.fixturenames:
+            item.add_marker("server")
+
+
 @pytest.fixture(params=_FOSSILS.values(), ids=_FOSSILS.keys())
 def each_fossil(request, monkeypatch):
     """Repeats a test with each Fossil that scripts/setup installed. Name it before other fixtures."""

@@ -7,12 +7,9 @@ from django.contrib.auth.models import User
 from django.http import HttpRequest
 from django.utils.crypto import salted_hmac
 
-from core import compiled_queries
 from ocxlib.fossil import users
 
 from . import people
-
-_users = compiled_queries.rows(lambda key: User.objects.filter(pk=key))
 
 
 class FossilBackend(BaseBackend):
@@ -24,7 +21,7 @@ class FossilBackend(BaseBackend):
         return User.objects.update_or_create(username=account.login, defaults={"password": stamp(account)})[0]
 
     def get_user(self, user_id: Any) -> User | None:
-        user = next(iter(_users(user_id)), None)
+        user = User.objects.filter(pk=user_id).first()
         account = people.current(user.username) if user else None
         return user if user and account and user.password == stamp(account) else None
 

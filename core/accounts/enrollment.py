@@ -7,7 +7,7 @@ from ocxlib.protocol.constants import AGENT_PREFIX, NODE_PREFIX, SERVER
 
 from .models import Token
 
-# Letters and not categories, which grant no forum right in a repository with Fossil's defaults.
+# Capabilities and not categories, which grant no forum right in a repository with Fossil's defaults.
 ROLES = {"reader": "2ghjoprz", "developer": "4Cbcghijknoprtwz", "admin": "a"}
 _BARE = "p"
 

@@ -9,7 +9,6 @@ from datetime import timedelta
 from django.http import HttpRequest
 from django.utils import timezone
 
-from core import compiled_queries
 from ocxlib.errors import OcxError
 from ocxlib.fossil import users
 
@@ -20,9 +19,6 @@ from .models import Token
 DAYS = 90
 EITHER = "A read-only token cannot write to the memory. Choose one of the two."
 _NAME_CHARACTERS = 80
-
-_with_digest = compiled_queries.rows(lambda digest: Token.objects.filter(digest=digest))
-_owners = compiled_queries.rows(lambda: Token.objects.values_list("login", flat=True).distinct())
 
 
 class BadToken(OcxError):
@@ -68,7 +64,7 @@ def issue(login: str, *, name: str = "", days: int = DAYS, project: str = "", **
 
 def caller_of(given: str) -> tuple[Caller, Token]:
     """`given` is what was `presented`."""
-    token, now = next(iter(_with_digest(given)), None), timezone.now()
+    token, now = Token.objects.filter(digest=given).first(), timezone.now()
     if token and token.has_expired:
         raise BadToken("This token has expired. Make a new one under Settings in the dashboard.")
     owner = token and people.current(token.login)
@@ -83,7 +79,7 @@ def caller_of(given: str) -> tuple[Caller, Token]:
 
 def revoke_ownerless() -> None:
     """Fossil gives the newest user's uid out again, so a token must not wait for the next person with that login."""
-    if logins := set(_owners()):
+    if logins := set(Token.objects.values_list("login", flat=True).distinct()):
         with people.open_home() as home:
             gone = {login for login in logins if not users.find(home, login)}
         if gone:

@@ -32,7 +32,7 @@ class PageSection(MirroredSection):
         """Django's own would delete the mirror's rows, and leave the pages."""
         return {name: action for name, action in super().get_actions(request).items() if name != "delete_selected"}
 
-    @admin.display(description="in force")
+    @admin.display(description="active")
     def active(self, page: ActivePage) -> str:
         return page.version[:10] + (f", broken: {page.fault[:100]}" if page.fault else "")
 
@@ -72,7 +72,7 @@ class PageSection(MirroredSection):
             except OcxError as error:
                 form.add_error(None, str(error))
             else:
-                messages.success(request, f"{form.schema.prefix}{name} is written in Fossil, and in force.")
+                messages.success(request, f"{form.schema.prefix}{name} is written in Fossil, and is active.")
                 return answer or redirect(self.url("changelist"))
         sections = {"": ("project", "name", "prose"), **{title: list(keys) for title, keys in form.sections.items()}}
         title = f"Change {page.key}" if page else f"Add {self.opts.verbose_name}"

@@ -7,7 +7,7 @@ from django.urls import URLPattern, URLResolver
 
 from ocxlib.errors import NotAllowed
 
-_RUNNING = ("node", "pattern", "task", "app", "project", "person", "token", "notice")
+_RUNNING = ("node", "pattern", "task", "app", "project", "person", "token", "notification")
 
 
 class Site(admin.AdminSite):
@@ -15,7 +15,7 @@ class Site(admin.AdminSite):
     index_title = "Saving here writes to Fossil, in your name"
 
     def has_permission(self, request: HttpRequest) -> bool:
-        from core.mirror import authority
+        from core.mirror import authority  # this module is loaded before the models
 
         return request.user.is_authenticated and authority.is_operator(request.user.get_username())
 

@@ -34,7 +34,7 @@ def handle(error: Exception, context: Any = None) -> JsonResponse:
             return answer(status_of(error), str(error))
         case exceptions.Throttled():
             wait = vars(error)["wait"] or 1
-            return answer(429, f"This token has made too many calls. Wait {wait} s, then go on.", wait)
+            return answer(429, f"This token has made too many calls. Wait {wait} s, then continue.", wait)
         case exceptions.ValidationError(detail=dict() as errors):
             return answer(
                 400, " ".join(f'The filter "{name}" is not valid. {texts[0]}' for name, texts in errors.items())
@@ -48,8 +48,8 @@ def handle(error: Exception, context: Any = None) -> JsonResponse:
                 404, "There is nothing at this address. /api/v1/docs/ lists them, and each ends with a slash."
             )
         case DataError():
-            return answer(400, "The request holds a sign or a number that cannot be stored. Correct it.")
+            return answer(400, "The request holds a character or a number that cannot be stored. Correct it.")
         case SuspiciousOperation():
             return answer(400, "The request is too large, or its Host is not this server's. Correct it.")
     log.error("A call to the API failed.", exc_info=error)
-    return answer(500, "This is a fault in OCX. The server's output has the cause.")
+    return answer(500, "This is a bug in OCX. The server's output has the cause.")

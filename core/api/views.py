@@ -23,7 +23,7 @@ from .base import ApiView
 class ProjectRecord(Record):
     name: str
     role: str = about("Yours: admin, developer, member or stranger.")
-    capabilities: str = about("Your letters in Fossil, with the inherited ones.")
+    capabilities: str = about("Your capabilities in Fossil, with the inherited ones.")
     fossil_url: str
 
     @classmethod

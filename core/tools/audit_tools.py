@@ -86,7 +86,7 @@ def _of_file(actor: Actor, prefix: str) -> Receipt | None:
 @tool()
 def audit(actor: Actor, offset: Offset = 0) -> Audit:
     """Check the record against the protocol: forgeries, ignored reports, requests with no answer or two, edits that
-    are not in force, and a mirror that differs from Fossil."""
+    are not active, and a mirror that differs from Fossil."""
     actor.require_developer("audit")
     found = mirror_audit.findings(actor.project)
     rows, more = toolkit.rows_of(found, len(found), offset, "findings", 50)

@@ -13,12 +13,12 @@ from core.mirror.models import Outgoing, Project
 from ocxlib import broker, site
 from ocxlib.errors import OcxError
 
-PARTS = ("fossil", "redis", "sync", "worker", "node", "mirror", "writer", "database")
+SERVICES = ("fossil", "redis", "sync", "worker", "node", "mirror", "writer", "database")
 _HEARTBEATS = {heartbeat.SYNC: "The sync worker is silent.", heartbeat.WORKER: "The server's Celery worker is silent."}
 
 
 def problems() -> dict[str, str]:
-    """What is wrong, by part."""
+    """What is wrong, by service."""
     try:
         alive = heartbeat.alive()
         found = _redis() | {service: text for service, text in _HEARTBEATS.items() if service not in alive}

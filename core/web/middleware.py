@@ -36,7 +36,7 @@ class PageMiddleware:
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if isinstance(error, DataError):  # PostgreSQL refuses what SQLite would only fail to find
-            error = OcxError("The request holds a sign or a number that cannot be stored. Correct it.")
+            error = OcxError("The request holds a character or a number that cannot be stored. Correct it.")
         if not isinstance(error, OcxError):
             return None
         return problem(

@@ -84,8 +84,8 @@ class PageForm(forms.Form):
         name = " ".join(plain_name(self.cleaned_data["name"]).removeprefix(self.schema.prefix).split())
         if not name or not name.isprintable() or len(f"{self.schema.prefix}{name}".encode()) > 100:
             raise forms.ValidationError("Fossil cannot name a page so. Use a few plain words.")
-        if fault := self.schema.name_error(self.project.name, name):
-            raise forms.ValidationError(f"This name will not do: {fault}.")
+        if error := self.schema.name_error(self.project.name, name):
+            raise forms.ValidationError(f"This name will not do: {error}.")
         if not self._name and pages.active(self.project, self.schema.prefix + name):
             raise forms.ValidationError(f"{name} is defined already. Change its settings, or choose another name.")
         return name
@@ -98,9 +98,9 @@ class PageForm(forms.Form):
         except Invalid:
             try:  # a broken value is shown as text, and may be right as text
                 self.settings = self._settings(self._given | {key: self.cleaned_data[key] for key in self.helps})
-            except Invalid as fault:
-                key = next((each for each in self.helps if f"{fault.path}.".startswith(f"{each}.")), None)
-                text = re.sub("^the block", f"This {self.schema.kind}", str(fault))
+            except Invalid as error:
+                key = next((each for each in self.helps if f"{error.path}.".startswith(f"{each}.")), None)
+                text = re.sub("^the block", f"This {self.schema.kind}", str(error))
                 self.add_error(key, f"{text}.")
                 return
         if isinstance(finder.find(self.cleaned_data["prose"] or ""), finder.Message):
@@ -142,10 +142,10 @@ class PageForm(forms.Form):
             text = "\n".join(lines)
         try:
             self.schema.from_text(text)
-        except Invalid as fault:
+        except Invalid as error:
             raise OcxError(
-                f"The page would be broken: {fault}. Shorten it, or close the description's fence."
-            ) from fault
+                f"The page would be broken: {error}. Shorten it, or close the description's fence."
+            ) from error
         self._write(actor, name, text)
         return str(name)
 

@@ -6,8 +6,10 @@ from . import health
 
 def healthz(request: HttpRequest) -> HttpResponse:
     service = request.GET.get("part", "").strip().lower()
-    if service and service not in health.PARTS:
-        return JsonResponse({"ok": False, "problems": {"part": f"Name one of {', '.join(health.PARTS)}."}}, status=400)
+    if service and service not in health.SERVICES:
+        return JsonResponse(
+            {"ok": False, "problems": {"part": f"Name one of {', '.join(health.SERVICES)}."}}, status=400
+        )
     problems = {name: text for name, text in health.problems().items() if service in ("", name) or name == "database"}
     return JsonResponse({"ok": not problems, "problems": problems}, status=503 if problems else 200)
 
@@ -26,4 +28,4 @@ def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
 
 
 def bug(request: HttpRequest) -> HttpResponse:
-    return problem(request, "Something went wrong", "This is a fault in OCX. The server's output has the cause.", 500)
+    return problem(request, "Something went wrong", "This is a bug in OCX. The server's output has the cause.", 500)

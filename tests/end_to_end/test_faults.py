@@ -220,6 +220,7 @@ def test_the_database_is_deleted_after_capabilities_changed(stack):
     assert "Rebuilt demo" in rebuilt.stdout
     assert stack.query(history) == before
     assert len(repo.said()) == posts
+    repo.grant("dev", "4i")  # or its run would be refused now
     repo.tell("start", waiting, "admin")
     answered_once(stack, waiting, "succeeded")
 

@@ -48,7 +48,7 @@ def test_define_stage_preview_accept_and_roll_back(stack, admin, browser, page):
 
     stage("second")
     expect(frame(page, "Current")).to_have_text("first")
-    expect(page.locator(".diff .minus")).to_have_text("-first")
+    expect(page.locator(".diff .minus")).to_have_text("-first" + "no line break")
     expect(page.locator(".files")).to_contain_text("changedindex.html")
     page.get_by_text("Narrow").click()
     assert frame(page, "Next").evaluate("() => innerWidth") == 390

@@ -5,9 +5,11 @@ import re
 import secrets
 import sqlite3
 import subprocess
+import tempfile
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 from urllib.parse import urlencode
 
 from ocxlib.fossil import administration, artifacts, cards, checkins, program
@@ -37,18 +39,30 @@ class Said:
         return json.loads(found[1]) if found else {}
 
 
+@cache
+def _with_cast(executable, name):
+    """A new repository and Fossil's own settings. One is made for each name, since projects' codes must differ."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, name)
+        program.run("init", "--admin-user", "admin", path, home=Path(folder))
+        with Repository(path) as repository:
+            for login, capabilities in CAST.items():
+                administration.set_user(repository, login, capabilities, password(login))
+            for category in ("nobody", "anonymous"):
+                administration.set_user(repository, category, "")
+        return path.read_bytes(), Path(folder, ".fossil").read_bytes()
+
+
 class Repo:
     def __init__(self, path, create=True):
         self.path, self.home = path, path.parent
         if create:
-            self.fossil("init", "--admin-user", "admin", path)
+            content, settings = _with_cast(program.executable(), path.name)
+            path.write_bytes(content)
+            if not (self.home / ".fossil").exists():
+                (self.home / ".fossil").write_bytes(settings)
         self.repository = Repository(path)
         self._said = {}
-        if create:
-            for login, capabilities in CAST.items():
-                administration.set_user(self.repository, login, capabilities, password(login))
-            for category in ("nobody", "anonymous"):
-                self.grant(category, "")
 
     def __enter__(self):
         return self

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from django.utils.html import strip_tags
 
 from core.accounts import people
 from core.mirror import pages
@@ -41,10 +42,10 @@ def test_a_pattern_is_saved_with_its_prose_and_history_and_over_nothing_newer(se
     refused = admin.post(f"{url}change/", shown | {"command": "typed with care"})
     assert "arrived while you were editing" in refused.text
     assert "typed with care" in refused.text
-    assert "1 later edit is not in force" in admin.get(f"{url}change/").text
+    assert "1 later edit is not active" in admin.get(f"{url}change/").text
     history = admin.get(f"{url}history/").text
-    assert re.findall(r":\s+((?:never |was )?in force)", history) == ["never in force", "in force", "was in force"]
-    assert "<code>+    &quot;<mark>new</mark>&quot;" in history
+    assert re.findall(r":\s+((?:never |was )?active)", history) == ["never active", "active", "was active"]
+    assert "+    &quot;new&quot;" in strip_tags(history)
     admin.post(f"{url}delete/", {"base": as_shown(admin, f"{url}change/")["base"]})
     assert not Pattern.objects.exists()
     assert pages.versions(server.project, "run/test").first().text == ""
