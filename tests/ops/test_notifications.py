@@ -37,6 +37,7 @@ def test_a_queued_mail_is_sent_only_while_its_reader_is_live(repo, server, mailo
 
 @pytest.mark.parametrize("on_ticket", [False, True])
 def test_the_webhook_gets_no_note_that_the_forums_readers_may_not_read(repo, server, on_ticket):
+    repo.grant("member", "2")  # who reads the forum, and no ticket
     text = block("run", pattern="test")
     repo.ticket(icomment=text) if on_ticket else repo.post(text)
     server.carry_out(outcome="failed", note="The merger is off.")
