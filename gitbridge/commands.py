@@ -77,8 +77,8 @@ def import_(source: str, name: str | None, user: str | None) -> None:
 
 @project.command(hidden=True)
 def job() -> None:
-    """An import that the dashboard has started."""
+    """Run the imports that the dashboard has queued."""
     set_up_django()
     from . import jobs
 
-    jobs.go_on(sys.stdin.read())
+    jobs.run_queued()

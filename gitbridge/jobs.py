@@ -1,27 +1,30 @@
-"""One import at a time for each name, and how it stands. A lock that dies with its process shows that it goes on."""
+"""One import at a time for each name, and its progress. A lock that dies with its process shows that it is running.
 
-import fcntl
-import json
+The dashboard queues an import as a file, which the task `run_imports` takes. That file holds passwords, so it is
+encrypted, and is deleted before the fetch begins. Nothing of it goes through Redis.
+"""
+
 import logging
-import subprocess
-import threading
 import time
-from dataclasses import asdict
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import IO, Literal
+from typing import Literal
 
 from django.utils import timezone
-from pydantic import BaseModel, Field
+from django.utils.crypto import salted_hmac
+from nacl.exceptions import CryptoError
+from nacl.secret import SecretBox
+from pydantic import BaseModel, Field, TypeAdapter
 
 from core.mirror.copier import Progress
-from ocxlib import OCX_COMMAND, paths
+from ocxlib import paths
 from ocxlib.errors import Busy, OcxError
 
 from . import importer
 from .importer import Order
-from .sources import Source
 
+_ORDER = TypeAdapter(Order)
 _CUT_OFF = "It was stopped before its end. Nothing is harmed: start it again."
 
 log = logging.getLogger(__name__)
@@ -44,74 +47,88 @@ def _record(name: str) -> Path:
     return paths.inside("git") / f"{name}.json"
 
 
-def _lock_file(name: str) -> IO[bytes]:
-    return (paths.inside("locks") / f"{name}.import").open("ab")
+def _order_file(name: str) -> Path:
+    return paths.inside("git") / f"{name}.order"
 
 
-def _take(lock: IO[bytes], how: int) -> bool:
-    try:
-        fcntl.flock(lock, how | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+def _box() -> SecretBox:
+    return SecretBox(salted_hmac("gitbridge.order", "", algorithm="sha256").digest())
 
 
-def _claim(name: str) -> IO[bytes]:
-    lock = _lock_file(name)
+def _lock_path(name: str) -> Path:
+    return paths.inside("locks") / f"{name}.import"
+
+
+def _claim(name: str) -> paths.Lock:
     for _ in range(10):  # a page that looks at the job has the lock for a moment
-        if _take(lock, fcntl.LOCK_EX):
+        if lock := paths.Lock.if_free(_lock_path(name)):
             return lock
         time.sleep(0.02)
-    lock.close()
-    raise Busy(f"{name} is being imported already. Wait for that to end.")
+    raise _busy(name)
+
+
+def _busy(name: str) -> Busy:
+    return Busy(f"{name} is being imported already. Wait for that to end.")
 
 
 def everything() -> dict[str, Job]:
     """The last job of each name."""
     found = {}
     for path in paths.inside("git").glob("*.json"):
-        with _lock_file(path.stem) as lock:
-            is_over = _take(lock, fcntl.LOCK_SH)
-            try:
-                job = found[path.stem] = Job.model_validate_json(path.read_bytes())
-            except (FileNotFoundError, ValueError):  # dismissed meanwhile, or emptied by a power cut
-                continue
-        if is_over and job.state == "running":
-            job.state, job.text = "failed", _CUT_OFF
+        with suppress(FileNotFoundError, ValueError):  # dismissed meanwhile, or emptied by a power cut
+            found[path.stem] = _last(path.stem)
     return found
+
+
+def _last(name: str) -> Job:
+    try:
+        lock = paths.Lock(_lock_path(name), wait=False, shared=True)
+    except BlockingIOError:
+        return Job.model_validate_json(_record(name).read_bytes())
+    with lock:
+        job = Job.model_validate_json(_record(name).read_bytes())
+        if job.state == "running" and not _order_file(name).exists():
+            job.state, job.text = "failed", _CUT_OFF
+        return job
 
 
 def dismiss(name: str) -> None:
     with _claim(name):
         importer.clear_up(name)
+        _order_file(name).unlink(missing_ok=True)
         _record(name).unlink(missing_ok=True)
 
 
 def run(order: Order, progress: Progress) -> str:
+    """In this process. It replaces a queued import of that name."""
     importer.check(order)
     with _claim(order.name):
+        _order_file(order.name).unlink(missing_ok=True)
         return _work(order, progress)
 
 
-def start(order: Order) -> None:
-    """In a process of its own, which inherits the lock and reads the order, with its secrets, from a pipe."""
+def enqueue(order: Order) -> None:
     importer.check(order)
-    with _claim(order.name) as lock:
-        Job(name=order.name, address=order.source.address).save()
-        process = subprocess.Popen(
-            [*OCX_COMMAND, "project", "job"], stdin=subprocess.PIPE, pass_fds=[lock.fileno()], start_new_session=True
-        )
-    threading.Thread(target=process.communicate, args=[json.dumps(asdict(order)).encode()], daemon=True).start()
+    with _claim(order.name):
+        if _order_file(order.name).exists():
+            raise _busy(order.name)
+        Job(name=order.name, address=order.source.address, text="Waiting for its turn").save()
+        paths.write_privately(_order_file(order.name), bytes(_box().encrypt(_ORDER.dump_json(order))))
 
 
-def go_on(written: str) -> None:
-    """What the process of `start` does."""
-    fields = json.loads(written)
-    order = Order(**fields | {"source": Source(**fields["source"])})
-    try:
-        _work(order, lambda *_: None)
-    except OcxError as error:
-        log.warning("The import of %s failed: %s", order.name, error)
+def queued() -> list[str]:
+    return sorted(path.stem for path in paths.inside("git").glob("*.order"))
+
+
+def run_queued() -> None:
+    for name in queued():
+        try:
+            with _claim(name):
+                encrypted = _order_file(name).read_bytes()
+                _order_file(name).unlink()
+                _work(_ORDER.validate_json(_box().decrypt(encrypted)), lambda *_: None)
+        except (OcxError, FileNotFoundError, CryptoError) as error:  # also one that was dismissed meanwhile
+            log.warning("The import of %s failed: %s", name, error)
 
 
 def _work(order: Order, also: Progress) -> str:
@@ -135,7 +152,7 @@ def _work(order: Order, also: Progress) -> str:
         text = f"The import of {order.name} failed: {error.strerror}. Check the data folder's disk, and try again."
         raise OcxError(text) from error
     except Exception:
-        text = "This is a fault in OCX. The server's output has the cause."
+        text = "This is a bug in OCX. The server's output has the cause."
         raise
     finally:
         job.model_copy(update={"state": state, "text": text, "at": timezone.now()}).save()

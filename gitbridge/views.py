@@ -18,7 +18,7 @@ from core.web.pages import live, project_page, public_url, show, warning_of_fail
 from ocxlib.errors import NotAllowed, OcxError
 from ocxlib.fossil import checkout_commands
 
-from . import jobs, origin, sources
+from . import jobs, origin, sources, tasks
 from .importer import Order
 
 
@@ -33,6 +33,11 @@ def about(request: HttpRequest, actor: Actor) -> HttpResponse:
         if actor.can("o"):
             context |= {"source": sources.Source(repository.setting(origin.SOURCE)), "notes": origin.notes(repository)}
     return show(request, actor, "gitbridge/about.html", context)
+
+
+def _enqueue(order: Order) -> None:
+    jobs.enqueue(order)
+    tasks.send_due()
 
 
 class _Form(forms.Form):
@@ -69,7 +74,7 @@ class _Form(forms.Form):
             order, blamed = Order(source, given["name"] or source.name, login, given["password"]), "name"
             if not projects.is_listed(order.name) and not order.password:
                 blamed = "password"
-            jobs.start(order)
+            _enqueue(order)
         except OcxError as error:
             self.add_error(blamed, str(error))
         return not self.errors
@@ -123,7 +128,7 @@ def update(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     with warning_of_failure(request):
         if row.source.is_folder:
             raise OcxError(f"{name} came from a folder. Update it on the server, with `ocx project import`.")
-        jobs.start(Order(sources.url(row.source.address), name, actor.login))
+        _enqueue(Order(sources.url(row.source.address), name, actor.login))
     return redirect("git-imports")
 
 

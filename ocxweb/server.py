@@ -45,7 +45,8 @@ def sync() -> None:
 
 def worker() -> None:
     os.environ["CELERY_SKIP_CHECKS"] = "1"  # Django's checks would load every page and the admin site
-    broker.work(app, broker.SERVER_QUEUE, "solo", 1)
+    # More threads than there are tasks, each of which runs one at a time. So none ever waits for another.
+    broker.work(app, broker.SERVER_QUEUE, "threads", 8)
 
 
 def together() -> None:

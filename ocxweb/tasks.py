@@ -1,15 +1,18 @@
 """The periodic task of the server's Celery worker. The sync worker sends it every two seconds."""
 
-from core.celery import app
+from core.celery import app, one_at_a_time
 from core.mirror import heartbeat, sync
 from core.mirror.models import Outgoing, Project
+from gitbridge import tasks as imports
 from nodes import placement, registry
 from nodes.node_api import critic_relay
-from ops import cleanup, delivery
+from ops import cleanup
+from ops import tasks as notifications
 from runs import leases, logs, transitions, trials
 
 
 @app.task(name="ocxweb.sweep")
+@one_at_a_time
 def sweep() -> None:
     heartbeat.beat(heartbeat.WORKER)
     do_what_is_due()
@@ -27,5 +30,6 @@ def do_what_is_due() -> None:
             sync.catch_up(project)
     trials.expire()
     critic_relay.expire()
-    delivery.sweep()
+    notifications.send_due()
+    imports.send_due()
     cleanup.sweep()

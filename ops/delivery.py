@@ -1,17 +1,16 @@
-"""Deliver notices, at least once. A webhook is signed as the Standard Webhooks specification says."""
+"""Deliver notifications, at least once. A webhook is signed as the Standard Webhooks specification says."""
 
 import base64
 import hashlib
 import hmac
 import json
 import logging
-import threading
 import time
 from datetime import timedelta
 
+import httpx
 from django.conf import settings
 from django.core.mail import EmailMessage
-from django.db import connection
 from django.utils import timezone
 
 from core.accounts import people
@@ -19,7 +18,6 @@ from core.mirror.models import Project
 from ocxlib.errors import OcxError
 from ocxlib.logs import about
 from ocxlib.protocol.strict_json import storable
-from ocxlib.retries import attempt
 from ocxlib.tools.client import is_loopback
 
 from .models import Notification
@@ -27,23 +25,6 @@ from .models import Notification
 _PAUSES = (5, 30, 120, 600, 1800, 7200, 21600, 57600)
 
 log = logging.getLogger(__name__)
-_couriers: dict[str, threading.Thread] = {}
-
-
-def sweep() -> None:
-    """A thread for each channel, so that a silent receiver holds up neither the other nor the leases."""
-
-    def courier(channel: str) -> None:
-        attempt(lambda: deliver_due(channel))
-        connection.close()
-
-    if settings.EMAIL_HOST or settings.WEBHOOK_URL:
-        for channel in (
-            Notification.objects.filter(due__lte=timezone.now()).values_list("channel", flat=True).distinct()
-        ):
-            if channel not in _couriers or not _couriers[channel].is_alive():
-                _couriers[channel] = threading.Thread(target=courier, args=(channel,), daemon=True)
-                _couriers[channel].start()
 
 
 def deliver_due(channel: str) -> None:
@@ -56,7 +37,7 @@ def deliver_due(channel: str) -> None:
         )
         # Its next try is booked first, in case this process dies.
         if row.filter(tries=notification.tries).update(
-            tries=notification.tries + 1, due=again, fault="It was broken off."
+            tries=notification.tries + 1, due=again, fault="It was interrupted."
         ):
             try:
                 (_mail if channel == Notification.MAIL else _call)(notification)
@@ -86,8 +67,6 @@ def _mail(notification: Notification) -> None:
 
 
 def _call(notification: Notification) -> None:
-    import httpx  # not at the top: every process of the server loads this module
-
     url, now = settings.WEBHOOK_URL, str(int(time.time()))
     if not url:
         raise OcxError("OCX_WEBHOOK_URL is no longer set.")

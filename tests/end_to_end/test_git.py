@@ -4,6 +4,7 @@ import psutil
 from playwright.sync_api import expect
 
 from tests.gitbridge.support import SECRET, USER, Git, forge, tangled
+from tests.support import wait_for
 from tests.support.dashboard import sign_in
 from tests.support.repo import Repo
 from tests.support.stack import Stack
@@ -32,7 +33,10 @@ def test_a_history_is_imported_over_https_updated_and_cloned_back(tmp_path, page
         send_form()
         expect(page.get_by_role("progressbar")).to_be_visible()
         assert upstream.asked.wait(60)
-        family = stack.part("web").children(recursive=True)
+        last_sweep = "SELECT at FROM mirror_pulse WHERE part = 'worker'"
+        before = stack.query(last_sweep)
+        wait_for(lambda: stack.query(last_sweep) != before, "a sweep during the import")
+        family = stack.part("worker").children(recursive=True)
         assert [each for each in family if "s3cret" in " ".join(each.cmdline())] == []
         (job,) = (each for each in family if each.cmdline()[-2:] == ["project", "job"])
         gits = job.children()

@@ -1,4 +1,4 @@
-"""Backups, notices and metrics, beside a Fossil that is a CGI under Apache."""
+"""Backups, notifications and metrics, beside a Fossil that is a CGI under Apache."""
 
 import base64
 import email
@@ -38,6 +38,7 @@ class Receiver(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.calls.append((self.headers, body))
+        self.server.answers.wait(60)
         self.send_response(self.server.statuses.pop() if self.server.statuses else 204)
         self.end_headers()
 
@@ -78,7 +79,8 @@ def _shared(tmp_path_factory):
             os.chown(path, 65534, 65534)
         holds.enter_context(apache(served, repo.path, port))
         hook = holds.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Receiver))
-        hook.calls, hook.statuses = [], []
+        hook.calls, hook.statuses, hook.answers = [], [], threading.Event()
+        hook.answers.set()
         threading.Thread(target=hook.serve_forever, args=[0.05]).start()
         holds.callback(hook.shutdown)
         smtp = Controller(Mailbox(), "127.0.0.1", free_port())
@@ -92,7 +94,7 @@ def _shared(tmp_path_factory):
         yield stack.start(repo.path, "--fossil-url", stack.fossil_url)
 
 
-def test_beside_a_fossil_that_is_a_cgi(stack, admin):
+def test_runs_and_apps_work_beside_a_fossil_that_is_a_cgi(stack, admin):
     repo, top = stack.repo, stack.fossil_url
     repo.app("inside", serve="cgi", command=["./app.cgi"], ext=True)
     admin.ship("inside", {"app.cgi": programs.CGI}, modes={"app.cgi": "x"})
@@ -136,6 +138,27 @@ def test_the_end_of_a_run_is_mailed_and_its_signed_call_is_retried(stack):
     assert subject == "[demo] ünï code: failed"
 
 
+def test_a_silent_webhook_holds_up_neither_the_sweep_nor_the_mail(stack):
+    def last_sweep():
+        return stack.query("SELECT at FROM mirror_pulse WHERE part = 'worker'")
+
+    def mails_about(run):
+        return [mail for _, mail in stack.mail if run.encode() in mail.get_payload(decode=True)]
+
+    stack.repo.pattern("quick", command=["true"], checkout=False)
+    stack.hook.answers.clear()
+    try:
+        run = stack.repo.ask(pattern="quick")
+        wait_for(lambda: events(stack, "run.ended", run), "the webhook's call")
+        before = last_sweep()
+        wait_for(lambda: last_sweep() != before, "another sweep")
+        wait_for(lambda: mails_about(run), "the mail")
+        call = stack.query("SELECT tries, fault FROM care_notice WHERE channel = 'webhook' AND event LIKE ?", f"%{run}")
+        assert call == [(1, "It was interrupted.")]  # as it is booked while the first try lasts
+    finally:
+        stack.hook.answers.set()
+
+
 def test_a_release_is_told_of_once_when_its_checks_have_passed(stack, admin):
     releases = {}
     for name in ("false", "true"):
@@ -155,7 +178,7 @@ def test_a_release_is_told_of_once_when_its_checks_have_passed(stack, admin):
     assert stack.query("SELECT 1 FROM care_notice WHERE event LIKE ?", f"%{releases['true']}") == []
 
 
-def test_metrics(stack):
+def test_metrics_count_runs_and_need_an_admins_token(stack):
     headers = {"Authorization": f"Bearer {stack.ocx('token', 'admin', '--read-only').stdout.strip()}"}
 
     def metrics():

@@ -7,7 +7,7 @@ from django.test import Client
 
 from core.accounts import tokens
 from core.accounts.models import Token
-from gitbridge import jobs, urls
+from gitbridge import jobs, tasks, urls
 from nodes import registry
 from ocxlib import paths
 from ocxlib.fossil import administration
@@ -32,7 +32,7 @@ ROUTES = {
 @pytest.fixture
 def _in_the_request(monkeypatch):
     """A job's own process would not see the test's database. test_git.py starts real ones."""
-    monkeypatch.setattr(jobs, "start", lambda order: jobs.run(order, lambda *_: None))
+    monkeypatch.setattr(tasks, "send_due", jobs.run_queued)
 
 
 def test_every_route_has_its_rights_tried(server, shop):
@@ -85,15 +85,15 @@ def test_cloning_needs_fossils_right(repo, server, shop):
 def test_the_form_imports_and_the_button_updates(server, source):
     admin = server.browser("admin")
 
-    def fault(**form):
-        return {name: faults[0] for name, faults in admin.post("/imports/", form).context["form"].errors.items()}
+    def errors(**form):
+        return {name: texts[0] for name, texts in admin.post("/imports/", form).context["form"].errors.items()}
 
     source.commit({"<i>.bin": "version https://git-lfs.github.com/spec/v1\n"})
     with forge(source.path.parent) as site_of:
         form, site_of.private = {"source": f" {site_of.url}/shop/ ", "password": "long enough"}, True
-        assert "https://" in fault(**form | {"source": str(source.path)})["source"]
-        assert "Choose a password" in fault(source=form["source"])["password"]
-        assert "not from git" in fault(**form, name="demo")["name"]
+        assert "https://" in errors(**form | {"source": str(source.path)})["source"]
+        assert "Choose a password" in errors(source=form["source"])["password"]
+        assert "not from git" in errors(**form, name="demo")["name"]
         page = admin.post("/imports/", form | {"git_user": USER, "git_token": SECRET}, follow=True).text
         assert "Imported 2 commits." in page
         assert "&lt;i&gt;.bin" in page
@@ -112,3 +112,27 @@ def test_a_job_whose_process_is_gone_says_so_until_it_is_dismissed(server):
     assert "stopped before its end" in admin.get("/imports/").text
     assert "No project is from git" in admin.post("/imports/shop/dismiss/", follow=True).text
     assert list(paths.inside("git").iterdir()) == []
+
+
+def test_a_queued_import_keeps_its_passwords_encrypted_until_it_begins(server, source):
+    admin = server.browser("admin")
+    with forge(source.path.parent) as upstream:
+        upstream.private = True
+        form = {"source": f"{upstream.url}/shop", "password": "long enough", "git_user": USER, "git_token": SECRET}
+        assert "Waiting for its turn" in admin.post("/imports/", form, follow=True).text
+        assert "being imported already" in admin.post("/imports/", form).text
+        stored = b"".join(path.read_bytes() for path in paths.inside("git").iterdir())
+        assert b"s3cret" not in stored
+        assert b"long enough" not in stored
+        jobs.run_queued()
+    assert jobs.queued() == []
+    assert jobs.everything()["shop"].text == "Imported 1 commit."
+
+
+def test_an_import_at_the_terminal_replaces_a_queued_one(server, source, bring):
+    server.browser("admin").post(
+        "/imports/", {"source": "http://localhost/never-asked/shop", "password": "long enough"}
+    )
+    assert jobs.queued() == ["shop"]
+    assert bring(source) == "Imported 1 commit."
+    assert jobs.queued() == []
