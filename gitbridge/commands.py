@@ -6,12 +6,19 @@ import sys
 
 import click
 
-from core.cli import progress_bars, set_up_django, user_option
+from core.accounts import people
+from core.cli import set_up_django, user_option
+from core.mirror import projects
+from core.mirror.models import Project
+from core.progress import progress_bars
 from ocxlib import site
 from ocxlib.errors import OcxError
+from ocxlib.fossil import checkout_commands
+from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.constants import FIRST_ADMIN
 
-from . import sources
+from . import jobs, origin, sources
+from .importer import Order
 
 
 @click.group()
@@ -31,14 +38,6 @@ def import_(source: str, name: str | None, user: str | None) -> None:
     found = sources.url_or_folder(source, os.environ.get("OCX_GIT_USER", ""), os.environ.get("OCX_GIT_PASSWORD", ""))
     is_first = not site.load().projects
     set_up_django(migrate=is_first, needs_project=False)
-    from core.accounts import people
-    from core.mirror import projects
-    from core.mirror.models import Project
-    from ocxlib.fossil import checkout_commands
-    from ocxlib.fossil.repository import Repository
-
-    from . import jobs, origin
-    from .importer import Order
 
     title = found.name if name is None else name
     plain, is_new = projects.name_for(title), not projects.is_listed(title)
@@ -79,6 +78,5 @@ def import_(source: str, name: str | None, user: str | None) -> None:
 def job() -> None:
     """Run the imports that the dashboard has queued."""
     set_up_django()
-    from . import jobs
 
     jobs.run_queued()

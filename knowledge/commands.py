@@ -2,7 +2,10 @@ from pathlib import Path
 
 import click
 
-from core.cli import set_up_django, user_option
+from core.accounts import people
+from core.cli import project_option, set_up_django, user_option
+
+from . import pack_import
 
 
 @click.group()
@@ -13,15 +16,12 @@ def pack() -> None:
 @pack.command("import")
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
 @click.option("--name", default="", help="The pack's.  [default: the manifest's, or the folder's]")
-@click.option("--project", metavar="NAME", help="[default: the home project]")
+@project_option
 @click.option("--replace", is_flag=True, help="Overwrite another pack of that name, and edits made in the wiki.")
 @user_option
 def import_folder(folder: Path, name: str, project: str | None, replace: bool, user: str | None) -> None:
     """Write each file as a wiki page, and approve them as one pack. Run it again to update the pack."""
     set_up_django()
-    from core.accounts import people
-
-    from . import pack_import
 
     done = pack_import.import_folder(people.at_terminal(user, project), folder, name, replace)
     for path in done.left_out:

@@ -1,19 +1,26 @@
 """`ocx secret` and `ocx home`. They work on the node where they are typed, and tell no server."""
 
 import os
+import select
 import sys
+import termios
+import tty
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from ocxlib import site
 from ocxlib.errors import OcxError
 from ocxlib.protocol.constants import plain_name
+from ocxlib.protocol.planner import Plan
+from ocxlib.protocol.schemas import Invalid
+from ocxlib.sandbox import temp_workspace
+from ocxlib.sandbox.workspace import Workspace
 
-if TYPE_CHECKING:
-    from .worker.secret_store import Vault
+from .worker import enrollment, launcher
+from .worker.secret_store import Entry, Vault
 
 _project = click.option("--project", metavar="NAME", help="[default: the home project]")
 _patterns = click.option(
@@ -26,10 +33,7 @@ _patterns = click.option(
 _ON_A_TERMINAL = "import pty, sys; sys.exit(bool(pty.spawn(sys.argv[1:])))"
 
 
-def _vault(kind: str, project: str | None) -> "Vault":
-    from .worker import enrollment
-    from .worker.secret_store import Vault
-
+def _vault(kind: str, project: str | None) -> Vault:
     known = [each.name for each in site.load().projects]
     known = known or [name for each in enrollment.stored().values() for name in each.projects]
     name = site.project_name(project or "") or next(iter(known), "")
@@ -40,9 +44,7 @@ def _vault(kind: str, project: str | None) -> "Vault":
     return Vault(kind, name)
 
 
-def _put(vault: "Vault", name: str, patterns: tuple[str, ...], value: str = "") -> None:
-    from .worker.secret_store import Entry
-
+def _put(vault: Vault, name: str, patterns: tuple[str, ...], value: str = "") -> None:
     named = [plain_name(each).removeprefix("run/") for typed in patterns for each in typed.split(",") if each.strip()]
     before = None if named else vault.get(name)  # a new value must not widen where it goes
     vault.put(name, Entry(patterns=before.patterns if before else named, value=value))
@@ -61,8 +63,6 @@ def _with_list_and_remove(kind: str, tidy: Callable[[str], str]) -> Callable[[cl
         @click.argument("name")
         @_project
         def remove(name: str, project: str | None) -> None:
-            from ocxlib.sandbox.workspace import Workspace
-
             vault = _vault(kind, project)
             vault.remove(tidy(name))
             Workspace(vault.folder(tidy(name))).remove()
@@ -109,12 +109,6 @@ def home() -> None:
 @click.option("--network", multiple=True, metavar="HOST", help="A host that the shell may reach. May be repeated.")
 def shell(name: str, project: str | None, patterns: tuple[str, ...], network: tuple[str, ...]) -> None:
     """Open a shell in a container with this home, which is made if it is new."""
-    from ocxlib.protocol.planner import Plan
-    from ocxlib.protocol.schemas import Invalid
-    from ocxlib.sandbox import temp_workspace
-
-    from .worker import launcher
-
     vault, name, typing = _vault("home", project), plain_name(name), sys.stdin.isatty()
     _put(vault, name, patterns)
     # The container gets a terminal of its own, and never the operator's.
@@ -139,9 +133,6 @@ def shell(name: str, project: str | None, patterns: tuple[str, ...], network: tu
 
 @contextmanager
 def _raw_terminal() -> Iterator[None]:
-    import termios
-    import tty
-
     modes = termios.tcgetattr(0)
     tty.setraw(0)
     try:
@@ -152,6 +143,4 @@ def _raw_terminal() -> Iterator[None]:
 
 class _Keys:
     def read(self, size: int) -> bytes | None:
-        import select
-
         return os.read(0, size) if select.select([0], [], [], 0)[0] else None

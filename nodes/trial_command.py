@@ -8,20 +8,15 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from ocxlib import site
-from ocxlib.errors import OcxError
 from ocxlib.protocol.planner import Plan
 from ocxlib.tools.client import Json
+
+from .run_tools.file_tree import Tree
+from .worker import launcher
 
 
 def here(planned: Json, as_json: bool) -> Json:
     """`planned` is the answer of `read_plan`."""
-    if sys.platform != "linux":
-        raise OcxError(
-            "A trial runs on your own machine, and needs Linux with bubblewrap. Push a branch, and use create."
-        )
-    from .run_tools.file_tree import Tree
-    from .worker import launcher
-
     folder = Path.cwd()
     top = next((each for each in (folder, *folder.parents) if (each / ".fslckout").exists()), folder)
     print(

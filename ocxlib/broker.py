@@ -1,7 +1,4 @@
-"""Celery's settings, shared by the server and the nodes. A message only wakes a worker, and may be lost.
-
-Celery is imported where it is used, because the supervisor needs only the addresses.
-"""
+"""Celery's settings, shared by the server and the nodes. A message only wakes a worker, and may be lost."""
 
 import logging
 import os
@@ -11,14 +8,15 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from typing import Any
+
+from celery import Celery, bootsteps, uuid
+from celery.worker import strategy
+from kombu import Message
+from kombu.exceptions import OperationalError
+from redis import RedisError
 
 from . import paths, site
-from .errors import OcxError
-
-if TYPE_CHECKING:
-    from celery import Celery
 
 SERVER_QUEUE = "server"
 WAKE = "nodes.wake"
@@ -30,32 +28,18 @@ _down_until = 0.0
 
 def url() -> str:
     """Of the shared Redis, or else of the private one."""
-    return _checked(site.variable("OCX_REDIS_URL")) or f"{_SOCKET}{paths.redis_socket()}"
+    return site.redis_url() or f"{_SOCKET}{paths.redis_socket()}"
 
 
 def for_node(offered: str) -> str:
     """Nothing, if the server's Redis is on a socket of another machine or account."""
     if "OCX_REDIS_URL" in os.environ:
-        return _checked(os.environ["OCX_REDIS_URL"].strip())
+        return site.redis_url()
     is_ours = os.access(Path(offered.removeprefix(_SOCKET)).parent, os.W_OK)
     return offered if is_ours or not offered.startswith(_SOCKET) else ""
 
 
-def _checked(typed: str) -> str:
-    try:
-        fits = not typed or (typed.startswith(("redis://", "rediss://")) and urlsplit(typed).port != 0)
-    except ValueError:
-        fits = False
-    if not fits:
-        raise OcxError(
-            "OCX_REDIS_URL must be redis://:PASSWORD@HOST:PORT, or rediss:// for TLS, with the password's signs "
-            "percent-encoded. Correct it, or set it to nothing."
-        )
-    return typed
-
-
-def celery_app(name: str, url: str) -> "Celery":
-    from celery import Celery, bootsteps
+def celery_app(name: str, url: str) -> Celery:
 
     class Enduring(bootsteps.Step):
         """Celery would end at anything in a queue that is no message. It connects again instead."""
@@ -84,12 +68,8 @@ def celery_app(name: str, url: str) -> "Celery":
     return app
 
 
-def _by_name_alone(task: Any, app: "Celery", consumer: Any) -> Callable[..., object]:
+def _by_name_alone(task: Any, app: Celery, consumer: Any) -> Callable[..., object]:
     """Any node can write to a shared Redis. Were a message's options heeded, its time limit would kill a run."""
-    from celery import uuid
-    from celery.worker import strategy
-    from kombu import Message
-
     handle = strategy.default(task, app, consumer)
 
     def heed(_message: Message, _body: object, *acknowledging: Any) -> object:
@@ -100,7 +80,7 @@ def _by_name_alone(task: Any, app: "Celery", consumer: Any) -> Callable[..., obj
     return heed
 
 
-def work(app: "Celery", queue: str, pool: str, slots: int) -> None:
+def work(app: Celery, queue: str, pool: str, slots: int) -> None:
     """Returns when the worker ends. Celery's own command would load an interactive shell, at 10 MiB."""
     warnings.filterwarnings("ignore", "You're running the worker with superuser")  # containers give up root
     alone = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
@@ -113,10 +93,8 @@ def node_queue(node: str) -> str:
     return f"node.{node}"
 
 
-def send(app: "Celery", task: str, queue: str) -> bool:
+def send(app: Celery, task: str, queue: str) -> bool:
     """Whether Redis took it. It has no time of expiry, because a node's clock may be wrong."""
-    from kombu.exceptions import OperationalError
-
     global _down_until
     try:
         if time.monotonic() > _down_until:
@@ -128,9 +106,7 @@ def send(app: "Celery", task: str, queue: str) -> bool:
     return False
 
 
-def fault(app: "Celery") -> str:
-    from kombu.exceptions import OperationalError
-
+def fault(app: Celery) -> str:
     try:
         with app.connection_for_write() as connection:
             connection.ensure_connection(max_retries=0)
@@ -139,10 +115,7 @@ def fault(app: "Celery") -> str:
     return ""
 
 
-def waiting(app: "Celery", queue: str) -> int:
-    from kombu.exceptions import OperationalError
-    from redis import RedisError
-
+def waiting(app: Celery, queue: str) -> int:
     with suppress(OperationalError, RedisError), app.connection_for_write() as connection:
         channel: Any = connection.ensure_connection(max_retries=0).default_channel
         return int(channel.client.llen(queue))

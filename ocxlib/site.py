@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -117,6 +118,21 @@ def load(folder: Path | None = None) -> Site:
 
 def variable(name: str) -> str:
     return os.environ.get(name, load().variables.get(name, "")).strip()
+
+
+def redis_url() -> str:
+    """Of the shared Redis, if there is one."""
+    typed = variable("OCX_REDIS_URL")
+    try:
+        fits = not typed or (typed.startswith(("redis://", "rediss://")) and urlsplit(typed).port != 0)
+    except ValueError:
+        fits = False
+    if not fits:
+        raise OcxError(
+            "OCX_REDIS_URL must be redis://:PASSWORD@HOST:PORT, or rediss:// for TLS, with the password's "
+            "special characters percent-encoded. Correct it, or set it to nothing."
+        )
+    return typed
 
 
 def lasting_variables() -> dict[str, str]:

@@ -1,13 +1,16 @@
-"""The server's three Python parts. Django is set up before this is imported."""
+"""The server's three Python services."""
 
 import os
 import signal
 import sys
+from collections.abc import Callable
 
 import click
 from django.db import connections
+from gunicorn.app.wsgiapp import WSGIApplication
 
 from core.celery import app
+from core.cli import set_up_django
 from core.mirror.worker import Worker
 from ocxlib import broker, paths, site
 
@@ -15,9 +18,8 @@ from . import mirror_handlers, tasks  # noqa: F401 (before the fork, so that the
 from .supervisor import forks
 
 
-def web() -> None:
-    from gunicorn.app.wsgiapp import WSGIApplication
-
+def _serve() -> None:
+    """Run only the dashboard, the APIs and the apps."""
     here = site.load()
     hosts = {here.bind} | ({"127.0.0.1"} if here.bind != "0.0.0.0" else set())
     options = [f"--bind={host}:{port}" for host in sorted(hosts) for port in (here.port, *site.app_ports())]
@@ -26,8 +28,6 @@ def web() -> None:
     options += ["--keep-alive=30", "--no-control-socket", "--log-level=warning"]
     # A proxy may come from any address, and a client that claims TLS falsely harms only itself.
     options += ["--forwarded-allow-ips=*", "--forwarder-headers="]
-    # The REST framework loads these if it can, at 15 MiB. OCX has no use for them.
-    sys.modules.update(dict.fromkeys(("django.contrib.postgres.fields", "requests")))  # type: ignore[arg-type]
     connections.close_all()
     sys.argv = ["gunicorn", "ocxweb.wsgi", *options]
     gunicorn = WSGIApplication()
@@ -35,7 +35,8 @@ def web() -> None:
     gunicorn.run()
 
 
-def sync() -> None:
+def _sync() -> None:
+    """Run only the sync worker. A second one waits until the first is gone."""
     path = paths.inside("locks") / "sync"
     if not (lock := paths.Lock.if_free(path)):
         click.echo("Another sync worker is running. This one takes over when that one ends.", err=True)
@@ -43,16 +44,26 @@ def sync() -> None:
         Worker().run()
 
 
-def worker() -> None:
+def _worker() -> None:
+    """Run only the server's Celery worker."""
     os.environ["CELERY_SKIP_CHECKS"] = "1"  # Django's checks would load every page and the admin site
     # More threads than there are tasks, each of which runs one at a time. So none ever waits for another.
     broker.work(app, broker.SERVER_QUEUE, "threads", 8)
 
 
-def together() -> None:
-    """Each in a process of its own."""
-    import kombu.transport.redis  # noqa: F401 (all three will, and now they share it)
-
+def _together() -> None:
+    """Run all three, each in a fork of this process."""
     connections.close_all()
-    name = forks.branch({"web": signal.SIGQUIT, "sync": signal.SIGTERM, "worker": signal.SIGKILL})
-    {"web": web, "sync": sync, "worker": worker}[name]()
+    name = forks.supervise({"web": signal.SIGQUIT, "sync": signal.SIGTERM, "worker": signal.SIGKILL})
+    {"web": _serve, "sync": _sync, "worker": _worker}[name]()
+
+
+def _command(service: Callable[[], None]) -> click.Command:
+    def start() -> None:
+        set_up_django()
+        service()
+
+    return click.Command(None, callback=start, help=service.__doc__)
+
+
+serve, sync, worker, together = map(_command, (_serve, _sync, _worker, _together))

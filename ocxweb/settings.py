@@ -1,6 +1,5 @@
 """Django's settings. docs/configuration.md lists the variables that change them."""
 
-import gc
 import os
 import re
 import secrets
@@ -17,7 +16,6 @@ from ocxlib import logs, paths, site
 from ocxlib.errors import OcxError
 from ops import notification_settings
 
-gc.set_threshold(20_000)  # Python's 700 has it search Django's modules for cycles all through the start
 for _name, _value in site.load().variables.items():
     os.environ.setdefault(_name, _value)
 env = environ.Env()

@@ -8,7 +8,8 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from core.cli import progress_bars, set_up_django
+from core.cli import set_up_django
+from core.progress import progress_bars
 from ocxlib import paths, site
 from ocxlib.errors import OcxError
 

@@ -1,13 +1,16 @@
-"""`ocx backup` and `ocx restore`."""
+"""`ocx backup`"""
 
 import zipfile
 from pathlib import Path
 
 import click
+from django.template.defaultfilters import filesizeformat
 
 from core.cli import set_up_django
-from ocxlib import paths
 from ocxlib.errors import OcxError
+
+from .backup import write
+from .backup_restore import MANIFEST
 
 
 @click.command()
@@ -16,9 +19,6 @@ from ocxlib.errors import OcxError
 def backup(file: Path, replace: bool) -> None:
     """Write the repositories, releases, apps' data, keys and tokens to one file. OCX may be running."""
     set_up_django()
-    from django.template.defaultfilters import filesizeformat
-
-    from .backup import write
 
     if str(file) == "-":
         raise OcxError("A backup is not written to standard output. Name a file.")
@@ -32,23 +32,8 @@ def backup(file: Path, replace: bool) -> None:
 
 
 def _is_backup(file: Path) -> bool:
-    from .backup_restore import MANIFEST
-
     try:
         with zipfile.ZipFile(file) as archive:
             return MANIFEST in archive.namelist()
     except (zipfile.BadZipFile, OSError):
         return False
-
-
-@click.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-def restore(file: Path) -> None:
-    """Fill an empty data folder from a backup."""
-    from . import backup_restore
-
-    manifest = backup_restore.restore(file)
-    for project in manifest["projects"]:
-        if project["url"]:
-            click.echo(f"{project['name']} was served at {project['url']}. OCX will serve the restored copy itself.")
-    click.echo(f"Restored the backup of {manifest['made'][:19]} UTC into {paths.data()}. Start it with `ocx up`.")

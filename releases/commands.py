@@ -1,22 +1,20 @@
 """`ocx accept` and `ocx rollback`. They work only where the data folder is, and are no tools."""
 
 import socket
-from typing import TYPE_CHECKING
 
 import click
 
-from core.cli import set_up_django
+from core.accounts import people
+from core.accounts.people import Actor
+from core.cli import project_option, set_up_django, user_option
 from ocxlib import site
 from ocxlib.errors import OcxError
 from ocxlib.protocol.constants import Kind
 
-if TYPE_CHECKING:
-    from core.accounts.people import Actor
+from . import controller, services
+from .addresses import Address
+from .models import App, Request
 
-    from .models import App, Request
-
-_project = click.option("--project", metavar="NAME", help="[default: the home project]")
-_user = click.option("--user", metavar="LOGIN", help="Act as this person.  [default: the first Setup user]")
 _replaces = click.option(
     "--replaces",
     metavar="RELEASE",
@@ -28,12 +26,11 @@ _replaces = click.option(
 @click.argument("app")
 @click.argument("release")
 @_replaces
-@_project
-@_user
+@project_option
+@user_option
 def accept(app: str, release: str, replaces: str | None, project: str | None, user: str | None) -> None:
     """Serve a staged release. Waits for the answer, and exits with 1 if it is declined."""
     actor, found, replaced = _prepared(app, replaces, project, user)
-    from . import services
 
     _check_running()
     _report(services.accept(actor, found, services.find_release(found, release), replaced), found)
@@ -43,12 +40,11 @@ def accept(app: str, release: str, replaces: str | None, project: str | None, us
 @click.argument("app")
 @click.argument("release", required=False)
 @_replaces
-@_project
-@_user
+@project_option
+@user_option
 def rollback(app: str, release: str | None, replaces: str | None, project: str | None, user: str | None) -> None:
     """Serve an earlier accepted release, by default the one before. Exits with 1 if it is declined."""
     actor, found, replaced = _prepared(app, replaces, project, user)
-    from . import controller, services
 
     if found.kind.is_hosted:
         _check_running()
@@ -65,13 +61,8 @@ def _check_running() -> None:
         raise OcxError("OCX is not running, so nothing could be served. Start `ocx up`, then ask again.") from error
 
 
-def _prepared(
-    app: str, replaces: str | None, project: str | None, user: str | None
-) -> tuple["Actor", "App", str | None]:
+def _prepared(app: str, replaces: str | None, project: str | None, user: str | None) -> tuple[Actor, App, str | None]:
     set_up_django()
-    from core.accounts import people
-
-    from . import services
 
     actor = people.at_terminal(user, project)
     found = services.find_app(actor, app)
@@ -81,10 +72,7 @@ def _prepared(
     return actor, found, replaced.hash if replaced else None
 
 
-def _report(request: "Request", app: "App") -> None:
-    from . import services
-    from .addresses import Address
-
+def _report(request: Request, app: App) -> None:
     if app.kind.report_switch(request):
         return
     if not (request := services.await_answer(request, 2)).answer:

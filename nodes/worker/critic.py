@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import httpx
 from nacl.exceptions import CryptoError
 from nacl.public import Box, PrivateKey, PublicKey
 
@@ -104,8 +105,6 @@ class Lender:
 
 
 def _reply_to(body: Json) -> Json:
-    import httpx  # not at the top: few nodes lend
-
     url, key = _endpoint(), os.environ.get("OCX_CRITIC_KEY", "").strip()
     try:
         response = httpx.post(

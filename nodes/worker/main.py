@@ -1,4 +1,4 @@
-"""Start a node: a Celery prefork worker with one process for each slot."""
+"""`ocx node up`: a Celery prefork worker with one process for each slot."""
 
 import gc
 import logging
@@ -8,12 +8,15 @@ import signal
 import time
 from typing import Any
 
+import click
 from celery import bootsteps, signals
 from celery.worker import state
 
-from ocxlib import atomic_files, broker, logs
+from nodes import wire
+from ocxlib import atomic_files, broker, host_checks, logs
 from ocxlib.errors import OcxError
 from ocxlib.sandbox import probe
+from ocxlib.tools.client import ALLOW_HTTP
 
 from . import enrollment, slot
 from .context import NodeContext
@@ -22,7 +25,23 @@ from .heartbeat import HeartbeatLoop
 log = logging.getLogger(__name__)
 
 
-def run(url: str, token: str, join_token: str) -> None:
+@click.command()
+@click.option("--allow-http", is_flag=True, help="Send the token in the clear, to an http:// address elsewhere.")
+@click.option("--follow", is_flag=True, envvar="OCX_FOLLOW", help="Run whichever release of OCX the server runs.")
+def up(allow_http: bool, follow: bool) -> None:
+    """Run a node, with the server's address in OCX_URL and the node's token in OCX_TOKEN.
+
+    It stores both, so later starts need neither. SIGTERM or Ctrl-C lets its runs finish.
+    """
+    if problems := host_checks.program_problems(for_server=False):
+        raise OcxError(" ".join(problems))
+    os.environ.update({ALLOW_HTTP: "1"} if allow_http else {})
+    os.environ.update({wire.FOLLOWS: "1"} if follow else {})
+    os.environ.setdefault("OCX_LOG_LEVEL", "info")
+    _run(*(os.environ.get(name, "").strip() for name in ("OCX_URL", "OCX_TOKEN", "OCX_JOIN_TOKEN")))
+
+
+def _run(url: str, token: str, join_token: str) -> None:
     logging.config.dictConfig(logs.configuration())
     context, welcome, lock = enrollment.enter(url, token, join_token)
     context.draining.unlink(missing_ok=True)

@@ -1,7 +1,7 @@
-"""The `ocx` command. Each subcommand is imported only when it is used, and Django only if it needs it."""
+"""The `ocx` command, and the table of all its commands other than the tools."""
 
 import difflib
-import pkgutil
+import os
 import sys
 from typing import Any
 
@@ -10,86 +10,122 @@ import click
 from ocxlib.errors import OcxError
 from ocxweb.versions import hand_over
 
-_COMMANDS = {
-    "up": "ocxweb.cli.up:up",
-    "doctor": "ocxweb.cli.doctor:doctor",
-    "token": "ocxweb.cli.server:token",
-    "rebuild": "ocxweb.cli.server:rebuild",
-    "node": "nodes.commands:node",
-    "secret": "nodes.secret_commands:secret",
-    "home": "nodes.secret_commands:home",
-    "merge": "runs.commands:merge",
-    "accept": "releases.commands:accept",
-    "rollback": "releases.commands:rollback",
-    "mcp": "ocxweb.cli.clients:mcp",
-    "completion": "ocxweb.cli.clients:completion",
-    "project": "gitbridge.commands:project",
-    "pack": "knowledge.commands:pack",
-    "backup": "ops.commands:backup",
-    "restore": "ops.commands:restore",
-    "init": "ocxweb.cli.up:init",
-    "serve": "ocxweb.cli.up:serve",
-    "sync": "ocxweb.cli.up:sync",
-    "worker": "ocxweb.cli.up:worker",
-    "fossil": "ocxweb.cli.up:fossil",
+from . import tools
+from .loader import LazyCommand, load, load_django
+
+
+def _load_for_service() -> None:
+    os.environ.setdefault("OCX_LOG_LEVEL", "info")
+    load_django()
+
+
+def _load_for_prepare() -> None:
+    for name in load("ocxlib.site:ADDRESS_VARIABLES"):
+        os.environ.setdefault(name, "")  # or the settings would take those of the last start
+    load_django()
+
+
+def _load_for_preview() -> None:
+    os.environ |= {"OCX_DATA": os.environ["OCX_APP_DATA"], "OCX_SCRATCH": "/tmp"}
+    load_django("ocxweb.preview_settings")
+
+
+_NODE_COMMANDS = [
+    LazyCommand("add", "nodes.commands:add", load_django, "Register a node, and print its token."),
+    LazyCommand("pause", "nodes.commands:pause", load_django, "Have a node take no new run."),
+    LazyCommand("resume", "nodes.commands:resume", load_django, "Have a paused node take runs again."),
+    LazyCommand("remove", "nodes.commands:remove", load_django, "Remove a node and revoke its token."),
+    LazyCommand("up", "nodes.worker.main:up", None, "Run a node."),
+]
+# What one version of OCX asks of another. Any later one must still answer these.
+_UPGRADE_STEPS = [
+    LazyCommand("parts", "ocxweb.cli.up:restarted_services"),
+    LazyCommand("keep", "ocxweb.cli.upgrade_step:keep", load_django),
+    LazyCommand("take-over", "ocxweb.cli.upgrade_step:take_over", load_django),
+    LazyCommand("copy", "ocxweb.cli.upgrade_step:copy", load_django),
+    LazyCommand("preview", "ocxweb.cli.upgrade_step:preview", _load_for_preview),
+]
+_COMMANDS = [
+    LazyCommand("up", "ocxweb.cli.up:up", None, "Attach repositories, then start and supervise everything."),
+    LazyCommand("doctor", "ocxweb.cli.doctor:doctor", None, "Check this machine and the attached projects."),
+    LazyCommand("token", "ocxweb.cli.server:token", load_django, "Print a new API token for a person."),
+    LazyCommand("rebuild", "ocxweb.cli.server:rebuild", load_django, "Rebuild the mirror from Fossil."),
+    click.Group("node", _NODE_COMMANDS, help="Add, start, pause and remove nodes."),
+    LazyCommand("secret", "nodes.secret_commands:secret", None, "Keep secrets on this node."),
+    LazyCommand("home", "nodes.secret_commands:home", None, "Keep lasting folders on this node."),
+    LazyCommand("merge", "runs.commands:merge", load_django, "Merge a branch into the one that it grew from."),
+    LazyCommand("accept", "releases.commands:accept", load_django, "Serve a staged release."),
+    LazyCommand("rollback", "releases.commands:rollback", load_django, "Serve an earlier accepted release."),
+    LazyCommand("mcp", "ocxweb.cli.clients:mcp", None, "Serve the tools over MCP on standard input and output."),
+    LazyCommand("completion", "ocxweb.cli.clients:completion", None, "Print a shell's completion script."),
+    LazyCommand("project", "gitbridge.commands:project", load_django, "Import projects from git."),
+    LazyCommand("pack", "knowledge.commands:pack", load_django, "Import a folder of Markdown as a pack."),
+    LazyCommand("backup", "ops.commands:backup", load_django, "Write a backup to one file."),
+    LazyCommand("restore", "ops.restore_command:restore", None, "Fill an empty data folder from a backup."),
+    LazyCommand("init", "ocxweb.cli.up:init", None, "Migrate and attach as `ocx up` does, and start nothing."),
+    LazyCommand("serve", "ocxweb.server:serve", _load_for_service, "Run only the dashboard, the APIs and the apps."),
+    LazyCommand("sync", "ocxweb.server:sync", _load_for_service, "Run only the sync worker."),
+    LazyCommand("worker", "ocxweb.server:worker", _load_for_service, "Run only the server's Celery worker."),
+    LazyCommand("fossil", "ocxweb.cli.up:fossil", None, "Run only Fossil's server."),
     # The steps of `ocx up`. They are hidden, and private.
-    "prepare": "ocxweb.cli.up:prepare",
-    "server-parts": "ocxweb.cli.up:server_parts",
-    "first-run": "ocxweb.starter.commands:first_run",
-    "first-release": "ocxweb.starter.commands:first_release",
-    "upgrade-step": "ocxweb.cli.upgrade_step:step",
-}
+    LazyCommand("prepare", "ocxweb.cli.prepare:prepare", _load_for_prepare),
+    LazyCommand("server-services", "ocxweb.server:together", _load_for_service),
+    LazyCommand("first-run", "ocxweb.starter.commands:first_run", load_django),
+    LazyCommand("first-release", "ocxweb.starter.commands:first_release", load_django),
+    click.Group("upgrade-step", _UPGRADE_STEPS, hidden=True),
+]
 
 
 class _Commands(click.Group):
-    fault = ""
+    error = ""
     """Why the tools could not be listed."""
     _known: dict[str, click.Command] = {}
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
+            "".join(args).encode()
             hand_over(sys.argv[1:])
+        except UnicodeEncodeError:  # Python keeps bytes that it cannot decode as lone surrogates
+            encoding = sys.getfilesystemencoding()
+            ctx.fail(f"An argument is not valid {encoding} text. Give it in UTF-8, and set LC_ALL=C.UTF-8.")
         except OcxError as error:
             raise click.ClickException(str(error)) from error
         return super().parse_args(ctx, args)
 
     def _tools(self, wanted: str = "") -> dict[str, click.Command]:
         """All of them, unless `wanted` is one: describing the others would only take time."""
-        from . import tools
-
-        if wanted not in self._known and not self.fault:
+        if wanted not in self._known and not self.error:
             try:
                 self._known = self._known | {tool["name"]: tools.command(tool) for tool in tools.descriptions(wanted)}
             except OcxError as error:
-                self.fault = str(error)
+                self.error = str(error)
         return self._known
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*_COMMANDS, *self._tools()]
+        return [*self.commands, *self._tools()]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         name = cmd_name.lower()
         tool = name.replace("-", "_")
-        return pkgutil.resolve_name(_COMMANDS[name]) if name in _COMMANDS else self._tools(tool).get(tool)
+        return self.commands.get(name) or self._tools(tool).get(tool)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if not ctx.resilient_parsing and not self.get_command(ctx, args[0]):
-            if self.fault:
-                raise OcxError(self.fault)
+            if self.error:
+                raise OcxError(self.error)
             meant = difflib.get_close_matches(args[0], self.list_commands(ctx), 1)
             ctx.fail(f'There is no command "{args[0]}".' + (f" Did you mean {meant[0]}?" if meant else ""))
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, names in (("Tools", self._tools()), ("Other commands", _COMMANDS)):
-            commands = {name: command for name in names if (command := self.get_command(ctx, name))}
+        for title, commands in (("Tools", self._tools()), ("Other commands", self.commands)):
             rows = [
                 (name, each.get_short_help_str(formatter.width - 18))
                 for name, each in commands.items()
                 if not each.hidden
             ]
             with formatter.section(title):
-                formatter.write_dl(rows) if rows else formatter.write_text(self.fault)
+                formatter.write_dl(rows) if rows else formatter.write_text(self.error)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -98,7 +134,7 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from error
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Commands, commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="ocx")
 def main() -> None:
     """OCX: a post in Fossil starts a run in a container, and the answer lands on the same thread.

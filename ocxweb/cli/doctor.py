@@ -1,4 +1,4 @@
-"""`ocx doctor`: say what is missing, and how to mend it."""
+"""`ocx doctor`: say what is missing, and how to fix it."""
 
 import os
 import shutil
@@ -7,11 +7,14 @@ from collections.abc import Iterator
 
 import click
 
-from core.cli import set_up_django
-from ocxlib import paths, site
+from nodes.worker import enrollment
+from nodes.worker.client import Client
+from ocxlib import broker, host_checks, paths, site
 from ocxlib.errors import OcxError
-from ocxlib.fossil.repository import Repository
+from ocxlib.sandbox import cgroups, probe
 from ocxlib.tools.client import ALLOW_HTTP
+
+from .loader import load, load_django
 
 OK, NOTE, PROBLEM = "ok", "warning", "problem"
 Lines = Iterator[tuple[str, str]]
@@ -19,7 +22,7 @@ Lines = Iterator[tuple[str, str]]
 
 @click.command()
 def doctor() -> None:
-    """Check this machine and the attached projects. Exits with 1 if something must be mended."""
+    """Check this machine and the attached projects. Exits with 1 if something must be fixed."""
     failed = False
     for check in (_programs, _containers, _data_folder, _nodes, _projects):
         try:
@@ -34,14 +37,10 @@ def doctor() -> None:
 
 
 def _is_only_a_node() -> bool:
-    from nodes.worker import enrollment
-
     return bool(enrollment.stored()) and not site.load().projects
 
 
 def _programs() -> Lines:
-    from ocxlib import host_checks
-
     problems = host_checks.program_problems(for_server=not _is_only_a_node())
     yield from ((PROBLEM, each) for each in problems)
     if not problems:
@@ -51,8 +50,6 @@ def _programs() -> Lines:
 
 
 def _containers() -> Lines:
-    from ocxlib.sandbox import cgroups, probe
-
     problem = probe.problem()
     yield (PROBLEM, problem) if problem else (OK, "A container starts.")
     working, fault = probe.prove_engines()
@@ -72,10 +69,6 @@ def _data_folder() -> Lines:
 
 
 def _nodes() -> Lines:
-    from nodes.worker import enrollment
-    from nodes.worker.client import Client
-    from ocxlib import broker
-
     for name, known in enrollment.stored().items():
         os.environ.update({ALLOW_HTTP: "1"} if known.allow_http else {})
         redis = broker.for_node(Client(known.url, known.token).hello().broker)
@@ -90,33 +83,5 @@ def _projects() -> Lines:
     if not site.load().projects:
         yield NOTE, "No project is attached. `ocx up` creates one, and `ocx up REPO.fossil` attaches yours."
         return
-    set_up_django()
-    from core.celery import app
-    from core.mirror import repository_setup
-    from core.mirror.models import Outgoing
-    from core.web import health
-    from nodes import registry
-    from ocxlib import broker
-    from ocxlib.fossil import administration
-
-    for attached in site.load().projects:
-        try:
-            repository_setup.check(attached.path, registry.logins())
-        except OcxError as error:
-            yield PROBLEM, f"{attached.name}: {error}"
-            continue
-        yield OK, f"{attached.name}: OCX can read and write {attached.path}."
-        with Repository(attached.path) as repository:
-            yield from ((NOTE, f"{attached.name}: {each}") for each in repository_setup.warnings(repository))
-            if not administration.uses_wal(repository):
-                yield (PROBLEM, f"{attached.name}: WAL is off, so reading blocks writers. Start `ocx up` again.")
-    for project, fault in Outgoing.objects.exclude(fault="").values_list("project", "fault").distinct():
-        yield PROBLEM, f"{project}: {fault}"
-    if "OCX_REDIS_URL" in site.lasting_variables() and (fault := broker.fault(app)):
-        yield PROBLEM, f"Redis does not answer at OCX_REDIS_URL: {fault}"
-    if not any(map(paths.is_locked, ("up.lock", "locks/apps", "locks/sync"))):
-        yield NOTE, "OCX is not running. Start it with `ocx up`."
-    elif problems := health.problems():
-        yield from ((PROBLEM, f"{text} See the output of `ocx up`.") for text in problems.values())
-    else:
-        yield OK, f"OCX is running at {site.load().url}/, and would carry out a run."
+    load_django()
+    yield from load("ocxweb.cli.doctor_server:check")()

@@ -1,10 +1,13 @@
 """Attach the repositories, mirror them, and register the node `local`."""
 
+import os
+
 import click
 
-from core.cli import progress_bars
+from core.cli import set_up_django
 from core.mirror import repository_setup, sync
 from core.mirror.models import Heartbeat, Project
+from core.progress import progress_bars
 from nodes import registry
 from nodes.models import Node
 from ocxlib import paths
@@ -14,12 +17,18 @@ from ocxlib.site import Site
 from ocxweb.supervisor.services import local_token_file
 
 
-def attach_all(wanted: Site, slots: int | None, with_node: bool) -> None:
+@click.command()
+@click.argument("slots", type=int, required=False)
+@click.option("--with-node", is_flag=True)
+def prepare(slots: int | None, with_node: bool) -> None:
+    """Everything that `ocx up` needs Django for, before any service starts."""
+    set_up_django(migrate=True, needs_project=False)
+    wanted = Site.model_validate_json(os.environ["OCX_WANTED"])
     logins = registry.logins()
     for attached in wanted.projects:
         if not attached.path.is_file():
             raise OcxError(
-                f"The project {attached.name} is no longer at {attached.path}. Name its new place with "
+                f"The project {attached.name} is no longer at {attached.path}. Name its new path with "
                 f"`ocx up REPO.fossil`, or take it out of {paths.data() / 'site.json'}."
             )
         repository_setup.check(attached.path, logins)

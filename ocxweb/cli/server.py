@@ -4,7 +4,11 @@ from typing import Any
 
 import click
 
-from core.cli import progress_bars, set_up_django
+from core.accounts import tokens
+from core.cli import set_up_django
+from core.mirror import sync
+from core.mirror.models import Artifact, Project
+from core.progress import progress_bars
 from ocxlib import site
 from ocxlib.protocol.constants import plain_name
 
@@ -27,7 +31,6 @@ def _names(project: str | None) -> list[str]:
 def token(login: str, **limits: Any) -> None:
     """Print a new API token for a person."""
     set_up_django()
-    from core.accounts import tokens
 
     click.echo(tokens.issue(login, **limits))
 
@@ -37,8 +40,6 @@ def token(login: str, **limits: Any) -> None:
 def rebuild(project: str | None) -> None:
     """Rebuild the mirror from Fossil. No run is repeated, and OCX may be running."""
     set_up_django(migrate=True)
-    from core.mirror import sync
-    from core.mirror.models import Artifact, Project
 
     for name in _names(project):
         with progress_bars(name) as progress:

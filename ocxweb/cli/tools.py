@@ -2,7 +2,6 @@
 
 import json
 import os
-import pkgutil
 import sys
 import time
 from typing import Any
@@ -13,6 +12,7 @@ from ocxlib.errors import OcxError
 from ocxlib.tools.client import Json, RemoteClient, ToolClient
 
 from . import printer
+from .loader import load, load_django
 
 _TYPES: dict[str, type] = {"integer": int, "number": float}
 
@@ -25,12 +25,8 @@ def descriptions(wanted: str = "") -> list[Json]:
     """If `wanted` is a tool's name, the others may be left out."""
     if _url():
         return open_client().describe()
-    from core.cli import load_django
-
     load_django()
-    from core.tools import registry
-
-    return [tool.describe()] if (tool := registry.all_tools().get(wanted)) else registry.descriptions()
+    return list(load("ocxweb.cli.local_tools:descriptions")(wanted))
 
 
 def open_client(
@@ -44,18 +40,9 @@ def open_client(
         return RemoteClient(_url(), os.environ.get("OCX_TOKEN", "").strip())
     if os.environ.get("OCX_TOKEN", "").strip():
         raise OcxError("OCX_TOKEN is set, but OCX_URL is not. Set it to the dashboard's address, or unset both.")
-    from core.cli import set_up_django
-
-    set_up_django()
-    from core.accounts import people
-    from core.accounts.callers import Caller
-    from core.tools.registry import LocalClient
-
-    login = people.at_terminal(user, project).login
-    clearance = (
-        people.Clearance(not model["local"], model["memory_write"], f"mcp/{login}") if model else people.IN_PERSON
-    )
-    return LocalClient(Caller(login, clearance=clearance))
+    load_django()
+    client: ToolClient = load("ocxweb.cli.local_tools:open_client")(user, project, model)
+    return client
 
 
 def command(tool: Json) -> click.Command:
@@ -85,9 +72,9 @@ def command(tool: Json) -> click.Command:
     ) -> None:
         arguments = _arguments(tool, words, {name: value for name, value in given.items() if value is not None})
         client = open_client(as_user, arguments.get("project"))
-        result = _tried(client, arguments, as_json) if trial else client.call(tool["name"], arguments)
+        result = _trial(client, arguments, as_json) if trial else client.call(tool["name"], arguments)
         if follow:
-            result = _followed(client, result, as_json)
+            result = _follow(client, result, as_json)
         if as_json:
             click.echo(json.dumps(result, indent=2))
         elif not (follow or trial):
@@ -136,14 +123,16 @@ def _arguments(tool: Json, words: tuple[str, ...], given: Json) -> Json:
     return given
 
 
-def _tried(client: ToolClient, arguments: Json, as_json: bool) -> Json:
+def _trial(client: ToolClient, arguments: Json, as_json: bool) -> Json:
+    if sys.platform != "linux":
+        raise OcxError("A trial runs on your own machine, and needs Linux. Push a branch, and use create.")
     planned = client.call("read_plan", {"pattern": arguments["run"], "project": arguments.get("project")})
-    result = dict(pkgutil.resolve_name("nodes.trial_command:here")(planned, as_json))
+    result = dict(load("nodes.trial_command:here")(planned, as_json))
     printer.echo(f"The trial {result['outcome']}. {result['note'] or ''}".strip(), err=True)
     return result
 
 
-def _followed(client: ToolClient, run: Json, as_json: bool) -> Json:
+def _follow(client: ToolClient, run: Json, as_json: bool) -> Json:
     """Returns the run once it has ended. With --json, standard output is left for that."""
     named = {"run": run["id"], "project": run["project"]}
     click.echo(f"Run {run['id'][:10]}: {run['url']}", err=True)
@@ -151,16 +140,16 @@ def _followed(client: ToolClient, run: Json, as_json: bool) -> Json:
     try:
         while True:
             began = time.monotonic()
-            part = client.call("log", named | {"offset": offset, "characters": 1_000_000, "wait": 3})
-            printer.echo(part["text"], err=as_json, nl=False)
-            offset = part["next_offset"]
-            if not part["more"]:
+            chunk = client.call("log", named | {"offset": offset, "characters": 1_000_000, "wait": 3})
+            printer.echo(chunk["text"], err=as_json, nl=False)
+            offset = chunk["next_offset"]
+            if not chunk["more"]:
                 break
-            if part["state"] == "waiting" and told != (told := client.call("status", named)["run"]["note"] or ""):
+            if chunk["state"] == "waiting" and told != (told := client.call("status", named)["run"]["note"] or ""):
                 printer.echo(told, err=True)
-            time.sleep(0 if part["text"] else max(began + 1 - time.monotonic(), 0))
+            time.sleep(0 if chunk["text"] else max(began + 1 - time.monotonic(), 0))
     except KeyboardInterrupt:
-        click.echo(f"\nThe run goes on. To stop it: ocx stop {run['id'][:10]} --project {run['project']}", err=True)
+        click.echo(f"\nThe run continues. To stop it: ocx stop {run['id'][:10]} --project {run['project']}", err=True)
         raise SystemExit(130) from None
     run = dict(client.call("status", named)["run"])
     printer.echo(f"Run {run['id'][:10]}: {run['outcome']}. {run['note'] or ''}".strip(), err=True)

@@ -1,16 +1,18 @@
 """`ocx up`, and the commands that do each of its jobs alone."""
 
-import os
+import json
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import click
 
-from core.cli import set_up_django
+from ocxlib import site
 from ocxlib.errors import OcxError
-from ocxlib.site import ADDRESS_VARIABLES, Site
+from ocxweb.supervisor import services, session
+from ocxweb.supervisor.upgrader import LASTING_SERVICES
 
 _PORT = click.IntRange(1, 65535)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -37,57 +39,30 @@ def up(repositories: tuple[Path, ...], fossil_url: str, slots: int | None, insta
 
     With no repository it uses those attached before, or else creates a starter project.
     """
-    from ocxweb.supervisor import session
 
     session.run(_with_urls(repositories, fossil_url), addresses, slots, installed)
 
 
 @click.command()
 @_attaching
-@click.option("--web-host", default="", metavar="HOST", help="Where the other parts reach `ocx serve`.")
-@click.option("--fossil-host", default="", metavar="HOST", help="Where the other parts reach `ocx fossil`.")
+@click.option("--web-host", default="", metavar="HOST", help="Where the other services reach `ocx serve`.")
+@click.option("--fossil-host", default="", metavar="HOST", help="Where the other services reach `ocx fossil`.")
 def init(repositories: tuple[Path, ...], fossil_url: str, **addresses: Any) -> None:
-    """Migrate and attach as `ocx up` does, and start nothing. Run it before the parts, and after an upgrade."""
-    from ocxweb.supervisor import session
-
+    """Migrate and attach as `ocx up` does, and start nothing. Run it before the services, and after an upgrade."""
     session.initialize(_with_urls(repositories, fossil_url), addresses)
-
-
-def _part(name: str, job: str, text: str) -> click.Command:
-    def become() -> None:
-        os.environ.setdefault("OCX_LOG_LEVEL", "info")
-        set_up_django()
-        from ocxweb import server
-
-        getattr(server, job)()
-
-    return click.Command(name, callback=become, help=text, hidden=not text)
-
-
-serve = _part("serve", "web", "Run only the dashboard, the APIs and the apps.")
-sync = _part("sync", "sync", "Run only the sync worker. A second one waits until the first is gone.")
-worker = _part("worker", "worker", "Run only the server's Celery worker.")
-server_parts = _part("server-parts", "together", "")
 
 
 @click.command()
 def fossil() -> None:
     """Run only Fossil's server, for the projects that no one else serves."""
-    from ocxweb.supervisor import session
-
     session.serve_fossil()
 
 
-@click.command(hidden=True)
-@click.argument("slots", type=int, required=False)
-@click.option("--with-node", is_flag=True)
-def prepare(slots: int | None, with_node: bool) -> None:
-    """Everything that `ocx up` needs Django for, before any part starts."""
-    os.environ.update({name: os.environ.get(name, "") for name in ADDRESS_VARIABLES})  # not those of the last start
-    set_up_django(migrate=True, needs_project=False)
-    from .prepare import attach_all
-
-    attach_all(Site.model_validate_json(os.environ["OCX_WANTED"]), slots, with_node)
+@click.command()
+def restarted_services() -> None:
+    """Print the services that an upgrade restarts."""
+    restarted = [service for service in services.all_of(site.load()) if service.name not in LASTING_SERVICES]
+    click.echo(json.dumps([asdict(service) for service in restarted]))
 
 
 def _with_urls(repositories: tuple[Path, ...], typed: str) -> dict[Path, str]:

@@ -4,20 +4,21 @@ import time
 
 import click
 
+from core.accounts import people
 from core.cli import set_up_django
 from ocxlib import site
 from ocxlib.protocol import output
 from ocxlib.protocol.constants import State
 from ocxweb import starter
+from releases import services as releases
+from runs import logs, services
 
 _PATIENCE_SECONDS = 60
 
 
-@click.command(hidden=True)
+@click.command()
 def first_run() -> None:
     set_up_django()
-    from core.accounts import people
-    from runs import logs, services
 
     click.echo("Asking for the starter project's tests, with a post in its forum.")
     run = services.create(people.admin_at_terminal(None), starter.PATTERN)
@@ -33,14 +34,12 @@ def first_run() -> None:
     click.echo(f"  {site.load().url}{run.get_absolute_url()}")
 
 
-@click.command(hidden=True)
+@click.command()
 def first_release() -> None:
     set_up_django()
-    from core.accounts import people
-    from releases import services
 
     actor = people.at_terminal()
-    app = services.find_app(actor, starter.APP)
-    request = services.await_answer(services.stage(actor, app), seconds=30)
+    app = releases.find_app(actor, starter.APP)
+    request = releases.await_answer(releases.stage(actor, app), seconds=30)
     click.echo(f"The app {app.name}: {request.status}. {request.note or 'Try its preview, and accept it:'}")
     click.echo(f"  {site.load().url}{app.get_absolute_url()}")

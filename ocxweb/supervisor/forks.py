@@ -18,7 +18,7 @@ def die_with(parent: int) -> None:
         os._exit(1)
 
 
-def branch(stops: dict[str, signal.Signals]) -> str:
+def supervise(stops: dict[str, signal.Signals]) -> str:
     """Returns only in a fork, with its name. SIGTERM ends each with its own signal. Call it before any thread."""
     parent, down = os.getpid(), list(map(Restarts, stops))
     running: dict[int, Restarts] = {}

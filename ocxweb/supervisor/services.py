@@ -30,7 +30,7 @@ def all_of(site: Site) -> list[Service]:
     return [
         *fossil_server(site),
         *([] if site.variables.get("OCX_REDIS_URL") else [private]),
-        Service("server", [*OCX_COMMAND, "server-parts"]),
+        Service("server", [*OCX_COMMAND, "server-services"]),
         Service("node", [*OCX_COMMAND, "node", "up"], node, signal.SIGUSR2),
     ]
 

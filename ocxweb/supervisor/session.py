@@ -15,7 +15,7 @@ from typing import Any
 
 import click
 
-from ocxlib import broker, host_checks, paths, site, versions
+from ocxlib import host_checks, paths, site, versions
 from ocxlib.errors import OcxError
 from ocxlib.fossil import administration, checkins, checkout_commands
 from ocxlib.fossil.repository import Repository
@@ -106,7 +106,7 @@ def _wanted(repositories: dict[Path, str], addresses: dict[str, Any], *, supervi
         raise OcxError("--bind must be an IPv4 address of this machine, or 0.0.0.0 for all. Correct it.") from error
     wanted.variables = {name: os.environ[name] for name in site.ADDRESS_VARIABLES if os.environ.get(name)}
     wanted.variables |= site.lasting_variables()
-    broker.url()  # refuses one that is malformed
+    site.redis_url()  # refuses one that is malformed
     for path, url in repositories.items():
         wanted.add(path, url)
     wanted.choose_folders()

@@ -1,13 +1,13 @@
-"""What the end-to-end tests cannot bring about: a part that does not start."""
+"""What the end-to-end tests cannot bring about: a service that does not start."""
 
 import subprocess
 import sys
 
 _PROGRAM = """
 import signal, sys
-from ocxweb.supervisor import forking
+from ocxweb.supervisor import forks
 
-if forking.branch({"sound": signal.SIGTERM, "broken": signal.SIGTERM}) == "broken":
+if forks.supervise({"sound": signal.SIGTERM, "broken": signal.SIGTERM}) == "broken":
     sys.exit(3)
 signal.pause()
 """

@@ -1,0 +1,40 @@
+"""The checks of `ocx doctor` that need Django: the projects, and whether the server works."""
+
+from core.celery import app
+from core.cli import set_up_django
+from core.mirror import repository_setup
+from core.mirror.models import Outgoing
+from core.web import health
+from nodes import registry
+from ocxlib import broker, paths, site
+from ocxlib.errors import OcxError
+from ocxlib.fossil import administration
+from ocxlib.fossil.repository import Repository
+
+from .doctor import NOTE, OK, PROBLEM, Lines
+
+
+def check() -> Lines:
+    set_up_django()
+
+    for attached in site.load().projects:
+        try:
+            repository_setup.check(attached.path, registry.logins())
+        except OcxError as error:
+            yield PROBLEM, f"{attached.name}: {error}"
+            continue
+        yield OK, f"{attached.name}: OCX can read and write {attached.path}."
+        with Repository(attached.path) as repository:
+            yield from ((NOTE, f"{attached.name}: {each}") for each in repository_setup.warnings(repository))
+            if not administration.uses_wal(repository):
+                yield (PROBLEM, f"{attached.name}: WAL is off, so reading blocks writers. Start `ocx up` again.")
+    for project, fault in Outgoing.objects.exclude(fault="").values_list("project", "fault").distinct():
+        yield PROBLEM, f"{project}: {fault}"
+    if "OCX_REDIS_URL" in site.lasting_variables() and (fault := broker.fault(app)):
+        yield PROBLEM, f"Redis does not answer at OCX_REDIS_URL: {fault}"
+    if not any(map(paths.is_locked, ("up.lock", "locks/apps", "locks/sync"))):
+        yield NOTE, "OCX is not running. Start it with `ocx up`."
+    elif problems := health.problems():
+        yield from ((PROBLEM, f"{text} See the output of `ocx up`.") for text in problems.values())
+    else:
+        yield OK, f"OCX is running at {site.load().url}/, and would carry out a run."
