@@ -34,6 +34,8 @@ class _Reading(NamedTuple):
 
 
 _EXACT = _Reading(_CONTROLS)
+_UNESCAPED = _Reading(_CONTROLS + b"\\")
+"""For a backslash before any character, as `printf %q` and some JSON encoders put it."""
 _LOOSE = _Reading(_CONTROLS + b" \t", (_BACKSLASH,))
 _BY_LINE = _Reading(b"\r")
 
@@ -47,7 +49,7 @@ class _View:
         self._edges: list[int] = []
         self._skipped = [0]
 
-    def topic(self, index: int) -> int:
+    def position(self, index: int) -> int:
         while (not self._edges or self._edges[-1] <= index) and (found := next(self._unseen, None)):
             self._edges.append(found.start() - self._skipped[-1])
             self._skipped.append(self._skipped[-1] + len(found[0]))
@@ -59,25 +61,48 @@ class Mask:
 
     def __init__(self, values: Iterable[str]) -> None:
         self._values = list(values)
-        self._needles: dict[_Reading, set[bytes]] = {_EXACT: set(), _LOOSE: set(), _BY_LINE: set()}
+        self._needles: dict[_Reading, set[bytes]] = {}
+        self._proofs: set[bytes] = set()
+        """The needles of which one is enough to say that a file holds a secret."""
+        self._hints: dict[bytes, str] = {}
+        """Those that are enough only if they stand for two lines, each with its line."""
         for whole in {each for value in self._values for each in secret_forms.wholes(value)}:
-            self._needles[_EXACT].add(_EXACT.of(whole.encode(errors="replace")))
-            lines = secret_forms.lines(whole) - {whole}
-            short = {line for line in lines if len(line) < LONG_LINE}
-            # A short line counts only where a line ends with it.
-            self._needles[_BY_LINE] |= {f"{line}\n".encode(errors="replace") for line in short}
-            quoted = {form for each in (whole, *lines - short) for form in secret_forms.quoted(each)}
-            for form in quoted | secret_forms.encoded(whole):
-                self._add(form.encode(errors="replace"))
-        self._needles = {reading: found for reading, each in self._needles.items() if (found := each - {b""})}
+            self._proofs |= self._add(_EXACT, _EXACT.of(whole.encode(errors="replace")))
+            self._proofs |= self._add_forms(secret_forms.quoted(whole) | secret_forms.encoded(whole))
+            self._add_lines(secret_forms.lines(whole) - {whole})
         longest = max((len(each) for needles in self._needles.values() for each in needles), default=0)
         self._reach = 20 * longest + _MOST_UNSEEN
 
-    def _add(self, form: bytes) -> None:
-        if len(_LOOSE.of(form)) < _UNMISTAKABLE:
-            self._needles[_EXACT].add(_EXACT.of(form))
-        else:  # a backslash before it would hide a first n, r or t
-            self._needles[_LOOSE] |= {_LOOSE.of(form), _LOOSE.of(b"\\" + form)}
+    def _add(self, reading: _Reading, needle: bytes) -> set[bytes]:
+        if not needle:
+            return set()
+        self._needles.setdefault(reading, set()).add(needle)
+        return {needle}
+
+    def _add_forms(self, forms: set[str]) -> set[bytes]:
+        """Returns their needles."""
+        added: set[bytes] = set()
+        for form in (each.encode(errors="replace") for each in forms):
+            if len(_LOOSE.of(form)) >= _UNMISTAKABLE:  # a backslash before it would hide a first n, r or t
+                added |= self._add(_LOOSE, _LOOSE.of(form)) | self._add(_LOOSE, _LOOSE.of(b"\\" + form))
+                continue
+            added |= self._add(_EXACT, _EXACT.of(form))
+            if not form.isalnum() and len(_UNESCAPED.of(form)) >= SHORTEST:
+                added |= self._add(_UNESCAPED, _UNESCAPED.of(form))
+        return added
+
+    def _add_lines(self, lines: set[str]) -> None:
+        """Where some lines look secret, the others are settings that any example file may share."""
+        secret = set(filter(secret_forms.looks_secret, lines))
+        for line in lines:
+            if len(line) < LONG_LINE:  # it is found only where a line ends with it
+                needles = self._add(_BY_LINE, f"{line}\n".encode(errors="replace"))
+            else:
+                needles = self._add_forms(secret_forms.quoted(line))
+            if line in secret:
+                self._proofs |= needles
+            elif not secret:
+                self._hints |= dict.fromkeys(needles, line)
 
     def in_any_case(self) -> "Mask":
         """For host names, which the proxy has put into small letters."""
@@ -93,10 +118,10 @@ class Mask:
     def spans(self, data: bytes) -> list[Span]:
         merged: list[Span] = []
         found = (
-            (view.topic(start), view.topic(start + len(needle.removesuffix(b"\n")) - 1) + 1)
+            (view.position(start), view.position(start + len(needle.removesuffix(b"\n")) - 1) + 1)
             for view, needles in self._views(data)
             for needle in needles
-            for start in _places(needle, view.seen)
+            for start in _occurrences(needle, view.seen)
         )
         for start, end in sorted(found):
             if merged and start < merged[-1][1]:
@@ -116,12 +141,12 @@ class Mask:
         return self.hide(value.encode(errors="replace")).decode(errors="replace") if isinstance(value, str) else value
 
     def is_in(self, file: IO[bytes]) -> bool:
-        """One short line of a value is no proof, and must not cost a file its check-in."""
-        carried, short, met = b"", self._needles.get(_BY_LINE, set()), set()
+        """A harmless line of a value is no proof, and must not cost a file its check-in."""
+        carried, met = b"", set()
         while self._needles and (chunk := file.read(1 << 20)):
             for view, needles in self._views(carried + chunk):
                 met |= {needle for needle in needles if needle in view.seen}
-            if met - short or len(met) > 1:
+            if met & self._proofs or len({self._hints[each] for each in met & self._hints.keys()}) > 1:
                 return True
             carried = (carried + chunk)[-self._reach :]
         return False
@@ -131,11 +156,11 @@ class Mask:
         tail, cut, most = data[-self._reach :], len(data), 0
         for view, needles in self._views(tail):
             if length := max(_overlap(view.seen, needle) for needle in needles):
-                cut, most = min(cut, len(data) - len(tail) + view.topic(len(view.seen) - length)), max(most, length)
+                cut, most = min(cut, len(data) - len(tail) + view.position(len(view.seen) - length)), max(most, length)
         return cut, most
 
 
-def _places(needle: bytes, data: bytes, start: int = 0) -> Iterator[int]:
+def _occurrences(needle: bytes, data: bytes, start: int = 0) -> Iterator[int]:
     while (start := data.find(needle, start)) >= 0:
         yield start
         start += 1
@@ -143,7 +168,7 @@ def _places(needle: bytes, data: bytes, start: int = 0) -> Iterator[int]:
 
 def _overlap(data: bytes, needle: bytes) -> int:
     """The length of the longest unfinished start of the needle with which the data ends."""
-    for start in _places(needle[:SHORTEST], data, max(len(data) - len(needle) + 1, 0)):
+    for start in _occurrences(needle[:SHORTEST], data, max(len(data) - len(needle) + 1, 0)):
         if needle.startswith(data[start:]):
             return len(data) - start
     return next((size for size in range(min(SHORTEST, len(needle)) - 1, 0, -1) if data.endswith(needle[:size])), 0)

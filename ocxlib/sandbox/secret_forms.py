@@ -23,6 +23,17 @@ _TRIVIAL = re.compile(
     re.X,
 )
 _SECRET_FIELD = re.compile(r"(key|secret|token|pass|pwd|auth|credential)(?!.*(uri|url|type|method)$)", re.I)
+_ASSIGNMENT = re.compile(
+    r"""(?<![\w.-])(?=([\w.-]++)["']?(?:\s*+[:=]\s*+|\s++)["']?(?!(?:true|false|null)\b)[^\s"']{4})"""
+)
+_PASSWORD_IN_URL = re.compile(r"://[^\s/@:]*+:[^\s/@]++@")
+_TOKEN = re.compile(r"[\w+/-]{16,}")
+# A random token often turns from small letters to capitals, and between letters and digits. Names seldom do.
+_TURN = re.compile(r"[a-z](?=[A-Z])|[A-Za-z](?=\d)|\d(?=[A-Za-z])")
+_FEWEST_TURNS = 4
+_UNBROKEN_TOKEN = re.compile(r"[A-Za-z0-9]{24}")
+# What JSON encoders write as \uXXXX to be safe in HTML: Go's, Gson, and .NET's.
+_HTML_UNSAFE = ("<>&\u2028\u2029", "<>&='\u2028\u2029", "<>&'+`")
 # What the usual encoders leave as it is: strict ones, Python's, forms', and JavaScript's two.
 _URL_SAFE = ("", "/", "*", "!*'()", "!*'();/?:@&=+$,#")
 
@@ -54,10 +65,26 @@ def lines(text: str) -> set[str]:
     return {line for line in found if not _TRIVIAL.fullmatch(line)}
 
 
+def looks_secret(line: str) -> bool:
+    """It sets a field with a secret's name, or holds a URL's password or a long random token."""
+    return (
+        any(map(_SECRET_FIELD.search, _ASSIGNMENT.findall(line)))
+        or bool(_PASSWORD_IN_URL.search(line) or _UNBROKEN_TOKEN.search(line))
+        or any(len(_TURN.findall(token)) >= _FEWEST_TURNS for token in _TOKEN.findall(line))
+    )
+
+
 def quoted(text: str) -> set[str]:
     """As JSON and a shell's trace write it."""
     in_shell = shlex.quote(text)[1:-1].replace("'\"'\"'", "'\\''") if "'" in text else text
-    return {text, in_shell, json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]}
+    in_json = {json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]}
+    in_json |= {
+        each.translate({ord(character): rf"\u{ord(character):04x}" for character in unsafe})
+        for each in in_json
+        for unsafe in _HTML_UNSAFE
+    }
+    in_json |= {re.sub(r"(?<=\\u)[0-9a-f]{4}", lambda code: code[0].upper(), each) for each in in_json}
+    return {text, in_shell, *in_json}
 
 
 def encoded(text: str) -> set[str]:

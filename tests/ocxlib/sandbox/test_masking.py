@@ -112,6 +112,47 @@ def test_short_lines_are_masked_and_one_alone_holds_back_no_file():
     assert not mask.is_in(io.BytesIO(b"stage = alpha\n"))
 
 
+@pytest.mark.parametrize(
+    ("harmless", "secret"),
+    [
+        ("[default]\nregion = us-east-1", "aws_secret_access_key = made-up-value"),
+        ("NODE_ENV=production\nLOG_LEVEL=info\nAUTH_ENABLED=true", "export DB_PASSWORD='hunter2'"),
+        ("NODE_ENV=production", "DATABASE_URL=postgres://app:hunter2@db/app"),
+        ("namespace: default\nserver: https://cluster.example.org:6443", "client-key-data: LS0tLS1CRUdJTg=="),
+        ("registry=https://packages.example.org/\nalways-auth=true", "//packages.example.org/:_authToken=abcdefgh"),
+        ("machine example.org", "password hunter2"),
+        ("name: production", "id: 9f86d081-884c-7d65-9a2f"),
+        ("Comment: the deploy user", BODY[1]),
+    ],
+)
+def test_only_a_line_that_looks_secret_holds_back_a_file(harmless, secret):
+    mask = Mask([f"{harmless}\n{secret}"])
+    assert not mask.is_in(io.BytesIO(f"# An example\n{harmless}\n# The end\n".encode()))
+    assert mask.is_in(io.BytesIO(f"# An example\n{secret}\n".encode()))
+
+
+def test_two_lines_hold_back_a_file_if_none_looks_secret():
+    mask = Mask(["correct horse\nbattery staple\nand a third"])
+    assert not mask.is_in(io.BytesIO(b"the correct horse\n"))
+    assert mask.is_in(io.BytesIO(b"1: correct horse\n2: battery staple\n"))
+
+
+@pytest.mark.parametrize("size", [1, 100])
+@pytest.mark.parametrize(
+    ("value", "escaped"),
+    [
+        ("p&ss<w0rd>abcdefgh12345", rb"p\u0026ss\u003cw0rd\u003eabcdefgh12345"),
+        ("p<ss+1", rb"p\u003Css\u002B1"),
+        ("pa$$ w0rd!x", rb"pa\$\$\ w0rd\!x"),
+        ("ab/cd+ef/gh12", rb"ab\/cd+ef\/gh12"),
+    ],
+    ids=["Go's JSON", ".NET's JSON", "printf %q", "PHP's JSON"],
+)
+def test_an_escaped_value_is_masked(value, escaped, size):
+    assert streamed(Mask([value]), b"=%s;" % escaped, size) == b"=[secret];"
+    assert Mask([value]).is_in(io.BytesIO(escaped))
+
+
 def test_an_apps_log_has_the_same_mask():
     journal = Journal()
     journal.hide([ACCOUNT, "hunter2-hunter2"])
