@@ -19,6 +19,7 @@ from .ignore_rules import Rules
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _RULES_BYTES = 4 << 20
 _DEEPEST = 100
+_MOST_SOUGHT = 100
 
 
 class Found(NamedTuple):
@@ -91,7 +92,7 @@ class Tree:
         return self.read(name, _RULES_BYTES)
 
     def _moved_while_ignored(self, files: dict[str, Found], ignores: Judge) -> dict[str, Found]:
-        """Files that were tracked in spite of a rule, and that a rule names in their new place too."""
+        """Files that were tracked in spite of a rule, and that a rule names in their new folder too."""
         gone: dict[str, set[str]] = {}
         folders = set()
         for name, file in self._checkout.files.items() if self._checkout else ():
@@ -111,6 +112,20 @@ class Tree:
             for name, found in candidates
             if name not in files and self.hash_among(name, found, gone.get(name.rpartition("/")[2], ()))
         }
+
+    def moved_to_ignored(self, removed: list[str]) -> list[str]:
+        """Of these tracked files, those whose content is now at an ignored path. It looks for only the first few."""
+        if not self._checkout or not removed:
+            return []
+        files = [self._checkout.files[name] for name in removed[:_MOST_SOUGHT]]
+        sizes = {len(self._checkout.read(file)) for file in files} - {0}
+        hashes, listed = {file.hash for file in files}, self.files()
+        met = {
+            self.hash_among(name, found, hashes)
+            for name, found in self._listed(lambda *_: False)
+            if found.size in sizes and name not in listed
+        }
+        return [file.path for file in files if file.hash in met]
 
     def _listed(self, ignores: Judge) -> Iterator[tuple[str, Found]]:
         with self._parent("x") as (top, _):

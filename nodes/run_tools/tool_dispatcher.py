@@ -18,6 +18,7 @@ from ocxlib.sandbox.masking import Mask
 from ocxlib.tools.client import Json
 from ocxlib.tools.definition import Tool
 
+from . import changes
 from .file_tree import Tree
 
 Answer = TypeVar("Answer")
@@ -54,6 +55,9 @@ class ToolDispatcher:
             return tool.call(self, tool.read(arguments))
         except OSError as error:
             raise OcxError(f"{tool.name} failed: {error.strerror}. Check the files.") from error
+
+    def to_push(self, comment: str) -> wire.Push:
+        return changes.to_push(self.assignment.lease_id, comment, self.tree, self.base, self.mask, self.pushed)
 
     def remote(self, name: str, arguments: object) -> Json:
         call = wire.ToolCall(

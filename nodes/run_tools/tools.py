@@ -173,14 +173,7 @@ def push(
     if not dispatcher.assignment.checkin:
         raise OcxError('This run began with an empty folder, so it has no branch. Its pattern needs a "checkout".')
     with dispatcher.busy:
-        wanted = changes.to_push(
-            dispatcher.assignment.lease_id,
-            comment,
-            dispatcher.tree,
-            dispatcher.base,
-            dispatcher.mask,
-            dispatcher.pushed,
-        )
+        wanted = dispatcher.to_push(comment)
         pushed = dispatcher.patiently(lambda: dispatcher.context.client.push(wanted))
         if UNNAMED not in pushed.left_out:
             dispatcher.pushed |= {

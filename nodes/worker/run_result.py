@@ -2,10 +2,11 @@
 
 import io
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import BinaryIO
 
 from nodes import wire
-from nodes.run_tools import changes
+from nodes.run_tools.file_tree import Tree
 from nodes.run_tools.tool_dispatcher import ToolDispatcher
 from ocxlib import archives
 from ocxlib.errors import OcxError
@@ -49,9 +50,7 @@ def result(
     try:
         if dispatcher and dispatcher.assignment.checkin:
             push = _last_push(dispatcher, workspace, outcome)
-            if still := sorted(dispatcher.tree.still_ignored):
-                note += f" The checkout's own rules still ignore {kept_files.listed(still, mask)}."
-                note += ' To check in such a file, name it after a "!" in .gitignore.'
+            note += ignored_note(dispatcher.tree, push.removed, mask)
         if plan.archive and outcome == Outcome.SUCCEEDED:
             archive = _pack(record, workspace, plan.archive, mask)
     except OcxError as error:
@@ -101,17 +100,19 @@ def _last_push(dispatcher: ToolDispatcher, workspace: Workspace, outcome: Outcom
         if not payload_owner():
             workspace.unlock()
         comment = "What was left when the run " + (outcome if outcome != Outcome.STOPPED else "was stopped")
-        comment = (
-            dispatcher.assignment.title if outcome == Outcome.SUCCEEDED and dispatcher.assignment.title else comment
-        )
-        return changes.to_push(
-            dispatcher.assignment.lease_id,
-            comment,
-            dispatcher.tree,
-            dispatcher.base,
-            dispatcher.mask,
-            dispatcher.pushed,
-        )
+        title = dispatcher.assignment.title if outcome == Outcome.SUCCEEDED else ""
+        return dispatcher.to_push(title or comment)
+
+
+def ignored_note(tree: Tree, removed: list[str], mask: Mask) -> str:
+    """On what the ignore rules kept out of a check-in, where that may come as a surprise."""
+    note = ""
+    if still := sorted(tree.still_ignored):
+        note += f" The checkout's own rules still ignore {kept_files.listed(still, mask)}."
+    with suppress(OcxError, OSError):  # an ignored folder may be unreadable, which must not fail the run
+        if moved := tree.moved_to_ignored(removed):
+            note += f" Moved to an ignored path, and so removed: {kept_files.listed(moved, mask)}."
+    return note and f'{note} To check in such a file, name it after a "!" in .gitignore.'
 
 
 def _pack(record: SpoolEntry, workspace: Workspace, folder: str, mask: Mask) -> str:

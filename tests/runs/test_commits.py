@@ -9,6 +9,7 @@ from nodes import wire
 from nodes.run_tools import changes, tools
 from nodes.run_tools.file_tree import Checkout, Tree
 from nodes.run_tools.tool_dispatcher import ToolDispatcher
+from nodes.worker import run_result
 from ocxlib.fossil import artifacts, checkins
 from ocxlib.protocol.constants import LEFT_OUT_TAG
 from ocxlib.sandbox.masking import Mask
@@ -123,6 +124,15 @@ def test_a_file_that_is_tracked_in_spite_of_a_rule_survives_a_move(begin):
     after = begin({".gitignore": "*.png\nvendor/\n", "assets/logo.png": "logo"})
     made = after("cp -r assets vendor; mv assets media; echo new >media/new.png")
     assert made.paths == [".gitignore", "media/logo.png"]
+
+
+def test_the_note_names_a_file_that_was_moved_to_an_ignored_path(begin):
+    after = begin({".gitignore": "dist\n*.bak\n", "FIX.txt": "fix", "old": "old", "gone": "gone", "moved": "moved"})
+    made = after("mkdir dist; mv FIX.txt dist/; mv old old.bak; rm gone; mv moved seen")
+    push = after.dispatcher.to_push("")
+    note = run_result.ignored_note(after.dispatcher.tree, push.removed, after.dispatcher.mask)
+    assert made.paths == [".gitignore", "seen"]
+    assert 'Moved to an ignored path, and so removed: "FIX.txt", "old".' in note
 
 
 def test_a_folder_that_is_too_deep_is_named(begin):
