@@ -76,7 +76,7 @@ def verdict(exit: Exit, plan: Plan) -> tuple[Outcome, str]:
     if exit.stop:
         return Outcome.STOPPED, exit.stop
     if exit.limit:
-        return Outcome.FAILED, f"{exit.cause(plan.limits)} Use less, or have an admin raise it."
+        return Outcome.FAILED, f'{exit.cause(plan.limits)} An admin can raise "limits.{exit.limit}".'
     if exit.code == 0:
         return Outcome.SUCCEEDED, ""
     advice = "Read the log, and run `ocx doctor` on the node." if exit.code is None else "Its output may say why."

@@ -26,6 +26,13 @@ from .workspace import Workspace, pipe
 _GRACE_SECONDS = 5
 _TICK_SECONDS = 0.05
 _ARGUMENT_BYTES = 128 << 10  # Linux's limit on one argument or variable
+_EXCEEDED = {
+    "seconds": "Timed out after {} s.",
+    "memory_mb": "Used more than {} MiB of memory.",
+    "processes": "Started more than {} processes and threads.",
+    "disk_mb": "Used more than {} MiB of disk.",
+    "output_mb": "Printed more than {} MiB.",
+}
 
 
 class Sink(Protocol):
@@ -49,7 +56,7 @@ class Exit:
     def cause(self, limits: Limits) -> str:
         """What ended the program, as a sentence."""
         if self.limit:
-            return f"It passed the limit {self.limit} ({getattr(limits, self.limit)})."
+            return _EXCEEDED[self.limit].format(getattr(limits, self.limit))
         if self.code is None:
             return "The container ended before the program did."
         name = next((each.name for each in signal.Signals if each == self.code - 128), "")

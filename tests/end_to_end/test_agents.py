@@ -179,7 +179,7 @@ def test_a_trial_has_a_copy_of_the_files_and_nothing_else(stack, tmp_path):
         "=1",
         "[]",
         "=0",
-        "It passed the limit seconds",
+        "Timed out after 1 s. An adm",
         "fixed",
     ]
 

@@ -267,7 +267,8 @@ def test_a_run_that_passes_a_limit_harms_no_other(stack):
         ended = stack.ended(stack.repo.shell(script, limits={limit: value}))
         assert ended["outcome"] == "failed"
         assert ended.get("limit") == limit
-        assert f"{limit} ({value})" in ended["note"]
+        assert f" {value} " in ended["note"]
+        assert f"limits.{limit}" in ended["note"]
     assert b"[... 1048576 bytes cut ...]" in stack.repo.stored(ended["log"])
     stack.release(bystander)
     assert stack.ended(bystander)["outcome"] == "succeeded"
