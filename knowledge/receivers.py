@@ -1,7 +1,7 @@
 from core.mirror.models import Project
 
 from . import index, indexer
-from .memory import ledger
+from .memory import item_index
 
 _TURN_SECONDS = 5
 
@@ -9,4 +9,4 @@ _TURN_SECONDS = 5
 def settled(project: Project) -> bool:
     """Whether the index and the memory are now up to date."""
     with index.opened(project.name) as db:
-        return ledger.PART.catch_up(db, project, _TURN_SECONDS) & indexer.PART.catch_up(db, project, _TURN_SECONDS)
+        return item_index.PART.catch_up(db, project, _TURN_SECONDS) & indexer.PART.catch_up(db, project, _TURN_SECONDS)

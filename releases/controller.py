@@ -25,7 +25,7 @@ from ocxlib.protocol.planner import Refusal
 from ocxlib.protocol.release_messages import ASKING
 from ocxlib.retries import attempt
 
-from . import retention, rollout, staging, threads
+from . import posts, retention, rollout, staging
 from .host.pool import pool, remove_leftovers
 from .kinds import KINDS
 from .models import App, Request
@@ -69,7 +69,7 @@ def due_requests() -> dict[Hashable, Request]:
 
 
 def answer(request: Request) -> None:
-    if not threads.is_open(request):
+    if not posts.is_open(request):
         return
     try:
         # A switch that has begun comes first: it may have replaced the mirror, where its request now looks posted.
@@ -84,10 +84,10 @@ def answer(request: Request) -> None:
     except (Busy, DatabaseError):
         raise
     except (Refusal, OcxError) as error:
-        threads.decline(request, str(error))
+        posts.decline(request, str(error))
     except Exception as error:
         log.exception("Cannot answer request %s", request.hash)
-        threads.decline(request, f"An error in OCX broke it off ({type(error).__name__}). See the server's output.")
+        posts.decline(request, f"An error in OCX broke it off ({type(error).__name__}). See the server's output.")
     if Outgoing.objects.filter(project=request.project).exists():
         sync.catch_up(request.project)
 

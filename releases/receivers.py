@@ -14,7 +14,7 @@ from ocxlib.protocol.finder import Message
 from ocxlib.protocol.release_messages import ANSWERS, ASKING, Answer, Declined, Served, Stage, Staged
 from ocxlib.protocol.schemas import Invalid
 
-from . import threads
+from . import posts
 from .host.spec import preview_label
 from .models import App, Release, Request, Serving
 
@@ -32,9 +32,9 @@ def checked_in(project: Project, checkin: Checkin) -> None:
     """Of several check-ins that arrive together on a branch, only the last is staged."""
     for app in App.objects.filter(project=project, fault=""):
         if checkin.is_tip_of(app.rules.on):
-            root = threads.root_of(app)
+            root = posts.root_of(app)
             text = post_text.post(Stage(app=app.name, checkout=checkin.artifact.hash))
-            outbox.add(project, threads.topic(root).reply(root, SERVER, text))
+            outbox.add(project, posts.topic(root).reply(root, SERVER, text))
 
 
 def shunned(project: Project, artifact: Artifact, removed: list[Mirrored]) -> None:

@@ -15,7 +15,7 @@ from ocxlib.protocol.constants import Kind
 from ocxlib.protocol.planner import Refusal
 from ocxlib.protocol.release_messages import Accept, Rollback, Served
 
-from . import review, threads
+from . import posts, review
 from .host.pool import pool
 from .host.spec import Spec
 from .kinds import AppKind
@@ -42,10 +42,10 @@ class HostedApp(AppKind):
         try:
             _check_health(spec)
             with transaction.atomic():
-                if not threads.is_open(request):
+                if not posts.is_open(request):
                     return
                 _target(request)  # the health check may have taken a while
-                threads.answer(request, Served(request=request.hash, app=app.name, release=release.hash))
+                posts.answer(request, Served(request=request.hash, app=app.name, release=release.hash))
                 _switched[app.project_id, app.name] = request, release
         finally:
             _under_way.discard(spec)

@@ -12,7 +12,7 @@ from ocxlib.protocol.constants import INSTALLED, plain_name
 from ocxlib.protocol.release_messages import Accept, Asking, Rollback, Stage
 from ocxlib.protocol.schemas import Invalid
 
-from . import threads
+from . import posts
 from .models import App, Release, Request
 
 LONGEST_ANSWER_SECONDS = 1500
@@ -80,6 +80,6 @@ def _ask(actor: Actor, app: App, shape: type[Asking], **fields: Any) -> Request:
         message = shape.read({"app": app.name, **fields})
     except Invalid as error:
         raise OcxError(f"The {shape.kind} is not valid: {error}. Correct it.") from error
-    root = threads.root_of(app)
-    name = sync.write(app.project, threads.topic(root).reply(root, actor.login, post_text.post(message)))
+    root = posts.root_of(app)
+    name = sync.write(app.project, posts.topic(root).reply(root, actor.login, post_text.post(message)))
     return app.requests.get(hash=name)

@@ -19,7 +19,7 @@ from ocxlib.protocol.release_messages import Stage, Staged
 from patterns.models import Pattern
 from runs.models import Run
 
-from . import receivers, threads
+from . import posts, receivers
 from .kinds import KINDS
 from .models import Request
 
@@ -71,7 +71,7 @@ def _begin(request: Request) -> None:
     if archive:
         _verify(request, archive)
     with transaction.atomic():
-        if threads.is_open(request) and not outbox.holds(request.project, _runs_key(request)):
+        if posts.is_open(request) and not outbox.holds(request.project, _runs_key(request)):
             if request.runs.exists():
                 raise Refusal("The request for its build was shunned. Stage again.")
             if build:
@@ -129,4 +129,4 @@ def _ask(request: Request, checkin: str, fields: dict[str, Any]) -> str:
 
 def _staged(request: Request, checkin: str, archive: str, checks: list[str], run: str | None = None) -> None:
     fixed = {"checkin": checkin, "archive": archive, "app_version": request.app_version, "run": run, "checks": checks}
-    threads.answer(request, Staged.read({"request": request.hash, "app": request.app, **fixed}))
+    posts.answer(request, Staged.read({"request": request.hash, "app": request.app, **fixed}))

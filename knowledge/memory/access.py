@@ -14,7 +14,7 @@ from ocxlib.protocol.schemas import StrictSchema
 from ocxlib.protocol.strict_json import cleaned
 from ocxlib.tools.toolkit import about
 
-from .statements import LEVELS
+from .storage import LEVELS
 
 HAS_RIGHTS = "trim(needs, :letters) = '' AND (visibility != 'confidential' OR :develops)"
 IN_SCOPE = (

@@ -13,7 +13,7 @@ from ocxlib.errors import NotFound, OcxError
 from ocxlib.fossil import checkins
 from ocxlib.tools.toolkit import inner_path
 
-from .statements import Citation
+from .storage import Citation
 
 
 class Present:

@@ -18,7 +18,7 @@ from ocxlib.protocol.constants import State
 from runs.models import READING, Run
 
 from .access import HAS_RIGHTS
-from .recall import Memory
+from .queries import Memory
 
 _PHRASE_WORDS, _SENTENCE_WORDS = 4, 3
 _FILE_SECONDS = 20

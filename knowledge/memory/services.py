@@ -17,9 +17,9 @@ from ocxlib.protocol import finder
 from ocxlib.protocol.constants import SERVER
 from runs.models import Run
 
-from . import citations, copies, ledger, recall, statements
+from . import citations, copies, item_index, queries, storage
 from .access import HAS_RIGHTS, Reader
-from .statements import Act, Citation, Evidence, Verb, Visibility
+from .storage import Act, Citation, Evidence, Verb, Visibility
 
 CHARACTERS = 8000
 DECISIONS = (Verb.PROMOTE, Verb.DISMISS, Verb.WIDEN, Verb.ALLOW, Verb.WITHHOLD)
@@ -28,7 +28,7 @@ DECISIONS = (Verb.PROMOTE, Verb.DISMISS, Verb.WIDEN, Verb.ALLOW, Verb.WITHHOLD)
 def _write(actor: Actor, act: Act, items: Iterable[str], files: Iterable[bytes] = ()) -> list[str]:
     """The items that it is about. If the call is a repeated one, those of the first."""
     value = json.dumps(act.fields())
-    tags = tuple(artifacts.Tag("+", statements.TAG, item, value) for item in items)
+    tags = tuple(artifacts.Tag("+", storage.TAG, item, value) for item in items)
     name = sync.write(actor.project, artifacts.Control(date=artifacts.next_date(), user=SERVER, tags=tags), files)
     written = Tag.objects.filter(artifact__project=actor.project, artifact__hash=name)
     return list(written.values_list("target", flat=True))
@@ -50,7 +50,7 @@ def _record(reader: Reader, text: str, source: str, visibility: Visibility, corr
     needs = {"j" if visibility == "public" else "o", reader.needs, LETTERS.get(cited.kind, "") if cited else ""}
     in_plain = visibility == "public"
     if actor.run:
-        if in_plain and statements.is_marked_reader(actor.project.name, actor.run.id):
+        if in_plain and storage.is_marked_reader(actor.project.name, actor.run.id):
             raise NotAllowed("This run has read items that are not public, and may repeat them. Record it as internal.")
         run = Run.objects.get(pk=Run.key_of(actor.project.name, actor.run.id))
         needs |= run.output_needs
@@ -70,7 +70,7 @@ def _record(reader: Reader, text: str, source: str, visibility: Visibility, corr
         corrects=corrected["id"] if corrected else "",
         nonce=secrets.token_hex(8),
     )
-    content = b"" if sync.was_written() else statements.store(actor.project.name, evidence, in_plain=in_plain)
+    content = b"" if sync.was_written() else storage.store(actor.project.name, evidence, in_plain=in_plain)
     return _write(actor, Act(act=Verb.INGEST.value, by=actor.login), [name_of(content)], [content])[0]
 
 
@@ -80,7 +80,7 @@ def ingest(reader: Reader, text: str, visibility: Visibility, source: str) -> st
 
 def correct(reader: Reader, item: str, text: str, source: str) -> tuple[str, Row]:
     """In the item's scope, or in a run's own. It is never public: its writer chose nothing of the kind."""
-    with recall.opened(reader) as memory:
+    with queries.opened(reader) as memory:
         row = memory.one(item)
     visibility: Visibility = "confidential" if row["visibility"] == "confidential" else "internal"
     return _record(reader, text, source, visibility, row), row
@@ -90,7 +90,7 @@ def forget(reader: Reader, item: str) -> tuple[str, bool]:
     """Its id, and whether it is hidden already. One's own is, unless a person has decided anything about it."""
     actor = reader.actor
     _check_writer(actor)
-    with recall.opened(reader) as memory:
+    with queries.opened(reader) as memory:
         row = memory.one(item, HAS_RIGHTS) if sync.was_written() else memory.one(item)
     is_own = row["by"] == actor.login and not (row["decided_by"] or row["series"])
     _write(actor, Act(act=(Verb.WITHDRAW if is_own else Verb.ASK_TO_FORGET).value, by=actor.login), [row["id"]])
@@ -99,7 +99,7 @@ def forget(reader: Reader, item: str) -> tuple[str, bool]:
 
 def feedback(reader: Reader, retrieval: str, outcome: str, item: str) -> list[str]:
     """Each login has one vote on an item, which its last feedback sets."""
-    with recall.opened(reader) as memory:
+    with queries.opened(reader) as memory:
         items = memory.retrieved(retrieval)
     if item.strip() and not (items := [each for each in items if each.startswith(lookup.hash_in(item) or "none")]):
         raise NotFound(f'That retrieval has no item "{item.strip()[:80]}". Give one of its ids, or none for all.')
@@ -114,9 +114,9 @@ def decide(actor: Actor, item: str, verb: str, to: str = "") -> None:
     """For the review page alone. No tool may call it."""
     check_reviewer(actor)
     act, reader = Act(act=verb, by=actor.login, to=to), Reader.of(actor)
-    with recall.opened(reader) as memory:
+    with queries.opened(reader) as memory:
         row = memory.one(item, HAS_RIGHTS)
-    if verb not in DECISIONS or not ledger.changes_by(row, act):
+    if verb not in DECISIONS or not item_index.changes_by(row, act):
         raise OcxError("The item has changed since you opened the page, so nothing was done. Look at it again.")
     _write(actor, act, [row["id"]])
 
@@ -126,7 +126,7 @@ def destroy(
 ) -> tuple[copies.Copies, bool]:
     """With the ticked ones of the copies that were shown, or else with all. Also says whether the index is wiped."""
     check_reviewer(actor)
-    with recall.opened(reader := Reader.of(actor)) as memory:
+    with queries.opened(reader := Reader.of(actor)) as memory:
         row = memory.one(item, HAS_RIGHTS)
         found = copies.find(memory, row)
     if shown is not None:
@@ -135,11 +135,11 @@ def destroy(
         found.items = [each for each in found.items if each["id"] in ticked]
     targets = [row["id"], *(each["id"] for each in found.items), *found.unfinished_runs]
     _write(actor, Act(act=Verb.DESTROY.value, by=actor.login), targets)
-    with recall.opened(reader) as memory:  # which deletes their keys and words
-        return found, not ledger.is_on(memory.db, ledger.UNWIPED + row["id"])
+    with queries.opened(reader) as memory:  # which deletes their keys and words
+        return found, not item_index.is_on(memory.db, item_index.UNWIPED + row["id"])
 
 
 def allow_all(actor: Actor, allowed: bool) -> None:
     actor.require_admin("say this for the whole project")
     act = Act(act=(Verb.ALLOW if allowed else Verb.WITHHOLD).value, by=actor.login)
-    _write(actor, act, [ledger.PROJECT_WIDE], [statements.WHOLE_PROJECT])
+    _write(actor, act, [item_index.PROJECT_WIDE], [storage.WHOLE_PROJECT])

@@ -9,11 +9,11 @@ from core.tools.registry import tool
 from ocxlib.protocol.constants import plain_name
 from ocxlib.tools.toolkit import Record, about
 
-from . import recall, services
+from . import queries, services
 from .access import GIVEN, IN_SCOPE, MAY_GO_OUT, REACHABLE, SERVED, ContextArgument, Reader
-from .ledger import KNOWLEDGE, UNCONFIRMED, WAITING
-from .recall import Item, Memory
-from .statements import Visibility
+from .item_index import KNOWLEDGE, UNCONFIRMED, WAITING
+from .queries import Item, Memory
+from .storage import Visibility
 
 _IN_ANY_CASE = BeforeValidator(lambda word: plain_name(word) if isinstance(word, str) else word)
 Query = Annotated[str, about("Any words.")]
@@ -60,7 +60,7 @@ class Written(Record):
 @tool()
 def brain_digest(actor: Actor, context: ContextArgument = None) -> Digest:
     """Read what the project's memory knows in your context, and what waits for a person. Begin a task with it."""
-    with recall.opened(reader := Reader.of(actor, context)) as memory:
+    with queries.opened(reader := Reader.of(actor, context)) as memory:
         known, waiting = (
             memory.rows(f"status = 'knowledge' AND {GIVEN}"),
             memory.rows(f"{WAITING} AND {GIVEN}", limit=5),
@@ -68,7 +68,7 @@ def brain_digest(actor: Actor, context: ContextArgument = None) -> Digest:
         counts = {KNOWLEDGE: 0, UNCONFIRMED: 0} | memory.counts("status", GIVEN)
         counts["waiting"] = memory.counts(WAITING, GIVEN).get(1, 0)
         return Digest(
-            scope=f"{reader.level} {recall.short(reader.context.get(reader.level, actor.project.name))}",
+            scope=f"{reader.level} {queries.short(reader.context.get(reader.level, actor.project.name))}",
             hosted=actor.clearance.hosted,
             counts=counts,
             knowledge=(knowledge := memory.items(known)),
@@ -91,7 +91,7 @@ def _quiet(memory: Memory, knowledge: list[Item]) -> list[str]:
 @tool()
 def brain_search(actor: Actor, query: Query, limit: Limit = 8, context: ContextArgument = None) -> Recalled:
     """Search the memory in your context: what agents found, what people confirmed, and how runs ended."""
-    with recall.opened(Reader.of(actor, context)) as memory:
+    with queries.opened(Reader.of(actor, context)) as memory:
         rows = memory.rows(GIVEN, query, limit)
         return Recalled(items=memory.items(rows), retrieval=memory.retrieval(rows))
 
@@ -99,26 +99,26 @@ def brain_search(actor: Actor, query: Query, limit: Limit = 8, context: ContextA
 @tool(positional=("query",))
 def brain_preview(actor: Actor, query: Query = "", limit: Limit = 8, context: ContextArgument = None) -> Preview:
     """See what a search of the memory includes, what its scope leaves out, and which items contradict each other."""
-    with recall.opened(Reader.of(actor, context)) as memory:
+    with queries.opened(Reader.of(actor, context)) as memory:
         rows = memory.rows(GIVEN, query, limit)
         # The counts ignore the query, or they would spell out another scope's items word by word.
         left_out = memory.counts("level", f"{REACHABLE} AND NOT ({IN_SCOPE})")
         return Preview(
-            included=memory.items(rows), left_out=left_out, contradictions=recall.contradictions(memory, rows)
+            included=memory.items(rows), left_out=left_out, contradictions=queries.contradictions(memory, rows)
         )
 
 
 @tool()
 def brain_get(actor: Actor, item: ItemId, context: ContextArgument = None) -> Item:
     """Read the whole of one item of the memory."""
-    with recall.opened(Reader.of(actor, context)) as memory:
+    with queries.opened(Reader.of(actor, context)) as memory:
         return memory.items([memory.one(item)], whole=True)[0]
 
 
 @tool(positional=("query",))
 def brain_egress_preview(actor: Actor, query: Query = "", limit: Limit = 8, context: ContextArgument = None) -> Egress:
     """See what of the memory would go to a hosted model in your context, and how much is withheld."""
-    with recall.opened(Reader.of(actor, context)) as memory:
+    with queries.opened(Reader.of(actor, context)) as memory:
         here = f"{SERVED} AND {IN_SCOPE}"
         withheld = memory.counts("visibility", f"{here} AND NOT {MAY_GO_OUT}", "" if actor.clearance.hosted else query)
         return Egress(included=memory.items(memory.rows(f"{here} AND {MAY_GO_OUT}", query, limit)), withheld=withheld)

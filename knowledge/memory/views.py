@@ -13,10 +13,10 @@ from django.views.decorators.http import require_POST
 from core.accounts.people import Actor
 from core.web.pages import project_page, show, warning_of_failure, whole_number
 
-from . import copies, ledger, recall, services
+from . import copies, item_index, queries, services
 from .access import HAS_RIGHTS, Reader
-from .ledger import WAITING
-from .statements import Verb
+from .item_index import WAITING
+from .storage import Verb
 
 _PAGE = 30
 _COUNTED = 999
@@ -42,24 +42,24 @@ def review(request: HttpRequest, actor: Actor) -> HttpResponse:
         return _ask_to_destroy(request, actor, item_id)
     shelf, query, typed = (request.GET.get(name, "") for name in ("shelf", "q", "offset"))
     shelf, offset = shelf if shelf in _SHELVES else "waiting", whole_number(typed)
-    with recall.opened(Reader.of(actor)) as memory:
+    with queries.opened(Reader.of(actor)) as memory:
         rows = memory.rows(f"{_SHELVES[shelf]} AND {HAS_RIGHTS}", query, _PAGE + 1, offset)
         entries = []
         for row, item in zip(rows, memory.items(rows[:_PAGE], whole=True), strict=False):
             source = json.loads(row["source"])
-            entry = {"item": item, "row": dict(row), "levels": ledger.wider_levels(row)}
+            entry = {"item": item, "row": dict(row), "levels": item_index.wider_levels(row)}
             entry["version"] = memory.present.version(source["kind"], source["name"]) if item.stale else ""
             corrected = memory.rows(f"id = :id AND {HAS_RIGHTS}", limit=1, id=row["corrects"])
             entries.append(entry | {"corrected": corrected[0]["text"] if corrected else ""})
         found = {name: memory.count(f"{each} AND {HAS_RIGHTS}", query, _COUNTED + 1) for name, each in _SHELVES.items()}
         counts = {name: f"{_COUNTED}+" if count > _COUNTED else count for name, count in found.items()}
-        context = {"entries": entries, "counts": counts, "all_allowed": ledger.is_on(memory.db, "allowed")}
+        context = {"entries": entries, "counts": counts, "all_allowed": item_index.is_on(memory.db, "allowed")}
     older = offset + _PAGE if len(rows) > _PAGE else None
     return show(request, actor, "knowledge/memory.html", context | {"shelf": shelf, "words": query, "older": older})
 
 
 def _ask_to_destroy(request: HttpRequest, actor: Actor, id: str) -> HttpResponse:
-    with recall.opened(Reader.of(actor)) as memory:
+    with queries.opened(Reader.of(actor)) as memory:
         row = memory.one(id, HAS_RIGHTS)
         found = copies.find(memory, row)
         item, *others = memory.items([row, *found.items], whole=True)

@@ -13,7 +13,7 @@ from ocxlib.errors import OcxError
 from ocxlib.protocol import pages
 from ocxlib.protocol.constants import INSTALLED
 from ocxlib.protocol.terminal import plain
-from releases import rollout, services, threads
+from releases import posts, rollout, services
 from releases.host.pool import pool
 from releases.kinds import AppKind
 from releases.models import App, Release, Request
@@ -29,7 +29,7 @@ class OcxApp(AppKind):
         with orders.lock():
             if orders.order_of(request):
                 orders.conclude(request)
-            elif threads.is_open(request):
+            elif posts.is_open(request):
                 orders.submit(request, *rollout.checked_target(request))
 
     def is_switching(self, request: Request) -> bool:

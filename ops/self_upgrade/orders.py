@@ -12,7 +12,7 @@ from ocxlib.protocol.constants import Kind
 from ocxlib.protocol.planner import Refusal
 from ocxlib.protocol.release_messages import Served
 from ocxlib.versions import Order, Version
-from releases import threads
+from releases import posts
 from releases.models import App, Release, Request
 
 _KEPT = 3
@@ -49,9 +49,9 @@ def conclude(request: Request) -> None:
     if not state.order or state.order.is_under_way:
         return
     if state.order.fault:
-        threads.decline(request, note_of(state.order))
+        posts.decline(request, note_of(state.order))
     else:
-        threads.answer(request, Served(request=request.hash, app=request.app, release=state.order.target.release))
+        posts.answer(request, Served(request=request.hash, app=request.app, release=state.order.target.release))
     sync.catch_up(request.project)
     state.order.step = "answered"
     state.save()

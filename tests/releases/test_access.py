@@ -11,7 +11,7 @@ from django.db import connection
 
 from core.accounts import people
 from ocxlib.fossil import administration
-from releases import gateway, services, threads
+from releases import gateway, posts, services
 from releases.addresses import Address
 from releases.models import App
 from tests.support import block
@@ -165,6 +165,6 @@ def test_the_review_page_counts_the_requests_that_it_leaves_out(site):
 
 def test_a_long_note_says_that_it_is_cut(site, caplog):
     request = services.stage(people.actor(site.server.project, "dev"), site.app)
-    threads.decline(request, "word " * 500 + "the end")
+    posts.decline(request, "word " * 500 + "the end")
     assert "is cut here" in site.server.answer(request.hash).fields["note"]
     assert "the end" in caplog.text

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from core.tools import registry
 from knowledge import index
-from knowledge.memory import statements
+from knowledge.memory import storage
 from ocxlib import paths
 from ocxlib.fossil import artifacts
 from tests.support import block
@@ -176,7 +176,7 @@ def test_a_runs_scope_and_clearance_are_not_its_to_name(server, agent, hosted):
 
 def test_no_one_can_push_a_decision(server, agent):
     item = ingest(agent, "A guess")
-    tag = artifacts.Tag("+", statements.TAG, item, json.dumps({"act": "promote", "by": "admin"}))
+    tag = artifacts.Tag("+", storage.TAG, item, json.dumps({"act": "promote", "by": "admin"}))
     server.repo.push("admin", artifacts.Control(date=artifacts.next_date(), user="ocx", tags=(tag,)))
     server.sync()
     assert agent.call("brain_get", item=item, context=TASK)["status"] == "unconfirmed"
@@ -308,13 +308,13 @@ def test_fossil_holds_only_ciphertext_and_a_restored_key_is_destroyed_again(serv
     )
     assert b'"kind": "sealed"' in stored
     assert re.search(b"(?i)rosebud|acme|fix login", stored) is None
-    key = statements.key_path("demo", item).read_bytes()
-    assert key != statements.key_path("demo", kept).read_bytes()
+    key = storage.key_path("demo", item).read_bytes()
+    assert key != storage.key_path("demo", kept).read_bytes()
     decide(server, item, "destroy")
-    statements.key_path("demo", item).write_bytes(key)
+    storage.key_path("demo", item).write_bytes(key)
     shutil.rmtree(paths.inside("index"))
     assert texts(agent) == ["tulip"]
-    assert not statements.key_path("demo", item).exists()
+    assert not storage.key_path("demo", item).exists()
 
 
 def test_a_runs_correction_stays_on_its_thread_until_it_is_promoted(server, agent):

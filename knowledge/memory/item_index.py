@@ -18,14 +18,14 @@ from ocxlib.protocol import finder
 from ocxlib.protocol.constants import SERVER, Kind
 from runs.models import Run
 
-from . import statements
-from .statements import LEVELS, WEIGHTS, Act, Citation, Evidence, Verb
+from . import storage
+from .storage import LEVELS, WEIGHTS, Act, Citation, Evidence, Verb
 
 UNCONFIRMED, KNOWLEDGE, RETIRED = "unconfirmed", "knowledge", "retired"
 WAITING = "(forget_asked_by != '' OR (status = 'unconfirmed' AND series = ''))"
 UNWIPED = "unwiped/"
 """Before a destroyed item's id: the switch that is on while the index's files may hold its words."""
-PROJECT_WIDE = name_of(statements.WHOLE_PROJECT)
+PROJECT_WIDE = name_of(storage.WHOLE_PROJECT)
 
 _TABLES = {
     "items": """TABLE items(number INTEGER PRIMARY KEY, id UNIQUE, at, by, writer, visibility, needs, level, context,
@@ -43,7 +43,7 @@ _TABLES = {
 def _take(db: Db, project: Project, artifacts: QuerySet[Artifact]) -> None:
     own = artifacts.filter(own=True)
     rows: list[Tag | Post | TicketChange] = []
-    rows += Tag.objects.filter(artifact__in=own.filter(sender=SERVER), name=statements.TAG).select_related(
+    rows += Tag.objects.filter(artifact__in=own.filter(sender=SERVER), name=storage.TAG).select_related(
         "artifact__receipt"
     )
     for model in (Post, TicketChange):
@@ -71,7 +71,7 @@ def _ended_by(project: Project, reports: list[Post | TicketChange]) -> dict[str,
 
 def _add(db: Db, id: str, at: datetime, evidence: Evidence, series: str = "") -> None:
     row = evidence.model_dump() | {"id": id, "at": at.isoformat(), "series": series, "status": UNCONFIRMED}
-    row["scope"] = statements.scope_of(evidence.level, evidence.context)
+    row["scope"] = storage.scope_of(evidence.level, evidence.context)
     row |= {name: json.dumps(row[name]) for name in ("context", "scope", "source")}
     sql = """INSERT OR IGNORE INTO items VALUES (NULL, :id, :at, :by, :writer, :visibility, :needs, :level, :context,
              :scope, :source, :corrects, :series, :status, 0, '', '')"""
@@ -94,7 +94,7 @@ def _finished(db: Db, run: Run, report: Post | TicketChange) -> None:
     asked = f"{run.title} was asked: {_beginning(run.prompt, 1000)}\n\n" if run.prompt else f"{run.title}: "
     evidence = Evidence(
         text=asked + _beginning(finder.prose(report.text), 2000),
-        visibility="internal" if statements.is_marked_reader(run.project_id, run.hash) else "public",
+        visibility="internal" if storage.is_marked_reader(run.project_id, run.hash) else "public",
         level="project",
         context={"task": run.thread, "session": run.hash},
         needs="".join(sorted(run.output_needs)),
@@ -122,10 +122,10 @@ def _apply(db: Db, project: Project, repository: Repository, tag: Tag, act: Act)
     if act.act == Verb.INGEST:
         with suppress(OcxError):
             is_there = any(not blob.shunned for blob in repository.blobs([id]))
-            if is_there and (evidence := statements.load(project.name, id, repository.read(id))):
+            if is_there and (evidence := storage.load(project.name, id, repository.read(id))):
                 _add(db, id, tag.artifact.receipt.at, evidence)
     elif act.act == Verb.DESTROY:
-        statements.destroy_key(project.name, id)
+        storage.destroy_key(project.name, id)
         _remove(db, "id = ?", id)
         db.execute("REPLACE INTO destroyed VALUES (?)", [id])
         db.execute("REPLACE INTO switches VALUES (?)", [UNWIPED + id])
@@ -169,7 +169,7 @@ def changes_by(item: Row, act: Act) -> dict[str, object]:
         case Verb.DISMISS:
             changes = {"status": RETIRED, "forget_asked_by": ""}
         case Verb.WIDEN if act.to in wider_levels(item):
-            changes = {"level": act.to, "scope": json.dumps(statements.scope_of(act.to, json.loads(item["context"])))}
+            changes = {"level": act.to, "scope": json.dumps(storage.scope_of(act.to, json.loads(item["context"])))}
         case Verb.ALLOW | Verb.WITHHOLD:
             changes = {"allowed": act.act == Verb.ALLOW}
     return changes and changes | {"decided_by": act.by}

@@ -19,10 +19,10 @@ from knowledge.index import Db
 from ocxlib.errors import NotFound
 from ocxlib.tools.toolkit import Record, about
 
-from . import ledger, statements
+from . import item_index, storage
 from .access import GIVEN, Reader
 from .citations import Present
-from .statements import Citation
+from .storage import Citation
 
 _MATCHING = "item_words CROSS JOIN items ON item_words.rowid = number"
 _WEIGHT = """(1 + 0.25 * (status = 'knowledge'))
@@ -105,7 +105,7 @@ class Memory:
         actor, url = self.reader.actor, self.reader.actor.project.url
         actor.note_read("".join(row["needs"] for row in rows))
         if actor.run and any(row["visibility"] != "public" for row in rows):
-            statements.mark_reader(actor.project.name, actor.run.id)
+            storage.mark_reader(actor.project.name, actor.run.id)
         return [Item.of(row, self.present, url, whole=whole) for row in rows]
 
     def one(self, typed: str, condition: str = GIVEN) -> Row:
@@ -144,7 +144,7 @@ class Memory:
 
 @contextmanager
 def opened(reader: Reader) -> Iterator[Memory]:
-    with ledger.PART.current(reader.actor.project) as db:
+    with item_index.PART.current(reader.actor.project) as db:
         yield Memory(db, reader)
 
 
