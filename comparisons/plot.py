@@ -8,7 +8,7 @@ from django.utils.text import Truncator
 from .attempts import Score
 
 LEFT, RIGHT, TOP, BOTTOM = 48, 500, 16, 216
-_LINE, _LETTER = 15, 7
+_LINE, _CHARACTER = 15, 7
 _TICKS = {0.01: "10 ms", 0.1: "0.1 s", 1: "1 s", 10: "10 s", 60: "1 min", 600: "10 min", 3600: "1 h", 86400: "1 d"}
 
 
@@ -26,7 +26,7 @@ def layout(scores: list[Score]) -> dict[str, Any]:
     for score, seconds in zip(scores, times, strict=True):
         x, y = across(seconds), down(score.rate)
         label = f"{Truncator(score.pattern).chars(24)}, {score.passed} of {score.attempts}"
-        width, step = _LETTER * len(label), -_LINE if score.rate < 0.5 else _LINE
+        width, step = _CHARACTER * len(label), -_LINE if score.rate < 0.5 else _LINE
         left, line = x + 9 if x + 9 + width < RIGHT else x - 9 - width, y + 4 + (step if score.rate in (0, 1) else 0)
         while any(
             abs(each["line"] - line) < _LINE and each["left"] < left + width and left < each["right"] for each in points

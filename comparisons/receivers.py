@@ -4,7 +4,6 @@ from functools import partial
 
 from django.db import transaction
 
-from core import compiled_queries
 from core.accounts import people
 from core.mirror import outbox
 from core.mirror.models import Artifact, Project
@@ -94,20 +93,15 @@ def _request(arrival: Arrival, found: Message) -> None:
         row.fields, row.task = message.fields(), message.task
         task = checked(arrival.project, message, arrival.sender)
         row.task_version, row.prompt, row.settings = task.version, task.prose, task.settings
-    except Invalid as fault:
-        row.refusal = f"The compare is not valid: {fault}. Correct it and post it again."
+    except Invalid as error:
+        row.refusal = f"The compare is not valid: {error}. Correct it and post it again."
     except (Refusal, OcxError) as refusal:
         row.refusal = str(refusal)
     row.save()
 
 
-_due = compiled_queries.rows(
-    lambda project: Comparison.objects.filter(project=project, due=True).select_related("project")
-)
-
-
 def advance_due(project: Project) -> None:
-    for row in _due(project):
+    for row in Comparison.objects.filter(project=project, due=True).select_related("project"):
         if runs := list(caused_by(project.name, [row.hash])):
             _judge(row, [run for run in runs if "attempt" in run.request])
         elif not row.declined:

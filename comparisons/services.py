@@ -35,8 +35,8 @@ def compare(actor: Actor, task: str, patterns: list[str], repeat: int = 1) -> Co
         receivers.checked(actor.project, message, actor.sender)
     except NotFound as error:
         raise NotFound(f"{error} There are: {', '.join(each.name for each in tasks) or 'none'}.") from error
-    except Invalid as fault:
-        raise OcxError(f"The comparison is not valid: {fault}. Correct it.") from fault
+    except Invalid as error:
+        raise OcxError(f"The comparison is not valid: {error}. Correct it.") from error
     except Refusal as refusal:
         raise (OcxError if actor.sender.role.develops else NotAllowed)(str(refusal)) from refusal
     title, text = f"Compare on {message.task}", post_text.post(message)

@@ -30,8 +30,8 @@ def refresh(project: Project) -> Path:
     stamp_file, commits_file = store / "ocx-stamp", store / "ocx-commits"
     with paths.Lock(paths.inside("locks") / f"{project.name}.export"), project.open() as repository:
         last, hidden = repository.last_receipt(), _hidden(repository)
-        veil = hashlib.sha256(" ".join([repository.project_code, *sorted(hidden)]).encode()).hexdigest()
-        stamp = f"{veil} {last} {repository.fingerprint(last)} {repository.setting('main-branch')}"
+        hidden_digest = hashlib.sha256(" ".join([repository.project_code, *sorted(hidden)]).encode()).hexdigest()
+        stamp = f"{hidden_digest} {last} {repository.fingerprint(last)} {repository.setting('main-branch')}"
         before, commits = "", {}
         with suppress(FileNotFoundError, ValueError):
             if (before := stamp_file.read_text()) == stamp:
@@ -39,7 +39,7 @@ def refresh(project: Project) -> Path:
             commits = json.loads(commits_file.read_bytes())
         public = {name: entry for name, entry in history.entries(repository).items() if name not in hidden}
         # Git hands out any object that is asked for by id, so what is hidden now must leave the store.
-        if store.exists() and not (before.startswith(veil) and commits and commits.keys() <= public.keys()):
+        if store.exists() and not (before.startswith(hidden_digest) and commits and commits.keys() <= public.keys()):
             stamp_file.unlink(missing_ok=True)
             shutil.rmtree(store)
             commits = {}

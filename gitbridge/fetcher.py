@@ -36,17 +36,17 @@ def fetch(source: Source, store: Path, progress: Progress) -> str:
         for path in (source.address, f"{source.address}/.git"):
             git.run(store, "config", "--global", "--add", "safe.directory", path)
     progress("Connecting", 0, 0)
-    head = _talk(source, store, progress, "ls-remote", "--symref", "--", source.address, "HEAD")
+    head = _run_remote(source, store, progress, "ls-remote", "--symref", "--", source.address, "HEAD")
     options = ("--progress", "--prune", "--no-tags", "--update-shallow", "--no-write-fetch-head")
     refs = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
-    _talk(source, store, progress, "fetch", *options, "--", source.address, *refs)
+    _run_remote(source, store, progress, "fetch", *options, "--", source.address, *refs)
     if (store / "shallow").exists():
         raise OcxError(f"{source.address} has only part of its history. Run `git fetch --unshallow` there first.")
     found = re.search(r"^ref: refs/heads/(.+)\tHEAD$", head, re.MULTILINE)
     return found[1] if found else ""
 
 
-def _talk(source: Source, store: Path, progress: Progress, *arguments: str) -> str:
+def _run_remote(source: Source, store: Path, progress: Progress, *arguments: str) -> str:
     """The end of what git said."""
     env = {"GIT_ALLOW_PROTOCOL": "file" if source.is_folder else ":".join(SCHEMES)}
     settings = {"fetch.unpackLimit": "1"}
@@ -81,5 +81,5 @@ def _failure(source: Source, said: str) -> OcxError:
     cause = "".join(filter(str.isprintable, " ".join(lines[:3])))[:400].rstrip(".") or "git was stopped"
     if "could not read Username" in cause:
         cause = "it asks who you are"
-    advice = next(text for sign, text in _ADVICE.items() if re.search(sign, said))
+    advice = next(text for pattern, text in _ADVICE.items() if re.search(pattern, said))
     return OcxError(f"Cannot fetch {source.address}: {cause}. {advice}")

@@ -91,7 +91,7 @@ def failure(command: str, said: bytes) -> OcxError:
 
 
 def prepare(store: Path) -> None:
-    """The caller has the store to itself, so any lock or draft in it is one that a killed git left."""
+    """The caller has the store to itself, so any lock or temporary file in it is one that a killed git left."""
     store.mkdir(mode=0o700, parents=True, exist_ok=True)
     for stale in [*store.rglob("*.lock"), *store.glob("objects/pack/tmp_*"), *store.glob("objects/pack/*.keep")]:
         stale.unlink()

@@ -61,12 +61,12 @@ def execute(order: Order, progress: Progress) -> str:
                 outcome = _fill(order, repository, progress)
             project = projects.adopt(order.name, made)
     finally:
-        clear_up(order.name)
+        clean_up(order.name)
     sync.catch_up(project, progress)
     return outcome
 
 
-def clear_up(name: str) -> None:
+def clean_up(name: str) -> None:
     folder = git.folder_of(name)
     projects.abandon(name, folder / "new" / "project.fossil")
     shutil.rmtree(folder / "new" if projects.is_listed(name) else folder, ignore_errors=True)

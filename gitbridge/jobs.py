@@ -94,7 +94,7 @@ def _last(name: str) -> Job:
 
 def dismiss(name: str) -> None:
     with _claim(name):
-        importer.clear_up(name)
+        importer.clean_up(name)
         _order_file(name).unlink(missing_ok=True)
         _record(name).unlink(missing_ok=True)
 

@@ -57,4 +57,4 @@ def _under(prefix: str, targets: dict[str, str], first: str) -> dict[str, str]:
 
 
 def _folders(ref: str) -> list[str]:
-    return [ref[:at] for at, letter in enumerate(ref) if letter == "/"]
+    return [ref[:at] for at, character in enumerate(ref) if character == "/"]

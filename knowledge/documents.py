@@ -1,4 +1,4 @@
-"""The index's part for pages, files, tickets and posts. No Django."""
+"""The index's section for pages, files, tickets and posts. No Django."""
 
 import json
 import re
@@ -12,15 +12,15 @@ from . import index, texts
 from .index import Db
 
 TABLES = {
-    "documents": """TABLE documents(id INTEGER PRIMARY KEY, family, kind, name, title, version, pack, path, is_cut)""",
-    "passages": """TABLE passages(id INTEGER PRIMARY KEY, document, offset, letter, shelf, thread)""",
+    "documents": "TABLE documents(id INTEGER PRIMARY KEY, update_key, kind, name, title, version, pack, path, is_cut)",
+    "passages": """TABLE passages(id INTEGER PRIMARY KEY, document, offset, capability, collection, thread)""",
     "words": f"VIRTUAL TABLE words USING fts5(title, body, {index.TOKENIZER})",
-    "documents_by_family": "INDEX documents_by_family ON documents(family)",
+    "documents_by_update_key": "INDEX documents_by_update_key ON documents(update_key)",
     "documents_by_name": "INDEX documents_by_name ON documents(name COLLATE NOCASE)",
     "documents_cut": "INDEX documents_cut ON documents(kind) WHERE is_cut",
     "passages_by_document": "INDEX passages_by_document ON passages(document)",
 }
-LETTERS = {"wiki": "j", "file": "o", "ticket": "r", "post": "2"}
+CAPABILITIES = {"wiki": "j", "file": "o", "ticket": "r", "post": "2"}
 """The capability that reads each kind."""
 OPEN, CLOSE = "\x02", "\x03"
 """Around a word that the query matched."""
@@ -32,7 +32,7 @@ _ROWS = 100
 _FEW = 5000
 _COUNTS_KEPT = 8192
 _WEAKEST_SHARE = 0.3
-"""Of the best score. A shelf whose best is weaker gets no turn."""
+"""Of the best score. A collection (a pack, or else a kind) whose best is weaker gets no turn."""
 
 
 @dataclass(frozen=True)
@@ -59,17 +59,26 @@ class Found:
     matched: float
 
 
-def replace(db: Db, family: str, documents: Iterable[Document]) -> None:
-    """A family is what changes together, such as a ticket's comments."""
-    for (old,) in db.execute("DELETE FROM documents WHERE family = ? RETURNING id", [family]).fetchall():
+def replace(db: Db, update_key: str, documents: Iterable[Document]) -> None:
+    """Documents with one `update_key` change together, as a ticket's comments do."""
+    for (old,) in db.execute("DELETE FROM documents WHERE update_key = ? RETURNING id", [update_key]).fetchall():
         passages = db.execute("DELETE FROM passages WHERE document = ? RETURNING id", [old]).fetchall()
         db.executemany("DELETE FROM words WHERE rowid = ?", passages)
     for each in documents:
-        facts = [family, each.kind, each.name, each.title, each.version, each.pack, each.path, each.text.endswith(CUT)]
+        facts = [
+            update_key,
+            each.kind,
+            each.name,
+            each.title,
+            each.version,
+            each.pack,
+            each.path,
+            each.text.endswith(CUT),
+        ]
         document = db.execute("INSERT INTO documents VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", facts).lastrowid
         title = each.title if each.name in (each.title, each.version) else f"{each.title} {each.name}"
         for offset, body in texts.passages(each.text.replace(OPEN, " ").replace(CLOSE, " ")):
-            location = [document, offset, LETTERS[each.kind], f"pack/{each.pack}" if each.pack else each.kind]
+            location = [document, offset, CAPABILITIES[each.kind], f"pack/{each.pack}" if each.pack else each.kind]
             passage = db.execute(
                 "INSERT INTO passages VALUES (NULL, ?, ?, ?, ?, ?)", [*location, each.thread]
             ).lastrowid
@@ -78,14 +87,16 @@ def replace(db: Db, family: str, documents: Iterable[Document]) -> None:
             )
 
 
-def versions(db: Db, family_prefix: str) -> dict[str, str]:
+def versions(db: Db, key_prefix: str) -> dict[str, str]:
     """By name."""
-    sql = "SELECT name, version FROM documents WHERE family >= ?1 AND family < ?1 || char(1114111)"
-    return dict(db.execute(sql, [family_prefix]).fetchall())
+    sql = "SELECT name, version FROM documents WHERE update_key >= ?1 AND update_key < ?1 || char(1114111)"
+    return dict(db.execute(sql, [key_prefix]).fetchall())
 
 
 def cut(db: Db, capabilities: Collection[str]) -> list[Row]:
-    return [row for row in db.execute("SELECT * FROM documents WHERE is_cut") if LETTERS[row["kind"]] in capabilities]
+    return [
+        row for row in db.execute("SELECT * FROM documents WHERE is_cut") if CAPABILITIES[row["kind"]] in capabilities
+    ]
 
 
 def named(db: Db, name: str, kind: str, pack: str) -> Row | None:
@@ -108,10 +119,10 @@ def search(
     """The best passage of each of the best documents. With `spread`, the packs and the kinds take turns."""
     if not (terms := index.terms_of(query)):
         return []
-    given, ranked = {"letters": json.dumps(list(capabilities)), "shelf": pack and f"pack/{pack}"}, []
+    given, ranked = {"capabilities": json.dumps(list(capabilities)), "collection": pack and f"pack/{pack}"}, []
     given["hidden"] = json.dumps(list(hidden_threads))
     # Only the exact query finds a small pack's pages among a large one's.
-    for each in [] if pack or spread else _likeliest(db, terms):
+    for each in [] if pack or spread else _candidate_queries(db, terms):
         ranked += _ranked(db, given | {"match": each}, spread=False)
     best = _best(db, sorted(ranked, key=lambda passage: passage["score"]), limit)
     if len(best) < limit:
@@ -126,7 +137,7 @@ def _size(db: Db) -> int:
     return int(db.execute("SELECT coalesce(max(id), 0) FROM passages").fetchone()[0])
 
 
-def _likeliest(db: Db, terms: list[str]) -> list[str]:
+def _candidate_queries(db: Db, terms: list[str]) -> list[str]:
     if (size := _size(db)) < _FEW:
         return []
     most, sql = size // 1000 * 50, "SELECT count(*) FROM (SELECT 1 FROM words(?) LIMIT ?)"
@@ -135,7 +146,7 @@ def _likeliest(db: Db, terms: list[str]) -> list[str]:
     if len(known) > _COUNTS_KEPT:
         known.clear()
     known |= counts
-    return index.likeliest(counts)
+    return index.candidate_queries(counts)
 
 
 @lru_cache(8)
@@ -154,22 +165,22 @@ def compact(db: Db) -> None:
 
 
 def _ranked(db: Db, given: dict[str, str], spread: bool, one_each: bool = False) -> list[Row]:
-    sql = """SELECT p.id, document, offset, shelf, bm25(words, 3, 1) AS score
+    sql = """SELECT p.id, document, offset, collection, bm25(words, 3, 1) AS score
              FROM words CROSS JOIN passages p ON p.id = words.rowid
-             WHERE words MATCH :match AND letter IN (SELECT value FROM json_each(:letters)) AND :shelf IN ('', shelf)
-               AND thread NOT IN (SELECT value FROM json_each(:hidden))"""
+             WHERE words MATCH :match AND capability IN (SELECT value FROM json_each(:capabilities))
+               AND :collection IN ('', collection) AND thread NOT IN (SELECT value FROM json_each(:hidden))"""
     order = "score"
-    reads_all = given["hidden"] == "[]" and set(json.loads(given["letters"])) >= set(LETTERS.values())
+    reads_all = given["hidden"] == "[]" and set(json.loads(given["capabilities"])) >= set(CAPABILITIES.values())
     if one_each:
-        sql = f"""WITH every AS MATERIALIZED ({sql}) SELECT every.id, document, offset, shelf, min(score) AS score
+        sql = f"""WITH every AS MATERIALIZED ({sql}) SELECT every.id, document, offset, collection, min(score) AS score
                   FROM every CROSS JOIN documents d ON d.id = document GROUP BY kind, name"""
-    elif reads_all and not (spread or given["shelf"]):
+    elif reads_all and not (spread or given["collection"]):
         # Nothing is hidden from this reader, so only the best rows need be looked up.
         best = f"SELECT rowid AS id, bm25(words, 3, 1) AS score FROM words(:match) ORDER BY score LIMIT {_ROWS}"
         sql = f"SELECT id, document, offset, score FROM ({best}) CROSS JOIN passages USING (id)"
     if spread:
         sql = f"""WITH scored AS MATERIALIZED ({sql}), best AS (SELECT *, min(score) FROM scored GROUP BY document)
-                  SELECT *, row_number() OVER (PARTITION BY shelf ORDER BY score) AS turn,
+                  SELECT *, row_number() OVER (PARTITION BY collection ORDER BY score) AS turn,
                   score > {_WEAKEST_SHARE} * min(score) OVER () AS is_weak FROM best"""
         order = "is_weak, turn, score"
     return db.execute(f"{sql} ORDER BY {order} LIMIT {_ROWS}", given).fetchall()

@@ -70,9 +70,9 @@ def _create(path: Path) -> None:
     with paths.Lock(path.with_suffix(".lock")):
         if not path.exists():
             remove(path.stem)
-            with closing(sqlite3.connect(draft := path.with_suffix(".draft"))) as db:
+            with closing(sqlite3.connect(new := path.with_suffix(".new"))) as db:
                 db.executescript("PRAGMA journal_mode = WAL; CREATE TABLE IF NOT EXISTS cursors(part PRIMARY KEY, at)")
-            draft.rename(path)
+            new.rename(path)
 
 
 def remove(project: str) -> None:
@@ -105,7 +105,7 @@ def any_of(terms: list[str]) -> str:
     return " OR ".join(f'"{term}"' for term in terms)
 
 
-def likeliest(counts: dict[str, int]) -> list[str]:
+def candidate_queries(counts: dict[str, int]) -> list[str]:
     """Queries for the rows that are worth scoring, or none if all are. Scoring is most of a search's time.
 
     They are those with one of the rarest terms, or with the next and any other. `counts` has each term's rows. No query

@@ -1,4 +1,4 @@
-"""Keep the index in step with the mirror. Each of its parts has a cursor, and any process may move it."""
+"""Keep the index in step with the mirror. Each of its sections has a cursor, and any process may move it."""
 
 import json
 import time
@@ -10,56 +10,50 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from core import compiled_queries
 from core.mirror.models import Artifact, Project
 from ocxlib.errors import Busy
 
 from . import index
 from .index import Db
 
-_FORMAT = 4
-"""Raised when a part's tables change. The part is then made afresh."""
+_FORMAT = 5
+"""Raised when a section's tables change. The section is then made afresh."""
 _BATCH = 500
-_PATIENCE_SECONDS = 5
-
-
-@compiled_queries.rows
-def _last(project: Project) -> QuerySet[Artifact, tuple[int, str]]:
-    return Artifact.objects.filter(project=project).order_by("-pk").values_list("pk", "hash")[:1]
+_WAIT_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class Part:
+class Section:
     name: str
     tables: dict[str, str]
-    take: Callable[[Db, Project, QuerySet[Artifact]], None]
+    add_batch: Callable[[Db, Project, QuerySet[Artifact]], None]
     """Reads the next artifacts."""
     finish: Callable[[Db, Project], bool] = lambda db, project: True
     """Once all are read. False if it must be called again."""
-    tidy: Callable[[Db], None] = lambda db: None
+    after_sync: Callable[[Db], None] = lambda db: None
     """Outside any transaction, each time that it has caught up."""
 
     @contextmanager
     def current(self, project: Project) -> Iterator[Db]:
         """For reading one state of it, which holds all that the mirror does."""
         with index.opened(project.name) as db:
-            if not self.catch_up(db, project, _PATIENCE_SECONDS):
+            if not self.catch_up(db, project, _WAIT_SECONDS):
                 raise Busy("The index is being built. Try again in a minute.")
             db.execute("BEGIN")
             yield db
 
     def catch_up(self, db: Db, project: Project, seconds: float) -> bool:
-        """Whether it got there in this time."""
-        last = next(iter(_last(project)), (0, ""))
-        is_there = self._cursor(db) == {"stamp": _stamp(project), "last": list(last), "finished": True}
+        """Whether it caught up in this time."""
+        last = Artifact.objects.filter(project=project).values_list("pk", "hash").order_by("pk").last() or (0, "")
+        is_current = self._cursor(db) == {"stamp": _stamp(project), "last": list(last), "finished": True}
         deadline = time.monotonic() + seconds
-        while project.ready and not is_there and time.monotonic() < deadline:
+        while project.ready and not is_current and time.monotonic() < deadline:
             with index.writing(db):
-                is_there = self._step(db, project)
-            time.sleep(0 if is_there else 0.005)  # SQLite's lock is not fair
-        if is_there:
-            self.tidy(db)
-        return is_there
+                is_current = self._step(db, project)
+            time.sleep(0 if is_current else 0.005)  # SQLite's lock is not fair
+        if is_current:
+            self.after_sync(db)
+        return is_current
 
     def _cursor(self, db: Db) -> dict[str, Any]:
         row = db.execute("SELECT at FROM cursors WHERE part = ?", [self.name]).fetchone()
@@ -77,7 +71,7 @@ class Part:
         # What follows from an unread one is not mirrored yet. One query, since the mirror moves meanwhile.
         batch = [row[:2] for row in takewhile(lambda row: not row[2], newer)]
         if batch:
-            self.take(db, project, Artifact.objects.filter(pk__in=[pk for pk, _ in batch]))
+            self.add_batch(db, project, Artifact.objects.filter(pk__in=[pk for pk, _ in batch]))
         finished = len(batch) < _BATCH and self.finish(db, project)
         cursor = {"stamp": _stamp(project), "last": batch[-1] if batch else (number, name), "finished": finished}
         db.execute("REPLACE INTO cursors VALUES (?, ?)", [self.name, json.dumps(cursor)])

@@ -18,7 +18,7 @@ from ocxlib.protocol.strict_json import storable
 from . import documents, texts
 from .documents import CUT, Document
 from .index import Db
-from .index_sync import Part
+from .index_sync import Section
 from .models import Pack, latest_versions
 
 _MARKDOWN = (".md", ".markdown")
@@ -41,11 +41,11 @@ def file_text(content: bytes) -> str:
     return finder.normalized(content[:POST_BYTES].decode(errors="replace")) + CUT * (len(content) > POST_BYTES)
 
 
-def _take(db: Db, project: Project, artifacts: QuerySet[Artifact]) -> None:
+def _add_batch(db: Db, project: Project, artifacts: QuerySet[Artifact]) -> None:
     _pages(db, project, list(WikiVersion.objects.filter(artifact__in=artifacts)))
     _posts(db, project, list(Post.objects.filter(artifact__in=artifacts).select_related("artifact")))
     changes = TicketChange.objects.filter(artifact__in=artifacts).select_related("artifact")
-    for uuid in {change.ticket for change in changes if change.fields or _is_said(change)}:
+    for uuid in {change.ticket for change in changes if change.fields or _is_searchable(change)}:
         documents.replace(db, f"ticket/{uuid}", _ticket(project, uuid))
     if artifacts.filter(kind__in=("checkin", "control")).exists():
         db.execute("REPLACE INTO cursors VALUES ('files', 'due')")
@@ -82,7 +82,7 @@ def _pages(db: Db, project: Project, arrived: list[WikiVersion]) -> None:
         documents.replace(db, f"wiki/{name}", [_page(latest[name])] if is_shown else [])
 
 
-def _is_said(row: Post | TicketChange) -> bool:
+def _is_searchable(row: Post | TicketChange) -> bool:
     """By a person or an agent, and more than the sentence before a request."""
     if not row.text.strip() or (row.artifact.own and not row.artifact.sender.startswith(AGENT_PREFIX)):
         return False
@@ -104,7 +104,7 @@ def _posts(db: Db, project: Project, arrived: list[Post]) -> None:
         facts = "post", first, title, version, f"/forumpost/{version}"
         shown = (
             [Document(*facts, text_of(post), is_titled=first == post.thread, thread=post.thread)]
-            if _is_said(post)
+            if _is_searchable(post)
             else []
         )
         documents.replace(db, f"post/{first}", shown)
@@ -116,7 +116,7 @@ def _ticket(project: Project, uuid: str) -> list[Document]:
     rows = list(changes.order_by("artifact__position"))
     for row in [row for row in rows if "comment" in row.fields][:-1]:  # its description was replaced
         row.text = "" if row.fields.pop("comment") == row.text else row.text
-    said = [row for row in rows if _is_said(row)]
+    said = [row for row in rows if _is_searchable(row)]
     title, path = ticket.title[:200] if ticket else "", f"/tktview/{uuid}"
     return [
         Document(
@@ -167,4 +167,4 @@ def _finish(db: Db, project: Project) -> bool:
     return is_whole
 
 
-PART = Part("documents", documents.TABLES, _take, _finish)
+SECTION = Section("documents", documents.TABLES, _add_batch, _finish)

@@ -27,7 +27,7 @@ _CODE_OR_LINK = re.compile(
 _ENDINGS = (".md", ".markdown")
 _NAME_BYTES = 100
 _VALUE_CHARACTERS = 50_000
-_OF_THE_FORGE = ("index.md", "log.md", "schema.md")
+_NOT_PAGES = ("index.md", "log.md", "schema.md")
 
 
 @dataclass
@@ -66,7 +66,7 @@ def import_folder(actor: Actor, folder: Path, name: str = "", replace: bool = Fa
     if update.new or before != (update.versions, title, summary.strip()):
         _write(actor, pack, update.new)
     pack_updates.record(actor.project, name, folder, update)
-    left_out = [str(path.relative_to(folder)) for path in found if path not in names and path.name not in _OF_THE_FORGE]
+    left_out = [str(path.relative_to(folder)) for path in found if path not in names and path.name not in _NOT_PAGES]
     written = len(update.new) - len(update.removed)
     return Imported(name, len(update.versions), written, left_out, update.kept, update.removed)
 
@@ -113,7 +113,7 @@ def _mapping(text: str, path: Path) -> dict[str, Any]:
 
 
 def _listed(top: Path, found: list[Path]) -> list[Path]:
-    pages = [path for path in found if path.parent != top or path.name not in _OF_THE_FORGE]
+    pages = [path for path in found if path.parent != top or path.name not in _NOT_PAGES]
     table = _read(top / "index.md") if (top / "index.md").is_file() else ""
     listed = {Path(each).name.lower() for each in re.findall(r"[^\s|\[\]()`]+\.md", table, re.IGNORECASE)}
     return [path for path in pages if path.name.lower() in listed or not listed]

@@ -68,8 +68,8 @@ def check_admin(actor: Actor) -> None:
 def version_for(actor: Actor, name: str, title: str, summary: str, versions: dict[str, str]) -> artifacts.WikiPage:
     """The pack's next page, which approves exactly these versions."""
     check_admin(actor)
-    if fault := pages.Pack.name_error(actor.project.name, name):
-        raise OcxError(f"The pack cannot be saved: {fault}. Choose another name.")
+    if problem := pages.Pack.name_error(actor.project.name, name):
+        raise OcxError(f"The pack cannot be saved: {problem}. Choose another name.")
     try:
         settings = pages.Pack.read({"title": title.strip() or None, "pages": versions})
     except Invalid as error:

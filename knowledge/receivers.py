@@ -9,4 +9,6 @@ _TURN_SECONDS = 5
 def settled(project: Project) -> bool:
     """Whether the index and the memory are now up to date."""
     with index.opened(project.name) as db:
-        return item_index.PART.catch_up(db, project, _TURN_SECONDS) & indexer.PART.catch_up(db, project, _TURN_SECONDS)
+        return item_index.SECTION.catch_up(db, project, _TURN_SECONDS) & indexer.SECTION.catch_up(
+            db, project, _TURN_SECONDS
+        )

@@ -13,7 +13,7 @@ from ocxlib.protocol.constants import RUN_TAG
 from ocxlib.tools.toolkit import Record, about
 
 from . import documents, indexer, packs, texts
-from .documents import CLOSE, LETTERS, OPEN, Found
+from .documents import CAPABILITIES, CLOSE, OPEN, Found
 
 
 class Source(Record):
@@ -49,17 +49,17 @@ def search(
     actor: Actor, query: str, limit: int, *, pack: str = "", spread: bool = False, matched: float = 0
 ) -> list[Found]:
     name = packs.find(actor, pack).name if pack.strip() else ""
-    with indexer.PART.current(actor.project) as db:
+    with indexer.SECTION.current(actor.project) as db:
         hidden = actor.hidden_threads
         best = documents.search(db, query, actor.capabilities, limit, pack=name, spread=spread, hidden_threads=hidden)
     found = [each for each in best if each.matched >= matched]
-    actor.note_read({LETTERS[each.document["kind"]] for each in found})
+    actor.note_read({CAPABILITIES[each.document["kind"]] for each in found})
     return found
 
 
 def partly_searched(actor: Actor) -> list[Source]:
     """What is too long for its end to be searched."""
-    with indexer.PART.current(actor.project) as db:
+    with indexer.SECTION.current(actor.project) as db:
         return [Source.of(actor.project.url, row) for row in documents.cut(db, actor.capabilities)]
 
 
@@ -74,14 +74,14 @@ def read(actor: Actor, typed: str) -> tuple[str, str, str, str]:
     found = []
     for kind, model in kinds.items():
         rows = model.objects.filter(lookup.beginning("artifact__hash", prefix), artifact__project=actor.project)
-        for row in rows.select_related("artifact")[:2] if actor.can(LETTERS[kind]) else ():
+        for row in rows.select_related("artifact")[:2] if actor.can(CAPABILITIES[kind]) else ():
             if isinstance(row, WikiVersion) or Topic.of(row).id not in actor.hidden_threads:
                 found.append((row.artifact.hash, kind, getattr(row, "name", ""), indexer.text_of(row)))
     found = found or (_files(actor, prefix) if actor.can("o") else [])
     if len(found) != 1:
         cause = "More than one source has" if found else "No source that you may read has"
         raise NotFound(f'{cause} the id "{typed.strip()[:80]}". Give an id from `search`.')
-    actor.note_read(LETTERS[found[0][1]])
+    actor.note_read(CAPABILITIES[found[0][1]])
     return found[0]
 
 
@@ -101,7 +101,7 @@ def see_also(actor: Actor, version: str, kind: str, name: str, text: str) -> lis
     """A page links to pages, and a file to files, so they need no further right."""
     links, found = texts.see_also(text, name) if kind in ("wiki", "file") else [], {}
     if links:
-        with indexer.PART.current(actor.project) as db:
+        with indexer.SECTION.current(actor.project) as db:
             own = db.execute(
                 "SELECT pack FROM documents WHERE name = ? COLLATE NOCASE AND version = ?", [name, version]
             )

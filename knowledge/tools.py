@@ -61,7 +61,7 @@ class Attachments(Record):
 class Answered(Record):
     run: str
     url: str
-    ok: bool | None = about("Null while it goes on.")
+    ok: bool | None = about("Null while it runs.")
     text: str
     more: More
 
@@ -135,7 +135,7 @@ def read_attachment(
         for on, filename, name, stored in every:
             if not text or filename.lower() in text:
                 latest.setdefault((on, filename), stored and name)
-        present = [(name, *topic) for topic, name in latest.items() if name]
+        present = [(name, *key) for key, name in latest.items() if name]
         listed, more = toolkit.rows_of(present, len(present), offset, "attachments", 100)
         found = [Attached(id=name, filename=filename, target=on) for name, on, filename in listed]
         _note_targets(actor, {each.target for each in found})
@@ -170,7 +170,7 @@ def ask(
     run = toolkit.until(lambda: services.find(actor, id), lambda found: found.state == State.ENDED, wait)
     url = f"{public_url()}/projects/{actor.project.name}/answers/{id}/"
     if run.state != State.ENDED:
-        more = f"It goes on. Call `status` with run {id[:10]} and wait 60, then `log` with that id."
+        more = f"It is still running. Call `status` with run {id[:10]} and wait 60, then `log` with that id."
         return Answered(run=id, url=url, ok=None, text="", more=more)
     run = services.find_with_output(actor, id)
     actor.note_read(run.tool_needs)

@@ -16,7 +16,7 @@ from runs import services
 from runs.models import Run
 
 from . import answers, packs, search_engine
-from .documents import CLOSE, LETTERS, OPEN
+from .documents import CAPABILITIES, CLOSE, OPEN
 from .forms import PackForm
 
 _RESULTS = 20
@@ -119,7 +119,7 @@ def answer(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
 
 def _source(actor: Actor, source: dict[str, Any]) -> dict[str, Any]:
     """The passage is read from Fossil with the viewer's rights, and is not taken on the program's word."""
-    if source["kind"] not in LETTERS:
+    if source["kind"] not in CAPABILITIES:
         return source | {"id": source["id"] if re.fullmatch(r"[0-9a-f]{40,64}", source["id"]) else ""}
     try:
         version, _, _, text = search_engine.read(actor, source["id"])

@@ -1,1 +1,1 @@
-"""Looking after a server: backups, metrics, notices and clearing up."""
+"""Operating a server: backups, metrics, notifications, clean-up and OCX's own upgrade."""

@@ -35,14 +35,14 @@ _AS_THEY_ARE = (
 def write(path: Path) -> list[str]:
     """The file appears whole, with mode 600, or not at all. Returns the warnings."""
     try:
-        with atomic_files.within(path.parent) as draft, draft.open("wb") as file:
+        with atomic_files.within(path.parent) as temporary, temporary.open("wb") as file:
             with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
                 warnings = list(_fill(archive))
             file.flush()
             os.fsync(file.fileno())
-            draft.replace(path)
+            temporary.replace(path)
     except OSError as error:
-        raise OcxError(f"The backup cannot be written to {path}: {error.strerror}. Choose another place.") from error
+        raise OcxError(f"The backup cannot be written to {path}: {error.strerror}. Choose another path.") from error
     return warnings
 
 

@@ -12,6 +12,7 @@ from core.cli import set_up_django
 from core.progress import progress_bars
 from ocxlib import paths, site
 from ocxlib.errors import OcxError
+from ocxlib.sandbox.workspace import Workspace
 
 from . import app_data
 
@@ -19,7 +20,7 @@ FORMAT = 1
 MANIFEST = "backup.json"
 TOKEN_FIELDS = ("digest", "login", "uid", "name", "read_only", "local", "memory_write", "project", "created", "expires")
 _KNOWN = re.compile(r"secret-key|(projects|releases|apps|secrets|keys)(/\w[\w.-]*)+", re.ASCII)
-_SCRAPS = ("lost+found", "fossil", "locks")
+_LEFTOVERS = ("lost+found", "fossil", "locks")
 """A file system, or `ocx doctor`, leaves these in a folder that was never used."""
 _APP_DATA = re.compile(r"apps/[^/]+/[^/]+/data\.tar")
 
@@ -27,15 +28,13 @@ _APP_DATA = re.compile(r"apps/[^/]+/[^/]+/data\.tar")
 def restore(path: Path) -> dict[str, Any]:
     """Returns the manifest. If it fails, the folder is left empty."""
     data = paths.data()
-    if any(not each.is_dir() or any(each.iterdir()) for each in data.iterdir() if each.name not in _SCRAPS):
+    if any(not each.is_dir() or any(each.iterdir()) for each in data.iterdir() if each.name not in _LEFTOVERS):
         raise OcxError(f"{data} is not empty, and nothing was changed. Set OCX_DATA to a new folder.")
     data.chmod(0o700)
     try:
         manifest = _unpack(path, data)
         _mirror(manifest, data)
     except BaseException:
-        from ocxlib.sandbox.workspace import Workspace
-
         for each in data.iterdir():
             if each.name != "lost+found":
                 Workspace(each).remove()
@@ -63,7 +62,7 @@ def _unpack(path: Path, data: Path) -> dict[str, Any]:
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, KeyError, ValueError, TypeError) as error:
         raise OcxError(f"{path} is no backup of OCX's, or is damaged ({error}). Choose another.") from error
     except OSError as error:
-        raise OcxError(f"{path} cannot be unpacked: {error.strerror}. Mend that, and try again.") from error
+        raise OcxError(f"{path} cannot be unpacked: {error.strerror}. Fix that, and try again.") from error
     return manifest
 
 

@@ -32,7 +32,7 @@ class Metrics(ApiView):
     def get(self, request: Request) -> HttpResponse:
         if self.caller.project or not authority.is_operator(self.caller.login):
             raise NotAllowed("Metrics need a token of an admin of the home project. Use: ocx token LOGIN --read-only")
-        return HttpResponse(generate_latest(_Everything()), content_type=CONTENT_TYPE_LATEST)
+        return HttpResponse(generate_latest(_Collector()), content_type=CONTENT_TYPE_LATEST)
 
 
 def _gauge(name: str, text: str, label: str, values: dict[str, float]) -> Metric:
@@ -42,7 +42,7 @@ def _gauge(name: str, text: str, label: str, values: dict[str, float]) -> Metric
     return family
 
 
-class _Everything(Collector):
+class _Collector(Collector):
     def collect(self) -> Iterator[Metric]:
         projects = Project.attached()
         yield from _queue(projects)
@@ -61,7 +61,7 @@ class _Everything(Collector):
         )
         failing = Counter(Notification.objects.exclude(fault="").values_list("channel", flat=True))
         channels: dict[str, float] = {each: failing[each] for each in (Notification.MAIL, Notification.WEBHOOK)}
-        yield _gauge("notices_failing", "Notices whose last try failed.", "channel", channels)
+        yield _gauge("notices_failing", "Notifications whose last try failed.", "channel", channels)
 
 
 def _queue(projects: list[Project]) -> Iterator[Metric]:
@@ -73,7 +73,11 @@ def _queue(projects: list[Project]) -> Iterator[Metric]:
             running=Count("pk", filter=Q(state=State.RUNNING)),
             oldest=Min("asked_at", filter=Q(offered=True), default=now),
         )
-    texts = {"queued": "Runs that wait for a node.", "manual": "Runs that wait for a start.", "running": "Runs going."}
+    texts = {
+        "queued": "Runs that wait for a node.",
+        "manual": "Runs that wait for a start.",
+        "running": "Runs in progress.",
+    }
     for key, text in texts.items():
         yield _gauge(f"runs_{key}", text, "project", {name: each[key] for name, each in found.items()})
     ages = {name: max((now - each["oldest"]).total_seconds(), 0) for name, each in found.items()}

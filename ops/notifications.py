@@ -1,4 +1,4 @@
-"""Note who is to be told that a run has ended, or that a release waits for a person."""
+"""Queue the notifications that a run has ended, or that a release waits for a person."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -46,7 +46,7 @@ def _run_ended(run: Run) -> None:
     # The webhook's receiver has no account, so it is told no more than the forum's readers may be.
     if not audience.may_copy(run.project, needs=run.tool_needs | {run.topic.right}, to="2"):
         record.note = None
-    _note("run.ended", run.project, record.model_dump(mode="json"), readers, subject, text)
+    _enqueue("run.ended", run.project, record.model_dump(mode="json"), readers, subject, text)
 
 
 def _release_waits(release: Release, app: App) -> None:
@@ -56,18 +56,22 @@ def _release_waits(release: Release, app: App) -> None:
         logins = [user.login for user in users.everyone(repository) if user.enabled and not user.own]
     readers = [login for login in logins if app.accepts(people.actor(app.project, login).sender)]
     text = f"Release {release.hash[:10]} of {app.name} is staged, and no check holds it back. You may accept it."
-    _note("release.waiting", app.project, data, readers, f"{app.name}: a release waits for you", text)
+    _enqueue("release.waiting", app.project, data, readers, f"{app.name}: a release waits for you", text)
 
 
-def _note(kind: str, project: Project, data: dict[str, Any], readers: Iterable[str], subject: str, text: str) -> None:
-    event, notices = f"{kind}/{project.name}/{data['id']}", []
+def _enqueue(
+    kind: str, project: Project, data: dict[str, Any], readers: Iterable[str], subject: str, text: str
+) -> None:
+    event, notifications = f"{kind}/{project.name}/{data['id']}", []
     if settings.WEBHOOK_URL:
-        notices.append(Notification(event=event, channel=Notification.WEBHOOK, content={"type": kind, "data": data}))
+        notifications.append(
+            Notification(event=event, channel=Notification.WEBHOOK, content={"type": kind, "data": data})
+        )
     mail = {"subject": " ".join(f"[{project.name}] {subject}".split()), "text": f"{text.strip()}\n\n{data['url']}\n"}
     with project.open() as repository, people.open_home() as home:
         for login in readers if settings.EMAIL_HOST else ():
             to = users.address(repository, login) or (users.address(home, login) if people.current(login) else "")
             if to and (reader := users.find(repository, login)):
                 content = mail | {"reader": [project.name, login, reader.uid]}
-                notices.append(Notification(event=event, channel=Notification.MAIL, to=to, content=content))
-    Notification.objects.bulk_create(notices, ignore_conflicts=True)
+                notifications.append(Notification(event=event, channel=Notification.MAIL, to=to, content=content))
+    Notification.objects.bulk_create(notifications, ignore_conflicts=True)

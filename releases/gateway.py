@@ -72,7 +72,9 @@ def _direct(request: WSGIEnvironment, name: str, port: int) -> Response:
     if not address:
         raise Rejected(HTTPStatus.NOT_FOUND, "No app or preview has this address. The dashboard lists them.")
     try:
-        response = (private_auth.gate(address, request) if address.needs_sign_in else None) or _serve(address, request)
+        response = (private_auth.check_access(address, request) if address.needs_sign_in else None) or _serve(
+            address, request
+        )
     except Rejected as rejected:
         response = rejected.response
     if address.preview or address.needs_sign_in:

@@ -23,7 +23,7 @@ from .addresses import Address
 from .host.http import Rejected, Response, redirect, target_of
 
 IN_A_FRAME = "; SameSite=None; Secure; Partitioned"
-_GATE = "/.ocx/enter"
+_ENTER_PATH = "/.ocx/enter"
 _TICKET_SECONDS, _PASS_SECONDS = 60, 12 * 3600
 
 
@@ -31,7 +31,7 @@ def admits(address: Address, actor: Actor) -> bool:
     return actor.sender.role != Role.STRANGER and (not address.preview or address.preview.opens_to(address.app, actor))
 
 
-def entrance(address: Address, path: str = "/") -> str:
+def sign_in_path(address: Address, path: str = "/") -> str:
     """The dashboard's page that sends a person on to this address."""
     to = address.preview.hash if address.preview else "domain" if address.own_domain else ""
     return (
@@ -45,20 +45,20 @@ def ticket_url(address: Address, signed_in: HttpRequest, path: str) -> str:
     account = people.current(login := signed_in.user.get_username())
     holder = [login, backend.stamp(account)[:16] if account else "", sessions.name_of(signed_in.session)]
     ticket = signing.dumps(holder, salt=_salt(address, "ticket"))
-    return f"{address.origin}{_GATE}?{urlencode({'ticket': ticket, 'path': path})}"
+    return f"{address.origin}{_ENTER_PATH}?{urlencode({'ticket': ticket, 'path': path})}"
 
 
-def gate(address: Address, request: WSGIEnvironment) -> Response | None:
+def check_access(address: Address, request: WSGIEnvironment) -> Response | None:
     """What to answer in the app's place, or nothing if the visitor may pass."""
     name = "ocx_pass_" + hashlib.sha256(_salt(address, "").encode()).hexdigest()[:12]
-    if request["PATH_INFO"] == _GATE:
-        return _trade(address, request, name)
+    if request["PATH_INFO"] == _ENTER_PATH:
+        return _exchange_ticket(address, request, name)
     holder = _read(parse_cookie(request.get("HTTP_COOKIE", "")).get(name, ""), _salt(address, "pass"), _PASS_SECONDS)
     account = people.current(holder[0]) if holder else None
     if not holder or not account or backend.stamp(account)[:16] != holder[1]:
         if request.get("HTTP_SEC_FETCH_DEST") == "iframe" or request["REQUEST_METHOD"] not in ("GET", "HEAD"):
             raise Rejected(HTTPStatus.FORBIDDEN, "This needs a sign-in. Open it in a tab of its own.")
-        return redirect(public_url() + entrance(address, target_of(request)))
+        return redirect(public_url() + sign_in_path(address, target_of(request)))
     if not admits(address, people.actor(address.app.project, account.login)):
         raise Rejected(HTTPStatus.FORBIDDEN, f"{account.login} may not see this. Ask an admin of the project.")
     # Another app or a preview may be on the same site, and a browser would send the pass with its forms.
@@ -70,7 +70,7 @@ def gate(address: Address, request: WSGIEnvironment) -> Response | None:
     return None
 
 
-def _trade(address: Address, request: WSGIEnvironment, name: str) -> Response:
+def _exchange_ticket(address: Address, request: WSGIEnvironment, name: str) -> Response:
     query = {key: values[0] for key, values in parse_qs(request.get("QUERY_STRING", "")).items()}
     path, origin = query.get("path", "").encode("ascii", "ignore").decode().removeprefix("/"), address.origin
     if "ticket" not in query:  # the second step, which keeps a browser that dropped the pass from going in circles
@@ -85,7 +85,7 @@ def _trade(address: Address, request: WSGIEnvironment, name: str) -> Response:
     framed = request.get("HTTP_SEC_FETCH_DEST") == "iframe"  # only a secure context sends this header
     flags = IN_A_FRAME if framed else "; SameSite=Lax" + "; Secure" * origin.startswith("https")
     cookie = f"{name}={signing.dumps(holder, salt=_salt(address, 'pass'))}; Path=/; HttpOnly{flags}"
-    return redirect(f"{origin}{_GATE}?{urlencode({'path': path})}", ("Set-Cookie", cookie))
+    return redirect(f"{origin}{_ENTER_PATH}?{urlencode({'path': path})}", ("Set-Cookie", cookie))
 
 
 def _salt(address: Address, use: str) -> str:

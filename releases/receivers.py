@@ -85,17 +85,17 @@ def _request(arrival: Arrival, found: Message) -> None:
     try:
         if found.fault:
             raise Invalid(found.fault)
-        request.fields, fault = ASKING[found.kind].read(found.fields).fields(), ""
+        request.fields, error = ASKING[found.kind].read(found.fields).fields(), ""
     except Invalid as invalid:
-        request.fields, fault = {}, f"The {found.kind} is not valid: {invalid}. Correct it and post it again."
+        request.fields, error = {}, f"The {found.kind} is not valid: {invalid}. Correct it and post it again."
     if forgery:
         request.refusal = f"{forgery} Ask under your own login."
     elif found.kind != Kind.STAGE and not outbox.wrote(artifact):
         request.refusal = "A post cannot accept a release or roll one back. A person does that on the review page."
     elif found.kind == Kind.STAGE and not (sender.role.develops or sender.is_server):
         request.refusal = f"{sender.login or 'A visitor'} may not stage. An admin can grant the capability to check in."
-    elif fault:
-        request.refusal = fault
+    elif error:
+        request.refusal = error
     elif not app:
         request.refusal = f'There is no app "{name}". Check the name, or have an admin define it.'
     elif app.fault and found.kind == Kind.STAGE:

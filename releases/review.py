@@ -45,7 +45,7 @@ def readiness(app: App, release: Release, *, preview: bool) -> Readiness:
     spec = release.spec(app, preview=preview)
     if preview and not settings.PREVIEW_OF:
         pool.ensure_running(spec)
-    fault = pool.journals[spec].fault
+    fault = pool.journals[spec].error
     health = "starting" if fault is None else "unhealthy" if fault else "healthy"
     cleaned = "" if release.is_stored else "Its archive was cleaned up, or is lost. Stage its check-in again."
     unset = ""

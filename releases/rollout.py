@@ -91,7 +91,7 @@ def _target(request: Request) -> tuple[App, Release]:
 def _check_health(spec: Spec) -> None:
     try:
         with pool.using(spec) as instance:
-            instance.prove()
+            instance.verify()
     except OcxError as error:
         where = "as a preview" if spec.preview else "with the served app's data and secrets"
         advice = "Nothing was switched. The release's log may say more."

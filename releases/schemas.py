@@ -20,7 +20,7 @@ from .models import App, Release, Request, Serving
 
 def _url(address: Address) -> str | None:
     if address.preview and site.app_ports():  # merely listing a preview must not take a port from another
-        return public_url() + private_auth.entrance(address)
+        return public_url() + private_auth.sign_in_path(address)
     with suppress(OcxError):
         return address.origin + "/"
     return None

@@ -23,10 +23,10 @@ from nodes.guest.clients import Json, Refused, said_in, send, tool
 from .sources import CHARACTERS, Source, keywords
 
 _URL = re.compile(r"https?://[^\s<>\"`]+", re.IGNORECASE)
-POLITELY = r"((please|now|also|(can|could|would) you) )*"
+COURTESIES = r"((please|now|also|(can|could|would) you) )*"
 # A request, and not a question about the web: the whole question goes to the search engine.
 _ASKS_FOR_WEB = re.compile(
-    rf"(^|[.,:;!?] |\band ){POLITELY}"
+    rf"(^|[.,:;!?] |\band ){COURTESIES}"
     r"((search|check|look|find|research)\b(( the)? (web|internet)|[^.?!\n]{0,100} (on the (web|internet)|online))"
     r"|(do |run )?(a )?web search|(what does|according to) the (web|internet))"
     r"(?= *([.,:;!?]|$)| (for|about|on|and|to|if|whether|wh\w+|how|say|too)\b)",
@@ -40,7 +40,7 @@ _PRINTED_BYTES = 4000
 
 
 @dataclass
-class Reach:
+class QuestionContext:
     """What this question lets the program touch."""
 
     question: str

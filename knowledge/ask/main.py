@@ -9,8 +9,8 @@ from functools import partial
 from nodes.guest.clients import TEXT, Refused, Stop, record, tool
 
 from . import actions, retrieval, roles, router, verification
-from .actions import Reach
-from .model_client import ModelClient, tell
+from .actions import QuestionContext
+from .model_client import ModelClient, emit
 from .router import KNOWLEDGE, PLAIN, SMALL_TALK, Skill
 from .sources import CHARACTERS, Source
 
@@ -22,18 +22,18 @@ _QUESTION_CHARACTERS = 4000
 _GATHER_FOR = {"read_file": ("files", "documents"), "fetch_url": ("web",), "search_web": ("web",)}
 
 
-class Asking:
-    def __init__(self, model: ModelClient, reach: Reach) -> None:
-        self._voice, self._reach, self._question = model, reach, reach.question
+class Answerer:
+    def __init__(self, model: ModelClient, context: QuestionContext) -> None:
+        self._model, self._context, self._question = model, context, context.question
         self.sources: list[Source] = []
         self._errors: list[str] = []
 
     def answer(self) -> str:
         known = router.skills()
-        route = router.route(self._voice, self._reach, known)
-        if route in ("list_files", "run_code") and not self._reach.may_read_code:
+        route = router.route(self._model, self._context, known)
+        if route in ("list_files", "run_code") and not self._context.may_read_code:
             route = KNOWLEDGE
-        tell("step", text=f"It is taken as {route.replace('_', ' ')}.", route=route)
+        emit("step", text=f"It is taken as {route.replace('_', ' ')}.", route=route)
         if route == SMALL_TALK and (router.is_greeting(self._question) or not retrieval.search([self._question], [])):
             return _GREETING
         if route == "list_files":
@@ -52,22 +52,22 @@ class Asking:
         return "\n\n".join([text, *self._errors, *cut])
 
     def _code(self) -> str:
-        if self._reach.code:
-            return self._reach.code
+        if self._context.code:
+            return self._context.code
         system = "Write a short Python program that prints the answer. The project's files are in /src. Answer in JSON."
-        request = self._voice.turn("Programmer", system, self._question, record(code=TEXT))
-        return str(self._voice.choose(request).get("code") or "") if self._voice.is_there else ""
+        request = self._model.request("Programmer", system, self._question, record(code=TEXT))
+        return str(self._model.choose(request).get("code") or "") if self._model.is_configured else ""
 
-    def _outside(self, skill: Skill) -> list[Source]:
-        reach, steps = self._reach, list[Callable[[], Source | list[Source]]]()
+    def _named_sources(self, skill: Skill) -> list[Source]:
+        context, steps = self._context, list[Callable[[], Source | list[Source]]]()
         if "files" in skill.gather:
-            steps += [partial(reach.read_file, path) for path in reach.named_files()]
-            steps += [partial(Source, "question", "The question's code", reach.code)] * bool(reach.code)
+            steps += [partial(context.read_file, path) for path in context.named_files()]
+            steps += [partial(Source, "question", "The question's code", context.code)] * bool(context.code)
         if "documents" in skill.gather:
-            steps += [partial(reach.read_attachment, each) for each in reach.named_attachments(or_own=not steps)]
+            steps += [partial(context.read_attachment, each) for each in context.named_attachments(or_own=not steps)]
         if "web" in skill.gather:
-            steps += [partial(actions.fetch, url) for url in reach.urls]
-            steps += [partial(actions.search_web, reach.question)] * (reach.asks_for_web and not reach.urls)
+            steps += [partial(actions.fetch, url) for url in context.urls]
+            steps += [partial(actions.search_web, context.question)] * (context.asks_for_web and not context.urls)
         found: list[Source] = []
         if len(steps) > retrieval.MOST:
             raise Stop(f"The question names {len(steps)} files or addresses. Name at most {retrieval.MOST} at a time.")
@@ -78,31 +78,33 @@ class Asking:
                 self._errors.append(str(error))
         return found
 
-    def _gather(self, outside: list[Source], queries: list[str]) -> None:
-        most = retrieval.pages_for(self._voice) if self._voice.is_there else retrieval.FEWEST
-        most = max(most, len(outside) + 2 * bool(queries))
+    def _gather(self, named: list[Source], queries: list[str]) -> None:
+        most = retrieval.pages_for(self._model) if self._model.is_configured else retrieval.FEWEST
+        most = max(most, len(named) + 2 * bool(queries))
         # A poor split must not hide what the question itself finds.
         hits = queries and (retrieval.search(queries, self._errors) or retrieval.search([self._question], self._errors))
-        self.sources = outside + retrieval.read(hits or [], most - len(outside))
-        room = self._voice.room - len(self._question)
+        self.sources = named + retrieval.read(hits or [], most - len(named))
+        room = self._model.room - len(self._question)
         for number, source in enumerate(sorted(self.sources, key=lambda each: len(each.text))):
             share = max(room // (len(self.sources) - number) - len(source.title) - 30, 200)
-            source.narrow(" ".join([self._question, *queries]), share if self._voice.is_there else _PASSAGE_CHARACTERS)
+            source.narrow(
+                " ".join([self._question, *queries]), share if self._model.is_configured else _PASSAGE_CHARACTERS
+            )
             room -= source.length + len(source.title) + 30  # what a short one leaves goes to the longer ones
-        tell("sources", sources=[source.record() for source in self.sources], queries=queries)
+        emit("sources", sources=[source.record() for source in self.sources], queries=queries)
 
     def _grounded(self, skill: Skill) -> str:
-        model, question, outside = self._voice, self._question, self._outside(skill)
+        model, question, named = self._model, self._question, self._named_sources(skill)
         # An address may be only an example, and a skill's phrase only a turn of speech. Then the pages may answer.
-        if self._errors and not outside and "pages" not in skill.gather and not self._reach.is_more_than_urls:
+        if self._errors and not named and "pages" not in skill.gather and not self._context.is_more_than_urls:
             raise Stop(" ".join(self._errors))
-        skill = PLAIN if "files" in skill.gather and not outside else skill
-        tell("step", text="Searching.")
-        queries = retrieval.split(model, question) if "pages" in skill.gather or not outside else []
-        self._gather(outside, queries)
+        skill = PLAIN if "files" in skill.gather and not named else skill
+        emit("step", text="Searching.")
+        queries = retrieval.split(model, question) if "pages" in skill.gather or not named else []
+        self._gather(named, queries)
         if not self.sources:
             return _NOTHING
-        if not model.is_there:
+        if not model.is_configured:
             passages = (
                 f"**[{number}]** {_title(each)}\n\n{each.as_quotation()}" for number, each in enumerate(self.sources, 1)
             )
@@ -110,7 +112,7 @@ class Asking:
         draft = roles.draft(model, question, self.sources, skill)
         for _ in range(skill.rounds - 1):
             queries = list(dict.fromkeys([*queries, *retrieval.split(model, question, draft)]))
-            self._gather(outside, queries)
+            self._gather(named, queries)
             draft = roles.draft(model, question, self.sources, skill)
         if not verification.sentences(draft):
             raise Stop("The model wrote no draft. Raise MODEL_TOKENS, or use another model.")
@@ -142,10 +144,10 @@ def main() -> int:
             raise Stop(f"A question is the run's prompt, and has 1 to {_QUESTION_CHARACTERS:,} characters. Ask again.")
         with suppress(Refused):
             topic = tool("status", run=run["id"])["run"]["thread"]
-        asking = Asking(model, Reach(question, topic))
-        text = asking.answer()
-        posted, status = text + _listed(asking.sources), 0
+        answerer = Answerer(model, QuestionContext(question, topic))
+        text = answerer.answer()
+        posted, status = text + _listed(answerer.sources), 0
     except (Stop, Refused) as error:
         text, posted, status = str(error), str(error), 1
-    tell("result", text=text, answer=posted, **usage)
+    emit("result", text=text, answer=posted, **usage)
     return status

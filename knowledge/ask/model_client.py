@@ -11,19 +11,19 @@ from nodes.guest.clients import Json, Model, number, request_for
 _STREAM_SECONDS = 0.15
 
 
-def tell(kind: str, **fields: object) -> None:
+def emit(kind: str, **fields: object) -> None:
     print(json.dumps({"type": kind, **fields}), flush=True)
 
 
 class ModelClient(Model):
     def __init__(self) -> None:
         super().__init__()
-        self.is_there = bool(os.environ.get("MODEL_URL", "").strip())
+        self.is_configured = bool(os.environ.get("MODEL_URL", "").strip())
         self._tokens = number("MODEL_TOKENS", 700)
         # The Critic's call is the longest: the pages, the draft, and its own answer. A token is about three characters.
         self.room = max(number("MODEL_CONTEXT", 8192) - 2 * self._tokens - 600, 400) * 3
 
-    def turn(
+    def request(
         self, role: str, system: str, said: str, schema: Json | None = None, examples: tuple[tuple[str, Json], ...] = ()
     ) -> Json:
         messages = [{"role": "system", "content": f"You are the {role}. {system}"}]
@@ -40,15 +40,15 @@ class ModelClient(Model):
         return _finished(*self.complete(request))
 
     def stream(self, request: Json) -> str:
-        pending, told_at = [], 0.0
+        pending, emitted_at = [], 0.0
 
         def show(part: str) -> None:
-            nonlocal told_at
+            nonlocal emitted_at
             pending.append(part)
-            if time.monotonic() - told_at > _STREAM_SECONDS:
-                tell("text", text="".join(pending))
+            if time.monotonic() - emitted_at > _STREAM_SECONDS:
+                emit("text", text="".join(pending))
                 pending.clear()
-                told_at = time.monotonic()
+                emitted_at = time.monotonic()
 
         return _finished(*self.complete(request, show))
 

@@ -28,12 +28,12 @@ def pages_for(model: ModelClient) -> int:
 
 def split(model: ModelClient, question: str, known: str = "") -> list[str]:
     """With `known`, the queries are for what that leaves open."""
-    if not model.is_there:
+    if not model.is_configured:
         parts = (" ".join(keywords(each)) for each in re.split(r"(?<=\?)\s+", question))
         return list(filter(None, parts)) or [question]
     said = f"{question}\n\nAsk only about what this draft leaves open:\n{known}" if known else question
     schema = record(queries={"type": "array", "items": TEXT, "minItems": 1, "maxItems": _QUERIES})
-    found = model.choose(model.turn("Splitter", _SPLITTER, said, schema, _EXAMPLES)).get("queries")
+    found = model.choose(model.request("Splitter", _SPLITTER, said, schema, _EXAMPLES)).get("queries")
     queries = (
         [each.strip() for each in found if isinstance(each, str) and each.strip()] if isinstance(found, list) else []
     )
@@ -44,7 +44,7 @@ def search(queries: list[str], notes: list[str]) -> list[Json]:
     """The queries take turns, as the packs do within each. What was not searched is added to `notes`."""
     found = [tool("search", query=query, limit=MOST, spread=True, matched=_RELEVANT) for query in queries]
     notes += {each["note"] for each in found if each.get("note")} - set(notes)
-    return [hit for hit in in_turns([each["results"] for each in found]) if not _is_mention(hit)]
+    return [hit for hit in interleave([each["results"] for each in found]) if not _is_mention(hit)]
 
 
 def _is_mention(found: Json) -> bool:
@@ -52,15 +52,15 @@ def _is_mention(found: Json) -> bool:
     return found["kind"] not in ("wiki", "file") and found["text"].lstrip().startswith("@")
 
 
-def in_turns(lists: list[list[Json]]) -> list[Json]:
+def interleave(lists: list[list[Json]]) -> list[Json]:
     return list({each["id"]: each for each in chain(*zip_longest(*lists)) if each}.values())
 
 
 def read(hits: list[Json], most: int) -> list[Source]:
-    """The best hits, and for up to a third of the places, the pages that those name under See Also."""
+    """The best hits, and for up to a third of the sources, the pages that those name under See Also."""
     pages = {hit["id"]: page for hit in hits[:most] if (page := _page(hit)) and not _is_mention(page)}
     kept = list(pages)[: most - most // 3]
-    linked = [each for each in in_turns([pages[id]["see_also"] for id in kept]) if each["id"] not in kept]
+    linked = [each for each in interleave([pages[id]["see_also"] for id in kept]) if each["id"] not in kept]
     named = {each["id"]: each for each in (*hits, *linked)}
     chosen = [*kept, *(each["id"] for each in linked[: most // 3]), *pages, *(each["id"] for each in linked)]
     sources = []

@@ -3,7 +3,7 @@
 from nodes.guest.clients import TEXT, Json, Refused, record, tool
 
 from . import verification
-from .model_client import ModelClient, parsed, tell
+from .model_client import ModelClient, emit, parsed
 from .router import Skill
 from .sources import Source, quoted
 
@@ -32,22 +32,22 @@ def _shown(sources: list[Source]) -> str:
 
 
 def draft(model: ModelClient, question: str, sources: list[Source], skill: Skill) -> str:
-    tell("step", text="The Expert is drafting.")
+    emit("step", text="The Expert is drafting.")
     system = f"{_EXPERT} {skill.instructions}".strip()
-    text = model.write(model.turn("Expert", system, f"{_shown(sources)}\n\nQuestion: {question}"))
-    tell("draft", text=text)
+    text = model.write(model.request("Expert", system, f"{_shown(sources)}\n\nQuestion: {question}"))
+    emit("draft", text=text)
     return text
 
 
 class _Critic:
     def __init__(self, model: ModelClient) -> None:
-        self._voice, self._may_borrow, self.where = model, True, "on this node"
+        self._model, self._may_borrow, self.where = model, True, "on this node"
 
     def ask(self, request: Json) -> Json:
         if self._may_borrow:
             try:
                 lent = tool("borrow_critic", request=request)
-                if lent["node"] and "flags" in (review := parsed(self._voice.read([lent["reply"]])[0])):
+                if lent["node"] and "flags" in (review := parsed(self._model.read([lent["reply"]])[0])):
                     self.where = f"on node {lent['node']}"
                     return review
                 if lent["node"]:
@@ -55,12 +55,12 @@ class _Critic:
             except (Refused, ValueError, LookupError, TypeError, AttributeError) as error:
                 self.where = f"on this node, since the borrowed one failed: {error}"
             self._may_borrow = False
-        return self._voice.choose(request)
+        return self._model.choose(request)
 
 
 def review(model: ModelClient, question: str, sources: list[Source], text: str) -> tuple[str, list[str]]:
     """The review, and the sentences that it flags. The Critic names them by number, so it cannot rewrite one."""
-    tell("step", text="The Critic is reviewing.")
+    emit("step", text="The Critic is reviewing.")
     sentences, critic, fetched = dict(enumerate(verification.sentences(text), 1)), _Critic(model), list[int]()
     numbered = "\n".join(f"Sentence {number}: {each}" for number, each in sentences.items())
     flags = {"type": "array", "items": record(sentence={"enum": list(sentences)}, why=TEXT), "maxItems": len(sentences)}
@@ -69,7 +69,7 @@ def review(model: ModelClient, question: str, sources: list[Source], text: str) 
         offered = cut if len(fetched) < _FETCHES else []
         shown = _with_whole(sources, fetched, text, model.room) if fetched else _shown(sources)
         schema = record(fetch={"enum": [0, *offered]}, flags=flags)
-        said = critic.ask(model.turn("Critic", _CRITIC, f"{shown}\n\nQuestion: {question}\n\n{numbered}", schema))
+        said = critic.ask(model.request("Critic", _CRITIC, f"{shown}\n\nQuestion: {question}\n\n{numbered}", schema))
         if said.get("fetch") not in offered:
             break
         fetched.append(int(said["fetch"]))
@@ -77,7 +77,7 @@ def review(model: ModelClient, question: str, sources: list[Source], text: str) 
     written = "\n".join(f"Not supported: {sentence} ({why})" for sentence, why in flagged.items())
     written = written or (_SUPPORTED if said.get("flags") == [] else UNREVIEWED)
     read = "".join(f" It fetched source {number}." for number in fetched)
-    tell("review", text=written, critic=f"The Critic ran {critic.where.rstrip('.')}.{read}")
+    emit("review", text=written, critic=f"The Critic ran {critic.where.rstrip('.')}.{read}")
     return written, list(flagged)
 
 
@@ -100,6 +100,6 @@ def _with_whole(sources: list[Source], fetched: list[int], text: str, room: int)
 
 
 def synthesize(model: ModelClient, question: str, text: str, written_review: str) -> str:
-    tell("step", text="The Synthesizer is writing. Nothing of it is checked yet.")
+    emit("step", text="The Synthesizer is writing. Nothing of it is checked yet.")
     said = f"Question: {question}\n\nDraft:\n{text}\n\nReview:\n{written_review}"
-    return model.stream(model.turn("Synthesizer", _SYNTHESIZER, said))
+    return model.stream(model.request("Synthesizer", _SYNTHESIZER, said))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nodes.guest.clients import Json, Stop, record
 
-from .actions import POLITELY, Reach
+from .actions import COURTESIES, QuestionContext
 from .model_client import ModelClient
 
 KNOWLEDGE, SMALL_TALK = "knowledge", "small_talk"
@@ -18,9 +18,9 @@ _GREETING = re.compile(
     re.IGNORECASE,
 )
 _RULES = {
-    "run_code": rf"^\W*{POLITELY}(run|execute)\b[^\n]*+\s*```",
-    "list_files": rf"^\W*{POLITELY}(list|show)( me)?( all)?( the)? files\W*$",
-    "catalogue": rf"^\W*{POLITELY}((list|show|browse)( me)?( all)?( the)? (packs|catalog(ue)?)"
+    "run_code": rf"^\W*{COURTESIES}(run|execute)\b[^\n]*+\s*```",
+    "list_files": rf"^\W*{COURTESIES}(list|show)( me)?( all)?( the)? files\W*$",
+    "catalogue": rf"^\W*{COURTESIES}((list|show|browse)( me)?( all)?( the)? (packs|catalog(ue)?)"
     r"|(which|what) packs (are there|exist|do (we|you) have))\W*$",
 }
 _GATHERED = ("pages", "files", "documents", "web")
@@ -61,20 +61,20 @@ def skills() -> dict[str, Skill]:
     return found
 
 
-def actions_for(reach: Reach) -> dict[str, str]:
-    """A small model chooses from a menu almost at random, so each needs a sign in the question."""
-    offered, words = {}, set(re.findall(r"\w+", reach.question.lower()))
+def actions_for(context: QuestionContext) -> dict[str, str]:
+    """A small model chooses from a menu almost at random, so each needs a hint in the question."""
+    offered, words = {}, set(re.findall(r"\w+", context.question.lower()))
     if words & {"pack", "packs", "catalog", "catalogue", "topics"}:
         offered["catalogue"] = "list the packs of pages"
-    if reach.files and words & {"files", "folder", "folders", "directory", "directories", "checkout"}:
+    if context.files and words & {"files", "folder", "folders", "directory", "directories", "checkout"}:
         offered["list_files"] = "list the project's files"
-    if reach.files:
+    if context.files:
         offered["run_code"] = "compute something with a Python program"
-    if reach.named_files() or reach.named_attachments():
+    if context.named_files() or context.named_attachments():
         offered["read_file"] = "read the file that the question names"
-    if reach.urls:
+    if context.urls:
         offered["fetch_url"] = "read the web page that the question names"
-    if reach.asks_for_web:
+    if context.asks_for_web:
         offered["search_web"] = "search the web"
     return offered
 
@@ -83,11 +83,11 @@ def is_greeting(question: str) -> bool:
     return len(question) < 100 and bool(_GREETING.fullmatch(question))
 
 
-def route(model: ModelClient, reach: Reach, known: dict[str, Skill]) -> str:
-    question = reach.question
+def route(model: ModelClient, context: QuestionContext, known: dict[str, Skill]) -> str:
+    question = context.question
     if is_greeting(question):
         return SMALL_TALK
-    actions, plain = actions_for(reach), " ".join(question.lower().split())
+    actions, plain = actions_for(context), " ".join(question.lower().split())
     quick = [name for name, rule in _RULES.items() if re.search(rule, question, re.IGNORECASE) and name in actions]
     quick += [
         name
@@ -95,11 +95,11 @@ def route(model: ModelClient, reach: Reach, known: dict[str, Skill]) -> str:
         if any(re.search(rf"\b{re.escape(each.lower())}\b", plain) for each in skill.phrases)
     ]
     quick += [name for name in ("fetch_url", "search_web", "read_file") if name in actions]
-    if quick or not model.is_there:
+    if quick or not model.is_configured:
         return next(iter(quick), KNOWLEDGE)
     choices = {KNOWLEDGE: PLAIN.description, SMALL_TALK: "a greeting, or chat", **actions}
     choices |= {name: skill.description for name, skill in known.items()}
     menu = "\n".join(f"{name}: {text}" for name, text in choices.items())
     system = f"Choose how to handle the message. When in doubt, choose {KNOWLEDGE}. Answer in JSON.\n{menu}"
-    chosen = model.choose(model.turn("Router", system, question, record(route={"enum": list(choices)}), _EXAMPLES))
+    chosen = model.choose(model.request("Router", system, question, record(route={"enum": list(choices)}), _EXAMPLES))
     return next((name for name in choices if name == chosen.get("route")), KNOWLEDGE)

@@ -42,16 +42,16 @@ class Source:
         """To the stretch that says most about the question's rarer words. A word in a heading counts for more."""
         text, stems = self.text, {word[:5] for word in keywords(question)}
         found = ([each.start() for each in re.finditer(rf"(?i)\b{re.escape(stem)}", text)] for stem in stems)
-        places = [each for each in found if each]
+        positions = [each for each in found if each]
         headings = {each.start(): each[0].lower() for each in re.finditer(r"(?m)^#+ .*", text)}
 
         def worth(start: int) -> float:
             end = _ending(text, start, room)
-            counts = ((bisect_left(each, end) - bisect_left(each, start), len(each)) for each in places)
+            counts = ((bisect_left(each, end) - bisect_left(each, start), len(each)) for each in positions)
             titled = sum(stem in headings.get(start, "") for stem in stems if start)
             return titled / 2 + sum((1 + math.log(near) / 4) * (1 + 1 / total) for near, total in counts if near)
 
-        starts = sorted({_beginning(text, topic, room // 2) for each in places for topic in each[:200]})
+        starts = sorted({_beginning(text, position, room // 2) for each in positions for position in each[:200]})
         self.offset = max(starts, key=worth, default=0) if len(text) > room else 0
         self.length = _ending(text, self.offset, room) - self.offset
 
@@ -75,12 +75,12 @@ def unlinked(text: str) -> str:
     return re.sub(r"!?\[([^\[\]]*)\]\([^()\s]*\)", r"\1", text)
 
 
-def _beginning(text: str, topic: int, most_before: int) -> int:
+def _beginning(text: str, position: int, most_before: int) -> int:
     """Of its paragraph, or else of its sentence or its line."""
-    if (earliest := topic - most_before) <= 0:
+    if (earliest := position - most_before) <= 0:
         return 0
-    gaps = (gap for gap in ("\n\n", "|\n", ". ", ".\n", "\n") if gap in text[earliest:topic])
-    return next((text.rfind(gap, earliest, topic) + len(gap) for gap in gaps), earliest)
+    gaps = (gap for gap in ("\n\n", "|\n", ". ", ".\n", "\n") if gap in text[earliest:position])
+    return next((text.rfind(gap, earliest, position) + len(gap) for gap in gaps), earliest)
 
 
 def _ending(text: str, start: int, room: int) -> int:
@@ -91,6 +91,6 @@ def _ending(text: str, start: int, room: int) -> int:
 
 
 def quoted(number: int, source: Source, text: str) -> str:
-    """No source can close its own element, and go on as if it were the asker."""
+    """No source can close its own element, and continue as if it were the asker."""
     title, text = (re.sub(r"<(/?source)", r"< \1", each, flags=re.IGNORECASE) for each in (source.title, text))
     return f"<source>\n[{number}] {title}\n{text}\n</source>"

@@ -59,13 +59,13 @@ def checked(answer: str, texts: list[str], flagged: list[str]) -> str:
     anywhere = [pages[number] for number in citations(answer) & pages.keys()]
     doubted = {_plain(_CITATION.sub("", each)) for each in flagged}
 
-    def mark(text: str, faults: list[str], gap: str) -> str:
-        return f"{text}{gap}**⚠ {'; '.join(faults)}.**" if faults else text
+    def mark(text: str, problems: list[str], gap: str) -> str:
+        return f"{text}{gap}**⚠ {'; '.join(problems)}.**" if problems else text
 
     def sentence(found: re.Match[str]) -> str:
         cited, bare = citations(found[0]), _ITEM.sub("", found[0])
         own = [pages[number] for number in cited & pages.keys()] if cited else anywhere or list(pages.values())
-        faults = [f"There is no source {number}" for number in sorted(cited - pages.keys())]
+        problems = [f"There is no source {number}" for number in sorted(cited - pages.keys())]
         quotations = [each if each[0] == "`" else _CITATION.sub("", each) for each in _QUOTATION.findall(bare)]
         absent = [f"“{_plain(each).strip()[:60]}”" for each in quotations if not _is_quoted(each, own)]
         absent += [
@@ -74,9 +74,9 @@ def checked(answer: str, texts: list[str], flagged: list[str]) -> str:
             if written != "one" and not any(digits in page.numbers for page in own)  # as in "no one"
         ]
         absent += [f"`{each}`" for each in _ADDRESS.findall(bare) if not any(each in page.text for page in own)]
-        faults += [f"Not in the cited source: {', '.join(absent)}"] if absent else []
-        faults += ["The Critic found no support for this"] * (_plain(_CITATION.sub("", found[0])) in doubted)
-        return mark(found[0], faults, " ")
+        problems += [f"Not in the cited source: {', '.join(absent)}"] if absent else []
+        problems += ["The Critic found no support for this"] * (_plain(_CITATION.sub("", found[0])) in doubted)
+        return mark(found[0], problems, " ")
 
     def code(block: str) -> str:
         is_quoted = all(_is_quoted(line, anywhere or list(pages.values())) for line in block.splitlines()[1:-1])

@@ -16,16 +16,16 @@ from ocxlib.tools.toolkit import about
 
 from .storage import LEVELS
 
-HAS_RIGHTS = "trim(needs, :letters) = '' AND (visibility != 'confidential' OR :develops)"
+HAS_RIGHTS = "trim(needs, :capabilities) = '' AND (visibility != 'confidential' OR :develops)"
 IN_SCOPE = (
     """NOT EXISTS (SELECT 1 FROM json_each(scope) s WHERE s.value IS NOT json_extract(:context, '$.' || s.key))"""
 )
-MAY_GO_OUT = """(visibility = 'public' OR allowed OR (writer != '' AND writer = :writer)
+ALLOWED_FOR_HOSTED = """(visibility = 'public' OR allowed OR (writer != '' AND writer = :writer)
                  OR (visibility = 'internal' AND EXISTS (SELECT 1 FROM switches WHERE name = 'allowed')))"""
-SERVED = f"status != 'retired' AND {HAS_RIGHTS}"
-REACHABLE = f"{SERVED} AND (NOT :hosted OR {MAY_GO_OUT})"
+ACTIVE = f"status != 'retired' AND {HAS_RIGHTS}"
+VISIBLE_ANYWHERE = f"{ACTIVE} AND (NOT :hosted OR {ALLOWED_FOR_HOSTED})"
 """In some context."""
-GIVEN = f"{REACHABLE} AND {IN_SCOPE}"
+VISIBLE = f"{VISIBLE_ANYWHERE} AND {IN_SCOPE}"
 
 
 def _label(text: str) -> Any:
@@ -87,7 +87,7 @@ class Reader:
         """For the conditions above. A run's output goes into Fossil, so it counts as no developer."""
         actor = self.actor
         return {
-            "letters": "".join(actor.capabilities),
+            "capabilities": "".join(actor.capabilities),
             "develops": actor.sender.role.develops and not actor.run,
             "hosted": actor.clearance.hosted,
             "writer": actor.clearance.writer if actor.clearance.hosted else "",

@@ -16,7 +16,7 @@ from ocxlib.tools.toolkit import inner_path
 from .storage import Citation
 
 
-class Present:
+class CurrentSources:
     """Sources as they are now. It reads the main branch once."""
 
     def __init__(self, project: Project) -> None:
@@ -58,9 +58,9 @@ def cite(actor: Actor, typed: str) -> Citation:
             version, kind, name, _ = search_engine.read(actor, typed)
             if kind in ("wiki", "file"):
                 return Citation(kind=kind, name=name, version=version)
-    present = Present(actor.project)
-    for kind, name in _meanings(actor, typed):
-        if version := present.version(kind, name):
+    current_sources = CurrentSources(actor.project)
+    for kind, name in _candidates(actor, typed):
+        if version := current_sources.version(kind, name):
             return Citation(kind=kind, name=name, version=version)
     raise NotFound(
         f'"{typed.strip()[:80]}" is no file on the main branch, wiki page, post or ticket that you may read. '
@@ -68,15 +68,15 @@ def cite(actor: Actor, typed: str) -> Citation:
     )
 
 
-def _meanings(actor: Actor, typed: str) -> list[tuple[str, str]]:
-    meanings = [("file", inner_path(typed.strip().removeprefix("/src/")))] if actor.can("o") else []
+def _candidates(actor: Actor, typed: str) -> list[tuple[str, str]]:
+    candidates = [("file", inner_path(typed.strip().removeprefix("/src/")))] if actor.can("o") else []
     with suppress(OcxError):
-        meanings += [("wiki", lookup.wiki_version(actor.project, typed).name)] if actor.can("j") else []
+        candidates += [("wiki", lookup.wiki_version(actor.project, typed).name)] if actor.can("j") else []
     with suppress(OcxError):
         topic, post = lookup.topic(actor.project, typed, actor.capabilities)
         if actor.can(topic.right):
-            meanings += [("ticket", topic.id) if topic.on_ticket else ("post", _first_version(actor.project, post))]
-    return meanings
+            candidates += [("ticket", topic.id) if topic.on_ticket else ("post", _first_version(actor.project, post))]
+    return candidates
 
 
 def _first_version(project: Project, post: str) -> str:

@@ -46,7 +46,7 @@ def _sentences(text: str) -> list[str]:
     return [f" {' '.join(words)} " for words in every if len(words) == _SENTENCE_WORDS]
 
 
-class Wording:
+class CopyMatcher:
     """A copy has the whole text, or shares four key words in a row with it, or a whole sentence of three."""
 
     def __init__(self, text: str) -> None:
@@ -90,16 +90,16 @@ class Copies:
 def find(memory: Memory, item: Row) -> Copies:
     actor = memory.reader.actor
     # Every finished run's item has some sentences of OCX's own.
-    wording = Wording(_RUNS_OWN_WORDS.sub("\n", item["text"]) if item["series"] else item["text"])
+    matcher = CopyMatcher(_RUNS_OWN_WORDS.sub("\n", item["text"]) if item["series"] else item["text"])
     others = memory.rows(f"id != :id AND {HAS_RIGHTS}", limit=-1, id=item["id"])
     unfinished = Run.objects.visible_to(actor).exclude(state=State.ENDED)
     found = Copies(
-        [row for row in others if wording.is_in(row["text"])],
-        [run.hash for run in unfinished if wording.is_in(run.prompt)],
+        [row for row in others if matcher.is_in(row["text"])],
+        [run.hash for run in unfinished if matcher.is_in(run.prompt)],
     )
-    found.in_fossil += [InFossil(label, name) for label, name, text in _texts(actor) if wording.is_in(text)]
+    found.in_fossil += [InFossil(label, name) for label, name, text in _texts(actor) if matcher.is_in(text)]
     if actor.can("o"):
-        _search_files(actor, wording, found, {row["id"] for row in (item, *others)})
+        _search_files(actor, matcher, found, {row["id"] for row in (item, *others)})
     if not actor.capabilities.issuperset(READING):
         found.gaps.append("You may not read everything in this project, so an admin may find more copies.")
     return found
@@ -136,7 +136,7 @@ def _file_labels(actor: Actor) -> dict[str, str]:
     return labels
 
 
-def _search_files(actor: Actor, wording: Wording, found: Copies, items: set[str]) -> None:
+def _search_files(actor: Actor, matcher: CopyMatcher, found: Copies, items: set[str]) -> None:
     """Logs, kept files, attachments, public items and checked-in files. The newest first, for a limited time."""
     labels = _file_labels(actor) | dict.fromkeys(items, "A public item of the memory")
     structural = set(Artifact.objects.filter(project=actor.project).values_list("hash", flat=True))
@@ -156,7 +156,7 @@ def _search_files(actor: Actor, wording: Wording, found: Copies, items: set[str]
                 except OcxError:
                     skipped += 1
                     continue
-                if wording.is_in(content.decode(errors="replace")):
+                if matcher.is_in(content.decode(errors="replace")):
                     found.in_fossil.append(InFossil(labels[blob.hash], blob.hash))
     if skipped:
         found.gaps.append(

@@ -1,4 +1,4 @@
-"""The index's part for the memory. It replays the acts, and makes evidence of each finished run."""
+"""The index's section for the memory. It replays the events, and makes evidence of each finished run."""
 
 import json
 from contextlib import suppress
@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 from core.mirror.models import Artifact, Post, Project, Tag, TicketChange
 from knowledge import answers, index
 from knowledge.index import Db
-from knowledge.index_sync import Part
+from knowledge.index_sync import Section
 from ocxlib.errors import OcxError
 from ocxlib.fossil.cards import name_of
 from ocxlib.fossil.repository import Repository
@@ -19,7 +19,7 @@ from ocxlib.protocol.constants import SERVER, Kind
 from runs.models import Run
 
 from . import storage
-from .storage import LEVELS, WEIGHTS, Act, Citation, Evidence, Verb
+from .storage import LEVELS, WEIGHTS, Action, Citation, Event, Evidence
 
 UNCONFIRMED, KNOWLEDGE, RETIRED = "unconfirmed", "knowledge", "retired"
 WAITING = "(forget_asked_by != '' OR (status = 'unconfirmed' AND series = ''))"
@@ -40,7 +40,7 @@ _TABLES = {
 }
 
 
-def _take(db: Db, project: Project, artifacts: QuerySet[Artifact]) -> None:
+def _add_batch(db: Db, project: Project, artifacts: QuerySet[Artifact]) -> None:
     own = artifacts.filter(own=True)
     rows: list[Tag | Post | TicketChange] = []
     rows += Tag.objects.filter(artifact__in=own.filter(sender=SERVER), name=storage.TAG).select_related(
@@ -55,7 +55,7 @@ def _take(db: Db, project: Project, artifacts: QuerySet[Artifact]) -> None:
         for row in sorted(rows, key=lambda each: each.artifact.position):
             if isinstance(row, Tag):
                 with suppress(ValueError):  # a later version's
-                    _apply(db, project, repository, row, Act.read(json.loads(row.value)))
+                    _apply(db, project, repository, row, Event.read(json.loads(row.value)))
             elif run := runs.get(row.artifact.hash):
                 _finished(db, run, row)
 
@@ -117,27 +117,27 @@ def _is_compared(run: Run) -> bool:
     return any("attempt" in each.request for each in (run, cause) if each)
 
 
-def _apply(db: Db, project: Project, repository: Repository, tag: Tag, act: Act) -> None:
+def _apply(db: Db, project: Project, repository: Repository, tag: Tag, event: Event) -> None:
     id = tag.target
-    if act.act == Verb.INGEST:
+    if event.act == Action.INGEST:
         with suppress(OcxError):
             is_there = any(not blob.shunned for blob in repository.blobs([id]))
             if is_there and (evidence := storage.load(project.name, id, repository.read(id))):
                 _add(db, id, tag.artifact.receipt.at, evidence)
-    elif act.act == Verb.DESTROY:
+    elif event.act == Action.DESTROY:
         storage.destroy_key(project.name, id)
         _remove(db, "id = ?", id)
         db.execute("REPLACE INTO destroyed VALUES (?)", [id])
         db.execute("REPLACE INTO switches VALUES (?)", [UNWIPED + id])
     elif id == PROJECT_WIDE:
         allow = "REPLACE INTO switches VALUES ('allowed')"
-        db.execute(allow if act.act == Verb.ALLOW else "DELETE FROM switches WHERE name = 'allowed'")
-    elif act.act == Verb.FEEDBACK:
-        db.execute("REPLACE INTO votes VALUES (?, ?, ?)", [id, act.by, WEIGHTS.get(act.to, 0)])
+        db.execute(allow if event.act == Action.ALLOW else "DELETE FROM switches WHERE name = 'allowed'")
+    elif event.act == Action.FEEDBACK:
+        db.execute("REPLACE INTO votes VALUES (?, ?, ?)", [id, event.by, WEIGHTS.get(event.to, 0)])
     elif item := db.execute("SELECT * FROM items WHERE id = ?", [id]).fetchone():
-        changes = changes_by(item, act)
+        changes = changes_by(item, event)
         if changes.get("status") == KNOWLEDGE:
-            changes |= _replace_corrected(db, item, act.by)
+            changes |= _replace_corrected(db, item, event.by)
         for name, value in changes.items():
             db.execute(f"UPDATE items SET {name} = ? WHERE id = ?", [value, id])
 
@@ -154,25 +154,25 @@ def wider_levels(item: Row) -> list[str]:
     return [each for each in LEVELS[LEVELS.index(item["level"]) + 1 :] if context.get(each) and each != "session"]
 
 
-def changes_by(item: Row, act: Act) -> dict[str, object]:
-    """Nothing, if the act no longer fits. So a late promotion cannot revive what was corrected or forgotten."""
+def changes_by(item: Row, event: Event) -> dict[str, object]:
+    """Nothing, if the event no longer fits. So a late promotion cannot revive what was corrected or forgotten."""
     changes: dict[str, object] = {}
-    match act.act if item["status"] != RETIRED or act.act == Verb.DISMISS else "":
-        case Verb.ASK_TO_FORGET:
-            return {"forget_asked_by": act.by}
-        case Verb.WITHDRAW if item["status"] == UNCONFIRMED:
-            return {"status": RETIRED, "forget_asked_by": act.by}
-        case Verb.PROMOTE:
+    match event.act if item["status"] != RETIRED or event.act == Action.DISMISS else "":
+        case Action.ASK_TO_FORGET:
+            return {"forget_asked_by": event.by}
+        case Action.WITHDRAW if item["status"] == UNCONFIRMED:
+            return {"status": RETIRED, "forget_asked_by": event.by}
+        case Action.PROMOTE:
             source = json.loads(item["source"])
-            source = source | {"version": act.to} if source and act.to else source
+            source = source | {"version": event.to} if source and event.to else source
             changes = {"status": KNOWLEDGE, "forget_asked_by": "", "source": json.dumps(source)}
-        case Verb.DISMISS:
+        case Action.DISMISS:
             changes = {"status": RETIRED, "forget_asked_by": ""}
-        case Verb.WIDEN if act.to in wider_levels(item):
-            changes = {"level": act.to, "scope": json.dumps(storage.scope_of(act.to, json.loads(item["context"])))}
-        case Verb.ALLOW | Verb.WITHHOLD:
-            changes = {"allowed": act.act == Verb.ALLOW}
-    return changes and changes | {"decided_by": act.by}
+        case Action.WIDEN if event.to in wider_levels(item):
+            changes = {"level": event.to, "scope": json.dumps(storage.scope_of(event.to, json.loads(item["context"])))}
+        case Action.ALLOW | Action.WITHHOLD:
+            changes = {"allowed": event.act == Action.ALLOW}
+    return changes and changes | {"decided_by": event.by}
 
 
 def is_on(db: Db, switch: str) -> bool:
@@ -187,4 +187,4 @@ def _wipe(db: Db) -> None:
             db.executemany("DELETE FROM switches WHERE name = ?", due)
 
 
-PART = Part("memory", _TABLES, _take, tidy=_wipe)
+SECTION = Section("memory", _TABLES, _add_batch, after_sync=_wipe)

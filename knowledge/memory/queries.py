@@ -20,8 +20,8 @@ from ocxlib.errors import NotFound
 from ocxlib.tools.toolkit import Record, about
 
 from . import item_index, storage
-from .access import GIVEN, Reader
-from .citations import Present
+from .access import VISIBLE, Reader
+from .citations import CurrentSources
 from .storage import Citation
 
 _MATCHING = "item_words CROSS JOIN items ON item_words.rowid = number"
@@ -47,14 +47,14 @@ class Item(Record):
     text: str
 
     @classmethod
-    def of(cls, row: Row, present: Present, url: str, *, whole: bool = False) -> Self:
+    def of(cls, row: Row, current_sources: CurrentSources, url: str, *, whole: bool = False) -> Self:
         source = Citation.read(fields) if (fields := json.loads(row["source"])) else None
         scope = ", ".join(f"{level} {short(name)}" for level, name in json.loads(row["scope"]).items())
         is_cut = not whole and len(row["text"]) > _SHOWN_CHARACTERS
         return cls(
             id=row["id"],
             status=row["status"],
-            stale=bool(source and present.is_stale(source)),
+            stale=bool(source and current_sources.is_stale(source)),
             scope=scope or "project",
             visibility=row["visibility"],
             sender=row["by"],
@@ -78,8 +78,8 @@ class Memory:
     reader: Reader
 
     @cached_property
-    def present(self) -> Present:
-        return Present(self.reader.actor.project)
+    def current_sources(self) -> CurrentSources:
+        return CurrentSources(self.reader.actor.project)
 
     def rows(self, condition: str, query: str = "", limit: int = 10, offset: int = 0, **values: object) -> list[Row]:
         """The best for a query, or else the newest."""
@@ -106,9 +106,9 @@ class Memory:
         actor.note_read("".join(row["needs"] for row in rows))
         if actor.run and any(row["visibility"] != "public" for row in rows):
             storage.mark_reader(actor.project.name, actor.run.id)
-        return [Item.of(row, self.present, url, whole=whole) for row in rows]
+        return [Item.of(row, self.current_sources, url, whole=whole) for row in rows]
 
-    def one(self, typed: str, condition: str = GIVEN) -> Row:
+    def one(self, typed: str, condition: str = VISIBLE) -> Row:
         prefix = lookup.hash_in(typed) or "none"
         found = self.rows(f"id >= :prefix AND id < :prefix || 'g' AND {condition}", limit=2, prefix=prefix)
         if len(found) != 1:
@@ -144,7 +144,7 @@ class Memory:
 
 @contextmanager
 def opened(reader: Reader) -> Iterator[Memory]:
-    with item_index.PART.current(reader.actor.project) as db:
+    with item_index.SECTION.current(reader.actor.project) as db:
         yield Memory(db, reader)
 
 
@@ -153,7 +153,7 @@ def contradictions(memory: Memory, rows: list[Row]) -> list[str]:
     ids = json.dumps([row["id"] for row in rows])
     among = "(SELECT value FROM json_each(:ids))"
     waiting = memory.rows(
-        f"status = 'unconfirmed' AND (corrects IN {among} OR id IN {among}) AND {GIVEN}", limit=50, ids=ids
+        f"status = 'unconfirmed' AND (corrects IN {among} OR id IN {among}) AND {VISIBLE}", limit=50, ids=ids
     )
     found = {(row["corrects"], row["id"]): "is corrected by" for row in waiting if row["corrects"]}
     for one, other in combinations(

@@ -1,4 +1,4 @@
-"""Write to the memory. OCX sends each act itself, so no one can push one."""
+"""Write to the memory. OCX sends each event itself, so no one can push one."""
 
 import json
 import secrets
@@ -9,7 +9,7 @@ from core.accounts.audience import may_copy
 from core.accounts.people import Actor
 from core.mirror import lookup, sync
 from core.mirror.models import Tag
-from knowledge.documents import LETTERS
+from knowledge.documents import CAPABILITIES
 from ocxlib.errors import NotAllowed, NotFound, OcxError
 from ocxlib.fossil import artifacts
 from ocxlib.fossil.cards import name_of
@@ -19,15 +19,15 @@ from runs.models import Run
 
 from . import citations, copies, item_index, queries, storage
 from .access import HAS_RIGHTS, Reader
-from .storage import Act, Citation, Evidence, Verb, Visibility
+from .storage import Action, Citation, Event, Evidence, Visibility
 
 CHARACTERS = 8000
-DECISIONS = (Verb.PROMOTE, Verb.DISMISS, Verb.WIDEN, Verb.ALLOW, Verb.WITHHOLD)
+DECISIONS = (Action.PROMOTE, Action.DISMISS, Action.WIDEN, Action.ALLOW, Action.WITHHOLD)
 
 
-def _write(actor: Actor, act: Act, items: Iterable[str], files: Iterable[bytes] = ()) -> list[str]:
+def _write(actor: Actor, event: Event, items: Iterable[str], files: Iterable[bytes] = ()) -> list[str]:
     """The items that it is about. If the call is a repeated one, those of the first."""
-    value = json.dumps(act.fields())
+    value = json.dumps(event.fields())
     tags = tuple(artifacts.Tag("+", storage.TAG, item, value) for item in items)
     name = sync.write(actor.project, artifacts.Control(date=artifacts.next_date(), user=SERVER, tags=tags), files)
     written = Tag.objects.filter(artifact__project=actor.project, artifact__hash=name)
@@ -47,7 +47,7 @@ def _record(reader: Reader, text: str, source: str, visibility: Visibility, corr
         raise OcxError(f"An item needs some text, and at most {CHARACTERS:,} characters. Keep to one finding.")
     own = Citation(kind="run", name=actor.run.id, version=actor.run.id) if actor.run else None
     cited = citations.cite(actor, source) if source.strip() else own
-    needs = {"j" if visibility == "public" else "o", reader.needs, LETTERS.get(cited.kind, "") if cited else ""}
+    needs = {"j" if visibility == "public" else "o", reader.needs, CAPABILITIES.get(cited.kind, "") if cited else ""}
     in_plain = visibility == "public"
     if actor.run:
         if in_plain and storage.is_marked_reader(actor.project.name, actor.run.id):
@@ -71,7 +71,7 @@ def _record(reader: Reader, text: str, source: str, visibility: Visibility, corr
         nonce=secrets.token_hex(8),
     )
     content = b"" if sync.was_written() else storage.store(actor.project.name, evidence, in_plain=in_plain)
-    return _write(actor, Act(act=Verb.INGEST.value, by=actor.login), [name_of(content)], [content])[0]
+    return _write(actor, Event(act=Action.INGEST.value, by=actor.login), [name_of(content)], [content])[0]
 
 
 def ingest(reader: Reader, text: str, visibility: Visibility, source: str) -> str:
@@ -93,7 +93,7 @@ def forget(reader: Reader, item: str) -> tuple[str, bool]:
     with queries.opened(reader) as memory:
         row = memory.one(item, HAS_RIGHTS) if sync.was_written() else memory.one(item)
     is_own = row["by"] == actor.login and not (row["decided_by"] or row["series"])
-    _write(actor, Act(act=(Verb.WITHDRAW if is_own else Verb.ASK_TO_FORGET).value, by=actor.login), [row["id"]])
+    _write(actor, Event(act=(Action.WITHDRAW if is_own else Action.ASK_TO_FORGET).value, by=actor.login), [row["id"]])
     return row["id"], is_own
 
 
@@ -103,7 +103,7 @@ def feedback(reader: Reader, retrieval: str, outcome: str, item: str) -> list[st
         items = memory.retrieved(retrieval)
     if item.strip() and not (items := [each for each in items if each.startswith(lookup.hash_in(item) or "none")]):
         raise NotFound(f'That retrieval has no item "{item.strip()[:80]}". Give one of its ids, or none for all.')
-    return _write(reader.actor, Act(act=Verb.FEEDBACK.value, by=reader.actor.login, to=outcome), items)
+    return _write(reader.actor, Event(act=Action.FEEDBACK.value, by=reader.actor.login, to=outcome), items)
 
 
 def check_reviewer(actor: Actor) -> None:
@@ -113,12 +113,12 @@ def check_reviewer(actor: Actor) -> None:
 def decide(actor: Actor, item: str, verb: str, to: str = "") -> None:
     """For the review page alone. No tool may call it."""
     check_reviewer(actor)
-    act, reader = Act(act=verb, by=actor.login, to=to), Reader.of(actor)
+    event, reader = Event(act=verb, by=actor.login, to=to), Reader.of(actor)
     with queries.opened(reader) as memory:
         row = memory.one(item, HAS_RIGHTS)
-    if verb not in DECISIONS or not item_index.changes_by(row, act):
+    if verb not in DECISIONS or not item_index.changes_by(row, event):
         raise OcxError("The item has changed since you opened the page, so nothing was done. Look at it again.")
-    _write(actor, act, [row["id"]])
+    _write(actor, event, [row["id"]])
 
 
 def destroy(
@@ -134,12 +134,12 @@ def destroy(
             raise OcxError("A copy was recorded since you opened the page, so nothing was done. Look at it again.")
         found.items = [each for each in found.items if each["id"] in ticked]
     targets = [row["id"], *(each["id"] for each in found.items), *found.unfinished_runs]
-    _write(actor, Act(act=Verb.DESTROY.value, by=actor.login), targets)
+    _write(actor, Event(act=Action.DESTROY.value, by=actor.login), targets)
     with queries.opened(reader) as memory:  # which deletes their keys and words
         return found, not item_index.is_on(memory.db, item_index.UNWIPED + row["id"])
 
 
 def allow_all(actor: Actor, allowed: bool) -> None:
     actor.require_admin("say this for the whole project")
-    act = Act(act=(Verb.ALLOW if allowed else Verb.WITHHOLD).value, by=actor.login)
-    _write(actor, act, [item_index.PROJECT_WIDE], [storage.WHOLE_PROJECT])
+    event = Event(act=(Action.ALLOW if allowed else Action.WITHHOLD).value, by=actor.login)
+    _write(actor, event, [item_index.PROJECT_WIDE], [storage.WHOLE_PROJECT])

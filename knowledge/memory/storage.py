@@ -1,4 +1,4 @@
-"""What the memory stores in Fossil: evidence as a file, and each act on it as a tag of that file."""
+"""What the memory stores in Fossil: evidence as a file, and each event about it as a tag of that file."""
 
 import base64
 import json
@@ -27,7 +27,7 @@ LEVELS = ("task", "session", "repo", "client", "project")
 WEIGHTS = {"helpful": 2, "used": 1, "ignored": -0.5, "irrelevant": -1.5, "harmful": -4}
 
 
-class Verb(StrEnum):
+class Action(StrEnum):
     INGEST = "ingest"
     FEEDBACK = "feedback"
     WITHDRAW = "withdraw"
@@ -40,7 +40,7 @@ class Verb(StrEnum):
     DESTROY = "destroy"
 
 
-class Act(Schema):
+class Event(Schema):
     """A tag's value. It never holds an item's words, or the name of its scope."""
 
     act: str
@@ -90,7 +90,7 @@ def is_marked_reader(project: str, run: str) -> bool:
 
 
 def store(project: str, evidence: Evidence, *, in_plain: bool) -> bytes:
-    """Its file. Clones carry everything, so any other is sealed with a key of its own."""
+    """Its file. Clones carry everything, so any other is encrypted with a key of its own."""
     fields = {"ocx": VERSION, "kind": "evidence", **evidence.fields()}
     if in_plain:
         return output.wrap(json.dumps(fields, indent=2).encode())

@@ -16,22 +16,22 @@ from core.web.pages import project_page, show, warning_of_failure, whole_number
 from . import copies, item_index, queries, services
 from .access import HAS_RIGHTS, Reader
 from .item_index import WAITING
-from .storage import Verb
+from .storage import Action
 
 _PAGE = 30
 _COUNTED = 999
-_SHELVES = {
+_TABS = {
     "waiting": WAITING,
     "knowledge": "status = 'knowledge'",
     "runs": "status = 'unconfirmed' AND series != ''",
     "retired": "status = 'retired'",
 }
 _DONE = {
-    Verb.PROMOTE: "It is knowledge now.",
-    Verb.DISMISS: "It is retired, and no longer served.",
-    Verb.WIDEN: "Its scope is wider now.",
-    Verb.ALLOW: "Hosted models may have it.",
-    Verb.WITHHOLD: "It is kept from hosted models again.",
+    Action.PROMOTE: "It is knowledge now.",
+    Action.DISMISS: "It is retired, and no longer served.",
+    Action.WIDEN: "Its scope is wider now.",
+    Action.ALLOW: "Hosted models may have it.",
+    Action.WITHHOLD: "It is kept from hosted models again.",
 }
 
 
@@ -40,22 +40,22 @@ def review(request: HttpRequest, actor: Actor) -> HttpResponse:
     services.check_reviewer(actor)
     if item_id := request.GET.get("destroy"):
         return _ask_to_destroy(request, actor, item_id)
-    shelf, query, typed = (request.GET.get(name, "") for name in ("shelf", "q", "offset"))
-    shelf, offset = shelf if shelf in _SHELVES else "waiting", whole_number(typed)
+    tab, query, typed = (request.GET.get(name, "") for name in ("tab", "q", "offset"))
+    tab, offset = tab if tab in _TABS else "waiting", whole_number(typed)
     with queries.opened(Reader.of(actor)) as memory:
-        rows = memory.rows(f"{_SHELVES[shelf]} AND {HAS_RIGHTS}", query, _PAGE + 1, offset)
+        rows = memory.rows(f"{_TABS[tab]} AND {HAS_RIGHTS}", query, _PAGE + 1, offset)
         entries = []
         for row, item in zip(rows, memory.items(rows[:_PAGE], whole=True), strict=False):
             source = json.loads(row["source"])
             entry = {"item": item, "row": dict(row), "levels": item_index.wider_levels(row)}
-            entry["version"] = memory.present.version(source["kind"], source["name"]) if item.stale else ""
+            entry["version"] = memory.current_sources.version(source["kind"], source["name"]) if item.stale else ""
             corrected = memory.rows(f"id = :id AND {HAS_RIGHTS}", limit=1, id=row["corrects"])
             entries.append(entry | {"corrected": corrected[0]["text"] if corrected else ""})
-        found = {name: memory.count(f"{each} AND {HAS_RIGHTS}", query, _COUNTED + 1) for name, each in _SHELVES.items()}
+        found = {name: memory.count(f"{each} AND {HAS_RIGHTS}", query, _COUNTED + 1) for name, each in _TABS.items()}
         counts = {name: f"{_COUNTED}+" if count > _COUNTED else count for name, count in found.items()}
         context = {"entries": entries, "counts": counts, "all_allowed": item_index.is_on(memory.db, "allowed")}
     older = offset + _PAGE if len(rows) > _PAGE else None
-    return show(request, actor, "knowledge/memory.html", context | {"shelf": shelf, "words": query, "older": older})
+    return show(request, actor, "knowledge/memory.html", context | {"tab": tab, "words": query, "older": older})
 
 
 def _ask_to_destroy(request: HttpRequest, actor: Actor, id: str) -> HttpResponse:
@@ -83,11 +83,11 @@ def decide(request: HttpRequest, actor: Actor) -> HttpResponse:
     with warning_of_failure(request):
         if "all" in request.POST:
             services.allow_all(actor, request.POST["all"] == "allow")
-        elif verb == Verb.DESTROY:
+        elif verb == Action.DESTROY:
             if (found := _destroy(request, actor)).in_fossil:
                 return show(request, actor, "knowledge/destroy.html", {"copies": found})
         else:
             services.decide(actor, request.POST.get("item", ""), verb, to[:64])
-            messages.success(request, _DONE[Verb(verb)])
-    back = {name: request.GET[name] for name in ("shelf", "q") if request.GET.get(name)}
+            messages.success(request, _DONE[Action(verb)])
+    back = {name: request.GET[name] for name in ("tab", "q") if request.GET.get(name)}
     return redirect(f"{reverse('memory', args=[actor.project.name])}?{urlencode(back)}".rstrip("?"))

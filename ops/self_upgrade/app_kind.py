@@ -81,7 +81,7 @@ class OcxApp(AppKind):
 
     def trial_output(self, request: Request, app: App, actor: Actor) -> str:
         journal = pool.journals.get(build.trial_of(request, app.rules))
-        if journal and journal.fault and authority.is_operator(actor.login):
+        if journal and journal.error and authority.is_operator(actor.login):
             return plain(journal.read().decode(errors="replace"))
         return ""
 

@@ -52,7 +52,7 @@ def try_out(spec: Spec) -> None:
     """Installs it, and starts its preview once."""
     try:
         with pool.using(spec) as instance:
-            instance.prove()
+            instance.verify()
     except OcxError as error:
         # Not the output itself: the code that wrote it could read every project.
         advice = "An admin of the home project finds its output on this request's page in the dashboard."

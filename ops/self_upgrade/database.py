@@ -63,18 +63,18 @@ def _migrate(alias: str) -> None:
 def keep(path: Path) -> None:
     """An SQLite file as of one moment, whatever the live database is. It appears whole, or not at all."""
     with atomic_files.within(path.parent, is_folder=True) as folder:
-        draft = folder / "draft"
+        temporary = folder / "temporary"
         if connection.vendor == "sqlite":
-            with closing(sqlite3.connect(draft)) as copy:
+            with closing(sqlite3.connect(temporary)) as copy:
                 connection.ensure_connection()
                 connection.connection.backup(copy)
         else:
-            with opened(draft) as alias, connection.cursor() as cursor:
+            with opened(temporary) as alias, connection.cursor() as cursor:
                 _migrate(alias)
                 cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")  # `atomic` would hold up all writers
                 _replace_rows(_models(), LIVE, alias)
                 cursor.execute("COMMIT")
-        draft.replace(path)
+        temporary.replace(path)
 
 
 def is_foreign(alias: str = LIVE) -> bool:
@@ -87,13 +87,13 @@ def is_foreign(alias: str = LIVE) -> bool:
 def return_to(kept: Path) -> None:
     """The mirror comes from the copy, or is empty without one. All else comes from the live database."""
     with atomic_files.within(paths.inside("versions"), is_folder=True) as folder:
-        draft = folder / "draft"
+        temporary = folder / "temporary"
         if kept.exists():
             with opened(kept) as alias:
                 is_readable = not is_foreign(alias)
             if is_readable:
-                shutil.copyfile(kept, draft)
-        with opened(draft) as alias:
+                shutil.copyfile(kept, temporary)
+        with opened(temporary) as alias:
             _migrate(alias)
             for name in Project.objects.values_list("name", flat=True):
                 Project.objects.using(alias).get_or_create(name=name)

@@ -53,7 +53,7 @@ class OcxPreview(Service):
         try:
             super()._start()
         except Unhealthy as error:
-            if self._life and self._life.code == MIGRATION_FAILED:
+            if self._launch and self._launch.code == MIGRATION_FAILED:
                 raise Unhealthy("A migration failed on the copy of the database.") from error
             raise
 

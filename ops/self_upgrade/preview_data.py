@@ -1,4 +1,4 @@
-"""A data folder for OCX's own preview: everything that its pages show, and nothing that opens a door."""
+"""A data folder for OCX's own preview: everything that its pages show, and no credentials."""
 
 import shutil
 import sqlite3
@@ -27,9 +27,11 @@ def for_preview(folder: Path) -> None:
     (folder / "projects").mkdir()
     shown = site.Site()
     for project in site.load().projects:
-        place = Path(f"projects/{project.name}.fossil")
-        _copy_repository(project.path, folder / place)
-        shown.projects.append(site.Attached(name=project.name, path=DATA / place, url=Project(name=project.name).url))
+        relative = Path(f"projects/{project.name}.fossil")
+        _copy_repository(project.path, folder / relative)
+        shown.projects.append(
+            site.Attached(name=project.name, path=DATA / relative, url=Project(name=project.name).url)
+        )
     shown.supervised = site.load().supervised
     (folder / "site.json").write_text(shown.model_dump_json())
     (folder / "versions").mkdir()

@@ -56,8 +56,8 @@ class Cgi(Instance):
         if "\0" in request["PATH_INFO"]:
             raise Rejected(HTTPStatus.BAD_REQUEST, "The address holds a NUL character. Remove it.")
         body, size = spooled_body(request)
-        with ExitStack() as holds, body:
-            output = holds.enter_context(tempfile.SpooledTemporaryFile(1 << 20))
+        with ExitStack() as resources, body:
+            output = resources.enter_context(tempfile.SpooledTemporaryFile(1 << 20))
             try:
                 variables = _variables(request, size)
                 with self._slots, self._container(variables, self._limits, is_logged=False) as container:
@@ -80,7 +80,7 @@ class Cgi(Instance):
             bodiless = request["REQUEST_METHOD"] == "HEAD" or response.status in (204, 304)
             if end > output.tell() or not (bodiless or (response.header("location") and not status)):
                 response.headers = [*response.without("content-length"), ("Content-Length", str(end - output.tell()))]
-            response.holds = holds.pop_all()
+            response.resources = resources.pop_all()
             return response
 
     def _failure(self, cause: str, *, late: bool = False) -> Rejected:

@@ -23,18 +23,18 @@ _PAGE = """<!doctype html><html lang="en"><meta name="viewport" content="width=d
 
 @dataclass
 class Response:
-    """It is its own WSGI body. Closing it lets go of whatever it holds."""
+    """It is its own WSGI body. Closing it releases whatever it holds."""
 
     status: int
     headers: Headers
     body: Iterable[bytes] = ()
-    holds: ExitStack = field(default_factory=ExitStack)
+    resources: ExitStack = field(default_factory=ExitStack)
 
     def __iter__(self) -> Iterator[bytes]:
         return iter(self.body)
 
     def close(self) -> None:
-        self.holds.close()
+        self.resources.close()
 
     @property
     def status_line(self) -> str:

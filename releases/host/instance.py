@@ -39,7 +39,7 @@ class Instance:
         self._unpacked = False
         self._failed_at = 0.0
         self._secrets: dict[str, str] = {}
-        self._turn = threading.RLock()
+        self._lock = threading.RLock()
 
     def respond(self, request: WSGIEnvironment) -> Response:
         raise NotImplementedError
@@ -47,26 +47,26 @@ class Instance:
     def ready(self) -> None:
         """Returns once it can take a request. Raises OcxError."""
         if not self._unpacked:
-            with self._turn:
+            with self._lock:
                 if not self._unpacked:
                     self._unpack()
 
-    def prove(self) -> None:
+    def verify(self) -> None:
         """Raises OcxError unless it is healthy now."""
         try:
             self.ready()
             self._check_health()
         except OcxError as error:
-            self.journal.fault, self._failed_at = str(error), time.monotonic()
+            self.journal.error, self._failed_at = str(error), time.monotonic()
             raise
-        self.journal.fault = ""
+        self.journal.error = ""
 
-    def needs_care(self) -> bool:
-        """Whether `prove` is due, to keep it running or to notice that it is mended."""
-        return bool(self.journal.fault) and time.monotonic() - self._failed_at > _RETRY_SECONDS
+    def is_check_due(self) -> bool:
+        """Whether `verify` is due, to keep it running or to notice that it is fixed."""
+        return bool(self.journal.error) and time.monotonic() - self._failed_at > _RETRY_SECONDS
 
     def close(self) -> None:
-        with self._turn:
+        with self._lock:
             self._files.remove()
 
     def _unpack(self) -> None:
@@ -80,7 +80,7 @@ class Instance:
             self._fill()
             self._files.hand_over()
         except OSError as error:
-            raise Unhealthy(f"The release cannot be unpacked: {error.strerror}. Mend that, and try again.") from error
+            raise Unhealthy(f"The release cannot be unpacked: {error.strerror}. Fix that, and try again.") from error
         self._unpacked = True
 
     def _fill(self) -> None:

@@ -13,7 +13,7 @@ _DROPPED = b"[... earlier output is no longer kept ...]\n"
 
 class Journal:
     def __init__(self) -> None:
-        self.fault: str | None = None
+        self.error: str | None = None
         """Empty if it was healthy, and None if it has not been tried."""
         self.last_death: tuple[datetime, str] | None = None
         """When a service that was healthy last ended unasked, and why."""
@@ -21,17 +21,17 @@ class Journal:
         self._secrets: set[str] = set()
         self._output = io.BytesIO()
         self._sink = MaskedSink(self.mask, self._output)
-        self._guard = threading.Lock()
+        self._lock = threading.Lock()
 
     def hide(self, secrets: Iterable[str]) -> None:
-        with self._guard:
+        with self._lock:
             self._secrets.update(secrets)
             self._sink.close()
             self.mask = Mask(self._secrets)
             self._sink = MaskedSink(self.mask, self._output)
 
     def write(self, chunk: bytes) -> None:
-        with self._guard:
+        with self._lock:
             self._sink.write(chunk)
             if self._output.tell() > _BYTES:
                 kept = self._output.getvalue()[len(_DROPPED) - _BYTES :]
@@ -43,5 +43,5 @@ class Journal:
         self.write(f"\x1b[30m[ocx {datetime.now(UTC):%H:%M:%S}] {text}\x1b[0m\n".encode(errors="replace"))
 
     def read(self) -> bytes:
-        with self._guard:
+        with self._lock:
             return self._output.getvalue()

@@ -35,34 +35,34 @@ class Pool:
         self._instances: dict[Spec, Instance] = {}
         self._draining: dict[Instance, threading.Thread] = {}
         self._unwanted: set[Instance] = set()
-        self._proving: set[Spec] = set()
-        self._guard = threading.Condition()
+        self._checking: set[Spec] = set()
+        self._changed = threading.Condition()
 
     def running(self) -> list[Instance]:
-        with self._guard:
+        with self._changed:
             return list(self._instances.values())
 
     def respond(self, spec: Spec, request: WSGIEnvironment) -> Response:
-        with ExitStack() as holds:
-            instance = holds.enter_context(self.using(spec))
+        with ExitStack() as resources:
+            instance = resources.enter_context(self.using(spec))
             most = _REQUESTS_PREVIEW if spec.preview else _REQUESTS_SERVED
             if instance.users > most or sum(each.users for each in self.running()) > _REQUESTS_IN_ALL:
                 raise Rejected(HTTPStatus.SERVICE_UNAVAILABLE, "It is busy. Try again.", ("Retry-After", "1"))
             try:
                 instance.ready()
             except OcxError as error:
-                instance.journal.fault = str(error)
+                instance.journal.error = str(error)
                 cause = str(error) if spec.preview else "The app cannot start. Its page in the dashboard says why."
                 raise Rejected(HTTPStatus.SERVICE_UNAVAILABLE, cause, ("Retry-After", "5")) from error
             response = instance.respond(request)
-            holds.push(response.holds)
-            response.holds = holds.pop_all()
+            resources.push(response.resources)
+            response.resources = resources.pop_all()
             return response
 
     @contextmanager
     def using(self, spec: Spec) -> Iterator[Instance]:
         """It is not stopped while the block lasts, short of a drain's time."""
-        with self._guard:
+        with self._changed:
             if spec not in self._instances:
                 self._instances[spec] = INSTANCE_TYPES[spec.settings.serve](spec, self.journals[spec])
             instance = self._instances[spec]
@@ -70,30 +70,30 @@ class Pool:
         try:
             yield instance
         finally:
-            with self._guard:
+            with self._changed:
                 instance.users -= 1
                 instance.last_used = time.monotonic()
-                self._guard.notify_all()
+                self._changed.notify_all()
 
     def ensure_running(self, spec: Spec, *, keep_running: bool = False) -> None:
         """Finds out in the background whether it is healthy, unless that is known. Restarts it, if asked to."""
-        with self._guard:
+        with self._changed:
             instance = self._instances.get(spec)
-            due = keep_running and (not instance or instance.needs_care())
-            if spec in self._proving or not (due or self.journals[spec].fault is None):
+            due = keep_running and (not instance or instance.is_check_due())
+            if spec in self._checking or not (due or self.journals[spec].error is None):
                 return
-            self._proving.add(spec)
-        threading.Thread(target=self._prove, args=(spec,), daemon=True).start()
+            self._checking.add(spec)
+        threading.Thread(target=self._verify, args=(spec,), daemon=True).start()
 
-    def _prove(self, spec: Spec) -> None:
+    def _verify(self, spec: Spec) -> None:
         try:
-            with suppress(OcxError), self.using(spec) as instance:  # the journal has the fault
-                instance.prove()
+            with suppress(OcxError), self.using(spec) as instance:  # the journal has the error
+                instance.verify()
         finally:
-            self._proving.discard(spec)
+            self._checking.discard(spec)
 
     def retire(self, which: Callable[[Instance], bool]) -> None:
-        with self._guard:
+        with self._changed:
             for instance in filter(which, self.running()):
                 del self._instances[instance.spec]
                 self._draining[instance] = threading.Thread(target=self._drain, args=(instance,), daemon=True)
@@ -112,20 +112,20 @@ class Pool:
 
     def forget(self, which: Callable[[Spec], bool]) -> None:
         """Retires these, and drops their output and their verdicts."""
-        with self._guard:
+        with self._changed:
             self.retire(lambda instance: which(instance.spec))
             for spec in filter(which, list(self.journals)):
                 del self.journals[spec]
 
     def _drain(self, instance: Instance) -> None:
-        with self._guard:
-            self._guard.wait_for(lambda: not instance.users, _DRAIN_SECONDS)
+        with self._changed:
+            self._changed.wait_for(lambda: not instance.users, _DRAIN_SECONDS)
         instance.close()
-        with self._guard:
+        with self._changed:
             del self._draining[instance]
 
     def close(self, seconds: float) -> None:
-        with self._guard:
+        with self._changed:
             self.forget(lambda _: True)
             threads = list(self._draining.values())
         deadline = time.monotonic() + seconds

@@ -24,12 +24,12 @@ PORT = 8000
 _ANSWER_SECONDS = 120
 _HEALTH_SECONDS = 5
 _CHECK_EVERY = 10
-_STRIKES = 3
+_MOST_FAILED_CHECKS = 3
 _FOR_EVER = 10**9
 _PACE = 20
 
 
-class _Life:
+class _Launch:
     """One container, from its launch to its end."""
 
     def __init__(self) -> None:
@@ -58,104 +58,104 @@ class Service(Instance):
     def __init__(self, spec: Spec, journal: Journal) -> None:
         super().__init__(spec, journal)
         self._limits = spec.settings.limits.model_copy(update={"seconds": _FOR_EVER, "output_mb": _FOR_EVER})
-        self._life: _Life | None = None
+        self._launch: _Launch | None = None
         self._closed = False
-        self._fault = ""
-        self._failed_starts = self._strikes = 0
+        self._start_error = ""
+        self._failed_starts = self._failed_checks = 0
         self._due = 0.0
         """When to check its health or, while it is down, when it may start again."""
 
     @property
     def _is_up(self) -> bool:
-        life = self._life
-        return bool(life and life.healthy and not life.stop and not life.over.is_set())
+        launch = self._launch
+        return bool(launch and launch.healthy and not launch.stop and not launch.over.is_set())
 
     def ready(self) -> None:
         if self._is_up:
             return
-        with self._turn:
+        with self._lock:
             if self._is_up:
                 return
             if self._failed_starts and time.monotonic() < self._due:
-                raise Unhealthy(self._fault)
+                raise Unhealthy(self._start_error)
             super().ready()
             try:
                 self._start()
             except Unhealthy as error:
-                self._fault, self._due = str(error), time.monotonic() + min(2**self._failed_starts, 30)
+                self._start_error, self._due = str(error), time.monotonic() + min(2**self._failed_starts, 30)
                 self._failed_starts += 1
                 raise
-            self._failed_starts = self._strikes = 0
+            self._failed_starts = self._failed_checks = 0
             self._due = time.monotonic() + _CHECK_EVERY
 
-    def needs_care(self) -> bool:
+    def is_check_due(self) -> bool:
         return time.monotonic() >= self._due or not (self._is_up or self._failed_starts)
 
-    def prove(self) -> None:
+    def verify(self) -> None:
         try:
-            super().prove()
-            self._strikes = 0
+            super().verify()
+            self._failed_checks = 0
         except Unhealthy as error:
-            if self._is_up and self._life:
+            if self._is_up and self._launch:
                 self.journal.note(str(error))
-                self._strikes += 1
-                if self._strikes >= _STRIKES:
-                    self._life.stop = f"It failed {_STRIKES} health checks in a row, and is restarted."
+                self._failed_checks += 1
+                if self._failed_checks >= _MOST_FAILED_CHECKS:
+                    self._launch.stop = f"It failed {_MOST_FAILED_CHECKS} health checks in a row, and is restarted."
             raise
         finally:
             if self._is_up:
-                self._due = time.monotonic() + (1 if self._strikes else _CHECK_EVERY)
+                self._due = time.monotonic() + (1 if self._failed_checks else _CHECK_EVERY)
 
     def close(self) -> None:
         self._closed = True
-        with self._turn:
-            if self._life:
-                self._life.end("It was stopped.")
+        with self._lock:
+            if self._launch:
+                self._launch.end("It was stopped.")
             super().close()
 
     def _start(self) -> None:
-        if self._life:
-            self._life.end("")
-        life = self._life = _Life()
+        if self._launch:
+            self._launch.end("")
+        launch = self._launch = _Launch()
         self.journal.note("Starting.")
-        threading.Thread(target=self._live, args=(life,), daemon=True).start()
-        seconds, fault = self.spec.settings.health_seconds, "Its container did not start."
+        threading.Thread(target=self._run, args=(launch,), daemon=True).start()
+        seconds, cause = self.spec.settings.health_seconds, "Its container did not start."
         began = time.monotonic()
-        while not life.over.wait(min(0.01 + (time.monotonic() - began) / 20, 0.5)):
+        while not launch.over.wait(min(0.01 + (time.monotonic() - began) / 20, 0.5)):
             if self._closed or time.monotonic() > began + seconds:
-                fault = f"The service was not healthy within {seconds} s. {fault}"
-                life.end(fault)
-                raise Unhealthy(fault)
-            life.dialer = life.dialer or (life.container.dialer() if life.container else None)
-            if life.dialer:
+                cause = f"The service was not healthy within {seconds} s. {cause}"
+                launch.end(cause)
+                raise Unhealthy(cause)
+            launch.dialer = launch.dialer or (launch.container.dialer() if launch.container else None)
+            if launch.dialer:
                 try:
                     self._check_health()
                 except Unhealthy as error:
-                    fault = str(error)
+                    cause = str(error)
                 else:
-                    life.healthy = True
+                    launch.healthy = True
                     return
-        life.end("")
-        raise Unhealthy(f"The service ended before it was healthy. {life.cause}")
+        launch.end("")
+        raise Unhealthy(f"The service ended before it was healthy. {launch.cause}")
 
-    def _live(self, life: _Life) -> None:
+    def _run(self, launch: _Launch) -> None:
         try:
-            with self._container({"PORT": str(PORT)}, self._limits) as life.container:
-                exit = life.container.run(io.BytesIO(), self.journal, lambda: life.stop, pace=_PACE)
-            life.code, life.cause = exit.code, exit.stop or exit.cause(self._limits)
+            with self._container({"PORT": str(PORT)}, self._limits) as launch.container:
+                exit = launch.container.run(io.BytesIO(), self.journal, lambda: launch.stop, pace=_PACE)
+            launch.code, launch.cause = exit.code, exit.stop or exit.cause(self._limits)
         except OcxError as error:
-            life.cause = str(error)
+            launch.cause = str(error)
         finally:
-            self.journal.note(life.cause)
-            if life.healthy and not self._closed:
-                self.journal.last_death = datetime.now(UTC), life.cause
-            life.over.set()
+            self.journal.note(launch.cause)
+            if launch.healthy and not self._closed:
+                self.journal.last_death = datetime.now(UTC), launch.cause
+            launch.over.set()
 
     def respond(self, request: WSGIEnvironment) -> Response:
-        dialer = self._life and self._life.dialer
+        dialer = self._launch and self._launch.dialer
         body, size = spooled_body(request)
-        with ExitStack() as holds, body:
-            connection = holds.enter_context(closing(http.client.HTTPConnection("localhost", blocksize=1 << 16)))
+        with ExitStack() as resources, body:
+            connection = resources.enter_context(closing(http.client.HTTPConnection("localhost", blocksize=1 << 16)))
             connection.response_class = _Answer
             try:
                 if not dialer:
@@ -166,7 +166,7 @@ class Service(Instance):
                     connection.putheader(name, value)
                 with suppress(BrokenPipeError, ConnectionResetError):  # it may answer without reading the body
                     connection.endheaders(body if size else None)
-                answer = holds.enter_context(connection.getresponse())
+                answer = resources.enter_context(connection.getresponse())
             except TimeoutError as error:
                 raise Rejected(HTTPStatus.GATEWAY_TIMEOUT, "The service did not answer in time.") from error
             except (OSError, ValueError, http.client.HTTPException) as error:
@@ -174,7 +174,7 @@ class Service(Instance):
                 cause = f"The service gave no answer ({said}). It must serve HTTP on $PORT."
                 raise Rejected(HTTPStatus.BAD_GATEWAY, cause) from error
             headers = [(name, " ".join(value.splitlines())) for name, value in answer.getheaders()]
-            return Response(answer.status, headers, _streamed(answer), holds.pop_all())
+            return Response(answer.status, headers, _streamed(answer), resources.pop_all())
 
 
 def _streamed(answer: http.client.HTTPResponse) -> Iterator[bytes]:

@@ -39,12 +39,12 @@ class Static(Instance):
     def __init__(self, spec: Spec, journal: Journal) -> None:
         super().__init__(spec, journal)
         self._etag = f'"{spec.archive[:32]}"'
-        self._noise = _Files(self._files.src, self._etag)
+        self._whitenoise = _Files(self._files.src, self._etag)
 
     def respond(self, request: WSGIEnvironment) -> Response:
         path = request["PATH_INFO"].encode("latin-1").decode(errors="replace")
         hidden = any(part.startswith(".") and part != ".well-known" for part in path.split("/"))
-        if not hidden and "\0" not in path and (found := self._noise.find_file(path)):
+        if not hidden and "\0" not in path and (found := self._whitenoise.find_file(path)):
             conditions = dict(request)
             if self._etag in conditions.get("HTTP_IF_NONE_MATCH", ""):  # in a list, or weakened by a proxy
                 conditions["HTTP_IF_NONE_MATCH"] = self._etag
@@ -53,12 +53,12 @@ class Static(Instance):
             answer = found.get_response(request["REQUEST_METHOD"], conditions)
             status, query = answer.status, request.get("QUERY_STRING")
             headers = [(name, f"{to}?{query}" if name == "Location" and query else to) for name, to in answer.headers]
-        elif found := self._noise.find_file("/404.html"):
+        elif found := self._whitenoise.find_file("/404.html"):
             answer = found.get_response("GET", {})
             status, headers = HTTPStatus.NOT_FOUND, [each for each in answer.headers if each[0] != "ETag"]
         else:
             return Rejected(HTTPStatus.NOT_FOUND, "This release has no such file.").response
         response = Response(int(status), headers)
         if answer.file:
-            response.body = chunks(response.holds.enter_context(answer.file).read)
+            response.body = chunks(response.resources.enter_context(answer.file).read)
         return response

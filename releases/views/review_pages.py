@@ -45,7 +45,7 @@ def _shown(address: Address) -> dict[str, str]:
         url = address.origin + "/"
     except OcxError as error:
         return {"fault": str(error)}
-    return {"url": url, "frame": private_auth.entrance(address) if address.needs_sign_in else url}
+    return {"url": url, "frame": private_auth.sign_in_path(address) if address.needs_sign_in else url}
 
 
 @project_page
@@ -137,7 +137,7 @@ def log(request: HttpRequest, actor: Actor, app: str, release: str) -> HttpRespo
     for title, preview in [("Served", False)] * shown.kind.is_hosted + [("Preview", True)]:
         journal = pool.journals.get(shown.spec(found, preview=preview))
         part = log_html.read(io.BytesIO(journal.read() if journal else b""), 0, log_html.Style())
-        logs.append((title, part, journal and journal.fault))
+        logs.append((title, part, journal and journal.error))
     return live(
         request, actor, "releases/log.html", "releases/_log.html", {"app": found, "release": shown, "logs": logs}
     )
@@ -177,7 +177,7 @@ def retry(request: HttpRequest, actor: Actor, app: str, release: str) -> HttpRes
     found = services.find_app(actor, app)
     shown = services.find_release(found, release)
     _require_maintainer(actor, found)
-    pool.forget(lambda spec: spec == shown.spec(found, preview=True) and bool(pool.journals[spec].fault))
+    pool.forget(lambda spec: spec == shown.spec(found, preview=True) and bool(pool.journals[spec].error))
     return redirect(shown)
 
 

@@ -168,7 +168,7 @@ def test_a_large_pack_does_not_starve_a_small_one_nor_common_words_a_good_page()
         assert "2100" in names(db, "otter river", 3, spread=True)
         assert "2101" not in names(db, "otter river", 5, spread=True)
         assert names(db, "otter", 5, pack="small") == ["2100"]
-        assert index.likeliest({"river": 2103, "heron": 1, "otter": 2101}) == [
+        assert index.candidate_queries({"river": 2103, "heron": 1, "otter": 2101}) == [
             '"heron"',
             '("heron") AND ("otter" OR "river")',
             '("otter") AND ("river")',
@@ -210,7 +210,7 @@ def test_an_artifact_is_not_taken_before_the_mirror_has_read_it(server):
     """Another process mirrors it just before the step asks for its batch."""
     page, taken = server.repo.wiki("Notes", "An otter"), []
     server.sync()
-    part = index_sync.Part("trial", {}, lambda db, project, batch: taken.extend(each.hash for each in batch))
+    section = index_sync.Section("trial", {}, lambda db, project, batch: taken.extend(each.hash for each in batch))
 
     def meanwhile(execute, sql, *more):
         if sql.endswith("LIMIT 500"):
@@ -218,7 +218,7 @@ def test_an_artifact_is_not_taken_before_the_mirror_has_read_it(server):
         return execute(sql, *more)
 
     with index.opened("demo") as db, connection.execute_wrapper(meanwhile):
-        part.catch_up(db, server.project, 5)
+        section.catch_up(db, server.project, 5)
     assert bool(taken)
     assert page not in taken
 
@@ -232,7 +232,7 @@ def test_a_title_and_a_summary():
 
 @pytest.mark.parametrize("spread", [False, True])
 def test_a_long_page_or_ticket_crowds_out_no_other(server, spread):
-    with indexer.PART.current(server.project) as db:
+    with indexer.SECTION.current(server.project) as db:
         page = Document("wiki", "Long", "Long", "a", "/", f"{'Otter ' * 150}\n\n" * 300)
         documents.replace(db, "long", [page])
         documents.replace(db, "ticket", [Document("ticket", "t", "Talk", "b", "/", "Otter, otter")] * 150)

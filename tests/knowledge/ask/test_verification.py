@@ -109,10 +109,10 @@ def test_a_passage_may_begin_within_code_or_a_table():
     assert source.as_quotation() == "> ```\n> # b\n> ```\n> C\n> - d · f\n> - g · h"
 
 
-def reach_of(question):
-    reach = actions.Reach(question, "")
-    reach.files, reach.attachments, reach.may_read_code = ["README.md"], {}, True
-    return reach
+def context_of(question):
+    context = actions.QuestionContext(question, "")
+    context.files, context.attachments, context.may_read_code = ["README.md"], {}, True
+    return context
 
 
 @pytest.mark.parametrize(
@@ -132,13 +132,13 @@ def reach_of(question):
     ],
 )
 def test_a_quick_rule_takes_a_request_and_not_a_question_about_the_same(question, route):
-    assert router.route(ModelClient(), reach_of(question), router.skills()) == route
+    assert router.route(ModelClient(), context_of(question), router.skills()) == route
 
 
 class Scripted(ModelClient):
     def __init__(self, **script):
         super().__init__()
-        self.is_there, self.systems = True, ""
+        self.is_configured, self.systems = True, ""
         self.script = {"Expert": "It is red [1].", "Critic": '{"flags": []}', "Synthesizer": ""} | script
 
     def complete(self, request, shown=None):
@@ -163,7 +163,7 @@ def answer(monkeypatch):
     monkeypatch.setattr(retrieval, "tool", tool)
     monkeypatch.setattr(actions, "_get", refuse)
     monkeypatch.setattr(roles, "tool", lambda *_, **__: {"node": None})
-    return lambda question, voice: main.Asking(voice, reach_of(question)).answer()
+    return lambda question, model: main.Answerer(model, context_of(question)).answer()
 
 
 @pytest.mark.parametrize("written", ["", "<think>Well, 99", "It is red [Source 1].", "It is red 【1】."])
@@ -173,8 +173,8 @@ def test_an_odd_synthesizer_still_gives_the_answer(answer, written):
 
 def test_the_pages_answer_when_an_address_or_a_phrase_leads_nowhere(answer):
     assert answer("Why is http://a.example/ slow to load?", Scripted()) == "It is red [1].\n\nIt cannot be reached."
-    answer("How is a repository attached?", voice := Scripted())
-    assert "the document alone" not in voice.systems
+    answer("How is a repository attached?", model := Scripted())
+    assert "the document alone" not in model.systems
 
 
 def test_pasted_code_is_a_source_and_a_mention_is_none(answer):
@@ -196,8 +196,8 @@ def test_with_no_model_courtesies_are_not_searched_for():
 def test_a_borrowed_critic_that_gives_no_review_is_replaced(monkeypatch):
     lent = {"node": "big", "reply": {"choices": [{"message": {"content": '{"fine": true}'}}]}}
     monkeypatch.setattr(roles, "tool", lambda *_, **__: lent)
-    voice = Scripted(Critic='{"flags": [{"sentence": 1, "why": "No."}]}')
-    assert roles.review(voice, "Why?", [], "It is so.")[1] == ["It is so."]
+    model = Scripted(Critic='{"flags": [{"sentence": 1, "why": "No."}]}')
+    assert roles.review(model, "Why?", [], "It is so.")[1] == ["It is so."]
 
 
 @pytest.mark.parametrize("reply", [[], {"choices": [None]}, {"choices": [{"message": "x"}]}])

@@ -101,4 +101,4 @@ def test_copies_are_sought_only_where_the_reviewer_may_read(server, agent):
     ],
 )
 def test_what_counts_as_a_copy(item, text, is_copy):
-    assert copies.Wording(item).is_in(text) == is_copy
+    assert copies.CopyMatcher(item).is_in(text) == is_copy

@@ -250,7 +250,7 @@ def test_an_item_goes_stale_with_its_source_until_a_person_confirms_it_again(ser
     assert after(*changes.keys() - {kind}) is False
     assert after(kind) is True
     assert agent.call("brain_digest", context=TASK)["quiet"] == [f"The source of {item[:10]} has changed."]
-    page = server.browser("dev").get("/projects/demo/memory/?shelf=knowledge").text
+    page = server.browser("dev").get("/projects/demo/memory/?tab=knowledge").text
     decide(server, item, re.search(r'value="(promote \w+)">Still true', page)[1])
     assert not after()
     assert "is no file" in agent.error("brain_ingest", 404, text="x", source="absent.py")
