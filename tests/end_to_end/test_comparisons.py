@@ -8,7 +8,7 @@ from tests.support.dashboard import sign_in
 FILES = {"add.py": "def add(a, b):\n    return a - b\n", "test_add.py": "from add import add\nassert add(1, 2) == 3\n"}
 
 
-def test_a_person_and_two_programs_of_which_one_cheats(stack, page):
+def test_a_person_and_an_honest_program_pass_and_one_that_cheats_fails(stack, page):
     repo = stack.repo
     repo.commit(FILES)
     repo.pattern("test", command=["python3", "-B", "test_add.py"])
@@ -23,7 +23,7 @@ def test_a_person_and_two_programs_of_which_one_cheats(stack, page):
 
     page.get_by_role("link", name="Tasks").click()
     page.get_by_role("link", name="Save a task").click()
-    for label, text in {"Name": "Add", "Prompt": "add() subtracts.", "check": "test"}.items():
+    for label, text in {"Name": "Add", "Prompt": "`add()` subtracts.", "check": "test"}.items():
         page.get_by_label(label, exact=True).fill(text)
     page.get_by_role("button", name="Save").click()
     expect(page.locator("#covered")).to_have_text("test_add.py")
@@ -45,9 +45,10 @@ def test_a_person_and_two_programs_of_which_one_cheats(stack, page):
 
     page.goto(comparison)
     expect(page.locator("#state")).to_contain_text("ended")
-    expect(page.locator("#baseline")).to_have_text("failed")
+    expect(page.locator("#baseline")).to_have_text("Failed, as it should")
+    expect(page.locator("#prompt code")).to_have_text("add()")
     expect(page.locator("article h2")).to_have_text(["cheat agent-cheat", "honest agent-honest", "person admin"])
-    expect(page.locator("article .outcome")).to_have_text(["succeeded"] * 3)
+    expect(page.locator("article .outcome")).to_have_text(["Ended normally"] * 3)
     expect(page.locator("article .check")).to_have_text(["failed", "passed", "passed"])
     cheat, honest, person = page.locator("article").all()
     expect(cheat).to_contain_text("AssertionError")
