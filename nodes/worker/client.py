@@ -1,17 +1,17 @@
 """A node's calls to the server."""
 
 import os
-from functools import partial
 from typing import IO, TypeVar
 from urllib.parse import urlencode
+
+import httpx
 
 from nodes import wire
 from ocxlib.errors import OcxError
 from ocxlib.tools.client import check_url, is_loopback
 
-from .roads import Loopback, Remote
-
 Answer = TypeVar("Answer", bound=wire.Wire)
+_CONNECT_SECONDS = 5
 
 
 class Unreachable(OcxError):
@@ -34,34 +34,36 @@ class WrongVersion(Unreachable):
     pass
 
 
+_ERRORS = {401: UnknownToken, 409: WrongVersion, 410: Gone, 413: TooLarge}
+
+
 class Client:
     def __init__(self, url: str, token: str) -> None:
         if not (token.isascii() and token.isprintable()):
-            raise OcxError("OCX_TOKEN holds a sign that no token has. Copy it again.")
+            raise OcxError("OCX_TOKEN holds a character that no token has. Copy it again.")
         check_url(url)
-        self._base, local = f"{url.rstrip('/')}/node/v1/", is_loopback(url)
+        self._base = f"{url.rstrip('/')}/node/v1/"
         headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json", "OCX-Node": wire.REVISION}
         headers |= {"OCX-Follows": "1"} if wire.FOLLOWS in os.environ else {}
-        self._remote = partial(Remote, self._base, headers, is_local=local)
-        self._road = Loopback(self._base, headers) if local and url.lower().startswith("http:") else self._remote()
+        uses_tls = url.lower().startswith("https")  # loading certificates for plain HTTP would only cost memory
+        self._http = httpx.Client(base_url=self._base, headers=headers, trust_env=not is_loopback(url), verify=uses_tls)
 
     def _call(self, name: str, body: wire.Wire, seconds: float = 60) -> bytes:
         return self._post(name, body.model_dump_json().encode(), seconds)
 
     def _post(self, name: str, content: bytes | IO[bytes], seconds: float) -> bytes:
         try:
-            reply = self._road.post(name, content, seconds)
-        except OSError as error:
+            response = self._http.post(name, content=content, timeout=httpx.Timeout(seconds, connect=_CONNECT_SECONDS))
+        except (httpx.HTTPError, OSError) as error:
             raise Unreachable(f"Cannot reach {self._base}: {error}") from error
-        if reply.status != 200:
-            kind = {410: Gone, 401: UnknownToken, 409: WrongVersion, 413: TooLarge}.get(reply.status)
-            is_ours = reply.kind.startswith("text/plain")
-            other = f"{self._base} answered {reply.status}. OCX_URL must be the dashboard's address."
-            # A proxy's own 401 or 410 says nothing about a token or a run.
-            raise (kind if kind and (is_ours or kind is TooLarge) else Unreachable)(
-                reply.content.decode(errors="replace")[:300] if is_ours else other
-            )
-        return reply.content
+        status = response.status_code
+        if status == 200:
+            return response.content
+        if response.headers.get("Content-Type", "").startswith("text/plain"):
+            raise _ERRORS.get(status, Unreachable)(response.text[:300])
+        # A proxy's own 401 or 410 says nothing about a token or a run.
+        kind = TooLarge if status == 413 else Unreachable
+        raise kind(f"{self._base} answered {status}. OCX_URL must be the dashboard's address.")
 
     def _maybe(self, shape: type[Answer], name: str, body: wire.Wire) -> Answer | None:
         answer = self._call(name, body)
@@ -96,9 +98,13 @@ class Client:
 
     def download(self, archive: str, file: IO[bytes]) -> None:
         try:
-            self._remote().download(f"release/{archive}", file)
-        except ConnectionError as error:
-            raise Unreachable(f"The release cannot be fetched: {str(error).splitlines()[0]}") from error
+            with self._http.stream(
+                "GET", f"release/{archive}", timeout=60, headers={"Connection": "close"}
+            ) as response:
+                file.writelines(response.raise_for_status().iter_bytes())
+        except httpx.HTTPError as error:
+            cause = str(error).partition("\n")[0] or type(error).__name__
+            raise Unreachable(f"The release cannot be fetched: {cause}") from error
 
     def finish(self, result: wire.Result) -> wire.Finished:
         return self._maybe(wire.Finished, "finish", result) or wire.Finished()

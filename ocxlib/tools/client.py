@@ -73,7 +73,7 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 
 class RemoteClient:
-    """The standard library's client, because httpx takes longer to import than a call takes."""
+    """The standard library's client, because importing httpx would take longer than all the rest of a command."""
 
     def __init__(self, url: str, token: str) -> None:
         if not token or not (token.isascii() and token.isprintable()):

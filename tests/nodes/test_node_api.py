@@ -5,13 +5,14 @@ import zlib
 from datetime import timedelta
 from urllib.parse import urlencode
 
+import httpx
 import pytest
 from django.utils import timezone
 
 from core.accounts import tokens
 from core.mirror.models import Heartbeat
 from nodes import placement, wire
-from nodes.worker import roads, slot
+from nodes.worker import slot
 from nodes.worker.context import NodeContext
 from ocxlib.fossil import users
 from ocxlib.fossil.cards import name_of
@@ -211,11 +212,11 @@ def test_while_runs_wait_an_ended_shares_its_push_with_the_next_started(repo, se
 
 
 def test_a_slot_that_gets_no_next_run_has_its_queued_result_pushed(repo, server, monkeypatch):
-    def post(road, name, content, seconds):
-        response = server.node.client.post(f"/node/v1/{name}", content, "application/json")
-        return roads.Reply(response.status_code, response["Content-Type"], response.content)
+    def send(transport, request):
+        response = server.node.client.post(request.url.path, request.content, "application/json")
+        return httpx.Response(response.status_code, headers=dict(response.headers), content=response.content)
 
-    monkeypatch.setattr(roads.Loopback, "post", post)
+    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", send)
     monkeypatch.setattr(slot, "_REPORT_SECONDS", 600)  # its thread could not see the test's transaction
     runs = [repo.shell("true"), repo.shell("false")]
     repo.pattern("elsewhere", command=["true"], labels=["other"])

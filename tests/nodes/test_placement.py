@@ -3,12 +3,13 @@
 import shutil
 from datetime import timedelta
 
+import httpx
 from django.db.models import F
 from django.utils import timezone
 
 from nodes import placement, registry
 from nodes.models import NodeStatus
-from nodes.worker import enrollment, roads
+from nodes.worker import enrollment
 from runs.models import Run
 from tests.support.server import Api, NodeCalls
 
@@ -78,11 +79,11 @@ def test_the_join_token_gives_only_a_pool_name_that_is_not_in_use(server, settin
 
 
 def test_a_replica_does_not_take_the_name_of_one_beside_it_that_has_yet_to_beat(server, settings, monkeypatch):
-    def post(road, name, content, seconds):
-        response = Api("").post(f"/node/v1/{name}", content, "application/json", headers=road._headers)
-        return roads.Reply(response.status_code, response["Content-Type"], response.content)
+    def send(transport, request):
+        response = Api("").post(request.url.path, request.content, "application/json", headers=dict(request.headers))
+        return httpx.Response(response.status_code, headers=dict(response.headers), content=response.content)
 
-    monkeypatch.setattr(roads.Loopback, "post", post)
+    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", send)
     settings.JOIN_TOKEN = "j" * 32
     first, _, lock = enrollment.enter("http://localhost", "", settings.JOIN_TOKEN)
     NodeStatus.objects.update(seen=None)

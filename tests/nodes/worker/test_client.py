@@ -1,12 +1,12 @@
-"""Both ways to the server behave alike."""
+"""A node's client, against a server that misbehaves."""
 
 import threading
-from functools import partial
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from nodes.worker.roads import Loopback, Remote, Reply
+from nodes.worker.client import Client, TooLarge, Unreachable
 
 
 class Echo(BaseHTTPRequestHandler):
@@ -15,10 +15,10 @@ class Echo(BaseHTTPRequestHandler):
     def do_POST(self):
         refuses = self.path.endswith("refuse")
         body = b"No room." if refuses else self.rfile.read(int(self.headers["Content-Length"]))
-        self.close_connection = self.path != "/v1/echo"
+        self.close_connection = self.path != "/node/v1/echo"
         if not self.path.endswith("drop"):
             self.send_response_only(413 if refuses else 200)
-            self.send_header("Content-Type", self.headers["Kind"])
+            self.send_header("Content-Type", "text/plain")
             self.send_header("Content-Length", len(body))
             self.end_headers()
             self.wfile.write(body)
@@ -39,16 +39,35 @@ def echo():
         server.shutdown()
 
 
-@pytest.mark.parametrize("kind", [Loopback, partial(Remote, is_local=True)], ids=["loopback", "remote"])
-def test_files_closed_connections_and_early_refusals(echo, kind, tmp_path):
-    road, large = kind(f"http://127.0.0.1:{echo.server_port}/v1/", {"Kind": "text/x"}), tmp_path / "large"
-    large.write_bytes(bytes(8 << 20))
-    with large.open("rb") as file:
-        assert road.post("echo", file, 60).content == large.read_bytes()
-    assert road.post("hang-up", b"one", 60) == Reply(200, "text/x", b"one")
+@pytest.fixture
+def client(echo):
+    client = Client(f"http://127.0.0.1:{echo.server_port}", "token")
+    with closing(client._http):
+        yield client
+
+
+@pytest.fixture
+def large(tmp_path):
+    (tmp_path / "large").write_bytes(bytes(8 << 20))
+    with (tmp_path / "large").open("rb") as file:
+        yield file
+
+
+def test_a_file_is_sent_whole(client, large):
+    assert client._post("echo", large, 60) == bytes(8 << 20)
+
+
+def test_a_connection_that_the_server_closed_is_not_used_again(client, echo):
+    assert client._post("hang-up", b"one", 60) == b"one"
     assert echo.hung_up.wait(60)
-    assert road.post("echo", b"two", 60).content == b"two"
-    with large.open("rb") as file:
-        assert road.post("refuse", file, 60).status == 413
-    with pytest.raises(OSError, match=r"(?i)closed|disconnected|reset|broken"):
-        road.post("drop", b"three", 60)
+    assert client._post("echo", b"two", 60) == b"two"
+
+
+def test_a_refusal_is_read_though_the_body_was_not(client, large):
+    with pytest.raises(TooLarge, match="No room"):
+        client._post("refuse", large, 60)
+
+
+def test_a_call_with_no_answer_counts_as_unreachable(client):
+    with pytest.raises(Unreachable, match=r"(?i)closed|disconnected|reset|broken"):
+        client._post("drop", b"three", 60)
