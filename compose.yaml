@@ -1,4 +1,4 @@
-# docs/deploy.md says how to make .env, and what security_opt costs.
+# docs/howto/deploy.md says how to make .env, and what security_opt costs.
 x-ocx: &ocx
   build: .
   user: "1000:1000"

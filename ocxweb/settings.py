@@ -1,4 +1,4 @@
-"""Django's settings. docs/configuration.md lists the variables that change them."""
+"""Django's settings. docs/reference/configuration.md lists the variables that change them."""
 
 import os
 import re

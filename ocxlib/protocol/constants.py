@@ -1,4 +1,4 @@
-"""The protocol's vocabulary and sizes. docs/glossary.md explains each word."""
+"""The protocol's vocabulary and sizes. docs/reference/messages.md explains each word."""
 
 from enum import StrEnum
 

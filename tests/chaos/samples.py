@@ -43,7 +43,7 @@ def _artifacts():
 
 
 def _blocks(kinds):
-    texts = [path.read_text() for path in sorted([*_TOP.glob("docs/*.md"), *_TOP.glob("patterns/library/*.md")])]
+    texts = [path.read_text() for path in sorted([*_TOP.glob("docs/**/*.md"), *_TOP.glob("patterns/library/*.md")])]
     found = [each[0] for text in texts for each in _BLOCK.finditer(text) if len(each[0]) < 1000]
     found += [
         block(kind, run=_HASH, outcome="failed", command=["a"], limits={}) for kind in ("stop", "started", "ended")

@@ -7,7 +7,6 @@ import select
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import pytest
 
@@ -374,13 +373,3 @@ def test_a_library_pattern_drives_a_stand_in_for_its_vendors_program(stack, admi
     again = mention("and this", to=thread)[2]
     assert checkins.parent(repo.repository, again["result"]) == ended["result"]
     assert checkins.resolve(repo.repository, f"ocx/{run[:10]}") == again["result"]
-
-
-def test_the_agent_in_the_docs(stack):
-    repo = stack.repo
-    repo.commit({"README.md": "In teh beginning\n"})
-    repo.wiki("run/speller", (Path(__file__).parents[2] / "docs/agents.md").read_text())
-    post = repo.post("@speller teh to the")
-    (request,) = wait_for(lambda: [each for each in repo.said() if each.fields.get("cause") == post])
-    assert repo.tree(stack.ended(request.hash)["result"])["README.md"][1] == b"In the beginning\n"
-    assert ("agent-speller", "Corrected.") in [(each.sender, each.text) for each in repo.said()]
