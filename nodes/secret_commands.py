@@ -20,7 +20,7 @@ from ocxlib.sandbox import temp_workspace
 from ocxlib.sandbox.workspace import Workspace
 
 from .worker import enrollment, launcher
-from .worker.secret_store import Entry, Vault
+from .worker.secret_store import Entry, SecretStore
 
 _project = click.option("--project", metavar="NAME", help="[default: the home project]")
 _patterns = click.option(
@@ -33,7 +33,7 @@ _patterns = click.option(
 _ON_A_TERMINAL = "import pty, sys; sys.exit(bool(pty.spawn(sys.argv[1:])))"
 
 
-def _vault(kind: str, project: str | None) -> Vault:
+def _store(kind: str, project: str | None) -> SecretStore:
     known = [each.name for each in site.load().projects]
     known = known or [name for each in enrollment.stored().values() for name in each.projects]
     name = site.project_name(project or "") or next(iter(known), "")
@@ -41,31 +41,31 @@ def _vault(kind: str, project: str | None) -> Vault:
         raise OcxError("This machine knows no project yet. Name one with --project, or run `ocx node up` first.")
     if site.load().projects:
         site.load().project(name)  # a node may not have heard of a new one yet
-    return Vault(kind, name)
+    return SecretStore(kind, name)
 
 
-def _put(vault: Vault, name: str, patterns: tuple[str, ...], value: str = "") -> None:
+def _put(store: SecretStore, name: str, patterns: tuple[str, ...], value: str = "") -> None:
     named = [plain_name(each).removeprefix("run/") for typed in patterns for each in typed.split(",") if each.strip()]
-    before = None if named else vault.get(name)  # a new value must not widen where it goes
-    vault.put(name, Entry(patterns=before.patterns if before else named, value=value))
+    before = None if named else store.get(name)  # a new value must not widen where it goes
+    store.put(name, Entry(patterns=before.patterns if before else named, value=value))
 
 
-def _with_list_and_remove(kind: str, tidy: Callable[[str], str]) -> Callable[[click.Group], click.Group]:
+def _with_list_and_remove(kind: str, normalize: Callable[[str], str]) -> Callable[[click.Group], click.Group]:
     def add(group: click.Group) -> click.Group:
         @group.command("list", help=f"List this node's {kind}s, and the patterns that each is for.")
         @_project
         def names(project: str | None) -> None:
-            vault = _vault(kind, project)
-            for name in vault.names():
-                click.echo(f"{name}  {', '.join(getattr(vault.get(name), 'patterns', ())) or 'all patterns'}")
+            store = _store(kind, project)
+            for name in store.names():
+                click.echo(f"{name}  {', '.join(getattr(store.get(name), 'patterns', ())) or 'all patterns'}")
 
         @group.command(help=f"Remove a {kind} from this node, for good.")
         @click.argument("name")
         @_project
         def remove(name: str, project: str | None) -> None:
-            vault = _vault(kind, project)
-            vault.remove(tidy(name))
-            Workspace(vault.folder(tidy(name))).remove()
+            store = _store(kind, project)
+            store.remove(normalize(name))
+            Workspace(store.folder(normalize(name))).remove()
 
         return group
 
@@ -84,16 +84,16 @@ def secret() -> None:
 @_patterns
 def set_secret(name: str, project: str | None, patterns: tuple[str, ...]) -> None:
     """Read a secret's value from standard input. A pattern that names it gets it as a variable."""
-    vault = _vault("secret", project)
-    vault.folder(name.strip())  # a bad name is told before the value is typed
+    store = _store("secret", project)
+    store.folder(name.strip())  # a bad name is told before the value is typed
     typed: Any = click.prompt("Value", hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.buffer.read()
     try:
         text = typed if isinstance(typed, str) else typed.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise OcxError("The value is not UTF-8 text. Encode it with base64 first.") from None
-    _put(vault, name.strip(), patterns, text.replace("\r\n", "\n").strip())
-    where = ", ".join(getattr(vault.get(name.strip()), "patterns", ())) or "any pattern that names it"
-    click.echo(f"The secret {name.strip()} of {vault.project} is set on this node, for {where}.", err=True)
+    _put(store, name.strip(), patterns, text.replace("\r\n", "\n").strip())
+    where = ", ".join(getattr(store.get(name.strip()), "patterns", ())) or "any pattern that names it"
+    click.echo(f"The secret {name.strip()} of {store.project} is set on this node, for {where}.", err=True)
 
 
 @_with_list_and_remove("home", plain_name)
@@ -109,18 +109,18 @@ def home() -> None:
 @click.option("--network", multiple=True, metavar="HOST", help="A host that the shell may reach. May be repeated.")
 def shell(name: str, project: str | None, patterns: tuple[str, ...], network: tuple[str, ...]) -> None:
     """Open a shell in a container with this home, which is made if it is new."""
-    vault, name, typing = _vault("home", project), plain_name(name), sys.stdin.isatty()
-    _put(vault, name, patterns)
+    store, name, typing = _store("home", project), plain_name(name), sys.stdin.isatty()
+    _put(store, name, patterns)
     # The container gets a terminal of its own, and never the operator's.
     command = ["python3", "-c", _ON_A_TERMINAL, "bash"] if typing else ["sh"]
-    confined = getattr(vault.get(name), "patterns", None) or [None]
+    confined = getattr(store.get(name), "patterns", None) or [None]
     try:
         plan = Plan.read(
             {"command": command, "homes": [name], "pattern": confined[0], "limits": {"network": list(network)}}
         )
-    except Invalid as fault:
-        raise OcxError(f"--network is not valid: {fault}.") from fault
-    with temp_workspace.workspace(launcher.homes_of(plan, vault.project)) as workspace:
+    except Invalid as error:
+        raise OcxError(f"--network is not valid: {error}.") from error
+    with temp_workspace.workspace(launcher.homes_of(plan, store.project)) as workspace:
         launch = launcher.Launch(workspace, plan, {"TERM": os.environ.get("TERM", "dumb")}, site.private_paths())
         with _raw_terminal() if typing else nullcontext(), open(1, "wb", buffering=0, closefd=False) as screen:
             exit = launch.run(_Keys(), screen, str)

@@ -71,16 +71,16 @@ def digest_of(file: IO[bytes]) -> str:
 
 
 def store(project: str, write: Callable[[IO[bytes]], None]) -> str:
-    """Returns the digest once the bytes are on the disk. Storing them again mends a damaged copy."""
+    """Returns the digest once the bytes are on the disk. Storing them again repairs a damaged copy."""
     try:
-        with atomic_files.within(folder_of(project)) as draft, draft.open("w+b") as file:
+        with atomic_files.temporary(folder_of(project)) as temp, temp.open("w+b") as file:
             write(file)
             file.seek(0)
             digest = digest_of(file)
             os.fsync(file.fileno())
-            draft.replace(path_of(project, digest))
+            temp.replace(path_of(project, digest))
     except OSError as error:
-        raise NoRoom(f"The server cannot store the archive: {error.strerror}. Mend that, and stage again.") from error
+        raise NoRoom(f"The server cannot store the archive: {error.strerror}. Fix that, and stage again.") from error
     return digest
 
 

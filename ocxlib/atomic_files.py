@@ -1,6 +1,6 @@
-"""Files and folders that are not whole yet. The next draft in a folder removes those whose process was killed.
+"""Temporary files and folders. Making one removes those in its folder whose process was killed.
 
-A draft's maker holds a lock on it, so one that is not locked belongs to no one.
+Each is locked by its maker, so one that is not locked belongs to no one.
 """
 
 import os
@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_PREFIX = ".ocx-draft-"
+_PREFIX = ".ocx-path-"
 
 
 def name_in(folder: Path) -> Path:
@@ -18,37 +18,37 @@ def name_in(folder: Path) -> Path:
 
 
 @contextmanager
-def within(folder: Path, *, is_folder: bool = False) -> Iterator[Path]:
+def temporary(folder: Path, *, is_folder: bool = False) -> Iterator[Path]:
     """An empty, private file or folder. It is removed at the end of the block, unless it was renamed."""
     sweep(folder)
     while True:
-        draft = name_in(folder)
-        (draft.mkdir if is_folder else draft.touch)(0o700 if is_folder else 0o600)
-        with _locked(draft, wait=True):
-            if draft.exists():  # or another's sweep came before the lock
+        path = name_in(folder)
+        (path.mkdir if is_folder else path.touch)(0o700 if is_folder else 0o600)
+        with _locked(path, wait=True):
+            if path.exists():  # or another's sweep came before the lock
                 try:
-                    yield draft
+                    yield path
                 finally:
-                    remove(draft)
+                    remove(path)
                 return
 
 
 def sweep(folder: Path) -> None:
-    for draft in folder.glob(f"{_PREFIX}*"):
-        with _locked(draft, wait=False) as is_locked:
+    for path in folder.glob(f"{_PREFIX}*"):
+        with _locked(path, wait=False) as is_locked:
             if is_locked:
-                remove(draft)
+                remove(path)
 
 
-def remove(draft: Path) -> None:
+def remove(path: Path) -> None:
     with suppress(OSError):
-        draft.unlink()
-    shutil.rmtree(draft, ignore_errors=True)
+        path.unlink()
+    shutil.rmtree(path, ignore_errors=True)
 
 
 @contextmanager
 def _locked(path: Path, *, wait: bool) -> Iterator[bool]:
-    """On a file system that has no locks, drafts are made and never swept."""
+    """On a file system that has no locks, they are made and never swept."""
     import fcntl  # not at the top: `ocx --help` imports this module on any system
 
     descriptor, is_locked = None, False

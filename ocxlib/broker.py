@@ -41,7 +41,7 @@ def for_node(offered: str) -> str:
 
 def celery_app(name: str, url: str) -> Celery:
 
-    class Enduring(bootsteps.Step):
+    class Reconnect(bootsteps.Step):
         """Celery would end at anything in a queue that is no message. It connects again instead."""
 
         def __init__(self, consumer: Any, **_: object) -> None:
@@ -62,22 +62,22 @@ def celery_app(name: str, url: str) -> Celery:
         broker_transport_options={"max_retries": 0, "socket_timeout": 5, "socket_connect_timeout": 2},
         broker_connection_timeout=2,
     )
-    app.steps["consumer"].add(Enduring)
+    app.steps["consumer"].add(Reconnect)
     if url.startswith("rediss://"):  # Celery would trust any certificate
         app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
     return app
 
 
 def _by_name_alone(task: Any, app: Celery, consumer: Any) -> Callable[..., object]:
-    """Any node can write to a shared Redis. Were a message's options heeded, its time limit would kill a run."""
+    """Any node can write to a shared Redis. Were a message's options applied, its time limit would kill a run."""
     handle = strategy.default(task, app, consumer)
 
-    def heed(_message: Message, _body: object, *acknowledging: Any) -> object:
+    def handle_bare(_message: Message, _body: object, *acknowledging: Any) -> object:
         headers = {"task": task.name, "id": uuid()}
         bare = Message("[[], {}, {}]", content_type="application/json", content_encoding="utf-8", headers=headers)
         return handle(bare, None, *acknowledging)
 
-    return heed
+    return handle_bare
 
 
 def work(app: Celery, queue: str, pool: str, slots: int) -> None:
@@ -106,7 +106,7 @@ def send(app: Celery, task: str, queue: str) -> bool:
     return False
 
 
-def fault(app: Celery) -> str:
+def connection_error(app: Celery) -> str:
     try:
         with app.connection_for_write() as connection:
             connection.ensure_connection(max_retries=0)

@@ -30,7 +30,7 @@ def program_problems(*, for_server: bool = True) -> list[str]:
 
 
 def check_port(address: str, port: int, option: str) -> None:
-    deadline = time.monotonic() + 2  # the parts of an `ocx up` that was just killed may still be going
+    deadline = time.monotonic() + 2  # the services of an `ocx up` that was just killed may still be going
     while True:
         try:
             socket.create_server((address, port)).close()

@@ -25,7 +25,7 @@ def about(run: str) -> Iterator[None]:
 
 def _with_run(record: logging.LogRecord) -> bool:
     record.run = _run.get()
-    return getattr(record, "status_code", 0) != 503  # that is an answer with its reason in it, and no fault
+    return getattr(record, "status_code", 0) != 503  # that is an answer with its reason in it, and no failure
 
 
 def configuration() -> dict[str, Any]:

@@ -71,9 +71,9 @@ def redis_socket() -> Path:
 
 def write_privately(path: Path, content: str | bytes, *, replace: bool = True) -> None:
     """The file appears whole, with mode 600, or not at all."""
-    with atomic_files.within(path.parent) as draft:
-        draft.write_bytes(content.encode() if isinstance(content, str) else content)
-        (os.replace if replace else os.link)(draft, path)
+    with atomic_files.temporary(path.parent) as temp:
+        temp.write_bytes(content.encode() if isinstance(content, str) else content)
+        (os.replace if replace else os.link)(temp, path)
 
 
 def is_locked(name: str) -> bool:

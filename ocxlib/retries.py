@@ -10,7 +10,7 @@ from .errors import OcxError
 Result = TypeVar("Result")
 
 log = logging.getLogger(__name__)
-_said: dict[str, float] = {}
+_logged_at: dict[str, float] = {}
 
 
 def attempt(step: Callable[[], Result]) -> Result | None:
@@ -18,9 +18,9 @@ def attempt(step: Callable[[], Result]) -> Result | None:
     try:
         return step()
     except Exception as error:
-        if time.monotonic() - _said.get(str(error), -60.0) >= 60:
-            if len(_said) > 100:
-                _said.clear()
-            _said[str(error)] = time.monotonic()
+        if time.monotonic() - _logged_at.get(str(error), -60.0) >= 60:
+            if len(_logged_at) > 100:
+                _logged_at.clear()
+            _logged_at[str(error)] = time.monotonic()
             log.warning("%s", error, exc_info=not isinstance(error, OcxError))
         return None

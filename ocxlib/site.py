@@ -46,7 +46,7 @@ class Site(BaseModel):
     web_host: str = ""
     fossil_host: str = ""
     supervised: bool = False
-    """`ocx up` runs the parts, and not compose or the like."""
+    """`ocx up` runs the services, and not compose or the like."""
     variables: dict[str, str] = {}
     """The addresses that `ocx up` was given, so that a command in another shell uses the same."""
 
@@ -97,7 +97,7 @@ class Site(BaseModel):
         paths.write_privately(paths.data() / "site.json", self.model_dump_json(indent=2) + "\n")
 
 
-_loaded: tuple[bytes, Site] = (b"", Site())
+_loaded: tuple[str, Site] = ("", Site())
 
 
 def load(folder: Path | None = None) -> Site:
@@ -105,14 +105,14 @@ def load(folder: Path | None = None) -> Site:
     global _loaded
     path = (folder or paths.data()) / "site.json"
     try:
-        content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+        content = path.read_bytes().decode("utf-8-sig", errors="replace")
         if content != _loaded[0] or not content:
             _loaded = (content, Site.model_validate_json(content))
     except FileNotFoundError:
         return Site()
     except ValidationError as error:
-        fault = error.errors()[0]
-        raise OcxError(f"{path} is not valid at {fault['loc']}: {fault['msg']}. Correct the file.") from error
+        first = error.errors()[0]
+        raise OcxError(f"{path} is not valid at {first['loc']}: {first['msg']}. Correct the file.") from error
     return _loaded[1]
 
 

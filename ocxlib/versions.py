@@ -99,13 +99,13 @@ def install(project: str, version: Version) -> None:
         version.folder.touch()
         return
     try:
-        with atomic_files.within(paths.inside("versions"), is_folder=True) as draft:
+        with atomic_files.temporary(paths.inside("versions"), is_folder=True) as temp:
             with archives.verified(project, version.archive) as tar:
-                wheels.install(tar, draft)
-            draft.rename(version.folder)
+                wheels.install(tar, temp)
+            temp.rename(version.folder)
     except (OSError, subprocess.CalledProcessError) as error:
         if not version.folder.exists():  # or another process was quicker
-            raise OcxError(f"It cannot be installed: {error}. Mend that, and try again.") from error
+            raise OcxError(f"It cannot be installed: {error}. Fix that, and try again.") from error
 
 
 def prune(archives_in_use: Collection[str]) -> None:

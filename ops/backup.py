@@ -35,7 +35,7 @@ _AS_THEY_ARE = (
 def write(path: Path) -> list[str]:
     """The file appears whole, with mode 600, or not at all. Returns the warnings."""
     try:
-        with atomic_files.within(path.parent) as temporary, temporary.open("wb") as file:
+        with atomic_files.temporary(path.parent) as temporary, temporary.open("wb") as file:
             with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
                 warnings = list(_fill(archive))
             file.flush()
@@ -56,7 +56,7 @@ def _fill(archive: zipfile.ZipFile) -> Iterator[str]:
 
     data, attached = paths.data(), site.load()
     for each in attached.projects:
-        with atomic_files.within(data, is_folder=True) as folder:
+        with atomic_files.temporary(data, is_folder=True) as folder:
             _snapshot(Project.objects.get_or_create(name=each.name)[0], each.path, folder / "copy")
             add(f"projects/{each.name}.fossil", folder / "copy")
     # After the repositories: an archive is stored before the `staged` that names it.

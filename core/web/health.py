@@ -32,7 +32,7 @@ def problems() -> dict[str, str]:
 
 
 def _redis() -> dict[str, str]:
-    return {"redis": "Redis does not answer. `ocx doctor` says why."} if broker.fault(app) else {}
+    return {"redis": "Redis does not answer. `ocx doctor` says why."} if broker.connection_error(app) else {}
 
 
 def _project(name: str) -> dict[str, str]:

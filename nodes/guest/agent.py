@@ -140,8 +140,8 @@ class Agent:
             case {"tool": "edit" | "replace", "path": path, "old": old, "new": new}:
                 self.tried.add(old)
                 text = self.seen.get(path, "")
-                if (fault := syntax_error(path, text.replace(old, new, 1))) and not syntax_error(path, text):
-                    raise Refused(f"Not changed, as that would break {path}: {fault}. Try another edit.")
+                if (error := syntax_error(path, text.replace(old, new, 1))) and not syntax_error(path, text):
+                    raise Refused(f"Not changed, as that would break {path}: {error}. Try another edit.")
                 return self.changed(tool("file_replace", path=path, old=old, new=new)["path"])
             case {"tool": "write", "path": path, "text": text}:
                 if (path not in self.seen or path in self.unfinished) and tool("file_list", path=path)["files"]:
@@ -173,9 +173,9 @@ class Agent:
         for path in self.likely_files():
             with suppress(Refused):  # it may be binary
                 shown.append(self.read(path))
-        said, temperature = "\n\n".join([*shown, f"Task: {self.task}"]), 0.0
+        message, temperature = "\n\n".join([*shown, f"Task: {self.task}"]), 0.0
         for step in range(1, steps + 1):
-            self.remember("user", said)
+            self.remember("user", message)
             try:
                 action = self.ask(temperature)
                 print(f"Step {step}: {json.dumps(action)}", flush=True)
@@ -183,10 +183,10 @@ class Agent:
                     with suppress(Refused):  # only for the comment's sake: OCX pushes what is left anyway
                         tool("push", comment=(prompt or self.task).strip().partition("\n")[0])
                     return f"{action.get('answer', '')} {self.check}".strip()
-                said, temperature = self.act(action), 0.0
+                message, temperature = self.act(action), 0.0
             except Refused as error:
                 print(f"Step {step} failed: {error}", flush=True)
-                said, temperature = f"{error}\n\nTask: {self.task}", 0.7  # at 0, it would repeat itself
+                message, temperature = f"{error}\n\nTask: {self.task}", 0.7  # at 0, it would repeat itself
         raise Stop(f"The task was not done in {steps} steps. Raise MODEL_STEPS, split the task, or use a larger model.")
 
 

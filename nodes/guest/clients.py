@@ -13,7 +13,7 @@ TEXT = {"type": "string"}
 
 
 class Stop(Exception):
-    """The program cannot go on."""
+    """The program cannot continue."""
 
 
 class Refused(Exception):
@@ -86,9 +86,9 @@ class Model:
                 is_stream = response.headers.get_content_type() == "text/event-stream"
                 return self.read(_events(response) if is_stream else [json.load(response)], shown)
         except (OSError, HTTPException, ValueError, LookupError, TypeError, AttributeError) as error:
-            said = said_in(error) if isinstance(error, HTTPError) else ""
+            detail = said_in(error) if isinstance(error, HTTPError) else ""
             raise Stop(
-                f"The model at {url} gave no answer ({error}{said and ': '}{said}). Check that it is running, that "
+                f"The model at {url} gave no answer ({error}{detail and ': '}{detail}). Check that it is running, that "
                 "the pattern's limits.network lists its host and port, and that MODEL_NAME and MODEL_KEY are right."
             ) from None
 

@@ -39,7 +39,7 @@ class Checkout(NamedTuple):
         return self.read(file) if file and file.plain_mode != "l" else None
 
 
-Judge = Callable[[str, bool], bool]
+IgnoreCheck = Callable[[str, bool], bool]
 """Whether to ignore a path, given whether it is a folder."""
 
 
@@ -62,14 +62,14 @@ class Tree:
     def files(self) -> dict[str, Found]:
         """All but the ignored ones. A file that is already checked in is never ignored, even once it has moved."""
         self.still_ignored = set()
-        ignores = self._judge()
+        ignores = self._ignore_check()
         files = dict(self._listed(ignores))
         return dict(sorted((files | self._moved_while_ignored(files, ignores)).items()))
 
     def ignores(self, name: str) -> bool:
-        return name not in self._tracked and _is_within(name, self._judge())
+        return name not in self._tracked and _is_within(name, self._ignore_check())
 
-    def _judge(self) -> Judge:
+    def _ignore_check(self) -> IgnoreCheck:
         """The checkout's rules last unless a `!` overrides them, so deleting .gitignore does not check in .env."""
         now = Rules(self._rules_file, self._ignore)
         first = Rules(self._checkout.content, self._ignore) if self._checkout else None
@@ -91,7 +91,7 @@ class Tree:
             return None
         return self.read(name, _RULES_BYTES)
 
-    def _moved_while_ignored(self, files: dict[str, Found], ignores: Judge) -> dict[str, Found]:
+    def _moved_while_ignored(self, files: dict[str, Found], ignores: IgnoreCheck) -> dict[str, Found]:
         """Files that were tracked in spite of a rule, and that a rule names in their new folder too."""
         gone: dict[str, set[str]] = {}
         folders = set()
@@ -101,12 +101,12 @@ class Tree:
                 gone.setdefault(leaf, set()).add(file.hash)
                 folders.update(steps)
 
-        def is_beside_the_point(name: str, is_folder: bool) -> bool:
+        def is_irrelevant(name: str, is_folder: bool) -> bool:
             """A like file in another ignored folder, such as node_modules, is no move."""
             leaf = name.rpartition("/")[2]
             return (leaf not in folders and ignores(name, True)) if is_folder else leaf not in gone
 
-        candidates = self._listed(is_beside_the_point) if gone else ()
+        candidates = self._listed(is_irrelevant) if gone else ()
         return {
             name: found
             for name, found in candidates
@@ -127,11 +127,11 @@ class Tree:
         }
         return [file.path for file in files if file.hash in met]
 
-    def _listed(self, ignores: Judge) -> Iterator[tuple[str, Found]]:
+    def _listed(self, ignores: IgnoreCheck) -> Iterator[tuple[str, Found]]:
         with self._parent("x") as (top, _):
             yield from self._walk(top, "", ignores, ignored=False)
 
-    def _walk(self, folder: int, prefix: str, ignores: Judge, ignored: bool) -> Iterator[tuple[str, Found]]:
+    def _walk(self, folder: int, prefix: str, ignores: IgnoreCheck, ignored: bool) -> Iterator[tuple[str, Found]]:
         for leaf in os.listdir(folder):
             name = prefix + leaf
             with suppress(FileNotFoundError, NotADirectoryError, NotFound):  # changed meanwhile
@@ -180,11 +180,11 @@ class Tree:
                 with suppress(OSError, ValueError):
                     if make:
                         os.mkdir(step, 0o755, dir_fd=folder)
-                        self._give(step, folder)
+                        self._chown(step, folder)
                 folder = opened.enter_context(self._opened(step, folder, name))
             yield folder, leaf
 
-    def _give(self, leaf: str, folder: int) -> None:
+    def _chown(self, leaf: str, folder: int) -> None:
         if self._owner:
             os.chown(leaf, self._owner, self._owner, dir_fd=folder, follow_symlinks=False)
 
@@ -236,6 +236,6 @@ class Tree:
             file.truncate()
 
 
-def _is_within(name: str, ignores: Judge) -> bool:
+def _is_within(name: str, ignores: IgnoreCheck) -> bool:
     """Whether a file is ignored, or one of its folders."""
     return any(ignores(name[: slash.start()], True) for slash in re.finditer("/", name)) or ignores(name, False)

@@ -31,8 +31,8 @@ class Rules:
     """Those of one state of the files. `setting` is the repository's ignore-glob, which a file overrides."""
 
     def __init__(self, read: Reader, setting: str) -> None:
-        text = setting if (content := read(_GLOBS)) is None else content.decode(errors="replace")
-        text = re.sub(r"(?m)^\s*#.*", "", text.removeprefix("\ufeff"))
+        text = setting if (content := read(_GLOBS)) is None else content.decode("utf-8-sig", errors="replace")
+        text = re.sub(r"(?m)^\s*#.*", "", text)
         words = re.findall(r""""([^"]*)"|'([^']*)'|([^\s,]+)""", text)
         self._globs = [*_NEVER, *("".join(word).replace("[^", "[!") for word in words)]
         self._read = read

@@ -28,7 +28,7 @@ _BODY_BYTES = 16 << 20
 
 class RunGateway:
     def __init__(self, network: list[str], client: ToolClient | None = None) -> None:
-        self.guard, self.client = proxy.HostFilter(network), client
+        self.host_filter, self.client = proxy.HostFilter(network), client
         self.over = threading.Event()
         self._listener: socket.socket | None = None
         self._room = threading.Semaphore(_CONNECTIONS)
@@ -103,7 +103,7 @@ class _Request(BaseHTTPRequestHandler):
             self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
             self.handle_one_request()
             return
-        with self.server.guard.connect(target, 443) as outside:
+        with self.server.host_filter.connect(target, 443) as outside:
             self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
             proxy.join(self.connection, outside, self.server.over)
 
@@ -118,7 +118,7 @@ class _Request(BaseHTTPRequestHandler):
             "",
             "",
         ]
-        with self.server.guard.connect(target, 80) as outside:
+        with self.server.host_filter.connect(target, 80) as outside:
             outside.sendall("\r\n".join(head).encode("latin-1"))
             proxy.join(self.connection, outside, self.server.over)
 

@@ -22,7 +22,7 @@ from . import changes
 from .file_tree import Tree
 
 Answer = TypeVar("Answer")
-_PATIENCE_SECONDS = 60
+_RETRY_SECONDS = 60
 
 
 @dataclass
@@ -66,14 +66,14 @@ class ToolDispatcher:
             name=self.mask.hide_in(name),
             arguments=json.dumps(arguments),
         )
-        answer = self.patiently(lambda: self.context.client.tool(call))
+        answer = self.with_retries(lambda: self.context.client.tool(call))
         if answer.status != 200:
             raise error_for(answer.status)(answer.body)
         return dict(json.loads(answer.body))
 
-    def patiently(self, step: Callable[[], Answer]) -> Answer:
+    def with_retries(self, step: Callable[[], Answer]) -> Answer:
         """The server may be restarting, and every call is safe to repeat."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _RETRY_SECONDS
         while True:
             try:
                 return step()

@@ -174,7 +174,7 @@ def push(
         raise OcxError('This run began with an empty folder, so it has no branch. Its pattern needs a "checkout".')
     with dispatcher.busy:
         wanted = dispatcher.to_push(comment)
-        pushed = dispatcher.patiently(lambda: dispatcher.context.client.push(wanted))
+        pushed = dispatcher.with_retries(lambda: dispatcher.context.client.push(wanted))
         if UNNAMED not in pushed.left_out:
             dispatcher.pushed |= {
                 name_of(each.content) for name, each in wanted.files.items() if name not in pushed.left_out

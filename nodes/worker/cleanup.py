@@ -17,9 +17,9 @@ from .context import NodeContext
 _ORPHAN_SECONDS = 7 * 86400
 
 
-def tidy(context: NodeContext, engine: Engine | None) -> None:
+def remove_leftovers(context: NodeContext, engine: Engine | None) -> None:
     held = {path.name for path in paths.inside("nodes").glob("*/runs/*")}
-    for root in paths.scratch().iterdir():  # of a run whose record is gone
+    for root in paths.scratch().iterdir():  # of a run whose entry is gone
         with suppress(FileNotFoundError):
             is_old = time.time() - root.stat().st_mtime > _ORPHAN_SECONDS
             if is_old and re.fullmatch(r"[0-9a-f]{32}", root.name) and root.name not in held:

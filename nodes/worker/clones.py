@@ -29,15 +29,15 @@ class Clone:
             if self.path.exists():
                 self._sync("pull", "-R", self.path)
                 return
-            draft = self.path.with_suffix(".draft")
-            for leftover in draft.parent.glob(f"{draft.name}*"):
+            temp = self.path.with_suffix(".draft")
+            for leftover in temp.parent.glob(f"{temp.name}*"):
                 leftover.unlink()
-            self._sync("clone", draft, "--admin-user", "ocx", "--no-open")
-            with Repository(draft) as repository:
+            self._sync("clone", temp, "--admin-user", "ocx", "--no-open")
+            with Repository(temp) as repository:
                 if repository.project_code != self._source.code:
                     raise OcxError(f"{self._source.url} serves another project. Correct --fossil-url.")
                 administration.turn_on_wal(repository)  # or one slot's checkout would stall another's pull
-            draft.rename(self.path)
+            temp.rename(self.path)
 
     def _sync(self, verb: str, *arguments: str | Path) -> None:
         source, parts = self._source, urlsplit(self._source.url)
@@ -49,5 +49,5 @@ class Clone:
             verb, "--args", "-", *arguments, "--once", home=self.path.parent, stdin=stdin, warnings=True
         )
         if failure := _FAILURE.search(output):
-            said = "no answer" if failure[0].startswith(b"received") else failure[0].decode(errors="replace")
-            raise OcxError(f"`fossil {verb}` from {source.url} failed: {said}")
+            message = "no answer" if failure[0].startswith(b"received") else failure[0].decode(errors="replace")
+            raise OcxError(f"`fossil {verb}` from {source.url} failed: {message}")

@@ -1,4 +1,4 @@
-"""What the processes of one node share: its name, its folder and its way to the server."""
+"""What the processes of one node share: its name, its folder and its client."""
 
 import os
 import signal
@@ -18,7 +18,7 @@ class NodeContext:
     def __init__(self, name: str, url: str, token: str) -> None:
         self.name, self._url, self._token = name, url, token
         self.folder = paths.inside(f"nodes/{name}")
-        self.records = paths.inside(f"nodes/{name}/runs")
+        self.spool = paths.inside(f"nodes/{name}/runs")
         self.draining: Path = self.folder / "draining"
         """While this file exists, the slots take no new run."""
         self.closing: Path = self.folder / "closing"
@@ -43,9 +43,9 @@ class NodeContext:
         relay = f"{self._url.rstrip('/')}/node/v1/fossil/{source.project}"
         return Clone(self.clones, source.model_copy(update={"url": relay}), self._token)
 
-    def lack_of_room(self) -> str:
+    def disk_problem(self) -> str:
         """A node with a full disk would take run after run from the others, only to refuse or lose each."""
-        for folder in (self.records, paths.scratch()):
+        for folder in (self.spool, paths.scratch()):
             disk = os.statvfs(folder)
             # Some file systems do not count their files.
             if disk.f_bavail * disk.f_frsize < _LEAST_BYTES or (disk.f_files and disk.f_favail < _LEAST_FILES):
@@ -53,7 +53,7 @@ class NodeContext:
         return ""
 
     def takes_runs(self) -> bool:
-        return not self.draining.exists() and not self.lack_of_room()
+        return not self.draining.exists() and not self.disk_problem()
 
     def close(self, why: str) -> None:
         """Stops its runs, and ends the node."""

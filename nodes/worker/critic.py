@@ -63,14 +63,14 @@ def borrow(
             critic_request.sealed = b""  # the server has it
             if is_over(0.25) or time.monotonic() > deadline:
                 raise OcxError(f"Node {lender.node} did not answer in time.")
-        said = json.loads(box.decrypt(answer.sealed))
-        if said["id"] != critic_request.id:
+        message = json.loads(box.decrypt(answer.sealed))
+        if message["id"] != critic_request.id:
             raise ValueError
     except (CryptoError, ValueError, LookupError, TypeError):
         raise OcxError(f"The answer of node {lender.node} cannot be opened.") from None
-    if "fault" in said:
-        raise OcxError(f"The model of node {lender.node} gave no answer ({said['fault']}).")
-    return lender.node, said.get("reply")
+    if "fault" in message:
+        raise OcxError(f"The model of node {lender.node} gave no answer ({message['fault']}).")
+    return lender.node, message.get("reply")
 
 
 class Lender:

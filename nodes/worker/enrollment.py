@@ -41,26 +41,26 @@ def stored() -> dict[str, Credentials]:
 
 
 def enter(url: str, token: str, join_token: str) -> tuple[NodeContext, wire.Welcome, paths.Lock]:
-    fault = "Set OCX_URL to the dashboard's address, and OCX_TOKEN to a token from `ocx node add NAME`."
+    failure = "Set OCX_URL to the dashboard's address, and OCX_TOKEN to a token from `ocx node add NAME`."
     running: list[str] = []
     for given in _choices(url, token, join_token, running):
         if given.allow_http:
             os.environ[ALLOW_HTTP] = "1"
         try:
-            welcome = _patiently(Client(given.url, given.token).hello)
+            welcome = _with_retries(Client(given.url, given.token).hello)
         except UnknownToken as error:
-            fault = str(error)
+            failure = str(error)
             continue
         context = NodeContext(welcome.name, given.url, given.token)
         if not (lock := paths.Lock.if_free(context.folder / "lock")):
-            fault = f"Node {context.name} is already running with this data folder. Stop it first."
+            failure = f"Node {context.name} is already running with this data folder. Stop it first."
             running.append(context.name)
             continue
         if context.name != wire.LOCAL:
             given.allow_http, given.projects = allows_http(), [source.project for source in welcome.sources]
             paths.write_privately(context.folder / _FILE, given.model_dump_json())
         return context, welcome, lock
-    raise OcxError(fault)
+    raise OcxError(failure)
 
 
 def _choices(url: str, token: str, join_token: str, running: list[str]) -> Iterator[Credentials]:
@@ -71,18 +71,18 @@ def _choices(url: str, token: str, join_token: str, running: list[str]) -> Itera
     for known in stored().values():
         yield known.model_copy(update={"url": url or known.url})
     if url and join_token:
-        yield Credentials(url=url, token=_patiently(partial(Client(url, join_token).join, running)).token)
+        yield Credentials(url=url, token=_with_retries(partial(Client(url, join_token).join, running)).token)
 
 
-def _patiently(call: Callable[[], Answer]) -> Answer:
-    complain_at = time.monotonic() + 5
+def _with_retries(call: Callable[[], Answer]) -> Answer:
+    warn_at = time.monotonic() + 5
     while True:
         try:
             return call()
         except (UnknownToken, WrongVersion):
             raise
         except Unreachable as error:
-            if time.monotonic() > complain_at:
-                complain_at += 60
+            if time.monotonic() > warn_at:
+                warn_at += 60
                 log.warning("Waiting for the server. %s", error)
             time.sleep(0.2)

@@ -1,4 +1,4 @@
-"""The threads of a node's main process: they renew its leases, ask for work, and settle what a slot left."""
+"""The threads of a node's main process: they renew its leases, ask for work, and report what a slot left."""
 
 import logging
 import os
@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 
 from nodes import wire
+from ocxlib.processes import spawn
 from ocxlib.retries import attempt
 from ocxlib.sandbox import probe, usage_monitor
 
@@ -21,7 +22,7 @@ from .spool import SpoolEntry
 
 _RETRY_SECONDS = 0.5
 _WAKE_SECONDS = 0.2
-_TIDY_SECONDS = 3600
+_CLEAN_UP_SECONDS = 3600
 _LAST_REPORT_SECONDS = 10
 
 log = logging.getLogger(__name__)
@@ -30,16 +31,16 @@ log = logging.getLogger(__name__)
 class HeartbeatLoop:
     def __init__(self, context: NodeContext, welcome: wire.Welcome) -> None:
         self._context, self._sources, self.slots = context, welcome.sources, welcome.slots
-        self._inherited = {record.folder for record in SpoolEntry.all(context.records)}
-        self._spares: list[subprocess.Popen[bytes]] = []
+        self._inherited = {entry.folder for entry in SpoolEntry.all(context.spool)}
+        self._extra_slots: list[subprocess.Popen[bytes]] = []
         self._engines: list[str] | None = None
         self._key, self._lender = critic.public_key(context), critic.Lender(context)
         self._warning = ""
-        self.follower = SelfUpdater(context)
+        self.updater = SelfUpdater(context)
         self.hears_redis: Callable[[], bool] = bool
-        self.woken_slots: Callable[[], int] = int
+        self.busy_slots: Callable[[], int] = int
         """How many of Celery's are at work. Between two runs the server takes them for free."""
-        self.revoke_access = ""
+        self.token_error = ""
         """What the server said, once it no longer knows the token."""
 
     def start(self, redis_seconds: float = 0) -> None:
@@ -51,25 +52,30 @@ class HeartbeatLoop:
                 time.sleep(0.02)
             _repeat(self._beat)
 
-        self.follower.count_stops()
-        for job in (keep_beating, partial(_repeat, self._settle), partial(_repeat, self._tidy), self._clone):
+        self.updater.count_stops()
+        for job in (
+            keep_beating,
+            partial(_repeat, self._report_left_over),
+            partial(_repeat, self._clean_up),
+            self._clone,
+        ):
             threading.Thread(target=job, daemon=True).start()
 
     def finish(self) -> None:
         """Returns when no slot is at work, and the results are reported or have had their time."""
-        for spare in list(self._spares):
-            spare.wait()
+        for slot in list(self._extra_slots):
+            slot.wait()
         deadline = time.monotonic() + (0 if self._context.closing.exists() else _LAST_REPORT_SECONDS)
-        while SpoolEntry.all(self._context.records) and time.monotonic() < deadline:
+        while SpoolEntry.all(self._context.spool) and time.monotonic() < deadline:
             time.sleep(0.1)
 
     def _beat(self) -> float:
         context = self._context
-        lease_ids = [record.lease_id for record in SpoolEntry.all(context.records)]
+        lease_ids = [entry.lease_id for entry in SpoolEntry.all(context.spool)]
         beat = wire.Beat(
-            **self.follower.version_status.model_dump(),
+            **self.updater.version_status.model_dump(),
             lease_ids=lease_ids,
-            problem=context.lack_of_room() or probe.problem(),
+            problem=context.disk_problem() or probe.problem(),
             enforced_by=usage_monitor.enforced_by(),
             engines=self._engines,
             draining=context.draining.exists(),
@@ -80,12 +86,12 @@ class HeartbeatLoop:
         try:
             orders = context.client.beat(beat)
         except UnknownToken as error:
-            if not self.revoke_access:
-                self.revoke_access = str(error)
+            if not self.token_error:
+                self.token_error = str(error)
                 context.close("was removed, or given a new token")
             raise
-        self.slots, self._spares = orders.slots, [spare for spare in self._spares if spare.poll() is None]
-        self.follower.heed(orders.follow)
+        self.slots, self._extra_slots = orders.slots, [slot for slot in self._extra_slots if slot.poll() is None]
+        self.updater.on_beat(orders.follow)
         if orders.warning not in ("", self._warning):
             log.warning("%s", orders.warning)
         self._warning = orders.warning
@@ -93,36 +99,31 @@ class HeartbeatLoop:
             self._lender.wake()
         if orders.free_slots and context.takes_runs():
             time.sleep(_WAKE_SECONDS * beat.hears_redis)  # a wake-up may be on its way
-            asleep = orders.slots - len(self._spares) - self.woken_slots()
-            self._spares += [self._spare_slot() for _ in range(min(orders.free_slots, asleep))]
+            idle = orders.slots - len(self._extra_slots) - self.busy_slots()
+            self._extra_slots += [self._start_extra_slot() for _ in range(min(orders.free_slots, idle))]
         return orders.beat_seconds
 
-    def _spare_slot(self) -> "subprocess.Popen[bytes]":
+    def _start_extra_slot(self) -> "subprocess.Popen[bytes]":
         """For work that no wake-up has told of. It does not go through Redis, which may be what is missing."""
-        return subprocess.Popen(
-            ["setpriv", "--pdeathsig", "KILL", sys.executable, "-P", "-m", "nodes.worker.slot"],
-            env=os.environ | self._context.variables(),
-            stdin=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        return spawn([sys.executable, "-P", "-m", "nodes.worker.slot"], os.environ | self._context.variables())
 
-    def _settle(self) -> float:
-        for record in SpoolEntry.all(self._context.records):
-            if lock := record.take_over():
+    def _report_left_over(self) -> float:
+        for entry in SpoolEntry.all(self._context.spool):
+            if lock := entry.take_over():
                 with lock:
-                    why = "was restarted" if record.folder in self._inherited else "lost the run's slot"
-                    attempt(lambda: record.settle(self._context.client, why))  # noqa: B023 (called at once)
+                    why = "was restarted" if entry.folder in self._inherited else "lost the run's slot"
+                    attempt(lambda: entry.report(self._context.client, why))  # noqa: B023 (called at once)
         return _RETRY_SECONDS
 
-    def _tidy(self) -> float:
+    def _clean_up(self) -> float:
         """An engine that did not work is tried again each time."""
         if not self._engines:
-            working, fault = probe.prove_engines()
+            working, error = probe.check_engines()
             if self._engines is None:
-                log.info("Engines for images: %s. %s", ", ".join(each.name for each in working) or "none", fault)
+                log.info("Engines for images: %s. %s", ", ".join(each.name for each in working) or "none", error)
             self._engines = [engine.name for engine in working]
-        attempt(lambda: cleanup.tidy(self._context, probe.engine() if self._engines else None))
-        return _TIDY_SECONDS
+        attempt(lambda: cleanup.remove_leftovers(self._context, probe.engine() if self._engines else None))
+        return _CLEAN_UP_SECONDS
 
     def _clone(self) -> None:
         """Ahead of the first run, which would otherwise wait for it."""

@@ -21,7 +21,7 @@ from ocxlib.tools.client import ToolClient
 from ocxlib.tools.toolkit import Record, about
 
 from . import guest_bundle
-from .secret_store import Vault
+from .secret_store import SecretStore
 
 _KEPT_OUTPUT = 64 << 10
 
@@ -52,7 +52,7 @@ class Launch:
 
     @property
     def blocked(self) -> list[str]:
-        return self._gateway.guard.blocked if self._gateway else []
+        return self._gateway.host_filter.blocked if self._gateway else []
 
     def run(self, stdin: Source, log: Sink, stop_note: Callable[[], str]) -> Exit:
         if not self._gateway:
@@ -63,12 +63,12 @@ class Launch:
 
 def homes_of(plan: Plan, project: str) -> dict[str, Path]:
     """By where each is mounted. The first is the program's home."""
-    vault = Vault("home", project)
+    store = SecretStore("home", project)
     mounts: dict[str, Path] = {}
     for name in dict.fromkeys(plan.homes):
-        vault.granted(name, plan.pattern)
-        vault.folder(name).mkdir(0o700, exist_ok=True)
-        mounts[f"/homes/{name}" if mounts else HOME] = vault.folder(name)
+        store.granted(name, plan.pattern)
+        store.folder(name).mkdir(0o700, exist_ok=True)
+        mounts[f"/homes/{name}" if mounts else HOME] = store.folder(name)
     return mounts
 
 

@@ -46,23 +46,23 @@ def _run(url: str, token: str, join_token: str) -> None:
     context, welcome, lock = enrollment.enter(url, token, join_token)
     context.draining.unlink(missing_ok=True)
     context.closing.unlink(missing_ok=True)
-    atomic_files.sweep(context.records)
+    atomic_files.sweep(context.spool)
     if problem := probe.problem():
         log.error("Node %s cannot use bubblewrap. %s", context.name, problem)
-    keeper, redis = HeartbeatLoop(context, welcome), broker.for_node(welcome.broker)
+    heartbeat, redis = HeartbeatLoop(context, welcome), broker.for_node(welcome.broker)
     signal.signal(signal.SIGUSR2, lambda *_: context.close("was shut down with `ocx up`"))
     log.info("Node %s is up, and %s.", context.name, "Redis wakes it" if redis else "asks for work, with no Redis")
     with lock:
         if redis:
-            _run_celery(context, keeper, redis)
+            _run_celery(context, heartbeat, redis)
         else:
-            _only_ask(context, keeper)
-        keeper.finish()
-    if keeper.revoke_access:
-        raise OcxError(keeper.revoke_access)
+            _poll_without_redis(context, heartbeat)
+        heartbeat.finish()
+    if heartbeat.token_error:
+        raise OcxError(heartbeat.token_error)
     if not context.draining.exists():
         raise OcxError(f"The Celery worker of node {context.name} broke off, as the log shows. Start it again.")
-    keeper.follower.go_on()
+    heartbeat.updater.apply_order()
 
 
 def _drain(context: NodeContext) -> None:
@@ -70,15 +70,15 @@ def _drain(context: NodeContext) -> None:
     log.info("Node %s takes no new run, and ends when its runs have.", context.name)
 
 
-def _only_ask(context: NodeContext, keeper: HeartbeatLoop) -> None:
+def _poll_without_redis(context: NodeContext, heartbeat: HeartbeatLoop) -> None:
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, lambda *_: _drain(context))
-    keeper.start()
+    heartbeat.start()
     while not context.draining.exists():
         time.sleep(0.1)
 
 
-def _run_celery(context: NodeContext, keeper: HeartbeatLoop, redis: str) -> None:
+def _run_celery(context: NodeContext, heartbeat: HeartbeatLoop, redis: str) -> None:
     # Celery would set Django up if it found this, and a node has no database.
     os.environ.pop("DJANGO_SETTINGS_MODULE", None)
     app, queue = broker.celery_app("node", redis), broker.node_queue(context.name)
@@ -87,7 +87,7 @@ def _run_celery(context: NodeContext, keeper: HeartbeatLoop, redis: str) -> None
     def wake() -> None:
         slot.take_runs(context)
 
-    class Keeping(bootsteps.StartStopStep):
+    class HeartbeatStep(bootsteps.StartStopStep):
         """After the slots are forked, and before Redis has answered."""
 
         requires = ("celery.worker.components:Pool",)
@@ -97,22 +97,22 @@ def _run_celery(context: NodeContext, keeper: HeartbeatLoop, redis: str) -> None
             return True
 
         def start(self, worker: Any) -> None:
-            keeper.hears_redis = lambda: worker.consumer.connection is not None
-            keeper.woken_slots = lambda: len(state.active_requests)
-            keeper.start(redis_seconds=1)
-            worker.timer.call_repeatedly(1, _grow, (worker.pool, keeper))
+            heartbeat.hears_redis = lambda: worker.consumer.connection is not None
+            heartbeat.busy_slots = lambda: len(state.active_requests)
+            heartbeat.start(redis_seconds=1)
+            worker.timer.call_repeatedly(1, _grow, (worker.pool, heartbeat))
 
     def drain(**_: object) -> None:
         context.draining.touch()  # in a signal handler, where logging could deadlock
 
-    app.steps["worker"].add(Keeping)
+    app.steps["worker"].add(HeartbeatStep)
     signals.worker_shutting_down.connect(drain)
     # A slot's collector would otherwise touch, and so copy, every page that it shares with this process.
     signals.worker_before_create_process.connect(lambda **_: gc.freeze(), weak=False)
-    broker.work(app, queue, "prefork", max(keeper.slots, 1))
+    broker.work(app, queue, "prefork", max(heartbeat.slots, 1))
 
 
-def _grow(pool: Any, keeper: HeartbeatLoop) -> None:
+def _grow(pool: Any, heartbeat: HeartbeatLoop) -> None:
     """Fewer slots need nothing: the server hands out no more runs than the node's page allows."""
-    if keeper.slots > pool.num_processes:
-        pool.grow(keeper.slots - pool.num_processes)
+    if heartbeat.slots > pool.num_processes:
+        pool.grow(heartbeat.slots - pool.num_processes)

@@ -18,7 +18,7 @@ from ocxlib.protocol.program_io import Answer
 from ocxlib.protocol.strict_json import storable
 from ocxlib.sandbox.container import Exit
 from ocxlib.sandbox.masking import Mask
-from ocxlib.sandbox.workspace import Workspace, payload_owner
+from ocxlib.sandbox.workspace import Workspace, container_uid
 from ocxlib.tools.toolkit import inner_path
 
 from . import kept_files, launcher
@@ -29,7 +29,7 @@ _PART_OBJECTS = 10_000
 
 
 def result(
-    record: SpoolEntry,
+    entry: SpoolEntry,
     workspace: Workspace,
     plan: Plan,
     exit: Exit,
@@ -52,14 +52,14 @@ def result(
             push = _last_push(dispatcher, workspace, outcome)
             note += ignored_note(dispatcher.tree, push.removed, mask)
         if plan.archive and outcome == Outcome.SUCCEEDED:
-            archive = _pack(record, workspace, plan.archive, mask)
+            archive = _pack(entry, workspace, plan.archive, mask)
     except OcxError as error:
         outcome, note = Outcome.FAILED if outcome == Outcome.SUCCEEDED else outcome, f"{note} {error}"
-    with record.log.open("rb") as file:
+    with entry.log.open("rb") as file:
         clipped = output.clip(file)
         answer, figures = _answer_in(file, plan.answer) if plan.answer else ("", {})
     ended = Ended(
-        run=record.lease_id.run,
+        run=entry.lease_id.run,
         outcome=outcome,
         note=mask.hide_in(storable(note.strip())) or None,
         exit=exit.code,
@@ -70,7 +70,7 @@ def result(
         blocked=[storable(host) for host in mask.in_any_case().hide_in(blocked)] or None,
     )
     answer = output.clip(io.BytesIO(mask.hide(answer.encode())), KEPT_BYTES // 2).decode(errors="replace")
-    return wire.Result(lease_id=record.lease_id, ended=ended, log=clipped, files=files, answer=answer, push=push)
+    return wire.Result(lease_id=entry.lease_id, ended=ended, log=clipped, files=files, answer=answer, push=push)
 
 
 def _answer_in(log: BinaryIO, shape: Answer) -> tuple[str, dict[str, object]]:
@@ -97,7 +97,7 @@ def _parts(log: BinaryIO) -> Iterator[bytearray]:
 
 def _last_push(dispatcher: ToolDispatcher, workspace: Workspace, outcome: Outcome) -> wire.Push:
     with dispatcher.busy:  # a trial or a push may still be under way
-        if not payload_owner():
+        if not container_uid():
             workspace.unlock()
         comment = "What was left when the run " + (outcome if outcome != Outcome.STOPPED else "was stopped")
         title = dispatcher.assignment.title if outcome == Outcome.SUCCEEDED else ""
@@ -115,8 +115,8 @@ def ignored_note(tree: Tree, removed: list[str], mask: Mask) -> str:
     return note and f'{note} To check in such a file, name it after a "!" in .gitignore.'
 
 
-def _pack(record: SpoolEntry, workspace: Workspace, folder: str, mask: Mask) -> str:
-    with record.archive.open("w+b") as file:
+def _pack(entry: SpoolEntry, workspace: Workspace, folder: str, mask: Mask) -> str:
+    with entry.archive.open("w+b") as file:
         others: list[str] = []
         archives.pack(workspace.entries(others), folder, file)
         inside = f"{inner_path(folder)}/".lstrip("/")

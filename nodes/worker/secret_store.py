@@ -23,7 +23,7 @@ class Entry(BaseModel):
 
 
 @dataclass(frozen=True)
-class Vault:
+class SecretStore:
     kind: str
     """`secret` or `home`."""
     project: str

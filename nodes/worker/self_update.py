@@ -32,7 +32,7 @@ log = logging.getLogger("nodes.worker.self_update")
 
 
 class SelfUpdater:
-    """The part of it that is in the node."""
+    """Runs in the node: takes the server's order, and ends the node for it."""
 
     def __init__(self, context: NodeContext) -> None:
         self._context, self._reached = context, False
@@ -52,7 +52,7 @@ class SelfUpdater:
             if callable(handler := signal.getsignal(each)):
                 signal.signal(each, partial(counted, handler))
 
-    def heed(self, order: wire.Follow | None) -> None:
+    def on_beat(self, order: wire.Follow | None) -> None:
         """After each beat that the server has answered."""
         if not self._reached:
             self._reached = True
@@ -62,7 +62,7 @@ class SelfUpdater:
             self._order = order
             os.kill(os.getpid(), signal.SIGTERM)
 
-    def go_on(self) -> None:
+    def apply_order(self) -> None:
         """Once the node has ended."""
         if self._order and self._stops < 2 and not self._context.closing.exists():
             paths.write_privately(self._context.folder / _ORDER, self._order.model_dump_json())

@@ -22,12 +22,12 @@ from ocxlib.protocol.messages import Ended
 from ocxlib.protocol.strict_json import storable
 from ocxlib.sandbox.container import Exit
 from ocxlib.sandbox.masking import Mask, MaskedSink
-from ocxlib.sandbox.workspace import payload_owner
+from ocxlib.sandbox.workspace import container_uid
 
 from . import launcher, run_result
 from .client import Gone, Unreachable
 from .context import NodeContext
-from .secret_store import Vault
+from .secret_store import SecretStore
 from .spool import SpoolEntry
 
 _REPORT_SECONDS = 0.3
@@ -36,55 +36,55 @@ _PULL_PAUSES = (0.5, 2, 5)
 log = logging.getLogger("nodes.worker.slot")
 
 
-class _Queued:
-    """A slot's last record, while its `ended` waits to share a push with the next `started`."""
+class _QueuedResult:
+    """A slot's last entry, while its `ended` waits to share a push with the next `started`."""
 
     def __init__(self) -> None:
-        self.record: SpoolEntry | None = None
+        self.entry: SpoolEntry | None = None
         self._lock = ExitStack()
 
-    def remember(self, record: SpoolEntry, lock: ExitStack) -> None:
-        self.record, self._lock = record, lock
+    def remember(self, entry: SpoolEntry, lock: ExitStack) -> None:
+        self.entry, self._lock = entry, lock
 
-    def let_go(self, pushed_to: str = "") -> None:
-        """Unless that is its project, the record stays, and the keeper reports it again."""
+    def release(self, pushed_to: str = "") -> None:
+        """Unless that is its project, the entry stays, and the heartbeat reports it again."""
         with self._lock, suppress(OSError):
-            if self.record and self.record.lease_id.project == pushed_to:
-                self.record.remove()
-        self.record = None
+            if self.entry and self.entry.lease_id.project == pushed_to:
+                self.entry.remove()
+        self.entry = None
 
 
 def take_runs(context: NodeContext) -> None:
-    last = _Queued()
+    last = _QueuedResult()
     try:
         while context.takes_runs() and (assignment := context.client.claim()):
-            record, lock = SpoolEntry.create(context.records, assignment.lease_id)
+            entry, lock = SpoolEntry.create(context.spool, assignment.lease_id)
             with ExitStack() as held, logs.about(assignment.lease_id.run):
                 held.enter_context(lock)
-                why_none = _Run(context, assignment, record).execute(last)
-                last.let_go()
-                record.settle(context.client, why_none, goes_on=True)
-                if record.folder.exists():
-                    last.remember(record, held.pop_all())
-        if last.record:
-            last.record.settle(context.client, "")
+                why_no_result = _Run(context, assignment, entry).execute(last)
+                last.release()
+                entry.report(context.client, why_no_result, continues=True)
+                if entry.folder.exists():
+                    last.remember(entry, held.pop_all())
+        if last.entry:
+            last.entry.report(context.client, "")
     except Unreachable as error:
-        log.warning("%s", error)  # the keeper reports what is left, and wakes a slot again
+        log.warning("%s", error)  # the heartbeat reports what is left, and wakes a slot again
     finally:
-        last.let_go()
+        last.release()
 
 
 class _Run:
-    def __init__(self, context: NodeContext, assignment: wire.Assignment, record: SpoolEntry) -> None:
-        self._context, self._assignment, self._record = context, assignment, record
-        self._hold, self._plan, self._workspace = assignment.lease_id, assignment.plan, record.workspace
+    def __init__(self, context: NodeContext, assignment: wire.Assignment, entry: SpoolEntry) -> None:
+        self._context, self._assignment, self._spool_entry = context, assignment, entry
+        self._lease_id, self._plan, self._workspace = assignment.lease_id, assignment.plan, entry.workspace
         self._stop = ""
         self._base: dict[str, File] = {}
         self._mask = Mask([])
         self._dispatcher: ToolDispatcher | None = None
 
-    def execute(self, last: _Queued) -> str:
-        """Keeps a result in the record, or returns why there is none."""
+    def execute(self, last: _QueuedResult) -> str:
+        """Keeps a result in the entry, or returns why there is none."""
         try:
             launch = self._prepare()
         except Unreachable as error:
@@ -95,8 +95,8 @@ class _Run:
             if not isinstance(error, OcxError | OSError):
                 log.exception("Cannot prepare it.")
             note = storable(f"Node {self._context.name} cannot run this. {error}")[:2000]
-            refused = Ended(run=self._hold.run, outcome=Outcome.REFUSED, note=note)
-            self._record.keep(wire.Result(lease_id=self._hold, ended=refused))
+            refused = Ended(run=self._lease_id.run, outcome=Outcome.REFUSED, note=note)
+            self._spool_entry.keep(wire.Result(lease_id=self._lease_id, ended=refused))
             return ""
         if not self._confirm_start(last):
             return "gave the run back"
@@ -108,9 +108,9 @@ class _Run:
         return ""
 
     def _prepare(self) -> launcher.Launch:
-        plan, project = self._plan, self._hold.project
-        secrets = {name: Vault("secret", project).granted(name, plan.pattern).value for name in plan.secrets}
-        self._mask, self._workspace.lasting = Mask(secrets.values()), launcher.homes_of(plan, project)
+        plan, project = self._plan, self._lease_id.project
+        secrets = {name: SecretStore("secret", project).granted(name, plan.pattern).value for name in plan.secrets}
+        self._mask, self._workspace.volumes = Mask(secrets.values()), launcher.homes_of(plan, project)
         self._workspace.create()
         checkin, source = self._assignment.checkin, self._assignment.source
         if checkin and source:
@@ -122,11 +122,11 @@ class _Run:
                 raise OcxError(f"Check-in {checkin[:10]} cannot be checked out. {error}") from error
         if plan.has_credential:
             checkout = Checkout(self._base, self._original)
-            tree = Tree(self._workspace.src, payload_owner(), self._base, self._assignment.ignore, checkout)
+            tree = Tree(self._workspace.src, container_uid(), self._base, self._assignment.ignore, checkout)
             self._dispatcher = ToolDispatcher(
                 TOOLS, self._context, self._assignment, tree, self._base, self._original, self._mask
             )
-        env = secrets | {"OCX_RUN": self._hold.run, "OCX_PROJECT": project, "OCX_CHECKIN": checkin or ""}
+        env = secrets | {"OCX_RUN": self._lease_id.run, "OCX_PROJECT": project, "OCX_CHECKIN": checkin or ""}
         return launcher.Launch(self._workspace, plan, env, map(Path, self._assignment.hidden), self._dispatcher)
 
     def _original(self, file: File) -> bytes:
@@ -155,16 +155,16 @@ class _Run:
                 clone.update()
                 break
             except OcxError:
-                self._context.client.hello()  # if the server is out of reach, that is no fault of the run's
+                self._context.client.hello()  # if the server is out of reach, that is not the run's fault
                 time.sleep(pause)  # Fossil's server may be restarting
         else:
             clone.update()
         return write_files()
 
-    def _confirm_start(self, last: _Queued) -> bool:
+    def _confirm_start(self, last: _QueuedResult) -> bool:
         while not self._context.closing.exists():
             try:
-                progress = self._context.client.start(self._hold)
+                progress = self._context.client.start(self._lease_id)
             except Gone:
                 return False
             except Unreachable as error:
@@ -172,7 +172,7 @@ class _Run:
                 time.sleep(_REPORT_SECONDS)
             else:
                 self._stop = progress.stop
-                last.let_go(self._hold.project if progress.pushed else "")
+                last.release(self._lease_id.project if progress.pushed else "")
                 return True
         return False
 
@@ -183,7 +183,7 @@ class _Run:
         # A thread of its own, so that a slow server holds up neither the program nor its limits.
         threading.Thread(target=self._stream, args=(over, stdin), daemon=True).start()
         try:
-            with self._record.log.open("ab", buffering=0) as file, closing(MaskedSink(self._mask, file)) as sink:
+            with self._spool_entry.log.open("ab", buffering=0) as file, closing(MaskedSink(self._mask, file)) as sink:
                 return launch.run(stdin, sink, self._stop_note)
         finally:
             over.set()
@@ -197,7 +197,7 @@ class _Run:
         offset, behind, turn = 0, False, self._assignment.turn
         while not over.wait(0.02 if behind else _REPORT_SECONDS):
             try:
-                progress = self._record.send_output(self._context.client, offset, turn if stdin.has_room else None)
+                progress = self._spool_entry.send_output(self._context.client, offset, turn if stdin.has_room else None)
                 stdin.add(progress.posts)
                 turn = max(turn, progress.turn)
                 behind = progress.offset - offset > output.LOG_BYTES // 2
@@ -210,8 +210,10 @@ class _Run:
 
     def _finish(self, exit: Exit, blocked: list[str]) -> None:
         log.info("Its container is gone. %s", exit.stop or exit.cause(self._plan.limits))
-        self._record.keep(
-            run_result.result(self._record, self._workspace, self._plan, exit, self._mask, blocked, self._dispatcher)
+        self._spool_entry.keep(
+            run_result.result(
+                self._spool_entry, self._workspace, self._plan, exit, self._mask, blocked, self._dispatcher
+            )
         )
 
 

@@ -1,6 +1,6 @@
-"""A node's notes on disk about each run that it holds, so that a crash loses no result.
+"""A node's entry on disk for each run that it holds, so that a crash loses no result.
 
-A slot locks its record. A record that no one has locked belongs to a slot that died or could not report.
+A slot locks its entry. An entry that no one has locked belongs to a slot that died or could not report.
 """
 
 from contextlib import suppress
@@ -25,18 +25,18 @@ class SpoolEntry:
     lease_id: wire.LeaseId
 
     @classmethod
-    def create(cls, records: Path, lease_id: wire.LeaseId) -> tuple["SpoolEntry", paths.Lock]:
+    def create(cls, spool: Path, lease_id: wire.LeaseId) -> tuple["SpoolEntry", paths.Lock]:
         """Returns it with its lock, and shows it to others only once it is locked."""
-        with atomic_files.within(records, is_folder=True) as draft:
-            (draft / "hold.json").write_text(lease_id.model_dump_json())
-            (draft / "log").touch()
-            lock = paths.Lock(draft / "lock")
-            return cls(draft.rename(records / lease_id.claim), lease_id), lock
+        with atomic_files.temporary(spool, is_folder=True) as temp:
+            (temp / "hold.json").write_text(lease_id.model_dump_json())
+            (temp / "log").touch()
+            lock = paths.Lock(temp / "lock")
+            return cls(temp.rename(spool / lease_id.claim), lease_id), lock
 
     @classmethod
-    def all(cls, records: Path) -> list["SpoolEntry"]:
+    def all(cls, spool: Path) -> list["SpoolEntry"]:
         found = []
-        for path in records.glob("[!.]*/hold.json"):
+        for path in spool.glob("[!.]*/hold.json"):
             with suppress(FileNotFoundError, ValueError):  # removed meanwhile, or cut short by a power failure
                 found.append(cls(path.parent, wire.LeaseId.model_validate_json(path.read_bytes())))
         return found
@@ -68,17 +68,17 @@ class SpoolEntry:
                 wire.Output(lease_id=self.lease_id, offset=offset, data=log.read(_CHUNK_BYTES), after=after)
             )
 
-    def settle(self, client: Client, why_none: str, *, goes_on: bool = False) -> None:
+    def report(self, client: Client, why_no_result: str, *, continues: bool = False) -> None:
         """Cleans up, then reports the result or that there is none. Raises Unreachable to be tried again.
 
-        With `goes_on` the server may only queue the result. The record then stays.
+        With `continues` the server may only queue the result. The entry then stays.
         """
         if not self.folder.exists():
             return
         clean_up(self.workspace)
         temp_workspace.sweep()  # its trial's
         try:
-            if not self._report(client, why_none, goes_on):
+            if not self._send_result(client, why_no_result, continues):
                 return
         except Gone:
             with self.log.open("rb") as file:
@@ -100,8 +100,8 @@ class SpoolEntry:
     def remove(self) -> None:
         atomic_files.remove(self.folder.rename(atomic_files.name_in(self.folder.parent)))
 
-    def _report(self, client: Client, why_none: str, goes_on: bool) -> bool:
-        """Whether that was the last word."""
+    def _send_result(self, client: Client, why_no_result: str, continues: bool) -> bool:
+        """Whether the server has it for good."""
         result, size = self._result(), self.log.stat().st_size
         with suppress(TooLarge):
             if size > LOG_BYTES or (size and not result):
@@ -109,13 +109,13 @@ class SpoolEntry:
                 while offset < size:
                     offset = self.send_output(client, offset).offset
         if not result:
-            client.abandon(self.lease_id, why_none)
+            client.abandon(self.lease_id, why_no_result)
             return True
         result = self._upload(client, result) if result.ended.archive else result
         try:
             # What is costly to send is sent once.
-            goes_on = goes_on and not (result.push or result.files or result.ended.archive)
-            return not client.finish(result.model_copy(update={"goes_on": goes_on})).queued
+            continues = continues and not (result.push or result.files or result.ended.archive)
+            return not client.finish(result.model_copy(update={"goes_on": continues})).queued
         except TooLarge:  # sending it again would hold the slot for ever
             why = "A proxy refused its log, files and changes as too large, and they are lost. Raise the proxy's limit."
             client.finish(

@@ -21,7 +21,7 @@ def _writing(repository: Repository) -> Iterator[sqlite3.Connection]:
         with closing(sqlite3.connect(repository.path, timeout=15, isolation_level="IMMEDIATE")) as db, db:
             yield db
     except sqlite3.OperationalError as error:
-        raise OcxError(f"Cannot change {repository.path}: {error}. Mend that, and try again.") from error
+        raise OcxError(f"Cannot change {repository.path}: {error}. Fix that, and try again.") from error
 
 
 def set_setting(repository: Repository, name: str, value: str) -> None:
@@ -66,19 +66,17 @@ def new_repository(path: Path, title: str, admin: str, password: str, *, bare: b
 
     A bare one lacks the empty first check-in on trunk, which only an import of nothing leaves out.
     """
-    draft = path.with_suffix(".draft")
-    draft.unlink(missing_ok=True)
-    program.run(
-        *(("import", "--git") if bare else ("init",)), "--admin-user", admin, draft, home=paths.inside("fossil")
-    )
-    with Repository(draft) as repository:
+    temp = path.with_suffix(".draft")
+    temp.unlink(missing_ok=True)
+    program.run(*(("import", "--git") if bare else ("init",)), "--admin-user", admin, temp, home=paths.inside("fossil"))
+    with Repository(temp) as repository:
         set_user(repository, admin, "s", password)
         for category, capabilities in _CAPABILITIES.items():
             set_user(repository, category, capabilities)
         for name, value in {"project-name": title, "index-page": "/forum"}.items():
             set_setting(repository, name, value)
         yield repository
-    draft.rename(path)
+    temp.rename(path)
 
 
 def uses_wal(repository: Repository) -> bool:

@@ -105,7 +105,7 @@ class Artifact:
         raise NotImplementedError
 
     @classmethod
-    def _read(cls, deck: _Cards) -> Self:
+    def _read(cls, parsed: _Cards) -> Self:
         raise NotImplementedError
 
 
@@ -123,18 +123,18 @@ class ForumPost(Artifact):
         return [*links, *([] if self.parent else [("H", self.title)]), ("W", self.text)]
 
     @classmethod
-    def _read(cls, deck: _Cards) -> Self:
-        if ("H" in deck.letters) == ("I" in deck.letters):
+    def _read(cls, parsed: _Cards) -> Self:
+        if ("H" in parsed.letters) == ("I" in parsed.letters):
             raise NotAnArtifact("a post has either a title or a parent")
         return cls(
-            date=deck.date(),
-            user=deck.text("U"),
-            text=deck.text("W"),
-            title=deck.text("H"),
-            root=deck.hash("G"),
-            parent=deck.hash("I"),
-            previous=next(iter(deck.parents()), ""),
-            mimetype=deck.text("N"),
+            date=parsed.date(),
+            user=parsed.text("U"),
+            text=parsed.text("W"),
+            title=parsed.text("H"),
+            root=parsed.hash("G"),
+            parent=parsed.hash("I"),
+            previous=next(iter(parsed.parents()), ""),
+            mimetype=parsed.text("N"),
         )
 
 
@@ -148,9 +148,9 @@ class TicketChange(Artifact):
         return [*(("J", *each) for each in sorted(self.fields.items())), ("K", self.ticket)]
 
     @classmethod
-    def _read(cls, deck: _Cards) -> Self:
-        fields = {name: value for name, value in deck.arguments("J", 2)}  # noqa: C416 (a Card has no fixed length)
-        return cls(date=deck.date(), user=deck.text("U"), ticket=deck.hash("K"), fields=fields)
+    def _read(cls, parsed: _Cards) -> Self:
+        fields = {name: value for name, value in parsed.arguments("J", 2)}  # noqa: C416 (a Card has no fixed length)
+        return cls(date=parsed.date(), user=parsed.text("U"), ticket=parsed.hash("K"), fields=fields)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,14 +164,14 @@ class WikiPage(Artifact):
         return [("L", self.name), *_optional(N=self.mimetype, P=self.previous), ("W", self.text)]
 
     @classmethod
-    def _read(cls, deck: _Cards) -> Self:
+    def _read(cls, parsed: _Cards) -> Self:
         return cls(
-            date=deck.date(),
-            user=deck.text("U"),
-            name=deck.text("L"),
-            text=deck.text("W"),
-            previous=next(iter(deck.parents()), ""),
-            mimetype=deck.text("N"),
+            date=parsed.date(),
+            user=parsed.text("U"),
+            name=parsed.text("L"),
+            text=parsed.text("W"),
+            previous=next(iter(parsed.parents()), ""),
+            mimetype=parsed.text("N"),
         )
 
 
@@ -190,17 +190,17 @@ class Technote(Artifact):
         return [("E", _stamp(self.shown_at), self.id), *rest, *_tag_cards(self.tags), ("W", self.text)]
 
     @classmethod
-    def _read(cls, deck: _Cards) -> Self:
+    def _read(cls, parsed: _Cards) -> Self:
         return cls(
-            date=deck.date(),
-            user=deck.text("U"),
-            id=_hash(deck.arguments("E", 2)[0][1]),
-            shown_at=deck.date("E"),
-            comment=deck.text("C"),
-            text=deck.text("W"),
-            previous=next(iter(deck.parents()), ""),
-            mimetype=deck.text("N"),
-            tags=deck.tags(),
+            date=parsed.date(),
+            user=parsed.text("U"),
+            id=_hash(parsed.arguments("E", 2)[0][1]),
+            shown_at=parsed.date("E"),
+            comment=parsed.text("C"),
+            text=parsed.text("W"),
+            previous=next(iter(parsed.parents()), ""),
+            mimetype=parsed.text("N"),
+            tags=parsed.tags(),
         )
 
 
@@ -216,15 +216,15 @@ class Attachment(Artifact):
         return [("A", self.filename, self.target, self.content), *_optional(C=self.comment)]
 
     @classmethod
-    def _read(cls, deck: _Cards) -> Self:
-        filename, target, content = deck.arguments("A", 3)[0]
+    def _read(cls, parsed: _Cards) -> Self:
+        filename, target, content = parsed.arguments("A", 3)[0]
         return cls(
-            date=deck.date(),
-            user=deck.text("U"),
+            date=parsed.date(),
+            user=parsed.text("U"),
             filename=filename,
             target=target,
             content=content and _hash(content),
-            comment=deck.text("C"),
+            comment=parsed.text("C"),
         )
 
 
@@ -236,8 +236,8 @@ class Control(Artifact):
         return _tag_cards(self.tags)
 
     @classmethod
-    def _read(cls, deck: _Cards) -> Self:
-        return cls(date=deck.date(), user=deck.text("U"), tags=deck.tags())
+    def _read(cls, parsed: _Cards) -> Self:
+        return cls(date=parsed.date(), user=parsed.text("U"), tags=parsed.tags())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -265,17 +265,17 @@ class Checkin(Artifact):
         return [*_optional(B=self.baseline, C=self.comment), *files, *parents, *_tag_cards(self.tags)]
 
     @classmethod
-    def _read(cls, deck: _Cards) -> Self:
-        files = deck.arguments("F", 4)
+    def _read(cls, parsed: _Cards) -> Self:
+        files = parsed.arguments("F", 4)
         return cls(
-            date=deck.date(),
-            user=deck.text("U"),
-            comment=deck.text("C"),
+            date=parsed.date(),
+            user=parsed.text("U"),
+            comment=parsed.text("C"),
             files=tuple(File(path, name and _hash(name), mode.replace("w", "")) for path, name, mode, _ in files),
             renames={path: old for path, _, _, old in files if old and old != path},
-            parents=deck.parents(),
-            baseline=deck.hash("B"),
-            tags=deck.tags(),
+            parents=parsed.parents(),
+            baseline=parsed.hash("B"),
+            tags=parsed.tags(),
         )
 
 
@@ -300,13 +300,13 @@ _KINDS: list[tuple[type[Artifact], str, str]] = [
 
 def parse(content: bytes) -> Artifact | Cluster:
     """Raises NotAnArtifact, and nothing else, for any other bytes."""
-    deck = _Cards(content)
-    if deck.letters == {"M"}:
-        return Cluster(tuple(_hash(member) for (member,) in deck.arguments("M", 1)))
+    parsed = _Cards(content)
+    if parsed.letters == {"M"}:
+        return Cluster(tuple(_hash(member) for (member,) in parsed.arguments("M", 1)))
     for kind, required, allowed in _KINDS:
-        if set(required) <= deck.letters <= set(required + allowed):
-            return kind._read(deck)
-    raise NotAnArtifact(f"no kind of artifact has the cards {''.join(sorted(deck.letters))}")
+        if set(required) <= parsed.letters <= set(required + allowed):
+            return kind._read(parsed)
+    raise NotAnArtifact(f"no kind of artifact has the cards {''.join(sorted(parsed.letters))}")
 
 
 _clock = threading.Lock()

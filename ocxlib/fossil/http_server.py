@@ -1,4 +1,4 @@
-"""Serve Fossil as inetd would, and give its forms their turn: `doorway.py HOST PORT fossil http REPOSITORY ...`.
+"""Serve Fossil as inetd would, and give its forms their turn: `http_server.py HOST PORT fossil http REPOSITORY ...`.
 
 An address that begins with /NAME goes to $FOSSIL_HOME/served/NAME.fossil instead, if there is one.
 

@@ -70,7 +70,7 @@ def _merge_text(repository: Repository, files: tuple[File, File, File], home: Pa
     if any(b"\0" in content for content in contents) or any(file.plain_mode == "l" for file in files):
         return None
     numbers: dict[bytes, int] = {}
-    with atomic_files.within(home, is_folder=True) as folder:
+    with atomic_files.temporary(home, is_folder=True) as folder:
         paths = [folder / name for name in ("base", "ours", "theirs", "merged")]
         for path, content in zip(paths, contents, strict=False):
             path.write_text("".join(f"{numbers.setdefault(line, len(numbers))}\n" for line in BytesIO(content)))

@@ -100,7 +100,7 @@ def _run(patch: str, before: Files, home: Path, *options: str) -> Files:
     command = ["git", "apply", "-p1" if is_gits else "-p0", "--whitespace=nowarn", *options]
     # The files could make up a git repository, whose settings name programs to run.
     env = {"PATH": os.environ.get("PATH", ""), "GIT_CONFIG_NOSYSTEM": "1", "GIT_DIR": os.devnull}
-    with atomic_files.within(home, is_folder=True) as top:
+    with atomic_files.temporary(home, is_folder=True) as top:
         try:
             for name, (content, mode) in before.items():
                 (top / name).parent.mkdir(parents=True, exist_ok=True)
@@ -110,8 +110,8 @@ def _run(patch: str, before: Files, home: Path, *options: str) -> Files:
         except (OSError, subprocess.TimeoutExpired) as error:
             raise OcxError(f"The server cannot apply a patch ({error}). Hand in a check-in instead.") from error
         if done.returncode:
-            fault = " ".join(done.stderr.decode(errors="replace").replace("error: ", "").split())[:300]
-            raise OcxError(f"The patch does not apply ({fault}). Make a unified diff against the run's check-in.")
+            cause = " ".join(done.stderr.decode(errors="replace").replace("error: ", "").split())[:300]
+            raise OcxError(f"The patch does not apply ({cause}). Make a unified diff against the run's check-in.")
         paths = (Path(parent, name) for parent, folders, names in os.walk(top) for name in (*names, *folders))
         return {str(path.relative_to(top)): _read(path) for path in paths if path.is_symlink() or path.is_file()}
 

@@ -32,9 +32,9 @@ def run(*arguments: str | Path, home: Path, stdin: bytes = b"", seconds: float =
     settings = home / ".fossil"
     if not settings.exists():
         # Fossil makes this file on first use, and of two that start together, one fails.
-        with atomic_files.within(home, is_folder=True) as aside, suppress(FileExistsError):
-            _run(("all", "list"), aside, b"", seconds)
-            os.link(aside / settings.name, settings)
+        with atomic_files.temporary(home, is_folder=True) as temp, suppress(FileExistsError):
+            _run(("all", "list"), temp, b"", seconds)
+            os.link(temp / settings.name, settings)
     with http_server.turn(home, alone=False) if arguments[0] == "http" else nullcontext():
         output, warned = _run(arguments, home, stdin, seconds)
     return output + warned if warnings else output
@@ -67,7 +67,7 @@ def _run(arguments: tuple[str | Path, ...], home: Path, stdin: bytes, seconds: f
     if done.returncode in (-signal.SIGKILL, -signal.SIGTERM):  # no refusal: its work may even be done
         raise Busy(f"`fossil {arguments[0]}` was killed.")
     if done.returncode:
-        told = b" ".join([*re.findall(rb"Error: .*", done.stdout), done.stderr]).strip() or done.stdout
-        said = " ".join(told.decode(errors="replace").split())[-400:]
-        raise (Busy if "is locked" in said else OcxError)(f"`fossil {arguments[0]}` failed: {said}")
+        complaint = b" ".join([*re.findall(rb"Error: .*", done.stdout), done.stderr]).strip() or done.stdout
+        message = " ".join(complaint.decode(errors="replace").split())[-400:]
+        raise (Busy if "is locked" in message else OcxError)(f"`fossil {arguments[0]}` failed: {message}")
     return done.stdout, done.stderr

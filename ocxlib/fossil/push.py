@@ -48,5 +48,5 @@ def _refusal(repository: Repository, reply: str) -> OcxError:
     if repository.is_on("localauth"):
         return OcxError(f"Fossil refused the write. Run: fossil settings localauth off -R {repository.path}")
     error = re.search(r"^error (.*)", reply, re.MULTILINE)
-    said = error[1].replace("\\s", " ") if error else re.sub(r"<[^>]*>", " ", reply.partition("\r\n\r\n")[2])
-    return OcxError(f"Fossil refused the write: {' '.join(said.split())[-300:]}. Run `ocx doctor`.")
+    message = error[1].replace("\\s", " ") if error else re.sub(r"<[^>]*>", " ", reply.partition("\r\n\r\n")[2])
+    return OcxError(f"Fossil refused the write: {' '.join(message.split())[-300:]}. Run `ocx doctor`.")

@@ -76,7 +76,7 @@ def address(repository: Repository, login: str) -> str:
 
 
 def capabilities(repository: Repository, login: str) -> frozenset[str]:
-    """Every letter that Fossil would grant this login now. An unknown or disabled one gets nobody's."""
+    """Every capability that Fossil would grant this login now. An unknown or disabled one gets nobody's."""
     found = {user.login: user for user in everyone(repository, login, *CATEGORIES)}
     user = found.get(login)
     return _granted(user.capabilities if user and user.enabled else None, found)
@@ -86,18 +86,18 @@ def every_capability_set(repository: Repository) -> set[frozenset[str]]:
     """Those of each person, of a visitor, and of a visitor who has signed in as anonymous."""
     found = {user.login: user for user in everyone(repository)}
     # An expired account counts: Fossil still honours its cookie, and lets it pull.
-    own_letters = {user.capabilities for user in found.values() if user.login not in CATEGORIES and not user.own}
-    return {_granted(capabilities, found) for capabilities in (None, "", *own_letters)}
+    own = {user.capabilities for user in found.values() if user.login not in CATEGORIES and not user.own}
+    return {_granted(capabilities, found) for capabilities in (None, "", *own)}
 
 
-def _granted(own_letters: str | None, by_login: dict[str, User]) -> frozenset[str]:
-    """`own_letters` is None for a visitor who has not signed in."""
+def _granted(own: str | None, by_login: dict[str, User]) -> frozenset[str]:
+    """`own` is None for a visitor who has not signed in."""
     category = {name: by_login[name].capabilities if name in by_login else "" for name in CATEGORIES}
     granted = set(category["nobody"])
-    if own_letters is not None:
-        granted |= set(own_letters + category["anonymous"])
+    if own is not None:
+        granted |= set(own + category["anonymous"])
     implies = _IMPLIES | {"u": category["reader"], "v": category["developer"]}
-    while more := {each for letter in granted for each in implies.get(letter, "")} - granted:
+    while more := {each for held in granted for each in implies.get(held, "")} - granted:
         granted |= more
     return frozenset(granted)
 

@@ -49,8 +49,9 @@ class Mention:
 
 
 def mention(text: str) -> Mention | None:
-    found = re.match(r"[\s\ufeff]{0,100}@([\w./-]{0,99}\w)(?![\w@])[\s:,.]*", text)
-    return Mention(plain_name(found[1]), normalized(text[found.end() :]).strip()) if found else None
+    text = normalized(text)
+    found = re.match(r"\s{0,100}@([\w./-]{0,99}\w)(?![\w@])[\s:,.]*", text)
+    return Mention(plain_name(found[1]), text[found.end() :].strip()) if found else None
 
 
 class _TooIntricate(Exception):
@@ -145,7 +146,7 @@ def _read_fence(block: Token, block_bytes: int) -> Message | NearMiss | None:
     kind = strict_json.storable(plain_name(fields["kind"])) if isinstance(fields.get("kind"), str) else ""
     if len(block.content.encode()) > block_bytes:
         return Message(kind, {}, (start, end), f"its block is larger than {BLOCK_BYTES >> 10} KiB")
-    if strict_json.is_too_deep(text):
+    if strict_json.nests_too_deep(fields):
         return Message(kind, {}, (start, end), strict_json.TOO_DEEP)
     del fields["ocx"]
     fields.pop("kind", None)

@@ -74,8 +74,8 @@ def stop_note(message: Stop, sender: Sender) -> str:
     reason = " ".join(message.note.split())
     if len(reason) > STOP_NOTE_CHARACTERS:
         reason = f"{reason[:STOP_NOTE_CHARACTERS]}... (the rest is in the stop)"
-    said = f': "{reason}"' if reason else ""
-    return f"Stopped by {sender.login}{said}. Ask again to start a new run."
+    quoted = f': "{reason}"' if reason else ""
+    return f"Stopped by {sender.login}{quoted}. Ask again to start a new run."
 
 
 def next_act(
@@ -85,14 +85,10 @@ def next_act(
     if run.state == State.ENDED:
         return None
     if run.state == State.RUNNING and run.for_person:  # no node is there to end it
-        late = f"It was not handed in within seconds ({run.seconds}). Ask again, or have an admin raise it."
-        return (
-            End(Outcome.STOPPED, run.stop)
-            if run.stop
-            else End(Outcome.FAILED, late, "seconds")
-            if ran > run.seconds
-            else None
-        )
+        if run.stop:
+            return End(Outcome.STOPPED, run.stop)
+        late = f'Timed out after {run.seconds} s, before it was handed in. An admin can raise "limits.seconds".'
+        return End(Outcome.FAILED, late, "seconds") if ran > run.seconds else None
     if run.state == State.RUNNING:
         unsaved = " Changes that it had not pushed are lost." * run.may_push
         note = f"Node {run.node} {abandoned}, so the result is unknown.{unsaved} Check the node, then ask again."
@@ -108,5 +104,6 @@ def next_act(
         remedy = "Ask again, then start it." if run.held else "Check the Nodes page, then ask again."
         if run.for_person and not run.held:
             cause, remedy = "No one took it", "Ask again, and tell someone who may take it."
-        return End(Outcome.REFUSED, f"{cause} within wait_seconds ({run.wait_seconds}). {remedy}", "wait_seconds")
+        note = f'{cause} within {run.wait_seconds} s, its "limits.wait_seconds". {remedy}'
+        return End(Outcome.REFUSED, note, "wait_seconds")
     return None if run.held or run.for_person else Offer()

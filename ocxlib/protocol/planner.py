@@ -106,8 +106,8 @@ def plan(fields: dict[str, Any], sender: Sender, active: ActivePattern | None, k
         )
     try:
         request = Request.read(fields)
-    except Invalid as fault:
-        raise Refusal(f"The request is not valid: {fault}. Correct it and post it again.") from fault
+    except Invalid as error:
+        raise Refusal(f"The request is not valid: {error}. Correct it and post it again.") from error
     _check_fields(request, sender)
     pattern = Pattern(command=request.command) if request.command else _usable(request.pattern or "", active, known)
     limits = _limits(pattern.limits, request.limits, sender)
@@ -186,8 +186,8 @@ def _limits(allowed: Limits, asked: Limits, sender: Sender) -> Limits:
             )
     try:
         return Limits.read(allowed.fields() | asked.fields())
-    except Invalid as fault:
-        raise Refusal(f"With the pattern's limits, {fault}. Remove one of them.") from fault
+    except Invalid as error:
+        raise Refusal(f"With the pattern's limits, {error}. Remove one of them.") from error
 
 
 def _loosens(allowed: Any, asked: Any) -> bool:

@@ -74,7 +74,7 @@ def late_log(run: str, log: str) -> str:
 def as_prose(typed: str) -> tuple[str, bool]:
     """A text that is neither a message nor a mention, and whether it had to be quoted for that."""
     text = finder.normalized(typed).strip("\n").rstrip()
-    if finder.find(text) is None and not re.match(r"[\s\ufeff]*@", text):
+    if finder.find(text) is None and not re.match(r"\s*@", finder.normalized(text)):
         return text, False
     return _quoted(text), True
 

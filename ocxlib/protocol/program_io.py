@@ -126,7 +126,7 @@ def _at(value: Any, path: str) -> Any:
 
 
 def _objects(output: str) -> Iterator[Any]:
-    """Those that begin a line. One may go on over several."""
+    """Those that begin a line. One may span several."""
     starts = [found.start() for found in _OBJECT_START.finditer(output)][-_MOST_OBJECTS:]
     for start, end in zip(starts, [*starts[1:], len(output)][: len(starts)], strict=True):
         try:

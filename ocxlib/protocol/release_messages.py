@@ -50,7 +50,7 @@ class _Answer(Schema):
     first: Hash | None = None
     """Only in a shunned answer's copy: the id that it had."""
     position: int | None = None
-    """Likewise: its place in the app's history."""
+    """Likewise: its position in the app's history."""
 
 
 class Staged(_Answer):
@@ -133,7 +133,7 @@ def checks_objection(checks: Mapping[str, str]) -> str:
     unfinished = [name for name, status in checks.items() if status in (State.WAITING, State.RUNNING)]
     failed = [name for name, status in checks.items() if status != Outcome.SUCCEEDED and name not in unfinished]
     if failed:
-        return f"The check {', '.join(failed)} did not pass. Mend the cause, and stage again."
+        return f"The check {', '.join(failed)} did not pass. Fix the cause, and stage again."
     return f"The check {', '.join(unfinished)} has not finished. Accept once it has passed." if unfinished else ""
 
 

@@ -1,4 +1,4 @@
-"""What messages and pages share: field types, limits, and faults put into words."""
+"""What messages and pages share: field types, limits, and errors put into words."""
 
 import difflib
 import ipaddress

@@ -3,13 +3,11 @@
 import json
 import math
 import re
-from itertools import accumulate
 from typing import Any, NoReturn
 
 from .constants import JSON_DEPTH
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"?')
 _CURLY = "\u201c\u201d\u201e\u2018\u2019\u00ab\u00bb"
 TOO_DEEP = f"its JSON is nested more than {JSON_DEPTH} levels deep"
 
@@ -30,8 +28,8 @@ def loads(text: str) -> Any:
     except json.JSONDecodeError as error:
         raise _explained(error) from error
     except _RepeatedKey as error:
-        places = [found.start() for found in re.finditer(re.escape(json.dumps(error.args[0])) + r"\s*:", text)]
-        line = text.count("\n", 0, places[-1] if places else 0) + 1
+        starts = [found.start() for found in re.finditer(re.escape(json.dumps(error.args[0])) + r"\s*:", text)]
+        line = text.count("\n", 0, starts[-1] if starts else 0) + 1
         raise BadJson(f'the key "{storable(error.args[0][:80])}" is repeated', line) from error
     except RecursionError as error:
         raise BadJson(TOO_DEEP) from error
@@ -39,16 +37,11 @@ def loads(text: str) -> Any:
         raise BadJson("it holds a number that JSON does not allow, or one that is too large") from error
 
 
-def is_too_deep(text: str) -> bool:
-    if text.count("{") + text.count("[") <= JSON_DEPTH:  # spares most blocks the scan
-        return False
-    brackets = re.findall(r"[][{}]", _STRING.sub("", text))
-    return any(level > JSON_DEPTH for level in accumulate(1 if each in "[{" else -1 for each in brackets))
-
-
 def nests_too_deep(value: Any, room: int = JSON_DEPTH) -> bool:
-    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return room < 0 or any(nests_too_deep(each, room - 1) for each in inner)
+    if not isinstance(value, dict | list):
+        return False
+    inner = value.values() if isinstance(value, dict) else value
+    return room == 0 or any(nests_too_deep(each, room - 1) for each in inner)
 
 
 def cleaned(value: Any) -> Any:

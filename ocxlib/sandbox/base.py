@@ -17,7 +17,7 @@ from .workspace import Workspace
 SRC, HOME, OURS, PROGRAMS = "/src", "/home/ocx", "/run/ocx", "/run/ocx/bin"
 SHM_BYTES = 64 << 20
 _PATH = "/usr/local/bin:/usr/bin:/bin"
-_SPARE_PROCESSES = 256
+_EXTRA_PROCESSES = 256
 
 
 @dataclass(frozen=True)
@@ -42,12 +42,14 @@ class Job:
 
     @property
     def most_processes(self) -> int:
-        """Only a backstop. Were it the limit itself, the meter could never see the limit passed."""
-        return self.limits.processes + _SPARE_PROCESSES
+        """Only a backstop. Were it the limit itself, the monitor could never see the limit exceeded."""
+        return self.limits.processes + _EXTRA_PROCESSES
 
     def rlimits(self) -> dict[int, int]:
         limits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_FSIZE: (self.limits.disk_mb + 1) << 20}
-        return limits | ({} if cgroups.hold_memory_and_processes() else {resource.RLIMIT_NPROC: self.most_processes})
+        return limits | (
+            {} if cgroups.can_limit_memory_and_processes() else {resource.RLIMIT_NPROC: self.most_processes}
+        )
 
 
 class Sandbox(Protocol):

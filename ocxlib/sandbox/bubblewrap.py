@@ -17,7 +17,7 @@ from ocxlib.errors import OcxError
 
 from .base import HOME, OURS, PROGRAMS, SHM_BYTES, SRC, Job
 from .dialer import Dialer
-from .workspace import Workspace, payload_owner, pipe
+from .workspace import Workspace, container_uid, pipe
 
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64")
 # What programs need from /etc. The rest of it may hold the host's secrets.
@@ -28,7 +28,7 @@ _OWN_ETC = {
     "group": "ocx:x:1000:\nnogroup:x:65534:\n",
     "hosts": "127.0.0.1 localhost ocx\n::1 localhost\n",
 }
-_UNATTENDED = "unattended"
+_RUNNING_MARK = "unattended"
 """In the workspace's root, while a process of its container may be alive. It spares most runs a search."""
 _RLIMITS = {resource.RLIMIT_CORE: "core", resource.RLIMIT_FSIZE: "fsize", resource.RLIMIT_NPROC: "nproc"}
 
@@ -39,15 +39,15 @@ def _system() -> list[Path]:
     return [path for path in found if path.exists()]
 
 
-def _is_shown(path: Path) -> bool:
+def _is_mounted(path: Path) -> bool:
     return any(f"{path}/".startswith(f"{each}/") for each in _system())  # is_relative_to is twenty times as slow
 
 
 def _has_program(program: str, search_path: str, workspace: Workspace) -> bool:
-    places = [program] if "/" in program else [f"{folder or '.'}/{program}" for folder in search_path.split(":")]
-    for topic in places:
-        inside = Path(os.path.normpath(Path(SRC) / topic))
-        mounts = {SRC: workspace.src, PROGRAMS: workspace.programs} | {HOME: workspace.home} | workspace.lasting
+    candidates = [program] if "/" in program else [f"{folder or '.'}/{program}" for folder in search_path.split(":")]
+    for candidate in candidates:
+        inside = Path(os.path.normpath(Path(SRC) / candidate))
+        mounts = {SRC: workspace.src, PROGRAMS: workspace.programs} | {HOME: workspace.home} | workspace.volumes
         if inside.is_relative_to(HOME) and str(inside.relative_to(HOME)) in workspace.home_files:
             mounts[HOME] = workspace.home
         for mount, folder in mounts.items():
@@ -56,7 +56,7 @@ def _has_program(program: str, search_path: str, workspace: Workspace) -> bool:
                 break
         # os.path, because it answers False to a name that is too long.
         on_host = Path(os.path.realpath(inside))
-        visible = _is_shown(on_host) or any(on_host.is_relative_to(folder) for folder in mounts.values())
+        visible = _is_mounted(on_host) or any(on_host.is_relative_to(folder) for folder in mounts.values())
         if visible and os.path.isfile(on_host) and os.access(on_host, os.X_OK):  # noqa: PTH113
             return True
     return False
@@ -68,8 +68,8 @@ def _options(workspace: Workspace, env: dict[str, str], hidden: Iterable[Path]) 
     for path in _system():
         is_merged = path.parent == Path("/") and path.is_symlink()
         words += ["--symlink", str(path.readlink()), str(path)] if is_merged else ["--ro-bind", str(path), str(path)]
-    for path in sorted(filter(_is_shown, set(hidden)), reverse=True):
-        if path.exists() and (not payload_owner() or all(each.stat().st_mode & 0o001 for each in path.parents)):
+    for path in sorted(filter(_is_mounted, set(hidden)), reverse=True):
+        if path.exists() and (not container_uid() or all(each.stat().st_mode & 0o001 for each in path.parents)):
             cover = ["--tmpfs", str(path), "--remount-ro"] if path.is_dir() else ["--ro-bind", "/dev/null"]
             words += [*cover, str(path)]
     for name, content in _OWN_ETC.items():
@@ -78,9 +78,9 @@ def _options(workspace: Workspace, env: dict[str, str], hidden: Iterable[Path]) 
     words += ["--proc", "/proc", "--dev", "/dev", "--size", str(SHM_BYTES), "--tmpfs", "/dev/shm"]
     words += ["--ro-bind" if workspace.release else "--bind", str(workspace.src), SRC]
     words += ["--bind", str(workspace.home), HOME, "--bind", str(workspace.tmp), "/tmp"]
-    for number, (mount, folder) in enumerate(workspace.lasting.items()):
-        words += ["--bind", str(workspace.root / str(number) if payload_owner() else folder), mount]
-    for name in workspace.home_files if HOME in workspace.lasting else ():
+    for number, (mount, folder) in enumerate(workspace.volumes.items()):
+        words += ["--bind", str(workspace.root / str(number) if container_uid() else folder), mount]
+    for name in workspace.home_files if HOME in workspace.volumes else ():
         words += ["--bind", str(workspace.home / name), f"{HOME}/{name}"]
     words += ["--ro-bind", str(workspace.root / "init"), f"{OURS}/init"]
     if workspace.programs.exists():
@@ -94,12 +94,12 @@ def _launcher(workspace: Workspace, cgroup_files: list[Path]) -> list[str]:
     # Under memory pressure the kernel should pick the container before the node.
     join = 'echo 1000 >/proc/self/oom_score_adj; while [ "$1" != -- ]; do echo 0 >"$1" || exit; shift; done; shift'
     words = ["/bin/sh", "-c", f'{join}; exec "$@"', "sh", *map(str, cgroup_files), "--"]
-    if owner := payload_owner():
-        if workspace.lasting:
+    if owner := container_uid():
+        if workspace.volumes:
             # The containers' account cannot walk through the data folder, so root mounts these where it can.
             mount = f'while [ "$1" != -- ]; do {shutil.which("mount")} --bind "$1" "$2" || exit; shift 2; done; shift'
             words += [shutil.which("unshare") or "unshare", "--mount", "/bin/sh", "-c", f'{mount}; exec "$@"', "sh"]
-            for number, folder in enumerate(workspace.lasting.values()):
+            for number, folder in enumerate(workspace.volumes.values()):
                 words += [str(folder), str(workspace.root / str(number))]
             words.append("--")
         # Started by root, the program would be root on the host, whatever --uid says.
@@ -107,7 +107,7 @@ def _launcher(workspace: Workspace, cgroup_files: list[Path]) -> list[str]:
     return [*words, shutil.which("bwrap") or "bwrap"]
 
 
-def _prelude(job: Job) -> list[str]:
+def _rlimit_command(job: Job) -> list[str]:
     words = ["/usr/bin/env", "-u", "PWD", "/usr/bin/prlimit"]
     for kind, value in job.rlimits().items():
         ceiling = resource.getrlimit(kind)[1]
@@ -115,25 +115,25 @@ def _prelude(job: Job) -> list[str]:
     return [*words, "--"]
 
 
-def _mark(workspace: Workspace) -> str:
+def _marker(workspace: Workspace) -> str:
     return f"OCX_CONTAINER_{workspace.root.name}"
 
 
-def end_strays(workspace: Workspace) -> None:
+def kill_orphans(workspace: Workspace) -> None:
     """A container dies with its parent only once it is set up. One whose parent died before that hangs, or runs on."""
-    if not os.path.exists(workspace.root / _UNATTENDED):  # noqa: PTH110 (it answers False where it may not look)
+    if not os.path.exists(workspace.root / _RUNNING_MARK):  # noqa: PTH110 (it answers False where it may not look)
         return
-    mark, ours = _mark(workspace), (os.geteuid(), payload_owner())
+    mark, ours = _marker(workspace), (os.geteuid(), container_uid())
 
-    def is_stray(process: psutil.Process) -> bool:
+    def is_orphan(process: psutil.Process) -> bool:
         with suppress(psutil.Error):
             return mark in process.cmdline() and process.uids().real in ours
         return False
 
-    while strays := list(filter(is_stray, psutil.process_iter())):
-        for stray in strays:
+    while orphans := list(filter(is_orphan, psutil.process_iter())):
+        for orphan in orphans:
             with suppress(psutil.NoSuchProcess):
-                stray.kill()
+                orphan.kill()
 
 
 class Bubblewrap:
@@ -147,21 +147,21 @@ class Bubblewrap:
                 f'The program "{job.command[0][:200]}" is not in the container, or is not executable. '
                 "Install it under /usr on the node, or correct the command: no shell splits it into words."
             )
-        self._job, self._options, self._holds = job, _options(job.workspace, env, job.hidden), ExitStack()
+        self._job, self._options, self._resources = job, _options(job.workspace, env, job.hidden), ExitStack()
 
     def launch(self, streams: Sequence[IO[bytes]], cgroup_files: list[Path]) -> psutil.Process | None:
         workspace = self._job.workspace
-        (workspace.root / _UNATTENDED).touch()
+        (workspace.root / _RUNNING_MARK).touch()
         with ExitStack() as theirs:
-            self._status, status_out = pipe(self._holds, theirs)
-            waiting, self._gate = pipe(theirs, self._holds)
+            self._status, status_out = pipe(self._resources, theirs)
+            waiting, self._unblock = pipe(theirs, self._resources)
             # From a file, so that the variables and the host's paths are on no command line.
             options = theirs.enter_context(os.fdopen(os.memfd_create("options"), "w+b"))
             options.write(b"".join(os.fsencode(word) + b"\0" for word in self._options))
             options.seek(0)
-            words = ["--unsetenv", _mark(workspace)]  # only so that its command line tells whose it is
+            words = ["--unsetenv", _marker(workspace)]  # only so that its command line tells whose it is
             words += ["--args", str(options.fileno()), "--json-status-fd", str(status_out.fileno())]
-            words += ["--block-fd", str(waiting.fileno()), "--", *_prelude(self._job), *self._job.command]
+            words += ["--block-fd", str(waiting.fileno()), "--", *_rlimit_command(self._job), *self._job.command]
             self._process = subprocess.Popen(
                 [*_launcher(workspace, cgroup_files), *words],
                 stdin=streams[0],
@@ -174,18 +174,18 @@ class Bubblewrap:
             )
         with suppress(ValueError, KeyError, psutil.Error):  # bubblewrap failed, or is already done
             return psutil.Process(json.loads(self._status.readline())["child-pid"])
-        end_strays(workspace)
+        kill_orphans(workspace)
         return None
 
     def release(self) -> None:
-        self._gate.close()
+        self._unblock.close()
 
     def dialer(self, init: int) -> Dialer:
         return Dialer.joining(init)
 
     def finish(self) -> int | None:
-        with self._holds:
+        with self._resources:
             self._process.kill()
             self._process.wait()
-            (self._job.workspace.root / _UNATTENDED).unlink(missing_ok=True)
-            return next((said["exit-code"] for said in map(json.loads, self._status) if "exit-code" in said), None)
+            (self._job.workspace.root / _RUNNING_MARK).unlink(missing_ok=True)
+            return next((each["exit-code"] for each in map(json.loads, self._status) if "exit-code" in each), None)

@@ -26,7 +26,7 @@ def parents() -> dict[str, Path]:
     return found
 
 
-def hold_memory_and_processes() -> bool:
+def can_limit_memory_and_processes() -> bool:
     return {"memory", "pids"} <= parents().keys()
 
 
@@ -37,7 +37,7 @@ class Groups:
     def create(self, limits: Limits, own_processes: int) -> list[Path]:
         """Returns the files that a thread joins by."""
         values: dict[str, dict[str, int]] = {}
-        if hold_memory_and_processes():
+        if can_limit_memory_and_processes():
             memory = limits.memory_mb << 20
             values["memory"] = {"memory.limit_in_bytes": memory, "memory.memsw.limit_in_bytes": memory}
             values["pids"] = {"pids.max": limits.processes + own_processes}
@@ -51,7 +51,7 @@ class Groups:
                     (self._paths[controller] / name).write_text(str(value))
         return [self._paths[controller] / "tasks" for controller in values]
 
-    def breach(self) -> str | None:
+    def exceeded_limit(self) -> str | None:
         """Goes by the counters: a shell whose child was killed may still exit with 0."""
         if self._counter("memory", "memory.oom_control", "oom_kill"):
             return "memory_mb"

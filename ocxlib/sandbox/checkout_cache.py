@@ -32,13 +32,13 @@ class CheckoutCache:
     def copy(self, files: list[File], target: Path, write: Write) -> None:
         """`target` is an empty folder."""
         with paths.Lock(self._lock, shared=True):
-            if self._held() == set(files):
+            if self._cached() == set(files):
                 return self._copy(target)
         with paths.Lock(self._lock):
             self._change_to(files, write)
             return self._copy(target)
 
-    def _held(self) -> set[File]:
+    def _cached(self) -> set[File]:
         with suppress(FileNotFoundError, ValueError):
             stamp, files = json.loads(self._list.read_bytes())
             if stamp == self._stamp and self._tree.exists():
@@ -46,17 +46,17 @@ class CheckoutCache:
         return set()
 
     def _change_to(self, files: list[File], write: Write) -> None:
-        held = self._held()
+        cached = self._cached()
         self._list.unlink(missing_ok=True)  # until it is whole again
-        if not held:
+        if not cached:
             subprocess.run(["rm", "-rf", str(self._tree)], check=True)
             self._tree.mkdir()
-        for file in held - set(files):
+        for file in cached - set(files):
             (self._tree / file.path).unlink()
             with suppress(OSError):  # up to the first that is not empty
                 for parent in Path(file.path).parents[:-1]:
                     (self._tree / parent).rmdir()
-        write(self._tree, [file for file in files if file not in held])
+        write(self._tree, [file for file in files if file not in cached])
         paths.write_privately(self._list, json.dumps([self._stamp, files]))
 
     def _copy(self, target: Path) -> None:
@@ -70,5 +70,5 @@ class CheckoutCache:
             capture_output=True,
         )
         if done.returncode:
-            self._list.unlink(missing_ok=True)  # in case the fault is the stock's
+            self._list.unlink(missing_ok=True)  # in case the cache is what is broken
             raise OcxError(f"Its files cannot be written: {done.stderr.decode(errors='replace')[-300:].strip()}.")

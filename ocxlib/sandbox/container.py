@@ -18,7 +18,7 @@ from ocxlib.protocol.schemas import Limits
 
 from . import cgroups, oci, unbuffered_output
 from .base import Job, Sandbox
-from .bubblewrap import Bubblewrap, end_strays
+from .bubblewrap import Bubblewrap, kill_orphans
 from .dialer import Dialer
 from .usage_monitor import UsageMonitor, members
 from .workspace import Workspace, pipe
@@ -90,7 +90,7 @@ class Container:
             self._cgroup_files = groups.create(limits, self._sandbox.own_processes)
         except OSError as error:
             raise OcxError(f"The limits cannot be enforced: {error}. Lower them.") from error
-        self._meter = UsageMonitor(limits, groups, workspace)
+        self._monitor = UsageMonitor(limits, groups, workspace)
         self._exit = Exit()
         self._init: psutil.Process | None = None
         workspace.hand_over()
@@ -120,7 +120,7 @@ class Container:
             over = threading.Event()
             watchers = [
                 threading.Thread(target=self._watch, args=(check, seconds * pace, over), daemon=True)
-                for check, seconds in ((self._meter.memory_or_processes, _TICK_SECONDS), (self._meter.disk, 0.25))
+                for check, seconds in ((self._monitor.memory_or_processes, _TICK_SECONDS), (self._monitor.disk, 0.25))
             ]
             try:
                 for watcher in watchers:
@@ -136,9 +136,9 @@ class Container:
                 self._exit.code = self._sandbox.finish()
             for watcher in watchers:
                 watcher.join()
-        self._passed(self._meter.memory_or_processes(None) or self._meter.disk(None))
-        self._passed("disk_mb" if self._exit.code == 128 + signal.SIGXFSZ else None)
-        self._exit.usage = self._meter.usage()
+        self._exceeded(self._monitor.memory_or_processes(None) or self._monitor.disk(None))
+        self._exceeded("disk_mb" if self._exit.code == 128 + signal.SIGXFSZ else None)
+        self._exit.usage = self._monitor.usage()
         return self._exit
 
     def _launch(self, cleanup: ExitStack, sinks: list[Sink]) -> tuple[IO[bytes], dict[int, Sink]]:
@@ -174,7 +174,7 @@ class Container:
                 elif chunk := os.read(descriptor, 1 << 16):
                     outputs[descriptor].write(chunk[: max(room, 0)])
                     room -= len(chunk)
-                    self._passed("output_mb" if room < 0 else None)
+                    self._exceeded("output_mb" if room < 0 else None)
                 else:
                     poll.unregister(descriptor)
                     del outputs[descriptor]
@@ -195,10 +195,10 @@ class Container:
         pause = seconds
         while not over.wait(pause):
             began = time.monotonic()
-            self._passed(check(self._init))
+            self._exceeded(check(self._init))
             pause = max(seconds, 10 * (time.monotonic() - began))  # at most a tenth of a core
 
-    def _passed(self, limit: str | None) -> None:
+    def _exceeded(self, limit: str | None) -> None:
         if limit:
             if not self._exit.stop:
                 self._exit.limit = self._exit.limit or limit
@@ -220,7 +220,7 @@ class Container:
 
 def clean_up(workspace: Workspace) -> None:
     """Safe to repeat, and to call for a slot that died."""
-    end_strays(workspace)
+    kill_orphans(workspace)
     oci.remove(workspace)
     cgroups.Groups(workspace.root.name).remove()
     workspace.remove()

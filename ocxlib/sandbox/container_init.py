@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 _SET_DUMPABLE = 4
 
 
-def become(job: dict[str, Any], streams: list[int]) -> NoReturn:
+def exec_program(job: dict[str, Any], streams: list[int]) -> NoReturn:
     for number, descriptor in enumerate(streams):
         os.dup2(descriptor, number)
     os.closerange(3, 1024)
@@ -60,34 +60,34 @@ def main(address: str) -> None:
     with open("/proc/self/oom_score_adj", "w") as file:
         file.write("1000")
     ctypes.CDLL(None).prctl(_SET_DUMPABLE, 0, 0, 0, 0)  # or the program could take over its socket
-    line, (deaths, alarm) = socket.socket(socket.AF_UNIX), socket.socketpair()
-    line.connect(address)
-    alarm.setblocking(False)
-    signal.set_wakeup_fd(alarm.fileno(), warn_on_full_buffer=False)
+    control, (child_exits, wakeup) = socket.socket(socket.AF_UNIX), socket.socketpair()
+    control.connect(address)
+    wakeup.setblocking(False)
+    signal.set_wakeup_fd(wakeup.fileno(), warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    watched, program = [line, deaths], 0
+    watched, program = [control, child_exits], 0
     while True:
         for ready in select.select(watched, [], [])[0]:
-            if ready is deaths:
-                deaths.recv(4096)
+            if ready is child_exits:
+                child_exits.recv(4096)
                 with contextlib.suppress(ChildProcessError):
                     while (dead := os.waitpid(-1, os.WNOHANG))[0]:
                         if dead[0] == program:
                             code = os.waitstatus_to_exitcode(dead[1])
-                            line.send(bytes([code if code >= 0 else 128 - code]))
+                            control.send(bytes([code if code >= 0 else 128 - code]))
                             return
-            elif ready is not line:
+            elif ready is not control:
                 if not hand_out_socket(ready):
                     watched.remove(ready)
-            elif not (descriptors := socket.recv_fds(line, 1, 4)[1]):
+            elif not (descriptors := socket.recv_fds(control, 1, 4)[1]):
                 return
             elif len(descriptors) == 1:
                 watched.append(socket.socket(fileno=descriptors[0]))
             else:
                 with open(descriptors[0], "rb") as settings:
                     job = json.load(settings)
-                program = os.fork() or become(job, descriptors[1:])
+                program = os.fork() or exec_program(job, descriptors[1:])
 
 
 if __name__ == "__main__":

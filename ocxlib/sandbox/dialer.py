@@ -23,27 +23,27 @@ def _hand_out_sockets(container: str) -> None:
     for namespace in (fcntl.ioctl(network, _NS_GET_USERNS), network):
         if ctypes.CDLL(None, use_errno=True).setns(namespace, 0):
             sys.exit(f"Cannot join the container's network: {os.strerror(ctypes.get_errno())}")
-    with socket.socket(fileno=0) as line, contextlib.suppress(ConnectionError):
-        while family := line.recv(1):
+    with socket.socket(fileno=0) as control, contextlib.suppress(ConnectionError):
+        while family := control.recv(1):
             try:
                 fresh = socket.socket(family[0])
             except OSError:  # a kernel without IPv6
-                line.send(b".")
+                control.send(b".")
                 continue
             with fresh:
-                socket.send_fds(line, [b"."], [fresh.fileno()])
+                socket.send_fds(control, [b"."], [fresh.fileno()])
 
 
 class Dialer:
-    def __init__(self, line: socket.socket, helper: "subprocess.Popen[bytes] | None" = None) -> None:
+    def __init__(self, control: socket.socket, helper: "subprocess.Popen[bytes] | None" = None) -> None:
         """An image's init hands out sockets itself."""
-        self._line, self._helper, self._guard = line, helper, threading.Lock()
+        self._control, self._helper, self._guard = control, helper, threading.Lock()
 
     @classmethod
     def joining(cls, init: int) -> "Dialer":
-        line, theirs = socket.socketpair()
+        control, theirs = socket.socketpair()
         with theirs:
-            return cls(line, subprocess.Popen([sys.executable, "-IS", __file__, str(init)], stdin=theirs.fileno()))
+            return cls(control, subprocess.Popen([sys.executable, "-IS", __file__, str(init)], stdin=theirs.fileno()))
 
     def connect(self, port: int, seconds: float) -> socket.socket:
         """Raises OSError. A program that listens on "localhost" may have taken either address."""
@@ -64,15 +64,15 @@ class Dialer:
 
     def _fresh(self, family: int) -> socket.socket | None:
         with self._guard:
-            self._line.send(bytes([family]))
-            descriptors = socket.recv_fds(self._line, 1, 1)[1]
+            self._control.send(bytes([family]))
+            descriptors = socket.recv_fds(self._control, 1, 1)[1]
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         return socket.socket(fileno=descriptors[0]) if descriptors else None
 
     def close(self) -> None:
         with self._guard:
-            self._line.close()
+            self._control.close()
         if self._helper:
             self._helper.wait()
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from ocxlib import paths
 from ocxlib.errors import OcxError
 
-from .workspace import payload_owner
+from .workspace import container_uid
 
 EMPTY_IMAGE = "localhost/ocx-empty:1"
 # crun refuses hybrid cgroups, and an account with no login session cannot reach systemd.
@@ -40,7 +40,7 @@ class Engine:
     @property
     def account(self) -> int | None:
         """Root never runs Podman itself."""
-        return payload_owner() if self.name == "podman" else None
+        return container_uid() if self.name == "podman" else None
 
     def command(self, *arguments: str) -> list[str]:
         drop = ["setpriv", f"--reuid={self.account}", f"--regid={self.account}", "--clear-groups"]
@@ -71,7 +71,7 @@ class Engine:
         except (subprocess.TimeoutExpired, OSError) as error:
             raise OcxError(f"`{self.name} {arguments[0]}` did not finish: {error}.") from error
         if done.returncode:
-            raise OcxError(f"`{self.name} {arguments[0]}` failed: {last_words(done.stderr)}")
+            raise OcxError(f"`{self.name} {arguments[0]}` failed: {error_text(done.stderr)}")
         return done.stdout.decode(errors="replace")
 
     def image(self, name: str) -> Image:
@@ -140,7 +140,7 @@ def label() -> str:
     return f"ocx.scratch={paths.scratch().name}"
 
 
-def last_words(output: bytes) -> str:
+def error_text(output: bytes) -> str:
     return " ".join(output.decode(errors="replace").split())[-300:]
 
 
@@ -151,7 +151,7 @@ def installed() -> list[str]:
     return [name for name in ("podman", "docker") if wanted in ("", name) and shutil.which(name)]
 
 
-def ways_to_run(name: str) -> Iterator[Engine]:
+def configurations(name: str) -> Iterator[Engine]:
     if account := Engine(name).account:
         try:
             has_home = Path(pwd.getpwuid(account).pw_dir).stat().st_uid == account

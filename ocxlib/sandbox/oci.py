@@ -24,7 +24,7 @@ from . import engines
 from .base import HOME, OURS, PROGRAMS, SHM_BYTES, SRC, Job
 from .dialer import Dialer
 from .engines import Engine
-from .workspace import Workspace, payload_owner
+from .workspace import Workspace, container_uid
 
 _SOURCES = Path(__file__).parent
 _PYTHON = Path("/usr/bin/python3")
@@ -47,12 +47,12 @@ def python() -> list[str]:
 
 
 def remove(workspace: Workspace) -> None:
-    if engine := Engine.saved(_mark(workspace)):
+    if engine := Engine.saved(_marker(workspace)):
         engine.remove_container(f"ocx-{workspace.root.name}")
-        _mark(workspace).unlink(missing_ok=True)
+        _marker(workspace).unlink(missing_ok=True)
 
 
-def _mark(workspace: Workspace) -> Path:
+def _marker(workspace: Workspace) -> Path:
     """Beside the workspace, which is not the node's own."""
     return Path(f"{workspace.root}.engine")
 
@@ -64,20 +64,20 @@ class Oci:
         self._job, self._engine, self._image = job, engine, engine.image(image)
         if shown := [path for path in job.hidden if any(map(path.is_relative_to, _LIBRARIES))]:
             raise OcxError(f"An image's container would see {shown[0]}. Move that out of /usr/lib.")
-        workspace, self._holds = job.workspace, ExitStack()
+        workspace, self._resources = job.workspace, ExitStack()
         workspace.put(workspace.root, "init/init.py", (_SOURCES / "container_init.py").read_bytes())
         workspace.put(workspace.root, "init/python", f'#!/bin/sh\nexec {" ".join(python())} "$@"\n'.encode(), "x")
         for program in workspace.programs.glob("*"):
             program.write_bytes(program.read_bytes().replace(bytes(_PYTHON), f"{_INIT}/python".encode(), 1))
         self._arguments = self._run_arguments()
         self._process: subprocess.Popen[bytes] | None = None
-        self._line: socket.socket | None = None
+        self._control: socket.socket | None = None
         self._streams: list[int] = []
 
     def _mounts(self) -> dict[str, str]:
         workspace = self._job.workspace
         writable = {SRC: workspace.src, HOME: workspace.home, "/tmp": workspace.tmp}
-        for number, (mount, folder) in enumerate(workspace.lasting.items()):
+        for number, (mount, folder) in enumerate(workspace.volumes.items()):
             writable[mount] = workspace.root / str(number) if self._engine.account else folder
         fixed = {f"{OURS}{path}": path.resolve() for path in (*_LIBRARIES, _PYTHON)} | {_INIT: workspace.root / "init"}
         fixed |= {PROGRAMS: workspace.programs} if workspace.programs.exists() else {}
@@ -89,7 +89,7 @@ class Oci:
         }
 
     def _run_arguments(self) -> list[str]:
-        owner, (loader, *rest) = payload_owner(), python()
+        owner, (loader, *rest) = container_uid(), python()
         words = ["run", "--rm", "--pull=never", f"--name=ocx-{self._job.workspace.root.name}", "--hostname=ocx"]
         words += [f"--label={engines.label()}", "--log-driver=none", "--no-healthcheck", "--workdir=/"]
         words += ["--network=none", "--read-only", "--cap-drop=ALL", f"--shm-size={SHM_BYTES}"]
@@ -101,13 +101,13 @@ class Oci:
         return [*words, f"--entrypoint={loader}", self._image.id, *rest, "-IS", f"{_INIT}/init.py", f"{_INIT}/line"]
 
     def launch(self, streams: Sequence[IO[bytes]], cgroup_files: list[Path]) -> psutil.Process | None:
-        self._engine.save(_mark(self._job.workspace))
-        with tempfile.TemporaryFile() as said, self._listener() as listener:
+        self._engine.save(_marker(self._job.workspace))
+        with tempfile.TemporaryFile() as output, self._listener() as listener:
             self._process = subprocess.Popen(
                 self._engine.command(*self._arguments),
                 stdin=subprocess.DEVNULL,
-                stdout=said,
-                stderr=said,
+                stdout=output,
+                stderr=output,
                 env=self._engine.environment(),
                 cwd="/",
                 start_new_session=True,
@@ -115,11 +115,11 @@ class Oci:
             deadline = time.monotonic() + _START_SECONDS
             while not select.select([listener], [], [], 0.05)[0]:
                 if self._process.poll() is not None or time.monotonic() > deadline:
-                    said.seek(0)
-                    streams[2].write(f"{self._engine.name}: {engines.last_words(said.read())}\n".encode())
+                    output.seek(0)
+                    streams[2].write(f"{self._engine.name}: {engines.error_text(output.read())}\n".encode())
                     return None
-            self._line = self._holds.enter_context(listener.accept()[0])
-        pid = struct.unpack("3i", self._line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+            self._control = self._resources.enter_context(listener.accept()[0])
+        pid = struct.unpack("3i", self._control.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
         try:
             if not pid:
                 raise OcxError("The node cannot see the engine's processes. Run it on the engine's own host.")
@@ -129,7 +129,7 @@ class Oci:
             init = psutil.Process(pid)
         except (OcxError, OSError, psutil.Error) as error:
             streams[2].write(f"{error}\n".encode())
-            self._line.close()
+            self._control.close()
             return None
         self._streams = [os.dup(each.fileno()) for each in streams]
         return init
@@ -137,24 +137,24 @@ class Oci:
     def _listener(self) -> socket.socket:
         folder, listener = self._job.workspace.root / "init", socket.socket(socket.AF_UNIX)
         descriptor = os.open(folder, os.O_PATH)
-        self._holds.callback(os.close, descriptor)
+        self._resources.callback(os.close, descriptor)
         listener.bind(f"/proc/self/fd/{descriptor}/line")  # a socket's path must be short
         (folder / "line").chmod(0o666)
         listener.listen(1)
         return listener
 
     def _mount_homes(self, pid: int) -> None:
-        for mount, folder in self._job.workspace.lasting.items() if self._engine.account else ():
+        for mount, folder in self._job.workspace.volumes.items() if self._engine.account else ():
             command = [sys.executable, "-IS", str(_SOURCES / "mount_helper.py"), str(pid), str(folder), mount]
             if (done := subprocess.run(command, capture_output=True)).returncode:
-                raise OcxError(f"{mount} cannot be mounted: {engines.last_words(done.stderr)}")
+                raise OcxError(f"{mount} cannot be mounted: {engines.error_text(done.stderr)}")
 
     def release(self) -> None:
         job, workspace = self._job, self._job.workspace
         rlimits = job.rlimits()
         if self._engine.name == "docker":  # with no user namespace, it would count all of the account's processes
             rlimits.pop(resource.RLIMIT_NPROC, None)
-        files = {f"{HOME}/{name}": text for name, text in workspace.home_files.items() if HOME in workspace.lasting}
+        files = {f"{HOME}/{name}": text for name, text in workspace.home_files.items() if HOME in workspace.volumes}
         settings = {"command": job.command, "env": job.environment(self._image.env), "folder": SRC, "files": files}
         with os.fdopen(os.memfd_create("job"), "w+b") as file:
             file.write(json.dumps(settings | {"rlimits": list(rlimits.items()), "preloads": job.preloads}).encode())
@@ -168,8 +168,8 @@ class Oci:
 
     def _send(self, *descriptors: int) -> None:
         with suppress(OSError):  # it has ended
-            if self._line:
-                socket.send_fds(self._line, [b"."], descriptors)
+            if self._control:
+                socket.send_fds(self._control, [b"."], descriptors)
 
     def dialer(self, init: int) -> Dialer:
         ours, theirs = socket.socketpair()
@@ -178,15 +178,15 @@ class Oci:
         return Dialer(ours)
 
     def finish(self) -> int | None:
-        said = b""
+        output = b""
         self._close_streams()
-        with self._holds, suppress(OSError):
-            said = self._line.recv(1, socket.MSG_DONTWAIT) if self._line else b""
+        with self._resources, suppress(OSError):
+            output = self._control.recv(1, socket.MSG_DONTWAIT) if self._control else b""
         if self._process:
             try:
-                if self._process.wait(30 if self._line else 0) == 0:
-                    _mark(self._job.workspace).unlink()
+                if self._process.wait(30 if self._control else 0) == 0:
+                    _marker(self._job.workspace).unlink()
             except subprocess.TimeoutExpired:
                 self._process.kill()
                 self._process.wait()
-        return said[0] if said else None
+        return output[0] if output else None

@@ -33,38 +33,38 @@ _SWITCHES = {
         "This host forbids user namespaces. Allow them: sudo sysctl user.max_user_namespaces=16384",
     ),
 }
-_proven = False
+_works = False
 
 
 def problem() -> str:
-    """Why containers do not work, or nothing. Only success is remembered, so a cure needs no restart."""
-    global _proven
-    if _proven:
+    """Why containers do not work, or nothing. Only success is remembered, so a fix needs no restart."""
+    global _works
+    if _works:
         return ""
     if not shutil.which("bwrap"):
         return "bubblewrap is not installed. Run scripts/setup, or install the package bubblewrap."
     try:
-        said = _complaint(["true"], Bubblewrap)
+        message = _start_error(["true"], Bubblewrap)
     except (OcxError, OSError) as error:
         return f"A container does not start: {error}"
-    _proven = not said
-    return said and f"A container does not start ({said}). {remedy(said, Path('/proc/sys'))}"
+    _works = not message
+    return message and f"A container does not start ({message}). {advice_for(message, Path('/proc/sys'))}"
 
 
-def _complaint(command: list[str], sandbox: Callable[[Job], Sandbox]) -> str:
+def _start_error(command: list[str], sandbox: Callable[[Job], Sandbox]) -> str:
     log = io.BytesIO()
     with temp_workspace.workspace() as workspace:
         exit = Container(workspace, command, {}, Limits(seconds=30), sandbox=sandbox).run(io.BytesIO(), log, str)
-    return "" if exit.code == 0 else engines.last_words(log.getvalue()) or "it said nothing"
+    return "" if exit.code == 0 else engines.error_text(log.getvalue()) or "it said nothing"
 
 
-def prove_engines() -> tuple[list[Engine], str]:
+def check_engines() -> tuple[list[Engine], str]:
     """Those that work, and why the others do not. The first is used from now on."""
     working, errors = [], []
     with paths.Lock(paths.inside("locks") / "engines"):
         for name in engines.installed():
             try:
-                working.append(_proven_way(name))
+                working.append(_working_engine(name))
             except (OcxError, OSError) as error:
                 errors.append(f"{name} does not work. {error}")
         working[0].save(_chosen()) if working else _chosen().unlink(missing_ok=True)
@@ -73,45 +73,45 @@ def prove_engines() -> tuple[list[Engine], str]:
     return working, " ".join(errors) or none * (not working)
 
 
-def _proven_way(name: str) -> Engine:
-    for engine in engines.ways_to_run(name):
+def _working_engine(name: str) -> Engine:
+    for engine in engines.configurations(name):
         try:
             engine.provide_empty_image()
             sandbox = partial(oci.Oci, engine=engine, image=engines.EMPTY_IMAGE)
-            said = _complaint([*oci.python(), "-IS", "-c", ""], sandbox)
+            message = _start_error([*oci.python(), "-IS", "-c", ""], sandbox)
         except OcxError as error:
-            said = str(error)
-        if not said:
+            message = str(error)
+        if not message:
             return engine
-    raise OcxError(said)
+    raise OcxError(message)
 
 
 def _chosen() -> Path:
-    """For the other processes of this data folder, which need not each prove it again."""
+    """For the other processes of this data folder, which need not each check it again."""
     return paths.inside("locks") / "engine.json"
 
 
 def engine() -> Engine:
     if (chosen := Engine.saved(_chosen())) and chosen.name in engines.installed():
         return chosen
-    working, fault = prove_engines()
+    working, error = check_engines()
     if not working:
-        raise OcxError(f"It needs an engine for its image. {fault}")
+        raise OcxError(f"It needs an engine for its image. {error}")
     return working[0]
 
 
 def sandbox_for(image: str | None) -> Callable[[Job], Sandbox]:
     if image:
         return partial(oci.Oci, engine=engine(), image=image)
-    if fault := problem():
-        raise OcxError(fault)
+    if error := problem():
+        raise OcxError(error)
     return Bubblewrap
 
 
-def remedy(said: str, sysctl: Path) -> str:
-    if "Unknown option" in said:
+def advice_for(message: str, sysctl: Path) -> str:
+    if "Unknown option" in message:
         return "Install bubblewrap 0.8 or newer."
-    if "source path" in said:
+    if "source path" in message:
         return "The containers' account cannot reach the scratch folder. Set OCX_SCRATCH to one that it can."
     for name, (forbidding, advice) in _SWITCHES.items():
         if (sysctl / name).exists() and (sysctl / name).read_text().strip() == forbidding:

@@ -1,4 +1,4 @@
-"""Workspaces that no record names, such as a trial's. A sweep cleans up those whose process was killed."""
+"""Workspaces that no spool entry names, such as a trial's. A sweep cleans up those whose process was killed."""
 
 import subprocess
 from collections.abc import Iterator
@@ -14,11 +14,11 @@ _PREFIX = "passing"
 
 
 @contextmanager
-def workspace(lasting: dict[str, Path] | None = None) -> Iterator[Workspace]:
-    """It is named after a draft, which is there for as long as its process is."""
-    with atomic_files.within(paths.scratch()) as draft:
-        _remove_those_without_a_draft()
-        made = Workspace(draft.with_name(_PREFIX + draft.name), lasting=lasting)
+def workspace(volumes: dict[str, Path] | None = None) -> Iterator[Workspace]:
+    """It is named after a temporary file, which is there for as long as its process is."""
+    with atomic_files.temporary(paths.scratch()) as marker:
+        _remove_orphans()
+        made = Workspace(marker.with_name(_PREFIX + marker.name), volumes=volumes)
         try:
             made.create()
             yield made
@@ -28,12 +28,12 @@ def workspace(lasting: dict[str, Path] | None = None) -> Iterator[Workspace]:
 
 def sweep() -> None:
     atomic_files.sweep(paths.scratch())
-    _remove_those_without_a_draft()
+    _remove_orphans()
 
 
-def _remove_those_without_a_draft() -> None:
+def _remove_orphans() -> None:
     scratch = paths.scratch()
     for root in scratch.glob(f"{_PREFIX}.*"):
         if root.is_dir() and not (scratch / root.name.removeprefix(_PREFIX)).exists():
-            with suppress(OSError, subprocess.CalledProcessError):  # another process is at it too
+            with suppress(OSError, subprocess.CalledProcessError):  # another process is removing it too
                 clean_up(Workspace(root))

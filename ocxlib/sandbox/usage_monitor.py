@@ -1,4 +1,4 @@
-"""Notice when a running container passes its memory, process or disk limit."""
+"""Notice when a running container exceeds its memory, process or disk limit."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +12,7 @@ from .workspace import Workspace
 
 
 def enforced_by() -> str:
-    return "cgroups" if cgroups.hold_memory_and_processes() else "polling"
+    return "cgroups" if cgroups.can_limit_memory_and_processes() else "polling"
 
 
 class UsageMonitor:
@@ -21,8 +21,8 @@ class UsageMonitor:
         self._peak = 0
 
     def memory_or_processes(self, init: psutil.Process | None) -> str | None:
-        if cgroups.hold_memory_and_processes():
-            return self._groups.breach()
+        if cgroups.can_limit_memory_and_processes():
+            return self._groups.exceeded_limit()
         tree = members(init)
         tasks = memory = 0
         for process in tree:
@@ -32,7 +32,7 @@ class UsageMonitor:
         if tasks > self._limits.processes:
             return "processes"
         if memory > self._limits.memory_mb << 20:
-            memory = sum(map(_own_share, tree))  # slower, but counts shared pages once
+            memory = sum(map(_proportional_size, tree))  # slower, but counts shared pages once
         self._peak = max(self._peak, memory)
         return "memory_mb" if memory > self._limits.memory_mb << 20 else None
 
@@ -41,7 +41,7 @@ class UsageMonitor:
         return "disk_mb" if used > self._limits.disk_mb << 20 else None
 
     def usage(self) -> dict[str, object]:
-        peak = self._groups.peak_memory() if cgroups.hold_memory_and_processes() else self._peak
+        peak = self._groups.peak_memory() if cgroups.can_limit_memory_and_processes() else self._peak
         return {"enforced_by": enforced_by()} | ({"memory_mb": round(peak / 2**20, 1)} if peak else {})
 
 
@@ -52,7 +52,7 @@ def members(init: psutil.Process | None) -> list[psutil.Process]:
     return []
 
 
-def _own_share(process: psutil.Process) -> int:
+def _proportional_size(process: psutil.Process) -> int:
     with suppress(psutil.Error):
         try:
             return process.memory_full_info().pss

@@ -24,7 +24,7 @@ from ocxlib.protocol.messages import Protect
 from .checkout_cache import FEWEST_FILES, CheckoutCache
 
 
-def payload_owner() -> int | None:
+def container_uid() -> int | None:
     """The uid and gid that containers run under on the host, if they are not the node's own."""
     if os.geteuid():
         return None
@@ -36,7 +36,7 @@ def payload_owner() -> int | None:
 
 def pipe(closes_reader: ExitStack, closes_writer: ExitStack) -> tuple[IO[bytes], IO[bytes]]:
     reader, writer = os.pipe()
-    if owner := payload_owner():
+    if owner := container_uid():
         os.fchown(reader, owner, owner)  # or the program could not open /dev/stdout
     return (
         closes_reader.enter_context(os.fdopen(reader, "rb", buffering=0)),
@@ -45,27 +45,27 @@ def pipe(closes_reader: ExitStack, closes_writer: ExitStack) -> tuple[IO[bytes],
 
 
 class Workspace:
-    def __init__(self, root: Path, *, release: Path | None = None, lasting: dict[str, Path] | None = None) -> None:
-        """An app has its `release`, read-only, in place of a checkout. `lasting` is by mount point."""
-        self.root, self.release, self.lasting = root, release, lasting or {}
+    def __init__(self, root: Path, *, release: Path | None = None, volumes: dict[str, Path] | None = None) -> None:
+        """An app has its `release`, read-only, in place of a checkout. `volumes` are folders by their mount points."""
+        self.root, self.release, self.volumes = root, release, volumes or {}
         self.home_files: dict[str, str] = {}
         self.programs = root / "bin"
         self.src, self.home, self.tmp = release or root / "src", root / "home", root / "tmp"
-        self._owner = payload_owner()
+        self._owner = container_uid()
 
     def create(self) -> None:
         self.root.mkdir(0o700)
-        for name in ("src", "home", "tmp", *map(str, range(len(self.lasting)))):
+        for name in ("src", "home", "tmp", *map(str, range(len(self.volumes)))):
             (self.root / name).mkdir()
-            self._give(self.root / name)
-        for folder in self.lasting.values():
-            self._give(folder)
+            self._chown(self.root / name)
+        for folder in self.volumes.values():
+            self._chown(folder)
 
     def hand_over(self) -> None:
         """Until now only the node could enter."""
-        self._give(self.root)
+        self._chown(self.root)
 
-    def _give(self, path: Path) -> None:
+    def _chown(self, path: Path) -> None:
         if self._owner:
             os.chown(path, self._owner, self._owner, follow_symlinks=False)
 
@@ -74,14 +74,14 @@ class Workspace:
         for parent in () if path.parent.exists() else reversed(PurePosixPath(name).parents[:-1]):
             if not (top / parent).exists():
                 (top / parent).mkdir()
-                self._give(top / parent)
+                self._chown(top / parent)
         if mode == "l":
             path.symlink_to(os.fsdecode(content))
         else:
             with path.open("xb") as file:
                 file.write(content)
                 os.fchmod(file.fileno(), 0o755 if mode == "x" else 0o644)
-        self._give(path)
+        self._chown(path)
 
     def check_out(
         self,
@@ -123,7 +123,7 @@ class Workspace:
 
     def size(self) -> int:
         """In bytes on the disk. `du` copes with trees too deep for a path."""
-        tops = [str(top) for top in (self.root, *self.lasting.values())]
+        tops = [str(top) for top in (self.root, *self.volumes.values())]
         command = ["du", "-sx", "--block-size=1", *tops]
         measured = subprocess.run(command, capture_output=True, env=os.environ | {"LC_ALL": "C"})
         if b"Permission denied" in measured.stderr:

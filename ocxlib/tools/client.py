@@ -102,19 +102,19 @@ class RemoteClient:
                     return json.load(response)
             except urllib.error.HTTPError as error:
                 with error:
-                    fault, after = self._detail(error), error.headers.get("Retry-After", "")
+                    failure, after = self._detail(error), error.headers.get("Retry-After", "")
                 if error.code not in (429, 502, 503, 504):
                     break
                 pause = pause and max(pause, min(int(after), 60) if after.isdecimal() else 0)
             except (OSError, HTTPException) as error:
-                fault = (
+                failure = (
                     f"Cannot reach {self._url}: {getattr(error, 'reason', error)}. Check OCX_URL, and that OCX is up."
                 )
             except ValueError:
-                fault = f"{self._url} does not answer as OCX does. Set OCX_URL to the dashboard's address."
+                failure = f"{self._url} does not answer as OCX does. Set OCX_URL to the dashboard's address."
                 break
             time.sleep(pause or 0)
-        raise OcxError(fault)
+        raise OcxError(failure)
 
     def _detail(self, error: urllib.error.HTTPError) -> str:
         try:

@@ -44,9 +44,9 @@ class Tool:
             raise OcxError(f"The arguments of {self.name} must be a flat JSON object, such as {{}}.")
         try:
             return dict(self.arguments.read(cleaned(arguments)))
-        except Invalid as fault:
-            cause = str(fault).replace("the block", "the call")
-            raise OcxError(f"The arguments of {self.name} are not valid: {cause}. Correct them.") from fault
+        except Invalid as error:
+            cause = str(error).replace("the block", "the call")
+            raise OcxError(f"The arguments of {self.name} are not valid: {cause}. Correct them.") from error
 
     def call(self, subject: object, given: Json) -> Json:
         return self.function(subject, **given).model_dump(mode="json")

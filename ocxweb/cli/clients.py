@@ -46,7 +46,7 @@ def _answer(client: ToolClient, line: bytes) -> Json | None:
         return protocol.answer(client, message)
     except Exception:
         log.exception("A call failed.")
-        return protocol.failure(message.get("id"), protocol.INTERNAL_ERROR, "This is a fault in OCX.")
+        return protocol.failure(message.get("id"), protocol.INTERNAL_ERROR, "This is a bug in OCX.")
 
 
 @click.command()

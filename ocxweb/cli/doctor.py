@@ -52,9 +52,9 @@ def _programs() -> Lines:
 def _containers() -> Lines:
     problem = probe.problem()
     yield (PROBLEM, problem) if problem else (OK, "A container starts.")
-    working, fault = probe.prove_engines()
-    yield (OK, f"An image starts under {working[0].name}.") if working else (NOTE, f"Images cannot run here. {fault}")
-    if not cgroups.hold_memory_and_processes():
+    working, error = probe.check_engines()
+    yield (OK, f"An image starts under {working[0].name}.") if working else (NOTE, f"Images cannot run here. {error}")
+    if not cgroups.can_limit_memory_and_processes():
         yield (NOTE, "No writable version 1 cgroup: memory and processes are limited by polling, and may overshoot.")
     if "cpu" not in cgroups.parents():
         yield NOTE, 'No writable version 1 cpu cgroup: a run with the limit "cpus" is refused.'
@@ -73,8 +73,8 @@ def _nodes() -> Lines:
         os.environ.update({ALLOW_HTTP: "1"} if known.allow_http else {})
         redis = broker.for_node(Client(known.url, known.token).hello().broker)
         yield OK, f"{known.url} knows the node {name}."
-        if fault := broker.fault(broker.celery_app("doctor", redis)) if redis else "There is no shared one.":
-            yield NOTE, f"Redis cannot wake {name}, which asks for work instead. {fault}"
+        if error := broker.connection_error(broker.celery_app("doctor", redis)) if redis else "There is no shared one.":
+            yield NOTE, f"Redis cannot wake {name}, which asks for work instead. {error}"
 
 
 def _projects() -> Lines:

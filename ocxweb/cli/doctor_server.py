@@ -28,10 +28,10 @@ def check() -> Lines:
             yield from ((NOTE, f"{attached.name}: {each}") for each in repository_setup.warnings(repository))
             if not administration.uses_wal(repository):
                 yield (PROBLEM, f"{attached.name}: WAL is off, so reading blocks writers. Start `ocx up` again.")
-    for project, fault in Outgoing.objects.exclude(fault="").values_list("project", "fault").distinct():
-        yield PROBLEM, f"{project}: {fault}"
-    if "OCX_REDIS_URL" in site.lasting_variables() and (fault := broker.fault(app)):
-        yield PROBLEM, f"Redis does not answer at OCX_REDIS_URL: {fault}"
+    for project, cause in Outgoing.objects.exclude(fault="").values_list("project", "fault").distinct():
+        yield PROBLEM, f"{project}: {cause}"
+    if "OCX_REDIS_URL" in site.lasting_variables() and (cause := broker.connection_error(app)):
+        yield PROBLEM, f"Redis does not answer at OCX_REDIS_URL: {cause}"
     if not any(map(paths.is_locked, ("up.lock", "locks/apps", "locks/sync"))):
         yield NOTE, "OCX is not running. Start it with `ocx up`."
     elif problems := health.problems():

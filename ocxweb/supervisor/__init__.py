@@ -1,1 +1,1 @@
-"""`ocx up`: start the parts, restart one that dies, and leave no process behind. No Django."""
+"""`ocx up`: start the services, restart one that dies, and leave no process behind. No Django."""

@@ -14,6 +14,6 @@ def problems(port: int) -> dict[str, str]:
         return {"web": "The dashboard does not answer."}
 
 
-def is_node_rule(service: str, text: str) -> bool:
-    """The local node has been heard, and is not ready for a reason that waiting will not cure."""
+def is_lasting_node_problem(service: str, text: str) -> bool:
+    """The local node has been heard, and is not ready for a reason that waiting will not fix."""
     return service == "node" and "local is offline" not in text

@@ -34,21 +34,21 @@ class Supervisor:
         # Fossil leaves detached processes for up to a minute. This makes them our children.
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
-    def keep(self, parts: list[Service]) -> None:
-        self._children += (_Child(service, Restarts(service.name)) for service in parts)
+    def add(self, services: list[Service]) -> None:
+        self._children += (_Child(service, Restarts(service.name)) for service in services)
 
     def replace(self, service: Service) -> None:
         """Starts it afresh, if its command has changed."""
         child = next((each for each in self._children if each.service.name == service.name), None)
         if not child:
-            self.keep([service])
+            self.add([service])
         elif child.service.command != service.command:
             if child.process:
                 _kill_group(child.process)
                 child.process.wait()
             child.service, child.process, child.restarts.since = service, None, 0
 
-    def once(self, command: list[str], env: dict[str, str], *streams: Stream) -> "subprocess.Popen[bytes]":
+    def run_once(self, command: list[str], env: dict[str, str], *streams: Stream) -> "subprocess.Popen[bytes]":
         self._steps = [step for step in self._steps if step.returncode is None]
         self._steps.append(spawn(command, os.environ | env, *streams))
         return self._steps[-1]
@@ -67,21 +67,21 @@ class Supervisor:
                 child.process = spawn(child.service.command, child.service.env, subprocess.DEVNULL)
                 child.restarts.started()
 
-    def drop(self, which: Callable[[Service], bool]) -> None:
-        """Ends these parts for good."""
-        going = {each.process: each.service for each in self._children if each.process and which(each.service)}
+    def remove(self, which: Callable[[Service], bool]) -> None:
+        """Ends these services for good."""
+        removed = {each.process: each.service for each in self._children if each.process and which(each.service)}
         self._children = [each for each in self._children if not which(each.service)]
-        for process, service in going.items():
+        for process, service in removed.items():
             process.send_signal(service.stop)
-        for process in going:
+        for process in removed:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(_STOP_SECONDS)
             _kill_group(process)
             process.wait()
 
     def stop(self) -> None:
-        self.drop(lambda service: service.name == "node")  # first, because it reports through the others
-        self.drop(lambda _: True)
+        self.remove(lambda service: service.name == "node")  # first, because it reports through the others
+        self.remove(lambda _: True)
         while left := psutil.Process().children(recursive=True):
             for straggler in left:
                 with suppress(psutil.Error):

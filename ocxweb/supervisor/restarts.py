@@ -1,10 +1,10 @@
-"""When a part that has ended is started again."""
+"""When a service that has ended is started again."""
 
 import sys
 import time
 from dataclasses import dataclass
 
-_STEADY_SECONDS = 10
+_STABLE_SECONDS = 10
 
 
 @dataclass
@@ -20,13 +20,13 @@ class Restarts:
         return time.monotonic() >= self.since
 
     @property
-    def is_steady(self) -> bool:
-        return time.monotonic() - self.since > _STEADY_SECONDS
+    def is_stable(self) -> bool:
+        return time.monotonic() - self.since > _STABLE_SECONDS
 
     def started(self) -> None:
         self.since = time.monotonic()
 
     def ended(self, code: int) -> None:
-        self.failures = 1 if self.is_steady else self.failures + 1
+        self.failures = 1 if self.is_stable else self.failures + 1
         self.since = time.monotonic() + min(0.5 * (self.failures - 1), 5)
-        print(f"The part {self.name} ended ({code}). Restarting it.", file=sys.stderr)
+        print(f"The service {self.name} ended ({code}). Restarting it.", file=sys.stderr)

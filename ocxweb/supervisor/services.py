@@ -1,4 +1,4 @@
-"""The command line of each part."""
+"""The command line of each service."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""One life of `ocx up`, from its checks to its last process."""
+"""One session of `ocx up`, from its checks to its last process."""
 
 import fcntl
 import ipaddress
@@ -34,7 +34,7 @@ class _Stopped(BaseException):
 
 
 @contextmanager
-def _alone() -> Iterator[Path]:
+def _lock_data_folder() -> Iterator[Path]:
     data = paths.data()
     lock = paths.Lock.if_free(data / "up.lock")
     if not lock:
@@ -49,8 +49,8 @@ def _alone() -> Iterator[Path]:
 
 
 def initialize(repositories: dict[Path, str], addresses: dict[str, Any]) -> None:
-    with _alone(), suppress(_Stopped):
-        wanted = _with_a_project(_wanted(repositories, addresses, supervised=False))
+    with _lock_data_folder(), suppress(_Stopped):
+        wanted = _with_starter_if_empty(_wanted(repositories, addresses, supervised=False))
         _Session().prepare(wanted)
         if password := starter.unseen_password():
             click.echo(f"Sign in as {starter.ADMIN}, with the password {password}. It is shown only this once.")
@@ -65,18 +65,19 @@ def serve_fossil() -> None:
     session = _Session()
     try:
         with suppress(_Stopped):
-            session.follow_projects()
+            for _ in session.ticks(0.2):
+                session.serve_new_projects()
     finally:
         session.supervisor.stop()
 
 
 def run(repositories: dict[Path, str], addresses: dict[str, Any], slots: int | None, installed: bool) -> None:
     """`repositories` maps each file to the address where it is already served, if it is."""
-    with _alone() as data:
+    with _lock_data_folder() as data:
         os.environ.setdefault("OCX_LOG_LEVEL", "warning")
         wanted = _wanted(repositories, addresses, supervised=True)
         _check_ports(wanted)
-        wanted = _with_a_project(wanted)
+        wanted = _with_starter_if_empty(wanted)
         session = _Session()
         # systemd-tmpfiles spares a folder that is locked, and would otherwise age out a release that is served.
         fcntl.flock(os.open(paths.scratch(), os.O_RDONLY), fcntl.LOCK_SH)
@@ -125,7 +126,7 @@ def _check_ports(wanted: site.Site) -> None:
         host_checks.check_port(wanted.bind, wanted.fossil_port, "--fossil-port")
 
 
-def _with_a_project(wanted: site.Site) -> site.Site:
+def _with_starter_if_empty(wanted: site.Site) -> site.Site:
     if not wanted.projects:
         wanted.add(starter.create())
     return wanted
@@ -160,10 +161,9 @@ class _Session:
         self.prepare(wanted, "--with-node", *([] if slots is None else [str(slots)]))
         own = services.all_of(wanted)
         if state.in_use.archive:
-            own = [service for service in own if service.name in LASTING_SERVICES] + self.upgrader.parts_of(
-                state.in_use
-            )
-        self.supervisor.keep(own)
+            own = [service for service in own if service.name in LASTING_SERVICES]
+            own += self.upgrader.services_of(state.in_use)
+        self.supervisor.add(own)
         problems = self._await_health(wanted)
         for problem in problems.values():
             click.echo(f"Warning: {problem}")
@@ -171,52 +171,54 @@ class _Session:
         if password and not problems:
             self._step("first-run")
             self._step("first-release")
-        _greet(wanted, password)
+        _print_summary(wanted, password)
         starter.forget_password()
-        self._until(lambda: self._follow_projects() or self._follow_orders(), pause=0.5)
+        for _ in self.ticks(0.5):
+            self.serve_new_projects()
+            attempt(self.upgrader.follow_orders)
 
-    def _follow_orders(self) -> bool:
-        """It is never done, either."""
-        attempt(self.upgrader.follow_orders)
-        return False
-
-    def follow_projects(self) -> None:
-        self._until(self._follow_projects, pause=0.2)
-
-    def _follow_projects(self) -> bool:
-        """Has Fossil serve a project that the admin site has made. It is never done."""
+    def serve_new_projects(self) -> None:
+        """Has Fossil serve a project that the admin site has made."""
         with suppress(OcxError):  # the file is being edited by hand
             if (now := site.load()) != self._served:
                 self._served = now
                 for service in services.fossil_server(now):
                     self.supervisor.replace(service)
-        return False
 
-    def _until(self, done: Callable[[], bool], pause: float = 0.05) -> None:
+    def ticks(self, pause: float) -> Iterator[None]:
+        """Keeps the services running between two ticks, until a signal raises _Stopped."""
         while not self._stopping:
             self.supervisor.restart_ended()
-            if done():
-                return
+            yield
             time.sleep(pause)
         raise _Stopped
 
+    def _until(self, done: Callable[[], bool], pause: float = 0.05) -> None:
+        for _ in self.ticks(pause):
+            if done():
+                return
+
     def _step(self, *arguments: str, **env: str) -> int:
         """Runs in a process of its own, so that the supervisor never loads Django."""
-        process = self.supervisor.once([*versions.load().command(), *arguments], env)
+        process = self.supervisor.run_once([*versions.load().command(), *arguments], env)
         self._until(lambda: process.poll() is not None)
         return process.returncode
 
     def _await_health(self, wanted: site.Site) -> dict[str, str]:
-        """Returns the problems that waiting will not cure, and that leave the dashboard usable."""
+        """Returns the problems that waiting will not fix, and that leave the dashboard usable."""
         deadline = time.monotonic() + _START_SECONDS
         problems: dict[str, str] = {}
 
         def settled() -> bool:
             nonlocal problems
             if failing := self.supervisor.failing():
-                raise OcxError(f"The part {failing[0]} does not start. Its output is above; `ocx doctor` may say more.")
+                raise OcxError(
+                    f"The service {failing[0]} does not start. Its output is above; `ocx doctor` may say more."
+                )
             problems = health.problems(wanted.port)
-            lasting = {"writer"} | ({"node"} if health.is_node_rule("node", problems.get("node", "")) else set())
+            lasting = {"writer"} | (
+                {"node"} if health.is_lasting_node_problem("node", problems.get("node", "")) else set()
+            )
             lasting |= set() if len(wanted.served_here) == len(wanted.projects) else {"fossil"}
             lasting |= {"redis", "worker"} if "redis" in problems and "OCX_REDIS_URL" in wanted.variables else set()
             return problems.keys() <= lasting or time.monotonic() > deadline
@@ -225,7 +227,7 @@ class _Session:
         return problems
 
 
-def _greet(wanted: site.Site, password: str) -> None:
+def _print_summary(wanted: site.Site, password: str) -> None:
     lines = ["", "OCX is up.", f"  Dashboard  {wanted.url}/"]
     if public := wanted.variables.get("OCX_PUBLIC_URL"):
         lines[-1] += f", and through your proxy {public.strip()}"

@@ -1,4 +1,4 @@
-"""Move the server's parts to another version of OCX, and back if they do not work there.
+"""Move the server's services to another version of OCX, and back if they do not work there.
 
 Fossil, Redis and the node stay up, so runs go on. The supervisor itself stays the installed version, which no release
 can break. It knows a release only by `ocx prepare` and `ocx upgrade-step`.
@@ -34,7 +34,7 @@ class Upgrader:
     def __init__(self, supervisor: Supervisor, until: Callable[[Callable[[], bool]], None]) -> None:
         self._supervisor, self._until = supervisor, until
 
-    def parts_of(self, version: Version) -> list[Service]:
+    def services_of(self, version: Version) -> list[Service]:
         listed = json.loads(self._step("It cannot be loaded", version, "upgrade-step", "parts"))
         return [Service(each["name"], each["command"], each["env"], signal.Signals(each["stop"])) for each in listed]
 
@@ -49,16 +49,16 @@ class Upgrader:
         if order and order.is_under_way and (order.back or order.step != "asked"):
             if order.step == "switching" and not order.back:
                 order.step, order.fault = "undoing", "OCX was stopped in the middle of the switch."
-            self._carry_out(state, order, lambda *_: None)
+            self._execute(state, order, lambda *_: None)
 
     def follow_orders(self) -> None:
         state = versions.load()
         if state.order and state.order.is_under_way:
-            patient_until = time.monotonic() + _GRACE_SECONDS
-            self._until(lambda: time.monotonic() > patient_until)
-            self._carry_out(state, state.order, partial(self._start, health.problems(site.load().port)))
+            grace_ends = time.monotonic() + _GRACE_SECONDS
+            self._until(lambda: time.monotonic() > grace_ends)
+            self._execute(state, state.order, partial(self._start, health.problems(site.load().port)))
 
-    def _carry_out(self, state: State, order: Order, start: Callable[[Version, bool], None]) -> None:
+    def _execute(self, state: State, order: Order, start: Callable[[Version, bool], None]) -> None:
         """Each step is on the disk before it is taken, and may be repeated."""
         print(f"Switching from {order.source} to {order.target}.", file=sys.stderr)
         if order.step == "asked":
@@ -72,24 +72,24 @@ class Upgrader:
                     order.step, order.fault = "undoing", str(error)
         if order.step == "switching":
             try:
-                self._become(state, order.target, order.back)
+                self._switch_to(state, order.target, order.back)
                 start(order.target, order.back)
             except OcxError as error:
                 order.step, order.fault = "undoing", str(error)
         if order.step == "undoing":
             print(f"{order.fault} Returning to {order.source}.", file=sys.stderr)
             try:
-                self._become(state, order.source, back=state.in_use != order.source)
+                self._switch_to(state, order.source, back=state.in_use != order.source)
             except OcxError as error:  # the order stands, for the next start
-                raise SystemExit(f"{error} Mend that, and start OCX again.") from error
+                raise SystemExit(f"{error} Fix that, and start OCX again.") from error
             attempt(partial(start, order.source, True))
         order.step = "over"
         state.save()
 
     def _stop_server(self) -> None:
-        self._supervisor.drop(lambda service: service.name not in LASTING_SERVICES)
+        self._supervisor.remove(lambda service: service.name not in LASTING_SERVICES)
 
-    def _become(self, state: State, version: Version, back: bool) -> None:
+    def _switch_to(self, state: State, version: Version, back: bool) -> None:
         self._stop_server()
         state.in_use = version
         state.save()
@@ -102,17 +102,19 @@ class Upgrader:
         except OcxError:
             if not back:  # on the way back there is nothing to migrate, and the sync worker can catch up
                 raise
-        parts = self.parts_of(version)
-        self._supervisor.keep(parts)
-        own, deadline = {service.name for service in parts}, time.monotonic() + _HEALTH_SECONDS
+        services = self.services_of(version)
+        self._supervisor.add(services)
+        own, deadline = {service.name for service in services}, time.monotonic() + _HEALTH_SECONDS
 
         def counts(service: str, text: str) -> bool:
-            """What was amiss before is not this version's fault, and neither is a node that is paused or too old."""
-            return service in _OWN_PROBLEMS or not (back or service in before or health.is_node_rule(service, text))
+            """What was wrong before is not this version's fault, and neither is a node that is paused or too old."""
+            return service in _OWN_PROBLEMS or not (
+                back or service in before or health.is_lasting_node_problem(service, text)
+            )
 
         def is_healthy() -> bool:
             if failing := own.intersection(self._supervisor.failing()):
-                raise OcxError(f"The part {min(failing)} does not start.")
+                raise OcxError(f"The service {min(failing)} does not start.")
             found = health.problems(site.load().port)
             new = [text for service, text in found.items() if counts(service, text)]
             if new and time.monotonic() > deadline:
@@ -125,14 +127,14 @@ class Upgrader:
         """Returns what it printed."""
         deadline = time.monotonic() + _STEP_SECONDS
         with tempfile.TemporaryFile(dir=paths.data()) as output, tempfile.TemporaryFile(dir=paths.data()) as errors:
-            process = self._supervisor.once([*version.command, *map(str, arguments)], env, output, errors)
+            process = self._supervisor.run_once([*version.command, *map(str, arguments)], env, output, errors)
             self._until(lambda: process.poll() is not None or time.monotonic() > deadline)
             process.kill()
             output.seek(0)
             errors.seek(0)
-            said = errors.read().decode(errors="replace")
-            sys.stderr.write(said)
+            message = errors.read().decode(errors="replace")
+            sys.stderr.write(message)
             if process.wait():
-                last = said.strip().rpartition("\n")[2].removeprefix("Error: ")[:500] or "It took too long"
+                last = message.strip().rpartition("\n")[2].removeprefix("Error: ")[:500] or "It took too long"
                 raise OcxError(f"{failure}. {last.removesuffix('.')}.")
             return output.read()

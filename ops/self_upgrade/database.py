@@ -62,7 +62,7 @@ def _migrate(alias: str) -> None:
 
 def keep(path: Path) -> None:
     """An SQLite file as of one moment, whatever the live database is. It appears whole, or not at all."""
-    with atomic_files.within(path.parent, is_folder=True) as folder:
+    with atomic_files.temporary(path.parent, is_folder=True) as folder:
         temporary = folder / "temporary"
         if connection.vendor == "sqlite":
             with closing(sqlite3.connect(temporary)) as copy:
@@ -86,7 +86,7 @@ def is_foreign(alias: str = LIVE) -> bool:
 
 def return_to(kept: Path) -> None:
     """The mirror comes from the copy, or is empty without one. All else comes from the live database."""
-    with atomic_files.within(paths.inside("versions"), is_folder=True) as folder:
+    with atomic_files.temporary(paths.inside("versions"), is_folder=True) as folder:
         temporary = folder / "temporary"
         if kept.exists():
             with opened(kept) as alias:

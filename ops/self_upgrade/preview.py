@@ -11,7 +11,7 @@ from urllib.parse import quote
 from wsgiref.types import WSGIEnvironment
 
 from ocxlib import versions
-from ocxlib.sandbox.workspace import payload_owner
+from ocxlib.sandbox.workspace import container_uid
 from releases.host.http import Rejected, Response
 from releases.host.journal import Journal
 from releases.host.service import Service
@@ -43,7 +43,7 @@ class OcxPreview(Service):
         if (copied := subprocess.run(command, capture_output=True)).returncode:
             self.journal.write(copied.stderr)
             raise Unhealthy("The data cannot be copied for it. Check that the disk has room.")
-        paths, owner = list(self._data.rglob("*")), payload_owner()
+        paths, owner = list(self._data.rglob("*")), container_uid()
         for path in paths if owner else ():
             os.chown(path, owner or 0, owner or 0)
         room = self.spec.settings.limits.disk_mb + 2 * (sum(path.stat().st_size for path in paths) >> 20)

@@ -113,7 +113,7 @@ class Instance:
         own |= {"OCX_CHECKIN": spec.checkin, "OCX_APP_DATA": DATA, "OCX_PREVIEW": "1" * spec.preview}
         env = spec.settings.env | self._secrets | own | env
         workspace = Workspace(
-            paths.scratch() / _new_workspace_name(), release=self._files.src, lasting={DATA: self._data}
+            paths.scratch() / _new_workspace_name(), release=self._files.src, volumes={DATA: self._data}
         )
         try:
             workspace.create()

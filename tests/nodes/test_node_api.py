@@ -225,5 +225,5 @@ def test_a_slot_that_gets_no_next_run_has_its_queued_result_pushed(repo, server,
     context = NodeContext("local", "http://localhost", "token")
     slot.take_runs(context)
     assert [repo.reports(run, "ended")[0].fields["outcome"] for run in runs] == ["succeeded", "failed"]
-    assert list(context.records.iterdir()) == []
+    assert list(context.spool.iterdir()) == []
     assert Run.objects.filter(offered=True).count() == 1

@@ -10,16 +10,16 @@ from ocxlib import atomic_files, paths
 
 _MAKER = """
 import pathlib, sys
-from ocxweb import drafts
-with drafts.within(pathlib.Path(sys.argv[1]), is_folder=sys.argv[2] == "True") as draft:
-    (draft / "file" if draft.is_dir() else draft).write_text("half")
-    print(draft.name, flush=True)
+from ocxlib import atomic_files
+with atomic_files.temporary(pathlib.Path(sys.argv[1]), is_folder=sys.argv[2] == "True") as temp:
+    (temp / "file" if temp.is_dir() else temp).write_text("half")
+    print(temp.name, flush=True)
     input()
 """
 
 
 @pytest.mark.parametrize("is_folder", [False, True])
-def test_a_draft_is_spared_while_its_maker_lives_and_swept_after(tmp_path, is_folder):
+def test_a_temporary_file_is_spared_while_its_maker_lives_and_swept_after(tmp_path, is_folder):
     command = [sys.executable, "-c", _MAKER, tmp_path, str(is_folder)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as maker:
         name = maker.stdout.readline().strip()
@@ -30,7 +30,7 @@ def test_a_draft_is_spared_while_its_maker_lives_and_swept_after(tmp_path, is_fo
     assert [path.name for path in tmp_path.iterdir()] == ["whole"]
 
 
-def test_a_draft_that_is_swept_before_it_is_locked_is_made_again(tmp_path, monkeypatch):
+def test_a_temporary_file_that_is_swept_before_it_is_locked_is_made_again(tmp_path, monkeypatch):
     real_open = os.open
 
     def open_after_a_sweep(path, flags, *more):
@@ -40,8 +40,8 @@ def test_a_draft_that_is_swept_before_it_is_locked_is_made_again(tmp_path, monke
         return real_open(path, flags, *more)
 
     monkeypatch.setattr(os, "open", open_after_a_sweep)
-    with atomic_files.within(tmp_path) as draft:
+    with atomic_files.temporary(tmp_path) as temp:
         assert os.open == real_open
-        assert list(tmp_path.iterdir()) == [draft]
-        assert draft.stat().st_mode & 0o777 == 0o600
+        assert list(tmp_path.iterdir()) == [temp]
+        assert temp.stat().st_mode & 0o777 == 0o600
     assert list(tmp_path.iterdir()) == []

@@ -29,12 +29,12 @@ def link_in(post):
 @pytest.fixture
 def reader(repo, begin):
     """A run that has read a wiki page."""
-    repo.wiki("Vault", SECRET)
+    repo.wiki("SecretStore", SECRET)
     return begin
 
 
 def test_an_answer_is_posted_where_every_reader_may_read_its_sources(repo, server, reader):
-    server.node.tool(lease_id := reader(), "read_wiki", page="Vault")
+    server.node.tool(lease_id := reader(), "read_wiki", page="SecretStore")
     answer(server, lease_id, SECRET)
     assert f"> {SECRET}" in repo.said()[-1].text
 
@@ -43,7 +43,7 @@ def test_an_answer_is_posted_where_every_reader_may_read_its_sources(repo, serve
 def test_an_answer_from_the_wiki_is_a_link_where_a_reader_lacks_j(repo, server, reader, who):
     repo.grant("member", "2o" if who == "member" else "p")
     repo.grant(who, "2o")
-    server.node.tool(lease_id := reader(), "read_wiki", page="Vault")
+    server.node.tool(lease_id := reader(), "read_wiki", page="SecretStore")
     server.node.tool(lease_id, "post", text=SECRET)
     server.node.tool(lease_id, "post", text=SECRET, title=SECRET)
     answer(server, lease_id, SECRET)
@@ -63,7 +63,7 @@ def test_a_live_log_is_closed_from_the_moment_of_the_read(repo, server, reader):
     repo.grant("member", "2o")
     lease_id, member = reader(), server.api("member")
     assert member.send("log", run=lease_id.run).status_code == 200
-    server.node.tool(lease_id, "read_wiki", page="Vault")
+    server.node.tool(lease_id, "read_wiki", page="SecretStore")
     assert member.send("log", run=lease_id.run).status_code == 403
     Lease.objects.all().delete()
     server.sweep()
@@ -93,7 +93,7 @@ def test_a_run_on_a_ticket_does_not_quote_it_to_the_forum(repo, server, begin):
 
 
 def test_the_text_page_gives_no_other_artifact(repo, server, begin):
-    page, lease_id = repo.wiki("Vault", SECRET), begin()
+    page, lease_id = repo.wiki("SecretStore", SECRET), begin()
     assert server.browser("dev").get(f"/projects/demo/runs/{lease_id.run}/texts/{page}/").status_code == 404
 
 

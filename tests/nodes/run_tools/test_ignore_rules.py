@@ -49,7 +49,7 @@ def write(top, files):
 def test_the_files_are_those_that_git_would_add(rules):
     with tempfile.TemporaryDirectory() as folder:
         write(top := Path(folder), dict.fromkeys(PATHS, ""))
-        write(top, {f"{topic}.gitignore": "\n".join(lines) for topic, lines in rules.items()})
+        write(top, {f"{where}.gitignore": "\n".join(lines) for where, lines in rules.items()})
         script = "git init -q --template= . && git ls-files -z --others --exclude-per-directory=.gitignore"
         listed = subprocess.check_output(["sh", "-c", script], cwd=top).decode().split("\0")[:-1]
         assert sorted(Tree(top).files()) == sorted(listed)

@@ -21,10 +21,10 @@ def test_it_claims_only_while_it_has_room(monkeypatch, blocks, files, takes):
     monkeypatch.setattr(context.client, "claim", lambda: claims.append(1))
     slot.take_runs(context)
     assert bool(claims) == takes
-    assert ("is full" not in context.lack_of_room()) == takes
+    assert ("is full" not in context.disk_problem()) == takes
 
 
-def test_a_record_that_cannot_be_written_leaves_nothing(tmp_path, monkeypatch):
+def test_a_spool_entry_that_cannot_be_written_leaves_nothing(tmp_path, monkeypatch):
     def refuse(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 

@@ -20,18 +20,18 @@ from ocxlib.sandbox.masking import Mask
 
 @pytest.fixture
 def collect(tmp_path):
-    (tmp_path / "record").mkdir()
-    record = SpoolEntry(tmp_path / "record", wire.LeaseId(project="demo", run="0" * 64, claim=secrets.token_hex(16)))
-    record.workspace.create()
+    (tmp_path / "entry").mkdir()
+    entry = SpoolEntry(tmp_path / "entry", wire.LeaseId(project="demo", run="0" * 64, claim=secrets.token_hex(16)))
+    entry.workspace.create()
 
     def collect(script="true", log="", **settings):
-        subprocess.run(["sh", "-ec", script], cwd=record.workspace.src, check=True)
-        record.log.write_text(log)
+        subprocess.run(["sh", "-ec", script], cwd=entry.workspace.src, check=True)
+        entry.log.write_text(log)
         plan = Plan.read({"command": ["true"], "limits": {}, **settings})
-        return run_result.result(record, record.workspace, plan, Exit(0), Mask(["hunter2-hunter2"]), [], None)
+        return run_result.result(entry, entry.workspace, plan, Exit(0), Mask(["hunter2-hunter2"]), [], None)
 
     yield collect
-    record.workspace.remove()
+    entry.workspace.remove()
 
 
 @pytest.mark.parametrize("glob", ["out", "out/", "./out", "out/**", "out/**/*", "/src/out", "**/out"])
@@ -60,11 +60,11 @@ def test_an_answer_is_found_anywhere_and_kept_whole(collect):
 
 
 def test_blocked_hosts_past_those_named_are_counted():
-    guard = proxy.HostFilter([])
+    host_filter = proxy.HostFilter([])
     for number in range(25):
         with pytest.raises(NotAllowed):
-            guard.connect(f"host{number}.invalid", 80)
-    assert guard.blocked[-1] == "5 more"
+            host_filter.connect(f"host{number}.invalid", 80)
+    assert host_filter.blocked[-1] == "5 more"
 
 
 def test_a_lost_runs_late_log_says_what_went_with_it(collect, tmp_path):
@@ -73,7 +73,7 @@ def test_a_lost_runs_late_log_says_what_went_with_it(collect, tmp_path):
 
     result, late = collect("touch report", log="Done\n", keep=["report"]), []
     result.push = wire.Push(lease_id=result.lease_id, comment="", removed=["a"])
-    record = SpoolEntry(tmp_path / "record", result.lease_id)
-    record.keep(result)
-    record.settle(SimpleNamespace(finish=finish, late=late.append), "")
+    entry = SpoolEntry(tmp_path / "entry", result.lease_id)
+    entry.keep(result)
+    entry.report(SimpleNamespace(finish=finish, late=late.append), "")
     assert late[0].log.endswith(b"the changes that it had not pushed and its kept files.\n")

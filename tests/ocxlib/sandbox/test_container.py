@@ -17,7 +17,7 @@ from ocxlib.errors import OcxError
 from ocxlib.protocol.schemas import Limits
 from ocxlib.sandbox import cgroups, engines, probe, temp_workspace
 from ocxlib.sandbox.container import Container, clean_up
-from ocxlib.sandbox.workspace import Workspace, payload_owner
+from ocxlib.sandbox.workspace import Workspace, container_uid
 from tests.support import services, wait_for
 from tests.support.stack import is_alive, marker, sleepers
 
@@ -78,7 +78,8 @@ def test_a_container_whose_parent_died_while_it_was_set_up_is_cleaned_up():
 
 
 def test_the_workspace_of_a_killed_probe_goes_with_the_next_and_a_live_one_stays():
-    holds = "from nodes.worker import passing\nwith passing.workspace() as w: print(w.root, flush=True); input()"
+    holds = "from ocxlib.sandbox import temp_workspace\n"
+    holds += "with temp_workspace.workspace() as w: print(w.root, flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", holds], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         theirs = Path(other.stdout.readline().decode().strip())
         with temp_workspace.workspace():
@@ -141,7 +142,7 @@ def test_a_data_folder_among_the_systems_files_is_covered():
 
 def test_a_host_that_forbids_user_namespaces_is_told_so():
     """Inside a container that forbids them, bubblewrap really fails."""
-    owner = payload_owner()
+    owner = container_uid()
     outer = ["bwrap", "--unshare-user", "--disable-userns", "--dev-bind", "/", "/"]
     if owner:
         outer += ["--uid", "1000", "--gid", "1000"]
@@ -151,10 +152,10 @@ def test_a_host_that_forbids_user_namespaces_is_told_so():
     assert "forbids user namespaces" in done.stdout, done
 
 
-def test_ubuntus_restriction_gets_its_own_cure(tmp_path):
+def test_ubuntus_restriction_gets_its_own_advice(tmp_path):
     (tmp_path / "kernel").mkdir()
     (tmp_path / "kernel/apparmor_restrict_unprivileged_userns").write_text("1\n")
-    assert "apparmor_parser" in probe.remedy("bwrap: setting up uid map: Permission denied", tmp_path)
+    assert "apparmor_parser" in probe.advice_for("bwrap: setting up uid map: Permission denied", tmp_path)
 
 
 def test_a_nul_cannot_begin_an_option_of_bubblewraps(tmp_path):
@@ -167,7 +168,7 @@ def test_measuring_the_disk_leaves_a_programs_files_as_they_are():
     assert run(f"{script}; stat -c %a f")[1] == "444\n"
 
 
-def test_a_program_is_an_ordinary_user_with_no_network_and_few_places_to_write(run_in):
+def test_a_program_is_an_ordinary_user_with_no_network_and_few_folders_to_write(run_in):
     script = """pwd; echo $HOME $GIVEN; wc -c; grep CapEff /proc/self/status
     grep -c : /proc/net/dev; test "$(id -u)" != 0 && echo ordinary
     for place in . ~ /tmp / /etc /bin /run/ocx/usr/lib; do touch $place/new 2>/dev/null && echo $place; done
@@ -178,7 +179,7 @@ def test_a_program_is_an_ordinary_user_with_no_network_and_few_places_to_write(r
 
 
 @pytest.mark.parametrize(("limit", "script"), [("seconds", "sleep 900"), ("output_mb", "yes")])
-def test_time_and_output(run_in, limit, script):
+def test_the_time_and_output_limits_end_a_program(run_in, limit, script):
     assert run_in(script, **{limit: 1})[0].limit == limit
 
 

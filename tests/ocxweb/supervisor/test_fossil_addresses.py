@@ -26,8 +26,8 @@ def serve(each_fossil, repo):
         running.close()
         added.grant("nobody", "2gjor")
         site.add(added.path)
-        (part,) = supervisor_services.fossil_server(site)
-        running.enter_context(services.running(part.command, env=part.env))
+        (service,) = supervisor_services.fossil_server(site)
+        running.enter_context(services.running(service.command, env=service.env))
         wait_for(answers)
         return site
 

@@ -161,11 +161,11 @@ def test_a_node_that_is_stopped_while_it_shuts_down_to_follow_does_not_go_on(ope
     try:
         follower = self_update.SelfUpdater(context)
         follower.count_stops()
-        follower.heed(wire.Follow(version=Version(), request="1"))
+        follower.on_beat(wire.Follow(version=Version(), request="1"))
         wait_for(lambda: heard)
         if operators:
             signal.raise_signal(operators)
-        follower.go_on()
+        follower.apply_order()
         assert (context.folder / "follow.json").exists() == (not operators)
     finally:
         shutil.rmtree(context.folder)
