@@ -23,24 +23,24 @@ def run(**facts):
 
 
 @pytest.mark.parametrize(
-    ("run", "facts", "act"),
+    ("recorded", "facts", "act"),
     [
         pytest.param({}, {}, "offer", id="new"),
         pytest.param({}, {"claimed": True, "waited": 11}, None, id="claimed"),
-        pytest.param({}, {"claimed": True, "abandoned": "died"}, "offer", id="1"),
-        pytest.param(RUNNING, {"claimed": True, "abandoned": "died"}, "lost", id="2"),
+        pytest.param({}, {"claimed": True, "abandoned": "died"}, "offer", id="its node died before the start"),
+        pytest.param(RUNNING, {"claimed": True, "abandoned": "died"}, "lost", id="its node died"),
         pytest.param(RUNNING, {"claimed": True, "waited": 11}, None, id="running"),
         pytest.param({"held": True}, {}, None, id="manual"),
-        pytest.param({"stop": "by dev"}, {"claimed": True}, "stopped", id="9"),
-        pytest.param(RUNNING | {"stop": "by dev"}, {}, None, id="10: the node answers"),
-        pytest.param(OVER | {"stop": "by dev"}, {"abandoned": "died"}, None, id="11"),
-        pytest.param({"refusal": "bad", "stop": "by dev"}, {}, "refused", id="14"),
+        pytest.param({"stop": "by dev"}, {"claimed": True}, "stopped", id="stopped while claimed"),
+        pytest.param(RUNNING | {"stop": "by dev"}, {}, None, id="stopped while its node answers"),
+        pytest.param(OVER | {"stop": "by dev"}, {"abandoned": "died"}, None, id="already over"),
+        pytest.param({"refusal": "bad", "stop": "by dev"}, {}, "refused", id="refused and stopped"),
         pytest.param({}, {"waited": 11}, "refused", id="waited too long"),
         pytest.param({"held": True}, {"waited": 11}, "refused", id="never started"),
     ],
 )
-def test_next_act(run, facts, act):
-    found = next_act(run(**run), **{"waited": 0, **facts})
+def test_the_next_action_follows_from_the_facts(recorded, facts, act):
+    found = next_act(run(**recorded), **{"waited": 0, **facts})
     assert (found.outcome if isinstance(found, End) else "offer" if found == Offer() else found) == act
     assert not isinstance(found, End) or found.note
 
@@ -49,7 +49,7 @@ def test_next_act(run, facts, act):
     ("message", "allowed"),
     [(START, ["dev"]), (STOP, ["dev", "member"]), (STARTED, ["ocx", "node-a"]), (ENDED, ["ocx", "node-a"])],
 )
-def test_who_may_send_what(message, allowed):
+def test_only_the_right_senders_may_send_a_message(message, allowed):
     senders = [
         Sender("dev", Role.DEVELOPER),
         *(Sender(login, Role.MEMBER) for login in ("member", "other")),
@@ -60,11 +60,11 @@ def test_who_may_send_what(message, allowed):
 
 
 @pytest.mark.parametrize(
-    ("run", "message"),
+    ("recorded", "message"),
     [({}, START), ({"stop": "x"}, STOP), (OVER, STOP), (RUNNING, STARTED), (OVER, STARTED), (OVER, ENDED)],
 )
-def test_a_repeat_has_no_effect(run, message):
-    assert not has_effect(run(**run), message)
+def test_a_repeat_has_no_effect(recorded, message):
+    assert not has_effect(run(**recorded), message)
 
 
 @given(st.binary())
