@@ -20,7 +20,14 @@ from ocxlib.tools.definition import Tool
 from . import isolation, rights
 from .models import READING, Lease, Run
 
-_PEOPLES = ("audit", "compare", "hand_in", "run", "stage", "take")
+_TOOLS = {
+    *("status", "create", "stop", "log", "read_plan", "read_comparison", "receipt"),
+    *("post", "read_thread", "read_ticket", "read_chat", "read_wiki", "read_file", "read_diff", "read_attachment"),
+    *("search", "read_source", "read_catalogue", "ask"),
+    *("brain_digest", "brain_search", "brain_preview", "brain_get", "brain_egress_preview", "brain_feedback"),
+    *("brain_ingest", "brain_correct", "brain_forget"),
+}
+"""Those that a run may call. A new tool is for people only, until it is named here."""
 
 
 def provide(run: Run, user: str) -> None:
@@ -76,11 +83,11 @@ def _clearance(run: Run) -> Clearance:
 
 
 def descriptions(run: Run) -> list[Json]:
-    return [tool for tool in registry.descriptions(_clearance(run).writes) if tool["name"] not in _PEOPLES]
+    return [tool for tool in registry.descriptions(_clearance(run).writes) if tool["name"] in _TOOLS]
 
 
 def tool(name: str) -> Tool:
     found = registry.find(name)
-    if found.name in _PEOPLES:
+    if found.name not in _TOOLS:
         raise NotFound(f"A run has no tool {found.name}. To try a pattern on your files, call trial.")
     return found
