@@ -1,7 +1,8 @@
 """Queries that are compiled once. The ORM takes ten times as long to build a small query as the database to answer it.
 
-Use them where each run, or each second at rest, pays for it. The function is called once, with blanks in place of its
-arguments, so it must hand them to the ORM as they are, and take all that varies (the time too) as an argument.
+Only the `hot_queries` modules use this, for the queries that every run makes. Through the ORM those would triple a
+run's processor time. The function is called once, with blanks in place of its arguments, so it must hand them to the
+ORM as they are, and take all that varies (the time too) as an argument.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence

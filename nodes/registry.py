@@ -6,7 +6,6 @@ from itertools import count
 
 from django.utils import timezone
 
-from core import compiled_queries
 from core.accounts import tokens
 from core.accounts.people import Actor
 from core.mirror import outbox, pages, repository_setup, sync
@@ -21,7 +20,7 @@ from ocxlib.protocol.schemas import Invalid
 from runs import leases
 from runs.models import Lease
 
-from . import wire
+from . import hot_queries, wire
 from .models import Node, NodeStatus
 
 LOCAL = wire.LOCAL
@@ -30,15 +29,6 @@ OUTDATED = (
     "the server runs a release. Otherwise install the server's version, as its page on the admin site shows."
 )
 _POOL = "pool-"
-_pages = compiled_queries.rows(lambda projects: Node.objects.filter(project__name__in=projects))
-_node_statuses = compiled_queries.rows(lambda: NodeStatus.objects.all())
-_pageless = compiled_queries.rows(
-    lambda home: (
-        NodeStatus.objects.exclude(name__in=Node.objects.filter(project=home).values("name"))
-        .exclude(name=LOCAL)
-        .values_list("name", flat=True)
-    )
-)
 
 
 @dataclass(frozen=True)
@@ -80,7 +70,7 @@ class KnownNode:
 
 
 def pages_at_home() -> list[Node]:
-    return _pages([home.name for home in site.load().projects[:1]])
+    return hot_queries.pages([home.name for home in site.load().projects[:1]])
 
 
 def shows_to(actor: Actor) -> bool:
@@ -88,7 +78,7 @@ def shows_to(actor: Actor) -> bool:
 
 
 def known() -> list[KnownNode]:
-    node_statuses = {each.name: each for each in _node_statuses()}
+    node_statuses = {each.name: each for each in hot_queries.statuses()}
     return [KnownNode(page, node_statuses.get(page.name)) for page in pages_at_home()]
 
 
@@ -184,16 +174,16 @@ def revoke_access(name: str) -> None:
 def revoke_removed(project: Project) -> None:
     """For a page that an admin has emptied in Fossil."""
     if project.name == site.load().projects[0].name:
-        for name in _pageless(project):
+        for name in {each.name for each in hot_queries.statuses()} - {LOCAL, *(page.name for page in pages_at_home())}:
             if Project.objects.filter(pk=project.pk, ready=True).exists():
                 revoke_access(name)
 
 
 def copy_pages(project: Project) -> None:
     """Keeps another project's node pages equal to the home project's."""
-    home = Project.attached()[0]
-    if project == home:
+    if project.name == site.load().projects[0].name:
         return
+    home = Project.attached()[0]
     for name in set(Node.objects.filter(project__in=[home, project]).values_list("name", flat=True)):
         key = NodePage.prefix + name
         original, copy = (version.text if (version := pages.active(each, key)) else "" for each in (home, project))

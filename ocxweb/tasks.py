@@ -1,7 +1,7 @@
 """The periodic task of the server's Celery worker. The sync worker sends it every two seconds."""
 
 from core.celery import app, one_at_a_time
-from core.mirror import heartbeat, sync
+from core.mirror import heartbeat, statistics, sync
 from core.mirror.models import Outgoing, Project
 from gitbridge import tasks as imports
 from nodes import placement, registry
@@ -20,7 +20,9 @@ def sweep() -> None:
 
 def do_what_is_due() -> None:
     """What time alone brings about."""
-    for project in Project.all_ready():
+    projects = Project.all_ready()
+    statistics.analyze_if_grown(projects)
+    for project in projects:
         placement.wake(transitions.advance_due(project))
         placement.wake(leases.expire(project))
         logs.prune(project)

@@ -2,7 +2,6 @@ from collections.abc import Iterable
 
 from django.urls import reverse
 
-from core import compiled_queries
 from core.mirror import lookup
 from core.mirror.models import Project, WikiVersion
 from core.mirror.pages import ActivePage
@@ -34,7 +33,7 @@ class Pattern(ActivePage):
 
     @classmethod
     def active(cls, project: Project, name: str) -> planner.ActivePattern | None:
-        return next((found.rules for found in _named(project, name)), None)
+        return next((found.rules for found in cls.objects.filter(project=project, name=name).order_by()), None)
 
     @classmethod
     def names(cls, project: Project) -> Iterable[str]:
@@ -47,6 +46,3 @@ class Pattern(ActivePage):
         return planner.may_ask(sender, None) or any(
             planner.may_ask(sender, pattern.rules) for pattern in cls.objects.filter(project=project)
         )
-
-
-_named = compiled_queries.rows(lambda project, name: Pattern.objects.filter(project=project, name=name))

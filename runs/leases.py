@@ -4,14 +4,12 @@ import secrets
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 from django.utils import timezone
 
-from core import compiled_queries
 from core.mirror import bulk, heartbeat, outbox, sync
 from core.mirror.models import Heartbeat, Project
 from ocxlib import site
@@ -23,8 +21,8 @@ from ocxlib.protocol.constants import NODE_PREFIX, Kind, Outcome, State, default
 from ocxlib.protocol.messages import Ended, Started
 from ocxlib.protocol.planner import Plan
 
-from . import credentials, logs, rights, transitions
-from .models import READING, Lease, Run, Trial, Turn
+from . import credentials, hot_queries, logs, rights, transitions
+from .models import READING, Lease, Queued, Run, Turn
 
 
 class Gone(OcxError):
@@ -39,37 +37,10 @@ class Claim:
     id: str
 
 
-def _queue(projects: list[str], principal: str) -> QuerySet[Run, tuple[str, Any, datetime, int]]:
-    theirs = Run.objects.filter(offered=True, project__name__in=projects, principal=principal)
-    return theirs.order_by("asked_at", "position").values_list("key", "plan", "asked_at", "position")
-
-
-_head = compiled_queries.rows(lambda projects, principal: _queue(projects, principal)[:1])
-_senders = compiled_queries.rows(
-    lambda projects: (
-        Run.objects.filter(offered=True, project__name__in=projects).values_list("principal", flat=True).distinct()
-    )
-)
-_any_offered = compiled_queries.rows(
-    lambda project: Run.objects.filter(offered=True, project=project).values_list("pk")[:1]
-)
-_runs = compiled_queries.rows(lambda key: Run.objects.filter(pk=key).select_related("project"))
-_leases = compiled_queries.rows(lambda node: Lease.objects.filter(node=node).values_list("pk"))
-_trials = compiled_queries.rows(lambda node: Trial.objects.filter(node=node, status=State.RUNNING).values_list("pk"))
-_take = compiled_queries.change(lambda key: Run.objects.filter(pk=key, offered=True).update(offered=False, due=None))
-_had_turn = compiled_queries.change(lambda principal, at: Turn.objects.filter(pk=principal).update(at=at))
-_unleased = compiled_queries.rows(
-    lambda project: Run.objects.filter(project=project, state=State.RUNNING, for_person=False, lease=None).values_list(
-        "key", "node"
-    )
-)
-_any_lease = compiled_queries.rows(lambda: Lease.objects.values_list("pk")[:1])
-
-
-def _in_order(projects: list[str], principal: str) -> Iterator[tuple[str, Any, datetime, int]]:
+def _in_order(projects: list[str], principal: str) -> Iterator[Queued]:
     """The first will nearly always do. It comes again with the rest, because the queue moves meanwhile."""
-    yield from _head(projects, principal)
-    yield from _queue(projects, principal).iterator(20)
+    yield from hot_queries.head_of_queue(projects, principal)
+    yield from Run.objects.queue(projects, principal).iterator(20)
 
 
 def next_offered(wanted: Callable[[Plan], bool]) -> list[tuple[datetime, str]]:
@@ -81,7 +52,7 @@ def next_offered(wanted: Callable[[Plan], bool]) -> list[tuple[datetime, str]]:
     projects = [each.name for each in site.load().projects]
     verdicts: dict[str, bool] = {}
     heads = []
-    for principal in _senders(projects):
+    for principal in hot_queries.waiting_principals(projects):
         for key, plan, asked_at, position in _in_order(projects, principal):
             if (text := repr(plan)) not in verdicts:
                 verdicts[text] = wanted(Plan.read(plan or {}))
@@ -94,11 +65,11 @@ def next_offered(wanted: Callable[[Plan], bool]) -> list[tuple[datetime, str]]:
 
 
 def any_offered(project: str) -> bool:
-    return bool(_any_offered(project))
+    return Run.objects.filter(offered=True, project=project).exists()
 
 
 def busy_slots(node: str) -> int:
-    return len(_leases(node)) + len(_trials(node))
+    return len(hot_queries.leases_of(node)) + sum(trial.node == node for trial in hot_queries.open_trials())
 
 
 def claim(node: str, slots: int, wanted: Callable[[Plan], bool]) -> Lease | None:
@@ -107,16 +78,15 @@ def claim(node: str, slots: int, wanted: Callable[[Plan], bool]) -> Lease | None
         with transaction.atomic():
             if busy_slots(node) >= slots:
                 return None
-            if not _take(key):
+            if not hot_queries.take(key) or not (run := hot_queries.run(key)):
                 continue
-            (run,) = _runs(key)
             try:
                 started = _started(run, node)
             except OcxError as error:
                 transitions.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=str(error)))
             else:
                 # Receipts have whole seconds, which may lie a little ahead.
-                if not _had_turn(run.principal, at := timezone.now() + timedelta(seconds=1)):
+                if not hot_queries.note_turn(run.principal, at := timezone.now() + timedelta(seconds=1)):
                     Turn.objects.create(principal=run.principal, at=at)
                 lease = Lease(
                     run=run, node=node, claim=secrets.token_hex(16), renewed=timezone.now(), started=started.fields()
@@ -133,8 +103,8 @@ def _started(run: Run, node: str) -> Started:
     plan, checkin = run.planned, None
     if plan.checkout is not False:
         with run.project.open() as repository:
-            goes_on = plan.has_credential and plan.limits.branch and checkins.tip(repository, plan.limits.branch)
-            checkin = checkins.resolve(repository, plan.checkout or goes_on or None)
+            tip = plan.has_credential and plan.limits.branch and checkins.tip(repository, plan.limits.branch)
+            checkin = checkins.resolve(repository, plan.checkout or tip or None)
     branch = {"branch": plan.limits.branch or default_branch(run.hash)} if plan.has_credential else {}
     if plan.user:
         credentials.provide(run, plan.user)
@@ -157,8 +127,8 @@ def held(claim: Claim) -> Run:
 
 
 def _held(claim: Claim) -> Run:
-    run = next(iter(_runs(Run.key_of(claim.project, claim.run))), None)
-    lease = transitions.lease_of(run) if run else None
+    run = hot_queries.run(Run.key_of(claim.project, claim.run))
+    lease = run.current_lease if run else None
     # A running run's node is on the record in Fossil, so it keeps the run if the lease went with the database.
     if run and run.state == State.RUNNING and run.node == claim.node:
         if not lease or lease.claim in (claim.id, ""):
@@ -172,11 +142,12 @@ def _held(claim: Claim) -> Run:
 
 def start(claim: Claim) -> Run:
     """Returns once `started` is in Fossil. Only then may the node launch. Safe to repeat."""
-    if project := Project.named(claim.project):
+    run = hot_queries.run(Run.key_of(claim.project, claim.run))
+    if project := run.project if run else Project.named(claim.project):
         sync.catch_up_if_behind(project)  # a stop may be in Fossil already
     with transaction.atomic():
         run = _held(claim)
-        lease = transitions.lease_of(run)
+        lease = run.current_lease
         if not lease or lease.claim != claim.id or transitions.reporting(run, Kind.ENDED):
             raise Gone(f"The lease on run {claim.run[:10]} is over.")
         if not transitions.is_started(run):
@@ -259,7 +230,7 @@ def _end_lapsed(project: Project) -> None:
     for run, why in rights.lapsed_without_node(project):
         with transaction.atomic():
             run.refresh_from_db()
-            if not transitions.lease_of(run) and (run.person or not transitions.is_started(run)):
+            if not run.current_lease and (run.person or not transitions.is_started(run)):
                 transitions.end(
                     run, Ended(run=run.hash, outcome=Outcome.STOPPED if run.person else Outcome.REFUSED, note=why)
                 )
@@ -268,14 +239,15 @@ def _end_lapsed(project: Project) -> None:
 def expire(project: Project) -> list[Plan]:
     """Abandons the runs of silent nodes. Only time in which the node API was up counts against a node."""
     _end_lapsed(project)
-    for key, node in _unleased(project):
+    unleased = Run.objects.filter(project=project, state=State.RUNNING, for_person=False, lease=None)
+    for key, node in unleased.values_list("key", "node"):
         with transaction.atomic():
             run = Run.objects.get(pk=key)
             if not transitions.is_answered(run):
                 # What it had read went with the database, so it counts as having read everything.
                 needs = READING if run.started.get("user") else ""
                 Lease.objects.get_or_create(run=run, defaults={"node": node, "renewed": timezone.now(), "needs": needs})
-    web = Heartbeat.objects.filter(part=heartbeat.WEB).first() if _any_lease() else None
+    web = Heartbeat.objects.filter(part=heartbeat.WEB).first() if Lease.objects.exists() else None
     length = timedelta(seconds=settings.LEASE_SECONDS)
     if not web or web.at - web.since <= length:
         return []
@@ -284,6 +256,6 @@ def expire(project: Project) -> list[Plan]:
         return []
     with transaction.atomic():
         why = f"was silent for more than {settings.LEASE_SECONDS:g} s"
-        offered = transitions.advance_all(Run.objects.filter(lease__in=over), why)
+        offered = transitions.advance_all(Run.objects.filter(pk__in=over.values("run")), why)
         over.delete()  # those whose run went with a restored repository
     return offered

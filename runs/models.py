@@ -1,6 +1,6 @@
 import shlex
 from datetime import datetime, timedelta
-from typing import Self
+from typing import Any, Self
 
 from django.db import models
 from django.urls import reverse
@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from core.accounts.people import Actor
 from core.mirror.conversation import Topic
-from core.mirror.models import Mirrored, Project
+from core.mirror.models import Mirrored
 from ocxlib.protocol.constants import Role, State
 from ocxlib.protocol.lifecycle import RunFacts
 from ocxlib.protocol.planner import Plan, Sender
@@ -16,16 +16,19 @@ from ocxlib.protocol.schemas import Limits
 
 READING = "2Cjor"
 """Every capability that reads something."""
+Queued = tuple[str, Any, datetime, int]
 
 
 class RunQuerySet(models.QuerySet["Run"]):
     def visible_to(self, actor: Actor) -> Self:
-        readable = self.readable(actor.project, actor.readable_topic_kinds, actor.principal)
+        shown = models.Q(on_ticket__in=actor.readable_topic_kinds) | models.Q(principal=actor.principal)
+        readable = self.filter(shown, project=actor.project, shunned=False)
         return readable.exclude(hash__in=actor.hidden_runs) if actor.hidden_runs else readable
 
-    def readable(self, project: Project, topic_kinds: list[bool], principal: str) -> Self:
-        shown = models.Q(on_ticket__in=topic_kinds) | models.Q(principal=principal)
-        return self.filter(shown, project=project, shunned=False)
+    def queue(self, projects: list[str], principal: str) -> "models.QuerySet[Run, Queued]":
+        """One person's offered runs, the oldest first."""
+        theirs = self.filter(offered=True, project__name__in=projects, principal=principal)
+        return theirs.order_by("asked_at", "position").values_list("key", "plan", "asked_at", "position")
 
 
 class Run(Mirrored):
@@ -112,6 +115,11 @@ class Run(Mirrored):
         return self._planned[1]
 
     @property
+    def current_lease(self) -> "Lease | None":
+        """As it was when first read, so load the run in the transaction that acts on it."""
+        return getattr(self, "lease", None)
+
+    @property
     def facts(self) -> RunFacts:
         wait_seconds = Limits.read(self.plan.get("limits", {})).wait_seconds if self.plan else 0
         known = self.asker, State(self.state), self.node, self.refusal, self.held, self.stop, wait_seconds
@@ -177,7 +185,7 @@ class Run(Mirrored):
 
 
 class Lease(models.Model):
-    """A node's hold on a run. It lives in the database alone."""
+    """A node's claim to a run. It lives in the database alone."""
 
     run = models.OneToOneField(Run, models.DO_NOTHING, primary_key=True, db_constraint=False)
     node = models.TextField()

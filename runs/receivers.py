@@ -3,10 +3,9 @@
 from dataclasses import replace
 from itertools import count
 
-from django.db.models import Count, Q
+from django.db.models import Q
 from django.utils import timezone
 
-from core import compiled_queries
 from core.mirror import authority
 from core.mirror.models import Artifact, Checkin, Project
 from core.mirror.reader import Arrival, add_finding
@@ -18,18 +17,8 @@ from ocxlib.protocol.pages import Pattern as PatternPage
 from ocxlib.protocol.schemas import Invalid
 from patterns.models import Pattern
 
-from . import transitions
+from . import hot_queries, transitions
 from .models import Run
-
-_runs = compiled_queries.rows(lambda key: Run.objects.filter(pk=key))
-_waiting = compiled_queries.rows(
-    lambda project, asker: (
-        Run.objects.filter(project=project, state=State.WAITING, asker=asker)
-        .values("asker")
-        .annotate(count=Count("*"))
-        .values_list("count", flat=True)
-    )
-)
 
 
 def arrived(arrival: Arrival) -> None:
@@ -83,7 +72,7 @@ def _request(arrival: Arrival, message: Message) -> None:
         request=message.fields,
         pattern=planner.pattern_named(message.fields),
     )
-    active = arrival.batch.remember(("pattern", run.pattern), lambda: Pattern.active(project, run.pattern))
+    active = arrival.batch.remember(("pattern", run.pattern), lambda: hot_queries.active_pattern(project, run.pattern))
     run.denied = not planner.may_ask(arrival.sender, active)
     if artifact.own:
         run.asker, run.cause = message.fields.get("asker", artifact.sender), message.fields.get("cause", "")
@@ -114,7 +103,7 @@ def _has_too_many(arrival: Arrival, asker: str) -> bool:
     """They are counted once in a batch, and again only when so many have come since that it may be so."""
 
     def waiting() -> int:
-        return sum(_waiting(arrival.project, asker))
+        return sum(hot_queries.waiting_count(arrival.project, asker))
 
     at_most = arrival.batch.remember(("waiting", asker), lambda: count(waiting()))
     return next(at_most) >= WAITING_PER_SENDER and waiting() >= WAITING_PER_SENDER
@@ -137,7 +126,7 @@ def _about_run(arrival: Arrival, found: Message) -> None:
             raise Invalid(found.fault)
         message = ABOUT_RUN[found.kind].read(found.fields)
         key = Run.key_of(arrival.project.name, message.run)
-        run = arrival.batch.remember((Run, key), lambda: next(iter(_runs(key)), None))
+        run = arrival.batch.remember((Run, key), lambda: hot_queries.run(key))
         if not run:
             raise Invalid('"run" names no run in this project')
     except Invalid as fault:

@@ -5,37 +5,20 @@ This reads today's accounts, so it decides only what OCX writes next. It changes
 
 from collections.abc import Iterator
 
-from core import compiled_queries
 from core.accounts import people
 from core.mirror import authority
-from core.mirror.models import Artifact, Checkin, Project
+from core.mirror.models import Checkin, Project
 from ocxlib.fossil import users
 from ocxlib.protocol import planner
 from ocxlib.protocol.constants import AGENT_PREFIX, SERVER, Role, State
 from ocxlib.protocol.planner import Sender
-from patterns.models import Pattern
 
+from . import hot_queries
 from .models import Run
-
-_runs = compiled_queries.rows(lambda key: Run.objects.filter(pk=key).select_related("project"))
-_senders = compiled_queries.rows(
-    lambda project, name: Artifact.objects.filter(project=project, hash=name).values_list("uid", "own")
-)
-_made_by = compiled_queries.rows(
-    lambda project, name: Checkin.objects.filter(artifact__project=project, artifact__hash=name).values_list(
-        "run", flat=True
-    )
-)
-_waiting_askers = compiled_queries.rows(
-    lambda project: Run.objects.filter(project=project, state=State.WAITING).values_list("asker", flat=True).distinct()
-)
-_taken = compiled_queries.rows(
-    lambda project: Run.objects.filter(project=project, state=State.RUNNING, for_person=True).select_related("project")
-)
 
 
 def lapse(run: Run) -> str:
-    """Why the run may not start or go on, as the note of its `ended`, or nothing."""
+    """Why the run may not start or continue, as the note of its `ended`, or nothing."""
     first = _first(run)
     why = "" if _is_no_persons(first) else _why_gone(first) or _why_not_allowed(first)
     if not why and (other := run.person or (run.released_by if run.state == State.WAITING else "")):
@@ -51,33 +34,37 @@ def has_its_person(run: Run) -> bool:
 
 def lapsed_without_node(project: Project) -> Iterator[tuple[Run, str]]:
     """The runs that people are doing, and the waiting ones of those who are gone, each with its lapse."""
-    runs = _taken(project)
-    for login in _waiting_askers(project):
+    of_project = Run.objects.filter(project=project).select_related("project")
+    runs, waiting = (
+        list(of_project.filter(state=State.RUNNING, for_person=True)),
+        of_project.filter(state=State.WAITING),
+    )
+    for login in waiting.values_list("asker", flat=True).distinct():
         if login != SERVER and not login.startswith(AGENT_PREFIX) and people.why_gone(project, login):
-            waiting = Run.objects.filter(project=project, state=State.WAITING, asker=login, refusal="", stop="")
-            runs += waiting.select_related("project")
+            runs += waiting.filter(asker=login, refusal="", stop="")
     return ((run, why) for run in runs if (why := lapse(run)))
 
 
 def _first(run: Run) -> Run:
     """The run that the person brought about themselves, where this one follows from another."""
     while run.cause:
-        before = _runs(Run.key_of(run.project_id, _run_behind(run) or run.cause))
-        if not before or before[0].principal != run.principal or before[0].position >= run.position:
+        before = hot_queries.run(Run.key_of(run.project_id, _run_behind(run) or run.cause))
+        if not before or before.principal != run.principal or before.position >= run.position:
             break
-        (run,) = before
+        run = before
     return run
 
 
 def _run_behind(run: Run) -> str:
     """The run that made the check-in which caused this one, if any."""
-    return next(iter(_made_by(run.project_id, run.cause)), "")
+    made = Checkin.objects.filter(artifact__project=run.project_id, artifact__hash=run.cause)
+    return made.values_list("run", flat=True).first() or ""
 
 
 def _origin(run: Run) -> tuple[int, bool]:
     """Of the artifact by which the person asked: their uid, and whether it was one of OCX's users after all."""
     unknown = 0, run.asker.startswith(AGENT_PREFIX)  # it was shunned
-    return next(iter(_senders(run.project_id, run.cause if run.sender.is_server else run.hash)), unknown)
+    return next(iter(hot_queries.sender_of(run.project, run.cause if run.sender.is_server else run.hash)), unknown)
 
 
 def _is_no_persons(run: Run) -> bool:
@@ -93,7 +80,7 @@ def _why_gone(run: Run) -> str:
 
 
 def _why_not_allowed(run: Run) -> str:
-    active = Pattern.active(run.project, run.pattern) if run.pattern else None
+    active = hot_queries.active_pattern(run.project, run.pattern) if run.pattern else None
     if run.pattern and not (active and active.settings):
         return ""  # that refuses a waiting run, and is no reason to stop one that has begun
     with run.project.open() as repository:

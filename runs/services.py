@@ -2,14 +2,12 @@
 
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 
-from core import compiled_queries
 from core.accounts import audience, people
 from core.accounts.people import Actor
 from core.mirror import lookup, sync
 from core.mirror.conversation import Topic
-from core.mirror.models import Project
 from ocxlib.errors import NotAllowed, NotFound, OcxError
 from ocxlib.fossil import artifacts, checkins
 from ocxlib.protocol import finder, lifecycle, planner, post_text
@@ -21,18 +19,9 @@ from . import branches
 from .models import Run
 
 
-@compiled_queries.rows
-def _by_key(project: Project, topic_kinds: list[bool], principal: str, key: str) -> QuerySet[Run]:
-    return Run.objects.readable(project, topic_kinds, principal).filter(key=key).select_related("project")
-
-
 def find(actor: Actor, run: str) -> Run:
     """The address of a run's `started` or `ended` finds it too."""
     name = lookup.hash_in(run)
-    key = Run.key_of(actor.project.name, name)
-    is_whole = len(name) in (40, 64) and name not in actor.hidden_runs
-    if is_whole and (whole := _by_key(actor.project, actor.readable_topic_kinds, actor.principal, key)):
-        return whole[0]
     visible = Run.objects.visible_to(actor).select_related("project")
     try:
         return lookup.by_prefix(visible, "key", run, "run", stored_after=Run.key_of(actor.project.name, ""))

@@ -8,7 +8,6 @@ from datetime import timedelta
 from django.db import transaction
 from django.utils import timezone
 
-from core import compiled_queries
 from core.accounts import audience
 from core.mirror import outbox
 from core.mirror.models import Project
@@ -21,20 +20,10 @@ from ocxlib.protocol.constants import SERVER, Kind, State
 from ocxlib.protocol.messages import Ended, Request, Started
 from ocxlib.protocol.planner import Plan
 
-from . import commits, logs, triggers
-from .models import Lease, Run
+from . import commits, hot_queries, logs, triggers
+from .models import Run
 
 log = logging.getLogger(__name__)
-
-_leases = compiled_queries.rows(lambda run: Lease.objects.filter(run=run))
-_end_lease = compiled_queries.change(lambda run: Lease.objects.filter(run=run).delete())
-_schedule = compiled_queries.change(
-    lambda run, offered, due: Run.objects.filter(pk=run).update(offered=offered, due=due)
-)
-
-
-def lease_of(run: Run) -> Lease | None:
-    return next(iter(_leases(run)), None)
 
 
 def report(run: Run, message: Started | Ended, sender: str, words: str = "", files: Iterable[bytes] = ()) -> None:
@@ -96,8 +85,8 @@ def end(
         words, linked = words_of(run, log or b"", answer)
         report(run, message, sender, words, [*files, *linked])
         triggers.mark_checkin(run, message.outcome)
-    _end_lease(run)
-    _schedule(run, False, None)
+    hot_queries.delete_lease(run.key)
+    hot_queries.schedule(run.key, False, None)
 
 
 def _ran(run: Run) -> float:
@@ -106,7 +95,7 @@ def _ran(run: Run) -> float:
 
 def advance(run: Run, abandoned: str = "") -> bool:
     """Whether the run is now offered. `abandoned` says why its node's lease is over."""
-    lease = lease_of(run)
+    lease = run.current_lease
     facts = run.facts
     if is_answered(run):
         facts = replace(facts, state=State.ENDED)
@@ -123,16 +112,17 @@ def advance(run: Run, abandoned: str = "") -> bool:
     unclaimed = facts.state == State.WAITING and (not lease or abandoned)
     due = run.asked_at + timedelta(seconds=facts.wait_seconds + 1) if unclaimed else None
     due = run.deadline if run.person and facts.state == State.RUNNING else due
-    _schedule(run, isinstance(act, lifecycle.Offer), due)
+    hot_queries.schedule(run.key, isinstance(act, lifecycle.Offer), due)
     return isinstance(act, lifecycle.Offer)
 
 
 def advance_all(runs: Iterable[Run], abandoned: str = "") -> list[Plan]:
     """Returns the plans of those that are now offered, for which the caller wakes nodes."""
-    with transaction.atomic():
-        return [run.planned for run in runs if advance(run, abandoned)]
+    return [run.planned for run in runs if advance(run, abandoned)]
 
 
 def advance_due(project: Project) -> list[Plan]:
-    due = Run.objects.filter(project=project, due__lte=timezone.now())
-    return advance_all(due.select_related("project").order_by("position")) if due.exists() else []
+    if not hot_queries.any_due(project, now := timezone.now()):
+        return []
+    with transaction.atomic():
+        return advance_all(hot_queries.due(project, now))

@@ -9,7 +9,6 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from core import compiled_queries
 from core.accounts import people
 from core.accounts.people import Actor
 from core.celery import app
@@ -20,7 +19,7 @@ from ocxlib.protocol.constants import Outcome, State
 from ocxlib.protocol.planner import Plan
 from patterns.models import Pattern
 
-from . import human_runs, rights
+from . import hot_queries, human_runs, rights
 from .models import Run, Trial
 
 ID = "0" * 64
@@ -52,7 +51,7 @@ def within(plan: Plan, own: Plan) -> Plan:
 
 
 def ask(actor: Actor, run: Run, pattern: str) -> None:
-    """It takes the place of the run's last one."""
+    """It replaces the run's last one."""
     human_runs.check_own(actor, run)
     plan = plan_for(actor, pattern, run.principal)
     if plan.manual:
@@ -66,14 +65,8 @@ def ask(actor: Actor, run: Run, pattern: str) -> None:
     broker.send(app, OFFER_TASK, broker.SERVER_QUEUE)
 
 
-_waiting = compiled_queries.rows(lambda: Trial.objects.filter(status=State.WAITING).order_by("at"))
-_any_open = compiled_queries.rows(
-    lambda: Trial.objects.filter(status__in=(State.WAITING, State.RUNNING)).values_list("pk")[:1]
-)
-
-
 def waiting(wanted: Callable[[Plan], bool]) -> list[Trial]:
-    return [each for each in _waiting() if wanted(Plan.read(each.plan))]
+    return [each for each in hot_queries.open_trials() if each.status == State.WAITING and wanted(Plan.read(each.plan))]
 
 
 def running() -> QuerySet[Trial]:
@@ -103,7 +96,7 @@ def held(node: str, claims: list[str]) -> QuerySet[Trial]:
 
 
 def expire() -> None:
-    if not _any_open():
+    if not hot_queries.open_trials():
         return
     for trial in running():
         _end_if_lapsed(trial)

@@ -54,7 +54,8 @@ def scans(queries):
         with steps_of(connection.connection) as steps, connection.cursor() as cursor:
             rows = cursor.execute(sql, parameters).fetchall()
         if 100 * len(steps) > 4 * _RUNS + 150 * len(rows):
-            found.append(f"{len(steps)}00 steps: {sql[sql.index(' FROM ') :]}")
+            plan = [step for *_, step in connection.cursor().execute(f"EXPLAIN QUERY PLAN {sql}", parameters)]
+            found.append(f"{len(steps)}00 steps: {sql[sql.index(' FROM ') :]} {plan}")
     return found
 
 
@@ -79,7 +80,8 @@ def test_a_long_history_is_mirrored_in_few_queries_and_then_scanned_by_nothing(l
             large.carry_out()
         large.sweep()
     # The admin site counts its rows. A filter that no index serves stops at a page's worth.
-    assert not scans(each for each in queries if "COUNT(*)" not in each[0] and " LIKE " not in each[0])
+    found = scans(each for each in queries if "COUNT(*)" not in each[0] and " LIKE " not in each[0])
+    assert not found, "\n".join(found)
 
     live = mirror()
     with recorded() as queries:

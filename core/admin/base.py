@@ -76,7 +76,7 @@ class MirroredSection(Section):
     list_per_page = 50
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        return super().get_queryset(request).filter(project__in=administered(request))
+        return super().get_queryset(request).filter(project__in=administered(request)).prefetch_related("project")
 
     def get_list_filter(self, request: HttpRequest) -> Any:
         return [_one_of("project", administered(request)), *self.list_filter]
@@ -130,5 +130,5 @@ def mirror(
         "search_fields": search.split(),
     }
     fixed = [_one_of(field, words) for field, words in (choices or {}).items()]
-    options |= {"list_filter": [*fixed, *filters.split()], "list_select_related": ["project", *related]}
+    options |= {"list_filter": [*fixed, *filters.split()], "list_select_related": related}
     admin.site.register(model, MirroredSection, **options, **more)

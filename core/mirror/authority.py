@@ -7,13 +7,12 @@ promoting, demoting, renaming or deleting someone rewrites no history.
 
 from datetime import UTC, datetime
 
-from core import compiled_queries
 from ocxlib import site
 from ocxlib.fossil import artifacts, checkins, users
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.constants import SERVER, Role
 
-from . import outbox
+from . import hot_queries, outbox
 from .batch import Batch
 from .models import Artifact, Post, Project, Receipt, Tag, TicketChange, Verdict
 
@@ -26,15 +25,6 @@ _HEARD_TAG = "ocx-heard"
 """It was read as a message before a check-in held it as a file."""
 _BROKEN_PUSH_TAG = "ocx-broken-push"
 """It came in a push that broke off, and was never read as a message."""
-
-_alike = compiled_queries.rows(
-    lambda digests: (
-        Artifact.objects.filter(digest__in=digests).order_by("-position").values_list("project", "digest", "pk")
-    )
-)
-_verdicts_on = compiled_queries.rows(
-    lambda project, uid: Verdict.objects.filter(project=project, uid=uid).order_by("-turn")
-)
 
 
 def role_today(repository: Repository, login: str) -> Role:
@@ -77,7 +67,7 @@ def judge_page(
 def repeated(among: list[Artifact]) -> set[int]:
     """The keys of those whose bytes had come before, under another hash name."""
     digests = [each.digest for each in among if not each.own]
-    first = {(project, digest): pk for project, digest, pk in _alike(digests)} if digests else {}
+    first = {(project, digest): pk for project, digest, pk in hot_queries.with_digests(digests)} if digests else {}
     return {each.pk for each in among if first.get((each.project_id, each.digest), each.pk) != each.pk}
 
 
@@ -107,7 +97,7 @@ def _judge(project: Project, repository: Repository, artifact: Artifact, batch: 
     if artifact.own and artifact.sender == SERVER:
         artifact.role = Role.OWN
         return {}
-    theirs = batch.remember(("verdicts", artifact.uid), lambda: _verdicts_on(project, artifact.uid))
+    theirs = batch.remember(("verdicts", artifact.uid), lambda: hot_queries.verdicts(project, artifact.uid))
     before = next((each for each in theirs if each.turn <= artifact.turn), None)
     if before and not project.ready and _still_holds(project, before, artifact):
         artifact.role = before.role

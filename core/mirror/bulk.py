@@ -1,14 +1,12 @@
 """Save many rows with one prepared statement. The ORM would compile each value of each row."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, lru_cache
+from functools import cache
 from operator import attrgetter
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections, models
-
-from core import compiled_queries
 
 _Fields = Sequence["models.Field[Any, Any]"]
 _ROOM = {"cache_size": -(32 << 10), "wal_autocheckpoint": 20_000}
@@ -21,7 +19,7 @@ def insert(rows: Iterable[models.Model], *, read_keys: bool = False) -> None:
     for model, of_one in _by_model(rows).items():
         _execute(*_inserting(model), of_one)
         if read_keys:
-            newest = _newest(model, len(of_one))()
+            newest = _newest_keys(model, len(of_one))
             for row, key in zip(reversed(of_one), newest, strict=True):
                 row.pk = key
 
@@ -65,9 +63,11 @@ def _by_model(rows: Iterable[models.Model]) -> dict[type[models.Model], list[mod
     return found
 
 
-@lru_cache(16)
-def _newest(model: type[models.Model], count: int) -> Callable[[], list[int]]:
-    return compiled_queries.rows(lambda: model._default_manager.order_by("-pk").values_list("pk", flat=True)[:count])
+def _newest_keys(model: type[models.Model], count: int) -> list[int]:
+    with connection.cursor() as cursor:
+        table = connection.ops.quote_name(model._meta.db_table)
+        cursor.execute(f"SELECT id FROM {table} ORDER BY id DESC LIMIT %s", [count])
+        return [key for (key,) in cursor.fetchall()]
 
 
 @cache

@@ -1,20 +1,18 @@
-"""A forum thread and a ticket, seen as one kind of place where people and OCX talk."""
+"""A forum thread and a ticket, seen as one kind of topic on which people and OCX post."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
 
 from django.db import transaction
 from django.db.models import QuerySet
 
-from core import compiled_queries
 from ocxlib.fossil import artifacts, checkins
 from ocxlib.protocol.constants import SERVER
 
-from . import outbox
-from .models import TITLE_START, Artifact, Outgoing, Post, Project, Thread, Ticket, TicketChange
+from . import hot_queries, outbox
+from .models import TITLE_START, Artifact, Outgoing, Post, Project, TicketChange, posts_of
 
 
 @dataclass(frozen=True)
@@ -68,13 +66,10 @@ class Topic:
             return not self.on_ticket and any("closed" in checkins.tags(repository, name) for name in line)
 
     def title(self, project: Project) -> str:
-        return next(iter(_titles(project, self.id, self.on_ticket)), "")
+        return next(iter(hot_queries.title(project, self.id, self.on_ticket)), "")
 
     def rows(self, project: Project) -> QuerySet[Post] | QuerySet[TicketChange]:
-        """Each post as it was first sent."""
-        if self.on_ticket:
-            return TicketChange.objects.filter(project=project, ticket=self.id).exclude(text="")
-        return Post.objects.filter(project=project, thread=self.id, previous="")
+        return posts_of(project, self.id, self.on_ticket)
 
     def entries(self, project: Project, most: int) -> list[Entry]:
         """The last ones, oldest first, as last edited. Deleted posts are left out."""
@@ -82,7 +77,7 @@ class Topic:
 
     def last_entries(self, project: Project, most: int) -> tuple[list[Entry], int]:
         """As `entries`, and how many posts came before those."""
-        rows = _last_rows(most)(project, self.id, self.on_ticket)
+        rows = hot_queries.last_posts(most)(project, self.id, self.on_ticket)
         earlier = self.rows(project).count() - most if len(rows) == most else 0
         return _entries(rows[::-1], self.last_edits(project)), earlier
 
@@ -101,7 +96,7 @@ class Topic:
         """By the hash of each edited post's first version."""
         first_version: dict[str, str] = {}
         last = {}
-        for edit in [] if self.on_ticket else _edits(project, self.id):
+        for edit in [] if self.on_ticket else hot_queries.edits(project, self.id):
             first_version[edit.artifact.hash] = first_version.get(edit.previous, edit.previous)
             last[first_version[edit.artifact.hash]] = edit
         return last
@@ -116,31 +111,6 @@ def _entries(rows: Iterable[Post | TicketChange], edits: dict[str, Post]) -> lis
         if text:
             entries.append(Entry(first.hash, first.sender, first.receipt.at, text, first.own and not edit, editor))
     return entries
-
-
-@cache
-def _last_rows(most: int) -> Callable[[Project, str, bool], list[Post | TicketChange]]:
-    @compiled_queries.rows
-    def last_rows(project: Project, topic: str, on_ticket: bool) -> QuerySet[Post | TicketChange]:
-        rows = Topic(topic, on_ticket).rows(project)
-        # The keys first, or every text of a long thread would be sorted.
-        last = rows.order_by("-artifact__position").values_list("pk", flat=True)[:most]
-        shown = rows.model.objects.filter(pk__in=last).select_related("artifact__receipt")
-        return shown.order_by("-artifact__position")
-
-    return last_rows
-
-
-@compiled_queries.rows
-def _titles(project: Project, topic: str, on_ticket: bool) -> QuerySet[Ticket | Thread, str]:
-    rows = Ticket.objects.filter(uuid=topic) if on_ticket else Thread.objects.filter(root=topic)
-    return rows.filter(project=project).values_list("title", flat=True)
-
-
-@compiled_queries.rows
-def _edits(project: Project, thread: str) -> QuerySet[Post]:
-    edits = Post.objects.filter(project=project, thread=thread).exclude(previous="")
-    return edits.select_related("artifact").order_by("artifact__position")
 
 
 @transaction.atomic

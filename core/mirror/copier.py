@@ -10,12 +10,11 @@ from itertools import chain
 from django.db import transaction
 from django.utils import timezone
 
-from core import compiled_queries
 from ocxlib.fossil import artifacts, cards, users
 from ocxlib.fossil.repository import Blob, Damaged, Missing, Repository
 from ocxlib.protocol.strict_json import storable
 
-from . import bulk, contents, summaries
+from . import bulk, contents, hot_queries, statistics, summaries
 from .models import Artifact, Deferred, Finding, Outgoing, Project, Receipt
 
 Progress = Callable[[str, int, int], None]
@@ -26,18 +25,6 @@ _BATCH = 500
 _BATCH_BYTES = 16 << 20
 _LARGEST_UNINDEXED = 4 << 20
 _ALWAYS_INDEXED = (artifacts.ForumPost, artifacts.TicketChange, artifacts.WikiPage, artifacts.Checkin)
-
-_deferred = compiled_queries.rows(
-    lambda project: Deferred.objects.filter(project=project).values_list("hash", "settling")
-)
-_known = compiled_queries.rows(
-    lambda project, names: Artifact.objects.filter(project=project, hash__in=names).values_list("hash", flat=True)
-)
-_known_receipts = compiled_queries.rows(
-    lambda project, numbers: Receipt.objects.filter(project=project, number__in=numbers).values_list(
-        "number", "pk", "sender"
-    )
-)
 
 
 @dataclass
@@ -93,7 +80,7 @@ class _NotIndexedYet(Missing):
 def copy(project: Project, repository: Repository, progress: Progress) -> bool:
     """Whether there was anything new."""
     with repository.snapshot():
-        deferred = dict(_deferred(project))
+        deferred = dict(hot_queries.deferred(project))
         present = repository.blobs(deferred)
         if rejected := deferred.keys() - {blob.hash for blob in present}:
             Deferred.objects.filter(project=project, hash__in=list(rejected)[:_BATCH]).delete()
@@ -107,6 +94,8 @@ def copy(project: Project, repository: Repository, progress: Progress) -> bool:
             done += len(blobs)
             # One receipt can span batches, and only a whole one may pass the cursor.
             _copy_batch(project, repository, blobs, last if done == len(rids) else blobs[-1].receipt - 1, held_back)
+            if len(rids) > _BATCH:
+                statistics.analyze()
             progress("Copying artifacts", done, len(rids))
         if not rids:
             _advance(project, repository, last)
@@ -133,7 +122,7 @@ def _advance(project: Project, repository: Repository, cursor: int) -> None:
 
 
 def _copy_batch(project: Project, repository: Repository, blobs: list[Blob], cursor: int, held_back: _HeldBack) -> None:
-    seen = set(_known(project, [blob.hash for blob in blobs]))
+    seen = set(hot_queries.mirrored_hashes(project, [blob.hash for blob in blobs]))
     own_logins = {user.login for user in users.everyone(repository) if user.own}
     new, later, settling, findings = [], set(), set(), []
     for blob in blobs:
@@ -202,17 +191,17 @@ def _position(blob: Blob) -> int:
 def _store(project: Project, repository: Repository, new: list[_New]) -> None:
     receipts = _receipts(project, [each.blob for each in new])
     stored = [
-        Artifact.of_columns(
+        Artifact(
             project_id=project.name,
             hash=each.blob.hash,
             digest=each.digest,
             kind=contents.KINDS[type(each.parsed)],
-            receipt_id=receipts[each.blob.receipt][0],
+            receipt_id=receipts[each.blob.receipt].pk,
             position=_position(each.blob),
             turn=each.held_until << 32 | 1 << 31 | each.blob.rid if each.held_until else _position(each.blob),
             released_at=timezone.now().replace(microsecond=0) if each.held_until else None,
             uid=each.blob.uid,
-            sender=receipts[each.blob.receipt][1],
+            sender=receipts[each.blob.receipt].sender,
             claimed_user=storable(each.parsed.user),
             claimed_date=each.parsed.date,
             own=each.own,
@@ -230,16 +219,16 @@ def _store(project: Project, repository: Repository, new: list[_New]) -> None:
     summaries.refresh(project, repository, rows)
 
 
-def _receipts(project: Project, blobs: list[Blob]) -> dict[int, tuple[int, str]]:
-    """By number, each one's key and sender."""
+def _receipts(project: Project, blobs: list[Blob]) -> dict[int, Receipt]:
+    """By number."""
     by_number = {blob.receipt: blob for blob in blobs}
-    known = {number: (pk, sender) for number, pk, sender in _known_receipts(project, list(by_number))}
+    known = {receipt.number: receipt for receipt in hot_queries.receipts(project, list(by_number))}
     added = [
-        Receipt.of_columns(
+        Receipt(
             project_id=project.name, number=number, sender=blob.sender, at=blob.received, address=storable(blob.address)
         )
         for number, blob in by_number.items()
         if number not in known
     ]
     bulk.insert(added, read_keys=True)
-    return known | {receipt.number: (receipt.pk, receipt.sender) for receipt in added}
+    return known | {receipt.number: receipt for receipt in added}

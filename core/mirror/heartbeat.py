@@ -1,4 +1,4 @@
-"""Signs of life from the server's parts."""
+"""Signs of life from the server's services."""
 
 import logging
 import threading
@@ -8,8 +8,6 @@ from datetime import timedelta
 from django.db import DatabaseError
 from django.utils import timezone
 
-from core import compiled_queries
-
 from .models import Heartbeat
 
 WEB, SYNC, WORKER = "web", "sync", "worker"
@@ -18,15 +16,12 @@ _SILENCE = timedelta(seconds=10)
 
 log = logging.getLogger(__name__)
 _beaten: set[str] = set()
-_go_on = compiled_queries.change(
-    lambda part, after, now: Heartbeat.objects.filter(part=part, at__gte=after).update(at=now)
-)
-_heard = compiled_queries.rows(lambda after: Heartbeat.objects.filter(at__gte=after).values_list("part", flat=True))
 
 
 def beat(part: str) -> None:
     now = timezone.now()
-    if part not in _beaten or not _go_on(part, now - _BREAK, now):
+    unbroken = Heartbeat.objects.filter(part=part, at__gte=now - _BREAK)
+    if part not in _beaten or not unbroken.update(at=now):
         Heartbeat.objects.update_or_create(part=part, defaults={"since": now, "at": now})
     _beaten.add(part)
 
@@ -44,4 +39,4 @@ def keep_beating(part: str) -> None:
 
 
 def alive() -> set[str]:
-    return set(_heard(timezone.now() - _SILENCE))
+    return set(Heartbeat.objects.filter(at__gte=timezone.now() - _SILENCE).values_list("part", flat=True))

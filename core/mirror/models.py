@@ -1,16 +1,12 @@
 """Rows name each other by hash, because what one refers to may be held, shunned or yet to arrive."""
 
-from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager
 from datetime import datetime
 from fnmatch import fnmatchcase
-from typing import Any, Self
 
 from django.conf import settings
 from django.db import models
-from django.db.models.base import ModelState
 
-from core import compiled_queries
 from ocxlib import site
 from ocxlib.fossil import artifacts, checkins, pool
 from ocxlib.fossil.repository import Repository
@@ -41,7 +37,7 @@ class Project(models.Model):
     @classmethod
     def attached(cls) -> list["Project"]:
         """The home project first."""
-        known = {each.name: each for each in _projects()}
+        known = {each.name: each for each in cls.objects.all()}
         return [known[each.name] for each in site.load().projects if each.name in known]
 
     @classmethod
@@ -54,9 +50,6 @@ class Project(models.Model):
         return [each for each in cls.attached() if each.ready]
 
 
-_projects = compiled_queries.rows(lambda: Project.objects.all())
-
-
 class Mirrored(models.Model):
     """A row that follows from Fossil. A rebuild deletes them all."""
 
@@ -67,25 +60,6 @@ class Mirrored(models.Model):
 
     def __str__(self) -> str:
         return getattr(self, "hash", "")[:10] or f"{self._meta.verbose_name} {self.pk}"
-
-    @classmethod  # the stubs are those of Django 6
-    def from_db(cls, db: str | None, field_names: Collection[str], values: Collection[Any]) -> Self:  # type: ignore[override]
-        row = cls._holding(zip(field_names, values, strict=True))
-        row._state.adding, row._state.db = False, db
-        return row
-
-    @classmethod
-    def of_columns(cls, **values: Any) -> Self:
-        """A new row, from values under their columns' names."""
-        absent = (field for field in cls._meta.concrete_fields if field.attname not in values)
-        return cls._holding([*values.items(), *((field.attname, field.get_default()) for field in absent)])
-
-    @classmethod
-    def _holding(cls, values: Iterable[tuple[str, Any]]) -> Self:
-        """Made as unpickling would make it. A model's `__init__` would take a seventh of a first sync's time."""
-        row = cls.__new__(cls)
-        vars(row).update(values, _state=ModelState())
-        return row
 
 
 class Receipt(Mirrored):
@@ -212,6 +186,13 @@ class TicketChange(Content):
     fields = models.JSONField(help_text="What it sets on the ticket.")
     mimetype = models.TextField()
     text = models.TextField(help_text="Its comment.")
+
+
+def posts_of(project: Project, topic: str, on_ticket: bool) -> models.QuerySet[Post] | models.QuerySet[TicketChange]:
+    """Those of a thread or a ticket, each as it was first sent."""
+    if on_ticket:
+        return TicketChange.objects.filter(project=project, ticket=topic).exclude(text="")
+    return Post.objects.filter(project=project, thread=topic, previous="")
 
 
 class WikiVersion(Content):

@@ -1,14 +1,11 @@
 """The one writer. An artifact's bytes are stored before they are pushed, so a crash writes nothing twice."""
 
 import logging
-import threading
 from collections import defaultdict
 from collections.abc import Iterable
 
 from django.db import transaction
-from django.db.models.functions import Length
 
-from core import compiled_queries
 from ocxlib import paths
 from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil import artifacts, cards, users
@@ -16,24 +13,13 @@ from ocxlib.fossil.push import push
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.constants import AGENT_PREFIX, NODE_PREFIX, SERVER
 
-from . import bulk
+from . import bulk, hot_queries
 from .models import Artifact, Outgoing, Project
 
 _PUSH_ROWS = 500
 _PUSH_BYTES = 64 << 20
 
 log = logging.getLogger(__name__)
-_this_thread = threading.local()
-_keyed = compiled_queries.rows(
-    lambda project, key: Outgoing.objects.filter(key=key, project=project).values_list("pk")[:1]
-)
-_waiting = compiled_queries.rows(
-    lambda project: (
-        Outgoing.objects.filter(project=project).order_by("pk").values_list("pk", "sender", Length("content"))
-    )
-)
-_contents = compiled_queries.rows(lambda pks: Outgoing.objects.filter(pk__in=pks).order_by("pk").values_list("content"))
-remove = compiled_queries.change(lambda pks: Outgoing.objects.filter(pk__in=pks).delete())
 
 
 def add(project: Project, artifact: artifacts.Artifact, *, key: str = "", files: Iterable[bytes] = ()) -> Outgoing:
@@ -42,7 +28,6 @@ def add(project: Project, artifact: artifacts.Artifact, *, key: str = "", files:
     def row(content: bytes, key: str) -> Outgoing:
         return Outgoing(project=project, sender=artifact.user, hash=cards.name_of(content), content=content, key=key)
 
-    _this_thread.has_more = True
     rows = [*(row(file, "") for file in files), row(artifact.encode(), key)]
     with transaction.atomic(savepoint=False):
         bulk.insert(rows)
@@ -50,12 +35,7 @@ def add(project: Project, artifact: artifacts.Artifact, *, key: str = "", files:
 
 
 def holds(project: Project, key: str) -> bool:
-    return bool(_keyed(project, key))
-
-
-def has_more() -> bool:
-    """Whether this thread's last `send` left rows for another, or it has added one since."""
-    return bool(getattr(_this_thread, "has_more", True))
+    return bool(hot_queries.outgoing_with_key(project, key))
 
 
 def wrote(artifact: Artifact) -> bool:
@@ -65,7 +45,7 @@ def wrote(artifact: Artifact) -> bool:
 
 def send(project: Project, repository: Repository, tried: set[int]) -> list[int]:
     """Makes one push for each sender, and returns the rows that Fossil now has. Skips and adds to `tried`."""
-    waiting = [row for row in _waiting(project) if row[0] not in tried]
+    waiting = [row for row in hot_queries.outgoing(project) if row[0] not in tried]
     batches: dict[str, list[int]] = defaultdict(list)
     sizes: dict[str, int] = defaultdict(int)
     for pk, sender, size in waiting:
@@ -73,12 +53,11 @@ def send(project: Project, repository: Repository, tried: set[int]) -> list[int]
             batches[sender].append(pk)
             sizes[sender] += size
             tried.add(pk)
-    _this_thread.has_more = len(waiting) > sum(map(len, batches.values()))
     sent = []
     for sender, batch in batches.items():
         try:
             _check_own(repository, sender)
-            contents = [bytes(content) for (content,) in _contents(batch)]
+            contents = [bytes(content) for content in hot_queries.outgoing_contents(batch)]
             push(repository, sender, contents, paths.inside("fossil"))
         except Busy as error:
             log.warning("%s The write is kept, and will be sent again.", error)

@@ -10,14 +10,13 @@ from typing import Any
 from django.db import OperationalError, transaction
 from django.db.models import QuerySet
 
-from core import compiled_queries
 from ocxlib.fossil import checkins
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol import finder, post_text
 from ocxlib.protocol.constants import BLOCK_BYTES, POST_BYTES, POSTED_REQUESTS, REFUSALS_PER_HOUR, SERVER, Role
 from ocxlib.protocol.planner import Sender
 
-from . import authority, outbox, pages
+from . import authority, hot_queries, outbox, pages
 from .batch import Batch, batched
 from .conversation import Topic
 from .copier import Progress
@@ -28,20 +27,9 @@ GIT_COMMIT = "git-commit"
 """The tag that holds an imported check-in's id in git. Such a check-in is history, and starts nothing."""
 
 _BATCH = 100
-_FIRST_BATCH = 500
 _BATCH_SECONDS = 1
 
 log = logging.getLogger(__name__)
-_unread = compiled_queries.rows(
-    lambda project, ready: (
-        Artifact.objects.filter(project=project, unread=True)
-        .order_by("turn")
-        .values_list("pk", flat=True)[: _BATCH if ready else _FIRST_BATCH]
-    )
-)
-_with_texts = compiled_queries.rows(
-    lambda pks: Artifact.objects.filter(pk__in=pks).select_related("receipt", "post", "ticketchange").order_by("turn")
-)
 
 
 @dataclass(frozen=True)
@@ -105,8 +93,8 @@ def add_finding(artifact: Artifact, kind: str, note: str) -> None:
 def read(project: Project, repository: Repository, progress: Progress) -> bool:
     """Whether there was anything to read."""
     done, total = 0, 0 if project.ready else Artifact.objects.filter(project=project, unread=True).count()
-    most = _BATCH if project.ready else _FIRST_BATCH
-    while due := _unread(project, project.ready):
+    most = _BATCH if project.ready else hot_queries.MOST_UNREAD
+    while due := hot_queries.unread(project)[:most]:
         with transaction.atomic():
             count = _read_safely(project, repository, due)
         done += count
@@ -137,7 +125,7 @@ def _read_safely(project: Project, repository: Repository, due: list[int]) -> in
 
 def _read_together(project: Project, repository: Repository, due: list[int], batch: Batch) -> int:
     deadline, count = time.monotonic() + _BATCH_SECONDS, 0
-    artifacts = _with_texts(due)
+    artifacts = hot_queries.with_texts(due)
     repeated = authority.repeated(artifacts)
     for artifact in artifacts:
         is_copy = authority.is_copy(artifact, repeated)

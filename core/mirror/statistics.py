@@ -1,34 +1,27 @@
-"""Tell SQLite's planner that a project is most of a table.
+"""Keep SQLite's statistics current. With none, its planner takes a project for ten rows, and scans it."""
 
-Left to itself it expects ten rows of each project, and reads them all in place of a better index. Measured statistics
-would go stale. These are fixed, so a query has the same plan in a test as in a large repository.
-"""
+from django.db import connection, transaction
 
-from django.apps import apps
-from django.db import connections, transaction
+from .models import Project
 
-from .models import Mirrored
-
-_ROWS, _ROWS_IF_PARTIAL, _ALIKE = 1_000_000, 100, 10
+_RECEIPTS = 500
+_analyzed_at: int | None = None
 
 
-def advise(using: str, **_: object) -> None:
-    """Receives `post_migrate`."""
-    if connections[using].vendor != "sqlite":
-        return
-    with transaction.atomic(using), connections[using].cursor() as cursor:
-        cursor.execute("ANALYZE sqlite_master")  # makes the table
-        cursor.execute("DELETE FROM sqlite_stat1")
-        for table in (model._meta.db_table for model in apps.get_models() if issubclass(model, Mirrored)):
-            cursor.execute("INSERT INTO sqlite_stat1 VALUES (%s, NULL, %s)", [table, str(_ROWS)])
-            cursor.execute('SELECT name, "unique", partial FROM pragma_index_list(%s)', [table])
-            for index, is_unique, is_partial in cursor.fetchall():
-                cursor.execute("SELECT name FROM pragma_index_info(%s) ORDER BY seqno", [index])
-                counts = [_ROWS_IF_PARTIAL if is_partial else _ROWS]
-                for (column,) in cursor.fetchall():
-                    counts.append(counts[-1] if column == "project_id" else min(_ALIKE, counts[-1] - 1))
-                counts[-1] = 1 if is_unique else counts[-1]
-                cursor.execute(
-                    "INSERT INTO sqlite_stat1 VALUES (%s, %s, %s)", [table, index, " ".join(map(str, counts))]
-                )
-        cursor.execute("ANALYZE sqlite_master")  # reads it
+def analyze() -> None:
+    """It samples, so it takes a few milliseconds at any size. PostgreSQL does this by itself."""
+    if connection.vendor == "sqlite":
+        with transaction.atomic(), connection.cursor() as cursor:
+            # Only a change of the schema makes the other open connections read the statistics again.
+            cursor.execute("DROP TABLE IF EXISTS sqlite_stat1")
+            cursor.execute("PRAGMA analysis_limit = 1000")
+            cursor.execute("ANALYZE")
+
+
+def analyze_if_grown(projects: list[Project]) -> None:
+    """At a process's first call too."""
+    global _analyzed_at
+    receipts = sum(project.cursor for project in projects)
+    if _analyzed_at is None or abs(receipts - _analyzed_at) >= _RECEIPTS:
+        analyze()
+        _analyzed_at = receipts

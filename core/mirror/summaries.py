@@ -3,24 +3,12 @@
 from collections.abc import Iterable
 from itertools import groupby, islice
 
-from core import compiled_queries
 from ocxlib.fossil import checkins
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.strict_json import storable
 
-from . import bulk
+from . import bulk, hot_queries
 from .models import Checkin, Mirrored, Post, Project, Tag, Thread, Ticket, TicketChange
-
-_titles = compiled_queries.rows(
-    lambda project, roots: (
-        Post.objects.filter(project=project, thread__in=roots, parent="")
-        .order_by("artifact__position")
-        .values_list("thread", "title")
-    )
-)
-_drop_threads = compiled_queries.change(
-    lambda project, roots: Thread.objects.filter(project=project, root__in=roots).delete()
-)
 
 
 def refresh(project: Project, repository: Repository, changed: Iterable[Mirrored]) -> None:
@@ -45,8 +33,8 @@ def refresh(project: Project, repository: Repository, changed: Iterable[Mirrored
 
 
 def _threads(project: Project, roots: set[str]) -> None:
-    titles = dict(_titles(project, list(roots)))
-    _drop_threads(project, list(roots))
+    titles = dict(hot_queries.root_titles(project, list(roots)))
+    hot_queries.delete_threads(project, list(roots))
     bulk.insert(Thread(project_id=project.name, root=root, title=title) for root, title in titles.items())
 
 

@@ -11,13 +11,12 @@ from django.apps import apps
 from django.db import connection, transaction
 from django.db.models import Max
 
-from core import compiled_queries
 from ocxlib import paths
 from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil import artifacts
 from ocxlib.fossil.repository import Repository
 
-from . import authority, bulk, chat, copier, outbox, reader, shuns
+from . import authority, bulk, chat, copier, hot_queries, outbox, reader, shuns, statistics
 from .copier import Progress
 from .handlers import handlers
 from .models import Artifact, Mirrored, Outgoing, Project, WriteKey
@@ -28,12 +27,10 @@ ATTACHED_AT = "ocx-attached-at"
 write_key: ContextVar[str] = ContextVar("write_key", default="")
 """While it names a WriteKey, `write` makes at most one artifact for that key, however often it is called."""
 
-_PROGRESS = [field.attname for field in Project._meta.concrete_fields]
 _TURN_SECONDS = 20
 _turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
 log = logging.getLogger(__name__)
-_stored = compiled_queries.rows(lambda name: Project.objects.filter(name=name).values_list(*_PROGRESS))
 
 
 def _quietly(step: str, done: int, total: int) -> None:
@@ -42,21 +39,18 @@ def _quietly(step: str, done: int, total: int) -> None:
 
 def catch_up(project: Project, progress: Progress = _quietly) -> None:
     with _turn(project), project.open() as repository:
-        (stored,) = _stored(project)
-        vars(project).update(zip(_PROGRESS, stored, strict=True))
+        (stored,) = hot_queries.progress(project)
+        vars(project).update(zip(hot_queries.PROGRESS, stored, strict=True))
         # Later rounds send what reading brought about. Any more is the sync worker's, or its own writer's.
         tried: set[int] = set()
         for later in (False, True, True):
             # A write during a first sync would make what is still unread look judged, were it interrupted.
-            may_write = project.ready
-            sent = outbox.send(project, repository, tried) if may_write else []
+            sent = outbox.send(project, repository, tried) if project.ready else []
             if later and not sent:
                 break
             _mirror(project, repository, progress)
             if sent:
-                outbox.remove(sent)
-            if may_write and not outbox.has_more():
-                break
+                hot_queries.delete_outgoing(sent)
 
 
 def catch_up_if_behind(project: Project) -> None:
@@ -147,6 +141,7 @@ def _mirror(project: Project, repository: Repository, progress: Progress) -> Non
             if not project.ready:
                 project.ready, project.horizon = True, 0
                 project.save(update_fields=["ready", "horizon"])
+                statistics.analyze()
             handlers().caught_up(project)
 
 

@@ -8,7 +8,6 @@ from typing import NoReturn
 
 from django.db import DatabaseError, connection
 
-from core import compiled_queries
 from core.celery import app
 from ocxlib import broker, site
 from ocxlib.errors import OcxError
@@ -24,10 +23,6 @@ _SETTLING_SECONDS = 1
 _MOST_PUT_OFF = 5
 
 log = logging.getLogger(__name__)
-_writing = compiled_queries.rows(lambda: Outgoing.objects.values_list("project", flat=True).distinct())
-_settling = compiled_queries.rows(
-    lambda: Deferred.objects.filter(settling=True).values_list("project", flat=True).distinct()
-)
 
 
 class _Watch:
@@ -95,7 +90,8 @@ class Worker:
                     connection.close()
 
     def _tick(self) -> None:
-        unfinished = {*_writing(), *_settling()}
+        settling = Deferred.objects.filter(settling=True).values_list("project", flat=True)
+        unfinished = set(settling.union(Outgoing.objects.values_list("project", flat=True)))
         for project in Project.attached():
             try:
                 self._keep_watching(project, again=project.name in unfinished)

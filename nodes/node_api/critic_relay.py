@@ -5,14 +5,12 @@ from datetime import timedelta
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from core import compiled_queries
 from nodes import registry, wire
 from nodes.models import CriticRequest, NodeStatus
 from ocxlib.errors import OcxError
 from runs.models import Run
 
 _SEALED_BYTES = 4 << 20
-_any = compiled_queries.rows(lambda: CriticRequest.objects.values_list("pk")[:1])
 
 
 def _lenders(borrower: str, run: Run) -> dict[str, str]:
@@ -77,5 +75,5 @@ def lend(lender: str, answered: wire.CriticMessage) -> wire.CriticMessage | None
 
 
 def expire() -> None:
-    if _any() and (over := CriticRequest.objects.exclude(pk__in=_open())).exists():
-        over.delete()
+    if CriticRequest.objects.exists():  # a delete would take the write lock
+        CriticRequest.objects.exclude(pk__in=_open()).delete()

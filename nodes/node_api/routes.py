@@ -12,9 +12,8 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods
 from pydantic import ValidationError
 
-from core import compiled_queries
 from core.accounts import tokens
-from nodes import registry, wire
+from nodes import hot_queries, registry, wire
 from nodes.models import NodeStatus
 from ocxlib import archives
 from ocxlib.errors import NotAllowed, OcxError
@@ -33,14 +32,11 @@ _UNKNOWN = (
     "Use the newest, or make one with `ocx node add NAME`."
 )
 urlpatterns: list[URLPattern] = []
-_holders = compiled_queries.rows(
-    lambda digest: NodeStatus.objects.filter(digest=digest).values_list("name", "revision")
-)
 
 
 def _node_of(request: HttpRequest) -> str | None:
     digest = tokens.presented(request, any_scheme=True)
-    name, revision = next(iter(_holders(digest)), (None, ""))
+    name, revision = next(iter(hot_queries.token_holder(digest)), (None, ""))
     if name and (said := request.headers.get("OCX-Node", revision)[:20]) != revision:
         NodeStatus.objects.filter(digest=digest).update(revision=said)
     return name
@@ -81,7 +77,7 @@ def add_route(
             statuses = {leases.Gone: 410, archives.NoRoom: 413, NotAllowed: 403}
             return _plain(str(error), statuses.get(type(error), 503))
         except (OperationalError, OSError) as error:  # the node tries again, several times a second
-            return _plain(f"The server's disk or database fails ({error}). Mend that on the server.", 503)
+            return _plain(f"The server's disk or database fails ({error}). Fix that on the server.", 503)
         if isinstance(answer, HttpResponseBase):
             return answer
         return HttpResponse(answer.model_dump_json() if answer else "null", content_type="application/json")

@@ -4,7 +4,8 @@ from django import template
 
 from core.accounts.people import Actor
 from nodes import placement, registry
-from runs.models import Lease, Run
+from runs import hot_queries
+from runs.models import Run
 
 register = template.Library()
 register.simple_tag(placement.waits_for)
@@ -14,8 +15,8 @@ register.simple_tag(placement.waits_for)
 def node_rows(actor: Actor, detailed: bool = False) -> dict[str, object]:
     readable = registry.shows_to(actor)
     visible = Run.objects.visible_to(actor)
-    rows = [
-        (node, Lease.objects.filter(node=node.name).count(), visible.filter(lease__node=node.name))
-        for node in (registry.known() if readable else [])
-    ]
+    rows = []
+    for node in registry.known() if readable else []:
+        leased = hot_queries.leases_of(node.name)
+        rows.append((node, len(leased), visible.filter(pk__in=leased)))
     return {"rows": rows, "readable": readable, "detailed": detailed}

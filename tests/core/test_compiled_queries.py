@@ -3,7 +3,6 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from django.db.models.sql import Query
 from django.forms.models import model_to_dict
 
 from core import compiled_queries
@@ -14,18 +13,18 @@ NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 
 
 @pytest.fixture
-def pulses(db):
+def heartbeats(db):
     return Heartbeat.objects.bulk_create(
         Heartbeat(f"{hours}%s", NOON, NOON + timedelta(hours=hours)) for hours in range(12)
     )
 
 
 @pytest.mark.parametrize("shape", [lambda rows: rows, lambda rows: rows.values_list("at", "part")])
-def test_rows_are_those_of_the_orm(pulses, shape):
+def test_rows_are_those_of_the_orm(heartbeats, shape):
     def build(parts, after):
         return shape(Heartbeat.objects.filter(part__in=parts, at__gt=after).order_by("-at"))
 
-    compiled, parts = compiled_queries.rows(build), [each.part for each in pulses]
+    compiled, parts = compiled_queries.rows(build), [each.part for each in heartbeats]
     for some, found in ((parts[:3], 2), (parts[4:7], 3), (parts[:1], 0), (parts, 11), ([], 0)):
         assert compiled(some, NOON) == list(build(some, NOON))
         assert len(compiled(some, NOON)) == found
@@ -43,9 +42,9 @@ def test_instances_come_with_their_json_and_what_is_selected_along(repo, server,
         assert [each.receipt.at for each in named(run.hash)] == [run.asked_at]
 
 
-def test_changes_are_made_once_and_counted(pulses):
+def test_changes_are_made_once_and_counted(heartbeats):
     move = compiled_queries.change(lambda before, to: Heartbeat.objects.filter(at__lt=before).update(since=to))
-    assert [move(each.at, each.at) for each in (pulses[5], pulses[2], pulses[0])] == [5, 2, 0]
+    assert [move(each.at, each.at) for each in (heartbeats[5], heartbeats[2], heartbeats[0])] == [5, 2, 0]
     assert [each.since.hour for each in Heartbeat.objects.order_by("at")[:6]] == [14, 14, 17, 17, 17, 12]
     remove, parts = (
         compiled_queries.change(lambda parts: Heartbeat.objects.filter(part__in=parts).delete()),
@@ -53,7 +52,7 @@ def test_changes_are_made_once_and_counted(pulses):
     )
     parts = [f"{each}%s" for each in parts]
     assert [remove(some) for some in (parts[:2], parts[1:3], [], parts[:11])] == [2, 1, 0, 8]
-    assert list(Heartbeat.objects.all()) == pulses[11:]
+    assert list(Heartbeat.objects.all()) == heartbeats[11:]
 
 
 def test_an_argument_that_the_orm_would_freeze_is_refused(db):
@@ -61,21 +60,7 @@ def test_an_argument_that_the_orm_would_freeze_is_refused(db):
         compiled_queries.rows(lambda projects: Run.objects.filter(project__in=projects))(["demo"])
 
 
-def test_a_run_compiles_no_query_once_another_has_gone_before_it(repo, server, monkeypatch):
-    repo.pattern("empty", command=["true"], checkout=False)
-    repo.ask(pattern="empty")
-    server.carry_out()
-    compiled, make = [], Query.get_compiler
-    monkeypatch.setattr(
-        Query, "get_compiler", lambda query, *a, **k: compiled.append(query.model) or make(query, *a, **k)
-    )
-    run = repo.ask(pattern="empty")
-    server.carry_out()
-    assert repo.kinds(run) == ["started", "ended"]
-    assert compiled == []
-
-
-def test_a_change_works_while_queries_are_logged(pulses, django_assert_num_queries):
+def test_a_change_works_while_queries_are_logged(heartbeats, django_assert_num_queries):
     move = compiled_queries.change(lambda before: Heartbeat.objects.filter(at__lt=before).update(since=NOON))
     with django_assert_num_queries(2):
-        assert [move(pulses[3].at), move(pulses[1].at)] == [3, 1]
+        assert [move(heartbeats[3].at), move(heartbeats[1].at)] == [3, 1]

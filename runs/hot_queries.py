@@ -1,0 +1,92 @@
+"""The queries that every run makes on its way from `waiting` to `ended`. All others use the ORM as it is."""
+
+from datetime import datetime
+
+from django.db.models import Count, QuerySet
+
+from core.compiled_queries import change, rows
+from core.mirror.models import Artifact, Project
+from ocxlib.protocol.constants import State
+from ocxlib.protocol.planner import ActivePattern
+from patterns.models import Pattern
+
+from .models import Lease, Queued, Run, Trial, Turn
+
+
+@rows
+def _run(key: str) -> QuerySet[Run]:
+    return Run.objects.filter(pk=key).select_related("project", "lease")
+
+
+def run(key: str) -> Run | None:
+    return next(iter(_run(key)), None)
+
+
+@rows
+def any_due(project: Project, now: datetime) -> QuerySet[Run, str]:
+    return Run.objects.filter(project=project, due__lte=now).values_list("pk", flat=True)[:1]
+
+
+@rows
+def due(project: Project, now: datetime) -> QuerySet[Run]:
+    return Run.objects.filter(project=project, due__lte=now).select_related("project", "lease").order_by("position")
+
+
+@rows
+def waiting_count(project: Project, asker: str) -> QuerySet[Run, int]:
+    theirs = Run.objects.filter(project=project, state=State.WAITING, asker=asker)
+    return theirs.values("asker").annotate(count=Count("*")).values_list("count", flat=True)
+
+
+@rows
+def waiting_principals(projects: list[str]) -> QuerySet[Run, str]:
+    return Run.objects.filter(offered=True, project__name__in=projects).values_list("principal", flat=True).distinct()
+
+
+@rows
+def head_of_queue(projects: list[str], principal: str) -> QuerySet[Run, Queued]:
+    return Run.objects.queue(projects, principal)[:1]
+
+
+@change
+def schedule(key: str, offered: bool, due: datetime | None) -> None:
+    Run.objects.filter(pk=key).update(offered=offered, due=due)
+
+
+@change
+def take(key: str) -> None:
+    Run.objects.filter(pk=key, offered=True).update(offered=False, due=None)
+
+
+@change
+def note_turn(principal: str, at: datetime) -> None:
+    Turn.objects.filter(pk=principal).update(at=at)
+
+
+@rows
+def leases_of(node: str) -> QuerySet[Lease, str]:
+    return Lease.objects.filter(node=node).values_list("pk", flat=True)
+
+
+@change
+def delete_lease(key: str) -> None:
+    Lease.objects.filter(run=key).delete()
+
+
+@rows
+def open_trials() -> QuerySet[Trial]:
+    return Trial.objects.filter(status__in=(State.WAITING, State.RUNNING)).order_by("at")
+
+
+@rows
+def _pattern(project: Project, name: str) -> QuerySet[Pattern]:
+    return Pattern.objects.filter(project=project, name=name)
+
+
+def active_pattern(project: Project, name: str) -> ActivePattern | None:
+    return next((found.rules for found in _pattern(project, name)), None)
+
+
+@rows
+def sender_of(project: Project, artifact: str) -> QuerySet[Artifact, tuple[int, bool]]:
+    return Artifact.objects.filter(project=project, hash=artifact).values_list("uid", "own")
