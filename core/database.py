@@ -21,7 +21,7 @@ def setting(*, pooled: bool) -> dict[str, Any]:
         )
         name = paths.data() / "ocx.sqlite3"
         return {"ENGINE": "django.db.backends.sqlite3", "NAME": name, "CONN_MAX_AGE": None, "OPTIONS": options}
-    import psycopg
+    import psycopg  # slow to import, and SQLite has no use for it
 
     given: dict[str, Any] = {}
     with suppress(psycopg.Error):
@@ -29,8 +29,8 @@ def setting(*, pooled: bool) -> dict[str, Any]:
             given = psycopg.conninfo.conninfo_to_dict(url)
     if not given.get("dbname"):
         raise OcxError(
-            "DATABASE_URL must be postgresql://USER:PASSWORD@HOST/NAME, with the password's signs percent-encoded. "
-            "Correct it, or set it to nothing for SQLite."
+            "DATABASE_URL must be postgresql://USER:PASSWORD@HOST/NAME, with the password's special characters "
+            "percent-encoded. Correct it, or set it to nothing for SQLite."
         )
     keys = {"NAME": "dbname", "USER": "user", "PASSWORD": "password", "HOST": "host", "PORT": "port"}
     named = {ours: given.pop(theirs, "") for ours, theirs in keys.items()}

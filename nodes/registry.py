@@ -93,8 +93,8 @@ def logins() -> list[str]:
 def add(name: str, *, user: str, labels: list[str] | None = None, slots: int | None = None) -> str:
     """Returns its token."""
     name = plain_name(name)
-    if fault := NodePage.name_error("", name):
-        raise OcxError(f'"{name}" will not do: {fault}. Choose another name.')
+    if why := NodePage.name_error("", name):
+        raise OcxError(f'"{name}" will not do: {why}. Choose another name.')
     configure(name, user=user, labels=labels, slots=slots)
     return grant_access(name)
 
@@ -107,8 +107,8 @@ def configure(name: str, *, user: str, **changes: object) -> None:
     given = {key: value for key, value in changes.items() if value is not None}
     try:
         settings = NodePage.read(((page.settings or {}) if page else {"slots": NodePage().slots}) | given)
-    except Invalid as fault:
-        raise OcxError(f"The node's settings are not valid: {fault}.") from fault
+    except Invalid as error:
+        raise OcxError(f"The node's settings are not valid: {error}.") from error
     # A broken page is left for its admin to correct: rewriting it would drop what they meant.
     if not page or (not page.fault and settings.fields() != page.settings):
         prose = page.prose if page else f"The node {name} takes runs by these settings. An admin may edit them."

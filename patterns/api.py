@@ -10,7 +10,7 @@ from .schemas import PatternRecord
 
 
 class Patterns(Resource):
-    """Patterns in force. Without the right to read the wiki, only those that you may ask for."""
+    """Active patterns. Without the right to read the wiki, only those that you may ask for."""
 
     queryset, record, ordering, key = Pattern.objects.all(), PatternRecord, "name", "name"
     lookup_value_regex = ".+"

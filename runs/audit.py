@@ -1,4 +1,4 @@
-"""The audit's part about runs."""
+"""What `ocx audit` checks of runs."""
 
 from django.conf import settings
 from django.utils import timezone

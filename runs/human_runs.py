@@ -141,7 +141,7 @@ def hand_in(
         save(actor, run, note.strip().partition("\n")[0] or _default_comment(run), changed, removed)
     result = _theirs(actor, run, checkin) if checkin.strip() else None
     if not (result or commits.last_checkin(run)) and "attempt" in run.request:  # `git diff` may have printed nothing
-        raise OcxError("There is no change to check, so the run goes on. Hand in a change, or give up.")
+        raise OcxError("There is no change to check, so the run continues. Hand in a change, or give up.")
     usage = None if cost is None else {"cost": cost}
     _end(actor, run, Ended(run=run.hash, outcome=Outcome.SUCCEEDED, result=result, usage=usage), note)
 

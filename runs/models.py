@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from core.accounts.people import Actor
 from core.mirror.conversation import Topic
-from core.mirror.models import Mirrored
+from core.mirror.models import Checkin, Mirrored
 from ocxlib.protocol.constants import Role, State
 from ocxlib.protocol.lifecycle import RunFacts
 from ocxlib.protocol.planner import Plan, Sender
@@ -176,6 +176,11 @@ class Run(Mirrored):
     def output_needs(self) -> frozenset[str]:
         """The capabilities that read its log, its kept files and its changes."""
         return self.post_needs | {"o"}
+
+    def checked_in_by(self) -> str:
+        """The run that made the check-in which caused this one, if any."""
+        made = Checkin.objects.filter(artifact__project=self.project_id, artifact__hash=self.cause)
+        return made.values_list("run", flat=True).first() or ""
 
     def prompt_for(self, actor: Actor) -> str:
         return self.prompt if actor.can("j") or not self.is_attempt else ""

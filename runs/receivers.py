@@ -7,7 +7,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from core.mirror import authority
-from core.mirror.models import Artifact, Checkin, Project
+from core.mirror.models import Artifact, Project
 from core.mirror.reader import Arrival, add_finding
 from ocxlib.protocol import lifecycle, planner
 from ocxlib.protocol.constants import AGENT_PREFIX, NODE_PREFIX, SERVER, WAITING_PER_SENDER, Kind, State
@@ -78,10 +78,7 @@ def _request(arrival: Arrival, message: Message) -> None:
         run.asker, run.cause = message.fields.get("asker", artifact.sender), message.fields.get("cause", "")
     run.principal = run.asker
     if run.cause and run.asker.startswith(AGENT_PREFIX):
-        made_by = Checkin.objects.filter(artifact__project=project, artifact__hash=run.cause).values_list(
-            "run", flat=True
-        )
-        if parent := Run.objects.filter(pk=Run.key_of(project.name, made_by.first() or run.cause)).first():
+        if parent := hot_queries.run(Run.key_of(project.name, run.checked_in_by() or run.cause)):
             run.principal, run.depth = parent.principal, parent.depth + 1
     forgery = arrival.forgery()
     if run.denied and arrival.floods(Run.objects.filter(denied=True)):
@@ -129,11 +126,11 @@ def _about_run(arrival: Arrival, found: Message) -> None:
         run = arrival.batch.remember((Run, key), lambda: hot_queries.run(key))
         if not run:
             raise Invalid('"run" names no run in this project')
-    except Invalid as fault:
+    except Invalid as error:
         if found.kind in (Kind.START, Kind.STOP):
-            _explain(arrival, f"the {found.kind} is not valid, because {fault}")
+            _explain(arrival, f"the {found.kind} is not valid, because {error}")
         elif not artifact.own:
-            add_finding(artifact, "ignored", f"A `{found.kind}` that OCX did not write, in which {fault}.")
+            add_finding(artifact, "ignored", f"A `{found.kind}` that OCX did not write, in which {error}.")
         return
     facts = run.facts
     if artifact.own and not run.node and authority.judged_before(arrival.project, artifact):

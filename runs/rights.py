@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from core.accounts import people
 from core.mirror import authority
-from core.mirror.models import Checkin, Project
+from core.mirror.models import Project
 from ocxlib.fossil import users
 from ocxlib.protocol import planner
 from ocxlib.protocol.constants import AGENT_PREFIX, SERVER, Role, State
@@ -48,17 +48,11 @@ def lapsed_without_node(project: Project) -> Iterator[tuple[Run, str]]:
 def _first(run: Run) -> Run:
     """The run that the person brought about themselves, where this one follows from another."""
     while run.cause:
-        before = hot_queries.run(Run.key_of(run.project_id, _run_behind(run) or run.cause))
+        before = hot_queries.run(Run.key_of(run.project_id, run.checked_in_by() or run.cause))
         if not before or before.principal != run.principal or before.position >= run.position:
             break
         run = before
     return run
-
-
-def _run_behind(run: Run) -> str:
-    """The run that made the check-in which caused this one, if any."""
-    made = Checkin.objects.filter(artifact__project=run.project_id, artifact__hash=run.cause)
-    return made.values_list("run", flat=True).first() or ""
 
 
 def _origin(run: Run) -> tuple[int, bool]:
@@ -95,4 +89,4 @@ def _why_not_allowed(run: Run) -> str:
         return ""
     # For a check-in, a stage and a comparison's check, an admin's page chose the pattern, and `ask` does not count.
     is_admins_choice = run.sender.is_server and run.request.keys().isdisjoint(("prompt", "attempt"))
-    return "" if is_admins_choice and (person.role.develops or _run_behind(run)) else why
+    return "" if is_admins_choice and (person.role.develops or run.checked_in_by()) else why

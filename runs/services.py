@@ -73,7 +73,7 @@ def create(
         active = Pattern.active(actor.project, planner.pattern_named(fields))
         earlier = go_on if isinstance(go_on, Run) else branches.last_on(actor.project, topic.id if topic else "")
         if not (branch := branches.continuation(earlier, active)):
-            raise OcxError("No ended run there has left an open branch to go on from. Ask for a fresh run.")
+            raise OcxError("No ended run there has left an open branch to continue. Ask for a fresh run.")
         fields = branch | fields | {"limits": branch.get("limits", {}) | fields.get("limits", {}) or None}
     request = _checked(actor, fields)
     _check_words(actor, topic, request.prompt)

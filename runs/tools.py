@@ -34,7 +34,7 @@ def create(
     prompt: Annotated[str, about("Text for the program.")] = "",
     checkout: Annotated[str, about("A branch, a tag or a check-in, in place of the pattern's.")] = "",
     thread: Annotated[str, about("The thread or ticket to ask on. By default a new thread.")] = "",
-    go_on: Annotated[bool, about("Go on from the last branch that a run made on that thread.")] = False,
+    go_on: Annotated[bool, about("Continue the last branch that a run made on that thread.")] = False,
     manual: Annotated[bool, about("Have it wait for the tool `run`.")] = False,
     node: Annotated[str, about("Only this node may take it.")] = "",
     limits: Annotated[dict[str, Any] | None, about('Tighter limits, such as {"seconds": 60}.')] = None,
@@ -85,7 +85,7 @@ def log(
         text = decoder.decode(data, final=over and start + len(data) == size)
         end = start + len(data) - len(decoder.getstate()[0])
         more = toolkit.more_after(end, size, "bytes") or (
-            None if over else f"It goes on: call again with offset {end}."
+            None if over else f"The run continues: call again with offset {end}."
         )
         return Log.model_validate(
             {

@@ -71,7 +71,7 @@ def end(
     files: Iterable[bytes] = (),
     answer: str = "",
 ) -> None:
-    """The one place that writes a run's `ended`. `files` are wrapped already."""
+    """The only function that writes a run's `ended`. `files` are wrapped already."""
     if not is_answered(run):
         if log is not None:
             files = [output.wrap(log), *files]

@@ -9,10 +9,9 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from core import celery
 from core.accounts import people
 from core.accounts.people import Actor
-from core.celery import app
-from ocxlib import broker
 from ocxlib.errors import NotAllowed, OcxError
 from ocxlib.protocol import planner
 from ocxlib.protocol.constants import Outcome, State
@@ -62,7 +61,7 @@ def ask(actor: Actor, run: Run, pattern: str) -> None:
     with transaction.atomic():
         Trial.objects.filter(run=run.key).delete()
         Trial.objects.create(claim=secrets.token_hex(16), run=run.key, plan=fields, checkin=human_runs.latest(run))
-    broker.send(app, OFFER_TASK, broker.SERVER_QUEUE)
+    celery.send(OFFER_TASK)
 
 
 def waiting(wanted: Callable[[Plan], bool]) -> list[Trial]:

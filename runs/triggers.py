@@ -34,7 +34,7 @@ def checked_in(project: Project, checkin: Checkin) -> None:
 
 def mentioned(project: Project, artifact: Artifact, topic: Topic, mention: Mention) -> None:
     rules = Pattern.active(project, mention.name)
-    # A broken page is asked for all the same, so that the refusal names its fault.
+    # A broken page is asked for all the same, so that the refusal names its error.
     if artifact.own or not rules or (rules.settings and not rules.settings.mention):
         return
     if authority.judged_before(project, artifact) or artifact.receipt.number <= project.attached_at:

@@ -18,7 +18,7 @@ from .models import Artifact, Deferred, Finding, Post, Project, TicketChange, Wi
 
 _LAG = timedelta(seconds=15)
 _BATCH = 500
-_CURE = "Run `ocx rebuild`."
+_FIX = "Run `ocx rebuild`."
 
 
 def finding(project: Project, kind: str, artifact: str, sender: str, note: str) -> Finding:
@@ -27,7 +27,7 @@ def finding(project: Project, kind: str, artifact: str, sender: str, note: str) 
 
 
 def differs(project: Project, artifact: str, sender: str, how: str) -> Finding:
-    return finding(project, "mirror", artifact, sender, f"{how} {_CURE}")
+    return finding(project, "mirror", artifact, sender, f"{how} {_FIX}")
 
 
 def findings(project: Project) -> list[Finding]:

@@ -1,6 +1,6 @@
 """Judge a sender once, and leave the verdict in Fossil for a rebuild.
 
-`ocx` tags each page version that it puts in force. It also tags a message or page whenever its sender's login or
+`ocx` tags each page version that it makes active. It also tags a message or page whenever its sender's login or
 role differs from that at the sender's previous one. Up to OCX's last write a rebuild goes by these tags, so
 promoting, demoting, renaming or deleting someone rewrites no history.
 """
@@ -42,7 +42,7 @@ def is_operator(login: str) -> bool:
 
 
 def judged_before(project: Project, artifact: Artifact) -> bool:
-    """This is a rebuild, and OCX has seen the artifact in an earlier life."""
+    """This is a rebuild, and OCX has seen the artifact before it."""
     return artifact.receipt.number <= project.horizon
 
 
@@ -130,7 +130,7 @@ def _still_holds(project: Project, verdict: Verdict, artifact: Artifact) -> bool
 
 
 def recall(project: Project) -> None:
-    """Takes up the verdicts of an earlier life, before anything is read."""
+    """In a rebuild, loads the verdicts from their tags before anything is read."""
     tags = Tag.objects.filter(project=project, artifact__own=True)
     values = [f"{value} ".split(" ", 3) for value in tags.filter(name=_ROLE_TAG).values_list("value", flat=True)]
     verdicts = (

@@ -1,4 +1,4 @@
-"""Signs of life from the server's services."""
+"""Heartbeats of the server's services."""
 
 import logging
 import threading
@@ -18,21 +18,21 @@ log = logging.getLogger(__name__)
 _beaten: set[str] = set()
 
 
-def beat(part: str) -> None:
+def beat(service: str) -> None:
     now = timezone.now()
-    unbroken = Heartbeat.objects.filter(part=part, at__gte=now - _BREAK)
-    if part not in _beaten or not unbroken.update(at=now):
-        Heartbeat.objects.update_or_create(part=part, defaults={"since": now, "at": now})
-    _beaten.add(part)
+    unbroken = Heartbeat.objects.filter(part=service, at__gte=now - _BREAK)
+    if service not in _beaten or not unbroken.update(at=now):
+        Heartbeat.objects.update_or_create(part=service, defaults={"since": now, "at": now})
+    _beaten.add(service)
 
 
-def keep_beating(part: str) -> None:
+def keep_beating(service: str) -> None:
     def loop() -> None:
         while True:
             try:
-                beat(part)
+                beat(service)
             except DatabaseError as error:
-                log.warning("Cannot record that %s is alive: %s", part, error)
+                log.warning("Cannot record that %s is alive: %s", service, error)
             time.sleep(1)
 
     threading.Thread(target=loop, daemon=True).start()

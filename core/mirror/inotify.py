@@ -1,4 +1,4 @@
-"""The kernel's word that a repository was written to, so that nothing need be polled quickly at rest."""
+"""Hear from inotify that a repository was written to, so that an idle server need not poll quickly."""
 
 import ctypes
 import os
@@ -9,17 +9,17 @@ from pathlib import Path
 
 _MODIFIED = 0x2
 _SHORTEST_SECONDS = 0.001
-_UNHINTED_SECONDS = 0.01
+_UNWATCHED_SECONDS = 0.01
 _LONGEST_SECONDS = 0.5
 
 
 class ChangeWatcher:
-    """A hint comes before its commit can be seen, and on some file systems never. So the caller still has to look."""
+    """An event comes before its commit can be seen, and on some file systems never. So the caller still has to look."""
 
     def __init__(self) -> None:
         self._libc = ctypes.CDLL(None)
         self._inotify: int = self._libc.inotify_init1(os.O_CLOEXEC | os.O_NONBLOCK)
-        self._poll, self._last, self._longest = select.poll(), 0.0, _UNHINTED_SECONDS
+        self._poll, self._last, self._longest = select.poll(), 0.0, _UNWATCHED_SECONDS
         if self._inotify >= 0:
             self._poll.register(self._inotify, select.POLLIN)
 
@@ -27,10 +27,10 @@ class ChangeWatcher:
         """Call it again from time to time: a watch goes with its file."""
         logs = [Path(f"{path}-wal") for path in repositories]
         watched = [self._libc.inotify_add_watch(self._inotify, bytes(path), _MODIFIED) >= 0 for path in logs]
-        self._longest = _LONGEST_SECONDS if all(watched) else _UNHINTED_SECONDS
+        self._longest = _LONGEST_SECONDS if all(watched) else _UNWATCHED_SECONDS
 
     def wait(self) -> None:
-        """Until it is worth looking again. After a hint that is soon, and then ever more seldom."""
+        """Until it is worth looking again. After an event that is soon, and then ever more seldom."""
         time.sleep(_SHORTEST_SECONDS)  # a commit is dozens of writes
         if self._poll.poll(1000 * min((time.monotonic() - self._last) / 2, self._longest)):
             os.read(self._inotify, 1 << 16)

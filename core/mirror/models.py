@@ -298,7 +298,7 @@ class Outgoing(models.Model):
 
 
 class Heartbeat(models.Model):
-    """When a part of the server was last alive, and since when without a break."""
+    """When a service of the server was last alive, and since when without a break."""
 
     part = models.CharField(max_length=20, primary_key=True)
     since = models.DateTimeField()

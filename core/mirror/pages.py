@@ -1,4 +1,4 @@
-"""Which version of a configuring page is in force."""
+"""Which version of a configuring page is active."""
 
 from typing import ClassVar
 
@@ -15,7 +15,7 @@ from .models import Mirrored, Project, WikiVersion
 
 
 class ActivePage(Mirrored):
-    """A configuring page as an admin last wrote it. A broken one has a fault instead of settings."""
+    """A configuring page as an admin last wrote it. A broken one has an error instead of settings."""
 
     schema: ClassVar[type[Page]]
 
@@ -52,8 +52,8 @@ class ActivePage(Mirrored):
             try:
                 page.fault = cls.schema.name_error(project.name, name)
                 page.settings = None if page.fault else cls.schema.from_text(version.text).fields()
-            except Invalid as fault:
-                page.fault = str(fault)
+            except Invalid as error:
+                page.fault = str(error)
             page.save()
 
 

@@ -112,9 +112,9 @@ def _read_safely(project: Project, repository: Repository, due: list[int]) -> in
         with transaction.atomic(), batched() as batch:
             return _read_together(project, repository, due, batch)
     except (OperationalError, sqlite3.OperationalError):
-        raise  # a full disk or a lock is no artifact's fault: they will be read again
+        raise  # a full disk or a lock is not caused by an artifact: they will be read again
     except Exception as error:
-        if len(due) > 1:  # halving finds the one at fault
+        if len(due) > 1:  # halving finds the one that fails
             return _read_safely(project, repository, due[: len(due) // 2])
         artifact = Artifact.objects.get(pk=due[0])
         log.exception("Cannot read artifact %s", artifact.hash)
@@ -130,7 +130,7 @@ def _read_together(project: Project, repository: Repository, due: list[int], bat
     for artifact in artifacts:
         is_copy = authority.is_copy(artifact, repeated)
         if artifact.in_broken_push:
-            _pass_over(project, artifact)
+            _skip_broken_push(project, artifact)
         elif artifact.kind == "wiki":
             _read_page(project, repository, artifact, is_copy, batch)
         elif not is_copy and artifact.kind == "checkin":
@@ -145,7 +145,7 @@ def _read_together(project: Project, repository: Repository, due: list[int], bat
     return count
 
 
-def _pass_over(project: Project, artifact: Artifact) -> None:
+def _skip_broken_push(project: Project, artifact: Artifact) -> None:
     """It can never be told from a checked-in file, so it never counts. Its sender is told, if it would have."""
     authority.record_broken_push(project, artifact)
     cause = "it came in a push that broke off, and may be a file of a check-in that has not arrived"

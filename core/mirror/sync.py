@@ -86,12 +86,12 @@ def write(project: Project, artifact: artifacts.Artifact, files: Iterable[bytes]
         catch_up(project)
     except Busy as error:
         log.warning("%s", error)
-    fault = unsent.values_list("fault", flat=True).first()
-    if fault:
+    refusal = unsent.values_list("fault", flat=True).first()
+    if refusal:
         unsent.delete()
         keyed.update(artifact="")
-        raise OcxError(fault)
-    if fault is not None:
+        raise OcxError(refusal)
+    if refusal is not None:
         raise Busy("Fossil is busy. OCX has kept this, and will write it when Fossil is free: do not send it again.")
     return name
 
@@ -129,7 +129,7 @@ def _mirror(project: Project, repository: Repository, progress: Progress) -> Non
     if project.cursor and repository.fingerprint(project.cursor) != project.fingerprint:
         log.warning("%s was replaced or restored. Its mirror is being rebuilt.", repository.path)
         _forget(project)
-    with nullcontext() if project.ready else bulk.room():
+    with nullcontext() if project.ready else bulk.larger_cache():
         copied = copier.copy(project, repository, progress)
         if not project.ready:
             _look_back(project, repository)

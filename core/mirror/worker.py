@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from django.db import DatabaseError, connection
 
-from core.celery import app
+from core.celery import app, send
 from ocxlib import broker, site
 from ocxlib.errors import OcxError
 from ocxlib.fossil.repository import Repository
@@ -45,12 +45,12 @@ class _Watch:
 class Worker:
     def __init__(self) -> None:
         self._watches: dict[str, _Watch] = {}
-        self._complaints: dict[str, str] = {}
+        self._errors: dict[str, str] = {}
         self._changed = threading.Event()
         self._watcher = ChangeWatcher()
 
     def run(self) -> NoReturn:
-        threading.Thread(target=self._follow, daemon=True).start()
+        threading.Thread(target=self._settle, daemon=True).start()
         next_tick = 0.0
         while True:
             if time.monotonic() >= next_tick:
@@ -58,18 +58,18 @@ class Worker:
                 try:
                     self._tick()
                 except (DatabaseError, OcxError) as error:
-                    self._complain("the database", error)
+                    self._log_once("the database", error)
             for name, watch in list(self._watches.items()):
                 try:
                     if watch.poll():
                         self._changed.set()
                 except Exception as error:
-                    self._complain(name, error)
+                    self._log_once(name, error)
                     self._watches.pop(name).repository.close()  # the next tick tries again
             self._watcher.wait()
 
-    def _follow(self) -> NoReturn:
-        """In a thread of its own, so that no post waits for it."""
+    def _settle(self) -> NoReturn:
+        """Calls the `settled` handler, in a thread of its own so that no post waits for it."""
         was_done = True
         while True:
             self._changed.wait()
@@ -86,7 +86,7 @@ class Worker:
                         was_done = False
                         self._changed.set()
                 except Exception as error:
-                    self._complain(f"what follows {name}", error)
+                    self._log_once(f"the index of {name}", error)
                     connection.close()
 
     def _tick(self) -> None:
@@ -96,12 +96,12 @@ class Worker:
             try:
                 self._keep_watching(project, again=project.name in unfinished)
             except (OSError, OcxError) as error:
-                self._complain(project.name, error)
+                self._log_once(project.name, error)
         self._watcher.watch(watch.repository.path for watch in self._watches.values())
         heartbeat.beat(heartbeat.SYNC)
         # A worker that is down must not come back to a day's worth of these.
         if heartbeat.WORKER in heartbeat.alive() or not broker.waiting(app, broker.SERVER_QUEUE):
-            broker.send(app, "ocxweb.sweep", broker.SERVER_QUEUE)
+            send("ocxweb.sweep")
 
     def _keep_watching(self, project: Project, again: bool) -> None:
         path = site.load().project(project.name).path
@@ -113,7 +113,7 @@ class Worker:
         elif again:
             self._watches[project.name].seen = None
 
-    def _complain(self, about: str, error: Exception) -> None:
-        if self._complaints.get(about) != str(error):
-            self._complaints[about] = str(error)
+    def _log_once(self, about: str, error: Exception) -> None:
+        if self._errors.get(about) != str(error):
+            self._errors[about] = str(error)
             log.error("Cannot sync %s: %s", about, error, exc_info=not isinstance(error, OcxError | OSError))

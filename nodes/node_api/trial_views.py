@@ -30,7 +30,7 @@ def answer(node: str, lease_id: wire.LeaseId, body: wire.Wire) -> wire.Progress 
     if isinstance(body, wire.Late):
         return None
     if not held.exists():
-        raise leases.Gone("The trial is over, or another has taken its place.")
+        raise leases.Gone("The trial is over, or another has replaced it.")
     match body:
         case wire.LeaseId():
             return wire.Progress(stop="")

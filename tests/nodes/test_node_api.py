@@ -75,7 +75,7 @@ def test_a_result_sent_twice_is_written_once(repo, server):
     assert repo.kinds(run) == ["started", "ended"]
 
 
-def test_a_stop_between_the_claim_and_the_start(repo, server):
+def test_a_stop_between_the_claim_and_the_start_prevents_the_start(repo, server):
     run = repo.shell("true")
     server.sync()
     lease_id = server.node.claim().lease_id
@@ -134,7 +134,7 @@ def test_only_a_nodes_token_opens_the_node_api(server, call):
     assert {NodeCalls(token).call(call).status_code for token in ("", "wrong", tokens.issue("admin"))} == {401}
 
 
-def test_output_that_is_sent_twice_or_out_of_turn(repo, server):
+def test_output_that_is_sent_twice_or_out_of_turn_is_stored_once_in_order(repo, server):
     repo.shell("true")
     lease_id = server.begin()
     parts = [(0, b"one "), (0, b"one "), (99, b"lost"), (4, b"two")]

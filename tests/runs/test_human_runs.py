@@ -110,7 +110,7 @@ def test_a_patch_is_handed_in(repo, server, run, dev, tmp_path, maker):
         f"--- /dev/null\n+++ b/shaped\n@@ -0,0 +1 @@\n+Z {'0' * 32}\n",
     ],
 )
-def test_a_bad_patch_changes_nothing_and_the_run_goes_on(repo, run, dev, patch):
+def test_a_bad_patch_changes_nothing_and_the_run_continues(repo, run, dev, patch):
     dev.error("hand_in", 400, run=run, patch=patch)
     assert repo.kinds(run) == ["started"]
     assert checkins.tip(repo.repository, f"ocx/{run[:10]}") == ""

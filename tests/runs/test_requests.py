@@ -42,7 +42,7 @@ def test_a_malformed_request_gets_one_refusal(repo, server):
     assert "member may not ask for test" in server.refusal(repo.ask("member", pattern="test"))
 
 
-def test_a_request_in_anothers_name(repo, server):
+def test_a_request_in_anothers_name_is_refused(repo, server):
     run = repo.post(block("run", command=["id"]), "dev", user="admin")
     assert "names admin as its author, but dev sent it" in server.refusal(run)
     assert server.findings(run) == ["forgery"]

@@ -16,7 +16,7 @@ from tests.support.server import LINES, finished, mirror, press_merge
 
 
 @pytest.mark.parametrize("user", ["dev", "node-local", "ocx", "agent-", "Agent-A", "agent-taken"])
-def test_user_names_a_person_a_node_or_ocx(repo, server, user):
+def test_a_run_user_may_not_be_a_person_a_node_or_ocx(repo, server, user):
     repo.grant("agent-taken", "i")
     run = repo.shell("true", user=user)
     server.sync()
@@ -153,7 +153,7 @@ def test_work_that_began_on_no_branch_is_not_merged_into_the_main_one(repo, serv
     assert checkins.resolve(repo.repository, "trunk") == base
 
 
-def test_the_reply_box_posts_or_goes_on_from_the_branch(repo, server, begin):
+def test_the_reply_box_posts_or_continues_the_branch(repo, server, begin):
     first, dev = begin(), server.browser("dev")
     refused = dev.post(f"/projects/demo/runs/{first.run}/reply/", {"text": "<typed>", "go_on": ""})
     assert refused.status_code == 400
@@ -182,7 +182,7 @@ def test_a_later_runs_page_shows_all_that_merge_would_bring(repo, server, begin)
     assert all(each in page for each in ("<code>earlier</code>", "<code>later</code>", "Merge into trunk"))
 
 
-def test_a_mention_goes_on_only_from_its_own_open_work(repo, server, begin):
+def test_a_mention_continues_only_its_own_open_work(repo, server, begin):
     first = begin("member", mention=True)
     finished(server, first, {"unreviewed": b"1"})
     repo.pattern("deploy", command=["true"], mention=True)

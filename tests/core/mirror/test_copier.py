@@ -26,7 +26,7 @@ def thread(server, root):
     return [(each.sender, each.text, each.editor) for each in Topic(root, False).entries(server.project, 99)]
 
 
-def test_forum_posts_with_edits_and_deletes(each_fossil, repo, server):
+def test_forum_posts_are_mirrored_with_their_edits_and_deletes(each_fossil, repo, server):
     repo.web("dev", "/forume1", title="Old title", content="First", mimetype="text/x-markdown", submit="Submit")
     root = repo.newest()
     reply, doomed = repo.post("Reply", "member", to=root), repo.post("Oops", to=root)
@@ -41,7 +41,7 @@ def test_forum_posts_with_edits_and_deletes(each_fossil, repo, server):
     assert_rebuilds_the_same(server)
 
 
-def test_what_fossils_commands_write(each_fossil, repo, server):
+def test_what_fossils_commands_write_is_mirrored(each_fossil, repo, server):
     def fossil(*arguments, stdin=b""):
         repo.fossil(*arguments, "--user", "dev", "-R", repo.path, stdin=stdin)
         server.sync()
@@ -83,7 +83,7 @@ def test_checkins_follow_their_branches_and_tags(each_fossil, repo, server):
     assert_rebuilds_the_same(server)
 
 
-def test_chat_with_deletes(each_fossil, repo, server):
+def test_chat_is_mirrored_without_its_deleted_messages(each_fossil, repo, server):
     for text in ("Hello", "Secret", "Bye"):
         repo.web("dev", "/chat-send", form_page="/chat", msg=text, lmtime="2026-01-01T00:00:00")
     server.sync()
@@ -164,8 +164,9 @@ def test_no_artifact_stops_the_sync(repo, server, monkeypatch):
     find = reader.finder.find
     monkeypatch.setattr(reader.finder, "find", lambda text, **more: 1 / 0 if "cursed" in text else find(text, **more))
     assert server.run(repo.ask("admin", command=["true"])).state == "waiting"
-    assert server.findings(damaged) == server.findings(cursed) == ["unreadable"]
-    assert len(repo.explanations(huge)) == 1
+    assert server.findings(damaged) == ["unreadable"]
+    assert server.findings(cursed) == ["unreadable"]
+    assert models.Post.objects.filter(artifact__sender="ocx", text__contains=f"/info/{huge}").count() == 1
     assert models.Post.objects.count() == 5
 
 

@@ -102,7 +102,7 @@ def test_pages_already_there_count_and_requests_are_history(repo, db):
     assert repo.explanations(miss) == []
 
 
-def test_warnings(repo):
+def test_attaching_warns_of_open_code_and_of_developers_who_cannot_post(repo):
     assert repository_setup.warnings(repo.repository) == []
     repo.grant("nobody", "o")
     repo.grant("dev2", "i3")
