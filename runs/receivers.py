@@ -77,9 +77,9 @@ def _request(arrival: Arrival, message: Message) -> None:
     if artifact.own:
         run.asker, run.cause = message.fields.get("asker", artifact.sender), message.fields.get("cause", "")
     run.principal = run.asker
-    if run.cause and run.asker.startswith(AGENT_PREFIX):
-        if parent := hot_queries.run(Run.key_of(project.name, run.checked_in_by() or run.cause)):
-            run.principal, run.depth = parent.principal, parent.depth + 1
+    is_an_agents = run.cause and run.asker.startswith(AGENT_PREFIX)
+    if is_an_agents and (parent := hot_queries.run(Run.key_of(project.name, run.checked_in_by() or run.cause))):
+        run.principal, run.depth = parent.principal, parent.depth + 1
     forgery = arrival.forgery()
     if run.denied and arrival.floods(Run.objects.filter(denied=True)):
         return

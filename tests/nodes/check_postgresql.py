@@ -33,6 +33,6 @@ def test_claims_at_one_moment_share_out_the_runs_and_keep_to_the_slots(repo, ser
     assert Lease.objects.filter(node="node0").count() == 3
 
 
-def test_text_that_postgresql_cannot_hold_is_no_fault(server):
+def test_text_that_postgresql_cannot_hold_causes_no_server_error(server):
     assert server.browser("dev").get("/projects/demo/patterns/a%00b/").status_code == 400
     assert server.api("dev").get("/api/v1/patterns/a%00b/").status_code == 404

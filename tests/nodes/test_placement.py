@@ -7,9 +7,10 @@ import httpx
 from django.db.models import F
 from django.utils import timezone
 
-from nodes import placement, registry
+from nodes import placement, registry, wire
 from nodes.models import NodeStatus
 from nodes.worker import enrollment
+from ocxlib import broker
 from runs.models import Run
 from tests.support.server import Api, NodeCalls
 
@@ -101,3 +102,19 @@ def test_a_node_of_another_version_is_told_so(server):
     response = client.post("/node/v1/claim", "{}", "application/json", headers={"OCX-Node": "0"})
     assert response.status_code == 409
     assert "version" in response.text
+
+
+def test_a_node_is_woken_for_a_new_run_and_for_one_given_back(
+    repo, server, monkeypatch, django_capture_on_commit_callbacks
+):
+    woken = []
+    monkeypatch.setattr(broker, "send", lambda app, task, queue: woken.append(queue))
+    server.node.beat(hears_redis=True)
+    repo.shell("true")
+    with django_capture_on_commit_callbacks(execute=True):
+        server.sync()
+    assert woken == ["node.local"]
+    lease_id = server.node.claim().lease_id
+    with django_capture_on_commit_callbacks(execute=True):
+        server.node.call("abandon", wire.Abandon(lease_id=lease_id, why="is stopping"))
+    assert woken == ["node.local", "node.local"]

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from core.tools import registry as tool_registry
 from nodes import placement, registry, wire
 from nodes.run_tools import changes
 from nodes.run_tools.file_tree import Tree
@@ -242,3 +243,13 @@ def test_a_mention_in_the_reply_box_reaches_a_session_or_starts_a_run(repo, serv
     dev.post(f"{page}reply/", {"text": "@agent more"})
     assert Run.objects.get(request__prompt="more").request["checkout"] == f"ocx/{lease_id.run[:10]}"
     assert "starts nothing" in dev.post(f"{page}reply/", {"text": "@agnet more"}, follow=True).text
+
+
+def test_a_run_may_call_only_the_tools_that_are_listed_for_it(repo, server):
+    repo.shell("true", user="agent-a")
+    lease_id = server.begin()
+    offered = {tool["name"] for tool in server.node.tool(lease_id, "")[1]["tools"]}
+    for_people = {tool["name"] for tool in tool_registry.descriptions(writes_memory=False)} - offered
+    assert for_people == {"audit", "compare", "hand_in", "run", "stage", "take"}
+    for name in for_people:
+        assert server.node.tool(lease_id, name)[0] == 404

@@ -105,7 +105,7 @@ def test_every_ready_pattern_installs_and_replaces_nothing(repo, server):
     }
     assert statuses == dict.fromkeys(["ask", "claude", "codex", "gemini", "local-model", "person"], 302) | {"test": 400}
     assert [each.fault for each in Pattern.objects.all()] == [""] * 7
-    assert Pattern.shape.from_text(library.texts()["test"]).on
+    assert Pattern.schema.from_text(library.texts()["test"]).on
 
 
 def test_mentions_that_arrive_together_are_one_session_and_none_is_lost(repo, server):

@@ -7,7 +7,7 @@ from core.mirror import inotify
 
 def test_a_post_ends_the_wait(each_fossil, repo, server, monkeypatch):
     monkeypatch.setattr(inotify, "_LONGEST_SECONDS", 90)
-    monkeypatch.setattr(inotify, "_UNHINTED_SECONDS", 90)
+    monkeypatch.setattr(inotify, "_UNWATCHED_SECONDS", 90)
     waiter = inotify.ChangeWatcher()
     waiter.watch([repo.path])
     with ThreadPoolExecutor(1) as thread:
