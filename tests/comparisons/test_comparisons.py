@@ -134,7 +134,7 @@ def test_only_ocx_protects_files_and_only_an_admin_saves_a_task(repo, server, de
     assert Task.objects.get().settings["check"] == "test"
 
 
-def test_a_task_from_the_form_and_from_a_ticket(repo, server, dev):
+def test_a_task_is_saved_from_the_form_and_from_a_ticket(repo, server, dev):
     admin, form = server.browser("admin"), {"name": " Sort It ", "prose": "Line one\r\nLine two", "check": "tset"}
     assert "Did you mean &quot;test" in admin.post("/projects/demo/new-task/", form).text
     admin.post("/projects/demo/new-task/", form | {"check": " Test", "protected": "tests/*; ./b"})

@@ -133,7 +133,7 @@ def test_the_critic_can_fetch_more_of_a_page(ask, model):
     assert max(map(len, model.told("Critic"))) < 3000 * 3
 
 
-def test_routes(ask, model):
+def test_each_kind_of_question_takes_its_route(ask, model):
     assert ask("Hello there!").route == "small_talk"
     assert model.roles == []
     assert ask("Splendid morning, eh?", Router={"route": "small_talk"}).text.startswith("Hello")
@@ -155,7 +155,7 @@ def test_with_no_model_it_gives_the_best_passages(stack, model):
         assert part in done.stdout
 
 
-def test_tool_actions_on_the_checkout_and_the_catalogue(ask, model):
+def test_tool_actions_read_the_checkout_and_the_catalogue(ask, model):
     assert "    src/tide.py" in ask("List the files").text
     assert "Island" in ask("Show the pack isle", Router={"route": "catalogue"}).text
     program = {"code": "import os; print(6 * 7, 'MODEL_URL' in os.environ, os.path.exists('/src/src/tide.py'))"}
@@ -177,7 +177,7 @@ def test_an_answer_needs_only_the_rights_to_what_it_drew_on(ask):
     assert '"needs": "j"' in ask("What is the harbour toll in version 1.2?", "ask").post
 
 
-def test_attached_documents(stack, ask, model):
+def test_attached_documents_are_read_as_sources(stack, ask, model):
     ticket, _ = stack.repo.ticket(title="Papers")
     for name, content in {
         "a.txt": b"\xef\xbb\xbfThe key is blue.",
@@ -317,7 +317,8 @@ def test_a_destroyed_items_text_is_in_no_file(stack, model, admin, tmp_path):
         assert holders() == []
     assert stack.ocx("backup", tmp_path / "backup.zip").returncode == 0
     with zipfile.ZipFile(tmp_path / "backup.zip") as backup:
-        assert [f"keys/demo/{each}" in backup.namelist() for each in (item, kept)] == [False, True]
+        assert f"keys/demo/{item}" not in backup.namelist()
+        assert f"keys/demo/{kept}" in backup.namelist()
     assert stack.ocx("rebuild").returncode == 0
     assert stack.ocx("audit").returncode == 0
     assert call(stack, model, "brain_get", item=kept)["text"] == "Another"

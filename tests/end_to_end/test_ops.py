@@ -109,7 +109,9 @@ def test_runs_and_apps_work_beside_a_fossil_that_is_a_cgi(stack, admin):
         assert "succeeded" in dev.get(f"{top}/forumpost/{run}").text
         wait_for(lambda: "PATH_INFO" in dev.get(f"{top}/ext/inside/a").text)
         seen = programs.variables(dev.post(f"{top}/ext/inside/a?b=c", content="sent", headers={"Content-Type": "a/b"}))
-        assert [seen[name] for name in ("FOSSIL_USER", "SCRIPT_NAME", "BODY")] == ["dev", "/code/ext/inside", "sent"]
+        assert seen["FOSSIL_USER"] == "dev"
+        assert seen["SCRIPT_NAME"] == "/code/ext/inside"
+        assert seen["BODY"] == "sent"
         assert dev.get(f"{top}/ext/ocx/status?json=on").json()["patterns"] == ["list"]
     assert stack.part("fossil") is None
 
@@ -178,7 +180,7 @@ def test_a_release_is_told_of_once_when_its_checks_have_passed(stack, admin):
     assert stack.query("SELECT 1 FROM care_notice WHERE event LIKE ?", f"%{releases['true']}") == []
 
 
-def test_metrics_count_runs_and_need_an_admins_token(stack):
+def test_metrics_follow_the_runs_and_the_syncs_lag(stack):
     headers = {"Authorization": f"Bearer {stack.ocx('token', 'admin', '--read-only').stdout.strip()}"}
 
     def metrics():

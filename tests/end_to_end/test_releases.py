@@ -126,7 +126,7 @@ def test_a_late_build_changes_only_next(stack, admin):
 
 
 @pytest.mark.parametrize("moment", ["proving", "writing served"])
-def test_the_server_is_killed_in_the_middle_of_an_accept(stack, admin, moment):
+def test_an_accept_is_answered_once_though_the_server_is_killed_during_it(stack, admin, moment):
     app, repo = f"killed-{moment[0]}", stack.repo
     gated = "while [ -e /data/wait-$(cat version) ]; do touch /data/proving; sleep .02; done; exec python3 server.py"
     repo.app(app, serve="service", command=["sh", "-c", gated])
@@ -153,7 +153,7 @@ def test_the_server_is_killed_in_the_middle_of_an_accept(stack, admin, moment):
     assert len(repo.answers(request)) == 1
 
 
-def test_at_the_servers_terminal(stack, admin):
+def test_accept_and_rollback_work_at_the_servers_terminal(stack, admin):
     stack.repo.app("typed", accept=["admins", "dev2"])
     first, second = (admin.stage("typed", {"index.html": text}) for text in ("one", "two"))
 

@@ -13,7 +13,7 @@ def frame(page, title):
     return page.frame_locator(f"iframe[title={title}]").locator("body")
 
 
-def test_define_stage_preview_accept_and_roll_back(stack, admin, browser, page):
+def test_an_app_is_defined_staged_accepted_and_rolled_back_in_the_browser(stack, admin, browser, page):
     repo = stack.repo
     repo.pattern("build", command=["sh", "-c", f"mkdir out; cp page out/index.html; {UNTIL_RELEASED}"])
     repo.pattern("test", command=["true"])

@@ -212,7 +212,7 @@ def test_a_version_that_cannot_start_is_undone_without_help(world):
     world.await_nodes(local="", second="")
 
 
-def test_it_is_accepted_while_runs_go_on_and_the_nodes_follow(world, page):
+def test_it_is_accepted_while_runs_continue_and_the_nodes_follow(world, page):
     world.doomed = world.stack.ocx("token", "dev").stdout.strip()
     runs = [world.waiting_run(node) for node in ("local", "second")]
     sign_in(page, world.stack, "admin")
@@ -261,7 +261,8 @@ def test_the_terminal_rolls_both_back_and_nothing_is_lost(world):
     before["apps"][0] |= {"current": None, "url": None}
     assert world.history() == before
     assert fetch(world.admin.url("site") + "/").text == "Made meanwhile"
-    assert [world.api("runs/", token).status_code for token in (made, world.doomed)] == [200, 401]
+    assert world.api("runs/", made).status_code == 200
+    assert world.api("runs/", world.doomed).status_code == 401
     world.release_runs()
     assert stack.ended(run)["outcome"] == "succeeded"
     world.await_nodes(local="", second="")

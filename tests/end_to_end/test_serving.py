@@ -21,7 +21,7 @@ def ship_cgi(admin, name, **settings):
     return admin.ship(name, {"app.cgi": CGI}, modes={"app.cgi": "x"})
 
 
-def test_a_static_app(stack, admin):
+def test_a_static_app_serves_its_files(stack, admin):
     stack.repo.app("site", folder="./public/")
     assert admin.answer(stack.repo.stage("nothing")).fields["kind"] == "declined"
     url = admin.url("site")
@@ -40,7 +40,8 @@ def test_a_static_app(stack, admin):
     assert home.text == "home"
     assert fetch(f"{url}/same").text == "home"
     assert fetch(url.upper()).text == "home"
-    assert [each.headers["Content-Type"].split(";")[0] for each in (home, style)] == ["text/html", "text/css"]
+    assert home.headers["Content-Type"].split(";")[0] == "text/html"
+    assert style.headers["Content-Type"].split(";")[0] == "text/css"
     assert fetch(f"{url}/a b?x=1").headers["Location"] == "a%20b/?x=1"
     assert fetch(f"{url}/a b/").text == "inner"
     assert "X-Robots-Tag" not in home.headers
@@ -65,7 +66,7 @@ def test_a_static_app(stack, admin):
     assert lost.text == "lost"
 
 
-def test_a_cgi_app(stack, admin):
+def test_a_cgi_app_runs_its_program_for_each_request(stack, admin):
     release = ship_cgi(admin, "script", env={"MODE": "live"}, limits={"seconds": 2})
     url = admin.url("script")
     headers = {"Content-Type": "text/x-own", "X-Own": "a", "Proxy": "x", "Cookie": "ocx_session=1; b=2; fossil-3=4"}
@@ -83,7 +84,10 @@ def test_a_cgi_app(stack, admin):
         assert tea.text == "short and stout"
     assert (away := fetch(f"{url}/away")).status_code == 302
     assert away.headers["Location"] == "https://example.org/"
-    assert [fetch(url + path).status_code for path in ("/headless", "/loop", "/hang", "/%00")] == [502, 502, 504, 400]
+    assert fetch(url + "/headless").status_code == 502
+    assert fetch(url + "/loop").status_code == 502
+    assert fetch(url + "/hang").status_code == 504
+    assert fetch(url + "/%00").status_code == 400
     assert "it went wrong" in admin.page("script", f"releases/{release}/log/")
     assert variables(fetch(url, headers={"Host": "script--demo.localhost:99999"}))["SERVER_PORT"] == "99999"
     assert "Read-only" in fetch(f"{url}/touch").text
@@ -158,7 +162,7 @@ def test_a_preview_has_its_own_data_and_secrets(stack, admin):
     assert fetch(url).json()["env"]["TOKEN"] == "rotated"
 
 
-def test_an_own_domain(stack, admin):
+def test_an_app_is_served_at_its_own_domain(stack, admin):
     stack.repo.app("named", domain="https://WWW.Example.test/")
     admin.ship("named", {"index.html": "mine"})
     assert fetch(f"http://www.example.test:{stack.port}").text == "mine"
@@ -188,7 +192,7 @@ def test_a_private_app_and_its_previews_need_a_sign_in(stack, admin):
     assert variables(admin.http.get(preview, follow_redirects=True))["OCX_PREVIEW"] == "1"
 
 
-def test_under_fossils_ext(each_fossil, repo, tmp_path):
+def test_a_cgi_app_is_served_under_fossils_ext(each_fossil, repo, tmp_path):
     with Stack(tmp_path, repo).start() as stack, Dashboard(stack) as admin, visitor(base_url=stack.fossil_url) as dev:
         ship_cgi(admin, "plain")
         ship_cgi(admin, "inside", ext=True)

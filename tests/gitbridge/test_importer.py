@@ -103,7 +103,7 @@ def test_branches_follow_a_fast_forward_a_force_push_and_a_deletion(each_fossil,
     assert_sound(shop)
 
 
-def test_whatever_the_source_does_to_its_branches(source, shop, bring, back):
+def test_a_clone_matches_the_source_whatever_that_does_to_its_branches(source, shop, bring, back):
     dice, commits = random.Random(0), [source("rev-parse", "main")]
     for turn in range(5):
         for step in range(3):
@@ -213,7 +213,7 @@ def test_the_command_imports_a_folder_and_prints_the_password_once(server, sourc
     assert typed().stdout == f"Nothing is new.\n{said[1]}"
 
 
-def test_an_import_that_is_cut_off_leaves_nothing_and_an_update_goes_on(source, bring, back, monkeypatch):
+def test_an_import_that_is_cut_off_leaves_nothing_and_an_update_continues(source, bring, back, monkeypatch):
     def cut_off(step, done, _):
         if step == "Importing commits" and done == 3:
             raise KeyboardInterrupt

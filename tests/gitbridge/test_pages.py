@@ -71,12 +71,20 @@ def test_cloning_needs_fossils_right(repo, server, shop):
         return refs.status_code
 
     member, node = tokens.issue("member", read_only=True), registry.add("far", user="ocx")
-    assert [status(), status(member), status(node), status("secret of admin")] == [401, 403, 401, 401]
+    assert status() == 401
+    assert status(member) == 403
+    assert status(node) == 401
+    assert status("secret of admin") == 401
     repo.grant("member", "g")
-    assert [status(member), status(member, "shop"), status(member, "none"), status("", "none")] == [200, 404, 404, 401]
+    assert status(member) == 200
+    assert status(member, "shop") == 404
+    assert status(member, "none") == 404
+    assert status("", "none") == 401
     assert status(tokens.issue("admin", project="shop")) == 403
     administration.set_user(shop.repository, "nobody", "g")
-    assert [status("", "shop"), status(node, "shop"), status()] == [200, 401, 401]
+    assert status("", "shop") == 200
+    assert status(node, "shop") == 401
+    assert status() == 401
     Token.objects.all().delete()
     assert status(member) == 401
 

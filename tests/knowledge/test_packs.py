@@ -80,10 +80,10 @@ def test_occs_layout_is_imported_with_its_links(server, tmp_path):
     assert pack["title"] == "River Life"
     assert pack["summary"] == "What lives in rivers."
     heron, otter = dev.call("read_catalogue", pack="River-Life ")["pages"]
-    assert [(each["title"], each["summary"]) for each in (heron, otter)] == [
-        ("heron", "It waits."),
-        ("The otter", "A mammal."),
-    ]
+    assert heron["title"] == "heron"
+    assert heron["summary"] == "It waits."
+    assert otter["title"] == "The otter"
+    assert otter["summary"] == "A mammal."
     page = dev.call("read_source", id=otter["version"])
     for part in (
         "`[[heron]]`",

@@ -116,7 +116,15 @@ def test_a_hidden_thread_is_neither_searched_nor_read(server):
     server.sync()
     person = people.actor(server.project, "admin")
     scope = people.OnRun(
-        "a" * 64, "admin", None, False, 1, lambda capabilities: None, hidden_threads=frozenset([hidden])
+        id="a" * 64,
+        principal="admin",
+        topic=None,
+        own_thread=False,
+        depth=1,
+        note_read=lambda capabilities: None,
+        needs=frozenset(),
+        is_attempt=False,
+        hidden=people.Hidden(threads=frozenset([hidden])),
     )
     actor = replace(person, run=scope)
     for spread in (False, True):

@@ -94,7 +94,7 @@ def test_requests_and_reports_are_not_searched(server):
 
 
 @pytest.mark.parametrize("mishap", ["rebuild", "lose_database", "delete", "damage"])
-def test_it_is_made_again(server, otters, mishap):
+def test_the_index_is_rebuilt_when_it_is_lost_or_damaged(server, otters, mishap):
     before = found(server, "otter")
     if mishap == "rebuild":
         sync.rebuild(server.project)
@@ -223,7 +223,7 @@ def test_an_artifact_is_not_taken_before_the_mirror_has_read_it(server):
     assert page not in taken
 
 
-def test_a_title_and_a_summary():
+def test_a_title_and_a_summary_are_taken_from_the_markdown():
     text = "# About C# ##\n\n| A | table |\n\nThe first\nwords.\n\nMore."
     assert texts.title_of(text, "") == "About C#"
     assert texts.title_of("# C#", "") == "C#"

@@ -48,7 +48,7 @@ def test_the_form_writes_the_page_in_the_admins_name(site):
         ({"prose": block("app", serve="cgi")}, "prose", "holds an OCX block"),
     ],
 )
-def test_the_form_names_each_fault_and_keeps_what_was_typed(site, typed, field, cause):
+def test_the_form_names_each_error_and_keeps_what_was_typed(site, typed, field, cause):
     typed = {"name": "new", "serve": "static", "folder": "<kept>"} | typed
     response = site.server.browser("admin").post("/projects/demo/new-app/", typed)
     assert cause in response.context["form"].errors[field][0]
@@ -72,7 +72,7 @@ def test_saving_keeps_the_prose_and_what_the_form_cannot_say_and_overwrites_noth
     assert "folder" not in site.app.settings
 
 
-def test_the_form_mends_a_broken_page(site):
+def test_the_form_fixes_a_broken_page(site):
     site.repo.app("site", serve="cgi", command="run me", privat=True, checks=7, limits=[])
     site.server.sync()
     admin, url = site.server.browser("admin"), f"{PAGE}settings/"
@@ -111,7 +111,8 @@ def test_a_reader_sees_what_fossil_would_show(site):
     member = site.server.browser("member")
     assert ">Stage<" not in member.get(PAGE).text
     assert member.post(f"{PAGE}stage/").status_code == 403
-    assert [member.get(f"{PAGE}{path}/").status_code for path in ("settings", f"releases/{release}/log")] == [403, 403]
+    assert member.get(f"{PAGE}settings/").status_code == 403
+    assert member.get(f"{PAGE}releases/{release}/log/").status_code == 403
     site.repo.app("site", accept=["outsider"])
     site.server.sync()
     page = outsider.get(PAGE).text
@@ -127,7 +128,7 @@ def test_a_reader_sees_what_fossil_would_show(site):
         ('sh -c "echo \\"a\\" && b"', ["sh", "-c", 'echo "a" && b']),
     ],
 )
-def test_commands_as_people_type_them(site, typed, words):
+def test_a_command_is_taken_as_people_type_it(site, typed, words):
     form = {"name": "new", "serve": "cgi", "command": typed, "env": 'A="\\ud800"'}
     assert site.server.browser("admin").post("/projects/demo/new-app/", form).status_code == 302
     assert App.named("demo", "new").settings["command"] == words

@@ -69,7 +69,7 @@ def test_what_they_do_not_hold_is_marked(answer, marked):
         ("It is `rows[2]` [2].", "“rows 2”"),
     ],
 )
-def test_other_ways_to_write_a_number_or_a_quotation(answer, absent):
+def test_a_number_or_a_quotation_is_checked_however_it_is_written(answer, absent):
     assert f"⚠ Not in the cited source: {absent}.**" in verification.checked(answer, PAGES, [])
 
 

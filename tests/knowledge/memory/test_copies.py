@@ -100,5 +100,5 @@ def test_copies_are_sought_only_where_the_reviewer_may_read(server, agent):
         ("!!!", "Anything at all", False),
     ],
 )
-def test_what_counts_as_a_copy(item, text, is_copy):
+def test_a_copy_shares_the_whole_text_a_phrase_or_a_sentence(item, text, is_copy):
     assert copies.CopyMatcher(item).is_in(text) == is_copy

@@ -71,8 +71,10 @@ def test_the_writing_tools_appear_only_in_write_mode(server, agent):
     assert "--memory-write" in server.api("dev").error("brain_ingest", 403, text="x")
     assert "Only a developer" in server.api("member", memory_write=True).error("brain_ingest", 403, text="x")
     reading, writing = in_run(server), in_run(server, memory="write")
-    assert [WRITERS & {tool["name"] for tool in run("")[1]["tools"]} for run in (reading, writing)] == [set(), WRITERS]
-    assert [run("brain_ingest", text="x")[0] for run in (reading, writing)] == [403, 200]
+    assert WRITERS & {tool["name"] for tool in reading("")[1]["tools"]} == set()
+    assert WRITERS & {tool["name"] for tool in writing("")[1]["tools"]} == WRITERS
+    assert reading("brain_ingest", text="x")[0] == 403
+    assert writing("brain_ingest", text="x")[0] == 200
 
 
 def test_evidence_is_found_at_once_in_its_narrowest_scope_until_a_person_widens_it(server, agent):

@@ -52,7 +52,8 @@ def test_the_way_back_loses_nothing_and_repeats_nothing(repo, server, tmp_path, 
     assert Outgoing.objects.count() == 0
     assert list(Token.objects.values()) == tokens
     assert Lease.objects.get().claim == lease_id.claim
-    assert [each.get("/api/v1/runs/").status_code for each in (made, revoked)] == [200, 401]
+    assert made.get("/api/v1/runs/").status_code == 200
+    assert revoked.get("/api/v1/runs/").status_code == 401
     assert browser.get("/").status_code == 200
     assert server.node.finish(lease_id).status_code == 200
     assert server.api("dev").get("/api/v1/runs/").status_code == 200

@@ -127,7 +127,8 @@ def test_nodes_follow_one_at_a_time_and_only_once_they_are_idle(repo, server):
     server.sync()
     version = stored()
     run(version)
-    assert [first.beat(lease_id, follows=True)["follow"], second.beat(follows=True)["follow"]] == [None, None]
+    assert first.beat(lease_id, follows=True)["follow"] is None
+    assert second.beat(follows=True)["follow"] is None
     assert first.claim() is None
     assert fixed.beat()["follow"] is None
     first.finish(lease_id)
@@ -153,7 +154,7 @@ def test_a_node_that_was_silent_for_too_long_has_lost_its_turn(server):
 
 
 @pytest.mark.parametrize("operators", [None, signal.SIGTERM, signal.SIGINT])
-def test_a_node_that_is_stopped_while_it_shuts_down_to_follow_does_not_go_on(operators, monkeypatch):
+def test_a_node_that_is_stopped_while_it_shuts_down_to_follow_stays_stopped(operators, monkeypatch):
     monkeypatch.setenv(wire.FOLLOWS, "1")
     monkeypatch.setenv("OCX_NODE_STANDING", "{}")  # as under the launcher, which reads the order
     context, heard = NodeContext("leaving", "", ""), []
@@ -193,7 +194,8 @@ def test_a_node_fetches_only_the_release_in_use_and_checks_its_hash(server):
     def get(client, each):
         return client.get(f"/node/v1/release/{each.archive}")
 
-    assert [get(server.api("admin"), version).status_code, get(server.node.client, other).status_code] == [401, 403]
+    assert get(server.api("admin"), version).status_code == 401
+    assert get(server.node.client, other).status_code == 403
     served = b"".join(get(server.node.client, version).streaming_content)
     with pytest.raises(OcxError, match="does not match"):
         self_update.fetch(version, lambda file: file.write(served[:-1] + b"!"))
@@ -209,13 +211,15 @@ def test_a_node_that_is_too_old_is_told_so_ends_its_runs_and_may_follow(repo, se
     old.defaults["HTTP_OCX_NODE"] = "1"
     assert "too old" in server.node.beat(lease_id)["warning"]
     assert server.node.finish(lease_id).status_code == 200
-    assert [server.node.call(name).status_code for name in ("hello", "claim")] == [409, 409]
+    assert server.node.call("hello").status_code == 409
+    assert server.node.call("claim").status_code == 409
     assert "too old" in server.browser("admin").get("/projects/demo/nodes/").text
     assert "local is outdated" in placement.problems()["node"]
 
     run(stored())
     old.defaults["HTTP_OCX_FOLLOWS"] = "1"
-    assert [server.node.call(name).status_code for name in ("hello", "claim")] == [200, 409]
+    assert server.node.call("hello").status_code == 200
+    assert server.node.call("claim").status_code == 409
     assert server.node.beat(follows=True)["follow"]
     run(Version())
     assert server.node.beat(follows=True, archive="b" * 64)["follow"]["version"]["release"] == INSTALLED
