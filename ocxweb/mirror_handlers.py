@@ -24,6 +24,8 @@ from patterns.models import Pattern
 from releases.models import App
 from runs import transitions
 
+from . import hot_queries
+
 
 def arrived(arrival: Arrival) -> None:
     """A post or a ticket's comment holds a message or a near miss."""
@@ -62,7 +64,8 @@ def shunned(project: Project, artifact: Artifact, removed: list[Mirrored]) -> No
 def caught_up(project: Project) -> None:
     """Everything received has been read, so it is safe to act."""
     placement.wake(transitions.advance_due(project))
-    comparisons.receivers.advance_due(project)
+    if hot_queries.due_comparisons(project):
+        comparisons.receivers.advance_due(project)
 
 
 def settled(project: Project) -> bool:

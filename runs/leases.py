@@ -236,9 +236,8 @@ def _end_lapsed(project: Project) -> None:
                 )
 
 
-def expire(project: Project) -> list[Plan]:
-    """Abandons the runs of silent nodes. Only time in which the node API was up counts against a node."""
-    _end_lapsed(project)
+def _restore_leases(project: Project) -> None:
+    """For running runs whose leases went with the database."""
     unleased = Run.objects.filter(project=project, state=State.RUNNING, for_person=False, lease=None)
     for key, node in unleased.values_list("key", "node"):
         with transaction.atomic():
@@ -247,6 +246,13 @@ def expire(project: Project) -> list[Plan]:
                 # What it had read went with the database, so it counts as having read everything.
                 needs = READING if run.started.get("user") else ""
                 Lease.objects.get_or_create(run=run, defaults={"node": node, "renewed": timezone.now(), "needs": needs})
+
+
+def expire(project: Project) -> list[Plan]:
+    """Abandons the runs of silent nodes. Only time in which the node API was up counts against a node."""
+    if Run.objects.filter(project=project, state__in=(State.WAITING, State.RUNNING)).exists():
+        _end_lapsed(project)
+        _restore_leases(project)
     web = Heartbeat.objects.filter(part=heartbeat.WEB).first() if Lease.objects.exists() else None
     length = timedelta(seconds=settings.LEASE_SECONDS)
     if not web or web.at - web.since <= length:
