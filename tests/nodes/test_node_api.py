@@ -152,7 +152,7 @@ def test_a_run_that_no_one_takes_is_refused_in_the_end(repo, server):
     assert server.run(run).state == "waiting"
     Run.objects.update(asked_at=timezone.now() - timedelta(seconds=62), due=timezone.now())
     server.sweep()
-    assert "wait_seconds (60)" in server.refusal(run)
+    assert 'within 60 s, its "limits.wait_seconds"' in server.refusal(run)
 
 
 def test_a_waiting_run_says_what_it_waits_for(repo, server):
