@@ -44,6 +44,6 @@ def test_a_damaged_delta_is_refused_or_harmless(real, data, junk):
 
 
 @pytest.mark.parametrize("bad", [b"", b"3\n", b"3\n3:ab", b"3\n3@~~,0;", b"3\n3:abc0;", b"1\n3:abc", b"~~~~~~\n"])
-def test_bad_deltas(bad):
+def test_a_bad_delta_is_refused(bad):
     with pytest.raises(delta.BadDelta):
         delta.apply(SOURCE, bad)

@@ -60,7 +60,7 @@ def apply(tmp_path_factory):
     ],
     ids=["no last newline", "CRs lost", "folder a", "empty", "binary", "too few", "too many", "mail", "trimmed"],
 )
-def test_it_is_applied_whole(apply, patch, wanted):
+def test_a_patch_is_applied_whole(apply, patch, wanted):
     assert apply(patch) == wanted
 
 
@@ -74,7 +74,7 @@ def test_it_is_applied_whole(apply, patch, wanted):
     ],
     ids=["without -N", "binary", "Latin-1", "wrapped"],
 )
-def test_one_that_lacks_a_part_is_refused(apply, more, cause):
+def test_a_patch_that_lacks_a_part_is_refused(apply, more, cause):
     with pytest.raises(OcxError, match=cause):
         apply(DOS + more)
 

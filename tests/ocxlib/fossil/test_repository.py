@@ -36,7 +36,7 @@ def test_long_edit_chains_read_as_fossil_reads_them(each_fossil, repo):
     assert texts[-1] == "".join(lines)
 
 
-def test_trees_from_fossils_own_commits(each_fossil, repo):
+def test_trees_of_fossils_own_commits_are_read(each_fossil, repo):
     folder = in_checkout(repo, "open", repo.path)
     (folder / "sub dir").mkdir()
     for path in ("sub dir/é.txt", "gone", "tool", *(f"filler{number}" for number in range(30))):
@@ -86,7 +86,7 @@ def test_a_refused_push_is_noticed(each_fossil, repo):
         repo.post("Hello", "outsider")
 
 
-def test_names_of_checkins(each_fossil, repo):
+def test_a_checkin_is_found_by_its_branch_or_hash(each_fossil, repo):
     tip, feature = repo.commit({"a": "1"}), repo.commit({"a": "2"}, branch="Feature")
     names = {"trunk": tip, "Feature": feature, "feature": feature, feature[:8].upper(): feature}
     assert {name: checkins.resolve(repo.repository, name) for name in names} == names

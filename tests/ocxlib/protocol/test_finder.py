@@ -35,7 +35,7 @@ def fenced(content):
         BLOCK + block("run", pattern="second"),
     ],
 )
-def test_found(text):
+def test_a_message_is_found_in_each_layout(text):
     found = find(text)
     assert found.kind == "run"
     assert found.fields == {"pattern": "test"}
@@ -55,7 +55,7 @@ def test_found(text):
     ],
     ids=range(8),
 )
-def test_prose(text):
+def test_prose_and_examples_hold_no_message(text):
     assert find(text) is None
 
 
@@ -103,7 +103,7 @@ def test_a_new_kind_is_a_message_to_skip(kind):
     assert find(block(kind)).kind == kind
 
 
-def test_sizes():
+def test_a_block_that_is_too_large_or_deep_names_the_limit():
     assert "256 KiB" in find(block("run", prompt="x" * (256 << 10))).fault
     assert "32 levels" in find(block("run", x=json.loads("[" * 32 + "]" * 32))).fault
     assert not find(block("run", x=json.loads("[" * 31 + "]" * 31), prompt="[" * 99)).fault

@@ -43,7 +43,7 @@ def test_a_bad_field_is_named(request_, named):
 
 
 @pytest.mark.parametrize("command", [[], [""], ["  "]])
-def test_an_empty_command(command):
+def test_an_empty_command_is_refused(command):
     with pytest.raises(Refusal, match='"command" is empty'):
         planner.plan({"command": command}, ADMIN, None)
 
@@ -85,7 +85,7 @@ def test_a_request_is_laid_over_its_pattern():
         (["anyone"], ["admin", "dev", "member", "admins"]),
     ],
 )
-def test_who_may_ask(ask, allowed):
+def test_only_those_whom_ask_names_may_ask(ask, allowed):
     active = ActivePattern("", Pattern.read({"command": ["true"], "ask": ask}))
     senders = [ADMIN, DEV, MEMBER, Sender("admins", Role.MEMBER), Sender("anonymous", Role.STRANGER)]
     assert [each.login for each in senders if planner.may_ask(each, active)] == allowed
@@ -102,7 +102,7 @@ def test_who_may_ask(ask, allowed):
         (block("pattern", command=["x"]).replace("]", ",]"), "at line 2, it has a trailing comma"),
     ],
 )
-def test_a_broken_page_names_its_fault(text, fault):
+def test_a_broken_page_names_its_error(text, fault):
     with pytest.raises(Invalid) as invalid:
         Pattern.from_text(text)
     assert fault in str(invalid.value)
@@ -112,7 +112,7 @@ def test_a_broken_page_names_its_fault(text, fault):
     ("node", "offers"),
     [({}, False), ({"labels": ["gpu", "big"]}, True), ({"labels": ["gpu"], "patterns": ["other"]}, False)],
 )
-def test_what_a_node_offers(node, offers):
+def test_a_node_takes_only_runs_that_fit_its_page(node, offers):
     assert planner.offers("a", Node.read(node), plan({}, labels=["GPU"])) == offers
     assert not planner.offers("a", Node.read(node), plan({"node": "b"}))
 
