@@ -71,12 +71,8 @@ class Topic:
     def rows(self, project: Project) -> QuerySet[Post] | QuerySet[TicketChange]:
         return posts_of(project, self.id, self.on_ticket)
 
-    def entries(self, project: Project, most: int) -> list[Entry]:
-        """The last ones, oldest first, as last edited. Deleted posts are left out."""
-        return self.last_entries(project, most)[0]
-
     def last_entries(self, project: Project, most: int) -> tuple[list[Entry], int]:
-        """As `entries`, and how many posts came before those."""
+        """Oldest first, as last edited and without the deleted ones, and how many posts came before them."""
         rows = hot_queries.last_posts(most)(project, self.id, self.on_ticket)
         earlier = self.rows(project).count() - most if len(rows) == most else 0
         return _entries(rows[::-1], self.last_edits(project)), earlier

@@ -23,7 +23,7 @@ def assert_rebuilds_the_same(server):
 
 def thread(server, root):
     server.sync()
-    return [(each.sender, each.text, each.editor) for each in Topic(root, False).entries(server.project, 99)]
+    return [(each.sender, each.text, each.editor) for each in Topic(root, False).last_entries(server.project, 99)[0]]
 
 
 def test_forum_posts_are_mirrored_with_their_edits_and_deletes(each_fossil, repo, server):
