@@ -1,7 +1,7 @@
 """Move the server's services to another version of OCX, and back if they do not work there.
 
-Fossil, Redis and the node stay up, so runs continue. The supervisor itself stays the installed version, which no release
-can break. It knows a release only by `ocx prepare` and `ocx upgrade-step`.
+Fossil, Redis and the node stay up, so runs continue. The supervisor itself stays the installed version, which no
+release can break. It knows a release only by `ocx prepare` and `ocx upgrade-step`.
 """
 
 import json
