@@ -1,4 +1,4 @@
-"""OCX imports its own source, and upgrades itself and a second node. Each test goes on where the last one ended."""
+"""OCX imports its own source, and upgrades itself and a second node. Each test continues where the last one ended."""
 
 import re
 import shutil
@@ -44,9 +44,9 @@ class Migration(migrations.Migration):
 """
 # So that one build can stand for a version that works and for one that does not.
 TRIP = """
-from ocxweb import folders
+from ocxlib import paths
 
-if (folders.data() / "trip").exists():
+if (paths.data() / "trip").exists():
     raise SystemExit("This version does not start here.")
 """
 
@@ -66,8 +66,7 @@ def changes():
             'claimed_user = models.TextField(db_column="named_user"',
         )
         | edited("templates/base.html", "{% block main %}", f"<p>{SLOGAN}</p>{{% block main %}}")
-        | edited("core/mirror/worker.py", "\nclass _Watch", f"{TRIP}\n\nclass _Watch")
-        | edited("nodes/worker/heartbeat.py", "\nclass Keeper", f"{TRIP}\n\nclass Keeper")
+        | {path: (TOP / path).read_text() + TRIP for path in ("core/mirror/worker.py", "nodes/worker/heartbeat.py")}
     )
 
 
