@@ -20,8 +20,8 @@ FORMAT = 1
 MANIFEST = "backup.json"
 TOKEN_FIELDS = ("digest", "login", "uid", "name", "read_only", "local", "memory_write", "project", "created", "expires")
 _KNOWN = re.compile(r"secret-key|(projects|releases|apps|secrets|keys)(/\w[\w.-]*)+", re.ASCII)
-_LEFTOVERS = ("lost+found", "fossil", "locks")
-"""A file system, or `ocx doctor`, leaves these in a folder that was never used."""
+_LEFTOVERS = ("lost+found", "fossil", "locks", "secret-key")
+"""A file system, or another `ocx` command, leaves these in a folder that was never used."""
 _APP_DATA = re.compile(r"apps/[^/]+/[^/]+/data\.tar")
 
 
@@ -31,6 +31,7 @@ def restore(path: Path) -> dict[str, Any]:
     if any(not each.is_dir() or any(each.iterdir()) for each in data.iterdir() if each.name not in _LEFTOVERS):
         raise OcxError(f"{data} is not empty, and nothing was changed. Set OCX_DATA to a new folder.")
     data.chmod(0o700)
+    (data / "secret-key").unlink(missing_ok=True)  # nothing has used it, and the backup has its own
     try:
         manifest = _unpack(path, data)
         _mirror(manifest, data)

@@ -54,7 +54,7 @@ def _blocks(kinds):
     found += [block("node", slots=1), block("pack", pages={"a": _HASH}), block("task", check="a", protected=["a"])]
     found += [block("app", serve="service", command=["a"], folder="a", domain="a.org", health="/a")]
     found += [block("pattern", command=["a"], files={"a": "b"}, keep=["a"], limits={"network": ["a.org:1"]})]
-    return [f"Hi.\n\n{each}".encode() for each in found if re.search(r'"kind": "(\w+)"', each)[1] in kinds]
+    return [f"Hi.\n\n{each}".encode() for each in found if any(f'"kind": "{kind}"' in each for kind in kinds)]
 
 
 def with_other_json(data, seed):

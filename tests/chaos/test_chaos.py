@@ -9,7 +9,7 @@ import pytest
 from tests.chaos import properties, samples
 
 
-@pytest.mark.chaos
+@pytest.mark.slow
 def test_each_kind_of_fault_strikes_once_and_nothing_is_lost():
     command = [sys.executable, "-m", "tests.chaos", "--runs", "50"]
     assert subprocess.run(command, cwd=Path(__file__).parents[2], timeout=900).returncode == 0

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -186,7 +187,7 @@ def test_the_form_shows_the_default_and_keeps_it_until_it_is_emptied(server, dev
 def test_the_tasks_page_lists_the_files_that_its_globs_cover(server, dev, globs, covered):
     save_task(server, protected=globs)
     page = server.browser("dev").get("/projects/demo/tasks/fix/").text
-    assert page.partition('id="covered"')[2].partition(">")[2].partition("<")[0].split() == covered
+    assert re.findall("<div>(.*?)</div>", page.partition('id="covered"')[2].partition("</dd>")[0]) == covered
 
 
 def test_a_developer_who_may_not_read_the_wiki_reads_no_task(repo, server, dev):

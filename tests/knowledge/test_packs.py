@@ -5,7 +5,7 @@ from core.mirror import outbox
 from knowledge import pack_import, packs
 from knowledge.models import Pack
 from ocxlib.errors import NotAllowed, OcxError
-from tests.support import block
+from tests.support import as_read, block
 from tests.support.server import as_shown, mirror
 
 TOP = "/projects/demo"
@@ -47,7 +47,7 @@ def test_an_edit_waits_for_an_admin_who_approves_exactly_what_they_saw(server):
     seen = repo.wiki("Otter", "It swims fast.", "dev")
     repo.wiki("pack/river", block("pack", pages={"Otter": seen}), "dev")
     assert served(server, "swims") == [("river", "It swims.")]
-    assert "1 edit to approve" in admin.get(f"{TOP}/knowledge/").text
+    assert "1 edit to approve" in as_read(admin.get(f"{TOP}/knowledge/").text)
     admin.post(f"{TOP}/edit-pack/river/", as_shown(admin, f"{TOP}/edit-pack/river/") | {"title": "Rivers"})
     assert served(server, "swims") == [("river", "It swims.")]
 

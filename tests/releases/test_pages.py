@@ -6,7 +6,7 @@ from django.utils.html import strip_tags
 from core.mirror import pages
 from ocxlib.protocol import finder
 from releases.models import App
-from tests.support import block
+from tests.support import as_read, block
 from tests.support.server import as_shown
 
 PAGE = "/projects/demo/apps/site/"
@@ -88,8 +88,8 @@ def test_the_review_page_shows_what_changes(site):
     site.server.answer(site.repo.stage("site", checkout=made))
     page = site.server.browser("dev").get(PAGE).text
     assert made[:10] in page
-    assert "agent-a, " in page
-    assert f"run {run[:10]}" in page
+    assert "agent-a, " in as_read(page)
+    assert f"run {run[:10]}" in as_read(page)
     assert "-one" in strip_tags(page)  # the changed word has a mark of its own
     assert "+&lt;two&gt;" in strip_tags(page)
     assert ">binary<" in page

@@ -1,6 +1,7 @@
 """Who may stage, accept and roll back, and what each is answered."""
 
 import os
+import re
 from contextlib import closing
 from datetime import timedelta
 
@@ -205,7 +206,7 @@ def test_clean_up_keeps_the_current_the_next_and_the_last_ten_accepted(site):
     assert stored_after_clean_up() == {*accepted[1:], latest}
     assert list(previews_of("demo", "site").iterdir()) == []
     page = site.server.browser("admin").get(PAGE).text
-    assert page.count(">Roll back<") == 10
+    assert len(re.findall(r">\s*Roll back\s*<", page)) == 10
     assert page.count("Cleaned up") == 1
     assert "cleaned up" in site.rollback(accepted[0])["note"]
     assert site.rollback(accepted[1])["kind"] == "served"

@@ -8,7 +8,7 @@ from django.test import Client
 from nodes import wire
 from runs import log_html
 from runs.models import Run
-from tests.support import block
+from tests.support import as_read, block
 from tests.support.repo import Repo
 
 RUNS = "/projects/demo/runs/"
@@ -189,7 +189,7 @@ def test_a_patterns_page_shows_edits_that_are_not_in_force(repo, server):
     server.sync()
     dev = server.browser("dev")
     page = text(dev.get("/projects/demo/patterns/Test/"))
-    assert "An edit by dev" in page
+    assert "An edit by dev" in as_read(page)
     assert "theirs" not in page
     assert "unknown key" in text(dev.get("/projects/demo/patterns/broken/"))
     assert server.browser("outsider").get("/projects/demo/patterns/broken/").status_code == 404

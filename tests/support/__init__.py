@@ -2,6 +2,8 @@ import json
 import socket
 import time
 
+from django.utils.html import strip_tags
+
 
 def wait_for(condition, what="", seconds=60):
     deadline = time.monotonic() + seconds
@@ -18,3 +20,8 @@ def free_port():
 
 def block(kind, **fields):
     return f"```json\n{json.dumps({'ocx': 1, 'kind': kind, **fields})}\n```\n"
+
+
+def as_read(html):
+    """A page's words, whatever its tags and line breaks."""
+    return " ".join(strip_tags(html).split())

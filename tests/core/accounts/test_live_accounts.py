@@ -11,6 +11,7 @@ from ocxlib.fossil import users
 from tests.support.repo import password
 
 
+@pytest.mark.slow
 def test_the_verdict_is_fossils_own(each_fossil, repo):
     today = datetime.now(UTC).date()
     contacts = {

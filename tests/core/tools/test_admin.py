@@ -11,7 +11,7 @@ from core.mirror.models import Post, Project
 from nodes.models import Node
 from ocxlib.fossil import users
 from patterns.models import Pattern
-from tests.support import block
+from tests.support import as_read, block
 from tests.support.repo import Repo
 from tests.support.server import NodeCalls, as_shown
 
@@ -44,7 +44,7 @@ def test_a_pattern_is_saved_with_its_prose_and_history_and_over_nothing_newer(se
     assert "typed with care" in refused.text
     assert "1 later edit is not active" in admin.get(f"{url}change/").text
     history = admin.get(f"{url}history/").text
-    assert re.findall(r":\s+((?:never |was )?active)", history) == ["never active", "active", "was active"]
+    assert re.findall(r":\s+((?:never |was )?active)", as_read(history)) == ["never active", "active", "was active"]
     assert "+    &quot;new&quot;" in strip_tags(history)
     admin.post(f"{url}delete/", {"base": as_shown(admin, f"{url}change/")["base"]})
     assert not Pattern.objects.exists()

@@ -45,9 +45,13 @@ def await_a_waiter(repo):
     wait_for(lambda: any(map(waits, Path("/proc/locks").read_text().splitlines())), "someone to wait for a turn")
 
 
-def test_a_form_waits_for_a_write_that_would_have_failed_it(person, repo):
+@pytest.mark.slow
+def test_a_form_that_meets_a_write_out_of_turn_fails(person, repo):
     with writing(repo):
         assert person.start_thread("Out of turn") == "locked"
+
+
+def test_a_form_waits_for_a_write_of_ocxs(person, repo):
     with ThreadPoolExecutor() as threads, http_server.turn(repo.home, alone=False), writing(repo):
         posted = threads.submit(person.start_thread, "In turn " * 20_000)
         await_a_waiter(repo)
