@@ -59,6 +59,6 @@ def test_a_person_and_an_honest_program_pass_and_one_that_cheats_fails(stack, pa
     assert repo.tree(checkins.resolve(repo.repository, "trunk"))["add.py"][1].endswith(b"a + b\n")
     page.get_by_role("link", name="Tasks").click()
     labels = page.locator(".plot .name").all_text_contents()
-    assert sorted(labels) == ["cheat, 0 of 1", "honest, 1 of 1", "person, 1 of 1"]
+    assert sorted(map(str.strip, labels)) == ["cheat, 0 of 1", "honest, 1 of 1", "person, 1 of 1"]
     assert errors == []
     assert stack.ocx("audit").returncode == 0

@@ -87,7 +87,7 @@ class Dashboard:
         return f"http://{app}--{self.repo.path.stem}.localhost:{urlsplit(self.stack.url).port}"
 
     def preview_url(self, app, release):
-        return re.findall(r'href="([^"]+)/" rel="noreferrer"', self.page(app, f"releases/{release}/"))[-1]
+        return re.findall(r'href="([^"]+)/"\s+rel="noreferrer"', self.page(app, f"releases/{release}/"))[-1]
 
 
 def sign_in(page, stack, login="dev"):
