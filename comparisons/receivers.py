@@ -13,7 +13,7 @@ from ocxlib.fossil import checkins
 from ocxlib.protocol import comparisons, pages, post_text
 from ocxlib.protocol.comparisons import Compare
 from ocxlib.protocol.constants import BLOCK_BYTES, SERVER, Kind
-from ocxlib.protocol.finder import Message
+from ocxlib.protocol.message_finder import Message
 from ocxlib.protocol.messages import Request
 from ocxlib.protocol.planner import Refusal, Sender
 from ocxlib.protocol.release_messages import Declined

@@ -9,7 +9,7 @@ from core.mirror.conversation import Topic
 from core.mirror.models import Ticket
 from ocxlib.errors import NotAllowed, NotFound, OcxError
 from ocxlib.fossil import artifacts
-from ocxlib.protocol import comparisons, finder, post_text
+from ocxlib.protocol import comparisons, message_finder, post_text
 from ocxlib.protocol.comparisons import Compare
 from ocxlib.protocol.planner import Refusal
 from ocxlib.protocol.schemas import Invalid
@@ -58,7 +58,7 @@ def task_from(actor: Actor, ticket: str, check: str) -> str:
     description = found.fields.get("comment") or first or ""
     name = "-".join(re.findall(r"[a-z0-9]+", found.title.lower())[:6])[:50].strip("-") or "ticket"
     name += f"-{found.uuid[:6]}" * Task.objects.filter(project=actor.project, name=name).exists()
-    prose = post_text.as_prose(f"{post_text.as_text(found.title)}\n\n{finder.prose(description)}")[0]
+    prose = post_text.as_prose(f"{post_text.as_text(found.title)}\n\n{message_finder.prose(description)}")[0]
     form = TaskForm(actor.project, data={"name": name, "prose": prose, "check": check})
     if not form.is_valid():
         raise OcxError(f"The task cannot be saved. {next(iter(form.errors.values()))[0]!s}")

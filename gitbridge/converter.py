@@ -18,7 +18,7 @@ from ocxlib.fossil.artifacts import File, Tag
 from ocxlib.fossil.push import push
 from ocxlib.fossil.repository import Repository
 
-from . import branches, history, origin, upstream, wrapper
+from . import artifact_escape, branches, history, origin, upstream
 from .history import Entry
 
 _BATCH_BYTES, _BATCH_ARTIFACTS = 8 << 20, 400
@@ -123,7 +123,7 @@ class Converter:
         elif (content := objects.content(change.blob, _LARGEST_FILE)) is None:
             self._notes[shown] = f"It has over {_LARGEST_FILE >> 20} MiB, and is left out."
         else:
-            stored = wrapper.wrap(content)
+            stored = artifact_escape.wrap(content)
             if len(stored) != len(content):
                 self._notes[shown] = "It is shaped like a Fossil artifact, so in Fossil it has an extra first line."
             elif _LFS.match(content):

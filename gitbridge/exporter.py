@@ -19,7 +19,7 @@ from ocxlib.fossil import artifacts, checkins
 from ocxlib.fossil.cards import NotAnArtifact
 from ocxlib.fossil.repository import Missing, Repository
 
-from . import git, history, ref_names, wrapper
+from . import artifact_escape, git, history, ref_names
 
 _MODES = {"": b"100644", "x": b"100755", "l": b"120000"}
 _RESET = b"reset refs/ocx\n"
@@ -110,7 +110,7 @@ class _Export:
         yield from (b"D %s\n" % _quoted(file.path) for file in removed)
         for file in added:
             yield b"M %s inline %s\n" % (_MODES[file.plain_mode], _quoted(file.path))
-            yield from _data(wrapper.unwrap(self._repository.read(file.hash)))
+            yield from _data(artifact_escape.unwrap(self._repository.read(file.hash)))
         self._known[name] = mark
 
     def _is_shown(self, file: artifacts.File) -> bool:

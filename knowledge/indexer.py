@@ -10,7 +10,7 @@ from core.mirror.conversation import Topic
 from core.mirror.models import Artifact, Post, Project, Thread, Ticket, TicketChange, WikiVersion
 from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins
-from ocxlib.protocol import finder, pages
+from ocxlib.protocol import message_finder, pages
 from ocxlib.protocol.constants import AGENT_PREFIX, POST_BYTES
 from ocxlib.protocol.schemas import Invalid
 from ocxlib.protocol.strict_json import storable
@@ -33,12 +33,12 @@ def text_of(row: WikiVersion | Post | TicketChange) -> str:
 
 def _prose(whole: str) -> str:
     text = whole[:POST_BYTES]
-    prose = finder.prose(text) if finder.worth_searching(text) else finder.normalized(text)
+    prose = message_finder.prose(text) if message_finder.worth_searching(text) else message_finder.normalized(text)
     return prose + CUT * (len(whole) > POST_BYTES)
 
 
 def file_text(content: bytes) -> str:
-    return finder.normalized(content[:POST_BYTES].decode(errors="replace")) + CUT * (len(content) > POST_BYTES)
+    return message_finder.normalized(content[:POST_BYTES].decode(errors="replace")) + CUT * (len(content) > POST_BYTES)
 
 
 def _add_batch(db: Db, project: Project, artifacts: QuerySet[Artifact]) -> None:
@@ -86,7 +86,9 @@ def _is_searchable(row: Post | TicketChange) -> bool:
     """By a person or an agent, and more than the sentence before a request."""
     if not row.text.strip() or (row.artifact.own and not row.artifact.sender.startswith(AGENT_PREFIX)):
         return False
-    is_message = finder.worth_searching(row.text) and isinstance(finder.find(row.text), finder.Message)
+    is_message = message_finder.worth_searching(row.text) and isinstance(
+        message_finder.find(row.text), message_finder.Message
+    )
     return not is_message or len(text_of(row).split()) > _WORDS_OF_A_REQUEST
 
 

@@ -13,7 +13,7 @@ from core.mirror import sync
 from core.mirror.models import Outgoing
 from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil import artifacts
-from ocxlib.protocol import finder, post_text
+from ocxlib.protocol import message_finder, post_text
 from ocxlib.protocol.constants import POST_BYTES, plain_name
 
 from . import pack_updates, packs, texts
@@ -99,7 +99,7 @@ def _read(path: Path) -> str:
         raise OcxError(f"{path} is not UTF-8 text, so nothing was imported. Save it as UTF-8.") from None
     except OSError as error:
         raise OcxError(f"{path} cannot be read: {error.strerror}. Nothing was imported.") from error
-    return finder.normalized(text)
+    return message_finder.normalized(text)
 
 
 def _mapping(text: str, path: Path) -> dict[str, Any]:

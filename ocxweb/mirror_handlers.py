@@ -19,7 +19,7 @@ from core.mirror.reader import Arrival
 from knowledge.models import Pack
 from nodes import placement
 from nodes.models import Node
-from ocxlib.protocol.finder import Mention, Message
+from ocxlib.protocol.message_finder import Mention, Message
 from patterns.models import Pattern
 from releases.models import App
 from runs import transitions

@@ -2,8 +2,8 @@
 
 import os
 
-from ocxweb.settings import *  # noqa: F403
-from ocxweb.settings import MIDDLEWARE
+from .settings import *  # noqa: F403
+from .settings import MIDDLEWARE
 
 PREVIEW_OF = os.environ["OCX_CHECKIN"]
 MIDDLEWARE = [*MIDDLEWARE, "ops.self_upgrade.preview_middleware.as_visitor"]

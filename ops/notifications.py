@@ -12,7 +12,7 @@ from core.mirror.reader import Arrival
 from core.web.pages import public_url
 from ocxlib.fossil import users
 from ocxlib.protocol.constants import Kind
-from ocxlib.protocol.finder import Message
+from ocxlib.protocol.message_finder import Message
 from releases.models import App, Release
 from runs import rights
 from runs.models import Run

@@ -4,20 +4,20 @@ from django.utils import timezone
 
 from core.celery import app, one_at_a_time, send
 
-from . import delivery
+from . import notification_delivery
 from .models import Notification
 
 
 @app.task(name="ops.send_mail")
 @one_at_a_time
 def send_mail() -> None:
-    delivery.deliver_due(Notification.MAIL)
+    notification_delivery.deliver_due(Notification.MAIL)
 
 
 @app.task(name="ops.call_webhook")
 @one_at_a_time
 def call_webhook() -> None:
-    delivery.deliver_due(Notification.WEBHOOK)
+    notification_delivery.deliver_due(Notification.WEBHOOK)
 
 
 def send_due() -> None:

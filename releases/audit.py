@@ -3,7 +3,7 @@
 from core.mirror import audit
 from core.mirror.models import Artifact, Finding, Project
 from ocxlib.protocol.constants import Kind, State
-from ocxlib.protocol.finder import Message
+from ocxlib.protocol.message_finder import Message
 from ocxlib.protocol.release_messages import ASKING
 
 from .models import Release, Request, Serving

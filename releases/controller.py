@@ -20,7 +20,7 @@ from ocxlib import paths
 from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil import ext
 from ocxlib.protocol.constants import Kind
-from ocxlib.protocol.finder import Message
+from ocxlib.protocol.message_finder import Message
 from ocxlib.protocol.planner import Refusal
 from ocxlib.protocol.release_messages import ASKING
 from ocxlib.retries import attempt

@@ -8,9 +8,9 @@ from core.mirror import outbox
 from core.mirror.conversation import Topic
 from core.mirror.models import Artifact, Checkin, Mirrored, Post, Project, TicketChange, WikiVersion
 from core.mirror.reader import Arrival, add_finding
-from ocxlib.protocol import finder, pages, post_text
+from ocxlib.protocol import message_finder, pages, post_text
 from ocxlib.protocol.constants import SERVER, Kind, plain_name
-from ocxlib.protocol.finder import Message
+from ocxlib.protocol.message_finder import Message
 from ocxlib.protocol.release_messages import ANSWERS, ASKING, Answer, Declined, Served, Stage, Staged
 from ocxlib.protocol.schemas import Invalid
 
@@ -43,7 +43,7 @@ def shunned(project: Project, artifact: Artifact, removed: list[Mirrored]) -> No
     requests.update(fields={})
     for row in removed:
         if artifact.own and isinstance(row, Post | TicketChange):
-            found = finder.find(row.text)
+            found = message_finder.find(row.text)
             if isinstance(found, Message) and found.kind in ANSWERS:
                 _write_again(project, artifact, Topic.of(row), ANSWERS[found.kind].read(found.fields))
 

@@ -6,7 +6,7 @@ from django.utils import timezone
 from core.mirror import audit
 from core.mirror.models import Artifact, Finding, Project
 from ocxlib.protocol.constants import Kind, State
-from ocxlib.protocol.finder import Message
+from ocxlib.protocol.message_finder import Message
 
 from .models import Run
 

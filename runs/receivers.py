@@ -11,7 +11,7 @@ from core.mirror.models import Artifact, Project
 from core.mirror.reader import Arrival, add_finding
 from ocxlib.protocol import lifecycle, planner
 from ocxlib.protocol.constants import AGENT_PREFIX, NODE_PREFIX, SERVER, WAITING_PER_SENDER, Kind, State
-from ocxlib.protocol.finder import Message, NearMiss
+from ocxlib.protocol.message_finder import Message, NearMiss
 from ocxlib.protocol.messages import ABOUT_RUN, AboutRun, Ended, Start, Started, Stop
 from ocxlib.protocol.pages import Pattern as PatternPage
 from ocxlib.protocol.schemas import Invalid

@@ -2,7 +2,7 @@
 
 from core.accounts.people import Actor
 from core.tools import thread_tools
-from ocxlib.protocol import finder
+from ocxlib.protocol import message_finder
 from patterns.models import Pattern
 
 from . import branches, services, triggers
@@ -10,7 +10,7 @@ from .models import Run
 
 
 def reply(actor: Actor, run: Run, text: str, *, go_on: bool) -> Run | thread_tools.Posted:
-    pattern, mention = run.pattern, finder.mention(text)
+    pattern, mention = run.pattern, message_finder.mention(text)
     rules = Pattern.active(actor.project, mention.name) if mention else None
     if mention and rules and rules.settings:
         is_heard = rules.settings.session and triggers.is_listening(actor.project, run.thread, mention.name)

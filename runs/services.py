@@ -10,7 +10,7 @@ from core.mirror import lookup, sync
 from core.mirror.conversation import Topic
 from ocxlib.errors import NotAllowed, NotFound, OcxError
 from ocxlib.fossil import artifacts, checkins
-from ocxlib.protocol import finder, lifecycle, planner, post_text
+from ocxlib.protocol import lifecycle, message_finder, planner, post_text
 from ocxlib.protocol.constants import BLOCK_BYTES, STOP_NOTE_CHARACTERS, State
 from ocxlib.protocol.messages import Request, Start, Stop
 from patterns.models import Pattern
@@ -62,7 +62,7 @@ def create(
 
     `go_on` continues that run's branch, or if it is True the last branch made on the thread.
     """
-    given = {"pattern": Pattern.named_by(actor.project, pattern), "prompt": finder.normalized(prompt).strip()}
+    given = {"pattern": Pattern.named_by(actor.project, pattern), "prompt": message_finder.normalized(prompt).strip()}
     given |= {"checkout": lookup.checkout(checkout), **more}
     fields: dict[str, Any] = {name: value for name, value in given.items() if value or name == "pattern"}
     if actor.run:

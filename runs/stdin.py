@@ -9,7 +9,7 @@ from core.accounts import people
 from core.mirror import authority
 from core.mirror.conversation import Entry
 from core.mirror.models import Artifact
-from ocxlib.protocol import finder, planner
+from ocxlib.protocol import message_finder, planner
 from patterns.models import Pattern
 
 from . import isolation
@@ -47,7 +47,7 @@ def _within(entries: list[Entry], is_for_a_model: bool) -> tuple[list[dict[str, 
     thread: list[dict[str, str]] = []
     room = _CHARACTERS
     for number, entry in reversed(list(enumerate(entries, 1))):
-        text = finder.prose(entry.text) if is_for_a_model else finder.normalized(entry.text)
+        text = message_finder.prose(entry.text) if is_for_a_model else message_finder.normalized(entry.text)
         if (room := room - len(text)) < 0:
             return thread, number
         if text:
@@ -67,12 +67,16 @@ def later(run: Run, after: int) -> tuple[str, int]:
             artifact = row.artifact
             sender = planner.Sender(artifact.sender, authority.role_today(repository, artifact.sender))
             heard = planner.may_ask(sender, rules) and (reads or sender.login == run.principal)
-            if heard and not authority.is_copy(artifact) and not isinstance(finder.find(row.text), finder.Message):
+            if (
+                heard
+                and not authority.is_copy(artifact)
+                and not isinstance(message_finder.find(row.text), message_finder.Message)
+            ):
                 post = {
                     "kind": "post",
                     "id": artifact.hash,
                     "from": artifact.sender,
-                    "text": finder.normalized(row.text),
+                    "text": message_finder.normalized(row.text),
                 }
                 lines.append(run.planned.stdin.line(post))
     return "".join(lines), rows[-1].artifact.turn

@@ -9,7 +9,7 @@ from ocxlib.fossil import artifacts
 from ocxlib.fossil.cards import name_of
 from ocxlib.protocol import planner, post_text
 from ocxlib.protocol.constants import BLOCK_BYTES, SERVER, Outcome, Role, State
-from ocxlib.protocol.finder import Mention
+from ocxlib.protocol.message_finder import Mention
 from ocxlib.protocol.messages import Request
 from ocxlib.protocol.planner import Sender
 from patterns.models import Pattern

@@ -13,7 +13,7 @@ from core.accounts.people import Actor
 from core.tools import restricted_text
 from core.web.pages import is_poll, live, project_page, show, warning_of_failure, whole_number
 from ocxlib.errors import OcxError, status_of
-from ocxlib.protocol import finder
+from ocxlib.protocol import message_finder
 from ocxlib.protocol.constants import Outcome, State
 from ocxlib.protocol.strict_json import storable
 from patterns.models import Pattern
@@ -86,7 +86,7 @@ def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
         "shows_output": found.shows_output_to(actor),
         "thread_title": found.topic.title(actor.project) if readable else "",
         "thread_readable": readable,
-        "thread": [(entry, finder.prose(entry.text)) for entry in entries],
+        "thread": [(entry, message_finder.prose(entry.text)) for entry in entries],
         "thread_is_cut": bool(earlier),
         "fossil_url": actor.project.url + found.topic.path(found.hash),
     }

@@ -13,7 +13,7 @@ from knowledge.ask.router import Skill
 from knowledge.memory.access import Context
 from ocxlib import PACKAGES
 from ocxlib.errors import CODES
-from ocxlib.protocol import finder, pages
+from ocxlib.protocol import message_finder, pages
 from ocxlib.protocol.constants import Kind, Outcome, State
 from ocxlib.protocol.program_io import Answer, Input
 from ocxlib.protocol.schemas import Limits
@@ -117,7 +117,7 @@ def test_every_json_example_is_valid(path):
     for example in json_examples(path):
         fields = json.loads(example if example.startswith("{") else f"{{{example}}}")
         if "kind" in fields:
-            found = finder.find(f"```json\n{example}\n```")
+            found = message_finder.find(f"```json\n{example}\n```")
             assert reference.SCHEMAS[found.kind].read(found.fields).fields() == found.fields
         else:
             check_fragment(fields)

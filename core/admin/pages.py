@@ -14,7 +14,7 @@ from core.web import diffs
 from core.web.page_forms import PageForm, Unconfirmed
 from ocxlib.diffs import hunks
 from ocxlib.errors import OcxError
-from ocxlib.protocol import finder
+from ocxlib.protocol import message_finder
 
 from .base import MirroredSection, administered
 
@@ -88,7 +88,7 @@ class PageSection(MirroredSection):
     def history_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
         page, _ = self._page(request, object_id)
         versions = list(pages.versions(page.project, page.key)[: _VERSIONS + 1])
-        texts = [f"{finder.normalized(each.text).rstrip()}\n".lstrip().encode() for each in versions] + [b""]
+        texts = [f"{message_finder.normalized(each.text).rstrip()}\n".lstrip().encode() for each in versions] + [b""]
         rows = [
             (version, diffs.as_rows(hunks.between(texts[index + 1], texts[index])))
             for index, version in enumerate(versions[:_VERSIONS])

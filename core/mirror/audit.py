@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from ocxlib.fossil import artifacts, cards
 from ocxlib.fossil.repository import Blob, Damaged, Missing, Repository
-from ocxlib.protocol import finder
+from ocxlib.protocol import message_finder
 from ocxlib.protocol.constants import BLOCK_BYTES, POST_BYTES
 
 from . import contents, reader
@@ -53,7 +53,7 @@ def _replaced_edits(project: Project) -> set[str]:
     return replaced
 
 
-def _messages(project: Project) -> Iterator[tuple[Artifact, finder.Message]]:
+def _messages(project: Project) -> Iterator[tuple[Artifact, message_finder.Message]]:
     """Those that counted, less the floods."""
     floods = Finding.objects.filter(project=project, kind__in=("flood", "unreadable")).values("artifact")
     for model in (Post, TicketChange):
@@ -61,8 +61,8 @@ def _messages(project: Project) -> Iterator[tuple[Artifact, finder.Message]]:
             project=project, artifact__role__gt="", artifact__receipt__number__gt=project.attached_at
         )
         for row in rows.exclude(artifact__hash__in=floods).select_related("artifact").iterator():
-            found = finder.find(row.text, block_bytes=POST_BYTES if row.artifact.own else BLOCK_BYTES)
-            if isinstance(found, finder.Message) and reader.replaced_text(row) is None:
+            found = message_finder.find(row.text, block_bytes=POST_BYTES if row.artifact.own else BLOCK_BYTES)
+            if isinstance(found, message_finder.Message) and reader.replaced_text(row) is None:
                 yield row.artifact, found
 
 

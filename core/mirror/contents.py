@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ocxlib.fossil import artifacts
-from ocxlib.protocol import finder, pages
+from ocxlib.protocol import message_finder, pages
 from ocxlib.protocol.constants import RUN_TAG
 from ocxlib.protocol.strict_json import cleaned
 
@@ -26,9 +26,9 @@ _ABOUT_THE_COMMENT = ("icomment", "+icomment", "login", "username", "mimetype")
 def may_hold_message(parsed: artifacts.Artifact) -> bool:
     match parsed:
         case artifacts.ForumPost():
-            return finder.worth_searching(parsed.text) or bool(finder.mention(parsed.text[:300]))
+            return message_finder.worth_searching(parsed.text) or bool(message_finder.mention(parsed.text[:300]))
         case artifacts.TicketChange():
-            return finder.worth_searching(text := _comment(parsed)) or bool(finder.mention(text[:300]))
+            return message_finder.worth_searching(text := _comment(parsed)) or bool(message_finder.mention(text[:300]))
         case artifacts.WikiPage():
             return bool(pages.key(parsed.name))
     return False

@@ -201,7 +201,7 @@ class WikiVersion(Content):
     previous = models.CharField(max_length=64)
     mimetype = models.TextField()
     text = models.TextField()
-    trusted = models.BooleanField(default=False, help_text="An admin wrote it. The last such is in force.")
+    trusted = models.BooleanField(default=False, help_text="An admin wrote it. The last such is active.")
 
     class Meta:
         indexes = [_IN_ORDER, models.Index(fields=["name", "project"], name="wiki_by_name")]

@@ -6,7 +6,7 @@ from django.db import models
 from django.db.models import QuerySet
 
 from ocxlib.fossil import artifacts
-from ocxlib.protocol import finder
+from ocxlib.protocol import message_finder
 from ocxlib.protocol.pages import App, Page, defines_ocx
 from ocxlib.protocol.schemas import Invalid
 
@@ -47,7 +47,9 @@ class ActivePage(Mirrored):
         if not version:
             earlier.delete()
         else:
-            page = cls(project=project, name=name, version=version.artifact.hash, prose=finder.prose(version.text))
+            page = cls(
+                project=project, name=name, version=version.artifact.hash, prose=message_finder.prose(version.text)
+            )
             page.pk = earlier.values_list("pk", flat=True).first()  # it is in the address of its form
             try:
                 page.fault = cls.schema.name_error(project.name, name)

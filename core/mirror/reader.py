@@ -12,7 +12,7 @@ from django.db.models import QuerySet
 
 from ocxlib.fossil import checkins
 from ocxlib.fossil.repository import Repository
-from ocxlib.protocol import finder, post_text
+from ocxlib.protocol import message_finder, post_text
 from ocxlib.protocol.constants import BLOCK_BYTES, POST_BYTES, POSTED_REQUESTS, REFUSALS_PER_HOUR, SERVER, Role
 from ocxlib.protocol.planner import Sender
 
@@ -37,7 +37,7 @@ class Arrival:
     project: Project
     artifact: Artifact
     topic: Topic
-    found: finder.Message | finder.NearMiss
+    found: message_finder.Message | message_finder.NearMiss
     batch: Batch
 
     @property
@@ -152,7 +152,7 @@ def _skip_broken_push(project: Project, artifact: Artifact) -> None:
     add_finding(artifact, "broken_push", f"It counts as no message or page, because {cause}.")
     if artifact.kind != "wiki":
         row = artifact.post if artifact.kind == "post" else artifact.ticketchange
-        if _is_request(finder.find(row.text)) or finder.mention(row.text):
+        if _is_request(message_finder.find(row.text)) or message_finder.mention(row.text):
             explain(project, artifact, Topic.of(row), cause)
 
 
@@ -179,8 +179,8 @@ def _read_checkin(project: Project, repository: Repository, artifact: Artifact) 
 def _read_post(project: Project, repository: Repository, artifact: Artifact, batch: Batch) -> None:
     row = artifact.post if artifact.kind == "post" else artifact.ticketchange
     # A report repeats its request's command, pretty-printed, and may outgrow the limit on a block.
-    found = finder.find(row.text, block_bytes=POST_BYTES if artifact.own else BLOCK_BYTES)
-    mention = None if found else finder.mention(row.text)
+    found = message_finder.find(row.text, block_bytes=POST_BYTES if artifact.own else BLOCK_BYTES)
+    mention = None if found else message_finder.mention(row.text)
     if not (found or mention):
         return
     replaced = replaced_text(row)
@@ -191,15 +191,19 @@ def _read_post(project: Project, repository: Repository, artifact: Artifact, bat
     if found is None:
         return
     if replaced is not None:
-        if isinstance(found, finder.NearMiss) or not _is_request(found) or _is_request(finder.find(replaced)):
+        if (
+            isinstance(found, message_finder.NearMiss)
+            or not _is_request(found)
+            or _is_request(message_finder.find(replaced))
+        ):
             return
-        found = finder.NearMiss("an edit added the request", found.lines[0] + 1)
+        found = message_finder.NearMiss("an edit added the request", found.lines[0] + 1)
     authority.judge_message(project, repository, artifact, batch)
     handlers().arrived(Arrival(project, artifact, Topic.of(row), found, batch))
 
 
-def _is_request(found: finder.Message | finder.NearMiss | None) -> bool:
-    return isinstance(found, finder.Message) and found.kind in POSTED_REQUESTS
+def _is_request(found: message_finder.Message | message_finder.NearMiss | None) -> bool:
+    return isinstance(found, message_finder.Message) and found.kind in POSTED_REQUESTS
 
 
 def replaced_text(row: Post | TicketChange) -> str | None:

@@ -11,7 +11,7 @@ from core.mirror.conversation import Topic
 from core.mirror.models import ChatMessage, Thread, Ticket
 from ocxlib.errors import NotAllowed, OcxError
 from ocxlib.fossil import artifacts
-from ocxlib.protocol import finder, post_text
+from ocxlib.protocol import message_finder, post_text
 from ocxlib.protocol.constants import POST_BYTES, Role
 from ocxlib.tools import toolkit
 from ocxlib.tools.toolkit import CHARACTERS, Characters, More, Offset, Record, about
@@ -92,7 +92,9 @@ def post(
         _check_may_post(actor, topic, "n" if new_ticket else "4")
     heading, files = _heading(title, text), []
     if actor.run and not actor.may_write_openly(topic):
-        url, file = restricted_text.store(actor.project, actor.run.id, f"{title}\n\n{finder.normalized(text)}".strip())
+        url, file = restricted_text.store(
+            actor.project, actor.run.id, f"{title}\n\n{message_finder.normalized(text)}".strip()
+        )
         heading, written, files = f"From run {actor.run.id[:10]}", post_text.link_to("this post", url).strip(), [file]
     artifact: artifacts.Artifact
     if thread.strip():

@@ -11,7 +11,7 @@ from core.accounts.people import Actor
 from core.mirror import authority, pages, sync
 from core.mirror.models import Project
 from ocxlib.errors import NotAllowed, OcxError
-from ocxlib.protocol import finder, post_text
+from ocxlib.protocol import message_finder, post_text
 from ocxlib.protocol.constants import plain_name
 from ocxlib.protocol.pages import Page
 from ocxlib.protocol.schemas import Invalid, Limits
@@ -49,14 +49,14 @@ class PageForm(forms.Form):
         self.helps = {key: text for section in self.sections.values() for key, text in section.items()}
         version = pages.active(project, self.schema.prefix + name) if name else None
         self._text = version.text if version else ""
-        found = finder.find(self._text)
-        given = found.fields if isinstance(found, finder.Message) else {}
+        found = message_finder.find(self._text)
+        given = found.fields if isinstance(found, message_finder.Message) else {}
         limits = given.get("limits")
         self._given = {key: given[key] for key in self.schema.model_fields if key in given and key != "limits"}
         self._given |= {
             f"limits.{key}": limits[key] for key in Limits.model_fields if isinstance(limits, dict) and key in limits
         }
-        initial = {"name": name, "base": self._latest(name), "prose": finder.prose(self._text)}
+        initial = {"name": name, "base": self._latest(name), "prose": message_finder.prose(self._text)}
         super().__init__(data, initial=initial, label_suffix="")
         self.fields["name"].disabled = bool(name)
         for key, text in self.helps.items():
@@ -103,7 +103,7 @@ class PageForm(forms.Form):
                 text = re.sub("^the block", f"This {self.schema.kind}", str(error))
                 self.add_error(key, f"{text}.")
                 return
-        if isinstance(finder.find(self.cleaned_data["prose"] or ""), finder.Message):
+        if isinstance(message_finder.find(self.cleaned_data["prose"] or ""), message_finder.Message):
             self.add_error("prose", "It holds an OCX block, which would be read in place of these settings. Remove it.")
 
     def _changed(self) -> list[str]:
@@ -134,10 +134,10 @@ class PageForm(forms.Form):
 
     def save(self, actor: Actor) -> str:
         """Returns the page's name."""
-        name, found = self.cleaned_data["name"], finder.find(self._text)
+        name, found = self.cleaned_data["name"], message_finder.find(self._text)
         text = post_text.page(self.settings, self.cleaned_data["prose"] or "")
-        if "prose" not in self.changed_data and isinstance(found, finder.Message):
-            lines = finder.normalized(self._text).split("\n")
+        if "prose" not in self.changed_data and isinstance(found, message_finder.Message):
+            lines = message_finder.normalized(self._text).split("\n")
             lines[slice(*found.lines)] = [post_text.block(self.settings.kind, self.settings.fields()).rstrip()]
             text = "\n".join(lines)
         try:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origi
 from django import forms
 from pydantic.fields import FieldInfo
 
-from ocxlib.protocol import finder
+from ocxlib.protocol import message_finder
 from ocxlib.protocol.strict_json import cleaned, nests_too_deep
 
 
@@ -25,14 +25,14 @@ class Typed(forms.CharField):
         return text
 
     def clean(self, value: Any) -> Any:
-        text = finder.normalized(super().clean(value)).strip()
+        text = message_finder.normalized(super().clean(value)).strip()
         value = self.read(text) if text else None
         if nests_too_deep(value):
             raise forms.ValidationError("It is nested too deeply. Make it flat.")
         return cleaned(value)
 
     def has_changed(self, initial: Any, data: Any) -> bool:
-        return finder.normalized(str(initial or "")).strip() != finder.normalized(data or "").strip()
+        return message_finder.normalized(str(initial or "")).strip() != message_finder.normalized(data or "").strip()
 
 
 class _Command(Typed):

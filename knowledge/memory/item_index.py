@@ -14,7 +14,7 @@ from knowledge.index_sync import Section
 from ocxlib.errors import OcxError
 from ocxlib.fossil.cards import name_of
 from ocxlib.fossil.repository import Repository
-from ocxlib.protocol import finder
+from ocxlib.protocol import message_finder
 from ocxlib.protocol.constants import SERVER, Kind
 from runs.models import Run
 
@@ -62,9 +62,11 @@ def _add_batch(db: Db, project: Project, artifacts: QuerySet[Artifact]) -> None:
 
 def _ended_by(project: Project, reports: list[Post | TicketChange]) -> dict[str, Run]:
     """The runs that had started, by the hash of their `ended`."""
-    messages = (finder.find(report.text, block_bytes=len(report.text) * 4) for report in reports)
+    messages = (message_finder.find(report.text, block_bytes=len(report.text) * 4) for report in reports)
     keys = [
-        Run.key_of(project.name, str(each.fields.get("run"))) for each in messages if isinstance(each, finder.Message)
+        Run.key_of(project.name, str(each.fields.get("run")))
+        for each in messages
+        if isinstance(each, message_finder.Message)
     ]
     return {run.ended_hash: run for run in Run.objects.filter(pk__in=keys, shunned=False).exclude(started_hash="")}
 
@@ -93,7 +95,7 @@ def _finished(db: Db, run: Run, report: Post | TicketChange) -> None:
         return
     asked = f"{run.title} was asked: {_beginning(run.prompt, 1000)}\n\n" if run.prompt else f"{run.title}: "
     evidence = Evidence(
-        text=asked + _beginning(finder.prose(report.text), 2000),
+        text=asked + _beginning(message_finder.prose(report.text), 2000),
         visibility="internal" if storage.is_marked_reader(run.project_id, run.hash) else "public",
         level="project",
         context={"task": run.thread, "session": run.hash},

@@ -13,7 +13,7 @@ from knowledge.documents import CAPABILITIES
 from ocxlib.errors import NotAllowed, NotFound, OcxError
 from ocxlib.fossil import artifacts
 from ocxlib.fossil.cards import name_of
-from ocxlib.protocol import finder
+from ocxlib.protocol import message_finder
 from ocxlib.protocol.constants import SERVER
 from runs.models import Run
 
@@ -41,7 +41,7 @@ def _check_writer(actor: Actor) -> None:
 
 
 def _record(reader: Reader, text: str, source: str, visibility: Visibility, corrected: Row | None = None) -> str:
-    actor, text = reader.actor, finder.normalized(text).strip()
+    actor, text = reader.actor, message_finder.normalized(text).strip()
     _check_writer(actor)
     if not 0 < len(text) <= CHARACTERS:
         raise OcxError(f"An item needs some text, and at most {CHARACTERS:,} characters. Keep to one finding.")

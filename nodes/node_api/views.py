@@ -12,7 +12,7 @@ from django.utils import timezone
 from core.mirror import bulk, repository_setup
 from core.mirror.models import Project
 from core.tools.idempotency import call_once
-from nodes import installer, placement, registry, rollout, wire
+from nodes import installer, placement, registry, version_rollout, wire
 from nodes.models import NodeStatus
 from ocxlib import archives, broker, site
 from ocxlib.errors import Busy, NotAllowed, OcxError, status_of
@@ -57,7 +57,7 @@ def _join(_: str, request: HttpRequest) -> wire.Joined:
 
 add_route("join", _join, caller=holds_join_token)
 add_route("wheel", lambda *_: HttpResponse(installer.wheel(), "application/zip"), address=installer.WHEEL, method="GET")
-add_route("release", lambda *_, digest: rollout.archive(digest), address="release/<slug:digest>", method="GET")
+add_route("release", lambda *_, digest: version_rollout.archive(digest), address="release/<slug:digest>", method="GET")
 add_route(
     "fossil", lambda _, request, project: fossil_relay.to_fossil(request, project), address="fossil/<slug:project>/"
 )
@@ -89,7 +89,7 @@ def beat(node: str, body: wire.Beat) -> wire.Orders:
     )
     orders = wire.Orders(slots=slots, free_slots=free, beat_seconds=pause, has_critic_request=has_critic_request)
     if node_status := next((each.node_status for each in nodes if each.name == node), None):
-        orders.follow = rollout.order_for(node_status, is_idle=not body.lease_ids)
+        orders.follow = version_rollout.order_for(node_status, is_idle=not body.lease_ids)
         orders.warning = registry.OUTDATED if node_status.outdated and not node_status.following else ""
     return orders
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from ocxlib import paths
 from ocxlib.errors import OcxError
 from ocxlib.protocol.pages import HOME_NAME
-from ocxlib.sandbox.secret_forms import SHORTEST
+from ocxlib.sandbox.secret_encodings import SHORTEST
 
 _LONGEST = 32 << 10
 _NAMES = {"secret": r"(?!OCX_)[A-Za-z_][A-Za-z0-9_]{0,99}", "home": HOME_NAME}

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from . import finder
+from . import message_finder
 from .constants import Kind, plain_name
 from .program_io import Answer, Input, Stdin
 from .schemas import (
@@ -68,10 +68,10 @@ class Page(StrictSchema):
 
     @classmethod
     def from_text(cls, text: str) -> Self:
-        found = finder.find(text)
+        found = message_finder.find(text)
         if found is None:
             raise Invalid(f'it has no json block with "ocx": 1 and "kind": "{cls.kind}"')
-        if isinstance(found, finder.NearMiss):
+        if isinstance(found, message_finder.NearMiss):
             raise Invalid(str(found))
         if found.fault or found.kind != cls.kind:
             raise Invalid(found.fault or f'"kind" must be "{cls.kind}"')
@@ -212,8 +212,8 @@ class App(Page):
 
 def defines_ocx(key: str, text: str) -> bool:
     """Even if the rest of the page is broken."""
-    found = finder.find(text) if key.startswith(App.prefix) else None
-    return isinstance(found, finder.Message) and plain_name(str(found.fields.get("serve"))) == "ocx"
+    found = message_finder.find(text) if key.startswith(App.prefix) else None
+    return isinstance(found, message_finder.Message) and plain_name(str(found.fields.get("serve"))) == "ocx"
 
 
 def key(page_name: str) -> str:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from . import finder
+from . import message_finder
 from .comparisons import Compare
 from .constants import VERSION
 from .messages import AboutRun, Ended, Request, Start, Started, Stop
@@ -43,7 +43,7 @@ def post(
 
 
 def clean(answer: str) -> str:
-    return CONTROL.sub("", ESCAPE.sub("", finder.normalized(answer))).strip()
+    return CONTROL.sub("", ESCAPE.sub("", message_finder.normalized(answer))).strip()
 
 
 def quoted_answer(answer: str, whole_at: str = "") -> str:
@@ -55,7 +55,7 @@ def quoted_answer(answer: str, whole_at: str = "") -> str:
 def end_of_output(program_text: str) -> str:
     # Indented, because no content can close such a block, in Fossil's Markdown or in CommonMark.
     return "\nThe end of the output:\n\n" + "".join(
-        f"    {line}\n" for line in finder.normalized(program_text).split("\n")
+        f"    {line}\n" for line in message_finder.normalized(program_text).split("\n")
     )
 
 
@@ -73,8 +73,8 @@ def late_log(run: str, log: str) -> str:
 
 def as_prose(typed: str) -> tuple[str, bool]:
     """A text that is neither a message nor a mention, and whether it had to be quoted for that."""
-    text = finder.normalized(typed).strip("\n").rstrip()
-    if finder.find(text) is None and not re.match(r"\s*@", finder.normalized(text)):
+    text = message_finder.normalized(typed).strip("\n").rstrip()
+    if message_finder.find(text) is None and not re.match(r"\s*@", message_finder.normalized(text)):
         return text, False
     return _quoted(text), True
 

@@ -7,9 +7,9 @@ from typing import IO, Any, NamedTuple
 
 from ocxlib.protocol.terminal import ESCAPE
 
-from . import secret_forms
+from . import secret_encodings
 from .container import Sink
-from .secret_forms import LONG_LINE, SHORTEST
+from .secret_encodings import LONG_LINE, SHORTEST
 
 _MASK = b"[secret]"
 _MOST_UNSEEN = 4096
@@ -66,10 +66,10 @@ class Mask:
         """The needles of which one is enough to say that a file holds a secret."""
         self._hints: dict[bytes, str] = {}
         """Those that are enough only if they stand for two lines, each with its line."""
-        for whole in {each for value in self._values for each in secret_forms.wholes(value)}:
+        for whole in {each for value in self._values for each in secret_encodings.wholes(value)}:
             self._proofs |= self._add(_EXACT, _EXACT.of(whole.encode(errors="replace")))
-            self._proofs |= self._add_forms(secret_forms.quoted(whole) | secret_forms.encoded(whole))
-            self._add_lines(secret_forms.lines(whole) - {whole})
+            self._proofs |= self._add_forms(secret_encodings.quoted(whole) | secret_encodings.encoded(whole))
+            self._add_lines(secret_encodings.lines(whole) - {whole})
         longest = max((len(each) for needles in self._needles.values() for each in needles), default=0)
         self._reach = 20 * longest + _MOST_UNSEEN
 
@@ -93,12 +93,12 @@ class Mask:
 
     def _add_lines(self, lines: set[str]) -> None:
         """Where some lines look secret, the others are settings that any example file may share."""
-        secret = set(filter(secret_forms.looks_secret, lines))
+        secret = set(filter(secret_encodings.looks_secret, lines))
         for line in lines:
             if len(line) < LONG_LINE:  # it is found only where a line ends with it
                 needles = self._add(_BY_LINE, f"{line}\n".encode(errors="replace"))
             else:
-                needles = self._add_forms(secret_forms.quoted(line))
+                needles = self._add_forms(secret_encodings.quoted(line))
             if line in secret:
                 self._proofs |= needles
             elif not secret:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from ocxlib.fossil import artifacts, cards, delta
-from ocxlib.protocol import comparisons, finder, messages, pages, post_text, release_messages
+from ocxlib.protocol import comparisons, message_finder, messages, pages, post_text, release_messages
 from ocxlib.protocol.constants import JSON_DEPTH, POST_BYTES
 from ocxlib.protocol.schemas import Invalid
 
@@ -81,30 +81,30 @@ def _checksum(content):
 
 def message(data):
     text = data.decode(errors="replace")
-    found = finder.find(text)
+    found = message_finder.find(text)
     plain = text.replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff")
-    assert finder.find("\ufeff" + plain.replace("\n", "\r\n")) == found
-    assert finder.find(post_text.as_prose(text)[0]) is None
+    assert message_finder.find("\ufeff" + plain.replace("\n", "\r\n")) == found
+    assert message_finder.find(post_text.as_prose(text)[0]) is None
     for post in (
         post_text.post(_ENDED) + each
         for each in (post_text.end_of_output(text), post_text.quoted_answer(post_text.clean(text)))
     ):
-        assert finder.find(post).fields == _ENDED.fields()
-    if isinstance(found, finder.NearMiss):
+        assert message_finder.find(post).fields == _ENDED.fields()
+    if isinstance(found, message_finder.NearMiss):
         assert 1 <= found.line <= plain.count("\n") + 2
-        assert finder.find(_storable(post_text.explanation(_ENDED.run, str(found)))) is None
-    if isinstance(found, finder.Message) and not found.fault:
+        assert message_finder.find(_storable(post_text.explanation(_ENDED.run, str(found)))) is None
+    if isinstance(found, message_finder.Message) and not found.fault:
         assert _depth(_storable(found.fields)) <= JSON_DEPTH
-        assert finder.find(post_text.block(found.kind, found.fields)).fields == found.fields
+        assert message_finder.find(post_text.block(found.kind, found.fields)).fields == found.fields
         if found.kind in SHAPES and (read := _read(SHAPES[found.kind].read, found.fields)):
-            again = finder.find(post_text.post(read), block_bytes=POST_BYTES)
+            again = message_finder.find(post_text.post(read), block_bytes=POST_BYTES)
             assert SHAPES[again.kind].read(again.fields).fields() == read.fields()
 
 
 def page(data):
     text = data.decode(errors="replace")
     assert pages.key(key := pages.key(text[:40])) == key
-    found = finder.find(text)
+    found = message_finder.find(text)
     shape = PAGES.get(getattr(found, "kind", ""), pages.Pattern)
     if settings := _read(shape.from_text, text):
         assert found.fields.keys() <= shape.model_fields.keys()
@@ -125,7 +125,7 @@ def _read(reader, given):
         fault = str(error)
     assert fault.strip()
     refusal = messages.Ended(run=_ENDED.run, outcome="refused", note=_storable(fault))
-    assert finder.find(post_text.post(refusal)).fields["note"] == fault
+    assert message_finder.find(post_text.post(refusal)).fields["note"] == fault
     return None
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ops import delivery
+from ops import notification_delivery
 from ops.models import Notification
 from tests.support import block
 
@@ -31,7 +31,7 @@ def test_a_queued_mail_is_sent_only_while_its_reader_is_live(repo, server, mailo
     server.carry_out()
     if is_gone:
         repo.sql(EXPIRE)
-    delivery.deliver_due(Notification.MAIL)
+    notification_delivery.deliver_due(Notification.MAIL)
     assert [each.to for each in mailoutbox] == ([] if is_gone else [["dev@example.org"]])
 
 

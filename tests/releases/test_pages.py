@@ -4,7 +4,7 @@ import pytest
 from django.utils.html import strip_tags
 
 from core.mirror import pages
-from ocxlib.protocol import finder
+from ocxlib.protocol import message_finder
 from releases.models import App
 from tests.support import as_read, block
 from tests.support.server import as_shown
@@ -20,7 +20,7 @@ def test_the_form_writes_the_page_in_the_admins_name(site):
     assert site.server.browser("admin").post("/projects/demo/new-app/", typed).status_code == 302
     version = pages.active(site.server.project, "app/my-app")
     assert version.artifact.sender == "admin"
-    assert finder.find(version.text).fields == {
+    assert message_finder.find(version.text).fields == {
         "serve": "service",
         "command": ["sh", "-c", "a && b", "c"],
         "checks": ["test"],

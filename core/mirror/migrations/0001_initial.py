@@ -316,7 +316,7 @@ class Migration(migrations.Migration):
                 ("text", models.TextField()),
                 (
                     "trusted",
-                    models.BooleanField(default=False, help_text="An admin wrote it. The last such is in force."),
+                    models.BooleanField(default=False, help_text="An admin wrote it. The last such is active."),
                 ),
                 (
                     "project",

@@ -161,8 +161,10 @@ def test_no_artifact_stops_the_sync(repo, server, monkeypatch):
     repo.post("\0 and a far date", date=artifacts.next_date().replace(year=9999))
     huge = repo.post("x" * (2 << 20) + "\n\n" + block("run", pattern="x"))
     cursed = repo.post(block("run", pattern="cursed"))
-    find = reader.finder.find
-    monkeypatch.setattr(reader.finder, "find", lambda text, **more: 1 / 0 if "cursed" in text else find(text, **more))
+    find = reader.message_finder.find
+    monkeypatch.setattr(
+        reader.message_finder, "find", lambda text, **more: 1 / 0 if "cursed" in text else find(text, **more)
+    )
     assert server.run(repo.ask("admin", command=["true"])).state == "waiting"
     assert server.findings(damaged) == ["unreadable"]
     assert server.findings(cursed) == ["unreadable"]

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ocxlib.protocol import finder, output, post_text
-from ocxlib.protocol.finder import Message, NearMiss, find
+from ocxlib.protocol import message_finder, output, post_text
+from ocxlib.protocol.message_finder import Message, NearMiss, find
 from ocxlib.protocol.messages import Ended, Request
 from tests.support import block
 
@@ -121,7 +121,7 @@ tricky = st.lists(fragments | st.text(max_size=5), max_size=20).map("".join)
 
 @given(tricky)
 def test_line_ends_and_a_byte_order_mark_change_nothing(text):
-    text = finder.normalized(text).lstrip("\ufeff")
+    text = message_finder.normalized(text).lstrip("\ufeff")
     assert find(text) == find(text.replace("\n", "\r\n")) == find(text.replace("\n", "\r")) == find("\ufeff" + text)
 
 
@@ -133,23 +133,23 @@ def test_the_usual_layout_is_read_as_the_parser_reads_it(before, after, content)
 
 @given(tricky)
 def test_a_quotation_holds_no_message(text):
-    assert find("".join(f"> {line}\n" for line in finder.normalized(text).split("\n"))) is None
+    assert find("".join(f"> {line}\n" for line in message_finder.normalized(text).split("\n"))) is None
 
 
 @given(tricky)
 def test_a_written_request_is_found_whole(prompt):
-    request = Request(pattern="test", prompt=finder.normalized(prompt))
+    request = Request(pattern="test", prompt=message_finder.normalized(prompt))
     assert Request.read(find(post_text.post(request)).fields) == request
 
 
 @given(tricky, tricky)
 def test_no_note_or_output_changes_a_report(note, printed):
-    ended = Ended(run="a" * 64, outcome="failed", note=finder.normalized(note))
+    ended = Ended(run="a" * 64, outcome="failed", note=message_finder.normalized(note))
     text = post_text.post(ended) + post_text.end_of_output(output.last_lines(printed.encode()))
     found = find(text)
     assert isinstance(found, Message)
     assert Ended.read(found.fields) == ended
-    assert not isinstance(find(finder.prose(text)), Message)
+    assert not isinstance(find(message_finder.prose(text)), Message)
 
 
 @given(tricky)
@@ -159,6 +159,6 @@ def test_an_explanation_holds_no_message(cause):
 
 def test_the_parser_gives_up_on_a_post_made_to_keep_it_busy():
     maze, request = ">" * 90 + " " + "a\n" * 50_000, '```json\n{"ocx": 1, "kind": "run"}\n```\n'
-    assert "too many lines or levels" in finder.find(f"{maze}\n{request}").cause
-    assert finder.find(request + maze).kind == "run"
-    assert finder.find("A line of a log.\n" * 50_000 + request).kind == "run"
+    assert "too many lines or levels" in message_finder.find(f"{maze}\n{request}").cause
+    assert message_finder.find(request + maze).kind == "run"
+    assert message_finder.find("A line of a log.\n" * 50_000 + request).kind == "run"
