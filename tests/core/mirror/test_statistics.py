@@ -1,10 +1,7 @@
-import pytest
 from django.db import connection
 
 from core.mirror import statistics
 from core.mirror.models import Artifact
-
-pytestmark = pytest.mark.skipif(connection.vendor != "sqlite", reason="PostgreSQL keeps its own statistics")
 
 
 def counted_artifacts():
