@@ -201,6 +201,7 @@ def test_metrics_follow_the_runs_and_the_syncs_lag(stack):
     stack.repo.tell("stop", waiting)
 
 
+@pytest.mark.slow
 def test_a_backup_under_load_restores_and_serves_the_same_release(stack, admin, tmp_path):
     repo, file = stack.repo, tmp_path / "backup.zip"
     repo.app("ledger", serve="cgi", command=["./app"], secrets=["KEY"])
