@@ -163,7 +163,12 @@ def _comment(run: Run, user: str, text: str) -> str:
     text = " ".join(text.split()) if audience.may_copy(run.project, needs=run.output_needs, to="og") else ""
     if len(text) > _COMMENT_CHARACTERS:
         text = f"{text[:_COMMENT_CHARACTERS]}... ({len(text) - _COMMENT_CHARACTERS:,} more characters were cut)"
-    return f"{text or f'Changes by {user}'} (run [{run.hash[:10]}])".replace("<", "&lt;")
+    return escaped(f"{text or f'Changes by {user}'} (run [{run.hash[:10]}])")
+
+
+def escaped(comment: str) -> str:
+    """Fossil shows a check-in's comment as wiki text, in which `<` begins a tag."""
+    return comment.replace("<", "&lt;")
 
 
 def _branch_tags(repository: Repository, run: Run, parent: str) -> list[Tag]:

@@ -12,7 +12,7 @@ from ocxlib.fossil.repository import Repository
 from ocxlib.protocol import post_text
 from ocxlib.protocol.constants import State
 
-from . import branches
+from . import branches, commits
 from .branches import Branch
 from .models import Run
 
@@ -44,13 +44,15 @@ def merge(actor: Actor, name: str, checkin: str, onto: str = "") -> tuple[Branch
             parents=(branch.target_tip, branch.tip),
             tags=(Tag("+", "closed", branch.tip),) if _is_finished(project, branch) else (),
         )
-        push(repository, actor.login, [*merged.contents, merge.encode()], home)
+        manifest = merge.encode()
+        push(repository, actor.login, [*merged.contents, manifest], home)
         has_forked = len(checkins.children_on_branch(repository, branch.target_tip)) > 1
+    made = cards.name_of(manifest)
     if has_forked:
-        sync.write(project, _withdrawal(merge, branch))
+        sync.write(project, _withdrawal(merge, made, branch))
         raise OcxError(f"Someone pushed to {branch.target} at the same moment, so it was not merged. Merge it again.")
     sync.catch_up(project)
-    return branch, cards.name_of(merge.encode())
+    return branch, made
 
 
 def _check(project: Project, repository: Repository, branch: Branch, checkin: str, onto: str) -> None:
@@ -75,7 +77,7 @@ def _check(project: Project, repository: Repository, branch: Branch, checkin: st
 def _comment(project: Project, branch: Branch) -> str:
     run = branches.maker_of(project, branch.tip)
     what = f"the changes of run [{run.hash[:10]}]" if run else branch.name
-    return f"Merge {what} into {branch.target}".replace("<", "&lt;")
+    return commits.escaped(f"Merge {what} into {branch.target}")
 
 
 def _is_finished(project: Project, branch: Branch) -> bool:
@@ -84,9 +86,8 @@ def _is_finished(project: Project, branch: Branch) -> bool:
     return branch.name.startswith("ocx/") and not running.exists()
 
 
-def _withdrawal(merge: artifacts.Checkin, branch: Branch) -> artifacts.Control:
+def _withdrawal(merge: artifacts.Checkin, name: str, branch: Branch) -> artifacts.Control:
     """A push from a checkout does not take OCX's lock. If one met the merge, the merge leaves the target again."""
-    name = cards.name_of(merge.encode())
     aside = f"withdrawn/{name[:10]}"
     tags = [Tag("*", "branch", name, aside), Tag("*", f"sym-{aside}", name), Tag("-", f"sym-{branch.target}", name)]
     tags += [Tag("+", "closed", name), Tag("+", "hidden", name), *(Tag("-", "closed", branch.tip) for _ in merge.tags)]

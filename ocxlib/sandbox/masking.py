@@ -57,7 +57,7 @@ class _View:
 
 
 class Mask:
-    """It finds each of a value's `secret_forms`, across line breaks and colours."""
+    """It finds each of a value's `secret_encodings`, across line breaks and colours."""
 
     def __init__(self, values: Iterable[str]) -> None:
         self._values = list(values)
