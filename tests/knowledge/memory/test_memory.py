@@ -309,7 +309,8 @@ def test_fossil_holds_only_ciphertext_and_a_restored_key_is_destroyed_again(serv
         map(server.repo.repository.read, (name for (name,) in server.repo.repository.query("SELECT uuid FROM blob")))
     )
     assert b'"kind": "sealed"' in stored
-    assert re.search(b"(?i)rosebud|acme|fix login", stored) is None
+    readable = re.sub(b"[A-Za-z0-9+/]{64,}", b"", stored)  # random ciphertext in base64 can spell a short word
+    assert re.search(b"(?i)rosebud|acme|fix login", readable) is None
     key = storage.key_path("demo", item).read_bytes()
     assert key != storage.key_path("demo", kept).read_bytes()
     decide(server, item, "destroy")
