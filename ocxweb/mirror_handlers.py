@@ -47,6 +47,11 @@ def checked_in(project: Project, checkin: Checkin) -> None:
     releases.receivers.checked_in(project, checkin)
 
 
+def retagged(project: Project, checkins: list[str]) -> None:
+    """The branches or the tags of these check-ins may have changed."""
+    releases.receivers.retagged(project, checkins)
+
+
 def page_changed(project: Project, key: str, version: WikiVersion | None) -> None:
     """Another version of a configuring page is active, or None if the page was removed."""
     for model in (Pattern, Node, App, Task, Pack):

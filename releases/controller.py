@@ -25,7 +25,7 @@ from ocxlib.protocol.planner import Refusal
 from ocxlib.protocol.release_messages import ASKING
 from ocxlib.retries import attempt
 
-from . import posts, retention, rollout, staging
+from . import posts, rejecting, retention, rollout, staging
 from .host.pool import pool, remove_leftovers
 from .kinds import KINDS
 from .models import App, Request
@@ -79,6 +79,8 @@ def answer(request: Request) -> None:
             raise Refusal(request.refusal)
         elif request.kind == Kind.STAGE:
             staging.advance(request)
+        elif request.kind == Kind.REJECT:
+            rejecting.answer(request, rollout.app_of(request))
         else:
             rollout.app_of(request).kind.switch(request)
     except (Busy, DatabaseError):

@@ -1,7 +1,9 @@
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from typing import Any, Self
 
 from django.db import models
+from django.db.models.functions import RowNumber
 from django.urls import reverse
 from django.utils import timezone
 
@@ -12,8 +14,9 @@ from core.mirror.conversation import Topic
 from core.mirror.models import Mirrored, Project
 from core.mirror.pages import ActivePage
 from ocxlib import archives
+from ocxlib.fossil import checkins
 from ocxlib.protocol import pages, release_messages
-from ocxlib.protocol.constants import Kind, Role
+from ocxlib.protocol.constants import Kind, Outcome, Role
 from ocxlib.protocol.planner import Sender
 from ocxlib.protocol.schemas import Invalid
 from runs.models import Run
@@ -103,6 +106,14 @@ class App(ActivePage):
     def servings(self) -> models.QuerySet["Serving"]:
         return self._rows(Serving).filter(position__gt=self.since)
 
+    @property
+    def rejections(self) -> models.QuerySet["Rejection"]:
+        return self._rows(Rejection)
+
+    @property
+    def executions(self) -> models.QuerySet["Execution"]:
+        return self._rows(Execution)
+
     def inherited(self, row: "Release | Request") -> bool:
         """Whether this is of an earlier app that had the same name."""
         return row.position < self.since
@@ -113,7 +124,49 @@ class App(ActivePage):
 
     @property
     def next(self) -> "Release | None":
-        return self.releases.first()
+        return App.next_of([self]).get(self.name)
+
+    @staticmethod
+    def next_of(apps: Sequence["App"]) -> dict[str, "Release"]:
+        """By name, for apps of one project: the latest release of the branches that each is released from.
+
+        It may be the served one. An app has none if that was rejected or withdrawn, or failed a check.
+        """
+        by_name, latest = {app.name: app for app in apps}, dict[str, Release]()
+        if not apps:
+            return {}
+        of_it = {"project": models.OuterRef("project"), "app": models.OuterRef("app")}
+        since = App.objects.filter(project=models.OuterRef("project"), name=models.OuterRef("app")).values("since")
+        servings = Serving.objects.filter(**of_it, position__gt=models.Subquery(since)).order_by("-position")
+        releases = Release.objects.filter(project=apps[0].project_id, app__in=by_name).annotate(
+            last_served=models.Subquery(servings.values("release")[:1]),
+            was_served=models.Exists(servings.filter(release=models.OuterRef("hash"))),
+            was_rejected=models.Exists(Rejection.objects.filter(**of_it, release=models.OuterRef("hash"))),
+        )
+        main = apps[0].main_branch
+        for release in _newest_of_each_branch(releases):
+            if release.app not in latest and by_name[release.app].releases_from(release.branch, main):
+                latest[release.app] = release
+        failed = Release.failing(latest.values())
+        return {
+            name: each
+            for name, each in latest.items()
+            if vars(each)["last_served"] == each.hash
+            or not (vars(each)["was_served"] or vars(each)["was_rejected"] or each.hash in failed)
+        }
+
+    @property
+    def main_branch(self) -> str:
+        with Project(name=self.project_id).open() as repository:
+            return checkins.main_branch(repository)
+
+    def releases_from(self, branch: str, main: str = "") -> bool:
+        """Whether this branch's releases become next. `main` spares looking the main branch up again."""
+        return branch == (main or self.main_branch)
+
+    def branch_previews(self) -> dict[str, "Release"]:
+        """Each branch's release of its newest check-in, that of the latest request first."""
+        return {release.branch: release for release in _newest_of_each_branch(self.releases)}
 
     @property
     def history(self) -> list[release_messages.Switched]:
@@ -133,8 +186,14 @@ class App(ActivePage):
         return installed if installed and name == installed.hash else self.releases.filter(hash=name).first()
 
 
+def _newest_of_each_branch(releases: models.QuerySet["Release"]) -> models.QuerySet["Release"]:
+    """Staging a tag or an old check-in does not take a branch backwards."""
+    rank = models.Window(RowNumber(), partition_by=["app", "branch"], order_by=["-checkin_position", "-position"])
+    return releases.exclude(branch="").annotate(rank=rank).filter(rank=1).order_by("-position")
+
+
 class Request(Mirrored):
-    """A `stage`, `accept` or `rollback`, and its one answer."""
+    """A `stage`, `accept`, `rollback` or `reject`, and its one answer."""
 
     hash = models.CharField(max_length=64)
     position = models.BigIntegerField()
@@ -182,14 +241,14 @@ class Request(Mirrored):
 
     @property
     def status(self) -> str:
-        return self.answer or ("staging" if self.kind == Kind.STAGE else "switching")
+        return self.answer or {"stage": "staging", "reject": "rejecting"}.get(self.kind, "switching")
 
     def is_older_than(self, seconds: float) -> bool:
         return timezone.now() - self.asked_at > timedelta(seconds=seconds)
 
 
 class Release(Mirrored):
-    """A `staged`. It never changes."""
+    """A `staged`. Only its branch can change, when Fossil moves its check-in to another."""
 
     hash = models.CharField(max_length=64)
     position = models.BigIntegerField(help_text="Its request's.")
@@ -198,6 +257,10 @@ class Release(Mirrored):
     asker = models.TextField()
     at = models.DateTimeField()
     checkin = models.CharField(max_length=64)
+    branch = models.TextField(default="", db_default="", help_text="Its check-in's, unless that was shunned.")
+    checkin_position = models.BigIntegerField(
+        default=0, db_default=0, help_text="Orders a branch's check-ins. A date could lie in the future."
+    )
     archive = models.CharField(max_length=64)
     app_version = models.CharField(max_length=64)
     settings = models.JSONField(null=True, help_text="Those of that version, unless it was shunned.")
@@ -220,6 +283,24 @@ class Release(Mirrored):
     def check_runs(self) -> list[Run]:
         keys = [Run.key_of(self.project_id, name) for name in self.checks]
         return list(Run.objects.filter(pk__in=keys).order_by("position"))
+
+    @staticmethod
+    def failing(releases: Iterable["Release"]) -> set[str]:
+        """The hashes of those with a check that has ended without passing."""
+        owners = {Run.key_of(each.project_id, name): each.hash for each in releases for name in each.checks}
+        failed = Run.objects.filter(pk__in=owners).exclude(outcome__in=["", Outcome.SUCCEEDED])
+        return {owners[key] for key in failed.values_list("pk", flat=True)}
+
+    @property
+    def rejection(self) -> "Rejection | None":
+        return Rejection.objects.filter(project=self.project_id, app=self.app, release=self.hash).first()
+
+    @property
+    def objection(self) -> str:
+        """Why it must not be served, by what people and checks have said of it."""
+        if rejection := self.rejection:
+            return f"{rejection.person or 'Someone'} rejected it. Stage another release."
+        return self.checks_objection
 
     @property
     def checks_objection(self) -> str:
@@ -258,3 +339,27 @@ class Serving(Mirrored):
 
     class Meta:
         indexes = [models.Index(fields=["project", "app", "position"], name="servings_of_app")]
+
+
+class Rejection(Mirrored):
+    """A `rejected`. Its reason is in its request."""
+
+    hash = models.CharField(max_length=64)
+    position = models.BigIntegerField()
+    app = models.TextField()
+    release = models.CharField(max_length=64, db_index=True)
+    request = models.CharField(max_length=64)
+    person = models.TextField()
+    at = models.DateTimeField()
+
+
+class Execution(Mirrored):
+    """An `exec` that OCX wrote."""
+
+    hash = models.CharField(max_length=64)
+    position = models.BigIntegerField()
+    app = models.TextField()
+    release = models.CharField(max_length=64)
+    command = models.TextField()
+    person = models.TextField()
+    at = models.DateTimeField()

@@ -1,22 +1,27 @@
 """Keep requests and releases in step with the messages in Fossil. This is the only way they change."""
 
+from collections.abc import Collection
 from typing import Any
 
 from django.conf import settings
 
 from core.mirror import outbox
 from core.mirror.conversation import Topic
-from core.mirror.models import Artifact, Checkin, Mirrored, Post, Project, TicketChange, WikiVersion
+from core.mirror.models import Artifact, Checkin, Mirrored, Post, Project, Tag, TicketChange, WikiVersion
 from core.mirror.reader import Arrival, add_finding
+from ocxlib.fossil import artifacts
 from ocxlib.protocol import message_finder, pages, post_text
 from ocxlib.protocol.constants import SERVER, Kind, plain_name
 from ocxlib.protocol.message_finder import Message
-from ocxlib.protocol.release_messages import ANSWERS, ASKING, Answer, Declined, Served, Stage, Staged
+from ocxlib.protocol.release_messages import ANSWERS, ASKING, Answer, Declined, Exec, Rejected, Served, Stage, Staged
 from ocxlib.protocol.schemas import Invalid
 
 from . import posts
 from .host.spec import preview_label
-from .models import App, Release, Request, Serving
+from .models import App, Execution, Rejection, Release, Request, Serving
+
+_EXEC_TAG = "ocx-exec"
+"""OCX wrote this `exec`. It has no answer that could tell a rebuild so."""
 
 
 def arrived(arrival: Arrival) -> None:
@@ -26,6 +31,8 @@ def arrived(arrival: Arrival) -> None:
             _request(arrival, found)
         elif found.kind in ANSWERS:
             _answer(arrival, found)
+        elif found.kind == Kind.EXEC:
+            _exec(arrival, found)
 
 
 def checked_in(project: Project, checkin: Checkin) -> None:
@@ -37,10 +44,25 @@ def checked_in(project: Project, checkin: Checkin) -> None:
             outbox.add(project, posts.topic(root).reply(root, SERVER, text))
 
 
+def retagged(project: Project, names: Collection[str]) -> None:
+    """A release is on its check-in's branch. So moving a check-in to `mistake` takes its release along."""
+    releases = Release.objects.filter(project=project, checkin__in=names)
+    for name in set(releases.values_list("checkin", flat=True)):
+        releases.filter(checkin=name).update(**_place_of(project, name))
+
+
+def _place_of(project: Project, name: str) -> dict[str, Any]:
+    found = Checkin.objects.filter(artifact__project=project, artifact__hash=name)
+    branch, position = found.values_list("branch", "artifact__position").first() or ("", 0)
+    return {"branch": branch, "checkin_position": position}
+
+
 def shunned(project: Project, artifact: Artifact, removed: list[Mirrored]) -> None:
     requests = Request.objects.filter(project=project, hash=artifact.hash)
     requests.filter(answer="").update(refusal="The request was shunned. Ask again.")
     requests.update(fields={})
+    Execution.objects.filter(project=project, hash=artifact.hash).delete()
+    retagged(project, [artifact.hash])
     for row in removed:
         if artifact.own and isinstance(row, Post | TicketChange):
             found = message_finder.find(row.text)
@@ -53,7 +75,7 @@ def _write_again(project: Project, artifact: Artifact, topic: Topic, message: An
     if Request.objects.filter(project=project, hash=message.request).exclude(answer_hash=artifact.hash).exists():
         return
     first = message.first or artifact.hash
-    rows = (model.objects.filter(project=project, hash=first).first() for model in (Release, Serving))
+    rows = (model.objects.filter(project=project, hash=first).first() for model in (Release, Serving, Rejection))
     again: dict[str, object] = {"first": first, "position": next((row.position for row in rows if row), None)}
     again |= {"note": "Its note was shunned."} if isinstance(message, Declined) else {}
     outbox.add(project, topic.reply(message.request, SERVER, post_text.post(message.model_copy(update=again))))
@@ -91,7 +113,9 @@ def _request(arrival: Arrival, found: Message) -> None:
     if forgery:
         request.refusal = f"{forgery} Ask under your own login."
     elif found.kind != Kind.STAGE and not outbox.wrote(artifact):
-        request.refusal = "A post cannot accept a release or roll one back. A person does that on the review page."
+        request.refusal = (
+            "A post cannot accept or reject a release, or roll one back. A person does that on the review page."
+        )
     elif found.kind == Kind.STAGE and not (sender.role.develops or sender.is_server):
         request.refusal = f"{sender.login or 'A visitor'} may not stage. An admin can grant the capability to check in."
     elif error:
@@ -101,6 +125,18 @@ def _request(arrival: Arrival, found: Message) -> None:
     elif app.fault and found.kind == Kind.STAGE:
         request.refusal = f"The page {app.key} is broken: {app.fault}. An admin must correct it."
     request.save()
+
+
+def _exec(arrival: Arrival, found: Message) -> None:
+    project, artifact = arrival.project, arrival.artifact
+    if not Tag.objects.filter(project=project, target=artifact.hash, name=_EXEC_TAG, artifact__own=True).exists():
+        if not outbox.wrote(artifact):
+            add_finding(artifact, "ignored", "An `exec` that OCX did not write.")
+            return
+        tag = artifacts.Tag("+", _EXEC_TAG, artifact.hash)
+        outbox.add(project, artifacts.Control(date=artifacts.next_date(), user=SERVER, tags=(tag,)))
+    where = {"project": project, "hash": artifact.hash, "position": artifact.position}
+    Execution.objects.create(**where, **Exec.read(found.fields).fields(), person=artifact.sender, at=artifact.heard_at)
 
 
 def _answer(arrival: Arrival, found: Message) -> None:
@@ -128,9 +164,14 @@ def _record(arrival: Arrival, message: Answer, request: Request | None) -> None:
         fixed = message.model_dump(exclude={"first", "position"}) | {"run": message.run or "", "at": at, "asker": asker}
         fixed["position"] = message.position or (request or artifact).position
         fixed["settings"] = settings_at(arrival.project.name, message.app_version)
+        fixed |= _place_of(arrival.project, message.checkin)
         fixed["label"] = preview_label(settings.SECRET_KEY, name)
         Release.objects.get_or_create(project=arrival.project, hash=name, defaults=fixed)
     elif isinstance(message, Served):
         switch = {"app": message.app, "release": message.release, "position": message.position or artifact.position}
         asked = {"kind": request.kind if request else Kind.ACCEPT, "person": asker, "at": at}
         Serving.objects.get_or_create(project=arrival.project, hash=name, defaults=switch | asked)
+    elif isinstance(message, Rejected):
+        what = {"app": message.app, "release": message.release, "position": message.position or artifact.position}
+        asked = {"request": message.request, "person": asker, "at": at}
+        Rejection.objects.get_or_create(project=arrival.project, hash=name, defaults=what | asked)

@@ -83,7 +83,7 @@ def _target(request: Request) -> tuple[App, Release]:
     release = app.release_named(name)
     if not release:
         raise Refusal(f"{name[:10]} is no release of {app.name}. Stage one, then accept it.")
-    if objection := review.kind_objection(app, release) or release.checks_objection:
+    if objection := review.kind_objection(app, release) or release.objection:
         raise Refusal(objection)
     return app, release
 

@@ -8,9 +8,10 @@ from core.mirror import sync
 from core.mirror.lookup import by_prefix
 from ocxlib.errors import NotAllowed, NotFound, OcxError
 from ocxlib.protocol import post_text, release_messages
-from ocxlib.protocol.constants import INSTALLED, plain_name
-from ocxlib.protocol.release_messages import Accept, Asking, Rollback, Stage
+from ocxlib.protocol.constants import BLOCK_BYTES, INSTALLED, plain_name
+from ocxlib.protocol.release_messages import Accept, Asking, Exec, Reject, Rollback, Stage
 from ocxlib.protocol.schemas import Invalid
+from ocxlib.protocol.strict_json import cleaned
 
 from . import posts
 from .models import App, Release, Request
@@ -48,15 +49,28 @@ def stage(actor: Actor, app: App, checkout: str = "") -> Request:
 
 
 def accept(actor: Actor, app: App, release: Release, replaces: str | None) -> Request:
-    """Only the dashboard and the server's terminal may call this and `rollback`: no token and no tool."""
+    """Only the dashboard and the server's terminal may call this, `rollback` and `reject`: no token and no tool."""
     _check_accepts(actor, app)
     return _ask(actor, app, Accept, release=release.hash, replaces=replaces)
 
 
-def rollback(actor: Actor, app: App, release: Release | None, replaces: str | None) -> Request:
+def rollback(
+    actor: Actor, app: App, release: Release | None, replaces: str | None, reason: str = "", restore: str | None = None
+) -> Request:
     _check_accepts(actor, app)
     name = release.hash if release else release_messages.one_before(app.history)
-    return _ask(actor, app, Rollback, release=name, replaces=replaces)
+    return _ask(actor, app, Rollback, release=name, replaces=replaces, reason=reason.strip() or None, restore=restore)
+
+
+def reject(actor: Actor, app: App, release: Release, reason: str) -> Request:
+    _check_accepts(actor, app)
+    return _ask(actor, app, Reject, release=release.hash, reason=reason)
+
+
+def record_exec(actor: Actor, app: App, release: Release, command_text: str) -> str:
+    """Call it before the command runs. Returns the hash of the `exec`, once that is in Fossil."""
+    actor.require_admin("run a command in an app")
+    return _post(actor, app, Exec, release=release.hash, command=command_text)
 
 
 def await_answer(request: Request, seconds: float) -> Request:
@@ -72,14 +86,22 @@ def _check_accepts(actor: Actor, app: App) -> None:
         allowed = (
             ", ".join(app.rules.accept) or "no one"
         ) + ", if an admin of the home project" * app.kind.operators_only
-        raise NotAllowed(f"{actor.login} may not accept or roll back {app.name}. Its page allows: {allowed}.")
+        raise NotAllowed(f"{actor.login} may not accept, reject or roll back {app.name}. Its page allows: {allowed}.")
 
 
 def _ask(actor: Actor, app: App, shape: type[Asking], **fields: Any) -> Request:
+    return app.requests.get(hash=_post(actor, app, shape, **fields))
+
+
+def _post(actor: Actor, app: App, shape: type[Asking | Exec], **fields: Any) -> str:
     try:
-        message = shape.read({"app": app.name, **fields})
+        message = shape.read(cleaned({"app": app.name, **fields}))
     except Invalid as error:
         raise OcxError(f"The {shape.kind} is not valid: {error}. Correct it.") from error
+    text = post_text.post(message)
+    if len(text.encode()) > BLOCK_BYTES:
+        raise OcxError(
+            f"The {shape.kind} is larger than {BLOCK_BYTES >> 10} KiB, so it cannot be recorded. Shorten it."
+        )
     root = posts.root_of(app)
-    name = sync.write(app.project, posts.topic(root).reply(root, actor.login, post_text.post(message)))
-    return app.requests.get(hash=name)
+    return sync.write(app.project, posts.topic(root).reply(root, actor.login, text))

@@ -8,6 +8,7 @@ from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.strict_json import storable
 
 from . import bulk, hot_queries
+from .handlers import handlers
 from .models import Checkin, Mirrored, Post, Project, Tag, Thread, Ticket, TicketChange
 
 
@@ -66,3 +67,5 @@ def _checkins(project: Project, repository: Repository, names: Iterable[str]) ->
                 symbolic = sorted(storable(tag[4:]) for tag in tags if tag.startswith("sym-"))
                 changed.append(Checkin(artifact_id=pk, branch=storable(tags["branch"]), tags=symbolic))
         bulk.update(changed, ("branch", "tags"))
+        if project.ready:  # in a first sync, no message has been read yet
+            handlers().retagged(project, some)

@@ -27,6 +27,7 @@ KEPT_FILES = 200
 PUSH_BYTES = 32 << 20
 PUSH_FILES = 10_000
 STOP_NOTE_CHARACTERS = 500
+REASON_CHARACTERS = 1000
 RUNS_DEEP = 3
 ATTEMPTS = 30
 RELEASE_BYTES = 1 << 30
@@ -44,6 +45,9 @@ class Kind(StrEnum):
     ACCEPT = "accept"
     ROLLBACK = "rollback"
     SERVED = "served"
+    REJECT = "reject"
+    REJECTED = "rejected"
+    EXEC = "exec"
     DECLINED = "declined"
     COMPARE = "compare"
     TASK = "task"

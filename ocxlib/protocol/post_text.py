@@ -11,7 +11,7 @@ from .constants import VERSION
 from .messages import AboutRun, Ended, Request, Start, Started, Stop
 from .output import TAIL_BYTES
 from .pages import Page
-from .release_messages import Accept, Answer, Asking, Declined, Rollback, Served, Stage, Staged
+from .release_messages import Accept, Answer, Asking, Declined, Exec, Reject, Rejected, Rollback, Served, Stage, Staged
 from .terminal import CONTROL, ESCAPE
 
 _MARKUP = re.compile(r"[\\`*\[\]<>&#@~|{]|(?<![^\W_])_|_(?![^\W_])")
@@ -33,7 +33,7 @@ def block(kind: str, fields: dict[str, Any]) -> str:
 
 
 def post(
-    message: Request | AboutRun | Asking | Answer | Compare, *, review: str = "", skipped: Collection[str] = ()
+    message: Request | AboutRun | Asking | Answer | Exec | Compare, *, review: str = "", skipped: Collection[str] = ()
 ) -> str:
     """`review` is the address of a review page, and `skipped` are the request's unknown keys."""
     keys = listed([f'"{key[:40]}"' for key in sorted(skipped)], 5)
@@ -94,7 +94,7 @@ def explanation(post_id: str, cause: str) -> str:
     )
 
 
-def _sentence(message: Request | AboutRun | Asking | Answer | Compare) -> str:
+def _sentence(message: Request | AboutRun | Asking | Answer | Exec | Compare) -> str:
     match message:
         case Request():
             return f"Please run {message.pattern or 'this command'}."
@@ -117,13 +117,21 @@ def _sentence(message: Request | AboutRun | Asking | Answer | Compare) -> str:
         case Stage():
             return f"Please stage {message.app} from {message.checkout or 'the main branch'}."
         case Accept():
-            return f"I accept release {message.release[:10]} of {message.app}."
+            branch = f", from the branch {message.branch}" if message.branch else ""
+            return f"I accept release {message.release[:10]} of {message.app}{branch}."
         case Rollback():
             to = f" to release {message.release[:10]}" if message.release else ""
-            return f"Please roll {message.app} back{to}."
+            data = f", and restore its data from snapshot {message.restore[:10]}" if message.restore else ""
+            return f"Please roll {message.app} back{to}{data}. {message.reason or ''}"
+        case Reject():
+            return f"I reject release {message.release[:10]} of {message.app}. {message.reason}"
+        case Exec():
+            return f"I run a command in release {message.release[:10]} of {message.app}, with its data and secrets."
         case Staged():
             return f"A release of {message.app} is staged, from check-in {message.checkin[:10]}."
         case Served():
             return f"{message.app} now serves release {message.release[:10]}."
+        case Rejected():
+            return f"Release {message.release[:10]} of {message.app} is rejected, and can no longer be served."
         case Declined():
             return f"Request {message.request[:10]} was declined. {message.note}"

@@ -4,11 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
-from .constants import INSTALLED, Kind, Outcome, State
+from pydantic import AfterValidator
+
+from .constants import INSTALLED, REASON_CHARACTERS, Kind, Outcome, State
 from .planner import Refusal
 from .schemas import Checkout, Hash, Name, Schema, must, without
 
 AppName = Annotated[Name, without("app/")]
+Reason = Annotated[
+    str,
+    AfterValidator(str.strip),
+    must(lambda text: 0 < len(text) <= REASON_CHARACTERS, f"must have 1 to {REASON_CHARACTERS:,} characters"),
+]
 
 
 class Stage(Schema):
@@ -35,6 +42,8 @@ class Accept(_Switch):
 
     release: Hash
     """The release to serve."""
+    branch: str | None = None
+    """The branch that the person confirmed, if the app is not released from it."""
 
 
 class Rollback(_Switch):
@@ -42,6 +51,32 @@ class Rollback(_Switch):
 
     release: Hash | None = None
     """Any release that was accepted. By default the one before."""
+    reason: Reason | None = None
+    """Why, in the person's words."""
+    restore: Hash | None = None
+    """A snapshot of the app's data to restore. With it, `release` may be the one that is served now."""
+
+
+class Reject(Schema):
+    kind: ClassVar = Kind.REJECT
+
+    app: AppName
+    """The app's name."""
+    release: Hash
+    """The release that is never to be served."""
+    reason: Reason
+    """Why, in the person's words."""
+
+
+class Exec(Schema):
+    kind: ClassVar = Kind.EXEC
+
+    app: AppName
+    """The app's name."""
+    release: Hash
+    """The release in which the command runs."""
+    command: str
+    """The command, as a shell would read it."""
 
 
 class _Answer(Schema):
@@ -79,6 +114,15 @@ class Served(_Answer):
     """The release that is now served."""
 
 
+class Rejected(_Answer):
+    kind: ClassVar = Kind.REJECTED
+
+    app: Name
+    """The app's name."""
+    release: Hash
+    """The release that can no longer be served."""
+
+
 class Declined(_Answer):
     kind: ClassVar = Kind.DECLINED
 
@@ -86,10 +130,10 @@ class Declined(_Answer):
     """Why, and what to do."""
 
 
-Asking = Stage | Accept | Rollback
-Answer = Staged | Served | Declined
-ASKING: dict[str, type[Asking]] = {shape.kind: shape for shape in (Stage, Accept, Rollback)}
-ANSWERS: dict[str, type[Answer]] = {shape.kind: shape for shape in (Staged, Served, Declined)}
+Asking = Stage | Accept | Rollback | Reject
+Answer = Staged | Served | Rejected | Declined
+ASKING: dict[str, type[Asking]] = {shape.kind: shape for shape in (Stage, Accept, Rollback, Reject)}
+ANSWERS: dict[str, type[Answer]] = {shape.kind: shape for shape in (Staged, Served, Rejected, Declined)}
 
 
 @dataclass(frozen=True)
@@ -121,7 +165,7 @@ def target(message: Accept | Rollback, history: Sequence[Switched]) -> str:
     release = message.release or one_before(history)
     if not release:
         raise Refusal("No release was accepted before this one, so there is none to go back to. Stage another.")
-    if release == current:
+    if release == current and not (isinstance(message, Rollback) and message.restore):
         raise Refusal(f"{_named(release).capitalize()} is already served, so nothing was changed.")
     if isinstance(message, Rollback) and release not in {each.release for each in history}:
         raise Refusal(f"Release {release[:10]} was never accepted, so it is none to go back to. Accept it instead.")

@@ -51,7 +51,7 @@ def _shown(address: Address) -> dict[str, str]:
 @project_page
 def app(request: HttpRequest, actor: Actor, app: str, release: str = "") -> HttpResponse:
     found = services.find_app(actor, app)
-    current, latest = found.current, found.next
+    current, latest = found.current, found.releases.first()
     shown = by_prefix(found.releases, "hash", release, f"release of {found.name}") if release else latest
     replaces = current
     if is_poll(request):

@@ -151,7 +151,7 @@ def test_checks_block_an_accept_until_they_have_passed(site, outcome):
     assert "test has not finished" in site.accept(release)["note"]
     check = site.server.run(site.server.carry_out(outcome=outcome))
     assert check.asker == "dev"
-    assert check.started["checkin"] == site.app.next.checkin
+    assert check.started["checkin"] == site.app.releases.get().checkin
     assert ("disabled" in site.server.browser("admin").get(PAGE).text) == (outcome == "failed")
     assert site.accept(release)["kind"] == {"failed": "declined", "succeeded": "served"}[outcome]
 
