@@ -47,7 +47,7 @@ class PatternForm(PageForm):
             "limits.cpus": "A share of the processors, such as 0.5.",
             "limits.disk_mb": "The checkout, the home and /tmp together.",
             "limits.output_mb": "Standard output and error together.",
-            "limits.network": "The hosts that it may reach, as host or host:port.",
+            "limits.network": "The hosts that it may reach, as host or host:port. A host may be *.example.org or *.",
             "limits.no_password": "It gets no credential.",
             "limits.own_thread": "It may post only on its own thread.",
             "limits.branch": "The one branch that it may push to.",

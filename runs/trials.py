@@ -13,7 +13,7 @@ from core import celery
 from core.accounts import people
 from core.accounts.people import Actor
 from ocxlib.errors import NotAllowed, OcxError
-from ocxlib.protocol import planner
+from ocxlib.protocol import hosts, planner
 from ocxlib.protocol.constants import Outcome, State
 from ocxlib.protocol.planner import Plan
 from patterns.models import Pattern
@@ -45,7 +45,7 @@ def within(plan: Plan, own: Plan) -> Plan:
     """A trial runs the run's own files, so it must not be a way around the run's limits or a person's start."""
     if plan.manual:
         raise NotAllowed(f"{plan.pattern} waits for a person's start, so a run may not try it. Try another pattern.")
-    network = [host for host in plan.limits.network if host in own.limits.network]
+    network = hosts.common(plan.limits.network, own.limits.network)
     return plan.model_copy(update={"limits": plan.limits.model_copy(update={"network": network})})
 
 

@@ -13,8 +13,9 @@ from urllib.parse import unquote, urlsplit
 
 from ocxlib.errors import CODES, NotAllowed, NotFound, OcxError, status_of
 from ocxlib.retries import attempt
-from ocxlib.sandbox import proxy
+from ocxlib.sandbox import relay
 from ocxlib.sandbox.dialer import Dialer
+from ocxlib.sandbox.host_filter import HostFilter
 from ocxlib.tools import mcp
 from ocxlib.tools.client import ToolClient
 
@@ -27,8 +28,8 @@ _BODY_BYTES = 16 << 20
 
 
 class RunGateway:
-    def __init__(self, network: list[str], client: ToolClient | None = None) -> None:
-        self.host_filter, self.client = proxy.HostFilter(network), client
+    def __init__(self, host_filter: HostFilter, client: ToolClient | None = None) -> None:
+        self.host_filter, self.client = host_filter, client
         self.over = threading.Event()
         self._listener: socket.socket | None = None
         self._room = threading.Semaphore(_CONNECTIONS)
@@ -105,7 +106,7 @@ class _Request(BaseHTTPRequestHandler):
             return
         with self.server.host_filter.connect(target, 443) as outside:
             self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
-            proxy.join(self.connection, outside, self.server.over)
+            relay.join(self.connection, outside, self.server.over)
 
     def _forward(self, target: str, path: str) -> None:
         dropped = ("host", "connection", "proxy-connection", "proxy-authorization")
@@ -120,7 +121,7 @@ class _Request(BaseHTTPRequestHandler):
         ]
         with self.server.host_filter.connect(target, 80) as outside:
             outside.sendall("\r\n".join(head).encode("latin-1"))
-            proxy.join(self.connection, outside, self.server.over)
+            relay.join(self.connection, outside, self.server.over)
 
     def _tool(self, path: str) -> tuple[int, object]:
         client: ToolClient | None = self.server.client

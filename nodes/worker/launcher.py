@@ -36,7 +36,6 @@ class Launch:
         client: ToolClient | None = None,
     ) -> None:
         """Raises if it could not run as asked. `client` is its credential."""
-        self._gateway = run_gateway.RunGateway(plan.limits.network, client) if client or plan.limits.network else None
         for name, content in plan.files.items():
             workspace.put(workspace.home, name, content.encode())
         workspace.home_files = plan.files
@@ -49,10 +48,12 @@ class Launch:
             given |= {"OCX_URL": run_gateway.URL}
         hidden = [paths.data(), paths.scratch(), *hidden]
         self._container = Container(workspace, plan.command, given, plan.limits, hidden, probe.sandbox_for(plan.image))
+        has_gateway = client or plan.limits.network
+        self._gateway = run_gateway.RunGateway(self._container.host_filter, client) if has_gateway else None
 
     @property
     def blocked(self) -> list[str]:
-        return self._gateway.host_filter.blocked if self._gateway else []
+        return self._container.host_filter.blocked
 
     def run(self, stdin: Source, log: Sink, stop_note: Callable[[], str]) -> Exit:
         if not self._gateway:

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import Field
 
+from . import hosts
 from .constants import AGENT_PREFIX, RUNS_DEEP, SERVER, Role
 from .messages import Protect, Request
 from .pages import Node, Pattern
@@ -194,7 +195,7 @@ def _loosens(allowed: Any, asked: Any) -> bool:
     if isinstance(allowed, bool):
         return allowed and not asked
     if isinstance(allowed, list):
-        return not set(asked) <= set(allowed)
+        return not hosts.is_within(asked, allowed)
     if isinstance(allowed, str):
         return bool(asked != allowed)
     return allowed is not None and asked > allowed

@@ -1,7 +1,6 @@
 """What messages and pages share: field types, limits, and errors put into words."""
 
 import difflib
-import ipaddress
 import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
@@ -10,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidato
 from pydantic_core import ErrorDetails
 
 from .constants import AGENT_PREFIX, plain_name
+from .hosts import Host
 
 
 class Invalid(ValueError):
@@ -48,15 +48,6 @@ def without(prefix: str) -> AfterValidator:
         return name
 
     return AfterValidator(bare)
-
-
-def host_and_port(typed: str) -> tuple[str, int | None]:
-    """Raises ValueError. An address comes in its shortest spelling."""
-    found = re.fullmatch(r"(\[[0-9a-f:.]+\]|[a-z0-9_][a-z0-9_.-]*?)\.?(?::(\d{1,5}))?", typed.lower())
-    if not found or not 0 < int(found[2] or 1) < 65536:
-        raise ValueError("must be host or host:port, with no https://, path or *")
-    host = str(ipaddress.ip_address(found[1][1:-1])) if found[1].startswith("[") else found[1]
-    return host, int(found[2]) if found[2] else None
 
 
 _SHORT = must(lambda text: 0 < len(text) <= 200, "must have 1 to 200 characters")
@@ -133,7 +124,7 @@ class Limits(StrictSchema):
     cpus: Annotated[float, Field(ge=0.01, le=4096)] | None = None
     disk_mb: Amount = 4096
     output_mb: Amount = 256
-    network: list[Annotated[Name, must(host_and_port, "")]] = []
+    network: list[Annotated[Name, must(Host.read, "")]] = []
     no_password: bool = False
     own_thread: bool = False
     branch: Annotated[Text, must(re.compile(r"[^\s\\]+").fullmatch, "must have no spaces")] | None = None

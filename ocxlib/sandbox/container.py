@@ -20,6 +20,7 @@ from . import cgroups, oci, unbuffered_output
 from .base import Job, Sandbox
 from .bubblewrap import Bubblewrap, kill_orphans
 from .dialer import Dialer
+from .host_filter import HostFilter
 from .usage_monitor import UsageMonitor, members
 from .workspace import Workspace, pipe
 
@@ -74,8 +75,13 @@ class Container:
         sandbox: Callable[[Job], Sandbox] = Bubblewrap,
         *,
         is_logged: bool = True,
+        on_blocked: Callable[[str], object] | None = None,
     ) -> None:
-        """Raises if the program could not run as asked. Nothing is launched yet."""
+        """Raises if the program could not run as asked. Nothing is launched yet.
+
+        `on_blocked` is told, from any thread, of each host and port that `limits.network` kept from the program.
+        """
+        self.host_filter = HostFilter(limits.network, on_blocked)
         words = [os.fsencode(each) for each in [*command, *map("=".join, env.items())]]
         if any(b"\0" in word for word in words):  # it would end the word, and begin an option of bubblewrap's
             raise OcxError("An argument or a variable holds a NUL character. Remove it.")

@@ -13,8 +13,8 @@ from nodes.worker.client import Gone
 from nodes.worker.spool import SpoolEntry
 from ocxlib.errors import NotAllowed
 from ocxlib.protocol.planner import Plan
-from ocxlib.sandbox import proxy
 from ocxlib.sandbox.container import Exit
+from ocxlib.sandbox.host_filter import HostFilter
 from ocxlib.sandbox.masking import Mask
 
 
@@ -60,7 +60,7 @@ def test_an_answer_is_found_anywhere_and_kept_whole(collect):
 
 
 def test_blocked_hosts_past_those_named_are_counted():
-    host_filter = proxy.HostFilter([])
+    host_filter = HostFilter([])
     for number in range(25):
         with pytest.raises(NotAllowed):
             host_filter.connect(f"host{number}.invalid", 80)

@@ -28,7 +28,7 @@ def test_a_persons_text_stays_text_in_a_template():
         {"answer": {"txt": "result"}},
         {"homes": ["../up"]},
         {"limits": {"network": ["https://example.org"]}},
-        {"limits": {"network": ["*.example.org"]}},
+        {"limits": {"network": ["a.*.example.org"]}},
     ],
 )
 def test_a_page_that_cannot_be_followed_is_broken(fields):
