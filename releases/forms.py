@@ -18,12 +18,19 @@ _SECTIONS = {
         "build": "The pattern that builds it. Empty releases the checkout as it is.",
         "folder": "What to release, from the checkout after the build.",
     },
+    "What else it runs": {
+        "migrate": "A command that runs once before an accept switches, and in each new preview. "
+        "A snapshot of /data is taken first.",
+        "workers": "Commands that are kept running beside it, one on each line, each after its name and a colon.",
+        "schedule": "Commands that run at set times, one on each line, as in a crontab. Times are in UTC.",
+    },
     "Before it is served": {
         "checks": "Patterns that must pass on the same check-in, separated by commas.",
         "accept": "Who may accept and roll back: logins, admins or developers.",
         "health": "A path that must answer 2xx or 3xx, such as /health.",
         "health_seconds": "How long a service may take to get healthy.",
         "on": "Branches whose new check-ins are staged by themselves, such as trunk, release-*.",
+        "branches": "Branches whose releases become the next one. By default the main branch.",
     },
     "Where it is served": {
         "domain": "A host name of its own, which you point at this server.",
@@ -34,11 +41,13 @@ _SECTIONS = {
         "env": "One variable a line. They are stored in Fossil, so put no secret here.",
         "secrets": "Names of the served app's secrets. Their values are set here once this is saved.",
         "preview_secrets": "Names of the previews' secrets, which have values of their own.",
-        "limits.memory_mb": "For all of its processes.",
+        "limits.network": "What it may connect to, such as db.example.org:5432, *.example.org, "
+        "or * for the public internet.",
+        "limits.memory_mb": "For each command, with all of its processes.",
         "limits.processes": "Threads count too.",
         "limits.cpus": "A share of the processors, such as 0.5.",
         "limits.disk_mb": "Its data folder, home and /tmp together.",
-        "limits.seconds": "For one request to a cgi app.",
+        "limits.seconds": "For migrate or a scheduled command, 3600 by default. For a cgi request, 30.",
     },
 }
 
@@ -46,7 +55,6 @@ _SECTIONS = {
 class AppForm(PageForm):
     schema = pages.App
     sections = _SECTIONS
-    placeholders = {"limits.seconds": "30"}
     settings: pages.App
 
     def clean(self) -> None:

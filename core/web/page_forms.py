@@ -35,7 +35,6 @@ class PageForm(forms.Form):
     schema: ClassVar[type[Page]]
     sections: ClassVar[dict[str, dict[str, str]]]
     """The help of each setting that has a field, such as `command` and `limits.seconds`. Others are left alone."""
-    placeholders: ClassVar[dict[str, str]] = {}
     settings: Page
     question: Question | None = None
 
@@ -67,8 +66,6 @@ class PageForm(forms.Form):
         info = (self.schema if name == key else Limits).model_fields[name]
         field = self.fields[key] = field_for(name, info)
         field.label, field.help_text, field.required = name, text, info.is_required()
-        if key in self.placeholders:
-            field.widget.attrs["placeholder"] = self.placeholders[key]
         value = self._given.get(
             key, info.default if isinstance(field, forms.BooleanField | forms.ChoiceField) else None
         )

@@ -56,6 +56,36 @@ class _Command(Typed):
         return words
 
 
+class _Workers(Typed):
+    """A name and a command on each line, as in a Procfile."""
+
+    holds = dict
+    widget = forms.Textarea({"rows": 3, "spellcheck": "false", "placeholder": "mail: python3 send_mail.py"})
+    line, separator, shape = r"([^\s:]+)\s*:\s*(.+)", ": ", "NAME: COMMAND"
+
+    def show(self, value: dict[str, Any]) -> str:
+        commands = {name: _Command().show(each) if isinstance(each, list) else each for name, each in value.items()}
+        return "\n".join(f"{name}{self.separator}{command}" for name, command in commands.items())
+
+    def read(self, text: str) -> dict[str, list[str]]:
+        commands = {}
+        for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+            if line and not line.startswith("#"):
+                if not (found := re.fullmatch(self.line, line)):
+                    raise forms.ValidationError(f"Line {number} cannot be read. Write it as {self.shape}.")
+                if (key := " ".join(found[1].split())) in commands:
+                    raise forms.ValidationError(f'Line {number} repeats "{key}". Change it, or join the commands.')
+                commands[key] = _Command().read(found[2])
+        return commands
+
+
+class _Schedule(_Workers):
+    """As in a crontab."""
+
+    widget = forms.Textarea({"rows": 3, "spellcheck": "false", "placeholder": "30 2 * * * python3 clean_up.py"})
+    line, separator, shape = r"(@\w+|(?:\S+\s+){4}\S+)\s+(.+)", " ", "MINUTE HOUR DAY MONTH WEEKDAY COMMAND"
+
+
 class _List(Typed):
     holds = list
 
@@ -122,6 +152,7 @@ def field_for(name: str, info: FieldInfo) -> forms.Field:
     if get_origin(kind) is Literal:
         return forms.ChoiceField(choices=[(each, each) for each in get_args(kind)])
     by_name = {"command": _Command, "env": _Variables, "checkout": _Checkout, "stdin": _Json, "answer": _Json}
+    by_name |= {"migrate": _Command, "workers": _Workers, "schedule": _Schedule}
     by_kind = {bool: forms.BooleanField, int: forms.IntegerField, float: forms.FloatField, list: _List, dict: _Json}
     field: forms.Field = (by_name.get(name) or by_kind.get(get_origin(kind) or kind, Typed))()
     if not info.is_required() and info.default and name != "stdin" and kind is not bool:

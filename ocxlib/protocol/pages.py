@@ -3,6 +3,7 @@
 import re
 from typing import Annotated, Any, ClassVar, Literal, Self
 
+from croniter import croniter
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from . import message_finder
@@ -55,6 +56,19 @@ Image = Annotated[
 Glob = Annotated[Text, AfterValidator(lambda glob: re.sub(r"^(\./\s*)+", "", glob) or "*")]
 # Fossil's logins differ by case, so only the groups are folded.
 Asker = Annotated[Text, AfterValidator(lambda who: who.lower() if who.lower() in GROUPS else who)]
+WorkerName = Annotated[
+    Name,
+    must(re.compile(r"[a-z0-9][a-z0-9_-]{0,39}").fullmatch, "may have up to 40 letters, digits and dashes"),
+    must(lambda name: name not in ("web", "ocx", "migrate", "schedule"), "is a name that the log uses. Choose another"),
+]
+CronLine = Annotated[
+    Text,
+    AfterValidator(lambda line: " ".join(line.split())),
+    must(
+        lambda line: len(line.split()) in (1, 5) and croniter.is_valid(line, strict=True),
+        'is no cron line. Give the minute, hour, day, month and weekday, as in "30 2 * * *", or "@daily"',
+    ),
+]
 
 
 class Page(StrictSchema):
@@ -158,7 +172,8 @@ class Pack(Page):
         return "" if re.fullmatch(_SHORT_NAME, name) else "a pack's name may have up to 40 letters, digits and dashes"
 
 
-_NOT_FOR_OCX = ("command", "health", "image", "env", "secrets", "preview_secrets", "domain")
+_FOR_PROGRAMS = ("command", "image", "secrets", "preview_secrets", "workers", "schedule", "migrate")
+_NOT_FOR_OCX = (*_FOR_PROGRAMS, "health", "env", "domain")
 
 
 class App(Page):
@@ -169,11 +184,15 @@ class App(Page):
     build: PatternName | None = None
     folder: Folder = "."
     command: Command | None = None
+    workers: Annotated[dict[WorkerName, Command], Field(max_length=20)] = {}
+    schedule: Annotated[dict[CronLine, Command], Field(max_length=20)] = {}
+    migrate: Command | None = None
     health: UrlPath | None = None
     health_seconds: Annotated[int, Field(ge=1, le=600)] = 30
     checks: list[PatternName] = []
     accept: list[Asker] = ["admins"]
     on: list[Text] = []
+    branches: list[Text] = []
     image: Image | None = None
     env: dict[Variable, str] = {}
     secrets: list[Variable] = []
@@ -190,15 +209,15 @@ class App(Page):
                 raise ValueError(f'has "{unfit[0]}", which OCX itself cannot use')
         elif self.serve != "static" and self.command is None:
             raise ValueError(f'needs "command" to be a {self.serve}')
-        if self.serve == "static" and (self.command or self.image or self.secrets or self.preview_secrets):
-            raise ValueError('has "command", "image" or secrets, but a static app runs no program')
+        if self.serve == "static" and (unfit := [name for name in _FOR_PROGRAMS if getattr(self, name)]):
+            raise ValueError(f'has "{unfit[0]}", but a static app runs no program')
         if self.ext and self.serve != "cgi":
             raise ValueError('has "ext", which only a cgi app can use')
         return self
 
     def fixed(self) -> dict[str, Any]:
         """The settings that a release fixes. The others follow the present page."""
-        return self.model_dump(exclude={"accept", "on", "domain", "private", "ext"})
+        return self.model_dump(exclude={"accept", "on", "branches", "domain", "private", "ext"})
 
     @classmethod
     def name_error(cls, project: str, name: str) -> str:
