@@ -18,8 +18,8 @@ from nodes.models import NodeStatus
 from ocxlib import atomic_files, paths, site
 from ocxlib.errors import OcxError
 from ocxlib.fossil.repository import Repository
+from releases.host import app_data
 
-from . import app_data
 from .backup_restore import FORMAT, MANIFEST, TOKEN_FIELDS
 
 _AS_THEY_ARE = (

@@ -13,8 +13,7 @@ from core.progress import progress_bars
 from ocxlib import paths, site
 from ocxlib.errors import OcxError
 from ocxlib.sandbox.workspace import Workspace
-
-from . import app_data
+from releases.host import app_data
 
 FORMAT = 1
 MANIFEST = "backup.json"
