@@ -58,6 +58,10 @@ def is_address(name: str) -> bool:
     return True
 
 
+def is_loopback(name: str) -> bool:
+    return is_address(name) and ipaddress.ip_address(name).is_loopback
+
+
 def is_public(text: str) -> bool:
     address = ipaddress.ip_address(text)
     if isinstance(address, ipaddress.IPv6Address):

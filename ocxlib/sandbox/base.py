@@ -16,6 +16,7 @@ from .workspace import Workspace
 
 SRC, HOME, OURS, PROGRAMS = "/src", "/home/ocx", "/run/ocx", "/run/ocx/bin"
 SHM_BYTES = 64 << 20
+RESOLV_CONF = "nameserver 127.0.0.1\n"
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 _EXTRA_PROCESSES = 256
 
@@ -29,6 +30,7 @@ class Job:
     hidden: Sequence[Path]
     is_logged: bool
     """Whether its standard output goes to a log, where each line should show at once."""
+    has_network: bool
 
     def environment(self, of_image: dict[str, str]) -> dict[str, str]:
         env = {"PATH": _PATH, "LANG": "C.UTF-8"} | of_image | {"HOME": HOME} | self.env

@@ -5,7 +5,7 @@ import os
 import resource
 import shutil
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
@@ -15,7 +15,7 @@ import psutil
 
 from ocxlib.errors import OcxError
 
-from .base import HOME, OURS, PROGRAMS, SHM_BYTES, SRC, Job
+from .base import HOME, OURS, PROGRAMS, RESOLV_CONF, SHM_BYTES, SRC, Job
 from .dialer import Dialer
 from .workspace import Workspace, container_uid, pipe
 
@@ -28,6 +28,7 @@ _OWN_ETC = {
     "group": "ocx:x:1000:\nnogroup:x:65534:\n",
     "hosts": "127.0.0.1 localhost ocx\n::1 localhost\n",
 }
+_NETWORK_ETC = {"resolv.conf": RESOLV_CONF, "nsswitch.conf": "hosts: files dns\n"}
 _RUNNING_MARK = "unattended"
 """In the workspace's root, while a process of its container may be alive. It spares most runs a search."""
 _RLIMITS = {resource.RLIMIT_CORE: "core", resource.RLIMIT_FSIZE: "fsize", resource.RLIMIT_NPROC: "nproc"}
@@ -62,17 +63,18 @@ def _has_program(program: str, search_path: str, workspace: Workspace) -> bool:
     return False
 
 
-def _options(workspace: Workspace, env: dict[str, str], hidden: Iterable[Path]) -> list[str]:
+def _options(job: Job, env: dict[str, str]) -> list[str]:
+    workspace = job.workspace
     words = ["--unshare-all", "--unshare-user", "--disable-userns", "--die-with-parent", "--new-session"]
     words += ["--cap-drop", "ALL", "--uid", "1000", "--gid", "1000", "--hostname", "ocx", "--clearenv"]
     for path in _system():
         is_merged = path.parent == Path("/") and path.is_symlink()
         words += ["--symlink", str(path.readlink()), str(path)] if is_merged else ["--ro-bind", str(path), str(path)]
-    for path in sorted(filter(_is_mounted, set(hidden)), reverse=True):
+    for path in sorted(filter(_is_mounted, set(job.hidden)), reverse=True):
         if path.exists() and (not container_uid() or all(each.stat().st_mode & 0o001 for each in path.parents)):
             cover = ["--tmpfs", str(path), "--remount-ro"] if path.is_dir() else ["--ro-bind", "/dev/null"]
             words += [*cover, str(path)]
-    for name, content in _OWN_ETC.items():
+    for name, content in (_OWN_ETC | (_NETWORK_ETC if job.has_network else {})).items():
         workspace.put(workspace.root, name, content.encode())
         words += ["--ro-bind", str(workspace.root / name), f"/etc/{name}"]
     words += ["--proc", "/proc", "--dev", "/dev", "--size", str(SHM_BYTES), "--tmpfs", "/dev/shm"]
@@ -147,7 +149,7 @@ class Bubblewrap:
                 f'The program "{job.command[0][:200]}" is not in the container, or is not executable. '
                 "Install it under /usr on the node, or correct the command: no shell splits it into words."
             )
-        self._job, self._options, self._resources = job, _options(job.workspace, env, job.hidden), ExitStack()
+        self._job, self._options, self._resources = job, _options(job, env), ExitStack()
 
     def launch(self, streams: Sequence[IO[bytes]], cgroup_files: list[Path]) -> psutil.Process | None:
         workspace = self._job.workspace

@@ -1,6 +1,7 @@
 """Run one program in a container, within its limits, until no process of it is left."""
 
 import os
+import re
 import select
 import signal
 import threading
@@ -21,12 +22,14 @@ from .base import Job, Sandbox
 from .bubblewrap import Bubblewrap, kill_orphans
 from .dialer import Dialer
 from .host_filter import HostFilter
+from .network import Network
 from .usage_monitor import UsageMonitor, members
 from .workspace import Workspace, pipe
 
 _GRACE_SECONDS = 5
 _TICK_SECONDS = 0.05
 _ARGUMENT_BYTES = 128 << 10  # Linux's limit on one argument or variable
+_PORT = re.compile(r"[1-9][0-9]{0,4}")
 _EXCEEDED = {
     "seconds": "Timed out after {} s.",
     "memory_mb": "Used more than {} MiB of memory.",
@@ -80,8 +83,10 @@ class Container:
         """Raises if the program could not run as asked. Nothing is launched yet.
 
         `on_blocked` is told, from any thread, of each host and port that `limits.network` kept from the program.
+        If `env` has a PORT, that port of its loopback stays its own, whatever is listed.
         """
         self.host_filter = HostFilter(limits.network, on_blocked)
+        self.network_problem = ""
         words = [os.fsencode(each) for each in [*command, *map("=".join, env.items())]]
         if any(b"\0" in word for word in words):  # it would end the word, and begin an option of bubblewrap's
             raise OcxError("An argument or a variable holds a NUL character. Remove it.")
@@ -90,7 +95,12 @@ class Container:
         if limits.cpus and "cpu" not in cgroups.parents():
             raise OcxError('The limit "cpus" cannot be enforced without a writable cpu cgroup. Remove it.')
         workspace.put(workspace.root, unbuffered_output.RUBY_FILE, unbuffered_output.RUBY_TEXT)
-        self._limits, self._sandbox = limits, sandbox(Job(workspace, command, env, limits, list(hidden), is_logged))
+        # With no host listed it serves only to show what was blocked, which is not worth a slower answer to a visitor.
+        self._has_network = bool(limits.network or (on_blocked and is_logged))
+        # The node connects to that port, and must never find one of its own services there instead.
+        self._own_ports = [int(port)] if _PORT.fullmatch(port := env.get("PORT", "")) and int(port) < 65536 else []
+        job = Job(workspace, command, env, limits, list(hidden), is_logged, self._has_network)
+        self._limits, self._sandbox = limits, sandbox(job)
         groups = cgroups.Groups(workspace.root.name)
         try:
             self._cgroup_files = groups.create(limits, self._sandbox.own_processes)
@@ -131,6 +141,7 @@ class Container:
             try:
                 for watcher in watchers:
                     watcher.start()
+                self._connect(cleanup, errors or log)
                 if prepare and (dialer := self.dialer()):
                     prepare(dialer)
                 self._sandbox.release()
@@ -153,6 +164,16 @@ class Container:
             readers, writers = zip(*(pipe(cleanup, theirs) for _ in sinks), strict=True)
             self._init = self._sandbox.launch((stdin, writers[0], writers[-1]), self._cgroup_files)
         return feed, {reader.fileno(): sink for reader, sink in zip(readers, sinks, strict=True)}
+
+    def _connect(self, cleanup: ExitStack, errors: Sink) -> None:
+        """A program that uses the proxy's variables still works if this fails, so it is started all the same."""
+        try:
+            if self._has_network and self._init:
+                cleanup.callback(Network(self.host_filter, self._init.pid, self._own_ports).close)
+        except OcxError as error:
+            if self._limits.network and self._is_alive():
+                self.network_problem = str(error)
+                errors.write(f'Direct connections to "limits.network" will fail. {error}\n'.encode())
 
     def _pump(self, stdin: Source, feed: IO[bytes], outputs: dict[int, Sink], stop_note: Callable[[], str]) -> None:
         """The container's init holds the outputs open, so they end only when init does."""

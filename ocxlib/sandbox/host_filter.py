@@ -2,23 +2,37 @@
 
 import socket
 import threading
+from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from ocxlib.errors import NotAllowed, OcxError
-from ocxlib.protocol.hosts import Host, is_public
+from ocxlib.protocol.hosts import LOOPBACK, Host, is_address, is_public
 from ocxlib.retries import attempt
 
+NODE_NAME, NODE_ADDRESS = "host.ocx.internal", "192.0.0.1"
+"""The node's loopback, for a program that has the same port open on its own."""
 _CONNECT_SECONDS = 20
 _MOST_NAMED = 20
 _MOST_COUNTED = 10_000
+_UNLISTED = 'is not in "limits.network"'
+_PRIVATE = 'leads to the private address {}, which is not in "limits.network"'
+
+
+class _Resolved(NamedTuple):
+    name: str
+    """The last that led to the address."""
+    ports: frozenset[int | None] = frozenset()
+    """Those listed for any name that did."""
 
 
 class HostFilter:
     def __init__(self, allowed: list[str], on_blocked: Callable[[str], object] | None = None) -> None:
         self.allowed, self._on_blocked = list(map(Host.read, allowed)), on_blocked
         self._blocked: dict[str, None] = {}
+        self._resolved: OrderedDict[str, _Resolved] = OrderedDict()
         self._guard = threading.Lock()
 
     @property
@@ -32,7 +46,7 @@ class HostFilter:
         return any(each.allows(host) for each in self.allowed)
 
     def connect(self, target: str, default_port: int = 0) -> socket.socket:
-        """It resolves the name once, and connects to the very address that it has checked."""
+        """For the proxy. It resolves the name once, and connects to the very address that it has checked."""
         try:
             name, port = Host.read(target)
         except ValueError as error:
@@ -40,21 +54,64 @@ class HostFilter:
         host = Host(name, port := port or default_port)
         if "*" in name:
             raise self.block(str(host), "is no host")
+        if name == NODE_NAME:
+            return self.connect_to_address(Host(NODE_ADDRESS, port))
         if not self.lists(host):  # before any lookup, which could itself carry data out
-            raise self.block(str(host), 'is not in "limits.network"')
+            raise self.block(str(host), _UNLISTED)
         try:
             found = addresses_of(name)
-            usable = [(each, port) for each in found if is_public(each) or self.lists(Host(each, port))]
-            if not usable:
-                raise self.block(
-                    str(host), f'leads to the private address {found[0]}, which is not in "limits.network"'
-                )
-            for address in usable[:-1]:
+        except OSError as error:
+            raise _unreachable(host, error) from error
+        if not (usable := [each for each in found if is_public(each) or self.lists(Host(each, port))]):
+            raise self.block(str(host), _PRIVATE.format(found[0]))
+        return _connect(host, usable)
+
+    def require_name(self, name: str) -> None:
+        if not any(each.allows_name(name) for each in self.allowed):
+            raise self.block(name, _UNLISTED)
+
+    def resolve(self, name: str) -> list[str]:
+        """The addresses that the program may learn. Raises NotAllowed, or OSError if the lookup fails."""
+        self.require_name(name)
+        found = self._look_up(name)
+        if usable := [one for one in found if is_public(one) or any(each.allows_name(one) for each in self.allowed)]:
+            return usable
+        raise self.block(name, _PRIVATE.format(found[0]))
+
+    def connect_to_address(self, target: Host) -> socket.socket:
+        """For a program that has resolved the name itself, or never had one."""
+        address, port = target
+        if address in (NODE_ADDRESS, *LOOPBACK):
+            either = sorted(LOOPBACK, key=lambda each: each != address)
+            if usable := [each for each in either if self.lists(Host(each, port))]:
+                return _connect(target, usable)
+            raise self.block(str(Host(LOOPBACK[0], port)), _UNLISTED)
+        if self.lists(target) or (is_public(address) and self._is_of_listed_name(target)):
+            return _connect(target, [address])
+        shown = Host(self._resolved.get(address, _Resolved(address)).name, port)
+        raise self.block(str(shown), _PRIVATE.format(address) if self.lists(shown) else _UNLISTED)
+
+    def _is_of_listed_name(self, target: Host) -> bool:
+        def is_known() -> bool:
+            return bool((known := self._resolved.get(target.name)) and known.ports & {None, target.port})
+
+        for name, port in self.allowed:
+            if port in (None, target.port) and "*" not in name and not is_address(name) and not is_known():
                 with suppress(OSError):
-                    return socket.create_connection(address, _CONNECT_SECONDS)
-            return socket.create_connection(usable[-1], _CONNECT_SECONDS)
-        except (OSError, UnicodeError) as error:
-            raise OcxError(f"The node cannot reach {host}: {error}. Check that it is up.") from error
+                    self._look_up(name)
+        return is_known()
+
+    def _look_up(self, name: str) -> list[str]:
+        """An address stays allowed after its name has moved on, because programs keep what they have resolved."""
+        found = addresses_of(name)
+        ports = frozenset(each.port for each in self.allowed if each.allows_name(name))
+        with self._guard:
+            for address in found:
+                self._resolved[address] = _Resolved(name, ports | self._resolved.get(address, _Resolved(name)).ports)
+                self._resolved.move_to_end(address)
+            while len(self._resolved) > _MOST_COUNTED:
+                self._resolved.popitem(last=False)
+        return found
 
     def block(self, shown: str, cause: str) -> NotAllowed:
         with self._guard:
@@ -66,4 +123,21 @@ class HostFilter:
 
 
 def addresses_of(name: str) -> list[str]:
-    return [str(each[4][0]) for each in socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)]
+    """Raises OSError."""
+    # As bytes, or Python would raise another error for a name that is too long.
+    found = socket.getaddrinfo(name.encode(), None, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(str(each[4][0]) for each in found))
+
+
+def _connect(host: Host, addresses: list[str]) -> socket.socket:
+    for address in addresses[:-1]:
+        with suppress(OSError):
+            return socket.create_connection((address, host.port or 0), _CONNECT_SECONDS)
+    try:
+        return socket.create_connection((addresses[-1], host.port or 0), _CONNECT_SECONDS)
+    except OSError as error:
+        raise _unreachable(host, error) from error
+
+
+def _unreachable(host: Host, error: OSError) -> OcxError:
+    return OcxError(f"The node cannot reach {host}: {error}. Check that it is up.")

@@ -21,7 +21,7 @@ import psutil
 from ocxlib.errors import OcxError
 
 from . import engines
-from .base import HOME, OURS, PROGRAMS, SHM_BYTES, SRC, Job
+from .base import HOME, OURS, PROGRAMS, RESOLV_CONF, SHM_BYTES, SRC, Job
 from .dialer import Dialer
 from .engines import Engine
 from .workspace import Workspace, container_uid
@@ -67,6 +67,7 @@ class Oci:
         workspace, self._resources = job.workspace, ExitStack()
         workspace.put(workspace.root, "init/init.py", (_SOURCES / "container_init.py").read_bytes())
         workspace.put(workspace.root, "init/python", f'#!/bin/sh\nexec {" ".join(python())} "$@"\n'.encode(), "x")
+        workspace.put(workspace.root, "resolv.conf", RESOLV_CONF.encode())
         for program in workspace.programs.glob("*"):
             program.write_bytes(program.read_bytes().replace(bytes(_PYTHON), f"{_INIT}/python".encode(), 1))
         self._arguments = self._run_arguments()
@@ -82,6 +83,7 @@ class Oci:
         fixed = {f"{OURS}{path}": path.resolve() for path in (*_LIBRARIES, _PYTHON)} | {_INIT: workspace.root / "init"}
         fixed |= {PROGRAMS: workspace.programs} if workspace.programs.exists() else {}
         fixed |= {SRC: workspace.src} if workspace.release else {}
+        fixed |= {"/etc/resolv.conf": workspace.root / "resolv.conf"} if self._job.has_network else {}
         if odd := [path for path in (writable | fixed).values() if ":" in str(path)]:
             raise OcxError(f"An engine cannot mount {odd[0]}, which has a colon in it. Rename the folder.")
         return {
@@ -113,7 +115,9 @@ class Oci:
                 start_new_session=True,
             )
             deadline = time.monotonic() + _START_SECONDS
-            while not select.select([listener], [], [], 0.05)[0]:
+            poll = select.poll()  # select() cannot take a descriptor past 1,023
+            poll.register(listener, select.POLLIN)
+            while not poll.poll(50):
                 if self._process.poll() is not None or time.monotonic() > deadline:
                     output.seek(0)
                     streams[2].write(f"{self._engine.name}: {engines.error_text(output.read())}\n".encode())

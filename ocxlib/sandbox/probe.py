@@ -44,7 +44,7 @@ def problem() -> str:
     if not shutil.which("bwrap"):
         return "bubblewrap is not installed. Run scripts/setup, or install the package bubblewrap."
     try:
-        message = _start_error(["true"], Bubblewrap)
+        message = _start_error(*_doing_nothing(None))
     except (OcxError, OSError) as error:
         return f"A container does not start: {error}"
     _works = not message
@@ -56,6 +56,22 @@ def _start_error(command: list[str], sandbox: Callable[[Job], Sandbox]) -> str:
     with temp_workspace.workspace() as workspace:
         exit = Container(workspace, command, {}, Limits(seconds=30), sandbox=sandbox).run(io.BytesIO(), log, str)
     return "" if exit.code == 0 else engines.error_text(log.getvalue()) or "it said nothing"
+
+
+def network_problem(engine: Engine | None = None) -> str:
+    """Why a program could not connect to its `limits.network` without the proxy, or nothing."""
+    command, sandbox = _doing_nothing(engine)
+    limits = Limits(seconds=30, network=["example.invalid"])
+    with temp_workspace.workspace() as workspace:
+        container = Container(workspace, command, {}, limits, sandbox=sandbox)
+        container.run(io.BytesIO(), io.BytesIO(), str)
+    return container.network_problem
+
+
+def _doing_nothing(engine: Engine | None) -> tuple[list[str], Callable[[Job], Sandbox]]:
+    if not engine:
+        return ["true"], Bubblewrap
+    return [*oci.python(), "-IS", "-c", ""], partial(oci.Oci, engine=engine, image=engines.EMPTY_IMAGE)
 
 
 def check_engines() -> tuple[list[Engine], str]:
@@ -77,8 +93,7 @@ def _working_engine(name: str) -> Engine:
     for engine in engines.configurations(name):
         try:
             engine.provide_empty_image()
-            sandbox = partial(oci.Oci, engine=engine, image=engines.EMPTY_IMAGE)
-            message = _start_error([*oci.python(), "-IS", "-c", ""], sandbox)
+            message = _start_error(*_doing_nothing(engine))
         except OcxError as error:
             message = str(error)
         if not message:

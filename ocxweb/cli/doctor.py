@@ -54,6 +54,12 @@ def _containers() -> Lines:
     yield (PROBLEM, problem) if problem else (OK, "A container starts.")
     working, error = probe.check_engines()
     yield (OK, f"An image starts under {working[0].name}.") if working else (NOTE, f"Images cannot run here. {error}")
+    for engine in [] if problem else [None, *working[:1]]:
+        where = f"under {engine.name}" if engine else "in a container"
+        if cause := probe.network_problem(engine):
+            yield NOTE, f'A program {where} reaches "limits.network" only through a run\'s HTTP proxy. {cause}'
+        else:
+            yield OK, f'A program {where} can be given "limits.network".'
     if not cgroups.can_limit_memory_and_processes():
         yield (NOTE, "No writable version 1 cgroup: memory and processes are limited by polling, and may overshoot.")
     if "cpu" not in cgroups.parents():

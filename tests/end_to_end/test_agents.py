@@ -237,7 +237,7 @@ for host in ("127.0.0.1:{listed}", "127.0.0.1:{other}", "localhost:{other}", "lo
         print(tunnel.getresponse().read().decode())
     except OSError:
         print("no tunnel")
-print(socket.socket().connect_ex(("127.0.0.1", {listed})) != 0)
+print([socket.socket().connect_ex(("127.0.0.1", port)) == 0 for port in ({listed}, {other})])
 """
     network = [f"127.0.0.1:{listed}", "LocalHost"]
     run = stack.repo.ask("admin", command=["python3", "-c", program], checkout=False, limits={"network": network})
@@ -249,7 +249,7 @@ print(socket.socket().connect_ex(("127.0.0.1", {listed})) != 0)
         "403 True",
         "no tunnel",
         *reached,
-        "True",
+        "[True, False]",
     ]
     assert stack.ended(run)["blocked"] == [f"127.0.0.1:{other}", f"localhost:{other}"]
     assert servers[1].asked == 0

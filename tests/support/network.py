@@ -23,7 +23,14 @@ class Network(ExitStack):
             self.addresses[name] = address
             lines.append(f"{address} {aliases}")
         (folder / "hosts").write_text("\n".join(lines) + "\n")
-        subprocess.run([*self._enter(self._hub), "mount", "--bind", folder / "hosts", "/etc/hosts"], check=True)
+        self.mount(folder / "hosts", "/etc/hosts")
+
+    def mount(self, source, target):
+        """Only these hosts see it."""
+        subprocess.run([*self._enter(self._hub), "mount", "--bind", source, target], check=True)
+
+    def add_addresses(self, name, *addresses):
+        self._ip(self._hosts[name], *(f"address add {each} dev eth0{' nodad' * (':' in each)}" for each in addresses))
 
     def _hold(self, prefix):
         command = [*prefix, "sh", "-c", "echo; exec cat"]
@@ -38,10 +45,10 @@ class Network(ExitStack):
         env = {"PATH": f"{os.environ['PATH']}:/usr/sbin"}
         subprocess.run([*self._enter(pid), "ip", "-b", "-"], input="\n".join(commands), text=True, env=env, check=True)
 
-    def on(self, name):
+    def on(self, name, as_root=False):
         """What to put before a command."""
         as_oneself = ["unshare", f"--map-user={os.geteuid()}", f"--map-group={os.getegid()}"]
-        return [*self._enter(self._hosts[name]), *([] if _IS_ROOT else as_oneself)]
+        return [*self._enter(self._hosts[name]), *([] if _IS_ROOT or as_root else as_oneself)]
 
     @contextmanager
     def cut_off(self, name):
