@@ -1,11 +1,11 @@
 """Queue the notifications that a run has ended, or that a release waits for a person."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from django.conf import settings
 
 from core.accounts import audience, people
+from core.accounts.people import Actor
 from core.mirror import outbox
 from core.mirror.models import Project
 from core.mirror.reader import Arrival
@@ -13,6 +13,7 @@ from core.web.pages import public_url
 from ocxlib.fossil import users
 from ocxlib.protocol.constants import Kind
 from ocxlib.protocol.message_finder import Message
+from releases import states
 from releases.models import App, Release
 from runs import rights
 from runs.models import Run
@@ -34,7 +35,8 @@ def arrived(arrival: Arrival) -> None:
         _run_ended(run)
         releases = Release.objects.filter(project=project, request=run.cause)
     for release in releases:
-        if not release.checks_objection and (app := App.named(project.name, release.app)):
+        app = App.named(project.name, release.app)
+        if app and states.of([app], [release])[release.hash] == states.State.NEXT:
             _release_waits(release, app)
 
 
@@ -46,32 +48,38 @@ def _run_ended(run: Run) -> None:
     # The webhook's receiver has no account, so it is told no more than the forum's readers may be.
     if not audience.may_copy(run.project, needs=run.tool_needs | {run.topic.right}, to="2"):
         record.note = None
-    _enqueue("run.ended", run.project, record.model_dump(mode="json"), readers, subject, text)
+    _enqueue("run.ended", run.project, record.model_dump(mode="json"), subject, dict.fromkeys(readers, text))
 
 
 def _release_waits(release: Release, app: App) -> None:
     data = {"id": release.hash, "project": release.project_id, "app": app.name, "checkin": release.checkin}
-    data |= {"asker": release.asker, "url": public_url() + release.get_absolute_url()}
+    data |= {"branch": release.branch, "asker": release.asker, "url": public_url() + release.get_absolute_url()}
+    text = "No check holds it back, and you may accept it."
+    texts = {each.login: f"{app.name} has a new release: {release.name_for(each)}. {text}" for each in _accepters(app)}
+    _enqueue("release.waiting", app.project, data, f"{app.name}: a release waits for you", texts)
+
+
+def _accepters(app: App) -> list[Actor]:
     with app.project.open() as repository:
         logins = [user.login for user in users.everyone(repository) if user.enabled and not user.own]
-    readers = [login for login in logins if app.accepts(people.actor(app.project, login).sender)]
-    text = f"Release {release.hash[:10]} of {app.name} is staged, and no check holds it back. You may accept it."
-    _enqueue("release.waiting", app.project, data, readers, f"{app.name}: a release waits for you", text)
+    return [actor for login in logins if app.accepts((actor := people.actor(app.project, login)).sender)]
 
 
-def _enqueue(
-    kind: str, project: Project, data: dict[str, Any], readers: Iterable[str], subject: str, text: str
-) -> None:
+def _enqueue(kind: str, project: Project, data: dict[str, Any], subject: str, texts: dict[str, str]) -> None:
+    """`texts` are by the login of each reader."""
     event, notifications = f"{kind}/{project.name}/{data['id']}", []
     if settings.WEBHOOK_URL:
         notifications.append(
             Notification(event=event, channel=Notification.WEBHOOK, content={"type": kind, "data": data})
         )
-    mail = {"subject": " ".join(f"[{project.name}] {subject}".split()), "text": f"{text.strip()}\n\n{data['url']}\n"}
+    mail: dict[str, Any] = {"subject": " ".join(f"[{project.name}] {subject}".split())}
     with project.open() as repository, people.open_home() as home:
-        for login in readers if settings.EMAIL_HOST else ():
+        for login, text in texts.items() if settings.EMAIL_HOST else ():
             to = users.address(repository, login) or (users.address(home, login) if people.current(login) else "")
             if to and (reader := users.find(repository, login)):
-                content = mail | {"reader": [project.name, login, reader.uid]}
+                content = mail | {
+                    "text": f"{text.strip()}\n\n{data['url']}\n",
+                    "reader": [project.name, login, reader.uid],
+                }
                 notifications.append(Notification(event=event, channel=Notification.MAIL, to=to, content=content))
     Notification.objects.bulk_create(notifications, ignore_conflicts=True)

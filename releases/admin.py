@@ -16,9 +16,9 @@ class AppSection(PageSection):
         return app.rules.serve if app.last_good else ""
 
     def served(self, app: App) -> str:
-        return current.hash[:10] if (current := app.current) else "nothing"
+        return f"{current.title} ({current.hash[:10]})" if (current := app.current) else "nothing"
 
 
-mirror(Release, "hash app checkin asker at", "^hash app ^checkin asker")
+mirror(Release, "app branch message author hash checkin asker at", "^hash app branch message ^checkin asker")
 mirror(Request, "hash kind app asker answer note asked_at", "^hash app asker note", "kind answer")
 mirror(Serving, "hash app release kind person at", "^hash app ^release person")

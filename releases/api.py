@@ -20,21 +20,22 @@ class Apps(Resource):
         return schemas.apps_for(actor)
 
     def records(self, rows: list[App], actor: Actor) -> list[AppRecord]:
-        return [AppRecord.of(app) for app in rows]
+        return AppRecord.of_all(rows, actor)
 
 
 class Releases(Resource):
     """Staged releases, that of the latest request first. Only a person can accept one, in the dashboard."""
 
     queryset, record, ordering, key = Release.objects.all(), ReleaseRecord, "-position", "hash"
-    filters = {"app": text("app"), "checkin": an_id("checkin"), "asker": text("asker"), **period("at")}
+    filters = {"app": text("app"), "branch": text("branch"), "checkin": an_id("checkin"), "asker": text("asker")}
+    filters |= period("at")
 
     def rows(self, actor: Actor) -> QuerySet[Any]:
-        self._apps = {app.name: app for app in services.visible_apps(actor)}
-        return super().rows(actor).filter(app__in=self._apps)
+        self._apps = services.visible_apps(actor)
+        return super().rows(actor).filter(app__in=[app.name for app in self._apps])
 
     def records(self, rows: list[Release], actor: Actor) -> list[ReleaseRecord]:
-        return [ReleaseRecord.of(release, self._apps[release.app]) for release in rows]
+        return ReleaseRecord.of_all(rows, self._apps, actor)
 
 
 RESOURCES = {"apps": Apps, "releases": Releases}

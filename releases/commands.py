@@ -1,5 +1,6 @@
-"""`ocx accept` and `ocx rollback`. They work only where the data folder is, and are no tools."""
+"""`ocx accept`, `ocx reject` and `ocx rollback`. They work only where the data folder is, and are no tools."""
 
+import shlex
 import socket
 
 import click
@@ -10,6 +11,7 @@ from core.cli import project_option, set_up_django, user_option
 from ocxlib import site
 from ocxlib.errors import OcxError
 from ocxlib.protocol.constants import Kind
+from ocxlib.protocol.terminal import plain
 
 from . import controller, services
 from .addresses import Address
@@ -25,40 +27,70 @@ _replaces = click.option(
 @click.command()
 @click.argument("app")
 @click.argument("release")
+@click.option("--branch", help="The release's branch. It is needed if the app is not released from that one.")
 @_replaces
 @project_option
 @user_option
-def accept(app: str, release: str, replaces: str | None, project: str | None, user: str | None) -> None:
+def accept(
+    app: str, release: str, branch: str | None, replaces: str | None, project: str | None, user: str | None
+) -> None:
     """Serve a staged release. Waits for the answer, and exits with 1 if it is declined."""
     actor, found, replaced = _prepared(app, replaces, project, user)
 
     _check_running()
-    _report(services.accept(actor, found, services.find_release(found, release), replaced), found)
+    chosen = services.find_release(found, release)
+    try:
+        request = services.accept(actor, found, chosen, replaced, branch)
+    except services.UnconfirmedBranch as error:
+        advice = f"To serve {chosen.name_for(actor)}, give --branch={shlex.quote(chosen.branch)}"
+        text = f"Nothing was accepted. {error} {found.name} is released from {found.released_from}. {advice}"
+        raise OcxError(plain(text)) from error
+    _report_switch(request, found, actor)
+
+
+@click.command()
+@click.argument("app")
+@click.argument("release")
+@click.option("--reason", required=True, help="Why. It is recorded in Fossil.")
+@project_option
+@user_option
+def reject(app: str, release: str, reason: str, project: str | None, user: str | None) -> None:
+    """Rule a staged release out, so that it can never be served. Exits with 1 if that is declined."""
+    actor, found, _ = _prepared(app, None, project, user)
+
+    _check_running()
+    chosen = services.find_release(found, release)
+    _await_success(services.reject(actor, found, chosen, reason))
+    _say(f"{found.name} can no longer serve {chosen.name_for(actor)}.")
 
 
 @click.command()
 @click.argument("app")
 @click.argument("release", required=False)
+@click.option("--reason", default="", help="Why. It is recorded in Fossil.")
 @_replaces
 @project_option
 @user_option
-def rollback(app: str, release: str | None, replaces: str | None, project: str | None, user: str | None) -> None:
+def rollback(
+    app: str, release: str | None, reason: str, replaces: str | None, project: str | None, user: str | None
+) -> None:
     """Serve an earlier accepted release, by default the one before. Exits with 1 if it is declined."""
     actor, found, replaced = _prepared(app, replaces, project, user)
 
     if found.kind.is_hosted:
         _check_running()
-    request = services.rollback(actor, found, services.find_release(found, release) if release else None, replaced)
+    chosen = services.find_release(found, release) if release else None
+    request = services.rollback(actor, found, chosen, replaced, reason)
     if not found.kind.is_hosted:  # the web server may be what is broken
         controller.answer(request)
-    _report(request, found)
+    _report_switch(request, found, actor)
 
 
 def _check_running() -> None:
     try:
         socket.create_connection((site.load().web_host or "127.0.0.1", site.load().port), 5).close()
     except OSError as error:
-        raise OcxError("OCX is not running, so nothing could be served. Start `ocx up`, then ask again.") from error
+        raise OcxError("OCX is not running, so it could not answer. Start `ocx up`, then ask again.") from error
 
 
 def _prepared(app: str, replaces: str | None, project: str | None, user: str | None) -> tuple[Actor, App, str | None]:
@@ -72,9 +104,19 @@ def _prepared(app: str, replaces: str | None, project: str | None, user: str | N
     return actor, found, replaced.hash if replaced else None
 
 
-def _report(request: Request, app: App) -> None:
-    if app.kind.report_switch(request):
-        return
+def _report_switch(request: Request, app: App, actor: Actor) -> None:
+    if not app.kind.report_switch(request):
+        _await_success(request)
+        served = services.find_release(app, request.fields["release"])
+        _say(f"{app.name} now serves {served.name_for(actor)} at {Address(app).origin}/")
+
+
+def _say(text: str) -> None:
+    """A check-in's comment must not steer the terminal."""
+    click.echo(plain(text))
+
+
+def _await_success(request: Request) -> None:
     if not (request := services.await_answer(request, 2)).answer:
         click.echo(f"Request {request.hash[:10]} is in Fossil, and stands even if you stop waiting for it.", err=True)
         request = services.await_answer(request, services.LONGEST_ANSWER_SECONDS)
@@ -82,5 +124,3 @@ def _report(request: Request, app: App) -> None:
         raise OcxError(f"Declined. {request.note}")
     if not request.answer:
         raise OcxError(f"Request {request.hash[:10]} is in Fossil, and has no answer yet. Run `ocx doctor`.")
-    served = app.servings.values_list("release", flat=True)[0]
-    click.echo(f"{app.name} now serves release {served[:10]} at {Address(app).origin}/")

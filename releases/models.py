@@ -1,5 +1,6 @@
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
+from fnmatch import fnmatchcase
 from typing import Any, Self
 
 from django.db import models
@@ -11,18 +12,21 @@ from core.accounts.people import Actor
 from core.mirror import authority
 from core.mirror import pages as wiki
 from core.mirror.conversation import Topic
-from core.mirror.models import Mirrored, Project
+from core.mirror.models import Checkin, Mirrored, Project
 from core.mirror.pages import ActivePage
 from ocxlib import archives
 from ocxlib.fossil import checkins
 from ocxlib.protocol import pages, release_messages
-from ocxlib.protocol.constants import Kind, Outcome, Role
+from ocxlib.protocol.constants import INSTALLED, Kind, Outcome, Role
 from ocxlib.protocol.planner import Sender
 from ocxlib.protocol.schemas import Invalid
 from runs.models import Run
 
 from .host.spec import Spec
 from .kinds import KINDS, AppKind
+
+_MESSAGE_CHARACTERS = 100
+_AUTHOR_CHARACTERS = 60
 
 
 class App(ActivePage):
@@ -144,7 +148,7 @@ class App(ActivePage):
             was_rejected=models.Exists(Rejection.objects.filter(**of_it, release=models.OuterRef("hash"))),
         )
         main = apps[0].main_branch
-        for release in _newest_of_each_branch(releases):
+        for release in newest_of_each_branch(releases):
             if release.app not in latest and by_name[release.app].releases_from(release.branch, main):
                 latest[release.app] = release
         failed = Release.failing(latest.values())
@@ -160,13 +164,20 @@ class App(ActivePage):
         with Project(name=self.project_id).open() as repository:
             return checkins.main_branch(repository)
 
+    @property
+    def released_from(self) -> str:
+        """Those branches, in words."""
+        return ", ".join(self.rules.branches) or self.main_branch
+
     def releases_from(self, branch: str, main: str = "") -> bool:
         """Whether this branch's releases become next. `main` spares looking the main branch up again."""
+        if globs := self.rules.branches:
+            return bool(branch) and any(fnmatchcase(branch.casefold(), glob.casefold()) for glob in globs)
         return branch == (main or self.main_branch)
 
     def branch_previews(self) -> dict[str, "Release"]:
         """Each branch's release of its newest check-in, that of the latest request first."""
-        return {release.branch: release for release in _newest_of_each_branch(self.releases)}
+        return {release.branch: release for release in newest_of_each_branch(self.releases)}
 
     @property
     def history(self) -> list[release_messages.Switched]:
@@ -175,6 +186,12 @@ class App(ActivePage):
             now = release_messages.Switched(Kind.ROLLBACK, (self.current or installed).hash)
             return [release_messages.Switched(Kind.ACCEPT, installed.hash), *served, now]
         return served
+
+    @property
+    def previous(self) -> "Release | None":
+        """Where a rollback goes by default."""
+        name = release_messages.one_before(self.history, set(self.rejections.values_list("release", flat=True)))
+        return self.release_named(name) if name else None
 
     @property
     def installed(self) -> "Release | None":
@@ -186,10 +203,15 @@ class App(ActivePage):
         return installed if installed and name == installed.hash else self.releases.filter(hash=name).first()
 
 
-def _newest_of_each_branch(releases: models.QuerySet["Release"]) -> models.QuerySet["Release"]:
+def newest_of_each_branch(releases: models.QuerySet["Release"]) -> models.QuerySet["Release"]:
     """Staging a tag or an old check-in does not take a branch backwards."""
     rank = models.Window(RowNumber(), partition_by=["app", "branch"], order_by=["-checkin_position", "-position"])
     return releases.exclude(branch="").annotate(rank=rank).filter(rank=1).order_by("-position")
+
+
+def _first_line(text: str, most: int) -> str:
+    line = text.strip().partition("\n")[0].strip()
+    return line if len(line) <= most else line[: most - 1] + "…"
 
 
 class Request(Mirrored):
@@ -248,7 +270,7 @@ class Request(Mirrored):
 
 
 class Release(Mirrored):
-    """A `staged`. Only its branch can change, when Fossil moves its check-in to another."""
+    """A `staged`. What it copies from its check-in changes when that is moved to another branch, or shunned."""
 
     hash = models.CharField(max_length=64)
     position = models.BigIntegerField(help_text="Its request's.")
@@ -258,6 +280,8 @@ class Release(Mirrored):
     at = models.DateTimeField()
     checkin = models.CharField(max_length=64)
     branch = models.TextField(default="", db_default="", help_text="Its check-in's, unless that was shunned.")
+    message = models.TextField(default="", db_default="", help_text="How its check-in's comment begins.")
+    author = models.TextField(default="", db_default="")
     checkin_position = models.BigIntegerField(
         default=0, db_default=0, help_text="Orders a branch's check-ins. A date could lie in the future."
     )
@@ -274,6 +298,32 @@ class Release(Mirrored):
 
     def get_absolute_url(self) -> str:
         return reverse("app-release", args=[self.project_id, self.app, self.hash])
+
+    @staticmethod
+    def copied_from(project: str, checkin: str) -> dict[str, Any]:
+        """The fields that follow from its check-in."""
+        rows = Checkin.objects.filter(artifact__project=project, artifact__hash=checkin)
+        if not (found := rows.select_related("artifact").first()):
+            return {"branch": "", "message": "", "author": "", "checkin_position": 0}
+        sender, claimed = found.artifact.sender, _first_line(found.artifact.claimed_user, _AUTHOR_CHARACTERS)
+        return {
+            "branch": found.branch,
+            "message": _first_line(found.comment, _MESSAGE_CHARACTERS),
+            # Anyone can write any name on a check-in. Only the sender is proved.
+            "author": sender if claimed == sender else f"{claimed} via {sender or 'a visitor'}",
+            "checkin_position": found.artifact.position,
+        }
+
+    @property
+    def title(self) -> str:
+        """Its branch, message and author. It is for those who may read the code."""
+        return f'{self.branch}, "{self.message}", by {self.author}' if self.branch else ""
+
+    def name_for(self, actor: Actor) -> str:
+        if self.hash == INSTALLED:
+            return "the installed version"
+        title = self.title if reads_checkins(actor) else self.branch
+        return f"{title} ({self.hash[:10]})" if title else self.hash[:10]
 
     @property
     def is_stored(self) -> bool:
@@ -324,6 +374,11 @@ class Release(Mirrored):
     def spec(self, app: App, *, preview: bool) -> Spec:
         settings = pages.App.read(self.settings) if self.settings else app.rules
         return Spec(self.project_id, self.app, self.hash, preview, self.archive, self.checkin, settings)
+
+
+def reads_checkins(actor: Actor) -> bool:
+    """Whether a release's message and author are shown. A run could repeat them where others read."""
+    return actor.can("o") and not actor.run
 
 
 class Serving(Mirrored):

@@ -4,15 +4,17 @@ import logging
 
 from django.db import transaction
 
+from core.accounts import audience
 from core.mirror import outbox
 from core.mirror.conversation import Topic, own_thread
+from core.mirror.models import Project
 from core.web.pages import public_url
 from ocxlib.protocol import post_text
 from ocxlib.protocol.constants import SERVER, Kind
-from ocxlib.protocol.release_messages import Answer, Declined
+from ocxlib.protocol.release_messages import Answer, Asking, Declined, Exec, Stage, Staged
 from ocxlib.protocol.strict_json import storable
 
-from .models import App, Request
+from .models import App, Release, Request
 
 _NOTE_CHARACTERS = 2000
 _CUT = " [This note is cut here. The server's output has all of it.]"
@@ -33,6 +35,16 @@ def review_url(app: App) -> str:
     return public_url() + app.get_absolute_url()
 
 
+def title_in(project: Project, where: Topic, message: Asking | Answer | Exec) -> str:
+    """That of the message's release, if all who read there may also read the code."""
+    if isinstance(message, Stage | Declined) or not audience.may_copy(project, needs="o", to=where.right):
+        return ""
+    if isinstance(message, Staged):
+        return Release(**Release.copied_from(project.name, message.checkin)).title
+    release = Release.objects.filter(project=project, hash=message.release or "").first()
+    return release.title if release else ""
+
+
 def is_open(request: Request) -> bool:
     """Whether it has no answer, not even one on its way. The outbox first: a row leaves it once it is mirrored."""
     unanswered = Request.objects.filter(project=request.project_id, hash=request.hash, answer="")
@@ -45,7 +57,8 @@ def answer(request: Request, message: Answer) -> None:
     if is_open(request):
         app = App.named(request.project_id, request.app)
         linked = app and not app.schema.name_error(app.project_id, app.name) and message.kind != Kind.SERVED
-        text = post_text.post(message, review=review_url(app) if app and linked else "")
+        title = title_in(request.project, request.topic, message)
+        text = post_text.post(message, review=review_url(app) if app and linked else "", title=title)
         outbox.add(request.project, request.topic.reply(request.hash, SERVER, text), key=f"answer/{request.hash}")
 
 

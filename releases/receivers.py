@@ -48,13 +48,7 @@ def retagged(project: Project, names: Collection[str]) -> None:
     """A release is on its check-in's branch. So moving a check-in to `mistake` takes its release along."""
     releases = Release.objects.filter(project=project, checkin__in=names)
     for name in set(releases.values_list("checkin", flat=True)):
-        releases.filter(checkin=name).update(**_place_of(project, name))
-
-
-def _place_of(project: Project, name: str) -> dict[str, Any]:
-    found = Checkin.objects.filter(artifact__project=project, artifact__hash=name)
-    branch, position = found.values_list("branch", "artifact__position").first() or ("", 0)
-    return {"branch": branch, "checkin_position": position}
+        releases.filter(checkin=name).update(**Release.copied_from(project.name, name))
 
 
 def shunned(project: Project, artifact: Artifact, removed: list[Mirrored]) -> None:
@@ -164,7 +158,7 @@ def _record(arrival: Arrival, message: Answer, request: Request | None) -> None:
         fixed = message.model_dump(exclude={"first", "position"}) | {"run": message.run or "", "at": at, "asker": asker}
         fixed["position"] = message.position or (request or artifact).position
         fixed["settings"] = settings_at(arrival.project.name, message.app_version)
-        fixed |= _place_of(arrival.project, message.checkin)
+        fixed |= Release.copied_from(arrival.project.name, message.checkin)
         fixed["label"] = preview_label(settings.SECRET_KEY, name)
         Release.objects.get_or_create(project=arrival.project, hash=name, defaults=fixed)
     elif isinstance(message, Served):

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
-from typing import NamedTuple
 
 from django.conf import settings
 from django.utils import timezone
@@ -14,14 +13,13 @@ from ocxlib import archives
 from ocxlib.diffs.files import how
 from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins
-from ocxlib.protocol.constants import Kind
 from runs.models import Run
 
 from .host.pool import pool
-from .models import App, Release, Serving
+from .models import App, Release
 
 _LATELY = timedelta(hours=1)
-_CHECKINS, _FILES, _HISTORY = 50, 200, 50
+_CHECKINS, _FILES = 50, 200
 
 
 @dataclass(frozen=True)
@@ -53,46 +51,10 @@ def readiness(app: App, release: Release, *, preview: bool) -> Readiness:
         release.spec(app, preview=False).secrets()
     except OcxError as error:
         unset = str(error)
-    objection = kind_objection(app, release) or cleaned or release.checks_objection
+    objection = kind_objection(app, release) or cleaned or release.objection
     objection = objection or (fault and "Its preview is not healthy.") or unset
     death = pool.journals[spec].last_death
     return Readiness(health, fault or "", objection, death if death and timezone.now() - death[0] < _LATELY else None)
-
-
-def comments(app: App, releases: list[Release]) -> dict[str, str]:
-    """By check-in."""
-    rows = Checkin.objects.filter(
-        artifact__project=app.project_id, artifact__hash__in=[each.checkin for each in releases]
-    )
-    return dict(rows.values_list("artifact__hash", "comment"))
-
-
-class HistoryEntry(NamedTuple):
-    serving: Serving
-    release: Release | None
-    is_earlier: bool
-    """It is the last time that a release was served that is not served now."""
-    was_rolled_back: bool
-
-
-def history(app: App) -> list[HistoryEntry]:
-    """The newest first."""
-    servings = list(app.servings[:_HISTORY])
-    releases = {each.hash: each for each in app.releases.filter(hash__in=[each.release for each in servings])}
-    if installed := app.installed:
-        releases[installed.hash] = installed
-        if servings and len(servings) < _HISTORY:
-            servings.append(Serving(release=installed.hash))
-        if servings and servings[0].release != app.history[-1].release:
-            servings.insert(0, Serving(release=app.history[-1].release))
-    names = [each.release for each in servings]
-    ended_by = ["", *(each.kind for each in servings)]
-    return [
-        HistoryEntry(
-            each, releases.get(each.release), 0 < index == names.index(each.release), ended_by[index] == Kind.ROLLBACK
-        )
-        for index, each in enumerate(servings)
-    ]
 
 
 def changes(current: Release | None, release: Release) -> dict[str, object]:

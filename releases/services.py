@@ -7,7 +7,7 @@ from core.accounts.people import Actor
 from core.mirror import sync
 from core.mirror.lookup import by_prefix
 from ocxlib.errors import NotAllowed, NotFound, OcxError
-from ocxlib.protocol import post_text, release_messages
+from ocxlib.protocol import post_text
 from ocxlib.protocol.constants import BLOCK_BYTES, INSTALLED, plain_name
 from ocxlib.protocol.release_messages import Accept, Asking, Exec, Reject, Rollback, Stage
 from ocxlib.protocol.schemas import Invalid
@@ -19,6 +19,10 @@ from .models import App, Release, Request
 LONGEST_ANSWER_SECONDS = 1500
 """Two health checks, at their longest."""
 _NAMED_APPS = 20
+
+
+class UnconfirmedBranch(OcxError):
+    """Nothing was written. The person must name the release's branch."""
 
 
 def find_app(actor: Actor, name: str) -> App:
@@ -48,22 +52,34 @@ def stage(actor: Actor, app: App, checkout: str = "") -> Request:
     return _ask(actor, app, Stage, checkout=checkout.strip() or None)
 
 
-def accept(actor: Actor, app: App, release: Release, replaces: str | None) -> Request:
-    """Only the dashboard and the server's terminal may call this, `rollback` and `reject`: no token and no tool."""
-    _check_accepts(actor, app)
-    return _ask(actor, app, Accept, release=release.hash, replaces=replaces)
+def accept(actor: Actor, app: App, release: Release, replaces: str | None, branch: str | None = None) -> Request:
+    """Only the dashboard and the server's terminal may call this, `rollback` and `reject`: no token and no tool.
+
+    `branch` is the one that the person has confirmed.
+    """
+    check_accepts(actor, app)
+    if branch != release.branch and (branch is not None or is_from_another_branch(app, release)):
+        raise UnconfirmedBranch(f"Release {release.hash[:10]} is from {release.branch or 'a check-in with no branch'}.")
+    return _ask(actor, app, Accept, release=release.hash, replaces=replaces, branch=branch)
+
+
+def is_from_another_branch(app: App, release: Release) -> bool:
+    return release.hash != INSTALLED and not app.releases_from(release.branch)
 
 
 def rollback(
     actor: Actor, app: App, release: Release | None, replaces: str | None, reason: str = "", restore: str | None = None
 ) -> Request:
-    _check_accepts(actor, app)
-    name = release.hash if release else release_messages.one_before(app.history)
-    return _ask(actor, app, Rollback, release=name, replaces=replaces, reason=reason.strip() or None, restore=restore)
+    check_accepts(actor, app)
+    if not (release := release or app.previous):
+        raise OcxError("No release that can be served was accepted before this one, so there is none to go back to.")
+    return _ask(
+        actor, app, Rollback, release=release.hash, replaces=replaces, reason=reason.strip() or None, restore=restore
+    )
 
 
 def reject(actor: Actor, app: App, release: Release, reason: str) -> Request:
-    _check_accepts(actor, app)
+    check_accepts(actor, app)
     return _ask(actor, app, Reject, release=release.hash, reason=reason)
 
 
@@ -81,7 +97,7 @@ def await_answer(request: Request, seconds: float) -> Request:
     return request
 
 
-def _check_accepts(actor: Actor, app: App) -> None:
+def check_accepts(actor: Actor, app: App) -> None:
     if not app.accepts(actor.sender):
         allowed = (
             ", ".join(app.rules.accept) or "no one"
@@ -98,10 +114,10 @@ def _post(actor: Actor, app: App, shape: type[Asking | Exec], **fields: Any) -> 
         message = shape.read(cleaned({"app": app.name, **fields}))
     except Invalid as error:
         raise OcxError(f"The {shape.kind} is not valid: {error}. Correct it.") from error
-    text = post_text.post(message)
+    root = posts.root_of(app)
+    text = post_text.post(message, title=posts.title_in(app.project, posts.topic(root), message))
     if len(text.encode()) > BLOCK_BYTES:
         raise OcxError(
             f"The {shape.kind} is larger than {BLOCK_BYTES >> 10} KiB, so it cannot be recorded. Shorten it."
         )
-    root = posts.root_of(app)
     return sync.write(app.project, posts.topic(root).reply(root, actor.login, text))

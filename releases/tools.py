@@ -1,4 +1,4 @@
-"""`stage`, and `status`, which is here because it tells of every other app. No tool accepts or rolls back."""
+"""`stage`, and `status`, which is here because it tells of every other app. No tool accepts, rejects or rolls back."""
 
 from typing import Annotated
 
@@ -39,7 +39,7 @@ class Status(Record):
 
     @property
     def is_final(self) -> bool:
-        answered = self.request and self.request.status not in ("staging", "switching")
+        answered = self.request and self.request.status not in ("staging", "switching", "rejecting")
         return bool(answered or (self.run and self.run.state == State.ENDED))
 
 
@@ -53,7 +53,7 @@ def stage(
     """Build a release of an app, and give it a preview. Only a person can then accept it."""
     found = services.find_app(actor, lookup.page_name(app, after="/apps/"))
     asked = found.requests.filter(hash=services.stage(actor, found, lookup.checkout(checkout)).hash)
-    return RequestRecord.of(toolkit.until(asked.get, lambda request: request.answer, wait), found)
+    return RequestRecord.of(toolkit.until(asked.get, lambda request: request.answer, wait), found, actor)
 
 
 @tool(positional=("run",))
@@ -82,7 +82,7 @@ def _of_one(actor: Actor, name: str) -> Status:
                 request = lookup.by_prefix(requests, field, name, "request")
             except NotFound:
                 continue
-            return Status(request=RequestRecord.of(request, apps[request.app]))
+            return Status(request=RequestRecord.of(request, apps[request.app], actor))
         raise no_run from None
     return Status(run=_with_reason(run))
 
@@ -102,7 +102,7 @@ def _of_all(actor: Actor) -> Status:
     ]
     patterns = [each.name for each in Pattern.objects.filter(project=actor.project) if each.is_open_to(actor.sender)]
     nodes = NodeRecord.of_all(registry.pages_at_home()) if registry.shows_to(actor) else []
-    apps = [AppRecord.of(app) for app in schemas.apps_for(actor)[: toolkit.ROWS + 1]]
+    apps = AppRecord.of_all(list(schemas.apps_for(actor)[: toolkit.ROWS + 1]), actor)
     is_cut = len(shown) > _RUNS or max(len(patterns), len(nodes), len(apps)) > toolkit.ROWS
     return Status(
         runs=list(map(_with_reason, shown[:_RUNS])),

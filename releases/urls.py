@@ -1,7 +1,6 @@
 from django.urls import path
 
-from . import services
-from .views import review_pages, settings
+from .views import decisions, review_pages, settings
 
 _APP = "projects/<slug:project>/apps/<app>/"
 
@@ -12,9 +11,11 @@ urlpatterns = [
     path(_APP + "settings/", settings.settings, name="app-settings"),
     path(_APP + "secret/", settings.secret, name="app-secret"),
     path(_APP + "enter/", review_pages.enter, name="app-enter"),
-    path(_APP + "stage/", review_pages.stage, name="app-stage"),
-    path(_APP + "accept/", review_pages.switch, {"verb": services.accept}, name="app-accept"),
-    path(_APP + "rollback/", review_pages.switch, {"verb": services.rollback}, name="app-rollback"),
+    path(_APP + "stage/", decisions.stage, name="app-stage"),
+    path(_APP + "accept/", decisions.accept, name="app-accept"),
+    path(_APP + "rollback/", decisions.rollback, name="app-rollback"),
+    path(_APP + "reject/", decisions.reject, name="app-reject"),
+    path(_APP + "history/", review_pages.history_page, name="app-history"),
     path(_APP + "requests/<slug:name>/", review_pages.request_page, name="app-request"),
     path(_APP + "releases/<slug:release>/", review_pages.app, name="app-release"),
     path(_APP + "releases/<slug:release>/log/", review_pages.log, name="app-log"),

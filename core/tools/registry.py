@@ -59,8 +59,8 @@ def descriptions(writes_memory: bool = True) -> list[Json]:
 
 def find(name: str) -> Tool:
     tools, plain = all_tools(), name.strip().lower().replace("-", "_")
-    if plain in ("accept", "rollback"):
-        raise NotFound("Only a person accepts a release or rolls one back. Give them the review_url from `stage`.")
+    if plain in ("accept", "reject", "rollback"):
+        raise NotFound("Only a person accepts, rejects or rolls back a release. Give them the review_url from `stage`.")
     if plain == "merge":
         raise NotFound("Only a person merges. Give them the url of the run that made the branch.")
     if plain not in tools:

@@ -38,6 +38,14 @@ _LOOKS_LIKE |= {
     "pending": "waiting",
     "ended": "ready",
 }
+_LOOKS_LIKE |= {
+    "next": "waiting",
+    "checking": "running",
+    "rejecting": "running",
+    "rejected": "refused",
+    "down": "broken",
+}
+_LOOKS_LIKE |= dict.fromkeys(("rolled back", "replaced", "inherited", "superseded", "preview", "ran"), "stopped")
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
 
 

@@ -33,13 +33,17 @@ def block(kind: str, fields: dict[str, Any]) -> str:
 
 
 def post(
-    message: Request | AboutRun | Asking | Answer | Exec | Compare, *, review: str = "", skipped: Collection[str] = ()
+    message: Request | AboutRun | Asking | Answer | Exec | Compare,
+    *,
+    review: str = "",
+    skipped: Collection[str] = (),
+    title: str = "",
 ) -> str:
-    """`review` is the address of a review page, and `skipped` are the request's unknown keys."""
+    """`review` is a review page's address, `skipped` are the request's unknown keys, and `title` is its release's."""
     keys = listed([f'"{key[:40]}"' for key in sorted(skipped)], 5)
     remark = f" The request's unknown keys had no effect: {keys}." if keys else ""
     link = f" [Open the review page.]({review})" if review else ""
-    return f"{as_text(_sentence(message) + remark)}{link}\n\n{block(message.kind, message.fields())}"
+    return f"{as_text(_sentence(message, title) + remark)}{link}\n\n{block(message.kind, message.fields())}"
 
 
 def clean(answer: str) -> str:
@@ -94,7 +98,10 @@ def explanation(post_id: str, cause: str) -> str:
     )
 
 
-def _sentence(message: Request | AboutRun | Asking | Answer | Exec | Compare) -> str:
+def _sentence(message: Request | AboutRun | Asking | Answer | Exec | Compare, title: str) -> str:
+    def named(release: str) -> str:
+        return f"{title} (release {release[:10]})" if title else f"release {release[:10]}"
+
     match message:
         case Request():
             return f"Please run {message.pattern or 'this command'}."
@@ -117,21 +124,22 @@ def _sentence(message: Request | AboutRun | Asking | Answer | Exec | Compare) ->
         case Stage():
             return f"Please stage {message.app} from {message.checkout or 'the main branch'}."
         case Accept():
-            branch = f", from the branch {message.branch}" if message.branch else ""
-            return f"I accept release {message.release[:10]} of {message.app}{branch}."
+            branch = f" I confirm that it is from the branch {message.branch}." if message.branch else ""
+            return f"For {message.app}, I accept {named(message.release)}.{branch}"
         case Rollback():
-            to = f" to release {message.release[:10]}" if message.release else ""
+            to = f" to {named(message.release)}" if message.release else ""
             data = f", and restore its data from snapshot {message.restore[:10]}" if message.restore else ""
             return f"Please roll {message.app} back{to}{data}. {message.reason or ''}"
         case Reject():
-            return f"I reject release {message.release[:10]} of {message.app}. {message.reason}"
+            return f"For {message.app}, I reject {named(message.release)}. {message.reason}"
         case Exec():
-            return f"I run a command in release {message.release[:10]} of {message.app}, with its data and secrets."
+            return f"With the data and the secrets of {message.app}, I run a command in {named(message.release)}."
         case Staged():
-            return f"A release of {message.app} is staged, from check-in {message.checkin[:10]}."
+            source = f"check-in {message.checkin[:10]}"
+            return f"A release of {message.app} is staged, from {f'{title} ({source})' if title else source}."
         case Served():
-            return f"{message.app} now serves release {message.release[:10]}."
+            return f"{message.app} now serves {named(message.release)}."
         case Rejected():
-            return f"Release {message.release[:10]} of {message.app} is rejected, and can no longer be served."
+            return f"{message.app} can no longer serve {named(message.release)}, which is rejected."
         case Declined():
             return f"Request {message.request[:10]} was declined. {message.note}"

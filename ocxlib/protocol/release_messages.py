@@ -1,6 +1,6 @@
 """The messages about releases, and which release an `accept` or a `rollback` may serve."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
@@ -144,14 +144,14 @@ class Switched:
     release: str
 
 
-def one_before(history: Sequence[Switched]) -> str | None:
+def one_before(history: Sequence[Switched], rejected: Collection[str] = ()) -> str | None:
     """Where a rollback goes by default. A second one goes further back, never forward to what was withdrawn."""
     trail: list[str] = []
     for each in history:
         if each.kind == Kind.ROLLBACK and each.release in trail:
             del trail[trail.index(each.release) :]
         trail = [release for release in trail if release != each.release] + [each.release]
-    return trail[-2] if len(trail) > 1 else None
+    return next((release for release in reversed(trail[:-1]) if release not in rejected), None)
 
 
 def target(message: Accept | Rollback, history: Sequence[Switched]) -> str:

@@ -55,6 +55,7 @@ _COMMANDS = [
     LazyCommand("home", "nodes.secret_commands:home", None, "Keep lasting folders on this node."),
     LazyCommand("merge", "runs.commands:merge", load_django, "Merge a branch into the one that it grew from."),
     LazyCommand("accept", "releases.commands:accept", load_django, "Serve a staged release."),
+    LazyCommand("reject", "releases.commands:reject", load_django, "Rule a staged release out, with a reason."),
     LazyCommand("rollback", "releases.commands:rollback", load_django, "Serve an earlier accepted release."),
     LazyCommand("mcp", "ocxweb.cli.clients:mcp", None, "Serve the tools over MCP on standard input and output."),
     LazyCommand("completion", "ocxweb.cli.clients:completion", None, "Print a shell's completion script."),

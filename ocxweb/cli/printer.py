@@ -11,7 +11,8 @@ from ocxlib.tools.client import Json
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _IN_HEADINGS = ("id", "kind", "title", "pack", "status", "scope", "sender", "at")
-_NOT_IN_TABLES = ("project", "thread", "url", "review_url", "checkin", "exit", "comparison", "task", "check_run")
+_NOT_IN_TABLES = {"project", "thread", "url", "review_url", "checkin", "exit", "comparison", "task", "check_run"}
+_NOT_IN_TABLES |= {"current", "next"}  # an app's row has them in words, which end with these ids
 
 
 def echo(text: str, **options: Any) -> None:

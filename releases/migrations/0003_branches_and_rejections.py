@@ -4,6 +4,11 @@ import django.db.models.deletion
 from django.db import migrations, models
 
 
+def first_line(text: str, most: int) -> str:
+    line = text.strip().partition("\n")[0].strip()
+    return line if len(line) <= most else line[: most - 1] + "…"
+
+
 def fill(apps: Any, editor: Any) -> None:
     alias = editor.connection.alias
     releases, checkins = (
@@ -11,8 +16,14 @@ def fill(apps: Any, editor: Any) -> None:
     )
     for project, name in set(releases.values_list("project", "checkin")):
         found = checkins.filter(artifact__project=project, artifact__hash=name)
-        for branch, position in found.values_list("branch", "artifact__position"):
-            releases.filter(project=project, checkin=name).update(branch=branch, checkin_position=position)
+        for each in found.select_related("artifact"):
+            sender, claimed = each.artifact.sender, first_line(each.artifact.claimed_user, 60)
+            releases.filter(project=project, checkin=name).update(
+                branch=each.branch,
+                message=first_line(each.comment, 100),
+                author=sender if claimed == sender else f"{claimed} via {sender or 'a visitor'}",
+                checkin_position=each.artifact.position,
+            )
 
 
 class Migration(migrations.Migration):
@@ -26,6 +37,16 @@ class Migration(migrations.Migration):
             model_name="release",
             name="branch",
             field=models.TextField(db_default="", default="", help_text="Its check-in's, unless that was shunned."),
+        ),
+        migrations.AddField(
+            model_name="release",
+            name="message",
+            field=models.TextField(db_default="", default="", help_text="How its check-in's comment begins."),
+        ),
+        migrations.AddField(
+            model_name="release",
+            name="author",
+            field=models.TextField(db_default="", default=""),
         ),
         migrations.AddField(
             model_name="release",

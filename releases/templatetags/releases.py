@@ -1,24 +1,32 @@
-"""What the overview shows of releases. It reaches this by name, since `runs` may not import `releases`."""
+"""How pages show releases. The overview reaches this by name, since `runs` may not import `releases`."""
 
 from django import template
+from django.utils.html import format_html
 
 from core.accounts.people import Actor
-from releases import services
-from releases.models import App, Release
+from ocxlib.protocol.constants import INSTALLED
+from releases import services, states
+from releases.models import App, Release, reads_checkins
 
 register = template.Library()
 
 
 @register.simple_tag
-def waiting_releases(actor: Actor) -> list[Release]:
-    """Each app's next one, unless it has been served before."""
-    latest = ((app, app.next) for app in services.visible_apps(actor))
-    return [release for app, release in latest if release and not app.servings.filter(release=release.hash).exists()]
+def waiting_releases(actor: Actor) -> list[tuple[Release, states.State]]:
+    return list(states.waiting(services.visible_apps(actor)).values())
 
 
-@register.filter
-def comment_of(comments: dict[str, str], release: Release | None) -> str:
-    return comments.get(release.checkin, "") if release else ""
+@register.simple_tag(takes_context=True)
+def release_name(context: template.Context, release: Release) -> str:
+    """Its branch, message and author, and then its hash."""
+    if release.hash == INSTALLED:
+        return "The installed version"
+    name = format_html('<code class="quiet">{}</code>', release.hash[:10])
+    if not release.branch:
+        return name
+    if reads_checkins(context["actor"]):
+        name = format_html('{} <span class="quiet">by {}</span> {}', release.message, release.author, name)
+    return format_html('<span class="branch">{}</span> {}', release.branch, name)
 
 
 @register.simple_tag

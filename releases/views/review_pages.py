@@ -1,12 +1,10 @@
-"""The list of apps, the review page, and what can be done there."""
+"""The list of apps, the review page, and an app's history and logs."""
 
 import io
-from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlencode
 
 from django.conf import settings
-from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
@@ -15,25 +13,28 @@ from django_htmx.http import HttpResponseClientRedirect, HttpResponseClientRefre
 from core.accounts.people import Actor
 from core.mirror.lookup import by_prefix
 from core.web.middleware import allow
-from core.web.pages import is_poll, live, project_page, warning_of_failure
+from core.web.pages import is_poll, live, project_page, show, whole_number
 from ocxlib.errors import NotAllowed, OcxError
 from ocxlib.protocol.constants import Kind
-from releases import private_auth, retention, review, services
+from releases import history, private_auth, review, services, states
 from releases.addresses import Address, holds_its_domain
 from releases.host.pool import pool
-from releases.models import App, Release, Request
+from releases.models import App, Release
+from releases.states import State
 from runs import log_html
 from runs.models import Run
 from runs.views import log_context
 
-_QUICK_ANSWER_SECONDS = 2
-_PENDING = 10
+_PENDING, _BRANCHES, _RECENT, _PAGE = 10, 20, 10, 50
 
 
 @project_page
 def apps(request: HttpRequest, actor: Actor) -> HttpResponse:
+    visible = services.visible_apps(actor)
+    waiting = states.waiting(visible)
     rows = [
-        (app, current := app.current, _shown(Address(app)) if current else None) for app in services.visible_apps(actor)
+        (app, current := app.current, _shown(Address(app)) if current else None, *waiting.get(app.name, (None, "")))
+        for app in visible
     ]
     return live(request, actor, "releases/list.html", "releases/_list.html", {"rows": rows})
 
@@ -51,21 +52,28 @@ def _shown(address: Address) -> dict[str, str]:
 @project_page
 def app(request: HttpRequest, actor: Actor, app: str, release: str = "") -> HttpResponse:
     found = services.find_app(actor, app)
-    current, latest = found.current, found.releases.first()
-    shown = by_prefix(found.releases, "hash", release, f"release of {found.name}") if release else latest
+    current, newest = found.current, list(found.branch_previews().values())
+    now = states.of([found], newest)
+    offered = _offered(found, newest, now)
+    shown = by_prefix(found.releases, "hash", release, f"release of {found.name}") if release else offered
     replaces = current
     if is_poll(request):
         # What Accept names must never change under a person who is looking at a preview.
         seen = {each.hash: each for each in found.releases.filter(hash__in=request.GET.dict().values())}
         shown, replaces = seen.get(request.GET.get("shown", "")), seen.get(request.GET.get("replaces", ""))
-        if shown == replaces and (replaces != current or (not release and shown != latest)):
+        has_preview = shown and shown not in (replaces, current)
+        if not has_preview and (replaces != current or (not release and offered)):
             return HttpResponseClientRefresh()
     candidate = shown if shown != replaces else None
     pinned = {"shown": shown.hash if shown else "", "replaces": replaces.hash if replaces else ""}
+    newer = next((each for each in newest if each.branch == candidate.branch), None) if candidate else None
+    newer = newer or offered
+    others = [each for each in newest if each.is_stored and each not in (current, candidate)]
     context = _decision(actor, found, current, candidate) | {
+        "branches": [(each, now[each.hash]) for each in others if now[each.hash] not in states.DECIDED][:_BRANCHES],
         "replaces": replaces,
         "outdated": replaces != current,
-        "newer": latest if shown != latest and latest != current else None,
+        "newer": newer if newer and newer != shown and now[newer.hash] not in states.DECIDED else None,
         "poll_url": f"{request.path}?{urlencode(pinned)}",
     }
     if is_poll(request):
@@ -81,38 +89,55 @@ def app(request: HttpRequest, actor: Actor, app: str, release: str = "") -> Http
     return allow(response, {"frame-src": " ".join(["'self'", *(each["url"] for each in frames if "url" in each)])})
 
 
+def _offered(app: App, newest: list[Release], now: dict[str, State]) -> Release | None:
+    """What the app's own page shows. One that failed a check is shown too, since a person wants to know why."""
+    main = app.main_branch
+    latest = next((each for each in newest if app.releases_from(each.branch, main)), None)
+    return latest if latest and now[latest.hash] not in states.DECIDED else None
+
+
 def _decision(actor: Actor, app: App, current: Release | None, candidate: Release | None) -> dict[str, Any]:
-    history = review.history(app)
-    others = list(app.releases.exclude(hash__in=app.servings.values("release"))[: retention.PREVIEWS])
-    releases = [each for each in (current, candidate, *others, *(row.release for row in history)) if each]
-    last = app.requests.filter(denied=False).first()
+    last = app.requests.filter(denied=False, position__gt=app.since).first()
     waiting = app.requests.filter(answer="")
-    return {
-        "app": app,
+    pending = [*waiting[:_PENDING], *([last] if last and last.answer == Kind.DECLINED else [])]
+    context = _history(actor, app, _RECENT) | {
         "current": current,
+        "previous": app.previous,
         "candidate": candidate,
-        "no_switch": app.kind.objection(app),
         "may_stage": actor.sender.role.develops and not app.fault,
-        "may_accept": app.accepts(actor.sender),
-        "ready": review.readiness(app, candidate, preview=True) if candidate else None,
         "running": review.readiness(app, current, preview=False) if current else None,
-        "pending": [*waiting[:_PENDING], *([last] if last and last.answer == Kind.DECLINED else [])],
+        "pending": [(each, app.release_named(each.fields.get("release", ""))) for each in pending],
         "more_pending": waiting[_PENDING:].count(),
-        "history": history,
-        "more_history": app.servings.count() - sum(bool(row.serving.hash) for row in history),
-        "inherited": candidate and app.inherited(candidate),
-        "withdrawn": candidate and app.servings.filter(release=candidate.hash).exists(),
-        "page_changed": candidate and candidate.spec(app, preview=True).settings.fixed() != app.rules.fixed(),
-        "others": [each for each in others if each != candidate and each.is_stored],
-        "comments": review.comments(app, releases) if actor.can("o") else {},
     }
+    if candidate:
+        rejection = candidate.rejection
+        context |= {
+            "state": states.of([app], [candidate])[candidate.hash],
+            "ready": review.readiness(app, candidate, preview=True),
+            "other_branch": services.is_from_another_branch(app, candidate),
+            "rejecting": rejection and app.requests.filter(hash=rejection.request).first(),
+            "page_changed": candidate.spec(app, preview=True).settings.fixed() != app.rules.fixed(),
+        }
+    return context
+
+
+def _history(actor: Actor, app: App, size: int, before: int = 0) -> dict[str, Any]:
+    entries, has_more = history.page(app, size, before)
+    rights = {"may_accept": app.accepts(actor.sender), "no_switch": app.kind.objection(app)}
+    return {"app": app, "history": entries, "earlier": has_more and entries[-1].position, **rights}
+
+
+@project_page
+def history_page(request: HttpRequest, actor: Actor, app: str) -> HttpResponse:
+    before = whole_number(request.GET.get("before", ""))
+    return show(request, actor, "releases/history.html", _history(actor, services.find_app(actor, app), _PAGE, before))
 
 
 @project_page
 def request_page(request: HttpRequest, actor: Actor, app: str, name: str) -> HttpResponse:
     found = services.find_app(actor, app)
     asked = by_prefix(found.requests, "hash", name, "request")
-    if asked.answer in (Kind.STAGED, Kind.SERVED):
+    if asked.answer not in ("", Kind.DECLINED):
         to = found.releases.filter(request=asked.hash).first() or found
         return HttpResponseClientRedirect(to.get_absolute_url()) if is_poll(request) else redirect(to)
     build = asked.build
@@ -122,6 +147,7 @@ def request_page(request: HttpRequest, actor: Actor, app: str, name: str) -> Htt
     context = {"app": found, "asked": asked, "runs": runs, "poll_url": request.path + "?log" * bool(build)}
     if build and not is_poll(request) and build.shows_output_to(actor):
         context |= log_context(build)
+    context |= {key: found.release_named(asked.fields.get(key) or "") for key in ("release", "replaces")}
     context["trial"] = found.kind.trial_output(asked, found, actor)
     return live(request, actor, "releases/request.html", "releases/_request.html", context, over=bool(asked.answer))
 
@@ -156,22 +182,6 @@ def enter(request: HttpRequest, actor: Actor, app: str) -> HttpResponse:
 
 @project_page
 @require_POST
-def stage(request: HttpRequest, actor: Actor, app: str) -> HttpResponse:
-    found = services.find_app(actor, app)
-    return _asked(request, found, lambda: services.stage(actor, found, request.POST.get("checkout", "")), seconds=0)
-
-
-@project_page
-@require_POST
-def switch(request: HttpRequest, actor: Actor, app: str, verb: Callable[..., Request]) -> HttpResponse:
-    found, replaces = services.find_app(actor, app), request.POST.get("replaces") or None
-    release = services.find_release(found, request.POST.get("release", ""))
-    seconds = _QUICK_ANSWER_SECONDS if found.kind.is_hosted else 0  # the switch may stop this very process
-    return _asked(request, found, lambda: verb(actor, found, release, replaces), seconds)
-
-
-@project_page
-@require_POST
 def retry(request: HttpRequest, actor: Actor, app: str, release: str) -> HttpResponse:
     """Has a preview that failed its health check tried again."""
     found = services.find_app(actor, app)
@@ -184,12 +194,3 @@ def retry(request: HttpRequest, actor: Actor, app: str, release: str) -> HttpRes
 def _require_maintainer(actor: Actor, app: App) -> None:
     if not actor.sender.role.develops and not app.accepts(actor.sender):
         raise NotAllowed("An app's log and health are for developers and for those who may accept it. Ask an admin.")
-
-
-def _asked(request: HttpRequest, app: App, verb: Callable[[], Request], seconds: float) -> HttpResponse:
-    with warning_of_failure(request):
-        asked = services.await_answer(verb(), seconds)
-        if asked.answer == Kind.SERVED:
-            messages.success(request, f"{app.name} now serves release {asked.fields['release'][:10]}.")
-        return redirect(asked)
-    return redirect(app)

@@ -46,7 +46,7 @@ def define(repo):
         command = ["sh", "-c", _MARK.format(script), "chaos-run"]
         repo.pattern(name, command=command, homes=["marks"], **({} if name == "files" else {"checkout": False}))
     repo.pattern("build", command=["sh", "-c", _MARK.format("true"), "chaos-run"], homes=["marks"])
-    repo.app("site", serve="service", command=["python3", "server.py"], build="build")
+    repo.app("site", serve="service", command=["python3", "server.py"], build="build", branches=["version*"])
 
 
 def patiently(step):

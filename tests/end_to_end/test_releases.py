@@ -174,12 +174,22 @@ def test_accept_and_rollback_work_at_the_servers_terminal(stack, admin):
     assert stack.repo.said()[-2].sender == "dev2"
     assert says(1, "Declined. It would replace release", "accept", "typed", second, "--replaces", second)
     assert says(0, second[:10], "accept", "typed", second)
-    assert says(0, first[:10], "rollback", "typed")
+    assert says(0, f'trunk, "A change", by dev ({first[:10]})', "rollback", "typed", "--reason", "Too slow")
+    assert stack.repo.said()[-2].fields["reason"] == "Too slow"
     assert fetch(admin.url("typed")).text == "one"
+
+    assert says(2, "--reason", "reject", "typed", second)
+    assert says(1, "is served now", "reject", "typed", first, "--reason", "No")
+    assert says(0, "can no longer serve", "reject", "typed", second, "--reason", "Still slow")
+    assert says(1, "admin rejected it", "accept", "typed", second)
+    third = admin.stage("typed", {"index.html": "three"}, branch="idea")
+    assert says(1, "give --branch=idea", "accept", "typed", third)
+    assert says(1, "give --branch=idea", "accept", "typed", third, "--branch", "trunk")
+    assert says(0, third[:10], "accept", "typed", third, "--branch", "idea")
 
 
 def test_the_same_releases_are_served_after_the_database_is_lost(stack, admin):
-    builder(stack.repo, "kept", "mkdir out; cp index.html out", on=["kept"])
+    builder(stack.repo, "kept", "mkdir out; cp index.html out", on=["kept"], branches=["trunk", "kept"])
     admin.ship("kept", {"index.html": "one"})
     stack.repo.commit({"index.html": "two"}, branch="kept")
     wait_for(lambda: "Accepting replaces" in admin.page("kept"))

@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from tests.support import wait_for
-from tests.support.dashboard import sign_in
+from tests.support.dashboard import fetch, sign_in
 from tests.support.programs import CGI
 from tests.support.repo import password
 from tests.support.stack import UNTIL_RELEASED
@@ -32,7 +32,7 @@ def test_an_app_is_defined_staged_accepted_and_rolled_back_in_the_browser(stack,
         page.get_by_role("button", name="Stage").click()
         expect(page.locator("#log")).to_contain_text("waiting")
         stack.release(next(each.hash for each in reversed(repo.said()) if "archive" in each.fields))
-        expect(frame(page, "Next")).to_have_text(text)
+        expect(frame(page, "Preview")).to_have_text(text)
         expect(page.get_by_role("button", name="Accept")).to_be_enabled()
 
     def served():
@@ -51,32 +51,65 @@ def test_an_app_is_defined_staged_accepted_and_rolled_back_in_the_browser(stack,
     expect(page.locator(".diff .minus")).to_have_text("-first" + "no line break")
     expect(page.locator(".files")).to_contain_text("changedindex.html")
     page.get_by_text("Narrow").click()
-    assert frame(page, "Next").evaluate("() => innerWidth") == 390
+    assert frame(page, "Preview").evaluate("() => innerWidth") == 390
     with browser.new_context(viewport={"width": 390, "height": 800}) as context:
         other = context.new_page()
         sign_in(other, stack, "admin")
         other.get_by_role("link", name="shop").click()
-        expect(frame(other, "Next")).to_have_text("second")
+        expect(frame(other, "Preview")).to_have_text("second")
         assert other.evaluate("document.documentElement.scrollWidth") <= 390
-        offer = other.locator("#offer strong").inner_text()
+        offer = other.locator("#offer .release").inner_text()
 
         stage("third")
         expect(other.get_by_text("A newer release is staged")).to_be_visible()
         page.get_by_role("button", name="Accept").click()
         expect(frame(page, "Current")).to_have_text("third")
         expect(other.get_by_text("What is served has changed")).to_be_visible()
-        expect(other.locator("#offer strong")).to_have_text(offer)
+        expect(other.locator("#offer .release")).to_have_text(offer)
         other.get_by_role("button", name="Accept").click()
         expect(other.locator("#state")).to_contain_text("declined")
     assert served() == "third"
 
+    page.locator("#served").get_by_role("link", name="Roll back").click()
+    assert served() == "third"
+    page.get_by_label("Reason").fill("The prices are wrong.")
     page.get_by_role("button", name="Roll back").click()
     expect(frame(page, "Current")).to_have_text("first")
-    expect(page.locator(".history-row", has_text="Rolled back").get_by_role("button")).to_have_text("Serve again")
+    expect(page.locator(".history-row", has_text="Rolled back").locator(".button")).to_have_text("Serve again…")
+    expect(page.locator(".history-row", has_text="Restored by admin")).to_contain_text("The prices are wrong.")
     assert served() == "first"
     assert errors == []
     asked = [each.sender for each in repo.said() if each.fields.get("kind") in ("accept", "rollback")]
     assert asked == ["admin"] * 4
+
+
+def test_another_branch_is_accepted_only_by_name_and_a_release_is_rejected(stack, admin, page):
+    stack.repo.app("branched")
+    admin.ship("branched", {"index.html": "main"})
+    admin.stage("branched", {"index.html": "blue"}, branch="blue", comment="Paint it blue")
+    admin.stage("branched", {"index.html": "red"}, branch="red", comment="Paint it red")
+    sign_in(page, stack, "admin")
+    page.goto(stack.url + admin.path("branched"))
+    expect(page.get_by_role("button", name="Accept")).to_have_count(0)
+
+    page.locator(".branches").get_by_role("link", name="Paint it red").click()
+    page.get_by_role("link", name="Reject").click()
+    page.get_by_label("Reason").fill("Too loud.")
+    page.get_by_role("button", name="Reject").click()
+    expect(page.locator(".history-row", has_text="Rejected by admin")).to_contain_text("Too loud.")
+
+    page.locator(".branches").get_by_role("link", name="Paint it blue").click()
+    with page.context.new_page() as other:
+        other.goto(page.url)
+        expect(frame(other, "Preview")).to_have_text("blue")
+        page.get_by_role("button", name="Accept").click()
+        expect(page.get_by_role("heading", name="Serve the branch blue")).to_be_visible()
+        assert fetch(admin.url("branched")).text == "main"
+        page.get_by_role("button", name="Accept blue").click()
+        expect(frame(page, "Current")).to_have_text("blue")
+        other.bring_to_front()
+        expect(frame(other, "Current")).to_have_text("blue")
+        expect(other.locator("#candidate")).to_have_count(0)
 
 
 def test_a_private_preview_shows_in_its_frame_and_gets_no_cookie(stack, admin, page):
@@ -99,5 +132,5 @@ def test_a_private_preview_shows_in_its_frame_and_gets_no_cookie(stack, admin, p
     assert "COOKIE" not in page.content()
 
     page.goto(stack.url + admin.path("secret"))
-    expect(frame(page, "Next")).to_have_text("[]", use_inner_text=True)
+    expect(frame(page, "Preview")).to_have_text("[]", use_inner_text=True)
     expect(page.get_by_role("button", name="Accept")).to_have_count(0)

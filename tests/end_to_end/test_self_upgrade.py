@@ -217,7 +217,7 @@ def test_it_is_accepted_while_runs_continue_and_the_nodes_follow(world, page):
     sign_in(page, world.stack, "admin")
     page.goto(world.stack.url + world.admin.path("self"))
     page.get_by_role("button", name="Accept").click()
-    expect(page.get_by_text(f"Release {world.release[:10]} is served.")).to_be_visible(timeout=SECONDS * 1000)
+    expect(page.locator("#served")).to_contain_text(world.release[:10], timeout=SECONDS * 1000)
     assert world.is_new()
     wait_for(lambda: sorted(status for status, _ in world.nodes().values()) == ["draining", "ready"], "a drain")
     assert [world.repo.kinds(run) for run in runs] == [["started"], ["started"]]
@@ -257,7 +257,7 @@ def test_the_terminal_rolls_both_back_and_nothing_is_lost(world):
     assert world.admin.http.get("/").status_code == 200
     assert not world.is_new()
     assert [each.fields["kind"] for each in repo.said()[posts:]] == ["rollback", "served"]
-    before["apps"][0] |= {"current": None, "url": None}
+    before["apps"][0] |= {"current": None, "current_release": None, "url": None}
     assert world.history() == before
     assert fetch(world.admin.url("site") + "/").text == "Made meanwhile"
     assert world.api("runs/", made).status_code == 200
@@ -279,7 +279,7 @@ def test_a_node_that_cannot_start_falls_back_and_a_restart_keeps_the_release(wor
     stack.start(world.home.path)
     assert world.is_new()
     assert f"The server runs release {world.release[:10]}" in stack.output
-    assert 'value="' + "0" * 64 in world.admin.page("self")
+    assert "?release=" + "0" * 64 in world.admin.page("self")
     assert world.answer(world.admin.press("rollback", "self", "0" * 64, world.release)).fields["kind"] == "served"
     world.await_nodes(local="", second="")
     assert world.is_new() is False

@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from core.accounts import tokens
 from ocxlib import archives
+from ocxlib.errors import OcxError
 from ocxlib.fossil import cards
 from releases import retention, services
 from releases.host.pool import pool
@@ -138,7 +139,9 @@ def test_accept_serves_the_release_that_it_names_unless_it_is_stale(site):
 
 def test_rollbacks_walk_back_and_never_forward(site):
     first, second, third = (site.ship(text) for text in "abc")
-    assert [site.rollback().get("release") for _ in range(3)] == [second, first, None]
+    assert [site.rollback()["release"] for _ in range(2)] == [second, first]
+    with pytest.raises(OcxError, match="none to go back to"):
+        site.rollback()
     assert site.rollback(third)["release"] == third
     assert site.rollback()["release"] == first
 
@@ -205,8 +208,8 @@ def test_clean_up_keeps_the_current_the_next_and_the_last_ten_accepted(site):
     Release.objects.update(at=timezone.now() - timedelta(days=8))
     assert stored_after_clean_up() == {*accepted[1:], latest}
     assert list(previews_of("demo", "site").iterdir()) == []
-    page = site.server.browser("admin").get(PAGE).text
-    assert len(re.findall(r">\s*Roll back\s*<", page)) == 10
+    page = site.server.browser("admin").get(f"{PAGE}history/").text
+    assert len(re.findall(r">\s*Roll back…\s*<", page)) == 10
     assert page.count("Cleaned up") == 1
     assert "cleaned up" in site.rollback(accepted[0])["note"]
     assert site.rollback(accepted[1])["kind"] == "served"

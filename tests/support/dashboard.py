@@ -1,6 +1,7 @@
 """A person at the dashboard of a real `ocx up`, and a visitor of its apps."""
 
 import re
+from html import unescape
 from urllib.parse import urlsplit
 
 import httpx
@@ -72,6 +73,9 @@ class Dashboard:
         """Returns the request's id."""
         replaces = self.current(app) if replaces is None else replaces
         response = self.post(self.path(app, f"{button}/"), release=release, replaces=replaces)
+        if response.status_code == 200:  # it asks first
+            shown = re.findall(r'<input type="hidden" name="(\w+)" value="([^"]*)"', response.text)
+            response = self.post(self.path(app, f"{button}/"), **{name: unescape(value) for name, value in shown})
         return re.search(r"/requests/(\w+)/", response.headers["Location"])[1]
 
     def switch(self, button, app, release, replaces=None):

@@ -122,14 +122,14 @@ class Repo:
     def answers(self, request):
         return [each for each in self.said() if each.sender == "ocx" and each.fields.get("request") == request]
 
-    def commit(self, files, branch="trunk", sender="dev", without=(), modes=None, parent="trunk", renames=None):
+    def commit(self, files, branch="trunk", sender="dev", without=(), modes=None, parent="trunk", renames=None, **more):
         """`files` is the whole tree."""
         contents = {path: each if isinstance(each, bytes) else each.encode() for path, each in files.items()}
         tags = [("*", "branch", "*", branch), ("*", f"sym-{branch}", "*"), ("-", f"sym-{parent}", "*")]
         checkin = artifacts.Checkin(
             date=artifacts.next_date(),
-            user=sender,
-            comment="A change",
+            user=more.get("user", sender),
+            comment=more.get("comment", "A change"),
             files=tuple(
                 artifacts.File(path, cards.name_of(content), (modes or {}).get(path, ""))
                 for path, content in contents.items()

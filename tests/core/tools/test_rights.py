@@ -52,6 +52,7 @@ PAGES = {
     **dict.fromkeys(["task-new", "task-edit", "pack-new", "pack-edit"], ADMINS),
     "memory": DEVELOPERS,
     "run-work": DEVELOPERS,
+    "app-history": READERS,
     "app-log": DEVELOPERS,
     "app-new": ADMINS,
     "app-settings": ADMINS,
@@ -67,6 +68,7 @@ FORMS = {
     ),
     **dict.fromkeys(["app-accept", "app-rollback", "app-secret", "pattern-install", "task-from-ticket"], ADMINS),
     **dict.fromkeys(["run-take", "task-compare", "answer-ask", "memory-decide"], DEVELOPERS),
+    "app-reject": ADMINS,
     "pack-approve": ADMINS,
 }
 API_READS = {
