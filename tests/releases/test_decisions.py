@@ -105,8 +105,8 @@ def test_a_release_is_named_by_branch_message_and_author_before_its_hash(site, a
     for path in ("/", "/projects/demo/apps/", PAGE, f"{PAGE}history/", f"{PAGE}reject/?release={release}"):
         assert f"trunk Mend &lt;the&gt; *header* by ann via dev {release[:10]}" in as_read(admin.get(path).text), path
     site.accept(release)
-    for post in site.repo.said()[-3:]:
-        assert r'trunk, "Mend \<the\> \*header\*", by ann via dev (' in post.text
+    escaped = r'trunk, "Mend \<the\> \*header\*", by ann via dev ('
+    assert [each.fields["kind"] for each in site.repo.said() if escaped in each.text] == ["staged", "accept", "served"]
 
 
 def test_a_message_goes_to_no_one_who_may_not_read_the_code(site):

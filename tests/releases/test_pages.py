@@ -85,8 +85,8 @@ def test_the_review_page_shows_what_changes(site):
     run = site.repo.shell("true", user="agent-a", checkout="trunk")
     lease_id = site.server.begin()
     made = site.server.node.push(lease_id, {"index.html": b"<two>\n", "blob": b"\0"})["checkin"]
-    site.server.answer(site.repo.stage("site", checkout=made))
-    page = site.server.browser("dev").get(PAGE).text
+    release = site.server.answer(site.repo.stage("site", checkout=made)).hash
+    page = site.server.browser("dev").get(f"{PAGE}releases/{release}/").text
     assert made[:10] in page
     assert "agent-a, " in as_read(page)
     assert f"run {run[:10]}" in as_read(page)
@@ -95,7 +95,9 @@ def test_the_review_page_shows_what_changes(site):
     assert ">binary<" in page
     assert "<code>blob</code>" in page
     assert "takes away" not in page
-    site.accept(site.app.next.hash)
+    site.repo.app("site", branches=["*"])
+    site.server.sync()
+    site.accept(release)
     older = site.server.browser("dev").get(f"{PAGE}releases/{site.app.releases[1].hash}/").text
     assert made[:10] in older.split("takes away")[1]
 
