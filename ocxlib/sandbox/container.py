@@ -28,6 +28,8 @@ from .workspace import Workspace, pipe
 
 _GRACE_SECONDS = 5
 _TICK_SECONDS = 0.05
+_DISK_SECONDS, _GLANCE_SECONDS, _BURST_SECONDS = 0.25, 0.01, 2
+_FASTEST_DISK = 4 << 30  # bytes a second
 _ARGUMENT_BYTES = 128 << 10  # Linux's limit on one argument or variable
 _PORT = re.compile(r"[1-9][0-9]{0,4}")
 _EXCEEDED = {
@@ -135,8 +137,8 @@ class Container:
             feed, outputs = self._launch(cleanup, [log, errors] if errors else [log])
             over = threading.Event()
             watchers = [
-                threading.Thread(target=self._watch, args=(check, seconds * pace, over), daemon=True)
-                for check, seconds in ((self._monitor.memory_or_processes, _TICK_SECONDS), (self._monitor.disk, 0.25))
+                threading.Thread(target=watch, args=(pace, over), daemon=True)
+                for watch in (self._watch_memory_and_processes, self._watch_disk)
             ]
             try:
                 for watcher in watchers:
@@ -216,14 +218,23 @@ class Container:
             if kill_at and now > kill_at:
                 self._kill()
 
-    def _watch(
-        self, check: Callable[[psutil.Process | None], str | None], seconds: float, over: threading.Event
-    ) -> None:
-        pause = seconds
+    def _watch_memory_and_processes(self, pace: float, over: threading.Event) -> None:
+        pause = seconds = _TICK_SECONDS * pace
         while not over.wait(pause):
             began = time.monotonic()
-            self._exceeded(check(self._init))
+            self._exceeded(self._monitor.memory_or_processes(self._init))
             pause = max(seconds, 10 * (time.monotonic() - began))  # at most a tenth of a core
+
+    def _watch_disk(self, pace: float, over: threading.Event) -> None:
+        """Measures now and then, and as soon as the disk's free space says that it may be past its limit."""
+        due, rested = time.monotonic() + _DISK_SECONDS, 0.0
+        while not over.wait(min(max(self._monitor.disk_room() / _FASTEST_DISK, _GLANCE_SECONDS), _DISK_SECONDS)):
+            began = time.monotonic()
+            # A tenth of a core in the long run, but a false alarm or two must not leave it blind.
+            if (began >= due or self._monitor.disk_room() < 0) and began >= rested - _BURST_SECONDS:
+                self._exceeded(self._monitor.disk(self._init))
+                rested = max(rested, began) + 10 * (time.monotonic() - began)
+                due = max(began + _DISK_SECONDS * pace, rested)
 
     def _exceeded(self, limit: str | None) -> None:
         if limit:

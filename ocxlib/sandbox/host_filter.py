@@ -54,7 +54,7 @@ class HostFilter:
         host = Host(name, port := port or default_port)
         if "*" in name:
             raise self.block(str(host), "is no host")
-        if name == NODE_NAME:
+        if name == NODE_NAME or (name == "localhost" and any(self.lists(Host(each, port)) for each in LOOPBACK)):
             return self.connect_to_address(Host(NODE_ADDRESS, port))
         if not self.lists(host):  # before any lookup, which could itself carry data out
             raise self.block(str(host), _UNLISTED)

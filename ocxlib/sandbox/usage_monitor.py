@@ -1,5 +1,6 @@
 """Notice when a running container exceeds its memory, process or disk limit."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +20,9 @@ class UsageMonitor:
     def __init__(self, limits: Limits, groups: cgroups.Groups, workspace: Workspace) -> None:
         self._limits, self._groups, self._workspace = limits, groups, workspace
         self._peak = 0
+        tops = filter(Path.exists, (workspace.root, *workspace.volumes.values()))
+        self._disks = list({top.stat().st_dev: top for top in tops}.values())
+        self._free, self._room = self._free_bytes(), limits.disk_mb << 20
 
     def memory_or_processes(self, init: psutil.Process | None) -> str | None:
         if cgroups.can_limit_memory_and_processes():
@@ -37,8 +41,20 @@ class UsageMonitor:
         return "memory_mb" if memory > self._limits.memory_mb << 20 else None
 
     def disk(self, init: psutil.Process | None) -> str | None:
-        used = self._workspace.size() + _deleted_but_open(members(init))
-        return "disk_mb" if used > self._limits.disk_mb << 20 else None
+        self._free = self._free_bytes()
+        self._room = (self._limits.disk_mb << 20) - self._workspace.size()
+        if self._room >= 0:
+            self._room -= _deleted_but_open(members(init))
+        return "disk_mb" if self._room < 0 else None
+
+    def disk_room(self) -> int:
+        """In bytes, if all that was written to its disks since the last measurement is its own. It costs no walk."""
+        before, self._free = self._free, self._free_bytes()
+        self._room -= sum(max(then - now, 0) for then, now in zip(before, self._free, strict=True))
+        return self._room
+
+    def _free_bytes(self) -> list[int]:
+        return list(map(_free_bytes, self._disks))
 
     def usage(self) -> dict[str, object]:
         peak = self._groups.peak_memory() if cgroups.can_limit_memory_and_processes() else self._peak
@@ -50,6 +66,13 @@ def members(init: psutil.Process | None) -> list[psutil.Process]:
     with suppress(psutil.Error):
         return init.children(recursive=True) if init else []
     return []
+
+
+def _free_bytes(folder: Path) -> int:
+    with suppress(OSError):  # a volume may be removed while its program ends
+        found = os.statvfs(folder)
+        return found.f_bfree * found.f_frsize
+    return 0
 
 
 def _proportional_size(process: psutil.Process) -> int:

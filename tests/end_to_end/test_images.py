@@ -43,7 +43,7 @@ def test_an_agent_in_an_image_has_its_tools_secret_home_and_hosts(stack):
         threading.Thread(target=server.handle_request, daemon=True).start()
         host, mark = f"127.0.0.1:{server.server_port}", marker()
         script = f"""echo $FROM_IMAGE $KEY; cat ~/state ~/given; test -e /usr/bin/fossil || echo its own files
-        wget -qO- http://{host}/; wget -qO- http://localhost:{server.server_port}/ 2>/dev/null
+        wget -qO- http://{host}/; wget -qO- http://localhost:1/ 2>/dev/null
         ocx file_replace hello.txt Hello Hi >/dev/null; ocx trial check; echo again >>~/state; sleep {mark}"""
         more = {"secrets": ["KEY"], "homes": ["cache"], "files": {"given": "given\n"}, "limits": {"network": [host]}}
         run = boxed(stack, script, user="agent-a", **more)
@@ -53,7 +53,7 @@ def test_an_agent_in_an_image_has_its_tools_secret_home_and_hosts(stack):
     ended = stack.ended(run)
     assert stack.printed(run).splitlines()[:6] == ["yes [secret]", "lasting", "given", "its own files", "reached", "Hi"]
     assert ended["outcome"] == "stopped"
-    assert ended["blocked"] == [f"localhost:{server.server_port}"]
+    assert ended["blocked"] == ["localhost:1"]
     assert stack.repo.tree(ended["result"])["hello.txt"][1] == b"Hi\n"
     assert (stack.data / "homes/demo/cache/state").read_text() == "lasting\nagain\n"
     assert containers(stack) == []

@@ -48,13 +48,14 @@ def run_in(request):
     return partial(run, image=services.BUSYBOX if request.param == "podman" else None)
 
 
-def run(script, hidden=(), image=None, stop=lambda _: "", env=None, **limits):
+def run(script, hidden=(), image=None, stop=lambda _: "", env=None, pace=1, **limits):
     workspace, log = Workspace(paths.scratch() / secrets.token_hex(16)), io.BytesIO()
     workspace.create()
     try:
         limits, sandbox = Limits(**{"seconds": 60, **limits}), probe.sandbox_for(image)
         container = Container(workspace, ["sh", "-c", script], env or {}, limits, hidden, sandbox)
-        return container.run(io.BytesIO(b"x" * 1_000_000), log, lambda: stop(log.getvalue())), log.getvalue().decode()
+        exit = container.run(io.BytesIO(b"x" * 1_000_000), log, lambda: stop(log.getvalue()), pace=pace)
+        return exit, log.getvalue().decode()
     finally:
         clean_up(workspace)
         assert not workspace.root.exists()
@@ -121,6 +122,18 @@ def test_a_program_within_its_limits_is_left_alone(run_in):
     assert exit.code == 0
     assert exit.limit is None
     assert log == "fine\n"
+
+
+def test_a_service_that_passes_its_disk_limit_is_ended_without_waiting_for_the_next_measurement():
+    script = "sleep 1; while head -c 1048576 /dev/zero >$((n += 1)); do sleep 0.02; done"
+    assert run(script, disk_mb=10, seconds=30, pace=1_000_000)[0].limit == "disk_mb"  # and not "seconds"
+
+
+def test_what_others_write_to_the_disk_does_not_count():
+    with (paths.scratch() / "other").open("wb") as other:
+        exit, _ = run("sleep 1", disk_mb=1, stop=lambda _: other.write(bytes(1 << 20)) * "")
+    (paths.scratch() / "other").unlink()
+    assert (exit.code, exit.limit) == (0, None)
 
 
 def test_cpus_are_refused_without_a_cgroup(monkeypatch):
