@@ -13,9 +13,9 @@ from urllib.parse import unquote, urlsplit
 
 from ocxlib.errors import CODES, NotAllowed, NotFound, OcxError, status_of
 from ocxlib.retries import attempt
-from ocxlib.sandbox import relay
 from ocxlib.sandbox.dialer import Dialer
 from ocxlib.sandbox.host_filter import HostFilter
+from ocxlib.sandbox.relay import Relay
 from ocxlib.tools import mcp
 from ocxlib.tools.client import ToolClient
 
@@ -30,7 +30,8 @@ _BODY_BYTES = 16 << 20
 class RunGateway:
     def __init__(self, host_filter: HostFilter, client: ToolClient | None = None) -> None:
         self.host_filter, self.client = host_filter, client
-        self.over = threading.Event()
+        self._over = threading.Event()
+        self.relay = Relay(self._over)
         self._listener: socket.socket | None = None
         self._room = threading.Semaphore(_CONNECTIONS)
 
@@ -40,7 +41,7 @@ class RunGateway:
         threading.Thread(target=self._accept, args=(self._listener,), daemon=True).start()
 
     def close(self) -> None:
-        self.over.set()
+        self._over.set()
         if self._listener:
             with suppress(OSError):
                 self._listener.shutdown(socket.SHUT_RDWR)
@@ -106,7 +107,7 @@ class _Request(BaseHTTPRequestHandler):
             return
         with self.server.host_filter.connect(target, 443) as outside:
             self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
-            relay.join(self.connection, outside, self.server.over)
+            self.server.relay.join(self.connection, outside)
 
     def _forward(self, target: str, path: str) -> None:
         dropped = ("host", "connection", "proxy-connection", "proxy-authorization")
@@ -121,7 +122,7 @@ class _Request(BaseHTTPRequestHandler):
         ]
         with self.server.host_filter.connect(target, 80) as outside:
             outside.sendall("\r\n".join(head).encode("latin-1"))
-            relay.join(self.connection, outside, self.server.over)
+            self.server.relay.join(self.connection, outside)
 
     def _tool(self, path: str) -> tuple[int, object]:
         client: ToolClient | None = self.server.client

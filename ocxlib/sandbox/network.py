@@ -13,30 +13,31 @@ import threading
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from functools import partial
-from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from ocxlib.errors import OcxError
 from ocxlib.protocol.hosts import Host, is_loopback
 from ocxlib.retries import attempt
 
-from . import network_rules, relay, resolver
+from . import network_rules, resolver
 from .host_filter import HostFilter
+from .listeners import is_listening
 from .packet_queue import Packet, PacketQueue
+from .relay import Relay
 
 MOST_CONNECTIONS = 1000
 _MOST_QUERIES = 100
 _ARRIVAL_SECONDS = 10
 _DESCRIPTORS = 65536
 _ORIGINAL_TARGET = 80  # SO_ORIGINAL_DST
-_LISTENING = "0A"
 
 
 class Network:
     def __init__(self, host_filter: HostFilter, init: int, own_ports: Collection[int]) -> None:
         """Raises OcxError. On the container's loopback, `own_ports` never lead to the node's."""
-        self._filter, self._init = host_filter, init
+        self._filter = host_filter
         self._over, self._guard = threading.Event(), threading.Lock()
+        self._relay = Relay(self._over)
         self._held: set[tuple[int, Host]] = set()
         self._awaited: list[tuple[Host, SimpleQueue[socket.socket]]] = []
         self._connections, self._lookups = threading.Semaphore(MOST_CONNECTIONS), threading.Semaphore(_MOST_QUERIES)
@@ -44,7 +45,7 @@ class Network:
         with ExitStack() as sockets:
             try:
                 made = network_rules.install(init, host_filter.allowed, own_ports)
-                self._netlink, self._queries, *self._listeners = map(sockets.enter_context, made)
+                self._netlink, self._diagnostics, self._queries, *self._listeners = map(sockets.enter_context, made)
                 self._queue = PacketQueue(self._netlink)
                 self._closing, self._closed = map(sockets.enter_context, socket.socketpair())
             except OSError as error:
@@ -92,6 +93,8 @@ class Network:
         if not packet.is_tcp:
             self._filter.block(f"{packet.target} (UDP)", 'is not TCP, which is all that "limits.network" allows')
             self._queue.release(packet)
+        elif is_loopback(packet.target.name) and is_listening(self._diagnostics, packet.target.port or 0):
+            self._queue.release(packet)
         elif (packet.source_port, packet.target) in self._held:  # sent again, while the host is slow to answer
             self._queue.drop(packet)
         else:
@@ -100,15 +103,12 @@ class Network:
                 self._filter.block(str(packet.target), f"would be one more than {MOST_CONNECTIONS:,} connections")
                 self._release(packet, network_rules.REFUSE)
 
-    def _release(self, packet: Packet, mark: int = 0) -> None:
+    def _release(self, packet: Packet, mark: int) -> None:
         self._held.discard((packet.source_port, packet.target))
         with self._guard, suppress(OSError):  # the container has ended
             self._queue.release(packet, mark)
 
     def _carry(self, packet: Packet) -> None:
-        if is_loopback(packet.target.name) and self._listens_itself(packet.target):
-            self._release(packet)
-            return
         try:
             outside = self._filter.connect_to_address(packet.target)
         except OcxError:
@@ -117,18 +117,7 @@ class Network:
         with outside:
             if inside := self._let_through(packet):
                 with inside:
-                    relay.join(inside, outside, self._over)
-
-    def _listens_itself(self, target: Host) -> bool:
-        for table in ("tcp", "tcp6"):
-            with suppress(OSError), Path(f"/proc/{self._init}/net/{table}").open() as rows:
-                next(rows)
-                for _, local, _, state, *_ in map(str.split, rows):
-                    if state != _LISTENING:  # the listeners come first
-                        break
-                    if local.endswith(f":{target.port:04X}"):
-                        return True
-        return False
+                    self._relay.join(inside, outside)
 
     def _let_through(self, packet: Packet) -> socket.socket | None:
         """None if the program has given up meanwhile."""

@@ -30,7 +30,7 @@ ADVICE = "The node needs a kernel with NAT and NFQUEUE for iptables, and under D
 
 
 def install(init: int, allowed: list[Host], own_ports: Collection[int]) -> list[socket.socket]:
-    """Gives the sockets for held packets and for DNS, and then a listener for each family. Raises OcxError."""
+    """Gives the sockets for held packets, sock_diag and DNS, and a listener for each family. Raises OcxError."""
     steps = {
         version: [
             ([_program("ip"), f"-{version}", "-batch", "-"], _routes(version)),
@@ -48,7 +48,7 @@ def install(init: int, allowed: list[Host], own_ports: Collection[int]) -> list[
             raise OcxError(f"Its set-up took over {_SETUP_SECONDS} s. Try again when the node is less busy.") from error
         if done.returncode:
             raise OcxError(f"{error_text(done.stderr).rstrip('.')}. {ADVICE}")
-        descriptors = socket.recv_fds(ours, 1, 4)[1]
+        descriptors = socket.recv_fds(ours, 1, 5)[1]
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     return [socket.socket(fileno=descriptor) for descriptor in descriptors]

@@ -15,7 +15,7 @@ import sys
 import time
 
 PORT = 8472
-_NS_GET_USERNS, _GET_FLAGS, _NETFILTER = 0xB701, 0x8913, 12
+_NS_GET_USERNS, _GET_FLAGS, _NETFILTER, _DIAGNOSTICS = 0xB701, 0x8913, 12, 4
 _CAPABILITY_VERSION, _NET_ADMIN, _NET_RAW, _AMBIENT, _RAISE = 0x20080522, 12, 13, 47, 2
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -63,8 +63,8 @@ def main(init: str, steps: dict[str, list[tuple[list[str], str]]]) -> None:
     _wait_for_loopback(init)
     queries = socket.socket(type=socket.SOCK_DGRAM)
     queries.bind(("127.0.0.1", PORT))
-    made = [socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETFILTER), queries]
-    made.append(_listener(socket.AF_INET, "127.0.0.1"))
+    made = [socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, each) for each in (_NETFILTER, _DIAGNOSTICS)]
+    made += [queries, _listener(socket.AF_INET, "127.0.0.1")]
     try:
         made.append(_listener(socket.AF_INET6, "::1"))
     except OSError:  # a host without IPv6

@@ -8,7 +8,7 @@ import threading
 import time
 
 _CHUNK_BYTES = 256 << 10
-_TICK_MILLISECONDS = 1000
+_TICK_SECONDS = 1
 _LAST_SECONDS = 5
 _UNSENT_BYTES = 0x894B  # SIOCOUTQNSD
 _OPTIONS = [
@@ -46,38 +46,100 @@ class _Direction:
             self._broken.add(using)  # what it had sent before can still be read
 
 
-def join(inside: socket.socket, outside: socket.socket, is_over: threading.Event) -> None:
-    """Returns when both have ended, or soon after the container has. The caller closes them."""
-    for each in (inside, outside):
-        each.setblocking(False)
-        for option in _OPTIONS:
-            each.setsockopt(*option)
-    broken: set[socket.socket] = set()
-    sending, receiving = _Direction(inside, outside, broken), _Direction(outside, inside, broken)
-    last_moved = time.monotonic()
-    while directions := [each for each in (sending, receiving) if each.is_open]:
+class _Pair:
+    def __init__(self, inside: socket.socket, outside: socket.socket) -> None:
+        self.broken: set[socket.socket] = set()
+        self.sending, self.receiving = (
+            _Direction(inside, outside, self.broken),
+            _Direction(outside, inside, self.broken),
+        )
+        self.watched = {inside: 0, outside: 0}
+        self.last_moved, self.ended = time.monotonic(), threading.Event()
+
+    def advance(self, ready: socket.socket) -> None:
+        self.last_moved = time.monotonic()
+        for each in (self.sending, self.receiving):
+            if each.is_open and ready is (each.target if each.unsent else each.source):
+                each.advance()
+
+    def awaited(self, is_over: bool) -> dict[socket.socket, int]:
+        """The events of each socket. There are none at the end."""
+        events = dict.fromkeys(self.watched, 0)
         # What a program wrote just before it ended must still arrive.
-        if is_over.is_set() and (not sending.is_open or time.monotonic() > last_moved + _LAST_SECONDS):
-            break
-        if _wait(directions):
-            last_moved = time.monotonic()
-            for direction in directions:
-                direction.advance()
-        else:
-            broken.update(each for each in (inside, outside) if each.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
-    for each in {inside, outside} - broken if broken else ():
-        _reset_on_close(each)
+        if is_over and (not self.sending.is_open or time.monotonic() > self.last_moved + _LAST_SECONDS):
+            return events
+        for each in (self.sending, self.receiving):
+            if each.is_open:
+                events[each.target if each.unsent else each.source] |= (
+                    select.EPOLLOUT if each.unsent else select.EPOLLIN
+                )
+        return events
 
 
-def _wait(directions: list[_Direction]) -> bool:
-    events: dict[socket.socket, int] = {}
-    for each in directions:
-        awaited, event = (each.target, select.POLLOUT) if each.unsent else (each.source, select.POLLIN)
-        events[awaited] = events.get(awaited, 0) | event
-    poll = select.poll()
-    for awaited, event in events.items():
-        poll.register(awaited, event)
-    return bool(poll.poll(_TICK_MILLISECONDS))
+class Relay:
+    """One thread moves the bytes of all of a container's connections. Many would spend their time taking turns."""
+
+    def __init__(self, is_over: threading.Event) -> None:
+        self._is_over, self._guard = is_over, threading.Lock()
+        self._sockets: dict[int, tuple[socket.socket, _Pair]] = {}
+        self._poll: select.epoll | None = None
+
+    def join(self, inside: socket.socket, outside: socket.socket) -> None:
+        """Returns when both have ended, or soon after the container has. The caller closes them."""
+        for each in (inside, outside):
+            each.setblocking(False)
+            for option in _OPTIONS:
+                each.setsockopt(*option)
+        pair = _Pair(inside, outside)
+        with self._guard:
+            if not (poll := self._poll):
+                poll = select.epoll()
+                threading.Thread(target=self._move, args=(poll,), daemon=True).start()
+                self._poll = poll
+            self._watch(poll, pair)
+            self._sockets |= {each.fileno(): (each, pair) for each in (inside, outside)}
+        pair.ended.wait()
+        for each in {inside, outside} - pair.broken if pair.broken else ():
+            _reset_on_close(each)
+
+    def _move(self, poll: select.epoll) -> None:
+        """Until there is no connection."""
+        next_look = time.monotonic() + _TICK_SECONDS
+        with poll:
+            while True:
+                ready = poll.poll(_TICK_SECONDS)
+                with self._guard:
+                    for descriptor, _ in ready:
+                        if found := self._sockets.get(descriptor):
+                            found[1].advance(found[0])
+                            self._watch(poll, found[1])
+                    if time.monotonic() >= next_look:
+                        if not self._sockets:
+                            self._poll = None
+                            return
+                        self._look_for_ends(poll)
+                        next_look = time.monotonic() + _TICK_SECONDS
+
+    def _look_for_ends(self, poll: select.epoll) -> None:
+        """No event tells of the container's end, or of an error in a socket that nothing waits for."""
+        for each, pair in list(self._sockets.values()):
+            if not pair.ended.is_set():
+                if not pair.watched[each] and each.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+                    pair.broken.add(each)
+                self._watch(poll, pair)
+
+    def _watch(self, poll: select.epoll, pair: _Pair) -> None:
+        awaited = pair.awaited(self._is_over.is_set())
+        for each, events in awaited.items():
+            if not events and pair.watched[each]:  # or a hang-up would be reported again and again
+                poll.unregister(each)
+            elif events != pair.watched[each]:
+                (poll.modify if pair.watched[each] else poll.register)(each, events)
+        pair.watched = awaited
+        if not any(awaited.values()):
+            for each in awaited:
+                del self._sockets[each.fileno()]
+            pair.ended.set()
 
 
 def _reset_on_close(connection: socket.socket) -> None:
