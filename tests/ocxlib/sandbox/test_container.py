@@ -3,6 +3,7 @@
 import io
 import os
 import secrets
+import shutil
 import subprocess
 import sys
 import time
@@ -163,6 +164,12 @@ def test_a_host_that_forbids_user_namespaces_is_told_so():
     done = subprocess.run([*outer, sys.executable, "-m", "ocxweb", "doctor"], env=env, capture_output=True, text=True)
     assert done.returncode == 1, done
     assert "forbids user namespaces" in done.stdout, done
+
+
+def test_the_networks_set_up_is_tried_and_a_missing_program_is_named(podman, monkeypatch):
+    assert probe.network_problem() == probe.network_problem(probe.engine()) == ""
+    monkeypatch.setattr("shutil.which", lambda name, which=shutil.which, **more: name != "ip" and which(name, **more))
+    assert probe.network_problem() == "ip is missing on the node. Install the packages iptables and iproute2."
 
 
 def test_ubuntus_restriction_gets_its_own_advice(tmp_path):

@@ -43,8 +43,11 @@ class World(ExitStack):
         self.network = network = self.enter_context(Network(folder, "node", "far"))
         network.add_addresses("far", "11.0.0.1/24", "11.0.0.2/24", "169.254.7.7/16", "2a00:1::1/64", "fd00:1::1/64")
         network.add_addresses("node", "11.0.0.9/24", "169.254.7.9/16", "2a00:1::9/64", "fd00:1::9/64")
-        (folder / "resolv.conf").write_text(f"nameserver {network.addresses['far']}\n")
-        network.mount(folder / "resolv.conf", "/etc/resolv.conf")
+        # Without the second, a resolver of the machine's might be asked over a Unix socket.
+        etc = {"resolv.conf": f"nameserver {network.addresses['far']}\n", "nsswitch.conf": "hosts: files dns\n"}
+        for name, text in etc.items():
+            (folder / name).write_text(text)
+            network.mount(folder / name, f"/etc/{name}")
         # An ordinary account may be unable to walk to the checkout.
         shutil.copytree(services.TOP / "ocxlib", folder / "ocxlib")
         shutil.copy(HERE / "contained.py", folder)
@@ -230,6 +233,18 @@ def echoed(number):
 print(sum(ThreadPoolExecutor(50).map(echoed, range(300))))
 """
     assert world.run(program, ["*:443"]).lines == ["300"]
+
+
+def test_connections_from_one_source_port_are_not_confused(world):
+    program = """
+held = [socket.socket() for _ in range(4)]
+for number, each in enumerate(held):
+    each.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    each.bind(("", 5000))
+    each.connect((f"11.0.0.{1 + number // 2}", (25, 443)[number % 2]))
+print(*(each.recv(99).decode()[4:].strip() for each in held), sep=", ")
+"""
+    assert world.run(program, ["*"]).lines == ["11.0.0.1 25, 11.0.0.1 443, 11.0.0.2 25, 11.0.0.2 443"]
 
 
 def test_a_connection_past_the_most_is_refused_and_shown(world):
