@@ -43,7 +43,6 @@ def page(app: App, size: int, before: int = 0) -> tuple[list[Entry], bool]:
     declined = some(app.requests.filter(answer=Kind.DECLINED, denied=False))
     staged = some(app.releases)
     names = [each.release for each in (*servings, *rejections, *executions)]
-    names += [each.fields.get("release", "") for each in declined]
     releases = {each.hash: each for each in (*app.releases.filter(hash__in=names), *staged, app.installed) if each}
     now = states.of([app], releases.values())
     asked = app.requests.filter(answer_hash__in=[each.hash for each in (*servings, *rejections)])
@@ -55,7 +54,7 @@ def page(app: App, size: int, before: int = 0) -> tuple[list[Entry], bool]:
 
     entries = [entry(each, State.REJECTED, "Rejected") for each in rejections]
     entries += [entry(each, "ran", "Command run", command=each.command) for each in executions]
-    entries += [_declined(each, releases) for each in declined]
+    entries += [_declined(each, each.subject(app)) for each in declined]
     entries += [
         Entry(each.position, each.hash, now[each.hash], "Staged", each.asker, each.at, each)
         for each in staged
@@ -91,8 +90,7 @@ def _reason(request: Request) -> str:
     return f"{request.fields.get('reason') or ''}\n{restored}".strip()
 
 
-def _declined(request: Request, releases: dict[str, Release]) -> Entry:
-    release = releases.get(request.fields.get("release", ""))
+def _declined(request: Request, release: Release | None) -> Entry:
     status = State.FAILED if request.kind == Kind.STAGE else Kind.DECLINED
     action = f"{request.kind.capitalize()} asked for"
     return Entry(

@@ -261,6 +261,14 @@ class Request(Mirrored):
     def build(self) -> Run | None:
         return self.runs.filter(request__has_key="archive").first()
 
+    def subject(self, app: App) -> "Release | None":
+        """The release that it names. For a `stage` that is in no table, and has its check-in's hash."""
+        if self.kind != Kind.STAGE:
+            return app.release_named(self.fields.get("release", ""))
+        checkin = (build.request if (build := self.build) else self.fields).get("checkout", "")
+        release = Release(hash=checkin, **Release.copied_from(self.project_id, checkin))
+        return release if release.branch else None
+
     @property
     def status(self) -> str:
         return self.answer or {"stage": "staging", "reject": "rejecting"}.get(self.kind, "switching")

@@ -106,7 +106,7 @@ def _decision(actor: Actor, app: App, current: Release | None, candidate: Releas
         "candidate": candidate,
         "may_stage": actor.sender.role.develops and not app.fault,
         "running": review.readiness(app, current, preview=False) if current else None,
-        "pending": [(each, app.release_named(each.fields.get("release", ""))) for each in pending],
+        "pending": [(each, each.subject(app)) for each in pending],
         "more_pending": waiting[_PENDING:].count(),
     }
     if candidate:

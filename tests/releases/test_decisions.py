@@ -248,7 +248,7 @@ def test_the_history_keeps_failed_builds_declined_requests_and_commands(site, ad
     assert "echo &#x27;&lt;hi&gt;&#x27; Command run by admin" in ran
     assert declined.startswith("declined trunk")
     assert "is already served" in declined
-    assert failed.startswith("failed")
+    assert failed.startswith("failed trunk A change by dev")
     assert why.replace("<site>", "&lt;site&gt;") in failed
     assert f"/requests/{request}/" in page.text
     assert served.startswith("served")
