@@ -40,7 +40,7 @@ class AppRecord(Record):
     current_release: str | None = about("The served release in words: its branch, message, author and short id.")
     current: str | None = about("Its id.")
     next_release: str | None = about("The release that waits to be accepted, in the same words.")
-    next: str | None = about("Its id.")
+    next: str | None = about("Its id. Once that release is accepted, this is the same as `current`.")
     url: str | None
     review_url: str
     fault: str | None
@@ -49,17 +49,17 @@ class AppRecord(Record):
     def of_all(cls, apps: Sequence[App], actor: Actor) -> list[Self]:
         """Takes rows of `apps_for`."""
         rows = Release.objects.filter(project=actor.project, hash__in=[vars(app)["current_id"] or "" for app in apps])
-        served, waiting = {each.app: each for each in rows}, states.waiting(apps)
+        served, latest = {each.app: each for each in rows}, App.next_of(apps)
         records = []
         for app in apps:
             current = served.get(app.name) if app.kind.is_hosted else app.current
-            upcoming = waiting[app.name][0] if app.name in waiting else None
+            upcoming = latest.get(app.name)
             record = cls(
                 name=app.name,
                 serve=app.rules.serve if app.last_good else None,
                 current_release=current.name_for(actor) if current else None,
                 current=current.hash if current else None,
-                next_release=upcoming.name_for(actor) if upcoming else None,
+                next_release=upcoming.name_for(actor) if upcoming and upcoming != current else None,
                 next=upcoming.hash if upcoming else None,
                 url=_url(Address(app)) if current else None,
                 review_url=public_url() + app.get_absolute_url(),

@@ -257,7 +257,8 @@ def test_the_terminal_rolls_both_back_and_nothing_is_lost(world):
     assert world.admin.http.get("/").status_code == 200
     assert not world.is_new()
     assert [each.fields["kind"] for each in repo.said()[posts:]] == ["rollback", "served"]
-    before["apps"][0] |= {"current": None, "current_release": None, "url": None}
+    before["apps"][0] |= {"current": None, "current_release": None, "next": None, "url": None}
+    next(each for each in before["releases"] if each["id"] == world.release)["state"] = "rolled back"
     assert world.history() == before
     assert fetch(world.admin.url("site") + "/").text == "Made meanwhile"
     assert world.api("runs/", made).status_code == 200

@@ -38,6 +38,8 @@ def test_it_opens_whole(archive, what, tmp_path):
                 before = expected["records"][name]
                 assert [{key: row[key] for key in old} for row, old in zip(rows, before, strict=True)] == before, name
             assert len(stack.repo.said()) == said
+            (app,) = records(stack, token)["apps"]
+            assert app["current_release"].startswith('trunk, "Add a guestbook and its tests", by admin (')
 
             with Dashboard(stack, "dev") as dev:
                 assert NOTE in fetch(dev.url("guestbook") + "/").text

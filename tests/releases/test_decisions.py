@@ -39,7 +39,9 @@ def states(site):
 
 def next_of(site):
     """The API, the list of apps and the overview must agree."""
-    name = site.server.api("admin").get("/api/v1/apps/site/").json()["next"]
+    record = site.server.api("admin").get("/api/v1/apps/site/").json()
+    name = record["next"] if record["next"] != record["current"] else None
+    assert bool(record["next_release"]) == bool(name)
     browser, expected = site.server.browser("admin"), [name[:10]] if name else []
     assert re.findall(r'id="release-(\w+)"', browser.get("/").text) == expected
     assert re.findall(r"Next: .*?\b([0-9a-f]{10})\b", as_read(browser.get("/projects/demo/apps/").text)) == expected
