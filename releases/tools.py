@@ -84,7 +84,9 @@ def _of_one(actor: Actor, name: str) -> Status:
                 continue
             return Status(request=RequestRecord.of(request, apps[request.app], actor))
         raise no_run from None
-    return Status(run=_with_reason(run))
+    record = _with_reason(run)
+    record.note = run.note_for(actor) or record.note
+    return Status(run=record)
 
 
 def _with_reason(run: Run) -> RunRecord:

@@ -45,9 +45,9 @@ def _last_made(run: Run) -> str:
     return so_far.artifact.hash if so_far else (run.ended or {}).get("result", "")
 
 
-def _of_run(repository: Repository, run: Run) -> Branch | None:
-    """With what others have added to it since."""
-    if not (made := _last_made(run)):
+def _of_run(repository: Repository, made: str) -> Branch | None:
+    """The branch of a run's last check-in, with what others have added to it since."""
+    if not made:
         return None
     own = _at(repository, made)
     later = (each for each in checkins.leaves(repository, own.name) if checkins.contains(repository, each, made))
@@ -90,11 +90,11 @@ def _left_out(project: Project, repository: Repository, branch: Branch) -> str:
     for checkin in dict(by_maker).values():  # the last of each run
         if not (run := maker_of(project, checkin)):
             continue
-        paths = list((run.ended or {}).get("left_out", ()))
+        paths = list(run.whole_ended.get("left_out", ()))
         if paths and UNNAMED not in paths:
             then, now = checkins.tree(repository, checkin), checkins.tree(repository, branch.tip)
             if unchanged := [path for path in paths if then.get(path) == now.get(path)]:
-                return post_text.listed(unchanged)
+                return "some files" if "withheld" in run.ended else post_text.listed(unchanged)
         elif paths or LEFT_OUT_TAG in checkins.tags(repository, checkin):
             # They are not all named, so only a person can have made the branch whole.
             by_people = (later for maker, later in by_maker if not maker)
@@ -107,9 +107,9 @@ def review(run: Run, **size: int) -> dict[str, Any]:
     """The context of `runs/_changes.html`."""
     try:
         with run.project.open() as repository:
-            if not (branch := _of_run(repository, run)):
+            if not (branch := _of_run(repository, made := _last_made(run))):
                 return {}
-            made, began_at = _last_made(run), run.started["checkin"]
+            began_at = run.started["checkin"]
             base, tip = began_at, made
             if not branch.is_merged:  # all that Merge would bring, with the work of earlier runs and of people
                 base, tip = checkins.common_ancestor(repository, branch.target_tip, branch.tip), branch.tip
@@ -138,7 +138,7 @@ def continuation(run: Run | None, pattern: ActivePattern | None, *, unasked: boo
     if not run or not run.ended or not (settings := pattern and pattern.settings):
         return {}
     with run.project.open() as repository:
-        branch = _of_run(repository, run)
+        branch = _of_run(repository, _last_made(run))
         if not branch or "closed" in checkins.tags(repository, checkins.tip(repository, branch.name)):
             return {}
     if unasked and (branch.is_merged or settings.checkout is not None):

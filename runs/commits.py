@@ -1,7 +1,7 @@
 """Build a run's check-ins: on its one branch, in its run user's name."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -25,6 +25,9 @@ from .models import Run
 _LIKE_AN_ARTIFACT = re.compile(rb"(?:\A|\n)Z [0-9a-fA-F]{32}\s*(?:\Z|-----BEGIN )")
 _BAD_NAME = re.compile(r"[\x00-\x1f\x7f\\\ufffe\uffff]|(?:\A|/)(?:\.{0,2}|\.fslckout|_FOSSIL_)(?:/|\Z)")
 _COMMENT_CHARACTERS = 10_000
+
+CONTENT_CHECKS: list[Callable[[Run, Mapping[str, bytes]], dict[str, str]]] = []
+"""Other apps add to them. Each takes a run's changed files, and returns those to leave out, with the reasons."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,8 @@ def push(
     last, left_out = last_checkin(run), dict(held)
     if not base:
         return Pushed(None, left_out)
+    for check in CONTENT_CHECKS:
+        left_out |= check(run, {path: content for path, (content, _) in changed.items()})
     parent = last.artifact.hash if last else base
     with run.project.open() as repository:
         before = {file.path: file for file in checkins.files(repository, parent)}
@@ -160,7 +165,8 @@ def _moved_in_vain(
 
 def _comment(run: Run, user: str, text: str) -> str:
     """Whoever may read the code or clone it reads this, so it repeats nothing that fewer may read."""
-    text = " ".join(text.split()) if audience.may_copy(run.project, needs=run.output_needs, to="og") else ""
+    is_open = not run.is_sealed and audience.may_copy(run.project, needs=run.output_needs, to="og")
+    text = " ".join(text.split()) if is_open else ""
     if len(text) > _COMMENT_CHARACTERS:
         text = f"{text[:_COMMENT_CHARACTERS]}... ({len(text) - _COMMENT_CHARACTERS:,} more characters were cut)"
     return escaped(f"{text or f'Changes by {user}'} (run [{run.hash[:10]}])")
@@ -173,7 +179,7 @@ def escaped(comment: str) -> str:
 
 def _branch_tags(repository: Repository, run: Run, parent: str) -> list[Tag]:
     """If others have added to the branch meanwhile, the run gets its own instead of forking theirs."""
-    branch, on = run.started["limits"]["branch"], checkins.tags(repository, parent).get("branch", "")
+    branch, on = run.branch, checkins.tags(repository, parent).get("branch", "")
     if on.startswith(default_branch(run.hash)):
         branch = on if checkins.is_leaf(repository, parent) else f"{default_branch(run.hash)}-{parent[:6]}"
     elif checkins.tip(repository, branch) not in ("", parent):

@@ -66,6 +66,7 @@ class RunCaller:
             needs=run.post_needs,
             is_attempt=run.is_attempt,
             hidden=isolation.hidden_from(run),
+            is_sealed=run.is_sealed,
         )
         return replace(people.actor(run.project, run.principal), sender=sender, run=scope, clearance=_clearance(run))
 

@@ -49,7 +49,7 @@ def take(actor: Actor, run: Run) -> None:
             except OcxError as error:
                 transitions.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=str(error)))
             else:
-                transitions.report(run, started, SERVER)
+                transitions.report_start(run, started, SERVER)
     sync.catch_up(actor.project)
     run.refresh_from_db()
     if run.person != actor.login or run.state == State.ENDED:

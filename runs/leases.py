@@ -1,7 +1,7 @@
 """What a node may do with a run: claim it, start it, keep it, end it or give it back."""
 
 import secrets
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -156,12 +156,18 @@ def start(claim: Claim) -> Run:
             if why := rights.lapse(run):
                 transitions.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=why))
             else:
-                transitions.report(run, Started.read(lease.started), NODE_PREFIX + claim.node)
+                transitions.report_start(run, Started.read(lease.started), NODE_PREFIX + claim.node)
     sync.catch_up(run.project)
     run = _held(claim)
     if run.state != State.RUNNING:
         raise Busy("Fossil has not taken `started` yet.")
     return run
+
+
+def pack(claim: Claim, files: Mapping[str, bytes]) -> dict[str, bytes]:
+    """The kept files, as Fossil is to have them."""
+    run = _held(claim) if files else None
+    return {name: run.pack(content) for name, content in files.items() if run}
 
 
 def finish(
@@ -213,7 +219,7 @@ def add_late_log(claim: Claim, log: bytes) -> None:
         key, opening = f"late/{run.hash}", post_text.late_opening(run.hash)
         said = run.topic.rows(run.project).filter(artifact__sender=NODE_PREFIX + run.node, text__startswith=opening)
         if not outbox.holds(run.project, key) and not said.exists():
-            wrapped = output.wrap(log[: 2 * output.LOG_BYTES])
+            wrapped = run.pack(log[: 2 * output.LOG_BYTES])
             text = post_text.late_log(run.hash, name_of(wrapped)) + transitions.words_of(run, log)[0]
             outbox.add(run.project, run.topic.reply(run.hash, NODE_PREFIX + run.node, text), key=key, files=[wrapped])
     sync.catch_up(run.project)

@@ -6,9 +6,9 @@ import time
 from pathlib import Path
 from typing import BinaryIO
 
+from core.mirror import sealing
 from core.mirror.models import Project
 from ocxlib import paths
-from ocxlib.errors import OcxError
 from ocxlib.protocol import output
 from ocxlib.protocol.schemas import Limits
 
@@ -62,18 +62,10 @@ def shortened(run: Run, log: bytes) -> bytes:
     return output.clip(io.BytesIO(log), output.TRIGGERED_LOG_BYTES)
 
 
-def stored(project: Project, name: str) -> bytes:
-    """A log or a kept file, from Fossil."""
-    with project.open() as repository:
-        if name in repository.shunned():
-            raise OcxError("This output was shunned in Fossil, and is no longer shown.")
-        return output.unwrap(repository.read(name))
-
-
 def open_log(run: Run) -> BinaryIO:
     """The whole output while the server has it, and else the two ends that Fossil keeps."""
     path, name = _path(run), (run.ended or {}).get("log")
-    log = stored(run.project, name) if name else b""
+    log = sealing.read(run.project, name) if name else b""
     if path.exists() and (not name or path.stat().st_size > min(len(log), output.LOG_BYTES)):
         return path.open("rb")
     return io.BytesIO(log)

@@ -82,8 +82,8 @@ def _comment(project: Project, branch: Branch) -> str:
 
 def _is_finished(project: Project, branch: Branch) -> bool:
     """A branch that OCX made is closed by its merge, unless a run may still push to it."""
-    running = Run.objects.filter(project=project, state=State.RUNNING, started__limits__branch=branch.name)
-    return branch.name.startswith("ocx/") and not running.exists()
+    running = Run.objects.filter(project=project, state=State.RUNNING)
+    return branch.name.startswith("ocx/") and not any(run.author and run.branch == branch.name for run in running)
 
 
 def _withdrawal(merge: artifacts.Checkin, name: str, branch: Branch) -> artifacts.Control:

@@ -1,4 +1,6 @@
+import json
 import shlex
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any, Self
 
@@ -6,10 +8,13 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
+from core.accounts import audience
 from core.accounts.people import Actor
+from core.mirror import sealing
 from core.mirror.conversation import Topic
 from core.mirror.models import Checkin, Mirrored
-from ocxlib.protocol.constants import Role, State
+from ocxlib.errors import OcxError
+from ocxlib.protocol.constants import Role, State, default_branch
 from ocxlib.protocol.lifecycle import RunFacts
 from ocxlib.protocol.planner import Plan, Sender
 from ocxlib.protocol.schemas import Limits
@@ -142,7 +147,27 @@ class Run(Mirrored):
 
     @property
     def command(self) -> str:
-        return shlex.join((self.started or self.plan or {}).get("command", []))
+        return shlex.join((self.started or {}).get("command") or (self.plan or {}).get("command", []))
+
+    @property
+    def whole_started(self) -> dict[str, Any]:
+        return self._with_withheld(self.started or {})
+
+    @property
+    def whole_ended(self) -> dict[str, Any]:
+        """Show it only where `shows_output_to` allows, and its note by `note_for`."""
+        return self._with_withheld(self.ended or {})
+
+    def _with_withheld(self, report: dict[str, Any]) -> dict[str, Any]:
+        if "withheld" in report:
+            with suppress(OcxError):  # it was shunned, or its key is gone
+                return report | dict(json.loads(sealing.read(self.project, report["withheld"])))
+        return report
+
+    @property
+    def branch(self) -> str:
+        """The one to which it may push."""
+        return str(self.whole_started["limits"].get("branch") or default_branch(self.hash))
 
     @property
     def title(self) -> str:
@@ -177,6 +202,27 @@ class Run(Mirrored):
         """The capabilities that read its log, its kept files and its changes."""
         return self.post_needs | {"o"}
 
+    @property
+    def report_needs(self) -> frozenset[str]:
+        """The capabilities that read all of its `ended`, whose note may quote its pattern."""
+        return (self.output_needs if self.started else frozenset()) | {*"j" * bool(self.pattern)}
+
+    @property
+    def has_read_items(self) -> bool:
+        """Of the memory, that are not public. Only a run user has tools."""
+        return "user" in (self.started or {}) and sealing.has_read_items(self.project_id, self.hash)
+
+    @property
+    def is_sealed(self) -> bool:
+        """Whether its words are encrypted in Fossil, because it has read what is in no clone: such items, or chat."""
+        if self.has_read_items:
+            return True
+        return "C" in self.tool_needs and not audience.may_copy(self.project, needs="C", to="og")
+
+    def pack(self, content: bytes) -> bytes:
+        """Its log, a kept file or any other of its words, as a file for Fossil."""
+        return sealing.pack(self.project_id, content, sealed=self.is_sealed)
+
     def checked_in_by(self) -> str:
         """The run that made the check-in which caused this one, if any."""
         made = Checkin.objects.filter(artifact__project=self.project_id, artifact__hash=self.cause)
@@ -185,7 +231,19 @@ class Run(Mirrored):
     def prompt_for(self, actor: Actor) -> str:
         return self.prompt if actor.can("j") or not self.is_attempt else ""
 
+    def note_for(self, actor: Actor) -> str:
+        """A run gets only what was posted, which it may repeat."""
+        is_cleared = actor.principal == self.principal or actor.capabilities >= self.report_needs
+        is_whole = is_cleared and not actor.run and not self.is_closed_to_model_of(actor)
+        return str((self.whole_ended if is_whole else self.ended or {}).get("note", ""))
+
+    def is_closed_to_model_of(self, actor: Actor) -> bool:
+        """A hosted model must not get from its output what the memory would not give it."""
+        return actor.clearance.hosted and self.has_read_items and not (actor.run and actor.run.id == self.hash)
+
     def shows_output_to(self, actor: Actor) -> bool:
+        if self.is_closed_to_model_of(actor):
+            return False
         return actor.principal == self.principal or actor.capabilities >= self.output_needs
 
 

@@ -6,7 +6,7 @@ from django.db.models import Q
 
 from core.accounts import audience, people
 from core.accounts.people import Actor
-from core.mirror import lookup, sync
+from core.mirror import lookup, sealing, sync
 from core.mirror.conversation import Topic
 from ocxlib.errors import NotAllowed, NotFound, OcxError
 from ocxlib.fossil import artifacts, checkins
@@ -39,10 +39,17 @@ def find_with_output(actor: Actor, run: str) -> Run:
         raise NotAllowed(why_no_output(actor, found))
     if not actor.run or found.hash != actor.run.id:
         actor.note_read(found.output_needs)
+        if actor.run and found.has_read_items:
+            sealing.note_items_read(found.project_id, actor.run.id, sealing.items_read(found.project_id, found.hash))
     return found
 
 
 def why_no_output(actor: Actor, run: Run) -> str:
+    if run.is_closed_to_model_of(actor):
+        return (
+            "This run has read items of the memory that are not public, so no hosted model gets its output. "
+            "Read it in the dashboard, or with a token that was made with --local."
+        )
     lacking = " and ".join(
         f"{people.RIGHTS[capability]} ({capability})" for capability in sorted(run.output_needs - actor.capabilities)
     )
@@ -142,7 +149,7 @@ def _checked(actor: Actor, fields: dict[str, Any]) -> Request:
 
 def _check_words(actor: Actor, topic: Topic | None, text: str) -> None:
     """A prompt or a note is part of the message, so no link can stand in for it."""
-    if text and topic and not actor.may_write_openly(topic):
+    if text and not actor.may_write_openly(topic or Topic("", on_ticket=False)):
         raise NotAllowed(
             "Some readers of that thread may not read what this run has read, so it may put no text of its own into "
             "a request there. Leave the prompt or the note out."

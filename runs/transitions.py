@@ -20,7 +20,7 @@ from ocxlib.protocol.constants import SERVER, Kind, State
 from ocxlib.protocol.messages import Ended, Request, Started
 from ocxlib.protocol.planner import Plan
 
-from . import commits, hot_queries, logs, triggers
+from . import commits, hot_queries, logs, triggers, withholding
 from .models import Run
 
 log = logging.getLogger(__name__)
@@ -35,18 +35,25 @@ def report(run: Run, message: Started | Ended, sender: str, words: str = "", fil
         log.info("%s, says %s.", getattr(message, "outcome", message.kind).capitalize(), sender)
 
 
+def report_start(run: Run, started: Started, sender: str) -> None:
+    shown, files = withholding.from_started(run, started)
+    report(run, shown, sender, files=files)
+
+
 def words_of(run: Run, log: bytes, answer: str = "") -> tuple[str, list[bytes]]:
     """What a post shows of a run's answer, or else of its output, and the files that this links to."""
     answer, tail = post_text.clean(answer), output.last_lines(log)
     if not (answer or tail.strip()):
         return "", []
-    is_open = bool(run.person) or audience.may_copy(run.project, needs=run.post_needs, to=run.topic.right)
+    is_open = bool(run.person) or (
+        not run.is_sealed and audience.may_copy(run.project, needs=run.post_needs, to=run.topic.right)
+    )
     if not answer:
         link = post_text.link_to("the output", public_url() + run.get_absolute_url()) if not is_open else ""
         return link or post_text.end_of_output(tail), []
     if is_open and len(answer.encode()) <= output.TAIL_BYTES:
         return post_text.quoted_answer(answer), []
-    url, file = restricted_text.store(run.project, run.hash, answer)
+    url, file = restricted_text.store(run.project, run.hash, answer, sealed=run.is_sealed)
     return post_text.quoted_answer(answer, url) if is_open else post_text.link_to("the answer", url), [file]
 
 
@@ -71,10 +78,10 @@ def end(
     files: Iterable[bytes] = (),
     answer: str = "",
 ) -> None:
-    """The only function that writes a run's `ended`. `files` are wrapped already."""
+    """The only function that writes a run's `ended`. `files` are packed already."""
     if not is_answered(run):
         if log is not None:
-            files = [output.wrap(log), *files]
+            files = [run.pack(log), *files]
             message = message.model_copy(update={"log": name_of(files[0])})
         made = commits.last_checkin(run) if run.author else None
         result = (message.result if run.person else None) or (made.artifact.hash if made else None)
@@ -83,7 +90,9 @@ def end(
             update={"result": result, "needs": needs} | ({"seconds": round(_ran(run), 1)} if run.person else {})
         )
         words, linked = words_of(run, log or b"", answer)
-        report(run, message, sender, words, [*files, *linked])
+        said = post_text.clean(answer) or output.last_lines(log or b"")
+        shown, withheld = withholding.from_ended(run, message, by_node=sender != SERVER, words=said)
+        report(run, shown, sender, words, [*files, *linked, *withheld])
         triggers.mark_checkin(run, message.outcome)
     hot_queries.delete_lease(run.key)
     hot_queries.schedule(run.key, False, None)

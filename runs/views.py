@@ -10,6 +10,7 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST
 
 from core.accounts.people import Actor
+from core.mirror import sealing
 from core.tools import restricted_text
 from core.web.pages import is_poll, live, project_page, show, warning_of_failure, whole_number
 from ocxlib.errors import OcxError, status_of
@@ -84,13 +85,16 @@ def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
         "verbs": services.open_to(actor, found),
         "may_work": human_runs.may_work(actor, found),
         "shows_output": found.shows_output_to(actor),
+        "shows_command": actor.can("j") if found.pattern else readable,
         "thread_title": found.topic.title(actor.project) if readable else "",
         "thread_readable": readable,
         "thread": [(entry, message_finder.prose(entry.text)) for entry in entries],
         "thread_is_cut": bool(earlier),
         "fossil_url": actor.project.url + found.topic.path(found.hash),
     }
-    if not context["shows_output"]:
+    if context["shows_output"]:
+        context["ended"] = found.whole_ended
+    else:
         context["why_no_output"] = services.why_no_output(actor, found)
     if found.author and context["shows_output"]:
         context |= branches.review(found)
@@ -143,10 +147,10 @@ def text(request: HttpRequest, actor: Actor, run: str, name: str) -> HttpRespons
 @project_page
 def kept_file(request: HttpRequest, actor: Actor, run: str, number: int) -> HttpResponseBase:
     found = services.find_with_output(actor, run)
-    files = (found.ended or {}).get("files", [])
+    files = found.whole_ended.get("files", [])
     if number >= len(files):
         raise Http404
-    content = logs.stored(actor.project, files[number]["hash"])
+    content = sealing.read(actor.project, files[number]["hash"])
     name = PurePosixPath(files[number]["name"]).name
     return FileResponse(io.BytesIO(content), as_attachment=True, filename=name, content_type="application/octet-stream")
 

@@ -41,6 +41,8 @@ class OnRun:
     """The capabilities behind all that it was given before this call."""
     is_attempt: bool
     hidden: Hidden
+    is_sealed: bool = False
+    """It was given something that a clone does not show."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,9 @@ class Actor:
 
     def may_write_openly(self, topic: Topic) -> bool:
         """False for a run that was given something that not every reader there may read."""
-        return not self.run or audience.may_copy(self.project, needs=self.run.needs, to=topic.right)
+        if not self.run:
+            return True
+        return not self.run.is_sealed and audience.may_copy(self.project, needs=self.run.needs, to=topic.right)
 
     def require_admin(self, to: str) -> None:
         if not self.can("a"):

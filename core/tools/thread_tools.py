@@ -92,9 +92,8 @@ def post(
         _check_may_post(actor, topic, "n" if new_ticket else "4")
     heading, files = _heading(title, text), []
     if actor.run and not actor.may_write_openly(topic):
-        url, file = restricted_text.store(
-            actor.project, actor.run.id, f"{title}\n\n{message_finder.normalized(text)}".strip()
-        )
+        whole = f"{title}\n\n{message_finder.normalized(text)}".strip()
+        url, file = restricted_text.store(actor.project, actor.run.id, whole, sealed=actor.run.is_sealed)
         heading, written, files = f"From run {actor.run.id[:10]}", post_text.link_to("this post", url).strip(), [file]
     artifact: artifacts.Artifact
     if thread.strip():

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import wraps
 from typing import Any
 
@@ -54,7 +55,7 @@ def project_page(view: View) -> View:
         actor = people.actor(found, request.user.get_username()) if found else None
         if not actor or not actor.capabilities:
             raise Http404
-        return view(request, actor, **arguments)
+        return view(request, replace(actor, clearance=people.IN_PERSON), **arguments)
 
     return with_actor
 

@@ -3,20 +3,22 @@
 import json
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from sqlite3 import Row
 
 from core.accounts.people import Actor
-from core.mirror import lookup
+from core.mirror import lookup, sealing
 from core.mirror.models import Artifact, Attachment, ChatMessage, Checkin, Post, Technote, TicketChange, WikiVersion
 from knowledge import index
 from ocxlib.errors import OcxError
+from ocxlib.fossil import checkins
 from ocxlib.protocol import terminal
 from ocxlib.protocol.constants import State
 from runs.models import READING, Run
 
+from . import item_index
 from .access import HAS_RIGHTS
 from .queries import Memory
 
@@ -105,6 +107,33 @@ def find(memory: Memory, item: Row) -> Copies:
     return found
 
 
+def in_changes(run: Run, changed: Mapping[str, bytes]) -> dict[str, str]:
+    """The files into which a run has copied a sentence of an item that is not public. A check-in cannot be sealed."""
+    if not (ids := sealing.items_read(run.project_id, run.hash)):
+        return {}
+    sql = "SELECT text FROM items JOIN item_words ON item_words.rowid = number WHERE id = ?"
+    with item_index.SECTION.current(run.project) as db:
+        texts = [_RUNS_OWN_WORDS.sub("\n", row["text"]) for id in ids for row in db.execute(sql, [id])]
+    every = (index.key_words(part) for text in texts for part in _SENTENCE_END.split(_plain(text)))
+    sentences = {f" {' '.join(words)} " for words in every if len(words) >= _SENTENCE_WORDS}
+
+    def found_in(content: bytes) -> set[str]:
+        words = f" {' '.join(index.key_words(_plain(content.decode(errors='replace'))))} "
+        return {sentence for sentence in sentences if sentence in words}
+
+    # What the file or a prompt on the thread said before is no copy: the item has it from there.
+    prompts = Run.objects.filter(project=run.project_id, thread=run.thread).values_list("request__prompt", flat=True)
+    sentences -= found_in("\n".join(map(str, prompts)).encode())
+    copied = {path: found for path, content in changed.items() if (found := found_in(content))}
+    with run.project.open() as repository:
+        before = {file.path: file.hash for file in checkins.files(repository, run.started["checkin"])} if copied else {}
+        return {
+            path: "It repeats an item of the memory that is not public. Take that sentence out."
+            for path, found in copied.items()
+            if path not in before or found - found_in(repository.read(before[path]))
+        }
+
+
 def _texts(actor: Actor) -> Iterator[tuple[str, str, str]]:
     """The label, hash and text of every version of what people write."""
     kinds = (
@@ -129,7 +158,7 @@ def _file_labels(actor: Actor) -> dict[str, str]:
     readable = lookup.readable_attachments(actor.project, actor.capabilities).values_list("content", "filename")
     labels |= {name: f"The attachment {filename}" for name, filename in readable}
     for run in Run.objects.filter(project=actor.project, state=State.ENDED).iterator():
-        ended, is_shown = run.ended or {}, run.shows_output_to(actor)
+        ended, is_shown = run.whole_ended, run.shows_output_to(actor)
         kept = {each["hash"]: f"The file {each['name']}" for each in ended.get("files", ())}
         for name, what in (kept | {ended.get("log", ""): "The log"}).items():
             labels[name] = labels.get(name) or f"{what} of run {run.hash[:10]}" * is_shown
@@ -152,7 +181,7 @@ def _search_files(actor: Actor, matcher: CopyMatcher, found: Copies, items: set[
                     skipped += 1
                     continue
                 try:
-                    content = repository.read(blob.hash)
+                    content = sealing.unpack(actor.project.name, blob.hash, repository.read(blob.hash))
                 except OcxError:
                     skipped += 1
                     continue

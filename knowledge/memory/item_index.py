@@ -94,12 +94,14 @@ def _finished(db: Db, run: Run, report: Post | TicketChange) -> None:
     if db.execute("SELECT 1 FROM destroyed WHERE id = ?", [run.hash]).fetchone():  # its prompt was, while it ran
         return
     asked = f"{run.title} was asked: {_beginning(run.prompt, 1000)}\n\n" if run.prompt else f"{run.title}: "
+    withheld = run.whole_ended if run.is_sealed else {}  # or else the item would be only a link
+    said = [withheld.get("words"), withheld.get("note"), message_finder.prose(report.text)]
     evidence = Evidence(
-        text=asked + _beginning(message_finder.prose(report.text), 2000),
-        visibility="internal" if storage.is_marked_reader(run.project_id, run.hash) else "public",
+        text=asked + _beginning("\n\n".join(filter(None, said)), 2000),
+        visibility="internal" if run.has_read_items else "public",
         level="project",
         context={"task": run.thread, "session": run.hash},
-        needs="".join(sorted(run.output_needs)),
+        needs="".join(sorted(run.output_needs | run.report_needs if withheld else run.output_needs)),
         by=run.author or report.artifact.sender,
         source=Citation(kind="run", name=run.hash, version=id),
     )

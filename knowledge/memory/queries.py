@@ -13,13 +13,13 @@ from itertools import combinations
 from sqlite3 import Row
 from typing import Any, Self
 
-from core.mirror import lookup
+from core.mirror import lookup, sealing
 from knowledge import index
 from knowledge.index import Db
 from ocxlib.errors import NotFound
 from ocxlib.tools.toolkit import Record, about
 
-from . import item_index, storage
+from . import item_index
 from .access import VISIBLE, Reader
 from .citations import CurrentSources
 from .storage import Citation
@@ -104,8 +104,8 @@ class Memory:
         """The only way in which items' words leave the memory."""
         actor, url = self.reader.actor, self.reader.actor.project.url
         actor.note_read("".join(row["needs"] for row in rows))
-        if actor.run and any(row["visibility"] != "public" for row in rows):
-            storage.mark_reader(actor.project.name, actor.run.id)
+        if actor.run and (closed := [row["id"] for row in rows if row["visibility"] != "public"]):
+            sealing.note_items_read(actor.project.name, actor.run.id, closed)
         return [Item.of(row, self.current_sources, url, whole=whole) for row in rows]
 
     def one(self, typed: str, condition: str = VISIBLE) -> Row:

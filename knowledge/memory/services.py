@@ -7,7 +7,7 @@ from sqlite3 import Row
 
 from core.accounts.audience import may_copy
 from core.accounts.people import Actor
-from core.mirror import lookup, sync
+from core.mirror import lookup, sealing, sync
 from core.mirror.models import Tag
 from knowledge.documents import CAPABILITIES
 from ocxlib.errors import NotAllowed, NotFound, OcxError
@@ -50,12 +50,12 @@ def _record(reader: Reader, text: str, source: str, visibility: Visibility, corr
     needs = {"j" if visibility == "public" else "o", reader.needs, CAPABILITIES.get(cited.kind, "") if cited else ""}
     in_plain = visibility == "public"
     if actor.run:
-        if in_plain and storage.is_marked_reader(actor.project.name, actor.run.id):
+        if in_plain and sealing.has_read_items(actor.project.name, actor.run.id):
             raise NotAllowed("This run has read items that are not public, and may repeat them. Record it as internal.")
         run = Run.objects.get(pk=Run.key_of(actor.project.name, actor.run.id))
         needs |= run.output_needs
         # Fossil shows any file to those who may read code.
-        in_plain = in_plain and may_copy(actor.project, needs=run.output_needs, to="o")
+        in_plain = in_plain and not run.is_sealed and may_copy(actor.project, needs=run.output_needs, to="o")
     # Or a run could write for the whole project, by correcting any item of it.
     scoped = None if actor.run else corrected
     evidence = Evidence(

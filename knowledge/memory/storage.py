@@ -2,17 +2,13 @@
 
 import base64
 import json
-import os
 from enum import StrEnum
-from pathlib import Path
 from typing import Literal
 
 from nacl.exceptions import CryptoError
 from nacl.secret import SecretBox
-from nacl.utils import random
 
-from ocxlib import paths
-from ocxlib.fossil.cards import name_of
+from core.mirror import sealing
 from ocxlib.protocol import output
 from ocxlib.protocol.constants import VERSION
 from ocxlib.protocol.schemas import Schema
@@ -76,32 +72,16 @@ def scope_of(level: str, context: dict[str, str]) -> dict[str, str]:
     return {each: context[each] for each in (level, *around) if context.get(each) and each != "project"}
 
 
-def key_path(project: str, item: str) -> Path:
-    return paths.inside(f"keys/{project}") / item
-
-
-def mark_reader(project: str, run: str) -> None:
-    """This run was handed an item that is not public. The mark lies with the keys, and so outlives a rebuild."""
-    key_path(project, f"read-by-{run}").touch(0o600)
-
-
-def is_marked_reader(project: str, run: str) -> bool:
-    return key_path(project, f"read-by-{run}").exists()
-
-
 def store(project: str, evidence: Evidence, *, in_plain: bool) -> bytes:
     """Its file. Clones carry everything, so any other is encrypted with a key of its own."""
     fields = {"ocx": VERSION, "kind": "evidence", **evidence.fields()}
     if in_plain:
         return output.wrap(json.dumps(fields, indent=2).encode())
-    key = random(SecretBox.KEY_SIZE)
-    sealed = base64.b64encode(SecretBox(key).encrypt(json.dumps(fields).encode())).decode()
-    content = output.wrap(json.dumps({"ocx": VERSION, "kind": "sealed", "box": sealed}).encode())
-    paths.write_privately(path := key_path(project, name_of(content)), key)
-    for each in (path, path.parent):  # before Fossil has the item, or a power cut could leave it with no key
-        os.fsync(descriptor := os.open(each, os.O_RDONLY))
-        os.close(descriptor)
-    return content
+    return sealing.seal(project, json.dumps(fields).encode(), _framed)
+
+
+def _framed(box: bytes) -> bytes:
+    return output.wrap(json.dumps({"ocx": VERSION, "kind": "sealed", "box": base64.b64encode(box).decode()}).encode())
 
 
 def load(project: str, item: str, content: bytes) -> Evidence | None:
@@ -109,7 +89,7 @@ def load(project: str, item: str, content: bytes) -> Evidence | None:
     try:
         fields = json.loads(output.unwrap(content))
         if fields["kind"] == "sealed":
-            key = key_path(project, item).read_bytes()
+            key = sealing.key_path(project, item).read_bytes()
             fields = json.loads(SecretBox(key).decrypt(base64.b64decode(fields["box"])))
         return Evidence.read(fields)
     except (FileNotFoundError, CryptoError, ValueError):
@@ -117,4 +97,4 @@ def load(project: str, item: str, content: bytes) -> Evidence | None:
 
 
 def destroy_key(project: str, item: str) -> None:
-    key_path(project, item).unlink(missing_ok=True)
+    sealing.key_path(project, item).unlink(missing_ok=True)

@@ -18,7 +18,6 @@ from ocxlib import archives, broker, site
 from ocxlib.errors import Busy, NotAllowed, OcxError, status_of
 from ocxlib.fossil.artifacts import File
 from ocxlib.fossil.cards import name_of
-from ocxlib.protocol import output
 from ocxlib.protocol.constants import NODE_PREFIX, UNNAMED
 from ocxlib.protocol.messages import KeptFile
 from ocxlib.protocol.pages import Node
@@ -180,7 +179,7 @@ add_route("archive", _archive)
 
 @route(wire.Result)
 def finish(node: str, body: wire.Result) -> wire.Finished:
-    wrapped = {name: output.wrap(content) for name, content in body.files.items()}
+    wrapped = leases.pack(_claim(node, body.lease_id), body.files)
     files = [KeptFile(name=name, hash=name_of(wrapped[name]), size=len(body.files[name])) for name in wrapped]
     ended = body.ended.model_copy(update={"run": body.lease_id.run, "log": None, "files": files or None})
     if body.push:

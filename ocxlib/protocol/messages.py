@@ -88,7 +88,7 @@ class Started(Schema):
     person: str | None = None
     """The person who took the run, in place of `node`."""
     command: list[str]
-    """The program and its arguments."""
+    """The program and its arguments. Empty if they are withheld."""
     limits: dict[str, Any]
     """The limits that apply."""
     checkin: Hash | None = None
@@ -97,6 +97,8 @@ class Started(Schema):
     """The version of the pattern's page."""
     user: str | None = None
     """The run user."""
+    withheld: Hash | None = None
+    """A file with the `command` and all `limits`, if some readers of the thread may not read the pattern."""
 
 
 class KeptFile(Schema):
@@ -136,6 +138,8 @@ class Ended(Schema):
     """The first 20 hosts that the program was kept from reaching. A last entry counts the rest."""
     needs: str | None = None
     """The capabilities behind what the run read with tools, such as `j`. A reader of its output needs them too."""
+    withheld: Hash | None = None
+    """A file with the `note`, `files`, `left_out` and `blocked`, if some readers of the thread may not read them."""
 
     def with_error(self, why: str) -> Self:
         """Something went wrong after the program had ended."""

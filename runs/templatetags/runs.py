@@ -8,3 +8,4 @@ from runs.models import Run
 register = template.Library()
 register.simple_tag(badges.url, name="badge_url")
 register.filter("prompt_for", Run.prompt_for)
+register.filter("note_for", Run.note_for)

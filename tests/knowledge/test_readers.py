@@ -1,5 +1,6 @@
 """What a run is handed decides who may read its words."""
 
+import re
 import shutil
 from dataclasses import replace
 
@@ -7,15 +8,17 @@ import pytest
 
 from core.accounts import people
 from knowledge import tools
+from nodes import wire
 from ocxlib import paths
 from ocxlib.errors import NotFound
 from ocxlib.fossil import artifacts, cards
+from ocxlib.protocol.messages import Ended
 from runs.models import Run
 
 
 class Agent:
     def __init__(self, server, **pattern):
-        server.repo.pattern("agent", command=["true"], user="agent-x", checkout=False, memory="write", **pattern)
+        server.repo.pattern("agent", command=["true"], user="agent-x", memory="write", **{"checkout": False} | pattern)
         server.repo.ask(pattern="agent", prompt="Look around")
         self.server, self.lease_id = server, server.begin()
 
@@ -107,6 +110,75 @@ def test_a_run_cannot_make_an_encrypted_item_public(server):
     shutil.rmtree(paths.inside("index"))
     assert remembered(server.api("dev"), "rosebud") == []
     assert len(remembered(server.api("dev", local=True), "rosebud")) == 2
+
+
+@pytest.fixture
+def local_reader(server):
+    """A local run that has read an encrypted item."""
+    server.repo.commit({"a": "a\n"})
+    server.sync()
+    server.api("dev", local=True, memory_write=True).call("brain_ingest", text="The vault code is rosebud")
+    agent = Agent(server, hosted=False, checkout="trunk", ask=["developers", "agent-x"])
+    agent.call("brain_search", query="vault")
+    return agent
+
+
+def in_any_artifact(server, word):
+    repository = server.repo.repository
+    return any(word in repository.read(name) for (name,) in repository.query("SELECT uuid FROM blob WHERE size >= 0"))
+
+
+def repeat_everywhere(server, agent, text):
+    agent.call("post", text=text)
+    ended = Ended(run=agent.lease_id.run, outcome="succeeded", note=text)
+    result = wire.Result(
+        lease_id=agent.lease_id, ended=ended, log=text.encode(), answer=text, files={text: text.encode()}
+    )
+    assert server.node.call("finish", result).status_code == 200
+
+
+def test_what_a_run_says_after_reading_an_encrypted_item_is_encrypted(server, local_reader):
+    assert server.node.tool(local_reader.lease_id, "create", pattern="agent", prompt="It is rosebud")[0] == 403
+    repeat_everywhere(server, local_reader, "It is rosebud")
+    assert not in_any_artifact(server, b"is rosebud")
+    server.lose_database()
+    page, dev = f"/projects/demo/runs/{local_reader.lease_id.run}/", server.browser("dev2")
+    links = [re.search(r"\]\(http://[^/]+(/\S+)\)", post.text)[1] for post in server.repo.said()[-2:]]
+    for url in (page, f"{page}log/", f"{page}files/0/", *links):
+        assert b"It is rosebud" in dev.get(url).getvalue()
+
+
+def test_no_hosted_model_gets_an_encrypted_item_from_a_runs_output(server, local_reader):
+    repeat_everywhere(server, local_reader, "It is rosebud")
+    run = local_reader.lease_id.run
+    assert "--local" in server.api("dev").error("log", 403, run=run)
+    assert "rosebud" not in server.api("dev").call("status", run=run)["run"]["note"]
+    assert server.api("dev", local=True).call("log", run=run)["text"] == "It is rosebud"
+
+
+def test_a_run_that_reads_encrypted_output_is_encrypted_too(server, local_reader):
+    repeat_everywhere(server, local_reader, "It is rosebud")
+    (second := Agent(server, hosted=False)).call("log", run=local_reader.lease_id.run)
+    repeat_everywhere(server, second, "It is rosebud")
+    assert not in_any_artifact(server, b"is rosebud")
+
+
+def test_a_file_that_repeats_an_encrypted_item_is_not_checked_in(server, local_reader):
+    files = {"notes": b"# The vault code is Rosebud.\n", "a": b"The vault has a code\n"}
+    changes = {path: wire.Change(content=content, mode="") for path, content in files.items()}
+    pushed = server.node.call("push", wire.Push(lease_id=local_reader.lease_id, comment="Use Rosebud", files=changes))
+    assert list(pushed.json()["left_out"]) == ["notes"]
+    assert in_any_artifact(server, b"The vault has a code")
+    assert not in_any_artifact(server, b" Rosebud")
+    assert not in_any_artifact(server, b"\\sRosebud")
+
+
+def test_what_a_run_says_after_reading_the_chat_is_encrypted(server):
+    server.repo.grant("dev", "vi4C")
+    (agent := Agent(server)).call("read_chat")
+    repeat_everywhere(server, agent, "It is rosebud")
+    assert not in_any_artifact(server, b"is rosebud")
+    assert server.api("dev").call("log", run=agent.lease_id.run)["text"] == "It is rosebud"
 
 
 def test_a_hidden_thread_is_neither_searched_nor_read(server):

@@ -5,9 +5,11 @@ import re
 
 import pytest
 
+from core.accounts import people
 from nodes import registry, wire
+from ocxlib.errors import OcxError
 from ocxlib.protocol.messages import Ended
-from runs import stdin
+from runs import merges, stdin
 from runs.models import Lease
 from tests.support import block
 from tests.support.server import mirror
@@ -147,3 +149,62 @@ def test_a_tasks_prompt_is_on_no_page_of_a_reader_without_j(repo, server):
         assert SECRET in dev.get(url).text
         assert SECRET not in server.browser("member").get(url).text
     assert not [each for each in repo.said() if SECRET in each.text]
+
+
+def test_started_withholds_the_pattern_from_a_reader_without_j(repo, server, begin):
+    repo.grant("member", "2o")
+    lease_id = begin(command=["echo", "marmot"], limits={"network": ["marmot.example"], "branch": "marmot"})
+    assert not [each for each in repo.said() if "marmot" in each.text]
+    server.lose_database()
+    assert server.node.push(lease_id, {"new": b"n"})["branch"] == "marmot"
+    server.node.finish(lease_id)
+    page, dev = f"/projects/demo/runs/{lease_id.run}/", server.browser("dev2")
+    assert "echo marmot" in dev.get(page).text
+    assert "echo marmot" not in server.browser("member").get(page).text
+    assert dev.post(f"{page}again/").status_code == 302
+    assert server.node.claim().plan.command == ["echo", "marmot"]
+
+
+def test_started_names_the_command_where_every_reader_has_j(repo, server, begin):
+    assert repo.reports(begin(command=["echo", "marmot"]).run)[0].fields["command"] == ["echo", "marmot"]
+
+
+def test_ended_names_no_file_or_host_to_a_reader_without_o(repo, server, begin):
+    repo.grant("member", "2j")
+    server.node.push(lease_id := begin(), {"new": b"n"})
+    named = {"left_out": {"marmot.c": "It is too large."}, "blocked": ["marmot.example"], "note": "No marmot.h."}
+    server.node.finish(lease_id, "failed", exit=3, files={"marmot.txt": b"kept"}, **named)
+    assert not [each for each in repo.said() if "marmot" in each.text]
+    before = mirror()
+    server.lose_database()
+    assert mirror() == before
+    page, dev = f"/projects/demo/runs/{lease_id.run}/", server.browser("dev2")
+    assert set(re.findall(r"marmot\.\w+", dev.get(page).text)) == {
+        "marmot.c",
+        "marmot.example",
+        "marmot.h",
+        "marmot.txt",
+    }
+    assert dev.get(f"{page}files/0/").getvalue() == b"kept"
+    assert server.api("dev2").call("status", run=lease_id.run)["run"]["note"] == "No marmot.h."
+    assert "It exited with 3." in server.api("member").call("status", run=lease_id.run)["run"]["note"]
+    assert "marmot" not in server.browser("member").get(page).text
+
+
+@pytest.mark.parametrize("is_shunned", [False, True])
+def test_a_result_stays_incomplete_when_the_names_are_withheld(repo, server, begin, is_shunned):
+    repo.grant("member", "2j")
+    made = server.node.push(lease_id := begin(), {"new": b"n"})
+    server.node.finish(lease_id, left_out={"large": "It is too large."})
+    withheld = server.run(lease_id.run).ended["withheld"]
+    if is_shunned:
+        repo.shun(withheld)
+    with pytest.raises(OcxError, match="It is incomplete"):
+        merges.merge(people.actor(server.project, "dev"), made["branch"], made["checkin"])
+
+
+def test_a_refusal_does_not_quote_the_wiki_to_a_reader_without_j(repo, server):
+    repo.grant("member", "2o")
+    repo.pattern("marmot", command=["true"])
+    assert "marmot" not in server.refusal(run := repo.ask("dev", pattern="marmon"))
+    assert 'Did you mean "marmot"?' in server.api("dev").call("status", run=run)["run"]["note"]
