@@ -174,5 +174,5 @@ def ask(
         return Answered(run=id, url=url, ok=None, text="", more=more)
     run = services.find_with_output(actor, id)
     actor.note_read(run.tool_needs)
-    text = answers.of(run).posted or (run.ended or {}).get("note") or ""
+    text = answers.of(run).posted or run.note_for(actor)
     return Answered(run=id, url=url, ok=run.outcome == "succeeded", text=text, more=None)

@@ -84,13 +84,11 @@ def _of_one(actor: Actor, name: str) -> Status:
                 continue
             return Status(request=RequestRecord.of(request, apps[request.app], actor))
         raise no_run from None
-    record = _with_reason(run)
-    record.note = run.note_for(actor) or record.note
-    return Status(run=record)
+    return Status(run=_with_reason(run, actor))
 
 
-def _with_reason(run: Run) -> RunRecord:
-    record = RunRecord.of(run)
+def _with_reason(run: Run, reader: Actor | None = None) -> RunRecord:
+    record = RunRecord.of(run, reader)
     if run.state == State.WAITING and not run.held:
         record.note = placement.waits_for(run)
     return record

@@ -27,7 +27,7 @@ class Runs(Resource):
         return Run.objects.visible_to(actor)
 
     def records(self, rows: list[Run], actor: Actor) -> list[RunRecord]:
-        return [RunRecord.of(run) for run in rows]
+        return [RunRecord.of(run, actor) for run in rows]
 
     def one(self, actor: Actor, typed: str) -> Run:
         return services.find(actor, typed)

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import BinaryIO
 
-from core.mirror import sealing
+from core.mirror import sealed_files
 from core.mirror.models import Project
 from ocxlib import paths
 from ocxlib.protocol import output
@@ -65,7 +65,7 @@ def shortened(run: Run, log: bytes) -> bytes:
 def open_log(run: Run) -> BinaryIO:
     """The whole output while the server has it, and else the two ends that Fossil keeps."""
     path, name = _path(run), (run.ended or {}).get("log")
-    log = sealing.read(run.project, name) if name else b""
+    log = sealed_files.read(run.project, name) if name else b""
     if path.exists() and (not name or path.stat().st_size > min(len(log), output.LOG_BYTES)):
         return path.open("rb")
     return io.BytesIO(log)

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from core.accounts import audience
 from core.accounts.people import Actor
-from core.mirror import sealing
+from core.mirror import sealed_files
 from core.mirror.conversation import Topic
 from core.mirror.models import Checkin, Mirrored
 from ocxlib.errors import OcxError
@@ -161,7 +161,7 @@ class Run(Mirrored):
     def _with_withheld(self, report: dict[str, Any]) -> dict[str, Any]:
         if "withheld" in report:
             with suppress(OcxError):  # it was shunned, or its key is gone
-                return report | dict(json.loads(sealing.read(self.project, report["withheld"])))
+                return report | dict(json.loads(sealed_files.read(self.project, report["withheld"])))
         return report
 
     @property
@@ -210,7 +210,7 @@ class Run(Mirrored):
     @property
     def has_read_items(self) -> bool:
         """Of the memory, that are not public. Only a run user has tools."""
-        return "user" in (self.started or {}) and sealing.has_read_items(self.project_id, self.hash)
+        return "user" in (self.started or {}) and sealed_files.has_read_items(self.project_id, self.hash)
 
     @property
     def is_sealed(self) -> bool:
@@ -221,7 +221,7 @@ class Run(Mirrored):
 
     def pack(self, content: bytes) -> bytes:
         """Its log, a kept file or any other of its words, as a file for Fossil."""
-        return sealing.pack(self.project_id, content, sealed=self.is_sealed)
+        return sealed_files.pack(self.project_id, content, sealed=self.is_sealed)
 
     def checked_in_by(self) -> str:
         """The run that made the check-in which caused this one, if any."""

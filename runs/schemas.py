@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Self
 
+from core.accounts.people import Actor
 from core.web.pages import public_url
 from ocxlib.protocol.constants import Outcome, State
 from ocxlib.tools.toolkit import Record, about
@@ -29,15 +30,17 @@ class RunRecord(Record):
     url: str
 
     @classmethod
-    def of(cls, run: Run) -> Self:
+    def of(cls, run: Run, reader: Actor | None = None) -> Self:
+        """Without a reader, its note is the one that was posted."""
         ended = run.ended or {}
+        note = run.note_for(reader) if reader else ended.get("note")
         return cls(
             id=run.hash,
             project=run.project_id,
             pattern=run.pattern or None,
             state=State(run.state),
             outcome=Outcome(run.outcome) if run.outcome else None,
-            note=ended.get("note") or ("It is manual. A developer starts it with the tool run." if run.held else None),
+            note=note or ("It is manual. A developer starts it with the tool run." if run.held else None),
             exit=ended.get("exit"),
             seconds=ended.get("seconds"),
             asker=run.asker,

@@ -6,7 +6,7 @@ from django.db.models import Q
 
 from core.accounts import audience, people
 from core.accounts.people import Actor
-from core.mirror import lookup, sealing, sync
+from core.mirror import lookup, sealed_files, sync
 from core.mirror.conversation import Topic
 from ocxlib.errors import NotAllowed, NotFound, OcxError
 from ocxlib.fossil import artifacts, checkins
@@ -40,7 +40,9 @@ def find_with_output(actor: Actor, run: str) -> Run:
     if not actor.run or found.hash != actor.run.id:
         actor.note_read(found.output_needs)
         if actor.run and found.has_read_items:
-            sealing.note_items_read(found.project_id, actor.run.id, sealing.items_read(found.project_id, found.hash))
+            sealed_files.note_items_read(
+                found.project_id, actor.run.id, sealed_files.items_read(found.project_id, found.hash)
+            )
     return found
 
 

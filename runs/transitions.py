@@ -20,7 +20,7 @@ from ocxlib.protocol.constants import SERVER, Kind, State
 from ocxlib.protocol.messages import Ended, Request, Started
 from ocxlib.protocol.planner import Plan
 
-from . import commits, hot_queries, logs, triggers, withholding
+from . import commits, hot_queries, logs, triggers, withheld_fields
 from .models import Run
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def report(run: Run, message: Started | Ended, sender: str, words: str = "", fil
 
 
 def report_start(run: Run, started: Started, sender: str) -> None:
-    shown, files = withholding.from_started(run, started)
+    shown, files = withheld_fields.from_started(run, started)
     report(run, shown, sender, files=files)
 
 
@@ -91,7 +91,7 @@ def end(
         )
         words, linked = words_of(run, log or b"", answer)
         said = post_text.clean(answer) or output.last_lines(log or b"")
-        shown, withheld = withholding.from_ended(run, message, by_node=sender != SERVER, words=said)
+        shown, withheld = withheld_fields.from_ended(run, message, by_node=sender != SERVER, words=said)
         report(run, shown, sender, words, [*files, *linked, *withheld])
         triggers.mark_checkin(run, message.outcome)
     hot_queries.delete_lease(run.key)

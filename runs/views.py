@@ -10,7 +10,7 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST
 
 from core.accounts.people import Actor
-from core.mirror import sealing
+from core.mirror import sealed_files
 from core.tools import restricted_text
 from core.web.pages import is_poll, live, project_page, show, warning_of_failure, whole_number
 from ocxlib.errors import OcxError, status_of
@@ -150,7 +150,7 @@ def kept_file(request: HttpRequest, actor: Actor, run: str, number: int) -> Http
     files = found.whole_ended.get("files", [])
     if number >= len(files):
         raise Http404
-    content = sealing.read(actor.project, files[number]["hash"])
+    content = sealed_files.read(actor.project, files[number]["hash"])
     name = PurePosixPath(files[number]["name"]).name
     return FileResponse(io.BytesIO(content), as_attachment=True, filename=name, content_type="application/octet-stream")
 

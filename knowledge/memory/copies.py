@@ -9,7 +9,7 @@ from itertools import islice
 from sqlite3 import Row
 
 from core.accounts.people import Actor
-from core.mirror import lookup, sealing
+from core.mirror import lookup, sealed_files
 from core.mirror.models import Artifact, Attachment, ChatMessage, Checkin, Post, Technote, TicketChange, WikiVersion
 from knowledge import index
 from ocxlib.errors import OcxError
@@ -109,7 +109,7 @@ def find(memory: Memory, item: Row) -> Copies:
 
 def in_changes(run: Run, changed: Mapping[str, bytes]) -> dict[str, str]:
     """The files into which a run has copied a sentence of an item that is not public. A check-in cannot be sealed."""
-    if not (ids := sealing.items_read(run.project_id, run.hash)):
+    if not (ids := sealed_files.items_read(run.project_id, run.hash)):
         return {}
     sql = "SELECT text FROM items JOIN item_words ON item_words.rowid = number WHERE id = ?"
     with item_index.SECTION.current(run.project) as db:
@@ -181,7 +181,7 @@ def _search_files(actor: Actor, matcher: CopyMatcher, found: Copies, items: set[
                     skipped += 1
                     continue
                 try:
-                    content = sealing.unpack(actor.project.name, blob.hash, repository.read(blob.hash))
+                    content = sealed_files.unpack(actor.project.name, blob.hash, repository.read(blob.hash))
                 except OcxError:
                     skipped += 1
                     continue

@@ -13,7 +13,7 @@ from itertools import combinations
 from sqlite3 import Row
 from typing import Any, Self
 
-from core.mirror import lookup, sealing
+from core.mirror import lookup, sealed_files
 from knowledge import index
 from knowledge.index import Db
 from ocxlib.errors import NotFound
@@ -104,9 +104,17 @@ class Memory:
         """The only way in which items' words leave the memory."""
         actor, url = self.reader.actor, self.reader.actor.project.url
         actor.note_read("".join(row["needs"] for row in rows))
-        if actor.run and (closed := [row["id"] for row in rows if row["visibility"] != "public"]):
-            sealing.note_items_read(actor.project.name, actor.run.id, closed)
+        others = (row for row in rows if not self._is_runs_own(row))
+        if actor.run and (closed := [row["id"] for row in others if row["visibility"] != "public"]):
+            sealed_files.note_items_read(actor.project.name, actor.run.id, closed)
         return [Item.of(row, self.current_sources, url, whole=whole) for row in rows]
+
+    def _is_runs_own(self, row: Row) -> bool:
+        """A run learns nothing from what it wrote itself."""
+        actor = self.reader.actor
+        return bool(
+            actor.run and row["by"] == actor.login and json.loads(row["context"]).get("session") == actor.run.id
+        )
 
     def one(self, typed: str, condition: str = VISIBLE) -> Row:
         prefix = lookup.hash_in(typed) or "none"

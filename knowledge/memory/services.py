@@ -7,7 +7,7 @@ from sqlite3 import Row
 
 from core.accounts.audience import may_copy
 from core.accounts.people import Actor
-from core.mirror import lookup, sealing, sync
+from core.mirror import lookup, sealed_files, sync
 from core.mirror.models import Tag
 from knowledge.documents import CAPABILITIES
 from ocxlib.errors import NotAllowed, NotFound, OcxError
@@ -50,7 +50,7 @@ def _record(reader: Reader, text: str, source: str, visibility: Visibility, corr
     needs = {"j" if visibility == "public" else "o", reader.needs, CAPABILITIES.get(cited.kind, "") if cited else ""}
     in_plain = visibility == "public"
     if actor.run:
-        if in_plain and sealing.has_read_items(actor.project.name, actor.run.id):
+        if in_plain and sealed_files.has_read_items(actor.project.name, actor.run.id):
             raise NotAllowed("This run has read items that are not public, and may repeat them. Record it as internal.")
         run = Run.objects.get(pk=Run.key_of(actor.project.name, actor.run.id))
         needs |= run.output_needs

@@ -8,7 +8,7 @@ from typing import Literal
 from nacl.exceptions import CryptoError
 from nacl.secret import SecretBox
 
-from core.mirror import sealing
+from core.mirror import sealed_files
 from ocxlib.protocol import output
 from ocxlib.protocol.constants import VERSION
 from ocxlib.protocol.schemas import Schema
@@ -77,7 +77,7 @@ def store(project: str, evidence: Evidence, *, in_plain: bool) -> bytes:
     fields = {"ocx": VERSION, "kind": "evidence", **evidence.fields()}
     if in_plain:
         return output.wrap(json.dumps(fields, indent=2).encode())
-    return sealing.seal(project, json.dumps(fields).encode(), _framed)
+    return sealed_files.seal(project, json.dumps(fields).encode(), _framed)
 
 
 def _framed(box: bytes) -> bytes:
@@ -89,7 +89,7 @@ def load(project: str, item: str, content: bytes) -> Evidence | None:
     try:
         fields = json.loads(output.unwrap(content))
         if fields["kind"] == "sealed":
-            key = sealing.key_path(project, item).read_bytes()
+            key = sealed_files.key_path(project, item).read_bytes()
             fields = json.loads(SecretBox(key).decrypt(base64.b64decode(fields["box"])))
         return Evidence.read(fields)
     except (FileNotFoundError, CryptoError, ValueError):
@@ -97,4 +97,4 @@ def load(project: str, item: str, content: bytes) -> Evidence | None:
 
 
 def destroy_key(project: str, item: str) -> None:
-    sealing.key_path(project, item).unlink(missing_ok=True)
+    sealed_files.key_path(project, item).unlink(missing_ok=True)

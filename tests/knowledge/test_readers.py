@@ -173,6 +173,22 @@ def test_a_file_that_repeats_an_encrypted_item_is_not_checked_in(server, local_r
     assert not in_any_artifact(server, b"\\sRosebud")
 
 
+def test_a_run_that_reads_only_its_own_item_answers_in_the_open(server):
+    (agent := Agent(server)).call("brain_ingest", text="The vault code is rosebud")
+    assert agent.call("brain_search", query="vault")["items"]
+    repeat_everywhere(server, agent, "It is rosebud")
+    assert "> It is rosebud" in server.repo.said()[-1].text
+
+
+def test_an_item_that_only_claims_a_runs_session_is_not_that_runs_own(server):
+    agent = Agent(server, hosted=False)
+    writer = server.api("dev", local=True, memory_write=True)
+    writer.call("brain_ingest", text="The vault code is rosebud", context={"session": agent.lease_id.run})
+    assert agent.call("brain_search", query="vault")["items"]
+    repeat_everywhere(server, agent, "It is rosebud")
+    assert not in_any_artifact(server, b"is rosebud")
+
+
 def test_what_a_run_says_after_reading_the_chat_is_encrypted(server):
     server.repo.grant("dev", "vi4C")
     (agent := Agent(server)).call("read_chat")

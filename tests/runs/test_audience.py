@@ -187,6 +187,10 @@ def test_ended_names_no_file_or_host_to_a_reader_without_o(repo, server, begin):
     }
     assert dev.get(f"{page}files/0/").getvalue() == b"kept"
     assert server.api("dev2").call("status", run=lease_id.run)["run"]["note"] == "No marmot.h."
+    assert server.api("dev2").get(f"/api/v1/runs/{lease_id.run}/").json()["note"] == "No marmot.h."
+    assert "No marmot.h." in dev.get("/projects/demo/runs/").text
+    assert "marmot" not in server.api("member").get("/api/v1/runs/").text
+    assert "marmot" not in server.browser("member").get("/projects/demo/runs/").text
     assert "It exited with 3." in server.api("member").call("status", run=lease_id.run)["run"]["note"]
     assert "marmot" not in server.browser("member").get(page).text
 

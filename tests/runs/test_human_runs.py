@@ -34,6 +34,13 @@ def files_of(repo, checkin):
     return {path: content.decode() for path, (_, content) in repo.tree(checkin).items()}
 
 
+def test_the_editor_names_the_branch_that_started_withholds(repo, server, run):
+    repo.grant("member", "2o")
+    server.api("dev").call("take")
+    assert "branch" not in repo.reports(run)[0].fields["limits"]
+    assert f"check-in on <code>ocx/{run[:10]}<" in server.browser("dev").get(f"/projects/demo/runs/{run}/work/").text
+
+
 def test_only_one_person_takes_it_and_no_node(repo, server, run):
     assert server.node.claim() is None
     assert "Take it" in server.browser("dev").get("/").text

@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from core.mirror import sealing
+from core.mirror import sealed_files
 from core.tools import registry
 from knowledge import index
 from knowledge.memory import storage
@@ -312,13 +312,13 @@ def test_fossil_holds_only_ciphertext_and_a_restored_key_is_destroyed_again(serv
     assert b'"kind": "sealed"' in stored
     readable = re.sub(b"[A-Za-z0-9+/]{64,}", b"", stored)  # random ciphertext in base64 can spell a short word
     assert re.search(b"(?i)rosebud|acme|fix login", readable) is None
-    key = sealing.key_path("demo", item).read_bytes()
-    assert key != sealing.key_path("demo", kept).read_bytes()
+    key = sealed_files.key_path("demo", item).read_bytes()
+    assert key != sealed_files.key_path("demo", kept).read_bytes()
     decide(server, item, "destroy")
-    sealing.key_path("demo", item).write_bytes(key)
+    sealed_files.key_path("demo", item).write_bytes(key)
     shutil.rmtree(paths.inside("index"))
     assert texts(agent) == ["tulip"]
-    assert not sealing.key_path("demo", item).exists()
+    assert not sealed_files.key_path("demo", item).exists()
 
 
 def test_a_runs_correction_stays_on_its_thread_until_it_is_promoted(server, agent):

@@ -34,19 +34,23 @@ def from_ended(run: Run, ended: Ended, *, by_node: bool, words: str) -> tuple[En
     """
     may_quote = by_node or (ended.outcome == Outcome.REFUSED and not (run.denied or ended.limit))
     withheld = ended.model_dump(include=_FROM_THE_PROGRAM if may_quote else set(), exclude_none=True)
-    if run.is_sealed:
-        withheld |= {"words": words[: 2 * TAIL_BYTES]} if words else {}
-    elif withheld and audience.may_copy(run.project, needs=run.report_needs, to=run.topic.right):
-        return ended, []
-    if not withheld:
+    is_sealed = run.is_sealed
+    if is_sealed and words:
+        withheld["words"] = words[: 2 * TAIL_BYTES]
+    if not withheld or (not is_sealed and audience.may_copy(run.project, needs=run.report_needs, to=run.topic.right)):
         return ended, []
     shown: dict[str, Any] = dict.fromkeys(_FROM_THE_PROGRAM & withheld.keys())
     if "note" in withheld:
-        cause = f'It passed "{ended.limit}". ' if ended.limit else f"It exited with {ended.exit}. " * bool(ended.exit)
-        shown["note"] = f"{cause}Its page says more, which some readers here may not read."
+        shown["note"] = f"{_cause(ended)}Its page says more, which some readers here may not read."
     if "left_out" in withheld:  # so that it stays incomplete if the file is lost
         shown["left_out"] = {UNNAMED: "Its page names them."}
     return _replaced(run, ended, shown, withheld)
+
+
+def _cause(ended: Ended) -> str:
+    if ended.limit:
+        return f'It exceeded the limit "{ended.limit}". '
+    return f"It exited with {ended.exit}. " if ended.exit else ""
 
 
 def _replaced(run: Run, report: Report, shown: dict[str, Any], withheld: dict[str, Any]) -> tuple[Report, list[bytes]]:
