@@ -153,7 +153,7 @@ def _column(actor: Actor, attempt: Attempt) -> dict[str, Any]:
     }
     if attempt.run.shows_output_to(actor):
         column |= branches.review(attempt.run, lines=_DIFF_LINES) if attempt.result else {}
-        column |= {"shows_output": True, "log": _tail(attempt.run), "check_log": _tail(attempt.check)}
+        column |= {"shows_output": True, "log": _tail(actor, attempt.run), "check_log": _tail(actor, attempt.check)}
         try:
             column["unchecked"] = attempt.unchecked
         except OcxError as error:
@@ -162,8 +162,8 @@ def _column(actor: Actor, attempt: Attempt) -> dict[str, Any]:
     return column
 
 
-def _tail(run: Run | None) -> str:
-    if not run:
+def _tail(actor: Actor, run: Run | None) -> str:
+    if not run or not run.shows_output_to(actor):
         return ""
     try:
         with logs.open_log(run) as log:

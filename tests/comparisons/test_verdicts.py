@@ -267,3 +267,20 @@ def test_older_tickets_and_comparisons_can_be_reached(repo, server, dev):
     assert [each for each in tickets if each not in both] == []
     assert first in admin.get("/projects/demo/tasks/?page=2").text
     assert "Older comparisons: 1." in dev.call("read_comparison")["note"]
+
+
+def test_a_checks_log_is_shown_only_to_those_who_may_read_what_it_read(repo, server, dev):
+    repo.pattern("test", command=["sh", "verify.sh"], user="agent-check")
+    repo.grant("member", "2jo")
+    ticket, _ = repo.ticket(title="The walrus")
+    asked = dev.call("compare", task="fix", patterns="one")
+    server.carry_out(outcome="failed", exit=1)
+    attempt(server, log=b"The attempt is done")
+    check = server.begin()
+    assert server.node.tool(check, "read_ticket", ticket=ticket)[0] == 200
+    server.node.finish(check, log=b"The walrus")
+    url = f"/projects/demo/comparisons/{asked['id']}/"
+    assert "The walrus" in server.browser("dev").get(url).text
+    page = server.browser("member").get(url).text
+    assert "The attempt is done" in page
+    assert "The walrus" not in page
