@@ -1,6 +1,7 @@
 import json
 import socket
 import time
+from contextlib import suppress
 
 from django.utils.html import strip_tags
 
@@ -14,8 +15,18 @@ def wait_for(condition, what="", seconds=60):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """One that no test gets again while this process lives.
+
+    Asking the kernel would not do: it may give the same one to anybody until it is in use. It gives none of these.
+    """
+    for port in range(20_000, 32_768):
+        with suppress(OSError), socket.socket(socket.AF_UNIX) as reservation:
+            reservation.bind(f"\0ocx-test-port-{port}")
+            with socket.socket() as probe:
+                probe.bind(("", port))
+            reservation.detach()
+            return port
+    raise AssertionError("No port is free.")
 
 
 def block(kind, **fields):

@@ -109,13 +109,13 @@ def test_mirrored_records_are_searchable_read_only_and_only_for_that_projects_ad
         other.pattern("theirs", "admin", command=["true"])
         server.attach(other)
         server.repo.post("A <needle> here")
-        server.repo.post("Hay")
+        server.repo.post("Only hay")
         server.sync()
         found = admin.get("/admin/mirror/post/?q=needle").text
         assert "&lt;needle&gt; here" in found
         assert "elsewhere" not in found
-        assert "Hay" not in found
-        url = f"/admin/mirror/post/{Post.objects.get(text='Hay').pk}/"
+        assert "Only hay" not in found
+        url = f"/admin/mirror/post/{Post.objects.get(text='Only hay').pk}/"
         assert [
             admin.post(url + each, {"text": "x", "post": "yes"}).status_code for each in ("change/", "delete/")
         ] == [403, 403]
