@@ -21,3 +21,5 @@ os.environ["OCX_DATA"] = os.environ["OCX_SCRATCH"] + "/data"
 atexit.register(shutil.rmtree, os.environ["OCX_SCRATCH"], ignore_errors=True)
 
 from ocxweb.settings import *  # noqa: E402, F403
+
+WHITENOISE_AUTOREFRESH = True  # or each test client would begin by listing every static file
