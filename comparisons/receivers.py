@@ -131,7 +131,9 @@ def _judge(row: Comparison, attempts: list[Run]) -> None:
         if (result := (run.ended or {}).get("result")) and run.hash not in judged and row.settings:
             task, rules = pages.Task.read(row.settings), partial(Pattern.active, row.project)
             _write(
-                row, run.hash, [comparisons.judging(task, run.hash, row.asker, run.started["checkin"], result, rules)]
+                row,
+                run.hash,
+                [comparisons.check_request(task, run.hash, row.asker, run.started["checkin"], result, rules)],
             )
 
 

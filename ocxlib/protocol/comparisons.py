@@ -70,6 +70,6 @@ def protected(task: Task, checkin: str, rules: Rules) -> Protect:
     return Protect(checkin=checkin, globs=globs, anywhere=True)
 
 
-def judging(task: Task, attempt: str, asker: str, checkin: str, result: str, rules: Rules) -> Request:
+def check_request(task: Task, attempt: str, asker: str, checkin: str, result: str, rules: Rules) -> Request:
     protect = protected(task, checkin, rules)
     return Request(pattern=task.check, checkout=result, asker=asker, cause=attempt, protect=protect)

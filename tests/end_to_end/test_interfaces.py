@@ -1,4 +1,4 @@
-"""Every tool through every door of a real `ocx up`."""
+"""Every tool through every interface of a real `ocx up`."""
 
 import asyncio
 import json
@@ -55,7 +55,7 @@ def fossil_session(client, stack):
     return re.search(r'name="proof" value="([^"]+)"', client.get("/ext/ocx/status/").text)[1]
 
 
-def test_every_tool_gives_the_same_answer_through_every_door(stack, world):
+def test_every_tool_gives_the_same_answer_through_every_interface(stack, world):
     def manual_run():
         run = stack.repo.ask(pattern="test", manual=True, node="absent")
         wait_for(lambda: stack.query("SELECT 1 FROM runs_run WHERE hash = ?", run))
@@ -94,7 +94,7 @@ def test_every_tool_gives_the_same_answer_through_every_door(stack, world):
                 holds.enter_context(subprocess.Popen([sys.executable, "-c", COMMANDS], env=stack.env | env, **pipes))
                 for env in (world.remote, {})
             )
-            doors = {
+            interfaces = {
                 "REST": lambda name, given: world.call(name, **given),
                 "remote command": lambda name, given: command(remote, name, given),
                 "local command": lambda name, given: command(local, name, given, "--user", "dev"),
@@ -127,14 +127,15 @@ def test_every_tool_gives_the_same_answer_through_every_door(stack, world):
                     assert refused.is_error is True
                     assert "No run" in refused.content[0].text
             for name, given in calls.items():
-                answers = {door: call(name, given()) for door, call in doors.items()}
+                answers = {interface: call(name, given()) for interface, call in interfaces.items()}
                 answers |= {
-                    door: (await client.call_tool(name, given())).structured_content for door, client in clients.items()
+                    interface: (await client.call_tool(name, given())).structured_content
+                    for interface, client in clients.items()
                 }
                 if registry.find(name).writes:  # each call made an artifact of its own
                     varying = r"[0-9a-f]{24,}|(?<=run )[0-9a-f]{10}|\d{4}-\d\d-\d\dT[\d:.]+Z"
-                    texts = {door: re.sub(varying, "X", json.dumps(each)) for door, each in answers.items()}
-                    answers = {door: re.sub(r'"seconds": [\d.]+', "", text) for door, text in texts.items()}
+                    texts = {interface: re.sub(varying, "X", json.dumps(each)) for interface, each in answers.items()}
+                    answers = {interface: re.sub(r'"seconds": [\d.]+', "", text) for interface, text in texts.items()}
                 assert "detail" not in answers["REST"]
                 assert answers == dict.fromkeys(answers, answers["REST"]), name
                 assert len(answers) == 9, name

@@ -76,7 +76,7 @@ class Server:
         return lease_id.run
 
     def keep(self):
-        """Plays the web server's keeper, until it has nothing to do."""
+        """Plays the web server's controller, until it has nothing to do."""
         self.sync()
         while due := controller.due_requests():
             for request in due.values():

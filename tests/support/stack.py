@@ -144,18 +144,18 @@ class Stack:
     @contextmanager
     def without(self, *names):
         """Kills parts, and keeps the supervisor from restarting them until the block ends."""
-        keepers = [self.process, *([self.part("server")] if set(names) & set(_FORKS) else [])]
+        supervisors = [self.process, *([self.part("server")] if set(names) & set(_FORKS) else [])]
         for name in names:
             wait_for(partial(self.part, name), name)
-        for keeper in keepers:
-            keeper.send_signal(signal.SIGSTOP)
+        for supervisor in supervisors:
+            supervisor.send_signal(signal.SIGSTOP)
         try:
             for name in names:
                 self.kill(name)
             yield
         finally:
-            for keeper in keepers:
-                keeper.send_signal(signal.SIGCONT)
+            for supervisor in supervisors:
+                supervisor.send_signal(signal.SIGCONT)
 
     def query(self, sql, *values):
         with closing(sqlite3.connect(self.data / "ocx.sqlite3", timeout=30)) as db:

@@ -43,7 +43,7 @@ def test_the_verdict_is_fossils_own(each_fossil, repo):
 
 
 @pytest.mark.parametrize("change", ["info = 'expires 2025-01-31'", "pw = ''"])
-def test_an_account_that_is_not_live_is_refused_at_every_door(repo, server, client, change):
+def test_an_account_that_is_not_live_is_refused_at_every_interface(repo, server, client, change):
     repo.grant("dev", "a")
     repo.pattern("test", command=["true"])
     browser, api = server.browser("dev"), server.api("dev")

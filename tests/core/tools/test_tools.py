@@ -1,4 +1,4 @@
-"""What each tool does, through the REST door."""
+"""What each tool does, through the REST interface."""
 
 from datetime import timedelta
 

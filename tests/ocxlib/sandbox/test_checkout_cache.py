@@ -23,7 +23,7 @@ def listing(top):
 
 @pytest.fixture
 def check_out(repo, tmp_path, monkeypatch):
-    """Checks a copy from the stock against a plain checkout. Returns its folder, and how many files were unpacked."""
+    """Checks a copy from the cache against a plain checkout. Returns its folder, and how many files were unpacked."""
     monkeypatch.setattr(workspace, "FEWEST_FILES", 1)
     read, unpacked = Repository.read, []
     monkeypatch.setattr(Repository, "read", lambda self, name: unpacked.append(name) or read(self, name))
@@ -54,7 +54,7 @@ def test_only_what_differs_is_unpacked_and_no_run_changes_what_a_later_one_finds
     assert [check_out(each)[1] for each in (first, second, first)] == [0, 3, 4]
 
 
-def test_a_stock_that_was_cut_short_or_outlived_a_boot_is_made_afresh(repo, check_out, monkeypatch, tmp_path):
+def test_a_cache_that_was_cut_short_or_outlived_a_boot_is_made_afresh(repo, check_out, monkeypatch, tmp_path):
     first = repo.commit(_FIRST, modes=_MODES)
     check_out(first)
     with monkeypatch.context() as broken:
