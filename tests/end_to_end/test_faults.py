@@ -9,7 +9,7 @@ import redis
 
 from ocxlib import broker
 from tests.support import block, wait_for
-from tests.support.stack import UNTIL_RELEASED, is_alive, marker, sleepers
+from tests.support.stack import UNTIL_RELEASED, arguments_of, is_alive, marker, sleepers
 
 pytestmark = pytest.mark.slow
 
@@ -242,8 +242,9 @@ def test_shutting_down_stops_runs_and_leaves_no_process(stack, how):
 
 def test_a_killed_supervisor_takes_its_parts_along(stack):
     run, program = sleeping_run(stack)
-    left = [each for each in stack.stop(signal.SIGKILL) if is_alive(each) and "http" not in each.cmdline()]
+    left = [each for each in stack.stop(signal.SIGKILL) if "http" not in arguments_of(each)]
     wait_for(lambda: not is_alive(program))
     stack.start()
     answered_once(stack, run, "lost")
-    assert [each for each in left if is_alive(each) and each.name() != "fossil"] == []
+    others = [each for each in left if not any(word.endswith("fossil") for word in arguments_of(each)[:1])]
+    assert list(filter(is_alive, others)) == []

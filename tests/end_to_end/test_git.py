@@ -8,7 +8,7 @@ from tests.gitbridge.support import SECRET, USER, Git, forge, tangled
 from tests.support import wait_for
 from tests.support.dashboard import sign_in
 from tests.support.repo import Repo
-from tests.support.stack import Stack
+from tests.support.stack import Stack, arguments_of
 
 
 @pytest.mark.slow
@@ -39,8 +39,8 @@ def test_a_history_is_imported_over_https_updated_and_cloned_back(tmp_path, page
         before = stack.query(last_sweep)
         wait_for(lambda: stack.query(last_sweep) != before, "a sweep during the import")
         family = stack.part("worker").children(recursive=True)
-        assert [each for each in family if "s3cret" in " ".join(each.cmdline())] == []
-        (job,) = (each for each in family if each.cmdline()[-2:] == ["project", "job"])
+        assert [each for each in family if "s3cret" in " ".join(arguments_of(each))] == []
+        (job,) = (each for each in family if arguments_of(each)[-2:] == ["project", "job"])
         gits = job.children()
         job.kill()
         assert psutil.wait_procs(gits, 60)[1] == []

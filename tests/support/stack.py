@@ -38,6 +38,13 @@ def is_alive(process):
     return False
 
 
+def arguments_of(process):
+    """None at all if it has ended, as it may at any moment."""
+    with suppress(psutil.NoSuchProcess):
+        return process.cmdline()
+    return []
+
+
 @cache
 def _migrated():
     """An empty database. Making one is a quarter of a start's work, which a start with no repository still does."""
