@@ -86,7 +86,7 @@ def store(project: str, write: Callable[[IO[bytes]], None]) -> str:
 
 @contextmanager
 def verified(project: str, digest: str) -> Iterator[tarfile.TarFile]:
-    """Opens an archive that matches its name, and that is safe to unpack."""
+    """Opens an archive that matches its name, and that is safe to unpack. Its links may lead anywhere."""
     again = "Stage its check-in again."
     try:
         file = path_of(project, digest).open("rb")
@@ -104,9 +104,9 @@ def verified(project: str, digest: str) -> Iterator[tarfile.TarFile]:
             raise BadArchive(f"The archive {digest[:10]} cannot be read ({error}). {again}") from error
 
 
-def unpack(tar: tarfile.TarFile, top: Path) -> None:
+def unpack(tar: tarfile.TarFile, top: Path, without: Collection[str] = ()) -> None:
     made = {top}
-    for member in tar:
+    for member in (each for each in tar if each.name not in without):
         path = top / member.name
         for parent in reversed(path.parents[: member.name.count("/")]):
             if parent not in made:
@@ -156,13 +156,22 @@ def _check(members: list[tarfile.TarInfo]) -> None:
     names = {member.name for member in members}
     if not members or len(names) < len(members) or not all(each.isreg() or each.issym() for each in members):
         raise BadArchive("The archive holds something other than files and links, each named once. Stage it again.")
+    if any(each.issym() and not each.linkname for each in members):
+        raise BadArchive("The archive holds a link that leads nowhere. Remove it.")
     if path := path_error(names):
         raise BadArchive(f"The path {path} leads through a link or a file, or out of the release. Remove it.")
-    links = {member.name: member.linkname for member in members if member.issym()}
-    for name, target in links.items():
-        if not _stays_inside(name, links):
-            shown = storable(f"{name[:200]} -> {target[:200]}")
-            raise BadArchive(f"The link {shown} leaves the release, or never ends. Put a copy in its place.")
+
+
+def outward_links(tar: tarfile.TarFile) -> dict[str, str]:
+    """Those that leave the release or never end, with their targets. They are harmless only inside a container."""
+    links = {member.name: member.linkname for member in tar if member.issym()}
+    return {name: target for name, target in links.items() if not _stays_inside(name, links)}
+
+
+def refuse_links(outward: dict[str, str]) -> None:
+    for name, target in outward.items():
+        shown = storable(f"{name[:200]} -> {target[:200]}")
+        raise BadArchive(f"The link {shown} leaves the release, or never ends. Put a copy in its place.")
 
 
 def _stays_inside(name: str, links: dict[str, str]) -> bool:

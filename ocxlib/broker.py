@@ -28,7 +28,7 @@ _down_until = 0.0
 
 def url() -> str:
     """Of the shared Redis, or else of the private one."""
-    return site.redis_url() or f"{_SOCKET}{paths.redis_socket()}"
+    return site.redis_url() or f"{_SOCKET}{paths.socket('redis')}"
 
 
 def for_node(offered: str) -> str:

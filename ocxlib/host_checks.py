@@ -14,9 +14,14 @@ _PACKAGES = {"bwrap": "bubblewrap", "setpriv": "util-linux", "prlimit": "util-li
 _OLDEST_FOSSIL = (2, 21)
 
 
+def caddy() -> str:
+    return site.variable("OCX_CADDY") or "caddy"
+
+
 def program_problems(*, for_server: bool = True) -> list[str]:
     needed = {program.executable(): "fossil"} | _PACKAGES
     needed |= {"redis-server": "redis-server"} if for_server and not site.variable("OCX_REDIS_URL") else {}
+    needed |= {caddy(): "caddy"} if for_server else {}
     problems = [
         f"{name} is not installed. Run scripts/setup, or install the package {package}."
         for name, package in needed.items()
@@ -33,7 +38,7 @@ def check_port(address: str, port: int, option: str) -> None:
     deadline = time.monotonic() + 2  # the services of an `ocx up` that was just killed may still be going
     while True:
         try:
-            socket.create_server((address, port)).close()
+            socket.create_server((address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET).close()
         except OSError as error:
             if error.errno == errno.EADDRNOTAVAIL:
                 raise OcxError(f"{address} is no address of this machine. Correct --bind.") from error

@@ -65,8 +65,13 @@ def scratch() -> Path:
     return folder
 
 
-def redis_socket() -> Path:
-    return scratch() / "redis.sock"
+def socket(service: str) -> Path:
+    return scratch() / f"{service}.sock"
+
+
+def routes() -> Path:
+    """Where the app host shows the proxy what is served."""
+    return scratch() / "routes"
 
 
 def write_privately(path: Path, content: str | bytes, *, replace: bool = True) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -11,7 +12,8 @@ from . import paths
 from .errors import OcxError
 from .fossil import program
 
-ADDRESS_VARIABLES = ("OCX_PUBLIC_URL", "OCX_PUBLIC_FOSSIL_URL", "OCX_APPS_DOMAIN", "OCX_APPS_PORTS")
+ADDRESS_VARIABLES: tuple[str, ...] = ("OCX_PUBLIC_URL", "OCX_PUBLIC_FOSSIL_URL", "OCX_APPS_DOMAIN", "OCX_APPS_PORTS")
+ADDRESS_VARIABLES += ("OCX_ACME_EMAIL", "OCX_ACME_URL", "OCX_ACME_BIND", "OCX_ACME_HTTP_PORT")
 LASTING_VARIABLES: tuple[str, ...] = ("DATABASE_URL", "OCX_REDIS_URL", "OCX_WEBHOOK_URL", "OCX_WEBHOOK_SECRET")
 LASTING_VARIABLES += ("OCX_EMAIL_URL", "OCX_EMAIL_FROM", "OCX_EMAIL_OUTCOMES")
 """These hold until they are set anew. A command that lacked one would use another database, or tell no one."""
@@ -120,6 +122,13 @@ def variable(name: str) -> str:
     return os.environ.get(name, load().variables.get(name, "")).strip()
 
 
+def number(name: str, default: int) -> float:
+    with suppress(ValueError):
+        if 1 <= (found := float(variable(name) or default)) <= 86400:
+            return found
+    raise OcxError(f"{name} must be a number from 1 to 86400. Correct it, or unset it for {default}.")
+
+
 def redis_url() -> str:
     """Of the shared Redis, if there is one."""
     typed = variable("OCX_REDIS_URL")
@@ -147,7 +156,7 @@ def private_paths() -> list[Path]:
 
 def app_ports() -> range:
     """Where there is no wildcard DNS, each app and preview gets one of these."""
-    typed = os.environ.get("OCX_APPS_PORTS", "").strip()
+    typed = variable("OCX_APPS_PORTS")
     found = re.fullmatch(r"(\d{1,5})\s*[-\u2013:]\s*(\d{1,5})", typed)
     ports = range(int(found[1]), int(found[2]) + 1) if found else range(0)
     if typed and not (2 <= len(ports) <= 500 and ports[0] > 0 and ports[-1] < 65536):

@@ -101,6 +101,7 @@ def install(project: str, version: Version) -> None:
     try:
         with atomic_files.temporary(paths.inside("versions"), is_folder=True) as temp:
             with archives.verified(project, version.archive) as tar:
+                archives.refuse_links(archives.outward_links(tar))
                 wheels.install(tar, temp)
             temp.rename(version.folder)
     except (OSError, subprocess.CalledProcessError) as error:

@@ -21,6 +21,7 @@ from nodes import placement
 from nodes.models import Node
 from ocxlib.protocol.message_finder import Mention, Message
 from patterns.models import Pattern
+from releases import desired_state
 from releases.models import App
 from runs import transitions
 
@@ -32,6 +33,7 @@ def arrived(arrival: Arrival) -> None:
     runs.receivers.arrived(arrival)
     releases.receivers.arrived(arrival)
     releases.controller.wake(arrival)
+    desired_state.arrived(arrival)
     comparisons.receivers.arrived(arrival)
     ops.notifications.arrived(arrival)
 
@@ -50,6 +52,7 @@ def checked_in(project: Project, checkin: Checkin) -> None:
 def retagged(project: Project, checkins: list[str]) -> None:
     """The branches or the tags of these check-ins may have changed."""
     releases.receivers.retagged(project, checkins)
+    desired_state.mark_stale(project.name)
 
 
 def page_changed(project: Project, key: str, version: WikiVersion | None) -> None:
@@ -57,6 +60,7 @@ def page_changed(project: Project, key: str, version: WikiVersion | None) -> Non
     for model in (Pattern, Node, App, Task, Pack):
         model.follow(project, key, version)
     runs.receivers.page_changed(project, key)
+    desired_state.mark_stale(project.name)
 
 
 def shunned(project: Project, artifact: Artifact, removed: list[Mirrored]) -> None:
@@ -64,11 +68,13 @@ def shunned(project: Project, artifact: Artifact, removed: list[Mirrored]) -> No
     runs.receivers.shunned(project, artifact)
     releases.receivers.shunned(project, artifact, removed)
     comparisons.receivers.shunned(project, artifact)
+    desired_state.mark_stale(project.name)
 
 
 def caught_up(project: Project) -> None:
     """Everything received has been read, so it is safe to act."""
     placement.wake(transitions.advance_due(project))
+    desired_state.write_if_stale(project)
     if hot_queries.due_comparisons(project):
         comparisons.receivers.advance_due(project)
 

@@ -12,26 +12,26 @@ from gunicorn.app.wsgiapp import WSGIApplication
 from core.celery import app
 from core.cli import set_up_django
 from core.mirror.worker import Worker
-from ocxlib import broker, paths, site
+from ocxlib import broker, paths
 
 from . import mirror_handlers, tasks  # noqa: F401 (before the fork, so that the three share them)
+from .proxy.dashboard import THREADS
 from .supervisor import forks
 
 
-def _serve() -> None:
-    """Run only the dashboard, the APIs and the apps."""
-    here = site.load()
-    hosts = {here.bind} | ({"127.0.0.1"} if here.bind != "0.0.0.0" else set())
-    options = [f"--bind={host}:{port}" for host in sorted(hosts) for port in (here.port, *site.app_ports())]
-    # One process, because the apps live in it. A thread is made only when all the others are busy.
-    options += ["--workers=1", "--worker-class=gthread", "--threads=160", "--graceful-timeout=3"]
-    options += ["--keep-alive=30", "--no-control-socket", "--log-level=warning"]
-    # A proxy may come from any address, and a client that claims TLS falsely harms only itself.
+def _web() -> None:
+    """Run only the dashboard and the APIs, on a socket that the proxy reaches."""
+    # One process, because rate limits are counted in it. A thread is made only when all the others are busy.
+    options = [f"--bind=unix:{paths.socket('web')}", "--umask=63", "--workers=1", "--worker-class=gthread"]
+    options += [f"--threads={THREADS}", "--graceful-timeout=3", "--keep-alive=30", "--no-control-socket"]
+    # The proxy has limited the size of the head already.
+    options += ["--log-level=warning", "--limit-request-line=0", "--limit-request-field_size=0"]
+    # A client that claims TLS falsely harms only itself.
     options += ["--forwarded-allow-ips=*", "--forwarder-headers="]
     connections.close_all()
     sys.argv = ["gunicorn", "ocxweb.wsgi", *options]
     gunicorn = WSGIApplication()
-    gunicorn.cfg.set("post_fork", lambda master, _: forks.die_with(master.pid))  # or it would hold the port
+    gunicorn.cfg.set("post_fork", lambda master, _: forks.die_with(master.pid))  # or it would outlive it
     gunicorn.run()
 
 
@@ -55,7 +55,7 @@ def _together() -> None:
     """Run all three, each in a fork of this process."""
     connections.close_all()
     name = forks.supervise({"web": signal.SIGQUIT, "sync": signal.SIGTERM, "worker": signal.SIGKILL})
-    {"web": _serve, "sync": _sync, "worker": _worker}[name]()
+    {"web": _web, "sync": _sync, "worker": _worker}[name]()
 
 
 def _command(service: Callable[[], None]) -> click.Command:
@@ -66,4 +66,4 @@ def _command(service: Callable[[], None]) -> click.Command:
     return click.Command(None, callback=start, help=service.__doc__)
 
 
-serve, sync, worker, together = map(_command, (_serve, _sync, _worker, _together))
+web, sync, worker, together = map(_command, (_web, _sync, _worker, _together))

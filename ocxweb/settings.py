@@ -1,18 +1,16 @@
 """Django's settings. docs/reference/configuration.md lists the variables that change them."""
 
 import os
-import re
 import secrets
 from contextlib import suppress
 from datetime import timedelta
-from ipaddress import ip_network
 from pathlib import Path
-from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.parse import unquote
 
 import environ
 
 from core import database
-from ocxlib import logs, paths, site
+from ocxlib import addresses, logs, paths, site
 from ocxlib.errors import OcxError
 from ops import notification_settings
 
@@ -31,37 +29,18 @@ SECRET_KEY = (DATA / "secret-key").read_text().strip()
 DEBUG = env.bool("OCX_DEBUG", False)
 
 
-def _number(name: str, default: int) -> float:
-    with suppress(ValueError):
-        if 1 <= (number := float(env.str(name, "").strip() or default)) <= 86400:
-            return number
-    raise OcxError(f"{name} must be a number from 1 to 86400. Correct it, or unset it for {default}.")
-
-
-LEASE_SECONDS = _number("OCX_LEASE_SECONDS", 30)
-PREVIEW_IDLE_SECONDS = _number("OCX_PREVIEW_IDLE_SECONDS", 600)
-CALLS_PER_MINUTE = int(_number("OCX_CALLS_PER_MINUTE", 2400))
+LEASE_SECONDS = site.number("OCX_LEASE_SECONDS", 30)
+CALLS_PER_MINUTE = int(site.number("OCX_CALLS_PER_MINUTE", 2400))
 
 JOIN_TOKEN = env.str("OCX_JOIN_TOKEN", "").strip()
 if 0 < len(JOIN_TOKEN) < 32:
     raise OcxError("OCX_JOIN_TOKEN must have 32 characters or more. Make one with: openssl rand -hex 24")
-APPS_DOMAIN = env.str("OCX_APPS_DOMAIN", "").strip().lower().removeprefix("*").strip(".") or "localhost"
-if not re.fullmatch(r"[a-z0-9.-]+", APPS_DOMAIN):
-    raise OcxError("OCX_APPS_DOMAIN must be a domain such as apps.example.net, with no https:// or port. Correct it.")
+APPS_DOMAIN = addresses.apps_domain()
 
-
-def _address(name: str) -> SplitResult:
-    with suppress(ValueError):
-        parts: SplitResult = urlsplit(env.str(name, "").strip().rstrip("/"))
-        if not parts.geturl() or (parts.scheme in ("http", "https") and parts.hostname and parts.port != 0):
-            return parts
-    raise OcxError(f"{name} must be an address such as https://example.org. Correct it.")
-
-
-_public = _address("OCX_PUBLIC_URL")
-PUBLIC_FOSSIL_URL = _address("OCX_PUBLIC_FOSSIL_URL").geturl()
-ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", site.load().host, *([_public.hostname] if _public.hostname else [])]
-PUBLIC_URL = f"{_public.scheme}://{_public.netloc}" if _public.hostname else ""
+_public = addresses.public()
+PUBLIC_FOSSIL_URL = addresses.public_fossil().geturl()
+ALLOWED_HOSTS = addresses.dashboard_hosts()
+PUBLIC_URL = addresses.public_origin()
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = _public.scheme == "https"
 if SECURE_SSL_REDIRECT:
@@ -72,13 +51,7 @@ if SECURE_SSL_REDIRECT:
     # No browser preloads a policy that is shorter than a year, so this commits no one's domain for good.
     SECURE_HSTS_PRELOAD = True
 # A program on this host can choose any loopback address as its own, so believing it gives nothing away.
-_proxies = env.str("OCX_TRUSTED_PROXIES", "").replace(",", " ").lower().split() or ["127.0.0.0/8", "::1"]
-try:
-    TRUSTED_PROXIES = [ip_network(each, strict=False) for each in _proxies if each != "none"]
-except ValueError as error:
-    raise OcxError(
-        f"OCX_TRUSTED_PROXIES must list addresses or networks such as 10.0.0.0/8, or be none. {error}. Correct it."
-    ) from error
+TRUSTED_PROXIES = addresses.LOOPBACK if (_named := addresses.trusted_proxies()) is None else _named
 # Cookies ignore ports, so these must differ from those of any other Django site on this host.
 SESSION_COOKIE_NAME = "ocx_session"
 CSRF_COOKIE_NAME = "ocx_csrf"
@@ -121,7 +94,7 @@ MIDDLEWARE = [
     "core.web.middleware.PageMiddleware",
     "axes.middleware.AxesMiddleware",
 ]
-HEALTH_CHECKS = ["nodes.placement.problems"]
+HEALTH_CHECKS = ["nodes.placement.problems", "releases.runtime.host_problems"]
 PREVIEW_OF = ""
 """Inside OCX's own preview: the check-in."""
 GATEWAY = "releases.gateway.host"

@@ -3,14 +3,17 @@
 import json
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from django.conf import settings
 
-from ocxlib import paths, site
+from ocxlib import addresses, paths, site
 from ocxlib.errors import OcxError
 
+from .host import client, state
+from .host.spec import preview_label
 from .models import App, Release
 
 
@@ -19,14 +22,49 @@ class Address:
     app: App
     preview: Release | None = None
     own_domain: bool = False
+    branch: bool = False
+    """That of the preview's branch, which stays the same as the branch moves."""
+
+    @classmethod
+    def named(cls, app: App, to: str) -> "Address | None":
+        if to in ("", "domain"):
+            return cls(app, own_domain=to == "domain" and holds_its_domain(app))
+        if release := app.releases.filter(hash=to).first():
+            return cls(app, release)
+        branches = (cls(app, release, branch=True) for release in app.branch_previews().values())
+        return next((each for each in branches if each.to == to), None)
+
+    @property
+    def to(self) -> str:
+        """Tells it from the app's other addresses."""
+        if not self.preview:
+            return "domain" if self.own_domain else ""
+        whose = f"{self.app.project_id}/{self.app.name}/{self.preview.branch}"
+        return preview_label(settings.SECRET_KEY, whose) if self.branch else self.preview.hash
 
     @property
     def needs_sign_in(self) -> bool:
-        """A port can be guessed, and a preview's host name cannot. An earlier app may have been private."""
+        """A preview's host name cannot be guessed. A port can, and the name on a certificate is published."""
         app, preview = self.app, self.preview
         if app.rules.private:
             return True
-        return bool(preview and (preview.kind.operators_only or app.inherited(preview) or site.app_ports()))
+        is_findable = site.app_ports() or addresses.acme()
+        # An earlier app of this name may have been private.
+        return bool(preview and (is_findable or preview.kind.operators_only or app.inherited(preview)))
+
+    @property
+    def host(self) -> str:
+        if self.own_domain:
+            return self.app.domain
+        if site.app_ports():
+            return settings.APPS_DOMAIN
+        if not self.preview:
+            return f"{self.app.name}--{self.app.project_id}.{settings.APPS_DOMAIN}"
+        return f"{self.to if self.branch else self.preview.label}.{settings.APPS_DOMAIN}"
+
+    @property
+    def has_port(self) -> bool:
+        return bool(site.app_ports()) and not self.own_domain
 
     @property
     def origin(self) -> str:
@@ -36,43 +74,23 @@ class Address:
         public = urlsplit(settings.PUBLIC_URL)
         proxied = public.hostname and (self.own_domain or settings.APPS_DOMAIN != "localhost")
         scheme, port = (public.scheme, public.port) if proxied else ("http", site.load().port)
-        if self.own_domain:
-            host = self.app.domain
-        elif site.app_ports():
-            host, port = settings.APPS_DOMAIN, _port_of(self._key)
-        else:
-            label = self.preview.label if self.preview else f"{self.app.name}--{self.app.project_id}"
-            host = f"{label}.{settings.APPS_DOMAIN}"
-        return f"{scheme}://{host}" + (f":{port}" if port and port != {"http": 80, "https": 443}[scheme] else "")
+        port = _port_of(f"{self.app.project_id}/{self.app.name}/{self.to}") if self.has_port else port
+        is_usual = port in (None, {"http": 80, "https": 443}[scheme])
+        return f"{scheme}://{self.host}" + ("" if is_usual else f":{port}")
 
-    @property
-    def _key(self) -> str:
-        return f"{self.app.project_id}/{self.app.name}/{self.preview.hash if self.preview else ''}"
+
+def all_of(app: App, preview: Release | None = None) -> list[Address]:
+    """Those under which the served release, or this preview, may be asked for."""
+    if preview:
+        return [Address(app, preview), *[Address(app, preview, branch=True)] * bool(preview.branch)]
+    return [*[Address(app, own_domain=True)] * bool(app.domain and not is_reserved(app.domain)), Address(app)]
 
 
 def is_reserved(host: str) -> bool:
     """No app's `domain` may stand in for the dashboard, a Fossil or another app's own address."""
     fossils = {urlsplit(project.url).hostname for project in site.load().projects}
     fossils.add(urlsplit(settings.PUBLIC_FOSSIL_URL).hostname)
-    return host in settings.ALLOWED_HOSTS or host in fossils or bool(_generated(host))
-
-
-def _generated(host: str) -> re.Match[str] | None:
-    return re.fullmatch(rf"(?:(preview-[0-9a-f]+)|([a-z0-9-]+)--([a-z0-9-]+))\.{re.escape(settings.APPS_DOMAIN)}", host)
-
-
-def locate(host: str, port: int) -> Address | None:
-    """`port` is the one that the request came in on."""
-    if port in site.app_ports():
-        project, name, preview = _ports().get(str(port), "//").split("/")
-        return _address(project, name, Release.objects.filter(project=project, hash=preview).first(), bool(preview))
-    if found := _generated(host):
-        if site.app_ports():
-            return None
-        release = Release.objects.filter(label=found[1]).first() if found[1] else None
-        return _address(release.project_id, release.app, release, True) if release else _address(found[3], found[2])
-    holder = None if is_reserved(host) else holder_of(host)
-    return Address(holder, own_domain=True) if holder else None
+    return host in settings.ALLOWED_HOSTS or host in fossils or bool(re.fullmatch(addresses.generated_hosts(), host))
 
 
 def holder_of(domain: str) -> App | None:
@@ -86,23 +104,10 @@ def holds_its_domain(app: App) -> bool:
     return holder_of(app.domain) == app and not is_reserved(app.domain)
 
 
-def _address(project: str, name: str, release: Release | None = None, preview: bool = False) -> Address | None:
-    app = App.named(project, name) if any(each.name == project for each in site.load().projects) else None
-    exists = app and app.last_good and bool(release) == preview and (preview or app.kind.is_hosted)
-    return Address(app, release) if app and exists else None
-
-
-def _ports() -> dict[str, str]:
-    """What each port serves, in the order in which they were given out."""
-    path = paths.inside("apps") / "ports.json"
-    given = json.loads(path.read_text()) if path.exists() else {}
-    return {port: key for port, key in given.items() if int(port) in site.app_ports()}
-
-
 def _port_of(key: str) -> int:
     """An app keeps its port. When none is free, the oldest preview gives up its own."""
     with paths.Lock(paths.inside("locks") / "ports"):
-        given = _ports()
+        given = state.ports()
         if key not in given.values():
             free = [str(port) for port in site.app_ports() if str(port) not in given]
             free += [
@@ -119,8 +124,11 @@ def _port_of(key: str) -> int:
 def free_ports(releases: Collection[str]) -> None:
     if site.app_ports():
         with paths.Lock(paths.inside("locks") / "ports"):
-            _save({port: key for port, key in _ports().items() if key.rpartition("/")[2] not in releases})
+            _save({port: key for port, key in state.ports().items() if key.rpartition("/")[2] not in releases})
 
 
 def _save(given: dict[str, str]) -> None:
-    paths.write_privately(paths.inside("apps") / "ports.json", json.dumps(given, indent=2) + "\n")
+    paths.inside("apps")
+    paths.write_privately(state.ports_file(), json.dumps(given, indent=2) + "\n")
+    with suppress(OcxError):  # it reads the file when it is back
+        client.call("reconcile")

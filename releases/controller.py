@@ -1,22 +1,17 @@
-"""The web server's thread that answers requests about releases and keeps the apps running.
+"""The web process's thread that answers requests about releases. The app host keeps them running without it."""
 
-It lives in that process because the releases do: a switch is then one assignment, and a drain a count of requests.
-"""
-
-import atexit
 import logging
 import threading
 import time
 from collections.abc import Callable, Hashable
 from functools import partial
 
-from django.conf import settings
 from django.db import DatabaseError, connection, transaction
 
 from core.mirror import sync
 from core.mirror.models import Outgoing, Project
 from core.mirror.reader import Arrival
-from ocxlib import paths
+from ocxlib import paths, site
 from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil import ext
 from ocxlib.protocol.constants import Kind
@@ -25,8 +20,7 @@ from ocxlib.protocol.planner import Refusal
 from ocxlib.protocol.release_messages import ASKING
 from ocxlib.retries import attempt
 
-from . import posts, rejecting, retention, rollout, staging
-from .host.pool import pool, remove_leftovers
+from . import desired_state, posts, rejecting, retention, rollout, staging
 from .kinds import KINDS
 from .models import App, Request
 
@@ -47,12 +41,7 @@ def wake(arrival: Arrival) -> None:
 
 
 def start() -> None:
-    # Only the process that hosts the apps may clean up, and it must before it serves any.
-    path = paths.inside("locks") / "apps"
-    if lock := paths.Lock.if_free(path):
-        remove_leftovers()
-    atexit.register(pool.close, seconds=2)
-    threading.Thread(target=lambda: _run(lock or paths.Lock(path)), daemon=True).start()
+    threading.Thread(target=_run, daemon=True).start()
 
 
 def due_requests() -> dict[Hashable, Request]:
@@ -95,10 +84,9 @@ def answer(request: Request) -> None:
 
 
 def _maintain_apps() -> None:
-    apps = App.all_ready()
-    rollout.keep_serving(apps)
-    pool.retire_idle_previews(settings.PREVIEW_IDLE_SECONDS)
-    names = [app.name + end for app in apps if app.rules.ext for end in ("", "-next")]
+    for project in Project.all_ready():
+        desired_state.refresh(project)
+    names = [app.name + end for app in App.all_ready() if app.rules.ext for end in ("", "-next")]
     ext.install(names)
 
 
@@ -109,15 +97,17 @@ def _clean() -> None:
         kind.clean_up()
 
 
-def _run(lock: paths.Lock) -> None:
+def _run() -> None:
     maintain_at = clean_at = 0.0
-    with lock:
+    with paths.Lock(paths.inside("locks") / "controller"):
+        for project in site.load().projects:  # the operator's settings may have changed every address
+            desired_state.mark_stale(project.name)
         while True:
             _woken.clear()
             attempt(_take_requests)
             if (now := time.monotonic()) > maintain_at:
                 maintain_at = now + _MAINTAIN_SECONDS
-                attempt(_maintain_apps)
+                _in_background("maintain", _maintain_apps)
             if now > clean_at:
                 clean_at = now + _CLEAN_SECONDS
                 _in_background("clean", _clean)

@@ -380,8 +380,8 @@ class Release(Mirrored):
         return authority.is_operator(actor.login) if self.kind.operators_only else app.shows_to(actor)
 
     def spec(self, app: App, *, preview: bool) -> Spec:
-        settings = pages.App.read(self.settings) if self.settings else app.rules
-        return Spec(self.project_id, self.app, self.hash, preview, self.archive, self.checkin, settings)
+        fields = self.settings or app.rules.fields()
+        return Spec(self.project_id, self.app, self.hash, preview, self.archive, self.checkin, fields)
 
 
 def reads_checkins(actor: Actor) -> bool:

@@ -7,8 +7,7 @@ are read afresh at each request.
 
 import hashlib
 from http import HTTPStatus
-from urllib.parse import parse_qs, urlencode, urlsplit
-from wsgiref.types import WSGIEnvironment
+from urllib.parse import parse_qs, urlencode
 
 from django.core import signing
 from django.http import HttpRequest, parse_cookie
@@ -20,9 +19,10 @@ from core.web.pages import public_url
 from ocxlib.protocol.constants import Role
 
 from .addresses import Address
-from .host.http import Rejected, Response, redirect, target_of
+from .host.access import Question, Verdict
+from .host.answers import IN_A_FRAME, Answer, Rejected, redirect
+from .models import App
 
-IN_A_FRAME = "; SameSite=None; Secure; Partitioned"
 _ENTER_PATH = "/.ocx/enter"
 _TICKET_SECONDS, _PASS_SECONDS = 60, 12 * 3600
 
@@ -33,12 +33,8 @@ def admits(address: Address, actor: Actor) -> bool:
 
 def sign_in_path(address: Address, path: str = "/") -> str:
     """The dashboard's page that sends a person on to this address."""
-    to = address.preview.hash if address.preview else "domain" if address.own_domain else ""
-    return (
-        reverse("app-enter", args=[address.app.project_id, address.app.name])
-        + "?"
-        + urlencode({"to": to, "path": path})
-    )
+    query = urlencode({"to": address.to, "path": path})
+    return reverse("app-enter", args=[address.app.project_id, address.app.name]) + f"?{query}"
 
 
 def ticket_url(address: Address, signed_in: HttpRequest, path: str) -> str:
@@ -48,48 +44,63 @@ def ticket_url(address: Address, signed_in: HttpRequest, path: str) -> str:
     return f"{address.origin}{_ENTER_PATH}?{urlencode({'ticket': ticket, 'path': path})}"
 
 
-def check_access(address: Address, request: WSGIEnvironment) -> Response | None:
-    """What to answer in the app's place, or nothing if the visitor may pass."""
+def decide(question: Question) -> Verdict:
+    """For the app host."""
+    app = App.named(question.project, question.app)
+    address = app and Address.named(app, question.to)
+    try:
+        if not address:
+            raise Rejected(HTTPStatus.NOT_FOUND, "No app or preview has this address. The dashboard lists them.")
+        return _by_pass(address, question) if question.fossil_login is None else _by_fossil(address.app, question)
+    except Rejected as rejected:
+        return Verdict(answer=rejected.answer)
+
+
+def _by_fossil(app: App, question: Question) -> Verdict:
+    actor = people.actor(app.project, question.fossil_login or "")
+    if (app.rules.private and not admits(Address(app), actor)) or (question.wants_next and not app.shows_to(actor)):
+        raise Rejected(HTTPStatus.FORBIDDEN, "Sign in to Fossil with an account that may see this.")
+    if not question.wants_next:
+        return Verdict(visitor=actor.login)
+    if not (release := app.next):
+        raise Rejected(HTTPStatus.NOT_FOUND, "No release is staged. Stage one in the dashboard.")
+    return Verdict(answer=redirect(Address(app, release).origin + question.target))
+
+
+def _by_pass(address: Address, question: Question) -> Verdict:
     name = "ocx_pass_" + hashlib.sha256(_salt(address, "").encode()).hexdigest()[:12]
-    if request["PATH_INFO"] == _ENTER_PATH:
-        return _exchange_ticket(address, request, name)
-    holder = _read(parse_cookie(request.get("HTTP_COOKIE", "")).get(name, ""), _salt(address, "pass"), _PASS_SECONDS)
+    if question.target.partition("?")[0] == _ENTER_PATH:
+        return Verdict(answer=_exchange_ticket(address, question, name))
+    holder = _read(parse_cookie(question.passes).get(name, ""), _salt(address, "pass"), _PASS_SECONDS)
     account = people.current(holder[0]) if holder else None
     if not holder or not account or backend.stamp(account)[:16] != holder[1]:
-        if request.get("HTTP_SEC_FETCH_DEST") == "iframe" or request["REQUEST_METHOD"] not in ("GET", "HEAD"):
+        if question.is_framed or question.method not in ("GET", "HEAD"):
             raise Rejected(HTTPStatus.FORBIDDEN, "This needs a sign-in. Open it in a tab of its own.")
-        return redirect(public_url() + sign_in_path(address, target_of(request)))
+        return Verdict(answer=redirect(public_url() + sign_in_path(address, question.target)))
     if not admits(address, people.actor(address.app.project, account.login)):
         raise Rejected(HTTPStatus.FORBIDDEN, f"{account.login} may not see this. Ask an admin of the project.")
-    # Another app or a preview may be on the same site, and a browser would send the pass with its forms.
-    foreign = request.get("HTTP_SEC_FETCH_SITE", "").endswith("-site")
-    foreign |= urlsplit(request.get("HTTP_ORIGIN", "")).netloc.lower() not in ("", request["HTTP_HOST"].lower())
-    if foreign and request["REQUEST_METHOD"] not in ("GET", "HEAD"):
-        raise Rejected(HTTPStatus.FORBIDDEN, "This app is private, and takes no request from another site's page.")
-    request["ocx.visitor"] = account.login
-    return None
+    return Verdict(visitor=account.login)
 
 
-def _exchange_ticket(address: Address, request: WSGIEnvironment, name: str) -> Response:
-    query = {key: values[0] for key, values in parse_qs(request.get("QUERY_STRING", "")).items()}
-    path, origin = query.get("path", "").encode("ascii", "ignore").decode().removeprefix("/"), address.origin
+def _exchange_ticket(address: Address, question: Question, name: str) -> Answer:
+    query = {key: values[0] for key, values in parse_qs(question.target.partition("?")[2]).items()}
+    path, origin = query.get("path", "").removeprefix("/"), address.origin
     if "ticket" not in query:  # the second step, which keeps a browser that dropped the pass from going in circles
-        if name not in parse_cookie(request.get("HTTP_COOKIE", "")):
+        if name not in parse_cookie(question.passes):
             raise Rejected(
                 HTTPStatus.FORBIDDEN, "This needs a cookie, which was not kept. Open it in a tab of its own."
             )
-        return redirect(origin + target_of({"RAW_URI": f"/{path}"}))
+        return redirect(f"{origin}/{path}")
     holder = _read(query["ticket"], _salt(address, "ticket"), _TICKET_SECONDS)
     if not holder:
         raise Rejected(HTTPStatus.FORBIDDEN, "This link has expired. Open the app's address again.")
-    framed = request.get("HTTP_SEC_FETCH_DEST") == "iframe"  # only a secure context sends this header
-    flags = IN_A_FRAME if framed else "; SameSite=Lax" + "; Secure" * origin.startswith("https")
+    flags = IN_A_FRAME if question.is_framed else "; SameSite=Lax" + "; Secure" * origin.startswith("https")
     cookie = f"{name}={signing.dumps(holder, salt=_salt(address, 'pass'))}; Path=/; HttpOnly{flags}"
     return redirect(f"{origin}{_ENTER_PATH}?{urlencode({'path': path})}", ("Set-Cookie", cookie))
 
 
 def _salt(address: Address, use: str) -> str:
-    return f"ocx.{use}/{address.app.project_id}/{address.app.name}/{address.preview.hash if address.preview else ''}"
+    return f"ocx.{use}/{address.app.project_id}/{address.app.name}/{address.to if address.preview else ''}"
 
 
 def _read(signed: str, salt: str, seconds: int) -> list[str] | None:

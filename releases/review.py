@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
 
-from django.conf import settings
 from django.utils import timezone
 
 from core.mirror.models import Checkin
@@ -15,7 +14,7 @@ from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins
 from runs.models import Run
 
-from .host.pool import pool
+from . import runtime
 from .models import App, Release
 
 _LATELY = timedelta(hours=1)
@@ -40,10 +39,8 @@ def kind_objection(app: App, release: Release) -> str:
 
 def readiness(app: App, release: Release, *, preview: bool) -> Readiness:
     """Starts the health check if there has been none."""
-    spec = release.spec(app, preview=preview)
-    if preview and not settings.PREVIEW_OF:
-        pool.ensure_running(spec)
-    fault = pool.journals[spec].error
+    status = runtime.status(app, release, preview=preview)
+    fault = status.error
     health = "starting" if fault is None else "unhealthy" if fault else "healthy"
     cleaned = "" if release.is_stored else "Its archive was cleaned up, or is lost. Stage its check-in again."
     unset = ""
@@ -53,7 +50,7 @@ def readiness(app: App, release: Release, *, preview: bool) -> Readiness:
         unset = str(error)
     objection = kind_objection(app, release) or cleaned or release.objection
     objection = objection or (fault and "Its preview is not healthy.") or unset
-    death = pool.journals[spec].last_death
+    death = status.last_death
     return Readiness(health, fault or "", objection, death if death and timezone.now() - death[0] < _LATELY else None)
 
 

@@ -1,55 +1,44 @@
-"""`accept` and `rollback` take the same steps: check the target, switch, write `served`, and drain the old release.
+"""`accept` and `rollback` take the same steps: check the target, have the app host switch, and write `served`.
 
-The switch is made once `served` is in the outbox. A server that dies before that starts over. One that dies
-after it finds the answer there.
+The app host keeps a record of the switch. So if this process dies on the way, the next one hears the outcome.
 """
-
-from django.db import transaction
 
 from core.accounts import people
 from core.mirror import sync
 from ocxlib import archives
-from ocxlib.errors import OcxError
+from ocxlib.errors import Busy, OcxError
 from ocxlib.protocol import release_messages
 from ocxlib.protocol.constants import Kind
 from ocxlib.protocol.planner import Refusal
 from ocxlib.protocol.release_messages import Accept, Rollback, Served
 
-from . import posts, review
-from .host.pool import pool
+from . import desired_state, posts, review
+from .host import client, switch_records
 from .host.spec import Spec
 from .kinds import AppKind
 from .models import App, Release, Request
 
-_switched: dict[tuple[str, str], tuple[Request, Release]] = {}
-"""By project and app: a switch whose `served` the mirror may not have yet."""
-_under_way: set[Spec] = set()
-
-
-def serving(app: App) -> Release | None:
-    if recent := _switched.get((app.project_id, app.name)):
-        request, release = recent
-        if app.requests.filter(hash=request.hash, answer="").exists():
-            return release
-    return app.current
-
 
 class HostedApp(AppKind):
     def switch(self, request: Request) -> None:
-        app, release = checked_target(request)
-        spec = release.spec(app, preview=False)
-        _under_way.add(spec)
-        try:
-            _check_health(spec)
-            with transaction.atomic():
-                if not posts.is_open(request):
-                    return
-                _target(request)  # the health check may have taken a while
-                posts.answer(request, Served(request=request.hash, app=app.name, release=release.hash))
-                _switched[app.project_id, app.name] = request, release
-        finally:
-            _under_way.discard(spec)
+        desired_state.refresh(request.project)
+        client.call("reconcile")  # while the app host is down the request waits, and no archive is hashed in vain
+        spec = _begun(request) or desired_state.spec_of(*checked_target(request), preview=False)
+        steps = {"migrate": request.kind == Kind.ACCEPT, "restore": request.fields.get("restore")}
+        _see_it_work("switch", spec, request=request.hash, **steps)
+        posts.answer(request, Served(request=request.hash, app=spec.app, release=spec.release))
         sync.catch_up(request.project)
+
+    def is_switching(self, request: Request) -> bool:
+        return bool(_begun(request))
+
+
+def _begun(request: Request) -> Spec | None:
+    is_switch = request.kind in (Kind.ACCEPT, Kind.ROLLBACK) and not App.schema.name_error(
+        request.project_id, request.app
+    )
+    record = switch_records.load(request.project_id, request.app) if is_switch else None
+    return record.spec if record and record.request == request.hash else None
 
 
 def checked_target(request: Request) -> tuple[App, Release]:
@@ -60,7 +49,7 @@ def checked_target(request: Request) -> tuple[App, Release]:
             pass
     if request.kind == Kind.ACCEPT and not app.servings.filter(release=release.hash).exists():
         # A release that fails as a preview must not get to the served app's data.
-        _check_health(release.spec(app, preview=True))
+        _see_it_work("verify", desired_state.spec_of(app, release, preview=True))
         return _target(request)  # the health check may have taken a while
     return app, release
 
@@ -88,20 +77,12 @@ def _target(request: Request) -> tuple[App, Release]:
     return app, release
 
 
-def _check_health(spec: Spec) -> None:
+def _see_it_work(call: str, spec: Spec, **arguments: object) -> None:
     try:
-        with pool.using(spec) as instance:
-            instance.verify()
+        client.call(call, None, spec=spec, **arguments)
+    except Busy:
+        raise
     except OcxError as error:
         where = "as a preview" if spec.preview else "with the served app's data and secrets"
         advice = "Nothing was switched. The release's log may say more."
         raise Refusal(f"Release {spec.release[:10]} does not work {where}. {error} {advice}") from error
-
-
-def keep_serving(apps: list[App]) -> None:
-    """Starts each app's current release, restarts a service that died, and retires what is served no more."""
-    served = [(app, serving(app)) for app in apps if app.kind.is_hosted]
-    current = {release.spec(app, preview=False) for app, release in served if release and release.kind.is_hosted}
-    for spec in current:
-        pool.ensure_running(spec, keep_running=True)
-    pool.retire_unwanted(lambda spec: spec.preview or spec in current or spec in _under_way)

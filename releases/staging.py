@@ -20,6 +20,7 @@ from patterns.models import Pattern
 from runs.models import Run
 
 from . import posts, receivers
+from .host import static
 from .kinds import KINDS
 from .models import Request
 
@@ -101,7 +102,6 @@ def _settings(request: Request) -> pages.App:
     if not fields:
         raise Refusal("That version of the app's page was shunned. Stage again.")
     app = pages.App.read(fields)
-    planner.refuse_unsupported(["limits.network"] * bool(app.limits.network and KINDS[app.serve].is_hosted))
     for name in filter(None, [app.build, *app.checks]):
         planner.plan({"pattern": name}, Sender(SERVER, Role.OWN), Pattern.active(request.project, name))
     return app
@@ -117,8 +117,9 @@ def _entries(repository: Repository, checkin: str) -> list[archives.Entry]:
 
 
 def _verify(request: Request, archive: str) -> None:
-    with archives.verified(request.project_id, archive):
-        pass
+    with archives.verified(request.project_id, archive) as tar:
+        if (receivers.settings_at(request.project_id, request.app_version) or {}).get("serve") == "static":
+            static.outward_links(tar)
 
 
 def _ask(request: Request, checkin: str, fields: dict[str, Any]) -> str:

@@ -12,6 +12,10 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # or a background job'
 
 _NEWER = Path(__file__).parent.parent / ".tools/fossil/bin/fossil"
 _FOSSILS = {"system": os.environ.get("OCX_FOSSIL", "fossil")} | ({"2.27": str(_NEWER)} if _NEWER.exists() else {})
+_NEWER_CADDY = Path(__file__).parent.parent / ".tools/caddy/bin/caddy"
+_CADDIES = {"system": os.environ.get("OCX_CADDY", "caddy")} | (
+    {"2.11": str(_NEWER_CADDY)} if _NEWER_CADDY.exists() else {}
+)
 
 
 def pytest_collection_modifyitems(items):
@@ -26,6 +30,12 @@ def each_fossil(request, monkeypatch):
     monkeypatch.setenv("OCX_FOSSIL", request.param)
 
 
+@pytest.fixture(params=_CADDIES.values(), ids=_CADDIES.keys())
+def each_caddy(request, monkeypatch):
+    """Repeats a test with each Caddy that scripts/setup installed. Name it before other fixtures."""
+    monkeypatch.setenv("OCX_CADDY", request.param)
+
+
 @pytest.fixture
 def repo(tmp_path):
     from tests.support.repo import Repo
@@ -35,7 +45,16 @@ def repo(tmp_path):
 
 
 @pytest.fixture
-def server(repo, db):
+def app_host():
+    """In a thread of this process."""
+    from tests.support.app_host import HostInThread
+
+    with HostInThread() as host:
+        yield host
+
+
+@pytest.fixture
+def server(repo, db, app_host):
     """OCX's server in this process, on a real repository."""
     from tests.support.server import Server
 

@@ -9,7 +9,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
-for name in [name for name in os.environ if name.startswith("OCX_") and name != "OCX_FOSSIL"]:
+for name in [name for name in os.environ if name.startswith("OCX_") and name not in ("OCX_FOSSIL", "OCX_CADDY")]:
     del os.environ[name]
 for name in ("DATABASE_URL", "DOCKER_HOST", "CONTAINER_HOST"):
     os.environ.pop(name, None)

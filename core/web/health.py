@@ -13,7 +13,7 @@ from core.mirror.models import Outgoing, Project
 from ocxlib import broker, site
 from ocxlib.errors import OcxError
 
-SERVICES = ("fossil", "redis", "sync", "worker", "node", "mirror", "writer", "database")
+SERVICES = ("fossil", "redis", "sync", "worker", "node", "apps", "mirror", "writer", "database")
 _HEARTBEATS = {heartbeat.SYNC: "The sync worker is silent.", heartbeat.WORKER: "The server's Celery worker is silent."}
 
 

@@ -14,6 +14,8 @@ import subprocess
 import sys
 import threading
 
+LOOPBACKS = ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"))
+"""A program that listens on "localhost" may have taken either."""
 _NS_GET_USERNS = 0xB701
 
 
@@ -46,9 +48,9 @@ class Dialer:
             return cls(control, subprocess.Popen([sys.executable, "-IS", __file__, str(init)], stdin=theirs.fileno()))
 
     def connect(self, port: int, seconds: float) -> socket.socket:
-        """Raises OSError. A program that listens on "localhost" may have taken either address."""
-        for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
-            if connection := self._fresh(family):
+        """Raises OSError."""
+        for family, address in LOOPBACKS:
+            if connection := self.fresh(family):
                 connection.settimeout(seconds)
                 if connection.connect_ex((address, port)) == 0:
                     return connection
@@ -56,13 +58,13 @@ class Dialer:
         raise ConnectionRefusedError(f"nothing listens on port {port}")
 
     def listen(self, port: int) -> socket.socket:
-        if not (listener := self._fresh(socket.AF_INET)):
+        if not (listener := self.fresh(socket.AF_INET)):
             raise ConnectionError(errno.ENOTCONN, "the container's network cannot be joined")
         listener.bind(("", port))  # its loopback may not be up yet, and it has no other address
         listener.listen(128)
         return listener
 
-    def _fresh(self, family: int) -> socket.socket | None:
+    def fresh(self, family: int) -> socket.socket | None:
         with self._guard:
             self._control.send(bytes([family]))
             descriptors = socket.recv_fds(self._control, 1, 1)[1]

@@ -11,17 +11,11 @@ from ocxlib.errors import OcxError
 from ocxweb.versions import hand_over
 
 from . import tools
-from .loader import LazyCommand, load, load_django
+from .loader import LazyCommand, load_django
 
 
 def _load_for_service() -> None:
     os.environ.setdefault("OCX_LOG_LEVEL", "info")
-    load_django()
-
-
-def _load_for_prepare() -> None:
-    for name in load("ocxlib.site:ADDRESS_VARIABLES"):
-        os.environ.setdefault(name, "")  # or the settings would take those of the last start
     load_django()
 
 
@@ -57,6 +51,7 @@ _COMMANDS = [
     LazyCommand("accept", "releases.commands:accept", load_django, "Serve a staged release."),
     LazyCommand("reject", "releases.commands:reject", load_django, "Rule a staged release out, with a reason."),
     LazyCommand("rollback", "releases.commands:rollback", load_django, "Serve an earlier accepted release."),
+    LazyCommand("app", "releases.app_commands:app", load_django, "Run a command in an app, or read its log."),
     LazyCommand("mcp", "ocxweb.cli.clients:mcp", None, "Serve the tools over MCP on standard input and output."),
     LazyCommand("completion", "ocxweb.cli.clients:completion", None, "Print a shell's completion script."),
     LazyCommand("project", "gitbridge.commands:project", load_django, "Import projects from git."),
@@ -64,12 +59,15 @@ _COMMANDS = [
     LazyCommand("backup", "ops.commands:backup", load_django, "Write a backup to one file."),
     LazyCommand("restore", "ops.restore_command:restore", None, "Fill an empty data folder from a backup."),
     LazyCommand("init", "ocxweb.cli.up:init", None, "Migrate and attach as `ocx up` does, and start nothing."),
-    LazyCommand("serve", "ocxweb.server:serve", _load_for_service, "Run only the dashboard, the APIs and the apps."),
+    LazyCommand("serve", "ocxweb.cli.up:serve", None, "Run only the dashboard, the APIs and the apps."),
+    LazyCommand("proxy", "ocxweb.cli.up:proxy", None, "Run only the proxy."),
+    LazyCommand("web", "ocxweb.server:web", _load_for_service, "Run only the dashboard and the APIs."),
+    LazyCommand("app-host", "ocxweb.app_host:app_host", None, "Run only the app host."),
     LazyCommand("sync", "ocxweb.server:sync", _load_for_service, "Run only the sync worker."),
     LazyCommand("worker", "ocxweb.server:worker", _load_for_service, "Run only the server's Celery worker."),
     LazyCommand("fossil", "ocxweb.cli.up:fossil", None, "Run only Fossil's server."),
     # The steps of `ocx up`. They are hidden, and private.
-    LazyCommand("prepare", "ocxweb.cli.prepare:prepare", _load_for_prepare),
+    LazyCommand("prepare", "ocxweb.cli.prepare:prepare", load_django),
     LazyCommand("server-services", "ocxweb.server:together", _load_for_service),
     LazyCommand("first-run", "ocxweb.starter.commands:first_run", load_django),
     LazyCommand("first-release", "ocxweb.starter.commands:first_release", load_django),

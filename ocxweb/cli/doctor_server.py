@@ -32,7 +32,7 @@ def check() -> Lines:
         yield PROBLEM, f"{project}: {cause}"
     if "OCX_REDIS_URL" in site.lasting_variables() and (cause := broker.connection_error(app)):
         yield PROBLEM, f"Redis does not answer at OCX_REDIS_URL: {cause}"
-    if not any(map(paths.is_locked, ("up.lock", "locks/apps", "locks/sync"))):
+    if not any(map(paths.is_locked, ("up.lock", "locks/controller", "locks/sync"))):
         yield NOTE, "OCX is not running. Start it with `ocx up`."
     elif problems := health.problems():
         yield from ((PROBLEM, f"{text} See the output of `ocx up`.") for text in problems.values())

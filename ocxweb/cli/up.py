@@ -1,6 +1,7 @@
 """`ocx up`, and the commands that do each of its jobs alone."""
 
 import json
+import os
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
@@ -11,6 +12,7 @@ import click
 
 from ocxlib import site
 from ocxlib.errors import OcxError
+from ocxweb.proxy import caddy
 from ocxweb.supervisor import services, session
 from ocxweb.supervisor.upgrader import LASTING_SERVICES
 
@@ -45,7 +47,7 @@ def up(repositories: tuple[Path, ...], fossil_url: str, slots: int | None, insta
 
 @click.command()
 @_attaching
-@click.option("--web-host", default="", metavar="HOST", help="Where the other services reach `ocx serve`.")
+@click.option("--web-host", default="", metavar="HOST", help="Where the other services reach the proxy.")
 @click.option("--fossil-host", default="", metavar="HOST", help="Where the other services reach `ocx fossil`.")
 def init(repositories: tuple[Path, ...], fossil_url: str, **addresses: Any) -> None:
     """Migrate and attach as `ocx up` does, and start nothing. Run it before the services, and after an upgrade."""
@@ -56,6 +58,19 @@ def init(repositories: tuple[Path, ...], fossil_url: str, **addresses: Any) -> N
 def fossil() -> None:
     """Run only Fossil's server, for the projects that no one else serves."""
     session.serve_fossil()
+
+
+@click.command()
+def serve() -> None:
+    """Run only the dashboard, the APIs and the apps: the proxy, the web process and the app host."""
+    session.serve_http()
+
+
+@click.command()
+def proxy() -> None:
+    """Run only the proxy. The web process and the app host must share its data and scratch folders."""
+    session.require_project()
+    os.execvp("env", caddy.command())
 
 
 @click.command()

@@ -9,8 +9,9 @@ import click
 from django.core.management import call_command
 
 from core.cli import set_up_django
+from ocxlib.errors import OcxError
 from ops.self_upgrade import database, preview_data
-from ops.self_upgrade.preview import MIGRATION_FAILED
+from ops.self_upgrade.preview import HAS_APP_HOST, MIGRATION_FAILED
 
 _PATH = click.Path(path_type=Path)
 
@@ -44,6 +45,11 @@ def copy(folder: Path) -> None:
 @click.command()
 def preview() -> None:
     """In a container: migrate the copy, and serve the pages."""
+    if HAS_APP_HOST not in os.environ:
+        raise OcxError(
+            "This version needs Caddy and an app host, which the installed OCX does not start. So it cannot be "
+            "accepted as a release. Install it, as its CHANGELOG.md says."
+        )
     try:
         call_command("migrate", skip_checks=True)
     except Exception:
@@ -51,7 +57,7 @@ def preview() -> None:
         raise SystemExit(MIGRATION_FAILED) from None
 
     preview_data.revive_accounts()
-    # Not ocxweb.wsgi, whose threads would answer requests and start apps.
+    # Not ocxweb.wsgi, whose threads would answer requests about releases.
     options = [f"--bind=127.0.0.1:{os.environ['PORT']}", "--threads=8", "--no-control-socket", "--log-level=warning"]
     sys.stdout.flush()
     os.execv(sys.executable, [sys.executable, "-Pm", "gunicorn", "django.core.wsgi:get_wsgi_application()", *options])

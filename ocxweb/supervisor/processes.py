@@ -14,7 +14,7 @@ import psutil
 from ocxlib.processes import Stream, spawn
 
 from .restarts import Restarts
-from .services import Service
+from .services import PROXY, Service
 
 _SET_CHILD_SUBREAPER = 36
 _STOP_SECONDS = 20
@@ -64,7 +64,10 @@ class Supervisor:
                 child.restarts.ended(child.process.returncode)
                 child.process = None
             if not child.process and child.restarts.is_due:
-                child.process = spawn(child.service.command, child.service.env, subprocess.DEVNULL)
+                service = child.service
+                child.process = spawn(
+                    service.command, service.env, subprocess.DEVNULL, is_capable=service.name == PROXY
+                )
                 child.restarts.started()
 
     def remove(self, which: Callable[[Service], bool]) -> None:
@@ -100,6 +103,6 @@ class Supervisor:
 
 
 def _kill_group(process: "subprocess.Popen[bytes]") -> None:
-    """gunicorn's worker would otherwise outlive its master, and hold the port."""
+    """gunicorn's worker would otherwise outlive its master."""
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)

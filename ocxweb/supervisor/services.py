@@ -9,6 +9,9 @@ from pathlib import Path
 from ocxlib import OCX_COMMAND, paths
 from ocxlib.fossil import ext, http_server, program
 from ocxlib.site import Site, fossil_pages
+from ocxweb.proxy import caddy
+
+PROXY = "proxy"
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ def local_token_file() -> Path:
 
 def all_of(site: Site) -> list[Service]:
     node = os.environ | {"OCX_URL": f"http://127.0.0.1:{site.port}", "OCX_TOKEN": local_token_file().read_text()}
-    redis = ["--port", "0", "--unixsocket", str(paths.redis_socket()), "--unixsocketperm", "700", "--save", ""]
+    redis = ["--port", "0", "--unixsocket", str(paths.socket("redis")), "--unixsocketperm", "700", "--save", ""]
     private = Service("redis", ["redis-server", *redis, "--dir", str(paths.inside("redis")), "--hz", "2"])
     return [
         *fossil_server(site),
@@ -33,6 +36,11 @@ def all_of(site: Site) -> list[Service]:
         Service("server", [*OCX_COMMAND, "server-services"]),
         Service("node", [*OCX_COMMAND, "node", "up"], node, signal.SIGUSR2),
     ]
+
+
+def for_apps() -> list[Service]:
+    """They need neither Django nor the mirror."""
+    return [Service(PROXY, caddy.command()), Service("apps", [*OCX_COMMAND, "app-host"])]
 
 
 def fossil_server(site: Site) -> list[Service]:

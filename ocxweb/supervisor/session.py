@@ -15,7 +15,7 @@ from typing import Any
 
 import click
 
-from ocxlib import host_checks, paths, site, versions
+from ocxlib import OCX_COMMAND, addresses, host_checks, paths, site, versions
 from ocxlib.errors import OcxError
 from ocxlib.fossil import administration, checkins, checkout_commands
 from ocxlib.fossil.repository import Repository
@@ -48,18 +48,35 @@ def _lock_data_folder() -> Iterator[Path]:
         yield data
 
 
-def initialize(repositories: dict[Path, str], addresses: dict[str, Any]) -> None:
+def initialize(repositories: dict[Path, str], options: dict[str, Any]) -> None:
     with _lock_data_folder(), suppress(_Stopped):
-        wanted = _with_starter_if_empty(_wanted(repositories, addresses, supervised=False))
+        wanted = _with_starter_if_empty(_wanted(repositories, options, supervised=False))
         _Session().prepare(wanted)
         if password := starter.unseen_password():
             click.echo(f"Sign in as {starter.ADMIN}, with the password {password}. It is shown only this once.")
         starter.forget_password()
 
 
-def serve_fossil() -> None:
+def require_project() -> None:
     if not site.load().projects:
         raise OcxError(f"{paths.data()} holds no project yet. Run `ocx init`, or correct OCX_DATA.")
+
+
+def serve_http() -> None:
+    require_project()
+    _check_proxy_ports(site.load(), "`ocx init --port`")
+    session = _Session()
+    session.supervisor.add([*services.for_apps(), services.Service("web", [*OCX_COMMAND, "web"])])
+    try:
+        with suppress(_Stopped):
+            for _ in session.ticks(0.5):
+                session.refuse_failing()
+    finally:
+        session.supervisor.stop()
+
+
+def serve_fossil() -> None:
+    require_project()
     if site.load().served_here:
         host_checks.check_port(site.load().bind, site.load().fossil_port, "`ocx init --fossil-port`")
     session = _Session()
@@ -71,17 +88,18 @@ def serve_fossil() -> None:
         session.supervisor.stop()
 
 
-def run(repositories: dict[Path, str], addresses: dict[str, Any], slots: int | None, installed: bool) -> None:
+def run(repositories: dict[Path, str], options: dict[str, Any], slots: int | None, installed: bool) -> None:
     """`repositories` maps each file to the address where it is already served, if it is."""
     with _lock_data_folder() as data:
         os.environ.setdefault("OCX_LOG_LEVEL", "warning")
-        wanted = _wanted(repositories, addresses, supervised=True)
+        wanted = _wanted(repositories, options, supervised=True)
         _check_ports(wanted)
         wanted = _with_starter_if_empty(wanted)
         session = _Session()
         # systemd-tmpfiles spares a folder that is locked, and would otherwise age out a release that is served.
         fcntl.flock(os.open(paths.scratch(), os.O_RDONLY), fcntl.LOCK_SH)
         try:
+            session.start_apps(wanted)
             session.upgrader.resume(installed=installed)
             session.run(wanted, slots)
         except _Stopped:
@@ -90,22 +108,25 @@ def run(repositories: dict[Path, str], addresses: dict[str, Any], slots: int | N
             session.supervisor.stop()
             for path in (data / "ocx.sqlite3", *(project.path for project in site.load().projects)):
                 administration.checkpoint(path)
-            paths.redis_socket().unlink(missing_ok=True)
+            for path in paths.scratch().glob("*.sock"):
+                path.unlink()
             shutil.rmtree(paths.scratch() / "ext", ignore_errors=True)
             with suppress(OSError):
                 paths.scratch().rmdir()
 
 
-def _wanted(repositories: dict[Path, str], addresses: dict[str, Any], *, supervised: bool) -> site.Site:
+def _wanted(repositories: dict[Path, str], options: dict[str, Any], *, supervised: bool) -> site.Site:
     if problems := host_checks.program_problems(for_server=supervised):
         raise OcxError(" ".join(problems))
-    wanted = site.load().model_copy(update={"web_host": "", "fossil_host": "", **addresses}, deep=True)
+    wanted = site.load().model_copy(update={"web_host": "", "fossil_host": "", **options}, deep=True)
     wanted.supervised = supervised
     try:
         wanted.bind = str(ipaddress.IPv4Address(wanted.bind.strip().lower().replace("localhost", "127.0.0.1")))
     except ValueError as error:
         raise OcxError("--bind must be an IPv4 address of this machine, or 0.0.0.0 for all. Correct it.") from error
-    wanted.variables = {name: os.environ[name] for name in site.ADDRESS_VARIABLES if os.environ.get(name)}
+    for name in site.ADDRESS_VARIABLES:
+        os.environ.setdefault(name, "")  # or those of the last start would hold
+    wanted.variables = {name: os.environ[name] for name in site.ADDRESS_VARIABLES if os.environ[name]}
     wanted.variables |= site.lasting_variables()
     site.redis_url()  # refuses one that is malformed
     for path, url in repositories.items():
@@ -114,12 +135,20 @@ def _wanted(repositories: dict[Path, str], addresses: dict[str, Any], *, supervi
     return wanted
 
 
+def _check_proxy_ports(wanted: site.Site, option: str) -> None:
+    host_checks.check_port(wanted.bind, wanted.port, option)
+    others = [(wanted.bind, each, "OCX_APPS_PORTS") for each in site.app_ports()]
+    if acme := addresses.acme():
+        bind = acme.bind or "0.0.0.0"
+        others += [(bind, acme.https_port, "OCX_PUBLIC_URL"), (bind, acme.http_port, "OCX_ACME_HTTP_PORT")]
+    for bind, port, variable in others:
+        if port in (wanted.port, wanted.fossil_port):
+            raise OcxError(f"{variable} takes in port {port}, which is the dashboard's or Fossil's. Change it.")
+        host_checks.check_port(bind, port, variable)
+
+
 def _check_ports(wanted: site.Site) -> None:
-    host_checks.check_port(wanted.bind, wanted.port, "--port")
-    for each in site.app_ports():
-        if each in (wanted.port, wanted.fossil_port):
-            raise OcxError(f"OCX_APPS_PORTS takes in port {each}, which is the dashboard's or Fossil's. Change it.")
-        host_checks.check_port(wanted.bind, each, "OCX_APPS_PORTS")
+    _check_proxy_ports(wanted, "--port")
     if wanted.served_here or not wanted.projects:
         if wanted.port == wanted.fossil_port:
             raise OcxError(f"The dashboard and Fossil cannot share port {wanted.port}. Change --port or --fossil-port.")
@@ -144,6 +173,17 @@ class _Session:
 
     def _stop(self, *_: object) -> None:
         self._stopping = True
+
+    def start_apps(self, wanted: site.Site) -> None:
+        """First, because a migration or a mirror that is behind may take minutes."""
+        ports = wanted.model_dump(include={"port", "fossil_port", "bind", "web_host", "fossil_host"})
+        site.load().model_copy(update=ports).save()  # the rest only once it has been checked
+        self.supervisor.add(services.for_apps())
+        self.supervisor.restart_ended()
+
+    def refuse_failing(self) -> None:
+        if failing := self.supervisor.failing():
+            raise OcxError(f"The service {failing[0]} does not start. Its output is above; `ocx doctor` may say more.")
 
     def prepare(self, wanted: site.Site, *arguments: str) -> None:
         # Not on a command line: it may hold the database's password.
@@ -211,10 +251,7 @@ class _Session:
 
         def settled() -> bool:
             nonlocal problems
-            if failing := self.supervisor.failing():
-                raise OcxError(
-                    f"The service {failing[0]} does not start. Its output is above; `ocx doctor` may say more."
-                )
+            self.refuse_failing()
             problems = health.problems(wanted.port)
             lasting = {"writer"} | (
                 {"node"} if health.is_lasting_node_problem("node", problems.get("node", "")) else set()
@@ -230,7 +267,7 @@ class _Session:
 def _print_summary(wanted: site.Site, password: str) -> None:
     lines = ["", "OCX is up.", f"  Dashboard  {wanted.url}/"]
     if public := wanted.variables.get("OCX_PUBLIC_URL"):
-        lines[-1] += f", and through your proxy {public.strip()}"
+        lines[-1] += f", and {'at' if addresses.acme() else 'through your proxy'} {public.strip()}"
     elif wanted.bind == "0.0.0.0":
         lines[-1] += ". To open it under another name, set OCX_PUBLIC_URL"
     for project in wanted.projects:

@@ -1,7 +1,7 @@
 """Move the server's services to another version of OCX, and back if they do not work there.
 
-Fossil, Redis and the node stay up, so runs continue. The supervisor itself stays the installed version, which no
-release can break. It knows a release only by `ocx prepare` and `ocx upgrade-step`.
+Fossil, Redis, the node, the proxy and the app host stay up, so runs and apps continue. The supervisor stays the
+installed version, which no release can break. It knows a release only by `ocx prepare` and `ocx upgrade-step`.
 """
 
 import json
@@ -22,7 +22,7 @@ from . import health
 from .processes import Supervisor
 from .services import Service
 
-LASTING_SERVICES = ("fossil", "redis", "node")
+LASTING_SERVICES = ("fossil", "redis", "node", "proxy", "apps")
 _HEALTH_SECONDS = 60
 _STEP_SECONDS = 600
 _OWN_PROBLEMS = {"web", "sync", "worker", "database"}

@@ -11,10 +11,10 @@ from core.web.pages import public_url
 from ocxlib import paths, site, versions
 from ocxlib.errors import OcxError
 from ocxlib.protocol import pages
-from ocxlib.protocol.constants import INSTALLED
+from ocxlib.protocol.constants import INSTALLED, Kind
 from ocxlib.protocol.terminal import plain
-from releases import posts, rollout, services
-from releases.host.pool import pool
+from releases import posts, rollout, runtime, services
+from releases.host import logs
 from releases.kinds import AppKind
 from releases.models import App, Release, Request
 
@@ -80,9 +80,8 @@ class OcxApp(AppKind):
         build.try_out(build.trial_of(request, settings, archive, checkin))
 
     def trial_output(self, request: Request, app: App, actor: Actor) -> str:
-        journal = pool.journals.get(build.trial_of(request, app.rules))
-        if journal and journal.error and authority.is_operator(actor.login):
-            return plain(journal.read().decode(errors="replace"))
+        if request.answer == Kind.DECLINED and authority.is_operator(actor.login):
+            return plain(logs.tail(build.trial_of(request, app.rules), runtime.LOG_BYTES)[0].decode(errors="replace"))
         return ""
 
     def clean_up(self) -> None:

@@ -11,10 +11,10 @@ from django.conf import settings
 
 from nodes.registry import LOCAL
 from ocxlib import site
-from ocxlib.errors import OcxError
+from ocxlib.errors import Busy, OcxError
 from ocxlib.protocol import pages
 from ocxlib.protocol.planner import Refusal
-from releases.host.pool import pool
+from releases.host import client
 from releases.host.spec import Spec
 from releases.models import Request
 
@@ -45,17 +45,16 @@ def _package_hosts() -> list[str]:
 
 def trial_of(request: Request, app: pages.App, archive: str = "", checkin: str = "") -> Spec:
     """The release has no id until it is staged, so this goes by its request's."""
-    return Spec(request.project_id, request.app, request.hash, True, archive, checkin, app)
+    return Spec(request.project_id, request.app, request.hash, True, archive, checkin, app.fields())
 
 
 def try_out(spec: Spec) -> None:
     """Installs it, and starts its preview once."""
     try:
-        with pool.using(spec) as instance:
-            instance.verify()
+        client.call("verify", None, spec=spec, keep=False)
+    except Busy:
+        raise
     except OcxError as error:
         # Not the output itself: the code that wrote it could read every project.
         advice = "An admin of the home project finds its output on this request's page in the dashboard."
         raise Refusal(f"It does not work as a preview. {error} {advice}") from error
-    finally:
-        pool.retire(lambda instance: instance.spec == spec)

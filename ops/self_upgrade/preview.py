@@ -3,68 +3,68 @@
 import os
 import shutil
 import subprocess
-import sys
+import tarfile
+from collections.abc import Callable
 from dataclasses import replace
 from http import HTTPStatus
-from pathlib import Path
 from urllib.parse import quote
-from wsgiref.types import WSGIEnvironment
 
 from ocxlib import versions
 from ocxlib.sandbox.workspace import container_uid
-from releases.host.http import Rejected, Response
-from releases.host.journal import Journal
+from releases.host import answers, logs
+from releases.host.answers import Answer, Rejected, Rule
 from releases.host.service import Service
 from releases.host.spec import Spec, Unhealthy
+from releases.host.status import Status
 
 MIGRATION_FAILED = 65
 VISITOR_HEADER = "HTTP_X_OCX_VISITOR"
+HAS_APP_HOST = "OCX_HAS_APP_HOST"
+"""Tells the release that the installed version has a proxy and an app host, which it cannot run without."""
 _COMMAND = ["/src/bin/python", "-P", "-m", "ocxweb", "upgrade-step", "preview"]
-# No one has accepted its scripts, and they can read every project.
-_POLICY = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; form-action 'self'"
 
 
 class OcxPreview(Service):
-    def __init__(self, spec: Spec, journal: Journal) -> None:
-        fixed = {"command": _COMMAND, "health": "/healthz?part=database", "env": {"OCX_THIS_VERSION": "1"}}
-        super().__init__(replace(spec, settings=spec.settings.model_copy(update=fixed)), journal)
-        self._limits = self._limits.model_copy(update={"network": []})  # that is the build's
+    def __init__(self, spec: Spec, status: Status, changed: Callable[[], None]) -> None:
+        env = {"OCX_THIS_VERSION": "1", HAS_APP_HOST: "1"}
+        # The network is the build's.
+        limits = {name: limit for name, limit in spec.settings.limits.fields().items() if name != "network"}
+        fields = spec.fields | {"serve": "service", "command": _COMMAND, "health": "/healthz?part=database"}
+        super().__init__(
+            replace(spec, fields=fields | {"env": env, "limits": limits}, hosts=("localhost",)), status, changed
+        )
 
-    @property
-    def _data(self) -> Path:
-        return self._files.root / "data"
+    def answer(self, method: str, target: str, visitor: str) -> Answer:
+        if method not in ("GET", "HEAD"):
+            raise Rejected(HTTPStatus.FORBIDDEN, "This is a preview, which is read-only. Nothing was changed.")
+        answer = super().answer(method, target, visitor)
+        answer.headers.append((answers.VISITOR, quote(visitor)))
+        return answer.with_rules([Rule.OWN_PREVIEW])
 
-    def _fill(self) -> None:
-        version = versions.Version(archive=self.spec.archive)
+    def _fill(self, tar: tarfile.TarFile) -> None:
+        version, containers = versions.Version(archive=self.spec.archive), self.containers
         versions.install(self.spec.project, version)
         shutil.copytree(version.folder, self._files.src, symlinks=True, copy_function=_link, dirs_exist_ok=True)
-        self._data.mkdir()
-        command = [sys.executable, "-P", "-m", "ocxweb", "upgrade-step", "copy", str(self._data)]
+        containers.data = self._files.root / "data"
+        containers.data.mkdir()
+        command = [*versions.load().command(), "upgrade-step", "copy", str(containers.data)]
         if (copied := subprocess.run(command, capture_output=True)).returncode:
-            self.journal.write(copied.stderr)
+            logs.note(self.spec, copied.stderr.decode(errors="replace"))
             raise Unhealthy("The data cannot be copied for it. Check that the disk has room.")
-        paths, owner = list(self._data.rglob("*")), container_uid()
+        paths, owner = list(containers.data.rglob("*")), container_uid()
         for path in paths if owner else ():
             os.chown(path, owner or 0, owner or 0)
-        room = self.spec.settings.limits.disk_mb + 2 * (sum(path.stat().st_size for path in paths) >> 20)
-        self._limits = self._limits.model_copy(update={"disk_mb": room})
+        room = containers.limits.disk_mb + 2 * (sum(path.stat().st_size for path in paths) >> 20)
+        containers.limits = containers.limits.model_copy(update={"disk_mb": room})
+        self._open()
 
     def _start(self) -> None:
         try:
             super()._start()
         except Unhealthy as error:
-            if self._launch and self._launch.code == MIGRATION_FAILED:
+            if self._web and self._web.code == MIGRATION_FAILED:
                 raise Unhealthy("A migration failed on the copy of the database.") from error
             raise
-
-    def respond(self, request: WSGIEnvironment) -> Response:
-        if request["REQUEST_METHOD"] not in ("GET", "HEAD"):
-            raise Rejected(HTTPStatus.FORBIDDEN, "This is a preview, which is read-only. Nothing was changed.")
-        visitor = quote(request.get("ocx.visitor", ""))
-        response = super().respond(request | {"HTTP_HOST": "localhost", VISITOR_HEADER: visitor})
-        own = [("Content-Security-Policy", _POLICY), ("X-Frame-Options", "DENY")]
-        response.headers = [*response.without("content-security-policy", "x-frame-options"), *own]
-        return response
 
 
 def _link(source: str, target: str) -> None:

@@ -13,7 +13,7 @@ from nodes.models import NodeStatus
 from ocxlib import paths, site
 from ocxlib.fossil import program
 from ocxlib.fossil.repository import Repository
-from releases.host.instance import DATA
+from releases.host.containers import DATA
 
 from . import database
 

@@ -1,110 +1,186 @@
 """An app that is a program started for each request, as RFC 3875 has it."""
 
-import os
+import asyncio
+import io
 import re
 import tempfile
-import threading
+from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 from typing import IO
 from urllib.parse import unquote
-from wsgiref.types import WSGIEnvironment
+from wsgiref.util import is_hop_by_hop
+
+from aiohttp import web
 
 from ocxlib.errors import OcxError
 
-from .http import Headers, Rejected, Response, chunks, spooled_body, target_of
-from .instance import Instance
-from .journal import Journal
-from .spec import Spec
+from . import answers, cgi_requests, logs, sockets
+from .answers import Headers, Rejected
+from .cgi_requests import Variables
+from .program import Program
+from .spec import Spec, Unhealthy
+from .status import Status
 
 _SECONDS = 30
 _AT_ONCE = 8
+_MOST_WAITING = 64
 _HEAD_BYTES = 64 << 10
 _REDIRECTS = 5
-_PASSED_ON = ("REQUEST_METHOD", "PATH_INFO", "QUERY_STRING", "SCRIPT_NAME", "CONTENT_TYPE", "REMOTE_ADDR")
-# Many libraries would take HTTP_PROXY for the proxy to use.
-_WITHHELD = ("HTTP_PROXY", "HTTP_TRANSFER_ENCODING", "HTTP_CONNECTION")
-_FIELD = re.compile(r"([!#$%&'*+.^_`|~0-9A-Za-z-]+):[ \t]*([\t\x20-\x7e\x80-\xff]*?)[ \t]*\r?\n")
+_FIELD = re.compile(r"([!#$%&'*+.^_`|~0-9A-Za-z-]+):[ \t]*([^\0-\x08\n-\x1f\x7f]*?)[ \t]*\r?\n")
 
 
-class Cgi(Instance):
-    def __init__(self, spec: Spec, journal: Journal) -> None:
-        super().__init__(spec, journal)
-        self._limits = spec.settings.limits
-        if "seconds" not in self._limits.model_fields_set:
-            self._limits = self._limits.model_copy(update={"seconds": _SECONDS})
-        self._slots = threading.Semaphore(_AT_ONCE)
+@dataclass
+class _Output:
+    status: int
+    """0 if the program stated none."""
+    headers: Headers
+    body: IO[bytes]
 
-    def respond(self, request: WSGIEnvironment) -> Response:
+    def header(self, name: str) -> str:
+        return next((value for each, value in self.headers if each.lower() == name), "")
+
+    def drop(self, name: str) -> None:
+        self.headers = [each for each in self.headers if each[0].lower() != name and not is_hop_by_hop(each[0])]
+
+
+class Cgi(Program):
+    def __init__(self, spec: Spec, status: Status, changed: Callable[[], None]) -> None:
+        super().__init__(spec, status, changed)
+        self._server: sockets.HttpServer | None = None
+        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._requests = self._waiting = self._running = 0
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._requests)
+
+    def stop_serving(self) -> None:
+        with self._lock:
+            server, self._server = self._server, None
+        if server:
+            server.close()
+            sockets.wait_for(self._await_programs())
+
+    async def _await_programs(self) -> None:
+        while self._running:
+            await asyncio.sleep(0.02)
+
+    def _listen(self) -> None:
+        self._server = sockets.HttpServer(self._socket, lambda asked: self.serve(asked, cgi_requests.variables(asked)))
+
+    async def serve(
+        self, request: web.BaseRequest, variables: Variables, *, is_private: bool = False
+    ) -> web.StreamResponse:
+        self._requests += 1
+        try:
+            with await cgi_requests.body(request) as body:  # before it takes a slot: the visitor may be slow
+                output = await self._in_turn(partial(self._respond, variables, body))
+            output.headers += [("Cache-Control", "private")] * is_private
+            with output.body:
+                return await cgi_requests.send(request, output.status, output.headers, output.body)
+        except Rejected as rejected:
+            return sockets.response(rejected.answer)
+        finally:
+            self._requests -= 1
+
+    async def _in_turn(self, run: Callable[[], _Output]) -> _Output:
+        if self._waiting >= _MOST_WAITING:
+            raise Rejected(HTTPStatus.SERVICE_UNAVAILABLE, "It is busy. Try again.", ("Retry-After", "1"))
+        self._waiting += 1
+        try:
+            async with self._slots:
+                self._running += 1
+                running = asyncio.ensure_future(sockets.in_thread(run))
+                running.add_done_callback(self._count_end)
+                return await asyncio.shield(running)  # the program runs on if the request is cancelled
+        finally:
+            self._waiting -= 1
+
+    def _count_end(self, running: "asyncio.Future[_Output]") -> None:
+        self._running -= 1
+
+    def _probe(self, target: str, host: str) -> int:
+        try:
+            output = self._respond(cgi_requests.for_health_check(answers.escaped(target), host), io.BytesIO())
+        except Rejected as rejected:
+            raise Unhealthy(str(rejected)) from rejected
+        with output.body:
+            return output.status
+
+    def _respond(self, variables: Variables, body: IO[bytes]) -> _Output:
         for _ in range(_REDIRECTS):
-            response = self._run(request)
-            to, script = response.header("location"), request.get("SCRIPT_NAME", "")
+            output = self._run(variables, body)
+            to, script = output.header("location"), variables["SCRIPT_NAME"]
             # A lone path asks the server to answer as if that path had been requested.
-            if response.status or len(response.headers) > 1 or not re.match(rf"{re.escape(script)}/(?!/)", to):
-                response.status = response.status or (302 if to else 200)
-                return response
-            response.close()
+            if output.status or len(output.headers) > 1 or not re.match(rf"{re.escape(script)}/(?!/)", to):
+                output.status = output.status or (302 if to else 200)
+                return output
+            output.body.close()
             path, _, query = to.removeprefix(script).partition("?")
-            about_body = ("CONTENT_LENGTH", "CONTENT_TYPE", "HTTP_TRANSFER_ENCODING")
-            request = {name: value for name, value in request.items() if name not in about_body}
-            request |= {"REQUEST_METHOD": "GET", "PATH_INFO": unquote(path, "latin-1"), "QUERY_STRING": query}
-            request["RAW_URI"] = to
+            variables = {name: value for name, value in variables.items() if name != "CONTENT_TYPE"}
+            variables |= {"REQUEST_METHOD": "GET", "QUERY_STRING": query, "REQUEST_URI": to}
+            variables["PATH_INFO"], body = unquote(path, errors="surrogateescape"), io.BytesIO()
         raise self._failure("The program redirects to itself without end.")
 
-    def _run(self, request: WSGIEnvironment) -> Response:
-        """Its status is 0 if the program stated none."""
-        if "\0" in request["PATH_INFO"]:
+    def _run(self, variables: Variables, body: IO[bytes]) -> _Output:
+        if "\0" in variables["PATH_INFO"]:
             raise Rejected(HTTPStatus.BAD_REQUEST, "The address holds a NUL character. Remove it.")
-        body, size = spooled_body(request)
-        with ExitStack() as resources, body:
-            output = resources.enter_context(tempfile.SpooledTemporaryFile(1 << 20))
+        containers, limits = self.containers, self.containers.limits
+        if "seconds" not in limits.model_fields_set:
+            limits = limits.model_copy(update={"seconds": _SECONDS})
+        if size := body.seek(0, io.SEEK_END):
+            variables = variables | {"CONTENT_LENGTH": str(size)}
+        body.seek(0)
+        with ExitStack() as unless_answered:
+            printed = unless_answered.enter_context(tempfile.SpooledTemporaryFile(1 << 20))
             try:
-                variables = _variables(request, size)
-                with self._slots, self._container(variables, self._limits, is_logged=False) as container:
-                    exit = container.run(body, output, lambda: "", errors=self.journal)
+                with (
+                    containers.make(self.spec.settings.command or [], variables, limits, is_logged=False) as container,
+                    logs.output(self.spec, "web", containers.mask) as errors,
+                ):
+                    exit = containers.ended(container.run(body, printed, self._stop_note, errors=errors))
             except OcxError as error:
                 raise self._failure(str(error)) from error
-            end = output.tell()
-            output.seek(0)
-            headers = _head(output)
-            if exit.limit:
-                raise self._failure(exit.cause(self._limits), late=exit.limit == "seconds")
-            response = Response(0, headers, chunks(output.read))
-            status = re.match(r"[2-5]\d\d\b", response.header("status"))
-            if not status and (
-                response.header("status") or not any(map(response.header, ("content-type", "location")))
-            ):
+            if exit.limit or exit.stop:
+                raise self._failure(exit.stop or exit.cause(limits), late=exit.limit == "seconds")
+            if not (output := _parsed(printed, variables["REQUEST_METHOD"])):
                 needed = "It must print a Content-Type, Location or Status header, and then an empty line."
-                raise self._failure(f"{exit.cause(self._limits)} {needed}")
-            response.status, response.headers = int(status[0]) if status else 0, response.without("status")
-            bodiless = request["REQUEST_METHOD"] == "HEAD" or response.status in (204, 304)
-            if end > output.tell() or not (bodiless or (response.header("location") and not status)):
-                response.headers = [*response.without("content-length"), ("Content-Length", str(end - output.tell()))]
-            response.resources = resources.pop_all()
-            return response
+                raise self._failure(f"{exit.cause(limits)} {needed}")
+            unless_answered.pop_all()
+            return output
+
+    def _stop_note(self) -> str:
+        return "" if self._server else "It was stopped."
 
     def _failure(self, cause: str, *, late: bool = False) -> Rejected:
-        self.journal.note(cause)
+        logs.note(self.spec, cause)
         return Rejected(HTTPStatus.GATEWAY_TIMEOUT if late else HTTPStatus.BAD_GATEWAY, cause)
 
 
-def _variables(request: WSGIEnvironment, size: int) -> dict[str, str]:
-    host, secure = re.split(r":(?=\d+$)", request["HTTP_HOST"].lower()), request.get("wsgi.url_scheme") == "https"
-    given = {name: request[name] for name in request if name.startswith("HTTP_") or name in _PASSED_ON}
-    given = {"SCRIPT_NAME": "", "QUERY_STRING": ""} | given | request.get("ocx.variables", {})
-    given |= {"GATEWAY_INTERFACE": "CGI/1.1", "SERVER_SOFTWARE": "OCX", "REQUEST_URI": target_of(request)}
-    given |= {"SERVER_NAME": host[0], "SERVER_PORT": [*host, "443" if secure else "80"][1]}
-    given |= {"SERVER_PROTOCOL": request.get("SERVER_PROTOCOL", "HTTP/1.1")}
-    given |= ({"CONTENT_LENGTH": str(size)} if size else {}) | ({"HTTPS": "on"} if secure else {})
-    # WSGI holds bytes as Latin-1, and the program must get the same bytes.
-    return {name: os.fsdecode(value.encode("latin-1")) for name, value in given.items() if name not in _WITHHELD}
+def _parsed(printed: IO[bytes], method: str) -> _Output | None:
+    end = printed.tell()
+    printed.seek(0)
+    output = _Output(0, _head(printed), printed)
+    status = re.match(r"[2-5]\d\d\b", output.header("status"))
+    if not status and (output.header("status") or not any(map(output.header, ("content-type", "location")))):
+        return None
+    output.status = int(status[0]) if status else 0
+    output.drop("status")
+    bodiless = method == "HEAD" or output.status in (204, 304)
+    if end > printed.tell() or not (bodiless or (output.header("location") and not status)):
+        output.drop("content-length")
+        output.headers.append(("Content-Length", str(end - printed.tell())))
+    return output
 
 
-def _head(output: IO[bytes]) -> Headers:
+def _head(printed: IO[bytes]) -> Headers:
     """Nothing, unless the output begins with header lines and an empty one."""
     headers: Headers = []
-    while output.tell() < _HEAD_BYTES:
-        line = output.readline(_HEAD_BYTES).decode("latin-1")
+    while printed.tell() < _HEAD_BYTES:
+        line = printed.readline(_HEAD_BYTES).decode(errors="replace")
         if line in ("\n", "\r\n"):
             return headers
         if not (field := _FIELD.fullmatch(line)):

@@ -1,12 +1,12 @@
-"""The releases that are at work in this process. One that is retired first finishes its requests."""
+"""The releases that are at work. One that is retired first finishes its requests."""
 
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from http import HTTPStatus
-from wsgiref.types import WSGIEnvironment
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from functools import partial
 
 from ocxlib import paths
 from ocxlib.errors import OcxError
@@ -14,129 +14,160 @@ from ocxlib.sandbox.container import clean_up
 from ocxlib.sandbox.workspace import Workspace
 
 from .cgi import Cgi
-from .http import Rejected, Response
 from .instance import PREFIX, Instance
-from .journal import Journal
+from .program import Program
 from .service import Service
-from .spec import Spec
+from .spec import Spec, Unhealthy
 from .static import Static
+from .status import Status
 
-INSTANCE_TYPES: dict[str, type[Instance]] = {"static": Static, "cgi": Cgi, "service": Service}
-"""By `serve`. Whoever registers another kind of app adds the type of its previews."""
-_DRAIN_SECONDS = 30
+TYPES: dict[str, type[Instance]] = {"static": Static, "cgi": Cgi, "service": Service}
+"""By `serve`."""
+DRAIN_SECONDS = 30
+_ARRIVAL_SECONDS = 2
+"""For a request that the proxy sent on just before a switch to get there."""
 _MOST_PREVIEWS = 8
-# Each request holds one of the web server's threads, and the dashboard and the nodes need theirs.
-_REQUESTS_IN_ALL, _REQUESTS_SERVED, _REQUESTS_PREVIEW = 96, 64, 16
+
+
+class _Drain:
+    def __init__(self, instance: Instance, done: Callable[[], None]) -> None:
+        self.instance, self._done = instance, done
+        self.hurry, self.workers_stopped = threading.Event(), threading.Event()
+        self.thread = threading.Thread(target=self._run, daemon=True)
+
+    def _run(self) -> None:
+        instance, began = self.instance, time.monotonic()
+        try:
+            instance.stop_workers()
+            self.workers_stopped.set()
+            self._wait_while(
+                lambda: time.monotonic() < began + (DRAIN_SECONDS if instance.is_busy else _ARRIVAL_SECONDS)
+            )
+            if isinstance(instance, Program) and not self.hurry.is_set():
+                instance.stop_serving()
+                self._wait_while(lambda: instance.has_commands)
+            instance.close()
+        finally:
+            self._done()
+
+    def _wait_while(self, condition: Callable[[], bool]) -> None:
+        while condition() and not self.hurry.wait(0.1):
+            pass
 
 
 class Pool:
-    def __init__(self) -> None:
-        self.journals: dict[Spec, Journal] = defaultdict(Journal)
+    def __init__(self, types: dict[str, type[Instance]], changed: Callable[[], None]) -> None:
+        self._types, self._changed = types, changed
+        self.statuses: dict[Spec, Status] = defaultdict(Status)
         self._instances: dict[Spec, Instance] = {}
-        self._draining: dict[Instance, threading.Thread] = {}
-        self._unwanted: set[Instance] = set()
-        self._checking: set[Spec] = set()
-        self._changed = threading.Condition()
+        self._draining: dict[Instance, _Drain] = {}
+        self._checks: dict[Instance, Future[None]] = {}
+        self._held = Counter[Spec]()
+        self._lock = threading.RLock()
+        """It is never held for long: the event loop takes it."""
 
     def running(self) -> list[Instance]:
-        with self._changed:
+        with self._lock:
             return list(self._instances.values())
 
-    def respond(self, spec: Spec, request: WSGIEnvironment) -> Response:
-        with ExitStack() as resources:
-            instance = resources.enter_context(self.using(spec))
-            most = _REQUESTS_PREVIEW if spec.preview else _REQUESTS_SERVED
-            if instance.users > most or sum(each.users for each in self.running()) > _REQUESTS_IN_ALL:
-                raise Rejected(HTTPStatus.SERVICE_UNAVAILABLE, "It is busy. Try again.", ("Retry-After", "1"))
-            try:
-                instance.ready()
-            except OcxError as error:
-                instance.journal.error = str(error)
-                cause = str(error) if spec.preview else "The app cannot start. Its page in the dashboard says why."
-                raise Rejected(HTTPStatus.SERVICE_UNAVAILABLE, cause, ("Retry-After", "5")) from error
-            response = instance.respond(request)
-            resources.push(response.resources)
-            response.resources = resources.pop_all()
-            return response
+    def draining(self) -> list[Instance]:
+        with self._lock:
+            return list(self._draining)
+
+    def find(self, spec: Spec) -> Instance | None:
+        return self._instances.get(spec)
+
+    def instance(self, spec: Spec) -> Instance:
+        """Raises OcxError. It need not be ready."""
+        with self._lock:
+            if spec not in self._instances:
+                if not (kind := self._types.get(spec.settings.serve)):
+                    raise Unhealthy(f'The app host cannot serve "{spec.settings.serve}".')
+                self._instances[spec] = kind(spec, self.statuses[spec], self._changed)
+            return self._instances[spec]
 
     @contextmanager
-    def using(self, spec: Spec) -> Iterator[Instance]:
-        """It is not stopped while the block lasts, short of a drain's time."""
-        with self._changed:
-            if spec not in self._instances:
-                self._instances[spec] = INSTANCE_TYPES[spec.settings.serve](spec, self.journals[spec])
-            instance = self._instances[spec]
-            instance.users += 1
+    def holding(self, spec: Spec) -> Iterator[Instance]:
+        """It is not retired as unwanted or idle while the block lasts."""
+        with self._lock:
+            instance = self.instance(spec)
+            self._held[spec] += 1
         try:
             yield instance
         finally:
-            with self._changed:
-                instance.users -= 1
+            with self._lock:
                 instance.last_used = time.monotonic()
-                self._changed.notify_all()
+                self._held -= Counter([spec])
 
-    def ensure_running(self, spec: Spec, *, keep_running: bool = False) -> None:
-        """Finds out in the background whether it is healthy, unless that is known. Restarts it, if asked to."""
-        with self._changed:
-            instance = self._instances.get(spec)
-            due = keep_running and (not instance or instance.is_check_due())
-            if spec in self._checking or not (due or self.journals[spec].error is None):
-                return
-            self._checking.add(spec)
-        threading.Thread(target=self._verify, args=(spec,), daemon=True).start()
+    def check(self, instance: Instance) -> Future[None]:
+        """Starts it if need be, and checks its health, in the background. Whoever asks meanwhile shares the check."""
+        with self._lock:
+            if instance not in self._checks:
+                self._checks[instance] = Future()
+                self._checks[instance].set_running_or_notify_cancel()
+                threading.Thread(target=self._check, args=(instance,), daemon=True).start()
+            return self._checks[instance]
 
-    def _verify(self, spec: Spec) -> None:
+    def _check(self, instance: Instance) -> None:
+        was_ready = instance.is_ready
         try:
-            with suppress(OcxError), self.using(spec) as instance:  # the journal has the error
+            with suppress(OcxError):  # its status has the error
                 instance.verify()
         finally:
-            self._checking.discard(spec)
+            instance.last_used = time.monotonic()
+            with self._lock:
+                self._checks.pop(instance).set_result(None)
+            if instance.is_ready != was_ready:
+                self._changed()
 
     def retire(self, which: Callable[[Instance], bool]) -> None:
-        with self._changed:
+        with self._lock:
             for instance in filter(which, self.running()):
                 del self._instances[instance.spec]
-                self._draining[instance] = threading.Thread(target=self._drain, args=(instance,), daemon=True)
-                self._draining[instance].start()
+                self._draining[instance] = _Drain(instance, partial(self._drained, instance))
+                self._draining[instance].thread.start()
 
-    def retire_unwanted(self, wanted: Callable[[Spec], bool]) -> None:
-        """Only at the second call: a request that chose a release just before a switch may not have reached it."""
-        unwanted = {each for each in self.running() if not wanted(each.spec)}
-        self.retire(lambda each: each in unwanted and each in self._unwanted)
-        self._unwanted = unwanted
-
-    def retire_idle_previews(self, seconds: float) -> None:
-        previews = sorted((each for each in self.running() if each.spec.preview), key=lambda each: each.last_used)
-        spare, long_ago = previews[:-_MOST_PREVIEWS], time.monotonic() - seconds
-        self.retire(lambda each: each in previews and not each.users and (each in spare or each.last_used < long_ago))
-
-    def forget(self, which: Callable[[Spec], bool]) -> None:
-        """Retires these, and drops their output and their verdicts."""
-        with self._changed:
-            self.retire(lambda instance: which(instance.spec))
-            for spec in filter(which, list(self.journals)):
-                del self.journals[spec]
-
-    def _drain(self, instance: Instance) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: not instance.users, _DRAIN_SECONDS)
-        instance.close()
-        with self._changed:
+    def _drained(self, instance: Instance) -> None:
+        with self._lock:
             del self._draining[instance]
 
-    def close(self, seconds: float) -> None:
-        with self._changed:
-            self.forget(lambda _: True)
-            threads = list(self._draining.values())
+    def retire_unwanted(self, wanted: Callable[[Instance], bool], idle_seconds: float) -> None:
+        with self._lock:
+            previews = sorted((each for each in self.running() if each.spec.preview), key=lambda each: each.last_used)
+            spare, long_ago = previews[:-_MOST_PREVIEWS], time.monotonic() - idle_seconds
+            unused = [each for each in previews if not (each.is_busy or each in self._checks)]
+            idle = [each for each in unused if each in spare or each.last_used < long_ago]
+            self.retire(lambda each: not self._held[each.spec] and (each in idle or not wanted(each)))
+
+    def has_old_workers(self, spec: Spec) -> bool:
+        """Many a worker must not run twice, so the new ones wait for these."""
+        with self._lock:
+            return any(
+                drain.instance.spec.data == spec.data and not drain.workers_stopped.is_set()
+                for drain in self._draining.values()
+            )
+
+    def forget(self, which: Callable[[Spec], bool]) -> None:
+        """Retires these, and drops their verdicts."""
+        with self._lock:
+            self.retire(lambda instance: which(instance.spec))
+            for spec in filter(which, list(self.statuses)):
+                del self.statuses[spec]
+
+    def stop(self, which: Callable[[Spec], bool], seconds: float = 0) -> None:
+        """Returns when nothing of these runs. Their requests have `seconds` to finish."""
+        with self._lock:
+            self.retire(lambda instance: which(instance.spec))
+            drains = [drain for drain in self._draining.values() if which(drain.instance.spec)]
         deadline = time.monotonic() + seconds
-        for thread in threads:
-            thread.join(max(deadline - time.monotonic(), 0))
+        for drain in drains:
+            drain.thread.join(max(deadline - time.monotonic(), 0))
+            drain.hurry.set()
+        for drain in drains:
+            drain.thread.join()
 
 
 def remove_leftovers() -> None:
-    """Those of a server that was killed. Its containers died with it."""
+    """Those of an app host that was killed. Its containers died with it."""
     for root in paths.scratch().glob(f"{PREFIX}*"):
         clean_up(Workspace(root))
-
-
-pool = Pool()

@@ -3,11 +3,14 @@
 import hashlib
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from ocxlib import paths
 from ocxlib.errors import OcxError
 from ocxlib.protocol.pages import App
+from ocxlib.protocol.schemas import Invalid
 
 _SECRET_BYTES = 64 << 10
 
@@ -26,13 +29,25 @@ class Spec:
     preview: bool
     archive: str = field(compare=False)
     checkin: str = field(compare=False)
-    settings: App = field(compare=False)
+    fields: dict[str, Any] = field(compare=False)
+    """Those of the app's page when the release was staged."""
+    hosts: tuple[str, ...] = field(default=("localhost",), compare=False)
+    """The names under which it is asked for."""
+
+    @cached_property
+    def settings(self) -> App:
+        try:
+            return App.read(self.fields)
+        except Invalid as error:  # a later release of OCX may have staged it
+            raise Unhealthy(f"The installed OCX cannot read its settings: {error}. Install a newer one.") from error
+
+    @property
+    def app_key(self) -> tuple[str, str]:
+        return self.project, self.app
 
     @property
     def data(self) -> Path:
-        return (
-            previews_of(self.project, self.app) / self.release if self.preview else _of(self.project, self.app, "data")
-        )
+        return previews_of(*self.app_key) / self.release if self.preview else folder_of(*self.app_key) / "data"
 
     def secrets(self) -> dict[str, str]:
         store = Secrets(self.project, self.app, self.preview)
@@ -43,12 +58,12 @@ class Spec:
         return {name: store.read(name) for name in names}
 
 
-def _of(project: str, app: str, name: str) -> Path:
+def folder_of(project: str, app: str, name: str = "") -> Path:
     return paths.inside(f"apps/{project}/{app}/{name}")
 
 
 def previews_of(project: str, app: str) -> Path:
-    return _of(project, app, "previews")
+    return folder_of(project, app, "previews")
 
 
 def preview_label(secret_key: str, release: str) -> str:
@@ -59,7 +74,7 @@ class Secrets:
     """One file for each, on the serving host. They never reach Fossil or a node."""
 
     def __init__(self, project: str, app: str, preview: bool) -> None:
-        self._folder = _of(project, app, "preview-secrets" if preview else "secrets")
+        self._folder = folder_of(project, app, "preview-secrets" if preview else "secrets")
 
     def names(self) -> list[str]:
         return sorted(path.name for path in self._folder.glob("[!.]*"))

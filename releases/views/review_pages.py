@@ -16,9 +16,8 @@ from core.web.middleware import allow
 from core.web.pages import is_poll, live, project_page, show, whole_number
 from ocxlib.errors import NotAllowed, OcxError
 from ocxlib.protocol.constants import Kind
-from releases import history, private_auth, review, services, states
+from releases import history, private_auth, review, runtime, services, states
 from releases.addresses import Address, holds_its_domain
-from releases.host.pool import pool
 from releases.models import App, Release
 from releases.states import State
 from runs import log_html
@@ -161,9 +160,9 @@ def log(request: HttpRequest, actor: Actor, app: str, release: str) -> HttpRespo
         raise NotAllowed("This preview can read every project, so its log is for the home project's admins.")
     logs = []
     for title, preview in [("Served", False)] * shown.kind.is_hosted + [("Preview", True)]:
-        journal = pool.journals.get(shown.spec(found, preview=preview))
-        part = log_html.read(io.BytesIO(journal.read() if journal else b""), 0, log_html.Style())
-        logs.append((title, part, journal and journal.error))
+        text, has_earlier = runtime.log(found, shown, preview=preview)
+        part = log_html.read(io.BytesIO(text), 0, log_html.Style())
+        logs.append((title, part, runtime.status(found, shown, preview=preview).error, has_earlier))
     return live(
         request, actor, "releases/log.html", "releases/_log.html", {"app": found, "release": shown, "logs": logs}
     )
@@ -172,8 +171,9 @@ def log(request: HttpRequest, actor: Actor, app: str, release: str) -> HttpRespo
 @project_page
 def enter(request: HttpRequest, actor: Actor, app: str) -> HttpResponse:
     found, to = App.named(actor.project.name, app), request.GET.get("to", "")
-    preview = services.find_release(services.find_app(actor, app), to) if to not in ("", "domain") else None
-    address = found and Address(found, preview, own_domain=to == "domain" and holds_its_domain(found))
+    if to not in ("", "domain"):
+        found = services.find_app(actor, app)
+    address = found and Address.named(found, to)
     if not address or not private_auth.admits(address, actor):
         raise NotAllowed(f"{actor.login} may not see this. Ask an admin of {actor.project.name}.")
     path = request.GET.get("path", "/")
@@ -187,7 +187,7 @@ def retry(request: HttpRequest, actor: Actor, app: str, release: str) -> HttpRes
     found = services.find_app(actor, app)
     shown = services.find_release(found, release)
     _require_maintainer(actor, found)
-    pool.forget(lambda spec: spec == shown.spec(found, preview=True) and bool(pool.journals[spec].error))
+    runtime.recheck(found, shown)
     return redirect(shown)
 
 

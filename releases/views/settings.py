@@ -9,9 +9,8 @@ from core.accounts.people import Actor
 from core.web.page_forms import Unconfirmed
 from core.web.pages import project_page, show
 from ocxlib.errors import OcxError
-from releases import services
+from releases import runtime, services
 from releases.forms import AT_ONCE, AppForm
-from releases.host.pool import pool
 from releases.host.spec import Secrets
 from releases.models import App
 
@@ -82,6 +81,6 @@ def secret(request: HttpRequest, actor: Actor, app: str) -> HttpResponse:
         messages.info(request, f"{name} is removed.")
     else:
         store.write(name, request.POST.get("value", ""))
-        pool.forget(lambda spec: (spec.project, spec.app, spec.preview) == (found.project_id, found.name, preview))
+        runtime.restart(found, preview=preview)
         messages.info(request, f"{name} is set. Programs that were running start again with it.")
     return redirect("app-settings", actor.project.name, found.name)

@@ -35,8 +35,7 @@ def link(name, target):
         [file("/x")],
         [file("a"), file("a")],
         [link("a", "b"), file("a/x")],
-        [link("a", "../x")],
-        [link("a", "b"), link("b", "a")],
+        [link("a", "")],
         [file("a"), ("b", tarfile.LNKTYPE, "a")],
         [("a", tarfile.FIFOTYPE, "")],
     ],
@@ -44,6 +43,12 @@ def link(name, target):
 def test_an_unsafe_archive_is_refused(members):
     with pytest.raises(archives.BadArchive), archives.verified("checked", stored(*members)):
         pass
+
+
+@pytest.mark.parametrize("members", [[link("a", "../x")], [link("a", "/etc")], [link("a", "b"), link("b", "a")]])
+def test_a_link_that_leaves_the_release_is_found(members):
+    with archives.verified("checked", stored(file("inside"), link("to", "inside"), *members)) as tar:
+        assert archives.outward_links(tar).keys() == {name for name, *_ in members}
 
 
 def test_bytes_that_are_no_archive_are_refused():

@@ -11,7 +11,8 @@ import pytest
 from ocxlib import paths
 from ocxlib.errors import OcxError
 from ocxlib.sandbox.workspace import Workspace
-from ops import app_data, backup_restore
+from ops import backup_restore
+from releases.host import app_data
 
 
 @pytest.mark.parametrize("bit", [1, 64])

@@ -1,11 +1,7 @@
-import shutil
-
 import pytest
 
 from core.accounts import people
-from ocxlib import paths
 from releases import services
-from releases.host.pool import pool
 from releases.models import App
 
 
@@ -46,7 +42,4 @@ class Site:
 
 @pytest.fixture
 def site(server):
-    yield Site(server)
-    pool.close(seconds=30)
-    for name in ("releases", "apps"):
-        shutil.rmtree(paths.inside(name))
+    return Site(server)

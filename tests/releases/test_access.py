@@ -1,18 +1,21 @@
 """Who can open an app, and when that changes."""
 
 import importlib
-import io
 import re
 from urllib.parse import urlsplit
 
+import httpx
 import pytest
 from django.apps import apps
 from django.db import connection
 
 from core.accounts import people
+from ocxlib import paths
 from ocxlib.fossil import administration
-from releases import gateway, posts, services
+from releases import posts, private_auth, services
 from releases.addresses import Address
+from releases.host import answers, state
+from releases.host.access import Question
 from releases.models import App
 from tests.support import block
 from tests.support.server import as_shown, mirror
@@ -21,17 +24,19 @@ PAGE = "/projects/demo/apps/site/"
 
 
 def visit(url, cookie=""):
-    """The status and the headers of the gateway's answer."""
-    parts, answered = urlsplit(url), []
-    request = {"REQUEST_METHOD": "GET", "SCRIPT_NAME": "", "PATH_INFO": parts.path or "/", "QUERY_STRING": parts.query}
-    request |= {"HTTP_HOST": parts.netloc, "SERVER_PORT": "8000", "HTTP_COOKIE": cookie, "wsgi.input": io.BytesIO()}
-    gateway.Gateway(None)(request, lambda *given: answered.extend(given)).close()
-    return int(answered[0][:3]), dict(answered[1])
-
-
-@pytest.fixture(autouse=True)
-def keep_the_tests_transaction(monkeypatch):
-    monkeypatch.setattr(gateway, "close_old_connections", lambda: None)
+    """The status and the headers of the answer. It stands in for the proxy, and for the app host's call to Django."""
+    parts = urlsplit(url)
+    target = f"{parts.path or '/'}?{parts.query}".removesuffix("?")
+    app, route = state.Reader().read().routes.get(parts.hostname, (None, None))
+    if route and route.needs_sign_in:
+        answer = private_auth.decide(
+            Question(project="demo", app=app.name, to=route.to, target=target, passes=cookie)
+        ).answer
+        return (answer.status, dict(answer.headers)) if answer else (200, {})
+    asked = {answers.ROUTE: parts.hostname, answers.METHOD: "GET", answers.TARGET: target}
+    with httpx.Client(transport=httpx.HTTPTransport(uds=str(paths.socket("apps")))) as client:
+        response = client.get("http://apps/", headers=asked)
+    return response.status_code, response.headers
 
 
 @pytest.fixture

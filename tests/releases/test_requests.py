@@ -2,7 +2,6 @@
 
 import os
 import re
-from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -10,11 +9,10 @@ from django.test import Client
 from django.utils import timezone
 
 from core.accounts import tokens
-from ocxlib import archives
+from ocxlib import archives, paths
 from ocxlib.errors import OcxError
 from ocxlib.fossil import cards
 from releases import retention, services
-from releases.host.pool import pool
 from releases.host.spec import previews_of
 from releases.models import App, Release
 from tests.support import block
@@ -47,7 +45,6 @@ def test_a_bad_stage_is_declined_with_its_cause(site, sender, fields, cause):
         ("site", {"folder": "../up"}, '"folder" must be a relative path'),
         ("site", {"ext": True}, "only a cgi app"),
         ("site", {"build": "absent"}, 'no pattern "absent"'),
-        ("site", {"limits": {"network": ["example.org"]}}, 'cannot provide "limits.network"'),
         ("my site", {}, "letters a to z"),
         ("a/b", {}, "letters a to z"),
         ("a--b", {}, "single dashes"),
@@ -213,9 +210,7 @@ def test_clean_up_keeps_the_current_the_next_and_the_last_ten_accepted(site):
     assert page.count("Cleaned up") == 1
     assert "cleaned up" in site.rollback(accepted[0])["note"]
     assert site.rollback(accepted[1])["kind"] == "served"
-    request = {"REQUEST_METHOD": "GET", "PATH_INFO": "/"}
-    with closing(pool.respond(site.app.current.spec(site.app, preview=False), request)) as response:
-        assert b"".join(response) == b"1"
+    assert next(paths.routes().glob("static/*/~")).read_text() == "1"
 
 
 def test_a_rebuild_gives_the_same_releases_and_stages_nothing_again(each_fossil, site):

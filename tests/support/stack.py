@@ -20,6 +20,7 @@ from tests.support import free_port, wait_for
 OCX = str(Path(sys.executable).with_name("ocx"))
 UNTIL_RELEASED = "echo waiting; until [ -e go ]; do sleep 0.05; done; echo released"
 _PARTS = {"fossil": "http_server.py", "redis": "redis-server", "server": "server-services", "node": "node up"}
+_PARTS |= {"proxy": "caddy run", "apps": "app-host"}
 _FORKS = ("web", "sync", "worker")
 
 

@@ -57,16 +57,13 @@ def _start_of(path: Path, size: int) -> bytes | None:
         return b"" if path.exists() else None
 
 
-def unwrap(relayed: WSGIEnvironment) -> tuple[str, WSGIEnvironment] | None:
-    """The project, and the request as Fossil received it. Nothing, unless the relay could read that repository."""
+def unwrap(key: str, variables: str) -> tuple[str, dict[str, str]] | None:
+    """The project, and the CGI variables that Fossil gave. Nothing, unless the relay could read that repository."""
     for project in site.load().projects:
         with pool.borrow(project.path) as repository:
             server = users.find(repository, SERVER)
-        if server and hmac.compare_digest(relay.key(server.secret).encode(), relayed.get("HTTP_OCX_KEY", "").encode()):
-            given = json.loads(relayed["HTTP_OCX_VARIABLES"])
-            request = {name: value for name, value in relayed.items() if name.islower() or name == "CONTENT_LENGTH"}
-            request["wsgi.url_scheme"] = "https" if given.pop("HTTPS", "").lower() == "on" else "http"
-            return project.name, request | {"PATH_INFO": "", "HTTP_HOST": "localhost"} | given
+        if server and hmac.compare_digest(relay.key(server.secret), key if key.isascii() else ""):
+            return project.name, {"PATH_INFO": "", "HTTP_HOST": "localhost"} | json.loads(variables)
     return None
 
 
@@ -78,10 +75,14 @@ def login_of(request: WSGIEnvironment) -> str:
     return str(request.get("FOSSIL_USER", "").encode("latin-1").decode(errors="replace"))
 
 
-def for_django(project: str, request: WSGIEnvironment) -> WSGIEnvironment:
+def for_django(relayed: WSGIEnvironment) -> WSGIEnvironment | None:
     """Without cookies: the person is who Fossil says, whoever may be signed in to the dashboard."""
-    visit = (project, login_of(request), request["SCRIPT_NAME"], request["HTTP_HOST"])
-    local = {"HTTP_HOST": "localhost", "SERVER_NAME": "localhost", "SERVER_PORT": "80", "HTTP_COOKIE": ""}
-    return (
-        request | local | {"SCRIPT_NAME": "", "PATH_INFO": f"/ext/{OWN_SCRIPT}{request['PATH_INFO']}", "ocx.ext": visit}
-    )
+    found = unwrap(relayed.get("HTTP_OCX_KEY", ""), relayed.get("HTTP_OCX_VARIABLES", ""))
+    if not found or script_of(found[1]) != OWN_SCRIPT:
+        return None
+    project, given = found
+    request = {name: value for name, value in relayed.items() if name.islower() or name == "CONTENT_LENGTH"} | given
+    request["wsgi.url_scheme"] = "https" if given.get("HTTPS", "").lower() == "on" else "http"
+    request["ocx.ext"] = (project, login_of(given), given["SCRIPT_NAME"], given["HTTP_HOST"])
+    request |= {"HTTP_HOST": "localhost", "SERVER_NAME": "localhost", "SERVER_PORT": "80", "HTTP_COOKIE": ""}
+    return request | {"SCRIPT_NAME": "", "PATH_INFO": f"/ext/{OWN_SCRIPT}{given['PATH_INFO']}"}

@@ -33,7 +33,9 @@ def relay(host: str, port: int) -> None:
         repository.close()
         variables = json.dumps({name: value for name, value in given.items() if value})
         connection = http.client.HTTPConnection(host, port, timeout=600)
-        connection.request("POST", "/", body, {"Host": HOST, "OCX-Key": key(secret), "OCX-Variables": variables})
+        script = quote(given["SCRIPT_NAME"].rpartition("/")[2])  # by it, the proxy tells OCX's own from an app's
+        own = {"Host": HOST, "OCX-Key": key(secret), "OCX-Variables": variables}
+        connection.request("POST", f"/{script}", body, own)
         answer = connection.getresponse()
     except (OSError, sqlite3.Error, http.client.HTTPException):
         print("Status: 503 Service Unavailable\nContent-Type: text/plain\n\nOCX does not answer. Try again soon.")

@@ -9,7 +9,6 @@ from django.urls import URLResolver, get_resolver, reverse
 
 from core.tools import registry, restricted_text
 from nodes import wire
-from releases.host.pool import pool
 from releases.models import Release
 from runs import badges
 from tests.support.repo import Repo
@@ -124,8 +123,7 @@ def server(home, repo, db):
     repo.sql("DELETE FROM user WHERE login = 'dev2'")
     server = Server(home)
     server.repo, server.project = repo, server.attach(repo)
-    yield server
-    pool.close(seconds=30)
+    return server
 
 
 def is_let_in(response):

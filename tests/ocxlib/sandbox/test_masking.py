@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 from ocxlib.protocol.terminal import CONTROL, ESCAPE
 from ocxlib.sandbox.masking import Mask, MaskedSink
-from releases.host.journal import Journal
 
 SECRETS = ["abab-secret", "line one of it\nline two of it", 'qu"ote']
 PIECES = [*SECRETS, "abab-", "ab", "line one of it", "\n", "\r\n", "x", "abab-se\ncret", 'qu\\"ote']
@@ -151,17 +150,3 @@ def test_two_lines_hold_back_a_file_if_none_looks_secret():
 def test_an_escaped_value_is_masked(value, escaped, size):
     assert streamed(Mask([value]), b"=%s;" % escaped, size) == b"=[secret];"
     assert Mask([value]).is_in(io.BytesIO(escaped))
-
-
-def test_an_apps_log_has_the_same_mask():
-    journal = Journal()
-    journal.hide([ACCOUNT, "hunter2-hunter2"])
-    journal.write(b"{\nBasic " + base64.b64encode(b"me:hunter2-hunter2") + b"\n}\n")
-    assert journal.read() == b"{\nBasic bWU6[secret]\n}\n"
-
-
-def test_an_apps_log_says_that_it_dropped_its_start():
-    journal = Journal()
-    journal.write(b"x" * 100_000 + b"end")
-    assert journal.read().startswith(b"[... earlier output")
-    assert journal.read().endswith(b"xend")

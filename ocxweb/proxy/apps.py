@@ -1,0 +1,156 @@
+"""How the proxy serves apps and previews.
+
+A public app is found in the app host's `routes` folder. For any other request the proxy asks the app host, without
+the body, and does as it is told.
+"""
+
+from ocxlib import addresses, site
+from releases.host import answers, media_types, sockets, static
+from releases.host.answers import Rule
+
+from .handlers import (
+    Json,
+    file_exists,
+    proxy_to,
+    replacements,
+    request_headers,
+    response_headers,
+    retrying,
+    route,
+    subroute,
+)
+
+HOST_SOCKET = "unix/apps.sock"
+_ANSWER_SECONDS = 120
+_TOLD = "{{http.reverse_proxy.header.{}}}".format
+_OURS = [answers.FILE, answers.STATUS, answers.SOCKET, answers.VISITOR, *Rule]
+_CONDITIONS = ["Range", "If-Range", "If-Match", "If-None-Match", "If-Modified-Since", "If-Unmodified-Since"]
+# No one has accepted its scripts, and they can read every project.
+_OWN_PREVIEWS_POLICY = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; form-action 'self'"
+
+
+def direct(name: str, trusted: list[str], *, is_shared_host: bool) -> list[Json]:
+    """The routes for a public app. `name` is that of its links."""
+    files = file_exists(f"routes/{sockets.STATIC}/{name}", "{http.request.uri.path}" + static.MARK)
+    types = [{"input": end, "outputs": [kind]} for end, kind in media_types.COMMON.items()]
+    typed = {"source": "{http.request.uri.path.file.ext}", "mappings": types, "defaults": [media_types.HTML]}
+    own = {"Content-Type": ["{media_type}"], "Cache-Control": ["no-cache"]}
+    return [
+        route(
+            files | {"method": ["GET", "HEAD"]},
+            {"handler": "map", "destinations": ["{media_type}"], **typed},
+            {"handler": "headers", "response": {"set": own}},
+            *_send_file("{http.matchers.file.absolute}"),
+        ),
+        route(
+            file_exists(f"routes/{sockets.SERVICES}/{name}", "/*.sock"),
+            _let_the_review_page_frame(),
+            *_pass_on("{http.matchers.file.relative}", trusted, is_shared_host),
+        ),
+    ]
+
+
+def asking(name: str, trusted: list[str], *, is_shared_host: bool) -> list[Json]:
+    """The handlers for any other request."""
+    asked = {answers.ROUTE: [name], answers.METHOD: ["{http.request.method}"], answers.TARGET: ["{http.request.uri}"]}
+    # Now, because the app's own response will take the place of the app host's in these placeholders.
+    noted = route(None, {"handler": "vars", **{header: _TOLD(header) for header in _OURS}})
+    copied = {"handler": "copy_response_headers", "exclude": [*_OURS, "Content-Length", "Date", "Server"]}
+    file, status, socket = ("{http.vars." + each + "}" for each in (answers.FILE, answers.STATUS, answers.SOCKET))
+
+    def told(header: str | None, *handlers: Json) -> Json:
+        match = {"match": {"headers": {header: ["*"]}}} if header else {}
+        return match | {"routes": [noted, *_rules(), route(None, *handlers)]}
+
+    return [
+        _let_the_review_page_frame(),
+        proxy_to(
+            HOST_SOCKET,
+            idle_seconds=60,
+            rewrite={"method": "GET", "uri": "/.ocx/ask?"},
+            headers={"request": {"set": asked, "delete": ["Connection", "Upgrade", "Expect"]}},
+            load_balancing=retrying(10),
+            handle_response=[
+                told(answers.STATUS, copied, request_headers(delete=_CONDITIONS), *_send_file(file, status)),
+                told(answers.FILE, copied, *_send_file(file)),
+                told(answers.SOCKET, *_pass_on(f"/{socket}", trusted, is_shared_host)),
+                told(None, response_headers(delete=_OURS), {"handler": "copy_response"}),
+            ],
+        ),
+    ]
+
+
+def _send_file(path: str, status: str = "") -> list[Json]:
+    encode = {"handler": "encode", "encodings": {"gzip": {}, "zstd": {}}, "prefer": ["zstd", "gzip"]}
+    encode["match"] = {"headers": {"Content-Type": [kind.removesuffix("*") + "*" for kind in media_types.COMPRESSED]}}
+    send = {"handler": "file_server", "root": path, "canonical_uris": False} | (
+        {"status_code": status} if status else {}
+    )
+    # A range counts bytes of the file as it is.
+    compressed = route({"header": {"Accept-Encoding": ["*"], "Range": None}}, encode)
+    return [{"handler": "rewrite", "uri": "/"}, subroute(compressed), send]
+
+
+def _pass_on(socket: str, trusted: list[str], is_shared_host: bool) -> list[Json]:
+    ours = f"(?:^|;){answers.OWN_COOKIES}[^;]*"
+    request: Json = {"replace": {"Cookie": replacements((ours, ""), (r"^[;\s]+", ""))}}
+    request["set"] = {"X-Forwarded-Host": ["{http.request.hostport}"]}
+    request["delete"] = [] if trusted else ["Forwarded", "X-Real-Ip"]
+    if addresses.public().scheme == "https":  # a client that claims TLS falsely harms only itself
+        request["set"]["X-Forwarded-Proto"] = ["{http.request.header.X-Forwarded-Proto}"]
+        request["replace"]["X-Forwarded-Proto"] = replacements(("^$", "{http.request.scheme}"))
+    return [
+        *guard_cookies(is_shared_host),
+        proxy_to(
+            f"unix/routes/{sockets.SOCKETS}{socket}",
+            idle_seconds=1,
+            transport={"response_header_timeout": f"{_ANSWER_SECONDS}s"},
+            headers={"request": request},
+            trusted_proxies=trusted,
+        ),
+    ]
+
+
+def guard_cookies(is_shared_host: bool) -> list[Json]:
+    """Caddy cannot take out one value of a header, so it empties it. Browsers ignore an empty Set-Cookie."""
+    # With a Domain, a cookie would reach the other apps and previews.
+    unshared = response_headers(replace={"Set-Cookie": replacements((r"(?i);\s*domain\s*=[^;]*", ""))})
+    generated = {"header_regexp": {"Host": {"pattern": rf"(?i)^{addresses.generated_hosts()}\.?(?::.*)?$"}}}
+    return [
+        response_headers(replace={"Set-Cookie": replacements((f"^{answers.OWN_COOKIES}.*", ""))}),
+        unshared if is_shared_host else subroute(route(generated, unshared)),
+    ]
+
+
+def _rules() -> list[Json]:
+    hidden = {"X-Robots-Tag": ["noindex, nofollow"]}
+    framed = replacements(
+        (r"(?i);\s*(samesite|secure|partitioned)\b[^;]*", ""), ("^(.+)$", "${1}" + answers.IN_A_FRAME)
+    )
+    visitor = {"Host": ["localhost"], "X-Ocx-Visitor": ["{http.vars." + answers.VISITOR + "}"]}
+    handlers = {
+        # A preview's address is its only lock.
+        Rule.PREVIEW: [response_headers(set=hidden | {"Referrer-Policy": ["same-origin"]})],
+        Rule.PRIVATE: [response_headers(set=hidden, add={"Cache-Control": ["private"]})],
+        # Or the browser would drop them.
+        Rule.FRAMED: [response_headers(replace={"Set-Cookie": framed})],
+        Rule.OWN_PREVIEW: [
+            request_headers(set=visitor),
+            response_headers(set={"Content-Security-Policy": [_OWN_PREVIEWS_POLICY], "X-Frame-Options": ["DENY"]}),
+        ],
+    }
+    return [route({"vars": {rule.value: ["yes"]}}, *each) for rule, each in handlers.items()]
+
+
+def _let_the_review_page_frame() -> Json:
+    """Browsers let frame-ancestors override X-Frame-Options, so every other site is still kept out."""
+    here = site.load()
+    allowed = " ".join(
+        dict.fromkeys([addresses.public_origin() or here.url, here.url, f"http://localhost:{here.port}"])
+    )
+    option = "{http.response.header.X-Frame-Options}"
+    return response_headers(
+        require={"headers": {"X-Frame-Options": ["*"]}},
+        add={"Content-Security-Policy": [f"frame-ancestors {allowed} ocx-was:{option}"]},
+        replace={"Content-Security-Policy": replacements((r"(?i) ocx-was:deny$", ""), (r" ocx-was:.*", " 'self'"))},
+    )

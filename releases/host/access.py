@@ -1,0 +1,111 @@
+"""Whether a visitor may see a private app. Django decides, and this asks it.
+
+While Django does not answer, it admits whom Django admitted lately, if their account in Fossil is the same.
+"""
+
+import re
+import time
+from collections.abc import Mapping
+from http import HTTPStatus
+from urllib.parse import urlsplit
+
+import aiohttp
+from pydantic import BaseModel
+
+from ocxlib import paths, site
+from ocxlib.fossil import pool, users
+
+from . import sockets
+from .answers import Answer, Rejected
+
+HOST = "app-host.invalid"
+"""The proxy passes no request for this name to Django, so one that has it comes from here."""
+_SECONDS = 5
+_AT_ONCE = 32
+"""Each holds one of the dashboard's threads."""
+_REMEMBERED_SECONDS = 3600
+_MOST_REMEMBERED = 10_000
+
+
+class Question(BaseModel):
+    project: str
+    app: str
+    to: str = ""
+    method: str = "GET"
+    target: str = "/"
+    passes: str = ""
+    """The visitor's cookies that are passes."""
+    is_framed: bool = False
+    fossil_login: str | None = None
+    """Under Fossil's /ext, where Fossil says who the visitor is."""
+    wants_next: bool = False
+
+
+class Verdict(BaseModel):
+    visitor: str = ""
+    answer: Answer | None = None
+    """What to answer in the app's place."""
+
+
+def passes_in(cookies: str) -> str:
+    return "; ".join(re.findall(r"(?:^|;)\s*(ocx_pass_[^;]*)", cookies))
+
+
+def refuse_other_sites(method: str, headers: Mapping[str, str]) -> None:
+    """Another app or a preview may be on the same site, and its forms and WebSockets would carry the pass."""
+    is_foreign = headers.get("Sec-Fetch-Site", "").endswith("-site")
+    is_foreign |= urlsplit(headers.get("Origin", "")).netloc.lower() not in ("", headers.get("Host", "").lower())
+    if is_foreign and (method not in ("GET", "HEAD") or "Sec-WebSocket-Key" in headers):
+        raise Rejected(HTTPStatus.FORBIDDEN, "This app is private, and takes no request from another site's page.")
+
+
+class Access:
+    def __init__(self) -> None:
+        self._session: aiohttp.ClientSession | None = None
+        self._admitted: dict[str, tuple[float, str, object]] = {}
+
+    def forget(self) -> None:
+        """Someone has signed out."""
+        self._admitted = {}
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    async def check(self, question: Question) -> Verdict:
+        key, admitted = question.model_dump_json(exclude={"method", "target", "is_framed"}), self._admitted
+        if verdict := await self._ask(question):
+            if verdict.answer:
+                admitted.pop(key, None)
+            elif time.monotonic() > admitted.get(key, (0,))[0] - _REMEMBERED_SECONDS + 60:
+                account = await sockets.in_thread(lambda: _account(verdict.visitor))
+                if len(admitted) >= _MOST_REMEMBERED:
+                    del admitted[next(iter(admitted))]
+                admitted[key] = time.monotonic() + _REMEMBERED_SECONDS, verdict.visitor, account
+            return verdict
+        until, visitor, account = admitted.get(key, (0, "", None))
+        if time.monotonic() < until and account == await sockets.in_thread(lambda: _account(visitor)):
+            return Verdict(visitor=visitor)
+        text = "This needs a sign-in, and the dashboard does not answer. Try again soon."
+        raise Rejected(HTTPStatus.SERVICE_UNAVAILABLE, text, ("Retry-After", "5"))
+
+    async def _ask(self, question: Question) -> Verdict | None:
+        self._session = self._session or aiohttp.ClientSession(
+            connector=aiohttp.UnixConnector(str(paths.socket("web")), limit=_AT_ONCE),
+            timeout=aiohttp.ClientTimeout(_SECONDS),
+            raise_for_status=True,
+        )
+        try:
+            async with self._session.post(f"http://{HOST}/", data=question.model_dump_json()) as response:
+                return Verdict.model_validate_json(await response.read())
+        except (aiohttp.ClientError, TimeoutError):
+            return None
+
+
+def _account(login: str) -> object:
+    """Anything that would change the person's rights changes this."""
+    found = []
+    for project in site.load().projects:
+        with pool.borrow(project.path) as repository:
+            found.append((users.find(repository, login), users.capabilities(repository, login)))
+    return found

@@ -1,0 +1,119 @@
+"""What CGI apps and services share: containers, a migration, workers, scheduled commands, and a socket."""
+
+import tarfile
+from collections.abc import Callable
+from pathlib import Path
+
+from ocxlib.sandbox.workspace import Workspace
+
+from . import answers, logs, sockets
+from .answers import Answer
+from .containers import Containers
+from .instance import Instance
+from .process import Process
+from .spec import Spec, Unhealthy
+from .status import Status
+from .workers import Workers
+
+_MOST_BLOCKED = 20
+
+
+class Program(Instance):
+    containers: Containers
+    """Once it is unpacked."""
+
+    def __init__(self, spec: Spec, status: Status, changed: Callable[[], None]) -> None:
+        super().__init__(spec, status, changed)
+        self._socket = sockets.path_for(self._files.root)
+        self._workers: Workers | None = None
+        self._may_work = True
+        self._commands: list[Process] = []
+        self._migration_fault = ""
+
+    def route(self) -> tuple[str, Path]:
+        return sockets.SERVICES, self._files.home
+
+    def answer(self, method: str, target: str, visitor: str) -> Answer:
+        return answers.pass_on(self._socket)
+
+    def start_command(self, name: str, command: list[str], on_end: Callable[[Process], None]) -> Process:
+        """One that ends by itself, within `limits.seconds`."""
+        process = Process(self.containers, name, command, self.containers.limits, on_end=on_end)
+        self._commands = [each for each in self._commands if not each.over.is_set()] + [process]
+        if self._is_closed:
+            process.stop()
+        return process
+
+    @property
+    def can_run_commands(self) -> bool:
+        return self._is_unpacked
+
+    @property
+    def has_commands(self) -> bool:
+        return not all(each.over.is_set() for each in self._commands)
+
+    def migrate(self) -> None:
+        """Raises OcxError if it fails."""
+        process = self.start_command("migrate", self.spec.settings.migrate or [], lambda _: None)
+        process.over.wait()
+        if not process.succeeded:
+            raise Unhealthy(f'Its "migrate" failed. {process.cause}')
+
+    def keep_workers(self) -> None:
+        if self._workers and self._may_work:
+            self._workers.keep()
+
+    def stop_workers(self) -> None:
+        self._may_work = False
+        if self._workers:
+            self._workers.stop()
+
+    def stop_serving(self) -> None:
+        """Its scheduled commands go on."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        self._is_closed = True
+        for process in self._commands:
+            process.stop()
+        self.stop_serving()
+        self.stop_workers()
+        for process in self._commands:
+            process.over.wait()
+        super().close()
+
+    def _unpack(self) -> None:
+        if self._migration_fault:  # it runs again when a person asks, and not for each request
+            raise Unhealthy(self._migration_fault)
+        self.containers = Containers(self.spec, self._files.src, self._blocked)
+        super()._unpack()
+
+    def _fill(self, tar: tarfile.TarFile) -> None:
+        super()._fill(tar)
+        self._files.hand_over()
+        if self.spec.preview and self.spec.settings.migrate:
+            self._migrate_preview()
+        self._open()
+
+    def _open(self) -> None:
+        (self._files.home / self._socket.name).touch()  # the proxy finds the socket by this name
+        self._workers = Workers(self.containers, self.status)
+        self._listen()
+
+    def _listen(self) -> None:
+        raise NotImplementedError
+
+    def _migrate_preview(self) -> None:
+        done = Path(f"{self.spec.data}.migrated")
+        if not done.exists():
+            Workspace(self.spec.data).remove()  # what an attempt that failed has left
+            try:
+                self.migrate()
+            except Unhealthy as error:
+                self._migration_fault = str(error)
+                raise
+            done.touch()
+
+    def _blocked(self, text: str) -> None:
+        logs.note(self.spec, f"Blocked: {text}.")
+        self.status.blocked = [*(each for each in self.status.blocked if each != text), text][-_MOST_BLOCKED:]
