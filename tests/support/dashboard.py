@@ -1,10 +1,12 @@
 """A person at the dashboard of a real `ocx up`, and a visitor of its apps."""
 
 import re
+import socket
 from html import unescape
 from urllib.parse import urlsplit
 
 import httpx
+from websockets.sync.client import connect
 
 from tests.support import wait_for
 from tests.support.repo import password
@@ -101,3 +103,9 @@ def sign_in(page, stack, login="dev"):
     page.get_by_label("Password").fill(password(login))
     page.keyboard.press("Enter")
     page.get_by_role("heading", name="Overview").wait_for()
+
+
+def websocket(url, **options):
+    parts = urlsplit(url)
+    connection = socket.create_connection(("127.0.0.1", parts.port))
+    return connect(parts._replace(scheme="ws").geturl(), sock=connection, open_timeout=60, close_timeout=0.1, **options)

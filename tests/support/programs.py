@@ -64,3 +64,29 @@ def service(version):
 def variables(response):
     assert response.status_code == 200, response.text
     return dict(line.split("=", 1) for line in response.text.splitlines())
+
+
+WEBSOCKET = r"""
+import base64, hashlib, os, pathlib, socketserver
+
+class Handler(socketserver.StreamRequestHandler):
+    def handle(self):
+        lines = list(iter(lambda: self.rfile.readline().decode().strip(), ""))
+        headers = {name.lower(): value for name, _, value in (line.partition(": ") for line in lines)}
+        if "/events" in "".join(lines[:1]):
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\ndata: first\n\n")
+            self.rfile.read(1)
+        elif "sec-websocket-key" not in headers:
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+        else:
+            proof = hashlib.sha1(headers["sec-websocket-key"].encode() + b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11")
+            self.wfile.write(b"HTTP/1.1 101 Go\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+                b"Set-Cookie: ocx_a=stolen\r\nSec-WebSocket-Accept: %s\r\n\r\n" % base64.b64encode(proof.digest()))
+            while (head := self.rfile.read(6))[:1] == b"\x81":
+                text = bytes(byte ^ head[2 + at % 4] for at, byte in enumerate(self.rfile.read(head[1] & 127)))
+                self.wfile.write(bytes([0x81, len(text)]) + text)
+
+socketserver.ThreadingTCPServer.request_queue_size = 256
+socketserver.ThreadingTCPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+"""
+"""It sends each short message back."""

@@ -1,0 +1,175 @@
+"""Workers, scheduled commands, migrations, snapshots, limits and logs."""
+
+import base64
+import re
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from ocxlib.errors import OcxError
+from ocxlib.sandbox.masking import Mask
+from releases.host import client, logs, snapshots, switch_records
+from releases.host.schedule import Schedule
+from releases.host.spec import Secrets, Spec
+from tests.support import wait_for
+from tests.support.programs import service
+
+SERVICE = {"serve": "service", "command": ["python3", "server.py"]}
+
+
+def sh(script):
+    return ["sh", "-c", script]
+
+
+def appending(word):
+    return sh(f"printf '{word} ' >>/data/note")
+
+
+def states(hosting, spec):
+    return {each.name: each.state for each in hosting.status(spec).processes}
+
+
+def test_workers_are_kept_running_and_never_beside_those_of_the_last_release(hosting):
+    slow_to_end = "trap 'sleep 1; rmdir /data/only; exit' TERM"
+    alone = sh(f"mkdir /data/only || echo twice; {slow_to_end}; cat version; echo; sleep 900 & wait")
+    first = hosting.serve(service("one"), workers={"queue": alone, "broken": sh("exit 7")}, **SERVICE)
+    wait_for(lambda: states(hosting, first) == {"web": "running", "queue": "running", "broken": "failing"})
+    assert "exited with 7" in client.call("problems", project="demo")["app"]
+    wait_for(lambda: "queue | one" in hosting.log(first))
+    second = hosting.serve(service("two"), workers={"queue": alone}, **SERVICE)
+    wait_for(lambda: "queue | two" in hosting.log(second))
+    assert "twice" not in hosting.log(second)
+    assert client.call("problems", project="demo") == {}
+
+
+def test_a_scheduled_command_starts_when_it_is_due_and_never_twice_at_once(hosting):
+    waiting = sh("echo begun; until [ -e /data/go ]; do sleep 0.05; done; exit 3")
+    leap_day = "30 2 29 2 *"  # so that the app host's own clock does not start it
+    spec = hosting.serve(service("one"), schedule={leap_day: waiting}, **SERVICE)
+    schedule, served = Schedule(), hosting.app_host.host.reconciler.pool.running()
+    due = datetime(2096, 2, 29, 2, 30, tzinfo=UTC)
+    for now in (due - timedelta(days=1), due - timedelta(seconds=1)):
+        schedule.start_due(served, now)
+    assert states(hosting, spec)[leap_day] == "waiting"
+    for now in (due, due + timedelta(seconds=1), due.replace(year=2104)):
+        schedule.start_due(served, now)
+    assert hosting.log(spec).count("still running") == 1
+    (spec.data / "go").touch()
+    wait_for(lambda: states(hosting, spec)[leap_day] == "failing")
+    assert hosting.log(spec).count("| begun") == 1
+
+
+def test_a_migration_runs_once_before_an_accept_and_not_before_a_rollback(hosting):
+    first = hosting.serve(service("one"), migrate=appending("one"), **SERVICE)
+    second = hosting.release(service("two"), migrate=appending("two"), **SERVICE)
+    request = hosting.switch(second, answer=False)
+    hosting.restart_host()
+    hosting.switch(second, request=request)
+    hosting.switch(first, migrate=False)
+    seen = hosting.get().json()
+    assert seen["version"] == "one"
+    assert seen["note"] == "one two "
+    assert [each.served for each in snapshots.of("demo", "app")] == [first.release, ""]
+
+
+def test_a_migration_that_fails_or_was_broken_off_switches_nothing_and_is_not_repeated(hosting):
+    first, failing = hosting.serve(service("one"), **SERVICE), sh("printf half >>/data/note; echo no table; exit 2")
+    second = hosting.release(service("two"), migrate=failing, **SERVICE)
+    for _ in range(2):
+        with pytest.raises(OcxError, match=r'"migrate" failed\. The program exited with 2\. The snapshot aaaa'):
+            hosting.switch(second, request="a" * 64)
+    assert "migrate | no table" in hosting.log(second)
+    switch_records.Record(request="b" * 64, spec=second, step="migrating").save()
+    hosting.restart_host()
+    with pytest.raises(OcxError, match="broken off"):
+        hosting.switch(second, request="b" * 64)
+    assert hosting.get().json()["version"] == "one"
+    assert hosting.get().json()["note"] == "half"
+    hosting.switch(first, migrate=False, restore="a" * 64)
+    assert hosting.get().json()["note"] is None
+
+
+def test_a_restore_keeps_the_present_data_and_is_undone_if_the_release_does_not_work(hosting):
+    first = hosting.serve(service("one"), **SERVICE)
+    hosting.get("/write", "POST", content="before")
+    needing = sh("test -e /data/table && exec python3 server.py")
+    second = hosting.release(service("two"), migrate=sh("touch /data/table"), serve="service", command=needing)
+    before = hosting.switch(second)
+    hosting.get("/write", "POST", content="after")
+    for name, cause in ((before, "before it was healthy"), ("f" * 64, "no snapshot")):
+        with pytest.raises(OcxError, match=cause):
+            hosting.switch(second, migrate=False, restore=name)
+        assert hosting.get().json()["note"] == "after"
+    present = hosting.switch(first, migrate=False, restore=before)
+    assert hosting.get().json()["note"] == "before"
+    hosting.switch(first, migrate=False, restore=present)
+    assert hosting.get().json()["note"] == "after"
+    assert sorted(path.name for path in first.data.parent.glob("data*")) == ["data"]
+
+
+def test_a_crash_in_the_middle_of_a_restore_brings_the_data_back(hosting):
+    spec = hosting.serve(service("one"), **SERVICE)
+    hosting.get("/write", "POST", content="present")
+    hosting.app_host.stop()
+    switch_records.Record(request="a" * 64, spec=spec, step="restoring").save()
+    spec.data.rename(spec.data.with_name("data.replaced"))
+    spec.data.mkdir()
+    hosting.app_host.start()
+    assert hosting.get().json()["note"] == "present"
+
+
+def test_a_new_preview_is_migrated_once_and_has_workers(hosting):
+    workers = {"queue": sh("echo at work; sleep 900")}
+    spec = hosting.preview(service("one"), migrate=appending("once"), workers=workers, **SERVICE)
+    assert hosting.get(host="preview-1.localhost").json()["note"] == "once "
+    wait_for(lambda: "queue | at work" in hosting.log(spec))
+    hosting.restart_host()
+    assert hosting.get(host="preview-1.localhost").json()["note"] == "once "
+    hosting.preview(service("one"), migrate=sh("exit 2"), **SERVICE)
+    assert "migrate" in (failed := hosting.get(host="preview-1.localhost")).text
+    assert failed.status_code == 503
+
+
+def test_an_app_that_has_filled_its_disk_is_not_started_again_and_says_why(hosting):
+    writing = sh("while head -c 200000 /dev/urandom >>/data/file.$((n += 1)); do sleep 0.05; done")
+    spec = hosting.serve(service("one"), workers={"writer": writing}, limits={"disk_mb": 3}, **SERVICE)
+    wait_for(lambda: "disk_mb is 3, so it is not started" in client.call("problems", project="demo").get("app", ""))
+    wait_for(lambda: "writer ended. Its data takes" in hosting.log(spec))
+    sizes, ends = [path.stat().st_size for path in spec.data.iterdir()], hosting.log(spec).count("writer ended")
+    wait_for(lambda: hosting.log(spec).count("writer ended") > ends, "another try")
+    assert [path.stat().st_size for path in spec.data.iterdir()] == sizes
+
+
+def test_a_blocked_host_is_shown_without_the_secret_in_its_name(hosting):
+    Secrets("demo", "app", preview=False).write("TOKEN", "hunter2hunter2")
+    asking = sh("getent hosts db.example.org; getent hosts $TOKEN.example.org; sleep 900")
+    spec = hosting.serve(service("one"), workers={"mail": asking}, secrets=["TOKEN"], **SERVICE)
+    wait_for(lambda: "[secret].example.org" in str(hosting.status(spec).blocked))
+    assert "Blocked: db.example.org" in hosting.log(spec)
+    assert "hunter2" not in hosting.log(spec)
+
+
+SPEC = Spec("demo", "app", "a" * 64, False, "", "", {})
+
+
+def test_a_log_has_times_and_whole_lines_and_is_masked(app_host):
+    mask = Mask(["hunter2-hunter2"])
+    with logs.output(SPEC, "web", mask) as web, logs.output(SPEC, "queue", mask) as queue:
+        web.write(b"Basic " + base64.b64encode(b"me:hunter2-hunter2") + b"\r\n100%s ")
+        queue.write(b"caf\xe9\n")
+        web.write(b"unfinished")
+    lines = re.sub(rb"(?m)^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ ", b"", logs.tail(SPEC, 1000)[0])
+    assert lines == b"web | Basic bWU6[secret]\nqueue | caf\xe9\nweb | 100%s unfinished\n"
+
+
+def test_a_log_is_rotated_and_a_follower_misses_no_line(app_host, monkeypatch):
+    monkeypatch.setattr(logs, "FILE_BYTES", 500)
+    reader, followed = logs.Reader("demo", "app", logs.SERVED), []
+    for number in range(300):
+        logs.note(SPEC, str(number))
+        followed += reader.kept() if number % 23 == 0 else ()
+    assert [int(line.split()[-1]) for line in followed] == list(range(300))
+    assert sum(path.stat().st_size for path in logs.files_of("demo", "app", logs.SERVED)) <= 2500
+    last, has_earlier = logs.tail(SPEC, 700)
+    assert last.endswith(b"| 299\n")
+    assert has_earlier

@@ -1,0 +1,99 @@
+"""What passes between a visitor and a service."""
+
+import socket
+from contextlib import ExitStack
+
+from tests.support import wait_for
+from tests.support.dashboard import visitor, websocket
+from tests.support.programs import CGI, WEBSOCKET, service, variables
+
+SERVICE = {"serve": "service", "command": ["python3", "server.py"]}
+HOSTS = ("app--demo.localhost", "preview-1.localhost")
+
+
+def cookies_set(answer):
+    return list(filter(None, answer.headers.get_list("Set-Cookie")))
+
+
+def test_a_request_is_passed_on_as_it_came_but_for_what_a_visitor_must_not_claim(each_caddy, hosting):
+    hosting.serve(service("one"), **SERVICE)
+    hosting.preview(service("one"), **SERVICE)
+    target, cookie = "/a%2Fb?q=" + "x" * 5000, "big=" + "y" * 9000
+    claimed = {"X-Forwarded-For": "1.2.3.4", "X-Forwarded-Host": "a", "X-Forwarded-Proto": "https", "X-Hop": "1"}
+    claimed |= {"Forwarded": "for=1.2.3.4", "X-Real-IP": "1.2.3.4", "Connection": "X-Hop, Ocx-Route", "Ocx-Route": "b"}
+    for host in HOSTS:
+        headers = claimed | {"Cookie": f"ocx_session=1;fossil-a=2; {cookie}; ocx_csrf=3"}
+        answer = hosting.get(target, "PUT", host, content=b"z" * 2_000_000, headers=headers)
+        seen = answer.json()
+        assert seen["path"] == target
+        assert len(seen["body"]) == 2_000_000
+        assert seen["headers"]["Cookie"] == cookie
+        assert seen["headers"]["X-Forwarded-For"] == "127.0.0.1"
+        assert seen["headers"]["X-Forwarded-Host"] == f"{host}:{hosting.port}"
+        assert seen["headers"]["X-Forwarded-Proto"] == "http"
+        assert not {"X-Hop", "Forwarded", "X-Real-Ip"} & seen["headers"].keys()
+        assert cookies_set(answer) == ["theirs=1; Path=/"]
+        assert answer.headers["Content-Security-Policy"].endswith(f"http://localhost:{hosting.port}")
+        assert ("X-Robots-Tag" in answer.headers) == host.startswith("preview")
+    assert cookies_set(hosting.get(host="app.example.test")) == ["theirs=1; Domain=localhost; Path=/"]
+    framed = hosting.get(host=HOSTS[1], headers={"Sec-Fetch-Dest": "iframe"})
+    assert cookies_set(framed) == ["theirs=1; Path=/; SameSite=None; Secure; Partitioned"]
+    assert framed.headers["Referrer-Policy"] == "same-origin"
+
+
+def test_websockets_and_event_streams_pass_and_outlast_another_apps_switch(each_caddy, hosting):
+    hosting.serve({"server.py": WEBSOCKET}, **SERVICE)
+    hosting.preview({"server.py": WEBSOCKET}, **SERVICE)
+    with ExitStack() as opened:
+        sockets = [opened.enter_context(websocket(hosting.url(host))) for host in HOSTS]
+        for host in HOSTS:
+            with visitor() as client, client.stream("GET", f"{hosting.url(host)}/events") as stream:
+                assert next(stream.iter_lines()) == "data: first"
+        hosting.serve({"index.html": "one"}, "other")
+        hosting.serve(service("two"), "other", **SERVICE)
+        for each in sockets:
+            each.send("still here")
+            assert each.recv(60) == "still here"
+            assert "stolen" not in str(each.response.headers)
+
+
+def test_idle_streams_and_slow_uploads_hold_no_one_else_up(hosting):
+    hosting.serve({"server.py": WEBSOCKET}, **SERVICE)
+    hosting.serve({"app.cgi": CGI}, "script", {"app.cgi": "x"}, serve="cgi", command=["./app.cgi"])
+    starts = ["GET /events HTTP/1.1\r\nHost: app--demo.localhost\r\n\r\n"]
+    starts += ["POST / HTTP/1.1\r\nHost: script--demo.localhost\r\nContent-Length: 99\r\n\r\nslow"]
+    with ExitStack() as crowd:
+        for start in starts * 100:
+            crowd.enter_context(socket.create_connection(("127.0.0.1", hosting.port))).sendall(start.encode())
+        assert hosting.get().status_code == 200
+        assert variables(hosting.get("/x", host="script--demo.localhost"))["PATH_INFO"] == "/x"
+    running = hosting.app_host.host.reconciler.pool.running()
+    wait_for(lambda: not any(each.is_busy for each in running), "all to be let go")
+
+
+def test_the_health_check_sends_the_apps_own_host(hosting):
+    files = service("one")
+    checking = '400 if self.headers["Host"] not in os.environ["OCX_APP_HOSTS"].split(",") else 500 if sick'
+    files["server.py"] = files["server.py"].replace("500 if sick", checking)
+    spec = hosting.serve(files, health="/up", **SERVICE)
+    assert hosting.status(spec).error == ""
+    assert hosting.get(headers={"Host": HOSTS[0]}).json()["env"]["OCX_APP_HOSTS"] == HOSTS[0]
+    hosting.desire("app", hosts=("app.example.test", HOSTS[0]))
+    assert hosting.get(headers={"Host": "app.example.test"}).status_code == 200
+
+
+def test_a_program_may_link_to_the_systems_python(hosting):
+    files = service("one") | {".venv/bin/python": "/usr/bin/python3"}
+    hosting.serve(files, modes={".venv/bin/python": "l"}, serve="service", command=[".venv/bin/python", "server.py"])
+    assert hosting.get().json()["version"] == "one"
+
+
+def test_apps_are_served_again_when_the_app_host_starts_with_nothing_but_its_files(hosting):
+    hosting.serve({"index.html": "files"}, "site")
+    hosting.serve({"app.cgi": CGI}, "script", {"app.cgi": "x"}, serve="cgi", command=["./app.cgi"])
+    hosting.serve(service("one"), **SERVICE)
+    hosting.switch(hosting.release(service("two"), **SERVICE), answer=False)
+    hosting.restart_host()
+    assert variables(hosting.get(host="script--demo.localhost"))["OCX_APP"] == "script"
+    assert hosting.get(host="site--demo.localhost").text == "files"
+    assert hosting.get().json()["version"] == "two"
