@@ -43,10 +43,11 @@ def arrived(arrival: Arrival) -> None:
 def _run_ended(run: Run) -> None:
     record = RunRecord.of(run)
     subject = f"{run.title}: {run.outcome}"
-    text = f"Run {run.hash[:10]} of {run.title}, which you asked for, has ended: {run.outcome}.\n{record.note or ''}"
+    note = (run.ended if run.is_sealed else run.whole_ended).get("note", "")
+    text = f"Run {run.hash[:10]} of {run.title}, which you asked for, has ended: {run.outcome}.\n{note}"
     readers = [run.principal] if run.outcome in settings.EMAIL_OUTCOMES and rights.has_its_person(run) else []
     # The webhook's receiver has no account, so it is told no more than the forum's readers may be.
-    if not audience.may_copy(run.project, needs=run.tool_needs | {run.topic.right}, to="2"):
+    if "withheld" in run.ended or not audience.may_copy(run.project, needs=run.tool_needs | {run.topic.right}, to="2"):
         record.note = None
     _enqueue("run.ended", run.project, record.model_dump(mode="json"), subject, dict.fromkeys(readers, text))
 

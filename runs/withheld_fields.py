@@ -9,6 +9,7 @@ from ocxlib.protocol.constants import UNNAMED, Outcome
 from ocxlib.protocol.messages import Ended, Started
 from ocxlib.protocol.output import TAIL_BYTES
 
+from . import rights
 from .models import Run
 
 Report = TypeVar("Report", Started, Ended)
@@ -34,6 +35,8 @@ def from_ended(run: Run, ended: Ended, *, by_node: bool, words: str) -> tuple[En
     """
     may_quote = by_node or (ended.outcome == Outcome.REFUSED and not (run.denied or ended.limit))
     withheld = ended.model_dump(include=_FROM_THE_PROGRAM if may_quote else set(), exclude_none=True)
+    if "note" in withheld and ended.note == rights.lapse(run):  # the server's own words, about the person
+        del withheld["note"]
     is_sealed = run.is_sealed
     if is_sealed and words:
         withheld["words"] = words[: 2 * TAIL_BYTES]

@@ -35,13 +35,13 @@ def test_a_queued_mail_is_sent_only_while_its_reader_is_live(repo, server, mailo
     assert [each.to for each in mailoutbox] == ([] if is_gone else [["dev@example.org"]])
 
 
-@pytest.mark.parametrize("on_ticket", [False, True])
-def test_the_webhook_gets_no_note_that_the_forums_readers_may_not_read(repo, server, on_ticket):
-    repo.grant("member", "2")  # who reads the forum, and no ticket
+@pytest.mark.parametrize(
+    ("on_ticket", "reader", "note"), [(False, "2jo", "The merger is off."), (True, "2jo", None), (False, "2", None)]
+)
+def test_the_webhook_gets_no_note_that_the_forums_readers_may_not_read(repo, server, on_ticket, reader, note):
+    repo.grant("member", reader)
     text = block("run", pattern="test")
     repo.ticket(icomment=text) if on_ticket else repo.post(text)
     server.carry_out(outcome="failed", note="The merger is off.")
-    assert Notification.objects.get(channel=Notification.WEBHOOK).content["data"]["note"] == (
-        None if on_ticket else "The merger is off."
-    )
+    assert Notification.objects.get(channel=Notification.WEBHOOK).content["data"]["note"] == note
     assert "The merger is off." in Notification.objects.get(channel=Notification.MAIL).content["text"]

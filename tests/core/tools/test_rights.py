@@ -171,7 +171,7 @@ def test_who_may_use_what(server, world, caller):
     ids |= {"tasks": "mend", "comparisons": world.comparison}
     names |= dict.fromkeys(["task", "task-edit", "task-compare"], "mend")
     names |= dict.fromkeys(["pack", "pack-edit", "pack-approve"], "notes")
-    text = restricted_text.store(server.project, run, "Words")[1]
+    text = restricted_text.store(server.project, run, "Words", sealed=False)[1]
     names["run-text"] = repo.push("dev", text)
     parameters = dict(routes())
 
