@@ -147,11 +147,13 @@ def test_correcting_a_broken_page_does_not_make_it_public_unasked(private):
     assert "become public" in admin.post(url, as_shown(admin, url)).text
 
 
-@pytest.mark.parametrize("on_ticket", [False, True])
-def test_a_failed_builds_note_is_shown_only_to_its_readers(site, on_ticket):
+@pytest.mark.parametrize(
+    ("on_ticket", "reader", "is_shown"), [(False, "4ij", True), (True, "4ij", False), (False, "4i", False)]
+)
+def test_a_failed_builds_note_is_shown_only_to_its_readers(site, on_ticket, reader, is_shown):
     site.repo.pattern("build", command=["true"])
     site.repo.app("site", build="build")
-    administration.set_user(site.repo.repository, "dev2", "4i")
+    administration.set_user(site.repo.repository, "dev2", reader)
     text = block("stage", app="site")
     request = site.repo.ticket(icomment=text)[1] if on_ticket else site.repo.post(text)
     site.server.keep()
@@ -159,7 +161,7 @@ def test_a_failed_builds_note_is_shown_only_to_its_readers(site, on_ticket):
     site.server.keep()
     page = site.server.browser("dev2").get(f"{PAGE}requests/{request}/").text
     assert "The build, run" in page
-    assert ("The merger is off." in page) != on_ticket
+    assert ("The merger is off." in page) == is_shown
 
 
 def test_the_review_page_counts_the_requests_that_it_leaves_out(site):
