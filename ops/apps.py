@@ -7,8 +7,11 @@ class OpsConfig(AppConfig):
     verbose_name = "Operations"
 
     def ready(self) -> None:
+        from releases.alerts import outage_began
         from releases.kinds import KINDS
 
+        from .notifications import app_fails
         from .self_upgrade.app_kind import OcxApp
 
         KINDS["ocx"] = OcxApp()
+        outage_began.connect(app_fails)

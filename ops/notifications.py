@@ -1,5 +1,6 @@
-"""Queue the notifications that a run has ended, or that a release waits for a person."""
+"""Queue the notifications that a run has ended, that a release waits for a person, or that an app has failed."""
 
+import hashlib
 from typing import Any
 
 from django.conf import settings
@@ -58,6 +59,15 @@ def _release_waits(release: Release, app: App) -> None:
     text = "No check holds it back, and you may accept it."
     texts = {each.login: f"{app.name} has a new release: {release.name_for(each)}. {text}" for each in _accepters(app)}
     _enqueue("release.waiting", app.project, data, f"{app.name}: a release waits for you", texts)
+
+
+def app_fails(app: App, problem: str, began: float, **_: object) -> None:
+    name = hashlib.sha256(f"{app.project_id}/{app.name}/{began}".encode()).hexdigest()
+    data = {"id": name, "project": app.project_id, "app": app.name, "problem": problem}
+    data["url"] = public_url() + app.get_absolute_url()
+    text = f"{app.name} is served, but is not healthy. {problem}\nIts page has its log, and can roll it back."
+    texts = {each.login: text for each in _accepters(app)}
+    _enqueue("app.unhealthy", app.project, data, f"{app.name} is not healthy", texts)
 
 
 def _accepters(app: App) -> list[Actor]:

@@ -13,10 +13,11 @@ from ocxlib.errors import OcxError
 from ocxlib.protocol.constants import Kind
 from ocxlib.protocol.terminal import plain
 
-from . import controller, services
+from . import controller, restoring, review, services
 from .addresses import Address
-from .models import App, Request
+from .models import App, Release, Request
 
+_BEST = "best"
 _replaces = click.option(
     "--replaces",
     metavar="RELEASE",
@@ -28,17 +29,29 @@ _replaces = click.option(
 @click.argument("app")
 @click.argument("release")
 @click.option("--branch", help="The release's branch. It is needed if the app is not released from that one.")
+@click.option("--ignore-warnings", is_flag=True, help="Accept it despite warnings, such as that it has no index.html.")
 @_replaces
 @project_option
 @user_option
 def accept(
-    app: str, release: str, branch: str | None, replaces: str | None, project: str | None, user: str | None
+    app: str,
+    release: str,
+    branch: str | None,
+    ignore_warnings: bool,
+    replaces: str | None,
+    project: str | None,
+    user: str | None,
 ) -> None:
     """Serve a staged release. Waits for the answer, and exits with 1 if it is declined."""
     actor, found, replaced = _prepared(app, replaces, project, user)
 
     _check_running()
     chosen = services.find_release(found, release)
+    services.check_accepts(actor, found)
+    if warnings := review.warnings(found, chosen):
+        click.echo(plain("\n".join(f"Warning: {each}" for each in warnings)), err=True)
+        if not ignore_warnings:
+            raise OcxError("Nothing was accepted. Stage a release without these faults, or give --ignore-warnings.")
     try:
         request = services.accept(actor, found, chosen, replaced, branch)
     except services.UnconfirmedBranch as error:
@@ -68,11 +81,26 @@ def reject(app: str, release: str, reason: str, project: str | None, user: str |
 @click.argument("app")
 @click.argument("release", required=False)
 @click.option("--reason", default="", help="Why. It is recorded in Fossil.")
+@click.option(
+    "--restore",
+    metavar="[SNAPSHOT]",
+    is_flag=False,
+    flag_value=_BEST,
+    help="Also restore /data: from this snapshot, or else from the one taken before the migration. It asks first.",
+)
+@click.option("--yes", is_flag=True, help="Restore without asking.")
 @_replaces
 @project_option
 @user_option
 def rollback(
-    app: str, release: str | None, reason: str, replaces: str | None, project: str | None, user: str | None
+    app: str,
+    release: str | None,
+    reason: str,
+    restore: str | None,
+    yes: bool,
+    replaces: str | None,
+    project: str | None,
+    user: str | None,
 ) -> None:
     """Serve an earlier accepted release, by default the one before. Exits with 1 if it is declined."""
     actor, found, replaced = _prepared(app, replaces, project, user)
@@ -80,10 +108,26 @@ def rollback(
     if found.kind.is_hosted:
         _check_running()
     chosen = services.find_release(found, release) if release else None
-    request = services.rollback(actor, found, chosen, replaced, reason)
+    if restore is not None:
+        services.check_accepts(actor, found)
+        chosen, restore = _confirm_restore(actor, found, chosen, restore, yes=yes)
+    request = services.rollback(actor, found, chosen, replaced, reason, restore)
     if not found.kind.is_hosted:  # the web server may be what is broken
         controller.answer(request)
     _report_switch(request, found, actor)
+
+
+def _confirm_restore(actor: Actor, app: App, release: Release | None, name: str, *, yes: bool) -> tuple[Release, str]:
+    """The release to serve, and the snapshot's name."""
+    snapshot = restoring.named(app, name) if name != _BEST else None
+    release = release or (snapshot and restoring.release_for(app, snapshot)) or services.previous(app)
+    if not (snapshot := snapshot or next(iter(restoring.offered(app, release)), None)):
+        raise OcxError(f"No snapshot is kept from after {release.hash[:10]} was served. Leave out --restore.")
+    click.echo(plain(f"This serves {release.name_for(actor)}, with snapshot {snapshot.name[:10]}."), err=True)
+    click.echo(restoring.consequences(snapshot), err=True)
+    if not yes:
+        click.confirm("Restore it?", abort=True, err=True)
+    return release, snapshot.name
 
 
 def _check_running() -> None:

@@ -20,7 +20,7 @@ from ocxlib.protocol.planner import Refusal
 from ocxlib.protocol.release_messages import ASKING
 from ocxlib.retries import attempt
 
-from . import desired_state, posts, rejecting, retention, rollout, staging
+from . import alerts, desired_state, posts, rejecting, retention, rollout, staging
 from .kinds import KINDS
 from .models import App, Request
 
@@ -108,6 +108,7 @@ def _run() -> None:
             if (now := time.monotonic()) > maintain_at:
                 maintain_at = now + _MAINTAIN_SECONDS
                 _in_background("maintain", _maintain_apps)
+                _in_background("alerts", alerts.check)
             if now > clean_at:
                 clean_at = now + _CLEAN_SECONDS
                 _in_background("clean", _clean)

@@ -26,7 +26,7 @@ _SECTIONS = {
     },
     "Before it is served": {
         "checks": "Patterns that must pass on the same check-in, separated by commas.",
-        "accept": "Who may accept and roll back: logins, admins or developers.",
+        "accept": "Who may accept, reject and roll back: logins, admins or developers.",
         "health": "A path that must answer 2xx or 3xx, such as /health.",
         "health_seconds": "How long a service may take to get healthy.",
         "on": "Branches whose new check-ins are staged by themselves, such as trunk, release-*.",

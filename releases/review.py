@@ -1,5 +1,7 @@
 """What a person needs to see before they accept a release."""
 
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
@@ -14,10 +16,12 @@ from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins
 from runs.models import Run
 
-from . import runtime
+from . import runtime, states
+from .host.status import Status
 from .models import App, Release
 
 _LATELY = timedelta(hours=1)
+_WARNINGS_SECONDS = 20
 _CHECKINS, _FILES = 50, 200
 
 
@@ -29,6 +33,8 @@ class Readiness:
     objection: str
     """Why Accept would be declined, as far as is known."""
     death: tuple[datetime, str] | None
+    status: Status
+    """All that the app host says of it."""
 
 
 def kind_objection(app: App, release: Release) -> str:
@@ -51,7 +57,27 @@ def readiness(app: App, release: Release, *, preview: bool) -> Readiness:
     objection = kind_objection(app, release) or cleaned or release.objection
     objection = objection or (fault and "Its preview is not healthy.") or unset
     death = status.last_death
-    return Readiness(health, fault or "", objection, death if death and timezone.now() - death[0] < _LATELY else None)
+    death = death if death and timezone.now() - death[0] < _LATELY else None
+    return Readiness(health, fault or "", objection, death, status)
+
+
+def warnings(app: App, release: Release) -> list[str]:
+    """What a person must read before they accept it. Only a static release has any, found as its preview starts."""
+    if not release.settings or release.settings["serve"] != "static":
+        return []
+    deadline = time.monotonic() + _WARNINGS_SECONDS
+    while (status := runtime.status(app, release, preview=True)).error is None and time.monotonic() < deadline:
+        time.sleep(0.02)
+    if status.error != "":
+        return [f"Its files could not be looked through. {status.error or 'Its preview is still starting.'}"]
+    return status.warnings
+
+
+def waiting(apps: Sequence[App]) -> dict[str, tuple[Release, str]]:
+    """As `states.waiting`, but one whose preview has failed is `unhealthy`."""
+    found = states.waiting(apps)
+    failed = runtime.failed_previews(apps[0].project) if found else []
+    return {name: (each, "unhealthy" if each.hash in failed else state) for name, (each, state) in found.items()}
 
 
 def changes(current: Release | None, release: Release) -> dict[str, object]:

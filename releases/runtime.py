@@ -37,6 +37,13 @@ def problems(project: Project) -> dict[str, str]:
         return {app.name: str(error) for app in apps if app.kind.is_hosted and app.current}
 
 
+def failed_previews(project: Project) -> list[str]:
+    """The hashes of their releases. It starts none."""
+    with suppress(OcxError):
+        return [] if settings.PREVIEW_OF else list(client.call("failed_previews", project=project.name))
+    return []
+
+
 def host_problems() -> dict[str, str]:
     """For /healthz. An app that fails is no fault of OCX's."""
     try:

@@ -14,12 +14,12 @@ from ocxlib.errors import OcxError
 from ocxlib.protocol.constants import Kind
 from ocxlib.tools.toolkit import Record, about
 
-from . import private_auth, services, states
+from . import private_auth, runtime, services, states
 from .addresses import Address
 from .models import App, Release, Request, Serving, reads_checkins
 
 
-def _url(address: Address) -> str | None:
+def url_of(address: Address) -> str | None:
     if address.preview and site.app_ports():  # merely listing a preview must not take a port from another
         return public_url() + private_auth.sign_in_path(address)
     with suppress(OcxError):
@@ -43,14 +43,15 @@ class AppRecord(Record):
     next: str | None = about("Its id. Once that release is accepted, this is the same as `current`.")
     url: str | None
     review_url: str
-    fault: str | None
+    fault: str | None = about("Why its page is broken.")
+    problem: str | None = about("Why its served release is not healthy.")
 
     @classmethod
     def of_all(cls, apps: Sequence[App], actor: Actor) -> list[Self]:
         """Takes rows of `apps_for`."""
         rows = Release.objects.filter(project=actor.project, hash__in=[vars(app)["current_id"] or "" for app in apps])
         served, latest = {each.app: each for each in rows}, App.next_of(apps)
-        records = []
+        problems, records = runtime.problems(actor.project) if served else {}, []
         for app in apps:
             current = served.get(app.name) if app.kind.is_hosted else app.current
             upcoming = latest.get(app.name)
@@ -61,9 +62,10 @@ class AppRecord(Record):
                 current=current.hash if current else None,
                 next_release=upcoming.name_for(actor) if upcoming and upcoming != current else None,
                 next=upcoming.hash if upcoming else None,
-                url=_url(Address(app)) if current else None,
+                url=url_of(Address(app)) if current else None,
                 review_url=public_url() + app.get_absolute_url(),
                 fault=app.fault or None,
+                problem=problems.get(app.name),
             )
             records.append(record)
         return records
@@ -84,6 +86,7 @@ class ReleaseRecord(Record):
     asker: str
     staged_at: datetime
     preview_url: str | None = about("Null once it is cleaned up.")
+    branch_url: str | None = about("The preview of its branch's newest release. It stays the same as the branch moves.")
     review_url: str
 
     @classmethod
@@ -104,7 +107,8 @@ class ReleaseRecord(Record):
                 checks=release.checks,
                 asker=release.asker,
                 staged_at=release.at,
-                preview_url=_url(Address(by_name[release.app], release)) if release.is_stored else None,
+                preview_url=url_of(Address(by_name[release.app], release)) if release.is_stored else None,
+                branch_url=url_of(Address(by_name[release.app], release, branch=True)) if release.branch else None,
                 review_url=public_url() + release.get_absolute_url(),
             )
             for release in releases

@@ -13,7 +13,8 @@ from ocxlib.protocol.release_messages import Accept, Asking, Exec, Reject, Rollb
 from ocxlib.protocol.schemas import Invalid
 from ocxlib.protocol.strict_json import cleaned
 
-from . import posts
+from . import posts, restoring, runtime
+from .forms import AppForm
 from .models import App, Release, Request
 
 LONGEST_ANSWER_SECONDS = 1500
@@ -71,16 +72,36 @@ def rollback(
     actor: Actor, app: App, release: Release | None, replaces: str | None, reason: str = "", restore: str | None = None
 ) -> Request:
     check_accepts(actor, app)
-    if not (release := release or app.previous):
-        raise OcxError("No release that can be served was accepted before this one, so there is none to go back to.")
+    release, restore = release or previous(app), restoring.named(app, restore).name if restore else None
     return _ask(
         actor, app, Rollback, release=release.hash, replaces=replaces, reason=reason.strip() or None, restore=restore
     )
 
 
+def previous(app: App) -> Release:
+    if not (release := app.previous):
+        raise OcxError("No release that can be served was accepted before this one, so there is none to go back to.")
+    return release
+
+
 def reject(actor: Actor, app: App, release: Release, reason: str) -> Request:
     check_accepts(actor, app)
     return _ask(actor, app, Reject, release=release.hash, reason=reason)
+
+
+def delete(actor: Actor, app: App, version: str) -> None:
+    """Empties its page, if that is still at this version. Then removes its data, snapshots, logs and secrets."""
+    actor.require_admin("delete an app")
+    if runtime.host_problems():
+        raise OcxError("The app host does not answer, so nothing was deleted. See the output of `ocx up`.")
+    AppForm(app.project, app.name, {"base": version}).remove(actor)
+    if App.schema.name_error(app.project_id, app.name):  # such a name never had a folder, and could lead to another's
+        return
+    try:
+        runtime.delete(app.project, app.name)
+    except OcxError as error:
+        advice = "To remove them, define an app of this name and delete that."
+        raise OcxError(f"{app.key} is emptied, but its data and secrets may remain. {error} {advice}") from error
 
 
 def record_exec(actor: Actor, app: App, release: Release, command_text: str) -> str:

@@ -9,6 +9,7 @@ urlpatterns = [
     path("projects/<slug:project>/new-app/", settings.settings, name="app-new"),
     path(_APP, review_pages.app, name="app"),
     path(_APP + "settings/", settings.settings, name="app-settings"),
+    path(_APP + "delete/", settings.delete, name="app-delete"),
     path(_APP + "secret/", settings.secret, name="app-secret"),
     path(_APP + "enter/", review_pages.enter, name="app-enter"),
     path(_APP + "stage/", decisions.stage, name="app-stage"),

@@ -43,9 +43,9 @@ _LOOKS_LIKE |= {
     "checking": "running",
     "rejecting": "running",
     "rejected": "refused",
-    "down": "broken",
 }
 _LOOKS_LIKE |= dict.fromkeys(("rolled back", "replaced", "inherited", "superseded", "preview", "ran"), "stopped")
+_LOOKS_LIKE |= {"failing": "broken", "blocked": "refused"}
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
 
 
@@ -89,10 +89,10 @@ def duration(seconds: object) -> str:
 
 
 @register.simple_tag
-def status(word: str) -> SafeString:
-    """A state as a word, an icon and a colour."""
+def status(word: str, like: str = "") -> SafeString:
+    """A state as a word, an icon and a colour. The last two may be those of another state."""
     html = '<span class="status {0}"><svg aria-hidden="true"><use href="#icon-{0}"/></svg>{1}</span>'
-    return format_html(html, _LOOKS_LIKE.get(word, word), word)
+    return format_html(html, like or _LOOKS_LIKE.get(word, word), word)
 
 
 @register.filter

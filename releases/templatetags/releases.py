@@ -5,15 +5,23 @@ from django.utils.html import format_html
 
 from core.accounts.people import Actor
 from ocxlib.protocol.constants import INSTALLED
-from releases import services, states
+from releases import review, runtime, services
 from releases.models import App, Release, reads_checkins
 
 register = template.Library()
 
 
 @register.simple_tag
-def waiting_releases(actor: Actor) -> list[tuple[Release, states.State]]:
-    return list(states.waiting(services.visible_apps(actor)).values())
+def waiting_releases(actor: Actor) -> list[tuple[Release, str]]:
+    return list(review.waiting(services.visible_apps(actor)).values())
+
+
+@register.simple_tag
+def failing_apps(actor: Actor) -> list[tuple[App, str]]:
+    problems = runtime.problems(actor.project)
+    return (
+        [(app, problems[app.name]) for app in services.visible_apps(actor) if app.name in problems] if problems else []
+    )
 
 
 @register.simple_tag(takes_context=True)

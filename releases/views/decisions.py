@@ -1,6 +1,7 @@
 """Stage, Accept, Reject and Roll back, and the pages on which the last three ask first."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from django.contrib import messages
@@ -12,7 +13,7 @@ from core.accounts.people import Actor
 from core.web.pages import project_page, show, warning_of_failure
 from ocxlib.errors import NotAllowed, OcxError
 from ocxlib.protocol.constants import Kind
-from releases import services
+from releases import restoring, review, runtime, services
 from releases.models import App, Release, Request
 
 _QUICK_ANSWER_SECONDS = 2
@@ -32,16 +33,15 @@ def stage(request: HttpRequest, actor: Actor, app: str) -> HttpResponse:
 def accept(request: HttpRequest, actor: Actor, app: str) -> HttpResponse:
     found, release = _named(request, actor, app)
     replaces = request.POST.get("replaces") or None
+    warnings = review.warnings(found, release)
     with warning_of_failure(request):
-        try:
-            return _follow(
-                request, actor, release, services.accept(actor, found, release, replaces, request.POST.get("branch"))
-            )
-        except services.UnconfirmedBranch:
-            context: dict[str, object] = {"app": found, "release": release}
-            context["replaces"] = found.release_named(replaces or "")
-            context["other_branch"] = services.is_from_another_branch(found, release)
-            return show(request, actor, "releases/accept.html", context)
+        with suppress(services.UnconfirmedBranch):
+            if not warnings or request.POST.get("warned"):
+                asked = services.accept(actor, found, release, replaces, request.POST.get("branch"))
+                return _follow(request, actor, release, asked)
+        context = {"app": found, "release": release, "replaces": found.release_named(replaces or "")}
+        reasons = {"warnings": warnings, "other_branch": services.is_from_another_branch(found, release)}
+        return show(request, actor, "releases/accept.html", context | reasons)
     return redirect(found)
 
 
@@ -58,10 +58,13 @@ def reject(request: HttpRequest, actor: Actor, app: str) -> HttpResponse:
 def rollback(request: HttpRequest, actor: Actor, app: str) -> HttpResponse:
     found, release = _named(request, actor, app)
     replaces = request.POST.get("replaces") or None
-    context = {"app": found, "release": release, "replaces": found.current}
+    restore, snapshots = (request.POST or request.GET).get("restore", ""), restoring.offered(found, release)
+    snapshots += [each for each in runtime.snapshots(found) if each.name == restore and each not in snapshots]
+    context: dict[str, Any] = {"app": found, "release": release, "replaces": found.current, "restore": restore}
+    context |= {"snapshots": snapshots, "consequences": restoring.consequences()}
 
     def verb(reason: str) -> Request:
-        return services.rollback(actor, found, release, replaces, reason)
+        return services.rollback(actor, found, release, replaces, reason, restore)
 
     return _ask_first(request, actor, "releases/rollback.html", context, verb)
 
@@ -92,5 +95,6 @@ def _follow(request: HttpRequest, actor: Actor, release: Release, asked: Request
         asked = services.await_answer(asked, _QUICK_ANSWER_SECONDS)
     if asked.answer in (Kind.SERVED, Kind.REJECTED):
         verb = "now serves" if asked.answer == Kind.SERVED else "can no longer serve"
-        messages.success(request, f"{asked.app} {verb} {release.name_for(actor)}.")
+        data = " Its data is restored." * bool(asked.fields.get("restore"))
+        messages.success(request, f"{asked.app} {verb} {release.name_for(actor)}.{data}")
     return redirect(asked)

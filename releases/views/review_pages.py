@@ -16,7 +16,7 @@ from core.web.middleware import allow
 from core.web.pages import is_poll, live, project_page, show, whole_number
 from ocxlib.errors import NotAllowed, OcxError
 from ocxlib.protocol.constants import Kind
-from releases import history, private_auth, review, runtime, services, states
+from releases import history, private_auth, restoring, review, runtime, schemas, services, states
 from releases.addresses import Address, holds_its_domain
 from releases.models import App, Release
 from releases.states import State
@@ -30,11 +30,10 @@ _PENDING, _BRANCHES, _RECENT, _PAGE = 10, 20, 10, 50
 @project_page
 def apps(request: HttpRequest, actor: Actor) -> HttpResponse:
     visible = services.visible_apps(actor)
-    waiting = states.waiting(visible)
-    rows = [
-        (app, current := app.current, _shown(Address(app)) if current else None, *waiting.get(app.name, (None, "")))
-        for app in visible
-    ]
+    waiting, problems, rows = review.waiting(visible), runtime.problems(actor.project), []
+    for app in visible:
+        address = _shown(Address(app)) if (current := app.current) else None
+        rows.append((app, current, address, problems.get(app.name), *waiting.get(app.name, (None, ""))))
     return live(request, actor, "releases/list.html", "releases/_list.html", {"rows": rows})
 
 
@@ -67,9 +66,10 @@ def app(request: HttpRequest, actor: Actor, app: str, release: str = "") -> Http
     pinned = {"shown": shown.hash if shown else "", "replaces": replaces.hash if replaces else ""}
     newer = next((each for each in newest if each.branch == candidate.branch), None) if candidate else None
     newer = newer or offered
-    others = [each for each in newest if each.is_stored and each not in (current, candidate)]
+    tips = [each for each in newest if each.is_stored]
     context = _decision(actor, found, current, candidate) | {
-        "branches": [(each, now[each.hash]) for each in others if now[each.hash] not in states.DECIDED][:_BRANCHES],
+        "branches": [(each, now[each.hash], _branch_url(actor, found, each)) for each in tips[:_BRANCHES]],
+        "more_branches": len(tips[_BRANCHES:]),
         "replaces": replaces,
         "outdated": replaces != current,
         "newer": newer if newer and newer != shown and now[newer.hash] not in states.DECIDED else None,
@@ -88,6 +88,11 @@ def app(request: HttpRequest, actor: Actor, app: str, release: str = "") -> Http
     return allow(response, {"frame-src": " ".join(["'self'", *(each["url"] for each in frames if "url" in each)])})
 
 
+def _branch_url(actor: Actor, app: App, release: Release) -> str | None:
+    is_open = release.opens_to(app, actor) and not settings.PREVIEW_OF
+    return schemas.url_of(Address(app, release, branch=True)) if is_open else None
+
+
 def _offered(app: App, newest: list[Release], now: dict[str, State]) -> Release | None:
     """What the app's own page shows. One that failed a check is shown too, since a person wants to know why."""
     main = app.main_branch
@@ -99,12 +104,16 @@ def _decision(actor: Actor, app: App, current: Release | None, candidate: Releas
     last = app.requests.filter(denied=False, position__gt=app.since).first()
     waiting = app.requests.filter(answer="")
     pending = [*waiting[:_PENDING], *([last] if last and last.answer == Kind.DECLINED else [])]
+    running = review.readiness(app, current, preview=False) if current and app.kind.is_hosted else None
     context = _history(actor, app, _RECENT) | {
         "current": current,
         "previous": app.previous,
         "candidate": candidate,
         "may_stage": actor.sender.role.develops and not app.fault,
-        "running": review.readiness(app, current, preview=False) if current else None,
+        "running": running,
+        "maintains": _maintains(actor, app),
+        "problem": running and running.status.problem,
+        "snapshots": [(each, restoring.release_for(app, each)) for each in runtime.snapshots(app)],
         "pending": [(each, each.subject(app)) for each in pending],
         "more_pending": waiting[_PENDING:].count(),
     }
@@ -113,6 +122,7 @@ def _decision(actor: Actor, app: App, current: Release | None, candidate: Releas
         context |= {
             "state": states.of([app], [candidate])[candidate.hash],
             "ready": review.readiness(app, candidate, preview=True),
+            "maintains_preview": _maintains(actor, app) and candidate.opens_to(app, actor),
             "other_branch": services.is_from_another_branch(app, candidate),
             "rejecting": rejection and app.requests.filter(hash=rejection.request).first(),
             "page_changed": candidate.spec(app, preview=True).settings.fixed() != app.rules.fixed(),
@@ -191,6 +201,10 @@ def retry(request: HttpRequest, actor: Actor, app: str, release: str) -> HttpRes
     return redirect(shown)
 
 
+def _maintains(actor: Actor, app: App) -> bool:
+    return actor.sender.role.develops or app.accepts(actor.sender)
+
+
 def _require_maintainer(actor: Actor, app: App) -> None:
-    if not actor.sender.role.develops and not app.accepts(actor.sender):
+    if not _maintains(actor, app):
         raise NotAllowed("An app's log and health are for developers and for those who may accept it. Ask an admin.")

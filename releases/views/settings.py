@@ -1,4 +1,4 @@
-"""An app's settings and secrets. They are for admins."""
+"""An app's settings and secrets, and its deletion. They are for admins."""
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
@@ -8,7 +8,8 @@ from django.views.decorators.http import require_POST
 from core.accounts.people import Actor
 from core.web.page_forms import Unconfirmed
 from core.web.pages import project_page, show
-from ocxlib.errors import OcxError
+from ocxlib.errors import NotAllowed, OcxError
+from ocxlib.protocol.constants import plain_name
 from releases import runtime, services
 from releases.forms import AT_ONCE, AppForm
 from releases.host.spec import Secrets
@@ -40,6 +41,28 @@ def settings(request: HttpRequest, actor: Actor, app: str = "") -> HttpResponse:
     sections = [(title, [form[key] for key in keys]) for title, keys in form.sections.items()]
     context = {"app": found, "form": form, "sections": sections, "secrets": _secrets(found) if found else []}
     return show(request, actor, "releases/settings.html", context, status=400 if form.errors else 200)
+
+
+@project_page
+def delete(request: HttpRequest, actor: Actor, app: str) -> HttpResponse:
+    actor.require_admin("delete an app")
+    found, error = services.find_app(actor, app), ""
+    if request.method == "POST":
+        try:
+            if plain_name(request.POST.get("name", "")) != found.name:
+                raise OcxError(f"Nothing was deleted. To delete the app, type its name, {found.name}.")
+            services.delete(actor, found, request.POST.get("base", ""))
+        except NotAllowed:
+            raise
+        except OcxError as failure:
+            error = str(failure)
+        else:
+            messages.success(request, f"{found.name} is deleted.")
+            return redirect("apps", actor.project.name)
+    context = {"app": found, "error": error, "form": AppForm(actor.project, found.name)}
+    context["snapshots"] = len(runtime.snapshots(found))
+    context["secrets"] = sorted({name for name, _, is_set, _ in _secrets(found) if is_set})
+    return show(request, actor, "releases/delete.html", context, status=400 if error else 200)
 
 
 def _what_saving_did(before: App | None, saved: App) -> str:

@@ -161,6 +161,16 @@ def test_a_silent_webhook_holds_up_neither_the_sweep_nor_the_mail(stack):
         stack.hook.answers.set()
 
 
+@pytest.mark.slow
+def test_an_app_whose_worker_keeps_ending_is_told_of(stack, admin):
+    command = ["sh", "-c", r"printf 'Content-Type: text/plain\n\nWell'"]
+    stack.repo.app("ailing", serve="cgi", command=command, workers={"mailer": ["false"]})
+    admin.ship("ailing", {"a": "b"})
+    told = wait_for(lambda: [to for to, mail in stack.mail if mail["Subject"] == "[demo] ailing is not healthy"])
+    assert told == [["admin@example.org"]]
+    stack.repo.wiki("app/ailing", "")
+
+
 def test_a_release_is_told_of_once_when_its_checks_have_passed(stack, admin):
     releases = {}
     for name in ("false", "true"):

@@ -186,6 +186,27 @@ def test_accept_and_rollback_work_at_the_servers_terminal(stack, admin):
     assert says(1, "give --branch=idea", "accept", "typed", third)
     assert says(1, "give --branch=idea", "accept", "typed", third, "--branch", "trunk")
     assert says(0, third[:10], "accept", "typed", third, "--branch", "idea")
+    homeless = admin.stage("typed", {"public/index.html": "four"})
+    assert says(1, "It has no index.html", "accept", "typed", homeless)
+    assert admin.current("typed") == third
+    assert says(0, "It has no index.html", "accept", "typed", homeless, "--ignore-warnings")
+    assert says(1, "No snapshot is kept", "rollback", "typed", "--restore")
+
+
+def test_the_terminal_asks_before_it_restores_the_data(stack, admin):
+    settings = {"serve": "cgi", "command": ["sh", "-c", r"printf 'Content-Type: text/plain\n\n'; ls /data"]}
+    stack.repo.app("undone", **settings)
+    first = admin.ship("undone")
+    stack.repo.app("undone", **settings, migrate=["touch", "/data/migrated"])
+    second = admin.ship("undone")
+    refused = stack.ocx("rollback", "undone", "--restore", stdin="n\n")
+    assert (refused.returncode, admin.current("undone")) == (1, second)
+    assert "loses everything that was written to /data since 20" in refused.stderr
+    assert stack.ocx("rollback", "undone", "--restore", stdin="y\n").returncode == 0
+    assert (admin.current("undone"), fetch(admin.url("undone")).text) == (first, "")
+    kept = stack.repo.said()[-2].hash  # a snapshot has the name of the request that took it
+    assert stack.ocx("rollback", "undone", "--restore", kept[:8], "--yes").returncode == 0
+    assert (admin.current("undone"), fetch(admin.url("undone")).text) == (second, "migrated\n")
 
 
 def test_the_same_releases_are_served_after_the_database_is_lost(stack, admin):

@@ -43,3 +43,11 @@ class Site:
 @pytest.fixture
 def site(server):
     return Site(server)
+
+
+@pytest.fixture
+def admin(site, monkeypatch):
+    """A browser. No controller runs here, so a page that waits for an answer has it made at once."""
+    wait = services.await_answer
+    monkeypatch.setattr(services, "await_answer", lambda *given: site.server.keep() or wait(*given))
+    return site.server.browser("admin")

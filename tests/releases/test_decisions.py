@@ -17,11 +17,6 @@ from tests.support.server import mirror
 PAGE = "/projects/demo/apps/site/"
 
 
-@pytest.fixture
-def admin(site):
-    return site.server.browser("admin")
-
-
 def stage(site, text="text", **more):
     answer = site.server.answer(site.repo.stage("site", checkout=site.repo.commit({"index.html": text}, **more)))
     assert answer.fields["kind"] == "staged", answer.text
@@ -49,14 +44,10 @@ def next_of(site):
 
 
 def rows(page):
-    return [as_read(each) for each in re.findall(r'history-row">(.*?)</li>', page.text, re.DOTALL)]
-
-
-@pytest.fixture(autouse=True)
-def answer_at_once(site, monkeypatch):
-    """No controller runs here, so a page would wait for its answer in vain."""
-    wait = services.await_answer
-    monkeypatch.setattr(services, "await_answer", lambda *given: site.server.keep() or wait(*given))
+    return [
+        as_read(each)
+        for each in re.findall(r'history-row">(.*?)</li>', page.text.split("<h2>History</h2>")[-1], re.DOTALL)
+    ]
 
 
 def test_only_the_branches_that_an_app_is_released_from_give_its_next(site, admin, settings):
@@ -66,7 +57,7 @@ def test_only_the_branches_that_an_app_is_released_from_give_its_next(site, admi
     assert states(site) == {main: "next", feature: "preview", numbered: "preview"}
     assert [each.content["data"]["id"] for each in Notification.objects.all()] == [main]
     assert f'name="release" value="{main}"' in admin.get(PAGE).text
-    assert re.findall(r'id="branch-(\w+)"', admin.get(PAGE).text) == [numbered[:10], feature[:10]]
+    assert re.findall(r'id="branch-(\w+)"', admin.get(PAGE).text) == [numbered[:10], feature[:10], main[:10]]
     site.repo.app("site", branches=["release-*"])
     site.server.sync()
     assert next_of(site) == numbered

@@ -67,7 +67,7 @@ FORMS = {
     ),
     **dict.fromkeys(["app-accept", "app-rollback", "app-secret", "pattern-install", "task-from-ticket"], ADMINS),
     **dict.fromkeys(["run-take", "task-compare", "answer-ask", "memory-decide"], DEVELOPERS),
-    "app-reject": ADMINS,
+    **dict.fromkeys(["app-reject", "app-delete"], ADMINS),
     "pack-approve": ADMINS,
 }
 API_READS = {

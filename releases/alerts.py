@@ -1,0 +1,52 @@
+"""Notice that a served app has stopped working, once for each outage. `ops.notifications` tells people.
+
+What is known of outages is kept on the disk, so that a restart of OCX does not make a new one.
+"""
+
+import time
+
+from django.dispatch import Signal
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from core.mirror.models import Project
+from ocxlib import paths
+
+from . import runtime
+from .models import App
+
+GRACE_SECONDS = 10
+"""A service that is restarted at once, or an app host that is still starting, wakes no one."""
+CALM_SECONDS = 120
+"""An app that fails again within this time is still in the same outage."""
+
+
+class Outage(BaseModel):
+    began: float
+    last_seen: float
+    is_told: bool = False
+
+
+_OUTAGES = TypeAdapter(dict[str, Outage])
+
+
+outage_began = Signal()
+"""With the `app`, its `problem`, and when that `began`. After a crash it may be sent again, with the same time."""
+
+
+def check() -> None:
+    """The controller calls this every few seconds."""
+    path, now = paths.inside("apps") / "outages.json", time.time()
+    try:
+        before = _OUTAGES.validate_json(path.read_bytes())
+    except (FileNotFoundError, ValidationError):
+        before = {}
+    outages = {key: each for key, each in before.items() if now - each.last_seen < CALM_SECONDS}
+    for project in Project.all_ready():
+        for name, problem in runtime.problems(project).items():
+            outage = outages.setdefault(f"{project.name}/{name}", Outage(began=now, last_seen=now))
+            outage.last_seen = now
+            if not outage.is_told and now - outage.began >= GRACE_SECONDS and (app := App.named(project.name, name)):
+                outage_began.send(App, app=app, problem=problem, began=outage.began)
+                outage.is_told = True
+    if outages or before:
+        paths.write_privately(path, _OUTAGES.dump_json(outages).decode())

@@ -1,0 +1,40 @@
+"""Which snapshots of its data an app can be rolled back with."""
+
+from ocxlib.errors import NotFound
+
+from . import runtime
+from .host.snapshots import Snapshot
+from .models import App, Release
+
+_SHORTEST_NAME = 4
+
+
+def named(app: App, name: str) -> Snapshot:
+    """It takes the start of a name too."""
+    name, kept = name.strip().lower(), runtime.snapshots(app)
+    found = [each for each in kept if len(name) >= _SHORTEST_NAME and each.name.startswith(name)]
+    if len(found) != 1:
+        names = ", ".join(each.name[:10] for each in kept) or "none"
+        raise NotFound(f'"{name[:80]}" does not name one snapshot of {app.name}. It has: {names}.')
+    return found[0]
+
+
+def offered(app: App, release: Release) -> list[Snapshot]:
+    """The best first: the newest that has the data as this release left it. Then those taken since, oldest first."""
+    kept, serving = runtime.snapshots(app), app.servings.filter(release=release.hash).first()
+    later = [each for each in reversed(kept) if serving and each.at > serving.at and each.served != release.hash]
+    return [each for each in kept if each.served == release.hash] + later
+
+
+def release_for(app: App, snapshot: Snapshot) -> Release | None:
+    """The one whose data it has, if that can still be served. Or else the one that is served now."""
+    release = app.release_named(snapshot.served)
+    return release if release and release.is_stored and not release.rejection else app.current
+
+
+def consequences(snapshot: Snapshot | None = None) -> str:
+    since = f"since {snapshot.at:%Y-%m-%d %H:%M:%S} UTC" if snapshot else "since the snapshot was taken"
+    return (
+        f"The app loses everything that was written to /data {since}. Databases outside /data are not touched. "
+        "The present data is kept as a new snapshot. Visitors wait while the data is exchanged."
+    )
