@@ -11,9 +11,10 @@ x-ocx: &ocx
 
 x-server: &server
   <<: *ocx
-  volumes: [server:/data]
+  volumes: [server:/data, scratch:/scratch]
   environment:
     OCX_DATA: /data
+    OCX_SCRATCH: /scratch  # the proxy finds the web process and the apps by sockets in it
     OCX_EXTROOT: /data/ext
     DATABASE_URL: postgresql://ocx:${POSTGRES_PASSWORD:?Put it in .env}@postgres/ocx
     OCX_REDIS_URL: redis://:${REDIS_PASSWORD:?Put it in .env}@redis
@@ -77,7 +78,7 @@ services:
 
   init:
     <<: *server
-    command: [ocx, init, --bind=0.0.0.0, --web-host=web, --fossil-host=fossil]
+    command: [ocx, init, --bind=0.0.0.0, --web-host=proxy, --fossil-host=fossil]
     restart: "no"
     depends_on:
       postgres: {condition: service_healthy}
@@ -91,28 +92,42 @@ services:
       <<: *check
       test: [CMD, curl, -fso, /dev/null, "http://127.0.0.1:8080/login"]
 
-  web:
+  proxy:
     <<: *server
-    command: [ocx, serve]
+    command: [ocx, proxy]
     ports: ["127.0.0.1:8000:8000"]
+    healthcheck:
+      <<: *check
+      test: [CMD, curl, -so, /dev/null, "http://127.0.0.1:8000/healthz?part=database"]
+
+  apps:
+    <<: *server
+    command: [ocx, app-host]
     security_opt: *bubblewrap  # for cgi and service apps. Remove the line if yours are all static
     healthcheck:
       <<: *check
-      test: [CMD, curl, -fs, "http://127.0.0.1:8000/healthz?part=database"]
+      test: [CMD-SHELL, "curl -so /dev/null --unix-socket $$OCX_SCRATCH/*/apps.sock http://apps/"]
+
+  web:
+    <<: *server
+    command: [ocx, web]
+    healthcheck:
+      <<: *check
+      test: [CMD, curl, -fs, "http://proxy:8000/healthz?part=database"]
 
   sync:
     <<: *server
     command: [ocx, sync]
     healthcheck:
       <<: *check
-      test: [CMD, curl, -fs, "http://web:8000/healthz?part=sync"]
+      test: [CMD, curl, -fs, "http://proxy:8000/healthz?part=sync"]
 
   worker:
     <<: *server
     command: [ocx, worker]
     healthcheck:
       <<: *check
-      test: [CMD, curl, -fs, "http://web:8000/healthz?part=worker"]
+      test: [CMD, curl, -fs, "http://proxy:8000/healthz?part=worker"]
 
   node:
     <<: *ocx
@@ -121,16 +136,17 @@ services:
     stop_grace_period: 10m
     environment:
       OCX_DATA: /data
-      OCX_URL: http://web:8000
+      OCX_URL: http://proxy:8000
       OCX_JOIN_TOKEN: ${OCX_JOIN_TOKEN:?Put it in .env}
     volumes: [nodes:/data]
     depends_on:
       web: {condition: service_healthy}
     healthcheck:
       <<: *check
-      test: [CMD, curl, -fs, "http://web:8000/healthz?part=node"]
+      test: [CMD, curl, -fs, "http://proxy:8000/healthz?part=node"]
 
 volumes:
   server: {}
+  scratch: {}
   nodes: {}
   postgres: {}

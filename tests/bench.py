@@ -3,19 +3,15 @@
 import os
 import statistics
 import tempfile
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import click
-import httpx
 
 from tests import settings  # noqa: F401 (gives this process a scratch data folder)  # isort: skip
-from tests import bench_buildbot, bench_growth, bench_runs, bench_search
-from tests.support import wait_for
+from tests import bench_apps, bench_buildbot, bench_growth, bench_runs, bench_search
 from tests.support.dashboard import Dashboard, visitor
-from tests.support.programs import service
 from tests.support.repo import Repo
 from tests.support.stack import Stack
 
@@ -49,41 +45,8 @@ def accepts(admin, count):
     return times[1:]
 
 
-def switches_under_load(admin, count):
-    admin.repo.app("api", serve="service", command=["python3", "server.py"])
-    releases = [admin.ship("api", service(version)) for version in "ab"]
-    answers, over, times = [], threading.Event(), []
-
-    def load():
-        with visitor() as client:
-            while not over.wait(0.01):
-                try:
-                    answers.append(client.get(admin.url("api")).json()["version"])
-                except (httpx.HTTPError, ValueError):
-                    answers.append("failed")
-
-    with ThreadPoolExecutor(4) as clients:
-        loads = [clients.submit(load) for _ in range(4)]
-        began = time.time()
-        try:
-            for number in range(count):
-                asked = time.time()
-                assert admin.switch("rollback", "api", releases[number % 2])["kind"] == "served"
-                wait_for(lambda: answers[-1:] == ["ab"[number % 2]])  # noqa: B023 (called at once)
-                times.append(time.time() - asked)
-                time.sleep(5)  # the old one is stopped meanwhile, so each switch starts a container
-        finally:
-            over.set()
-        for each in loads:
-            each.result()
-    row("service, under load", times)
-    rate, failed = len(answers) / (time.time() - began), answers.count("failed")
-    print(f"{count} switches of a service: {failed} of {len(answers):,} requests failed, at {rate:.0f} a second")
-    return failed
-
-
 def ocx_alone(stack, runs):
-    """What Buildbot has no counterpart of. Returns whether no request to an app failed."""
+    """What Buildbot has no counterpart of. Returns whether the apps reached their targets."""
     rate = bench_runs.burst_in_one_push(bench_runs.Ocx(stack, "empty"), 4 * runs)
     print(f"\nA burst that comes in one push: {rate:.1f} runs a second")
     times = bench_runs.one_by_one(bench_runs.Ocx(stack, "files"), runs)
@@ -95,7 +58,7 @@ def ocx_alone(stack, runs):
     with Dashboard(stack) as admin:
         print(f"{'Accept to new bytes, in ms':36} median    p95")
         row("static, 21 files", accepts(admin, 20))
-        return not switches_under_load(admin, 20)
+        return bench_apps.measure(admin)
 
 
 def speed(runs, brief):
@@ -113,6 +76,12 @@ def speed(runs, brief):
             return (brief or ocx_alone(stack, runs)) and reached
 
 
+def apps_alone():
+    with tempfile.TemporaryDirectory() as folder, Repo(Path(folder, "bench.fossil")) as repo:
+        with Stack(Path(folder), repo).start() as stack, Dashboard(stack) as admin:
+            return bench_apps.measure(admin)
+
+
 @click.command()
 @click.option("--runs", default=50, type=click.IntRange(2), show_default=True)
 @click.option("--brief", is_flag=True, help="Only compare with Buildbot.")
@@ -124,7 +93,10 @@ def speed(runs, brief):
 )
 @click.option("--pages", default=100_000, type=click.IntRange(240), show_default=True, help="For the search's speed.")
 @click.option("--growth", is_flag=True, help="Measure only what a large repository costs.")
-def main(runs, brief, search, pages, growth):
+@click.option("--apps", is_flag=True, help="Measure only the apps, beside a plain Caddy.")
+def main(runs, brief, search, pages, growth, apps):
+    if apps:
+        raise SystemExit(not apps_alone())
     if growth:
         raise SystemExit(not bench_growth.measure())
     if search:

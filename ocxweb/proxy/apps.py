@@ -4,6 +4,8 @@ A public app is found in the app host's `routes` folder. For any other request t
 the body, and does as it is told.
 """
 
+from http import HTTPStatus
+
 from ocxlib import addresses, site
 from releases.host import answers, media_types, sockets, static
 from releases.host.answers import Rule
@@ -11,6 +13,7 @@ from releases.host.answers import Rule
 from .handlers import (
     Json,
     file_exists,
+    page,
     proxy_to,
     replacements,
     request_headers,
@@ -99,6 +102,9 @@ def _pass_on(socket: str, trusted: list[str], is_shared_host: bool) -> list[Json
     if addresses.public().scheme == "https":  # a client that claims TLS falsely harms only itself
         request["set"]["X-Forwarded-Proto"] = ["{http.request.header.X-Forwarded-Proto}"]
         request["replace"]["X-Forwarded-Proto"] = replacements(("^$", "{http.request.scheme}"))
+    # Caddy 2.6 sends a WebSocket's handshake on as it is, so `guard_cookies` cannot mend that.
+    forged = {"status_code": [101], "headers": {"Set-Cookie": ["ocx_*", "fossil-*", "=*"]}}
+    refusal = page(HTTPStatus.BAD_GATEWAY, "The app tried to set a cookie of OCX's or Fossil's.")
     return [
         *guard_cookies(is_shared_host),
         proxy_to(
@@ -107,6 +113,7 @@ def _pass_on(socket: str, trusted: list[str], is_shared_host: bool) -> list[Json
             transport={"response_header_timeout": f"{_ANSWER_SECONDS}s"},
             headers={"request": request},
             trusted_proxies=trusted,
+            handle_response=[{"match": forged, "routes": [route(None, refusal)]}],
         ),
     ]
 

@@ -49,7 +49,10 @@ def _pushes(site):
 
 
 _VICTIMS = {
-    **{name: partial(_part, name=name) for name in ("fossil", "redis", "server", "web", "sync", "worker")},
+    **{
+        name: partial(_part, name=name)
+        for name in ("fossil", "redis", "server", "web", "sync", "worker", "proxy", "apps")
+    },
     "web's worker": lambda site: [child for master in _part(site, "web") or () for child in master.children()],
     "local node": partial(_part, name="node"),
     "other node": lambda site: [process for node in site.nodes.values() for process in _whole(node)],

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -59,6 +60,7 @@ def test_its_commands_make_a_working_ocx(compose, tmp_path):
             service = compose[of or name]
             volume = re.search(r"server|nodes|$", str(service.get("volumes", "")))[0]
             env = {key: re.sub("^/data", f"{volumes}/{volume}", value) for key, value in service["environment"].items()}
+            env |= {"OCX_SCRATCH": str(volumes)} if "OCX_SCRATCH" in env else {}
             (tmp_path / f"on-{name}").mkdir()
             hosts[name] = Stack(tmp_path / f"on-{name}", program="env", prefix=network.on(name), **env)
             hosts[name].env["PATH"] = f"{Path(OCX).parent}:{Path(services.program('pg_isready')).parent}:/usr/bin"
@@ -83,14 +85,14 @@ def test_its_commands_make_a_working_ocx(compose, tmp_path):
         assert "NOAUTH" in hosts["redis"].ocx("redis-cli", "ping", REDISCLI_AUTH=None).stdout
         init = host("init").ocx(*compose["init"]["command"])
         assert "with the password" in init.stdout, init.stderr
-        for name in ("fossil", "web", "sync", "worker", "node"):
+        for name in ("proxy", "apps", "fossil", "web", "sync", "worker", "node"):
             start(name)
         start("replica", of="node")
-        await_health("fossil", "web", "sync", "worker", "node")
+        await_health("proxy", "apps", "fossil", "web", "sync", "worker", "node")
 
         web = hosts["web"]
         wait_for(lambda: all("is up" in hosts[name].output for name in ("node", "replica")))
-        assert json.loads(web.ocx("curl", "-s", "http://web:8000/healthz").stdout)["problems"] == {}
+        assert json.loads(web.ocx("curl", "-s", "http://proxy:8000/healthz").stdout)["problems"] == {}
         second = hosts["sync"].spawn("ocx", "sync")
         holds.callback(lambda: (second.kill(), second.wait()))
         wait_for(lambda: "takes over" in hosts["sync"].output)
@@ -101,6 +103,12 @@ def test_its_commands_make_a_working_ocx(compose, tmp_path):
             assert web.repo.kinds(run) == ["started", "ended"]
             hosts["sync"].stop()
         assert "Sign in to Fossil" in web.ocx("curl", "-s", "http://fossil:8080/ext/ocx/").stdout
+
+        (staged,) = wait_for(partial(web.repo.answers, web.repo.stage("guestbook", "admin")))
+        wait_for(lambda: web.ocx("ocx", "accept", "guestbook", staged.hash).returncode == 0, "its check to pass")
+        web.stop()
+        asked = web.ocx("curl", "-fs", "-H", "Host: guestbook--starter.localhost", "http://proxy:8000/")
+        assert "Guestbook" in asked.stdout
 
 
 def test_the_systemd_units_are_valid(tmp_path):

@@ -79,9 +79,10 @@ class Handler(socketserver.StreamRequestHandler):
         elif "sec-websocket-key" not in headers:
             self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
         else:
+            cookie = b"ocx_session" if "/steal" in lines[0] else b"own"
             proof = hashlib.sha1(headers["sec-websocket-key"].encode() + b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11")
             self.wfile.write(b"HTTP/1.1 101 Go\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
-                b"Set-Cookie: ocx_a=stolen\r\nSec-WebSocket-Accept: %s\r\n\r\n" % base64.b64encode(proof.digest()))
+                b"Set-Cookie: %s=1\r\nSec-WebSocket-Accept: %s\r\n\r\n" % (cookie, base64.b64encode(proof.digest())))
             while (head := self.rfile.read(6))[:1] == b"\x81":
                 text = bytes(byte ^ head[2 + at % 4] for at, byte in enumerate(self.rfile.read(head[1] & 127)))
                 self.wfile.write(bytes([0x81, len(text)]) + text)

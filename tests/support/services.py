@@ -48,8 +48,8 @@ def succeeds(*command, **options):
 
 
 @contextmanager
-def postgresql(prefix=(), password="secret", on_network=False):
-    """Gives its address over a Unix socket. The user and the database are both ocx."""
+def postgresql(prefix=(), password="secret", on_network=False, port=None):
+    """Gives its address over a Unix socket. With `port`, it is also on loopback. The user and the database are both ocx."""
     with open_folder() as folder:
         (folder / "password").write_text(password)
         settings = ["--username=ocx", f"--pwfile={folder}/password", "--auth=scram-sha-256", "--no-sync", "-EUTF8"]
@@ -57,11 +57,11 @@ def postgresql(prefix=(), password="secret", on_network=False):
         with (folder / "data/pg_hba.conf").open("a") as rules:
             rules.write("host all all all scram-sha-256\n")
         command = [*prefix, *_NOBODY, program("postgres"), "-F", "-D", folder / "data", "-k", folder]
-        command += ["-h", "*" * on_network, "-c", "log_min_messages=fatal"]
+        command += ["-h", "127.0.0.1" if port else "*" * on_network, "-p", port or 5432, "-c", "log_min_messages=fatal"]
         with running(command, signal.SIGINT, cwd="/"):
-            create = [program("createdb"), "-h", folder, "-U", "ocx", "ocx"]
+            create = [program("createdb"), "-h", folder, "-p", port or 5432, "-U", "ocx", "ocx"]
             wait_for(lambda: succeeds(*create, env={"PGPASSWORD": password}), "PostgreSQL")
-            yield f"postgresql://ocx:{password}@{str(folder).replace('/', '%2F')}/ocx"
+            yield f"postgresql://ocx:{password}@{str(folder).replace('/', '%2F')}{f':{port}' if port else ''}/ocx"
 
 
 def certificate(folder, *names):

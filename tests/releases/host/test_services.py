@@ -3,6 +3,9 @@
 import socket
 from contextlib import ExitStack
 
+import pytest
+from websockets.exceptions import InvalidStatus
+
 from tests.support import wait_for
 from tests.support.dashboard import visitor, websocket
 from tests.support.programs import CGI, WEBSOCKET, service, variables
@@ -54,7 +57,8 @@ def test_websockets_and_event_streams_pass_and_outlast_another_apps_switch(each_
         for each in sockets:
             each.send("still here")
             assert each.recv(60) == "still here"
-            assert "stolen" not in str(each.response.headers)
+    with pytest.raises(InvalidStatus, match="502"):
+        websocket(f"{hosting.url()}/steal")
 
 
 def test_idle_streams_and_slow_uploads_hold_no_one_else_up(hosting):
