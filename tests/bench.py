@@ -77,9 +77,13 @@ def speed(runs, brief):
 
 
 def apps_alone():
-    with tempfile.TemporaryDirectory() as folder, Repo(Path(folder, "bench.fossil")) as repo:
-        with Stack(Path(folder), repo).start() as stack, Dashboard(stack) as admin:
-            return bench_apps.measure(admin)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Repo(Path(folder, "bench.fossil")) as repo,
+        Stack(Path(folder), repo).start() as stack,
+        Dashboard(stack) as admin,
+    ):
+        return bench_apps.measure(admin)
 
 
 @click.command()

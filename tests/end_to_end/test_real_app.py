@@ -41,7 +41,8 @@ def ship(admin, version):
     requirements = "".join(f"{name}=={LOCKED[name]['version']}\n" for name in shop.PACKAGES)
     request = admin.repo.stage("shop", checkout=admin.repo.commit(version(requirements)))
     wait_for(lambda: admin.repo.answers(request), "the build", SECONDS)
-    assert (staged := admin.answer(request)).fields["kind"] == "staged", staged.text
+    staged = admin.answer(request)
+    assert staged.fields["kind"] == "staged", staged.text
     accepted = admin.stack.ocx("accept", "shop", staged.hash)
     assert accepted.returncode == 0, accepted.stderr + admin.stack.ocx("app", "logs", "shop").stdout
     return staged.hash

@@ -49,7 +49,7 @@ def succeeds(*command, **options):
 
 @contextmanager
 def postgresql(prefix=(), password="secret", on_network=False, port=None):
-    """Gives its address over a Unix socket. With `port`, it is also on loopback. The user and the database are both ocx."""
+    """Gives its address over a Unix socket. With `port` it is on loopback too. Its user and database are ocx."""
     with open_folder() as folder:
         (folder / "password").write_text(password)
         settings = ["--username=ocx", f"--pwfile={folder}/password", "--auth=scram-sha-256", "--no-sync", "-EUTF8"]
