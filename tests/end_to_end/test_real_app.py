@@ -1,20 +1,16 @@
 """A real app's life on a real `ocx up`, with a PostgreSQL outside its container."""
 
 import signal
-import threading
 import tomllib
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from urllib.parse import urlsplit
 
-import httpx
 import psycopg
 import pytest
 
 from ops.self_upgrade import build
 from tests.support import free_port, services, shop, wait_for
-from tests.support.dashboard import Dashboard, fetch, visitor, websocket
+from tests.support.dashboard import Dashboard, fetch, visits, websocket
 from tests.support.repo import Repo
 from tests.support.stack import Stack
 
@@ -48,30 +44,6 @@ def ship(admin, version):
     return staged.hash
 
 
-@contextmanager
-def load(url):
-    """Counts each version's answers, and each failure."""
-    answers, over = Counter(), threading.Event()
-
-    def visit():
-        with visitor() as client:
-            while not over.wait(0.05):
-                try:
-                    response = client.get(url)
-                    answers[response.json()["version"] if response.is_success else response.text] += 1
-                except httpx.HTTPError as error:
-                    answers[repr(error)] += 1
-
-    with ThreadPoolExecutor(2) as visitors:
-        visits = [visitors.submit(visit) for _ in range(2)]
-        try:
-            yield answers
-        finally:
-            over.set()
-        for each in visits:
-            each.result()
-
-
 def await_more(answers, version):
     before = answers[version]
     wait_for(lambda: answers[version] > before + 10, f"answers from {version}")
@@ -95,7 +67,7 @@ def test_a_django_app_is_deployed_outlives_the_server_and_is_rolled_back(tmp_pat
 
         fetch(url, "POST", data={"item": "tea"})
         wait_for(lambda: fetch(url).json()["orders"] == [{"id": 1, "item": "tea", "packed": True}], "the worker")
-        with load(url) as answers:
+        with visits(url, lambda response: response.json()["version"]) as answers:
             second = ship(admin, shop.second)
             assert fetch(url).json()["orders"][0]["price"] == 5
             assert fetch(admin.preview_url("shop", second)).json() == {"version": "two", "orders": []}

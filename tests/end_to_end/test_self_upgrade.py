@@ -16,7 +16,7 @@ from core.accounts import tokens
 from ocxlib.fossil import administration
 from tests.gitbridge.support import Git
 from tests.support import block, wait_for
-from tests.support.dashboard import Dashboard, fetch, sign_in
+from tests.support.dashboard import Dashboard, fetch, sign_in, visits
 from tests.support.repo import Repo, password
 from tests.support.stack import UNTIL_RELEASED, Stack
 
@@ -250,7 +250,9 @@ def test_the_terminal_rolls_both_back_and_nothing_is_lost(world):
     stack.kill("web")
     stack.await_health()
     assert world.admin.http.get("/").status_code == 500
-    rolled = stack.ocx("rollback", "self", "--project", "source")
+    with visits(world.admin.url("site"), lambda response: response.text) as answers:
+        rolled = stack.ocx("rollback", "self", "--project", "source")
+    assert answers.keys() == {"Made meanwhile"}
     template.write_text(good)
     assert rolled.stdout == "OCX now runs the installed version.\n", rolled.stderr
 

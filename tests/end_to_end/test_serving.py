@@ -1,14 +1,18 @@
 """The three kinds of app and their addresses, on a real `ocx up`."""
 
+import json
+import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import pytest
+from websockets.exceptions import InvalidStatus
 
 from tests.support import wait_for
-from tests.support.dashboard import Dashboard, fetch, visitor
-from tests.support.programs import CGI, service, variables
+from tests.support.dashboard import Dashboard, fetch, visitor, websocket
+from tests.support.programs import CGI, WEBSOCKET, service, variables
 from tests.support.repo import Repo, password
 from tests.support.stack import Stack
 
@@ -190,6 +194,78 @@ def test_a_private_app_and_its_previews_need_a_sign_in(stack, admin):
         stack.repo.grant("dev2", "")
         assert person.http.get(url).status_code == 302
     assert variables(admin.http.get(preview, follow_redirects=True))["OCX_PREVIEW"] == "1"
+
+
+def test_a_private_app_takes_no_websocket_from_another_site(stack, admin):
+    stack.repo.app("chat", private=True, **SERVICE)
+    admin.ship("chat", {"server.py": WEBSOCKET})
+    url = admin.url("chat")
+    passed = {"Cookie": admin.http.get(url, follow_redirects=True).request.headers["Cookie"]}
+    with websocket(url, origin=url, additional_headers=passed) as own:
+        own.send("hello")
+        assert own.recv(60) == "hello"
+    for options in ({"origin": url}, {"origin": admin.url("other"), "additional_headers": passed}):
+        with pytest.raises(InvalidStatus):
+            websocket(url, **options)
+
+
+@pytest.mark.slow
+def test_while_the_web_process_is_down_a_private_app_admits_only_who_still_may(stack, admin):
+    stack.repo.app("inner", private=True)
+    admin.ship("inner", {"index.html": "inside"})
+    url = admin.url("inner")
+    with Dashboard(stack, "dev") as leaving, Dashboard(stack, "member") as removed:
+        assert leaving.http.get(url, follow_redirects=True).text == "inside"
+        leaving.post("/sign-out/")
+        for each in (admin, removed):
+            assert each.http.get(url, follow_redirects=True).text == "inside"
+        with stack.without("web"):
+            stack.repo.grant("member", "")
+            assert admin.http.get(url).text == "inside"
+            assert [each.http.get(url).status_code for each in (leaving, removed)] == [503, 503]
+            assert fetch(url).status_code == 503
+
+
+def test_a_branchs_preview_keeps_its_address_as_the_branch_moves(stack, admin):
+    stack.repo.app("moving", private=True)
+    first = admin.stage("moving", {"index.html": "one"}, branch="feature/é")
+    state = json.loads((stack.data / "apps/demo/state.json").read_text())
+    (routes,) = (app["routes"] for app in state if app["name"] == "moving")
+    (host,) = (each["host"] for each in routes if each["preview"] and each["to"] != first)
+    url = f"http://{host}:{stack.port}"
+    assert admin.http.get(url, follow_redirects=True).text == "one"
+    admin.stage("moving", {"index.html": "two"}, branch="feature/é")
+    admin.stage("moving", {"index.html": "elsewhere"}, branch="other")
+    wait_for(lambda: admin.http.get(url).text == "two")
+    assert admin.http.get(admin.preview_url("moving", first), follow_redirects=True).text == "one"
+
+
+def test_slow_visitors_hold_up_neither_the_dashboard_nor_a_run(stack, admin):
+    upload = f"POST /sign-in/ HTTP/1.1\r\nHost: localhost\r\nCookie: ocx_csrf={'a' * 32}\r\nContent-Length: 9999\r\n"
+    upload += "Content-Type: application/x-www-form-urlencoded\r\n\r\nslow"
+    reading = "GET /sign-in/ HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"
+    with ExitStack() as crowd:
+        for start in [upload] * 200 + [reading] * 10:
+            crowd.enter_context(socket.create_connection(("127.0.0.1", stack.port))).sendall(start.encode())
+        assert admin.http.get("/").status_code == 200
+        stack.settle()
+
+
+def test_only_an_admin_runs_a_command_in_an_app_and_its_record_has_no_secret(stack, admin):
+    stack.repo.app("tended", serve="cgi", command=["./app.cgi"], secrets=["TOKEN"], limits={"disk_mb": 1})
+    wait_for(lambda: admin.http.get(admin.path("tended")).status_code == 200)
+    assert "serves no cgi or service release" in stack.ocx("app", "exec", "tended", "--", "true").stderr
+    admin.post(admin.path("tended", "secret/"), name="TOKEN", value="it's hunter2")
+    admin.ship("tended", {"app.cgi": CGI}, modes={"app.cgi": "x"})
+    assert "admin" in stack.ocx("app", "exec", "tended", "--user", "dev", "--", "true").stderr
+    (stack.data / "apps/demo/tended/data/large").write_bytes(os.urandom(2 << 20))
+    script = 'rm /data/large; cat; test "$TOKEN" = "$0"'
+    done = stack.ocx("app", "exec", "tended", "--", "sh", "-ec", script, "it's hunter2", stdin="typed")
+    assert done.returncode == 0, done.stderr
+    assert done.stdout == "typed"
+    (record,) = (each for each in stack.repo.said() if each.fields.get("kind") == "exec")
+    assert record.sender == "admin"
+    assert record.fields["command"] == f"sh -ec '{script}' '[secret]'"
 
 
 def test_a_cgi_app_is_served_under_fossils_ext(each_fossil, repo, tmp_path):

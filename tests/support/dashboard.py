@@ -2,6 +2,10 @@
 
 import re
 import socket
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from html import unescape
 from urllib.parse import urlsplit
 
@@ -103,6 +107,30 @@ def sign_in(page, stack, login="dev"):
     page.get_by_label("Password").fill(password(login))
     page.keyboard.press("Enter")
     page.get_by_role("heading", name="Overview").wait_for()
+
+
+@contextmanager
+def visits(url, version_of):
+    """While the block lasts, counts each version's answers, and each kind of failure."""
+    answers, over = Counter(), threading.Event()
+
+    def visit():
+        with visitor() as client:
+            while not over.wait(0.05):
+                try:
+                    response = client.get(url)
+                    answers[version_of(response) if response.is_success else response.text] += 1
+                except httpx.HTTPError as error:
+                    answers[repr(error)] += 1
+
+    with ThreadPoolExecutor(2) as visitors:
+        running = [visitors.submit(visit) for _ in range(2)]
+        try:
+            yield answers
+        finally:
+            over.set()
+        for each in running:
+            each.result()
 
 
 def websocket(url, **options):
