@@ -74,11 +74,23 @@ def routes() -> Path:
     return scratch() / "routes"
 
 
-def write_privately(path: Path, content: str | bytes, *, replace: bool = True) -> None:
-    """The file appears whole, with mode 600, or not at all."""
+def write_privately(path: Path, content: str | bytes, *, replace: bool = True, durable: bool = False) -> None:
+    """The file appears whole, with mode 600, or not at all. If `durable`, that holds through a power cut."""
     with atomic_files.temporary(path.parent) as temp:
         temp.write_bytes(content.encode() if isinstance(content, str) else content)
+        if durable:
+            _flush(temp)
         (os.replace if replace else os.link)(temp, path)
+    if durable:
+        _flush(path.parent)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def is_locked(name: str) -> bool:

@@ -129,6 +129,6 @@ def free_ports(releases: Collection[str]) -> None:
 
 def _save(given: dict[str, str]) -> None:
     paths.inside("apps")
-    paths.write_privately(state.ports_file(), json.dumps(given, indent=2) + "\n")
+    paths.write_privately(state.ports_file(), json.dumps(given, indent=2) + "\n", durable=True)
     with suppress(OcxError):  # it reads the file when it is back
         client.call("reconcile")

@@ -41,6 +41,7 @@ _SECTIONS = {
         "env": "One variable a line. They are stored in Fossil, so put no secret here.",
         "secrets": "Names of the served app's secrets. Their values are set here once this is saved.",
         "preview_secrets": "Names of the previews' secrets, which have values of their own.",
+        "preview_network": "What the previews may connect to, if that is not the same as for the served app.",
         "limits.network": "What it may connect to, such as db.example.org:5432, *.example.org, "
         "or * for the public internet.",
         "limits.memory_mb": "For each command, with all of its processes.",

@@ -23,22 +23,27 @@ class HostedApp(AppKind):
     def switch(self, request: Request) -> None:
         desired_state.refresh(request.project)
         client.call("reconcile")  # while the app host is down the request waits, and no archive is hashed in vain
-        spec = _begun(request) or desired_state.spec_of(*checked_target(request), preview=False)
+        begun = _record_of(request)
+        spec = begun.spec if begun else desired_state.spec_of(*checked_target(request), preview=False)
         steps = {"migrate": request.kind == Kind.ACCEPT, "restore": request.fields.get("restore")}
-        _see_it_work("switch", spec, request=request.hash, **steps)
+        try:
+            _see_it_work("switch", spec, request=request.hash, **steps)
+        except Refusal:
+            if not ((record := _record_of(request)) and record.step == "done"):  # once it is made, it stands
+                raise
         posts.answer(request, Served(request=request.hash, app=spec.app, release=spec.release))
         sync.catch_up(request.project)
 
     def is_switching(self, request: Request) -> bool:
-        return bool(_begun(request))
+        return bool(_record_of(request))
 
 
-def _begun(request: Request) -> Spec | None:
+def _record_of(request: Request) -> switch_records.Record | None:
     is_switch = request.kind in (Kind.ACCEPT, Kind.ROLLBACK) and not App.schema.name_error(
         request.project_id, request.app
     )
     record = switch_records.load(request.project_id, request.app) if is_switch else None
-    return record.spec if record and record.request == request.hash else None
+    return record if record and record.request == request.hash else None
 
 
 def checked_target(request: Request) -> tuple[App, Release]:

@@ -18,6 +18,7 @@ from .schemas import (
     Invalid,
     Limits,
     Name,
+    Network,
     PatternName,
     RunUser,
     StrictSchema,
@@ -56,6 +57,16 @@ Image = Annotated[
 Glob = Annotated[Text, AfterValidator(lambda glob: re.sub(r"^(\./\s*)+", "", glob) or "*")]
 # Fossil's logins differ by case, so only the groups are folded.
 Asker = Annotated[Text, AfterValidator(lambda who: who.lower() if who.lower() in GROUPS else who)]
+
+
+def _is_cron_line(line: str) -> bool:
+    """Some lines are well formed, and name no day that ever comes."""
+    try:
+        return len(line.split()) in (1, 5) and bool(croniter(line, 0).get_next(float))
+    except ValueError:
+        return False
+
+
 WorkerName = Annotated[
     Name,
     must(re.compile(r"[a-z0-9][a-z0-9_-]{0,39}").fullmatch, "may have up to 40 letters, digits and dashes"),
@@ -65,7 +76,7 @@ CronLine = Annotated[
     Text,
     AfterValidator(lambda line: " ".join(line.split())),
     must(
-        lambda line: len(line.split()) in (1, 5) and croniter.is_valid(line, strict=True),
+        _is_cron_line,
         'is no cron line. Give the minute, hour, day, month and weekday, as in "30 2 * * *", or "@daily"',
     ),
 ]
@@ -172,7 +183,7 @@ class Pack(Page):
         return "" if re.fullmatch(_SHORT_NAME, name) else "a pack's name may have up to 40 letters, digits and dashes"
 
 
-_FOR_PROGRAMS = ("command", "image", "secrets", "preview_secrets", "workers", "schedule", "migrate")
+_FOR_PROGRAMS = ("command", "image", "secrets", "preview_secrets", "preview_network", "workers", "schedule", "migrate")
 _NOT_FOR_OCX = (*_FOR_PROGRAMS, "health", "env", "domain")
 
 
@@ -197,6 +208,7 @@ class App(Page):
     env: dict[Variable, str] = {}
     secrets: list[Variable] = []
     preview_secrets: list[Variable] = []
+    preview_network: Network | None = None
     limits: Limits = Limits()
     domain: Domain | None = None
     private: bool = False

@@ -116,6 +116,9 @@ class StrictSchema(Schema):
     model_config = ConfigDict(extra="forbid")
 
 
+Network = list[Annotated[Name, must(Host.read, "")]]
+
+
 class Limits(StrictSchema):
     seconds: Amount = 3600
     wait_seconds: Amount = 86400
@@ -124,7 +127,7 @@ class Limits(StrictSchema):
     cpus: Annotated[float, Field(ge=0.01, le=4096)] | None = None
     disk_mb: Amount = 4096
     output_mb: Amount = 256
-    network: list[Annotated[Name, must(Host.read, "")]] = []
+    network: Network = []
     no_password: bool = False
     own_thread: bool = False
     branch: Annotated[Text, must(re.compile(r"[^\s\\]+").fullmatch, "must have no spaces")] | None = None

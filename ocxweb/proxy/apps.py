@@ -24,12 +24,21 @@ from .handlers import (
 )
 
 HOST_SOCKET = "unix/apps.sock"
-_ANSWER_SECONDS = 120
 _TOLD = "{{http.reverse_proxy.header.{}}}".format
 _OURS = [answers.FILE, answers.STATUS, answers.SOCKET, answers.VISITOR, *Rule]
 _CONDITIONS = ["Range", "If-Range", "If-Match", "If-None-Match", "If-Modified-Since", "If-Unmodified-Since"]
 # No one has accepted its scripts, and they can read every project.
 _OWN_PREVIEWS_POLICY = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; form-action 'self'"
+
+
+def note_chunks() -> Json:
+    has_no_length = {"method": ["POST", "PUT", "PATCH"], "header": {"Content-Length": None}}
+    return route(has_no_length, {"handler": "vars", "chunked": sockets.CHUNKED})
+
+
+def is_generated() -> Json:
+    """The request is for a name that OCX gives to apps and previews."""
+    return {"header_regexp": {"Host": {"pattern": rf"(?i)^{addresses.generated_hosts()}\.?(?::.*)?$"}}}
 
 
 def direct(name: str, trusted: list[str], *, is_shared_host: bool) -> list[Json]:
@@ -98,7 +107,8 @@ def _pass_on(socket: str, trusted: list[str], is_shared_host: bool) -> list[Json
     ours = f"(?:^|;){answers.OWN_COOKIES}[^;]*"
     request: Json = {"replace": {"Cookie": replacements((ours, ""), (r"^[;\s]+", ""))}}
     request["set"] = {"X-Forwarded-Host": ["{http.request.hostport}"]}
-    request["delete"] = [] if trusted else ["Forwarded", "X-Real-Ip"]
+    # Some servers would take a visitor's X_Forwarded_For for the proxy's X-Forwarded-For. The proxy answers Expect.
+    request["delete"] = ["*_*", "Expect", *([] if trusted else ["Forwarded", "X-Real-Ip"])]
     if addresses.public().scheme == "https":  # a client that claims TLS falsely harms only itself
         request["set"]["X-Forwarded-Proto"] = ["{http.request.header.X-Forwarded-Proto}"]
         request["replace"]["X-Forwarded-Proto"] = replacements(("^$", "{http.request.scheme}"))
@@ -108,9 +118,8 @@ def _pass_on(socket: str, trusted: list[str], is_shared_host: bool) -> list[Json
     return [
         *guard_cookies(is_shared_host),
         proxy_to(
-            f"unix/routes/{sockets.SOCKETS}{socket}",
+            f"unix/routes/{sockets.SOCKETS}{socket}{{http.vars.chunked}}",
             idle_seconds=1,
-            transport={"response_header_timeout": f"{_ANSWER_SECONDS}s"},
             headers={"request": request},
             trusted_proxies=trusted,
             handle_response=[{"match": forged, "routes": [route(None, refusal)]}],
@@ -122,10 +131,9 @@ def guard_cookies(is_shared_host: bool) -> list[Json]:
     """Caddy cannot take out one value of a header, so it empties it. Browsers ignore an empty Set-Cookie."""
     # With a Domain, a cookie would reach the other apps and previews.
     unshared = response_headers(replace={"Set-Cookie": replacements((r"(?i);\s*domain\s*=[^;]*", ""))})
-    generated = {"header_regexp": {"Host": {"pattern": rf"(?i)^{addresses.generated_hosts()}\.?(?::.*)?$"}}}
     return [
         response_headers(replace={"Set-Cookie": replacements((f"^{answers.OWN_COOKIES}.*", ""))}),
-        unshared if is_shared_host else subroute(route(generated, unshared)),
+        unshared if is_shared_host else subroute(route(is_generated(), unshared)),
     ]
 
 

@@ -23,7 +23,7 @@ def build(version: tuple[int, ...]) -> Json:
     for port in site.app_ports():
         name = state.port_route(port)
         asking = route(None, *apps.asking(name, trusted, is_shared_host=True))
-        routes = [*apps.direct(name, trusted, is_shared_host=True), asking]
+        routes = [apps.note_chunks(), *apps.direct(name, trusted, is_shared_host=True), asking]
         servers[name] = _server([f"{bind}:{port}" for bind in binds], routes)
     http: Json = {"servers": servers, "grace_period": "1s"}
     parts: Json = {"http": http}
@@ -43,19 +43,12 @@ def build(version: tuple[int, ...]) -> Json:
 
 
 def _server(listen: list[str], routes: list[Json]) -> Json:
-    failed = {
-        HTTPStatus.BAD_GATEWAY: "The app gave no answer.",
-        HTTPStatus.GATEWAY_TIMEOUT: "It did not answer in time.",
-    }
-    errors = [
-        route({"vars": {"status": [str(status.value)]}}, page(status, f"{text} Its log may say why."))
-        for status, text in failed.items()
-    ]
     noted = route(None, {"handler": "vars", "status": "{http.error.status_code}"})
+    failed = route({"vars": {"status": ["502"]}}, page(HTTPStatus.BAD_GATEWAY, "The app gave no answer. See its log."))
     return {
         "listen": listen,
         "routes": routes,
-        "errors": {"routes": [noted, *dashboard.errors(), *errors, route(None, respond("{http.error.status_code}"))]},
+        "errors": {"routes": [noted, *dashboard.errors(), failed, route(None, respond("{http.error.status_code}"))]},
         "automatic_https": {"disable": True},
         "protocols": ["h1", "h2"],
         "max_header_bytes": sockets.HEAD_BYTES,
@@ -76,6 +69,7 @@ def _by_name(version: tuple[int, ...]) -> list[Json]:
     odd = subroute(route(host_has("_"), subroute(*asking("none"))), *asking(_HOST))
     return [
         *dashboard.routes(version),
+        apps.note_chunks(),
         route(host_has(r"[^a-z0-9.:-]|^[.:]|^$"), odd),
         *apps.direct(_HOST, trusted, is_shared_host=False),
         *asking(_HOST),

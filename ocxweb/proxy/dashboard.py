@@ -29,7 +29,7 @@ def routes(version: tuple[int, ...]) -> list[Json]:
 
 
 def for_machines(version: tuple[int, ...]) -> Json:
-    is_no_app = {"not": [file_exists(f"routes/{sockets.KNOWN}", "/{http.request.host}")]}
+    is_no_app = {"not": [file_exists(f"routes/{sockets.KNOWN}", "/{http.request.host}"), apps.is_generated()]}
     return route({"path": _FOR_MACHINES} | is_no_app, request_headers(set={"Host": ["localhost"]}), _django(version))
 
 

@@ -7,6 +7,7 @@ import tarfile
 from contextlib import closing, suppress
 from pathlib import Path
 
+LEFT_OUT = "cannot be read, and what it holds was left out."
 _COPY = Path("/tmp/copy")
 _TRIES = 5
 
@@ -60,7 +61,7 @@ def add(tar: tarfile.TarFile, folder: Path) -> None:
         except FileNotFoundError:
             pass  # removed meanwhile
         except PermissionError:
-            print(f"{path} cannot be read, and what it holds was left out.", file=sys.stderr)
+            print(f"{path} {LEFT_OUT}", file=sys.stderr)
 
 
 if __name__ == "__main__":

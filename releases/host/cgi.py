@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
+from pathlib import Path
 from typing import IO
 from urllib.parse import unquote
 from wsgiref.util import is_hop_by_hop
@@ -17,7 +18,7 @@ from aiohttp import web
 
 from ocxlib.errors import OcxError
 
-from . import answers, cgi_requests, logs, sockets
+from . import answers, bodies, cgi_requests, logs, sockets
 from .answers import Headers, Rejected
 from .cgi_requests import Variables
 from .program import Program
@@ -50,18 +51,21 @@ class Cgi(Program):
     def __init__(self, spec: Spec, status: Status, changed: Callable[[], None]) -> None:
         super().__init__(spec, status, changed)
         self._server: sockets.HttpServer | None = None
+        self._chunked = Path(f"{self._socket}{sockets.CHUNKED}")
         self._slots = asyncio.Semaphore(_AT_ONCE)
-        self._requests = self._waiting = self._running = 0
+        self._bodies = bodies.Bodies()
+        self._waiting = self._running = 0
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._requests)
+        return bool(self._bodies.requests)
 
     def stop_serving(self) -> None:
         with self._lock:
             server, self._server = self._server, None
         if server:
             server.close()
+            self._chunked.unlink(missing_ok=True)
             sockets.wait_for(self._await_programs())
 
     async def _await_programs(self) -> None:
@@ -70,25 +74,23 @@ class Cgi(Program):
 
     def _listen(self) -> None:
         self._server = sockets.HttpServer(self._socket, lambda asked: self.serve(asked, cgi_requests.variables(asked)))
+        self._chunked.symlink_to(self._socket.name)
 
     async def serve(
         self, request: web.BaseRequest, variables: Variables, *, is_private: bool = False
     ) -> web.StreamResponse:
-        self._requests += 1
         try:
-            with await cgi_requests.body(request) as body:  # before it takes a slot: the visitor may be slow
+            async with self._bodies.whole(request) as body:  # before it takes a slot: the visitor may be slow
                 output = await self._in_turn(partial(self._respond, variables, body))
-            output.headers += [("Cache-Control", "private")] * is_private
-            with output.body:
-                return await cgi_requests.send(request, output.status, output.headers, output.body)
+                output.headers += [("Cache-Control", "private")] * is_private
+                with output.body:
+                    return await cgi_requests.send(request, output.status, output.headers, output.body)
         except Rejected as rejected:
             return sockets.response(rejected.answer)
-        finally:
-            self._requests -= 1
 
     async def _in_turn(self, run: Callable[[], _Output]) -> _Output:
         if self._waiting >= _MOST_WAITING:
-            raise Rejected(HTTPStatus.SERVICE_UNAVAILABLE, "It is busy. Try again.", ("Retry-After", "1"))
+            raise bodies.busy()
         self._waiting += 1
         try:
             async with self._slots:
@@ -135,7 +137,7 @@ class Cgi(Program):
             variables = variables | {"CONTENT_LENGTH": str(size)}
         body.seek(0)
         with ExitStack() as unless_answered:
-            printed = unless_answered.enter_context(tempfile.SpooledTemporaryFile(1 << 20))
+            printed = unless_answered.enter_context(tempfile.SpooledTemporaryFile(bodies.IN_MEMORY_BYTES))
             try:
                 with (
                     containers.make(self.spec.settings.command or [], variables, limits, is_logged=False) as container,

@@ -1,18 +1,17 @@
 """Turn an HTTP request into a CGI program's variables and input, and its output into a response."""
 
+import asyncio
 import os
 import re
-import tempfile
-from contextlib import ExitStack, suppress
-from http import HTTPStatus
+from contextlib import suppress
 from typing import IO
 from urllib.parse import quote, unquote
 
 from aiohttp import web
 
-from .answers import OWN_COOKIES, Headers, Rejected
+from .answers import OWN_COOKIES, Headers
+from .bodies import SILENT_SECONDS
 
-BODY_BYTES = 100 << 20
 Variables = dict[str, str]
 # Many libraries would take HTTP_PROXY for the proxy to use.
 _WITHHELD = ("HTTP_PROXY", "HTTP_TRANSFER_ENCODING", "HTTP_CONNECTION", "HTTP_CONTENT_LENGTH", "HTTP_EXPECT")
@@ -58,28 +57,13 @@ def _completed(given: Variables) -> Variables:
     return own | {name: value for name, value in given.items() if name not in _WITHHELD}
 
 
-async def body(request: web.BaseRequest) -> IO[bytes]:
-    """Whole, because a CGI program is told its length and a chunked request does not state it."""
-    with ExitStack() as unless_whole:
-        file = unless_whole.enter_context(tempfile.SpooledTemporaryFile(1 << 20))
-        try:
-            if request.headers.get("Expect", "").lower() == "100-continue":
-                await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-                request.writer.output_size = 0
-            while max(file.tell(), request.content_length or 0) <= BODY_BYTES:
-                if not (chunk := await request.content.readany()):
-                    unless_whole.pop_all()
-                    return file
-                file.write(chunk)
-        except (ConnectionError, web.RequestPayloadError) as error:
-            raise Rejected(HTTPStatus.BAD_REQUEST, "The request ended before its body did. Send it again.") from error
-        raise Rejected(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"A request may carry {BODY_BYTES >> 20} MiB. Send less.")
-
-
 async def send(request: web.BaseRequest, status: int, headers: Headers, content: IO[bytes]) -> web.StreamResponse:
     response = web.StreamResponse(status=status, headers=[("Server", "OCX"), *headers])
-    with suppress(ConnectionError):  # the visitor has left
+    with suppress(ConnectionError, TimeoutError):  # the visitor has left
         await response.prepare(request)
         while request.method != "HEAD" and status not in (204, 304) and (chunk := content.read(1 << 16)):
-            await response.write(chunk)
+            await asyncio.wait_for(response.write(chunk), SILENT_SECONDS)
+        return response
+    if request.transport:
+        request.transport.abort()
     return response

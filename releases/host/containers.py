@@ -27,6 +27,8 @@ class Containers:
         """Raises OcxError if a secret or the image is missing."""
         self.spec, self._src, self._on_blocked, self._prefix = spec, src, on_blocked, prefix
         self.data, self.limits = spec.data, spec.settings.limits
+        if spec.preview and spec.settings.preview_network is not None:
+            self.limits = self.limits.model_copy(update={"network": spec.settings.preview_network})
         self._secrets = spec.secrets()
         self.mask = Mask(self._secrets.values())
         self._may_be_full = True

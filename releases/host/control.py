@@ -8,7 +8,7 @@ import logging
 import socket
 import socketserver
 import threading
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from pydantic import validate_call
 from pydantic_core import to_json
@@ -17,7 +17,7 @@ from ocxlib import paths
 from ocxlib.errors import OcxError
 from ocxlib.sandbox.workspace import Workspace
 
-from . import client, logs
+from . import client, logs, one_off
 from .access import Access
 from .reconciler import Reconciler
 from .spec import Spec, folder_of, previews_of
@@ -69,8 +69,17 @@ class Calls:
 
     def restart(self, project: str, app: str, preview: bool) -> None:
         """Requests wait for the new programs."""
-        self._pool.forget(lambda spec: (*spec.app_key, spec.preview) == (project, app, preview))
-        self._reconciler.reconcile()
+        turn = self._switcher.turns[project, app]
+
+        def restart() -> None:
+            with nullcontext() if preview else turn:
+                self._pool.forget(lambda spec: (*spec.app_key, spec.preview) == (project, app, preview))
+                self._reconciler.reconcile()
+
+        if turn.locked():  # a switch must not be broken off after its migration
+            threading.Thread(target=restart, daemon=True).start()
+        else:
+            restart()
 
     def remove_previews(self, project: str, app: str, releases: set[str]) -> None:
         def is_gone(spec: Spec) -> bool:
@@ -84,7 +93,7 @@ class Calls:
 
     def delete(self, project: str, app: str) -> None:
         """Its data, snapshots, logs and secrets. Its page must be gone already."""
-        with self._switcher.turns[project, app]:
+        with self._switcher.turns[project, app], one_off.keeping_out(project, app):
             self._reconciler.reconcile()
             if (project, app) in self._reconciler.state.apps:
                 raise OcxError(f"{app} is still defined, so its data is kept. Delete it again.")
@@ -100,7 +109,7 @@ class Calls:
 class Server(socketserver.ThreadingUnixStreamServer):
     """Each connection has one line of JSON each way."""
 
-    daemon_threads = True
+    daemon_threads, is_closed = True, False
     request_queue_size = 256
 
     def __init__(self, calls: Calls) -> None:
@@ -117,6 +126,7 @@ class Server(socketserver.ThreadingUnixStreamServer):
                 self.process_request(*self.get_request())
 
     def close(self) -> None:
+        self.is_closed = True
         paths.socket(client.SOCKET).unlink(missing_ok=True)
         self.socket.shutdown(socket.SHUT_RDWR)
         self.server_close()
@@ -136,5 +146,7 @@ class _Handler(socketserver.StreamRequestHandler):
         except Exception as error:
             log.exception("The app host's %s failed", name)
             answer = {"error": f"An error in OCX broke it off ({type(error).__name__}). See the server's output."}
-        with suppress(ConnectionError):  # Django will ask again
+        if self.server.is_closed:  # that may be why it failed, and Django asks again if it hears nothing
+            return
+        with suppress(ConnectionError):
             self.wfile.write(to_json(answer) + b"\n")

@@ -15,6 +15,7 @@ from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import IO
 
+from ocxlib.sandbox.container import Sink
 from ocxlib.sandbox.masking import Mask, MaskedSink
 
 from .spec import Spec, folder_of
@@ -66,11 +67,23 @@ class _Lines:
             self.write(b"\n")
 
 
+class _Paced:
+    """Holds a program that prints without pause to a tenth of this process's time, which all apps share."""
+
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+
+    def write(self, chunk: bytes) -> None:
+        began = time.thread_time()
+        self._sink.write(chunk)
+        time.sleep(9 * (time.thread_time() - began))
+
+
 @contextmanager
-def output(spec: Spec, process: str, mask: Mask) -> Iterator[MaskedSink]:
+def output(spec: Spec, process: str, mask: Mask) -> Iterator[Sink]:
     """For one program. Its lines never mix with another's."""
     with closing(_Lines(spec, process)) as lines, closing(MaskedSink(mask, lines)) as masked:
-        yield masked
+        yield _Paced(masked)
 
 
 def tail(spec: Spec, size: int) -> tuple[bytes, bool]:

@@ -9,9 +9,11 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TextIO
 
 from ocxlib import archives, paths
+from ocxlib.errors import OcxError
 from ocxlib.sandbox.container import clean_up
 from ocxlib.sandbox.workspace import Workspace
 
@@ -39,6 +41,17 @@ class _Output:
             self._broken()
 
 
+def _lock_of(project: str, app: str) -> Path:
+    return paths.inside("locks") / f"{project}.{app}.data"
+
+
+def keeping_out(project: str, app: str) -> paths.Lock:
+    """For replacing or deleting the app's data. What a command wrote meanwhile would be lost."""
+    if not (lock := paths.Lock.if_free(_lock_of(project, app))):
+        raise OcxError("An `ocx app exec` is using its data. Ask again once that has ended.")
+    return lock
+
+
 @contextmanager
 def prepared(spec: Spec, on_blocked: Callable[[str], object]) -> Iterator[Containers]:
     lock = paths.inside("locks") / "exec"
@@ -47,7 +60,7 @@ def prepared(spec: Spec, on_blocked: Callable[[str], object]) -> Iterator[Contai
             for root in paths.scratch().glob(f"{_PREFIX}*"):  # of one that was killed
                 clean_up(Workspace(root))
     files = Workspace(new_folder(_PREFIX))
-    with paths.Lock(lock, shared=True):
+    with paths.Lock(lock, shared=True), paths.Lock(_lock_of(*spec.app_key), shared=True):
         try:
             files.create()
             with archives.verified(spec.project, spec.archive) as tar:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from ocxlib.errors import OcxError
+from ocxlib.errors import Busy, OcxError
+from ocxlib.retries import attempt
 
 from . import state, switch_records
 from .instance import Instance
@@ -25,7 +26,7 @@ class Reconciler:
         self.records = {record.spec.app_key: record for record in switch_records.everyones()}
         self.paused: set[tuple[str, str]] = set()
         """The apps whose data is being replaced. Their visitors wait."""
-        self._idle_seconds, self._is_closed = idle_seconds, False
+        self._idle_seconds, self.is_closed = idle_seconds, False
         self._reader, self._schedule = state.Reader(), Schedule()
         self._lock = threading.RLock()
         """It is never held for long: the event loop takes it."""
@@ -43,7 +44,9 @@ class Reconciler:
         with self._lock:
             app = self.state.apps.get((app.project, app.name), app)
             spec = app.previews.get(route.preview) if route.preview else self.served(app)
-            return self.pool.instance(spec) if spec and (spec.preview or spec.app_key not in self.paused) else None
+            if spec and not spec.preview and spec.app_key in self.paused:
+                raise Busy("Its data is being restored.")
+            return self.pool.instance(spec) if spec else None
 
     def record(self, record: Record) -> None:
         record.save()
@@ -60,14 +63,14 @@ class Reconciler:
 
     def close(self) -> None:
         with self._lock:
-            self._is_closed = True
+            self.is_closed = True
             self.routes.show([], {})
         self.pool.stop(lambda _: True)
         self.routes.remove()
 
     def reconcile(self) -> None:
         with self._lock:
-            if self._is_closed:
+            if self.is_closed:
                 return
             self.state = self._reader.read()
             served = {key: spec for key, app in self.state.apps.items() if (spec := self.served(app))}
@@ -88,7 +91,7 @@ class Reconciler:
             previews = [each for each in self.pool.running() if each.spec.preview and each.is_ready]
             for instance in (*running.values(), *previews):
                 if not self.pool.has_old_workers(instance.spec):
-                    instance.keep_workers()
+                    attempt(instance.keep_workers)
             self._schedule.start_due([each for each in running.values() if isinstance(each, Program)])
 
     def _keep_running(self, spec: Spec) -> Instance | None:

@@ -40,9 +40,20 @@ class _End(asyncio.BufferedProtocol):
         if self.peer:
             self.peer.transport.resume_reading()
 
+
+class _Inner(_End):
+    def __init__(self, outer: _End, connection: socket.socket) -> None:
+        self.peer, self._connection = outer, connection
+
     def connection_lost(self, exc: Exception | None) -> None:
-        if self.peer:
-            self.peer.transport.close()  # what it still holds is sent first
+        """A service may answer without reading the body, and close. That answer must still reach the proxy."""
+        if not self.peer or self.peer.transport.is_closing():
+            return
+        with suppress(OSError):
+            while exc and (size := self._connection.recv_into(_CHUNK)):
+                self.buffer_updated(size)
+        self.peer.transport.write_eof()  # to close with input unread would reset the connection
+        self.peer.transport.resume_reading()
 
 
 class _Outer(_End):
@@ -64,20 +75,21 @@ class _Outer(_End):
     def connection_lost(self, exc: Exception | None) -> None:
         self._relay.connections.discard(self)
         self._joining.cancel()
-        super().connection_lost(exc)
+        if self.peer:
+            self.peer.transport.close()  # what it still holds is sent first
 
     async def _join(self) -> None:
-        inner = _End()
-        inner.peer = self
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
-                await sockets.loop().create_connection(lambda: inner, sock=await self._relay.connect())
+                inner = _Inner(self, connection := await self._relay.connect())
+                await sockets.loop().create_connection(lambda: inner, sock=connection)
         except OSError:
             self.transport.abort()
         else:
             self.peer = inner
             self.transport.resume_reading()
             inner.transport.write(self._early)
+            self._early = b""
 
 
 class Relay:

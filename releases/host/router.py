@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 from aiohttp import web
 
-from ocxlib.errors import OcxError
+from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil import ext
 
 from . import access, answers, cgi_requests, sockets
@@ -58,10 +58,12 @@ class Router:
         """Requests wait for a release that is starting."""
         deadline = time.monotonic() + _PAUSE_SECONDS
         while time.monotonic() < deadline:
-            if not route.preview and (app.project, app.name) in self._reconciler.paused:
+            try:
+                instance = self._reconciler.instance_at(app, route)
+            except Busy:
                 await asyncio.sleep(0.05)
                 continue
-            if not (instance := self._reconciler.instance_at(app, route)):
+            if not instance:
                 raise Rejected(HTTPStatus.NOT_FOUND, _NOT_ACCEPTED)
             instance.last_used = time.monotonic()
             # A check that was already under way may have begun before it went down.

@@ -10,6 +10,7 @@ from ocxlib import addresses
 from ocxlib.errors import OcxError
 
 from . import answers, logs
+from .chunked import Measurer
 from .process import STOPPED, Process
 from .program import Program
 from .relay import Relay
@@ -32,6 +33,7 @@ class _Response(http.client.HTTPResponse):
 
 class Service(Program):
     _relay: Relay
+    _measurer: Measurer
 
     def __init__(self, spec: Spec, status: Status, changed: Callable[[], None]) -> None:
         super().__init__(spec, status, changed)
@@ -48,7 +50,7 @@ class Service(Program):
 
     @property
     def is_busy(self) -> bool:
-        return self._is_unpacked and bool(self._relay.connections)
+        return self._is_unpacked and bool(self._relay.connections or self._measurer.bodies.requests)
 
     def ready(self) -> None:
         with self._lock:
@@ -89,10 +91,11 @@ class Service(Program):
         with self._lock:
             self._end(STOPPED)
             if self._is_unpacked and not was_stopped:
+                self._measurer.close()
                 self._relay.close()
 
     def _listen(self) -> None:
-        self._relay = Relay(self._socket, PORT)
+        self._relay, self._measurer = Relay(self._socket, PORT), Measurer(self._socket)
 
     def _end(self, why: str) -> None:
         if self._web:

@@ -10,7 +10,8 @@ from pydantic import BaseModel
 from ocxlib import atomic_files, paths
 from ocxlib.errors import OcxError
 
-from . import app_data, logs
+from . import app_data, logs, stored
+from .app_data_packer import LEFT_OUT
 from .spec import Spec, folder_of
 
 KEPT = 10
@@ -34,8 +35,8 @@ def _folder(project: str, app: str) -> Path:
 
 def of(project: str, app: str) -> list[Snapshot]:
     """The newest first."""
-    found = (Snapshot.model_validate_json(path.read_bytes()) for path in _folder(project, app).glob("[!.]*.json"))
-    return sorted(found, key=lambda each: each.at, reverse=True)
+    found = (stored.read(Snapshot, path) for path in _folder(project, app).glob("[!.]*.json"))
+    return sorted(filter(None, found), key=lambda each: each.at, reverse=True)
 
 
 def take(spec: Spec, name: str, cause: Literal["migrate", "restore"], served: str) -> None:
@@ -45,11 +46,15 @@ def take(spec: Spec, name: str, cause: Literal["migrate", "restore"], served: st
         with atomic_files.temporary(folder) as temporary, temporary.open("wb") as file:
             if warnings := app_data.pack(spec.data, file):
                 logs.note(spec, warnings)
+            if left_out := next((line for line in warnings.splitlines() if line.endswith(LEFT_OUT)), ""):
+                raise OcxError(
+                    f"Its data cannot be snapshotted whole: {left_out} Mend that with `ocx app exec`."
+                )
             file.flush()
             os.fsync(file.fileno())
             taken = Snapshot(name=name, at=at, bytes=file.tell(), cause=cause, release=spec.release, served=served)
             temporary.replace(folder / f"{name}.tar")
-        paths.write_privately(folder / f"{name}.json", taken.model_dump_json())
+        paths.write_privately(folder / f"{name}.json", taken.model_dump_json(), durable=True)
     except OSError as error:
         raise OcxError(f"Its data cannot be snapshotted: {error.strerror}. Fix that, and ask again.") from error
 

@@ -16,6 +16,8 @@ from .answers import Answer
 
 STATIC, SERVICES, SOCKETS, KNOWN = "static", "services", "sockets", "known"
 """The folders of `paths.routes()`."""
+CHUNKED = "-c"
+"""Added to a socket's name, for a request whose body has no stated length."""
 HEAD_BYTES = 120 << 10
 """Of a request. The proxy refuses a longer one, and a CGI program could not be given it."""
 BACKLOG = 4096

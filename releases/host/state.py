@@ -4,19 +4,16 @@ It is on the disk so that apps start before Django does. The app host stays the 
 itself, so later versions may only add fields to it.
 """
 
-import json
-import logging
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter
 
 from ocxlib import paths, site
 
+from . import stored
 from .spec import Spec
-
-log = logging.getLogger(__name__)
 
 
 class Route(BaseModel):
@@ -69,7 +66,7 @@ def save(project: str, apps: list[DesiredApp]) -> bool:
     path, content = _path(project), _APPS.dump_json(apps)
     if is_new := content != (path.read_bytes() if path.exists() else b"[]"):
         paths.inside(f"apps/{project}")
-        paths.write_privately(path, content)
+        paths.write_privately(path, content, durable=True)
     return is_new
 
 
@@ -79,7 +76,7 @@ def ports_file() -> Path:
 
 def ports() -> dict[str, str]:
     """What each port serves, as PROJECT/APP/TO, in the order in which they were given out."""
-    given = json.loads(ports_file().read_text()) if ports_file().exists() else {}
+    given = stored.read(dict[str, str], ports_file()) or {}
     return {port: key for port, key in given.items() if int(port) in site.app_ports()}
 
 
@@ -103,13 +100,8 @@ def _stat(path: Path) -> os.stat_result | None:
 def _load(projects: list[str]) -> State:
     """Where two apps name one domain, the earlier project's has it."""
     state, port_of = State(), {key: port for port, key in ports().items()}
-    for path in filter(Path.exists, map(_path, projects)):
-        try:
-            apps = _APPS.validate_json(path.read_bytes())
-        except ValidationError:
-            log.warning("%s is damaged. Its apps are served again once the web process has rewritten it.", path)
-            continue
-        for app in apps:
+    for project in projects:
+        for app in stored.read(list[DesiredApp], _path(project)) or ():
             state.apps[app.project, app.name] = app
             for route in app.routes:
                 port = port_of.get(f"{app.project}/{app.name}/{route.to}")

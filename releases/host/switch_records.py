@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from ocxlib import paths
 
+from . import stored
 from .spec import Spec, folder_of
 
 _NAME = "switch.json"
@@ -18,15 +19,12 @@ class Record(BaseModel):
     fault: str = ""
 
     def save(self) -> None:
-        paths.write_privately(folder_of(*self.spec.app_key) / _NAME, self.model_dump_json())
+        paths.write_privately(folder_of(*self.spec.app_key) / _NAME, self.model_dump_json(), durable=True)
 
 
 def load(project: str, app: str) -> Record | None:
-    try:
-        return Record.model_validate_json((paths.data() / f"apps/{project}/{app}/{_NAME}").read_bytes())
-    except FileNotFoundError:
-        return None
+    return stored.read(Record, paths.data() / f"apps/{project}/{app}/{_NAME}")
 
 
 def everyones() -> list[Record]:
-    return [Record.model_validate_json(path.read_bytes()) for path in paths.data().glob(f"apps/*/*/{_NAME}")]
+    return list(filter(None, (stored.read(Record, path) for path in paths.data().glob(f"apps/*/*/{_NAME}"))))

@@ -7,12 +7,14 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 from ocxlib.errors import OcxError
+from ocxlib.retries import attempt
 from ocxlib.sandbox.workspace import Workspace
 
-from . import logs, snapshots
+from . import logs, one_off, snapshots
 from .program import Program
 from .reconciler import Reconciler
 from .spec import Spec, Unhealthy
@@ -26,7 +28,7 @@ class Switcher:
         self._reconciler, self._pool = reconciler, reconciler.pool
         self.turns: dict[tuple[str, str], threading.Lock] = defaultdict(threading.Lock)
         for record in reconciler.records.values():
-            _settle_data(record.spec, is_restored=record.step == "done")
+            attempt(partial(_settle_data, record.spec, is_restored=record.step == "done"))
 
     def switch(self, request: str, spec: Spec, migrate: bool, restore: str | None) -> None:
         """Raises OcxError, and then the release that was served still is."""
@@ -41,16 +43,18 @@ class Switcher:
                 if record and record.step == "migrating":
                     raise Unhealthy(f'Its "migrate" was broken off when the app host stopped. {_kept(request)}')
                 if restore:
-                    self._restore(request, spec, restore)
+                    with one_off.keeping_out(*spec.app_key):
+                        self._restore(request, spec, restore)
                 else:
                     self._start(request, spec, migrate=migrate and not record)
             except OcxError as error:
-                self._reconciler.record(Record(request=request, spec=spec, step="failed", fault=str(error)))
+                if not self._reconciler.is_closed:  # or it is taken up again at the next start
+                    self._reconciler.record(Record(request=request, spec=spec, step="failed", fault=str(error)))
                 raise
             finally:
-                self._reconciler.reconcile()
+                attempt(self._reconciler.reconcile)
             logs.note(spec, "It is served from now on.")
-            snapshots.prune(*spec.app_key)  # not after a failure, whose snapshot may be the last good data
+            attempt(partial(snapshots.prune, *spec.app_key))  # not after a failure, whose snapshot may be needed
 
     def _served(self, spec: Spec) -> str:
         app = self._reconciler.state.apps.get(spec.app_key)
@@ -94,7 +98,7 @@ class Switcher:
                         self._pool.stop(is_served)
                         _settle_data(spec, is_restored=False)
         finally:
-            _settle_data(spec, is_restored=is_restored)
+            attempt(partial(_settle_data, spec, is_restored=is_restored))
 
 
 def _kept(request: str) -> str:

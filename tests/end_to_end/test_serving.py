@@ -102,7 +102,7 @@ def test_a_cgi_app_runs_its_program_for_each_request(stack, admin):
 def test_a_service_is_proxied_restarted_and_its_log_shown(stack, admin):
     stack.repo.app("server", **SERVICE)
     release, url = admin.ship("server", service("one")), admin.url("server")
-    answer = fetch(f"{url}/a%2Fb?c", "POST", content=b"ab", headers={"Cookie": "ocx_csrf=1; mine=2"})
+    answer = fetch(f"{url}/a%2Fb?c", "POST", content=iter([b"a", b"b"]), headers={"Cookie": "ocx_csrf=1; mine=2"})
     seen = answer.json()
     assert seen["method"] == "POST"
     assert seen["path"] == "/a%2Fb?c"

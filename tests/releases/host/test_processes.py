@@ -2,13 +2,17 @@
 
 import base64
 import re
+import socket
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from ocxlib.errors import OcxError
+from ocxlib.protocol.pages import App
+from ocxlib.protocol.schemas import Invalid
 from ocxlib.sandbox.masking import Mask
-from releases.host import client, logs, snapshots, switch_records
+from releases.host import client, logs, one_off, snapshots, switch_records
 from releases.host.schedule import Schedule
 from releases.host.spec import Secrets, Spec
 from tests.support import wait_for
@@ -116,6 +120,64 @@ def test_a_crash_in_the_middle_of_a_restore_brings_the_data_back(hosting):
     spec.data.mkdir()
     hosting.app_host.start()
     assert hosting.get().json()["note"] == "present"
+
+
+def test_a_restore_is_refused_unless_the_present_data_can_be_kept_whole(hosting):
+    spec = hosting.release(service("one"), migrate=appending("one"), **SERVICE)
+    snapshot = hosting.switch(spec)
+    with one_off.prepared(spec, print), pytest.raises(OcxError, match="exec"):
+        hosting.switch(spec, migrate=False, restore=snapshot)
+    hosting.serve(service("two"), migrate=sh("mkdir -m 300 /data/drop; touch /data/drop/file"), **SERVICE)
+    with pytest.raises(OcxError, match="/data/drop cannot be read"):
+        hosting.switch(spec, migrate=False, restore=snapshot)
+    assert hosting.get().json()["note"] == "one "
+    (spec.data / "drop").chmod(0o700)
+    assert (spec.data / "drop/file").exists()
+
+
+@pytest.mark.parametrize("meanwhile", ["a secret is set", "the app host is stopped"])
+def test_a_switch_that_has_migrated_is_finished(hosting, meanwhile):
+    gated = sh("touch /data/starting; until [ -e /data/go ]; do sleep 0.02; done; exec python3 server.py")
+    spec = hosting.release(service("one"), migrate=appending("once"), serve="service", command=gated)
+    with ThreadPoolExecutor(1) as controller:
+        asked = controller.submit(hosting.switch, spec, request="a" * 64)
+        wait_for((spec.data / "starting").exists)
+        if meanwhile == "a secret is set":
+            client.call("restart", project="demo", app="app", preview=False)
+        else:
+            hosting.restart_host()
+            assert isinstance(asked.exception(), client.HostDown)
+            asked = controller.submit(hosting.switch, spec, request="a" * 64)
+        (spec.data / "go").touch()
+        asked.result()
+    assert hosting.get().json()["note"] == "once "
+
+
+def test_a_damaged_file_of_the_app_hosts_stops_nothing(hosting):
+    spec = hosting.serve({"index.html": "one"})
+    for name in ("switch.json", "snapshots/a.json", "../../ports.json"):
+        (spec.data.parent / name).write_bytes(b"")
+    hosting.restart_host()
+    assert hosting.get().text == "one"
+    hosting.serve({"index.html": "two"})
+    assert hosting.get().text == "two"
+
+
+@pytest.mark.parametrize("line", ["0 0 15 * 1#1", "0 0 30 2 *", "* * * * * *", "daily"])
+def test_a_cron_line_that_never_comes_is_refused(line):
+    with pytest.raises(Invalid, match="is no cron line"):
+        App.read({"schedule": {line: ["true"]}, **SERVICE})
+
+
+def test_previews_can_be_kept_from_the_served_apps_hosts(hosting):
+    with socket.create_server(("127.0.0.1", 0)) as database:
+        port = database.getsockname()[1]
+        connecting = ["python3", "-c", f"import socket; socket.create_connection(('localhost', {port}))"]
+        fields = {"migrate": connecting, "limits": {"network": [f"localhost:{port}"]}, **SERVICE}
+        hosting.serve(service("one"), preview_network=[], **fields)
+        for own, status in (({}, 200), ({"preview_network": []}, 503)):
+            hosting.preview(service("one"), **own, **fields)
+            assert hosting.get(host="preview-1.localhost").status_code == status
 
 
 def test_a_new_preview_is_migrated_once_and_has_workers(hosting):

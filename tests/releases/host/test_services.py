@@ -24,6 +24,7 @@ def test_a_request_is_passed_on_as_it_came_but_for_what_a_visitor_must_not_claim
     target, cookie = "/a%2Fb?q=" + "x" * 5000, "big=" + "y" * 9000
     claimed = {"X-Forwarded-For": "1.2.3.4", "X-Forwarded-Host": "a", "X-Forwarded-Proto": "https", "X-Hop": "1"}
     claimed |= {"Forwarded": "for=1.2.3.4", "X-Real-IP": "1.2.3.4", "Connection": "X-Hop, Ocx-Route", "Ocx-Route": "b"}
+    claimed |= {"X_Forwarded_For": "1.2.3.4"}
     for host in HOSTS:
         headers = claimed | {"Cookie": f"ocx_session=1;fossil-a=2; {cookie}; ocx_csrf=3"}
         answer = hosting.get(target, "PUT", host, content=b"z" * 2_000_000, headers=headers)
@@ -34,7 +35,7 @@ def test_a_request_is_passed_on_as_it_came_but_for_what_a_visitor_must_not_claim
         assert seen["headers"]["X-Forwarded-For"] == "127.0.0.1"
         assert seen["headers"]["X-Forwarded-Host"] == f"{host}:{hosting.port}"
         assert seen["headers"]["X-Forwarded-Proto"] == "http"
-        assert not {"X-Hop", "Forwarded", "X-Real-Ip"} & seen["headers"].keys()
+        assert not {"X-Hop", "Forwarded", "X-Real-Ip", "X_forwarded_for"} & seen["headers"].keys()
         assert cookies_set(answer) == ["theirs=1; Path=/"]
         assert answer.headers["Content-Security-Policy"].endswith(f"http://localhost:{hosting.port}")
         assert ("X-Robots-Tag" in answer.headers) == host.startswith("preview")
@@ -42,6 +43,22 @@ def test_a_request_is_passed_on_as_it_came_but_for_what_a_visitor_must_not_claim
     framed = hosting.get(host=HOSTS[1], headers={"Sec-Fetch-Dest": "iframe"})
     assert cookies_set(framed) == ["theirs=1; Path=/; SameSite=None; Secure; Partitioned"]
     assert framed.headers["Referrer-Policy"] == "same-origin"
+
+
+def test_a_body_in_chunks_arrives_with_its_length_and_an_early_answer_is_not_lost(each_caddy, hosting):
+    files = service("one")
+    early = 'if self.path == "/early":\n            return self.send_error(401)\n        body = '
+    files["server.py"] = files["server.py"].replace("body = ", early, 1)
+    hosting.serve(files, **SERVICE)
+    hosting.preview(files, **SERVICE)
+    for host in HOSTS:
+        answer = hosting.get("/a%2Fb?c=%7E", "POST", host, content=iter([b"in ", b"chunks" * 100_000]))
+        assert answer.json()["path"] == "/a%2Fb?c=%7E"
+        assert answer.json()["body"] == "in " + "chunks" * 100_000
+        assert answer.json()["headers"]["Host"] == f"{host}:{hosting.port}"
+        assert cookies_set(answer) == ["theirs=1; Path=/"]
+    assert {hosting.get("/early", "POST", content=b"x" * 200_000).status_code for _ in range(20)} == {401}
+    assert hosting.get("/healthz", headers={"Host": HOSTS[0].upper()}).json()["version"] == "one"
 
 
 def test_websockets_and_event_streams_pass_and_outlast_another_apps_switch(each_caddy, hosting):
