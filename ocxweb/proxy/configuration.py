@@ -32,7 +32,7 @@ def build(version: tuple[int, ...]) -> Json:
         http |= {"http_port": acme.http_port, "https_port": acme.https_port}
         servers["tls"] = _server([f"{bind}:{acme.https_port}"], _fossil() + by_name) | {"tls_connection_policies": [{}]}
         servers["to_tls"] = _server([f"{bind}:{acme.http_port}"], [_to_https(acme.https_port)])
-        parts["tls"] = _certificates(acme)
+        parts["tls"] = _certificates(acme, version)
     return {
         "admin": {"disabled": True, "config": {"persist": False}},
         "storage": {"module": "file_system", "root": str(paths.inside("proxy"))},
@@ -83,13 +83,14 @@ def _trusted_by_apps() -> list[str]:
     return list(map(str, named))
 
 
-def _certificates(acme: addresses.Acme) -> Json:
+def _certificates(acme: addresses.Acme, version: tuple[int, ...]) -> Json:
     """Each is fetched at the first visit to its name, so that a new app needs no reload."""
     challenges = {"http": {"alternate_port": acme.http_port}, "tls-alpn": {"alternate_port": acme.https_port}}
     issuer = {"module": "acme", "ca": acme.directory, "test_ca": acme.directory, "email": acme.email}
     issuer_with = issuer | {"challenges": challenges | ({"bind_host": acme.bind} if acme.bind else {})}
     ask = f"http://127.0.0.1:{site.load().port}{_ASK_PATH}"
-    return {"automation": {"policies": [{"issuers": [issuer_with], "on_demand": True}], "on_demand": {"ask": ask}}}
+    may = {"permission": {"module": "http", "endpoint": ask}} if version >= (2, 8) else {"ask": ask}
+    return {"automation": {"policies": [{"issuers": [issuer_with], "on_demand": True}], "on_demand": may}}
 
 
 def _may_certify() -> Json:

@@ -39,6 +39,7 @@ def ship(admin, version):
     wait_for(lambda: admin.repo.answers(request), "the build", SECONDS)
     staged = admin.answer(request)
     assert staged.fields["kind"] == "staged", staged.text
+    assert fetch(admin.preview_url("shop", staged.hash)).json()["orders"] == []
     accepted = admin.stack.ocx("accept", "shop", staged.hash)
     assert accepted.returncode == 0, accepted.stderr + admin.stack.ocx("app", "logs", "shop").stdout
     return staged.hash
@@ -70,7 +71,6 @@ def test_a_django_app_is_deployed_outlives_the_server_and_is_rolled_back(tmp_pat
         with visits(url, lambda response: response.json()["version"]) as answers:
             second = ship(admin, shop.second)
             assert fetch(url).json()["orders"][0]["price"] == 5
-            assert fetch(admin.preview_url("shop", second)).json() == {"version": "two", "orders": []}
             with websocket(url) as socket:
                 with stack.without("web", "sync", "worker", "redis"):
                     assert "web" in stack.problems()
