@@ -5,7 +5,6 @@ Whatever may change that leaves a mark on the disk, so a process that dies befor
 
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from core.mirror import sync
 from core.mirror.models import Project
@@ -23,13 +22,9 @@ from .host.spec import Spec
 from .models import App, Release
 
 
-def _mark(project: str) -> Path:
-    return paths.data() / f"locks/{project}.stale-apps"
-
-
 def mark_stale(project: str) -> None:
     paths.inside("locks")
-    _mark(project).touch()
+    state.stale_mark(project).touch()
 
 
 def arrived(arrival: Arrival) -> None:
@@ -38,22 +33,21 @@ def arrived(arrival: Arrival) -> None:
 
 
 def refresh(project: Project) -> None:
-    if _mark(project.name).exists():
+    if state.stale_mark(project.name).exists():
         with sync.at_rest(project):  # a mirror that is behind would take apps back to earlier releases
             write_if_stale(project)
 
 
 def write_if_stale(project: Project) -> None:
     """The mirror has caught up, and the caller has its turn. Once this returns, the proxy follows it."""
-    if not _mark(project.name).exists():
+    if not state.stale_mark(project.name).exists():
         return
     apps = App.objects.filter(project=project, last_good__isnull=False).select_related("project").order_by("name")
     stored = [path.stem for path in archives.folder_of(project.name).glob("*.tar")] if apps else []
-    is_new = state.save(project.name, [_desired(app, stored) for app in apps])
-    _mark(project.name).unlink(missing_ok=True)
-    if is_new:
+    if state.save(project.name, [_desired(app, stored) for app in apps]):
         with suppress(OcxError):  # it reads the file when it is back
             client.call("reconcile", 2)
+    state.stale_mark(project.name).unlink(missing_ok=True)
 
 
 def spec_of(app: App, release: Release, *, preview: bool) -> Spec:

@@ -9,7 +9,7 @@ from aiohttp import web
 from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil import ext
 
-from . import access, answers, cgi_requests, sockets
+from . import access, answers, cgi_requests, sockets, state
 from .access import Access, Question
 from .answers import Answer, Rejected, Rule
 from .cgi import Cgi
@@ -17,7 +17,7 @@ from .instance import Instance
 from .reconciler import Reconciler
 from .state import DesiredApp, Route
 
-_PAUSE_SECONDS = 120
+_PAUSE_SECONDS, _STALE_SECONDS = 120, 5
 _NOT_ACCEPTED = "No release is accepted for this address yet. Accept one in the dashboard."
 
 
@@ -30,7 +30,7 @@ class Router:
         try:
             if answers.ROUTE not in request.headers:
                 return await self._from_fossil(request)
-            if not (found := self._reconciler.state.routes.get(name)):
+            if not (found := await self._find(name)):
                 text = "No app or preview has this address, or it was cleaned up. The dashboard lists them."
                 raise Rejected(HTTPStatus.NOT_FOUND, text)
             rules = _rules(found[1], request)
@@ -40,6 +40,13 @@ class Router:
         except OcxError:
             answer = Rejected(HTTPStatus.SERVICE_UNAVAILABLE, "OCX cannot serve this now. Run `ocx doctor`.").answer
         return sockets.response(answer.with_rules(rules))
+
+    async def _find(self, name: str) -> tuple[DesiredApp, Route] | None:
+        """A page can show a new address a moment before the desired state has it."""
+        deadline = time.monotonic() + _STALE_SECONDS
+        while name not in self._reconciler.state.routes and state.is_stale() and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+        return self._reconciler.state.routes.get(name)
 
     async def _answer(self, app: DesiredApp, route: Route, request: web.BaseRequest) -> Answer:
         method, target, visitor = request.headers[answers.METHOD], request.headers[answers.TARGET], ""

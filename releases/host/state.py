@@ -61,6 +61,15 @@ def _path(project: str) -> Path:
     return paths.data() / f"apps/{project}/state.json"
 
 
+def stale_mark(project: str) -> Path:
+    """It exists from a change in the mirror until the project's state has been written again."""
+    return paths.data() / f"locks/{project}.stale-apps"
+
+
+def is_stale() -> bool:
+    return any(stale_mark(project.name).exists() for project in site.load().projects)
+
+
 def save(project: str, apps: list[DesiredApp]) -> bool:
     """Returns whether that changed it."""
     path, content = _path(project), _APPS.dump_json(apps)

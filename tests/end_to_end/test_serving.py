@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import pytest
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import InvalidStatus, InvalidURI
 
 from tests.support import wait_for
 from tests.support.dashboard import Dashboard, fetch, visitor, websocket
@@ -204,9 +204,10 @@ def test_a_private_app_takes_no_websocket_from_another_site(stack, admin):
     with websocket(url, origin=url, additional_headers=passed) as own:
         own.send("hello")
         assert own.recv(60) == "hello"
-    for options in ({"origin": url}, {"origin": admin.url("other"), "additional_headers": passed}):
-        with pytest.raises(InvalidStatus):
-            websocket(url, **options)
+    with pytest.raises(InvalidStatus, match="403"):
+        websocket(url, origin=admin.url("other"), additional_headers=passed)
+    with pytest.raises(InvalidURI, match="/enter/"):
+        websocket(url, origin=url)
 
 
 @pytest.mark.slow
@@ -229,6 +230,7 @@ def test_while_the_web_process_is_down_a_private_app_admits_only_who_still_may(s
 def test_a_branchs_preview_keeps_its_address_as_the_branch_moves(stack, admin):
     stack.repo.app("moving", private=True)
     first = admin.stage("moving", {"index.html": "one"}, branch="feature/é")
+    assert admin.http.get(admin.preview_url("moving", first), follow_redirects=True).text == "one"
     state = json.loads((stack.data / "apps/demo/state.json").read_text())
     (routes,) = (app["routes"] for app in state if app["name"] == "moving")
     (host,) = (each["host"] for each in routes if each["preview"] and each["to"] != first)
