@@ -33,16 +33,19 @@ def define(admin, database_port):
         admin.post(admin.path("shop", "secret/"), name="DATABASE_URL", value=url, **form)
 
 
-def ship(admin, version):
+def stage(admin, version):
     requirements = "".join(f"{name}=={LOCKED[name]['version']}\n" for name in shop.PACKAGES)
     request = admin.repo.stage("shop", checkout=admin.repo.commit(version(requirements)))
     wait_for(lambda: admin.repo.answers(request), "the build", SECONDS)
     staged = admin.answer(request)
     assert staged.fields["kind"] == "staged", staged.text
     assert fetch(admin.preview_url("shop", staged.hash)).json()["orders"] == []
-    accepted = admin.stack.ocx("accept", "shop", staged.hash)
-    assert accepted.returncode == 0, accepted.stderr + admin.stack.ocx("app", "logs", "shop").stdout
     return staged.hash
+
+
+def accept(stack, release):
+    accepted = stack.ocx("accept", "shop", release)
+    assert accepted.returncode == 0, accepted.stderr + stack.ocx("app", "logs", "shop").stdout
 
 
 def await_more(answers, version):
@@ -61,15 +64,17 @@ def test_a_django_app_is_deployed_outlives_the_server_and_is_rolled_back(tmp_pat
         admin = holds.enter_context(Dashboard(stack))
         holds.callback(lambda: print(stack.output))
         define(admin, port)
-        url, first = admin.url("shop"), ship(admin, shop.first)
+        url, first = admin.url("shop"), stage(admin, shop.first)
+        accept(stack, first)
         followed = tmp_path / "followed"
         follow = [stack.program, "app", "logs", "shop", "--follow"]
         holds.enter_context(services.running(follow, env=stack.env, stdout=holds.enter_context(followed.open("w"))))
 
         fetch(url, "POST", data={"item": "tea"})
         wait_for(lambda: fetch(url).json()["orders"] == [{"id": 1, "item": "tea", "packed": True}], "the worker")
+        second = stage(admin, shop.second)
         with visits(url, lambda response: response.json()["version"]) as answers:
-            second = ship(admin, shop.second)
+            accept(stack, second)
             assert fetch(url).json()["orders"][0]["price"] == 5
             with websocket(url) as socket:
                 with stack.without("web", "sync", "worker", "redis"):

@@ -116,7 +116,7 @@ def visits(url, version_of):
 
     def visit():
         with visitor() as client:
-            while not over.wait(0.05):
+            while not over.wait(0.1):
                 try:
                     response = client.get(url)
                     answers[version_of(response) if response.is_success else response.text] += 1
