@@ -21,17 +21,17 @@ MIGRATION_FAILED = 65
 VISITOR_HEADER = "HTTP_X_OCX_VISITOR"
 HAS_APP_HOST = "OCX_HAS_APP_HOST"
 """Tells the release that the installed version has a proxy and an app host, which it cannot run without."""
-_COMMAND = ["/src/bin/python", "-P", "-m", "ocxweb", "upgrade-step", "preview"]
+_VARIABLES = ["OCX_THIS_VERSION=1", f"{HAS_APP_HOST}=1"]  # a page's "env" may not have names that begin with OCX_
+_COMMAND = ["env", *_VARIABLES, "/src/bin/python", "-P", "-m", "ocxweb", "upgrade-step", "preview"]
 
 
 class OcxPreview(Service):
     def __init__(self, spec: Spec, status: Status, changed: Callable[[], None]) -> None:
-        env = {"OCX_THIS_VERSION": "1", HAS_APP_HOST: "1"}
         # The network is the build's.
         limits = {name: limit for name, limit in spec.settings.limits.fields().items() if name != "network"}
         fields = spec.fields | {"serve": "service", "command": _COMMAND, "health": "/healthz?part=database"}
         super().__init__(
-            replace(spec, fields=fields | {"env": env, "limits": limits}, hosts=("localhost",)), status, changed
+            replace(spec, fields=fields | {"env": {}, "limits": limits}, hosts=("localhost",)), status, changed
         )
 
     def answer(self, method: str, target: str, visitor: str) -> Answer:
