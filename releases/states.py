@@ -71,11 +71,11 @@ def _of_the_served(apps: dict[str, App], servings: Iterable[Serving]) -> dict[st
                 found[last[each.app]] = ended_by(each.kind)
             found[each.release], last[each.app] = State.SERVED, each.release
     for app in apps.values():
-        if not app.kind.is_hosted:  # after a restore, OCX may not run what was served last
+        if installed := app.installed:  # after a restore, OCX may not run what was served last
+            found.setdefault(installed.hash, State.REPLACED)
             if app.name in last:
                 found[last[app.name]] = State.REPLACED
-            if running := app.current or app.installed:
-                found[running.hash] = State.SERVED
+            found[(app.current or installed).hash] = State.SERVED
     return found
 
 

@@ -99,6 +99,22 @@ def test_without_the_supervisor_the_page_speaks_of_a_new_image_and_nothing_is_sw
     assert "home project" in server.browser("dev").get(f"{address}releases/{release}/log/").text
 
 
+def test_the_page_offers_the_installed_version_once_a_release_runs(repo, server):
+    version, named = repo.app("self", serve="ocx"), {"request": "0" * 64, "app": "self"}
+    archive, checkin = stored().archive, repo.commit({"a": "b"})
+    release = repo.post(block("staged", archive=archive, checkin=checkin, app_version=version, **named), "ocx")
+    repo.post(block("served", release=release, **named), "ocx")
+    run(Version(release=release, archive=archive))
+    server.sync()
+    admin, address = server.browser("admin"), "/projects/demo/apps/self/"
+    assert [entry.status for entry in admin.get(address).context["history"]] == ["served", "replaced"]
+    assert "The installed version" in admin.get(f"{address}rollback/?release={'0' * 64}").text
+    repo.post(block("served", release="0" * 64, **named), "ocx")
+    State().save()
+    server.sync()
+    assert [entry.status for entry in admin.get(address).context["history"]] == ["served", "replaced"]
+
+
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
