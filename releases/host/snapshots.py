@@ -47,9 +47,7 @@ def take(spec: Spec, name: str, cause: Literal["migrate", "restore"], served: st
             if warnings := app_data.pack(spec.data, file):
                 logs.note(spec, warnings)
             if left_out := next((line for line in warnings.splitlines() if line.endswith(LEFT_OUT)), ""):
-                raise OcxError(
-                    f"Its data cannot be snapshotted whole: {left_out} Mend that with `ocx app exec`."
-                )
+                raise OcxError(f"Its data cannot be snapshotted whole: {left_out} Mend that with `ocx app exec`.")
             file.flush()
             os.fsync(file.fileno())
             taken = Snapshot(name=name, at=at, bytes=file.tell(), cause=cause, release=spec.release, served=served)
