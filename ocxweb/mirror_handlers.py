@@ -3,6 +3,8 @@
 All but the last two are called inside the mirror's transaction, in the order of receipt.
 """
 
+from contextlib import suppress
+
 import comparisons.receivers
 import knowledge.receivers
 import ops.notifications
@@ -74,7 +76,8 @@ def shunned(project: Project, artifact: Artifact, removed: list[Mirrored]) -> No
 def caught_up(project: Project) -> None:
     """Everything received has been read, so it is safe to act."""
     placement.wake(transitions.advance_due(project))
-    desired_state.write_if_stale(project)
+    with suppress(OSError):  # runs must go on. The controller tries again, and logs why it cannot
+        desired_state.write_if_stale(project)
     if hot_queries.due_comparisons(project):
         comparisons.receivers.advance_due(project)
 

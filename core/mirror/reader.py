@@ -1,5 +1,6 @@
 """The second step of a sync: search new artifacts in the order of receipt, and tell the apps."""
 
+import errno
 import logging
 import sqlite3
 import time
@@ -114,6 +115,8 @@ def _read_safely(project: Project, repository: Repository, due: list[int]) -> in
     except (OperationalError, sqlite3.OperationalError):
         raise  # a full disk or a lock is not caused by an artifact: they will be read again
     except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO):
+            raise  # nor is this
         if len(due) > 1:  # halving finds the one that fails
             return _read_safely(project, repository, due[: len(due) // 2])
         artifact = Artifact.objects.get(pk=due[0])

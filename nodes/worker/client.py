@@ -8,7 +8,7 @@ import httpx
 
 from nodes import wire
 from ocxlib.errors import OcxError
-from ocxlib.tools.client import check_url, is_loopback
+from ocxlib.tools.client import DOWN_BEHIND_PROXY, check_url, is_loopback
 
 Answer = TypeVar("Answer", bound=wire.Wire)
 _CONNECT_SECONDS = 5
@@ -63,7 +63,8 @@ class Client:
             raise _ERRORS.get(status, Unreachable)(response.text[:300])
         # A proxy's own 401 or 410 says nothing about a token or a run.
         kind = TooLarge if status == 413 else Unreachable
-        raise kind(f"{self._base} answered {status}. OCX_URL must be the dashboard's address.")
+        advice = DOWN_BEHIND_PROXY if status in (502, 504) else "OCX_URL must be the dashboard's address."
+        raise kind(f"{self._base} answered {status}. {advice}")
 
     def _maybe(self, shape: type[Answer], name: str, body: wire.Wire) -> Answer | None:
         answer = self._call(name, body)

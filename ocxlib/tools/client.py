@@ -16,6 +16,7 @@ from ocxlib.errors import OcxError
 
 Json = dict[str, Any]
 
+DOWN_BEHIND_PROXY = "OCX's web process is down or restarting. Try again, or run `ocx doctor` on the server."
 ALLOW_HTTP = "OCX_ALLOW_HTTP"
 _SECONDS = 300
 _PAUSES = (0.5, 2, 5)
@@ -120,4 +121,5 @@ class RemoteClient:
         try:
             return str(json.load(error)["detail"])
         except (ValueError, KeyError, TypeError, OSError):
-            return f"{self._url} answered {error.code} {error.reason}. Set OCX_URL to the dashboard's address."
+            advice = DOWN_BEHIND_PROXY if error.code in (502, 504) else "Set OCX_URL to the dashboard's address."
+            return f"{self._url} answered {error.code} {error.reason}. {advice}"

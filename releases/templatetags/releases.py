@@ -37,6 +37,12 @@ def release_name(context: template.Context, release: Release) -> str:
     return format_html('<span class="branch">{}</span> {}', release.branch, name)
 
 
+@register.simple_tag(takes_context=True)
+def release_named(context: template.Context, app: App, name: str) -> str:
+    """Its hash alone, if the mirror no longer has it."""
+    return release_name(context, app.release_named(name) or Release(hash=name))
+
+
 @register.simple_tag
 def stageable_apps(actor: Actor) -> list[App]:
     return [app for app in services.visible_apps(actor) if not app.fault] if actor.sender.role.develops else []
