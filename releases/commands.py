@@ -2,6 +2,7 @@
 
 import shlex
 import socket
+import sys
 
 import click
 
@@ -29,7 +30,6 @@ _replaces = click.option(
 @click.argument("app")
 @click.argument("release")
 @click.option("--branch", help="The release's branch. It is needed if the app is not released from that one.")
-@click.option("--ignore-warnings", is_flag=True, help="Accept it despite warnings, such as that it has no index.html.")
 @_replaces
 @project_option
 @user_option
@@ -37,7 +37,6 @@ def accept(
     app: str,
     release: str,
     branch: str | None,
-    ignore_warnings: bool,
     replaces: str | None,
     project: str | None,
     user: str | None,
@@ -50,8 +49,8 @@ def accept(
     services.check_accepts(actor, found)
     if warnings := review.warnings(found, chosen):
         click.echo(plain("\n".join(f"Warning: {each}" for each in warnings)), err=True)
-        if not ignore_warnings:
-            raise OcxError("Nothing was accepted. Stage a release without these faults, or give --ignore-warnings.")
+        if sys.stdin.isatty():
+            click.confirm("Accept it all the same?", abort=True, err=True)
     try:
         request = services.accept(actor, found, chosen, replaced, branch)
     except services.UnconfirmedBranch as error:
@@ -74,7 +73,7 @@ def reject(app: str, release: str, reason: str, project: str | None, user: str |
     _check_running()
     chosen = services.find_release(found, release)
     _await_success(services.reject(actor, found, chosen, reason))
-    _say(f"{found.name} can no longer serve {chosen.name_for(actor)}.")
+    _say(f"This release of {found.name} is rejected: {chosen.name_for(actor)}.")
 
 
 @click.command()

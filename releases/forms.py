@@ -22,7 +22,8 @@ _SECTIONS = {
         "migrate": "A command that runs once before an accept switches, and in each new preview. "
         "A snapshot of /data is taken first.",
         "workers": "Commands that are kept running beside it, one on each line, each after its name and a colon.",
-        "schedule": "Commands that run at set times, one on each line, as in a crontab. Times are in UTC.",
+        "schedule": "Commands that run at set times, one on each line, as in a crontab. "
+        "Times are in UTC, and no two may be written alike.",
     },
     "Before it is served": {
         "checks": "Patterns that must pass on the same check-in, separated by commas.",
@@ -42,7 +43,7 @@ _SECTIONS = {
         "secrets": "Names of the served app's secrets. Their values are set here once this is saved.",
         "preview_secrets": "Names of the previews' secrets, which have values of their own.",
         "preview_network": "What the previews may connect to, if that is not the same as for the served app.",
-        "limits.network": "What it may connect to, such as db.example.org:5432, *.example.org, "
+        "limits.network": "What it may connect to, such as localhost:5432, *.example.org, "
         "or * for the public internet.",
         "limits.memory_mb": "For each command, with all of its processes.",
         "limits.processes": "Threads count too.",

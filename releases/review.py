@@ -23,6 +23,7 @@ from .models import App, Release
 _LATELY = timedelta(hours=1)
 _WARNINGS_SECONDS = 20
 _CHECKINS, _FILES = 50, 200
+_DEPENDENCIES = {".venv", "venv", "node_modules", "vendor", "__pycache__"}
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,9 @@ def _built(project: str, old: str | None, new: str) -> tuple[list[tuple[str, str
             return archives.listing(tar)
 
     before, after = listing(old), listing(new)
-    paths = sorted(path for path in before.keys() | after.keys() if before.get(path) != after.get(path))
+    paths = [path for path in before.keys() | after.keys() if before.get(path) != after.get(path)]
+    # The project's own files first: a build remakes thousands of its dependencies'.
+    paths.sort(key=lambda path: (not _DEPENDENCIES.isdisjoint(path.split("/")), path))
     rows = [
         (path, how(before.get(path), after.get(path)), (after.get(path) or before[path])[0]) for path in paths[:_FILES]
     ]

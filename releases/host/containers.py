@@ -1,11 +1,13 @@
 """Run a command of a release in a container, with the release's variables, secrets, limits and data."""
 
 import io
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from ocxlib import site
+from ocxlib.protocol.hosts import Host
 from ocxlib.protocol.schemas import Limits
 from ocxlib.sandbox import probe
 from ocxlib.sandbox.container import Container, Exit, clean_up
@@ -17,7 +19,9 @@ from .instance import PREFIX, new_folder
 from .spec import Spec, Unhealthy
 
 DATA = "/data"
+PORT = 8000
 FOR_EVER = 10**9
+_LOCAL = ("localhost", "127.0.0.1")
 _PACE = 20
 """A program that runs for long is measured less often than a run."""
 
@@ -68,7 +72,17 @@ class Containers:
 
     def ended(self, exit: Exit) -> Exit:
         self._may_be_full |= exit.limit == "disk_mb"
+        if exit.code and not exit.stop:
+            self.name_unlisted_ports()
         return exit
+
+    def name_unlisted_ports(self) -> None:
+        """For a program that fails. A refused port of localhost is not seen as blocked, and is the commonest cause."""
+        listed = list(map(Host.read, self.limits.network))
+        for name, value in (self.spec.settings.env | self._secrets).items():
+            for port in map(int, re.findall(r"\b(?:localhost|127\.0\.0\.1):(\d{1,5})\b", value)):
+                if port != PORT and not any(each.allows(Host(host, port)) for each in listed for host in _LOCAL):
+                    self._blocked(f'localhost:{port}, which {name} names, is not in "limits.network"')
 
     def _blocked(self, text: str) -> None:
         self._on_blocked(self.mask.hide_in(text))  # the program chose the name

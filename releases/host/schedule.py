@@ -1,5 +1,6 @@
 """Start the commands in a served release's `schedule`. Times are in UTC."""
 
+import shlex
 from datetime import UTC, datetime
 from functools import partial
 
@@ -8,7 +9,6 @@ from croniter import croniter
 from . import logs
 from .process import Process
 from .program import Program
-from .status import Status
 
 _Key = tuple[str, str, str]
 """The project, the app and the line. A switch neither repeats a time nor misses one."""
@@ -28,23 +28,27 @@ class Schedule:
                 self._due[key] = _next(key, now)
                 self._start(key, program)
             elif not any(each.name == key[2] for each in program.status.processes):
-                program.status.report(key[2], "waiting", self._next_time(key))
+                program.status.report(key[2], "waiting", f"{_runs(program, key)} {self._next_time(key)}")
 
     def _start(self, key: _Key, program: Program) -> None:
         line = key[2]
         if key in self._last and not self._last[key].over.is_set():
             logs.note(program.spec, f"The command of {line} is still running, so it is not started again now.")
             return
-        program.status.report(line, "running")
-        ended = partial(self._ended, key, program.status)
+        program.status.report(line, "running", _runs(program, key))
+        ended = partial(self._ended, key, program)
         self._last[key] = program.start_command(f"schedule({line})", program.spec.settings.schedule[line], ended)
 
-    def _ended(self, key: _Key, status: Status, process: Process) -> None:
+    def _ended(self, key: _Key, program: Program, process: Process) -> None:
         state = "waiting" if process.succeeded or process.stop_note else "failing"
-        status.report(key[2], state, f"Last time: {process.cause} {self._next_time(key)}")
+        program.status.report(key[2], state, f"{_runs(program, key)} Last time: {process.cause} {self._next_time(key)}")
 
     def _next_time(self, key: _Key) -> str:
         return f"It is next due on {due:%Y-%m-%d at %H:%M} UTC." if (due := self._due.get(key)) else ""
+
+
+def _runs(program: Program, key: _Key) -> str:
+    return f"It runs: {shlex.join(program.spec.settings.schedule[key[2]])}."
 
 
 def _next(key: _Key, after: datetime) -> datetime:

@@ -11,13 +11,13 @@ from ocxlib.errors import OcxError
 
 from . import answers, logs
 from .chunked import Measurer
+from .containers import PORT
 from .process import STOPPED, Process
 from .program import Program
 from .relay import Relay
 from .spec import Spec, Unhealthy
 from .status import Status
 
-PORT = 8000
 WEB = "web"
 _HEALTH_SECONDS = 5
 _CHECK_EVERY = 10
@@ -117,6 +117,7 @@ class Service(Program):
             if self._is_stopped or time.monotonic() > web.began + seconds:
                 cause = STOPPED if self._is_stopped else f"The service was not healthy within {seconds} s. {cause}"
                 self._end(cause)
+                self.containers.name_unlisted_ports()
                 raise Unhealthy(cause)
             self._relay.dialer = self._relay.dialer or (web.container.dialer() if web.container else None)
             if self._relay.dialer:

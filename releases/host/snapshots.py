@@ -53,6 +53,7 @@ def take(spec: Spec, name: str, cause: Literal["migrate", "restore"], served: st
             taken = Snapshot(name=name, at=at, bytes=file.tell(), cause=cause, release=spec.release, served=served)
             temporary.replace(folder / f"{name}.tar")
         paths.write_privately(folder / f"{name}.json", taken.model_dump_json(), durable=True)
+        logs.note(spec, f"Its data is kept as snapshot {name[:10]}.")
     except OSError as error:
         raise OcxError(f"Its data cannot be snapshotted: {error.strerror}. Fix that, and ask again.") from error
 

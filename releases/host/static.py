@@ -18,6 +18,7 @@ from .instance import Instance
 MARK = "~"
 """Ends the name of each address's file in the tree that the proxy reads, so that /docs and /docs/ can both have one."""
 _MOST_WARNINGS = 20
+_BUILT_FOLDERS = ("dist", "build", "out", "_site", "site", "public")
 _NO_HOME = (
     'It has no index.html, so its address shows "Not Found", and every file in it would be public. If the site is in a '
     'folder of the check-in or of the build, name that in "folder".'
@@ -113,9 +114,18 @@ class Static(Instance):
         for member in filter(tarfile.TarInfo.isreg, tar):
             os.utime(self._files.src / member.name, (seconds, seconds))
             self._show_to_proxy(f"/{member.name}")
-        warnings = [_NO_HOME] * (self._probe("/", "") >= HTTPStatus.BAD_REQUEST) + self._rules.warnings
+        warnings = self._wrong_folder() + self._rules.warnings
         more = len(warnings) - _MOST_WARNINGS
         self.status.warnings = warnings[:_MOST_WARNINGS] + [f"{more:,} more lines are not used."] * (more > 0)
+
+    def _wrong_folder(self) -> list[str]:
+        """Vite and its like keep an index.html among their sources, so a release that has one may still be those."""
+        if self.spec.settings.build and self.spec.settings.folder == ".":
+            for name in _BUILT_FOLDERS:
+                if self._file_at(f"/{name}/index.html"):
+                    whole = "but this release is the whole checkout, and every file in it would be public"
+                    return [f'It has {name}/index.html, {whole}. If that is the site, set "folder" to {name}.']
+        return [_NO_HOME] * (self._probe("/", "") >= HTTPStatus.BAD_REQUEST)
 
     def _show_to_proxy(self, file: str) -> None:
         """Under each of its addresses for which `answer` would say just what the proxy assumes."""

@@ -90,6 +90,7 @@ class Switcher:
                 try:
                     spec.data.rename(_beside(spec, "replaced"))
                     _beside(spec, "restored").rename(spec.data)
+                    logs.note(spec, f"Its data is restored from snapshot {name[:10]}.")
                     held.enter_context(self._pool.holding(spec))  # or it would be retired before the pause ends
                     self._start(request, spec, migrate=False)
                     is_restored = True

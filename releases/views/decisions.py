@@ -94,7 +94,7 @@ def _follow(request: HttpRequest, actor: Actor, release: Release, asked: Request
     if release.kind.is_hosted or asked.kind == Kind.REJECT:  # any other switch may stop this very process
         asked = services.await_answer(asked, _QUICK_ANSWER_SECONDS)
     if asked.answer in (Kind.SERVED, Kind.REJECTED):
-        verb = "now serves" if asked.answer == Kind.SERVED else "can no longer serve"
+        what = f"{asked.app} now serves" if asked.answer == Kind.SERVED else f"This release of {asked.app} is rejected:"
         data = " Its data is restored." * bool(asked.fields.get("restore"))
-        messages.success(request, f"{asked.app} {verb} {release.name_for(actor)}.{data}")
+        messages.success(request, f"{what} {release.name_for(actor)}.{data}")
     return redirect(asked)

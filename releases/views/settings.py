@@ -1,5 +1,7 @@
 """An app's settings and secrets, and its deletion. They are for admins."""
 
+from itertools import zip_longest
+
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -90,20 +92,21 @@ def _secrets(app: App) -> list[tuple[str, bool, bool, bool]]:
 @require_POST
 def secret(request: HttpRequest, actor: Actor, app: str) -> HttpResponse:
     _check_admin(actor)
-    found, name, preview = (
-        services.find_app(actor, app),
-        request.POST.get("name", ""),
-        bool(request.POST.get("preview")),
-    )
-    needed = next((row[3] for row in _secrets(found) if row[:2] == (name, preview)), None)
-    if needed is None or (needed and "remove" in request.POST):
+    found, is_removal = services.find_app(actor, app), "remove" in request.POST
+    rows = zip_longest(*map(request.POST.getlist, ("name", "preview", "value")), fillvalue="")
+    typed = {(name, bool(preview)): value for name, preview, value in rows if value or is_removal}
+    is_needed = {row[:2]: row[3] for row in _secrets(found)}
+    if not typed:
+        raise OcxError("No value was typed. Type one beside its name.")
+    if any(key not in is_needed or (is_removal and is_needed[key]) for key in typed):
         raise OcxError("Only a secret that the app names can be set, and only another removed. Reload its settings.")
-    store = Secrets(found.project_id, found.name, preview)
-    if "remove" in request.POST:
-        store.remove(name)
-        messages.info(request, f"{name} is removed.")
-    else:
-        store.write(name, request.POST.get("value", ""))
-        runtime.restart(found, preview=preview)
-        messages.info(request, f"{name} is set. Programs that were running start again with it.")
+    try:
+        for (name, preview), value in typed.items():
+            store = Secrets(found.project_id, found.name, preview)
+            store.remove(name) if is_removal else store.write(name, value)
+            done = "removed." if is_removal else "set. Programs that were running start again with it."
+            messages.info(request, f"For {'previews' if preview else 'the served app'}, {name} is {done}")
+    finally:
+        for preview in set() if is_removal else {preview for _, preview in typed}:
+            runtime.restart(found, preview=preview)
     return redirect("app-settings", actor.project.name, found.name)

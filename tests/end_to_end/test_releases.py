@@ -180,16 +180,14 @@ def test_accept_and_rollback_work_at_the_servers_terminal(stack, admin):
 
     assert says(2, "--reason", "reject", "typed", second)
     assert says(1, "is served now", "reject", "typed", first, "--reason", "No")
-    assert says(0, "can no longer serve", "reject", "typed", second, "--reason", "Still slow")
+    assert says(0, "is rejected", "reject", "typed", second, "--reason", "Still slow")
     assert says(1, "admin rejected it", "accept", "typed", second)
     third = admin.stage("typed", {"index.html": "three"}, branch="idea")
     assert says(1, "give --branch=idea", "accept", "typed", third)
     assert says(1, "give --branch=idea", "accept", "typed", third, "--branch", "trunk")
     assert says(0, third[:10], "accept", "typed", third, "--branch", "idea")
     homeless = admin.stage("typed", {"public/index.html": "four"})
-    assert says(1, "It has no index.html", "accept", "typed", homeless)
-    assert admin.current("typed") == third
-    assert says(0, "It has no index.html", "accept", "typed", homeless, "--ignore-warnings")
+    assert says(0, "It has no index.html", "accept", "typed", homeless)
     assert says(1, "No snapshot is kept", "rollback", "typed", "--restore")
 
 

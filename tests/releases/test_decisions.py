@@ -127,7 +127,7 @@ def test_a_rejected_release_is_never_served(site, admin):
     assert admin.get(f"{PAGE}reject/?release={second}").status_code == 200
     assert not site.app.requests.filter(kind="reject").exists()
     page = admin.post(f"{PAGE}reject/", {"release": second, "reason": " Too <loud>.\r\n```\r\n@bot "}, follow=True)
-    assert "can no longer serve" in page.text
+    assert "is rejected" in page.text
     assert [(each.sender, each.fields["kind"]) for each in site.repo.said()[-2:]] == [
         ("admin", "reject"),
         ("ocx", "rejected"),

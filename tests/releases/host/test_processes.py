@@ -211,6 +211,16 @@ def test_a_blocked_host_is_shown_without_the_secret_in_its_name(hosting):
     assert "hunter2" not in hosting.log(spec)
 
 
+def test_a_program_that_fails_is_told_of_a_local_port_that_is_not_listed(hosting):
+    env = {"DATABASE_URL": "postgresql://me@localhost:5432/shop", "CACHE": "127.0.0.1:6379"}
+    spec = hosting.release(
+        service("one"), migrate=["false"], env=env, limits={"network": ["localhost:6379"]}, **SERVICE
+    )
+    with pytest.raises(OcxError, match="migrate"):
+        hosting.switch(spec)
+    assert hosting.status(spec).blocked == ['localhost:5432, which DATABASE_URL names, is not in "limits.network"']
+
+
 SPEC = Spec("demo", "app", "a" * 64, False, "", "", {})
 
 

@@ -134,7 +134,9 @@ def test_files_have_their_types_and_text_is_compressed(each_caddy, hosting):
     assert part.text == script[:2000]
 
 
-def test_a_release_with_no_home_page_is_warned_of(hosting):
+def test_a_release_that_is_not_the_built_site_is_warned_of(hosting):
+    vite = hosting.serve({"index.html": "source", "dist/index.html": "built"}, build="vite")
+    assert 'set "folder" to dist' in hosting.status(vite).warnings[0]
     assert '"folder"' in hosting.status(hosting.serve({"dist/index.html": "home"})).warnings[0]
     assert hosting.status(hosting.serve({"_redirects": "/ /en/", "en/index.html": "home"})).warnings == []
 
