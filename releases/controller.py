@@ -21,6 +21,7 @@ from ocxlib.protocol.release_messages import ASKING
 from ocxlib.retries import attempt
 
 from . import alerts, desired_state, posts, rejecting, retention, rollout, staging
+from .host import state
 from .kinds import KINDS
 from .models import App, Request
 
@@ -85,7 +86,8 @@ def answer(request: Request) -> None:
 
 def _maintain_apps() -> None:
     for project in Project.all_ready():
-        desired_state.refresh(project)
+        if state.stale_mark(project.name).exists():  # it may have to wait for Fossil
+            _in_background(("refresh", project.name), partial(desired_state.refresh, project))
     names = [app.name + end for app in App.all_ready() if app.rules.ext for end in ("", "-next")]
     ext.install(names)
 
@@ -107,7 +109,7 @@ def _run() -> None:
             attempt(_take_requests)
             if (now := time.monotonic()) > maintain_at:
                 maintain_at = now + _MAINTAIN_SECONDS
-                _in_background("maintain", _maintain_apps)
+                attempt(_maintain_apps)
                 _in_background("alerts", alerts.check)
             if now > clean_at:
                 clean_at = now + _CLEAN_SECONDS
