@@ -113,7 +113,7 @@ def test_the_page_shows_each_process_and_each_blocked_host(site, admin):
     def served():
         return as_read(admin.get(PAGE).text.split('id="served"')[1].split("<section")[0])
 
-    wait_for(lambda: all(each in served() for each in ("running steady", "failing caller", "waiting 0 3 1 1 *")))
+    wait_for(lambda: all(each in served() for each in ("running steady", "failing caller", "scheduled 0 3 1 1 *")))
     assert re.search(r"blocked.*unlisted\.test", served())
     assert "unlisted.test" not in site.server.browser("member").get(PAGE).text  # it is as private as the log
     wait_for(lambda: "caller: It keeps ending" in needs_you(admin))
