@@ -20,7 +20,7 @@ _CADDIES = {"system": os.environ.get("OCX_CADDY", "caddy")} | (
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "end_to_end" in item.path.parts or "server" in item.fixturenames:
+        if "end_to_end" in item.path.parts or "app_host" in item.fixturenames:  # `server` has one too
             item.add_marker("server")
 
 
