@@ -119,7 +119,7 @@ def load(folder: Path | None = None) -> Site:
 
 
 def variable(name: str) -> str:
-    return os.environ.get(name, load().variables.get(name, "")).strip()
+    return (os.environ[name] if name in os.environ else load().variables.get(name, "")).strip()
 
 
 def number(name: str, default: int) -> float:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Hashable
 from functools import partial
 
-from django.db import DatabaseError, connection, transaction
+from django.db import DatabaseError, close_old_connections, connection, transaction
 
 from core.mirror import sync
 from core.mirror.models import Outgoing, Project
@@ -104,17 +104,25 @@ def _run() -> None:
     with paths.Lock(paths.inside("locks") / "controller"):
         for project in site.load().projects:  # the operator's settings may have changed every address
             desired_state.mark_stale(project.name)
+        threading.Thread(target=_watch_apps, daemon=True).start()
         while True:
             _woken.clear()
             attempt(_take_requests)
             if (now := time.monotonic()) > maintain_at:
                 maintain_at = now + _MAINTAIN_SECONDS
                 attempt(_maintain_apps)
-                _in_background("alerts", alerts.check)
             if now > clean_at:
                 clean_at = now + _CLEAN_SECONDS
                 _in_background("clean", _clean)
             _woken.wait(_POLL_SECONDS)
+
+
+def _watch_apps() -> None:
+    """In a lasting thread: it may wait for the app host, and a new thread would open the database each time."""
+    while True:
+        attempt(alerts.check)
+        close_old_connections()
+        time.sleep(_MAINTAIN_SECONDS)
 
 
 def _take_requests() -> None:
