@@ -6,12 +6,14 @@ What is known of outages is kept on the disk, so that a restart of OCX does not 
 import time
 
 from django.dispatch import Signal
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel
+from pydantic_core import to_json
 
 from core.mirror.models import Project
 from ocxlib import paths
 
 from . import runtime
+from .host import stored
 from .models import App
 
 GRACE_SECONDS = 10
@@ -26,9 +28,6 @@ class Outage(BaseModel):
     is_told: bool = False
 
 
-_OUTAGES = TypeAdapter(dict[str, Outage])
-
-
 outage_began = Signal()
 """With the `app`, its `problem`, and when that `began`. After a crash it may be sent again, with the same time."""
 
@@ -36,10 +35,7 @@ outage_began = Signal()
 def check() -> None:
     """The controller calls this every few seconds."""
     path, now = paths.inside("apps") / "outages.json", time.time()
-    try:
-        before = _OUTAGES.validate_json(path.read_bytes())
-    except (FileNotFoundError, ValidationError):
-        before = {}
+    before = stored.read(dict[str, Outage], path) or {}
     outages = {key: each for key, each in before.items() if now - each.last_seen < CALM_SECONDS}
     for project in Project.all_ready():
         for name, problem in runtime.problems(project).items():
@@ -49,4 +45,4 @@ def check() -> None:
                 outage_began.send(App, app=app, problem=problem, began=outage.began)
                 outage.is_told = True
     if outages or before:
-        paths.write_privately(path, _OUTAGES.dump_json(outages).decode())
+        paths.write_privately(path, to_json(outages))

@@ -64,9 +64,7 @@ def show_logs(
     actor = people.at_terminal(user, project)
     found = services.find_app(actor, name)
     release = services.find_release(found, preview) if preview else None
-    if not (actor.sender.role.develops or found.accepts(actor.sender)) or (
-        release and not release.opens_to(found, actor)
-    ):
+    if not found.is_maintained_by(actor) or (release and not release.opens_to(found, actor)):
         raise NotAllowed(f"{actor.login} may not read this log. Ask an admin.")
     reader = logs.Reader(found.project_id, found.name, release.hash if release else logs.SERVED)
     earlier = list(reader.kept())

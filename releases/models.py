@@ -90,6 +90,10 @@ class App(ActivePage):
             not self.kind.operators_only or authority.is_operator(sender.login)
         )
 
+    def is_maintained_by(self, actor: Actor) -> bool:
+        """Whether they may read its log and its health."""
+        return actor.sender.role.develops or self.accepts(actor.sender)
+
     def shows_to(self, actor: Actor) -> bool:
         """Its releases, previews and requests."""
         return actor.sender.role.develops or (actor.can("o") and actor.can("2")) or self.accepts(actor.sender)

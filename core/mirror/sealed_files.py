@@ -1,6 +1,5 @@
 """Files in Fossil that only this server can read. A clone carries everything, so each has a key of its own, here."""
 
-import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -25,10 +24,8 @@ def seal(project: str, content: bytes, frame: Callable[[bytes], bytes] = _SEALED
     """The file to write. `frame` makes it of the ciphertext."""
     key = random(SecretBox.KEY_SIZE)
     file = frame(SecretBox(key).encrypt(content))
-    paths.write_privately(path := key_path(project, name_of(file)), key)
-    for each in (path, path.parent):  # before Fossil has the file, or a power cut could leave it with no key
-        os.fsync(descriptor := os.open(each, os.O_RDONLY))
-        os.close(descriptor)
+    # Before Fossil has the file, or a power cut could leave it with no key.
+    paths.write_privately(key_path(project, name_of(file)), key, durable=True)
     return file
 
 

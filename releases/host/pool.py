@@ -70,10 +70,6 @@ class Pool:
         with self._lock:
             return list(self._instances.values())
 
-    def draining(self) -> list[Instance]:
-        with self._lock:
-            return list(self._draining)
-
     def find(self, spec: Spec) -> Instance | None:
         return self._instances.get(spec)
 

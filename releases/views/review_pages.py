@@ -111,7 +111,7 @@ def _decision(actor: Actor, app: App, current: Release | None, candidate: Releas
         "candidate": candidate,
         "may_stage": actor.sender.role.develops and not app.fault,
         "running": running,
-        "maintains": _maintains(actor, app),
+        "maintains": app.is_maintained_by(actor),
         "problem": running and running.status.problem,
         "snapshots": [(each, restoring.release_for(app, each)) for each in runtime.snapshots(app)],
         "pending": [(each, each.subject(app)) for each in pending],
@@ -122,7 +122,7 @@ def _decision(actor: Actor, app: App, current: Release | None, candidate: Releas
         context |= {
             "state": states.of([app], [candidate])[candidate.hash],
             "ready": review.readiness(app, candidate, preview=True),
-            "maintains_preview": _maintains(actor, app) and candidate.opens_to(app, actor),
+            "maintains_preview": app.is_maintained_by(actor) and candidate.opens_to(app, actor),
             "other_branch": services.is_from_another_branch(app, candidate),
             "rejecting": rejection and app.requests.filter(hash=rejection.request).first(),
             "page_changed": candidate.spec(app, preview=True).settings.fixed() != app.rules.fixed(),
@@ -201,10 +201,6 @@ def retry(request: HttpRequest, actor: Actor, app: str, release: str) -> HttpRes
     return redirect(shown)
 
 
-def _maintains(actor: Actor, app: App) -> bool:
-    return actor.sender.role.develops or app.accepts(actor.sender)
-
-
 def _require_maintainer(actor: Actor, app: App) -> None:
-    if not _maintains(actor, app):
+    if not app.is_maintained_by(actor):
         raise NotAllowed("An app's log and health are for developers and for those who may accept it. Ask an admin.")
