@@ -8,14 +8,14 @@ from django.db import close_old_connections
 from ocxlib.fossil import ext
 
 from . import controller, private_auth
-from .host import access
+from .host import questions
 
 
 def host(django: WSGIApplication) -> WSGIApplication:
     controller.start()
 
     def gateway(request: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        if request.get("HTTP_HOST") == access.HOST:
+        if request.get("HTTP_HOST") == questions.HOST:
             return _decide(request, start_response)
         # The proxy has added its own peer at the end.
         earlier, _, request["REMOTE_ADDR"] = request.get("HTTP_X_FORWARDED_FOR", "").rpartition(", ")
@@ -32,7 +32,7 @@ def host(django: WSGIApplication) -> WSGIApplication:
 
 def _decide(request: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
     try:
-        verdict = private_auth.decide(access.Question.model_validate_json(request["wsgi.input"].read()))
+        verdict = private_auth.decide(questions.Question.model_validate_json(request["wsgi.input"].read()))
     finally:
         close_old_connections()
     content = verdict.model_dump_json().encode()

@@ -19,8 +19,8 @@ from core.web.pages import public_url
 from ocxlib.protocol.constants import Role
 
 from .addresses import Address
-from .host.access import Question, Verdict
 from .host.answers import IN_A_FRAME, Answer, Rejected, redirect
+from .host.questions import Question, Verdict
 from .models import App
 
 _ENTER_PATH = "/.ocx/enter"

@@ -7,8 +7,9 @@ the body, and does as it is told.
 from http import HTTPStatus
 
 from ocxlib import addresses, site
-from releases.host import answers, media_types, sockets, static
+from releases.host import answers, media_types, static
 from releases.host.answers import Rule
+from releases.host.routes import CHUNKED, SERVICES, SOCKETS, STATIC
 
 from .handlers import (
     Json,
@@ -33,7 +34,7 @@ _OWN_PREVIEWS_POLICY = "default-src 'self'; img-src 'self' data:; style-src 'sel
 
 def note_chunks() -> Json:
     has_no_length = {"method": ["POST", "PUT", "PATCH"], "header": {"Content-Length": None}}
-    return route(has_no_length, {"handler": "vars", "chunked": sockets.CHUNKED})
+    return route(has_no_length, {"handler": "vars", "chunked": CHUNKED})
 
 
 def is_generated() -> Json:
@@ -43,7 +44,7 @@ def is_generated() -> Json:
 
 def direct(name: str, trusted: list[str], *, is_shared_host: bool) -> list[Json]:
     """The routes for a public app. `name` is that of its links."""
-    files = file_exists(f"routes/{sockets.STATIC}/{name}", "{http.request.uri.path}" + static.MARK)
+    files = file_exists(f"routes/{STATIC}/{name}", "{http.request.uri.path}" + static.MARK)
     types = [{"input": end, "outputs": [kind]} for end, kind in media_types.COMMON.items()]
     typed = {"source": "{http.request.uri.path.file.ext}", "mappings": types, "defaults": [media_types.HTML]}
     own = {"Content-Type": ["{media_type}"], "Cache-Control": ["no-cache"]}
@@ -55,7 +56,7 @@ def direct(name: str, trusted: list[str], *, is_shared_host: bool) -> list[Json]
             *_send_file("{http.matchers.file.absolute}"),
         ),
         route(
-            file_exists(f"routes/{sockets.SERVICES}/{name}", "/*.sock"),
+            file_exists(f"routes/{SERVICES}/{name}", "/*.sock"),
             _let_the_review_page_frame(),
             *_pass_on("{http.matchers.file.relative}", trusted, is_shared_host),
         ),
@@ -118,7 +119,7 @@ def _pass_on(socket: str, trusted: list[str], is_shared_host: bool) -> list[Json
     return [
         *guard_cookies(is_shared_host),
         proxy_to(
-            f"unix/routes/{sockets.SOCKETS}{socket}{{http.vars.chunked}}",
+            f"unix/routes/{SOCKETS}{socket}{{http.vars.chunked}}",
             idle_seconds=1,
             headers={"request": request},
             trusted_proxies=trusted,

@@ -6,7 +6,9 @@ Its paths are relative to the scratch folder, because a socket's path must be sh
 from http import HTTPStatus
 
 from ocxlib import addresses, paths, site
-from releases.host import sockets, state
+from releases.host import state
+from releases.host.answers import HEAD_BYTES
+from releases.host.routes import KNOWN
 
 from . import apps, dashboard
 from .handlers import Json, file_exists, page, proxy_to, respond, route, subroute
@@ -51,7 +53,7 @@ def _server(listen: list[str], routes: list[Json]) -> Json:
         "errors": {"routes": [noted, *dashboard.errors(), failed, route(None, respond("{http.error.status_code}"))]},
         "automatic_https": {"disable": True},
         "protocols": ["h1", "h2"],
-        "max_header_bytes": sockets.HEAD_BYTES,
+        "max_header_bytes": HEAD_BYTES,
         "read_header_timeout": "60s",
     }
 
@@ -96,7 +98,7 @@ def _certificates(acme: addresses.Acme, version: tuple[int, ...]) -> Json:
 def _may_certify() -> Json:
     """Or anyone who points a name at this machine could use up the issuer's limits."""
     own = [each.hostname for each in (addresses.public(), addresses.public_fossil()) if each.scheme == "https"]
-    is_app = file_exists(f"routes/{sockets.KNOWN}", "/{http.request.uri.query.domain}")
+    is_app = file_exists(f"routes/{KNOWN}", "/{http.request.uri.query.domain}")
     allowed = (route(each, respond(200)) for each in ({"query": {"domain": own}}, is_app))
     return route({"host": ["127.0.0.1"], "path": [_ASK_PATH]}, subroute(*allowed), respond(404))
 

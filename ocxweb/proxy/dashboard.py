@@ -5,7 +5,8 @@ from http import HTTPStatus
 
 from ocxlib import addresses
 from ocxlib.fossil import ext
-from releases.host import answers, sockets
+from releases.host import answers
+from releases.host.routes import KNOWN
 
 from . import apps
 from .handlers import EVERYONE, Json, file_exists, page, proxy_to, request_headers, respond, retrying, route, subroute
@@ -29,7 +30,7 @@ def routes(version: tuple[int, ...]) -> list[Json]:
 
 
 def for_machines(version: tuple[int, ...]) -> Json:
-    is_no_app = {"not": [file_exists(f"routes/{sockets.KNOWN}", "/{http.request.host}"), apps.is_generated()]}
+    is_no_app = {"not": [file_exists(f"routes/{KNOWN}", "/{http.request.host}"), apps.is_generated()]}
     return route({"path": _FOR_MACHINES} | is_no_app, request_headers(set={"Host": ["localhost"]}), _django(version))
 
 

@@ -10,41 +10,19 @@ from http import HTTPStatus
 from urllib.parse import urlsplit
 
 import aiohttp
-from pydantic import BaseModel
 
 from ocxlib import paths, site
 from ocxlib.fossil import pool, users
 
 from . import sockets
-from .answers import Answer, Rejected
+from .answers import Rejected
+from .questions import HOST, Question, Verdict
 
-HOST = "app-host.invalid"
-"""The proxy passes no request for this name to Django, so one that has it comes from here."""
 _SECONDS = 5
 _AT_ONCE = 32
 """Each holds one of the dashboard's threads."""
 _REMEMBERED_SECONDS = 3600
 _MOST_REMEMBERED = 10_000
-
-
-class Question(BaseModel):
-    project: str
-    app: str
-    to: str = ""
-    method: str = "GET"
-    target: str = "/"
-    passes: str = ""
-    """The visitor's cookies that are passes."""
-    is_framed: bool = False
-    fossil_login: str | None = None
-    """Under Fossil's /ext, where Fossil says who the visitor is."""
-    wants_next: bool = False
-
-
-class Verdict(BaseModel):
-    visitor: str = ""
-    answer: Answer | None = None
-    """What to answer in the app's place."""
 
 
 def passes_in(cookies: str) -> str:

@@ -15,6 +15,8 @@ FILE, STATUS, SOCKET, VISITOR = "Ocx-File", "Ocx-Status", "Ocx-Socket", "Ocx-Vis
 """The headers of an answer that has it send a file, or pass the request on. Any other answer goes to the visitor."""
 OWN_COOKIES = r"[=\s]*(?:ocx_|fossil-)"
 """How their names begin. Cookies ignore ports, so a browser may send these to an app on the same host name."""
+HEAD_BYTES = 120 << 10
+"""Of a request. The proxy refuses a longer one, and a CGI program could not be given it."""
 IN_A_FRAME = "; SameSite=None; Secure; Partitioned"
 
 PAGE = """<!doctype html><html lang="en"><meta name="viewport" content="width=device-width"><title>{0}</title>

@@ -22,6 +22,7 @@ from . import answers, bodies, cgi_requests, logs, sockets
 from .answers import Headers, Rejected
 from .cgi_requests import Variables
 from .program import Program
+from .routes import CHUNKED
 from .spec import Spec, Unhealthy
 from .status import Status
 
@@ -51,7 +52,7 @@ class Cgi(Program):
     def __init__(self, spec: Spec, status: Status, changed: Callable[[], None]) -> None:
         super().__init__(spec, status, changed)
         self._server: sockets.HttpServer | None = None
-        self._chunked = Path(f"{self._socket}{sockets.CHUNKED}")
+        self._chunked = Path(f"{self._socket}{CHUNKED}")
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._bodies = bodies.Bodies()
         self._waiting = self._running = 0

@@ -15,14 +15,15 @@ from aiohttp import web
 from yarl import URL
 
 from . import sockets
-from .answers import Rejected
+from .answers import HEAD_BYTES, Rejected
 from .bodies import Bodies
+from .routes import CHUNKED
 
 
 class Measurer:
     def __init__(self, service: Path) -> None:
         self._service, self.bodies = service, Bodies()
-        self._server = sockets.HttpServer(Path(f"{service}{sockets.CHUNKED}"), self._pass_on)
+        self._server = sockets.HttpServer(Path(f"{service}{CHUNKED}"), self._pass_on)
 
     def close(self) -> None:
         self._server.close()
@@ -34,7 +35,7 @@ class Measurer:
             timeout=aiohttp.ClientTimeout(),
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
             auto_decompress=False,
-            max_field_size=sockets.HEAD_BYTES,
+            max_field_size=HEAD_BYTES,
         )
         try:
             async with session, self.bodies.whole(request) as body:

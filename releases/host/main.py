@@ -15,7 +15,6 @@ _TICK_SECONDS = 1
 class AppHost:
     def __init__(self, types: dict[str, type[Instance]], idle_seconds: float) -> None:
         """The caller holds the lock `apps`."""
-        sockets.loop()  # before any thread: two that asked for it at once would each make one
         self.reconciler = Reconciler(types, idle_seconds)
         pool.remove_leftovers()
         self._router, self._is_stopped = Router(self.reconciler), False

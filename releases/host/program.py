@@ -11,6 +11,7 @@ from .answers import Answer
 from .containers import Containers
 from .instance import Instance
 from .process import Process
+from .routes import SERVICES
 from .spec import Spec, Unhealthy
 from .status import Status
 from .workers import Workers
@@ -31,7 +32,7 @@ class Program(Instance):
         self._migration_fault = ""
 
     def route(self) -> tuple[str, Path]:
-        return sockets.SERVICES, self._files.home
+        return SERVICES, self._files.home
 
     def answer(self, method: str, target: str, visitor: str) -> Answer:
         return answers.pass_on(self._socket)

@@ -10,10 +10,11 @@ from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil import ext
 
 from . import access, answers, cgi_requests, sockets, state
-from .access import Access, Question
+from .access import Access
 from .answers import Answer, Rejected, Rule
 from .cgi import Cgi
 from .instance import Instance
+from .questions import Question
 from .reconciler import Reconciler
 from .state import DesiredApp, Route
 

@@ -12,7 +12,9 @@ from pathlib import Path
 
 from ocxlib import paths
 
-from .sockets import KNOWN, SERVICES, SOCKETS, STATIC
+STATIC, SERVICES, SOCKETS, KNOWN = "static", "services", "sockets", "known"
+CHUNKED = "-c"
+"""Added to a socket's name, for a request whose body has no stated length."""
 
 
 class Routes:

@@ -12,20 +12,21 @@ from aiohttp import web
 
 from ocxlib import paths
 
-from .answers import Answer
+from .answers import HEAD_BYTES, Answer
+from .routes import SOCKETS
 
-STATIC, SERVICES, SOCKETS, KNOWN = "static", "services", "sockets", "known"
-"""The folders of `paths.routes()`."""
-CHUNKED = "-c"
-"""Added to a socket's name, for a request whose body has no stated length."""
-HEAD_BYTES = 120 << 10
-"""Of a request. The proxy refuses a longer one, and a CGI program could not be given it."""
 BACKLOG = 4096
 Result = TypeVar("Result")
+_making = threading.Lock()
+
+
+def loop() -> asyncio.AbstractEventLoop:
+    with _making:  # `cache` alone lets two threads that ask at once each make one
+        return _started_loop()
 
 
 @cache
-def loop() -> asyncio.AbstractEventLoop:
+def _started_loop() -> asyncio.AbstractEventLoop:
     made = asyncio.new_event_loop()
     threading.Thread(target=made.run_forever, daemon=True).start()
     return made

@@ -11,9 +11,10 @@ from urllib.parse import quote, unquote
 
 from ocxlib import archives
 
-from . import answers, media_types, sockets, static_rules
+from . import answers, media_types, static_rules
 from .answers import Answer, Rejected
 from .instance import Instance
+from .routes import STATIC
 
 MARK = "~"
 """Ends the name of each address's file in the tree that the proxy reads, so that /docs and /docs/ can both have one."""
@@ -50,7 +51,7 @@ class Static(Instance):
     _rules: static_rules.Rules
 
     def route(self) -> tuple[str, Path]:
-        return sockets.STATIC, self._files.home
+        return STATIC, self._files.home
 
     def answer(self, method: str, target: str, visitor: str) -> Answer:
         if method not in ("GET", "HEAD"):

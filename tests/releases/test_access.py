@@ -15,7 +15,7 @@ from ocxlib.fossil import administration
 from releases import posts, private_auth, services
 from releases.addresses import Address
 from releases.host import answers, state
-from releases.host.access import Question
+from releases.host.questions import Question
 from releases.models import App
 from tests.support import block
 from tests.support.server import as_shown, mirror
