@@ -95,6 +95,10 @@ class Orders(Wire):
 class Assignment(AboutLease):
     plan: Plan
     checkin: str | None
+    branch: str = ""
+    tag: str = ""
+    on_main: bool = False
+    """A person put the check-in on the main branch, and the checkout has no other check-in's files."""
     source: Source | None
     stdin: str
     turn: int = 0

@@ -25,6 +25,8 @@ class PatternForm(PageForm):
             "labels": "What a node must offer.",
             "person": "No node takes it. A person does, or an agent on their machine.",
             "take": "Who may take it then: logins, developers, admins or anyone.",
+            "branches": "It runs only on these branches, or for the tags below. Globs, such as trunk, release-*.",
+            "tags": "It runs only when asked for by one of these tags, or on the branches above. Globs, such as v*.",
             "on": "Branches whose new check-ins start it, such as trunk, release-*.",
             "mention": "A post that begins with @ and its name starts it.",
         },

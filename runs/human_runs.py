@@ -15,7 +15,7 @@ from ocxlib.protocol.constants import PUSH_BYTES, SERVER, Outcome, State, defaul
 from ocxlib.protocol.messages import Ended, Started
 from ocxlib.protocol.output import TAIL_BYTES
 
-from . import commits, transitions
+from . import commits, refs, transitions
 from .models import Run
 
 
@@ -83,10 +83,8 @@ def _why_not(actor: Actor, run: Run) -> OcxError:
 
 
 def _started(actor: Actor, run: Run) -> Started:
-    plan, checkin = run.planned, None
-    if plan.checkout is not False:
-        with run.project.open() as repository:
-            checkin = checkins.resolve(repository, plan.checkout)
+    plan = run.planned
+    checkin, _ = refs.resolve(run.project, plan)
     limits = plan.limits.model_dump(include={"seconds", "wait_seconds"})
     limits["branch"] = plan.limits.branch or default_branch(run.hash)
     version = plan.pattern_version

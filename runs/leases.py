@@ -14,14 +14,14 @@ from core.mirror import bulk, heartbeat, outbox, sync
 from core.mirror.models import Heartbeat, Project
 from ocxlib import site
 from ocxlib.errors import Busy, OcxError
-from ocxlib.fossil import checkins
 from ocxlib.fossil.cards import name_of
 from ocxlib.protocol import output, post_text
+from ocxlib.protocol.confinement import Ref
 from ocxlib.protocol.constants import NODE_PREFIX, Kind, Outcome, State, default_branch
 from ocxlib.protocol.messages import Ended, Started
 from ocxlib.protocol.planner import Plan
 
-from . import credentials, hot_queries, logs, rights, transitions
+from . import credentials, hot_queries, logs, refs, rights, transitions
 from .models import READING, Lease, Queued, Run, Turn
 
 
@@ -81,7 +81,7 @@ def claim(node: str, slots: int, wanted: Callable[[Plan], bool]) -> Lease | None
             if not hot_queries.take(key) or not (run := hot_queries.run(key)):
                 continue
             try:
-                started = _started(run, node)
+                started, ref = _started(run, node)
             except OcxError as error:
                 transitions.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=str(error)))
             else:
@@ -92,23 +92,21 @@ def claim(node: str, slots: int, wanted: Callable[[Plan], bool]) -> Lease | None
                     run=run, node=node, claim=secrets.token_hex(16), renewed=timezone.now(), started=started.fields()
                 )
                 bulk.insert([lease])
+                lease.ref = ref
                 return lease
         sync.catch_up(run.project)
     return None
 
 
-def _started(run: Run, node: str) -> Started:
+def _started(run: Run, node: str) -> tuple[Started, Ref]:
     if why := rights.lapse(run):
         raise OcxError(why)
-    plan, checkin = run.planned, None
-    if plan.checkout is not False:
-        with run.project.open() as repository:
-            tip = plan.has_credential and plan.limits.branch and checkins.tip(repository, plan.limits.branch)
-            checkin = checkins.resolve(repository, plan.checkout or tip or None)
+    plan = run.planned
+    checkin, ref = refs.resolve(run.project, plan)
     branch = {"branch": plan.limits.branch or default_branch(run.hash)} if plan.has_credential else {}
     if plan.user:
         credentials.provide(run, plan.user)
-    return Started(
+    started = Started(
         run=run.hash,
         node=node,
         command=plan.command,
@@ -117,6 +115,7 @@ def _started(run: Run, node: str) -> Started:
         checkin=checkin,
         pattern_version=plan.pattern_version,
     )
+    return started, ref
 
 
 def held(claim: Claim) -> Run:

@@ -14,6 +14,7 @@ from core.mirror import sealed_files
 from core.mirror.conversation import Topic
 from core.mirror.models import Checkin, Mirrored
 from ocxlib.errors import OcxError
+from ocxlib.protocol.confinement import Ref
 from ocxlib.protocol.constants import Role, State, default_branch
 from ocxlib.protocol.lifecycle import RunFacts
 from ocxlib.protocol.planner import Plan, Sender
@@ -258,6 +259,9 @@ class Lease(models.Model):
     needs = models.CharField(
         max_length=10, default="", db_default="", help_text="The capabilities behind what the run has read with tools."
     )
+
+    ref = Ref()
+    """Of its check-in, as it was judged at the claim. It is not stored."""
 
 
 class Turn(models.Model):

@@ -132,7 +132,13 @@ def open_to(actor: Actor, run: Run) -> set[str]:
 def _repeated(actor: Actor, run: Run) -> Request:
     if run.is_attempt and not audience.may_copy(actor.project, needs="j", to=run.topic.right):
         raise NotAllowed("Its prompt is a task's, which some readers of this thread may not read. Compare again.")
-    return _checked(actor, {name: value for name, value in run.request.items() if name not in planner.SERVER_ONLY})
+    fields = {name: value for name, value in run.request.items() if name not in planner.SERVER_ONLY}
+    if run.plan and (tag := run.planned.tag):  # a person can ask by a tag only by naming it as the checkout
+        with actor.project.open() as repository:
+            if checkins.tip(repository, tag) != fields.get("checkout"):
+                raise OcxError(f"The tag {tag} has been moved or removed. Ask for a new run.")
+        fields["checkout"] = tag
+    return _checked(actor, fields)
 
 
 def _checked(actor: Actor, fields: dict[str, Any]) -> Request:

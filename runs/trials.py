@@ -38,6 +38,8 @@ def plan_for(actor: Actor, pattern: str, principal: str) -> Plan:
         raise (OcxError if planner.may_ask(sender, active) else NotAllowed)(str(refusal)) from refusal
     if plan.person:
         raise OcxError(f"{name} is for a person, so there is no program to try. Try the project's tests.")
+    if plan.branches or plan.tags:
+        raise NotAllowed(f"{name} runs only on certain branches or tags, so it cannot be tried on other files.")
     return Plan.read({key: value for key, value in plan.fields().items() if key not in ("user", "secrets", "homes")})
 
 

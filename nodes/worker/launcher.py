@@ -121,7 +121,8 @@ def trial(
                 raise OcxError(f"The files are larger than disk_mb ({plan.limits.disk_mb}). Add some to .gitignore.")
             for path, found in files.items():
                 workspace.put(workspace.src, path, tree.content(path, found), found.mode)
-            launch = Launch(workspace, plan, {"OCX_RUN": "trial", "OCX_PROJECT": project, "OCX_CHECKIN": ""}, hidden)
+            env = {"OCX_RUN": "trial", "OCX_PROJECT": project, "OCX_CHECKIN": "", "OCX_BRANCH": "", "OCX_TAG": ""}
+            launch = Launch(workspace, plan, env, hidden)
             exit = launch.run(io.BytesIO(plan.stdin.for_trial("trial", None).encode()), tail, stop_note)
     except OSError as error:
         raise OcxError(f"The files cannot be copied: {error.strerror}. Try again once they are at rest.") from error

@@ -127,6 +127,7 @@ class _Run:
                 TOOLS, self._context, self._assignment, tree, self._base, self._original, self._mask
             )
         env = secrets | {"OCX_RUN": self._lease_id.run, "OCX_PROJECT": project, "OCX_CHECKIN": checkin or ""}
+        env |= {"OCX_BRANCH": self._assignment.branch, "OCX_TAG": self._assignment.tag}
         return launcher.Launch(self._workspace, plan, env, map(Path, self._assignment.hidden), self._dispatcher)
 
     def _original(self, file: File) -> bytes:

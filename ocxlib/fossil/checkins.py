@@ -76,6 +76,13 @@ def tags(repository: Repository, name: str) -> dict[str, str]:
     return dict(repository.query(sql, name))
 
 
+def tag_names(repository: Repository, name: str) -> list[str]:
+    """Its symbolic tags, less those that pass on to later check-ins, as a branch's name does."""
+    sql = """SELECT substr(tagname, 5) FROM tagxref x CROSS JOIN tag t ON t.tagid = x.tagid
+             WHERE rid = (SELECT rid FROM blob WHERE uuid = ?) AND tagtype = 1 AND tagname GLOB 'sym-?*'"""
+    return sorted({tag for (tag,) in repository.query(sql, name)} - {branch_of(repository, name)})
+
+
 def files(repository: Repository, name: str) -> list[File]:
     checkin = _manifest(repository, name)
     baseline = _manifest(repository, checkin.baseline).files if checkin.baseline else ()

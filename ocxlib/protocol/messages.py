@@ -48,6 +48,8 @@ class Request(Schema):
     """The person for whom OCX asks. OCX only."""
     cause: Text | None = None
     """The stage, comparison, check-in, post or run behind the request. OCX only."""
+    tag: Text | None = None
+    """The tag by which `checkout` was asked for. The run is refused if the check-in no longer has it. OCX only."""
     archive: Folder | None = None
     """The folder to release. OCX only."""
     attempt: int | None = None

@@ -126,6 +126,8 @@ class Pattern(Page):
     session: bool = False
     stdin: Stdin = Input()
     answer: Answer | None = None
+    branches: list[Text] = []
+    tags: list[Text] = []
     on: list[Text] = []
     mention: bool = False
     person: bool = False

@@ -15,7 +15,7 @@ from .program_io import Answer, Input
 from .schemas import Checkout, Invalid, Limits, Schema
 
 _ADMIN_ONLY = ("command", "env", "homes", "user")
-SERVER_ONLY = ("asker", "cause", "archive", "attempt", "protect")
+SERVER_ONLY = ("asker", "cause", "archive", "attempt", "protect", "tag")
 
 
 class Refusal(Exception):
@@ -52,6 +52,9 @@ class Plan(Schema):
     command: list[str]
     checkout: Checkout | None = None
     """None is the main branch."""
+    tag: str | None = None
+    branches: list[str] = []
+    tags: list[str] = []
     env: dict[str, str] = {}
     files: dict[str, str] = {}
     keep: list[str] = []
@@ -117,6 +120,9 @@ def plan(fields: dict[str, Any], sender: Sender, active: ActivePattern | None, k
     return Plan(
         command=pattern.command or [],
         checkout=pattern.checkout if request.checkout is None else request.checkout,
+        tag=request.tag,
+        branches=pattern.branches,
+        tags=pattern.tags,
         env=pattern.env | request.env,
         files=pattern.files,
         keep=pattern.keep,

@@ -65,6 +65,8 @@ def test_what_a_program_gets(stack):
         "OCX_RUN": run,
         "OCX_PROJECT": "demo",
         "OCX_CHECKIN": told["checkin"],
+        "OCX_BRANCH": "trunk",
+        "OCX_TAG": "",
     }
 
 

@@ -140,6 +140,10 @@ class Repo:
         )
         return self.push(sender, *(content for path, content in contents.items() if path not in without), checkin)
 
+    def tag(self, checkin, name, sign="+", sender="dev"):
+        tags = (artifacts.Tag(sign, f"sym-{name}", checkin),)
+        return self.push(sender, artifacts.Control(date=artifacts.next_date(), user=sender, tags=tags))
+
     def web(self, login, path, **form):
         """Sends one of Fossil's own forms, as a signed-in person."""
         signed_in = self._http("/login", "", {"u": login, "p": password(login)})
