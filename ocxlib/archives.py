@@ -1,6 +1,7 @@
 """A release's files as one tar archive, named by its SHA-256. The same files always give the same bytes."""
 
 import hashlib
+import io
 import os
 import shutil
 import tarfile
@@ -13,6 +14,7 @@ from . import atomic_files, paths
 from .errors import OcxError
 from .protocol.constants import RELEASE_BYTES, RELEASE_FILES
 from .protocol.strict_json import storable
+from .protocol.toolchains import IN_RELEASE
 
 LARGEST = RELEASE_BYTES + RELEASE_FILES * 4096
 """With tar's own headers."""
@@ -43,13 +45,16 @@ def path_of(project: str, digest: str) -> Path:
     return folder_of(project) / f"{digest}.tar"
 
 
-def pack(entries: Iterable[Entry], folder: str, into: IO[bytes]) -> None:
-    """Packs those that lie in `folder`, where "." is all."""
+def pack(entries: Iterable[Entry], folder: str, into: IO[bytes], toolchain: bytes = b"") -> None:
+    """Packs those that lie in `folder`, where "." is all. `toolchain` is the solution that built them."""
     prefix = "" if folder == "." else f"{folder}/"
     chosen = sorted((entry for entry in entries if entry.name.startswith(prefix)), key=lambda entry: entry.name)
     if not chosen:
         what = f'The folder "{folder}" is missing, empty or a link' if prefix else "There are no files"
         raise BadArchive(f'{what}, so there is nothing to release. Check the app\'s "folder" and "build".')
+    ours = prefix + IN_RELEASE  # the app host installs what it names, so no check-in or build may supply it
+    chosen = [entry for entry in chosen if not f"{entry.name}/".startswith(f"{ours}/")]
+    chosen += [Entry(ours, "", len(toolchain), lambda: io.BytesIO(toolchain))] if toolchain else []
     _check_size([entry.size for entry in chosen])
     with tarfile.open(fileobj=into, mode="w", format=tarfile.GNU_FORMAT) as tar:
         for entry in chosen:

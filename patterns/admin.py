@@ -15,6 +15,8 @@ class PatternForm(PageForm):
             "command": "The program and its arguments. No shell reads it: for one, write sh -c '...'.",
             "checkout": "A branch, a tag or a hash, or false for an empty folder. By default the main branch.",
             "image": "An OCI image to run it in. By default the node's own system files.",
+            "packages": "Programs from conda-forge, such as python=3.13, postgresql, nodejs=22.",
+            "cache": 'What to keep for later runs, as JSON with "paths" and "key".',
             "env": "One variable a line. They are stored in Fossil, so put no secret here.",
             "files": 'Small files for the program\'s home, as JSON: {"path": "text"}.',
             "keep": "Globs of files to store in Fossil afterwards, separated by commas.",

@@ -15,6 +15,7 @@ _SECTIONS = {
         "ocx: OCX itself, which needs no other field.",
         "command": "For cgi and service. No shell reads it, so write: sh -c 'exec python3 -m http.server $PORT'",
         "image": "For cgi and service: an OCI image to run it in. By default the server's own system files.",
+        "packages": "For cgi and service: programs from conda-forge, such as python=3.13. Its build gets them too.",
         "build": "The pattern that builds it. Empty releases the checkout as it is.",
         "folder": "What to release, from the checkout after the build.",
     },

@@ -68,6 +68,8 @@ def _begin(request: Request) -> None:
         except Missing as error:
             raise OcxError(f"Check-in {checkin[:10]} cannot be staged. {error}") from error
         build = {"pattern": app.build, "archive": app.folder} if app.build else KINDS[app.serve].default_build(app)
+        if app.packages:  # even with nothing to build, a node chooses the exact versions once
+            build = (build or {"command": ["true"], "archive": app.folder}) | {"packages": app.packages}
         archive = "" if build else archives.store(request.project_id, partial(archives.pack, entries, app.folder))
     if archive:
         _verify(request, archive)

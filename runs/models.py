@@ -19,6 +19,7 @@ from ocxlib.protocol.constants import Role, State, default_branch
 from ocxlib.protocol.lifecycle import RunFacts
 from ocxlib.protocol.planner import Plan, Sender
 from ocxlib.protocol.schemas import Limits
+from ocxlib.protocol.toolchains import Build, Solution
 
 READING = "2Cjor"
 """Every capability that reads something."""
@@ -158,6 +159,14 @@ class Run(Mirrored):
     def whole_ended(self) -> dict[str, Any]:
         """Show it only where `shows_output_to` allows, and its note by `note_for`."""
         return self._with_withheld(self.ended or {})
+
+    @property
+    def packages(self) -> list[Build]:
+        """The exact ones with which it ran. Show them only with its output."""
+        if name := (self.ended or {}).get("toolchain"):
+            with suppress(OcxError, ValueError):  # it was shunned, or its key is gone
+                return Solution.model_validate_json(sealed_files.read(self.project, name)).packages
+        return []
 
     def _with_withheld(self, report: dict[str, Any]) -> dict[str, Any]:
         if "withheld" in report:

@@ -93,7 +93,7 @@ def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
         "fossil_url": actor.project.url + found.topic.path(found.hash),
     }
     if context["shows_output"]:
-        context["ended"] = found.whole_ended
+        context |= {"ended": found.whole_ended, "packages": found.packages}
     else:
         context["why_no_output"] = services.why_no_output(actor, found)
     if found.author and context["shows_output"]:

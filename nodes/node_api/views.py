@@ -184,7 +184,9 @@ add_route("archive", _archive)
 def finish(node: str, body: wire.Result) -> wire.Finished:
     wrapped = leases.pack(_claim(node, body.lease_id), body.files)
     files = [KeptFile(name=name, hash=name_of(wrapped[name]), size=len(body.files[name])) for name in wrapped]
-    ended = body.ended.model_copy(update={"run": body.lease_id.run, "log": None, "files": files or None})
+    toolchain = leases.pack(_claim(node, body.lease_id), {"": body.toolchain} if body.toolchain else {}).values()
+    stored = {"log": None, "files": files or None, "toolchain": next(map(name_of, toolchain), None)}
+    ended = body.ended.model_copy(update={"run": body.lease_id.run} | stored)
     if body.push:
         try:
             ended = ended.model_copy(update={"left_out": push(node, body.push).left_out or None})
@@ -193,7 +195,9 @@ def finish(node: str, body: wire.Result) -> wire.Finished:
         except OcxError as error:  # sending it again would not help
             ended = ended.with_error(f"Its changes cannot be checked in. {error}")
     queued = body.goes_on and leases.any_offered(body.lease_id.project)
-    leases.finish(_claim(node, body.lease_id), ended, body.log, wrapped.values(), body.answer, push=not queued)
+    leases.finish(
+        _claim(node, body.lease_id), ended, body.log, [*wrapped.values(), *toolchain], body.answer, push=not queued
+    )
     return wire.Finished(queued=queued)
 
 

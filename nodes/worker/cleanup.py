@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ocxlib import paths
-from ocxlib.sandbox import temp_workspace
+from ocxlib.sandbox import temp_workspace, toolchains
 from ocxlib.sandbox.container import clean_up
 from ocxlib.sandbox.engines import Engine
 from ocxlib.sandbox.workspace import Workspace
@@ -25,6 +25,7 @@ def remove_leftovers(context: NodeContext, engine: Engine | None) -> None:
             if is_old and re.fullmatch(r"[0-9a-f]{32}", root.name) and root.name not in held:
                 clean_up(Workspace(root))
     temp_workspace.sweep()
+    toolchains.remove_unused()
     if engine:
         engine.remove_leftovers()
         engine.remove_unused_images()

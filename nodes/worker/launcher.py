@@ -13,7 +13,7 @@ from ocxlib.errors import OcxError
 from ocxlib.protocol import output
 from ocxlib.protocol.constants import Outcome
 from ocxlib.protocol.planner import Plan
-from ocxlib.sandbox import probe, temp_workspace
+from ocxlib.sandbox import probe, temp_workspace, toolchains
 from ocxlib.sandbox.base import HOME
 from ocxlib.sandbox.container import Container, Exit, Sink, Source
 from ocxlib.sandbox.workspace import Workspace
@@ -60,6 +60,13 @@ class Launch:
             return self._container.run(stdin, log, stop_note)
         with closing(self._gateway):
             return self._container.run(stdin, log, stop_note, prepare=self._gateway.open)
+
+
+def add_toolchain(workspace: Workspace, plan: Plan, stop_note: Callable[[], str]) -> None:
+    """The first time takes long. Raises toolchains.Stopped."""
+    if plan.packages:
+        solution = toolchains.solved(plan.packages, stop_note)
+        workspace.toolchain = toolchains.installed(solution, plan.image, stop_note, plan.limits.disk_mb)
 
 
 def homes_of(plan: Plan, project: str) -> dict[str, Path]:
@@ -121,6 +128,7 @@ def trial(
                 raise OcxError(f"The files are larger than disk_mb ({plan.limits.disk_mb}). Add some to .gitignore.")
             for path, found in files.items():
                 workspace.put(workspace.src, path, tree.content(path, found), found.mode)
+            add_toolchain(workspace, plan, stop_note)
             env = {"OCX_RUN": "trial", "OCX_PROJECT": project, "OCX_CHECKIN": "", "OCX_BRANCH": "", "OCX_TAG": ""}
             launch = Launch(workspace, plan, env, hidden)
             exit = launch.run(io.BytesIO(plan.stdin.for_trial("trial", None).encode()), tail, stop_note)

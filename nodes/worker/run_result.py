@@ -70,7 +70,19 @@ def result(
         blocked=[storable(host) for host in mask.in_any_case().hide_in(blocked)] or None,
     )
     answer = output.clip(io.BytesIO(mask.hide(answer.encode())), KEPT_BYTES // 2).decode(errors="replace")
-    return wire.Result(lease_id=entry.lease_id, ended=ended, log=clipped, files=files, answer=answer, push=push)
+    return wire.Result(
+        lease_id=entry.lease_id,
+        ended=ended,
+        log=clipped,
+        files=files,
+        toolchain=_solution(workspace),
+        answer=answer,
+        push=push,
+    )
+
+
+def _solution(workspace: Workspace) -> bytes:
+    return workspace.toolchain.solution if workspace.toolchain else b""
 
 
 def _answer_in(log: BinaryIO, shape: Answer) -> tuple[str, dict[str, object]]:
@@ -118,7 +130,7 @@ def ignored_note(tree: Tree, removed: list[str], mask: Mask) -> str:
 def _pack(entry: SpoolEntry, workspace: Workspace, folder: str, mask: Mask) -> str:
     with entry.archive.open("w+b") as file:
         others: list[str] = []
-        archives.pack(workspace.entries(others), folder, file)
+        archives.pack(workspace.entries(others), folder, file, _solution(workspace))
         inside = f"{inner_path(folder)}/".lstrip("/")
         if unread := [name for name in others if name.endswith("/") and name.startswith(inside)]:
             raise OcxError(f"The build's folder {kept_files.listed(unread, mask)} cannot be read. Shorten its path.")

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 
 from nodes import wire
@@ -20,6 +21,7 @@ from ocxlib.protocol import output
 from ocxlib.protocol.constants import Outcome
 from ocxlib.protocol.messages import Ended
 from ocxlib.protocol.strict_json import storable
+from ocxlib.sandbox import toolchains
 from ocxlib.sandbox.container import Exit
 from ocxlib.sandbox.masking import Mask, MaskedSink
 from ocxlib.sandbox.workspace import container_uid
@@ -86,8 +88,8 @@ class _Run:
     def execute(self, last: _QueuedResult) -> str:
         """Keeps a result in the entry, or returns why there is none."""
         try:
-            launch = self._prepare()
-        except Unreachable as error:
+            launch = self._prepare(last)
+        except (Unreachable, toolchains.Stopped) as error:
             log.warning("It is given back. %s", error)
             return "gave the run back"
         except Exception as error:
@@ -107,7 +109,7 @@ class _Run:
             return f"broke off the run ({error.strerror})"
         return ""
 
-    def _prepare(self) -> launcher.Launch:
+    def _prepare(self, last: _QueuedResult) -> launcher.Launch:
         plan, project = self._plan, self._lease_id.project
         secrets = {name: SecretStore("secret", project).granted(name, plan.pattern).value for name in plan.secrets}
         self._mask, self._workspace.volumes = Mask(secrets.values()), launcher.homes_of(plan, project)
@@ -120,6 +122,7 @@ class _Run:
                 raise
             except OcxError as error:
                 raise OcxError(f"Check-in {checkin[:10]} cannot be checked out. {error}") from error
+        launcher.add_toolchain(self._workspace, plan, partial(self._stop_note_while_installing, last))
         if plan.has_credential:
             checkout = Checkout(self._base, self._original)
             tree = Tree(self._workspace.src, container_uid(), self._base, self._assignment.ignore, checkout)
@@ -129,6 +132,17 @@ class _Run:
         env = secrets | {"OCX_RUN": self._lease_id.run, "OCX_PROJECT": project, "OCX_CHECKIN": checkin or ""}
         env |= {"OCX_BRANCH": self._assignment.branch, "OCX_TAG": self._assignment.tag}
         return launcher.Launch(self._workspace, plan, env, map(Path, self._assignment.hidden), self._dispatcher)
+
+    def _stop_note_while_installing(self, last: _QueuedResult) -> str:
+        """The run has not started, so the server ends it if it is stopped, and otherwise offers it again."""
+        last.release()  # the last run's `ended` must not wait for this one's `started`
+        try:
+            self._stop = self._spool_entry.send_output(self._context.client, 0).stop
+        except Gone as error:
+            self._stop = str(error)
+        except Unreachable:
+            pass
+        return self._stop_note()
 
     def _original(self, file: File) -> bytes:
         if not self._assignment.source:

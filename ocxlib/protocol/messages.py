@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from . import protected_files
 from .constants import Kind, Outcome
 from .schemas import Checkout, Command, Folder, Hash, Limits, Name, PatternName, RunUser, Schema, Text, Variable
+from .toolchains import Packages
 
 
 class Protect(Schema):
@@ -52,6 +53,8 @@ class Request(Schema):
     """The tag by which `checkout` was asked for. The run is refused if the check-in no longer has it. OCX only."""
     archive: Folder | None = None
     """The folder to release. OCX only."""
+    packages: Packages = []
+    """An app's packages, to add to those of its build's pattern. OCX only."""
     attempt: int | None = None
     """The attempt's number in a comparison. OCX only."""
     protect: Protect | None = None
@@ -132,6 +135,8 @@ class Ended(Schema):
     """The kept files, each as `name`, `hash` and `size`."""
     archive: Hash | None = None
     """The SHA-256 of the folder that the request named."""
+    toolchain: Hash | None = None
+    """A file that lists the exact packages with which it ran."""
     result: Hash | None = None
     """The last check-in that the run made."""
     left_out: dict[str, str] | None = None

@@ -7,6 +7,7 @@ from croniter import croniter
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from . import message_finder
+from .caches import Cache
 from .constants import Kind, plain_name
 from .program_io import Answer, Input, Stdin
 from .schemas import (
@@ -26,6 +27,7 @@ from .schemas import (
     Variable,
     must,
 )
+from .toolchains import Packages
 
 GROUPS = ("developers", "admins", "anyone")
 
@@ -120,6 +122,8 @@ class Pattern(Page):
     memory: Literal["read", "write"] = "read"
     borrow_critic: bool = False
     image: Image | None = None
+    packages: Packages = []
+    cache: Cache | None = None
     secrets: list[Variable] = []
     homes: list[Home] = []
     user: RunUser | None = None
@@ -139,6 +143,8 @@ class Pattern(Page):
             raise ValueError('needs "command", or "person"')
         if self.person and (self.command or self.image or self.user or self.secrets or self.homes):
             raise ValueError('has "person", and so can have no "command", "image", "user", "secrets" or "homes"')
+        if self.person and (self.packages or self.cache):
+            raise ValueError('has "person", and so can have no "packages" or "cache"')
         return self
 
 
@@ -185,7 +191,17 @@ class Pack(Page):
         return "" if re.fullmatch(_SHORT_NAME, name) else "a pack's name may have up to 40 letters, digits and dashes"
 
 
-_FOR_PROGRAMS = ("command", "image", "secrets", "preview_secrets", "preview_network", "workers", "schedule", "migrate")
+_FOR_PROGRAMS = (
+    "command",
+    "image",
+    "packages",
+    "secrets",
+    "preview_secrets",
+    "preview_network",
+    "workers",
+    "schedule",
+    "migrate",
+)
 _NOT_FOR_OCX = (*_FOR_PROGRAMS, "health", "env", "domain")
 
 
@@ -207,6 +223,7 @@ class App(Page):
     on: list[Text] = []
     branches: list[Text] = []
     image: Image | None = None
+    packages: Packages = []
     env: dict[Variable, str] = {}
     secrets: list[Variable] = []
     preview_secrets: list[Variable] = []

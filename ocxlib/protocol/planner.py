@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from . import hosts
+from .caches import Cache
 from .constants import AGENT_PREFIX, RUNS_DEEP, SERVER, Role
 from .messages import Protect, Request
 from .pages import Node, Pattern
@@ -15,7 +16,7 @@ from .program_io import Answer, Input
 from .schemas import Checkout, Invalid, Limits, Schema
 
 _ADMIN_ONLY = ("command", "env", "homes", "user")
-SERVER_ONLY = ("asker", "cause", "archive", "attempt", "protect", "tag")
+SERVER_ONLY = ("asker", "cause", "archive", "attempt", "protect", "packages", "tag")
 
 
 class Refusal(Exception):
@@ -67,6 +68,8 @@ class Plan(Schema):
     pattern: str | None = None
     pattern_version: str | None = None
     image: str | None = None
+    packages: list[str] = []
+    cache: Cache | None = None
     user: str | None = None
     secrets: list[str] = []
     homes: list[str] = []
@@ -134,6 +137,8 @@ def plan(fields: dict[str, Any], sender: Sender, active: ActivePattern | None, k
         pattern=request.pattern,
         pattern_version=active.version if active else None,
         image=pattern.image,
+        packages=list(dict.fromkeys(pattern.packages + request.packages)),
+        cache=pattern.cache,
         user=request.user or pattern.user,
         secrets=pattern.secrets,
         homes=[*request.homes, *pattern.homes],

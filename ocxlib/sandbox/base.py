@@ -12,7 +12,7 @@ from ocxlib.protocol.schemas import Limits
 
 from . import cgroups, unbuffered_output
 from .dialer import Dialer
-from .workspace import Workspace
+from .workspace import TOOLCHAIN, Workspace
 
 SRC, HOME, OURS, PROGRAMS = "/src", "/home/ocx", "/run/ocx", "/run/ocx/bin"
 SHM_BYTES = 64 << 20
@@ -33,7 +33,12 @@ class Job:
     has_network: bool
 
     def environment(self, of_image: dict[str, str]) -> dict[str, str]:
-        env = {"PATH": _PATH, "LANG": "C.UTF-8"} | of_image | {"HOME": HOME} | self.env
+        env = {"PATH": _PATH, "LANG": "C.UTF-8"} | of_image | {"HOME": HOME}
+        if toolchain := self.workspace.toolchain:
+            env |= toolchain.variables | {"PATH": f"{toolchain.variables['PATH']}:{env['PATH']}"}
+        env |= self.env
+        if toolchain and f"{TOOLCHAIN}/bin" not in env["PATH"].split(":"):
+            env["PATH"] = f"{toolchain.variables['PATH']}:{env['PATH']}"
         env = unbuffered_output.added_to(env, OURS) if self.is_logged else env
         return env | ({"PATH": f"{PROGRAMS}:{env['PATH']}"} if self.workspace.programs.exists() else {})
 

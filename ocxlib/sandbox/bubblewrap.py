@@ -17,7 +17,7 @@ from ocxlib.errors import OcxError
 
 from .base import HOME, OURS, PROGRAMS, RESOLV_CONF, SHM_BYTES, SRC, Job
 from .dialer import Dialer
-from .workspace import Workspace, container_uid, pipe
+from .workspace import TOOLCHAIN, Workspace, container_uid, pipe
 
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64")
 # What programs need from /etc. The rest of it may hold the host's secrets.
@@ -29,6 +29,9 @@ _OWN_ETC = {
     "hosts": "127.0.0.1 localhost ocx\n::1 localhost\n",
 }
 _NETWORK_ETC = {"resolv.conf": RESOLV_CONF, "nsswitch.conf": "hosts: files dns\n"}
+_AUTHORITIES = Path("/etc/ssl/certs/ca-certificates.crt")
+_TRUST = dict.fromkeys(("SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"), str(_AUTHORITIES))
+"""A toolchain has a list of authorities of its own, which lacks any that the operator added to the system's."""
 _RUNNING_MARK = "unattended"
 """In the workspace's root, while a process of its container may be alive. It spares most runs a search."""
 _RLIMITS = {resource.RLIMIT_CORE: "core", resource.RLIMIT_FSIZE: "fsize", resource.RLIMIT_NPROC: "nproc"}
@@ -57,6 +60,10 @@ def _has_program(program: str, search_path: str, workspace: Workspace) -> bool:
                 break
         # os.path, because it answers False to a name that is too long.
         on_host = Path(os.path.realpath(inside))
+        if workspace.toolchain:  # a link may lead there too, as in a .venv
+            mounts[TOOLCHAIN] = workspace.toolchain.folder
+            if on_host.is_relative_to(TOOLCHAIN):
+                on_host = Path(os.path.realpath(mounts[TOOLCHAIN] / on_host.relative_to(TOOLCHAIN)))
         visible = _is_mounted(on_host) or any(on_host.is_relative_to(folder) for folder in mounts.values())
         if visible and os.path.isfile(on_host) and os.access(on_host, os.X_OK):  # noqa: PTH113
             return True
@@ -82,6 +89,9 @@ def _options(job: Job, env: dict[str, str]) -> list[str]:
     words += ["--bind", str(workspace.home), HOME, "--bind", str(workspace.tmp), "/tmp"]
     for number, (mount, folder) in enumerate(workspace.volumes.items()):
         words += ["--bind", str(workspace.root / str(number) if container_uid() else folder), mount]
+    if toolchain := workspace.toolchain:
+        source = workspace.stand_in(toolchain.folder) if container_uid() else toolchain.folder
+        words += ["--ro-bind", str(source), TOOLCHAIN]
     for name in workspace.home_files if HOME in workspace.volumes else ():
         words += ["--bind", str(workspace.home / name), f"{HOME}/{name}"]
     words += ["--ro-bind", str(workspace.root / "init"), f"{OURS}/init"]
@@ -97,11 +107,11 @@ def _launcher(workspace: Workspace, cgroup_files: list[Path]) -> list[str]:
     join = 'echo 1000 >/proc/self/oom_score_adj; while [ "$1" != -- ]; do echo 0 >"$1" || exit; shift; done; shift'
     words = ["/bin/sh", "-c", f'{join}; exec "$@"', "sh", *map(str, cgroup_files), "--"]
     if owner := container_uid():
-        if workspace.volumes:
+        if folders := workspace.data_folders():
             # The containers' account cannot walk through the data folder, so root mounts these where it can.
             mount = f'while [ "$1" != -- ]; do {shutil.which("mount")} --bind "$1" "$2" || exit; shift 2; done; shift'
             words += [shutil.which("unshare") or "unshare", "--mount", "/bin/sh", "-c", f'{mount}; exec "$@"', "sh"]
-            for number, folder in enumerate(workspace.volumes.values()):
+            for number, folder in enumerate(folders):
                 words += [str(folder), str(workspace.root / str(number))]
             words.append("--")
         # Started by root, the program would be root on the host, whatever --uid says.
@@ -143,11 +153,13 @@ class Bubblewrap:
 
     def __init__(self, job: Job) -> None:
         library = next(filter(os.path.exists, job.preloads), None)
-        env = job.environment({"LD_PRELOAD": library} if library else {})
+        trust = _TRUST if job.workspace.toolchain and _AUTHORITIES.exists() else {}
+        env = job.environment(trust | ({"LD_PRELOAD": library} if library else {}))
         if not _has_program(job.command[0], env["PATH"], job.workspace):
             raise OcxError(
                 f'The program "{job.command[0][:200]}" is not in the container, or is not executable. '
-                "Install it under /usr on the node, or correct the command: no shell splits it into words."
+                'Name it in "packages", install it under /usr on the node, '
+                "or correct the command: no shell splits it into words."
             )
         self._job, self._options, self._resources = job, _options(job, env), ExitStack()
 

@@ -24,7 +24,7 @@ from . import engines
 from .base import HOME, OURS, PROGRAMS, RESOLV_CONF, SHM_BYTES, SRC, Job
 from .dialer import Dialer
 from .engines import Engine
-from .workspace import Workspace, container_uid
+from .workspace import TOOLCHAIN, Workspace, container_uid
 
 _SOURCES = Path(__file__).parent
 _PYTHON = Path("/usr/bin/python3")
@@ -83,6 +83,8 @@ class Oci:
         fixed = {f"{OURS}{path}": path.resolve() for path in (*_LIBRARIES, _PYTHON)} | {_INIT: workspace.root / "init"}
         fixed |= {PROGRAMS: workspace.programs} if workspace.programs.exists() else {}
         fixed |= {SRC: workspace.src} if workspace.release else {}
+        if toolchain := workspace.toolchain:
+            fixed[TOOLCHAIN] = workspace.stand_in(toolchain.folder) if self._engine.account else toolchain.folder
         fixed |= {"/etc/resolv.conf": workspace.root / "resolv.conf"} if self._job.has_network else {}
         if odd := [path for path in (writable | fixed).values() if ":" in str(path)]:
             raise OcxError(f"An engine cannot mount {odd[0]}, which has a colon in it. Rename the folder.")
@@ -127,7 +129,7 @@ class Oci:
         try:
             if not pid:
                 raise OcxError("The node cannot see the engine's processes. Run it on the engine's own host.")
-            self._mount_homes(pid)
+            self._mount_data_folders(pid)
             for file in cgroup_files:
                 file.write_text(str(pid))
             init = psutil.Process(pid)
@@ -147,9 +149,12 @@ class Oci:
         listener.listen(1)
         return listener
 
-    def _mount_homes(self, pid: int) -> None:
-        for mount, folder in self._job.workspace.volumes.items() if self._engine.account else ():
+    def _mount_data_folders(self, pid: int) -> None:
+        workspace = self._job.workspace
+        folders = workspace.volumes | ({TOOLCHAIN: workspace.toolchain.folder} if workspace.toolchain else {})
+        for mount, folder in folders.items() if self._engine.account else ():
             command = [sys.executable, "-IS", str(_SOURCES / "mount_helper.py"), str(pid), str(folder), mount]
+            command += ["read-only"] * (mount == TOOLCHAIN)
             if (done := subprocess.run(command, capture_output=True)).returncode:
                 raise OcxError(f"{mount} cannot be mounted: {engines.error_text(done.stderr)}")
 

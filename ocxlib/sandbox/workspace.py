@@ -10,6 +10,7 @@ import stat
 import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -22,6 +23,17 @@ from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.messages import Protect
 
 from .checkout_cache import FEWEST_FILES, CheckoutCache
+
+TOOLCHAIN = "/opt/toolchain"
+"""Packages have it written into their files, and so has what is built with them. It must never change."""
+
+
+@dataclass
+class Toolchain:
+    folder: Path
+    variables: dict[str, str]
+    solution: bytes
+    """Its exact packages, as the text of a `Solution`."""
 
 
 def container_uid() -> int | None:
@@ -49,6 +61,7 @@ class Workspace:
         """An app has its `release`, read-only, in place of a checkout. `volumes` are folders by their mount points."""
         self.root, self.release, self.volumes = root, release, volumes or {}
         self.home_files: dict[str, str] = {}
+        self.toolchain: Toolchain | None = None
         self.programs = root / "bin"
         self.src, self.home, self.tmp = release or root / "src", root / "home", root / "tmp"
         self._owner = container_uid()
@@ -60,6 +73,15 @@ class Workspace:
             self._chown(self.root / name)
         for folder in self.volumes.values():
             self._chown(folder)
+
+    def stand_in(self, folder: Path) -> Path:
+        """Where root mounts a folder of the data folder, through which the containers' account cannot walk."""
+        path = self.root / str(self.data_folders().index(folder))
+        path.mkdir(exist_ok=True)
+        return path
+
+    def data_folders(self) -> list[Path]:
+        return [*self.volumes.values(), *([self.toolchain.folder] if self.toolchain else [])]
 
     def hand_over(self) -> None:
         """Until now only the node could enter."""

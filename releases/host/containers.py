@@ -9,10 +9,11 @@ from pathlib import Path
 from ocxlib import site
 from ocxlib.protocol.hosts import Host
 from ocxlib.protocol.schemas import Limits
-from ocxlib.sandbox import probe
+from ocxlib.protocol.toolchains import IN_RELEASE
+from ocxlib.sandbox import probe, toolchains
 from ocxlib.sandbox.container import Container, Exit, clean_up
 from ocxlib.sandbox.masking import Mask
-from ocxlib.sandbox.workspace import Workspace
+from ocxlib.sandbox.workspace import Toolchain, Workspace
 
 from . import logs
 from .instance import PREFIX, new_folder
@@ -36,8 +37,16 @@ class Containers:
         self._secrets = spec.secrets()
         self.mask = Mask(self._secrets.values())
         self._may_be_full = True
+        self._toolchain: Toolchain | None = None
         if spec.settings.image:
             probe.engine().image(spec.settings.image)  # a pull must not count against health_seconds
+
+    def add_toolchain(self, stop_note: Callable[[], str] = str) -> None:
+        """Once the release is unpacked: the very packages that built it."""
+        if (path := self._src / IN_RELEASE).is_file() and not path.is_symlink():
+            self._toolchain = toolchains.installed(path.read_bytes(), self.spec.settings.image, stop_note)
+        elif self.spec.settings.packages:
+            raise Unhealthy('It was built without the app\'s "packages". Upgrade the nodes, and stage it again.')
 
     @property
     def endless(self) -> Limits:
@@ -52,6 +61,7 @@ class Containers:
         own |= {"OCX_CHECKIN": spec.checkin, "OCX_APP_DATA": DATA, "OCX_PREVIEW": "1" * spec.preview}
         env = spec.settings.env | self._secrets | own | {"OCX_APP_HOSTS": ",".join(spec.hosts)} | env
         workspace = Workspace(new_folder(self._prefix), release=self._src, volumes={DATA: self.data})
+        workspace.toolchain = self._toolchain
         try:
             self.data.mkdir(exist_ok=True)
             workspace.create()

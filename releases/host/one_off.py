@@ -66,7 +66,9 @@ def prepared(spec: Spec, on_blocked: Callable[[str], object]) -> Iterator[Contai
             with archives.verified(spec.project, spec.archive) as tar:
                 archives.unpack(tar, files.src)
             files.hand_over()
-            yield Containers(spec, files.src, on_blocked, _PREFIX)
+            containers = Containers(spec, files.src, on_blocked, _PREFIX)
+            containers.add_toolchain()
+            yield containers
         finally:
             files.remove()
 

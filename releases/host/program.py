@@ -91,6 +91,7 @@ class Program(Instance):
 
     def _fill(self, tar: tarfile.TarFile) -> None:
         super()._fill(tar)
+        self.containers.add_toolchain(lambda: "It was stopped." * self._is_closed)
         self._files.hand_over()
         if self.spec.preview and self.spec.settings.migrate:
             self._migrate_preview()

@@ -64,11 +64,12 @@ def postgresql(prefix=(), password="secret", on_network=False, port=None):
             yield f"postgresql://ocx:{password}@{str(folder).replace('/', '%2F')}{f':{port}' if port else ''}/ocx"
 
 
-def certificate(folder, *names):
-    """It is its own authority."""
+def certificate(folder, *names, is_authority=True):
+    """It is its own issuer. Some clients refuse one that also says that it is an authority."""
     folder.mkdir(exist_ok=True)
     request = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
     request += ["-subj", f"/CN={names[0]}", "-addext", f"subjectAltName={','.join(f'DNS:{each}' for each in names)}"]
+    request += [] if is_authority else ["-addext", "basicConstraints=critical,CA:FALSE"]
     assert succeeds(*request, "-keyout", folder / "key.pem", "-out", folder / "fullchain.pem")
     return str(folder / "fullchain.pem")
 
