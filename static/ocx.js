@@ -40,7 +40,7 @@ document.addEventListener("htmx:beforeOnLoad", ({ detail }) => {
 document.addEventListener("htmx:configRequest", (event) => {
   const { detail } = event;
   if (detail.elt.id === "live" && logIsLive) detail.headers["X-Can-Wait"] = "1";
-  if (performance.now() < awayUntil.get(pollerOf(detail))) event.preventDefault();
+  if (detail.elt.id && performance.now() < awayUntil.get(pollerOf(detail))) event.preventDefault();
   if (detail.elt.dataset.version) detail.headers["X-Version"] = detail.elt.dataset.version;
 });
 

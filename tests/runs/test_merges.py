@@ -274,14 +274,14 @@ def opened(browser, text):
 
 def test_every_line_of_every_file_can_be_opened(repo, server, begin):
     files = {"a-long": "".join(f"line {number}\n" for number in range(6000)).encode(), "binary": b"\0hidden\n"}
-    files |= {f"many/{number}": b"content %d\n" % number for number in range(210)} | {"z": b"the last\n"}
+    files |= {f"many/{number}": b"content %d\n" % number for number in range(410)} | {"z": b"the last\n"}
     dev = server.browser("dev")
     first = dev.get(finished(server, begin(), files)).text
     assert "+content 0" in first
     assert "line 0" not in first
     shown = opened(dev, first)
     assert re.findall(r"\+line (\d+)<", shown) == [str(number) for number in range(6000)]
-    assert len(re.findall(r"\+content \d+<", shown)) == 210
+    assert len(re.findall(r"\+content \d+<", shown)) == 410
     assert "+the last" in shown
     assert "U+0000</span>hidden" in shown
     link = html.unescape(re.search(r'hx-get="([^"]*/diff/[^"]*)"', first)[1])

@@ -3,6 +3,7 @@
 import html
 import re
 import subprocess
+import sys
 import unicodedata
 
 import pytest
@@ -10,9 +11,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from core.web import diffs
-from ocxlib.diffs import hunks
+from ocxlib.diffs import colours, hunks
 from ocxlib.diffs.files import FileDiff
 from ocxlib.fossil.artifacts import File
+from tests.support import wait_for
 
 PIECES = ["a", "b", " ", "\t", "\n", "\r", "\f", "\v", "\0", "\x1b[0m", "\x85", "\xa0", "\u200b", "\u2028", "\u202e"]
 PIECES += ["\u3164", "\ufeff", "\ufffd", "\xe9", "e\u0301", "\u0430", "<U+000C>", "<b>", "&amp;", "x" * 500]
@@ -116,3 +118,58 @@ def test_the_text_applies_as_a_patch(tmp_path, end):
 def test_a_binary_file_is_compared_as_a_hex_dump():
     old = bytes(range(256)) * 4
     assert unified(old, old + b"\xfe").endswith(" fe ff\n+fe\n")
+
+
+def coloured(old, new, path="a.py"):
+    both = [colours.of(path, content, range(1, content.count(b"\n") + 2)) for content in (old, new)]
+    return diffs.as_rows(hunks.between(old, new), both)
+
+
+@given(near_pairs(), st.sampled_from([b"", b"# ", b'x = """', b"if '"]))
+def test_colours_change_nothing_else(pair, start):
+    old, new = (start + each for each in pair)
+    assert re.sub(r'<i class="\w+">|</i>', "", coloured(old, new)) == diffs.as_rows(hunks.between(old, new))
+
+
+@pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf", b"\n\n", b"# caf\xe9\r \xf0\x9f\x98\x80\n"])
+@pytest.mark.parametrize("end", [b"\n", b"\r\n"])
+def test_a_hunk_within_a_string_is_coloured_as_one(start, end):
+    old = start + (b'text = """\n' + b"words\n" * 9 + b'if old\n"""\nf("\xe2\x80\x8b", 12)\n').replace(b"\n", end)
+    shown = coloured(old, old.replace(b"old", b"new"))
+    assert '+<i class="string">if</i> <mark><i class="string">new</i></mark>' in shown
+    assert 'U+200B</span><i class="string">&quot;</i>, <i class="value">12</i>)' in shown
+    assert "keyword" not in shown
+
+
+def test_a_file_of_no_known_kind_is_plain():
+    assert "<i " not in coloured(b"", b"if 1: pass\n", "notes.unheard-of")
+
+
+def test_a_lexer_that_would_take_minutes_is_given_up():
+    found = colours.of("a.java", b"class A {}\n" + b"a\n" * 60_000 + b"return 1;\n", [1, 60_002])
+    assert found[1]
+    assert not found[60_002]
+    assert colours.of("a.py", b"pass\n", [1]) == {1: [[0, 4, "keyword"]]}
+
+
+def test_the_lexer_ends_when_idle_and_comes_back(monkeypatch):
+    monkeypatch.setattr(colours, "_lexer", lexer := colours._Lexer())
+    monkeypatch.setattr(colours, "_IDLE_SECONDS", 0.01)
+    for _ in range(2):
+        assert colours.of("a.py", b"pass\n", [1])[1]
+        wait_for(lambda: lexer._process is None)
+
+
+def test_the_server_itself_never_loads_a_lexer():
+    script = "import sys; from ocxlib.diffs import colours; assert colours.of('a.c', b'int a;', [1])[1]"
+    subprocess.run([sys.executable, "-c", f"{script}; assert 'pygments' not in sys.modules"], check=True)
+
+
+def test_the_tree_has_every_file_under_its_folders(repo, server):
+    paths = ["a/b/c/one", "a/b/c/two", "a/b/<i>&", "top", "/".join("d" * 60)]
+    tip = repo.commit(dict.fromkeys(paths, "text\n"))
+    shown = diffs.between(server.project, repo.repository, None, tip)
+    marks = {"<details open>": "[", "</details>": "]", "</summary>": " ", "</a>": " "}
+    outline = re.sub("<.*?>", lambda tag: marks.get(tag[0], ""), shown.tree)
+    assert outline == f"[a/b &lt;i&gt;&amp; [c one two ]][{'/'.join('d' * 59)} d ]top "
+    assert re.findall('href="#(.*?)"', shown.tree) == [each.anchor for each in shown.files]
