@@ -5,10 +5,11 @@ from datetime import UTC, datetime, timedelta
 
 from ocxlib.fossil import artifacts
 from ocxlib.fossil.artifacts import Tag
+from ocxlib.fossil.checkins import AS_BRANCH, AS_TAG
 from ocxlib.fossil.repository import Repository
 
 from . import history
-from .history import AS_BRANCH, AS_TAG, DROPPED, TAGGED, UPSTREAM, Entry
+from .history import DROPPED, TAGGED, UPSTREAM, Entry
 from .upstream import Upstream
 
 

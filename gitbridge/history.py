@@ -11,8 +11,6 @@ from ocxlib.fossil.artifacts import File
 from ocxlib.fossil.repository import Repository
 
 AUTHOR, COMMITTER = "git-author", "git-committer"
-AS_BRANCH, AS_TAG = "git branch", "git tag"
-"""The values of the `sym-` tags that an import puts on one check-in, and may take off again."""
 UPSTREAM, DROPPED, TAGGED = "upstream/", "dropped/", "tagged/"
 
 NO_PATH = re.compile(r"(?:\A|/)(?:\.{0,2}|(?i:\.git))(?:/|\Z)|\0")

@@ -51,6 +51,11 @@ def checked_in(project: Project, checkin: Checkin) -> None:
     releases.receivers.checked_in(project, checkin)
 
 
+def tagged(project: Project, checkin: Checkin, by: Artifact) -> None:
+    """A new control artifact has added tags to the check-in. A rebuild does not call this again."""
+    runs.triggers.tagged(project, checkin, by)
+
+
 def retagged(project: Project, checkins: list[str]) -> None:
     """The branches or the tags of these check-ins may have changed."""
     releases.receivers.retagged(project, checkins)

@@ -8,7 +8,7 @@ from nodes import placement, registry
 from nodes.node_api import critic_relay
 from ops import cleanup
 from ops import tasks as notifications
-from runs import leases, logs, transitions, trials
+from runs import leases, logs, schedules, transitions, trials
 
 
 @app.task(name="ocxweb.sweep")
@@ -25,6 +25,7 @@ def do_what_is_due() -> None:
     for project in projects:
         placement.wake(transitions.advance_due(project))
         placement.wake(leases.expire(project))
+        schedules.start_due(project)
         logs.prune(project)
         registry.copy_pages(project)
         registry.revoke_removed(project)

@@ -30,11 +30,13 @@ def arrived(arrival: Arrival) -> None:
         return
     if found.kind not in (Kind.ENDED, Kind.STAGED) or not arrival.artifact.own or not outbox.wrote(arrival.artifact):
         return
-    releases = Release.objects.filter(project=project, hash=arrival.artifact.hash)
+    releases = list(Release.objects.filter(project=project, hash=arrival.artifact.hash))
     runs = Run.objects.filter(project=project, ended_hash=arrival.artifact.hash, denied=False, shunned=False)
     if run := runs.filter(pk=Run.key_of(project.name, str(found.fields.get("run")))).first():
         _run_ended(run)
-        releases = Release.objects.filter(project=project, request=run.cause)
+        # A release may rely on a check that was asked for before it.
+        of_checkin = Release.objects.filter(project=project, checkin=(run.started or {}).get("checkin", ""))
+        releases = [release for release in of_checkin if run.hash in release.checks]
     for release in releases:
         app = App.named(project.name, release.app)
         if app and states.of([app], [release])[release.hash] == states.State.NEXT:
@@ -46,7 +48,8 @@ def _run_ended(run: Run) -> None:
     subject = f"{run.title}: {run.outcome}"
     note = (run.ended if run.is_sealed else run.whole_ended).get("note", "")
     text = f"Run {run.hash[:10]} of {run.title}, which you asked for, has ended: {run.outcome}.\n{note}"
-    readers = [run.principal] if run.outcome in settings.EMAIL_OUTCOMES and rights.has_its_person(run) else []
+    is_mailed = run.outcome in settings.EMAIL_OUTCOMES and not run.is_superseded
+    readers = [run.principal] if is_mailed and rights.has_its_person(run) else []
     # The webhook's receiver has no account, so it is told no more than the forum's readers may be.
     if "withheld" in run.ended or not audience.may_copy(run.project, needs=run.tool_needs | {run.topic.right}, to="2"):
         record.note = None

@@ -29,7 +29,16 @@ class PatternForm(PageForm):
             "take": "Who may take it then: logins, developers, admins or anyone.",
             "branches": "It runs only on these branches, or for the tags below. Globs, such as trunk, release-*.",
             "tags": "It runs only when asked for by one of these tags, or on the branches above. Globs, such as v*.",
+        },
+        "What starts it": {
             "on": "Branches whose new check-ins start it, such as trunk, release-*.",
+            "paths": "Those check-ins start it only if one of these files has changed. Globs, such as src, *.py.",
+            "paths_ignore": "Changes to these files do not start it. Globs, such as docs, *.md.",
+            "cancel_superseded": "Whether a newer check-in stops the run of an older one. With auto it does, except "
+            "on the main branch and for a run with secrets, homes or a run user.",
+            "on_tags": "Tags that start it when they are added to a check-in, such as v*.",
+            "schedule": "When it starts by itself, as a cron line such as 30 2 * * * or @daily.",
+            "time_zone": "That of the schedule, such as Europe/Berlin.",
             "mention": "A post that begins with @ and its name starts it.",
         },
         "For an agent": {

@@ -349,9 +349,10 @@ class Release(Mirrored):
     @staticmethod
     def failing(releases: Iterable["Release"]) -> set[str]:
         """The hashes of those with a check that has ended without passing."""
-        owners = {Run.key_of(each.project_id, name): each.hash for each in releases for name in each.checks}
-        failed = Run.objects.filter(pk__in=owners).exclude(outcome__in=["", Outcome.SUCCEEDED])
-        return {owners[key] for key in failed.values_list("pk", flat=True)}
+        owners = [(Run.key_of(each.project_id, name), each.hash) for each in releases for name in each.checks]
+        runs = Run.objects.filter(pk__in=dict(owners)).exclude(outcome__in=["", Outcome.SUCCEEDED])
+        failed = set(runs.values_list("pk", flat=True))
+        return {release for key, release in owners if key in failed}
 
     @property
     def rejection(self) -> "Rejection | None":

@@ -17,6 +17,7 @@ from ocxlib.protocol.constants import SERVER, Outcome, Role, State
 from ocxlib.protocol.planner import Refusal, Sender
 from ocxlib.protocol.release_messages import Stage, Staged
 from patterns.models import Pattern
+from runs import checks, refs
 from runs.models import Run
 
 from . import posts, receivers
@@ -63,6 +64,7 @@ def _begin(request: Request) -> None:
     app, checkout = _settings(request), Stage.read(request.fields).checkout
     with request.project.open() as repository:
         checkin = checkins.resolve(repository, checkout or None)
+        tag = refs.lookup(repository, checkin, checkout or None).tag or None
         try:
             entries = _entries(repository, checkin)
         except Missing as error:
@@ -78,10 +80,21 @@ def _begin(request: Request) -> None:
             if request.runs.exists():
                 raise Refusal("The request for its build was shunned. Stage again.")
             if build:
-                _ask(request, checkin, build)
-            checks = [_ask(request, checkin, {"pattern": name}) for name in dict.fromkeys(app.checks)]
+                _ask(request, checkin, build | {"tag": tag})
+            runs = _checks(request, app.checks, checkin, tag)
             if archive:
-                _staged(request, checkin, archive, checks)
+                _staged(request, checkin, archive, runs)
+
+
+def _checks(request: Request, names: list[str], checkin: str, tag: str | None) -> list[str]:
+    """Each check's run: the stage's own, or one that has passed or is under way on the check-in, or else a new one."""
+    own = {run.pattern: run for run in request.runs if "archive" not in run.request}
+
+    def run_of(name: str) -> str:
+        found = own.get(name) or checks.reusable(request.project, name, checkin, tag)
+        return found.hash if found else _ask(request, checkin, {"pattern": name, "tag": tag})
+
+    return [run_of(name) for name in dict.fromkeys(names)]
 
 
 def _finish(request: Request, build: Run) -> None:
@@ -93,10 +106,14 @@ def _finish(request: Request, build: Run) -> None:
         why = ended.note if audience.may_copy(request.project, needs=needs, to=readers) else "Its page says why."
         raise Refusal(f"The build, run {build.hash[:10]}, {verb}. {why if ended.note else 'Its node sent no archive.'}")
     _verify(request, ended.archive)
-    if fields := receivers.settings_at(request.project_id, request.app_version):
-        KINDS[fields["serve"]].try_out(request, pages.App.read(fields), ended.archive, build.started["checkin"])
-    checks = [run.hash for run in request.runs if run.hash != build.hash]
-    _staged(request, build.started["checkin"], ended.archive, checks, run=build.hash)
+    if not (fields := receivers.settings_at(request.project_id, request.app_version)):
+        raise Refusal("That version of the app's page was shunned. Stage again.")  # it named the checks
+    app, checkin = pages.App.read(fields), build.started["checkin"]
+    KINDS[app.serve].try_out(request, app, ended.archive, checkin)
+    with transaction.atomic():
+        if posts.is_open(request):
+            runs = _checks(request, app.checks, checkin, build.request.get("tag"))
+            _staged(request, checkin, ended.archive, runs, run=build.hash)
 
 
 def _settings(request: Request) -> pages.App:
@@ -130,6 +147,6 @@ def _ask(request: Request, checkin: str, fields: dict[str, Any]) -> str:
     return outbox.add(request.project, reply, key=_runs_key(request)).hash
 
 
-def _staged(request: Request, checkin: str, archive: str, checks: list[str], run: str | None = None) -> None:
-    fixed = {"checkin": checkin, "archive": archive, "app_version": request.app_version, "run": run, "checks": checks}
+def _staged(request: Request, checkin: str, archive: str, runs: list[str], run: str | None = None) -> None:
+    fixed = {"checkin": checkin, "archive": archive, "app_version": request.app_version, "run": run, "checks": runs}
     posts.answer(request, Staged.read({"request": request.hash, "app": request.app, **fixed}))

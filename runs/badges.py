@@ -11,6 +11,7 @@ from core.mirror.models import Checkin, Project
 from core.web.pages import public_url
 from ocxlib.fossil import checkins
 from ocxlib.protocol.constants import Outcome, State
+from ocxlib.protocol.lifecycle import SUPERSEDED
 
 from . import triggers
 from .models import Run
@@ -35,6 +36,7 @@ def badge(request: HttpRequest, project: str, name: str) -> HttpResponse:
         branch = request.GET.get("branch", "").replace("\0", "") or checkins.main_branch(repository)
     on_branch = Checkin.objects.filter(project=found, branch=branch).values("artifact__hash")
     runs = Run.objects.filter(project=found, pattern=name, state=State.ENDED, cause__in=on_branch)
+    runs = runs.exclude(outcome=Outcome.STOPPED, stop__startswith=SUPERSEDED).exclude(request__has_key="tag")
     last = runs.order_by("-position").first()
     outcomes = [run.outcome for run in triggers.runs_for(found, name, last.cause) if run.outcome] if last else []
     word = outcomes[-1] if outcomes else "no run"

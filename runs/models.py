@@ -15,8 +15,8 @@ from core.mirror.conversation import Topic
 from core.mirror.models import Checkin, Mirrored
 from ocxlib.errors import OcxError
 from ocxlib.protocol.confinement import Ref
-from ocxlib.protocol.constants import Role, State, default_branch
-from ocxlib.protocol.lifecycle import RunFacts
+from ocxlib.protocol.constants import Outcome, Role, State, default_branch
+from ocxlib.protocol.lifecycle import SUPERSEDED, RunFacts
 from ocxlib.protocol.planner import Plan, Sender
 from ocxlib.protocol.schemas import Limits
 from ocxlib.protocol.toolchains import Build, Solution
@@ -146,6 +146,10 @@ class Run(Mirrored):
     @property
     def status(self) -> str:
         return self.outcome or self.state
+
+    @property
+    def is_superseded(self) -> bool:
+        return self.outcome == Outcome.STOPPED and self.stop.startswith(SUPERSEDED)
 
     @property
     def command(self) -> str:

@@ -12,9 +12,10 @@ from ocxlib.protocol.constants import RUN_TAG
 from ocxlib.protocol.planner import Plan
 
 
-def tags_of(repository: Repository, checkin: str) -> list[str]:
-    """The tags that people have put on it."""
-    return [name for name in checkins.tag_names(repository, checkin) if not confinement.is_outcome_tag(name)]
+def tags_of(repository: Repository, checkin: str) -> dict[str, str]:
+    """The tags that people have put on it, each with the artifact that did so."""
+    found = checkins.tag_sources(repository, checkin)
+    return {name: source for name, source in found.items() if not confinement.is_outcome_tag(name)}
 
 
 def lookup(repository: Repository, checkin: str | None, asked_by: str | None = None) -> Ref:

@@ -1,35 +1,84 @@
-"""Runs that `ocx` asks for: on a new check-in, and on a mention."""
+"""Runs that `ocx` asks for: on a new check-in, on a tag, and on a mention."""
 
+from fnmatch import fnmatchcase
 from typing import Any
+
+from django.utils import timezone
 
 from core.mirror import authority, outbox, reader
 from core.mirror.conversation import Topic, own_thread
-from core.mirror.models import Artifact, Checkin, Project
+from core.mirror.models import Artifact, Checkin, Project, Tag
 from ocxlib.fossil import artifacts
 from ocxlib.fossil.cards import name_of
 from ocxlib.protocol import planner, post_text
 from ocxlib.protocol.constants import BLOCK_BYTES, SERVER, Outcome, Role, State
+from ocxlib.protocol.lifecycle import SUPERSEDED
 from ocxlib.protocol.message_finder import Mention
 from ocxlib.protocol.messages import Request
 from ocxlib.protocol.planner import Sender
+from ocxlib.protocol.schemas import Invalid
 from patterns.models import Pattern
 
-from . import branches
+from . import branches, path_filters, refs, superseding
 from .models import Run
 
 
 def checked_in(project: Project, checkin: Checkin) -> None:
     artifact = checkin.artifact
-    for pattern in Pattern.objects.filter(project=project, settings__has_key="on"):
+    for pattern in Pattern.objects.filter(project=project, settings__has_any_keys=["on", "on_tags"]):
         rules = pattern.rules
-        if not checkin.is_tip_of(pattern.settings["on"]):
-            continue
         # A run user's check-in is a request like any other of a run user's.
         if checkin.run and artifact.own and not planner.may_ask(Sender(artifact.sender, Role.OWN), rules):
             continue
-        title = f"Runs of {pattern.name} in {artifact.receipt.at:%Y-%m}"
-        root = own_thread(project, title, f"New check-ins start the pattern {post_text.as_text(pattern.name)}.\n")
-        _ask(project, Topic(root, on_ticket=False), root, artifact, pattern.name, {"checkout": artifact.hash})
+        settings = rules.settings
+        if settings and checkin.is_tip_of(settings.on) and path_filters.lets_through(pattern, settings, checkin):
+            superseding.cancel_before(pattern, checkin)
+            ask_on_own_thread(pattern, {"checkout": artifact.hash, **_behind(artifact)})
+        _ask_for_tags(pattern, checkin, artifact)
+
+
+def tagged(project: Project, checkin: Checkin, by: Artifact) -> None:
+    for pattern in Pattern.objects.filter(project=project, settings__has_key="on_tags"):
+        _ask_for_tags(pattern, checkin, by)
+
+
+def _ask_for_tags(pattern: Pattern, checkin: Checkin, arrived: Artifact) -> None:
+    """Once for each tag and check-in, however often the tag is taken off and added again."""
+    project, name, globs = pattern.project, checkin.artifact.hash, pattern.settings.get("on_tags")
+    if not globs:
+        return
+    with project.open() as repository:
+        tags = refs.tags_of(repository, name)
+    for tag, source in tags.items():
+        # A tag may have come before its check-in. One that comes after it is read in its own turn.
+        added = Artifact.objects.filter(project=project, hash=source, turn__lte=arrived.turn, own=False).first()
+        if not added or arrived.hash not in (name, source) or authority.is_copy(added):
+            continue
+        if not any(fnmatchcase(tag.casefold(), glob.casefold()) for glob in globs):
+            continue
+        causes = Tag.objects.filter(target=name, project=project, name=f"sym-{tag}").values_list("artifact__hash")
+        earlier = Run.objects.filter(cause__in=[name, *(each for (each,) in causes)], project__name=project.name)
+        asked = {(run.pattern, run.request.get("checkout"), run.request.get("tag")) for run in earlier}
+        key = f"tag/{name_of(repr((pattern.name, name, tag)).encode())}"
+        if (pattern.name, name, tag) not in asked and not outbox.holds(project, key):
+            try:
+                ask_on_own_thread(pattern, {"checkout": name, "tag": tag, **_behind(added)}, key)
+            except Invalid as error:
+                reader.add_finding(added, "ignored", f"This tag cannot start {pattern.name}: {error}.")
+
+
+def ask_on_own_thread(pattern: Pattern, fields: dict[str, Any], key: str = "") -> None:
+    request, title = (
+        Request.read({"pattern": pattern.name, **fields}),
+        f"Runs of {pattern.name} in {timezone.now():%Y-%m}",
+    )
+    text = f"Check-ins, tags or a schedule start the pattern {post_text.as_text(pattern.name)}.\n"
+    root = own_thread(pattern.project, title, text)
+    outbox.add(pattern.project, Topic(root, on_ticket=False).reply(root, SERVER, post_text.post(request)), key=key)
+
+
+def _behind(cause: Artifact) -> dict[str, Any]:
+    return {"asker": cause.sender or None, "cause": cause.hash}
 
 
 def mentioned(project: Project, artifact: Artifact, topic: Topic, mention: Mention) -> None:
@@ -54,7 +103,8 @@ def mentioned(project: Project, artifact: Artifact, topic: Topic, mention: Menti
         cause = f"a mention may have {BLOCK_BYTES >> 10} KiB, and this one is larger"
         reader.explain(project, artifact, topic, cause)
     else:
-        _ask(project, topic, artifact.hash, artifact, mention.name, fields, key)
+        request = Request.read({"pattern": mention.name, **fields, **_behind(artifact)})
+        outbox.add(project, topic.reply(artifact.hash, SERVER, post_text.post(request)), key=key)
 
 
 def is_listening(project: Project, thread: str, pattern: str) -> bool:
@@ -63,16 +113,9 @@ def is_listening(project: Project, thread: str, pattern: str) -> bool:
     )
 
 
-def _ask(
-    project: Project, topic: Topic, parent: str, cause: Artifact, pattern: str, fields: dict[str, Any], key: str = ""
-) -> None:
-    request = Request.read({"pattern": pattern, **fields, "asker": cause.sender or None, "cause": cause.hash})
-    outbox.add(project, topic.reply(parent, SERVER, post_text.post(request)), key=key)
-
-
 def runs_for(project: Project, pattern: str, checkin: str) -> list[Run]:
     """The run that a check-in started, and those that asked for the very same again."""
-    first = Run.objects.filter(project=project, pattern=pattern, cause=checkin).first()
+    first = Run.objects.filter(project=project, pattern=pattern, cause=checkin).exclude(request__has_key="tag").first()
     same = Run.objects.filter(project=project, pattern=pattern, thread=first.thread) if first else Run.objects.none()
     found = same.filter(request__checkout=checkin).order_by("position")
     return [run for run in found if not run.denied and run.request.keys() <= {"pattern", "checkout", "asker", "cause"}]
@@ -81,6 +124,8 @@ def runs_for(project: Project, pattern: str, checkin: str) -> list[Run]:
 def mark_checkin(run: Run, outcome: Outcome) -> None:
     """Fossil's timeline shows the tag beside the check-in."""
     checkin = run.request.get("checkout")
+    if outcome == Outcome.STOPPED and run.stop.startswith(SUPERSEDED):
+        return
     if isinstance(checkin, str) and run in (runs := runs_for(run.project, run.pattern, checkin)):
         signs = {each.outcome: "-" for each in runs if each.outcome} | {outcome: "+"}
         names = {f"sym-{'-'.join(run.pattern.split())}-{word}": sign for word, sign in signs.items()}

@@ -5,7 +5,7 @@ from typing import Any
 
 from ocxlib.fossil import artifacts
 from ocxlib.protocol import message_finder, pages
-from ocxlib.protocol.constants import RUN_TAG
+from ocxlib.protocol.constants import RUN_TAG, SERVER
 from ocxlib.protocol.strict_json import cleaned
 
 from . import models
@@ -32,6 +32,13 @@ def may_hold_message(parsed: artifacts.Artifact) -> bool:
         case artifacts.WikiPage():
             return bool(pages.key(parsed.name))
     return False
+
+
+def may_start_runs(parsed: artifacts.Artifact) -> bool:
+    """A check-in, or a tag that is added to one. A rebuild does not read them again."""
+    if isinstance(parsed, artifacts.Control):
+        return parsed.user != SERVER and any(tag.sign == "+" and tag.name.startswith("sym-") for tag in parsed.tags)
+    return isinstance(parsed, artifacts.Checkin)
 
 
 def may_be_heard(parsed: artifacts.Artifact) -> bool:

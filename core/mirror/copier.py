@@ -209,7 +209,7 @@ def _store(project: Project, repository: Repository, new: list[_New]) -> None:
             in_broken_push=each.in_broken_push,
             unread=each.in_broken_push
             or contents.may_hold_message(each.parsed)
-            or (project.ready and isinstance(each.parsed, artifacts.Checkin)),
+            or (project.ready and contents.may_start_runs(each.parsed)),
         )
         for each in new
     ]

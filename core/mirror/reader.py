@@ -22,7 +22,7 @@ from .batch import Batch, batched
 from .conversation import Topic
 from .copier import Progress
 from .handlers import handlers
-from .models import Artifact, Checkin, Finding, Post, Project, TicketChange, WikiVersion
+from .models import Artifact, Checkin, Finding, Post, Project, Tag, TicketChange, WikiVersion
 
 GIT_COMMIT = "git-commit"
 """The tag that holds an imported check-in's id in git. Such a check-in is history, and starts nothing."""
@@ -138,6 +138,8 @@ def _read_together(project: Project, repository: Repository, due: list[int], bat
             _read_page(project, repository, artifact, is_copy, batch)
         elif not is_copy and artifact.kind == "checkin":
             _read_checkin(project, repository, artifact)
+        elif not is_copy and artifact.kind == "control":
+            _read_tags(project, artifact)
         elif not is_copy:
             _read_post(project, repository, artifact, batch)
         artifact.unread = False
@@ -177,6 +179,14 @@ def _read_checkin(project: Project, repository: Repository, artifact: Artifact) 
     authority.shield_messages(project, repository, artifact)
     if GIT_COMMIT not in checkins.tags(repository, artifact.hash):
         handlers().checked_in(project, Checkin.objects.get(pk=artifact.pk))
+
+
+def _read_tags(project: Project, artifact: Artifact) -> None:
+    added = Tag.objects.filter(artifact=artifact, sign="+", name__startswith="sym-")
+    added = added.exclude(value__in=(checkins.AS_TAG, checkins.AS_BRANCH))  # an import is history
+    for target in dict.fromkeys(added.order_by("pk").values_list("target", flat=True)):
+        if checkin := Checkin.objects.filter(artifact__project=project, artifact__hash=target).first():
+            handlers().tagged(project, checkin, artifact)
 
 
 def _read_post(project: Project, repository: Repository, artifact: Artifact, batch: Batch) -> None:

@@ -155,7 +155,7 @@ def _look_back(project: Project, repository: Repository) -> None:
     project.save(update_fields=["attached_at", "horizon"])
     authority.recall(project)
     unseen = Artifact.objects.filter(project=project, receipt__number__gt=max(project.attached_at, project.horizon))
-    unseen.filter(kind="checkin").update(unread=True)
+    unseen.filter(kind__in=("checkin", "control")).update(unread=True)
 
 
 def _forget(project: Project) -> None:

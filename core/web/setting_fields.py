@@ -158,7 +158,8 @@ def field_for(name: str, info: FieldInfo) -> forms.Field:
     if get_origin(kind) is Literal:
         return forms.ChoiceField(choices=[(each, each) for each in get_args(kind)])
     by_name = {"command": _Command, "env": _Variables, "checkout": _Checkout, "stdin": _Json, "answer": _Json}
-    by_name |= {"migrate": _Command, "workers": _Workers, "schedule": _Schedule, "packages": _Packages, "cache": _Json}
+    by_name |= {"migrate": _Command, "workers": _Workers, "schedule": Typed if kind is str else _Schedule}
+    by_name |= {"packages": _Packages, "cache": _Json}
     by_kind = {bool: forms.BooleanField, int: forms.IntegerField, float: forms.FloatField, list: _List, dict: _Json}
     field: forms.Field = (by_name.get(name) or by_kind.get(get_origin(kind) or kind, Typed))()
     if not info.is_required() and info.default and name != "stdin" and kind is not bool:

@@ -12,6 +12,9 @@ from .artifacts import Checkin, File
 from .cards import NotAnArtifact
 from .repository import Missing, Repository
 
+AS_BRANCH, AS_TAG = "git branch", "git tag"
+"""The values of the `sym-` tags that an import puts on one check-in, and may take off again."""
+
 _PUBLIC = "e.type = 'ci' AND b.rid NOT IN (SELECT rid FROM private) AND b.uuid NOT IN (SELECT uuid FROM shun)"
 _TAGGED = f"""SELECT b.uuid FROM tagxref x CROSS JOIN event e ON e.objid = x.rid CROSS JOIN blob b ON b.rid = x.rid
               WHERE x.tagid = (SELECT tagid FROM tag WHERE tagname = 'sym-' || ?1) AND x.tagtype > 0 AND {_PUBLIC}"""
@@ -76,11 +79,26 @@ def tags(repository: Repository, name: str) -> dict[str, str]:
     return dict(repository.query(sql, name))
 
 
-def tag_names(repository: Repository, name: str) -> list[str]:
-    """Its symbolic tags, less those that pass on to later check-ins, as a branch's name does."""
-    sql = """SELECT substr(tagname, 5) FROM tagxref x CROSS JOIN tag t ON t.tagid = x.tagid
-             WHERE rid = (SELECT rid FROM blob WHERE uuid = ?) AND tagtype = 1 AND tagname GLOB 'sym-?*'"""
-    return sorted({tag for (tag,) in repository.query(sql, name)} - {branch_of(repository, name)})
+def tag_sources(repository: Repository, name: str) -> dict[str, str]:
+    """Its symbolic tags, each with the artifact that added it. A branch's name is none, whether Fossil's or git's."""
+    sql = """SELECT substr(tagname, 5), (SELECT uuid FROM blob WHERE rid = x.srcid)
+             FROM tagxref x CROSS JOIN tag t ON t.tagid = x.tagid WHERE rid = (SELECT rid FROM blob WHERE uuid = ?)
+             AND tagtype = 1 AND tagname GLOB 'sym-?*' AND value IS NOT ? ORDER BY tagname"""
+    branch = branch_of(repository, name)
+    return {tag: source for tag, source in repository.query(sql, name, AS_BRANCH) if tag != branch}
+
+
+def branched_at(repository: Repository, name: str) -> int:
+    """The receipt of the artifact that put it on its present branch, which may name one of its ancestors."""
+    sql = """SELECT b.rcvid FROM tagxref x CROSS JOIN tagxref o ON o.rid = x.origid AND o.tagid = x.tagid
+             CROSS JOIN blob b ON b.rid = o.srcid WHERE x.rid = (SELECT rid FROM blob WHERE uuid = ?)
+             AND x.tagid = (SELECT tagid FROM tag WHERE tagname = 'branch')"""
+    return repository.value(sql, name) or 0
+
+
+def latest_on(repository: Repository, branch: str, most: int) -> list[str]:
+    sql = f"{_TAGGED} AND x.tagtype = 2 ORDER BY e.mtime DESC LIMIT ?2"
+    return [name for (name,) in repository.query(sql, branch, most)]
 
 
 def files(repository: Repository, name: str) -> list[File]:

@@ -9,6 +9,9 @@ from .constants import NODE_PREFIX, SERVER, STOP_NOTE_CHARACTERS, Outcome, Role,
 from .messages import AboutRun, Ended, Start, Started, Stop
 from .planner import Sender
 
+SUPERSEDED = "Superseded by the newer check-in"
+"""How the note of such a stop begins. That of any other begins with who sent it."""
+
 
 @dataclass(frozen=True)
 class RunFacts:
@@ -45,6 +48,8 @@ def objection(run: RunFacts, message: AboutRun, sender: Sender) -> str:
     match message:
         case Start() if not sender.role.develops:
             return "Only a developer or an admin may start a run."
+        case Stop() if sender.is_server:
+            return ""
         case Stop() if not sender.role.develops and (sender.login != run.asker or sender.role == Role.STRANGER):
             return "Only the asker, a developer or an admin may stop a run."
         case Started() if not _reports_for(message.node or "", sender):
@@ -71,6 +76,8 @@ def has_effect(run: RunFacts, message: AboutRun) -> bool:
 
 
 def stop_note(message: Stop, sender: Sender) -> str:
+    if message.superseded_by and sender.is_server:
+        return f"{SUPERSEDED} {message.superseded_by[:10]} on the same branch, which has a run of its own."
     reason = " ".join(message.note.split())
     if len(reason) > STOP_NOTE_CHARACTERS:
         reason = f"{reason[:STOP_NOTE_CHARACTERS]}... (the rest is in the stop)"

@@ -48,9 +48,11 @@ class Request(Schema):
     asker: Text | None = None
     """The person for whom OCX asks. OCX only."""
     cause: Text | None = None
-    """The stage, comparison, check-in, post or run behind the request. OCX only."""
+    """The stage, comparison, check-in, tag, page, post or run behind the request. OCX only."""
     tag: Text | None = None
     """The tag by which `checkout` was asked for. The run is refused if the check-in no longer has it. OCX only."""
+    scheduled: Text | None = None
+    """When the pattern's `schedule` asked for it, in UTC. OCX only."""
     archive: Folder | None = None
     """The folder to release. OCX only."""
     packages: Packages = []
@@ -81,6 +83,8 @@ class Stop(Schema):
     """The run's id, as a whole hash."""
     note: str = ""
     """Why it is stopped."""
+    superseded_by: Hash | None = None
+    """The newer check-in for whose sake OCX stops it. It counts only from `ocx`."""
 
 
 class Started(Schema):

@@ -2,6 +2,7 @@
 
 import re
 from typing import Annotated, Any, ClassVar, Literal, Self
+from zoneinfo import ZoneInfo
 
 from croniter import croniter
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -69,6 +70,13 @@ def _is_cron_line(line: str) -> bool:
         return False
 
 
+def _is_zone(name: str) -> bool:
+    try:
+        return bool(ZoneInfo(name))
+    except (KeyError, ValueError, OSError):
+        return False
+
+
 WorkerName = Annotated[
     Name,
     must(re.compile(r"[a-z0-9][a-z0-9_-]{0,39}").fullmatch, "may have up to 40 letters, digits and dashes"),
@@ -133,6 +141,12 @@ class Pattern(Page):
     branches: list[Text] = []
     tags: list[Text] = []
     on: list[Text] = []
+    paths: list[Glob] = []
+    paths_ignore: list[Glob] = []
+    cancel_superseded: Literal["auto", "always", "never"] = "auto"
+    on_tags: list[Text] = []
+    schedule: CronLine | None = None
+    time_zone: Annotated[Text, must(_is_zone, "must name a time zone, such as Europe/Berlin or UTC")] = "UTC"
     mention: bool = False
     person: bool = False
     take: list[Asker] = ["developers"]
@@ -145,6 +159,8 @@ class Pattern(Page):
             raise ValueError('has "person", and so can have no "command", "image", "user", "secrets" or "homes"')
         if self.person and (self.packages or self.cache):
             raise ValueError('has "person", and so can have no "packages" or "cache"')
+        if (self.paths or self.paths_ignore) and not self.on:
+            raise ValueError('has "paths" or "paths_ignore", which only filter the check-ins of "on". Add "on"')
         return self
 
 

@@ -16,7 +16,7 @@ from .program_io import Answer, Input
 from .schemas import Checkout, Invalid, Limits, Schema
 
 _ADMIN_ONLY = ("command", "env", "homes", "user")
-SERVER_ONLY = ("asker", "cause", "archive", "attempt", "protect", "packages", "tag")
+SERVER_ONLY = ("asker", "cause", "archive", "attempt", "protect", "packages", "tag", "scheduled")
 
 
 class Refusal(Exception):

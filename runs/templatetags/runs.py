@@ -2,10 +2,11 @@
 
 from django import template
 
-from runs import badges
+from runs import badges, schedules
 from runs.models import Run
 
 register = template.Library()
 register.simple_tag(badges.url, name="badge_url")
+register.filter("due_at", schedules.due_at)
 register.filter("prompt_for", Run.prompt_for)
 register.filter("note_for", Run.note_for)

@@ -134,9 +134,9 @@ class Repo:
                 artifacts.File(path, cards.name_of(content), (modes or {}).get(path, ""))
                 for path, content in contents.items()
             ),
-            parents=(checkins.resolve(self.repository, parent),),
+            parents=(checkins.resolve(self.repository, parent), *more.get("merged", ())),
             renames=renames or {},
-            tags=() if branch == parent else tuple(artifacts.Tag(*tag) for tag in tags),
+            tags=tuple(artifacts.Tag(*tag) for tag in tags * (branch != parent) + more.get("tags", [])),
         )
         return self.push(sender, *(content for path, content in contents.items() if path not in without), checkin)
 

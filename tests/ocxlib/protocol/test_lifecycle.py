@@ -47,7 +47,7 @@ def test_the_next_action_follows_from_the_facts(recorded, facts, act):
 
 @pytest.mark.parametrize(
     ("message", "allowed"),
-    [(START, ["dev"]), (STOP, ["dev", "member"]), (STARTED, ["ocx", "node-a"]), (ENDED, ["ocx", "node-a"])],
+    [(START, ["dev"]), (STOP, ["dev", "member", "ocx"]), (STARTED, ["ocx", "node-a"]), (ENDED, ["ocx", "node-a"])],
 )
 def test_only_the_right_senders_may_send_a_message(message, allowed):
     senders = [
