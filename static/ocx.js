@@ -47,7 +47,7 @@ document.addEventListener("htmx:configRequest", (event) => {
 document.addEventListener("htmx:beforeOnLoad", (event) => {
   // htmx gives focus back to an element with an id. Anything else waits for the next poll.
   const { target, elt } = event.detail;
-  if (elt.closest(".fold")) return;
+  if (elt.closest(".diff")) return;
   const focused = document.activeElement;
   const pressed = target.querySelector("a:active, button:active");
   const scrolledBack = [...target.querySelectorAll(".tail")].some((tail) => tail.scrollTop < 0);

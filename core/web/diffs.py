@@ -133,7 +133,10 @@ def _is_small(repository: Repository, diff: FileDiff) -> bool:
 
 @project_page
 def part(request: HttpRequest, actor: Actor) -> HttpResponse:
-    """More files of a diff, or with `path` more lines of one file, or with `whole` too that file as it is listed."""
+    """More files of a diff, or with `path` more lines of one file, or with `whole` too that file as it is listed.
+
+    With `all`, the file's unchanged lines are shown too.
+    """
     actor.require("o")
     given = {name: storable(request.GET.get(name, "")) for name in ("old", "new", "path", "how")}
     start = whole_number(request.GET.get("start", ""))
@@ -149,13 +152,15 @@ def part(request: HttpRequest, actor: Actor) -> HttpResponse:
             if not diff:
                 raise NotFound("These two check-ins do not differ in that file. Open their diff again.")
             url = _url(actor.project, old, new)
-            if "whole" in request.GET:
-                context = {"part": "diffs/_file.html", "file": _shown(repository, diff, url)}
+            all_lines, part = "all" in request.GET, f"diffs/_{'file' if 'whole' in request.GET else 'lines'}.html"
+            if "whole" in request.GET and not all_lines:
+                context = {"part": part, "file": _shown(repository, diff, url)}
             else:
-                diff.load(repository)
+                diff.load(repository, all_lines=all_lines)
                 hunks, end = _window(diff.hunks, start)
                 file = ShownFile(diff, url, _coloured_rows(repository, diff, hunks))
-                context = {"part": "diffs/_lines.html", "file": file, "more_url": end and f"{file.url}&start={end}"}
+                more_url = end and f"{file.url}&start={end}{'&all=1' * all_lines}"
+                context = {"part": part, "file": file, "more_url": more_url, "all_lines": all_lines}
         else:
             context = {"part": "diffs/_files.html", "diff": between(actor.project, repository, old, new, start=start)}
     return show(request, actor, str(context["part"]) if is_poll(request) else "diffs/page.html", context)

@@ -56,20 +56,21 @@ class FileDiff:
         """Of the larger version. Raises if one is shunned or has not arrived."""
         return max(checkins.sizes(repository, [file for file in (self.old, self.new) if file]).values())
 
-    def compare(self, old: bytes, new: bytes) -> None:
+    def compare(self, old: bytes, new: bytes, *, all_lines: bool = False) -> None:
         self.sizes, self.is_binary = (len(old), len(new)), b"\0" in old or b"\0" in new
         # Text that holds a stray NUL still reads best as text.
         if self.is_binary and max(self.sizes) <= _LARGEST_DUMP and not (_is_utf8(old) and _is_utf8(new)):
             old, new = _hex_dump(old), _hex_dump(new)
-        self.hunks = hunks.between(old, new)
+        self.hunks = hunks.between(old, new, all_lines=all_lines)
 
-    def load(self, repository: Repository) -> None:
+    def load(self, repository: Repository, *, all_lines: bool = False) -> None:
         if self.has_same_content:
             return
         try:
             if self.size(repository) > _LARGEST:
                 raise OcxError(f"It is larger than {_LARGEST >> 20} MiB. Compare its two versions in a checkout.")
-            self.compare(*(repository.read(file.hash) if file else b"" for file in (self.old, self.new)))
+            old, new = (repository.read(file.hash) if file else b"" for file in (self.old, self.new))
+            self.compare(old, new, all_lines=all_lines)
         except OcxError as error:
             self.error = str(error)
 

@@ -30,11 +30,11 @@ def split_lines(content: bytes) -> list[bytes]:
     return BytesIO(content).readlines()
 
 
-def between(old: bytes, new: bytes) -> list[Hunk]:
+def between(old: bytes, new: bytes, *, all_lines: bool = False) -> list[Hunk]:
     """Empty only if the two are equal."""
     before, after = split_lines(old), split_lines(new)
-    hunks = []
-    for group in PatienceSequenceMatcher(None, before, after).get_grouped_opcodes(_CONTEXT_LINES):
+    hunks, context = [], len(before) if all_lines else _CONTEXT_LINES
+    for group in PatienceSequenceMatcher(None, before, after).get_grouped_opcodes(context):
         lines = []
         for operation, old_start, old_end, new_start, new_end in group:
             if operation == "equal":

@@ -173,3 +173,21 @@ def test_the_tree_has_every_file_under_its_folders(repo, server):
     outline = re.sub("<.*?>", lambda tag: marks.get(tag[0], ""), shown.tree)
     assert outline == f"[a/b &lt;i&gt;&amp; [c one two ]][{'/'.join('d' * 59)} d ]top "
     assert re.findall('href="#(.*?)"', shown.tree) == [each.anchor for each in shown.files]
+
+
+def test_a_whole_file_is_shown_on_request_in_parts(repo, server):
+    text = "".join(f"line {number}\n" for number in range(3000))
+    old, new = repo.commit({"a": text}), repo.commit({"a": text.replace("line 9\n", "nine\n")})
+    browser, poll = server.browser("dev"), {"HX-Request": "true"}
+
+    def follow(page, words):
+        address = re.search(rf'hx-get="([^"]+)"[^>]*>\s*{words}', page)[1]
+        return browser.get(html.unescape(address), headers=poll).text
+
+    short = browser.get("/projects/demo/diff/", {"old": old, "new": new}, headers=poll).text
+    assert "line 20<" not in short
+    first = follow(short, "Whole file")
+    assert re.findall(r"<code> line (\d+)<", first + follow(first, "Show more lines")) == [
+        str(number) for number in range(3000) if number != 9
+    ]
+    assert follow(first, "Only the changes").split() == short.split()
