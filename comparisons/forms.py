@@ -6,7 +6,7 @@ from core.web.page_forms import PageForm
 from ocxlib.protocol import pages, planner, protected_files
 from patterns.models import Pattern
 
-from . import receivers
+from . import check_scripts, receivers
 
 
 class TaskForm(PageForm):
@@ -30,9 +30,8 @@ class TaskForm(PageForm):
         prose.widget.attrs["rows"] = 8
         self.fields["protected"].widget = forms.Textarea({"rows": 8, "spellcheck": "false"})
         if self._given.get("protected") is None:
-            rules = Pattern.active(self.project, planner.pattern_named({"pattern": self._given.get("check")}))
-            command = rules.settings.command if rules and rules.settings else None
-            self.initial["protected"] = ", ".join(protected_files.by_default(command or []))
+            check = planner.pattern_named({"pattern": self._given.get("check")})
+            self.initial["protected"] = ", ".join(protected_files.by_default(check_scripts.of(self.project, check)))
 
     def clean_prose(self) -> str:
         if not receivers.fits(prose := self.cleaned_data["prose"] or ""):

@@ -10,7 +10,7 @@ from core.mirror.models import Artifact, Project
 from core.mirror.reader import Arrival
 from ocxlib.errors import NotFound, OcxError
 from ocxlib.fossil import checkins
-from ocxlib.protocol import comparisons, pages, post_text
+from ocxlib.protocol import comparisons, graph, pages, post_text
 from ocxlib.protocol.comparisons import Compare
 from ocxlib.protocol.constants import BLOCK_BYTES, SERVER, Kind
 from ocxlib.protocol.message_finder import Message
@@ -21,6 +21,7 @@ from ocxlib.protocol.schemas import Invalid
 from patterns.models import Pattern
 from runs.models import Run
 
+from . import check_scripts
 from .models import Comparison, Task, caused_by
 
 
@@ -127,14 +128,14 @@ def _begin(row: Comparison) -> None:
 
 def _judge(row: Comparison, attempts: list[Run]) -> None:
     judged = set(caused_by(row.project_id, [run.hash for run in attempts]).values_list("cause", flat=True))
-    for run in attempts:
-        if (result := (run.ended or {}).get("result")) and run.hash not in judged and row.settings:
-            task, rules = pages.Task.read(row.settings), partial(Pattern.active, row.project)
-            _write(
-                row,
-                run.hash,
-                [comparisons.check_request(task, run.hash, row.asker, run.started["checkin"], result, rules)],
-            )
+    passed: dict[str, bool | None] = {run.hash: "result" in run.ended if run.ended else None for run in attempts}
+    checks = {f"check of {run.hash}": run for run in attempts}
+    needs = {name: list[str]() for name in passed} | {name: [run.hash] for name, run in checks.items()}
+    passed |= {name: None for name, run in checks.items() if run.hash in judged}
+    for run in map(checks.__getitem__, graph.next_runs(needs, passed).ready if row.settings else []):
+        task, checkin = pages.Task.read(row.settings), run.started["checkin"]
+        protect = comparisons.protected(task, checkin, check_scripts.of(row.project, task.check, checkin))
+        _write(row, run.hash, [comparisons.check_request(task, run.hash, row.asker, run.ended["result"], protect)])
 
 
 @transaction.atomic

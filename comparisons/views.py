@@ -1,4 +1,3 @@
-from functools import partial
 from typing import Any
 
 from django.core.paginator import Paginator
@@ -19,7 +18,7 @@ from patterns.models import Pattern
 from runs import branches, human_runs, logs
 from runs.models import Run
 
-from . import attempts, plot, schemas, services
+from . import attempts, check_scripts, plot, schemas, services
 from .attempts import Attempt
 from .forms import TaskForm
 from .models import Comparison, Task
@@ -89,7 +88,7 @@ def _protected(task: Task) -> dict[str, Any]:
             paths = [file.path for file in checkins.files(repository, checkin)]
     except OcxError as error:
         return {"files_error": str(error)}
-    protect = comparisons.protected(settings, checkin, partial(Pattern.active, task.project))
+    protect = comparisons.protected(settings, checkin, check_scripts.of(task.project, settings.check, checkin))
 
     def matches(glob: str) -> bool:
         return any(map(Protect(checkin=checkin, globs=[glob.removeprefix("!")], anywhere=True).covers, paths))

@@ -52,6 +52,8 @@ def waits_for(run: Run) -> str:
         return "It waits for a developer or an admin to start it."
     if run.for_person:
         return f"It waits for a person to take it: {', '.join(run.planned.take) or 'no one may'}."
+    if run.is_pipeline:
+        return "Its jobs are about to be asked for."
     if lease := Lease.objects.filter(run=run).first():
         return f"Node {lease.node} has claimed it, and is preparing its files."
     plan = run.planned
@@ -61,7 +63,9 @@ def waits_for(run: Run) -> str:
     if not able:
         needs = [f'is named "{plan.node}"'] * bool(plan.node) + [f'has the label "{each}"' for each in plan.labels]
         needs += [f"may act as {plan.user}"] * bool(plan.user)
-        return f"No node offers this. It needs one that {' and '.join([*needs, f'may run {run.title}'])}."
+        return (
+            f"No node offers this. It needs one that {' and '.join([*needs, f'may run {run.pattern or run.title}'])}."
+        )
     if not ready:
         return f"No node that offers this is ready: {', '.join(f'{node.name} is {node.status}' for node in able)}."
     if all(Lease.objects.filter(node=node.name).count() >= node.page.parsed.slots for node in ready):

@@ -12,7 +12,7 @@ from ocxlib.protocol.planner import Plan
 from ocxlib.tools.client import Json
 
 from .run_tools.file_tree import Tree
-from .worker import launcher
+from .worker import pipeline_trial
 
 
 def here(planned: Json, as_json: bool) -> Json:
@@ -30,8 +30,7 @@ def here(planned: Json, as_json: bool) -> Json:
         with suppress(OSError, subprocess.CalledProcessError):  # it may be a clone by git
             listed = subprocess.check_output(["git", "ls-files", "-z"], cwd=top, stderr=subprocess.DEVNULL)
             tracked = set(os.fsdecode(listed).split("\0"))
-    tree, shown = Tree(top, tracked=tracked, ignore=planned["ignore"]), (sys.stderr if as_json else sys.stdout).buffer
-    plan = Plan.read(planned["plan"])
-    return launcher.trial(plan, planned["project"], tree, hidden=site.private_paths(), shown=shown).model_dump(
-        mode="json"
-    )
+    tree, plan = Tree(top, tracked=tracked, ignore=planned["ignore"]), Plan.read(planned["plan"])
+    with open((sys.stderr if as_json else sys.stdout).fileno(), "wb", buffering=0, closefd=False) as shown:
+        tried = pipeline_trial.trial(plan, planned["project"], tree, hidden=site.private_paths(), shown=shown)
+    return tried.model_dump(mode="json")

@@ -14,7 +14,7 @@ LOCAL = "local"
 FOLLOWS = "OCX_NODE_FOLLOWS"
 """This variable is set in a node that may follow its server's version."""
 CRITIC_SECONDS = 300
-REVISION = "4"
+REVISION = "5"
 """Raised whenever a node of the last one would misread this file, or run a plan without part of it."""
 
 
@@ -172,6 +172,8 @@ class Result(AboutLease):
     log: bytes | None = None
     files: dict[str, bytes] = {}
     toolchain: bytes = b""
+    failures: bytes = b""
+    """Of a job's tests."""
     answer: str = ""
     push: Push | None = None
     goes_on: bool = False

@@ -9,6 +9,7 @@ PACKAGES = (
     "gitbridge",
     "knowledge",
     "releases",
+    "pipelines",
     "nodes",
     "runs",
     "patterns",

@@ -76,16 +76,20 @@ def digest_of(file: IO[bytes]) -> str:
 
 
 def store(project: str, write: Callable[[IO[bytes]], None]) -> str:
+    return store_in(folder_of(project), write)
+
+
+def store_in(folder: Path, write: Callable[[IO[bytes]], None]) -> str:
     """Returns the digest once the bytes are on the disk. Storing them again repairs a damaged copy."""
     try:
-        with atomic_files.temporary(folder_of(project)) as temp, temp.open("w+b") as file:
+        with atomic_files.temporary(folder) as temp, temp.open("w+b") as file:
             write(file)
             file.seek(0)
             digest = digest_of(file)
             os.fsync(file.fileno())
-            temp.replace(path_of(project, digest))
+            temp.replace(folder / f"{digest}.tar")
     except OSError as error:
-        raise NoRoom(f"The server cannot store the archive: {error.strerror}. Fix that, and stage again.") from error
+        raise NoRoom(f"The server cannot store the archive: {error.strerror}. Fix that, and ask again.") from error
     return digest
 
 
@@ -103,7 +107,7 @@ def verified(project: str, digest: str) -> Iterator[tarfile.TarFile]:
         file.seek(0)
         try:
             with tarfile.open(fileobj=file, mode="r:") as tar:
-                _check(tar.getmembers())
+                check(tar.getmembers())
                 yield tar
         except tarfile.TarError as error:
             raise BadArchive(f"The archive {digest[:10]} cannot be read ({error}). {again}") from error
@@ -155,7 +159,7 @@ def _check_size(sizes: list[int]) -> None:
         )
 
 
-def _check(members: list[tarfile.TarInfo]) -> None:
+def check(members: list[tarfile.TarInfo]) -> None:
     """A node packed it, and a node's word is not taken for this."""
     _check_size([member.size for member in members])
     names = {member.name for member in members}

@@ -3,6 +3,8 @@
 import hashlib
 import os
 import stat
+import time
+from collections.abc import Iterable
 from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
@@ -91,6 +93,15 @@ def _flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def prune(files: Iterable[Path], kept_seconds: float, kept_bytes: int) -> None:
+    """Removes the old ones, and the oldest while all are too large. Those of the last hour may be in use, and stay."""
+    now, room = time.time(), kept_bytes
+    for found, path in sorted(((path.stat(), path) for path in files), key=lambda each: -each[0].st_mtime):
+        room, age = room - found.st_size, now - found.st_mtime
+        if age > kept_seconds or (room < 0 and age > 3600):
+            path.unlink()
 
 
 def is_locked(name: str) -> bool:

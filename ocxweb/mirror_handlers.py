@@ -23,6 +23,7 @@ from nodes import placement
 from nodes.models import Node
 from ocxlib.protocol.message_finder import Mention, Message
 from patterns.models import Pattern
+from pipelines import scheduler
 from releases import desired_state
 from releases.models import App
 from runs import transitions
@@ -80,7 +81,7 @@ def shunned(project: Project, artifact: Artifact, removed: list[Mirrored]) -> No
 
 def caught_up(project: Project) -> None:
     """Everything received has been read, so it is safe to act."""
-    placement.wake(transitions.advance_due(project))
+    placement.wake(transitions.advance_due(project, scheduler.advance))
     with suppress(OSError):  # runs must go on. The controller tries again, and logs why it cannot
         desired_state.write_if_stale(project)
     if hot_queries.due_comparisons(project):

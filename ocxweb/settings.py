@@ -30,6 +30,8 @@ DEBUG = env.bool("OCX_DEBUG", False)
 
 
 LEASE_SECONDS = site.number("OCX_LEASE_SECONDS", 30)
+ARTIFACT_DAYS = site.number("OCX_ARTIFACT_DAYS", 30)
+ARTIFACT_MB = site.number("OCX_ARTIFACT_MB", 10240)
 CALLS_PER_MINUTE = int(site.number("OCX_CALLS_PER_MINUTE", 2400))
 
 JOIN_TOKEN = env.str("OCX_JOIN_TOKEN", "").strip()
@@ -75,6 +77,7 @@ INSTALLED_APPS = [
     "patterns",
     "runs",
     "nodes",
+    "pipelines",
     "releases",
     "comparisons",
     "gitbridge",

@@ -8,6 +8,7 @@ from nodes import placement, registry
 from nodes.node_api import critic_relay
 from ops import cleanup
 from ops import tasks as notifications
+from pipelines import scheduler
 from runs import leases, logs, schedules, transitions, trials
 
 
@@ -23,7 +24,7 @@ def do_what_is_due() -> None:
     projects = Project.all_ready()
     statistics.analyze_if_grown(projects)
     for project in projects:
-        placement.wake(transitions.advance_due(project))
+        placement.wake(transitions.advance_due(project, scheduler.advance))
         placement.wake(leases.expire(project))
         schedules.start_due(project)
         logs.prune(project)

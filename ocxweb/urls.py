@@ -27,6 +27,7 @@ urlpatterns = [
     path("", include("patterns.urls")),
     path("", include("runs.urls")),
     path("", include("nodes.urls")),
+    path("", include("pipelines.urls")),
     path("", include("releases.urls")),
     path("", include("comparisons.urls")),
     path("", include("gitbridge.urls")),

@@ -1,15 +1,17 @@
-"""Remove the rows that would otherwise pile up. The mirror is as large as Fossil, and is left."""
+"""Remove the rows and files that would otherwise pile up. The mirror is as large as Fossil, and is left."""
 
 import time
 from datetime import timedelta
 
 from axes.models import AccessAttempt
+from django.conf import settings
 from django.contrib.sessions.models import Session
 from django.utils import timezone
 
 from core.accounts import tokens
 from core.accounts.models import Token
 from core.mirror.models import WriteKey
+from ocxlib import job_artifacts
 from runs.models import Trial, Turn
 
 from .models import Notification
@@ -27,6 +29,7 @@ def sweep() -> None:
 
 
 def clear() -> None:
+    job_artifacts.prune(settings.ARTIFACT_DAYS, settings.ARTIFACT_MB)
     now = timezone.now()
     week_ago = now - timedelta(days=7)
     Session.objects.filter(expire_date__lt=now).delete()

@@ -31,7 +31,7 @@ def arrived(arrival: Arrival) -> None:
     if found.kind not in (Kind.ENDED, Kind.STAGED) or not arrival.artifact.own or not outbox.wrote(arrival.artifact):
         return
     releases = list(Release.objects.filter(project=project, hash=arrival.artifact.hash))
-    runs = Run.objects.filter(project=project, ended_hash=arrival.artifact.hash, denied=False, shunned=False)
+    runs = Run.objects.filter(project=project, ended_hash=arrival.artifact.hash, denied=False, shunned=False, job="")
     if run := runs.filter(pk=Run.key_of(project.name, str(found.fields.get("run")))).first():
         _run_ended(run)
         # A release may rely on a check that was asked for before it.

@@ -13,6 +13,7 @@ class PatternForm(PageForm):
     sections = {
         "What it runs": {
             "command": "The program and its arguments. No shell reads it: for one, write sh -c '...'.",
+            "pipeline": "In place of a command: the path of a YAML file with jobs, such as .ocx/ci.yml.",
             "checkout": "A branch, a tag or a hash, or false for an empty folder. By default the main branch.",
             "image": "An OCI image to run it in. By default the node's own system files.",
             "packages": "Programs from conda-forge, such as python=3.13, postgresql, nodejs=22.",
@@ -29,6 +30,7 @@ class PatternForm(PageForm):
             "take": "Who may take it then: logins, developers, admins or anyone.",
             "branches": "It runs only on these branches, or for the tags below. Globs, such as trunk, release-*.",
             "tags": "It runs only when asked for by one of these tags, or on the branches above. Globs, such as v*.",
+            "jobs_of": "The pipelines' patterns whose jobs may use this one's secrets, network and limits.",
         },
         "What starts it": {
             "on": "Branches whose new check-ins start it, such as trunk, release-*.",
@@ -74,7 +76,8 @@ class PatternSection(PageSection):
     list_display = ("name", "project", "command", "who_may_ask", "active")
 
     def command(self, pattern: Pattern) -> str:
-        return shell((pattern.settings or {}).get("command", []))[:100]
+        settings = pattern.settings or {}
+        return str(settings.get("pipeline") or shell(settings.get("command", [])))[:100]
 
     def who_may_ask(self, pattern: Pattern) -> str:
         settings = pattern.rules.settings

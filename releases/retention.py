@@ -25,8 +25,8 @@ def clean(project: Project) -> None:
     gone = {name for name, _, _ in releases} - kept
     addresses.free_ports(gone)
     needed = {archive for name, _, archive in releases if name in kept}
-    builds = (request.build for request in Request.objects.filter(project=project, answer=""))
-    needed |= {build.ended.get("archive") for build in builds if build and build.ended}
+    builds = [build for request in Request.objects.filter(project=project, answer="") if (build := request.build)]
+    needed |= {run.ended.get("archive") for build in builds for run in (build, *build.job_runs) if run.ended}
     for path in archives.folder_of(project.name).glob("*.tar"):
         if path.stem not in needed and time.time() - path.stat().st_mtime > _FRESH_SECONDS:
             path.unlink()

@@ -12,8 +12,8 @@ from ocxlib import archives
 from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins
 from ocxlib.fossil.repository import Missing, Repository
-from ocxlib.protocol import messages, pages, planner, post_text
-from ocxlib.protocol.constants import SERVER, Outcome, Role, State
+from ocxlib.protocol import graph, messages, pages, planner, post_text
+from ocxlib.protocol.constants import SERVER, Outcome, Role
 from ocxlib.protocol.planner import Refusal, Sender
 from ocxlib.protocol.release_messages import Stage, Staged
 from patterns.models import Pattern
@@ -33,7 +33,7 @@ def is_due(request: Request) -> bool:
     if outbox.holds(request.project, _runs_key(request)):
         return False
     if build := request.build:
-        return build.state == State.ENDED
+        return not _next(build).open
     if request.sender.is_server and not request.is_older_than(_PUSH_SECONDS):
         # A large push takes several round trips, and OCX may have asked after the first.
         with request.project.open() as repository:
@@ -52,6 +52,12 @@ def advance(request: Request) -> None:
             _finish(request, build)
         else:
             _begin(request)
+
+
+def _next(build: Run) -> graph.Next[str]:
+    """The checks are no need of `staged`, which names their runs."""
+    passed = build.outcome == Outcome.SUCCEEDED and "archive" in build.ended if build.ended else None
+    return graph.next_runs({"build": [], "staged": ["build"]}, {"build": passed})
 
 
 def _runs_key(request: Request) -> str:
@@ -99,7 +105,7 @@ def _checks(request: Request, names: list[str], checkin: str, tag: str | None) -
 
 def _finish(request: Request, build: Run) -> None:
     ended = messages.Ended.read(build.ended)
-    if ended.outcome != Outcome.SUCCEEDED or not ended.archive:
+    if _next(build).skipped or not ended.archive:
         verb = "failed" if ended.outcome in (Outcome.FAILED, Outcome.SUCCEEDED) else f"was {ended.outcome}"
         # The note goes to the request's thread, and to the review page, which the forum and developers read.
         needs, readers = build.tool_needs | {build.topic.right}, {build.topic.right, "2", "i"}

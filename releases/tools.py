@@ -95,7 +95,7 @@ def _with_reason(run: Run, reader: Actor | None = None) -> RunRecord:
 
 
 def _of_all(actor: Actor) -> Status:
-    runs = Run.objects.visible_to(actor).order_by("-position")
+    runs = Run.objects.visible_to(actor).without_jobs().order_by("-position")
     shown = [
         *runs.filter(state__in=[State.WAITING, State.RUNNING])[: _RUNS + 1],
         *runs.filter(state=State.ENDED)[: _RUNS + 1],

@@ -1,6 +1,9 @@
 from typing import Any
 
 from django.db.models import QuerySet
+from django.http import FileResponse
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -9,10 +12,13 @@ from core.accounts.people import Actor
 from core.api import schema
 from core.api.resources import Resource, an_id, one_of, period, text
 from ocxlib.protocol.constants import Outcome, State
+from ocxlib.protocol.strict_json import storable
 
 from . import services
 from .models import Run
 from .schemas import RunRecord
+
+_ID = OpenApiParameter("id", str, "path")
 
 
 class Runs(Resource):
@@ -22,6 +28,7 @@ class Runs(Resource):
     filters = {name: text(name) for name in ("pattern", "asker", "node")}
     filters |= {"state": one_of("state", State), "outcome": one_of("outcome", Outcome)}
     filters |= {"thread": an_id("thread"), "checkin": text("started__checkin", "istartswith"), **period("asked_at")}
+    filters |= {"job": text("job"), "cause": an_id("cause")}
 
     def rows(self, actor: Actor) -> QuerySet[Any]:
         return Run.objects.visible_to(actor)
@@ -54,6 +61,12 @@ class Runs(Resource):
     @action(detail=True)
     def log(self, request: Request, id: str) -> Response:
         return self.call("log", request.query_params.dict() | {"run": id})
+
+    @extend_schema(responses={(200, "application/x-tar"): OpenApiTypes.BINARY}, parameters=[schema.PROJECT, _ID])
+    @action(detail=True)
+    def artifacts(self, request: Request, id: str) -> FileResponse:
+        """A job's artifacts, as a tar archive."""
+        return FileResponse(services.artifacts_of(services.find_with_output(self._actor(), storable(id))).open("rb"))
 
 
 RESOURCES = {"runs": Runs}

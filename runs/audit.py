@@ -39,7 +39,12 @@ def findings(project: Project, messages: list[tuple[Artifact, Message]]) -> list
 def _is_overdue(run: Run) -> bool:
     if run.state == State.ENDED:
         return False
-    if run.state == State.RUNNING and run.started_at:
+    if run.state == State.RUNNING and run.is_pipeline:
+        ends = list(run.job_runs.values_list("ended_at", flat=True))
+        if None in ends:  # that job is judged on its own
+            return False
+        since, seconds = max(filter(None, [run.asked_at, run.started_at, *ends])), 0
+    elif run.state == State.RUNNING and run.started_at:
         since, seconds = run.started_at, run.started["limits"]["seconds"] + settings.LEASE_SECONDS
     else:
         since, seconds = run.asked_at, 0 if run.refusal else run.facts.wait_seconds

@@ -11,7 +11,7 @@ from patterns.models import Pattern
 from . import refs, superseding
 from .models import Run
 
-_PLAIN = {"pattern", "checkout", "tag", "asker", "cause", "scheduled"}
+_PLAIN = {"pattern", "checkout", "tag", "asker", "cause", "scheduled", "retry"}
 """The fields of a request that change nothing but the check-in. Any other may change the result."""
 
 

@@ -19,6 +19,8 @@ class FilterForm(forms.Form):
         """A field that is not valid is left out, and its error is shown."""
         self.is_valid()
         given = self.cleaned_data
+        if not given.get("node"):  # a pipeline runs on no node, and its jobs do
+            runs = runs.without_jobs()
         if status := plain_name(given.get("status", "")):
             runs = runs.filter(state=status) if status in set(State) else runs.filter(outcome=status)
         if asker := given.get("asker"):

@@ -16,10 +16,12 @@ def hidden_from(run: Run) -> Hidden:
         return Hidden()
     attempts = list(runs.filter(cause__in=comparisons, sent_by=SERVER, request__has_key="attempt").exclude(pk=run.pk))
     # Their checks too, and the runs that they asked for.
-    names, causes = set[str](), {each.hash for each in attempts}
+    names, causes, threads = set[str](), {each.hash for each in attempts}, set(comparisons.values())
     while causes:
         names |= causes
-        causes = set(runs.filter(cause__in=causes).values_list("hash", flat=True)) - names
+        caused = runs.filter(cause__in=causes).values_list("hash", "thread", "job")
+        causes = {name for name, _, _ in caused} - names
+        threads |= {thread for _, thread, job in caused if job}
     made = Checkin.objects.filter(project=run.project_id, run__in=names).values_list("artifact__hash", flat=True)
     own = (run.started or {}).get("checkin")
     with run.project.open() as repository:
@@ -30,4 +32,4 @@ def hidden_from(run: Run) -> Hidden:
         # What its own checkout holds is no secret: a person may have merged an attempt already.
         unseen = [name for name in work if not checkins.contains(repository, own, name)]
         later = checkins.with_descendants(repository, unseen)
-    return Hidden(frozenset(comparisons.values()), frozenset(names - {run.hash}), frozenset(later))
+    return Hidden(frozenset(threads), frozenset(names - {run.hash}), frozenset(later))

@@ -243,7 +243,7 @@ def _end_lapsed(project: Project) -> None:
 
 def _restore_leases(project: Project) -> None:
     """For running runs whose leases went with the database."""
-    unleased = Run.objects.filter(project=project, state=State.RUNNING, for_person=False, lease=None)
+    unleased = Run.objects.filter(project=project, state=State.RUNNING, lease=None).exclude(node="")
     for key, node in unleased.values_list("key", "node"):
         with transaction.atomic():
             run = Run.objects.get(pk=key)

@@ -60,8 +60,8 @@ class Part:
     size: int
 
 
-def read(log: BinaryIO, offset: int, style: Style) -> Part:
-    size = log.seek(0, 2)
+def read(log: BinaryIO, offset: int, style: Style, end: int | None = None) -> Part:
+    size = log.seek(0, 2) if end is None else end
     offset = min(offset, size)
     start = log.seek(max(offset, size - _WINDOW_BYTES))
     data = log.read(size - start)

@@ -75,8 +75,4 @@ def prune(project: Project) -> None:
     now = time.time()
     if now - _pruned.get(project.name, 0) > _PRUNE_SECONDS:
         _pruned[project.name] = now
-        room = _KEPT_BYTES
-        for path in sorted(_folder(project.name).glob("*.log"), key=lambda path: -path.stat().st_mtime):
-            room, age = room - path.stat().st_size, now - path.stat().st_mtime
-            if age > _KEPT_SECONDS or (room < 0 and age > _PRUNE_SECONDS):
-                path.unlink()
+        paths.prune(_folder(project.name).glob("*.log"), _KEPT_SECONDS, _KEPT_BYTES)

@@ -2,6 +2,7 @@ import json
 import shlex
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any, Self
 
 from django.db import models
@@ -16,6 +17,7 @@ from core.mirror.models import Checkin, Mirrored
 from ocxlib.errors import OcxError
 from ocxlib.protocol.confinement import Ref
 from ocxlib.protocol.constants import Outcome, Role, State, default_branch
+from ocxlib.protocol.jobs import Jobs
 from ocxlib.protocol.lifecycle import SUPERSEDED, RunFacts
 from ocxlib.protocol.planner import Plan, Sender
 from ocxlib.protocol.schemas import Limits
@@ -31,6 +33,10 @@ class RunQuerySet(models.QuerySet["Run"]):
         shown = models.Q(on_ticket__in=actor.readable_topic_kinds) | models.Q(principal=actor.principal)
         readable = self.filter(shown, project=actor.project, shunned=False)
         return readable.exclude(hash__in=actor.hidden_runs) if actor.hidden_runs else readable
+
+    def without_jobs(self) -> Self:
+        """A pipeline stands for its jobs."""
+        return self.filter(job="")
 
     def queue(self, projects: list[str], principal: str) -> "models.QuerySet[Run, Queued]":
         """One person's offered runs, the oldest first."""
@@ -57,6 +63,7 @@ class Run(Mirrored):
     request = models.JSONField(help_text="The request's fields, as posted.")
     pattern = models.TextField()
     cause = models.CharField(max_length=64, default="", help_text="The stage, check-in, post or run behind it, if any.")
+    job = models.TextField(default="", db_default="", help_text="Its name, if `cause` is a pipeline.")
     shunned = models.BooleanField(default=False)
 
     plan = models.JSONField(null=True)
@@ -131,7 +138,25 @@ class Run(Mirrored):
         wait_seconds = Limits.read(self.plan.get("limits", {})).wait_seconds if self.plan else 0
         known = self.asker, State(self.state), self.node, self.refusal, self.held, self.stop, wait_seconds
         seconds = self.started["limits"]["seconds"] if self.person else 0
-        return RunFacts(*known, self.for_person, seconds, may_push=bool(self.author))
+        return RunFacts(*known, self.for_person, seconds, may_push=bool(self.author), is_pipeline=self.is_pipeline)
+
+    @property
+    def is_pipeline(self) -> bool:
+        return self.has_jobs if self.started else bool((self.plan or {}).get("pipeline"))
+
+    @property
+    def has_jobs(self) -> bool:
+        """Whether it started as a pipeline, whatever its pattern says today."""
+        return "jobs" in (self.started or {})
+
+    @property
+    def jobs(self) -> Jobs:
+        """Of a pipeline that has started. Raises OcxError if their file was shunned."""
+        return _jobs(sealed_files.read(self.project, self.started["jobs"]))
+
+    @property
+    def job_runs(self) -> RunQuerySet:
+        return Run.objects.filter(project=self.project_id, cause=self.hash).exclude(job="")
 
     @property
     def author(self) -> str:
@@ -185,7 +210,7 @@ class Run(Mirrored):
 
     @property
     def title(self) -> str:
-        return self.pattern or self.command[:80] or "request"
+        return self.job or self.pattern or self.command[:80] or "request"
 
     @property
     def prompt(self) -> str:
@@ -219,7 +244,8 @@ class Run(Mirrored):
     @property
     def report_needs(self) -> frozenset[str]:
         """The capabilities that read all of its `ended`, whose note may quote its pattern."""
-        return (self.output_needs if self.started else frozenset()) | {*"j" * bool(self.pattern)}
+        of_file = "o" * bool(self.is_pipeline or self.job)
+        return (self.output_needs if self.started else frozenset()) | {*"j" * bool(self.pattern), *of_file}
 
     @property
     def has_read_items(self) -> bool:
@@ -259,6 +285,11 @@ class Run(Mirrored):
         if self.is_closed_to_model_of(actor):
             return False
         return actor.principal == self.principal or actor.capabilities >= self.output_needs
+
+
+@lru_cache(8)
+def _jobs(content: bytes) -> Jobs:
+    return Jobs.read(json.loads(content))
 
 
 class Lease(models.Model):

@@ -9,7 +9,8 @@ from django.utils import timezone
 from core.mirror import authority
 from core.mirror.models import Artifact, Project
 from core.mirror.reader import Arrival, add_finding
-from ocxlib.protocol import lifecycle, planner
+from ocxlib.errors import OcxError
+from ocxlib.protocol import job_planner, lifecycle, planner
 from ocxlib.protocol.constants import AGENT_PREFIX, NODE_PREFIX, SERVER, WAITING_PER_SENDER, Kind, State
 from ocxlib.protocol.message_finder import Message, NearMiss
 from ocxlib.protocol.messages import ABOUT_RUN, AboutRun, Ended, Start, Started, Stop
@@ -51,6 +52,7 @@ def shunned(project: Project, artifact: Artifact) -> None:
             run.shunned, run.request = True, {}
             run.stop = "The request was shunned. Post a new one to run it."
             _reconsidered(run).save(force_update=True)
+            _tell_pipeline_and_jobs(run)
         elif run.started_hash == name:
             transitions.report(run, Started.read(run.started), SERVER)
         else:
@@ -80,6 +82,10 @@ def _request(arrival: Arrival, message: Message) -> None:
     is_an_agents = run.cause and run.asker.startswith(AGENT_PREFIX)
     if is_an_agents and (parent := hot_queries.run(Run.key_of(project.name, run.checked_in_by() or run.cause))):
         run.principal, run.depth = parent.principal, parent.depth + 1
+    if arrival.sender.is_server and "job" in message.fields:
+        run.job = message.fields["job"]
+        if parent := hot_queries.run(Run.key_of(project.name, run.cause)):
+            run.principal, run.depth, run.stop = parent.principal, parent.depth, parent.stop
     forgery = arrival.forgery()
     if run.denied and arrival.floods(Run.objects.filter(denied=True)):
         return
@@ -109,11 +115,33 @@ def _has_too_many(arrival: Arrival, asker: str) -> bool:
 def _plan(run: Run, active: planner.ActivePattern | None) -> None:
     try:
         planner.check_depth(run.depth)
-        plan = planner.plan(run.request, run.sender, active, () if active else Pattern.names(run.project))
-    except planner.Refusal as refusal:
+        known = () if active else Pattern.names(run.project)
+        plan = _job_plan(run, active) if run.job else planner.plan(run.request, run.sender, active, known)
+    except (planner.Refusal, OcxError) as refusal:
         run.refusal, run.held = str(refusal), False
     else:
         run.plan, run.held, run.for_person = plan.fields(), plan.manual and not run.released_by, plan.person
+
+
+def _job_plan(run: Run, active: planner.ActivePattern | None) -> planner.Plan:
+    parent = hot_queries.run(Run.key_of(run.project_id, run.cause))
+    job = parent.jobs.named(run.job) if parent and parent.has_jobs and not parent.shunned else None
+    if not (parent and job):
+        raise planner.Refusal("Its pipeline was shunned. Ask for the pipeline again.")
+    pipeline = planner.plan(parent.request, parent.sender, hot_queries.active_pattern(run.project, parent.pattern))
+    if not pipeline.pipeline:
+        raise planner.Refusal(f"{parent.pattern} is no longer a pipeline. Ask for it again.")
+    return job_planner.plan(pipeline, job, active, run.request)
+
+
+def _tell_pipeline_and_jobs(run: Run) -> None:
+    """One stop reaches all of a pipeline's jobs, and a job's end has its pipeline looked at again."""
+    if run.job and run.ended:
+        hot_queries.schedule(Run.key_of(run.project_id, run.cause), False, timezone.now())
+    elif run.is_pipeline and run.stop:
+        unstopped = run.job_runs.filter(stop="")
+        unstopped.filter(state=State.WAITING).update(stop=run.stop, offered=False, due=timezone.now())
+        unstopped.filter(state=State.RUNNING).update(stop=run.stop)
 
 
 def _about_run(arrival: Arrival, found: Message) -> None:
@@ -143,6 +171,7 @@ def _about_run(arrival: Arrival, found: Message) -> None:
     elif lifecycle.has_effect(facts, message) or _rewrites(run, message):
         _apply(run, message, arrival)
         arrival.batch.save(_reconsidered(run))
+        _tell_pipeline_and_jobs(run)
     elif isinstance(message, Started | Ended):
         add_finding(artifact, "two_answers", f"Run {run.hash[:10]} already had its `{found.kind}`.")
 
@@ -172,6 +201,6 @@ def _apply(run: Run, message: AboutRun, arrival: Arrival) -> None:
 
 
 def _reconsidered(run: Run) -> Run:
-    is_ours_to_end = run.state == State.WAITING or (run.state == State.RUNNING and run.for_person)
+    is_ours_to_end = run.state == State.WAITING or (run.state == State.RUNNING and (run.for_person or run.is_pipeline))
     run.offered, run.due = False, timezone.now() if is_ours_to_end else None
     return run

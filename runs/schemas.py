@@ -15,6 +15,8 @@ class RunRecord(Record):
     id: str
     project: str
     pattern: str | None = about("Null for an admin's own command.")
+    job: str | None = about("Its name, if it is a job of a pipeline.")
+    pipeline: str | None = about("That pipeline's run.")
     state: State
     outcome: Outcome | None
     note: str | None = about("Why it ended as it did, or what it waits for.")
@@ -38,6 +40,8 @@ class RunRecord(Record):
             id=run.hash,
             project=run.project_id,
             pattern=run.pattern or None,
+            job=run.job or None,
+            pipeline=run.cause if run.job else None,
             state=State(run.state),
             outcome=Outcome(run.outcome) if run.outcome else None,
             note=note or ("It is manual. A developer starts it with the tool run." if run.held else None),

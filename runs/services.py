@@ -1,5 +1,6 @@
 """What a person can do with runs. Each verb checks the person's rights, then writes a message in their name."""
 
+from pathlib import Path
 from typing import Any
 
 from django.db.models import Q
@@ -8,6 +9,7 @@ from core.accounts import audience, people
 from core.accounts.people import Actor
 from core.mirror import lookup, sealed_files, sync
 from core.mirror.conversation import Topic
+from ocxlib import job_artifacts
 from ocxlib.errors import NotAllowed, NotFound, OcxError
 from ocxlib.fossil import artifacts, checkins
 from ocxlib.protocol import lifecycle, message_finder, planner, post_text
@@ -44,6 +46,15 @@ def find_with_output(actor: Actor, run: str) -> Run:
                 found.project_id, actor.run.id, sealed_files.items_read(found.project_id, found.hash)
             )
     return found
+
+
+def artifacts_of(job: Run) -> Path:
+    """Their tar archive. The caller has checked that its output may be read."""
+    if not (digest := (job.ended or {}).get("artifacts")):
+        raise NotFound(f"Run {job.hash[:10]} stored no artifacts. Name a job that has some.")
+    if not (path := job_artifacts.path_of(job.project_id, digest)).exists():
+        raise NotFound("Its artifacts were cleaned up. Run the pipeline again to make new ones.")
+    return path
 
 
 def why_no_output(actor: Actor, run: Run) -> str:
@@ -97,9 +108,9 @@ def create(
     return _written(actor, post)
 
 
-def again(actor: Actor, run: Run) -> Run:
-    """Asks for the same once more, under the earlier request."""
-    return _written(actor, run.topic.reply(run.hash, actor.login, post_text.post(_repeated(actor, run))))
+def again(actor: Actor, run: Run, **more: Any) -> Run:
+    """Asks for the same once more, under the earlier request. `more` are fields that replace its own."""
+    return _written(actor, run.topic.reply(run.hash, actor.login, post_text.post(_repeated(actor, run, **more))))
 
 
 def start(actor: Actor, run: Run) -> None:
@@ -129,16 +140,18 @@ def open_to(actor: Actor, run: Run) -> set[str]:
     return verbs
 
 
-def _repeated(actor: Actor, run: Run) -> Request:
+def _repeated(actor: Actor, run: Run, **more: Any) -> Request:
+    if run.job:
+        raise OcxError("This is one job of a pipeline. Run that pipeline again, or its failed jobs.")
     if run.is_attempt and not audience.may_copy(actor.project, needs="j", to=run.topic.right):
         raise NotAllowed("Its prompt is a task's, which some readers of this thread may not read. Compare again.")
-    fields = {name: value for name, value in run.request.items() if name not in planner.SERVER_ONLY}
+    fields = {name: value for name, value in run.request.items() if name not in (*planner.SERVER_ONLY, "retry")}
     if run.plan and (tag := run.planned.tag):  # a person can ask by a tag only by naming it as the checkout
         with actor.project.open() as repository:
             if checkins.tip(repository, tag) != fields.get("checkout"):
                 raise OcxError(f"The tag {tag} has been moved or removed. Ask for a new run.")
         fields["checkout"] = tag
-    return _checked(actor, fields)
+    return _checked(actor, fields | more)
 
 
 def _checked(actor: Actor, fields: dict[str, Any]) -> Request:

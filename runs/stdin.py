@@ -27,6 +27,8 @@ def _reads_thread(run: Run) -> bool:
 
 def first(run: Run, checkin: str | None) -> tuple[str, int]:
     """The run with its thread so far, and the turn up to which that goes."""
+    if run.job:
+        return "", 0
     reads = _reads_thread(run) and "attempt" not in run.request  # its thread holds the other attempts' answers
     with transaction.atomic():
         entries, earlier = run.topic.last_entries(run.project, _POSTS) if reads else ([], 0)

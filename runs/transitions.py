@@ -1,7 +1,7 @@
 """Carry out what the protocol decides for a run. Callers hold a transaction, and send the outbox after it."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from datetime import timedelta
 
@@ -35,9 +35,9 @@ def report(run: Run, message: Started | Ended, sender: str, words: str = "", fil
         log.info("%s, says %s.", getattr(message, "outcome", message.kind).capitalize(), sender)
 
 
-def report_start(run: Run, started: Started, sender: str) -> None:
-    shown, files = withheld_fields.from_started(run, started)
-    report(run, shown, sender, files=files)
+def report_start(run: Run, started: Started, sender: str, files: Iterable[bytes] = ()) -> None:
+    shown, withheld = withheld_fields.from_started(run, started)
+    report(run, shown, sender, files=[*files, *withheld])
 
 
 def words_of(run: Run, log: bytes, answer: str = "") -> tuple[str, list[bytes]]:
@@ -86,14 +86,15 @@ def end(
         made = commits.last_checkin(run) if run.author else None
         result = (message.result if run.person else None) or (made.artifact.hash if made else None)
         needs = "".join(sorted(run.tool_needs)) or None
-        message = message.model_copy(
-            update={"result": result, "needs": needs} | ({"seconds": round(_ran(run), 1)} if run.person else {})
-        )
-        words, linked = words_of(run, log or b"", answer)
+        timed = {"seconds": round(_ran(run), 1)} if run.person or (run.is_pipeline and run.started) else {}
+        message = message.model_copy(update={"result": result, "needs": needs} | timed)
+        # A job's output is summed up by its pipeline.
+        words, linked = ("", []) if run.job else words_of(run, log or b"", answer)
         said = post_text.clean(answer) or output.last_lines(log or b"")
         shown, withheld = withheld_fields.from_ended(run, message, by_node=sender != SERVER, words=said)
         report(run, shown, sender, words, [*files, *linked, *withheld])
-        triggers.mark_checkin(run, message.outcome)
+        if not run.job:
+            triggers.mark_checkin(run, message.outcome)
     hot_queries.delete_lease(run.key)
     hot_queries.schedule(run.key, False, None)
 
@@ -130,8 +131,12 @@ def advance_all(runs: Iterable[Run], abandoned: str = "") -> list[Plan]:
     return [run.planned for run in runs if advance(run, abandoned)]
 
 
-def advance_due(project: Project) -> list[Plan]:
+def advance_due(project: Project, advance_pipeline: Callable[[Run], None]) -> list[Plan]:
     if not hot_queries.any_due(project, now := timezone.now()):
         return []
     with transaction.atomic():
-        return advance_all(hot_queries.due(project, now))
+        offered = advance_all(due := hot_queries.due(project, now))
+        for run in due:
+            if run.is_pipeline and not is_answered(run):
+                advance_pipeline(run)
+        return offered

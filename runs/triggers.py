@@ -118,7 +118,8 @@ def runs_for(project: Project, pattern: str, checkin: str) -> list[Run]:
     first = Run.objects.filter(project=project, pattern=pattern, cause=checkin).exclude(request__has_key="tag").first()
     same = Run.objects.filter(project=project, pattern=pattern, thread=first.thread) if first else Run.objects.none()
     found = same.filter(request__checkout=checkin).order_by("position")
-    return [run for run in found if not run.denied and run.request.keys() <= {"pattern", "checkout", "asker", "cause"}]
+    plain = {"pattern", "checkout", "asker", "cause", "retry"}
+    return [run for run in found if not run.denied and run.request.keys() <= plain]
 
 
 def mark_checkin(run: Run, outcome: Outcome) -> None:

@@ -30,7 +30,8 @@ _THREAD = 50
 
 @project_page
 def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
-    runs = Run.objects.visible_to(actor).order_by("-position")
+    with_jobs = Run.objects.visible_to(actor).order_by("-position")
+    runs = with_jobs.without_jobs()
     lately = timezone.now() - timedelta(days=1)
     newest = list(runs.filter(state=State.ENDED, denied=False)[:100])
     latest_of_pattern = {run.pattern or run.hash: run for run in reversed(newest) if run.outcome != Outcome.STOPPED}
@@ -43,7 +44,7 @@ def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
     context = {
         "needed": [
             *human_runs.open_to(actor)[:_PANEL],
-            *runs.filter(state=State.WAITING, held=True, stop="")[:_PANEL],
+            *with_jobs.filter(state=State.WAITING, held=True, stop="")[:_PANEL],
             *failures[:_PANEL],
         ],
         "may_start": actor.sender.role.develops,
@@ -79,7 +80,7 @@ def runs(request: HttpRequest, actor: Actor) -> HttpResponse:
 def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
     found = services.find(actor, run)
     readable = actor.can(found.topic.right)
-    entries, earlier = found.topic.last_entries(actor.project, _THREAD) if readable else ([], 0)
+    entries, earlier = found.topic.last_entries(actor.project, _THREAD) if readable and not found.job else ([], 0)
     context = {
         "run": found,
         "verbs": services.open_to(actor, found),

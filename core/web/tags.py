@@ -35,6 +35,7 @@ _LOOKS_LIKE |= {
     "passed": "succeeded",
     "unchanged": "failed",
     "unjudged": "stopped",
+    "skipped": "stopped",
     "pending": "waiting",
     "ended": "ready",
 }
@@ -88,11 +89,17 @@ def duration(seconds: object) -> str:
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
+@register.filter
+def look(word: str) -> str:
+    """The state whose icon and colour this one has."""
+    return _LOOKS_LIKE.get(word, word)
+
+
 @register.simple_tag
 def status(word: str, like: str = "") -> SafeString:
     """A state as a word, an icon and a colour. The last two may be those of another state."""
     html = '<span class="status {0}"><svg aria-hidden="true"><use href="#icon-{0}"/></svg>{1}</span>'
-    return format_html(html, like or _LOOKS_LIKE.get(word, word), word)
+    return format_html(html, like or look(word), word)
 
 
 @register.filter

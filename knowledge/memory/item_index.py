@@ -91,6 +91,8 @@ def _finished(db: Db, run: Run, report: Post | TicketChange) -> None:
     id = report.artifact.hash
     if _is_compared(run) or run.command == answers.PROGRAM:  # an answer only repeats what the search finds
         return
+    if run.job:  # its pipeline sums it up
+        return
     if db.execute("SELECT 1 FROM destroyed WHERE id = ?", [run.hash]).fetchone():  # its prompt was, while it ran
         return
     asked = f"{run.title} was asked: {_beginning(run.prompt, 1000)}\n\n" if run.prompt else f"{run.title}: "

@@ -1,7 +1,6 @@
 """The calls of the node API. It is private."""
 
 import json
-import shutil
 from datetime import timedelta
 from functools import partial
 
@@ -14,7 +13,7 @@ from core.mirror.models import Project
 from core.tools.idempotency import call_once
 from nodes import installer, placement, registry, version_rollout, wire
 from nodes.models import NodeStatus
-from ocxlib import archives, broker, site
+from ocxlib import broker, site
 from ocxlib.errors import Busy, NotAllowed, OcxError, status_of
 from ocxlib.fossil.artifacts import File
 from ocxlib.fossil.cards import name_of
@@ -26,7 +25,7 @@ from runs import commits, credentials, leases, logs, trials
 from runs import stdin as run_stdin
 from runs.models import Run
 
-from . import critic_relay, fossil_relay, trial_views
+from . import archive_views, critic_relay, fossil_relay, trial_views
 from .routes import add_route, holds_join_token, route
 from .routes import urlpatterns as urlpatterns
 
@@ -55,6 +54,9 @@ def _join(_: str, request: HttpRequest) -> wire.Joined:
 
 
 add_route("join", _join, caller=holds_join_token)
+add_route("archive", archive_views.store_release)
+add_route("artifacts", archive_views.store_artifacts)
+add_route("inputs", archive_views.artifacts, address="artifacts/<slug:digest>", method="GET")
 add_route("wheel", lambda *_: HttpResponse(installer.wheel(), "application/zip"), address=installer.WHEEL, method="GET")
 add_route("release", lambda *_, digest: version_rollout.archive(digest), address="release/<slug:digest>", method="GET")
 add_route(
@@ -169,23 +171,15 @@ def push(node: str, body: wire.Push) -> wire.Pushed:
     )
 
 
-def _archive(node: str, request: HttpRequest) -> None:
-    """The body is the archive itself, which may be too large for memory."""
-    run = leases.held(_claim(node, wire.LeaseId.model_validate(request.GET.dict())))
-    if not run.planned.archive or int(request.META.get("CONTENT_LENGTH") or 0) > archives.LARGEST:
-        raise archives.NoRoom("The server takes no archive of this size for this run.")
-    archives.store(run.project_id, lambda file: shutil.copyfileobj(request, file, 1 << 20))
-
-
-add_route("archive", _archive)
-
-
 @route(wire.Result)
 def finish(node: str, body: wire.Result) -> wire.Finished:
     wrapped = leases.pack(_claim(node, body.lease_id), body.files)
     files = [KeptFile(name=name, hash=name_of(wrapped[name]), size=len(body.files[name])) for name in wrapped]
-    toolchain = leases.pack(_claim(node, body.lease_id), {"": body.toolchain} if body.toolchain else {}).values()
-    stored = {"log": None, "files": files or None, "toolchain": next(map(name_of, toolchain), None)}
+    given = {"toolchain": body.toolchain, "failures": body.failures}
+    lists = leases.pack(_claim(node, body.lease_id), {name: content for name, content in given.items() if content})
+    names = {name: name_of(content) for name, content in lists.items()}
+    tests = body.ended.tests and body.ended.tests.model_copy(update={"failures": names.get("failures")})
+    stored = {"log": None, "files": files or None, "toolchain": names.get("toolchain"), "tests": tests}
     ended = body.ended.model_copy(update={"run": body.lease_id.run} | stored)
     if body.push:
         try:
@@ -194,9 +188,10 @@ def finish(node: str, body: wire.Result) -> wire.Finished:
             raise
         except OcxError as error:  # sending it again would not help
             ended = ended.with_error(f"Its changes cannot be checked in. {error}")
-    queued = body.goes_on and leases.any_offered(body.lease_id.project)
+    is_job = body.ended.steps is not None  # other jobs may be waiting for its `ended`
+    queued = body.goes_on and not is_job and leases.any_offered(body.lease_id.project)
     leases.finish(
-        _claim(node, body.lease_id), ended, body.log, [*wrapped.values(), *toolchain], body.answer, push=not queued
+        _claim(node, body.lease_id), ended, body.log, [*wrapped.values(), *lists.values()], body.answer, push=not queued
     )
     return wire.Finished(queued=queued)
 

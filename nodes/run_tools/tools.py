@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from nodes import wire
-from nodes.worker import critic, kept_files, launcher
+from nodes.worker import critic, kept_files, launcher, pipeline_trial
 from ocxlib.diffs.files import FileDiff
 from ocxlib.errors import OcxError
 from ocxlib.fossil.artifacts import File
@@ -161,7 +161,7 @@ def trial(dispatcher: ToolDispatcher, pattern: Annotated[str, about("Such as the
     plan = Plan.read(dispatcher.remote("read_plan", {"pattern": dispatcher.mask.hide_in(pattern)})["plan"])
     project, hidden = dispatcher.assignment.lease_id.project, map(Path, dispatcher.assignment.hidden)
     with dispatcher.busy:
-        return launcher.trial(
+        return pipeline_trial.trial(
             plan, project, dispatcher.tree, hidden=hidden, stop_note=lambda: "The run ended." * dispatcher.over.is_set()
         )
 

@@ -94,18 +94,25 @@ class Client:
     def push(self, push: wire.Push) -> wire.Pushed:
         return wire.Pushed.model_validate_json(self._call("push", push, seconds=120))
 
-    def upload(self, lease_id: wire.LeaseId, archive: IO[bytes]) -> None:
-        self._post(f"archive?{urlencode(lease_id.model_dump())}", archive, seconds=300)
+    def upload(self, lease_id: wire.LeaseId, kind: str, archive: IO[bytes]) -> None:
+        """`kind` is `archive` or `artifacts`."""
+        self._post(f"{kind}?{urlencode(lease_id.model_dump())}", archive, seconds=300)
 
     def download(self, archive: str, file: IO[bytes]) -> None:
+        self._get(f"release/{archive}", file, "release")
+
+    def download_artifacts(self, lease_id: wire.LeaseId, digest: str, file: IO[bytes]) -> None:
+        self._get(f"artifacts/{digest}?{urlencode(lease_id.model_dump())}", file, "artifacts")
+
+    def _get(self, address: str, file: IO[bytes], what: str) -> None:
         try:
-            with self._http.stream(
-                "GET", f"release/{archive}", timeout=60, headers={"Connection": "close"}
-            ) as response:
+            with self._http.stream("GET", address, timeout=60, headers={"Connection": "close"}) as response:
+                if what == "artifacts" and response.status_code == 403:
+                    raise OcxError(response.read().decode(errors="replace")[:300])
                 file.writelines(response.raise_for_status().iter_bytes())
         except httpx.HTTPError as error:
             cause = str(error).partition("\n")[0] or type(error).__name__
-            raise Unreachable(f"The release cannot be fetched: {cause}") from error
+            raise Unreachable(f"The {what} cannot be fetched: {cause}") from error
 
     def finish(self, result: wire.Result) -> wire.Finished:
         return self._maybe(wire.Finished, "finish", result) or wire.Finished()

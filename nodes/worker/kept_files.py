@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
+from ocxlib.archives import Entry
 from ocxlib.errors import OcxError
 from ocxlib.fossil.cards import name_of
 from ocxlib.protocol.constants import KEPT_BYTES, KEPT_FILES
@@ -21,10 +22,10 @@ class TooMuchKept(OcxError):
     pass
 
 
-def kept(workspace: Workspace, globs: list[str], mask: Mask) -> tuple[dict[str, bytes], str]:
-    """Call it only once the container is gone."""
+def matching(workspace: Workspace, globs: list[str]) -> tuple[list[Entry], list[str], list[str]]:
+    """The files and links that the globs name, the other things that they name, and the globs that name nothing."""
     if not globs:
-        return {}, ""
+        return [], [], []
     spellings, unmatched = {glob: _spellings(glob) for glob in globs}, dict.fromkeys(globs)
 
     def is_named(path: str) -> bool:
@@ -37,7 +38,14 @@ def kept(workspace: Workspace, globs: list[str], mask: Mask) -> tuple[dict[str, 
 
     others: list[str] = []
     entries = [entry for entry in workspace.entries(others) if is_named(entry.name)]
-    others = [*filter(is_named, others), *(entry.name for entry in entries if entry.mode == "l")]
+    others = list(filter(is_named, others))
+    return sorted(entries, key=lambda entry: entry.name), others, list(unmatched)
+
+
+def kept(workspace: Workspace, globs: list[str], mask: Mask) -> tuple[dict[str, bytes], str]:
+    """Call it only once the container is gone."""
+    entries, others, unmatched = matching(workspace, globs)
+    others += [entry.name for entry in entries if entry.mode == "l"]
     sizes = {entry.name: entry.size for entry in entries if entry.mode != "l"}
     if len(sizes) > KEPT_FILES or sum(sizes.values()) > KEPT_BYTES:
         raise TooMuchKept(f"The files to keep are more than {KEPT_FILES} or larger than {KEPT_BYTES >> 20} MiB")

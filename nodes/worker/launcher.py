@@ -4,13 +4,12 @@ import io
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from pathlib import Path
-from typing import IO
 
 from nodes.run_tools import run_gateway
 from nodes.run_tools.file_tree import Tree
 from ocxlib import paths
 from ocxlib.errors import OcxError
-from ocxlib.protocol import output
+from ocxlib.protocol import job_script, output
 from ocxlib.protocol.constants import Outcome
 from ocxlib.protocol.planner import Plan
 from ocxlib.sandbox import probe, temp_workspace, toolchains
@@ -39,6 +38,9 @@ class Launch:
         for name, content in plan.files.items():
             workspace.put(workspace.home, name, content.encode())
         workspace.home_files = plan.files
+        if plan.job:
+            script = job_script.text(plan.job, plan.cache).encode()
+            workspace.put(workspace.root, f"bin/{job_script.PROGRAM}", script, "x")
         given = plan.env | env
         if plan.limits.network:
             given = run_gateway.PROXY_VARIABLES | given
@@ -99,15 +101,21 @@ class Trial(Record):
     text: str = about("The end of its output.")
 
 
-class _Tail:
-    def __init__(self, also: IO[bytes] | None) -> None:
+class Tail:
+    def __init__(self, also: Sink | None) -> None:
         self.data, self._also = b"", also
 
     def write(self, chunk: bytes) -> None:
         self.data = (self.data + chunk)[-_KEPT_OUTPUT:]
         if self._also:
             self._also.write(chunk)
-            self._also.flush()
+
+    def as_trial(self, outcome: Outcome, note: str, exit: int | None) -> Trial:
+        text = output.last_lines(self.data)
+        is_cut = self.data.rstrip().count(b"\n") > text.count("\n") or len(self.data) > output.TAIL_BYTES
+        if is_cut and not self._also:
+            note = f"{note} Only the end of its output is shown.".strip()
+        return Trial(ok=outcome == Outcome.SUCCEEDED, outcome=outcome, note=note or None, exit=exit, text=text)
 
 
 def trial(
@@ -117,10 +125,12 @@ def trial(
     *,
     hidden: Iterable[Path] = (),
     stop_note: Callable[[], str] = str,
-    shown: IO[bytes] | None = None,
+    shown: Sink | None = None,
+    before: Callable[[Workspace], None] = lambda _: None,
+    after: Callable[[Workspace], None] = lambda _: None,
 ) -> Trial:
-    """On a copy of the files, with no credential, secret or home."""
-    tail = _Tail(shown)
+    """On a copy of the files, with no credential, secret or home. `after` is called only if it succeeds."""
+    tail = Tail(shown)
     try:
         with temp_workspace.workspace() as workspace:
             files = tree.files() if plan.checkout is not False else {}
@@ -128,21 +138,15 @@ def trial(
                 raise OcxError(f"The files are larger than disk_mb ({plan.limits.disk_mb}). Add some to .gitignore.")
             for path, found in files.items():
                 workspace.put(workspace.src, path, tree.content(path, found), found.mode)
+            before(workspace)
             add_toolchain(workspace, plan, stop_note)
             env = {"OCX_RUN": "trial", "OCX_PROJECT": project, "OCX_CHECKIN": "", "OCX_BRANCH": "", "OCX_TAG": ""}
             launch = Launch(workspace, plan, env, hidden)
             exit = launch.run(io.BytesIO(plan.stdin.for_trial("trial", None).encode()), tail, stop_note)
+            if verdict(exit, plan)[0] == Outcome.SUCCEEDED:
+                after(workspace)
     except OSError as error:
         raise OcxError(f"The files cannot be copied: {error.strerror}. Try again once they are at rest.") from error
     outcome, note = verdict(exit, plan)
     note = f"{note} These hosts were blocked: {', '.join(launch.blocked)}.".strip() if launch.blocked else note
-    text = output.last_lines(tail.data)
-    if not shown and (tail.data.rstrip().count(b"\n") > text.count("\n") or len(tail.data) > output.TAIL_BYTES):
-        note = f"{note} Only the end of its output is shown.".strip()
-    return Trial(
-        ok=outcome == Outcome.SUCCEEDED,
-        outcome=outcome,
-        note=note or None,
-        exit=exit.code,
-        text=text,
-    )
+    return tail.as_trial(outcome, note, exit.code)

@@ -8,12 +8,13 @@ from collections import deque
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from nodes import wire
 from nodes.run_tools.file_tree import Checkout, Tree
 from nodes.run_tools.tool_dispatcher import ToolDispatcher
 from nodes.run_tools.tools import TOOLS
-from ocxlib import logs
+from ocxlib import archives, logs
 from ocxlib.errors import OcxError
 from ocxlib.fossil.artifacts import File
 from ocxlib.fossil.repository import Missing, Repository
@@ -26,9 +27,10 @@ from ocxlib.sandbox.container import Exit
 from ocxlib.sandbox.masking import Mask, MaskedSink
 from ocxlib.sandbox.workspace import container_uid
 
-from . import launcher, run_result
+from . import artifact_files, job_result, launcher, run_result
 from .client import Gone, Unreachable
 from .context import NodeContext
+from .pipeline_trial import PipelineTrial
 from .secret_store import SecretStore
 from .spool import SpoolEntry
 
@@ -109,7 +111,7 @@ class _Run:
             return f"broke off the run ({error.strerror})"
         return ""
 
-    def _prepare(self, last: _QueuedResult) -> launcher.Launch:
+    def _prepare(self, last: _QueuedResult) -> launcher.Launch | PipelineTrial:
         plan, project = self._plan, self._lease_id.project
         secrets = {name: SecretStore("secret", project).granted(name, plan.pattern).value for name in plan.secrets}
         self._mask, self._workspace.volumes = Mask(secrets.values()), launcher.homes_of(plan, project)
@@ -122,6 +124,10 @@ class _Run:
                 raise
             except OcxError as error:
                 raise OcxError(f"Check-in {checkin[:10]} cannot be checked out. {error}") from error
+        hidden = map(Path, self._assignment.hidden)
+        if plan.pipeline:  # only as a person's trial does one reach a node whole
+            return PipelineTrial(plan, project, Tree(self._workspace.src, tracked=self._base), hidden)
+        self._add_inputs()
         launcher.add_toolchain(self._workspace, plan, partial(self._stop_note_while_installing, last))
         if plan.has_credential:
             checkout = Checkout(self._base, self._original)
@@ -131,7 +137,18 @@ class _Run:
             )
         env = secrets | {"OCX_RUN": self._lease_id.run, "OCX_PROJECT": project, "OCX_CHECKIN": checkin or ""}
         env |= {"OCX_BRANCH": self._assignment.branch, "OCX_TAG": self._assignment.tag}
-        return launcher.Launch(self._workspace, plan, env, map(Path, self._assignment.hidden), self._dispatcher)
+        return launcher.Launch(self._workspace, plan, env, hidden, self._dispatcher)
+
+    def _add_inputs(self) -> None:
+        with ExitStack() as stack:
+            files = [stack.enter_context(TemporaryFile(dir=self._spool_entry.folder)) for _ in self._plan.inputs]
+            for digest, file in zip(self._plan.inputs, files, strict=True):
+                self._context.client.download_artifacts(self._lease_id, digest, file)
+                file.seek(0)
+                if archives.digest_of(file) != digest:
+                    raise OcxError("The artifacts that it needs are damaged. Run the whole pipeline again.")
+            if said := artifact_files.unpack(self._workspace, files, self._plan.limits.disk_mb):
+                self._spool_entry.log.write_text(said)
 
     def _stop_note_while_installing(self, last: _QueuedResult) -> str:
         """The run has not started, so the server ends it if it is stopped, and otherwise offers it again."""
@@ -191,7 +208,7 @@ class _Run:
                 return True
         return False
 
-    def _launch(self, launch: launcher.Launch) -> Exit:
+    def _launch(self, launch: launcher.Launch | PipelineTrial) -> Exit:
         log.info("Launching it.")
         over = self._dispatcher.over if self._dispatcher else threading.Event()
         stdin = _Input(self._assignment.stdin, stays_open=self._plan.session)
@@ -225,11 +242,9 @@ class _Run:
 
     def _finish(self, exit: Exit, blocked: list[str]) -> None:
         log.info("Its container is gone. %s", exit.stop or exit.cause(self._plan.limits))
-        self._spool_entry.keep(
-            run_result.result(
-                self._spool_entry, self._workspace, self._plan, exit, self._mask, blocked, self._dispatcher
-            )
-        )
+        entry, job = self._spool_entry, self._plan.job
+        result = run_result.result(entry, self._workspace, self._plan, exit, self._mask, blocked, self._dispatcher)
+        entry.keep(job_result.added_to(result, job, entry, self._workspace, self._mask) if job else result)
 
 
 class _Input:

@@ -50,6 +50,10 @@ class SpoolEntry:
         return self.folder / "archive.tar"
 
     @property
+    def artifacts(self) -> Path:
+        return self.folder / "artifacts.tar"
+
+    @property
     def workspace(self) -> Workspace:
         return Workspace(paths.scratch() / self.lease_id.claim)
 
@@ -111,10 +115,16 @@ class SpoolEntry:
         if not result:
             client.abandon(self.lease_id, why_no_result)
             return True
-        result = self._upload(client, result) if result.ended.archive else result
+        uploads = [
+            path
+            for path, named in ((self.archive, "archive"), (self.artifacts, "artifacts"))
+            if getattr(result.ended, named)
+        ]
+        for path in uploads:
+            result = self._upload(client, result, path)
         try:
             # What is costly to send is sent once.
-            continues = continues and not (result.push or result.files or result.ended.archive)
+            continues = continues and not (result.push or result.files or uploads)
             return not client.finish(result.model_copy(update={"goes_on": continues})).queued
         except TooLarge:  # sending it again would hold the slot for ever
             why = "A proxy refused its log, files and changes as too large, and they are lost. Raise the proxy's limit."
@@ -125,13 +135,14 @@ class SpoolEntry:
             )
             return True
 
-    def _upload(self, client: Client, result: wire.Result) -> wire.Result:
+    def _upload(self, client: Client, result: wire.Result, path: Path) -> wire.Result:
         try:
-            with self.archive.open("rb") as file:
-                client.upload(self.lease_id, file)
+            with path.open("rb") as file:
+                client.upload(self.lease_id, path.stem, file)
         except (TooLarge, FileNotFoundError) as error:
-            note = f"Its archive could not be uploaded. Check the server's disk and its proxy's limit. {error}"
-            return result.model_copy(update={"ended": result.ended.with_error(note)})
+            note = f"Its {path.stem} could not be uploaded. Check the server's disk and its proxy's limit. {error}"
+            ended = result.ended.with_error(note).model_copy(update={"artifacts": None})
+            return result.model_copy(update={"ended": ended})
         return result
 
     def _result(self) -> wire.Result | None:

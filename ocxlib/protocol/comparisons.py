@@ -63,13 +63,10 @@ def first_runs(message: Compare, task: Task, id: str, asker: str, checkin: str, 
     return requests
 
 
-def protected(task: Task, checkin: str, rules: Rules) -> Protect:
-    active = rules(task.check)
-    command = active.settings.command if active and active.settings else None
-    globs = protected_files.by_default(command or []) if task.protected is None else task.protected
+def protected(task: Task, checkin: str, scripts: Iterable[str]) -> Protect:
+    globs = protected_files.by_default(scripts) if task.protected is None else task.protected
     return Protect(checkin=checkin, globs=globs, anywhere=True)
 
 
-def check_request(task: Task, attempt: str, asker: str, checkin: str, result: str, rules: Rules) -> Request:
-    protect = protected(task, checkin, rules)
+def check_request(task: Task, attempt: str, asker: str, result: str, protect: Protect) -> Request:
     return Request(pattern=task.check, checkout=result, asker=asker, cause=attempt, protect=protect)

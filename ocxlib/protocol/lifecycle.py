@@ -29,6 +29,7 @@ class RunFacts:
     for_person: bool = False
     seconds: int = 0
     may_push: bool = False
+    is_pipeline: bool = False
 
 
 @dataclass(frozen=True)
@@ -113,4 +114,4 @@ def next_act(
             cause, remedy = "No one took it", "Ask again, and tell someone who may take it."
         note = f'{cause} within {run.wait_seconds} s, its "limits.wait_seconds". {remedy}'
         return End(Outcome.REFUSED, note, "wait_seconds")
-    return None if run.held or run.for_person else Offer()
+    return None if run.held or run.for_person or run.is_pipeline else Offer()

@@ -45,6 +45,8 @@ class Request(Schema):
     """Replaces the pattern's run user. Admins only."""
     limits: Limits = Field(default_factory=Limits)
     """Limits that replace the pattern's. Only an admin may loosen one."""
+    retry: Hash | None = None
+    """An ended pipeline of the same pattern and check-in. Its jobs that succeeded are not run again."""
     asker: Text | None = None
     """The person for whom OCX asks. OCX only."""
     cause: Text | None = None
@@ -57,6 +59,10 @@ class Request(Schema):
     """The folder to release. OCX only."""
     packages: Packages = []
     """An app's packages, to add to those of its build's pattern. OCX only."""
+    job: str | None = None
+    """A job's name, in the pipeline that `cause` names. OCX only."""
+    inputs: list[Hash] = []
+    """The artifacts of the jobs that a job needs. OCX only."""
     attempt: int | None = None
     """The attempt's number in a comparison. OCX only."""
     protect: Protect | None = None
@@ -106,6 +112,8 @@ class Started(Schema):
     """The version of the pattern's page."""
     user: str | None = None
     """The run user."""
+    jobs: Hash | None = None
+    """For a pipeline, which has no `node`: a file that lists its jobs."""
     withheld: Hash | None = None
     """A file with the `command` and all `limits`, if some readers of the thread may not read the pattern."""
 
@@ -114,6 +122,13 @@ class KeptFile(Schema):
     name: str
     hash: Hash
     size: int
+
+
+class CaseCounts(Schema):
+    passed: int
+    failed: int
+    skipped: int
+    failures: Hash | None = None
 
 
 class Ended(Schema):
@@ -141,6 +156,12 @@ class Ended(Schema):
     """The SHA-256 of the folder that the request named."""
     toolchain: Hash | None = None
     """A file that lists the exact packages with which it ran."""
+    steps: list[float] | None = None
+    """The seconds that each of a job's steps took."""
+    tests: CaseCounts | None = None
+    """From a job's reports: how many `passed`, `failed` and were `skipped`, and a file with the `failures`."""
+    artifacts: Hash | None = None
+    """The SHA-256 of a job's artifacts, as a tar archive on the server."""
     result: Hash | None = None
     """The last check-in that the run made."""
     left_out: dict[str, str] | None = None

@@ -58,6 +58,11 @@ Image = Annotated[
     must(lambda name: "://" not in name, "must have no https:// or docker://"),
 ]
 Glob = Annotated[Text, AfterValidator(lambda glob: re.sub(r"^(\./\s*)+", "", glob) or "*")]
+FilePath = Annotated[
+    Folder,
+    BeforeValidator(lambda path: path.lstrip(" /") if isinstance(path, str) else path),
+    must(".".__ne__, "must name a file"),
+]
 # Fossil's logins differ by case, so only the groups are folded.
 Asker = Annotated[Text, AfterValidator(lambda who: who.lower() if who.lower() in GROUPS else who)]
 
@@ -118,6 +123,7 @@ class Pattern(Page):
     prefix: ClassVar = "run/"
 
     command: Command | None = None
+    pipeline: FilePath | None = None
     checkout: Checkout | None = None
     env: dict[Variable, str] = {}
     files: dict[InnerPath, str] = {}
@@ -150,11 +156,16 @@ class Pattern(Page):
     mention: bool = False
     person: bool = False
     take: list[Asker] = ["developers"]
+    jobs_of: list[PatternName] = []
 
     @model_validator(mode="after")
     def _has_work(self) -> Self:
-        if self.command is None and not self.person:
-            raise ValueError('needs "command", or "person"')
+        if not (self.command or self.pipeline or self.person or self.jobs_of):
+            raise ValueError('needs "command", "pipeline" or "person"')
+        if self.pipeline and (self.command or self.checkout is False):
+            raise ValueError('has "pipeline", and so needs a checkout and can have no "command"')
+        if (self.pipeline or self.jobs_of) and (self.person or self.user or self.session or self.answer):
+            raise ValueError('is for jobs, and so can have no "person", "user", "session" or "answer"')
         if self.person and (self.command or self.image or self.user or self.secrets or self.homes):
             raise ValueError('has "person", and so can have no "command", "image", "user", "secrets" or "homes"')
         if self.person and (self.packages or self.cache):

@@ -10,13 +10,14 @@ from pydantic import Field
 from . import hosts
 from .caches import Cache
 from .constants import AGENT_PREFIX, RUNS_DEEP, SERVER, Role
+from .jobs import Job
 from .messages import Protect, Request
 from .pages import Node, Pattern
 from .program_io import Answer, Input
 from .schemas import Checkout, Invalid, Limits, Schema
 
 _ADMIN_ONLY = ("command", "env", "homes", "user")
-SERVER_ONLY = ("asker", "cause", "archive", "attempt", "protect", "packages", "tag", "scheduled")
+SERVER_ONLY = ("asker", "cause", "archive", "attempt", "protect", "packages", "tag", "scheduled", "job", "inputs")
 
 
 class Refusal(Exception):
@@ -51,6 +52,10 @@ class ActivePattern:
 
 class Plan(Schema):
     command: list[str]
+    pipeline: str | None = None
+    """The path of its file. No node takes such a run: OCX asks for its jobs."""
+    job: Job | None = None
+    inputs: list[str] = []
     checkout: Checkout | None = None
     """None is the main branch."""
     tag: str | None = None
@@ -104,6 +109,18 @@ def may_ask(sender: Sender, active: ActivePattern | None) -> bool:
 
 def plan(fields: dict[str, Any], sender: Sender, active: ActivePattern | None, known: Iterable[str] = ()) -> Plan:
     """`known` are the other patterns' names. They are read only to suggest one."""
+    planned = rights(fields, sender, active, known)
+    if not (planned.command or planned.pipeline or planned.person):
+        raise Refusal(f"{planned.pattern} only lends its rights to a pipeline's jobs. Ask for that pipeline.")
+    if fields.get("retry") and not planned.pipeline:
+        raise Refusal('Only a pipeline has jobs to run again. Leave "retry" out.')
+    if planned.pipeline and (planned.checkout is False or planned.user):
+        raise Refusal(f'{planned.pattern} is a pipeline, which needs a checkout and has no "user". Leave that out.')
+    return planned
+
+
+def rights(fields: dict[str, Any], sender: Sender, active: ActivePattern | None, known: Iterable[str] = ()) -> Plan:
+    """The plan, even if its pattern has nothing of its own to run."""
     if not may_ask(sender, active):
         name = pattern_named(fields)
         raise Refusal(
@@ -117,11 +134,12 @@ def plan(fields: dict[str, Any], sender: Sender, active: ActivePattern | None, k
         raise Refusal(f"The request is not valid: {error}. Correct it and post it again.") from error
     _check_fields(request, sender)
     pattern = Pattern(command=request.command) if request.command else _usable(request.pattern or "", active, known)
-    limits = _limits(pattern.limits, request.limits, sender)
+    limits = limits_for(pattern.limits, request.limits, sender)
     if pattern.person and (request.user or request.homes or request.node or request.archive):
         raise Refusal(f"{request.pattern} is for a person, so it has no run user, home, node or build. Leave that out.")
     return Plan(
         command=pattern.command or [],
+        pipeline=pattern.pipeline,
         checkout=pattern.checkout if request.checkout is None else request.checkout,
         tag=request.tag,
         branches=pattern.branches,
@@ -187,7 +205,7 @@ def _usable(name: str, active: ActivePattern | None, known: Iterable[str]) -> Pa
     return active.settings
 
 
-def _limits(allowed: Limits, asked: Limits, sender: Sender) -> Limits:
+def limits_for(allowed: Limits, asked: Limits, sender: Sender) -> Limits:
     if asked.branch and not asked.branch.startswith("ocx/"):
         raise Refusal('A request\'s "limits.branch" must begin with "ocx/". Name such a branch, or none.')
     for name, value in asked.fields().items():

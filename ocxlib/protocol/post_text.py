@@ -103,6 +103,10 @@ def _sentence(message: Request | AboutRun | Asking | Answer | Exec | Compare, ti
         return f"{title} (release {release[:10]})" if title else f"release {release[:10]}"
 
     match message:
+        case Request(job=str(job)):
+            return f"Please run the job {job} of pipeline {(message.cause or '')[:10]}."
+        case Request(retry=str(earlier)):
+            return f"Please run the jobs of {message.pattern} again that did not succeed in {earlier[:10]}."
         case Request():
             return f"Please run {message.pattern or 'this command'}."
         case Start():
@@ -112,7 +116,7 @@ def _sentence(message: Request | AboutRun | Asking | Answer | Exec | Compare, ti
         case Started():
             at = f", at check-in {message.checkin[:10]}" if message.checkin else ""
             where = f"was taken by {message.person}" if message.person else f"started on node {message.node}"
-            return f"Run {message.run[:10]} {where}{at}."
+            return f"Run {message.run[:10]} {'started its jobs' if message.jobs else where}{at}."
         case Ended():
             verb = message.outcome if message.outcome in ("succeeded", "failed") else f"was {message.outcome}"
             took = f" after {message.seconds:.1f} s" if message.seconds is not None else ""

@@ -17,6 +17,7 @@ _SETTINGS = (
 )
 # A runner loads these if they are merely there, so an attempt could add one that ends it early.
 _LOADED = "sitecustomize* usercustomize* *.pth *.pyc *.dist-info *.egg-info /unittest* /pytest /_pytest node_modules"
+_LOADED += " /.venv"  # it is first on a job's path
 USUAL = f"{_FOLDERS} {_TESTS} {_SCRIPTS} {_SETTINGS} {_LOADED}".split()
 
 _INTERPRETER = re.compile(r"(ba|da|z)?sh|python[\d.]*|node|ruby|perl|php")
@@ -62,7 +63,11 @@ def script_of(command: list[str]) -> str | None:
     return posixpath.normpath(script) if is_plain_path else None
 
 
-def by_default(command: list[str]) -> list[str]:
-    """`command` is that of the task's check."""
-    script = script_of(command)
-    return [*USUAL, f"/{script}"] if script else USUAL
+def scripts_in(step: str) -> list[str]:
+    """Those that the commands of a pipeline's step run."""
+    return [script for command in re.split(r"[\n;&|]", step) if (script := script_of(command.split()))]
+
+
+def by_default(scripts: Iterable[str]) -> list[str]:
+    """`scripts` are the files that make up the task's check."""
+    return [*USUAL, *(f"/{script}" for script in dict.fromkeys(scripts))]

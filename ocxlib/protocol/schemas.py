@@ -15,9 +15,10 @@ from .hosts import Host
 class Invalid(ValueError):
     """Its text names the field, and is a clause with no full stop."""
 
-    def __init__(self, text: str, path: str = "") -> None:
+    def __init__(self, text: str, path: str = "", key: str = "") -> None:
+        """`key` is an unknown one, in the object at `path`."""
         super().__init__(text)
-        self.path = path
+        self.path, self.key = path, key
 
 
 def must(holds: Callable[[Any], object], otherwise: str) -> AfterValidator:
@@ -94,7 +95,7 @@ class Schema(BaseModel):
                 hint = f'did you mean "{meant[0]}"?' if meant else f"the keys are {', '.join(cls.model_fields)}"
                 if "limits" in cls.model_fields and key.lower() in (*Limits.model_fields, "timeout"):
                     hint = f'did you mean "{key.lower().replace("timeout", "seconds")}" inside "limits"?'
-                raise ValueError(f'has the unknown key "{key[:80]}" ({hint})')
+                raise Invalid(f'has the unknown key "{key[:80]}" ({hint})', key=key)
         return {key: value for key, value in fields.items() if value is not None}
 
     @classmethod
@@ -103,7 +104,8 @@ class Schema(BaseModel):
             return cls.model_validate(fields)
         except ValidationError as error:
             errors = error.errors()[:3]
-            raise Invalid("; ".join(map(_in_words, errors)), _path(errors[0])) from error
+            key = getattr(errors[0].get("ctx", {}).get("error"), "key", "")
+            raise Invalid("; ".join(map(_in_words, errors)), _path(errors[0]), key) from error
 
     def fields(self) -> dict[str, Any]:
         """What was given, as JSON."""

@@ -10,8 +10,9 @@ def populate(repo):
     date = artifacts.next_date
     repo.pattern("test", command=["sh", "-c", "echo héllo"], checkout=False)
     repo.app("site")
-    repo.commit({"index.html": "one\n"})
-    world = SimpleNamespace(checkin=repo.commit({"index.html": "two\n", "src/a.py": "print(1)\n"}))
+    pipeline = {"ci.yml": "jobs: {publish: {pattern: keys, steps: [make]}}\n"}
+    repo.commit({"index.html": "one\n", **pipeline})
+    world = SimpleNamespace(checkin=repo.commit({"index.html": "two\n", "src/a.py": "print(1)\n", **pipeline}))
     world.thread = repo.post("A question")
     world.ticket, world.change = repo.ticket(title="A fault", status="Open", icomment="It breaks")
     world.page = repo.wiki("Notes", "Some notes\n")
@@ -27,6 +28,9 @@ def populate(repo):
     repo.pattern("person", person=True)
     repo.wiki("task/mend", "Mend it.\n\n" + block("task", check="test"))
     world.comparison = repo.post(block("compare", task="mend", patterns=["person"]))
+    repo.pattern("ci", pipeline="ci.yml")
+    repo.pattern("keys", jobs_of=["ci"], ask=[])
+    world.pipeline = repo.ask(pattern="ci")  # its one job is refused, so it ends with no node
     world.run, world.stage = repo.ask(pattern="test"), repo.stage("site")
     return world
 
@@ -66,6 +70,8 @@ def arguments(world, manual_run, persons_run, retrieval=str):
         "read_chat": dict,
         "read_diff": lambda: {"checkout": world.checkin},
         "read_file": lambda: {"path": "src/a.py"},
+        "read_pipeline": lambda: {"run": world.pipeline},
+        "retry": lambda: {"run": world.pipeline},
         "read_plan": lambda: {"pattern": "test"},
         "read_thread": lambda: {"thread": world.thread},
         "read_ticket": dict,

@@ -11,6 +11,7 @@ from core.tools import registry, restricted_text
 from nodes import wire
 from releases.models import Release
 from runs import badges
+from tests.support.pipelines import stored_job
 from tests.support.repo import Repo
 from tests.support.world import arguments, remember
 
@@ -27,6 +28,7 @@ SIGNED_IN = {READER, DEVELOPER, ADMIN, ELSEWHERE}
 READERS, DEVELOPERS, ADMINS = {READER, DEVELOPER, ADMIN}, {DEVELOPER, ADMIN}, {ADMIN}
 
 TOOLS = dict.fromkeys(["log", "status", "receipt", "read_comparison"], READERS)
+TOOLS |= {"read_pipeline": READERS, "retry": DEVELOPERS}
 TOOLS |= dict.fromkeys(["compare", "take", "hand_in"], DEVELOPERS)
 TOOLS |= dict.fromkeys(["read_thread", "read_ticket", "read_wiki", "read_file", "read_diff"], READERS)
 TOOLS |= dict.fromkeys(["create", "run", "stop", "post", "stage", "audit", "read_chat", "read_plan"], DEVELOPERS)
@@ -49,6 +51,8 @@ PAGES = {
     **dict.fromkeys(["tasks", "task", "comparison", "attempts", "comparison-attempts"], READERS),
     **dict.fromkeys(["catalogue", "search", "pack", "answer"], READERS),
     **dict.fromkeys(["task-new", "task-edit", "pack-new", "pack-edit"], ADMINS),
+    **dict.fromkeys(["job-step", "job-artifacts", "job-artifact"], READERS),
+    "pipeline-schema": EVERYONE,
     "memory": DEVELOPERS,
     "run-work": DEVELOPERS,
     "app-history": READERS,
@@ -69,10 +73,11 @@ FORMS = {
     **dict.fromkeys(["run-take", "task-compare", "answer-ask", "memory-decide"], DEVELOPERS),
     **dict.fromkeys(["app-reject", "app-delete"], ADMINS),
     "pack-approve": ADMINS,
+    "run-retry": DEVELOPERS,
 }
 API_READS = {
     **dict.fromkeys(["api", "api-projects-list", "api-tools"], SIGNED_IN),
-    **dict.fromkeys(["api-projects-detail", "api-runs-log"], READERS),
+    **dict.fromkeys(["api-projects-detail", "api-runs-log", "api-runs-artifacts"], READERS),
     **{f"api-{name}-{kind}": who for name, who in RESOURCES.items() for kind in ("list", "detail")},
 }
 API_READS |= {"metrics": ADMINS, "node-api-wheel": {NODE}}
@@ -82,7 +87,7 @@ NODE_API = {
     f"node-api-{name}": {NODE}
     for name in ("hello", "beat", "claim", "start", "log", "archive", "finish", "abandon", "tool", "push", "late")
 } | {"node-api-join": NO_ONE}
-NODE_API |= {f"node-api-{name}": {NODE} for name in ("find_lender", "borrow", "lend")}
+NODE_API |= {f"node-api-{name}": {NODE} for name in ("find_lender", "borrow", "lend", "artifacts")}
 
 
 def routes(patterns=None, namespace=""):
@@ -101,6 +106,7 @@ def test_the_table_has_every_route_and_tool():
         *API_WRITES,
         *NODE_API,
         "node-api-fossil",
+        "node-api-inputs",  # in tests/pipelines/test_artifacts.py, which has a job that needs some
         "node-api-release",  # in tests/ops/self_upgrade/test_orders.py, which has a release
         *(f"api-tool-{name}" for name in TOOLS),
     }
@@ -145,6 +151,7 @@ def test_who_may_use_what(server, world, caller):
     repo.app("site", serve="cgi", command=["true"], secrets=["KEY"])
     release = Release.objects.get().hash
 
+    job = stored_job(server)
     remember(world, server.api("admin", memory_write=True, project="demo").call)
     server.browser("admin").post("/projects/demo/memory/decide/", {"item": world.item, "act": "promote"})
 
@@ -187,6 +194,8 @@ def test_who_may_use_what(server, world, caller):
         values["run"] = manual_run() if name in ("run-start", "run-stop") else run
         values["id"] = manual_run() if name in API_WRITES else ids.get(name[4:].rpartition("-")[0], world.thread)
         values |= {"run": persons_run(name == "run-work")} if name in ("run-work", "run-take") else {}
+        values |= {"run": job} if name.startswith("job-") else {"run": world.pipeline} if name == "run-retry" else {}
+        values |= {"id": job} if name == "api-runs-artifacts" else {}
         values |= {"id": world.comparison} if name.startswith("comparison") else {}
         address = reverse(name, kwargs={each: values.get(each, "csv") for each in parameters[name]})
         address += f"?new={world.checkin}" * (name == "diff")

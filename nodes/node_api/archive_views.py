@@ -1,0 +1,41 @@
+"""The node API's calls whose body or answer is an archive, which may be too large for memory."""
+
+import shutil
+from pathlib import Path
+
+from django.http import FileResponse, HttpRequest
+
+from nodes import wire
+from ocxlib import archives, job_artifacts
+from ocxlib.errors import NotAllowed
+from runs import leases
+from runs.models import Run
+
+
+def _held(node: str, request: HttpRequest) -> Run:
+    lease_id = wire.LeaseId.model_validate(request.GET.dict())
+    return leases.held(leases.Claim(node, lease_id.project, lease_id.run, lease_id.claim))
+
+
+def _store(request: HttpRequest, folder: Path, is_expected: bool) -> None:
+    if not is_expected or int(request.META.get("CONTENT_LENGTH") or 0) > archives.LARGEST:
+        raise archives.NoRoom("The server takes no archive of this size for this run.")
+    archives.store_in(folder, lambda file: shutil.copyfileobj(request, file, 1 << 20))
+
+
+def store_release(node: str, request: HttpRequest) -> None:
+    run = _held(node, request)
+    _store(request, archives.folder_of(run.project_id), bool(run.planned.archive))
+
+
+def store_artifacts(node: str, request: HttpRequest) -> None:
+    run = _held(node, request)
+    _store(request, job_artifacts.folder_of(run.project_id), bool(run.planned.job and run.planned.job.artifacts))
+
+
+def artifacts(node: str, request: HttpRequest, digest: str) -> FileResponse:
+    run = _held(node, request)
+    path = job_artifacts.path_of(run.project_id, digest)
+    if digest not in run.planned.inputs or not path.exists():
+        raise NotAllowed("The artifacts that it needs were cleaned up, or are lost. Run the whole pipeline again.")
+    return FileResponse(path.open("rb"))

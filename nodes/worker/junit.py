@@ -1,0 +1,72 @@
+"""Read a job's JUnit reports. Only the counts and the failures leave the node."""
+
+from collections import Counter
+from collections.abc import Iterator
+from xml.etree.ElementTree import ParseError
+
+import junitparser
+from junitparser.junitparser import FinalResult
+
+from ocxlib.archives import Entry
+from ocxlib.protocol import reports, terminal
+from ocxlib.protocol.constants import KEPT_BYTES
+from ocxlib.protocol.messages import CaseCounts
+from ocxlib.protocol.strict_json import storable
+from ocxlib.sandbox.masking import Mask
+from ocxlib.sandbox.workspace import Workspace
+
+from . import kept_files
+
+_NAME, _MESSAGE, _TEXT = 500, 1000, 8000
+
+
+def read(workspace: Workspace, globs: list[str], mask: Mask) -> tuple[CaseCounts | None, bytes, str]:
+    """The counts, the file of the failures, and a note. Call it only once the container is gone."""
+    entries, _, unmatched = kept_files.matching(workspace, globs)
+    entries = [entry for entry in entries if entry.mode != "l"]
+    notes = [f'No file matches {kept_files.listed(unmatched, mask)} in "reports".'] * bool(unmatched)
+    if sum(entry.size for entry in entries) > KEPT_BYTES:
+        return None, b"", f'Its reports are larger than {KEPT_BYTES >> 20} MiB, so none was read. Narrow "reports".'
+    counts, failures, unread = Counter[str](), list[reports.Failure](), []
+    for entry in entries:
+        try:
+            cases = list(_cases(entry))
+        except (ParseError, junitparser.JUnitXmlError, ValueError, LookupError, RecursionError, OSError):
+            unread.append(entry.name)
+            continue
+        for name, case in cases:
+            bad = [each for each in case.result if not isinstance(each, junitparser.Skipped)]
+            counts["failed" if bad else "skipped" if case.result else "passed"] += 1
+            if bad and len(failures) < reports.NAMED:
+                failures.append(_failure(name, bad[0], mask, is_quoted=len(failures) < reports.QUOTED))
+    notes += [f"{kept_files.listed(unread, mask)} could not be read as JUnit XML."] * bool(unread)
+    if len(unread) == len(entries):
+        return None, b"", " ".join(notes)
+    file = reports.Failures(failures=failures).model_dump_json(indent=1, exclude_defaults=True) if failures else ""
+    tests = CaseCounts(passed=counts["passed"], failed=counts["failed"], skipped=counts["skipped"])
+    return tests, file.encode(), " ".join(notes)
+
+
+def _cases(entry: Entry) -> Iterator[tuple[str, junitparser.TestCase]]:
+    with entry.open() as file:
+        report = junitparser.JUnitXml.fromfile(file)
+    beside = report.iterchildren(junitparser.TestCase)  # type: ignore[no-untyped-call]  # as Node's own runner has them
+    for suite, case in [*((None, each) for each in beside), *_in_suites(report)]:
+        yield " ".join(filter(None, (case.classname or suite, case.name))) or "(no name)", case
+
+
+def _in_suites(report: junitparser.JUnitXml) -> Iterator[tuple[str | None, junitparser.TestCase]]:
+    return ((suite.name, case) for suite in report for case in suite)
+
+
+def _failure(name: str, result: FinalResult, mask: Mask, is_quoted: bool) -> reports.Failure:
+    def shown(text: str | None, most: int) -> str:
+        """It is masked before it is shortened, which could cut a secret in two."""
+        whole = mask.hide_in(terminal.plain(storable(text or "")).strip("\n"))
+        return whole if len(whole) <= most else f"{whole[: most // 2]} [...] {whole[-most // 2 :]}"
+
+    if not is_quoted:
+        return reports.Failure(test=shown(name, _NAME))
+    return reports.Failure(
+        test=shown(name, _NAME), message=shown(result.message, _MESSAGE), text=shown(result.text, _TEXT)
+    )

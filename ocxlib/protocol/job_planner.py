@@ -1,0 +1,89 @@
+"""The file says what a job does, and a pattern says what it may touch. Here the two meet."""
+
+import re
+from typing import Any
+
+from . import job_script, planner
+from .constants import SERVER, Role
+from .jobs import Job, Jobs
+from .planner import ActivePattern, Plan, Refusal, Sender
+
+_OCX = Sender(SERVER, Role.OWN)
+_ANYONE = Sender("", Role.MEMBER)
+
+
+class Unfit(Refusal):
+    """The file asks for what the pattern does not allow. `key` is where, in the job."""
+
+    def __init__(self, key: str, text: str) -> None:
+        super().__init__(text)
+        self.key = key
+
+
+def _rights(pipeline: Plan, job: Job, active: ActivePattern | None) -> Plan:
+    """What the job may touch. `active` is the pattern that it names, if that is another than the pipeline's."""
+    if job.pattern in (None, pipeline.pattern):
+        return pipeline
+    if not (active and active.settings and pipeline.pattern in active.settings.jobs_of):
+        raise Unfit(
+            "pattern",
+            f'The pattern {job.pattern} does not lend its rights to {pipeline.pattern}. An admin can add "jobs_of": '
+            f'["{pipeline.pattern}"] to the page run/{job.pattern}.',
+        )
+    lent = planner.rights({"pattern": job.pattern}, _OCX, active)
+    return lent.model_copy(update={"node": pipeline.node})
+
+
+def plan(pipeline: Plan, job: Job, active: ActivePattern | None, request: dict[str, Any]) -> Plan:
+    """`request` has the job's `checkout`, and any `tag`, `archive`, `inputs` and an app's `packages`."""
+    if job.refusal:
+        raise Refusal(job.refusal)
+    allowed = _rights(pipeline, job, active)
+    if fixed := sorted(job.env.keys() & {*allowed.env, *allowed.secrets}):
+        raise Unfit("env", f'The variable {fixed[0]} is set by the pattern {allowed.pattern}. Remove it from "env".')
+    try:
+        limits = planner.limits_for(allowed.limits, job.limits, _ANYONE)
+    except Refusal as error:
+        raise Unfit("limits", str(error)) from error
+    own = {_name(each) for each in job.packages}
+    packages = [each for each in allowed.packages if _name(each) not in own]
+    return allowed.model_copy(
+        update={
+            "command": [job_script.PROGRAM],
+            "pipeline": None,
+            "job": job,
+            "checkout": request.get("checkout"),
+            "tag": request.get("tag"),
+            "archive": request.get("archive"),
+            "inputs": request.get("inputs", []),
+            "env": job.env | allowed.env,
+            "packages": list(dict.fromkeys([*packages, *job.packages, *request.get("packages", [])])),
+            "cache": job.cache or allowed.cache,
+            "image": job.image or allowed.image,
+            "labels": list(dict.fromkeys([*allowed.labels, *job.labels])),
+            "limits": limits,
+            "manual": allowed.manual and allowed is not pipeline,  # the pipeline has had its own start
+        }
+    )
+
+
+def _name(package: str) -> str:
+    return re.split(r"[ =<>!~]", package)[0]
+
+
+def builder(jobs: Jobs, folder: str) -> Job:
+    """The job whose files become a release."""
+    needed = {group for job in jobs.jobs for group in job.needs}
+    running = [job for job in jobs.jobs if not job.left_out]
+    naming = [job for job in running if any(_holds(each, folder) for each in job.artifacts)]
+    last = [job for job in running if job.group not in needed]
+    if len(found := naming or last) != 1:
+        raise Refusal(
+            f'It is not clear which job builds the app. List "{folder}" in the "artifacts" of exactly one job.'
+        )
+    return found[0]
+
+
+def _holds(artifact: str, folder: str) -> bool:
+    top = artifact.removesuffix("*").rstrip("/*")
+    return f"{folder}/".startswith(f"{top}/") or (folder == "." and top in ("", "."))

@@ -1,0 +1,90 @@
+"""Read a pipeline's file from its check-in, and settle which of its jobs run this time."""
+
+from functools import lru_cache
+
+from core.accounts import people
+from core.mirror.models import Artifact, Project
+from ocxlib import job_artifacts
+from ocxlib.fossil import checkins
+from ocxlib.protocol import confinement, planner, strict_yaml
+from ocxlib.protocol.confinement import Ref
+from ocxlib.protocol.constants import AGENT_PREFIX, SERVER, Outcome, Role, State
+from ocxlib.protocol.jobs import Job, Jobs
+from ocxlib.protocol.pipeline_file import PipelineFile
+from ocxlib.protocol.planner import Refusal, Sender
+from patterns.models import Pattern
+from runs.models import Run
+
+from . import progress
+
+_parsed = lru_cache(8)(PipelineFile)
+_SETTINGS = ("env", "homes", "limits", "packages", "protect")
+
+
+def file_at(project: Project, path: str, checkin: str) -> PipelineFile:
+    """Raises Refusal or OcxError."""
+    with project.open() as repository:
+        if not (file := checkins.tree(repository, checkin).get(path)):
+            raise Refusal(f'Check-in {checkin[:10]} has no file {path}. Check it in, or correct "pipeline".')
+        if checkins.sizes(repository, [file])[file.hash] > strict_yaml.LARGEST:
+            raise Refusal(f"{path} is larger than {strict_yaml.LARGEST >> 10} KiB. Move long steps into scripts.")
+        return _parsed(path, repository.read(file.hash))
+
+
+def jobs_for(run: Run, checkin: str, ref: Ref) -> Jobs:
+    """Raises Refusal or OcxError if the pipeline cannot start."""
+    plan = run.planned
+    # An attempt must not be judged by a file that it could change.
+    file = file_at(run.project, plan.pipeline or "", plan.protect.checkin if plan.protect else checkin)
+    lenders = {name: Pattern.active(run.project, name) for name in {job.pattern for job in file.jobs.jobs} if name}
+    marks = {name: _marks(run, name, active, ref) for name, active in lenders.items() if name != plan.pattern}
+    for job in file.jobs.jobs:
+        file.planned(plan, job, lenders.get(job.pattern or ""))
+    kept = _kept(run, checkin, ref, file.jobs) if "retry" in run.request else {}
+    jobs = [Job.read(job.fields() | (kept.get(job.name) or marks.get(job.pattern or "", {}))) for job in file.jobs.jobs]
+    if not any(not job.left_out and not job.needs for job in jobs):  # it must not pass with nothing done
+        raise Refusal(f"No job would run. {next(job.left_out for job in jobs if job.left_out)}")
+    return Jobs(jobs=jobs, tag=ref.tag)
+
+
+def _marks(run: Run, name: str, active: planner.ActivePattern | None, ref: Ref) -> dict[str, str]:
+    """For a job with another pattern's rights: why it is left out, or why it is refused."""
+    if not (active and active.settings):
+        return {}
+    if why := confinement.why_not(active.settings, ref):
+        return {"left_out": f"It uses the pattern {name}. {why}"}
+    if (active.settings.branches or active.settings.tags) and _is_for_another_request(run):
+        return {"left_out": f"It uses the confined pattern {name}, and this pipeline runs as a check or a build."}
+    is_ours = run.asker == SERVER or run.asker.startswith(AGENT_PREFIX)
+    asker = Sender(run.asker, Role.OWN) if is_ours else people.actor(run.project, run.asker).sender
+    if not planner.may_ask(asker, active):
+        return {"refusal": f"{run.asker} may not ask for {name}. Someone who may can run the failed jobs again."}
+    return {}
+
+
+def _is_for_another_request(run: Run) -> bool:
+    """Such as a stage or a comparison, which must not publish anything on the side."""
+    asked = Artifact.objects.filter(project=run.project, hash=run.cause, kind__in=("post", "ticket_change"))
+    return run.sender.is_server and "prompt" not in run.request and asked.exists()
+
+
+def _kept(run: Run, checkin: str, ref: Ref, jobs: Jobs) -> dict[str, dict[str, str]]:
+    """By the jobs' names: the runs of the earlier pipeline that stand for them, or why they were left out of it."""
+    earlier = Run.objects.filter(pk=Run.key_of(run.project_id, run.request["retry"]), pattern=run.pattern).first()
+    if not (earlier and earlier.state == State.ENDED and earlier.has_jobs):
+        raise Refusal(f'"retry" names no ended pipeline of {run.pattern}. Ask for a fresh run.')
+    if earlier.started["checkin"] != checkin:
+        raise Refusal(f'That pipeline ran on check-in {earlier.started["checkin"][:10]}. Give it as "checkout".')
+    kept = {job.name: {"left_out": job.left_out} for job in earlier.jobs.jobs if job.left_out}
+    is_alike = all(earlier.request.get(name) == run.request.get(name) for name in _SETTINGS)
+    if not is_alike or earlier.started.get("pattern_version") != run.planned.pattern_version:
+        return kept
+    if earlier.jobs.tag != ref.tag:  # its programs were told of another OCX_TAG
+        return kept
+    needed = {group for job in jobs.jobs for group in job.needs}
+    for each in progress.of(earlier, earlier.jobs).states:
+        digest = str(each.ended.get("artifacts", "")) if each.job.group in needed else ""
+        is_whole = not digest or job_artifacts.path_of(run.project_id, digest).exists()
+        if each.run and each.status == Outcome.SUCCEEDED and is_whole:
+            kept[each.job.name] = {"reused": each.run.hash}
+    return kept

@@ -1,0 +1,124 @@
+"""Pipelines in real containers, and their pages in a browser."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support import wait_for
+from tests.support.dashboard import fetch, sign_in
+from tests.support.stack import marker, sleepers
+
+REPORT = """<testsuites><testsuite name="s">
+<testcase classname="shop" name="test_ok"/><testcase classname="shop" name="test_later"><skipped/></testcase>
+<testcase classname="shop" name="test_total"><failure message="3 != 4">Traceback &lt;here&gt;</failure></testcase>
+</testsuite></testsuites>"""
+BUILD = """
+jobs:
+  build:
+    matrix: {part: ["a", "b; touch /tmp/injected $(touch /tmp/injected)"]}
+    services:
+      db: {run: "sleep 0.2; touch /tmp/up; sleep 600", ready: "test -e /tmp/up"}
+    steps:
+      - test -e /tmp/up && test ! -e /tmp/injected
+      - mkdir dist && echo "$MATRIX_PART on $OCX_BRANCH" > "dist/${MATRIX_PART:0:1}" && chmod +x dist/*
+    artifacts: [dist]
+  join:
+    needs: build
+    steps: ["test -x dist/a", "cat dist/a dist/b | tee dist/index.html"]
+    artifacts: [dist/index.html]
+"""
+FAILING = """
+jobs:
+  lint: {steps: [echo clean]}
+  test:
+    steps:
+      - name: Prepare
+        run: echo prepared
+      - cp junit.xml report.xml; echo "about to fail"; false | cat; echo unreached
+      - echo never
+    reports: report.xml
+  deploy: {needs: [lint, test], steps: [echo never]}
+"""
+
+
+def ask(stack, name, text, branch="trunk", **files):
+    stack.repo.pattern(name, pipeline="ci.yml")
+    checkin = stack.repo.commit({"ci.yml": text, **files}, branch=branch)
+    return stack.repo.ask(pattern=name, checkout=checkin)
+
+
+def jobs(stack, pipeline):
+    rows = stack.query("SELECT job, hash FROM runs_run WHERE cause = ? AND job != ''", pipeline)
+    return dict(rows)
+
+
+def test_services_steps_and_artifacts(stack):
+    pipeline = ask(stack, "build", BUILD, branch="x$(touch /tmp/injected)")
+    assert stack.ended(pipeline)["note"] == "Jobs: 3 succeeded."
+    joined = jobs(stack, pipeline)["join"]
+    assert "b; touch /tmp/injected $(touch /tmp/injected) on x$(touch /tmp/injected)\n" in stack.printed(joined)
+    assert len(stack.ended(joined)["steps"]) == 2
+
+
+def test_a_service_that_dies_is_named_with_its_output(stack):
+    pipeline = ask(stack, "db", "jobs: {a: {services: {db: {run: echo no room; exit 3, ready: 'false'}}, steps: [x]}}")
+    assert stack.ended(pipeline)["outcome"] == "failed"
+    assert "no room\n\nService db ended with an error" in stack.printed(pipeline)
+
+
+def test_stop_ends_its_containers(stack):
+    mark = marker()
+    pipeline = ask(stack, "long", f"jobs: {{a: {{matrix: {{n: [1, 2, 3, 4, 5]}}, steps: [sleep {mark}]}}}}")
+    wait_for(lambda: sleepers(mark))
+    stack.repo.tell("stop", pipeline)
+    assert stack.ended(pipeline)["outcome"] == "stopped"
+    assert not sleepers(mark)
+
+
+def test_it_builds_an_app(stack, admin):
+    stack.repo.pattern("site", pipeline="ci.yml")
+    stack.repo.app("site", build="site", folder="dist")
+    text = "jobs: {make: {steps: ['mkdir dist; echo built > dist/index.html'], artifacts: dist}, lint: {steps: 'true'}}"
+    admin.ship("site", {"ci.yml": text})
+    assert fetch(admin.url("site")).text == "built\n"
+
+
+def test_a_trial_runs_it_in_a_checkout_and_for_an_agent(stack, tmp_path):
+    stack.repo.pattern("tried", pipeline="ci.yml")
+    stack.repo.pattern("agent", command=["ocx", "trial", "tried"], user="agent-a")
+    stack.repo.commit({"ci.yml": FAILING, "junit.xml": REPORT})
+    printed = stack.printed(stack.repo.ask(pattern="agent"))
+    assert "about to fail" in printed
+    assert "deploy: skipped, because it needs test." in printed
+    (tmp_path / "ci.yml").write_text(BUILD + "  publish: {needs: join, pattern: keys, steps: [x]}\n")
+    tried = stack.ocx("run", "--trial", "tried", "--json", cwd=tmp_path)
+    assert json.loads(tried.stdout)["ok"], tried.stderr
+    assert "a on \nb; touch" in tried.stderr
+    assert "publish: skipped" in tried.stderr
+    (tmp_path / "ci.yml").write_text("jobs:\n  a: {step: x}")
+    tried = stack.ocx("run", "--trial", "tried", cwd=tmp_path)
+    assert tried.returncode
+    assert "ci.yml, line 2" in tried.stderr
+
+
+@pytest.mark.slow
+def test_a_person_finds_the_failure_and_runs_it_again(stack, page):
+    pipeline = ask(stack, "ci", FAILING, **{"junit.xml": REPORT})
+    sign_in(page, stack)
+    page.goto(f"{stack.url}/projects/demo/runs/{pipeline}/")
+    expect(page.locator("#state")).to_contain_text("Jobs: 1 failed, 1 succeeded, 1 skipped.")
+    expect(page.locator(".graph .need")).to_have_count(2)
+    expect(page.locator("#tests")).to_contain_text("1 failed, 1 passed, 1 skipped")
+    expect(page.locator("#tests pre")).to_have_text("Traceback <here>")
+    page.locator(".graph [data-status=failed]").click()
+    expect(page.locator("#state")).to_contain_text("Step 2")
+    expect(page.locator("#step-2 .log")).to_have_text("about to fail")
+    expect(page.locator("#step-1 .log")).to_be_hidden()
+    page.get_by_text("Prepare").first.click()
+    expect(page.locator("#step-1 .log")).to_have_text("prepared")
+    page.click("#pipeline")
+    page.click("#retry")
+    expect(page.locator("#earlier")).to_be_visible()
+    expect(page.locator("#state")).to_contain_text("Jobs: 1 failed")
+    assert list(jobs(stack, page.url.split("/")[-2])) == ["test"]
