@@ -97,8 +97,6 @@ class Assignment(AboutLease):
     checkin: str | None
     branch: str = ""
     tag: str = ""
-    on_main: bool = False
-    """A person put the check-in on the main branch, and the checkout has no other check-in's files."""
     source: Source | None
     stdin: str
     turn: int = 0

@@ -1,7 +1,5 @@
 """Find a run's check-in, branch and tag in Fossil, and hold the run to its pattern's `branches` and `tags`."""
 
-from dataclasses import replace
-
 from core.mirror.models import Project
 from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins
@@ -28,7 +26,7 @@ def lookup(repository: Repository, checkin: str | None, asked_by: str | None = N
         spellings = [name for name in tags_of(repository, checkin) if name.lower() == asked_by.lower()]
         # A name that is spelled exactly may be the branch's, and then a tag in other letters was not meant.
         tag = next((name for name in spellings if name == asked_by or f"sym-{asked_by}" not in tags), "")
-    return Ref(branch, tag, by_run, on_main=not by_run and branch == checkins.main_branch(repository))
+    return Ref(branch, tag, by_run)
 
 
 def resolve(project: Project, plan: Plan) -> tuple[str | None, Ref]:
@@ -40,7 +38,7 @@ def resolve(project: Project, plan: Plan) -> tuple[str | None, Ref]:
             checkin = checkins.resolve(repository, plan.checkout or tip or None)
             ref = lookup(repository, checkin, plan.tag or plan.checkout)
             if plan.protect and plan.protect.checkin != checkin:  # its files are part of the checkout
-                ref, others = replace(ref, on_main=False), [lookup(repository, plan.protect.checkin)]
+                others = [lookup(repository, plan.protect.checkin)]
     if plan.tag and ref.tag != plan.tag:
         raise OcxError(f"The tag {plan.tag} is no longer on this check-in. Ask for a run of the tag where it is now.")
     for each in (ref, *others):

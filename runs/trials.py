@@ -18,7 +18,7 @@ from ocxlib.protocol.constants import Outcome, State
 from ocxlib.protocol.planner import Plan
 from patterns.models import Pattern
 
-from . import hot_queries, human_runs, rights
+from . import cache_access, hot_queries, human_runs, rights
 from .models import Run, Trial
 
 ID = "0" * 64
@@ -40,7 +40,8 @@ def plan_for(actor: Actor, pattern: str, principal: str) -> Plan:
         raise OcxError(f"{name} is for a person, so there is no program to try. Try the project's tests.")
     if plan.branches or plan.tags:
         raise NotAllowed(f"{name} runs only on certain branches or tags, so it cannot be tried on other files.")
-    return Plan.read({key: value for key, value in plan.fields().items() if key not in ("user", "secrets", "homes")})
+    fields = {key: value for key, value in plan.fields().items() if key not in ("user", "secrets", "homes")}
+    return Plan.read(fields | {"cache_access": cache_access.of_trial(actor.project).fields()})
 
 
 def within(plan: Plan, own: Plan) -> Plan:

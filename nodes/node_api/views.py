@@ -21,7 +21,7 @@ from ocxlib.protocol.constants import NODE_PREFIX, UNNAMED
 from ocxlib.protocol.messages import KeptFile
 from ocxlib.protocol.pages import Node
 from ocxlib.protocol.strict_json import cleaned
-from runs import commits, credentials, leases, logs, trials
+from runs import cache_access, commits, credentials, leases, logs, trials
 from runs import stdin as run_stdin
 from runs.models import Run
 
@@ -106,17 +106,18 @@ def claim(node: str, body: wire.Wire) -> wire.Assignment | None:
         return None
     run, checkin = lease.run, lease.started.get("checkin")
     stdin, turn = run_stdin.first(run, checkin)
-    ignore = ""
-    if run.planned.has_credential:
+    plan, ignore = run.planned, ""
+    if plan.cache:
+        plan = plan.model_copy(update={"cache_access": cache_access.of_run(run, checkin, lease.ref)})
+    if plan.has_credential:
         with run.project.open() as repository:
             ignore = repository.setting("ignore-glob")
     return wire.Assignment(
         lease_id=wire.LeaseId(project=run.project_id, run=run.hash, claim=lease.claim),
-        plan=run.planned,
+        plan=plan,
         checkin=checkin,
         branch=lease.ref.branch,
         tag=lease.ref.tag,
-        on_main=lease.ref.on_main,
         source=_source(node, run.project_id) if checkin else None,
         stdin=stdin,
         turn=turn,

@@ -51,11 +51,15 @@ class Tree:
         tracked: Collection[str] = (),
         ignore: str = "",
         checkout: Checkout | None = None,
+        cached: Collection[str] = (),
     ) -> None:
-        """`ignore` is the repository's ignore-glob. As in Fossil, a file in the tree overrides it."""
+        """`ignore` is the repository's ignore-glob. As in Fossil, a file in the tree overrides it.
+
+        The `cached` paths are ignored whatever the rules say.
+        """
         self._top, self._owner, self._tracked, self._ignore = top, owner, tracked, ignore
         self._tracked_folders = {name[: slash.start()] for name in tracked for slash in re.finditer("/", name)}
-        self._checkout = checkout
+        self._checkout, self._cached = checkout, cached
         self.still_ignored: set[str] = set()
         """What the last listing passed over only because of a rule that has since been deleted."""
 
@@ -75,7 +79,7 @@ class Tree:
         first = Rules(self._checkout.content, self._ignore) if self._checkout else None
 
         def ignores(name: str, is_folder: bool) -> bool:
-            verdict = now.verdict(name, is_folder)
+            verdict = name in self._cached or now.verdict(name, is_folder)
             if verdict is None and first and first.verdict(name, is_folder):
                 self.still_ignored |= set() if name in self._tracked or name in self._tracked_folders else {name}
                 return True

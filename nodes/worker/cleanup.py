@@ -12,6 +12,7 @@ from ocxlib.sandbox.container import clean_up
 from ocxlib.sandbox.engines import Engine
 from ocxlib.sandbox.workspace import Workspace
 
+from . import cache_store
 from .context import NodeContext
 
 _ORPHAN_SECONDS = 7 * 86400
@@ -26,6 +27,7 @@ def remove_leftovers(context: NodeContext, engine: Engine | None) -> None:
                 clean_up(Workspace(root))
     temp_workspace.sweep()
     toolchains.remove_unused()
+    cache_store.remove_unused()
     if engine:
         engine.remove_leftovers()
         engine.remove_unused_images()

@@ -20,6 +20,7 @@ from ocxlib.tools.client import ToolClient
 from ocxlib.tools.toolkit import Record, about
 
 from . import guest_bundle
+from .run_cache import RunCache
 from .secret_store import SecretStore
 
 _KEPT_OUTPUT = 64 << 10
@@ -138,13 +139,16 @@ def trial(
                 raise OcxError(f"The files are larger than disk_mb ({plan.limits.disk_mb}). Add some to .gitignore.")
             for path, found in files.items():
                 workspace.put(workspace.src, path, tree.content(path, found), found.mode)
-            before(workspace)
             add_toolchain(workspace, plan, stop_note)
+            cache = RunCache(workspace, plan, project)
+            tail.write(cache.restore({}).encode())
+            before(workspace)
             env = {"OCX_RUN": "trial", "OCX_PROJECT": project, "OCX_CHECKIN": "", "OCX_BRANCH": "", "OCX_TAG": ""}
             launch = Launch(workspace, plan, env, hidden)
             exit = launch.run(io.BytesIO(plan.stdin.for_trial("trial", None).encode()), tail, stop_note)
             if verdict(exit, plan)[0] == Outcome.SUCCEEDED:
                 after(workspace)
+            cache.finish(succeeded=False)  # a trial never saves
     except OSError as error:
         raise OcxError(f"The files cannot be copied: {error.strerror}. Try again once they are at rest.") from error
     outcome, note = verdict(exit, plan)

@@ -31,6 +31,7 @@ from . import artifact_files, job_result, launcher, run_result
 from .client import Gone, Unreachable
 from .context import NodeContext
 from .pipeline_trial import PipelineTrial
+from .run_cache import RunCache
 from .secret_store import SecretStore
 from .spool import SpoolEntry
 
@@ -86,6 +87,7 @@ class _Run:
         self._base: dict[str, File] = {}
         self._mask = Mask([])
         self._dispatcher: ToolDispatcher | None = None
+        self._cache = RunCache(self._workspace, self._plan, self._lease_id.project)
 
     def execute(self, last: _QueuedResult) -> str:
         """Keeps a result in the entry, or returns why there is none."""
@@ -127,11 +129,14 @@ class _Run:
         hidden = map(Path, self._assignment.hidden)
         if plan.pipeline:  # only as a person's trial does one reach a node whole
             return PipelineTrial(plan, project, Tree(self._workspace.src, tracked=self._base), hidden)
-        self._add_inputs()
         launcher.add_toolchain(self._workspace, plan, partial(self._stop_note_while_installing, last))
+        if said := self._cache.restore(secrets) + self._add_inputs():
+            self._spool_entry.log.write_text(said)
         if plan.has_credential:
             checkout = Checkout(self._base, self._original)
-            tree = Tree(self._workspace.src, container_uid(), self._base, self._assignment.ignore, checkout)
+            tree = Tree(
+                self._workspace.src, container_uid(), self._base, self._assignment.ignore, checkout, self._cache.paths
+            )
             self._dispatcher = ToolDispatcher(
                 TOOLS, self._context, self._assignment, tree, self._base, self._original, self._mask
             )
@@ -139,7 +144,8 @@ class _Run:
         env |= {"OCX_BRANCH": self._assignment.branch, "OCX_TAG": self._assignment.tag}
         return launcher.Launch(self._workspace, plan, env, hidden, self._dispatcher)
 
-    def _add_inputs(self) -> None:
+    def _add_inputs(self) -> str:
+        """Returns lines for the log."""
         with ExitStack() as stack:
             files = [stack.enter_context(TemporaryFile(dir=self._spool_entry.folder)) for _ in self._plan.inputs]
             for digest, file in zip(self._plan.inputs, files, strict=True):
@@ -147,8 +153,7 @@ class _Run:
                 file.seek(0)
                 if archives.digest_of(file) != digest:
                     raise OcxError("The artifacts that it needs are damaged. Run the whole pipeline again.")
-            if said := artifact_files.unpack(self._workspace, files, self._plan.limits.disk_mb):
-                self._spool_entry.log.write_text(said)
+            return artifact_files.unpack(self._workspace, files, self._plan.limits.disk_mb)
 
     def _stop_note_while_installing(self, last: _QueuedResult) -> str:
         """The run has not started, so the server ends it if it is stopped, and otherwise offers it again."""
@@ -244,7 +249,10 @@ class _Run:
         log.info("Its container is gone. %s", exit.stop or exit.cause(self._plan.limits))
         entry, job = self._spool_entry, self._plan.job
         result = run_result.result(entry, self._workspace, self._plan, exit, self._mask, blocked, self._dispatcher)
-        entry.keep(job_result.added_to(result, job, entry, self._workspace, self._mask) if job else result)
+        result = job_result.added_to(result, job, entry, self._workspace, self._mask) if job else result
+        if note := self._cache.finish(succeeded=result.ended.outcome == Outcome.SUCCEEDED):
+            result.ended = result.ended.model_copy(update={"note": f"{result.ended.note or ''} {note}".strip()})
+        entry.keep(result)
 
 
 class _Input:

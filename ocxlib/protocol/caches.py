@@ -4,9 +4,11 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from .schemas import StrictSchema, Text, must
+from .schemas import Schema, StrictSchema, Text, must
 
 HOME = "~/"
+MAIN, BRANCH, NO_CHECKOUT = "the main branch ", "the branch ", "runs with no checkout"
+"""A scope is one of these, the first two with a branch's name. So no name can make one pass for another."""
 
 
 def _is_inside(path: str) -> bool:
@@ -43,3 +45,10 @@ class Cache(StrictSchema):
     """Folders or files, inside the checkout or beginning with `~/`."""
     key: Annotated[list[_Key], Field(max_length=20)] = []
     """Files or globs of the checkout. When their contents change, the cache begins empty."""
+
+
+class Access(Schema):
+    scopes: list[str] = []
+    """The run reads the first that has its key."""
+    writes: bool = False
+    """Whether it may write to the first."""

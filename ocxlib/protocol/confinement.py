@@ -17,8 +17,6 @@ class Ref:
     """Only the one by which the run was asked for."""
     by_run: bool = False
     """A run made the check-in, so no developer chose to put it on that branch."""
-    on_main: bool = False
-    """A person put it on the main branch."""
 
 
 def is_outcome_tag(name: str) -> bool:

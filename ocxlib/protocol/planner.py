@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from . import hosts
-from .caches import Cache
+from .caches import Access, Cache
 from .constants import AGENT_PREFIX, RUNS_DEEP, SERVER, Role
 from .jobs import Job
 from .messages import Protect, Request
@@ -75,6 +75,8 @@ class Plan(Schema):
     image: str | None = None
     packages: list[str] = []
     cache: Cache | None = None
+    cache_access: Access = Access()
+    """The server fills it in when it hands the plan to a node."""
     user: str | None = None
     secrets: list[str] = []
     homes: list[str] = []

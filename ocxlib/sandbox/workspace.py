@@ -91,12 +91,15 @@ class Workspace:
         if self._owner:
             os.chown(path, self._owner, self._owner, follow_symlinks=False)
 
-    def put(self, top: Path, name: str, content: bytes, mode: str = "") -> None:
-        path = top / name
-        for parent in () if path.parent.exists() else reversed(PurePosixPath(name).parents[:-1]):
+    def make_parents(self, top: Path, name: str) -> None:
+        for parent in () if (top / name).parent.exists() else reversed(PurePosixPath(name).parents[:-1]):
             if not (top / parent).exists():
                 (top / parent).mkdir()
                 self._chown(top / parent)
+
+    def put(self, top: Path, name: str, content: bytes, mode: str = "") -> None:
+        path = top / name
+        self.make_parents(top, name)
         if mode == "l":
             path.symlink_to(os.fsdecode(content))
         else:

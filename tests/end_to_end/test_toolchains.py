@@ -83,3 +83,17 @@ def test_an_app_with_packages_needs_no_build(stack, admin):
     stack.repo.app("unbuilt", serve="cgi", command=["page"], packages=["page"])
     admin.ship("unbuilt", {"text": "from the checkout"})
     assert fetch(admin.url("unbuilt")).text == "from the checkout"
+
+
+def test_a_cache_reaches_later_runs_and_trials_but_no_check_in(stack):
+    repo, script = stack.repo, 'mkdir -p deps; echo "$OCX_BRANCH." >>deps/seen; cat deps/seen | xargs'
+    repo.commit({"lock": "1"})
+    repo.commit({"lock": "1"}, branch="feature")
+    repo.pattern("cached", command=["sh", "-c", script], cache={"paths": ["deps"], "key": ["lock"]})
+    runs = [stack.printed(repo.ask(pattern="cached", checkout=each)) for each in ("trunk", "feature", "trunk")]
+    assert [each.splitlines()[-1] for each in runs] == ["trunk.", "trunk. feature.", "trunk. trunk."]
+    repo.pattern("trier", command=["ocx", "trial", "cached"], user="agent-a")
+    assert "trunk. trunk. ." in stack.printed(repo.ask(pattern="trier"))
+    as_agent = repo.ask("admin", pattern="cached", user="agent-a")
+    assert stack.printed(as_agent).endswith("trunk. trunk. trunk.\n")
+    assert "result" not in stack.ended(as_agent)

@@ -15,7 +15,7 @@ def told(server):
     given = server.node.claim()
     assert server.node.call("start", given.lease_id).status_code == 200
     server.node.finish(given.lease_id)
-    return given.branch, given.tag, given.on_main
+    return given.branch, given.tag
 
 
 def refused(server, run):
@@ -35,12 +35,12 @@ def test_a_run_has_a_tag_only_if_it_was_asked_for_by_it(each_fossil, repo, serve
     repo.fossil("tag", "add", "v1.0", tip, "-R", repo.path, "--user", "dev")
     repo.commit({"a": "2"}, branch="v2.0")
     for checkout, expected in [
-        (None, ("trunk", "", True)),
-        (tip, ("trunk", "", True)),
-        ("v1.0", ("trunk", "v1.0", True)),
-        ("V1.0", ("trunk", "v1.0", True)),
-        ("v2.0", ("v2.0", "", False)),
-        (False, ("", "", False)),
+        (None, ("trunk", "")),
+        (tip, ("trunk", "")),
+        ("v1.0", ("trunk", "v1.0")),
+        ("V1.0", ("trunk", "v1.0")),
+        ("v2.0", ("v2.0", "")),
+        (False, ("", "")),
     ]:
         repo.ask(pattern="test", checkout=checkout)
         assert told(server) == expected
@@ -60,7 +60,7 @@ def test_a_confined_pattern_meets_no_other_code(repo, server):
         assert "runs only on the branches trunk, release-* or for the tags v*" in note
     mixed = by_ocx(server, pattern="publish", checkout=tip, protect={"checkin": other, "globs": ["*"]})
     assert "is on feature" in refused(server, mixed)
-    for checkout, expected in [(tip, ("trunk", "", True)), ("v1", ("feature", "v1", False))]:
+    for checkout, expected in [(tip, ("trunk", "")), ("v1", ("feature", "v1"))]:
         repo.ask(pattern="publish", checkout=checkout)
         assert told(server) == expected
     with pytest.raises(NotAllowed, match="cannot be tried"):
@@ -93,10 +93,10 @@ def test_a_runs_check_in_does_not_count_for_the_branch_that_it_was_pushed_to(rep
     server.node.finish(lease_id)
     assert "was made by a run" in refused(server, repo.ask(pattern="publish", checkout=branch))
     repo.ask(pattern="test", checkout=branch)
-    assert told(server) == (branch, "", False)
+    assert told(server) == (branch, "")
     repo.commit({"a": "a developer's"}, branch=branch, parent=branch)
     repo.ask(pattern="publish", checkout=branch)
-    assert told(server) == (branch, "", branch == "trunk")
+    assert told(server) == (branch, "")
 
 
 def test_a_tag_that_was_moved_no_longer_counts(repo, server):
@@ -104,9 +104,9 @@ def test_a_tag_that_was_moved_no_longer_counts(repo, server):
     first, second = repo.commit({"a": "1"}), repo.commit({"a": "2"})
     repo.tag(first, "v1")
     dev, run = people.actor(server.project, "dev"), by_ocx(server, pattern="publish", checkout=first, tag="v1")
-    assert told(server) == ("trunk", "v1", True)
+    assert told(server) == ("trunk", "v1")
     services.again(dev, server.run(run))
-    assert told(server) == ("trunk", "v1", True)
+    assert told(server) == ("trunk", "v1")
     waiting = by_ocx(server, pattern="publish", checkout=first, tag="v1")
     repo.tag(first, "v1", "-"), repo.tag(second, "v1")
     assert "no longer on this check-in" in refused(server, waiting)
