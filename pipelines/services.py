@@ -1,6 +1,5 @@
 """What a person can do with a pipeline, beside what they can do with any run."""
 
-
 from core.accounts.people import Actor
 from ocxlib.errors import OcxError
 from ocxlib.protocol.constants import Outcome

@@ -18,7 +18,8 @@ from ocxlib.protocol.schemas import Invalid, Limits
 
 from .setting_fields import Typed, field_for
 
-_saving = threading.Lock()
+saving = threading.Lock()
+"""Held from reading a page to writing its next version."""
 
 
 class Question(NamedTuple):
@@ -134,9 +135,7 @@ class PageForm(forms.Form):
         name, found = self.cleaned_data["name"], message_finder.find(self._text)
         text = post_text.page(self.settings, self.cleaned_data["prose"] or "")
         if "prose" not in self.changed_data and isinstance(found, message_finder.Message):
-            lines = message_finder.normalized(self._text).split("\n")
-            lines[slice(*found.lines)] = [post_text.block(self.settings.kind, self.settings.fields()).rstrip()]
-            text = "\n".join(lines)
+            text = post_text.with_block(self._text, found, self.settings.kind, self.settings.fields())
         try:
             self.schema.from_text(text)
         except Invalid as error:
@@ -154,7 +153,7 @@ class PageForm(forms.Form):
         actor.require_admin(f"write {key}")
         if pages.is_for_operators(self.project, key, text) and not authority.is_operator(actor.login):
             raise NotAllowed("Only an admin of the home project may define OCX itself as an app. Ask one of them.")
-        with _saving:
+        with saving:
             sync.catch_up(self.project)
             if self._latest(name) != self.data.get("base", "") and (self._name or pages.active(self.project, key)):
                 raise OcxError(

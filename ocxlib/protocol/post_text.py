@@ -91,6 +91,13 @@ def page(settings: Page, prose: str) -> str:
     return f"{prose}\n\n{block(settings.kind, settings.fields())}".lstrip("\n")
 
 
+def with_block(text: str, old: message_finder.Message, kind: str, fields: dict[str, Any]) -> str:
+    """The page with another block in place of its own."""
+    lines = message_finder.normalized(text).split("\n")
+    lines[slice(*old.lines)] = [block(kind, fields).rstrip()]
+    return "\n".join(lines)
+
+
 def explanation(post_id: str, cause: str) -> str:
     return (
         f"OCX did nothing with [{post_id[:10]}](/info/{post_id}): {as_text(cause)}. "

@@ -53,6 +53,7 @@ PAGES = {
     **dict.fromkeys(["task-new", "task-edit", "pack-new", "pack-edit"], ADMINS),
     **dict.fromkeys(["job-step", "job-artifacts", "job-artifact"], READERS),
     "pipeline-schema": EVERYONE,
+    "pipeline-set-up": ADMINS,
     "memory": DEVELOPERS,
     "run-work": DEVELOPERS,
     "app-history": READERS,
@@ -74,6 +75,7 @@ FORMS = {
     **dict.fromkeys(["app-reject", "app-delete"], ADMINS),
     "pack-approve": ADMINS,
     "run-retry": DEVELOPERS,
+    "run-allow-host": ADMINS,
 }
 API_READS = {
     **dict.fromkeys(["api", "api-projects-list", "api-tools"], SIGNED_IN),
