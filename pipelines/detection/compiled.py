@@ -12,7 +12,7 @@ def go(folder: Folder) -> Draft | None:
     # The proxy sends a large module's download on to the last of these.
     hosts = ("proxy.golang.org", "sum.golang.org", "storage.googleapis.com")
     # conda-forge's Go has cgo turned on, and does not bring the compiler that it calls.
-    packages, steps = [f"go>={least}" if least else "go", "c-compiler"], ["go build ./...", "go test ./..."]
+    packages, steps = [f"go>={least}" if least else "go", "c-compiler"], ["go build ./...", "go test -count=1 ./..."]
     return Draft(
         "Go", folder, packages, steps, hosts, cache=["~/go/pkg/mod", "~/.cache/go-build"], cache_key=["go.mod"]
     )

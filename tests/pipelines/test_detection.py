@@ -61,7 +61,7 @@ def jobs(files):
             {"package.json": SCRIPTS, "yarn.lock": ""},
             ["npm install --global yarn@1", "yarn install --frozen-lockfile", "yarn run test"],
         ),
-        ({"go.mod": "", "Makefile": ""}, ["go build ./...", "go test ./..."]),
+        ({"go.mod": "", "Makefile": ""}, ["go build ./...", "go test -count=1 ./..."]),
         ({"Cargo.toml": "", "Cargo.lock": ""}, ["cargo test --workspace --locked"]),
         ({"Makefile": "test := 1\nall check: a\n", "requirements.txt": "", "docs/conf.py": ""}, ["make", "make check"]),
     ],
