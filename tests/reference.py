@@ -14,6 +14,7 @@ from core.tools import registry
 from core.web.page_forms import PageForm
 from nodes.run_tools.tools import TOOLS as CONTAINER_TOOLS
 from ocxlib.protocol import comparisons, messages, pages, release_messages
+from ocxlib.protocol.pipeline_file import JobEntry
 from ocxlib.protocol.schemas import Limits, Schema
 from ocxweb.cli import main
 
@@ -51,6 +52,8 @@ def _generate(what):
         return _tools(tool.describe() for tool in CONTAINER_TOOLS.values())
     if what == "commands":
         return _table(["Command", "What it does"], _commands(main, "ocx"))
+    if what == "job":
+        return _table(["Key", "Meaning"], [[f"`{name}`", text] for name, text in _docstrings(JobEntry).items()])
     if what == "limits":
         helps = _form_helps(pages.Pattern)
         return _fields(Limits, {key.removeprefix("limits."): text for key, text in helps.items()})

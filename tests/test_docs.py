@@ -15,6 +15,7 @@ from ocxlib import PACKAGES
 from ocxlib.errors import CODES
 from ocxlib.protocol import message_finder, pages
 from ocxlib.protocol.constants import Kind, Outcome, State
+from ocxlib.protocol.pipeline_file import PipelineFile
 from ocxlib.protocol.program_io import Answer, Input
 from ocxlib.protocol.schemas import Limits
 from tests import reference
@@ -121,6 +122,13 @@ def test_every_json_example_is_valid(path):
             assert reference.SCHEMAS[found.kind].read(found.fields).fields() == found.fields
         else:
             check_fragment(fields)
+
+
+def test_every_pipeline_is_valid():
+    examples = [token.content for path in DOCS for token in tokens(path.read_text()) if token.info == "yaml"]
+    texts = [(TOP / ".ocx/ci.yml").read_text(), *(each for each in examples if "jobs:" in each)]
+    assert len(texts) > 3
+    assert all(PipelineFile("ci.yml", text.encode()).jobs.jobs for text in texts)
 
 
 @for_each(DOCS)

@@ -1,0 +1,81 @@
+"""What a node reads from a job's checkout, and puts into it."""
+
+import io
+import json
+
+import pytest
+
+from nodes.worker import artifact_files, junit
+from ocxlib.errors import OcxError
+from ocxlib.protocol import job_script
+from ocxlib.sandbox import temp_workspace
+from ocxlib.sandbox.masking import Mask
+from tests.support.pipelines import tar_of
+
+CASES = """<testcase classname="a" name="passes"/><testcase classname="a" name="waits"><skipped/></testcase>
+<testcase classname="a" name="fails é"><failure message="with hunter2-secret">Text</failure></testcase>
+<testcase classname="a" name="breaks"><error message="Boom"/></testcase>"""
+SUITE = f'<testsuite name="s">{CASES}</testsuite>'
+MASK = Mask(["hunter2-secret"])
+
+
+@pytest.fixture
+def workspace():
+    with temp_workspace.workspace() as workspace:
+        yield workspace
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        SUITE.encode(),
+        f"<testsuites>{SUITE}</testsuites>".encode("utf-8-sig"),
+        f"<testsuites>{CASES}</testsuites>".encode(),
+        f'<testsuites><testsuite name="outer">{SUITE}</testsuite></testsuites>'.encode(),
+        f'<?xml version="1.0" encoding="UTF-16"?>{SUITE}'.encode("utf-16"),
+        f'<?xml version="1.0" encoding="ISO-8859-1"?>{SUITE}'.encode("latin-1"),
+    ],
+)
+def test_reports_are_read_as_runners_write_them(workspace, report):
+    workspace.put(workspace.src, "out/report.xml", report)
+    counts, file, note = junit.read(workspace, ["out/*.xml"], MASK)
+    assert (counts.passed, counts.failed, counts.skipped, note) == (1, 2, 1, "")
+    assert [each["test"] for each in json.loads(file)["failures"]] == ["a fails é", "a breaks"]
+    assert b"hunter2" not in file
+
+
+@pytest.mark.parametrize("bad", [b"", b"<html/>", SUITE.encode()[:50], b"\0\xff"])
+def test_a_bad_report_is_named_and_the_others_are_read(workspace, bad):
+    workspace.put(workspace.src, "bad.xml", bad)
+    workspace.put(workspace.src, "good.xml", SUITE.encode())
+    counts, _, note = junit.read(workspace, ["*.xml", "missing"], MASK)
+    assert counts.failed == 2
+    assert note == 'No file matches "missing" in "reports". "bad.xml" could not be read as JUnit XML.'
+
+
+def test_a_link_to_a_file_of_the_node_is_no_report(workspace, tmp_path):
+    (tmp_path / "other.xml").write_text(SUITE)
+    workspace.put(workspace.src, "report.xml", bytes(tmp_path / "other.xml"), "l")
+    assert junit.read(workspace, ["report.xml"], MASK)[0] is None
+
+
+def test_artifacts_with_a_secret_are_not_stored(workspace):
+    workspace.put(workspace.src, "dist/config", b"key=hunter2-secret")
+    with pytest.raises(OcxError, match="wrote a secret"):
+        artifact_files.pack(workspace, ["dist"], MASK, io.BytesIO())
+
+
+def test_artifacts_replace_a_link_and_do_not_follow_it(workspace, tmp_path):
+    workspace.put(workspace.src, "dist", bytes(tmp_path), "l")
+    inputs = [io.BytesIO(tar_of({"dist/a": content})) for content in (b"first", b"second")]
+    assert '"dist/a"' in artifact_files.unpack(workspace, inputs, 10)
+    assert (workspace.src / "dist/a").read_bytes() == b"second"
+    assert not (tmp_path / "a").exists()
+
+
+def test_a_mark_that_a_program_prints_out_of_order_splits_no_log():
+    first = b"out\n==> Step 1: again\n==> Step 9: none\n==> Step 2 exited with 0 after 1.00 s\n"
+    log = b"==> Step 1: a\n" + first + b"\n==> Step 1 exited with 0 after 0.25 s\n==> Step 2: b\nso far"
+    _, one, two = job_script.sections(io.BytesIO(log), 2)
+    assert (log[one.start : one.end], one.exit, one.seconds) == (first, 0, 0.25)
+    assert (log[two.start : two.end], two.exit) == (b"so far", None)
