@@ -24,6 +24,7 @@ x-server: &server
     OCX_APPS_DOMAIN: ${OCX_APPS_DOMAIN:-localhost}
     # The port is published on loopback only, and a proxy on the host arrives from the network's gateway.
     OCX_TRUSTED_PROXIES: ${OCX_TRUSTED_PROXIES:-10.0.0.0/8,172.16.0.0/12,192.168.0.0/16}
+    OCX_CONDA_MIRROR: ${OCX_CONDA_MIRROR:-}
     OCX_EMAIL_URL: ${OCX_EMAIL_URL:-}
     OCX_EMAIL_FROM: ${OCX_EMAIL_FROM:-}
     OCX_EMAIL_OUTCOMES: ${OCX_EMAIL_OUTCOMES:-}
@@ -137,6 +138,7 @@ services:
     environment:
       OCX_DATA: /data
       OCX_URL: http://proxy:8000
+      OCX_CONDA_MIRROR: ${OCX_CONDA_MIRROR:-}
       OCX_JOIN_TOKEN: ${OCX_JOIN_TOKEN:?Put it in .env}
     volumes: [nodes:/data]
     depends_on:

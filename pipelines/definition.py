@@ -13,12 +13,13 @@ from ocxlib.protocol.jobs import Job, Jobs
 from ocxlib.protocol.pipeline_file import PipelineFile
 from ocxlib.protocol.planner import Refusal, Sender
 from patterns.models import Pattern
+from runs import checks
 from runs.models import Run
 
 from . import progress
 
 _parsed = lru_cache(8)(PipelineFile)
-_SETTINGS = ("env", "homes", "limits", "packages", "protect")
+_SETTINGS = ("env", "homes", "limits", "node", "packages", "protect")
 
 
 def file_at(project: Project, path: str, checkin: str) -> PipelineFile:
@@ -44,7 +45,7 @@ def jobs_for(run: Run, checkin: str, ref: Ref) -> Jobs:
     jobs = [Job.read(job.fields() | (kept.get(job.name) or marks.get(job.pattern or "", {}))) for job in file.jobs.jobs]
     if not any(not job.left_out and not job.needs for job in jobs):  # it must not pass with nothing done
         raise Refusal(f"No job would run. {next(job.left_out for job in jobs if job.left_out)}")
-    return Jobs(jobs=jobs, tag=ref.tag)
+    return Jobs(jobs=jobs, branch=ref.branch, tag=ref.tag)
 
 
 def _marks(run: Run, name: str, active: planner.ActivePattern | None, ref: Ref) -> dict[str, str]:
@@ -73,18 +74,23 @@ def _kept(run: Run, checkin: str, ref: Ref, jobs: Jobs) -> dict[str, dict[str, s
     earlier = Run.objects.filter(pk=Run.key_of(run.project_id, run.request["retry"]), pattern=run.pattern).first()
     if not (earlier and earlier.state == State.ENDED and earlier.has_jobs):
         raise Refusal(f'"retry" names no ended pipeline of {run.pattern}. Ask for a fresh run.')
+    if earlier.outcome == Outcome.SUCCEEDED:
+        raise Refusal('That pipeline has no failed job. Leave "retry" out, to run all its jobs again.')
     if earlier.started["checkin"] != checkin:
         raise Refusal(f'That pipeline ran on check-in {earlier.started["checkin"][:10]}. Give it as "checkout".')
     kept = {job.name: {"left_out": job.left_out} for job in earlier.jobs.jobs if job.left_out}
     is_alike = all(earlier.request.get(name) == run.request.get(name) for name in _SETTINGS)
     if not is_alike or earlier.started.get("pattern_version") != run.planned.pattern_version:
         return kept
-    if earlier.jobs.tag != ref.tag:  # its programs were told of another OCX_TAG
+    if (earlier.jobs.branch, earlier.jobs.tag) != (ref.branch, ref.tag):  # its programs were told of those
+        return kept
+    since = Run.objects.filter(project=run.project, pattern=run.pattern, position__gt=earlier.position, job="")
+    if since.filter(started__checkin=checkin).exists():  # a job that passed then may have failed there
         return kept
     needed = {group for job in jobs.jobs for group in job.needs}
     for each in progress.of(earlier, earlier.jobs).states:
         digest = str(each.ended.get("artifacts", "")) if each.job.group in needed else ""
         is_whole = not digest or job_artifacts.path_of(run.project_id, digest).exists()
-        if each.run and each.status == Outcome.SUCCEEDED and is_whole:
+        if each.run and each.status == Outcome.SUCCEEDED and is_whole and checks.has_active_pattern(each.run):
             kept[each.job.name] = {"reused": each.run.hash}
     return kept

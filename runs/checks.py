@@ -38,7 +38,23 @@ def same_runs(project: Project, pattern: str, checkin: str, tag: str | None = No
         and run.plan
         and run.planned.pattern_version == plan.pattern_version
         and _has_tag_of(run.planned, checkin, ref)
+        and all(map(has_active_pattern, _lent_jobs(run)))
     ]
+
+
+def _lent_jobs(run: Run) -> list[Run]:
+    """Those that ran with another pattern's rights, in this pipeline or in one that it continues."""
+    if not run.has_jobs:
+        return []
+    earlier = Run.objects.filter(pk=Run.key_of(run.project_id, run.request.get("retry", ""))).first()
+    reused = [job for job in _lent_jobs(earlier) if job.outcome == Outcome.SUCCEEDED] if earlier else []
+    return [*run.job_runs.exclude(pattern=run.pattern).filter(started__isnull=False), *reused]
+
+
+def has_active_pattern(run: Run) -> bool:
+    """Whether it started with the version of its pattern that is active now."""
+    active = Pattern.active(run.project, run.pattern)
+    return bool(active and active.version == run.started.get("pattern_version"))
 
 
 def _has_tag_of(plan: planner.Plan, checkin: str, ref: Ref) -> bool:

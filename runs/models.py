@@ -234,7 +234,9 @@ class Run(Mirrored):
     def post_needs(self) -> frozenset[str]:
         """The capabilities behind all that its program was given, and so may repeat."""
         has_checkout = "checkin" in (self.started or {})
-        return self.tool_needs | {self.topic.right, *"o" * has_checkout, *"j" * self.is_attempt}
+        asked = Run.objects.filter(pk=Run.key_of(self.project_id, self.cause)).defer("plan") if self.job else ()
+        topics = {each.topic.right for each in (self, *asked)}
+        return self.tool_needs | {*topics, *"o" * has_checkout, *"j" * self.is_attempt}
 
     @property
     def output_needs(self) -> frozenset[str]:

@@ -40,8 +40,10 @@ def page_changed(project: Project, key: str) -> None:
         return
     name = key.removeprefix(PatternPage.prefix)
     active = Pattern.active(project, name)
-    for run in Run.objects.filter(project=project, state=State.WAITING, pattern=name, refusal=""):
-        _plan(run, active)
+    pipelines = Run.objects.filter(project=project, state=State.RUNNING, pattern=name, node="").values("hash")
+    following = Q(pattern=name) | (Q(cause__in=pipelines) & ~Q(job=""))
+    for run in Run.objects.filter(following, project=project, state=State.WAITING, refusal=""):
+        _plan(run, active if run.pattern == name else Pattern.active(project, run.pattern))
         _reconsidered(run).save(force_update=True)
 
 
@@ -138,10 +140,10 @@ def _tell_pipeline_and_jobs(run: Run) -> None:
     """One stop reaches all of a pipeline's jobs, and a job's end has its pipeline looked at again."""
     if run.job and run.ended:
         hot_queries.schedule(Run.key_of(run.project_id, run.cause), False, timezone.now())
-    elif run.is_pipeline and run.stop:
-        unstopped = run.job_runs.filter(stop="")
-        unstopped.filter(state=State.WAITING).update(stop=run.stop, offered=False, due=timezone.now())
-        unstopped.filter(state=State.RUNNING).update(stop=run.stop)
+    elif run.is_pipeline and (run.stop or run.ended):
+        unstopped, note = run.job_runs.filter(stop=""), run.stop or "Its pipeline has ended."
+        unstopped.filter(state=State.WAITING).update(stop=note, offered=False, due=timezone.now())
+        unstopped.filter(state=State.RUNNING).update(stop=note)
 
 
 def _about_run(arrival: Arrival, found: Message) -> None:

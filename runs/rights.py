@@ -20,7 +20,7 @@ from .models import Run
 def lapse(run: Run) -> str:
     """Why the run may not start or continue, as the note of its `ended`, or nothing."""
     first = _first(run)
-    why = "" if _is_no_persons(first) else _why_gone(first) or _why_not_allowed(first)
+    why = "" if _is_no_persons(first) else _why_gone(first) or _why_not_allowed(first) or _why_not_lent(run)
     if not why and (other := run.person or (run.released_by if run.state == State.WAITING else "")):
         why = people.why_gone(run.project, other)
     return why and f"{why} A run ends with the rights of the person behind it. Someone who may ask can ask again."
@@ -90,3 +90,15 @@ def _why_not_allowed(run: Run) -> str:
     # For a check-in, a stage and a comparison's check, an admin's page chose the pattern, and `ask` does not count.
     is_admins_choice = run.sender.is_server and run.request.keys().isdisjoint(("prompt", "attempt"))
     return "" if is_admins_choice and (person.role.develops or run.checked_in_by()) else why
+
+
+def _why_not_lent(run: Run) -> str:
+    """For a job with another pattern's rights, which only that pattern's `ask` grants."""
+    is_lent = run.job and run.plan and run.planned.job and run.planned.job.pattern
+    active = hot_queries.active_pattern(run.project, run.pattern) if is_lent else None
+    pipeline = hot_queries.run(Run.key_of(run.project_id, run.cause)) if active and active.settings else None
+    if not pipeline or pipeline.pattern == run.pattern or run.asker != run.principal:
+        return ""
+    if planner.may_ask(people.actor(run.project, run.asker).sender, active):
+        return ""
+    return f"{run.asker} may no longer ask for {run.pattern}."

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from . import job_script, planner
+from . import graph, hosts, job_script, planner
 from .constants import SERVER, Role
 from .jobs import Job, Jobs
 from .planner import ActivePattern, Plan, Refusal, Sender
@@ -31,7 +31,7 @@ def _rights(pipeline: Plan, job: Job, active: ActivePattern | None) -> Plan:
             f'["{pipeline.pattern}"] to the page run/{job.pattern}.',
         )
     lent = planner.rights({"pattern": job.pattern}, _OCX, active)
-    return lent.model_copy(update={"node": pipeline.node})
+    return lent.model_copy(update={"node": pipeline.node, "protect": pipeline.protect})
 
 
 def plan(pipeline: Plan, job: Job, active: ActivePattern | None, request: dict[str, Any]) -> Plan:
@@ -45,6 +45,12 @@ def plan(pipeline: Plan, job: Job, active: ActivePattern | None, request: dict[s
         limits = planner.limits_for(allowed.limits, job.limits, _ANYONE)
     except Refusal as error:
         raise Unfit("limits", str(error)) from error
+    if job.image and job.image != allowed.image and not _may_pull(job.image, limits.network):
+        raise Unfit(
+            "image",
+            f"The image comes from {_registry(job.image)}, which the job may not reach. An admin can add that host to "
+            f'"limits.network" of the pattern {allowed.pattern}.',
+        )
     own = {_name(each) for each in job.packages}
     packages = [each for each in allowed.packages if _name(each) not in own]
     return allowed.model_copy(
@@ -67,14 +73,29 @@ def plan(pipeline: Plan, job: Job, active: ActivePattern | None, request: dict[s
     )
 
 
+def _registry(image: str) -> str:
+    first, has_path, _ = image.partition("/")
+    return first if has_path and (first == "localhost" or re.search("[.:]", first)) else "docker.io"
+
+
+def _may_pull(image: str, network: list[str]) -> bool:
+    """The node's request for it would otherwise carry a name of the file's choice to any host."""
+    try:
+        return image.startswith("localhost/") or hosts.is_within([_registry(image)], network)
+    except ValueError:
+        return False
+
+
 def _name(package: str) -> str:
     return re.split(r"[ =<>!~]", package)[0]
 
 
 def builder(jobs: Jobs, folder: str) -> Job:
     """The job whose files become a release."""
-    needed = {group for job in jobs.jobs for group in job.needs}
-    running = [job for job in jobs.jobs if not job.left_out]
+    left_out = {job.name: False for job in jobs.jobs if job.left_out}
+    skipped = {*left_out, *graph.next_runs(jobs.needs, left_out).skipped}
+    running = [job for job in jobs.jobs if job.name not in skipped]
+    needed = {group for job in running for group in job.needs}
     naming = [job for job in running if any(_holds(each, folder) for each in job.artifacts)]
     last = [job for job in running if job.group not in needed]
     if len(found := naming or last) != 1:

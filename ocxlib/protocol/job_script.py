@@ -20,8 +20,9 @@ PATH=$PWD/.venv/bin:$PWD/node_modules/.bin:$HOME/.local/bin:$PATH
 if command -v bash >/dev/null; then shell='bash -eo pipefail'; else shell='sh -e'; fi
 clock() { read -r now _ </proc/uptime; now=$((${now%.*} * 100 + 1${now#*.} - 100)); }
 show() {
+  [ -s "/tmp/service-$1.log" ] || return 0
   printf '\nThe end of the output of service %s:\n' "$1"
-  tail -n 40 "/tmp/service-$1.log"
+  tail -n 20 "/tmp/service-$1.log"
 }
 step() {
   printf '==> Step %s: %s\n' "$1" "$2"

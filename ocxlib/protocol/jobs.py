@@ -49,6 +49,7 @@ class Job(Schema):
 
 class Jobs(Schema):
     jobs: list[Job]
+    branch: str = ""
     tag: str = ""
     """The one by which the pipeline was asked for."""
 

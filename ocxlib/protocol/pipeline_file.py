@@ -102,7 +102,7 @@ class JobEntry(StrictSchema):
     packages: Annotated[Packages, BeforeValidator(_listed)] = []
     """Packages from conda-forge, beside the pattern's. One replaces the pattern's of the same name."""
     image: Image | None = None
-    """An OCI image, in place of the pattern's."""
+    """An OCI image, in place of the pattern's. Its registry must be in the job's network, unless it is `localhost`."""
     env: dict[Variable, str] = {}
     """Variables, beside the pattern's. The pattern's own cannot be replaced."""
     cache: Cache | None = None

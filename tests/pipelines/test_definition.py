@@ -3,6 +3,7 @@
 import pytest
 
 from releases.models import Release
+from runs import checks
 from runs.models import Run
 from tests.support import block
 from tests.support.pipelines import ask, claim_all, finish, jobs_of
@@ -20,6 +21,8 @@ jobs:
         ("limits: {seconds: 61}", '"limits.seconds" is looser'),
         ("limits: {network: [example.com]}", '"limits.network" is looser'),
         ("limits: {network: '*'}", '"limits.network" is looser'),
+        ("image: elsewhere.example/data:1", "comes from elsewhere.example, which the job may not reach"),
+        ("image: node:22", "comes from docker.io"),
         ("env: {MODE: loose}", "The variable MODE is set by the pattern"),
         ("env: {KEY: mine}", "The variable KEY is set by the pattern"),
         ("secrets: [OTHER]", 'unknown key "secrets"'),
@@ -40,6 +43,12 @@ def test_a_job_may_tighten_its_limits(server):
     ask(server, "jobs: {a: {steps: [x], limits: {seconds: 5, network: []}}}", limits={"network": ["example.org"]})
     limits = claim_all(server)["a"].plan.limits
     assert (limits.seconds, limits.network) == (5, [])
+
+
+@pytest.mark.parametrize("image", ["example.org/node:22", "localhost/built"])
+def test_a_job_may_name_an_image_from_a_host_that_it_may_reach(server, image):
+    pipeline = ask(server, f"jobs: {{a: {{steps: [x], image: '{image}'}}}}", limits={"network": ["example.org"]})
+    assert jobs_of(pipeline)["a"].planned.image == image
 
 
 def test_a_missing_file_is_named(server):
@@ -67,6 +76,36 @@ def test_a_loan_that_is_withdrawn_meanwhile_is_not_given(server):
     finish(server, test)
     assert claim_all(server) == {}
     assert server.run(pipeline).outcome == "refused"
+
+
+@pytest.mark.parametrize(("name", "fields"), [("keys", {"jobs_of": ["ci"], "ask": ["admins"]}), ("ci", {})])
+def test_a_waiting_lent_job_follows_both_patterns(server, name, fields):
+    server.repo.pattern("keys", jobs_of=["ci"], secrets=["TOKEN"])
+    pipeline = ask(server, PUBLISHING)
+    finish(server, claim_all(server)["test"])
+    server.repo.pattern(name, **fields)
+    assert claim_all(server) == {}
+    assert server.run(pipeline).outcome == "refused"
+
+
+def test_a_result_stands_only_for_the_lender_s_version_that_gave_it(server):
+    server.repo.pattern("keys", jobs_of=["ci"])
+    pipeline = ask(server, "jobs: {a: {pattern: keys, steps: [x]}}")
+    finish(server, claim_all(server)["a"])
+    assert checks.reusable(server.project, "ci", server.repo.tip()) == server.run(pipeline)
+    server.repo.pattern("keys", jobs_of=["ci"], env={"MODE": "strict"})
+    server.sync()
+    assert checks.reusable(server.project, "ci", server.repo.tip()) is None
+
+
+def test_a_job_that_is_left_out_does_not_count_as_the_builder(server):
+    server.repo.pattern("keys", jobs_of=["ci"], tags=["v*"])
+    server.repo.pattern("ci", pipeline="ci.yml")
+    server.repo.app("site", build="ci", folder="dist")
+    server.repo.commit({"ci.yml": PUBLISHING + "  announce: {needs: publish, steps: [x]}"})
+    server.repo.stage("site")
+    server.keep()
+    assert claim_all(server)["test"].plan.archive == "dist"
 
 
 def test_a_confined_pattern_s_job_is_left_out_elsewhere(server):
@@ -122,10 +161,13 @@ def test_as_an_app_s_check_it_publishes_nothing(server):
     assert server.run(again).outcome == "succeeded"
 
 
-def test_an_attempt_is_judged_by_the_original_file_and_its_scripts(server):
+@pytest.mark.parametrize("rights", ["ci", "keys"])
+def test_an_attempt_is_judged_by_the_original_file_and_its_scripts(server, rights):
+    server.repo.pattern("keys", jobs_of=["ci"])
     server.repo.pattern("ci", pipeline="ci.yml")
     server.repo.pattern("agent", command=["true"], user="agent-a", labels=["agents"])
-    server.repo.commit({"ci.yml": "jobs: {real: {steps: ['make && ./verify.sh']}}", "verify.sh": "false"})
+    text = f"jobs: {{real: {{pattern: {rights}, steps: ['make && ./verify.sh']}}}}"
+    server.repo.commit({"ci.yml": text, "verify.sh": "false"})
     server.repo.wiki("task/mend", "Mend it.\n\n" + block("task", check="ci"))
     server.repo.post(block("compare", task="mend", patterns=["agent"]))
     finish(server, claim_all(server)["real"], "failed")

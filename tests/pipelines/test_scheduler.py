@@ -121,6 +121,35 @@ def test_a_result_is_not_reused_for_other_code_or_rights(server):
     assert len(carry_out(server)) == 5
 
 
+def test_an_old_pass_does_not_hide_a_later_failure(server):
+    first = ask(server, FILE)
+    carry_out(server, publish="failed")
+    server.repo.ask(pattern="ci")
+    carry_out(server, lint="failed")
+    second = server.api("dev").call("retry", run=first)["id"]
+    assert len(carry_out(server)) == 5
+    assert "has no failed job" in server.refusal(server.repo.ask(pattern="ci", retry=second))
+
+
+def test_a_pipeline_that_loses_its_list_of_jobs_stops_them(server):
+    pipeline = ask(server, FILE)
+    running = server.node.claim()
+    server.node.call("start", running.lease_id)
+    server.repo.shun(server.run(pipeline).started["jobs"])
+    server.repo.fossil("rebuild", server.repo.path)
+    finish(server, running)
+    assert ended(server, pipeline)["outcome"] == "failed"
+    assert claim_all(server) == {}
+
+
+def test_the_jobs_of_a_ticket_s_pipeline_show_their_output_only_to_its_readers(server):
+    server.repo.pattern("ci", pipeline="ci.yml")
+    server.repo.commit({"ci.yml": FILE})
+    server.repo.ticket(title="A fault", icomment=block("run", pattern="ci"))
+    job = finish(server, claim_all(server)["lint"])
+    assert "r" in server.run(job).output_needs
+
+
 @pytest.mark.parametrize("finished", range(4))
 def test_a_rebuild_repeats_no_job(server, finished):
     pipeline = ask(server, FILE)
