@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from tests import settings  # noqa: F401 (gives this process a scratch data folder)  # isort: skip
-from tests import bench_apps, bench_buildbot, bench_growth, bench_runs, bench_search
+from tests import bench_apps, bench_buildbot, bench_growth, bench_pipelines, bench_runs, bench_search
 from tests.support.dashboard import Dashboard, visitor
 from tests.support.repo import Repo
 from tests.support.stack import Stack
@@ -46,7 +46,7 @@ def accepts(admin, count):
 
 
 def ocx_alone(stack, runs):
-    """What Buildbot has no counterpart of. Returns whether the apps reached their targets."""
+    """What Buildbot has no counterpart of. Returns whether the apps and pipelines reached their targets."""
     rate = bench_runs.burst_in_one_push(bench_runs.Ocx(stack, "empty"), 4 * runs)
     print(f"\nA burst that comes in one push: {rate:.1f} runs a second")
     times = bench_runs.one_by_one(bench_runs.Ocx(stack, "files"), runs)
@@ -58,7 +58,7 @@ def ocx_alone(stack, runs):
     with Dashboard(stack) as admin:
         print(f"{'Accept to new bytes, in ms':36} median    p95")
         row("static, 21 files", accepts(admin, 20))
-        return bench_apps.measure(admin)
+        return all([bench_apps.measure(admin), bench_pipelines.measure(stack)])
 
 
 def speed(runs, brief):
@@ -76,14 +76,14 @@ def speed(runs, brief):
             return (brief or ocx_alone(stack, runs)) and reached
 
 
-def apps_alone():
+def alone(measure):
     with (
         tempfile.TemporaryDirectory() as folder,
         Repo(Path(folder, "bench.fossil")) as repo,
         Stack(Path(folder), repo).start() as stack,
         Dashboard(stack) as admin,
     ):
-        return bench_apps.measure(admin)
+        return measure(admin)
 
 
 @click.command()
@@ -98,9 +98,12 @@ def apps_alone():
 @click.option("--pages", default=100_000, type=click.IntRange(240), show_default=True, help="For the search's speed.")
 @click.option("--growth", is_flag=True, help="Measure only what a large repository costs.")
 @click.option("--apps", is_flag=True, help="Measure only the apps, beside a plain Caddy.")
-def main(runs, brief, search, pages, growth, apps):
+@click.option("--pipelines", is_flag=True, help="Measure only what a pipeline costs.")
+def main(runs, brief, search, pages, growth, apps, pipelines):
     if apps:
-        raise SystemExit(not apps_alone())
+        raise SystemExit(not alone(bench_apps.measure))
+    if pipelines:
+        raise SystemExit(not alone(lambda admin: bench_pipelines.measure(admin.stack)))
     if growth:
         raise SystemExit(not bench_growth.measure())
     if search:
