@@ -2,7 +2,7 @@
 # or a running server, are left to scripts/test.
 x-python: &python
   packages: [python=3.11, uv]
-  env: {UV_LINK_MODE: copy, OCX_DATA: /tmp/data, OCX_SCRATCH: /tmp}
+  env: {UV_LINK_MODE: copy}
   cache: {paths: [.venv], key: [uv.lock]}
 
 jobs:
