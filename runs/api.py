@@ -62,7 +62,9 @@ class Runs(Resource):
     def log(self, request: Request, id: str) -> Response:
         return self.call("log", request.query_params.dict() | {"run": id})
 
-    @extend_schema(responses={(200, "application/x-tar"): OpenApiTypes.BINARY}, parameters=[schema.PROJECT, _ID])
+    @extend_schema(
+        responses=schema.responses(OpenApiTypes.BINARY, (200, "application/x-tar")), parameters=[schema.PROJECT, _ID]
+    )
     @action(detail=True)
     def artifacts(self, request: Request, id: str) -> FileResponse:
         """A job's artifacts, as a tar archive."""

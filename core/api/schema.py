@@ -28,7 +28,8 @@ class _Bearer(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
         return {"type": "http", "scheme": "bearer"}
 
 
-def responses(success: Any, status: int = 200) -> dict[int, Any]:
+def responses(success: Any, status: int | tuple[int, str] = 200) -> dict[Any, Any]:
+    """`status` may come with a media type."""
     return {status: success} | {
         each: OpenApiResponse(Error, code) for each, code in CODES.items() if each not in (405, 500)
     }

@@ -59,11 +59,10 @@ def test_a_first_start_from_a_wheel(installed, tmp_path):
             path for path in stack.data.rglob("*") if path.is_file() and password.encode() in path.read_bytes()
         ] == []
         with Repo(stack.data / "projects/starter.fossil", create=False) as repo:
-            assert [each.fields.get("kind") for each in repo.said()][:7] == [
-                *("run", "started", "ended", None, "stage", "run", "staged")
-            ]
-            staged = repo.said()[6]
-            wait_for(lambda: repo.reports(staged.fields["checks"][0], "ended"))
+            kinds = [each.fields.get("kind") for each in repo.said()]
+            assert kinds[:6] == ["run", "started", "ended", None, "stage", "staged"]
+            staged = repo.said()[5]
+            assert staged.fields["checks"] == [repo.said()[0].hash]  # it has passed already
             assert stack.ocx("accept", "guestbook", staged.hash).returncode == 0
             guestbook = f"http://guestbook--starter.localhost:{stack.port}"
             assert "<li>Hello</li>" in fetch(guestbook, "POST", data={"note": "Hello"}, follow_redirects=True).text
@@ -86,7 +85,7 @@ def test_a_first_start_from_a_wheel(installed, tmp_path):
 
         assert stack.stop() == []
         assert "Password" not in stack.start("--slots", "3").output
-        assert stack.query("SELECT count(*) FROM runs_run") == [(2,)]
+        assert stack.query("SELECT count(*) FROM runs_run") == [(1,)]
         assert "<li>Hello</li>" in fetch(guestbook).text
         assert stack.query("SELECT settings FROM nodes_node") == [('{"slots": 3}',)]
 

@@ -30,7 +30,8 @@ def populate(repo):
     world.comparison = repo.post(block("compare", task="mend", patterns=["person"]))
     repo.pattern("ci", pipeline="ci.yml")
     repo.pattern("keys", jobs_of=["ci"], ask=[])
-    world.pipeline = repo.ask(pattern="ci")  # its one job is refused, so it ends with no node
+    world.pipeline = repo.ask(pattern="ci", manual=True)  # so that its retries stay as they are, waiting
+    repo.tell("start", world.pipeline)  # its one job is refused, so it ends with no node
     world.run, world.stage = repo.ask(pattern="test"), repo.stage("site")
     return world
 

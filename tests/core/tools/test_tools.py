@@ -150,7 +150,7 @@ def test_readers_are_bounded_and_say_how_to_go_on(server, world, dev):
         assert part["text"][-1] == "\n"
         assert len(part["text"]) <= 8000
     assert text == lines
-    assert dev.call("read_file", checkout=world.checkin[:8])["entries"] == ["index.html", "src/"]
+    assert dev.call("read_file", checkout=world.checkin[:8])["entries"] == ["ci.yml", "index.html", "src/"]
     assert dev.call("read_file", path="binary")["text"] is None
     diff = dev.call("read_diff", path="index.html")
     assert diff["old"] == world.checkin
@@ -219,7 +219,7 @@ def test_stage_and_status_tell_of_a_release(server, world, dev):
     assert release["preview_url"].startswith("http://preview-")
     status = dev.call("status")
     assert status["apps"][0]["next"] == release["id"]
-    assert status["patterns"] == ["ask", "person", "test"]
+    assert status["patterns"] == ["ask", "ci", "person", "test"]
     assert status["nodes"][0]["name"] == "local"
 
 
