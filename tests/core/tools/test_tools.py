@@ -155,7 +155,7 @@ def test_readers_are_bounded_and_say_how_to_go_on(server, world, dev):
     diff = dev.call("read_diff", path="index.html")
     assert diff["old"] == world.checkin
     assert diff["text"] == "--- index.html\n+++ index.html\n@@ -1 +1 @@\n-two\n+three\n"
-    assert (whole := dev.call("read_diff"))["files"] == 4
+    assert (whole := dev.call("read_diff"))["files"] == 5
     assert bool(whole["more"])
     assert dev.call("read_wiki")["pages"] == [
         "Notes",
