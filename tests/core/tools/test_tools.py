@@ -163,6 +163,8 @@ def test_readers_are_bounded_and_say_how_to_go_on(server, world, dev):
         "node/local",
         "pack/notes",
         "run/ask",
+        "run/ci",
+        "run/keys",
         "run/person",
         "run/test",
         "task/mend",
