@@ -4,6 +4,7 @@ import atexit
 import os
 import shutil
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -15,7 +16,7 @@ for name in ("DATABASE_URL", "DOCKER_HOST", "CONTAINER_HOST"):
     os.environ.pop(name, None)
 os.environ["OCX_ENGINE"] = "none"  # a test that wants Podman gives it a store of its own
 # Not pytest's folders: run as root, the containers' account could not walk into them.
-os.environ["OCX_SCRATCH"] = tempfile.mkdtemp(prefix="ocx-", dir="/var/tmp")
+os.environ["OCX_SCRATCH"] = tempfile.mkdtemp(prefix="ocx-", dir="/var/tmp" if Path("/var/tmp").is_dir() else None)
 os.chmod(os.environ["OCX_SCRATCH"], 0o711)  # noqa: PTH101
 os.environ["OCX_DATA"] = os.environ["OCX_SCRATCH"] + "/data"
 atexit.register(shutil.rmtree, os.environ["OCX_SCRATCH"], ignore_errors=True)
