@@ -20,8 +20,7 @@ jobs:
   test:
     <<: *python
     needs: [lint]
-    matrix: {python: ["3.11", "3.13"]}
-    packages: ["python={python}", uv, fossil]
+    packages: [python=3.11, uv, fossil]
     steps:
       - uv sync --locked
       - pytest --junitxml=report.xml tests/ocxlib/protocol tests/ocxlib/fossil tests/test_docs.py

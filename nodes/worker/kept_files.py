@@ -37,7 +37,9 @@ def matching(workspace: Workspace, globs: list[str]) -> tuple[list[Entry], list[
         return bool(named)
 
     others: list[str] = []
-    entries = [entry for entry in workspace.entries(others) if is_named(entry.name)]
+    # A cached folder may have tens of thousands of files.
+    beginnings = tuple(re.split(r"[*?\[]", form)[0] for forms in spellings.values() for form in forms)
+    entries = [entry for entry in workspace.entries(others, beginnings) if is_named(entry.name)]
     others = list(filter(is_named, others))
     return sorted(entries, key=lambda entry: entry.name), others, list(unmatched)
 

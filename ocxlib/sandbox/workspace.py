@@ -162,10 +162,11 @@ class Workspace:
         """A program can make its files unreadable, even to the node's account."""
         subprocess.run(["chmod", "-R", "u+rwX", str(self.root)], capture_output=True)
 
-    def entries(self, others: list[str]) -> Iterator[archives.Entry]:
+    def entries(self, others: list[str], beginnings: tuple[str, ...] = ("",)) -> Iterator[archives.Entry]:
         """The files and links in the checkout. Call it only once the container is gone.
 
         `others` gets the path of each pipe or socket, and of each folder that cannot be read, which ends in a slash.
+        A folder is passed over if no path in it could have one of the `beginnings`.
         """
         if not self._owner:
             self.unlock()
@@ -181,7 +182,8 @@ class Workspace:
             for entry, found in listing:
                 name = folder + entry.name
                 if stat.S_ISDIR(found.st_mode):
-                    folders.append(f"{name}/")
+                    if f"{name}/".startswith(beginnings) or any(each.startswith(f"{name}/") for each in beginnings):
+                        folders.append(f"{name}/")
                 elif stat.S_ISLNK(found.st_mode):
                     yield archives.Entry(name, "l", 0, partial(io.BytesIO, bytes(Path(entry).readlink())))
                 elif stat.S_ISREG(found.st_mode):

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from nodes.worker import artifact_files, junit
+from nodes.worker import artifact_files, junit, kept_files
 from ocxlib.errors import OcxError
 from ocxlib.protocol import job_script
 from ocxlib.sandbox import temp_workspace
@@ -79,3 +79,22 @@ def test_a_mark_that_a_program_prints_out_of_order_splits_no_log():
     _, one, two = job_script.sections(io.BytesIO(log), 2)
     assert (log[one.start : one.end], one.exit, one.seconds) == (first, 0, 0.25)
     assert (log[two.start : two.end], two.exit) == (b"so far", None)
+
+
+@pytest.mark.parametrize(
+    ("glob", "found"),
+    [
+        ("a/b/c.xml", 1),
+        ("a/b", 1),
+        ("a", 2),
+        ("a/[b]/*", 1),
+        ("a*/c.xml", 2),
+        ("**/c.xml", 3),
+        ("/src/a/", 2),
+        (".", 4),
+    ],
+)
+def test_a_glob_finds_its_files_at_any_depth(workspace, glob, found):
+    for name in ("a/b/c.xml", "a/bb/d", "ab/c.xml", "c.xml"):
+        workspace.put(workspace.src, name, b"")
+    assert len(kept_files.matching(workspace, [glob])[0]) == found
