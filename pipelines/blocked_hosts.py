@@ -77,9 +77,8 @@ def _lists(network: list[str], name: str, port: int | None) -> bool:
 
 
 def _narrows_network(run: Run) -> bool:
-    asked = Run.objects.filter(pk=Run.key_of(run.project_id, run.cause)).first() if run.job else run
-    job = run.planned.job
-    return bool(job and "network" in job.limits.fields()) or "network" in (asked or run).request.get("limits", {})
+    job, asked = run.planned.job, run.pipeline or run
+    return bool(job and "network" in job.limits.fields()) or "network" in asked.request.get("limits", {})
 
 
 def _is_link_local(name: str) -> bool:

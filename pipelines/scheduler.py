@@ -61,7 +61,7 @@ def _continue(run: Run, jobs: Jobs, checkin: str) -> None:
     if now.is_over:
         transitions.end(run, summary.ended(run, jobs, now), log=summary.log(run, now))
     else:
-        logs.append(run, 0, summary.lines_so_far(now))
+        logs.append(run, 0, summary.lines_so_far(run, now))
 
 
 def _key(run: Run, number: int | str) -> str:

@@ -19,8 +19,6 @@ class StepState:
     script: str
     status: str
     seconds: float | None
-    section: job_script.Section | None
-    """None if it has not begun, or if a shortened log no longer has it."""
 
 
 def of(run: Run, job: Job, log: BinaryIO) -> list[StepState]:
@@ -36,9 +34,7 @@ def of(run: Run, job: Job, log: BinaryIO) -> list[StepState]:
             status = Outcome.SUCCEEDED
         else:
             status = run.outcome or (Outcome.FAILED if section and section.exit else State.RUNNING)
-        return StepState(
-            number, title, script, status, times.get(number, section.seconds if section else None), section
-        )
+        return StepState(number, title, script, status, times.get(number, section.seconds if section else None))
 
     before = [state(0, "Set-up", "")] * bool(job.services or sections[0].end)
     return before + [state(number, step.title, step.run) for number, step in enumerate(job.steps, 1)]

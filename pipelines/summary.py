@@ -33,18 +33,17 @@ def ended(run: Run, jobs: Jobs, now: Progress) -> Ended:
     return Ended.read({"run": run.hash, "outcome": outcome, "note": note, "archive": archive})
 
 
-def lines_so_far(now: Progress) -> bytes:
+def lines_so_far(run: Run, now: Progress) -> bytes:
     """In the order in which the jobs ended, so that it only ever grows."""
     over = {each.run.ended_hash: each for each in now.states if each.run and each.run.ended}
-    project = next((each.run.project_id for each in over.values() if each.run), "")
-    reports = Artifact.objects.filter(project=project, hash__in=over).order_by("position")
+    reports = Artifact.objects.filter(project=run.project_id, hash__in=over).order_by("position")
     return "".join(_line(over[name]) for name in reports.values_list("hash", flat=True)).encode()
 
 
 def log(run: Run, now: Progress) -> bytes:
     skipped = [f"{each.job.name}: skipped\n" for each in now.states if each.status == SKIPPED]
     bad = [each.run for each in now.states if each.run and each.status in _WORST_FIRST and not run.stop]
-    return lines_so_far(now) + "".join([*skipped, *map(_end_of, bad[:_QUOTED_JOBS])]).encode()
+    return lines_so_far(run, now) + "".join([*skipped, *map(_end_of, bad[:_QUOTED_JOBS])]).encode()
 
 
 def _line(state: JobState) -> str:

@@ -112,9 +112,7 @@ def _finish(request: Request, build: Run) -> None:
         why = ended.note if audience.may_copy(request.project, needs=needs, to=readers) else "Its page says why."
         raise Refusal(f"The build, run {build.hash[:10]}, {verb}. {why if ended.note else 'Its node sent no archive.'}")
     _verify(request, ended.archive)
-    if not (fields := receivers.settings_at(request.project_id, request.app_version)):
-        raise Refusal("That version of the app's page was shunned. Stage again.")  # it named the checks
-    app, checkin = pages.App.read(fields), build.started["checkin"]
+    app, checkin = _page(request), build.started["checkin"]
     KINDS[app.serve].try_out(request, app, ended.archive, checkin)
     with transaction.atomic():
         if posts.is_open(request):
@@ -122,11 +120,15 @@ def _finish(request: Request, build: Run) -> None:
             _staged(request, checkin, ended.archive, runs, run=build.hash)
 
 
-def _settings(request: Request) -> pages.App:
+def _page(request: Request) -> pages.App:
     fields = receivers.settings_at(request.project_id, request.app_version)
     if not fields:
         raise Refusal("That version of the app's page was shunned. Stage again.")
-    app = pages.App.read(fields)
+    return pages.App.read(fields)
+
+
+def _settings(request: Request) -> pages.App:
+    app = _page(request)
     for name in filter(None, [app.build, *app.checks]):
         planner.plan({"pattern": name}, Sender(SERVER, Role.OWN), Pattern.active(request.project, name))
     return app

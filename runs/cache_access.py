@@ -29,8 +29,7 @@ def of_run(run: Run, checkin: str | None, ref: Ref) -> Access:
 
 def _is_of_comparison(run: Run) -> bool:
     """An attempt, its check or the baseline, or a job of one of them."""
-    runs = Run.objects.filter(project=run.project_id)
-    asked = (runs.filter(pk=Run.key_of(run.project_id, run.cause)).first() if run.job else None) or run
+    asked = run.pipeline or run
     if "protect" in asked.request or not asked.cause:
         return "protect" in asked.request
-    return runs.filter(cause=asked.cause, request__has_key="attempt").exists()
+    return Run.objects.filter(project=run.project_id, cause=asked.cause, request__has_key="attempt").exists()

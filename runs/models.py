@@ -155,6 +155,11 @@ class Run(Mirrored):
         return _jobs(sealed_files.read(self.project, self.started["jobs"]))
 
     @property
+    def pipeline(self) -> "Run | None":
+        """The one of which it is a job."""
+        return Run.objects.filter(pk=Run.key_of(self.project_id, self.cause)).first() if self.job else None
+
+    @property
     def job_runs(self) -> RunQuerySet:
         return Run.objects.filter(project=self.project_id, cause=self.hash).exclude(job="")
 
@@ -234,8 +239,7 @@ class Run(Mirrored):
     def post_needs(self) -> frozenset[str]:
         """The capabilities behind all that its program was given, and so may repeat."""
         has_checkout = "checkin" in (self.started or {})
-        asked = Run.objects.filter(pk=Run.key_of(self.project_id, self.cause)).defer("plan") if self.job else ()
-        topics = {each.topic.right for each in (self, *asked)}
+        topics = {self.topic.right, (self.pipeline or self).topic.right}
         return self.tool_needs | {*topics, *"o" * has_checkout, *"j" * self.is_attempt}
 
     @property

@@ -94,10 +94,11 @@ def _why_not_allowed(run: Run) -> str:
 
 def _why_not_lent(run: Run) -> str:
     """For a job with another pattern's rights, which only that pattern's `ask` grants."""
-    is_lent = run.job and run.plan and run.planned.job and run.planned.job.pattern
-    active = hot_queries.active_pattern(run.project, run.pattern) if is_lent else None
-    pipeline = hot_queries.run(Run.key_of(run.project_id, run.cause)) if active and active.settings else None
-    if not pipeline or pipeline.pattern == run.pattern or run.asker != run.principal:
+    names_pattern = run.job and run.plan and run.planned.job and run.planned.job.pattern
+    if not names_pattern or run.asker != run.principal or (run.pipeline or run).pattern == run.pattern:
+        return ""
+    active = hot_queries.active_pattern(run.project, run.pattern)
+    if not (active and active.settings):
         return ""
     if planner.may_ask(people.actor(run.project, run.asker).sender, active):
         return ""

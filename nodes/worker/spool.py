@@ -115,11 +115,7 @@ class SpoolEntry:
         if not result:
             client.abandon(self.lease_id, why_no_result)
             return True
-        uploads = [
-            path
-            for path, named in ((self.archive, "archive"), (self.artifacts, "artifacts"))
-            if getattr(result.ended, named)
-        ]
+        uploads = [self.archive] * bool(result.ended.archive) + [self.artifacts] * bool(result.ended.artifacts)
         for path in uploads:
             result = self._upload(client, result, path)
         try:
