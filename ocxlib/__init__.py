@@ -5,6 +5,7 @@ import sys
 PACKAGES = (
     "ocxweb",
     "ops",
+    "changes",
     "comparisons",
     "gitbridge",
     "knowledge",

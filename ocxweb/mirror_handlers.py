@@ -1,10 +1,11 @@
 """What each app does when the mirror reads something from Fossil, as `urls.py` says what it does for an address.
 
-All but the last two are called inside the mirror's transaction, in the order of receipt.
+All but the last three are called inside the mirror's transaction, in the order of receipt.
 """
 
 from contextlib import suppress
 
+import changes.receivers
 import comparisons.receivers
 import knowledge.receivers
 import ops.notifications
@@ -14,6 +15,8 @@ import releases.receivers
 import runs.audit
 import runs.receivers
 import runs.triggers
+from changes import merge_checkins, status
+from changes.models import BranchRule, Change
 from comparisons.models import Task
 from core.mirror.conversation import Topic
 from core.mirror.models import Artifact, Checkin, Finding, Mirrored, Project, WikiVersion
@@ -38,18 +41,22 @@ def arrived(arrival: Arrival) -> None:
     releases.controller.wake(arrival)
     desired_state.arrived(arrival)
     comparisons.receivers.arrived(arrival)
+    changes.receivers.arrived(arrival)
     ops.notifications.arrived(arrival)
 
 
 def mentioned(project: Project, artifact: Artifact, topic: Topic, mention: Mention) -> None:
     """A post with no message begins with @NAME."""
     runs.triggers.mentioned(project, artifact, topic, mention)
+    changes.receivers.mentioned(project, artifact, topic, mention)
+    ops.notifications.mentioned(project, artifact)
 
 
 def checked_in(project: Project, checkin: Checkin) -> None:
     """The check-in is new. A rebuild does not call this again."""
-    runs.triggers.checked_in(project, checkin)
-    releases.receivers.checked_in(project, checkin)
+    if not merge_checkins.is_aside(checkin):
+        runs.triggers.checked_in(project, checkin)
+        releases.receivers.checked_in(project, checkin)
 
 
 def tagged(project: Project, checkin: Checkin, by: Artifact) -> None:
@@ -60,14 +67,16 @@ def tagged(project: Project, checkin: Checkin, by: Artifact) -> None:
 def retagged(project: Project, checkins: list[str]) -> None:
     """The branches or the tags of these check-ins may have changed."""
     releases.receivers.retagged(project, checkins)
+    changes.receivers.retagged(project, checkins)
     desired_state.mark_stale(project.name)
 
 
 def page_changed(project: Project, key: str, version: WikiVersion | None) -> None:
     """Another version of a configuring page is active, or None if the page was removed."""
-    for model in (Pattern, Node, App, Task, Pack):
+    for model in (Pattern, Node, App, Task, Pack, BranchRule):
         model.follow(project, key, version)
     runs.receivers.page_changed(project, key)
+    changes.receivers.page_changed(project, key)
     desired_state.mark_stale(project.name)
 
 
@@ -76,6 +85,7 @@ def shunned(project: Project, artifact: Artifact, removed: list[Mirrored]) -> No
     runs.receivers.shunned(project, artifact)
     releases.receivers.shunned(project, artifact, removed)
     comparisons.receivers.shunned(project, artifact)
+    changes.receivers.shunned(project, artifact)
     desired_state.mark_stale(project.name)
 
 
@@ -96,3 +106,9 @@ def settled(project: Project) -> bool:
 def audit(project: Project, messages: list[tuple[Artifact, Message]]) -> list[Finding]:
     """`messages` are all those that counted."""
     return runs.audit.findings(project, messages) + releases.audit.findings(project, messages)
+
+
+def base_of_change(project: Project, branch: str, tip: str) -> str | None:
+    """For `read_diff`: the merge base of the branch's change, if that has this tip."""
+    change = Change.objects.latest_of(project, branch)
+    return found.base if change and (found := status.of(change)).tip == tip else None

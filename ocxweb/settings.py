@@ -79,6 +79,7 @@ INSTALLED_APPS = [
     "nodes",
     "pipelines",
     "releases",
+    "changes",
     "comparisons",
     "gitbridge",
     "knowledge",

@@ -1,5 +1,6 @@
 """The periodic task of the server's Celery worker. The sync worker sends it every two seconds."""
 
+from changes import controller as changes
 from core.celery import app, one_at_a_time
 from core.mirror import heartbeat, statistics, sync
 from core.mirror.models import Outgoing, Project
@@ -37,3 +38,5 @@ def do_what_is_due() -> None:
     notifications.send_due()
     imports.send_due()
     cleanup.sweep()
+    for project in projects:  # last, since a merge may take a while
+        changes.advance(project)

@@ -1,14 +1,15 @@
-"""Queue the notifications that a run has ended, that a release waits for a person, or that an app has failed."""
+"""Queue the notifications of a run's end, a release that waits, a mention in a change, and an app's failure."""
 
 import hashlib
 from typing import Any
 
 from django.conf import settings
 
+from changes.models import Change, Mention
 from core.accounts import audience, people
 from core.accounts.people import Actor
-from core.mirror import outbox
-from core.mirror.models import Project
+from core.mirror import authority, outbox
+from core.mirror.models import Artifact, Project
 from core.mirror.reader import Arrival
 from core.web.pages import public_url
 from ocxlib.fossil import users
@@ -28,6 +29,8 @@ def arrived(arrival: Arrival) -> None:
     found, project = arrival.found, arrival.project
     if not (settings.EMAIL_HOST or settings.WEBHOOK_URL) or not isinstance(found, Message):
         return
+    if found.kind in (Kind.PROPOSE, Kind.REVIEW, Kind.REPLY):
+        mentioned(project, arrival.artifact)
     if found.kind not in (Kind.ENDED, Kind.STAGED) or not arrival.artifact.own or not outbox.wrote(arrival.artifact):
         return
     releases = list(Release.objects.filter(project=project, hash=arrival.artifact.hash))
@@ -41,6 +44,22 @@ def arrived(arrival: Arrival) -> None:
         app = App.named(project.name, release.app)
         if app and states.of([app], [release])[release.hash] == states.State.NEXT:
             _release_waits(release, app)
+
+
+def mentioned(project: Project, artifact: Artifact) -> None:
+    """Tells those whom a post about a change names with @, if they may read that change."""
+    if not (settings.EMAIL_HOST or settings.WEBHOOK_URL) or authority.judged_before(project, artifact):
+        return
+    if not (mentions := list(Mention.objects.filter(project=project, hash=artifact.hash).select_related("change"))):
+        return
+    change, typed = mentions[0].change, {each.login for each in mentions}
+    named = (each for each in _people(project) if each.login.casefold() in typed and each.login != artifact.sender)
+    if logins := [each.login for each in named if Change.objects.visible_to(each).filter(pk=change.pk).exists()]:
+        data = {"id": artifact.hash, "project": project.name, "branch": change.branch, "sender": artifact.sender}
+        data |= {"url": public_url() + change.get_absolute_url()}
+        text = f"{artifact.sender} mentioned you in the change on {change.branch}: {change.title}"
+        subject = f"{artifact.sender} mentioned you: {change.title}"
+        _enqueue("change.mentioned", project, {**data, "logins": logins}, subject, dict.fromkeys(logins, text))
 
 
 def _run_ended(run: Run) -> None:
@@ -74,9 +93,13 @@ def app_fails(app: App, problem: str, began: float, **_: object) -> None:
 
 
 def _accepters(app: App) -> list[Actor]:
-    with app.project.open() as repository:
+    return [actor for actor in _people(app.project) if app.accepts(actor.sender)]
+
+
+def _people(project: Project) -> list[Actor]:
+    with project.open() as repository:
         logins = [user.login for user in users.everyone(repository) if user.enabled and not user.own]
-    return [actor for login in logins if app.accepts((actor := people.actor(app.project, login)).sender)]
+    return [people.actor(project, login) for login in logins]
 
 
 def _enqueue(kind: str, project: Project, data: dict[str, Any], subject: str, texts: dict[str, str]) -> None:

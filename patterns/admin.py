@@ -48,6 +48,7 @@ class PatternForm(PageForm):
             "secrets": "Names of the node's secrets, which it gets as variables.",
             "homes": "Names of the node's lasting folders. The first is its home.",
             "session": "Later posts on its thread reach its standard input.",
+            "rounds": "How often in a row it goes on by itself when its change fails a check or conflicts.",
             "stdin": 'How it wants its input, as JSON: {"form": "text"}.',
             "answer": 'Where its output has the answer, as JSON: {"text": "result"}.',
             "hosted": "Its model is someone else's service.",

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from core.accounts import people
-from core.mirror.models import Artifact, Project
+from core.mirror.models import Project
 from ocxlib import job_artifacts
 from ocxlib.fossil import checkins
 from ocxlib.protocol import confinement, planner, strict_yaml
@@ -54,19 +54,17 @@ def _marks(run: Run, name: str, active: planner.ActivePattern | None, ref: Ref) 
         return {}
     if why := confinement.why_not(active.settings, ref):
         return {"left_out": f"It uses the pattern {name}. {why}"}
-    if (active.settings.branches or active.settings.tags) and _is_for_another_request(run):
+    if (active.settings.branches or active.settings.tags) and run.is_for_another_request:  # it must publish nothing
         return {"left_out": f"It uses the confined pattern {name}, and this pipeline runs as a check or a build."}
     is_ours = run.asker == SERVER or run.asker.startswith(AGENT_PREFIX)
     asker = Sender(run.asker, Role.OWN) if is_ours else people.actor(run.project, run.asker).sender
+    if run.asker == SERVER and run.is_for_another_request:  # a change's check, whose file any developer can edit
+        asker = Sender("", Role.DEVELOPER)
+        if not planner.may_ask(asker, active):
+            return {"left_out": f"Not every developer may ask for {name}, and this pipeline runs as a check."}
     if not planner.may_ask(asker, active):
         return {"refusal": f"{run.asker} may not ask for {name}. Someone who may can run the failed jobs again."}
     return {}
-
-
-def _is_for_another_request(run: Run) -> bool:
-    """Such as a stage or a comparison, which must not publish anything on the side."""
-    asked = Artifact.objects.filter(project=run.project, hash=run.cause, kind__in=("post", "ticket_change"))
-    return run.sender.is_server and "prompt" not in run.request and asked.exists()
 
 
 def _kept(run: Run, checkin: str, ref: Ref, jobs: Jobs) -> dict[str, dict[str, str]]:

@@ -1,7 +1,9 @@
 """A branch as a person reviews it: its tip, the branch that it grew from, and whether it may be merged."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
+from urllib.parse import quote
 
 from core.mirror.models import Checkin, Project
 from core.web import diffs
@@ -31,13 +33,38 @@ def _at(repository: Repository, checkin: str) -> Branch:
     return Branch(name, checkin, target, target_tip, checkins.contains(repository, target_tip, checkin))
 
 
-def named(repository: Repository, name: str) -> Branch:
+def is_ours(name: str) -> bool:
+    return name.startswith("ocx/")
+
+
+def change_path(project: str, branch: str) -> str:
+    """That of the page of a branch's change. A run links to it before there is one."""
+    return f"/projects/{project}/changes/{quote(branch)}/"
+
+
+def named(repository: Repository, name: str, target: str = "") -> Branch:
+    """By default its target is the branch that it grew from."""
     leaves = checkins.leaves(repository, name.strip())
     if not (tip := next(iter(leaves), "") or checkins.tip(repository, name.strip())):
         raise NotFound(f'{repository.path.stem} has no branch "{name[:200]}". Check the project and the name.')
     if (branch := _at(repository, tip)).name != name.strip():
         raise NotFound(f'"{name[:200]}" is a tag on the branch {branch.name}. Name the branch.')
-    return branch
+    if target in ("", branch.target):
+        return branch
+    onto = named(repository, target).tip
+    return Branch(branch.name, tip, target, onto, checkins.contains(repository, onto, tip))
+
+
+def to_propose(run: Run, result: str) -> Branch | None:
+    """The branch on which a run's result opens a change."""
+    # A check that makes a check-in must not open a change, whose checks would make another.
+    if run.is_attempt or run.job or run.is_for_another_request:
+        return None
+    with suppress(OcxError), run.project.open() as repository:
+        branch = named(repository, checkins.branch_of(repository, result))
+        if branch.target not in ("", branch.name) and not branch.is_merged:
+            return branch if checkins.leaves(repository, branch.name) else None
+    return None
 
 
 def _last_made(run: Run) -> str:
@@ -143,7 +170,5 @@ def continuation(run: Run | None, pattern: ActivePattern | None, *, unasked: boo
             return {}
     if unasked and (branch.is_merged or settings.checkout is not None):
         return {}
-    may_name = (
-        branch.name.startswith("ocx/") and settings.user and not (settings.limits.branch or settings.limits.no_password)
-    )
+    may_name = is_ours(branch.name) and settings.user and not (settings.limits.branch or settings.limits.no_password)
     return {"checkout": branch.name} | ({"limits": {"branch": branch.name}} if may_name else {})

@@ -37,6 +37,10 @@ class Pushed:
     left_out: dict[str, str]
 
 
+def is_like_an_artifact(content: bytes) -> bool:
+    return bool(_LIKE_AN_ARTIFACT.search(content))
+
+
 def _checkins(run: Run) -> QuerySet[Checkin]:
     return Checkin.objects.filter(run=run.hash, project=run.project_id, artifact__sender=run.author)
 
@@ -84,7 +88,7 @@ def push(
                 left_out[path] = "Fossil cannot hold a file of this name."
             elif name not in known and path not in changed:
                 left_out[path] = "Its content was not sent, and is in none of the run's check-ins."
-            elif name not in known and _LIKE_AN_ARTIFACT.search(changed[path][0]):
+            elif name not in known and is_like_an_artifact(changed[path][0]):
                 left_out[path] = "It would parse as a Fossil artifact."
             else:
                 files[path] = File(path, name, mode if mode in ("x", "l") else "")
@@ -95,12 +99,15 @@ def push(
         while clash := archives.path_error(files):  # a file that was left out has become a folder, or the reverse
             left_out[clash] = "It clashes with a file that was left out."
             del files[next(each for each in files if each.startswith(clash))]
-        tags: tuple[Tag, ...] = (Tag("+", RUN_TAG, "*", run.hash), *_branch_tags(repository, run, parent))
+        # An unfinished merge stays out of the history: the run's first check-in takes its place.
+        parents = checkins.parents(repository, base) if run.request.get("merges") and not last else (parent,)
+        tags: tuple[Tag, ...] = (Tag("+", RUN_TAG, "*", run.hash), *_branch_tags(repository, run, parents[0]))
         count = str(len(left_out)) if left_out else ""
         tags += (Tag("+", LEFT_OUT_TAG, "*", count),) if count else ()
         # The tag must tell of the run's files as they are now, even if that takes a check-in with no change.
         is_news = files != before or (last and checkins.tags(repository, parent).get(LEFT_OUT_TAG, "") != count)
-        moved = rename_detection.find(before, files, lambda file: _read(repository, contents, file))
+        first = before if parents == (parent,) else checkins.tree(repository, parents[0])
+        moved = rename_detection.find(first, files, lambda file: _read(repository, contents, file))
         date = checkins.date_after(repository, parent)
     if as_person and left_out:
         path, why = next(iter(left_out.items()))
@@ -112,7 +119,7 @@ def push(
             user=user,
             comment=_comment(run, user, comment),
             files=tuple(files.values()),
-            parents=(parent,),
+            parents=parents,
             tags=tags,
             renames=moved,
         )

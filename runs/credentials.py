@@ -23,6 +23,7 @@ from .models import READING, Lease, Run
 _TOOLS = {
     *("status", "create", "stop", "log", "read_plan", "read_pipeline", "read_comparison", "receipt"),
     *("post", "read_thread", "read_ticket", "read_chat", "read_wiki", "read_file", "read_diff", "read_attachment"),
+    *("propose", "read_change", "review", "reply_to_comment"),
     *("search", "read_source", "read_catalogue", "ask"),
     *("brain_digest", "brain_search", "brain_preview", "brain_get", "brain_egress_preview", "brain_feedback"),
     *("brain_ingest", "brain_correct", "brain_forget"),

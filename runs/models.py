@@ -13,7 +13,7 @@ from core.accounts import audience
 from core.accounts.people import Actor
 from core.mirror import sealed_files
 from core.mirror.conversation import Topic
-from core.mirror.models import Checkin, Mirrored
+from core.mirror.models import Artifact, Checkin, Mirrored
 from ocxlib.errors import OcxError
 from ocxlib.protocol.confinement import Ref
 from ocxlib.protocol.constants import Outcome, Role, State, default_branch
@@ -268,6 +268,12 @@ class Run(Mirrored):
     def pack(self, content: bytes) -> bytes:
         """Its log, a kept file or any other of its words, as a file for Fossil."""
         return sealed_files.pack(self.project_id, content, sealed=self.is_sealed)
+
+    @property
+    def is_for_another_request(self) -> bool:
+        """It is a check or a build, such as of a stage, a comparison or a change."""
+        asked = Artifact.objects.filter(project=self.project_id, hash=self.cause, kind__in=("post", "ticket_change"))
+        return self.sender.is_server and "prompt" not in self.request and asked.exists()
 
     def checked_in_by(self) -> str:
         """The run that made the check-in which caused this one, if any."""

@@ -143,6 +143,8 @@ def open_to(actor: Actor, run: Run) -> set[str]:
 def _repeated(actor: Actor, run: Run, **more: Any) -> Request:
     if run.job:
         raise OcxError("This is one job of a pipeline. Run that pipeline again, or its failed jobs.")
+    if "change" in run.request:
+        raise OcxError("It was a round of a change. Ask for another on that change's page.")
     if run.is_attempt and not audience.may_copy(actor.project, needs="j", to=run.topic.right):
         raise NotAllowed("Its prompt is a task's, which some readers of this thread may not read. Compare again.")
     fields = {name: value for name, value in run.request.items() if name not in (*planner.SERVER_ONLY, "retry")}

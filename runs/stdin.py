@@ -1,14 +1,16 @@
 """What a program gets on its standard input. No delivery is stored: the node says how far it has got."""
 
+from contextlib import suppress
 from typing import Any
 
 from django.db import transaction
 from django.db.models import Max, Min
 
 from core.accounts import people
-from core.mirror import authority
+from core.mirror import authority, sealed_files
 from core.mirror.conversation import Entry
 from core.mirror.models import Artifact
+from ocxlib.errors import OcxError
 from ocxlib.protocol import message_finder, planner
 from patterns.models import Pattern
 
@@ -39,9 +41,16 @@ def first(run: Run, checkin: str | None) -> tuple[str, int]:
     if any(each.own for each in entries) and run.thread in isolation.hidden_from(run).threads:
         entries = [each for each in entries if not each.own]
     thread, too_long = _within(entries, is_for_a_model=run.planned.stdin.form != "lines")
-    line = {"kind": "run", "id": run.hash, "prompt": run.prompt, "from": run.asker, "checkin": checkin}
+    line = {"kind": "run", "id": run.hash, "prompt": _prompt(run), "from": run.asker, "checkin": checkin}
     line["title"] = run.topic.title(run.project) if reads else ""
     return run.planned.stdin.line(line | {"thread": thread, "left_out": earlier + too_long}), turn or 0
+
+
+def _prompt(run: Run) -> str:
+    if "brief" in run.request:
+        with suppress(OcxError):  # it was shunned
+            return f"{run.prompt}\n\n{sealed_files.read(run.project, run.request['brief']).decode()}"
+    return run.prompt
 
 
 def _within(entries: list[Entry], is_for_a_model: bool) -> tuple[list[dict[str, str]], int]:

@@ -20,7 +20,7 @@ from ocxlib.protocol.constants import SERVER, Kind, State
 from ocxlib.protocol.messages import Ended, Request, Started
 from ocxlib.protocol.planner import Plan
 
-from . import commits, hot_queries, logs, triggers, withheld_fields
+from . import branches, commits, hot_queries, logs, triggers, withheld_fields
 from .models import Run
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,9 @@ log = logging.getLogger(__name__)
 def report(run: Run, message: Started | Ended, sender: str, words: str = "", files: Iterable[bytes] = ()) -> None:
     """`words` follow the block."""
     skipped = run.request.keys() - Request.model_fields.keys() if isinstance(message, Started) else ()
-    reply = run.topic.reply(run.hash, sender, post_text.post(message, skipped=skipped) + words)
+    branch = branches.to_propose(run, message.result) if isinstance(message, Ended) and message.result else None
+    review = public_url() + branches.change_path(run.project_id, branch.name) if branch else ""
+    reply = run.topic.reply(run.hash, sender, post_text.post(message, review=review, skipped=skipped) + words)
     outbox.add(run.project, reply, key=f"{message.kind}/{run.hash}", files=files)
     with about(run.hash):
         log.info("%s, says %s.", getattr(message, "outcome", message.kind).capitalize(), sender)

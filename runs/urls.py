@@ -19,7 +19,6 @@ urlpatterns = [
     path(_RUNS + "<slug:run>/start/", views.act, {"verb": services.start}, name="run-start"),
     path(_RUNS + "<slug:run>/stop/", views.act, {"verb": services.stop}, name="run-stop"),
     path(_RUNS + "<slug:run>/again/", views.act, {"verb": services.again}, name="run-again"),
-    path(_RUNS + "<slug:run>/merge/", views.merge, name="run-merge"),
     path(_RUNS + "<slug:run>/reply/", views.reply, name="run-reply"),
     path(_RUNS + "<slug:run>/take/", human_run_views.take, name="run-take"),
     path(_RUNS + "<slug:run>/work/", human_run_views.work, name="run-work"),

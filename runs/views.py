@@ -16,10 +16,9 @@ from core.web.pages import is_poll, live, project_page, show, warning_of_failure
 from ocxlib.errors import OcxError, status_of
 from ocxlib.protocol import message_finder
 from ocxlib.protocol.constants import Outcome, State
-from ocxlib.protocol.strict_json import storable
 from patterns.models import Pattern
 
-from . import branches, human_runs, log_html, logs, merges, replies, services
+from . import branches, human_runs, log_html, logs, replies, services
 from .forms import STATUSES, FilterForm
 from .models import Run
 
@@ -172,19 +171,6 @@ def act(request: HttpRequest, actor: Actor, run: str, verb: Callable[[Actor, Run
     found = services.find(actor, run)
     with warning_of_failure(request):
         return redirect(verb(actor, found) or found)
-    return redirect(found)
-
-
-@project_page
-@require_POST
-def merge(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
-    found = services.find(actor, run)
-    actor.require_developer("merge")
-    shown = [storable(request.POST.get(name, "")) for name in ("branch", "checkout", "onto")]
-    with warning_of_failure(request):
-        if not all(shown):
-            raise OcxError("The form does not say what was shown, so nothing was merged. Press Merge again.")
-        messages.success(request, f"Merged as check-in {merges.merge(actor, *shown)[1][:10]}.")
     return redirect(found)
 
 

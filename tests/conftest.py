@@ -59,3 +59,18 @@ def server(repo, db, app_host):
     from tests.support.server import Server
 
     return Server(repo)
+
+
+@pytest.fixture
+def begin(repo, server):
+    """Starts a run of an agent, and returns its hold."""
+    from tests.support.server import LINES
+
+    repo.commit({"a": LINES, "b": "b\n"})
+
+    def begin(asker="dev", request=None, **settings):
+        repo.pattern("agent", **{"command": ["true"], "user": "agent-a", "ask": ["anyone"], **settings})
+        repo.ask(asker, pattern="agent", **request or {})
+        return server.begin()
+
+    return begin

@@ -13,7 +13,7 @@ from django.contrib import admin
 from core.tools import registry
 from core.web.page_forms import PageForm
 from nodes.run_tools.tools import TOOLS as CONTAINER_TOOLS
-from ocxlib.protocol import comparisons, messages, pages, release_messages
+from ocxlib.protocol import change_messages, comparisons, messages, pages, release_messages
 from ocxlib.protocol.pipeline_file import JobEntry
 from ocxlib.protocol.schemas import Limits, Schema
 from ocxweb.cli import main
@@ -21,7 +21,7 @@ from ocxweb.cli import main
 PAGES = sorted((Path(__file__).parents[1] / "docs/reference").glob("*.md"))
 SCHEMAS = {
     schema.kind: schema
-    for module in (messages, release_messages, comparisons, pages)
+    for module in (messages, release_messages, change_messages, comparisons, pages)
     for schema in vars(module).values()
     if inspect.isclass(schema) and issubclass(schema, Schema) and hasattr(schema, "kind")
 }

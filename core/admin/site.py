@@ -7,7 +7,7 @@ from django.urls import URLPattern, URLResolver
 
 from ocxlib.errors import NotAllowed
 
-_RUNNING = ("node", "pattern", "task", "app", "project", "person", "token", "notification")
+_RUNNING = ("node", "pattern", "task", "branchrule", "app", "project", "person", "token", "notification")
 
 
 class Site(admin.AdminSite):

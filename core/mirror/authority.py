@@ -163,6 +163,17 @@ def shield_messages(project: Project, repository: Repository, checkin: Artifact)
             _record(project, artifact, {_HEARD_TAG: ""})
 
 
+def noted(project: Project, artifact: Artifact, name: str) -> str | None:
+    """What `note` left on a message that a rebuild reads again, even if that is nothing. None if it is new."""
+    if project.ready:
+        return None
+    return _verdicts(artifact).get(name, "" if judged_before(project, artifact) else None)
+
+
+def note(project: Project, artifact: Artifact, name: str, value: str) -> None:
+    _record(project, artifact, {name: value})
+
+
 def _verdicts(artifact: Artifact) -> dict[str, str]:
     tags = Tag.objects.filter(target=artifact.hash, project=artifact.project_id, artifact__own=True)
     return dict(tags.values_list("name", "value"))

@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 
 from ocxlib.fossil import artifacts
 from ocxlib.protocol import message_finder
-from ocxlib.protocol.pages import App, Page, defines_ocx
+from ocxlib.protocol.pages import App, Branch, Page, defines_ocx
 from ocxlib.protocol.schemas import Invalid
 
 from .handlers import handlers
@@ -75,6 +75,13 @@ def is_for_operators(project: Project, key: str, text: str) -> bool:
     """Whether a version with this text would define, change or remove the app that is OCX itself."""
     before = active(project, key) if key.startswith(App.prefix) else None
     return defines_ocx(key, text) or bool(before and defines_ocx(key, before.text))
+
+
+def is_description(project: Project, version: WikiVersion) -> bool:
+    """Fossil shows `branch/NAME` as a branch's description, which anyone may write while it is no gate."""
+    if not version.key.startswith(Branch.prefix):
+        return False
+    return not any(each and message_finder.find(each.text) for each in (version, active(project, version.key)))
 
 
 def announce(project: Project, key: str) -> None:

@@ -170,7 +170,7 @@ def _read_page(project: Project, repository: Repository, artifact: Artifact, is_
         version.trusted = True
         version.save(update_fields=["trusted"])
         pages.announce(project, version.key)
-    else:
+    elif not pages.is_description(project, version):
         admin = "an admin" + " of the home project" * for_operators
         add_finding(artifact, "not_in_force", f"This version of {version.name} was not written by {admin}.")
 

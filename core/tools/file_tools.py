@@ -9,6 +9,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 
 from core.accounts.people import Actor
 from core.mirror import lookup, pages
+from core.mirror.handlers import handlers
 from core.mirror.models import Project, WikiVersion
 from ocxlib.diffs import files as diffs
 from ocxlib.errors import NotFound, OcxError
@@ -127,23 +128,25 @@ def read_file(
 def read_diff(
     actor: Actor,
     checkout: Checkout = "",
-    against: Annotated[str, about("What to compare it with. By default its parent.")] = "",
+    against: Annotated[
+        str, about("What to compare it with. By default a branch's merge base, or else the parent.")
+    ] = "",
     for_merge: Annotated[bool, about("Show what merging this branch would bring, in place of `against`.")] = False,
     path: Annotated[str, about("Only this file or folder.")] = "",
     offset: Offset = 0,
     characters: Characters = CHARACTERS,
 ) -> Diff:
-    """Read what a check-in changed, or how two differ."""
+    """Read what a branch or a check-in changed, or how two differ."""
     actor.require("o")
     if url := lookup.as_url(checkout):
         against = against or storable(dict(parse_qsl(url.query)).get("from", ""))
     with actor.project.open() as repository:
         new = _resolved(actor, repository, checkout)
         old = _resolved(actor, repository, against) if against.strip() else checkins.parent(repository, new)
-        if for_merge:
-            if against.strip():
-                raise OcxError('Give "against" or "for_merge", and not both.')
-            old = checkins.common_ancestor(repository, checkins.merge_target(repository, new)[1], new)
+        if for_merge and against.strip():
+            raise OcxError('Give "against" or "for_merge", and not both.')
+        if not against.strip() and (base := _merge_base(actor, repository, checkout, new, always=for_merge)):
+            old, for_merge = base, True
         old = old and _resolved(actor, repository, old)  # a parent may be private, or shunned
         changes = diffs.between(repository, old, new, under=toolkit.inner_path(path))
         texts, length = [], 0
@@ -159,6 +162,18 @@ def read_diff(
     if for_merge:
         more = f"This is what check-in {new[:10]} would bring. {more or ''}".strip()
     return Diff(old=old, new=new, files=len(changes), text=text, more=more)
+
+
+def _merge_base(actor: Actor, repository: Repository, checkout: str, tip: str, *, always: bool) -> str | None:
+    """For a branch that is named as such, what its change's page compares it with."""
+    branch = checkins.branch_of(repository, tip)
+    is_named = branch.casefold() in (lookup.checkout(checkout).casefold(), default_branch(lookup.hash_in(checkout)))
+    if not (always or is_named):
+        return None
+    if proposed := handlers().base_of_change(actor.project, branch, tip):
+        return str(proposed)
+    base = checkins.common_ancestor(repository, checkins.merge_target(repository, tip)[1], tip)
+    return base if always or base != tip else None
 
 
 def _file_in(url: SplitResult) -> tuple[str, str]:

@@ -62,7 +62,7 @@ def find(name: str) -> Tool:
     if plain in ("accept", "reject", "rollback"):
         raise NotFound("Only a person accepts, rejects or rolls back a release. Give them the review_url from `stage`.")
     if plain == "merge":
-        raise NotFound("Only a person merges. Give them the url of the run that made the branch.")
+        raise NotFound("Only a person merges. Give them the url from `read_change`.")
     if plain not in tools:
         meant = difflib.get_close_matches(plain[:80], tools, 1)
         hint = f"Did you mean {meant[0]}?" if meant else f"The tools are {', '.join(tools)}."

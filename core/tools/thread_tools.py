@@ -84,12 +84,12 @@ def post(
         thread = actor.run.id
     if thread.strip():
         topic, parent = lookup.topic(actor.project, thread, actor.capabilities)
-        _check_may_post(actor, topic, "c" if topic.on_ticket else "4")
+        check_may_post(actor, topic, "c" if topic.on_ticket else "4")
         if topic.is_closed(actor.project, parent):
             raise NotAllowed("That thread is closed. Open a new one, or ask a moderator to reopen it.")
     else:
         topic = Topic(secrets.token_hex(20) if new_ticket else "", on_ticket=new_ticket)
-        _check_may_post(actor, topic, "n" if new_ticket else "4")
+        check_may_post(actor, topic, "n" if new_ticket else "4")
     heading, files = _heading(title, text), []
     if actor.run and not actor.may_write_openly(topic):
         whole = f"{title}\n\n{message_finder.normalized(text)}".strip()
@@ -120,7 +120,7 @@ def _shortened(text: str, most: int = _FIELD_CHARACTERS) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}\u2026"
 
 
-def _check_may_post(actor: Actor, topic: Topic, capability: str) -> None:
+def check_may_post(actor: Actor, topic: Topic, capability: str) -> None:
     """OCX's writer skips Fossil's own checks, moderation among them."""
     actor.check_topic(topic)
     if actor.run and topic == actor.run.topic:

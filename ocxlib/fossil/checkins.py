@@ -113,8 +113,12 @@ def tree(repository: Repository, name: str | None) -> dict[str, File]:
     return {file.path: file for file in files(repository, name)} if name else {}
 
 
+def parents(repository: Repository, name: str) -> tuple[str, ...]:
+    return _manifest(repository, name).parents
+
+
 def parent(repository: Repository, name: str) -> str | None:
-    return next(iter(_manifest(repository, name).parents), None)
+    return next(iter(parents(repository, name)), None)
 
 
 def sizes(repository: Repository, wanted: list[File]) -> dict[str, int]:
@@ -173,6 +177,17 @@ def leaves(repository: Repository, branch: str) -> list[str]:
               WHERE {_HAS_TAG.format("branch", "AND value = ?")} AND NOT {_HAS_TAG.format("closed", "")} AND {_PUBLIC}
               ORDER BY e.mtime DESC"""
     return [name for (name,) in repository.query(sql, branch)]
+
+
+def unmerged_leaves(repository: Repository, name: str) -> list[tuple[str, str]]:
+    """The open leaves that are not among a check-in's ancestors, each after its branch. The newest first."""
+    sql = f"""WITH RECURSIVE {_LINE.format("line")}
+              SELECT x.value, b.uuid
+              FROM leaf l CROSS JOIN event e ON e.objid = l.rid CROSS JOIN blob b ON b.rid = l.rid
+              CROSS JOIN tagxref x ON x.rid = b.rid AND x.tagid = (SELECT tagid FROM tag WHERE tagname = 'branch')
+              WHERE x.tagtype > 0 AND b.rid NOT IN line AND NOT {_HAS_TAG.format("closed", "")} AND {_PUBLIC}
+              ORDER BY e.mtime DESC"""
+    return [(branch, leaf) for branch, leaf in repository.query(sql, name)]
 
 
 def merge_target(repository: Repository, name: str) -> tuple[str, str]:

@@ -10,6 +10,19 @@ from . import cards, checkins, program, renames
 from .artifacts import File
 from .repository import Repository
 
+NOTES = "OCX-CONFLICTS.txt"
+_THEIRS = ".theirs"
+_MARKS = {
+    "<": b"<<<<<<< ours: this branch (a conflict for OCX)\n",
+    "|": b"||||||| before both\n",
+    "=": b"=======\n",
+    ">": b">>>>>>> theirs: the target (a conflict for OCX)\n",
+}
+
+
+def _as_theirs(file: File) -> File:
+    return file._replace(path=file.path + _THEIRS)
+
 
 @dataclass
 class Merged:
@@ -19,10 +32,19 @@ class Merged:
     contents: list[bytes] = field(default_factory=list)
     """Of the files that are new to the repository."""
     conflicts: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """On each conflict that is not marked in its file."""
+    unsettled: list[File] = field(default_factory=list)
+    """The versions that those are about."""
+
+    def conflict(self, path: str, why: str, *versions: File) -> None:
+        self.conflicts.append(path)
+        self.notes.append(f"{path}: {why}")
+        self.unsettled += versions
 
     def add(self, file: File) -> None:
         if self.files.setdefault(file.path, file) != file:
-            self.conflicts.append(file.path)
+            self.conflict(file.path, f"Both sides added it. Theirs is {file.path}{_THEIRS}.", _as_theirs(file))
 
 
 def merge(repository: Repository, ours: str, theirs: str, home: Path) -> Merged:
@@ -35,7 +57,8 @@ def merge(repository: Repository, ours: str, theirs: str, home: Path) -> Merged:
         if one and other:
             _merge_file(repository, original, one, other, merged, home)
         elif (one and one._replace(path=path) != original) or (other and other != original):
-            merged.conflicts.append(path)  # one side removed what the other changed
+            why = f"{'Their' if one else 'Our'} side removed it, and the other changed it. Keep it or remove it."
+            merged.conflict(path, why, *filter(None, (one, other)))
     for name, tree in trees.items():
         for path in sorted(tree.keys() - set(became[name].values())):
             merged.add(tree[path])
@@ -50,19 +73,22 @@ def _changed(base: str, one: str, other: str) -> str | None:
 
 def _merge_file(repository: Repository, base: File, one: File, other: File, merged: Merged, home: Path) -> None:
     path, name, mode = map(_changed, base, one, other)
-    if name is None and (content := _merge_text(repository, (base, one, other), home)) is not None:
-        name = cards.name_of(content)
-        merged.contents.append(content)
+    is_clean = True
+    if name is None and (text := _merge_text(repository, (base, one, other), home)):
+        name, is_clean = cards.name_of(text[0]), text[1]
+        merged.contents.append(text[0])
     if path is None or name is None or mode is None:
-        merged.conflicts.append(one.path)
+        why = f"Both sides changed it. Theirs is {other.path}{_THEIRS}."
+        merged.conflict(one.path, why, one._replace(hash=name or one.hash), _as_theirs(other))
         return
     merged.add(File(path, name, mode))
+    merged.conflicts += [one.path] * (not is_clean)
     if path != one.path:
         merged.renames[path] = one.path
 
 
-def _merge_text(repository: Repository, files: tuple[File, File, File], home: Path) -> bytes | None:
-    """Fossil gets a number in place of each line.
+def _merge_text(repository: Repository, files: tuple[File, File, File], home: Path) -> tuple[bytes, bool] | None:
+    """The text, and whether it is free of conflicts. Fossil gets a number in place of each line.
 
     Given the text itself, it empties a file that has a very long line, and loses a change to the last line break.
     """
@@ -76,8 +102,30 @@ def _merge_text(repository: Repository, files: tuple[File, File, File], home: Pa
             path.write_text("".join(f"{numbers.setdefault(line, len(numbers))}\n" for line in BytesIO(content)))
         program.run("3-way-merge", *paths, home=home, seconds=60)
         result = paths[3].read_text().splitlines()
-    if not all(map(str.isdecimal, result)):  # the marks of a conflict
-        return None
     known = list(numbers)
-    lines = [known[int(number)] for number in result]
-    return b"".join(lines) if all(line.endswith(b"\n") for line in lines[:-1]) else None
+    if all(map(str.isdecimal, result)):
+        lines = [known[int(number)] for number in result]
+        return (b"".join(lines), True) if all(line.endswith(b"\n") for line in lines[:-1]) else None
+    lines, mark = [], ""
+    for each in filter(None, result):
+        mark = mark if each.isdecimal() else each[0]
+        if mark in ("", *_MARKS):  # a newer Fossil also proposes a resolution, under another mark
+            lines.append(known[int(each)] if each.isdecimal() else _MARKS[mark])
+    return b"".join(line if line.endswith(b"\n") else line + b"\n" for line in lines), False
+
+
+def marked(merged: Merged) -> dict[str, File]:
+    """Its files for someone to finish. A conflict that no file can show is told in NOTES, which joins `contents`."""
+    files = {file.path: file for file in merged.unsettled} | merged.files
+    while clash := archives.path_error(files):  # one side has a file where the other has a folder
+        path = clash if clash in files else next(each for each in files if clash.startswith(f"{each}/"))
+        files[f"{path}.file"] = files.pop(path)._replace(path=f"{path}.file")
+        merged.notes.append(f"{path}: One side has a folder there. The other's file is now {path}.file.")
+    if merged.notes:
+        merged.contents.append(notes := _MARKS["<"] + "".join(f"{each}\n" for each in merged.notes).encode())
+        files[NOTES] = File(NOTES, cards.name_of(notes), "")
+    return files
+
+
+def is_marked(content: bytes) -> bool:
+    return any(line.rstrip() in (_MARKS["<"].rstrip(), _MARKS[">"].rstrip()) for line in BytesIO(content))

@@ -12,6 +12,8 @@ RUN_TAG = "ocx-run"
 """On a check-in: the run that made it."""
 LEFT_OUT_TAG = "ocx-left-out"
 """On a run's check-in: how many of the run's changed files it lacks."""
+SUGGESTION_TAG = "ocx-suggestion"
+"""On a check-in: the comment whose suggestion it applies."""
 UNNAMED = "..."
 """In `left_out`, it stands for the files past those that are named."""
 INSTALLED = "0" * 64
@@ -51,6 +53,16 @@ class Kind(StrEnum):
     EXEC = "exec"
     DECLINED = "declined"
     COMPARE = "compare"
+    PROPOSE = "propose"
+    REVIEW = "review"
+    REPLY = "reply"
+    RESOLVE = "resolve"
+    CLOSE = "close"
+    REOPEN = "reopen"
+    MERGE = "merge"
+    MERGED = "merged"
+    HELD = "held"
+    BRANCH = "branch"
     TASK = "task"
     PACK = "pack"
     PATTERN = "pattern"
@@ -58,7 +70,7 @@ class Kind(StrEnum):
     APP = "app"
 
 
-POSTED_REQUESTS = (Kind.RUN, Kind.START, Kind.STOP, Kind.STAGE, Kind.COMPARE)
+POSTED_REQUESTS = (Kind.RUN, Kind.START, Kind.STOP, Kind.STAGE, Kind.COMPARE, Kind.PROPOSE, Kind.REVIEW, Kind.MERGE)
 """What people ask for in a post of their own."""
 RESERVED_KINDS = ("post",)
 """Skipped like any new kind, and never taken for a mistyped one."""

@@ -63,6 +63,12 @@ class Request(Schema):
     """A job's name, in the pipeline that `cause` names. OCX only."""
     inputs: list[Hash] = []
     """The artifacts of the jobs that a job needs. OCX only."""
+    change: Hash | None = None
+    """The change whose agent this continues. OCX only."""
+    brief: Hash | None = None
+    """A file with that change's comments and failures, which follow the prompt. OCX only."""
+    merges: bool = False
+    """`checkout` is an unfinished merge, whose parents become those of the run's first check-in. OCX only."""
     attempt: int | None = None
     """The attempt's number in a comparison. OCX only."""
     protect: Protect | None = None

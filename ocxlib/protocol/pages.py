@@ -142,6 +142,7 @@ class Pattern(Page):
     homes: list[Home] = []
     user: RunUser | None = None
     session: bool = False
+    rounds: Annotated[int, Field(ge=0, le=10)] = 0
     stdin: Stdin = Input()
     answer: Answer | None = None
     branches: list[Text] = []
@@ -202,6 +203,14 @@ class Task(Page):
     """None stands for the usual test files."""
     guard: bool = False
     """The check only guards against breaking something, so it may pass before any change."""
+
+
+class Branch(Page):
+    kind: ClassVar = Kind.BRANCH
+    prefix: ClassVar = "branch/"
+
+    checks: list[PatternName] = []
+    approvals: Annotated[int, Field(ge=0, le=20)] = 0
 
 
 class Pack(Page):

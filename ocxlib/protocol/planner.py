@@ -17,7 +17,19 @@ from .program_io import Answer, Input
 from .schemas import Checkout, Invalid, Limits, Schema
 
 _ADMIN_ONLY = ("command", "env", "homes", "user")
-SERVER_ONLY = ("asker", "cause", "archive", "attempt", "protect", "packages", "tag", "scheduled", "job", "inputs")
+SERVER_ONLY: tuple[str, ...] = (
+    "asker",
+    "cause",
+    "archive",
+    "attempt",
+    "protect",
+    "packages",
+    "tag",
+    "scheduled",
+    "job",
+    "inputs",
+)
+SERVER_ONLY += ("change", "brief", "merges")
 
 
 class Refusal(Exception):

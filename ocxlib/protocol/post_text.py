@@ -53,7 +53,7 @@ def clean(answer: str) -> str:
 def quoted_answer(answer: str, whole_at: str = "") -> str:
     """`whole_at` is the address of an answer that is too long for the post."""
     rest = f"\nIt is cut short here. [Read the whole answer.]({whole_at})\n" if whole_at else ""
-    return f"\n{_quoted(answer.encode()[:TAIL_BYTES].decode(errors='ignore'))}\n{rest}"
+    return f"\n{quoted(answer.encode()[:TAIL_BYTES].decode(errors='ignore'))}\n{rest}"
 
 
 def end_of_output(program_text: str) -> str:
@@ -80,10 +80,10 @@ def as_prose(typed: str) -> tuple[str, bool]:
     text = message_finder.normalized(typed).strip("\n").rstrip()
     if message_finder.find(text) is None and not re.match(r"\s*@", message_finder.normalized(text)):
         return text, False
-    return _quoted(text), True
+    return quoted(text), True
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return "\n".join(f"> {line}" for line in text.split("\n"))
 
 
@@ -103,6 +103,11 @@ def explanation(post_id: str, cause: str) -> str:
         f"OCX did nothing with [{post_id[:10]}](/info/{post_id}): {as_text(cause)}. "
         "Correct it and post it again, as a new post: an edit carries no message.\n"
     )
+
+
+def refusal(post_id: str, why: str) -> str:
+    """`why` is in whole sentences."""
+    return f"OCX did nothing with [{post_id[:10]}](/info/{post_id}). {as_text(why)} An edit carries no message.\n"
 
 
 def _sentence(message: Request | AboutRun | Asking | Answer | Exec | Compare, title: str) -> str:

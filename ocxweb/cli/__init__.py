@@ -47,7 +47,7 @@ _COMMANDS = [
     click.Group("node", _NODE_COMMANDS, help="Add, start, pause and remove nodes."),
     LazyCommand("secret", "nodes.secret_commands:secret", None, "Keep secrets on this node."),
     LazyCommand("home", "nodes.secret_commands:home", None, "Keep lasting folders on this node."),
-    LazyCommand("merge", "runs.commands:merge", load_django, "Merge a branch into the one that it grew from."),
+    LazyCommand("merge", "changes.commands:merge", load_django, "Merge a branch through its target's gate."),
     LazyCommand("accept", "releases.commands:accept", load_django, "Serve a staged release."),
     LazyCommand("reject", "releases.commands:reject", load_django, "Rule a staged release out, with a reason."),
     LazyCommand("rollback", "releases.commands:rollback", load_django, "Serve an earlier accepted release."),

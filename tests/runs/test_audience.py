@@ -5,11 +5,12 @@ import re
 
 import pytest
 
+from changes import services as changes
 from core.accounts import people
 from nodes import registry, wire
 from ocxlib.errors import OcxError
 from ocxlib.protocol.messages import Ended
-from runs import merges, stdin
+from runs import stdin
 from runs.models import Lease
 from tests.support import block
 from tests.support.server import mirror
@@ -204,7 +205,7 @@ def test_a_result_stays_incomplete_when_the_names_are_withheld(repo, server, beg
     if is_shunned:
         repo.shun(withheld)
     with pytest.raises(OcxError, match="It is incomplete"):
-        merges.merge(people.actor(server.project, "dev"), made["branch"], made["checkin"])
+        changes.merge(people.actor(server.project, "dev"), made["branch"], made["checkin"])
 
 
 def test_a_refusal_does_not_quote_the_wiki_to_a_reader_without_j(repo, server):

@@ -250,6 +250,16 @@ def test_a_run_may_call_only_the_tools_that_are_listed_for_it(repo, server):
     lease_id = server.begin()
     offered = {tool["name"] for tool in server.node.tool(lease_id, "")[1]["tools"]}
     for_people = {tool["name"] for tool in tool_registry.descriptions(writes_memory=False)} - offered
-    assert for_people == {"audit", "compare", "hand_in", "retry", "run", "stage", "take"}
+    assert for_people == {
+        "audit",
+        "compare",
+        "hand_in",
+        "retry",
+        "run",
+        "stage",
+        "take",
+        "apply_suggestion",
+        "close_change",
+    }
     for name in for_people:
         assert server.node.tool(lease_id, name)[0] == 404

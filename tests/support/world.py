@@ -1,5 +1,8 @@
 """One of everything, for the tests that try every tool or route."""
 
+import json
+import secrets
+from functools import cache
 from types import SimpleNamespace
 
 from ocxlib.fossil import artifacts, cards
@@ -13,7 +16,7 @@ def populate(repo):
     pipeline = {"ci.yml": "jobs: {publish: {pattern: keys, steps: [make]}}\n"}
     repo.commit({"index.html": "one\n", **pipeline})
     world = SimpleNamespace(checkin=repo.commit({"index.html": "two\n", "src/a.py": "print(1)\n", **pipeline}))
-    world.thread = repo.post("A question")
+    world.repo, world.thread = repo, repo.post("A question")
     world.ticket, world.change = repo.ticket(title="A fault", status="Open", icomment="It breaks")
     world.page = repo.wiki("Notes", "Some notes\n")
     note = artifacts.Technote(date=date(), user="dev", id="b" * 40, shown_at=date(), comment="A note", text="Text")
@@ -41,13 +44,39 @@ def remember(world, call):
     world.item = call("brain_ingest", text="A marmot whistles", visibility="public")["id"]
 
 
+def _branch(repo):
+    name = f"work-{secrets.token_hex(12)}"
+    return name, repo.commit({"index.html": f"{name}\n"}, branch=name)
+
+
+def _change(repo):
+    """Its branch, its tip, and the id of a comment with a suggestion."""
+    branch, tip = _branch(repo)
+    root = repo.post(block("propose", branch=branch))
+    comments = [{"file": "index.html", "line": 1, "text": "Shorter", "suggestion": "three"}]
+    review = repo.post(block("review", branch=branch, checkin=tip, verdict="comment", comments=comments), to=root)
+    return {"branch": branch, "checkin": tip, "comment": f"{review[:10]}-1"}
+
+
 def arguments(world, manual_run, persons_run, retrieval=str):
     """A call that works, for each tool. `manual_run` gives a run that waits for its start.
 
     `persons_run` gives one that waits for a person or, if it is told so, one that the caller has taken.
     `retrieval` gives one of the caller's.
     """
+    change = cache(lambda: _change(world.repo))
+    comments = json.dumps([{"file": "index.html", "line": 1, "text": "Why?"}])
+
+    def only(given, *names):
+        return {name: given[name] for name in names}
+
     return {
+        "propose": lambda: {"branch": _branch(world.repo)[0], "title": "A title"},
+        "read_change": lambda: only(change(), "branch"),
+        "review": lambda: only(change(), "branch", "checkin") | {"verdict": "comment", "comments": comments},
+        "reply_to_comment": lambda: only(change(), "branch", "comment") | {"text": "Agreed"},
+        "apply_suggestion": lambda: only(_change(world.repo), "branch", "comment"),
+        "close_change": lambda: only(_change(world.repo), "branch"),
         "audit": dict,
         "search": lambda: {"query": "Some notes"},
         "read_source": lambda: {"id": world.page},

@@ -35,6 +35,8 @@ TOOLS |= dict.fromkeys(["create", "run", "stop", "post", "stage", "audit", "read
 TOOLS |= dict.fromkeys(["search", "read_source", "read_catalogue", "read_attachment", "brain_digest"], READERS)
 TOOLS |= {f"brain_{name}": READERS for name in ("search", "preview", "egress_preview", "get", "feedback")}
 TOOLS |= dict.fromkeys(["ask", "brain_ingest", "brain_correct", "brain_forget"], DEVELOPERS)
+TOOLS |= dict.fromkeys(["propose", "review", "reply_to_comment", "apply_suggestion", "close_change"], DEVELOPERS)
+TOOLS["read_change"] = READERS
 
 READ = "runs patterns nodes apps releases artifacts threads posts tickets ticket-changes wiki-versions checkins"
 RESOURCES = dict.fromkeys([*READ.split(), "tags", "technotes", "attachments", "tasks", "comparisons"], READERS) | {
@@ -253,8 +255,8 @@ def _admin_site(browser, server):
     server.repo.pattern("test", "dev", command=["not in force"])
     server.sync()
     may = {
-        "add": ("node", "pattern", "app", "task", "project", "person"),
-        "delete": ("task", "node", "pattern", "app", "token"),
+        "add": ("node", "pattern", "app", "task", "branchrule", "project", "person"),
+        "delete": ("task", "branchrule", "node", "pattern", "app", "token"),
     }
     seen = {}
     for name, parameters in routes():

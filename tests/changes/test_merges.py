@@ -12,12 +12,12 @@ import pytest
 from click.testing import CliRunner
 from django.db import connection
 
+from changes import commands, merge_checkins, services
 from core.accounts import people
 from ocxlib.errors import OcxError
 from ocxlib.fossil import artifacts, checkins, merger, program
 from ocxlib.fossil.artifacts import Tag
 from ocxweb.cli import main
-from runs import commands, merges
 from runs.models import Run
 from tests.support.server import LINES, Server, finished, merge_form, press_merge
 
@@ -29,7 +29,7 @@ def trunk(repo):
 
 
 def merge(server, branch, checkin, login="dev"):
-    return merges.merge(people.actor(server.project, login), branch, checkin)
+    return services.merge(people.actor(server.project, login), branch, checkin)
 
 
 def ocx(*words):
@@ -60,9 +60,9 @@ def test_merges_made_at_once_all_land_on_one_leaf(repo, transactional_db, monkey
 
 
 def test_a_push_that_meets_the_merge_forks_nothing(each_fossil, repo, server, begin, monkeypatch):
-    page, push = finished(server, begin(), {"new": b"n"}), merges.push
+    page, push = finished(server, begin(), {"new": b"n"}), merge_checkins.push
     with monkeypatch.context() as patch:
-        patch.setattr(merges, "push", lambda *given: (repo.commit({"a": LINES, "theirs": "t"}), push(*given)))
+        patch.setattr(merge_checkins, "push", lambda *given: (repo.commit({"a": LINES, "theirs": "t"}), push(*given)))
         assert "at the same moment" in press_merge(server.browser("dev"), page).text
     assert len(checkins.leaves(repo.repository, "trunk")) == 1
     assert trunk(repo).keys() == {"a", "theirs"}

@@ -1,0 +1,56 @@
+"""`ocx merge`. It works only where the data folder is, and is no tool."""
+
+import os
+import time
+
+import click
+
+from core.accounts import people
+from core.cli import project_option, set_up_django, user_option
+from ocxlib.errors import OcxError
+
+from . import controller, services
+from .models import MERGED, QUEUED
+
+_POLL_SECONDS = 0.5
+
+
+@click.command()
+@click.argument("branch")
+@click.option("--checkin", metavar="HASH", required=True, help="The branch's tip, as you reviewed it.")
+@click.option("--onto", metavar="HASH", default="", help="Merge only if this is the target's tip.  [default: any]")
+@click.option("--override", metavar="CHECK", multiple=True, help="Merge though it failed, if the target has no gate.")
+@click.option("--close-ticket", metavar="ID", default="", help="Close this ticket once it is merged.")
+@project_option
+@user_option
+def merge(
+    branch: str,
+    checkin: str,
+    onto: str,
+    override: tuple[str, ...],
+    close_ticket: str,
+    project: str | None,
+    user: str | None,
+) -> None:
+    """Merge a branch through its target's gate, and wait for the outcome. Exits with 1 if it is held."""
+    if os.environ.get("OCX_TOKEN", "").strip():
+        raise OcxError(
+            "No token can merge. Press Merge in the dashboard, or unset OCX_TOKEN and type this on the server."
+        )
+    set_up_django()
+
+    actor = people.at_terminal(user, project)
+    names = [name for each in override for name in each.split(",") if name.strip()]
+    asked = services.merge(actor, branch, checkin, onto, names, close_ticket)
+    if asked.state == QUEUED:
+        click.echo("It is in the merge queue, and waits for checks. It stays there if you stop waiting.", err=True)
+    while asked.state == QUEUED:
+        time.sleep(_POLL_SECONDS)
+        controller.advance(actor.project)
+        asked.refresh_from_db()
+    if asked.state != MERGED:
+        raise OcxError(asked.note)
+    change = asked.change
+    click.echo(
+        f"Merged {change.branch}, at {asked.checkin[:10]}, into {change.target} as check-in {asked.result[:10]}."
+    )

@@ -1,0 +1,79 @@
+"""What OCX does for changes by itself. Any process may call it: the periodic task does, and so does each service."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.db import transaction
+
+from core.mirror import sync
+from core.mirror.models import Artifact, Project
+from ocxlib import paths
+from ocxlib.errors import Busy, OcxError
+from ocxlib.fossil import checkins
+from ocxlib.protocol.change_messages import Close, Merged
+from ocxlib.protocol.gate import CheckState
+
+from . import checks, merge_checkins, merge_queue, posts, rounds
+from .models import OPEN, QUEUED, Change, Merge
+from .status import Status
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def turn(project: Project) -> Iterator[None]:
+    """No one else decides anything for a change inside, and all that was decided before has been read."""
+    with paths.Lock(paths.inside("locks") / f"{project.name}.changes"):
+        sync.catch_up(project)
+        yield
+        sync.catch_up(project)
+
+
+def advance(project: Project) -> None:
+    due = Change.objects.filter(project=project, state=OPEN, due=True).select_related("project")
+    if not (due.exists() or Merge.objects.filter(project=project, state=QUEUED).exists()):
+        return
+    try:
+        with turn(project):
+            merge_queue.advance(project)  # first, since it may have merged just before a crash
+            for change in list(due.order_by("position")):
+                _look_at(change)
+    except Busy as error:
+        log.warning("%s Changes will be looked at again.", error)
+
+
+def _look_at(change: Change) -> None:
+    # The flag is lowered first, so that what arrives meanwhile raises it again.
+    if posts.is_on_its_way(change) or not Change.objects.filter(pk=change.pk, state=OPEN).update(due=False):
+        return
+    try:
+        status = Status(change)
+        if not _has_ended_in_fossil(status):
+            missing = [each.name for each in status.checks if each.state == CheckState.MISSING]
+            with transaction.atomic():
+                checks.ask(change, missing, status.tip, is_agents=bool(missing) and status.is_agents)
+            rounds.go_on_if_due(status)
+    except OcxError as error:
+        log.warning("Cannot act on the change on %s: %s", change.branch, error)
+    except BaseException:
+        Change.objects.filter(pk=change.pk).update(due=True)
+        raise
+
+
+def _has_ended_in_fossil(status: Status) -> bool:
+    """Someone has merged or closed its branch there."""
+    change, branch = status.change, status.branch
+    with change.project.open() as repository:
+        if branch.is_merged:
+            result = merge_checkins.taking_in(repository, branch)
+            sender = Artifact.objects.filter(project=change.project, hash=result).values_list("sender", flat=True)
+            if (by := sender.first()) is not None and not change.merges.filter(state=QUEUED).exists():
+                posts.say(
+                    change, Merged(branch=branch.name, change=change.hash, checkin=branch.tip, result=result, by=by)
+                )
+        elif status.is_gone or not checkins.leaves(repository, branch.name):
+            posts.say(change, Close(branch=branch.name, note="Its branch was closed or renamed in Fossil."))
+        else:
+            return False
+    return True

@@ -1,0 +1,108 @@
+"""A change, as the tools give it."""
+
+from datetime import datetime
+from typing import Self
+
+from core.web.pages import public_url
+from ocxlib.protocol.gate import CheckState
+from ocxlib.tools.toolkit import Record, about
+
+from .checks import Check
+from .models import Change
+from .status import Placed, Status
+
+
+class ChangeSummary(Record):
+    id: str
+    branch: str
+    target: str
+    title: str
+    author: str
+    state: str = about("open, merged or closed.")
+    url: str
+
+    @classmethod
+    def of(cls, change: Change) -> Self:
+        named = {name: getattr(change, name) for name in ("branch", "target", "title", "author", "state")}
+        return cls(id=change.hash, url=public_url() + change.get_absolute_url(), **named)
+
+
+class CheckRecord(Record):
+    name: str
+    required: bool
+    state: CheckState
+    run: str | None
+
+    @classmethod
+    def of(cls, check: Check) -> Self:
+        return cls(name=check.name, required=check.required, state=check.state, run=check.run and check.run.hash)
+
+
+class Remark(Record):
+    sender: str
+    at: datetime
+    text: str
+
+
+class ReviewRecord(Remark):
+    checkin: str
+    verdict: str
+
+
+class CommentRecord(Record):
+    id: str
+    sender: str
+    file: str
+    line: int | None = about("Where it is now. Null if it is outdated.")
+    side: str
+    code: str
+    text: str
+    suggestion: str | None
+    resolved: bool
+    replies: list[Remark]
+
+    @classmethod
+    def of(cls, placed: Placed) -> Self:
+        comment = placed.comment
+        return cls(
+            id=comment.key,
+            sender=comment.review.sender,
+            file=placed.file,
+            line=placed.line,
+            side=comment.side,
+            code=placed.code[:1000],
+            text=comment.text,
+            suggestion=comment.suggestion,
+            resolved=bool(comment.resolved_by),
+            replies=[Remark.model_validate(each) for each in comment.replies.all()],
+        )
+
+
+class ChangeRecord(ChangeSummary):
+    text: str
+    thread: str
+    checkin: str = about("The branch's tip, which a review names.")
+    base: str | None
+    checks: list[CheckRecord]
+    conflicts: list[str]
+    approvers: list[str]
+    holds: list[str] = about("Why it cannot be merged now.")
+    merge: str | None = about("How the last request to merge stands.")
+    result: str | None = about("The check-in that merged it.")
+
+    @classmethod
+    def of_status(cls, status: Status) -> Self:
+        change, merge = status.change, status.merge
+        return cls(
+            **ChangeSummary.of(change).model_dump(),
+            text=change.text,
+            thread=change.thread,
+            checkin=status.tip,
+            base=status.base,
+            checks=[CheckRecord.of(each) for each in status.checks],
+            conflicts=status.conflicts,
+            approvers=status.approvers,
+            holds=status.holds + status.waits,
+            merge=f"{merge.state}. {merge.note}".strip(". ") if merge else None,
+            result=change.result or None,
+        )

@@ -1,0 +1,286 @@
+"""How a change stands now. Each part is worked out when it is first asked for."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from django.db.models import Q
+
+from core.mirror.models import Checkin, Project
+from ocxlib import paths
+from ocxlib.diffs import places
+from ocxlib.diffs.hunks import split_lines
+from ocxlib.diffs.places import Place
+from ocxlib.errors import NotFound, OcxError
+from ocxlib.fossil import checkins, merger
+from ocxlib.protocol import gate, pages, post_text
+from ocxlib.protocol.constants import SERVER, SUGGESTION_TAG, State, default_branch
+from ocxlib.protocol.gate import CheckState, Decision
+from patterns.models import Pattern
+from runs import branches
+from runs.branches import Branch
+from runs.models import Run
+
+from . import checks, merge_checkins
+from .checks import Check
+from .models import MERGED, OPEN, QUEUED, BranchRule, Change, Comment, Merge
+
+
+class Status:
+    """`change` may be one that is not proposed yet."""
+
+    def __init__(self, change: Change) -> None:
+        self.change, self.project, self.is_gone = change, change.project, False
+        with self.project.open() as repository:
+            try:
+                self.branch = branches.named(repository, change.branch, change.target)
+            except NotFound:  # it, or its target, was renamed in Fossil
+                target_tip, self.is_gone = checkins.tip(repository, change.target), True
+                self.branch = Branch(change.branch, change.tip, change.target, target_tip, is_merged=False)
+        self.tip = change.tip if change.state == MERGED else self.branch.tip
+        self.target_tip = self.branch.target_tip
+
+    @cached_property
+    def _before(self) -> str | None:
+        """The target's last check-in without this change."""
+        with self.project.open() as repository:
+            taken_in = self.change.result
+            if not taken_in and self.branch.is_merged:
+                taken_in = merge_checkins.taking_in(repository, self.branch)
+            return checkins.parent(repository, taken_in) if taken_in else self.target_tip
+
+    @cached_property
+    def base(self) -> str | None:
+        with self.project.open() as repository:
+            return checkins.common_ancestor(repository, self._before or "", self.tip)
+
+    @property
+    def target_has_moved(self) -> bool:
+        return self.change.state != MERGED and not self.branch.is_merged and self.base != self.target_tip
+
+    @cached_property
+    def checkins(self) -> list[Checkin]:
+        with self.project.open() as repository:
+            names = checkins.ancestry_beyond(repository, self.tip, self._before, -1)
+        rows = Checkin.objects.filter(artifact__project=self.project, artifact__hash__in=names)
+        return list(rows.select_related("artifact__receipt").order_by("artifact__position"))
+
+    @cached_property
+    def conflicts(self) -> list[str]:
+        with suppress(OcxError):  # `holds` tells of files that have not arrived
+            if self.change.state == OPEN and self.target_has_moved and not self.is_gone:
+                return list(_conflicts(self.project, self.target_tip, self.tip))
+        return []
+
+    @cached_property
+    def page(self) -> BranchRule | None:
+        return BranchRule.of(self.project, self.change.target)
+
+    @cached_property
+    def rule(self) -> pages.Branch | None:
+        return pages.Branch.read(self.page.settings or {}) if self.page else None
+
+    @cached_property
+    def checks(self) -> list[Check]:
+        return checks.on(self.project, self.tip, self.rule.checks if self.rule else [])
+
+    @cached_property
+    def is_agents(self) -> bool:
+        """Whether a run wrote some of it."""
+        return any(each.run and each.artifact.own for each in self.checkins)
+
+    @cached_property
+    def authors(self) -> set[str]:
+        """Who proposed it, and who checked in on it, other than by applying a suggestion."""
+        with self.project.open() as repository:
+            own = (
+                each for each in self.checkins if SUGGESTION_TAG not in checkins.tags(repository, each.artifact.hash)
+            )
+            return {self.change.author, *(each.artifact.sender for each in own)}
+
+    @cached_property
+    def verdicts(self) -> dict[str, str]:
+        opinions = [gate.Opinion(each.said_by, each.checkin, each.verdict) for each in self.change.reviews.all()]
+        return gate.standing(opinions, self.tip, self.authors) if opinions else {}
+
+    @property
+    def approvers(self) -> list[str]:
+        return [login for login, verdict in self.verdicts.items() if verdict == "approve"]
+
+    @cached_property
+    def _objections(self) -> list[str]:
+        """What nothing overrides."""
+        change, branch = self.change, self.branch
+        if change.state != OPEN:
+            return [f"The change is {change.state}."]
+        if self.is_gone:
+            return [f"The branch {branch.name}, or its target, is no longer in Fossil. Propose it under its new name."]
+        if branch.is_merged:
+            return [f"The branch {branch.name} is already in {branch.target}, so there is nothing to merge."]
+        with self.project.open() as repository:
+            if why := branches.objection(self.project, repository, branch):
+                return [why]
+        try:
+            _check_arrived(self.project, self.tip)
+        except OcxError as error:
+            return [str(error)]
+        found = []
+        if self.page and self.page.fault:
+            found.append(f"The page {self.page.key} is broken: {self.page.fault}. An admin must correct it.")
+        if self.conflicts:
+            found.append(
+                f"It conflicts with {branch.target} in {post_text.listed(self.conflicts)}, so it cannot be merged. "
+                f"Resolve that on {branch.name}, after: fossil merge {self.target_tip[:10]}"
+            )
+        has_merged = any(len(each.parents) > 1 and each.run for each in self.checkins)
+        if has_merged and (marked := _marked(self.project, self.base, self.tip)):
+            found.append(f"The marks of a conflict are still in {post_text.listed(marked)}. Remove them.")
+        return found
+
+    def decide(self, override: Collection[str] = ()) -> Decision:
+        decision = gate.decide(self.rule, checks.states(self.checks), self.verdicts, override)
+        unknown = [each.name for each in self.checks if each.state == CheckState.BROKEN and not each.run]
+        lacking = [f"There is no pattern {name}. An admin must add it, or change the gate." for name in unknown]
+        return Decision(self._objections + (lacking or decision.holds), decision.waits)
+
+    @cached_property
+    def holds(self) -> list[str]:
+        return self.decide().holds
+
+    @cached_property
+    def waits(self) -> list[str]:
+        return self.decide().waits
+
+    @cached_property
+    def overridable(self) -> list[str]:
+        failed = [each.name for each in self.checks if each.state == CheckState.FAILED]
+        return [] if self.decide(failed).holds else failed
+
+    def needed_on_result(self, override: Collection[str]) -> list[str]:
+        """The checks that the merged result must pass, if the target has moved."""
+        if self.rule:
+            return list(dict.fromkeys(self.rule.checks))
+        passed = (each for each in self.checks if each.state == CheckState.PASSED and each.name not in override)
+        return [each.name for each in passed if checks.is_safe_to_repeat(each)]
+
+    @cached_property
+    def merge(self) -> Merge | None:
+        return self.change.merges.last()
+
+    @cached_property
+    def queue_place(self) -> int:
+        if not self.merge or self.merge.state != QUEUED:
+            return 0
+        queued = Merge.objects.filter(project=self.project, state=QUEUED, change__target=self.change.target)
+        return queued.filter(position__lte=self.merge.position).count()
+
+    @cached_property
+    def merge_checks(self) -> list[Check]:
+        """On the last merged result that was tried with this tip."""
+        if not self.merge or self.merge.checkin != self.tip:
+            return []
+        asked = Run.objects.filter(
+            cause=self.merge.hash, project__name=self.project.name, sent_by=SERVER, shunned=False
+        )
+        if not (requests := list(asked.order_by("-position").values_list("request", flat=True))):
+            return []
+        tried = requests[0]["checkout"]
+        names = list(dict.fromkeys(each["pattern"] for each in reversed(requests) if each["checkout"] == tried))
+        return [each for each in checks.on(self.project, tried, names) if each.required]
+
+    @cached_property
+    def failed(self) -> list[Check]:
+        """Those that hold it, on the tip or on the merged result."""
+        counting = [each for each in self.checks if each.required or not self.rule] + self.merge_checks
+        return [each for each in counting if each.state == CheckState.FAILED]
+
+    @cached_property
+    def agent(self) -> Run | None:
+        made = (each for each in reversed(self.checkins) if each.run and each.artifact.own)
+        last = next((each for each in made if each.branch == self.change.branch), None)
+        return branches.maker_of(self.project, last.artifact.hash) if last else None
+
+    @cached_property
+    def working(self) -> Run | None:
+        name = self.change.branch
+        near = Q(plan__limits__branch=name) | Q(hash__startswith=name.removeprefix("ocx/")[:10])
+        unended = Run.objects.filter(near, project=self.project, state__in=(State.WAITING, State.RUNNING), refusal="")
+        planned = (run for run in unended if run.plan and run.planned.has_credential)
+        return next((run for run in planned if (run.planned.limits.branch or default_branch(run.hash)) == name), None)
+
+    @cached_property
+    def edited_pipelines(self) -> list[str]:
+        patterns = Pattern.objects.filter(project=self.project, name__in=[each.name for each in self.checks])
+        if not (files := {(each.settings or {}).get("pipeline") for each in patterns} - {None}):
+            return []
+        with self.project.open() as repository:
+            before, after = checkins.tree(repository, self.base), checkins.tree(repository, self.tip)
+        return sorted(str(path) for path in files if before.get(str(path)) != after.get(str(path)))
+
+
+def of(change: Change) -> Status:
+    return Status(change)
+
+
+@lru_cache(256)
+def _conflicts(project: Project, ours: str, theirs: str) -> tuple[str, ...]:
+    with project.open() as repository:
+        return tuple(merger.merge(repository, ours, theirs, paths.inside("fossil")).conflicts)
+
+
+@lru_cache(256)
+def _check_arrived(project: Project, tip: str) -> None:
+    with project.open() as repository:
+        checkins.sizes(repository, checkins.files(repository, tip))
+
+
+@lru_cache(64)
+def _marked(project: Project, base: str | None, tip: str) -> tuple[str, ...]:
+    with project.open() as repository:
+        changed = set(checkins.files(repository, tip)) - set(checkins.tree(repository, base).values())
+        return tuple(sorted(file.path for file in changed if merger.is_marked(repository.read(file.hash))))
+
+
+def last_reviewed(change: Change, login: str) -> str:
+    return change.reviews.filter(sender=login).values_list("checkin", flat=True).last() or ""
+
+
+@dataclass(frozen=True)
+class Placed:
+    comment: Comment
+    file: str
+    line: int | None
+    """In the tip, or for the old side in the merge base. None if it is outdated."""
+    code: str
+    """The line as it was commented on."""
+    may_apply: bool
+
+
+def threads(status: Status) -> list[Placed]:
+    comments = list(status.change.comments.select_related("review").prefetch_related("replies"))
+    wanted: dict[tuple[str, str], set[Place]] = defaultdict(set)
+    for each in comments:
+        wanted[each.checkin, each.side].add((each.file, each.line))
+    followed = {
+        (old, side): _follow(status.project, old, status.tip if side == "new" else status.base or old, frozenset(group))
+        for (old, side), group in wanted.items()
+    }
+    placed = []
+    for each in comments:
+        now, code = followed[each.checkin, each.side][each.file, each.line]
+        may_apply = bool(now) and each.suggestion is not None and not each.resolved_by and status.change.state == OPEN
+        placed.append(Placed(each, now[0] if now else each.file, now[1] if now else None, code, may_apply))
+    return placed
+
+
+@lru_cache(256)
+def _follow(project: Project, old: str, new: str, group: frozenset[Place]) -> dict[Place, tuple[Place | None, str]]:
+    found: dict[Place, tuple[Place | None, str]] = dict.fromkeys(group, (None, ""))
+    with project.open() as repository, suppress(OcxError):  # what was shunned is outdated
+        now, tree = places.follow(repository, old, new, group), checkins.tree(repository, old)
+        lines = {path: split_lines(repository.read(tree[path].hash)) for path in {path for path, _ in group}}
+        for path, line in group:
+            found[path, line] = now[path, line], lines[path][line - 1].decode(errors="replace").rstrip("\r\n")
+    return found
