@@ -2,7 +2,6 @@ from django.contrib import admin
 from django.contrib.auth.views import LogoutView
 from django.urls import include, path, re_path
 
-from changes import run_page
 from core.accounts import token_views
 from core.accounts.views import SignIn
 from core.api import views as api
@@ -25,12 +24,12 @@ urlpatterns = [
     path("projects/<slug:project>/tools/", tools.in_dashboard, name="tools"),
     path("projects/<slug:project>/tools/<slug:name>/", tools.in_dashboard, name="tool"),
     re_path(r"^ext/ocx/?(?P<name>[\w-]*)/?$", tools.in_fossil, name="tools-in-fossil"),
-    path("projects/<slug:project>/runs/<slug:run>/merge/", run_page.merge, name="run-merge"),
     path("", include("patterns.urls")),
     path("", include("runs.urls")),
     path("", include("nodes.urls")),
     path("", include("pipelines.urls")),
     path("", include("releases.urls")),
+    path("", include("changes.urls")),
     path("", include("comparisons.urls")),
     path("", include("gitbridge.urls")),
     path("", include("knowledge.urls")),

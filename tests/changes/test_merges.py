@@ -19,7 +19,7 @@ from ocxlib.fossil import artifacts, checkins, merger, program
 from ocxlib.fossil.artifacts import Tag
 from ocxweb.cli import main
 from runs.models import Run
-from tests.support.server import LINES, Server, finished, merge_form, press_merge
+from tests.support.server import LINES, Server, change_page, finished, merge_form, press_merge
 
 ON_WORK = (Tag("*", "branch", "*", "work"), Tag("*", "sym-work", "*"), Tag("-", "sym-trunk", "*"))
 
@@ -36,7 +36,7 @@ def ocx(*words):
     return CliRunner().invoke(main, words)
 
 
-def test_merges_made_at_once_all_land_on_one_leaf(repo, transactional_db, monkeypatch):
+def test_merges_made_at_once_all_land_on_one_leaf(repo, transactional_db, monkeypatch, tmp_path):
     server, together, compute = Server(repo), threading.Barrier(3), merger.merge
     tips = {name: repo.commit({name: name}, branch=name) for name in ("one", "two", "three")}
 
@@ -46,6 +46,7 @@ def test_merges_made_at_once_all_land_on_one_leaf(repo, transactional_db, monkey
         return compute(*arguments)
 
     def press(name):
+        connection.settings_dict = connection.settings_dict | {"NAME": tmp_path / "db"}
         try:
             merge(server, name, tips[name])
         finally:
@@ -53,6 +54,8 @@ def test_merges_made_at_once_all_land_on_one_leaf(repo, transactional_db, monkey
 
     monkeypatch.setattr(merger, "merge", in_step)
     server.sync()
+    # The tests' database is in memory, where a thread fails in place of waiting for another's write.
+    connection.cursor().execute("VACUUM INTO %s", [str(tmp_path / "db")])
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(press, tips))
     assert len(checkins.leaves(repo.repository, "trunk")) == 1
@@ -66,26 +69,30 @@ def test_a_push_that_meets_the_merge_forks_nothing(each_fossil, repo, server, be
         assert "at the same moment" in press_merge(server.browser("dev"), page).text
     assert len(checkins.leaves(repo.repository, "trunk")) == 1
     assert trunk(repo).keys() == {"a", "theirs"}
-    assert "It is in trunk" in press_merge(server.browser("dev"), page).text
+    assert "Merged into trunk by dev" in press_merge(server.browser("dev"), page).text
     assert trunk(repo).keys() == {"a", "theirs", "new"}
 
 
 def test_a_push_after_the_diff_was_shown_is_not_merged(repo, server, begin):
     lease_id, dev = begin(), server.browser("dev")
     server.node.push(lease_id, {"seen": b"1"})
-    shown = merge_form(dev.get(page := f"/projects/demo/runs/{lease_id.run}/"))
+    shown = merge_form(change_page(dev, f"/projects/demo/runs/{lease_id.run}/"))
     server.node.push(lease_id, {"seen": b"1", "unseen": b"2"})
-    assert "has moved" in dev.post(f"{page}merge/", shown, follow=True).text
+    assert "has moved" in dev.post(*shown, follow=True).text
     assert trunk(repo).keys() == {"a", "b"}
 
 
-def test_a_merge_is_refused_if_the_target_has_moved(repo, server, begin):
-    page, dev = finished(server, begin(), {"new": b"n"}), server.browser("dev")
-    shown = merge_form(dev.get(page))
+def test_a_merge_is_refused_if_the_named_target_has_moved(repo, server, begin):
+    dev, onto = server.browser("dev"), repo.tip()
+    page = change_page(dev, finished(server, begin(), {"new": b"n"}))
+    (action, shown), branch = merge_form(page), page.context["change"].branch
     repo.commit({"a": LINES})
-    assert "trunk has moved" in dev.post(f"{page}merge/", shown, follow=True).text
-    assert "does not say what was shown" in dev.post(f"{page}merge/", follow=True).text
+    with pytest.raises(OcxError, match="trunk has moved"):
+        services.merge(people.actor(server.project, "dev"), branch, shown["checkin"], onto)
+    assert "names the check-in that you reviewed" in dev.post(action, follow=True).text
     assert trunk(repo).keys() == {"a"}
+    dev.post(action, shown)  # the page names none, so that merges can queue
+    assert trunk(repo).keys() == {"a", "new"}
 
 
 def test_a_persons_fix_on_the_branch_is_shown_and_merged(repo, server, begin):
@@ -94,6 +101,7 @@ def test_a_persons_fix_on_the_branch_is_shown_and_merged(repo, server, begin):
     repo.commit({"a": LINES, "b": "b\n", "new": "right\n"}, branch=branch, parent=branch)
     dev = server.browser("dev")
     assert "+right" in dev.get(page).text
+    assert "+right" in change_page(dev, page).text
     assert "came after this run" in dev.get(page).text
     press_merge(dev, page)
     assert trunk(repo)["new"] == b"right\n"
@@ -113,9 +121,9 @@ def test_an_incomplete_result_is_not_merged_until_it_is_whole(repo, server, begi
     server.node.push(lease_id, {"new": b"n"})
     server.node.finish(lease_id, left_out={"large": "It is too large."})
     branch, dev = f"ocx/{lease_id.run[:10]}", server.browser("dev")
-    page = dev.get(f"/projects/demo/runs/{lease_id.run}/").text
-    assert "changes to large were left out" in page
-    assert "Merge into" not in page
+    page = change_page(dev, url := f"/projects/demo/runs/{lease_id.run}/")
+    assert all("changes to large were left out" in each.text for each in (page, dev.get(url)))
+    assert re.search(r'id="merge"\s+disabled', page.text)
     files = {"a": LINES, "b": "b\n", "new": "n"}
     with pytest.raises(OcxError, match="incomplete"):
         merge(server, branch, repo.commit(files | {"other": ""}, branch=branch, parent=branch))

@@ -85,7 +85,7 @@ def test_no_change_is_not_handed_in_and_a_change_of_protected_files_is_pointed_o
     server.carry_out()
     page = browser.get(f"/projects/demo/comparisons/{asked['id']}/").text
     assert "tests/check, tests/new: the check ran without" in page
-    assert re.search(r'id="merge-1"\s+formaction', page)
+    assert re.search(r'id="propose-1"\s+class="button"\s+href', page)
 
 
 def test_protected_files_come_from_the_original_and_none_is_added(repo, tmp_path):

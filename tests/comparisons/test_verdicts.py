@@ -69,7 +69,7 @@ def test_a_check_that_passes_on_the_original_judges_no_attempt(repo, server, dev
     page = browser.get(f"/projects/demo/comparisons/{asked['id']}/").text
     assert "Passed, but it should fail" in page
     assert "already passes" in page
-    assert 'id="merge-1"' in page
+    assert 'id="propose-1"' in page
     (row,) = csv.DictReader(browser.get("/projects/demo/attempts.csv").text.splitlines())
     assert "already passes" in row["why"]
 

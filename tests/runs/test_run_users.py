@@ -13,7 +13,7 @@ from ocxlib.sandbox.masking import Mask
 from runs import stdin
 from runs.models import Run
 from tests.support import block
-from tests.support.server import LINES, finished, mirror, press_merge
+from tests.support.server import LINES, change_page, finished, merge_form, mirror, press_merge
 
 
 @pytest.mark.parametrize("user", ["dev", "node-local", "ocx", "agent-", "Agent-A", "agent-taken"])
@@ -120,10 +120,12 @@ def test_merge_joins_both_sides_in_the_persons_name(each_fossil, repo, server, b
     server.sync()
     member, dev = server.browser("member"), server.browser("dev2")
     assert "<mark>&lt;one&gt;</mark>" in member.get(page).text
-    assert "Merge into" not in member.get(page).text
-    assert member.post(f"{page}merge/").status_code == 403
-    assert all(each in dev.get(page).text for each in ("Merge into trunk", "Stage site"))
-    assert "It is in trunk" in press_merge(dev, page).text
+    assert "Merge into" not in change_page(member, page).text
+    assert member.post(*merge_form(change_page(member, page))).status_code == 403
+    assert "Stage site" in dev.get(page).text
+    assert all(each in change_page(dev, page).text for each in ("Merge into trunk", "Stage site"))
+    assert "Merged into trunk by dev2" in press_merge(dev, page).text
+    assert "It is in trunk" in dev.get(page).text
     tip = checkins.resolve(repo.repository, "trunk")
     expected = {"a": (LINES.replace("1\n", "<one>\n", 1) + "last\n").encode(), "c": b"c", "new": b"n"}
     assert {path: content for path, (_, content) in repo.tree(tip).items()} == expected
@@ -150,7 +152,9 @@ def test_work_that_began_on_no_branch_is_not_merged_into_the_main_one(repo, serv
     base = checkins.resolve(repo.repository, "trunk")
     page = finished(server, begin(), {"a": b"mine\n"})
     repo.fossil("tag", "cancel", "--raw", "branch", base, "-R", repo.path, "--user", "admin")
-    assert "began on no branch" in press_merge(server.browser("dev"), page).text
+    dev = server.browser("dev")
+    assert "began on no branch" in dev.get(page).text
+    assert "or its target, is no longer in Fossil" in press_merge(dev, page).text
     assert checkins.resolve(repo.repository, "trunk") == base
 
 
@@ -179,8 +183,10 @@ def test_a_later_runs_page_shows_all_that_merge_would_bring(repo, server, begin)
     first = begin(mention=True)
     finished(server, first, {"earlier": b"1"})
     assert mention(repo, server, first.run) == f"ocx/{first.run[:10]}"
-    page = server.browser("dev").get(finished(server, server.begin(), {"later": b"2"})).text
-    assert all(each in page for each in ("<code>earlier</code>", "<code>later</code>", "Merge into trunk"))
+    dev, url = server.browser("dev"), finished(server, server.begin(), {"later": b"2"})
+    for page in (dev.get(url), change_page(dev, url)):
+        assert all(each in page.text for each in ("<code>earlier</code>", "<code>later</code>"))
+    assert "Merge into trunk" in page.text
 
 
 def test_a_mention_continues_only_its_own_open_work(repo, server, begin):
@@ -206,7 +212,7 @@ def test_a_run_forks_no_branch_even_its_own_or_one_dated_ahead(repo, server, beg
     assert len(branches - {pushed["branch"]}) == 1
     assert checkins.tip(repo.repository, pushed["branch"]) == theirs
     page = finished(server, lease_id, {"a": b"3"})
-    assert "It is in trunk" in press_merge(server.browser("dev"), page).text
+    assert "Merged into trunk" in press_merge(server.browser("dev"), page).text
 
 
 def test_a_trial_is_no_way_around_a_runs_limits(repo, server, begin):

@@ -1,5 +1,6 @@
 """OCX's server in the test's own process. The test plays the sync worker and the node, step by step."""
 
+import html
 import json
 import re
 import secrets
@@ -173,13 +174,24 @@ def finished(server, lease_id, files, **more):
     return f"/projects/demo/runs/{lease_id.run}/"
 
 
+def change_page(browser, url):
+    """The page of the change that a run's page links to. Its branch is proposed if it has none."""
+    found = re.search(r'id="(change|propose)"\s+class="button"\s+href="([^"]*)"', browser.get(url).text)
+    page = browser.get(html.unescape(found[2]))
+    if found[1] == "change":
+        return page
+    return browser.post("/projects/demo/change/propose/", page.context["typed"], follow=True)
+
+
 def merge_form(page):
-    """What Merge would send from this page."""
-    return dict(re.findall(r'<input type="hidden" name="(checkout|branch|onto)" value="([^"]*)"', page.text))
+    """Where Merge would post from a change's page, and what."""
+    gate = re.search(r'<form id="gate"[^>]* action="([^"]*)".*?name="checkin" value="(\w+)"', page.text, re.DOTALL)
+    return gate[1], {"checkin": gate[2]}
 
 
 def press_merge(browser, url):
-    return browser.post(f"{url}merge/", merge_form(browser.get(url)), follow=True)
+    """From a run's page, through its change's."""
+    return browser.post(*merge_form(change_page(browser, url)), follow=True)
 
 
 def as_shown(browser, url):

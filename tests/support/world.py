@@ -49,13 +49,13 @@ def _branch(repo):
     return name, repo.commit({"index.html": f"{name}\n"}, branch=name)
 
 
-def _change(repo):
-    """Its branch, its tip, and the id of a comment with a suggestion."""
+def a_change(repo):
+    """Its id, its branch, its tip, and the id of a comment with a suggestion."""
     branch, tip = _branch(repo)
     root = repo.post(block("propose", branch=branch))
     comments = [{"file": "index.html", "line": 1, "text": "Shorter", "suggestion": "three"}]
     review = repo.post(block("review", branch=branch, checkin=tip, verdict="comment", comments=comments), to=root)
-    return {"branch": branch, "checkin": tip, "comment": f"{review[:10]}-1"}
+    return {"id": root, "branch": branch, "checkin": tip, "comment": f"{review[:10]}-1"}
 
 
 def arguments(world, manual_run, persons_run, retrieval=str):
@@ -64,7 +64,7 @@ def arguments(world, manual_run, persons_run, retrieval=str):
     `persons_run` gives one that waits for a person or, if it is told so, one that the caller has taken.
     `retrieval` gives one of the caller's.
     """
-    change = cache(lambda: _change(world.repo))
+    change = cache(lambda: a_change(world.repo))
     comments = json.dumps([{"file": "index.html", "line": 1, "text": "Why?"}])
 
     def only(given, *names):
@@ -75,8 +75,8 @@ def arguments(world, manual_run, persons_run, retrieval=str):
         "read_change": lambda: only(change(), "branch"),
         "review": lambda: only(change(), "branch", "checkin") | {"verdict": "comment", "comments": comments},
         "reply_to_comment": lambda: only(change(), "branch", "comment") | {"text": "Agreed"},
-        "apply_suggestion": lambda: only(_change(world.repo), "branch", "comment"),
-        "close_change": lambda: only(_change(world.repo), "branch"),
+        "apply_suggestion": lambda: only(a_change(world.repo), "branch", "comment"),
+        "close_change": lambda: only(a_change(world.repo), "branch"),
         "audit": dict,
         "search": lambda: {"query": "Some notes"},
         "read_source": lambda: {"id": world.page},

@@ -13,7 +13,7 @@ from releases.models import Release
 from runs import badges
 from tests.support.pipelines import stored_job
 from tests.support.repo import Repo
-from tests.support.world import arguments, remember
+from tests.support.world import a_change, arguments, remember
 
 STRANGER, READER, DEVELOPER, ADMIN, NODE, ELSEWHERE = CALLERS = [
     "stranger",
@@ -54,6 +54,7 @@ PAGES = {
     **dict.fromkeys(["catalogue", "search", "pack", "answer"], READERS),
     **dict.fromkeys(["task-new", "task-edit", "pack-new", "pack-edit"], ADMINS),
     **dict.fromkeys(["job-step", "job-artifacts", "job-artifact"], READERS),
+    **dict.fromkeys(["changes", "change", "change-by-id", "change-new", "change-follow"], READERS),
     "pipeline-schema": EVERYONE,
     "pipeline-set-up": ADMINS,
     "memory": DEVELOPERS,
@@ -69,12 +70,15 @@ FORMS = {
     "sign-out": EVERYONE,
     "token-revoke": SIGNED_IN,
     **dict.fromkeys(
-        ["run-create", "run-start", "run-stop", "run-again", "run-merge", "run-reply", "app-stage", "app-retry"],
+        ["run-create", "run-start", "run-stop", "run-again", "run-reply", "app-stage", "app-retry"],
         DEVELOPERS,
     ),
     **dict.fromkeys(["app-accept", "app-rollback", "app-secret", "pattern-install", "task-from-ticket"], ADMINS),
     **dict.fromkeys(["run-take", "task-compare", "answer-ask", "memory-decide"], DEVELOPERS),
     **dict.fromkeys(["app-reject", "app-delete"], ADMINS),
+    **{f"change-{verb}": DEVELOPERS for verb in ("propose", "review", "reply", "resolve", "apply", "checks")},
+    "change-fix": READERS,  # then the agent's pattern decides, as tests/changes/test_pages.py shows
+    **dict.fromkeys(["change-merge", "change-close", "change-reopen"], DEVELOPERS),
     "pack-approve": ADMINS,
     "run-retry": DEVELOPERS,
     "run-allow-host": ADMINS,
@@ -184,7 +188,7 @@ def test_who_may_use_what(server, world, caller):
     names |= dict.fromkeys(["pack", "pack-edit", "pack-approve"], "notes")
     text = restricted_text.store(server.project, run, "Words", sealed=False)[1]
     names["run-text"] = repo.push("dev", text)
-    parameters = dict(routes())
+    parameters, change = dict(routes()), a_change(repo)
 
     def url(name):
         values = {
@@ -201,7 +205,9 @@ def test_who_may_use_what(server, world, caller):
         values |= {"run": job} if name.startswith("job-") else {"run": world.pipeline} if name == "run-retry" else {}
         values |= {"id": job} if name == "api-runs-artifacts" else {}
         values |= {"id": world.comparison} if name.startswith("comparison") else {}
+        values |= change if name.startswith("change") else {}
         address = reverse(name, kwargs={each: values.get(each, "csv") for each in parameters[name]})
+        address += f"?branch={change['branch']}&old=trunk&new=trunk" * (name in ("change-new", "change-follow"))
         address += f"?new={world.checkin}" * (name == "diff")
         return badges.url("demo", "test") if name == "badge" else address
 
@@ -243,7 +249,7 @@ def test_who_may_use_what(server, world, caller):
         }
     seen |= _admin_site(browser, server)
     form = {"pattern": "test", "release": release, "name": "KEY", "value": "x", "text": "Hi", "ticket": world.ticket}
-    form |= {"question": "Why?"}
+    form |= {"question": "Why?", "verdict": "comment", **change}
     for name, who in sorted(FORMS.items(), key=lambda each: each[0] == "sign-out"):
         seen[name] = is_let_in(browser.post(url(name), form | ({"name": "codex"} if "install" in name else {}))), who
     assert [name for name, (grant_access, who) in seen.items() if grant_access != (caller in who)] == []
