@@ -1,15 +1,13 @@
 """The check-ins that OCX makes for a change: a merge, a trial of one, and a tree with its conflicts marked."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from core.mirror import outbox
 from core.mirror.models import Artifact, Checkin, Project
 from ocxlib import paths
 from ocxlib.errors import OcxError
-from ocxlib.fossil import artifacts, cards, checkins, merger
+from ocxlib.fossil import artifacts, checkins, merger
 from ocxlib.fossil.artifacts import Tag
-from ocxlib.fossil.push import push
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.constants import RUN_TAG, SERVER, State
 from runs import branches, commits
@@ -21,10 +19,6 @@ from .models import Change, Merge
 
 ASIDE = "ocx/merging/"
 """Begins the name of each hidden branch that holds a check-in only so that a run can have it as its checkout."""
-
-
-class Forked(OcxError):
-    pass
 
 
 def is_aside(checkin: Checkin) -> bool:
@@ -89,25 +83,6 @@ def _is_finished(project: Project, branch: Branch) -> bool:
     """A branch that OCX made is closed by its merge, unless a run may still push to it."""
     running = Run.objects.filter(project=project, state=State.RUNNING)
     return branches.is_ours(branch.name) and not any(run.author and run.branch == branch.name for run in running)
-
-
-def add(project: Project, repository: Repository, checkin: artifacts.Checkin, contents: Sequence[bytes]) -> str:
-    """Call it at rest. It does not go through the outbox, where it could wait until its branch had moved on.
-
-    A push from a checkout does not take OCX's lock. If one met this check-in, it leaves its branch again.
-    """
-    manifest, on = checkin.encode(), checkins.branch_of(repository, checkin.parents[0])
-    push(repository, checkin.user, [*contents, manifest], paths.inside("fossil"))
-    name = cards.name_of(manifest)
-    if len(checkins.children_on_branch(repository, checkin.parents[0])) == 1:
-        return name
-    aside = f"withdrawn/{name[:10]}"
-    tags = [Tag("*", "branch", name, aside), Tag("*", f"sym-{aside}", name), Tag("-", f"sym-{on}", name)]
-    tags += [Tag("+", "closed", name), Tag("+", "hidden", name)]
-    tags += [Tag("-", "closed", each.target) for each in checkin.tags if each.name == "closed"]
-    withdrawal = artifacts.Control(date=artifacts.after(checkin.date), user=checkin.user, tags=tuple(tags))
-    outbox.add(project, withdrawal)
-    raise Forked(f"Someone pushed to {on} at the same moment, so nothing was changed. Try again.")
 
 
 def taking_in(repository: Repository, branch: Branch) -> str:

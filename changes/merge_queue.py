@@ -4,7 +4,7 @@ from django.db import transaction
 
 from core.accounts import audience, people
 from core.accounts.people import Actor
-from core.mirror import outbox, sync
+from core.mirror import direct_checkins, outbox, sync
 from core.mirror.models import Project, Ticket
 from ocxlib.errors import Busy, NotAllowed, NotFound, OcxError
 from ocxlib.fossil import artifacts, cards, checkins
@@ -67,7 +67,7 @@ def _step(repository: Repository, merge: Merge, *, is_first: bool) -> bool:
             checkin, contents = merge_checkins.for_landing(repository, merge, status.branch)
             merge.result = cards.name_of(checkin.encode())
             merge.save(update_fields=["result"])
-            merge_checkins.add(merge.project, repository, checkin, contents)
+            direct_checkins.add(merge.project, repository, checkin, contents)
     except Busy:
         return False
     except OcxError as error:

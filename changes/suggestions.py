@@ -3,14 +3,13 @@
 from codecs import BOM_UTF8
 
 from core.accounts.people import Actor
-from core.mirror import sync
+from core.mirror import direct_checkins, sync
 from ocxlib.diffs.hunks import split_lines
 from ocxlib.errors import OcxError
 from ocxlib.fossil import artifacts, cards, checkins
 from ocxlib.protocol.constants import SUGGESTION_TAG
 from runs import commits
 
-from . import merge_checkins
 from .models import OPEN, BranchRule, Change, Comment
 from .status import Status, threads
 
@@ -61,6 +60,6 @@ def apply(actor: Actor, change: Change, comment: Comment) -> str:
                 parents=(status.tip,),
                 tags=(artifacts.Tag("+", SUGGESTION_TAG, "*", comment.key),),
             )
-            return merge_checkins.add(project, repository, checkin, [content])
+            return direct_checkins.add(project, repository, checkin, [content])
     finally:
         sync.catch_up(project)

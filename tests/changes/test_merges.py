@@ -12,8 +12,9 @@ import pytest
 from click.testing import CliRunner
 from django.db import connection
 
-from changes import commands, merge_checkins, services
+from changes import commands, services
 from core.accounts import people
+from core.mirror import direct_checkins
 from ocxlib.errors import OcxError
 from ocxlib.fossil import artifacts, checkins, merger, program
 from ocxlib.fossil.artifacts import Tag
@@ -63,9 +64,9 @@ def test_merges_made_at_once_all_land_on_one_leaf(repo, transactional_db, monkey
 
 
 def test_a_push_that_meets_the_merge_forks_nothing(each_fossil, repo, server, begin, monkeypatch):
-    page, push = finished(server, begin(), {"new": b"n"}), merge_checkins.push
+    page, push = finished(server, begin(), {"new": b"n"}), direct_checkins.push
     with monkeypatch.context() as patch:
-        patch.setattr(merge_checkins, "push", lambda *given: (repo.commit({"a": LINES, "theirs": "t"}), push(*given)))
+        patch.setattr(direct_checkins, "push", lambda *given: (repo.commit({"a": LINES, "theirs": "t"}), push(*given)))
         assert "at the same moment" in press_merge(server.browser("dev"), page).text
     assert len(checkins.leaves(repo.repository, "trunk")) == 1
     assert trunk(repo).keys() == {"a", "theirs"}
