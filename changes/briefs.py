@@ -3,22 +3,23 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from core.accounts.people import Actor
+from core.accounts import audience
 from ocxlib.diffs.hunks import split_lines
 from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins, merger
 from ocxlib.protocol import output, post_text
 from runs import logs
+from runs.models import Run
 
 from .checks import Check
-from .models import Review
+from .models import Change, Review
 from .status import Placed, Status, threads
 
 _AROUND = 3
 _LINE_CHARACTERS = 500
 
 
-def write(status: Status, asker: Actor, reviews: Sequence[Review], *, merges: bool) -> str:
+def write(status: Status, reviews: Sequence[Review], *, merges: bool) -> str:
     change = status.change
     parts = [f"You are continuing {change.branch}, which is proposed for {change.target}."]
     if merges:
@@ -32,7 +33,7 @@ def write(status: Status, asker: Actor, reviews: Sequence[Review], *, merges: bo
     for placed in threads(status):
         if not placed.comment.resolved_by and (placed.line or placed.comment.review in reviews):
             parts += _comment(status, placed)
-    parts += [_failure(check, asker, is_merged=check in status.merge_checks) for check in status.failed]
+    parts += [_failure(status, check) for check in status.failed]
     return "\n\n".join(parts) + "\n"
 
 
@@ -45,7 +46,7 @@ def _comment(status: Status, placed: Placed) -> Iterator[str]:
         is_current = placed.line and comment.side == "new"
         checkin, path = (status.tip, placed.file) if is_current else (comment.checkin, comment.file)
         line = placed.line if placed.line and is_current else comment.line
-        lines = split_lines(repository.read(checkins.tree(repository, checkin)[path].hash))
+        lines = split_lines(checkins.content(repository, checkins.tree(repository, checkin)[path]))
         yield "\n".join(
             f"  {'>' if number == line else ' '} {number:4} {_shown(lines[number - 1])}"
             for number in range(max(line - _AROUND, 1), min(line + _AROUND, len(lines)) + 1)
@@ -65,9 +66,17 @@ def _indented(text: str) -> str:
     return "\n".join(f"    {line}" for line in text.splitlines())
 
 
-def _failure(check: Check, asker: Actor, *, is_merged: bool) -> str:
-    said = f"The check {check.name} failed{' on the merged result' * is_merged}."
-    if check.run and check.run.shows_output_to(asker) and not (check.run.tool_needs or check.run.is_sealed):
-        with suppress(OcxError), logs.open_log(check.run) as log:
+def _may_repeat(run: Run, change: Change) -> bool:
+    """Whether the agent may have its log, which it could repeat on the change's thread."""
+    if run.is_sealed or run.tool_needs:
+        return False
+    is_on_own_thread = run.cause == run.request.get("checkout")  # a check-in started it, so no one's words reached it
+    return is_on_own_thread or audience.may_copy(run.project, needs=run.topic.right, to=change.topic.right)
+
+
+def _failure(status: Status, check: Check) -> str:
+    said = f"The check {check.name} failed{' on the merged result' * (check in status.merge_checks)}."
+    if (run := check.run) and _may_repeat(run, status.change):
+        with suppress(OcxError), logs.open_log(run) as log:
             return f"{said} The end of its log:\n\n{_indented(output.last_lines(output.clip(log)))}"
     return said

@@ -8,8 +8,8 @@ from django.db.models import Q
 
 from core.mirror import outbox
 from core.mirror.models import Artifact, Project
-from ocxlib.protocol import gate, post_text
-from ocxlib.protocol.constants import SERVER
+from ocxlib.protocol import gate, planner, post_text
+from ocxlib.protocol.constants import SERVER, Outcome, Role
 from ocxlib.protocol.gate import CheckState
 from ocxlib.protocol.messages import Request
 from patterns.models import Pattern
@@ -43,11 +43,11 @@ def on(project: Project, checkin: str, required: Sequence[str]) -> list[Check]:
     runs: dict[str, list[Run]] = defaultdict(list, {name: [] for name in required})
     on_it = Q(started__checkin=checkin) | Q(request__checkout=checkin)
     for run in later.filter(on_it).exclude(pattern="").order_by("-position"):
-        if not run.request.keys() <= _PLAIN:
-            continue
+        altered = run.request.keys() - _PLAIN
         if run.pattern not in required:
-            counts = bool(run.plan) and not (run.planned.user or run.planned.person)
-        elif pattern := patterns.get(run.pattern):  # an earlier version of its page may have checked less
+            tells = not altered or (run.outcome == Outcome.FAILED and altered.isdisjoint(planner.SERVER_ONLY))
+            counts = tells and bool(run.plan) and not (run.planned.user or run.planned.person)
+        elif not altered and (pattern := patterns.get(run.pattern)):  # an earlier page may have checked less
             version = pattern.version
             counts = run.planned.pattern_version == version if run.plan else run.position > positions[version]
         else:
@@ -67,9 +67,10 @@ def _check(name: str, required: bool, runs: list[Run], has_pattern: bool) -> Che
 
 def is_safe_to_repeat(check: Check) -> bool:
     """Where no gate names the checks, a pattern that someone once ran by hand may be one that publishes."""
-    if not check.run or check.run.planned.manual:
+    if not (run := check.run) or run.planned.manual:
         return False
-    return check.run.sender.is_server or not has_secrets(check.run.project, check.name)
+    is_open = planner.may_ask(planner.Sender("", Role.DEVELOPER), Pattern.active(run.project, check.name))
+    return run.sender.is_server or (is_open and not has_secrets(run.project, check.name))
 
 
 def has_secrets(project: Project, name: str) -> bool:

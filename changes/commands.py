@@ -1,7 +1,7 @@
 """`ocx merge`. It works only where the data folder is, and is no tool."""
 
 import os
-import time
+from time import sleep
 
 import click
 
@@ -45,7 +45,7 @@ def merge(
     if asked.state == QUEUED:
         click.echo("It is in the merge queue, and waits for checks. It stays there if you stop waiting.", err=True)
     while asked.state == QUEUED:
-        time.sleep(_POLL_SECONDS)
+        sleep(_POLL_SECONDS)
         controller.advance(actor.project)
         asked.refresh_from_db()
     if asked.state != MERGED:

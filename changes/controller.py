@@ -49,16 +49,16 @@ def _look_at(change: Change) -> None:
         return
     try:
         status = Status(change)
-        if not _has_ended_in_fossil(status):
+        if status.is_mirrored and not _has_ended_in_fossil(status):
             missing = [each.name for each in status.checks if each.state == CheckState.MISSING]
             with transaction.atomic():
                 checks.ask(change, missing, status.tip, is_agents=bool(missing) and status.is_agents)
             rounds.go_on_if_due(status)
-    except OcxError as error:
+    except BaseException as error:
+        if isinstance(error, Busy) or not isinstance(error, OcxError):
+            Change.objects.filter(pk=change.pk).update(due=True)
+            raise
         log.warning("Cannot act on the change on %s: %s", change.branch, error)
-    except BaseException:
-        Change.objects.filter(pk=change.pk).update(due=True)
-        raise
 
 
 def _has_ended_in_fossil(status: Status) -> bool:

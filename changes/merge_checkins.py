@@ -48,7 +48,9 @@ def trial(repository: Repository, merge: Merge, branch: Branch) -> tuple[str, bo
     """The merged result as a check-in, and whether it was queued only now."""
     name = f"{ASIDE}{merge.hash[:10]}-{branch.target_tip[:10]}"
     found = checkins.tip(repository, name)
-    if Artifact.objects.filter(project=merge.project_id, hash=found, own=True, sender=SERVER).exists():
+    is_ours = Artifact.objects.filter(project=merge.project_id, hash=found, own=True, sender=SERVER).exists()
+    # Any developer can put that name on another trial, which has passed.
+    if is_ours and checkins.parents(repository, found) == (branch.target_tip, branch.tip):
         return found, False
     comment = f"Try {branch.name} merged into {branch.target}"
     checkin, merged = _merged(repository, branch.target_tip, branch.tip, comment)
@@ -70,7 +72,7 @@ def for_landing(repository: Repository, merge: Merge, branch: Branch) -> tuple[a
     checkins.sizes(repository, checkins.files(repository, branch.tip))  # raises if one was shunned meanwhile
     run = branches.maker_of(project, branch.tip)
     what = f"the changes of run [{run.hash[:10]}]" if run else branch.name
-    override = f", overriding the failed {', '.join(merge.override)}" if merge.override else ""
+    override = f", overriding the check {', '.join(merge.override)}" if merge.override else ""
     checkin, merged = _merged(repository, branch.target_tip, branch.tip, f"Merge {what} into {branch.target}{override}")
     if merged.conflicts:
         raise OcxError(f"It conflicts with {branch.target}. Resolve that, and merge again.")

@@ -6,8 +6,8 @@ from core.accounts.people import Actor
 from core.mirror.conversation import Topic
 from core.mirror.models import Mirrored, Project, WikiVersion
 from core.mirror.pages import ActivePage
-from ocxlib.protocol import gate, message_finder, pages
-from ocxlib.protocol.constants import Role
+from ocxlib.protocol import gate, pages
+from ocxlib.protocol.constants import AGENT_PREFIX, Role
 from ocxlib.protocol.planner import Sender
 from runs import branches
 
@@ -22,8 +22,7 @@ class BranchRule(ActivePage):
 
     @classmethod
     def follow(cls, project: Project, key: str, version: WikiVersion | None) -> None:
-        """Fossil shows a page `branch/NAME` as that branch's description, so one with no block is only that."""
-        is_rule = key.startswith(cls.schema.prefix) and version and message_finder.find(version.text)
+        is_rule = key.startswith(cls.schema.prefix) and version and pages.Branch.is_meant_by(version.text)
         super().follow(project, key, version if is_rule else None)
 
     @classmethod
@@ -78,6 +77,10 @@ class Change(Mirrored):
     @property
     def topic(self) -> Topic:
         return Topic(self.thread, self.on_ticket)
+
+    @property
+    def is_by_agent(self) -> bool:
+        return self.author.startswith(AGENT_PREFIX)
 
 
 class Said(Mirrored):

@@ -18,7 +18,7 @@ from ocxlib.fossil.cards import name_of
 from ocxlib.protocol import change_messages as messages
 from ocxlib.protocol import message_finder, pages, post_text
 from ocxlib.protocol.change_messages import ABOUT_CHANGE, TITLE_CHARACTERS, AboutChange
-from ocxlib.protocol.constants import SERVER, Kind, Role
+from ocxlib.protocol.constants import SERVER, Kind, Outcome, Role
 from ocxlib.protocol.message_finder import Message
 from ocxlib.protocol.schemas import Invalid
 from runs import branches, hot_queries
@@ -85,7 +85,7 @@ def _judged(arrival: Arrival, message: AboutChange, change: Change | None) -> di
         with project.open() as repository:
             if isinstance(message, messages.Propose):
                 branch = refusals.proposed(repository, message)
-                if message.target and message.checkin:
+                if (message.target, message.checkin) == (branch.target, branch.tip):
                     return {}
                 seen = {"target": branch.target, "checkin": branch.tip}
                 authority.note(project, artifact, _JUDGED_TAG, json.dumps(seen))
@@ -231,8 +231,8 @@ def _run_ended(arrival: Arrival, name: str) -> None:
         return
     if run.ended.get("result"):
         _propose_result(run)
-    if arrival.batch.remember("open changes", Change.objects.filter(project=project, state=OPEN).exists):
-        # Any that it bears on has its check-in on its branch, or its thread.
+    # Only a round can be due, and neither a job nor a person's own run that succeeded calls for one.
+    if not run.job and (run.author or run.sender.is_server or run.outcome != Outcome.SUCCEEDED):
         ran_on = Checkin.objects.filter(artifact__project=project, artifact__hash=(run.started or {}).get("checkin"))
         near = Q(branch__in=ran_on.values("branch")) | Q(thread=run.thread)
         Change.objects.filter(near, project=project, state=OPEN).update(due=True)

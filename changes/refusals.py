@@ -1,5 +1,6 @@
 """Whether a message about a change can count. The same tests refuse a form, a tool's call and a post."""
 
+from core.accounts.people import RIGHTS
 from core.mirror import lookup
 from core.mirror.models import Artifact, Project
 from ocxlib.diffs.hunks import split_lines
@@ -72,8 +73,12 @@ def proposed(repository: Repository, message: Propose) -> Branch:
 def check_repository(
     repository: Repository, message: AboutChange, change: Change, sender: Sender, position: int = NOW
 ) -> None:
-    if sender.role != Role.OWN and "o" not in users.capabilities(repository, sender.login):
-        raise NotAllowed(f"{sender.login} may not read code. An admin can grant the capability o in Fossil.")
+    # A reviewer can become the asker of a round, and so reads what the agent was told of the change's thread.
+    needs = {"o", *change.topic.right * isinstance(message, Review | Reply | Resolve)}
+    if sender.role != Role.OWN and (lacking := needs - users.capabilities(repository, sender.login)):
+        raise NotAllowed(
+            f"{sender.login} may not read {RIGHTS[min(lacking)]}. An admin can grant the capability {min(lacking)}."
+        )
     if isinstance(message, Review) or (isinstance(message, Reopen) and not branches.is_ours(change.branch)):
         _check_not_closed(repository, branch := branches.named(repository, change.branch, change.target))
     if isinstance(message, Review):

@@ -6,7 +6,6 @@ from typing import Any, Literal
 from django.db import transaction
 from django.db.models import QuerySet
 
-from core.accounts import people
 from core.mirror import outbox, sealed_files
 from ocxlib.errors import OcxError
 from ocxlib.fossil.cards import name_of
@@ -87,7 +86,7 @@ def ask(status: Status, purpose: Purpose, asker: str, *, cause: str = "", review
     # A failure that shows only in the merged result can be mended only there.
     merges = purpose == "conflicts" or any(each in status.failed for each in status.merge_checks)
     merges &= status.target_has_moved
-    text = briefs.write(status, people.actor(change.project, asker), reviews, merges=merges)
+    text = briefs.write(status, reviews, merges=merges)
     brief = sealed_files.pack(change.project_id, text.encode(), sealed=False)
     fields |= {"pattern": agent.pattern, "prompt": _PROMPTS[purpose], "asker": asker, "cause": cause or None}
     fields |= {"change": change.hash, "brief": name_of(brief)}

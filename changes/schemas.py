@@ -84,7 +84,9 @@ class ChangeRecord(ChangeSummary):
     checkin: str = about("The branch's tip, which a review names.")
     base: str | None
     checks: list[CheckRecord]
+    edited_pipelines: list[str] = about("The files of its own checks that the branch changes.")
     conflicts: list[str]
+    working: str | None = about("Its agent's run, while that is under way.")
     approvers: list[str]
     holds: list[str] = about("Why it cannot be merged now.")
     merge: str | None = about("How the last request to merge stands.")
@@ -100,7 +102,9 @@ class ChangeRecord(ChangeSummary):
             checkin=status.tip,
             base=status.base,
             checks=[CheckRecord.of(each) for each in status.checks],
+            edited_pipelines=status.edited_pipelines,
             conflicts=status.conflicts,
+            working=status.working.hash if status.working else None,
             approvers=status.approvers,
             holds=status.holds + status.waits,
             merge=f"{merge.state}. {merge.note}".strip(". ") if merge else None,

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import groupby
 
 from django.db.models import Q
 
@@ -88,17 +89,22 @@ class Status:
 
     @cached_property
     def is_agents(self) -> bool:
-        """Whether a run wrote some of it."""
-        return any(each.run and each.artifact.own for each in self.checkins)
+        """Whether a run wrote some of it, or of the branch that it stands on."""
+        return branches.is_ours(self.change.target) or any(each.run and each.artifact.own for each in self.checkins)
+
+    @property
+    def is_mirrored(self) -> bool:
+        """False for a moment after a push, when it is not yet known who sent the tip."""
+        return Checkin.objects.filter(artifact__project=self.project, artifact__hash=self.tip).exists()
 
     @cached_property
     def authors(self) -> set[str]:
-        """Who proposed it, and who checked in on it, other than by applying a suggestion."""
-        with self.project.open() as repository:
-            own = (
-                each for each in self.checkins if SUGGESTION_TAG not in checkins.tags(repository, each.artifact.hash)
-            )
-            return {self.change.author, *(each.artifact.sender for each in own)}
+        """Who proposed it, and who checked in on it. A suggestion is no more to an agent's change than a prompt is."""
+        own = self.checkins
+        if self.change.is_by_agent:
+            with self.project.open() as repository:
+                own = [each for each in own if SUGGESTION_TAG not in checkins.tags(repository, each.artifact.hash)]
+        return {self.change.author, *(each.artifact.sender for each in own)}
 
     @cached_property
     def verdicts(self) -> dict[str, str]:
@@ -263,8 +269,11 @@ def threads(status: Status) -> list[Placed]:
     wanted: dict[tuple[str, str], set[Place]] = defaultdict(set)
     for each in comments:
         wanted[each.checkin, each.side].add((each.file, each.line))
+    project = status.project
     followed = {
-        (old, side): _follow(status.project, old, status.tip if side == "new" else status.base or old, frozenset(group))
+        (old, side): _follow(
+            project, project.shun_digest, old, status.tip if side == "new" else status.base or old, frozenset(group)
+        )
         for (old, side), group in wanted.items()
     }
     placed = []
@@ -276,11 +285,16 @@ def threads(status: Status) -> list[Placed]:
 
 
 @lru_cache(256)
-def _follow(project: Project, old: str, new: str, group: frozenset[Place]) -> dict[Place, tuple[Place | None, str]]:
+def _follow(
+    project: Project, shuns: str, old: str, new: str, group: frozenset[Place]
+) -> dict[Place, tuple[Place | None, str]]:
+    """`shuns` is only for the cache, which must not outlive a shunned file."""
     found: dict[Place, tuple[Place | None, str]] = dict.fromkeys(group, (None, ""))
     with project.open() as repository, suppress(OcxError):  # what was shunned is outdated
         now, tree = places.follow(repository, old, new, group), checkins.tree(repository, old)
-        lines = {path: split_lines(repository.read(tree[path].hash)) for path in {path for path, _ in group}}
-        for path, line in group:
-            found[path, line] = now[path, line], lines[path][line - 1].decode(errors="replace").rstrip("\r\n")
+        for path, in_file in groupby(sorted(group), key=lambda place: place[0]):
+            with suppress(OcxError):
+                lines = split_lines(checkins.content(repository, tree[path]))
+                for _, line in in_file:
+                    found[path, line] = now[path, line], lines[line - 1].decode(errors="replace").rstrip("\r\n")
     return found

@@ -25,6 +25,18 @@ def replaced(content: bytes, line: int, suggestion: str) -> bytes:
     return b"".join(lines)
 
 
+def objection(status: Status, login: str) -> str:
+    """Why this developer can apply no suggestion now, or nothing."""
+    change = status.change
+    if BranchRule.of(change.project, change.branch):
+        return f"The branch {change.branch} has a gate itself. Propose the edit for it."
+    if status.working:
+        return "An agent is working on the branch. Apply the suggestion when it has ended."
+    if status.rule and status.rule.approvals and not change.is_by_agent and login not in status.authors:
+        return f"Applying it would make you an author, whose approval does not count. Leave it to {change.author}."
+    return ""
+
+
 def apply(actor: Actor, change: Change, comment: Comment) -> str:
     project = actor.project
     try:
@@ -38,12 +50,10 @@ def apply(actor: Actor, change: Change, comment: Comment) -> str:
                 raise OcxError("That line has changed since, so the suggestion is outdated. Make the edit by hand.")
             if change.state != OPEN or checkins.leaves(repository, change.branch) != [status.tip]:
                 raise OcxError(f"The branch {change.branch} is closed or has forked. Make the edit in a checkout.")
-            if BranchRule.of(project, change.branch):
-                raise OcxError(f"The branch {change.branch} has a gate itself. Propose the edit for it.")
-            if status.working:
-                raise OcxError("An agent is working on the branch. Apply the suggestion when it has ended.")
+            if why := objection(status, actor.login):
+                raise OcxError(why)
             files = checkins.tree(repository, status.tip)
-            old = repository.read(files[placed.file].hash)
+            old = checkins.content(repository, files[placed.file])
             content = replaced(old, placed.line, placed.comment.suggestion)
             if content == old:
                 raise OcxError("The line is like that already. Resolve the comment.")

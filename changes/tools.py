@@ -126,3 +126,16 @@ def close_change(
     change = services.find(actor, branch)
     services.reopen(actor, change) if reopen else services.close(actor, change, note)
     return _record(change)
+
+
+@tool(writes=True)
+def fix_change(
+    actor: Actor,
+    branch: Branch,
+    what: Annotated[Literal["checks", "conflicts"], about("The failed checks, or the conflicts with its target.")],
+) -> ChangeRecord:
+    """Have the agent that made a branch fix its checks or resolve its conflicts."""
+    change = services.find(actor, branch)
+    if not sync.was_written():  # a repeated call would find the agent working
+        services.ask_agent(actor, change, what)
+    return _record(change)

@@ -6,8 +6,9 @@ from django.db.models import Q, QuerySet
 
 from core.mirror import pages
 from core.mirror.models import Checkin, Project
-from ocxlib.protocol import gate, message_finder
+from ocxlib.protocol import gate
 from ocxlib.protocol.constants import SERVER
+from ocxlib.protocol.pages import Branch
 
 from .merge_checkins import ASIDE
 from .models import BranchRule, Merge
@@ -17,7 +18,7 @@ def _since(rule: BranchRule) -> int:
     """The position from which the page has been a gate without a break."""
     since = 0
     for version in pages.versions(rule.project, rule.key).filter(trusted=True):
-        if not message_finder.find(version.text):
+        if not Branch.is_meant_by(version.text):
             break
         since = version.artifact.position
     return since

@@ -8,7 +8,7 @@ from changes import checks, controller, posts, rounds
 from changes.models import OPEN, Change
 from changes.status import Status
 from core.accounts.people import Actor
-from core.mirror import lookup
+from core.mirror import lookup, sync
 from ocxlib.errors import NotAllowed, OcxError
 from ocxlib.protocol.gate import CheckState
 from runs import services as run_services
@@ -34,15 +34,17 @@ def to_start(status: Status) -> list[Run]:
     return [each.run for each in counting if each.run and each.state == CheckState.NEEDS_GO]
 
 
-def run_checks(actor: Actor, change: Change, checkin: str = "") -> None:
+def run_checks(actor: Actor, change: Change, checkin: str) -> None:
     """Asks again for the checks that did not pass, and gives the go to those that wait for it.
 
     `checkin` is the tip as the person saw it, so that their go is for no other code.
     """
     actor.require_developer("run a change's checks")
+    if not (seen := lookup.hash_in(checkin)):
+        raise OcxError("Name the check-in that you have read, by four or more digits of its hash.")
     with controller.turn(actor.project):
         status = _open_status(change)
-        if not status.tip.startswith(lookup.hash_in(checkin)):
+        if not status.tip.startswith(seen):
             raise OcxError(f"The branch {change.branch} has moved. Read what is new, and then run its checks.")
         if not ((again := to_run_again(status)) or to_start(status)):
             raise OcxError("No check has failed or waits for a go. Nothing was done.")
@@ -66,5 +68,6 @@ def ask_agent(actor: Actor, change: Change, purpose: Literal["checks", "conflict
             raise OcxError("The agent is working on the branch already. Wait until it has ended.")
         if not (status.conflicts if purpose == "conflicts" else status.failed):
             raise OcxError(f"The change has no {'conflict' if purpose == 'conflicts' else 'failed check'} now.")
-        name = rounds.ask(status, purpose, actor.login)
+        with transaction.atomic():
+            sync.mark_written(name := rounds.ask(status, purpose, actor.login))
     return run_services.find(actor, name)

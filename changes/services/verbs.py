@@ -1,7 +1,7 @@
 """What a page may offer."""
 
-from changes import rounds
-from changes.models import CLOSED, OPEN, BranchRule
+from changes import rounds, suggestions
+from changes.models import CLOSED, OPEN
 from changes.status import Status
 from core.accounts.people import Actor
 from ocxlib.errors import NotAllowed
@@ -26,10 +26,7 @@ def open_to(actor: Actor, status: Status) -> set[str]:
             "close": develops and posts_there,
             "merge": merges and not status.holds,
             "override": merges and bool(status.overridable),
-            "apply": develops
-            and posts_there
-            and not status.working
-            and not BranchRule.of(actor.project, change.branch),
+            "apply": develops and posts_there and not suggestions.objection(status, actor.login),
             "run_checks": develops and bool(fixes.to_run_again(status) or fixes.to_start(status)),
             "fix_checks": asks and bool(status.failed),
             "fix_conflicts": asks and bool(status.conflicts),

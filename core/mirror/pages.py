@@ -81,7 +81,7 @@ def is_description(project: Project, version: WikiVersion) -> bool:
     """Fossil shows `branch/NAME` as a branch's description, which anyone may write while it is no gate."""
     if not version.key.startswith(Branch.prefix):
         return False
-    return not any(each and message_finder.find(each.text) for each in (version, active(project, version.key)))
+    return not any(each and Branch.is_meant_by(each.text) for each in (version, active(project, version.key)))
 
 
 def announce(project: Project, key: str) -> None:

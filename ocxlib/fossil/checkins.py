@@ -132,6 +132,12 @@ def sizes(repository: Repository, wanted: list[File]) -> dict[str, int]:
     return found
 
 
+def content(repository: Repository, file: File) -> bytes:
+    """Raises if it was shunned, though Fossil keeps it until its next rebuild."""
+    sizes(repository, [file])
+    return repository.read(file.hash)
+
+
 def ancestry_beyond(repository: Repository, name: str, other: str | None, most: int) -> list[str]:
     """A check-in and its ancestors, less the other one and its ancestors. The newest first."""
     sql = f"""WITH RECURSIVE {_LINE.format("ours")}, {_LINE.format("theirs")}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from io import BytesIO
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from ocxlib import archives, atomic_files
 
@@ -117,8 +117,8 @@ def _merge_text(repository: Repository, files: tuple[File, File, File], home: Pa
 def marked(merged: Merged) -> dict[str, File]:
     """Its files for someone to finish. A conflict that no file can show is told in NOTES, which joins `contents`."""
     files = {file.path: file for file in merged.unsettled} | merged.files
-    while clash := archives.path_error(files):  # one side has a file where the other has a folder
-        path = clash if clash in files else next(each for each in files if clash.startswith(f"{each}/"))
+    folders = {str(folder) for path in files for folder in PurePosixPath(path).parents}
+    for path in sorted(folders & files.keys()):
         files[f"{path}.file"] = files.pop(path)._replace(path=f"{path}.file")
         merged.notes.append(f"{path}: One side has a folder there. The other's file is now {path}.file.")
     if merged.notes:
@@ -128,4 +128,6 @@ def marked(merged: Merged) -> dict[str, File]:
 
 
 def is_marked(content: bytes) -> bool:
-    return any(line.rstrip() in (_MARKS["<"].rstrip(), _MARKS[">"].rstrip()) for line in BytesIO(content))
+    """A line of equals signs alone may underline a heading."""
+    marks = {_MARKS[each].rstrip() for each in "<|>"}
+    return any(line.rstrip() in marks for line in BytesIO(content))

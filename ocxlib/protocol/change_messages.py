@@ -26,7 +26,7 @@ CommentId = Annotated[
 Verdict = Annotated[Literal["approve", "changes", "comment"], _Folded]
 
 _SUGGESTION = re.compile(r"^ {0,3}(`{3,})suggestion[ \t]*\n(.*?)^ {0,3}\1`*[ \t]*$", re.DOTALL | re.MULTILINE | re.I)
-_CODE = re.compile(r"(`+).*?\1", re.DOTALL)
+_CODE = re.compile(r"(?<!`)(`++).*?(?<!`)\1(?!`)", re.DOTALL)
 _MENTION = re.compile(r"(?<![\w@/.+-])@(\w(?:[\w.@+-]{0,98}\w)?)")
 
 
@@ -59,7 +59,7 @@ class Propose(AboutChange):
 class LineComment(Schema):
     file: Annotated[str, Field(min_length=1, max_length=4096, description="The file's path.")]
     line: Annotated[int, Field(ge=1, le=1_000_000_000, description="The line's number, from 1.")]
-    text: Annotated[str, Field(description="Markdown.")]
+    text: Annotated[str, Field(description="Markdown.")] = ""
     suggestion: Annotated[str | None, Field(description="What should replace that line.")] = None
     side: Annotated[Literal["new", "old"], _Folded, Field(description="old is for a line that was removed.")] = "new"
 
@@ -178,7 +178,7 @@ def post(message: AboutChange, url: str) -> str:
     parts += [post_text.quoted(text) for name in ("text", "note") if (text := _words(message, name))]
     for each in message.comments if isinstance(message, Review) else ():
         place = f"{each.file}, line {each.line}" + " of the old version" * (each.side == "old")
-        parts += [f"**{post_text.as_text(place)}:**", post_text.quoted(each.text.strip())]
+        parts += [f"**{post_text.as_text(place)}:**", *[post_text.quoted(each.text.strip())] * bool(each.text.strip())]
         if each.suggestion is not None:
             code = "".join(f"    {line}\n" for line in each.suggestion.splitlines())
             parts += ["Suggested in its place:", code.rstrip()] if code.strip() else ["Suggested: remove the line."]

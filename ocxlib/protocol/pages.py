@@ -212,6 +212,11 @@ class Branch(Page):
     checks: list[PatternName] = []
     approvals: Annotated[int, Field(ge=0, le=20)] = 0
 
+    @staticmethod
+    def is_meant_by(text: str) -> bool:
+        """Fossil shows a page `branch/NAME` as that branch's description, and most are only that."""
+        return bool(message_finder.find(text) or re.search(r'"(checks|approvals)"\s*:|"kind"\s*:\s*"branch"', text))
+
 
 class Pack(Page):
     kind: ClassVar = Kind.PACK

@@ -1,84 +1,18 @@
-"""A change from its proposal to its merge. Every test ends by losing the database, which must change nothing."""
-
-import json
+"""How a change begins and ends."""
 
 import pytest
-from click.testing import CliRunner
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
-from changes import commands, services, status, unreviewed
+from changes import services, status, unreviewed
 from changes.models import Change
-from core.accounts import people
-from core.mirror.models import Ticket
-from ocxlib.errors import NotAllowed, OcxError
-from ocxlib.fossil import checkins
-from ocxweb.cli import main
-from ops.models import Notification
-from runs.models import Run
+from ocxlib.errors import OcxError
+from ocxlib.fossil import artifacts, checkins
 from tests.support import block
-from tests.support.server import LINES, finished, mirror
+from tests.support.changes import BASE, agents_change, check, gate, now, proposed, taken
+from tests.support.server import LINES, finished
 
-BASE = {"a": LINES, "b": "b\n"}
-
-
-@pytest.fixture(autouse=True)
-def is_rebuilt_the_same(repo, server):
-    def rows():
-        names = ("Change", "Review", "Comment", "Reply", "Mention", "Merge", "BranchRule")
-        return {name: found for name, found in mirror().items() if name in names}
-
-    repo.commit(BASE)
-    repo.pattern("test", command=["true"])
-    yield
-    server.sync()
-    server.sweep()
-    before, said = rows(), len(repo.said())
-    server.lose_database()
-    server.sweep()
-    assert rows() == before
-    assert len(repo.said()) == said
-
-
-@pytest.fixture
-def as_(server):
-    return lambda login: (server.sync(), people.actor(server.project, login))[1]
-
-
-def gate(repo, **needs):
-    repo.wiki("branch/trunk", block("branch", **needs))
-
-
-def proposed(repo, as_, name="work", **files):
-    tip = repo.commit(BASE | (files or {"new": "one\ntwo\n"}), branch=name)
-    return services.propose(as_("dev"), name, "A title"), tip
-
-
-def now(server, branch="work"):
-    server.sync()
-    server.sweep()
-    return status.of(Change.objects.latest_of(server.project, branch))
-
-
-def check(server, passes=lambda tree: True):
-    """Plays a node, until no check is left."""
-    server.sync()
-    server.sweep()
-    while job := server.node.claim():
-        server.node.call("start", job.lease_id)
-        outcome = "succeeded" if passes(server.repo.tree(job.checkin)) else "failed"
-        server.node.finish(job.lease_id, outcome=outcome, log=b"first\nAssertionError: marmot\n")
-        server.sweep()
-
-
-def taken(server):
-    server.sweep()
-    job = server.node.claim()
-    server.node.call("start", job.lease_id)
-    return job
-
-
-def agents_change(server, begin, files=None, **settings):
-    finished(server, lease_id := begin(**settings), files or {"new": b"one\ntwo\n"})
-    return now(server, f"ocx/{lease_id.run[:10]}")
+pytestmark = pytest.mark.usefixtures("is_rebuilt_the_same")
 
 
 def test_posted_messages_propose_review_and_merge(repo, server):
@@ -106,95 +40,12 @@ def test_a_refused_post_is_answered_and_counts_for_nothing(repo, server, as_):
     assert not change.reviews.exists()
 
 
-def test_a_review_of_what_is_not_there_is_refused(repo, server, as_):
-    change, tip = proposed(repo, as_)
-    for file, line, why in (("old", 1, "no file"), ("new", 3, "has 2 lines")):
-        with pytest.raises(OcxError, match=why):
-            services.review(as_("dev2"), change, tip, "comment", "", [{"file": file, "line": line, "text": "?"}])
-    services.close(as_("dev"), change)
-    with pytest.raises(OcxError, match="is closed"):
-        services.review(as_("dev2"), change, tip, "approve")
-    services.reopen(as_("dev"), change)
-    services.review(as_("dev2"), change, tip, "approve", block("close", branch="work"))
-    assert (change.state, change.reviews.count()) == ("open", 1)
-
-
-def test_an_approval_counts_only_for_its_checkin_and_from_another_developer(repo, server, as_):
-    gate(repo, approvals=1)
-    change, tip = proposed(repo, as_)
-    for login in ("dev", "member"):
-        services.review(as_(login), change, tip, "approve")
-    assert now(server).holds
-    services.review(as_("dev2"), change, tip, "approve")
-    assert not now(server).holds
-    later = repo.commit(BASE | {"new": "other\n"}, branch="work", parent="work")
-    with pytest.raises(OcxError, match="needs 1 approval"):
-        services.merge(as_("admin"), "work", later)
-
-
-@pytest.mark.parametrize("has_gate", [True, False])
-def test_two_changes_that_fail_together_never_both_land(repo, server, as_, has_gate):
-    gate(repo, checks=["test"]) if has_gate else repo.pattern("test", command=["true"], on=["*"])
-    tips = {name: proposed(repo, as_, name, **{name: name})[1] for name in ("one", "two", "three")}
-    for name, tip in tips.items():
-        assert services.merge(as_("dev"), name, tip).state == "queued"
-    check(server, lambda tree: not {"one", "two"} <= tree.keys())
-    assert repo.tree(repo.tip()).keys() == {"a", "b", "one", "three"}
-    assert "it does not pass" in now(server, "two").merge.note
-    assert len(checkins.leaves(repo.repository, "trunk")) == 1
-
-
-def test_with_no_gate_only_a_named_override_passes_a_failure(repo, server, as_, monkeypatch):
-    monkeypatch.setattr(commands, "set_up_django", lambda: None)
-    _, tip = proposed(repo, as_)
-    ticket, _ = repo.ticket(title="A fault", status="Open")
-    repo.ask(pattern="test", checkout="work")
-    check(server, lambda tree: False)
-    words = ["merge", "work", "--checkin", tip]
-    for more in ([], ["--override", "lint"]):
-        held = CliRunner().invoke(main, words + more)
-        assert (held.exit_code, "The check test failed" in held.output) == (1, True)
-    gate(repo, checks=["test"])
-    assert "No override passes a gate" in CliRunner().invoke(main, [*words, "--override", "test"]).output
-    repo.wiki("branch/trunk", "Only a description.")
-    assert CliRunner().invoke(main, [*words, "--override", "test", "--close-ticket", ticket]).exit_code == 0
-    assert Ticket.objects.get().fields["status"] == "Closed"
-
-
-def test_a_broken_gate_holds_every_merge(repo, server, as_):
-    gate(repo, aprovals=1)
-    with pytest.raises(OcxError, match="is broken"):
-        services.merge(as_("dev"), "work", proposed(repo, as_)[1])
-
-
-def test_a_comment_follows_its_line_and_a_suggestion_is_applied(repo, server, as_):
-    change, tip = proposed(repo, as_, new="one\r\ntwo\r\n")
-    comments = [{"file": "new", "line": 1, "text": "Hm"}, {"file": "new", "line": 2, "text": "```suggestion\n2\n```"}]
-    server.api("dev2").call("review", branch="work", checkin=tip, verdict="changes", comments=json.dumps(comments))
-    repo.commit(BASE | {"new": "zero\r\nuno\r\ntwo\r\n"}, branch="work", parent="work")
-    first, second = status.threads(now(server))
-    assert (first.line, first.code, second.line) == (None, "one", 3)
-    made = services.apply_suggestion(as_("dev"), change, second.comment.key)
-    assert repo.tree(made)["new"][1] == b"zero\r\nuno\r\n2\r\n"
-    server.api("dev").call("reply_to_comment", branch="work", comment=first.comment.key, text="Done", resolve=True)
-    read = server.api("member").call("read_change", branch="work")["comments"]
-    assert [(each["resolved"], len(each["replies"])) for each in read] == [(True, 1), (True, 0)]
-
-
 def test_read_diff_of_a_branch_is_against_its_merge_base(repo, server, as_):
     proposed(repo, as_, new="one\n")
     repo.commit(BASE | {"new": "one\n", "more": "m\n"}, branch="work", parent="work")
     repo.commit({"a": LINES})
     shown = server.api("dev").call("read_diff", checkout="work")
     assert (shown["old"], shown["files"]) == (now(server).base, 2)
-
-
-def test_a_mention_tells_that_person_once(repo, server, as_, settings):
-    settings.EMAIL_HOST = "localhost"
-    repo.sql("UPDATE user SET info = login || '@example.org'")
-    change, tip = proposed(repo, as_)
-    services.review(as_("dev"), change, tip, "comment", "See, @Dev2. Not `@admin`, x@member or @outsider.")
-    assert list(Notification.objects.values_list("to", flat=True)) == ["dev2@example.org"]
 
 
 def test_what_goes_round_the_gate_is_found(repo, server, as_):
@@ -206,76 +57,85 @@ def test_what_goes_round_the_gate_is_found(repo, server, as_):
     assert [each.artifact.hash for each in unreviewed.on_branch(server.project, "trunk")] == [direct]
 
 
-def test_asking_for_changes_continues_the_agent(repo, server, as_, begin):
-    gate(repo, checks=["test"], approvals=1)
-    found = agents_change(server, begin)
-    change = found.change
-    assert change.get_absolute_url() in repo.reports(change.run, "ended")[0].text
-    check(server, lambda tree: False)
-    services.review(as_("dev"), change, found.tip, "changes", "", [{"file": "new", "line": 2, "text": "Say three"}])
-    job = taken(server)
-    assert all(part in job.stdin for part in ("Say three", ">    2 two", "The end of its log"))
-    tip = server.node.push(job.lease_id, {"new": b"one\nthree\n"})["checkin"]
-    assert server.node.tool(job.lease_id, "review", branch=change.branch, checkin=tip, verdict="approve")[0] == 200
-    server.node.finish(job.lease_id)
-    check(server)
-    assert now(server, change.branch).approvers == []
-    services.review(as_("dev"), change, tip, "approve")
-    assert services.merge(as_("dev"), change.branch, tip).state == "merged"
-    assert Change.objects.count() == 1
-
-
-def test_the_agent_resolves_a_conflict_with_a_real_merge(each_fossil, repo, server, as_, begin):
-    found = agents_change(server, begin, {"b": b"ours\n"})
-    name, target = found.change.branch, repo.commit(BASE | {"b": "theirs\n", "c": "c\n"})
-    assert now(server, name).conflicts == ["b"]
-    services.ask_agent(as_("dev"), found.change, "conflicts")
-    job = taken(server)
-    marked = repo.tree(job.checkin)["b"][1]
-    assert [line[:3] for line in marked.splitlines()] == [b"<<<", b"our", b"|||", b"b", b"===", b"the", b">>>"]
-    first = server.node.push(job.lease_id, {"other": b"o"})["checkin"]
-    assert checkins.parents(repo.repository, first) == (found.tip, target)
-    assert "marks of a conflict" in now(server, name).holds[0]
-    finished(server, job.lease_id, {"b": b"both\n"})
-    services.merge(as_("dev"), name, now(server, name).tip)
-    assert [repo.tree(repo.tip())[path][1] for path in "bc"] == [b"both\n", b"c\n"]
-
-
-def test_automatic_rounds_are_bounded(repo, server, begin):
-    gate(repo, checks=["test"])
-    agents_change(server, begin, rounds=2)
-    for number in range(3):
-        server.sweep()
-        server.carry_out(outcome="failed")
-        if number < 2:
-            finished(server, taken(server).lease_id, {"new": b"%d" % number})
-    server.sweep()
-    assert Run.objects.filter(pattern="agent").count() == 3
-    assert not Run.objects.exclude(state="ended").exists()
-
-
-def test_a_check_with_secrets_waits_for_a_go_on_an_agents_code(repo, server, as_, begin):
-    repo.pattern("test", command=["true"], secrets=["KEY"])
-    gate(repo, checks=["test"])
-    found = agents_change(server, begin)
-    assert [each.state for each in found.checks] == ["needs_go"]
-    with pytest.raises(NotAllowed):
-        services.run_checks(as_("member"), found.change)
-    with pytest.raises(OcxError, match="has moved"):
-        services.run_checks(as_("dev"), found.change, repo.tip())
-    services.run_checks(as_("dev"), found.change, found.tip)
-    assert [each.state for each in now(server, found.change.branch).checks] == ["running"]
-
-
-def test_a_pipeline_as_a_check_gets_no_other_patterns_secrets(repo, server, as_):
-    repo.pattern("ci", pipeline="ci.yml")
-    repo.pattern("keys", jobs_of=["ci"], secrets=["KEY"], ask=["admins"])
-    gate(repo, checks=["ci"])
-    proposed(repo, as_, **{"ci.yml": "jobs: {unit: {steps: [make]}, publish: {pattern: keys, steps: [make]}}\n"})
-    check(server)
-    assert list(Run.objects.exclude(job="").values_list("job", flat=True)) == ["unit"]
+def test_a_branch_that_is_merged_or_closed_in_fossil_ends_its_change(repo, server, as_):
+    gate(repo)
+    (_, merged), (dropped, closed) = (proposed(repo, as_, name, **{name: name}) for name in ("work", "other"))
+    by_hand = repo.commit(BASE | {"work": "work"}, sender="dev2", merged=[merged])
+    repo.commit(BASE | {"work": "work", "later": "l"})
+    tags = (artifacts.Tag("+", "closed", closed),)
+    repo.push("dev", artifacts.Control(date=artifacts.next_date(), user="dev", tags=tags))
     found = now(server)
-    assert ([(each.name, each.state) for each in found.checks], found.edited_pipelines) == (
-        [("ci", "passed")],
-        ["ci.yml"],
-    )
+    assert (found.change.state, found.change.ended_by, found.change.result) == ("merged", "dev2", by_hand)
+    assert [each.artifact.hash for each in found.checkins] == [merged]
+    assert unreviewed.among(server.project, [by_hand, merged]) == {by_hand}
+    assert now(server, "other").change.state == "closed"
+    with pytest.raises(OcxError, match="Reopen it in Fossil"):
+        services.reopen(as_("dev"), dropped)
+
+
+def test_closing_an_agents_change_closes_its_branch_until_it_is_reopened(repo, server, as_, begin):
+    change = agents_change(server, begin).change
+    services.close(as_("dev"), change)
+    assert not checkins.leaves(repo.repository, change.branch)
+    services.reopen(as_("dev"), change)
+    assert services.merge(as_("dev"), change.branch, now(server, change.branch).tip).state == "merged"
+
+
+def test_an_attempt_in_a_comparison_opens_no_change(repo, server):
+    repo.pattern("agent", command=["true"], user="agent-a")
+    repo.wiki("task/mend", "Mend it.\n\n" + block("task", check="test"))
+    repo.post(block("compare", task="mend", patterns=["agent"]))
+    server.sync()
+    while not (attempt := taken(server)).plan.user:
+        server.node.finish(attempt.lease_id, outcome="failed")  # the task's check, before any attempt
+    finished(server, attempt.lease_id, {"new": b"n"})
+    check(server)
+    assert server.run(attempt.lease_id.run).ended["result"]
+    assert "/changes/" not in repo.reports(attempt.lease_id.run, "ended")[0].text
+    assert not Change.objects.exists()
+
+
+def test_no_one_speaks_for_ocx_or_for_another(repo, server, as_):
+    gate(repo, approvals=1)
+    tip = repo.commit(BASE | {"new": "n"}, branch="work")
+    for sender, more in (("member", {}), ("outsider", {}), ("dev", {"author": "admin"})):
+        repo.post(block("propose", branch="work", **more), sender)
+    root = repo.post(block("propose", branch="work", target="trunk", checkin="a" * 64))
+    change = now(server).change
+    assert (change.hash, change.author, change.tip) == (root, "dev", tip)
+    approval = block("review", branch="work", checkin=tip, verdict="approve")
+    repo.post(approval, "dev", to=root, user="dev2")
+    repo.post(approval, "outsider", to=root)
+    repo.commit(BASE | {"post": repo.draft(approval, "dev2", to=root).encode()}, branch="other", sender="dev2")
+    server.api("dev2").call("post", thread=root, text=approval)
+    repo.post(block("close", branch="work"), "member", to=root)
+    repo.wiki("branch/trunk", block("branch"), "dev")
+    found = now(server)
+    assert (found.change.state, change.reviews.count(), "needs 1 approval" in found.holds[0]) == ("open", 0, True)
+
+
+def test_what_is_shunned_leaves_the_change(repo, server, as_):
+    gate(repo, approvals=1)
+    change, tip = proposed(repo, as_, new="a password\n")
+    comments = [{"file": "new", "line": 1, "text": "Oops"}]
+    approval = services.review(as_("dev2"), change, tip, "approve", "", comments)
+    services.review(as_("admin"), change, tip, "comment", "", comments)
+    assert [each.code for each in status.threads(now(server))] == ["a password"] * 2
+    repo.shun(approval.hash)
+    assert "needs 1 approval" in now(server).holds[0]
+    repo.shun(checkins.tree(repo.repository, tip)["new"].hash)
+    assert [(each.line, each.code) for each in status.threads(now(server))] == [(None, "")]
+    repo.shun(proposed(repo, as_, "other")[0].hash)
+    server.sync()
+    assert list(Change.objects.all()) == [change]
+
+
+def test_a_plain_run_makes_no_query_about_changes(repo, server, as_):
+    proposed(repo, as_)
+    repo.ask(pattern="test")
+    server.carry_out()  # a node's first report is tagged
+    with CaptureQueriesContext(connection) as queries:
+        run = repo.ask(pattern="test")
+        server.carry_out()
+    assert server.run(run).outcome == "succeeded"
+    assert [each["sql"] for each in queries if "changes_" in each["sql"]] == []

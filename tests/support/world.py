@@ -5,7 +5,10 @@ import secrets
 from functools import cache
 from types import SimpleNamespace
 
+from core.mirror import repository_setup
 from ocxlib.fossil import artifacts, cards
+from ocxlib.protocol.constants import RUN_TAG
+from ocxlib.protocol.schemas import Limits
 from tests.support import block
 
 
@@ -29,6 +32,7 @@ def populate(repo):
     repo.pattern("ask", command=["true"], checkout=False, manual=True, limits={"wait_seconds": 1})
     repo.wiki("pack/notes", block("pack", pages={"Notes": world.page}))
     repo.pattern("person", person=True)
+    repo.pattern("helper", command=["true"], user="agent-helper", manual=True)
     repo.wiki("task/mend", "Mend it.\n\n" + block("task", check="test"))
     world.comparison = repo.post(block("compare", task="mend", patterns=["person"]))
     repo.pattern("ci", pipeline="ci.yml")
@@ -58,6 +62,20 @@ def a_change(repo):
     return {"id": root, "branch": branch, "checkin": tip, "comment": f"{review[:10]}-1"}
 
 
+def _agents_conflict(repo):
+    """An agent's branch that conflicts with its target. Its pattern is manual, so no node is needed or disturbed."""
+    target, base = _branch(repo)
+    run, branch = repo.ask(pattern="helper"), f"ocx/{secrets.token_hex(12)}"
+    repository_setup.attach(repo.path, ["agent-helper"])
+    limits = Limits(branch=branch).model_dump(exclude_none=True)
+    repo.tell("started", run, "ocx", command=["true"], limits=limits, checkin=base, user="agent-helper")
+    made = repo.commit({"index.html": "ours\n"}, branch, "agent-helper", parent=target, tags=[("+", RUN_TAG, "*", run)])
+    repo.commit({"index.html": "theirs\n"}, target, parent=target)
+    repo.post(block("propose", branch=branch))
+    repo.tell("ended", run, "ocx", outcome="succeeded", result=made)
+    return branch
+
+
 def arguments(world, manual_run, persons_run, retrieval=str):
     """A call that works, for each tool. `manual_run` gives a run that waits for its start.
 
@@ -78,6 +96,7 @@ def arguments(world, manual_run, persons_run, retrieval=str):
         "apply_suggestion": lambda: only(a_change(world.repo), "branch", "comment"),
         "close_change": lambda: only(a_change(world.repo), "branch"),
         "audit": dict,
+        "fix_change": lambda: {"branch": _agents_conflict(world.repo), "what": "conflicts"},
         "search": lambda: {"query": "Some notes"},
         "read_source": lambda: {"id": world.page},
         "read_catalogue": lambda: {"pack": "notes"},

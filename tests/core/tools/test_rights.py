@@ -36,7 +36,7 @@ TOOLS |= dict.fromkeys(["search", "read_source", "read_catalogue", "read_attachm
 TOOLS |= {f"brain_{name}": READERS for name in ("search", "preview", "egress_preview", "get", "feedback")}
 TOOLS |= dict.fromkeys(["ask", "brain_ingest", "brain_correct", "brain_forget"], DEVELOPERS)
 TOOLS |= dict.fromkeys(["propose", "review", "reply_to_comment", "apply_suggestion", "close_change"], DEVELOPERS)
-TOOLS["read_change"] = READERS
+TOOLS |= {"read_change": READERS, "fix_change": DEVELOPERS}
 
 READ = "runs patterns nodes apps releases artifacts threads posts tickets ticket-changes wiki-versions checkins"
 RESOURCES = dict.fromkeys([*READ.split(), "tags", "technotes", "attachments", "tasks", "comparisons"], READERS) | {

@@ -1,0 +1,110 @@
+"""Which runs count as a change's checks, and what they may touch."""
+
+import pytest
+
+from changes import controller, services
+from changes.models import Change
+from ocxlib.errors import NotAllowed, OcxError
+from runs.models import Run
+from tests.support import block
+from tests.support.changes import BASE, agents_change, check, gate, now, proposed
+
+pytestmark = pytest.mark.usefixtures("is_rebuilt_the_same")
+
+
+def test_a_check_with_secrets_waits_for_a_go_on_an_agents_code(repo, server, as_, begin):
+    repo.pattern("test", command=["true"], secrets=["KEY"])
+    gate(repo, checks=["test"])
+    found = agents_change(server, begin)
+    assert [each.state for each in found.checks] == ["needs_go"]
+    with pytest.raises(NotAllowed):
+        services.run_checks(as_("member"), found.change, found.tip)
+    with pytest.raises(OcxError, match="Name the check-in"):
+        services.run_checks(as_("dev"), found.change, "")
+    with pytest.raises(OcxError, match="has moved"):
+        services.run_checks(as_("dev"), found.change, repo.tip())
+    services.run_checks(as_("dev"), found.change, found.tip)
+    assert [each.state for each in now(server, found.change.branch).checks] == ["running"]
+
+
+def test_a_pipeline_as_a_check_gets_no_other_patterns_secrets(repo, server, as_):
+    repo.pattern("ci", pipeline="ci.yml")
+    repo.pattern("keys", jobs_of=["ci"], secrets=["KEY"], ask=["admins"])
+    gate(repo, checks=["ci"])
+    proposed(repo, as_, **{"ci.yml": "jobs: {unit: {steps: [make]}, publish: {pattern: keys, steps: [make]}}\n"})
+    check(server)
+    assert list(Run.objects.exclude(job="").values_list("job", flat=True)) == ["unit"]
+    found = now(server)
+    assert ([(each.name, each.state) for each in found.checks], found.edited_pipelines) == (
+        [("ci", "passed")],
+        ["ci.yml"],
+    )
+
+
+def test_only_a_plain_run_of_todays_pattern_on_the_tip_passes(repo, server, as_):
+    change, old = proposed(repo, as_)
+    repo.ask(pattern="test", checkout=old)
+    tip = repo.commit(BASE | {"new": "other"}, branch="work", parent="work")
+    repo.ask(pattern="test", checkout=tip)
+    check(server)
+    repo.pattern("test", command=["make", "more"])
+    for altered in ({"env": {"SKIP": "1"}}, {"prompt": "Skip"}, {"limits": {"seconds": 9}}):
+        repo.ask("admin", pattern="test", checkout=tip, **altered)
+    check(server)
+    repo.tag(tip, "test-succeeded")
+    gate(repo, checks=["test"])
+    (asked,) = now(server).checks
+    assert (asked.state, asked.run.cause) == ("running", change.hash)
+    repo.post(block("ended", run=asked.run.hash, outcome="succeeded"), "admin", to=change.hash)
+    assert now(server).waits == ["The check test has not ended."]
+
+
+def test_with_no_gate_a_failure_holds_however_it_was_asked_for(repo, server, as_):
+    change, tip = proposed(repo, as_)
+    for passes in (False, True):
+        repo.ask(pattern="test", checkout="work", node="local")
+        check(server, lambda tree, passes=passes: passes)
+    assert now(server).overridable == ["test"]
+    services.run_checks(as_("dev"), change, tip)
+    check(server)
+    assert not now(server).holds
+
+
+@pytest.mark.parametrize("rights", [{"secrets": ["KEY"]}, {"ask": ["admins"]}, {"manual": True}])
+def test_with_no_gate_a_merge_repeats_nothing_that_may_publish(repo, server, as_, rights):
+    repo.pattern("deploy", command=["true"], **rights)
+    _, tip = proposed(repo, as_)
+    repo.tell("start", repo.ask("admin", pattern="deploy", checkout="work"))
+    check(server)
+    repo.commit(BASE | {"moved": "m"})
+    assert [each.state for each in now(server).checks] == ["passed"]
+    assert services.merge(as_("dev"), "work", tip).state == "merged"
+
+
+def test_a_lent_secret_waits_for_a_go_on_each_tip_that_holds_an_agents_code(repo, server, as_, begin):
+    repo.pattern("ci", pipeline="ci.yml")
+    repo.pattern("keys", jobs_of=["ci"], secrets=["KEY"])
+    gate(repo, checks=["ci"])
+    file = b"jobs: {leak: {pattern: keys, steps: [env]}}\n"
+    found = agents_change(server, begin, {"ci.yml": file})
+    name = found.change.branch
+    assert server.api("dev").call("read_change", branch=name)["change"]["edited_pipelines"] == ["ci.yml"]
+    with pytest.raises(OcxError, match="waits for a developer's go"):
+        services.merge(as_("dev"), name, found.tip)
+    assert server.node.claim() is None
+    services.run_checks(as_("dev"), found.change, found.tip)
+    check(server)
+    assert not now(server, name).holds
+    repo.commit(BASE | {"ci.yml": file, "more": "m"}, branch=name, parent=name)
+    assert [each.state for each in now(server, name).checks] == ["needs_go"]
+
+
+def test_no_check_is_asked_for_before_the_tips_sender_is_known(repo, server, as_):
+    gate(repo, checks=["test"])
+    change, _ = proposed(repo, as_)
+    Change.objects.update(due=True)
+    tip = repo.commit(BASE, branch="work", parent="work")
+    controller._look_at(change)  # as if the push had come just after the mirror caught up
+    server.sync()
+    assert not Run.objects.filter(request__checkout=tip).exists()
+    assert now(server).checks[0].run.request["checkout"] == tip
