@@ -20,7 +20,8 @@ jobs:
   test:
     <<: *python
     needs: [lint]
-    packages: [python=3.11, uv, fossil]
+    matrix: {python: ["3.11", "3.13"]}
+    packages: ["python={python}", uv, fossil]
     steps:
       - uv sync --locked
       - pytest --junitxml=report.xml tests/ocxlib/protocol tests/ocxlib/fossil tests/test_docs.py

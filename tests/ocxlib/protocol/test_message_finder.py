@@ -73,7 +73,7 @@ def test_prose_and_examples_hold_no_message(text):
         (fenced(JSON.replace("test", "a\nb")), "line break", 4),
         (fenced(JSON.replace('"test"', "NaN")), "number", 4),
         (fenced(JSON.replace('"test"', "1e999")), "number", 4),
-        (fenced(JSON.replace('"test"', "[" * 9000 + "]" * 9000)), "32 levels", 4),
+        pytest.param(fenced(JSON.replace('"test"', "[" * 100_000 + "]" * 100_000)), "32 levels", 4, id="deep"),
         (fenced(f"[{JSON}]"), "a list", 4),
         *((fenced(JSON.replace("1", version)), '"ocx": 1', 4) for version in ("2", "1.0", "true", '"1"')),
         (fenced(JSON.replace("ocx", "OCX")), '"ocx": 1', 4),
