@@ -7,6 +7,7 @@ from . import graph, hosts, job_script, planner
 from .constants import SERVER, Role
 from .jobs import Job, Jobs
 from .planner import ActivePattern, Plan, Refusal, Sender
+from .schemas import Limits
 
 _OCX = Sender(SERVER, Role.OWN)
 _ANYONE = Sender("", Role.MEMBER)
@@ -42,7 +43,7 @@ def plan(pipeline: Plan, job: Job, active: ActivePattern | None, request: dict[s
     if fixed := sorted(job.env.keys() & {*allowed.env, *allowed.secrets}):
         raise Unfit("env", f'The variable {fixed[0]} is set by the pattern {allowed.pattern}. Remove it from "env".')
     try:
-        limits = planner.limits_for(allowed.limits, job.limits, _ANYONE)
+        limits = planner.limits_for(allowed.limits, _within_request(job.limits, allowed), _ANYONE)
     except Refusal as error:
         raise Unfit("limits", str(error)) from error
     if job.image and job.image != allowed.image and not _may_pull(job.image, limits.network):
@@ -57,6 +58,7 @@ def plan(pipeline: Plan, job: Job, active: ActivePattern | None, request: dict[s
         update={
             "command": [job_script.PROGRAM],
             "pipeline": None,
+            "pattern_limits": None,
             "job": job,
             "checkout": request.get("checkout"),
             "tag": request.get("tag"),
@@ -71,6 +73,16 @@ def plan(pipeline: Plan, job: Job, active: ActivePattern | None, request: dict[s
             "manual": allowed.manual and allowed is not pipeline,  # the pipeline has had its own start
         }
     )
+
+
+def _within_request(asked: Limits, allowed: Plan) -> Limits:
+    """A limit that the pattern allows gives way to a tighter one of this request, and is not refused for it."""
+    fields, of_pattern = asked.fields(), allowed.pattern_limits or allowed.limits
+    for name, value in fields.items():
+        given = getattr(allowed.limits, name)
+        if planner.loosens(given, value) and not planner.loosens(getattr(of_pattern, name), value):
+            fields[name] = hosts.common(given, value) if name == "network" else given
+    return Limits.read(fields)
 
 
 def _registry(image: str) -> str:

@@ -80,6 +80,8 @@ class Plan(Schema):
     """The folder to pack and upload if the program succeeds."""
     labels: list[str] = []
     limits: Limits = Field(default_factory=Limits)
+    pattern_limits: Limits | None = None
+    """Of a pipeline. Its file was written for these, and a request or a trial may have tighter ones."""
     manual: bool = False
     node: str | None = None
     pattern: str | None = None
@@ -164,6 +166,7 @@ def rights(fields: dict[str, Any], sender: Sender, active: ActivePattern | None,
         archive=request.archive,
         labels=pattern.labels,
         limits=limits,
+        pattern_limits=pattern.limits if pattern.pipeline else None,
         manual=pattern.manual or request.manual,
         node=request.node,
         pattern=request.pattern,
@@ -223,7 +226,7 @@ def limits_for(allowed: Limits, asked: Limits, sender: Sender) -> Limits:
     if asked.branch and not asked.branch.startswith("ocx/"):
         raise Refusal('A request\'s "limits.branch" must begin with "ocx/". Name such a branch, or none.')
     for name, value in asked.fields().items():
-        if sender.role != Role.ADMIN and not sender.is_server and _loosens(getattr(allowed, name), value):
+        if sender.role != Role.ADMIN and not sender.is_server and loosens(getattr(allowed, name), value):
             raise Refusal(
                 f'"limits.{name}" is looser than the pattern allows ({getattr(allowed, name)}). '
                 "Only an admin may loosen a limit."
@@ -234,7 +237,7 @@ def limits_for(allowed: Limits, asked: Limits, sender: Sender) -> Limits:
         raise Refusal(f"With the pattern's limits, {error}. Remove one of them.") from error
 
 
-def _loosens(allowed: Any, asked: Any) -> bool:
+def loosens(allowed: Any, asked: Any) -> bool:
     if isinstance(allowed, bool):
         return allowed and not asked
     if isinstance(allowed, list):
