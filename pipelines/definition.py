@@ -38,33 +38,56 @@ def jobs_for(run: Run, checkin: str, ref: Ref) -> Jobs:
     # An attempt must not be judged by a file that it could change.
     file = file_at(run.project, plan.pipeline or "", plan.protect.checkin if plan.protect else checkin)
     lenders = {name: Pattern.active(run.project, name) for name in {job.pattern for job in file.jobs.jobs} if name}
-    marks = {name: _marks(run, name, active, ref) for name, active in lenders.items() if name != plan.pattern}
+    marks = {}
     for job in file.jobs.jobs:
-        file.planned(plan, job, lenders.get(job.pattern or ""))
-    kept = _kept(run, checkin, ref, file.jobs) if "retry" in run.request else {}
-    jobs = [Job.read(job.fields() | (kept.get(job.name) or marks.get(job.pattern or "", {}))) for job in file.jobs.jobs]
+        file.planned(plan, job, lender := lenders.get(job.pattern or ""))
+        if lender and job.pattern != plan.pattern:
+            marks[job.name] = _marks(run, job, lender, checkin, ref)
+    marks |= _kept(run, checkin, ref, file.jobs) if "retry" in run.request else {}
+    jobs = [Job.read(job.fields() | marks.get(job.name, {})) for job in file.jobs.jobs]
     if not any(not job.left_out and not job.needs for job in jobs):  # it must not pass with nothing done
         raise Refusal(f"No job would run. {next(job.left_out for job in jobs if job.left_out)}")
     return Jobs(jobs=jobs, branch=ref.branch, tag=ref.tag)
 
 
-def _marks(run: Run, name: str, active: planner.ActivePattern | None, ref: Ref) -> dict[str, str]:
+def _marks(run: Run, job: Job, lender: planner.ActivePattern, checkin: str, ref: Ref) -> dict[str, str]:
     """For a job with another pattern's rights: why it is left out, or why it is refused."""
-    if not (active and active.settings):
-        return {}
-    if why := confinement.why_not(active.settings, ref):
-        return {"left_out": f"It uses the pattern {name}. {why}"}
-    if (active.settings.branches or active.settings.tags) and run.is_for_another_request:  # it must publish nothing
-        return {"left_out": f"It uses the confined pattern {name}, and this pipeline runs as a check or a build."}
+    if lender.settings and (why := confinement.why_not(lender.settings, ref)):
+        return {"left_out": f"It uses the pattern {job.pattern}. {why}"}
+    if run.is_for_another_request and (why := _why_not_in_check(run, job, lender)):
+        if failed := _failed_before(run, job, checkin):  # or asking for the check would make that failure vanish
+            return {
+                "refusal": f"It failed on this check-in in run {failed[:10]}. Run that pipeline's failed jobs again."
+            }
+        return {"left_out": f"{why}, and this pipeline runs as a check or a build."}
     is_ours = run.asker == SERVER or run.asker.startswith(AGENT_PREFIX)
     asker = Sender(run.asker, Role.OWN) if is_ours else people.actor(run.project, run.asker).sender
-    if run.asker == SERVER and run.is_for_another_request:  # a change's check, whose file any developer can edit
-        asker = Sender("", Role.DEVELOPER)
-        if not planner.may_ask(asker, active):
-            return {"left_out": f"Not every developer may ask for {name}, and this pipeline runs as a check."}
-    if not planner.may_ask(asker, active):
-        return {"refusal": f"{run.asker} may not ask for {name}. Someone who may can run the failed jobs again."}
+    if not planner.may_ask(asker, lender):
+        return {"refusal": f"{run.asker} may not ask for {job.pattern}. Someone who may can run the failed jobs again."}
     return {}
+
+
+def _why_not_in_check(run: Run, job: Job, lender: planner.ActivePattern) -> str:
+    """A check publishes nothing, so of a confined pattern's jobs it runs only the tests."""
+    is_confined = lender.settings and (lender.settings.branches or lender.settings.tags)
+    # A comparison's attempts could not run that test, so its original must not either.
+    if is_confined and (not job.reports or run.planned.archive or run.is_of_comparison):
+        return f"It uses the confined pattern {job.pattern}"
+    # OCX asks for a change's check by itself, and any developer can edit the file.
+    if run.asker == SERVER and not planner.may_ask(Sender("", Role.DEVELOPER), lender):
+        return f"Not every developer may ask for {job.pattern}"
+    return ""
+
+
+def _failed_before(run: Run, job: Job, checkin: str) -> str:
+    """The job's last run on this check-in, if that failed and this pipeline is to judge the check-in alone."""
+    if run.planned.archive or run.is_of_comparison:
+        return ""
+    runs = Run.objects.filter(project=run.project_id, shunned=False)
+    pipelines = runs.filter(pattern=run.pattern, job="", started__checkin=checkin).values("hash")
+    judged = runs.filter(cause__in=pipelines, job=job.name, outcome__in=(Outcome.SUCCEEDED, Outcome.FAILED))
+    last = judged.order_by("position").last()
+    return last.hash if last and last.outcome == Outcome.FAILED else ""
 
 
 def _kept(run: Run, checkin: str, ref: Ref, jobs: Jobs) -> dict[str, dict[str, str]]:

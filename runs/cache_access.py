@@ -24,12 +24,4 @@ def of_run(run: Run, checkin: str | None, ref: Ref) -> Access:
         else:  # a fork or a relabelled check-in has the branch's name too, though no one works from it
             scopes, is_own = [MAIN + main], checkin == checkins.tip(repository, main)
     by_agent = ref.by_run or run.planned.user or run.asker.startswith(AGENT_PREFIX)
-    return Access(scopes=scopes, writes=is_own and not by_agent and not _is_of_comparison(run))
-
-
-def _is_of_comparison(run: Run) -> bool:
-    """An attempt, its check or the baseline, or a job of one of them."""
-    asked = run.pipeline or run
-    if "protect" in asked.request or not asked.cause:
-        return "protect" in asked.request
-    return Run.objects.filter(project=run.project_id, cause=asked.cause, request__has_key="attempt").exists()
+    return Access(scopes=scopes, writes=is_own and not by_agent and not run.is_of_comparison)

@@ -275,8 +275,18 @@ class Run(Mirrored):
         asked = Artifact.objects.filter(project=self.project_id, hash=self.cause, kind__in=("post", "ticket_change"))
         return self.sender.is_server and "prompt" not in self.request and asked.exists()
 
+    @property
+    def is_of_comparison(self) -> bool:
+        """An attempt, its check or the baseline, or a job of one of them."""
+        asked = self.pipeline or self
+        if "protect" in asked.request or not asked.cause:
+            return "protect" in asked.request
+        return Run.objects.filter(project=self.project_id, cause=asked.cause, request__has_key="attempt").exists()
+
     def checked_in_by(self) -> str:
         """The run that made the check-in which caused this one, if any."""
+        if self.job:  # its cause is its pipeline
+            return ""
         made = Checkin.objects.filter(artifact__project=self.project_id, artifact__hash=self.cause)
         return made.values_list("run", flat=True).first() or ""
 

@@ -45,6 +45,15 @@ def test_a_job_may_tighten_its_limits(server):
     assert (limits.seconds, limits.network) == (5, [])
 
 
+def test_a_request_that_is_tighter_than_the_file_has_its_way(server):
+    server.repo.pattern("ci", pipeline="ci.yml", limits={"network": ["a.example", "b.example"]})
+    limits = "{seconds: 600, memory_mb: 100, network: [a.example, b.example]}"
+    server.repo.commit({"ci.yml": f"jobs: {{a: {{steps: [x], limits: {limits}}}}}"})
+    server.repo.ask(pattern="ci", limits={"seconds": 60, "memory_mb": 200, "network": ["b.example"]})
+    limits = claim_all(server)["a"].plan.limits
+    assert (limits.seconds, limits.memory_mb, limits.network) == (60, 100, ["b.example"])
+
+
 @pytest.mark.parametrize("image", ["example.org/node:22", "localhost/built"])
 def test_a_job_may_name_an_image_from_a_host_that_it_may_reach(server, image):
     pipeline = ask(server, f"jobs: {{a: {{steps: [x], image: '{image}'}}}}", limits={"network": ["example.org"]})
@@ -159,6 +168,36 @@ def test_as_an_app_s_check_it_publishes_nothing(server):
     finish(server, claim_all(server)["test"])
     assert claim_all(server) == {}
     assert server.run(again).outcome == "succeeded"
+
+
+def test_as_an_app_s_check_it_runs_a_confined_pattern_s_tests(server):
+    server.repo.pattern("keys", jobs_of=["ci"], secrets=["TOKEN"], branches=["trunk"])
+    server.repo.pattern("ci", pipeline="ci.yml")
+    server.repo.app("site", checks=["ci"])
+    text = PUBLISHING + "  live: {pattern: keys, steps: [x], reports: r.xml}"
+    server.repo.commit({"ci.yml": text, "index.html": ""})
+    server.answer(server.repo.stage("site"))
+    claimed = claim_all(server)
+    finish(server, claimed["test"])
+    finish(server, claimed["live"], "failed")
+    assert claim_all(server) == {}
+    assert server.run(Release.objects.get().checks[0]).outcome == "failed"
+
+
+def test_a_check_does_not_pass_by_skipping_a_job_that_failed(server):
+    server.repo.pattern("keys", jobs_of=["ci"], secrets=["TOKEN"], branches=["trunk"])
+    server.repo.pattern("ci", pipeline="ci.yml")
+    server.repo.app("site", checks=["ci"])
+    server.repo.commit({"ci.yml": PUBLISHING, "index.html": ""})
+    server.repo.ask(pattern="ci")
+    finish(server, claim_all(server)["test"])
+    failed = finish(server, claim_all(server)["publish"], "failed")
+    server.answer(server.repo.stage("site"))
+    finish(server, claim_all(server)["test"])
+    assert claim_all(server) == {}
+    (check,) = Release.objects.get().checks
+    assert server.run(check).outcome == "refused"
+    assert f"failed on this check-in in run {failed[:10]}" in jobs_of(check)["publish"].ended["note"]
 
 
 @pytest.mark.parametrize("rights", ["ci", "keys"])
