@@ -8,6 +8,7 @@ from typing import Any
 from ocxlib.protocol import graph
 from ocxlib.protocol.constants import Outcome
 from ocxlib.protocol.jobs import Job, Jobs
+from runs import hot_queries
 from runs.models import Run
 
 PENDING, SKIPPED = "pending", "skipped"
@@ -44,7 +45,8 @@ class Progress:
 def of(pipeline: Run, jobs: Jobs, queued: Collection[str] = ()) -> Progress:
     """`queued` are the names of those whose requests are on their way to Fossil."""
     reused = [Run.key_of(pipeline.project_id, job.reused) for job in jobs.jobs if job.reused]
-    rows = [*pipeline.job_runs.defer("plan"), *Run.objects.filter(pk__in=reused).defer("plan")]
+    rows = hot_queries.jobs_of(pipeline.project_id, pipeline.hash)
+    rows += Run.objects.filter(pk__in=reused).defer("plan") if reused else []
     runs = {run.job: run for run in rows}
     passed: dict[str, bool | None] = dict.fromkeys(queued)
     passed |= {job.name: not job.left_out for job in jobs.jobs if job.left_out or job.reused}

@@ -23,6 +23,11 @@ def run(key: str) -> Run | None:
 
 
 @rows
+def jobs_of(project: str, pipeline: str) -> QuerySet[Run]:
+    return Run.objects.filter(project=project, cause=pipeline).exclude(job="").defer("plan")
+
+
+@rows
 def any_due(project: Project, now: datetime) -> QuerySet[Run, str]:
     return Run.objects.filter(project=project, due__lte=now).values_list("pk", flat=True)[:1]
 

@@ -73,23 +73,32 @@ class SpoolEntry:
             )
 
     def report(self, client: Client, why_no_result: str, *, continues: bool = False) -> None:
-        """Cleans up, then reports the result or that there is none. Raises Unreachable to be tried again.
+        """Cleans up, and reports the result or that there is none. Raises Unreachable to be tried again.
 
         With `continues` the server may only queue the result. The entry then stays.
         """
         if not self.folder.exists():
             return
-        clean_up(self.workspace)
-        temp_workspace.sweep()  # its trial's
+        result = self._result()
+        # Other jobs wait for a job's end, so that does not wait for its files to be deleted.
+        if not (is_job := result and result.ended.steps is not None):
+            self._clean_up()
         try:
-            if not self._send_result(client, why_no_result, continues):
+            if not self._send_result(client, result, why_no_result, continues):
                 return
         except Gone:
             with self.log.open("rb") as file:
                 if log := clip(file) + self._unsaved():
                     with suppress(TooLarge):
                         client.late(wire.Late(lease_id=self.lease_id, log=log))
+        finally:
+            if is_job:
+                self._clean_up()
         self.remove()
+
+    def _clean_up(self) -> None:
+        clean_up(self.workspace)
+        temp_workspace.sweep()  # its trial's
 
     def _unsaved(self) -> bytes:
         """The last line of a late log, which is all that the server still takes of a lost run."""
@@ -104,9 +113,9 @@ class SpoolEntry:
     def remove(self) -> None:
         atomic_files.remove(self.folder.rename(atomic_files.name_in(self.folder.parent)))
 
-    def _send_result(self, client: Client, why_no_result: str, continues: bool) -> bool:
+    def _send_result(self, client: Client, result: wire.Result | None, why_no_result: str, continues: bool) -> bool:
         """Whether the server has it for good."""
-        result, size = self._result(), self.log.stat().st_size
+        size = self.log.stat().st_size
         with suppress(TooLarge):
             if size > LOG_BYTES or (size and not result):
                 offset = self.send_output(client, size).offset
