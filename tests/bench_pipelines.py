@@ -15,7 +15,9 @@ jobs:
   test:
     packages: [python=3.11]
     cache: {paths: [.venv], key: [requirements.txt]}
-    steps: [pip install -q -r requirements.txt, pytest --junitxml=report.xml]
+    steps:
+      - {run: pip install -q -r requirements.txt, skip_if_cached: true}
+      - pytest --junitxml=report.xml
     reports: [report.xml]
 """
 _CHAIN = "jobs: {first: {steps: [date +%s.%N]}, second: {needs: first, steps: [date +%s.%N]}}"
@@ -31,12 +33,17 @@ def _run(stack, pattern):
     return took, [job for (job,) in stack.query("SELECT hash FROM runs_run WHERE cause = ? ORDER BY position", run)]
 
 
-def _warm(stack):
-    """All that is not the tests' own step, and how much of that pip takes to find nothing to do."""
-    time.sleep(5)  # the node saves the cache after the run
-    took, (job,) = _run(stack, "warm")
-    installing, testing = stack.ended(job)["steps"]
-    return took - testing, installing
+def _warm(stack, pattern):
+    """The median of all that is not the tests' own step, and of the install step's part in that."""
+
+    def once():
+        time.sleep(5)  # the node saves the cache after the run
+        took, (job,) = _run(stack, pattern)
+        installing, testing = stack.ended(job)["steps"]
+        return took - testing, installing
+
+    _run(stack, pattern)
+    return map(statistics.median, zip(*(once() for _ in range(7)), strict=True))
 
 
 def _next_job(stack):
@@ -48,16 +55,17 @@ def _next_job(stack):
 def measure(stack):
     with Mirror(stack.folder / "mirror") as mirror:
         mirror.pip_download(*_REQUIREMENTS)
-        stack.repo.pattern("warm", pipeline="warm.yml", env=mirror.env, limits={"network": [mirror.host]})
+        for name in ("warm", "always"):
+            stack.repo.pattern(name, pipeline=f"{name}.yml", env=mirror.env, limits={"network": [mirror.host]})
         stack.repo.pattern("chain", pipeline="chain.yml")
-        files = {"warm.yml": _WARM, "chain.yml": _CHAIN, "test_imports.py": _TESTS}
-        stack.repo.commit(files | {"requirements.txt": "\n".join(_REQUIREMENTS)})
-        _run(stack, "warm")
-        extra, installing = map(statistics.median, zip(*(_warm(stack) for _ in range(7)), strict=True))
+        files = {"warm.yml": _WARM, "always.yml": _WARM.replace(", skip_if_cached: true", ""), "chain.yml": _CHAIN}
+        stack.repo.commit(files | {"test_imports.py": _TESTS, "requirements.txt": "\n".join(_REQUIREMENTS)})
+        (extra, _), (always, installing) = _warm(stack, "warm"), _warm(stack, "always")
         count = len(list(mirror.folder.glob("*.whl")))
     gap = statistics.median(_next_job(stack) for _ in range(20))
     print(f"{'Pipelines, in ms':52} median target")
     print(f"  {f'a warm run with {count} packages, beyond its tests':50}{extra * 1000:7.0f}{_WARM_SECONDS * 1000:7.0f}")
+    print(f"  {'the same without skip_if_cached':50}{always * 1000:7.0f}")
     print(f"  {'  of which pip install':50}{installing * 1000:7.0f}")
     print(f"  {'from a job to the one that needs it':50}{gap * 1000:7.0f}{_NEXT_SECONDS * 1000:7.0f}")
     return extra <= _WARM_SECONDS and gap <= _NEXT_SECONDS

@@ -40,7 +40,7 @@ class Launch:
             workspace.put(workspace.home, name, content.encode())
         workspace.home_files = plan.files
         if plan.job:
-            script = job_script.text(plan.job, plan.cache).encode()
+            script = job_script.text(plan.job, plan.cache, is_restored=workspace.has_cache).encode()
             workspace.put(workspace.root, f"bin/{job_script.PROGRAM}", script, "x")
         given = plan.env | env
         if plan.limits.network:

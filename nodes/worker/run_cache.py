@@ -36,6 +36,7 @@ class RunCache:
             self._key, unmatched = self._key_of(cache, secrets)
             lines += [f'No file matches {kept_files.listed(unmatched, Mask([]))} in "key".'] * bool(unmatched)
             lines.append(self._fetch())
+            self._workspace.has_cache = bool(self._read) and not any(obstacles.values())
         return "".join(f"[ocx] {storable(line)}\n" for line in lines)
 
     def _place(self, path: str) -> tuple[Path, str]:
@@ -63,6 +64,8 @@ class RunCache:
             [sorted(secrets.items()), plan.homes],
             [(file.name, self._digest(file.name)) for file in files],
         ]
+        if plan.job and (skippable := [step.run for step in plan.job.steps if step.skip_if_cached]):
+            parts.append([skippable, sorted(plan.env.items())])  # a change to them must not be skipped
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:40], unmatched
 
     def _digest(self, name: str) -> str:

@@ -54,15 +54,19 @@ await() {
 }
 services=
 """
+_SKIP = "echo 'Skipped, because the cache was restored.'"
 _VENV = "[ -e .venv/pyvenv.cfg ] || ! command -v python3 >/dev/null || python3 -m venv .venv || exit"
 
 
-def text(job: Job, cache: Cache | None) -> str:
+def text(job: Job, cache: Cache | None, *, is_restored: bool = False) -> str:
     """A cached `.venv` is made if it is not there, so that `pip install` fills it."""
     lines = [f"ready_seconds={READY_SECONDS}", *[_VENV] * bool(cache and ".venv" in cache.paths)]
     lines += [f"start {quote(name)} {quote(service.run)}" for name, service in job.services.items()]
     lines += [f"await {quote(name)} {quote(service.ready)}" for name, service in job.services.items() if service.ready]
-    lines += [f"step {number} {quote(step.title)} {quote(step.run)}" for number, step in enumerate(job.steps, 1)]
+    for number, step in enumerate(job.steps, 1):
+        lines.append(
+            f"step {number} {quote(step.title)} {quote(_SKIP if step.skip_if_cached and is_restored else step.run)}"
+        )
     return _FUNCTIONS + "\n".join(lines) + "\n"
 
 

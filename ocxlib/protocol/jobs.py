@@ -9,6 +9,7 @@ from .schemas import Hash, Limits, Schema
 class Step(Schema):
     run: str
     name: str = ""
+    skip_if_cached: bool = False
 
     @property
     def title(self) -> str:

@@ -78,6 +78,8 @@ class StepEntry(StrictSchema):
     """What a shell runs."""
     name: Value = ""
     """Its title. By default its first line."""
+    skip_if_cached: Annotated[bool, Field(strict=False)] = False  # the reader leaves it as text
+    """For a step that only fills the cache: it is skipped when the cache was restored."""
 
 
 class ServiceEntry(StrictSchema):
@@ -92,7 +94,7 @@ class JobEntry(StrictSchema):
         Several[Annotated[StepEntry, BeforeValidator(_as_run)]],
         must(lambda steps: 0 < len(steps) <= 200, "must have 1 to 200 steps"),
     ]
-    """Shell commands, each as text or as `name` and `run`. The first that fails ends the job."""
+    """Shell commands, each as text, or as `run` with a `name` or `skip_if_cached`. A failure ends the job."""
     needs: Several[Key] = []
     """The jobs that must succeed first. It finds their artifacts at the same paths."""
     matrix: dict[Key, Annotated[Several[Value], must(bool, "has no value")]] = {}

@@ -63,6 +63,8 @@ class Workspace:
         self.home_files: dict[str, str] = {}
         self.toolchain: Toolchain | None = None
         self.programs = root / "bin"
+        self.has_cache = False
+        """Whether all of its cache's paths are as an earlier run left them."""
         self.src, self.home, self.tmp = release or root / "src", root / "home", root / "tmp"
         self._owner = container_uid()
 

@@ -89,3 +89,23 @@ def test_a_service_and_a_cgi_app_in_an_image(stack, admin):
     admin.ship("cgi", {"app.cgi": programs.CGI}, modes={"app.cgi": "x"})
     assert programs.variables(fetch(f"{admin.url('cgi')}/a", "POST", content="sent"))["BODY"] == "sent"
     assert "Read-only" in fetch(f"{admin.url('cgi')}/touch").text
+
+
+def test_a_pipeline_s_jobs_run_in_an_image_with_a_service_a_cache_and_artifacts(stack):
+    text = f"""
+    jobs:
+      build:
+        image: {BUSYBOX}
+        cache: {{paths: deps}}
+        services: {{db: {{run: touch /tmp/up; sleep 600, ready: test -e /tmp/up}}}}
+        steps: [test ! -e /usr/bin/fossil, mkdir -p deps dist, echo $FROM_IMAGE >>deps/a, cp deps/a dist]
+        artifacts: dist
+      show: {{needs: build, image: {BUSYBOX}, steps: cat dist/a}}
+    """
+    stack.repo.pattern("jobs", pipeline="ci.yml")
+    stack.repo.commit({"ci.yml": text, "hello.txt": "Hello\n"})
+    for times in (1, 2):
+        pipeline = stack.repo.ask(pattern="jobs")
+        assert stack.ended(pipeline)["note"] == "Jobs: 2 succeeded."
+        ((show,),) = stack.query("SELECT hash FROM runs_run WHERE cause = ? AND job = 'show'", pipeline)
+        assert stack.printed(show).count("yes\n") == times

@@ -1,6 +1,8 @@
 """Pipelines in real containers, and their pages in a browser."""
 
 import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from playwright.sync_api import expect
@@ -67,6 +69,20 @@ def test_a_service_that_dies_is_named_with_its_output(stack):
     assert "no room\n\nService db ended with an error" in stack.printed(pipeline)
 
 
+def test_a_step_that_fills_the_cache_is_skipped_until_it_or_the_key_changes(stack):
+    def printed(lock, word):
+        steps = f"[{{run: 'mkdir deps; echo {word}-$(cat lock) >deps/a', skip_if_cached: true}}, cat deps/a]"
+        text = f"jobs: {{a: {{cache: {{paths: deps, key: lock}}, steps: {steps}}}}}"
+        pipeline = ask(stack, "cached", text, lock=lock)
+        assert stack.ended(pipeline)["outcome"] == "succeeded"
+        log = stack.printed(jobs(stack, pipeline)["a"])
+        assert f"\n{word}-{lock}\n" in log
+        return log
+
+    skipped = ["Skipped, because" in printed(*each) for each in (("1", "a"), ("1", "a"), ("2", "a"), ("2", "b"))]
+    assert skipped == [False, True, False, False]
+
+
 def test_stop_ends_its_containers(stack):
     mark = marker()
     pipeline = ask(stack, "long", f"jobs: {{a: {{matrix: {{n: [1, 2, 3, 4, 5]}}, steps: [sleep {mark}]}}}}")
@@ -122,3 +138,21 @@ def test_a_person_finds_the_failure_and_runs_it_again(stack, page):
     expect(page.locator("#earlier")).to_be_visible()
     expect(page.locator("#state")).to_contain_text("Jobs: 1 failed")
     assert list(jobs(stack, page.url.split("/")[-2])) == ["test"]
+
+
+@pytest.mark.slow
+def test_an_admin_allows_the_host_that_a_job_could_not_reach(stack, page):
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        # A container sees which hosts were blocked once it has a network.
+        stack.repo.pattern("reach", pipeline="ci.yml", limits={"network": ["localhost:1"]})
+        step = f"curl -sS --noproxy '' -o /dev/null http://127.0.0.1:{server.server_port}/"
+        stack.repo.commit({"ci.yml": json.dumps({"jobs": {"a": {"steps": [step + " -w '%{http_code}' | grep 501"]}}})})
+        sign_in(page, stack, "admin")
+        page.goto(f"{stack.url}/projects/demo/runs/{stack.repo.ask(pattern='reach')}/")
+        expect(page.locator("#state")).to_contain_text("Jobs: 1 failed")
+        page.get_by_label("I accept that").check()
+        page.locator("button[name=host]").click()
+        page.click("#again-with-hosts")
+        expect(page.locator("#state")).to_contain_text("Jobs: 1 succeeded")
+        server.shutdown()
