@@ -1,11 +1,15 @@
 """Where a change stands, in a word and a sentence, and who is needed to move it."""
 
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from django.db.models import QuerySet
 
 from core.accounts.people import Actor
+from core.mirror.models import Artifact, Project
 from ocxlib.errors import OcxError
 from ocxlib.protocol import post_text
 
@@ -15,7 +19,7 @@ from .status import Status
 
 _LOOKS_LIKE = {"conflicts": "failed", "held": "refused", "queued": "running", "working": "running"}
 _LOOKS_LIKE |= {
-    "needs a go": "paused",
+    "paused": "paused",
     "in review": "waiting",
     "closed": "stopped",
     "checking": "running",
@@ -33,7 +37,7 @@ class Progress:
     @property
     def like(self) -> str:
         """The state whose icon and colour it has, unless it has its own."""
-        return _LOOKS_LIKE.get(self.word, "")
+        return _LOOKS_LIKE.get(self.word, self.word)
 
 
 def of(status: Status) -> Progress:
@@ -52,9 +56,9 @@ def of(status: Status) -> Progress:
     if status.conflicts:
         return Progress("conflicts", f"It conflicts with {target}.", reasons)
     if failed:
-        return Progress("failed", f"It did not pass {post_text.listed(failed)}.", reasons)
+        return Progress("failed", f"It fails the check{'s' * (len(failed) > 1)} {post_text.listed(failed)}.", reasons)
     if any(check.state == "needs_go" for check in status.checks):
-        return Progress("needs a go", "A check with secrets waits for a developer.", reasons)
+        return Progress("paused", "A check with secrets waits for a developer.", reasons)
     if status.waits:
         return Progress("checking", "Its checks have not ended.", reasons)
     if asking := [login for login, verdict in status.verdicts.items() if verdict == "changes"]:
@@ -73,25 +77,40 @@ def _ended(change: Change) -> Progress:
     return Progress(change.state, f"{what}{by}{when}.")
 
 
-def in_list(change: Change) -> Progress:
-    """One change that cannot be read must not take the list with it."""
-    try:
-        return of(statuses.of(change)) if change.state == "open" else _ended(change)
-    except OcxError as error:
-        return Progress("broken", str(error))
+def _moment(project: Project) -> tuple[float, ...]:
+    """It changes with each artifact that is read, and each minute, for what else can befall a repository."""
+    return project.cursor, Artifact.objects.filter(project=project, unread=True).count(), time.monotonic() // 60
+
+
+@lru_cache(64)
+def _status_at(change: Change, moment: object) -> Status:
+    """A list is polled, and must not work out each of its changes again every time."""
+    return statuses.of(change)
+
+
+def in_list(project: Project, changes: Iterable[Change]) -> Iterator[tuple[Change, Progress]]:
+    moment = _moment(project)
+    for change in changes:
+        try:
+            yield change, of(_status_at(change, moment)) if change.state == "open" else _ended(change)
+        except OcxError as error:  # one that cannot be read must not take the list with it
+            yield change, Progress("broken", str(error))
 
 
 def needing(actor: Actor) -> list[tuple[Change, Progress]]:
     """The open changes that wait for this person. Past the newest few, only a mention brings one here."""
     changes = Change.objects.visible_to(actor).filter(state="open").select_related("project").order_by("-position")
+    if not changes.exists():
+        return []
     mentions = _unanswered_mentions(actor, changes)
     rows = [
-        (change, replace(in_list(change), sentence=f"{mentions[change.pk]} mentioned you."))
-        for change in changes.filter(pk__in=mentions)[:_NEWEST]
+        (change, replace(progress, sentence=f"{mentions[change.pk]} mentioned you."))
+        for change, progress in in_list(actor.project, changes.filter(pk__in=mentions)[:_NEWEST])
     ]
+    moment = _moment(actor.project)
     for change in changes.exclude(pk__in=mentions)[:_NEWEST] if actor.sender.role.develops else ():
         with suppress(OcxError):  # the Changes tab shows it as broken
-            if progress := _asked_of(actor.login, statuses.of(change)):
+            if progress := _asked_of(actor.login, _status_at(change, moment)):
                 rows.append((change, progress))
     return rows
 
@@ -118,4 +137,4 @@ def _asked_of(login: str, status: Status) -> Progress | None:
         if is_wanted and statuses.last_reviewed(status.change, login) != status.tip:
             return replace(progress, sentence="It waits for your review.")
     owners = {status.change.author, status.agent and status.agent.principal, status.merge and status.merge.asker}
-    return progress if progress.word == "needs a go" or (login in owners and progress.word != "in review") else None
+    return progress if progress.word == "paused" or (login in owners and progress.word != "in review") else None

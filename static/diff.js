@@ -2,6 +2,7 @@
 "use strict";
 
 const layouts = { split: false, tree: true };
+let awaited = null;
 try {
   Object.assign(layouts, JSON.parse(localStorage.getItem("diff")));
 } catch {}
@@ -20,7 +21,8 @@ function layOut() {
 
 document.addEventListener("click", ({ target }) => {
   const link = target.closest(".tree a");
-  if (link) document.getElementById(link.hash.slice(1)).open = true;
+  if (link) document.querySelector(link.hash).open = true;
+  if (link) awaited = document.querySelector(`${link.hash} .later`) && link.hash;
   const name = target.dataset.layout;
   if (!name) return;
   layouts[name] = !layouts[name];
@@ -28,5 +30,10 @@ document.addEventListener("click", ({ target }) => {
   localStorage.setItem("diff", JSON.stringify(layouts));
 });
 
-document.addEventListener("htmx:afterSettle", layOut);
+// Files that arrive above the chosen one would push it out of sight.
+document.addEventListener("htmx:afterSettle", () => {
+  layOut();
+  if (awaited) document.querySelector(awaited)?.scrollIntoView();
+  if (!document.querySelector(".diff .htmx-request")) awaited = null;
+});
 layOut();

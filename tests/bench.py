@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from tests import settings  # noqa: F401 (gives this process a scratch data folder)  # isort: skip
-from tests import bench_apps, bench_buildbot, bench_growth, bench_pipelines, bench_runs, bench_search
+from tests import bench_apps, bench_buildbot, bench_changes, bench_growth, bench_pipelines, bench_runs, bench_search
 from tests.support.dashboard import Dashboard, visitor
 from tests.support.repo import Repo
 from tests.support.stack import Stack
@@ -99,7 +99,10 @@ def alone(measure):
 @click.option("--growth", is_flag=True, help="Measure only what a large repository costs.")
 @click.option("--apps", is_flag=True, help="Measure only the apps, beside a plain Caddy.")
 @click.option("--pipelines", is_flag=True, help="Measure only what a pipeline costs.")
-def main(runs, brief, search, pages, growth, apps, pipelines):
+@click.option("--changes", is_flag=True, help="Measure only the page of a large change.")
+def main(runs, brief, search, pages, growth, apps, pipelines, changes):
+    if changes:
+        raise SystemExit(alone(bench_changes.measure))
     if apps:
         raise SystemExit(not alone(bench_apps.measure))
     if pipelines:

@@ -1,7 +1,6 @@
 """How pages show changes. The apps below this one reach it by name, since they may not import it."""
 
 import re
-import shlex
 
 from django import template
 from django.urls import reverse
@@ -20,7 +19,7 @@ from releases.models import Release
 register = template.Library()
 register.simple_tag(progress.needing, name="needed_changes")
 
-_CHECKS = {"needs_go": ("needs a go", "paused"), "missing": ("not run", "offline")}
+_CHECKS = {"needs_go": ("paused",), "missing": ("not run", "offline")}
 
 
 @register.simple_tag
@@ -43,11 +42,6 @@ def page_url(change: Change) -> str:
 def replacement(line: str, suggestion: str) -> SafeString:
     old, new = (text.removesuffix("\n").encode(errors="replace") + b"\n" for text in (line, suggestion))
     return diffs.as_rows(hunks.between(old, new if suggestion else b""))
-
-
-@register.simple_tag
-def merge_command(branch: str) -> str:
-    return shlex.join(["fossil", "merge", branch])
 
 
 @register.simple_tag

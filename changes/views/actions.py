@@ -12,10 +12,9 @@ from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 
 from changes import services
-from changes.models import OPEN, Change
+from changes.models import Change
 from changes.templatetags.changes import page_url
 from core.accounts.people import Actor
-from core.mirror import sync
 from core.web.pages import View, is_poll, project_page, show
 from ocxlib.errors import NotAllowed, OcxError, status_of
 from ocxlib.protocol import message_finder, post_text, strict_json
@@ -125,12 +124,7 @@ def fix(request: HttpRequest, actor: Actor, change: Change, form: Form) -> None:
 @_action
 def merge(request: HttpRequest, actor: Actor, change: Change, form: Form) -> None:
     override = [strict_json.storable(name) for name in request.POST.getlist("override")]
-    actor.require_developer("merge")
-    sync.catch_up(actor.project)
-    change.refresh_from_db()
-    if change.state != OPEN:  # its branch's name may now stand for a later change, with another target
-        raise OcxError(f"This change is {change.state}, so there is nothing to merge. Nothing was changed.")
-    services.merge(actor, change.branch, form["checkin"], override=override, close_ticket=form["ticket"])
+    services.merge(actor, change, form["checkin"], override=override, close_ticket=form["ticket"])
 
 
 @_action

@@ -1,17 +1,21 @@
 """The Changes tab, a change's page, and the form that proposes one."""
 
 from collections import defaultdict
+from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
 
 from django.conf import settings
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import redirect
+from django.urls import reverse
 
 from changes import progress, services, unreviewed
 from changes import status as statuses
 from changes.models import Change, Review
 from changes.status import Placed, Status
+from changes.templatetags.changes import page_url
 from core.accounts.people import Actor
 from core.mirror.conversation import Entry
 from core.mirror.lookup import by_prefix
@@ -38,13 +42,13 @@ _PAGE, _UNREVIEWED, _CHECKINS, _POSTS = 30, 10, 20, 200
 def changes(request: HttpRequest, actor: Actor) -> HttpResponse:
     actor.require("o")
     state = request.GET["state"] if request.GET.get("state") in _STATES else "open"
-    visible = Change.objects.visible_to(actor).order_by("-position")
+    visible = Change.objects.visible_to(actor).select_related("project").order_by("-position")
     page = Paginator(visible.filter(state=state), _PAGE).get_page(request.GET.get("page"))
     context: dict[str, object] = {
         "state": state,
         "counts": [(each, visible.filter(state=each).count()) for each in _STATES],
         "page": page,
-        "rows": [(change, progress.in_list(change)) for change in page],
+        "rows": list(progress.in_list(actor.project, page)),
     }
     if state == "open":
         context["branches"] = Paginator(services.unproposed(actor), _PAGE).get_page(request.GET.get("branches"))
@@ -56,7 +60,10 @@ def changes(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @project_page
 def new(request: HttpRequest, actor: Actor) -> HttpResponse:
-    return proposal_form(request, actor, {"branch": storable(request.GET.get("branch", ""))})
+    branch = storable(request.GET.get("branch", ""))
+    if change := Change.objects.visible_to(actor).filter(branch=branch, state="open").first():
+        return redirect(page_url(change))
+    return proposal_form(request, actor, {"branch": branch})
 
 
 def proposal_form(
@@ -106,6 +113,7 @@ def _page(request: HttpRequest, actor: Actor, change: Change) -> HttpResponse:
     reviewed = statuses.last_reviewed(change, actor.login)
     names = [each.artifact.hash for each in status.checkins]
     runs = [check.run.pk for check in (*status.checks, *status.merge_checks) if check.run]
+    opener = Run.objects.visible_to(actor).filter(pk=Run.key_of(change.project_id, change.run)).first()
     context = {
         "change": change,
         "status": status,
@@ -113,14 +121,16 @@ def _page(request: HttpRequest, actor: Actor, change: Change) -> HttpResponse:
         "verbs": services.open_to(actor, status),
         "shown": shown,
         "has_moved": shown != status.tip,
-        "poll_url": f"{request.path}?{urlencode({'shown': shown})}",
+        "poll_url": f"{reverse('change-by-id', args=[change.project_id, change.hash])}?{urlencode({'shown': shown})}",
         "checkins": status.checkins[::-1][:_CHECKINS],
         "reviewed": reviewed,
         "unseen": names[names.index(reviewed) + 1 :] if reviewed in names else [],
         "needs_go": any(check.state == "needs_go" for check in (*status.checks, *status.merge_checks)),
         "visible_runs": set(Run.objects.visible_to(actor).filter(pk__in=runs).values_list("hash", flat=True)),
         "previews": _previews(actor, change) if change.state == "open" else [],
-        "conversation": _conversation(status),
+        "opener": opener,
+        "conversation": _conversation(status, opener.asked_at if opener else change.opened_at),
+        "here": page_url(change),
         "fossil_url": actor.project.url + change.topic.path(change.hash),
     }
     if not is_poll(request):
@@ -152,14 +162,14 @@ def _previews(actor: Actor, change: Change) -> list[tuple[App, Release | None, s
     return rows
 
 
-def _conversation(status: Status) -> list[tuple[Review | Entry, list[Placed]]]:
-    """The reviews with their comments, among the thread's plain posts since it was proposed."""
+def _conversation(status: Status, since: datetime) -> list[tuple[Review | Entry, list[Placed]]]:
+    """The reviews with their comments, among the thread's plain posts. An agent says what it did before it ends."""
     change, threads = status.change, defaultdict(list)
     for thread in statuses.threads(status):
         threads[thread.comment.review_id].append(thread)
     rows: list[tuple[Review | Entry, list[Placed]]] = [(each, threads[each.pk]) for each in change.reviews.all()]
     for entry in change.topic.last_entries(change.project, _POSTS)[0]:
-        if entry.at > change.opened_at and not message_finder.find(entry.text):
+        if entry.at > since and not message_finder.find(entry.text):
             rows.append((entry, []))
     return sorted(rows, key=lambda row: row[0].at)
 

@@ -23,7 +23,7 @@ export function kept() {
 export function restoreFields() {
   const values = kept();
   for (const field of document.querySelectorAll("[data-keep]")) {
-    if (field !== document.activeElement) field.value = values.get(field.dataset.keep) ?? field.value;
+    if (field !== document.activeElement && values.has(field.dataset.keep)) field.value = values.get(field.dataset.keep);
   }
 }
 

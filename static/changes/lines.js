@@ -10,7 +10,7 @@ const pathOf = (file, side) => (side === "old" && file.dataset.oldPath) || file.
 
 export function fileAt({ file, side }) {
   if (side === "old" && !hasOldSide) return null;
-  return [...files.querySelectorAll(".diff > details")].find((each) => pathOf(each, side) === file);
+  return [...files.querySelector(".diff").children].find((each) => pathOf(each, side) === file);
 }
 
 function rowAt(place) {

@@ -149,9 +149,20 @@ def test_a_live_page_merges_only_the_diff_that_it_shows(stack, page):
     stack.release(run)
     expect(page.get_by_text("The branch has moved since this was shown.")).to_be_visible()
     expect(page.locator(".diff .plus").last).to_have_text("+one")
-    page.get_by_role("button", name="Merge into trunk").click()
-    expect(page.get_by_text("Nothing was changed.")).to_be_visible()
+    page.get_by_role("link", name="Show it as it is now.").click()
     expect(page.locator(".diff .plus").last).to_have_text("+two")
-    page.get_by_role("button", name="Merge into trunk").click()
-    expect(page.get_by_text("It is in trunk.")).to_be_visible()
-    assert repo.tree(repo.tip())["note"][1] == b"two\n"
+    wait_for(lambda: stack.query("SELECT 1 FROM changes_change"))
+    page.goto(f"{stack.url}/projects/demo/changes/ocx/{run[:10]}/")
+    merge = page.get_by_role("button", name="Merge into trunk")
+    expect(merge).to_be_enabled()
+    files = {path: content for path, (_, content) in repo.tree(repo.tip(branch := f"ocx/{run[:10]}")).items()}
+    repo.commit(files | {"note": "three\n"}, branch=branch, parent=branch)
+    expect(page.get_by_text("The branch has moved since this diff was shown.")).to_be_visible()
+    expect(page.locator(".diff .plus").last).to_have_text("+two")
+    expect(merge).to_be_disabled()
+    page.locator("#gate").evaluate("form => form.submit()")  # as a press just before the poll would
+    expect(page.get_by_text("Nothing was changed.")).to_be_visible()
+    expect(page.locator(".diff .plus").last).to_have_text("+three")
+    merge.click()
+    expect(page.locator("#state")).to_contain_text("Merged into trunk")
+    assert repo.tree(repo.tip())["note"][1] == b"three\n"

@@ -130,7 +130,7 @@ def test_merge_joins_both_sides_in_the_persons_name(each_fossil, repo, server, b
     expected = {"a": (LINES.replace("1\n", "<one>\n", 1) + "last\n").encode(), "c": b"c", "new": b"n"}
     assert {path: content for path, (_, content) in repo.tree(tip).items()} == expected
     assert repo.repository.blobs([tip])[0].sender == "dev2"
-    assert "nothing to merge" in press_merge(dev, page).text
+    assert "is merged, so it takes no merge" in press_merge(dev, page).text
 
 
 @pytest.mark.parametrize("theirs", [{"a": "other\n", "b": "b\n"}, {"b": "b\n"}], ids=["both changed", "removed"])
