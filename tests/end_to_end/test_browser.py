@@ -155,8 +155,8 @@ def test_a_live_page_merges_only_the_diff_that_it_shows(stack, page):
     page.goto(f"{stack.url}/projects/demo/changes/ocx/{run[:10]}/")
     merge = page.get_by_role("button", name="Merge into trunk")
     expect(merge).to_be_enabled()
-    files = {path: content for path, (_, content) in repo.tree(repo.tip(branch := f"ocx/{run[:10]}")).items()}
-    repo.commit(files | {"note": "three\n"}, branch=branch, parent=branch)
+    branch = f"ocx/{run[:10]}"
+    repo.commit({"hello.txt": "Hello\n", "note": "three\n"}, branch=branch, parent=branch)
     expect(page.get_by_text("The branch has moved since this diff was shown.")).to_be_visible()
     expect(page.locator(".diff .plus").last).to_have_text("+two")
     expect(merge).to_be_disabled()
