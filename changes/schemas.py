@@ -58,6 +58,7 @@ class CommentRecord(Record):
     code: str
     text: str
     suggestion: str | None
+    outdated: bool
     resolved: bool
     replies: list[Remark]
 
@@ -73,13 +74,14 @@ class CommentRecord(Record):
             code=placed.code[:1000],
             text=comment.text,
             suggestion=comment.suggestion,
+            outdated=placed.line is None,
             resolved=bool(comment.resolved_by),
             replies=[Remark.model_validate(each) for each in comment.replies.all()],
         )
 
 
 class ChangeRecord(ChangeSummary):
-    text: str
+    description: str
     thread: str
     checkin: str = about("The branch's tip, which a review names.")
     base: str | None
@@ -97,7 +99,7 @@ class ChangeRecord(ChangeSummary):
         change, merge = status.change, status.merge
         return cls(
             **ChangeSummary.of(change).model_dump(),
-            text=change.text,
+            description=change.text,
             thread=change.thread,
             checkin=status.tip,
             base=status.base,

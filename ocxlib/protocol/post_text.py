@@ -119,6 +119,8 @@ def _sentence(message: Request | AboutRun | Asking | Answer | Exec | Compare, ti
             return f"Please run the job {job} of pipeline {(message.cause or '')[:10]}."
         case Request(retry=str(earlier)):
             return f"Please run the jobs of {message.pattern} again that did not succeed in {earlier[:10]}."
+        case Request(change=str()):
+            return f"Please continue {message.pattern}. {message.prompt}"
         case Request():
             return f"Please run {message.pattern or 'this command'}."
         case Start():

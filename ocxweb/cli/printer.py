@@ -10,7 +10,8 @@ from ocxlib.protocol.terminal import CONTROL, ESCAPE
 from ocxlib.tools.client import Json
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_IN_HEADINGS = ("id", "kind", "title", "pack", "status", "scope", "sender", "at")
+_IN_HEADINGS = ("id", "kind", "title", "pack", "status", "scope", "sender", "at", "verdict", "file", "line")
+_FLAGS = ("stale", "outdated", "resolved")
 _NOT_IN_TABLES = {"project", "thread", "url", "review_url", "checkin", "exit", "comparison", "task", "check_run"}
 _NOT_IN_TABLES |= {"current", "next"}  # an app's row has them in words, which end with these ids
 
@@ -50,16 +51,17 @@ def _record(record: Json) -> bool:
         elif not isinstance(value[0], dict):
             echo("\n".join(_cell(each, whole=True) for each in value))
         elif "text" in value[0]:
-            echo("\n".join(f"{_heading(each)}\n{_indented(each['text'])}\n" for each in value))
+            echo("\n".join(map(_entry, value)))
         else:
             _table(value)
     return bool(given)
 
 
-def _heading(row: Json) -> str:
-    return "  ".join(
-        [*(_cell(row[name]) for name in _IN_HEADINGS if row.get(name)), *["stale"] * bool(row.get("stale"))]
-    )
+def _entry(row: Json) -> str:
+    heading = [*(_cell(row[name]) for name in _IN_HEADINGS if row.get(name)), *filter(row.get, _FLAGS)]
+    suggested = [f"Suggested:\n{_indented(row['suggestion'])}"] if row.get("suggestion") else []
+    body = "\n".join([row["text"], *suggested, *map(_entry, row.get("replies", ()))])
+    return f"{'  '.join(heading)}\n{_indented(body)}\n"
 
 
 def _indented(text: str) -> str:

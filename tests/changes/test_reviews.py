@@ -4,6 +4,7 @@ import pytest
 
 from changes import services, status
 from ocxlib.errors import NotFound, OcxError
+from ocxweb.cli import printer
 from ops.models import Notification
 from tests.support import block
 from tests.support.changes import BASE, gate, now, proposed, review_post
@@ -86,3 +87,14 @@ def test_a_change_on_a_ticket_is_only_for_the_tickets_readers(repo, server, as_)
     post = repo.post(block("review", branch="work", checkin=tip, verdict="changes"), "dev2")
     assert (now(server).change.reviews.count(), change.ticket) == (0, ticket)
     assert "may not read tickets" in repo.explanations(post)[0]
+
+
+def test_the_terminal_shows_where_each_comment_is(repo, server, as_, capsys):
+    change, tip = proposed(repo, as_)
+    comments = [{"file": "new", "line": 2, "text": "Shorter", "suggestion": "2"}]
+    printer.show(server.api("dev2").call("review", branch="work", checkin=tip, verdict="changes", comments=comments))
+    assert change.get_absolute_url() in capsys.readouterr().out
+    services.reply(as_("dev"), change, change.comments.get().key, "Never", resolve=True)
+    printer.show(server.api("dev").call("read_change", branch="work"))
+    shown = capsys.readouterr().out
+    assert all(part in shown for part in ("  changes\n", "dev2  new  2  resolved\n", "Suggested:\n        2", "Never"))
