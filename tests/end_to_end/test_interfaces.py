@@ -133,7 +133,7 @@ def test_every_tool_gives_the_same_answer_through_every_interface(stack, world):
                     for interface, client in clients.items()
                 }
                 if registry.find(name).writes:  # each call made an artifact of its own
-                    varying = r"[0-9a-f]{24,}|(?<=run )[0-9a-f]{10}|\d{4}-\d\d-\d\dT[\d:.]+Z"
+                    varying = r"[0-9a-f]{24,}|(?:(?<=run )|(?<=merge ))[0-9a-f]{10}|\d{4}-\d\d-\d\dT[\d:.]+Z"
                     texts = {interface: re.sub(varying, "X", json.dumps(each)) for interface, each in answers.items()}
                     answers = {interface: re.sub(r'"seconds": [\d.]+', "", text) for interface, text in texts.items()}
                 assert "detail" not in answers["REST"]
