@@ -265,6 +265,7 @@ def test_a_run_may_call_only_the_tools_that_are_listed_for_it(repo, server):
         "stage",
         "take",
         "apply_suggestion",
+        "fix_change",
         "close_change",
     }
     for name in for_people:
