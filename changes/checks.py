@@ -8,7 +8,7 @@ from django.db.models import Q
 
 from core.mirror import outbox
 from core.mirror.models import Artifact, Project
-from ocxlib.protocol import gate, planner, post_text
+from ocxlib.protocol import confinement, gate, pages, planner, post_text
 from ocxlib.protocol.constants import SERVER, Outcome, Role
 from ocxlib.protocol.gate import CheckState
 from ocxlib.protocol.messages import Request
@@ -73,13 +73,16 @@ def is_safe_to_repeat(check: Check) -> bool:
     return run.sender.is_server or (is_open and not has_secrets(run.project, check.name))
 
 
-def has_secrets(project: Project, name: str) -> bool:
-    """Also those that an unconfined pattern lends to its jobs. A confined one lends nothing to a check."""
+def has_secrets(project: Project, name: str, branch: str = "") -> bool:
+    """Also those that other patterns lend to its jobs. A confined one lends them only on its own branches."""
+
+    def lends(settings: pages.Pattern) -> bool:
+        return name in settings.jobs_of and not confinement.why_not(settings, confinement.Ref(branch))
+
     return any(
-        each.name == name
-        or (name in settings.get("jobs_of", ()) and not (settings.get("branches") or settings.get("tags")))
+        (each.name == name or lends(settings)) and (settings.secrets or settings.homes or settings.user)
         for each in Pattern.objects.filter(project=project)
-        if any((settings := each.settings or {}).get(key) for key in ("secrets", "homes", "user"))
+        if (settings := each.rules.settings)
     )
 
 
@@ -87,6 +90,6 @@ def ask(change: Change, names: Iterable[str], checkin: str, *, is_agents: bool, 
     """The gate's page chose them, so they are no person's runs."""
     for name in names:
         fields = {"pattern": name, "checkout": checkin, "cause": cause or change.hash}
-        request = Request.read(fields | {"manual": (is_agents and has_secrets(change.project, name)) or None})
+        request = Request.read(fields | {"manual": (is_agents and has_secrets(change.project, name, change.branch)) or None})
         post = change.topic.reply(cause or change.hash, SERVER, post_text.post(request))
         outbox.add(change.project, post, key=posts.key(change))

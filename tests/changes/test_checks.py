@@ -81,11 +81,12 @@ def test_with_no_gate_a_merge_repeats_nothing_that_may_publish(repo, server, as_
     assert services.merge(as_("dev"), "work", tip).state == "merged"
 
 
-def test_a_lent_secret_waits_for_a_go_on_each_tip_that_holds_an_agents_code(repo, server, as_, begin):
+@pytest.mark.parametrize("confined", [{}, {"branches": ["ocx/*"]}])
+def test_a_lent_secret_waits_for_a_go_on_each_tip_that_holds_an_agents_code(repo, server, as_, begin, confined):
     repo.pattern("ci", pipeline="ci.yml")
-    repo.pattern("keys", jobs_of=["ci"], secrets=["KEY"])
+    repo.pattern("keys", jobs_of=["ci"], secrets=["KEY"], **confined)
     gate(repo, checks=["ci"])
-    file = b"jobs: {leak: {pattern: keys, steps: [env]}}\n"
+    file = b"jobs: {leak: {pattern: keys, steps: [env], reports: r.xml}}\n"
     found = agents_change(server, begin, {"ci.yml": file})
     name = found.change.branch
     assert server.api("dev").call("read_change", branch=name)["change"]["edited_pipelines"] == ["ci.yml"]
