@@ -78,7 +78,7 @@ def has_secrets(project: Project, name: str) -> bool:
         each.name == name
         or (name in settings.get("jobs_of", ()) and not (settings.get("branches") or settings.get("tags")))
         for each in Pattern.objects.filter(project=project)
-        if any((settings := each.settings or {}).get(key) for key in ("secrets", "homes", "user"))
+        if any((settings := each.settings or {}).get(key) for key in ("secrets", "apis", "homes", "user"))
     )
 
 

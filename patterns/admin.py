@@ -37,7 +37,7 @@ class PatternForm(PageForm):
             "paths": "Those check-ins start it only if one of these files has changed. Globs, such as src, *.py.",
             "paths_ignore": "Changes to these files do not start it. Globs, such as docs, *.md.",
             "cancel_superseded": "Whether a newer check-in stops the run of an older one. With auto it does, except "
-            "on the main branch and for a run with secrets, homes or a run user.",
+            "on the main branch and for a run with secrets, APIs, homes or a run user.",
             "on_tags": "Tags that start it when they are added to a check-in, such as v*.",
             "schedule": "When it starts by itself, as a cron line such as 30 2 * * * or @daily.",
             "time_zone": "That of the schedule, such as Europe/Berlin.",
@@ -46,6 +46,8 @@ class PatternForm(PageForm):
         "For an agent": {
             "user": "The run user, agent-NAME, whose name its posts and check-ins carry.",
             "secrets": "Names of the node's secrets, which it gets as variables.",
+            "apis": 'APIs that it calls through the node, which adds the key. As JSON: {"MODEL_URL": {"url": '
+            '"https://api.example.org", "secret": "KEY", "header": "X-Api-Key"}}.',
             "homes": "Names of the node's lasting folders. The first is its home.",
             "session": "Later posts on its thread reach its standard input.",
             "rounds": "How often in a row it goes on by itself when its change fails a check or conflicts.",

@@ -96,6 +96,7 @@ def _warnings(pattern: str, name: str, settings: PatternPage) -> list[str]:
         found.append("It is on the node or its private network, where a service may trust whoever connects.")
     held = [
         *(f"the secret {each}" for each in settings.secrets),
+        *(f"the answers of {each.url}" for each in settings.apis.values()),
         *(f"the home {each}" for each in settings.homes),
         *[f"whatever {settings.user} reads"] * bool(settings.user),
     ]

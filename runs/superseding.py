@@ -30,7 +30,7 @@ def may_cancel(run: Run) -> bool:
 
 def _may_leave_traces(run: Run) -> bool:
     """With a key, a home or a run user it may be halfway through publishing something."""
-    return bool(run.plan and (run.planned.secrets or run.planned.homes or run.planned.user))
+    return bool(run.plan and (run.planned.secrets or run.planned.apis or run.planned.homes or run.planned.user))
 
 
 def cancel_before(pattern: Pattern, checkin: Checkin) -> None:

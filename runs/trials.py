@@ -28,7 +28,7 @@ OFFER_TASK = "nodes.offer_trials"
 
 
 def plan_for(actor: Actor, pattern: str, principal: str) -> Plan:
-    """With no credential, secret or home. It is enough that the person behind the run may ask for the pattern."""
+    """With no credential, secret, API or home. It is enough that the person behind the run may ask for the pattern."""
     name = planner.pattern_named({"pattern": Pattern.named_by(actor.project, pattern)})
     active, person = Pattern.active(actor.project, name), people.actor(actor.project, principal).sender
     sender = person if planner.may_ask(person, active) else actor.sender
@@ -40,7 +40,7 @@ def plan_for(actor: Actor, pattern: str, principal: str) -> Plan:
         raise OcxError(f"{name} is for a person, so there is no program to try. Try the project's tests.")
     if plan.branches or plan.tags:
         raise NotAllowed(f"{name} runs only on certain branches or tags, so it cannot be tried on other files.")
-    fields = {key: value for key, value in plan.fields().items() if key not in ("user", "secrets", "homes")}
+    fields = {key: value for key, value in plan.fields().items() if key not in ("user", "secrets", "apis", "homes")}
     return Plan.read(fields | {"cache_access": cache_access.of_trial(actor.project).fields()})
 
 

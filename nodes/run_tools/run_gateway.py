@@ -1,11 +1,12 @@
-"""The one port on a container's loopback: OCX's tools, MCP, and the proxy.
+"""The node's ports on a container's loopback: one for OCX's tools, MCP and the proxy, and one for each API.
 
-Only that container can reach it, and it closes with the run. So it is the run's credential, and there is no token.
+Only that container can reach them, and they close with the run. So they are its credential, and there is no token.
 """
 
 import json
 import socket
 import threading
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any
@@ -19,32 +20,47 @@ from ocxlib.sandbox.relay import Relay
 from ocxlib.tools import mcp
 from ocxlib.tools.client import ToolClient
 
+from .api_forwarder import ApiForwarder
+
 PORT = 8471
 URL = f"http://127.0.0.1:{PORT}"
 PROXY_VARIABLES = dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), URL)
+_FIRST_API_PORT = 8473
 _TOOLS = "/api/v1/tools/"
 _CONNECTIONS = 64
 _BODY_BYTES = 16 << 20
 
 
+def api_variables(apis: Mapping[str, ApiForwarder]) -> dict[str, str]:
+    return {
+        name: f"http://127.0.0.1:{port}{api.url.raw_path.decode().rstrip('/')}"
+        for port, (name, api) in enumerate(apis.items(), _FIRST_API_PORT)
+    }
+
+
 class RunGateway:
-    def __init__(self, host_filter: HostFilter, client: ToolClient | None = None) -> None:
+    def __init__(self, host_filter: HostFilter, client: ToolClient | None, apis: Mapping[str, ApiForwarder]) -> None:
         self.host_filter, self.client = host_filter, client
+        self.apis = dict(enumerate(apis.values(), _FIRST_API_PORT))
+        self.ports = {f"{host}:{port}": port for host in ("127.0.0.1", "localhost") for port in (PORT, *self.apis)}
         self._over = threading.Event()
         self.relay = Relay(self._over)
-        self._listener: socket.socket | None = None
-        self._room = threading.Semaphore(_CONNECTIONS)
+        self._listeners: list[socket.socket] = []
+        self._room = threading.Semaphore(_CONNECTIONS + len(apis))
 
     def open(self, dialer: Dialer) -> None:
         with closing(dialer):
-            self._listener = dialer.listen(PORT)
-        threading.Thread(target=self._accept, args=(self._listener,), daemon=True).start()
+            for port in (PORT, *self.apis):
+                self._listeners.append(listener := dialer.listen(port))
+                threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
 
     def close(self) -> None:
         self._over.set()
-        if self._listener:
+        for listener in self._listeners:
             with suppress(OSError):
-                self._listener.shutdown(socket.SHUT_RDWR)
+                listener.shutdown(socket.SHUT_RDWR)
+        for api in self.apis.values():
+            api.close()
 
     def _accept(self, listener: socket.socket) -> None:
         with listener, suppress(OSError):
@@ -73,16 +89,28 @@ class _Request(BaseHTTPRequestHandler):
     def log_message(self, *_: object) -> None:
         pass
 
+    def setup(self) -> None:
+        super().setup()
+        self._port = self.connection.getsockname()[1]
+
     def _handle(self) -> None:
         try:
+            if self._port != PORT and self.path.startswith("/"):
+                self._call_api(self._port, self.path)
+                return
             url = urlsplit(f"//{self.path}" if self.command == "CONNECT" else self.path)
-            is_ours = url.netloc in ("", f"127.0.0.1:{PORT}", f"localhost:{PORT}")
+            port = self.server.ports.get(url.netloc) if url.netloc else self._port
+            path = url._replace(scheme="", netloc="").geturl() or "/"
+            if self._port not in (PORT, port):
+                raise NotAllowed("This port leads to one API, and is no proxy. Send it only a path.")
             if self.command == "CONNECT":
-                self._tunnel(url.netloc, is_ours)
-            elif is_ours:
+                self._tunnel(url.netloc, port)
+            elif port == PORT:
                 self._answer(*self._tool(url.path))
+            elif port:  # through the proxy, since the run has hosts too
+                self._call_api(port, path)
             else:
-                self._forward(url.netloc, url._replace(scheme="", netloc="").geturl() or "/")
+                self._forward(url.netloc, path)
         except (OcxError, ValueError, RecursionError) as error:
             status = status_of(error) if isinstance(error, OcxError) else 400
             self._answer(status, {"code": CODES[status], "detail": str(error)})
@@ -94,14 +122,23 @@ class _Request(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()
         self.wfile.write(content)
-        # Closing with a body unread would reset the connection, and lose this answer.
+        self._hang_up()
+
+    def _call_api(self, port: int, path: str) -> None:
+        head = [f"{self.command} {path} {self.request_version}", *map(": ".join, self.headers.items()), "", ""]
+        self.server.apis[port].serve(self.connection, "\r\n".join(head).encode("latin-1"))
+        self._hang_up()
+
+    def _hang_up(self) -> None:
+        """Closing with a body unread would reset the connection, and lose the answer."""
         self.connection.shutdown(socket.SHUT_WR)
         self.connection.settimeout(2)
         while self.connection.recv(1 << 16):
             pass
 
-    def _tunnel(self, target: str, is_ours: bool) -> None:
-        if is_ours:  # some clients tunnel even plain HTTP
+    def _tunnel(self, target: str, own_port: int | None) -> None:
+        if own_port:  # some clients tunnel even plain HTTP
+            self._port = own_port
             self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
             self.handle_one_request()
             return

@@ -1,11 +1,12 @@
 """Carry out a plan in a container, with what the plan asks of the node. A run, a trial and a home's shell all do."""
 
 import io
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
 
 from nodes.run_tools import run_gateway
+from nodes.run_tools.api_forwarder import ApiForwarder
 from nodes.run_tools.file_tree import Tree
 from ocxlib import paths
 from ocxlib.errors import OcxError
@@ -34,15 +35,21 @@ class Launch:
         env: dict[str, str],
         hidden: Iterable[Path],
         client: ToolClient | None = None,
+        keys: Mapping[str, str] | None = None,
     ) -> None:
-        """Raises if it could not run as asked. `client` is its credential."""
+        """Raises if it could not run as asked. `client` is its credential. Without `keys` it gets none of its APIs."""
         for name, content in plan.files.items():
             workspace.put(workspace.home, name, content.encode())
         workspace.home_files = plan.files
         if plan.job:
             script = job_script.text(plan.job, plan.cache).encode()
             workspace.put(workspace.root, f"bin/{job_script.PROGRAM}", script, "x")
-        given = plan.env | env
+        apis = {
+            name: ApiForwarder(api, keys[api.secret] if api.secret else "", plan.limits.seconds)
+            for name, api in plan.apis.items()
+            if keys is not None
+        }
+        given = plan.env | env | run_gateway.api_variables(apis)
         if plan.limits.network:
             given = run_gateway.PROXY_VARIABLES | given
         if client:
@@ -51,8 +58,8 @@ class Launch:
             given |= {"OCX_URL": run_gateway.URL}
         hidden = [paths.data(), paths.scratch(), *hidden]
         self._container = Container(workspace, plan.command, given, plan.limits, hidden, probe.sandbox_for(plan.image))
-        has_gateway = client or plan.limits.network
-        self._gateway = run_gateway.RunGateway(self._container.host_filter, client) if has_gateway else None
+        has_gateway = client or plan.limits.network or apis
+        self._gateway = run_gateway.RunGateway(self._container.host_filter, client, apis) if has_gateway else None
 
     @property
     def blocked(self) -> list[str]:

@@ -115,7 +115,7 @@ class _Run:
 
     def _prepare(self, last: _QueuedResult) -> launcher.Launch | PipelineTrial:
         plan, project = self._plan, self._lease_id.project
-        secrets = {name: SecretStore("secret", project).granted(name, plan.pattern).value for name in plan.secrets}
+        secrets = {name: SecretStore("secret", project).granted(name, plan.pattern).value for name in plan.all_secrets}
         self._mask, self._workspace.volumes = Mask(secrets.values()), launcher.homes_of(plan, project)
         self._workspace.create()
         checkin, source = self._assignment.checkin, self._assignment.source
@@ -140,9 +140,10 @@ class _Run:
             self._dispatcher = ToolDispatcher(
                 TOOLS, self._context, self._assignment, tree, self._base, self._original, self._mask
             )
-        env = secrets | {"OCX_RUN": self._lease_id.run, "OCX_PROJECT": project, "OCX_CHECKIN": checkin or ""}
+        env = {name: secrets[name] for name in plan.secrets}
+        env |= {"OCX_RUN": self._lease_id.run, "OCX_PROJECT": project, "OCX_CHECKIN": checkin or ""}
         env |= {"OCX_BRANCH": self._assignment.branch, "OCX_TAG": self._assignment.tag}
-        return launcher.Launch(self._workspace, plan, env, hidden, self._dispatcher)
+        return launcher.Launch(self._workspace, plan, env, hidden, self._dispatcher, secrets)
 
     def _add_inputs(self) -> str:
         """Returns lines for the log."""

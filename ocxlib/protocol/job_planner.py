@@ -39,7 +39,7 @@ def plan(pipeline: Plan, job: Job, active: ActivePattern | None, request: dict[s
     if job.refusal:
         raise Refusal(job.refusal)
     allowed = _rights(pipeline, job, active)
-    if fixed := sorted(job.env.keys() & {*allowed.env, *allowed.secrets}):
+    if fixed := sorted(job.env.keys() & {*allowed.env, *allowed.secrets, *allowed.apis}):
         raise Unfit("env", f'The variable {fixed[0]} is set by the pattern {allowed.pattern}. Remove it from "env".')
     try:
         limits = planner.limits_for(allowed.limits, job.limits, _ANYONE)

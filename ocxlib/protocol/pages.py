@@ -8,6 +8,7 @@ from croniter import croniter
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from . import message_finder
+from .apis import Apis, secrets_of
 from .caches import Cache
 from .constants import Kind, plain_name
 from .program_io import Answer, Input, Stdin
@@ -139,6 +140,7 @@ class Pattern(Page):
     packages: Packages = []
     cache: Cache | None = None
     secrets: list[Variable] = []
+    apis: Apis = {}
     homes: list[Home] = []
     user: RunUser | None = None
     session: bool = False
@@ -169,8 +171,12 @@ class Pattern(Page):
             raise ValueError('is for jobs, and so can have no "person", "user", "session" or "answer"')
         if self.person and (self.command or self.image or self.user or self.secrets or self.homes):
             raise ValueError('has "person", and so can have no "command", "image", "user", "secrets" or "homes"')
-        if self.person and (self.packages or self.cache):
-            raise ValueError('has "person", and so can have no "packages" or "cache"')
+        if self.person and (self.packages or self.cache or self.apis):
+            raise ValueError('has "person", and so can have no "packages", "cache" or "apis"')
+        for name in sorted(self.apis.keys() & {*self.env, *self.secrets}):
+            raise ValueError(f'sets {name} in "apis", so remove it from "{"env" if name in self.env else "secrets"}"')
+        for name in sorted({*secrets_of(self.apis)} & {*self.secrets}):
+            raise ValueError(f'keeps {name} from the program with "apis", so remove it from "secrets"')
         if (self.paths or self.paths_ignore) and not self.on:
             raise ValueError('has "paths" or "paths_ignore", which only filter the check-ins of "on". Add "on"')
         return self

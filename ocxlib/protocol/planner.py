@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from . import hosts
+from .apis import Api, secrets_of
 from .caches import Access, Cache
 from .constants import AGENT_PREFIX, RUNS_DEEP, SERVER, Role
 from .jobs import Job
@@ -91,6 +92,7 @@ class Plan(Schema):
     """The server fills it in when it hands the plan to a node."""
     user: str | None = None
     secrets: list[str] = []
+    apis: dict[str, Api] = {}
     homes: list[str] = []
     session: bool = False
     stdin: Input = Field(default_factory=Input)
@@ -101,6 +103,11 @@ class Plan(Schema):
     hosted: bool = True
     memory: str = "read"
     borrow_critic: bool = False
+
+    @property
+    def all_secrets(self) -> list[str]:
+        """What its node must hold. The program gets only `secrets`."""
+        return [*self.secrets, *secrets_of(self.apis)]
 
     @property
     def has_credential(self) -> bool:
@@ -151,6 +158,8 @@ def rights(fields: dict[str, Any], sender: Sender, active: ActivePattern | None,
     limits = limits_for(pattern.limits, request.limits, sender)
     if pattern.person and (request.user or request.homes or request.node or request.archive):
         raise Refusal(f"{request.pattern} is for a person, so it has no run user, home, node or build. Leave that out.")
+    if fields.get("apis") or request.env.keys() & pattern.apis.keys():
+        raise Refusal('Only a pattern\'s page sets "apis" and their variables. Leave that out of the request.')
     return Plan(
         command=pattern.command or [],
         pipeline=pattern.pipeline,
@@ -173,6 +182,7 @@ def rights(fields: dict[str, Any], sender: Sender, active: ActivePattern | None,
         cache=pattern.cache,
         user=request.user or pattern.user,
         secrets=pattern.secrets,
+        apis=pattern.apis,
         homes=[*request.homes, *pattern.homes],
         session=pattern.session,
         stdin=pattern.stdin,

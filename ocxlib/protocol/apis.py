@@ -1,0 +1,52 @@
+"""A pattern's `apis`: the services that its program calls through the node, which holds their keys."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from .hosts import Host
+from .schemas import StrictSchema, Text, Variable, must
+
+MOST = 8
+HOP_HEADERS = ("connection", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade")
+"""They are about one connection, so nothing passes them on."""
+_URL = re.compile(r"(https?)://([^/*]+)((?:/[\w.~%!$&'()+,;=:@-]*)*)", re.ASCII | re.IGNORECASE)
+
+
+def _url(typed: str) -> str:
+    try:
+        if found := _URL.fullmatch(typed):
+            return f"{found[1].lower()}://{Host.read(found[2])}{found[3].rstrip('/')}"
+    except ValueError:
+        pass
+    raise ValueError("must be an address such as https://api.example.org/v1, with no login, ? or #")
+
+
+Header = Annotated[
+    Text,
+    must(re.compile(r"[A-Za-z0-9_-]+").fullmatch, "must be a header's name, such as Authorization, with no colon"),
+    must(lambda name: name.lower() not in (*HOP_HEADERS, "host", "content-length"), "cannot carry a key"),
+]
+
+
+class Api(StrictSchema):
+    url: Annotated[Text, AfterValidator(_url)]
+    secret: Variable | None = None
+    header: Header | None = None
+    prefix: Annotated[str, must(re.compile(r"([!-~][ -~]{0,99})?").fullmatch, 'must be text such as "Bearer "')] = ""
+
+    @model_validator(mode="after")
+    def _knows_where_its_key_goes(self) -> Self:
+        if bool(self.secret) != bool(self.header) or (self.prefix and not self.secret):
+            raise ValueError('needs both "secret" and "header", or neither if the API takes no key')
+        if self.prefix.lower() in ("bearer", "basic", "token"):
+            raise ValueError(f'needs a space at the end of its "prefix": "{self.prefix} "')
+        return self
+
+
+Apis = Annotated[dict[Variable, Api], Field(max_length=MOST)]
+
+
+def secrets_of(apis: dict[str, Api]) -> list[str]:
+    return list(dict.fromkeys(api.secret for api in apis.values() if api.secret))
