@@ -110,6 +110,9 @@ class Score:
     """The median."""
     cost: float | None
     """The mean of those that report one."""
+    tokens: float | None
+    """The mean of the measured attempts, or if there is none, of those that report any. The two do not mix."""
+    is_measured: bool
 
     @property
     def rate(self) -> float:
@@ -125,6 +128,9 @@ def scores(attempts: list[Attempt]) -> list[Score]:
     found = []
     for pattern, theirs in by_pattern.items():
         costs = [each.usage["cost"] for each in theirs if "cost" in each.usage]
+        measured = [each.usage for each in theirs if each.usage.get("measured")]
+        counted = measured or [each.usage for each in theirs if each.usage.keys() & {"input_tokens", "output_tokens"}]
+        tokens = [usage.get("input_tokens", 0) + usage.get("output_tokens", 0) for usage in counted]
         found.append(
             Score(
                 pattern=pattern,
@@ -133,6 +139,8 @@ def scores(attempts: list[Attempt]) -> list[Score]:
                 passed=sum(each.verdict == PASSED for each in theirs),
                 seconds=statistics.median(each.seconds or 0 for each in theirs),
                 cost=statistics.fmean(costs) if costs else None,
+                tokens=statistics.fmean(tokens) if tokens else None,
+                is_measured=bool(measured),
             )
         )
     return sorted(found, key=lambda score: (-score.rate, score.seconds))

@@ -49,13 +49,16 @@ class AttemptRecord(Record):
     check: str = about("passed, failed, unchanged, unjudged or pending.")
     check_run: str | None
     seconds: float | None
-    cost: float | None
+    cost: float | None = about("As the program reports it.")
     input_tokens: float | None
     output_tokens: float | None
     files: int | None
     lines_added: int | None
     lines_removed: int | None
     result: str | None
+    cached_tokens: int | None = about("The part of the input that was read from a cache.")
+    thinking_tokens: int | None = about("The part of the output that was thinking.")
+    tokens_measured: bool = about("Whether the node measured the tokens. If not, the program reported them.")
 
     @classmethod
     def of(cls, attempt: Attempt, actor: Actor) -> Self:
@@ -80,6 +83,9 @@ class AttemptRecord(Record):
             lines_added=added,
             lines_removed=removed,
             result=attempt.result,
+            cached_tokens=run.cached_tokens,
+            thinking_tokens=run.thinking_tokens,
+            tokens_measured=bool(attempt.usage.get("measured")),
         )
 
 

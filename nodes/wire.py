@@ -6,6 +6,7 @@ and keep their keys.
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from ocxlib.protocol.apis import Tokens
 from ocxlib.protocol.messages import Ended
 from ocxlib.protocol.planner import Plan
 from ocxlib.versions import Version
@@ -113,6 +114,7 @@ class Output(AboutLease):
     data: bytes
     after: int | None = None
     """In a session that has room for more: the turn that it has got to."""
+    tokens: Tokens | None = None
 
 
 class Progress(Wire):
@@ -123,6 +125,8 @@ class Progress(Wire):
     turn: int = 0
     pushed: bool = False
     """After `start`: all that this node had queued for the project is in Fossil."""
+    allowance: int | None = None
+    """How many tokens the project's cap leaves for the run in all."""
 
 
 class ToolCall(AboutLease):

@@ -46,8 +46,8 @@ class PatternForm(PageForm):
         "For an agent": {
             "user": "The run user, agent-NAME, whose name its posts and check-ins carry.",
             "secrets": "Names of the node's secrets, which it gets as variables.",
-            "apis": 'APIs that it calls through the node, which adds the key. As JSON: {"MODEL_URL": {"url": '
-            '"https://api.example.org", "secret": "KEY", "header": "X-Api-Key"}}.',
+            "apis": "APIs that it calls through the node, which adds the key. As JSON, each variable has a "
+            '"url", and for a key a "secret", a "header" and any "prefix".',
             "homes": "Names of the node's lasting folders. The first is its home.",
             "session": "Later posts on its thread reach its standard input.",
             "rounds": "How often in a row it goes on by itself when its change fails a check or conflicts.",
@@ -65,6 +65,7 @@ class PatternForm(PageForm):
             "limits.cpus": "A share of the processors, such as 0.5.",
             "limits.disk_mb": "The checkout, the home and /tmp together.",
             "limits.output_mb": "Standard output and error together.",
+            "limits.tokens": 'Input and output tokens together, as measured in the answers of its "apis".',
             "limits.network": "The hosts that it may reach, as host or host:port. A host may be *.example.org or *.",
             "limits.no_password": "It gets no credential.",
             "limits.own_thread": "It may post only on its own thread.",

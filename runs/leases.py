@@ -21,7 +21,7 @@ from ocxlib.protocol.constants import NODE_PREFIX, Kind, Outcome, State, default
 from ocxlib.protocol.messages import Ended, Started
 from ocxlib.protocol.planner import Plan
 
-from . import credentials, hot_queries, logs, refs, rights, transitions
+from . import credentials, hot_queries, logs, refs, rights, transitions, usage
 from .models import READING, Lease, Queued, Run, Turn
 
 
@@ -102,6 +102,8 @@ def _started(run: Run, node: str) -> tuple[Started, Ref]:
     if why := rights.lapse(run):
         raise OcxError(why)
     plan = run.planned
+    if plan.apis:
+        usage.require_room(run.project)
     checkin, ref = refs.resolve(run.project, plan)
     branch = {"branch": plan.limits.branch or default_branch(run.hash)} if plan.has_credential else {}
     if plan.user:

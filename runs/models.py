@@ -15,6 +15,7 @@ from core.mirror import sealed_files
 from core.mirror.conversation import Topic
 from core.mirror.models import Artifact, Checkin, Mirrored
 from ocxlib.errors import OcxError
+from ocxlib.protocol.apis import Tokens
 from ocxlib.protocol.confinement import Ref
 from ocxlib.protocol.constants import Outcome, Role, State, default_branch
 from ocxlib.protocol.jobs import Jobs
@@ -85,6 +86,11 @@ class Run(Mirrored):
     ended_at = models.DateTimeField(null=True)
     ended_hash = models.CharField(max_length=64, default="")
 
+    input_tokens = models.BigIntegerField(null=True, help_text="As measured, like the next three. So far, if it runs.")
+    cached_tokens = models.BigIntegerField(null=True)
+    output_tokens = models.BigIntegerField(null=True)
+    thinking_tokens = models.BigIntegerField(null=True)
+
     offered = models.BooleanField(default=False, help_text="A node may claim it.")
     due = models.DateTimeField(null=True, help_text="When to decide its next act.")
 
@@ -105,6 +111,9 @@ class Run(Mirrored):
             models.Index(fields=["project", "outcome", "position"], name="runs_of_outcome"),
             models.Index(fields=["project", "pattern", "position"], name="runs_of_pattern"),
             models.Index(fields=["thread", "pattern", "position"], name="runs_of_thread"),
+            models.Index(
+                fields=["project", "ended_at"], condition=models.Q(input_tokens__isnull=False), name="runs_measured"
+            ),
         ]
 
     def get_absolute_url(self) -> str:
@@ -176,6 +185,18 @@ class Run(Mirrored):
     @property
     def status(self) -> str:
         return self.outcome or self.state
+
+    @property
+    def tokens(self) -> Tokens | None:
+        """Those that its node has measured."""
+        if self.input_tokens is None:
+            return None
+        return Tokens(**{name: getattr(self, name) for name in Tokens.model_fields})
+
+    @property
+    def usage(self) -> dict[str, Any]:
+        """That of its `ended`, or until then what has been measured."""
+        return (self.ended or {}).get("usage") or (self.tokens.as_usage() if self.tokens else {})
 
     @property
     def is_superseded(self) -> bool:

@@ -11,6 +11,7 @@ from core.mirror.models import Artifact, Project
 from core.mirror.reader import Arrival, add_finding
 from ocxlib.errors import OcxError
 from ocxlib.protocol import job_planner, lifecycle, planner
+from ocxlib.protocol.apis import Tokens
 from ocxlib.protocol.constants import AGENT_PREFIX, NODE_PREFIX, SERVER, WAITING_PER_SENDER, Kind, State
 from ocxlib.protocol.message_finder import Message, NearMiss
 from ocxlib.protocol.messages import ABOUT_RUN, AboutRun, Ended, Start, Started, Stop
@@ -200,6 +201,9 @@ def _apply(run: Run, message: AboutRun, arrival: Arrival) -> None:
         case Ended():
             run.state, run.outcome, run.held = State.ENDED, message.outcome, False
             run.ended, run.ended_hash, run.ended_at = message.fields(), name, run.ended_at or at
+            tokens = Tokens.in_usage(message.usage)
+            for figure in Tokens.model_fields:
+                setattr(run, figure, getattr(tokens, figure, None))
 
 
 def _reconsidered(run: Run) -> Run:

@@ -16,11 +16,12 @@ from core.web.pages import public_url
 from ocxlib.fossil.cards import name_of
 from ocxlib.logs import about
 from ocxlib.protocol import lifecycle, output, post_text
+from ocxlib.protocol.apis import Tokens
 from ocxlib.protocol.constants import SERVER, Kind, State
 from ocxlib.protocol.messages import Ended, Request, Started
 from ocxlib.protocol.planner import Plan
 
-from . import branches, commits, hot_queries, logs, triggers, withheld_fields
+from . import branches, commits, hot_queries, logs, triggers, usage, withheld_fields
 from .models import Run
 
 log = logging.getLogger(__name__)
@@ -90,6 +91,9 @@ def end(
         needs = "".join(sorted(run.tool_needs)) or None
         timed = {"seconds": round(_ran(run), 1)} if run.person or (run.is_pipeline and run.started) else {}
         message = message.model_copy(update={"result": result, "needs": needs} | timed)
+        if run.tokens and not message.usage:  # it is lost, and this is what its node last said
+            message = message.model_copy(update={"usage": run.usage})
+        usage.record(run, Tokens.in_usage(message.usage))  # the cap must not wait for Fossil
         # A job's output is summed up by its pipeline.
         words, linked = ("", []) if run.job else words_of(run, log or b"", answer)
         said = post_text.clean(answer) or output.last_lines(log or b"")

@@ -2,7 +2,7 @@ from django.urls import path
 
 from core.web import diffs
 
-from . import badges, human_run_views, services, views
+from . import badges, human_run_views, services, usage_views, views
 
 _RUNS = "projects/<slug:project>/runs/"
 
@@ -22,6 +22,8 @@ urlpatterns = [
     path(_RUNS + "<slug:run>/reply/", views.reply, name="run-reply"),
     path(_RUNS + "<slug:run>/take/", human_run_views.take, name="run-take"),
     path(_RUNS + "<slug:run>/work/", human_run_views.work, name="run-work"),
+    path("projects/<slug:project>/usage/", usage_views.page, name="usage"),
+    path("projects/<slug:project>/usage/cap/", usage_views.set_cap, name="usage-cap"),
     path("projects/<slug:project>/diff/", diffs.part, name="diff"),
     path("projects/<slug:project>/badges/<path:name>.svg", badges.badge, name="badge"),
 ]

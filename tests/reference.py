@@ -4,11 +4,12 @@ import ast
 import inspect
 import json
 import re
+from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
 
 import click
-from django.contrib import admin
+from django.conf import settings
 
 from core.tools import registry
 from core.web.page_forms import PageForm
@@ -109,7 +110,7 @@ def _docstrings(schema):
 
 
 def _form_helps(schema):
-    admin.autodiscover()  # imports every form
+    import_module(settings.ROOT_URLCONF)  # and with it every form
     forms = [form for form in PageForm.__subclasses__() if form.schema is schema]
     helps = {key: text for form in forms for section in form.sections.values() for key, text in section.items()}
     for typed, written in _FORM_WORDING.items():

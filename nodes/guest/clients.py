@@ -74,7 +74,7 @@ class Model:
 
     def complete(self, request: Json, shown: Callable[[str], None] | None = None) -> tuple[str, bool]:
         """Its text, and whether that was cut short. With `shown`, the text is streamed to it."""
-        url = setting("MODEL_URL", 'Set it in the pattern\'s "env", for example to http://127.0.0.1:11434/v1.')
+        url = setting("MODEL_URL", 'Set it in the pattern\'s "apis", with a "url" such as http://127.0.0.1:11434/v1.')
         body = request | {
             "model": setting("MODEL_NAME", "Set it in the pattern's \"env\" to the endpoint's name for the model.")
         }
@@ -89,7 +89,7 @@ class Model:
             detail = said_in(error) if isinstance(error, HTTPError) else ""
             raise Stop(
                 f"The model at {url} gave no answer ({error}{detail and ': '}{detail}). Check that it is running, that "
-                "the pattern's limits.network lists its host and port, and that MODEL_NAME and MODEL_KEY are right."
+                "the pattern has it in apis or limits.network, and that MODEL_NAME and its key are right."
             ) from None
 
     def read(self, replies: Iterable[Json], shown: Callable[[str], None] | None = None) -> tuple[str, bool]:

@@ -21,7 +21,7 @@ from ocxlib.protocol.constants import NODE_PREFIX, UNNAMED
 from ocxlib.protocol.messages import KeptFile
 from ocxlib.protocol.pages import Node
 from ocxlib.protocol.strict_json import cleaned
-from runs import cache_access, commits, credentials, leases, logs, trials
+from runs import cache_access, commits, credentials, leases, logs, trials, usage
 from runs import stdin as run_stdin
 from runs.models import Run
 
@@ -129,14 +129,17 @@ def claim(node: str, body: wire.Wire) -> wire.Assignment | None:
 
 @route(wire.LeaseId)
 def start(node: str, body: wire.LeaseId) -> wire.Progress:
-    return wire.Progress(stop=leases.start(_claim(node, body)).stop, pushed=True)
+    run = leases.start(_claim(node, body))
+    return wire.Progress(stop=run.stop, pushed=True, allowance=usage.allowance(run))
 
 
 @route(wire.Output)
 def log(node: str, body: wire.Output) -> wire.Progress:
     run = leases.held(_claim(node, body.lease_id))
     posts, turn = ("", 0) if body.after is None else run_stdin.later(run, body.after)
-    return wire.Progress(stop=run.stop, offset=logs.append(run, body.offset, body.data), posts=posts, turn=turn)
+    usage.record(run, body.tokens)
+    offset = logs.append(run, body.offset, body.data)
+    return wire.Progress(stop=run.stop, offset=offset, posts=posts, turn=turn, allowance=usage.allowance(run))
 
 
 @route(wire.ToolCall)

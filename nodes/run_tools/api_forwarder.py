@@ -3,7 +3,8 @@
 import json
 import socket
 import ssl
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from typing import Any
 from weakref import WeakSet
@@ -14,6 +15,9 @@ import httpx
 from ocxlib.errors import OcxError
 from ocxlib.protocol.apis import HOP_HEADERS, Api
 from ocxlib.sandbox.masking import Mask, MaskedSink
+
+from . import usage_formats
+from .token_meter import LONGEST_BYTES, TokenMeter
 
 _CONNECT_SECONDS = 20
 # An answer must arrive whole and readable, or a key that it repeats could not be found in it.
@@ -43,6 +47,14 @@ class _Caller:
         while isinstance(event := self.next_event(), h11.Data):
             yield bytes(event.data)
 
+    def whole_body(self) -> bytes:
+        body = bytearray()
+        for chunk in self.body():
+            body += chunk
+            if len(body) > LONGEST_BYTES:
+                raise h11.RemoteProtocolError(f"it is longer than {LONGEST_BYTES >> 20} MiB")
+        return bytes(body)
+
     def _send(self, event: h11.Event) -> None:
         self._socket.sendall(self._http.send(event) or b"")
 
@@ -66,12 +78,13 @@ class _Caller:
 
 
 class ApiForwarder:
-    def __init__(self, api: Api, key: str, seconds: int) -> None:
+    def __init__(self, api: Api, key: str, seconds: int, meter: TokenMeter) -> None:
         """Raises OcxError. `seconds` is how long the API may be silent."""
         key = key.strip()
         if not (key.isascii() and key.isprintable()):
             raise OcxError(f'The secret "{api.secret}" must be one line of ASCII to go in a header. Set it again.')
         self._mask, self._own = Mask([key] if key else []), {api.header: api.prefix + key} if api.header else {}
+        self._meter = meter
         self._sockets: WeakSet[socket.socket] = WeakSet()
         try:
             self.url = httpx.URL(api.url)
@@ -92,9 +105,10 @@ class ApiForwarder:
             request = caller.next_event()
             if b"websocket" in dict(request.headers).get(b"upgrade", b"").lower():
                 caller.refuse(426, "The node forwards no WebSocket. Use plain HTTP requests.")
+            elif note := self._meter.stop_note():
+                caller.refuse(403, note)
             else:
-                with closing(self._client.send(self._outgoing(request, caller), stream=True)) as response:
-                    self._pass_back(response, caller)
+                self._forward(request, caller)
         except (h11.RemoteProtocolError, httpx.InvalidURL, UnicodeError) as error:
             caller.refuse(400, self._mask.hide_in(f"The node cannot forward this request: {error}."))
         except httpx.HTTPError as error:
@@ -102,28 +116,35 @@ class ApiForwarder:
             message = f'The node got no answer from {self.url}: {cause}. Check that address in the pattern\'s "apis".'
             caller.refuse(502, self._mask.hide_in(message))
 
-    def _outgoing(self, request: h11.Request, caller: _Caller) -> httpx.Request:
-        has_body = dict(request.headers).keys() & {b"content-length", b"transfer-encoding"}
-        dropped = (*_NOT_SENT, *["content-length"] * (b"transfer-encoding" in has_body))
+    def _forward(self, request: h11.Request, caller: _Caller) -> None:
+        url, is_post = self.url.copy_with(raw_path=request.target), request.method.upper() == b"POST"
+        framing = dict(request.headers).keys() & {b"content-length", b"transfer-encoding"}
+        body: Iterable[bytes] | bytes = caller.body() if framing else b""
+        changed = None
+        if is_post and url.path.rstrip("/").endswith(usage_formats.SILENT_STREAMS):
+            body = (changed := usage_formats.asking_for_usage(whole := caller.whole_body())) or whole
+        dropped = (*_NOT_SENT, *["content-length"] * bool(changed or b"transfer-encoding" in framing))
         headers = httpx.Headers(_without(request.headers.raw_items(), dropped))
         headers.update({"Accept-Encoding": "identity", **self._own})
-        return httpx.Request(
-            request.method.decode(),
-            self.url.copy_with(raw_path=request.target),
-            headers=headers,
-            content=caller.body() if has_body else None,
-            extensions={"timeout": self._client.timeout.as_dict(), "trace": self._note_socket},
-        )
+        options = {"timeout": self._client.timeout.as_dict(), "trace": self._note_socket}
+        outgoing = httpx.Request(request.method.decode(), url, headers=headers, content=body, extensions=options)
+        with closing(self._client.send(outgoing, stream=True, follow_redirects=False)) as response:
+            if not {each.lower() for each in response.headers.get_list("content-encoding", True)} <= _READABLE:
+                raise httpx.DecodingError("it is compressed, and not with gzip or deflate")
+            # A GET may fetch a stored answer, whose usage is an earlier request's.
+            chunks = response.iter_bytes()
+            chunks = self._meter.read(chunks, hide_usage=bool(changed)) if is_post else chunks
+            try:
+                self._pass_back(response, chunks, caller)
+            except OSError:  # the program has hung up, and the usage comes last
+                deque(chunks if is_post else (), maxlen=0)
+                raise
 
-    def _pass_back(self, response: httpx.Response, caller: _Caller) -> None:
-        """A redirect too is only passed back."""
-        if not {each.lower() for each in response.headers.get_list("content-encoding", True)} <= _READABLE:
-            raise httpx.DecodingError("it is compressed, and not with gzip or deflate")
-        headers = _without(response.headers.raw, _NOT_RETURNED)
-        hide = self._mask.hide
+    def _pass_back(self, response: httpx.Response, chunks: Iterator[bytes], caller: _Caller) -> None:
+        headers, hide = _without(response.headers.raw, _NOT_RETURNED), self._mask.hide
         caller.begin(response.status_code, [(name, hide(value)) for name, value in headers if hide(name) == name])
         masked = MaskedSink(self._mask, caller)
-        for chunk in response.iter_bytes():
+        for chunk in filter(None, chunks):
             masked.write(chunk)
         masked.close()
         caller.end()

@@ -8,6 +8,7 @@ from pathlib import Path
 from nodes.run_tools import run_gateway
 from nodes.run_tools.api_forwarder import ApiForwarder
 from nodes.run_tools.file_tree import Tree
+from nodes.run_tools.token_meter import TokenMeter
 from ocxlib import paths
 from ocxlib.errors import OcxError
 from ocxlib.protocol import job_script, output
@@ -35,20 +36,16 @@ class Launch:
         env: dict[str, str],
         hidden: Iterable[Path],
         client: ToolClient | None = None,
-        keys: Mapping[str, str] | None = None,
+        apis: Mapping[str, ApiForwarder] | None = None,
     ) -> None:
-        """Raises if it could not run as asked. `client` is its credential. Without `keys` it gets none of its APIs."""
+        """Raises if it could not run as asked. `client` is its credential."""
         for name, content in plan.files.items():
             workspace.put(workspace.home, name, content.encode())
         workspace.home_files = plan.files
         if plan.job:
             script = job_script.text(plan.job, plan.cache).encode()
             workspace.put(workspace.root, f"bin/{job_script.PROGRAM}", script, "x")
-        apis = {
-            name: ApiForwarder(api, keys[api.secret] if api.secret else "", plan.limits.seconds)
-            for name, api in plan.apis.items()
-            if keys is not None
-        }
+        apis = apis or {}
         given = plan.env | env | run_gateway.api_variables(apis)
         if plan.limits.network:
             given = run_gateway.PROXY_VARIABLES | given
@@ -70,6 +67,13 @@ class Launch:
             return self._container.run(stdin, log, stop_note)
         with closing(self._gateway):
             return self._container.run(stdin, log, stop_note, prepare=self._gateway.open)
+
+
+def forwarders(plan: Plan, secrets: Mapping[str, str], meter: TokenMeter) -> dict[str, ApiForwarder]:
+    return {
+        name: ApiForwarder(api, secrets[api.secret] if api.secret else "", plan.limits.seconds, meter)
+        for name, api in plan.apis.items()
+    }
 
 
 def add_toolchain(workspace: Workspace, plan: Plan, stop_note: Callable[[], str]) -> None:

@@ -65,7 +65,7 @@ def result(
         exit=exit.code,
         limit=exit.limit,
         seconds=round(exit.seconds, 3),
-        usage=exit.usage | figures or None,
+        usage=figures | exit.usage or None,  # what was measured replaces what the program reports
         archive=archive,
         blocked=[storable(host) for host in mask.in_any_case().hide_in(blocked)] or None,
     )

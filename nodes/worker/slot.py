@@ -12,6 +12,7 @@ from tempfile import TemporaryFile
 
 from nodes import wire
 from nodes.run_tools.file_tree import Checkout, Tree
+from nodes.run_tools.token_meter import TokenMeter
 from nodes.run_tools.tool_dispatcher import ToolDispatcher
 from nodes.run_tools.tools import TOOLS
 from ocxlib import archives, logs
@@ -85,7 +86,7 @@ class _Run:
         self._lease_id, self._plan, self._workspace = assignment.lease_id, assignment.plan, entry.workspace
         self._stop = ""
         self._base: dict[str, File] = {}
-        self._mask = Mask([])
+        self._mask, self._meter = Mask([]), TokenMeter(self._plan.limits.tokens)
         self._dispatcher: ToolDispatcher | None = None
         self._cache = RunCache(self._workspace, self._plan, self._lease_id.project)
 
@@ -143,7 +144,9 @@ class _Run:
         env = {name: secrets[name] for name in plan.secrets}
         env |= {"OCX_RUN": self._lease_id.run, "OCX_PROJECT": project, "OCX_CHECKIN": checkin or ""}
         env |= {"OCX_BRANCH": self._assignment.branch, "OCX_TAG": self._assignment.tag}
-        return launcher.Launch(self._workspace, plan, env, hidden, self._dispatcher, secrets)
+        return launcher.Launch(
+            self._workspace, plan, env, hidden, self._dispatcher, launcher.forwarders(plan, secrets, self._meter)
+        )
 
     def _add_inputs(self) -> str:
         """Returns lines for the log."""
@@ -209,7 +212,7 @@ class _Run:
                 log.warning("It is not launched yet. %s", error)
                 time.sleep(_REPORT_SECONDS)
             else:
-                self._stop = progress.stop
+                self._stop, self._meter.allowance = progress.stop, progress.allowance
                 last.release(self._lease_id.project if progress.pushed else "")
                 return True
         return False
@@ -222,9 +225,13 @@ class _Run:
         threading.Thread(target=self._stream, args=(over, stdin), daemon=True).start()
         try:
             with self._spool_entry.log.open("ab", buffering=0) as file, closing(MaskedSink(self._mask, file)) as sink:
-                return launch.run(stdin, sink, self._stop_note)
+                exit = launch.run(stdin, sink, lambda: self._stop_note() or self._meter.stop_note())
         finally:
             over.set()
+        exit.usage |= self._meter.usage
+        if not exit.limit and exit.stop in ("", note := self._meter.stop_note()):  # also if it ended first
+            exit.stop, exit.limit = ("", "tokens") if self._meter.is_over_limit else (note, None)
+        return exit
 
     def _stop_note(self) -> str:
         if not self._stop and self._context.closing.exists():
@@ -235,11 +242,13 @@ class _Run:
         offset, behind, turn = 0, False, self._assignment.turn
         while not over.wait(0.02 if behind else _REPORT_SECONDS):
             try:
-                progress = self._spool_entry.send_output(self._context.client, offset, turn if stdin.has_room else None)
+                progress = self._spool_entry.send_output(
+                    self._context.client, offset, turn if stdin.has_room else None, self._meter.tokens
+                )
                 stdin.add(progress.posts)
                 turn = max(turn, progress.turn)
                 behind = progress.offset - offset > output.LOG_BYTES // 2
-                offset, self._stop = progress.offset, progress.stop
+                offset, self._stop, self._meter.allowance = progress.offset, progress.stop, progress.allowance
             except Gone as error:
                 self._stop = str(error)
                 return

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from nodes import wire
 from ocxlib import atomic_files, paths
+from ocxlib.protocol.apis import Tokens
 from ocxlib.protocol.output import LOG_BYTES, clip
 from ocxlib.sandbox import temp_workspace
 from ocxlib.sandbox.container import clean_up
@@ -65,11 +66,15 @@ class SpoolEntry:
     def keep(self, result: wire.Result) -> None:
         paths.write_privately(self.folder / "result.json", result.model_dump_json())
 
-    def send_output(self, client: Client, offset: int, after: int | None = None) -> wire.Progress:
+    def send_output(
+        self, client: Client, offset: int, after: int | None = None, tokens: Tokens | None = None
+    ) -> wire.Progress:
         with self.log.open("rb") as log:
             log.seek(offset)
             return client.log(
-                wire.Output(lease_id=self.lease_id, offset=offset, data=log.read(_CHUNK_BYTES), after=after)
+                wire.Output(
+                    lease_id=self.lease_id, offset=offset, data=log.read(_CHUNK_BYTES), after=after, tokens=tokens
+                )
             )
 
     def report(self, client: Client, why_no_result: str, *, continues: bool = False) -> None:

@@ -1,12 +1,12 @@
 """A pattern's `apis`: the services that its program calls through the node, which holds their keys."""
 
 import re
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from .hosts import Host
-from .schemas import StrictSchema, Text, Variable, must
+from .schemas import Schema, StrictSchema, Text, Variable, must
 
 MOST = 8
 HOP_HEADERS = ("connection", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade")
@@ -50,3 +50,24 @@ Apis = Annotated[dict[Variable, Api], Field(max_length=MOST)]
 
 def secrets_of(apis: dict[str, Api]) -> list[str]:
     return list(dict.fromkeys(api.secret for api in apis.values() if api.secret))
+
+
+Count = Annotated[int, Field(ge=0, lt=10**15)]
+
+
+class Tokens(Schema):
+    """What a node has measured, alike for every API."""
+
+    input_tokens: Count = 0
+    cached_tokens: Count = 0
+    """The part of the input that was read from a cache."""
+    output_tokens: Count = 0
+    thinking_tokens: Count = 0
+    """The part of the output that was thinking."""
+
+    def as_usage(self) -> dict[str, Any]:
+        return self.model_dump() | {"measured": True}
+
+    @classmethod
+    def in_usage(cls, usage: dict[str, Any] | None) -> Self | None:
+        return cls.read(usage) if usage and usage.get("measured") else None

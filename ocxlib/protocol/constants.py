@@ -63,6 +63,7 @@ class Kind(StrEnum):
     MERGED = "merged"
     HELD = "held"
     BRANCH = "branch"
+    CAP = "cap"
     TASK = "task"
     PACK = "pack"
     PATTERN = "pattern"

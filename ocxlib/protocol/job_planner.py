@@ -42,7 +42,7 @@ def plan(pipeline: Plan, job: Job, active: ActivePattern | None, request: dict[s
     if fixed := sorted(job.env.keys() & {*allowed.env, *allowed.secrets, *allowed.apis}):
         raise Unfit("env", f'The variable {fixed[0]} is set by the pattern {allowed.pattern}. Remove it from "env".')
     try:
-        limits = planner.limits_for(allowed.limits, job.limits, _ANYONE)
+        limits = planner.limits_for(allowed, job.limits, _ANYONE)
     except Refusal as error:
         raise Unfit("limits", str(error)) from error
     if job.image and job.image != allowed.image and not _may_pull(job.image, limits.network):

@@ -153,7 +153,7 @@ class Ended(Schema):
     seconds: float | None = None
     """How long the container lived, or the person had the run."""
     usage: dict[str, Any] | None = None
-    """`enforced_by` (`cgroups` or `polling`), peak `memory_mb`, and any `cost`, `input_tokens` and `output_tokens`."""
+    """`enforced_by` (`cgroups` or `polling`), peak `memory_mb`, and any `cost` and [tokens](container.md#tokens)."""
     log: Hash | None = None
     """The hash of the stored log."""
     files: list[KeptFile] | None = None

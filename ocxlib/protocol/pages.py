@@ -8,7 +8,7 @@ from croniter import croniter
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from . import message_finder
-from .apis import Apis, secrets_of
+from .apis import Apis, Count, secrets_of
 from .caches import Cache
 from .constants import Kind, plain_name
 from .program_io import Answer, Input, Stdin
@@ -217,6 +217,13 @@ class Branch(Page):
 
     checks: list[PatternName] = []
     approvals: Annotated[int, Field(ge=0, le=20)] = 0
+
+
+class Cap(Page):
+    kind: ClassVar = Kind.CAP
+    prefix: ClassVar = "cap/"
+
+    tokens: Count | None = None
 
 
 class Pack(Page):

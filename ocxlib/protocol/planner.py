@@ -155,7 +155,7 @@ def rights(fields: dict[str, Any], sender: Sender, active: ActivePattern | None,
         raise Refusal(f"The request is not valid: {error}. Correct it and post it again.") from error
     _check_fields(request, sender)
     pattern = Pattern(command=request.command) if request.command else _usable(request.pattern or "", active, known)
-    limits = limits_for(pattern.limits, request.limits, sender)
+    limits = limits_for(pattern, request.limits, sender)
     if pattern.person and (request.user or request.homes or request.node or request.archive):
         raise Refusal(f"{request.pattern} is for a person, so it has no run user, home, node or build. Leave that out.")
     if fields.get("apis") or request.env.keys() & pattern.apis.keys():
@@ -229,7 +229,10 @@ def _usable(name: str, active: ActivePattern | None, known: Iterable[str]) -> Pa
     return active.settings
 
 
-def limits_for(allowed: Limits, asked: Limits, sender: Sender) -> Limits:
+def limits_for(rules: Pattern | Plan, asked: Limits, sender: Sender) -> Limits:
+    allowed = rules.limits
+    if (allowed.tokens or asked.tokens) and not rules.apis:
+        raise Refusal('"limits.tokens" counts only what comes through "apis", and the pattern has none. Remove it.')
     if asked.branch and not asked.branch.startswith("ocx/"):
         raise Refusal('A request\'s "limits.branch" must begin with "ocx/". Name such a branch, or none.')
     for name, value in asked.fields().items():

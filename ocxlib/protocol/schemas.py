@@ -129,6 +129,7 @@ class Limits(StrictSchema):
     cpus: Annotated[float, Field(ge=0.01, le=4096)] | None = None
     disk_mb: Amount = 4096
     output_mb: Amount = 256
+    tokens: Amount | None = None
     network: Network = []
     no_password: bool = False
     own_thread: bool = False

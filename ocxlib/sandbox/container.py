@@ -38,6 +38,7 @@ _EXCEEDED = {
     "processes": "Started more than {} processes and threads.",
     "disk_mb": "Used more than {} MiB of disk.",
     "output_mb": "Printed more than {} MiB.",
+    "tokens": "Used more than {:,} tokens.",
 }
 
 

@@ -254,8 +254,9 @@ def test_automatic_rounds_are_bounded(repo, server, begin):
     assert not Run.objects.exclude(state="ended").exists()
 
 
-def test_a_check_with_secrets_waits_for_a_go_on_an_agents_code(repo, server, as_, begin):
-    repo.pattern("test", command=["true"], secrets=["KEY"])
+@pytest.mark.parametrize("held", [{"secrets": ["KEY"]}, {"apis": {"URL": {"url": "https://api.test"}}}])
+def test_a_check_with_secrets_waits_for_a_go_on_an_agents_code(repo, server, as_, begin, held):
+    repo.pattern("test", command=["true"], **held)
     gate(repo, checks=["test"])
     found = agents_change(server, begin)
     assert [each.state for each in found.checks] == ["needs_go"]

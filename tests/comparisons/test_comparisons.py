@@ -10,7 +10,7 @@ from comparisons.models import Comparison, Task
 from nodes import registry
 from ocxlib.protocol.messages import Protect
 from ocxlib.sandbox.workspace import Workspace
-from tests.support import block
+from tests.support import as_read, block
 from tests.support.server import mirror
 
 
@@ -39,8 +39,9 @@ def test_each_attempt_has_one_check_in_its_own_branch_and_one_check(repo, server
         node.call("start", each.lease_id)
     pushed = [node.push(each.lease_id, {"a": b"right\nand more\n"}) for each in told[:3]]
     assert len({each["branch"] for each in pushed} - {"shared"}) == 3
-    for each, outcome in zip(told, ["succeeded"] * 4, strict=True):
-        node.finish(each.lease_id, outcome, seconds=2.0, usage={"cost": 0.25})
+    measured = {"input_tokens": 900, "cached_tokens": 800, "output_tokens": 100, "thinking_tokens": 0, "measured": True}
+    for each, tokens in zip(told, [measured, {"input_tokens": 12}] * 2, strict=True):
+        node.finish(each.lease_id, seconds=2.0, usage={"cost": 0.25} | tokens)
     repo.wiki("task/mend", "Another.\n\n" + block("task", check="one"))
     server.lose_database()
     checks = [node.claim() for _ in range(3)]
@@ -65,6 +66,13 @@ def test_each_attempt_has_one_check_in_its_own_branch_and_one_check(repo, server
     assert "=two, 0 of 2" in browser.get("/projects/demo/tasks/").text
     rows = list(csv.DictReader(browser.get("/projects/demo/attempts.csv").text.lstrip("\ufeff").splitlines()))
     assert [(row["pattern"], row["seconds"]) for row in rows] == [("one", "2.0"), ("'=two", "2.0")] * 2
+    assert [(row["cached_tokens"], row["tokens_measured"]) for row in rows] == [("800", "True"), ("", "False")] * 2
+    summary = as_read(browser.get("/projects/demo/tasks/").text)
+    assert "1,000 measured" in summary
+    assert "12 reported" in summary
+    page = as_read(browser.get(asked["url"]).text)
+    assert "Tokens, measured 900 in (800 cached)" in page
+    assert "Tokens, as the program reports them 12 in" in page
     before, posts = mirror(), len(repo.said())
     server.lose_database()
     assert mirror() == before

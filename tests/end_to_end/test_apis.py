@@ -5,7 +5,7 @@ import secrets
 
 import pytest
 
-from tests.support import scripted_api
+from tests.support import as_read, block, scripted_api, wait_for
 
 KEY = f"sk-{secrets.token_hex(16)}"
 SEARCH = """
@@ -53,6 +53,7 @@ def test_an_agent_searches_for_the_key_and_does_not_find_it(stack, api):
     assert url == "http://127.0.0.1:8473/v1"
     assert json.loads(echoed) == {"got": "[secret]"}
     assert [(each.path, each.headers["X-Api-Key"]) for each in api.asked] == [("/v1/echo", KEY)]
+    wait_for(lambda: not any(stack.data.glob("nodes/local/runs/*")))
     stored = [path for path in (*stack.data.rglob("*"), stack.log, stack.repo.path) if path.is_file()]
     assert [path.name for path in stored if KEY.encode() in path.read_bytes()] == ["KEY.json"]
 
@@ -91,3 +92,46 @@ def test_the_rules_for_secrets_hold_for_an_apis_key(stack, api):
         ended = stack.ended(ask(stack, "", apis={"MODEL_URL": api.apis["MODEL_URL"] | {"secret": secret}}))
         assert ended["outcome"] == "refused"
         assert why in ended["note"]
+
+
+SPENDER = """
+import itertools, os, urllib.error, urllib.request
+print('{"input_tokens": 1, "cost": 0.5}')
+open("work.txt", "w").write("So far")
+for _ in itertools.islice(itertools.count(), CALLS):
+    try:
+        urllib.request.urlopen(os.environ["MODEL_URL"], b"{}").read()
+    except urllib.error.HTTPError:
+        pass
+"""
+
+
+def test_a_limit_and_the_cap_end_a_run_and_keep_its_work(stack, api, admin):
+    def spend(calls, **limits):
+        api.asked.clear()
+        answer = {"input_tokens": "input_tokens", "cost": "cost"}
+        return ask(stack, SPENDER.replace("CALLS", str(calls)), apis=api.apis, answer=answer, limits=limits)
+
+    api.script = lambda request: request.answer({"usage": {"input_tokens": 900, "output_tokens": 100}})
+    ended = stack.ended(run := spend(2, tokens=2000))
+    assert ended["outcome"] == "succeeded"
+    assert ended["usage"].items() >= {"input_tokens": 1800, "output_tokens": 200, "measured": True, "cost": 0.5}.items()
+    stack.settle()
+    assert "Tokens, measured 1,800 in" in as_read(admin.http.get(f"/projects/demo/runs/{run}/").text)
+
+    for calls in (None, 3):  # it would never end, or it ends by itself
+        ended = stack.ended(spend(calls, tokens=2500))
+        assert ended["outcome"] == "failed"
+        assert ended["limit"] == "tokens"
+        assert ended["note"] == 'Used more than 2,500 tokens. An admin can raise "limits.tokens".'
+        assert stack.repo.tree(ended["result"])["work.txt"][1] == b"So far"
+        assert len(api.asked) == 3
+
+    stack.repo.wiki("cap/monthly", block("cap", tokens=9500))
+    ended = stack.ended(spend(None))
+    assert ended["outcome"] == "stopped"
+    assert "passed its monthly cap" in ended["note"]
+    assert "work.txt" in stack.repo.tree(ended["result"])
+    assert len(api.asked) == 2
+    assert "has used 10,000 tokens this month" in stack.ended(spend(1))["note"]
+    stack.repo.wiki("cap/monthly", "")

@@ -42,7 +42,6 @@ def _model(_shared, tmp_path_factory):
         repo.wiki("run/ask", library.texts()["ask"])
         url = f"http://{model.host}"
         env = {
-            "MODEL_URL": f"{url}/v1",
             "MODEL_NAME": "small",
             "SEARCH_URL": f"{url}/search",
             "TRANSCRIBE_URL": f"{url}/v1",
@@ -52,6 +51,7 @@ def _model(_shared, tmp_path_factory):
             "command": ["ocx-ask"],
             "user": "agent-ask",
             "answer": {"text": "answer"},
+            "apis": {"MODEL_URL": {"url": f"{url}/v1"}},
             "limits": {"network": [model.host]},
         }
         repo.pattern("wise", env=env, files={"skills/verse.json": json.dumps(skill)}, borrow_critic=True, **same)

@@ -5,6 +5,8 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+from ocxlib.protocol.pages import Pattern
+from patterns import library
 from tests.support import free_port
 
 
@@ -63,6 +65,7 @@ def test_an_edit_is_checked_and_lands_on_its_branch(stack):
     with model(*script) as (port, asked):
         ended, log = ask_agent(stack, port, CHECK_PATTERN="french", MODEL_KEY="key")
     assert ended["outcome"] == "succeeded", log
+    assert "measured" not in ended["usage"]
     result = {"type": "result", "answer": "Fait. The check passes.", "input_tokens": 400, "output_tokens": 28}
     assert json.loads(log.splitlines()[-1]) == result
     texts = [repo.fossil("cat", "hello.txt", "-r", each, "-R", repo.path) for each in ("trunk", ended["result"])]
@@ -97,3 +100,16 @@ def test_an_unreachable_model_is_explained(stack):
     assert f"The model at http://127.0.0.1:{port}/v1 gave no answer" in log
     assert "Check that it is running" in log
     assert "Traceback" not in log
+
+
+def test_the_librarys_pattern_calls_its_model_through_the_node(stack):
+    stack.ocx("secret", "set", "MODEL_KEY", stdin="kept outside")
+    settings = Pattern.from_text(library.texts()["local-model"]).fields()
+    with model(edit("Hello", "Hola"), {"tool": "done", "answer": "Hecho."}) as (port, asked):
+        key = {"secret": "MODEL_KEY", "header": "Authorization", "prefix": "Bearer "}
+        settings["apis"]["MODEL_URL"] = {"url": f"http://127.0.0.1:{port}/v1", **key}
+        stack.repo.pattern("local-model", **settings)
+        ended = stack.ended(stack.repo.ask(pattern="local-model", prompt="Put hello.txt into Spanish."))
+    assert ended["outcome"] == "succeeded"
+    assert ended["usage"].items() >= {"input_tokens": 200, "output_tokens": 14, "measured": True}.items()
+    assert {(each["path"], each["key"]) for each in asked} == {("/v1/chat/completions", "Bearer kept outside")}

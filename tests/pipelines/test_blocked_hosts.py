@@ -64,6 +64,7 @@ def test_what_cannot_be_listed_or_was_not_blocked_is_not_added(repo, server):
         ("10.0.0.5:5432", {}, "private network"),
         ("db.internal:5432", {}, "private network"),
         ("example.org:443", {"secrets": ["KEY"]}, "the secret KEY"),
+        ("example.org:443", {"apis": {"URL": {"url": "https://api.test"}}}, "the answers of https://api.test"),
         ("example.org:443", {"homes": ["login"]}, "the home login"),
     ],
 )

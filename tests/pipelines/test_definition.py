@@ -26,6 +26,8 @@ jobs:
         ("env: {MODE: loose}", "The variable MODE is set by the pattern"),
         ("env: {KEY: mine}", "The variable KEY is set by the pattern"),
         ("secrets: [OTHER]", 'unknown key "secrets"'),
+        ("env: {URL: mine}", "The variable URL is set by the pattern"),
+        ("apis: {}", 'unknown key "apis"'),
         ("pattern: keys", "does not lend its rights to ci"),
         ("pattern: missing", "does not lend its rights to ci"),
     ],
@@ -34,7 +36,8 @@ def test_the_file_cannot_loosen_the_pattern(server, job, cause):
     server.repo.pattern("keys", command=["true"], secrets=["OTHER"])
     limits = {"seconds": 60, "network": ["example.org"]}
     text = f"jobs:\n  a:\n    steps: [x]\n    {job}\n"
-    note = server.refusal(ask(server, text, "admin", limits=limits, env={"MODE": "strict"}, secrets=["KEY"]))
+    given = {"env": {"MODE": "strict"}, "secrets": ["KEY"], "apis": {"URL": {"url": "https://api.test"}}}
+    note = server.refusal(ask(server, text, "admin", limits=limits, **given))
     assert note.startswith("ci.yml, line 4: ")
     assert cause in note
 
@@ -181,3 +184,12 @@ def test_an_attempt_is_judged_by_the_original_file_and_its_scripts(server, right
     assert check.checkin == Run.objects.get(hash=attempt.run).ended["result"]
     assert check.plan.protect.covers("verify.sh")
     assert check.plan.protect.covers("ci.yml")
+
+
+def test_only_the_job_that_names_a_pattern_gets_its_apis(server):
+    server.repo.pattern("keys", jobs_of=["ci"], apis={"URL": {"url": "https://api.test", "secret": "A", "header": "B"}})
+    ask(server, PUBLISHING)
+    test = claim_all(server)["test"]
+    assert test.plan.apis == {}
+    finish(server, test)
+    assert claim_all(server)["publish"].plan.all_secrets == ["A"]

@@ -203,6 +203,7 @@ def test_a_newer_check_in_stops_only_what_its_branch_started(repo, server, setti
     ("fields", "branch", "is_stopped"),
     [
         ({"secrets": ["KEY"]}, "fix", False),
+        ({"apis": {"URL": {"url": "https://api.test"}}}, "fix", False),
         ({"cancel_superseded": "never"}, "fix", False),
         ({"cancel_superseded": "always", "secrets": ["KEY"]}, "trunk", True),
     ],

@@ -57,6 +57,7 @@ PAGES = {
     "pipeline-schema": EVERYONE,
     "pipeline-set-up": ADMINS,
     "memory": DEVELOPERS,
+    "usage": DEVELOPERS,
     "run-work": DEVELOPERS,
     "app-history": READERS,
     "app-log": DEVELOPERS,
@@ -76,6 +77,7 @@ FORMS = {
     **dict.fromkeys(["run-take", "task-compare", "answer-ask", "memory-decide"], DEVELOPERS),
     **dict.fromkeys(["app-reject", "app-delete"], ADMINS),
     "pack-approve": ADMINS,
+    "usage-cap": ADMINS,
     "run-retry": DEVELOPERS,
     "run-allow-host": ADMINS,
 }

@@ -2,9 +2,11 @@
 
 import base64
 import gzip
+import json
 import socket
 import socketserver
 import ssl
+import struct
 import subprocess
 import threading
 import zlib
@@ -14,6 +16,7 @@ import httpx
 import pytest
 
 from nodes.run_tools.api_forwarder import ApiForwarder
+from nodes.run_tools.token_meter import TokenMeter
 from ocxlib.errors import OcxError
 from ocxlib.protocol.apis import Api
 from tests.support import free_port, scripted_api, wait_for
@@ -36,14 +39,15 @@ def client_of():
             with suppress(OSError):
                 self.server.forwarder.serve(self.connection, b"".join(iter(self.rfile.readline, b"\r\n")) + b"\r\n")
 
-    def client(url):
+    def client(url, limit=None):
+        meter = TokenMeter(limit)
         server = stack.enter_context(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler))
         settings = Api(url=url, secret="KEY", header="Authorization", prefix="Bearer ")
-        server.forwarder = stack.enter_context(closing(ApiForwarder(settings, f"{KEY}\n", 60)))
+        server.forwarder = stack.enter_context(closing(ApiForwarder(settings, f"{KEY}\n", 60, meter)))
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         stack.callback(server.shutdown)
         made = httpx.Client(base_url=f"http://127.0.0.1:{server.server_address[1]}", trust_env=False, timeout=60)
-        made.forwarder = server.forwarder
+        made.forwarder, made.meter = server.forwarder, meter
         return stack.enter_context(made)
 
     with ExitStack() as stack:
@@ -177,5 +181,54 @@ def test_https_goes_through_the_nodes_proxy_and_checks_the_certificate(tmp_path,
 @pytest.mark.parametrize("key", ["two\nlines", "pasted\u200bkey"])
 def test_a_key_that_fits_no_header_is_refused_without_being_shown(key):
     with pytest.raises(OcxError, match='"KEY" must be one line of ASCII') as refused:
-        ApiForwarder(Api(url="http://127.0.0.1:1", secret="KEY", header="Key"), key, 1)
+        ApiForwarder(Api(url="http://127.0.0.1:1", secret="KEY", header="Key"), key, 1, TokenMeter(None))
     assert key not in str(refused.value)
+
+
+USAGE = {"prompt_tokens": 90, "completion_tokens": 10}
+TEXT = b'data: {"choices": [{"delta": {"content": "Hi"}}], "usage": null}\n\n'
+LAST = b"data: %s\n\n" % json.dumps({"choices": [], "usage": USAGE}).encode()
+
+
+def test_a_compressed_answer_is_measured_and_the_limit_stops_the_next_request(api, client_of):
+    api.script = lambda request: request.answer(
+        gzip.compress(json.dumps({"usage": USAGE}).encode()), Content_Encoding="gzip"
+    )
+    client = client_of(api.url, limit=100)
+    assert client.get("/stored").json() == {"usage": USAGE}
+    assert client.meter.tokens is None
+    assert [client.post("/").status_code for _ in range(3)] == [200, 200, 403]
+    assert "more than the 100 tokens" in client.post("/").text
+    assert client.meter.tokens.input_tokens == 180
+    assert len(api.asked) == 3
+
+
+@pytest.mark.parametrize("options", [None, {"include_usage": False}, {"include_usage": True}])
+def test_a_stream_is_measured_even_if_the_program_asks_for_no_usage(api, client_of, options):
+    def stream(request):
+        wanted = (json.loads(request.body).get("stream_options") or {}).get("include_usage")
+        request.answer(iter([TEXT + LAST[:9], LAST[9:], b"data: [DONE]\n\n"] if wanted else [TEXT]))
+
+    api.script, client = stream, client_of(api.url)
+    response = client.post("/v1/chat/completions", json={"stream": True, "model": "é", "stream_options": options})
+    assert response.content == TEXT + LAST * bool(options and options["include_usage"]) + b"data: [DONE]\n\n"
+    assert json.loads(api.asked[0].body)["model"] == "é"
+    assert client.meter.tokens.output_tokens == 10
+
+
+def test_hanging_up_before_the_usage_hides_nothing(api, client_of):
+    gone = threading.Event()
+
+    def stream():
+        yield TEXT
+        gone.wait(60)
+        yield from [TEXT] * 100
+        yield LAST
+
+    api.script, client = lambda request: request.answer(stream()), client_of(api.url)
+    with socket.create_connection(("127.0.0.1", client.base_url.port)) as connection:
+        connection.sendall(b"POST / HTTP/1.1\r\nHost: a\r\n\r\n")
+        connection.recv(1)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    gone.set()
+    assert wait_for(lambda: client.meter.tokens).input_tokens == 90

@@ -1,0 +1,105 @@
+"""Count a run's tokens, from the answers that the node forwards to it."""
+
+import codecs
+import json
+import re
+import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ocxlib.protocol.apis import Tokens
+
+from . import usage_formats
+
+LONGEST_BYTES = 64 << 20
+"""Of a JSON answer, or of one event. A longer one is passed on unread."""
+_JSON = (b"{", b"[")
+_END_OF_EVENT = re.compile(rb"\n\r?\n|\r\r")
+_OVER_CAP = "The project has passed its monthly cap of tokens. An admin can raise the cap on the Usage page."
+
+
+class TokenMeter:
+    def __init__(self, limit: int | None) -> None:
+        self._limit, self._guard, self._sums = limit, threading.Lock(), Counter[str]()
+        self.allowance: int | None = None
+        """What the project's cap leaves for this run. The server keeps it up to date."""
+
+    @property
+    def tokens(self) -> Tokens | None:
+        """None until an answer has stated its usage."""
+        with self._guard:
+            return Tokens(**self._sums) if "input_tokens" in self._sums else None
+
+    @property
+    def usage(self) -> dict[str, object]:
+        """For `ended`."""
+        unmeasured = self._sums["unmeasured"]
+        return (tokens.as_usage() if (tokens := self.tokens) else {}) | (
+            {"unmeasured": unmeasured} if unmeasured else {}
+        )
+
+    @property
+    def _total(self) -> int:
+        return self._sums["input_tokens"] + self._sums["output_tokens"]
+
+    @property
+    def is_over_limit(self) -> bool:
+        return self._limit is not None and self._total > self._limit
+
+    def stop_note(self) -> str:
+        if self.is_over_limit:
+            return f'The run has used more than the {self._limit} tokens of its "limits.tokens".'
+        return _OVER_CAP if (allowance := self.allowance) is not None and self._total > allowance else ""
+
+    def _replace(self, before: dict[str, int], now: dict[str, int]) -> None:
+        with self._guard:
+            self._sums.update({name: now.get(name, 0) - before.get(name, 0) for name in {*before, *now}})
+
+    def read(self, answer: Iterable[bytes], *, hide_usage: bool = False) -> Iterator[bytes]:
+        """Passes the answer on. A part is counted before the program has it, so no next request slips past a limit."""
+        counts: usage_formats.Counts = {}
+        added: dict[str, int] = {}
+        for chunk, events in _parts(answer, by_event=hide_usage):
+            for event in events:
+                if found := usage_formats.counts_in(event):
+                    counts |= {path: max(count, counts.get(path, 0)) for path, count in found.items()}
+                if found or (not added and usage_formats.is_from_model(event)):
+                    now = tokens.model_dump() if (tokens := usage_formats.tokens_of(counts)) else {"unmeasured": 1}
+                    self._replace(added, added := now)
+            if not (hide_usage and any(map(usage_formats.is_only_usage, events))):
+                yield chunk
+
+
+def _parts(answer: Iterable[bytes], by_event: bool) -> Iterator[tuple[bytes, list[dict[str, Any]]]]:
+    """The answer's bytes, and the objects that they complete. It is JSON or server-sent events, whatever it claims."""
+    held, first = bytearray(), b""
+    for chunk in answer:
+        first = first or chunk.lstrip(codecs.BOM_UTF8 + b" \t\r\n")[:1]
+        searched = max(len(held) - 2, 0)
+        held += chunk
+        while first not in _JSON and (end := _END_OF_EVENT.search(held, searched)):
+            event, searched = bytes(held[: end.end()]), 0
+            del held[: len(event)]
+            yield event * by_event, _objects(_data_of(event))
+        if not by_event:
+            yield chunk, []
+        if len(held) > LONGEST_BYTES:
+            yield bytes(held) * by_event, []
+            held.clear()
+    rest = bytes(held)
+    yield b"", _objects(rest) if first in _JSON else []
+    yield rest * by_event, [] if first in _JSON else _objects(_data_of(rest))
+
+
+def _data_of(event: bytes) -> bytes:
+    lines = event.removeprefix(codecs.BOM_UTF8).splitlines()
+    return b"\n".join(line.removeprefix(b"data:") for line in lines if line.startswith(b"data:"))
+
+
+def _objects(text: bytes) -> list[dict[str, Any]]:
+    try:
+        value = json.loads(text.decode("utf-8-sig", errors="replace"))
+    except (ValueError, RecursionError):
+        return []
+    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict)]
