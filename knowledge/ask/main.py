@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from nodes.guest.clients import TEXT, Refused, Stop, record, tool
+from nodes.guest.model import TooLong
 
 from . import actions, retrieval, roles, router, verification
 from .actions import QuestionContext
@@ -18,6 +19,7 @@ _NOTHING = "I found nothing relevant to this question in what you may read. Try 
 _NO_MODEL = "No model is configured, so this is no answer. These are the best passages."
 _GREETING = "Hello. Ask me about this project, and I will answer from its pages, with the sources."
 _PASSAGE_CHARACTERS = 700
+_SHORTENINGS = 3
 _QUESTION_CHARACTERS = 4000
 _GATHER_FOR = {"read_file": ("files", "documents"), "fetch_url": ("web",), "search_web": ("web",)}
 
@@ -43,13 +45,23 @@ class Answerer:
         if route == "run_code" and (code := self._code()):
             return actions.run_code(code)
         skill = known.get(route) or Skill(KNOWLEDGE, "", "", gather=_GATHER_FOR.get(route, PLAIN.gather))
-        text = self._grounded(skill)
+        text = self._fitted(skill)
         cut = [
             f"Only the first {CHARACTERS:,} characters of {_title(each)} were read."
             for each in self.sources
             if each.is_cut
         ]
         return "\n\n".join([text, *self._errors, *cut])
+
+    def _fitted(self, skill: Skill) -> str:
+        """A token can be a single character, as in Chinese. Then the model gets less of each source."""
+        for _ in range(_SHORTENINGS):
+            with suppress(TooLong):
+                return self._grounded(skill)
+            emit("step", text="The sources do not fit the model's context, so they are shortened.")
+            self._model.room //= 2
+            self._errors.clear()
+        return self._grounded(skill)
 
     def _code(self) -> str:
         if self._context.code:

@@ -4,24 +4,34 @@ import json
 import os
 import re
 import time
-from contextlib import suppress
+from functools import cached_property
 
-from nodes.guest.clients import Json, Model, number, request_for
+from nodes.guest.clients import Json, number
+from nodes.guest.model import Answer, Model, request_for
 
 _STREAM_SECONDS = 0.15
+_TOKENS = 700
+_USUAL_CONTEXT = 8192
+"""Also the most that is filled unasked, since more costs time or money."""
 
 
 def emit(kind: str, **fields: object) -> None:
     print(json.dumps({"type": kind, **fields}), flush=True)
 
 
-class ModelClient(Model):
+class ModelClient:
     def __init__(self) -> None:
-        super().__init__()
         self.is_configured = bool(os.environ.get("MODEL_URL", "").strip())
-        self._tokens = number("MODEL_TOKENS", 700)
-        # The Critic's call is the longest: the pages, the draft, and its own answer. A token is about three characters.
-        self.room = max(number("MODEL_CONTEXT", 8192) - 2 * self._tokens - 600, 400) * 3
+        self._model = Model.from_variables(_TOKENS) if self.is_configured else Model("", "", "", _TOKENS)
+        self.usage, self.read = self._model.usage, self._model.read
+
+    @cached_property
+    def room(self) -> int:
+        """For the sources, in characters, of which a token is about three. The asker lowers it if that was too many."""
+        context = (self.is_configured and self._model.context) or _USUAL_CONTEXT
+        context = context if os.environ.get("MODEL_CONTEXT") else min(context, _USUAL_CONTEXT)
+        # The Critic's call is the longest: the pages, the draft, and its own answer.
+        return max(context - 2 * min(number("MODEL_TOKENS", _TOKENS), context // 3) - 600, 400) * 3
 
     def request(
         self, role: str, system: str, said: str, schema: Json | None = None, examples: tuple[tuple[str, Json], ...] = ()
@@ -29,15 +39,13 @@ class ModelClient(Model):
         messages = [{"role": "system", "content": f"You are the {role}. {system}"}]
         for question, answer in examples:
             messages += [{"role": "user", "content": question}, {"role": "assistant", "content": json.dumps(answer)}]
-        return request_for(
-            [*messages, {"role": "user", "content": said}], schema, role.lower(), max_tokens=self._tokens
-        )
+        return request_for([*messages, {"role": "user", "content": said}], schema, role.lower())
 
     def choose(self, request: Json) -> Json:
-        return parsed(self.complete(request)[0])
+        return self._model.complete(request).as_object()
 
     def write(self, request: Json) -> str:
-        return _finished(*self.complete(request))
+        return _finished(self._model.complete(request))
 
     def stream(self, request: Json) -> str:
         pending, emitted_at = [], 0.0
@@ -50,22 +58,10 @@ class ModelClient(Model):
                 pending.clear()
                 emitted_at = time.monotonic()
 
-        return _finished(*self.complete(request, show))
+        return _finished(self._model.complete(request, show))
 
 
-def _without_thoughts(text: str) -> str:
-    return re.sub(r"^\s*<think>.*?(</think>|$)", "", text, flags=re.DOTALL).strip()
-
-
-def _finished(text: str, is_cut: bool) -> str:
+def _finished(answer: Answer) -> str:
     """With each citation in the one form that is checked."""
-    text = re.sub(r"(?i)(?:\[sources? |【)(\d[\d, ]*)[\]】]", r"[\1]", _without_thoughts(text))
-    return text + " …" * (is_cut and bool(text))
-
-
-def parsed(text: str) -> Json:
-    """Nothing, if the model ignored the schema."""
-    with suppress(ValueError, RecursionError):
-        if isinstance(found := json.loads(re.sub(r"^```\w*|```$", "", _without_thoughts(text))), dict):
-            return found
-    return {}
+    text = re.sub(r"(?i)(?:\[sources? |【)(\d[\d, ]*)[\]】]", r"[\1]", answer.text)
+    return text + " …" * (answer.is_cut and bool(text))

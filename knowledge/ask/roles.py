@@ -1,9 +1,9 @@
 """The Expert drafts, the Critic flags, and the Synthesizer writes without seeing a source."""
 
-from nodes.guest.clients import TEXT, Json, Refused, record, tool
+from nodes.guest.clients import TEXT, Json, Refused, one_of, record, tool
 
 from . import verification
-from .model_client import ModelClient, emit, parsed
+from .model_client import ModelClient, emit
 from .router import Skill
 from .sources import Source, quoted
 
@@ -47,7 +47,7 @@ class _Critic:
         if self._may_borrow:
             try:
                 lent = tool("borrow_critic", request=request)
-                if lent["node"] and "flags" in (review := parsed(self._model.read([lent["reply"]])[0])):
+                if lent["node"] and "flags" in (review := self._model.read([lent["reply"]]).as_object()):
                     self.where = f"on node {lent['node']}"
                     return review
                 if lent["node"]:
@@ -63,12 +63,12 @@ def review(model: ModelClient, question: str, sources: list[Source], text: str) 
     emit("step", text="The Critic is reviewing.")
     sentences, critic, fetched = dict(enumerate(verification.sentences(text), 1)), _Critic(model), list[int]()
     numbered = "\n".join(f"Sentence {number}: {each}" for number, each in sentences.items())
-    flags = {"type": "array", "items": record(sentence={"enum": list(sentences)}, why=TEXT), "maxItems": len(sentences)}
+    flags = {"type": "array", "items": record(sentence=one_of(list(sentences)), why=TEXT), "maxItems": len(sentences)}
     while True:
         cut = [number for number, each in enumerate(sources, 1) if each.part != each.text and number not in fetched]
         offered = cut if len(fetched) < _FETCHES else []
         shown = _with_whole(sources, fetched, text, model.room) if fetched else _shown(sources)
-        schema = record(fetch={"enum": [0, *offered]}, flags=flags)
+        schema = record(fetch=one_of([0, *offered]), flags=flags)
         said = critic.ask(model.request("Critic", _CRITIC, f"{shown}\n\nQuestion: {question}\n\n{numbered}", schema))
         if said.get("fetch") not in offered:
             break

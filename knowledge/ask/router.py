@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
-from nodes.guest.clients import Json, Stop, record
+from nodes.guest.clients import Json, Stop, one_of, record
 
 from .actions import COURTESIES, QuestionContext
 from .model_client import ModelClient
@@ -101,5 +101,5 @@ def route(model: ModelClient, context: QuestionContext, known: dict[str, Skill])
     choices |= {name: skill.description for name, skill in known.items()}
     menu = "\n".join(f"{name}: {text}" for name, text in choices.items())
     system = f"Choose how to handle the message. When in doubt, choose {KNOWLEDGE}. Answer in JSON.\n{menu}"
-    chosen = model.choose(model.request("Router", system, question, record(route={"enum": list(choices)}), _EXAMPLES))
+    chosen = model.choose(model.request("Router", system, question, record(route=one_of(list(choices))), _EXAMPLES))
     return next((name for name in choices if name == chosen.get("route")), KNOWLEDGE)

@@ -5,13 +5,17 @@ import json
 import os
 import re
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
-from .clients import TEXT, Json, Model, Refused, Stop, number, record, request_for, tool
+from .clients import TEXT, Json, Refused, Stop, number, one_of, record, tool
+from .model import Answer, Model, TooLong, request_for
 
 MOST_CHOICES = 200  # a longer enum makes a slow grammar
 MOST_FILES = 2000
 MOST_POSTS = 5
+MOST_CHARACTERS, FEWEST_CHARACTERS = 8000, 400
 SYSTEM = """You do a task in a project, one action at a time. Answer in JSON. The tools:
 read(path), more(path): show a file, or its next part
 list(path), search(text), diff(): look around
@@ -53,57 +57,94 @@ def all_files() -> list[str]:
 
 
 def shape(name: str, **fields: Json) -> Json:
-    return record(tool={"const": name}, **fields)
+    return record(tool=one_of([name]), **fields)
 
 
 class Agent:
-    def __init__(self) -> None:
+    def __init__(self, model: Model) -> None:
         self.task = ""
         self.files: list[str] = []
         self.seen: dict[str, str] = {}
         self.unfinished: set[str] = set()
         self.tried: set[str] = set()  # left on offer, a small model picks a refused line again and again
         self.check = ""
-        self.model = Model()
+        self.model = model
+        self.characters = min(model.context or MOST_CHARACTERS, MOST_CHARACTERS)  # that is about a third of it
+        """The most that one look shows."""
+        self.look: Callable[[], str] | None = None
+        """Gives the last message again, if that was a look."""
         self.messages = [{"role": "system", "content": SYSTEM}]
         for path, text, task, old, new in EXAMPLES:
             self.remember("user", f"Files: {path}\n\n{path}:\n```\n{text}\n```\n\nTask: {task}")
             self.remember("assistant", json.dumps({"action": {"tool": "edit", "path": path, "old": old, "new": new}}))
             self.remember("user", f"Changed {path}. Is that all?")
             self.remember("assistant", json.dumps({"action": {"tool": "done", "answer": f"Changed {path}."}}))
+        self.first_turn = len(self.messages)
 
     def remember(self, role: str, content: str) -> None:
         self.messages.append({"role": role, "content": content})
 
     def schema(self) -> Json:
         """Offers only what can work now: files that exist, and lines that were shown and occur once."""
-        path = {"enum": self.files} if 0 < len(self.files) <= MOST_CHOICES else TEXT
+        path = one_of(self.files) if 0 < len(self.files) <= MOST_CHOICES else TEXT
         shapes = [shape("read", path=path), shape("list", path=TEXT), shape("search", text=TEXT), shape("diff")]
-        shapes += [shape("more", path={"const": name}) for name in sorted(self.unfinished)]
+        shapes += [shape("more", path=one_of([name])) for name in sorted(self.unfinished)]
         for name, text in self.seen.items():
             lines = [line for line in map(str.strip, text.splitlines()) if line and text.count(line) == 1]
             lines = [line for line in lines if line not in self.tried] or lines
-            old = {"enum": lines} if 0 < len(lines) <= MOST_CHOICES else TEXT
-            shapes.append(shape("edit", path={"const": name}, old=old, new=TEXT))
-            shapes.append(shape("replace", path={"const": name}, old=TEXT, new=TEXT))
+            old = one_of(lines) if 0 < len(lines) <= MOST_CHOICES else TEXT
+            shapes.append(shape("edit", path=one_of([name]), old=old, new=TEXT))
+            shapes.append(shape("replace", path=one_of([name]), old=TEXT, new=TEXT))
         shapes += [shape("write", path=TEXT, text=TEXT), shape("done", answer=TEXT)]
         return record(action={"anyOf": shapes})  # some endpoints refuse anyOf at the top
 
+    def fitted(self, temperature: float) -> Answer:
+        """To fit the context it forgets the oldest step, or else shows less, or else drops the examples."""
+        while True:
+            try:
+                return self.model.complete(request_for(self.messages, self.schema(), "action", temperature))
+            except TooLong:
+                last = self.messages[-1]
+                if len(self.messages) > self.first_turn + 1:
+                    del self.messages[self.first_turn : self.first_turn + 2]
+                    last["content"] += f"\n\nTask: {self.task}" * (not last["content"].endswith(self.task))
+                elif self.look and self.characters // 2 >= FEWEST_CHARACTERS:
+                    self.characters //= 2
+                    last["content"] = self.shown(self.look)
+                elif self.first_turn > 1:
+                    del self.messages[1 : self.first_turn]
+                    self.first_turn = 1
+                else:
+                    raise
+                print("That does not fit the model's context, so it is told less.", flush=True)
+
     def ask(self, temperature: float) -> Json:
-        options = {"temperature": temperature, "max_tokens": number("MODEL_TOKENS", 2000)}
-        text, is_cut = self.model.complete(request_for(self.messages, self.schema(), "action", **options))
-        if is_cut:
+        answer, self.look = self.fitted(temperature), None
+        if answer.is_cut:
             self.remember("assistant", "...")  # some chat templates need the roles to alternate
-            raise Refused("That answer was too long. Take a smaller step.")
-        try:
-            action = dict(json.loads(text)["action"])
-        except (ValueError, LookupError, TypeError):
-            raise Stop("The model ignored the answer's schema. Use one that supports json_schema.") from None
+            raise Refused(f"That answer was too long: MODEL_TOKENS allows {self.model.tokens}. Take a smaller step.")
+        if not isinstance(action := answer.as_object().get("action"), dict):
+            raise Stop("The model ignored the answer's schema. Use one that supports json_schema.")
         self.remember("assistant", json.dumps({"action": action}, ensure_ascii=False))
         return action
 
+    def shown(self, look: Callable[[], str]) -> str:
+        text, self.look = look(), look
+        return f"{text or 'Nothing found.'}\n\nTask: {self.task}"
+
+    def clipped(self, text: str) -> str:
+        return text[: self.characters] + "\nThere is more." * (len(text) > self.characters)
+
+    def opening(self, paths: list[str]) -> str:
+        names = self.files[: min(MOST_CHOICES, self.characters // 40)]
+        shown = [f"Files: {', '.join(names)}" + ", and more" * (names != self.files)]
+        for path in paths:
+            with suppress(Refused):  # it may be binary
+                shown.append(self.read(path))
+        return "\n\n".join(shown)
+
     def read(self, path: str, before: str = "") -> str:
-        part = tool("file_read", path=path, offset=len(before))
+        part = tool("file_read", path=path, offset=len(before), characters=self.characters)
         self.seen[path] = before + part["text"]
         (self.unfinished.add if part["more"] else self.unfinished.discard)(path)
         return f"{path}:\n```\n{part['text'].rstrip()}\n```" + "\nThere is more." * bool(part["more"])
@@ -122,7 +163,10 @@ class Agent:
         return sorted(scores, key=lambda path: -scores[path])[:1]
 
     def changed(self, path: str) -> str:
+        known = len(self.seen.get(path, ""))
         self.read(path)
+        while path in self.unfinished and len(self.seen[path]) < known:
+            self.read(path, self.seen[path])
         self.tried.clear()
         self.files = sorted({*self.files, path})
         if not (pattern := os.environ.get("CHECK_PATTERN")):
@@ -148,17 +192,17 @@ class Agent:
                     raise Refused(f"{path} exists. Read it first, to its end.")
                 return self.changed(tool("file_write", path=path, text=text)["path"])
             case {"tool": "read" | "more" as name, "path": path}:
-                shown = self.read(path, self.seen.get(path, "") if name == "more" else "")
+                return self.shown(partial(self.read, path, self.seen.get(path, "") if name == "more" else ""))
             case {"tool": "list", "path": path}:
-                shown = rows(tool("file_list", path=path), "files")
+                text = rows(tool("file_list", path=path), "files")
             case {"tool": "search", "text": text}:
-                shown = rows(tool("file_search", text=text), "matches")
+                text = rows(tool("file_search", text=text), "matches")
             case {"tool": "diff"}:
                 diff = tool("file_diff")
-                shown = diff["text"] + "\nThe diff goes on. Read the files for the rest." * bool(diff["more"])
+                text = diff["text"] + "\nThe diff goes on. Read the files for the rest." * bool(diff["more"])
             case _:
                 raise Refused("That is not one of the tools.")
-        return f"{shown or 'Nothing found.'}\n\nTask: {self.task}"
+        return self.shown(partial(self.clipped, text))
 
     def work(self, run: Json) -> str:
         prompt, posts = run.get("prompt") or "", [each["text"] for each in run["thread"]]
@@ -168,12 +212,7 @@ class Agent:
             print(f"The model gets only the last {MOST_POSTS} of the thread's {len(earlier)} posts.", flush=True)
         steps = number("MODEL_STEPS", 8)
         self.files = all_files()
-        listing = f"Files: {', '.join(self.files[:MOST_CHOICES])}" + ", and more" * (len(self.files) > MOST_CHOICES)
-        shown = [listing]
-        for path in self.likely_files():
-            with suppress(Refused):  # it may be binary
-                shown.append(self.read(path))
-        message, temperature = "\n\n".join([*shown, f"Task: {self.task}"]), 0.0
+        message, temperature = self.shown(partial(self.opening, self.likely_files())), 0.0
         for step in range(1, steps + 1):
             self.remember("user", message)
             try:
@@ -191,11 +230,12 @@ class Agent:
 
 
 def main() -> int:
-    agent = Agent()
+    usage: dict[str, int] = {}
     try:
-        answer, status = agent.work(json.loads(sys.stdin.readline())), 0
+        usage = (model := Model.from_variables(tokens=2000)).usage
+        answer, status = Agent(model).work(json.loads(sys.stdin.readline())), 0
     except (Stop, Refused) as error:
         answer, status = str(error), 1
         print(answer)
-    print(json.dumps({"type": "result", "answer": answer, **agent.model.usage}))
+    print(json.dumps({"type": "result", "answer": answer, **usage}))
     return status

@@ -1,8 +1,7 @@
-"""What `ocx-agent` and `ocx-ask` share: their settings, OCX's tools, and an OpenAI-compatible model."""
+"""What `ocx-agent` and `ocx-ask` share: their settings, and OCX's tools."""
 
 import json
 import os
-from collections.abc import Callable, Iterable
 from http.client import HTTPException, HTTPResponse
 from typing import Any
 from urllib.error import HTTPError
@@ -37,6 +36,11 @@ def record(**fields: Json) -> Json:
     return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
 
 
+def one_of(choices: list[str] | list[int]) -> Json:
+    """OpenAI's strict schemas need the type too."""
+    return {"type": "string" if isinstance(choices[0], str) else "integer", "enum": choices}
+
+
 def send(url: str, body: bytes, key: str = "", kind: str = "application/json") -> HTTPResponse:
     headers = {"Content-Type": kind} | ({"Authorization": f"Bearer {key}"} if key else {})
     response: HTTPResponse = urlopen(Request(url, body, headers))  # the run's time limit ends a wait
@@ -61,55 +65,3 @@ def said_in(error: HTTPError) -> str:
         return str(json.loads(text)["detail"])
     except (ValueError, LookupError, TypeError):
         return text[:500]
-
-
-def request_for(messages: list[Json], schema: Json | None, name: str, **more: object) -> Json:
-    form = {"type": "json_schema", "json_schema": {"name": name, "strict": True, "schema": schema}}
-    return {"messages": messages, "temperature": 0, **more} | ({"response_format": form} if schema else {})
-
-
-class Model:
-    def __init__(self) -> None:
-        self.usage = {"input_tokens": 0, "output_tokens": 0}
-
-    def complete(self, request: Json, shown: Callable[[str], None] | None = None) -> tuple[str, bool]:
-        """Its text, and whether that was cut short. With `shown`, the text is streamed to it."""
-        url = setting("MODEL_URL", 'Set it in the pattern\'s "apis", with a "url" such as http://127.0.0.1:11434/v1.')
-        body = request | {
-            "model": setting("MODEL_NAME", "Set it in the pattern's \"env\" to the endpoint's name for the model.")
-        }
-        body |= {"stream": True, "stream_options": {"include_usage": True}} if shown else {}
-        try:
-            with send(
-                f"{url.rstrip('/')}/chat/completions", json.dumps(body).encode(), os.environ.get("MODEL_KEY", "")
-            ) as response:
-                is_stream = response.headers.get_content_type() == "text/event-stream"
-                return self.read(_events(response) if is_stream else [json.load(response)], shown)
-        except (OSError, HTTPException, ValueError, LookupError, TypeError, AttributeError) as error:
-            detail = said_in(error) if isinstance(error, HTTPError) else ""
-            raise Stop(
-                f"The model at {url} gave no answer ({error}{detail and ': '}{detail}). Check that it is running, that "
-                "the pattern has it in apis or limits.network, and that MODEL_NAME and its key are right."
-            ) from None
-
-    def read(self, replies: Iterable[Json], shown: Callable[[str], None] | None = None) -> tuple[str, bool]:
-        """One whole reply, or the parts of a stream."""
-        text, reason, usage = "", None, Json()
-        for reply in replies:
-            usage = reply.get("usage") or usage
-            for choice in reply["choices"][:1]:
-                part = (choice.get("message") or choice.get("delta") or {}).get("content") or ""
-                text, reason = text + part, choice.get("finish_reason") or ("stop" if "message" in choice else reason)
-                if shown and part:
-                    shown(part)
-        if not reason:
-            raise ValueError("it broke off")
-        self.usage["input_tokens"] += usage.get("prompt_tokens") or 0
-        self.usage["output_tokens"] += usage.get("completion_tokens") or 0
-        return text, reason == "length"
-
-
-def _events(response: HTTPResponse) -> Iterable[Json]:
-    for line in response:
-        if line.startswith(b"data:") and (data := line[5:].strip()) != b"[DONE]":
-            yield json.loads(data)

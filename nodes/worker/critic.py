@@ -8,11 +8,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import httpx
 from nacl.exceptions import CryptoError
 from nacl.public import Box, PrivateKey, PublicKey
 
 from nodes import wire
+from nodes.guest.model import Model, NoAnswer
 from ocxlib import paths
 from ocxlib.errors import OcxError
 from ocxlib.retries import attempt
@@ -20,7 +20,7 @@ from ocxlib.tools.client import Json, is_loopback
 
 from .context import NodeContext
 
-_FIELDS = ("messages", "response_format", "max_tokens", "temperature")
+_FIELDS = ("messages", "response_format", "temperature")
 _MOST_TOKENS = 4000
 
 
@@ -98,23 +98,15 @@ class Lender:
             box = _box(self._context, critic_message.key)
             request = json.loads(box.decrypt(critic_message.sealed))
             body = {name: request[name] for name in _FIELDS if name in request}
-            body["max_tokens"] = min(body.get("max_tokens", _MOST_TOKENS), _MOST_TOKENS)
         except (CryptoError, ValueError, TypeError):
             return b"unopened"
         return bytes(box.encrypt(json.dumps({"id": critic_message.id, **_reply_to(body)}).encode()))
 
 
-def _reply_to(body: Json) -> Json:
-    url, key = _endpoint(), os.environ.get("OCX_CRITIC_KEY", "").strip()
+def _reply_to(request: Json) -> Json:
+    url, (name, key) = _endpoint(), (os.environ.get(f"OCX_CRITIC_{each}", "").strip() for each in ("MODEL", "KEY"))
     try:
-        response = httpx.post(
-            f"{url}/chat/completions",
-            json=body | {"model": os.environ.get("OCX_CRITIC_MODEL", "").strip()},
-            headers={"Authorization": f"Bearer {key}"} if key else {},
-            timeout=wire.CRITIC_SECONDS,
-            trust_env=not is_loopback(url),
-        )
-        # An endpoint's own words may repeat the key.
-        return {"reply": response.json()} if response.is_success else {"fault": f"status {response.status_code}"}
-    except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-        return {"fault": type(error).__name__}
+        model = Model(url, name, key, _MOST_TOKENS, direct=is_loopback(url), seconds=wire.CRITIC_SECONDS)
+        return {"reply": model.complete(request).as_reply()}
+    except NoAnswer as error:
+        return {"fault": error.brief}

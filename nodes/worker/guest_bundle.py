@@ -20,7 +20,7 @@ def programs() -> dict[str, bytes]:
 
 def _zipped(module: str, *globs: str) -> bytes:
     """One executable file. The sources are read and never imported, since they run in the container."""
-    paths = {path for glob in ("nodes/guest/clients.py", *globs) for path in _TOP.glob(glob)}
+    paths = {path for glob in ("nodes/guest/clients.py", "nodes/guest/model.py", *globs) for path in _TOP.glob(glob)}
     paths |= {_TOP / folder / "__init__.py" for path in paths for folder in path.relative_to(_TOP).parents[:-1]}
     file = io.BytesIO()
     file.write(_FIRST_LINE)

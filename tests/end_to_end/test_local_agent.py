@@ -73,7 +73,7 @@ def test_an_edit_is_checked_and_lands_on_its_branch(stack):
     assert asked[0]["path"] == "/v1/chat/completions"
     assert asked[0]["key"] == "Bearer key"
     assert asked[0]["model"] == "scripted"
-    assert '"old": {"enum": ["Hello"]}' in json.dumps(asked[0]["response_format"])
+    assert '"old": {"type": "string", "enum": ["Hello"]}' in json.dumps(asked[0]["response_format"])
     told = [each["messages"][-1]["content"] for each in asked]
     for part, text in zip(["Hello", "is not in hello.txt", "Not French", "The check passes"], told, strict=True):
         assert part in text

@@ -32,6 +32,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(text.encode())
 
     def do_GET(self):
+        if self.path in ("/v1/models", "/api/ps"):
+            return self._send("text/plain", "It does not tell its context.", 404)
         self.server.fetched.append(self.path)
         if self.path.startswith("/search?"):
             return self._send(

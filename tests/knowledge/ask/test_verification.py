@@ -1,7 +1,4 @@
-import io
-import json
 import time
-from http.client import HTTPMessage
 
 import pytest
 
@@ -138,12 +135,13 @@ def test_a_quick_rule_takes_a_request_and_not_a_question_about_the_same(question
 class Scripted(ModelClient):
     def __init__(self, **script):
         super().__init__()
-        self.is_configured, self.systems = True, ""
+        self.is_configured, self.systems, self.room, self._model.complete = True, "", 18_000, self.complete
         self.script = {"Expert": "It is red [1].", "Critic": '{"flags": []}', "Synthesizer": ""} | script
 
     def complete(self, request, shown=None):
         self.systems += (system := request["messages"][0]["content"])
-        return self.script.get(system.split()[3].rstrip("."), "{}"), False
+        text = self.script.get(system.split()[3].rstrip("."), "{}")
+        return self.read([{"choices": [{"message": {"content": text}}]}])
 
 
 @pytest.fixture
@@ -200,19 +198,7 @@ def test_a_borrowed_critic_that_gives_no_review_is_replaced(monkeypatch):
     assert roles.review(model, "Why?", [], "It is so.")[1] == ["It is so."]
 
 
-@pytest.mark.parametrize("reply", [[], {"choices": [None]}, {"choices": [{"message": "x"}]}])
-def test_a_reply_of_another_shape_stops_with_advice(monkeypatch, reply):
-    response = io.BytesIO(json.dumps(reply).encode())
-    response.headers = HTTPMessage()
-    monkeypatch.setattr(clients, "send", lambda *_: response)
-    monkeypatch.setattr(clients, "setting", lambda *_: "x")
-    with pytest.raises(clients.Stop, match="gave no answer"):
-        clients.Model().complete({})
-
-
-def test_usage_may_be_null_and_code_may_hold_anything():
-    reply = {"choices": [{"message": {"content": "a"}}], "usage": {"prompt_tokens": None}}
-    assert clients.Model().read([reply]) == ("a", False)
+def test_code_may_hold_anything():
     assert actions.run_code("print(7)\0 # \ud800").endswith("    7")
 
 
