@@ -56,9 +56,6 @@ class AttemptRecord(Record):
     lines_added: int | None
     lines_removed: int | None
     result: str | None
-    cached_tokens: int | None = about("The part of the input that was read from a cache.")
-    thinking_tokens: int | None = about("The part of the output that was thinking.")
-    tokens_measured: bool = about("Whether the node measured the tokens. If not, the program reported them.")
 
     @classmethod
     def of(cls, attempt: Attempt, actor: Actor) -> Self:
@@ -83,20 +80,22 @@ class AttemptRecord(Record):
             lines_added=added,
             lines_removed=removed,
             result=attempt.result,
-            cached_tokens=run.cached_tokens,
-            thinking_tokens=run.thinking_tokens,
-            tokens_measured=bool(attempt.usage.get("measured")),
         )
 
 
 class ExportedAttempt(AttemptRecord):
-    """A row of an export stands alone, so it carries its own reason."""
+    """A row of an export stands alone, so it carries its own reason and what was measured."""
 
     why: str | None = None
+    cached_tokens: int | None = None
+    thinking_tokens: int | None = None
+    tokens_measured: bool = False
 
     @classmethod
     def of(cls, attempt: Attempt, actor: Actor) -> Self:
-        return super().of(attempt, actor).model_copy(update={"why": attempt.judgement.why or None})
+        own = {name: attempt.usage.get(name) for name in ("cached_tokens", "thinking_tokens")}
+        more = {"why": attempt.judgement.why or None, "tokens_measured": "measured" in attempt.usage}
+        return super().of(attempt, actor).model_copy(update=own | more)
 
 
 class BaselineRecord(Record):
@@ -137,6 +136,9 @@ class ComparisonRecord(Record):
     baseline: BaselineRecord | None = about("The run of the check on the original check-in.")
     attempts: list[AttemptRecord]
     reasons: dict[str, str] = about("By an attempt's run: why its check did not decide its verdict.")
+    measured: dict[str, dict[str, int]] = about(
+        "By an attempt's run: the tokens that its node measured. Other attempts have what their programs reported."
+    )
 
     @classmethod
     def of_all(cls, comparisons: list[Comparison], actor: Actor) -> list[Self]:
@@ -155,6 +157,7 @@ class ComparisonRecord(Record):
                 else None,
                 attempts=[AttemptRecord.of(attempt, actor) for attempt in theirs],
                 reasons={attempt.run.hash: why for attempt in theirs if (why := attempt.judgement.why)},
+                measured={attempt.run.hash: used.model_dump() for attempt in theirs if (used := attempt.run.tokens)},
             )
             for each, theirs in with_attempts(comparisons)
         ]

@@ -58,6 +58,7 @@ def test_each_attempt_has_one_check_in_its_own_branch_and_one_check(repo, server
         *(("passed", 2), ("failed", 2), ("unjudged", 2), ("unchanged", None))
     ]
     assert {each.artifact.root for each in repo.said()[1:]} == {asked["thread"]}
+    assert found["measured"].keys() == {each.lease_id.run for each in told[::2]}
     browser = server.browser("dev")
     scores = browser.get("/projects/demo/attempts.json").json()["patterns"]
     assert [(each["pattern"], each["passed"], each["attempts"], each["cost"]) for each in scores] == [
