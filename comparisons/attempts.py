@@ -1,7 +1,5 @@
 """Each attempt with its check, and what the attempts of a pattern add up to."""
 
-import statistics
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -16,7 +14,6 @@ from runs.models import Run
 
 from . import verdicts
 from .models import Comparison, caused_by
-from .verdicts import FAILED, PASSED, UNCHANGED
 
 
 @dataclass(frozen=True)
@@ -98,49 +95,3 @@ def of(comparisons: Iterable[Comparison]) -> list[Attempt]:
             if "attempt" in run.request
         ]
     return found
-
-
-@dataclass(frozen=True)
-class Score:
-    pattern: str
-    tasks: int
-    attempts: int
-    passed: int
-    seconds: float
-    """The median."""
-    cost: float | None
-    """The mean of those that report one."""
-    tokens: float | None
-    """The mean of the measured attempts, or if there is none, of those that report any. The two do not mix."""
-    is_measured: bool
-
-    @property
-    def rate(self) -> float:
-        return self.passed / self.attempts
-
-
-def scores(attempts: list[Attempt]) -> list[Score]:
-    """The best first."""
-    by_pattern = defaultdict(list)
-    for attempt in attempts:
-        if attempt.verdict in (PASSED, FAILED, UNCHANGED):
-            by_pattern[attempt.run.pattern].append(attempt)
-    found = []
-    for pattern, theirs in by_pattern.items():
-        costs = [each.usage["cost"] for each in theirs if "cost" in each.usage]
-        measured = [each.usage for each in theirs if each.usage.get("measured")]
-        counted = measured or [each.usage for each in theirs if each.usage.keys() & {"input_tokens", "output_tokens"}]
-        tokens = [usage.get("input_tokens", 0) + usage.get("output_tokens", 0) for usage in counted]
-        found.append(
-            Score(
-                pattern=pattern,
-                tasks=len({each.comparison.task for each in theirs}),
-                attempts=len(theirs),
-                passed=sum(each.verdict == PASSED for each in theirs),
-                seconds=statistics.median(each.seconds or 0 for each in theirs),
-                cost=statistics.fmean(costs) if costs else None,
-                tokens=statistics.fmean(tokens) if tokens else None,
-                is_measured=bool(measured),
-            )
-        )
-    return sorted(found, key=lambda score: (-score.rate, score.seconds))

@@ -20,6 +20,7 @@ class TaskForm(PageForm):
             "Left as it is, a new task's list also covers the script that the check runs. "
             "Add !GLOB to leave a file open, or empty the list to protect nothing.",
             "checkout": "A branch, a tag or a hash. By default the main branch.",
+            "solution": "The whole hash of a check-in that solves it. No attempt can read that one, or any after it.",
         }
     }
 

@@ -63,6 +63,10 @@ class Comparison(Mirrored):
         return rows.select_related("project").order_by("-position")
 
     @property
+    def set(self) -> str:
+        return str(self.fields.get("set", ""))
+
+    @property
     def guards(self) -> bool:
         return bool((self.settings or {}).get("guard"))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.utils.text import Truncator
 
-from .attempts import Score
+from .scores import Score
 
 LEFT, RIGHT, TOP, BOTTOM = 48, 500, 16, 216
 _LINE, _CHARACTER = 15, 7

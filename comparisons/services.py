@@ -1,23 +1,28 @@
 """What a person can do with tasks and comparisons."""
 
 import re
+import secrets
+
+from django.db import transaction
 
 from core.accounts import audience
 from core.accounts.people import Actor
-from core.mirror import lookup, sync
+from core.mirror import lookup, outbox, sync
 from core.mirror.conversation import Topic
 from core.mirror.models import Ticket
 from ocxlib.errors import NotAllowed, NotFound, OcxError
-from ocxlib.fossil import artifacts
+from ocxlib.fossil import artifacts, cards, checkins
 from ocxlib.protocol import comparisons, message_finder, post_text
 from ocxlib.protocol.comparisons import Compare
 from ocxlib.protocol.planner import Refusal
 from ocxlib.protocol.schemas import Invalid
 from patterns.models import Pattern
 
-from . import receivers
+from . import check_scripts, history, receivers
 from .forms import TaskForm
 from .models import Comparison, Task
+
+_MOST_TASKS = 50
 
 
 def find(actor: Actor, typed: str) -> Comparison:
@@ -26,22 +31,45 @@ def find(actor: Actor, typed: str) -> Comparison:
     return found
 
 
-def compare(actor: Actor, task: str, patterns: list[str], repeat: int = 1) -> Comparison:
+def in_set(actor: Actor, name: str) -> list[Comparison]:
+    found = list(Comparison.visible_to(actor).filter(fields__set=name).reverse())
+    actor.note_read({each.topic.right for each in found})
+    return found
+
+
+def compare(actor: Actor, tasks: list[str], patterns: list[str], repeat: int = 1) -> Comparison:
+    """Each task gets a comparison, and several form a set. Returns the first. If one is refused, none is made."""
     names = [Pattern.named_by(actor.project, each) for each in patterns if each.strip()]
+    tasks = list(dict.fromkeys(lookup.page_name(each, after="/tasks/") for each in tasks if each.strip()))
+    if not 0 < len(tasks) <= _MOST_TASKS:
+        raise OcxError(f"Choose 1 to {_MOST_TASKS} tasks.")
+    fields = {"patterns": names, "repeat": repeat, "set": secrets.token_hex(5) if len(tasks) > 1 else None}
+    messages = [_checked(actor, fields | {"task": task}) for task in tasks]
+    with transaction.atomic():
+        posts = [
+            artifacts.ForumPost(
+                date=artifacts.next_date(), user=actor.login, title=f"Compare on {each.task}", text=post_text.post(each)
+            )
+            for each in messages
+        ]
+        for post in [] if sync.was_written() else posts[:-1]:
+            outbox.add(actor.project, post)
+    last = find(actor, sync.write(actor.project, posts[-1]))
+    return in_set(actor, last.set)[0] if last.set else last
+
+
+def _checked(actor: Actor, fields: dict[str, object]) -> Compare:
     try:
         comparisons.check_sender(actor.sender)
         tasks = Task.visible_to(actor)
-        message = Compare.read({"task": lookup.page_name(task, after="/tasks/"), "patterns": names, "repeat": repeat})
-        receivers.checked(actor.project, message, actor.sender)
+        receivers.checked(actor.project, message := Compare.read(fields), actor.sender)
     except NotFound as error:
         raise NotFound(f"{error} There are: {', '.join(each.name for each in tasks) or 'none'}.") from error
     except Invalid as error:
         raise OcxError(f"The comparison is not valid: {error}. Correct it.") from error
     except Refusal as refusal:
         raise (OcxError if actor.sender.role.develops else NotAllowed)(str(refusal)) from refusal
-    title, text = f"Compare on {message.task}", post_text.post(message)
-    post = artifacts.ForumPost(date=artifacts.next_date(), user=actor.login, title=title, text=text)
-    return find(actor, sync.write(actor.project, post))
+    return message
 
 
 def task_from(actor: Actor, ticket: str, check: str) -> str:
@@ -56,10 +84,36 @@ def task_from(actor: Actor, ticket: str, check: str) -> str:
     said = Topic(found.uuid, on_ticket=True).rows(actor.project).filter(artifact__own=False)
     first = said.order_by("artifact__position").values_list("text", flat=True).first()
     description = found.fields.get("comment") or first or ""
-    name = "-".join(re.findall(r"[a-z0-9]+", found.title.lower())[:6])[:50].strip("-") or "ticket"
-    name += f"-{found.uuid[:6]}" * Task.objects.filter(project=actor.project, name=name).exists()
-    prose = post_text.as_prose(f"{post_text.as_text(found.title)}\n\n{message_finder.prose(description)}")[0]
-    form = TaskForm(actor.project, data={"name": name, "prose": prose, "check": check})
+    prose = f"{post_text.as_text(found.title)}\n\n{message_finder.prose(description)}"
+    return _form(actor, _free_name(actor, found.title, found.uuid), prose, check=check).save(actor)
+
+
+def task_from_history(actor: Actor, checkin: str, check: str) -> str:
+    """Returns its name. It starts from a new check-in, which has that one's tests and not its code."""
+    actor.require_admin("save a task")
+    project = actor.project
+    if not audience.may_copy(project, needs="o", to="j"):
+        raise OcxError(
+            "A task is a wiki page, and some who read the wiki may not read check-ins, so nothing was copied. "
+            "Grant the capability o to everyone who has j."
+        )
+    with project.open() as repository:
+        if not (found := history.offer(project, repository, checkins.resolve(repository, checkin))):
+            raise OcxError("That check-in did not change both tests and code. Choose one from the Tasks page.")
+        name = _free_name(actor, found.comments[0] if found.comments else "", found.checkin)
+        start = history.start(repository, found, check_scripts.of(project, check, found.checkin), name, actor.login)
+    form = _form(actor, name, found.prompt, check=check, checkout=cards.name_of(start.encode()), solution=found.checkin)
+    sync.write(project, start)
+    return form.save(actor)
+
+
+def _free_name(actor: Actor, title: str, id: str) -> str:
+    name = "-".join(re.findall(r"[a-z0-9]+", title.lower())[:6])[:50].strip("-") or id[:10]
+    return name + f"-{id[:6]}" * Task.objects.filter(project=actor.project, name=name).exists()
+
+
+def _form(actor: Actor, name: str, prose: str, **fields: str) -> TaskForm:
+    form = TaskForm(actor.project, data={"name": name, "prose": post_text.as_prose(prose)[0], **fields})
     if not form.is_valid():
         raise OcxError(f"The task cannot be saved. {next(iter(form.errors.values()))[0]!s}")
-    return form.save(actor)
+    return form

@@ -1,18 +1,23 @@
 from typing import Annotated
 
 from core.accounts.people import Actor
+from core.mirror import lookup
 from core.tools.registry import tool
 from ocxlib.tools import toolkit
 from ocxlib.tools.toolkit import Names, Record, Wait, about
 
-from . import services
+from . import scores, services
 from .models import Comparison, Task
-from .schemas import ComparisonRecord
+from .schemas import ComparisonRecord, status_of, with_attempts
+from .scores import Score
 
 _LATEST = 10
 
 
 class Comparisons(Record):
+    summary: str | None = about("Who passed most, over all the comparisons of its set.", default=None)
+    scores: list[Score] = about("For each pattern. `low` and `high` bound the pass rate's 95% interval.", default=[])
+    unfinished: int | None = about("How many comparisons of its set still run.", default=None)
     comparison: ComparisonRecord | None = about("The one that was named.", default=None)
     tasks: list[str] = about("If none was named: the saved tasks.", default=[])
     latest: list[str] = about("And the latest comparisons, each as its id and its task.", default=[])
@@ -31,12 +36,14 @@ def _lists(actor: Actor) -> Comparisons:
 @tool(writes=True)
 def compare(
     actor: Actor,
-    task: Annotated[str, about("A saved task's name. `read_comparison` lists them.")],
+    task: Annotated[str, about("A saved task's name, or several with commas. `read_comparison` lists them.")],
     patterns: Annotated[Names, about("The agents' patterns. In a form or a shell, separate them with commas.")],
     repeat: Annotated[int, about("Attempts for each.")] = 1,
 ) -> ComparisonRecord:
-    """Give one task to several agents, and have each result checked. Follow it with `read_comparison`."""
-    return ComparisonRecord.of_all([services.compare(actor, task, patterns, repeat)], actor)[0]
+    """Give tasks to several agents, and have each result checked. Follow it with `read_comparison`."""
+    is_one = Task.objects.filter(project=actor.project, name=lookup.page_name(task, after="/tasks/").lower()).exists()
+    first = services.compare(actor, [task] if is_one else task.split(","), patterns, repeat)
+    return ComparisonRecord.of_all([first], actor)[0]
 
 
 @tool(positional=("comparison",))
@@ -45,11 +52,19 @@ def read_comparison(
     comparison: Annotated[str, about("Its id. Leave it out for the tasks and the latest comparisons.")] = "",
     wait: Wait = 0,
 ) -> Comparisons:
-    """Read how each attempt of a comparison did. With `wait`, it waits for the last check."""
+    """Read how each attempt of a comparison did. With `wait`, it waits for the last check of its set."""
     if not comparison.strip():
         return _lists(actor)
 
-    def look() -> ComparisonRecord:
-        return ComparisonRecord.of_all([services.find(actor, comparison)], actor)[0]
+    def look() -> Comparisons:
+        found = services.find(actor, comparison)
+        group = with_attempts(services.in_set(actor, found.set) if found.set else [found])
+        every = [attempt for _, theirs in group for attempt in theirs]
+        return Comparisons(
+            summary=scores.summary(every) or None,
+            scores=scores.of(every),
+            unfinished=sum(status_of(*each) == "running" for each in group),
+            comparison=ComparisonRecord.of_all([found], actor)[0],
+        )
 
-    return Comparisons(comparison=toolkit.until(look, lambda found: found.status != "running", wait))
+    return toolkit.until(look, lambda found: not found.unfinished, wait)

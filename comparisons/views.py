@@ -14,11 +14,12 @@ from ocxlib.fossil import checkins
 from ocxlib.protocol import comparisons, output, pages
 from ocxlib.protocol.constants import plain_name
 from ocxlib.protocol.messages import Protect
+from ocxlib.protocol.strict_json import storable
 from patterns.models import Pattern
 from runs import branches, human_runs, logs
 from runs.models import Run
 
-from . import attempts, check_scripts, plot, schemas, services
+from . import attempts, check_scripts, history, plot, schemas, scores, services
 from .attempts import Attempt
 from .forms import TaskForm
 from .models import Comparison, Task
@@ -30,14 +31,18 @@ _DIFF_LINES = 300
 _SETTLED = ("closed", "fixed", "tested", "deferred")
 
 
-def _results(request: HttpRequest, comparisons: QuerySet[Comparison]) -> dict[str, Any]:
-    scores = attempts.scores(attempts.of(comparisons))
-    page = Paginator(comparisons.filter(denied=False), _LATEST).get_page(request.GET.get("page"))
+def _scores(theirs: list[Attempt]) -> dict[str, Any]:
+    return {"scores": scores.of(theirs), "summary": scores.summary(theirs)}
+
+
+def _results(request: HttpRequest, comparisons: QuerySet[Comparison], most: int = _LATEST) -> dict[str, Any]:
+    found = _scores(attempts.of(comparisons))
+    page = Paginator(comparisons.filter(denied=False), most).get_page(request.GET.get("page"))
     latest = [
         (each, schemas.status_of(each, theirs), schemas.note_of(each, theirs), _tally(theirs))
         for each, theirs in schemas.with_attempts(list(page))
     ]
-    return {"scores": scores, "plot": plot.layout(scores) if scores else None, "latest": latest, "latest_page": page}
+    return found | {"plot": found["scores"] and plot.layout(found["scores"]), "latest": latest, "latest_page": page}
 
 
 def _tally(theirs: list[Attempt]) -> str:
@@ -53,7 +58,11 @@ def _patterns(actor: Actor, *, agents: bool) -> list[Pattern]:
 @project_page
 def tasks(request: HttpRequest, actor: Actor) -> HttpResponse:
     context = {"tasks": Task.visible_to(actor), **_results(request, Comparison.visible_to(actor))}
+    context["agents"] = _patterns(actor, agents=True) if actor.sender.role.develops else []
     if actor.can("a"):
+        context["offers"] = history.offers(
+            actor.project, {(each.settings or {}).get("solution", "") for each in context["tasks"]}
+        )
         tickets = Ticket.objects.filter(project=actor.project).order_by("-pk")
         still_open = [
             pk for pk, status in tickets.values_list("pk", "fields__status") if str(status).lower() not in _SETTLED
@@ -122,12 +131,30 @@ def from_ticket(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @project_page
 @require_POST
-def compare(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
-    found, repeat = _task(actor, name), request.POST.get("repeat", "").strip() or "1"
+def from_history(request: HttpRequest, actor: Actor) -> HttpResponse:
+    name = services.task_from_history(actor, request.POST.get("checkin", ""), request.POST.get("check", ""))
+    return redirect("task", actor.project.name, name)
+
+
+@project_page
+@require_POST
+def compare(request: HttpRequest, actor: Actor, name: str = "") -> HttpResponse:
+    found, repeat = _task(actor, name) if name else None, request.POST.get("repeat", "").strip() or "1"
     with warning_of_failure(request):
-        count = whole_number(repeat)
-        return redirect(services.compare(actor, found.name, request.POST.getlist("patterns"), count))
-    return redirect(found)
+        chosen = [found.name] if found else request.POST.getlist("tasks")
+        first = services.compare(actor, chosen, request.POST.getlist("patterns"), whole_number(repeat))
+        return redirect("comparison-set", actor.project.name, first.set) if first.set else redirect(first)
+    return redirect(found) if found else redirect("tasks", actor.project.name)
+
+
+@project_page
+def comparison_set(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
+    chosen = Comparison.visible_to(actor).filter(fields__set=name).reverse()
+    if not (count := chosen.count()):
+        raise Http404
+    context: dict[str, Any] = _results(request, chosen, count) | {"set": name}
+    context["status"] = "running" if any(row[1] == "running" for row in context["latest"]) else "ended"
+    return live(request, actor, "comparisons/set.html", "comparisons/_set.html", context, context["status"] == "ended")
 
 
 @project_page
@@ -136,6 +163,7 @@ def comparison(request: HttpRequest, actor: Actor, id: str) -> HttpResponse:
     theirs = attempts.of([found])
     status = schemas.status_of(found, theirs)
     context = {"comparison": found, "status": status, "columns": [_column(actor, each) for each in theirs]}
+    context |= _scores(theirs)
     context["note"] = schemas.note_of(found, theirs)
     context["checkin"] = theirs[0].run.request["checkout"] if theirs else ""
     context["baseline"] = theirs[0].baseline if theirs else None
@@ -174,15 +202,16 @@ def _tail(actor: Actor, run: Run | None) -> str:
 
 @project_page
 def export(request: HttpRequest, actor: Actor, kind: str, id: str = "") -> HttpResponse:
-    """Of one comparison, of the task in `?task=`, or of all."""
+    """Of one comparison, of the task in `?task=`, of the set in `?set=`, or of all."""
     chosen, name = Comparison.visible_to(actor), plain_name(request.GET.get("task", ""))
+    chosen = chosen.filter(fields__set=storable(request.GET["set"])) if request.GET.get("set") else chosen
     found = attempts.of([services.find(actor, id)] if id else chosen.filter(task=name) if name else chosen)
     rows = [schemas.ExportedAttempt.of(each, actor) for each in found]
     response: HttpResponse
     if kind == "csv":
         response = HttpResponse(schemas.as_csv(rows), content_type="text/csv; charset=utf-8")
     else:
-        content = {"attempts": [row.model_dump() for row in rows], "patterns": list(map(vars, attempts.scores(found)))}
+        content = {"attempts": [row.model_dump() for row in rows], "patterns": list(map(vars, scores.of(found)))}
         response = JsonResponse(content, json_dumps_params={"indent": 2})
     response["Content-Disposition"] = f'attachment; filename="attempts.{kind}"'
     return response

@@ -1,4 +1,4 @@
-"""What a run may not read while a comparison goes on: the work of its attempts."""
+"""What a run may not read while a comparison goes on: the work of its attempts, and its task's solution."""
 
 from core.accounts.people import Hidden
 from core.mirror.models import Checkin
@@ -29,6 +29,8 @@ def hidden_from(run: Run) -> Hidden:
             (each.ended["result"], each.started["checkin"]) for each in attempts if "result" in (each.ended or {})
         ]
         work = {*made, *(name for pair in results for name in checkins.ancestry_beyond(repository, *pair, -1))}
+        if solution := run.request.get("solution"):
+            work |= set(checkins.ancestry_beyond(repository, solution, own, -1))
         # What its own checkout holds is no secret: a person may have merged an attempt already.
         unseen = [name for name in work if not checkins.contains(repository, own, name)]
         later = checkins.with_descendants(repository, unseen)

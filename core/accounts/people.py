@@ -104,7 +104,9 @@ class Actor:
     def check_not_hidden(self, name: str) -> None:
         """Takes a thread or a check-in."""
         if self.run and name in self.run.hidden.threads | self.run.hidden.checkins:
-            raise NotAllowed("That holds the attempts of a comparison, so no run may read it until they have ended.")
+            raise NotAllowed(
+                "That holds the attempts of a comparison or its solution, so no run may read it until they have ended."
+            )
 
     def may_write_openly(self, topic: Topic) -> bool:
         """False for a run that was given something that not every reader there may read."""

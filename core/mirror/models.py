@@ -221,11 +221,15 @@ class Checkin(Content):
     )
 
     def is_tip_of(self, branches: list[str]) -> bool:
-        """Of a branch that one of these globs names."""
+        """Of a branch that one of these globs names. One that is both hidden and closed was put out of the way."""
         if not any(fnmatchcase(self.branch.casefold(), glob.casefold()) for glob in branches):
             return False
         with self.project.open() as repository:
-            return checkins.is_leaf(repository, self.artifact.hash)
+            name = self.artifact.hash
+            return checkins.is_leaf(repository, name) and not checkins.tags(repository, name).keys() >= {
+                "hidden",
+                "closed",
+            }
 
 
 class Tag(Mirrored):

@@ -113,6 +113,13 @@ def tree(repository: Repository, name: str | None) -> dict[str, File]:
     return {file.path: file for file in files(repository, name)} if name else {}
 
 
+def changed_paths(repository: Repository, name: str) -> dict[str, bool]:
+    """Against its first parent, each with whether the file is still there. It reads no manifest, so it is quick."""
+    sql = """SELECT f.name, m.fid > 0 FROM mlink m CROSS JOIN filename f USING (fnid)
+             WHERE m.mid = (SELECT rid FROM blob WHERE uuid = ?) AND NOT m.isaux ORDER BY 1"""
+    return dict(repository.query(sql, name))
+
+
 def parents(repository: Repository, name: str) -> tuple[str, ...]:
     return _manifest(repository, name).parents
 

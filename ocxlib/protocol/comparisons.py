@@ -1,5 +1,6 @@
 """The message that asks for a comparison, and the runs that follow from it."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Annotated, ClassVar
 
@@ -24,6 +25,11 @@ class Compare(Schema):
     """The agents. The sender must be allowed to ask for each."""
     repeat: Annotated[int, Field(ge=1, le=ATTEMPTS)] = 1
     """How many attempts each agent makes."""
+    set: (
+        Annotated[Name, must(re.compile(r"[a-z0-9-]{1,40}").fullmatch, "may have up to 40 letters, digits and dashes")]
+        | None
+    ) = None
+    """Comparisons with the same name here are summed up together."""
 
     @property
     def order(self) -> list[str]:
@@ -59,7 +65,7 @@ def first_runs(message: Compare, task: Task, id: str, asker: str, checkin: str, 
         active = rules(name)
         if active and active.settings and active.settings.limits.branch:  # its attempts would share that one
             fields["limits"] = {"branch": f"ocx/{id[:10]}-{number}"}
-        requests.append(Request.read(fields | {"attempt": number}))
+        requests.append(Request.read(fields | {"attempt": number, "solution": task.solution}))
     return requests
 
 

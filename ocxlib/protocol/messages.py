@@ -71,6 +71,8 @@ class Request(Schema):
     """`checkout` is an unfinished merge, whose parents become those of the run's first check-in. OCX only."""
     attempt: int | None = None
     """The attempt's number in a comparison. OCX only."""
+    solution: Hash | None = None
+    """A check-in that this attempt may not read. OCX only."""
     protect: Protect | None = None
     """For a comparison's check: the original `checkin`, and the `globs` of the files to take from it. OCX only."""
 

@@ -209,6 +209,7 @@ class Task(Page):
     """None stands for the usual test files."""
     guard: bool = False
     """The check only guards against breaking something, so it may pass before any change."""
+    solution: Hash | None = None
 
 
 class Branch(Page):

@@ -23,6 +23,7 @@ SERVER_ONLY: tuple[str, ...] = (
     "cause",
     "archive",
     "attempt",
+    "solution",
     "protect",
     "packages",
     "tag",

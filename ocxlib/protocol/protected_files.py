@@ -18,7 +18,8 @@ _SETTINGS = (
 # A runner loads these if they are merely there, so an attempt could add one that ends it early.
 _LOADED = "sitecustomize* usercustomize* *.pth *.pyc *.dist-info *.egg-info /unittest* /pytest /_pytest node_modules"
 _LOADED += " /.venv"  # it is first on a job's path
-USUAL = f"{_FOLDERS} {_TESTS} {_SCRIPTS} {_SETTINGS} {_LOADED}".split()
+TESTS = f"{_FOLDERS} {_TESTS}".split()
+USUAL = [*TESTS, *f"{_SCRIPTS} {_SETTINGS} {_LOADED}".split()]
 
 _INTERPRETER = re.compile(r"(ba|da|z)?sh|python[\d.]*|node|ruby|perl|php")
 _INLINE = re.compile(r"-[A-Za-z]*[cm]|--eval")

@@ -30,7 +30,7 @@ def populate(repo):
     repo.wiki("pack/notes", block("pack", pages={"Notes": world.page}))
     repo.pattern("person", person=True)
     repo.wiki("task/mend", "Mend it.\n\n" + block("task", check="test"))
-    world.comparison = repo.post(block("compare", task="mend", patterns=["person"]))
+    world.comparison = repo.post(block("compare", task="mend", patterns=["person"], set="mend"))
     repo.pattern("ci", pipeline="ci.yml")
     repo.pattern("keys", jobs_of=["ci"], ask=[])
     world.pipeline = repo.ask(pattern="ci", manual=True)  # so that its retries stay as they are, waiting

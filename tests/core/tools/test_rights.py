@@ -50,7 +50,7 @@ PAGES = {
     **dict.fromkeys(["project", "runs", "run", "run-log", "run-log-part", "run-file", "patterns", "pattern"], READERS),
     **dict.fromkeys(["run-text", "diff"], READERS),
     **dict.fromkeys(["nodes", "tools", "tool", "apps", "app", "app-release", "app-request", "app-enter"], READERS),
-    **dict.fromkeys(["tasks", "task", "comparison", "attempts", "comparison-attempts"], READERS),
+    **dict.fromkeys(["tasks", "task", "comparison", "attempts", "comparison-attempts", "comparison-set"], READERS),
     **dict.fromkeys(["catalogue", "search", "pack", "answer"], READERS),
     **dict.fromkeys(["task-new", "task-edit", "pack-new", "pack-edit"], ADMINS),
     **dict.fromkeys(["job-step", "job-artifacts", "job-artifact"], READERS),
@@ -77,6 +77,8 @@ FORMS = {
     **dict.fromkeys(["run-take", "task-compare", "answer-ask", "memory-decide"], DEVELOPERS),
     **dict.fromkeys(["app-reject", "app-delete"], ADMINS),
     "pack-approve": ADMINS,
+    "task-from-history": ADMINS,
+    "tasks-compare": DEVELOPERS,
     "usage-cap": ADMINS,
     "run-retry": DEVELOPERS,
     "run-allow-host": ADMINS,
@@ -182,7 +184,7 @@ def test_who_may_use_what(server, world, caller):
     ids |= {"checkins": world.checkin, "technotes": world.technote, "attachments": world.attachment}
     names = {"pattern": "test", "app-request": world.stage, "api-projects-detail": "demo", "api-any-tool": "Status"}
     ids |= {"tasks": "mend", "comparisons": world.comparison}
-    names |= dict.fromkeys(["task", "task-edit", "task-compare"], "mend")
+    names |= dict.fromkeys(["task", "task-edit", "task-compare", "comparison-set"], "mend")
     names |= dict.fromkeys(["pack", "pack-edit", "pack-approve"], "notes")
     text = restricted_text.store(server.project, run, "Words", sealed=False)[1]
     names["run-text"] = repo.push("dev", text)

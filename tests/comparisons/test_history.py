@@ -1,0 +1,58 @@
+"""Tasks from check-ins that changed both tests and code."""
+
+import re
+
+import pytest
+
+from comparisons.models import Task
+from runs.models import Run
+
+OLD = {"shop.py": "wrong", "tests/test_shop.py": "lax", "tests/test_gone.py": "old", "README.md": "a"}
+NEW = {"shop.py": "right", "tests/test_shop.py": "strict", "tests/data.json": "{}", "README.md": "b"}
+
+
+@pytest.fixture
+def admin(repo, server):
+    repo.commit(OLD)
+    repo.pattern("test", command=["true"])
+    repo.pattern("agent", command=["true"], user="agent-a")
+    return server.browser("admin")
+
+
+def offered(server, admin):
+    server.sync()
+    return re.findall(r'name="checkin"\s+value="(\w+)"', admin.get("/projects/demo/tasks/").text)
+
+
+def test_only_a_change_of_both_tests_and_code_is_offered(repo, server, admin):
+    before = offered(server, admin)
+    repo.commit(OLD | {"shop.py": "other"})
+    docs = repo.commit(OLD | {"shop.py": "other", "tests/test_shop.py": "other", "README.md": "c"})
+    both = repo.commit(NEW)
+    assert offered(server, admin) == [both, *before]
+    refused = admin.post("/projects/demo/new-task/from-history/", {"checkin": docs, "check": "test"}, follow=True)
+    assert "did not change both" in refused.text
+
+
+def test_the_task_starts_from_the_old_code_with_the_new_tests_and_hides_the_answer(repo, server, admin):
+    work = repo.commit(NEW, branch="work", comment="Round <b>totals</b> up\n```json")
+    merge = repo.commit(NEW, merged=[work], comment="Merge work")
+    repo.commit(NEW | {"later.py": ""})
+    repo.pattern("everywhere", command=["true"], on=["*"])
+    assert merge in offered(server, admin)
+    admin.post("/projects/demo/new-task/from-history/", {"checkin": merge, "check": "test"})
+    assert merge not in offered(server, admin)
+    task = Task.objects.get()
+    assert task.name == "round-b-totals-b-up-json"
+    assert "Merge work" not in task.prose
+    start = {path: content.decode() for path, (_, content) in repo.tree(task.settings["checkout"]).items()}
+    assert start == NEW | {"shop.py": "wrong", "README.md": "a"}
+    assert not Run.objects.exists()
+
+    server.api("dev").call("compare", task=task.name, patterns="agent")
+    server.carry_out(outcome="failed")
+    attempt = server.begin()
+    for checkout in (work, merge, "trunk"):
+        assert "its solution" in server.node.tool(attempt, "read_file", path="shop.py", checkout=checkout)[1]
+    own = server.node.tool(attempt, "read_file", path="shop.py", checkout=task.settings["checkout"])
+    assert own[1]["text"] == "wrong"

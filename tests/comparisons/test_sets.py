@@ -1,0 +1,85 @@
+"""Comparisons over several tasks, and what they add up to."""
+
+import pytest
+
+from comparisons import scores
+from comparisons.models import Comparison
+from nodes import registry
+from tests.support import as_read, block
+
+TASKS = [f"t{number}" for number in range(5)]
+
+
+@pytest.fixture
+def dev(repo, server):
+    repo.commit({"a": "wrong\n"})
+    repo.pattern("test", command=["true"])
+    for name in ("good", "bad"):
+        repo.pattern(name, command=["true"], user=f"agent-{name}")
+    for name in (*TASKS, "a, b"):
+        repo.wiki(f"task/{name}", "Mend a.\n\n" + block("task", check="test"))
+    registry.configure("local", user="admin", slots=9)
+    return server.api("dev")
+
+
+def play(server, passes):
+    """Each attempt costs 0.5. A check passes only on the change of an attempt for which `passes` is true."""
+    server.sync()
+    good = set()
+    while told := server.node.claim():
+        server.node.call("start", told.lease_id)
+        if told.plan.pattern == "test":
+            server.node.finish(told.lease_id, "succeeded" if told.checkin in good else "failed")
+        else:
+            made = server.node.push(told.lease_id, {"a": told.lease_id.run.encode()})["checkin"]
+            good |= {made} if passes(told.plan.pattern) else set()
+            server.node.finish(told.lease_id, seconds=1.0, usage={"cost": 0.5, "input_tokens": 10})
+
+
+@pytest.mark.parametrize(
+    ("passed", "tries", "expected"), [(81, 263, (0.2553, 0.3662)), (0, 20, (0, 0.1611)), (29, 29, (0.8830, 1))]
+)
+def test_the_interval_is_wilsons(passed, tries, expected):
+    """The first two are from Newcombe's comparison of seven methods, 1998."""
+    assert scores.interval(passed / tries, tries) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_set_says_who_is_ahead_also_after_a_rebuild(server, dev):
+    browser = server.browser("dev")
+    url = browser.post("/projects/demo/compare/", {"tasks": TASKS, "patterns": ["good", "bad"]}).url
+    assert "hx-get" in browser.get(url).text
+    play(server, "good".__eq__)
+    server.lose_database()
+    page = as_read(server.browser("dev").get(url).text)
+    assert "good passed 5 of 5, and is clearly ahead of bad." in page
+    assert "good 100% 57\u2013100% 5 on 5 tasks" in page
+    assert "0.5000 10 tokens" in page
+
+
+def test_repeating_a_task_does_not_narrow_the_interval_across_tasks(server, dev):
+    asked = dev.call("compare", task="t0, t1", patterns="good,bad", repeat=2)
+    assert asked["task"] == "t0"
+    assert dev.call("read_comparison", comparison=asked["id"])["unfinished"] == 2
+    outcomes = iter([True, True, True, False])
+    play(server, lambda pattern: pattern == "good" and next(outcomes))
+    found = dev.call("read_comparison", comparison=asked["id"])
+    good, bad = found["scores"]
+    assert (good["low"], good["high"]) == scores.interval(0.75, 2)
+    assert good["cost_per_pass"] == pytest.approx(2 / 3)
+    assert bad.get("cost_per_pass") is None
+    assert found["summary"] == "good passed 3 of 4. That is too few to tell it from bad: their intervals overlap."
+
+
+def test_rates_on_different_tasks_are_not_compared(server, dev):
+    dev.call("compare", task="t0", patterns="good")
+    dev.call("compare", task="a, b", patterns="bad")
+    play(server, "good".__eq__)
+    assert "judged on different tasks" in server.browser("dev").get("/projects/demo/tasks/").text
+
+
+def test_a_set_is_made_whole_or_not_at_all_and_only_once(server, dev):
+    assert 'no task "absent"' in dev.send("compare", task="t0,absent", patterns="good").json()["detail"]
+    assert not Comparison.objects.exists()
+    answers = [dev.send("compare", {"Idempotency-Key": "k"}, task="t0,t1", patterns="good").json() for _ in range(2)]
+    assert answers[0]["id"] == answers[1]["id"]
+    assert Comparison.objects.count() == 2
