@@ -80,7 +80,8 @@ def has_secrets(project: Project, name: str, branch: str = "") -> bool:
         return name in settings.jobs_of and not confinement.why_not(settings, confinement.Ref(branch))
 
     return any(
-        (each.name == name or lends(settings)) and (settings.secrets or settings.homes or settings.user)
+        (each.name == name or lends(settings))
+        and (settings.secrets or settings.apis or settings.homes or settings.user)
         for each in Pattern.objects.filter(project=project)
         if (settings := each.rules.settings)
     )
@@ -90,6 +91,8 @@ def ask(change: Change, names: Iterable[str], checkin: str, *, is_agents: bool, 
     """The gate's page chose them, so they are no person's runs."""
     for name in names:
         fields = {"pattern": name, "checkout": checkin, "cause": cause or change.hash}
-        request = Request.read(fields | {"manual": (is_agents and has_secrets(change.project, name, change.branch)) or None})
+        request = Request.read(
+            fields | {"manual": (is_agents and has_secrets(change.project, name, change.branch)) or None}
+        )
         post = change.topic.reply(cause or change.hash, SERVER, post_text.post(request))
         outbox.add(change.project, post, key=posts.key(change))

@@ -49,7 +49,7 @@ class AttemptRecord(Record):
     check: str = about("passed, failed, unchanged, unjudged or pending.")
     check_run: str | None
     seconds: float | None
-    cost: float | None
+    cost: float | None = about("As the program reports it.")
     input_tokens: float | None
     output_tokens: float | None
     files: int | None
@@ -84,13 +84,18 @@ class AttemptRecord(Record):
 
 
 class ExportedAttempt(AttemptRecord):
-    """A row of an export stands alone, so it carries its own reason."""
+    """A row of an export stands alone, so it carries its own reason and what was measured."""
 
     why: str | None = None
+    cached_tokens: int | None = None
+    thinking_tokens: int | None = None
+    tokens_measured: bool = False
 
     @classmethod
     def of(cls, attempt: Attempt, actor: Actor) -> Self:
-        return super().of(attempt, actor).model_copy(update={"why": attempt.judgement.why or None})
+        own = {name: attempt.usage.get(name) for name in ("cached_tokens", "thinking_tokens")}
+        more = {"why": attempt.judgement.why or None, "tokens_measured": "measured" in attempt.usage}
+        return super().of(attempt, actor).model_copy(update=own | more)
 
 
 class BaselineRecord(Record):
@@ -131,6 +136,9 @@ class ComparisonRecord(Record):
     baseline: BaselineRecord | None = about("The run of the check on the original check-in.")
     attempts: list[AttemptRecord]
     reasons: dict[str, str] = about("By an attempt's run: why its check did not decide its verdict.")
+    measured: dict[str, dict[str, int]] = about(
+        "By an attempt's run: the tokens that its node measured. Other attempts have what their programs reported."
+    )
 
     @classmethod
     def of_all(cls, comparisons: list[Comparison], actor: Actor) -> list[Self]:
@@ -149,6 +157,7 @@ class ComparisonRecord(Record):
                 else None,
                 attempts=[AttemptRecord.of(attempt, actor) for attempt in theirs],
                 reasons={attempt.run.hash: why for attempt in theirs if (why := attempt.judgement.why)},
+                measured={attempt.run.hash: used.model_dump() for attempt in theirs if (used := attempt.run.tokens)},
             )
             for each, theirs in with_attempts(comparisons)
         ]

@@ -1,12 +1,14 @@
 """Carry out a plan in a container, with what the plan asks of the node. A run, a trial and a home's shell all do."""
 
 import io
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
 
 from nodes.run_tools import run_gateway
+from nodes.run_tools.api_forwarder import ApiForwarder
 from nodes.run_tools.file_tree import Tree
+from nodes.run_tools.token_meter import TokenMeter
 from ocxlib import paths
 from ocxlib.errors import OcxError
 from ocxlib.protocol import job_script, output
@@ -34,6 +36,7 @@ class Launch:
         env: dict[str, str],
         hidden: Iterable[Path],
         client: ToolClient | None = None,
+        apis: Mapping[str, ApiForwarder] | None = None,
     ) -> None:
         """Raises if it could not run as asked. `client` is its credential."""
         for name, content in plan.files.items():
@@ -42,7 +45,8 @@ class Launch:
         if plan.job:
             script = job_script.text(plan.job, plan.cache, is_restored=workspace.has_cache).encode()
             workspace.put(workspace.root, f"bin/{job_script.PROGRAM}", script, "x")
-        given = plan.env | env
+        apis = apis or {}
+        given = plan.env | env | run_gateway.api_variables(apis)
         if plan.limits.network:
             given = run_gateway.PROXY_VARIABLES | given
         if client:
@@ -51,8 +55,8 @@ class Launch:
             given |= {"OCX_URL": run_gateway.URL}
         hidden = [paths.data(), paths.scratch(), *hidden]
         self._container = Container(workspace, plan.command, given, plan.limits, hidden, probe.sandbox_for(plan.image))
-        has_gateway = client or plan.limits.network
-        self._gateway = run_gateway.RunGateway(self._container.host_filter, client) if has_gateway else None
+        has_gateway = client or plan.limits.network or apis
+        self._gateway = run_gateway.RunGateway(self._container.host_filter, client, apis) if has_gateway else None
 
     @property
     def blocked(self) -> list[str]:
@@ -63,6 +67,13 @@ class Launch:
             return self._container.run(stdin, log, stop_note)
         with closing(self._gateway):
             return self._container.run(stdin, log, stop_note, prepare=self._gateway.open)
+
+
+def forwarders(plan: Plan, secrets: Mapping[str, str], meter: TokenMeter) -> dict[str, ApiForwarder]:
+    return {
+        name: ApiForwarder(api, secrets[api.secret] if api.secret else "", plan.limits.seconds, meter)
+        for name, api in plan.apis.items()
+    }
 
 
 def add_toolchain(workspace: Workspace, plan: Plan, stop_note: Callable[[], str]) -> None:

@@ -40,10 +40,10 @@ def plan(pipeline: Plan, job: Job, active: ActivePattern | None, request: dict[s
     if job.refusal:
         raise Refusal(job.refusal)
     allowed = _rights(pipeline, job, active)
-    if fixed := sorted(job.env.keys() & {*allowed.env, *allowed.secrets}):
+    if fixed := sorted(job.env.keys() & {*allowed.env, *allowed.secrets, *allowed.apis}):
         raise Unfit("env", f'The variable {fixed[0]} is set by the pattern {allowed.pattern}. Remove it from "env".')
     try:
-        limits = planner.limits_for(allowed.limits, _within_request(job.limits, allowed), _ANYONE)
+        limits = planner.limits_for(allowed, _within_request(job.limits, allowed), _ANYONE)
     except Refusal as error:
         raise Unfit("limits", str(error)) from error
     if job.image and job.image != allowed.image and not _may_pull(job.image, limits.network):

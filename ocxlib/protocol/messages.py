@@ -71,6 +71,8 @@ class Request(Schema):
     """`checkout` is an unfinished merge, whose parents become those of the run's first check-in. OCX only."""
     attempt: int | None = None
     """The attempt's number in a comparison. OCX only."""
+    solution: Hash | None = None
+    """A check-in that this attempt may not read. OCX only."""
     protect: Protect | None = None
     """For a comparison's check: the original `checkin`, and the `globs` of the files to take from it. OCX only."""
 
@@ -153,7 +155,7 @@ class Ended(Schema):
     seconds: float | None = None
     """How long the container lived, or the person had the run."""
     usage: dict[str, Any] | None = None
-    """`enforced_by` (`cgroups` or `polling`), peak `memory_mb`, and any `cost`, `input_tokens` and `output_tokens`."""
+    """`enforced_by` (`cgroups` or `polling`), peak `memory_mb`, and any `cost` and [tokens](container.md#tokens)."""
     log: Hash | None = None
     """The hash of the stored log."""
     files: list[KeptFile] | None = None

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from . import hosts
+from .apis import Api, secrets_of
 from .caches import Access, Cache
 from .constants import AGENT_PREFIX, RUNS_DEEP, SERVER, Role
 from .jobs import Job
@@ -22,6 +23,7 @@ SERVER_ONLY: tuple[str, ...] = (
     "cause",
     "archive",
     "attempt",
+    "solution",
     "protect",
     "packages",
     "tag",
@@ -93,6 +95,7 @@ class Plan(Schema):
     """The server fills it in when it hands the plan to a node."""
     user: str | None = None
     secrets: list[str] = []
+    apis: dict[str, Api] = {}
     homes: list[str] = []
     session: bool = False
     stdin: Input = Field(default_factory=Input)
@@ -103,6 +106,11 @@ class Plan(Schema):
     hosted: bool = True
     memory: str = "read"
     borrow_critic: bool = False
+
+    @property
+    def all_secrets(self) -> list[str]:
+        """What its node must hold. The program gets only `secrets`."""
+        return [*self.secrets, *secrets_of(self.apis)]
 
     @property
     def has_credential(self) -> bool:
@@ -150,9 +158,11 @@ def rights(fields: dict[str, Any], sender: Sender, active: ActivePattern | None,
         raise Refusal(f"The request is not valid: {error}. Correct it and post it again.") from error
     _check_fields(request, sender)
     pattern = Pattern(command=request.command) if request.command else _usable(request.pattern or "", active, known)
-    limits = limits_for(pattern.limits, request.limits, sender)
+    limits = limits_for(pattern, request.limits, sender)
     if pattern.person and (request.user or request.homes or request.node or request.archive):
         raise Refusal(f"{request.pattern} is for a person, so it has no run user, home, node or build. Leave that out.")
+    if fields.get("apis") or request.env.keys() & pattern.apis.keys():
+        raise Refusal('Only a pattern\'s page sets "apis" and their variables. Leave that out of the request.')
     return Plan(
         command=pattern.command or [],
         pipeline=pattern.pipeline,
@@ -176,6 +186,7 @@ def rights(fields: dict[str, Any], sender: Sender, active: ActivePattern | None,
         cache=pattern.cache,
         user=request.user or pattern.user,
         secrets=pattern.secrets,
+        apis=pattern.apis,
         homes=[*request.homes, *pattern.homes],
         session=pattern.session,
         stdin=pattern.stdin,
@@ -222,7 +233,10 @@ def _usable(name: str, active: ActivePattern | None, known: Iterable[str]) -> Pa
     return active.settings
 
 
-def limits_for(allowed: Limits, asked: Limits, sender: Sender) -> Limits:
+def limits_for(rules: Pattern | Plan, asked: Limits, sender: Sender) -> Limits:
+    allowed = rules.limits
+    if (allowed.tokens or asked.tokens) and not rules.apis:
+        raise Refusal('"limits.tokens" counts only what comes through "apis", and the pattern has none. Remove it.')
     if asked.branch and not asked.branch.startswith("ocx/"):
         raise Refusal('A request\'s "limits.branch" must begin with "ocx/". Name such a branch, or none.')
     for name, value in asked.fields().items():
