@@ -1,6 +1,8 @@
+import re
 from typing import Self
 
 from django.db import models
+from django.urls import reverse
 
 from core.accounts.people import Actor
 from core.mirror.conversation import Topic
@@ -72,7 +74,11 @@ class Change(Mirrored):
         ]
 
     def get_absolute_url(self) -> str:
-        return branches.change_path(self.project_id, self.branch)
+        """Its branch's address may by now show a later change, and a browser would shorten one such as `a/../b`."""
+        is_plain = re.fullmatch(r"[\w.@+/-]+", self.branch) and not {"", ".", ".."} & set(self.branch.split("/"))
+        if not self.hash or (self.state == OPEN and is_plain):
+            return branches.change_path(self.project_id, self.branch)
+        return reverse("change-by-id", args=[self.project_id, self.hash])
 
     @property
     def topic(self) -> Topic:

@@ -36,7 +36,7 @@ def find(actor: Actor, branch: str) -> Change:
     if not found:
         raise NotFound(f'The branch "{name[:200]}" has no change that you may see. Check its name, or propose it.')
     actor.note_read(found.topic.right)
-    if actor.hidden_runs:
+    if actor.run and actor.run.hidden.checkins:
         actor.check_not_hidden(Status(found).tip)
     return found
 

@@ -1,9 +1,7 @@
 """How pages show changes. The apps below this one reach it by name, since they may not import it."""
 
-import re
 
 from django import template
-from django.urls import reverse
 from django.utils.safestring import SafeString
 
 from changes import progress, unreviewed
@@ -27,15 +25,6 @@ def check_status(check: Check) -> SafeString:
     if check.run and check.state in ("running", "broken"):
         return tags.status(check.run.status, "broken" if check.state == "broken" else "")
     return tags.status(*_CHECKS.get(check.state, (check.state,)))
-
-
-@register.filter
-def page_url(change: Change) -> str:
-    """Its branch's address may by now show a later change, and a browser would shorten one such as `a/../b`."""
-    is_plain = re.fullmatch(r"[\w.@+/-]+", change.branch) and not {"", ".", ".."} & set(change.branch.split("/"))
-    if change.state == "open" and is_plain:
-        return change.get_absolute_url()
-    return reverse("change-by-id", args=[change.project_id, change.hash])
 
 
 @register.simple_tag

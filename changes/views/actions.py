@@ -13,7 +13,6 @@ from django.views.decorators.http import require_POST
 
 from changes import services
 from changes.models import Change
-from changes.templatetags.changes import page_url
 from core.accounts.people import Actor
 from core.web.pages import View, is_poll, project_page, show
 from ocxlib.errors import NotAllowed, OcxError, status_of
@@ -41,12 +40,12 @@ def _action(verb: Callable[[HttpRequest, Actor, Change, Form], object]) -> View:
             if is_poll(request):
                 return HttpResponse(str(error), "text/plain; charset=utf-8", status_of(error))
             if form["text"].strip():
-                context = {"error": error, "typed": form["text"], "back": page_url(change)}
+                context = {"error": error, "typed": form["text"], "back": change.get_absolute_url()}
                 return show(request, actor, "changes/refused.html", context, status_of(error))
             if isinstance(error, NotAllowed):
                 raise
             messages.warning(request, str(error))
-        return HttpResponse(status=204) if is_poll(request) else redirect(page_url(change))
+        return HttpResponse(status=204) if is_poll(request) else redirect(change)
 
     return project_page(require_POST(view))
 
@@ -57,7 +56,7 @@ def propose(request: HttpRequest, actor: Actor) -> HttpResponse:
     form = _form(request)
     typed = {name: form[name] for name in ("branch", "title", "text", "target", "ticket")}
     try:
-        return redirect(page_url(services.propose(actor, **typed)))
+        return redirect(services.propose(actor, **typed))
     except NotAllowed:
         raise
     except OcxError as error:

@@ -15,7 +15,6 @@ from changes import progress, services, unreviewed
 from changes import status as statuses
 from changes.models import Change, Review
 from changes.status import Placed, Status
-from changes.templatetags.changes import page_url
 from core.accounts.people import Actor
 from core.mirror.conversation import Entry
 from core.mirror.lookup import by_prefix
@@ -62,7 +61,7 @@ def changes(request: HttpRequest, actor: Actor) -> HttpResponse:
 def new(request: HttpRequest, actor: Actor) -> HttpResponse:
     branch = storable(request.GET.get("branch", ""))
     if change := Change.objects.visible_to(actor).filter(branch=branch, state="open").first():
-        return redirect(page_url(change))
+        return redirect(change)
     return proposal_form(request, actor, {"branch": branch})
 
 
@@ -130,7 +129,7 @@ def _page(request: HttpRequest, actor: Actor, change: Change) -> HttpResponse:
         "previews": _previews(actor, change) if change.state == "open" else [],
         "opener": opener,
         "conversation": _conversation(status, opener.asked_at if opener else change.opened_at),
-        "here": page_url(change),
+        "here": change.get_absolute_url(),
         "fossil_url": actor.project.url + change.topic.path(change.hash),
     }
     if not is_poll(request):
