@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from django.db.models import Q
 
@@ -13,13 +14,13 @@ from ocxlib.protocol.constants import SERVER, Outcome, Role
 from ocxlib.protocol.gate import CheckState
 from ocxlib.protocol.messages import Request
 from patterns.models import Pattern
+from pipelines import progress
+from runs.checks import PLAIN_FIELDS
 from runs.models import Run
 
 from . import posts
+from .merge_checkins import ASIDE
 from .models import Change
-
-_PLAIN = {"pattern", "checkout", "asker", "cause", "manual", "retry", "scheduled"}
-"""The fields of a request that cannot change its result. A pipeline's job and a build have others."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def on(project: Project, checkin: str, required: Sequence[str]) -> list[Check]:
     runs: dict[str, list[Run]] = defaultdict(list, {name: [] for name in required})
     on_it = Q(started__checkin=checkin) | Q(request__checkout=checkin)
     for run in later.filter(on_it).exclude(pattern="").order_by("-position"):
-        altered = run.request.keys() - _PLAIN
+        altered = run.request.keys() - PLAIN_FIELDS
         if run.pattern not in required:
             tells = not altered or (run.outcome == Outcome.FAILED and altered.isdisjoint(planner.SERVER_ONLY))
             counts = tells and bool(run.plan) and not (run.planned.user or run.planned.person)
@@ -67,32 +68,38 @@ def _check(name: str, required: bool, runs: list[Run], has_pattern: bool) -> Che
 
 def is_safe_to_repeat(check: Check) -> bool:
     """Where no gate names the checks, a pattern that someone once ran by hand may be one that publishes."""
-    if not (run := check.run) or run.planned.manual:
+    if not (run := check.run) or run.planned.manual or not (pattern := _pattern(run)):
         return False
-    is_open = planner.may_ask(planner.Sender("", Role.DEVELOPER), Pattern.active(run.project, check.name))
-    return run.sender.is_server or (is_open and not has_secrets(run.project, check.name))
-
-
-def has_secrets(project: Project, name: str, branch: str = "") -> bool:
-    """Also those that other patterns lend to its jobs. A confined one lends them only on its own branches."""
-
-    def lends(settings: pages.Pattern) -> bool:
-        return name in settings.jobs_of and not confinement.why_not(settings, confinement.Ref(branch))
-
-    return any(
-        (each.name == name or lends(settings))
-        and (settings.secrets or settings.apis or settings.homes or settings.user)
-        for each in Pattern.objects.filter(project=project)
-        if (settings := each.rules.settings)
+    return run.sender.is_server or (
+        pattern.is_open_to(planner.Sender("", Role.DEVELOPER)) and not pattern.has_secrets()
     )
 
 
-def ask(change: Change, names: Iterable[str], checkin: str, *, is_agents: bool, cause: str = "") -> None:
+def suits_merged(check: Check, target: str) -> bool:
+    """Of one that no gate names. A pattern that only this branch starts, and that has secrets, may deploy it."""
+    if not (check.run and is_safe_to_repeat(check) and (pattern := _pattern(check.run))):
+        return False
+    settings = pages.Pattern.read(pattern.settings)
+    is_for_target = any(fnmatchcase(target.casefold(), glob.casefold()) for glob in settings.on)
+    return not confinement.why_not(settings, confinement.Ref(ASIDE)) and (is_for_target or not pattern.has_secrets())
+
+
+def _pattern(run: Run) -> Pattern | None:
+    return Pattern.objects.filter(project=run.project_id, name=run.pattern, fault="").first()
+
+
+def tests_of(check: Check) -> set[str]:
+    """The jobs of a pipeline that have reports, and were not left out."""
+    jobs = progress.of(check.run, check.run.jobs).states if check.run and check.run.has_jobs else []
+    return {each.job.name for each in jobs if each.job.reports and each.status == Outcome.SUCCEEDED}
+
+
+def ask(change: Change, names: Sequence[str], checkin: str, *, is_agents: bool, cause: str = "") -> None:
     """The gate's page chose them, so they are no person's runs."""
+    patterns = Pattern.objects.filter(project=change.project) if is_agents else []
+    held = {each.name for each in patterns if each.name in names and each.has_secrets(change.branch)}
     for name in names:
         fields = {"pattern": name, "checkout": checkin, "cause": cause or change.hash}
-        request = Request.read(
-            fields | {"manual": (is_agents and has_secrets(change.project, name, change.branch)) or None}
-        )
+        request = Request.read(fields | {"manual": name in held or None})
         post = change.topic.reply(cause or change.hash, SERVER, post_text.post(request))
         outbox.add(change.project, post, key=posts.key(change))

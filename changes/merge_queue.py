@@ -83,7 +83,8 @@ def _passes_merged(repository: Repository, merge: Merge, status: Status) -> bool
         return True
     with transaction.atomic():
         trial, is_new = merge_checkins.trial(repository, merge, status.branch)
-        found = {} if is_new else checks.states(checks.on(merge.project, trial, needed))
+        on_trial = [] if is_new else checks.on(merge.project, trial, needed)
+        found = checks.states(on_trial)
         states = {name: found.get(name, CheckState.MISSING) for name in needed}
         missing = [name for name, state in states.items() if state == CheckState.MISSING]
         # The developer who asked for the merge has given the go.
@@ -91,7 +92,17 @@ def _passes_merged(repository: Repository, merge: Merge, status: Status) -> bool
     ended = gate.on_result({name: state for name, state in states.items() if state != CheckState.NEEDS_GO})
     if ended.holds:
         raise OcxError(f"With {status.branch.target} as it is now, it does not pass. {' '.join(ended.holds)}")
-    return set(states.values()) == {CheckState.PASSED}
+    if set(states.values()) != {CheckState.PASSED}:
+        return False
+    tested = {each.name: checks.tests_of(each) for each in on_trial}
+    if lacking := [
+        job for each in status.checks if each.name in needed for job in checks.tests_of(each) - tested[each.name]
+    ]:
+        raise OcxError(
+            f"The job {min(lacking)} ran on the tip, and not on the merged result. Merge {status.branch.target} into "
+            f'the branch, or have an admin add "{merge_checkins.ASIDE}*" to the "branches" of that job\'s pattern.'
+        )
+    return True
 
 
 def _hold(merge: Merge, why: str) -> None:

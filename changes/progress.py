@@ -85,7 +85,7 @@ def _moment(project: Project) -> tuple[float, ...]:
 @lru_cache(64)
 def _status_at(change: Change, moment: object) -> Status:
     """A list is polled, and must not work out each of its changes again every time."""
-    return statuses.of(change)
+    return Status(change)
 
 
 def in_list(project: Project, changes: Iterable[Change]) -> Iterator[tuple[Change, Progress]]:
@@ -117,7 +117,7 @@ def needing(actor: Actor) -> list[tuple[Change, Progress]]:
 
 def _unanswered_mentions(actor: Actor, changes: QuerySet[Change]) -> dict[str, str]:
     """Who mentioned this person after their own last post there, by the change's key."""
-    found = Mention.objects.filter(change__in=changes, login=actor.login.lower()).select_related("change")
+    found = Mention.objects.filter(change__in=changes, login=actor.login.casefold()).select_related("change")
     return {
         each.change_id: each.sender
         for each in found.order_by("position")

@@ -169,7 +169,7 @@ class Status:
         if self.rule:
             return list(dict.fromkeys(self.rule.checks))
         passed = (each for each in self.checks if each.state == CheckState.PASSED and each.name not in override)
-        return [each.name for each in passed if checks.is_safe_to_repeat(each)]
+        return [each.name for each in passed if checks.suits_merged(each, self.change.target)]
 
     @cached_property
     def merge(self) -> Merge | None:
@@ -224,10 +224,6 @@ class Status:
         with self.project.open() as repository:
             before, after = checkins.tree(repository, self.base), checkins.tree(repository, self.tip)
         return sorted(str(path) for path in files if before.get(str(path)) != after.get(str(path)))
-
-
-def of(change: Change) -> Status:
-    return Status(change)
 
 
 @lru_cache(256)

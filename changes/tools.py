@@ -27,7 +27,7 @@ class Changes(Record):
 
 
 def _record(change: Change) -> ChangeRecord:
-    return ChangeRecord.of_status(status.of(change))
+    return ChangeRecord.of_status(status.Status(change))
 
 
 @tool(positional=("branch",))
@@ -43,7 +43,7 @@ def read_change(
         rows, more = toolkit.rows_of(listed, listed.count(), offset, "changes")
         actor.note_read({each.topic.right for each in rows})
         return Changes(open=[ChangeSummary.of(each) for each in rows], more=more)
-    now = status.of(change := services.find(actor, branch))
+    now = status.Status(change := services.find(actor, branch))
     placed, more = toolkit.rows_of(threads := status.threads(now), len(threads), offset, "comments")
     reviews = list(change.reviews.all())
     if len(reviews) > toolkit.ROWS:

@@ -40,9 +40,5 @@ def everywhere(project: Project) -> QuerySet[Checkin]:
     return later.filter(wanted).exclude(own).select_related("artifact__receipt").order_by("-artifact__position")
 
 
-def on_branch(project: Project, branch: str, most: int = 50) -> list[Checkin]:
-    return list(everywhere(project).filter(branch=branch)[:most])
-
-
 def among(project: Project, hashes: Collection[str]) -> set[str]:
     return set(everywhere(project).values_list("artifact__hash", flat=True)) & set(hashes)

@@ -9,7 +9,6 @@ from core.mirror import lookup
 from core.mirror.conversation import Topic
 from core.mirror.models import Post, TicketChange, WikiVersion
 from ocxlib.errors import NotFound
-from ocxlib.protocol.constants import RUN_TAG
 from ocxlib.tools.toolkit import Record, about
 
 from . import documents, indexer, packs, texts
@@ -52,9 +51,18 @@ def search(
     with indexer.SECTION.current(actor.project) as db:
         hidden = actor.hidden_threads
         best = documents.search(db, query, actor.capabilities, limit, pack=name, spread=spread, hidden_threads=hidden)
-    found = [each for each in best if each.matched >= matched]
+    found = [each for each in best if each.matched >= matched and not _is_hidden(actor, each)]
     actor.note_read({CAPABILITIES[each.document["kind"]] for each in found})
     return found
+
+
+def _is_hidden(actor: Actor, found: Found) -> bool:
+    """The main branch's files may be a task's solution."""
+    return (
+        found.document["kind"] == "file"
+        and bool(actor.hidden_checkins)
+        and not _files(actor, found.document["version"])
+    )
 
 
 def partly_searched(actor: Actor) -> list[Source]:
@@ -87,12 +95,11 @@ def read(actor: Actor, typed: str) -> tuple[str, str, str, str]:
 
 def _files(actor: Actor, prefix: str) -> list[tuple[str, str, str, str]]:
     sql = """SELECT b.uuid, min(f.name) FROM blob b CROSS JOIN mlink m ON m.fid = b.rid
-             CROSS JOIN filename f USING (fnid) WHERE b.uuid >= ?1 AND b.uuid < ?1 || 'g' AND NOT EXISTS (
-               SELECT 1 FROM tagxref WHERE rid = m.mid AND tagid = (SELECT tagid FROM tag WHERE tagname = ?2)
-                 AND value IN (SELECT value FROM json_each(?3)))
+             CROSS JOIN filename f USING (fnid) WHERE b.uuid >= ?1 AND b.uuid < ?1 || 'g'
+               AND (SELECT uuid FROM blob WHERE rid = m.mid) NOT IN (SELECT value FROM json_each(?2))
              GROUP BY b.uuid LIMIT 2"""
     with actor.project.open() as repository:
-        names = dict(repository.query(sql, prefix, RUN_TAG, json.dumps(list(actor.hidden_runs))))
+        names = dict(repository.query(sql, prefix, json.dumps(list(actor.hidden_checkins))))
         blobs = [each for each in repository.blobs(names) if not (each.held or each.shunned)]
         return [(each.hash, "file", names[each.hash], indexer.file_text(repository.read(each.hash))) for each in blobs]
 

@@ -111,4 +111,4 @@ def audit(project: Project, messages: list[tuple[Artifact, Message]]) -> list[Fi
 def base_of_change(project: Project, branch: str, tip: str) -> str | None:
     """For `read_diff`: the merge base of the branch's change, if that has this tip."""
     change = Change.objects.latest_of(project, branch)
-    return found.base if change and (found := status.of(change)).tip == tip else None
+    return found.base if change and (found := status.Status(change)).tip == tip else None

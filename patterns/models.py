@@ -5,7 +5,7 @@ from django.urls import reverse
 from core.mirror import lookup
 from core.mirror.models import Project, WikiVersion
 from core.mirror.pages import ActivePage
-from ocxlib.protocol import pages, planner
+from ocxlib.protocol import confinement, pages, planner
 
 
 class Pattern(ActivePage):
@@ -21,6 +21,20 @@ class Pattern(ActivePage):
 
     def is_open_to(self, sender: planner.Sender) -> bool:
         return not self.fault and planner.may_ask(sender, self.rules)
+
+    def has_secrets(self, branch: str = "") -> bool:
+        """Also those that other patterns lend to its jobs. A confined one lends them only on its own branches."""
+        others = Pattern.objects.filter(project=self.project_id, settings__has_key="jobs_of")
+        lent = [
+            settings
+            for each in others
+            if (settings := each.rules.settings)
+            and self.name in settings.jobs_of
+            and not confinement.why_not(settings, confinement.Ref(branch))
+        ]
+        return any(
+            each and (each.secrets or each.apis or each.homes or each.user) for each in (self.rules.settings, *lent)
+        )
 
     @classmethod
     def named_by(cls, project: Project, typed: str) -> str:

@@ -55,6 +55,8 @@ def _marks(run: Run, job: Job, lender: planner.ActivePattern, checkin: str, ref:
     if lender.settings and (why := confinement.why_not(lender.settings, ref)):
         return {"left_out": f"It uses the pattern {job.pattern}. {why}"}
     if run.is_for_another_request and (why := _why_not_in_check(run, job, lender)):
+        if job.reports and not (run.planned.archive or run.is_of_comparison):  # a test is never passed over
+            return {"refusal": f"{why}. Someone who may can run the failed jobs again."}
         if failed := _failed_before(run, job, checkin):  # or asking for the check would make that failure vanish
             return {
                 "refusal": f"It failed on this check-in in run {failed[:10]}. Run that pipeline's failed jobs again."

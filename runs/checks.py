@@ -11,7 +11,7 @@ from patterns.models import Pattern
 from . import refs, superseding
 from .models import Run
 
-_PLAIN = {"pattern", "checkout", "tag", "asker", "cause", "scheduled", "retry"}
+PLAIN_FIELDS = {"pattern", "checkout", "asker", "cause", "manual", "scheduled", "retry"}
 """The fields of a request that change nothing but the check-in. Any other may change the result."""
 
 
@@ -34,7 +34,7 @@ def same_runs(project: Project, pattern: str, checkin: str, tag: str | None = No
     return [
         run
         for run in on_it.order_by("-position")
-        if run.request.keys() <= _PLAIN
+        if run.request.keys() <= PLAIN_FIELDS | {"tag"}
         and run.plan
         and run.planned.pattern_version == plan.pattern_version
         and _has_tag_of(run.planned, checkin, ref)

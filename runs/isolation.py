@@ -29,9 +29,17 @@ def hidden_from(run: Run) -> Hidden:
             (each.ended["result"], each.started["checkin"]) for each in attempts if "result" in (each.ended or {})
         ]
         work = {*made, *(name for pair in results for name in checkins.ancestry_beyond(repository, *pair, -1))}
-        if solution := run.request.get("solution"):
+        if solution := _solution(run):
             work |= set(checkins.ancestry_beyond(repository, solution, own, -1))
         # What its own checkout holds is no secret: a person may have merged an attempt already.
         unseen = [name for name in work if not checkins.contains(repository, own, name)]
         later = checkins.with_descendants(repository, unseen)
     return Hidden(frozenset(threads), frozenset(names - {run.hash}), frozenset(later))
+
+
+def _solution(run: Run) -> str:
+    """Of the attempt that this run is, or that asked for it."""
+    if "solution" in run.request or not run.cause:
+        return str(run.request.get("solution", ""))
+    cause = Run.objects.filter(pk=Run.key_of(run.project_id, run.cause), position__lt=run.position).first()
+    return _solution(cause) if cause else ""

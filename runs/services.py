@@ -97,7 +97,7 @@ def create(
         fields = branch | fields | {"limits": branch.get("limits", {}) | fields.get("limits", {}) or None}
     request = _checked(actor, fields)
     _check_words(actor, topic, request.prompt)
-    if actor.run and request.checkout:
+    if actor.hidden_checkins and request.checkout is not False:
         with actor.project.open() as repository:
             actor.check_not_hidden(checkins.resolve(repository, request.checkout))
     if topic:

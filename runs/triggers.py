@@ -8,7 +8,7 @@ from django.utils import timezone
 from core.mirror import authority, outbox, reader
 from core.mirror.conversation import Topic, own_thread
 from core.mirror.models import Artifact, Checkin, Project, Tag
-from ocxlib.fossil import artifacts
+from ocxlib.fossil import artifacts, checkins
 from ocxlib.fossil.cards import name_of
 from ocxlib.protocol import planner, post_text
 from ocxlib.protocol.constants import BLOCK_BYTES, SERVER, Outcome, Role, State
@@ -20,6 +20,7 @@ from ocxlib.protocol.schemas import Invalid
 from patterns.models import Pattern
 
 from . import branches, path_filters, refs, superseding
+from .checks import PLAIN_FIELDS
 from .models import Run
 
 
@@ -33,8 +34,21 @@ def checked_in(project: Project, checkin: Checkin) -> None:
         settings = rules.settings
         if settings and checkin.is_tip_of(settings.on) and path_filters.lets_through(pattern, settings, checkin):
             superseding.cancel_before(pattern, checkin)
-            ask_on_own_thread(pattern, {"checkout": artifact.hash, **_behind(artifact)})
+            held = {"manual": True} if _needs_go(pattern, checkin) else {}
+            ask_on_own_thread(pattern, {"checkout": artifact.hash, **held, **_behind(artifact)})
         _ask_for_tags(pattern, checkin, artifact)
+
+
+def _needs_go(pattern: Pattern, checkin: Checkin) -> bool:
+    """Someone who adds to an agent's branch, as by applying a suggestion, has not given its code the secrets."""
+    made = Checkin.objects.filter(project=pattern.project_id, branch=checkin.branch, artifact__own=True).exclude(run="")
+    if not (pattern.has_secrets(checkin.branch) and made.exists()):
+        return False
+    with pattern.project.open() as repository:
+        target_tip = checkins.merge_target(repository, checkin.artifact.hash)[1]
+        unmerged = checkins.ancestry_beyond(repository, checkin.artifact.hash, target_tip, -1)
+    agents = made.filter(artifact__hash__in=unmerged).values_list("artifact__sender", flat=True)
+    return not all(planner.may_ask(Sender(each, Role.OWN), pattern.rules) for each in agents)
 
 
 def tagged(project: Project, checkin: Checkin, by: Artifact) -> None:
@@ -118,8 +132,7 @@ def runs_for(project: Project, pattern: str, checkin: str) -> list[Run]:
     first = Run.objects.filter(project=project, pattern=pattern, cause=checkin).exclude(request__has_key="tag").first()
     same = Run.objects.filter(project=project, pattern=pattern, thread=first.thread) if first else Run.objects.none()
     found = same.filter(request__checkout=checkin).order_by("position")
-    plain = {"pattern", "checkout", "asker", "cause", "retry"}
-    return [run for run in found if not run.denied and run.request.keys() <= plain]
+    return [run for run in found if not run.denied and run.request.keys() <= PLAIN_FIELDS]
 
 
 def mark_checkin(run: Run, outcome: Outcome) -> None:

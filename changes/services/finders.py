@@ -36,7 +36,7 @@ def find(actor: Actor, branch: str) -> Change:
     if not found:
         raise NotFound(f'The branch "{name[:200]}" has no change that you may see. Check its name, or propose it.')
     actor.note_read(found.topic.right)
-    if actor.run and actor.run.hidden.checkins:
+    if actor.hidden_checkins:
         actor.check_not_hidden(Status(found).tip)
     return found
 
@@ -55,7 +55,7 @@ def unproposed(actor: Actor, most: int = 100) -> list[Unproposed]:
     actor.require("o")
     project, found = actor.project, dict[str, Unproposed]()
     states = dict(Change.objects.filter(project=project).order_by("position").values_list("branch", "state"))
-    hidden = actor.run.hidden.checkins if actor.run else frozenset()
+    hidden = actor.hidden_checkins
     with project.open() as repository:
         main = checkins.main_branch(repository)
         for name, tip in checkins.unmerged_leaves(repository, checkins.tip(repository, main)):

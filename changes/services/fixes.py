@@ -35,7 +35,7 @@ def to_start(status: Status) -> list[Run]:
 
 
 def run_checks(actor: Actor, change: Change, checkin: str) -> None:
-    """Asks again for the checks that did not pass, and gives the go to those that wait for it.
+    """Asks again for the checks that did not pass, and gives the go to those that already wait for it.
 
     `checkin` is the tip as the person saw it, so that their go is for no other code.
     """
@@ -50,8 +50,7 @@ def run_checks(actor: Actor, change: Change, checkin: str) -> None:
             raise OcxError("No check has failed or waits for a go. Nothing was done.")
         with transaction.atomic():
             checks.ask(change, again, status.tip, is_agents=status.is_agents)
-    asked = Run.objects.filter(cause=change.hash, project__name=change.project_id, held=True)
-    for run in {*to_start(status), *asked.filter(request__checkout=status.tip, stop="")}:
+    for run in to_start(status):
         run_services.start(actor, run)
 
 

@@ -1,6 +1,5 @@
 """How pages show changes. The apps below this one reach it by name, since they may not import it."""
 
-
 from django import template
 from django.utils.safestring import SafeString
 

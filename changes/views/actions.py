@@ -13,6 +13,7 @@ from django.views.decorators.http import require_POST
 
 from changes import services
 from changes.models import Change
+from core.accounts import audience
 from core.accounts.people import Actor
 from core.web.pages import View, is_poll, project_page, show
 from ocxlib.errors import NotAllowed, OcxError, status_of
@@ -69,18 +70,21 @@ def review(request: HttpRequest, actor: Actor, change: Change, form: Form) -> No
         drafts = [dict(each) for each in strict_json.loads(form["comments"] or "[]")]
     except (strict_json.BadJson, TypeError, ValueError) as error:
         raise OcxError("The draft comments could not be read. Reload the page, and send them again.") from error
-    text = "\n\n".join([form["text"], *(_as_text(each) for each in drafts if "outdated" in each)]).strip()
+    shows_code = audience.may_copy(actor.project, needs="o", to=change.topic.right)
+    text = "\n\n".join(
+        [form["text"], *(_as_text(each, shows_code=shows_code) for each in drafts if "outdated" in each)]
+    ).strip()
     comments = [each for each in drafts if "outdated" not in each]
     services.review(actor, change, form["checkin"], form["verdict"], text, comments)
     messages.success(request, "Your review is sent.")
 
 
-def _as_text(draft: dict[str, Any]) -> str:
+def _as_text(draft: dict[str, Any], *, shows_code: bool) -> str:
     """A draft whose line has changed since it was written has no place, and must not be lost."""
     place = post_text.as_text(f"{draft.get('file')}:{draft.get('line')}")
     parts = [
         f"On {place}, which has changed since:",
-        indent(str(draft["outdated"]), "    "),
+        *[indent(str(draft["outdated"]), "    ")] * shows_code,
         str(draft.get("text", "")),
     ]
     if suggestion := draft.get("suggestion"):

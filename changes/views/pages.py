@@ -106,7 +106,7 @@ def find(actor: Actor, id: str) -> Change:
 
 
 def _page(request: HttpRequest, actor: Actor, change: Change) -> HttpResponse:
-    status = statuses.of(change)
+    status = Status(change)
     # A poll never replaces the diff, so what the buttons name must stay the check-in that it shows.
     shown = request.GET.get("shown", "") if is_poll(request) else status.tip
     reviewed = statuses.last_reviewed(change, actor.login)

@@ -101,6 +101,10 @@ class Actor:
     def hidden_runs(self) -> frozenset[str]:
         return self.run.hidden.runs if self.run else frozenset()
 
+    @property
+    def hidden_checkins(self) -> frozenset[str]:
+        return self.run.hidden.checkins if self.run else frozenset()
+
     def check_not_hidden(self, name: str) -> None:
         """Takes a thread or a check-in."""
         if self.run and name in self.run.hidden.threads | self.run.hidden.checkins:

@@ -66,6 +66,7 @@ class Agent:
         self.files: list[str] = []
         self.seen: dict[str, str] = {}
         self.unfinished: set[str] = set()
+        self.forgotten: set[str] = set()
         self.tried: set[str] = set()  # left on offer, a small model picks a refused line again and again
         self.check = ""
         self.model = model
@@ -107,6 +108,7 @@ class Agent:
                 last = self.messages[-1]
                 if len(self.messages) > self.first_turn + 1:
                     del self.messages[self.first_turn : self.first_turn + 2]
+                    self.forgotten |= self.seen.keys()
                     last["content"] += f"\n\nTask: {self.task}" * (not last["content"].endswith(self.task))
                 elif self.look and self.characters // 2 >= FEWEST_CHARACTERS:
                     self.characters //= 2
@@ -188,10 +190,13 @@ class Agent:
                     raise Refused(f"Not changed, as that would break {path}: {error}. Try another edit.")
                 return self.changed(tool("file_replace", path=path, old=old, new=new)["path"])
             case {"tool": "write", "path": path, "text": text}:
-                if (path not in self.seen or path in self.unfinished) and tool("file_list", path=path)["files"]:
+                if (path not in self.seen or path in self.unfinished | self.forgotten) and tool("file_list", path=path)[
+                    "files"
+                ]:
                     raise Refused(f"{path} exists. Read it first, to its end.")
                 return self.changed(tool("file_write", path=path, text=text)["path"])
             case {"tool": "read" | "more" as name, "path": path}:
+                self.forgotten -= {path} if name == "read" else set()
                 return self.shown(partial(self.read, path, self.seen.get(path, "") if name == "more" else ""))
             case {"tool": "list", "path": path}:
                 text = rows(tool("file_list", path=path), "files")

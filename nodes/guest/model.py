@@ -12,7 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from http.client import HTTPException, HTTPResponse
-from time import sleep
+from math import inf
+from time import monotonic, sleep
 from typing import Any
 from urllib.error import HTTPError
 from urllib.request import HTTPRedirectHandler, ProxyHandler, Request, build_opener
@@ -93,15 +94,16 @@ class Model:
     def __init__(
         self, url: str, name: str, key: str, tokens: int, *, direct: bool = False, seconds: float | None = None
     ) -> None:
-        """`tokens` is the most in one answer, unless the model turns out to think. `direct` is without any proxy."""
+        """`tokens` is the most in one answer. `direct` is without any proxy. `seconds` bounds its waits."""
         self._url, self._name, self._key, self._seconds = url.rstrip("/"), name, key, seconds
-        self._tokens, self._most_tokens, self._most_context = tokens, _THINKING_TOKENS, 0
+        self._tokens, self._most_tokens, self._most_context = tokens, tokens, 0
         self._opener = build_opener(_NoRedirect, ProxyHandler({} if direct else None))
         self._limit_field, self._takes_temperature, self._is_ollama = "max_tokens", True, False
         self.usage = {"input_tokens": 0, "output_tokens": 0}
 
     @classmethod
     def from_variables(cls, tokens: int) -> "Model":
+        """A model that turns out to think gets more than `tokens`, unless MODEL_TOKENS is set."""
         url = setting("MODEL_URL", 'Set it in the pattern\'s "apis", with a "url" such as http://127.0.0.1:11434/v1.')
         name = setting("MODEL_NAME", "Set it in the pattern's \"env\" to the endpoint's name for the model.")
         model = cls(url, name, os.environ.get("MODEL_KEY", "").strip(), number("MODEL_TOKENS", tokens))
@@ -171,7 +173,7 @@ class Model:
         return self.tokens > before
 
     def _answer(self, request: Json, shown: Callable[[str], None] | None) -> Answer:
-        tries = 0
+        tries, began = 0, monotonic()
         while True:
             body = {name: each for name, each in request.items() if name != "temperature" or self._takes_temperature}
             body |= {"model": self._name, self._limit_field: self.tokens}
@@ -184,7 +186,9 @@ class Model:
             except _Refusal as error:
                 if adapted := self._adapted(request, error):
                     request = adapted
-                elif (pause := error.pause(tries := tries + 1)) is None:
+                elif (pause := error.pause(tries := tries + 1)) is None or monotonic() - began + pause > (
+                    self._seconds or inf
+                ):
                     raise
                 else:
                     sleep(pause)

@@ -54,7 +54,7 @@ def test_what_goes_round_the_gate_is_found(repo, server, as_):
     direct = repo.commit({"a": "pushed"})
     repo.commit({"a": "elsewhere"}, branch="other")
     assert [each.name for each in services.unproposed(as_("dev"))] == ["other"]
-    assert [each.artifact.hash for each in unreviewed.on_branch(server.project, "trunk")] == [direct]
+    assert [each.artifact.hash for each in unreviewed.everywhere(server.project)] == [direct]
 
 
 def test_a_branch_that_is_merged_or_closed_in_fossil_ends_its_change(repo, server, as_):

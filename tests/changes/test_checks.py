@@ -110,3 +110,60 @@ def test_no_check_is_asked_for_before_the_tips_sender_is_known(repo, server, as_
     server.sync()
     assert not Run.objects.filter(request__checkout=tip).exists()
     assert now(server).checks[0].run.request["checkout"] == tip
+
+
+def test_adding_to_an_agents_branch_does_not_start_a_pattern_with_secrets(repo, server, begin):
+    name = agents_change(server, begin).change.branch
+    repo.pattern("live", command=["true"], secrets=["KEY"], on=["*"])
+    added, own = repo.commit(BASE | {"more": "m"}, branch=name, parent=name), repo.commit(BASE, branch="own")
+    server.sync()
+    assert {run.cause: run.held for run in Run.objects.filter(pattern="live")} == {added: True, own: False}
+
+
+def test_running_a_stopped_check_again_is_no_go(repo, server, as_, begin):
+    repo.pattern("test", command=["true"], secrets=["KEY"])
+    gate(repo, checks=["test"])
+    found = agents_change(server, begin)
+    repo.tell("stop", found.checks[0].run.hash)
+    server.sync()
+    services.run_checks(as_("dev"), found.change, found.tip)
+    assert [each.state for each in now(server, found.change.branch).checks] == ["needs_go"]
+
+
+LIVE = {"ci.yml": "jobs: {unit: {steps: [make]}, live: {pattern: keys, steps: [make], reports: r.xml}}\n"}
+
+
+def test_a_test_that_only_an_admin_may_run_is_not_passed_over(repo, server, as_):
+    repo.pattern("ci", pipeline="ci.yml")
+    repo.pattern("keys", jobs_of=["ci"], ask=["admins"])
+    gate(repo, checks=["ci"])
+    proposed(repo, as_, **LIVE)
+    check(server)
+    (refused,) = now(server).checks
+    assert refused.state == "broken"
+    server.api("admin").call("retry", run=refused.run.hash)
+    check(server)
+    assert not now(server).holds
+
+
+@pytest.mark.parametrize(("branches", "state"), [(["work"], "held"), (["work", "ocx/merging/*"], "merged")])
+def test_a_test_that_ran_on_the_tip_must_run_on_the_merged_result(repo, server, as_, branches, state):
+    repo.pattern("ci", pipeline="ci.yml")
+    repo.pattern("keys", jobs_of=["ci"], branches=branches)
+    gate(repo, checks=["ci"])
+    _, tip = proposed(repo, as_, **LIVE)
+    check(server)
+    repo.commit(BASE | {"moved": "m"})
+    services.merge(as_("dev"), "work", tip)
+    check(server)
+    assert now(server).merge.state == state
+
+
+@pytest.mark.parametrize("deploys", [{"secrets": ["KEY"]}, {"branches": ["work"]}])
+def test_with_no_gate_a_merge_does_not_deploy_its_trial(repo, server, as_, deploys):
+    repo.pattern("deploy", command=["true"], on=["work"], **deploys)
+    _, tip = proposed(repo, as_)
+    check(server)
+    repo.commit(BASE | {"moved": "m"})
+    assert services.merge(as_("dev"), "work", tip).state == "merged"
+    assert Run.objects.filter(pattern="deploy").count() == 1

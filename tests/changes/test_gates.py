@@ -31,7 +31,7 @@ def test_the_closest_page_is_the_gate(repo, server, as_):
         services.merge(as_("dev"), "work", tip)
     repo.wiki("branch/release-1", block("branch"))
     assert services.merge(as_("dev"), "work", tip).result == repo.tip("release-1")
-    assert not unreviewed.on_branch(server.project, "release-1")
+    assert not unreviewed.everywhere(server.project).filter(branch="release-1")
 
 
 def test_the_admin_form_writes_the_page(repo, server):

@@ -5,10 +5,11 @@ import re
 import pytest
 
 from comparisons.models import Task
+from ocxlib.fossil import cards
 from runs.models import Run
 
 OLD = {"shop.py": "wrong", "tests/test_shop.py": "lax", "tests/test_gone.py": "old", "README.md": "a"}
-NEW = {"shop.py": "right", "tests/test_shop.py": "strict", "tests/data.json": "{}", "README.md": "b"}
+NEW = {"shop.py": "right", "tests/test_shop.py": "strict", "tests/data.json": "{}", "README.md": "On marmots"}
 
 
 @pytest.fixture
@@ -56,3 +57,9 @@ def test_the_task_starts_from_the_old_code_with_the_new_tests_and_hides_the_answ
         assert "its solution" in server.node.tool(attempt, "read_file", path="shop.py", checkout=checkout)[1]
     own = server.node.tool(attempt, "read_file", path="shop.py", checkout=task.settings["checkout"])
     assert own[1]["text"] == "wrong"
+    assert server.node.tool(attempt, "search", query="marmots")[1]["results"] == []
+    assert server.api("dev").call("search", query="marmots")["results"]
+    assert server.node.tool(attempt, "read_source", id=cards.name_of(b"right"))[0] == 404
+    repo.pattern("shell", command=["true"], ask=["agent-a"])
+    server.sync()
+    assert "its solution" in server.node.tool(attempt, "create", pattern="shell")[1]

@@ -20,7 +20,7 @@ def proposed(repo, as_, name="work", **files):
 def now(server, branch="work"):
     server.sync()
     server.sweep()
-    return status.of(Change.objects.latest_of(server.project, branch))
+    return status.Status(Change.objects.latest_of(server.project, branch))
 
 
 def check(server, passes=lambda tree: True):
