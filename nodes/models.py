@@ -63,6 +63,22 @@ class NodeStatus(models.Model):
         return bool(self.seen and timezone.now() - self.seen < _SILENCE)
 
 
+class SealedSecret(models.Model):
+    """A pattern's secret that only one node can open. It lives in the database alone."""
+
+    node = models.ForeignKey(NodeStatus, models.CASCADE)
+    project = models.TextField()
+    pattern = models.TextField()
+    name = models.TextField()
+    key = models.CharField(max_length=64, help_text="The node's public one, when this was sealed.")
+    sealed = models.BinaryField()
+    by = models.TextField()
+    at = models.DateTimeField(auto_now=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "pattern", "name", "node"], name="one_sealed_secret")]
+
+
 class CriticRequest(models.Model):
     """A Critic's sealed request, on its way between two nodes. It lives in the database alone, for minutes."""
 

@@ -11,13 +11,17 @@ from ocxlib.protocol.planner import Plan
 from runs import leases
 from runs.models import Lease, Run
 
-from . import registry
+from . import registry, sealed_secrets
 
 
 def taken_by(name: str, nodes: list[registry.KnownNode]) -> Callable[[Plan], bool]:
-    """A node that cannot start a run leaves it to one that can. Only if there is none does it take it, to refuse it."""
+    """A node that cannot start a run leaves it to one that can. Only if there is none does it take it, to refuse it.
+
+    Nor does it take one whose secrets were sealed only to other nodes.
+    """
     pages = {node.name: node.page.parsed for node in nodes}
     node_statuses = {node.name: node.node_status for node in nodes if node.node_status}
+    by_version: dict[str | None, set[str]] = {}
 
     def takes(plan: Plan) -> bool:
         if name not in pages or pages[name].paused or not planner.offers(name, pages[name], plan):
@@ -25,6 +29,11 @@ def taken_by(name: str, nodes: list[registry.KnownNode]) -> Callable[[Plan], boo
         if name in node_statuses and (node_statuses[name].following or node_statuses[name].outdated):
             return False
         able = [each for each in node_statuses if node_statuses[each].can_start(plan) and node_statuses[each].seen]
+        if plan.pattern_version not in by_version:
+            by_version[plan.pattern_version] = sealed_secrets.chosen_nodes(plan)
+        chosen = by_version[plan.pattern_version]
+        if name not in chosen and any(each in pages and planner.offers(each, pages[each], plan) for each in chosen):
+            return False
         return name in able or not any(planner.offers(each, pages[each], plan) for each in able)
 
     return takes
@@ -55,9 +64,12 @@ def waits_for(run: Run) -> str:
     if run.is_pipeline:
         return "Its jobs are about to be asked for."
     if lease := Lease.objects.filter(run=run).first():
-        return f"Node {lease.node} has claimed it, and is preparing its files."
+        installs = " The first time, it also installs its program, which takes a while." * bool(run.planned.install)
+        return f"Node {lease.node} has claimed it, and is preparing its files.{installs}"
     plan = run.planned
     able = [node for node in registry.known() if planner.offers(node.name, node.page.parsed, plan)]
+    chosen = sealed_secrets.chosen_nodes(plan)
+    able = [node for node in able if node.name in chosen] or able
     able = [node for node in able if node.node_status and node.node_status.can_start(plan)] or able
     ready = [node for node in able if node.status == "ready"]
     if not able:

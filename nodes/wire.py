@@ -93,8 +93,20 @@ class Orders(Wire):
     warning: str = ""
 
 
+class Secret(Wire):
+    """What is sealed. With its project and name inside, it cannot be passed off as another."""
+
+    project: str
+    name: str
+    value: str
+
+
 class Assignment(AboutLease):
     plan: Plan
+    checks: Plan | None = None
+    """A trial of the pattern that `toolchain_of` names."""
+    sealed: dict[str, bytes] = {}
+    """The secrets that were typed in the dashboard for this pattern and node."""
     checkin: str | None
     branch: str = ""
     tag: str = ""

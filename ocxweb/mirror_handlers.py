@@ -19,7 +19,7 @@ from changes import merge_checkins, status
 from changes.models import BranchRule, Change
 from comparisons.models import Task
 from core.mirror.conversation import Topic
-from core.mirror.models import Artifact, Checkin, Finding, Mirrored, Project, WikiVersion
+from core.mirror.models import Artifact, Checkin, Finding, Mirrored, Post, Project, WikiVersion
 from core.mirror.reader import Arrival
 from knowledge.models import Pack
 from nodes import placement
@@ -50,6 +50,11 @@ def mentioned(project: Project, artifact: Artifact, topic: Topic, mention: Menti
     runs.triggers.mentioned(project, artifact, topic, mention)
     changes.receivers.mentioned(project, artifact, topic, mention)
     ops.notifications.mentioned(project, artifact)
+
+
+def addressed_by(project: Project, post: Post) -> Mention | None:
+    """A reply has no message and no @NAME. It may count as a mention all the same."""
+    return runs.triggers.addressed_by(project, post)
 
 
 def checked_in(project: Project, checkin: Checkin) -> None:

@@ -18,6 +18,7 @@ class PatternForm(PageForm):
             "image": "An OCI image to run it in. By default the node's own system files.",
             "packages": "Programs from conda-forge, such as python=3.13, postgresql, nodejs=22.",
             "cache": 'What to keep for later runs, as JSON with "paths" and "key".',
+            "install": 'How its program gets into /opt/program, as JSON with "packages", "run", "network" and "env".',
             "env": "One variable a line. They are stored in Fossil, so put no secret here.",
             "files": 'Small files for the program\'s home, as JSON: {"path": "text"}.',
             "keep": "Globs of files to store in Fossil afterwards, separated by commas.",
@@ -49,6 +50,8 @@ class PatternForm(PageForm):
             "apis": "APIs that it calls through the node, which adds the key. As JSON, each variable has a "
             '"url", and for a key a "secret", a "header" and any "prefix".',
             "homes": "Names of the node's lasting folders. The first is its home.",
+            "toolchain_of": "The pattern whose packages and cache it gets, and that it tries by default. With * that "
+            "is the project's checks.",
             "session": "Later posts on its thread reach its standard input.",
             "rounds": "How often in a row it goes on by itself when its change fails a check or conflicts.",
             "stdin": 'How it wants its input, as JSON: {"form": "text"}.',

@@ -2,15 +2,23 @@
 
 from core.accounts.people import Actor
 from core.tools import thread_tools
-from ocxlib.protocol import message_finder
+from ocxlib.protocol import message_finder, planner
 from patterns.models import Pattern
 
 from . import branches, services, triggers
 from .models import Run
 
 
-def reply(actor: Actor, run: Run, text: str, *, go_on: bool) -> Run | thread_tools.Posted:
+def may_answer(actor: Actor, run: Run) -> bool:
+    """Whether a reply to this run's answer would continue its agent."""
+    rules = Pattern.active(actor.project, run.pattern) if triggers.has_answered(run) else None
+    return bool(rules and rules.settings and rules.settings.mention and planner.may_ask(actor.sender, rules))
+
+
+def reply(actor: Actor, run: Run, text: str, *, go_on: bool, to_agent: bool = False) -> Run | thread_tools.Posted:
     pattern, mention = run.pattern, message_finder.mention(text)
+    if to_agent and text.strip() and not (mention and Pattern.active(actor.project, mention.name)):
+        mention = message_finder.Mention(run.pattern, text)
     rules = Pattern.active(actor.project, mention.name) if mention else None
     if mention and rules and rules.settings:
         is_heard = rules.settings.session and triggers.is_listening(actor.project, run.thread, mention.name)

@@ -148,7 +148,7 @@ def read_plan(actor: Actor, pattern: Annotated[str, about("The pattern's name or
     """Read what a trial of a pattern would run. `ocx run --trial PATTERN` runs it, on your own files."""
     plan = trials.plan_for(actor, pattern, actor.principal)
     if actor.run and not planner.may_ask(actor.sender, Pattern.active(actor.project, plan.pattern or "")):
-        plan = trials.within(plan, services.find(actor, actor.run.id).planned)
+        plan = trials.within(plan, services.find(actor, actor.run.id))
     with actor.project.open() as repository:
         ignore = repository.setting("ignore-glob")
     return Planned(project=actor.project.name, plan=plan.fields(), ignore=ignore)

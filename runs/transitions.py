@@ -45,6 +45,9 @@ def report_start(run: Run, started: Started, sender: str, files: Iterable[bytes]
 
 def words_of(run: Run, log: bytes, answer: str = "") -> tuple[str, list[bytes]]:
     """What a post shows of a run's answer, or else of its output, and the files that this links to."""
+    shape = run.planned.answer if run.plan else None
+    if shape and (shape.steps or shape.turn) and b"\n{" in b"\n" + log:
+        log = b""  # a stream of JSON is for its page
     answer, tail = post_text.clean(answer), output.last_lines(log)
     if not (answer or tail.strip()):
         return "", []

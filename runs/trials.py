@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 
 from django.conf import settings
@@ -44,11 +45,37 @@ def plan_for(actor: Actor, pattern: str, principal: str) -> Plan:
     return Plan.read(fields | {"cache_access": cache_access.of_trial(actor.project).fields()})
 
 
-def within(plan: Plan, own: Plan) -> Plan:
-    """A trial runs the run's own files, so it must not be a way around the run's limits or a person's start."""
+def checks_of(run: Run) -> Plan | None:
+    """A trial of the pattern that `toolchain_of` names. For * that is one that check-ins start, a pipeline first."""
+    if not (named := run.planned.toolchain_of):
+        return None
+    names = [named]
+    if named == "*":
+        pages = {each.name: each.rules.settings for each in Pattern.objects.filter(project=run.project)}
+        usual = {
+            name: page
+            for name, page in pages.items()
+            if page and page.on and not (page.user or page.secrets or page.apis)
+        }
+        names = sorted(usual, key=lambda name: (not usual[name].pipeline, name))
+    for name in names:
+        with suppress(OcxError):
+            if not (plan := plan_for(people.actor(run.project, run.principal), name, run.principal)).manual:
+                return plan
+    return None
+
+
+def within(plan: Plan, run: Run) -> Plan:
+    """A trial runs the run's own files, so it must not be a way around the run's limits or a person's start.
+
+    Only the checks that `toolchain_of` gives it keep the hosts that they name, since they must fetch their packages.
+    """
     if plan.manual:
         raise NotAllowed(f"{plan.pattern} waits for a person's start, so a run may not try it. Try another pattern.")
-    network = hosts.common(plan.limits.network, own.limits.network)
+    allowed = run.planned.limits.network
+    if (checks := checks_of(run)) and checks.pattern == plan.pattern:
+        allowed = [*allowed, *(each for each in plan.limits.network if hosts.Host.read(each).name != "*")]
+    network = hosts.common(plan.limits.network, allowed)
     return plan.model_copy(update={"limits": plan.limits.model_copy(update={"network": network})})
 
 
@@ -59,7 +86,7 @@ def ask(actor: Actor, run: Run, pattern: str) -> None:
     if plan.manual:
         raise NotAllowed(f"{plan.pattern} waits for a start, so it cannot be tried here. Try another pattern.")
     if not planner.may_ask(actor.sender, Pattern.active(actor.project, plan.pattern or "")):
-        plan = within(plan, run.planned)
+        plan = within(plan, run)
     fields = plan.fields() | {"keep": [], "session": False}
     with transaction.atomic():
         Trial.objects.filter(run=run.key).delete()

@@ -7,10 +7,10 @@ from django.utils import timezone
 
 from core.mirror import authority, outbox, reader
 from core.mirror.conversation import Topic, own_thread
-from core.mirror.models import Artifact, Checkin, Project, Tag
+from core.mirror.models import Artifact, Checkin, Post, Project, Tag
 from ocxlib.fossil import artifacts
 from ocxlib.fossil.cards import name_of
-from ocxlib.protocol import planner, post_text
+from ocxlib.protocol import message_finder, planner, post_text
 from ocxlib.protocol.constants import BLOCK_BYTES, SERVER, Outcome, Role, State
 from ocxlib.protocol.lifecycle import SUPERSEDED
 from ocxlib.protocol.message_finder import Mention
@@ -81,6 +81,24 @@ def _behind(cause: Artifact) -> dict[str, Any]:
     return {"asker": cause.sender or None, "cause": cause.hash}
 
 
+def has_answered(run: Run) -> bool:
+    return bool(run.ended and run.started and run.pattern and run.plan and run.planned.user) and not run.is_attempt
+
+
+def addressed_by(project: Project, reply: Post) -> Mention | None:
+    """A plain reply to an agent's answer is for that agent."""
+    artifact, text = reply.artifact, message_finder.normalized(reply.text).strip()
+    if not text or artifact.receipt.number <= project.attached_at:
+        return None
+    posts = Post.objects.filter(artifact__project=project, artifact__hash=reply.parent, artifact__own=True)
+    request, sender = posts.values_list("parent", "artifact__sender").first() or ("", "")
+    run = Run.objects.filter(pk=Run.key_of(project.name, request)).first() if request else None
+    if not (run and has_answered(run) and (reply.parent == run.ended_hash or sender == run.planned.user)):
+        return None
+    rules = Pattern.active(project, run.pattern)
+    return Mention(run.pattern, text, is_implied=True) if rules and rules.settings and rules.settings.mention else None
+
+
 def mentioned(project: Project, artifact: Artifact, topic: Topic, mention: Mention) -> None:
     rules = Pattern.active(project, mention.name)
     # A broken page is asked for all the same, so that the refusal names its error.
@@ -90,7 +108,8 @@ def mentioned(project: Project, artifact: Artifact, topic: Topic, mention: Menti
         return
     asker = Sender(artifact.sender, Role(artifact.role))
     if not planner.may_ask(asker, rules):
-        if Pattern.any_allows(project, asker):  # as for a near miss: a stranger gets no replies to flood with
+        # As for a near miss: a stranger gets no replies to flood with.
+        if Pattern.any_allows(project, asker) and not mention.is_implied:
             reader.explain(project, artifact, topic, f"{asker.login} may not ask for {mention.name}")
         return
     key = f"session/{name_of(f'{topic.id}/{mention.name}'.encode())}"

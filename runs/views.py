@@ -18,7 +18,7 @@ from ocxlib.protocol import message_finder
 from ocxlib.protocol.constants import Outcome, State
 from patterns.models import Pattern
 
-from . import branches, human_runs, log_html, logs, replies, services
+from . import branches, human_runs, log_html, logs, replies, services, step_list
 from .forms import STATUSES, FilterForm
 from .models import Run
 
@@ -83,17 +83,19 @@ def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
     context = {
         "run": found,
         "verbs": services.open_to(actor, found),
+        "may_answer": replies.may_answer(actor, found),
         "may_work": human_runs.may_work(actor, found),
         "shows_output": found.shows_output_to(actor),
         "shows_command": actor.can("j") if found.pattern else readable,
         "thread_title": found.topic.title(actor.project) if readable else "",
         "thread_readable": readable,
+        "has_steps": bool(found.plan and found.planned.answer and found.planned.answer.steps),
         "thread": [(entry, message_finder.prose(entry.text)) for entry in entries],
         "thread_is_cut": bool(earlier),
         "fossil_url": actor.project.url + found.topic.path(found.hash),
     }
     if context["shows_output"]:
-        context |= {"ended": found.whole_ended, "packages": found.packages}
+        context |= {"ended": found.whole_ended, "packages": found.packages, "agent_steps": step_list.html(found)}
     else:
         context["why_no_output"] = services.why_no_output(actor, found)
     if found.author and context["shows_output"]:
@@ -179,11 +181,12 @@ def act(request: HttpRequest, actor: Actor, run: str, verb: Callable[[Actor, Run
 def reply(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
     found, text = services.find(actor, run), request.POST.get("text", "")
     try:
-        asked = replies.reply(actor, found, text, go_on="go_on" in request.POST)
+        asked = replies.reply(actor, found, text, go_on="go_on" in request.POST, to_agent="to_agent" in request.POST)
         if isinstance(asked, Run):
             return redirect(asked)
         if asked.quoted:
             messages.warning(request, "It was posted as a quotation, and starts nothing: it names no agent of yours.")
     except OcxError as error:
-        return show(request, actor, "runs/reply.html", {"run": found, "typed": text, "error": error}, status_of(error))
+        context = {"run": found, "typed": text, "error": error, "may_answer": replies.may_answer(actor, found)}
+        return show(request, actor, "runs/reply.html", context, status_of(error))
     return redirect(found)

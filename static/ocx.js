@@ -76,6 +76,10 @@ document.addEventListener("htmx:afterRequest", ({ detail }) => {
   document.getElementById("offline").hidden = detail.xhr.status > 0 && detail.xhr.status < 500;
 });
 
+document.addEventListener("click", ({ target }) => {
+  if (target.id === "to-log") document.getElementById("raw-log").open = true;
+});
+
 // A double click on Run must not ask twice.
 document.addEventListener("submit", (event) => {
   const form = event.target;

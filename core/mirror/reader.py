@@ -194,6 +194,8 @@ def _read_post(project: Project, repository: Repository, artifact: Artifact, bat
     # A report repeats its request's command, pretty-printed, and may outgrow the limit on a block.
     found = message_finder.find(row.text, block_bytes=POST_BYTES if artifact.own else BLOCK_BYTES)
     mention = None if found else message_finder.mention(row.text)
+    if not (found or mention or artifact.own) and isinstance(row, Post) and row.parent and not row.previous:
+        mention = handlers().addressed_by(project, row)
     if not (found or mention):
         return
     replaced = replaced_text(row)

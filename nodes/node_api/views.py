@@ -11,7 +11,7 @@ from django.utils import timezone
 from core.mirror import bulk, repository_setup
 from core.mirror.models import Project
 from core.tools.idempotency import call_once
-from nodes import installer, placement, registry, version_rollout, wire
+from nodes import installer, placement, registry, sealed_secrets, version_rollout, wire
 from nodes.models import NodeStatus
 from ocxlib import broker, site
 from ocxlib.errors import Busy, NotAllowed, OcxError, status_of
@@ -115,6 +115,8 @@ def claim(node: str, body: wire.Wire) -> wire.Assignment | None:
     return wire.Assignment(
         lease_id=wire.LeaseId(project=run.project_id, run=run.hash, claim=lease.claim),
         plan=plan,
+        sealed=sealed_secrets.for_node(node, run.project_id, plan),
+        checks=trials.checks_of(run) if checkin else None,
         checkin=checkin,
         branch=lease.ref.branch,
         tag=lease.ref.tag,

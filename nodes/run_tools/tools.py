@@ -156,8 +156,13 @@ def file_diff(dispatcher: ToolDispatcher, offset: Offset = 0, characters: Charac
     return Text(text=text, more=more)
 
 
-def trial(dispatcher: ToolDispatcher, pattern: Annotated[str, about("Such as the project's tests.")]) -> launcher.Trial:
+def trial(
+    dispatcher: ToolDispatcher, pattern: Annotated[str, about("By default the project's checks.")] = ""
+) -> launcher.Trial:
     """Try a pattern on a copy of your own files, and wait for it. Nothing is written to Fossil."""
+    checks = dispatcher.assignment.checks
+    if not (pattern := pattern.strip() or (checks and checks.pattern) or ""):
+        raise OcxError("This run knows of no checks of the project. Name a pattern, or run its tests yourself.")
     plan = Plan.read(dispatcher.remote("read_plan", {"pattern": dispatcher.mask.hide_in(pattern)})["plan"])
     project, hidden = dispatcher.assignment.lease_id.project, map(Path, dispatcher.assignment.hidden)
     with dispatcher.busy:
@@ -200,6 +205,8 @@ def borrow_critic(
 
 
 TOOLS: dict[str, Tool] = {
-    function.__name__: define(function, writes=function in (file_replace, file_write, push))
+    function.__name__: define(
+        function, writes=function in (file_replace, file_write, push), positional=("pattern",) * (function is trial)
+    )
     for function in (file_list, file_read, file_search, file_replace, file_write, file_diff, trial, push, borrow_critic)
 }

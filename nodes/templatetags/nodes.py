@@ -1,9 +1,11 @@
-"""What the runs' pages show of nodes. They reach it by name, since `runs` may not import `nodes`."""
+"""What the pages of runs and patterns show of nodes. They reach it by name, since they may not import `nodes`."""
 
 from django import template
 
 from core.accounts.people import Actor
-from nodes import placement, registry
+from nodes import placement, registry, sealed_secrets
+from ocxlib.protocol import planner
+from patterns.models import Pattern
 from runs import hot_queries
 from runs.models import Run
 
@@ -20,3 +22,16 @@ def node_rows(actor: Actor, detailed: bool = False) -> dict[str, object]:
         leased = hot_queries.leases_of(node.name)
         rows.append((node, len(leased), visible.filter(pk__in=leased)))
     return {"rows": rows, "readable": readable, "detailed": detailed}
+
+
+@register.inclusion_tag("nodes/_secrets.html")
+def pattern_secrets(actor: Actor, pattern: Pattern) -> dict[str, object]:
+    if not (actor.can("a") and pattern.rules.settings):
+        return {}
+    plan, typed = sealed_secrets.plan_of(pattern), list(sealed_secrets.of(pattern.project_id, pattern.name))
+    rows = [
+        (node, planner.offers(node.name, node.page.parsed, plan), [each for each in typed if each.node_id == node.name])
+        for node in registry.known()
+    ]
+    shown = {"names": list(dict.fromkeys(plan.all_secrets)), "is_testable": sealed_secrets.is_testable(pattern)}
+    return {"project": actor.project, "pattern": pattern, "rows": rows, **shown}

@@ -2,7 +2,10 @@
 
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
+
+from nacl.public import PrivateKey
 
 from nodes.wire import Source
 from ocxlib import paths
@@ -42,6 +45,13 @@ class NodeContext:
             return Clone(self.clones, source)
         relay = f"{self._url.rstrip('/')}/node/v1/fossil/{source.project}"
         return Clone(self.clones, source.model_copy(update={"url": relay}), self._token)
+
+    def private_key(self) -> PrivateKey:
+        path = self.folder / "key"
+        if not path.exists():
+            with suppress(FileExistsError):
+                paths.write_privately(path, bytes(PrivateKey.generate()), replace=False)
+        return PrivateKey(path.read_bytes())
 
     def disk_problem(self) -> str:
         """A node with a full disk would take run after run from the others, only to refuse or lose each."""

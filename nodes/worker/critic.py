@@ -5,15 +5,13 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from nacl.exceptions import CryptoError
-from nacl.public import Box, PrivateKey, PublicKey
+from nacl.public import Box, PublicKey
 
 from nodes import wire
 from nodes.guest.model import Model, NoAnswer
-from ocxlib import paths
 from ocxlib.errors import OcxError
 from ocxlib.retries import attempt
 from ocxlib.tools.client import Json, is_loopback
@@ -24,20 +22,12 @@ _FIELDS = ("messages", "response_format", "temperature")
 _MOST_TOKENS = 4000
 
 
-def _key(context: NodeContext) -> PrivateKey:
-    path = context.folder / "key"
-    if not path.exists():
-        with suppress(FileExistsError):
-            paths.write_privately(path, bytes(PrivateKey.generate()), replace=False)
-    return PrivateKey(path.read_bytes())
-
-
 def public_key(context: NodeContext) -> str:
-    return bytes(_key(context).public_key).hex()
+    return bytes(context.private_key().public_key).hex()
 
 
 def _box(context: NodeContext, other: str) -> Box:
-    return Box(_key(context), PublicKey(bytes.fromhex(other)))
+    return Box(context.private_key(), PublicKey(bytes.fromhex(other)))
 
 
 def _endpoint() -> str:

@@ -14,7 +14,7 @@ from ocxlib.errors import OcxError
 from ocxlib.protocol import job_script, output
 from ocxlib.protocol.constants import Outcome
 from ocxlib.protocol.planner import Plan
-from ocxlib.sandbox import probe, temp_workspace, toolchains
+from ocxlib.sandbox import probe, programs, temp_workspace, toolchains
 from ocxlib.sandbox.base import HOME
 from ocxlib.sandbox.container import Container, Exit, Sink, Source
 from ocxlib.sandbox.workspace import Workspace
@@ -81,6 +81,8 @@ def add_toolchain(workspace: Workspace, plan: Plan, stop_note: Callable[[], str]
     if plan.packages:
         solution = toolchains.solved(plan.packages, stop_note)
         workspace.toolchain = toolchains.installed(solution, plan.image, stop_note, plan.limits.disk_mb)
+    if plan.install:
+        workspace.installed = programs.installed(plan.install, plan.image, plan.limits.disk_mb, stop_note)
 
 
 def homes_of(plan: Plan, project: str) -> dict[str, Path]:

@@ -10,7 +10,7 @@ from nodes.run_tools.file_tree import Tree
 from nodes.run_tools.tool_dispatcher import ToolDispatcher
 from ocxlib import archives
 from ocxlib.errors import OcxError
-from ocxlib.protocol import output
+from ocxlib.protocol import agent_steps, output
 from ocxlib.protocol.constants import KEPT_BYTES, Outcome
 from ocxlib.protocol.messages import Ended
 from ocxlib.protocol.planner import Plan
@@ -26,6 +26,7 @@ from .spool import SpoolEntry
 
 _PART_BYTES = 1 << 20
 _PART_OBJECTS = 10_000
+_CAUSE_CHARACTERS = 600
 
 
 def result(
@@ -36,8 +37,15 @@ def result(
     mask: Mask,
     blocked: list[str],
     dispatcher: ToolDispatcher | None,
+    answered: int = 0,
 ) -> wire.Result:
+    """`answered` is the offset in the log up to which a session's turns have had their posts."""
     outcome, note = launcher.verdict(exit, plan)
+    with entry.log.open("rb") as file:
+        clipped = output.clip(file)
+        answer, figures, cause = _answer_in(file, plan.answer, answered) if plan.answer else ("", {}, "")
+    if cause and outcome == Outcome.FAILED and not exit.limit:
+        note = _failure(mask.hide_in(cause))
     files: dict[str, bytes] = {}
     archive, push = None, None
     try:
@@ -55,9 +63,6 @@ def result(
             archive = _pack(entry, workspace, plan.archive, mask)
     except OcxError as error:
         outcome, note = Outcome.FAILED if outcome == Outcome.SUCCEEDED else outcome, f"{note} {error}"
-    with entry.log.open("rb") as file:
-        clipped = output.clip(file)
-        answer, figures = _answer_in(file, plan.answer) if plan.answer else ("", {})
     ended = Ended(
         run=entry.lease_id.run,
         outcome=outcome,
@@ -81,16 +86,29 @@ def result(
     )
 
 
+def _failure(cause: str) -> str:
+    said = " ".join(cause.split()).removesuffix(".")
+    said = said[:_CAUSE_CHARACTERS] + " ..." * (len(said) > _CAUSE_CHARACTERS)
+    return f'The program failed, and says: "{said}". If that is about its key or a limit, an admin can change it.'
+
+
 def _solution(workspace: Workspace) -> bytes:
     return workspace.toolchain.solution if workspace.toolchain else b""
 
 
-def _answer_in(log: BinaryIO, shape: Answer) -> tuple[str, dict[str, object]]:
-    answer, figures = "", dict[str, object]()
+def _answer_in(log: BinaryIO, shape: Answer, answered: int) -> tuple[str, dict[str, object], str]:
+    """With its figures, and the cause that it gives if it failed."""
+    answer, figures, cause = "", dict[str, object](), ""
     for part in _parts(log):
-        text, more = shape.found_in(part.decode(errors="replace"))
-        answer, figures = text or answer, figures | more
-    return answer, figures
+        text, more = shape.found_in(printed := part.decode(errors="replace"))
+        answer, figures, cause = text or answer, figures | more, shape.error_in(printed) or cause
+    if answered or not answer:
+        reader = agent_steps.Reader(shape.steps)
+        log.seek(answered)
+        for line in log if shape.steps else ():
+            reader.add(line)
+        answer = reader.end_turn()
+    return answer, figures, cause
 
 
 def _parts(log: BinaryIO) -> Iterator[bytearray]:

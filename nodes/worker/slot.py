@@ -5,6 +5,7 @@ import logging.config
 import threading
 import time
 from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
@@ -28,16 +29,16 @@ from ocxlib.sandbox.container import Exit
 from ocxlib.sandbox.masking import Mask, MaskedSink
 from ocxlib.sandbox.workspace import container_uid
 
-from . import artifact_files, job_result, launcher, run_result
+from . import artifact_files, job_result, launcher, project_toolchain, run_result, secret_store, turns
 from .client import Gone, Unreachable
 from .context import NodeContext
 from .pipeline_trial import PipelineTrial
 from .run_cache import RunCache
-from .secret_store import SecretStore
 from .spool import SpoolEntry
 
 _REPORT_SECONDS = 0.3
 _PULL_PAUSES = (0.5, 2, 5)
+_NO_CHECKS = '[ocx] It has no toolchain of the project, because "toolchain_of" finds no checks that it may try.\n'
 
 log = logging.getLogger("nodes.worker.slot")
 
@@ -87,6 +88,7 @@ class _Run:
         self._stop = ""
         self._base: dict[str, File] = {}
         self._mask, self._meter = Mask([]), TokenMeter(self._plan.limits.tokens)
+        self._answered: Future[int] | None = None
         self._dispatcher: ToolDispatcher | None = None
         self._cache = RunCache(self._workspace, self._plan, self._lease_id.project)
 
@@ -116,7 +118,7 @@ class _Run:
 
     def _prepare(self, last: _QueuedResult) -> launcher.Launch | PipelineTrial:
         plan, project = self._plan, self._lease_id.project
-        secrets = {name: SecretStore("secret", project).granted(name, plan.pattern).value for name in plan.all_secrets}
+        secrets = secret_store.of_run(self._assignment, self._context.private_key())
         self._mask, self._workspace.volumes = Mask(secrets.values()), launcher.homes_of(plan, project)
         self._workspace.create()
         checkin, source = self._assignment.checkin, self._assignment.source
@@ -130,8 +132,7 @@ class _Run:
         hidden = map(Path, self._assignment.hidden)
         if plan.pipeline:  # only as a person's trial does one reach a node whole
             return PipelineTrial(plan, project, Tree(self._workspace.src, tracked=self._base), hidden)
-        launcher.add_toolchain(self._workspace, plan, partial(self._stop_note_while_installing, last))
-        if said := self._cache.restore(secrets) + self._add_inputs():
+        if said := self._add_toolchain_and_cache(secrets, last) + self._add_inputs():
             self._spool_entry.log.write_text(said)
         if plan.has_credential:
             checkout = Checkout(self._base, self._original)
@@ -147,6 +148,16 @@ class _Run:
         return launcher.Launch(
             self._workspace, plan, env, hidden, self._dispatcher, launcher.forwarders(plan, secrets, self._meter)
         )
+
+    def _add_toolchain_and_cache(self, secrets: dict[str, str], last: _QueuedResult) -> str:
+        """Returns lines for the log."""
+        stop_note = partial(self._stop_note_while_installing, last)
+        launcher.add_toolchain(self._workspace, self._plan, stop_note)
+        if not (checks := self._assignment.checks):
+            return _NO_CHECKS * bool(self._plan.toolchain_of and self._base) + self._cache.restore(secrets)
+        lender, said = project_toolchain.add(self._workspace, self._plan, checks, stop_note)
+        self._cache = RunCache(self._workspace, lender, self._lease_id.project)
+        return said + self._cache.restore({})
 
     def _add_inputs(self) -> str:
         """Returns lines for the log."""
@@ -223,6 +234,12 @@ class _Run:
         stdin = _Input(self._assignment.stdin, stays_open=self._plan.session)
         # A thread of its own, so that a slow server holds up neither the program nor its limits.
         threading.Thread(target=self._stream, args=(over, stdin), daemon=True).start()
+        if self._plan.session and (shape := self._plan.answer) and shape.turn and self._dispatcher:
+            answering = ThreadPoolExecutor(1)
+            self._answered = answering.submit(
+                turns.answer_each, self._spool_entry.log, shape, self._dispatcher, stdin.close
+            )
+            answering.shutdown(wait=False)
         try:
             with self._spool_entry.log.open("ab", buffering=0) as file, closing(MaskedSink(self._mask, file)) as sink:
                 exit = launch.run(stdin, sink, lambda: self._stop_note() or self._meter.stop_note())
@@ -258,7 +275,10 @@ class _Run:
     def _finish(self, exit: Exit, blocked: list[str]) -> None:
         log.info("Its container is gone. %s", exit.stop or exit.cause(self._plan.limits))
         entry, job = self._spool_entry, self._plan.job
-        result = run_result.result(entry, self._workspace, self._plan, exit, self._mask, blocked, self._dispatcher)
+        answered = self._answered.result() if self._answered else 0
+        result = run_result.result(
+            entry, self._workspace, self._plan, exit, self._mask, blocked, self._dispatcher, answered
+        )
         result = job_result.added_to(result, job, entry, self._workspace, self._mask) if job else result
         if note := self._cache.finish(succeeded=result.ended.outcome == Outcome.SUCCEEDED):
             result.ended = result.ended.model_copy(update={"note": f"{result.ended.note or ''} {note}".strip()})
@@ -278,6 +298,9 @@ class _Input:
     def add(self, text: str) -> None:
         if text:
             self._chunks.append(text.encode())
+
+    def close(self) -> None:
+        self._stays_open = False
 
     def read(self, size: int) -> bytes | None:
         return self._chunks.popleft() if self._chunks else None if self._stays_open else b""

@@ -46,6 +46,8 @@ class NearMiss:
 class Mention:
     name: str
     text: str
+    is_implied: bool = False
+    """It is a plain reply to that agent's answer."""
 
 
 def mention(text: str) -> Mention | None:

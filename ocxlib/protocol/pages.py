@@ -29,7 +29,7 @@ from .schemas import (
     Variable,
     must,
 )
-from .toolchains import Packages
+from .toolchains import Install, Packages
 
 GROUPS = ("developers", "admins", "anyone")
 
@@ -139,6 +139,8 @@ class Pattern(Page):
     image: Image | None = None
     packages: Packages = []
     cache: Cache | None = None
+    install: Install | None = None
+    toolchain_of: PatternName | None = None
     secrets: list[Variable] = []
     apis: Apis = {}
     homes: list[Home] = []
@@ -171,12 +173,14 @@ class Pattern(Page):
             raise ValueError('is for jobs, and so can have no "person", "user", "session" or "answer"')
         if self.person and (self.command or self.image or self.user or self.secrets or self.homes):
             raise ValueError('has "person", and so can have no "command", "image", "user", "secrets" or "homes"')
-        if self.person and (self.packages or self.cache or self.apis):
-            raise ValueError('has "person", and so can have no "packages", "cache" or "apis"')
+        if self.person and (self.packages or self.cache or self.install or self.apis):
+            raise ValueError('has "person", and so can have no "packages", "cache", "install" or "apis"')
         for name in sorted(self.apis.keys() & {*self.env, *self.secrets}):
             raise ValueError(f'sets {name} in "apis", so remove it from "{"env" if name in self.env else "secrets"}"')
         for name in sorted({*secrets_of(self.apis)} & {*self.secrets}):
             raise ValueError(f'keeps {name} from the program with "apis", so remove it from "secrets"')
+        if self.toolchain_of and (self.packages or self.cache or not self.user):
+            raise ValueError('has "toolchain_of", and so needs a "user" and can have no "packages" or "cache"')
         if (self.paths or self.paths_ignore) and not self.on:
             raise ValueError('has "paths" or "paths_ignore", which only filter the check-ins of "on". Add "on"')
         return self

@@ -16,6 +16,7 @@ from .messages import Protect, Request
 from .pages import Node, Pattern
 from .program_io import Answer, Input
 from .schemas import Checkout, Invalid, Limits, Schema
+from .toolchains import Install
 
 _ADMIN_ONLY = ("command", "env", "homes", "user")
 SERVER_ONLY: tuple[str, ...] = (
@@ -91,6 +92,8 @@ class Plan(Schema):
     cache: Cache | None = None
     cache_access: Access = Access()
     """The server fills it in when it hands the plan to a node."""
+    install: Install | None = None
+    toolchain_of: str | None = None
     user: str | None = None
     secrets: list[str] = []
     apis: dict[str, Api] = {}
@@ -181,6 +184,8 @@ def rights(fields: dict[str, Any], sender: Sender, active: ActivePattern | None,
         image=pattern.image,
         packages=list(dict.fromkeys(pattern.packages + request.packages)),
         cache=pattern.cache,
+        install=pattern.install,
+        toolchain_of=pattern.toolchain_of,
         user=request.user or pattern.user,
         secrets=pattern.secrets,
         apis=pattern.apis,

@@ -5,9 +5,11 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
+from .agent_steps import Rule
 from .constants import plain_name
+from .json_paths import Where, as_text, at, fits
 from .schemas import StrictSchema, Text
 from .strict_json import storable
 
@@ -84,13 +86,11 @@ def _filled(template: Any, values: dict[str, str]) -> Any:
 
 class _Pick(StrictSchema):
     path: Text
-    where: dict[Text, str | bool | int] = {}
+    where: Where = {}
 
     def last_in(self, objects: list[Any]) -> Any:
-        fitting = (
-            each for each in reversed(objects) if all(_at(each, key) == want for key, want in self.where.items())
-        )
-        return next((found for each in fitting if (found := _at(each, self.path)) is not None), None)
+        fitting = (each for each in reversed(objects) if fits(each, self.where))
+        return next((found for each in fitting if (found := at(each, self.path)) is not None), None)
 
 
 Pick = Annotated[_Pick, _short_for("path")]
@@ -101,28 +101,26 @@ class Answer(StrictSchema):
     cost: Pick | None = None
     input_tokens: Pick | None = None
     output_tokens: Pick | None = None
+    errors: Annotated[list[Pick], Field(max_length=10)] = []
+    """Where it says why it failed. The first that has a text counts."""
+    steps: Annotated[list[Rule], Field(max_length=30)] = []
+    turn: Where = {}
+    """The object that ends each turn of a session."""
 
     def found_in(self, output: str) -> tuple[str, dict[str, object]]:
         """The answer, and the figures for `usage`. What is absent or of the wrong type is left out."""
         objects = list(_objects(output))
-        found = {name: pick.last_in(objects) for name, pick in self if pick}
+        found = {name: pick.last_in(objects) for name, pick in self if isinstance(pick, _Pick)}
         text = found.pop("text", None)
         figures = {name: each for name, each in found.items() if type(each) in (int, float) and 0 <= each < 1e15}
         return storable(text) if isinstance(text, str) else "", figures
 
+    def error_in(self, output: str) -> str:
+        objects = list(_objects(output))
+        return next((text for pick in self.errors if (text := as_text(pick.last_in(objects)))), "")
+
 
 Stdin = Annotated[Input, _short_for("form")]
-
-
-def _at(value: Any, path: str) -> Any:
-    """A step of * adds up the numbers under each key."""
-    step, _, rest = path.partition(".")
-    if not path or not isinstance(value, dict):
-        return None if path else value
-    if step != "*":
-        return _at(value.get(step), rest)
-    numbers = [each for inner in value.values() if type(each := _at(inner, rest)) in (int, float)]
-    return sum(numbers) if numbers else None
 
 
 def _objects(output: str) -> Iterator[Any]:

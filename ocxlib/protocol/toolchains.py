@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from .schemas import Schema, Text, must
+from .schemas import Network, Schema, StrictSchema, Text, Variable, must
 
 IN_RELEASE = ".ocx-toolchain.json"
 """In a release's archive: the `Solution` of its build."""
@@ -20,6 +20,15 @@ Package = Annotated[
 ]
 Packages = Annotated[list[Package], Field(max_length=100)]
 _Word = Annotated[str, Field(pattern=r"^\w[\w.+!=-]*$", max_length=250)]
+
+
+class Install(StrictSchema):
+    """How a pattern's own program gets into /opt/program."""
+
+    packages: Packages = []
+    run: Annotated[str, must(str.strip, "is empty, and must be a shell script")] = "true"
+    network: Network = []
+    env: dict[Variable, str] = {}
 
 
 class Build(Schema):

@@ -17,7 +17,7 @@ from .workspace import TOOLCHAIN, Workspace
 SRC, HOME, OURS, PROGRAMS = "/src", "/home/ocx", "/run/ocx", "/run/ocx/bin"
 SHM_BYTES = 64 << 20
 RESOLV_CONF = "nameserver 127.0.0.1\n"
-_PATH = "/usr/local/bin:/usr/bin:/bin"
+PATH = "/usr/local/bin:/usr/bin:/bin"
 _EXTRA_PROCESSES = 256
 
 
@@ -33,7 +33,7 @@ class Job:
     has_network: bool
 
     def environment(self, of_image: dict[str, str]) -> dict[str, str]:
-        env = {"PATH": _PATH, "LANG": "C.UTF-8"} | of_image | {"HOME": HOME}
+        env = {"PATH": PATH, "LANG": "C.UTF-8"} | of_image | {"HOME": HOME}
         if toolchain := self.workspace.toolchain:
             env |= toolchain.variables | {"PATH": f"{toolchain.variables['PATH']}:{env['PATH']}"}
         env |= self.env

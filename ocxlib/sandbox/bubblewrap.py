@@ -17,7 +17,7 @@ from ocxlib.errors import OcxError
 
 from .base import HOME, OURS, PROGRAMS, RESOLV_CONF, SHM_BYTES, SRC, Job
 from .dialer import Dialer
-from .workspace import TOOLCHAIN, Workspace, container_uid, pipe
+from .workspace import Workspace, container_uid, pipe
 
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64")
 # What programs need from /etc. The rest of it may hold the host's secrets.
@@ -30,7 +30,8 @@ _OWN_ETC = {
 }
 _NETWORK_ETC = {"resolv.conf": RESOLV_CONF, "nsswitch.conf": "hosts: files dns\n"}
 _AUTHORITIES = Path("/etc/ssl/certs/ca-certificates.crt")
-_TRUST = dict.fromkeys(("SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"), str(_AUTHORITIES))
+_TRUSTED_BY = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS")
+TRUST = dict.fromkeys(_TRUSTED_BY, str(_AUTHORITIES)) if _AUTHORITIES.exists() else {}
 """A toolchain has a list of authorities of its own, which lacks any that the operator added to the system's."""
 _RUNNING_MARK = "unattended"
 """In the workspace's root, while a process of its container may be alive. It spares most runs a search."""
@@ -60,10 +61,10 @@ def _has_program(program: str, search_path: str, workspace: Workspace) -> bool:
                 break
         # os.path, because it answers False to a name that is too long.
         on_host = Path(os.path.realpath(inside))
-        if workspace.toolchain:  # a link may lead there too, as in a .venv
-            mounts[TOOLCHAIN] = workspace.toolchain.folder
-            if on_host.is_relative_to(TOOLCHAIN):
-                on_host = Path(os.path.realpath(mounts[TOOLCHAIN] / on_host.relative_to(TOOLCHAIN)))
+        for mount, folder in workspace.read_only().items():  # a link may lead there too, as in a .venv
+            mounts[mount] = folder
+            if on_host.is_relative_to(mount):
+                on_host = Path(os.path.realpath(folder / on_host.relative_to(mount)))
         visible = _is_mounted(on_host) or any(on_host.is_relative_to(folder) for folder in mounts.values())
         if visible and os.path.isfile(on_host) and os.access(on_host, os.X_OK):  # noqa: PTH113
             return True
@@ -89,9 +90,8 @@ def _options(job: Job, env: dict[str, str]) -> list[str]:
     words += ["--bind", str(workspace.home), HOME, "--bind", str(workspace.tmp), "/tmp"]
     for number, (mount, folder) in enumerate(workspace.volumes.items()):
         words += ["--bind", str(workspace.root / str(number) if container_uid() else folder), mount]
-    if toolchain := workspace.toolchain:
-        source = workspace.stand_in(toolchain.folder) if container_uid() else toolchain.folder
-        words += ["--ro-bind", str(source), TOOLCHAIN]
+    for mount, folder in workspace.read_only().items():
+        words += ["--ro-bind", str(workspace.stand_in(folder) if container_uid() else folder), mount]
     for name in workspace.home_files if HOME in workspace.volumes else ():
         words += ["--bind", str(workspace.home / name), f"{HOME}/{name}"]
     words += ["--ro-bind", str(workspace.root / "init"), f"{OURS}/init"]
@@ -153,7 +153,7 @@ class Bubblewrap:
 
     def __init__(self, job: Job) -> None:
         library = next(filter(os.path.exists, job.preloads), None)
-        trust = _TRUST if job.workspace.toolchain and _AUTHORITIES.exists() else {}
+        trust = TRUST if job.workspace.read_only() else {}
         env = job.environment(trust | ({"LD_PRELOAD": library} if library else {}))
         if not _has_program(job.command[0], env["PATH"], job.workspace):
             raise OcxError(

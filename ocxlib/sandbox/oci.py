@@ -24,7 +24,7 @@ from . import engines
 from .base import HOME, OURS, PROGRAMS, RESOLV_CONF, SHM_BYTES, SRC, Job
 from .dialer import Dialer
 from .engines import Engine
-from .workspace import TOOLCHAIN, Workspace, container_uid
+from .workspace import Workspace, container_uid
 
 _SOURCES = Path(__file__).parent
 _PYTHON = Path("/usr/bin/python3")
@@ -83,8 +83,8 @@ class Oci:
         fixed = {f"{OURS}{path}": path.resolve() for path in (*_LIBRARIES, _PYTHON)} | {_INIT: workspace.root / "init"}
         fixed |= {PROGRAMS: workspace.programs} if workspace.programs.exists() else {}
         fixed |= {SRC: workspace.src} if workspace.release else {}
-        if toolchain := workspace.toolchain:
-            fixed[TOOLCHAIN] = workspace.stand_in(toolchain.folder) if self._engine.account else toolchain.folder
+        for mount, folder in workspace.read_only().items():
+            fixed[mount] = workspace.stand_in(folder) if self._engine.account else folder
         fixed |= {"/etc/resolv.conf": workspace.root / "resolv.conf"} if self._job.has_network else {}
         if odd := [path for path in (writable | fixed).values() if ":" in str(path)]:
             raise OcxError(f"An engine cannot mount {odd[0]}, which has a colon in it. Rename the folder.")
@@ -151,10 +151,10 @@ class Oci:
 
     def _mount_data_folders(self, pid: int) -> None:
         workspace = self._job.workspace
-        folders = workspace.volumes | ({TOOLCHAIN: workspace.toolchain.folder} if workspace.toolchain else {})
+        folders = workspace.volumes | workspace.read_only()
         for mount, folder in folders.items() if self._engine.account else ():
             command = [sys.executable, "-IS", str(_SOURCES / "mount_helper.py"), str(pid), str(folder), mount]
-            command += ["read-only"] * (mount == TOOLCHAIN)
+            command += ["read-only"] * (mount not in workspace.volumes)
             if (done := subprocess.run(command, capture_output=True)).returncode:
                 raise OcxError(f"{mount} cannot be mounted: {engines.error_text(done.stderr)}")
 

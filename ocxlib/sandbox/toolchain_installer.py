@@ -1,4 +1,4 @@
-"""Solve or install a toolchain: `solve CACHE OUTPUT SPEC...` or `install CACHE SOLUTION FOLDER`.
+"""Solve or install a toolchain: `solve CACHE OUTPUT SPEC...` or `install CACHE SOLUTION FOLDER MOUNT`.
 
 It is a process of its own, because rattler is large and has threads. Its last line of errors is for a person.
 """
@@ -15,8 +15,6 @@ from rattler.networking.middleware import RetryMiddleware
 
 from ocxlib.errors import OcxError
 from ocxlib.protocol.toolchains import Build, Solution
-
-from .workspace import TOOLCHAIN
 
 _MIRROR = os.environ.get("OCX_CONDA_MIRROR", "").strip()
 _SOURCE = "the mirror in OCX_CONDA_MIRROR" if _MIRROR else "conda-forge"
@@ -83,7 +81,7 @@ def _build(record: rattler.RepoDataRecord) -> Build:
     )
 
 
-async def install(cache: Path, solution: Solution, folder: Path) -> None:
+async def install(cache: Path, solution: Solution, folder: Path, mount: str) -> None:
     here, base = str(rattler.Subdir.current()), _channel().base_url
     if other := {each.subdir for each in solution.packages} - {here, "noarch"}:
         raise OcxError(f"Its packages are for {min(other)}, and this machine is {here}. Build it on such a machine.")
@@ -108,7 +106,7 @@ async def install(cache: Path, solution: Solution, folder: Path) -> None:
         execute_link_scripts=False,
         show_progress=False,
         client=_client(),
-        alternative_target_prefix=TOOLCHAIN,
+        alternative_target_prefix=mount,
     )
     for path in (folder / "conda-meta").glob("*.json"):  # they name the mirror, perhaps with its password
         path.unlink()
@@ -125,7 +123,8 @@ def main(verb: str, cache: str, solution: str, *rest: str) -> str:
         if verb == "solve":
             Path(solution).write_bytes(asyncio.run(solve(Path(cache), list(rest))).text())
         else:
-            asyncio.run(install(Path(cache), Solution.model_validate_json(Path(solution).read_bytes()), Path(rest[0])))
+            chosen = Solution.model_validate_json(Path(solution).read_bytes())
+            asyncio.run(install(Path(cache), chosen, Path(rest[0]), rest[1]))
     except OcxError as error:
         return str(error)
     except Exception as error:  # rattler's errors have no common base

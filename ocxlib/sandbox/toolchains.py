@@ -21,7 +21,7 @@ from ocxlib.processes import spawn
 from ocxlib.protocol.toolchains import Solution
 
 from . import toolchain_setup
-from .workspace import Toolchain
+from .workspace import TOOLCHAIN, Toolchain
 
 _INSTALL_SECONDS = 1800
 _POLL_SECONDS = 0.2
@@ -49,18 +49,25 @@ def solved(specs: list[str], stop_note: Callable[[], str] = str) -> bytes:
 def installed(
     solution: bytes, image: str | None = None, stop_note: Callable[[], str] = str, most_mb: int | None = None
 ) -> Toolchain:
-    """It is not cleaned up while the result is referred to. `most_mb` bounds what is downloaded."""
-    folder = paths.inside("toolchains/installed") / hashlib.sha256(solution).hexdigest()
-    while not (toolchain := _held(folder, solution)):
-        try:
-            size = sum(each.size for each in Solution.model_validate_json(solution).packages)
-        except ValidationError as error:
-            raise OcxError("The list of its packages cannot be read. Build it again.") from error
-        if most_mb and size > most_mb << 20:
-            raise OcxError(f"Its packages are larger than disk_mb ({most_mb}). Ask for fewer, or raise that limit.")
+    """`most_mb` bounds what is downloaded."""
+
+    def install(temp: Path) -> dict[str, str]:
+        unpack(solution, temp / "files", TOOLCHAIN, most_mb, stop_note)
+        return toolchain_setup.finish(temp / "files", image, stop_note)
+
+    return kept(solution, install, stop_note)
+
+
+def kept(recipe: bytes, make: Callable[[Path], dict[str, str]], stop_note: Callable[[], str]) -> Toolchain:
+    """It is not cleaned up while the result is referred to. `make` fills a folder's `files`, and returns variables."""
+    folder = paths.inside("toolchains/installed") / hashlib.sha256(recipe).hexdigest()
+    while not (toolchain := _held(folder, recipe)):
         with _turn(folder.name, stop_note) as temp:
             if not folder.exists():
-                _install(solution, temp, image, stop_note)
+                (temp / "variables.json").write_text(json.dumps(make(temp)))
+                _check(stop_note)
+                _open_up(temp / "files")
+                subprocess.run(["sync", "--file-system", str(temp)], check=True)  # or a power cut could empty files
                 temp.rename(folder)
         remove_unused()  # a machine with no node has no other occasion
     return toolchain
@@ -82,18 +89,21 @@ def _held(folder: Path, solution: bytes) -> Toolchain | None:
     return toolchain
 
 
-def _install(solution: bytes, temp: Path, image: str | None, stop_note: Callable[[], str]) -> None:
-    files = temp / "files"
-    (temp / "solution.json").write_bytes(solution)
-    _installer(stop_note, "install", temp / "solution.json", files)
-    # The containers' account may be another one. It reads everything, and gains nothing by running it.
-    open_up = ["chmod", "-R", "u+w,a+rX,go-w,a-s", str(files)]
-    subprocess.run(open_up, check=True)
-    variables = toolchain_setup.finish(files, image, stop_note)
-    _check(stop_note)
-    subprocess.run(open_up, check=True)
-    (temp / "variables.json").write_text(json.dumps(variables))
-    subprocess.run(["sync", "--file-system", str(temp)], check=True)  # or a power cut could leave files empty
+def unpack(solution: bytes, files: Path, mount: str, most_mb: int | None, stop_note: Callable[[], str]) -> None:
+    try:
+        size = sum(each.size for each in Solution.model_validate_json(solution).packages)
+    except ValidationError as error:
+        raise OcxError("The list of its packages cannot be read. Build it again.") from error
+    if most_mb and size > most_mb << 20:
+        raise OcxError(f"Its packages are larger than disk_mb ({most_mb}). Ask for fewer, or raise that limit.")
+    (listed := files.with_name("solution.json")).write_bytes(solution)
+    _installer(stop_note, "install", listed, files, mount)
+    _open_up(files)
+
+
+def _open_up(files: Path) -> None:
+    """The containers' account may be another one. It reads everything, and gains nothing by running it."""
+    subprocess.run(["chmod", "-R", "u+w,a+rX,go-w,a-s", str(files)], check=True)
 
 
 def _check(stop_note: Callable[[], str]) -> None:

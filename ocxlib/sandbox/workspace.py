@@ -26,6 +26,8 @@ from .checkout_cache import FEWEST_FILES, CheckoutCache
 
 TOOLCHAIN = "/opt/toolchain"
 """Packages have it written into their files, and so has what is built with them. It must never change."""
+PROGRAM = "/opt/program"
+"""What a pattern's `install` has made. It is apart, so that an agent's Node need not be the project's."""
 
 
 @dataclass
@@ -62,6 +64,7 @@ class Workspace:
         self.root, self.release, self.volumes = root, release, volumes or {}
         self.home_files: dict[str, str] = {}
         self.toolchain: Toolchain | None = None
+        self.installed: Toolchain | None = None
         self.programs = root / "bin"
         self.src, self.home, self.tmp = release or root / "src", root / "home", root / "tmp"
         self._owner = container_uid()
@@ -81,7 +84,11 @@ class Workspace:
         return path
 
     def data_folders(self) -> list[Path]:
-        return [*self.volumes.values(), *([self.toolchain.folder] if self.toolchain else [])]
+        return [*self.volumes.values(), *self.read_only().values()]
+
+    def read_only(self) -> dict[str, Path]:
+        """Folders by their mount points."""
+        return {mount: each.folder for mount, each in ((TOOLCHAIN, self.toolchain), (PROGRAM, self.installed)) if each}
 
     def hand_over(self) -> None:
         """Until now only the node could enter."""

@@ -196,7 +196,7 @@ def test_a_trial_has_a_copy_of_the_files_and_nothing_else(stack, tmp_path):
     assert done.returncode == 0, done.stderr
     assert done.stdout == "[]\n", done.stderr
     assert (tmp_path / "work/a.txt").exists(), done.stderr
-    assert len(repo.said()) - before == 3
+    assert [each.fields["kind"] for each in repo.said()[before:]] == ["run", "started", "ended", "propose"]
     assert stack.workspaces() == []
 
 
@@ -318,58 +318,39 @@ def test_a_home_is_signed_in_to_at_a_terminal_and_lasts(stack):
     assert not (stack.data / "homes/demo/login").exists()
 
 
-STAND_IN = '''#!/usr/bin/python3
-"""Follows a vendor's documented input and output: a prompt on standard input, its MCP settings, and JSON out."""
-import json, os, subprocess, sys, tomllib
-name, home = os.path.basename(sys.argv[0]), os.environ["HOME"]
-if name == "codex":
-    server = tomllib.load(open(f"{home}/.codex/config.toml", "rb"))["mcp_servers"]["ocx"]
-else:
-    path = sys.argv[sys.argv.index("--mcp-config") + 1] if name == "claude" else f"{home}/.gemini/settings.json"
-    server = json.load(open(path))["mcpServers"]["ocx"]
-assert os.environ[{"claude": "ANTHROPIC_API_KEY", "codex": "CODEX_API_KEY", "gemini": "GEMINI_API_KEY"}[name]]
-arguments = {"path": "done", "text": sys.stdin.read().rstrip().splitlines()[-1]}
-call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "file_write", "arguments": arguments}}
-command = [server["command"], *server["args"]]
-subprocess.run(command, input=json.dumps(call).encode(), check=True, stdout=subprocess.DEVNULL)
-usage = {"input_tokens": 30, "output_tokens": 7}
-if name == "claude":
-    events = [{"type": "system", "subtype": "init"}]
-    events.append({"type": "result", "result": "All done.", "total_cost_usd": 0.25, "usage": usage})
-elif name == "codex":
-    said = [("agent_message", "Looking."), ("agent_message", "All done."), ("reasoning", "Hm.")]
-    events = [{"type": "item.completed", "item": {"type": kind, "text": text}} for kind, text in said]
-    events.append({"type": "turn.completed", "usage": usage})
-else:
-    models = {model: {"tokens": {"prompt": 15, "candidates": 3.5}} for model in ("one-1.0", "two")}
-    events = [{"response": "All done.", "stats": {"models": models}}]
-print("A warning", file=sys.stderr, flush=True)
-print("\\n".join(json.dumps(event, indent=2 if name == "gemini" else None) for event in events))
-'''
-
-
-@pytest.mark.parametrize(("name", "key"), [("claude", "ANTHROPIC"), ("codex", "CODEX"), ("gemini", "GEMINI")])
-def test_a_library_pattern_drives_a_stand_in_for_its_vendors_program(stack, admin, name, key):
+def test_a_session_answers_each_turn_and_ends_well_before_its_time_limit(stack):
     repo = stack.repo
-    repo.commit({f"bin/{name}": STAND_IN}, modes={f"bin/{name}": "x"})
-    admin.post("/projects/demo/install-pattern/", name=name)
-    ((settings,),) = stack.query("SELECT settings FROM patterns_pattern WHERE name = ?", name)
-    settings = json.loads(settings)
-    repo.pattern(name, **settings | {"env": settings.get("env", {}) | {"PATH": "/src/bin:/usr/bin"}})
-    stack.ocx("secret", "set", f"{key}_API_KEY", stdin="stand-in key")
-
-    def mention(text, **more):
-        post = repo.post(f"@{name.title()}, {text}", **more)
-        (request,) = wait_for(lambda: [each for each in repo.said() if each.fields.get("cause") == post])
-        return post, request.hash, stack.ended(request.hash)
-
-    thread, run, ended = mention("mend {text} it")
+    script = """while read -r post; do echo "$post" >>heard; echo "{\\"say\\": $post}"; echo '{"end": true}'; done"""
+    answer = {"steps": [{"said": "say"}], "turn": {"end": True}}
+    stdin = {"form": "wrapped", "template": "{prompt}"}
+    run = agent(
+        stack, script, session=True, stdin=stdin, answer=answer, limits={"seconds": 10}, request={"prompt": "One"}
+    )
+    repo.post("Two", to=run)
+    ended = stack.ended(run)
     assert ended["outcome"] == "succeeded"
-    assert ended["usage"]["input_tokens"] == 30
-    assert ended["usage"]["output_tokens"] == 7
-    assert ended["usage"].get("cost") == {"claude": 0.25}.get(name)
-    assert repo.tree(ended["result"])["done"][1] == b"mend {text} it"
-    assert repo.reports(run, "ended")[0].text.endswith("```\n\n> All done.\n")
-    again = mention("and this", to=thread)[2]
-    assert checkins.parent(repo.repository, again["result"]) == ended["result"]
-    assert checkins.resolve(repo.repository, f"ocx/{run[:10]}") == again["result"]
+    posts = [each.text.strip() for each in repo.said() if each.sender == "agent-a" and each.artifact.root == run]
+    assert posts == ["One", "Two"]
+    assert repo.reports(run, "ended")[0].text.endswith("```\n")
+    assert repo.tree(ended["result"])["heard"][1] == b'"One"\n"Two"\n'
+
+
+def test_a_secret_that_is_typed_in_the_dashboard_reaches_only_its_pattern(stack, admin):
+    def press(button, **form):
+        return admin.post(f"/projects/demo/{button}/", pattern="typed", **form).headers["Location"]
+
+    def test():
+        return press("test-pattern", node="local").split("/")[-2]
+
+    settings = {"secrets": ["TYPED"], "mention": True}
+    refusal(stack, agent(stack, 'printf %s "$TYPED" | wc -c; echo "$TYPED"', "typed", **settings))
+    assert 'It has no secret "TYPED". An admin can type it' in refusal(stack, test())
+    press("pattern-secret", name="TYPED", value=" typed-in-a-browser\n", nodes="local")
+    assert stack.printed(test()) == "18\n[secret]\n"
+    assert "It has no secret" in refusal(stack, agent(stack, "true", "another", **settings))
+    files = [path for path in (*stack.data.rglob("*"), stack.log) if path.is_file()]
+    assert [path for path in files if b"typed-in-a-browser" in path.read_bytes()] == []
+    stack.ocx("secret", "set", "TYPED", stdin="the node's own")
+    assert stack.printed(test()).startswith("18\n")
+    press("pattern-secret/remove", node="local")
+    assert stack.printed(test()).startswith("14\n")

@@ -155,3 +155,26 @@ def test_a_live_page_merges_only_the_diff_that_it_shows(stack, page):
     page.get_by_role("button", name="Merge into trunk").click()
     expect(page.get_by_text("It is in trunk.")).to_be_visible()
     assert repo.tree(repo.tip())["note"][1] == b"two\n"
+
+
+def test_a_person_watches_an_agents_steps_and_replies_to_it(stack, page):
+    events = """echo '{"tool": "look", "id": "1"}'; echo '{"id": "1", "result": "Seen"}'"""
+    script = f"""{events}; {UNTIL_RELEASED}; echo '{{"say": "All done."}}'"""
+    steps = [{"said": "say"}, {"tool": "tool", "id": "id"}, {"result": "result", "id": "id"}]
+    stack.repo.pattern("watched", command=["sh", "-c", script], user="agent-a", mention=True, answer={"steps": steps})
+    run = stack.repo.ask(pattern="watched")
+    stack.await_output(run)
+    sign_in(page, stack)
+    page.goto(f"{stack.url}/projects/demo/runs/{run}/")
+    page.locator("#steps summary", has_text="look").click()
+    expect(page.get_by_role("button", name="Reply to watched")).to_be_hidden()
+    stack.release(run)
+    expect(page.locator("#steps .said")).to_have_text("All done.")
+    expect(page.locator("#steps").get_by_text("Seen")).to_be_visible()
+    expect(page.locator("#log")).to_be_hidden()
+    page.get_by_role("link", name="Raw log").click()
+    expect(page.locator("#log")).to_be_visible()
+    page.get_by_role("textbox", name="Reply").fill("Go on")
+    page.get_by_role("button", name="Reply to watched").click()
+    expect(page.locator("#prompt")).to_have_text("Go on")
+    expect(page.locator("#state")).to_contain_text("succeeded")  # its branch has the file that releases it

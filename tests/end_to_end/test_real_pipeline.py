@@ -50,7 +50,7 @@ jobs:
 def project(mirror):
     mirror.pip_download(*REQUIREMENTS)
     mirror.pip_download("--no-deps", "--no-binary=itsdangerous", "itsdangerous==2.2.0")
-    mirror.npm_pack("marked", "15.0.12", bin={"marked": "bin/marked.js"})
+    mirror.npm_pack("marked@15.0.12")
     with tarfile.open(mirror.folder / "itsdangerous-2.2.0.tar.gz") as tar:
         files = {each.name.partition("/")[2]: tar.extractfile(each).read() for each in tar if each.isreg()}
     build = "mkdir dist && marked -i page.md -o dist/index.html"

@@ -1,6 +1,7 @@
 """Runs and apps with `packages`, from a channel on loopback, and runs with a `cache`."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -97,3 +98,54 @@ def test_a_cache_reaches_later_runs_and_trials_but_no_check_in(stack):
     as_agent = repo.ask("admin", pattern="cached", user="agent-a")
     assert stack.printed(as_agent).endswith("trunk. trunk. trunk.\n")
     assert "result" not in stack.ended(as_agent)
+
+
+def test_a_program_is_installed_once_and_no_run_can_change_it(stack):
+    stack.channel.add("runtime", "22")
+    stack.channel.add("runtime", "18")
+    script = "runtime >/opt/program/made; date +%N >>/opt/program/made; ls -A /src >>/opt/program/made"
+    install = {"packages": ["runtime=22"], "run": f"{script}; echo 'echo and more' >>/opt/program/bin/runtime"}
+    command = ["sh", "-c", "cat /opt/program/made; runtime; echo 2>/dev/null >>/opt/program/made || echo kept"]
+    stack.repo.pattern("agent", command=command, user="agent-a", install=install, packages=["runtime=18"])
+    first, second = (stack.printed(stack.repo.ask(pattern="agent")) for _ in "12")
+    assert re.fullmatch(r"runtime 22 /opt/program\n\d+\nruntime 18 /opt/toolchain\nkept\n", first)
+    assert second == first
+    stack.repo.pattern("other", command=["/opt/program/bin/runtime"], install={"packages": ["runtime=22"]})
+    assert stack.printed(stack.repo.ask(pattern="other")) == "runtime 22 /opt/program\n"
+
+
+def test_a_failed_install_says_why_and_is_tried_again(stack):
+    port = stack.channel.url.rpartition(":")[2]
+    download = f"python3 -c \"import urllib.request as r; r.urlopen('http://localhost:{port}/late')\""
+    install = {"run": f"{download}; cp /bin/true /opt/program/it", "network": [f"localhost:{port}"]}
+    stack.repo.pattern("agent", command=["/opt/program/it"], install=install | {"run": "getent hosts unlisted.invalid"})
+    note = stack.ended(stack.repo.ask(pattern="agent"))["note"]
+    assert 'Its "install" failed. The program exited with 2. These hosts were blocked: unlisted.invalid' in note
+    stack.repo.pattern("agent", command=["/opt/program/it"], install=install)
+    assert "404" in stack.ended(stack.repo.ask(pattern="agent"))["note"]
+    (stack.channel.folder / "late").touch()
+    assert stack.ended(stack.repo.ask(pattern="agent"))["outcome"] == "succeeded"
+
+
+def test_an_agent_has_the_toolchain_and_the_cache_of_the_projects_checks(stack):
+    repo = stack.repo
+    stack.channel.add("compiler", "7")
+    jobs = "lint: {steps: ['true']}\n  test: {packages: [compiler], cache: {paths: [deps]}, steps: [%s]}"
+    repo.commit({"ci.yml": "jobs:\n  " + jobs % "'mkdir -p deps; echo warm >>deps/log; compiler'"})
+    repo.pattern("ci", pipeline="ci.yml", on=["no-such-branch"])
+    assert stack.ended(repo.ask(pattern="ci"))["outcome"] == "succeeded"
+    script = "compiler; cat deps/log; echo poison >>deps/log; echo >new; ocx trial | tail -2"
+    repo.pattern("agent", command=["sh", "-c", script], user="agent-a", toolchain_of="*")
+    for _ in "12":
+        run = repo.ask(pattern="agent")
+        assert stack.printed(run).splitlines() == [
+            "[ocx] It has the toolchain of ci, job test.",
+            "[ocx] The cache of the main branch trunk was restored. This run does not save it.",
+            *("compiler 7 /opt/toolchain", "warm", "lint: succeeded.", "test: succeeded."),
+        ]
+        assert set(repo.tree(stack.ended(run)["result"])) == {"ci.yml", "new"}
+    repo.commit({"ci.yml": "jobs: ["})
+    assert stack.printed(repo.ask(pattern="agent")).startswith("[ocx] It does not have the toolchain of ci. ")
+    repo.wiki("run/ci", "")
+    printed = stack.printed(repo.ask(pattern="agent"))
+    assert all(each in printed for each in ("finds no checks", "Name a pattern"))

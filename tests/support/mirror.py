@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import tarfile
 
 from tests.support.channel import Channel
 
@@ -18,10 +19,15 @@ class Mirror(Channel):
     def pip_download(self, *arguments):
         subprocess.run([self._pip, "download", "--quiet", "--dest", self.folder, *arguments], check=True)
 
-    def npm_pack(self, name, version, **manifest):
-        subprocess.run(["npm", "pack", "--silent", f"{name}@{version}"], cwd=self.folder, check=True)
-        dist = {"tarball": f"http://{self.host}/{name}-{version}.tgz"}
-        versions = {version: {"name": name, "version": version, "dist": dist, **manifest}}
-        (self.folder / name).write_text(
-            json.dumps({"name": name, "dist-tags": {"latest": version}, "versions": versions})
-        )
+    def npm_pack(self, *specs):
+        command = ["npm", "pack", "--silent", *specs]
+        for name in subprocess.run(
+            command, cwd=self.folder, check=True, stdout=subprocess.PIPE, text=True
+        ).stdout.split():
+            with tarfile.open(self.folder / name) as tar:
+                manifest = json.load(tar.extractfile(next(each for each in tar if each.name == "package/package.json")))
+            path, version = self.folder / manifest["name"], manifest["version"]
+            path.parent.mkdir(exist_ok=True)
+            listed = json.loads(path.read_text()) if path.exists() else {"name": manifest["name"], "versions": {}}
+            listed["versions"][version] = manifest | {"dist": {"tarball": f"http://{self.host}/{name}"}}
+            path.write_text(json.dumps({"dist-tags": {"latest": version}} | listed))

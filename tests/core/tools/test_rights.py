@@ -80,6 +80,7 @@ FORMS = {
     "task-from-history": ADMINS,
     "tasks-compare": DEVELOPERS,
     "usage-cap": ADMINS,
+    **dict.fromkeys(["pattern-secret", "pattern-secret-remove", "pattern-test"], ADMINS),
     "run-retry": DEVELOPERS,
     "run-allow-host": ADMINS,
 }
