@@ -39,6 +39,10 @@ def in_set(actor: Actor, name: str) -> list[Comparison]:
 
 def compare(actor: Actor, tasks: list[str], patterns: list[str], repeat: int = 1) -> Comparison:
     """Each task gets a comparison, and several form a set. Returns the first. If one is refused, none is made."""
+    try:
+        comparisons.check_sender(actor.sender)
+    except Refusal as refusal:
+        raise NotAllowed(str(refusal)) from refusal
     names = [Pattern.named_by(actor.project, each) for each in patterns if each.strip()]
     tasks = list(dict.fromkeys(lookup.page_name(each, after="/tasks/") for each in tasks if each.strip()))
     if not 0 < len(tasks) <= _MOST_TASKS:
@@ -60,7 +64,6 @@ def compare(actor: Actor, tasks: list[str], patterns: list[str], repeat: int = 1
 
 def _checked(actor: Actor, fields: dict[str, object]) -> Compare:
     try:
-        comparisons.check_sender(actor.sender)
         tasks = Task.visible_to(actor)
         receivers.checked(actor.project, message := Compare.read(fields), actor.sender)
     except NotFound as error:
@@ -68,7 +71,7 @@ def _checked(actor: Actor, fields: dict[str, object]) -> Compare:
     except Invalid as error:
         raise OcxError(f"The comparison is not valid: {error}. Correct it.") from error
     except Refusal as refusal:
-        raise (OcxError if actor.sender.role.develops else NotAllowed)(str(refusal)) from refusal
+        raise OcxError(str(refusal)) from refusal
     return message
 
 
