@@ -11,7 +11,7 @@ from ocxlib.protocol import output, post_text
 from runs import logs
 from runs.models import Run
 
-from .checks import Check
+from .checks import Check, has_bad_file
 from .models import Change, Review
 from .status import Placed, Status, threads
 
@@ -77,6 +77,8 @@ def _may_repeat(run: Run, change: Change) -> bool:
 def _failure(status: Status, check: Check) -> str:
     said = f"The check {check.name} failed{' on the merged result' * (check in status.merge_checks)}."
     if (run := check.run) and _may_repeat(run, status.change):
+        if has_bad_file(run):
+            return f"{said} {run.ended.get('note', '')}"
         with suppress(OcxError), logs.open_log(run) as log:
             return f"{said} The end of its log:\n\n{_indented(output.last_lines(output.clip(log)))}"
     return said

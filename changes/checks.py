@@ -30,6 +30,12 @@ class Check:
     state: CheckState
     run: Run | None = None
 
+    @property
+    def needs_go(self) -> bool:
+        """Not so for a manual pattern that no gate names, which may well deploy."""
+        is_held_by_ocx = self.run and self.run.sender.is_server and "manual" in self.run.request
+        return self.state == CheckState.NEEDS_GO and bool(self.required or is_held_by_ocx)
+
 
 def states(checks: Iterable[Check]) -> dict[str, CheckState]:
     return {each.name: each.state for each in checks}
@@ -61,9 +67,14 @@ def on(project: Project, checkin: str, required: Sequence[str]) -> list[Check]:
 def _check(name: str, required: bool, runs: list[Run], has_pattern: bool) -> Check:
     if not runs:
         return Check(name, required, CheckState.MISSING if has_pattern else CheckState.BROKEN)
-    found = [gate.state_of(run.outcome, held=run.held) for run in runs]
+    found = [CheckState.FAILED if has_bad_file(run) else gate.state_of(run.outcome, held=run.held) for run in runs]
     index = gate.deciding(found)
     return Check(name, required, found[index], runs[index])
+
+
+def has_bad_file(run: Run) -> bool:
+    """A pipeline that is refused before it starts has a fault in the check-in, such as a broken file."""
+    return run.outcome == Outcome.REFUSED and run.is_pipeline and not run.started
 
 
 def is_safe_to_repeat(check: Check) -> bool:

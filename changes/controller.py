@@ -12,7 +12,10 @@ from ocxlib import paths
 from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil import checkins
 from ocxlib.protocol.change_messages import Close, Merged
+from ocxlib.protocol.constants import SERVER
 from ocxlib.protocol.gate import CheckState
+from runs import superseding
+from runs.models import Run
 
 from . import checks, merge_checkins, merge_queue, posts, rounds
 from .models import OPEN, QUEUED, Change, Merge
@@ -51,7 +54,10 @@ def _look_at(change: Change) -> None:
         status = Status(change)
         if status.is_mirrored and not _has_ended_in_fossil(status):
             missing = [each.name for each in status.checks if each.state == CheckState.MISSING]
+            held = Run.objects.filter(cause=change.hash, project__name=change.project_id, held=True, stop="")
             with transaction.atomic():
+                for run in held.filter(sent_by=SERVER, request__has_key="manual").exclude(request__checkout=status.tip):
+                    superseding.cancel(run, status.tip)
                 checks.ask(change, missing, status.tip, is_agents=bool(missing) and status.is_agents)
             rounds.go_on_if_due(status)
     except BaseException as error:

@@ -91,7 +91,10 @@ def _passes_merged(repository: Repository, merge: Merge, status: Status) -> bool
         checks.ask(merge.change, missing, trial, is_agents=False, cause=merge.hash)
     ended = gate.on_result({name: state for name, state in states.items() if state != CheckState.NEEDS_GO})
     if ended.holds:
-        raise OcxError(f"With {status.branch.target} as it is now, it does not pass. {' '.join(ended.holds)}")
+        raise OcxError(
+            f"Merged with {status.branch.target} at {status.target_tip[:10]}, it does not pass. "
+            + " ".join(ended.holds).replace("run it again", "merge again")
+        )
     if set(states.values()) != {CheckState.PASSED}:
         return False
     tested = {each.name: checks.tests_of(each) for each in on_trial}

@@ -12,14 +12,16 @@ from core.accounts.people import Actor
 from core.mirror.models import Artifact, Project
 from ocxlib.errors import OcxError
 from ocxlib.protocol import post_text
+from ocxlib.protocol.constants import SERVER
 
 from . import status as statuses
+from . import unreviewed
 from .models import Change, Mention
 from .status import Status
 
 _LOOKS_LIKE = {"conflicts": "failed", "held": "refused", "queued": "running", "working": "running"}
 _LOOKS_LIKE |= {
-    "paused": "paused",
+    "not reviewed": "refused",
     "in review": "waiting",
     "closed": "stopped",
     "checking": "running",
@@ -50,17 +52,23 @@ def of(status: Status) -> Progress:
         ahead = f" It is number {status.queue_place} in the queue." * (status.queue_place > 1)
         return Progress("queued", f"{merge.asker} asked to merge it, and it lands when its checks pass.{ahead}")
     if merge and was_held:
-        reasons = [f"The merge that {merge.asker} asked for was held. {merge.note}", *reasons]
+        reasons = [f"The merge that {merge.asker} asked for was held. {merge.note}"] + [
+            each for each in reasons if each not in merge.note
+        ]
     if status.working:
         return Progress("working", "The agent is working on it.", reasons)
     if status.conflicts:
         return Progress("conflicts", f"It conflicts with {target}.", reasons)
+    if status.objections:
+        return Progress("held", f"It is held out of {target}.", reasons)
     if failed:
         return Progress("failed", f"It fails the check{'s' * (len(failed) > 1)} {post_text.listed(failed)}.", reasons)
-    if any(check.state == "needs_go" for check in status.checks):
+    if any(check.needs_go for check in status.checks):
         return Progress("paused", "A check with secrets waits for a developer.", reasons)
     if status.waits:
         return Progress("checking", "Its checks have not ended.", reasons)
+    if any(check.required and check.state == "broken" for check in status.checks):
+        return Progress("held", "A check could not run to its end.", reasons)
     if asking := [login for login, verdict in status.verdicts.items() if verdict == "changes"]:
         return Progress("sent back", f"{post_text.listed(asking)} asked for changes.", reasons)
     if status.rule and len(status.approvers) < status.rule.approvals:
@@ -74,7 +82,10 @@ def _ended(change: Change) -> Progress:
     by = f" by {change.ended_by}" * bool(change.ended_by)
     when = f" on {change.ended_at:%Y-%m-%d at %H:%M} UTC" if change.ended_at else ""
     what = f"Merged into {change.target}" if change.state == "merged" else "Closed"
-    return Progress(change.state, f"{what}{by}{when}.")
+    reasons = ["Its branch was closed or renamed in Fossil."] * (change.state == "closed" and change.ended_by == SERVER)
+    if change.result and unreviewed.everywhere(change.project).filter(artifact__hash=change.result).exists():
+        return Progress("not reviewed", f"{what}{by}{when}, in Fossil and not through the gate.")
+    return Progress(change.state, f"{what}{by}{when}.", reasons)
 
 
 def _moment(project: Project) -> tuple[float, ...]:

@@ -166,7 +166,8 @@ def _add_review(change: Change, message: messages.Review, said: dict[str, Any]) 
     )
     Comment.objects.bulk_create(
         Comment(
-            **each.model_dump(exclude={"suggestion"}),
+            **each.model_dump(exclude={"text", "suggestion"}),
+            text=each.words,
             project=change.project,
             place=f"{review.key}-{number}",
             key=messages.comment_id(review.hash, number),

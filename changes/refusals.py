@@ -111,9 +111,12 @@ def _check_comments(repository: Repository, review: Review, named: str) -> None:
     for number, each in enumerate(review.comments, 1):
         where = f"check-in {(named if each.side == 'new' else review.base or '')[:10]}"
         if not (file := trees[each.side].get(each.file)):
-            raise OcxError(f"Comment {number} is on {each.file[:200]}, which is no file in {where}. Correct its path.")
+            advice = "Give the path that it had then." if each.side == "old" else "Correct its path."
+            raise OcxError(f"Comment {number} is on {each.file[:200]}, which is no file in {where}. {advice}")
         if file.hash not in lengths:
-            lengths[file.hash] = len(split_lines(repository.read(file.hash)))
+            if b"\0" in (content := repository.read(file.hash)):
+                raise OcxError(f"Comment {number} is on {each.file[:200]}, which is binary. Say it in the summary.")
+            lengths[file.hash] = len(split_lines(content))
         if each.line > lengths[file.hash]:
             raise OcxError(
                 f"Comment {number} is on line {each.line} of {each.file[:200]}, which has {lengths[file.hash]} "

@@ -9,7 +9,7 @@ from itertools import groupby
 
 from django.db.models import Q
 
-from core.mirror.models import Checkin, Project
+from core.mirror.models import Checkin, Post, Project
 from ocxlib import paths
 from ocxlib.diffs import places
 from ocxlib.diffs.hunks import split_lines
@@ -108,15 +108,32 @@ class Status:
 
     @cached_property
     def verdicts(self) -> dict[str, str]:
-        opinions = [gate.Opinion(each.said_by, each.checkin, each.verdict) for each in self.change.reviews.all()]
-        return gate.standing(opinions, self.tip, self.authors) if opinions else {}
+        opinions = [
+            gate.Opinion(each.said_by, each.checkin, "" if each.hash in self.withdrawn else each.verdict)
+            for each in self.change.reviews.all()
+        ]
+        standing = gate.standing(opinions, self.tip, self.authors) if opinions else {}
+        return {login: verdict for login, verdict in standing.items() if verdict}
+
+    @cached_property
+    def withdrawn(self) -> set[str]:
+        """The approvals whose posts were deleted or edited in Fossil."""
+        approvals = list(self.change.reviews.filter(verdict="approve").values_list("hash", flat=True))
+        edits = Post.objects.filter(project=self.project).exclude(previous="").filter(previous__in=approvals)
+        return set(edits.values_list("previous", flat=True))
+
+    @cached_property
+    def target_went_into(self) -> str:
+        """Where its target has been merged itself, so that a merge into that may go no further."""
+        ended = Change.objects.latest_of(self.project, self.change.target)
+        return ended.target if ended and ended.state == MERGED and ended.tip == self.target_tip else ""
 
     @property
     def approvers(self) -> list[str]:
         return [login for login, verdict in self.verdicts.items() if verdict == "approve"]
 
     @cached_property
-    def _objections(self) -> list[str]:
+    def objections(self) -> list[str]:
         """What nothing overrides."""
         change, branch = self.change, self.branch
         if change.state != OPEN:
@@ -149,7 +166,7 @@ class Status:
         decision = gate.decide(self.rule, checks.states(self.checks), self.verdicts, override)
         unknown = [each.name for each in self.checks if each.state == CheckState.BROKEN and not each.run]
         lacking = [f"There is no pattern {name}. An admin must add it, or change the gate." for name in unknown]
-        return Decision(self._objections + (lacking or decision.holds), decision.waits)
+        return Decision(self.objections + (lacking or decision.holds), decision.waits)
 
     @cached_property
     def holds(self) -> list[str]:

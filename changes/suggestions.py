@@ -57,7 +57,7 @@ def apply(actor: Actor, change: Change, comment: Comment) -> str:
             content = replaced(old, placed.line, placed.comment.suggestion)
             if content == old:
                 raise OcxError("The line is like that already. Resolve the comment.")
-            if b"\0" in old or files[placed.file].plain_mode == "l" or commits.is_like_an_artifact(content):
+            if files[placed.file].plain_mode == "l" or commits.is_like_an_artifact(content):
                 raise OcxError(f"{placed.file} is no plain text. Make the edit in a checkout.")
             if not placed.comment.suggestion.isascii() and old.decode(errors="replace").encode() != old:
                 raise OcxError(f"{placed.file} is not in UTF-8, as the suggestion is. Make the edit in a checkout.")

@@ -25,7 +25,7 @@ def may_cancel(run: Run) -> bool:
         return settings.cancel_superseded == "always"
     with run.project.open() as repository:
         on_main = checkins.branch_of(repository, run.cause) == checkins.main_branch(repository)
-    return not on_main and not _may_leave_traces(run)
+    return not on_main and ("manual" in run.request or not _may_leave_traces(run))  # that one waits for a go
 
 
 def _may_leave_traces(run: Run) -> bool:
@@ -47,6 +47,11 @@ def cancel_before(pattern: Pattern, checkin: Checkin) -> None:
         is_spared = pattern.settings.get("cancel_superseded") != "always" and any(
             map(_may_leave_traces, Run.objects.filter(project=project, cause=run.hash))
         )
-        if may_cancel(run) and not is_spared and not outbox.holds(project, key := f"stop/{run.hash}"):
-            text = post_text.post(Stop(run=run.hash, superseded_by=newer))
-            outbox.add(project, run.topic.reply(run.hash, SERVER, text), key=key)
+        if may_cancel(run) and not is_spared:
+            cancel(run, newer)
+
+
+def cancel(run: Run, newer: str) -> None:
+    if not outbox.holds(run.project, key := f"stop/{run.hash}"):
+        text = post_text.post(Stop(run=run.hash, superseded_by=newer))
+        outbox.add(run.project, run.topic.reply(run.hash, SERVER, text), key=key)

@@ -34,7 +34,7 @@ def checked_in(project: Project, checkin: Checkin) -> None:
         settings = rules.settings
         if settings and checkin.is_tip_of(settings.on) and path_filters.lets_through(pattern, settings, checkin):
             superseding.cancel_before(pattern, checkin)
-            held = {"manual": True} if _needs_go(pattern, checkin) else {}
+            held = {"manual": True} if not settings.manual and _needs_go(pattern, checkin) else {}
             ask_on_own_thread(pattern, {"checkout": artifact.hash, **held, **_behind(artifact)})
         _ask_for_tags(pattern, checkin, artifact)
 

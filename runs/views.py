@@ -15,7 +15,7 @@ from core.tools import restricted_text
 from core.web.pages import is_poll, live, project_page, show, warning_of_failure, whole_number
 from ocxlib.errors import OcxError, status_of
 from ocxlib.protocol import message_finder
-from ocxlib.protocol.constants import Outcome, State
+from ocxlib.protocol.constants import SERVER, Outcome, State
 from patterns.models import Pattern
 
 from . import branches, human_runs, log_html, logs, replies, services, step_list
@@ -40,10 +40,11 @@ def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
         if run in latest_of_pattern.values() and run.outcome != Outcome.SUCCEEDED and (run.ended_at or lately) > lately
     ]
     active = runs.filter(state__in=[State.WAITING, State.RUNNING], held=False)
+    held = with_jobs.filter(state=State.WAITING, held=True, stop="")
     context = {
         "needed": [
             *human_runs.open_to(actor)[:_PANEL],
-            *with_jobs.filter(state=State.WAITING, held=True, stop="")[:_PANEL],
+            *held.exclude(sent_by=SERVER, request__has_key="manual")[:_PANEL],  # a change's page gives their go
             *failures[:_PANEL],
         ],
         "may_start": actor.sender.role.develops,

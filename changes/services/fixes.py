@@ -30,8 +30,7 @@ def to_run_again(status: Status) -> list[str]:
 
 
 def to_start(status: Status) -> list[Run]:
-    counting = (each for each in status.checks + status.merge_checks if each.required)
-    return [each.run for each in counting if each.run and each.state == CheckState.NEEDS_GO]
+    return [each.run for each in status.checks + status.merge_checks if each.run and each.needs_go]
 
 
 def run_checks(actor: Actor, change: Change, checkin: str) -> None:

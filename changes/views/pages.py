@@ -124,7 +124,7 @@ def _page(request: HttpRequest, actor: Actor, change: Change) -> HttpResponse:
         "checkins": status.checkins[::-1][:_CHECKINS],
         "reviewed": reviewed,
         "unseen": names[names.index(reviewed) + 1 :] if reviewed in names else [],
-        "needs_go": any(check.state == "needs_go" for check in (*status.checks, *status.merge_checks)),
+        "needs_go": any(check.needs_go for check in (*status.checks, *status.merge_checks)),
         "visible_runs": set(Run.objects.visible_to(actor).filter(pk__in=runs).values_list("hash", flat=True)),
         "previews": _previews(actor, change) if change.state == "open" else [],
         "opener": opener,

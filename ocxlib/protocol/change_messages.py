@@ -69,6 +69,12 @@ class LineComment(Schema):
         found = _SUGGESTION.search(self.text.replace("\r\n", "\n"))
         return self.suggestion if self.suggestion is not None or not found else found[2]
 
+    @property
+    def words(self) -> str:
+        """Its text, without a fence that is its replacement."""
+        is_fenced = self.suggestion is None and self.replacement is not None
+        return _SUGGESTION.sub("", self.text.replace("\r\n", "\n"), count=1).strip() if is_fenced else self.text
+
 
 class Review(AboutChange):
     kind: ClassVar = Kind.REVIEW

@@ -177,7 +177,7 @@ class PipelineFile:
         return self._refusal(self._document.line_of(f"jobs.{group}.{key}"), cause)
 
     def _refusal(self, line: int, cause: str) -> Refusal:
-        return Refusal(f"{self.path}, line {line}: {cause.removesuffix('.')}.")
+        return Refusal(f"{self.path}, line {line}: {cause}{'.' * (not cause.endswith(('.', '?')))}")
 
     def _invalid(self, within: str, error: Invalid) -> Refusal:
         line = self._document.line_of(".".join(filter(None, (within, error.path, error.key))))

@@ -107,7 +107,7 @@ def explanation(post_id: str, cause: str) -> str:
 
 def refusal(post_id: str, why: str) -> str:
     """`why` is in whole sentences."""
-    return f"OCX did nothing with [{post_id[:10]}](/info/{post_id}). {as_text(why)} An edit carries no message.\n"
+    return f"OCX did nothing with [{post_id[:10]}](/info/{post_id}). {as_text(why)} Send a new post, not an edit.\n"
 
 
 def _sentence(message: Request | AboutRun | Asking | Answer | Exec | Compare, title: str) -> str:

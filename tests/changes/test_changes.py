@@ -9,7 +9,7 @@ from changes.models import Change
 from ocxlib.errors import OcxError
 from ocxlib.fossil import artifacts, checkins
 from tests.support import block
-from tests.support.changes import BASE, agents_change, check, gate, now, proposed, taken
+from tests.support.changes import BASE, agents_change, check, gate, now, proposed, review_post, taken
 from tests.support.server import LINES, finished
 
 pytestmark = pytest.mark.usefixtures("is_rebuilt_the_same")
@@ -139,3 +139,34 @@ def test_a_plain_run_makes_no_query_about_changes(repo, server, as_):
         server.carry_out()
     assert server.run(run).outcome == "succeeded"
     assert [each["sql"] for each in queries if "changes_" in each["sql"]] == []
+
+
+def test_an_approval_whose_post_is_deleted_no_longer_counts(repo, server, as_):
+    gate(repo, approvals=1)
+    change, tip = proposed(repo, as_)
+    approval = review_post(repo, change, tip)
+    assert not now(server).holds
+    deletion = artifacts.ForumPost(
+        date=artifacts.next_date(), user="dev2", text="", root=change.thread, parent=change.hash, previous=approval
+    )
+    repo.push("dev2", deletion)
+    assert "needs 1 approval" in now(server).holds[0]
+    assert "approval withdrawn" in server.browser("dev").get(change.get_absolute_url()).text
+
+
+def test_a_change_says_that_its_target_is_merged_or_that_it_went_round_the_gate(repo, server, as_):
+    gate(repo)
+    first, tip = proposed(repo, as_)
+    repo.commit(BASE | {"more": "m"}, branch="more", parent="work")
+    second = services.propose(as_("dev"), "more", "Stacked")
+    repo.commit(BASE | {"new": "one\ntwo\n"}, merged=[tip])
+    now(server)
+    browser = server.browser("dev")
+    assert "not through the gate" in browser.get(first.get_absolute_url()).text
+    assert "work is already merged into trunk" in " ".join(browser.get(second.get_absolute_url()).text.split())
+
+
+def test_a_binary_file_takes_no_line_comment(repo, as_):
+    change, tip = proposed(repo, as_, logo="PNG\0")
+    with pytest.raises(OcxError, match="is binary"):
+        services.review(as_("dev2"), change, tip, "comment", "", [{"file": "logo", "line": 1, "text": "Blue"}])

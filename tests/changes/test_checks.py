@@ -167,3 +167,31 @@ def test_with_no_gate_a_merge_does_not_deploy_its_trial(repo, server, as_, deplo
     repo.commit(BASE | {"moved": "m"})
     assert services.merge(as_("dev"), "work", tip).state == "merged"
     assert Run.objects.filter(pattern="deploy").count() == 1
+
+
+def test_a_broken_pipeline_file_is_a_failed_check_with_its_line(repo, server, as_):
+    repo.pattern("ci", pipeline="ci.yml", on=["work"])
+    change, tip = proposed(repo, as_, **{"ci.yml": "jobs: {test: {steps: [x], needs: tset}}"})
+    check(server)
+    with pytest.raises(OcxError, match="The check ci failed"):
+        services.merge(as_("dev"), "work", tip)
+    page = server.browser("dev").get(change.get_absolute_url()).text
+    assert "It fails the check ci." in page
+    assert "ci.yml, line 1" in page
+    assert services.merge(as_("dev"), "work", tip, override=["ci"]).state == "merged"
+
+
+@pytest.mark.parametrize("on", [[], ["ocx/*"]])
+def test_only_the_tips_check_waits_for_a_go_and_only_on_the_changes_page(repo, server, as_, begin, on):
+    repo.pattern("test", command=["true"], secrets=["KEY"], on=on)
+    gate(repo, checks=["test"] * (not on))
+    change = agents_change(server, begin).change
+    for text in "ab":
+        tip = repo.commit(BASE | {"more": text}, branch=change.branch, parent=change.branch)
+        now(server, change.branch)
+    server.sweep()
+    (held,) = Run.objects.filter(held=True)
+    assert held.request["checkout"] == tip
+    assert f"start-{held.hash[:10]}" not in server.browser("dev").get("/projects/demo/").text
+    services.run_checks(as_("dev"), change, tip)
+    assert server.node.claim().checkin == tip

@@ -41,12 +41,12 @@ def test_the_rest_of_the_file_keeps_its_bytes(content, line, suggestion, becomes
 
 @pytest.mark.usefixtures("is_rebuilt_the_same")
 def test_a_suggestion_that_would_spoil_the_file_is_refused(repo, server, as_):
-    files = {"latin": b"caf\xe9\n", "wide": "a\n".encode("utf-16"), "new": "one\n"}
+    files = {"latin": b"caf\xe9\n", "new": "one\n"}
     change, tip = proposed(repo, as_, **files)
     comments = [{"file": name, "line": 1, "suggestion": "th\u00e9"} for name in files]
     services.review(as_("dev2"), change, tip, "changes", "", comments)
     tip = repo.commit(BASE | files | {"new": "uno\n"}, branch="work", parent="work")
-    for comment, why in zip(change.comments.all(), ("not in UTF-8", "no plain text", "has changed since"), strict=True):
+    for comment, why in zip(change.comments.all(), ("not in UTF-8", "has changed since"), strict=True):
         with pytest.raises(OcxError, match=why):
             services.apply_suggestion(as_("dev"), change, comment.key)
     assert repo.tip("work") == tip

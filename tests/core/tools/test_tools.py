@@ -164,6 +164,7 @@ def test_readers_are_bounded_and_say_how_to_go_on(server, world, dev):
         "pack/notes",
         "run/ask",
         "run/ci",
+        "run/helper",
         "run/keys",
         "run/person",
         "run/test",
@@ -221,7 +222,7 @@ def test_stage_and_status_tell_of_a_release(server, world, dev):
     assert release["preview_url"].startswith("http://preview-")
     status = dev.call("status")
     assert status["apps"][0]["next"] == release["id"]
-    assert status["patterns"] == ["ask", "ci", "person", "test"]
+    assert status["patterns"] == ["ask", "ci", "helper", "person", "test"]
     assert status["nodes"][0]["name"] == "local"
 
 
