@@ -10,6 +10,7 @@ PARTS = 20
 _ANSWERS = {"run": {"ended"}, "stage": {"staged", "declined"}}
 _ANSWERS |= dict.fromkeys(("accept", "rollback"), frozenset({"served", "declined"}))
 # The rest follow from Fossil. A table that is new is compared until it is named here.
+_LOOKED_AT_AGAIN = ("changes_change", "due")  # a rebuild has each open change looked at once more
 _NOT_MIRRORED = {"mirror_outgoing", "care_notice"}
 
 
@@ -106,7 +107,7 @@ def mirror(database):
                 tuple(
                     (key, names[key][value] if key in names else value)
                     for key, value in dict(row).items()
-                    if key != "id"
+                    if key != "id" and (table, key) != _LOOKED_AT_AGAIN
                 )
                 for row in db.execute(f"SELECT * FROM {table}")
             )
