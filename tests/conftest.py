@@ -22,6 +22,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "end_to_end" in item.path.parts or "app_host" in item.fixturenames:  # `server` has one too
             item.add_marker("server")
+        if "end_to_end" in item.path.parts and item.path.name != "test_runs.py":  # each file starts a whole OCX
+            item.add_marker("slow")
 
 
 @pytest.fixture(params=_FOSSILS.values(), ids=_FOSSILS.keys())

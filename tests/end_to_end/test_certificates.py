@@ -12,8 +12,6 @@ from tests.support.network import Network
 from tests.support.repo import Repo
 from tests.support.stack import Stack
 
-pytestmark = pytest.mark.slow
-
 NAMES = "ocx.example.test fossil.example.test site--demo.apps.test www.example.test stranger.example.test"
 ENV = {"OCX_PUBLIC_URL": "https://ocx.example.test:8443", "OCX_PUBLIC_FOSSIL_URL": "https://fossil.example.test:8443"}
 ENV |= {"OCX_APPS_DOMAIN": "apps.test", "OCX_ACME_EMAIL": "admin@example.test", "OCX_ACME_BIND": "127.0.0.1"}

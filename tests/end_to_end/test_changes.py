@@ -8,8 +8,6 @@ from playwright.sync_api import expect
 from tests.support import block
 from tests.support.dashboard import fetch, sign_in
 
-pytestmark = pytest.mark.slow
-
 PAGE = "<h1>Shop</h1>\n<p>Open on Monday</p>\n<p>Welcome</p>\n"
 AGENT = """
 if grep -qz 'Spell it out.*Say until when'

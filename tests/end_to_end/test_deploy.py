@@ -49,7 +49,6 @@ def test_no_service_is_root_or_has_the_host(compose):
     assert "DATABASE_URL" not in compose["node"]["environment"]
 
 
-@pytest.mark.slow
 def test_its_commands_make_a_working_ocx(compose, tmp_path):
     with ExitStack() as holds:
         network = holds.enter_context(Network(tmp_path, *compose, "replica"))

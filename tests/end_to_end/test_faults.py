@@ -11,8 +11,6 @@ from ocxlib import broker
 from tests.support import block, wait_for
 from tests.support.stack import UNTIL_RELEASED, arguments_of, is_alive, marker, sleepers
 
-pytestmark = pytest.mark.slow
-
 ENV = {"OCX_LEASE_SECONDS": "4"}
 
 

@@ -1,7 +1,6 @@
 """From git over HTTPS, through a running OCX and a backup, and back."""
 
 import psutil
-import pytest
 from playwright.sync_api import expect
 
 from tests.gitbridge.support import SECRET, USER, Git, forge, tangled
@@ -11,7 +10,6 @@ from tests.support.repo import Repo
 from tests.support.stack import Stack, arguments_of
 
 
-@pytest.mark.slow
 def test_a_history_is_imported_over_https_updated_and_cloned_back(tmp_path, page):
     source, keys = tangled(tmp_path / "forge/shop"), tmp_path / "keys"
     with (

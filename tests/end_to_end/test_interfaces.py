@@ -218,7 +218,6 @@ def test_the_remote_command_line_loads_neither_django_nor_what_only_linux_has(st
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.slow
 def test_schemathesis_finds_no_fault_and_no_answer_outside_the_schema(stack, world, tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     # Real ids, so that it gets past the lookups. A call that waits would only cost time.

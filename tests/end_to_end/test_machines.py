@@ -23,8 +23,6 @@ from tests.support.network import Network
 from tests.support.repo import Repo
 from tests.support.stack import UNTIL_RELEASED, Stack, is_alive, marker, sleepers
 
-pytestmark = pytest.mark.slow
-
 LEASE = 8  # a beat that a partition swallowed takes 5 s to give up, and the next must still be in time
 PUBLIC = "https://ocx.example.org:8443"
 

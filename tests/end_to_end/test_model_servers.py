@@ -8,8 +8,6 @@ from ocxlib.protocol.pages import Pattern
 from patterns import library
 from tests.support import model_servers
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture(scope="module", params=[("ollama", None), ("llama_cpp", 4096)], ids=lambda each: each[0])
 def url(request, tmp_path_factory):

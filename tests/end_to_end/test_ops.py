@@ -161,7 +161,6 @@ def test_a_silent_webhook_holds_up_neither_the_sweep_nor_the_mail(stack):
         stack.hook.answers.set()
 
 
-@pytest.mark.slow
 def test_an_app_whose_worker_keeps_ending_is_told_of(stack, admin):
     command = ["sh", "-c", r"printf 'Content-Type: text/plain\n\nWell'"]
     stack.repo.app("ailing", serve="cgi", command=command, workers={"mailer": ["false"]})
@@ -211,7 +210,6 @@ def test_metrics_follow_the_runs_and_the_syncs_lag(stack):
     stack.repo.tell("stop", waiting)
 
 
-@pytest.mark.slow
 def test_a_backup_under_load_restores_and_serves_the_same_release(stack, admin, tmp_path):
     repo, file = stack.repo, tmp_path / "backup.zip"
     repo.app("ledger", serve="cgi", command=["./app"], secrets=["KEY"])

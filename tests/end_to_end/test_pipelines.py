@@ -4,7 +4,6 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.support import wait_for
@@ -118,7 +117,6 @@ def test_a_trial_runs_it_in_a_checkout_and_for_an_agent(stack, tmp_path):
     assert "ci.yml, line 2" in tried.stderr
 
 
-@pytest.mark.slow
 def test_a_person_finds_the_failure_and_runs_it_again(stack, page):
     pipeline = ask(stack, "ci", FAILING, **{"junit.xml": REPORT})
     sign_in(page, stack)
@@ -140,7 +138,6 @@ def test_a_person_finds_the_failure_and_runs_it_again(stack, page):
     assert list(jobs(stack, page.url.split("/")[-2])) == ["test"]
 
 
-@pytest.mark.slow
 def test_an_admin_allows_the_host_that_a_job_could_not_reach(stack, page):
     with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -14,7 +14,6 @@ from tests.support.model_apis import KEY, TOKENS, ModelApis
 from tests.support.repo import Repo
 from tests.support.stack import Stack
 
-pytestmark = pytest.mark.slow
 FILES = {"size.txt": "small\n", "AGENTS.md": "Never mention marmalade.\n", "CLAUDE.md": "Be brief.\n"}
 SYSTEM = "linux-" + {"x86_64": "x64", "aarch64": "arm64"}[platform.machine()]
 BINARIES = {"claude": ["{name}-{system}@{version}"], "codex": ["{name}@{version}-{system}"], "gemini": []}

@@ -6,15 +6,12 @@ from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import psycopg
-import pytest
 
 from ops.self_upgrade import build
 from tests.support import free_port, services, shop, wait_for
 from tests.support.dashboard import Dashboard, fetch, visits, websocket
 from tests.support.repo import Repo
 from tests.support.stack import Stack
-
-pytestmark = pytest.mark.slow
 
 SECONDS = 300
 LOCKED = {each["name"]: each for each in tomllib.loads((services.TOP / "uv.lock").read_text())["package"]}

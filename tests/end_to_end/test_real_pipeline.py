@@ -3,12 +3,9 @@
 import json
 import tarfile
 
-import pytest
-
 from tests.support import wait_for
 from tests.support.mirror import Mirror
 
-pytestmark = pytest.mark.slow
 REQUIREMENTS = ["pytest==8.3.5", "freezegun==1.5.1", "pg8000==1.31.2"]
 WITH_DATABASE = """
 import os, sys

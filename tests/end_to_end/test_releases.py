@@ -153,7 +153,6 @@ def test_an_accept_is_answered_once_though_the_server_is_killed_during_it(stack,
     assert len(repo.answers(request)) == 1
 
 
-@pytest.mark.slow
 def test_accept_and_rollback_work_at_the_servers_terminal(stack, admin):
     stack.repo.app("typed", accept=["admins", "dev2"])
     first, second = (admin.stage("typed", {"index.html": text}) for text in ("one", "two"))
@@ -192,7 +191,6 @@ def test_accept_and_rollback_work_at_the_servers_terminal(stack, admin):
     assert says(1, "No snapshot is kept", "rollback", "typed", "--restore")
 
 
-@pytest.mark.slow
 def test_the_terminal_asks_before_it_restores_the_data(stack, admin):
     settings = {"serve": "cgi", "command": ["sh", "-c", r"printf 'Content-Type: text/plain\n\n'; ls /data"]}
     stack.repo.app("undone", **settings)

@@ -1,6 +1,5 @@
 """Chromium, on the review page."""
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.support import wait_for
@@ -84,7 +83,6 @@ def test_an_app_is_defined_staged_accepted_and_rolled_back_in_the_browser(stack,
     assert asked == ["admin"] * 4
 
 
-@pytest.mark.slow
 def test_another_branch_is_accepted_only_by_name_and_a_release_is_rejected(stack, admin, page):
     stack.repo.app("branched")
     admin.ship("branched", {"index.html": "main"})

@@ -20,8 +20,6 @@ from tests.support.dashboard import Dashboard, fetch, sign_in, visits
 from tests.support.repo import Repo, password
 from tests.support.stack import UNTIL_RELEASED, Stack
 
-pytestmark = pytest.mark.slow
-
 TOP = Path(__file__).parents[2]
 SLOGAN = "Now with mottoes"
 SECONDS = 300

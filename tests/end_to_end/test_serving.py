@@ -210,7 +210,6 @@ def test_a_private_app_takes_no_websocket_from_another_site(stack, admin):
         websocket(url, origin=url)
 
 
-@pytest.mark.slow
 def test_while_the_web_process_is_down_a_private_app_admits_only_who_still_may(stack, admin):
     stack.repo.app("inner", private=True)
     admin.ship("inner", {"index.html": "inside"})
@@ -253,7 +252,6 @@ def test_slow_visitors_hold_up_neither_the_dashboard_nor_a_run(stack, admin):
         stack.settle()
 
 
-@pytest.mark.slow
 def test_only_an_admin_runs_a_command_in_an_app_and_its_record_has_no_secret(stack, admin):
     stack.repo.app("tended", serve="cgi", command=["./app.cgi"], secrets=["TOKEN"], limits={"disk_mb": 1})
     wait_for(lambda: admin.http.get(admin.path("tended")).status_code == 200)
@@ -308,7 +306,6 @@ def free_range(length):
     pytest.fail("No range of ports is free.")
 
 
-@pytest.mark.slow
 def test_a_range_of_ports_serves_where_there_is_no_wildcard_dns(tmp_path):
     ports = free_range(3)
     env = {"OCX_APPS_PORTS": f" {ports[0]} - {ports[-1]}", "OCX_APPS_DOMAIN": "127.0.0.1"}

@@ -7,7 +7,6 @@ import re
 import subprocess
 from pathlib import Path
 
-import pytest
 from markdown_it import MarkdownIt
 
 from tests.support import wait_for
@@ -63,7 +62,6 @@ class Reader:
         wait_for(lambda: not self.stack.query("SELECT 1 FROM runs_run WHERE state != 'ended'"), "the runs' end")
 
 
-@pytest.mark.slow
 def test_the_tutorial_works_as_written(tmp_path):
     first, *blocks = [
         each for each in MarkdownIt().parse((TOP / "docs/tutorial.md").read_text()) if each.type == "fence"

@@ -44,7 +44,6 @@ def installed(tmp_path):
     return str(tmp_path / "venv/bin/ocx")
 
 
-@pytest.mark.slow
 def test_a_first_start_from_a_wheel(installed, tmp_path):
     with Stack(tmp_path, program=installed) as stack:
         output = stack.start().output

@@ -155,6 +155,7 @@ def is_let_in(response):
 
 
 @pytest.mark.parametrize("caller", CALLERS)
+@pytest.mark.slow
 def test_who_may_use_what(server, world, caller):
     repo, login = server.repo, {READER: "member", DEVELOPER: "dev", ADMIN: "admin", ELSEWHERE: "dev2"}.get(caller)
     api = server.api(login, memory_write=True) if login else server.node.client if caller == NODE else Client()
