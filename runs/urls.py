@@ -2,7 +2,7 @@ from django.urls import path
 
 from core.web import diffs
 
-from . import badges, human_run_views, services, usage_views, views
+from . import badges, human_run_views, log_views, services, usage_views, views
 
 _RUNS = "projects/<slug:project>/runs/"
 
@@ -12,8 +12,8 @@ urlpatterns = [
     path(_RUNS, views.runs, name="runs"),
     path(_RUNS + "new/", views.create, name="run-create"),
     path(_RUNS + "<slug:run>/", views.run, name="run"),
-    path(_RUNS + "<slug:run>/log/", views.log, name="run-log"),
-    path(_RUNS + "<slug:run>/log/part/", views.log_part, name="run-log-part"),
+    path(_RUNS + "<slug:run>/log/", log_views.log, name="run-log"),
+    path(_RUNS + "<slug:run>/log/part/", log_views.log_part, name="run-log-part"),
     path(_RUNS + "<slug:run>/files/<int:number>/", views.kept_file, name="run-file"),
     path(_RUNS + "<slug:run>/texts/<slug:name>/", views.text, name="run-text"),
     path(_RUNS + "<slug:run>/start/", views.act, {"verb": services.start}, name="run-start"),

@@ -12,14 +12,15 @@ from django.views.decorators.http import require_POST
 from core.accounts.people import Actor
 from core.mirror import sealed_files
 from core.tools import restricted_text
-from core.web.pages import is_poll, live, project_page, show, warning_of_failure, whole_number
+from core.web.pages import is_poll, live, project_page, show, warning_of_failure
 from ocxlib.errors import OcxError, status_of
 from ocxlib.protocol import message_finder
 from ocxlib.protocol.constants import SERVER, Outcome, State
 from patterns.models import Pattern
 
-from . import branches, human_runs, log_html, logs, replies, services, step_list
+from . import branches, human_runs, replies, services, step_list
 from .forms import STATUSES, FilterForm
+from .log_views import log_context
 from .models import Run
 
 _PAGE = 30
@@ -104,40 +105,6 @@ def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
     if context["shows_output"] and not is_poll(request):
         context |= log_context(found)
     return live(request, actor, "runs/detail.html", "runs/_detail.html", context, over=found.state == State.ENDED)
-
-
-def log_context(run: Run, offset: int = 0, style: str = "") -> dict[str, object]:
-    try:
-        with logs.open_log(run) as log:
-            return {"run": run, "part": log_html.read(log, offset, log_html.Style.read(style))}
-    except OcxError as error:
-        return {"run": run, "log_error": str(error)}
-
-
-@project_page
-def log_part(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
-    found = services.find_with_output(actor, run)
-    typed = request.GET.get("offset", "")
-    context = log_context(found, whole_number(typed), request.GET.get("style", ""))
-    part = context.get("part")
-    if isinstance(part, log_html.Part) and found.state != State.ENDED and str(part.size) == request.GET.get("size"):
-        response = HttpResponse(status=204)
-    else:
-        response = show(request, actor, "runs/_log.html", context)
-    response["X-State"] = "" if "log_error" in context else found.state  # with an error, the log polls no more
-    return response
-
-
-@project_page
-def log(request: HttpRequest, actor: Actor, run: str) -> HttpResponseBase:
-    found = services.find_with_output(actor, run)
-    name = f"{found.hash[:10]}.log"
-    response = FileResponse(
-        logs.open_log(found), as_attachment=True, filename=name, content_type="text/plain; charset=utf-8"
-    )
-    if found.state != State.ENDED:
-        del response["Content-Length"]  # the file grows while it is sent
-    return response
 
 
 @project_page

@@ -21,8 +21,8 @@ from releases.addresses import Address, holds_its_domain
 from releases.models import App, Release
 from releases.states import State
 from runs import log_html
+from runs.log_views import log_context
 from runs.models import Run
-from runs.views import log_context
 
 _PENDING, _BRANCHES, _RECENT, _PAGE = 10, 20, 10, 50
 
