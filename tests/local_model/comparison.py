@@ -9,7 +9,7 @@ from tests.local_model.tasks import TASKS
 from tests.support import block
 from tests.support.dashboard import sign_in
 
-TASK = next(task for task in TASKS if task.name == "boundary")
+TASK = next(task for task in TASKS if task.name == "evens")
 
 
 def run(stack, picture):

@@ -12,12 +12,12 @@ import httpx
 
 from tests import settings  # noqa: F401 (gives this process a scratch data folder)
 from tests.local_model import asking, comparison
-from tests.local_model.tasks import TASKS
+from tests.local_model.tasks import HELD_OUT, TUNING
 from tests.support import free_port, wait_for
 from tests.support.repo import Repo
 from tests.support.stack import Stack
 
-SECONDS = 300
+SECONDS = 600
 
 
 @contextmanager
@@ -70,13 +70,15 @@ def attempt(stack, task):
 @click.command()
 @click.argument("program")
 @click.argument("model")
-@click.option("--threads", default=1, type=click.IntRange(1), show_default=True)
+@click.option("--threads", default=2, type=click.IntRange(1), show_default=True)
 @click.option("--port", type=click.IntRange(1, 65535), help="For llama-server. Default: a free one.")
 @click.option("--only-compare", is_flag=True, help="Only run the comparison.")
 @click.option("--only-ask", is_flag=True, help="Only ask the questions.")
+@click.option("--only-tasks", is_flag=True, help="Only give the agent its tasks.")
+@click.option("--tuning", is_flag=True, help="Give it the tasks that are not held out.")
 @click.option("--picture", type=click.Path(dir_okay=False), help="Where to save the comparison's page.")
-def main(program, model, threads, port, only_compare, only_ask, picture):
-    port = port or free_port()
+def main(program, model, threads, port, only_compare, only_ask, only_tasks, tuning, picture):
+    port, tasks = port or free_port(), TUNING if tuning else HELD_OUT
     with (
         tempfile.TemporaryDirectory() as folder,
         serving(program, model, port, threads, Path(folder, "llama.log")),
@@ -87,29 +89,29 @@ def main(program, model, threads, port, only_compare, only_ask, picture):
             "local-model",
             command=["ocx-agent"],
             user="agent-local",
-            env={"MODEL_URL": f"http://127.0.0.1:{port}/v1", "MODEL_NAME": "smol"},
+            env={"MODEL_URL": f"http://127.0.0.1:{port}/v1", "MODEL_NAME": "smol", "CHECK_PATTERN": "check"},
             limits={"network": [f"127.0.0.1:{port}"], "seconds": SECONDS},
             answer={"text": "answer", "input_tokens": "input_tokens", "output_tokens": "output_tokens"},
         )
         print(f"{Path(model).stem}, on {threads} of {os.cpu_count()} cores")
         failures = {}
         with Stack(Path(folder), repo).start() as stack:
-            if not only_compare:
+            if not (only_compare or only_tasks):
                 asking.run(stack, port)
-            if not only_ask:
+            if not (only_ask or only_tasks):
                 comparison.run(stack, picture)
             if only_compare or only_ask:
                 return
             print(f"\n{'Task':12}{'Outcome':12}{'Check':12}Seconds", flush=True)
-            for task in TASKS:
+            for task in tasks:
                 outcome, verdict, seconds, log = attempt(stack, task)
                 print(f"{task.name:12}{outcome:12}{verdict:12}{seconds:7.0f}", flush=True)
                 if verdict != "passed":
                     failures[task] = log
     for task, log in failures.items():
         print(f"\n{task.name}: {task.prompt}\n{log.rstrip()}")
-    print(f"\nThe check passed for {len(TASKS) - len(failures)} of {len(TASKS)} tasks.")
-    raise SystemExit(len(failures) == len(TASKS))
+    print(f"\nThe check passed for {len(tasks) - len(failures)} of {len(tasks)} tasks.")
+    raise SystemExit(len(failures) == len(tasks))
 
 
 if __name__ == "__main__":
