@@ -12,8 +12,9 @@ from runs import logs
 from runs.models import Run
 
 from .checks import Check, has_bad_file
+from .comments import Placed, threads
 from .models import Change, Review
-from .status import Placed, Status, threads
+from .status import Status
 
 _AROUND = 3
 _LINE_CHARACTERS = 500

@@ -44,7 +44,7 @@ class Progress:
 
 def of(status: Status) -> Progress:
     if status.change.state != "open":
-        return _ended(status.change)
+        return _ended(status.change, unreviewed.among(status.project, [status.change.result]))
     target, merge, reasons = status.change.target, status.merge, [*status.holds, *status.waits]
     failed = list(dict.fromkeys(check.name for check in status.failed))
     was_held = merge and merge.state == "held" and merge.checkin == status.tip
@@ -78,12 +78,12 @@ def of(status: Status) -> Progress:
     return Progress("ready", f"It can be merged into {target}.")
 
 
-def _ended(change: Change) -> Progress:
+def _ended(change: Change, not_reviewed: set[str]) -> Progress:
     by = f" by {change.ended_by}" * bool(change.ended_by)
     when = f" on {change.ended_at:%Y-%m-%d at %H:%M} UTC" if change.ended_at else ""
     what = f"Merged into {change.target}" if change.state == "merged" else "Closed"
     reasons = ["Its branch was closed or renamed in Fossil."] * (change.state == "closed" and change.ended_by == SERVER)
-    if change.result and unreviewed.everywhere(change.project).filter(artifact__hash=change.result).exists():
+    if change.result in not_reviewed:
         return Progress("not reviewed", f"{what}{by}{when}, in Fossil and not through the gate.")
     return Progress(change.state, f"{what}{by}{when}.", reasons)
 
@@ -100,10 +100,11 @@ def _status_at(change: Change, moment: object) -> Status:
 
 
 def in_list(project: Project, changes: Iterable[Change]) -> Iterator[tuple[Change, Progress]]:
-    moment = _moment(project)
-    for change in changes:
+    moment, listed = _moment(project), list(changes)
+    not_reviewed = unreviewed.among(project, [each.result for each in listed if each.result])
+    for change in listed:
         try:
-            yield change, of(_status_at(change, moment)) if change.state == "open" else _ended(change)
+            yield change, of(_status_at(change, moment)) if change.state == "open" else _ended(change, not_reviewed)
         except OcxError as error:  # one that cannot be read must not take the list with it
             yield change, Progress("broken", str(error))
 

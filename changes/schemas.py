@@ -8,8 +8,9 @@ from ocxlib.protocol.gate import CheckState
 from ocxlib.tools.toolkit import Record, about
 
 from .checks import Check
+from .comments import Placed
 from .models import Change
-from .status import Placed, Status
+from .status import Status
 
 
 class ChangeSummary(Record):

@@ -10,8 +10,9 @@ from ocxlib.fossil import artifacts, cards, checkins
 from ocxlib.protocol.constants import SUGGESTION_TAG
 from runs import commits
 
+from .comments import threads
 from .models import OPEN, BranchRule, Change, Comment
-from .status import Status, threads
+from .status import Status
 
 
 def replaced(content: bytes, line: int, suggestion: str) -> bytes:
@@ -57,7 +58,7 @@ def apply(actor: Actor, change: Change, comment: Comment) -> str:
             content = replaced(old, placed.line, placed.comment.suggestion)
             if content == old:
                 raise OcxError("The line is like that already. Resolve the comment.")
-            if files[placed.file].plain_mode == "l" or commits.is_like_an_artifact(content):
+            if b"\0" in old or files[placed.file].plain_mode == "l" or commits.is_like_an_artifact(content):
                 raise OcxError(f"{placed.file} is no plain text. Make the edit in a checkout.")
             if not placed.comment.suggestion.isascii() and old.decode(errors="replace").encode() != old:
                 raise OcxError(f"{placed.file} is not in UTF-8, as the suggestion is. Make the edit in a checkout.")

@@ -11,6 +11,7 @@ from ocxlib.tools import toolkit
 from ocxlib.tools.toolkit import More, Offset, Record, about
 
 from . import services, status
+from .comments import threads as threads_of
 from .models import OPEN, Change
 from .schemas import ChangeRecord, ChangeSummary, CommentRecord, ReviewRecord
 
@@ -44,7 +45,7 @@ def read_change(
         actor.note_read({each.topic.right for each in rows})
         return Changes(open=[ChangeSummary.of(each) for each in rows], more=more)
     now = status.Status(change := services.find(actor, branch))
-    placed, more = toolkit.rows_of(threads := status.threads(now), len(threads), offset, "comments")
+    placed, more = toolkit.rows_of(threads := threads_of(now), len(threads), offset, "comments")
     reviews = list(change.reviews.all())
     if len(reviews) > toolkit.ROWS:
         more = f"{more or ''} `read_thread` has the earlier reviews.".strip()

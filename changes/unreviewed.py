@@ -41,4 +41,4 @@ def everywhere(project: Project) -> QuerySet[Checkin]:
 
 
 def among(project: Project, hashes: Collection[str]) -> set[str]:
-    return set(everywhere(project).values_list("artifact__hash", flat=True)) & set(hashes)
+    return set(everywhere(project).values_list("artifact__hash", flat=True)) & set(hashes) if hashes else set()

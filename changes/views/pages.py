@@ -11,10 +11,11 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 
-from changes import progress, services, unreviewed
+from changes import comments, progress, services, unreviewed
 from changes import status as statuses
+from changes.comments import Placed
 from changes.models import Change, Review
-from changes.status import Placed, Status
+from changes.status import Status
 from core.accounts.people import Actor
 from core.mirror.conversation import Entry
 from core.mirror.lookup import by_prefix
@@ -164,7 +165,7 @@ def _previews(actor: Actor, change: Change) -> list[tuple[App, Release | None, s
 def _conversation(status: Status, since: datetime) -> list[tuple[Review | Entry, list[Placed]]]:
     """The reviews with their comments, among the thread's plain posts. An agent says what it did before it ends."""
     change, threads = status.change, defaultdict(list)
-    for thread in statuses.threads(status):
+    for thread in comments.threads(status):
         threads[thread.comment.review_id].append(thread)
     rows: list[tuple[Review | Entry, list[Placed]]] = [(each, threads[each.pk]) for each in change.reviews.all()]
     for entry in change.topic.last_entries(change.project, _POSTS)[0]:

@@ -4,7 +4,8 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from changes import services, status, unreviewed
+from changes import services, unreviewed
+from changes.comments import threads
 from changes.models import Change
 from ocxlib.errors import OcxError
 from ocxlib.fossil import artifacts, checkins
@@ -120,11 +121,11 @@ def test_what_is_shunned_leaves_the_change(repo, server, as_):
     comments = [{"file": "new", "line": 1, "text": "Oops"}]
     approval = services.review(as_("dev2"), change, tip, "approve", "", comments)
     services.review(as_("admin"), change, tip, "comment", "", comments)
-    assert [each.code for each in status.threads(now(server))] == ["a password"] * 2
+    assert [each.code for each in threads(now(server))] == ["a password"] * 2
     repo.shun(approval.hash)
     assert "needs 1 approval" in now(server).holds[0]
     repo.shun(checkins.tree(repo.repository, tip)["new"].hash)
-    assert [(each.line, each.code) for each in status.threads(now(server))] == [(None, "")]
+    assert [(each.line, each.code) for each in threads(now(server))] == [(None, "")]
     repo.shun(proposed(repo, as_, "other")[0].hash)
     server.sync()
     assert list(Change.objects.all()) == [change]

@@ -2,7 +2,8 @@
 
 import pytest
 
-from changes import services, status
+from changes import services
+from changes.comments import threads
 from ocxlib.errors import NotFound, OcxError
 from ocxweb.cli import printer
 from ops.models import Notification
@@ -70,10 +71,10 @@ def test_comments_follow_renames_removed_lines_and_odd_names(repo, server, as_):
     trunk = repo.commit(BASE | {"a": f"top\n{LINES}"})
     moved = BASE | {"moved": "zero\none\ntwo\n", "a": "top\n" + LINES.replace("3\n", "", 1)}
     repo.commit(moved, branch="work", parent="work", renames={"moved": odd}, merged=[trunk])
-    placed = [(each.file, each.line, each.code) for each in status.threads(now(server))]
+    placed = [(each.file, each.line, each.code) for each in threads(now(server))]
     assert placed == [("moved", 3, "two"), ("a", 5, "3")]
     repo.commit(BASE, branch="work", parent="work")
-    assert status.threads(now(server))[0].line is None
+    assert threads(now(server))[0].line is None
 
 
 def test_a_change_on_a_ticket_is_only_for_the_tickets_readers(repo, server, as_):

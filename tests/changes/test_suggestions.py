@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from changes import services, status
+from changes import services
+from changes.comments import threads
 from changes.suggestions import replaced
 from ocxlib.errors import OcxError
 from tests.support.changes import BASE, agents_change, gate, now, proposed
@@ -14,7 +15,7 @@ def test_a_comment_follows_its_line_and_a_suggestion_is_applied(repo, server, as
     comments = [{"file": "new", "line": 1, "text": "Hm"}, {"file": "new", "line": 2, "text": "```suggestion\n2\n```"}]
     server.api("dev2").call("review", branch="work", checkin=tip, verdict="changes", comments=json.dumps(comments))
     repo.commit(BASE | {"new": "zero\r\nuno\r\ntwo\r\n"}, branch="work", parent="work")
-    first, second = status.threads(now(server))
+    first, second = threads(now(server))
     assert (first.line, first.code, second.line) == (None, "one", 3)
     made = services.apply_suggestion(as_("dev"), change, second.comment.key)
     assert repo.tree(made)["new"][1] == b"zero\r\nuno\r\n2\r\n"
@@ -41,12 +42,12 @@ def test_the_rest_of_the_file_keeps_its_bytes(content, line, suggestion, becomes
 
 @pytest.mark.usefixtures("is_rebuilt_the_same")
 def test_a_suggestion_that_would_spoil_the_file_is_refused(repo, server, as_):
-    files = {"latin": b"caf\xe9\n", "new": "one\n"}
+    files = {"latin": b"caf\xe9\n", "wide": "a\n", "new": "one\n"}
     change, tip = proposed(repo, as_, **files)
     comments = [{"file": name, "line": 1, "suggestion": "th\u00e9"} for name in files]
     services.review(as_("dev2"), change, tip, "changes", "", comments)
-    tip = repo.commit(BASE | files | {"new": "uno\n"}, branch="work", parent="work")
-    for comment, why in zip(change.comments.all(), ("not in UTF-8", "has changed since"), strict=True):
+    tip = repo.commit(BASE | files | {"wide": "a\n\0", "new": "uno\n"}, branch="work", parent="work")
+    for comment, why in zip(change.comments.all(), ("not in UTF-8", "no plain text", "has changed since"), strict=True):
         with pytest.raises(OcxError, match=why):
             services.apply_suggestion(as_("dev"), change, comment.key)
     assert repo.tip("work") == tip
