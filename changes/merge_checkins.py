@@ -39,7 +39,7 @@ def _merged(repository: Repository, ours: str, theirs: str, comment: str) -> tup
 
 
 def _put_aside(change: Change, checkin: artifacts.Checkin, contents: list[bytes], name: str, parent_on: str) -> str:
-    tags = [Tag("*", "branch", "*", name), Tag("*", f"sym-{name}", "*"), Tag("-", f"sym-{parent_on}", "*")]
+    tags = artifacts.onto_branch(name, "*", parent_on)
     tags += [Tag("*", "hidden", "*"), Tag("+", "closed", "*"), *checkin.tags]
     return outbox.add(change.project, replace(checkin, tags=tuple(tags)), key=posts.key(change), files=contents).hash
 

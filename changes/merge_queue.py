@@ -89,11 +89,12 @@ def _passes_merged(repository: Repository, merge: Merge, status: Status) -> bool
         missing = [name for name, state in states.items() if state == CheckState.MISSING]
         # The developer who asked for the merge has given the go.
         checks.ask(merge.change, missing, trial, is_agents=False, cause=merge.hash)
-    ended = gate.on_result({name: state for name, state in states.items() if state != CheckState.NEEDS_GO})
+    counting = {name: state for name, state in states.items() if state != CheckState.NEEDS_GO}
+    ended = gate.on_result(counting, again="merge again")
     if ended.holds:
         raise OcxError(
             f"Merged with {status.branch.target} at {status.target_tip[:10]}, it does not pass. "
-            + " ".join(ended.holds).replace("run it again", "merge again")
+            + " ".join(ended.holds)
         )
     if set(states.values()) != {CheckState.PASSED}:
         return False

@@ -63,8 +63,7 @@ def start(repository: Repository, found: Offer, scripts: list[str], task: str, l
     covers = protected_files.matcher(tuple(protected_files.by_default(scripts)), True)
     files = [file for file in checkins.files(repository, found.parent) if not covers(file.path)]
     files += [file for file in checkins.files(repository, found.checkin) if covers(file.path)]
-    branch, before = f"task/{task}", checkins.branch_of(repository, found.parent)
-    tags = [Tag("*", "branch", "*", branch), Tag("*", f"sym-{branch}", "*"), Tag("-", f"sym-{before}", "*")]
+    tags = artifacts.onto_branch(f"task/{task}", "*", checkins.branch_of(repository, found.parent))
     return artifacts.Checkin(
         date=checkins.date_after(repository, found.parent),
         user=login,

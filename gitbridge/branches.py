@@ -77,11 +77,6 @@ class Plan:
         return {(name, self.imported[commit].hash, kind) for name, commit, kind in found if commit in self.imported}
 
 
-def onto(branch: str, target: str, *others: str) -> list[Tag]:
-    cancelled = (Tag("-", f"sym-{other}", target) for other in set(others) - {branch, ""})
-    return [Tag("*", "branch", target, branch), Tag("*", f"sym-{branch}", target), *cancelled]
-
-
 def corrections(plan: Plan, repository: Repository, login: str) -> list[bytes]:
     """The control artifacts that bring Fossil's branches and tags to the plan."""
     sql = """SELECT (SELECT substr(tagname, 5) FROM tag WHERE tagid = x.tagid),
@@ -116,4 +111,4 @@ def _moves(plan: Plan) -> Iterator[list[Tag]]:
         old, new = entry.branch, plan.branch_of(entry)
         follows = (old, new) == above and not entry.begins_branch
         if new and (old != new or above[0] != above[1]) and not follows:
-            yield onto(new, entry.hash, old, above[1])
+            yield artifacts.onto_branch(new, entry.hash, old, above[1])

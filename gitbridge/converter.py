@@ -84,7 +84,7 @@ class Converter:
         # A root cancels trunk, or `fossil rebuild` would miss that tag and move the whole history there.
         above = parents[0].branch if parents else "trunk"
         if begins := above != branch or not parents:
-            tags += branches.onto(branch, "*", above)
+            tags += artifacts.onto_branch(branch, "*", above)
         manifest = artifacts.Checkin(
             date=datetime.fromtimestamp(seconds, UTC),
             user=(author and (author[2] or author[1])) or "unknown",

@@ -191,6 +191,4 @@ def _branch_tags(repository: Repository, run: Run, parent: str) -> list[Tag]:
         branch = on if checkins.is_leaf(repository, parent) else f"{default_branch(run.hash)}-{parent[:6]}"
     elif checkins.tip(repository, branch) not in ("", parent):
         branch = default_branch(run.hash)
-    if branch == on:
-        return []
-    return [Tag("*", "branch", "*", branch), Tag("*", f"sym-{branch}", "*"), *[Tag("-", f"sym-{on}", "*")] * bool(on)]
+    return [] if branch == on else artifacts.onto_branch(branch, "*", on)

@@ -27,8 +27,7 @@ def add(project: Project, repository: Repository, checkin: artifacts.Checkin, co
     name = cards.name_of(manifest)
     if len(checkins.children_on_branch(repository, checkin.parents[0])) == 1:
         return name
-    aside = f"withdrawn/{name[:10]}"
-    tags = [Tag("*", "branch", name, aside), Tag("*", f"sym-{aside}", name), Tag("-", f"sym-{on}", name)]
+    tags = artifacts.onto_branch(f"withdrawn/{name[:10]}", name, on)
     tags += [Tag("+", "closed", name), Tag("+", "hidden", name)]
     tags += [Tag("-", "closed", each.target) for each in checkin.tags if each.name == "closed"]
     outbox.add(project, artifacts.Control(date=artifacts.after(checkin.date), user=checkin.user, tags=tuple(tags)))

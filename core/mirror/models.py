@@ -226,10 +226,8 @@ class Checkin(Content):
             return False
         with self.project.open() as repository:
             name = self.artifact.hash
-            return checkins.is_leaf(repository, name) and not checkins.tags(repository, name).keys() >= {
-                "hidden",
-                "closed",
-            }
+            is_aside = {"hidden", "closed"} <= checkins.tags(repository, name).keys()
+            return checkins.is_leaf(repository, name) and not is_aside
 
 
 class Tag(Mirrored):

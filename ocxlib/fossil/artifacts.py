@@ -77,6 +77,12 @@ class Tag(NamedTuple):
     value: str = ""
 
 
+def onto_branch(branch: str, target: str, *before: str) -> list[Tag]:
+    """The tags that move a check-in from the branches `before`. A check-in names itself as the target `*`."""
+    cancelled = (Tag("-", f"sym-{other}", target) for other in set(before) - {branch, ""})
+    return [Tag("*", "branch", target, branch), Tag("*", f"sym-{branch}", target), *cancelled]
+
+
 def _tag_cards(tags: tuple[Tag, ...]) -> list[Card]:
     return sorted(("T", tag.sign + tag.name, tag.target, tag.value) for tag in tags)
 

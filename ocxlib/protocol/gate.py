@@ -1,6 +1,6 @@
 """What holds a merge back, who may say what about a change, and when its agent goes on."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from fnmatch import fnmatchcase
@@ -88,12 +88,12 @@ def decide(
     return Decision(holds, needed.waits)
 
 
-def on_result(checks: dict[str, CheckState]) -> Decision:
+def on_result(checks: Mapping[str, CheckState], again: str = "run it again") -> Decision:
     """For checks that must all pass."""
     reasons = {
-        CheckState.FAILED: "failed. Correct that, or run it again.",
+        CheckState.FAILED: f"failed. Correct that, or {again}.",
         CheckState.NEEDS_GO: "waits for a developer's go. Read the code, and then start it.",
-        CheckState.BROKEN: "could not run to its end. See why, and run it again.",
+        CheckState.BROKEN: f"could not run to its end. See why, and {again}.",
     }
     return Decision(
         [f"The check {name} {reasons[state]}" for name, state in checks.items() if state in reasons],
