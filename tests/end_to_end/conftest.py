@@ -7,7 +7,8 @@ from tests.support.dashboard import Dashboard
 from tests.support.repo import Repo
 from tests.support.stack import Stack
 
-expect.set_options(timeout=60_000)
+_PATIENCE = 90_000  # in ms. Three browsers and their servers may share two cores
+expect.set_options(timeout=_PATIENCE)
 
 
 @pytest.fixture(scope="module")
@@ -42,4 +43,5 @@ def browser():
 @pytest.fixture
 def page(browser):
     with browser.new_context() as context:
+        context.set_default_timeout(_PATIENCE)
         yield context.new_page()

@@ -22,8 +22,6 @@ def test_a_pattern_made_in_the_admin_site_is_in_fossil_and_runs(stack, page):
     page.get_by_role("link", name="Patterns").click()
     page.get_by_role("button", name="Run greet").click()
     expect(page.locator("#log")).to_have_text("hello there\n")
-    page.goto(f"{stack.url}/api/v1/docs/")
-    expect(page.get_by_text("/api/v1/tools/create/").first).to_be_visible()
     assert errors == []
 
     page.goto(f"{stack.fossil_url}/login?g=wiki%3Fname%3Drun/greet")
@@ -37,6 +35,15 @@ def test_a_pattern_made_in_the_admin_site_is_in_fossil_and_runs(stack, page):
     page.get_by_label("pattern (required)").fill("greet")
     page.get_by_role("button", name="Call create").click()
     expect(page.locator("#answer")).to_contain_text("dev")
+
+
+def test_the_reference_of_the_api_is_drawn(stack, page):
+    """In a tab of its own, which Swagger UI keeps busy for seconds after its first text shows."""
+    errors = []
+    page.on("console", lambda message: errors.append(message.text))
+    page.goto(f"{stack.url}/api/v1/docs/")
+    expect(page.get_by_text("/api/v1/tools/create/").first).to_be_visible()
+    assert errors == []
 
 
 def test_a_project_made_in_the_admin_site_is_served_and_takes_runs(stack, admin):
