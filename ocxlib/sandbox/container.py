@@ -144,8 +144,11 @@ class Container:
             try:
                 for watcher in watchers:
                     watcher.start()
+                dialer = self.dialer() if prepare else None  # its process starts while the network is set up
+                if dialer:
+                    cleanup.callback(dialer.close)
                 self._connect(cleanup, errors or log)
-                if prepare and (dialer := self.dialer()):
+                if prepare and dialer:
                     prepare(dialer)
                 self._sandbox.release()
                 self._pump(stdin, feed, outputs, stop_note)

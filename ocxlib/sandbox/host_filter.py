@@ -6,14 +6,18 @@ from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from ipaddress import IPv4Address
 from typing import NamedTuple
 
 from ocxlib.errors import NotAllowed, OcxError
 from ocxlib.protocol.hosts import LOOPBACK, Host, is_address, is_public
 from ocxlib.retries import attempt
 
+from . import outbound_proxy
+
 NODE_NAME, NODE_ADDRESS = "host.ocx.internal", "192.0.0.1"
 """The node's loopback, for a program that has the same port open on its own."""
+_FIRST_PLACEHOLDER = IPv4Address("240.0.0.1")  # a reserved range, where no host is
 _CONNECT_SECONDS = 20
 _MOST_NAMED = 20
 _MOST_COUNTED = 10_000
@@ -33,6 +37,8 @@ class HostFilter:
         self.allowed, self._on_blocked = list(map(Host.read, allowed)), on_blocked
         self._blocked: dict[str, None] = {}
         self._resolved: OrderedDict[str, _Resolved] = OrderedDict()
+        self._placeholders: dict[str, str] = {}
+        """By name: the address that the program was given, since only the node's proxy can look that name up."""
         self._guard = threading.Lock()
 
     @property
@@ -61,6 +67,8 @@ class HostFilter:
         try:
             found = addresses_of(name)
         except OSError as error:
+            if outbound_proxy.serves(host):
+                return outbound_proxy.connect(host, _CONNECT_SECONDS)
             raise _unreachable(host, error) from error
         if not (usable := [each for each in found if is_public(each) or self.lists(Host(each, port))]):
             raise self.block(str(host), _PRIVATE.format(found[0]))
@@ -73,7 +81,13 @@ class HostFilter:
     def resolve(self, name: str) -> list[str]:
         """The addresses that the program may learn. Raises NotAllowed, or OSError if the lookup fails."""
         self.require_name(name)
-        found = self._look_up(name)
+        try:
+            found = self._look_up(name)
+        except OSError:
+            if not outbound_proxy.serves(Host(name)) or len(self._placeholders) >= _MOST_COUNTED:
+                raise
+            with self._guard:
+                return [self._placeholders.setdefault(name, str(_FIRST_PLACEHOLDER + len(self._placeholders)))]
         if usable := [one for one in found if is_public(one) or any(each.allows_name(one) for each in self.allowed)]:
             return usable
         raise self.block(name, _PRIVATE.format(found[0]))
@@ -86,9 +100,12 @@ class HostFilter:
             if usable := [each for each in either if self.lists(Host(each, port))]:
                 return _connect(target, usable)
             raise self.block(str(Host(LOOPBACK[0], port)), _UNLISTED)
-        if self.lists(target) or (is_public(address) and self._is_of_listed_name(target)):
-            return _connect(target, [address])
+        if name := next((name for name, given in self._placeholders.copy().items() if given == address), None):
+            return self.connect(str(Host(name, port)))
+        is_allowed = self.lists(target) or (is_public(address) and self._is_of_listed_name(target))
         shown = Host(self._resolved.get(address, _Resolved(address)).name, port)
+        if is_allowed:
+            return _connect(shown if self.lists(shown) else target, [address])
         raise self.block(str(shown), _PRIVATE.format(address) if self.lists(shown) else _UNLISTED)
 
     def _is_of_listed_name(self, target: Host) -> bool:
@@ -130,6 +147,8 @@ def addresses_of(name: str) -> list[str]:
 
 
 def _connect(host: Host, addresses: list[str]) -> socket.socket:
+    if host.port == 443 and all(map(is_public, addresses)) and outbound_proxy.serves(host):
+        return outbound_proxy.connect(host, _CONNECT_SECONDS)
     for address in addresses[:-1]:
         with suppress(OSError):
             return socket.create_connection((address, host.port or 0), _CONNECT_SECONDS)

@@ -1,6 +1,7 @@
 """Servers for test_network.py, inside one of its network namespaces: far_hosts.py LOG ADDRESS PORT...
 
-Each port says where it was reached, and then echoes. Port 53 is DNS. The log has each connection and each query.
+Each port says where it was reached, and then echoes. Port 53 is DNS, and 3128 first answers as a proxy.
+The log has each connection and each query.
 """
 
 import ipaddress
@@ -32,7 +33,13 @@ def note(line):
 def echo(connection):
     with connection, suppress(OSError):
         address, port, *_ = connection.getsockname()
-        note(reached := f"{address.removeprefix('::ffff:')} {port}")
+        reached = f"{address.removeprefix('::ffff:')} {port}"
+        if port == 3128:
+            head = connection.recv(1 << 16).decode()
+            reached = f"proxy {head.split()[1]}" + " with login" * ("Basic bm9kZTpwQHNz" in head)
+            connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            connection.recv(1)  # in TLS the client speaks first
+        note(reached)
         connection.sendall(f"220 {reached}\r\n".encode())
         while chunk := connection.recv(1 << 16):
             connection.sendall(chunk)

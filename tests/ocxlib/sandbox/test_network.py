@@ -14,9 +14,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ocxlib.sandbox import resolver
+from ocxlib.errors import OcxError
+from ocxlib.protocol.hosts import Host
+from ocxlib.sandbox import outbound_proxy, resolver
 from ocxlib.sandbox.host_filter import HostFilter
-from tests.support import services
+from tests.support import free_port, services
 from tests.support.network import Network
 
 HERE = Path(__file__).parent
@@ -54,7 +56,7 @@ class World(ExitStack):
         (folder / "venv").mkdir()
         network.mount(sys.prefix, folder / "venv")
         self.log, self._podman = folder / "log", None
-        self._serve("far", "::", 53, 25, 443, 8000)
+        self._serve("far", "::", 53, 25, 443, 3128, 8000)
         self._serve("node", "127.0.0.1", 25, 6379, 8000)
         return self
 
@@ -62,8 +64,9 @@ class World(ExitStack):
         command = [*self.network.on(host, as_root=True), sys.executable, HERE / "far_hosts.py", self.log, *arguments]
         assert self.enter_context(services.running(command, stdout=subprocess.PIPE)).stdout.readline()
 
-    def run(self, program, network, way="bubblewrap", path=os.environ["PATH"], **more):
+    def run(self, program, network, way="bubblewrap", path=os.environ["PATH"], node_env=None, **more):
         env = {"PATH": path, "OCX_ENGINE": "none", "OCX_DATA": f"{self.folder}/{way}", "OCX_SCRATCH": str(self.folder)}
+        env |= node_env or {}
         prefix = self.network.on("node")
         if "podman" in way:
             self._podman = self._podman or self.enter_context(services.podman())
@@ -263,6 +266,41 @@ connection.recv(99), time.sleep(23), connection.send(b"still here")
 print(connection.recv(99).decode())
 """
     assert world.run(program, ["mail.example.org:25"]).lines == ["still here"]
+
+
+def test_https_goes_through_the_nodes_own_proxy_and_only_to_listed_hosts(world):
+    expected = {
+        "mail.example.org 443": "proxy mail.example.org:443 with login",
+        "unresolved.example.org 443": "proxy unresolved.example.org:443 with login",
+        "mail.example.org 25": "11.0.0.1 25",
+        "other.test 443": "11.0.0.2 443",
+        "192.0.2.2 443": "192.0.2.2 443",
+        "unresolved.example.org 25": "refused",
+        "private.example.org 8000": "refused",
+        "unlisted.test 443": "no name",
+    }
+    program = """
+def speak(host, port):
+    try:
+        with socket.create_connection((host, port), 30) as connection:
+            connection.sendall(b".")
+            return connection.makefile().readline().removeprefix("220").strip()
+    except OSError:
+        return dial(host, port)
+"""
+    program += "".join(f"print(speak(*{each.split()}))\n" for each in expected)
+    listed = ["*.example.org:443", "mail.example.org:25", "other.test", "192.0.2.2:443"]
+    variables = {"HTTPS_PROXY": "node:p%40ss@192.0.2.2:3128", "NO_PROXY": "other.test"}
+    result = world.run(program, listed, node_env=variables)
+    assert dict(zip(expected, result.lines, strict=True)) == expected
+
+
+@pytest.mark.parametrize("typed", ["socks5://node:secret@127.0.0.1:1", "http://node:secret@127.0.0.1:port", "{down}"])
+def test_a_proxy_that_cannot_be_used_is_named_without_its_password(monkeypatch, typed):
+    monkeypatch.setenv("https_proxy", typed.format(down=f"http://node:secret@127.0.0.1:{free_port()}"))
+    with pytest.raises(OcxError, match="HTTPS_PROXY") as failed:
+        outbound_proxy.connect(Host("api.test", 443), 30)
+    assert "secret" not in str(failed.value)
 
 
 def test_programs_that_know_no_proxy_reach_a_database_and_a_mail_server(world):
