@@ -7,12 +7,13 @@ import json
 import socket
 import threading
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from ocxlib.errors import CODES, NotAllowed, NotFound, OcxError, status_of
+from ocxlib.protocol.hosts import LOOPBACK, Host
 from ocxlib.retries import attempt
 from ocxlib.sandbox.dialer import Dialer
 from ocxlib.sandbox.host_filter import HostFilter
@@ -27,6 +28,7 @@ URL = f"http://127.0.0.1:{PORT}"
 PROXY_VARIABLES = dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), URL)
 _FIRST_API_PORT = 8473
 _TOOLS = "/api/v1/tools/"
+_OWN_NAMES = ("localhost", "ocx", "0.0.0.0", *LOOPBACK)
 _CONNECTIONS = 64
 _BODY_BYTES = 16 << 20
 
@@ -49,10 +51,22 @@ class RunGateway:
         self._room = threading.Semaphore(_CONNECTIONS + len(apis))
 
     def open(self, dialer: Dialer) -> None:
-        with closing(dialer):
-            for port in (PORT, *self.apis):
-                self._listeners.append(listener := dialer.listen(port))
-                threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
+        self._dialer = dialer
+        for port in (PORT, *self.apis):
+            self._listeners.append(listener := dialer.listen(port))
+            threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
+        if not self.host_filter.allowed:  # it has no proxy, so the dialer's process can go
+            dialer.close()
+
+    def connect(self, target: str, default_port: int) -> socket.socket:
+        """Clients send even `localhost` to a proxy. What listens in the container comes before the node's ports."""
+        with suppress(ValueError, OSError):
+            name, port = Host.read(target)
+            if name in _OWN_NAMES or name.endswith(".localhost"):
+                inside = self._dialer.connect(port or default_port, _Request.timeout)
+                self.host_filter.unblock(str(Host(name, port or default_port)))  # a client may have waited for it
+                return inside
+        return self.host_filter.connect(target, default_port)
 
     def close(self) -> None:
         self._over.set()
@@ -142,7 +156,7 @@ class _Request(BaseHTTPRequestHandler):
             self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
             self.handle_one_request()
             return
-        with self.server.host_filter.connect(target, 443) as outside:
+        with self.server.connect(target, 443) as outside:
             self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
             self.server.relay.join(self.connection, outside)
 
@@ -157,7 +171,7 @@ class _Request(BaseHTTPRequestHandler):
             "",
             "",
         ]
-        with self.server.host_filter.connect(target, 80) as outside:
+        with self.server.connect(target, 80) as outside:
             outside.sendall("\r\n".join(head).encode("latin-1"))
             self.server.relay.join(self.connection, outside)
 

@@ -40,7 +40,8 @@ start() {
 }
 await() {
   clock; began=$now
-  until said=$($shell -c "$2" </dev/null 2>&1); do
+  # The proxy answers for a port that is still closed, which a bare curl would take for the service.
+  until said=$(no_proxy=localhost,127.0.0.1,::1 $shell -c "$2" </dev/null 2>&1); do
     clock
     if [ -e "/tmp/service-$1.failed" ]; then why='ended with an error before it was ready'
     elif [ $((now - began)) -gt $((ready_seconds * 100)) ]; then why="was not ready within $ready_seconds s"

@@ -130,6 +130,10 @@ class HostFilter:
                 self._resolved.popitem(last=False)
         return found
 
+    def unblock(self, shown: str) -> None:
+        with self._guard:
+            self._blocked.pop(shown, None)
+
     def block(self, shown: str, cause: str) -> NotAllowed:
         with self._guard:
             if is_new := shown not in self._blocked and len(self._blocked) < _MOST_COUNTED:

@@ -62,6 +62,24 @@ def test_services_steps_and_artifacts(stack):
     assert len(stack.ended(joined)["steps"]) == 2
 
 
+def test_a_job_with_hosts_reaches_its_own_service_over_http(stack):
+    text = """
+    jobs:
+      a:
+        services:
+          web: {run: sleep 0.5; python3 -m http.server 8123, ready: "curl -s localhost:8123"}
+        steps:
+          - curl -fsS localhost:8123/page
+          - python3 -m http.server 8124 >/dev/null 2>&1 & until curl -fs 127.0.0.1:8124/page; do sleep 0.1; done
+    """
+    stack.repo.pattern("web", pipeline="ci.yml", limits={"network": ["unused.test"]})
+    pipeline = stack.repo.ask(pattern="web", checkout=stack.repo.commit({"ci.yml": text, "page": "Served"}))
+    assert stack.ended(pipeline)["outcome"] == "succeeded", stack.printed(pipeline)
+    job = jobs(stack, pipeline)["a"]
+    assert stack.printed(job).count("Served") == 2
+    assert "blocked" not in stack.ended(job)
+
+
 def test_a_service_that_dies_is_named_with_its_output(stack):
     pipeline = ask(stack, "db", "jobs: {a: {services: {db: {run: echo no room; exit 3, ready: 'false'}}, steps: [x]}}")
     assert stack.ended(pipeline)["outcome"] == "failed"
