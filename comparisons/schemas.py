@@ -94,7 +94,8 @@ class ExportedAttempt(AttemptRecord):
     @classmethod
     def of(cls, attempt: Attempt, actor: Actor) -> Self:
         own = {name: attempt.usage.get(name) for name in ("cached_tokens", "thinking_tokens")}
-        more = {"why": attempt.judgement.why or None, "tokens_measured": "measured" in attempt.usage}
+        is_whole = "measured" in attempt.usage and "unmeasured" not in attempt.usage
+        more = {"why": attempt.judgement.why or None, "tokens_measured": is_whole}
         return super().of(attempt, actor).model_copy(update=own | more)
 
 

@@ -31,7 +31,8 @@ class Score:
     tokens: float | None
     """The mean of the measured attempts, or if there is none, of those that report any. The two do not mix."""
     tokens_per_pass: float | None
-    is_measured: bool
+    source: str
+    """Of the tokens: measured, reported, or partly measured if some answers stated no usage."""
 
     @property
     def rate(self) -> float:
@@ -60,6 +61,7 @@ def _score(pattern: str, theirs: list[Attempt], *, across_tasks: bool) -> Score:
     measured = [each.usage for each in theirs if each.usage.get("measured")]
     counted = measured or [each.usage for each in theirs if each.usage.keys() & {"input_tokens", "output_tokens"}]
     tokens = [usage.get("input_tokens", 0) + usage.get("output_tokens", 0) for usage in counted]
+    has_gaps = any(usage.get("unmeasured") for usage in measured)
     # Repeating a task tells little about the next task, so across tasks each counts as one try (Kish's formula).
     tries = len(theirs) ** 2 / sum(count**2 for count in per_task.values()) if across_tasks else len(theirs)
     low, high = interval(passed / len(theirs), tries)
@@ -79,7 +81,7 @@ def _score(pattern: str, theirs: list[Attempt], *, across_tasks: bool) -> Score:
         cost_per_pass=per_pass(costs),
         tokens=statistics.fmean(tokens) if tokens else None,
         tokens_per_pass=per_pass(tokens),
-        is_measured=bool(measured),
+        source="reported" if not measured else "partly measured" if has_gaps else "measured",
     )
 
 

@@ -84,7 +84,7 @@ class ApiForwarder:
         if not (key.isascii() and key.isprintable()):
             raise OcxError(f'The secret "{api.secret}" must be one line of ASCII to go in a header. Set it again.')
         self._mask, self._own = Mask([key] if key else []), {api.header: api.prefix + key} if api.header else {}
-        self._meter = meter
+        self._meter, self._prices = meter, api.prices
         self._sockets: WeakSet[socket.socket] = WeakSet()
         try:
             self.url = httpx.URL(api.url)
@@ -133,7 +133,7 @@ class ApiForwarder:
                 raise httpx.DecodingError("it is compressed, and not with gzip or deflate")
             # A GET may fetch a stored answer, whose usage is an earlier request's.
             chunks = response.iter_bytes()
-            chunks = self._meter.read(chunks, hide_usage=bool(changed)) if is_post else chunks
+            chunks = self._meter.read(chunks, self._prices, hide_usage=bool(changed)) if is_post else chunks
             try:
                 self._pass_back(response, chunks, caller)
             except OSError:  # the program has hung up, and the usage comes last

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ocxlib.protocol.apis import Tokens
+from ocxlib.protocol.apis import Prices, Tokens
 
 from . import usage_formats
 
@@ -34,10 +34,12 @@ class TokenMeter:
     @property
     def usage(self) -> dict[str, object]:
         """For `ended`."""
-        unmeasured = self._sums["unmeasured"]
-        return (tokens.as_usage() if (tokens := self.tokens) else {}) | (
-            {"unmeasured": unmeasured} if unmeasured else {}
-        )
+        usage = tokens.as_usage() if (tokens := self.tokens) else {}
+        if unmeasured := self._sums["unmeasured"]:
+            usage["unmeasured"] = unmeasured
+        if tokens and not self._sums["unpriced"]:
+            usage["cost"] = round(self._sums["cost"], 6)
+        return usage
 
     @property
     def _total(self) -> int:
@@ -52,20 +54,25 @@ class TokenMeter:
             return f'The run has used more than the {self._limit} tokens of its "limits.tokens".'
         return _OVER_CAP if (allowance := self.allowance) is not None and self._total > allowance else ""
 
-    def _replace(self, before: dict[str, int], now: dict[str, int]) -> None:
+    def _replace(self, before: dict[str, float], now: dict[str, float]) -> None:
         with self._guard:
             self._sums.update({name: now.get(name, 0) - before.get(name, 0) for name in {*before, *now}})
 
-    def read(self, answer: Iterable[bytes], *, hide_usage: bool = False) -> Iterator[bytes]:
+    def read(
+        self, answer: Iterable[bytes], prices: Prices | None = None, *, hide_usage: bool = False
+    ) -> Iterator[bytes]:
         """Passes the answer on. A part is counted before the program has it, so no next request slips past a limit."""
         counts: usage_formats.Counts = {}
-        added: dict[str, int] = {}
+        added: dict[str, float] = {}
         for chunk, events in _parts(answer, by_event=hide_usage):
             for event in events:
                 if found := usage_formats.counts_in(event):
                     counts |= {path: max(count, counts.get(path, 0)) for path, count in found.items()}
                 if found or (not added and usage_formats.is_from_model(event)):
-                    now = tokens.model_dump() if (tokens := usage_formats.tokens_of(counts)) else {"unmeasured": 1}
+                    tokens = usage_formats.tokens_of(counts)
+                    now: dict[str, float] = tokens.model_dump() if tokens else {}
+                    now |= {"unmeasured": 1} if not tokens or usage_formats.is_provisional(event) else {}
+                    now |= {"cost": prices.of(tokens)} if tokens and prices else {"unpriced": int(not prices)}
                     self._replace(added, added := now)
             if not (hide_usage and any(map(usage_formats.is_only_usage, events))):
                 yield chunk

@@ -1,6 +1,7 @@
 """How model APIs state their usage. The node knows nothing else about any vendor."""
 
 import json
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
@@ -38,9 +39,21 @@ def counts_in(event: dict[str, Any]) -> Counts:
     """`event` is a whole answer, or one part of a stream. A stream's counts are running totals."""
     for holder in (event, event.get("message"), event.get("response")):
         if isinstance(holder, dict) and isinstance(usage := holder.get("usage") or holder.get("usageMetadata"), dict):
-            inner = {f"{key}.{name}": each[name] for key, each in usage.items() if type(each) is dict for name in each}
-            return {path: each for path, each in (usage | inner).items() if type(each) is int and 0 <= each < _MOST}
+            # Anthropic's totals leave out the passes that compact the context, which are listed here with the rest.
+            passes = usage["iterations"] if type(usage.get("iterations")) is list else []
+            summed = sum((Counter(_numbers(each)) for each in passes if type(each) is dict), Counter[str]())
+            return (stated := _numbers(usage)) | dict(Counter(stated) | summed)
     return {}
+
+
+def _numbers(usage: dict[str, Any]) -> Counts:
+    inner = {f"{key}.{name}": each[name] for key, each in usage.items() if type(each) is dict for name in each}
+    return {path: each for path, each in (usage | inner).items() if type(each) is int and 0 <= each < _MOST}
+
+
+def is_provisional(event: dict[str, Any]) -> bool:
+    """Anthropic's stream begins with its input, and states its output only at its end."""
+    return event.get("type") == "message_start"
 
 
 def tokens_of(counts: Counts) -> Tokens | None:

@@ -30,11 +30,28 @@ Header = Annotated[
 ]
 
 
+Price = Annotated[float, Field(ge=0, le=1_000_000)]
+
+
+class Prices(StrictSchema):
+    """For a million tokens."""
+
+    input: Price
+    output: Price
+    cached: Price | None = None
+
+    def of(self, tokens: "Tokens") -> float:
+        cached = tokens.cached_tokens * (self.input if self.cached is None else self.cached)
+        fresh = (tokens.input_tokens - tokens.cached_tokens) * self.input
+        return (cached + fresh + tokens.output_tokens * self.output) / 1e6
+
+
 class Api(StrictSchema):
     url: Annotated[Text, AfterValidator(_url)]
     secret: Variable | None = None
     header: Header | None = None
     prefix: Annotated[str, must(re.compile(r"([!-~][ -~]{0,99})?").fullmatch, 'must be text such as "Bearer "')] = ""
+    prices: Prices | None = None
 
     @model_validator(mode="after")
     def _knows_where_its_key_goes(self) -> Self:

@@ -83,3 +83,10 @@ def test_a_set_is_made_whole_or_not_at_all_and_only_once(server, dev):
     answers = [dev.send("compare", {"Idempotency-Key": "k"}, task="t0,t1", patterns="good").json() for _ in range(2)]
     assert answers[0]["id"] == answers[1]["id"]
     assert Comparison.objects.count() == 2
+
+
+def test_tokens_with_gaps_are_not_called_measured(server, dev):
+    found = dev.call("compare", task="t0", patterns="good")
+    server.carry_out(outcome="failed")
+    server.carry_out(usage={"measured": True, "input_tokens": 10, "output_tokens": 1, "unmeasured": 2})
+    assert "11 partly measured" in as_read(server.browser("dev").get(found["url"]).text)

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from nodes.run_tools.token_meter import TokenMeter
+from ocxlib.protocol.apis import Prices
 
 EXPECTED = {"input_tokens": 1000, "cached_tokens": 900, "output_tokens": 100, "thinking_tokens": 60, "measured": True}
 PROMPT = {"input_tokens": 3, "cache_read_input_tokens": 900, "cache_creation_input_tokens": 97}
@@ -94,3 +95,23 @@ def test_answers_add_up_and_those_without_usage_are_counted():
 )
 def test_anything_else_passes_uncounted(answer):
     assert usage_of(answer) == {}
+
+
+def test_the_passes_that_compact_the_context_count_too():
+    passes = [{"input_tokens": 180_000, "output_tokens": 3500}, {"input_tokens": 23_000, "output_tokens": 1000}]
+    usage = usage_of(json.dumps({"type": "message", "usage": passes[1] | {"iterations": [*passes, None]}}))
+    assert usage.items() >= {"input_tokens": 203_000, "output_tokens": 4500}.items()
+
+
+def test_a_stream_that_breaks_off_after_its_first_figures_is_not_wholly_measured():
+    usage = usage_of(as_events([*STREAMS["Messages"][:2], {"type": "error"}]))
+    assert usage.items() >= {"input_tokens": 1000, "unmeasured": 1}.items()
+
+
+@pytest.mark.parametrize(("prices", "cost"), [({"cached": 1}, 0.0069), ({}, 0.015)])
+def test_a_cost_needs_the_prices_of_every_answer(prices, cost):
+    meter, answer = TokenMeter(None), [as_events(STREAMS["Messages"]).encode()]
+    list(meter.read(answer, Prices(input=10, output=50, **prices)))
+    assert meter.usage["cost"] == cost
+    list(meter.read(answer))
+    assert "cost" not in meter.usage
