@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from http.client import HTTPException, HTTPResponse
+from http.client import HTTPException, HTTPResponse, IncompleteRead
 from math import inf
 from time import monotonic, sleep
 from typing import Any
@@ -24,6 +24,9 @@ _THINKING_TOKENS = 16_000
 _PAUSES, _LONGEST_PAUSE = (1, 2, 4, 8, 16), 120
 _PASSING = (408, 429, 502, 503, 504, 529)
 _TOO_LONG = re.compile(r"context[ _](length|size|window)", re.IGNORECASE)
+# Some chat templates write the opening tag themselves. JSON's strings hold no line break, so none is cut.
+_THINKING = re.compile(r"\A(\s*<think>.*?(</think>|\Z)|.*?(^</think>|</think>$))", re.DOTALL | re.MULTILINE)
+_DROPPED = (ConnectionResetError, IncompleteRead)
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
 
 
@@ -71,8 +74,11 @@ class _Refusal(Exception):
 
     def pause(self, tries: int) -> float | None:
         """The seconds until the next try, if one could succeed."""
-        is_lasting = self.fields.get("type") in ("ocx", "insufficient_quota")  # the first is the node's own answer
-        if is_lasting or tries > (len(_PAUSES) if self.status in _PASSING else self.status == 500):
+        kind = self.fields.get("type")
+        # The node's own 502 is for a lost connection, and also for an endpoint that is not running.
+        is_doubtful = self.status == 500 or (kind, self.status) == ("ocx", 502)
+        most = 1 if is_doubtful else len(_PAUSES) * (self.status in _PASSING)
+        if kind == "insufficient_quota" or tries > most:
             return None
         asked = int(self.retry_after) if self.retry_after.isdecimal() else _PAUSES[tries - 1]
         return asked if asked <= _LONGEST_PAUSE else None
@@ -173,7 +179,7 @@ class Model:
         return self.tokens > before
 
     def _answer(self, request: Json, shown: Callable[[str], None] | None) -> Answer:
-        tries, began = 0, monotonic()
+        tries, began, is_stream = 0, monotonic(), False
         while True:
             body = {name: each for name, each in request.items() if name != "temperature" or self._takes_temperature}
             body |= {"model": self._name, self._limit_field: self.tokens}
@@ -183,6 +189,10 @@ class Model:
                 with self._open("/chat/completions", body) as response:
                     is_stream = response.headers.get_content_type() == "text/event-stream"
                     answer = self.read(_events(response) if is_stream else [json.load(response)], shown)
+            except _DROPPED:
+                if is_stream or (tries := tries + 1) > 1:  # part of a stream may have been shown
+                    raise
+                sleep(_PAUSES[0])
             except _Refusal as error:
                 if adapted := self._adapted(request, error):
                     request = adapted
@@ -248,7 +258,7 @@ class Model:
 
     def read(self, replies: Iterable[Json], shown: Callable[[str], None] | None = None) -> Answer:
         """One whole reply, or the parts of a stream."""
-        text, reason, has_thought, usage = "", None, False, Json()
+        text, declined, reason, has_thought, usage = "", "", None, False, Json()
         for reply in replies:
             if "error" in reply:
                 raise ValueError(str(reply["error"])[:500])
@@ -256,6 +266,7 @@ class Model:
             for choice in reply["choices"][:1]:
                 said = choice.get("message") or choice.get("delta") or {}
                 has_thought |= bool(said.get("reasoning") or said.get("reasoning_content"))
+                declined += said.get("refusal") or ""
                 text += (part := said.get("content") or "")
                 reason = choice.get("finish_reason") or ("stop" if "message" in choice else reason)
                 if shown and part:
@@ -264,7 +275,10 @@ class Model:
             raise ValueError("it broke off")
         self.usage["input_tokens"] += usage.get("prompt_tokens") or 0
         self.usage["output_tokens"] += usage.get("completion_tokens") or 0
-        text, thoughts = re.subn(r"^\s*<think>.*?(</think>|$)", "", text, flags=re.DOTALL)
+        if declined or reason == "content_filter":
+            why = declined[:500].rstrip(".") or "its filter stopped the answer"
+            raise NoAnswer(f"The model declined to answer ({why}). Word the task differently.", "it declined")
+        text, thoughts = _THINKING.subn("", text)
         has_thought |= bool(thoughts or (usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))
         return Answer(text.strip(), reason == "length", has_thought, usage)
 

@@ -81,7 +81,7 @@ def scripted(monkeypatch):
                 body, status, headers = (
                     found if isinstance(found := answer(made.bodies[-1]), tuple) else (found, 200, {})
                 )
-                return request.answer(body, status, **headers)
+                return None if body is None else request.answer(body, status, **headers)
 
             for name, value in (
                 {"MODEL_URL": f"{server.url}/v1/", "MODEL_NAME": "m", "no_proxy": "*"} | variables
@@ -147,6 +147,10 @@ def test_it_waits_as_long_as_it_is_told_and_tries_again(scripted):
         ((error("Slow down"), 429, {"Retry_After": "3600"}), 1, "ask again later"),
         ((error("No credit", type="insufficient_quota"), 429, {}), 1, "No credit"),
         ((error("Wrong key"), 401, {}), 1, "Check its key"),
+        (None, 2, "closed connection"),
+        ((error("No answer", type="ocx"), 502, {}), 2, "No answer"),
+        (reply(None, refusal="I will not."), 1, r"declined to answer \(I will not\)"),
+        (reply("Half an", "content_filter"), 1, "its filter stopped"),
         ((b"Crashed", 500, {}), 2, "status 500: Crashed"),
         ((b"", 302, {"Location": "/elsewhere"}), 1, "status 302"),
         *(
@@ -160,6 +164,13 @@ def test_a_lasting_failure_is_named(scripted, refusal, tries, advice):
     with pytest.raises(NoAnswer, match=advice):
         model.complete(said("Hello"))
     assert len(model.bodies) == tries
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"), [("Let me see.\n</think>\n\nThree", "Three"), ('{"a": "</think>"}', '{"a": "</think>"}')]
+)
+def test_thinking_is_left_out_even_if_the_template_opened_it(scripted, text, answer):
+    assert scripted(lambda _: reply(text)).complete(said("Hello")).text == answer
 
 
 def test_usage_may_be_null(scripted):
