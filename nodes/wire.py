@@ -190,6 +190,8 @@ class Result(AboutLease):
     """Of a job's tests."""
     answer: str = ""
     push: Push | None = None
+    heard: int = 0
+    """In a session: the turn up to which the program was given the thread's posts."""
     goes_on: bool = False
     """The slot will claim again at once, so its next `started` may share a push with this."""
 

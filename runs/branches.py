@@ -151,10 +151,11 @@ def review(run: Run, **size: int) -> dict[str, Any]:
         return {"diff_error": str(error)}
 
 
-def last_on(project: Project, thread: str, pattern: str = "") -> Run | None:
-    """The last run on a thread that made a check-in."""
+def last_on(project: Project, thread: str, pattern: str = "", *, rather: str = "") -> Run | None:
+    """The last run on a thread that made a check-in, or the run `rather` if that made one."""
     made = Run.objects.filter(project=project, thread=thread, ended__has_key="result")
-    return (made.filter(pattern=pattern) if pattern else made).order_by("-position").first()
+    made = made.filter(pattern=pattern) if pattern else made
+    return (made.filter(hash=rather).first() if rather else None) or made.order_by("-position").first()
 
 
 def continuation(run: Run | None, pattern: ActivePattern | None, *, unasked: bool = False) -> dict[str, Any]:

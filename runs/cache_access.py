@@ -6,6 +6,7 @@ from ocxlib.protocol.caches import BRANCH, MAIN, NO_CHECKOUT, Access
 from ocxlib.protocol.confinement import Ref
 from ocxlib.protocol.constants import AGENT_PREFIX
 
+from . import isolation
 from .models import Run
 
 
@@ -15,6 +16,8 @@ def of_trial(project: Project) -> Access:
 
 
 def of_run(run: Run, checkin: str | None, ref: Ref) -> Access:
+    if run.planned.user and isolation.solution_of(run):  # the main branch's may hold a build of it
+        return Access()
     with run.project.open() as repository:
         main = checkins.main_branch(repository)
         if not checkin:

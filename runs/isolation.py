@@ -29,7 +29,7 @@ def hidden_from(run: Run) -> Hidden:
             (each.ended["result"], each.started["checkin"]) for each in attempts if "result" in (each.ended or {})
         ]
         work = {*made, *(name for pair in results for name in checkins.ancestry_beyond(repository, *pair, -1))}
-        if solution := _solution(run):
+        if solution := solution_of(run):
             work |= set(checkins.ancestry_beyond(repository, solution, own, -1))
         # What its own checkout holds is no secret: a person may have merged an attempt already.
         unseen = [name for name in work if not checkins.contains(repository, own, name)]
@@ -37,9 +37,9 @@ def hidden_from(run: Run) -> Hidden:
     return Hidden(frozenset(threads), frozenset(names - {run.hash}), frozenset(later))
 
 
-def _solution(run: Run) -> str:
+def solution_of(run: Run) -> str:
     """Of the attempt that this run is, or that asked for it."""
     if "solution" in run.request or not run.cause:
         return str(run.request.get("solution", ""))
     cause = Run.objects.filter(pk=Run.key_of(run.project_id, run.cause), position__lt=run.position).first()
-    return _solution(cause) if cause else ""
+    return solution_of(cause) if cause else ""

@@ -21,7 +21,7 @@ from ocxlib.protocol.constants import NODE_PREFIX, Kind, Outcome, State, default
 from ocxlib.protocol.messages import Ended, Started
 from ocxlib.protocol.planner import Plan
 
-from . import credentials, hot_queries, logs, refs, rights, transitions, usage
+from . import credentials, hot_queries, logs, refs, rights, transitions, triggers, usage
 from .models import READING, Lease, Queued, Run, Turn
 
 
@@ -189,6 +189,14 @@ def finish(
         else:
             raise Gone(f"Run {claim.run[:10]} never started.")
     if push:
+        sync.catch_up(run.project)
+
+
+def pass_on_unheard(claim: Claim, heard: int) -> None:
+    """Call it once the session's `ended` is in Fossil, so that the next one continues its branch."""
+    if (run := hot_queries.run(Run.key_of(claim.project, claim.run))) and not run.stop:
+        with transaction.atomic():
+            triggers.ask_for_unheard(run, heard)
         sync.catch_up(run.project)
 
 

@@ -25,8 +25,7 @@ def reply(actor: Actor, run: Run, text: str, *, go_on: bool, to_agent: bool = Fa
         if rules.settings.mention or (mention.name == run.pattern and (go_on or is_heard)):
             pattern, text = mention.name, mention.text
             if not (go_on or is_heard):
-                is_its_own = pattern == run.pattern and "result" in (run.ended or {})
-                earlier = run if is_its_own else branches.last_on(actor.project, run.thread, pattern)
+                earlier = branches.last_on(actor.project, run.thread, pattern, rather=run.hash)
                 fields = branches.continuation(earlier, rules, unasked=True)
                 return services.create(actor, pattern, text, thread=run.hash, **fields)
     if go_on:

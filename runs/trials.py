@@ -15,11 +15,12 @@ from core.accounts import people
 from core.accounts.people import Actor
 from ocxlib.errors import NotAllowed, OcxError
 from ocxlib.protocol import hosts, planner
+from ocxlib.protocol.caches import Access
 from ocxlib.protocol.constants import Outcome, State
 from ocxlib.protocol.planner import Plan
 from patterns.models import Pattern
 
-from . import cache_access, hot_queries, human_runs, rights
+from . import cache_access, hot_queries, human_runs, isolation, rights
 from .models import Run, Trial
 
 ID = "0" * 64
@@ -42,6 +43,8 @@ def plan_for(actor: Actor, pattern: str, principal: str) -> Plan:
     if plan.branches or plan.tags:
         raise NotAllowed(f"{name} runs only on certain branches or tags, so it cannot be tried on other files.")
     fields = {key: value for key, value in plan.fields().items() if key not in ("user", "secrets", "apis", "homes")}
+    for limits in ("limits", "pattern_limits"):
+        fields.get(limits, {}).pop("tokens", None)
     return Plan.read(fields | {"cache_access": cache_access.of_trial(actor.project).fields()})
 
 
@@ -61,7 +64,7 @@ def checks_of(run: Run) -> Plan | None:
     for name in names:
         with suppress(OcxError):
             if not (plan := plan_for(people.actor(run.project, run.principal), name, run.principal)).manual:
-                return plan
+                return _without_solution(plan, run)
     return None
 
 
@@ -76,7 +79,13 @@ def within(plan: Plan, run: Run) -> Plan:
     if (checks := checks_of(run)) and checks.pattern == plan.pattern:
         allowed = [*allowed, *(each for each in plan.limits.network if hosts.Host.read(each).name != "*")]
     network = hosts.common(plan.limits.network, allowed)
-    return plan.model_copy(update={"limits": plan.limits.model_copy(update={"network": network})})
+    limits = plan.limits.model_copy(update={"network": network})
+    return _without_solution(plan, run).model_copy(update={"limits": limits})
+
+
+def _without_solution(plan: Plan, run: Run) -> Plan:
+    """The main branch's cache may hold a build of the code that solves a task from history."""
+    return plan.model_copy(update={"cache_access": Access()}) if isolation.solution_of(run) else plan
 
 
 def ask(actor: Actor, run: Run, pattern: str) -> None:

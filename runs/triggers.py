@@ -110,7 +110,7 @@ def addressed_by(project: Project, reply: Post) -> Mention | None:
     if not (run and has_answered(run) and (reply.parent == run.ended_hash or sender == run.planned.user)):
         return None
     rules = Pattern.active(project, run.pattern)
-    return Mention(run.pattern, text, is_implied=True) if rules and rules.settings and rules.settings.mention else None
+    return Mention(run.pattern, text, answers=run.hash) if rules and rules.settings and rules.settings.mention else None
 
 
 def mentioned(project: Project, artifact: Artifact, topic: Topic, mention: Mention) -> None:
@@ -123,14 +123,15 @@ def mentioned(project: Project, artifact: Artifact, topic: Topic, mention: Menti
     asker = Sender(artifact.sender, Role(artifact.role))
     if not planner.may_ask(asker, rules):
         # As for a near miss: a stranger gets no replies to flood with.
-        if Pattern.any_allows(project, asker) and not mention.is_implied:
+        if Pattern.any_allows(project, asker) and not mention.answers:
             reader.explain(project, artifact, topic, f"{asker.login} may not ask for {mention.name}")
         return
     key = f"session/{name_of(f'{topic.id}/{mention.name}'.encode())}"
     is_session = rules.settings and rules.settings.session
     if is_session and (is_listening(project, topic.id, mention.name) or outbox.holds(project, key)):
         return  # the session gets the post
-    fields = branches.continuation(branches.last_on(project, topic.id, mention.name), rules, unasked=True)
+    earlier = branches.last_on(project, topic.id, mention.name, rather=mention.answers)
+    fields = branches.continuation(earlier, rules, unasked=True)
     fields["prompt"] = mention.text
     if len(post_text.block(Request.kind, fields).encode()) > BLOCK_BYTES:
         cause = f"a mention may have {BLOCK_BYTES >> 10} KiB, and this one is larger"
@@ -141,9 +142,23 @@ def mentioned(project: Project, artifact: Artifact, topic: Topic, mention: Menti
 
 
 def is_listening(project: Project, thread: str, pattern: str) -> bool:
-    return (
-        Run.objects.filter(project=project, thread=thread, pattern=pattern, stop="").exclude(state=State.ENDED).exists()
-    )
+    unended = Run.objects.filter(project=project, thread=thread, pattern=pattern, stop="").exclude(state=State.ENDED)
+    return any(run.plan and run.planned.session for run in unended)
+
+
+def ask_for_unheard(session: Run, heard: int) -> None:
+    """Mentions that came as the session was ending, after the turn `heard`, start the next one."""
+    project, rules = session.project, Pattern.active(session.project, session.pattern)
+    # Only a post that was read as a message or a mention has its sender's role.
+    late = session.topic.rows(project).filter(artifact__turn__gt=heard, artifact__own=False).exclude(artifact__role="")
+    for row in late.select_related("artifact").order_by("artifact__turn"):
+        artifact, mention = row.artifact, message_finder.mention(row.text)
+        if message_finder.find(row.text) or not planner.may_ask(Sender(artifact.sender, Role(artifact.role)), rules):
+            continue
+        mention = mention or (addressed_by(project, row) if isinstance(row, Post) else None)
+        was_asked = Run.objects.filter(project=project, cause=artifact.hash).exists()
+        if mention and mention.name == session.pattern and not was_asked:
+            mentioned(project, artifact, session.topic, mention)
 
 
 def runs_for(project: Project, pattern: str, checkin: str) -> list[Run]:

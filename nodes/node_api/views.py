@@ -195,10 +195,12 @@ def finish(node: str, body: wire.Result) -> wire.Finished:
         except OcxError as error:  # sending it again would not help
             ended = ended.with_error(f"Its changes cannot be checked in. {error}")
     is_job = body.ended.steps is not None  # other jobs may be waiting for its `ended`
-    queued = body.goes_on and not is_job and leases.any_offered(body.lease_id.project)
+    queued = body.goes_on and not (is_job or body.heard) and leases.any_offered(body.lease_id.project)
     leases.finish(
         _claim(node, body.lease_id), ended, body.log, [*wrapped.values(), *lists.values()], body.answer, push=not queued
     )
+    if body.heard:
+        leases.pass_on_unheard(_claim(node, body.lease_id), body.heard)
     return wire.Finished(queued=queued)
 
 

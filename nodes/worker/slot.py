@@ -88,6 +88,7 @@ class _Run:
         self._stop = ""
         self._base: dict[str, File] = {}
         self._mask, self._meter = Mask([]), TokenMeter(self._plan.limits.tokens)
+        self._stdin = _Input(assignment.stdin, assignment.turn, stays_open=self._plan.session)
         self._answered: Future[int] | None = None
         self._dispatcher: ToolDispatcher | None = None
         self._cache = RunCache(self._workspace, self._plan, self._lease_id.project)
@@ -231,7 +232,7 @@ class _Run:
     def _launch(self, launch: launcher.Launch | PipelineTrial) -> Exit:
         log.info("Launching it.")
         over = self._dispatcher.over if self._dispatcher else threading.Event()
-        stdin = _Input(self._assignment.stdin, stays_open=self._plan.session)
+        stdin = self._stdin
         # A thread of its own, so that a slow server holds up neither the program nor its limits.
         threading.Thread(target=self._stream, args=(over, stdin), daemon=True).start()
         if self._plan.session and (shape := self._plan.answer) and shape.turn and self._dispatcher:
@@ -262,8 +263,7 @@ class _Run:
                 progress = self._spool_entry.send_output(
                     self._context.client, offset, turn if stdin.has_room else None, self._meter.tokens
                 )
-                stdin.add(progress.posts)
-                turn = max(turn, progress.turn)
+                stdin.add(progress.posts, turn := max(turn, progress.turn))
                 behind = progress.offset - offset > output.LOG_BYTES // 2
                 offset, self._stop, self._meter.allowance = progress.offset, progress.stop, progress.allowance
             except Gone as error:
@@ -282,28 +282,34 @@ class _Run:
         result = job_result.added_to(result, job, entry, self._workspace, self._mask) if job else result
         if note := self._cache.finish(succeeded=result.ended.outcome == Outcome.SUCCEEDED):
             result.ended = result.ended.model_copy(update={"note": f"{result.ended.note or ''} {note}".strip()})
+        result.heard = self._stdin.heard
         entry.keep(result)
 
 
 class _Input:
     """One thread adds and another reads. A program that never reads is simply sent no more."""
 
-    def __init__(self, first: str, stays_open: bool) -> None:
-        self._chunks, self._stays_open = deque([first.encode()]), stays_open
+    def __init__(self, first: str, turn: int, stays_open: bool) -> None:
+        self._chunks, self._stays_open = deque([(first.encode(), turn)]), stays_open
+        self.heard = 0
+        """The turn of the thread up to which it has been read."""
 
     @property
     def has_room(self) -> bool:
         return self._stays_open and not self._chunks
 
-    def add(self, text: str) -> None:
+    def add(self, text: str, turn: int) -> None:
         if text:
-            self._chunks.append(text.encode())
+            self._chunks.append((text.encode(), turn))
 
     def close(self) -> None:
         self._stays_open = False
 
     def read(self, size: int) -> bytes | None:
-        return self._chunks.popleft() if self._chunks else None if self._stays_open else b""
+        if not self._chunks:
+            return None if self._stays_open else b""
+        chunk, self.heard = self._chunks.popleft()
+        return chunk
 
 
 if __name__ == "__main__":

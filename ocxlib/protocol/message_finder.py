@@ -46,8 +46,8 @@ class NearMiss:
 class Mention:
     name: str
     text: str
-    is_implied: bool = False
-    """It is a plain reply to that agent's answer."""
+    answers: str = ""
+    """The run to whose answer it is a plain reply."""
 
 
 def mention(text: str) -> Mention | None:

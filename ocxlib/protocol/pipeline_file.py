@@ -51,7 +51,8 @@ def _with_numbers(given: Any) -> Any:
         for key, value in given.items()
         if isinstance(value, str) and re.fullmatch(r"\d{1,12}(\.\d{1,6})?", value)
     }
-    return given | numbers | ({"network": _listed(given["network"])} if "network" in given else {})
+    switches = {key: value == "true" for key, value in given.items() if value in ("true", "false")}
+    return given | numbers | switches | ({"network": _listed(given["network"])} if "network" in given else {})
 
 
 Several = Annotated[list[Item], BeforeValidator(_listed)]

@@ -193,7 +193,7 @@ def rights(fields: dict[str, Any], sender: Sender, active: ActivePattern | None,
         secrets=pattern.secrets,
         apis=pattern.apis,
         homes=[*request.homes, *pattern.homes],
-        session=pattern.session,
+        session=pattern.session and not (request.change or request.attempt),  # nothing follows in those
         stdin=pattern.stdin,
         answer=pattern.answer,
         person=pattern.person,

@@ -63,3 +63,19 @@ def test_the_task_starts_from_the_old_code_with_the_new_tests_and_hides_the_answ
     repo.pattern("shell", command=["true"], ask=["agent-a"])
     server.sync()
     assert "its solution" in server.node.tool(attempt, "create", pattern="shell")[1]
+
+
+def test_an_attempt_gets_no_cache_that_may_hold_the_solution_and_has_one_turn(repo, server, admin):
+    cache = {"paths": [".venv"]}
+    repo.pattern("cached", command=["true"], cache=cache)
+    repo.pattern("agent", command=["true"], user="agent-a", toolchain_of="cached", session=True)
+    repo.pattern("own", command=["true"], user="agent-a", cache=cache)
+    solved = repo.commit(NEW)
+    server.sync()
+    admin.post("/projects/demo/new-task/from-history/", {"checkin": solved, "check": "test"})
+    server.api("dev").call("compare", task=Task.objects.get().name, patterns="agent,own")
+    server.carry_out(outcome="failed")
+    told = {each.plan.pattern: each for each in (server.node.claim(), server.node.claim())}
+    assert told["agent"].checks.cache_access.scopes == []
+    assert told["own"].plan.cache_access.scopes == []
+    assert not told["agent"].plan.session

@@ -74,3 +74,10 @@ def test_a_tasks_checks_only_read(repo, server, first, check):
     assert access(server) == ([TRUNK], False)
     dev.call("hand_in", run=dev.call("take")["run"]["id"], checkin=repo.commit({"a": "2"}, branch="mine"))
     assert access(server) == ([f"{BRANCH}mine", TRUNK], False)
+
+
+def test_a_pipeline_with_a_limit_on_tokens_is_tried_without_it(repo, server):
+    repo.pattern("ci", pipeline="ci.yml", apis={"URL": {"url": "https://api.test"}}, limits={"tokens": 5, "seconds": 7})
+    server.sync()
+    tried = trials.plan_for(people.actor(server.project, "dev"), "ci", "dev")
+    assert tried.limits.fields() == tried.pattern_limits.fields() == {"seconds": 7}

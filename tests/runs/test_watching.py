@@ -6,6 +6,7 @@ import pytest
 
 from nodes import wire
 from ocxlib.protocol import agent_steps
+from ocxlib.protocol.messages import Ended
 from runs.models import Run
 from tests.support import as_read
 from tests.support.server import finished, mirror
@@ -133,3 +134,31 @@ def test_only_the_projects_checks_keep_their_named_hosts_in_an_agents_trial(repo
         for name in ("a-release", "by-hand", "ci")
     }
     assert networks == {"a-release": [], "by-hand": [], "ci": ["packages.example.org"]}
+
+
+def test_a_reply_continues_the_run_that_it_answers_and_not_the_threads_last(repo, server, answered):
+    repo.ask(pattern="agent", to=answered.hash)
+    finished(server, server.begin(), {"other": b"y"})
+    repo.post("Fix yours", to=answered.ended_hash, root=answered.thread)
+    server.sync()
+    assert Run.objects.get(state="waiting").planned.checkout == f"ocx/{answered.hash[:10]}"
+
+
+@pytest.mark.parametrize("was_heard", [False, True])
+def test_a_mention_that_a_session_never_got_starts_the_next_on_its_branch(repo, server, was_heard):
+    repo.commit({"a": "1\n"})
+    repo.pattern("chat", command=["true"], user="agent-a", mention=True, session=True)
+    thread = repo.post("@chat Hello")
+    server.sync()
+    told = server.node.claim()
+    server.node.call("start", told.lease_id)
+    server.node.push(told.lease_id, {"b": b"2"})
+    for text, sender in (("Only a remark", "dev"), ("@chat Me too", "member"), ("@chat Again", "dev")):
+        repo.post(text, sender, to=thread)
+    server.sync()
+    fetched = server.node.call("log", wire.Output(lease_id=told.lease_id, offset=0, data=b"", after=told.turn))
+    heard = fetched.json()["turn"] if was_heard else told.turn
+    ended = Ended(run=told.lease_id.run, outcome="succeeded")
+    server.node.call("finish", wire.Result(lease_id=told.lease_id, ended=ended, heard=heard))
+    waiting = [(run.prompt, run.planned.checkout) for run in Run.objects.filter(state="waiting")]
+    assert waiting == [("Again", f"ocx/{told.lease_id.run[:10]}")] * (not was_heard)

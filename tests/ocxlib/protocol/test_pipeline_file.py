@@ -63,6 +63,10 @@ def test_values_stay_as_they_were_typed():
     assert found[0].steps[0].run == "true"
 
 
+def test_a_limit_may_be_a_switch():
+    assert jobs("jobs: {a: {limits: {no_password: true}, steps: [x]}}").jobs[0].limits.no_password is True
+
+
 def test_anchors_exclusions_and_single_values():
     text = """
     .usual: &usual {packages: make, steps: make, limits: {seconds: 30}}
