@@ -113,3 +113,17 @@ def test_the_librarys_pattern_calls_its_model_through_the_node(stack):
     assert ended["outcome"] == "succeeded"
     assert ended["usage"].items() >= {"input_tokens": 200, "output_tokens": 14, "measured": True}.items()
     assert {(each["path"], each["key"]) for each in asked} == {("/v1/chat/completions", "Bearer kept outside")}
+
+
+def test_it_is_given_the_instructions_and_starts_afresh_when_it_repeats_a_failure(stack):
+    stack.repo.commit({"hello.txt": "Hello\n", "tests/test_hello.txt": "French", "AGENTS.md": "Be polite."})
+    stack.repo.pattern("french", command=["grep", "Bonjour", "hello.txt"])
+    script = [edit("Hello", "Hola"), edit("Hola", "Hello"), edit("Hello", "Hola")]
+    script += [{"tool": "append", "path": "hello.txt", "text": "Bonjour"}, {"tool": "done", "answer": "Fait."}]
+    with model(*script) as (port, asked):
+        ended, log = ask_agent(stack, port, CHECK_PATTERN="french")
+    assert ended["outcome"] == "succeeded", log
+    assert "Be polite." in asked[0]["messages"][0]["content"]
+    assert asked[3]["messages"] == asked[0]["messages"]
+    assert asked[3]["temperature"] > asked[2]["temperature"] == 0
+    assert stack.repo.tree(ended["result"])["hello.txt"][1] == b"Hello\nBonjour\n"
