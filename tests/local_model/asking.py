@@ -3,6 +3,8 @@
 import json
 import time
 
+from tests.support import model_servers
+
 PAGES = {
     "Backups": "# Backups\nA backup is made every night at 02:30. Each is kept for 45 days.",
     "Releases": "# Releases\nOnly the duty officer signs a release. No release is made on a Friday.",
@@ -20,19 +22,13 @@ QUESTIONS = {
 """With the words that a right answer holds. The pages do not answer the last two."""
 
 
-def run(stack, port):
+def run(stack, url):
     repo = stack.repo
     for name, text in PAGES.items():
         repo.wiki(name, text)
-    env = {
-        "MODEL_URL": f"http://127.0.0.1:{port}/v1",
-        "MODEL_NAME": "smol",
-        "MODEL_CONTEXT": "4096",
-        "MODEL_TOKENS": "200",
-    }
-    repo.pattern(
-        "ask", command=["ocx-ask"], user="agent-ask", env=env, limits={"network": [f"127.0.0.1:{port}"], "seconds": 300}
-    )
+    env = {"MODEL_NAME": model_servers.NAME, "MODEL_TOKENS": "200"}
+    apis = {"MODEL_URL": {"url": url}}
+    repo.pattern("ask", command=["ocx-ask"], user="agent-ask", env=env, apis=apis, limits={"seconds": 600})
     for question, words in QUESTIONS.items():
         asked = repo.ask(pattern="ask", prompt=question)
         while not repo.reports(asked, "ended"):

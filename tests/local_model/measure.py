@@ -1,45 +1,22 @@
 """The measurement behind scripts/local-model: a real model does each task through a real `ocx up`."""
 
 import os
-import subprocess
 import tempfile
 import time
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import click
-import httpx
 
 from tests import settings  # noqa: F401 (gives this process a scratch data folder)
 from tests.local_model import asking, comparison
 from tests.local_model.tasks import HELD_OUT, TUNING
-from tests.support import free_port, wait_for
+from tests.support import model_servers
 from tests.support.repo import Repo
 from tests.support.stack import Stack
 
-SECONDS = 600
-
-
-@contextmanager
-def serving(program, model, port, threads, log):
-    command = [program, "--model", model, "--host", "127.0.0.1", "--port", port, "--threads", threads]
-    command += ["--threads-batch", threads, "--ctx-size", 4096, "--parallel", 1, "--seed", 1, "--jinja"]
-    with log.open("wb") as output:
-        server = subprocess.Popen(list(map(str, command)), stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-
-    def is_ready():
-        if server.poll() is not None:
-            raise click.ClickException(f"llama-server stopped. It said:\n{log.read_text()[-2000:]}")
-        with suppress(httpx.TransportError):
-            return httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success
-        return False
-
-    try:
-        wait_for(is_ready, "llama-server")
-        yield
-    finally:
-        server.kill()
-        server.wait()
+SECONDS = 1800
+# Ollama serves it, because conda-forge's llama.cpp uses no AVX and is several times slower.
+_CHATML = "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}<|im_start|>assistant\n"
 
 
 def passes(stack, task, checkin):
@@ -68,20 +45,20 @@ def attempt(stack, task):
 
 
 @click.command()
-@click.argument("program")
-@click.argument("model")
+@click.argument("model", type=click.Path(exists=True, resolve_path=True))
 @click.option("--threads", default=2, type=click.IntRange(1), show_default=True)
-@click.option("--port", type=click.IntRange(1, 65535), help="For llama-server. Default: a free one.")
 @click.option("--only-compare", is_flag=True, help="Only run the comparison.")
 @click.option("--only-ask", is_flag=True, help="Only ask the questions.")
 @click.option("--only-tasks", is_flag=True, help="Only give the agent its tasks.")
 @click.option("--tuning", is_flag=True, help="Give it the tasks that are not held out.")
+@click.option("--task", "names", multiple=True, help="Of those tasks, only this one.")
 @click.option("--picture", type=click.Path(dir_okay=False), help="Where to save the comparison's page.")
-def main(program, model, threads, port, only_compare, only_ask, only_tasks, tuning, picture):
-    port, tasks = port or free_port(), TUNING if tuning else HELD_OUT
+def main(model, threads, only_compare, only_ask, only_tasks, tuning, names, picture):
+    tasks = [task for task in (TUNING if tuning else HELD_OUT) if not names or task.name in names]
+    modelfile = f'FROM {model}\nTEMPLATE """{_CHATML}"""\n'
     with (
         tempfile.TemporaryDirectory() as folder,
-        serving(program, model, port, threads, Path(folder, "llama.log")),
+        model_servers.ollama(Path(folder), modelfile=modelfile, threads=threads) as url,
         Repo(Path(folder, "tasks.fossil")) as repo,
     ):
         repo.pattern("check", command=["python3", "check.py"])
@@ -89,15 +66,16 @@ def main(program, model, threads, port, only_compare, only_ask, only_tasks, tuni
             "local-model",
             command=["ocx-agent"],
             user="agent-local",
-            env={"MODEL_URL": f"http://127.0.0.1:{port}/v1", "MODEL_NAME": "smol", "CHECK_PATTERN": "check"},
-            limits={"network": [f"127.0.0.1:{port}"], "seconds": SECONDS},
+            apis={"MODEL_URL": {"url": url}},
+            env={"MODEL_NAME": model_servers.NAME, "CHECK_PATTERN": "check"},
+            limits={"seconds": SECONDS},
             answer={"text": "answer", "input_tokens": "input_tokens", "output_tokens": "output_tokens"},
         )
         print(f"{Path(model).stem}, on {threads} of {os.cpu_count()} cores")
         failures = {}
         with Stack(Path(folder), repo).start() as stack:
             if not (only_compare or only_tasks):
-                asking.run(stack, port)
+                asking.run(stack, url)
             if not (only_ask or only_tasks):
                 comparison.run(stack, picture)
             if only_compare or only_ask:

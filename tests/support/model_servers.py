@@ -81,12 +81,13 @@ def llama_cpp(folder, context):
 
 
 @contextmanager
-def ollama(folder, context=None):
-    """Yields its address. With no `context` it has its default one."""
+def ollama(folder, context=None, modelfile=None, threads=1):
+    """Yields its address. With no `context` it has its default one, and with no `modelfile` the untrained model."""
     program, host = _TOOLS / "ollama/bin/ollama", f"127.0.0.1:{free_port()}"
     env = {"PATH": os.environ["PATH"], "HOME": str(folder), "OLLAMA_HOST": host, "OLLAMA_NO_CLOUD": "1"}
     env |= {"OLLAMA_CONTEXT_LENGTH": str(context)} if context else {}
-    (folder / "Modelfile").write_text(_MODELFILE.format(write_model(folder / "tiny.gguf")) + "PARAMETER num_thread 1\n")
+    modelfile = modelfile or _MODELFILE.format(write_model(folder / "tiny.gguf"))
+    (folder / "Modelfile").write_text(f"{modelfile}PARAMETER num_thread {threads}\n")
     with _serving([program, "serve"], f"http://{host}/", folder, env):
         subprocess.run([program, "create", NAME], cwd=folder, env=env, check=True, capture_output=True)
         yield f"http://{host}/v1"
