@@ -9,21 +9,33 @@ from django.utils.crypto import salted_hmac
 
 from ocxlib.fossil import users
 
-from . import people
+from . import passwords, people
+
+PATH = "core.accounts.backend.FossilBackend"
 
 
 class FossilBackend(BaseBackend):
     def authenticate(self, request: HttpRequest | None, **credentials: Any) -> User | None:
+        """Raises NotAllowed for the right password of an account that is not live.
+
+        `password_elsewhere` is that of an account to link. It comes through here so that guesses at it are counted.
+        """
         with people.open_home() as home:
-            account = people.find(home, credentials.get("username") or "")
-            if not account or not users.password_matches(home, account, credentials.get("password") or ""):
-                return None
-        return User.objects.update_or_create(username=account.login, defaults={"password": stamp(account)})[0]
+            account = people.lookup(home, credentials.get("username") or "")
+        if account and "password_elsewhere" in credentials:
+            is_right = passwords.link_elsewhere(account, credentials["password_elsewhere"])
+        else:
+            is_right = bool(account and passwords.matches(account, credentials.get("password") or ""))
+        return user_for(account.login) if account and is_right else None
 
     def get_user(self, user_id: Any) -> User | None:
         user = User.objects.filter(pk=user_id).first()
         account = people.current(user.username) if user else None
         return user if user and account and user.password == stamp(account) else None
+
+
+def user_for(login: str) -> User:
+    return User.objects.update_or_create(username=login, defaults={"password": stamp(people.live(login))})[0]
 
 
 def stamp(account: users.User) -> str:

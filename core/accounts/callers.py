@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from core.mirror.models import Project
+from ocxlib import checkout_projects, checkouts
 from ocxlib.errors import NotAllowed, NotFound
 from ocxlib.protocol.constants import plain_name
 
@@ -17,14 +18,29 @@ class Caller:
     project: str = ""
     """The only one, if any."""
     clearance: Clearance = field(default_factory=Clearance)
+    checkout: str = ""
+    """What they call from, as `checkouts.here` names it. Its project is the default."""
 
     def actors(self) -> list[Actor]:
         """One for each project that the caller has any right in."""
         projects = [each for each in Project.attached() if self.project in ("", each.name)]
         return [actor for project in projects if (actor := people.actor(project, self.login)).capabilities]
 
+    def _checkouts_project(self) -> str:
+        if not self.checkout:
+            return ""
+        yours = [each.project.name for each in self.actors()]
+        if (name := checkout_projects.name_of(self.checkout)) in yours:
+            return name
+        if not name and self.checkout.startswith(checkouts.GIT):  # other servers have such addresses too
+            return ""
+        raise NotFound(
+            "This folder is a checkout of no project that you may see here. "
+            f"Change the folder, or add --project with one of yours: {', '.join(yours) or 'none'}."
+        )
+
     def actor(self, project: str = "", *, writing: bool = False) -> Actor:
-        name = plain_name(project) or self.project
+        name = plain_name(project) or self._checkouts_project() or self.project
         if writing and self.read_only:
             raise NotAllowed("This token is read-only. Make another under Settings in the dashboard.")
         if self.project not in ("", name):

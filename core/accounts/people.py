@@ -150,11 +150,27 @@ def open_home() -> AbstractContextManager[Repository]:
     return pool.borrow(projects[0].path)
 
 
-def find(home: Repository, typed: str) -> users.User | None:
-    """The person who may sign in under this login. Its case matters only where two logins differ by it."""
+def lookup(home: Repository, typed: str) -> users.User | None:
+    """The person with this login, live or not. Its case matters only where two logins differ by it."""
     exact = users.find(home, typed) or users.find(home, typed.strip())
     alike = [exact] if exact else [u for u in users.everyone(home) if u.login.casefold() == typed.strip().casefold()]
-    return alike[0] if len(alike) == 1 and alike[0].enabled and not alike[0].own else None
+    return alike[0] if len(alike) == 1 and alike[0].is_person else None
+
+
+def find(home: Repository, typed: str) -> users.User | None:
+    """The person who may sign in under this login."""
+    user = lookup(home, typed)
+    return user if user and user.enabled else None
+
+
+def live(login: str) -> users.User:
+    """For someone who has proved who they are, and so may be told why they cannot come in."""
+    with open_home() as home:
+        user = users.find(home, login)
+    if not user or not user.enabled:
+        why = user.barred if user else "was deleted"
+        raise NotAllowed(f"No access: the account {login} {why}. Ask an admin of this OCX.")
+    return user
 
 
 def current(login: str) -> users.User | None:

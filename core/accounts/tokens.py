@@ -5,6 +5,7 @@ import hashlib
 import secrets
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
 from django.http import HttpRequest
 from django.utils import timezone
@@ -42,14 +43,19 @@ def presented(request: HttpRequest, *, any_scheme: bool = False) -> str:
     return token and digest(token)
 
 
-def issue(login: str, *, name: str = "", days: int = DAYS, project: str = "", **switches: bool) -> str:
-    """The switches are `read_only`, `local` and `memory_write`."""
+def issue(login: str, **limits: Any) -> str:
+    token, stored = mint("ocx")
+    admit(stored, login, **limits)
+    return token
+
+
+def admit(stored: str, login: str, *, name: str = "", days: int = DAYS, project: str = "", **switches: bool) -> None:
+    """`stored` is the token's digest. The switches are `read_only`, `local` and `memory_write`."""
     if switches.get("read_only") and switches.get("memory_write"):
         raise OcxError(EITHER)
     if len(name := " ".join(name.split())) > _NAME_CHARACTERS:
         raise OcxError(f"A token's name may have {_NAME_CHARACTERS} characters. Shorten it.")
     owner = people.named(login)
-    token, stored = mint("ocx")
     Token.objects.create(
         digest=stored,
         login=owner.login,
@@ -59,7 +65,6 @@ def issue(login: str, *, name: str = "", days: int = DAYS, project: str = "", **
         expires=timezone.now() + timedelta(days=days),
         **switches,
     )
-    return token
 
 
 def caller_of(given: str) -> tuple[Caller, Token]:

@@ -3,7 +3,9 @@
 An address that begins with /NAME goes to $FOSSIL_HOME/served/NAME.fossil instead, if there is one.
 
 A form does not wait for Fossil's write lock, and fails with "database is locked" if it meets a write of OCX's.
-So the two take turns. This file is run by its path, and needs only Python's standard library.
+So the two take turns. It also does Fossil's side of the one sign-in, as core/accounts/fossil_sessions.py describes.
+
+This file is run by its path, and needs only Python's standard library.
 """
 
 import fcntl
@@ -14,10 +16,21 @@ import socketserver
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import quote
 
 OTHERS = "served"
+TICKETS, TICKET_PATH, TICKET_SECONDS = "tickets", "/.ocx/enter/", 60
+DASHBOARD_URL = "dashboard-url"
+SIGNED_IN, JUST_ASKED = "ocx_fossil", "ocx_fossil_asked"
+_TICKET = re.compile(rb"GET %s([0-9a-f]{64}) " % re.escape(TICKET_PATH.encode()))
+_SIGN_IN_PAGE = re.compile(rb"(GET|POST) ((?:/[\w.-]+)?/(login|logout)(?:\?\S*)?) .*?\r\n\r\n", re.DOTALL)
+_SIGNED_IN = re.compile(rb"\r\n(?i:cookie):[^\r]*\b%s=(\w+)" % SIGNED_IN.encode())
+_SIGNED_OUT = re.compile(rb"\r\nSet-Cookie: fossil-\w+=(?:null)?;")
+_EXPIRED = b"HTTP/1.0 403 Forbidden\r\nContent-Type: text/plain\r\n\r\nThis link has expired. Open the dashboard again."
 _FOLDER = re.compile(rb"[A-Z]+ /+([\w-]+)(?:\.fossil)?[/? ]")
 _FIRST_BYTES = 128
 # Only those that are quick for anyone. A wrong password at /login, for one, takes a second.
@@ -40,6 +53,17 @@ def turn(home: str | os.PathLike[str], *, alone: bool) -> Iterator[None]:
         os.close(folder)
 
 
+def _redeem(ticket: str) -> bytes:
+    """A ticket names a file with the whole answer. Only the request that deletes it gets that."""
+    path = Path(os.environ["FOSSIL_HOME"], TICKETS, ticket)
+    with suppress(FileNotFoundError):
+        answer, age = path.read_bytes(), time.time() - path.stat().st_mtime
+        path.unlink()
+        if age < TICKET_SECONDS:
+            return answer
+    return _EXPIRED
+
+
 class _Request(socketserver.BaseRequestHandler):
     def handle(self) -> None:
         command = [*sys.argv[3:], "--ipaddr", self.client_address[0]]
@@ -48,9 +72,11 @@ class _Request(socketserver.BaseRequestHandler):
             start, others = self._peek(), f"{os.environ['FOSSIL_HOME']}/{OTHERS}"
             if (named := _FOLDER.match(start)) and os.path.lexists(f"{others}/{named[1].decode()}.fossil"):
                 command[2] = others
-            if (head := _FORM.match(start)) and (length := _LENGTH.search(head[0])):
+            if ticket := _TICKET.match(start):
+                self._answer(start, _redeem(ticket[1].decode()))
+            elif (head := _FORM.match(start)) and (length := _LENGTH.search(head[0])):
                 self._pass_form(command, head.end() + int(length[1]))
-            elif start:
+            elif start and not self._ask_dashboard(command, start):
                 self.request.settimeout(None)
                 subprocess.run(command, stdin=self.request, stdout=self.request, timeout=_SECONDS)
 
@@ -64,6 +90,33 @@ class _Request(socketserver.BaseRequestHandler):
             if len(start) == size:  # the client has left
                 return b""
         return bytes(start)
+
+    def _answer(self, start: bytes, answer: bytes) -> None:
+        self.request.recv(len(start))  # closing with unread bytes would reset the connection
+        self.request.sendall(answer)
+
+    def _ask_dashboard(self, command: list[str], start: bytes) -> bool:
+        """Takes Fossil's Login and Logout there, for a browser that is signed in there. False for all else."""
+        if not (head := _SIGN_IN_PAGE.match(start)) or not (proof := _SIGNED_IN.search(head[0])):
+            return False
+        try:
+            dashboard = Path(os.environ["FOSSIL_HOME"], DASHBOARD_URL).read_bytes()
+        except FileNotFoundError:
+            return False
+        if head[1] == b"POST" and (length := _LENGTH.search(head[0])):
+            with self.request.makefile("rb") as stream:
+                request = stream.read(head.end() + int(length[1]))
+            answer = subprocess.run(command, input=request, stdout=subprocess.PIPE, timeout=_SECONDS).stdout
+            if _SIGNED_OUT.search(answer.partition(b"\r\n\r\n")[0]):
+                onward = b"\r\nLocation: %s/sign-out/fossil/?proof=%s" % (dashboard, proof[1])
+                answer = re.sub(rb"\r\nLocation: [^\r]*", lambda _: onward, answer, count=1)
+            self.request.sendall(answer)
+        elif (head[1], head[3]) == (b"GET", b"login") and JUST_ASKED.encode() not in head[0]:
+            to = b"%s/sign-in/fossil/?from=%s" % (dashboard, quote(head[2], safe="").encode())
+            self._answer(start, b"HTTP/1.0 302 Found\r\nLocation: %s\r\nCache-Control: no-store\r\n\r\n" % to)
+        else:
+            return False
+        return True
 
     def _pass_form(self, command: list[str], size: int) -> None:
         """Both ways through memory, so that a slow client holds up no one."""

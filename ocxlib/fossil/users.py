@@ -43,6 +43,10 @@ class User:
         return "has expired" if self.expired else ""
 
     @property
+    def is_person(self) -> bool:
+        return not self.own and self.login not in CATEGORIES
+
+    @property
     def enabled(self) -> bool:
         return not self.barred
 
@@ -68,10 +72,17 @@ def find(repository: Repository, login: str) -> User | None:
     return next(iter(everyone(repository, login)), None)
 
 
+def contact(repository: Repository, login: str) -> str:
+    return str(repository.value("SELECT CAST(info AS TEXT) FROM user WHERE login = ?", login) or "")
+
+
 def address(repository: Repository, login: str) -> str:
     """The first e-mail address in a user's contact information."""
-    contact = repository.value("SELECT CAST(info AS TEXT) FROM user WHERE login = ?", login) or ""
-    found = re.search(r"[\w.+'-]{1,64}@(?:[\w-]{1,63}\.)+[A-Za-z]{2,63}", contact[:1000], re.ASCII)
+    return address_in(contact(repository, login))
+
+
+def address_in(text: str) -> str:
+    found = re.search(r"[\w.+'-]{1,64}@(?:[\w-]{1,63}\.)+[A-Za-z]{2,63}", text[:1000], re.ASCII)
     return found[0] if found and len(found[0]) <= 254 else ""
 
 
@@ -80,6 +91,10 @@ def capabilities(repository: Repository, login: str) -> frozenset[str]:
     found = {user.login: user for user in everyone(repository, login, *CATEGORIES)}
     user = found.get(login)
     return _granted(user.capabilities if user and user.enabled else None, found)
+
+
+def capabilities_once_live(repository: Repository, user: User) -> frozenset[str]:
+    return _granted(user.capabilities, {each.login: each for each in everyone(repository, *CATEGORIES)})
 
 
 def every_capability_set(repository: Repository) -> set[frozenset[str]]:
@@ -107,6 +122,7 @@ def password_hash(project_code: str, login: str, password: str) -> str:
 
 
 def password_matches(repository: Repository, user: User, password: str) -> bool:
+    """Whether or not the account is live."""
     # Fossil 2.21 keeps a new repository's first password in the clear.
     given = password_hash(repository.project_code, user.login, password) if len(user.secret) == 40 else password
-    return bool(password) and user.enabled and hmac.compare_digest(given.encode(), user.secret.encode())
+    return bool(password) and hmac.compare_digest(given.encode(), user.secret.encode())

@@ -16,7 +16,7 @@ from tests.support import wait_for
 from tests.support.repo import password
 
 
-class _ByName(httpx.HTTPTransport):
+class ByName(httpx.HTTPTransport):
     """Browsers resolve *.localhost themselves, and the system may not. Every name leads to this machine."""
 
     def handle_request(self, request):
@@ -27,7 +27,7 @@ class _ByName(httpx.HTTPTransport):
 
 
 def visitor(**options):
-    return httpx.Client(transport=_ByName(), trust_env=False, timeout=60, **options)
+    return httpx.Client(transport=ByName(), trust_env=False, timeout=60, **options)
 
 
 def fetch(url, method="GET", **options):

@@ -1,0 +1,79 @@
+"""Which accounts in other projects belong to the person who has that login in the home project.
+
+The same login is no proof. OCX signs in to an account, or sets its password, only once it is linked: because OCX made
+it for that person, they have shown its password, or an admin of that project has said so.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from core.mirror.models import Project
+from ocxlib.errors import OcxError
+from ocxlib.fossil import user_edits, users
+from ocxlib.fossil.repository import Repository
+
+from . import people
+
+_LINK = "ocx-person:"
+
+
+@dataclass(frozen=True)
+class Account:
+    project: Project
+    user: users.User
+    is_home: bool
+    is_linked: bool
+
+
+def _proof(user: users.User) -> str:
+    """It stops matching when either login passes to another user, or another project becomes the home project."""
+    with people.open_home() as home:
+        at_home = users.find(home, user.login)
+        return f"{user.uid} {home.project_code} {at_home.uid if at_home else 0}"
+
+
+def account(project: Project, repository: Repository, user: users.User, *, is_home: bool) -> Account:
+    return Account(project, user, is_home, is_home or repository.setting(_LINK + user.login) == _proof(user))
+
+
+def named(login: str) -> list[Account]:
+    """Every account with this login, the home project's first. A repository that does not open is left out."""
+    found = []
+    for number, project in enumerate(Project.attached()):
+        with suppress(OcxError), project.open() as repository:
+            if (user := users.find(repository, login)) and user.is_person:
+                found.append(account(project, repository, user, is_home=not number))
+    return found
+
+
+def linked(login: str) -> list[Account]:
+    return [each for each in named(login) if each.is_linked]
+
+
+def link(repository: Repository, login: str) -> None:
+    if user := users.find(repository, login):
+        user_edits.set_note(repository, _LINK + login, _proof(user))
+
+
+def link_creator(project: Project) -> None:
+    """Of a repository that OCX has just made, whose only Setup user is the person who asked for it."""
+    with project.open() as repository:
+        link(repository, next(user.login for user in users.everyone(repository) if "s" in user.capabilities))
+
+
+def link_by_password(login: str, password: str) -> list[Account]:
+    """Returns the accounts that it has linked."""
+    proven = []
+    for each in named(login):
+        with each.project.open() as repository:
+            if not each.is_linked and users.password_matches(repository, each.user, password):
+                link(repository, login)
+                proven.append(each)
+    return proven
+
+
+def forget_all_but(logins: set[str]) -> None:
+    for project in Project.attached()[1:]:
+        with suppress(OcxError), project.open() as repository:
+            for login in user_edits.notes(repository, _LINK).keys() - logins:
+                user_edits.set_note(repository, _LINK + login, "")

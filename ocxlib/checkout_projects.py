@@ -1,0 +1,16 @@
+"""The attached project that a checkout belongs to."""
+
+from contextlib import suppress
+
+from . import checkouts, site
+from .errors import OcxError
+from .fossil import pool
+
+
+def name_of(checkout: str) -> str:
+    """`checkout` is what `checkouts.here` returned. The name is empty if no project is that one."""
+    for project in site.load().projects if checkout else []:
+        with suppress(OcxError), pool.borrow(project.path) as repository:
+            if checkout in (repository.project_code, checkouts.GIT + project.name):
+                return project.name
+    return ""
