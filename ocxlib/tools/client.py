@@ -12,7 +12,10 @@ from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import quote, urlsplit
 
+from ocxlib import checkouts
 from ocxlib.errors import OcxError
+
+from . import logins
 
 Json = dict[str, Any]
 
@@ -20,6 +23,10 @@ DOWN_BEHIND_PROXY = "OCX's web process is down or restarting. Try again, or run 
 ALLOW_HTTP = "OCX_ALLOW_HTTP"
 _SECONDS = 300
 _PAUSES = (0.5, 2, 5)
+
+
+class TokenRefused(OcxError):
+    pass
 
 
 class ToolClient(Protocol):
@@ -50,7 +57,7 @@ def is_safe(url: str) -> bool:
     return urlsplit(url).scheme == "https" or is_loopback(url)
 
 
-def check_url(url: str) -> None:
+def check_url(url: str, what: str = "OCX_URL") -> None:
     """Raises unless a token may be sent to this address."""
     try:
         parts = urlsplit(url)
@@ -58,10 +65,10 @@ def check_url(url: str) -> None:
     except ValueError:
         fits = False
     if not fits:
-        raise OcxError(f"OCX_URL must begin with https://, or with http:// for this machine. It is {url}.")
+        raise OcxError(f"{what} must begin with https://, or with http:// for this machine. It is {url}.")
     if not is_safe(url) and not allows_http():
         raise OcxError(
-            f"OCX_URL must begin with https://, since {url} would get the token in the clear. "
+            f"{what} must begin with https://, since {url} would get the token in the clear. "
             f"On a network that you trust, set {ALLOW_HTTP}=1, or start a node with --allow-http."
         )
 
@@ -78,25 +85,35 @@ class RemoteClient:
 
     def __init__(self, url: str, token: str) -> None:
         if not token or not (token.isascii() and token.isprintable()):
-            raise OcxError("Set OCX_TOKEN to a token from the dashboard's Settings, or from `ocx token LOGIN`.")
+            raise OcxError(f"Run `ocx login {url}`, or set OCX_TOKEN to a token from the dashboard's Settings.")
         check_url(url)
-        self._url, self._token = url.rstrip("/").removesuffix("/api/v1").removesuffix("/mcp"), token
+        self._url, self._token = logins.plain_url(url), token
         self._opener = urllib.request.build_opener(
             _NoRedirects, urllib.request.ProxyHandler({} if is_loopback(url) else None)
         )
 
     def describe(self) -> list[Json]:
-        return list(self._ask("tools/", None))
+        return list(self._ask("api/v1/tools/", None))
 
     def call(self, name: str, arguments: object) -> Json:
-        return dict(self._ask(f"tools/{quote(name, safe='', errors='replace')}/", json.dumps(arguments).encode()))
+        return dict(
+            self._ask(f"api/v1/tools/{quote(name, safe='', errors='replace')}/", json.dumps(arguments).encode())
+        )
+
+    def whose(self) -> str:
+        answer = self._ask("api/v1/", None)
+        if not isinstance(answer, dict) or "login" not in answer:
+            raise OcxError(f"{self._url} does not answer as OCX does. Use the dashboard's address.")
+        return str(answer["login"])
+
+    def revoke(self) -> None:
+        self._ask("sign-out/token/", b"{}")
 
     def _ask(self, path: str, body: bytes | None) -> Any:
         # The key makes it safe to send again when the answer was lost.
         headers = {"Authorization": f"Bearer {self._token}", "Idempotency-Key": secrets.token_hex(16)}
-        request = urllib.request.Request(
-            f"{self._url}/api/v1/{path}", body, headers | {"Content-Type": "application/json"}
-        )
+        headers |= {"Content-Type": "application/json", checkouts.HEADER: checkouts.here()}
+        request = urllib.request.Request(f"{self._url}/{path}", body, headers)
         for pause in (*(_PAUSES if body else ()), None):
             try:
                 with self._opener.open(request, timeout=_SECONDS) as response:
@@ -104,6 +121,8 @@ class RemoteClient:
             except urllib.error.HTTPError as error:
                 with error:
                     failure, after = self._detail(error), error.headers.get("Retry-After", "")
+                if error.code == 401:
+                    raise TokenRefused(f"{failure} Or run `ocx login {self._url}`.") from error
                 if error.code not in (429, 502, 503, 504):
                     break
                 pause = pause and max(pause, min(int(after), 60) if after.isdecimal() else 0)

@@ -43,6 +43,11 @@ _COMMANDS = [
     LazyCommand("up", "ocxweb.cli.up:up", None, "Attach repositories, then start and supervise everything."),
     LazyCommand("doctor", "ocxweb.cli.doctor:doctor", None, "Check this machine and the attached projects."),
     LazyCommand("token", "ocxweb.cli.server:token", load_django, "Print a new API token for a person."),
+    LazyCommand("login", "ocxweb.cli.login:login", None, "Sign in to a server, and keep its token."),
+    LazyCommand("logout", "ocxweb.cli.login:logout", None, "Revoke and forget that token."),
+    LazyCommand(
+        "reset-password", "core.accounts.commands:reset_password", load_django, "Print a link to choose a password."
+    ),
     LazyCommand("rebuild", "ocxweb.cli.server:rebuild", load_django, "Rebuild the mirror from Fossil."),
     click.Group("node", _NODE_COMMANDS, help="Add, start, pause and remove nodes."),
     LazyCommand("secret", "nodes.secret_commands:secret", None, "Keep secrets on this node."),
@@ -138,6 +143,6 @@ class _Commands(click.Group):
 def main() -> None:
     """OCX: a post in Fossil starts a run in a container, and the answer lands on the same thread.
 
-    The tools work on the server, or from anywhere with OCX_URL and OCX_TOKEN set. An argument of - is read from
-    standard input.
+    The tools work on the server, or from anywhere after `ocx login URL` or with OCX_URL and OCX_TOKEN set. In a
+    checkout they work on its project. An argument of - is read from standard input.
     """

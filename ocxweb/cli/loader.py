@@ -17,7 +17,7 @@ def load(target: str) -> Any:
     except ImportError as error:
         if sys.platform == "linux":
             raise
-        raise OcxError("This needs Linux. To use a server from here, set OCX_URL and OCX_TOKEN.") from error
+        raise OcxError("This needs Linux. To use a server from here, run `ocx login URL`.") from error
 
 
 def load_django(settings: str = "ocxweb.settings") -> None:

@@ -4,6 +4,7 @@ from core.accounts import people
 from core.accounts.callers import Caller
 from core.cli import set_up_django
 from core.tools import registry
+from ocxlib import checkout_projects, checkouts
 from ocxlib.tools.client import Json, ToolClient
 
 
@@ -13,8 +14,9 @@ def descriptions(wanted: str) -> list[Json]:
 
 def open_client(user: str | None, project: str | None, model: dict[str, bool] | None) -> ToolClient:
     set_up_django()
-    login = people.at_terminal(user, project).login
+    checkout = checkouts.here()
+    login = people.at_terminal(user, project or checkout_projects.name_of(checkout)).login
     clearance = (
         people.Clearance(not model["local"], model["memory_write"], f"mcp/{login}") if model else people.IN_PERSON
     )
-    return registry.LocalClient(Caller(login, clearance=clearance))
+    return registry.LocalClient(Caller(login, clearance=clearance, checkout=checkout))
