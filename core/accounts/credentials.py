@@ -65,7 +65,7 @@ def editing(user: users.User) -> Iterator[Credentials]:
 def forget_deleted() -> None:
     """Fossil gives the newest user's uid out again, so nothing may wait for the next person with that login."""
     with people.open_home() as home:
-        stored, logins = user_edits.notes(home, _SETTING), {user.login for user in users.everyone(home)}
-        for login in stored.keys() - logins:
-            user_edits.set_note(home, _SETTING + login, "")
-    links.forget_all_but(logins)
+        for login in user_edits.notes(home, _SETTING):
+            if not users.find(home, login):
+                user_edits.set_note(home, _SETTING + login, "")
+    links.forget_deleted()

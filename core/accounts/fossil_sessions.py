@@ -52,6 +52,9 @@ def start(request: HttpRequest, to: str, *, asked: bool = False) -> HttpResponse
         return HttpResponseRedirect(to)
     fossil = urlsplit(settings.PUBLIC_FOSSIL_URL)
     is_elsewhere = fossil.hostname not in (None, urlsplit(request.build_absolute_uri("/")).hostname)
+    # Fossil's server makes this folder. It stays the installed version through an upgrade, and may take no ticket.
+    if is_elsewhere and not (paths.inside("fossil") / http_server.TICKETS).exists():
+        return HttpResponseRedirect(to)
     response = HttpResponseRedirect(request.build_absolute_uri(to) if is_elsewhere else to)
     cookies = [(*each, settings.SESSION_COOKIE_AGE) for each in _cookies(request)] if request.user.is_active else []
     if asked:  # Fossil also sends a person who lacks a capability to its Login, which must not go in circles

@@ -72,8 +72,9 @@ def link_by_password(login: str, password: str) -> list[Account]:
     return proven
 
 
-def forget_all_but(logins: set[str]) -> None:
+def forget_deleted() -> None:
     for project in Project.attached()[1:]:
-        with suppress(OcxError), project.open() as repository:
-            for login in user_edits.notes(repository, _LINK).keys() - logins:
-                user_edits.set_note(repository, _LINK + login, "")
+        with suppress(OcxError), project.open() as repository, people.open_home() as home:
+            for login in user_edits.notes(repository, _LINK):
+                if not users.find(home, login):
+                    user_edits.set_note(repository, _LINK + login, "")

@@ -8,6 +8,7 @@ urlpatterns = [
     path("sign-in/provider/", views.provider, name="sign-in-provider"),
     path("sign-in/provider/done/", views.provider_done, name="sign-in-provider-done"),
     path("sign-in/fossil/", views.to_fossil, name="sign-in-fossil"),
+    path("admin/logout/", views.sign_out, name="sign-out-admin"),  # in place of Django's, which knows no Fossil
     path("sign-out/", views.sign_out, name="sign-out"),
     path("sign-out/fossil/", views.sign_out_from_fossil, name="sign-out-fossil"),
     path("sign-out/token/", token_views.revoke_presented, name="sign-out-token"),

@@ -137,4 +137,5 @@ class _Server(socketserver.ThreadingTCPServer):
 
 
 if __name__ == "__main__":
+    Path(os.environ["FOSSIL_HOME"], TICKETS).mkdir(0o700, exist_ok=True)
     _Server((sys.argv[1], int(sys.argv[2])), _Request).serve_forever(poll_interval=3600)

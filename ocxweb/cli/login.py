@@ -6,6 +6,7 @@ with a second factor and with a provider.
 
 import hashlib
 import os
+import re
 import secrets
 import socket
 import sys
@@ -69,6 +70,8 @@ def login(url: str | None, with_token: bool) -> None:
     token = logins.load().get(url := _address(url), "")
     if with_token:
         token = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace").strip()
+        if not re.fullmatch(r"[\w-]+", token, re.ASCII):
+            raise OcxError("Standard input must hold a token and nothing else, in UTF-8. Make one in Settings.")
     elif not token or not _login_of(url, token):
         token = _approved_token(url)
     who = RemoteClient(url, token).whose()

@@ -114,6 +114,7 @@ def test_a_pasted_token_and_what_is_refused(stack, laptop, tmp_path):
         return stack.ocx("login", url, "--with-token", stdin=token, **laptop)
 
     assert "unknown here" in login(stack.url).stderr
+    assert "nothing else" in login(stack.url, "").stderr
     assert "in the clear" in login("http://ocx.example.org").stderr
     assert "dashboard's address" in login(f"http://127.0.0.1:{stack.fossil_port}").stderr
     assert not (tmp_path / "config").exists()

@@ -1,11 +1,14 @@
 """One sign-in for the dashboard and for each Fossil."""
 
 import os
+import re
+import shutil
 
 import pytest
 
 from ocxlib import paths
 from ocxlib.fossil import administration
+from releases.host.answers import OWN_COOKIES
 from tests.support import as_read
 from tests.support.repo import password
 
@@ -46,6 +49,14 @@ def test_fossils_logout_ends_both(each_fossil, top, browser):
     laptop.get("/sign-out/fossil/?proof=guess")
     assert laptop.in_dashboard() == "dev"
     assert laptop.submit(f"{top}/second/logout", "Logout", out="Logout").url.path == "/sign-in/"
+    assert laptop.in_dashboard() is None
+    assert laptop.in_fossil() is None
+
+
+def test_the_admin_sites_sign_out_ends_both(fossil, browser):
+    laptop = browser()
+    laptop.sign_in("admin")
+    laptop.submit("/admin/", "Sign out")
     assert laptop.in_dashboard() is None
     assert laptop.in_fossil() is None
 
@@ -94,6 +105,12 @@ def test_a_login_that_needs_quoting(each_fossil, repo, fossil, browser):
     assert laptop.get(f"{fossil}/timeline", follow_redirects=False).status_code == 200
 
 
+def test_no_one_is_sent_to_a_fossil_that_takes_no_ticket(fossil, settings, browser):
+    settings.PUBLIC_FOSSIL_URL = fossil.replace("127.0.0.1", "fossil.example.test")
+    shutil.rmtree(paths.inside("fossil/tickets"))
+    assert [each.url.path for each in browser().sign_in("dev").history] == ["/sign-in/"]
+
+
 def test_a_ticket_works_once_and_only_for_a_minute(fossil, settings, browser):
     settings.PUBLIC_FOSSIL_URL = fossil.replace("127.0.0.1", "fossil.example.test")
     laptop, thief = browser(), browser()
@@ -121,10 +138,11 @@ def test_resuming_leads_only_to_fossil(fossil, browser, query):
     assert laptop.get("/sign-in/fossil/?next=//example.org", follow_redirects=False).headers["Location"] == "/"
 
 
-def test_fossils_cookie_is_kept_from_scripts_and_from_plain_http(server, client, settings):
+def test_fossils_cookie_is_kept_from_apps_from_scripts_and_from_plain_http(server, client, settings):
     settings.SESSION_COOKIE_SECURE = True
     cookies = client.post("/sign-in/", {"username": "dev", "password": password("dev")}).cookies
     cookie = cookies[f"fossil-{server.repo.repository.project_code[:16]}"]
+    assert [name for name in cookies if not re.match(OWN_COOKIES, name)] == []  # those that the proxy takes out
     assert cookie["httponly"]
     assert cookie["secure"]
     assert cookie["samesite"] == "Lax"
