@@ -3,9 +3,10 @@
 import json
 import os
 import resource
+import shlex
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
@@ -48,7 +49,8 @@ def _is_mounted(path: Path) -> bool:
     return any(f"{path}/".startswith(f"{each}/") for each in _system())  # is_relative_to is twenty times as slow
 
 
-def _has_program(program: str, search_path: str, workspace: Workspace) -> bool:
+def _files_named(program: str, search_path: str, workspace: Workspace) -> Iterator[Path]:
+    """Where the container would look for it and find something, as paths on the host."""
     candidates = [program] if "/" in program else [f"{folder or '.'}/{program}" for folder in search_path.split(":")]
     for candidate in candidates:
         inside = Path(os.path.normpath(Path(SRC) / candidate))
@@ -66,9 +68,31 @@ def _has_program(program: str, search_path: str, workspace: Workspace) -> bool:
             if on_host.is_relative_to(mount):
                 on_host = Path(os.path.realpath(folder / on_host.relative_to(mount)))
         visible = _is_mounted(on_host) or any(on_host.is_relative_to(folder) for folder in mounts.values())
-        if visible and os.path.isfile(on_host) and os.access(on_host, os.X_OK):  # noqa: PTH113
-            return True
-    return False
+        if visible and os.path.exists(on_host):  # noqa: PTH110
+            yield on_host
+
+
+def _check_program(program: str, search_path: str, workspace: Workspace) -> None:
+    found, name = list(_files_named(program, search_path, workspace)), program[:200]
+    files = [path for path in found if path.is_file()]
+    if any(os.access(path, os.X_OK) for path in files):
+        return
+    if files:
+        is_checked_in = files[0].is_relative_to(os.path.realpath(workspace.src))
+        fix = f"Run chmod +x {shlex.quote(name)} and check that in" if is_checked_in else "Make it executable"
+        raise OcxError(f'The file "{name}" is not executable. {fix}, or put its interpreter, such as sh, before it.')
+    if found and "/" in program:
+        raise OcxError(f'"{name}" is a folder, and no program. Correct the command.')
+    if "/" not in program and any(path.is_file() for path in _files_named(program, ".", workspace)):
+        advice = f"The checkout has a file of that name: write ./{name}."
+    elif "/" in program and not program.startswith("/") and " " not in program:
+        advice = "The checkout has no such file. Check it in, or correct the path."
+    else:
+        advice = (
+            'Name it in "packages", install it under /usr on the node, '
+            "or correct the command: no shell splits it into words."
+        )
+    raise OcxError(f'The program "{name}" is not in the container. {advice}')
 
 
 def _options(job: Job, env: dict[str, str]) -> list[str]:
@@ -155,12 +179,7 @@ class Bubblewrap:
         library = next(filter(os.path.exists, job.preloads), None)
         trust = TRUST if job.workspace.read_only() else {}
         env = job.environment(trust | ({"LD_PRELOAD": library} if library else {}))
-        if not _has_program(job.command[0], env["PATH"], job.workspace):
-            raise OcxError(
-                f'The program "{job.command[0][:200]}" is not in the container, or is not executable. '
-                'Name it in "packages", install it under /usr on the node, '
-                "or correct the command: no shell splits it into words."
-            )
+        _check_program(job.command[0], env["PATH"], job.workspace)
         self._job, self._options, self._resources = job, _options(job, env), ExitStack()
 
     def launch(self, streams: Sequence[IO[bytes]], cgroup_files: list[Path]) -> psutil.Process | None:

@@ -208,7 +208,7 @@ def test_stops_that_change_nothing(stack):
     assert repo.kinds(run) == ["started", "ended"]
 
 
-@pytest.mark.parametrize("name", ["no-such-program", "./hello.txt", "make test", "/root/x", "x" * 5000], ids=range(5))
+@pytest.mark.parametrize("name", ["no-such-program", "./absent", "make test", "/root/x", "x" * 5000], ids=range(5))
 def test_a_program_that_is_not_there(stack, name):
     assert f'"{name[:200]}" is not in the container' in refusal(stack, stack.repo.ask("admin", command=[name]))
 

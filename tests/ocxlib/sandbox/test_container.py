@@ -257,3 +257,23 @@ def test_only_images_that_ocx_pulled_are_removed_when_unused(podman):
     probe.engine().remove_unused_images()
     listed = set(services.call_podman(podman, "images", "--format={{.Repository}}").split())
     assert listed - {engines.EMPTY_IMAGE[:-2]} == {"localhost/used", services.BUSYBOX[:-2]}
+
+
+@pytest.mark.parametrize(
+    ("program", "cause"),
+    [
+        ("./check.sh", "is not executable. Run chmod +x ./check.sh and check that in"),
+        ("check.sh", "The checkout has a file of that name: write ./check.sh"),
+        ("./chekc.sh", "The checkout has no such file"),
+        ("./scripts", "is a folder"),
+        ("absent", 'Name it in "packages"'),
+    ],
+)
+def test_a_program_that_cannot_start_is_refused_with_the_cause(program, cause):
+    with temp_workspace.workspace() as workspace:
+        (workspace.src / "check.sh").write_text("true\n")
+        (workspace.src / "scripts").mkdir()
+        with pytest.raises(OcxError) as refusal:
+            Container(workspace, [program], {}, Limits()).run(io.BytesIO(), io.BytesIO(), str)
+    assert cause in str(refusal.value)
+    assert ("/usr" in str(refusal.value)) == (program == "absent")
