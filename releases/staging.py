@@ -75,9 +75,7 @@ def _begin(request: Request) -> None:
             entries = _entries(repository, checkin)
         except Missing as error:
             raise OcxError(f"Check-in {checkin[:10]} cannot be staged. {error}") from error
-        build = {"pattern": app.build, "archive": app.folder} if app.build else KINDS[app.serve].default_build(app)
-        if app.packages:  # even with nothing to build, a node chooses the exact versions once
-            build = (build or {"command": ["true"], "archive": app.folder}) | {"packages": app.packages}
+        build = _build(app)
         archive = "" if build else archives.store(request.project_id, partial(archives.pack, entries, app.folder))
     if archive:
         _verify(request, archive)
@@ -90,6 +88,21 @@ def _begin(request: Request) -> None:
             runs = _checks(request, app.checks, checkin, tag)
             if archive:
                 _staged(request, checkin, archive, runs)
+
+
+def _build(app: pages.App) -> dict[str, Any]:
+    """The fields of the `run` that builds it. Empty if it needs none."""
+    build: dict[str, Any]
+    if app.build:
+        build = {"pattern": app.build, "archive": app.folder}
+    elif app.build_command:
+        limits = {"network": app.build_network}
+        build = {"command": ["sh", "-ec", app.build_command], "archive": app.folder, "limits": limits}
+    else:
+        build = KINDS[app.serve].default_build(app)
+    if app.packages:  # even with nothing to build, a node chooses the exact versions once
+        return (build or {"command": ["true"], "archive": app.folder}) | {"packages": app.packages}
+    return build
 
 
 def _checks(request: Request, names: list[str], checkin: str, tag: str | None) -> list[str]:
@@ -129,7 +142,7 @@ def _page(request: Request) -> pages.App:
 
 def _settings(request: Request) -> pages.App:
     app = _page(request)
-    for name in filter(None, [app.build, *app.checks]):
+    for name in app.patterns_named():
         planner.plan({"pattern": name}, Sender(SERVER, Role.OWN), Pattern.active(request.project, name))
     return app
 

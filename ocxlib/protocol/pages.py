@@ -58,6 +58,7 @@ Image = Annotated[
     ),
     must(lambda name: "://" not in name, "must have no https:// or docker://"),
 ]
+Script = Annotated[str, must(str.strip, "is empty, and must be a shell command")]
 Glob = Annotated[Text, AfterValidator(lambda glob: re.sub(r"^(\./\s*)+", "", glob) or "*")]
 FilePath = Annotated[
     Folder,
@@ -107,6 +108,10 @@ class Page(StrictSchema):
         """Why no page of this kind may have this name, or nothing."""
         return ""
 
+    def patterns_named(self) -> list[str]:
+        """Those of its own project that it cannot do without."""
+        return []
+
     @classmethod
     def from_text(cls, text: str) -> Self:
         found = message_finder.find(text)
@@ -139,7 +144,9 @@ class Pattern(Page):
     image: Image | None = None
     packages: Packages = []
     cache: Cache | None = None
+    """What to keep for later runs, with `paths` and `key`."""
     install: Install | None = None
+    """How its program gets into /opt/program, with `packages`, `run`, `network` and `env`."""
     toolchain_of: PatternName | None = None
     secrets: list[Variable] = []
     apis: Apis = {}
@@ -162,6 +169,9 @@ class Pattern(Page):
     person: bool = False
     take: list[Asker] = ["developers"]
     jobs_of: list[PatternName] = []
+
+    def patterns_named(self) -> list[str]:
+        return [name for name in (self.toolchain_of, *self.jobs_of) if name and name != "*"]
 
     @model_validator(mode="after")
     def _has_work(self) -> Self:
@@ -215,6 +225,9 @@ class Task(Page):
     """The check only guards against breaking something, so it may pass before any change."""
     solution: Hash | None = None
 
+    def patterns_named(self) -> list[str]:
+        return [self.check]
+
 
 class Branch(Page):
     kind: ClassVar = Kind.BRANCH
@@ -222,6 +235,9 @@ class Branch(Page):
 
     checks: list[PatternName] = []
     approvals: Annotated[int, Field(ge=0, le=20)] = 0
+
+    def patterns_named(self) -> list[str]:
+        return self.checks
 
     @staticmethod
     def is_meant_by(text: str) -> bool:
@@ -253,7 +269,6 @@ class Pack(Page):
 _FOR_PROGRAMS = (
     "command",
     "image",
-    "packages",
     "secrets",
     "preview_secrets",
     "preview_network",
@@ -261,7 +276,13 @@ _FOR_PROGRAMS = (
     "schedule",
     "migrate",
 )
-_NOT_FOR_OCX = (*_FOR_PROGRAMS, "health", "env", "domain")
+NOT_FOR = {
+    "static": (*_FOR_PROGRAMS, "ext"),
+    "cgi": (),
+    "service": ("ext",),
+    "ocx": (*_FOR_PROGRAMS, "packages", "health", "env", "domain", "ext", "build_command", "build_network"),
+}
+"""The settings that each kind of app cannot have."""
 
 
 class App(Page):
@@ -270,6 +291,8 @@ class App(Page):
 
     serve: Annotated[Literal["static", "cgi", "service", "ocx"], BeforeValidator(lambda word: plain_name(str(word)))]
     build: PatternName | None = None
+    build_command: Script | None = None
+    build_network: Network = []
     folder: Folder = "."
     command: Command | None = None
     workers: Annotated[dict[WorkerName, Command], Field(max_length=20)] = {}
@@ -294,16 +317,23 @@ class App(Page):
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
-        if self.serve == "ocx":
-            if unfit := [name for name in _NOT_FOR_OCX if getattr(self, name)]:
-                raise ValueError(f'has "{unfit[0]}", which OCX itself cannot use')
-        elif self.serve != "static" and self.command is None:
+        if self.serve in ("cgi", "service") and self.command is None:
             raise ValueError(f'needs "command" to be a {self.serve}')
-        if self.serve == "static" and (unfit := [name for name in _FOR_PROGRAMS if getattr(self, name)]):
-            raise ValueError(f'has "{unfit[0]}", but a static app runs no program')
-        if self.ext and self.serve != "cgi":
-            raise ValueError('has "ext", which only a cgi app can use')
+        for name in (name for name in NOT_FOR[self.serve] if getattr(self, name)):
+            if self.serve == "ocx":
+                raise ValueError(f'has "{name}", which OCX itself cannot use')
+            why = "which only a cgi app can use" if name == "ext" else "but a static app runs no program"
+            raise ValueError(f'has "{name}", {why}')
+        if self.build and self.build_command:
+            raise ValueError('has both "build_command" and "build". Keep one of them')
+        if self.build_network and not self.build_command:
+            raise ValueError('has "build_network", which is only for a "build_command"')
+        if self.serve == "static" and self.packages and not (self.build or self.build_command):
+            raise ValueError('has "packages", but a static app runs no program, and this one has no build')
         return self
+
+    def patterns_named(self) -> list[str]:
+        return [name for name in (self.build, *self.checks) if name]
 
     def fixed(self) -> dict[str, Any]:
         """The settings that a release fixes. The others follow the present page."""
