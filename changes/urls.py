@@ -1,6 +1,6 @@
 from django.urls import path
 
-from .views import actions, pages
+from .views import actions, gates, pages
 
 # A branch may have any name, so nothing else can lie under changes/.
 _CHANGE = "projects/<slug:project>/change/"
@@ -9,6 +9,10 @@ _VERBS = ("review", "reply", "resolve", "apply", "checks", "fix", "merge", "clos
 urlpatterns = [
     path("projects/<slug:project>/changes/", pages.changes, name="changes"),
     path("projects/<slug:project>/changes/<path:branch>/", pages.of_branch, name="change"),
+    path("projects/<slug:project>/gates/", gates.gates, name="change-gates"),
+    path("projects/<slug:project>/new-gate/", gates.edit, name="change-gate-new"),
+    path("projects/<slug:project>/edit-gate/<path:name>/", gates.edit, name="change-gate-edit"),
+    path("projects/<slug:project>/remove-gate/<path:name>/", gates.remove, name="change-gate-remove"),
     path(_CHANGE + "new/", pages.new, name="change-new"),
     path(_CHANGE + "propose/", actions.propose, name="change-propose"),
     path(_CHANGE + "follow/", pages.follow_line, name="change-follow"),

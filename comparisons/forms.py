@@ -2,6 +2,8 @@ from typing import Any
 
 from django import forms
 
+from core.mirror.models import Project
+from core.web import unknown_names
 from core.web.page_forms import PageForm
 from ocxlib.protocol import pages, planner, protected_files
 from patterns.models import Pattern
@@ -23,6 +25,7 @@ class TaskForm(PageForm):
             "solution": "The whole hash of a check-in that solves it. No attempt can read that one, or any after it.",
         }
     }
+    labels = {"guard": "The check is only a guard", "protected": "Protected files"}
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -33,6 +36,14 @@ class TaskForm(PageForm):
         if self._given.get("protected") is None:
             check = planner.pattern_named({"pattern": self._given.get("check")})
             self.initial["protected"] = ", ".join(protected_files.by_default(check_scripts.of(self.project, check)))
+
+    @classmethod
+    def warnings(cls, project: Project, name: str, settings: pages.Task) -> list[str]:
+        unknown = unknown_names.checkouts(project, settings.checkout, settings.solution)
+        return unknown + super().warnings(project, name, settings)
+
+    def losses(self) -> list[str]:
+        return ["It can no longer be given to agents. Its comparisons and their results stay."]
 
     def clean_prose(self) -> str:
         if not receivers.fits(prose := self.cleaned_data["prose"] or ""):

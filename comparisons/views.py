@@ -4,10 +4,12 @@ from django.core.paginator import Paginator
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect
+from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from core.accounts.people import Actor
 from core.mirror.models import Ticket
+from core.web import page_views
 from core.web.pages import live, project_page, show, warning_of_failure, whole_number
 from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins
@@ -84,7 +86,9 @@ def task(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     found = _task(actor, name)
     context = {"task": found, "agents": _patterns(actor, agents=True)}
     context |= _results(request, Comparison.visible_to(actor).filter(task=found.name))
-    context |= _protected(found) if found.settings and actor.can("o") else {}
+    if found.settings and actor.can("o"):
+        context |= _protected(found)
+        context["warnings"] = TaskForm.warnings(actor.project, found.name, pages.Task.read(found.settings))
     return show(request, actor, "comparisons/task.html", context)
 
 
@@ -111,15 +115,16 @@ def _protected(task: Task) -> dict[str, Any]:
 
 @project_page
 def define(request: HttpRequest, actor: Actor, name: str = "") -> HttpResponse:
-    actor.require_admin("save a task")
-    name = _task(actor, name).name if name else ""
-    form = TaskForm(actor.project, name, request.POST if request.method == "POST" else None)
-    if form.is_valid():
-        try:
-            return redirect("task", actor.project.name, form.save(actor))
-        except OcxError as error:
-            form.add_error(None, str(error))
-    return show(request, actor, "comparisons/define.html", {"form": form, "name": name}, 400 if form.errors else 200)
+    form = page_views.bound(request, TaskForm, Task, actor, name)
+    if saved := form.submit(actor):
+        return redirect("task", actor.project.name, saved)
+    return page_views.show_form(request, actor, form, "comparisons/define.html")
+
+
+@project_page
+def remove(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
+    form = page_views.bound(request, TaskForm, Task, actor, name)
+    return page_views.remove(request, actor, form, reverse("tasks", args=[actor.project.name]))
 
 
 @project_page

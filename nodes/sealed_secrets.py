@@ -1,5 +1,7 @@
 """Secrets that an admin types for a pattern. The server seals each to the chosen nodes' keys, and cannot open it."""
 
+from dataclasses import dataclass, field
+
 from django.db import transaction
 from django.db.models import F, QuerySet
 from nacl.public import PublicKey, SealedBox
@@ -59,7 +61,7 @@ def seal(actor: Actor, pattern: Pattern, name: str, value: str, nodes: list[str]
     actor.require_admin("set a pattern's secret")
     if name not in plan_of(pattern).all_secrets:
         raise NotFound(f'{pattern.name} has no secret "{name[:80]}". Reload its page.')
-    check_value(value := value.strip(), "Type it again.")
+    check_value(value := value.replace("\r\n", "\n").strip(), "Type it again.")
     statuses = {each.name: each.node_status for each in registry.known()}
     if not nodes:
         raise OcxError("No node was chosen, so nothing was stored. Tick at least one, and type the value again.")
@@ -78,9 +80,33 @@ def seal(actor: Actor, pattern: Pattern, name: str, value: str, nodes: list[str]
             )
 
 
-def remove(actor: Actor, pattern: Pattern, node: str) -> None:
+def remove(actor: Actor, pattern: str, name: str = "", node: str = "") -> int:
+    """By default all of the pattern's, from every node. The pattern itself may be gone. Returns how many."""
     actor.require_admin("remove a pattern's secret")
-    of(pattern.project_id, pattern.name).filter(node=node).delete()
+    only = {key: value for key, value in (("name", name), ("node", node)) if value}
+    return of(actor.project.name, pattern).filter(**only).delete()[0]
+
+
+@dataclass
+class Listed:
+    name: str
+    pattern: str
+    is_named: bool
+    """False once the pattern no longer names it, or is gone."""
+    sealed: list[SealedSecret] = field(default_factory=list)
+
+
+def listed(actor: Actor) -> list[Listed]:
+    """Each secret that a pattern of the project names, or that was typed for one."""
+    actor.require_admin("see the secrets")
+    rows = {
+        (name, pattern.name): Listed(name, pattern.name, is_named=True)
+        for pattern in Pattern.objects.filter(project=actor.project, fault="")
+        for name in plan_of(pattern).all_secrets
+    }
+    for each in SealedSecret.objects.filter(project=actor.project.name).select_related("node").order_by("node"):
+        rows.setdefault((each.name, each.pattern), Listed(each.name, each.pattern, is_named=False)).sealed.append(each)
+    return [rows[key] for key in sorted(rows)]
 
 
 def test(actor: Actor, pattern: Pattern, node: str) -> Run:

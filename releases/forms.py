@@ -1,3 +1,9 @@
+from typing import Any, cast
+
+from django import forms
+
+from core.mirror.models import Project
+from core.web import unknown_names
 from core.web.page_forms import PageForm
 from ocxlib.fossil import users
 from ocxlib.protocol import pages, planner
@@ -14,17 +20,14 @@ _SECTIONS = {
         "serve": "static: files. cgi: a program for each request. service: one program that serves HTTP on $PORT. "
         "ocx: OCX itself, which needs no other field.",
         "command": "For cgi and service. No shell reads it, so write: sh -c 'exec python3 -m http.server $PORT'",
-        "image": "For cgi and service: an OCI image to run it in. By default the server's own system files.",
-        "packages": "For cgi and service: programs from conda-forge, such as python=3.13. Its build gets them too.",
-        "build": "The pattern that builds it. Empty releases the checkout as it is.",
-        "folder": "What to release, from the checkout after the build.",
     },
-    "What else it runs": {
-        "migrate": "A command that runs once before an accept switches, and in each new preview. "
-        "A snapshot of /data is taken first.",
-        "workers": "Commands that are kept running beside it, one on each line, each after its name and a colon.",
-        "schedule": "Commands that run at set times, one on each line, as in a crontab. "
-        "Times are in UTC, and no two may be written alike.",
+    "How it is built": {
+        "build_command": "A shell command that builds it, such as npm ci && npm run build. "
+        "With no build, the checkout is released as it is.",
+        "folder": "What to release, from the checkout after the build.",
+        "packages": "Programs from conda-forge, such as python=3.13, for its build and its program.",
+        "build_network": "The hosts that the build command may reach, as host or host:port.",
+        "build": "In place of a build command: a pattern, which can also have a cache, an image, secrets and limits.",
     },
     "Before it is served": {
         "checks": "Patterns that must pass on the same check-in, separated by commas.",
@@ -39,7 +42,15 @@ _SECTIONS = {
         "private": "The app and its previews need a sign-in.",
         "ext": "Also serve this cgi app under Fossil's /ext. Its pages can then act as whoever is signed in to Fossil.",
     },
+    "What else it runs": {
+        "migrate": "A command that runs once before an accept switches, and in each new preview. "
+        "A snapshot of /data is taken first.",
+        "workers": "Commands that are kept running beside it, one on each line, each after its name and a colon.",
+        "schedule": "Commands that run at set times, one on each line, as in a crontab. "
+        "Times are in UTC, and no two may be written alike.",
+    },
     "What its program gets": {
+        "image": "For cgi and service: an OCI image to run it in. By default the server's own system files.",
         "env": "One variable a line. They are stored in Fossil, so put no secret here.",
         "secrets": "Names of the served app's secrets. Their values are set here once this is saved.",
         "preview_secrets": "Names of the previews' secrets, which have values of their own.",
@@ -53,12 +64,57 @@ _SECTIONS = {
         "limits.seconds": "For migrate or a scheduled command, 3600 by default. For a cgi request, 30.",
     },
 }
+_KINDS = {"static": "Static site", "cgi": "CGI program", "service": "Service", "ocx": "OCX itself"}
+_LIMITS = [key for key in _SECTIONS["What its program gets"] if key.startswith("limits.")]
+_UNUSED = {
+    "static": ["env", "health_seconds", *_LIMITS],
+    "cgi": ["health_seconds"],
+    "service": [],
+    "ocx": ["limits.seconds"],
+}
+"""A kind may have these, but does nothing with them."""
 
 
 class AppForm(PageForm):
     schema = pages.App
     sections = _SECTIONS
+    labels = {
+        "serve": "Kind",
+        "folder": "Folder to release",
+        "build_network": "Hosts for the build",
+        "build": "Build pattern",
+        "migrate": "Migration command",
+        "schedule": "Scheduled commands",
+        "accept": "Who may accept",
+        "health": "Health check path",
+        "health_seconds": "Time to get healthy, in seconds",
+        "on": "Stage these branches",
+        "branches": "Release from these branches",
+        "ext": "Serve it inside Fossil",
+        "preview_secrets": "Secrets of previews",
+        "preview_network": "Hosts that previews may reach",
+    }
+    open_sections = 3
     settings: pages.App
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        cast(forms.ChoiceField, self.fields["serve"]).choices = list(_KINDS.items())
+        for key in self.helps:  # static/app_form.css shows only those of the chosen kind
+            kinds = [kind for kind in _KINDS if key not in (*pages.NOT_FOR[kind], *_UNUSED[kind])]
+            self.fields[key].widget.attrs["data-kinds"] = " ".join(kinds)
+
+    def _settings(self, flat: dict[str, Any]) -> pages.Page:
+        """The fields that its kind cannot have are hidden, and may still hold what another kind had."""
+        unfit = pages.NOT_FOR.get(str(flat.get("serve")), ())
+        return super()._settings({key: value for key, value in flat.items() if key not in unfit})
+
+    @classmethod
+    def warnings(cls, project: Project, name: str, settings: pages.App) -> list[str]:
+        return unknown_names.branches(project, settings.on + settings.branches)
+
+    def losses(self) -> list[str]:
+        return ["The app and its previews stop. Its data and its secrets are kept."]
 
     def clean(self) -> None:
         super().clean()

@@ -11,7 +11,7 @@ from core.accounts.people import Actor
 from core.mirror import pages
 from core.mirror.pages import ActivePage
 from core.web import diffs
-from core.web.page_forms import PageForm, Unconfirmed
+from core.web.page_forms import PageForm
 from ocxlib.diffs import hunks
 from ocxlib.errors import OcxError
 from ocxlib.protocol import message_finder
@@ -43,9 +43,6 @@ class PageSection(MirroredSection):
         """May answer in place of the list."""
         return None
 
-    def remove(self, actor: Actor, form: PageForm) -> None:
-        form.remove(actor)
-
     def _page(self, request: HttpRequest, object_id: str) -> tuple[ActivePage, Actor]:
         page = self.get_object(request, object_id)
         if not page:
@@ -63,17 +60,9 @@ class PageSection(MirroredSection):
         form.fields["project"] = forms.ChoiceField(
             choices=choices, initial=actor.project.name, disabled=bool(page) or len(actors) == 1
         )
-        if form.is_valid():
-            try:
-                name = form.save(actor)
-                answer = self.saved(request, actor, name, is_new=not page)
-            except Unconfirmed:
-                pass
-            except OcxError as error:
-                form.add_error(None, str(error))
-            else:
-                messages.success(request, f"{form.schema.prefix}{name} is written in Fossil, and is active.")
-                return answer or redirect(self.url("changelist"))
+        if name := form.submit(actor):
+            messages.success(request, f"{form.schema.prefix}{name} is written in Fossil, and is active.")
+            return self.saved(request, actor, name, is_new=not page) or redirect(self.url("changelist"))
         sections = {"": ("project", "name", "prose"), **{title: list(keys) for title, keys in form.sections.items()}}
         title = f"Change {page.key}" if page else f"Add {self.opts.verbose_name}"
         return self.form_page(request, title, form, sections, **(self.about(page) if page else {}))
@@ -103,7 +92,7 @@ class PageSection(MirroredSection):
         if request.method != "POST":
             return self.page(request, "remove", f"Remove {page.key}", original=page, form=form)
         try:
-            self.remove(actor, form)
+            form.remove(actor)
             messages.success(request, f"{page.key} is removed. Its earlier versions are still in Fossil.")
         except OcxError as error:
             messages.error(request, str(error))

@@ -1,6 +1,5 @@
 from typing import Any
 
-from django import forms
 from django.contrib import admin, messages
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
@@ -8,17 +7,11 @@ from django.shortcuts import redirect
 from django.urls import reverse
 from django.utils.html import format_html
 
-from core.accounts.forms import PasswordField
 from core.admin.base import Section, administered, mirror
 from ocxlib import site
-from ocxlib.errors import OcxError
 
-from . import contents, models, projects
-
-
-class _ProjectForm(forms.Form):
-    name = forms.CharField(max_length=50, help_text="An empty repository is made under this name.")
-    password = PasswordField(help_text="For your login in its Fossil, where you will be the Setup user.")
+from . import contents, models
+from .project_views import ProjectForm
 
 
 @admin.register(models.Project)
@@ -37,15 +30,10 @@ class ProjectSection(Section):
         return format_html('<a href="{0}/">{0}/</a>', project.url)
 
     def add_view(self, request: HttpRequest, *_: Any, **__: Any) -> HttpResponse:
-        form = _ProjectForm(request.POST if request.method == "POST" else None)
-        if form.is_valid():
-            try:
-                project = projects.create(login=request.user.get_username(), **form.cleaned_data)
-            except OcxError as error:
-                form.add_error("name", str(error))
-            else:
-                messages.success(request, f"{project.name} is made. Its Fossil is at {project.url}/")
-                return redirect(self.url("changelist"))
+        form = ProjectForm(request.POST if request.method == "POST" else None)
+        if project := form.submit(request.user.get_username()):
+            messages.success(request, f"{project.name} is made. Its Fossil is at {project.url}/")
+            return redirect(self.url("changelist"))
         note = format_html(
             'Or <a href="{}">import one from git</a>. To attach a repository that exists, start OCX with: {}',
             reverse("git-imports"),

@@ -3,9 +3,12 @@
 import hashlib
 import re
 import threading
+from contextlib import suppress
 from typing import Any, ClassVar, NamedTuple
 
 from django import forms
+from django.forms.utils import pretty_name
+from pydantic.fields import FieldInfo
 
 from core.accounts.people import Actor
 from core.mirror import authority, pages, sync
@@ -14,28 +17,52 @@ from ocxlib.errors import NotAllowed, OcxError
 from ocxlib.protocol import message_finder, post_text
 from ocxlib.protocol.constants import plain_name
 from ocxlib.protocol.pages import Page
-from ocxlib.protocol.schemas import Invalid, Limits
+from ocxlib.protocol.schemas import Invalid
 
-from .setting_fields import Typed, field_for
+from . import unknown_names
+from .setting_fields import Typed, field_for, type_of
 
 saving = threading.Lock()
 """Held from reading a page to writing its next version."""
 
 
+_LABELS = {
+    "env": "Environment variables",
+    "image": "Container image",
+    "limits.seconds": "Time limit, in seconds",
+    "limits.memory_mb": "Memory, in MiB",
+    "limits.cpus": "CPUs",
+    "limits.disk_mb": "Disk, in MiB",
+    "limits.network": "Hosts that it may reach",
+}
+
+
 class Question(NamedTuple):
+    heading: str
     sentences: list[str]
+    button: str
     answer: str
     """The value of the button that says yes."""
 
 
-class Unconfirmed(Exception):
+class _Unconfirmed(OcxError):
     """Nothing was saved. Show the form again, with its `question`."""
+
+
+class Section(NamedTuple):
+    title: str
+    fields: list[forms.BoundField]
+    is_open: bool
 
 
 class PageForm(forms.Form):
     schema: ClassVar[type[Page]]
     sections: ClassVar[dict[str, dict[str, str]]]
     """The help of each setting that has a field, such as `command` and `limits.seconds`. Others are left alone."""
+    labels: ClassVar[dict[str, str]] = {}
+    """For the settings whose own name is not the words for them."""
+    open_sections: ClassVar[int] = 1
+    """Those after so many are folded, unless something in them is set or wrong."""
     settings: Page
     question: Question | None = None
 
@@ -47,32 +74,57 @@ class PageForm(forms.Form):
         """With no name, it makes a new page."""
         self.project, self._name = project, name
         self.helps = {key: text for section in self.sections.values() for key, text in section.items()}
-        version = pages.active(project, self.schema.prefix + name) if name else None
-        self._text = version.text if version else ""
+        self.version = pages.active(project, self.schema.prefix + name) if name else None
+        self._text = self.version.text if self.version else ""
         found = message_finder.find(self._text)
-        given = found.fields if isinstance(found, message_finder.Message) else {}
-        limits = given.get("limits")
-        self._given = {key: given[key] for key in self.schema.model_fields if key in given and key != "limits"}
-        self._given |= {
-            f"limits.{key}": limits[key] for key in Limits.model_fields if isinstance(limits, dict) and key in limits
-        }
+        self._given = self._flat(found.fields if isinstance(found, message_finder.Message) else {})
         initial = {"name": name, "base": self._latest(name), "prose": message_finder.prose(self._text)}
         super().__init__(data, initial=initial, label_suffix="")
         self.fields["name"].disabled = bool(name)
         for key, text in self.helps.items():
             self._add(key, text)
 
+    def _parts(self, group: str) -> dict[str, FieldInfo]:
+        """The settings inside one such as `limits`, or with no group the page's own."""
+        return dict((type_of(self.schema.model_fields[group]) if group else self.schema).model_fields)
+
+    def _flat(self, given: dict[str, Any]) -> dict[str, Any]:
+        groups = {key.partition(".")[0] for key in self.helps if "." in key}
+        flat = {key: given[key] for key in self.schema.model_fields if key in given and key not in groups}
+        for group in sorted(each for each in groups if isinstance(given.get(each), dict)):
+            flat |= {f"{group}.{key}": given[group][key] for key in self._parts(group) if key in given[group]}
+        return flat
+
     def _add(self, key: str, text: str) -> None:
-        name = key.removeprefix("limits.")
-        info = (self.schema if name == key else Limits).model_fields[name]
+        group, _, name = key.rpartition(".")
+        info = self._parts(group)[name]
         field = self.fields[key] = field_for(name, info)
-        field.label, field.help_text, field.required = name, text, info.is_required()
+        field.label = (_LABELS | self.labels).get(key) or pretty_name(name)
+        field.help_text, field.required = text, info.is_required() and not group
         value = self._given.get(
             key, info.default if isinstance(field, forms.BooleanField | forms.ChoiceField) else None
         )
         # A broken page may hold anything.
         shown = field.show(value) if isinstance(field, Typed) and isinstance(value, field.holds) else value
         self.initial[key] = None if info.is_required() and key not in self._given else shown
+
+    @property
+    def fault(self) -> str:
+        try:
+            self.schema.from_text(self._text)
+        except Invalid as error:
+            return str(error) if self._text else ""
+        return ""
+
+    def laid_out(self) -> list[Section]:
+        in_use = {*self._given, *self.errors, *(self.changed_data if self.is_bound else ())}
+        return [
+            Section(title, [self[key] for key in keys], index < self.open_sections or not in_use.isdisjoint(keys))
+            for index, (title, keys) in enumerate(self.sections.items())
+        ]
+
+    def _is_defined(self, name: str) -> bool:
+        return bool(pages.active(self.project, self.schema.prefix + name))
 
     def _latest(self, name: str) -> str:
         version = pages.versions(self.project, self.schema.prefix + name).first()
@@ -84,7 +136,7 @@ class PageForm(forms.Form):
             raise forms.ValidationError("Fossil cannot name a page so. Use a few plain words.")
         if error := self.schema.name_error(self.project.name, name):
             raise forms.ValidationError(f"This name will not do: {error}.")
-        if not self._name and pages.active(self.project, self.schema.prefix + name):
+        if not self._name and self._is_defined(name):
             raise forms.ValidationError(f"{name} is defined already. Change its settings, or choose another name.")
         return name
 
@@ -95,28 +147,47 @@ class PageForm(forms.Form):
             self.settings = self._settings(self._given | {key: self.cleaned_data[key] for key in self._changed()})
         except Invalid:
             try:  # a broken value is shown as text, and may be right as text
-                self.settings = self._settings(self._given | {key: self.cleaned_data[key] for key in self.helps})
+                retyped = [key for key in self.helps if key in self._given] + self._changed()
+                self.settings = self._settings(self._given | {key: self.cleaned_data[key] for key in retyped})
             except Invalid as error:
                 key = next((each for each in self.helps if f"{error.path}.".startswith(f"{each}.")), None)
-                text = re.sub("^the block", f"This {self.schema.kind}", str(error))
-                self.add_error(key, f"{text}.")
+                self.add_error(key, f"{self._in_words(str(error))}.")
                 return
         if isinstance(message_finder.find(self.cleaned_data["prose"] or ""), message_finder.Message):
             self.add_error("prose", "It holds an OCX block, which would be read in place of these settings. Remove it.")
+
+    def _in_words(self, error: str) -> str:
+        """The schema's errors name settings as the page's block has them."""
+
+        def label(found: re.Match[str]) -> str:
+            if found[1] not in self.helps:
+                return found[0]
+            return (f"Entry {int(found[2]) + 1} of " if found[2] else "") + f'"{self.fields[found[1]].label}"'
+
+        return re.sub(r'"([a-z_.]+)(?:\.(\d{1,9}))?"', label, re.sub("^the block", f"This {self.schema.kind}", error))
 
     def _changed(self) -> list[str]:
         """What is left as it was shown keeps its exact value, even one that its field could not express."""
         return [key for key in self.helps if key in self.changed_data or self.fields[key].required]
 
     def _settings(self, flat: dict[str, Any]) -> Page:
-        limits = {key.removeprefix("limits."): value for key, value in flat.items() if "." in key and value is not None}
-        own = {key: value for key, value in flat.items() if "." not in key}
-        unticked = [
-            key for key, value in own.items() if value is False and self.schema.model_fields[key].default is False
-        ]
-        return self.schema.read(
-            {key: own[key] for key in own if key not in unticked} | ({"limits": limits} if limits else {})
-        )
+        fields: dict[str, Any] = {}
+        for key, value in flat.items():
+            group, _, name = key.rpartition(".")
+            if value is not None and not (value is False and self._parts(group)[name].default is False):
+                (fields.setdefault(group, {}) if group else fields)[name] = value
+        return self.schema.read(fields)
+
+    @classmethod
+    def warnings(cls, project: Project, name: str, settings: Any) -> list[str]:
+        """What looks like a mistake in valid settings, but may be meant: a branch or a login can be made later."""
+        return unknown_names.patterns(project, [each for each in settings.patterns_named() if each != name])
+
+    def _new_warnings(self) -> list[str]:
+        name, known = self.cleaned_data["name"], []
+        with suppress(Invalid):
+            known = self.warnings(self.project, name, self.schema.from_text(self._text))
+        return [each for each in self.warnings(self.project, name, self.settings) if each not in known]
 
     def consequences(self) -> list[str]:
         """Of a valid form: what saving changes at once, and so must be confirmed first."""
@@ -124,11 +195,16 @@ class PageForm(forms.Form):
 
     def _require_confirmation(self) -> None:
         """An answer holds only for the very sentences that were shown."""
-        sentences = self.consequences()
+        consequences = self.consequences()
+        sentences = consequences + self._new_warnings()
         digest = hashlib.sha256(repr(sentences).encode()).hexdigest()[:16]
         if sentences and self.data.get("confirmed") != digest:
-            self.question = Question(sentences, digest)
-            raise Unconfirmed
+            if consequences:
+                heading, button = "Saving changes this at once:", "Save and change it now"
+            else:
+                heading, button = "This may be a mistake:", "Save it anyway"
+            self.question = Question(f"Nothing is saved yet. {heading}", sentences, button, digest)
+            raise _Unconfirmed(" ".join(sentences))
 
     def save(self, actor: Actor) -> str:
         """Returns the page's name."""
@@ -145,6 +221,20 @@ class PageForm(forms.Form):
         self._write(actor, name, text)
         return str(name)
 
+    def submit(self, actor: Actor) -> str:
+        """Saves it and returns the page's name, or else leaves it with its errors or its question."""
+        try:
+            return self.save(actor) if self.is_valid() else ""
+        except _Unconfirmed:
+            return ""
+        except OcxError as error:
+            self.add_error(None, str(error))
+            return ""
+
+    def losses(self) -> list[str]:
+        """What removing the page would bring about."""
+        return []
+
     def remove(self, actor: Actor) -> None:
         self._write(actor, self._name, "")
 
@@ -155,7 +245,7 @@ class PageForm(forms.Form):
             raise NotAllowed("Only an admin of the home project may define OCX itself as an app. Ask one of them.")
         with saving:
             sync.catch_up(self.project)
-            if self._latest(name) != self.data.get("base", "") and (self._name or pages.active(self.project, key)):
+            if self._latest(name) != self.data.get("base", "") and (self._name or self._is_defined(name)):
                 raise OcxError(
                     f"Another version of {key} arrived while you were editing, so yours was not saved. "
                     "Open these settings in a new tab, and carry your change over."

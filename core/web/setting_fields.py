@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origin
 
@@ -10,6 +11,8 @@ from django import forms
 from pydantic.fields import FieldInfo
 
 from ocxlib.protocol import message_finder
+from ocxlib.protocol.apis import Api
+from ocxlib.protocol.schemas import Invalid
 from ocxlib.protocol.strict_json import cleaned, nests_too_deep
 
 
@@ -35,6 +38,15 @@ class Typed(forms.CharField):
         return message_finder.normalized(str(initial or "")).strip() != message_finder.normalized(data or "").strip()
 
 
+def _lines(text: str, form: str, shape: str) -> Iterator[tuple[int, re.Match[str]]]:
+    """Each line's number and parts, without blank lines and comments."""
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+        if line and not line.startswith("#"):
+            if not (found := re.fullmatch(form, line)):
+                raise forms.ValidationError(f"Line {number} cannot be read. Write it as {shape}.")
+            yield number, found
+
+
 class _Command(Typed):
     holds = list
     widget = forms.Textarea({"rows": 2, "spellcheck": "false"})
@@ -56,6 +68,10 @@ class _Command(Typed):
         return words
 
 
+class _Script(Typed):
+    widget = forms.Textarea({"rows": 2, "spellcheck": "false"})
+
+
 class _Workers(Typed):
     """A name and a command on each line, as in a Procfile."""
 
@@ -69,13 +85,10 @@ class _Workers(Typed):
 
     def read(self, text: str) -> dict[str, list[str]]:
         commands = {}
-        for number, line in enumerate(map(str.strip, text.split("\n")), 1):
-            if line and not line.startswith("#"):
-                if not (found := re.fullmatch(self.line, line)):
-                    raise forms.ValidationError(f"Line {number} cannot be read. Write it as {self.shape}.")
-                if (key := " ".join(found[1].split())) in commands:
-                    raise forms.ValidationError(f'Line {number} repeats "{key}". Change it, or join the commands.')
-                commands[key] = _Command().read(found[2])
+        for number, found in _lines(text, self.line, self.shape):
+            if (key := " ".join(found[1].split())) in commands:
+                raise forms.ValidationError(f'Line {number} repeats "{key}". Change it, or join the commands.')
+            commands[key] = _Command().read(found[2])
         return commands
 
 
@@ -141,6 +154,37 @@ class _Json(Typed):
         return text if text.isalpha() else forms.JSONField().clean(text)
 
 
+class _Apis(_Json):
+    """On each line a variable, an address, and any header as curl takes it."""
+
+    example = "API_URL https://api.example.org Authorization: Bearer $API_KEY"
+    widget = forms.Textarea({"rows": 3, "spellcheck": "false", "placeholder": example})
+    line = (
+        r"(?P<name>\w+)(?:\s*=\s*|\s+)(?P<url>\S+)"
+        r"(?:\s+(?P<header>[^\s:]+):\s*+(?P<prefix>.*)\$\{?(?P<secret>\w+)\}?)?"
+    )
+
+    def show(self, value: dict[str, Any]) -> str:
+        try:
+            apis = {name: Api.read(fields) for name, fields in value.items()}
+        except Invalid:
+            return super().show(value)
+        return "\n".join(
+            f"{name} {api.url}" + f" {api.header}: {api.prefix}${api.secret}" * bool(api.secret)
+            for name, api in apis.items()
+        )
+
+    def read(self, text: str) -> Any:
+        if text.startswith("{"):  # as the page itself has it
+            return super().read(text)
+        apis = {}
+        for number, found in _lines(text, self.line, f"{self.example}, where $API_KEY names a secret"):
+            if found["name"] in apis:
+                raise forms.ValidationError(f"Line {number} repeats {found['name']}. Give each API its own variable.")
+            apis[found["name"]] = {key: part for key, part in found.groupdict().items() if part and key != "name"}
+        return apis
+
+
 class _Checkout(Typed):
     holds = bool
 
@@ -151,17 +195,23 @@ class _Checkout(Typed):
         return False if text.lower() == "false" else text
 
 
-def field_for(name: str, info: FieldInfo) -> forms.Field:
+def type_of(info: FieldInfo) -> Any:
+    """Without its validators, and without None."""
     kind: Any = info.annotation
     while get_origin(kind) in (Annotated, Union, type(int | None)):
         kind = get_args(kind)[0]
+    return kind
+
+
+def field_for(name: str, info: FieldInfo) -> forms.Field:
+    kind = type_of(info)
     if get_origin(kind) is Literal:
         return forms.ChoiceField(choices=[(each, each) for each in get_args(kind)])
     by_name = {"command": _Command, "env": _Variables, "checkout": _Checkout, "stdin": _Json, "answer": _Json}
     by_name |= {"migrate": _Command, "workers": _Workers, "schedule": Typed if kind is str else _Schedule}
-    by_name |= {"packages": _Packages, "cache": _Json}
+    by_name |= {"packages": _Packages, "apis": _Apis, "run": _Script, "build_command": _Script}
     by_kind = {bool: forms.BooleanField, int: forms.IntegerField, float: forms.FloatField, list: _List, dict: _Json}
     field: forms.Field = (by_name.get(name) or by_kind.get(get_origin(kind) or kind, Typed))()
-    if not info.is_required() and info.default and name != "stdin" and kind is not bool:
+    if not info.is_required() and info.default and name not in ("stdin", "run") and kind is not bool:
         field.widget.attrs["placeholder"] = field.show(info.default) if isinstance(field, Typed) else info.default
     return field

@@ -3,6 +3,7 @@
 from django import template
 
 from core.accounts.people import Actor
+from core.mirror import authority
 from nodes import placement, registry, sealed_secrets
 from ocxlib.protocol import planner
 from patterns.models import Pattern
@@ -21,7 +22,8 @@ def node_rows(actor: Actor, detailed: bool = False) -> dict[str, object]:
     for node in registry.known() if readable else []:
         leased = hot_queries.leases_of(node.name)
         rows.append((node, len(leased), visible.filter(pk__in=leased)))
-    return {"rows": rows, "readable": readable, "detailed": detailed}
+    manages = detailed and authority.is_operator(actor.login)
+    return {"rows": rows, "readable": readable, "detailed": detailed, "manages": manages, "project": actor.project}
 
 
 @register.inclusion_tag("nodes/_secrets.html")

@@ -128,10 +128,27 @@ def pattern_named(fields: dict[str, Any]) -> str:
         return ""
 
 
+def _askers(active: ActivePattern | None) -> list[str]:
+    """A missing or broken pattern has the default `ask`."""
+    return active.settings.ask if active and active.settings else ["developers"]
+
+
 def may_ask(sender: Sender, active: ActivePattern | None) -> bool:
-    """A missing or broken pattern has the default `ask`. OCX asks only where an admin's page tells it to."""
-    ask = active.settings.ask if active and active.settings else ["developers"]
+    """OCX asks only where an admin's page tells it to."""
+    ask = _askers(active)
     return sender.is_server or sender.is_among(ask) or (sender.is_run_user and sender.login in ask)
+
+
+def why_not(sender: Sender, active: ActivePattern | None) -> str:
+    """For a sender who may not ask. It names no one else, since not everyone may read the pattern's page."""
+    if sender.role == Role.STRANGER:
+        return "Only someone with an account in this project may. Sign in, or have an admin make one."
+    if "developers" in _askers(active) and not sender.is_run_user:
+        return (
+            "It is for developers. "
+            'An admin can grant the capability to check in, or add the login to the pattern\'s "ask".'
+        )
+    return 'It is only for those whom the pattern\'s "ask" lists. An admin can add the login there.'
 
 
 def plan(fields: dict[str, Any], sender: Sender, active: ActivePattern | None, known: Iterable[str] = ()) -> Plan:
@@ -149,12 +166,8 @@ def plan(fields: dict[str, Any], sender: Sender, active: ActivePattern | None, k
 def rights(fields: dict[str, Any], sender: Sender, active: ActivePattern | None, known: Iterable[str] = ()) -> Plan:
     """The plan, even if its pattern has nothing of its own to run."""
     if not may_ask(sender, active):
-        name = pattern_named(fields)
-        raise Refusal(
-            f"{sender.login or 'A visitor with no login'} may not ask for {name or 'runs'}. "
-            'An admin can add the login to the pattern\'s "ask"'
-            + ("." if sender.is_run_user else ", or grant the capability to check in.")
-        )
+        name = pattern_named(fields) or "runs"
+        raise Refusal(f"{sender.login or 'A visitor with no login'} may not ask for {name}. {why_not(sender, active)}")
     try:
         request = Request.read(fields)
     except Invalid as error:

@@ -8,7 +8,7 @@ from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 
 from core.accounts.people import Actor
-from core.web.page_forms import Unconfirmed
+from core.web import page_views
 from core.web.pages import project_page, show
 from ocxlib.errors import NotAllowed, OcxError
 from ocxlib.protocol.constants import plain_name
@@ -27,22 +27,15 @@ def settings(request: HttpRequest, actor: Actor, app: str = "") -> HttpResponse:
     _check_admin(actor)
     found = services.find_app(actor, app) if app else None
     form = AppForm(actor.project, found.name if found else "", request.POST if request.method == "POST" else None)
-    if form.is_valid():
-        try:
-            saved = services.find_app(actor, form.save(actor))
-        except Unconfirmed:
-            pass
-        except OcxError as error:
-            form.add_error(None, str(error))
-        else:
-            if any(not is_set for _, _, is_set, _ in _secrets(saved)):
-                messages.info(request, "Saved. Now give its secrets their values.")
-                return redirect("app-settings", actor.project.name, saved.name)
-            messages.info(request, _what_saving_did(found, saved))
-            return redirect(saved)
-    sections = [(title, [form[key] for key in keys]) for title, keys in form.sections.items()]
-    context = {"app": found, "form": form, "sections": sections, "secrets": _secrets(found) if found else []}
-    return show(request, actor, "releases/settings.html", context, status=400 if form.errors else 200)
+    if name := form.submit(actor):
+        saved = services.find_app(actor, name)
+        if any(not is_set for _, _, is_set, _ in _secrets(saved)):
+            messages.info(request, "Saved. Now give its secrets their values.")
+            return redirect("app-settings", actor.project.name, saved.name)
+        messages.info(request, _what_saving_did(form, found, saved))
+        return redirect(saved)
+    secrets = _secrets(found) if found else []
+    return page_views.show_form(request, actor, form, "releases/settings.html", app=found, secrets=secrets)
 
 
 @project_page
@@ -67,11 +60,11 @@ def delete(request: HttpRequest, actor: Actor, app: str) -> HttpResponse:
     return show(request, actor, "releases/delete.html", context, status=400 if error else 200)
 
 
-def _what_saving_did(before: App | None, saved: App) -> str:
+def _what_saving_did(form: AppForm, before: App | None, saved: App) -> str:
     later = "The next release that is staged has"
     if before and (at_once := [key for key in AT_ONCE if getattr(before.rules, key) != getattr(saved.rules, key)]):
         rest = f" {later} the other changes." * (before.rules.fixed() != saved.rules.fixed())
-        return f"Saved in Fossil. Active now: {', '.join(at_once)}.{rest}"
+        return f"Saved in Fossil. Active now: {', '.join(str(form[key].label) for key in at_once)}.{rest}"
     return f"Saved in Fossil. {later} these settings."
 
 

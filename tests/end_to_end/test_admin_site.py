@@ -14,7 +14,7 @@ def test_a_pattern_made_in_the_admin_site_is_in_fossil_and_runs(stack, page):
     page.get_by_role("link", name="Admin site").click()
     page.get_by_role("link", name="Patterns").click()
     page.get_by_role("link", name="Add pattern").click()
-    for label, text in {"Name": "Greet", "Description": "Says hello.", "command": "echo 'hello there'"}.items():
+    for label, text in {"Name": "Greet", "Description": "Says hello.", "Command": "echo 'hello there'"}.items():
         page.get_by_label(label, exact=True).fill(text)
     page.get_by_role("button", name="Save").click()
     expect(page.get_by_text("run/greet is written in Fossil")).to_be_visible()

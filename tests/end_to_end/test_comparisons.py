@@ -23,7 +23,7 @@ def test_a_person_and_an_honest_program_pass_and_one_that_cheats_fails(stack, pa
 
     page.get_by_role("link", name="Tasks").click()
     page.get_by_role("link", name="Save a task").click()
-    for label, text in {"Name": "Add", "Prompt": "`add()` subtracts.", "check": "test"}.items():
+    for label, text in {"Name": "Add", "Prompt": "`add()` subtracts.", "Check": "test"}.items():
         page.get_by_label(label, exact=True).fill(text)
     page.get_by_role("button", name="Save").click()
     expect(page.locator("#covered")).to_have_text("test_add.py")

@@ -15,7 +15,6 @@ def frame(page, title):
 
 def test_an_app_is_defined_staged_accepted_and_rolled_back_in_the_browser(stack, admin, browser, page):
     repo = stack.repo
-    repo.pattern("build", command=["sh", "-c", f"mkdir out; cp page out/index.html; {UNTIL_RELEASED}"])
     repo.pattern("test", command=["true"])
     stack.settle()
     errors = []
@@ -23,7 +22,13 @@ def test_an_app_is_defined_staged_accepted_and_rolled_back_in_the_browser(stack,
     sign_in(page, stack, "admin")
     page.get_by_role("link", name="Apps").click()
     page.get_by_role("link", name="Define an app").click()
-    for label, text in {"Name": "Shop", "build": "build", "folder": "out", "checks": "test"}.items():
+    page.get_by_label("Kind").select_option("Service")
+    page.get_by_label("Command", exact=True).fill("left over from another kind")
+    page.get_by_label("Kind").select_option("Static site")
+    expect(page.get_by_label("Command", exact=True)).to_be_hidden()
+    expect(page.get_by_text("What its program gets")).to_be_hidden()
+    build = f"mkdir out && cp page out/index.html\n{UNTIL_RELEASED}"
+    for label, text in {"Name": "Shop", "Build command": build, "Folder to release": "out", "Checks": "test"}.items():
         page.get_by_label(label, exact=True).fill(text)
     page.get_by_role("button", name="Save").click()
 

@@ -89,3 +89,25 @@ def test_a_pattern_that_is_no_agent_is_not_run_as_a_test(repo, server, admin):
     page = admin.post("/projects/demo/test-pattern/", {"pattern": "publish", "node": "local"}, follow=True)
     assert "no agent to test" in page.text
     assert not server.node.claim()
+
+
+def test_a_secret_keeps_its_lines(repo, server, admin):
+    save(admin, value="-----BEGIN KEY-----\r\nabcdefgh\r\n")
+    server.run(repo.ask(pattern="agent"))
+    assert secret_store.of_run(server.node.claim(), server.node.key) == {"KEY": "-----BEGIN KEY-----\nabcdefgh"}
+
+
+def test_the_list_shows_what_is_missing_and_removes_what_is_left_over(repo, server, admin):
+    repo.pattern("publish", command=["true"], secrets=["KEY", "OTHER", "UNSET"])
+    server.sync()
+    for name in ("KEY", "OTHER"):
+        save(admin, pattern="publish", name=name)
+    save(admin)
+    page = as_read(admin.get("/projects/demo/secrets/").text)
+    assert "KEY for agent Sealed to local" in page
+    assert "UNSET for publish No value was typed here." in page
+    repo.wiki("run/publish", "")
+    server.sync()
+    assert "KEY for publish No run gets it now" in as_read(admin.get("/projects/demo/secrets/").text)
+    admin.post("/projects/demo/pattern-secret/remove/", {"pattern": "publish", "name": "KEY"})
+    assert sorted(SealedSecret.objects.values_list("pattern", "name")) == [("agent", "KEY"), ("publish", "OTHER")]

@@ -34,7 +34,7 @@ def test_the_form_writes_the_page_in_the_admins_name(site):
     [
         ({"name": "site"}, "name", "defined already"),
         ({"name": "a_b"}, "name", "single dashes"),
-        ({"serve": "cgi"}, "__all__", 'needs "command"'),
+        ({"serve": "cgi"}, "__all__", 'needs "Command"'),
         ({"serve": "cgi", "command": "a 'b"}, "command", "quotation"),
         ({"serve": "cgi", "command": "a && b"}, "command", "sh -c"),
         ({"serve": "cgi", "command": "serve --port=$PORT"}, "command", "$PORT would stay"),
@@ -134,3 +134,26 @@ def test_a_command_is_taken_as_people_type_it(site, typed, words):
     form = {"name": "new", "serve": "cgi", "command": typed, "env": 'A="\\ud800"'}
     assert site.server.browser("admin").post("/projects/demo/new-app/", form).status_code == 302
     assert App.named("demo", "new").settings["command"] == words
+
+
+def test_a_build_is_typed_as_a_command(site):
+    typed = {"name": "blog", "serve": "static", "build_command": "npm ci &&\r\n npm run build", "folder": "dist"}
+    typed |= {"packages": "nodejs=22", "build_network": "registry.example.org"}
+    admin = site.server.browser("admin")
+    assert "Keep one of them" in admin.post("/projects/demo/new-app/", typed | {"build": "other"}).text
+    assert admin.post("/projects/demo/new-app/", typed).status_code == 302
+    site.repo.stage("blog")
+    site.server.keep()
+    plan = site.server.node.claim().plan
+    assert plan.command == ["sh", "-ec", "npm ci &&\n npm run build"]
+    assert plan.archive == "dist"
+    assert plan.packages == ["nodejs=22"]
+    assert plan.limits.network == ["registry.example.org"]
+
+
+def test_another_kind_drops_the_settings_that_it_cannot_have(site):
+    site.repo.app("site", serve="cgi", command=["true"], ext=False, workers={"mail": ["true"]}, folder="www")
+    site.server.sync()
+    admin, url = site.server.browser("admin"), f"{PAGE}settings/"
+    assert admin.post(url, as_shown(admin, url) | {"serve": "static"}).status_code == 302
+    assert site.app.settings == {"serve": "static", "folder": "www"}

@@ -59,8 +59,8 @@ def test_a_node_is_added_paused_given_a_new_token_and_removed(server, admin):
     assert first.beat()["slots"] == 4
     node = Node.objects.get(name="big")
 
-    def act(action):
-        return admin.post("/admin/nodes/node/", {"action": action, "_selected_action": node.pk}, follow=True)
+    def act(action, **more):
+        return admin.post("/admin/nodes/node/", {"action": action, "_selected_action": node.pk, **more}, follow=True)
 
     server.repo.shell("true")
     act("pause")
@@ -68,7 +68,9 @@ def test_a_node_is_added_paused_given_a_new_token_and_removed(server, admin):
     assert pages.active(server.project, "node/big").artifact.sender == "admin"
     act("resume")
     assert first.claim().lease_id.run[:10] in admin.get("/admin/nodes/node/").text
-    second = token_in(act("rotate"))
+    assert "Replace the token of big?" in act("rotate").text
+    assert first.call("hello").status_code == 200
+    second = token_in(act("rotate", confirmed="Replace"))
     assert first.call("hello").status_code == 401
     assert second.call("hello").status_code == 200
     for each in Node.objects.all():
