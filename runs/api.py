@@ -28,12 +28,15 @@ class Runs(Resource):
     filters = {name: text(name) for name in ("pattern", "asker", "node")}
     filters |= {"state": one_of("state", State), "outcome": one_of("outcome", Outcome)}
     filters |= {"thread": an_id("thread"), "checkin": text("started__checkin", "istartswith"), **period("asked_at")}
-    filters |= {"job": text("job"), "cause": an_id("cause")}
+    filters |= {"job": text("job"), "cause": an_id("cause"), "branch": text("checkin_branch", "exact")}
 
     def rows(self, actor: Actor) -> QuerySet[Any]:
+        if "branch" in self.request.query_params:
+            actor.require("o")
         return Run.objects.visible_to(actor)
 
     def records(self, rows: list[Run], actor: Actor) -> list[RunRecord]:
+        Run.load_messages(rows)
         return [RunRecord.of(run, actor) for run in rows]
 
     def one(self, actor: Actor, typed: str) -> Run:

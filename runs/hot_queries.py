@@ -5,12 +5,12 @@ from datetime import datetime
 from django.db.models import Count, QuerySet
 
 from core.compiled_queries import change, rows
-from core.mirror.models import Artifact, Project
+from core.mirror.models import Artifact, Checkin, Project
 from ocxlib.protocol.constants import State
 from ocxlib.protocol.planner import ActivePattern
 from patterns.models import Pattern
 
-from .models import Lease, Queued, Run, Trial, Turn
+from .models import BRANCH_START, Lease, Queued, Run, Trial, Turn
 
 
 @rows
@@ -90,6 +90,12 @@ def _pattern(project: Project, name: str) -> QuerySet[Pattern]:
 
 def active_pattern(project: Project, name: str) -> ActivePattern | None:
     return next((found.rules for found in _pattern(project, name)), None)
+
+
+@rows
+def place_of(project: str, checkin: str) -> QuerySet[Checkin, tuple[str, int]]:
+    found = Checkin.objects.filter(artifact__project=project, artifact__hash=checkin)
+    return found.values_list(BRANCH_START, "artifact__position")
 
 
 @rows

@@ -1,13 +1,17 @@
 import json
 import shlex
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any, Self
 
 from django.db import models
+from django.db.models.functions import Coalesce, Left
 from django.urls import reverse
 from django.utils import timezone
+from django.utils.text import Truncator
 
 from core.accounts import audience
 from core.accounts.people import Actor
@@ -27,6 +31,25 @@ from ocxlib.protocol.toolchains import Build, Solution
 READING = "2Cjor"
 """Every capability that reads something."""
 Queued = tuple[str, Any, datetime, int]
+_MESSAGE_CHARACTERS = 100
+BRANCH_START = Left("branch", 300)
+"""Of a check-in. PostgreSQL indexes no long text."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A run's check-in, as people know it."""
+
+    branch: str
+    message: str
+
+    def __str__(self) -> str:
+        return f'{self.branch}, "{self.message}"'
+
+
+def headline(comment: str) -> str:
+    """The first line of a check-in's comment."""
+    return Truncator(comment.strip().partition("\n")[0].strip()).chars(_MESSAGE_CHARACTERS)
 
 
 class RunQuerySet(models.QuerySet["Run"]):
@@ -38,6 +61,16 @@ class RunQuerySet(models.QuerySet["Run"]):
     def without_jobs(self) -> Self:
         """A pipeline stands for its jobs."""
         return self.filter(job="")
+
+    def follow_checkins(self) -> None:
+        """Copies each one's branch again, after its check-in has arrived, was moved or was shunned."""
+        row = Checkin.objects.filter(
+            artifact__project=models.OuterRef("project"), artifact__hash=models.OuterRef("checkin")
+        )
+        self.update(
+            checkin_branch=Coalesce(row.values(cut=BRANCH_START), models.Value(""), output_field=models.TextField()),
+            checkin_position=Coalesce(row.values("artifact__position"), 0),
+        )
 
     def queue(self, projects: list[str], principal: str) -> "models.QuerySet[Run, Queued]":
         """One person's offered runs, the oldest first."""
@@ -66,6 +99,15 @@ class Run(Mirrored):
     cause = models.CharField(max_length=64, default="", help_text="The stage, check-in, post or run behind it, if any.")
     job = models.TextField(default="", db_default="", help_text="Its name, if `cause` is a pipeline.")
     shunned = models.BooleanField(default=False)
+
+    checkin = models.CharField(
+        max_length=64, default="", db_default="", help_text="That of its `started`, or one that it asked for by hash."
+    )
+    checkin_branch = models.TextField(default="", db_default="")
+    checkin_position = models.BigIntegerField(default=0, db_default=0, help_text="Orders a branch's check-ins.")
+    is_verdict = models.BooleanField(
+        default=False, db_default=False, help_text="It was a plain check, so its outcome is that of its check-in."
+    )
 
     plan = models.JSONField(null=True)
     refusal = models.TextField(default="")
@@ -96,6 +138,7 @@ class Run(Mirrored):
 
     objects = RunQuerySet.as_manager()
     _planned: tuple[object, Plan] | None = None
+    _message: str | None = None
 
     class Meta:
         indexes = [
@@ -114,6 +157,16 @@ class Run(Mirrored):
             models.Index(
                 fields=["project", "ended_at"], condition=models.Q(input_tokens__isnull=False), name="runs_measured"
             ),
+            models.Index(fields=["checkin", "position"], name="runs_of_checkin"),
+            models.Index(fields=["project", "checkin_branch", "position"], name="runs_of_branch"),
+            models.Index(
+                fields=["project", "pattern", "checkin_branch", "checkin_position", "position"],
+                condition=models.Q(is_verdict=True),
+                name="runs_verdicts",
+            ),
+            models.Index(
+                fields=["project", "outcome", "ended_at"], condition=models.Q(ended_at__isnull=False), name="runs_ended"
+            ),
         ]
 
     def get_absolute_url(self) -> str:
@@ -122,6 +175,26 @@ class Run(Mirrored):
     @staticmethod
     def key_of(project: str, run: str) -> str:
         return f"{project}/{run}"
+
+    @staticmethod
+    def load_messages(runs: Iterable["Run"]) -> None:
+        """For runs of one project, so that `source` takes one query for a list and not one for each row."""
+        if wanted := [run for run in runs if run.checkin_branch and run._message is None]:
+            names = {run.checkin for run in wanted}
+            rows = Checkin.objects.filter(artifact__project=wanted[0].project_id, artifact__hash__in=names)
+            comments = dict(rows.values_list("artifact__hash", Left("comment", 10 * _MESSAGE_CHARACTERS)))
+            for run in wanted:
+                run._message = headline(comments.get(run.checkin, ""))
+
+    @property
+    def source(self) -> Source | None:
+        """It is for those who may read the code."""
+        Run.load_messages([self])
+        return Source(self.checkin_branch, self._message or "") if self.checkin_branch else None
+
+    def source_for(self, actor: Actor) -> Source | None:
+        """A run could repeat it where others read."""
+        return self.source if actor.can("o") and not actor.run else None
 
     @property
     def topic(self) -> Topic:

@@ -1,5 +1,7 @@
 """Keep runs in step with the messages in Fossil. Live and in a rebuild, this is the only way they change."""
 
+import re
+from collections.abc import Collection
 from dataclasses import replace
 from itertools import count
 
@@ -12,7 +14,7 @@ from core.mirror.reader import Arrival, add_finding
 from ocxlib.errors import OcxError
 from ocxlib.protocol import job_planner, lifecycle, planner
 from ocxlib.protocol.apis import Tokens
-from ocxlib.protocol.constants import AGENT_PREFIX, NODE_PREFIX, SERVER, WAITING_PER_SENDER, Kind, State
+from ocxlib.protocol.constants import AGENT_PREFIX, NODE_PREFIX, SERVER, WAITING_PER_SENDER, Kind, Outcome, State
 from ocxlib.protocol.message_finder import Message, NearMiss
 from ocxlib.protocol.messages import ABOUT_RUN, AboutRun, Ended, Start, Started, Stop
 from ocxlib.protocol.pages import Pattern as PatternPage
@@ -20,7 +22,10 @@ from ocxlib.protocol.schemas import Invalid
 from patterns.models import Pattern
 
 from . import hot_queries, transitions
+from .checks import PLAIN_FIELDS
 from .models import Run
+
+_WHOLE_HASH = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
 
 
 def arrived(arrival: Arrival) -> None:
@@ -48,8 +53,14 @@ def page_changed(project: Project, key: str) -> None:
         _reconsidered(run).save(force_update=True)
 
 
+def retagged(project: Project, names: Collection[str]) -> None:
+    """A run is on its check-in's branch. So moving a check-in to `mistake` takes its failure along."""
+    Run.objects.filter(project=project, checkin__in=names).follow_checkins()
+
+
 def shunned(project: Project, artifact: Artifact) -> None:
     name = artifact.hash
+    retagged(project, [name])
     for run in Run.objects.filter(Q(hash=name) | Q(started_hash=name) | Q(ended_hash=name), project=project):
         if run.hash == name:
             run.shunned, run.request = True, {}
@@ -101,8 +112,23 @@ def _request(arrival: Arrival, message: Message) -> None:
         run.refusal = f"{run.asker} has {WAITING_PER_SENDER:,} waiting runs, which is the limit. Ask again later."
     else:
         _plan(run, active)
+    if isinstance(checkout := message.fields.get("checkout"), str) and _WHOLE_HASH.fullmatch(checkout):
+        _place(run, checkout, arrival)
     run.due = timezone.now()
     arrival.batch.add(run)
+
+
+def _place(run: Run, checkin: str, arrival: Arrival) -> None:
+    if checkin != run.checkin:
+        found = arrival.batch.remember(("place", checkin), lambda: hot_queries.place_of(run.project_id, checkin))
+        run.checkin, (run.checkin_branch, run.checkin_position) = checkin, next(iter(found), ("", 0))
+
+
+def _is_verdict(run: Run) -> bool:
+    """The refusal of a run that a check-in started counts, since its cause may be that check-in's pipeline file."""
+    is_plain = run.pattern and run.request.keys() <= PLAIN_FIELDS | {"tag"} and not run.author
+    was_tried = run.started or (run.checkin and run.sender.is_server)
+    return bool(is_plain and was_tried and run.outcome != Outcome.STOPPED)
 
 
 def _has_too_many(arrival: Arrival, asker: str) -> bool:
@@ -198,9 +224,11 @@ def _apply(run: Run, message: AboutRun, arrival: Arrival) -> None:
             run.node, run.started, run.started_hash, run.held = message.node or "", message.fields(), name, False
             run.person, run.for_person = message.person or "", bool(message.person)
             run.started_at = run.started_at or at
+            _place(run, message.checkin or run.checkin, arrival)
         case Ended():
             run.state, run.outcome, run.held = State.ENDED, message.outcome, False
             run.ended, run.ended_hash, run.ended_at = message.fields(), name, run.ended_at or at
+            run.is_verdict = _is_verdict(run)
             tokens = Tokens.in_usage(message.usage)
             for figure in Tokens.model_fields:
                 setattr(run, figure, getattr(tokens, figure, None))

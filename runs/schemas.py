@@ -12,6 +12,8 @@ from .models import Run
 
 
 class RunRecord(Record):
+    branch: str | None = about("Its check-in's. Null for a run, and without the capability o.")
+    message: str | None = about("How the check-in's comment begins, under the same condition.")
     id: str
     project: str
     pattern: str | None = about("Null for an admin's own command.")
@@ -33,10 +35,12 @@ class RunRecord(Record):
 
     @classmethod
     def of(cls, run: Run, reader: Actor | None = None) -> Self:
-        """Without a reader, its note is the one that was posted."""
-        ended = run.ended or {}
+        """Without a reader, its note is the one that was posted, and it has no branch."""
+        ended, source = run.ended or {}, run.source_for(reader) if reader else None
         note = run.note_for(reader) if reader else ended.get("note")
         return cls(
+            branch=source.branch if source else None,
+            message=source.message if source else None,
             id=run.hash,
             project=run.project_id,
             pattern=run.pattern or None,

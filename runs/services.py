@@ -17,7 +17,7 @@ from ocxlib.protocol.constants import BLOCK_BYTES, STOP_NOTE_CHARACTERS, State
 from ocxlib.protocol.messages import Request, Start, Stop
 from patterns.models import Pattern
 
-from . import branches
+from . import branches, refs
 from .models import Run
 
 
@@ -109,8 +109,40 @@ def create(
 
 
 def again(actor: Actor, run: Run, **more: Any) -> Run:
-    """Asks for the same once more, under the earlier request. `more` are fields that replace its own."""
-    return _written(actor, run.topic.reply(run.hash, actor.login, post_text.post(_repeated(actor, run, **more))))
+    """Asks for the same once more, on the same check-in. `more` are fields that replace its own."""
+    request = _repeated(actor, run, **_same_checkout(run) | more)
+    return _written(actor, run.topic.reply(run.hash, actor.login, post_text.post(request)))
+
+
+def again_on_newest(actor: Actor, run: Run) -> Run:
+    """The same, but on the newest check-in of its branch."""
+    actor.require("o")
+    _repeated(actor, run)  # a missing right is the first thing to say
+    if not (tip := _newer_checkin(run)):
+        raise OcxError("Its branch has no newer check-in. Press Run again.")
+    return again(actor, run, checkout=tip)
+
+
+def _is_pinnable(run: Run) -> bool:
+    """One that pushes to a named branch continues from that branch's tip, or it would fork it."""
+    return bool(run.checkin and run.plan and not (run.planned.has_credential and run.planned.limits.branch))
+
+
+def _same_checkout(run: Run) -> dict[str, str]:
+    """A tag that is still on the check-in stays, since the program is told of it and a pattern may require it."""
+    if not _is_pinnable(run) or run.planned.tag:
+        return {}
+    with run.project.open() as repository:
+        tag = refs.lookup(repository, run.checkin, run.planned.checkout or None).tag
+        return {"checkout": tag if tag and checkins.tip(repository, tag) == run.checkin else run.checkin}
+
+
+def _newer_checkin(run: Run) -> str:
+    if not (_is_pinnable(run) and run.checkin_branch) or run.planned.tag:
+        return ""
+    with run.project.open() as repository:
+        tip = next(iter(checkins.leaves(repository, run.checkin_branch)), "")
+    return "" if tip == run.checkin else tip
 
 
 def start(actor: Actor, run: Run) -> None:
@@ -136,7 +168,7 @@ def open_to(actor: Actor, run: Run) -> set[str]:
             _repeated(actor, run)
         except OcxError:
             return verbs
-        verbs.add("again")
+        verbs |= {"again", "again_on_newest"} if actor.can("o") and _newer_checkin(run) else {"again"}
     return verbs
 
 

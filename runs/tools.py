@@ -41,7 +41,7 @@ def create(
 ) -> RunRecord:
     """Ask for a run of a pattern. It returns at once: follow the run with `status` or `log`."""
     return RunRecord.of(
-        services.create(actor, pattern, prompt, checkout, thread, go_on, manual=manual, node=node, limits=limits)
+        services.create(actor, pattern, prompt, checkout, thread, go_on, manual=manual, node=node, limits=limits), actor
     )
 
 
@@ -53,14 +53,14 @@ def run(
     if Pattern.active(actor.project, plain_name(run)) and not lookup.hash_in(run):
         raise OcxError(f'"{run.strip()}" is a pattern. Ask for a run of it with `create`.')
     services.start(actor, services.find(actor, run))
-    return RunRecord.of(services.find(actor, run))
+    return RunRecord.of(services.find(actor, run), actor)
 
 
 @tool(writes=True)
 def stop(actor: Actor, run: RunId, note: Annotated[str, about("Why.")] = "") -> RunRecord:
     """Stop a run that waits or is running. A program has five seconds to end."""
     services.stop(actor, services.find(actor, run), note)
-    return RunRecord.of(services.find(actor, run))
+    return RunRecord.of(services.find(actor, run), actor)
 
 
 @tool()
@@ -116,7 +116,7 @@ def take(
         human_runs.take(actor, found := services.find(actor, run))
     else:
         found = human_runs.take_next(actor)
-    return Taken(run=RunRecord.of(found), prompt=found.prompt, deadline=found.deadline)
+    return Taken(run=RunRecord.of(found, actor), prompt=found.prompt, deadline=found.deadline)
 
 
 @tool(writes=True)
@@ -134,7 +134,7 @@ def hand_in(
     if give_up and (patch.strip() or checkin.strip()):
         raise OcxError('Give a change or "give_up", and not both.')
     human_runs.give_up(actor, found, note) if give_up else human_runs.hand_in(actor, found, note, patch, checkin, cost)
-    return RunRecord.of(found)
+    return RunRecord.of(found, actor)
 
 
 class Planned(Record):

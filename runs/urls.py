@@ -2,7 +2,7 @@ from django.urls import path
 
 from core.web import diffs
 
-from . import badges, human_run_views, log_views, services, usage_views, views
+from . import badges, checkin_views, human_run_views, log_views, services, usage_views, views
 
 _RUNS = "projects/<slug:project>/runs/"
 
@@ -19,9 +19,11 @@ urlpatterns = [
     path(_RUNS + "<slug:run>/start/", views.act, {"verb": services.start}, name="run-start"),
     path(_RUNS + "<slug:run>/stop/", views.act, {"verb": services.stop}, name="run-stop"),
     path(_RUNS + "<slug:run>/again/", views.act, {"verb": services.again}, name="run-again"),
+    path(_RUNS + "<slug:run>/newest/", views.act, {"verb": services.again_on_newest}, name="run-newest"),
     path(_RUNS + "<slug:run>/reply/", views.reply, name="run-reply"),
     path(_RUNS + "<slug:run>/take/", human_run_views.take, name="run-take"),
     path(_RUNS + "<slug:run>/work/", human_run_views.work, name="run-work"),
+    path("projects/<slug:project>/checkins/<slug:id>/", checkin_views.checkin, name="checkin"),
     path("projects/<slug:project>/usage/", usage_views.page, name="usage"),
     path("projects/<slug:project>/usage/cap/", usage_views.set_cap, name="usage-cap"),
     path("projects/<slug:project>/diff/", diffs.part, name="diff"),

@@ -1,12 +1,10 @@
 import io
 from collections.abc import Callable
-from datetime import timedelta
 from pathlib import PurePosixPath
 
 from django.contrib import messages
 from django.http import FileResponse, Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect
-from django.utils import timezone
 from django.views.decorators.http import require_POST
 
 from core.accounts.people import Actor
@@ -15,56 +13,39 @@ from core.tools import restricted_text
 from core.web.pages import is_poll, live, project_page, show, warning_of_failure
 from ocxlib.errors import OcxError, status_of
 from ocxlib.protocol import message_finder
-from ocxlib.protocol.constants import SERVER, Outcome, State
+from ocxlib.protocol.constants import State
 from patterns.models import Pattern
 
-from . import branches, human_runs, replies, services, step_list
+from . import branches, human_runs, replies, services, step_list, thread_part
 from .forms import STATUSES, FilterForm
 from .log_views import log_context
 from .models import Run
 
 _PAGE = 30
 _PANEL = 8
-_THREAD = 50
 
 
 @project_page
 def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
-    with_jobs = Run.objects.visible_to(actor).order_by("-position")
-    runs = with_jobs.without_jobs()
-    lately = timezone.now() - timedelta(days=1)
-    newest = list(runs.filter(state=State.ENDED, denied=False)[:100])
-    latest_of_pattern = {run.pattern or run.hash: run for run in reversed(newest) if run.outcome != Outcome.STOPPED}
-    failures = [
-        run
-        for run in newest
-        if run in latest_of_pattern.values() and run.outcome != Outcome.SUCCEEDED and (run.ended_at or lately) > lately
-    ]
+    runs = Run.objects.visible_to(actor).without_jobs()
     active = runs.filter(state__in=[State.WAITING, State.RUNNING], held=False)
-    held = with_jobs.filter(state=State.WAITING, held=True, stop="")
-    context = {
-        "needed": [
-            *human_runs.open_to(actor)[:_PANEL],
-            *held.exclude(sent_by=SERVER, request__has_key="manual")[:_PANEL],  # a change's page gives their go
-            *failures[:_PANEL],
-        ],
-        "may_start": actor.sender.role.develops,
-        "active": active.order_by("state", "position")[:_PANEL],
-        "active_count": active.count(),
-        "recent": newest[:_PANEL],
-    }
+    first = list(active.order_by("state", "position")[:_PANEL])
+    recent = list(runs.filter(state=State.ENDED, denied=False).order_by("-position")[:_PANEL])
+    Run.load_messages(first + recent)
+    context = {"active": first, "active_count": active.count(), "recent": recent}
     return live(request, actor, "runs/overview.html", "runs/_overview.html", context)
 
 
 @project_page
 def runs(request: HttpRequest, actor: Actor) -> HttpResponse:
     form = FilterForm(request.GET)
-    matching = form.narrow(Run.objects.visible_to(actor))
+    matching = form.runs_for(actor)
     before, after = form.cleaned_data.get("before"), form.cleaned_data.get("after")
     if after:
         rows = list(matching.filter(position__gt=after).order_by("position")[:_PAGE])[::-1]
     else:
         rows = list((matching.filter(position__lt=before) if before else matching).order_by("-position")[:_PAGE])
+    Run.load_messages(rows)
     context = {
         "form": form,
         "filtered": form.has_changed(),
@@ -81,7 +62,7 @@ def runs(request: HttpRequest, actor: Actor) -> HttpResponse:
 def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
     found = services.find(actor, run)
     readable = actor.can(found.topic.right)
-    entries, earlier = found.topic.last_entries(actor.project, _THREAD) if readable and not found.job else ([], 0)
+    entries, has_others = thread_part.entries(found) if readable and not found.job else ([], False)
     context = {
         "run": found,
         "verbs": services.open_to(actor, found),
@@ -93,7 +74,7 @@ def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
         "thread_readable": readable,
         "has_steps": bool(found.plan and found.planned.answer and found.planned.answer.steps),
         "thread": [(entry, message_finder.prose(entry.text)) for entry in entries],
-        "thread_is_cut": bool(earlier),
+        "thread_is_cut": has_others,
         "fossil_url": actor.project.url + found.topic.path(found.hash),
     }
     if context["shows_output"]:

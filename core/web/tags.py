@@ -75,7 +75,7 @@ def ago(when: datetime | None) -> SafeString:
     seconds = (timezone.now() - when).total_seconds()
     words = next((f"{seconds // size:.0f} {unit} ago" for size, unit in _UNITS if seconds >= size), "just now")
     return format_html(
-        '<time datetime="{}" title="{}">{}</time>', when.isoformat(), f"{when:%Y-%m-%d %H:%M:%S} UTC", words
+        '<time class="ago" datetime="{}" title="{}">{}</time>', when.isoformat(), f"{when:%Y-%m-%d %H:%M:%S} UTC", words
     )
 
 

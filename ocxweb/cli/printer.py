@@ -12,6 +12,7 @@ from ocxlib.tools.client import Json
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _IN_HEADINGS = ("id", "kind", "title", "pack", "status", "scope", "sender", "at", "verdict", "file", "line")
 _FLAGS = ("stale", "outdated", "resolved")
+_BEFORE_HASH, _MESSAGE_WIDTH = ("branch", "message"), 40
 _NOT_IN_TABLES = {"project", "thread", "url", "review_url", "checkin", "exit", "comparison", "task", "check_run"}
 _NOT_IN_TABLES |= {"current", "next"}  # an app's row has them in words, which end with these ids
 
@@ -82,7 +83,11 @@ def _table(rows: list[Json]) -> None:
     """A wide column goes last, where it can wrap."""
     names = [name for name in rows[0] if name not in _NOT_IN_TABLES and any(_cell(row[name]) for row in rows)]
     cells = {name: [name.upper(), *(_cell(row[name]) for row in rows)] for name in names}
+    if "message" in cells:
+        cells["message"] = [
+            each if len(each) <= _MESSAGE_WIDTH else f"{each[: _MESSAGE_WIDTH - 1]}…" for each in cells["message"]
+        ]
     widths = {name: max(map(len, column)) for name, column in cells.items()}
-    names.sort(key=lambda name: widths[name] > 30)
+    names.sort(key=lambda name: widths[name] > 30 and name not in _BEFORE_HASH)
     for line in zip(*(cells[name] for name in names), strict=True):
         echo("  ".join(cell.ljust(widths[name]) for name, cell in zip(names, line, strict=True)).rstrip())
