@@ -15,7 +15,7 @@ from ocxlib.protocol.constants import State
 from runs import services
 from runs.models import Run
 
-from . import answers, packs, search_engine
+from . import answers, packs, records, search_engine
 from .documents import CAPABILITIES, CLOSE, OPEN
 from .forms import PackForm
 
@@ -46,6 +46,7 @@ def search(request: HttpRequest, actor: Actor) -> HttpResponse:
         "query": query,
         "pack": pack,
         "results": results,
+        "records": [] if pack else records.search(actor, query),
         "patterns": answers.patterns_for(actor),
     }
     context["partly_searched"] = search_engine.partly_searched(actor) if query else []

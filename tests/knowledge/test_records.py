@@ -1,0 +1,44 @@
+"""A search by an id, or by a run's prompt."""
+
+import pytest
+
+from tests.support import block
+
+
+@pytest.fixture
+def found(repo, server):
+    repo.pattern("test", command=["true"])
+
+    def found(query, login="dev"):
+        server.sync()
+        records = server.api(login).call("search", query=query)["records"]
+        page = server.browser(login).get("/projects/demo/search/", {"q": query}).text
+        assert all(f'href="{each["url"]}"' in page for each in records)
+        return [(each["kind"], each["id"]) for each in records]
+
+    return found
+
+
+def test_an_id_is_found_however_it_is_pasted(repo, found):
+    run, post, checkin = repo.ask(pattern="test"), repo.post("Hello"), repo.commit({"a": "1"})
+    ticket, _ = repo.ticket(title="A fault")
+    for kind, name in (("run", run), ("post", post), ("check-in", checkin), ("ticket", ticket)):
+        for typed in (name, f" [{name[:10].upper()}] ", f"http://fossil.example/info/{name[:16]}"):
+            assert found(typed) == [(kind, name)]
+    assert found(ticket, "moderated") == [("ticket", ticket)]
+    repo.grant("moderated", "j")
+    assert [found(name, "moderated") for name in (run, post, checkin, ticket)] == [[]] * 4
+
+
+def test_a_prompt_is_found_by_those_who_may_read_it(repo, server, found):
+    public = repo.ask(pattern="test", prompt="Count the marmots in Zürich")
+    _, private = repo.ticket(title="A fault", icomment=block("run", pattern="test", prompt="Hide the marmot"))
+    assert found("marmot") == [("run", private), ("run", public)]
+    assert found('zurich "COUNT') == [("run", public)]
+    assert found("marmot badger") == []
+    repo.grant("member", "2")
+    assert found("marmot", "member") == [("run", public)]
+    repo.shun(public)
+    assert found("marmot") == [("run", private)]
+    server.lose_database()
+    assert found("marmot") == [("run", private)]
