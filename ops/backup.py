@@ -21,6 +21,7 @@ from ocxlib.fossil.repository import Repository
 from releases.host import app_data
 
 from .backup_restore import FORMAT, MANIFEST, TOKEN_FIELDS
+from .models import Preference
 
 _AS_THEY_ARE = (
     "secret-key",
@@ -29,6 +30,7 @@ _AS_THEY_ARE = (
     "apps/*/*/*secrets/[!.]*",
     "secrets/*/[!.]*",
     "keys/*/[!.]*",
+    "webhooks/[!.]*.json",
 )
 
 
@@ -74,6 +76,7 @@ def _fill(archive: zipfile.ZipFile) -> Iterator[str]:
         "projects": [{"name": each.name, "url": each.url} for each in attached.projects],
         "tokens": list(Token.objects.values(*TOKEN_FIELDS)),
         "nodes": dict(NodeStatus.objects.values_list("name", "digest")),
+        "preferences": dict(Preference.objects.values_list("login", "topics")),
     }
     archive.writestr(MANIFEST, json.dumps(manifest, indent=2, default=str))
 

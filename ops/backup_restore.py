@@ -18,7 +18,7 @@ from releases.host import app_data
 FORMAT = 1
 MANIFEST = "backup.json"
 TOKEN_FIELDS = ("digest", "login", "uid", "name", "read_only", "local", "memory_write", "project", "created", "expires")
-_KNOWN = re.compile(r"secret-key|(projects|releases|apps|secrets|keys)(/\w[\w.-]*)+", re.ASCII)
+_KNOWN = re.compile(r"secret-key|(projects|releases|apps|secrets|keys|webhooks)(/\w[\w.-]*)+", re.ASCII)
 _LEFTOVERS = ("lost+found", "fossil", "locks", "secret-key")
 """A file system, or another `ocx` command, leaves these in a folder that was never used."""
 _APP_DATA = re.compile(r"apps/[^/]+/[^/]+/data\.tar")
@@ -75,6 +75,8 @@ def _mirror(manifest: dict[str, Any], data: Path) -> None:
     from core.mirror.models import Project
     from nodes.models import NodeStatus
 
+    from .models import Preference
+
     if Project.objects.exists():
         raise OcxError("The database at DATABASE_URL is in use, and nothing was changed. Name an empty one.")
     restored = site.Site(variables=site.lasting_variables())
@@ -88,6 +90,8 @@ def _mirror(manifest: dict[str, Any], data: Path) -> None:
         NodeStatus.objects.bulk_create(
             NodeStatus(name=name, digest=digest) for name, digest in manifest["nodes"].items()
         )
+        chosen = manifest.get("preferences", {})
+        Preference.objects.bulk_create(Preference(login=login, topics=topics) for login, topics in chosen.items())
         for each in restored.projects:
             repository_setup.attach(each.path, [])
             with progress_bars(each.name, transient=True) as progress:

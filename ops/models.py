@@ -9,7 +9,7 @@ class Notification(models.Model):
 
     event = models.CharField(max_length=200, help_text="TYPE/PROJECT/HASH")
     channel = models.CharField(max_length=10)
-    to = models.CharField(max_length=254, default="")
+    to = models.CharField(max_length=254, default="", help_text="An address, or the id of a project's webhook.")
     content = models.JSONField()
     created = models.DateTimeField(default=timezone.now)
     due = models.DateTimeField(null=True, default=timezone.now, db_index=True, help_text="Empty once it is over.")
@@ -22,3 +22,27 @@ class Notification(models.Model):
 
     def __str__(self) -> str:
         return self.event
+
+
+class Preference(models.Model):
+    """What a person has chosen to be mailed about. It lives in the database and in backups."""
+
+    login = models.TextField(primary_key=True)
+    topics = models.JSONField(help_text="Whether they want it, by topic.")
+
+    def __str__(self) -> str:
+        return self.login
+
+
+class Dismissal(models.Model):
+    """An item that a person has taken off their Needs you. It lives in the database alone."""
+
+    project = models.CharField(max_length=50)
+    login = models.TextField()
+    key = models.CharField(max_length=32)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "login", "key"], name="one_dismissal")]
+
+    def __str__(self) -> str:
+        return self.key

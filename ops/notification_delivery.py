@@ -1,11 +1,13 @@
 """Deliver notifications, at least once. A webhook is signed as the Standard Webhooks specification says."""
 
+import asyncio
 import base64
 import hashlib
 import hmac
 import json
 import logging
 import time
+from contextlib import suppress
 from datetime import timedelta
 
 import httpx
@@ -20,9 +22,12 @@ from ocxlib.logs import about
 from ocxlib.protocol.strict_json import storable
 from ocxlib.tools.client import is_loopback
 
+from . import run_notifications, webhooks
 from .models import Notification
 
 _PAUSES = (5, 30, 120, 600, 1800, 7200, 21600, 57600)
+_CALL_SECONDS = 10
+_SILENT_PAUSE = timedelta(seconds=30)
 
 log = logging.getLogger(__name__)
 
@@ -56,35 +61,68 @@ def _id(notification: Notification) -> str:
 def _mail(notification: Notification) -> None:
     if not settings.EMAIL_HOST:
         raise OcxError("OCX_EMAIL_URL is no longer set.")
-    if reader := notification.content.get("reader"):  # a retry may come a day later
-        project, login, uid = reader
-        if why := people.why_gone(Project(name=project), login, uid):
+    content, log_end = notification.content, ""
+    if "reader" in content:  # a retry may come a day later
+        name, login, uid = content["reader"]
+        if why := people.why_gone(project := Project(name=name), login, uid):
             raise OcxError(why)
+        reader = people.actor(project, login)
+        if not reader.capabilities.issuperset(content.get("needs", ())):
+            raise OcxError(f"{login} may no longer read what it tells of.")
+        log_end = content.get("log_of") and run_notifications.end_of_log(content["log_of"], reader)
+    footer = content.get("footer") and f"-- \n{content['footer']}"
+    text = "\n\n".join(part.rstrip() for part in (content["text"], log_end, footer) if part) + "\n"
     headers = {"Auto-Submitted": "auto-generated", "Message-ID": f"<{_id(notification)}@ocx.invalid>"}
-    EmailMessage(
-        notification.content["subject"], notification.content["text"], to=[notification.to], headers=headers
-    ).send()
+    EmailMessage(content["subject"], text, to=[notification.to], headers=headers).send()
 
 
 def _call(notification: Notification) -> None:
-    url, now = settings.WEBHOOK_URL, str(int(time.time()))
-    if not url:
+    if notification.to:
+        webhook = webhooks.named(notification.event.split("/")[1], notification.to)
+        url, key, addresses = webhook.url, webhook.key, webhooks.checked_addresses(webhook.url)
+    elif settings.WEBHOOK_URL:
+        url, key, addresses = settings.WEBHOOK_URL, settings.WEBHOOK_KEY, []
+    else:
         raise OcxError("OCX_WEBHOOK_URL is no longer set.")
+    now = str(int(time.time()))
     body = json.dumps(notification.content | {"timestamp": notification.created.isoformat()}).encode()
-    signature = base64.b64encode(
-        hmac.digest(settings.WEBHOOK_KEY, f"{_id(notification)}.{now}.".encode() + body, "sha256")
-    )
+    signature = base64.b64encode(hmac.digest(key, f"{_id(notification)}.{now}.".encode() + body, "sha256"))
     headers = {
         "webhook-id": _id(notification),
         "webhook-timestamp": now,
         "webhook-signature": f"v1,{signature.decode()}",
+        "Content-Type": "application/json",
     }
-    headers["Content-Type"] = "application/json"
     try:
-        with httpx.stream(
-            "POST", url, content=body, headers=headers, timeout=10, trust_env=not is_loopback(url)
-        ) as got:
-            if not got.is_success:
-                raise OcxError(f"The receiver answered {got.status_code}.")
+        # httpx limits each read, so a receiver that answers a byte at a time could hold up everyone's calls.
+        status = asyncio.run(asyncio.wait_for(_post(httpx.URL(url), addresses, body, headers), _CALL_SECONDS))
+    except TimeoutError as error:
+        _put_off_others(notification)
+        raise OcxError(f"The receiver did not answer within {_CALL_SECONDS} s.") from error
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise OcxError(f"The receiver did not answer: {error}") from error
+    if not httpx.codes.is_success(status):
+        raise OcxError(f"The receiver answered {status}.")
+
+
+async def _post(url: httpx.URL, addresses: list[str], body: bytes, headers: dict[str, str]) -> int:
+    """With `addresses` it connects to one of those alone, and through no proxy. It never follows a redirect."""
+    uses_proxy = not (addresses or is_loopback(str(url)))
+    headers, named = headers | {"Host": url.netloc.decode()}, {"sni_hostname": url.raw_host.decode()}
+    async with httpx.AsyncClient(trust_env=uses_proxy, verify=httpx.create_ssl_context(), timeout=None) as client:
+
+        async def send(to: httpx.URL) -> int:
+            async with client.stream("POST", to, content=body, headers=headers, extensions=named) as answer:
+                return answer.status_code
+
+        *first, last = [url.copy_with(host=each) for each in addresses] or [url]
+        for each in first:
+            with suppress(httpx.ConnectError):
+                return await send(each)
+        return await send(last)
+
+
+def _put_off_others(notification: Notification) -> None:
+    """A silent receiver with a long queue must not keep the other receivers waiting."""
+    later = timezone.now() + _SILENT_PAUSE
+    Notification.objects.filter(channel=notification.channel, to=notification.to, due__lt=later).update(due=later)

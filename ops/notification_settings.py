@@ -6,7 +6,9 @@ from contextlib import suppress
 from urllib.parse import SplitResult, urlsplit
 
 from ocxlib.errors import OcxError
-from ocxlib.protocol.constants import Outcome
+from ocxlib.protocol.hosts import Host
+
+from . import topics
 
 PORTS = {"smtp": 25, "smtp+tls": 587, "smtps": 465}
 
@@ -16,10 +18,19 @@ def _typed(name: str) -> str:
 
 
 def outcomes() -> list[str]:
+    """Those that are mailed to a person who has not chosen."""
     named = _typed("OCX_EMAIL_OUTCOMES").lower().replace(",", " ").split()
-    if not set(named) <= set(Outcome):
-        raise OcxError(f"OCX_EMAIL_OUTCOMES may name only {', '.join(Outcome)}. Correct it, or unset it for all.")
-    return named or list(Outcome)
+    if not set(named) <= topics.OF_RUNS.keys():
+        raise OcxError(f"OCX_EMAIL_OUTCOMES may name only {', '.join(topics.OF_RUNS)}. Correct it, or unset it.")
+    return named or topics.DEFAULT_OF_RUNS
+
+
+def webhook_hosts() -> list[Host]:
+    """The private ones that a project's webhook may reach."""
+    try:
+        return [Host.read(each) for each in _typed("OCX_WEBHOOK_HOSTS").replace(",", " ").split()]
+    except ValueError as error:
+        raise OcxError(f"Each entry of OCX_WEBHOOK_HOSTS {error}. Correct it.") from error
 
 
 def mail() -> tuple[SplitResult, str]:

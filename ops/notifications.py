@@ -1,9 +1,9 @@
-"""Queue the notifications of a run's end, a release that waits, a mention in a change, and an app's failure."""
+"""Find the events that people and webhooks are told of: a run's end, a change, a release and an app's failure."""
 
 import hashlib
-from typing import Any
+from collections.abc import Collection
 
-from django.conf import settings
+from django.urls import reverse
 
 from changes.models import Change, Mention
 from core.accounts import audience, people
@@ -19,24 +19,34 @@ from releases import states
 from releases.models import App, Release
 from runs import rights
 from runs.models import Run
-from runs.schemas import RunRecord
 
-from .models import Notification
+from . import notification_queue as queue
+from . import run_notifications, topics
+from .notification_queue import Mail
+
+_OF_CHANGES = (Kind.PROPOSE, Kind.REVIEW, Kind.REPLY)
 
 
 def arrived(arrival: Arrival) -> None:
     """It runs after the other apps have read the message. A rebuild tells no one again."""
-    found, project = arrival.found, arrival.project
-    if not (settings.EMAIL_HOST or settings.WEBHOOK_URL) or not isinstance(found, Message):
+    found, project, artifact = arrival.found, arrival.project, arrival.artifact
+    if not isinstance(found, Message) or found.kind not in (*_OF_CHANGES, Kind.ENDED, Kind.STAGED):
         return
-    if found.kind in (Kind.PROPOSE, Kind.REVIEW, Kind.REPLY):
-        mentioned(project, arrival.artifact)
-    if found.kind not in (Kind.ENDED, Kind.STAGED) or not arrival.artifact.own or not outbox.wrote(arrival.artifact):
-        return
-    releases = list(Release.objects.filter(project=project, hash=arrival.artifact.hash))
-    runs = Run.objects.filter(project=project, ended_hash=arrival.artifact.hash, denied=False, shunned=False, job="")
-    if run := runs.filter(pk=Run.key_of(project.name, str(found.fields.get("run")))).first():
-        _run_ended(run)
+    if found.kind in _OF_CHANGES:
+        _said(project, artifact, is_proposal=found.kind == Kind.PROPOSE)
+    elif artifact.own and queue.has_receivers(project) and outbox.wrote(artifact):
+        _reported(project, artifact, str(found.fields.get("run")))
+
+
+def mentioned(project: Project, artifact: Artifact) -> None:
+    _said(project, artifact, is_proposal=False)
+
+
+def _reported(project: Project, artifact: Artifact, name: str) -> None:
+    releases = list(Release.objects.filter(project=project, hash=artifact.hash))
+    runs = Run.objects.filter(project=project, ended_hash=artifact.hash, denied=False, shunned=False, job="")
+    if run := runs.filter(pk=Run.key_of(project.name, name)).first():
+        run_notifications.ended(run)
         # A release may rely on a check that was asked for before it.
         of_checkin = Release.objects.filter(project=project, checkin=(run.started or {}).get("checkin", ""))
         releases = [release for release in of_checkin if run.hash in release.checks]
@@ -46,41 +56,72 @@ def arrived(arrival: Arrival) -> None:
             _release_waits(release, app)
 
 
-def mentioned(project: Project, artifact: Artifact) -> None:
-    """Tells those whom a post about a change names with @, if they may read that change."""
-    if not (settings.EMAIL_HOST or settings.WEBHOOK_URL) or authority.judged_before(project, artifact):
+def _said(project: Project, artifact: Artifact, *, is_proposal: bool) -> None:
+    """Tells those whom a post about a change names with @, and asks for a new change's review."""
+    if not queue.has_receivers(project):
         return
-    if not (mentions := list(Mention.objects.filter(project=project, hash=artifact.hash).select_related("change"))):
+    if not outbox.wrote(artifact) if artifact.own else authority.judged_before(project, artifact):
         return
-    change, typed = mentions[0].change, {each.login for each in mentions}
-    named = (each for each in _people(project) if each.login.casefold() in typed and each.login != artifact.sender)
-    if logins := [each.login for each in named if Change.objects.visible_to(each).filter(pk=change.pk).exists()]:
-        data = {"id": artifact.hash, "project": project.name, "branch": change.branch, "sender": artifact.sender}
-        data |= {"url": public_url() + change.get_absolute_url()}
-        text = f"{artifact.sender} mentioned you in the change on {change.branch}: {change.title}"
-        subject = f"{artifact.sender} mentioned you: {change.title}"
-        _enqueue("change.mentioned", project, {**data, "logins": logins}, subject, dict.fromkeys(logins, text))
+    mentions = list(Mention.objects.filter(project=project, hash=artifact.hash).select_related("change"))
+    proposed = Change.objects.filter(pk=Run.key_of(project.name, artifact.hash)).first() if is_proposal else None
+    if not (change := mentions[0].change if mentions else proposed):
+        return
+    others = (each for each in _people(project) if each.login != artifact.sender)
+    readers = [each for each in others if Change.objects.visible_to(each).filter(pk=change.pk).exists()]
+    named = [each for each in readers if each.login.casefold() in {mention.login for mention in mentions}]
+    if named:
+        words = f"{artifact.sender} mentioned you"
+        _tell_of(change, artifact, "change.mentioned", topics.MENTION, named, words)
+    if proposed:
+        reviewers = _reviewers(proposed, readers, named)
+        words = f"{proposed.author} asks for your review"
+        # One mail is enough for a post.
+        told = [each for each in named if topics.MENTION in queue.topics_of(each.login)]
+        _tell_of(change, artifact, "change.proposed", topics.REVIEW, reviewers, words, but=told)
 
 
-def _run_ended(run: Run) -> None:
-    record = RunRecord.of(run)
-    subject = f"{run.title}: {run.outcome}"
-    note = (run.ended if run.is_sealed else run.whole_ended).get("note", "")
-    text = f"Run {run.hash[:10]} of {run.title}, which you asked for, has ended: {run.outcome}.\n{note}"
-    is_mailed = run.outcome in settings.EMAIL_OUTCOMES and not run.is_superseded
-    readers = [run.principal] if is_mailed and rights.has_its_person(run) else []
-    # The webhook's receiver has no account, so it is told no more than the forum's readers may be.
-    if "withheld" in run.ended or not audience.may_copy(run.project, needs=run.tool_needs | {run.topic.right}, to="2"):
-        record.note = None
-    _enqueue("run.ended", run.project, record.model_dump(mode="json"), subject, dict.fromkeys(readers, text))
+def _reviewers(change: Change, readers: list[Actor], named: list[Actor]) -> list[Actor]:
+    """The person for whom its agent works, or else the developers whom it names, or else every developer."""
+    run = Run.objects.filter(pk=Run.key_of(change.project_id, change.run)).first() if change.is_by_agent else None
+    if run and rights.has_its_person(run):
+        return [each for each in readers if each.login == run.principal]
+    developers = [each for each in readers if each.sender.role.develops and each.login != change.author]
+    return [each for each in developers if each in named] or developers
+
+
+def _tell_of(
+    change: Change, post: Artifact, kind: str, topic: str, readers: list[Actor], words: str, but: Collection[Actor] = ()
+) -> None:
+    needs = {"o", change.topic.right}
+    is_open = audience.may_copy(change.project, needs=needs, to="2")
+    path = change.get_absolute_url() if is_open else reverse("change-by-id", args=[change.project_id, change.hash])
+    data = {"id": post.hash, "project": change.project_id, "branch": change.branch if is_open else None}
+    data |= {"sender": post.sender, "url": public_url() + path}
+    subject, text = (
+        f"{words}: {change.branch}, {change.title}",
+        f"{words} in the change on {change.branch}: {change.title}",
+    )
+    mails = [Mail(each, subject, text, needs) for each in readers if each not in but]
+    queue.add(change.project, kind, [topic], {**data, "logins": [each.login for each in readers]}, mails)
 
 
 def _release_waits(release: Release, app: App) -> None:
-    data = {"id": release.hash, "project": release.project_id, "app": app.name, "checkin": release.checkin}
-    data |= {"branch": release.branch, "asker": release.asker, "url": public_url() + release.get_absolute_url()}
-    text = "No check holds it back, and you may accept it."
-    texts = {each.login: f"{app.name} has a new release: {release.name_for(each)}. {text}" for each in _accepters(app)}
-    _enqueue("release.waiting", app.project, data, f"{app.name}: a release waits for you", texts)
+    is_open = audience.may_copy(app.project, needs="o", to="2")
+    data = {"branch": release.branch if is_open else None, "message": release.message if is_open else None}
+    data |= {"id": release.hash, "project": release.project_id, "app": app.name, "checkin": release.checkin}
+    data |= {"asker": release.asker, "url": public_url() + release.get_absolute_url()}
+    mails = []
+    for reader in _accepters(app):
+        name = release.name_for(reader) if reader.can("o") else release.hash[:10]
+        text = f"{app.name} has a new release: {name}. No check holds it back, and you may accept it."
+        mails.append(Mail(reader, f"{app.name}: a release waits for you: {name}", text, reader.capabilities & {"o"}))
+    queue.add(
+        app.project,
+        "release.waiting",
+        [topics.RELEASE],
+        data,
+        mails,
+    )
 
 
 def app_fails(app: App, problem: str, began: float, **_: object) -> None:
@@ -88,8 +129,8 @@ def app_fails(app: App, problem: str, began: float, **_: object) -> None:
     data = {"id": name, "project": app.project_id, "app": app.name, "problem": problem}
     data["url"] = public_url() + app.get_absolute_url()
     text = f"{app.name} is served, but is not healthy. {problem}\nIts page has its log, and can roll it back."
-    texts = {each.login: text for each in _accepters(app)}
-    _enqueue("app.unhealthy", app.project, data, f"{app.name} is not healthy", texts)
+    mails = [Mail(each, f"{app.name} is not healthy", text) for each in _accepters(app)]
+    queue.add(app.project, "app.unhealthy", [topics.OUTAGE], data, mails)
 
 
 def _accepters(app: App) -> list[Actor]:
@@ -100,23 +141,3 @@ def _people(project: Project) -> list[Actor]:
     with project.open() as repository:
         logins = [user.login for user in users.everyone(repository) if user.enabled and not user.own]
     return [people.actor(project, login) for login in logins]
-
-
-def _enqueue(kind: str, project: Project, data: dict[str, Any], subject: str, texts: dict[str, str]) -> None:
-    """`texts` are by the login of each reader."""
-    event, notifications = f"{kind}/{project.name}/{data['id']}", []
-    if settings.WEBHOOK_URL:
-        notifications.append(
-            Notification(event=event, channel=Notification.WEBHOOK, content={"type": kind, "data": data})
-        )
-    mail: dict[str, Any] = {"subject": " ".join(f"[{project.name}] {subject}".split())}
-    with project.open() as repository, people.open_home() as home:
-        for login, text in texts.items() if settings.EMAIL_HOST else ():
-            to = users.address(repository, login) or (users.address(home, login) if people.current(login) else "")
-            if to and (reader := users.find(repository, login)):
-                content = mail | {
-                    "text": f"{text.strip()}\n\n{data['url']}\n",
-                    "reader": [project.name, login, reader.uid],
-                }
-                notifications.append(Notification(event=event, channel=Notification.MAIL, to=to, content=content))
-    Notification.objects.bulk_create(notifications, ignore_conflicts=True)

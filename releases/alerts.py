@@ -4,6 +4,7 @@ What is known of outages is kept on the disk, so that a restart of OCX does not 
 """
 
 import time
+from pathlib import Path
 
 from django.dispatch import Signal
 from pydantic import BaseModel
@@ -32,9 +33,19 @@ outage_began = Signal()
 """With the `app`, its `problem`, and when that `began`. After a crash it may be sent again, with the same time."""
 
 
+def _path() -> Path:
+    return paths.inside("apps") / "outages.json"
+
+
+def began(app: App) -> float | None:
+    """When its present outage did, once that has been noticed."""
+    outage = (stored.read(dict[str, Outage], _path()) or {}).get(f"{app.project_id}/{app.name}")
+    return outage.began if outage else None
+
+
 def check() -> None:
     """The controller calls this every few seconds."""
-    path, now = paths.inside("apps") / "outages.json", time.time()
+    path, now = _path(), time.time()
     before = stored.read(dict[str, Outage], path) or {}
     outages = {key: each for key, each in before.items() if now - each.last_seen < CALM_SECONDS}
     for project in Project.all_ready():

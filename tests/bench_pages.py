@@ -4,8 +4,9 @@ from urllib.parse import urlencode, urlsplit
 
 from tests.bench_history import LONG_TITLE
 
-_PAGES = ("", "runs/", "patterns/", "nodes/", "apps/", "tasks/", "knowledge/", "memory/", "tools/")
+_PAGES = ("", "runs/", "patterns/", "nodes/", "apps/", "tasks/", "knowledge/", "memory/", "tools/", "needs-you/")
 _RUN_FILTERS = ("status=failed", "status=running", "status=lost", "pattern=test", "asker=dev", "node=local")
+_RUN_FILTERS += ("branch=trunk",)
 _API_FILTERS = (
     *("runs/?state=waiting", "runs/?outcome=failed", "runs/?pattern=test", "runs/?asker=dev"),
     *("artifacts/?kind=wiki", "posts/?sender=dev2", "checkins/?branch=trunk", "tickets/?status=open"),

@@ -3,7 +3,7 @@
 from django import template
 from django.utils.safestring import SafeString
 
-from changes import progress, unreviewed
+from changes import unreviewed
 from changes.checks import Check
 from changes.models import Change
 from core.accounts.people import Actor
@@ -14,7 +14,6 @@ from ocxlib.fossil import checkins
 from releases.models import Release
 
 register = template.Library()
-register.simple_tag(progress.needing, name="needed_changes")
 
 _CHECKS = {"needs_go": ("paused",), "missing": ("not run", "offline")}
 

@@ -1,27 +1,14 @@
-"""How pages show releases. The overview reaches this by name, since `runs` may not import `releases`."""
+"""How pages show releases. A run's page reaches this by name, since `runs` may not import `releases`."""
 
 from django import template
 from django.utils.html import format_html
 
 from core.accounts.people import Actor
 from ocxlib.protocol.constants import INSTALLED
-from releases import review, runtime, services
+from releases import services
 from releases.models import App, Release, reads_checkins
 
 register = template.Library()
-
-
-@register.simple_tag
-def waiting_releases(actor: Actor) -> list[tuple[Release, str]]:
-    return list(review.waiting(services.visible_apps(actor)).values())
-
-
-@register.simple_tag
-def failing_apps(actor: Actor) -> list[tuple[App, str]]:
-    problems = runtime.problems(actor.project)
-    return (
-        [(app, problems[app.name]) for app in services.visible_apps(actor) if app.name in problems] if problems else []
-    )
 
 
 @register.simple_tag(takes_context=True)

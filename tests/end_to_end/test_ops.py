@@ -88,6 +88,7 @@ def _shared(tmp_path_factory):
         holds.callback(smtp.stop)
         env = {"OCX_EMAIL_URL": f"smtp://127.0.0.1:{smtp.port}", "OCX_EMAIL_FROM": "ocx@example.org"}
         env |= {"OCX_WEBHOOK_URL": f"http://127.0.0.1:{hook.server_port}/hook", "OCX_EXTROOT": str(served / "ext")}
+        env["OCX_WEBHOOK_HOSTS"] = f"127.0.0.1:{hook.server_port}"
         env["OCX_WEBHOOK_SECRET"] = f"whsec_{base64.b64encode(KEY).decode()}"
         stack = holds.enter_context(Stack(tmp_path_factory.mktemp("stack"), repo, **env))
         stack.fossil_url, stack.hook, stack.mail = f"http://127.0.0.1:{port}/code", hook, smtp.handler
@@ -147,7 +148,7 @@ def test_a_silent_webhook_holds_up_neither_the_sweep_nor_the_mail(stack):
     def mails_about(run):
         return [mail for _, mail in stack.mail if run.encode() in mail.get_payload(decode=True)]
 
-    stack.repo.pattern("quick", command=["true"], checkout=False)
+    stack.repo.pattern("quick", command=["false"], checkout=False)
     stack.hook.answers.clear()
     try:
         run = stack.repo.ask(pattern="quick")
@@ -178,9 +179,10 @@ def test_a_release_is_told_of_once_when_its_checks_have_passed(stack, admin):
         releases[name] = admin.stage(name, {"index.html": name})
     wait_for(lambda: events(stack, "release.waiting", releases["true"]))
     waiting = wait_for(
-        lambda: [(to, mail["Subject"]) for to, mail in stack.mail if "] true: a release" in mail["Subject"]]
+        lambda: [(to, " ".join(mail["Subject"].split())) for to, mail in stack.mail if "] true: a" in mail["Subject"]]
     )
-    assert waiting == [(["admin@example.org"], "[demo] true: a release waits for you")]
+    named = f'trunk, "A change", by dev ({releases["true"][:10]})'
+    assert waiting == [(["admin@example.org"], f"[demo] true: a release waits for you: {named}")]
     stack.settle()
     assert stack.query("SELECT count(*) FROM care_notice WHERE event LIKE ?", f"%{releases['false']}") == [(0,)]
     with closing(sqlite3.connect(stack.data / "ocx.sqlite3", timeout=30)) as db, db:
@@ -218,6 +220,8 @@ def test_a_backup_under_load_restores_and_serves_the_same_release(stack, admin, 
     release = admin.ship("ledger", {"app": LEDGER}, modes={"app": "x"})
     admin.stage("ledger", {"app": LEDGER.replace("none", "ntwo")}, modes={"app": "x"})
     token, node = stack.ocx("token", "dev").stdout.strip(), stack.ocx("node", "add", "far").stdout.strip()
+    admin.post("/settings/notifications/", topics="stopped")
+    admin.post("/projects/demo/webhooks/", url=f"http://127.0.0.1:{stack.hook.server_port}/own", topics="lost")
     with ThreadPoolExecutor() as threads:
         backup = threads.submit(stack.ocx, "backup", file)
         while not backup.done():
@@ -239,6 +243,8 @@ def test_a_backup_under_load_restores_and_serves_the_same_release(stack, admin, 
         done = restored.ocx("restore", file)
         assert done.returncode == 0, done.stderr
         assert "serve the restored copy itself" in done.stdout, done.stderr
+        assert b"/own" in (restored.data / "webhooks/demo.json").read_bytes()
+        assert restored.query("SELECT login, topics ->> 'stopped' FROM care_preference") == [("admin", 1)]
         data = restored.data / "apps/demo/ledger/data"
         with closing(sqlite3.connect(f"file:{data}/ledger?immutable=1", uri=True)) as db:
             assert db.execute("PRAGMA integrity_check").fetchone() == ("ok",)

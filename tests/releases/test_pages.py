@@ -109,7 +109,8 @@ def test_a_reader_sees_what_fossil_would_show(site):
         assert outsider.get(PAGE + path).status_code == 404
     assert "site" not in outsider.get("/projects/demo/apps/").text.split("<main")[1].split("An app is")[0]
     assert release[:10] not in outsider.get("/").text
-    assert release[:10] in site.server.browser("dev").get("/").text
+    assert release[:10] in site.server.browser("dev").get("/projects/demo/apps/").text
+    assert release[:10] in site.server.browser("admin").get("/").text
     member = site.server.browser("member")
     assert ">Stage<" not in member.get(PAGE).text
     assert member.post(f"{PAGE}stage/").status_code == 403

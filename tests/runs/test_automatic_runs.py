@@ -191,7 +191,7 @@ def test_a_newer_check_in_stops_only_what_its_branch_started(repo, server, setti
     assert middle[:10] in note
     server.node.finish(lease_id, outcome="stopped", note=note)
     assert not Notification.objects.exists()
-    assert server.browser("dev").get("/").context["needed"] == []
+    assert 'id="needed-' not in server.browser("dev").get("/").text
     assert ">no run<" in client.get(badges.url("demo", "test") + "&branch=fix").text
     assert "sym-test-stopped" not in checkins.tags(repo.repository, old)
     before = mirror()

@@ -128,7 +128,7 @@ def test_the_overview_shows_what_needs_a_person(repo, server):
     failed = repo.ask(pattern="test")
     server.carry_out(outcome="failed")
     manual = repo.shell("true", manual=True)
-    assert needed() == [manual[:10], failed[:10]]
+    assert needed() == [failed[:10], manual[:10]]
     repo.ask(pattern="test")
     server.carry_out()
     assert needed() == [manual[:10]]
