@@ -1,5 +1,6 @@
 """The server's three Python services."""
 
+import asyncio
 import os
 import signal
 import sys
@@ -8,6 +9,7 @@ from collections.abc import Callable
 import click
 from django.db import connections
 from gunicorn.app.wsgiapp import WSGIApplication
+from gunicorn.workers.gasgi import ASGIWorker
 
 from core.celery import app
 from core.cli import set_up_django
@@ -15,22 +17,45 @@ from core.mirror.worker import Worker
 from ocxlib import broker, paths
 
 from . import mirror_handlers, tasks  # noqa: F401 (before the fork, so that the three share them)
-from .proxy.dashboard import THREADS
 from .supervisor import forks
+
+
+class _WebWorker(ASGIWorker):  # type: ignore[misc]
+    """gunicorn's own would wait for streams that never end, and notice a signal only after a second."""
+
+    def handle_quit_signal(self) -> None:
+        os._exit(0)
+
+    def handle_exit_signal(self) -> None:
+        from .asgi import threads
+
+        async def finish() -> None:
+            while threads.unfinished:
+                await asyncio.sleep(0.02)
+            self.handle_quit_signal()
+
+        super().handle_exit_signal()
+        self._finishing = self.loop.create_task(finish())
+
+    def notify(self) -> None:
+        super().notify()
+        for listener in self.sockets:  # asyncio cuts the backlog to 100, and tabs come back all at once
+            listener.listen(self.cfg.backlog)
 
 
 def _web() -> None:
     """Run only the dashboard and the APIs, on a socket that the proxy reaches."""
-    # One process, because rate limits are counted in it. A thread is made only when all the others are busy.
-    options = [f"--bind=unix:{paths.socket('web')}", "--umask=63", "--workers=1", "--worker-class=gthread"]
-    options += [f"--threads={THREADS}", "--graceful-timeout=3", "--keep-alive=30", "--no-control-socket"]
+    # One process, because rate limits are counted in it.
+    options = [f"--bind=unix:{paths.socket('web')}", "--umask=63", "--workers=1", "--asgi-lifespan=off"]
+    options += ["--timeout=120", "--graceful-timeout=3", "--keep-alive=30", "--no-control-socket"]
     # The proxy has limited the size of the head already.
     options += ["--log-level=warning", "--limit-request-line=0", "--limit-request-field_size=0"]
     # A client that claims TLS falsely harms only itself.
     options += ["--forwarded-allow-ips=*", "--forwarder-headers="]
     connections.close_all()
-    sys.argv = ["gunicorn", "ocxweb.wsgi", *options]
+    sys.argv = ["gunicorn", "ocxweb.asgi", *options]
     gunicorn = WSGIApplication()
+    gunicorn.cfg.set("worker_class", _WebWorker)
     gunicorn.cfg.set("post_fork", lambda master, _: forks.die_with(master.pid))  # or it would outlive it
     gunicorn.run()
 

@@ -19,7 +19,7 @@ from core.accounts.people import Actor
 from core.web.pages import project_page, show
 from ocxlib.protocol import job_script, pipeline_file
 from ocxlib.protocol.strict_json import storable
-from runs import log_html, logs
+from runs import log_html, log_lines, logs
 from runs import services as runs
 
 _BLOCK = 1 << 16
@@ -39,7 +39,8 @@ def step_log(request: HttpRequest, actor: Actor, run: str, number: int) -> HttpR
     with logs.open_log(found) as log:
         section = next((each for each in job_script.sections(log, len(job.steps)) if each.step == number), None)
         part = section and log_html.read(log, section.start, log_html.Style(), section.end)
-    return show(request, actor, "pipelines/_step_log.html", {"part": part})
+        first_line = section and log_lines.line_at(log, section.start)
+    return show(request, actor, "pipelines/_step_log.html", {"part": part, "first_line": first_line})
 
 
 @project_page

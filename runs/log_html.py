@@ -2,8 +2,8 @@
 
 import re
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import BinaryIO, Self
+from functools import lru_cache, reduce
+from typing import BinaryIO
 
 from django.utils.html import escape
 from django.utils.safestring import SafeString, mark_safe
@@ -13,6 +13,7 @@ from ocxlib.protocol import terminal
 
 _WINDOW_BYTES = 64 << 10
 _LINE_BYTES = 8 << 10
+_COLOUR = re.compile(rb"\x1b\[([0-9;]{0,64})m")
 
 
 @dataclass(frozen=True)
@@ -22,11 +23,6 @@ class Style:
 
     def __str__(self) -> str:
         return " ".join([f"c{self.colour}"] * (self.colour is not None) + ["bold"] * self.bold)
-
-    @classmethod
-    def read(cls, text: str) -> Self:
-        colour = re.match(r"c([0-7])", text)
-        return cls(int(colour[1]) if colour else None, "bold" in text)
 
     def after(self, parameters: str) -> "Style":
         style, codes = self, (min(int(code or 0), 255) for code in parameters.split(";"))
@@ -48,38 +44,29 @@ class Style:
 
 
 @dataclass(frozen=True)
-class Part:
-    """What has been printed since an offset."""
-
+class Tail:
     skipped: int
     lines: SafeString
-    unfinished: SafeString
-    """The last line so far. It is sent again, until it ends."""
-    offset: int
-    style: Style
-    size: int
 
 
-def read(log: BinaryIO, offset: int, style: Style, end: int | None = None) -> Part:
-    size = log.seek(0, 2) if end is None else end
-    offset = min(offset, size)
-    start = log.seek(max(offset, size - _WINDOW_BYTES))
-    data = log.read(size - start)
-    if start > offset:
-        cut = data.find(b"\n", 0, _LINE_BYTES) + 1
-        start, data, style = start + cut, data[cut:], Style()
-    whole = data.rfind(b"\n") + 1
-    if len(data) - whole > _LINE_BYTES:
-        whole = len(data)
-    lines, style = _html(data[:whole], style)
-    return Part(start - offset, lines, _html(data[whole:], style)[0], start + whole, style, size)
+def read(log: BinaryIO, offset: int, style: Style, end: int | None = None) -> Tail:
+    """The last of what lies between two offsets."""
+    end = log.seek(0, 2) if end is None else end
+    start = log.seek(max(offset, end - _WINDOW_BYTES))
+    data = log.read(end - start)
+    cut = data.find(b"\n", 0, _LINE_BYTES) + 1 if start > offset else 0
+    return Tail(start + cut - offset, html(data[cut:], style)[0])
 
 
 _after = lru_cache(256)(Style.after)
 
 
-@lru_cache(8)  # those who watch a fast log all get the same end of it
-def _html(data: bytes, style: Style) -> tuple[SafeString, Style]:
+def style_after(data: bytes) -> Style:
+    return reduce(_after, map(bytes.decode, _COLOUR.findall(data)), Style())
+
+
+def html(data: bytes, style: Style) -> tuple[SafeString, Style]:
+    """With the style at its end."""
     pieces, style = terminal.replay(data.decode(errors="replace"), style, _after)
-    html = (f'<span class="{each}">{escape(text)}</span>' if str(each) else escape(text) for text, each in pieces)
-    return mark_safe("".join(html)), style
+    spans = (f'<span class="{each}">{escape(text)}</span>' if str(each) else escape(text) for text, each in pieces)
+    return mark_safe("".join(spans)), style

@@ -190,7 +190,9 @@ def _watched(table, site):
         unwatched += _anothers_times(site, _SPELL_SECONDS)
         with bench_watchers.watching(site.stack.port, people) as seen:
             watched += _anothers_times(site, _SPELL_SECONDS)
-        gaps += seen
+        for tab in range(_WATCHERS):
+            updates = [each.at for each in seen if each.tab == tab and each.name == "log"]
+            gaps += [later - earlier for earlier, later in itertools.pairwise(updates)]
     labels = ("another's post to start", "another's overview", "another's list of runs", "another's /api/v1/runs/")
     for column, label in enumerate(labels):
         times = [median(each[column] for each in rounds) for rounds in (before, unwatched, watched)]

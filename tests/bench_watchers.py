@@ -1,85 +1,172 @@
-"""People who watch live logs: each sends the polls that a run's page sends. They have a process of their own."""
+"""What open tabs see and cost. Each holds the stream that its page would, and all share a process of their own."""
 
+import asyncio
 import html
 import multiprocessing
-import os
 import random
 import re
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from http.client import HTTPConnection
-from itertools import pairwise
+from contextlib import contextmanager
+from statistics import median, quantiles
+from typing import NamedTuple
+from urllib.parse import urlencode
 
-_ARRIVING_SECONDS = 4
+import aiohttp
+
+from ocxlib.fossil import administration
+from tests.support import wait_for
+from tests.support.dashboard import Dashboard
+from tests.support.repo import CAST, password
+
+_PEOPLE, _THREADS, _REPLIES = 50, 10, 40
+_TARGET_MS, _TARGET_PERCENT = 250, 3
+_SETTLING_SECONDS, _IDLE_SECONDS = 60, 45
+"""Idle tabs cost most once they are a minute old, when the server begins to look at them again."""
+_PRINTING = "until [ -e go ]; do date +at=%s.%N; sleep 0.13; done"
+_STAMPS = {"log": re.compile(r"at=(\d+\.\d+)"), "page": re.compile(r"posted=(\d+\.\d+)")}
+
+
+class Event(NamedTuple):
+    tab: int
+    name: str
+    at: float
+    delays: list[float]
+    """Of each time in it that this tab had not seen."""
 
 
 @contextmanager
-def watching(port, people):
-    """`people` are cookies, each with a run's path. Afterwards the list that it gives has the times between updates."""
-    context, gaps = multiprocessing.get_context("spawn"), []
-    over, (ours, theirs) = context.Event(), context.Pipe()
-    process = context.Process(target=_watch, args=(port, people, over, theirs))
+def watching(port, tabs):
+    """`tabs` are cookies, each with a page's path. Afterwards the list that it gives has their events."""
+    context, seen = multiprocessing.get_context("spawn"), []
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_watch, args=(port, tabs, theirs))
     process.start()
     theirs.close()
     try:
         ours.recv()
-        yield gaps
+        yield seen
     finally:
-        over.set()
-        gaps += ours.recv()
+        ours.send("over")
+        seen += ours.recv()
         process.join()
 
 
-def _watch(port, people, over, pipe):
-    os.nice(19)  # real ones have machines of their own
-    with ThreadPoolExecutor(2 * len(people)) as threads:
-        logs, pages = [], []
-        for cookie, path in people:
-            with closing(HTTPConnection("127.0.0.1", port)) as connection:
-                page = _get(connection, path, {"Cookie": cookie})[1]
-            headers = {"Cookie": cookie, "HX-Request": "true"}
-            logs.append(threads.submit(_follow_log, port, headers, page, over))
-            pages.append(threads.submit(_follow_page, port, headers, path, over))
-        time.sleep(_ARRIVING_SECONDS)
-        pipe.send("watching")
-        for each in pages:
-            each.result()
-        pipe.send([gap for each in logs for gap in each.result()])
+def stream_of(page):
+    """The address that a page's script would open."""
+    found = dict(re.findall(r'data-(stream|page|version|url|end)="([^"]*)"', page)[::-1])
+    query = {"page": html.unescape(found["page"]), "version": found["version"]}
+    if "url" in found and "data-ended" not in page:
+        query |= {"log": found["url"], "offset": found["end"]}
+    return f"{found['stream']}?{urlencode(query)}"
 
 
-def _get(connection, path, headers):
-    connection.request("GET", path, headers=headers)
-    response = connection.getresponse()
-    text = response.read().decode()
-    assert response.status in (200, 204), (path, response.status)
-    return response, text
+def _watch(port, tabs, pipe):
+    async def main():
+        seen, connector = [], aiohttp.TCPConnector(limit=0)
+        options = {"timeout": aiohttp.ClientTimeout(), "cookie_jar": aiohttp.DummyCookieJar(), "read_bufsize": 1 << 20}
+        async with (
+            aiohttp.ClientSession(f"http://127.0.0.1:{port}", connector=connector, **options) as http,
+            asyncio.TaskGroup() as group,
+        ):
+            tasks = []
+            for tab, (cookie, path) in enumerate(tabs):
+                ready = asyncio.Event()
+                tasks.append(group.create_task(_follow(http, tab, cookie, path, ready, seen)))
+                await ready.wait()
+            pipe.send("watching")
+            await asyncio.to_thread(pipe.recv)
+            for task in tasks:
+                task.cancel()
+        pipe.send(seen)
+
+    asyncio.run(main())
 
 
-def _pause(response, tick):
-    """Until the page's first tick after the time that the server asks for."""
-    return tick * (float(response.getheader("X-Wait", 0)) // tick + 1)
+async def _follow(http, tab, cookie, path, ready, seen):
+    async with http.get(path, headers={"Cookie": cookie}, raise_for_status=True) as response:
+        page = await response.text()
+    known, opened, unread = set(), time.time(), b""
+    async with http.get(stream_of(page), headers={"Cookie": cookie}, raise_for_status=True) as stream:
+        async for chunk in stream.content.iter_any():
+            *events, unread = (unread + chunk).split(b"\n\n")
+            for event in map(bytes.decode, events):
+                name, now = event.partition("\n")[0].removeprefix("event: "), time.time()
+                new = _STAMPS[name].findall(event) if name in _STAMPS else []
+                delays = [now - float(each) for each in set(new) - known if float(each) > opened]
+                seen.append(Event(tab, name, now, delays))
+                known.update(new)
+                if name == "ready":
+                    ready.set()
+    raise AssertionError(f"The stream of {path} ended.")
 
 
-def _follow_log(port, headers, text, over):
-    over.wait(random.random() / 2)
-    updated, pause = [time.monotonic()], 0.5
-    with closing(HTTPConnection("127.0.0.1", port)) as connection:
-        while not over.wait(pause):
-            text = re.search(r'id="log-end" hx-get="[^"]+"', text)[0]
-            response, more = _get(connection, html.unescape(text.split('"')[-2]), headers)
-            pause = _pause(response, 0.5)
-            if more:
-                text = more
-                updated.append(time.monotonic())
-    return [later - earlier for earlier, later in pairwise([*updated, time.monotonic()])]
+def _idle_percent(stack):
+    """Of a core, for the web process and the proxy."""
+    processes = [stack.part("proxy"), stack.part("web"), *stack.part("web").children()]
+    before = sum(sum(each.cpu_times()[:2]) for each in processes)
+    time.sleep(_IDLE_SECONDS)
+    return 100 * (sum(sum(each.cpu_times()[:2]) for each in processes) - before) / _IDLE_SECONDS
 
 
-def _follow_page(port, headers, path, over):
-    version, pause = "", random.random()
-    with closing(HTTPConnection("127.0.0.1", port)) as connection:
-        while not over.wait(pause):
-            if pause > 20:  # the server may have closed it
-                connection.close()
-            response = _get(connection, path, headers | {"X-Version": version, "X-Can-Wait": "1"})[0]
-            version, pause = response.getheader("X-Version", version), _pause(response, 1)
+def _row(label, seconds, expected=None, target=None):
+    assert len(seconds) == (expected or len(seconds)), f"{label}: {len(seconds)} arrived, of {expected}"
+    high = 1000 * quantiles(seconds, n=20)[-1]
+    verdict = f"under {target}{'' if high < target else '  MISSED'}" if target else ""
+    print(f"  {label:52}{len(seconds):8,}{1000 * median(seconds):8,.0f}{high:8,.0f}  {verdict}".rstrip(), flush=True)
+    return not target or high < target
+
+
+def _replies(repo, runs, pause):
+    for run in runs:
+        repo.post(f"A reply posted={time.time()}", to=run)
+        time.sleep(pause * (0.5 + random.random()))
+
+
+def measure(stack):
+    """Each person has four tabs: the overview, the runs, a run that all watch print, and a thread shared with four."""
+    repo, cookies = stack.repo, []
+    for number in range(_PEOPLE):
+        login = f"person{number}"
+        administration.set_user(repo.repository, login, CAST["dev"], password(login))
+        with Dashboard(stack, login) as person:
+            cookies.append(f"ocx_session={person.http.cookies['ocx_session']}")
+    ended = [repo.shell("seq 100") for _ in range(3 * _THREADS)]
+    wait_for(lambda: all(repo.reports(run, "ended") for run in ended), "the runs", 180)
+    alone = _idle_percent(stack)
+    printing = repo.shell(_PRINTING)
+    stack.await_output(printing, "at=")
+    project = f"/projects/{repo.path.stem}/"
+    tabs = [
+        (cookie, project + path)
+        for number, cookie in enumerate(cookies)
+        for path in ("", "runs/", f"runs/{printing}/", f"runs/{ended[number % _THREADS]}/")
+    ]
+    with watching(stack.port, tabs) as seen:
+        began = time.time()
+        _replies(repo, [ended[number % _THREADS] for number in range(_REPLIES)], 1)
+        _replies(repo, [printing] * 5, 4)
+        stack.release(printing)
+        released = time.time()
+        stack.ended(printing)
+        time.sleep(_SETTLING_SECONDS)
+        watched = _idle_percent(stack)
+
+    def delays(name, place):
+        chosen = (each for each in seen if each.name == name and each.tab % 4 == place and each.at > began)
+        return [delay for each in chosen for delay in each.delays]
+
+    lists = {}
+    for each in seen:
+        if each.name == "page" and each.tab % 4 < 2 and each.at > released:
+            lists.setdefault(each.tab, each.at - released)
+    print(f"\n{f'{len(tabs)} open tabs, ms':54}{'count':>8}{'median':>8}{'p95':>8}")
+    results = [
+        _row(f"a log line, from its program to {_PEOPLE} tabs", delays("log", 2), target=_TARGET_MS),
+        _row("a reply, from its post to 5 tabs", delays("page", 3), _REPLIES * _PEOPLE // _THREADS, _TARGET_MS),
+        _row(f"a reply, from its post to {_PEOPLE} tabs", delays("page", 2), 5 * _PEOPLE),
+        _row(f"a run's end, to {2 * _PEOPLE} overviews and lists", list(lists.values()), 2 * _PEOPLE),
+    ]
+    is_cheap = watched - alone < _TARGET_PERCENT
+    print(f"\nIdle, the web process and proxy take {alone:.1f}% of a core with no tab, and {watched:.1f}% with all.")
+    print(f"The tabs must add under {_TARGET_PERCENT}%.{'' if is_cheap else '  MISSED'}")
+    return all(results) and is_cheap

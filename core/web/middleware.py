@@ -3,6 +3,7 @@ from collections.abc import Callable
 from django.db import DataError
 from django.http import HttpRequest, HttpResponse
 
+from ocxlib import events
 from ocxlib.errors import OcxError, status_of
 
 from .views import problem
@@ -28,10 +29,14 @@ class PageMiddleware:
         self.get_response = get_response
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
+        is_persons_form = request.method == "POST" and bool(request.COOKIES) and request.user.is_authenticated
         response = self.get_response(request)
         response.headers.setdefault("Content-Security-Policy", _policy({}))
-        # Also keeps a browser's Back from showing a poll's fragment in place of its page.
+        # Also keeps a browser's Back from showing a fragment in place of its page.
         response.headers.setdefault("Cache-Control", "no-store")
+        # A form may change what is not in Fossil, or end the sign-in that other tabs use.
+        if is_persons_form and response.status_code < 400:
+            events.publish(events.EVERYTHING)
         return response
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:

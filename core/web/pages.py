@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import wraps
-from typing import Any
+from typing import Any, cast
 
 from django.conf import settings
 from django.contrib import messages
@@ -14,20 +14,21 @@ from django.contrib.auth.views import redirect_to_login
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
 from django.template.loader import render_to_string
-from django.urls import reverse
 from django.utils.safestring import mark_safe
-from django_htmx.http import HTMX_STOP_POLLING, HttpResponseClientRedirect
+from django_htmx.http import HttpResponseClientRedirect
+from django_htmx.middleware import HtmxDetails
 
 from core.accounts import people
 from core.accounts.people import Actor
-from core.mirror.models import Project
-from ocxlib import site
+from core.mirror.models import Mirrored, Project
+from ocxlib import events, site
 from ocxlib.errors import NotAllowed, OcxError
 
 View = Callable[..., HttpResponseBase]
 
 
 def is_poll(request: HttpRequest) -> bool:
+    """Whether a script or a tab's stream asks, and so wants only a part of the page."""
     return bool(getattr(request, "htmx", False))
 
 
@@ -49,7 +50,8 @@ def project_page(view: View) -> View:
     def with_actor(request: HttpRequest, project: str = "", **arguments: Any) -> HttpResponseBase:
         if not request.user.is_authenticated:
             if is_poll(request):
-                return HttpResponseClientRedirect(reverse("sign-in"))
+                shown = cast(HtmxDetails, vars(request)["htmx"]).current_url_abs_path
+                return HttpResponseClientRedirect(redirect_to_login(shown or "/")["Location"])
             return redirect_to_login(request.get_full_path() if request.method == "GET" else "/")
         found = Project.named(project)
         actor = people.actor(found, request.user.get_username()) if found else None
@@ -69,16 +71,23 @@ def show(
 def live(
     request: HttpRequest, actor: Actor, page: str, fragment: str, context: Mapping[str, object], over: bool = False
 ) -> HttpResponse:
-    """Serves a page, or to its poll the part that changes, and that only when it has."""
+    """Serves a page, or to its stream the part that changes, and that only when it has.
+
+    The stream asks whenever the project changes, and at once for a post on the thread of a row in the context. What
+    reads anything else calls `events.depends_on`. A page that is `over` opens no stream.
+    """
+    threads = (each.thread for each in context.values() if isinstance(each, Mirrored) and hasattr(each, "thread"))
+    events.depends_on(events.project_topic(actor.project.name), *map(events.thread_topic, threads))
     html = render_to_string(fragment, {"actor": actor, "project": actor.project, **context}, request)
     # A form's CSRF token is masked afresh each time, and is no change.
     version = hashlib.sha256(re.sub(r'(name="csrfmiddlewaretoken") value="\w+"', r"\1", html).encode()).hexdigest()
-    shown = {**context, "fragment": mark_safe(html), "version": version[:16], "over": over}
+    shown = {**context, "fragment": mark_safe(html), "version": version[:16]}
+    shown["stream"] = "" if over or settings.PREVIEW_OF else events.STREAM_PATH  # a preview's data is a still copy
     if not is_poll(request):
         return show(request, actor, page, shown)
     if request.headers.get("X-Version") == shown["version"]:
         return HttpResponse(status=204)
-    response = HttpResponse(html, status=HTMX_STOP_POLLING if over else 200)
+    response = HttpResponse(html)
     response["X-Version"] = version[:16]
     return response
 

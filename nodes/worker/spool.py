@@ -3,6 +3,8 @@
 A slot locks its entry. An entry that no one has locked belongs to a slot that died or could not report.
 """
 
+import threading
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +20,7 @@ from ocxlib.sandbox.workspace import Workspace
 from .client import Client, Gone, TooLarge
 
 _CHUNK_BYTES = 700 << 10  # in base64, still under the 1 MiB that a proxy often allows
+_LOOK_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,15 @@ class SpoolEntry:
 
     def keep(self, result: wire.Result) -> None:
         paths.write_privately(self.folder / "result.json", result.model_dump_json())
+
+    def await_output(self, over: threading.Event, offset: int, seconds: float, *, is_behind: bool) -> bool:
+        """Waits for output past the offset, but no longer than this. Returns whether the program is over."""
+        deadline = time.monotonic() + seconds
+        while not over.wait(0.02 if is_behind else _LOOK_SECONDS):
+            with suppress(FileNotFoundError):
+                if time.monotonic() > deadline or self.log.stat().st_size > offset:
+                    return False
+        return True
 
     def send_output(
         self, client: Client, offset: int, after: int | None = None, tokens: Tokens | None = None

@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import time
 from typing import Any
 
 import click
@@ -74,7 +73,7 @@ def command(tool: Json) -> click.Command:
         client = open_client(as_user, arguments.get("project"))
         result = _trial(client, arguments, as_json) if trial else client.call(tool["name"], arguments)
         if follow:
-            result = _follow(client, result, as_json)
+            result = load("ocxweb.cli.follow:follow")(client, result, as_json)
         if as_json:
             click.echo(json.dumps(result, indent=2))
         elif not (follow or trial):
@@ -130,27 +129,3 @@ def _trial(client: ToolClient, arguments: Json, as_json: bool) -> Json:
     result = dict(load("nodes.trial_command:here")(planned, as_json))
     printer.echo(f"The trial {result['outcome']}. {result['note'] or ''}".strip(), err=True)
     return result
-
-
-def _follow(client: ToolClient, run: Json, as_json: bool) -> Json:
-    """Returns the run once it has ended. With --json, standard output is left for that."""
-    named = {"run": run["id"], "project": run["project"]}
-    click.echo(f"Run {run['id'][:10]}: {run['url']}", err=True)
-    offset, told = 0, ""
-    try:
-        while True:
-            began = time.monotonic()
-            chunk = client.call("log", named | {"offset": offset, "characters": 1_000_000, "wait": 3})
-            printer.echo(chunk["text"], err=as_json, nl=False)
-            offset = chunk["next_offset"]
-            if not chunk["more"]:
-                break
-            if chunk["state"] == "waiting" and told != (told := client.call("status", named)["run"]["note"] or ""):
-                printer.echo(told, err=True)
-            time.sleep(0 if chunk["text"] else max(began + 1 - time.monotonic(), 0))
-    except KeyboardInterrupt:
-        click.echo(f"\nThe run continues. To stop it: ocx stop {run['id'][:10]} --project {run['project']}", err=True)
-        raise SystemExit(130) from None
-    run = dict(client.call("status", named)["run"])
-    printer.echo(f"Run {run['id'][:10]}: {run['outcome']}. {run['note'] or ''}".strip(), err=True)
-    return run

@@ -3,7 +3,7 @@
 import json
 from http import HTTPStatus
 
-from ocxlib import addresses
+from ocxlib import addresses, events
 from ocxlib.fossil import ext
 from releases.host import answers
 from releases.host.routes import KNOWN
@@ -59,5 +59,6 @@ def _django(version: tuple[int, ...]) -> Json:
     return subroute(
         route(None, _MARK),
         route({"path": ["/node/v1/*", "/healthz"]}, proxy(0)),
+        route({"path": [events.STREAM_PATH], "method": ["GET"]}, proxy(0, load_balancing=retrying(3))),  # no thread
         route(None, proxy(THREADS - _FOR_NODES, load_balancing=retrying(3))),
     )

@@ -163,7 +163,7 @@ def test_a_comment_is_answered_resolved_and_applied(repo, server, as_, dev):
 
 def test_a_poll_keeps_to_the_checkin_that_is_shown(repo, server, as_, dev):
     change, old = proposed(repo, as_)
-    poll = html.unescape(re.search(r'id="live"\s+hx-get="([^"]*)"', dev.get(PAGE).text)[1])
+    poll = html.unescape(re.search(r'data-page="([^"]*)"', dev.get(PAGE).text)[1])
     services.review(as_("dev"), change, old, "comment", "Seen")
     repo.commit(BASE | {"new": "one\ntwo\n", "later": "unread\n"}, branch="work", parent="work")
     server.sync()

@@ -47,7 +47,7 @@ def test_the_interval_is_wilsons(passed, tries, expected):
 def test_a_set_says_who_is_ahead_also_after_a_rebuild(server, dev):
     browser = server.browser("dev")
     url = browser.post("/projects/demo/compare/", {"tasks": TASKS, "patterns": ["good", "bad"]}).url
-    assert "hx-get" in browser.get(url).text
+    assert 'data-stream="/live/"' in browser.get(url).text
     play(server, "good".__eq__)
     server.lose_database()
     page = as_read(server.browser("dev").get(url).text)

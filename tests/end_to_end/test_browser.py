@@ -84,7 +84,9 @@ def test_updates_take_away_no_focus_selection_or_scroll_position(stack, page):
     page.goto(f"{stack.url}/projects/demo/runs/{run}/")
     log = page.locator("#log")
     assert log.evaluate("log => log.scrollTop") > 1000
-    log.evaluate("log => { log.scrollTop = 100; getSelection().selectAllChildren(log.firstChild) }")
+    log.evaluate(
+        "log => { log.scrollTop = 100; getSelection().setBaseAndExtent(log.children[0], 0, log.children[2], 0) }"
+    )
     page.locator("#stop").focus()
     stack.release(run)
     stack.repo.post("A word meanwhile", to=run)
@@ -92,45 +94,21 @@ def test_updates_take_away_no_focus_selection_or_scroll_position(stack, page):
     expect(page.get_by_text("A word meanwhile")).to_be_visible()
     expect(page.locator("#stop")).to_be_focused()
     assert log.evaluate("log => log.scrollTop") == 100
-    assert page.evaluate("String(getSelection())")[:4] == "1\n2\n"
+    assert page.evaluate("String(getSelection())").split() == ["1", "2"]
     page.keyboard.press("Enter")
     wait_for(lambda: stack.repo.reports(run, "ended"))
 
 
-def test_a_panel_stays_away_for_as_long_as_a_crowded_server_asks_or_until_its_log_ends(stack, page):
-    run = stack.repo.shell("for n in $(seq 900); do echo waiting; sleep 0.2; done")
-    stack.await_output(run)
-    sign_in(page, stack)
-    address, polls = f"{stack.url}/projects/demo/runs/{run}/", []
-    page.goto(address)
-
-    def crowded(route):
-        polls.append(route.request.headers.get("x-can-wait"))
-        route.fulfill(status=204, headers={"X-Wait": "600"})
-
-    page.wait_for_event("request", lambda request: "x-can-wait" in request.headers)
-    with page.expect_response(lambda response: "x-wait" in response.headers):
-        page.route(address, crowded)
-    for _ in range(6):  # the log's own polls go on, and span two of the panel's
-        page.wait_for_event("response", lambda response: "/log/part/" in response.url)
-    assert polls == ["1"]
-    page.unroute(address)
-    page.locator("#log").evaluate("log => getSelection().selectAllChildren(log)")  # so its last part is not shown
-    stack.repo.tell("stop", run)
-    expect(page.locator("#state")).to_contain_text("stopped")
-
-
 def test_in_a_real_crowd_a_log_loses_no_line_and_the_end_is_shown(stack, page):
-    run = stack.repo.shell("echo waiting; n=0; until [ -e go ]; do echo $((n += 1)); sleep 0.1; done")
+    run = stack.repo.shell("echo waiting; n=0; until [ -e go ]; do echo $((n += 1)); sleep 0.4; done")
     stack.await_output(run)
     sign_in(page, stack)
     path = f"/projects/demo/runs/{run}/"
     cookie = "; ".join(f"{each['name']}={each['value']}" for each in page.context.cookies())
-    with bench_watchers.watching(stack.port, [(f"{cookie}; watcher={n}", path) for n in range(10)]) as gaps:
+    with bench_watchers.watching(stack.port, [(f"{cookie}; watcher={n}", path) for n in range(10)]) as seen:
         page.goto(stack.url + path)
-        for _ in range(2):
-            page.wait_for_event("response", lambda got: "/log/part/" in got.url and "x-wait" in got.headers)
-    assert len(gaps) > 10
+        expect(page.locator(f"#L{page.locator('#log .line').count() + 4}")).to_be_attached()
+    assert {each.tab for each in seen if each.name == "log"} == set(range(10))
     stack.release(run)
     expect(page.locator("#state")).to_contain_text("succeeded")
     expect(page.locator("#log")).to_have_js_property("textContent", page.request.get(f"{page.url}log/").text())
@@ -160,7 +138,7 @@ def test_a_live_page_merges_only_the_diff_that_it_shows(stack, page):
     expect(page.get_by_text("The branch has moved since this diff was shown.")).to_be_visible()
     expect(page.locator(".diff .plus").last).to_have_text("+two")
     expect(merge).to_be_disabled()
-    page.locator("#gate").evaluate("form => form.submit()")  # as a press just before the poll would
+    page.locator("#gate").evaluate("form => form.submit()")  # as a press just before the update would
     expect(page.get_by_text("Nothing was changed.")).to_be_visible()
     expect(page.locator(".diff .plus").last).to_have_text("+three")
     merge.click()

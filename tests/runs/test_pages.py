@@ -151,24 +151,14 @@ def test_users_text_stays_text_on_every_page(repo, server):
     assert kept["Content-Disposition"][:10] == "attachment"
 
 
-def test_a_poll_gets_only_what_changed(repo, server):
+def test_a_stream_gets_only_what_changed(repo, server):
     run = repo.ask(pattern="test")
     lease_id, dev = server.begin(), server.browser("dev")
-
-    def poll(path, version=""):
-        return dev.get(f"{RUNS}{run}/{path}", headers={"HX-Request": "true", "X-Version": version})
-
     version = re.search(r'data-version="(\w+)"', text(dev.get(f"{RUNS}{run}/")))[1]
-    assert poll("", version).status_code == 204
-    assert poll("log/part/?offset=0&size=0").status_code == 204
-    server.node.call("log", wire.Output(lease_id=lease_id, offset=0, data=b"one\ntw"))
-    assert "offset=4&amp;size=6" in text(poll("log/part/?offset=0&size=0"))
-    server.node.finish(lease_id, log=b"one\ntwo\n")
-    last = text(poll("log/part/?offset=4&size=6"))
-    assert "two" in last
-    assert "one" not in last
-    assert "hx-get" not in last
-    assert poll("", version).status_code == 286
+    headers = {"HX-Request": "true", "X-Version": version}
+    assert dev.get(f"{RUNS}{run}/", headers=headers).status_code == 204
+    server.node.finish(lease_id)
+    assert "succeeded" in text(dev.get(f"{RUNS}{run}/", headers=headers))
 
 
 def test_a_shunned_log_is_not_shown(repo, server):
@@ -179,8 +169,9 @@ def test_a_shunned_log_is_not_shown(repo, server):
     dev = server.browser("dev")
     assert len(dev.get(f"{RUNS}{run}/log/").getvalue()) == 1_500_000
     repo.shun(server.run(run).ended["log"])
-    assert "leak" not in text(dev.get(f"{RUNS}{run}/log/part/"))
-    assert dev.get(f"{RUNS}{run}/log/").status_code == 400
+    assert "This output was shunned" in text(dev.get(f"{RUNS}{run}/"))
+    for path in ("log/", "log/part/", "log/part/?find=leak"):
+        assert dev.get(f"{RUNS}{run}/{path}").status_code == 400
 
 
 def test_a_patterns_page_shows_edits_that_are_not_in_force(repo, server):
@@ -195,17 +186,7 @@ def test_a_patterns_page_shows_edits_that_are_not_in_force(repo, server):
     assert server.browser("outsider").get("/projects/demo/patterns/broken/").status_code == 404
 
 
-def test_colours_carry_over_from_one_part_to_the_next():
-    log = io.BytesIO(b"\x1b[1;31mred\n\x1b[2Kstill <red>\x1b[0m \x1b[38;5;2mgreen\x1b[m\n10%\r50%")
-    first = log_html.read(io.BytesIO(log.getvalue()[:14]), 0, log_html.Style())
-    second = log_html.read(log, first.offset, log_html.Style.read(str(first.style)))
-    assert first.lines == '<span class="c1 bold">red\n</span>'
-    assert second.lines == '<span class="c1 bold">still &lt;red&gt;</span> <span class="c2">green</span>\n'
-    assert second.unfinished == "50%"
-
-
 def test_one_endless_line_is_shown_within_bounds():
     part = log_html.read(io.BytesIO(b"x" * 5_000_000), 0, log_html.Style())
     assert len(part.lines) == 64 << 10
     assert part.skipped == 5_000_000 - (64 << 10)
-    assert part.offset == 5_000_000
