@@ -28,7 +28,7 @@ def set_up_django(*, migrate: bool = False, needs_project: bool = True) -> None:
     if needs_project and not site.load().projects:
         raise OcxError(
             f"{paths.data()} holds no project yet. Run `ocx up`, or type this on the server with its OCX_DATA. "
-            "A tool also works from elsewhere, with OCX_URL and OCX_TOKEN."
+            "A tool also works from elsewhere, after `ocx login URL`."
         )
     missing = OcxError("OCX's database is missing or out of date. Run `ocx up` or `ocx init` to make it from Fossil.")
     if not migrate and not site.variable("DATABASE_URL") and not (paths.data() / "ocx.sqlite3").exists():

@@ -3,6 +3,7 @@
 import shutil
 from dataclasses import dataclass, field
 
+from core.accounts import links
 from core.mirror import projects, sync
 from core.mirror.copier import Progress
 from core.mirror.models import Project
@@ -60,6 +61,7 @@ def execute(order: Order, progress: Progress) -> str:
             with administration.new_repository(made, title, order.login, order.password, bare=True) as repository:
                 outcome = _fill(order, repository, progress)
             project = projects.adopt(order.name, made)
+            links.link_creator(project)
     finally:
         clean_up(order.name)
     sync.catch_up(project, progress)

@@ -18,7 +18,7 @@ from nacl.secret import SecretBox
 from pydantic import BaseModel, Field, TypeAdapter
 
 from core.mirror.copier import Progress
-from ocxlib import paths
+from ocxlib import events, paths
 from ocxlib.errors import Busy, OcxError
 
 from . import importer
@@ -41,6 +41,7 @@ class Job(BaseModel):
 
     def save(self) -> None:
         paths.write_privately(_record(self.name), self.model_dump_json())
+        events.publish(events.IMPORTS)
 
 
 def _record(name: str) -> Path:

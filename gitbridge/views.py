@@ -15,6 +15,7 @@ from core.accounts.people import Actor
 from core.mirror import projects
 from core.mirror.models import Project
 from core.web.pages import live, project_page, public_url, show, warning_of_failure
+from ocxlib import events
 from ocxlib.errors import NotAllowed, OcxError
 from ocxlib.fossil import checkout_commands
 
@@ -109,6 +110,7 @@ def _rows(actor: Actor) -> dict[str, _Row]:
 @require_http_methods(["GET", "HEAD", "POST"])
 @project_page
 def imports(request: HttpRequest, actor: Actor) -> HttpResponse:
+    events.depends_on(events.IMPORTS)
     rows = _rows(actor)
     again = rows.get(request.GET.get("again", ""))
     initial = {"source": again.source.address, "name": again.name} if again else {}

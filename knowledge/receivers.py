@@ -1,6 +1,6 @@
 from core.mirror.models import Project
 
-from . import index, indexer
+from . import index, indexer, records
 from .memory import item_index
 
 _TURN_SECONDS = 5
@@ -9,6 +9,6 @@ _TURN_SECONDS = 5
 def settled(project: Project) -> bool:
     """Whether the index and the memory are now up to date."""
     with index.opened(project.name) as db:
-        return item_index.SECTION.catch_up(db, project, _TURN_SECONDS) & indexer.SECTION.catch_up(
-            db, project, _TURN_SECONDS
-        )
+        sections = item_index.SECTION, indexer.SECTION, records.SECTION
+        behind = [each for each in sections if not each.catch_up(db, project, _TURN_SECONDS)]
+    return not behind

@@ -10,7 +10,7 @@ from core.accounts import tokens
 from core.accounts.people import Actor
 from core.mirror import outbox, pages, repository_setup, sync
 from core.mirror.models import Project
-from ocxlib import paths, site
+from ocxlib import events, paths, site
 from ocxlib.errors import NotFound, OcxError
 from ocxlib.fossil import administration, users
 from ocxlib.protocol import post_text
@@ -78,6 +78,7 @@ def shows_to(actor: Actor) -> bool:
 
 
 def known() -> list[KnownNode]:
+    events.depends_on(events.NODES)
     node_statuses = {each.name: each for each in hot_queries.statuses()}
     return [KnownNode(page, node_statuses.get(page.name)) for page in pages_at_home()]
 

@@ -61,11 +61,11 @@ def dependencies() -> Iterator[set[str]]:
         _dependencies.reset(token)
 
 
-def publish(topic: str) -> None:
+def publish(*topics: str) -> None:
     """Call it once the change can be read. A thread sends it, so that no one waits for Redis."""
     global _sender
     with _guard:
-        _unsent.add(topic)
+        _unsent.update(topics)
         _guard.notify()
         if not (_sender and _sender.is_alive()):  # a fork has no threads
             _sender = threading.Thread(target=_keep_sending, daemon=True)

@@ -71,6 +71,7 @@ def tagged(project: Project, checkin: Checkin, by: Artifact) -> None:
 
 def retagged(project: Project, checkins: list[str]) -> None:
     """The branches or the tags of these check-ins may have changed."""
+    runs.receivers.retagged(project, checkins)
     releases.receivers.retagged(project, checkins)
     changes.receivers.retagged(project, checkins)
     desired_state.mark_stale(project.name)

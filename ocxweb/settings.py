@@ -162,6 +162,7 @@ EMAIL_HOST_USER, EMAIL_HOST_PASSWORD = unquote(_smtp.username or ""), unquote(_s
 EMAIL_USE_TLS, EMAIL_USE_SSL, EMAIL_TIMEOUT = _smtp.scheme == "smtp+tls", _smtp.scheme == "smtps", 20
 EMAIL_OUTCOMES = notification_settings.outcomes()
 WEBHOOK_URL, WEBHOOK_KEY = notification_settings.webhook()
+WEBHOOK_HOSTS = notification_settings.webhook_hosts()
 
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [ASSETS / "static"]

@@ -12,12 +12,15 @@ from ops import tasks as notifications
 from pipelines import scheduler
 from runs import leases, logs, schedules, transitions, trials
 
+from . import silent_changes
+
 
 @app.task(name="ocxweb.sweep")
 @one_at_a_time
 def sweep() -> None:
     heartbeat.beat(heartbeat.WORKER)
     do_what_is_due()
+    silent_changes.publish()
 
 
 def do_what_is_due() -> None:

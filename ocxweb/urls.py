@@ -1,10 +1,8 @@
 from django.contrib import admin
-from django.contrib.auth.views import LogoutView
 from django.urls import include, path, re_path
 
-from core.accounts import token_views
-from core.accounts.views import SignIn
 from core.api import views as api
+from core.mirror import project_views
 from core.tools import views as tools
 from core.web import views
 
@@ -12,10 +10,8 @@ admin.autodiscover()  # only here, so that the processes that serve no page are 
 
 urlpatterns = [
     path("healthz", views.healthz, name="healthz"),
-    path("sign-in/", SignIn.as_view(), name="sign-in"),
-    path("sign-out/", LogoutView.as_view(), name="sign-out"),
-    path("settings/", token_views.settings, name="settings"),
-    path("settings/tokens/<int:token>/revoke/", token_views.revoke, name="token-revoke"),
+    path("", include("core.accounts.urls")),
+    path("new-project/", project_views.new, name="project-new"),
     path("admin/", admin.site.urls),
     path("api/v1/", include("core.api.urls")),
     re_path(r"^mcp/?$", api.Mcp.as_view(), name="mcp"),

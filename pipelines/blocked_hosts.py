@@ -16,6 +16,7 @@ from ocxlib.protocol.hosts import Host
 from ocxlib.protocol.pages import Pattern as PatternPage
 from ocxlib.protocol.schemas import Invalid
 from patterns.models import Pattern
+from runs import blocked_hosts
 from runs.models import Run
 
 _LOCAL_ENDINGS = (".localhost", ".local", ".internal", ".lan", ".home.arpa")
@@ -37,14 +38,10 @@ class Blocked:
 def of(actor: Actor, run: Run) -> list[Blocked]:
     """For a pipeline, those of its jobs. A host appears once for each pattern."""
     found: dict[tuple[str, str], Blocked] = {}
-    for each in run.job_runs.exclude(outcome="").order_by("position") if run.is_pipeline else [run]:
-        if each.ended and each.shows_output_to(actor) and (reported := each.whole_ended.get("blocked")):
-            active = Pattern.active(each.project, each.planned.pattern or "")
-            for text in reported:
-                # A look-up of the name comes before the connection that tells its port.
-                if not any(other.startswith(f"{text}:") for other in reported):
-                    blocked = _judge(each, text, active.settings if active else None)
-                    found.setdefault((each.pattern, blocked.host), blocked)
+    for each, text in blocked_hosts.reported(actor, run):
+        active = Pattern.active(each.project, each.planned.pattern or "")
+        blocked = _judge(each, text, active.settings if active else None)
+        found.setdefault((each.pattern, blocked.host), blocked)
     return list(found.values())
 
 

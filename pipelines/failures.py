@@ -6,7 +6,6 @@ from enum import StrEnum
 from itertools import pairwise
 
 from django.db.models import Exists, OuterRef
-from django.db.models.fields.json import KT
 
 from core.mirror import sealed_files
 from core.mirror.models import Checkin
@@ -40,13 +39,9 @@ def of(job: Run) -> list[Failed]:
     with job.project.open() as repository:
         main = checkins.main_branch(repository)
     by_people = Checkin.objects.filter(artifact__project=job.project, branch=main, run="")
-    on_main = others.alias(checkin=KT("started__checkin")).filter(
-        Exists(by_people.filter(artifact__hash=OuterRef("checkin"))), position__lt=job.position
-    )
+    on_main = others.filter(Exists(by_people.filter(artifact__hash=OuterRef("checkin"))), position__lt=job.position)
     history = _results(list(on_main[:COMPARED_RUNS])[::-1])
-    repeats = _results(
-        [run for run in others[: 10 * COMPARED_RUNS] if run.started["checkin"] == job.started["checkin"]]
-    )
+    repeats = _results([run for run in others[: 10 * COMPARED_RUNS] if run.checkin == job.checkin])
     found = [Failed(each, _standing(each.test, history, repeats)) for each in failures]
     return sorted(found, key=lambda each: list(Standing).index(each.standing))
 
@@ -62,7 +57,7 @@ def _results(runs: list[Run]) -> list[tuple[str, set[str]]]:
     """Each run's check-in and failed tests. One that does not name them all, or ran none, says nothing."""
     lists = [(run, _listed(run), run.ended["tests"]) for run in runs]
     return [
-        (run.started["checkin"], {each.test for each in failures})
+        (run.checkin, {each.test for each in failures})
         for run, failures, counts in lists
         if len(failures) == counts["failed"] and counts["passed"]
     ]

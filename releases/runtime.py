@@ -5,6 +5,7 @@ from contextlib import suppress
 from django.conf import settings
 
 from core.mirror.models import Project
+from ocxlib import events
 from ocxlib.errors import OcxError
 
 from . import desired_state
@@ -22,6 +23,7 @@ def status(app: App, release: Release, *, preview: bool) -> Status:
     """Starts a preview that has not been tried."""
     if settings.PREVIEW_OF:  # no app host runs inside OCX's own preview
         return Status()
+    events.depends_on(events.APPS)
     try:
         return Status(**client.call("status", spec=desired_state.spec_of(app, release, preview=preview)))
     except OcxError as error:
@@ -30,6 +32,7 @@ def status(app: App, release: Release, *, preview: bool) -> Status:
 
 def problems(project: Project) -> dict[str, str]:
     """By name, for each app that is served but does not work."""
+    events.depends_on(events.APPS)
     try:
         return {} if settings.PREVIEW_OF else dict(client.call("problems", project=project.name))
     except OcxError as error:
@@ -55,6 +58,7 @@ def host_problems() -> dict[str, str]:
 
 def log(app: App, release: Release, *, preview: bool) -> tuple[bytes, bool]:
     """Its last lines, and whether `ocx app logs` has earlier ones."""
+    events.depends_on(events.app_log_topic(app.project_id, app.name))
     return logs.tail(release.spec(app, preview=preview), LOG_BYTES)
 
 

@@ -12,7 +12,7 @@ from ocxlib.tools import toolkit
 from ocxlib.tools.toolkit import CHARACTERS, More, Offset, Record, Wait, about
 from patterns.models import Pattern
 
-from . import human_runs, logs, services, trials
+from . import blocked_hosts, human_runs, logs, services, trials
 from .schemas import RunRecord
 
 RunId = Annotated[str, about("The run's id.")]
@@ -24,6 +24,7 @@ class Log(Record):
     size: int = about("The output's bytes so far.")
     state: State
     outcome: Outcome | None
+    blocked: list[str] = about("The hosts that it was kept from reaching, once it has ended.", default=[])
     more: More
 
 
@@ -94,6 +95,7 @@ def log(
                 "size": size,
                 "state": found.state,
                 "outcome": found.outcome or None,
+                "blocked": blocked_hosts.named(actor, found) if over else [],
                 "more": more,
             }
         )

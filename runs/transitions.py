@@ -87,7 +87,8 @@ def end(
     """The only function that writes a run's `ended`. `files` are packed already."""
     if not is_answered(run):
         if log is not None:
-            files = [run.pack(log), *files]
+            message, times = logs.with_times(run, message, log)
+            files = [run.pack(log), *times, *files]
             message = message.model_copy(update={"log": name_of(files[0])})
         made = commits.last_checkin(run) if run.author else None
         result = (message.result if run.person else None) or (made.artifact.hash if made else None)

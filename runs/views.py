@@ -85,7 +85,7 @@ def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
         context |= branches.review(found)
     if context["shows_output"] and not is_poll(request):
         context |= log_context(found)
-    return live(request, actor, "runs/detail.html", "runs/_detail.html", context, over=found.state == State.ENDED)
+    return live(request, actor, "runs/detail.html", "runs/_detail.html", context)
 
 
 @project_page

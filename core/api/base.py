@@ -1,6 +1,7 @@
 """What every view of the API shares: the token, the rate limit, JSON, and calling a tool."""
 
 import json
+from dataclasses import replace
 from typing import Any, cast
 
 from django.conf import settings
@@ -15,6 +16,7 @@ from core.accounts.callers import Caller
 from core.tools import registry
 from core.tools.idempotency import call_once
 from core.web.pages import body_of
+from ocxlib import checkouts
 from ocxlib.errors import OcxError
 
 
@@ -24,6 +26,7 @@ class BearerAuthentication(authentication.BaseAuthentication):
             caller, token = tokens.caller_of(tokens.presented(request))
         except tokens.BadToken as error:
             raise exceptions.AuthenticationFailed(str(error)) from error
+        caller = replace(caller, checkout=request.headers.get(checkouts.HEADER, ""))
         return User(username=caller.login), (caller, token.pk)
 
     def authenticate_header(self, request: Request) -> str:

@@ -15,7 +15,7 @@ from ocxlib.fossil.repository import Blob, Damaged, Missing, Repository
 from ocxlib.protocol.strict_json import storable
 
 from . import bulk, contents, hot_queries, statistics, summaries
-from .models import Artifact, Deferred, Finding, Outgoing, Project, Receipt
+from .models import Artifact, Deferred, Finding, Mirrored, Outgoing, Post, Project, Receipt, TicketChange
 
 Progress = Callable[[str, int, int], None]
 """Takes the step's name, how much is done, and the total."""
@@ -77,8 +77,8 @@ class _NotIndexedYet(Missing):
     """Fossil 2.21's forum form commits a post first, and indexes it a moment later."""
 
 
-def copy(project: Project, repository: Repository, progress: Progress) -> bool:
-    """Whether there was anything new."""
+def copy(project: Project, repository: Repository, progress: Progress, posted_on: Callable[[set[str]], None]) -> bool:
+    """Whether there was anything new. `posted_on` is given the threads and tickets that have new posts."""
     with repository.snapshot():
         deferred = dict(hot_queries.deferred(project))
         present = repository.blobs(deferred)
@@ -93,7 +93,10 @@ def copy(project: Project, repository: Repository, progress: Progress) -> bool:
         for blobs in _batches(repository, rids, _BATCH if project.ready else 4 * _BATCH):
             done += len(blobs)
             # One receipt can span batches, and only a whole one may pass the cursor.
-            _copy_batch(project, repository, blobs, last if done == len(rids) else blobs[-1].receipt - 1, held_back)
+            cursor = last if done == len(rids) else blobs[-1].receipt - 1
+            threads = _copy_batch(project, repository, blobs, cursor, held_back)
+            if project.ready:
+                posted_on(threads)
             if len(rids) > _BATCH:
                 statistics.analyze()
             progress("Copying artifacts", done, len(rids))
@@ -121,7 +124,10 @@ def _advance(project: Project, repository: Repository, cursor: int) -> None:
         bulk.update([project], ("cursor", "fingerprint"))
 
 
-def _copy_batch(project: Project, repository: Repository, blobs: list[Blob], cursor: int, held_back: _HeldBack) -> None:
+def _copy_batch(
+    project: Project, repository: Repository, blobs: list[Blob], cursor: int, held_back: _HeldBack
+) -> set[str]:
+    """Returns the threads and tickets that it has copied posts of."""
     seen = set(hot_queries.mirrored_hashes(project, [blob.hash for blob in blobs]))
     own_logins = {user.login for user in users.everyone(repository) if user.own}
     new, later, settling, findings = [], set(), set(), []
@@ -153,14 +159,15 @@ def _copy_batch(project: Project, repository: Repository, blobs: list[Blob], cur
                     Finding(project=project, artifact=blob.hash, sender=blob.sender, kind="unreadable", note=note)
                 )
     with transaction.atomic():
-        if new:
-            _store(project, repository, new)
+        stored = _store(project, repository, new) if new else []
         Finding.objects.bulk_create(findings)
         if retried := held_back.before.keys() & {blob.hash for blob in blobs}:
             Deferred.objects.filter(project=project, hash__in=retried).delete()
         rows = (Deferred(project=project, hash=name, settling=name in settling) for name in later | settling)
         Deferred.objects.bulk_create(rows, ignore_conflicts=True)
         _advance(project, repository, cursor)
+    posts = (each for each in stored if isinstance(each, Post | TicketChange))
+    return {each.thread if isinstance(each, Post) else each.ticket for each in posts}
 
 
 def _parse(repository: Repository, blob: Blob, own: bool) -> list[_New]:
@@ -188,7 +195,7 @@ def _position(blob: Blob) -> int:
     return blob.receipt << 32 | blob.rid
 
 
-def _store(project: Project, repository: Repository, new: list[_New]) -> None:
+def _store(project: Project, repository: Repository, new: list[_New]) -> list[Mirrored]:
     receipts = _receipts(project, [each.blob for each in new])
     stored = [
         Artifact(
@@ -217,6 +224,7 @@ def _store(project: Project, repository: Repository, new: list[_New]) -> None:
     rows = [row for artifact, each in zip(stored, new, strict=True) for row in contents.rows(artifact, each.parsed)]
     bulk.insert(rows)
     summaries.refresh(project, repository, rows)
+    return rows
 
 
 def _receipts(project: Project, blobs: list[Blob]) -> dict[int, Receipt]:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from core.accounts import links
 from ocxlib import paths, site
 from ocxlib.errors import OcxError
 from ocxlib.fossil import administration, users
@@ -17,6 +18,7 @@ def create(name: str, login: str, password: str) -> Project:
         with administration.new_repository(path, " ".join(name.split()), login, password):
             pass
         project = _list(path)
+    links.link_creator(project)
     sync.catch_up(project)
     return project
 

@@ -11,7 +11,7 @@ from django.apps import apps
 from django.db import connection, transaction
 from django.db.models import Max
 
-from ocxlib import paths
+from ocxlib import events, paths
 from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil import artifacts
 from ocxlib.fossil.repository import Repository
@@ -129,8 +129,9 @@ def _mirror(project: Project, repository: Repository, progress: Progress) -> Non
     if project.cursor and repository.fingerprint(project.cursor) != project.fingerprint:
         log.warning("%s was replaced or restored. Its mirror is being rebuilt.", repository.path)
         _forget(project)
+    threads: set[str] = set()
     with nullcontext() if project.ready else bulk.larger_cache():
-        copied = copier.copy(project, repository, progress)
+        copied = copier.copy(project, repository, progress, threads.update)
         if not project.ready:
             _look_back(project, repository)
         read = reader.read(project, repository, progress)
@@ -143,6 +144,8 @@ def _mirror(project: Project, repository: Repository, progress: Progress) -> Non
                 project.save(update_fields=["ready", "horizon"])
                 statistics.analyze()
             handlers().caught_up(project)
+        topics = events.project_topic(project.name), *map(events.thread_topic, threads)
+        transaction.on_commit(lambda: events.publish(*topics))
 
 
 def _look_back(project: Project, repository: Repository) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from nodes import wire
-from ocxlib import site
+from ocxlib import events, site
 from ocxlib.protocol import output
 from ocxlib.protocol.constants import Outcome
 from ocxlib.protocol.planner import Plan
@@ -43,4 +43,5 @@ def answer(node: str, lease_id: wire.LeaseId, body: wire.Wire) -> wire.Progress 
             held.update(status=Outcome.LOST, note=storable(f"Node {node} {body.why}. Try again."))
         case _:
             raise leases.Gone("A trial has no credential.")
+    events.publish(events.project_topic(lease_id.project))
     return None

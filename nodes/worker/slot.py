@@ -258,7 +258,7 @@ class _Run:
 
     def _stream(self, over: threading.Event, stdin: "_Input") -> None:
         offset, behind, turn = 0, False, self._assignment.turn
-        while not over.wait(0.02 if behind else _REPORT_SECONDS):
+        while not self._spool_entry.await_output(over, offset, _REPORT_SECONDS, is_behind=behind):
             try:
                 progress = self._spool_entry.send_output(
                     self._context.client, offset, turn if stdin.has_room else None, self._meter.tokens
@@ -271,6 +271,7 @@ class _Run:
                 return
             except (Unreachable, FileNotFoundError):
                 behind = False
+                over.wait(_REPORT_SECONDS)
 
     def _finish(self, exit: Exit, blocked: list[str]) -> None:
         log.info("Its container is gone. %s", exit.stop or exit.cause(self._plan.limits))

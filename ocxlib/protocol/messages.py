@@ -158,6 +158,8 @@ class Ended(Schema):
     """`enforced_by` (`cgroups` or `polling`), peak `memory_mb`, and any `cost` and [tokens](container.md#tokens)."""
     log: Hash | None = None
     """The hash of the stored log."""
+    times: Hash | None = None
+    """A file with lines of `OFFSET SECOND`: when the log's parts reached the server, in Unix time."""
     files: list[KeptFile] | None = None
     """The kept files, each as `name`, `hash` and `size`."""
     archive: Hash | None = None

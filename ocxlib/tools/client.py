@@ -9,7 +9,7 @@ import urllib.error
 import urllib.request
 from http.client import HTTPException
 from pathlib import Path
-from typing import Any, Protocol
+from typing import IO, Any, Protocol
 from urllib.parse import quote, urlsplit
 
 from ocxlib import checkouts
@@ -108,6 +108,12 @@ class RemoteClient:
 
     def revoke(self) -> None:
         self._ask("sign-out/token/", b"{}")
+
+    def open(self, path: str) -> IO[bytes]:
+        """For a stream. `path` begins with a slash."""
+        request = urllib.request.Request(self._url + path, headers={"Authorization": f"Bearer {self._token}"})
+        response: IO[bytes] = self._opener.open(request, timeout=_SECONDS)
+        return response
 
     def _ask(self, path: str, body: bytes | None) -> Any:
         # The key makes it safe to send again when the answer was lost.

@@ -1,4 +1,4 @@
-"""A command for each tool, made from its description. With OCX_URL set, nothing here loads Django."""
+"""A command for each tool, made from its description. For another machine's server, nothing here loads Django."""
 
 import json
 import os
@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from ocxlib.errors import OcxError
+from ocxlib.tools import logins
 from ocxlib.tools.client import Json, RemoteClient, ToolClient
 
 from . import printer
@@ -16,13 +17,9 @@ from .loader import load, load_django
 _TYPES: dict[str, type] = {"integer": int, "number": float}
 
 
-def _url() -> str:
-    return os.environ.get("OCX_URL", "").strip()
-
-
 def descriptions(wanted: str = "") -> list[Json]:
     """If `wanted` is a tool's name, the others may be left out."""
-    if _url():
+    if logins.server_url():
         return open_client().describe()
     load_django()
     return list(load("ocxweb.cli.local_tools:descriptions")(wanted))
@@ -32,11 +29,11 @@ def open_client(
     user: str | None = None, project: str | None = None, model: dict[str, bool] | None = None
 ) -> ToolClient:
     """`model` says that a model calls, and has the switches `local` and `memory_write` that its token would."""
-    if _url():
+    if url := logins.server_url():
         if user or any((model or {}).values()):
             option = "--user works" if user else "--local and --memory-write work"
-            raise OcxError(f"{option} only on the server. With OCX_URL you act as OCX_TOKEN says.")
-        return RemoteClient(_url(), os.environ.get("OCX_TOKEN", "").strip())
+            raise OcxError(f"{option} only on the server. Through {url} you act as your token says.")
+        return RemoteClient(url, logins.token_for(url))
     if os.environ.get("OCX_TOKEN", "").strip():
         raise OcxError("OCX_TOKEN is set, but OCX_URL is not. Set it to the dashboard's address, or unset both.")
     load_django()

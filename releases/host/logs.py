@@ -15,6 +15,7 @@ from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import IO
 
+from ocxlib import events
 from ocxlib.sandbox.container import Sink
 from ocxlib.sandbox.masking import Mask, MaskedSink
 
@@ -49,6 +50,7 @@ def _append(spec: Spec, process: str, lines: list[bytes]) -> None:
         path = _files(spec)[0]
         with closing(RotatingFileHandler(path, "a", FILE_BYTES, OLD_FILES, "latin-1")) as file:
             file.emit(logging.makeLogRecord({"msg": text}))
+    events.publish(events.app_log_topic(*spec.app_key))
 
 
 class _Lines:

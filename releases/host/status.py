@@ -4,6 +4,8 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
+from ocxlib import events
+
 
 class ProcessStatus(BaseModel):
     name: str
@@ -22,6 +24,12 @@ class Status(BaseModel):
     """The latest hosts that `limits.network` kept from it, each with the reason."""
     warnings: list[str] = []
     processes: list[ProcessStatus] = []
+
+    def __setattr__(self, name: str, value: object) -> None:
+        is_news = value != getattr(self, name)
+        super().__setattr__(name, value)
+        if is_news:
+            events.publish(events.APPS)
 
     def report(self, name: str, state: str, detail: str = "") -> None:
         now = {each.name: each for each in self.processes} | {

@@ -3,12 +3,10 @@ import { patch } from "./patch.js";
 
 const SILENT_SECONDS = 40;
 const MOST_STREAMS = 4;
-const UNITS = [[86400, "d"], [3600, "h"], [60, "min"]];
 const [live, log, offline, paused, ended] = ["live", "log", "offline", "live-paused", "live-ended"].map((id) =>
   document.getElementById(id),
 );
 const holder = document.body.appendChild(document.createElement("div"));
-const clockError = Date.now() - 1000 * live.dataset.now;
 let [isOpen, failures, timer] = [false, 0, 0];
 let [unshown, isPressed] = [null, false];
 
@@ -114,15 +112,5 @@ for (const name of ["pointerup", "pointercancel", "contextmenu", "selectionchang
   };
   document.addEventListener(name, resume, true);
 }
-
-// Time passes with no event. These are the words of the filter `ago`.
-setInterval(() => {
-  for (const time of live.querySelectorAll("time[datetime]")) {
-    const seconds = (Date.now() - clockError - Date.parse(time.dateTime)) / 1000;
-    const [size, unit] = UNITS.find(([size]) => seconds >= size) ?? [];
-    const words = `${Math.floor(seconds / size)} ${unit} ago`;
-    if (size && /^just now$| ago$/.test(time.textContent) && words !== time.textContent) time.firstChild.data = words;
-  }
-}, 10_000);
 
 announce(!document.hidden);

@@ -13,6 +13,7 @@ from core.mirror.models import Project
 from core.tools import restricted_text
 from tests.core.tools.test_rights import routes
 from tests.support import block, wait_for
+from tests.support.browser import shown
 from tests.support.dashboard import Dashboard, sign_in
 from tests.support.repo import Repo
 from tests.support.stack import UNTIL_RELEASED
@@ -23,6 +24,20 @@ PAGES = """
 /
 /sign-in/
 /settings/
+/settings/notifications/
+/settings/password/
+/settings/second-factor/
+/settings/second-factor/off/
+/settings/link/
+/settings/terminal/{digest}/
+/people/
+/people/invite/
+/people/{person}/
+/people/{person}/link/
+/people/{person}/link/ > Make a link
+/people/{person}/second-factor/off/
+/people/{person}/remove/
+/invitation/{invitation}/
 /new-project/
 /imports/
 /tools/
@@ -30,6 +45,9 @@ PAGES = """
 /projects/second/set-up-pipeline/
 /projects/demo/git/
 /projects/demo/usage/
+/projects/demo/needs-you/
+/projects/demo/webhooks/
+/projects/demo/checkins/{checkin}/
 /projects/demo/tools/
 /projects/demo/tools/create/
 /projects/demo/tools/status/?run={failed}
@@ -96,7 +114,11 @@ PAGES = """
 NO_PAGE = """
 healthz manual metrics mcp badge pipeline-schema attempts comparison-attempts git-serve run-file run-log run-log-part
 job-step job-artifacts job-artifact change-follow app-enter tools-in-fossil
+sign-in-provider-done sign-in-fossil sign-out-fossil
 """.split()  # noqa: SIM905
+
+# These need a second factor or a provider, and have the form of /settings/password/.
+ALIKE = ["sign-in-code", "own-fossil-password", "own-recovery-codes", "own-provider", "own-provider-off"]
 
 JOBS = """
 jobs:
@@ -131,8 +153,9 @@ WATCH_FOCUS = """(withHeader) => {
 
 def test_every_page_is_listed(server):
     """A route that refuses a GET is a button's."""
-    admin, listed = server.browser("admin"), set(NO_PAGE)
-    listed |= {resolve(urlsplit(each.split(" > ")[0].format_map(defaultdict(int))).path).url_name for each in PAGES}
+    parts = defaultdict(int, digest="0" * 64)
+    admin, listed = server.browser("admin"), {*NO_PAGE, *ALIKE}
+    listed |= {resolve(urlsplit(each.split(" > ")[0].format_map(parts)).path).url_name for each in PAGES}
     unlisted = [
         name
         for name, parameters in routes()
@@ -218,7 +241,10 @@ def _set_up(stack, admin):
     with Repo(stack.data / "projects/second.fossil", create=False) as second:
         second.commit({"Makefile": "test:\n\ttrue\n"}, sender="admin")
     stack.settle()
-    return {"branch": change["branch"], "change": change["id"], "item": item}
+    link = shown(admin.post("/people/invite/", login="casey", role_demo="developer"), "link")
+    ((person,),) = repo.repository.query("SELECT uid FROM user WHERE login = 'dev2'")
+    found = {"person": person, "invitation": link.split("/")[-2], "digest": "0" * 64}
+    return found | {"branch": change["branch"], "change": change["id"], "item": item}
 
 
 @pytest.fixture(scope="module")

@@ -7,10 +7,12 @@ from django.apps import apps
 from django.test import Client
 from django.urls import URLResolver, get_resolver, reverse
 
+from core.accounts import people
 from core.tools import registry, restricted_text
 from nodes import wire
 from releases.models import Release
 from runs import badges
+from tests.support import block
 from tests.support.pipelines import stored_job
 from tests.support.repo import Repo
 from tests.support.world import a_change, arguments, remember
@@ -64,11 +66,25 @@ PAGES = {
     "app-log": DEVELOPERS,
     "app-new": ADMINS,
     "app-settings": ADMINS,
+    **dict.fromkeys(["checkin", "needs-you", "change-gates"], READERS),
+    **dict.fromkeys(["pattern-new", "pattern-edit", "pattern-remove", "pattern-secrets", "webhooks"], ADMINS),
+    **{f"change-gate-{verb}": ADMINS for verb in ("new", "edit", "remove")},
+    **dict.fromkeys(["node-new", "node-edit", "node-remove", "project-new"], ADMINS),
+    **dict.fromkeys(["people", "people-invite", "person"], ADMINS),
+    **dict.fromkeys(["notifications", "token-approve", "own-password", "own-fossil-password", "own-link"], SIGNED_IN),
+    **dict.fromkeys(["own-factor-on", "own-factor-off", "own-recovery-codes"], SIGNED_IN),
+    **dict.fromkeys(["own-provider", "own-provider-off"], SIGNED_IN),
+    **dict.fromkeys(["sign-in-code", "sign-in-fossil", "sign-out-fossil"], EVERYONE),
+    **dict.fromkeys(["invitation", "sign-in-provider-done"], NO_ONE),  # without a link, or a provider's answer
     "tools-in-fossil": NO_ONE,
     "api-nowhere": NO_ONE,
 }
 FORMS = {
-    "sign-out": EVERYONE,
+    **dict.fromkeys(["sign-out", "sign-out-admin", "sign-out-token", "sign-in-provider"], EVERYONE),
+    **dict.fromkeys(["person-link", "person-factor-off", "person-remove"], ADMINS),
+    **dict.fromkeys(["node-pause", "node-resume", "node-token", "webhook-test", "webhook-remove"], ADMINS),
+    "needs-you-dismiss": READERS,
+    "run-newest": DEVELOPERS,
     "token-revoke": SIGNED_IN,
     **dict.fromkeys(
         ["run-create", "run-start", "run-stop", "run-again", "run-reply", "app-stage", "app-retry"],
@@ -151,7 +167,7 @@ def is_let_in(response):
         part in response.get(header, "") for header in ("Location", "HX-Redirect") for part in ("/sign-in/?", "/login/")
     )
     response.getvalue()  # reading a stream to its end closes it
-    return response.status_code not in (401, 403, 404) and not to_sign_in and response.get("HX-Redirect") != "/sign-in/"
+    return response.status_code not in (401, 403, 404) and not to_sign_in
 
 
 @pytest.mark.parametrize("caller", CALLERS)
@@ -192,6 +208,11 @@ def test_who_may_use_what(server, world, caller):
     ids |= {"tasks": "mend", "comparisons": world.comparison}
     names |= dict.fromkeys(["task", "task-edit", "task-compare", "comparison-set"], "mend")
     names |= dict.fromkeys(["pack", "pack-edit", "pack-approve"], "notes")
+    names |= dict.fromkeys(["pattern-edit", "pattern-remove"], "test")
+    names |= dict.fromkeys(["change-gate-edit", "change-gate-remove"], "stable")
+    names |= {f"node-{verb}": "spare" for verb in ("edit", "remove", "pause", "resume", "token")}
+    repo.wiki("branch/stable", block("branch", approvals=1))
+    server.browser("admin").post("/projects/demo/new-node/", {"name": "spare"})
     text = restricted_text.store(server.project, run, "Words", sealed=False)[1]
     names["run-text"] = repo.push("dev", text)
     parameters, change = dict(routes()), a_change(repo)
@@ -203,6 +224,8 @@ def test_who_may_use_what(server, world, caller):
             "release": release,
             "number": 0,
             "token": 0,
+            "digest": "0" * 64,
+            "uid": people.live("dev").uid,
             "name": names.get(name, "status"),
         }
         values["run"] = manual_run() if name in ("run-start", "run-stop") else run
@@ -211,7 +234,7 @@ def test_who_may_use_what(server, world, caller):
         values |= {"run": job} if name.startswith("job-") else {"run": world.pipeline} if name == "run-retry" else {}
         values |= {"id": job} if name == "api-runs-artifacts" else {}
         values |= {"id": world.comparison} if name.startswith("comparison") else {}
-        values |= change if name.startswith("change") else {}
+        values |= change if name.startswith("change") else {"id": world.checkin} if name == "checkin" else {}
         address = reverse(name, kwargs={each: values.get(each, "csv") for each in parameters[name]})
         address += f"?branch={change['branch']}&old=trunk&new=trunk" * (name in ("change-new", "change-follow"))
         address += f"?new={world.checkin}" * (name == "diff")
@@ -256,7 +279,7 @@ def test_who_may_use_what(server, world, caller):
     seen |= _admin_site(browser, server)
     form = {"pattern": "test", "release": release, "name": "KEY", "value": "x", "text": "Hi", "ticket": world.ticket}
     form |= {"question": "Why?", "verdict": "comment", **change}
-    for name, who in sorted(FORMS.items(), key=lambda each: each[0] == "sign-out"):
+    for name, who in sorted(FORMS.items(), key=lambda each: each[0].startswith("sign-out")):
         seen[name] = is_let_in(browser.post(url(name), form | ({"name": "codex"} if "install" in name else {}))), who
     assert [name for name, (grant_access, who) in seen.items() if grant_access != (caller in who)] == []
 
