@@ -95,7 +95,7 @@ def _moment(project: Project) -> tuple[float, ...]:
 
 @lru_cache(64)
 def _status_at(change: Change, moment: object) -> Status:
-    """A list is polled, and must not work out each of its changes again every time."""
+    """A list is live, and must not work out each of its changes again every time."""
     return Status(change)
 
 

@@ -9,7 +9,7 @@ from django.utils.safestring import SafeString
 from django.views.decorators.http import require_POST
 
 from core.accounts.people import Actor
-from core.web.pages import is_poll, live, project_page, show, warning_of_failure
+from core.web.pages import live, project_page, show, wants_part, warning_of_failure
 from ocxlib.errors import OcxError, status_of
 from ocxlib.protocol.constants import State
 from runs import services
@@ -111,7 +111,7 @@ def answer(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
     context = {"run": found, "answer": given, "sources": [_source(actor, each) for each in given.sources]}
     context |= {
         "may_stop": "stop" in services.open_to(actor, found),
-        "patterns": not is_poll(request) and answers.patterns_for(actor),
+        "patterns": not wants_part(request) and answers.patterns_for(actor),
     }
     return live(
         request, actor, "knowledge/answer.html", "knowledge/_answer.html", context, over=found.state == State.ENDED

@@ -8,7 +8,7 @@ from django.conf import settings
 from django.contrib.sessions.models import Session
 from django.utils import timezone
 
-from core.accounts import tokens
+from core.accounts import credentials, tokens
 from core.accounts.models import Token
 from core.mirror.models import WriteKey
 from ocxlib import job_artifacts
@@ -23,6 +23,7 @@ _due = 0.0
 def sweep() -> None:
     global _due
     tokens.revoke_ownerless()
+    credentials.forget_deleted()
     if time.monotonic() > _due:
         _due = time.monotonic() + _EVERY_SECONDS
         clear()

@@ -87,7 +87,7 @@ def _of_one(actor: Actor, name: str) -> Status:
     return Status(run=_with_reason(run, actor))
 
 
-def _with_reason(run: Run, reader: Actor | None = None) -> RunRecord:
+def _with_reason(run: Run, reader: Actor) -> RunRecord:
     record = RunRecord.of(run, reader)
     if run.state == State.WAITING and not run.held:
         record.note = placement.waits_for(run)
@@ -105,7 +105,7 @@ def _of_all(actor: Actor) -> Status:
     apps = AppRecord.of_all(list(schemas.apps_for(actor)[: toolkit.ROWS + 1]), actor)
     is_cut = len(shown) > _RUNS or max(len(patterns), len(nodes), len(apps)) > toolkit.ROWS
     return Status(
-        runs=list(map(_with_reason, shown[:_RUNS])),
+        runs=[_with_reason(run, actor) for run in shown[:_RUNS]],
         patterns=patterns[: toolkit.ROWS],
         nodes=nodes[: toolkit.ROWS],
         apps=apps[: toolkit.ROWS],

@@ -11,7 +11,7 @@ from django.views.decorators.http import require_POST
 
 from core.accounts.people import Actor
 from core.web import diffs
-from core.web.pages import is_poll, live, project_page, show
+from core.web.pages import live, project_page, show, wants_part
 from ocxlib.errors import NotFound, OcxError, status_of
 from ocxlib.fossil import checkins
 from ocxlib.protocol.constants import State
@@ -42,7 +42,7 @@ def take(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
 def work(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
     found, typed = services.find(actor, run), {name: storable(text) for name, text in request.POST.dict().items()}
     if request.method != "POST":
-        if found.person == actor.login and found.state == State.ENDED and not is_poll(request):
+        if found.person == actor.login and found.state == State.ENDED and not wants_part(request):
             return redirect(found)
         human_runs.check_own(actor, found)
         return _page(request, actor, found, inner_path(storable(request.GET.get("path", ""))))
@@ -109,7 +109,7 @@ def _page(request: HttpRequest, actor: Actor, run: Run, path: str) -> HttpRespon
     context["finish"] = request.session.get("finish", {}).get(run.hash)
     if run.started.get("checkin"):
         context["latest"] = latest = human_runs.latest(run)
-        if not is_poll(request):
+        if not wants_part(request):
             with run.project.open() as repository:
                 names = [file.path for file in checkins.files(repository, latest)]
                 diff = diffs.between(run.project, repository, run.started["checkin"], latest)

@@ -10,7 +10,7 @@ from django.views.decorators.http import require_POST
 from core.accounts.people import Actor
 from core.mirror import sealed_files
 from core.tools import restricted_text
-from core.web.pages import is_poll, live, project_page, show, warning_of_failure
+from core.web.pages import live, project_page, show, wants_part, warning_of_failure
 from ocxlib.errors import OcxError, status_of
 from ocxlib.protocol import message_finder
 from ocxlib.protocol.constants import State
@@ -83,7 +83,7 @@ def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
         context["why_no_output"] = services.why_no_output(actor, found)
     if found.author and context["shows_output"]:
         context |= branches.review(found)
-    if context["shows_output"] and not is_poll(request):
+    if context["shows_output"] and not wants_part(request):
         context |= log_context(found)
     return live(request, actor, "runs/detail.html", "runs/_detail.html", context)
 

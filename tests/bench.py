@@ -10,7 +10,16 @@ from pathlib import Path
 import click
 
 from tests import settings  # noqa: F401 (gives this process a scratch data folder)  # isort: skip
-from tests import bench_apps, bench_buildbot, bench_changes, bench_growth, bench_pipelines, bench_runs, bench_search
+from tests import (
+    bench_apps,
+    bench_buildbot,
+    bench_changes,
+    bench_growth,
+    bench_pipelines,
+    bench_runs,
+    bench_search,
+    bench_watchers,
+)
 from tests.support.dashboard import Dashboard, visitor
 from tests.support.repo import Repo
 from tests.support.stack import Stack
@@ -100,7 +109,10 @@ def alone(measure):
 @click.option("--apps", is_flag=True, help="Measure only the apps, beside a plain Caddy.")
 @click.option("--pipelines", is_flag=True, help="Measure only what a pipeline costs.")
 @click.option("--changes", is_flag=True, help="Measure only the page of a large change.")
-def main(runs, brief, search, pages, growth, apps, pipelines, changes):
+@click.option("--tabs", is_flag=True, help="Measure only what 200 open tabs see and cost.")
+def main(runs, brief, search, pages, growth, apps, pipelines, changes, tabs):
+    if tabs:
+        raise SystemExit(not alone(lambda admin: bench_watchers.measure(admin.stack)))
     if changes:
         raise SystemExit(alone(bench_changes.measure))
     if apps:

@@ -52,7 +52,7 @@ def measure(admin):
     _prepare(stack)
     print(f"{f'A change of {_FILES} files, in ms':46}  first median")
     _row("its page, from the server", lambda: admin.http.get(_PAGE).raise_for_status())
-    _row("its poll", lambda: admin.http.get(_PAGE, headers={"HX-Request": "true"}).raise_for_status())
+    _row("its live part", lambda: admin.http.get(_PAGE, headers={"HX-Request": "true"}).raise_for_status())
     _row(
         f"the tab, with {_OTHERS + 1} open changes",
         lambda: admin.http.get("/projects/bench/changes/").raise_for_status(),

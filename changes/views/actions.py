@@ -15,7 +15,7 @@ from changes import services
 from changes.models import Change
 from core.accounts import audience
 from core.accounts.people import Actor
-from core.web.pages import View, is_poll, project_page, show
+from core.web.pages import View, project_page, show, wants_part
 from ocxlib.errors import NotAllowed, OcxError, status_of
 from ocxlib.protocol import message_finder, post_text, strict_json
 
@@ -38,7 +38,7 @@ def _action(verb: Callable[[HttpRequest, Actor, Change, Form], object]) -> View:
         try:
             verb(request, actor, change, form)
         except OcxError as error:
-            if is_poll(request):
+            if wants_part(request):
                 return HttpResponse(str(error), "text/plain; charset=utf-8", status_of(error))
             if form["text"].strip():
                 context = {"error": error, "typed": form["text"], "back": change.get_absolute_url()}
@@ -46,7 +46,7 @@ def _action(verb: Callable[[HttpRequest, Actor, Change, Form], object]) -> View:
             if isinstance(error, NotAllowed):
                 raise
             messages.warning(request, str(error))
-        return HttpResponse(status=204) if is_poll(request) else redirect(change)
+        return HttpResponse(status=204) if wants_part(request) else redirect(change)
 
     return project_page(require_POST(view))
 

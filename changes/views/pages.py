@@ -21,7 +21,7 @@ from core.mirror.conversation import Entry
 from core.mirror.lookup import by_prefix
 from core.mirror.models import Checkin
 from core.web import diffs
-from core.web.pages import is_poll, live, project_page, show, whole_number
+from core.web.pages import live, project_page, show, wants_part, whole_number
 from ocxlib.diffs import places
 from ocxlib.errors import NotFound, OcxError, status_of
 from ocxlib.fossil import checkins
@@ -108,8 +108,8 @@ def find(actor: Actor, id: str) -> Change:
 
 def _page(request: HttpRequest, actor: Actor, change: Change) -> HttpResponse:
     status = Status(change)
-    # A poll never replaces the diff, so what the buttons name must stay the check-in that it shows.
-    shown = request.GET.get("shown", "") if is_poll(request) else status.tip
+    # An update never replaces the diff, so what the buttons name must stay the check-in that it shows.
+    shown = request.GET.get("shown", "") if wants_part(request) else status.tip
     reviewed = statuses.last_reviewed(change, actor.login)
     names = [each.artifact.hash for each in status.checkins]
     runs = [check.run.pk for check in (*status.checks, *status.merge_checks) if check.run]
@@ -121,7 +121,7 @@ def _page(request: HttpRequest, actor: Actor, change: Change) -> HttpResponse:
         "verbs": services.open_to(actor, status),
         "shown": shown,
         "has_moved": shown != status.tip,
-        "poll_url": f"{reverse('change-by-id', args=[change.project_id, change.hash])}?{urlencode({'shown': shown})}",
+        "live_url": f"{reverse('change-by-id', args=[change.project_id, change.hash])}?{urlencode({'shown': shown})}",
         "checkins": status.checkins[::-1][:_CHECKINS],
         "reviewed": reviewed,
         "unseen": names[names.index(reviewed) + 1 :] if reviewed in names else [],
@@ -133,7 +133,7 @@ def _page(request: HttpRequest, actor: Actor, change: Change) -> HttpResponse:
         "here": change.get_absolute_url(),
         "fossil_url": actor.project.url + change.topic.path(change.hash),
     }
-    if not is_poll(request):
+    if not wants_part(request):
         context |= _diff(status, storable(request.GET.get("since", "")))
     return live(request, actor, "changes/detail.html", "changes/_detail.html", context)
 

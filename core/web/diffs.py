@@ -27,7 +27,7 @@ from ocxlib.fossil.artifacts import File
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.strict_json import storable
 
-from .pages import is_poll, project_page, show, whole_number
+from .pages import project_page, show, wants_part, whole_number
 
 _PAGE_LINES, _PAGE_BYTES = 1500, 192 << 10
 """Of the hunks that come with a page, and of their files, which must be read for their colours."""
@@ -163,7 +163,7 @@ def part(request: HttpRequest, actor: Actor) -> HttpResponse:
                 context = {"part": part, "file": file, "more_url": more_url, "all_lines": all_lines}
         else:
             context = {"part": "diffs/_files.html", "diff": between(actor.project, repository, old, new, start=start)}
-    return show(request, actor, str(context["part"]) if is_poll(request) else "diffs/page.html", context)
+    return show(request, actor, str(context["part"]) if wants_part(request) else "diffs/page.html", context)
 
 
 def _window(hunks: list[Hunk], start: int) -> tuple[list[Hunk], int]:

@@ -27,7 +27,7 @@ from ocxlib.errors import NotAllowed, OcxError
 View = Callable[..., HttpResponseBase]
 
 
-def is_poll(request: HttpRequest) -> bool:
+def wants_part(request: HttpRequest) -> bool:
     """Whether a script or a tab's stream asks, and so wants only a part of the page."""
     return bool(getattr(request, "htmx", False))
 
@@ -49,7 +49,7 @@ def project_page(view: View) -> View:
     @wraps(view)
     def with_actor(request: HttpRequest, project: str = "", **arguments: Any) -> HttpResponseBase:
         if not request.user.is_authenticated:
-            if is_poll(request):
+            if wants_part(request):
                 shown = cast(HtmxDetails, vars(request)["htmx"]).current_url_abs_path
                 return HttpResponseClientRedirect(redirect_to_login(shown or "/")["Location"])
             return redirect_to_login(request.get_full_path() if request.method == "GET" else "/")
@@ -83,7 +83,7 @@ def live(
     version = hashlib.sha256(re.sub(r'(name="csrfmiddlewaretoken") value="\w+"', r"\1", html).encode()).hexdigest()
     shown = {**context, "fragment": mark_safe(html), "version": version[:16]}
     shown["stream"] = "" if over or settings.PREVIEW_OF else events.STREAM_PATH  # a preview's data is a still copy
-    if not is_poll(request):
+    if not wants_part(request):
         return show(request, actor, page, shown)
     if request.headers.get("X-Version") == shown["version"]:
         return HttpResponse(status=204)

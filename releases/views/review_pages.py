@@ -13,7 +13,7 @@ from django_htmx.http import HttpResponseClientRedirect, HttpResponseClientRefre
 from core.accounts.people import Actor
 from core.mirror.lookup import by_prefix
 from core.web.middleware import allow
-from core.web.pages import is_poll, live, project_page, show, whole_number
+from core.web.pages import live, project_page, show, wants_part, whole_number
 from ocxlib.errors import NotAllowed, OcxError
 from ocxlib.protocol.constants import Kind
 from releases import history, private_auth, restoring, review, runtime, schemas, services, states
@@ -55,7 +55,7 @@ def app(request: HttpRequest, actor: Actor, app: str, release: str = "") -> Http
     offered = _offered(found, newest, now)
     shown = by_prefix(found.releases, "hash", release, f"release of {found.name}") if release else offered
     replaces = current
-    if is_poll(request):
+    if wants_part(request):
         # What Accept names must never change under a person who is looking at a preview.
         seen = {each.hash: each for each in found.releases.filter(hash__in=request.GET.dict().values())}
         shown, replaces = seen.get(request.GET.get("shown", "")), seen.get(request.GET.get("replaces", ""))
@@ -73,9 +73,9 @@ def app(request: HttpRequest, actor: Actor, app: str, release: str = "") -> Http
         "replaces": replaces,
         "outdated": replaces != current,
         "newer": newer if newer and newer != shown and now[newer.hash] not in states.DECIDED else None,
-        "poll_url": f"{request.path}?{urlencode(pinned)}",
+        "live_url": f"{request.path}?{urlencode(pinned)}",
     }
-    if is_poll(request):
+    if wants_part(request):
         return live(request, actor, "", "releases/_review.html", context)
     frames = [_shown(Address(found)) if current else {}, _shown(Address(found, candidate)) if candidate else {}]
     if candidate and not candidate.opens_to(found, actor):
@@ -148,13 +148,13 @@ def request_page(request: HttpRequest, actor: Actor, app: str, name: str) -> Htt
     asked = by_prefix(found.requests, "hash", name, "request")
     if asked.answer not in ("", Kind.DECLINED):
         to = found.releases.filter(request=asked.hash).first() or found
-        return HttpResponseClientRedirect(to.get_absolute_url()) if is_poll(request) else redirect(to)
+        return HttpResponseClientRedirect(to.get_absolute_url()) if wants_part(request) else redirect(to)
     build = asked.build
-    if is_poll(request) and build and "log" not in request.GET:
+    if wants_part(request) and build and "log" not in request.GET:
         return HttpResponseClientRefresh()
     runs = Run.objects.visible_to(actor).filter(cause=asked.hash).order_by("position")
-    context = {"app": found, "asked": asked, "runs": runs, "poll_url": request.path + "?log" * bool(build)}
-    if build and not is_poll(request) and build.shows_output_to(actor):
+    context = {"app": found, "asked": asked, "runs": runs, "live_url": request.path + "?log" * bool(build)}
+    if build and not wants_part(request) and build.shows_output_to(actor):
         context |= log_context(build)
     context |= {key: found.release_named(asked.fields.get(key) or "") for key in ("release", "replaces")}
     context["trial"] = found.kind.trial_output(asked, found, actor)

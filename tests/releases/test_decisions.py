@@ -216,13 +216,13 @@ def test_a_release_is_next_only_until_a_check_fails(site, admin, outcome, state)
 def test_a_tab_learns_that_its_release_was_accepted_in_another(site, admin, own_page):
     site.ship("a")
     release = stage(site, "b")
-    poll = admin.get(PAGE + f"releases/{release}/" * own_page).context["poll_url"]
+    poll = admin.get(PAGE + f"releases/{release}/" * own_page).context["live_url"]
     assert "HX-Refresh" not in admin.get(poll, headers={"HX-Request": "true"})
     site.accept(release)
     assert admin.get(poll, headers={"HX-Request": "true"})["HX-Refresh"] == "true"
     page = admin.get(poll.partition("?")[0])
     assert "was then" not in page.text
-    assert "HX-Refresh" not in admin.get(page.context["poll_url"], headers={"HX-Request": "true"})
+    assert "HX-Refresh" not in admin.get(page.context["live_url"], headers={"HX-Request": "true"})
 
 
 def test_the_history_keeps_failed_builds_declined_requests_and_commands(site, admin):

@@ -16,7 +16,7 @@ def test_a_post_ends_the_wait(each_fossil, repo, server, monkeypatch):
         assert waiting.exception(60) is None
 
 
-def test_a_repository_that_cannot_be_watched_is_polled(tmp_path, monkeypatch):
+def test_a_repository_that_cannot_be_watched_wants_parted(tmp_path, monkeypatch):
     monkeypatch.setattr(inotify, "_LONGEST_SECONDS", 90)
     waiter = inotify.ChangeWatcher()
     waiter.watch([tmp_path / "without-a-log.fossil"])

@@ -244,7 +244,7 @@ def test_who_may_use_what(server, world, caller):
     server.sync()
     for name, who in PAGES.items():
         address = url(name) + "nowhere" * (name == "api-nowhere")
-        seen[name], seen[f"{name}, polled"] = (
+        seen[name], seen[f"{name}, in part"] = (
             (is_let_in(browser.get(address, headers=each)), who) for each in ({}, {"HX-Request": "true"})
         )
     for name, who in API_READS.items():
