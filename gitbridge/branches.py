@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
-from ocxlib.fossil import artifacts
+from ocxlib.fossil import artifacts, checkins, git_ids
 from ocxlib.fossil.artifacts import Tag
 from ocxlib.fossil.checkins import AS_BRANCH, AS_TAG
 from ocxlib.fossil.repository import Repository
@@ -14,22 +14,42 @@ from .upstream import Upstream
 
 
 class Plan:
-    def __init__(self, upstream: Upstream, main: str, repository: Repository) -> None:
+    def __init__(self, upstream: Upstream, main: str, repository: Repository, served: Mapping[str, str]) -> None:
+        """`served` has the ids that git has got, by check-in. The source may have taken those commits in."""
         self.upstream = upstream
         self.entries = history.entries(repository)
         self.imported = {each.commit: each for each in self.entries.values() if each.commit}
-        self._local = {each.branch for each in self.entries.values() if not each.commit}
+        self.known = {served[name]: each for name, each in self.entries.items() if name in served} | self.imported
+        own = [each for each in self.entries.values() if not each.commit]
+        self._local = {each.branch for each in own}
+        ahead = {each.branch for each in own if served.get(each.hash) not in upstream.parents}
         self._built_on = self._under_local_work()
         # Shared commits go to the main branch, and else to the oldest, so that a new branch takes none away.
         ages = {name: age for age, name in enumerate(dict.fromkeys(each.branch for each in self.entries.values()))}
         order = sorted(upstream.heads, key=lambda name: (name != main, ages.get(name, len(ages)), name))
-        self.labels = {name: UPSTREAM * (name in self._local) + name for name in order}
+        self.labels = {name: UPSTREAM * (name in ahead) + name for name in order}
         """Where a branch has check-ins that the source lacks, the source's go beside them instead of forking it."""
         self.branches: dict[str, str] = {}
         """By commit."""
-        self._assign({label: upstream.heads[name] for name, label in self.labels.items()})
+        lines = self._assign({label: upstream.heads[name] for name, label in self.labels.items()})
         self._assign({TAGGED + name: commit for name, commit in upstream.tags.items()})
-        self.branches |= self._built_on
+        # Work from here keeps its branch. If another branch was fast-forwarded over it, that one gets a copy.
+        self._returned = {
+            commit: entry.branch
+            for commit, entry in self.known.items()
+            if commit not in self.imported
+            and lines.get(commit, entry.branch) in (entry.branch, UPSTREAM + entry.branch)
+        }
+        self.branches |= self._built_on | self._returned
+
+    def new(self) -> dict[str, str]:
+        """The branch of each commit that needs a check-in, parents first."""
+        # Not those below an imported one: a check-in that was shunned must not come back.
+        done = set(self.imported)
+        for commit, parents in reversed(self.upstream.parents.items()):
+            done.update(parents if commit in done else ())
+        done.update(self._returned)
+        return {commit: self.branches[commit] for commit in self.upstream.parents if commit not in done}
 
     def _under_local_work(self) -> dict[str, str]:
         """The branch of each commit that a local check-in on that same branch descends from. These never move."""
@@ -40,16 +60,19 @@ class Plan:
                 reached |= {each.hash for each in parents if each.branch == entry.branch}
         return {commit: entry.branch for commit, entry in self.imported.items() if entry.hash in reached}
 
-    def _assign(self, tips: Mapping[str, str]) -> None:
+    def _assign(self, tips: Mapping[str, str]) -> dict[str, str]:
+        """Returns what it has assigned along first parents."""
         for label, tip in tips.items():
             line = [tip]
             while line and line[0] not in self.branches:
                 self.branches[line[0]] = label
                 line = self.upstream.parents[line[0]][:1]
+        lines = dict(self.branches)
         # What was merged from a branch that is gone belongs to the branch that took it in.
         for commit, parents in reversed(self.upstream.parents.items()):
             for parent in parents if commit in self.branches else ():
                 self.branches.setdefault(parent, self.branches[commit])
+        return lines
 
     def branch_of(self, entry: Entry) -> str:
         if not entry.commit:
@@ -64,21 +87,22 @@ class Plan:
 
     @property
     def clashing_tags(self) -> set[str]:
-        """Fossil has one set of names for branches and tags."""
-        return self.upstream.tags.keys() & {*self._local, *self.labels, *self.labels.values(), *self.branches.values()}
+        """Fossil has one set of names for branches and tags, and only in UTF-8."""
+        taken = {*self._local, *self.labels, *self.labels.values(), *self.branches.values()}
+        return {name for name in self.upstream.tags if name in taken or name.encode() not in self.upstream.all_tags}
 
     def pointers(self) -> set[tuple[str, str, str]]:
         """Name, check-in and kind of each tag, and of each branch that has no commit of its own."""
         heads, clashing = self.upstream.heads, self.clashing_tags
         found = [(name, commit, AS_TAG) for name, commit in self.upstream.tags.items() if name not in clashing]
         for name, label in self.labels.items():
-            if self.branches[heads[name]] not in (name, label):
+            if self.branches[heads[name]] not in (name, label) and label not in self._local:
                 found.append((label, heads[name], AS_BRANCH))
-        return {(name, self.imported[commit].hash, kind) for name, commit, kind in found if commit in self.imported}
+        return {(name, self.known[commit].hash, kind) for name, commit, kind in found if commit in self.known}
 
 
-def corrections(plan: Plan, repository: Repository, login: str) -> list[bytes]:
-    """The control artifacts that bring Fossil's branches and tags to the plan."""
+def corrections(plan: Plan, repository: Repository, login: str, news: list[Tag]) -> list[bytes]:
+    """The control artifacts that bring Fossil's branches and tags to the plan. The last one also has `news`."""
     sql = """SELECT (SELECT substr(tagname, 5) FROM tag WHERE tagid = x.tagid),
                (SELECT uuid FROM blob WHERE rid = x.rid), value FROM tagxref x WHERE tagtype = 1 AND value IN (?, ?)"""
     present, wanted = set(repository.query(sql, AS_BRANCH, AS_TAG)), plan.pointers()
@@ -91,7 +115,8 @@ def corrections(plan: Plan, repository: Repository, login: str) -> list[bytes]:
             Tag("+", f"sym-{name}", target, kind)
             for name, target, kind in wanted
             if (name, target, kind) not in present or (name, target) in overwritten
-        ],
+        ]
+        + news,
     ]
     # Of two tags Fossil heeds the later, so each step needs a date after all that came before.
     start, last = datetime.now(UTC), repository.value("SELECT (max(mtime) - 2440587.5) * 86400 FROM tagxref") or 0
@@ -112,3 +137,18 @@ def _moves(plan: Plan) -> Iterator[list[Tag]]:
         follows = (old, new) == above and not entry.begins_branch
         if new and (old != new or above[0] != above[1]) and not follows:
             yield artifacts.onto_branch(new, entry.hash, old, above[1])
+
+
+def news(plan: Plan, repository: Repository, before: Mapping[str, str]) -> list[Tag]:
+    """Marks the tips and the tags that differ from those `before`, so that they start runs."""
+    marks = set()
+    for name, label in plan.labels.items():
+        commit = plan.upstream.heads[name]
+        entry = plan.imported.get(commit) if before.get(f"heads/{name}") != commit else None
+        # An update that was cut off may have marked it already.
+        if entry and plan.branch_of(entry) == label != checkins.tags(repository, entry.hash).get(git_ids.NEW_TIP):
+            marks.add(Tag("+", git_ids.NEW_TIP, entry.hash, label))
+    for name, commit in plan.upstream.tags.items():
+        if before.get(f"tags/{name}") != commit and commit in plan.known:
+            marks.add(Tag("+", git_ids.NEW_TAG, plan.known[commit].hash))
+    return list(marks)

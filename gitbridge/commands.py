@@ -17,7 +17,7 @@ from ocxlib.fossil import checkout_commands
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.constants import FIRST_ADMIN
 
-from . import jobs, origin, sources
+from . import jobs, origin, remotes, sources
 from .importer import Order
 
 
@@ -29,8 +29,10 @@ def project() -> None:
 @project.command("import")
 @click.argument("source")
 @click.option("--name", metavar="NAME", help="The project's.  [default: the end of SOURCE]")
+@click.option("--follow", is_flag=True, help=f"Update it every {remotes.MINUTES} minutes, and keep the credentials.")
+@click.option("--afresh", is_flag=True, help="Serve the source's ids also for what an earlier version imported.")
 @user_option
-def import_(source: str, name: str | None, user: str | None) -> None:
+def import_(source: str, name: str | None, follow: bool, afresh: bool, user: str | None) -> None:
     """Make a project from a git repository's URL or folder, or update it. OCX may be running.
 
     For a private repository, set OCX_GIT_USER and OCX_GIT_PASSWORD.
@@ -47,7 +49,7 @@ def import_(source: str, name: str | None, user: str | None) -> None:
         login = FIRST_ADMIN
     else:
         login = (people.admin_at_terminal(user) if is_new else people.at_terminal(user, plain)).login
-    order = Order(found, title, login, secrets.token_urlsafe(12) * is_new)
+    order = Order(found, title, login, secrets.token_urlsafe(12) * is_new, follow, afresh)
     try:
         with progress_bars(plain, transient=True) as bars:
             steps: set[str] = set()

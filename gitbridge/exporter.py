@@ -5,58 +5,73 @@ A commit follows from its check-in alone, so one that is made again, as after a 
 """
 
 import hashlib
-import json
-import re
 import shutil
-import tempfile
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from core.mirror.models import Project
 from ocxlib import paths
-from ocxlib.fossil import artifacts, checkins
+from ocxlib.fossil import artifacts, checkins, git_ids
 from ocxlib.fossil.cards import NotAnArtifact
 from ocxlib.fossil.repository import Missing, Repository
 
-from . import artifact_escape, git, history, ref_names
+from . import artifact_escape, commits, git, history, kept_tags, objects, origin, ref_names, trees
+from .history import Entry
 
-_MODES = {"": b"100644", "x": b"100755", "l": b"120000"}
-_RESET = b"reset refs/ocx\n"
+_MOST_PACKS = 30
 
 
 def refresh(project: Project) -> Path:
     store = git.folder_of(project.name) / "served.git"
-    stamp_file, commits_file = store / "ocx-stamp", store / "ocx-commits"
+    stamp_file = store / "ocx-stamp"
     with paths.Lock(paths.inside("locks") / f"{project.name}.export"), project.open() as repository:
-        last, hidden = repository.last_receipt(), _hidden(repository)
-        hidden_digest = hashlib.sha256(" ".join([repository.project_code, *sorted(hidden)]).encode()).hexdigest()
-        stamp = f"{hidden_digest} {last} {repository.fingerprint(last)} {repository.setting('main-branch')}"
-        before, commits = "", {}
-        with suppress(FileNotFoundError, ValueError):
-            if (before := stamp_file.read_text()) == stamp:
+        hidden, receipt = hidden_in(repository), repository.last_receipt()
+        basis, stamp = stamp_of(repository, hidden)
+        before = ""
+        with suppress(FileNotFoundError):
+            if (before := stamp_file.read_text()) in (stamp, f"{stamp} {receipt}") and git_ids.path(
+                repository
+            ).exists():
                 return store
-            commits = json.loads(commits_file.read_bytes())
         public = {name: entry for name, entry in history.entries(repository).items() if name not in hidden}
+        ids = git_ids.load(repository)
         # Git hands out any object that is asked for by id, so what is hidden now must leave the store.
-        if store.exists() and not (before.startswith(hidden_digest) and commits and commits.keys() <= public.keys()):
+        if is_fresh := not (before.startswith(basis) and ids and ids.keys() <= public.keys()):
             stamp_file.unlink(missing_ok=True)
-            shutil.rmtree(store)
-            commits = {}
+            shutil.rmtree(store, ignore_errors=True)
+            ids = {}
         git.prepare(store)
-        commits |= _Export(repository, hidden, commits).into(store, [name for name in public if name not in commits])
-        paths.write_privately(commits_file, json.dumps(commits))
-        main = checkins.main_branch(repository)
-        head, refs = ref_names.refs(repository, main, [public[name] for name in public if name in commits], hidden)
-        # One file, so that a client sees all the refs move at once.
-        paths.write_privately(store / "packed-refs", "".join(f"{commits[to]} {ref}\n" for ref, to in refs.items()))
-        paths.write_privately(store / "HEAD", f"ref: {head}\n")
-        git.run(store, "gc", "--auto", "--quiet")
-        paths.write_privately(stamp_file, stamp)
+        with objects.opened(store) as stored:
+            export = _Export(repository, stored, hidden, ids, any(each.kept for each in public.values()))
+            for entry in public.values():
+                export.add(entry)
+            served = [entry for entry in public.values() if entry.hash in ids]
+            head, named = ref_names.refs(repository, checkins.main_branch(repository), served, hidden)
+            refs = export.with_kept_tags({ref.encode(): ids[to] for ref, to in named.items()})
+            stored.flush()
+        git_ids.save(repository, ids)
+        git.write_refs(store, head, refs)
+        if is_fresh or len(list(store.glob("objects/pack/*.pack"))) > _MOST_PACKS:
+            git.run(store, "repack", "-a", "-d", "-n", "--keep-unreachable", "--quiet", *["-f"] * is_fresh)
+        # A file that a check-in lacks may come with any receipt.
+        paths.write_privately(stamp_file, stamp if len(served) == len(public) else f"{stamp} {receipt}")
     return store
 
 
-def _hidden(repository: Repository) -> set[str]:
+def stamp_of(repository: Repository, hidden: set[str]) -> tuple[str, str]:
+    """Digests of what the ids rest on, and of that and what the refs rest on. A post changes neither."""
+
+    def digest(*facts: object) -> str:
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+    basis = digest(repository.project_code, sorted(hidden), repository.setting(origin.EXACT_SINCE))
+    sql = """SELECT n, (SELECT uuid FROM blob WHERE rid = last)
+             FROM (SELECT count(*) AS n, max(objid) AS last FROM event WHERE type IN ('ci', 'g'))"""
+    settings = map(repository.setting, ("main-branch", kept_tags.IMPORTED, kept_tags.PUSHED))
+    return basis, f"{basis} {digest(repository.query(sql), *settings)}"
+
+
+def hidden_in(repository: Repository) -> set[str]:
     """Held posts are private too, but come and go, and are nothing to git."""
     sql = """SELECT (SELECT uuid FROM blob WHERE rid = p.rid) FROM private p
              WHERE EXISTS (SELECT 1 FROM event WHERE objid = p.rid AND type IN ('ci', 'g'))
@@ -65,69 +80,79 @@ def _hidden(repository: Repository) -> set[str]:
 
 
 class _Export:
-    def __init__(self, repository: Repository, hidden: set[str], commits: dict[str, str]) -> None:
-        self._repository, self._hidden = repository, hidden
-        self._manifests = history.Manifests(repository)
-        self._known = dict(commits)
-        """A commit's id, or the mark of one in this stream."""
+    def __init__(
+        self, repository: Repository, stored: objects.Objects, hidden: set[str], ids: dict[str, str], has_kept: bool
+    ) -> None:
+        """It adds to `ids`."""
+        self._repository, self._objects, self._hidden, self._ids = repository, stored, hidden, ids
+        self._manifests, self._has_kept = history.Manifests(repository), has_kept
 
-    def into(self, store: Path, names: list[str]) -> dict[str, str]:
-        if not names:
-            return {}
-        marks = store / "ocx-marks"
-        with (
-            tempfile.TemporaryFile(dir=store) as said,
-            git.started(store, "fast-import", "--quiet", "--done", f"--export-marks={marks}", stderr=said) as process,
-        ):
-            with suppress(BrokenPipeError), git.pipe(process.stdin) as stream:
-                for number, name in enumerate(names, 1):
-                    stream.writelines(self._commit(name, f":{number}"))
-                stream.write(_RESET + b"done\n")
-            if process.wait():
-                said.seek(0)
-                raise git.failure("fast-import", said.read())
-        return {names[int(mark[1:]) - 1]: commit for mark, commit in map(str.split, marks.read_text().splitlines())}
-
-    def _commit(self, name: str, mark: str) -> Iterator[bytes]:
-        """Nothing, while a parent or a file has yet to arrive."""
+    def add(self, entry: Entry) -> None:
+        """It does nothing while a parent or a file has yet to arrive."""
+        if entry.hash in self._ids:
+            return
         try:
-            checkin = self._manifests.get(name)
+            checkin = self._manifests.get(entry.hash)
             parents = [each for each in dict.fromkeys(checkin.parents) if each not in self._hidden]
-            if not all(each in self._known for each in parents):
+            if not all(each in self._ids for each in parents):
                 return
-            differences = self._manifests.differences(parents[0] if parents else None, name)
+            differences = self._manifests.differences(parents[0] if parents else None, entry.hash)
         except (Missing, NotAnArtifact):
             return
         removed, added = (sorted(filter(self._is_shown, each)) for each in differences)
         if len(self._repository.blobs(wanted := {file.hash for file in added})) < len(wanted):
             return
-        yield _RESET + f"commit refs/ocx\nmark {mark}\n".encode()
-        yield f"author {_signature(checkin, history.AUTHOR)}\n".encode()
-        yield f"committer {_signature(checkin, history.COMMITTER)}\n".encode()
-        yield from _data(f"{checkin.comment}\n".replace("\0", "").encode())
-        for number, parent in enumerate(parents):
-            yield f"{'merge' if number else 'from'} {self._known[parent]}\n".encode()
-        yield from (b"D %s\n" % _quoted(file.path) for file in removed)
+        edits: dict[bytes, trees.Node | None] = dict.fromkeys(file.path.encode() for file in removed)
         for file in added:
-            yield b"M %s inline %s\n" % (_MODES[file.plain_mode], _quoted(file.path))
-            yield from _data(artifact_escape.unwrap(self._repository.read(file.hash)))
-        self._known[name] = mark
+            blob = self._objects.add("blob", self._content(file.hash))
+            edits[file.path.encode()] = trees.Node(trees.MODES[file.plain_mode], blob)
+            if self._objects.is_full:
+                self._objects.flush()
+        tree = trees.edited(self._objects, self._tree_of(parents[0] if parents else None), edits)
+        self._ids[entry.hash] = self._commit(entry, checkin, tree, parents)
+        if self._objects.is_full:
+            self._objects.flush()
+
+    def _commit(self, entry: Entry, checkin: artifacts.Checkin, tree: str, parents: list[str]) -> str:
+        above, commit = [self._ids[each] for each in parents], entry.commit or entry.pushed
+        if (kept := self._kept(entry.kept.split())) and commits.restore(self._objects, commit, kept, tree, above):
+            return commit
+        for merged in parents[1:] if self._has_kept and not commit else ():
+            # Fossil has merged the files. What the branch did to submodules and the like must come along.
+            if commits.beside_files(self._objects, tree, theirs := self._tree_of(merged)):
+                base = self._tree_of(checkins.common_ancestor(self._repository, parents[0], merged))
+                tree = trees.edited(self._objects, tree, commits.beside_files(self._objects, base, theirs))
+        return self._objects.add("commit", commits.plain(checkin, tree, above))
+
+    def with_kept_tags(self, refs: dict[bytes, str]) -> dict[bytes, str]:
+        served, exact = {"", *self._ids.values()}, {}
+        for setting in (kept_tags.PUSHED, kept_tags.IMPORTED):
+            for name, tag in kept_tags.read(self._repository, setting).items():
+                ref = b"refs/tags/" + name
+                stands = refs.get(ref) == tag.commit if tag.in_fossil else ref not in refs and tag.commit in served
+                if stands and (self._objects.find(tag.id) or self._add_tag(tag)):
+                    exact[ref] = tag.id
+        return refs | exact
+
+    def _add_tag(self, tag: kept_tags.KeptTag) -> bool:
+        kept = commits.by_id(self._kept(tag.objects))
+        wanted = [tag.id]
+        while wanted and kept:
+            if found := kept.get(wanted.pop()):
+                self._objects.add(*found)
+                wanted += trees.named_in(*found)
+        return bool(kept)
+
+    def _kept(self, names: list[str]) -> list[bytes]:
+        """All of them, or none."""
+        is_whole = names and self._hidden.isdisjoint(names) and len(self._repository.blobs(names)) == len(set(names))
+        return [self._content(name) for name in names] if is_whole else []
+
+    def _content(self, name: str) -> bytes:
+        return artifact_escape.unwrap(self._repository.read(name))
+
+    def _tree_of(self, checkin: str | None) -> str:
+        return self._objects.tree_of(self._ids[checkin]) if checkin and checkin in self._ids else trees.EMPTY
 
     def _is_shown(self, file: artifacts.File) -> bool:
-        return file.hash not in self._hidden and not history.NO_PATH.search(file.path)
-
-
-def _data(content: bytes) -> tuple[bytes, ...]:
-    return b"data %d\n" % len(content), content, b"\n"
-
-
-def _quoted(path: str) -> bytes:
-    return b'"%s"' % re.sub(rb'["\\\n]', lambda found: b"\\%03o" % found[0][0], path.encode())
-
-
-def _signature(checkin: artifacts.Checkin, role: str) -> str:
-    kept = next((tag.value for tag in checkin.tags if tag.name == role), "")
-    if history.SIGNATURE.fullmatch(kept):
-        return kept
-    user = re.sub(r"[<>\n\0]", "", checkin.user).strip() or "unknown"
-    return f"{user} <{user}> {max(0, int(checkin.date.timestamp()))} +0000"
+        return file.hash not in self._hidden and history.is_path(file.path)

@@ -17,6 +17,7 @@ _RENAMED = {"SSL_CERT_FILE": "GIT_SSL_CAINFO", "SSL_CERT_DIR": "GIT_SSL_CAPATH"}
 _SETTINGS = {
     "gc.autoDetach": "false",
     "gc.pruneExpire": "never",
+    "repack.writeBitmaps": "false",
     "core.bigFileThreshold": "32m",
     "core.packedGitLimit": "256m",
     "core.packedGitWindowSize": "32m",
@@ -35,7 +36,8 @@ def _environment(store: Path, settings: Mapping[str, str]) -> dict[str, str]:
     env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     env |= {new: os.environ[old] for old, new in _RENAMED.items() if os.environ.get(old)}
     env |= {"HOME": str(store), "GIT_DIR": str(store), "GIT_CONFIG_NOSYSTEM": "1", "GIT_TERMINAL_PROMPT": "0"}
-    env |= {"GIT_NO_LAZY_FETCH": "1", "GIT_DEFAULT_REF_FORMAT": "files", "GIT_DEFAULT_HASH": "sha1", "LC_ALL": "C"}
+    env |= {"GIT_NO_LAZY_FETCH": "1", "GIT_NO_REPLACE_OBJECTS": "1"}
+    env |= {"GIT_DEFAULT_REF_FORMAT": "files", "GIT_DEFAULT_HASH": "sha1", "LC_ALL": "C"}
     for number, (key, value) in enumerate({**_SETTINGS, **settings}.items()):
         env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         env["GIT_CONFIG_COUNT"] = str(number + 1)
@@ -77,8 +79,8 @@ def pipe(stream: IO[bytes] | None) -> IO[bytes]:
     return stream
 
 
-def run(store: Path, *arguments: str, stdin: bytes = b"") -> bytes:
-    with started(store, *arguments) as process:
+def run(store: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
+    with started(store, *arguments, env=env) as process:
         output, said = process.communicate(stdin)
     if process.returncode:
         raise failure(arguments[0], said)
@@ -96,3 +98,15 @@ def prepare(store: Path) -> None:
     for stale in [*store.rglob("*.lock"), *store.glob("objects/pack/tmp_*"), *store.glob("objects/pack/*.keep")]:
         stale.unlink()
     run(store, "init", "--quiet", "--bare", "--template=")
+
+
+def refs(store: Path, *options: str) -> dict[bytes, str]:
+    """Each one's id, by its whole name."""
+    lines = run(store, "for-each-ref", "--format=%(objectname) %(refname)", *options).split(b"\n")[:-1]
+    return {line[41:]: line[:40].decode() for line in lines}
+
+
+def write_refs(store: Path, head: str, ids: Mapping[bytes, str]) -> None:
+    """In one file, so that a client sees them all move at once."""
+    paths.write_privately(store / "packed-refs", b"".join(b"%s %s\n" % (to.encode(), ref) for ref, to in ids.items()))
+    paths.write_privately(store / "HEAD", f"ref: {head}\n")

@@ -1,4 +1,4 @@
-"""`git clone` and `git fetch` over HTTP. Git shows a refusal's text if it is plain."""
+"""`git clone`, `git fetch` and `git push` over HTTP. Git shows a refusal's text if it is plain."""
 
 import re
 import subprocess
@@ -6,46 +6,64 @@ import tempfile
 import threading
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
+from contextlib import contextmanager
 
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.views.decorators.csrf import csrf_exempt
 
 from core.accounts import people, tokens
 from core.mirror.models import Project
-from core.web.pages import body_of
-from ocxlib.errors import NotAllowed, OcxError, status_of
+from core.web.pages import body_of, stream_of
+from ocxlib.errors import Busy, NotAllowed, OcxError, status_of
 from ocxlib.protocol.constants import plain_name
 
-from . import exporter, git
+from . import exporter, git, receive_pack
 
 _LARGEST_REQUEST = 16 << 20
-_packing = threading.BoundedSemaphore(8)
+_WAIT_SECONDS = 60
+_admitted, _working = threading.BoundedSemaphore(40), threading.BoundedSemaphore(8)
 
 
 @csrf_exempt
 def serve(request: HttpRequest, project: str, step: str = "") -> HttpResponseBase:
-    service = request.GET.get("service") if step == "info/refs" else step
+    is_first = step == "info/refs"
+    service = request.GET.get("service") if is_first else step
     try:
-        if service == "git-receive-pack":
-            raise NotAllowed("This address is read-only. Commit with Fossil, or push to the source and import again.")
-        if service != "git-upload-pack" or request.method != ("GET" if step == "info/refs" else "POST"):
+        if service not in ("git-upload-pack", "git-receive-pack") or request.method != ("GET" if is_first else "POST"):
             raise OcxError("This address is for git. Give it to `git clone`, with a token as the password.")
-        found = _readable(request, plain_name(project))
-        asked = None if step == "info/refs" else _body(request)
-        store = exporter.refresh(found)
+        kind = f"application/x-{service}-{'advertisement' if is_first else 'result'}"
+        if service == "git-receive-pack":
+            return HttpResponse(_receive(request, plain_name(project), is_first), kind)
+        version = "version=2" * bool(re.search(r"\bversion=2\b", request.headers.get("Git-Protocol", "")))
+        answer = _upload(_readable(request, plain_name(project)), version, None if is_first else _body(request))
+        next(answer)  # up to here a refusal can still have its status
+        return StreamingHttpResponse(answer, content_type=kind)
     except tokens.BadToken:
         text = "Give any user name, and as the password a token from the dashboard's Settings that has not expired."
         return _refusal(text, 401, {"WWW-Authenticate": 'Basic realm="OCX"'})
     except OcxError as error:
         return _refusal(str(error), status_of(error), {})
-    version = "version=2" * bool(re.search(r"\bversion=2\b", request.headers.get("Git-Protocol", "")))
-    kind = "advertisement" if asked is None else "result"
-    return StreamingHttpResponse(_answer(store, version, asked), content_type=f"application/x-git-upload-pack-{kind}")
 
 
 def _refusal(text: str, status: int, headers: dict[str, str]) -> HttpResponse:
     return HttpResponse(f"{text}\n", "text/plain; charset=utf-8", status, headers=headers)
+
+
+@contextmanager
+def _turn() -> Iterator[None]:
+    """Each request has one of the dashboard's threads, also while it waits."""
+    busy = Busy("OCX is serving too many clones and pushes at once. Try again in a minute.")
+    if not _admitted.acquire(blocking=False):
+        raise busy
+    try:
+        if not _working.acquire(timeout=_WAIT_SECONDS):
+            raise busy
+        try:
+            yield
+        finally:
+            _working.release()
+    finally:
+        _admitted.release()
 
 
 def _readable(request: HttpRequest, name: str) -> Project:
@@ -61,6 +79,16 @@ def _readable(request: HttpRequest, name: str) -> Project:
     return actor.project
 
 
+def _receive(request: HttpRequest, name: str, is_first: bool) -> bytes:
+    actor = tokens.caller_of(tokens.presented(request, any_scheme=True))[0].actor(name, writing=True)
+    actor.require_developer("push")
+    with _turn():
+        served = exporter.refresh(actor.project)
+        return (
+            receive_pack.advertisement(served) if is_first else receive_pack.answer(actor, served, stream_of(request))
+        )
+
+
 def _body(request: HttpRequest) -> bytes:
     body = body_of(request, _LARGEST_REQUEST)
     if len(body) < _LARGEST_REQUEST and "gzip" in request.headers.get("Content-Encoding", ""):
@@ -73,11 +101,14 @@ def _body(request: HttpRequest) -> bytes:
     return body
 
 
-def _answer(store: Path, version: str, asked: bytes | None) -> Iterator[bytes]:
-    if asked is None and not version:
-        yield b"001e# service=git-upload-pack\n0000"
-    arguments = ["upload-pack", "--stateless-rpc", *["--advertise-refs"] * (asked is None), str(store)]
-    with _packing, tempfile.TemporaryFile() as given:
+def _upload(project: Project, version: str, asked: bytes | None) -> Iterator[bytes]:
+    """Its first part is empty."""
+    with _turn(), tempfile.TemporaryFile() as given:
+        store = exporter.refresh(project)
+        yield b""
+        if asked is None and not version:
+            yield b"001e# service=git-upload-pack\n0000"
+        arguments = ["upload-pack", "--stateless-rpc", *["--advertise-refs"] * (asked is None), str(store)]
         given.write(asked or b"")
         given.seek(0)
         streams = {"stdin": given, "stderr": subprocess.DEVNULL, "bufsize": 0}

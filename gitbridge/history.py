@@ -4,18 +4,24 @@ import re
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from core.mirror.reader import GIT_COMMIT
 from ocxlib.errors import OcxError
-from ocxlib.fossil import artifacts
+from ocxlib.fossil import artifacts, git_ids
 from ocxlib.fossil.artifacts import File
 from ocxlib.fossil.repository import Repository
 
 AUTHOR, COMMITTER = "git-author", "git-committer"
+KEPT = "git-objects"
+"""The tag that names the files with those of a commit's objects that do not follow from its check-in."""
 UPSTREAM, DROPPED, TAGGED = "upstream/", "dropped/", "tagged/"
 
-NO_PATH = re.compile(r"(?:\A|/)(?:\.{0,2}|(?i:\.git))(?:/|\Z)|\0")
-"""What git refuses to check out."""
+_NO_PATH = re.compile(r"(?:\A|/)(?:\.{0,2}|(?i:\.git))(?:/|\Z)|\0")
+_DEEPEST = 400
 SIGNATURE = re.compile(r"(?:([^<>\n\0]*) )?<([^<>\n\0]*)> (\d{1,11}) [+-](?:0\d|1[0-3]|14(?=00))\d\d", re.ASCII)
+
+
+def is_path(name: str) -> bool:
+    """False for what git refuses to check out."""
+    return not _NO_PATH.search(name) and name.count("/") < _DEEPEST
 
 
 @dataclass
@@ -27,6 +33,10 @@ class Entry:
     """It has a branch tag of its own, which stops those that come down from its parent."""
     commit: str
     """Its id in git, if it was imported."""
+    pushed: str = ""
+    """Its id in git, if it came with a `git push`."""
+    kept: str = ""
+    """The value of its tag KEPT."""
     parents: list[str] = field(default_factory=list)
 
 
@@ -38,12 +48,17 @@ def entries(repository: Repository) -> dict[str, Entry]:
         rows = repository.query(
             f"""SELECT {name.format("e.objid")}, (e.mtime - 2440587.5) * 86400,
                   {tag.format("value", "tagname = 'branch'")}, {tag.format("srcid", "tagname = 'branch'")},
-                  {tag.format("value", "tagname = ?")}
+                  {", ".join([tag.format("value", "tagname = ?")] * 3)}
                 FROM event e WHERE e.type = 'ci' ORDER BY e.objid""",
-            GIT_COMMIT,
+            git_ids.IMPORTED,
+            git_ids.PUSHED,
+            KEPT,
         )
         links = repository.query(f"SELECT {name.format('cid')}, {name.format('pid')} FROM plink ORDER BY isprim DESC")
-    found = {each: Entry(each, at, branch or "", bool(own), commit or "") for each, at, branch, own, commit in rows}
+    found = {
+        each: Entry(each, at, branch or "", bool(own), commit or "", pushed or "", kept or "")
+        for each, at, branch, own, commit, pushed, kept in rows
+    }
     for child, parent in links:
         if child in found:
             found[child].parents.append(parent)

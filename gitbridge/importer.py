@@ -1,5 +1,6 @@
 """Make a project from a git repository, or bring one up to date. The caller holds its job."""
 
+import json
 import shutil
 from dataclasses import dataclass, field
 
@@ -9,12 +10,25 @@ from core.mirror.copier import Progress
 from core.mirror.models import Project
 from ocxlib import site
 from ocxlib.errors import NotAllowed, OcxError
-from ocxlib.fossil import administration, checkins, users
+from ocxlib.fossil import administration, artifacts, checkins, git_ids, users
 from ocxlib.fossil.repository import Repository
 
-from . import branches, converter, fetcher, git, origin, upstream
+from . import (
+    branches,
+    converter,
+    exporter,
+    git,
+    history,
+    kept_tags,
+    origin,
+    remotes,
+    source_ids,
+    upstream,
+)
+from .batch import Batch
 from .history import DROPPED, UPSTREAM
 from .sources import Source
+from .transport import Remote
 
 
 @dataclass(frozen=True)
@@ -24,6 +38,10 @@ class Order:
     login: str
     password: str = field(default="", repr=False)
     """For the login in a new project's Fossil."""
+    follow: bool = False
+    """Keep following the source afterwards, with these credentials."""
+    afresh: bool = False
+    """Give the source's ids to the commits that an earlier version imported."""
 
     @property
     def name(self) -> str:
@@ -41,6 +59,14 @@ def check(order: Order) -> None:
             raise OcxError(f"There is a project {order.name} already, which is not from git. Choose another name.")
         if "a" not in users.capabilities(repository, order.login):
             raise NotAllowed(f"{order.login} is no admin of {order.name}. Ask one to update it, or use another name.")
+
+
+def is_from_own_source(order: Order) -> bool:
+    """That of a new project is."""
+    if not projects.is_listed(order.name):
+        return True
+    with Repository(site.load().project(order.name).path) as repository:
+        return repository.setting(origin.SOURCE) == order.source.address
 
 
 def execute(order: Order, progress: Progress) -> str:
@@ -64,6 +90,7 @@ def execute(order: Order, progress: Progress) -> str:
             links.link_creator(project)
     finally:
         clean_up(order.name)
+    _remember(order)
     sync.catch_up(project, progress)
     return outcome
 
@@ -74,9 +101,22 @@ def clean_up(name: str) -> None:
     shutil.rmtree(folder / "new" if projects.is_listed(name) else folder, ignore_errors=True)
 
 
+def _remember(order: Order) -> None:
+    """A followed project follows the address that it was last updated from."""
+    before, typed = remotes.of(order.name).following, order.source
+    if before and (typed.address != before.source.address or typed.password) and typed != before.source:
+        with remotes.editing(order.name) as found:
+            found.following = before.model_copy(update={"source": typed})
+    elif order.follow and not before:
+        with remotes.editing(order.name) as found:
+            found.following = remotes.Following(source=typed, login=order.login)
+
+
 def _fill(order: Order, repository: Repository, progress: Progress) -> str:
     address, store = order.source.address, git.folder_of(order.name) / "upstream.git"
-    head = fetcher.fetch(order.source, store, progress)
+    following = remotes.of(order.name).following
+    remote = following.source if following and order.source == Source(following.source.address) else order.source
+    head = Remote(order.name, remote, store, progress).fetch()
     source = upstream.read(store)
     if not source.heads:
         raise OcxError(f"{address} has no branch with a commit. Commit something there first.")
@@ -85,24 +125,45 @@ def _fill(order: Order, repository: Repository, progress: Progress) -> str:
     has_moved = head in source.heads and head != repository.setting(origin.HEAD)
     choices = (head if has_moved else earlier, head, "main", "master", "trunk", min(source.heads))
     main = next(name for name in choices if name in source.heads)
-    plan = branches.Plan(source, main, repository)
+    served = _served(order, repository)
+    plan = branches.Plan(source, main, repository, served)
     if (before := repository.setting(origin.SOURCE)) != address:
         if before and not plan.imported.keys() & source.parents.keys():
             raise OcxError(f"{order.name} came from {before}, and shares no commit with this. Choose another name.")
+        if not before:
+            administration.set_setting(repository, origin.EXACT_SINCE, artifacts.next_date().isoformat())
         administration.set_setting(repository, origin.SOURCE, address)
-    new = converter.Converter(plan, repository, order.login).run(progress)
-    plan = branches.Plan(source, main, repository)  # afresh: someone may have checked in meanwhile
-    corrections = branches.corrections(plan, repository, order.login)
-    converter.send(repository, order.login, corrections)
+    batch, new = Batch(repository, order.login), plan.new()
+    if order.afresh and not repository.setting(origin.EXACT_SINCE):
+        source_ids.of_earlier_commits(plan, batch, progress)
+    converter.Converter(source, plan.known, batch).run(new, progress)
+    tags = source_ids.of_tags(plan, batch)
+    plan = branches.Plan(source, main, repository, served)  # again: someone may have checked in meanwhile
+    tips = json.loads(repository.setting(origin.TIPS) or "{}")
+    news = branches.news(plan, repository, tips) if following and following.starts_runs and tips else []
+    for each in (corrections := branches.corrections(plan, repository, order.login, news)):
+        batch.add(each)
+    kept_tags.write(repository, kept_tags.IMPORTED, tags)
+    batch.flush()
+    now = {f"{kind}/{name}": to for kind in ("heads", "tags") for name, to in getattr(source, kind).items()}
+    if now != tips:
+        administration.set_setting(repository, origin.TIPS, json.dumps(now))
     is_switched = main != earlier and (has_moved or not checkins.tip(repository, earlier))
     if is_switched:
         administration.set_setting(repository, "main-branch", main)
     if has_moved:
         administration.set_setting(repository, origin.HEAD, head)
-    notes = dict.fromkeys(source.other_tags, "This tag names no commit. It is left out.")
-    notes |= dict.fromkeys(plan.clashing_tags, "This tag has a branch's name. It is left out.")
-    origin.add_notes(repository, notes)
-    return _outcome(plan, new, bool(corrections)) + f" The main branch is now {main}." * bool(earlier and is_switched)
+    return _outcome(plan, len(new), bool(corrections)) + f" The main branch is now {main}." * bool(
+        earlier and is_switched
+    )
+
+
+def _served(order: Order, repository: Repository) -> dict[str, str]:
+    """Only work that was done here can come back with one of those ids."""
+    if all(each.commit for each in history.entries(repository).values()):
+        return {}
+    exporter.refresh(Project.objects.get(name=order.name))
+    return git_ids.load(repository)
 
 
 def _outcome(plan: branches.Plan, new: int, retagged: bool) -> str:

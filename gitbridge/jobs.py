@@ -5,6 +5,7 @@ encrypted, and is deleted before the fetch begins. Nothing of it goes through Re
 """
 
 import logging
+import shutil
 import time
 from contextlib import suppress
 from datetime import datetime
@@ -17,15 +18,17 @@ from nacl.exceptions import CryptoError
 from nacl.secret import SecretBox
 from pydantic import BaseModel, Field, TypeAdapter
 
+from core.mirror import projects
 from core.mirror.copier import Progress
 from ocxlib import events, paths
 from ocxlib.errors import Busy, OcxError
 
-from . import importer
+from . import importer, remotes
 from .importer import Order
 
 _ORDER = TypeAdapter(Order)
 _CUT_OFF = "It was stopped before its end. Nothing is harmed: start it again."
+_CANCELLED = "It was cancelled. Nothing is harmed."
 
 log = logging.getLogger(__name__)
 
@@ -33,15 +36,31 @@ log = logging.getLogger(__name__)
 class Job(BaseModel):
     name: str
     address: str
-    state: Literal["running", "succeeded", "failed"] = "running"
+    state: Literal["running", "succeeded", "failed", "refused", "stopped"] = "running"
+    """`refused` is the failure of another address than the project's own."""
+    fault: str = ""
+    """Why the last update from the project's own source failed, until one succeeds."""
     text: str = "Starting"
     done: int = 0
     total: int = 0
     at: datetime = Field(default_factory=timezone.now)
 
+    @property
+    def status(self) -> str:
+        """Of its project."""
+        return ("failed" if self.fault else "ready") if self.state == "refused" else self.state
+
     def save(self) -> None:
         paths.write_privately(_record(self.name), self.model_dump_json())
         events.publish(events.IMPORTS)
+
+
+class Cancelled(OcxError):
+    pass
+
+
+def _cancel_file(name: str) -> Path:
+    return paths.inside("git") / f"{name}.cancel"
 
 
 def _record(name: str) -> Path:
@@ -74,11 +93,13 @@ def _busy(name: str) -> Busy:
 
 def everything() -> dict[str, Job]:
     """The last job of each name."""
-    found = {}
-    for path in paths.inside("git").glob("*.json"):
-        with suppress(FileNotFoundError, ValueError):  # dismissed meanwhile, or emptied by a power cut
-            found[path.stem] = _last(path.stem)
-    return found
+    return {path.stem: job for path in paths.inside("git").glob("*.json") if (job := last(path.stem))}
+
+
+def last(name: str) -> Job | None:
+    with suppress(FileNotFoundError, ValueError):  # dismissed meanwhile, or emptied by a power cut
+        return _last(name)
+    return None
 
 
 def _last(name: str) -> Job:
@@ -93,8 +114,32 @@ def _last(name: str) -> Job:
         return job
 
 
+def cancel(name: str) -> None:
+    try:
+        with _claim(name):
+            if _order_file(name).exists() and (job := _stored(name)):
+                _order_file(name).unlink()
+                job.model_copy(update={"state": "stopped", "text": _CANCELLED, "at": timezone.now()}).save()
+    except Busy:
+        _cancel_file(name).touch()
+
+
+def _stored(name: str) -> Job | None:
+    """For the holder of its lock."""
+    with suppress(FileNotFoundError, ValueError):
+        return Job.model_validate_json(_record(name).read_bytes())
+    return None
+
+
+def _begun(order: Order, text: str) -> Job:
+    before = _stored(order.name)
+    return Job(name=order.name, address=order.source.address, text=text, fault=before.fault if before else "")
+
+
 def dismiss(name: str) -> None:
     with _claim(name):
+        if not projects.is_listed(name):
+            shutil.rmtree(remotes.folder_of(name), ignore_errors=True)
         importer.clean_up(name)
         _order_file(name).unlink(missing_ok=True)
         _record(name).unlink(missing_ok=True)
@@ -110,10 +155,15 @@ def run(order: Order, progress: Progress) -> str:
 
 def enqueue(order: Order) -> None:
     importer.check(order)
+    enqueue_unchecked(order)
+
+
+def enqueue_unchecked(order: Order) -> None:
+    """For an order that no one waits for. What is wrong with it shows as the job's failure."""
     with _claim(order.name):
         if _order_file(order.name).exists():
             raise _busy(order.name)
-        Job(name=order.name, address=order.source.address, text="Waiting for its turn").save()
+        _begun(order, "Waiting for its turn").save()
         paths.write_privately(_order_file(order.name), bytes(_box().encrypt(_ORDER.dump_json(order))))
 
 
@@ -133,11 +183,14 @@ def run_queued() -> None:
 
 
 def _work(order: Order, also: Progress) -> str:
-    job, saved = Job(name=order.name, address=order.source.address), 0.0
+    job, saved, is_own = _begun(order, "Starting"), 0.0, importer.is_from_own_source(order)
+    _cancel_file(order.name).unlink(missing_ok=True)
 
     def progress(step: str, done: int, total: int) -> None:
         nonlocal saved
         also(step, done, total)
+        if _cancel_file(order.name).exists():
+            raise Cancelled(_CANCELLED)
         if step != job.text or time.monotonic() - saved > 0.3:
             job.text, job.done, job.total, saved = step, done, total, time.monotonic()
             job.save()
@@ -147,7 +200,8 @@ def _work(order: Order, also: Progress) -> str:
     try:
         state, text = "succeeded", importer.execute(order, progress)
     except OcxError as error:
-        text = str(error)
+        state = "stopped" if isinstance(error, Cancelled) else "failed" if is_own else "refused"
+        text = str(error) if is_own else f"{order.source.address} was not imported. {error}"
         raise
     except OSError as error:
         text = f"The import of {order.name} failed: {error.strerror}. Check the data folder's disk, and try again."
@@ -156,5 +210,7 @@ def _work(order: Order, also: Progress) -> str:
         text = "This is a bug in OCX. The server's output has the cause."
         raise
     finally:
-        job.model_copy(update={"state": state, "text": text, "at": timezone.now()}).save()
+        fault = {"failed": text, "succeeded": ""}.get(state, job.fault)
+        job.model_copy(update={"state": state, "text": text, "fault": fault, "at": timezone.now()}).save()
+        _cancel_file(order.name).unlink(missing_ok=True)
     return text

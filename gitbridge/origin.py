@@ -9,6 +9,10 @@ from ocxlib.fossil.repository import Repository
 SOURCE, _NOTES = "ocx-git-source", "ocx-git-notes"
 HEAD = "ocx-git-head"
 """The branch that the source's HEAD named at the last import."""
+TIPS = "ocx-git-tips"
+"""The source's branches and tags at the last import, which tell the next one what is new."""
+EXACT_SINCE = "ocx-git-exact"
+"""When all of its commits got the source's ids. A project that an earlier version imported lacks it."""
 
 
 def notes(repository: Repository) -> dict[str, str]:

@@ -26,7 +26,7 @@ def refs(repository: Repository, main: str, served: list[Entry], hidden: set[str
     named = [row for row in _tags(repository, "sym-?*", hidden) if row[1] in by_age]
     for tag, name, value in sorted(named, key=lambda row: -by_age[row[1]].seconds):
         (heads if value == AS_BRANCH else tags).setdefault(tag.removeprefix("sym-"), name)
-    return f"refs/heads/{_allowed(main)}", _under("refs/heads", heads, main) | _under("refs/tags", tags, "")
+    return f"refs/heads/{allowed(main)}", _under("refs/heads", heads, main) | _under("refs/tags", tags, "")
 
 
 def _tags(repository: Repository, glob: str, hidden: set[str]) -> list[tuple[str, str, str]]:
@@ -38,7 +38,7 @@ def _tags(repository: Repository, glob: str, hidden: set[str]) -> list[tuple[str
     return [(tag, on, value) for tag, on, value, source in repository.query(sql, glob, SERVER) if source not in hidden]
 
 
-def _allowed(name: str) -> str:
+def allowed(name: str) -> str:
     return _FORBIDDEN.sub("_", name)
 
 
@@ -46,8 +46,8 @@ def _under(prefix: str, targets: dict[str, str], first: str) -> dict[str, str]:
     """Git cannot have both `a` and `a/b`, so the longer becomes `a_b`. Names that need no change go first."""
     found: dict[str, str] = {}
     folders: set[str] = set()
-    for name in sorted(targets, key=lambda name: (name != first, _allowed(name) != name, name)):
-        ref = _allowed(name)
+    for name in sorted(targets, key=lambda name: (name != first, allowed(name) != name, name)):
+        ref = allowed(name)
         if any(each in found for each in _folders(ref)):
             ref = ref.replace("/", "_")
         while ref in found or ref in folders:

@@ -10,6 +10,7 @@ from ocxlib.errors import OcxError
 
 SCHEMES = ("https", "http", "git")
 _HOST = re.compile(r"(\w[\w.-]*|\[[0-9a-f:.]+\])(:\d+)?")
+_SSH = re.compile(rf"(?i:ssh://)(\w[\w.-]*@)?{_HOST.pattern}/[^\s?#]+|\w[\w.-]*@\w[\w.-]*:[\w~/][^\s?#@]*", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -24,15 +25,19 @@ class Source:
         return self.address.startswith("/")
 
     @property
+    def is_ssh(self) -> bool:
+        return bool(_SSH.fullmatch(self.address))
+
+    @property
     def name(self) -> str:
-        return self.address.removesuffix(".git").rstrip("/").rpartition("/")[2]
+        return re.split("[/:]", self.address.removesuffix(".git").rstrip("/"))[-1]
 
 
 def url(typed: str, user: str = "", password: str = "") -> Source:
     """No error repeats what was typed, which may hold a password."""
     typed = re.sub(r"^git\s+clone\s+", "", typed.strip())
-    if re.match(r"(?i)ssh://|[\w.-]+@[\w.-]+:", typed):
-        raise OcxError("OCX has no SSH key. Give the repository's https:// address, with a token if it is private.")
+    if _SSH.fullmatch(typed) and typed.isprintable():
+        return Source(re.sub("(?i)^ssh://", "ssh://", typed).rstrip("/"))
     with suppress(ValueError):
         parts = urlsplit(typed)
         host = parts.netloc.rpartition("@")[2].lower()
@@ -46,7 +51,10 @@ def url(typed: str, user: str = "", password: str = "") -> Source:
             if not (user + password).isprintable():
                 raise OcxError("The user or the token holds a line break or a control character. Paste it again.")
             return Source(f"{parts.scheme}://{host}{parts.path.rstrip('/').replace(' ', '%20')}", user, password)
-    raise OcxError("The source must be an address that begins with https://, http:// or git://. Correct it.")
+    raise OcxError(
+        "The address must begin with https://, http://, git:// or ssh://, or be like git@example.org:team/shop. "
+        "Correct it."
+    )
 
 
 def url_or_folder(typed: str, user: str = "", password: str = "") -> Source:

@@ -1,9 +1,10 @@
 import subprocess
 
 from core.celery import app, one_at_a_time, send
+from core.mirror.models import Project
 from ocxlib import OCX_COMMAND
 
-from . import jobs
+from . import following, jobs, mirroring
 
 
 @app.task(name="gitbridge.run_imports")
@@ -14,6 +15,21 @@ def run_imports() -> None:
         subprocess.run([*OCX_COMMAND, "project", "job"], stdin=subprocess.DEVNULL)
 
 
-def send_due() -> None:
+@app.task(name="gitbridge.push_mirrors")
+@one_at_a_time
+def push_mirrors() -> None:
+    for project in filter(mirroring.is_due, Project.all_ready()):
+        mirroring.push(project)
+
+
+def send_imports() -> None:
     if jobs.queued():
         send(run_imports.name)
+
+
+def send_due(projects: list[Project]) -> None:
+    for project in projects:
+        following.queue_if_due(project.name)
+    send_imports()
+    if any(map(mirroring.is_due, projects)):
+        send(push_mirrors.name)

@@ -1,15 +1,15 @@
 """Read the fetched repository: its refs, its commits, and what each one changes."""
 
 import re
-import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from . import git
+from .trees import Difference, Node
 
 
 @dataclass(frozen=True)
@@ -17,16 +17,11 @@ class Upstream:
     store: Path
     parents: dict[str, list[str]]
     """By commit, and parents come before their children."""
-    heads: dict[str, str]
-    tags: dict[str, str]
-    other_tags: list[str]
-    """Those of something that is no commit."""
-
-
-class Change(NamedTuple):
-    path: bytes
-    mode: str
-    blob: str
+    heads: dict[str, str] = field(default_factory=dict)
+    tags: dict[str, str] = field(default_factory=dict)
+    """The commits of those that name one."""
+    all_tags: dict[bytes, tuple[str, str]] = field(default_factory=dict)
+    """Each one's own id, and that of its commit if it names one."""
 
 
 class Commit(NamedTuple):
@@ -35,23 +30,26 @@ class Commit(NamedTuple):
     message: str
 
 
+def parents_of(store: Path, *revisions: str) -> dict[str, list[str]]:
+    lines = git.run(store, "rev-list", "--topo-order", "--reverse", "--parents", *revisions).decode()
+    return {commit: list(dict.fromkeys(rest)) for commit, *rest in map(str.split, lines.splitlines())}
+
+
 def read(store: Path) -> Upstream:
-    lines = git.run(store, "rev-list", "--branches", "--tags", "--topo-order", "--reverse", "--parents").decode()
-    parents = {commit: list(dict.fromkeys(rest)) for commit, *rest in map(str.split, lines.splitlines())}
-    listed = git.run(store, "for-each-ref", "--format=%(objectname) %(refname)").splitlines()
-    asked = b"".join(line[:40] + b"^{}\n" for line in listed)
+    found, refs = Upstream(store, parents_of(store, "--branches", "--tags")), git.refs(store)
+    asked = "".join(f"{each}^{{}}\n" for each in refs.values()).encode()
     peeled = git.run(store, "cat-file", "--batch-check=%(objectname)", stdin=asked).decode().splitlines()
-    found = Upstream(store, parents, {}, {}, [])
-    for line, target in zip(listed, peeled, strict=True):
-        _, kind, name = line.decode(errors="replace").split("/", 2)
-        if target in parents:
-            (found.heads if kind == "heads" else found.tags)[name] = target
-        else:
-            found.other_tags.append(name)
+    for (ref, own), target in zip(refs.items(), peeled, strict=True):
+        _, kind, exact = ref.split(b"/", 2)
+        name, commit = exact.decode(errors="replace"), target * (target in found.parents)
+        if kind == b"tags":
+            found.all_tags[exact] = own, commit
+        if commit:
+            (found.heads if kind == b"heads" else found.tags)[name] = commit
     return found
 
 
-def changes(upstream: Upstream, commits: Sequence[str]) -> Iterator[tuple[str, list[Change]]]:
+def changes(upstream: Upstream, commits: Sequence[str]) -> Iterator[tuple[str, list[Difference]]]:
     """Against each one's first parent."""
     options = ("--stdin", "-r", "-z", "--root", "--always", "--no-renames", "--ignore-submodules=none")
     with tempfile.TemporaryFile(dir=upstream.store) as asked, tempfile.TemporaryFile(dir=upstream.store) as answer:
@@ -67,9 +65,13 @@ def changes(upstream: Upstream, commits: Sequence[str]) -> Iterator[tuple[str, l
         while word:
             commit, changed = word.decode(), []
             while (word := next(words, b"")).startswith(b":"):
-                _, mode, _, blob, _ = word.decode().split()
-                changed.append(Change(next(words), mode, blob))
+                old_mode, mode, old, new, _ = word[1:].split()
+                changed.append(Difference(next(words), _node(old_mode, old), _node(mode, new)))
             yield commit, changed
+
+
+def _node(mode: bytes, name: bytes) -> Node | None:
+    return Node(mode, name.decode()) if int(mode) else None
 
 
 def _words(stream: IO[bytes]) -> Iterator[bytes]:
@@ -79,39 +81,12 @@ def _words(stream: IO[bytes]) -> Iterator[bytes]:
         yield from whole
 
 
-class Objects:
-    def __init__(self, process: "subprocess.Popen[bytes]") -> None:
-        self._in, self._out = git.pipe(process.stdin), git.pipe(process.stdout)
-
-    def content(self, name: str, largest: int = 1 << 30) -> bytes | None:
-        """None if it is larger."""
-        self._in.write(f"{name}\n".encode())
-        self._in.flush()
-        head = self._out.readline()
-        if len(head.split()) != 3:
-            raise git.failure("cat-file", head)
-        size = int(head.split()[2])
-        if size > largest:
-            for left in range(size + 1, 0, -(1 << 20)):
-                self._out.read(min(left, 1 << 20))
-            return None
-        content = self._out.read(size)
-        if self._out.read(1) != b"\n":
-            raise git.failure("cat-file", b"")
-        return content
-
-    def commit(self, name: str) -> Commit:
-        raw = self.content(name) or b""
-        text = raw.decode(errors="replace")
-        if named := re.search(rb"^encoding (\S+)$", raw.partition(b"\n\n")[0], re.MULTILINE):
-            with suppress(LookupError, ValueError):
-                text = raw.decode(named[1].decode()).encode().decode()
-        head, _, message = text.replace("\0", "").partition("\n\n")
-        fields = {key: value for key, _, value in (line.partition(" ") for line in head.split("\n"))}
-        return Commit(fields.get("author", ""), fields.get("committer", ""), message)
-
-
-@contextmanager
-def objects(store: Path) -> Iterator[Objects]:
-    with git.started(store, "cat-file", "--batch", stderr=subprocess.DEVNULL) as process:
-        yield Objects(process)
+def describe(commit: bytes) -> Commit:
+    """In the text that Fossil shows."""
+    text = commit.decode(errors="replace")
+    if named := re.search(rb"^encoding (\S+)$", commit.partition(b"\n\n")[0], re.MULTILINE):
+        with suppress(LookupError, ValueError):
+            text = commit.decode(named[1].decode()).encode().decode()
+    head, _, message = text.replace("\0", "").partition("\n\n")
+    fields = {key: value for key, _, value in (line.partition(" ") for line in head.split("\n"))}
+    return Commit(fields.get("author", ""), fields.get("committer", ""), message)

@@ -31,6 +31,8 @@ def here(planned: Json, as_json: bool) -> Json:
             listed = subprocess.check_output(["git", "ls-files", "-z"], cwd=top, stderr=subprocess.DEVNULL)
             tracked = set(os.fsdecode(listed).split("\0"))
     tree, plan = Tree(top, tracked=tracked, ignore=planned["ignore"]), Plan.read(planned["plan"])
+    if plan.history:
+        print("A trial here gets only the files, and not the pattern's history.", file=sys.stderr)
     with open((sys.stderr if as_json else sys.stdout).fileno(), "wb", buffering=0, closefd=False) as shown:
         tried = pipeline_trial.trial(plan, planned["project"], tree, hidden=site.private_paths(), shown=shown)
     return tried.model_dump(mode="json")

@@ -1,9 +1,10 @@
 """What each app does when the mirror reads something from Fossil, as `urls.py` says what it does for an address.
 
-All but the last three are called inside the mirror's transaction, in the order of receipt.
+Those down to `caught_up` are called inside the mirror's transaction, in the order of receipt.
 """
 
 from contextlib import suppress
+from typing import BinaryIO
 
 import changes.receivers
 import comparisons.receivers
@@ -21,6 +22,7 @@ from comparisons.models import Task
 from core.mirror.conversation import Topic
 from core.mirror.models import Artifact, Checkin, Finding, Mirrored, Post, Project, WikiVersion
 from core.mirror.reader import Arrival
+from gitbridge import working_copies
 from knowledge.models import Pack
 from nodes import placement
 from nodes.models import Node
@@ -118,3 +120,13 @@ def base_of_change(project: Project, branch: str, tip: str) -> str | None:
     """For `read_diff`: the merge base of the branch's change, if that has this tip."""
     change = Change.objects.latest_of(project, branch)
     return found.base if change and (found := status.Status(change)).tip == tip else None
+
+
+def is_gated(project: Project, branch: str) -> bool:
+    """For `git push`."""
+    return bool(BranchRule.of(project, branch))
+
+
+def history_of(project: Project, checkin: str, kind: str) -> BinaryIO:
+    """For a node: the archive that makes a checkout a working copy."""
+    return working_copies.archive(project, checkin, kind)

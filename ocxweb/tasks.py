@@ -4,7 +4,7 @@ from changes import controller as changes
 from core.celery import app, one_at_a_time
 from core.mirror import heartbeat, statistics, sync
 from core.mirror.models import Outgoing, Project
-from gitbridge import tasks as imports
+from gitbridge import tasks as git
 from nodes import placement, registry
 from nodes.node_api import critic_relay
 from ops import cleanup
@@ -39,7 +39,7 @@ def do_what_is_due() -> None:
     trials.expire()
     critic_relay.expire()
     notifications.send_due()
-    imports.send_due()
+    git.send_due(projects)
     cleanup.sweep()
     for project in projects:  # last, since a merge may take a while
         changes.advance(project)

@@ -30,6 +30,7 @@ _AS_THEY_ARE = (
     "apps/*/*/*secrets/[!.]*",
     "secrets/*/[!.]*",
     "keys/*/[!.]*",
+    "remotes/*/[!.]*",
     "webhooks/[!.]*.json",
 )
 

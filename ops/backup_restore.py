@@ -18,7 +18,7 @@ from releases.host import app_data
 FORMAT = 1
 MANIFEST = "backup.json"
 TOKEN_FIELDS = ("digest", "login", "uid", "name", "read_only", "local", "memory_write", "project", "created", "expires")
-_KNOWN = re.compile(r"secret-key|(projects|releases|apps|secrets|keys|webhooks)(/\w[\w.-]*)+", re.ASCII)
+_KNOWN = re.compile(r"secret-key|(projects|releases|apps|secrets|keys|remotes|webhooks)(/\w[\w.-]*)+", re.ASCII)
 _LEFTOVERS = ("lost+found", "fossil", "locks", "secret-key")
 """A file system, or another `ocx` command, leaves these in a folder that was never used."""
 _APP_DATA = re.compile(r"apps/[^/]+/[^/]+/data\.tar")

@@ -10,7 +10,8 @@ from django.utils import timezone
 
 from core.accounts import credentials, tokens
 from core.accounts.models import Token
-from core.mirror.models import WriteKey
+from core.mirror.models import Project, WriteKey
+from gitbridge import working_copies
 from ocxlib import job_artifacts
 from runs.models import Trial, Turn
 
@@ -31,6 +32,8 @@ def sweep() -> None:
 
 def clear() -> None:
     job_artifacts.prune(settings.ARTIFACT_DAYS, settings.ARTIFACT_MB)
+    for project in Project.all_ready():
+        working_copies.prune(project)
     now = timezone.now()
     week_ago = now - timedelta(days=7)
     Session.objects.filter(expire_date__lt=now).delete()

@@ -18,12 +18,14 @@ from changes.models import BranchRule, Change
 from comparisons.models import Task
 from core.accounts.people import Actor
 from core.mirror import authority
+from gitbridge import following, mirroring
 from knowledge import index, packs
 from knowledge.memory import item_index
 from knowledge.memory.access import HAS_RIGHTS, Reader
 from knowledge.memory.queries import Memory
 from knowledge.models import Pack
 from nodes import registry
+from ocxlib import events
 from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins
 from ocxlib.protocol.constants import SERVER, State
@@ -156,6 +158,14 @@ def nodes_that_take_no_runs(actor: Actor) -> Iterator[Item]:
             yield Item(state, node.status, title, url, node.problem or "It takes no runs.", at=last_seen)
 
 
+def git_remotes_that_fail(actor: Actor) -> Iterator[Item]:
+    events.depends_on(events.IMPORTS)
+    titles = {"Following the git source fails": following.problem, "The git mirror is behind": mirroring.problem}
+    for title, look in titles.items() if actor.can("a") else ():
+        if problem := look(actor.project.name):
+            yield Item((title, problem), "failed", title, reverse("git-settings", args=[actor.project.name]), problem)
+
+
 def memories_to_review(actor: Actor) -> Iterator[Item]:
     if not actor.sender.role.develops:
         return
@@ -183,6 +193,7 @@ SOURCES: list[Callable[[Actor], Iterator[Item]]] = [
     red_main_branch,
     nodes_that_take_no_runs,
     broken_pages,
+    git_remotes_that_fail,
     releases_to_decide,
     changes_to_decide,
     runs_to_take_or_start,

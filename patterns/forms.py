@@ -11,6 +11,7 @@ _SECTIONS = {
         "command": "The program and its arguments. No shell reads it: for one, write sh -c '...'.",
         "pipeline": "In place of a command: the path of a YAML file with jobs, such as .ocx/ci.yml.",
         "checkout": "A branch, a tag or a hash, or false for an empty folder. By default the main branch.",
+        "history": "With git or fossil, the checkout is such a working copy, with its ancestors and their tags.",
         "packages": "Programs from conda-forge, such as python=3.13, postgresql, nodejs=22.",
     },
     "What starts it": {

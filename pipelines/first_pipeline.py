@@ -9,10 +9,9 @@ from itertools import chain, count
 from core.accounts.people import Actor
 from core.mirror import direct_checkins, pages, sync
 from core.mirror.models import Project
-from core.mirror.reader import GIT_COMMIT
 from ocxlib import archives
 from ocxlib.errors import OcxError
-from ocxlib.fossil import artifacts, cards, checkins
+from ocxlib.fossil import artifacts, cards, checkins, git_ids
 from ocxlib.protocol import post_text
 from ocxlib.protocol.pages import Pattern as PatternPage
 from patterns.models import Pattern
@@ -54,7 +53,7 @@ def offer(project: Project) -> Offer:
         raise OcxError(f"This project has a pipeline already. Open the pattern {has.name}.")
     with project.open() as repository:
         branch, checkin = checkins.main_branch(repository), checkins.resolve(repository)
-        is_from_git = GIT_COMMIT in checkins.tags(repository, checkin)
+        is_from_git = git_ids.IMPORTED in checkins.tags(repository, checkin)
     suggestion, own = _look(project, checkin)
     if not suggestion and own is None:
         raise OcxError(
@@ -64,7 +63,8 @@ def offer(project: Project) -> Offer:
     taken = set(Pattern.names(project))
     name = next(each for each in chain(["ci"], (f"ci-{number}" for number in count(2))) if each not in taken)
     limits = {"limits": {"network": suggestion.hosts}} if suggestion and suggestion.hosts else {}
-    settings = PatternPage.read({"pipeline": PATH, "on": ["*"], **limits})
+    history = {"history": "git"} if suggestion and suggestion.needs_git else {}
+    settings = PatternPage.read({"pipeline": PATH, "on": ["*"], **history, **limits})
     text = suggestion.text if suggestion and own is None else own or ""
     found = suggestion.found if suggestion else []
     return Offer(branch, checkin, is_from_git, found, text, own is not None, name, settings)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ocxlib.fossil import artifacts
+from ocxlib.fossil import artifacts, git_ids
 from ocxlib.protocol import message_finder, pages
 from ocxlib.protocol.constants import RUN_TAG, SERVER
 from ocxlib.protocol.strict_json import cleaned
@@ -39,7 +39,8 @@ def may_hold_message(parsed: artifacts.Artifact) -> bool:
 def may_start_runs(parsed: artifacts.Artifact) -> bool:
     """A check-in, or a tag that is added to one. A rebuild does not read them again."""
     if isinstance(parsed, artifacts.Control):
-        return parsed.user != SERVER and any(tag.sign == "+" and tag.name.startswith("sym-") for tag in parsed.tags)
+        added = (tag.name for tag in parsed.tags if tag.sign == "+")
+        return parsed.user != SERVER and any(name.startswith("sym-") or name == git_ids.NEW_TIP for name in added)
     return isinstance(parsed, artifacts.Checkin)
 
 

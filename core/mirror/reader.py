@@ -9,9 +9,9 @@ from datetime import timedelta
 from typing import Any
 
 from django.db import OperationalError, transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
-from ocxlib.fossil import checkins
+from ocxlib.fossil import checkins, git_ids
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol import message_finder, post_text
 from ocxlib.protocol.constants import BLOCK_BYTES, POST_BYTES, POSTED_REQUESTS, REFUSALS_PER_HOUR, SERVER, Role
@@ -23,9 +23,6 @@ from .conversation import Topic
 from .copier import Progress
 from .handlers import handlers
 from .models import Artifact, Checkin, Finding, Post, Project, Tag, TicketChange, WikiVersion
-
-GIT_COMMIT = "git-commit"
-"""The tag that holds an imported check-in's id in git. Such a check-in is history, and starts nothing."""
 
 _BATCH = 100
 _BATCH_SECONDS = 1
@@ -177,15 +174,20 @@ def _read_page(project: Project, repository: Repository, artifact: Artifact, is_
 
 def _read_checkin(project: Project, repository: Repository, artifact: Artifact) -> None:
     authority.shield_messages(project, repository, artifact)
-    if GIT_COMMIT not in checkins.tags(repository, artifact.hash):
+    if git_ids.IMPORTED not in checkins.tags(repository, artifact.hash):
         handlers().checked_in(project, Checkin.objects.get(pk=artifact.pk))
 
 
 def _read_tags(project: Project, artifact: Artifact) -> None:
-    added = Tag.objects.filter(artifact=artifact, sign="+", name__startswith="sym-")
-    added = added.exclude(value__in=(checkins.AS_TAG, checkins.AS_BRANCH))  # an import is history
-    for target in dict.fromkeys(added.order_by("pk").values_list("target", flat=True)):
-        if checkin := Checkin.objects.filter(artifact__project=project, artifact__hash=target).first():
+    added = Tag.objects.filter(artifact=artifact, sign="+").order_by("pk")
+    # An import is history, but for what it marks as new.
+    by_people = Q(name__startswith="sym-") & ~Q(value__in=(checkins.AS_TAG, checkins.AS_BRANCH))
+    rows = Checkin.objects.filter(artifact__project=project)
+    for target in added.filter(name=git_ids.NEW_TIP).values_list("target", flat=True):
+        if checkin := rows.filter(artifact__hash=target).first():
+            handlers().checked_in(project, checkin)
+    for target in dict.fromkeys(added.filter(by_people | Q(name=git_ids.NEW_TAG)).values_list("target", flat=True)):
+        if checkin := rows.filter(artifact__hash=target).first():
             handlers().tagged(project, checkin, artifact)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import wraps
-from typing import Any, cast
+from typing import IO, Any, cast
 
 from django.conf import settings
 from django.contrib import messages
@@ -32,10 +32,14 @@ def wants_part(request: HttpRequest) -> bool:
     return bool(getattr(request, "htmx", False))
 
 
+def stream_of(request: HttpRequest) -> IO[bytes]:
+    """Its body, even if it is chunked, which Django would read as empty."""
+    return cast(IO[bytes], request.META["wsgi.input"] if "HTTP_TRANSFER_ENCODING" in request.META else request)
+
+
 def body_of(request: HttpRequest, most: int) -> bytes:
-    """Its first bytes, even if it is chunked, which Django would read as empty."""
-    stream = request.META["wsgi.input"] if "HTTP_TRANSFER_ENCODING" in request.META else request
-    return bytes(stream.read(most))
+    """Its first bytes."""
+    return stream_of(request).read(most)
 
 
 def whole_number(typed: str) -> int:

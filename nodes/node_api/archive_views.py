@@ -5,10 +5,12 @@ from pathlib import Path
 
 from django.http import FileResponse, HttpRequest
 
+from core.mirror.handlers import handlers
+from core.mirror.models import Project
 from nodes import wire
 from ocxlib import archives, job_artifacts
-from ocxlib.errors import NotAllowed
-from runs import leases
+from ocxlib.errors import Busy, NotAllowed, OcxError
+from runs import leases, trials
 from runs.models import Run
 
 
@@ -39,3 +41,23 @@ def artifacts(node: str, request: HttpRequest, digest: str) -> FileResponse:
     if digest not in run.planned.inputs or not path.exists():
         raise NotAllowed("The artifacts that it needs were cleaned up, or are lost. Run the whole pipeline again.")
     return FileResponse(path.open("rb"))
+
+
+def history(node: str, request: HttpRequest, kind: str) -> FileResponse:
+    """It asks before its run has started, and again for a trial."""
+    lease_id = wire.LeaseId.model_validate(request.GET.dict())
+    if lease_id.run == trials.ID:
+        held = trials.held(node, [lease_id.claim]).filter(run__startswith=f"{lease_id.project}/")
+        checkin = held.values_list("checkin", flat=True).first()
+    else:
+        run = _held(node, request)
+        started = run.started or (run.current_lease.started if run.current_lease else None)
+        checkin = started.get("checkin") if started else None
+    if not checkin or kind not in ("git", "fossil"):
+        raise NotAllowed("This run has no checkout, and so no history.")
+    try:
+        return FileResponse(handlers().history_of(Project.objects.get(name=lease_id.project), checkin, kind))
+    except Busy:
+        raise
+    except OcxError as error:  # asking again would not help
+        raise NotAllowed(str(error)) from error

@@ -57,6 +57,7 @@ add_route("join", _join, caller=holds_join_token)
 add_route("archive", archive_views.store_release)
 add_route("artifacts", archive_views.store_artifacts)
 add_route("inputs", archive_views.artifacts, address="artifacts/<slug:digest>", method="GET")
+add_route("history", archive_views.history, address="history/<slug:kind>", method="GET")
 add_route("wheel", lambda *_: HttpResponse(installer.wheel(), "application/zip"), address=installer.WHEEL, method="GET")
 add_route("release", lambda *_, digest: version_rollout.archive(digest), address="release/<slug:digest>", method="GET")
 add_route(

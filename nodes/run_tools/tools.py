@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from nodes import wire
-from nodes.worker import critic, kept_files, launcher, pipeline_trial
+from nodes.worker import critic, history, kept_files, launcher, pipeline_trial
 from ocxlib.diffs.files import FileDiff
 from ocxlib.errors import OcxError
 from ocxlib.fossil.artifacts import File
@@ -167,7 +167,12 @@ def trial(
     project, hidden = dispatcher.assignment.lease_id.project, map(Path, dispatcher.assignment.hidden)
     with dispatcher.busy:
         return pipeline_trial.trial(
-            plan, project, dispatcher.tree, hidden=hidden, stop_note=lambda: "The run ended." * dispatcher.over.is_set()
+            plan,
+            project,
+            dispatcher.tree,
+            hidden=hidden,
+            add_history=history.of_run(dispatcher.context.client, dispatcher.assignment),
+            stop_note=lambda: "The run ended." * dispatcher.over.is_set(),
         )
 
 

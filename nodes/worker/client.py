@@ -104,10 +104,14 @@ class Client:
     def download_artifacts(self, lease_id: wire.LeaseId, digest: str, file: IO[bytes]) -> None:
         self._get(f"artifacts/{digest}?{urlencode(lease_id.model_dump())}", file, "artifacts")
 
-    def _get(self, address: str, file: IO[bytes], what: str) -> None:
+    def download_history(self, lease_id: wire.LeaseId, kind: str, file: IO[bytes]) -> None:
+        """The first may have to wait for the whole history's conversion."""
+        self._get(f"history/{kind}?{urlencode(lease_id.model_dump())}", file, "history", seconds=600)
+
+    def _get(self, address: str, file: IO[bytes], what: str, seconds: int = 60) -> None:
         try:
-            with self._http.stream("GET", address, timeout=60, headers={"Connection": "close"}) as response:
-                if what == "artifacts" and response.status_code == 403:
+            with self._http.stream("GET", address, timeout=seconds, headers={"Connection": "close"}) as response:
+                if what in ("artifacts", "history") and response.status_code == 403:
                     raise OcxError(response.read().decode(errors="replace")[:300])
                 file.writelines(response.raise_for_status().iter_bytes())
         except httpx.HTTPError as error:

@@ -21,7 +21,7 @@ from ocxlib.sandbox.workspace import Workspace
 from ocxlib.tools.client import ToolClient
 from ocxlib.tools.toolkit import Record, about
 
-from . import guest_bundle
+from . import guest_bundle, history
 from .run_cache import RunCache
 from .secret_store import SecretStore
 
@@ -140,6 +140,7 @@ def trial(
     hidden: Iterable[Path] = (),
     stop_note: Callable[[], str] = str,
     shown: Sink | None = None,
+    add_history: history.Source = history.none,
     before: Callable[[Workspace], None] = lambda _: None,
     after: Callable[[Workspace], None] = lambda _: None,
 ) -> Trial:
@@ -152,6 +153,7 @@ def trial(
                 raise OcxError(f"The files are larger than disk_mb ({plan.limits.disk_mb}). Add some to .gitignore.")
             for path, found in files.items():
                 workspace.put(workspace.src, path, tree.content(path, found), found.mode)
+            add_history(workspace, plan)
             add_toolchain(workspace, plan, stop_note)
             cache = RunCache(workspace, plan, project)
             tail.write(cache.restore({}).encode())
@@ -160,6 +162,7 @@ def trial(
             launch = Launch(workspace, plan, env, hidden)
             exit = launch.run(io.BytesIO(plan.stdin.for_trial("trial", None).encode()), tail, stop_note)
             if verdict(exit, plan)[0] == Outcome.SUCCEEDED:
+                workspace.remove_history()
                 after(workspace)
             cache.finish(succeeded=False)  # a trial never saves
     except OSError as error:

@@ -18,7 +18,7 @@ from ocxlib.sandbox.container import Exit, Sink, Source
 from ocxlib.sandbox.masking import Mask
 from ocxlib.sandbox.workspace import Workspace
 
-from . import artifact_files, launcher
+from . import artifact_files, history, launcher
 
 
 def trial(
@@ -29,18 +29,23 @@ def trial(
     hidden: Iterable[Path] = (),
     stop_note: Callable[[], str] = str,
     shown: Sink | None = None,
+    add_history: history.Source = history.none,
 ) -> launcher.Trial:
     """Of any plan, whether it has a command or a pipeline."""
     if not plan.pipeline:
-        return launcher.trial(plan, project, tree, hidden=hidden, stop_note=stop_note, shown=shown)
-    return PipelineTrial(plan, project, tree, hidden).carry_out(shown, stop_note)
+        return launcher.trial(
+            plan, project, tree, hidden=hidden, stop_note=stop_note, shown=shown, add_history=add_history
+        )
+    return PipelineTrial(plan, project, tree, hidden, add_history).carry_out(shown, stop_note)
 
 
 class PipelineTrial:
     """A slot can use it as it does a `launcher.Launch`."""
 
-    def __init__(self, plan: Plan, project: str, tree: Tree, hidden: Iterable[Path]) -> None:
-        self._project, self._tree, self._hidden = project, tree, list(hidden)
+    def __init__(
+        self, plan: Plan, project: str, tree: Tree, hidden: Iterable[Path], add_history: history.Source
+    ) -> None:
+        self._project, self._tree, self._hidden, self._add_history = project, tree, list(hidden), add_history
         self.blocked: list[str] = []  # each job's line names its own
         path = plan.pipeline or ""
         try:
@@ -104,6 +109,7 @@ class PipelineTrial:
                 hidden=self._hidden,
                 stop_note=stop_note,
                 shown=log,
+                add_history=self._add_history,
                 before=unpack,
                 after=pack,
             )

@@ -29,7 +29,7 @@ from ocxlib.sandbox.container import Exit
 from ocxlib.sandbox.masking import Mask, MaskedSink
 from ocxlib.sandbox.workspace import container_uid
 
-from . import artifact_files, job_result, launcher, project_toolchain, run_result, secret_store, turns
+from . import artifact_files, history, job_result, launcher, project_toolchain, run_result, secret_store, turns
 from .client import Gone, Unreachable
 from .context import NodeContext
 from .pipeline_trial import PipelineTrial
@@ -130,9 +130,10 @@ class _Run:
                 raise
             except OcxError as error:
                 raise OcxError(f"Check-in {checkin[:10]} cannot be checked out. {error}") from error
-        hidden = map(Path, self._assignment.hidden)
+        hidden, add_history = map(Path, self._assignment.hidden), history.of_run(self._context.client, self._assignment)
         if plan.pipeline:  # only as a person's trial does one reach a node whole
-            return PipelineTrial(plan, project, Tree(self._workspace.src, tracked=self._base), hidden)
+            return PipelineTrial(plan, project, Tree(self._workspace.src, tracked=self._base), hidden, add_history)
+        add_history(self._workspace, plan)
         if said := self._add_toolchain_and_cache(secrets, last) + self._add_inputs():
             self._spool_entry.log.write_text(said)
         if plan.has_credential:
@@ -275,6 +276,7 @@ class _Run:
 
     def _finish(self, exit: Exit, blocked: list[str]) -> None:
         log.info("Its container is gone. %s", exit.stop or exit.cause(self._plan.limits))
+        self._workspace.remove_history()
         entry, job = self._spool_entry, self._plan.job
         answered = self._answered.result() if self._answered else 0
         result = run_result.result(

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from ocxlib.errors import OcxError
 
-from . import artifacts
+from . import artifacts, git_ids
 from .artifacts import Checkin, File
 from .cards import NotAnArtifact
 from .repository import Missing, Repository
@@ -31,7 +31,10 @@ def main_branch(repository: Repository) -> str:
 
 
 def resolve(repository: Repository, name: str | None = None) -> str:
-    """The hash of the check-in that a branch, tag or hash prefix names. By default the main branch's."""
+    """The hash of the check-in that a branch, a tag, or the start of a hash or of git's id names.
+
+    By default it is the main branch's.
+    """
     name = name or main_branch(repository)
     tagged = {tip(repository, name)} - {""}
     if not tagged:
@@ -39,7 +42,7 @@ def resolve(repository: Repository, name: str | None = None) -> str:
             "SELECT substr(tagname, 5) FROM tag WHERE tagname = 'sym-' || ? COLLATE NOCASE", name
         )
         tagged = {tip(repository, spelling) for (spelling,) in spellings} - {""}
-    found = sorted(tagged | _beginning_with(repository, name.lower()))
+    found = sorted(tagged | _beginning_with(repository, name.lower())) or _with_git_id(repository, name.lower())
     if not found:
         raise OcxError(f'The checkout "{name}" names no branch, tag or check-in. Push it, or correct the name.')
     if len(found) > 1:
@@ -62,6 +65,10 @@ def _beginning_with(repository: Repository, prefix: str) -> set[str]:
     sql = f"""SELECT b.uuid FROM blob b CROSS JOIN event e ON e.objid = b.rid
               WHERE b.uuid >= ?1 AND b.uuid < ?1 || 'g' AND {_PUBLIC}"""
     return {name for (name,) in repository.query(sql, prefix)}
+
+
+def _with_git_id(repository: Repository, prefix: str) -> list[str]:
+    return sorted(each for each in git_ids.checkins_beginning(repository, prefix) if _beginning_with(repository, each))
 
 
 def with_descendants(repository: Repository, names: Collection[str]) -> list[str]:

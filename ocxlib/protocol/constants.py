@@ -8,6 +8,8 @@ FIRST_ADMIN = "admin"
 """The Setup user of a data folder's first project, if OCX makes that project."""
 NODE_PREFIX = "node-"
 AGENT_PREFIX = "agent-"
+HISTORY_FILES = (".git", ".fslckout", ".ocx.fslckout")
+"""What a pattern's `history` adds to a checkout. The last is Fossil's repository."""
 RUN_TAG = "ocx-run"
 """On a check-in: the run that made it."""
 LEFT_OUT_TAG = "ocx-left-out"

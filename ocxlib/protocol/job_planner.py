@@ -61,6 +61,7 @@ def plan(pipeline: Plan, job: Job, active: ActivePattern | None, request: dict[s
             "pattern_limits": None,
             "job": job,
             "checkout": request.get("checkout"),
+            "history": allowed.history or pipeline.history,
             "tag": request.get("tag"),
             "archive": request.get("archive"),
             "inputs": request.get("inputs", []),

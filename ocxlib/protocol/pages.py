@@ -131,6 +131,7 @@ class Pattern(Page):
     command: Command | None = None
     pipeline: FilePath | None = None
     checkout: Checkout | None = None
+    history: Literal["none", "git", "fossil"] = "none"
     env: dict[Variable, str] = {}
     files: dict[InnerPath, str] = {}
     labels: list[Name] = []

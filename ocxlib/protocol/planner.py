@@ -73,6 +73,7 @@ class Plan(Schema):
     inputs: list[str] = []
     checkout: Checkout | None = None
     """None is the main branch."""
+    history: str | None = None
     tag: str | None = None
     branches: list[str] = []
     tags: list[str] = []
@@ -183,6 +184,7 @@ def rights(fields: dict[str, Any], sender: Sender, active: ActivePattern | None,
         command=pattern.command or [],
         pipeline=pattern.pipeline,
         checkout=pattern.checkout if request.checkout is None else request.checkout,
+        history=None if pattern.history == "none" else pattern.history,
         tag=request.tag,
         branches=pattern.branches,
         tags=pattern.tags,

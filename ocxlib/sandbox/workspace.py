@@ -8,6 +8,7 @@ import os
 import shutil
 import stat
 import subprocess
+import tarfile
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins
 from ocxlib.fossil.artifacts import File
 from ocxlib.fossil.repository import Repository
+from ocxlib.protocol.constants import HISTORY_FILES
 from ocxlib.protocol.messages import Protect
 
 from .checkout_cache import FEWEST_FILES, CheckoutCache
@@ -69,7 +71,7 @@ class Workspace:
         self.has_cache = False
         """Whether all of its cache's paths are as an earlier run left them."""
         self.src, self.home, self.tmp = release or root / "src", root / "home", root / "tmp"
-        self._owner = container_uid()
+        self._owner, self._has_history = container_uid(), False
 
     def create(self) -> None:
         self.root.mkdir(0o700)
@@ -154,6 +156,21 @@ class Workspace:
                 self.put(top, file.path, repository.read(file.hash), file.plain_mode)
             except (OSError, ValueError) as error:
                 raise OcxError(f"{file.path[:200]} cannot be written: {getattr(error, 'strerror', error)}.") from error
+
+    def add_history(self, tar: tarfile.TarFile) -> None:
+        if taken := [name for name in HISTORY_FILES if os.path.lexists(self.src / name)]:
+            raise OcxError(f'The checkout has a {taken[0]} of its own. Remove that, or the pattern\'s "history".')
+        self._has_history = True
+        archives.unpack(tar, self.src)
+        for name in {str(each) for path in map(PurePosixPath, tar.getnames()) for each in (path, *path.parents)}:
+            self._chown(self.src / name)
+
+    def remove_history(self) -> None:
+        """Once the container is gone, so that no release, artifact or kept file holds it."""
+        if self._has_history:
+            if not self._owner:
+                self.unlock()
+            subprocess.run(["rm", "-rf", "--", *HISTORY_FILES], cwd=self.src, check=True)
 
     def size(self) -> int:
         """In bytes on the disk. `du` copes with trees too deep for a path."""

@@ -20,6 +20,7 @@ class Suggestion:
     """Such as `Node in frontend`."""
     text: str
     hosts: list[str]
+    needs_git: bool
 
 
 def suggest(top: Folder) -> Suggestion | None:
@@ -47,6 +48,7 @@ def suggest(top: Folder) -> Suggestion | None:
         found=[f"{each.language} in {each.folder.path}".removesuffix(" in ") for each in drafts],
         text="jobs:\n" + "\n".join(f"  {name}:\n{indent(_text(draft), '    ')}" for name, draft in jobs.items()),
         hosts=list(dict.fromkeys(f"{host}:443" for each in drafts for host in each.hosts)),
+        needs_git=any(each.needs_git for each in drafts),
     )
 
 

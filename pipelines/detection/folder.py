@@ -96,6 +96,7 @@ class Draft:
     cache_key: list[str] = field(default_factory=list)
     """Those that the folder lacks are left out."""
     reports: list[str] = field(default_factory=list)
+    needs_git: bool = False
 
 
 def first(pattern: str, text: str) -> str:

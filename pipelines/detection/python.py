@@ -54,8 +54,7 @@ def _draft(folder: Folder) -> Draft:
         steps += [f"pip install -e {shlex.quote(f'.[{extras[0]}]' if extras else '.')}"] * is_package
         steps += ["pip install 'pip>=25.1'", f"pip install{_options('--group', groups)}"] * bool(groups)
     manifests = folder.text(*_MANIFESTS, *files)
-    if re.search(r"setuptools[-_]scm|hatch-vcs", manifests):  # they ask git for the version, and there is no .git
-        env |= {"SETUPTOOLS_SCM_PRETEND_VERSION": "0.0.0"}
+    needs_git = bool(re.search(r"setuptools[-_]scm|hatch-vcs|versioneer|dunamai", manifests))  # for the version
     reports = []
     if folder.has("manage.py") and _needs_static_files(folder):
         steps.append("python manage.py collectstatic --noinput")
@@ -68,7 +67,9 @@ def _draft(folder: Folder) -> Draft:
         steps.append("python -m unittest")
     else:
         steps.append("python -m compileall -q -x '[.]venv' .")
-    return Draft("Python", folder, packages, steps, _HOSTS, env, [".venv"], [*_MANIFESTS, *_LOCKS, *files], reports)
+    return Draft(
+        "Python", folder, packages, steps, _HOSTS, env, [".venv"], [*_MANIFESTS, *_LOCKS, *files], reports, needs_git
+    )
 
 
 def _requirements(folder: Folder) -> list[str]:

@@ -13,7 +13,7 @@ from tests.support.repo import Repo, password
 @pytest.fixture(autouse=True)
 def _no_imports_yet():
     yield
-    for name in ("git", "projects"):
+    for name in ("git", "projects", "remotes"):
         shutil.rmtree(paths.inside(name))
 
 

@@ -1,14 +1,18 @@
 """Real git repositories, and servers for git to talk to."""
 
+import asyncio
 import base64
 import os
+import shlex
 import ssl
 import subprocess
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 from tempfile import TemporaryFile
+from types import SimpleNamespace
 
+import asyncssh
 from django.test import Client
 
 from tests.support.services import certificate
@@ -48,12 +52,26 @@ class Git:
         self("checkout", "-q", "main")
         return commit
 
-    def refs(self, peeled_to="commit"):
-        names = self("for-each-ref", "--format=%(refname)", "refs/heads", "refs/tags").split("\n")
-        return dict(zip(names, self("rev-parse", *(f"{name}^{{{peeled_to}}}" for name in names)).split(), strict=True))
+    def sign(self, commit):
+        """Replaces the tip with one as a forge writes it: signed, and with no final line break."""
+        signed = self("cat-file", "commit", commit).replace("\n\n", "\ngpgsig A\n B\n\n", 1)
+        self("reset", "-q", signed := self("hash-object", "-t", "commit", "-w", "--stdin", stdin=signed.encode()))
+        return signed
 
-    def trees(self):
-        return sorted(self("log", "--branches", "--tags", "--format=%T").split())
+    def submodule(self, path, commit):
+        (self.path / path).mkdir(parents=True, exist_ok=True)
+        self("update-index", "--add", "--cacheinfo", f"160000,{commit},{path}")
+        self("commit", "-q", "-m", "A submodule")
+        return self("rev-parse", "HEAD")
+
+    def ids(self):
+        """Of the refs themselves, which for a tag may be that of its annotation."""
+        listed = self("for-each-ref", "--format=%(refname) %(objectname)", "refs/heads", "refs/tags")
+        return dict(line.split(" ") for line in listed.split("\n") if line)
+
+    def refs(self):
+        names = list(self.ids())
+        return dict(zip(names, self("rev-parse", *(f"{name}^{{commit}}" for name in names)).split(), strict=True))
 
 
 def tangled(path):
@@ -84,7 +102,11 @@ def tangled(path):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        status, headers, content = self.server.answer(self, self.rfile.read(int(self.headers["Content-Length"] or 0)))
+        body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+        while self.headers["Transfer-Encoding"] and (chunk := self.rfile.read(int(self.rfile.readline(), 16) + 2)[:-2]):
+            body += chunk
+        del self.headers["Transfer-Encoding"]
+        status, headers, content = self.server.answer(self, body)
         self.send_response(status)
         for name, value in headers.items():
             self.send_header(name, value)
@@ -109,6 +131,7 @@ def forge(folder, *, keys=None):
             return 401, {"WWW-Authenticate": 'Basic realm="forge"'}, b""
         path, _, query = request.path.partition("?")
         env = {"GIT_PROJECT_ROOT": str(folder), "GIT_HTTP_EXPORT_ALL": "1", "PATH_INFO": path, "QUERY_STRING": query}
+        env |= {"REMOTE_USER": USER}  # which lets it push
         env |= {"REQUEST_METHOD": request.command, "CONTENT_TYPE": request.headers["Content-Type"] or ""}
         env |= {f"HTTP_{name.upper().replace('-', '_')}": value for name, value in request.headers.items()}
         output = subprocess.run(["git", "http-backend"], env=ENV | env, input=body, capture_output=True).stdout
@@ -133,6 +156,49 @@ def forge(folder, *, keys=None):
         finally:
             server.open.set()
             server.shutdown()
+
+
+@contextmanager
+def ssh_forge(folder, port=0):
+    """Serves the repositories in a folder to the holders of its `keys`, under a new host key."""
+    state, loop = SimpleNamespace(keys=[]), asyncio.new_event_loop()
+
+    class Server(asyncssh.SSHServer):
+        def public_key_auth_supported(self):
+            return True
+
+        def validate_public_key(self, username, key):
+            return any(key == asyncssh.import_public_key(each) for each in state.keys)
+
+    async def run(client):
+        program, path = shlex.split(client.command)
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        git = await asyncio.create_subprocess_exec(program, folder / path.lstrip("/"), env=ENV, **pipes)
+        await client.redirect(git.stdin, git.stdout, git.stderr)
+        status = await git.wait()
+        await client.stdout.drain()
+        client.exit(status)
+
+    async def listen():
+        keys = [asyncssh.generate_private_key("ssh-ed25519")]
+        options = {"server_factory": Server, "server_host_keys": keys, "process_factory": run, "encoding": None}
+        return await asyncssh.listen("127.0.0.1", port, **options)
+
+    async def close():
+        server.close()
+        await server.wait_closed()
+
+    server = loop.run_until_complete(listen())
+    state.port = server.get_port()
+    state.url = f"ssh://git@127.0.0.1:{state.port}"
+    (thread := threading.Thread(target=loop.run_forever, daemon=True)).start()
+    try:
+        yield state
+    finally:
+        asyncio.run_coroutine_threadsafe(close(), loop).result()
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
 
 
 def against_ocx(folder, *arguments, token=""):

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from core.accounts import tokens
-from gitbridge import ref_names
+from gitbridge import git_http, ref_names
 from ocxlib import paths
 from ocxlib.fossil import artifacts, cards, checkins
 from tests.gitbridge.support import Git, against_ocx
@@ -60,9 +60,6 @@ def test_a_fork_is_a_branch_and_an_old_client_is_served(repo, server, tmp_path):
 
 
 def test_git_shows_why_it_is_refused(source, server):
-    status, said = against_ocx(source.path, "push", "OCX/git/demo.git", "main", token=tokens.issue("admin"))
-    assert status == 128
-    assert "remote: This address is read-only" in said
     assert "the capability g" in against_ocx(source.path, "fetch", "OCX/git/demo.git", token=tokens.issue("dev"))[1]
     assert "remote: Give any user name" in against_ocx(source.path, "fetch", "OCX/git/demo.git", token="wrong")[1]
 
@@ -81,3 +78,18 @@ def test_git_takes_any_branchs_name(tmp_path):
         Git(tmp_path)("check-ref-format", ref)
 
     check()
+
+
+def test_a_crowd_of_clones_is_turned_away_and_each_gives_its_place_back(repo, server, client, monkeypatch):
+    def ask():
+        return client.get("/git/demo.git/info/refs?service=git-upload-pack")
+
+    repo.grant("nobody", "g")
+    monkeypatch.setattr(git_http, "_WAIT_SECONDS", 0)
+    for _ in range(2):
+        unread = [ask() for _ in range(8)]
+        assert [each.status_code for each in unread] == [200] * 8
+        assert ask().status_code == 503
+        assert "too many clones" in ask().text
+        for each in unread:
+            each.getvalue()

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 from core.mirror import audit, projects, sync
 from core.mirror.models import Checkin, Post, Project, WikiVersion
-from gitbridge import commands, converter, fetcher, history, jobs, origin, sources
+from gitbridge import batch, commands, commits, history, jobs, origin, sources, transport
 from ocxlib import paths, site
 from ocxlib.errors import Busy, NotAllowed, OcxError
 from ocxlib.fossil import artifacts, cards, checkins, program, users
@@ -60,8 +60,8 @@ def test_a_tangled_history_comes_back_commit_for_commit(each_fossil, tmp_path, b
     assert bring(source, " Shop ") == "Imported 9 commits."
     clone = back()
     clone("fsck", "--strict")
-    assert clone.refs("tree") == source.refs("tree")
-    assert clone.trees() == source.trees()
+    assert clone.ids() == source.ids()
+    assert clone("describe", "open") == source("describe", "open")
     assert clone("symbolic-ref", "HEAD") == "refs/heads/main"
     with Repo(site.load().project("shop").path, create=False) as shop:
         names = ("main", "level", "open", "feature/größe", "v1.0", "v2", "only-tagged")
@@ -141,18 +141,16 @@ def test_an_agents_branch_goes_to_the_source_and_comes_back(source, shop, bring,
     check_in(shop, "main", "merged", branch="ocx/1")
     source.commit({"a": "2"})
     source("pull", "-q", "--no-rebase", "--no-edit", back().path, "ocx/1")
-    assert bring(source) == "Imported 3 commits."
+    assert bring(source) == "Imported 2 commits."
     assert back().refs()["refs/heads/main"] == source("rev-parse", "main")
 
-    # A signature is not kept, so from here on the ids differ.
-    signed = source("cat-file", "commit", source.commit({"a": "3"})).replace("\n\n", "\ngpgsig A\n B\n\n", 1)
-    source("reset", source("hash-object", "-t", "commit", "-w", "--stdin", stdin=f"{signed}\n".encode()))
+    source.sign(source.commit({"a": "3"}))
     bring(source)
-    check_in(shop, "main", "picked", branch="ocx/2")
-    source("fetch", back().path, "ocx/2")
-    source("cherry-pick", "FETCH_HEAD")
+    picked = check_in(shop, "main", "picked", branch="ocx/2")
+    source("pull", "-q", "--ff-only", back().path, "ocx/2")
     assert bring(source) == "Imported 1 commit."
-    assert back()("rev-parse", "main^{tree}", "ocx/2^{tree}").split() == [source("rev-parse", "main^{tree}")] * 2
+    assert back()("rev-parse", "main", "ocx/2").split() == [source("rev-parse", "main")] * 2
+    assert checkins.tip(shop.repository, "ocx/2") == picked
     assert_sound(shop)
 
 
@@ -185,16 +183,18 @@ def test_history_starts_nothing_and_its_files_say_nothing(each_fossil, server, s
 
 
 def test_what_is_left_out_is_named(source, shop, bring, monkeypatch):
-    monkeypatch.setattr(converter, "_LARGEST_FILE", 100)
+    monkeypatch.setattr(commits, "LARGEST_FILE", 1000)
     pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
-    source.commit({"film.mp4": pointer, "huge": "x" * 101, os.fsdecode(b"caf\xe9"): "", ".fslckout": "", "z": "z"})
+    source.commit({"film.mp4": pointer, "huge": "x" * 1001, os.fsdecode(b"caf\xe9"): "", ".fslckout": "", "z": "z"})
     source("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},vendor/lib")
     source("commit", "-q", "-m", "A submodule")
     source("tag", "a-blob", "main:a")
     source("tag", "main")
     bring(source)
     notes = origin.notes(shop.repository)
-    assert sorted(notes) == [".fslckout", "a-blob", "caf\ufffd", "film.mp4", "huge", "main", "vendor/lib"]
+    named = [".fslckout", "a-blob", "caf\ufffd", "film.mp4", "huge", "main", "vendor/lib"]
+    assert sorted(notes) == named
+    assert "new ids" in notes["huge"]
     assert "submodule" in notes["vendor/lib"]
     assert "LFS" in notes["film.mp4"]
     assert list(shop.tree(checkins.resolve(shop.repository, "main"))) == ["a", "film.mp4", "z"]
@@ -218,7 +218,7 @@ def test_an_import_that_is_cut_off_leaves_nothing_and_an_update_continues(source
         if step == "Importing commits" and done == 3:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(converter, "_BATCH_ARTIFACTS", 3)
+    monkeypatch.setattr(batch, "_ARTIFACTS", 3)
     for attempt, rest in (("import", 5), ("update", 3)):
         for number in range(4):
             source.commit({"a": f"{attempt} {number}"})
@@ -262,7 +262,7 @@ def test_credentials_serve_one_fetch_and_the_operators_settings_none(tmp_path, s
         with pytest.raises(OcxError, match="asks who you are"):
             bring(address)
         site_of.open.clear()
-        monkeypatch.setattr(fetcher, "_SILENT_SECONDS", 0.1)
+        monkeypatch.setattr(transport, "_SILENT_SECONDS", 0.1)
         with pytest.raises(OcxError, match="sent nothing"):
             bring(address)
     kept = [path.read_bytes() for path in paths.data().rglob("*") if path.is_file()]
@@ -287,6 +287,7 @@ def test_refusals_name_their_cause(tmp_path, source, shop, bring):
     other.commit({"unrelated": ""})
     with pytest.raises(OcxError, match="shares no commit"):
         bring(other)
+    assert jobs.last("shop").status == "ready"
     with pytest.raises(NotAllowed, match="no admin of shop"):
         bring(source, login="dev")
 
@@ -304,13 +305,17 @@ def test_an_address_is_taken_as_people_type_it():
     assert found == sources.Source("https://example.org/Team/Shop.git", USER, SECRET)
     assert found.name == "Shop"
     assert "s3cret" not in repr(found)
+    for typed in ("git@example.org:Shop.git", "ssh://git@example.org:2222/team/Shop", "SSH://example.org/~me/Shop/"):
+        assert sources.url(f"git clone {typed}").is_ssh
+        assert sources.url(typed).name == "Shop"
 
 
 @pytest.mark.parametrize(
     "typed",
     [
         *("file:///srv/s3cret", "ext::s3cret", "/srv/s3cret", "--upload-pack=s3cret", "git://-s3cret/a", "http://"),
-        *("git@host:s3cret", "https://host/a?token=s3cret", "https://me:s3cret/x@host/a", "https://a:s3cret%0A@host"),
+        *("ssh://-oProxyCommand=s3cret/a", "git@host:-s3cret", "ssh://me:s3cret@host/a"),
+        *("https://host/a?token=s3cret", "https://me:s3cret/x@host/a", "https://a:s3cret%0A@host"),
     ],
 )
 def test_what_is_no_address_is_refused_and_not_repeated(typed):

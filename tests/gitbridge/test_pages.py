@@ -19,10 +19,17 @@ ROUTES = {
     "git-imports": [("GET", "/imports/", 302, 403, 200), ("POST", "/imports/", 302, 403, 200)],
     "git-update": [("POST", "/imports/shop/update/", 302, 403, 302), ("GET", "/imports/shop/update/", 405, 405, 405)],
     "git-dismiss": [("POST", "/imports/shop/dismiss/", 302, 403, 302)],
+    "git-cancel": [("POST", "/imports/shop/cancel/", 302, 403, 302)],
+    "git-settings": [(method, "/projects/demo/git/settings/", 302, 403, 200) for method in ("GET", "POST")],
+    "git-act": [
+        ("POST", f"/projects/demo/git/settings/{verb}/", 302, 403, 302)
+        for verb in ("update", "afresh", "cancel", "push", "forget-hosts", "following", "mirroring")
+    ],
+    "git-hook": [("POST", "/git/shop/hook/a-guess", 404, 404, 404)],
     "git-serve": [
         ("GET", "/git/demo.git/info/refs?service=git-upload-pack", 401, 401, 401),
         ("POST", "/git/demo.git/git-upload-pack", 401, 401, 401),
-        ("POST", "/git/demo.git/git-receive-pack", 403, 403, 403),
+        ("POST", "/git/demo.git/git-receive-pack", 401, 401, 401),
         ("GET", "/git/demo.git", 400, 400, 400),
         ("GET", "/git/demo.git/HEAD", 404, 404, 404),
     ],
@@ -32,7 +39,7 @@ ROUTES = {
 @pytest.fixture
 def _in_the_request(monkeypatch):
     """A job's own process would not see the test's database. test_git.py starts real ones."""
-    monkeypatch.setattr(tasks, "send_due", jobs.run_queued)
+    monkeypatch.setattr(tasks, "send_imports", jobs.run_queued)
 
 
 def test_every_route_has_its_rights_tried(server, shop):
@@ -144,3 +151,17 @@ def test_an_import_at_the_terminal_replaces_a_queued_one(server, source, bring):
     assert jobs.queued() == ["shop"]
     assert bring(source) == "Imported 1 commit."
     assert jobs.queued() == []
+
+
+def test_an_import_can_be_cancelled_while_it_waits_and_while_its_source_hangs(server, source, bring):
+    admin = server.browser("admin")
+    with forge(source.path.parent) as hanging:
+        hanging.open.clear()
+        page = admin.post("/imports/", {"source": f"{hanging.url}/shop", "password": "long enough"}, follow=True)
+        assert 'aria-label="Cancel shop"' in page.text
+        assert "It was cancelled" in admin.post("/imports/shop/cancel/", follow=True).text
+        assert jobs.queued() == []
+        with pytest.raises(jobs.Cancelled):
+            bring(f"{hanging.url}/shop", progress=lambda *_: hanging.asked.is_set() and jobs.cancel("shop"))
+    assert jobs.last("shop").state == "stopped"
+    assert bring(source) == "Imported 1 commit."

@@ -1,0 +1,117 @@
+"""Push a project's chosen branches and tags to a git remote after each change. It never forces, and never deletes."""
+
+import hashlib
+import os
+from datetime import datetime, timedelta
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from django.utils import timezone
+from pydantic import BaseModel
+
+from core.mirror.models import Project
+from ocxlib import events, paths
+from ocxlib.errors import OcxError
+from ocxlib.fossil import checkins, git_ids
+from releases.host import stored
+
+from . import exporter, git, remotes
+from .history import UPSTREAM
+from .remotes import Mirroring
+from .transport import Remote
+
+_REFS_AT_ONCE, _NAMED = 200, 5
+_NOT_AHEAD = ("fetch first", "non-fast-forward", "already exists", "needs force")
+
+
+class State(BaseModel):
+    """If it is lost, everything is pushed again, which changes nothing."""
+
+    settings: str = ""
+    """A digest of those that it was for."""
+    receipt: int = 0
+    pushed: dict[str, str] = {}
+    """So a branch that was deleted there comes back only if it moves here."""
+    unpushed: dict[str, str] = {}
+    fault: str = ""
+    failures: int = 0
+    at: datetime | None = None
+
+    @property
+    def may_retry(self) -> bool:
+        pause = timedelta(minutes=min(2 ** (self.failures - 1), 60))
+        return bool(self.fault and self.at and timezone.now() > self.at + pause)
+
+
+def _path(project: str) -> Path:
+    return git.folder_of(project) / "mirror.json"
+
+
+def state_of(project: str, mirroring: Mirroring) -> State:
+    digest, found = hashlib.sha256(mirroring.model_dump_json().encode()).hexdigest(), stored.read(State, _path(project))
+    return found if found and found.settings == digest else State(settings=digest)
+
+
+def start_afresh(project: str) -> None:
+    _path(project).unlink(missing_ok=True)
+
+
+def problem(project: str) -> str:
+    mirroring = remotes.of(project).mirroring
+    return state_of(project, mirroring).fault if mirroring else ""
+
+
+def is_due(project: Project) -> bool:
+    mirroring = remotes.of(project.name).mirroring
+    state = mirroring and state_of(project.name, mirroring)
+    return bool(state and (state.receipt != project.cursor or state.may_retry))
+
+
+def push(project: Project) -> None:
+    if not (mirroring := remotes.of(project.name).mirroring):
+        return
+    state = state_of(project.name, mirroring)
+    state.receipt = project.cursor
+    try:
+        store = exporter.refresh(project)
+        wanted = _unpushed(project, store, mirroring, state.pushed)
+        if wanted != state.unpushed or state.may_retry:
+            state.unpushed = wanted
+            _send(Remote(project.name, mirroring.target, store, lambda *_: None), state, mirroring)
+            state.fault, state.failures, state.at = "", 0, timezone.now()
+    except OcxError as error:
+        state.fault, state.failures, state.at = str(error), state.failures + 1, timezone.now()
+    paths.inside(f"git/{project.name}")
+    paths.write_privately(_path(project.name), state.model_dump_json())
+    events.publish(events.IMPORTS)
+
+
+def _unpushed(project: Project, store: Path, mirroring: Mirroring, pushed: dict[str, str]) -> dict[str, str]:
+    chosen = {}
+    for exact, to in git.refs(store).items():
+        _, kind, name = (ref := exact.decode(errors="replace")).split("/", 2)
+        globs = mirroring.tags if kind == "tags" else mirroring.branches * (not name.startswith(UPSTREAM))
+        if pushed.get(ref) != to and os.fsencode(ref) == exact and any(fnmatchcase(name, glob) for glob in globs):
+            chosen[ref] = to
+    with project.open() as repository:
+        by_id = {commit: name for name, commit in git_ids.load(repository).items()} if chosen else {}
+        # Such a branch was put out of the way, like a merge that is only being tried.
+        aside = {
+            to for to in chosen.values() if {"hidden", "closed"} <= checkins.tags(repository, by_id.get(to, "")).keys()
+        }
+    return {ref: to for ref, to in chosen.items() if to not in aside}
+
+
+def _send(remote: Remote, state: State, mirroring: Mirroring) -> None:
+    wanted, refused = list(state.unpushed.items()), dict[str, str]()
+    for start in range(0, len(wanted), _REFS_AT_ONCE):
+        refused |= remote.push(some := dict(wanted[start : start + _REFS_AT_ONCE]))
+        for ref in some.keys() - refused.keys():
+            state.pushed[ref] = state.unpushed.pop(ref)
+    if refused:
+        named = [f"{ref.split('/', 2)[2]} ({why})" for ref, why in list(refused.items())[:_NAMED]]
+        more = f" and {len(refused) - _NAMED:,} more" * (len(refused) > _NAMED)
+        advice = "See that repository's rules, or choose fewer branches and tags."
+        if any(why in _NOT_AHEAD for why in refused.values()):
+            advice = "It has work there that OCX lacks, and OCX never forces. Merge that work here, or reset it there."
+        raise OcxError(f"{mirroring.target.address} refused {', '.join(named)}{more}. {advice}")

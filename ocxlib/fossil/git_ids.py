@@ -1,0 +1,43 @@
+"""The ids that check-ins have in git."""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+
+from ocxlib import paths
+
+from .repository import Repository
+
+IMPORTED, PUSHED = "git-commit", "git-pushed-commit"
+"""The tags that hold a check-in's id. An imported one is history, and starts nothing by itself."""
+NEW_TIP, NEW_TAG = "git-new-tip", "git-new-tag"
+"""An update puts these on the check-ins that are to start runs. The first has the branch as its value."""
+
+
+def path(repository: Repository) -> Path:
+    return paths.data() / "git" / f"{hashlib.sha256(bytes(repository.path)).hexdigest()[:32]}.ids"
+
+
+def load(repository: Repository) -> dict[str, str]:
+    """Those that OCX has served, by check-in."""
+    try:
+        return dict(json.loads(path(repository).read_bytes()))
+    except (FileNotFoundError, ValueError):  # they are made again at the next clone
+        return {}
+
+
+def save(repository: Repository, ids: dict[str, str]) -> None:
+    paths.write_privately(path(repository), json.dumps(ids))
+
+
+def checkins_beginning(repository: Repository, prefix: str) -> set[str]:
+    """Git abbreviates an id to seven digits or more. Where two check-ins are one commit, it gives the imported one."""
+    if not re.fullmatch(r"[0-9a-f]{7,40}", prefix):
+        return set()
+    sql = """SELECT (SELECT uuid FROM blob WHERE rid = x.rid) FROM tag t CROSS JOIN tagxref x USING (tagid)
+             WHERE t.tagname = ? AND x.tagtype > 0 AND x.value GLOB ?"""
+    for tag in (IMPORTED, PUSHED):
+        if tagged := {name for (name,) in repository.query(sql, tag, f"{prefix}*")}:
+            return tagged
+    return {name for name, commit in load(repository).items() if commit.startswith(prefix)}

@@ -1,0 +1,203 @@
+"""Following a source, and mirroring out, over HTTP and SSH."""
+
+import re
+from datetime import timedelta
+
+import pytest
+from django.test import Client
+from django.utils import timezone
+
+from core.accounts import people
+from core.mirror import sync
+from core.mirror.models import Project
+from gitbridge import following, jobs, mirroring, ssh_keys
+from ocxlib import site
+from ocxlib.errors import OcxError
+from ocxlib.fossil import administration, checkins
+from ops import needs_you
+from releases.models import Request
+from runs.models import Run
+from tests.gitbridge.support import SECRET, USER, Git, forge, ssh_forge
+from tests.gitbridge.test_importer import assert_sound, check_in, tips
+from tests.support.repo import Repo
+
+SETTINGS = "/projects/shop/git/settings/"
+
+
+def save(server, form, **fields):
+    sent = {"save": form} | {f"{form}-{name}": value for name, value in fields.items()}
+    return server.browser("admin").post(SETTINGS, sent, follow=True).text
+
+
+def sweep():
+    """What the worker's tasks do. A job's own process would not see the test's database."""
+    following.queue_if_due("shop")
+    jobs.run_queued()
+    sync.catch_up(project := Project.objects.get(name="shop"))
+    if mirroring.is_due(project):
+        mirroring.push(project)
+
+
+def needed():
+    waiting, _ = needs_you.items(people.actor(Project.objects.get(name="shop"), "admin"))
+    return {item.title: item.detail for item in waiting if "git" in item.title}
+
+
+def later(monkeypatch, minutes):
+    then = timezone.now() + timedelta(minutes=minutes)
+    monkeypatch.setattr(timezone, "now", lambda: then)
+
+
+@pytest.fixture
+def private(source, bring):
+    """The forge of a project that was imported from it with a token."""
+    with forge(source.path.parent) as served:
+        served.private = True
+        bring(f"{served.url}/shop".replace("//", f"//{USER}:s3cret%2Ft%40ken@"))
+        with Repo(site.load().project("shop").path, create=False) as served.shop:
+            yield served
+
+
+@pytest.fixture
+def copy(source):
+    (path := source.path.parent / "copy.git").mkdir()
+    Git(path)("init", "-q", "--bare", "--template=")
+    return Git(path)
+
+
+def test_it_follows_on_a_schedule_and_by_its_webhook_with_a_kept_token(server, source, private, monkeypatch):
+    page = save(server, "follow", minutes=5, git_user=USER, git_token=SECRET)
+    assert "s3cret" not in page
+    hook = re.search(r'id="hook"[^>]*>http://[^/]+(\S+)<', page)[1]
+    sweep()
+    first, second = source("rev-parse", "main"), source.commit({"a": "2"})
+    sweep()
+    assert tips(private.shop, "main") == [first]
+    assert Client().post(hook + "x").status_code == 404
+    assert Client(enforce_csrf_checks=True).post(hook, "{}", "application/json").status_code == 202
+    sweep()
+    assert tips(private.shop, "main") == [second]
+    save(server, "follow", minutes=1)
+    sweep()
+    third = source.commit({"a": "3"})
+    later(monkeypatch, 2)
+    sweep()
+    assert tips(private.shop, "main") == [third]
+    assert b"s3cret" not in b"".join(each.read_bytes() for each in private.shop.path.parent.iterdir())
+
+    save(server, "follow", minutes=1, git_user=USER, git_token="expired")
+    sweep()
+    assert "Authentication failed" in needed()["Following the git source fails"]
+    server.browser("admin").post(f"{SETTINGS}following/")
+    assert needed() == {}
+    assert Client().post(hook).status_code == 404
+
+
+def test_following_ends_with_its_admins_rights(server, source, shop):
+    save(server, "follow", minutes=5)
+    administration.set_user(shop.repository, "admin", "o")
+    source.commit({"a": "2"})
+    sweep()
+    assert "no admin of shop" in following.problem("shop")
+    assert tips(shop, "main") != [source("rev-parse", "main")]
+
+
+def test_followed_commits_start_runs_and_stages_once_an_admin_lets_them(each_fossil, server, source, shop):
+    def update():
+        before = Run.objects.count()
+        following.want_update("shop")
+        sweep()
+        runs = Run.objects.order_by("position")[before:]
+        return sorted((run.pattern, run.checkin_branch, run.request.get("tag")) for run in runs)
+
+    shop.pattern("test", command=["true"], on=["*"])
+    shop.pattern("deploy", command=["true"], on=["main"])
+    shop.pattern("publish", command=["true"], on_tags=["v*"])
+    shop.app("site", on=["main"])
+    source.branch("stale", {"b": "1"})
+    source("tag", "v0")
+    save(server, "follow", minutes=0)
+    assert update() == []
+    save(server, "follow", minutes=0, starts_runs="on")
+    assert update() == []
+    source("checkout", "-q", "-b", "feature")
+    source.commit({"a": "2"})
+    tip = source.commit({"a": "3"})
+    source("checkout", "-q", "main")
+    source("branch", "level")
+    assert update() == [("test", "feature", None)]
+    assert Run.objects.get().checkin == checkins.resolve(shop.repository, tip)
+    source("merge", "-q", "--ff-only", "feature")
+    source("tag", "-a", "-m", "The first", "v1")
+    assert update() == [("deploy", "main", None), ("publish", "main", "v1"), ("test", "main", None)]
+    assert Request.objects.count() == 1
+    assert update() == []
+    sync.rebuild(Project.objects.get(name="shop"))
+    assert Run.objects.count() == 4
+
+
+def test_the_chosen_refs_are_mirrored_and_never_by_force(server, source, private, copy, back, monkeypatch):
+    shop, address = private.shop, f"{private.url}/copy.git"
+    check_in(shop, "main", "left", branch="private")
+    assert "Nothing would be pushed" in save(server, "mirror", target=address)
+    assert "must begin with" in save(server, "mirror", target=str(copy.path), branches="*")
+    save(server, "mirror", target=address, branches="main, release-*", tags="v*")
+    sweep()
+    assert "may write to it" in needed()["The git mirror is behind"]
+    save(server, "mirror", target=address, branches="main, release-*", tags="v*", git_user=USER, git_token=SECRET)
+    sweep()
+    assert needed() == {}
+    assert copy.ids() == source.ids()
+
+    theirs = copy("commit-tree", "-p", "main", "-m", "Theirs", "main^{tree}")
+    copy("update-ref", "refs/heads/main", theirs)
+    check_in(shop, "main", "ours")
+    check_in(shop, "main", "fix", branch="release-1")
+    sweep()
+    assert "refused main (fetch first). It has work there" in needed()["The git mirror is behind"]
+    assert copy.ids() == {"refs/heads/main": theirs, "refs/heads/release-1": back()("rev-parse", "release-1")}
+    copy("update-ref", "refs/heads/main", "main^")
+    later(monkeypatch, 2)
+    sweep()
+    assert needed() == {}
+    assert copy("rev-parse", "main") == back()("rev-parse", "main")
+
+    save(server, "mirror", target=f"{private.url}/shop", branches="main")
+    sweep()
+    assert "asks who you are" in mirroring.problem("shop")
+
+
+def test_a_project_can_follow_the_source_that_it_is_mirrored_to(server, source, private, back):
+    source("config", "receive.denyCurrentBranch", "updateInstead")
+    secret = {"git_user": USER, "git_token": SECRET}
+    save(server, "follow", minutes=0, **secret)
+    save(server, "mirror", target=f"{private.url}/shop", branches="*", **secret)
+    for turn in range(2):
+        ours = check_in(private.shop, "main", f"ours{turn}")
+        sweep()
+        theirs = source.sign(source.commit({"a": f"theirs {turn}"}))
+        following.want_update("shop")
+        sweep()
+        assert tips(private.shop, "main", "upstream/main") == [theirs, ""]
+        assert checkins.parent(private.shop.repository, checkins.tip(private.shop.repository, "main")) == ours
+    assert back().ids() == source.ids()
+    assert needed() == {}
+    assert_sound(private.shop)
+
+
+def test_ssh_uses_the_projects_own_key_and_holds_a_host_to_its_first(server, source, copy, bring):
+    with ssh_forge(source.path.parent) as host:
+        with pytest.raises(OcxError, match="as a deploy key: ssh-ed25519 ") as refused:
+            bring(address := f"{host.url}/shop")
+        host.keys.append(key := str(refused.value).rpartition(": ")[2])
+        assert bring(address) == "Imported 1 commit."
+        assert key in save(server, "mirror", target=f"{host.url}/copy.git", branches="*")
+        sweep()
+        assert copy.ids() == source.ids()
+    assert ssh_keys.public("demo") != key
+    with ssh_forge(source.path.parent, host.port) as another:
+        another.keys.append(key)
+        with pytest.raises(OcxError, match="not the one that OCX saw first"):
+            bring(address)
+        server.browser("admin").post(f"{SETTINGS}forget-hosts/")
+        assert bring(address) == "Nothing is new."
