@@ -67,7 +67,7 @@ def to_keep_of_tag(objects: Objects, name: str) -> list[bytes] | None:
         name = found[1][7:47].decode()
     if found and found[0] == "tree":
         with suppress(trees.Malformed, _Lacking):
-            return kept + _contents(objects, [name, *_beyond(objects, trees.EMPTY, name)])
+            return kept + _contents(objects, _beyond(objects, trees.EMPTY, name) or [name])
     elif found:
         return kept + [found[1]] * (found[0] == "blob")
     return None

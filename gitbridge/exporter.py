@@ -145,7 +145,7 @@ class _Export:
 
     def _kept(self, names: list[str]) -> list[bytes]:
         """All of them, or none."""
-        is_whole = names and self._hidden.isdisjoint(names) and len(self._repository.blobs(names)) == len(set(names))
+        is_whole = names and self._hidden.isdisjoint(names) and len(self._repository.blobs(names)) == len(names)
         return [self._content(name) for name in names] if is_whole else []
 
     def _content(self, name: str) -> bytes:

@@ -14,6 +14,7 @@ from knowledge.memory.access import Context
 from ocxlib import PACKAGES
 from ocxlib.errors import CODES
 from ocxlib.protocol import message_finder, pages
+from ocxlib.protocol.apis import Prices
 from ocxlib.protocol.constants import Kind, Outcome, State
 from ocxlib.protocol.pipeline_file import PipelineFile
 from ocxlib.protocol.program_io import Answer, Input
@@ -71,7 +72,7 @@ def check_fragment(fields):
         (pages.App, {"serve": "cgi", "command": ["true"]}),
         (pages.Task, {"check": "test"}),
         (reference.SCHEMAS["run"], {"pattern": "test"}),
-        *((schema, {}) for schema in (pages.Node, Limits, Input, Answer, Context)),
+        *((schema, {}) for schema in (pages.Node, Limits, Input, Answer, Context, Prices)),
     ]
     fitting = [(schema, rest) for schema, rest in wholes if fields.keys() <= schema.model_fields.keys()]
     if fitting:

@@ -13,6 +13,7 @@ from releases.host.routes import CHUNKED, SERVICES, SOCKETS, STATIC
 
 from .handlers import (
     Json,
+    buffering,
     file_exists,
     page,
     proxy_to,
@@ -42,7 +43,7 @@ def is_generated() -> Json:
     return {"header_regexp": {"Host": {"pattern": rf"(?i)^{addresses.generated_hosts()}\.?(?::.*)?$"}}}
 
 
-def direct(name: str, trusted: list[str], *, is_shared_host: bool) -> list[Json]:
+def direct(name: str, trusted: list[str], version: tuple[int, ...], *, is_shared_host: bool) -> list[Json]:
     """The routes for a public app. `name` is that of its links."""
     files = file_exists(f"routes/{STATIC}/{name}", "{http.request.uri.path}" + static.MARK)
     types = [{"input": end, "outputs": [kind]} for end, kind in media_types.COMMON.items()]
@@ -58,12 +59,12 @@ def direct(name: str, trusted: list[str], *, is_shared_host: bool) -> list[Json]
         route(
             file_exists(f"routes/{SERVICES}/{name}", "/*.sock"),
             _let_the_review_page_frame(),
-            *_pass_on("{http.matchers.file.relative}", trusted, is_shared_host),
+            *_pass_on("{http.matchers.file.relative}", trusted, version, is_shared_host),
         ),
     ]
 
 
-def asking(name: str, trusted: list[str], *, is_shared_host: bool) -> list[Json]:
+def asking(name: str, trusted: list[str], version: tuple[int, ...], *, is_shared_host: bool) -> list[Json]:
     """The handlers for any other request."""
     asked = {answers.ROUTE: [name], answers.METHOD: ["{http.request.method}"], answers.TARGET: ["{http.request.uri}"]}
     # Now, because the app's own response will take the place of the app host's in these placeholders.
@@ -86,7 +87,7 @@ def asking(name: str, trusted: list[str], *, is_shared_host: bool) -> list[Json]
             handle_response=[
                 told(answers.STATUS, copied, request_headers(delete=_CONDITIONS), *_send_file(file, status)),
                 told(answers.FILE, copied, *_send_file(file)),
-                told(answers.SOCKET, *_pass_on(f"/{socket}", trusted, is_shared_host)),
+                told(answers.SOCKET, *_pass_on(f"/{socket}", trusted, version, is_shared_host)),
                 told(None, response_headers(delete=_OURS), {"handler": "copy_response"}),
             ],
         ),
@@ -104,7 +105,7 @@ def _send_file(path: str, status: str = "") -> list[Json]:
     return [{"handler": "rewrite", "uri": "/"}, subroute(compressed), send]
 
 
-def _pass_on(socket: str, trusted: list[str], is_shared_host: bool) -> list[Json]:
+def _pass_on(socket: str, trusted: list[str], version: tuple[int, ...], is_shared_host: bool) -> list[Json]:
     ours = f"(?:^|;){answers.OWN_COOKIES}[^;]*"
     request: Json = {"replace": {"Cookie": replacements((ours, ""), (r"^[;\s]+", ""))}}
     request["set"] = {"X-Forwarded-Host": ["{http.request.hostport}"]}
@@ -124,6 +125,7 @@ def _pass_on(socket: str, trusted: list[str], is_shared_host: bool) -> list[Json
             headers={"request": request},
             trusted_proxies=trusted,
             handle_response=[{"match": forged, "routes": [route(None, refusal)]}],
+            **buffering(version),
         ),
     ]
 

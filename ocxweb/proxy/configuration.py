@@ -24,8 +24,8 @@ def build(version: tuple[int, ...]) -> Json:
     servers = {"plain": _server([f"{bind}:{here.port}" for bind in binds], [_may_certify()] * bool(acme) + by_name)}
     for port in site.app_ports():
         name = state.port_route(port)
-        asking = route(None, *apps.asking(name, trusted, is_shared_host=True))
-        routes = [apps.note_chunks(), *apps.direct(name, trusted, is_shared_host=True), asking]
+        asking = route(None, *apps.asking(name, trusted, version, is_shared_host=True))
+        routes = [apps.note_chunks(), *apps.direct(name, trusted, version, is_shared_host=True), asking]
         servers[name] = _server([f"{bind}:{port}" for bind in binds], routes)
     http: Json = {"servers": servers, "grace_period": "1s"}
     parts: Json = {"http": http}
@@ -62,7 +62,7 @@ def _by_name(version: tuple[int, ...]) -> list[Json]:
     trusted, for_machines = _trusted_by_apps(), dashboard.for_machines(version)
 
     def asking(name: str) -> list[Json]:
-        return [for_machines, route(None, *apps.asking(name, trusted, is_shared_host=False))]
+        return [for_machines, route(None, *apps.asking(name, trusted, version, is_shared_host=False))]
 
     def host_has(pattern: str) -> Json:
         return {"header_regexp": {"Host": {"pattern": pattern}}}
@@ -73,7 +73,7 @@ def _by_name(version: tuple[int, ...]) -> list[Json]:
         *dashboard.routes(version),
         apps.note_chunks(),
         route(host_has(r"[^a-z0-9.:-]|^[.:]|^$"), odd),
-        *apps.direct(_HOST, trusted, is_shared_host=False),
+        *apps.direct(_HOST, trusted, version, is_shared_host=False),
         *asking(_HOST),
     ]
 

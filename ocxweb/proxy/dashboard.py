@@ -9,12 +9,23 @@ from releases.host import answers
 from releases.host.routes import KNOWN
 
 from . import apps
-from .handlers import EVERYONE, Json, file_exists, page, proxy_to, request_headers, respond, retrying, route, subroute
+from .handlers import (
+    EVERYONE,
+    Json,
+    buffering,
+    file_exists,
+    page,
+    proxy_to,
+    request_headers,
+    respond,
+    retrying,
+    route,
+    subroute,
+)
 
 THREADS = 160
 _FOR_NODES = 40
 """So many of Django's threads are out of everyone else's reach, so that no crowd makes a run lose its lease."""
-_BUFFERED_BYTES = 1 << 20
 _FOR_MACHINES = ["/node/v1/*", "/healthz", "/metrics"]
 """These use no cookie, and so answer under any name that reaches the server."""
 _MARK = {"handler": "vars", "is_django": "yes"}
@@ -48,13 +59,10 @@ def errors() -> list[Json]:
 
 def _django(version: tuple[int, ...]) -> Json:
     """Django decides for itself which entries of X-Forwarded-For to believe."""
-    # A slow client then holds none of Django's threads, unless it sends more than this.
-    old_names = {"buffer_requests": True, "max_buffer_size": _BUFFERED_BYTES}
-    buffered = {"request_buffers": _BUFFERED_BYTES} if version > (2, 6, 2) else old_names
 
     def proxy(connections: int, **options: object) -> Json:
         limit = {"max_conns_per_host": connections}
-        return proxy_to("unix/web.sock", 20, limit, trusted_proxies=EVERYONE, **buffered, **options)
+        return proxy_to("unix/web.sock", 20, limit, trusted_proxies=EVERYONE, **buffering(version), **options)
 
     return subroute(
         route(None, _MARK),

@@ -7,6 +7,7 @@ from releases.host import answers
 
 Json = dict[str, Any]
 EVERYONE = ["0.0.0.0/0", "::/0"]
+_BUFFERED_BYTES = 1 << 20
 
 
 def route(match: Json | None, *handlers: Json) -> Json:
@@ -39,6 +40,16 @@ def proxy_to(address: str, idle_seconds: int, transport: Json | None = None, **o
     pool = {"idle_timeout": f"{idle_seconds}s", "max_idle_conns_per_host": 256}
     http = {"protocol": "http", "keep_alive": pool, "compression": False, "versions": ["1.1"]} | (transport or {})
     return {"handler": "reverse_proxy", "upstreams": [{"dial": address}], "transport": http, **options}
+
+
+def buffering(version: tuple[int, ...]) -> Json:
+    """Reads a request's body first, or the start of a large one.
+
+    A slow client then holds no thread behind the proxy. And Go closes a body when the answer begins, which under load
+    can come before the proxy's last read of it, and then cuts that answer short.
+    """
+    old_names = {"buffer_requests": True, "max_buffer_size": _BUFFERED_BYTES}
+    return {"request_buffers": _BUFFERED_BYTES} if version > (2, 6, 2) else old_names
 
 
 def retrying(seconds: int) -> Json:

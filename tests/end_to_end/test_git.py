@@ -1,10 +1,13 @@
 """From git over HTTPS, through a running OCX and a backup, and back."""
 
+import os
+
+import httpx
 import psutil
 from playwright.sync_api import expect
 
-from tests.gitbridge.support import SECRET, USER, Git, forge, tangled
-from tests.support import wait_for
+from tests.gitbridge.support import SECRET, USER, Git, forge, ssh_forge, tangled
+from tests.support import free_port, wait_for
 from tests.support.dashboard import sign_in
 from tests.support.repo import Repo
 from tests.support.stack import Stack, arguments_of
@@ -52,7 +55,7 @@ def test_a_history_is_imported_over_https_updated_and_cloned_back(tmp_path, page
         token = stack.ocx("token", "admin").stdout.strip()
         Git(tmp_path)("clone", "--mirror", f"{stack.url.replace('//', f'//me:{token}@')}/git/shop.git", "back")
         clone = Git(tmp_path / "back")
-        assert clone.trees() == source.trees()
+        assert clone.ids() == source.ids()
 
         source("merge", "-q", "open", "-m", "Take it in")
         source("tag", "v3")
@@ -60,8 +63,7 @@ def test_a_history_is_imported_over_https_updated_and_cloned_back(tmp_path, page
         page.get_by_role("button", name="Update shop").click()
         expect(page.get_by_text("Imported 1 commit.")).to_be_visible()
         clone("fetch")
-        assert clone.refs("tree") == source.refs("tree")
-        assert clone.trees() == source.trees()
+        assert clone.ids() == source.ids()
         with Repo(stack.data / "projects/shop.fossil", create=False) as shop:
             stack.repo = shop
             shop.pattern("agent", command=["sh", "-c", "test -x src/4.txt && cat link >copy"], user="agent-a")
@@ -81,3 +83,56 @@ def test_a_history_is_imported_over_https_updated_and_cloned_back(tmp_path, page
         updated = stack.ocx("project", "import", address, "--name", "Shop", **restored)
         assert updated.stdout == "Imported 1 commit.\n"
         assert "shop: importing commits" in updated.stderr
+
+
+def test_a_team_works_beside_its_forge_and_a_restore_goes_on_with_the_same_ids(tmp_path, page):
+    source, host = tangled(tmp_path / "forge/shop"), (tmp_path / "forge", free_port(), tmp_path / "keys")
+    source.sign(source.submodule("lib", "1" * 40))
+    source("config", "receive.denyCurrentBranch", "updateInstead")
+    with ssh_forge(*host) as url, Repo(tmp_path / "demo.fossil") as repo, Stack(tmp_path, repo) as stack:
+        refused = stack.start().ocx("project", "import", f"{url}/shop", "--follow")
+        host[2].write_text(refused.stderr.rpartition("deploy key: ")[2])
+        assert stack.ocx("project", "import", f"{url}/shop", "--follow").returncode == 0
+        sign_in(page, stack, "admin")
+        page.goto(f"{stack.url}/projects/shop/git/")
+        page.get_by_role("link", name="Follow and mirror").click()
+        page.get_by_label("start runs").check()
+        page.get_by_role("button", name="Save").click()
+        expect(page.get_by_text("Nothing is new.")).to_be_visible()
+        page.get_by_label("Address").fill(f"{url}/shop")
+        page.get_by_label("Branches").fill("main, fix-*")
+        page.get_by_role("button", name="Mirror", exact=True).click()
+        expect(page.get_by_text("It has every chosen branch and tag.")).to_be_visible()
+        with Repo(stack.data / "projects/shop.fossil", create=False) as stack.repo:
+            stack.repo.pattern("test", command=["git", "describe"], history="git", on=["*"])
+            stack.settle()
+            source.commit({"news": "1"})
+            assert httpx.post(page.locator("#hook").inner_text(), trust_env=False).status_code == 202
+            ((run,),) = wait_for(lambda: stack.query("SELECT hash FROM runs_run"), "the followed commit's run")
+            assert stack.ended(run)["outcome"] == "succeeded"
+            assert stack.printed(run).strip() == source("describe"), stack.ended(run)
+
+        address = f"{stack.url.replace('//', '//me:' + stack.ocx('token', 'admin').stdout.strip() + '@')}/git/shop.git"
+        Git(tmp_path)("clone", "--template=", address, "laptop")
+        (laptop := Git(tmp_path / "laptop"))("switch", "-c", "fix-size")
+        pushed = laptop.sign(laptop.commit({"large": os.urandom(5 << 20)}))
+        laptop("push", "origin", "fix-size")
+        wait_for(lambda: source.ids().get("refs/heads/fix-size") == pushed, "the mirror")
+        assert stack.ocx("propose", "fix-size", "--project", "shop").returncode == 0
+        wait_for(lambda: stack.query("SELECT count(*) FROM runs_run WHERE outcome = 'succeeded'") == [(2,)])
+        merged = stack.ocx("merge", "fix-size", "--checkin", pushed[:10], "--project", "shop")
+        assert merged.returncode == 0, merged.stderr
+        wait_for(lambda: (source.path / "large").exists(), "the merge in the source")
+        assert stack.ocx("backup", "ocx.zip").returncode == 0
+        assert "Traceback" not in stack.output
+        assert stack.stop() == []
+
+        (moved := tmp_path / "moved").mkdir()
+        with Stack(moved) as restored:
+            assert restored.ocx("restore", tmp_path / "ocx.zip").returncode == 0
+            token = restored.start().ocx("token", "admin").stdout.strip()
+            source.commit({"after": "the restore"})
+            hook = page.locator("#hook").inner_text().replace(stack.url, restored.url)
+            assert httpx.post(hook, trust_env=False).status_code == 202
+            Git(moved)("clone", "--mirror", f"{restored.url.replace('//', f'//me:{token}@')}/git/shop.git", "back")
+            wait_for(lambda: not Git(moved / "back")("fetch") and Git(moved / "back").ids() == source.ids())

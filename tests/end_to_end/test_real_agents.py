@@ -87,7 +87,7 @@ def test_it_edits_tries_replies_and_takes_a_review(stack, agent):
     texts = f"'{KEY[:-1]}[{KEY[-1]}]' 'OCX_RU[N]'"  # the brackets keep the command from finding itself
     search = f"for text in {texts}; do grep -rqs $text {places} && echo found || echo absent; done"
     models.play(
-        ("shell", f"{search}; touch /opt/program/more"),
+        ("shell", f"{search}; touch /opt/program/more; git log -1 --format=by-%an"),
         ("edit", "size.txt", "small", "tiny"),
         ("ocx", "trial", {}),
         ("say", "It is **tiny** now."),
@@ -98,7 +98,7 @@ def test_it_edits_tries_replies_and_takes_a_review(stack, agent):
     assert "blocked" not in ended
     assert repo.tree(ended["result"]) == repo.tree(repo.tip()) | {"size.txt": ("", b"tiny\n")}
     assert repo.reports(run, "ended")[0].text.endswith("```\n\n> It is **tiny** now.\n")
-    assert all(each in models.heard[0] for each in ("Make it tiny", "Never mention marmalade", "Do not use git"))
+    assert all(each in models.heard[0] for each in ("Make it tiny", "Never mention marmalade", "do not commit"))
     assert "size.txt:tiny" in models.heard[3]
     assert ended["usage"].items() >= {f"{kind}_tokens": 4 * count for kind, count in TOKENS.items()}.items()
     assert ended["usage"]["measured"]
@@ -109,7 +109,7 @@ def test_it_edits_tries_replies_and_takes_a_review(stack, agent):
         return "data-may-answer" in page and as_read(page.partition('id="steps"')[2].partition("</section>")[0])
 
     shown = wait_for(steps)
-    assert all(each in shown for each in ("absent found", "Read-only file system")), shown
+    assert all(each in shown for each in ("absent found", "Read-only file system", "by-dev")), shown
     assert re.search(r"size\.txt.*trial.*size\.txt:tiny It is tiny now", shown), shown
     assert ("- small + tiny" in shown) == (agent.name != "codex")  # whose stream only names the file
 

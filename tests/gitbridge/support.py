@@ -1,21 +1,21 @@
 """Real git repositories, and servers for git to talk to."""
 
-import asyncio
 import base64
 import os
-import shlex
 import ssl
 import subprocess
+import sys
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
+from pathlib import Path
 from tempfile import TemporaryFile
-from types import SimpleNamespace
 
-import asyncssh
 from django.test import Client
 
-from tests.support.services import certificate
+from tests.support import wait_for
+from tests.support.browser import listens
+from tests.support.services import certificate, running
 
 ENV = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
 ENV |= {f"GIT_{role}_NAME": "Zoë Writer" for role in ("AUTHOR", "COMMITTER")}
@@ -159,46 +159,11 @@ def forge(folder, *, keys=None):
 
 
 @contextmanager
-def ssh_forge(folder, port=0):
-    """Serves the repositories in a folder to the holders of its `keys`, under a new host key."""
-    state, loop = SimpleNamespace(keys=[]), asyncio.new_event_loop()
-
-    class Server(asyncssh.SSHServer):
-        def public_key_auth_supported(self):
-            return True
-
-        def validate_public_key(self, username, key):
-            return any(key == asyncssh.import_public_key(each) for each in state.keys)
-
-    async def run(client):
-        program, path = shlex.split(client.command)
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        git = await asyncio.create_subprocess_exec(program, folder / path.lstrip("/"), env=ENV, **pipes)
-        await client.redirect(git.stdin, git.stdout, git.stderr)
-        status = await git.wait()
-        await client.stdout.drain()
-        client.exit(status)
-
-    async def listen():
-        keys = [asyncssh.generate_private_key("ssh-ed25519")]
-        options = {"server_factory": Server, "server_host_keys": keys, "process_factory": run, "encoding": None}
-        return await asyncssh.listen("127.0.0.1", port, **options)
-
-    async def close():
-        server.close()
-        await server.wait_closed()
-
-    server = loop.run_until_complete(listen())
-    state.port = server.get_port()
-    state.url = f"ssh://git@127.0.0.1:{state.port}"
-    (thread := threading.Thread(target=loop.run_forever, daemon=True)).start()
-    try:
-        yield state
-    finally:
-        asyncio.run_coroutine_threadsafe(close(), loop).result()
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        loop.close()
+def ssh_forge(folder, port, keys):
+    """Gives its address. `keys` is the file of the public keys that it lets in."""
+    with running([sys.executable, Path(__file__).with_name("ssh_server.py"), folder, port, keys], env=ENV):
+        wait_for(lambda: listens(port))
+        yield f"ssh://git@127.0.0.1:{port}"
 
 
 def against_ocx(folder, *arguments, token=""):
@@ -218,4 +183,4 @@ def against_ocx(folder, *arguments, token=""):
             while process.poll() is None:
                 server.handle_request()
         said.seek(0)
-        return process.returncode, said.read().decode()
+        return process.returncode, said.read().decode(errors="replace")

@@ -232,7 +232,7 @@ def test_an_earlier_import_keeps_the_ids_it_has_served_until_it_is_imported_afre
     with Repo(site.load().project("shop").path, create=False) as shop:
         shop.sql("DELETE FROM config WHERE name = ?", origin.EXACT_SINCE)
         tip = checkins.tip(shop.repository, "main")
-        served = "GOLDEN"  # by version d7cf0bd
+        served = "ec789880297eb6d700ccf67a2d3ad72f1398b201"  # by version d7cf0bd
         assert back().ids()["refs/tags/v1"] == served
         writer.commit([1], {(b"new",): file}, person, person, [], b"Later")
         bring(source)

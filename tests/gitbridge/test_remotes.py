@@ -19,6 +19,7 @@ from releases.models import Request
 from runs.models import Run
 from tests.gitbridge.support import SECRET, USER, Git, forge, ssh_forge
 from tests.gitbridge.test_importer import assert_sound, check_in, tips
+from tests.support import free_port
 from tests.support.repo import Repo
 
 SETTINGS = "/projects/shop/git/settings/"
@@ -185,18 +186,18 @@ def test_a_project_can_follow_the_source_that_it_is_mirrored_to(server, source, 
     assert_sound(private.shop)
 
 
-def test_ssh_uses_the_projects_own_key_and_holds_a_host_to_its_first(server, source, copy, bring):
-    with ssh_forge(source.path.parent) as host:
+def test_ssh_uses_the_projects_own_key_and_holds_a_host_to_its_first(server, source, copy, bring, tmp_path):
+    host = source.path.parent, free_port(), tmp_path / "keys"
+    with ssh_forge(*host) as url:
         with pytest.raises(OcxError, match="as a deploy key: ssh-ed25519 ") as refused:
-            bring(address := f"{host.url}/shop")
-        host.keys.append(key := str(refused.value).rpartition(": ")[2])
+            bring(address := f"{url}/shop")
+        host[2].write_text(key := str(refused.value).rpartition(": ")[2])
         assert bring(address) == "Imported 1 commit."
-        assert key in save(server, "mirror", target=f"{host.url}/copy.git", branches="*")
+        assert key in save(server, "mirror", target=f"{url}/copy.git", branches="*")
         sweep()
         assert copy.ids() == source.ids()
     assert ssh_keys.public("demo") != key
-    with ssh_forge(source.path.parent, host.port) as another:
-        another.keys.append(key)
+    with ssh_forge(*host):
         with pytest.raises(OcxError, match="not the one that OCX saw first"):
             bring(address)
         server.browser("admin").post(f"{SETTINGS}forget-hosts/")

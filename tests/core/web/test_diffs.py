@@ -1,6 +1,7 @@
 """Two files that differ never give a diff that shows no difference."""
 
 import html
+import json
 import re
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from core.web import diffs
-from ocxlib.diffs import colours, hunks
+from ocxlib.diffs import colours, hunks, lexer
 from ocxlib.diffs.files import FileDiff
 from ocxlib.fossil.artifacts import File
 from tests.support import wait_for
@@ -145,11 +146,19 @@ def test_a_file_of_no_known_kind_is_plain():
     assert "<i " not in coloured(b"", b"if 1: pass\n", "notes.unheard-of")
 
 
-def test_a_lexer_that_would_take_minutes_is_given_up():
-    found = colours.of("a.java", b"class A {}\n" + b"a\n" * 60_000 + b"return 1;\n", [1, 60_002])
-    assert found[1]
-    assert not found[60_002]
-    assert colours.of("a.py", b"pass\n", [1]) == {1: [[0, 4, "keyword"]]}
+def test_a_lexer_that_would_take_years_is_given_up():
+    """Pygments mends its slow patterns as they are found, so this one is the test's own."""
+    program = f"""
+import pygments.lexer, pygments.lexers, pygments.token, runpy
+class Slow(pygments.lexer.RegexLexer):
+    tokens = {{"root": [("if\\n", pygments.token.Keyword), ("(a+)+b", pygments.token.Text)]}}
+pygments.lexers.find_lexer_class_for_filename = lambda name: Slow
+runpy.run_module({lexer.__name__!r}, run_name="__main__")
+"""
+    requests = [["a.slow", f"if\n{'a' * 60}\nif\n", [1, 3]], ["b.slow", "if\n", [1]]]
+    asked = "".join(f"{json.dumps(each)}\n" for each in requests)
+    answers = subprocess.check_output([sys.executable, "-c", program], input=asked, text=True).splitlines()
+    assert list(map(json.loads, answers)) == [[[1, [[0, 2, "keyword"]]], [3, []]], [[1, [[0, 2, "keyword"]]]]]
 
 
 def test_the_lexer_ends_when_idle_and_comes_back(monkeypatch):

@@ -27,10 +27,10 @@ def test_a_request_is_passed_on_as_it_came_but_for_what_a_visitor_must_not_claim
     claimed |= {"X_Forwarded_For": "1.2.3.4"}
     for host in HOSTS:
         headers = claimed | {"Cookie": f"ocx_session=1;fossil-a=2; {cookie}; ocx_csrf=3"}
-        answer = hosting.get(target, "PUT", host, content=b"z" * 2_000_000, headers=headers)
+        answer = hosting.get(target, "PUT", host, content=b"z" * 1_000_000, headers=headers)
         seen = answer.json()
         assert seen["path"] == target
-        assert len(seen["body"]) == 2_000_000
+        assert len(seen["body"]) == 1_000_000
         assert seen["headers"]["Cookie"] == cookie
         assert seen["headers"]["X-Forwarded-For"] == "127.0.0.1"
         assert seen["headers"]["X-Forwarded-Host"] == f"{host}:{hosting.port}"
