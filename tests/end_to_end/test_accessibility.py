@@ -44,6 +44,7 @@ PAGES = """
 /projects/second/
 /projects/second/set-up-pipeline/
 /projects/demo/git/
+/projects/demo/git/settings/
 /projects/demo/usage/
 /projects/demo/needs-you/
 /projects/demo/webhooks/

@@ -108,9 +108,11 @@ def test_a_team_works_beside_its_forge_and_a_restore_goes_on_with_the_same_ids(t
             stack.settle()
             source.commit({"news": "1"})
             assert httpx.post(page.locator("#hook").inner_text(), trust_env=False).status_code == 202
-            ((run,),) = wait_for(lambda: stack.query("SELECT hash FROM runs_run"), "the followed commit's run")
+            ((run,),) = wait_for(
+                lambda: stack.query("SELECT hash FROM runs_run WHERE pattern = 'test'"), "the followed commit's run"
+            )
             assert stack.ended(run)["outcome"] == "succeeded"
-            assert stack.printed(run).strip() == source("describe"), stack.ended(run)
+            assert stack.printed(run).strip() == source("describe")
 
         address = f"{stack.url.replace('//', '//me:' + stack.ocx('token', 'admin').stdout.strip() + '@')}/git/shop.git"
         Git(tmp_path)("clone", "--template=", address, "laptop")
@@ -119,7 +121,11 @@ def test_a_team_works_beside_its_forge_and_a_restore_goes_on_with_the_same_ids(t
         laptop("push", "origin", "fix-size")
         wait_for(lambda: source.ids().get("refs/heads/fix-size") == pushed, "the mirror")
         assert stack.ocx("propose", "fix-size", "--project", "shop").returncode == 0
-        wait_for(lambda: stack.query("SELECT count(*) FROM runs_run WHERE outcome = 'succeeded'") == [(2,)])
+        wait_for(
+            lambda: (
+                stack.query("SELECT count(*) FROM runs_run WHERE outcome = 'succeeded' AND pattern = 'test'") > [(1,)]
+            )
+        )
         merged = stack.ocx("merge", "fix-size", "--checkin", pushed[:10], "--project", "shop")
         assert merged.returncode == 0, merged.stderr
         wait_for(lambda: (source.path / "large").exists(), "the merge in the source")

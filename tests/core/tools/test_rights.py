@@ -135,6 +135,7 @@ def test_the_table_has_every_route_and_tool():
         *API_WRITES,
         *NODE_API,
         "node-api-fossil",
+        "node-api-history",  # in tests/end_to_end/test_working_copies.py
         "node-api-inputs",  # in tests/pipelines/test_artifacts.py, which has a job that needs some
         "node-api-release",  # in tests/ops/self_upgrade/test_orders.py, which has a release
         *(f"api-tool-{name}" for name in TOOLS),
