@@ -9,6 +9,7 @@ import click
 
 from ocxlib import logs, paths, site
 from ocxlib.errors import OcxError
+from ocxlib.sandbox import delegation
 from ops.self_upgrade.preview import OcxPreview
 from releases.host import pool
 from releases.host.main import AppHost
@@ -18,6 +19,7 @@ from releases.host.main import AppHost
 def app_host() -> None:
     """Run only the app host, which keeps the apps and their previews running."""
     logging.config.dictConfig(logs.configuration())
+    delegation.obtain()
     idle_seconds = site.number("OCX_PREVIEW_IDLE_SECONDS", 600)
     if not (lock := paths.Lock.if_free(paths.inside("locks") / "apps")):
         raise OcxError(f"An app host is already running on {paths.data()}. Stop it first.")

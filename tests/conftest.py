@@ -18,6 +18,12 @@ _CADDIES = {"system": os.environ.get("OCX_CADDY", "caddy")} | (
 )
 
 
+def pytest_configure():
+    from ocxlib.sandbox import delegation
+
+    delegation.obtain()  # so that the tests' containers, and each `ocx up` that they start, have the same cgroups
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if "end_to_end" in item.path.parts or "app_host" in item.fixturenames:  # `server` has one too

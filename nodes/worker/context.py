@@ -14,6 +14,8 @@ from ocxlib.tools.client import is_loopback, is_safe
 from .client import Client
 from .clones import Clone
 
+LIMITS_NOTE = "limits"
+"""In a node's folder: which limits the kernel does not hold for it. `ocx doctor` runs in another cgroup."""
 _LEAST_BYTES, _LEAST_FILES = 16 << 20, 100
 
 

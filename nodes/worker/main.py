@@ -13,13 +13,13 @@ from celery import bootsteps, signals
 from celery.worker import state
 
 from nodes import wire
-from ocxlib import atomic_files, broker, host_checks, logs
+from ocxlib import atomic_files, broker, host_checks, logs, paths
 from ocxlib.errors import OcxError
-from ocxlib.sandbox import probe
+from ocxlib.sandbox import delegation, probe
 from ocxlib.tools.client import ALLOW_HTTP
 
 from . import enrollment, slot
-from .context import NodeContext
+from .context import LIMITS_NOTE, NodeContext
 from .heartbeat import HeartbeatLoop
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,10 @@ def up(allow_http: bool, follow: bool) -> None:
 
 def _run(url: str, token: str, join_token: str) -> None:
     logging.config.dictConfig(logs.configuration())
+    unheld = delegation.obtain()
     context, welcome, lock = enrollment.enter(url, token, join_token)
+    paths.write_privately(context.folder / LIMITS_NOTE, unheld)
+    log.info("%s", unheld or delegation.ALL_HELD)
     context.draining.unlink(missing_ok=True)
     context.closing.unlink(missing_ok=True)
     atomic_files.sweep(context.spool)

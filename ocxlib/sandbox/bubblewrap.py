@@ -174,6 +174,7 @@ def kill_orphans(workspace: Workspace) -> None:
 
 class Bubblewrap:
     own_processes = 2
+    can_join_cgroups = True
 
     def __init__(self, job: Job) -> None:
         library = next(filter(os.path.exists, job.preloads), None)

@@ -1,4 +1,4 @@
-"""Limits for a whole process tree, in version 1 cgroups beneath the node's own."""
+"""Limits for a whole process tree, in cgroups of version 1 or 2 beneath OCX's own."""
 
 import os
 import signal
@@ -9,56 +9,94 @@ from pathlib import Path
 
 from ocxlib.protocol.schemas import Limits
 
-_CONTROLLERS = ("memory", "pids", "cpu")
+CONTROLLERS = ("memory", "pids", "cpu")
+LEAF = "ocx.own"
+"""Version 2 gives controllers only to the children of an empty group, so OCX's processes sit beside the containers."""
+_TOP = Path("/sys/fs/cgroup")
 _CPU_PERIOD = 100_000
 
 
 @cache
+def is_version_2() -> bool:
+    return (_TOP / "cgroup.controllers").exists()
+
+
+def _memberships() -> dict[str, str]:
+    """The path for each controller. That of version 2 has no name."""
+    lines = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
+    return {controller: path for _, controllers, path in lines for controller in controllers.split(",")}
+
+
+def own_group() -> Path:
+    """In version 2."""
+    return Path(f"{_TOP}{_memberships()['']}")
+
+
+@cache
 def parents() -> dict[str, Path]:
-    """The node's own group for each controller in which it may make one."""
-    found = {}
-    for line in Path("/proc/self/cgroup").read_text().splitlines():
-        _, controllers, path = line.split(":", 2)
-        for controller in set(controllers.split(",")).intersection(_CONTROLLERS):
-            own = Path(f"/sys/fs/cgroup/{controller}{path}")
-            if (own / "tasks").exists() and os.access(own, os.W_OK):
-                found[controller] = own
-    return found
+    """For each controller that OCX may use, the group in which it makes a container's."""
+    if is_version_2():
+        own = own_group()
+        if own.name != LEAF or not os.access(own.parent, os.W_OK):
+            return {}
+        enabled = (own.parent / "cgroup.subtree_control").read_text().split()
+        return {controller: own.parent for controller in CONTROLLERS if controller in enabled}
+    groups = {name: Path(f"{_TOP}/{name}{path}") for name, path in _memberships().items() if name in CONTROLLERS}
+    return {name: own for name, own in groups.items() if (own / "tasks").exists() and os.access(own, os.W_OK)}
 
 
 def can_limit_memory_and_processes() -> bool:
     return {"memory", "pids"} <= parents().keys()
 
 
+def _settings(limits: Limits, own_processes: int) -> dict[str, dict[str, object]]:
+    """The files to write for each controller, in order."""
+    memory, quota = limits.memory_mb << 20, round((limits.cpus or 0) * _CPU_PERIOD)
+    pids: dict[str, object] = {"pids.max": limits.processes + own_processes}
+    if is_version_2():
+        return {
+            # With no groups of its own, a program can leave none behind that would keep this one from being removed.
+            "memory": {"memory.max": memory, "memory.swap.max": 0, "cgroup.max.descendants": 0},
+            "pids": pids,
+            "cpu": {"cpu.max": f"{quota} {_CPU_PERIOD}"},
+        }
+    return {
+        "memory": {"memory.limit_in_bytes": memory, "memory.memsw.limit_in_bytes": memory},
+        "pids": pids,
+        "cpu": {"cpu.cfs_period_us": _CPU_PERIOD, "cpu.cfs_quota_us": quota},
+    }
+
+
 class Groups:
-    def __init__(self, name: str) -> None:
-        self._paths = {controller: parent / f"ocx-{name}" for controller, parent in parents().items()}
+    def __init__(self, name: str, *, can_join: bool = True) -> None:
+        self._paths = {controller: parent / f"ocx-{name}" for controller, parent in parents().items() if can_join}
+        self.holds_memory_and_processes = can_join and can_limit_memory_and_processes()
+        self.holds_cpus = "cpu" in self._paths
 
     def create(self, limits: Limits, own_processes: int) -> list[Path]:
-        """Returns the files that a thread joins by."""
-        values: dict[str, dict[str, int]] = {}
-        if can_limit_memory_and_processes():
-            memory = limits.memory_mb << 20
-            values["memory"] = {"memory.limit_in_bytes": memory, "memory.memsw.limit_in_bytes": memory}
-            values["pids"] = {"pids.max": limits.processes + own_processes}
-        if limits.cpus:
-            values["cpu"] = {"cpu.cfs_period_us": _CPU_PERIOD, "cpu.cfs_quota_us": round(limits.cpus * _CPU_PERIOD)}
-        for controller, files in values.items():
-            self._paths[controller].mkdir()
-            for name, value in files.items():
-                # Only a kernel that accounts for swap has the memsw files.
-                if "memsw" not in name or (self._paths[controller] / name).exists():
-                    (self._paths[controller] / name).write_text(str(value))
-        return [self._paths[controller] / "tasks" for controller in values]
+        """Returns the files that a process with one thread joins by."""
+        wanted = ["memory", "pids"] * self.holds_memory_and_processes + ["cpu"] * bool(limits.cpus)
+        folders = list(dict.fromkeys(self._paths[controller] for controller in wanted))
+        for folder in folders:
+            folder.mkdir()
+        settings = _settings(limits, own_processes)
+        for controller in wanted:
+            for name, value in settings[controller].items():
+                file = self._paths[controller] / name
+                if not ("memsw" in name or "swap" in name) or file.exists():  # a kernel may not account for swap
+                    file.write_text(str(value))
+        return [folder / ("cgroup.procs" if is_version_2() else "tasks") for folder in folders]
 
     def exceeded_limit(self) -> str | None:
         """Goes by the counters: a shell whose child was killed may still exit with 0."""
-        if self._counter("memory", "memory.oom_control", "oom_kill"):
+        if self._counter("memory", "memory.events" if is_version_2() else "memory.oom_control", "oom_kill"):
             return "memory_mb"
         return "processes" if self._counter("pids", "pids.events", "max") else None
 
     def peak_memory(self) -> int:
-        return int((self._paths["memory"] / "memory.max_usage_in_bytes").read_text())
+        """Zero in version 2 before Linux 5.19, which does not record it."""
+        file = self._paths["memory"] / ("memory.peak" if is_version_2() else "memory.max_usage_in_bytes")
+        return int(file.read_text()) if file.exists() else 0
 
     def _counter(self, controller: str, file: str, name: str) -> int:
         lines = (self._paths[controller] / file).read_text().splitlines()

@@ -95,8 +95,6 @@ class Container:
             raise OcxError("An argument or a variable holds a NUL character. Remove it.")
         if any(len(word) >= _ARGUMENT_BYTES for word in words):
             raise OcxError('An argument or a variable is longer than 128 KiB. Pass it in "files" or the prompt.')
-        if limits.cpus and "cpu" not in cgroups.parents():
-            raise OcxError('The limit "cpus" cannot be enforced without a writable cpu cgroup. Remove it.')
         workspace.put(workspace.root, unbuffered_output.RUBY_FILE, unbuffered_output.RUBY_TEXT)
         # With no host listed it serves only to show what was blocked, which is not worth a slower answer to a visitor.
         self._has_network = bool(limits.network or (on_blocked and is_logged))
@@ -104,7 +102,12 @@ class Container:
         self._own_ports = [int(port)] if _PORT.fullmatch(port := env.get("PORT", "")) and int(port) < 65536 else []
         job = Job(workspace, command, env, limits, list(hidden), is_logged, self._has_network)
         self._limits, self._sandbox = limits, sandbox(job)
-        groups = cgroups.Groups(workspace.root.name)
+        groups = cgroups.Groups(workspace.root.name, can_join=self._sandbox.can_join_cgroups)
+        if limits.cpus and not groups.holds_cpus:
+            advice = "see `ocx doctor` on the node" if self._sandbox.can_join_cgroups else "run the image with Podman"
+            raise OcxError(
+                f'The limit "cpus" cannot be enforced without a writable cpu cgroup. Remove it, or {advice}.'
+            )
         try:
             self._cgroup_files = groups.create(limits, self._sandbox.own_processes)
         except OSError as error:

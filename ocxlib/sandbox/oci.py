@@ -20,7 +20,7 @@ import psutil
 
 from ocxlib.errors import OcxError
 
-from . import engines
+from . import cgroups, engines
 from .base import HOME, OURS, PROGRAMS, RESOLV_CONF, SHM_BYTES, SRC, Job
 from .dialer import Dialer
 from .engines import Engine
@@ -62,6 +62,8 @@ class Oci:
 
     def __init__(self, job: Job, engine: Engine, image: str) -> None:
         self._job, self._engine, self._image = job, engine, engine.image(image)
+        # In version 2 only root may take a process out of Docker's group, and systemd would then stop the container.
+        self.can_join_cgroups = engine.name == "podman" or not cgroups.is_version_2()
         if shown := [path for path in job.hidden if any(map(path.is_relative_to, _LIBRARIES))]:
             raise OcxError(f"An image's container would see {shown[0]}. Move that out of /usr/lib.")
         workspace, self._resources = job.workspace, ExitStack()
@@ -98,9 +100,13 @@ class Oci:
         words += [f"--label={engines.label()}", "--log-driver=none", "--no-healthcheck", "--workdir=/"]
         words += ["--network=none", "--read-only", "--cap-drop=ALL", f"--shm-size={SHM_BYTES}"]
         words += ["--security-opt=no-new-privileges", "--security-opt=label=disable"]
-        words += [f"--user={owner or os.geteuid()}:{owner or os.getegid()}", f"--pids-limit={self._job.most_processes}"]
+        words += [f"--user={owner or os.geteuid()}:{owner or os.getegid()}"]
         if self._engine.name == "podman":
             words += ["--userns=keep-id", "--read-only-tmpfs=false", "--image-volume=ignore", "--http-proxy=false"]
+            # OCX's cgroup or an rlimit holds it. Podman could only with a login session, and refuses it without one.
+            words.append("--pids-limit=0")
+        else:
+            words.append(f"--pids-limit={self._job.most_processes}")
         words += [f"--volume={each}" for each in self._mounts().values()]
         return [*words, f"--entrypoint={loader}", self._image.id, *rest, "-IS", f"{_INIT}/init.py", f"{_INIT}/line"]
 

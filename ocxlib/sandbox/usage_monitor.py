@@ -25,7 +25,7 @@ class UsageMonitor:
         self._free, self._room = self._free_bytes(), limits.disk_mb << 20
 
     def memory_or_processes(self, init: psutil.Process | None) -> str | None:
-        if cgroups.can_limit_memory_and_processes():
+        if self._groups.holds_memory_and_processes:
             return self._groups.exceeded_limit()
         tree = members(init)
         tasks = memory = 0
@@ -57,8 +57,9 @@ class UsageMonitor:
         return list(map(_free_bytes, self._disks))
 
     def usage(self) -> dict[str, object]:
-        peak = self._groups.peak_memory() if cgroups.can_limit_memory_and_processes() else self._peak
-        return {"enforced_by": enforced_by()} | ({"memory_mb": round(peak / 2**20, 1)} if peak else {})
+        is_held = self._groups.holds_memory_and_processes
+        peak, how = (self._groups.peak_memory(), "cgroups") if is_held else (self._peak, "polling")
+        return {"enforced_by": how} | ({"memory_mb": round(peak / 2**20, 1)} if peak else {})
 
 
 def members(init: psutil.Process | None) -> list[psutil.Process]:

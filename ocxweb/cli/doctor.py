@@ -9,9 +9,10 @@ import click
 
 from nodes.worker import enrollment
 from nodes.worker.client import Client
+from nodes.worker.context import LIMITS_NOTE
 from ocxlib import broker, host_checks, paths, site
 from ocxlib.errors import OcxError
-from ocxlib.sandbox import cgroups, probe
+from ocxlib.sandbox import delegation, probe
 from ocxlib.tools.client import ALLOW_HTTP
 
 from .loader import load, load_django
@@ -24,7 +25,7 @@ Lines = Iterator[tuple[str, str]]
 def doctor() -> None:
     """Check this machine and the attached projects. Exits with 1 if something must be fixed."""
     failed = False
-    for check in (_programs, _containers, _data_folder, _nodes, _projects):
+    for check in (_programs, _limits, _containers, _data_folder, _nodes, _projects):
         try:
             lines = list(check())
         except OcxError as error:
@@ -49,6 +50,16 @@ def _programs() -> Lines:
         yield NOTE, "git is not installed, so imports, git clones and patches fail. Run scripts/setup, or install it."
 
 
+def _limits() -> Lines:
+    """Those of the nodes that are running, or else those that one would have if it were started from here."""
+    files = {file.parent.name: file for file in sorted(paths.inside("nodes").glob(f"*/{LIMITS_NOTE}"))}
+    notes = {
+        f"Node {name}: ": file.read_text() for name, file in files.items() if paths.is_locked(f"nodes/{name}/lock")
+    }
+    for whose, unheld in (notes or {"": delegation.obtain()}).items():
+        yield (NOTE, whose + unheld) if unheld else (OK, whose + delegation.ALL_HELD)
+
+
 def _containers() -> Lines:
     problem = probe.problem()
     yield (PROBLEM, problem) if problem else (OK, "A container starts.")
@@ -60,10 +71,6 @@ def _containers() -> Lines:
             yield NOTE, f'A program {where} reaches "limits.network" only through a run\'s HTTP proxy. {cause}'
         else:
             yield OK, f'A program {where} can be given "limits.network".'
-    if not cgroups.can_limit_memory_and_processes():
-        yield (NOTE, "No writable version 1 cgroup: memory and processes are limited by polling, and may overshoot.")
-    if "cpu" not in cgroups.parents():
-        yield NOTE, 'No writable version 1 cpu cgroup: a run with the limit "cpus" is refused.'
 
 
 def _data_folder() -> Lines:

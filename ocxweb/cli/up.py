@@ -12,6 +12,7 @@ import click
 
 from ocxlib import site
 from ocxlib.errors import OcxError
+from ocxlib.sandbox import delegation
 from ocxweb.proxy import caddy
 from ocxweb.supervisor import services, session
 from ocxweb.supervisor.upgrader import LASTING_SERVICES
@@ -41,7 +42,7 @@ def up(repositories: tuple[Path, ...], fossil_url: str, slots: int | None, insta
 
     With no repository it uses those attached before, or else creates a starter project.
     """
-
+    delegation.obtain()
     session.run(_with_urls(repositories, fossil_url), addresses, slots, installed)
 
 
@@ -63,6 +64,7 @@ def fossil() -> None:
 @click.command()
 def serve() -> None:
     """Run only the dashboard, the APIs and the apps: the proxy, the web process and the app host."""
+    delegation.obtain()
     session.serve_http()
 
 

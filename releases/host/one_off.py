@@ -79,7 +79,8 @@ def run(containers: Containers, command: list[str]) -> tuple[int, str]:
     for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(each, lambda *_: notes.append("It was interrupted."))
     # With no limit on disk, because this is how an admin makes room in an app that is over it.
-    limits = containers.endless.model_copy(update={"disk_mb": FOR_EVER})
+    # Nor on CPUs, because a terminal's cgroup is not OCX's to divide.
+    limits = containers.endless.model_copy(update={"disk_mb": FOR_EVER, "cpus": None})
     output, errors = (
         _Output(each, lambda: notes.append("Its output was closed.")) for each in (sys.stdout, sys.stderr)
     )
