@@ -16,9 +16,10 @@ import psutil
 
 from ocxlib.errors import OcxError
 
+from . import syscall_filter
 from .base import HOME, OURS, PROGRAMS, RESOLV_CONF, SHM_BYTES, SRC, Job
 from .dialer import Dialer
-from .workspace import Workspace, container_uid, pipe
+from .workspace import Workspace, container_uid, memory_file, pipe
 
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64")
 # What programs need from /etc. The rest of it may hold the host's secrets.
@@ -182,6 +183,7 @@ class Bubblewrap:
         env = job.environment(trust | ({"LD_PRELOAD": library} if library else {}))
         _check_program(job.command[0], env["PATH"], job.workspace)
         self._job, self._options, self._resources = job, _options(job, env), ExitStack()
+        self._filter = syscall_filter.program()
 
     def launch(self, streams: Sequence[IO[bytes]], cgroup_files: list[Path]) -> psutil.Process | None:
         workspace = self._job.workspace
@@ -190,18 +192,18 @@ class Bubblewrap:
             self._status, status_out = pipe(self._resources, theirs)
             waiting, self._unblock = pipe(theirs, self._resources)
             # From a file, so that the variables and the host's paths are on no command line.
-            options = theirs.enter_context(os.fdopen(os.memfd_create("options"), "w+b"))
-            options.write(b"".join(os.fsencode(word) + b"\0" for word in self._options))
-            options.seek(0)
+            options = theirs.enter_context(memory_file(b"".join(os.fsencode(word) + b"\0" for word in self._options)))
+            rules = theirs.enter_context(memory_file(self._filter))
             words = ["--unsetenv", _marker(workspace)]  # only so that its command line tells whose it is
             words += ["--args", str(options.fileno()), "--json-status-fd", str(status_out.fileno())]
+            words += ["--seccomp", str(rules.fileno())]
             words += ["--block-fd", str(waiting.fileno()), "--", *_rlimit_command(self._job), *self._job.command]
             self._process = subprocess.Popen(
                 [*_launcher(workspace, cgroup_files), *words],
                 stdin=streams[0],
                 stdout=streams[1],
                 stderr=streams[2],
-                pass_fds=(options.fileno(), status_out.fileno(), waiting.fileno()),
+                pass_fds=(options.fileno(), rules.fileno(), status_out.fileno(), waiting.fileno()),
                 env={},
                 cwd="/",
                 start_new_session=True,

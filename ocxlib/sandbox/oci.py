@@ -24,7 +24,7 @@ from . import cgroups, engines
 from .base import HOME, OURS, PROGRAMS, RESOLV_CONF, SHM_BYTES, SRC, Job
 from .dialer import Dialer
 from .engines import Engine
-from .workspace import Workspace, container_uid
+from .workspace import Workspace, container_uid, memory_file
 
 _SOURCES = Path(__file__).parent
 _PYTHON = Path("/usr/bin/python3")
@@ -170,10 +170,14 @@ class Oci:
         if self._engine.name == "docker":  # with no user namespace, it would count all of the account's processes
             rlimits.pop(resource.RLIMIT_NPROC, None)
         files = {f"{HOME}/{name}": text for name, text in workspace.home_files.items() if HOME in workspace.volumes}
-        settings = {"command": job.command, "env": job.environment(self._image.env), "folder": SRC, "files": files}
-        with os.fdopen(os.memfd_create("job"), "w+b") as file:
-            file.write(json.dumps(settings | {"rlimits": list(rlimits.items()), "preloads": job.preloads}).encode())
-            file.seek(0)
+        settings: dict[str, object] = {
+            "command": job.command,
+            "env": job.environment(self._image.env),
+            "folder": SRC,
+            "files": files,
+        }
+        settings |= {"rlimits": list(rlimits.items()), "preloads": job.preloads}
+        with memory_file(json.dumps(settings).encode()) as file:
             self._send(file.fileno(), *self._streams)
         self._close_streams()
 

@@ -50,6 +50,14 @@ def container_uid() -> int | None:
     return int(typed)
 
 
+def memory_file(content: bytes) -> IO[bytes]:
+    """For another process to read from its start."""
+    file = os.fdopen(os.memfd_create("ocx"), "w+b")
+    file.write(content)
+    file.seek(0)
+    return file
+
+
 def pipe(closes_reader: ExitStack, closes_writer: ExitStack) -> tuple[IO[bytes], IO[bytes]]:
     reader, writer = os.pipe()
     if owner := container_uid():
