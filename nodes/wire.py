@@ -91,6 +91,8 @@ class Orders(Wire):
     has_critic_request: bool = Field(False, alias="has_errand")
     follow: Follow | None = None
     warning: str = ""
+    needs_engine: bool = True
+    """A pattern names an image, and the node has not yet tried its engines. An older server does not say."""
 
 
 class Secret(Wire):

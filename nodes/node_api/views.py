@@ -21,6 +21,7 @@ from ocxlib.protocol.constants import NODE_PREFIX, UNNAMED
 from ocxlib.protocol.messages import KeptFile
 from ocxlib.protocol.pages import Node
 from ocxlib.protocol.strict_json import cleaned
+from patterns.models import Pattern
 from runs import cache_access, commits, credentials, leases, logs, trials, usage
 from runs import stdin as run_stdin
 from runs.models import Run
@@ -90,6 +91,7 @@ def beat(node: str, body: wire.Beat) -> wire.Orders:
         body.lends and critic_relay.waiting_for(node).exists(),
     )
     orders = wire.Orders(slots=slots, free_slots=free, beat_seconds=pause, has_critic_request=has_critic_request)
+    orders.needs_engine = body.engines is None and Pattern.objects.filter(settings__has_key="image").exists()
     if node_status := next((each.node_status for each in nodes if each.name == node), None):
         orders.follow = version_rollout.order_for(node_status, is_idle=not body.lease_ids)
         orders.warning = registry.OUTDATED if node_status.outdated and not node_status.following else ""

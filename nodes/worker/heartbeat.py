@@ -12,7 +12,7 @@ from functools import partial
 from nodes import wire
 from ocxlib.processes import spawn
 from ocxlib.retries import attempt
-from ocxlib.sandbox import probe, usage_monitor
+from ocxlib.sandbox import engines, probe, usage_monitor
 
 from . import cleanup, critic
 from .client import UnknownToken
@@ -34,6 +34,7 @@ class HeartbeatLoop:
         self._inherited = {entry.folder for entry in SpoolEntry.all(context.spool)}
         self._extra_slots: list[subprocess.Popen[bytes]] = []
         self._engines: list[str] | None = None
+        self._needs_engine = threading.Event()
         self._key, self._lender = critic.public_key(context), critic.Lender(context)
         self._warning = ""
         self.updater = SelfUpdater(context)
@@ -91,6 +92,8 @@ class HeartbeatLoop:
                 context.close("was removed, or given a new token")
             raise
         self.slots, self._extra_slots = orders.slots, [slot for slot in self._extra_slots if slot.poll() is None]
+        if orders.needs_engine or (self._engines is None and probe.was_engine_needed()):
+            self._needs_engine.set()
         self.updater.on_beat(orders.follow)
         if orders.warning not in ("", self._warning):
             log.warning("%s", orders.warning)
@@ -116,14 +119,18 @@ class HeartbeatLoop:
         return _RETRY_SECONDS
 
     def _clean_up(self) -> float:
-        """An engine that did not work is tried again each time."""
-        if not self._engines:
+        """No engine is called until an image is named. One that did not work is tried again each time."""
+        is_needed = self._needs_engine.is_set()
+        if not self._engines and (is_needed or not engines.installed()):
             working, error = probe.check_engines()
             if self._engines is None:
                 log.info("Engines for images: %s. %s", ", ".join(each.name for each in working) or "none", error)
             self._engines = [engine.name for engine in working]
         attempt(lambda: cleanup.remove_leftovers(self._context, probe.engine() if self._engines else None))
-        return _CLEAN_UP_SECONDS
+        if is_needed:
+            return _CLEAN_UP_SECONDS
+        self._needs_engine.wait(_CLEAN_UP_SECONDS)
+        return _RETRY_SECONDS
 
     def _clone(self) -> None:
         """Ahead of the first run, which would otherwise wait for it."""

@@ -106,7 +106,17 @@ def _chosen() -> Path:
     return paths.inside("locks") / "engine.json"
 
 
+def _needed() -> Path:
+    return paths.inside("locks") / "engine.needed"
+
+
+def was_engine_needed() -> bool:
+    """Whether anything of this data folder has ever had an image: a pipeline's job or an app may, with no pattern."""
+    return _needed().exists()
+
+
 def engine() -> Engine:
+    _needed().touch()
     if (chosen := Engine.saved(_chosen())) and chosen.name in engines.installed():
         return chosen
     working, error = check_engines()

@@ -5,6 +5,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
+from ocxlib.sandbox.engines import EMPTY_IMAGE
 from tests.support import programs, services, wait_for
 from tests.support.dashboard import fetch
 from tests.support.repo import Repo
@@ -30,12 +31,21 @@ def containers(stack):
     return stack.podman("ps", "--all", "--format={{.Names}}").split()
 
 
+def test_no_engine_is_called_until_a_pattern_names_an_image(stack):
+    """It must be the first test here."""
+    stack.settle()
+    assert stack.query("SELECT engines FROM nodes_presence") == [(None,)]
+    assert EMPTY_IMAGE[:-2] not in stack.podman("images")
+    stack.repo.pattern("named", command=["true"], image=BUSYBOX)
+    wait_for(lambda: stack.query("SELECT 1 FROM nodes_presence WHERE engines = '[\"podman\"]'"), "the proof")
+    assert EMPTY_IMAGE[:-2] in stack.podman("images")
+
+
 def test_an_agent_in_an_image_has_its_tools_secret_home_and_hosts(stack):
     class Quiet(SimpleHTTPRequestHandler):
         def do_GET(self):
             self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\nreached\n")
 
-    wait_for(lambda: stack.query("SELECT 1 FROM nodes_presence WHERE engines = '[\"podman\"]'"), "the proof")
     stack.ocx("secret", "set", "KEY", stdin="kept from the engine")
     stack.ocx("home", "shell", "cache", stdin="echo lasting >~/state")
     stack.repo.pattern("check", command=["grep", "Hi", "hello.txt"], image=BUSYBOX)

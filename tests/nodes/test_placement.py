@@ -51,6 +51,16 @@ def test_a_node_leaves_what_it_cannot_start_to_one_that_can(repo, server):
     assert server.node.claim().lease_id.run == boxed
 
 
+def test_a_node_is_told_to_try_its_engines_once_a_pattern_names_an_image(repo, server):
+    repo.pattern("plain", command=["true"])
+    server.sync()
+    assert not server.node.beat()["needs_engine"]
+    repo.pattern("boxed", command=["true"], image="localhost/any")
+    server.sync()
+    assert server.node.beat()["needs_engine"]
+    assert not server.node.beat(engines=[])["needs_engine"]
+
+
 def test_emptying_a_nodes_page_removes_it_and_ends_its_runs(repo, server):
     other, run = server.add_node("other"), repo.shell("true", node="other")
     server.sync()

@@ -16,7 +16,7 @@ import pytest
 from ocxlib import paths
 from ocxlib.errors import OcxError
 from ocxlib.protocol.schemas import Limits
-from ocxlib.sandbox import cgroups, engines, probe, temp_workspace
+from ocxlib.sandbox import cgroups, delegation, engines, probe, temp_workspace
 from ocxlib.sandbox.container import Container, clean_up
 from ocxlib.sandbox.workspace import Workspace, container_uid
 from tests.support import services, wait_for
@@ -141,6 +141,20 @@ def test_cpus_are_refused_without_a_cgroup(monkeypatch):
     monkeypatch.setattr(cgroups, "parents", dict)
     with pytest.raises(OcxError, match='"cpus" cannot be enforced'):
         run("true", cpus=1)
+
+
+def test_doctor_says_what_a_running_node_lacks_and_otherwise_what_a_new_one_would(tmp_path):
+    def doctor():
+        command, env = [sys.executable, "-m", "ocxweb", "doctor"], os.environ | {"OCX_DATA": str(tmp_path)}
+        return subprocess.run(command, env=env, capture_output=True, text=True).stdout
+
+    (tmp_path / "nodes/far").mkdir(parents=True)
+    (tmp_path / "nodes/far/limits").write_text("It lacks this.")
+    with paths.Lock(tmp_path / "nodes/far/lock"):
+        assert "warning  Node far: It lacks this." in doctor()
+    stopped = doctor()
+    assert "Node far" not in stopped
+    assert (delegation.ALL_HELD in stopped) == (len(cgroups.parents()) == 3)
 
 
 def test_a_workspace_that_resists_is_removed():
