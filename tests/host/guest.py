@@ -4,6 +4,7 @@ import shlex
 import subprocess
 from contextlib import contextmanager
 
+from ocxlib import paths
 from tests.host import image
 from tests.support import free_port, wait_for
 
@@ -20,8 +21,9 @@ class Guest:
         return [*words, *options, f"{user}@127.0.0.1"]
 
     def attempt(self, script, user="root", stdin=subprocess.DEVNULL):
-        """Each call is a login session of its own."""
-        command = [*self.ssh(user), f"bash -ec {shlex.quote(script)}"]
+        """Root's calls share one login, which is slow to make. Another account logs in and out each time."""
+        shared = ["-oControlMaster=auto", "-oControlPersist=yes", f"-oControlPath={paths.socket('ssh')}"]
+        command = [*self.ssh(user, *shared * (user == "root")), f"bash -ec {shlex.quote(script)}"]
         return subprocess.run(command, stdin=stdin, capture_output=True, text=True, timeout=PATIENCE)
 
     def run(self, script, user="root", stdin=subprocess.DEVNULL):
@@ -30,7 +32,7 @@ class Guest:
         return done.stdout.strip()
 
     def until(self, condition):
-        """Waits in the guest, where a login for each look would cost more than what it waits for."""
+        """Waits by the guest's clock, so that looking takes little of its time."""
         self.run(f"until {condition}; do sleep 2; done")
 
     @contextmanager
