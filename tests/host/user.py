@@ -39,8 +39,9 @@ class Admin:
         return answer.json()
 
     def _send(self, path, **form):
-        csrf = re.search(r'name="csrf" value="([^"]+)"', self.fossil.get("/forume1").text)[1]
-        return self.fossil.post(path, data={"csrf": csrf, "mimetype": "text/x-markdown", **form})
+        csrf = re.search(r'name="csrf" value="([^"]+)"', self.fossil.get("/forume1").text)
+        form |= {"csrf": csrf[1]} if csrf else {}  # Fossil 2.21 has none
+        return self.fossil.post(path, data={"mimetype": "text/x-markdown", **form})
 
     def save_page(self, name, kind, **fields):
         saved = self._send("/wikiajax/save", page=name, content=block(kind, **fields), isnew="1")
