@@ -4,6 +4,7 @@ import errno
 import io
 import json
 import platform
+import signal
 import sys
 from pathlib import Path
 
@@ -83,9 +84,13 @@ if platform.machine() == "x86_64":
 
     def test_a_32_bit_call_is_filtered_and_otherwise_works():
         source = """#include <stdio.h>
-        int call(int number) { int r; asm volatile("int $0x80" : "=a"(r) : "a"(number), "b"(-1)); return r; }
-        int main() { printf("%d %d", call(199), call(288)); }"""  # getuid32 and keyctl
-        assert run("gcc a.c; ./a.out", a_c=source) == f"1000 {-errno.EPERM}"
+        int call(int n, int a) { asm volatile("int $0x80" : "+a"(n) : "b"(a), "c"(0)); return n; }
+        int main() { printf("%d %d %d", call(199, 0), call(288, -1), call(102, 1)); }"""  # getuid, keyctl, socketcall
+        assert run("gcc a.c; ./a.out", a_c=source) == f"1000 {-errno.EPERM} {-errno.EPERM}"
+
+    def test_the_x32_numbers_are_no_way_around_it():
+        script = "python3 -c 'import ctypes; ctypes.CDLL(None).syscall(1 << 30 | 250, -1)' || echo $?"
+        assert run(script).endswith(f"{128 + signal.SIGSYS}\n")
 
 
 def test_a_missing_library_is_named_and_nothing_runs_unfiltered(monkeypatch):
