@@ -23,7 +23,6 @@ class Plan:
         own = [each for each in self.entries.values() if not each.commit]
         self._local = {each.branch for each in own}
         ahead = {each.branch for each in own if served.get(each.hash) not in upstream.parents}
-        self._built_on = self._under_local_work()
         # Shared commits go to the main branch, and else to the oldest, so that a new branch takes none away.
         ages = {name: age for age, name in enumerate(dict.fromkeys(each.branch for each in self.entries.values()))}
         order = sorted(upstream.heads, key=lambda name: (name != main, ages.get(name, len(ages)), name))
@@ -40,7 +39,15 @@ class Plan:
             if commit not in self.imported
             and lines.get(commit, entry.branch) in (entry.branch, UPSTREAM + entry.branch)
         }
-        self.branches |= self._built_on | self._returned
+        # What work from here is built on stays too, unless a branch that comes earlier has taken it in.
+        ranks = {each: rank for rank, name in enumerate(order) for each in (name, UPSTREAM + name)}
+        built_on = {
+            commit: branch
+            for commit, branch in self._under_local_work().items()
+            if ranks.get(lines.get(commit, ""), len(order)) >= ranks.get(branch, len(order))
+        }
+        self.branches |= built_on | self._returned
+        self._own_ids = {served.get(each.hash) for each in own}
 
     def new(self) -> dict[str, str]:
         """The branch of each commit that needs a check-in, parents first."""
@@ -52,7 +59,7 @@ class Plan:
         return {commit: self.branches[commit] for commit in self.upstream.parents if commit not in done}
 
     def _under_local_work(self) -> dict[str, str]:
-        """The branch of each commit that a local check-in on that same branch descends from. These never move."""
+        """The branch of each commit that a local check-in on that same branch descends from."""
         reached: set[str] = set()
         for entry in reversed(self.entries.values()):
             if not entry.commit or entry.hash in reached:
@@ -96,7 +103,9 @@ class Plan:
         heads, clashing = self.upstream.heads, self.clashing_tags
         found = [(name, commit, AS_TAG) for name, commit in self.upstream.tags.items() if name not in clashing]
         for name, label in self.labels.items():
-            if self.branches[heads[name]] not in (name, label) and label not in self._local:
+            if self.branches[heads[name]] not in (name, label) and not (
+                label in self._local and heads[name] in self._own_ids
+            ):
                 found.append((label, heads[name], AS_BRANCH))
         return {(name, self.known[commit].hash, kind) for name, commit, kind in found if commit in self.known}
 

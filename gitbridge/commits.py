@@ -5,7 +5,7 @@ very one, Fossil keeps the objects that differ: the commit itself, and any trees
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 from ocxlib.fossil import artifacts
@@ -127,10 +127,38 @@ def restore(objects: Objects, commit: str, contents: list[bytes], derived: str, 
     return True
 
 
-def beside_files(objects: Objects, old: str, new: str) -> dict[bytes, Node | None]:
+def nearest_tree(objects: Objects, commit: str, contents: list[bytes], derived: str) -> str:
+    """For a commit that cannot be restored: the derived tree, with the source's submodules and odd files."""
+    kept = by_id(contents)
+
+    def read(name: str) -> bytes | None:
+        return found[1] if (found := kept.get(name) or objects.find(name)) and found[0] == "tree" else None
+
+    kind, content = kept.get(commit, ("", b""))
+    if kind != "commit" or not _PARENTS.match(content):
+        return derived
+    with suppress(trees.Malformed, RecursionError):
+        edits = beside_files(read, derived, content[5:45].decode())
+        for path, node in list(edits.items()):
+            if node and node.kind != SUBMODULE:
+                found = kept.get(node.id)
+                objects.add(*found) if found and found[0] == "blob" else edits.pop(path)
+        return trees.edited(objects, derived, edits)
+    return derived
+
+
+def beside_files(read: Callable[[str], bytes | None], old: str, new: str) -> dict[bytes, Node | None]:
     """The edits between two trees that Fossil does not show, such as those of submodules."""
     edits: dict[bytes, Node | None] = {}
-    for path, was, now in trees.differences(objects.read, old, new):
-        if (node := now or was) and node.kind != FOLDER and not trees.fossil_holds(path, node):
+    shown = []
+    for path, was, now in trees.differences(read, old, new):
+        if trees.fossil_holds(path, was):
+            shown.append(path)
+        elif (node := now or was) and node.kind != FOLDER and not trees.fossil_holds(path, node):
             edits[path] = now
-    return edits
+    # None may take the place of a file that Fossil shows, or of a folder with one.
+    return {path: node for path, node in edits.items() if not any(_overlap(path, each) for each in shown)}
+
+
+def _overlap(one: bytes, other: bytes) -> bool:
+    return (one + b"/").startswith(other + b"/") or other.startswith(one + b"/")

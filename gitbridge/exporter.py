@@ -117,11 +117,12 @@ class _Export:
         above, commit = [self._ids[each] for each in parents], entry.commit or entry.pushed
         if (kept := self._kept(entry.kept.split())) and commits.restore(self._objects, commit, kept, tree, above):
             return commit
+        tree = commits.nearest_tree(self._objects, commit, kept, tree)
         for merged in parents[1:] if self._has_kept and not commit else ():
             # Fossil has merged the files. What the branch did to submodules and the like must come along.
-            if commits.beside_files(self._objects, tree, theirs := self._tree_of(merged)):
+            if commits.beside_files(self._objects.read, tree, theirs := self._tree_of(merged)):
                 base = self._tree_of(checkins.common_ancestor(self._repository, parents[0], merged))
-                tree = trees.edited(self._objects, tree, commits.beside_files(self._objects, base, theirs))
+                tree = trees.edited(self._objects, tree, commits.beside_files(self._objects.read, base, theirs))
         return self._objects.add("commit", commits.plain(checkin, tree, above))
 
     def with_kept_tags(self, refs: dict[bytes, str]) -> dict[bytes, str]:
@@ -135,7 +136,8 @@ class _Export:
         return refs | exact
 
     def _add_tag(self, tag: kept_tags.KeptTag) -> bool:
-        kept = commits.by_id(self._kept(tag.objects))
+        contents = self._kept(tag.objects)
+        kept = commits.by_id(contents) if len(contents) == len(tag.objects) else {}
         wanted = [tag.id]
         while wanted and kept:
             if found := kept.get(wanted.pop()):
@@ -144,9 +146,8 @@ class _Export:
         return bool(kept)
 
     def _kept(self, names: list[str]) -> list[bytes]:
-        """All of them, or none."""
-        is_whole = names and self._hidden.isdisjoint(names) and len(self._repository.blobs(names)) == len(names)
-        return [self._content(name) for name in names] if is_whole else []
+        blobs = self._repository.blobs(names) if names else []
+        return [self._content(blob.hash) for blob in blobs if blob.hash not in self._hidden]
 
     def _content(self, name: str) -> bytes:
         return artifact_escape.unwrap(self._repository.read(name))

@@ -97,14 +97,15 @@ class FollowForm(_Credentials):
     field_order = ["minutes", "starts_runs"]
 
     def __init__(self, project: str, address: str, data: Any) -> None:
-        self._project, self._address, before = project, address, remotes.of(project).following
+        self._project, before = project, remotes.of(project).following
         super().__init__(data, prefix="follow", initial=dict(before or {}))
         self._keeps(before.source if before else None)
         if Source(address).is_folder or Source(address).is_ssh:
             del self.fields["git_user"], self.fields["git_token"]
 
     def save(self, login: str) -> None:
-        source = self._source(self._address) if "git_token" in self.fields else Source(self._address)
+        source = remotes.source_of(self._project)
+        source = self._source(source.address) if "git_token" in self.fields else source
         given = {"source": source, "login": login} | {key: self.cleaned_data[key] for key in ("minutes", "starts_runs")}
         with remotes.editing(self._project) as found:
             found.following = remotes.Following(**{**dict(found.following or {}), **given})

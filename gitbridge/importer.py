@@ -20,6 +20,7 @@ from . import (
     git,
     history,
     kept_tags,
+    leaves,
     origin,
     remotes,
     source_ids,
@@ -104,6 +105,9 @@ def clean_up(name: str) -> None:
 def _remember(order: Order) -> None:
     """A followed project follows the address that it was last updated from."""
     before, typed = remotes.of(order.name).following, order.source
+    if typed.is_folder and remotes.of(order.name).folder != typed.address:
+        with remotes.editing(order.name) as found:
+            found.folder = typed.address
     if before and (typed.address != before.source.address or typed.password) and typed != before.source:
         with remotes.editing(order.name) as found:
             found.following = before.model_copy(update={"source": typed})
@@ -145,6 +149,7 @@ def _fill(order: Order, repository: Repository, progress: Progress) -> str:
         batch.add(each)
     kept_tags.write(repository, kept_tags.IMPORTED, tags)
     batch.flush()
+    leaves.close_passed(batch, plan.labels.values() if new or corrections else ())
     now = {f"{kind}/{name}": to for kind in ("heads", "tags") for name, to in getattr(source, kind).items()}
     if now != tips:
         administration.set_setting(repository, origin.TIPS, json.dumps(now))

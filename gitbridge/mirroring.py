@@ -1,6 +1,5 @@
 """Push a project's chosen branches and tags to a git remote after each change. It never forces, and never deletes."""
 
-import hashlib
 import os
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
@@ -15,7 +14,7 @@ from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins, git_ids
 from releases.host import stored
 
-from . import exporter, git, remotes
+from . import exporter, git, origin, remotes
 from .history import UPSTREAM
 from .remotes import Mirroring
 from .transport import Remote
@@ -27,8 +26,7 @@ _NOT_AHEAD = ("fetch first", "non-fast-forward", "already exists", "needs force"
 class State(BaseModel):
     """If it is lost, everything is pushed again, which changes nothing."""
 
-    settings: str = ""
-    """A digest of those that it was for."""
+    address: str
     receipt: int = 0
     pushed: dict[str, str] = {}
     """So a branch that was deleted there comes back only if it moves here."""
@@ -44,12 +42,20 @@ class State(BaseModel):
 
 
 def _path(project: str) -> Path:
-    return git.folder_of(project) / "mirror.json"
+    return remotes.folder_of(project) / "mirror.json"
 
 
 def state_of(project: str, mirroring: Mirroring) -> State:
-    digest, found = hashlib.sha256(mirroring.model_dump_json().encode()).hexdigest(), stored.read(State, _path(project))
-    return found if found and found.settings == digest else State(settings=digest)
+    found, address = stored.read(State, _path(project)), mirroring.target.address
+    return found if found and found.address == address else State(address=address)
+
+
+def try_again(project: str) -> None:
+    """Its settings have changed."""
+    if before := stored.read(State, _path(project)):
+        paths.write_privately(
+            _path(project), State(address=before.address, pushed=before.pushed, at=before.at).model_dump_json()
+        )
 
 
 def start_afresh(project: str) -> None:
@@ -81,8 +87,8 @@ def push(project: Project) -> None:
             state.fault, state.failures, state.at = "", 0, timezone.now()
     except OcxError as error:
         state.fault, state.failures, state.at = str(error), state.failures + 1, timezone.now()
-    paths.inside(f"git/{project.name}")
-    paths.write_privately(_path(project.name), state.model_dump_json())
+    if remotes.of(project.name).mirroring == mirroring:  # or it was changed meanwhile, and is due again
+        paths.write_privately(_path(project.name), state.model_dump_json())
     events.publish(events.IMPORTS)
 
 
@@ -94,12 +100,19 @@ def _unpushed(project: Project, store: Path, mirroring: Mirroring, pushed: dict[
         if pushed.get(ref) != to and os.fsencode(ref) == exact and any(fnmatchcase(name, glob) for glob in globs):
             chosen[ref] = to
     with project.open() as repository:
+        if repository.setting(origin.SOURCE).removesuffix(".git") == mirroring.target.address.removesuffix(".git"):
+            # A branch steps back here when the source drops its last commits, as when it is merged and deleted there.
+            chosen = {ref: to for ref, to in chosen.items() if not _is_behind(store, to, pushed.get(ref))}
         by_id = {commit: name for name, commit in git_ids.load(repository).items()} if chosen else {}
         # Such a branch was put out of the way, like a merge that is only being tried.
         aside = {
             to for to in chosen.values() if {"hidden", "closed"} <= checkins.tags(repository, by_id.get(to, "")).keys()
         }
     return {ref: to for ref, to in chosen.items() if to not in aside}
+
+
+def _is_behind(store: Path, commit: str, other: str | None) -> bool:
+    return bool(other and not git.run(store, "rev-list", "-1", "--ignore-missing", commit, "--not", other))
 
 
 def _send(remote: Remote, state: State, mirroring: Mirroring) -> None:

@@ -17,7 +17,7 @@ from ocxlib.errors import OcxError
 from ocxlib.fossil import artifacts, checkins, git_ids
 from ocxlib.fossil.repository import Repository
 
-from . import artifact_escape, commits, exporter, git, history, kept_tags, objects, ref_names, upstream
+from . import artifact_escape, commits, exporter, git, history, kept_tags, leaves, objects, ref_names, upstream
 from .batch import Batch
 from .converter import Converter
 
@@ -51,7 +51,9 @@ class _Push:
         self._refs = git.refs(exporter.refresh(actor.project))
         git.write_refs(received, "refs/heads/none", self._refs)
         entries = history.entries(repository)
-        self._known = {commit: entries[name] for name, commit in git_ids.load(repository).items() if name in entries}
+        self._served = [(commit, entries[name]) for name, commit in git_ids.load(repository).items() if name in entries]
+        self._known = dict(self._served)
+        self._renamed = {each.commit or each.pushed for each in entries.values()} - self._known.keys()
 
     def place_in_order(self, command: Command) -> tuple[bool, int]:
         """A branch comes before one that is built on it, and tags come last."""
@@ -74,7 +76,14 @@ class _Push:
             raise OcxError("it must name a commit")
         if command.old == NOTHING and checkins.tip(self._repository, name):
             raise OcxError(f"Fossil has a branch or a tag named {name} already. Choose another name")
-        return self._branch(command, name) if kind == "heads" else self._tag(command, name, commit)
+        folders = (
+            each for each in self._refs if each.startswith(command.ref + b"/") or command.ref.startswith(each + b"/")
+        )
+        if other := next(folders, None):
+            raise OcxError(f"git cannot have it beside {other.decode(errors='replace')}. Choose another name")
+        lines = self._branch(command, name) if kind == "heads" else self._tag(command, name, commit)
+        self._refs[command.ref] = command.new
+        return lines
 
     def _commit_of(self, name: str) -> str:
         found = git.run(self._store, "cat-file", "--batch-check=%(objectname)", stdin=f"{name}^{{commit}}\n".encode())
@@ -85,6 +94,8 @@ class _Push:
         return {commit: above for commit, above in parents.items() if commit not in self._known}
 
     def _branch(self, command: Command, name: str) -> list[str]:
+        # Two check-ins may be one commit, and this branch's own is the one to continue.
+        self._known |= {commit: each for commit, each in self._served if ref_names.allowed(each.branch) == name}
         tip = self._known.get(command.old)
         branch = tip.branch if tip and ref_names.allowed(tip.branch) == name else name
         self._check_open(branch)
@@ -93,11 +104,16 @@ class _Push:
         if not (new := self._new_commits(command.new)):
             on = self._known[command.new].branch
             raise OcxError(f"its last commit is on {on} already, and a branch needs one of its own. Commit first")
+        if renamed := self._renamed & new.keys():
+            raise OcxError(
+                f"OCX has commit {min(renamed)[:10]} under another id, as after a shun. Clone from OCX, and "
+                "cherry-pick your work there"
+            )
         self._check_sizes(command.new)
-        converter = Converter(
-            upstream.Upstream(self._store, new), self._known, Batch(self._repository, self._actor.login), is_push=True
-        )
+        batch = Batch(self._repository, self._actor.login)
+        converter = Converter(upstream.Upstream(self._store, new), self._known, batch, is_push=True)
         converter.run(dict.fromkeys(new, branch), lambda *_: None)
+        leaves.close_passed(batch, [branch])
         self._known = converter.made
         page = reverse("change-new", args=[self._actor.project.name])
         return [f"Propose {branch}, or open its change:", f"  {public_url()}{page}?{urlencode({'branch': branch})}"]

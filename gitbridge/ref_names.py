@@ -25,7 +25,9 @@ def refs(repository: Repository, main: str, served: list[Entry], hidden: set[str
     tags: dict[str, str] = {}
     named = [row for row in _tags(repository, "sym-?*", hidden) if row[1] in by_age]
     for tag, name, value in sorted(named, key=lambda row: -by_age[row[1]].seconds):
-        (heads if value == AS_BRANCH else tags).setdefault(tag.removeprefix("sym-"), name)
+        found = heads if value == AS_BRANCH else tags
+        if by_age[name].seconds > by_age[found.setdefault(tag := tag.removeprefix("sym-"), name)].seconds:
+            found[tag] = name
     return f"refs/heads/{allowed(main)}", _under("refs/heads", heads, main) | _under("refs/tags", tags, "")
 
 

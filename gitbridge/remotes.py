@@ -7,9 +7,12 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
+from core.mirror.models import Project
 from ocxlib import paths
+from ocxlib.errors import OcxError
 from releases.host import stored
 
+from . import origin, sources
 from .sources import Source
 
 MINUTES = 5
@@ -32,6 +35,10 @@ class Mirroring(BaseModel):
 
 
 class Remotes(BaseModel):
+    project_code: str = ""
+    """Another project may come to have this one's name."""
+    folder: str = ""
+    """The one that it was imported from, at the server's terminal."""
     following: Following | None = None
     mirroring: Mirroring | None = None
 
@@ -45,11 +52,23 @@ def made_folder_of(project: str) -> Path:
 
 
 def of(project: str) -> Remotes:
-    return stored.read(Remotes, folder_of(project) / "settings.json") or Remotes()
+    found = stored.read(Remotes, folder_of(project) / "settings.json")
+    return found if found and found.project_code == Project(name=project).code else Remotes()
+
+
+def source_of(project: str) -> Source:
+    """For an update that the dashboard asks for. A Setup user can write any path into the repository's setting."""
+    with Project(name=project).open() as repository:
+        if not (source := Source(repository.setting(origin.SOURCE))).address:
+            raise OcxError(f"{project} was not imported from git, so it has nothing to update from.")
+    if source.is_folder and source.address != of(project).folder:
+        raise OcxError(f"{project} came from a folder. Update it once on the server, with `ocx project import`.")
+    return source if source.is_folder else sources.url(source.address)
 
 
 @contextmanager
 def editing(project: str) -> Iterator[Remotes]:
     with paths.Lock(paths.inside("locks") / f"{project}.remotes"):
         yield (found := of(project))
+        found.project_code = Project(name=project).code
         paths.write_privately(made_folder_of(project) / "settings.json", found.model_dump_json(), durable=True)

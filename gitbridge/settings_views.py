@@ -39,7 +39,7 @@ def page(request: HttpRequest, actor: Actor) -> HttpResponse:
         except OcxError as error:
             form.add_error(None, str(error))
         else:
-            following.want_update(name) if saved == "follow" else mirroring.start_afresh(name)
+            following.want_update(name) if saved == "follow" else mirroring.try_again(name)
             messages.success(request, "Saved. OCX tries it now, and this page shows how that goes.")
             return redirect("git-settings", name)
     found = remotes.of(name)
@@ -69,11 +69,7 @@ def act(request: HttpRequest, actor: Actor, verb: str) -> HttpResponse:
     name = actor.project.name
     with warning_of_failure(request):
         if verb in ("update", "afresh"):
-            with actor.project.open() as repository:
-                source = Source(repository.setting(origin.SOURCE))
-            if not source.address:
-                raise OcxError(f"{name} was not imported from git, so it has nothing to update from.")
-            jobs.enqueue(Order(source, name, actor.login, afresh=verb == "afresh"))
+            jobs.enqueue(Order(remotes.source_of(name), name, actor.login, afresh=verb == "afresh"))
             tasks.send_imports()
         elif verb == "cancel":
             jobs.cancel(name)
@@ -85,6 +81,8 @@ def act(request: HttpRequest, actor: Actor, verb: str) -> HttpResponse:
         elif verb in ("following", "mirroring"):
             with remotes.editing(name) as found:
                 setattr(found, verb, None)
+            if verb == "mirroring":
+                mirroring.start_afresh(name)
             messages.success(request, f"OCX has stopped {verb}, and has forgotten the token for that.")
         else:
             raise Http404

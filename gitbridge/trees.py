@@ -82,10 +82,10 @@ def _folder(node: Node | None) -> str:
     return node.id if node and node.kind == FOLDER else EMPTY
 
 
-def differences(read: Callable[[str], bytes], old: str, new: str, prefix: bytes = b"") -> Iterator[Difference]:
-    """A folder that differs is given too, before what it holds."""
-    if old != new:
-        before, after = _entries(read(old)), _entries(read(new))
+def differences(read: Callable[[str], bytes | None], old: str, new: str, prefix: bytes = b"") -> Iterator[Difference]:
+    """A folder that differs is given too, before what it holds. Where `read` gives None, that is passed over."""
+    if old != new and (earlier := read(old)) is not None and (later := read(new)) is not None:
+        before, after = _entries(earlier), _entries(later)
         for name in sorted({name for name, _ in before.items() ^ after.items()}):
             was, now = before.get(name), after.get(name)
             yield Difference(prefix + name, was, now)

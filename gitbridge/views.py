@@ -17,7 +17,7 @@ from ocxlib import events
 from ocxlib.errors import NotAllowed
 from ocxlib.fossil import checkout_commands
 
-from . import jobs, origin, sources, tasks
+from . import jobs, origin, remotes, sources, tasks
 from .forms import ImportForm
 from .importer import Order
 
@@ -82,7 +82,7 @@ def update(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     if not row or not row.is_project:
         raise Http404
     with warning_of_failure(request):
-        jobs.enqueue(Order(row.source, name, actor.login))
+        jobs.enqueue(Order(remotes.source_of(name), name, actor.login))
         tasks.send_imports()
     return redirect("git-imports")
 

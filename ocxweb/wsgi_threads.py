@@ -23,6 +23,7 @@ Send = Callable[[Message], Awaitable[None]]
 Result = TypeVar("Result")
 
 _BLOCK_BYTES = 1 << 16
+_STALLED_SECONDS = 120
 
 
 def environ_of(scope: Message) -> WSGIEnvironment:
@@ -78,7 +79,10 @@ class _Exchange(io.RawIOBase):
         if self.is_abandoned:
             work.close()
             raise _ClientGone
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+        try:
+            return asyncio.run_coroutine_threadsafe(asyncio.wait_for(work, _STALLED_SECONDS), self._loop).result()
+        except TimeoutError as error:  # or a client that stalls would keep this thread, and whatever that holds
+            raise _ClientGone from error
 
     def readable(self) -> bool:
         return True

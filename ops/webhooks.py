@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
 from core.accounts.people import Actor
+from core.mirror.models import Project
 from ocxlib import paths
 from ocxlib.errors import NotFound, OcxError
 from ocxlib.protocol.hosts import Host, is_public
@@ -31,6 +32,8 @@ class Webhook(BaseModel):
     url: str
     topics: list[str]
     added_by: str
+    project_code: str
+    """Another project may come to have this one's name."""
     secret: str = Field(default_factory=lambda: f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}")
 
     @property
@@ -48,7 +51,8 @@ def _path(project: str) -> Path:
 
 
 def of(project: str) -> list[Webhook]:
-    return stored.read(list[Webhook], _path(project)) or []
+    found = stored.read(list[Webhook], _path(project)) or []
+    return [each for each in found if each.project_code == Project(name=project).code]
 
 
 def named(project: str, id: str) -> Webhook:
@@ -78,7 +82,7 @@ def add(actor: Actor, url: str, topics: list[str]) -> Webhook:
             raise OcxError(f"A project may have {MOST} webhooks. Remove one first.")
         if any(each.url == url for each in webhooks):
             raise OcxError("A webhook has this address already. Remove it first to change its events or its key.")
-        webhooks.append(made := Webhook(url=url, topics=topics, added_by=actor.login))
+        webhooks.append(made := Webhook(url=url, topics=topics, added_by=actor.login, project_code=actor.project.code))
     return made
 
 

@@ -1,6 +1,6 @@
 """Rows name each other by hash, because what one refers to may be held, shunned or yet to arrive."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from fnmatch import fnmatchcase
 
@@ -8,6 +8,7 @@ from django.conf import settings
 from django.db import models
 
 from ocxlib import site
+from ocxlib.errors import OcxError
 from ocxlib.fossil import artifacts, checkins, pool
 from ocxlib.fossil.repository import Repository
 
@@ -29,6 +30,13 @@ class Project(models.Model):
 
     def open(self) -> AbstractContextManager[Repository]:
         return pool.borrow(site.load().project(self.name).path)
+
+    @property
+    def code(self) -> str:
+        """Fossil's id of the project. It is empty while there is no repository to read."""
+        with suppress(OcxError), self.open() as repository:
+            return repository.project_code
+        return ""
 
     @property
     def url(self) -> str:

@@ -192,11 +192,15 @@ def test_work_in_fossil_leaves_submodules_alone_and_a_merge_takes_theirs(source,
 def test_a_shunned_file_leaves_a_signed_commit_too(source, shop, bring, back, tmp_path):
     source.sign(source.commit({"key": "leaked"}))
     source("tag", "-a", "-m", "With the key", "v1")
+    source.submodule("vendor/gone", "1" * 40)
+    source("rm", "-q", "--cached", "vendor/gone")
+    source.submodule("vendor/lib", "2" * 40)
     bring(source)
     assert back().ids() == source.ids()
     shop.shun(cards.name_of(b"leaked"))
     shutil.rmtree(tmp_path / "shop-back")
     assert back()("ls-tree", "--name-only", "v1") == "a"
+    assert back()("ls-tree", "main:vendor") == source("ls-tree", "main:vendor")
     held = Git(paths.inside("git") / "shop/served.git")("cat-file", "--batch-check", "--batch-all-objects")
     assert source("rev-parse", "main:key") not in held
 

@@ -363,3 +363,27 @@ def test_the_fossil_commands_that_are_shown_give_a_checkout(each_fossil, server,
 def test_every_name_that_is_left_out_is_kept(shop):
     origin.add_notes(shop.repository, {f"big{number}": "It is left out." for number in range(1500)})
     assert len(origin.notes(shop.repository)) == 1500
+
+
+@pytest.mark.parametrize("continued_in_git", [False, True])
+def test_a_fast_forward_past_work_from_here_forks_nothing(source, shop, bring, back, continued_in_git):
+    first = source("rev-parse", "main")
+    source.branch("feature", {"b": "1"})
+    bring(source)
+    check_in(shop, "feature", "ours")
+    if continued_in_git:
+        source("checkout", "-q", "feature")
+        source("pull", "-q", "--ff-only", back().path, "feature")
+        source.commit({"b": "2"})
+        source("checkout", "-q", "main")
+        bring(source)
+    source("merge", "-q", "--ff-only", "feature")
+    for step in (lambda: None, lambda: source.commit({"a": "2"}), lambda: source("reset", "-q", "--hard", first)):
+        step()
+        bring(source)
+        assert checkins.leaves(shop.repository, "main") == [
+            checkins.resolve(shop.repository, source("rev-parse", "main"))
+        ]
+        assert back().ids()["refs/heads/main"] == source("rev-parse", "main")
+        assert not continued_in_git or back().ids() == source.ids()
+    assert_sound(shop)

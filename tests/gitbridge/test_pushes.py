@@ -8,7 +8,7 @@ from core.accounts import tokens
 from core.mirror import audit
 from core.mirror.models import Checkin
 from gitbridge import commits, receive_pack
-from ocxlib.fossil import checkins
+from ocxlib.fossil import cards, checkins
 from runs.models import Run
 from tests.gitbridge.support import Git, against_ocx
 from tests.support import block
@@ -121,3 +121,25 @@ def test_a_reviewer_is_told_of_a_submodule_and_an_update_leaves_the_branch_alone
 def test_a_damaged_request_is_refused(server, client, body):
     headers = {"Authorization": f"Bearer {tokens.issue('dev')}"}
     assert client.post("/git/demo.git/git-receive-pack", body, "text/plain", headers=headers).status_code == 400
+
+
+def test_a_fast_forward_over_another_branch_forks_nothing(repo, clone, back):
+    for branch in ("work", "work-more"):
+        clone("checkout", "-q", "-B", branch)
+        clone.commit({"a": branch})
+        assert push(clone, branch)[0]
+    clone("checkout", "-q", "-B", "work")
+    tip = clone.commit({"a": "3"})
+    assert push(clone, "work")[0]
+    assert checkins.leaves(repo.repository, "work") == [checkins.resolve(repo.repository, tip)]
+    assert list(back("demo").ids()) == [f"refs/heads/{name}" for name in ("trunk", "work", "work-more")]
+    clone.commit({"a": "4"})
+    assert "beside refs/heads/work" in refusal(clone, "work:refs/heads/work/inside")
+
+
+def test_a_clone_from_before_a_shun_cannot_bring_its_history_again(source, shop, bring):
+    source.commit({"key": "leaked"})
+    bring(source)
+    shop.shun(cards.name_of(b"leaked"))
+    source.branch("work", {"a": "2"})
+    assert "under another id" in refusal(source, "work", login="admin", project="shop")

@@ -1,6 +1,7 @@
 """Following a source, and mirroring out, over HTTP and SSH."""
 
 import re
+import shutil
 from datetime import timedelta
 
 import pytest
@@ -10,7 +11,7 @@ from django.utils import timezone
 from core.accounts import people
 from core.mirror import sync
 from core.mirror.models import Project
-from gitbridge import following, jobs, mirroring, ssh_keys
+from gitbridge import following, jobs, mirroring, remotes, ssh_keys
 from ocxlib import site
 from ocxlib.errors import OcxError
 from ocxlib.fossil import administration, checkins
@@ -202,3 +203,41 @@ def test_ssh_uses_the_projects_own_key_and_holds_a_host_to_its_first(server, sou
             bring(address)
         server.browser("admin").post(f"{SETTINGS}forget-hosts/")
         assert bring(address) == "Nothing is new."
+
+
+def test_a_branch_that_the_source_has_merged_and_deleted_does_not_come_back(server, source, private):
+    def update():
+        following.want_update("shop")
+        sweep()
+
+    settings = {"target": f"{private.url}/shop", "branches": "*", "git_user": USER, "git_token": SECRET}
+    save(server, "follow", minutes=0, git_user=USER, git_token=SECRET)
+    save(server, "mirror", **settings)
+    check_in(private.shop, "main", "ours", branch="work")
+    sweep()
+    source("update-ref", "refs/heads/work", source("commit-tree", "-p", "work", "-m", "Theirs", "work^{tree}"))
+    update()
+    source("branch", "-D", "work")
+    update()
+    save(server, "mirror", **settings)
+    sweep()
+    assert list(source.ids()) == ["refs/heads/main"]
+    assert needed() == {}
+
+
+def test_remotes_do_not_pass_to_another_project_of_that_name(server, shop):
+    save(server, "mirror", target="http://localhost/never-asked", branches="*")
+    assert remotes.of("shop").mirroring
+    shutil.copytree(remotes.folder_of("shop"), remotes.folder_of("demo"))
+    assert not remotes.of("demo").mirroring
+
+
+def test_the_dashboard_updates_only_from_the_folder_that_was_named_at_the_terminal(server, shop, tmp_path):
+    admin = server.browser("admin")
+    admin.post(f"{SETTINGS}update/")
+    assert jobs.queued() == ["shop"]
+    jobs.cancel("shop")
+    shop.sql("UPDATE config SET value = ? WHERE name = 'ocx-git-source'", str(tmp_path))
+    for page in (admin.post(f"{SETTINGS}update/", follow=True).text, save(server, "follow", minutes=1)):
+        assert "Update it once on the server" in page
+    assert jobs.queued() == []
