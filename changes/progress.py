@@ -61,15 +61,20 @@ def of(status: Status) -> Progress:
         return Progress("conflicts", f"It conflicts with {target}.", reasons)
     if status.objections:
         return Progress("held", f"It is held out of {target}.", reasons)
+    asking = [login for login, verdict in status.verdicts.items() if verdict == "changes"]
     if failed:
-        return Progress("failed", f"It fails the check{'s' * (len(failed) > 1)} {post_text.listed(failed)}.", reasons)
+        checks, also = (
+            f"check{'s' * (len(failed) > 1)}",
+            f" {post_text.listed(asking)} asked for changes." if asking else "",
+        )
+        return Progress("failed", f"It fails the {checks} {post_text.listed(failed)}.{also}", reasons)
     if any(check.needs_go for check in status.checks):
         return Progress("paused", "A check with secrets waits for a developer.", reasons)
     if status.waits:
         return Progress("checking", "Its checks have not ended.", reasons)
     if any(check.required and check.state == "broken" for check in status.checks):
         return Progress("held", "A check could not run to its end.", reasons)
-    if asking := [login for login, verdict in status.verdicts.items() if verdict == "changes"]:
+    if asking:
         return Progress("sent back", f"{post_text.listed(asking)} asked for changes.", reasons)
     if status.rule and len(status.approvers) < status.rule.approvals:
         return Progress("in review", "It waits for approval.", reasons)

@@ -6,10 +6,11 @@ from datetime import UTC, datetime, timedelta
 from ocxlib.fossil import artifacts, checkins, git_ids
 from ocxlib.fossil.artifacts import Tag
 from ocxlib.fossil.checkins import AS_BRANCH, AS_TAG
+from ocxlib.fossil.git_ids import DROPPED, TAGGED
 from ocxlib.fossil.repository import Repository
 
 from . import history
-from .history import DROPPED, TAGGED, UPSTREAM, Entry
+from .history import UPSTREAM, Entry
 from .upstream import Upstream
 
 

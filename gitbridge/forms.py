@@ -55,7 +55,7 @@ class ImportForm(_Credentials):
     password = PasswordField(
         label="New Fossil password",
         required=False,
-        help_text="For your login in a new project's Fossil, where you will be the Setup user.",
+        help_text="For your login in a new project's Fossil, where you will be the Setup user. It may be your own.",
     )
     follow = forms.BooleanField(
         label="Keep following it", required=False, help_text=f"OCX then updates it every {remotes.MINUTES} minutes."

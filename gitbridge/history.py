@@ -12,7 +12,7 @@ from ocxlib.fossil.repository import Repository
 AUTHOR, COMMITTER = "git-author", "git-committer"
 KEPT = "git-objects"
 """The tag that names the files with those of a commit's objects that do not follow from its check-in."""
-UPSTREAM, DROPPED, TAGGED = "upstream/", "dropped/", "tagged/"
+UPSTREAM = "upstream/"
 
 _NO_PATH = re.compile(r"(?:\A|/)(?:\.{0,2}|(?i:\.git))(?:/|\Z)|\0")
 _DEEPEST = 400

@@ -27,7 +27,7 @@ from . import (
     upstream,
 )
 from .batch import Batch
-from .history import DROPPED, UPSTREAM
+from .history import UPSTREAM
 from .sources import Source
 from .transport import Remote
 
@@ -175,7 +175,7 @@ def _outcome(plan: branches.Plan, new: int, retagged: bool) -> str:
     nothing = "No commit is new. Branches or tags have moved." if retagged else "Nothing is new."
     said = [f"Imported {new:,} commit{'s' * (new != 1)}." if new else nothing]
     moved = {plan.branch_of(each) for each in plan.imported.values() if plan.branch_of(each) != each.branch}
-    if dropped := sorted(name for name in moved if name.startswith(DROPPED)):
+    if dropped := sorted(name for name in moved if name.startswith(git_ids.DROPPED)):
         said.append(
             f"What the source no longer has is now on {', '.join(dropped[:5])}{' and more' * (len(dropped) > 5)}."
         )

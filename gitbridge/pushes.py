@@ -22,7 +22,7 @@ from .batch import Batch
 from .converter import Converter
 
 NOTHING = "0" * 40
-_RESERVED = (history.UPSTREAM, history.DROPPED, history.TAGGED)
+_RESERVED = (history.UPSTREAM, git_ids.DROPPED, git_ids.TAGGED)
 
 
 class Command(NamedTuple):

@@ -3,10 +3,11 @@
 import re
 
 from ocxlib.fossil.checkins import AS_BRANCH
+from ocxlib.fossil.git_ids import DROPPED, TAGGED
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.constants import SERVER
 
-from .history import DROPPED, TAGGED, Entry
+from .history import Entry
 
 _FORBIDDEN = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.(?=\.|\Z|lock(?:/|\Z))|(?<![^/])[./]|/\Z|@(?=\{)|\AHEAD\Z")
 

@@ -27,7 +27,7 @@ from knowledge.models import Pack
 from nodes import registry
 from ocxlib import events
 from ocxlib.errors import OcxError
-from ocxlib.fossil import checkins
+from ocxlib.fossil import checkins, git_ids
 from ocxlib.protocol.constants import SERVER, State
 from patterns.models import Pattern
 from releases import alerts, review, runtime, services
@@ -130,6 +130,7 @@ def own_failures(actor: Actor) -> Iterator[Item]:
     if actor.sender.role.develops:
         theirs |= Q(principal=SERVER, request__has_key="scheduled")
     lately = Run.objects.visible_to(actor).without_jobs().filter(ended_at__gt=timezone.now() - _FAILURES_FOR)
+    lately = lately.exclude(checkin_branch__startswith=git_ids.DROPPED)
     latest: dict[tuple[str, str], Run] = {}
     for run in sorted(lately.filter(theirs, outcome__in=history.FAILURES, denied=False), key=_newest_first):
         latest.setdefault((run.pattern, run.checkin_branch if run.is_verdict else run.thread), run)

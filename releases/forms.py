@@ -17,9 +17,9 @@ AT_ONCE = sorted(pages.App.model_fields.keys() - pages.App(serve="static").fixed
 
 _SECTIONS = {
     "What it is": {
-        "serve": "static: files. cgi: a program for each request. service: one program that serves HTTP on $PORT. "
-        "ocx: OCX itself, which needs no other field.",
-        "command": "For cgi and service. No shell reads it, so write: sh -c 'exec python3 -m http.server $PORT'",
+        "serve": "A static site is files. A CGI program starts for each request. A service is one program that serves "
+        "HTTP on $PORT. OCX itself needs no other field.",
+        "command": "No shell reads it, so write: sh -c 'exec python3 -m http.server $PORT'",
     },
     "How it is built": {
         "build_command": "A shell command that builds it, such as npm ci && npm run build. "

@@ -309,7 +309,7 @@ class Run(Mirrored):
 
     @property
     def title(self) -> str:
-        return self.job or self.pattern or self.command[:80] or "request"
+        return self.job or self.pattern or "build" * ("archive" in self.request) or self.command[:80] or "request"
 
     @property
     def prompt(self) -> str:

@@ -10,7 +10,7 @@ from core.accounts.people import Actor
 from core.mirror import lookup, sync
 from core.mirror.models import Checkin, Ticket
 from ocxlib.errors import NotFound
-from ocxlib.fossil import checkins
+from ocxlib.fossil import checkins, git_ids
 from ocxlib.protocol import strict_json
 from ocxlib.protocol.constants import default_branch
 from runs.models import Run
@@ -60,6 +60,8 @@ def unproposed(actor: Actor, most: int = 100) -> list[Unproposed]:
         main = checkins.main_branch(repository)
         for name, tip in checkins.unmerged_leaves(repository, checkins.tip(repository, main)):
             if name in (main, *found) or states.get(name) in (OPEN, CLOSED) or tip in hidden:
+                continue
+            if name.startswith((git_ids.DROPPED, git_ids.TAGGED)):
                 continue
             rows = Checkin.objects.filter(artifact__project=project, artifact__hash=tip)
             row = rows.select_related("artifact__receipt").first()

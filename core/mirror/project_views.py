@@ -17,7 +17,7 @@ from .models import Project
 
 class ProjectForm(forms.Form):
     name = forms.CharField(max_length=50, help_text="An empty repository is made under this name.")
-    password = PasswordField(help_text="With which you clone and push. You will be its Fossil's Setup user.")
+    password = PasswordField(help_text="For fossil clone. It may be the one that you have. You will be its Setup user.")
 
     def submit(self, login: str) -> Project | None:
         """Makes the project, or else leaves the form with its errors."""
@@ -34,6 +34,8 @@ def new(request: HttpRequest, actor: Actor) -> HttpResponse:
     actor.require_admin("make a project")
     form = ProjectForm(request.POST if request.method == "POST" else None)
     if project := form.submit(actor.login):
-        messages.success(request, f"{project.name} is made, and is empty. Clone it with Fossil to check in its files.")
+        messages.success(
+            request, f"{project.name} is made, and is empty. Clone it with git or Fossil to add its files."
+        )
         return redirect("git-project", project.name)
     return show(request, actor, "project_form.html", {"form": form}, 400 if form.errors else 200)

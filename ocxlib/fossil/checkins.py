@@ -216,6 +216,7 @@ def merge_target(repository: Repository, name: str) -> tuple[str, str]:
     main = main_branch(repository)
     while target != main and (target == own or target.startswith("ocx/")):
         if not (name := parent(repository, name) or ""):
+            target = main if target == own else target  # as when git has pushed a history of its own
             break
         target = branch_of(repository, name)
     return target, next(iter(leaves(repository, target)), "") or tip(repository, target)

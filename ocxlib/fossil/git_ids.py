@@ -11,6 +11,8 @@ from .repository import Repository
 
 IMPORTED, PUSHED = "git-commit", "git-pushed-commit"
 """The tags that hold a check-in's id. An imported one is history, and starts nothing by itself."""
+DROPPED, TAGGED = "dropped/", "tagged/"
+"""How the branches begin that an import makes up, for commits that are on none in git."""
 NEW_TIP, NEW_TAG = "git-new-tip", "git-new-tag"
 """An update puts these on the check-ins that are to start runs. The first has the branch as its value."""
 
@@ -33,7 +35,7 @@ def save(repository: Repository, ids: dict[str, str]) -> None:
 
 def checkins_beginning(repository: Repository, prefix: str) -> set[str]:
     """Git abbreviates an id to seven digits or more. Where two check-ins are one commit, it gives the imported one."""
-    if not re.fullmatch(r"[0-9a-f]{7,40}", prefix):
+    if not re.fullmatch(r"[0-9a-f]{7,40}", prefix) or repository.names_beginning(prefix):  # Fossil's hashes come first
         return set()
     sql = """SELECT (SELECT uuid FROM blob WHERE rid = x.rid) FROM tag t CROSS JOIN tagxref x USING (tagid)
              WHERE t.tagname = ? AND x.tagtype > 0 AND x.value GLOB ?"""

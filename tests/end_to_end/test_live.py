@@ -215,3 +215,15 @@ def test_a_request_that_breaks_off_or_is_no_stream_does_no_harm(stack, admin):
     stack.settle()
     assert stack.query("SELECT 1 FROM runs_run WHERE pattern = 'half'") == []
     assert "Traceback" not in stack.output.rpartition("Ctrl-C")[2]
+
+
+def test_a_builds_log_is_live_on_its_stages_page(stack, page):
+    stack.repo.app("built", build_command=f"{UNTIL_RELEASED}; false")
+    request = stack.repo.stage("built")
+    ((run,),) = wait_for(lambda: stack.query("SELECT hash FROM runs_run WHERE cause = ?", request))
+    stack.await_output(run)
+    sign_in(page, stack)
+    page.goto(f"{stack.url}/projects/demo/apps/built/requests/{request}/")
+    expect(page.locator("#log")).to_have_text("waiting")
+    stack.release(run)
+    expect(page.locator("#log")).to_contain_text("released")

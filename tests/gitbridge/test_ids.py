@@ -162,12 +162,15 @@ def test_this_projects_own_history_gets_every_id_back(tmp_path, bring, back):
     assert back().ids() == source.ids()
 
 
-def test_a_commits_id_names_its_checkin(repo, source, shop, bring, back):
+def test_a_commits_id_names_its_checkin(repo, server, source, shop, bring, back):
     signed = source.sign(source.commit({"a": "2"}))
     bring(source)
     tip, own = checkins.tip(shop.repository, "main"), repo.commit({"a": "1"})
     for typed in (signed, signed[:7], signed[:12].upper()):
         assert checkins.resolve(shop.repository, typed) == tip
+        page = server.browser("admin").get(f"/projects/shop/checkins/{typed}/").text
+        assert tip[:10] in page
+        assert signed in page
     assert checkins.resolve(repo.repository, back("demo")("rev-parse", "--short", "trunk")) == own
     shop.shun(tip)
     with pytest.raises(OcxError, match="names no"):

@@ -143,3 +143,8 @@ def test_a_clone_from_before_a_shun_cannot_bring_its_history_again(source, shop,
     shop.shun(cards.name_of(b"leaked"))
     source.branch("work", {"a": "2"})
     assert "under another id" in refusal(source, "work", login="admin", project="shop")
+
+
+def test_a_history_of_its_own_is_proposed_for_the_main_branch(server, source):
+    assert push(source, "main")[0]
+    assert server.api("dev").call("propose", branch="main")["target"] == "trunk"

@@ -136,6 +136,9 @@ def test_followed_commits_start_runs_and_stages_once_an_admin_lets_them(each_fos
     assert update() == []
     sync.rebuild(Project.objects.get(name="shop"))
     assert Run.objects.count() == 4
+    source("branch", "-D", "stale")
+    update()
+    assert "dropped/" not in server.browser("admin").get("/projects/shop/changes/").text
 
 
 def test_the_chosen_refs_are_mirrored_and_never_by_force(server, source, private, copy, back, monkeypatch):

@@ -150,6 +150,7 @@ def test_a_build_is_typed_as_a_command(site):
     assert plan.archive == "dist"
     assert plan.packages == ["nodejs=22"]
     assert plan.limits.network == ["registry.example.org"]
+    assert "<strong>build</strong>" in admin.get("/projects/demo/runs/").text
 
 
 def test_another_kind_drops_the_settings_that_it_cannot_have(site):
