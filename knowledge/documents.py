@@ -1,38 +1,35 @@
-"""The index's section for pages, files, tickets and posts. No Django."""
+"""The index's section for pages, files, code, tickets and posts. No Django."""
 
-import json
 import re
-import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from functools import lru_cache
 from sqlite3 import Row
 
-from . import index, texts
+from . import index, markup, texts, words
+from .excerpts import CLOSE, OPEN
 from .index import Db
+from .markup import Form
 
 TABLES = {
     "documents": "TABLE documents(id INTEGER PRIMARY KEY, update_key, kind, name, title, version, pack, path, is_cut)",
-    "passages": """TABLE passages(id INTEGER PRIMARY KEY, document, offset, capability, collection, thread)""",
-    "words": f"VIRTUAL TABLE words USING fts5(title, body, {index.TOKENIZER})",
+    "passages": "TABLE passages(id INTEGER PRIMARY KEY, document, name, collection, hidden_with)",
+    "passage_texts": "TABLE passage_texts(id INTEGER PRIMARY KEY, offset, line, text)",
+    "words": f"VIRTUAL TABLE words USING fts5(title, body, parts, {index.TOKENIZER})",
     "documents_by_update_key": "INDEX documents_by_update_key ON documents(update_key)",
     "documents_by_name": "INDEX documents_by_name ON documents(name COLLATE NOCASE)",
+    "documents_by_version": "INDEX documents_by_version ON documents(version)",
     "documents_cut": "INDEX documents_cut ON documents(kind) WHERE is_cut",
     "passages_by_document": "INDEX passages_by_document ON passages(document)",
 }
-CAPABILITIES = {"wiki": "j", "file": "o", "ticket": "r", "post": "2"}
+CAPABILITIES = {"wiki": "j", "file": "o", "code": "o", "ticket": "r", "post": "2"}
 """The capability that reads each kind."""
-OPEN, CLOSE = "\x02", "\x03"
-"""Around a word that the query matched."""
+KIND_BITS = 40
+FIRST_IDS = {kind: number << KIND_BITS for number, kind in enumerate(CAPABILITIES)}
+"""Each kind's passages have a range of ids, so that FTS5 can tell the kind without looking a row up."""
 CUT = "\n\n[… The rest is in Fossil.]"
 """Ends a text that is too long to be searched whole."""
 
-_MARKED = re.compile(f"{OPEN}([^{CLOSE}]*)")
-_ROWS = 100
-_FEW = 5000
-_COUNTS_KEPT = 8192
-_WEAKEST_SHARE = 0.3
-"""Of the best score. A collection (a pack, or else a kind) whose best is weaker gets no turn."""
+_ADDRESS = re.compile(r"https?://[^\s<>\"()\[\]|]+")
 
 
 @dataclass(frozen=True)
@@ -49,14 +46,7 @@ class Document:
     """A reply is shown under its thread's title, but not found by it."""
     thread: str = ""
     """The thread or the ticket that it was said on."""
-
-
-@dataclass(frozen=True)
-class Found:
-    document: Row
-    offset: int
-    excerpt: str
-    matched: float
+    form: Form = Form.MARKDOWN
 
 
 def replace(db: Db, update_key: str, documents: Iterable[Document]) -> None:
@@ -64,27 +54,43 @@ def replace(db: Db, update_key: str, documents: Iterable[Document]) -> None:
     for (old,) in db.execute("DELETE FROM documents WHERE update_key = ? RETURNING id", [update_key]).fetchall():
         passages = db.execute("DELETE FROM passages WHERE document = ? RETURNING id", [old]).fetchall()
         db.executemany("DELETE FROM words WHERE rowid = ?", passages)
+        db.executemany("DELETE FROM passage_texts WHERE id = ?", passages)
     for each in documents:
-        facts = [
-            update_key,
-            each.kind,
-            each.name,
-            each.title,
-            each.version,
-            each.pack,
-            each.path,
-            each.text.endswith(CUT),
-        ]
-        document = db.execute("INSERT INTO documents VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", facts).lastrowid
-        title = each.title if each.name in (each.title, each.version) else f"{each.title} {each.name}"
-        for offset, body in texts.passages(each.text.replace(OPEN, " ").replace(CLOSE, " ")):
-            location = [document, offset, CAPABILITIES[each.kind], f"pack/{each.pack}" if each.pack else each.kind]
-            passage = db.execute(
-                "INSERT INTO passages VALUES (NULL, ?, ?, ?, ?, ?)", [*location, each.thread]
-            ).lastrowid
-            db.execute(
-                "INSERT INTO words(rowid, title, body) VALUES (?, ?, ?)", [passage, title * each.is_titled, body]
-            )
+        facts = update_key, each.kind, each.name, each.title, each.version, each.pack, each.path
+        sql = "INSERT INTO documents VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)"
+        _add_passages(db, db.execute(sql, [*facts, each.text.endswith(CUT)]).lastrowid, each)
+
+
+def _add_passages(db: Db, id: int | None, document: Document) -> None:
+    title = document.title if document.name in (document.title, document.version) else f"{document.title} {document.name}"
+    title, title_parts = words.columns(title * document.is_titled)
+    shown = markup.blanked(document.text, document.form).replace(OPEN, " ").replace(CLOSE, " ")
+    collection, line = f"pack/{document.pack}" if document.pack else document.kind, 1
+    location = id, document.name, collection, document.thread or document.version
+    for passage, (offset, written) in enumerate(texts.passages(document.text), _last_id(db, document.kind) + 1):
+        text = shown[offset : offset + len(written)]
+        body, parts = words.columns(text)
+        # A link's address is not shown, but people look for it.
+        addresses, _ = words.columns(" ".join(each for each in _ADDRESS.findall(written) if each not in text))
+        db.execute("INSERT INTO passages VALUES (?, ?, ?, ?, ?)", [passage, *location])
+        db.execute("INSERT INTO passage_texts VALUES (?, ?, ?, ?)", [passage, offset, line, text])
+        row = passage, title, body, " ".join(filter(None, (title_parts, parts, addresses)))
+        db.execute("INSERT INTO words(rowid, title, body, parts) VALUES (?, ?, ?, ?)", row)
+        line += written.count("\n")
+
+
+def id_range(kind: str) -> tuple[int, int]:
+    return FIRST_IDS[kind], FIRST_IDS[kind] + (1 << KIND_BITS) - 1
+
+
+def _last_id(db: Db, kind: str) -> int:
+    last = db.execute("SELECT max(id) FROM passages WHERE id BETWEEN ? AND ?", id_range(kind)).fetchone()[0]
+    return int(last or FIRST_IDS[kind])
+
+
+def sizes(db: Db) -> dict[str, int]:
+    """About how many passages each kind has. It is 0 only if there is none."""
+    return {kind: _last_id(db, kind) - first for kind, first in FIRST_IDS.items()}
 
 
 def versions(db: Db, key_prefix: str) -> dict[str, str]:
@@ -106,105 +112,17 @@ def named(db: Db, name: str, kind: str, pack: str) -> Row | None:
     return found
 
 
-def search(
-    db: Db,
-    query: str,
-    capabilities: Collection[str],
-    limit: int,
-    *,
-    pack: str = "",
-    spread: bool,
-    hidden_threads: Collection[str] = (),
-) -> list[Found]:
-    """The best passage of each of the best documents. With `spread`, the packs and the kinds take turns."""
-    if not (terms := index.terms_of(query)):
-        return []
-    given, ranked = {"capabilities": json.dumps(list(capabilities)), "collection": pack and f"pack/{pack}"}, []
-    given["hidden"] = json.dumps(list(hidden_threads))
-    # Only the exact query finds a small pack's pages among a large one's.
-    for each in [] if pack or spread else _candidate_queries(db, terms):
-        ranked += _ranked(db, given | {"match": each}, spread=False)
-    best = _best(db, sorted(ranked, key=lambda passage: passage["score"]), limit)
-    if len(best) < limit:
-        given["match"] = index.any_of(terms)
-        best = _best(db, ranked := _ranked(db, given, spread), limit)
-        if len(best) < limit and len(ranked) == _ROWS:  # a long page or ticket has crowded the others out
-            best = _best(db, _ranked(db, given, spread, one_each=True), limit)
-    return [_found(db, passage, document, terms) for passage, document in best]
-
-
-def _size(db: Db) -> int:
-    return int(db.execute("SELECT coalesce(max(id), 0) FROM passages").fetchone()[0])
-
-
-def _candidate_queries(db: Db, terms: list[str]) -> list[str]:
-    if (size := _size(db)) < _FEW:
-        return []
-    most, sql = size // 1000 * 50, "SELECT count(*) FROM (SELECT 1 FROM words(?) LIMIT ?)"
-    known = _counts(db.execute("PRAGMA database_list").fetchone()["file"], most)
-    counts = {term: known.get(term) or db.execute(sql, [index.any_of([term]), most]).fetchone()[0] for term in terms}
-    if len(known) > _COUNTS_KEPT:
-        known.clear()
-    known |= counts
-    return index.candidate_queries(counts)
-
-
-@lru_cache(8)
-def _counts(file: str, most: int) -> dict[str, int]:
-    """Terms' rows. One that is out of date changes only what is left unscored. `most` grows, and renews them."""
-    return {}
+def at_version(db: Db, version: str, name: str) -> Row | None:
+    """Of several files with the same content, the one of this name."""
+    sql = "SELECT * FROM documents WHERE version = ? ORDER BY name != ?"
+    found: Row | None = db.execute(sql, [version, name]).fetchone()
+    return found
 
 
 def compact(db: Db) -> None:
     """Whenever it has grown by a fiftieth. A search must look in each of FTS5's segments."""
-    size = _size(db)
+    size = sum(sizes(db).values())
     before = db.execute("SELECT at FROM cursors WHERE part = 'compacted'").fetchone()
     if not before or not before[0] <= size <= before[0] * 1.02:
         db.execute("INSERT INTO words(words) VALUES ('optimize')")
         db.execute("REPLACE INTO cursors VALUES ('compacted', ?)", [size])
-
-
-def _ranked(db: Db, given: dict[str, str], spread: bool, one_each: bool = False) -> list[Row]:
-    sql = """SELECT p.id, document, offset, collection, bm25(words, 3, 1) AS score
-             FROM words CROSS JOIN passages p ON p.id = words.rowid
-             WHERE words MATCH :match AND capability IN (SELECT value FROM json_each(:capabilities))
-               AND :collection IN ('', collection) AND thread NOT IN (SELECT value FROM json_each(:hidden))"""
-    order = "score"
-    reads_all = given["hidden"] == "[]" and set(json.loads(given["capabilities"])) >= set(CAPABILITIES.values())
-    if one_each:
-        sql = f"""WITH every AS MATERIALIZED ({sql}) SELECT every.id, document, offset, collection, min(score) AS score
-                  FROM every CROSS JOIN documents d ON d.id = document GROUP BY kind, name"""
-    elif reads_all and not (spread or given["collection"]):
-        # Nothing is hidden from this reader, so only the best rows need be looked up.
-        best = f"SELECT rowid AS id, bm25(words, 3, 1) AS score FROM words(:match) ORDER BY score LIMIT {_ROWS}"
-        sql = f"SELECT id, document, offset, score FROM ({best}) CROSS JOIN passages USING (id)"
-    if spread:
-        sql = f"""WITH scored AS MATERIALIZED ({sql}), best AS (SELECT *, min(score) FROM scored GROUP BY document)
-                  SELECT *, row_number() OVER (PARTITION BY collection ORDER BY score) AS turn,
-                  score > {_WEAKEST_SHARE} * min(score) OVER () AS is_weak FROM best"""
-        order = "is_weak, turn, score"
-    return db.execute(f"{sql} ORDER BY {order} LIMIT {_ROWS}", given).fetchall()
-
-
-def _best(db: Db, passages: list[Row], limit: int) -> list[tuple[Row, Row]]:
-    best: dict[tuple[str, str], tuple[Row, Row]] = {}
-    for passage in passages:
-        document = db.execute("SELECT * FROM documents WHERE id = ?", [passage["document"]]).fetchone()
-        best.setdefault((document["kind"], document["name"]), (passage, document))
-        if len(best) == limit:
-            break
-    return list(best.values())
-
-
-def _found(db: Db, passage: Row, document: Row, terms: list[str]) -> Found:
-    sql = """SELECT snippet(words, 1, ?1, ?2, '…', 48), highlight(words, 0, ?1, ?2) || highlight(words, 1, ?1, ?2)
-             FROM words WHERE words MATCH ?3 AND rowid = ?4"""
-    excerpt, marked = db.execute(sql, [OPEN, CLOSE, index.any_of(terms), passage["id"]]).fetchone()
-    stems = set(map(_stem, _MARKED.findall(marked)))
-    matched = sum(_stem(term) in stems for term in terms) / len(terms)
-    return Found(document, passage["offset"], " ".join(excerpt.split())[:600], round(matched, 2))
-
-
-def _stem(word: str) -> str:
-    """Roughly. FTS5 does not say which term a word matched."""
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFD", word.lower())))[:3]

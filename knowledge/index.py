@@ -13,17 +13,8 @@ from ocxlib.errors import Busy, OcxError
 
 Db = sqlite3.Connection
 
-TOKENIZER = "tokenize = 'porter unicode61 remove_diacritics 2'"
-MOST_TERMS = 1000
-_CANDIDATES = 500
-_STOP_WORDS = frozenset(
-    re.findall(
-        r"\w+",
-        """a an and are as at be been but by can could did do does for from had has have he her his how i if in into is
-        it its me my of on or our s she so than that the their them then there these they this to was we were what when
-        where which who whom whose why will with would you your""",
-    )
-)
+TOKENIZER = "tokenize = 'ascii'"
+"""FTS5 is given finished tokens, and only splits them at the spaces."""
 _SETTINGS = (
     "PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16000; PRAGMA temp_store = MEMORY"
 )
@@ -85,37 +76,3 @@ def writing(db: Db) -> Iterator[None]:
     db.execute("BEGIN IMMEDIATE")
     with db:
         yield
-
-
-def key_words(text: str) -> list[str]:
-    """Without the common English ones, unless there is no other."""
-    words = re.findall(r"[^\W_]+", unicodedata.normalize("NFC", text).lower())
-    return [word for word in words if word not in _STOP_WORDS] or words
-
-
-def terms_of(query: str) -> list[str]:
-    """Only words reach FTS5, so any text is a valid query."""
-    terms = list(dict.fromkeys(key_words(query)))
-    if len(terms) > MOST_TERMS:
-        raise OcxError(f"A search takes up to {MOST_TERMS} different words, and this has {len(terms):,}. Use fewer.")
-    return terms
-
-
-def any_of(terms: list[str]) -> str:
-    return " OR ".join(f'"{term}"' for term in terms)
-
-
-def candidate_queries(counts: dict[str, int]) -> list[str]:
-    """Queries for the rows that are worth scoring, or none if all are. Scoring is most of a search's time.
-
-    They are those with one of the rarest terms, or with the next and any other. `counts` has each term's rows. No query
-    names a term twice, so a row's best score among them is its true one.
-    """
-    common, rare, total = sorted(counts, key=counts.__getitem__), list[str](), 0
-    while common and (not total or total + counts[common[0]] <= _CANDIDATES):
-        total += counts[common[0]]
-        rare.append(common.pop(0))
-    both = [
-        f"({any_of(one)}) AND ({any_of(other)})" for one, other in ((rare, common), (common[:1], common[1:])) if other
-    ]
-    return both and [any_of(rare), *both]

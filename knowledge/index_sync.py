@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from enum import Enum, auto
 from itertools import takewhile
 from typing import Any
 
@@ -13,13 +14,20 @@ from django.db.models import QuerySet
 from core.mirror.models import Artifact, Project
 from ocxlib.errors import Busy
 
-from . import index
+from . import index, words
 from .index import Db
 
-_FORMAT = 5
+_FORMAT = 6
 """Raised when a section's tables change. The section is then made afresh."""
 _BATCH = 500
 _WAIT_SECONDS = 5
+
+
+class Progress(Enum):
+    DONE = auto()
+    BEHIND = auto()
+    WAITING = auto()
+    """For something that has not arrived in Fossil. All else is there."""
 
 
 @dataclass(frozen=True)
@@ -28,8 +36,8 @@ class Section:
     tables: dict[str, str]
     add_batch: Callable[[Db, Project, QuerySet[Artifact]], None]
     """Reads the next artifacts."""
-    finish: Callable[[Db, Project], bool] = lambda db, project: True
-    """Once all are read. False if it must be called again."""
+    finish: Callable[[Db, Project], Progress] = lambda db, project: Progress.DONE
+    """Once all are read. It is called again until it is done."""
     after_sync: Callable[[Db], None] = lambda db: None
     """Outside any transaction, each time that it has caught up."""
 
@@ -72,10 +80,11 @@ class Section:
         batch = [row[:2] for row in takewhile(lambda row: not row[2], newer)]
         if batch:
             self.add_batch(db, project, Artifact.objects.filter(pk__in=[pk for pk, _ in batch]))
-        finished = len(batch) < _BATCH and self.finish(db, project)
+        progress = self.finish(db, project) if len(batch) < _BATCH else Progress.BEHIND
+        finished = progress == Progress.DONE
         cursor = {"stamp": _stamp(project), "last": batch[-1] if batch else (number, name), "finished": finished}
         db.execute("REPLACE INTO cursors VALUES (?, ?)", [self.name, json.dumps(cursor)])
-        return len(batch) < _BATCH
+        return progress != Progress.BEHIND
 
     def _empty(self, db: Db) -> None:
         for name in self.tables:
@@ -86,4 +95,4 @@ class Section:
 
 
 def _stamp(project: Project) -> str:
-    return f"{_FORMAT}/{project.shun_digest}"
+    return f"{_FORMAT}/{words.VERSION}/{project.shun_digest}"

@@ -15,13 +15,12 @@ from ocxlib.protocol.constants import AGENT_PREFIX, POST_BYTES
 from ocxlib.protocol.schemas import Invalid
 from ocxlib.protocol.strict_json import storable
 
-from . import documents, texts
+from . import documents, file_index, markup, texts
 from .documents import CUT, Document
 from .index import Db
-from .index_sync import Section
+from .index_sync import Progress, Section
 from .models import Pack, latest_versions
 
-_MARKDOWN = (".md", ".markdown")
 _WORDS_OF_A_REQUEST = 12
 
 
@@ -37,10 +36,6 @@ def _prose(whole: str) -> str:
     return prose + CUT * (len(whole) > POST_BYTES)
 
 
-def file_text(content: bytes) -> str:
-    return message_finder.normalized(content[:POST_BYTES].decode(errors="replace")) + CUT * (len(content) > POST_BYTES)
-
-
 def _add_batch(db: Db, project: Project, artifacts: QuerySet[Artifact]) -> None:
     _pages(db, project, list(WikiVersion.objects.filter(artifact__in=artifacts)))
     _posts(db, project, list(Post.objects.filter(artifact__in=artifacts).select_related("artifact")))
@@ -48,12 +43,13 @@ def _add_batch(db: Db, project: Project, artifacts: QuerySet[Artifact]) -> None:
     for uuid in {change.ticket for change in changes if change.fields or _is_searchable(change)}:
         documents.replace(db, f"ticket/{uuid}", _ticket(project, uuid))
     if artifacts.filter(kind__in=("checkin", "control")).exists():
-        db.execute("REPLACE INTO cursors VALUES ('files', 'due')")
+        file_index.mark_due(db)
 
 
 def _page(version: WikiVersion, pack: str = "") -> Document:
-    text, name = text_of(version), version.artifact.hash
-    return Document("wiki", version.name, texts.title_of(text, version.name), name, f"/info/{name}", text, pack)
+    text, name, form = text_of(version), version.artifact.hash, markup.form_of_mimetype(version.mimetype)
+    title = texts.title_of(text, version.name, form)
+    return Document("wiki", version.name, title, name, f"/info/{name}", text, pack, form=form)
 
 
 def _pages(db: Db, project: Project, arrived: list[WikiVersion]) -> None:
@@ -104,12 +100,9 @@ def _posts(db: Db, project: Project, arrived: list[Post]) -> None:
     for first, post in latest.items():
         version, title = post.artifact.hash, titles.get(post.thread, "")[:200]
         facts = "post", first, title, version, f"/forumpost/{version}"
-        shown = (
-            [Document(*facts, text_of(post), is_titled=first == post.thread, thread=post.thread)]
-            if _is_searchable(post)
-            else []
-        )
-        documents.replace(db, f"post/{first}", shown)
+        form = markup.form_of_mimetype(post.mimetype)
+        shown = Document(*facts, text_of(post), is_titled=first == post.thread, thread=post.thread, form=form)
+        documents.replace(db, f"post/{first}", [shown] * _is_searchable(post))
 
 
 def _ticket(project: Project, uuid: str) -> list[Document]:
@@ -130,43 +123,16 @@ def _ticket(project: Project, uuid: str) -> list[Document]:
             text_of(row) if said else "",
             is_titled=not number,
             thread=uuid,
+            form=markup.form_of_mimetype(row.mimetype),
         )
         for number, row in enumerate(said or rows[:1])
     ]
 
 
-def _files(db: Db, project: Project) -> bool:
-    """Whether all have arrived."""
-    if not db.execute("DELETE FROM cursors WHERE part = 'files'").rowcount:
-        return True
-    with project.open() as repository:
-        tip = checkins.tip(repository, checkins.main_branch(repository))
-        try:
-            files = checkins.files(repository, tip) if tip else []
-        except OcxError:
-            files = []
-        plain = (file for file in files if file.path.lower().endswith(_MARKDOWN) and file.plain_mode != "l")
-        wanted, indexed = {storable(file.path): file.hash for file in plain}, documents.versions(db, "file/")
-        due = [path for path in wanted.keys() | indexed.keys() if wanted.get(path) != indexed.get(path)]
-        blobs = {blob.hash: blob for blob in repository.blobs({wanted[path] for path in due if path in wanted})}
-        is_whole = True
-        for path in due:
-            shown, blob = [], blobs.get(wanted.get(path, ""))
-            is_whole &= bool(blob) or path not in wanted
-            if blob and not blob.shunned:
-                with suppress(OcxError):
-                    text, where = file_text(repository.read(blob.hash)), urlencode({"name": path, "ci": tip})
-                    shown = [Document("file", path, texts.title_of(text, path), blob.hash, f"/file?{where}", text)]
-            documents.replace(db, f"file/{path}", shown)
-    if not is_whole:
-        db.execute("REPLACE INTO cursors VALUES ('files', 'due')")
-    return is_whole
-
-
-def _finish(db: Db, project: Project) -> bool:
-    is_whole = _files(db, project)
-    documents.compact(db)
-    return is_whole
+def _finish(db: Db, project: Project) -> Progress:
+    if (progress := file_index.update(db, project)) != Progress.BEHIND:
+        documents.compact(db)
+    return progress
 
 
 SECTION = Section("documents", documents.TABLES, _add_batch, _finish)

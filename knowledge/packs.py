@@ -14,7 +14,7 @@ from ocxlib.protocol import pages, post_text
 from ocxlib.protocol.constants import BLOCK_BYTES, plain_name
 from ocxlib.protocol.schemas import Invalid
 
-from . import texts
+from . import markup, texts
 from .models import Pack, latest_keys, latest_versions
 
 
@@ -27,7 +27,10 @@ class Entry:
 
     @property
     def title(self) -> str:
-        return texts.title_of(self.approved.text, self.name) if self.approved else self.name
+        if not self.approved:
+            return self.name
+        text = self.approved.text.replace("\r", "")
+        return texts.title_of(text, self.name, markup.form_of_mimetype(self.approved.mimetype))
 
     @property
     def summary(self) -> str:

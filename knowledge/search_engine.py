@@ -1,120 +1,145 @@
-"""Search a project as one reader, and read what was found."""
+"""Search a project as one reader."""
 
-import json
-from sqlite3 import Row
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import islice
 from typing import Self
+from urllib.parse import urlencode
+
+from django.urls import reverse
 
 from core.accounts.people import Actor
-from core.mirror import lookup
-from core.mirror.conversation import Topic
-from core.mirror.models import Post, TicketChange, WikiVersion
-from ocxlib.errors import NotFound
-from ocxlib.tools.toolkit import Record, about
+from core.web.pages import public_url
+from ocxlib.errors import OcxError
+from ocxlib.protocol.constants import plain_name
+from ocxlib.tools.toolkit import about
 
-from . import documents, indexer, packs, texts
-from .documents import CAPABILITIES, CLOSE, OPEN, Found
+from . import documents, indexer, packs, ranking, records, sources
+from .documents import CAPABILITIES
+from .excerpts import CLOSE, OPEN
+from .query import Query
+from .ranking import MOST, Found, Ranking
+from .sources import Source
 
-
-class Source(Record):
-    id: str = about("The hash of this version. Give it to read_source.")
-    kind: str = about("wiki, file, ticket or post.")
-    name: str
-    title: str
-    pack: str | None
-    url: str
-
-    @classmethod
-    def of(cls, url: str, document: Row, **more: object) -> Self:
-        facts = {name: document[name] for name in ("kind", "name", "title")}
-        facts |= {"id": document["version"], "pack": document["pack"] or None}
-        return cls.model_validate(facts | {"url": url + document["path"], **more})
+KINDS = {
+    "wiki": "Wiki",
+    "file": "Documents",
+    "code": "Code",
+    "ticket": "Tickets",
+    "post": "Posts",
+    "run": "Runs",
+    "change": "Changes",
+    "check-in": "Check-ins",
+}
+_RECORDS_BESIDE_TEXTS = 5
+"""Of each kind."""
+_CHECKED = 200
+"""How many of the best texts are checked for a share of the words."""
 
 
 class Hit(Source):
     offset: int = about("Where the passage with the excerpt begins.")
+    line: int = about("The line of the excerpt's first match.")
     matched: float = about("The share of the query's words that are in that passage, from 0 to 1.")
+    words: int = about("How many those are.")
     text: str = about("An excerpt.")
+    passage_url: str = about("The dashboard's page, at that match.")
 
     @classmethod
     def of_all(cls, actor: Actor, found: list[Found]) -> list[Self]:
-        url, unmarked = actor.project.url, str.maketrans("", "", OPEN + CLOSE)
+        url, dashboard, unmarked = actor.project.url, public_url(), str.maketrans("", "", OPEN + CLOSE)
         return [
-            cls.of(url, each.document, offset=each.offset, matched=each.matched, text=each.excerpt.translate(unmarked))
+            cls.of(
+                url,
+                each.document,
+                **{name: getattr(each, name) for name in ("offset", "line", "matched", "words")},
+                text=each.excerpt.translate(unmarked),
+                passage_url=dashboard + passage_path(actor, each),
+            )
             for each in found
         ]
 
 
+@dataclass(frozen=True)
+class Results:
+    records: list[records.Match]
+    found: list[Found]
+    counts: dict[str, int]
+    """By kind, up to one more than MOST."""
+    listed: int
+    """How many there are to page through."""
+    partly_searched: list[Source]
+    """What is too long for its end to be searched."""
+
+
+def passage_path(actor: Actor, found: Found, typed: str = "") -> str:
+    """With `typed`, the page marks those words."""
+    document = found.document
+    asked = {"path": document["name"] if document["kind"] in ("file", "code") else "", "line": found.line, "q": typed}
+    path = reverse("source", args=[actor.project.name, document["version"]])
+    return f"{path}?{urlencode({name: value for name, value in asked.items() if value})}#passage"
+
+
+def kinds_named(typed: Collection[str]) -> set[str]:
+    labels = {name: kind for kind, label in KINDS.items() for name in (kind, f"{kind}s", label.lower())}
+    for name in (names := set(filter(None, map(plain_name, typed)))):
+        if name not in labels:
+            raise OcxError(f'There is no kind "{name[:40]}". Choose from {", ".join(KINDS)}.')
+    return {labels[name] for name in names}
+
+
 def search(
-    actor: Actor, query: str, limit: int, *, pack: str = "", spread: bool = False, matched: float = 0
-) -> list[Found]:
-    name = packs.find(actor, pack).name if pack.strip() else ""
+    actor: Actor,
+    typed: str,
+    limit: int,
+    offset: int = 0,
+    *,
+    kinds: Collection[str] = (),
+    pack: str = "",
+    spread: bool = False,
+    matched: float = 0,
+) -> Results:
+    """Texts are paged, with a few records before the first. If `kinds` names no text, the records are paged."""
+    query, pack = Query.parse(typed), packs.find(actor, pack).name if pack.strip() else ""
+    # A person is told what the other kinds hold. A run would have to be noted as having read them.
+    chosen = set(kinds or KINDS)
+    counted = chosen if actor.run or matched else set(KINDS)
+    wants_records = not pack and (counted - CAPABILITIES.keys() or records.is_id(typed))
+    entries = [each for each in records.find(actor, typed, query, matched) if each.kind in counted] if wants_records else []
+    readable = [kind for kind in CAPABILITIES if kind in counted and actor.can(CAPABILITIES[kind])]
+    hidden = [*actor.hidden_threads, *sources.hidden_files(actor)]
     with indexer.SECTION.current(actor.project) as db:
-        hidden = actor.hidden_threads
-        best = documents.search(db, query, actor.capabilities, limit, pack=name, spread=spread, hidden_threads=hidden)
-    found = [each for each in best if each.matched >= matched and not _is_hidden(actor, each)]
-    actor.note_read({CAPABILITIES[each.document["kind"]] for each in found})
-    return found
-
-
-def _is_hidden(actor: Actor, found: Found) -> bool:
-    """The main branch's files may be a task's solution."""
-    return (
-        found.document["kind"] == "file"
-        and bool(actor.hidden_checkins)
-        and not _files(actor, found.document["version"])
+        ranked = Ranking(db, query, [kind for kind in readable if kind in chosen], pack, hidden)
+        best = ranked.best(spread=spread)
+        if matched:
+            kept = [each for each in islice(best, _CHECKED) if query.share(ranked.words_in(each)) >= matched]
+            best, counts = iter(kept), Counter(map(ranking.kind_of, kept))
+        else:
+            counts = +Counter({kind: ranked.count(kind) for kind in readable})
+        listed = min(sum(counts[kind] for kind in chosen), MOST)
+        found = list(map(ranked.found, islice(best, min(offset, listed), min(offset + limit, listed))))
+        cut = [row for row in documents.cut(db, actor.capabilities) if row["kind"] in chosen and pack in ("", row["pack"])]
+    # A count tells something too.
+    actor.note_read({CAPABILITIES[kind] for kind in counts} | {each for entry in entries for each in entry.needs})
+    counts.update(each.kind for each in entries)
+    entries = [each for each in entries if each.kind in chosen]
+    if chosen & CAPABILITIES.keys():
+        entries = [] if offset else _first_of_each_kind(entries)
+    else:
+        listed, entries = min(len(entries), MOST), entries[:MOST][offset : offset + limit]
+    return Results(
+        records.shown(actor, entries),
+        found,
+        {kind: min(counts[kind], MOST + 1) for kind in KINDS if counts[kind]},
+        listed,
+        [Source.of(actor.project.url, row) for row in cut],
     )
 
 
-def partly_searched(actor: Actor) -> list[Source]:
-    """What is too long for its end to be searched."""
-    with indexer.SECTION.current(actor.project) as db:
-        return [Source.of(actor.project.url, row) for row in documents.cut(db, actor.capabilities)]
-
-
-def read(actor: Actor, typed: str) -> tuple[str, str, str, str]:
-    """The version, kind, name and text of any version, also one that the index no longer holds."""
-    prefix = lookup.hash_in(typed) or "none"
-    kinds: dict[str, type[WikiVersion | Post | TicketChange]] = {
-        "wiki": WikiVersion,
-        "post": Post,
-        "ticket": TicketChange,
-    }
-    found = []
-    for kind, model in kinds.items():
-        rows = model.objects.filter(lookup.beginning("artifact__hash", prefix), artifact__project=actor.project)
-        for row in rows.select_related("artifact")[:2] if actor.can(CAPABILITIES[kind]) else ():
-            if isinstance(row, WikiVersion) or Topic.of(row).id not in actor.hidden_threads:
-                found.append((row.artifact.hash, kind, getattr(row, "name", ""), indexer.text_of(row)))
-    found = found or (_files(actor, prefix) if actor.can("o") else [])
-    if len(found) != 1:
-        cause = "More than one source has" if found else "No source that you may read has"
-        raise NotFound(f'{cause} the id "{typed.strip()[:80]}". Give an id from `search`.')
-    actor.note_read(CAPABILITIES[found[0][1]])
-    return found[0]
-
-
-def _files(actor: Actor, prefix: str) -> list[tuple[str, str, str, str]]:
-    sql = """SELECT b.uuid, min(f.name) FROM blob b CROSS JOIN mlink m ON m.fid = b.rid
-             CROSS JOIN filename f USING (fnid) WHERE b.uuid >= ?1 AND b.uuid < ?1 || 'g'
-               AND (SELECT uuid FROM blob WHERE rid = m.mid) NOT IN (SELECT value FROM json_each(?2))
-             GROUP BY b.uuid LIMIT 2"""
-    with actor.project.open() as repository:
-        names = dict(repository.query(sql, prefix, json.dumps(list(actor.hidden_checkins))))
-        blobs = [each for each in repository.blobs(names) if not (each.held or each.shunned)]
-        return [(each.hash, "file", names[each.hash], indexer.file_text(repository.read(each.hash))) for each in blobs]
-
-
-def see_also(actor: Actor, version: str, kind: str, name: str, text: str) -> list[Source]:
-    """A page links to pages, and a file to files, so they need no further right."""
-    links, found = texts.see_also(text, name) if kind in ("wiki", "file") else [], {}
-    if links:
-        with indexer.SECTION.current(actor.project) as db:
-            own = db.execute(
-                "SELECT pack FROM documents WHERE name = ? COLLATE NOCASE AND version = ?", [name, version]
-            )
-            pack = next((row["pack"] for row in own), "")
-            for names in links:
-                spellings = [*names, *(each.removesuffix(".md") for each in names)]
-                if row := next(filter(None, (documents.named(db, each, kind, pack) for each in spellings)), None):
-                    found[row["version"]] = Source.of(actor.project.url, row)
-    return [source for other, source in found.items() if other != version]
+def _first_of_each_kind(entries: list[records.Entry]) -> list[records.Entry]:
+    taken, first = Counter[str](), []
+    for entry in entries:
+        taken[entry.kind] += 1
+        first += [entry] * (taken[entry.kind] <= _RECORDS_BESIDE_TEXTS)
+    return first

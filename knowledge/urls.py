@@ -1,13 +1,14 @@
 from django.urls import path
 
-from . import views
+from . import search_views, views
 from .memory import views as memory_views
 
 _TOP = "projects/<slug:project>/"
 
 urlpatterns = [
     path(_TOP + "knowledge/", views.catalogue, name="catalogue"),
-    path(_TOP + "search/", views.search, name="search"),
+    path(_TOP + "search/", search_views.search, name="search"),
+    path(_TOP + "sources/<slug:version>/", search_views.source, name="source"),
     path(_TOP + "new-pack/", views.define, name="pack-new"),
     path(_TOP + "edit-pack/<path:name>/", views.define, name="pack-edit"),
     path(_TOP + "approve/<path:name>/", views.approve, name="pack-approve"),

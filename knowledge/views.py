@@ -15,11 +15,10 @@ from ocxlib.protocol.constants import State
 from runs import services
 from runs.models import Run
 
-from . import answers, packs, records, search_engine
+from . import answers, packs, sources
 from .documents import CAPABILITIES, CLOSE, OPEN
 from .forms import PackForm
 
-_RESULTS = 20
 _LATEST = 8
 
 
@@ -35,37 +34,9 @@ def catalogue(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 
 @project_page
-def search(request: HttpRequest, actor: Actor) -> HttpResponse:
-    query, pack = request.GET.get("q", "").strip(), request.GET.get("pack", "")
-    found = search_engine.search(actor, query, _RESULTS, pack=pack)
-    excerpts = (
-        SafeString(escape(_plain(each.excerpt)).replace(OPEN, "<mark>").replace(CLOSE, "</mark>")) for each in found
-    )
-    results = list(zip(search_engine.Hit.of_all(actor, found), excerpts, strict=True))
-    context: dict[str, Any] = {
-        "query": query,
-        "pack": pack,
-        "results": results,
-        "records": [] if pack else records.search(actor, query),
-        "patterns": answers.patterns_for(actor),
-    }
-    context["partly_searched"] = search_engine.partly_searched(actor) if query else []
-    return show(request, actor, "knowledge/search.html", context)
-
-
-def _plain(line: str) -> str:
-    """Without the marks of Markdown. It was cut anywhere, so it cannot be rendered."""
-    line = re.sub(r"!?\[([^\[\]]*)\]\([^()\s]*\)?", r"\1", line)
-    line = re.sub(r"```\w*|`|\*\*|(?<!\S)#+ ", "", line)
-    return re.sub(r"(?<!\S)\|(?:[-:]*\|| \|)*(?!\S)", "·", line).strip("· ")
-
-
-@project_page
 def pack(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     found = packs.find(actor, name)
-    entries = [
-        (entry, _plain(entry.summary)) for entry in sorted(packs.entries(found), key=lambda entry: not entry.waiting)
-    ]
+    entries = sorted(packs.entries(found), key=lambda entry: not entry.waiting)
     return show(request, actor, "knowledge/pack.html", {"pack": found, "entries": entries})
 
 
@@ -123,7 +94,8 @@ def _source(actor: Actor, source: dict[str, Any]) -> dict[str, Any]:
     if source["kind"] not in CAPABILITIES:
         return source | {"id": source["id"] if re.fullmatch(r"[0-9a-f]{40,64}", source["id"]) else ""}
     try:
-        version, _, _, text = search_engine.read(actor, source["id"])
+        found = sources.read(actor, source["id"])
     except OcxError:
         return {"title": "A source that you may not read, or that was shunned"}
-    return source | {"id": version, "passage": text[source["offset"] :][: source["length"]]}
+    line = found.text.count("\n", 0, source["offset"]) + 1
+    return source | {"id": found.version, "line": line, "passage": found.text[source["offset"] :][: source["length"]]}

@@ -7,7 +7,7 @@ from core.accounts.people import Actor
 from core.mirror import lookup
 from core.mirror.conversation import Topic
 from core.mirror.models import Artifact, Post, Project, TicketChange
-from knowledge import search_engine
+from knowledge import sources
 from knowledge.models import latest_versions
 from ocxlib.errors import NotFound, OcxError
 from ocxlib.fossil import checkins
@@ -55,9 +55,10 @@ def cite(actor: Actor, typed: str) -> Citation:
     """Only what the writer may read."""
     if len(lookup.hash_in(typed)) >= 8:  # an id from `search` names the version that was read
         with suppress(OcxError):
-            version, kind, name, _ = search_engine.read(actor, typed)
-            if kind in ("wiki", "file"):
-                return Citation(kind=kind, name=name, version=version)
+            source = sources.read(actor, typed)
+            if source.kind in ("wiki", "file", "code"):
+                kind = "wiki" if source.kind == "wiki" else "file"
+                return Citation(kind=kind, name=source.name, version=source.version)
     current_sources = CurrentSources(actor.project)
     for kind, name in _candidates(actor, typed):
         if version := current_sources.version(kind, name):

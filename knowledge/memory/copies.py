@@ -3,6 +3,7 @@
 import json
 import re
 import time
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
@@ -11,7 +12,7 @@ from sqlite3 import Row
 from core.accounts.people import Actor
 from core.mirror import lookup, sealed_files
 from core.mirror.models import Artifact, Attachment, ChatMessage, Checkin, Post, Technote, TicketChange, WikiVersion
-from knowledge import index
+from knowledge import stop_words
 from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins
 from ocxlib.protocol import terminal
@@ -39,12 +40,18 @@ def _plain(text: str) -> str:
     return terminal.ESCAPE.sub("", _JSON_ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"'), text))
 
 
+def _key_words(text: str) -> list[str]:
+    """Without the common English ones, unless there is no other."""
+    words = re.findall(r"[^\W_]+", unicodedata.normalize("NFC", text).lower())
+    return [word for word in words if word not in stop_words.ENGLISH] or words
+
+
 def _phrases(words: list[str]) -> Iterator[tuple[str, ...]]:
     return zip(*(words[start:] for start in range(_PHRASE_WORDS)), strict=False)
 
 
 def _sentences(text: str) -> list[str]:
-    every = map(index.key_words, _SENTENCE_END.split(text))
+    every = map(_key_words, _SENTENCE_END.split(text))
     return [f" {' '.join(words)} " for words in every if len(words) == _SENTENCE_WORDS]
 
 
@@ -52,7 +59,7 @@ class CopyMatcher:
     """A copy has the whole text, or shares four key words in a row with it, or a whole sentence of three."""
 
     def __init__(self, text: str) -> None:
-        self._words = index.key_words(text := _plain(text))
+        self._words = _key_words(text := _plain(text))
         self._phrases, self._sentences = set(_phrases(self._words)), _sentences(text)
         # A script without spaces has no words to go by.
         self._whole = " ".join(self._words) if re.search(r"[\u0e00-\u0eff\u3040-\u9fff]", text) else f" {self} "
@@ -61,7 +68,7 @@ class CopyMatcher:
         return " ".join(self._words)
 
     def is_in(self, text: str) -> bool:
-        words = index.key_words(text := _plain(text))
+        words = _key_words(text := _plain(text))
         if not self._words or not words:
             return False
         theirs, ours = f" {' '.join(words)} ", f" {self} "
@@ -114,11 +121,11 @@ def in_changes(run: Run, changed: Mapping[str, bytes]) -> dict[str, str]:
     sql = "SELECT text FROM items JOIN item_words ON item_words.rowid = number WHERE id = ?"
     with item_index.SECTION.current(run.project) as db:
         texts = [_RUNS_OWN_WORDS.sub("\n", row["text"]) for id in ids for row in db.execute(sql, [id])]
-    every = (index.key_words(part) for text in texts for part in _SENTENCE_END.split(_plain(text)))
+    every = (_key_words(part) for text in texts for part in _SENTENCE_END.split(_plain(text)))
     sentences = {f" {' '.join(words)} " for words in every if len(words) >= _SENTENCE_WORDS}
 
     def found_in(content: bytes) -> set[str]:
-        words = f" {' '.join(index.key_words(_plain(content.decode(errors='replace'))))} "
+        words = f" {' '.join(_key_words(_plain(content.decode(errors='replace'))))} "
         return {sentence for sentence in sentences if sentence in words}
 
     # What the file or a prompt on the thread said before is no copy: the item has it from there.

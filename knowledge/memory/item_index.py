@@ -8,7 +8,7 @@ from sqlite3 import Row
 from django.db.models import QuerySet
 
 from core.mirror.models import Artifact, Post, Project, Tag, TicketChange
-from knowledge import answers, index
+from knowledge import answers, index, words
 from knowledge.index import Db
 from knowledge.index_sync import Section
 from ocxlib.errors import OcxError
@@ -30,7 +30,7 @@ PROJECT_WIDE = name_of(storage.WHOLE_PROJECT)
 _TABLES = {
     "items": """TABLE items(number INTEGER PRIMARY KEY, id UNIQUE, at, by, writer, visibility, needs, level, context,
                 scope, source, corrects, series, status, allowed, forget_asked_by, decided_by)""",
-    "item_words": f"VIRTUAL TABLE item_words USING fts5(text, {index.TOKENIZER})",
+    "item_words": f"VIRTUAL TABLE item_words USING fts5(text UNINDEXED, body, parts, {index.TOKENIZER})",
     "votes": "TABLE votes(item, by, weight, PRIMARY KEY (item, by))",
     "switches": "TABLE switches(name PRIMARY KEY)",
     "destroyed": "TABLE destroyed(id PRIMARY KEY)",
@@ -78,7 +78,8 @@ def _add(db: Db, id: str, at: datetime, evidence: Evidence, series: str = "") ->
     sql = """INSERT OR IGNORE INTO items VALUES (NULL, :id, :at, :by, :writer, :visibility, :needs, :level, :context,
              :scope, :source, :corrects, :series, :status, 0, '', '')"""
     if (added := db.execute(sql, row)).rowcount:
-        db.execute("INSERT INTO item_words(rowid, text) VALUES (?, ?)", [added.lastrowid, evidence.text])
+        sql = "INSERT INTO item_words(rowid, text, body, parts) VALUES (?, ?, ?, ?)"
+        db.execute(sql, [added.lastrowid, evidence.text, *words.columns(evidence.text)])
 
 
 def _remove(db: Db, condition: str, value: str) -> None:

@@ -16,6 +16,7 @@ from typing import Any, Self
 from core.mirror import lookup, sealed_files
 from knowledge import index
 from knowledge.index import Db
+from knowledge.query import Query
 from ocxlib.errors import NotFound
 from ocxlib.tools.toolkit import Record, about
 
@@ -97,7 +98,7 @@ class Memory:
 
     def _select(self, what: str, condition: str, query: str, rest: str, values: dict[str, object]) -> list[Row]:
         rows = f"{_MATCHING} WHERE item_words MATCH :terms AND" if query.strip() else "items WHERE"
-        values = values | self.reader.values | {"terms": index.any_of(index.terms_of(query)) or '""'}
+        values = values | self.reader.values | {"terms": Query.parse(query).some_words}
         return self.db.execute(f"SELECT {what} FROM {rows} {condition} {rest}", values).fetchall()
 
     def items(self, rows: list[Row], *, whole: bool = False) -> list[Item]:

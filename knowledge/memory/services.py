@@ -110,15 +110,18 @@ def check_reviewer(actor: Actor) -> None:
     actor.require_developer("review the memory")
 
 
-def decide(actor: Actor, item: str, verb: str, to: str = "") -> None:
-    """For the review page alone. No tool may call it."""
+def decide(actor: Actor, item: str, verb: str, to: str = "", level: str = "") -> None:
+    """For the review page alone. No tool may call it. With `level`, the item is widened to that too."""
     check_reviewer(actor)
-    event, reader = Event(act=verb, by=actor.login, to=to), Reader.of(actor)
+    events, reader = [Event(act=verb, by=actor.login, to=to)], Reader.of(actor)
     with queries.opened(reader) as memory:
         row = memory.one(item, HAS_RIGHTS)
-    if verb not in DECISIONS or not item_index.changes_by(row, event):
+    if level and level != row["level"]:
+        events.append(Event(act=Action.WIDEN.value, by=actor.login, to=level))
+    if verb not in DECISIONS or not all(item_index.changes_by(row, event) for event in events):
         raise OcxError("The item has changed since you opened the page, so nothing was done. Look at it again.")
-    _write(actor, event, [row["id"]])
+    for event in events:
+        _write(actor, event, [row["id"]])
 
 
 def destroy(

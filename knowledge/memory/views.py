@@ -1,6 +1,7 @@
 """The page on which a person decides what the memory holds, and who gets it."""
 
 import json
+from sqlite3 import Row
 from urllib.parse import urlencode
 
 from django.contrib import messages
@@ -26,6 +27,7 @@ _TABS = {
     "runs": "status = 'unconfirmed' AND series != ''",
     "retired": "status = 'retired'",
 }
+_SCOPING = (Action.PROMOTE, Action.WIDEN)
 _DONE = {
     Action.PROMOTE: "It is knowledge now.",
     Action.DISMISS: "It is retired, and no longer served.",
@@ -48,6 +50,7 @@ def review(request: HttpRequest, actor: Actor) -> HttpResponse:
         for row, item in zip(rows, memory.items(rows[:_PAGE], whole=True), strict=False):
             source = json.loads(row["source"])
             entry = {"item": item, "row": dict(row), "levels": item_index.wider_levels(row)}
+            entry["promotions"] = _promotions(row)
             entry["version"] = memory.current_sources.version(source["kind"], source["name"]) if item.stale else ""
             corrected = memory.rows(f"id = :id AND {HAS_RIGHTS}", limit=1, id=row["corrects"])
             entries.append(entry | {"corrected": corrected[0]["text"] if corrected else ""})
@@ -76,6 +79,24 @@ def _destroy(request: HttpRequest, actor: Actor) -> copies.Copies:
     return found
 
 
+def _reach(actor: Actor, id: str) -> str:
+    with queries.opened(Reader.of(actor)) as memory:
+        row = memory.one(id, HAS_RIGHTS)
+    return f" It is found in {_named(row, row['level'])}."
+
+
+def _named(row: Row, level: str) -> str:
+    name = queries.short(json.loads(row["context"]).get(level, ""))
+    return "the whole project" if level == "project" else f"the {level} {name} only"
+
+
+def _promotions(row: Row) -> list[tuple[str, str]]:
+    """The scopes that it can be promoted for, the usual one first. What was learnt for a client stays with them."""
+    levels = [row["level"], *item_index.wider_levels(row)]
+    usual = "client" if "client" in levels else "project"
+    return [(level, _named(row, level)) for level in dict.fromkeys([usual, *reversed(levels)])]
+
+
 @project_page
 @require_POST
 def decide(request: HttpRequest, actor: Actor) -> HttpResponse:
@@ -87,7 +108,8 @@ def decide(request: HttpRequest, actor: Actor) -> HttpResponse:
             if (found := _destroy(request, actor)).in_fossil:
                 return show(request, actor, "knowledge/destroy.html", {"copies": found})
         else:
-            services.decide(actor, request.POST.get("item", ""), verb, to[:64])
-            messages.success(request, _DONE[Action(verb)])
+            item = request.POST.get("item", "")
+            services.decide(actor, item, verb, to[:64], request.POST.get("level", "") * (verb == Action.PROMOTE))
+            messages.success(request, _DONE[Action(verb)] + _reach(actor, item) * (verb in _SCOPING))
     back = {name: request.GET[name] for name in ("tab", "q") if request.GET.get(name)}
     return redirect(f"{reverse('memory', args=[actor.project.name])}?{urlencode(back)}".rstrip("?"))
