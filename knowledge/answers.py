@@ -14,6 +14,7 @@ from runs.models import Run
 
 PATTERN = "ask"
 PROGRAM = "ocx-ask"
+_AROUND = 20
 
 
 @dataclass
@@ -21,6 +22,8 @@ class Answer:
     """As far as it has got. A program wrote it, so nothing here is trusted."""
 
     step: str = ""
+    question: str = ""
+    """What a follow-up was taken to mean."""
     text: str = ""
     posted: str = ""
     """The checked text with a list of its sources, once there is one."""
@@ -43,6 +46,13 @@ def ask(actor: Actor, question: str, pattern: str = "", thread: str = "") -> Run
     return services.create(actor, pattern.strip() or PATTERN, question, thread=thread)
 
 
+def around(actor: Actor, run: Run) -> tuple[list[Run], list[Run]]:
+    """The questions before it on its thread, and those after it. Oldest first."""
+    asked = Run.objects.visible_to(actor).filter(thread=run.thread, plan__command=[PROGRAM]).order_by("position")
+    earlier = asked.filter(position__lt=run.position).reverse()[:_AROUND]
+    return list(earlier)[::-1], list(asked.filter(position__gt=run.position)[:_AROUND])
+
+
 def of(run: Run) -> Answer:
     answer = Answer()
     with logs.open_log(run) as log:
@@ -55,6 +65,8 @@ def of(run: Run) -> Answer:
         match event:
             case {"type": "step", "text": str(text)}:
                 answer.step = text
+            case {"type": "question", "text": str(text)}:
+                answer.question = text
             case {"type": "sources", "sources": list(sources)}:
                 answer.sources = [_source(each) for each in sources[:50] if isinstance(each, dict)]
             case {"type": "draft", "text": str(text)}:

@@ -5,12 +5,13 @@ import click
 from core.accounts import people
 from core.cli import project_option, set_up_django, user_option
 
-from . import pack_import
+from . import packs
+from .imports import services
 
 
 @click.group()
 def pack() -> None:
-    """Import a folder of Markdown as a pack."""
+    """Import a folder of documents as a pack, or remove one."""
 
 
 @pack.command("import")
@@ -18,16 +19,39 @@ def pack() -> None:
 @click.option("--name", default="", help="The pack's.  [default: the manifest's, or the folder's]")
 @project_option
 @click.option("--replace", is_flag=True, help="Overwrite another pack of that name, and edits made in the wiki.")
+@click.option("--encoding", default="", help="That of text files that are not Unicode.  [default: windows-1252]")
 @user_option
-def import_folder(folder: Path, name: str, project: str | None, replace: bool, user: str | None) -> None:
-    """Write each file as a wiki page, and approve them as one pack. Run it again to update the pack."""
+def import_folder(folder: Path, name: str, project: str | None, replace: bool, encoding: str, user: str | None) -> None:
+    """Write each document as a wiki page, and approve them as one pack. Run it again to update the pack."""
     set_up_django()
 
-    done = pack_import.import_folder(people.at_terminal(user, project), folder, name, replace)
-    for path in done.left_out:
-        click.echo(f"Left out, since wiki/index.md does not list it: {path}", err=True)
+    try:
+        done = services.import_folder(people.at_terminal(user, project), folder, name, replace, encoding)
+    except services.NothingToImport as error:
+        _say("Left out", error.left_out)
+        raise
+    _say("Left out", done.left_out)
+    _say("Imported", done.notes)
     for page in done.kept:
         click.echo(f"Kept as it was changed in the wiki, since its file is as before: {page}", err=True)
     for page in done.removed:
         click.echo(f"Removed, since its file is gone: {page}", err=True)
     click.echo(f"The pack {done.name} is approved. Pages: {done.pages:,}, of which new or changed: {done.written:,}.")
+
+
+def _say(what: str, notes: dict[str, str]) -> None:
+    for path, note in notes.items():
+        click.echo(f"{what}: {path if path.isprintable() else repr(path)}. {note}", err=True)
+
+
+@pack.command()
+@click.argument("name")
+@project_option
+@user_option
+def remove(name: str, project: str | None, user: str | None) -> None:
+    """Remove a pack, and empty the pages that were imported into it. Fossil keeps their earlier versions."""
+    set_up_django()
+
+    actor = people.at_terminal(user, project)
+    count = services.remove(actor, found := packs.find(actor, name))
+    click.echo(f"The pack {found.name} is removed. Imported pages that went with it: {count:,}.")

@@ -17,6 +17,8 @@ from ocxlib.protocol.schemas import Invalid
 from . import markup, texts
 from .models import Pack, latest_keys, latest_versions
 
+_LEAST_BYTES_A_PAGE = 80
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -68,17 +70,31 @@ def check_admin(actor: Actor) -> None:
     actor.require_admin("make a pack, or approve its pages")
 
 
+def check_name(actor: Actor, name: str) -> None:
+    if problem := pages.Pack.name_error(actor.project.name, name):
+        raise OcxError(f"The pack cannot be saved: {problem}. Choose another name.")
+
+
+def check_size(count: int) -> None:
+    """Before the work of an import: the pack's page must hold a hash for each."""
+    if count * _LEAST_BYTES_A_PAGE > BLOCK_BYTES:
+        raise _too_many(count)
+
+
+def _too_many(count: int) -> OcxError:
+    return OcxError(f"{count:,} pages are too many for one pack. Split it into packs of 1,000.")
+
+
 def version_for(actor: Actor, name: str, title: str, summary: str, versions: dict[str, str]) -> artifacts.WikiPage:
     """The pack's next page, which approves exactly these versions."""
     check_admin(actor)
-    if problem := pages.Pack.name_error(actor.project.name, name):
-        raise OcxError(f"The pack cannot be saved: {problem}. Choose another name.")
+    check_name(actor, name)
     try:
         settings = pages.Pack.read({"title": title.strip() or None, "pages": versions})
     except Invalid as error:
         raise OcxError(f"The pack cannot be saved: {error}. Correct it.") from error
     if len(post_text.block(settings.kind, settings.fields()).encode()) > BLOCK_BYTES:
-        raise OcxError(f"{len(versions):,} pages are too many for one pack. Split it into packs of 1,000.")
+        raise _too_many(len(versions))
     text = post_text.page(settings, post_text.as_prose(summary)[0])
     return mirrored.next_version(actor.project, pages.Pack.prefix + name, actor.login, text)
 

@@ -1,6 +1,7 @@
 from django.urls import path
 
 from . import search_views, views
+from .imports import views as import_views
 from .memory import views as memory_views
 
 _TOP = "projects/<slug:project>/"
@@ -11,6 +12,9 @@ urlpatterns = [
     path(_TOP + "sources/<slug:version>/", search_views.source, name="source"),
     path(_TOP + "new-pack/", views.define, name="pack-new"),
     path(_TOP + "edit-pack/<path:name>/", views.define, name="pack-edit"),
+    path(_TOP + "upload-pack/", import_views.upload, name="pack-new-upload"),
+    path(_TOP + "upload-pack/<path:name>/", import_views.upload, name="pack-upload"),
+    path(_TOP + "remove-pack/<path:name>/", import_views.remove, name="pack-remove"),
     path(_TOP + "approve/<path:name>/", views.approve, name="pack-approve"),
     path(_TOP + "packs/<path:name>/", views.pack, name="pack"),
     path(_TOP + "ask/", views.ask, name="answer-ask"),

@@ -68,10 +68,11 @@ def approve(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
 @require_POST
 def ask(request: HttpRequest, actor: Actor) -> HttpResponse:
     question, pattern = request.POST.get("question", ""), request.POST.get("pattern", "")
+    after = request.POST.get("after", "")
     try:
-        return redirect("answer", actor.project.name, answers.ask(actor, question, pattern).hash)
+        return redirect("answer", actor.project.name, answers.ask(actor, question, pattern, after).hash)
     except OcxError as error:
-        typed = {"pattern": pattern or answers.PATTERN, "prompt": question}
+        typed = {"pattern": pattern or answers.PATTERN, "prompt": question, "thread": after}
         return show(request, actor, "runs/new.html", {"typed": typed, "error": error}, status_of(error))
 
 
@@ -79,11 +80,11 @@ def ask(request: HttpRequest, actor: Actor) -> HttpResponse:
 def answer(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
     found = services.find_with_output(actor, run)
     given = answers.of(found)
-    context = {"run": found, "answer": given, "sources": [_source(actor, each) for each in given.sources]}
-    context |= {
-        "may_stop": "stop" in services.open_to(actor, found),
-        "patterns": not wants_part(request) and answers.patterns_for(actor),
-    }
+    context: dict[str, Any] = {"run": found, "answer": given, "sources": [_source(actor, each) for each in given.sources]}
+    context["may_stop"] = "stop" in services.open_to(actor, found)
+    if not wants_part(request):
+        context["patterns"] = sorted(answers.patterns_for(actor), key=found.pattern.__ne__)
+        context["earlier"], context["later"] = answers.around(actor, found)
     return live(
         request, actor, "knowledge/answer.html", "knowledge/_answer.html", context, over=found.state == State.ENDED
     )

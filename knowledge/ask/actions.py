@@ -46,6 +46,8 @@ class QuestionContext:
     question: str
     topic: str
     """The ticket or thread that it was asked on."""
+    pattern: str = ""
+    """The one that answers it."""
 
     @cached_property
     def urls(self) -> list[str]:

@@ -2,15 +2,16 @@
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
 from nodes.guest.clients import TEXT, Refused, Stop, record, tool
 from nodes.guest.model import TooLong
 
-from . import actions, retrieval, roles, router, verification
+from . import actions, follow_ups, retrieval, roles, router, verification
 from .actions import QuestionContext
+from .follow_ups import Turn
 from .model_client import ModelClient, emit
 from .router import KNOWLEDGE, PLAIN, SMALL_TALK, Skill
 from .sources import CHARACTERS, Source
@@ -25,8 +26,9 @@ _GATHER_FOR = {"read_file": ("files", "documents"), "fetch_url": ("web",), "sear
 
 
 class Answerer:
-    def __init__(self, model: ModelClient, context: QuestionContext) -> None:
+    def __init__(self, model: ModelClient, context: QuestionContext, earlier: Sequence[Turn] = ()) -> None:
         self._model, self._context, self._question = model, context, context.question
+        self._earlier = earlier
         self.sources: list[Source] = []
         self._errors: list[str] = []
 
@@ -36,7 +38,7 @@ class Answerer:
         if route in ("list_files", "run_code") and not self._context.may_read_code:
             route = KNOWLEDGE
         emit("step", text=f"It is taken as {route.replace('_', ' ')}.", route=route)
-        if route == SMALL_TALK and (router.is_greeting(self._question) or not retrieval.search([self._question], [])):
+        if route == SMALL_TALK and router.is_greeting(self._question):
             return _GREETING
         if route == "list_files":
             return actions.list_files()
@@ -44,6 +46,10 @@ class Answerer:
             return actions.catalogue(self._question)
         if route == "run_code" and (code := self._code()):
             return actions.run_code(code)
+        # Only now, because earlier answers quote pages, and no page may choose an action.
+        self._question = follow_ups.standing_alone(self._model, self._question, self._earlier)
+        if route == SMALL_TALK and not retrieval.search([self._question], []):
+            return _GREETING
         skill = known.get(route) or Skill(KNOWLEDGE, "", "", gather=_GATHER_FOR.get(route, PLAIN.gather))
         text = self._fitted(skill)
         cut = [
@@ -113,6 +119,7 @@ class Answerer:
         skill = PLAIN if "files" in skill.gather and not named else skill
         emit("step", text="Searching.")
         queries = retrieval.split(model, question) if "pages" in skill.gather or not named else []
+        named += retrieval.records(self._context.question, self._context.pattern) if queries else []
         self._gather(named, queries)
         if not self.sources:
             return _NOTHING
@@ -151,12 +158,13 @@ def main() -> int:
     usage: dict[str, int] = {}
     try:
         run, model = json.loads(sys.stdin.readline()), ModelClient()
-        usage, topic = model.usage, ""
+        usage, own = model.usage, {"thread": "", "pattern": ""}
         if not 0 < len(question := (run.get("prompt") or "").strip()) <= _QUESTION_CHARACTERS:
             raise Stop(f"A question is the run's prompt, and has 1 to {_QUESTION_CHARACTERS:,} characters. Ask again.")
         with suppress(Refused):
-            topic = tool("status", run=run["id"])["run"]["thread"]
-        answerer = Answerer(model, QuestionContext(question, topic))
+            own = tool("status", run=run["id"])["run"]
+        context = QuestionContext(question, own["thread"], own["pattern"])
+        answerer = Answerer(model, context, follow_ups.earlier_turns(run, context.pattern))
         text = answerer.answer()
         posted, status = text + _listed(answerer.sources), 0
     except (Stop, Refused) as error:

@@ -7,13 +7,17 @@ from itertools import chain, zip_longest
 from nodes.guest.clients import TEXT, Json, Refused, record, tool
 
 from .model_client import ModelClient
-from .sources import CHARACTERS, Source, keywords
+from .sources import CHARACTERS, Source, without_filler
 
 FEWEST, MOST = 4, 12
 _QUERIES = 4
 _PAGE_CHARACTERS = 1500
 _RELEVANT = 0.34
 """The share of a query's words that a passage must hold."""
+_TEXTS = "wiki,file,code,ticket,post"
+_RECORDS = 3
+_ID = re.compile(r"(?<![0-9A-Za-z])(?=[a-f]*[0-9])[0-9a-f]{8,64}(?![0-9A-Za-z])")
+_RECORD_WORDS = re.compile(r"(?i)\b(?:the|which|what|any|a|that|last) (?:\S+ )?(run|change)s?\b")
 _SPLITTER = "Split the question into search queries: one for each separate thing that it asks about. Answer in JSON."
 _EXAMPLES: tuple[tuple[str, Json], ...] = (
     ("How do I reset my password?", {"queries": ["reset password"]}),
@@ -29,8 +33,7 @@ def pages_for(model: ModelClient) -> int:
 def split(model: ModelClient, question: str, known: str = "") -> list[str]:
     """With `known`, the queries are for what that leaves open."""
     if not model.is_configured:
-        parts = (" ".join(keywords(each)) for each in re.split(r"(?<=\?)\s+", question))
-        return list(filter(None, parts)) or [question]
+        return list(filter(None, map(without_filler, re.split(r"(?<=\?)\s+|[\uff1f؟]", question)))) or [question]
     said = f"{question}\n\nAsk only about what this draft leaves open:\n{known}" if known else question
     schema = record(queries={"type": "array", "items": TEXT, "minItems": 1, "maxItems": _QUERIES})
     found = model.choose(model.request("Splitter", _SPLITTER, said, schema, _EXAMPLES)).get("queries")
@@ -42,14 +45,39 @@ def split(model: ModelClient, question: str, known: str = "") -> list[str]:
 
 def search(queries: list[str], notes: list[str]) -> list[Json]:
     """The queries take turns, as the packs do within each. What was not searched is added to `notes`."""
-    found = [tool("search", query=query, limit=MOST, spread=True, matched=_RELEVANT) for query in queries]
+    found = [_search(query) for query in queries]
     notes += {each["note"] for each in found if each.get("note")} - set(notes)
-    return [hit for hit in interleave([each["results"] for each in found]) if not _is_mention(hit)]
+    return [hit for hit in interleave([each["results"] for each in found]) if _is_relevant(hit)]
+
+
+def _search(query: str) -> Json:
+    """People also put quotation marks around what they only half remember."""
+    found = tool("search", query=query, limit=MOST, spread=True, matched=_RELEVANT, kind=_TEXTS)
+    loose = re.sub('["“”„«»「」『』]', " ", query)
+    return found if loose == query or any(map(_is_relevant, found["results"])) else _search(loose)
+
+
+def _is_relevant(hit: Json) -> bool:
+    """One word in common is chance, unless the query has no other."""
+    return (hit["words"] > 1 or hit["matched"] == 1) and not _is_mention(hit)
+
+
+def records(question: str, own_pattern: str) -> list[Source]:
+    """The runs, changes and the like that it names by id, or that it asks for as in "which change renames it?"."""
+    found = [each for id in _ID.findall(question)[:_RECORDS] for each in tool("search", query=id, limit=1)["records"]]
+    for kind in dict.fromkeys(each.lower() for each in _RECORD_WORDS.findall(question)):
+        query = re.sub(rf"(?i)\b{kind}s?\b", "", without_filler(question))
+        listed = tool("search", query=query, kind=kind, matched=0.6, limit=MOST)["records"]
+        found += [each for each in listed if not each["title"].startswith(f"{own_pattern}: ")][:_RECORDS]
+    return [
+        Source("record", f"The {each['kind']} {id[:10]}", f"{each['title']}\n\n{each['text']}".strip(), id)
+        for id, each in {each["id"]: each for each in found}.items()
+    ]
 
 
 def _is_mention(found: Json) -> bool:
     """That is a question, and no answer. A long one's excerpt may not show it."""
-    return found["kind"] not in ("wiki", "file") and found["text"].lstrip().startswith("@")
+    return found["kind"] in ("ticket", "post") and found["text"].lstrip().startswith("@")
 
 
 def interleave(lists: list[list[Json]]) -> list[Json]:
@@ -66,10 +94,9 @@ def read(hits: list[Json], most: int) -> list[Source]:
     sources = []
     for id in list(dict.fromkeys(chosen))[:most]:
         if page := pages.get(id) or _page(named[id]):
-            title = named[id]["title"] or "No title"
-            sources.append(
-                Source(page["kind"], title, page["text"], id, named[id]["pack"] or "", is_cut=bool(page["more"]))
-            )
+            hit, is_cut = named[id], bool(page["more"])
+            facts = hit["kind"], hit["title"] or "No title", page["text"], id, hit["pack"] or ""
+            sources.append(Source(*facts, is_cut=is_cut, found_at=hit.get("offset", 0)))
     return sources
 
 

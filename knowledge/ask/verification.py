@@ -3,17 +3,19 @@
 import re
 import unicodedata
 
-from .sources import unlinked
+from .sources import UNSPACED, unlinked, words_of
 
 _CITATION = re.compile(r"\[(\d{1,4}(?: *, *\d{1,4})*)\](?!\()")
 _CITATIONS = r"(?: *\[\d[\d, ]*\])*"
-_QUOTED = r'"[^"\n]*"|[“„][^“„”\n]*[”“]|«[^«»\n]*»|`[^`\n]*`|^>.*'
+_QUOTED = r'"[^"\n]*"|[“„][^“„”\n]*[”“]|«[^«»\n]*»|「[^「」\n]*」|`[^`\n]*`|^>.*'
 _QUOTATION = re.compile(rf"(?m){_QUOTED}|(?<!\w)['\u2018](?:[^'\u2018\u2019\n]|\b['\u2019]\b){{4,}}['\u2019](?!\w)")
 _ADDRESS = re.compile(r"https?://[^\s<>\"`)\]]*[\w/]")
 _NUMBER = re.compile(r"\d+(?:,\d{3}(?!\d))*(?:\.\d+)*")
+_GAPS = re.compile(f"(?<=[{UNSPACED}]) (?=[{UNSPACED}])")
 _ITEM = re.compile(r"^[\s#]*\d+[.)] ")
 # A sentence takes the citations after its full stop along, and does not end inside a quotation.
 _ENDING = rf'(?:[.!?]|(?<=[.!?]["”]))(?<!e\.g\.)(?<!i\.e\.){_CITATIONS}\.?(?= +[^a-z \[]| *$)'
+_ENDING += rf"|[。\uff01\uff1f।؟]{_CITATIONS}"
 _SENTENCE = re.compile(rf"(?m)(?=\S)(?:\d+[.)] )?(?>{_QUOTED}|[^\n])+?(?:{_ENDING}|$)")
 _FENCE = re.compile(r"^( *```[^\n]*\n.*?^ *```)", re.MULTILINE | re.DOTALL)
 _UNITS = "zero one two three four five six seven eight nine"
@@ -37,7 +39,8 @@ def citations(text: str) -> set[int]:
 
 def _plain(text: str) -> str:
     """Letters and digits alone, so that line breaks, case and Markdown make no difference."""
-    words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", unlinked(text)).casefold())
+    folded = unicodedata.normalize("NFKC", unlinked(text)).casefold().replace("_", " ")
+    words = words_of(re.sub(f"[{UNSPACED}]", r" \g<0> ", folded))
     return f" {' '.join(words)} "
 
 
@@ -67,7 +70,7 @@ def checked(answer: str, texts: list[str], flagged: list[str]) -> str:
         own = [pages[number] for number in cited & pages.keys()] if cited else anywhere or list(pages.values())
         problems = [f"There is no source {number}" for number in sorted(cited - pages.keys())]
         quotations = [each if each[0] == "`" else _CITATION.sub("", each) for each in _QUOTATION.findall(bare)]
-        absent = [f"“{_plain(each).strip()[:60]}”" for each in quotations if not _is_quoted(each, own)]
+        absent = [f"“{_GAPS.sub('', _plain(each)).strip()[:60]}”" for each in quotations if not _is_quoted(each, own)]
         absent += [
             written
             for written, digits in _numbers(_CITATION.sub("", bare)).items()

@@ -1,0 +1,57 @@
+"""Rewrite what site generators add to Markdown as the plain kind, which Fossil shows. No Django."""
+
+import re
+from textwrap import dedent
+
+CODE = r"^(?P<indent>[ \t]*)(?P<fence>```+|~~~+)(?s:.*?)(?:^[ \t]*(?P=fence)|\Z)|`[^`\n]*`"
+"""A block or a span of code, in which nothing is rewritten."""
+
+_ANY = re.compile(
+    rf"{CODE}"
+    r'|^(?:!!!|\?\?\?\+?|===) +(?P<kind>[\w-]+)? *(?:"(?P<title>[^"\n]*)")? *\n(?P<body>(?:[ \t]*\n|(?: {4}|\t).*\n?)*)'
+    r"|^:{3,} *\{?(?P<box>[a-zA-Z][\w-]*)?\}?[ \[]*(?P<label>[^\]\n]*)\]?$"
+    r"|^(?P<quote>> *)\[!(?P<callout>\w+)\][-+]?"
+    r"|^(?P<heading>#{1,6} .*?) *\{ ?#[\w-]+ ?\}[ \t]*$",
+    re.MULTILINE,
+)
+_MDX = re.compile(
+    rf"{CODE}"
+    r"""|^import (?:[\w\s{},*$]+ from )?["'][^"'\n]+["'];?[ \t]*$"""
+    r"|^export (?:const|let|var|function|default)\b.*(?:\n.+)*"
+    r"|\{/\*(?s:.{0,5000}?)\*/\}"
+    r"""|[ \t]*</?[A-Z][\w.]*(?P<properties>(?:"[^"]*"|'[^']*'|\{[^{}]*(?:\{[^{}]*\}[^{}]*)*\}|[^<>"'{]){0,500}+)>""",
+    re.MULTILINE,
+)
+
+
+def plain(text: str, *, is_mdx: bool) -> str:
+    return _ANY.sub(_rewritten, _MDX.sub(_without_program, text) if is_mdx else text)
+
+
+def _is_code(found: re.Match[str]) -> bool:
+    return bool(found["fence"]) or found[0].startswith("`")
+
+
+def _without_program(found: re.Match[str]) -> str:
+    """A component's title and its children are text."""
+    if _is_code(found):
+        return found[0]
+    title = re.search(r"""\b(?:title|label|caption)=["']([^"'\n]+)""", found["properties"] or "")
+    return f"**{title[1]}**\n" if title else " " * found[0].startswith(" ")
+
+
+def _rewritten(found: re.Match[str]) -> str:
+    if _is_code(found):
+        return found[0]
+    if found["heading"]:
+        return found["heading"]
+    if found["callout"]:
+        return f"{found['quote']}{_label(found['callout'], '')}"
+    if found["body"] is not None:
+        return f"{_label(found['kind'], found['title'])}\n\n{dedent(found['body']).strip()}\n\n"
+    return f"{_label(found['box'], found['label'])}\n"
+
+
+def _label(kind: str | None, title: str | None) -> str:
+    words = ": ".join(filter(None, ((kind or "").capitalize(), (title or "").strip())))
+    return words and f"**{words}**"
