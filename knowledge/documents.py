@@ -62,7 +62,9 @@ def replace(db: Db, update_key: str, documents: Iterable[Document]) -> None:
 
 
 def _add_passages(db: Db, id: int | None, document: Document) -> None:
-    title = document.title if document.name in (document.title, document.version) else f"{document.title} {document.name}"
+    title = (
+        document.title if document.name in (document.title, document.version) else f"{document.title} {document.name}"
+    )
     title, title_parts = words.columns(title * document.is_titled)
     shown = markup.blanked(document.text, document.form).replace(OPEN, " ").replace(CLOSE, " ")
     collection, line = f"pack/{document.pack}" if document.pack else document.kind, 1

@@ -1,15 +1,13 @@
 """A project's index: one SQLite file with FTS5, which can be deleted at any time. No Django."""
 
-import re
 import sqlite3
-import unicodedata
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from ocxlib import paths
 from ocxlib.connection_pool import Pool
-from ocxlib.errors import Busy, OcxError
+from ocxlib.errors import Busy
 
 Db = sqlite3.Connection
 

@@ -1,19 +1,15 @@
 """Which of the mirror's rows are searched, and as what."""
 
 from contextlib import suppress
-from urllib.parse import urlencode
 
 from django.db.models import QuerySet
 
 from core.mirror import pages as mirrored
 from core.mirror.conversation import Topic
 from core.mirror.models import Artifact, Post, Project, Thread, Ticket, TicketChange, WikiVersion
-from ocxlib.errors import OcxError
-from ocxlib.fossil import checkins
 from ocxlib.protocol import message_finder, pages
 from ocxlib.protocol.constants import AGENT_PREFIX, POST_BYTES
 from ocxlib.protocol.schemas import Invalid
-from ocxlib.protocol.strict_json import storable
 
 from . import documents, file_index, markup, texts
 from .documents import CUT, Document

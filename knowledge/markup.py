@@ -80,7 +80,9 @@ def blanked(text: str, form: Form) -> str:
     if form == Form.PLAIN:
         return text
     head = front_matter.length(text) if form == Form.MARKDOWN else 0
-    return re.sub(r"(?m)^(?:[-+.]{3}|[\w-]+ *[:=])", lambda key: _hidden(key[0]), text[:head]) + _body(text[head:], form)
+    return re.sub(r"(?m)^(?:[-+.]{3}|[\w-]+ *[:=])", lambda key: _hidden(key[0]), text[:head]) + _body(
+        text[head:], form
+    )
 
 
 def plain(text: str, form: Form = Form.MARKDOWN) -> str:

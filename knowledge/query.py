@@ -13,7 +13,9 @@ from ocxlib.errors import OcxError
 from . import stop_words, words
 
 MOST_TERMS = 1000
-_QUOTED = re.compile(r'(?<![A-Za-z0-9])["\uff02“”„]([^"\uff02“”„]+)["\uff02“”]|[«»]([^«»]+)[«»]|[「『]([^「」『』]+)[」』]')
+_QUOTED = re.compile(
+    r'(?<![A-Za-z0-9])["\uff02“”„]([^"\uff02“”„]+)["\uff02“”]|[«»]([^«»]+)[«»]|[「『]([^「」『』]+)[」』]'
+)
 _KOREAN_ENDING = re.compile(
     r"(?<=[가-힣]{2})(?:[하합해했할한되됩된될][가-힣]*|입니[다까]|인가요|에서는?|에게|에는|으로|부터|까지|[이가의에로와과도만])$"
     r"|(?<=[가-힣])[은는을를]$"

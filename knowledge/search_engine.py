@@ -106,7 +106,9 @@ def search(
     chosen = set(kinds or KINDS)
     counted = chosen if actor.run or matched else set(KINDS)
     wants_records = not pack and (counted - CAPABILITIES.keys() or records.is_id(typed))
-    entries = [each for each in records.find(actor, typed, query, matched) if each.kind in counted] if wants_records else []
+    entries = (
+        [each for each in records.find(actor, typed, query, matched) if each.kind in counted] if wants_records else []
+    )
     readable = [kind for kind in CAPABILITIES if kind in counted and actor.can(CAPABILITIES[kind])]
     hidden = [*actor.hidden_threads, *sources.hidden_files(actor)]
     with indexer.SECTION.current(actor.project) as db:
@@ -119,7 +121,9 @@ def search(
             counts = +Counter({kind: ranked.count(kind) for kind in readable})
         listed = min(sum(counts[kind] for kind in chosen), MOST)
         found = list(map(ranked.found, islice(best, min(offset, listed), min(offset + limit, listed))))
-        cut = [row for row in documents.cut(db, actor.capabilities) if row["kind"] in chosen and pack in ("", row["pack"])]
+        cut = [
+            row for row in documents.cut(db, actor.capabilities) if row["kind"] in chosen and pack in ("", row["pack"])
+        ]
     # A count tells something too.
     actor.note_read({CAPABILITIES[kind] for kind in counts} | {each for entry in entries for each in entry.needs})
     counts.update(each.kind for each in entries)

@@ -30,7 +30,10 @@ def search(request: HttpRequest, actor: Actor) -> HttpResponse:
         "query": query,
         "pack": pack,
         "kind": min(kinds, default=""),
-        "tabs": [("", "All", _count(*counts.values())), *((each, KINDS[each], _count(counts[each])) for each in counts)],
+        "tabs": [
+            ("", "All", _count(*counts.values())),
+            *((each, KINDS[each], _count(counts[each])) for each in counts),
+        ],
         "total": _count(*(count for each, count in counts.items() if each in kinds or not kinds)),
         "records": results.records,
         "results": [

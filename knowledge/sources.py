@@ -16,7 +16,11 @@ from . import documents, file_index, indexer, markup, texts
 from .documents import CAPABILITIES
 from .markup import Form
 
-_MODELS: dict[str, type[WikiVersion | Post | TicketChange]] = {"wiki": WikiVersion, "post": Post, "ticket": TicketChange}
+_MODELS: dict[str, type[WikiVersion | Post | TicketChange]] = {
+    "wiki": WikiVersion,
+    "post": Post,
+    "ticket": TicketChange,
+}
 
 
 class Source(Record):

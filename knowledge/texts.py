@@ -3,9 +3,8 @@
 import posixpath
 import re
 from collections.abc import Iterator
-from urllib.parse import parse_qs, unquote, urlsplit
-
 from contextlib import suppress
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from ocxlib.errors import OcxError
 

@@ -4,8 +4,6 @@ from typing import Any
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.utils.html import escape
-from django.utils.safestring import SafeString
 from django.views.decorators.http import require_POST
 
 from core.accounts.people import Actor
@@ -16,7 +14,7 @@ from runs import services
 from runs.models import Run
 
 from . import answers, packs, sources
-from .documents import CAPABILITIES, CLOSE, OPEN
+from .documents import CAPABILITIES
 from .forms import PackForm
 
 _LATEST = 8
@@ -80,7 +78,11 @@ def ask(request: HttpRequest, actor: Actor) -> HttpResponse:
 def answer(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
     found = services.find_with_output(actor, run)
     given = answers.of(found)
-    context: dict[str, Any] = {"run": found, "answer": given, "sources": [_source(actor, each) for each in given.sources]}
+    context: dict[str, Any] = {
+        "run": found,
+        "answer": given,
+        "sources": [_source(actor, each) for each in given.sources],
+    }
     context["may_stop"] = "stop" in services.open_to(actor, found)
     if not wants_part(request):
         context["patterns"] = sorted(answers.patterns_for(actor), key=found.pattern.__ne__)

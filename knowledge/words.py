@@ -152,4 +152,6 @@ def _located_pairs(pairs: tuple[str, ...], stretch: str, offset: int) -> list[To
     if len(places) != len(pairs):
         places = [(0, len(stretch))] * len(pairs)
     ends = [end for _, end in (*places[1:], places[-1])]
-    return [Token(pair, offset + start, offset + end) for pair, (start, _), end in zip(pairs, places, ends, strict=True)]
+    return [
+        Token(pair, offset + start, offset + end) for pair, (start, _), end in zip(pairs, places, ends, strict=True)
+    ]

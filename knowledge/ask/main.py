@@ -119,6 +119,8 @@ class Answerer:
         skill = PLAIN if "files" in skill.gather and not named else skill
         emit("step", text="Searching.")
         queries = retrieval.split(model, question) if "pages" in skill.gather or not named else []
+        if queries and not model.is_configured and question != self._context.question:  # it may stand alone after all
+            queries += retrieval.split(model, self._context.question)
         named += retrieval.records(self._context.question, self._context.pattern) if queries else []
         self._gather(named, queries)
         if not self.sources:

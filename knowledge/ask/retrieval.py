@@ -17,7 +17,7 @@ _RELEVANT = 0.34
 _TEXTS = "wiki,file,code,ticket,post"
 _RECORDS = 3
 _ID = re.compile(r"(?<![0-9A-Za-z])(?=[a-f]*[0-9])[0-9a-f]{8,64}(?![0-9A-Za-z])")
-_RECORD_WORDS = re.compile(r"(?i)\b(?:the|which|what|any|a|that|last) (?:\S+ )?(run|change)s?\b")
+_RECORD_WORDS = re.compile(r"(?i)\b(?:the|which|what|any|that|last) (?:\S+ )?(run|change)s?\b")
 _SPLITTER = "Split the question into search queries: one for each separate thing that it asks about. Answer in JSON."
 _EXAMPLES: tuple[tuple[str, Json], ...] = (
     ("How do I reset my password?", {"queries": ["reset password"]}),

@@ -16,8 +16,9 @@ _FILLER = frozenset(
     re.findall(
         r"\w+",
         """a about an and any anybody anyone are as at be by can could did do does explain for from had has have hello
-        here hey hi how i if in is it know m many me much my of on or please s somebody someone tell thanks that the there this to
-        was we were what when where whether which who why will with wonder wondering would you""",
+        here hey hi how i if in is it know m many me much my of on or please s somebody someone tell thanks that the
+        there this to was we were what when where whether which who why will with wonder wondering would
+        you""",
     )
 )
 
@@ -103,7 +104,11 @@ def _stems(question: str) -> set[str]:
 
 def _at_start(stem: str) -> str:
     """Of a word, or of a part of an identifier."""
-    return stem if re.match(f"[{UNSPACED}]", stem) else rf"(?:(?<![^\W_{UNSPACED}])|(?<=[a-z])(?=[A-Z]))(?i:{re.escape(stem)})"
+    return (
+        stem
+        if re.match(f"[{UNSPACED}]", stem)
+        else rf"(?:(?<![^\W_{UNSPACED}])|(?<=[a-z])(?=[A-Z]))(?i:{re.escape(stem)})"
+    )
 
 
 def unlinked(text: str) -> str:

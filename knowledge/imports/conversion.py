@@ -18,7 +18,6 @@ from ocxlib.protocol.constants import POST_BYTES
 from ocxlib.protocol.schemas import Limits
 from ocxlib.sandbox import probe, temp_workspace
 from ocxlib.sandbox.container import Container
-from ocxlib.sandbox.workspace import Workspace
 
 from . import plain_text
 from .files import Files, format_of
@@ -75,7 +74,9 @@ def documents(files: Files, encoding: str) -> dict[str, Document]:
             format, content = format_of(path), read()
             if format in ("markdown", "text") and len(content) > 4 * POST_BYTES:
                 raise OcxError(TOO_LONG)
-            found[path] = Document("") if format in ("pdf", "docx") else decoded(content, encoding, is_html=format == "html")
+            found[path] = (
+                Document("") if format in ("pdf", "docx") else decoded(content, encoding, is_html=format == "html")
+            )
         except OcxError as error:
             files.fail(path, str(error))
             continue

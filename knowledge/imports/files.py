@@ -134,7 +134,9 @@ def of_upload(uploads: Iterable[tuple[str, int, IO[bytes]]]) -> Files:
                 files.add(path, length, read_it)
                 total += length * (path in files.readers)
     if total > UPLOAD_BYTES:
-        raise OcxError(f"These documents have over {UPLOAD_BYTES >> 20} MiB, so none was imported. Upload them in parts.")
+        raise OcxError(
+            f"These documents have over {UPLOAD_BYTES >> 20} MiB, so none was imported. Upload them in parts."
+        )
     return files
 
 
@@ -163,7 +165,9 @@ def _unpacked(file: IO[bytes]) -> list[tuple[str, int, Callable[[], bytes]]]:
     own = [parts for parts, _ in named if parts and not _why_skipped(parts[0])]
     top = own[0][0] if own and all(len(parts) > 1 and parts[0] == own[0][0] for parts in own) else None
     return [
-        ("/".join(parts[parts[0] == top :]), each.file_size, partial(read_entry, each)) for parts, each in named if parts
+        ("/".join(parts[parts[0] == top :]), each.file_size, partial(read_entry, each))
+        for parts, each in named
+        if parts
     ]
 
 

@@ -34,7 +34,9 @@ def names_of(pack: str, paths: Iterable[str], usual: str = "") -> dict[str, str]
     for path in sorted(paths, key=lambda path: (not path.lower().endswith(".md"), path)):
         whole = f"kb/{pack}/{path.removeprefix(usual)}"
         bare = posixpath.splitext(whole)[0] if path.lower().endswith(_BARE_ENDINGS) else whole
-        usable = (" ".join("".join(each if each.isprintable() else " " for each in name).split()) for name in (bare, whole))
+        usable = (
+            " ".join("".join(each if each.isprintable() else " " for each in name).split()) for name in (bare, whole)
+        )
         name = next((each for each in usable if each not in names), None)
         if not name or len(name.encode()) > _NAME_BYTES:
             mark = "~" + hashlib.sha256(path.encode()).hexdigest()[:8]

@@ -28,7 +28,7 @@ _MEMORY_BYTES = 1 << 30
 _CHARACTERS = 4 << 20
 """More than a page can hold, so a text that is cut here is refused."""
 _NOT_CONTENT = "script, style, template, nav, [role=navigation], svg, a.headerlink, a.hash-link, [aria-hidden=true]"
-_RST = {"file_insertion_enabled": False, "raw_enabled": False, "report_level": 5, "halt_level": 5}
+_RST: dict[str, object] = {"file_insertion_enabled": False, "raw_enabled": False, "report_level": 5, "halt_level": 5}
 _RST |= {"doctitle_xform": False, "docinfo_xform": False, "syntax_highlight": "none", "_disable_config": True}
 _RST |= {"line_length_limit": _CHARACTERS, "embed_stylesheet": False, "initial_header_level": 1}
 _RST_CODE = ("code-block", "sourcecode", "doctest", "testcode", "testoutput", "ipython")
@@ -69,7 +69,7 @@ def _from_html(html: str, notes: Notes) -> str:
     for link in content.select("a[href^='#']"):
         link.unwrap()
     converter = _Markdown(heading_style="ATX", bullets="-", table_infer_header=True)
-    text = re.sub(r"\n{3,}", "\n\n", converter.convert_soup(content)).strip()  # type: ignore[arg-type]
+    text = re.sub(r"\n{3,}", "\n\n", converter.convert_soup(content)).strip()
     return f"# {plain_text.escaped(named)}\n\n{text}" if named and text and not content.find("h1") else text
 
 
@@ -197,7 +197,10 @@ def main() -> None:
             with suppress(ProcessLookupError):
                 os.killpg(child, signal.SIGKILL)
             cause = f"took over {_SECONDS} s" if os.WTERMSIG(status) == signal.SIGALRM else "crashed"
-            print("\n" + json.dumps({"file": name, "error": f"Its parser {cause}. Split it, or save it again."}), flush=True)
+            print(
+                "\n" + json.dumps({"file": name, "error": f"Its parser {cause}. Split it, or save it again."}),
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -2,7 +2,9 @@
 
 import re
 
-_SPECIAL = re.compile(r"[\\`*\[\]<|]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])|~(?=~)|^ {0,3}(?:[#>]|[-=](?=[-=]*$))", re.MULTILINE)
+_SPECIAL = re.compile(
+    r"[\\`*\[\]<|]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])|~(?=~)|^ {0,3}(?:[#>]|[-=](?=[-=]*$))", re.MULTILINE
+)
 
 
 def escaped(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Import documents into a pack, and remove a pack. OCC's layout has a manifest, and lists its pages in wiki/index.md."""
+"""Import documents into a pack, and remove a pack."""
 
 import posixpath
 import re

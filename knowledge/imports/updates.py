@@ -7,10 +7,9 @@ from pathlib import Path
 from core.accounts.people import Actor
 from core.mirror import pages as mirrored
 from core.mirror.models import Project, WikiVersion
+from knowledge.models import Pack, latest_versions
 from ocxlib.errors import OcxError
 from ocxlib.fossil import administration, artifacts, cards
-
-from knowledge.models import Pack, latest_versions
 
 _FOLDER, _UPLOADS = "ocx-pack-import/", "ocx-pack-upload/"
 """Before a pack's name: the settings that record what was imported."""

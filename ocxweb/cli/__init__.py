@@ -60,7 +60,9 @@ _COMMANDS = [
     LazyCommand("mcp", "ocxweb.cli.clients:mcp", None, "Serve the tools over MCP on standard input and output."),
     LazyCommand("completion", "ocxweb.cli.clients:completion", None, "Print a shell's completion script."),
     LazyCommand("project", "gitbridge.commands:project", load_django, "Import projects from git."),
-    LazyCommand("pack", "knowledge.commands:pack", load_django, "Import a folder of documents as a pack, or remove one."),
+    LazyCommand(
+        "pack", "knowledge.commands:pack", load_django, "Import a folder of documents as a pack, or remove one."
+    ),
     LazyCommand("backup", "ops.commands:backup", load_django, "Write a backup to one file."),
     LazyCommand("restore", "ops.restore_command:restore", None, "Fill an empty data folder from a backup."),
     LazyCommand("init", "ocxweb.cli.up:init", None, "Migrate and attach as `ocx up` does, and start nothing."),

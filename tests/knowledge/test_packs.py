@@ -1,11 +1,16 @@
+import html
+
 import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
 
 from core.accounts import people
 from core.mirror import outbox
-from knowledge import pack_import, packs
+from knowledge import packs
+from knowledge.imports import services
 from knowledge.models import Pack
 from ocxlib.errors import NotAllowed, OcxError
 from tests.support import as_read, block
+from tests.support import documents as samples
 from tests.support.server import as_shown, mirror
 
 TOP = "/projects/demo"
@@ -30,7 +35,7 @@ def folder_of(tmp_path, files):
 
 
 def imported(server, folder, login="admin", **more):
-    return pack_import.import_folder(people.actor(server.project, login), folder, **more)
+    return services.import_folder(people.actor(server.project, login), folder, **more)
 
 
 def served(server, query):
@@ -75,7 +80,10 @@ def test_a_pack_cannot_serve_another_pages_version(server):
 
 def test_occs_layout_is_imported_with_its_links(server, tmp_path):
     folder, dev = folder_of(tmp_path, OCC), server.api("dev")
-    assert imported(server, folder) == pack_import.Imported("river-life", 2, 2, ["wiki/concepts/draft.md"])
+    done = imported(server, folder)
+    assert done.name == "river-life"
+    assert done.written == 2
+    assert "does not list it" in done.left_out["wiki/concepts/draft.md"]
     (pack,) = dev.call("read_catalogue")["packs"]
     assert pack["title"] == "River Life"
     assert pack["summary"] == "What lives in rivers."
@@ -104,7 +112,7 @@ def test_importing_again_writes_only_what_changed(server, tmp_path):
         tmp_path, {"a.md": "# A\nOne", "deep/b.MARKDOWN": "---\nA rule above\n\n---\nTwo", ".git/c.md": "x"}
     )
     (folder / "link.md").symlink_to(server.repo.path)
-    assert imported(server, folder, name="Run") == pack_import.Imported("run", 2, 2)
+    assert list(imported(server, folder, name="Run").left_out) == [".git/", "link.md"]
     assert list(Pack.objects.get().pages) == ["kb/run/a", "kb/run/deep/b"]
     assert len(served(server, "rule")) == 1
     last = server.repo.newest()
@@ -113,25 +121,106 @@ def test_importing_again_writes_only_what_changed(server, tmp_path):
     (folder / "a.md").write_text("# A\nThree")
     assert imported(server, folder, name="run").written == 1
     assert served(server, "one") == []
-    assert served(server, "three") == [("run", "# A Three")]
+    assert served(server, "three") == [("run", "A Three")]
     with pytest.raises(NotAllowed):
         imported(server, folder, "dev")
 
 
-@pytest.mark.parametrize(
-    ("files", "cause"),
-    [
-        ({"z.md": "café".encode("latin-1")}, "z.md is not UTF-8"),
-        ({"z.md": "---\ntitle: a: [\n---\nText"}, "YAML in .*z.md is not valid"),
-        ({"a.markdown": "Twice"}, "would both be"),
-        ({"z" * 100 + ".md": "Long"}, "Fossil cannot name"),
-    ],
-)
-def test_a_bad_file_is_named_and_nothing_is_imported(server, tmp_path, files, cause):
+def test_every_format_is_imported_and_all_else_is_named(server, tmp_path):
+    files = {f"guide.{ending}": content for ending, content in samples.each_format().items()}
+    bad = {"logo.png": b"\x89PNG", "broken.docx": b"PK", "broken.pdf": b"%PDF", "empty.md": " ", "core.txt": b"\0\1"}
+    others = {"node_modules/x/README.md": "An otter", "env/pyvenv.cfg": "", "env/a.txt": "An otter", "own.md": "An otter"}
+    done = imported(server, folder_of(tmp_path, files | bad | others | {".gitignore": "own.md"}))
+    assert done.left_out.keys() == {*bad, "node_modules/", "env/", "own.md", ".gitignore"}
+    assert "cannot be read as DOCX" in done.left_out["broken.docx"]
+    hits = server.api("dev").call("search", query='"the otter swims"')["results"]
+    assert [hit["title"] for hit in hits] == ["Rivers: a guide"] * len(files)
+    assert server.api("dev").call("search", query="otter")["total"] == len(files)
+
+
+def test_long_odd_and_alike_names_each_get_a_page(server, tmp_path):
+    long = "руководство/" + "я" * 52
+    names = [f"{long}1.md", f"{long}2.md", "a.md", "a.markdown", "a.txt", "b  c.md", "b c.md", "d\te: f?.md"]
+    folder = folder_of(tmp_path, {name: f"Otter{number} [on]({long}1.md)" for number, name in enumerate(names)})
+    done = imported(server, folder)
+    assert done.left_out == {}
+    assert len(Pack.objects.get().approved(Pack.objects.get().pages)) == len(names)
+    assert Pack.objects.get().approved(["kb/my-notes/a"])["kb/my-notes/a"].text.startswith("# a\n\nOtter2 [on](/wiki")
+    assert server.repo.sql("SELECT count(*) FROM tag WHERE tagname GLOB 'wiki-kb/*'") == [(len(names),)]
+    assert imported(server, folder).written == 0
+
+
+def test_a_file_that_has_become_unreadable_keeps_its_page(server, tmp_path):
+    folder = folder_of(tmp_path, {"a.md": "An otter", "b.md": "A heron"})
+    imported(server, folder)
+    (folder / "b.md").write_bytes(b"\0")
+    for replace in (False, True):
+        assert list(imported(server, folder, replace=replace).left_out) == ["b.md"]
+        assert served(server, "heron") == [("my-notes", "b A heron")]
+    (folder / "b.md").write_text("A grey heron")
+    assert imported(server, folder).written == 1
+
+
+def test_a_folder_with_no_document_is_refused_with_its_files(server, tmp_path):
     last = server.repo.newest()
-    with pytest.raises(OcxError, match=cause):
-        imported(server, folder_of(tmp_path, {"a.md": "Good"} | files))
+    with pytest.raises(services.NothingToImport) as refusal:
+        imported(server, folder_of(tmp_path, {"a.odt": "x"}))
+    assert list(refusal.value.left_out) == ["a.odt"]
     assert server.repo.newest() == last
+
+
+def upload(server, path, files, **fields):
+    documents = [SimpleUploadedFile(name, content) for name, content in files.items()]
+    return server.browser("admin").post(f"{TOP}/{path}", fields | {"documents": documents})
+
+
+def test_an_upload_makes_a_pack_and_adds_to_it(server):
+    packed = samples.zipped({"docs/deep/b.md": "A heron", "docs/node_modules/c.md": "x", "__MACOSX/docs/._b.md": "x"})
+    files = {"a.docx": samples.each_format()["docx"], "docs.zip": packed, "<b>.exe": b"MZ", "bad.zip": b"PK"}
+    page = upload(server, "upload-pack/", files, name="River", title="Rivers").text
+    for part in ("2 pages are new", "<b>.exe It is not Markdown", "node_modules/", "bad.zip It cannot be read"):
+        assert part in html.unescape(as_read(page))
+    assert "<b>" not in page
+    assert Pack.objects.get().pages.keys() == {"kb/river/a.docx", "kb/river/deep/b"}
+    assert "There is a pack of this name" in upload(server, "upload-pack/", {"c.md": b"x"}, name="river").text
+    for text in (b"A pike", b"A big pike"):
+        upload(server, "upload-pack/river/", {"c.md": text})
+    assert served(server, "pike") == [("river", "c A big pike")]
+    assert len(Pack.objects.get().pages) == 3
+    assert Pack.objects.get().title == "Rivers"
+    approve_edit(server, "kb/river/c", "An edited pike")
+    assert "Overwrite pages" in upload(server, "upload-pack/river/", {"c.md": b"A new pike"}).context["form"].errors["__all__"][0]
+    upload(server, "upload-pack/river/", {"c.md": b"A new pike"}, replace="on")
+    assert served(server, "pike") == [("river", "c A new pike")]
+    assert len(Pack.objects.get().pages) == 3
+
+
+def test_importing_a_folder_again_keeps_what_was_uploaded(server, tmp_path):
+    imported(server, folder := folder_of(tmp_path, {"a.md": "An otter"}))
+    upload(server, "upload-pack/my-notes/", {"b.md": b"A heron"})
+    assert imported(server, folder).removed == []
+    assert served(server, "heron") == [("my-notes", "b A heron")]
+
+
+def test_an_archive_that_unpacks_past_the_limit_is_refused(server):
+    bomb = samples.zipped({f"{number}.txt": "0" * (45 << 20) for number in range(5)})
+    assert "over 200 MiB" in upload(server, "upload-pack/", {"a.zip": bomb}, name="big").text
+    assert not Pack.objects.exists()
+
+
+def test_a_removed_pack_takes_only_its_imported_pages_along(server, tmp_path):
+    imported(server, folder_of(tmp_path / "one", {"a.md": "An otter"}))
+    upload(server, "upload-pack/my-notes/", {"b.md": b"A heron"})
+    server.repo.wiki("Pike", "A pike")
+    server.sync()
+    admin, edit = server.browser("admin"), f"{TOP}/edit-pack/my-notes/"
+    admin.post(edit, as_shown(admin, edit) | {"pages": "kb/my-notes/a\nkb/my-notes/b\nPike"})
+    assert server.browser("dev").post(f"{TOP}/remove-pack/my-notes/").status_code == 403
+    assert "with 2 imported pages" in admin.post(f"{TOP}/remove-pack/my-notes/", follow=True).text
+    server.lose_database()
+    assert served(server, "otter heron pike") == [(None, "A pike")]
+    assert not Pack.objects.exists()
+    assert imported(server, folder_of(tmp_path / "two", {"a.md": "A new otter"})).pages == 1
 
 
 def test_a_page_that_leaves_a_pack_is_found_again_though_its_approved_version_was_absent(server):
@@ -173,9 +262,9 @@ def test_another_folder_does_not_replace_a_pack_unless_told_to(server, tmp_path)
     other = folder_of(tmp_path / "two", {"a.md": "A heron"})
     with pytest.raises(OcxError, match=r"was imported from .*one/My Notes.*--replace"):
         imported(server, other)
-    assert served(server, "otter heron") == [("my-notes", "# a An otter")]
+    assert served(server, "otter heron") == [("my-notes", "a An otter")]
     imported(server, other, replace=True)
-    assert served(server, "otter heron") == [("my-notes", "# a A heron")]
+    assert served(server, "otter heron") == [("my-notes", "a A heron")]
 
 
 def test_a_hand_made_pack_or_page_is_not_replaced(server, tmp_path):
@@ -201,13 +290,13 @@ def test_importing_again_keeps_an_edit_or_refuses_to_lose_it(server, tmp_path, i
     server.lose_database()
     done = imported(server, folder)
     assert served(server, "otter") == [("my-notes", "A sleek otter")]
-    assert served(server, "heron") == [("my-notes", "# b A grey heron")]
+    assert served(server, "heron") == [("my-notes", "b A grey heron")]
     assert done.kept == ["kb/my-notes/a"]
     (folder / "a.md").write_text("A wet otter")
     with pytest.raises(OcxError, match="kb/my-notes/a"):
         imported(server, folder)
     imported(server, folder, replace=True)
-    assert served(server, "otter") == [("my-notes", "# a A wet otter")]
+    assert served(server, "otter") == [("my-notes", "a A wet otter")]
 
 
 def test_a_deleted_files_page_is_no_longer_searched(server, tmp_path):
@@ -220,7 +309,7 @@ def test_a_deleted_files_page_is_no_longer_searched(server, tmp_path):
     assert imported(server, folder).removed == []
     (folder / "b.md").write_text("A heron")
     imported(server, folder)
-    assert served(server, "heron") == [("my-notes", "# b A heron")]
+    assert served(server, "heron") == [("my-notes", "b A heron")]
 
 
 def test_long_front_matter_is_imported_whole(server, tmp_path):

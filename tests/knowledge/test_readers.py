@@ -14,6 +14,7 @@ from ocxlib.errors import NotFound
 from ocxlib.fossil import artifacts, cards
 from ocxlib.protocol.messages import Ended
 from runs.models import Run
+from tests.support import block
 
 
 class Agent:
@@ -58,6 +59,20 @@ def test_a_run_is_noted_as_reading_only_what_a_tool_returned(server):
     assert agent.needs == "o"
     agent.call("read_source", id=page)
     assert agent.needs == "jo"
+
+
+def test_a_run_finds_code_and_other_runs_and_is_noted_for_a_count_too(server):
+    server.repo.pattern("test", command=["true"], manual=True)
+    _, other = server.repo.ticket(title="A fault", icomment=block("run", pattern="test", prompt="Hide the marmot"))
+    server.repo.commit({"a.py": "def feed_heron(): ..."})
+    agent = Agent(server)
+    assert agent.call("search", query="look around")["records"] == []
+    assert agent.call("search", query="heron marmot", kind="wiki")["counts"] == {}
+    assert agent.needs == ""
+    assert agent.call("search", query="heron", offset=5)["total"] == 1
+    assert agent.needs == "o"
+    assert [each["id"] for each in agent.call("search", query="marmot")["records"]] == [other]
+    assert agent.needs == "or"
 
 
 def test_an_attachment_is_noted_by_what_it_is_attached_to(server):

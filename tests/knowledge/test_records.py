@@ -42,3 +42,24 @@ def test_a_prompt_is_found_by_those_who_may_read_it(repo, server, found):
     assert found("marmot") == [("run", private)]
     server.lose_database()
     assert found("marmot") == [("run", private)]
+
+
+def test_a_change_is_found_by_its_id_title_and_branch(repo, server, found):
+    repo.commit({"a": "1"})
+    repo.commit({"a": "2"}, branch="quiet-marmot")
+    change = repo.post(block("propose", branch="quiet-marmot", title="Rename the 数据库 tables"))
+    for typed in (change[:10], "renamed table", "marmot", "数据库"):
+        assert found(typed) == [("change", change)]
+    repo.grant("member", "2")
+    assert found("marmot", "member") == []
+    server.lose_database()
+    assert found("marmot") == [("change", change)]
+
+
+def test_runs_are_found_by_title_and_are_counted_and_paged(repo, server, found):
+    runs = [repo.ask(pattern="test") for _ in range(7)][::-1]
+    assert found("test") == [("run", each) for each in runs[:5]]
+    page = server.api("dev").call("search", query="test", kind="run", limit=4, offset=4)
+    assert [each["id"] for each in page["records"]] == runs[4:]
+    assert page["total"] == 7
+    assert page["results"] == []

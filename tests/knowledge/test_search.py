@@ -1,13 +1,18 @@
+import html
+import re
+from itertools import islice
+
 import pytest
 from django.db import connection
 from hypothesis import given, settings, strategies
 
 from core.mirror import sync
 from core.mirror.models import Artifact
-from knowledge import documents, index, index_sync, indexer, receivers, texts
+from knowledge import documents, file_index, index, index_sync, indexer, ranking, receivers, texts
 from knowledge.documents import Document
+from knowledge.query import Query
 from ocxlib.fossil import artifacts, cards
-from tests.support import block
+from tests.support import as_read, block
 
 
 def found(server, query, login="dev", **more):
@@ -32,6 +37,7 @@ def test_it_finds_each_kind_and_reads_it_at_its_version(server, otters):
     hits = {hit["kind"]: hit for hit in found(server, "Where is the ötter?")}
     assert {kind: hit["title"] for kind, hit in hits.items()} == {
         "file": "Rivers",
+        "code": "otters.py",
         "ticket": "A fault",
         "wiki": "Animals",
         "post": "A thread",
@@ -40,25 +46,31 @@ def test_it_finds_each_kind_and_reads_it_at_its_version(server, otters):
     assert hits["wiki"]["text"] == "An OTTER eats fish."
     assert hits["wiki"]["matched"] == 1
     server.repo.wiki("Animals", "A beaver builds.")
-    assert kinds(server, "otter") == ["file", "post", "ticket"]
+    assert kinds(server, "otter") == ["code", "file", "post", "ticket"]
     texts = [server.api("dev").call("read_source", id=hits[kind]["id"][:12])["text"] for kind in ("wiki", "file")]
     assert texts == ["An OTTER eats fish.", "# Rivers\nOtters swim.\n"]
 
 
-@pytest.mark.parametrize(("capabilities", "kind"), [("j", "wiki"), ("o", "file"), ("r", "ticket"), ("2", "post")])
-def test_a_reader_finds_only_what_fossil_would_show_them(server, otters, capabilities, kind):
+@pytest.mark.parametrize(
+    ("capabilities", "theirs"), [("j", ["wiki"]), ("o", ["code", "file"]), ("r", ["ticket"]), ("2", ["post"])]
+)
+def test_a_reader_finds_and_counts_only_what_fossil_would_show_them(server, otters, capabilities, theirs):
     ids = {hit["kind"]: hit["id"] for hit in found(server, "otter")}
     server.repo.grant("member", capabilities)
-    # With a limit of one, a filter after the ranking would leave three of these readers nothing.
-    assert kinds(server, "otter", "member", limit=1) == kinds(server, "otter", "member", spread=True) == [kind]
-    readable = [each for each in ids if server.api("member").send("read_source", id=ids[each]).status_code == 200]
-    assert readable == [kind]
-    assert server.browser("member").get("/projects/demo/search/?q=otter").text.count("<mark>") == 1
+    api, browser = server.api("member"), server.browser("member")
+    # With this limit, a filter after the ranking would leave most of these readers nothing.
+    assert kinds(server, "otter", "member", limit=len(theirs)) == theirs
+    assert kinds(server, "otter", "member", spread=True) == theirs
+    assert api.call("search", query="otter")["counts"] == dict.fromkeys(theirs, 1)
+    assert kinds(server, "otter", "member", kind="code") == ["code"] * ("code" in theirs)
+    assert sorted(each for each in ids if api.send("read_source", id=ids[each]).status_code == 200) == theirs
+    assert sorted(each for each in ids if browser.get(f"/projects/demo/sources/{ids[each]}/").status_code == 200) == theirs
+    assert browser.get("/projects/demo/search/?q=otter").text.count('class="title') == len(theirs)
 
 
 def test_it_follows_edits_removals_moderation_and_shunning(server, otters):
     repo, (page, post) = server.repo, otters
-    assert len(found(server, "otter")) == 4
+    assert len(found(server, "otter")) == 5
     repo.post("Who feeds the beavers?", previous=post, root=post)
     repo.commit({"new.md": "A beaver"})
     repo.web(
@@ -121,10 +133,10 @@ def test_the_sync_worker_fills_it_in_batches_with_no_search(server):
 def test_the_page_keeps_text_as_text(server):
     server.repo.wiki("<b>Bold", "<script>otter</script>")
     server.sync()
-    html = server.browser("dev").get("/projects/demo/search/", {"q": '"><i> otter'}).text
-    assert "&lt;script&gt;<mark>otter</mark>&lt;/script&gt;" in html
-    assert "<b>" not in html
-    assert "<i>" not in html
+    page = server.browser("dev").get("/projects/demo/search/", {"q": '"><i> otter'}).text
+    assert "&lt;script&gt;<mark>otter</mark>&lt;/script&gt;" in page
+    assert "<b>" not in page
+    assert "<i>" not in page
 
 
 def filled(db, pages):
@@ -135,15 +147,20 @@ def filled(db, pages):
             documents.replace(db, str(number), [Document("wiki", str(number), "", str(number), "", text, pack)])
 
 
-def names(db, query, limit, **more):
-    return [each.document["name"] for each in documents.search(db, query, "j", limit, **{"spread": False} | more)]
+def best(db, query, limit, spread=False, **more):
+    ranked = ranking.Ranking(db, Query.parse(query), documents.CAPABILITIES, **more)
+    return [ranked.found(each) for each in islice(ranked.best(spread=spread), limit)]
+
+
+def names(*arguments, **more):
+    return [each.document["name"] for each in best(*arguments, **more)]
 
 
 def test_any_text_is_a_query():
     with index.opened("any") as db:
         filled(db, [("", "an otter near a river")])
 
-        @settings(max_examples=60)
+        @settings(max_examples=300, deadline=None)
         @given(
             strategies.text()
             | strategies.lists(strategies.sampled_from(['"', "*", "NEAR(", "AND", "-", "body:", "^", "\0"])).map(
@@ -151,7 +168,7 @@ def test_any_text_is_a_query():
             )
         )
         def check(text):
-            assert names(db, f"otter {text}", 5) == ["0"]
+            assert names(db, f"otter {text}", 5) == ["0"] or Query.parse(f"otter {text}").has_phrase
             assert names(db, text, 5) in ([], ["0"])
 
         check()
@@ -168,11 +185,15 @@ def test_a_large_pack_does_not_starve_a_small_one_nor_common_words_a_good_page()
         assert "2100" in names(db, "otter river", 3, spread=True)
         assert "2101" not in names(db, "otter river", 5, spread=True)
         assert names(db, "otter", 5, pack="small") == ["2100"]
-        assert index.candidate_queries({"river": 2103, "heron": 1, "otter": 2101}) == [
-            '"heron"',
-            '("heron") AND ("otter" OR "river")',
-            '("otter") AND ("river")',
+        assert ranking.candidate_queries({"river": 2103, "heron": 1, "otter": 2101}) == [
+            "heron",
+            "(heron) AND (otter OR river)",
+            "(otter) AND (river)",
         ]
+        listed = names(db, "heron otter river", 1000)
+        assert len(set(listed)) == 1000
+        assert names(db, "heron otter river", 20) == listed[:20]
+        assert ranking.Ranking(db, Query.parse("otter"), ["wiki"]).count("wiki") == 1001
         assert names(db, "heron otter river", 3)[0] == "6102"
         assert len(names(db, "heron filler", 3)) == 3
 
@@ -182,7 +203,7 @@ def test_a_long_page_is_found_by_its_passage():
     assert "".join(part for _, part in texts.passages(text)) == text
     with index.opened("long") as db:
         filled(db, [("", text)])
-        (hit,) = documents.search(db, "heron", "j", 5, spread=False)
+        (hit,) = best(db, "heron", 5)
     assert 0 < len(text) - hit.offset <= texts.PASSAGE_CHARACTERS
 
 
@@ -237,7 +258,7 @@ def test_a_long_page_or_ticket_crowds_out_no_other(server, spread):
         documents.replace(db, "long", [page])
         documents.replace(db, "ticket", [Document("ticket", "t", "Talk", "b", "/", "Otter, otter")] * 150)
         documents.replace(db, "short", [Document("wiki", "Short", "Short", "c", "/", "An otter, and " + "more " * 90)])
-        hits = documents.search(db, "otter", "jor2", 5, spread=spread)
+        hits = best(db, "otter", 5, spread)
     assert sorted(hit.document["name"] for hit in hits) == ["Long", "Short", "t"]
 
 
@@ -256,3 +277,91 @@ def test_every_word_of_a_long_query_counts_or_it_is_refused(server):
     words = [f"word{number}" for number in range(1000)]
     assert len(server.api("dev").call("search", query=" ".join([*words[:900], "otter"]))["results"]) == 1
     assert "up to 1000 different words" in server.api("dev").error("search", 400, query=" ".join([*words, "otter"]))
+
+
+def test_code_is_found_by_an_identifier_its_parts_and_its_path(server):
+    code = "import os\n" * 900 + "def parseHTTPRequest(raw_bytes):\n    return '<b>'\n"
+    files = {"src/wire_format.py": code, "notes.py": "# parse a request\n", "logo.png": "\0PNG parseHTTPRequest"}
+    server.repo.commit(files | {"node_modules/x/index.js": code})
+    for query in ("parseHTTPRequest", "parse_http_request", '"http request"', "HttpRequest", "rawBytes", "bytes"):
+        (hit,) = found(server, query)
+        assert (hit["kind"], hit["name"], hit["line"]) == ("code", "src/wire_format.py", 901), query
+    assert "return '<b>'" in hit["text"]
+    assert [each["name"] for each in found(server, "wire")] == ["src/wire_format.py"]
+    assert [each["name"] for each in found(server, "logo")] == ["logo.png"]
+    page = server.browser("dev").get(hit["passage_url"]).text
+    assert re.search(r'id="passage"\s*>\s*<span[^>]*>def parseHTTPRequest', page)
+    assert "&lt;b&gt;" in page
+
+
+def test_a_large_checkout_is_indexed_in_turns(server, monkeypatch):
+    server.repo.commit({f"{number}.py": f"otter = {number}" for number in range(40)})
+    server.sync()
+    monkeypatch.setattr(file_index, "_TURN_SECONDS", 0.002)
+    while not receivers.settled(server.project):
+        pass
+    assert server.api("dev").call("search", query="otter")["total"] == 40
+
+
+def test_results_are_counted_paged_and_filtered(server):
+    pages = (artifacts.WikiPage(date=artifacts.next_date(), user="dev", name=f"p{n}", text="An otter") for n in range(33))
+    server.repo.push("dev", *pages)
+    server.repo.commit({"a.py": "otter()"})
+    server.repo.ticket(ticket=server.repo.ticket(title="Otter", icomment="An otter")[0], icomment="The otter again")
+    server.sync()
+    api, browser = server.api("dev"), server.browser("dev")
+    first, second = (api.call("search", query="otter", limit=20, offset=offset) for offset in (0, 20))
+    assert first["total"] == 35
+    assert first["counts"] == {"wiki": 33, "code": 1, "ticket": 1}
+    assert "offset 20" in first["more"]
+    assert second["more"] is None
+    assert len({hit["name"] for hit in first["results"] + second["results"]}) == 35
+    assert kinds(server, "otter", kind=" Code, tickets") == ["code", "ticket"]
+    assert "Choose from wiki" in api.error("search", 400, query="otter", kind="wicki")
+    shown = [browser.get("/projects/demo/search/", {"q": "otter", "page": page}).text for page in (1, 2, 3)]
+    assert [each.count('class="title') for each in shown] == [20, 15, 0]
+    assert "35 results" in as_read(shown[0])
+    assert "q=otter&amp;page=2" in shown[0]
+    assert "no such page" in as_read(shown[2])
+    assert "1 result " in as_read(browser.get("/projects/demo/search/?q=otter&kind=code").text)
+
+
+def test_a_result_opens_at_its_passage(server):
+    text = "# Saga\n\n" + "Waves roll.\n\n" * 700 + "A **kraken** [sleeps](/wiki?name=Bed). [x](javascript:a())\n\nEnd"
+    server.repo.wiki("Saga", text + "\n\n<script>alert(1)</script> <img src=x onerror=alert(1)>")
+    server.sync()
+    browser = server.browser("dev")
+    link = re.search(r'href="([^"]*/sources/[^"]*)"', browser.get("/projects/demo/search/?q=kraken").text)[1]
+    assert link.endswith("#passage")
+    page = browser.get(html.unescape(link)).text
+    assert f'<p id="passage">A <strong><mark>kraken</mark></strong> <a href="{server.project.url}/wiki?name=Bed"' in page
+    for unsafe in ("<script>alert", "<img src=x", 'href="javascript'):
+        assert unsafe not in page
+
+
+def test_fossils_own_markup_is_plain_in_an_excerpt(server):
+    text = "<h1>Holts</h1><p>An <b>ot</b>ter &amp; a [/wiki?name=Pike|pike] <verbatim>a[0]</verbatim></p>"
+    server.repo.push("dev", artifacts.WikiPage(date=artifacts.next_date(), user="dev", name="H", text=text, mimetype=""))
+    (hit,) = found(server, "otter")
+    assert hit["title"] == "Holts"
+    assert hit["text"] == "Holts An otter & a pike a[0]"
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("a.md", "Setup: the basics\n====\n\nAn otter"),
+        ("a.md", "\ufeff---\r\ntitle: Setup: the basics\r\n---\r\n## Part\r\nAn otter"),
+        ("a.mdx", '+++\ntitle = "Setup: the basics"\n+++\nAn otter'),
+        ("a.md", "<!-- A licence -->\n[![CI](b.svg)](ci)\n\n# Setup: the *basics* {#top}\nAn otter"),
+        ("a.rst", ".. _top:\n\n=================\nSetup: the basics\n=================\n\nAn otter"),
+        ("a.txt", "Setup: the basics\n-----------------\nAn otter"),
+    ],
+)
+def test_a_checked_in_document_has_its_own_title(path, text):
+    assert file_index.title_of(path, file_index.text_of(path, text.encode())) == "Setup: the basics"
+
+
+@pytest.mark.parametrize(("path", "text"), [("a.md", "Run:\n```\n# a comment\n```"), ("a.txt", "# pinned\ndjango")])
+def test_a_comment_is_no_title(path, text):
+    assert file_index.title_of(path, text) == path

@@ -53,8 +53,8 @@ PAGES = {
     **dict.fromkeys(["run-text", "diff"], READERS),
     **dict.fromkeys(["nodes", "tools", "tool", "apps", "app", "app-release", "app-request", "app-enter"], READERS),
     **dict.fromkeys(["tasks", "task", "comparison", "attempts", "comparison-attempts", "comparison-set"], READERS),
-    **dict.fromkeys(["catalogue", "search", "pack", "answer"], READERS),
-    **dict.fromkeys(["task-new", "task-edit", "pack-new", "pack-edit"], ADMINS),
+    **dict.fromkeys(["catalogue", "search", "source", "pack", "answer"], READERS),
+    **dict.fromkeys(["task-new", "task-edit", "pack-new", "pack-edit", "pack-new-upload", "pack-upload"], ADMINS),
     **dict.fromkeys(["job-step", "job-artifacts", "job-artifact"], READERS),
     **dict.fromkeys(["changes", "change", "change-by-id", "change-new", "change-follow"], READERS),
     "pipeline-schema": EVERYONE,
@@ -97,6 +97,7 @@ FORMS = {
     "change-fix": READERS,  # then the agent's pattern decides, as tests/changes/test_pages.py shows
     **dict.fromkeys(["change-merge", "change-close", "change-reopen"], DEVELOPERS),
     "pack-approve": ADMINS,
+    "pack-remove": ADMINS,
     "task-from-history": ADMINS,
     "tasks-compare": DEVELOPERS,
     "usage-cap": ADMINS,
@@ -207,7 +208,7 @@ def test_who_may_use_what(server, world, caller):
     names = {"pattern": "test", "app-request": world.stage, "api-projects-detail": "demo", "api-any-tool": "Status"}
     ids |= {"tasks": "mend", "comparisons": world.comparison}
     names |= dict.fromkeys(["task", "task-edit", "task-compare", "comparison-set"], "mend")
-    names |= dict.fromkeys(["pack", "pack-edit", "pack-approve"], "notes")
+    names |= dict.fromkeys(["pack", "pack-edit", "pack-approve", "pack-upload", "pack-remove"], "notes")
     names |= dict.fromkeys(["pattern-edit", "pattern-remove"], "test")
     names |= dict.fromkeys(["change-gate-edit", "change-gate-remove"], "stable")
     names |= {f"node-{verb}": "spare" for verb in ("edit", "remove", "pause", "resume", "token")}

@@ -330,6 +330,23 @@ def test_a_runs_correction_stays_on_its_thread_until_it_is_promoted(server, agen
     assert texts(agent, "port") == ["The port is 9090."]
 
 
+@pytest.mark.parametrize(
+    ("context", "level", "words"),
+    [({"task": "login"}, "project", "the whole project"), ({"task": "login", "client": "acme"}, "client", "the client acme only")],
+)
+def test_an_item_is_promoted_for_a_wider_scope_in_one_step(server, agent, context, level, words):
+    item = agent.call("brain_ingest", text="部署之前请先备份数据库", context=context)["id"]
+    browser, elsewhere = server.browser("dev"), context | {"task": "another"}
+    offered = re.findall(r'<option value="(\w+)">\s*for ([^<]+?)\s*<', browser.get("/projects/demo/memory/").text)
+    assert offered[0] == (level, words)
+    assert offered[-1] == ("task", "the task login only")
+    assert texts(agent, "数据库", context=elsewhere) == []
+    form = {"item": item, "act": "promote ", "level": level}
+    assert f"It is found in {words}." in browser.post("/projects/demo/memory/decide/", form, follow=True).text
+    (found,) = agent.call("brain_search", query="数据库", context=elsewhere)["items"]
+    assert found["status"] == "knowledge"
+
+
 def test_an_agent_cannot_withdraw_what_a_person_widened_or_how_a_run_ended(server, agent):
     item = ingest(agent, "A finding")
     decide(server, item, "widen project")

@@ -1,0 +1,137 @@
+"""What becomes of each kind of document. The parsers run in real containers."""
+
+import io
+
+import pytest
+
+from knowledge import markup
+from knowledge.imports import conversion, files, pages
+from ocxlib.errors import OcxError
+from ocxlib.sandbox import probe
+from tests.support import documents as samples
+
+SPHINX = """\
+.. _top:
+
+#######
+Rivers
+#######
+
+Call :func:`~pkg.swim_fast`, and see :doc:`the heron <heron>`.
+
+.. code-block:: python
+   :linenos:
+
+   def dive():
+       return 1
+
+.. versionadded:: 2.0
+   Otters *float*.
+
+.. py:function:: swim(speed)
+
+   :param speed: In knots.
+
+.. note:: Mind the pike.
+
+.. include:: /etc/passwd
+
+.. toctree::
+   :maxdepth: 2
+
+   heron
+"""
+
+
+def converted(contents, encoding=""):
+    """The pages by path, with what was said of the files."""
+    contents = {name: each if isinstance(each, bytes) else each.encode() for name, each in contents.items()}
+    found = files.of_upload((name, len(each), io.BytesIO(each)) for name, each in contents.items())
+    documents = conversion.documents(found, encoding)
+    links = pages.Links(pages.names_of("p", documents))
+    said = found.left_out | {path: " ".join(each.notes) for path, each in documents.items() if each.notes}
+    return {path: pages.text_of(path, each.text, links) for path, each in documents.items()}, said
+
+
+def test_sphinxs_directives_and_roles_keep_their_text():
+    texts, said = converted({"a.rst": SPHINX, "heron.rst": "It waits."})
+    assert texts["a.rst"].startswith("# Rivers\n")
+    for part in (
+        "pkg.swim_fast",
+        "[the heron](/wiki?name=kb/p/heron.rst)",
+        "```\ndef dive():\n    return 1\n```",
+        "Otters *float*.",
+        "swim(speed)",
+        "In knots.",
+        "Mind the pike.",
+        "[heron](/wiki?name=kb/p/heron.rst)",
+    ):
+        assert part in texts["a.rst"]
+    for part in ("linenos", "maxdepth", "nobody", "ERROR"):
+        assert part not in texts["a.rst"]
+    assert said == {"a.rst": 'What its "include" directives bring in is left out.'}
+
+
+def test_a_web_page_gives_its_content_in_its_declared_encoding():
+    page = """<html><head><meta charset="windows-1251"><title>Сайт</title><style>p{}</style><body><nav>Menu</nav>
+    <main><h1>Выдра<a class="headerlink" href="#x">¶</a></h1><script>track()</script>
+    <p>Use &lt;b&gt; and *stars*, then <a href="b.html#top">go on</a>. <img src="a.png" alt="A holt"></main>"""
+    texts, said = converted({"a.html": page.encode("cp1251"), "b.html": "<p>B"})
+    assert texts["a.html"] == "# Выдра\n\nUse \\<b> and \\*stars\\*, then [go on](/wiki?name=kb/p/b.html). A holt\n"
+    assert said == {"a.html": "Its images are left out: 1."}
+
+
+def test_word_keeps_tables_and_a_pdf_names_its_pages_without_text():
+    word = samples.word("Tolls", "部署之前 max_size", [("Boat", "Coins"), ("Skiff", "9")])
+    pdfs = {"a.pdf": samples.pdf("One <b> & R&amp;D", "", "Three", title="Microsoft Word - a.doc"), "s.pdf": samples.pdf("")}
+    texts, said = converted({"a.docx": word} | pdfs)
+    assert texts["a.docx"] == "# Tolls\n\n部署之前 max_size\n\n| Boat | Coins |\n| --- | --- |\n| Skiff | 9 |\n"
+    assert markup.plain(texts["a.pdf"]) == "a\n\nOne <b> & R&amp;D\n\nThree\n"
+    assert said["a.pdf"] == "These pages hold no text, and may be scans: 2."
+    assert "OCR" in said["s.pdf"]
+
+
+def test_a_file_that_overwhelms_its_parser_stops_no_other():
+    texts, said = converted({"a.html": "<div>" * 5000 + "x", "b.html": "<p>Fine"})
+    assert list(texts) == ["b.html"]
+    assert "too deeply nested" in said["a.html"]
+
+
+def test_without_containers_no_parser_runs(monkeypatch):
+    monkeypatch.setattr(probe, "problem", lambda: "bubblewrap is not installed.")
+    texts, said = converted({"a.html": "<p>One", "b.md": "Two"})
+    assert list(texts) == ["b.md"]
+    assert "needs a container. bubblewrap is not installed" in said["a.html"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_text_is_read_as_people_save_it(encoding, line_end):
+    texts, said = converted({"a.md": "Café\n====\n\n“Crème”\n".replace("\n", line_end).encode(encoding)})
+    assert texts["a.md"] == "# Café\n\n“Crème”\n"
+    assert ("was read as windows-1252" in said.get("a.md", "")) == (encoding == "cp1252")
+
+
+def test_another_encoding_can_be_named():
+    assert converted({"a.txt": "Выдра".encode("cp1251")}, "windows-1251") == ({"a.txt": "# a\n\nВыдра\n"}, {})
+    with pytest.raises(OcxError, match="no encoding"):
+        conversion.check_encoding("base64")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "page"),
+    [
+        ("a.md", "---\ntitle: Setup: part 1\ntags: [a, b]\n---\nText", "# Setup: part 1\n\nText\n\n## About this page"),
+        ("a.md", '+++\ntitle = "Hugo"\n+++\nText', "# Hugo\n\nText\n"),
+        ("a.md", "% Pandoc\n\nText", "# Pandoc\n\nText\n"),
+        ("a.md", "Under\n-----\nText", "# Under\n\nText\n"),
+        ("a.md", "---\ntitle: Short\n---\n# Another heading\nText", "# Short\n\n# Another heading\nText\n"),
+        ("a.md", '!!! tip "Fast"\n    Swim.\n\nOn', "# a\n\n**Tip: Fast**\n\nSwim.\n\nOn\n"),
+        ("a.md", ":::note\nSwim.\n:::", "# a\n\n**Note**\n\nSwim.\n"),
+        ("a.md", "```\n:::note [[a]]\n```", "# a\n\n```\n:::note [[a]]\n```\n"),
+        ("a.mdx", 'import {\n A\n} from "a";\n\n<A title="T" on={() => 1}>\nUse `<A>`.\n</A>', "# a\n\n**T**\n\nUse `<A>`.\n"),
+        ("a.txt", "# no heading\n<b> *a* [b](c)", "# a\n\n\\# no heading  \n\\<b> \\*a\\* \\[b\\](c)\n"),
+    ],
+)
+def test_each_dialect_becomes_a_page_that_fossil_can_show(name, text, page):
+    assert converted({name: text})[0][name].startswith(page)
