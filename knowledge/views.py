@@ -70,8 +70,8 @@ def ask(request: HttpRequest, actor: Actor) -> HttpResponse:
     try:
         return redirect("answer", actor.project.name, answers.ask(actor, question, pattern, after).hash)
     except OcxError as error:
-        typed = {"pattern": pattern or answers.PATTERN, "prompt": question, "thread": after}
-        return show(request, actor, "runs/new.html", {"typed": typed, "error": error}, status_of(error))
+        context = {"error": error, "query": question, "after": after, "patterns": [pattern or answers.PATTERN]}
+        return show(request, actor, "knowledge/ask_again.html", context, status_of(error))
 
 
 @project_page

@@ -45,6 +45,7 @@ _SAME_LETTERS = str.maketrans(
     {"\u0131": "i", "ł": "l", "ø": "o", "đ": "d", "ħ": "h", "æ": "ae", "œ": "oe"}
     | {"\u06a9": "\u0643", "\u06cc": "\u064a", "\u0649": "\u064a", "\u0671": "\u0627", "\u0901": "\u0902"}
 )
+_ARABIC_ARTICLE = re.compile("^[\u0648\u0641]?(?:[\u0628\u0643]?\u0627\u0644|\u0644\u0644)(?=..)")
 _STEMMERS = {"LATIN": "english", "CYRILLIC": "russian", "DEVANAGARI": "hindi"}
 _STEMMERS |= {script.upper(): script for script in ("greek", "arabic", "armenian", "tamil")}
 
@@ -97,6 +98,8 @@ def _folded(word: str) -> str:
 def _stem(word: str) -> str:
     """By its script, since a word does not tell its language."""
     language = _STEMMERS.get(unicodedata.name(word[0], "").partition(" ")[0])
+    if language == "arabic":  # its stemmer cuts a word differently after the article
+        word = _ARABIC_ARTICLE.sub("", word)
     return (_stemmer(language).stemWord(word) if language else "") or word
 
 

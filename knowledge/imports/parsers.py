@@ -47,6 +47,13 @@ class _Markdown(MarkdownConverter):
     def escape(self, text: str, parent_tags: object) -> str:
         return plain_text.escaped(text)
 
+    # Fossil's Markdown has no lists of definitions.
+    def convert_dt(self, element: Tag, text: str, parent_tags: object) -> str:
+        return f"\n\n{' '.join(text.split())}\n\n"
+
+    def convert_dd(self, element: Tag, text: str, parent_tags: object) -> str:
+        return f"\n\n{text.strip()}\n\n"
+
 
 def _html(path: Path, notes: Notes) -> str:
     return _from_html(path.read_text("utf-8"), notes)
@@ -66,9 +73,11 @@ def _from_html(html: str, notes: Notes) -> str:
         notes.append(f"Its images are left out: {len(images):,}.")
     for image in images:
         image.replace_with(str(image.get("alt") or ""))
+    for literal in content.select("span.literal"):  # docutils writes code so
+        literal.name = "code"
     for link in content.select("a[href^='#']"):
         link.unwrap()
-    converter = _Markdown(heading_style="ATX", bullets="-", table_infer_header=True)
+    converter = _Markdown(heading_style="ATX", bullets="-", table_infer_header=True, autolinks=False)
     text = re.sub(r"\n{3,}", "\n\n", converter.convert_soup(content)).strip()
     return f"# {plain_text.escaped(named)}\n\n{text}" if named and text and not content.find("h1") else text
 

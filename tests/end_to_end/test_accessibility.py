@@ -102,7 +102,10 @@ PAGES = """
 /projects/demo/comparison-sets/mend/
 /projects/demo/knowledge/
 /projects/demo/search/?q=notes
+/projects/demo/sources/{page}/?q=notes&line=1
 /projects/demo/packs/notes/
+/projects/demo/upload-pack/
+/projects/demo/upload-pack/notes/
 /projects/demo/new-pack/
 /projects/demo/edit-pack/notes/
 /projects/demo/answers/{answer}/
@@ -173,7 +176,7 @@ def test_every_page_is_listed(server):
 def ids(_shared):
     with Dashboard(_shared) as admin:
         world = populate(_shared.repo)
-        return {"checkin": world.checkin} | _releases(admin) | _runs(_shared, admin) | _set_up(_shared, admin)
+        return {"checkin": world.checkin, "page": world.page} | _releases(admin) | _runs(_shared, admin) | _set_up(_shared, admin)
 
 
 def _releases(admin):

@@ -146,7 +146,7 @@ def test_long_odd_and_alike_names_each_get_a_page(server, tmp_path):
     assert done.left_out == {}
     assert len(Pack.objects.get().approved(Pack.objects.get().pages)) == len(names)
     assert Pack.objects.get().approved(["kb/my-notes/a"])["kb/my-notes/a"].text.startswith("# a\n\nOtter2 [on](/wiki")
-    assert server.repo.sql("SELECT count(*) FROM tag WHERE tagname GLOB 'wiki-kb/*'") == [(len(names),)]
+    assert server.repo.repository.value("SELECT count(*) FROM tag WHERE tagname GLOB 'wiki-kb/*'") == len(names)
     assert imported(server, folder).written == 0
 
 

@@ -224,6 +224,7 @@ def test_who_may_use_what(server, world, caller):
             "app": "site",
             "release": release,
             "number": 0,
+            "version": world.page,
             "token": 0,
             "digest": "0" * 64,
             "uid": people.live("dev").uid,

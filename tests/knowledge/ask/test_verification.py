@@ -2,7 +2,6 @@ import time
 
 import pytest
 
-from knowledge import views
 from knowledge.ask import actions, main, retrieval, roles, router, verification
 from knowledge.ask.model_client import ModelClient
 from knowledge.ask.sources import Source, quoted
@@ -148,7 +147,7 @@ class Scripted(ModelClient):
 def answer(monkeypatch):
     """The search finds a page, and a long question whose excerpt lacks the mention."""
     pages = {"wiki": PAGES[1], "post": "@ask Is it blue?"}
-    hits = [{"id": kind, "kind": kind, "title": kind, "pack": "", "matched": 1, "text": "…"} for kind in pages]
+    hits = [{"id": kind, "kind": kind, "title": kind, "pack": "", "matched": 1, "words": 1, "text": "…"} for kind in pages]
 
     def tool(name, id="", **_):
         if name == "search":
@@ -207,5 +206,7 @@ def test_a_long_list_of_files_says_that_it_is_cut(monkeypatch):
     assert actions.list_files().endswith("    a\n    There are more.")
 
 
-def test_an_excerpt_loses_its_markdown():
-    assert views._plain("| `a|b` | **c** | |---|---| | [d](/e) ## F, C# [g](/wi") == "a|b · c · d F, C# g"
+def test_a_quotation_is_checked_in_a_script_without_spaces():
+    page = ["部署之前请先备份数据库。"]
+    assert verification.checked("要“备份数据库”[1]。", page, []) == "要“备份数据库”[1]。"
+    assert "“删除数据库”.**" in verification.checked("要“删除数据库”[1]。", page, [])
