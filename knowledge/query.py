@@ -25,7 +25,7 @@ _KOREAN_ENDING = re.compile(
 class Phrase(NamedTuple):
     tokens: tuple[str, ...]
     is_open: bool = False
-    """Its last token is one character of a script without spaces, and so only begins a token of the index."""
+    """Its last token need only begin one of the index: it is a root, or one character of a script without spaces."""
 
     @classmethod
     def of(cls, text: str) -> Self:
@@ -119,7 +119,7 @@ class Query:
                     if token.text.startswith(phrase.tokens[0]):
                         found = tokens[at : at + len(phrase.tokens)]
                         if phrase.is_in(f" {' '.join(each.text for each in found)} "):
-                            is_half = phrase.is_open and found[-1].text != phrase.tokens[-1]
+                            is_half = found[-1].text != phrase.tokens[-1] and words.is_unspaced(found[-1].text)
                             end = tokens[at + len(found)].start if is_half else found[-1].end
                             places.add(Place(token.start, end, number))
         return sorted(places)
@@ -133,12 +133,14 @@ def _loose_terms(text: str, *, is_alone: bool) -> Iterator[Term]:
     """Common words are left out, unless there is nothing else."""
     stretches = [_cut(each) for each in dict.fromkeys(words.split(text))]
     written = [word for stretch in stretches for word in stretch if words.analysed(word).tokens]
-    dropped, minor = stop_words.among(written)
+    dropped, minor, language = stop_words.among(written)
     if is_alone and not set(written) - dropped - minor:
         dropped, minor = (set(), set()) if not minor else (dropped, set())
     for word in (each for each in written if each not in dropped):
         whole, parts = Phrase.of(_KOREAN_ENDING.sub("", word)), words.analysed(word).parts
-        yield Term((whole, Phrase(parts)) if parts else (whole,), is_minor=word in minor)
+        # The index stems Latin letters as English, so another language's forms are found by their beginning.
+        root = Phrase((words.root(word, language),), is_open=True)
+        yield Term(tuple(each for each in (whole, Phrase(parts), root) if any(each.tokens)), is_minor=word in minor)
     # A dictionary cuts compounds apart, so a text in which the pieces meet again must come first.
     for pair in (pair for stretch in stretches for pair in pairwise(stretch) if dropped.isdisjoint(pair)):
         yield Term((Phrase.of("".join(pair)),), is_minor=True)

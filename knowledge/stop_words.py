@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from functools import cache
+from typing import NamedTuple
 
 ENGLISH = frozenset(
     re.findall(
@@ -16,6 +17,13 @@ _SHORT = 3
 _JAPANESE_ENDING = re.compile(r"[\u3041-\u3096]{1,2}")
 
 
+class Common(NamedTuple):
+    dropped: set[str]
+    minor: set[str]
+    """They may still help the ranking."""
+    language: str = "en"
+
+
 @cache
 def _lists() -> dict[str, set[str]]:
     import stopwordsiso
@@ -23,18 +31,18 @@ def _lists() -> dict[str, set[str]]:
     return {language: stopwordsiso.stopwords(language) for language in sorted(stopwordsiso.langs())}
 
 
-def among(written: Collection[str]) -> tuple[set[str], set[str]]:
-    """Those to leave out, and those that may still help the ranking.
+def among(written: Collection[str]) -> Common:
+    """The query is taken to be in the language whose list holds the most of it.
 
-    The query is taken to be in the language whose list holds the most of it. The published lists also hold words
-    such as "time" and "work", so only their short words are left out.
+    The published lists also hold words such as "time" and "work", so only their short words are dropped.
     """
     english = {each for each in written if each.lower() in ENGLISH}
     if len(written) < 2:
-        return english, set()
+        return Common(english, set())
     known = {language: {each for each in written if each.lower() in listed} for language, listed in _lists().items()}
-    common = max(known.values(), key=len) | set(filter(_JAPANESE_ENDING.fullmatch, written))
+    language = max(known, key=lambda each: len(known[each]))
+    common = known[language] | set(filter(_JAPANESE_ENDING.fullmatch, written))
     if all(map(str.isascii, common)) and len(common) <= max(len(known["en"]), 1):
-        return english, set()
+        return Common(english, set())
     short = {each for each in common if len(each) <= _SHORT}
-    return short, common - short
+    return Common(short, common - short, language)

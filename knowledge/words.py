@@ -24,6 +24,7 @@ VERSION = f"{Stemmer.version()}/{unicodedata.unidata_version}"
 _GAP = "·"
 """Between two identifiers' parts, so that no phrase spans them. No query holds it."""
 _LONGEST_CACHED = 40
+_SHORTEST_ROOT = 4
 _ASCII_WORD = re.compile(rf"[\w{BLANK}]+", re.ASCII)
 _ASCII_JOINT = re.compile(r"_+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z]{2})")
 # The letters of scripts that are written without spaces. Korean has them, but joins its particles to a word.
@@ -101,6 +102,17 @@ def _stem(word: str) -> str:
     if language == "arabic":  # its stemmer cuts a word differently after the article
         word = _ARABIC_ARTICLE.sub("", word)
     return (_stemmer(language).stemWord(word) if language else "") or word
+
+
+def root(word: str, language: str) -> str:
+    """How every form of a word in Latin letters begins, if its language has a stemmer and that is long enough to tell."""
+    if language == "en" or not unicodedata.name(word[0], "").startswith("LATIN"):
+        return ""
+    try:
+        found = _folded(_stemmer(language).stemWord(unicodedata.normalize("NFC", word).lower()))
+    except KeyError:
+        return ""
+    return found if len(found) >= _SHORTEST_ROOT and found.isalpha() else ""
 
 
 def _characters(stretch: str) -> list[str]:

@@ -49,20 +49,20 @@ def earlier_turns(run: Json, pattern: str) -> list[Turn]:
     for post in run.get("thread") or ():
         if post["id"] == run["id"]:
             break
-        prose, message = _parts(post["text"])
+        message, words = _parts(post["text"])
         if message.get("kind") == "run" and message.get("pattern") == pattern and message.get("prompt"):
             turns[post["id"]] = Turn(str(message["prompt"]))
-        elif message.get("kind") == "ended" and post["from"] == "ocx" and (turn := turns.get(str(message.get("run")))):
-            turn.answer = prose.partition("\n\nSources:")[0]
+        elif message.get("kind") == "ended" and (turn := turns.get(str(message.get("run")))):
+            turn.answer = turn.answer or re.sub(r"(?m)^> ?", "", words).partition("\n\nSources:")[0]
     return list(turns.values())[-_TURNS:]
 
 
-def _parts(text: str) -> tuple[str, Json]:
-    """A post's prose, and its message."""
-    for found in reversed(list(_BLOCK.finditer(text))):
-        with suppress(ValueError, RecursionError):
-            return text[: found.start()].strip(), json.loads(found[1])
-    return text, {}
+def _parts(text: str) -> tuple[Json, str]:
+    """A post's message, and the words after it."""
+    with suppress(ValueError, RecursionError):
+        if found := _BLOCK.search(text):
+            return json.loads(found[1]), text[found.end() :].strip()
+    return {}, ""
 
 
 def standing_alone(model: ModelClient, question: str, earlier: Sequence[Turn]) -> str:

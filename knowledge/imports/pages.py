@@ -67,9 +67,13 @@ class Links:
         return _CODE_OR_LINK.sub(link, text)
 
     def _at(self, path: str, address: str) -> str | None:
-        """A site's link may have no ending, or that of the page that is built."""
-        target = texts.beside(path, unquote(address.strip())).lstrip("/")
-        spellings = target, target.removesuffix(".html"), f"{target}/index", f"{target}/README"
+        """A site's link may have no ending, or that of the page that is built. Its root may be any folder above."""
+        address = unquote(address.strip())
+        folders = PurePosixPath(path).parents if address.startswith("/") else PurePosixPath(path).parents[:1]
+        targets = (posixpath.normpath(f"{folder}/{address}") for folder in folders)
+        spellings = (
+            name for each in targets for name in (each, each.removesuffix(".html"), f"{each}/index", f"{each}/README")
+        )
         return next(filter(None, map(self._by_path.get, spellings)), None)
 
 

@@ -33,7 +33,7 @@ _RST |= {"doctitle_xform": False, "docinfo_xform": False, "syntax_highlight": "n
 _RST |= {"line_length_limit": _CHARACTERS, "embed_stylesheet": False, "initial_header_level": 1}
 _RST_CODE = ("code-block", "sourcecode", "doctest", "testcode", "testoutput", "ipython")
 _RST_ELSEWHERE = ("include", "literalinclude", "raw")
-_RST_UNSEEN = ("index", "highlight", "currentmodule", "tabularcolumns", "testsetup", "contents", "meta")
+_RST_UNSEEN = ("index", "highlight", "currentmodule", "tabularcolumns", "testsetup", "contents", "rst-class")
 
 Notes = list[str]
 """Sentences on what a page lacks of its file."""
@@ -72,7 +72,7 @@ def _from_html(html: str, notes: Notes) -> str:
     if images := content.select("img"):
         notes.append(f"Its images are left out: {len(images):,}.")
     for image in images:
-        image.replace_with(str(image.get("alt") or ""))
+        image.replace_with(str(image.get("alt") or "") * (image.get("alt") != image.get("src")))
     for literal in content.select("span.literal"):  # docutils writes code so
         literal.name = "code"
     for link in content.select("a[href^='#']"):

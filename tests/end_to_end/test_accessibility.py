@@ -176,7 +176,12 @@ def test_every_page_is_listed(server):
 def ids(_shared):
     with Dashboard(_shared) as admin:
         world = populate(_shared.repo)
-        return {"checkin": world.checkin, "page": world.page} | _releases(admin) | _runs(_shared, admin) | _set_up(_shared, admin)
+        return (
+            {"checkin": world.checkin, "page": world.page}
+            | _releases(admin)
+            | _runs(_shared, admin)
+            | _set_up(_shared, admin)
+        )
 
 
 def _releases(admin):

@@ -190,7 +190,7 @@ def test_with_no_model_a_follow_up_gets_the_earlier_subject(stack, model, page):
 
 
 def test_a_result_opens_in_view_and_a_pack_is_uploaded_and_removed(stack, model, page, tmp_path):
-    sign_in(page, stack)
+    sign_in(page, stack, "admin")
     page.goto(f"{stack.url}/projects/demo/search/?q=kraken&kind=wiki")
     page.get_by_role("link", name="Saga").click()
     expect(page.locator("#passage mark")).to_be_in_viewport()

@@ -83,7 +83,10 @@ def test_a_web_page_gives_its_content_in_its_declared_encoding():
 
 def test_word_keeps_tables_and_a_pdf_names_its_pages_without_text():
     word = samples.word("Tolls", "部署之前 max_size", [("Boat", "Coins"), ("Skiff", "9")])
-    pdfs = {"a.pdf": samples.pdf("One <b> & R&amp;D", "", "Three", title="Microsoft Word - a.doc"), "s.pdf": samples.pdf("")}
+    pdfs = {
+        "a.pdf": samples.pdf("One <b> & R&amp;D", "", "Three", title="Microsoft Word - a.doc"),
+        "s.pdf": samples.pdf(""),
+    }
     texts, said = converted({"a.docx": word} | pdfs)
     assert texts["a.docx"] == "# Tolls\n\n部署之前 max_size\n\n| Boat | Coins |\n| --- | --- |\n| Skiff | 9 |\n"
     assert markup.plain(texts["a.pdf"]) == "a\n\nOne <b> & R&amp;D\n\nThree\n"
@@ -129,7 +132,11 @@ def test_another_encoding_can_be_named():
         ("a.md", '!!! tip "Fast"\n    Swim.\n\nOn', "# a\n\n**Tip: Fast**\n\nSwim.\n\nOn\n"),
         ("a.md", ":::note\nSwim.\n:::", "# a\n\n**Note**\n\nSwim.\n"),
         ("a.md", "```\n:::note [[a]]\n```", "# a\n\n```\n:::note [[a]]\n```\n"),
-        ("a.mdx", 'import {\n A\n} from "a";\n\n<A title="T" on={() => 1}>\nUse `<A>`.\n</A>', "# a\n\n**T**\n\nUse `<A>`.\n"),
+        (
+            "a.mdx",
+            'import {\n A\n} from "a";\n\n<A title="T" on={() => 1}>\nUse `<A>`.\n</A>',
+            "# a\n\n**T**\n\nUse `<A>`.\n",
+        ),
         ("a.txt", "# no heading\n<b> *a* [b](c)", "# a\n\n\\# no heading  \n\\<b> \\*a\\* \\[b\\](c)\n"),
     ],
 )

@@ -14,17 +14,52 @@ from knowledge.query import Query
 # A page that says to back up the database before deploying, one on another subject, a word, and a question.
 LANGUAGES = {
     "Chinese": ("部署之前请先备份数据库。", "我们的仓库在周末关闭。", "数据库", "如何备份数据库\uff1f"),
-    "Japanese": ("デプロイの前にデータベースをバックアップしてください。", "倉庫は週末に閉まります。", "データベース", "データベースをバックアップする方法は\uff1f"),
-    "Korean": ("배포하기 전에 데이터베이스를 백업하세요.", "창고는 주말에 닫습니다.", "데이터베이스", "데이터베이스는 언제 백업하나요?"),
+    "Japanese": (
+        "デプロイの前にデータベースをバックアップしてください。",
+        "倉庫は週末に閉まります。",
+        "データベース",
+        "データベースをバックアップする方法は\uff1f",
+    ),
+    "Korean": (
+        "배포하기 전에 데이터베이스를 백업하세요.",
+        "창고는 주말에 닫습니다.",
+        "데이터베이스",
+        "데이터베이스는 언제 백업하나요?",
+    ),
     "Thai": ("ก่อนติดตั้งให้สำรองฐานข้อมูลเสมอ", "โกดังปิดในวันหยุด", "ฐานข้อมูล", "จะสำรองฐานข้อมูลได้อย่างไร"),
     "Hindi": ("तैनाती से पहले फ़ाइलों की प्रतिलिपि बनाएँ।", "गोदाम रविवार को बंद रहता है।", "फाइल", "फ़ाइल की प्रतिलिपि कैसे बनाएं?"),
     "Arabic": ("اِنْسَخْ قاعِدَةَ البَياناتِ قبل النشر.", "المستودع مغلق في العطلة.", "بيانات", "كيف أنسخ قاعدة البيانات؟"),
     "Hebrew": ("יש לבצע גִּבּוּי של מסד הנתונים לפני פריסה.", "המחסן סגור בשבת.", "גבוי", "איך לבצע גבוי של מסד הנתונים?"),
-    "Russian": ("Перед развёртыванием сохраните копию базы данных.", "Склад закрыт по выходным.", "развертывание", "Как сохранить копию базы?"),
-    "Greek": ("Κρατήστε αντίγραφο της βάσης δεδομένων.", "Το γραφείο κλείνει νωρίς.", "ΒΑΣΗ", "Πώς κρατάω αντίγραφα της βάσης;"),
-    "Turkish": ("İstanbul'daki veritabanını önce yedekleyin.", "Depo hafta sonu kapalı.", "İstanbul", "ISTANBUL veritabanini nasil yedekleyin?"),
-    "Vietnamese": ("Hãy sao lưu dữ liệu trước khi triển khai.", "Kho đóng cửa cuối tuần.", "du lieu", "Làm thế nào để sao lưu dữ liệu?"),
-    "German": ("Größere Datenbanken müssen gesichert werden.", "Das Lager ist zu.", "GRÖSSERE", "Wie werden die Datenbanken gesichert?"),
+    "Russian": (
+        "Перед развёртыванием сохраните копию базы данных.",
+        "Склад закрыт по выходным.",
+        "развертывание",
+        "Как сохранить копию базы?",
+    ),
+    "Greek": (
+        "Κρατήστε αντίγραφο της βάσης δεδομένων.",
+        "Το γραφείο κλείνει νωρίς.",
+        "ΒΑΣΗ",
+        "Πώς κρατάω αντίγραφα της βάσης;",
+    ),
+    "Turkish": (
+        "İstanbul'daki veritabanını önce yedekleyin.",
+        "Depo hafta sonu kapalı.",
+        "İstanbul",
+        "ISTANBUL veritabanini nasil yedekleyin?",
+    ),
+    "Vietnamese": (
+        "Hãy sao lưu dữ liệu trước khi triển khai.",
+        "Kho đóng cửa cuối tuần.",
+        "du lieu",
+        "Làm thế nào để sao lưu dữ liệu?",
+    ),
+    "German": (
+        "Größere Datenbanken müssen gesichert werden.",
+        "Das Lager ist zu.",
+        "GRÖSSERE",
+        "Wie werden die Datenbanken gesichert?",
+    ),
 }
 _numbers = count()
 
@@ -80,6 +115,10 @@ def test_a_word_and_a_question_find_their_page(language, form):
 def test_another_form_of_a_word_finds_and_marks_it(text, query, marked):
     (found,) = search([text], query)
     assert found.excerpt.partition(OPEN)[2].partition(CLOSE)[0] == marked
+
+
+def test_a_question_in_another_language_finds_other_forms_of_its_words():
+    assert numbers(["Eine Sicherung", "Alle Datenbanken", "Nichts"], "Wo ist die Datenbank?") == [1]
 
 
 @pytest.mark.parametrize(("text", "query"), [("काम", "कम"), ("ป่า", "ป้า"), ("мой", "мост"), ("バス", "パス")])

@@ -129,7 +129,12 @@ def test_importing_again_writes_only_what_changed(server, tmp_path):
 def test_every_format_is_imported_and_all_else_is_named(server, tmp_path):
     files = {f"guide.{ending}": content for ending, content in samples.each_format().items()}
     bad = {"logo.png": b"\x89PNG", "broken.docx": b"PK", "broken.pdf": b"%PDF", "empty.md": " ", "core.txt": b"\0\1"}
-    others = {"node_modules/x/README.md": "An otter", "env/pyvenv.cfg": "", "env/a.txt": "An otter", "own.md": "An otter"}
+    others = {
+        "node_modules/x/README.md": "An otter",
+        "env/pyvenv.cfg": "",
+        "env/a.txt": "An otter",
+        "own.md": "An otter",
+    }
     done = imported(server, folder_of(tmp_path, files | bad | others | {".gitignore": "own.md"}))
     assert done.left_out.keys() == {*bad, "node_modules/", "env/", "own.md", ".gitignore"}
     assert "cannot be read as DOCX" in done.left_out["broken.docx"]
@@ -189,7 +194,10 @@ def test_an_upload_makes_a_pack_and_adds_to_it(server):
     assert len(Pack.objects.get().pages) == 3
     assert Pack.objects.get().title == "Rivers"
     approve_edit(server, "kb/river/c", "An edited pike")
-    assert "Overwrite pages" in upload(server, "upload-pack/river/", {"c.md": b"A new pike"}).context["form"].errors["__all__"][0]
+    assert (
+        "Overwrite pages"
+        in upload(server, "upload-pack/river/", {"c.md": b"A new pike"}).context["form"].errors["__all__"][0]
+    )
     upload(server, "upload-pack/river/", {"c.md": b"A new pike"}, replace="on")
     assert served(server, "pike") == [("river", "c A new pike")]
     assert len(Pack.objects.get().pages) == 3

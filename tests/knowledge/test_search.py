@@ -64,7 +64,9 @@ def test_a_reader_finds_and_counts_only_what_fossil_would_show_them(server, otte
     assert api.call("search", query="otter")["counts"] == dict.fromkeys(theirs, 1)
     assert kinds(server, "otter", "member", kind="code") == ["code"] * ("code" in theirs)
     assert sorted(each for each in ids if api.send("read_source", id=ids[each]).status_code == 200) == theirs
-    assert sorted(each for each in ids if browser.get(f"/projects/demo/sources/{ids[each]}/").status_code == 200) == theirs
+    assert (
+        sorted(each for each in ids if browser.get(f"/projects/demo/sources/{ids[each]}/").status_code == 200) == theirs
+    )
     assert browser.get("/projects/demo/search/?q=otter").text.count('class="title') == len(theirs)
 
 
@@ -304,7 +306,9 @@ def test_a_large_checkout_is_indexed_in_turns(server, monkeypatch):
 
 
 def test_results_are_counted_paged_and_filtered(server):
-    pages = (artifacts.WikiPage(date=artifacts.next_date(), user="dev", name=f"p{n}", text="An otter") for n in range(33))
+    pages = (
+        artifacts.WikiPage(date=artifacts.next_date(), user="dev", name=f"p{n}", text="An otter") for n in range(33)
+    )
     server.repo.push("dev", *pages)
     server.repo.commit({"a.py": "otter()"})
     server.repo.ticket(ticket=server.repo.ticket(title="Otter", icomment="An otter")[0], icomment="The otter again")
@@ -334,14 +338,18 @@ def test_a_result_opens_at_its_passage(server):
     link = re.search(r'href="([^"]*/sources/[^"]*)"', browser.get("/projects/demo/search/?q=kraken").text)[1]
     assert link.endswith("#passage")
     page = browser.get(html.unescape(link)).text
-    assert f'<p id="passage">A <strong><mark>kraken</mark></strong> <a href="{server.project.url}/wiki?name=Bed"' in page
+    assert (
+        f'<p id="passage">A <strong><mark>kraken</mark></strong> <a href="{server.project.url}/wiki?name=Bed"' in page
+    )
     for unsafe in ("<script>alert", "<img src=x", 'href="javascript'):
         assert unsafe not in page
 
 
 def test_fossils_own_markup_is_plain_in_an_excerpt(server):
     text = "<h1>Holts</h1><p>An <b>ot</b>ter &amp; a [/wiki?name=Pike|pike] <verbatim>a[0]</verbatim></p>"
-    server.repo.push("dev", artifacts.WikiPage(date=artifacts.next_date(), user="dev", name="H", text=text, mimetype=""))
+    server.repo.push(
+        "dev", artifacts.WikiPage(date=artifacts.next_date(), user="dev", name="H", text=text, mimetype="")
+    )
     (hit,) = found(server, "otter")
     assert hit["title"] == "Holts"
     assert hit["text"] == "Holts An otter & a pike a[0]"

@@ -13,7 +13,9 @@ def pdf(*pages, title=""):
     for number, text in enumerate(pages):
         stream = f"BT /F 9 Tf 9 50 Td ({text}) Tj ET"
         font = "<</Font<</F<</Subtype/Type1/BaseFont/Helvetica>>>>>>"
-        objects[10 + number] = f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 400 99]/Contents {50 + number} 0 R/Resources{font}>>"
+        objects[10 + number] = (
+            f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 400 99]/Contents {50 + number} 0 R/Resources{font}>>"
+        )
         objects[50 + number] = f"<</Length {len(stream)}>>stream\n{stream}\nendstream"
     body = "".join(f"{number} 0 obj{each} endobj\n" for number, each in objects.items())
     return f"%PDF-1.1\n{body}trailer<</Root 1 0 R/Info 3 0 R>>".encode()

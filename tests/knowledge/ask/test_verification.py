@@ -147,7 +147,9 @@ class Scripted(ModelClient):
 def answer(monkeypatch):
     """The search finds a page, and a long question whose excerpt lacks the mention."""
     pages = {"wiki": PAGES[1], "post": "@ask Is it blue?"}
-    hits = [{"id": kind, "kind": kind, "title": kind, "pack": "", "matched": 1, "words": 1, "text": "…"} for kind in pages]
+    hits = [
+        {"id": kind, "kind": kind, "title": kind, "pack": "", "matched": 1, "words": 1, "text": "…"} for kind in pages
+    ]
 
     def tool(name, id="", **_):
         if name == "search":

@@ -332,7 +332,10 @@ def test_a_runs_correction_stays_on_its_thread_until_it_is_promoted(server, agen
 
 @pytest.mark.parametrize(
     ("context", "level", "words"),
-    [({"task": "login"}, "project", "the whole project"), ({"task": "login", "client": "acme"}, "client", "the client acme only")],
+    [
+        ({"task": "login"}, "project", "the whole project"),
+        ({"task": "login", "client": "acme"}, "client", "the client acme only"),
+    ],
 )
 def test_an_item_is_promoted_for_a_wider_scope_in_one_step(server, agent, context, level, words):
     item = agent.call("brain_ingest", text="部署之前请先备份数据库", context=context)["id"]
