@@ -5,6 +5,7 @@ import tomllib
 from typing import Any
 
 from ocxlib.errors import OcxError
+from ocxlib.protocol.strict_json import storable
 
 _FENCED = re.compile(
     r"\s{0,100}(?:---[ \t]*\n(?P<yaml>(?:\s*#.*\n)*+\s*[^\s:][^:\n]{0,80}:(?s:.*?))\n(?:---|\.\.\.)"
@@ -32,11 +33,11 @@ def values(text: str, *, is_toml: bool = False) -> dict[str, str]:
     try:
         # Every value of YAML stays as it was typed: a title of 1.10 is no number.
         found = tomllib.loads(text) if is_toml else yaml.load(text, yaml.BaseLoader)
-    except (yaml.YAMLError, tomllib.TOMLDecodeError, RecursionError):
+    except (yaml.YAMLError, ValueError, OverflowError, RecursionError):
         found = None
     if not isinstance(found, dict):  # people write `title: Setup: the basics`, and their site generators take it
         found = {key: re.sub(r"""\A(["'])(.*)\1\Z""", r"\2", value.strip()) for key, value in _ENTRY.findall(text)}
-    return {key.lower(): _plain(value) for key, value in found.items()}
+    return {storable(key.lower()): storable(_plain(value)) for key, value in found.items()}
 
 
 def _plain(value: Any) -> str:

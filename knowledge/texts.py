@@ -12,7 +12,7 @@ from . import front_matter, markup
 from .markup import Form
 
 PASSAGE_CHARACTERS = 4000
-_TITLE_WITHIN = 4000
+_TITLE_WITHIN, _FRONT_MATTER_WITHIN = 4000, 20_000
 _TITLE = re.compile(
     r"^ {0,3}(?:(?P<fence>```|~~~[a-z])"
     r"|#(?P<minor>#{1,5})?[ \t]+(?P<hashed>\S.*)"
@@ -31,7 +31,7 @@ def title_of(text: str, otherwise: str, form: Form = Form.MARKDOWN) -> str:
     facts: dict[str, str] = {}
     if form == Form.MARKDOWN:
         with suppress(OcxError):
-            facts, text = front_matter.split(text)
+            facts, text = front_matter.split(text[:_FRONT_MATTER_WITHIN])
     heading, start, _ = heading_of(text)
     is_comment = form == Form.PLAIN and text[start:].lstrip().startswith(("# ", "##", "%"))
     return (facts.get("title") or " ".join(markup.plain(heading * (not is_comment), form).split()))[:200] or otherwise

@@ -105,7 +105,7 @@ def _stem(word: str) -> str:
 
 
 def root(word: str, language: str) -> str:
-    """How every form of a word in Latin letters begins, if its language has a stemmer and that is long enough to tell."""
+    """How every form of a word in Latin letters begins, if its language has a stemmer and that is not too short."""
     if language == "en" or not unicodedata.name(word[0], "").startswith("LATIN"):
         return ""
     try:

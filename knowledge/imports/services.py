@@ -1,13 +1,12 @@
 """Import documents into a pack, and remove a pack."""
 
+import hashlib
 import posixpath
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
-
-from django.utils.text import slugify
 
 from core.accounts.people import Actor
 from core.mirror import pages as mirrored
@@ -18,6 +17,7 @@ from knowledge.models import Pack
 from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil import artifacts
 from ocxlib.protocol.constants import plain_name
+from ocxlib.protocol.strict_json import storable
 
 from . import conversion, files, pages, updates
 from .files import FORMATS, Files
@@ -60,8 +60,8 @@ def import_folder(actor: Actor, folder: Path, name: str = "", replace: bool = Fa
     if (folder / "manifest.yaml").is_file() and (folder / "wiki").is_dir():
         manifest, usual = front_matter.values(_text(folder / "manifest.yaml")), "concepts/"
         found = _listed(found, folder)
-    named = manifest.get("name") or folder.name
-    name = plain_name(name) or slugify(re.sub(r"[\W_]+", " ", named))[:40].strip("-")
+    named = manifest.get("name") or storable(folder.name)
+    name = plain_name(name) or _name_for(named)
     made = _pages(actor, name, found, encoding, usual)
     earlier = packs.visible_to(actor).filter(name=name).first()
     title = manifest.get("title") or (earlier.title if earlier else named)
@@ -89,6 +89,12 @@ def remove(actor: Actor, pack: Pack) -> int:
     _write(actor, mirrored.next_version(actor.project, pack.key, actor.login, ""), emptied)
     updates.forget(actor.project, pack.name)
     return len(emptied)
+
+
+def _name_for(title: str) -> str:
+    """A pack's name has only some of ASCII, and a folder's may have none of it."""
+    name = "-".join(re.findall(r"[a-z0-9]+", title.lower()))[:40].strip("-")
+    return name or f"pack-{hashlib.sha256(title.encode()).hexdigest()[:6]}"
 
 
 def _text(path: Path) -> str:

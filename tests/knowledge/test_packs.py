@@ -155,6 +155,12 @@ def test_long_odd_and_alike_names_each_get_a_page(server, tmp_path):
     assert imported(server, folder).written == 0
 
 
+def test_a_folder_whose_name_has_no_latin_letter_gives_a_pack(server, tmp_path):
+    folder = folder_of(tmp_path, {"a.md": "An otter"}).rename(tmp_path / "Руководство")
+    assert imported(server, folder).name == imported(server, folder).name
+    assert Pack.objects.get().title == "Руководство"
+
+
 def test_a_file_that_has_become_unreadable_keeps_its_page(server, tmp_path):
     folder = folder_of(tmp_path, {"a.md": "An otter", "b.md": "A heron"})
     imported(server, folder)

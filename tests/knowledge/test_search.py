@@ -373,3 +373,9 @@ def test_a_checked_in_document_has_its_own_title(path, text):
 @pytest.mark.parametrize(("path", "text"), [("a.md", "Run:\n```\n# a comment\n```"), ("a.txt", "# pinned\ndjango")])
 def test_a_comment_is_no_title(path, text):
     assert file_index.title_of(path, text) == path
+
+
+def test_odd_front_matter_does_not_stop_the_index(server):
+    titles = {"a.md": r'"\ud800\0"', "b.md": r'"\UFFFFFFFF"', "c.md": "&a [*a]", "d.md": "[" * 5000}
+    server.repo.commit({path: f"---\ntitle: {title}\n---\nAn otter" for path, title in titles.items()})
+    assert len(found(server, "\x1b[32motter\x1b[0m")) == len(titles)
