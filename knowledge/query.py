@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -111,6 +112,17 @@ class Query:
     def share(self, count: int) -> float:
         return round(count / len(self.key_terms), 2)
 
+    @cached_property
+    def _tokens(self) -> tuple[frozenset[str], tuple[str, ...]]:
+        """All of them, and those that need only begin one."""
+        phrases = [each for term in self.terms for each in term.spellings]
+        open_ends = tuple(each.tokens[-1] for each in phrases if each.is_open)
+        return frozenset(token for each in phrases for token in each.tokens), open_ends
+
+    def _is_wanted(self, word: words.Word) -> bool:
+        (whole, open_ends), tokens = self._tokens, word.tokens + word.parts
+        return not whole.isdisjoint(tokens) or bool(open_ends and any(each.startswith(open_ends) for each in tokens))
+
     def places_in(self, text: str) -> list[Place]:
         """In the order of the text."""
         beginning_with = defaultdict(list)
@@ -118,7 +130,7 @@ class Query:
             for phrase in term.spellings:
                 beginning_with[phrase.tokens[0][0]].append((number, phrase))
         places = set()
-        for tokens in words.located(text):
+        for tokens in words.located(text, self._is_wanted):
             for at, token in enumerate(tokens):
                 for number, phrase in beginning_with.get(token.text[0], ()):
                     if token.text.startswith(phrase.tokens[0]):

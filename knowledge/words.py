@@ -6,7 +6,7 @@ neighbouring characters, so that a word is found wherever a dictionary would hav
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
@@ -148,11 +148,18 @@ def columns(text: str) -> tuple[str, str]:
     return " ".join([token for word in every for token in word.tokens]), f" {_GAP} ".join(parts)
 
 
-def located(text: str) -> tuple[list[Token], list[Token]]:
-    """The same two, with the place of each token in the text."""
+def located(text: str, is_wanted: Callable[[Word], bool] = bool) -> tuple[list[Token], list[Token]]:
+    """The same two, with the place of each token in the text. A gap stands for the words that are not wanted."""
     tokens, parts = list[Token](), list[Token]()
+    wanted = {each: word for each in set(split(text)) if not (word := analysed(each)).tokens or is_wanted(word)}
+    is_after_gap = False
     for found in _word_pattern(text).finditer(text):
-        word, (start, end) = analysed(found[0]), found.span()
+        if found[0] not in wanted:
+            is_after_gap = True
+            continue
+        word, (start, end) = wanted[found[0]], found.span()
+        tokens += [Token(_GAP, start, start)] * is_after_gap
+        is_after_gap = False
         if len(word.tokens) > 1 and is_unspaced(found[0]):
             tokens += _located_pairs(word.tokens, found[0], start)
         else:
