@@ -73,7 +73,9 @@ class Query:
     @classmethod
     def parse(cls, typed: str) -> Self:
         if len(typed) > _MOST_CHARACTERS:
-            raise OcxError(f"A search takes up to {_MOST_CHARACTERS:,} characters, and this has {len(typed):,}. Use fewer.")
+            raise OcxError(
+                f"A search takes up to {_MOST_CHARACTERS:,} characters, and this has {len(typed):,}. Use fewer."
+            )
         typed = terminal.ESCAPE.sub("", typed)  # it may be pasted from a log
         phrases = (Phrase.of("".join(found)) for found in _QUOTED.findall(typed))
         terms = [Term((each,), is_required=True) for each in phrases if each.tokens]
@@ -82,7 +84,9 @@ class Query:
         for term in terms:
             distinct.setdefault(term.spellings, term)
         query = cls(tuple(distinct.values()))
-        if (count := sum(len(each.spellings[0].tokens) if each.is_required else 1 for each in query.key_terms)) > MOST_TERMS:
+        if (
+            count := sum(len(each.spellings[0].tokens) if each.is_required else 1 for each in query.key_terms)
+        ) > MOST_TERMS:
             raise OcxError(f"A search takes up to {MOST_TERMS} different words, and this has {count:,}. Use fewer.")
         return query
 
