@@ -52,7 +52,7 @@ def _rows(actor: Actor) -> dict[str, _Row]:
     rows = {
         name: _Row(name, sources.Source(job.address), job) for name, job in last.items() if not projects.is_listed(name)
     }
-    for project in Project.attached():
+    for project in Project.readable():
         with project.open() as repository:
             address, notes = repository.setting(origin.SOURCE), origin.notes(repository)
         if address and people.actor(project, actor.login).can("a"):

@@ -154,6 +154,8 @@ def join(running: list[str]) -> str:
 def grant_access(name: str) -> str:
     """Gives the node its Fossil users, and returns a token. An earlier token ends, and so do the passwords it gave."""
     for project in site.load().projects:
+        if name == LOCAL and Project(name=project.name).fault:  # it keeps its password, and OCX must start
+            continue
         if name != LOCAL:  # which gets a new token at each start
             repository_setup.renew_password(project.path, NODE_PREFIX + name)
         repository_setup.attach(project.path, [NODE_PREFIX + name])

@@ -58,7 +58,13 @@ def _fill(archive: zipfile.ZipFile) -> Iterator[str]:
             shutil.copyfileobj(source, target, 1 << 20)
 
     data, attached = paths.data(), site.load()
-    for each in attached.projects:
+    projects = attached.projects[:1]
+    for each in attached.projects[1:]:
+        if fault := Project(name=each.name).fault:
+            yield f"The project {each.name} is left out, so keep an earlier backup of it. {fault}"
+        else:
+            projects.append(each)
+    for each in projects:
         with atomic_files.temporary(data, is_folder=True) as folder:
             _snapshot(Project.objects.get_or_create(name=each.name)[0], each.path, folder / "copy")
             add(f"projects/{each.name}.fossil", folder / "copy")
@@ -74,7 +80,7 @@ def _fill(archive: zipfile.ZipFile) -> Iterator[str]:
     manifest = {
         "format": FORMAT,
         "made": timezone.now(),
-        "projects": [{"name": each.name, "url": each.url} for each in attached.projects],
+        "projects": [{"name": each.name, "url": each.url} for each in projects],
         "tokens": list(Token.objects.values(*TOKEN_FIELDS)),
         "nodes": dict(NodeStatus.objects.values_list("name", "digest")),
         "preferences": dict(Preference.objects.values_list("login", "topics")),

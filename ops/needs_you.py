@@ -18,6 +18,7 @@ from changes.models import BranchRule, Change
 from comparisons.models import Task
 from core.accounts.people import Actor
 from core.mirror import authority
+from core.mirror.models import Project
 from gitbridge import following, mirroring
 from knowledge import index, packs
 from knowledge.memory import item_index
@@ -158,6 +159,12 @@ def nodes_that_take_no_runs(actor: Actor) -> Iterator[Item]:
             yield Item(state, node.status, title, url, node.problem or "It takes no runs.", at=last_seen)
 
 
+def projects_that_cannot_be_read(actor: Actor) -> Iterator[Item]:
+    for project in Project.attached() if authority.is_operator(actor.login) else ():
+        if fault := project.fault:
+            yield Item(("project", fault), "broken", f"The project {project.name} cannot be read", detail=fault)
+
+
 def git_remotes_that_fail(actor: Actor) -> Iterator[Item]:
     events.depends_on(events.IMPORTS)
     titles = {"Following the git source fails": following.problem, "The git mirror is behind": mirroring.problem}
@@ -189,6 +196,7 @@ def packs_to_approve(actor: Actor) -> Iterator[Item]:
 
 
 SOURCES: list[Callable[[Actor], Iterator[Item]]] = [
+    projects_that_cannot_be_read,
     apps_that_are_down,
     red_main_branch,
     nodes_that_take_no_runs,

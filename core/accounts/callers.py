@@ -23,7 +23,7 @@ class Caller:
 
     def actors(self) -> list[Actor]:
         """One for each project that the caller has any right in."""
-        projects = [each for each in Project.attached() if self.project in ("", each.name)]
+        projects = [each for each in Project.readable() if self.project in ("", each.name)]
         return [actor for project in projects if (actor := people.actor(project, self.login)).capabilities]
 
     def _checkouts_project(self) -> str:

@@ -164,7 +164,7 @@ def _free(login: str) -> str:
         raise OcxError("A login must fit into an address: no spaces, slashes, colons or percent signs. Choose another.")
     if not login.isascii():
         raise OcxError("Fossil 2.27 keeps no one signed in whose login is not plain ASCII. Choose another.")
-    for number, project in enumerate(Project.attached()):
+    for number, project in enumerate(Project.readable()):
         with project.open() as repository:
             if (other := _alike(repository, login)) and (not number or other != login):
                 raise OcxError(f"There is a user {other} already. Open them under People, or choose another login.")

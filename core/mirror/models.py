@@ -8,6 +8,7 @@ from django.conf import settings
 from django.db import models
 
 from ocxlib import site
+from ocxlib.errors import OcxError
 from ocxlib.fossil import artifacts, checkins, pool
 from ocxlib.fossil.repository import Repository
 
@@ -39,6 +40,20 @@ class Project(models.Model):
         """The home project first."""
         known = {each.name: each for each in cls.objects.all()}
         return [known[each.name] for each in site.load().projects if each.name in known]
+
+    @property
+    def fault(self) -> str:
+        """Why its repository cannot be read, or nothing."""
+        try:
+            with self.open():
+                return ""
+        except OcxError as error:
+            return str(error)
+
+    @classmethod
+    def readable(cls) -> list["Project"]:
+        """For whatever spans projects, and must go on without one that is missing or damaged."""
+        return [each for each in cls.attached() if not each.fault]
 
     @classmethod
     def named(cls, name: str) -> "Project | None":

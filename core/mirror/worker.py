@@ -3,12 +3,15 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
 from django.db import DatabaseError, connection
 
 from core.celery import app, send
+from core.project_threads import ProjectThreads
 from ocxlib import broker, site
 from ocxlib.errors import OcxError
 from ocxlib.fossil.repository import Repository
@@ -33,13 +36,13 @@ class _Watch:
         self.repository = Repository(path)
         self.seen: int | None = None
 
-    def poll(self) -> bool:
-        """Whether there was a change."""
-        if changed := self.repository.version() != self.seen:
-            sync.await_turn(self.project)  # a push of OCX's own moves the counter more than once
-            self.seen = self.repository.version()
-            sync.catch_up(self.project)
-        return changed
+    def has_changed(self) -> bool:
+        return self.repository.version() != self.seen
+
+    def catch_up(self) -> None:
+        sync.await_turn(self.project)  # a push of OCX's own moves the counter more than once
+        self.seen = self.repository.version()
+        sync.catch_up(self.project)
 
 
 class Worker:
@@ -47,7 +50,7 @@ class Worker:
         self._watches: dict[str, _Watch] = {}
         self._errors: dict[str, str] = {}
         self._changed = threading.Event()
-        self._watcher = ChangeWatcher()
+        self._watcher, self._threads = ChangeWatcher(), ProjectThreads()
 
     def run(self) -> NoReturn:
         threading.Thread(target=self._settle, daemon=True).start()
@@ -60,13 +63,22 @@ class Worker:
                 except (DatabaseError, OcxError) as error:
                     self._log_once("the database", error)
             for name, watch in list(self._watches.items()):
-                try:
-                    if watch.poll():
-                        self._changed.set()
-                except Exception as error:
-                    self._log_once(name, error)
-                    self._watches.pop(name).repository.close()  # the next tick tries again
+                if not self._threads.is_busy(name) and self._guarded(name, watch.has_changed):
+                    self._threads.run(name, partial(self._catch_up, name, watch))
             self._watcher.wait()
+
+    def _catch_up(self, name: str, watch: _Watch) -> None:
+        self._guarded(name, watch.catch_up)
+        self._changed.set()
+
+    def _guarded(self, name: str, step: Callable[[], bool | None]) -> bool | None:
+        try:
+            return step()
+        except Exception as error:
+            self._log_once(name, error)
+            if watch := self._watches.pop(name, None):  # the next tick tries again
+                watch.repository.close()
+            return None
 
     def _settle(self) -> NoReturn:
         """Calls the `settled` handler, in a thread of its own so that no post waits for it."""
@@ -94,10 +106,11 @@ class Worker:
         unfinished = set(settling.union(Outgoing.objects.values_list("project", flat=True)))
         for project in Project.attached():
             try:
-                self._keep_watching(project, again=project.name in unfinished)
+                if not self._threads.is_busy(project.name):
+                    self._keep_watching(project, again=project.name in unfinished)
             except (OSError, OcxError) as error:
                 self._log_once(project.name, error)
-        self._watcher.watch(watch.repository.path for watch in self._watches.values())
+        self._watcher.watch(watch.repository.path for watch in list(self._watches.values()))
         heartbeat.beat(heartbeat.SYNC)
         # A worker that is down must not come back to a day's worth of these.
         if heartbeat.WORKER in heartbeat.alive() or not broker.waiting(app, broker.SERVER_QUEUE):

@@ -15,7 +15,6 @@ from core.accounts import people
 from core.accounts.people import Actor
 from core.mirror import authority
 from core.mirror.models import Project
-from ocxlib.errors import OcxError
 
 register = template.Library()
 register.simple_tag(static)
@@ -114,10 +113,6 @@ def preview_banner() -> dict[str, str]:
 
 @register.simple_tag
 def projects_of(actor: Actor) -> list[Project]:
-    def is_open(project: Project) -> bool:
-        try:
-            return project == actor.project or bool(people.actor(project, actor.login).capabilities)
-        except OcxError:
-            return False
-
-    return list(filter(is_open, Project.attached()))
+    return [
+        each for each in Project.readable() if each == actor.project or people.actor(each, actor.login).capabilities
+    ]

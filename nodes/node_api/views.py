@@ -67,7 +67,7 @@ add_route(
 
 @route(wire.Wire)
 def hello(node: str, body: wire.Wire) -> wire.Welcome:
-    sources = [_source(node, project.name) for project in site.load().projects if project.path.exists()]
+    sources = [_source(node, project.name) for project in Project.readable()]
     return wire.Welcome(name=node, slots=_page(node, registry.known()).slots, broker=broker.url(), sources=sources)
 
 

@@ -34,7 +34,8 @@ _EXPIRED = b"HTTP/1.0 403 Forbidden\r\nContent-Type: text/plain\r\n\r\nThis link
 _FOLDER = re.compile(rb"[A-Z]+ /+([\w-]+)(?:\.fossil)?[/? ]")
 _FIRST_BYTES = 128
 # Only those that are quick for anyone. A wrong password at /login, for one, takes a second.
-_FORMS = rb"forume[12]|forumpost_\w+|tktnew|tktedit|wikiajax/save|wikiappend|technoteedit|attachadd|ci_edit|chat-send"
+_FORMS = rb"forume[12]|forumpost_\w+|forumajax_save|tktnew|tktedit|wikiajax/save|wikiappend|technoteedit"
+_FORMS += rb"|attachadd(?:_ajax_post)?|ci_edit|chat-send"
 _FORM = re.compile(rb"POST (?!(?:/[\w.-]+)?/ext/)(?:/[\w.-]+)?/(?:%s)[/? ].*?\r\n\r\n" % _FORMS, re.DOTALL)
 _LENGTH = re.compile(rb"\r\ncontent-length: *(\d{1,7})\r\n", re.IGNORECASE)
 # Both as in `fossil server`.

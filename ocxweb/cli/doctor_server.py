@@ -10,6 +10,7 @@ from ocxlib import broker, paths, site
 from ocxlib.errors import OcxError
 from ocxlib.fossil import administration
 from ocxlib.fossil.repository import Repository
+from ops.models import Notification
 
 from .doctor import NOTE, OK, PROBLEM, Lines
 
@@ -30,6 +31,14 @@ def check() -> Lines:
                 yield (PROBLEM, f"{attached.name}: WAL is off, so reading blocks writers. Start `ocx up` again.")
     for project, cause in Outgoing.objects.exclude(fault="").values_list("project", "fault").distinct():
         yield PROBLEM, f"{project}: {cause}"
+    for channel in (Notification.MAIL, Notification.WEBHOOK):
+        # Three tries take half a minute. One that is under way has a fault until it succeeds.
+        failing = Notification.objects.filter(channel=channel, tries__gt=3).exclude(fault="").order_by("pk")
+        if last := failing.last():
+            yield (
+                NOTE,
+                f"{failing.count():,} of this week's {channel} notifications have not arrived. The last: {last.fault}",
+            )
     if "OCX_REDIS_URL" in site.lasting_variables() and (cause := broker.connection_error(app)):
         yield PROBLEM, f"Redis does not answer at OCX_REDIS_URL: {cause}"
     if not any(map(paths.is_locked, ("up.lock", "locks/controller", "locks/sync"))):

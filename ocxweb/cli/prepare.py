@@ -10,10 +10,10 @@ from core.mirror.models import Heartbeat, Project
 from core.progress import progress_bars
 from nodes import registry
 from nodes.models import Node
-from ocxlib import paths
+from ocxlib import paths, site
 from ocxlib.errors import OcxError
 from ocxlib.protocol.constants import SERVER
-from ocxlib.site import Site
+from ocxlib.site import Attached, Site
 from ocxweb.supervisor.services import local_token_file
 
 
@@ -25,17 +25,11 @@ def prepare(slots: int | None, with_node: bool) -> None:
     set_up_django(migrate=True, needs_project=False)
     wanted = Site.model_validate_json(os.environ["OCX_WANTED"])
     logins = registry.logins()
-    for attached in wanted.projects:
-        if not attached.path.is_file():
-            raise OcxError(
-                f"The project {attached.name} is no longer at {attached.path}. Name its new path with "
-                f"`ocx up REPO.fossil`, or take it out of {paths.data() / 'site.json'}."
-            )
-        repository_setup.check(attached.path, logins)
+    usable = [each for each in wanted.projects if _is_usable(each, logins, may_wait=each in site.load().projects[1:])]
     wanted.save()  # only now: a repository that was refused must not stay on the list
     Heartbeat.objects.all().delete()
     changes = {}
-    for attached in wanted.projects:
+    for attached in usable:
         changes[attached.name] = repository_setup.attach(attached.path, logins)
         with progress_bars(attached.name, transient=True) as progress:
             sync.catch_up(Project.objects.get_or_create(name=attached.name)[0], progress)
@@ -43,7 +37,7 @@ def prepare(slots: int | None, with_node: bool) -> None:
     before = dict(local.all())
     if with_node:
         paths.write_privately(local_token_file(), registry.add(registry.LOCAL, user=SERVER, slots=slots))
-    for project in Project.attached():
+    for project in (each for each in Project.attached() if each.name in changes):
         registry.copy_pages(project)
         sync.catch_up(project)
         if dict(local.all()).get(project.name) != before.get(project.name):
@@ -53,3 +47,20 @@ def prepare(slots: int | None, with_node: bool) -> None:
             with project.open() as repository:
                 for warning in repository_setup.warnings(repository):
                     click.echo(f"Warning, {project.name}: {warning}")
+
+
+def _is_usable(attached: Attached, logins: list[str], *, may_wait: bool) -> bool:
+    """One that was attached before `may_wait` until it is mended. A new one, and the home project, must work."""
+    try:
+        if not attached.path.is_file():
+            raise OcxError(
+                f"The project {attached.name} is no longer at {attached.path}. Name its new path with "
+                f"`ocx up REPO.fossil`, or take it out of {paths.data() / 'site.json'}."
+            )
+        repository_setup.check(attached.path, logins)
+    except OcxError as error:
+        if not (may_wait and Project(name=attached.name).fault):
+            raise
+        click.echo(f"Warning: The project {attached.name} is left out until it can be read. {error}")
+        return False
+    return True

@@ -96,8 +96,6 @@ def run(repositories: dict[Path, str], options: dict[str, Any], slots: int | Non
         _check_ports(wanted)
         wanted = _with_starter_if_empty(wanted)
         session = _Session()
-        # systemd-tmpfiles spares a folder that is locked, and would otherwise age out a release that is served.
-        fcntl.flock(os.open(paths.scratch(), os.O_RDONLY), fcntl.LOCK_SH)
         try:
             session.start_apps(wanted)
             session.upgrader.resume(installed=installed)
@@ -167,6 +165,8 @@ class _Session:
         self.upgrader = Upgrader(self.supervisor, partial(self._until, pause=0.2))
         self._stopping = False
         self._served = site.Site()
+        # systemd-tmpfiles spares a folder that is locked, and would otherwise age out a release that is served.
+        fcntl.flock(os.open(paths.scratch(), os.O_RDONLY), fcntl.LOCK_SH)
         for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN:  # nohup
                 signal.signal(each, self._stop)

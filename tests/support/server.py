@@ -45,7 +45,9 @@ class Server:
             sync.catch_up(project)
 
     def sweep(self):
-        tasks.do_what_is_due()
+        for project in Project.all_ready():
+            tasks.sweep_project(project)
+        tasks.sweep_server()
         self.sync()
 
     def run(self, name):

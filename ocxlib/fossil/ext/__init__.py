@@ -4,6 +4,7 @@ import hmac
 import json
 import os
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from wsgiref.types import WSGIEnvironment
 
@@ -60,7 +61,8 @@ def _start_of(path: Path, size: int) -> bytes | None:
 def unwrap(key: str, variables: str) -> tuple[str, dict[str, str]] | None:
     """The project, and the CGI variables that Fossil gave. Nothing, unless the relay could read that repository."""
     for project in site.load().projects:
-        with pool.borrow(project.path) as repository:
+        server = None
+        with suppress(OcxError), pool.borrow(project.path) as repository:
             server = users.find(repository, SERVER)
         if server and hmac.compare_digest(relay.key(server.secret), key if key.isascii() else ""):
             return project.name, {"PATH_INFO": "", "HTTP_HOST": "localhost"} | json.loads(variables)
