@@ -47,7 +47,7 @@ class _Collector(Collector):
         projects = Project.attached()
         yield from _queue(projects)
         yield from _history(projects)
-        lags = {each.name: _lag(each) for each in projects}
+        lags = {each.name: _lag(each) for each in Project.readable()}
         yield _gauge("sync_lag_seconds", "The age of the oldest receipt that is not mirrored.", "project", lags)
         unwritten: dict[str, float] = {each.name: Outgoing.objects.filter(project=each).count() for each in projects}
         yield _gauge("writes_waiting", "Artifacts that Fossil has not taken yet.", "project", unwritten)

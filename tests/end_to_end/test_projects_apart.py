@@ -21,7 +21,7 @@ def three_projects(folder):
         Repo(folder / "well.fossil") as well,
         Stack(folder, home) as stack,
     ):
-        stack.start(ill.path, well.path)
+        stack.start(home.path, ill.path, well.path)
         stack.repo = well
         yield stack, ill
 
