@@ -48,6 +48,20 @@ class Project(models.Model):
         known = {each.name: each for each in cls.objects.all()}
         return [known[each.name] for each in site.load().projects if each.name in known]
 
+    @property
+    def fault(self) -> str:
+        """Why its repository cannot be read, or nothing."""
+        try:
+            with self.open():
+                return ""
+        except OcxError as error:
+            return str(error)
+
+    @classmethod
+    def readable(cls) -> list["Project"]:
+        """For whatever spans projects, and must go on without one that is missing or damaged."""
+        return [each for each in cls.attached() if not each.fault]
+
     @classmethod
     def named(cls, name: str) -> "Project | None":
         """Among the attached ones. With no name, the home project."""
