@@ -12,6 +12,7 @@ urlpatterns = [
     path(_TOP + "compare/", views.compare, name="tasks-compare"),
     path(_TOP + "comparison-sets/<slug:name>/", views.comparison_set, name="comparison-set"),
     path(_TOP + "edit-task/<path:name>/", views.define, name="task-edit"),
+    path(_TOP + "remove-task/<path:name>/", views.remove, name="task-remove"),
     path(_TOP + "compare/<path:name>/", views.compare, name="task-compare"),
     path(_TOP + "tasks/<path:name>/", views.task, name="task"),
     path(_TOP + "comparisons/<slug:id>/", views.comparison, name="comparison"),

@@ -110,6 +110,7 @@ def _field(name: str, field: Json, value: str, tool: Json) -> Json:
     widget = "long" if name in _LONG else kind
     return field | {
         "name": name,
+        "label": name.replace("_", " "),
         "widget": widget,
         "value": value,
         "required": name in tool["input"].get("required", ()),

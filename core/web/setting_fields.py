@@ -206,7 +206,7 @@ def type_of(info: FieldInfo) -> Any:
 def field_for(name: str, info: FieldInfo) -> forms.Field:
     kind = type_of(info)
     if get_origin(kind) is Literal:
-        return forms.ChoiceField(choices=[(each, each) for each in get_args(kind)])
+        return forms.TypedChoiceField(choices=[(each, each) for each in get_args(kind)], empty_value=None)
     by_name = {"command": _Command, "env": _Variables, "checkout": _Checkout, "stdin": _Json, "answer": _Json}
     by_name |= {"migrate": _Command, "workers": _Workers, "schedule": Typed if kind is str else _Schedule}
     by_name |= {"packages": _Packages, "apis": _Apis, "run": _Script, "build_command": _Script}

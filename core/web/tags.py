@@ -53,7 +53,7 @@ _UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
 def markdown(text: str, whole: str = "") -> SafeString:
     if len(text) > _MARKDOWN_CHARACTERS and not whole:
         text = text[:_MARKDOWN_CHARACTERS] + "\n\n*The rest is in Fossil.*"
-    return SafeString(_MARKDOWN.render(text))
+    return SafeString(_MARKDOWN.render(text).replace("<pre>", '<pre tabindex="0">'))  # so that keys can scroll it
 
 
 @register.filter

@@ -73,9 +73,12 @@ def new_repository(path: Path, title: str, admin: str, password: str, *, bare: b
         set_user(repository, admin, "s", password)
         for category, capabilities in _CAPABILITIES.items():
             set_user(repository, category, capabilities)
-        for name, value in {"project-name": title, "index-page": "/forum"}.items():
+        # A push would start Fossil's backoffice, which lingers and would put its journal beside the next draft.
+        for name, value in {"project-name": title, "index-page": "/forum", "backoffice-disable": "1"}.items():
             set_setting(repository, name, value)
         yield repository
+        with _writing(repository) as db:
+            db.execute("DELETE FROM config WHERE name = 'backoffice-disable'")
     temp.rename(path)
 
 

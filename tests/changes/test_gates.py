@@ -43,10 +43,10 @@ def test_the_admin_form_writes_the_page(repo, server):
     assert rule.settings == {"checks": ["test"], "approvals": 2}
     assert "test, approvals: 2" in admin.get("/admin/changes/branchrule/").text
     url = f"/admin/changes/branchrule/{rule.pk}/"
-    assert (
-        admin.post(f"{url}change/", as_shown(admin, f"{url}change/") | {"checks": "", "approvals": "0"}).status_code
-        == 302
-    )
+    emptied = as_shown(admin, f"{url}change/") | {"checks": "", "approvals": "0"}
+    question = admin.post(f"{url}change/", emptied).context["form"].question
+    assert "needs no check and no approval" in question.sentences[0]
+    assert admin.post(f"{url}change/", emptied | {"confirmed": question.answer}).status_code == 302
     assert BranchRule.objects.get().settings.get("approvals", 0) == 0
     admin.post(f"{url}delete/", as_shown(admin, f"{url}delete/"))
     assert not BranchRule.objects.exists()

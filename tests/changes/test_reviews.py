@@ -45,7 +45,8 @@ def test_a_mention_tells_that_person_once(repo, server, as_, settings):
     repo.sql("UPDATE user SET info = login || '@example.org'")
     change, tip = proposed(repo, as_)
     services.review(as_("dev"), change, tip, "comment", "See, @Dev2. Not `@admin`, x@member or @outsider.")
-    assert list(Notification.objects.values_list("to", flat=True)) == ["dev2@example.org"]
+    mentions = Notification.objects.filter(event__startswith="change.mentioned/")
+    assert list(mentions.values_list("to", flat=True)) == ["dev2@example.org"]
 
 
 def test_whoever_checked_in_cannot_approve_whatever_the_checkin_claims(repo, server, as_):

@@ -146,7 +146,8 @@ WATCH_FOCUS = """(withHeader) => {
   const controls = scope.querySelectorAll("a[href], button, input, select, textarea, summary, [role=button]");
   const isShown = (each) => !each.disabled && !each.ariaHidden && each.checkVisibility({ visibilityProperty: true });
   const isOtherChoice = (each) => each.type === "radio" && !each.checked;  // the arrow keys reach those
-  const left = new Set([...controls].filter((each) => isShown(each) && !isOtherChoice(each)));
+  const isLineNumber = (each) => each.matches(".line > a");  // the field Go to line stands for those
+  const left = new Set([...controls].filter((each) => isShown(each) && !isOtherChoice(each) && !isLineNumber(each)));
   document.addEventListener("focusin", ({ target }) => {
     const isMarked = [target, target.parentElement].some((each) => getComputedStyle(each).outlineStyle !== "none");
     if (isMarked) left.delete(target);
@@ -296,7 +297,7 @@ def test_a_page_is_accessible(stack, ids, tab, steps):
     tab.emulate_media(color_scheme="dark")
     problems["dark, on a phone"] = violations(tab, runOnly=BY_LOOKS)
     problems["too wide for a phone"] = tab.evaluate("document.documentElement.scrollWidth > innerWidth")
-    assert {kind: found for kind, found in problems.items() if found} == {}
+    assert not any(problems.values()), json.dumps(problems, indent=1)
 
 
 def test_five_attempts_are_summed_up_and_all_on_the_screen(stack, ids, tab):

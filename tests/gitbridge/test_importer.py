@@ -8,6 +8,7 @@ import shlex
 import subprocess
 from dataclasses import replace
 
+import psutil
 import pytest
 from click.testing import CliRunner
 
@@ -22,6 +23,7 @@ from runs.models import Run
 from tests.gitbridge.support import SECRET, USER, Git, forge, tangled
 from tests.support import block
 from tests.support.repo import Repo, password
+from tests.support.stack import arguments_of
 
 
 def tips(repo, *names):
@@ -387,3 +389,9 @@ def test_a_fast_forward_past_work_from_here_forks_nothing(source, shop, bring, b
         assert back().ids()["refs/heads/main"] == source("rev-parse", "main")
         assert not continued_in_git or back().ids() == source.ids()
     assert_sound(shop)
+
+
+def test_no_process_of_fossils_outlasts_an_import_with_its_draft(each_fossil, source, shop):
+    draft = str(paths.inside("git") / "shop/new")
+    assert [each for each in psutil.process_iter() if any(draft in word for word in arguments_of(each))] == []
+    assert shop.repository.setting("backoffice-disable") == ""

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from django.test import Client
 from django.utils.html import strip_tags
 
 from core.accounts import people
@@ -89,14 +90,15 @@ def test_a_project_and_its_people_are_made(server, admin, client):
         assert project.name == "new-one"
         assert "s" in people.actor(project, "admin").capabilities
         assert people.actor(project, "dev").capabilities == set()
-        form = {"login": "casey", "role": "developer", "project": "new-one"}
-        password = re.search(r'"once">(\w+)<', admin.post("/admin/accounts/person/add/", form).text)[1]
+        form, password = {"login": "casey", "role_new-one": "developer"}, "chosen by them"
+        link = re.search(r'"once">http://[^/]+(\S+)<', admin.post("/admin/accounts/person/add/", form).text)[1]
+        assert Client().post(link, {"new_password": password, "again": password}).status_code == 302
         assert client.post("/sign-in/", {"username": "casey", "password": password}).status_code == 302
         assert [people.actor(each, "casey").sender.role for each in Project.attached()] == ["member", "developer"]
         assert server.api("casey").call("post", text="Hello", project="new-one")["id"]
         for login, cause in {"Casey": "already", "node-x": "needs that login", "a b": "no spaces"}.items():
             assert cause in admin.post("/admin/accounts/person/add/", form | {"login": login}).text
-        assert admin.get("/admin/accounts/person/?q=CAS").text.count(">casey<") == 2
+        assert admin.get("/admin/accounts/person/?q=CAS").text.count("Developer in new-one") == 1
     finally:
         with project.open() as repository:
             path = repository.path

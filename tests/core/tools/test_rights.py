@@ -54,7 +54,9 @@ PAGES = {
     **dict.fromkeys(["nodes", "tools", "tool", "apps", "app", "app-release", "app-request", "app-enter"], READERS),
     **dict.fromkeys(["tasks", "task", "comparison", "attempts", "comparison-attempts", "comparison-set"], READERS),
     **dict.fromkeys(["catalogue", "search", "source", "pack", "answer"], READERS),
-    **dict.fromkeys(["task-new", "task-edit", "pack-new", "pack-edit", "pack-new-upload", "pack-upload"], ADMINS),
+    **dict.fromkeys(
+        ["task-new", "task-edit", "task-remove", "pack-new", "pack-edit", "pack-new-upload", "pack-upload"], ADMINS
+    ),
     **dict.fromkeys(["job-step", "job-artifacts", "job-artifact"], READERS),
     **dict.fromkeys(["changes", "change", "change-by-id", "change-new", "change-follow"], READERS),
     "pipeline-schema": EVERYONE,
@@ -208,7 +210,7 @@ def test_who_may_use_what(server, world, caller):
     ids |= {"checkins": world.checkin, "technotes": world.technote, "attachments": world.attachment}
     names = {"pattern": "test", "app-request": world.stage, "api-projects-detail": "demo", "api-any-tool": "Status"}
     ids |= {"tasks": "mend", "comparisons": world.comparison}
-    names |= dict.fromkeys(["task", "task-edit", "task-compare", "comparison-set"], "mend")
+    names |= dict.fromkeys(["task", "task-edit", "task-remove", "task-compare", "comparison-set"], "mend")
     names |= dict.fromkeys(["pack", "pack-edit", "pack-approve", "pack-upload", "pack-remove"], "notes")
     names |= dict.fromkeys(["pattern-edit", "pattern-remove"], "test")
     names |= dict.fromkeys(["change-gate-edit", "change-gate-remove"], "stable")
