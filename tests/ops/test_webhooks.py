@@ -15,6 +15,7 @@ import pytest
 from django.utils import timezone
 
 from ocxlib import paths
+from ocxweb.cli import doctor_server
 from ops import notification_delivery, notification_settings, webhooks
 from ops.models import Notification
 from tests.support import as_read
@@ -187,3 +188,14 @@ def test_a_silent_receivers_queue_holds_up_no_other(repo, server, receiver, admi
     notification_delivery.deliver_due(Notification.WEBHOOK)
     assert list(Notification.objects.order_by("pk").values_list("tries", flat=True)) == [1, 0, 0]
     assert "did not answer within" in Notification.objects.order_by("pk")[0].fault
+
+
+def test_doctor_tells_of_a_webhook_that_keeps_failing(server, monkeypatch):
+    def warnings():
+        return [text for _, text in doctor_server.check() if "notifications" in text]
+
+    monkeypatch.setattr(doctor_server, "set_up_django", lambda: None)
+    row = Notification.objects.create(event="ping/demo/1", channel="webhook", content={}, tries=1, fault="It said 500.")
+    assert warnings() == []
+    Notification.objects.filter(pk=row.pk).update(tries=9, due=None)
+    assert warnings() == ["1 of this week's webhook notifications have not arrived. The last: It said 500."]

@@ -136,7 +136,7 @@ def test_a_yes_holds_only_for_what_was_asked(private):
     asked = admin.post(url, typed)
     assert private.app.rules.private
     saved = admin.post(url, typed | answer_of(asked), follow=True)
-    assert "Active now: accept, private." in saved.text
+    assert "Active now: Who may accept, Private." in saved.text
     assert "The next release" not in saved.text
 
 
