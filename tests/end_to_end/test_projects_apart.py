@@ -31,6 +31,7 @@ def assert_works(stack):
     assert stack.ended(stack.repo.shell("true"))["outcome"] == "succeeded"
     stack.repo.pattern("never", command=["true"], checkout=False, labels=["absent"], limits={"wait_seconds": 1})
     assert stack.ended(stack.repo.ask(pattern="never"))["limit"] == "wait_seconds"
+    stack.repo.app("site")
     with Dashboard(stack) as admin:
         admin.ship("site", {"index.html": "Well"})
 
