@@ -15,6 +15,7 @@ from core.mirror import lookup
 from core.mirror.conversation import Topic
 from core.mirror.models import Artifact, Checkin, Post, Project, Ticket
 from core.web.pages import public_url
+from ocxlib.fossil import git_ids
 from ocxlib.tools.toolkit import Record, about
 from runs.models import Run, headline
 
@@ -158,7 +159,10 @@ def _artifacts(actor: Actor, prefix: str) -> Iterator[tuple[str, Match]]:
             url = f"{project.url}/tktview/{ticket.uuid}"
             yield "r", Match(kind="ticket", id=ticket.uuid, title=ticket.title, url=url)
     if actor.can("o"):
-        checkins = Checkin.objects.filter(artifact__in=named).exclude(artifact__hash__in=actor.hidden_checkins)
+        with project.open() as repository:
+            commits = git_ids.checkins_beginning(repository, prefix)
+        artifacts = Artifact.objects.filter(project=project, hash__in=commits) if commits else named
+        checkins = Checkin.objects.filter(artifact__in=artifacts).exclude(artifact__hash__in=actor.hidden_checkins)
         for checkin in checkins.select_related("artifact")[:_BY_ID]:
             name, title = checkin.artifact.hash, f'{checkin.branch}, "{headline(checkin.comment)}"'
             url = public_url() + reverse("checkin", args=[project.name, name])

@@ -2,6 +2,7 @@
 
 import pytest
 
+from ocxlib.fossil import git_ids
 from tests.support import block
 
 
@@ -63,3 +64,17 @@ def test_runs_are_found_by_title_and_are_counted_and_paged(repo, server, found):
     assert [each["id"] for each in page["records"]] == runs[4:]
     assert page["total"] == 7
     assert page["results"] == []
+
+
+def test_a_check_in_is_found_by_its_id_in_git(repo, found):
+    imported = repo.commit({"a": "1"}, tags=[("+", git_ids.IMPORTED, "*", "ab12" * 10)])
+    served = repo.commit({"a": "2"})
+    git_ids.path(repo.repository).parent.mkdir(exist_ok=True)
+    git_ids.save(repo.repository, {served: "cd34" * 10})
+    for typed in ("ab12" * 10, "AB12AB1", f"https://forge.example/team/demo/commit/{'ab12' * 10}"):
+        assert found(typed) == [("check-in", imported)]
+    assert found("cd34cd3") == [("check-in", served)]
+    repo.grant("member", "2")
+    assert found("ab12ab1", "member") == []
+    repo.shun(imported)
+    assert found("ab12ab1") == []
