@@ -101,10 +101,10 @@ def versions(db: Db, key_prefix: str) -> dict[str, str]:
     return dict(db.execute(sql, [key_prefix]).fetchall())
 
 
-def cut(db: Db, capabilities: Collection[str]) -> list[Row]:
-    return [
-        row for row in db.execute("SELECT * FROM documents WHERE is_cut") if CAPABILITIES[row["kind"]] in capabilities
-    ]
+def cut(db: Db, kinds: Collection[str], hidden: Collection[str]) -> list[Row]:
+    sql = """SELECT *, (SELECT hidden_with FROM passages WHERE document = d.id) AS hidden_with
+             FROM documents d WHERE is_cut"""
+    return [row for row in db.execute(sql) if row["kind"] in kinds and row["hidden_with"] not in hidden]
 
 
 def named(db: Db, name: str, kind: str, pack: str) -> Row | None:

@@ -121,9 +121,7 @@ def search(
             counts = +Counter({kind: ranked.count(kind) for kind in readable})
         listed = min(sum(counts[kind] for kind in chosen), MOST)
         found = list(map(ranked.found, islice(best, min(offset, listed), min(offset + limit, listed))))
-        cut = [
-            row for row in documents.cut(db, actor.capabilities) if row["kind"] in chosen and pack in ("", row["pack"])
-        ]
+        cut = [row for row in documents.cut(db, ranked.kinds, hidden) if pack in ("", row["pack"])]
     # A count tells something too.
     actor.note_read({CAPABILITIES[kind] for kind in counts} | {each for entry in entries for each in entry.needs})
     counts.update(each.kind for each in entries)

@@ -86,12 +86,14 @@ def _files(actor: Actor, prefix: str, path: str) -> list[Text]:
 
 
 def hidden_files(actor: Actor) -> list[str]:
-    """The versions that only hidden check-ins have brought. The main branch's files may be a task's solution."""
+    """The versions that hidden check-ins have brought. The main branch's files may be a task's solution.
+
+    Old content is among them, since a solution may be to rename a file or to revert it.
+    """
     if not actor.hidden_checkins:
         return []
-    sql = """WITH hidden AS (SELECT rid FROM blob WHERE uuid IN (SELECT value FROM json_each(?)))
-             SELECT DISTINCT b.uuid FROM mlink m JOIN blob b ON b.rid = m.fid WHERE m.mid IN hidden
-               AND NOT EXISTS (SELECT 1 FROM mlink other WHERE other.fid = m.fid AND other.mid NOT IN hidden)"""
+    sql = """SELECT DISTINCT b.uuid FROM mlink m JOIN blob b ON b.rid = m.fid
+             WHERE m.mid IN (SELECT rid FROM blob WHERE uuid IN (SELECT value FROM json_each(?)))"""
     with actor.project.open() as repository:
         return [name for (name,) in repository.query(sql, json.dumps(list(actor.hidden_checkins)))]
 

@@ -212,12 +212,7 @@ def test_what_a_run_says_after_reading_the_chat_is_encrypted(server):
     assert server.api("dev").call("log", run=agent.lease_id.run)["text"] == "It is rosebud"
 
 
-def test_a_hidden_thread_is_neither_searched_nor_read(server):
-    hidden = server.repo.post("Otters are compared")
-    reply = server.repo.post("The otter's answer is 42", to=hidden)
-    shown = server.repo.post("An otter elsewhere")
-    server.sync()
-    person = people.actor(server.project, "admin")
+def run_without(server, **hidden):
     scope = people.OnRun(
         id="a" * 64,
         principal="admin",
@@ -227,11 +222,34 @@ def test_a_hidden_thread_is_neither_searched_nor_read(server):
         note_read=lambda capabilities: None,
         needs=frozenset(),
         is_attempt=False,
-        hidden=people.Hidden(threads=frozenset([hidden])),
+        hidden=people.Hidden(**hidden),
     )
-    actor = replace(person, run=scope)
+    return replace(people.actor(server.project, "admin"), run=scope)
+
+
+def test_a_hidden_thread_is_neither_searched_nor_read(server):
+    hidden = server.repo.post("Otters are compared")
+    reply = server.repo.post("The otter's answer is 42", to=hidden)
+    shown = server.repo.post("An otter elsewhere")
+    server.sync()
+    person, actor = people.actor(server.project, "admin"), run_without(server, threads=frozenset([hidden]))
     for spread in (False, True):
         assert [hit.id for hit in tools.search(actor, "otter", spread=spread).results] == [shown]
     with pytest.raises(NotFound):
         tools.read_source(actor, reply)
     assert "42" in tools.read_source(person, reply).text
+
+
+def test_a_solution_that_renames_reverts_or_adds_a_long_file_does_not_show(server):
+    repo, kept = server.repo, {"kept.py": "otter = 0"}
+    repo.commit(kept | {"a.py": "otter = 1", "b.py": "otter = 2"})
+    repo.commit(kept | {"a.py": "otter = 1", "b.py": "otter = 3"})
+    solution = repo.commit(
+        kept | {"answer.py": "otter = 1", "b.py": "otter = 2", "long.txt": " " * (3 << 20)},
+        tags=[("+", "git-commit", "*", "ab12" * 10)],
+    )
+    server.sync()
+    actor = run_without(server, checkins=frozenset([solution]))
+    found = tools.search(actor, "otter")
+    assert ([hit.name for hit in found.results], found.total, found.note) == (["kept.py"], 1, None)
+    assert tools.search(actor, "ab12ab12").records == []
