@@ -40,6 +40,8 @@ class Section:
     """Once all are read. It is called again until it is done."""
     after_sync: Callable[[Db], None] = lambda db: None
     """Outside any transaction, each time that it has caught up."""
+    setting: str = ""
+    """One of Fossil's. No artifact tells of its change, after which the section is made afresh."""
 
     @contextmanager
     def current(self, project: Project) -> Iterator[Db]:
@@ -53,7 +55,7 @@ class Section:
     def catch_up(self, db: Db, project: Project, seconds: float) -> bool:
         """Whether it caught up in this time."""
         last = Artifact.objects.filter(project=project).values_list("pk", "hash").order_by("pk").last() or (0, "")
-        is_current = self._cursor(db) == {"stamp": _stamp(project), "last": list(last), "finished": True}
+        is_current = self._cursor(db) == {"stamp": self._stamp(project), "last": list(last), "finished": True}
         deadline = time.monotonic() + seconds
         while project.ready and not is_current and time.monotonic() < deadline:
             with index.writing(db):
@@ -70,9 +72,9 @@ class Section:
     def _step(self, db: Db, project: Project) -> bool:
         project.refresh_from_db()
         cursor, artifacts = self._cursor(db), Artifact.objects.filter(project=project)
-        number, name = cursor.get("last", (0, ""))
+        stamp, (number, name) = self._stamp(project), cursor.get("last", (0, ""))
         # A rebuild numbers the artifacts anew, and what was shunned must leave no trace.
-        if cursor.get("stamp") != _stamp(project) or not artifacts.filter(pk=number, hash=name).exists():
+        if cursor.get("stamp") != stamp or not artifacts.filter(pk=number, hash=name).exists():
             self._empty(db)
             number, name = 0, ""
         newer = artifacts.filter(pk__gt=number).order_by("pk").values_list("pk", "hash", "unread")[:_BATCH]
@@ -82,7 +84,7 @@ class Section:
             self.add_batch(db, project, Artifact.objects.filter(pk__in=[pk for pk, _ in batch]))
         progress = self.finish(db, project) if len(batch) < _BATCH else Progress.BEHIND
         finished = progress == Progress.DONE
-        cursor = {"stamp": _stamp(project), "last": batch[-1] if batch else (number, name), "finished": finished}
+        cursor = {"stamp": stamp, "last": batch[-1] if batch else (number, name), "finished": finished}
         db.execute("REPLACE INTO cursors VALUES (?, ?)", [self.name, json.dumps(cursor)])
         return progress != Progress.BEHIND
 
@@ -93,6 +95,9 @@ class Section:
         for definition in self.tables.values():
             db.execute(f"CREATE {definition}")
 
-
-def _stamp(project: Project) -> str:
-    return f"{_FORMAT}/{words.VERSION}/{project.shun_digest}"
+    def _stamp(self, project: Project) -> str:
+        stamp = f"{_FORMAT}/{words.VERSION}/{project.shun_digest}"
+        if not self.setting:
+            return stamp
+        with project.open() as repository:
+            return f"{stamp}/{repository.setting(self.setting)}"

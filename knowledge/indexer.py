@@ -131,4 +131,4 @@ def _finish(db: Db, project: Project) -> Progress:
     return progress
 
 
-SECTION = Section("documents", documents.TABLES, _add_batch, _finish)
+SECTION = Section("documents", documents.TABLES, _add_batch, _finish, setting="main-branch")

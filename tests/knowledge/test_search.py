@@ -11,7 +11,7 @@ from core.mirror.models import Artifact
 from knowledge import documents, file_index, index, index_sync, indexer, ranking, receivers, texts
 from knowledge.documents import Document
 from knowledge.query import Query
-from ocxlib.fossil import artifacts, cards
+from ocxlib.fossil import administration, artifacts, cards
 from tests.support import as_read, block
 
 
@@ -379,3 +379,12 @@ def test_odd_front_matter_does_not_stop_the_index(server):
     titles = {"a.md": r'"\ud800\0"', "b.md": r'"\UFFFFFFFF"', "c.md": "&a [*a]", "d.md": "[" * 5000}
     server.repo.commit({path: f"---\ntitle: {title}\n---\nAn otter" for path, title in titles.items()})
     assert len(found(server, "\x1b[32motter\x1b[0m")) == len(titles)
+
+
+def test_the_files_follow_the_main_branch(server):
+    repo = server.repo
+    repo.commit({"a.py": "otter"})
+    repo.commit({"b.py": "otter"}, branch="next")
+    assert [hit["name"] for hit in found(server, "otter")] == ["a.py"]
+    administration.set_setting(repo.repository, "main-branch", "next")
+    assert [hit["name"] for hit in found(server, "otter")] == ["b.py"]
