@@ -25,6 +25,9 @@ from .files import Files, format_of
 TOO_LONG = f"Its text is longer than {POST_BYTES >> 20} MiB, which is the most for a page. Split it."
 
 _USUAL_ENCODING = "windows-1252"
+_WIDER = {"iso-8859-1": _USUAL_ENCODING, "latin1": _USUAL_ENCODING, "us-ascii": _USUAL_ENCODING, "iso-8859-9": "cp1254"}
+_WIDER |= {"gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932", "euc-kr": "cp949", "tis-620": "cp874"}
+"""What browsers read a declared encoding as, and so what web pages are written in."""
 _BATCH_FILES, _BATCH_BYTES = 50, 200 << 20
 _LIMITS = Limits(seconds=3600, memory_mb=2048, processes=32, disk_mb=1024, output_mb=512)
 # They are pure Python, so the system's Python, which is the one that a container sees, can run them.
@@ -56,7 +59,7 @@ def decoded(content: bytes, encoding: str = "", *, is_html: bool = False) -> Doc
     from bs4.dammit import EncodingDetector, UnicodeDammit
 
     declared = EncodingDetector.find_declared_encoding(content, is_html=True) if is_html else None
-    stated = ["utf-8", *filter(None, (declared, encoding))]
+    stated = ["utf-8", *filter(None, (_WIDER.get(declared or "", declared), encoding))]
     read = UnicodeDammit(content, user_encodings=[*stated, _USUAL_ENCODING]) if content else None
     text, used = (read.unicode_markup or "", read.original_encoding or "") if read else ("", "utf-8")
     if "\0" in text or (read and read.contains_replacement_characters):

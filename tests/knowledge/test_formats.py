@@ -142,3 +142,11 @@ def test_another_encoding_can_be_named():
 )
 def test_each_dialect_becomes_a_page_that_fossil_can_show(name, text, page):
     assert converted({name: text})[0][name].startswith(page)
+
+
+@pytest.mark.parametrize(
+    ("declared", "real", "text"), [("ISO-8859-1", "cp1252", "A “toll” of 5€"), ("gb2312", "gbk", "朱镕基的袋鼠")]
+)
+def test_a_declared_encoding_is_read_as_a_browser_does(declared, real, text):
+    read = conversion.decoded(f'<meta charset="{declared}">{text}'.encode(real), is_html=True)
+    assert (read.text.partition(">")[2], read.notes) == (text, [])
