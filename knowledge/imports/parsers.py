@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import mammoth
-from bs4 import BeautifulSoup, Tag
+from bs4 import BeautifulSoup, ProcessingInstruction, Tag
 from docutils import core, nodes
 from docutils.parsers.rst import Directive, directives, roles
 from markdownify import MarkdownConverter
@@ -67,6 +67,13 @@ def _from_html(html: str, notes: Notes) -> str:
         head.unwrap()
     for unseen in soup.select(f"title, {_NOT_CONTENT}"):
         unseen.extract()
+    for declaration in [each for each in soup.descendants if isinstance(each, ProcessingInstruction)]:
+        declaration.extract()
+    # A cell of Markdown is one line, so a table that only lays the page out must go.
+    for table in soup.select("table[role=presentation], table:has(table, h1, h2, h3, pre)"):
+        for part in table.find_all(("thead", "tbody", "tfoot", "tr", "th", "td")):
+            part.name = "div" if part.find_parent("table") is table else part.name
+        table.name = "div"
     mains = soup.select("main, [role=main]")
     content: Tag = mains[0] if len(mains) == 1 else soup
     if images := content.select("img"):
@@ -88,10 +95,15 @@ def _docx(path: Path, notes: Notes) -> str:
     with path.open("rb") as file:
         converted = mammoth.convert_to_html(
             file,
-            style_map="p[style-name='Title'] => h1:fresh\ncomment-reference => sup",
+            style_map="p[style-name='Title'] => h1.title:fresh\ncomment-reference => sup",
             convert_image=mammoth.images.img_element(lambda image: {"src": ""}),
         )
-    return _from_html(converted.value, notes)
+    html = converted.value
+    if not (html.startswith("<h1>") and html.count("<h1") == 1):  # Word's first level is for sections, beside its title
+        html = re.sub(
+            r"<h([1-5])>(.*?)</h\1>", lambda found: "<h{0}>{1}</h{0}>".format(int(found[1]) + 1, found[2]), html
+        )
+    return _from_html(html, notes)
 
 
 def _pdf(path: Path, notes: Notes) -> str:

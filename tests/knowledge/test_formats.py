@@ -2,6 +2,7 @@
 
 import io
 
+import docx
 import pytest
 
 from knowledge import markup
@@ -150,3 +151,19 @@ def test_each_dialect_becomes_a_page_that_fossil_can_show(name, text, page):
 def test_a_declared_encoding_is_read_as_a_browser_does(declared, real, text):
     read = conversion.decoded(f'<meta charset="{declared}">{text}'.encode(real), is_html=True)
     assert (read.text.partition(">")[2], read.notes) == (text, [])
+
+
+def test_an_old_web_page_loses_its_declaration_and_its_layout_tables():
+    data = "<table><tr><th>A</th></tr><tr><td>1</td></tr></table>"
+    page = f'<?xml version="1.0"?><table><tr><td><h1>Rivers</h1><pre>a\n  b</pre></td><td>{data}</td></tr></table>'
+    assert converted({"a.html": page})[0]["a.html"] == "# Rivers\n\n```\na\n  b\n```\n\n| A |\n| --- |\n| 1 |\n"
+
+
+def test_a_section_of_a_word_document_is_not_its_title():
+    document, file = docx.Document(), io.BytesIO()
+    document.add_paragraph("On otters.")
+    document.add_heading("Scope", 1)
+    document.add_heading("Rivers", 2)
+    document.save(file)
+    texts, _ = converted({"Report.docx": file.getvalue()})
+    assert texts["Report.docx"] == "# Report\n\nOn otters.\n\n## Scope\n\n### Rivers\n"
