@@ -3,12 +3,16 @@
 import re
 from textwrap import dedent
 
+from markdown_it import MarkdownIt
+
 CODE = r"^(?P<indent>[ \t]*)(?P<fence>```+|~~~+)(?s:.*?)(?:^[ \t]*(?P=fence)|\Z)|`[^`\n]*`"
 """A block or a span of code, in which nothing is rewritten."""
 
+_DEEPEST = 8
 _ANY = re.compile(
     rf"{CODE}"
-    r'|^(?:!!!|\?\?\?\+?|===) +(?P<kind>[\w-]+)? *(?:"(?P<title>[^"\n]*)")? *\n(?P<body>(?:[ \t]*\n|(?: {4}|\t).*\n?)*)'
+    r'|^(?:!!!|\?\?\?\+?|===) +(?P<kind>[\w-]+)?[\w -]*+(?:"(?P<title>[^"\n]*)")? *\n'
+    r"(?P<body>(?:[ \t]*\n|(?: {4}|\t).*\n?)*)"
     r"|^:{3,} *\{?(?P<box>[a-zA-Z][\w-]*)?\}?[ \[]*(?P<label>[^\]\n]*)\]?$"
     r"|^(?P<quote>> *)\[!(?P<callout>\w+)\][-+]?"
     r"|^(?P<heading>#{1,6} .*?) *\{ ?#[\w-]+ ?\}[ \t]*$",
@@ -25,7 +29,19 @@ _MDX = re.compile(
 
 
 def plain(text: str, *, is_mdx: bool) -> str:
-    return _ANY.sub(_rewritten, _MDX.sub(_without_program, text) if is_mdx else text)
+    return _ANY.sub(_rewritten, _unindented(_MDX.sub(_without_program, text)) if is_mdx else text)
+
+
+def _unindented(text: str) -> str:
+    """MDX has no indented code, so people indent a component's children, which plain Markdown would show as code."""
+    lines, parser = text.split("\n"), MarkdownIt("commonmark").disable("inline")
+    for _ in range(_DEEPEST):
+        blocks = [each.map for each in parser.parse("\n".join(lines)) if each.type == "code_block" and not each.level]
+        if not blocks:
+            break
+        for start, end in filter(None, blocks):
+            lines[start:end] = dedent("\n".join(lines[start:end])).split("\n")
+    return "\n".join(lines)
 
 
 def _is_code(found: re.Match[str]) -> bool:

@@ -138,6 +138,12 @@ def test_another_encoding_can_be_named():
             'import {\n A\n} from "a";\n\n<A title="T" on={() => 1}>\nUse `<A>`.\n</A>',
             "# a\n\n**T**\n\nUse `<A>`.\n",
         ),
+        (
+            "a.mdx",
+            '<Tabs>\n  <Tab label="T">\n    Use **it**.\n\n    ```\n    if a:\n        b\n    ```\n  </Tab>\n</Tabs>',
+            "# a\n\n**T**\n\nUse **it**.\n\n```\nif a:\n    b\n```\n",
+        ),
+        ("a.md", '!!! tip inline end "Fast"\n    Swim.', "# a\n\n**Tip: Fast**\n\nSwim.\n"),
         ("a.txt", "# no heading\n<b> *a* [b](c)", "# a\n\n\\# no heading  \n\\<b> \\*a\\* \\[b\\](c)\n"),
     ],
 )
