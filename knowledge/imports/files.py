@@ -5,6 +5,7 @@ import stat
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -22,6 +23,7 @@ UPLOAD_BYTES = 200 << 20
 FORMATS = "Markdown, reStructuredText, plain text, HTML, PDF or DOCX"
 
 _ARCHIVE_ENTRIES = 20_000
+_UTF_8_FLAG = 0x800
 _FORMATS = {".rst": "rst", ".rest": "rst", ".txt": "text", ".text": "text", ".pdf": "pdf", ".docx": "docx"}
 _FORMATS |= dict.fromkeys((".html", ".htm", ".xhtml"), "html")
 _TEXT_NAMES = ("readme", "changelog", "changes", "contributing", "install", "news", "notes", "faq", "todo")
@@ -115,12 +117,12 @@ def read(path: Path) -> bytes:
         raise OcxError(f"It cannot be read: {error.strerror}.") from error
 
 
-def of_upload(uploads: Iterable[tuple[str, int, IO[bytes]]]) -> Files:
+def of_upload(uploads: Iterable[tuple[str, int, IO[bytes]]], encoding: str = "") -> Files:
     """Each has a name and a size. A ZIP archive stands for its files."""
     files, total = Files(), 0
     for name, size, file in uploads:
         try:
-            entries = _unpacked(file) if name.lower().endswith(".zip") else [(name, size, file.read)]
+            entries = _unpacked(file, encoding) if name.lower().endswith(".zip") else [(name, size, file.read)]
         except OcxError as error:
             files.fail(name, str(error))
             continue
@@ -140,7 +142,7 @@ def of_upload(uploads: Iterable[tuple[str, int, IO[bytes]]]) -> Files:
     return files
 
 
-def _unpacked(file: IO[bytes]) -> list[tuple[str, int, Callable[[], bytes]]]:
+def _unpacked(file: IO[bytes], encoding: str) -> list[tuple[str, int, Callable[[], bytes]]]:
     """Nothing is written to disk, and zipfile gives no more of an entry than the size that it states."""
     try:
         archive = zipfile.ZipFile(file)
@@ -160,7 +162,7 @@ def _unpacked(file: IO[bytes]) -> list[tuple[str, int, Callable[[], bytes]]]:
         except (zipfile.BadZipFile, NotImplementedError, EOFError, OSError, ValueError, zlib.error) as error:
             raise OcxError(f"It cannot be unpacked: {error}. Pack it again.") from error
 
-    named = [(_parts(each.filename), each) for each in archive.filelist if not each.is_dir()]
+    named = [(_parts(_name_of(each, encoding)), each) for each in archive.filelist if not each.is_dir()]
     # People pack a folder, or what is in it. Either gives the same pages.
     own = [parts for parts, _ in named if parts and not _why_skipped(parts[0])]
     top = own[0][0] if own and all(len(parts) > 1 and parts[0] == own[0][0] for parts in own) else None
@@ -169,6 +171,15 @@ def _unpacked(file: IO[bytes]) -> list[tuple[str, int, Callable[[], bytes]]]:
         for parts, each in named
         if parts
     ]
+
+
+def _name_of(entry: zipfile.ZipInfo, encoding: str) -> str:
+    """macOS writes UTF-8 without saying so, and Windows its own code page. zipfile takes both for code page 437."""
+    if not entry.flag_bits & _UTF_8_FLAG:
+        for each in filter(None, ("utf-8", encoding)):
+            with suppress(UnicodeError):
+                return entry.filename.encode("cp437").decode(each)
+    return entry.filename
 
 
 def _parts(name: str) -> list[str]:

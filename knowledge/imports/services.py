@@ -56,6 +56,7 @@ class _Pages:
 def import_folder(actor: Actor, folder: Path, name: str = "", replace: bool = False, encoding: str = "") -> Imported:
     """It writes what has changed, and overwrites others' work only with `replace`."""
     packs.check_admin(actor)
+    conversion.check_encoding(encoding := encoding.strip())
     found, manifest, usual = files.of_folder(folder), dict[str, str](), ""
     if (folder / "manifest.yaml").is_file() and (folder / "wiki").is_dir():
         manifest, usual = front_matter.values(_text(folder / "manifest.yaml")), "concepts/"
@@ -75,7 +76,8 @@ def import_upload(
 ) -> Imported:
     """Adds the documents to the pack, or makes it. A file of an earlier upload's name replaces that one's page."""
     packs.check_admin(actor)
-    made = _pages(actor, name, found := files.of_upload(uploads), encoding)
+    conversion.check_encoding(encoding := encoding.strip())
+    made = _pages(actor, name, found := files.of_upload(uploads, encoding), encoding)
     earlier = packs.visible_to(actor).filter(name=name).first()
     update = updates.for_upload(actor, name, earlier, made.texts, replace)
     _save(actor, name, earlier, earlier.title if earlier else title, earlier.prose if earlier else "", update)
@@ -124,7 +126,6 @@ def _listed(found: Files, folder: Path) -> Files:
 
 def _pages(actor: Actor, name: str, found: Files, encoding: str, usual: str = "") -> _Pages:
     packs.check_name(actor, name)
-    conversion.check_encoding(encoding := encoding.strip())
     packs.check_size(len(found.readers))
     documents, texts = conversion.documents(found, encoding), {}
     names = pages.names_of(name, {*documents, *found.unread}, usual)

@@ -173,3 +173,10 @@ def test_a_section_of_a_word_document_is_not_its_title():
     document.save(file)
     texts, _ = converted({"Report.docx": file.getvalue()})
     assert texts["Report.docx"] == "# Report\n\nOn otters.\n\n## Scope\n\n### Rivers\n"
+
+
+@pytest.mark.parametrize(("name", "real", "named"), [("Отчёт", "utf-8", ""), ("说明书", "gbk", "gbk")])
+def test_an_archives_names_are_read_as_they_were_written(name, real, named):
+    blank = "X" * len(written := name.encode(real))  # zipfile would flag any other name as UTF-8
+    packed = samples.zipped({f"{blank}.md": "a", "é.md": "b"}).replace(blank.encode(), written)
+    assert files.of_upload([("a.zip", len(packed), io.BytesIO(packed))], named).readers.keys() == {f"{name}.md", "é.md"}
