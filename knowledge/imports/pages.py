@@ -3,6 +3,7 @@
 import hashlib
 import posixpath
 import re
+import unicodedata
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 from urllib.parse import quote, unquote
@@ -22,7 +23,8 @@ _BARE_ENDINGS = (".md", ".markdown")
 _CODE_OR_LINK = re.compile(
     rf"{dialects.CODE}"
     r"|\[\[(?P<slug>[^\[\]|#\n]+)(?:#[^\[\]|\n]*)?(?:\|(?P<label>[^\[\]\n]*))?\]\]"
-    r'|\[(?P<text>[^\[\]\n]*)\]\(<?(?P<address>[^)>#"\n]{1,400}+)(?:[#">][^)\n]{0,400}+)?\)'
+    r'|\[(?P<text>[^\[\]\n]*)\]\(<?(?P<address>(?:\([^()\n]{0,100}\)|[^)>#"\n]){1,400}+)'
+    r'(?:[#">][^)\n]{0,400}+)?\)'
     r"|^(?P<definition> {0,3}\[[^\[\]^\n]+\]: +)<?(?P<target>[^\s>#]+)\S*",
     re.MULTILINE,
 )
@@ -51,7 +53,8 @@ class Links:
 
     def __init__(self, names: dict[str, str], usual: str = "") -> None:
         last_first = list(names.items())[::-1]
-        self._by_path = {_bare(path): page for path, page in last_first} | names
+        by_path = {_bare(path): page for path, page in last_first} | names
+        self._by_path = {_composed(path): page for path, page in by_path.items()}
         self._by_slug = {plain_name(posixpath.basename(_bare(path))): page for path, page in last_first}
         self._by_slug |= {plain_name(_bare(path.removeprefix(usual))): page for path, page in last_first}
 
@@ -74,7 +77,12 @@ class Links:
         spellings = (
             name for each in targets for name in (each, each.removesuffix(".html"), f"{each}/index", f"{each}/README")
         )
-        return next(filter(None, map(self._by_path.get, spellings)), None)
+        return next(filter(None, map(self._by_path.get, map(_composed, spellings))), None)
+
+
+def _composed(path: str) -> str:
+    """macOS may store the accents of a file's name apart, while a link has them as they were typed."""
+    return unicodedata.normalize("NFC", path)
 
 
 def _bare(path: str) -> str:

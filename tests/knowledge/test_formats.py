@@ -180,3 +180,8 @@ def test_an_archives_names_are_read_as_they_were_written(name, real, named):
     blank = "X" * len(written := name.encode(real))  # zipfile would flag any other name as UTF-8
     packed = samples.zipped({f"{blank}.md": "a", "é.md": "b"}).replace(blank.encode(), written)
     assert files.of_upload([("a.zip", len(packed), io.BytesIO(packed))], named).readers.keys() == {f"{name}.md", "é.md"}
+
+
+def test_a_link_finds_a_file_with_brackets_or_decomposed_accents():
+    texts, _ = converted({"a.md": "[B](b%20(1).md) [C](caf%C3%A9.md)", "b (1).md": "B", "cafe\u0301.md": "C"})
+    assert texts["a.md"] == "# a\n\n[B](/wiki?name=kb/p/b%20%281%29) [C](/wiki?name=kb/p/cafe%CC%81)\n"
