@@ -173,5 +173,5 @@ def _cut(stretch: str) -> list[str]:
         return [stretch]
     from icu4py.breakers import WordBreaker  # 12 MB, which most queries do not need
 
-    pieces = WordBreaker(unicodedata.normalize("NFC", stretch.replace("\n", "")), "en")
+    pieces = WordBreaker(unicodedata.normalize("NFC", "".join(stretch.split())), "en")
     return [each for each in pieces if words.analysed(each).tokens]

@@ -30,8 +30,10 @@ _ASCII_JOINT = re.compile(r"_+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z]{2}
 # The letters of scripts that are written without spaces. Korean has them, but joins its particles to a word.
 _UNSPACED = r"[[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Hangul}\p{Yi}\p{Line_Break=SA}]&&[\p{L}\p{Nl}]]"
 _UNSEEN = rf"\p{{Default_Ignorable_Code_Point}}{BLANK}"
+_WRAP = r"(?:\n|(?<!\p{Hangul}) {0,8}\n {0,8})"
+"""Text without spaces is wrapped within words too, also with Markdown's hard break or an indent."""
 _WORD = (
-    rf"(?:{_UNSPACED}[\p{{M}}{_UNSEEN}]*(?:\n(?={_UNSPACED}))?)+"  # such text is wrapped within words too
+    rf"(?:{_UNSPACED}[\p{{M}}{_UNSEEN}]*(?:{_WRAP}(?={_UNSPACED}))?)+"
     rf"|[[\w\p{{N}}{_UNSEEN}]--{_UNSPACED}--[\u200b\u02bc]]+"
     r"|[[\p{So}--\p{Decomposition_Type=None}]\p{Emoji_Presentation}]"
 )
@@ -40,7 +42,7 @@ _JOINT = r"_+|(?<=\p{Ll}\p{M}*)(?=\p{Lu})|(?<=[\p{Lu}\d])(?=\p{Lu}\p{Ll}{2})"
 _OPTIONAL = (
     r"(?<=[\p{Latin}\p{Greek}\p{Arabic}\p{Hebrew}\p{Syriac}\u0640])\p{M}+"
     r"|(?<=\p{Cyrillic})[\u0300\u0301]|(?<=\u0435)\u0308|[\u0640\u093c]"
-    rf"|[{_UNSEEN}_\n]"
+    rf"| *\n *|[{_UNSEEN}_]"
 )
 _SAME_LETTERS = str.maketrans(
     {"\u0131": "i", "ł": "l", "ø": "o", "đ": "d", "ħ": "h", "æ": "ae", "œ": "oe"}
@@ -170,7 +172,7 @@ def located(text: str, is_wanted: Callable[[Word], bool] = bool) -> tuple[list[T
 
 
 def _located_pairs(pairs: tuple[str, ...], stretch: str, offset: int) -> list[Token]:
-    places = [each.span() for each in _pattern(r"\X").finditer(stretch) for _ in _characters(_folded(each[0]))]
+    places = [each.span() for each in _pattern(r"(?! )\X").finditer(stretch) for _ in _characters(_folded(each[0]))]
     if len(places) != len(pairs):
         places = [(0, len(stretch))] * len(pairs)
     ends = [end for _, end in (*places[1:], places[-1])]

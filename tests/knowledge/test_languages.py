@@ -149,3 +149,9 @@ def test_any_text_keeps_its_offsets_and_gives_the_tokens_that_are_indexed(text, 
     shown = markup.blanked(text, form)
     assert [each == "\n" for each in shown] == [each == "\n" for each in text]
     assert " ".join(token.text for token in words.located(shown)[0]) == words.columns(shown)[0]
+
+
+@pytest.mark.parametrize("wrap", ["\n", "  \n", "\n    "])
+def test_a_word_is_found_where_a_line_without_spaces_was_wrapped(wrap):
+    (found,) = search([f"请先备份数据{wrap}库和日志"], '"数据库"')
+    assert found.excerpt == f"请先备份{OPEN}数据 库{CLOSE}和日志"
