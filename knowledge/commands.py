@@ -53,5 +53,7 @@ def remove(name: str, project: str | None, user: str | None) -> None:
     set_up_django()
 
     actor = people.at_terminal(user, project)
-    count = services.remove(actor, found := packs.find(actor, name))
-    click.echo(f"The pack {found.name} is removed. Imported pages that went with it: {count:,}.")
+    done = services.remove(actor, found := packs.find(actor, name))
+    for page in done.kept:
+        click.echo(f"Kept, since it was edited in the wiki: {page}", err=True)
+    click.echo(f"The pack {found.name} is removed. Imported pages that went with it: {len(done.removed):,}.")

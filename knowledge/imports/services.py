@@ -36,6 +36,7 @@ class Imported:
     """On files that were imported, but perhaps not as they are."""
     kept: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
+    replaced: list[str] = field(default_factory=list)
 
 
 class NothingToImport(OcxError):
@@ -84,13 +85,14 @@ def import_upload(
     return _report(name, found, made, update)
 
 
-def remove(actor: Actor, pack: Pack) -> int:
-    """Returns how many pages were emptied with it: those that an import wrote. Its other pages stay in the wiki."""
+def remove(actor: Actor, pack: Pack) -> updates.Update:
+    """The pages that an import wrote are emptied with it, unless someone has edited them since."""
     actor.require_admin("remove a pack")
-    emptied = updates.emptied(actor, pack)
-    _write(actor, mirrored.next_version(actor.project, pack.key, actor.login, ""), emptied)
+    sync.catch_up(actor.project)
+    update = updates.for_removal(actor, pack)
+    _write(actor, mirrored.next_version(actor.project, pack.key, actor.login, ""), update.new)
     updates.forget(actor.project, pack.name)
-    return len(emptied)
+    return update
 
 
 def _name_for(title: str) -> str:
@@ -152,7 +154,9 @@ def _save(actor: Actor, name: str, earlier: Pack | None, title: str, summary: st
 
 def _report(name: str, found: Files, made: _Pages, update: updates.Update) -> Imported:
     written, left_out = len(update.new) - len(update.removed), dict(sorted(found.left_out.items()))
-    return Imported(name, len(update.versions), written, left_out, made.notes, update.kept, update.removed)
+    return Imported(
+        name, len(update.versions), written, left_out, made.notes, update.kept, update.removed, update.replaced
+    )
 
 
 def _write(actor: Actor, pack: artifacts.WikiPage, new: list[bytes]) -> None:

@@ -27,6 +27,7 @@ class Update:
     kept: list[str] = field(default_factory=list)
     """Edited in the wiki, while their files are as they were."""
     removed: list[str] = field(default_factory=list)
+    replaced: list[str] = field(default_factory=list)
 
     def record(self, project: Project) -> None:
         """As a setting of the repository, which a backup holds and a rebuild leaves alone."""
@@ -90,12 +91,21 @@ def for_upload(actor: Actor, name: str, pack: Pack | None, texts: dict[str, str]
     return _with_pages(update, actor, pack, texts, base, "" if replace else advice)
 
 
-def emptied(actor: Actor, pack: Pack) -> list[bytes]:
-    """An empty version of each page that was imported, so that none is searched as a page of the wiki."""
-    names = {page for prefix in (_FOLDER, _UPLOADS) for page in _last_import(actor.project, prefix, pack.name)[1]}
+def for_removal(actor: Actor, pack: Pack) -> Update:
+    """It empties the pages that are as they were imported, so that none is searched as a page of the wiki."""
+    imported = [
+        each for prefix in (_FOLDER, _UPLOADS) for each in _last_import(actor.project, prefix, pack.name)[1].values()
+    ]
     shared = {page for other in Pack.objects.filter(project=actor.project).exclude(pk=pack.pk) for page in other.pages}
-    latest = latest_versions(actor.project, (names & pack.pages.keys()) - shared)
-    return [_next_version(actor, page, "", now) for page, now in latest.items() if now.text]
+    latest = latest_versions(actor.project, ({each.name for each in imported} & pack.pages.keys()) - shared)
+    texts, update = {(each.name, each.text) for each in imported}, Update(_FOLDER + pack.name)
+    for page, now in sorted(latest.items()):
+        if (page, now.text) in texts:
+            update.new.append(_next_version(actor, page, "", now))
+            update.removed.append(page)
+        elif now.text:
+            update.kept.append(page)
+    return update
 
 
 def _next_version(actor: Actor, page: str, text: str, now: WikiVersion | None) -> bytes:
@@ -122,6 +132,7 @@ def _with_pages(
             conflicts += [page] * bool(now and now != old and now.text.strip())
             update.new.append(_next_version(actor, page, text, now))
             update.removed += [page] * (not text)
+            update.replaced += [page] * bool(text and now and now.text)
             version = cards.name_of(update.new[-1])
         if text:
             update.versions[page] = update.imported[page] = version

@@ -38,7 +38,9 @@ def upload(request: HttpRequest, actor: Actor, name: str = "") -> HttpResponse:
 def remove(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     pack = packs.find(actor, name)
     with warning_of_failure(request):
-        count = services.remove(actor, pack)
+        done = services.remove(actor, pack)
+        count, kept = len(done.removed), f" These were edited, and stay in the wiki: {', '.join(done.kept)}."
         pages = f", with {count:,} imported page{pluralize(count)}" * bool(count)
-        messages.success(request, f"The pack {pack.name} is removed{pages}. Its earlier versions are still in Fossil.")
+        said = f"The pack {pack.name} is removed{pages}. Its earlier versions are still in Fossil."
+        messages.success(request, said + kept * bool(done.kept))
     return redirect("catalogue", actor.project.name)

@@ -331,3 +331,18 @@ def test_long_front_matter_is_imported_whole(server, tmp_path):
     imported(server, folder_of(tmp_path, {"a.md": f"---\nnotes: {'long ' * 1500} otter\ntags: [{tags}]\n---\nText"}))
     assert len(served(server, "otter")) == 1
     assert len(served(server, "tag59")) == 1
+
+
+def test_an_edited_page_outlives_its_pack(server, tmp_path):
+    imported(server, folder_of(tmp_path, {"a.md": "An otter", "b.md": "A heron"}), name="n")
+    server.repo.wiki("kb/n/b", "My heron", "dev")
+    page = server.browser("admin").post(f"{TOP}/remove-pack/n/", follow=True).text
+    assert "with 1 imported page." in page
+    assert "stay in the wiki: kb/n/b." in page
+    assert served(server, "otter heron") == [(None, "My heron")]
+
+
+def test_an_upload_names_the_pages_that_it_replaces(server):
+    upload(server, "upload-pack/", {"guide.zip": samples.zipped({"guide/index.md": "An otter"})}, name="n")
+    packed = samples.zipped({"api/index.md": "A heron", "api/calls.md": "A pike"})
+    assert "which Fossil keeps: kb/n/index." in as_read(upload(server, "upload-pack/n/", {"api.zip": packed}).text)
