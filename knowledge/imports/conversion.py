@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from ocxlib import site
 from ocxlib.errors import OcxError
-from ocxlib.protocol import message_finder, output
+from ocxlib.protocol import message_finder, output, terminal
 from ocxlib.protocol.constants import POST_BYTES
 from ocxlib.protocol.schemas import Limits
 from ocxlib.sandbox import probe, temp_workspace
@@ -84,7 +84,9 @@ def documents(files: Files, encoding: str) -> dict[str, Document]:
             files.fail(path, str(error))
             continue
         if format == "text":
-            found[path].text = plain_text.as_markdown(found[path].text)
+            found[path].text = plain_text.as_markdown(
+                terminal.ESCAPE.sub("", found[path].text)
+            )  # it may be a saved log
         elif format != "markdown":
             batch[path] = content if format in ("pdf", "docx") else found[path].text.encode()
         if len(batch) == _BATCH_FILES or sum(map(len, batch.values())) > _BATCH_BYTES:

@@ -144,6 +144,7 @@ def test_another_encoding_can_be_named():
             "# a\n\n**T**\n\nUse **it**.\n\n```\nif a:\n    b\n```\n",
         ),
         ("a.md", '!!! tip inline end "Fast"\n    Swim.', "# a\n\n**Tip: Fast**\n\nSwim.\n"),
+        ("a.txt", "\x1b[32mpassed\x1b[0m", "# a\n\npassed\n"),
         ("a.txt", "# no heading\n<b> *a* [b](c)", "# a\n\n\\# no heading  \n\\<b> \\*a\\* \\[b\\](c)\n"),
     ],
 )
