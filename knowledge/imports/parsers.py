@@ -99,10 +99,10 @@ def _docx(path: Path, notes: Notes) -> str:
             convert_image=mammoth.images.img_element(lambda image: {"src": ""}),
         )
     html = converted.value
-    if not (html.startswith("<h1>") and html.count("<h1") == 1):  # Word's first level is for sections, beside its title
-        html = re.sub(
-            r"<h([1-5])>(.*?)</h\1>", lambda found: "<h{0}>{1}</h{0}>".format(int(found[1]) + 1, found[2]), html
-        )
+    # Word's first level is for sections, unless a lone one opens the document.
+    if not (html.startswith("<h1>") and html.count("<h1") == 1):
+        for level in range(5, 0, -1):
+            html = re.sub(rf"<h{level}>(.*?)</h{level}>", rf"<h{level + 1}>\1</h{level + 1}>", html)
     return _from_html(html, notes)
 
 
