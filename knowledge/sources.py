@@ -67,7 +67,7 @@ def read(actor: Actor, typed: str, path: str = "") -> Text:
 def _files(actor: Actor, prefix: str, path: str) -> list[Text]:
     sql = """SELECT b.uuid, coalesce(max(f.name) FILTER (WHERE f.name = ?), min(f.name))
              FROM blob b CROSS JOIN mlink m ON m.fid = b.rid CROSS JOIN filename f USING (fnid)
-             WHERE b.uuid >= ? AND b.uuid < ?
+             WHERE b.uuid >= ? AND b.uuid < ? AND m.mid NOT IN (SELECT rid FROM private)
                AND (SELECT uuid FROM blob WHERE rid = m.mid) NOT IN (SELECT value FROM json_each(?))
              GROUP BY b.uuid LIMIT 2"""
     with actor.project.open() as repository:

@@ -388,3 +388,12 @@ def test_the_files_follow_the_main_branch(server):
     assert [hit["name"] for hit in found(server, "otter")] == ["a.py"]
     administration.set_setting(repo.repository, "main-branch", "next")
     assert [hit["name"] for hit in found(server, "otter")] == ["b.py"]
+
+
+def test_a_file_is_not_named_by_its_path_on_a_private_branch(server):
+    repo = server.repo
+    repo.commit({"z.py": "otter"})
+    private = repo.commit({"a-secret.py": "otter"}, branch="mine")
+    repo.sql("INSERT INTO private SELECT rid FROM blob WHERE uuid = ?", private)
+    (hit,) = found(server, "otter")
+    assert server.api("dev").call("read_source", id=hit["id"])["name"] == "z.py"
