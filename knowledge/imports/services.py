@@ -36,6 +36,7 @@ class Imported:
     """On files that were imported, but perhaps not as they are."""
     kept: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
+    replaced: list[str] = field(default_factory=list)
 
 
 class NothingToImport(OcxError):
@@ -56,6 +57,7 @@ class _Pages:
 def import_folder(actor: Actor, folder: Path, name: str = "", replace: bool = False, encoding: str = "") -> Imported:
     """It writes what has changed, and overwrites others' work only with `replace`."""
     packs.check_admin(actor)
+    conversion.check_encoding(encoding := encoding.strip())
     found, manifest, usual = files.of_folder(folder), dict[str, str](), ""
     if (folder / "manifest.yaml").is_file() and (folder / "wiki").is_dir():
         manifest, usual = front_matter.values(_text(folder / "manifest.yaml")), "concepts/"
@@ -75,20 +77,22 @@ def import_upload(
 ) -> Imported:
     """Adds the documents to the pack, or makes it. A file of an earlier upload's name replaces that one's page."""
     packs.check_admin(actor)
-    made = _pages(actor, name, found := files.of_upload(uploads), encoding)
+    conversion.check_encoding(encoding := encoding.strip())
+    made = _pages(actor, name, found := files.of_upload(uploads, encoding), encoding)
     earlier = packs.visible_to(actor).filter(name=name).first()
     update = updates.for_upload(actor, name, earlier, made.texts, replace)
     _save(actor, name, earlier, earlier.title if earlier else title, earlier.prose if earlier else "", update)
     return _report(name, found, made, update)
 
 
-def remove(actor: Actor, pack: Pack) -> int:
-    """Returns how many pages were emptied with it: those that an import wrote. Its other pages stay in the wiki."""
+def remove(actor: Actor, pack: Pack) -> updates.Update:
+    """The pages that an import wrote are emptied with it, unless someone has edited them since."""
     actor.require_admin("remove a pack")
-    emptied = updates.emptied(actor, pack)
-    _write(actor, mirrored.next_version(actor.project, pack.key, actor.login, ""), emptied)
+    sync.catch_up(actor.project)
+    update = updates.for_removal(actor, pack)
+    _write(actor, mirrored.next_version(actor.project, pack.key, actor.login, ""), update.new)
     updates.forget(actor.project, pack.name)
-    return len(emptied)
+    return update
 
 
 def _name_for(title: str) -> str:
@@ -124,7 +128,6 @@ def _listed(found: Files, folder: Path) -> Files:
 
 def _pages(actor: Actor, name: str, found: Files, encoding: str, usual: str = "") -> _Pages:
     packs.check_name(actor, name)
-    conversion.check_encoding(encoding := encoding.strip())
     packs.check_size(len(found.readers))
     documents, texts = conversion.documents(found, encoding), {}
     names = pages.names_of(name, {*documents, *found.unread}, usual)
@@ -151,7 +154,9 @@ def _save(actor: Actor, name: str, earlier: Pack | None, title: str, summary: st
 
 def _report(name: str, found: Files, made: _Pages, update: updates.Update) -> Imported:
     written, left_out = len(update.new) - len(update.removed), dict(sorted(found.left_out.items()))
-    return Imported(name, len(update.versions), written, left_out, made.notes, update.kept, update.removed)
+    return Imported(
+        name, len(update.versions), written, left_out, made.notes, update.kept, update.removed, update.replaced
+    )
 
 
 def _write(actor: Actor, pack: artifacts.WikiPage, new: list[bytes]) -> None:

@@ -2,6 +2,7 @@
 
 import io
 
+import docx
 import pytest
 
 from knowledge import markup
@@ -137,8 +138,51 @@ def test_another_encoding_can_be_named():
             'import {\n A\n} from "a";\n\n<A title="T" on={() => 1}>\nUse `<A>`.\n</A>',
             "# a\n\n**T**\n\nUse `<A>`.\n",
         ),
+        (
+            "a.mdx",
+            '<Tabs>\n  <Tab label="T">\n    Use **it**.\n\n    ```\n    if a:\n        b\n    ```\n  </Tab>\n</Tabs>',
+            "# a\n\n**T**\n\nUse **it**.\n\n```\nif a:\n    b\n```\n",
+        ),
+        ("a.md", '!!! tip inline end "Fast"\n    Swim.', "# a\n\n**Tip: Fast**\n\nSwim.\n"),
+        ("a.txt", "\x1b[32mpassed\x1b[0m", "# a\n\npassed\n"),
         ("a.txt", "# no heading\n<b> *a* [b](c)", "# a\n\n\\# no heading  \n\\<b> \\*a\\* \\[b\\](c)\n"),
     ],
 )
 def test_each_dialect_becomes_a_page_that_fossil_can_show(name, text, page):
     assert converted({name: text})[0][name].startswith(page)
+
+
+@pytest.mark.parametrize(
+    ("declared", "real", "text"), [("ISO-8859-1", "cp1252", "A “toll” of 5€"), ("gb2312", "gbk", "朱镕基的袋鼠")]
+)
+def test_a_declared_encoding_is_read_as_a_browser_does(declared, real, text):
+    read = conversion.decoded(f'<meta charset="{declared}">{text}'.encode(real), is_html=True)
+    assert (read.text.partition(">")[2], read.notes) == (text, [])
+
+
+def test_an_old_web_page_loses_its_declaration_and_its_layout_tables():
+    data = "<table><tr><th>A</th></tr><tr><td>1</td></tr></table>"
+    page = f'<?xml version="1.0"?><table><tr><td><h1>Rivers</h1><pre>a\n  b</pre></td><td>{data}</td></tr></table>'
+    assert converted({"a.html": page})[0]["a.html"] == "# Rivers\n\n```\na\n  b\n```\n\n| A |\n| --- |\n| 1 |\n"
+
+
+def test_a_section_of_a_word_document_is_not_its_title():
+    document, file = docx.Document(), io.BytesIO()
+    document.add_paragraph("On otters.")
+    document.add_heading("Scope", 1)
+    document.add_heading("Rivers", 2)
+    document.save(file)
+    texts, _ = converted({"Report.docx": file.getvalue()})
+    assert texts["Report.docx"] == "# Report\n\nOn otters.\n\n## Scope\n\n### Rivers\n"
+
+
+@pytest.mark.parametrize(("name", "real", "named"), [("Отчёт", "utf-8", ""), ("说明书", "gbk", "gbk")])
+def test_an_archives_names_are_read_as_they_were_written(name, real, named):
+    blank = "X" * len(written := name.encode(real))  # zipfile would flag any other name as UTF-8
+    packed = samples.zipped({f"{blank}.md": "a", "é.md": "b"}).replace(blank.encode(), written)
+    assert files.of_upload([("a.zip", len(packed), io.BytesIO(packed))], named).readers.keys() == {f"{name}.md", "é.md"}
+
+
+def test_a_link_finds_a_file_with_brackets_or_decomposed_accents():
+    texts, _ = converted({"a.md": "[B](b%20(1).md) [C](caf%C3%A9.md)", "b (1).md": "B", "cafe\u0301.md": "C"})
+    assert texts["a.md"] == "# a\n\n[B](/wiki?name=kb/p/b%20%281%29) [C](/wiki?name=kb/p/cafe%CC%81)\n"
