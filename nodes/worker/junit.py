@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from xml.etree.ElementTree import ParseError
+from xml.etree.ElementTree import ParseError, parse
 
 import junitparser
 from junitparser.junitparser import FinalResult
@@ -49,7 +49,8 @@ def read(workspace: Workspace, globs: list[str], mask: Mask) -> tuple[CaseCounts
 
 def _cases(entry: Entry) -> Iterator[tuple[str, junitparser.TestCase]]:
     with entry.open() as file:
-        report = junitparser.JUnitXml.fromfile(file)
+        # Left to itself, junitparser takes lxml if that is installed, whose errors and entities differ.
+        report = junitparser.JUnitXml.fromfile(file, parse_func=parse)
     beside = report.iterchildren(junitparser.TestCase)  # type: ignore[no-untyped-call]  # as Node's own runner has them
     for suite, case in [*((None, each) for each in beside), *_in_suites(report)]:
         yield " ".join(filter(None, (case.classname or suite, case.name))) or "(no name)", case

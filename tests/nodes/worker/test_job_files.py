@@ -53,6 +53,14 @@ def test_a_bad_report_is_named_and_the_others_are_read(workspace, bad):
     assert note == 'No file matches "missing" in "reports". "bad.xml" could not be read as JUnit XML.'
 
 
+def test_an_entity_brings_no_file_of_the_node_into_a_report(workspace, tmp_path):
+    (tmp_path / "private").write_text("of the node")
+    report = f"""<!DOCTYPE testsuite [<!ENTITY file SYSTEM "file://{tmp_path}/private">]>
+                 <testsuite><testcase name="a"><failure>&file;</failure></testcase></testsuite>"""
+    workspace.put(workspace.src, "report.xml", report.encode())
+    assert junit.read(workspace, ["report.xml"], MASK) == (None, b"", '"report.xml" could not be read as JUnit XML.')
+
+
 def test_a_link_to_a_file_of_the_node_is_no_report(workspace, tmp_path):
     (tmp_path / "other.xml").write_text(SUITE)
     workspace.put(workspace.src, "report.xml", bytes(tmp_path / "other.xml"), "l")
