@@ -23,6 +23,14 @@ def branch_in(typed: str) -> str:
     return strict_json.storable(named or lookup.checkout(typed))
 
 
+def checkin_in(actor: Actor, typed: str) -> str:
+    """Fossil's hash, or its start, from that, an address or git's id. Messages name a check-in only by Fossil's."""
+    prefix = lookup.hash_in(typed)
+    with actor.project.open() as repository:
+        found = git_ids.checkins_beginning(repository, prefix)
+    return found.pop() if len(found) == 1 else prefix
+
+
 def find(actor: Actor, branch: str) -> Change:
     """The branch's latest change. A change's id finds it too, and so does that of the run that made the branch."""
     actor.require("o")

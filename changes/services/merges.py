@@ -33,11 +33,11 @@ def merge(
     if not lookup.hash_in(checkin):
         raise OcxError("A merge names the check-in that you reviewed. Give four or more digits of its hash.")
     given = {
-        "onto": onto.strip() or None,
+        "onto": finders.checkin_in(actor, onto) or onto.strip() or None,
         "override": list(override) or None,
         "ticket": finders.ticket(actor, close_ticket),
     }
-    message = posting.read(messages.Merge, branch=name, checkin=lookup.hash_in(checkin), **given)
+    message = posting.read(messages.Merge, branch=name, checkin=finders.checkin_in(actor, checkin), **given)
     sync.catch_up(project)
     change = Change.objects.latest_of(project, name)
     if isinstance(branch, Change):  # its page merges that one, and no later change of its branch
