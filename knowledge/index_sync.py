@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from enum import Enum, auto
 from itertools import takewhile
 from typing import Any
 
@@ -13,13 +14,20 @@ from django.db.models import QuerySet
 from core.mirror.models import Artifact, Project
 from ocxlib.errors import Busy
 
-from . import index
+from . import index, words
 from .index import Db
 
-_FORMAT = 5
+_FORMAT = 7
 """Raised when a section's tables change. The section is then made afresh."""
 _BATCH = 500
 _WAIT_SECONDS = 5
+
+
+class Progress(Enum):
+    DONE = auto()
+    BEHIND = auto()
+    WAITING = auto()
+    """For something that has not arrived in Fossil. All else is there."""
 
 
 @dataclass(frozen=True)
@@ -28,10 +36,12 @@ class Section:
     tables: dict[str, str]
     add_batch: Callable[[Db, Project, QuerySet[Artifact]], None]
     """Reads the next artifacts."""
-    finish: Callable[[Db, Project], bool] = lambda db, project: True
-    """Once all are read. False if it must be called again."""
+    finish: Callable[[Db, Project], Progress] = lambda db, project: Progress.DONE
+    """Once all are read. It is called again until it is done."""
     after_sync: Callable[[Db], None] = lambda db: None
     """Outside any transaction, each time that it has caught up."""
+    setting: str = ""
+    """One of Fossil's. No artifact tells of its change, after which the section is made afresh."""
 
     @contextmanager
     def current(self, project: Project) -> Iterator[Db]:
@@ -45,7 +55,7 @@ class Section:
     def catch_up(self, db: Db, project: Project, seconds: float) -> bool:
         """Whether it caught up in this time."""
         last = Artifact.objects.filter(project=project).values_list("pk", "hash").order_by("pk").last() or (0, "")
-        is_current = self._cursor(db) == {"stamp": _stamp(project), "last": list(last), "finished": True}
+        is_current = self._cursor(db) == {"stamp": self._stamp(project), "last": list(last), "finished": True}
         deadline = time.monotonic() + seconds
         while project.ready and not is_current and time.monotonic() < deadline:
             with index.writing(db):
@@ -62,9 +72,9 @@ class Section:
     def _step(self, db: Db, project: Project) -> bool:
         project.refresh_from_db()
         cursor, artifacts = self._cursor(db), Artifact.objects.filter(project=project)
-        number, name = cursor.get("last", (0, ""))
+        stamp, (number, name) = self._stamp(project), cursor.get("last", (0, ""))
         # A rebuild numbers the artifacts anew, and what was shunned must leave no trace.
-        if cursor.get("stamp") != _stamp(project) or not artifacts.filter(pk=number, hash=name).exists():
+        if cursor.get("stamp") != stamp or not artifacts.filter(pk=number, hash=name).exists():
             self._empty(db)
             number, name = 0, ""
         newer = artifacts.filter(pk__gt=number).order_by("pk").values_list("pk", "hash", "unread")[:_BATCH]
@@ -72,10 +82,11 @@ class Section:
         batch = [row[:2] for row in takewhile(lambda row: not row[2], newer)]
         if batch:
             self.add_batch(db, project, Artifact.objects.filter(pk__in=[pk for pk, _ in batch]))
-        finished = len(batch) < _BATCH and self.finish(db, project)
-        cursor = {"stamp": _stamp(project), "last": batch[-1] if batch else (number, name), "finished": finished}
+        progress = self.finish(db, project) if len(batch) < _BATCH else Progress.BEHIND
+        finished = progress == Progress.DONE
+        cursor = {"stamp": stamp, "last": batch[-1] if batch else (number, name), "finished": finished}
         db.execute("REPLACE INTO cursors VALUES (?, ?)", [self.name, json.dumps(cursor)])
-        return len(batch) < _BATCH
+        return progress != Progress.BEHIND
 
     def _empty(self, db: Db) -> None:
         for name in self.tables:
@@ -84,6 +95,9 @@ class Section:
         for definition in self.tables.values():
             db.execute(f"CREATE {definition}")
 
-
-def _stamp(project: Project) -> str:
-    return f"{_FORMAT}/{project.shun_digest}"
+    def _stamp(self, project: Project) -> str:
+        stamp = f"{_FORMAT}/{words.VERSION}/{project.shun_digest}"
+        if not self.setting:
+            return stamp
+        with project.open() as repository:
+            return f"{stamp}/{repository.setting(self.setting)}"

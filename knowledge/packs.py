@@ -14,8 +14,10 @@ from ocxlib.protocol import pages, post_text
 from ocxlib.protocol.constants import BLOCK_BYTES, plain_name
 from ocxlib.protocol.schemas import Invalid
 
-from . import texts
+from . import markup, texts
 from .models import Pack, latest_keys, latest_versions
+
+_LEAST_BYTES_A_PAGE = 80
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,10 @@ class Entry:
 
     @property
     def title(self) -> str:
-        return texts.title_of(self.approved.text, self.name) if self.approved else self.name
+        if not self.approved:
+            return self.name
+        text = self.approved.text.replace("\r", "")
+        return texts.title_of(text, self.name, markup.form_of_mimetype(self.approved.mimetype))
 
     @property
     def summary(self) -> str:
@@ -65,17 +70,31 @@ def check_admin(actor: Actor) -> None:
     actor.require_admin("make a pack, or approve its pages")
 
 
+def check_name(actor: Actor, name: str) -> None:
+    if problem := pages.Pack.name_error(actor.project.name, name):
+        raise OcxError(f"The pack cannot be saved: {problem}. Choose another name.")
+
+
+def check_size(count: int) -> None:
+    """Before the work of an import: the pack's page must hold a hash for each."""
+    if count * _LEAST_BYTES_A_PAGE > BLOCK_BYTES:
+        raise _too_many(count)
+
+
+def _too_many(count: int) -> OcxError:
+    return OcxError(f"{count:,} pages are too many for one pack. Split it into packs of 1,000.")
+
+
 def version_for(actor: Actor, name: str, title: str, summary: str, versions: dict[str, str]) -> artifacts.WikiPage:
     """The pack's next page, which approves exactly these versions."""
     check_admin(actor)
-    if problem := pages.Pack.name_error(actor.project.name, name):
-        raise OcxError(f"The pack cannot be saved: {problem}. Choose another name.")
+    check_name(actor, name)
     try:
         settings = pages.Pack.read({"title": title.strip() or None, "pages": versions})
     except Invalid as error:
         raise OcxError(f"The pack cannot be saved: {error}. Correct it.") from error
     if len(post_text.block(settings.kind, settings.fields()).encode()) > BLOCK_BYTES:
-        raise OcxError(f"{len(versions):,} pages are too many for one pack. Split it into packs of 1,000.")
+        raise _too_many(len(versions))
     text = post_text.page(settings, post_text.as_prose(summary)[0])
     return mirrored.next_version(actor.project, pages.Pack.prefix + name, actor.login, text)
 

@@ -4,8 +4,6 @@ from typing import Any
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.utils.html import escape
-from django.utils.safestring import SafeString
 from django.views.decorators.http import require_POST
 
 from core.accounts.people import Actor
@@ -15,11 +13,10 @@ from ocxlib.protocol.constants import State
 from runs import services
 from runs.models import Run
 
-from . import answers, packs, records, search_engine
-from .documents import CAPABILITIES, CLOSE, OPEN
+from . import answers, packs, sources
+from .documents import CAPABILITIES
 from .forms import PackForm
 
-_RESULTS = 20
 _LATEST = 8
 
 
@@ -35,37 +32,9 @@ def catalogue(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 
 @project_page
-def search(request: HttpRequest, actor: Actor) -> HttpResponse:
-    query, pack = request.GET.get("q", "").strip(), request.GET.get("pack", "")
-    found = search_engine.search(actor, query, _RESULTS, pack=pack)
-    excerpts = (
-        SafeString(escape(_plain(each.excerpt)).replace(OPEN, "<mark>").replace(CLOSE, "</mark>")) for each in found
-    )
-    results = list(zip(search_engine.Hit.of_all(actor, found), excerpts, strict=True))
-    context: dict[str, Any] = {
-        "query": query,
-        "pack": pack,
-        "results": results,
-        "records": [] if pack else records.search(actor, query),
-        "patterns": answers.patterns_for(actor),
-    }
-    context["partly_searched"] = search_engine.partly_searched(actor) if query else []
-    return show(request, actor, "knowledge/search.html", context)
-
-
-def _plain(line: str) -> str:
-    """Without the marks of Markdown. It was cut anywhere, so it cannot be rendered."""
-    line = re.sub(r"!?\[([^\[\]]*)\]\([^()\s]*\)?", r"\1", line)
-    line = re.sub(r"```\w*|`|\*\*|(?<!\S)#+ ", "", line)
-    return re.sub(r"(?<!\S)\|(?:[-:]*\|| \|)*(?!\S)", "·", line).strip("· ")
-
-
-@project_page
 def pack(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     found = packs.find(actor, name)
-    entries = [
-        (entry, _plain(entry.summary)) for entry in sorted(packs.entries(found), key=lambda entry: not entry.waiting)
-    ]
+    entries = sorted(packs.entries(found), key=lambda entry: not entry.waiting)
     return show(request, actor, "knowledge/pack.html", {"pack": found, "entries": entries})
 
 
@@ -97,22 +66,27 @@ def approve(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
 @require_POST
 def ask(request: HttpRequest, actor: Actor) -> HttpResponse:
     question, pattern = request.POST.get("question", ""), request.POST.get("pattern", "")
+    after = request.POST.get("after", "")
     try:
-        return redirect("answer", actor.project.name, answers.ask(actor, question, pattern).hash)
+        return redirect("answer", actor.project.name, answers.ask(actor, question, pattern, after).hash)
     except OcxError as error:
-        typed = {"pattern": pattern or answers.PATTERN, "prompt": question}
-        return show(request, actor, "runs/new.html", {"typed": typed, "error": error}, status_of(error))
+        context = {"error": error, "query": question, "after": after, "patterns": [pattern or answers.PATTERN]}
+        return show(request, actor, "knowledge/ask_again.html", context, status_of(error))
 
 
 @project_page
 def answer(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
     found = services.find_with_output(actor, run)
     given = answers.of(found)
-    context = {"run": found, "answer": given, "sources": [_source(actor, each) for each in given.sources]}
-    context |= {
-        "may_stop": "stop" in services.open_to(actor, found),
-        "patterns": not wants_part(request) and answers.patterns_for(actor),
+    context: dict[str, Any] = {
+        "run": found,
+        "answer": given,
+        "sources": [_source(actor, each) for each in given.sources],
     }
+    context["may_stop"] = "stop" in services.open_to(actor, found)
+    if not wants_part(request):
+        context["patterns"] = sorted(answers.patterns_for(actor), key=found.pattern.__ne__)
+        context["earlier"], context["later"] = answers.around(actor, found)
     return live(
         request, actor, "knowledge/answer.html", "knowledge/_answer.html", context, over=found.state == State.ENDED
     )
@@ -123,7 +97,8 @@ def _source(actor: Actor, source: dict[str, Any]) -> dict[str, Any]:
     if source["kind"] not in CAPABILITIES:
         return source | {"id": source["id"] if re.fullmatch(r"[0-9a-f]{40,64}", source["id"]) else ""}
     try:
-        version, _, _, text = search_engine.read(actor, source["id"])
+        found = sources.read(actor, source["id"])
     except OcxError:
         return {"title": "A source that you may not read, or that was shunned"}
-    return source | {"id": version, "passage": text[source["offset"] :][: source["length"]]}
+    line = found.text.count("\n", 0, source["offset"]) + 1
+    return source | {"id": found.version, "line": line, "passage": found.text[source["offset"] :][: source["length"]]}

@@ -18,6 +18,7 @@ from changes.models import BranchRule, Change
 from comparisons.models import Task
 from core.accounts.people import Actor
 from core.mirror import authority
+from core.mirror.models import Project
 from gitbridge import following, mirroring
 from knowledge import index, packs
 from knowledge.memory import item_index
@@ -27,7 +28,7 @@ from knowledge.models import Pack
 from nodes import registry
 from ocxlib import events
 from ocxlib.errors import OcxError
-from ocxlib.fossil import checkins
+from ocxlib.fossil import checkins, git_ids
 from ocxlib.protocol.constants import SERVER, State
 from patterns.models import Pattern
 from releases import alerts, review, runtime, services
@@ -130,6 +131,7 @@ def own_failures(actor: Actor) -> Iterator[Item]:
     if actor.sender.role.develops:
         theirs |= Q(principal=SERVER, request__has_key="scheduled")
     lately = Run.objects.visible_to(actor).without_jobs().filter(ended_at__gt=timezone.now() - _FAILURES_FOR)
+    lately = lately.exclude(checkin_branch__startswith=git_ids.DROPPED)
     latest: dict[tuple[str, str], Run] = {}
     for run in sorted(lately.filter(theirs, outcome__in=history.FAILURES, denied=False), key=_newest_first):
         latest.setdefault((run.pattern, run.checkin_branch if run.is_verdict else run.thread), run)
@@ -156,6 +158,12 @@ def nodes_that_take_no_runs(actor: Actor) -> Iterator[Item]:
             state = "node", node.page.version, node.status, last_seen
             title, url = f"The node {node.name} is {node.status}", reverse("nodes", args=[actor.project.name])
             yield Item(state, node.status, title, url, node.problem or "It takes no runs.", at=last_seen)
+
+
+def projects_that_cannot_be_read(actor: Actor) -> Iterator[Item]:
+    for project in Project.attached() if authority.is_operator(actor.login) else ():
+        if fault := project.fault:
+            yield Item(("project", fault), "broken", f"The project {project.name} cannot be read", detail=fault)
 
 
 def git_remotes_that_fail(actor: Actor) -> Iterator[Item]:
@@ -189,6 +197,7 @@ def packs_to_approve(actor: Actor) -> Iterator[Item]:
 
 
 SOURCES: list[Callable[[Actor], Iterator[Item]]] = [
+    projects_that_cannot_be_read,
     apps_that_are_down,
     red_main_branch,
     nodes_that_take_no_runs,

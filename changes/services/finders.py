@@ -10,7 +10,7 @@ from core.accounts.people import Actor
 from core.mirror import lookup, sync
 from core.mirror.models import Checkin, Ticket
 from ocxlib.errors import NotFound
-from ocxlib.fossil import checkins
+from ocxlib.fossil import checkins, git_ids
 from ocxlib.protocol import strict_json
 from ocxlib.protocol.constants import default_branch
 from runs.models import Run
@@ -21,6 +21,14 @@ def branch_in(typed: str) -> str:
     url = lookup.as_url(typed)
     named = unquote(url.path.partition("/changes/")[2]).strip("/") if url else ""
     return strict_json.storable(named or lookup.checkout(typed))
+
+
+def checkin_in(actor: Actor, typed: str) -> str:
+    """Fossil's hash, or its start, from that, an address or git's id. Messages name a check-in only by Fossil's."""
+    prefix = lookup.hash_in(typed)
+    with actor.project.open() as repository:
+        found = git_ids.checkins_beginning(repository, prefix)
+    return found.pop() if len(found) == 1 else prefix
 
 
 def find(actor: Actor, branch: str) -> Change:
@@ -60,6 +68,8 @@ def unproposed(actor: Actor, most: int = 100) -> list[Unproposed]:
         main = checkins.main_branch(repository)
         for name, tip in checkins.unmerged_leaves(repository, checkins.tip(repository, main)):
             if name in (main, *found) or states.get(name) in (OPEN, CLOSED) or tip in hidden:
+                continue
+            if name.startswith((git_ids.DROPPED, git_ids.TAGGED)):
                 continue
             rows = Checkin.objects.filter(artifact__project=project, artifact__hash=tip)
             row = rows.select_related("artifact__receipt").first()

@@ -1,6 +1,6 @@
 """Rows name each other by hash, because what one refers to may be held, shunned or yet to arrive."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from fnmatch import fnmatchcase
 
@@ -8,6 +8,7 @@ from django.conf import settings
 from django.db import models
 
 from ocxlib import site
+from ocxlib.errors import OcxError
 from ocxlib.fossil import artifacts, checkins, pool
 from ocxlib.fossil.repository import Repository
 
@@ -31,6 +32,13 @@ class Project(models.Model):
         return pool.borrow(site.load().project(self.name).path)
 
     @property
+    def code(self) -> str:
+        """Fossil's id of the project. It is empty while there is no repository to read."""
+        with suppress(OcxError), self.open() as repository:
+            return repository.project_code
+        return ""
+
+    @property
     def url(self) -> str:
         return site.load().fossil_url(self.name, settings.PUBLIC_FOSSIL_URL)
 
@@ -39,6 +47,20 @@ class Project(models.Model):
         """The home project first."""
         known = {each.name: each for each in cls.objects.all()}
         return [known[each.name] for each in site.load().projects if each.name in known]
+
+    @property
+    def fault(self) -> str:
+        """Why its repository cannot be read, or nothing."""
+        try:
+            with self.open():
+                return ""
+        except OcxError as error:
+            return str(error)
+
+    @classmethod
+    def readable(cls) -> list["Project"]:
+        """For whatever spans projects, and must go on without one that is missing or damaged."""
+        return [each for each in cls.attached() if not each.fault]
 
     @classmethod
     def named(cls, name: str) -> "Project | None":

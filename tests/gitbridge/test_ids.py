@@ -162,12 +162,15 @@ def test_this_projects_own_history_gets_every_id_back(tmp_path, bring, back):
     assert back().ids() == source.ids()
 
 
-def test_a_commits_id_names_its_checkin(repo, source, shop, bring, back):
+def test_a_commits_id_names_its_checkin(repo, server, source, shop, bring, back):
     signed = source.sign(source.commit({"a": "2"}))
     bring(source)
     tip, own = checkins.tip(shop.repository, "main"), repo.commit({"a": "1"})
     for typed in (signed, signed[:7], signed[:12].upper()):
         assert checkins.resolve(shop.repository, typed) == tip
+        page = server.browser("admin").get(f"/projects/shop/checkins/{typed}/").text
+        assert tip[:10] in page
+        assert signed in page
     assert checkins.resolve(repo.repository, back("demo")("rev-parse", "--short", "trunk")) == own
     shop.shun(tip)
     with pytest.raises(OcxError, match="names no"):
@@ -192,11 +195,15 @@ def test_work_in_fossil_leaves_submodules_alone_and_a_merge_takes_theirs(source,
 def test_a_shunned_file_leaves_a_signed_commit_too(source, shop, bring, back, tmp_path):
     source.sign(source.commit({"key": "leaked"}))
     source("tag", "-a", "-m", "With the key", "v1")
+    source.submodule("vendor/gone", "1" * 40)
+    source("rm", "-q", "--cached", "vendor/gone")
+    source.submodule("vendor/lib", "2" * 40)
     bring(source)
     assert back().ids() == source.ids()
     shop.shun(cards.name_of(b"leaked"))
     shutil.rmtree(tmp_path / "shop-back")
     assert back()("ls-tree", "--name-only", "v1") == "a"
+    assert back()("ls-tree", "main:vendor") == source("ls-tree", "main:vendor")
     held = Git(paths.inside("git") / "shop/served.git")("cat-file", "--batch-check", "--batch-all-objects")
     assert source("rev-parse", "main:key") not in held
 

@@ -8,6 +8,7 @@ import shlex
 import subprocess
 from dataclasses import replace
 
+import psutil
 import pytest
 from click.testing import CliRunner
 
@@ -22,6 +23,7 @@ from runs.models import Run
 from tests.gitbridge.support import SECRET, USER, Git, forge, tangled
 from tests.support import block
 from tests.support.repo import Repo, password
+from tests.support.stack import arguments_of
 
 
 def tips(repo, *names):
@@ -363,3 +365,33 @@ def test_the_fossil_commands_that_are_shown_give_a_checkout(each_fossil, server,
 def test_every_name_that_is_left_out_is_kept(shop):
     origin.add_notes(shop.repository, {f"big{number}": "It is left out." for number in range(1500)})
     assert len(origin.notes(shop.repository)) == 1500
+
+
+@pytest.mark.parametrize("continued_in_git", [False, True])
+def test_a_fast_forward_past_work_from_here_forks_nothing(source, shop, bring, back, continued_in_git):
+    first = source("rev-parse", "main")
+    source.branch("feature", {"b": "1"})
+    bring(source)
+    check_in(shop, "feature", "ours")
+    if continued_in_git:
+        source("checkout", "-q", "feature")
+        source("pull", "-q", "--ff-only", back().path, "feature")
+        source.commit({"b": "2"})
+        source("checkout", "-q", "main")
+        bring(source)
+    source("merge", "-q", "--ff-only", "feature")
+    for step in (lambda: None, lambda: source.commit({"a": "2"}), lambda: source("reset", "-q", "--hard", first)):
+        step()
+        bring(source)
+        assert checkins.leaves(shop.repository, "main") == [
+            checkins.resolve(shop.repository, source("rev-parse", "main"))
+        ]
+        assert back().ids()["refs/heads/main"] == source("rev-parse", "main")
+        assert not continued_in_git or back().ids() == source.ids()
+    assert_sound(shop)
+
+
+def test_no_process_of_fossils_outlasts_an_import_with_its_draft(each_fossil, source, shop):
+    draft = str(paths.inside("git") / "shop/new")
+    assert [each for each in psutil.process_iter() if any(draft in word for word in arguments_of(each))] == []
+    assert shop.repository.setting("backoffice-disable") == ""

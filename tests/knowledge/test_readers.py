@@ -14,6 +14,7 @@ from ocxlib.errors import NotFound
 from ocxlib.fossil import artifacts, cards
 from ocxlib.protocol.messages import Ended
 from runs.models import Run
+from tests.support import block
 
 
 class Agent:
@@ -58,6 +59,20 @@ def test_a_run_is_noted_as_reading_only_what_a_tool_returned(server):
     assert agent.needs == "o"
     agent.call("read_source", id=page)
     assert agent.needs == "jo"
+
+
+def test_a_run_finds_code_and_other_runs_and_is_noted_for_a_count_too(server):
+    server.repo.pattern("test", command=["true"], manual=True)
+    _, other = server.repo.ticket(title="A fault", icomment=block("run", pattern="test", prompt="Hide the marmot"))
+    server.repo.commit({"a.py": "def feed_heron(): ..."})
+    agent = Agent(server)
+    assert agent.call("search", query="look around")["records"] == []
+    assert agent.call("search", query="heron marmot", kind="wiki")["counts"] == {}
+    assert agent.needs == ""
+    assert agent.call("search", query="heron", offset=5)["total"] == 1
+    assert agent.needs == "o"
+    assert [each["id"] for each in agent.call("search", query="marmot")["records"]] == [other]
+    assert agent.needs == "or"
 
 
 def test_an_attachment_is_noted_by_what_it_is_attached_to(server):
@@ -197,12 +212,7 @@ def test_what_a_run_says_after_reading_the_chat_is_encrypted(server):
     assert server.api("dev").call("log", run=agent.lease_id.run)["text"] == "It is rosebud"
 
 
-def test_a_hidden_thread_is_neither_searched_nor_read(server):
-    hidden = server.repo.post("Otters are compared")
-    reply = server.repo.post("The otter's answer is 42", to=hidden)
-    shown = server.repo.post("An otter elsewhere")
-    server.sync()
-    person = people.actor(server.project, "admin")
+def run_without(server, **hidden):
     scope = people.OnRun(
         id="a" * 64,
         principal="admin",
@@ -212,11 +222,34 @@ def test_a_hidden_thread_is_neither_searched_nor_read(server):
         note_read=lambda capabilities: None,
         needs=frozenset(),
         is_attempt=False,
-        hidden=people.Hidden(threads=frozenset([hidden])),
+        hidden=people.Hidden(**hidden),
     )
-    actor = replace(person, run=scope)
+    return replace(people.actor(server.project, "admin"), run=scope)
+
+
+def test_a_hidden_thread_is_neither_searched_nor_read(server):
+    hidden = server.repo.post("Otters are compared")
+    reply = server.repo.post("The otter's answer is 42", to=hidden)
+    shown = server.repo.post("An otter elsewhere")
+    server.sync()
+    person, actor = people.actor(server.project, "admin"), run_without(server, threads=frozenset([hidden]))
     for spread in (False, True):
         assert [hit.id for hit in tools.search(actor, "otter", spread=spread).results] == [shown]
     with pytest.raises(NotFound):
         tools.read_source(actor, reply)
     assert "42" in tools.read_source(person, reply).text
+
+
+def test_a_solution_that_renames_reverts_or_adds_a_long_file_does_not_show(server):
+    repo, kept = server.repo, {"kept.py": "otter = 0"}
+    repo.commit(kept | {"a.py": "otter = 1", "b.py": "otter = 2"})
+    repo.commit(kept | {"a.py": "otter = 1", "b.py": "otter = 3"})
+    solution = repo.commit(
+        kept | {"answer.py": "otter = 1", "b.py": "otter = 2", "long.txt": " " * (3 << 20)},
+        tags=[("+", "git-commit", "*", "ab12" * 10)],
+    )
+    server.sync()
+    actor = run_without(server, checkins=frozenset([solution]))
+    found = tools.search(actor, "otter")
+    assert ([hit.name for hit in found.results], found.total, found.note) == (["kept.py"], 1, None)
+    assert tools.search(actor, "ab12ab12").records == []

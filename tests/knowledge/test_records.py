@@ -2,6 +2,7 @@
 
 import pytest
 
+from ocxlib.fossil import git_ids
 from tests.support import block
 
 
@@ -42,3 +43,38 @@ def test_a_prompt_is_found_by_those_who_may_read_it(repo, server, found):
     assert found("marmot") == [("run", private)]
     server.lose_database()
     assert found("marmot") == [("run", private)]
+
+
+def test_a_change_is_found_by_its_id_title_and_branch(repo, server, found):
+    repo.commit({"a": "1"})
+    repo.commit({"a": "2"}, branch="quiet-marmot")
+    change = repo.post(block("propose", branch="quiet-marmot", title="Rename the 数据库 tables"))
+    for typed in (change[:10], "renamed table", "marmot", "数据库"):
+        assert found(typed) == [("change", change)]
+    repo.grant("member", "2")
+    assert found("marmot", "member") == []
+    server.lose_database()
+    assert found("marmot") == [("change", change)]
+
+
+def test_runs_are_found_by_title_and_are_counted_and_paged(repo, server, found):
+    runs = [repo.ask(pattern="test") for _ in range(7)][::-1]
+    assert found("test") == [("run", each) for each in runs[:5]]
+    page = server.api("dev").call("search", query="test", kind="run", limit=4, offset=4)
+    assert [each["id"] for each in page["records"]] == runs[4:]
+    assert page["total"] == 7
+    assert page["results"] == []
+
+
+def test_a_check_in_is_found_by_its_id_in_git(repo, found):
+    imported = repo.commit({"a": "1"}, tags=[("+", git_ids.IMPORTED, "*", "ab12" * 10)])
+    served = repo.commit({"a": "2"})
+    git_ids.path(repo.repository).parent.mkdir(exist_ok=True)
+    git_ids.save(repo.repository, {served: "cd34" * 10})
+    for typed in ("ab12" * 10, "AB12AB1", f"https://forge.example/team/demo/commit/{'ab12' * 10}"):
+        assert found(typed) == [("check-in", imported)]
+    assert found("cd34cd3") == [("check-in", served)]
+    repo.grant("member", "2")
+    assert found("ab12ab1", "member") == []
+    repo.shun(imported)
+    assert found("ab12ab1") == []
