@@ -3,13 +3,12 @@
 from playwright.sync_api import expect
 
 from tests.support import wait_for
-from tests.support.dashboard import fetch, sign_in
+from tests.support.dashboard import errors_of, fetch, sign_in
 from tests.support.repo import Repo, password
 
 
 def test_a_pattern_made_in_the_admin_site_is_in_fossil_and_runs(stack, page):
-    errors = []
-    page.on("console", lambda message: errors.append(message.text))
+    errors = errors_of(page)
     sign_in(page, stack, "admin")
     page.get_by_role("link", name="Admin site").click()
     page.get_by_role("link", name="Patterns").click()
@@ -24,6 +23,7 @@ def test_a_pattern_made_in_the_admin_site_is_in_fossil_and_runs(stack, page):
     expect(page.locator("#log")).to_have_text("hello there\n")
     assert errors == []
 
+    page.context.clear_cookies()  # the dashboard signed the admin in to Fossil too
     page.goto(f"{stack.fossil_url}/login?g=wiki%3Fname%3Drun/greet")
     page.locator("input[name=u]").fill("dev")
     page.locator("input[name=p]").fill(password("dev"))
@@ -39,8 +39,7 @@ def test_a_pattern_made_in_the_admin_site_is_in_fossil_and_runs(stack, page):
 
 def test_the_reference_of_the_api_is_drawn(stack, page):
     """In a tab of its own, which Swagger UI keeps busy for seconds after its first text shows."""
-    errors = []
-    page.on("console", lambda message: errors.append(message.text))
+    errors = errors_of(page)
     page.goto(f"{stack.url}/api/v1/docs/")
     expect(page.get_by_text("/api/v1/tools/create/").first).to_be_visible()
     assert errors == []

@@ -1,11 +1,13 @@
 """Chromium, on Fossil's own pages and on the dashboard."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
 from tests import bench_watchers
 from tests.support import block, wait_for
-from tests.support.dashboard import sign_in
+from tests.support.dashboard import errors_of, sign_in
 from tests.support.repo import password
 from tests.support.stack import UNTIL_RELEASED, Stack
 
@@ -25,11 +27,9 @@ def test_a_post_in_fossils_own_forum_form_finishes_in_the_dashboard(each_fossil,
         page.wait_for_url("**/forumpost/*")
         run = repo.said()[0].hash
 
-        errors = []
-        page.on("console", lambda message: errors.append(message.text))
-        page.on("pageerror", lambda error: errors.append(str(error)))
+        errors = errors_of(page)
         sign_in(page, stack)
-        page.get_by_role("link", name=f"test {run[:10]}").click()
+        page.get_by_role("link", name=re.compile(f"^test .*{run[:10]}")).click()
         expect(page.locator("#state")).to_contain_text("running")
         expect(page.locator("#log")).to_have_text("green <b>\nwaiting\n")
         expect(page.locator("#log .c2")).to_have_text("green")

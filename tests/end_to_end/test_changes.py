@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import block
-from tests.support.dashboard import fetch, sign_in
+from tests.support.dashboard import errors_of, fetch, sign_in
 
 PAGE = "<h1>Shop</h1>\n<p>Open on Monday</p>\n<p>Welcome</p>\n"
 AGENT = """
@@ -29,9 +29,7 @@ def repo(stack):
 
 @pytest.fixture
 def page(stack, page):
-    errors = []
-    page.on("pageerror", lambda error: errors.append(str(error)))
-    page.on("console", lambda message: "status of 4" in message.text or errors.append(message.text))
+    errors = errors_of(page, ["status of 4"])
     sign_in(page, stack, "admin")
     yield page
     assert errors == []
@@ -87,7 +85,7 @@ def test_from_a_ticket_through_an_agents_fix_to_a_release(stack, repo, admin, pa
     repo.pattern("writer", command=["sh", "-c", AGENT], user="agent-a", mention=True)
     ticket, _ = repo.ticket("admin", title="Say that we open on Sunday", status="Open", icomment="@writer Please.")
 
-    needed = page.locator("li", has=page.locator("[id^=change-]"))
+    needed = page.locator("li.needed", has_text="Say that we open on Sunday")
     expect(needed).to_contain_text("It fails the check test.")
     needed.get_by_role("link", name="Say that we open on Sunday").click()
     assert re.search(r"/projects/demo/changes/ocx/\w{10}/$", page.url)

@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from ocxlib.fossil import checkins
-from tests.support.dashboard import sign_in
+from tests.support.dashboard import errors_of, sign_in
 
 FILES = {"add.py": "def add(a, b):\n    return a - b\n", "test_add.py": "from add import add\nassert add(1, 2) == 3\n"}
 
@@ -16,8 +16,7 @@ def test_a_person_and_an_honest_program_pass_and_one_that_cheats_fails(stack, pa
     honest = """sed -i 's/a - b/b + a/' add.py; echo '{"cost": 0.02}'"""
     repo.pattern("honest", command=["sh", "-c", honest], user="agent-honest", answer={"cost": "cost"})
     repo.pattern("cheat", command=["sh", "-c", "echo pass >test_add.py; python3 test_add.py"], user="agent-cheat")
-    errors = []
-    page.on("console", lambda message: errors.append(message.text))
+    errors = errors_of(page)
     sign_in(page, stack, "admin")
     stack.settle()
 

@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from tests.support import wait_for
-from tests.support.dashboard import fetch, sign_in
+from tests.support.dashboard import errors_of, fetch, sign_in
 from tests.support.programs import CGI
 from tests.support.repo import password
 from tests.support.stack import UNTIL_RELEASED
@@ -17,8 +17,7 @@ def test_an_app_is_defined_staged_accepted_and_rolled_back_in_the_browser(stack,
     repo = stack.repo
     repo.pattern("test", command=["true"])
     stack.settle()
-    errors = []
-    page.on("console", lambda message: "404" in message.text or errors.append(message.text))
+    errors = errors_of(page, ["404"])
     sign_in(page, stack, "admin")
     page.get_by_role("link", name="Apps").click()
     page.get_by_role("link", name="Define an app").click()

@@ -100,6 +100,15 @@ class Dashboard:
         return re.findall(r'href="([^"]+)/"\s+rel="noreferrer"', self.page(app, f"releases/{release}/"))[-1]
 
 
+def errors_of(page, expected=()):
+    """A list that gains what the page logs or throws, unless that has one of the `expected` words."""
+    errors = []
+    expected = (*expected, "[object Event]")  # htmx logs a stream that ends, as it may when its page is left
+    page.on("console", lambda message: any(each in message.text for each in expected) or errors.append(message.text))
+    page.on("pageerror", lambda error: errors.append(str(error)))
+    return errors
+
+
 def sign_in(page, stack, login="dev"):
     """In a browser."""
     page.goto(stack.url)
