@@ -26,8 +26,8 @@
 
   function tick() {
     for (const each of document.querySelectorAll("time.ago")) write(each, ago(secondsSince(each.dateTime)));
-    for (const each of document.querySelectorAll("[data-since]")) {
-      const seconds = secondsSince(each.dataset.since);
+    for (const each of document.querySelectorAll("[data-started]")) {
+      const seconds = secondsSince(each.dataset.started);
       write(each, duration(seconds));
       each.classList.toggle("overdue", seconds > 1.5 * each.dataset.usual + 5);
     }
@@ -36,6 +36,6 @@
   tick();
   setInterval(tick, 1000);
   // A fragment that has just arrived has empty timers.
-  new MutationObserver(() => document.querySelector("[data-since]:empty") && tick())
+  new MutationObserver(() => document.querySelector("[data-started]:empty") && tick())
     .observe(document.body, { childList: true, subtree: true });
 })();

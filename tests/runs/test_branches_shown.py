@@ -156,7 +156,7 @@ def test_a_running_run_has_its_start_and_its_usual_time(repo, server, dev):
     run = server.run(server.begin().run)
     for url in (TOP, RUNS, run.get_absolute_url()):
         page = dev.get(url).text
-        assert f'data-since="{run.started_at.isoformat()}"' in page
+        assert f'data-started="{run.started_at.isoformat()}"' in page
         assert "usually 20.0 s" in page
 
 
