@@ -68,7 +68,7 @@ def approve_and_merge(page):
 
 
 def stage(page, app):
-    page.get_by_role("link", name="Apps").click()
+    page.get_by_role("link", name="Apps", exact=True).click()
     page.get_by_role("link", name=app).click()
     page.get_by_role("button", name="Stage", exact=True).click()
     expect(page.get_by_role("button", name="Accept")).to_be_enabled()
@@ -119,11 +119,11 @@ def test_from_a_persons_branch_with_a_conflict_to_a_release(stack, repo, admin, 
     admin.ship("kiosk")
     on_branch(ours := PAGE.replace("Monday", "Friday") + "TODO\n<p>Godbye</p>\n")
     pushed = repo.commit({"index.html": PAGE.replace("Monday", "Tuesday")}, comment="Straight to trunk")
-    page.get_by_role("link", name="Changes").click()
+    page.get_by_role("link", name="Changes", exact=True).click()
     expect(page.locator("li", has_text="Straight to trunk")).to_contain_text("not reviewed")
     expect(page.get_by_role("button", name="Propose")).to_be_visible()
 
-    author.get_by_role("link", name="Changes").click()
+    author.get_by_role("link", name="Changes", exact=True).click()
     author.get_by_role("button", name="Propose").click()
     author.get_by_label("Description").fill("We have *moved* the day.")
     author.get_by_role("button", name="Propose").click()
@@ -152,7 +152,7 @@ def test_from_a_persons_branch_with_a_conflict_to_a_release(stack, repo, admin, 
 
     both = "<!doctype html>\n" + PAGE.replace("Monday", "Tuesday and Friday")
     on_branch(both + "<p>Godbye</p>\n", parent="hours", merged=[pushed])
-    author.get_by_role("link", name="Overview").click()
+    author.get_by_role("link", name="Overview", exact=True).click()
     author.locator("li", has_text="admin mentioned you").get_by_role("link").click()
     expect(author.locator("#conflicts")).to_contain_text("No conflicts")
     author.locator("#files").get_by_role("button", name="Apply").click()
