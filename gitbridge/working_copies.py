@@ -100,6 +100,7 @@ def _fossil(repository: Repository, checkin: str, top: Path) -> None:
                 "INSERT INTO blob(rid, size, uuid, content) VALUES (?, ?, ?, ?)", (rid, blob.size, blob.hash, content)
             )
         settings = {"default-user": SERVER, "main-branch": checkins.main_branch(repository), "allow-symlinks": "on"}
+        settings["mtime-changes"] = "off"  # or it misses an edit that keeps the size, within the checkout's second
         db.executemany("REPLACE INTO config(name, value) VALUES (?, ?)", settings.items())
     program.run("rebuild", copy, home=home)
     program.run("open", copy, checkin, "--keep", "--nested", "--nosync", "--workdir", top, home=home)

@@ -43,7 +43,8 @@ def test_git_sees_the_sources_history_and_no_other_branch(stack, shop):
 
 
 def test_fossil_sees_the_ancestors_and_nothing_else(stack, shop):
-    script = "fossil changes; fossil extras; fossil describe; echo 2 >a; fossil diff | grep '^[-+][0-9]'"
+    edit = "touch -r a /tmp/then; echo 2 >a; touch -r /tmp/then a"  # as within the second of the checkout
+    script = f"fossil changes; fossil extras; fossil describe; {edit}; fossil diff | grep '^[-+][0-9]'"
     described, *diff = printed(stack, script, history="fossil").splitlines()
     assert described == f"v1.0-1-{stack.repo.tip('main')[:10]}"
     assert diff == ["-1", "+2"]
