@@ -1,10 +1,9 @@
 import shutil
-from contextlib import suppress
 
 import pytest
-from playwright.sync_api import Error, expect, sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
-from tests.support.dashboard import Dashboard
+from tests.support.dashboard import Dashboard, new_context
 from tests.support.repo import Repo
 from tests.support.stack import Stack
 
@@ -43,10 +42,6 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    context = browser.new_context()
-    context.set_default_timeout(_PATIENCE)
-    yield context.new_page()
-    # Closing a context has no time limit, and can hang. It goes with the module's browser, whose end has one.
-    for each in context.pages:
-        with suppress(Error):  # the page may be leaving by itself
-            each.goto("about:blank")
+    with new_context(browser) as context:
+        context.set_default_timeout(_PATIENCE)
+        yield context.new_page()

@@ -14,7 +14,7 @@ from core.tools import restricted_text
 from tests.core.tools.test_rights import routes
 from tests.support import block, wait_for
 from tests.support.browser import shown
-from tests.support.dashboard import Dashboard, sign_in
+from tests.support.dashboard import Dashboard, new_context, sign_in
 from tests.support.repo import Repo
 from tests.support.stack import UNTIL_RELEASED
 from tests.support.world import a_change, populate
@@ -259,7 +259,7 @@ def _set_up(stack, admin):
 
 @pytest.fixture(scope="module")
 def tab(_shared, browser):
-    with browser.new_context(reduced_motion="reduce") as context:
+    with new_context(browser, reduced_motion="reduce") as context:
         context.add_init_script(f"if (window === top) {{ {Axe().axe_script} }}")
         sign_in(tab := context.new_page(), _shared, "admin")
         yield tab

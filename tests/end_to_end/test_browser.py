@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from tests import bench_watchers
 from tests.support import block, wait_for
-from tests.support.dashboard import errors_of, sign_in
+from tests.support.dashboard import errors_of, new_context, sign_in
 from tests.support.repo import password
 from tests.support.stack import UNTIL_RELEASED, Stack
 
@@ -48,7 +48,7 @@ def test_a_post_in_fossils_own_forum_form_finishes_in_the_dashboard(each_fossil,
 def test_run_start_stop_and_run_again(stack, browser, javascript):
     stack.repo.pattern("slow", command=["sh", "-c", UNTIL_RELEASED], manual=True)
     stack.settle()
-    with browser.new_context(java_script_enabled=javascript, viewport={"width": 390, "height": 800}) as context:
+    with new_context(browser, java_script_enabled=javascript, viewport={"width": 390, "height": 800}) as context:
         page = context.new_page()
         sign_in(page, stack)
         page.get_by_role("link", name="Patterns").click()

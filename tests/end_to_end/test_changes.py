@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import block
-from tests.support.dashboard import errors_of, fetch, sign_in
+from tests.support.dashboard import errors_of, fetch, new_context, sign_in
 
 PAGE = "<h1>Shop</h1>\n<p>Open on Monday</p>\n<p>Welcome</p>\n"
 AGENT = """
@@ -37,7 +37,7 @@ def page(stack, page):
 
 @pytest.fixture
 def author(stack, browser):
-    with browser.new_context() as context:
+    with new_context(browser) as context:
         sign_in(page := context.new_page(), stack)
         yield page
 

@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from tests.support import wait_for
-from tests.support.dashboard import errors_of, fetch, sign_in
+from tests.support.dashboard import errors_of, fetch, new_context, sign_in
 from tests.support.programs import CGI
 from tests.support.repo import password
 from tests.support.stack import UNTIL_RELEASED
@@ -56,7 +56,7 @@ def test_an_app_is_defined_staged_accepted_and_rolled_back_in_the_browser(stack,
     expect(page.locator(".files")).to_contain_text("changedindex.html")
     page.get_by_text("Narrow").click()
     assert frame(page, "Preview").evaluate("() => innerWidth") == 390
-    with browser.new_context(viewport={"width": 390, "height": 800}) as context:
+    with new_context(browser, viewport={"width": 390, "height": 800}) as context:
         other = context.new_page()
         sign_in(other, stack, "admin")
         other.get_by_role("link", name="shop").click()

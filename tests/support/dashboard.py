@@ -5,11 +5,12 @@ import socket
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from html import unescape
 from urllib.parse import urlsplit
 
 import httpx
+from playwright.sync_api import Error as PlaywrightError
 from websockets.sync.client import connect
 
 from tests.support import wait_for
@@ -98,6 +99,18 @@ class Dashboard:
 
     def preview_url(self, app, release):
         return re.findall(r'href="([^"]+)/"\s+rel="noreferrer"', self.page(app, f"releases/{release}/"))[-1]
+
+
+@contextmanager
+def new_context(browser, **options):
+    """Closing a context has no time limit, and can hang. So it goes with its browser, whose end has one."""
+    context = browser.new_context(**options)
+    try:
+        yield context
+    finally:
+        for page in context.pages:
+            with suppress(PlaywrightError):  # the page may be leaving by itself
+                page.goto("about:blank")
 
 
 def errors_of(page, expected=()):
