@@ -3,7 +3,7 @@ FROM debian:bookworm-slim
 # A run with no image sees this /usr, so add here what your patterns need.
 RUN apt-get update \
  && apt-get install -y --no-install-recommends bubblewrap ca-certificates caddy curl fossil git \
-      iproute2 iptables libseccomp2 media-types poppler-utils python3 python3-venv \
+      iproute2 iptables libseccomp2 media-types openssh-client poppler-utils python3 python3-venv \
  && rm -rf /var/lib/apt/lists/*
 
 RUN --mount=target=/source \
