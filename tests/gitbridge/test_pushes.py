@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from changes.models import Review
 from core.accounts import tokens
 from core.mirror import audit
 from core.mirror.models import Checkin
@@ -51,6 +52,8 @@ def test_a_branch_becomes_checkins_with_the_same_ids_and_can_be_proposed(each_fo
     assert list(pushed) == [("dev", "dev")] * 2
     assert Run.objects.get(cause=tip).asker == "dev"
     assert server.api("dev").call("propose", branch="work")["branch"] == "work"
+    server.api("admin").call("review", branch="work", checkin=signed[:7], verdict="approve")
+    assert Review.objects.get().checkin == tip
 
     moved = repo.commit({"a": "1", "c": "on trunk"})
     clone("fetch", "-q", back("demo").path, "trunk")
