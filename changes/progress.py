@@ -27,7 +27,7 @@ _LOOKS_LIKE |= {
     "checking": "running",
     "sent back": "refused",
 }
-_NEWEST = 20
+NEWEST = 20
 
 
 @dataclass(frozen=True)
@@ -122,10 +122,10 @@ def needing(actor: Actor) -> list[tuple[Change, Progress]]:
     mentions = _unanswered_mentions(actor, changes)
     rows = [
         (change, replace(progress, sentence=f"{mentions[change.pk]} mentioned you."))
-        for change, progress in in_list(actor.project, changes.filter(pk__in=mentions)[:_NEWEST])
+        for change, progress in in_list(actor.project, changes.filter(pk__in=mentions)[:NEWEST])
     ]
     moment = _moment(actor.project)
-    for change in changes.exclude(pk__in=mentions)[:_NEWEST] if actor.sender.role.develops else ():
+    for change in changes.exclude(pk__in=mentions)[:NEWEST] if actor.sender.role.develops else ():
         with suppress(OcxError):  # the Changes tab shows it as broken
             if progress := _asked_of(actor.login, _status_at(change, moment)):
                 rows.append((change, progress))

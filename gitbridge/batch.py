@@ -1,12 +1,14 @@
 """Artifacts on their way into Fossil. One push is one transaction of Fossil's, so each is kept small."""
 
+from collections.abc import Iterable
+
 from ocxlib import paths
 from ocxlib.errors import OcxError
-from ocxlib.fossil import cards
+from ocxlib.fossil import artifacts, cards
 from ocxlib.fossil.push import push
 from ocxlib.fossil.repository import Repository
 
-from . import origin
+from . import artifact_escape, origin
 
 _BYTES, _ARTIFACTS = 8 << 20, 400
 
@@ -34,6 +36,13 @@ class Batch:
         if commit:
             self._commits[name] = commit
         return name
+
+    def add_objects(self, contents: Iterable[bytes]) -> list[str]:
+        """Git's own, as files. Returns their hashes."""
+        return [self.add(artifact_escape.wrap(each)) for each in contents]
+
+    def add_tags(self, *tags: artifacts.Tag) -> None:
+        self.add(artifacts.Control(date=artifacts.next_date(), user=self.login, tags=tags).encode())
 
     def flush(self) -> None:
         origin.add_notes(self.repository, self.notes)

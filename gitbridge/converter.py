@@ -134,7 +134,7 @@ def keep(
     """Stores what the commit's id needs beside this check-in, and returns the value of the tag that names it."""
     if (contents := commits.to_keep(stored, commit, parents, changes, checkin)) is None:
         batch.notes[commit[:10]] = f"This commit has a malformed folder, or a file that is too large. {NEW_IDS}"
-    return " ".join(batch.add(artifact_escape.wrap(content)) for content in contents or ())
+    return " ".join(batch.add_objects(contents or ()))
 
 
 def _unseen(changes: list[trees.Difference]) -> str:

@@ -21,5 +21,5 @@ def close_passed(batch: Batch, branches: Iterable[str]) -> None:
             artifacts.Tag("+", "closed", each, _PASSED) for each in passed if checkins.contains(repository, tip, each)
         ]
     if tags:
-        batch.add(artifacts.Control(date=artifacts.next_date(), user=batch.login, tags=tuple(tags)).encode())
+        batch.add_tags(*tags)
         batch.flush()

@@ -104,11 +104,7 @@ def _unpushed(project: Project, store: Path, mirroring: Mirroring, pushed: dict[
             # A branch steps back here when the source drops its last commits, as when it is merged and deleted there.
             chosen = {ref: to for ref, to in chosen.items() if not _is_behind(store, to, pushed.get(ref))}
         by_id = {commit: name for name, commit in git_ids.load(repository).items()} if chosen else {}
-        # Such a branch was put out of the way, like a merge that is only being tried.
-        aside = {
-            to for to in chosen.values() if {"hidden", "closed"} <= checkins.tags(repository, by_id.get(to, "")).keys()
-        }
-    return {ref: to for ref, to in chosen.items() if to not in aside}
+        return {ref: to for ref, to in chosen.items() if not checkins.is_put_aside(repository, by_id.get(to, ""))}
 
 
 def _is_behind(store: Path, commit: str, other: str | None) -> bool:

@@ -17,7 +17,7 @@ from ocxlib.errors import OcxError
 from ocxlib.fossil import artifacts, checkins, git_ids
 from ocxlib.fossil.repository import Repository
 
-from . import artifact_escape, commits, exporter, git, history, kept_tags, leaves, objects, ref_names, upstream
+from . import commits, exporter, git, history, kept_tags, leaves, objects, ref_names, upstream
 from .batch import Batch
 from .converter import Converter
 
@@ -144,12 +144,12 @@ class _Push:
         if command.new != commit:
             with objects.opened(self._store) as stored:
                 contents = commits.to_keep_of_tag(stored, command.new) or []
-            names = [batch.add(artifact_escape.wrap(each)) for each in contents]
+            names = batch.add_objects(contents)
             tags[name.encode()] = kept_tags.KeptTag(command.new, commit, names, in_fossil=True)
             batch.flush()
         kept_tags.write(self._repository, kept_tags.PUSHED, tags)
         tag = artifacts.Tag("+", f"sym-{name}", self._known[commit].hash)
-        batch.add(artifacts.Control(date=artifacts.next_date(), user=batch.login, tags=(tag,)).encode())
+        batch.add_tags(tag)
         batch.flush()
         return []
 

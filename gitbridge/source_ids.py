@@ -3,7 +3,7 @@
 from core.mirror.copier import Progress
 from ocxlib.fossil import administration, artifacts, checkins
 
-from . import artifact_escape, branches, commits, converter, history, kept_tags, objects, origin, upstream
+from . import branches, commits, converter, history, kept_tags, objects, origin, upstream
 from .batch import Batch
 
 
@@ -18,7 +18,7 @@ def of_earlier_commits(plan: branches.Plan, batch: Batch, progress: Progress) ->
                 tags.append(artifacts.Tag("+", history.KEPT, name, kept))
             progress("Keeping the source's ids", done, len(earlier))
     if tags:
-        batch.add(artifacts.Control(date=artifacts.next_date(), user=batch.login, tags=tuple(tags)).encode())
+        batch.add_tags(*tags)
     batch.flush()
     administration.set_setting(batch.repository, origin.EXACT_SINCE, artifacts.next_date().isoformat())
 
@@ -40,7 +40,7 @@ def of_tags(plan: branches.Plan, batch: Batch) -> dict[bytes, kept_tags.KeptTag]
             elif (contents := commits.to_keep_of_tag(stored, own)) is None:
                 batch.notes[exact.decode(errors="replace")] = "What this tag names is too large. It is left out."
             else:
-                names = [batch.add(artifact_escape.wrap(each)) for each in contents]
+                names = batch.add_objects(contents)
                 found[exact] = kept_tags.KeptTag(own, commit, names, in_fossil)
     batch.flush()
     return found

@@ -104,10 +104,10 @@ def changes_to_decide(actor: Actor) -> Iterator[Item]:
         state = "change", change.hash, how.word, how.sentence, *_last_events(change)
         shown = how.word, change.title, change.get_absolute_url(), how.sentence, how.like, change.branch
         yield Item(state, *shown, at=change.opened_at, by=change.author)
-    older = Change.objects.visible_to(actor).filter(state="open").count() - progress._NEWEST
+    older = Change.objects.visible_to(actor).filter(state="open").count() - progress.NEWEST
     if older > 0 and actor.sender.role.develops:
         title, url = f"{older:,} older open change{pluralize(older)}", reverse("changes", args=[actor.project.name])
-        detail = f"Only the newest {progress._NEWEST} are examined here. The Changes tab says what each waits for."
+        detail = f"Only the newest {progress.NEWEST} are examined here. The Changes tab says what each waits for."
         yield Item(("older changes", older), "waiting", title, url, detail)
 
 

@@ -52,7 +52,8 @@ def _path(project: str) -> Path:
 
 def of(project: str) -> list[Webhook]:
     found = stored.read(list[Webhook], _path(project)) or []
-    return [each for each in found if each.project_code == Project(name=project).code]
+    code = Project(name=project).code if found else ""
+    return [each for each in found if each.project_code == code]
 
 
 def named(project: str, id: str) -> Webhook:

@@ -243,13 +243,12 @@ class Checkin(Content):
     )
 
     def is_tip_of(self, branches: list[str]) -> bool:
-        """Of a branch that one of these globs names. One that is both hidden and closed was put out of the way."""
+        """Of a branch that one of these globs names. One that was put aside is no tip."""
         if not any(fnmatchcase(self.branch.casefold(), glob.casefold()) for glob in branches):
             return False
         with self.project.open() as repository:
             name = self.artifact.hash
-            is_aside = {"hidden", "closed"} <= checkins.tags(repository, name).keys()
-            return checkins.is_leaf(repository, name) and not is_aside
+            return checkins.is_leaf(repository, name) and not checkins.is_put_aside(repository, name)
 
 
 class Tag(Mirrored):

@@ -110,6 +110,6 @@ def decide(request: HttpRequest, actor: Actor) -> HttpResponse:
         else:
             item = request.POST.get("item", "")
             services.decide(actor, item, verb, to[:64], request.POST.get("level", "") * (verb == Action.PROMOTE))
-            messages.success(request, _DONE[Action(verb)] + _reach(actor, item) * (verb in _SCOPING))
+            messages.success(request, _DONE[Action(verb)] + (_reach(actor, item) if verb in _SCOPING else ""))
     back = {name: request.GET[name] for name in ("tab", "q") if request.GET.get(name)}
     return redirect(f"{reverse('memory', args=[actor.project.name])}?{urlencode(back)}".rstrip("?"))

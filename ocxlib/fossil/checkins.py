@@ -233,6 +233,11 @@ def is_leaf(repository: Repository, name: str) -> bool:
     return bool(repository.value("SELECT 1 FROM leaf WHERE rid = (SELECT rid FROM blob WHERE uuid = ?)", name))
 
 
+def is_put_aside(repository: Repository, name: str) -> bool:
+    """It is both hidden and closed, like a merge that is only being tried."""
+    return {"hidden", "closed"} <= tags(repository, name).keys()
+
+
 def _manifest(repository: Repository, name: str) -> Checkin:
     try:
         manifest = artifacts.parse(repository.read(name))
