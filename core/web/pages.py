@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import wraps
 from typing import IO, Any, cast
@@ -20,9 +20,10 @@ from django_htmx.middleware import HtmxDetails
 
 from core.accounts import people
 from core.accounts.people import Actor
+from core.mirror import sync
 from core.mirror.models import Mirrored, Project
 from ocxlib import events, site
-from ocxlib.errors import NotAllowed, OcxError
+from ocxlib.errors import Busy, NotAllowed, NotFound, OcxError
 
 View = Callable[..., HttpResponseBase]
 
@@ -61,7 +62,13 @@ def project_page(view: View) -> View:
         actor = people.actor(found, request.user.get_username()) if found else None
         if not actor or not actor.capabilities:
             raise Http404
-        return view(request, replace(actor, clearance=people.IN_PERSON), **arguments)
+        actor = replace(actor, clearance=people.IN_PERSON)
+        if request.method == "GET" and not wants_part(request):
+            with suppress(NotFound, Http404):
+                return view(request, actor, **arguments)
+            with suppress(Busy):
+                sync.catch_up(actor.project)  # an address can be opened before what it names is mirrored
+        return view(request, actor, **arguments)
 
     return with_actor
 

@@ -40,6 +40,22 @@ def test_run_posts_in_the_persons_name_even_without_forum_rights(repo, server):
     assert post.fields == {"ocx": 1, "kind": "run", "pattern": "test", "prompt": "a\nb"}
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda repo: f"runs/{repo.ask(pattern='test')}/",
+        lambda repo: repo.pattern("new", command=["true"]) and "patterns/new/",
+        lambda repo: f"checkins/{repo.commit({'a': 'one'})}/",
+        lambda repo: repo.app("site") and "apps/site/",
+    ],
+    ids=["run", "pattern", "check-in", "app"],
+)
+def test_a_page_opens_as_soon_as_fossil_has_what_it_shows(repo, server, write):
+    browser = server.browser("dev")
+    assert browser.get(f"/projects/demo/{write(repo)}").status_code == 200
+    assert browser.get(f"{RUNS}{'0' * 64}/").status_code == 404
+
+
 def test_a_request_that_would_be_refused_is_not_written_and_keeps_what_was_typed(repo, server):
     denied = server.browser("member").post(f"{RUNS}new/", {"pattern": "test", "prompt": "My long prompt"})
     large = server.browser("dev").post(f"{RUNS}new/", {"pattern": "test", "prompt": "x" * 300_000})
