@@ -2,7 +2,7 @@
 
 At an event that its page depends on, the stream asks Django for that page as the tab would, with the tab's own cookie
 or token. So rights are checked each time, and the stream knows no page. It sends the answer if that has changed. A
-run's log is read once for all who watch it.
+run's log and its posts are rendered once for all who watch it, so a crowd need not wait for its pages.
 
 The tab says what it has, so it can resume after any break. A stream that meets a refusal later on simply ends, and the
 tab comes back with the cookie that it has by then.
@@ -24,14 +24,15 @@ from django.http import HttpResponse
 
 from core.web.pages import whole_number
 from ocxlib import events
-from runs import log_feed
+from runs import feeds
+from runs.viewers import VIEWER, Viewer
 
 from .wsgi_threads import Message, Receive, Send, WsgiThreads, environ_of
 
 Result = TypeVar("Result")
 
 _UNREAD_EVENTS = 100
-_LOG_BYTES_PER_SECOND = 256 << 10
+_FEED_BYTES_PER_SECOND = 256 << 10
 _STALE_SECONDS = 60
 _HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
 
@@ -114,6 +115,8 @@ class _Tab:
             environ = self._request(self._asked.get("page", "")) | {"HTTP_X_VERSION": self._version}
             (response, topics), seconds = await self._hub.threads.run(lambda: _timed(lambda: self._get(environ)))
             self._topics, self.rendered_at = topics | {events.EVERYTHING}, time.monotonic()
+            if viewer := environ[VIEWER]:
+                self._hub.add_viewer(feeds.POSTS, self, viewer)
             if self._admits(response) and response.status_code != 204:
                 version = response.get("X-Version") or hashlib.sha256(response.content).hexdigest()[:16]
                 if version != self._version:
@@ -124,13 +127,13 @@ class _Tab:
         return seconds
 
     async def _join_log(self) -> None:
-        environ = self._request(self._asked["log"]) | {log_feed.VIEWER: None}
+        environ = self._request(self._asked["log"])
         response, _ = await self._hub.threads.run(lambda: self._get(environ))
         if response.status_code == 400:  # it was shunned, as the page will say
             response.status_code = 404
-        if self._admits(response) and (viewer := environ[log_feed.VIEWER]):
+        if self._admits(response) and (viewer := environ[VIEWER]):
             viewer.offset = whole_number(self._asked.get("offset", ""))
-            self._hub.add_viewer(self, viewer)
+            self._hub.add_viewer(feeds.LOG, self, viewer).set()
 
     def _request(self, address: str) -> WSGIEnvironment:
         path, _, query = address.partition("?")
@@ -140,6 +143,7 @@ class _Tab:
             "HTTP_ACCEPT": "*/*",
             "HTTP_HX_REQUEST": "true",
             "HTTP_HX_CURRENT_URL": self._environ.get("HTTP_REFERER", ""),
+            VIEWER: None,
         }
 
     def _get(self, environ: WSGIEnvironment) -> tuple[HttpResponse, set[str]]:
@@ -170,7 +174,7 @@ class Hub:
         """Every tab of a project comes here at each artifact. That takes a fifth of a core at most, however many."""
         self._most_tabs = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
         self._tabs: set[_Tab] = set()
-        self._logs: dict[str, tuple[dict[_Tab, log_feed.Viewer], asyncio.Event]] = {}
+        self._feeds: dict[tuple[str, str], tuple[dict[_Tab, Viewer], asyncio.Event]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_listening = False
 
@@ -192,7 +196,7 @@ class Hub:
             await send({"type": "http.response.body"})
         finally:
             self._tabs.remove(tab)
-            for viewers, due in self._logs.values():
+            for viewers, due in self._feeds.values():
                 if viewers.pop(tab, None) and not viewers:
                     due.set()
             for task in tasks:
@@ -210,11 +214,11 @@ class Hub:
                 loop.call_soon_threadsafe(self._hear, topics)
 
     def _hear(self, topics: set[str]) -> None:
-        for tab in self._tabs:
-            tab.hear(topics)
-        for viewers, due in self._logs.values():
+        for viewers, due in self._feeds.values():
             if any(topics & viewer.topics for viewer in list(viewers.values())[:1]):
                 due.set()
+        for tab in self._tabs:
+            tab.hear(topics)
 
     async def _keep_alive(self) -> None:
         """Proxies close a silent stream. And an event can be lost, or a sign-in expire, with no one the wiser."""
@@ -226,37 +230,38 @@ class Hub:
                 if time.monotonic() - tab.rendered_at > _STALE_SECONDS:
                     tab.hear({events.EVERYTHING})
 
-    def add_viewer(self, tab: _Tab, viewer: log_feed.Viewer) -> None:
-        if viewer.run not in self._logs:
-            self._logs[viewer.run] = {}, asyncio.Event()
-            self._spawn(self._feed(viewer.run))
-        viewers, due = self._logs[viewer.run]
+    def add_viewer(self, feed: str, tab: _Tab, viewer: Viewer) -> asyncio.Event:
+        """Returns what makes the feed look for news."""
+        if (feed, viewer.run) not in self._feeds:
+            self._feeds[feed, viewer.run] = {}, asyncio.Event()
+            self._spawn(self._feed(feed, viewer.run))
+        viewers, due = self._feeds[feed, viewer.run]
         viewers[tab] = viewer
-        due.set()
+        return due
 
-    async def _feed(self, run: str) -> None:
-        viewers, due = self._logs[run]
+    async def _feed(self, feed: str, run: str) -> None:
+        viewers, due = self._feeds[feed, run]
         try:
             while await due.wait() and viewers:
                 due.clear()
-                await asyncio.sleep(await self._send_news(run, dict(viewers)))
+                await asyncio.sleep(await self._send_news(feed, run, dict(viewers)))
         except Exception:
-            log.exception("A live log has failed.")
+            log.exception("The live %s of a run has failed.", feed)
         finally:
-            del self._logs[run]
+            del self._feeds[feed, run]
             for tab in viewers:
                 tab.end()
 
-    async def _send_news(self, run: str, viewers: dict[_Tab, log_feed.Viewer]) -> float:
+    async def _send_news(self, feed: str, run: str, viewers: dict[_Tab, Viewer]) -> float:
         """Returns how long to rest, so that a program that prints without pause cannot take the server."""
-        parts, seconds = await self.threads.run(lambda: _timed(lambda: log_feed.news(run, list(viewers.values()))))
-        encoded = {part: _event("log", part) for part in set(parts) if part}
+        parts, seconds = await self.threads.run(lambda: _timed(lambda: feeds.news(feed, run, list(viewers.values()))))
+        encoded = {part: _event(feed, part) for part in set(parts) if part}
         for tab, part in zip(viewers, parts, strict=True):
             if part is None:
                 tab.end()
             elif part:
                 tab.put(encoded[part])
-        return max(2 * seconds, max(map(len, encoded.values()), default=0) / _LOG_BYTES_PER_SECOND)
+        return max(2 * seconds, max(map(len, encoded.values()), default=0) / _FEED_BYTES_PER_SECOND)
 
 
 async def _end_with_client(tab: _Tab, receive: Receive) -> None:

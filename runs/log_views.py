@@ -6,10 +6,11 @@ from django.http import FileResponse, HttpRequest, HttpResponse, HttpResponseBas
 
 from core.accounts.people import Actor
 from core.web.pages import project_page, show, whole_number
+from ocxlib import events
 from ocxlib.errors import OcxError
 from ocxlib.protocol.constants import State
 
-from . import log_feed, log_lines, logs, services
+from . import log_lines, logs, services, viewers
 from .models import Run
 
 _SEARCH_CHARACTERS = 500
@@ -29,8 +30,8 @@ def log_part(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
     found, asked = services.find_with_output(actor, run), request.GET
     number = {name: whole_number(asked[name]) for name in ("after", "before", "line") if name in asked}
     with logs.open_log(found) as log:
-        if log_feed.VIEWER in request.META:
-            request.META[log_feed.VIEWER] = log_feed.Viewer.of(found, actor, request.session.session_key or "")
+        if viewers.VIEWER in request.META:
+            viewers.admit(request, actor, found, logs.topics(found) | {events.EVERYTHING})
             return HttpResponse(status=204)
         if "find" in asked or "errors" in asked:
             lines = _matches(log, asked.get("find"), number.get("line", 0))

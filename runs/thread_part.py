@@ -4,13 +4,25 @@ from django.db.models import Q
 
 from core.mirror.conversation import Entry
 from core.mirror.models import Post
+from ocxlib.protocol import message_finder
 
 from .models import Run
 
 _MOST = 50
 
 
-def entries(run: Run) -> tuple[list[Entry], bool]:
+def context(run: Run, readable: bool) -> dict[str, object]:
+    """All that runs/_posts.html needs. It is the same for everyone who may read the thread."""
+    entries, has_others = _entries(run) if readable and not run.job else ([], False)
+    return {
+        "thread_readable": readable,
+        "thread": [(entry, message_finder.prose(entry.text)) for entry in entries],
+        "thread_is_cut": has_others,
+        "fossil_url": run.project.url + run.topic.path(run.hash),
+    }
+
+
+def _entries(run: Run) -> tuple[list[Entry], bool]:
     """Oldest first, and whether the thread has others."""
     project, topic = run.project, run.topic
     if not _is_ci(run):

@@ -11,12 +11,12 @@ from core.accounts.people import Actor
 from core.mirror import sealed_files
 from core.tools import restricted_text
 from core.web.pages import live, project_page, show, wants_part, warning_of_failure
+from ocxlib import events
 from ocxlib.errors import OcxError, status_of
-from ocxlib.protocol import message_finder
 from ocxlib.protocol.constants import State
 from patterns.models import Pattern
 
-from . import branches, human_runs, replies, services, step_list, thread_part
+from . import branches, human_runs, replies, services, step_list, thread_part, viewers
 from .forms import STATUSES, FilterForm
 from .log_views import log_context
 from .models import Run
@@ -62,7 +62,8 @@ def runs(request: HttpRequest, actor: Actor) -> HttpResponse:
 def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
     found = services.find(actor, run)
     readable = actor.can(found.topic.right)
-    entries, has_others = thread_part.entries(found) if readable and not found.job else ([], False)
+    if readable and not found.job:
+        viewers.admit(request, actor, found, {events.thread_topic(found.thread)})
     context = {
         "run": found,
         "verbs": services.open_to(actor, found),
@@ -71,11 +72,8 @@ def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
         "shows_output": found.shows_output_to(actor),
         "shows_command": actor.can("j") if found.pattern else readable,
         "thread_title": found.topic.title(actor.project) if readable else "",
-        "thread_readable": readable,
         "has_steps": bool(found.plan and found.planned.answer and found.planned.answer.steps),
-        "thread": [(entry, message_finder.prose(entry.text)) for entry in entries],
-        "thread_is_cut": has_others,
-        "fossil_url": actor.project.url + found.topic.path(found.hash),
+        **thread_part.context(found, readable),
     }
     if context["shows_output"]:
         context |= {"ended": found.whole_ended, "packages": found.packages, "agent_steps": step_list.html(found)}

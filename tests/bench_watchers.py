@@ -18,12 +18,12 @@ from tests.support import wait_for
 from tests.support.dashboard import Dashboard
 from tests.support.repo import CAST, password
 
-_PEOPLE, _THREADS, _REPLIES = 50, 10, 40
+_PEOPLE, _THREADS, _REPLIES, _REPLIES_TO_ALL = 50, 10, 40, 20
 _TARGET_MS, _TARGET_PERCENT = 250, 3
 _SETTLING_SECONDS, _IDLE_SECONDS = 60, 45
 """Idle tabs cost most once they are a minute old, when the server begins to look at them again."""
 _PRINTING = "until [ -e go ]; do date +at=%s.%N; sleep 0.13; done"
-_STAMPS = {"log": re.compile(r"at=(\d+\.\d+)"), "page": re.compile(r"posted=(\d+\.\d+)")}
+_STAMPS = {"log": re.compile(r"at=(\d+\.\d+)")} | dict.fromkeys(("page", "posts"), re.compile(r"posted=(\d+\.\d+)"))
 
 
 class Event(NamedTuple):
@@ -144,15 +144,15 @@ def measure(stack):
     with watching(stack.port, tabs) as seen:
         began = time.time()
         _replies(repo, [ended[number % _THREADS] for number in range(_REPLIES)], 1)
-        _replies(repo, [printing] * 5, 4)
+        _replies(repo, [printing] * _REPLIES_TO_ALL, 2)
         stack.release(printing)
         released = time.time()
         stack.ended(printing)
         time.sleep(_SETTLING_SECONDS)
         watched = _idle_percent(stack)
 
-    def delays(name, place):
-        chosen = (each for each in seen if each.name == name and each.tab % 4 == place and each.at > began)
+    def delays(place, names=("page", "posts")):
+        chosen = (each for each in seen if each.name in names and each.tab % 4 == place and each.at > began)
         return [delay for each in chosen for delay in each.delays]
 
     lists = {}
@@ -161,9 +161,14 @@ def measure(stack):
             lists.setdefault(each.tab, each.at - released)
     print(f"\n{f'{len(tabs)} open tabs, ms':54}{'count':>8}{'median':>8}{'p95':>8}")
     results = [
-        _row(f"a log line, from its program to {_PEOPLE} tabs", delays("log", 2), target=_TARGET_MS),
-        _row("a reply, from its post to 5 tabs", delays("page", 3), _REPLIES * _PEOPLE // _THREADS, _TARGET_MS),
-        _row(f"a reply, from its post to {_PEOPLE} tabs", delays("page", 2), 5 * _PEOPLE),
+        _row(f"a log line, from its program to {_PEOPLE} tabs", delays(2, ["log"]), target=_TARGET_MS),
+        _row("a reply, from its post to 5 tabs", delays(3), _REPLIES * _PEOPLE // _THREADS, _TARGET_MS),
+        _row(
+            f"a reply, from its post to {_PEOPLE} tabs",
+            delays(2),
+            _REPLIES_TO_ALL * _PEOPLE,
+            _TARGET_MS,
+        ),
         _row(f"a run's end, to {2 * _PEOPLE} overviews and lists", list(lists.values()), 2 * _PEOPLE),
     ]
     is_cheap = watched - alone < _TARGET_PERCENT

@@ -62,6 +62,10 @@ const handlers = {
     [live.dataset.version, unshown] = [data.slice(0, cut), data.slice(cut + 1)];
     show();
   },
+  posts(html) {
+    const posts = document.getElementById("posts");
+    if (posts && !isPressed) patch(posts, html); // otherwise they come with the page, which follows
+  },
   log: (detail) => log.dispatchEvent(new CustomEvent("live:log", { detail })),
   leave(to) {
     close();

@@ -152,6 +152,8 @@ def test_a_stream_tells_nothing_more_once_a_right_is_gone(stack):
         address = stream_of(person.http.get(f"{RUNS}{run}/").text)
         with stream(person, address) as events:
             until(events, "log")
+            stack.repo.post("No secret", to=run)
+            until(events, "posts", "No secret")
             stack.repo.grant("dev2", "h")
             stack.repo.post("A secret", to=run)
             stack.release(run)

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from nodes import wire
 from ocxlib import paths
 from ocxlib.protocol import output
-from runs import log_feed, log_lines, logs
+from runs import feeds, log_lines, logs
 from runs.log_times import Times
+from runs.viewers import VIEWER
 
 NO_TIMES = Times([], [])
 NOON = 1_800_014_400
@@ -166,20 +167,36 @@ def test_a_brief_run_has_times_without_a_file_for_them(server, running):
 @pytest.mark.parametrize("loss", ["capability", "password", "sign-in"])
 def test_a_viewer_is_fed_only_while_its_rights_last(repo, server, running, loss):
     browsers = [server.browser("dev2"), server.browser("admin")]
-    viewers = [
-        each.get(part_url(running), **{log_feed.VIEWER: None}).wsgi_request.META[log_feed.VIEWER] for each in browsers
-    ]
+    viewers = [each.get(part_url(running), **{VIEWER: None}).wsgi_request.META[VIEWER] for each in browsers]
     send(server, running, 0, b"one\ntw")
-    assert list(map(printed, log_feed.news(viewers[0].run, viewers))) == ["one\ntw", "one\ntw"]
-    assert log_feed.news(viewers[0].run, viewers) == ["", ""]
+    assert list(map(printed, feeds.news(feeds.LOG, viewers[0].run, viewers))) == ["one\ntw", "one\ntw"]
+    assert feeds.news(feeds.LOG, viewers[0].run, viewers) == ["", ""]
     if loss == "sign-in":
         browsers[0].post("/sign-out/")
     else:
         repo.sql(f"UPDATE user SET {'cap' if loss == 'capability' else 'pw'} = '2' WHERE login = 'dev2'")
     send(server, running, 6, b"o\n")
-    refused, told = log_feed.news(viewers[0].run, viewers)
+    refused, told = feeds.news(feeds.LOG, viewers[0].run, viewers)
     assert refused is None
     assert printed(told) == "two\n"
+
+
+def test_posts_are_fed_only_to_those_who_may_read_the_thread_now(repo, server, running):
+    def viewer(login):
+        response = server.browser(login).get(f"/projects/demo/runs/{running.run}/", **{VIEWER: None})
+        return response.wsgi_request.META[VIEWER]
+
+    viewers = [viewer("dev2"), viewer("member")]
+    assert viewer("outsider") is None
+    repo.post("First", to=running.run)
+    server.sync()
+    assert ["First" in each for each in feeds.news(feeds.POSTS, viewers[0].run, viewers)] == [True, True]
+    repo.grant("dev2", "h")
+    repo.post("Second", to=running.run)
+    server.sync()
+    refused, told = feeds.news(feeds.POSTS, viewers[0].run, viewers)
+    assert refused is None
+    assert "Second" in told
 
 
 def test_the_last_part_of_a_log_names_the_blocked_hosts(server, running):
