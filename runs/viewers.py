@@ -1,13 +1,13 @@
 """The tabs that watch a run. What is rendered once for all of them goes only to those whose rights stand."""
 
 from dataclasses import dataclass
-from functools import cache
 
 from django.contrib.sessions.models import Session
 from django.http import HttpRequest
 from django.utils import timezone
 
 from core.accounts import people
+from ocxlib.fossil import users
 
 from .models import Run
 
@@ -38,9 +38,12 @@ def still_admitted(run: Run, viewers: list[Viewer]) -> list[bool]:
     """For each, whether its sign-in, account and capabilities are as they were."""
     unexpired = Session.objects.filter(pk__in={each.session for each in viewers}, expire_date__gt=timezone.now())
     sessions = set(unexpired.values_list("pk", flat=True))
-
-    @cache
-    def rights(login: str) -> object:
-        return people.current(login), people.actor(run.project, login).capabilities
-
-    return [each.session in sessions and each.rights == rights(each.login) for each in viewers]
+    logins = {each.login for each in viewers}
+    with people.open_home() as home:
+        accounts = {user.login: user for user in users.everyone(home, *logins)}
+    with run.project.open() as repository:
+        capabilities = users.capabilities_of(repository, *logins)
+    return [
+        each.session in sessions and each.rights == (accounts.get(each.login), capabilities[each.login])
+        for each in viewers
+    ]

@@ -163,12 +163,7 @@ def measure(stack):
     results = [
         _row(f"a log line, from its program to {_PEOPLE} tabs", delays(2, ["log"]), target=_TARGET_MS),
         _row("a reply, from its post to 5 tabs", delays(3), _REPLIES * _PEOPLE // _THREADS, _TARGET_MS),
-        _row(
-            f"a reply, from its post to {_PEOPLE} tabs",
-            delays(2),
-            _REPLIES_TO_ALL * _PEOPLE,
-            _TARGET_MS,
-        ),
+        _row(f"a reply, from its post to {_PEOPLE} tabs", delays(2), _REPLIES_TO_ALL * _PEOPLE, _TARGET_MS),
         _row(f"a run's end, to {2 * _PEOPLE} overviews and lists", list(lists.values()), 2 * _PEOPLE),
     ]
     is_cheap = watched - alone < _TARGET_PERCENT

@@ -88,9 +88,13 @@ def address_in(text: str) -> str:
 
 def capabilities(repository: Repository, login: str) -> frozenset[str]:
     """Every capability that Fossil would grant this login now. An unknown or disabled one gets nobody's."""
-    found = {user.login: user for user in everyone(repository, login, *CATEGORIES)}
-    user = found.get(login)
-    return _granted(user.capabilities if user and user.enabled else None, found)
+    return capabilities_of(repository, login)[login]
+
+
+def capabilities_of(repository: Repository, *logins: str) -> dict[str, frozenset[str]]:
+    found = {user.login: user for user in everyone(repository, *logins, *CATEGORIES)}
+    own = {login: user.capabilities for login, user in found.items() if user.enabled}
+    return {login: _granted(own.get(login), found) for login in logins}
 
 
 def capabilities_once_live(repository: Repository, user: User) -> frozenset[str]:
