@@ -17,12 +17,13 @@ from ocxlib.tools.client import is_safe
 
 _TOP = Path(__file__).parent.parent
 _VERSION = metadata.version("ocx")
+_PACKAGES = "bubblewrap curl fossil iproute2 iptables libseccomp2 python3-venv"
 WHEEL = f"ocx-{_VERSION}-py3-none-any.whl"
 
 
 def lines(token: str) -> str:
     url = public_url()
-    return f"""sudo apt-get install bubblewrap curl fossil python3-venv    # for images, also: podman runc uidmap
+    return f"""sudo apt-get install {_PACKAGES}    # for images, also: podman runc uidmap
 export OCX_URL={shlex.quote(url)} OCX_TOKEN={token}
 echo "Authorization: Bearer $OCX_TOKEN" | curl -fsSO -H @- "$OCX_URL/node/v1/{WHEEL}"
 python3 -m venv --clear ~/ocx-node && ~/ocx-node/bin/pip install ./{WHEEL}

@@ -82,7 +82,15 @@ def apps_that_are_down(actor: Actor) -> Iterator[Item]:
 def red_main_branch(actor: Actor) -> Iterator[Item]:
     if actor.sender.role.develops:
         red = Run.objects.visible_to(actor).filter(pk__in=history.failing_on_main(actor.project))
-        yield from map(_of_run, red.order_by("-position"))
+        yield from (_of_run(run) for run in red.order_by("-position") if not _is_meant_to_fail(run))
+
+
+def _is_meant_to_fail(run: Run) -> bool:
+    """A task's check must fail before the task is done. One that is also the project's CI is red all the same."""
+    if not run.is_of_comparison:
+        return False
+    active = Pattern.active(run.project, run.pattern)
+    return not (active and active.settings and active.settings.on)
 
 
 def releases_to_decide(actor: Actor) -> Iterator[Item]:

@@ -1,6 +1,7 @@
 """Offer a project with no pipeline a file and a pattern, and put both in place."""
 
 import hashlib
+import json
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -39,12 +40,12 @@ class Offer:
     settings: PatternPage
 
     @property
-    def block(self) -> str:
-        return post_text.block(self.settings.kind, self.settings.fields())
+    def settings_text(self) -> str:
+        return json.dumps(self.settings.fields(), indent=2)
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(repr((self.branch, self.text, self.name, self.block)).encode()).hexdigest()[:16]
+        return hashlib.sha256(repr((self.branch, self.text, self.name, self.settings_text)).encode()).hexdigest()[:16]
 
 
 def offer(project: Project) -> Offer:

@@ -309,7 +309,8 @@ class Run(Mirrored):
 
     @property
     def title(self) -> str:
-        return self.job or self.pattern or "build" * ("archive" in self.request) or self.command[:80] or "request"
+        name = self.job or self.pattern or "build" * ("archive" in self.request)
+        return name or Truncator(self.command).chars(80) or "request"
 
     @property
     def prompt(self) -> str:

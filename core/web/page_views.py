@@ -5,11 +5,12 @@ from typing import Any
 from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.utils.text import capfirst
 
 from core.accounts.people import Actor
 from core.mirror.pages import ActivePage
 from ocxlib.errors import NotAllowed, OcxError, status_of
-from ocxlib.protocol.constants import plain_name
+from ocxlib.protocol.constants import Kind, plain_name
 
 from .page_forms import PageForm
 from .pages import show
@@ -31,7 +32,8 @@ def show_form(request: HttpRequest, actor: Actor, form: PageForm, template: str,
 
 def remove(request: HttpRequest, actor: Actor, form: PageForm, back: str, admin: Actor | None = None) -> HttpResponse:
     """Asks first. `back` is the address of the list that has the page. `admin` is for another project's page."""
-    key, error, status = form.schema.prefix + form.initial["name"], "", 200
+    name, error, status = form.initial["name"], "", 200
+    what = f"the gate of {name}" if form.schema.kind == Kind.BRANCH else f"the {form.schema.kind} {name}"
     if request.method == "POST":
         try:
             form.remove(admin or actor)
@@ -40,6 +42,6 @@ def remove(request: HttpRequest, actor: Actor, form: PageForm, back: str, admin:
         except OcxError as failure:
             error, status = str(failure), status_of(failure)
         else:
-            messages.success(request, f"{key} is removed. Its earlier versions are still in Fossil.")
+            messages.success(request, f"{capfirst(what)} is removed. Its earlier versions are still in Fossil.")
             return redirect(back)
-    return show(request, actor, "page_remove.html", {"form": form, "key": key, "error": error, "back": back}, status)
+    return show(request, actor, "page_remove.html", {"form": form, "what": what, "error": error, "back": back}, status)

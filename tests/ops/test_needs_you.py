@@ -58,6 +58,18 @@ def test_a_red_main_branch_stays_until_the_main_branch_passes(repo, server):
     assert runs_in(panel(server)) == []
 
 
+@pytest.mark.parametrize(("check", "is_red"), [("is-done", False), ("test", True)])
+def test_a_tasks_check_that_fails_as_it_should_is_red_only_if_it_is_also_ci(repo, server, check, is_red):
+    pushed(repo, server, "succeeded")
+    repo.pattern("is-done", command=["false"])
+    repo.pattern("helper", command=["true"], user="agent-helper", labels=["absent"])
+    repo.wiki("task/finish", "Finish it.\n\n" + block("task", check=check))
+    repo.post(block("compare", task="finish", patterns=["helper"]))
+    baseline = server.carry_out(outcome="failed")
+    assert server.run(baseline).pattern == check
+    assert runs_in(panel(server)) == [baseline] * is_red
+
+
 def test_a_branchs_failure_is_its_pushers_until_that_branch_passes(repo, server):
     pushed(repo, server, "failed", branch="fix", sender="dev2")
     failed = pushed(repo, server, "failed", branch="fix", parent="fix", sender="dev2")

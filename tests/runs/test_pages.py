@@ -206,3 +206,7 @@ def test_one_endless_line_is_shown_within_bounds():
     part = log_html.read(io.BytesIO(b"x" * 5_000_000), 0, log_html.Style())
     assert len(part.lines) == 64 << 10
     assert part.skipped == 5_000_000 - (64 << 10)
+
+
+def test_a_title_shows_that_its_command_is_cut(repo, server):
+    assert server.run(repo.shell("echo " + "a" * 100)).title.endswith("aaa…")
