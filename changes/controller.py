@@ -4,9 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from django.db import transaction
-
-from core.mirror import sync
+from core.mirror import sync, transactions
 from core.mirror.models import Artifact, Project
 from ocxlib import paths
 from ocxlib.errors import Busy, OcxError
@@ -27,7 +25,7 @@ log = logging.getLogger(__name__)
 @contextmanager
 def turn(project: Project) -> Iterator[None]:
     """No one else decides anything for a change inside, and all that was decided before has been read."""
-    with paths.Lock(paths.inside("locks") / f"{project.name}.changes"):
+    with paths.turn(f"{project.name}.changes"):
         sync.catch_up(project)
         yield
         sync.catch_up(project)
@@ -55,7 +53,7 @@ def _look_at(change: Change) -> None:
         if status.is_mirrored and not _has_ended_in_fossil(status):
             missing = [each.name for each in status.checks if each.state == CheckState.MISSING]
             held = Run.objects.filter(cause=change.hash, project__name=change.project_id, held=True, stop="")
-            with transaction.atomic():
+            with transactions.of(change.project):
                 for run in held.filter(sent_by=SERVER, request__has_key="manual").exclude(request__checkout=status.tip):
                     superseding.cancel(run, status.tip)
                 checks.ask(change, missing, status.tip, is_agents=bool(missing) and status.is_agents)

@@ -1,10 +1,8 @@
 """Carry out requests to merge, one at a time for each target. Nothing else in OCX merges."""
 
-from django.db import transaction
-
 from core.accounts import audience, people
 from core.accounts.people import Actor
-from core.mirror import direct_checkins, outbox, sync
+from core.mirror import direct_checkins, outbox, sync, transactions
 from core.mirror.models import Project, Ticket
 from ocxlib.errors import Busy, NotAllowed, NotFound, OcxError
 from ocxlib.fossil import artifacts, cards, checkins
@@ -81,7 +79,7 @@ def _passes_merged(repository: Repository, merge: Merge, status: Status) -> bool
     """False while that is not known. Raises if it does not."""
     if not (needed := status.needed_on_result(merge.override)):
         return True
-    with transaction.atomic():
+    with transactions.of(merge.project):
         trial, is_new = merge_checkins.trial(repository, merge, status.branch)
         on_trial = [] if is_new else checks.on(merge.project, trial, needed)
         found = checks.states(on_trial)
@@ -116,16 +114,16 @@ def _hold(merge: Merge, why: str) -> None:
     posts.say(change, Held(branch=change.branch, request=merge.hash, note=why), to=merge.hash)
 
 
-@transaction.atomic
 def _report(merge: Merge) -> None:
-    change = merge.change
-    done = {"change": change.hash, "checkin": merge.checkin, "result": merge.result, "by": merge.asker}
-    posts.say(change, Merged.read({"branch": change.branch, **done, "request": merge.hash}), to=merge.hash)
-    if merge.ticket:
-        words = f"Closed by the merge [{merge.result[:10]}](/info/{merge.result})."
-        fields = {"status": "Closed", "resolution": "Fixed", "icomment": words, "login": merge.asker}
-        fields["mimetype"] = artifacts.MARKDOWN
-        closing = artifacts.TicketChange(
-            date=artifacts.next_date(), user=merge.asker, ticket=merge.ticket, fields=fields
-        )
-        outbox.add(merge.project, closing)
+    with transactions.of(merge.project):
+        change = merge.change
+        done = {"change": change.hash, "checkin": merge.checkin, "result": merge.result, "by": merge.asker}
+        posts.say(change, Merged.read({"branch": change.branch, **done, "request": merge.hash}), to=merge.hash)
+        if merge.ticket:
+            words = f"Closed by the merge [{merge.result[:10]}](/info/{merge.result})."
+            fields = {"status": "Closed", "resolution": "Fixed", "icomment": words, "login": merge.asker}
+            fields["mimetype"] = artifacts.MARKDOWN
+            closing = artifacts.TicketChange(
+                date=artifacts.next_date(), user=merge.asker, ticket=merge.ticket, fields=fields
+            )
+            outbox.add(merge.project, closing)

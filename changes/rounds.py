@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from django.db import transaction
 from django.db.models import QuerySet
 
-from core.mirror import outbox, sealed_files
+from core.mirror import outbox, sealed_files, transactions
 from ocxlib.errors import OcxError
 from ocxlib.fossil.cards import name_of
 from ocxlib.protocol import gate, planner, post_text
@@ -90,7 +89,7 @@ def ask(status: Status, purpose: Purpose, asker: str, *, cause: str = "", review
     brief = sealed_files.pack(change.project_id, text.encode(), sealed=False)
     fields |= {"pattern": agent.pattern, "prompt": _PROMPTS[purpose], "asker": asker, "cause": cause or None}
     fields |= {"change": change.hash, "brief": name_of(brief)}
-    with change.project.open() as repository, transaction.atomic():
+    with change.project.open() as repository, transactions.of(change.project):
         if merges:
             fields |= {"checkout": merge_checkins.with_marks(repository, change, status.branch, agent), "merges": True}
         post = change.topic.reply(change.hash, SERVER, post_text.post(Request.read(fields)))

@@ -2,10 +2,8 @@
 
 from functools import partial
 
-from django.db import transaction
-
 from core.accounts import people
-from core.mirror import outbox
+from core.mirror import outbox, transactions
 from core.mirror.models import Artifact, Project
 from core.mirror.reader import Arrival
 from ocxlib.errors import NotFound, OcxError
@@ -138,8 +136,8 @@ def _judge(row: Comparison, attempts: list[Run]) -> None:
         _write(row, run.hash, [comparisons.check_request(task, run.hash, row.asker, run.ended["result"], protect)])
 
 
-@transaction.atomic
 def _write(row: Comparison, cause: str, messages: list[Request] | list[Declined]) -> None:
-    if not outbox.holds(row.project, key := f"compare/{cause}"):
-        for message in messages:
-            outbox.add(row.project, row.topic.reply(cause, SERVER, post_text.post(message)), key=key)
+    with transactions.of(row.project):
+        if not outbox.holds(row.project, key := f"compare/{cause}"):
+            for message in messages:
+                outbox.add(row.project, row.topic.reply(cause, SERVER, post_text.post(message)), key=key)

@@ -3,11 +3,9 @@
 import re
 import secrets
 
-from django.db import transaction
-
 from core.accounts import audience
 from core.accounts.people import Actor
-from core.mirror import lookup, outbox, sync
+from core.mirror import lookup, outbox, sync, transactions
 from core.mirror.conversation import Topic
 from core.mirror.models import Ticket
 from ocxlib.errors import NotAllowed, NotFound, OcxError
@@ -49,7 +47,7 @@ def compare(actor: Actor, tasks: list[str], patterns: list[str], repeat: int = 1
         raise OcxError(f"Choose 1 to {_MOST_TASKS} tasks.")
     fields = {"patterns": names, "repeat": repeat, "set": secrets.token_hex(5) if len(tasks) > 1 else None}
     messages = [_checked(actor, fields | {"task": task}) for task in tasks]
-    with transaction.atomic():
+    with transactions.of(actor.project):
         posts = [
             artifacts.ForumPost(
                 date=artifacts.next_date(), user=actor.login, title=f"Compare on {each.task}", text=post_text.post(each)

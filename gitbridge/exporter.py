@@ -24,7 +24,7 @@ _MOST_PACKS = 30
 def refresh(project: Project) -> Path:
     store = git.folder_of(project.name) / "served.git"
     stamp_file = store / "ocx-stamp"
-    with paths.Lock(paths.inside("locks") / f"{project.name}.export"), project.open() as repository:
+    with paths.turn(f"{project.name}.export", 3600), project.open() as repository:
         hidden, receipt = hidden_in(repository), repository.last_receipt()
         basis, stamp = stamp_of(repository, hidden)
         before = ""

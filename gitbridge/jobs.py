@@ -104,7 +104,7 @@ def last(name: str) -> Job | None:
 
 def _last(name: str) -> Job:
     try:
-        lock = paths.Lock(_lock_path(name), wait=False, shared=True)
+        lock = paths.Lock(_lock_path(name), seconds=0, shared=True)
     except BlockingIOError:
         return Job.model_validate_json(_record(name).read_bytes())
     with lock:

@@ -34,7 +34,7 @@ class Command(NamedTuple):
 def apply(actor: Actor, received: Path, commands: list[Command]) -> tuple[dict[bytes, str], list[str]]:
     """`received` has the new objects, and borrows the served ones. Returns each ref's refusal, and lines to show."""
     refusals, lines = {}, []
-    with paths.Lock(paths.inside("locks") / f"{actor.project.name}.push"), actor.project.open() as repository:
+    with paths.turn(f"{actor.project.name}.push", 600), actor.project.open() as repository:
         push = _Push(actor, repository, received)
         for command in sorted(commands, key=push.place_in_order):
             try:

@@ -68,7 +68,7 @@ def source_of(project: str) -> Source:
 
 @contextmanager
 def editing(project: str) -> Iterator[Remotes]:
-    with paths.Lock(paths.inside("locks") / f"{project}.remotes"):
+    with paths.turn(f"{project}.remotes"):
         yield (found := of(project))
         found.project_code = Project(name=project).code
         paths.write_privately(made_folder_of(project) / "settings.json", found.model_dump_json(), durable=True)

@@ -16,7 +16,7 @@ def _key(project: str) -> Path:
     if not (shutil.which("ssh") and shutil.which("ssh-keygen")):
         raise OcxError("SSH is not installed on the server. Run scripts/setup, or use an https:// address.")
     folder = remotes.made_folder_of(project)
-    with paths.Lock(paths.inside("locks") / f"{project}.ssh-key"):
+    with paths.turn(f"{project}.ssh-key"):
         if not (folder / "ssh-key").exists():
             with atomic_files.temporary(folder, is_folder=True) as temp:
                 options = ["-q", "-t", "ed25519", "-N", "", "-C", f"ocx-{project}", "-f", str(temp / "ssh-key")]

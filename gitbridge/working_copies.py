@@ -37,7 +37,7 @@ _WANTED = """
 def archive(project: Project, checkin: str, kind: str) -> BinaryIO:
     """A tar archive. It is kept a while, since a pipeline's jobs all need the same one."""
     folder = paths.inside(f"git/{project.name}/working-copies")
-    with paths.Lock(paths.inside("locks") / f"{project.name}.working-copy"), project.open() as repository:
+    with paths.turn(f"{project.name}.working-copy", 600), project.open() as repository:
         stamp = exporter.stamp_of(repository, exporter.hidden_in(repository))
         path = folder / f"{hashlib.sha256(repr((checkin, kind, stamp)).encode()).hexdigest()[:32]}.tar"
         if not path.exists():

@@ -16,7 +16,7 @@ _SILENCE = timedelta(seconds=8)
 class Node(ActivePage):
     """Only the home project's rows decide anything. The others' are copies."""
 
-    schema = pages.Node
+    schema, outlasts_rebuild = pages.Node, True
 
     @cached_property
     def parsed(self) -> pages.Node:

@@ -63,6 +63,8 @@ def waits_for(run: Run) -> str:
         return f"It waits for a person to take it: {', '.join(run.planned.take) or 'no one may'}."
     if run.is_pipeline:
         return "Its jobs are about to be asked for."
+    if run.project.held_up:
+        return "Another program holds the write lock on the project's repository. The run goes on when that ends."
     if lease := Lease.objects.filter(run=run).first():
         installs = " The first time, it also installs its program, which takes a while." * bool(run.planned.install)
         return f"Node {lease.node} has claimed it, and is preparing its files.{installs}"

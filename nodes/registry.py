@@ -103,6 +103,7 @@ def add(name: str, *, user: str, labels: list[str] | None = None, slots: int | N
 def configure(name: str, *, user: str, **changes: object) -> None:
     """Writes the node's page as `user`, if it is new or changes."""
     home = Project.attached()[0]
+    home.require_whole()
     sync.catch_up_if_behind(home)
     page = Node.objects.filter(project=home, name=name).first()
     given = {key: value for key, value in changes.items() if value is not None}
@@ -142,7 +143,7 @@ def remove(node: Node, user: str) -> None:
 
 def join(running: list[str]) -> str:
     """The token of the first pool node that is not in use, so that replicas leave no pile of names."""
-    with paths.Lock(paths.inside("locks") / "join"):
+    with paths.turn("join"):
         taken = {each.name for each in NodeStatus.objects.all() if each.online} | set(running)
         taken |= set(Lease.objects.values_list("node", flat=True))
         name = next(name for number in count(1) if (name := f"{_POOL}{number}") not in taken)
@@ -186,9 +187,11 @@ def copy_pages(project: Project) -> None:
     """Keeps another project's node pages equal to the home project's."""
     if project.name == site.load().projects[0].name:
         return
-    home = Project.attached()[0]
+    if not (home := Project.attached()[0]).ready:
+        return
     for name in set(Node.objects.filter(project__in=[home, project]).values_list("name", flat=True)):
         key = NodePage.prefix + name
         original, copy = (version.text if (version := pages.active(each, key)) else "" for each in (home, project))
         if original != copy and pages.versions(home, key).exists() and not outbox.holds(project, key):
+            home.require_whole()
             outbox.add(project, pages.next_version(project, key, SERVER, original), key=key)

@@ -6,6 +6,7 @@ from django.db import transaction
 from django.http import FileResponse
 from django.utils import timezone
 
+from core.mirror import transactions
 from ocxlib import archives, versions
 from ocxlib.errors import NotAllowed
 from runs import leases
@@ -32,11 +33,12 @@ def order_for(node: NodeStatus, is_idle: bool) -> wire.Follow | None:
         return None
     if not node.following:
         with transaction.atomic():
+            transactions.lock("following")
             if NodeStatus.objects.filter(following=True, seen__gt=timezone.now() - _PATIENCE).exists():
                 return None
             NodeStatus.objects.update(following=False)  # one that was silent for too long must ask again
             own.update(following=True)
-    return wanted if is_idle and not leases.busy_slots(node.name) else None
+    return wanted if is_idle and not leases.holds_any(node.name) else None
 
 
 def archive(digest: str) -> FileResponse:

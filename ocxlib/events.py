@@ -88,7 +88,7 @@ def _send() -> None:
             _unsent.clear()
         try:
             if message:
-                _redis(_url()).publish(_CHANNEL, message)
+                client().publish(_CHANNEL, message)
         except Exception as error:
             log.debug("Redis did not take an event: %s", error)
 
@@ -97,7 +97,7 @@ def listen() -> Iterator[set[str]]:
     """Each message's topics, and none after QUIET_SECONDS. While Redis is down it gives EVERYTHING each second."""
     while True:
         try:
-            with _redis(_url()).pubsub() as subscription:
+            with client().pubsub() as subscription:
                 subscription.subscribe(_CHANNEL)
                 while True:
                     if not (message := subscription.get_message(timeout=QUIET_SECONDS)):
@@ -110,6 +110,10 @@ def listen() -> Iterator[set[str]]:
             log.debug("Redis gives no events: %s", error)
         time.sleep(1)
         yield {EVERYTHING}
+
+
+def client() -> Any:
+    return _redis(_url())
 
 
 def _url() -> str:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import stat
+import threading
 import time
 from collections.abc import Iterable
 from contextlib import nullcontext
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from . import atomic_files
-from .errors import OcxError
+from .errors import Busy, OcxError
 
 VERSIONS_STATE = "versions/state.json"
 
@@ -110,23 +111,48 @@ def is_locked(name: str) -> bool:
         return not lock
 
 
-class Lock:
-    """Held until the end of its `with` block, or of its process."""
+def turn(name: str, seconds: float = 60) -> "Lock":
+    """A lock in the data folder, by which the server's processes and threads take turns."""
+    try:
+        return Lock(inside("locks") / name, seconds=seconds)
+    except BlockingIOError:
+        raise Busy(f"Other work has held the lock {name} for more than {seconds:g} s. Try again soon.") from None
 
-    def __init__(self, path: Path, *, wait: bool = True, shared: bool = False) -> None:
+
+class Lock:
+    """Held until the end of its `with` block, or of its process. After `seconds` it raises BlockingIOError."""
+
+    def __init__(self, path: Path, *, seconds: float | None = None, shared: bool = False) -> None:
         import fcntl  # not at the top: `ocx --help` imports this module on any system
 
-        self._file = path.open("ab")
+        self._file, kind = path.open("ab"), fcntl.LOCK_SH if shared else fcntl.LOCK_EX
         try:
-            fcntl.flock(self._file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
-        except OSError:
-            self._file.close()
-            raise
+            fcntl.flock(self._file, kind if seconds is None else kind | fcntl.LOCK_NB)
+        except OSError as error:
+            if not (seconds and isinstance(error, BlockingIOError) and self._wait(kind, seconds)):
+                self._file.close()
+                raise
+
+    def _wait(self, kind: int, seconds: float) -> bool:
+        """flock has no time limit, and polling would be late. If the thread gets it too late, its close frees it."""
+        import fcntl
+
+        copy, got = os.dup(self._file.fileno()), threading.Event()
+
+        def wait() -> None:
+            try:
+                fcntl.flock(copy, kind)
+                got.set()
+            finally:
+                os.close(copy)
+
+        threading.Thread(target=wait, daemon=True).start()
+        return got.wait(seconds)
 
     @classmethod
     def if_free(cls, path: Path) -> Self | None:
         try:
-            return cls(path, wait=False)
+            return cls(path, seconds=0)
         except BlockingIOError:
             return None
 

@@ -123,11 +123,11 @@ def variable(name: str) -> str:
     return (os.environ[name] if name in os.environ else load().variables.get(name, "")).strip()
 
 
-def number(name: str, default: int) -> float:
+def number(name: str, default: int, most: int = 86400) -> float:
     with suppress(ValueError):
-        if 1 <= (found := float(variable(name) or default)) <= 86400:
+        if 1 <= (found := float(variable(name) or default)) <= most:
             return found
-    raise OcxError(f"{name} must be a number from 1 to 86400. Correct it, or unset it for {default}.")
+    raise OcxError(f"{name} must be a number from 1 to {most}. Correct it, or unset it for {default}.")
 
 
 def redis_url() -> str:

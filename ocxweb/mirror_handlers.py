@@ -26,12 +26,13 @@ from gitbridge import working_copies
 from knowledge.models import Pack
 from nodes import placement
 from nodes.models import Node
+from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.message_finder import Mention, Message
 from patterns.models import Pattern
 from pipelines import scheduler
 from releases import desired_state
 from releases.models import App
-from runs import transitions
+from runs import leases, transitions
 
 from . import hot_queries
 
@@ -82,7 +83,8 @@ def retagged(project: Project, checkins: list[str]) -> None:
 def page_changed(project: Project, key: str, version: WikiVersion | None) -> None:
     """Another version of a configuring page is active, or None if the page was removed."""
     for model in (Pattern, Node, App, Task, Pack, BranchRule):
-        model.follow(project, key, version)
+        if project.ready or not model.outlasts_rebuild:
+            model.follow(project, key, version)
     runs.receivers.page_changed(project, key)
     changes.receivers.page_changed(project, key)
     desired_state.mark_stale(project.name)
@@ -95,6 +97,16 @@ def shunned(project: Project, artifact: Artifact, removed: list[Mirrored]) -> No
     comparisons.receivers.shunned(project, artifact)
     changes.receivers.shunned(project, artifact)
     desired_state.mark_stale(project.name)
+
+
+def rebuilding(project: Project, repository: Repository) -> None:
+    """The mirror is still whole, and is about to be emptied."""
+    leases.take_back_unstarted(project, repository)
+
+
+def rebuilt(project: Project) -> None:
+    """The mirror has just become whole, also after a first sync."""
+    Node.follow_all(project)
 
 
 def caught_up(project: Project) -> None:
@@ -124,7 +136,8 @@ def base_of_change(project: Project, branch: str, tip: str) -> str | None:
 
 def is_gated(project: Project, branch: str) -> bool:
     """For `git push`."""
-    return bool(BranchRule.of(project, branch))
+    with project.whole():
+        return bool(BranchRule.of(project, branch))
 
 
 def history_of(project: Project, checkin: str, kind: str) -> BinaryIO:

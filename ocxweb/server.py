@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 
 import click
+from django.conf import settings
 from django.db import connections
 from gunicorn.app.wsgiapp import WSGIApplication
 from gunicorn.workers.gasgi import ASGIWorker
@@ -45,8 +46,8 @@ class _WebWorker(ASGIWorker):  # type: ignore[misc]
 
 def _web() -> None:
     """Run only the dashboard and the APIs, on a socket that the proxy reaches."""
-    # One process, because rate limits are counted in it.
-    options = [f"--bind=unix:{paths.socket('web')}", "--umask=63", "--workers=1", "--asgi-lifespan=off"]
+    options = [f"--bind=unix:{paths.socket('web')}", "--umask=63", "--asgi-lifespan=off"]
+    options += [f"--workers={settings.WEB_PROCESSES}"]
     options += ["--timeout=120", "--graceful-timeout=3", "--keep-alive=30", "--no-control-socket"]
     # The proxy has limited the size of the head already.
     options += ["--log-level=warning", "--limit-request-line=0", "--limit-request-field_size=0"]

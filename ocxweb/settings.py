@@ -33,6 +33,7 @@ LEASE_SECONDS = site.number("OCX_LEASE_SECONDS", 30)
 ARTIFACT_DAYS = site.number("OCX_ARTIFACT_DAYS", 30)
 ARTIFACT_MB = site.number("OCX_ARTIFACT_MB", 10240)
 CALLS_PER_MINUTE = int(site.number("OCX_CALLS_PER_MINUTE", 2400))
+WEB_PROCESSES = int(site.number("OCX_WEB_PROCESSES", 1, most=32))
 
 JOIN_TOKEN = env.str("OCX_JOIN_TOKEN", "").strip()
 if 0 < len(JOIN_TOKEN) < 32:

@@ -33,6 +33,7 @@ def sweep() -> None:
 
 
 def sweep_project(project: Project) -> None:
+    leases.take_back_if_held_up(project)
     placement.wake(transitions.advance_due(project, scheduler.advance))
     placement.wake(leases.expire(project))
     schedules.start_due(project)

@@ -45,8 +45,9 @@ def _gauge(name: str, text: str, label: str, values: dict[str, float]) -> Metric
 class _Collector(Collector):
     def collect(self) -> Iterator[Metric]:
         projects = Project.attached()
-        yield from _queue(projects)
-        yield from _history(projects)
+        whole = [each for each in projects if each.ready]
+        yield from _queue(whole)
+        yield from _history(whole)
         lags = {each.name: _lag(each) for each in Project.readable()}
         yield _gauge("sync_lag_seconds", "The age of the oldest receipt that is not mirrored.", "project", lags)
         unwritten: dict[str, float] = {each.name: Outgoing.objects.filter(project=each).count() for each in projects}

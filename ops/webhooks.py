@@ -70,7 +70,7 @@ def check_admin(actor: Actor) -> None:
 def _editing(actor: Actor) -> Iterator[list[Webhook]]:
     check_admin(actor)
     paths.inside("webhooks")
-    with paths.Lock(paths.inside("locks") / f"{actor.project.name}.webhooks"):
+    with paths.turn(f"{actor.project.name}.webhooks"):
         yield (webhooks := of(actor.project.name))
         paths.write_privately(_path(actor.project.name), to_json(webhooks), durable=True)
 

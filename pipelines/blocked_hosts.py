@@ -104,7 +104,7 @@ def allow(actor: Actor, run: Run, host: str, confirmed: str = "") -> None:
     """`confirmed` is the warning that the admin has read. The rest of the page stays as it is."""
     actor.require_admin("allow a host")
     project, key = actor.project, PatternPage.prefix + run.pattern
-    with saving:
+    with saving(project):
         sync.catch_up(project)
         blocked = next((each for each in of(actor, run) if each.host == host and each.run == run), None)
         if not blocked:

@@ -106,7 +106,7 @@ def holds_its_domain(app: App) -> bool:
 
 def _port_of(key: str) -> int:
     """An app keeps its port. When none is free, the oldest preview gives up its own."""
-    with paths.Lock(paths.inside("locks") / "ports"):
+    with paths.turn("ports"):
         given = state.ports()
         if key not in given.values():
             free = [str(port) for port in site.app_ports() if str(port) not in given]
@@ -123,7 +123,7 @@ def _port_of(key: str) -> int:
 
 def free_ports(releases: Collection[str]) -> None:
     if site.app_ports():
-        with paths.Lock(paths.inside("locks") / "ports"):
+        with paths.turn("ports"):
             _save({port: key for port, key in state.ports().items() if key.rpartition("/")[2] not in releases})
 
 

@@ -89,7 +89,7 @@ def _maintain_apps() -> None:
         if state.stale_mark(project.name).exists():  # it may have to wait for Fossil
             _in_background(("refresh", project.name), partial(desired_state.refresh, project))
     names = [app.name + end for app in App.all_ready() if app.rules.ext for end in ("", "-next")]
-    ext.install(names)
+    ext.install(names, keep_others=len(Project.all_ready()) < len(site.load().projects))
 
 
 def _clean() -> None:

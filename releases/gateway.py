@@ -5,6 +5,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from django.db import close_old_connections
 
+from core.mirror.models import Rebuilding
 from ocxlib.fossil import ext
 
 from . import controller, private_auth
@@ -33,6 +34,9 @@ def host(django: WSGIApplication) -> WSGIApplication:
 def _decide(request: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
     try:
         verdict = private_auth.decide(questions.Question.model_validate_json(request["wsgi.input"].read()))
+    except Rebuilding:
+        start_response("503 Service Unavailable", [("Content-Length", "0")])
+        return []
     finally:
         close_old_connections()
     content = verdict.model_dump_json().encode()

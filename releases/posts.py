@@ -2,10 +2,8 @@
 
 import logging
 
-from django.db import transaction
-
 from core.accounts import audience
-from core.mirror import outbox
+from core.mirror import outbox, transactions
 from core.mirror.conversation import Topic, own_thread
 from core.mirror.models import Project
 from core.web.pages import public_url
@@ -51,15 +49,15 @@ def is_open(request: Request) -> bool:
     return not outbox.holds(request.project, f"answer/{request.hash}") and unanswered.exists()
 
 
-@transaction.atomic
 def answer(request: Request, message: Answer) -> None:
     """The one place that answers a request. The caller sends the outbox."""
-    if is_open(request):
-        app = App.named(request.project_id, request.app)
-        linked = app and not app.schema.name_error(app.project_id, app.name) and message.kind != Kind.SERVED
-        title = title_in(request.project, request.topic, message)
-        text = post_text.post(message, review=review_url(app) if app and linked else "", title=title)
-        outbox.add(request.project, request.topic.reply(request.hash, SERVER, text), key=f"answer/{request.hash}")
+    with transactions.of(request.project):
+        if is_open(request):
+            app = App.named(request.project_id, request.app)
+            linked = app and not app.schema.name_error(app.project_id, app.name) and message.kind != Kind.SERVED
+            title = title_in(request.project, request.topic, message)
+            text = post_text.post(message, review=review_url(app) if app and linked else "", title=title)
+            outbox.add(request.project, request.topic.reply(request.hash, SERVER, text), key=f"answer/{request.hash}")
 
 
 def decline(request: Request, note: str) -> None:

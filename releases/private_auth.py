@@ -6,6 +6,7 @@ are read afresh at each request.
 """
 
 import hashlib
+from contextlib import nullcontext
 from http import HTTPStatus
 from urllib.parse import parse_qs, urlencode
 
@@ -15,6 +16,7 @@ from django.urls import reverse
 
 from core.accounts import backend, people, sessions
 from core.accounts.people import Actor
+from core.mirror.models import Project
 from core.web.pages import public_url
 from ocxlib.protocol.constants import Role
 
@@ -45,7 +47,13 @@ def ticket_url(address: Address, signed_in: HttpRequest, path: str) -> str:
 
 
 def decide(question: Question) -> Verdict:
-    """For the app host."""
+    """For the app host. Raises Rebuilding, and the app host then goes by what it was told lately."""
+    project = Project.named(question.project)
+    with project.whole() if project else nullcontext():
+        return _decide(question)
+
+
+def _decide(question: Question) -> Verdict:
     app = App.named(question.project, question.app)
     address = app and Address.named(app, question.to)
     try:

@@ -23,10 +23,11 @@ def clean(project: Project) -> None:
     # An app whose page is removed keeps its releases, in case it comes back.
     kept = set().union(*(_kept(App(project=project, name=name)) for name in apps))
     gone = {name for name, _, _ in releases} - kept
-    addresses.free_ports(gone)
     needed = {archive for name, _, archive in releases if name in kept}
     builds = [build for request in Request.objects.filter(project=project, answer="") if (build := request.build)]
     needed |= {run.ended.get("archive") for build in builds for run in (build, *build.job_runs) if run.ended}
+    project.require_whole()
+    addresses.free_ports(gone)
     for path in archives.folder_of(project.name).glob("*.tar"):
         if path.stem not in needed and time.time() - path.stat().st_mtime > _FRESH_SECONDS:
             path.unlink()

@@ -4,10 +4,8 @@ import io
 from functools import partial
 from typing import Any
 
-from django.db import transaction
-
 from core.accounts import audience, people
-from core.mirror import outbox
+from core.mirror import outbox, transactions
 from ocxlib import archives
 from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins
@@ -79,7 +77,7 @@ def _begin(request: Request) -> None:
         archive = "" if build else archives.store(request.project_id, partial(archives.pack, entries, app.folder))
     if archive:
         _verify(request, archive)
-    with transaction.atomic():
+    with transactions.of(request.project):
         if posts.is_open(request) and not outbox.holds(request.project, _runs_key(request)):
             if request.runs.exists():
                 raise Refusal("The request for its build was shunned. Stage again.")
@@ -127,7 +125,7 @@ def _finish(request: Request, build: Run) -> None:
     _verify(request, ended.archive)
     app, checkin = _page(request), build.started["checkin"]
     KINDS[app.serve].try_out(request, app, ended.archive, checkin)
-    with transaction.atomic():
+    with transactions.of(request.project):
         if posts.is_open(request):
             runs = _checks(request, app.checks, checkin, build.request.get("tag"))
             _staged(request, checkin, ended.archive, runs, run=build.hash)

@@ -39,6 +39,7 @@ def badge(request: HttpRequest, project: str, name: str) -> HttpResponse:
     runs = runs.exclude(outcome=Outcome.STOPPED, stop__startswith=SUPERSEDED).exclude(request__has_key="tag")
     last = runs.order_by("-position").first()
     outcomes = [run.outcome for run in triggers.runs_for(found, name, last.cause) if run.outcome] if last else []
+    found.require_whole()
     word = outcomes[-1] if outcomes else "no run"
     label = name[:40]
     left, right = 7 * len(label) + 12, 7 * len(word) + 12

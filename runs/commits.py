@@ -5,11 +5,10 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from django.db import transaction
 from django.db.models import QuerySet
 
 from core.accounts import audience
-from core.mirror import outbox, sync
+from core.mirror import outbox, sync, transactions
 from core.mirror.models import Checkin
 from ocxlib import archives
 from ocxlib.errors import Busy, OcxError
@@ -123,7 +122,7 @@ def push(
             tags=tags,
             renames=moved,
         )
-        with transaction.atomic():
+        with transactions.of(run.project):
             is_next = not outbox.holds(run.project, key) and last_checkin(run) == last
             if as_person and not is_next:
                 raise Busy("Another change of this run is being saved. Save this one again.")

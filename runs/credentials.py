@@ -9,9 +9,10 @@ from django.db.models.functions import Concat
 
 from core.accounts import people
 from core.accounts.people import Actor, Clearance, OnRun
-from core.mirror import repository_setup
+from core.mirror import repository_setup, write_lock
 from core.tools import registry
-from ocxlib.errors import NotAllowed, NotFound, OcxError
+from ocxlib.errors import Busy, NotAllowed, NotFound, OcxError
+from ocxlib.fossil import users
 from ocxlib.protocol.constants import Role, State, plain_name
 from ocxlib.protocol.planner import Sender
 from ocxlib.tools.client import Json
@@ -35,6 +36,9 @@ def provide(run: Run, user: str) -> None:
     """It has no capability: only OCX's writer can act in its name. Raises if someone else has made that login."""
     with run.project.open() as repository:
         path = repository.path
+        # The claim's transaction must not wait for Fossil.
+        if not users.find(repository, user) and not write_lock.is_free(repository, write_lock.GLANCE_SECONDS):
+            raise Busy(f"Another program holds the write lock on {path.name}.")
     repository_setup.attach(path, [user])
 
 

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from django.db.models import Count, QuerySet
+from django.db.models import Count, Q, QuerySet
 
 from core.compiled_queries import change, rows
 from core.mirror.models import Artifact, Checkin, Project
@@ -44,6 +44,11 @@ def waiting_count(project: Project, asker: str) -> QuerySet[Run, int]:
 
 
 @rows
+def projects_that_wait() -> QuerySet[Project, str]:
+    return Project.objects.filter(Q(ready=False) | Q(held_up=True)).values_list("name", flat=True)
+
+
+@rows
 def waiting_principals(projects: list[str]) -> QuerySet[Run, str]:
     return Run.objects.filter(offered=True, project__name__in=projects).values_list("principal", flat=True).distinct()
 
@@ -69,8 +74,8 @@ def note_turn(principal: str, at: datetime) -> None:
 
 
 @rows
-def leases_of(node: str) -> QuerySet[Lease, str]:
-    return Lease.objects.filter(node=node).values_list("pk", flat=True)
+def leases_of(node: str) -> QuerySet[Lease, bool]:
+    return Lease.objects.filter(node=node).values_list("in_slot", flat=True)
 
 
 @change

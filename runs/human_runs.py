@@ -2,12 +2,11 @@
 
 from collections.abc import Collection, Mapping
 
-from django.db import transaction
 from django.utils import timezone
 
 from core.accounts import audience
 from core.accounts.people import Actor
-from core.mirror import lookup, sync
+from core.mirror import lookup, sync, transactions
 from ocxlib import paths
 from ocxlib.errors import Busy, NotAllowed, NotFound, OcxError
 from ocxlib.fossil import cards, checkins, patches
@@ -39,7 +38,7 @@ def open_to(actor: Actor) -> list[Run]:
 def take(actor: Actor, run: Run) -> None:
     """Safe to repeat."""
     sync.catch_up(actor.project)
-    with transaction.atomic():
+    with transactions.of(actor.project):
         run.refresh_from_db()
         if not run.for_person:
             raise OcxError(f'Run {run.hash[:10]} is for a node. Only a pattern with "person" can be taken.')
@@ -172,7 +171,7 @@ def _theirs(actor: Actor, run: Run, typed: str) -> str:
 
 
 def _end(actor: Actor, run: Run, ended: Ended, note: str) -> None:
-    with transaction.atomic():
+    with transactions.of(actor.project):
         check_own(actor, run)
         whole = note.encode()
         transitions.end(

@@ -1,7 +1,9 @@
 """What a node may do with a run: claim it, start it, keep it, end it or give it back."""
 
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -10,11 +12,12 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from core.mirror import bulk, heartbeat, outbox, sync
-from core.mirror.models import Heartbeat, Project
+from core.mirror import bulk, heartbeat, outbox, sync, transactions
+from core.mirror.models import Heartbeat, Outgoing, Project, Rebuilding
 from ocxlib import site
 from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil.cards import name_of
+from ocxlib.fossil.repository import Repository
 from ocxlib.protocol import output, post_text
 from ocxlib.protocol.confinement import Ref
 from ocxlib.protocol.constants import NODE_PREFIX, Kind, Outcome, State, default_branch
@@ -23,6 +26,8 @@ from ocxlib.protocol.planner import Plan
 
 from . import credentials, hot_queries, logs, refs, rights, transitions, triggers, usage
 from .models import READING, Lease, Queued, Run, Turn
+
+_CLAIM_SECONDS = 1
 
 
 class Gone(OcxError):
@@ -43,13 +48,14 @@ def _in_order(projects: list[str], principal: str) -> Iterator[Queued]:
     yield from Run.objects.queue(projects, principal).iterator(20)
 
 
-def next_offered(wanted: Callable[[Plan], bool]) -> list[tuple[datetime, str]]:
+def next_offered(wanted: Callable[[Plan], bool], skipped: Collection[str] = ()) -> list[tuple[datetime, str]]:
     """For each sender, the key of their oldest run that a node with this test would take, and since when it waits.
 
     A run waits from its request or from its sender's last claim, whichever is later. The longest wait comes first,
     so the oldest goes first and yet senders take turns.
     """
-    projects = [each.name for each in site.load().projects]
+    left_out = {*skipped, *hot_queries.projects_that_wait()}
+    projects = [each.name for each in site.load().projects if each.name not in left_out]
     verdicts: dict[str, bool] = {}
     heads = []
     for principal in hot_queries.waiting_principals(projects):
@@ -69,33 +75,54 @@ def any_offered(project: str) -> bool:
 
 
 def busy_slots(node: str) -> int:
-    return len(hot_queries.leases_of(node)) + sum(trial.node == node for trial in hot_queries.open_trials())
+    return hot_queries.leases_of(node).count(True) + sum(trial.node == node for trial in hot_queries.open_trials())
+
+
+def holds_any(node: str) -> bool:
+    return bool(hot_queries.leases_of(node) or busy_slots(node))
 
 
 def claim(node: str, slots: int, wanted: Callable[[Plan], bool]) -> Lease | None:
-    while offered := next_offered(wanted):
+    """A project that is in another transaction is skipped. If only such have a run, they are tried for a moment."""
+    skipped: set[str] = set()
+    deadline = time.monotonic() + _CLAIM_SECONDS
+    while (offered := next_offered(wanted, skipped)) or (skipped and time.monotonic() < deadline):
+        if not offered:
+            skipped.clear()
+            time.sleep(0.005)
+            continue
         key = offered[0][1]
-        with transaction.atomic():
-            if busy_slots(node) >= slots:
-                return None
-            if not hot_queries.take(key) or not (run := hot_queries.run(key)):
-                continue
-            try:
-                started, ref = _started(run, node)
-            except OcxError as error:
-                transitions.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=str(error)))
-            else:
-                # Receipts have whole seconds, which may lie a little ahead.
-                if not hot_queries.note_turn(run.principal, at := timezone.now() + timedelta(seconds=1)):
-                    Turn.objects.create(principal=run.principal, at=at)
-                lease = Lease(
-                    run=run, node=node, claim=secrets.token_hex(16), renewed=timezone.now(), started=started.fields()
-                )
-                bulk.insert([lease])
-                lease.ref = ref
-                return lease
-        sync.catch_up(run.project)
+        project = key.partition("/")[0]
+        try:
+            with transactions.of(project, skip_locked=True):
+                transactions.lock(NODE_PREFIX + node)
+                if busy_slots(node) >= slots:
+                    return None
+                if not hot_queries.take(key) or not (run := hot_queries.run(key)):
+                    continue
+                if lease := _lease_or_refuse(run, node):
+                    return lease
+            sync.catch_up(run.project)
+        except Busy:
+            skipped.add(project)
     return None
+
+
+def _lease_or_refuse(run: Run, node: str) -> Lease | None:
+    try:
+        started, ref = _started(run, node)
+    except Busy:
+        raise
+    except OcxError as error:
+        transitions.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=str(error)))
+        return None
+    # Receipts have whole seconds, which may lie a little ahead.
+    if not hot_queries.note_turn(run.principal, at := timezone.now() + timedelta(seconds=1)):
+        Turn.objects.bulk_create([Turn(principal=run.principal, at=at)], ignore_conflicts=True)
+    lease = Lease(run=run, node=node, claim=secrets.token_hex(16), renewed=timezone.now(), started=started.fields())
+    bulk.insert([lease])
+    lease.ref = ref
+    return lease
 
 
 def _started(run: Run, node: str) -> tuple[Started, Ref]:
@@ -129,6 +156,11 @@ def held(claim: Claim) -> Run:
 
 def _held(claim: Claim) -> Run:
     run = hot_queries.run(Run.key_of(claim.project, claim.run))
+    if not run and (project := Project.objects.filter(name=claim.project).first()):
+        with project.whole():  # it may have been missing for a rebuild
+            run = hot_queries.run(Run.key_of(claim.project, claim.run))
+    if run and not run.project.ready:
+        raise Rebuilding(claim.project)
     lease = run.current_lease if run else None
     # A running run's node is on the record in Fossil, so it keeps the run if the lease went with the database.
     if run and run.state == State.RUNNING and run.node == claim.node:
@@ -136,8 +168,6 @@ def _held(claim: Claim) -> Run:
             return run
     elif run and run.state == State.WAITING and lease and (lease.node, lease.claim) == (claim.node, claim.id):
         return run
-    if Project.objects.filter(name=claim.project, ready=False).exists():
-        raise Busy("The mirror is being rebuilt.")
     raise Gone(f"Run {claim.run[:10]} is not held by node {claim.node}.")
 
 
@@ -145,8 +175,11 @@ def start(claim: Claim) -> Run:
     """Returns once `started` is in Fossil. Only then may the node launch. Safe to repeat."""
     run = hot_queries.run(Run.key_of(claim.project, claim.run))
     if project := run.project if run else Project.named(claim.project):
-        sync.catch_up_if_behind(project)  # a stop may be in Fossil already
-    with transaction.atomic():
+        if project.ready:
+            sync.catch_up_if_behind(project)  # a stop may be in Fossil already
+        elif not Lease.objects.filter(claim=claim.id).exists():
+            raise Gone(f"Run {claim.run[:10]} was taken back for a rebuild.")
+    with transactions.of(claim.project):
         run = _held(claim)
         lease = run.current_lease
         if not lease or lease.claim != claim.id or transitions.reporting(run, Kind.ENDED):
@@ -175,7 +208,7 @@ def finish(
     claim: Claim, ended: Ended, log: bytes | None, files: Iterable[bytes], answer: str = "", *, push: bool = True
 ) -> None:
     """Without `push`, its `ended` goes with the project's next write."""
-    with transaction.atomic():
+    with transactions.of(claim.project):
         run = _held(claim)
         if run.state == State.RUNNING:
             if why := rights.lapse(run):  # its answer would be a post, and its archive a release
@@ -195,14 +228,14 @@ def finish(
 def pass_on_unheard(claim: Claim, heard: int) -> None:
     """Call it once the session's `ended` is in Fossil, so that the next one continues its branch."""
     if (run := hot_queries.run(Run.key_of(claim.project, claim.run))) and not run.stop:
-        with transaction.atomic():
+        with transactions.of(run.project):
             triggers.ask_for_unheard(run, heard)
         sync.catch_up(run.project)
 
 
 def abandon(claim: Claim, why: str) -> list[Plan]:
     """A run that had not started waits again. One that had is lost. Returns the plans that are offered again."""
-    with transaction.atomic():
+    with transactions.of(claim.project):
         run = _held(claim)
         offered = transitions.advance_all([run], why)
     sync.catch_up(run.project)
@@ -211,17 +244,38 @@ def abandon(claim: Claim, why: str) -> list[Plan]:
 
 def revoke(node: str, why: str) -> None:
     """Abandons all of the node's runs."""
-    with transaction.atomic():
-        theirs = Run.objects.filter(Q(lease__node=node) | Q(node=node, state=State.RUNNING)).select_related("project")
-        runs = list(theirs)
-        transitions.advance_all(runs, why)
-    for project in {run.project for run in runs}:
-        sync.catch_up(project)
+    theirs = Run.objects.filter(Q(lease__node=node) | Q(node=node, state=State.RUNNING)).select_related("project")
+    for project in {run.project for run in theirs.all()}:
+        with suppress(Rebuilding):  # its leases run out afterwards
+            with transactions.of(project.name):
+                transitions.advance_all(theirs.filter(project=project), why)
+            sync.catch_up(project)
+
+
+def take_back_unstarted(project: Project, repository: Repository) -> None:
+    """Frees the slots that would wait for this project. The caller has its turn and its transaction."""
+    for run in Run.objects.filter(project=project, state=State.WAITING, lease__isnull=False):
+        unsent = Outgoing.objects.filter(project=project, key=f"{Kind.STARTED}/{run.hash}")
+        if not repository.blobs(list(unsent.values_list("hash", flat=True))):
+            unsent.delete()
+            hot_queries.delete_lease(run.key)
+            hot_queries.schedule(run.key, False, timezone.now())
+
+
+def take_back_if_held_up(project: Project) -> None:
+    claimed = Lease.objects.filter(run__key__startswith=Run.key_of(project.name, ""), run__state=State.WAITING)
+    if project.held_up or (Lease.objects.exists() and claimed.exists()):
+        sync.check_write_lock(project, take_back_unstarted)
+
+
+def free_slot(claim: Claim) -> None:
+    """For a result that must wait on its node's disk. The lease lasts."""
+    Lease.objects.filter(run=Run.key_of(claim.project, claim.run), claim=claim.id, in_slot=True).update(in_slot=False)
 
 
 def add_late_log(claim: Claim, log: bytes) -> None:
     """A plain reply, once. The outcome stands."""
-    with transaction.atomic():
+    with transactions.of(claim.project):
         runs = Run.objects.filter(pk=Run.key_of(claim.project, claim.run), node=claim.node, outcome=Outcome.LOST)
         if not (run := runs.select_related("project").first()) or run.shunned:
             return
@@ -238,12 +292,14 @@ def renew(node: str, claims: list[Claim]) -> None:
     if claims:
         keys = [Run.key_of(each.project, each.run) for each in claims]
         theirs = Q(claim__in=[each.id for each in claims]) | Q(claim="", run__in=keys)
-        Lease.objects.filter(theirs, node=node).update(renewed=timezone.now())
+        with transaction.atomic(savepoint=False):  # one that another transaction is changing has the next beat
+            free = Lease.objects.filter(theirs, node=node).select_for_update(skip_locked=True)
+            Lease.objects.filter(pk__in=free.values("pk")).update(renewed=timezone.now())
 
 
 def _end_lapsed(project: Project) -> None:
     for run, why in rights.lapsed_without_node(project):
-        with transaction.atomic():
+        with transactions.of(project):
             run.refresh_from_db()
             if not run.current_lease and (run.person or not transitions.is_started(run)):
                 transitions.end(
@@ -255,7 +311,7 @@ def _restore_leases(project: Project) -> None:
     """For running runs whose leases went with the database."""
     unleased = Run.objects.filter(project=project, state=State.RUNNING, lease=None).exclude(node="")
     for key, node in unleased.values_list("key", "node"):
-        with transaction.atomic():
+        with transactions.of(project):
             run = Run.objects.get(pk=key)
             if not transitions.is_answered(run):
                 # What it had read went with the database, so it counts as having read everything.
@@ -275,7 +331,7 @@ def expire(project: Project) -> list[Plan]:
     over = Lease.objects.filter(run__key__startswith=Run.key_of(project.name, ""), renewed__lt=web.at - length)
     if not over.exists():
         return []
-    with transaction.atomic():
+    with transactions.of(project):
         why = f"was silent for more than {settings.LEASE_SECONDS:g} s"
         offered = transitions.advance_all(Run.objects.filter(pk__in=over.values("run")), why)
         over.delete()  # those whose run went with a restored repository

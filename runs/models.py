@@ -419,6 +419,7 @@ class Lease(models.Model):
     needs = models.CharField(
         max_length=10, default="", db_default="", help_text="The capabilities behind what the run has read with tools."
     )
+    in_slot = models.BooleanField(default=True, db_default=True, help_text="False while only its result waits.")
 
     ref = Ref()
     """Of its check-in, as it was judged at the claim. It is not stored."""

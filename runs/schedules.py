@@ -4,10 +4,9 @@ from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 from croniter import croniter
-from django.db import transaction
 from django.utils import timezone
 
-from core.mirror import outbox
+from core.mirror import outbox, transactions
 from core.mirror.models import Artifact, Project
 from ocxlib.fossil.cards import name_of
 from ocxlib.protocol.constants import SERVER, State
@@ -56,7 +55,7 @@ def start_due(project: Project) -> None:
         return
     for pattern in Pattern.objects.filter(project=project, settings__has_key="schedule"):
         key = f"schedule/{name_of(pattern.name.encode())}"
-        with transaction.atomic():
+        with transactions.of(project):
             # In this order, because a request leaves the outbox only after it has become a run.
             if outbox.holds(project, key) or not (due := due_at(pattern)) or due > now:
                 continue

@@ -3,11 +3,10 @@
 from contextlib import suppress
 from typing import Any
 
-from django.db import transaction
 from django.db.models import Max, Min
 
 from core.accounts import people
-from core.mirror import authority, sealed_files
+from core.mirror import authority, sealed_files, transactions
 from core.mirror.conversation import Entry
 from core.mirror.models import Artifact
 from ocxlib.errors import OcxError
@@ -32,7 +31,7 @@ def first(run: Run, checkin: str | None) -> tuple[str, int]:
     if run.job:
         return "", 0
     reads = _reads_thread(run) and "attempt" not in run.request  # its thread holds the other attempts' answers
-    with transaction.atomic():
+    with transactions.of(run.project):
         entries, earlier = run.topic.last_entries(run.project, _POSTS) if reads else ([], 0)
         turn = run.topic.rows(run.project).aggregate(last=Max("artifact__turn"))["last"] if run.planned.session else 0
     if turn and not run.planned.stdin.shows_thread:  # what was posted while it waited must follow as posts

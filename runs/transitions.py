@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from datetime import timedelta
 
-from django.db import transaction
 from django.utils import timezone
 
 from core.accounts import audience
-from core.mirror import outbox
+from core.mirror import outbox, transactions
 from core.mirror.models import Project
 from core.tools import restricted_text
 from core.web.pages import public_url
@@ -144,7 +143,7 @@ def advance_all(runs: Iterable[Run], abandoned: str = "") -> list[Plan]:
 def advance_due(project: Project, advance_pipeline: Callable[[Run], None]) -> list[Plan]:
     if not hot_queries.any_due(project, now := timezone.now()):
         return []
-    with transaction.atomic():
+    with transactions.of(project):
         offered = advance_all(due := hot_queries.due(project, now))
         for run in due:
             if run.is_pipeline and not is_answered(run):

@@ -13,10 +13,11 @@ from django.utils import timezone
 from core import celery
 from core.accounts import people
 from core.accounts.people import Actor
+from core.mirror import transactions
 from ocxlib.errors import NotAllowed, OcxError
 from ocxlib.protocol import hosts, planner
 from ocxlib.protocol.caches import Access
-from ocxlib.protocol.constants import Outcome, State
+from ocxlib.protocol.constants import NODE_PREFIX, Outcome, State
 from ocxlib.protocol.planner import Plan
 from patterns.models import Pattern
 
@@ -97,7 +98,7 @@ def ask(actor: Actor, run: Run, pattern: str) -> None:
     if not planner.may_ask(actor.sender, Pattern.active(actor.project, plan.pattern or "")):
         plan = within(plan, run)
     fields = plan.fields() | {"keep": [], "session": False}
-    with transaction.atomic():
+    with transactions.of(actor.project):
         Trial.objects.filter(run=run.key).delete()
         Trial.objects.create(claim=secrets.token_hex(16), run=run.key, plan=fields, checkin=human_runs.latest(run))
     celery.send(OFFER_TASK)
@@ -116,6 +117,7 @@ def claim(node: str, wanted: Callable[[Plan], bool], has_room: Callable[[], bool
         if _end_if_lapsed(trial):
             continue
         with transaction.atomic():
+            transactions.lock(NODE_PREFIX + node)  # its slots are counted
             unclaimed = Trial.objects.filter(pk=trial.pk, status=State.WAITING)
             if has_room() and unclaimed.update(status=State.RUNNING, node=node, at=timezone.now()):
                 return trial

@@ -2,13 +2,11 @@
 
 from typing import Literal
 
-from django.db import transaction
-
 from changes import checks, controller, posts, rounds
 from changes.models import OPEN, Change
 from changes.status import Status
 from core.accounts.people import Actor
-from core.mirror import lookup, sync
+from core.mirror import lookup, sync, transactions
 from ocxlib.errors import NotAllowed, OcxError
 from ocxlib.protocol.gate import CheckState
 from runs import services as run_services
@@ -47,7 +45,7 @@ def run_checks(actor: Actor, change: Change, checkin: str) -> None:
             raise OcxError(f"The branch {change.branch} has moved. Read what is new, and then run its checks.")
         if not ((again := to_run_again(status)) or to_start(status)):
             raise OcxError("No check has failed or waits for a go. Nothing was done.")
-        with transaction.atomic():
+        with transactions.of(actor.project):
             checks.ask(change, again, status.tip, is_agents=status.is_agents)
     for run in to_start(status):
         run_services.start(actor, run)
@@ -66,6 +64,6 @@ def ask_agent(actor: Actor, change: Change, purpose: Literal["checks", "conflict
             raise OcxError("The agent is working on the branch already. Wait until it has ended.")
         if not (status.conflicts if purpose == "conflicts" else status.failed):
             raise OcxError(f"The change has no {'conflict' if purpose == 'conflicts' else 'failed check'} now.")
-        with transaction.atomic():
+        with transactions.of(actor.project):
             sync.mark_written(name := rounds.ask(status, purpose, actor.login))
     return run_services.find(actor, name)

@@ -56,7 +56,7 @@ def everyones() -> dict[users.User, Credentials]:
 @contextmanager
 def editing(user: users.User) -> Iterator[Credentials]:
     """One block at a time on the whole server. Nothing is saved if it raises."""
-    with paths.Lock(paths.inside("locks") / "credentials"):
+    with paths.turn("credentials"):
         yield (found := of(user))
         with people.open_home() as home:
             user_edits.set_note(home, _SETTING + user.login, found.model_dump_json())

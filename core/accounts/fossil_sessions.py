@@ -38,7 +38,7 @@ def _cookies(request: HttpRequest) -> Iterator[tuple[str, str, str]]:
     for account in _served(request.user.get_username()):
         try:
             with account.project.open() as repository:
-                if account.user.enabled:
+                if account.user.enabled and not account.project.held_up:
                     value = user_edits.sign_in(repository, account.user, settings.SESSION_COOKIE_AGE)
                     path = "" if repository.setting("login-group-code") else urlsplit(account.project.url).path
                     yield user_edits.cookie_name(repository), value, path or "/"

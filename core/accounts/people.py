@@ -215,6 +215,7 @@ def at_terminal(typed: str | None = None, project: str | None = None) -> Actor:
     """Whom a command typed on the server acts as: the project's first Setup user, unless one is named."""
     attached = site.load()
     found = Project.objects.get(name=attached.project(plain_name(project or attached.projects[0].name)).name)
+    found.require_whole()
     with found.open() as repository:
         setup = next(
             (user.login for user in users.everyone(repository) if user.enabled and "s" in user.capabilities), ""

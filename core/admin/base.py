@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from django import forms
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.contrib.admin import helpers
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
@@ -13,6 +13,7 @@ from django.urls import reverse
 
 from core.accounts.callers import Caller
 from core.accounts.people import Actor
+from core.mirror.models import Rebuilding
 
 
 def administered(request: HttpRequest) -> dict[str, Actor]:
@@ -76,7 +77,14 @@ class MirroredSection(Section):
     list_per_page = 50
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        return super().get_queryset(request).filter(project__in=administered(request)).prefetch_related("project")
+        whole = [name for name, actor in administered(request).items() if actor.project.ready]
+        return super().get_queryset(request).filter(project__in=whole).prefetch_related("project")
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        for name, actor in administered(request).items():
+            if not actor.project.ready:
+                messages.warning(request, str(Rebuilding(name)))
+        return super().changelist_view(request, extra_context)
 
     def get_list_filter(self, request: HttpRequest) -> Any:
         return [_one_of("project", administered(request)), *self.list_filter]

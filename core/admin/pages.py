@@ -55,6 +55,7 @@ class PageSection(MirroredSection):
             self._page(request, object_id) if object_id else (None, actors.get(request.POST.get("project", "")))
         )
         actor = actor or next(iter(actors.values()))
+        actor.project.require_whole()
         form = self.page_form(actor.project, page.name if page else "", data)
         choices = [(name, name) for name in actors]
         form.fields["project"] = forms.ChoiceField(

@@ -7,7 +7,7 @@ from typing import Any, cast
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.core.exceptions import RequestDataTooBig
-from rest_framework import authentication, exceptions, negotiation, renderers, throttling, views
+from rest_framework import authentication, exceptions, negotiation, renderers, views
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -18,6 +18,8 @@ from core.tools.idempotency import call_once
 from core.web.pages import body_of
 from ocxlib import checkouts
 from ocxlib.errors import OcxError
+
+from . import rate_limit
 
 
 class BearerAuthentication(authentication.BaseAuthentication):
@@ -33,14 +35,6 @@ class BearerAuthentication(authentication.BaseAuthentication):
         return "Bearer"
 
 
-class _PerToken(throttling.SimpleRateThrottle):
-    def get_rate(self) -> str:
-        return f"{settings.CALLS_PER_MINUTE}/min"
-
-    def get_cache_key(self, request: Request, view: views.APIView) -> str:
-        return f"calls/{tokens.presented(request)}"
-
-
 class _AlwaysJson(negotiation.DefaultContentNegotiation):
     def select_renderer(self, request: Request, offered: Any, format_suffix: str | None = None) -> Any:
         return offered[0], offered[0].media_type
@@ -49,7 +43,7 @@ class _AlwaysJson(negotiation.DefaultContentNegotiation):
 class ApiView(views.APIView):
     authentication_classes = [BearerAuthentication]
     permission_classes = []
-    throttle_classes = [_PerToken]
+    throttle_classes = [rate_limit.PerToken]
     renderer_classes = [renderers.JSONRenderer]
     content_negotiation_class = _AlwaysJson
     metadata_class = None

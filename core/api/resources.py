@@ -116,19 +116,21 @@ class Resource(ApiView, viewsets.GenericViewSet[Any]):
 
     def retrieve(self, request: Request, id: str) -> Response:
         actor = self._actor()
-        return Response(self._dumped([self.one(actor, storable(id))], actor)[0])
+        with actor.project.whole():
+            return Response(self._dumped([self.one(actor, storable(id))], actor)[0])
 
     def list(self, request: Request) -> Response:
         actor = self._actor()
         known = sorted({*self.filters, "project", "limit", "cursor"})
         if unknown := sorted(request.query_params.keys() - known):
             raise OcxError(f'There is no filter "{storable(unknown[0][:80])}". This list takes {", ".join(known)}.')
-        rows = self.filter_queryset(self.rows(actor))
-        try:
-            page = self.paginate_queryset(rows) or []
-        except (ValueError, OverflowError, exceptions.NotFound) as error:
-            raise OcxError("The cursor or a filter is not valid. Begin again without it.") from error
-        records = self._dumped([*page], actor)
+        with actor.project.whole():
+            rows = self.filter_queryset(self.rows(actor))
+            try:
+                page = self.paginate_queryset(rows) or []
+            except (ValueError, OverflowError, exceptions.NotFound) as error:
+                raise OcxError("The cursor or a filter is not valid. Begin again without it.") from error
+            records = self._dumped([*page], actor)
         for record in records:
             if len(record.get("text", "")) > _LISTED_CHARACTERS:
                 record["text"] = record["text"][:_LISTED_CHARACTERS] + "\u2026"

@@ -18,11 +18,11 @@ _AS_THEY_ARE = (models.CharField, models.TextField, models.IntegerField, models.
 
 
 def insert(rows: Iterable[models.Model], *, read_keys: bool = False) -> None:
-    """Of any models. `read_keys` needs a transaction: those take turns, so the newest keys are these rows'."""
+    """Of any models. `read_keys` needs the transaction of their one project, whose newest keys are then these rows'."""
     for model, of_one in _by_model(rows).items():
         _execute(*_inserting(model), of_one)
         if read_keys:
-            newest = _newest_keys(model, len(of_one))
+            newest = _newest_keys(model, of_one[0].serializable_value("project"), len(of_one))
             for row, key in zip(reversed(of_one), newest, strict=True):
                 row.pk = key
 
@@ -66,10 +66,13 @@ def _by_model(rows: Iterable[models.Model]) -> dict[type[models.Model], list[mod
     return found
 
 
-def _newest_keys(model: type[models.Model], count: int) -> list[int]:
+def _newest_keys(model: type[models.Model], project: str, count: int) -> list[int]:
     with connection.cursor() as cursor:
         table = connection.ops.quote_name(model._meta.db_table)
-        cursor.execute(f"SELECT id FROM {table} ORDER BY id DESC LIMIT %s", [count])
+        # The expression keeps the planner to the primary key, at whose end the rows lie.
+        cursor.execute(
+            f"SELECT id FROM {table} WHERE project_id || '' = %s ORDER BY id DESC LIMIT %s", [project, count]
+        )
         return [key for (key,) in cursor.fetchall()]
 
 

@@ -2,11 +2,10 @@
 
 from datetime import UTC, datetime
 
-from django.db import transaction
-
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.strict_json import storable
 
+from . import transactions
 from .models import ChatMessage, Project
 
 
@@ -26,7 +25,7 @@ def _copy(project: Project, repository: Repository) -> None:
     mirrored = ChatMessage.objects.filter(project=project)
     if not new and count == mirrored.count():
         return
-    with transaction.atomic():
+    with transactions.of(project, mirroring=True):
         ChatMessage.objects.bulk_create(
             ChatMessage(
                 project=project,

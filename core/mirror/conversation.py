@@ -5,13 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
-from django.db import transaction
 from django.db.models import QuerySet
 
 from ocxlib.fossil import artifacts, checkins
 from ocxlib.protocol.constants import SERVER
 
-from . import hot_queries, outbox
+from . import hot_queries, outbox, transactions
 from .models import TITLE_START, Artifact, Outgoing, Post, Project, TicketChange, posts_of
 
 
@@ -109,15 +108,15 @@ def _entries(rows: Iterable[Post | TicketChange], edits: dict[str, Post]) -> lis
     return entries
 
 
-@transaction.atomic
 def own_thread(project: Project, title: str, text: str) -> str:
     """The root of OCX's thread of this title. It is queued, if there is none yet."""
-    key = f"thread/{hashlib.sha256(title.encode()).hexdigest()}"
-    roots = Post.objects.alias(start=TITLE_START).filter(
-        project=project, start=title[:100], parent="", previous="", artifact__own=True, artifact__sender=SERVER
-    )
-    alike = roots.order_by("artifact__position").values_list("thread", "title")
-    found = next((root for root, whole in alike if whole == title), None)
-    found = found or Outgoing.objects.filter(project=project, key=key).values_list("hash", flat=True).first()
-    post = artifacts.ForumPost(date=artifacts.next_date(), user=SERVER, title=title, text=text)
-    return found or outbox.add(project, post, key=key).hash
+    with transactions.of(project):
+        key = f"thread/{hashlib.sha256(title.encode()).hexdigest()}"
+        roots = Post.objects.alias(start=TITLE_START).filter(
+            project=project, start=title[:100], parent="", previous="", artifact__own=True, artifact__sender=SERVER
+        )
+        alike = roots.order_by("artifact__position").values_list("thread", "title")
+        found = next((root for root, whole in alike if whole == title), None)
+        found = found or Outgoing.objects.filter(project=project, key=key).values_list("hash", flat=True).first()
+        post = artifacts.ForumPost(date=artifacts.next_date(), user=SERVER, title=title, text=text)
+        return found or outbox.add(project, post, key=key).hash

@@ -7,14 +7,13 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from itertools import chain
 
-from django.db import transaction
 from django.utils import timezone
 
 from ocxlib.fossil import artifacts, cards, users
 from ocxlib.fossil.repository import Blob, Damaged, Missing, Repository
 from ocxlib.protocol.strict_json import storable
 
-from . import bulk, contents, hot_queries, statistics, summaries
+from . import bulk, contents, hot_queries, statistics, summaries, transactions
 from .models import Artifact, Deferred, Finding, Mirrored, Outgoing, Post, Project, Receipt, TicketChange
 
 Progress = Callable[[str, int, int], None]
@@ -158,7 +157,7 @@ def _copy_batch(
                 findings.append(
                     Finding(project=project, artifact=blob.hash, sender=blob.sender, kind="unreadable", note=note)
                 )
-    with transaction.atomic():
+    with transactions.of(project, mirroring=True):
         stored = _store(project, repository, new) if new else []
         Finding.objects.bulk_create(findings)
         if retried := held_back.before.keys() & {blob.hash for blob in blobs}:

@@ -32,6 +32,12 @@ def progress(project: Project) -> QuerySet[Project, tuple[object, ...]]:
 
 
 @rows
+def lock(project: str, skip_locked: bool) -> QuerySet[Project, tuple[bool, int]]:
+    found = Project.objects.filter(name=project).select_for_update(no_key=True, skip_locked=skip_locked)
+    return found.values_list("ready", "generation")
+
+
+@rows
 def deferred(project: Project) -> QuerySet[Deferred, tuple[str, bool]]:
     return Deferred.objects.filter(project=project).values_list("hash", "settling")
 

@@ -1,16 +1,26 @@
 """Rows name each other by hash, because what one refers to may be held, shunned or yet to arrive."""
 
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from copy import copy
 from datetime import datetime
 from fnmatch import fnmatchcase
+from typing import ClassVar
 
 from django.conf import settings
+from django.core.exceptions import ObjectDoesNotExist
 from django.db import models
+from django.http import Http404
 
 from ocxlib import site
-from ocxlib.errors import OcxError
+from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil import artifacts, checkins, pool
 from ocxlib.fossil.repository import Repository
+
+
+class Rebuilding(Busy):
+    def __init__(self, project: str) -> None:
+        super().__init__(f"OCX is rebuilding its mirror of the project {project} from Fossil. Try again soon.")
 
 
 class Project(models.Model):
@@ -21,7 +31,10 @@ class Project(models.Model):
     fingerprint = models.TextField(default="")
     attached_at = models.BigIntegerField(default=0, help_text="Requests up to this receipt are history.")
     horizon = models.BigIntegerField(default=0, help_text="In a rebuild, the receipt of OCX's last write.")
-    ready = models.BooleanField(default=False, help_text="The first sync is over.")
+    ready = models.BooleanField(default=False, help_text="The first sync, or the last rebuild, is over.")
+    generation = models.BigIntegerField(default=0, db_default=0, help_text="How often it has become ready.")
+    has_old_rows = models.BooleanField(default=False, db_default=False, help_text="A rebuild is yet to delete them.")
+    held_up = models.BooleanField(default=False, db_default=False, help_text="Another program has its write lock.")
     shun_digest = models.TextField(default="")
     chat_cursor = models.BigIntegerField(default=0)
 
@@ -57,6 +70,27 @@ class Project(models.Model):
         except OcxError as error:
             return str(error)
 
+    def require_whole(self) -> None:
+        """Raises unless the mirror has been whole ever since this instance was loaded."""
+        if not Project.objects.filter(name=self.name, ready=True, generation=self.generation).exists():
+            raise Rebuilding(self.name)
+
+    @contextmanager
+    def whole(self, *, writing: bool = False) -> Iterator[None]:
+        """Lets no answer out that may rest on half a mirror. A write's transaction sees to that itself."""
+        if not self.ready:
+            raise Rebuilding(self.name)
+        before = copy(self)  # a catch-up inside brings `self` up to date
+        try:
+            yield
+        except Busy:
+            raise
+        except (OcxError, Http404, ObjectDoesNotExist):
+            before.require_whole()
+            raise
+        if not writing:
+            before.require_whole()
+
     @classmethod
     def readable(cls) -> list["Project"]:
         """For whatever spans projects, and must go on without one that is missing or damaged."""
@@ -74,6 +108,9 @@ class Project(models.Model):
 
 class Mirrored(models.Model):
     """A row that follows from Fossil. A rebuild deletes them all."""
+
+    outlasts_rebuild: ClassVar[bool] = False
+    """Other projects need these rows meanwhile, so the `rebuilt` handler corrects them instead."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="+")
 

@@ -4,8 +4,6 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable
 
-from django.db import transaction
-
 from ocxlib import paths
 from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil import artifacts, cards, users
@@ -13,7 +11,7 @@ from ocxlib.fossil.push import push
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.constants import AGENT_PREFIX, NODE_PREFIX, SERVER
 
-from . import bulk, hot_queries
+from . import bulk, hot_queries, transactions, write_lock
 from .models import Artifact, Outgoing, Project
 
 _PUSH_ROWS = 500
@@ -29,7 +27,7 @@ def add(project: Project, artifact: artifacts.Artifact, *, key: str = "", files:
         return Outgoing(project=project, sender=artifact.user, hash=cards.name_of(content), content=content, key=key)
 
     rows = [*(row(file, "") for file in files), row(artifact.encode(), key)]
-    with transaction.atomic(savepoint=False):
+    with transactions.of(project):
         bulk.insert(rows)
     return rows[-1]
 
@@ -46,6 +44,8 @@ def wrote(artifact: Artifact) -> bool:
 def send(project: Project, repository: Repository, tried: set[int]) -> list[int]:
     """Makes one push for each sender, and returns the rows that Fossil now has. Skips and adds to `tried`."""
     waiting = [row for row in hot_queries.outgoing(project) if row[0] not in tried]
+    if waiting and not write_lock.check(project, repository):
+        return []
     batches: dict[str, list[int]] = defaultdict(list)
     sizes: dict[str, int] = defaultdict(int)
     for pk, sender, size in waiting:

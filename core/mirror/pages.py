@@ -58,6 +58,16 @@ class ActivePage(Mirrored):
                 page.fault = str(error)
             page.save()
 
+    @classmethod
+    def follow_all(cls, project: Project) -> None:
+        written = WikiVersion.objects.filter(project=project, key__startswith=cls.schema.prefix)
+        keys = {
+            *written.values_list("key", flat=True),
+            *(row.key for row in cls._default_manager.filter(project=project)),
+        }
+        for key in sorted(keys):
+            cls.follow(project, key, active(project, key))
+
 
 def versions(project: Project, key: str) -> QuerySet[WikiVersion]:
     """The newest first, by receipt."""

@@ -13,7 +13,7 @@ from .models import Project
 
 
 def create(name: str, login: str, password: str) -> Project:
-    with paths.Lock(paths.inside("locks") / "site"):
+    with paths.turn("site"):
         path = free_path(name)
         with administration.new_repository(path, " ".join(name.split()), login, password):
             pass
@@ -25,7 +25,7 @@ def create(name: str, login: str, password: str) -> Project:
 
 def adopt(name: str, made: Path) -> Project:
     """Takes in a repository that was built elsewhere in the data folder. The caller mirrors it."""
-    with paths.Lock(paths.inside("locks") / "site"):
+    with paths.turn("site"):
         path = free_path(name)
         path.hardlink_to(made)  # until it is listed, the second name tells `abandon` whose file this is
         project = _list(path)
@@ -35,7 +35,7 @@ def adopt(name: str, made: Path) -> Project:
 
 def abandon(name: str, made: Path) -> None:
     """Undoes an `adopt` that was cut off."""
-    with paths.Lock(paths.inside("locks") / "site"):
+    with paths.turn("site"):
         path = _path(name)
         if made.exists() and path.exists() and path.samefile(made) and not is_listed(name):
             for end in ("-wal", "-shm", ""):

@@ -17,7 +17,7 @@ from ocxlib.protocol import message_finder, post_text
 from ocxlib.protocol.constants import BLOCK_BYTES, POST_BYTES, POSTED_REQUESTS, REFUSALS_PER_HOUR, SERVER, Role
 from ocxlib.protocol.planner import Sender
 
-from . import authority, hot_queries, outbox, pages
+from . import authority, hot_queries, outbox, pages, transactions
 from .batch import Batch, batched
 from .conversation import Topic
 from .copier import Progress
@@ -93,7 +93,7 @@ def read(project: Project, repository: Repository, progress: Progress) -> bool:
     done, total = 0, 0 if project.ready else Artifact.objects.filter(project=project, unread=True).count()
     most = _BATCH if project.ready else hot_queries.MOST_UNREAD
     while due := hot_queries.unread(project)[:most]:
-        with transaction.atomic():
+        with transactions.of(project, mirroring=True):
             count = _read_safely(project, repository, due)
         done += count
         progress("Reading messages", done, max(done, total))

@@ -2,12 +2,11 @@
 
 import hashlib
 
-from django.db import transaction
 from django.db.models import Q
 
 from ocxlib.fossil.repository import Repository
 
-from . import pages, summaries
+from . import pages, summaries, transactions
 from .handlers import handlers
 from .models import Artifact, Content, Mirrored, Project, Tag, WikiVersion
 
@@ -18,7 +17,7 @@ def apply(project: Project, repository: Repository) -> bool:
     digest = hashlib.sha256(" ".join(names).encode()).hexdigest()
     if digest == project.shun_digest:
         return False
-    with transaction.atomic():
+    with transactions.of(project, mirroring=True):
         for name in names:
             for artifact in Artifact.objects.filter(project=project, hash=name, shunned=False):
                 _remove(project, repository, artifact)

@@ -2,13 +2,13 @@
 
 import logging
 import threading
+import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 
-from django.apps import apps
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import Max
 
 from ocxlib import events, paths
@@ -16,10 +16,23 @@ from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil import artifacts
 from ocxlib.fossil.repository import Repository
 
-from . import authority, bulk, chat, copier, hot_queries, outbox, reader, shuns, statistics
+from . import (
+    authority,
+    bulk,
+    chat,
+    copier,
+    hot_queries,
+    outbox,
+    reader,
+    rebuilding,
+    shuns,
+    statistics,
+    transactions,
+    write_lock,
+)
 from .copier import Progress
 from .handlers import handlers
-from .models import Artifact, Mirrored, Outgoing, Project, WriteKey
+from .models import Artifact, Outgoing, Project, WriteKey
 
 ATTACHED_AT = "ocx-attached-at"
 """The setting that holds the repository's last receipt when OCX was first attached."""
@@ -28,6 +41,7 @@ write_key: ContextVar[str] = ContextVar("write_key", default="")
 """While it names a WriteKey, `write` makes at most one artifact for that key, however often it is called."""
 
 _TURN_SECONDS = 20
+_WRITE_SECONDS = 15
 _turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
 log = logging.getLogger(__name__)
@@ -60,6 +74,14 @@ def catch_up_if_behind(project: Project) -> None:
         catch_up(project)
 
 
+def check_write_lock(project: Project, if_held: Callable[[Project, Repository], None]) -> None:
+    """Notes whether another program holds it. `if_held` is called in a transaction, while nothing is pushed."""
+    with _turn(project), project.open() as repository:
+        if not write_lock.check(project, repository):
+            with transactions.of(project):
+                if_held(project, repository)
+
+
 def await_turn(project: Project) -> None:
     with _turn(project):
         pass
@@ -78,12 +100,16 @@ def mark_written(name: str) -> None:
 def write(project: Project, artifact: artifacts.Artifact, files: Iterable[bytes] = ()) -> str:
     """Returns the artifact's hash once it is in Fossil and in the mirror."""
     keyed = WriteKey.objects.filter(pk=write_key.get()) if write_key.get() else WriteKey.objects.none()
-    with transaction.atomic():
+    with transactions.of(project):
         name = keyed.values_list("artifact", flat=True).first() or outbox.add(project, artifact, files=files).hash
         keyed.update(artifact=name)
     unsent = Outgoing.objects.filter(project=project, hash=name)
+    deadline = time.monotonic() + _WRITE_SECONDS
     try:
         catch_up(project)
+        while project.held_up and time.monotonic() < deadline:
+            time.sleep(0.2)
+            catch_up(project)
     except Busy as error:
         log.warning("%s", error)
     refusal = unsent.values_list("fault", flat=True).first()
@@ -97,11 +123,11 @@ def write(project: Project, artifact: artifacts.Artifact, files: Iterable[bytes]
 
 
 def rebuild(project: Project, progress: Progress = _quietly) -> None:
-    """One transaction, so that no one sees half a mirror and an interruption loses nothing."""
+    """In short transactions, so that it holds up no other project. If it is interrupted, the next catch-up goes on."""
     if Outgoing.objects.filter(project=project).exists():
         catch_up(project)
-    with _turn(project), project.open() as repository, transaction.atomic():
-        _forget(project)
+    with _turn(project), project.open() as repository:
+        rebuilding.begin(project, repository)
         _mirror(project, repository, progress)
     catch_up(project)
 
@@ -111,7 +137,13 @@ def at_rest(project: Project) -> Iterator[None]:
     """Nothing is pushed or mirrored inside."""
     catch_up(project)
     with _turn(project):
+        project.require_whole()
         yield
+
+
+def is_taken(project: Project) -> bool:
+    """Whether someone has its turn."""
+    return paths.is_locked(f"locks/{project.name}.project")
 
 
 @contextmanager
@@ -119,7 +151,7 @@ def _turn(project: Project) -> Iterator[None]:
     if not _turns[project.name].acquire(timeout=_TURN_SECONDS):
         raise Busy(f"Writes to {project.name} are held up.")
     try:
-        with paths.Lock(paths.inside("locks") / f"{project.name}.project"):
+        with paths.turn(f"{project.name}.project", _TURN_SECONDS):
             yield
     finally:
         _turns[project.name].release()
@@ -128,7 +160,11 @@ def _turn(project: Project) -> Iterator[None]:
 def _mirror(project: Project, repository: Repository, progress: Progress) -> None:
     if project.cursor and repository.fingerprint(project.cursor) != project.fingerprint:
         log.warning("%s was replaced or restored. Its mirror is being rebuilt.", repository.path)
-        _forget(project)
+        rebuilding.begin(project, repository)
+    if not project.ready:
+        progress = rebuilding.giving_way(progress)
+    if project.has_old_rows:
+        rebuilding.delete_old_rows(project, progress)
     threads: set[str] = set()
     with nullcontext() if project.ready else bulk.larger_cache():
         copied = copier.copy(project, repository, progress, threads.update)
@@ -138,10 +174,11 @@ def _mirror(project: Project, repository: Repository, progress: Progress) -> Non
     shunned = shuns.apply(project, repository)
     chat.copy(project, repository)
     if copied or read or shunned or not project.ready:
-        with transaction.atomic():
+        with transactions.of(project, mirroring=True):
             if not project.ready:
-                project.ready, project.horizon = True, 0
-                project.save(update_fields=["ready", "horizon"])
+                project.ready, project.horizon, project.generation = True, 0, project.generation + 1
+                project.save(update_fields=["ready", "horizon", "generation"])
+                handlers().rebuilt(project)
                 statistics.analyze()
             handlers().caught_up(project)
         topics = events.project_topic(project.name), *map(events.thread_topic, threads)
@@ -159,14 +196,3 @@ def _look_back(project: Project, repository: Repository) -> None:
     authority.recall(project)
     unseen = Artifact.objects.filter(project=project, receipt__number__gt=max(project.attached_at, project.horizon))
     unseen.filter(kind__in=("checkin", "control")).update(unread=True)
-
-
-def _forget(project: Project) -> None:
-    # Plain SQL: the ORM would load every row to follow its foreign keys.
-    with transaction.atomic(), connection.cursor() as cursor:
-        for model in apps.get_models():
-            if issubclass(model, Mirrored):
-                table = connection.ops.quote_name(model._meta.db_table)
-                cursor.execute(f"DELETE FROM {table} WHERE project_id = %s", [project.name])
-        Project(name=project.name).save()
-    project.refresh_from_db()

@@ -107,7 +107,8 @@ class Worker:
         for project in Project.attached():
             try:
                 if not self._threads.is_busy(project.name):
-                    self._keep_watching(project, again=project.name in unfinished)
+                    is_left_half = not project.ready and not sync.is_taken(project)  # a rebuild was interrupted
+                    self._keep_watching(project, again=project.name in unfinished or is_left_half)
             except (OSError, OcxError) as error:
                 self._log_once(project.name, error)
         self._watcher.watch(watch.repository.path for watch in list(self._watches.values()))

@@ -84,7 +84,8 @@ def call(tool: Tool, caller: ActorSource, arguments: object) -> Json:
             else "Use a token made with --memory-write."
         )
         raise NotAllowed(f"{tool.name} needs write mode. {how}")
-    return tool.call(actor, given)
+    with actor.project.whole(writing=tool.writes):
+        return tool.call(actor, given)
 
 
 def _project(named: str, given: Json) -> str:

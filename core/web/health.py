@@ -39,7 +39,7 @@ def _project(name: str) -> dict[str, str]:
     """Names no path, because anyone may ask for /healthz."""
     project = Project.objects.filter(name=name, ready=True).first()
     if not project:
-        return {"mirror": "A project's first sync is not over."}
+        return {"mirror": "A project's first sync or rebuild is not over."}
     if Outgoing.objects.filter(project=project).exclude(fault="").exists():
         return {"writer": "Fossil refuses OCX's writes. Run `ocx doctor`."}
     try:

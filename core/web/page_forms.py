@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import threading
 from contextlib import suppress
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,6 +12,7 @@ from pydantic.fields import FieldInfo
 from core.accounts.people import Actor
 from core.mirror import authority, pages, sync
 from core.mirror.models import Project
+from ocxlib import paths
 from ocxlib.errors import NotAllowed, OcxError
 from ocxlib.protocol import message_finder, post_text
 from ocxlib.protocol.constants import plain_name
@@ -22,8 +22,10 @@ from ocxlib.protocol.schemas import Invalid
 from . import unknown_names
 from .setting_fields import Typed, field_for, type_of
 
-saving = threading.Lock()
-"""Held from reading a page to writing its next version."""
+
+def saving(project: Project) -> paths.Lock:
+    """Held from reading a page to writing its next version."""
+    return paths.turn(f"{project.name}.pages")
 
 
 _LABELS = {
@@ -243,7 +245,7 @@ class PageForm(forms.Form):
         actor.require_admin(f"write {key}")
         if pages.is_for_operators(self.project, key, text) and not authority.is_operator(actor.login):
             raise NotAllowed("Only an admin of the home project may define OCX itself as an app. Ask one of them.")
-        with saving:
+        with saving(self.project):
             sync.catch_up(self.project)
             if self._latest(name) != self.data.get("base", "") and (self._name or self._is_defined(name)):
                 raise OcxError(

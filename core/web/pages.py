@@ -21,7 +21,7 @@ from django_htmx.middleware import HtmxDetails
 from core.accounts import people
 from core.accounts.people import Actor
 from core.mirror import sync
-from core.mirror.models import Mirrored, Project
+from core.mirror.models import Mirrored, Project, Rebuilding
 from ocxlib import events, site
 from ocxlib.errors import Busy, NotAllowed, NotFound, OcxError
 
@@ -48,8 +48,26 @@ def whole_number(typed: str) -> int:
     return int(typed) if typed.isdecimal() and len(typed) < 19 else 0
 
 
+def _unless_rebuilding(view: View) -> View:
+    @wraps(view)
+    def guarded(request: HttpRequest, actor: Actor, **arguments: Any) -> HttpResponseBase:
+        if not (request.path_info == "/" or request.path_info.startswith("/projects/")):
+            return view(request, actor, **arguments)  # Settings, People and the like show nothing of the mirror
+        try:
+            with actor.project.whole(writing=request.method == "POST"):
+                return view(request, actor, **arguments)
+        except Rebuilding as error:
+            response = show(request, actor, "problem.html", {"title": "Being rebuilt", "text": str(error)}, 503)
+            if request.method == "GET":
+                response["Refresh"] = 5
+            return response
+
+    return guarded
+
+
 def project_page(view: View) -> View:
     """Gives the view an Actor in place of the project's name. With no name it is the home project."""
+    view = _unless_rebuilding(view)
 
     @wraps(view)
     def with_actor(request: HttpRequest, project: str = "", **arguments: Any) -> HttpResponseBase:

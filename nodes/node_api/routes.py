@@ -16,7 +16,7 @@ from core.accounts import tokens
 from nodes import hot_queries, registry, wire
 from nodes.models import NodeStatus
 from ocxlib import archives
-from ocxlib.errors import NotAllowed, OcxError
+from ocxlib.errors import Busy, NotAllowed, OcxError
 from ocxlib.logs import about
 from runs import leases, trials
 
@@ -46,7 +46,7 @@ def _is_turned_away(node: str, call: str, request: HttpRequest) -> bool:
     """A node of another revision gets no run. It may still end those that it has, and follow."""
     if request.headers.get("OCX-Node", wire.REVISION) == wire.REVISION:
         return False
-    return call in ("claim", "join") or not ("OCX-Follows" in request.headers or leases.busy_slots(node))
+    return call in ("claim", "join") or not ("OCX-Follows" in request.headers or leases.holds_any(node))
 
 
 def holds_join_token(request: HttpRequest) -> str | None:
@@ -93,7 +93,13 @@ def route(shape: type[Body]) -> Callable[[Handler[Body, Answer]], Handler[Body, 
             with about(getattr(lease_id, "run", "")):
                 if isinstance(lease_id, wire.LeaseId) and lease_id.run == trials.ID:
                     return trial_views.answer(node, lease_id, body)
-                return handler(node, body)
+                try:
+                    return handler(node, body)
+                except Busy:
+                    if isinstance(body, wire.Result | wire.Abandon):  # the node's heartbeat sends it again
+                        ids = body.lease_id
+                        leases.free_slot(leases.Claim(node, ids.project, ids.run, ids.claim))
+                    raise
 
         add_route(handler.__name__, handle)
         return handler

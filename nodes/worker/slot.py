@@ -209,7 +209,8 @@ class _Run:
                 clone.update()
                 break
             except OcxError:
-                self._context.client.hello()  # if the server is out of reach, that is not the run's fault
+                # It is not the run's fault if the server is out of reach, or has taken it back from a locked project.
+                self._spool_entry.send_output(self._context.client, 0)
                 time.sleep(pause)  # Fossil's server may be restarting
         else:
             clone.update()

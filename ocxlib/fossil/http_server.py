@@ -3,7 +3,8 @@
 An address that begins with /NAME goes to $FOSSIL_HOME/served/NAME.fossil instead, if there is one.
 
 A form does not wait for Fossil's write lock, and fails with "database is locked" if it meets a write of OCX's.
-So the two take turns. It also does Fossil's side of the one sign-in, as core/accounts/fossil_sessions.py describes.
+So the two take turns, by a lock for each repository. It also does Fossil's side of the one sign-in, as
+core/accounts/fossil_sessions.py describes.
 
 This file is run by its path, and needs only Python's standard library.
 """
@@ -25,6 +26,7 @@ from urllib.parse import quote
 OTHERS = "served"
 TICKETS, TICKET_PATH, TICKET_SECONDS = "tickets", "/.ocx/enter/", 60
 DASHBOARD_URL = "dashboard-url"
+TURN_SECONDS = 20
 SIGNED_IN, JUST_ASKED = "ocx_fossil", "ocx_fossil_asked"
 _TICKET = re.compile(rb"GET %s([0-9a-f]{64}) " % re.escape(TICKET_PATH.encode()))
 _SIGN_IN_PAGE = re.compile(rb"(GET|POST) ((?:/[\w.-]+)?/(login|logout)(?:\?\S*)?) .*?\r\n\r\n", re.DOTALL)
@@ -43,15 +45,19 @@ _SECONDS = 600
 _MOST_CONNECTIONS = 1000
 
 
+def turn_file(home: str | os.PathLike[str], repository: str | os.PathLike[str]) -> Path:
+    """A form locks it alone. OCX's own requests wait for Fossil's lock, so they share it among themselves."""
+    return Path(home, f"{Path(repository).resolve().name}.turn")
+
+
 @contextmanager
-def turn(home: str | os.PathLike[str], *, alone: bool) -> Iterator[None]:
-    """A form goes alone. OCX's own requests wait for Fossil's lock, so they need only keep out of a form's way."""
-    folder = os.open(home, os.O_RDONLY)
-    try:
-        fcntl.flock(folder, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+def _turn(repository: str) -> Iterator[None]:
+    """A form that has waited too long tries its luck. If the lock comes after the file is closed, it is freed."""
+    with turn_file(os.environ["FOSSIL_HOME"], repository).open("ab") as file:
+        waiter = threading.Thread(target=fcntl.flock, args=(file, fcntl.LOCK_EX), daemon=True)
+        waiter.start()
+        waiter.join(TURN_SECONDS)
         yield
-    finally:
-        os.close(folder)
 
 
 def _redeem(ticket: str) -> bytes:
@@ -71,12 +77,13 @@ class _Request(socketserver.BaseRequestHandler):
         with suppress(OSError, subprocess.TimeoutExpired):
             self.request.settimeout(_SECONDS)
             start, others = self._peek(), f"{os.environ['FOSSIL_HOME']}/{OTHERS}"
-            if (named := _FOLDER.match(start)) and os.path.lexists(f"{others}/{named[1].decode()}.fossil"):
-                command[2] = others
+            repository = command[2]
+            if (named := _FOLDER.match(start)) and os.path.lexists(link := f"{others}/{named[1].decode()}.fossil"):
+                command[2], repository = others, link
             if ticket := _TICKET.match(start):
                 self._answer(start, _redeem(ticket[1].decode()))
             elif (head := _FORM.match(start)) and (length := _LENGTH.search(head[0])):
-                self._pass_form(command, head.end() + int(length[1]))
+                self._pass_form(command, repository, head.end() + int(length[1]))
             elif start and not self._ask_dashboard(command, start):
                 self.request.settimeout(None)
                 subprocess.run(command, stdin=self.request, stdout=self.request, timeout=_SECONDS)
@@ -119,12 +126,12 @@ class _Request(socketserver.BaseRequestHandler):
             return False
         return True
 
-    def _pass_form(self, command: list[str], size: int) -> None:
+    def _pass_form(self, command: list[str], repository: str, size: int) -> None:
         """Both ways through memory, so that a slow client holds up no one."""
         with self.request.makefile("rb") as stream:
             request = stream.read(size)
         if len(request) == size:
-            with turn(os.environ["FOSSIL_HOME"], alone=True):
+            with _turn(repository):
                 answer = subprocess.run(command, input=request, stdout=subprocess.PIPE, timeout=_SECONDS).stdout
             self.request.sendall(answer)
 

@@ -7,7 +7,7 @@ import subprocess
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
-from ocxlib import atomic_files
+from ocxlib import atomic_files, paths
 from ocxlib.errors import Busy, OcxError
 
 from . import http_server
@@ -27,6 +27,14 @@ def environment(home: Path) -> dict[str, str]:
     }
 
 
+def between_forms(home: Path, repository: Path, seconds: float = http_server.TURN_SECONDS) -> paths.Lock:
+    """None of Fossil's forms writes to the repository while this is held."""
+    try:
+        return paths.Lock(http_server.turn_file(home, repository), seconds=seconds, shared=True)
+    except BlockingIOError:
+        raise Busy(f"A form in Fossil holds up the writes to {repository.name}.") from None
+
+
 def run(*arguments: str | Path, home: Path, stdin: bytes = b"", seconds: float = 3600, warnings: bool = False) -> bytes:
     """Returns its output, and with `warnings` those too."""
     settings = home / ".fossil"
@@ -35,7 +43,7 @@ def run(*arguments: str | Path, home: Path, stdin: bytes = b"", seconds: float =
         with atomic_files.temporary(home, is_folder=True) as temp, suppress(FileExistsError):
             _run(("all", "list"), temp, b"", seconds)
             os.link(temp / settings.name, settings)
-    with http_server.turn(home, alone=False) if arguments[0] == "http" else nullcontext():
+    with between_forms(home, Path(arguments[1])) if arguments[0] == "http" else nullcontext():
         output, warned = _run(arguments, home, stdin, seconds)
     return output + warned if warnings else output
 

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from ocxlib import paths
 from ocxlib.errors import Busy
 
-from . import http_server
+from . import program
 from .repository import Repository
 from .users import User
 
@@ -18,7 +18,7 @@ _HAS_COOKIE = "cexpire > julianday('now') AND length(cookie) > 30"
 def _execute(repository: Repository, statement: str, *values: object) -> None:
     try:
         with (
-            http_server.turn(paths.inside("fossil"), alone=False),
+            program.between_forms(paths.inside("fossil"), repository.path),
             closing(sqlite3.connect(repository.path, timeout=5, isolation_level=None)) as db,
         ):
             db.execute(statement, values)

@@ -7,6 +7,7 @@ import click
 
 from core.accounts.people import Actor
 from core.mirror import authority
+from core.mirror.models import Project
 from core.web.pages import public_url
 from ocxlib import paths, site, versions
 from ocxlib.errors import OcxError
@@ -85,4 +86,6 @@ class OcxApp(AppKind):
         return ""
 
     def clean_up(self) -> None:
-        orders.prune([app for app in App.all_ready() if app.kind is self])
+        projects = Project.attached()
+        if all(each.ready for each in projects):
+            orders.prune([app for app in App.all_ready() if app.kind is self], projects)

@@ -71,7 +71,7 @@ def keep(path: Path) -> None:
         else:
             with opened(temporary) as alias, connection.cursor() as cursor:
                 _migrate(alias)
-                cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")  # `atomic` would hold up all writers
+                cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
                 _replace_rows(_models(), LIVE, alias)
                 cursor.execute("COMMIT")
         temporary.replace(path)

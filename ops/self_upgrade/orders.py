@@ -6,6 +6,7 @@ The version that answers is not the one that asked, so all that passes between t
 import time
 
 from core.mirror import sync
+from core.mirror.models import Project
 from nodes.models import NodeStatus
 from ocxlib import paths, versions
 from ocxlib.protocol.constants import Kind
@@ -73,7 +74,7 @@ def await_end(order: Order) -> Order:
     return order
 
 
-def prune(apps: list[App]) -> None:
+def prune(apps: list[App], projects: list[Project]) -> None:
     """Leaves installed what runs anywhere, what waits, and where a rollback would go."""
     state = versions.load()
     needed = {state.in_use.archive, *NodeStatus.objects.values_list("archive", flat=True)}
@@ -81,4 +82,6 @@ def prune(apps: list[App]) -> None:
     for app in apps:
         served = app.releases.filter(hash__in=list(app.servings.values_list("release", flat=True)[:_KEPT]))
         needed |= {release.archive for release in (*served, *app.releases[:1])}
+    for project in projects:
+        project.require_whole()
     versions.prune(needed)

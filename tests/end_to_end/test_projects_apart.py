@@ -1,15 +1,33 @@
 """One project's trouble stays in it."""
 
+import signal
+import sys
 import zipfile
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
 from ocxlib import paths
-from tests.support import wait_for
+from ocxlib.fossil import http_server
+from tests.support import block, services, wait_for
 from tests.support.dashboard import Dashboard
 from tests.support.repo import Repo
+from tests.support.server import merge_form
 from tests.support.stack import Stack
+
+STALLED_REBUILD = """
+import django, signal
+django.setup()
+from core.mirror import models, sync
+from ocxlib import paths
+
+def stall(step, *_):
+    if step == "Copying artifacts":
+        (paths.data() / "stalled").touch()
+        signal.pause()
+
+sync.rebuild(models.Project.objects.get(name="demo"), stall)
+"""
 
 
 @contextmanager
@@ -27,13 +45,19 @@ def three_projects(folder):
 
 
 def assert_works(stack):
-    """A post, the sweep that ends a run which has waited too long, and a release."""
+    """A post, the sweep that ends a run which has waited too long, a release and a merge."""
     assert stack.ended(stack.repo.shell("true"))["outcome"] == "succeeded"
     stack.repo.pattern("never", command=["true"], checkout=False, labels=["absent"], limits={"wait_seconds": 1})
     assert stack.ended(stack.repo.ask(pattern="never"))["limit"] == "wait_seconds"
     stack.repo.app("site")
     with Dashboard(stack) as admin:
         admin.ship("site", {"index.html": "Well"})
+        tip = stack.repo.commit({"index.html": "Better"}, branch="work")
+        change = stack.repo.post(block("propose", branch="work", title="Better"))
+        page = f"/projects/well/changes/{change}/"
+        wait_for(lambda: tip in admin.http.get(page).text, "the change's page")
+        assert admin.post(merge_form(admin.http.get(page))[0], checkin=tip).status_code == 302
+        wait_for(lambda: stack.repo.tree(stack.repo.tip())["index.html"][1] == b"Better", "the merge")
 
 
 def test_a_project_whose_writes_are_held_up_holds_up_no_other(tmp_path):
@@ -46,6 +70,39 @@ def test_a_project_whose_writes_are_held_up_holds_up_no_other(tmp_path):
             assert_works(stack)
             assert ill.reports(held) == []
         wait_for(lambda: ill.reports(held, "ended") and ill.reports(overdue, "ended"), "the held runs")
+
+
+def test_a_repository_that_another_program_has_locked_holds_up_no_other(tmp_path):
+    with three_projects(tmp_path) as (stack, ill):
+        with ExitStack() as locks:
+            with paths.Lock(stack.data / "locks/ill.project"):
+                held = [ill.shell("true") for _ in range(8)]  # more than there are slots
+                locks.enter_context(ill.locked())
+            wait_for(lambda: "holds the write lock on ill.fossil" in stack.output)
+            # A form that waits for Fossil's lock has the turn meanwhile.
+            locks.enter_context(paths.Lock(http_server.turn_file(stack.data / "fossil", ill.path)))
+            assert_works(stack)
+            assert not any(map(ill.reports, held))
+        wait_for(lambda: all(ill.reports(each, "ended") for each in held), "the held runs")
+        assert [ill.kinds(each) for each in held] == [["started", "ended"]] * len(held)
+        assert {ill.reports(each, "ended")[0].fields["outcome"] for each in held} == {"succeeded"}
+
+
+def test_a_rebuild_of_the_home_project_holds_up_no_other_and_is_finished_if_it_is_killed(tmp_path):
+    with three_projects(tmp_path) as (stack, _), Repo(tmp_path / "demo.fossil", create=False) as home:
+        done = home.shell("true")
+        wait_for(lambda: home.reports(done, "ended"))
+        env = stack.env | {"DJANGO_SETTINGS_MODULE": "ocxweb.settings"}
+        with services.running([sys.executable, "-c", STALLED_REBUILD], signal.SIGKILL, env=env):
+            wait_for((stack.data / "stalled").exists)
+            later = home.shell("true")
+            assert_works(stack)
+            with Dashboard(stack) as admin:
+                assert "rebuilding its mirror" in admin.http.get("/").text
+            assert home.reports(later) == []
+        wait_for(lambda: home.reports(later, "ended"), "the sync worker to finish the rebuild")
+        assert home.kinds(done) == home.kinds(later) == ["started", "ended"]
+        assert "Traceback" not in stack.output
 
 
 @pytest.mark.parametrize("content", [None, b"no repository" * 1000], ids=["missing", "damaged"])

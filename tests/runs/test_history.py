@@ -47,14 +47,15 @@ def test_what_came_after_ocxs_last_write_is_judged_by_today(repo, server):
     assert server.carry_out() == run
 
 
-def test_a_rebuild_keeps_leases(repo, server):
-    run = repo.shell("true")
-    server.sync()
-    lease_id = server.node.claim().lease_id
+def test_a_rebuild_keeps_a_started_runs_lease_and_takes_back_a_claim(repo, server):
+    running, claimed = repo.shell("true"), repo.shell("true")
+    started, taken_back = server.begin(), server.node.claim().lease_id
     sync.rebuild(server.project)
+    assert server.node.call("start", taken_back).status_code == 410
+    assert server.carry_out() == claimed
     assert server.node.claim() is None
-    assert server.node.call("start", lease_id).status_code == 200
-    assert repo.kinds(run) == ["started"]
+    assert server.node.finish(started).status_code == 200
+    assert repo.kinds(running) == repo.kinds(claimed) == ["started", "ended"]
 
 
 @pytest.mark.parametrize("kind", ["started", "ended"])

@@ -6,7 +6,7 @@ import secrets
 import sqlite3
 import subprocess
 import tempfile
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -76,6 +76,13 @@ class Repo:
     def sql(self, statement, *values):
         with closing(sqlite3.connect(self.path, timeout=30)) as db, db:
             db.execute(statement, values)
+
+    @contextmanager
+    def locked(self):
+        """As by another program's write."""
+        with closing(sqlite3.connect(self.path, isolation_level=None, timeout=30)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            yield
 
     def grant(self, login, capabilities):
         administration.set_user(self.repository, login, capabilities)

@@ -94,6 +94,7 @@ class Server:
         Project.objects.all().delete()
         self.project = Project.objects.create(name=self.project.name)
         self.sync()
+        self.project.refresh_from_db()
 
     def api(self, login, **limits):
         return Api(tokens.issue(login, **limits))

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import httpx
 import psutil
+import psycopg
 
 from ocxlib import paths
 from tests.support import free_port, wait_for
@@ -166,6 +167,9 @@ class Stack:
                 supervisor.send_signal(signal.SIGCONT)
 
     def query(self, sql, *values):
+        if url := self.env.get("DATABASE_URL"):
+            with psycopg.connect(url) as db:
+                return db.execute(sql.replace("?", "%s"), values).fetchall()
         with closing(sqlite3.connect(self.data / "ocx.sqlite3", timeout=30)) as db:
             return db.execute(sql, values).fetchall()
 

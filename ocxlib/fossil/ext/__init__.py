@@ -34,7 +34,7 @@ def root() -> Path:
     return folder
 
 
-def install(names: Collection[str]) -> None:
+def install(names: Collection[str], *, keep_others: bool = False) -> None:
     """Makes these and its own the only names that relay to OCX. Other people's files are left alone."""
     names = {*names, OWN_SCRIPT}
     address = (site.load().web_host or "127.0.0.1", site.load().port)
@@ -44,7 +44,8 @@ def install(names: Collection[str]) -> None:
         if found is not None and not found.startswith(_MARK.encode()):
             continue
         if path.name not in names:
-            path.unlink(missing_ok=True)
+            if not keep_others:
+                path.unlink(missing_ok=True)
         elif found != script or not os.access(path, os.X_OK):  # a kill can come between these two
             paths.write_privately(path, script)
             path.chmod(0o755)

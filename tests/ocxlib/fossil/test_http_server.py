@@ -1,17 +1,19 @@
 """Fossil's forms and OCX's writes take turns."""
 
 import socket
-import sqlite3
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from ocxlib import paths
+from ocxlib.errors import Busy
 from ocxlib.fossil import administration, http_server, program
 from tests.chaos.forms import Person
 from tests.support import free_port, services, wait_for
+from tests.support.repo import Repo
 
 
 @pytest.fixture
@@ -20,6 +22,7 @@ def person(each_fossil, repo):
     port = free_port()
     command = [sys.executable, "-I", "-S", http_server.__file__, "127.0.0.1", str(port)]
     command += [program.executable(), "http", repo.path, "--nojail"]
+    (repo.home / http_server.OTHERS).mkdir()
     with services.running(command, env=program.environment(repo.home)):
         wait_for(lambda: _listens(port))
         with closing(Person(f"http://127.0.0.1:{port}", "dev")) as person:
@@ -31,28 +34,25 @@ def _listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-@contextmanager
-def writing(repo):
-    with closing(sqlite3.connect(repo.path, isolation_level=None, timeout=30)) as other:
-        other.execute("BEGIN IMMEDIATE")
-        yield
+def as_a_form(repo):
+    return paths.Lock(http_server.turn_file(repo.home, repo.path))
 
 
 def await_a_waiter(repo):
     def waits(line):
-        return "-> FLOCK" in line and f":{repo.home.stat().st_ino} " in line
+        return "-> FLOCK" in line and f":{http_server.turn_file(repo.home, repo.path).stat().st_ino} " in line
 
     wait_for(lambda: any(map(waits, Path("/proc/locks").read_text().splitlines())), "someone to wait for a turn")
 
 
 @pytest.mark.slow
 def test_a_form_that_meets_a_write_out_of_turn_fails(person, repo):
-    with writing(repo):
+    with repo.locked():
         assert person.start_thread("Out of turn") == "locked"
 
 
 def test_a_form_waits_for_a_write_of_ocxs(person, repo):
-    with ThreadPoolExecutor() as threads, http_server.turn(repo.home, alone=False), writing(repo):
+    with ThreadPoolExecutor() as threads, program.between_forms(repo.home, repo.path), repo.locked():
         posted = threads.submit(person.start_thread, "In turn " * 20_000)
         await_a_waiter(repo)
     assert posted.result() == "posted"
@@ -60,10 +60,46 @@ def test_a_form_waits_for_a_write_of_ocxs(person, repo):
 
 
 def test_a_push_waits_for_a_form(repo):
-    with ThreadPoolExecutor() as threads, http_server.turn(repo.home, alone=True):
+    with ThreadPoolExecutor() as threads, as_a_form(repo):
         pushed = threads.submit(repo.post, "Later")
         await_a_waiter(repo)
     assert [each.hash for each in repo.said()] == [pushed.result()]
+
+
+@pytest.mark.parametrize("form", ["forumajax_save", "attachadd_ajax_post", "wikiajax/save"])
+@pytest.mark.parametrize("folder", ["", "other/"])
+def test_the_forms_that_scripts_send_wait_for_their_own_repository(person, repo, form, folder):
+    """The first two are Fossil 2.29's."""
+    with Repo(repo.home / "second.fossil") as other, ThreadPoolExecutor() as threads:
+        (repo.home / http_server.OTHERS / "other.fossil").symlink_to(other.path)
+        with program.between_forms(repo.home, (theirs := other if folder else repo).path):
+            sent = threads.submit(person.post, f"/{folder}{form}", data={"content": "Text"})
+            await_a_waiter(theirs)
+            assert not sent.done()
+        assert sent.result().status_code < 500
+
+
+def test_one_repositorys_turn_holds_up_no_other(person, repo):
+    with Repo(repo.home / "other.fossil") as other, as_a_form(other):
+        with program.between_forms(repo.home, repo.path, seconds=0):
+            pass
+        assert person.start_thread("Meanwhile") == "posted"
+        with pytest.raises(Busy, match=r"holds up the writes to other\.fossil"):
+            program.between_forms(repo.home, other.path, seconds=0.01)
+
+
+def test_a_form_under_flock_waits_in_a_fossil_that_ocx_does_not_serve(repo, tmp_path, monkeypatch):
+    """As docs/howto/attach-a-repository.md advises."""
+    administration.turn_on_wal(repo.repository)
+    wrapper = tmp_path / "wrapper"
+    wrapper.write_text(f'#!/bin/sh\nexec flock {repo.home}/demo.fossil.turn {program.executable()} "$@"\n')
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("OCX_FOSSIL", str(wrapper))
+    with ThreadPoolExecutor() as threads, program.between_forms(repo.home, repo.path), repo.locked():
+        sent = threads.submit(repo.web, "dev", "/forume1", title="Hello", content="In turn", submit="Submit")
+        await_a_waiter(repo)
+    assert " 302 " in sent.result()
+    assert [each.text for each in repo.said()] == ["In turn"]
 
 
 def test_a_form_that_is_sent_slowly_holds_up_no_one(person, repo):

@@ -1,0 +1,43 @@
+"""Notice that another program holds a repository's write lock. Fossil would wait 15 s for it at each push."""
+
+import logging
+import sqlite3
+from contextlib import closing
+
+from ocxlib import paths
+from ocxlib.errors import Busy
+from ocxlib.fossil import program
+from ocxlib.fossil.repository import Repository
+
+from .models import Project
+
+_PATIENCE_SECONDS = 3
+GLANCE_SECONDS = 0.1
+
+log = logging.getLogger(__name__)
+
+
+def is_free(repository: Repository, seconds: float) -> bool:
+    """Any other fault is left for the write itself to name."""
+    try:
+        with (
+            program.between_forms(paths.inside("fossil"), repository.path, seconds),
+            closing(sqlite3.connect(f"{repository.path.as_uri()}?mode=rw", uri=True, timeout=seconds)) as db,
+        ):
+            db.execute("BEGIN IMMEDIATE")
+    except Busy:
+        return False
+    except sqlite3.Error as error:
+        return error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY
+    return True
+
+
+def check(project: Project, repository: Repository) -> bool:
+    """Whether it is free, which is also noted in `held_up`. The caller has the project's turn."""
+    held_up = not is_free(repository, GLANCE_SECONDS if project.held_up else _PATIENCE_SECONDS)
+    if held_up != project.held_up:
+        project.held_up = held_up
+        project.save(update_fields=["held_up"])
+        if held_up:
+            log.warning("Another program holds the write lock on %s. Its runs and writes wait.", repository.path.name)
+    return not held_up

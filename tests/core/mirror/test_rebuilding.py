@@ -1,0 +1,145 @@
+"""A rebuild is many transactions, so others meet it half done."""
+
+import os
+from contextlib import suppress
+
+import pytest
+
+from core.mirror import outbox, reader, rebuilding, sync
+from core.mirror.models import Project, Rebuilding
+from nodes import registry
+from ocxlib import archives
+from ocxlib.fossil import ext
+from releases import controller, private_auth, retention
+from releases.host.questions import Question
+from runs import views
+from tests.support.repo import Repo
+from tests.support.server import mirror
+
+STEPS = ["Emptying the mirror", "Copying artifacts", "Reading messages"]
+
+
+class Interrupted(Exception):
+    pass
+
+
+def interrupt(step=STEPS[0], times=1):
+    """Leaves the home project as a rebuild would that was killed after this step's batch."""
+    seen = []
+
+    def progress(name, *_):
+        seen.append(name)
+        if seen.count(step) == times:
+            raise Interrupted
+
+    with pytest.raises(Interrupted):
+        sync.rebuild(Project.objects.get(name="demo"), progress)
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    monkeypatch.setattr(rebuilding, "_ROWS", 2)
+    monkeypatch.setattr(reader, "_BATCH_SECONDS", 0)
+
+
+@pytest.mark.parametrize(("step", "times"), [(STEPS[0], 1), (STEPS[0], 6), (STEPS[1], 1), (STEPS[2], 2), (STEPS[2], 6)])
+def test_an_interrupted_rebuild_loses_nothing_and_launches_nothing_twice(repo, server, step, times):
+    ended, running, waiting = (repo.shell("true") for _ in range(3))
+    server.carry_out()
+    lease_id = server.begin()
+    before, receipts = mirror(), repo.repository.last_receipt()
+    interrupt(step, times)
+    assert server.node.claim() is None
+    assert server.node.call("start", lease_id).status_code == 503
+    assert server.node.finish(lease_id).status_code == 503
+    server.sync()
+    assert (mirror(), repo.repository.last_receipt()) == (before, receipts)
+    assert server.node.finish(lease_id).status_code == 200
+    assert server.carry_out() == waiting
+    assert server.node.claim() is None
+    assert [repo.kinds(each) for each in (ended, running, waiting)] == [["started", "ended"]] * 3
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_another_project_has_the_nodes_and_their_slots_while_the_home_project_is_rebuilt(repo, server, tmp_path, step):
+    with Repo(tmp_path / "well.fossil") as well:
+        server.attach(well)
+        registry.configure("local", user="ocx", slots=1, labels=["new"])
+        server.sweep()
+        repo.shell("true")
+        lease_id, pages = server.begin(), well.repository.value("SELECT count(*) FROM event WHERE type = 'w'")
+        well.pattern("labelled", command=["true"], checkout=False, labels=["new"])
+        run = well.ask(pattern="labelled")
+        sync.catch_up(project := Project.objects.get(name="well"))
+        interrupt(step)
+        assert server.node.claim() is None
+        assert server.node.finish(lease_id).status_code == 503  # the result waits on the node's disk
+        theirs = server.node.claim().lease_id
+        assert server.node.call("start", theirs).status_code == server.node.finish(theirs).status_code == 200
+        assert server.api("dev").get(f"/api/v1/runs/{run}/?project=well").json()["outcome"] == "succeeded"
+        registry.copy_pages(project)
+        sync.catch_up(project)
+        assert well.repository.value("SELECT count(*) FROM event WHERE type = 'w'") == pages + 1
+
+
+def test_readers_are_told_and_sign_in_goes_on(repo, server):
+    run = repo.shell("true")
+    server.carry_out()
+    interrupt(STEPS[2], 2)
+    browser, api = server.browser("admin"), server.api("admin")
+    for page in ("/", "/projects/demo/runs/", f"/projects/demo/runs/{run}/", "/admin/nodes/node/add/"):
+        response = browser.get(page)
+        assert (response.status_code, "rebuilding its mirror" in response.text) == (503, True), page
+    for page in ("/settings/", "/people/", "/imports/"):
+        assert browser.get(page).status_code == 200, page
+    listed = browser.get("/admin/mirror/post/")
+    assert "rebuilding its mirror" in listed.text
+    assert run[:10] not in listed.text
+    assert [api.get(path).status_code for path in ("/api/v1/", "/api/v1/runs/")] == [200, 503]
+    assert "rebuilding its mirror" in api.error("status", 503, run=run)
+    assert "rebuilding its mirror" in api.error("post", 503, text="Hello", title="Hello")
+    assert 'ocx_runs_ended_total{outcome="succeeded"' not in api.get("/metrics").text
+    server.sync()
+    assert 'ocx_runs_ended_total{outcome="succeeded"' in api.get("/metrics").text
+    assert browser.get(f"/projects/demo/runs/{run}/").status_code == 200
+
+
+def test_a_page_that_a_rebuild_overtakes_is_not_shown(server, monkeypatch):
+    browser, live = server.browser("dev"), views.live
+
+    def overtaken(*arguments):
+        sync.rebuild(Project.objects.get())
+        return live(*arguments)
+
+    monkeypatch.setattr(views, "live", overtaken)
+    assert browser.get("/").status_code == 503
+
+
+@pytest.mark.parametrize("is_over", [False, True])
+def test_what_was_decided_before_or_during_a_rebuild_is_not_written(repo, server, is_over):
+    before = Project.objects.get()
+    interrupt()
+    during = Project.objects.get()
+    if is_over:
+        server.sync()
+    for project in (before, during):
+        with pytest.raises(Rebuilding):
+            outbox.add(project, repo.draft("From half a mirror"))
+
+
+def test_apps_keep_their_archives_and_addresses(repo, server):
+    repo.app("site", ext=True, private=True)
+    repo.commit({"index.html": "Hello"})
+    assert server.answer(repo.stage("site")).fields["kind"] == "staged"
+    (archive,) = archives.folder_of("demo").glob("*.tar")
+    os.utime(archive, (0, 0))
+    controller._maintain_apps()
+    before = Project.objects.get()
+    interrupt(STEPS[1])
+    with suppress(Rebuilding):
+        retention.clean(before)
+    controller._maintain_apps()
+    assert archive.exists()
+    assert (ext.root() / "site").exists()
+    with pytest.raises(Rebuilding):
+        private_auth.decide(Question.model_construct(project="demo", app="site"))

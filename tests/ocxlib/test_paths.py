@@ -1,0 +1,29 @@
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from ocxlib import paths
+from ocxlib.errors import Busy
+from tests.support import wait_for
+
+
+def waiters(name):
+    inode = (paths.inside("locks") / name).stat().st_ino
+    return sum("-> FLOCK" in line and f":{inode} " in line for line in Path("/proc/locks").read_text().splitlines())
+
+
+def test_a_turn_is_given_up_after_its_time_and_is_not_kept_when_it_comes_late():
+    with paths.turn("late"), pytest.raises(Busy, match="the lock late"):
+        paths.turn("late", 0.01)
+    with paths.turn("late"):
+        pass
+
+
+def test_a_turn_that_was_waited_for_is_held():
+    with ThreadPoolExecutor() as threads, paths.turn("awaited"):
+        next_one = threads.submit(paths.turn, "awaited")
+        wait_for(lambda: waiters("awaited"))
+    with next_one.result():
+        assert paths.is_locked("locks/awaited")
+    assert not paths.is_locked("locks/awaited")
