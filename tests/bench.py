@@ -16,6 +16,7 @@ from tests import (
     bench_changes,
     bench_growth,
     bench_pipelines,
+    bench_rest,
     bench_runs,
     bench_search,
     bench_watchers,
@@ -110,7 +111,10 @@ def alone(measure):
 @click.option("--pipelines", is_flag=True, help="Measure only what a pipeline costs.")
 @click.option("--changes", is_flag=True, help="Measure only the page of a large change.")
 @click.option("--tabs", is_flag=True, help="Measure only what 200 open tabs see and cost.")
-def main(runs, brief, search, pages, growth, apps, pipelines, changes, tabs):
+@click.option("--rest", is_flag=True, help="Measure only what 20 projects and 30 apps cost at rest.")
+def main(runs, brief, search, pages, growth, apps, pipelines, changes, tabs, rest):
+    if rest:
+        raise SystemExit(not bench_rest.measure())
     if tabs:
         raise SystemExit(not alone(lambda admin: bench_watchers.measure(admin.stack)))
     if changes:
