@@ -84,9 +84,10 @@ def _data_folder() -> Lines:
 def _nodes() -> Lines:
     for name, known in enrollment.stored().items():
         os.environ.update({ALLOW_HTTP: "1"} if known.allow_http else {})
-        redis = broker.for_node(Client(known.url, known.token).hello().broker)
+        welcome = Client(known.url, known.token).hello()
+        redis = broker.for_node(welcome.broker, welcome.redis)
         yield OK, f"{known.url} knows the node {name}."
-        if error := broker.connection_error(broker.celery_app("doctor", redis)) if redis else "There is no shared one.":
+        if error := broker.connection_error(broker.celery_app("doctor", redis)) if redis else "It is offered none.":
             yield NOTE, f"Redis cannot wake {name}, which asks for work instead. {error}"
 
 

@@ -5,7 +5,7 @@ from core.cli import set_up_django
 from core.mirror import repository_setup
 from core.mirror.models import Outgoing
 from core.web import health
-from nodes import registry
+from nodes import redis_users, registry
 from ocxlib import broker, paths, site
 from ocxlib.errors import OcxError
 from ocxlib.fossil import administration
@@ -41,6 +41,10 @@ def check() -> Lines:
             )
     if "OCX_REDIS_URL" in site.lasting_variables() and (cause := broker.connection_error(app)):
         yield PROBLEM, f"Redis does not answer at OCX_REDIS_URL: {cause}"
+    elif cause := redis_users.update():
+        yield NOTE, f"Redis does not let OCX make users, so nodes ask for work instead. Allow it `ACL`. {cause}"
+    if warning := site.load().redis_warning:
+        yield NOTE, warning
     if not any(map(paths.is_locked, ("up.lock", "locks/controller", "locks/sync"))):
         yield NOTE, "OCX is not running. Start it with `ocx up`."
     elif problems := health.problems():

@@ -118,6 +118,8 @@ def _wanted(repositories: dict[Path, str], options: dict[str, Any], *, supervise
         raise OcxError(" ".join(problems))
     wanted = site.load().model_copy(update={"web_host": "", "fossil_host": "", **options}, deep=True)
     wanted.supervised = supervised
+    if wanted.told_redis_password is None:
+        wanted.told_redis_password = wanted.redis_password_digest
     try:
         wanted.bind = str(ipaddress.IPv4Address(wanted.bind.strip().lower().replace("localhost", "127.0.0.1")))
     except ValueError as error:
@@ -205,7 +207,7 @@ class _Session:
             own += self.upgrader.services_of(state.in_use)
         self.supervisor.add(own)
         problems = self._await_health(wanted)
-        for problem in problems.values():
+        for problem in filter(None, [*problems.values(), wanted.redis_warning]):
             click.echo(f"Warning: {problem}")
         password = starter.unseen_password()
         if password and not problems:
