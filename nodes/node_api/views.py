@@ -92,7 +92,7 @@ def beat(node: str, body: wire.Beat) -> wire.Orders:
         body.lends and critic_relay.waiting_for(node).exists(),
     )
     orders = wire.Orders(slots=slots, free_slots=free, beat_seconds=pause, has_critic_request=has_critic_request)
-    orders.needs_engine = body.engines is None and Pattern.objects.filter(settings__has_key="image").exists()
+    orders.needs_engine = body.engines is None and Pattern.any_names_image()
     if node_status := next((each.node_status for each in nodes if each.name == node), None):
         orders.follow = version_rollout.order_for(node_status, is_idle=not body.lease_ids)
         orders.warning = registry.OUTDATED if node_status.outdated and not node_status.following else ""

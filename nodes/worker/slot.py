@@ -32,6 +32,7 @@ from ocxlib.sandbox.workspace import container_uid
 from . import artifact_files, history, job_result, launcher, project_toolchain, run_result, secret_store, turns
 from .client import Gone, Unreachable
 from .context import NodeContext
+from .log_file import LogFile
 from .pipeline_trial import PipelineTrial
 from .run_cache import RunCache
 from .spool import SpoolEntry
@@ -243,7 +244,7 @@ class _Run:
             )
             answering.shutdown(wait=False)
         try:
-            with self._spool_entry.log.open("ab", buffering=0) as file, closing(MaskedSink(self._mask, file)) as sink:
+            with closing(LogFile(self._spool_entry.log)) as file, closing(MaskedSink(self._mask, file)) as sink:
                 exit = launch.run(stdin, sink, lambda: self._stop_note() or self._meter.stop_note())
         finally:
             over.set()

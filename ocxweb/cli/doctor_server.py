@@ -11,8 +11,14 @@ from ocxlib.errors import OcxError
 from ocxlib.fossil import administration
 from ocxlib.fossil.repository import Repository
 from ops.models import Notification
+from patterns.models import Pattern
 
 from .doctor import NOTE, OK, PROBLEM, Lines
+
+
+def names_image() -> bool:
+    set_up_django()
+    return Pattern.any_names_image()
 
 
 def check() -> Lines:
@@ -48,6 +54,6 @@ def check() -> Lines:
     if not any(map(paths.is_locked, ("up.lock", "locks/controller", "locks/sync"))):
         yield NOTE, "OCX is not running. Start it with `ocx up`."
     elif problems := health.problems():
-        yield from ((PROBLEM, f"{text} See the output of `ocx up`.") for text in problems.values())
+        yield from ((PROBLEM, f"{text} See the output of `ocx up`.") for text in problems.values() if text != health.FULL)
     else:
         yield OK, f"OCX is running at {site.load().url}/, and would carry out a run."

@@ -1,6 +1,5 @@
 """One session of `ocx up`, from its checks to its last process."""
 
-import fcntl
 import ipaddress
 import os
 import shutil
@@ -167,8 +166,6 @@ class _Session:
         self.upgrader = Upgrader(self.supervisor, partial(self._until, pause=0.2))
         self._stopping = False
         self._served = site.Site()
-        # systemd-tmpfiles spares a folder that is locked, and would otherwise age out a release that is served.
-        fcntl.flock(os.open(paths.scratch(), os.O_RDONLY), fcntl.LOCK_SH)
         for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN:  # nohup
                 signal.signal(each, self._stop)
@@ -255,7 +252,7 @@ class _Session:
             nonlocal problems
             self.refuse_failing()
             problems = health.problems(wanted.port)
-            lasting = {"writer"} | (
+            lasting = {"writer", "disk"} | (
                 {"node"} if health.is_lasting_node_problem("node", problems.get("node", "")) else set()
             )
             lasting |= set() if len(wanted.served_here) == len(wanted.projects) else {"fossil"}
