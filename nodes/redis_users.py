@@ -6,6 +6,7 @@ The private Redis has no users: only the server's own account can open its socke
 
 from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 from urllib.parse import urlsplit
 
 from django.utils.crypto import salted_hmac
@@ -37,13 +38,13 @@ def update() -> str:
     return ""
 
 
-def _update(redis: Redis) -> None:
+def _update(redis: Any) -> None:
     # Redis is read first, so that the user of a node that is added meanwhile is not taken for a stale one.
-    existing = {name for name in redis.execute_command("ACL USERS") if name.startswith(_prefix())}
+    existing = {name for name in redis.acl_users() if name.startswith(_prefix())}
     wanted = {_login(node)[0]: node for node in hot_queries.statuses()}
     if existing != wanted.keys():
         # Even with none to delete: a user that OCX could not delete must not be made. This closes connections too.
-        redis.execute_command("ACL DELUSER", _prefix(), *(existing - wanted.keys()))
+        redis.acl_deluser(_prefix(), *(existing - wanted.keys()))
     for name in wanted.keys() - existing:
         rules = ["reset", "resetchannels", "on", f">{_login(wanted[name])[1]}"]
         rules += [f"~{broker.node_queue(wanted[name].name)}", "+ping", "+brpop", f"+select|{_database()}"]

@@ -77,7 +77,7 @@ def celery_app(name: str, url: str) -> Celery:
 
 
 def _by_name_alone(task: Any, app: Celery, consumer: Any) -> Callable[..., object]:
-    """Others may be able to write to a shared Redis. Were a message's options applied, its time limit would kill a run."""
+    """Others may write to a shared Redis. Were a message's options applied, its time limit would kill a run."""
     handle = strategy.default(task, app, consumer)
 
     def handle_bare(_message: Message, _body: object, *acknowledging: Any) -> object:

@@ -110,7 +110,7 @@ def _fill(archive: zipfile.ZipFile, spare: Path) -> Iterator[str]:
             shutil.copyfileobj(source, target, 1 << 20)
 
     data, attached = paths.data(), site.load()
-    projects = []
+    projects: list[site.Attached] = []
     for each in attached.projects:
         with ExitStack() as stack:
             try:

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import secrets
 from contextlib import suppress
-from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 

@@ -92,8 +92,8 @@ def write(project: Project, artifact: artifacts.Artifact, files: Iterable[bytes]
         keyed.update(artifact="")
         raise OcxError(refusal)
     if refusal is not None:
-        why, until = ("The server's disk is full", "there is room") if disks.full() else ("Fossil is busy", "Fossil is free")
-        raise Busy(f"{why}. OCX has kept this, and will write it when {until}: do not send it again.")
+        why = "The server's disk is full" if disks.full() else "Fossil is busy"
+        raise Busy(f"{why}. OCX has kept this, and will write it when it can: do not send it again.")
     return name
 
 

@@ -32,7 +32,6 @@ from ocxlib.sandbox.workspace import container_uid
 from . import artifact_files, history, job_result, launcher, project_toolchain, run_result, secret_store, turns
 from .client import Gone, Unreachable
 from .context import NodeContext
-from .log_file import LogFile
 from .pipeline_trial import PipelineTrial
 from .run_cache import RunCache
 from .spool import SpoolEntry
@@ -244,7 +243,7 @@ class _Run:
             )
             answering.shutdown(wait=False)
         try:
-            with closing(LogFile(self._spool_entry.log)) as file, closing(MaskedSink(self._mask, file)) as sink:
+            with closing(MaskedSink(self._mask, self._spool_entry.output)) as sink:
                 exit = launch.run(stdin, sink, lambda: self._stop_note() or self._meter.stop_note())
         finally:
             over.set()
@@ -287,7 +286,7 @@ class _Run:
         if note := self._cache.finish(succeeded=result.ended.outcome == Outcome.SUCCEEDED):
             result.ended = result.ended.model_copy(update={"note": f"{result.ended.note or ''} {note}".strip()})
         result.heard = self._stdin.heard
-        entry.keep(result)
+        entry.keep_when_there_is_room(result, self._context.closing.exists)
 
 
 class _Input:

@@ -224,7 +224,9 @@ class Bubblewrap:
         """Returns its process group. It keeps `_unblock` open, so that this process's death releases nothing."""
         with ExitStack() as theirs:
             watched, self._lifeline = pipe(theirs, self._resources)
-            guard = subprocess.Popen(_GUARD, stdin=watched, stdout=self._unblock, stderr=subprocess.DEVNULL, env={}, cwd="/", process_group=0)
+            guard = subprocess.Popen(
+                _GUARD, stdin=watched, stdout=self._unblock, stderr=subprocess.DEVNULL, env={}, cwd="/", process_group=0
+            )
         self._resources.callback(guard.wait)
         self._resources.callback(guard.kill)
         return guard.pid

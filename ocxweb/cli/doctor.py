@@ -79,7 +79,9 @@ def _containers() -> Lines:
     if working:
         yield OK, f"An image starts under {working[0].name}."
     else:
-        yield (NOTE, f"Images cannot run here. {error}") if error else (OK, "No image is named, so no engine was tried.")
+        yield (
+            (NOTE, f"Images cannot run here. {error}") if error else (OK, "No image is named, so no engine was tried.")
+        )
     for engine in [] if problem else [None, *working[:1]]:
         where = f"under {engine.name}" if engine else "in a container"
         if cause := probe.network_problem(engine):

@@ -54,6 +54,8 @@ def check() -> Lines:
     if not any(map(paths.is_locked, ("up.lock", "locks/controller", "locks/sync"))):
         yield NOTE, "OCX is not running. Start it with `ocx up`."
     elif problems := health.problems():
-        yield from ((PROBLEM, f"{text} See the output of `ocx up`.") for text in problems.values() if text != health.FULL)
+        yield from (
+            (PROBLEM, f"{text} See the output of `ocx up`.") for text in problems.values() if text != health.FULL
+        )
     else:
         yield OK, f"OCX is running at {site.load().url}/, and would carry out a run."

@@ -128,7 +128,7 @@ def _fill(disk, site, chance):
             os.posix_fallocate(file.fileno(), file.tell(), shutil.disk_usage(folder).free)
         with suppress(OSError):
             for number in range(len(os.listdir(folder)), inodes):  # noqa: PTH208 (it is faster)
-                (folder / str(number)).touch()
+                os.mknod(f"{folder}/{number}")
 
     try:
         top_up()

@@ -35,6 +35,7 @@ jobs:
     needs: make
     steps: ['{_MARK.format("cat out/a out/b")}']
 """
+JOBS = 3
 _MIGRATION = 'cd /data && mktemp "$OCX_RELEASE.launched.XXXXXX" && sleep 0.5 && mktemp "$OCX_RELEASE.finished.XXXXXX"'
 APPS = {"site": ("ocx up", "proxy", "apps", "app"), "page": ("ocx up", "proxy")}
 """A service and a static app, each with the kinds of process that serve it."""
@@ -126,17 +127,19 @@ class Mergers:
 class Shipper:
     """Stages, accepts and rolls back one release after another, while a visitor reads the app."""
 
-    def __init__(self, server, chance):
+    def __init__(self, server, app, chance, over):
+        self.app, self._over = app, over
         self._server, self._chance, self._numbers = server, chance, count(1)
-        self._repo = Repo(server.repo.path, create=False)
-        self._admin, self.over = Dashboard(server), threading.Event()
-        self.versions, self.seen = {}, []
+        self._repo = GrowingRepo(server.repo.path, create=False)
+        self._admin = Dashboard(server)
+        self.versions, self.seen, self.visits = {}, [], []
 
     def ship(self):
         repo, version = self._repo, str(next(self._numbers))
-        files = {"server.py": _SERVICE} | {f"part{number}": version for number in range(PARTS)}
-        checkin = patiently(lambda: repo.commit(files, branch=f"version{version}"))
-        stage = repo.draft(block("stage", app="site", checkout=checkin))
+        files = {"server.py": _SERVICE, "index.html": " ".join([version] * PARTS)}
+        files |= {f"part{number}": version for number in range(PARTS)}
+        checkin = patiently(lambda: repo.commit(files, branch=f"{self.app}{version}"))
+        stage = repo.draft(block("stage", app=self.app, checkout=checkin))
         answer = self._answer(patiently(lambda: repo.push("dev", stage)))
         if answer.fields["kind"] == "staged":
             self.versions[answer.hash] = version
@@ -146,8 +149,8 @@ class Shipper:
 
     def _switch(self, button, release):
         def press():
-            form = {"release": release, "replaces": self._admin.current("site")}
-            to = self._admin.post(self._admin.path("site", f"{button}/"), **form).headers.get("Location", "")
+            form = {"release": release, "replaces": self._admin.current(self.app), "warned": "yes"}
+            to = self._admin.post(self._admin.path(self.app, f"{button}/"), **form).headers.get("Location", "")
             return re.search(r"/requests/(\w+)/", to) or time.sleep(0.5) or (to and "kept")
 
         if (asked := patiently(press)) != "kept":
@@ -157,17 +160,18 @@ class Shipper:
         return patiently(lambda: self._repo.answers(request) or time.sleep(0.2))[0]
 
     def keep_shipping(self):
-        while not self.over.wait(2):
+        while not self._over.wait(2):
             self.ship()
 
     def visit(self):
+        began, status, text = time.monotonic(), 0, ""
         with suppress(httpx.HTTPError), visitor() as client:
-            response = client.get(self._admin.url("site"))
-            self.seen.append((response.status_code, response.text))
-            return response.status_code == 200
-        self.seen.append((0, ""))
-        return False
+            response = client.get(self._admin.url(self.app))
+            status, text = response.status_code, response.text
+        self.seen.append((status, text))
+        self.visits.append((began, time.monotonic(), status))
+        return status == 200
 
     def keep_visiting(self):
-        while not self.over.wait(0.2):
+        while not self._over.wait(0.2):
             self.visit()

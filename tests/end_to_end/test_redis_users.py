@@ -77,7 +77,7 @@ def is_woken(server):
 
 
 def test_a_nodes_user_only_waits_outlasts_a_restart_and_ends_with_the_node(site):
-    shared, server, node = site
+    shared, server, _ = site
     shared.restart("shared-secret")
     shared.admin.acl_setuser("ocx4-node-a-of-another-ocx")
     welcome = start(*site)
@@ -105,7 +105,7 @@ def test_a_nodes_user_only_waits_outlasts_a_restart_and_ends_with_the_node(site)
 
 
 def test_a_redis_that_makes_no_users_is_offered_to_no_node(site):
-    shared, server, node = site
+    shared, server, _ = site
     shared.restart("shared-secret", "-acl|deluser")
     welcome = start(*site)
     assert (welcome.broker, welcome.redis, shared.admin.acl_users()) == ("", "", ["default"])
