@@ -162,8 +162,8 @@ def nodes_that_take_no_runs(actor: Actor) -> Iterator[Item]:
 
 def disks_that_fill_up(actor: Actor) -> Iterator[Item]:
     for folder in disks.low() if authority.is_operator(actor.login) else ():
-        status, like = ("full", "broken") if disks.is_full(folder) else ("nearly full", "waiting")
-        title = f"A disk of the server is {status}"
+        status, like = ("full", "broken") if disks.is_full(folder) else ("low", "waiting")
+        title = f"A disk of the server is {'full' if status == 'full' else 'nearly full'}"
         yield Item(("disk", str(folder), status), status, title, detail=disks.describe(folder), like=like)
 
 

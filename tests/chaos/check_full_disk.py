@@ -23,8 +23,9 @@ def only_free(megabytes):
     """Yields what takes any room that has come free since."""
 
     def fill():
-        with suppress(OSError), (DISK / "filler").open("ab") as file:
-            os.posix_fallocate(file.fileno(), file.tell(), shutil.disk_usage(DISK).free - (megabytes << 20))
+        while (spare := shutil.disk_usage(DISK).free - (megabytes << 20)) > 0:
+            with suppress(OSError), (DISK / "filler").open("ab") as file:  # OCX may take some of it first
+                os.posix_fallocate(file.fileno(), file.tell(), min(spare, 8 << 20))
 
     fill()
     try:
