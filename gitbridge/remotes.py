@@ -43,6 +43,11 @@ class Remotes(BaseModel):
     mirroring: Mirroring | None = None
 
 
+def projects() -> set[str]:
+    """Those that may have one."""
+    return {folder.name for folder in (paths.data() / "remotes").glob("*")}
+
+
 def folder_of(project: str) -> Path:
     return paths.data() / "remotes" / project
 

@@ -4,7 +4,7 @@ from core.celery import app, one_at_a_time, send
 from core.mirror.models import Project
 from ocxlib import OCX_COMMAND
 
-from . import following, jobs, mirroring
+from . import following, jobs, mirroring, remotes
 
 
 @app.task(name="gitbridge.run_imports")
@@ -28,6 +28,8 @@ def send_imports() -> None:
 
 
 def send_due(projects: list[Project]) -> None:
+    with_remotes = remotes.projects()
+    projects = [project for project in projects if project.name in with_remotes]
     for project in projects:
         following.queue_if_due(project.name)
     send_imports()

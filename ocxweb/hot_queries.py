@@ -1,12 +1,28 @@
-"""What `mirror_handlers` asks after each sync, which is three times for every run."""
+"""What is asked after each sync, which is three times for every run, and at each sweep."""
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
+from changes.models import OPEN, QUEUED, Change, Merge
 from comparisons.models import Comparison
 from core.compiled_queries import rows
-from core.mirror.models import Project
+from core.mirror.models import Artifact, Outgoing, Project
+from ocxlib.protocol.constants import State
+from runs.models import Run
 
 
 @rows
 def due_comparisons(project: Project) -> QuerySet[Comparison, tuple[object]]:
     return Comparison.objects.filter(project=project, due=True).values_list("pk")[:1]
+
+
+@rows
+def projects_with_work() -> QuerySet[Project, str]:
+    unfinished = (
+        Run.objects.filter(state__in=(State.WAITING, State.RUNNING)),
+        Artifact.objects.filter(unread=True),
+        Outgoing.objects.all(),
+        Change.objects.filter(state=OPEN, due=True),
+        Merge.objects.filter(state=QUEUED),
+    )
+    has_any = (Exists(each.filter(project=OuterRef("name"))) for each in unfinished)
+    return Project.objects.filter(Q(*has_any, held_up=True, _connector=Q.OR)).values_list("name", flat=True)

@@ -10,14 +10,14 @@ from runs.models import Lease
 _last: dict[str, object] = {}
 
 
-def publish() -> None:
+def publish(projects: list[Project]) -> None:
     nodes = [
         (each.page.version, each.status, each.node_status and vars(each.node_status) | {"seen": None, "_state": None})
         for each in registry.known()
     ]
     now = {
         events.NODES: (nodes, set(Lease.objects.values_list("run", "node"))),
-        events.APPS: [runtime.problems(project) for project in Project.all_ready()],
+        events.APPS: runtime.all_problems(projects),
         events.EVERYTHING: [(each.pk, each.status) for each in hot_queries.open_trials()],
     }
     for topic, state in now.items():

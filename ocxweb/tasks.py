@@ -1,5 +1,6 @@
 """The periodic task of the server's Celery worker. The sync worker sends it every two seconds."""
 
+import time
 from functools import partial
 
 from changes import controller as changes
@@ -16,9 +17,10 @@ from ops import tasks as notifications
 from pipelines import scheduler
 from runs import leases, logs, schedules, transitions, trials
 
-from . import silent_changes
+from . import hot_queries, silent_changes
 
 _threads = ProjectThreads()
+_swept: dict[str, object] = {}
 
 
 @app.task(name="ocxweb.sweep")
@@ -26,11 +28,26 @@ _threads = ProjectThreads()
 def sweep() -> None:
     """What time alone brings about."""
     heartbeat.beat(heartbeat.WORKER)
-    for project in Project.all_ready():
+    projects = Project.all_ready()
+    for project in worth_sweeping(projects, int(time.time() // 60)):
         _threads.run(project.name, partial(sweep_project, project))
     attempt(redis_users.update)  # Redis forgets its users when it restarts
     attempt(sweep_server)
-    silent_changes.publish()
+    silent_changes.publish(projects)
+
+
+def worth_sweeping(projects: list[Project], minute: int) -> list[Project]:
+    """A project at rest is swept only as each minute begins, for its schedules."""
+    busy = set(hot_queries.projects_with_work())
+    nodes = {page.version for page in registry.pages_at_home()}  # each project has copies
+    for project in projects:
+        state = project.cursor, project.generation, nodes, minute
+        if project.name in busy or _threads.is_busy(project.name):
+            _swept.pop(project.name, None)  # so that it is swept once more afterwards
+        elif _swept.get(project.name) != state:
+            _swept[project.name] = state
+            busy.add(project.name)
+    return [project for project in projects if project.name in busy]
 
 
 def sweep_project(project: Project) -> None:

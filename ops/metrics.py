@@ -1,11 +1,10 @@
-"""Prometheus's metrics. They are read from the database at each call, so every process gives the same."""
+"""Prometheus's metrics. They come from the database, so every process gives the same."""
 
 import time
 from collections import Counter
 from collections.abc import Iterator
-from datetime import timedelta
 
-from django.db.models import Count, F, Min, Q, Sum
+from django.db.models import Count, Min, Q
 from django.http import HttpResponse
 from django.utils import timezone
 from drf_spectacular.utils import extend_schema
@@ -22,9 +21,8 @@ from ocxlib.errors import NotAllowed
 from ocxlib.protocol.constants import Outcome, State
 from runs.models import Lease, Run
 
+from . import run_counts
 from .models import Notification
-
-_WAITS = (1, 5, 15, 60, 300, 1800, 7200)
 
 
 class Metrics(ApiView):
@@ -89,15 +87,11 @@ def _history(projects: list[Project]) -> Iterator[Metric]:
     ended = CounterMetricFamily("ocx_runs_ended", "Runs that have ended.", labels=["project", "outcome"])
     waits = HistogramMetricFamily("ocx_run_wait_seconds", "From request to start, if not manual.", labels=["project"])
     for project in projects:
-        runs = Run.objects.filter(project=project)
-        outcomes = dict(runs.values_list("outcome").annotate(Count("pk")))
+        counts = run_counts.of(project)
         for outcome in Outcome:
-            ended.add_metric([project.name, outcome], outcomes.get(outcome, 0))
-        started = runs.filter(started_at__isnull=False, released_by="").annotate(wait=F("started_at") - F("asked_at"))
-        buckets = {str(each): Count("pk", filter=Q(wait__lte=timedelta(seconds=each))) for each in _WAITS}
-        counts = started.aggregate(**buckets, **{"+Inf": Count("pk")}, total=Sum("wait"))
-        total = counts.pop("total") or timedelta()
-        waits.add_metric([project.name], list(counts.items()), total.total_seconds())
+            ended.add_metric([project.name, outcome], counts[outcome])
+        buckets = [(bucket, counts[bucket]) for bucket in (*map(str, run_counts.WAITS), "+Inf")]
+        waits.add_metric([project.name], buckets, counts[run_counts.WAITED])
     yield from (ended, waits)
 
 

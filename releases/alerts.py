@@ -48,8 +48,8 @@ def check() -> None:
     path, now = _path(), time.time()
     before = stored.read(dict[str, Outage], path) or {}
     outages = {key: each for key, each in before.items() if now - each.last_seen < CALM_SECONDS}
-    for project in Project.all_ready():
-        for name, problem in runtime.problems(project).items():
+    for project, problems in runtime.all_problems(Project.all_ready()).items():
+        for name, problem in problems.items():
             outage = outages.setdefault(f"{project.name}/{name}", Outage(began=now, last_seen=now))
             outage.last_seen = now
             if not outage.is_told and now - outage.began >= GRACE_SECONDS and (app := App.named(project.name, name)):

@@ -20,10 +20,10 @@ from ocxlib.protocol.planner import Refusal
 from ocxlib.protocol.release_messages import ASKING
 from ocxlib.retries import attempt
 
-from . import alerts, desired_state, posts, rejecting, retention, rollout, staging
+from . import alerts, desired_state, hot_queries, posts, rejecting, retention, rollout, staging
 from .host import state
 from .kinds import KINDS
-from .models import App, Request
+from .models import Request
 
 _POLL_SECONDS = 0.25
 _MAINTAIN_SECONDS = 2
@@ -87,11 +87,13 @@ def answer(request: Request) -> None:
 
 
 def _maintain_apps() -> None:
-    for project in Project.all_ready():
+    projects = Project.all_ready()
+    for project in projects:
         if state.stale_mark(project.name).exists():  # it may have to wait for Fossil
             _in_background(("refresh", project.name), partial(desired_state.refresh, project))
-    names = [app.name + end for app in App.all_ready() if app.rules.ext for end in ("", "-next")]
-    ext.install(names, keep_others=len(Project.all_ready()) < len(site.load().projects))
+    ready = {project.name for project in projects}
+    names = [name + end for project, name in hot_queries.ext_apps() if project in ready for end in ("", "-next")]
+    ext.install(names, keep_others=len(projects) < len(site.load().projects))
 
 
 def _clean() -> None:
@@ -128,7 +130,7 @@ def _watch_apps() -> None:
 
 
 def _take_requests() -> None:
-    if Request.objects.filter(answer="").exists():
+    if hot_queries.any_unanswered():
         for queue, request in due_requests().items():
             _in_background(queue, partial(answer, request))
 

@@ -40,6 +40,13 @@ def problems(project: Project) -> dict[str, str]:
         return {app.name: str(error) for app in apps if app.kind.is_hosted and app.current}
 
 
+def all_problems(projects: list[Project]) -> dict[Project, dict[str, str]]:
+    with suppress(OcxError):  # the app host is down, or is an earlier version
+        troubled = client.call("troubled_projects")
+        projects = [project for project in projects if project.name in troubled]
+    return {project: problems(project) for project in projects}
+
+
 def failed_previews(project: Project) -> list[str]:
     """The hashes of their releases. It starts none."""
     with suppress(OcxError):

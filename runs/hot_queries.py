@@ -10,7 +10,7 @@ from ocxlib.protocol.constants import State
 from ocxlib.protocol.planner import ActivePattern
 from patterns.models import Pattern
 
-from .models import BRANCH_START, Lease, Queued, Run, Trial, Turn
+from .models import BRANCH_START, Lease, Run, Trial, Turn
 
 
 @rows
@@ -49,23 +49,24 @@ def projects_that_wait() -> QuerySet[Project, str]:
 
 
 @rows
-def waiting_principals(projects: list[str]) -> QuerySet[Run, str]:
-    return Run.objects.filter(offered=True, project__name__in=projects).values_list("principal", flat=True).distinct()
-
-
-@rows
-def head_of_queue(projects: list[str], principal: str) -> QuerySet[Run, Queued]:
-    return Run.objects.queue(projects, principal)[:1]
+def head_of_queue_after(queue: str) -> QuerySet[Run]:
+    following = Run.objects.filter(offered=True, queue__gt=queue)
+    return following.order_by("queue", "asked_at", "position")[:1]
 
 
 @change
-def schedule(key: str, offered: bool, due: datetime | None) -> None:
-    Run.objects.filter(pk=key).update(offered=offered, due=due)
+def offer(key: str, queue: str, due: datetime | None) -> None:
+    Run.objects.filter(pk=key).update(offered=True, queue=queue, due=due)
+
+
+@change
+def schedule(key: str, due: datetime | None) -> None:
+    Run.objects.filter(pk=key).update(offered=False, queue="", due=due)
 
 
 @change
 def take(key: str) -> None:
-    Run.objects.filter(pk=key, offered=True).update(offered=False, due=None)
+    Run.objects.filter(pk=key, offered=True).update(offered=False, queue="", due=None)
 
 
 @change

@@ -25,7 +25,7 @@ from ocxlib.protocol.messages import Ended, Started
 from ocxlib.protocol.planner import Plan
 
 from . import credentials, hot_queries, logs, refs, rights, transitions, triggers, usage
-from .models import READING, Lease, Queued, Run, Turn
+from .models import READING, Lease, Run, Turn
 
 _CLAIM_SECONDS = 1
 
@@ -42,10 +42,12 @@ class Claim:
     id: str
 
 
-def _in_order(projects: list[str], principal: str) -> Iterator[Queued]:
-    """The first will nearly always do. It comes again with the rest, because the queue moves meanwhile."""
-    yield from hot_queries.head_of_queue(projects, principal)
-    yield from Run.objects.queue(projects, principal).iterator(20)
+def _heads() -> Iterator[Run]:
+    """The oldest run of each queue. A node takes all of a queue or none, so its length costs nothing."""
+    queue = ""
+    while found := hot_queries.head_of_queue_after(queue):
+        yield found[0]
+        queue = found[0].queue
 
 
 def next_offered(wanted: Callable[[Plan], bool], skipped: Collection[str] = ()) -> list[tuple[datetime, str]]:
@@ -54,17 +56,12 @@ def next_offered(wanted: Callable[[Plan], bool], skipped: Collection[str] = ()) 
     A run waits from its request or from its sender's last claim, whichever is later. The longest wait comes first,
     so the oldest goes first and yet senders take turns.
     """
-    left_out = {*skipped, *hot_queries.projects_that_wait()}
-    projects = [each.name for each in site.load().projects if each.name not in left_out]
-    verdicts: dict[str, bool] = {}
-    heads = []
-    for principal in hot_queries.waiting_principals(projects):
-        for key, plan, asked_at, position in _in_order(projects, principal):
-            if (text := repr(plan)) not in verdicts:
-                verdicts[text] = wanted(Plan.read(plan or {}))
-            if verdicts[text]:
-                heads.append((principal, asked_at, position, key))
-                break
+    projects = {each.name for each in site.load().projects} - {*skipped, *hot_queries.projects_that_wait()}
+    oldest: dict[str, Run] = {}
+    for run in sorted(_heads(), key=lambda run: (run.asked_at, run.position)):
+        if run.project_id in projects and run.principal not in oldest and wanted(run.planned):
+            oldest[run.principal] = run
+    heads = [(run.principal, run.asked_at, run.position, run.key) for run in oldest.values()]
     turns = dict(Turn.objects.values_list("principal", "at")) if len(heads) > 1 else {}
     ranked = sorted((max(at, turns.get(principal, at)), at, position, key) for principal, at, position, key in heads)
     return [(at, key) for _, at, _, key in ranked]
@@ -259,7 +256,7 @@ def take_back_unstarted(project: Project, repository: Repository) -> None:
         if not repository.blobs(list(unsent.values_list("hash", flat=True))):
             unsent.delete()
             hot_queries.delete_lease(run.key)
-            hot_queries.schedule(run.key, False, timezone.now())
+            hot_queries.schedule(run.key, timezone.now())
 
 
 def take_back_if_held_up(project: Project) -> None:

@@ -30,7 +30,6 @@ from ocxlib.protocol.toolchains import Build, Solution
 
 READING = "2Cjor"
 """Every capability that reads something."""
-Queued = tuple[str, Any, datetime, int]
 _MESSAGE_CHARACTERS = 100
 BRANCH_START = Left("branch", 300)
 """Of a check-in. PostgreSQL indexes no long text."""
@@ -71,11 +70,6 @@ class RunQuerySet(models.QuerySet["Run"]):
             checkin_branch=Coalesce(row.values(cut=BRANCH_START), models.Value(""), output_field=models.TextField()),
             checkin_position=Coalesce(row.values("artifact__position"), 0),
         )
-
-    def queue(self, projects: list[str], principal: str) -> "models.QuerySet[Run, Queued]":
-        """One person's offered runs, the oldest first."""
-        theirs = self.filter(offered=True, project__name__in=projects, principal=principal)
-        return theirs.order_by("asked_at", "position").values_list("key", "plan", "asked_at", "position")
 
 
 class Run(Mirrored):
@@ -134,6 +128,9 @@ class Run(Mirrored):
     thinking_tokens = models.BigIntegerField(null=True)
 
     offered = models.BooleanField(default=False, help_text="A node may claim it.")
+    queue = models.CharField(
+        max_length=32, default="", db_default="", help_text="While it is offered: one for each person and demand."
+    )
     due = models.DateTimeField(null=True, help_text="When to decide its next act.")
 
     objects = RunQuerySet.as_manager()
@@ -146,10 +143,11 @@ class Run(Mirrored):
             models.Index(fields=["project", "state", "asker"], name="runs_by_state"),
             models.Index(fields=["project", "asker", "asked_at"], condition=models.Q(denied=True), name="runs_denied"),
             models.Index(
-                fields=["principal", "asked_at", "position"], condition=models.Q(offered=True), name="runs_offered"
+                fields=["queue", "asked_at", "position"], condition=models.Q(offered=True), name="runs_queued"
             ),
             models.Index(fields=["project", "due"], condition=models.Q(due__isnull=False), name="runs_due"),
             models.Index(fields=["cause"], name="runs_by_cause"),
+            models.Index(fields=["project", "ended_at"], name="runs_by_end"),
             models.Index(fields=["project", "state", "position"], name="runs_of_state"),
             models.Index(fields=["project", "outcome", "position"], name="runs_of_outcome"),
             models.Index(fields=["project", "pattern", "position"], name="runs_of_pattern"),

@@ -166,7 +166,7 @@ def _job_plan(run: Run, active: planner.ActivePattern | None) -> planner.Plan:
 def _tell_pipeline_and_jobs(run: Run) -> None:
     """One stop reaches all of a pipeline's jobs, and a job's end has its pipeline looked at again."""
     if run.job and run.ended:
-        hot_queries.schedule(Run.key_of(run.project_id, run.cause), False, timezone.now())
+        hot_queries.schedule(Run.key_of(run.project_id, run.cause), timezone.now())
     elif run.is_pipeline and (run.stop or run.ended):
         unstopped, note = run.job_runs.filter(stop=""), run.stop or "Its pipeline has ended."
         unstopped.filter(state=State.WAITING).update(stop=note, offered=False, due=timezone.now())
@@ -236,5 +236,5 @@ def _apply(run: Run, message: AboutRun, arrival: Arrival) -> None:
 
 def _reconsidered(run: Run) -> Run:
     is_ours_to_end = run.state == State.WAITING or (run.state == State.RUNNING and (run.for_person or run.is_pipeline))
-    run.offered, run.due = False, timezone.now() if is_ours_to_end else None
+    run.offered, run.queue, run.due = False, "", timezone.now() if is_ours_to_end else None
     return run

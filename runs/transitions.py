@@ -105,7 +105,7 @@ def end(
         if not run.job:
             triggers.mark_checkin(run, message.outcome)
     hot_queries.delete_lease(run.key)
-    hot_queries.schedule(run.key, False, None)
+    hot_queries.schedule(run.key, None)
 
 
 def _ran(run: Run) -> float:
@@ -131,8 +131,11 @@ def advance(run: Run, abandoned: str = "") -> bool:
     unclaimed = facts.state == State.WAITING and (not lease or abandoned)
     due = run.asked_at + timedelta(seconds=facts.wait_seconds + 1) if unclaimed else None
     due = run.deadline if run.person and facts.state == State.RUNNING else due
-    hot_queries.schedule(run.key, isinstance(act, lifecycle.Offer), due)
-    return isinstance(act, lifecycle.Offer)
+    if isinstance(act, lifecycle.Offer):
+        queue = name_of(repr((run.project_id, run.principal, run.planned.demands)).encode())[:32]
+        return bool(hot_queries.offer(run.key, queue, due))
+    hot_queries.schedule(run.key, due)
+    return False
 
 
 def advance_all(runs: Iterable[Run], abandoned: str = "") -> list[Plan]:

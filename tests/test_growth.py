@@ -1,13 +1,17 @@
 """What must not cost more in a larger repository. The measure is SQLite's own count of steps, which has no noise."""
 
+import re
 from contextlib import contextmanager
+from datetime import timedelta
 
 import pytest
 from django.db import connection
+from django.db.models import F
 
 from core.mirror import sync
-from core.mirror.models import Finding, Outgoing, Post, Receipt
+from core.mirror.models import Finding, Outgoing, Post, Project, Receipt
 from ocxlib.fossil.repository import Repository
+from ocxweb import tasks
 from runs.models import Run
 from tests import bench_history, bench_pages
 from tests.support import block
@@ -88,6 +92,79 @@ def test_a_long_history_is_mirrored_in_few_queries_and_then_scanned_by_nothing(l
         sync.rebuild(large.project)
     assert len(queries) < Receipt.objects.count() / 3
     assert mirror() == live
+
+
+def test_runs_that_no_node_takes_cost_a_claim_nothing(repo, server):
+    def claim_steps(more):
+        repo.push("dev", *(repo.draft(block("run", pattern="never", checkout=f"b{number}")) for number in range(more)))
+        wanted = repo.ask(pattern="test")
+        server.sync()
+        with steps_of(connection.connection) as steps:
+            lease_id = server.node.claim().lease_id
+        assert lease_id.run == wanted
+        server.node.call("start", lease_id)
+        server.node.finish(lease_id)
+        return len(steps)
+
+    repo.pattern("test", command=["true"], checkout=False)
+    repo.pattern("never", command=["true"], labels=["absent"])
+    behind_a_few = claim_steps(3)
+    assert claim_steps(_RUNS) < behind_a_few + 5
+
+
+def test_the_metrics_read_old_runs_once_and_count_all(large):
+    def succeeded():
+        with recorded() as queries:
+            text = api.get("/metrics").text
+        found = re.search(r'^ocx_runs_ended_total{outcome="succeeded",project="large"} (\d+)', text, re.MULTILINE)
+        waits = re.search(r'^ocx_run_wait_seconds_count{project="large"} (\d+)', text, re.MULTILINE)
+        assert int(found[1]) == Run.objects.filter(outcome="succeeded").count()
+        assert int(waits[1]) == Run.objects.exclude(started_at=None).count()
+        return queries
+
+    api = large.api("admin")
+    Run.objects.update(ended_at=F("ended_at") - timedelta(days=1))
+    for _ in range(2):
+        large.repo.ask(pattern="test")
+        large.carry_out()
+        queries = succeeded()
+    steps = []
+    for sql, parameters in (each for each in queries if "runs_run" in each[0]):
+        with steps_of(connection.connection) as counted:
+            connection.cursor().execute(sql, parameters).fetchall()
+        steps += counted
+    assert 100 * len(steps) < 4 * _RUNS
+
+
+def test_the_overview_makes_no_query_for_each_app(repo, server):
+    def count_queries(first, last):
+        for number in range(first, last):
+            repo.app(f"app{number}")
+            assert server.answer(repo.stage(f"app{number}")).fields["kind"] == "staged"
+        with recorded() as queries:
+            assert browser.get("/").text.count("A release waits") == last
+        return len(queries)
+
+    repo.commit({"index.html": "Hello"})
+    browser = server.browser("admin")
+    assert count_queries(0, 1) >= count_queries(1, 5)
+
+
+def test_a_project_at_rest_is_swept_once_a_minute_and_a_busy_one_each_time(repo, server):
+    def is_swept():
+        server.sync()
+        return bool(tasks.worth_sweeping(Project.all_ready(), minute))
+
+    minute = 1
+    assert [is_swept(), is_swept()] == [True, False]
+    minute = 2
+    assert [is_swept(), is_swept()] == [True, False]
+    repo.post("A plain post")
+    assert [is_swept(), is_swept()] == [True, False]
+    repo.shell("true")
+    assert [is_swept(), is_swept()] == [True, True]
+    server.carry_out()
+    assert [is_swept(), is_swept()] == [True, False]
 
 
 def test_new_artifacts_are_found_without_a_scan(repo):

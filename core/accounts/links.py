@@ -4,6 +4,7 @@ The same login is no proof. OCX signs in to an account, or sets its password, on
 it for that person, they have shown its password, or an admin of that project has said so.
 """
 
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from ocxlib.fossil.repository import Repository
 from . import people
 
 _LINK = "ocx-person:"
+_home_users: object = None
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,13 @@ def link_by_password(login: str, password: str) -> list[Account]:
 
 
 def forget_deleted() -> None:
+    """It opens every repository, so it does nothing until the home project's users or the minute change."""
+    global _home_users
+    with people.open_home() as home:
+        present = home.path, [(user.uid, user.login) for user in users.everyone(home)], int(time.time() // 60)
+    if present == _home_users:
+        return
+    _home_users = present
     for project in Project.attached()[1:]:
         with suppress(OcxError), project.open() as repository, people.open_home() as home:
             for login in user_edits.notes(repository, _LINK):

@@ -104,11 +104,12 @@ class Worker:
     def _tick(self) -> None:
         settling = Deferred.objects.filter(settling=True).values_list("project", flat=True)
         unfinished = set(settling.union(Outgoing.objects.values_list("project", flat=True)))
-        for project in Project.attached():
+        projects, paths = Project.attached(), {each.name: each.path for each in site.load().projects}
+        for project in projects:
             try:
                 if not self._threads.is_busy(project.name):
                     is_left_half = not project.ready and not sync.is_taken(project)  # a rebuild was interrupted
-                    self._keep_watching(project, again=project.name in unfinished or is_left_half)
+                    self._keep_watching(project, paths[project.name], again=project.name in unfinished or is_left_half)
             except (OSError, OcxError) as error:
                 self._log_once(project.name, error)
         self._watcher.watch(watch.repository.path for watch in list(self._watches.values()))
@@ -117,8 +118,7 @@ class Worker:
         if heartbeat.WORKER in heartbeat.alive() or not broker.waiting(app, broker.SERVER_QUEUE):
             send("ocxweb.sweep")
 
-    def _keep_watching(self, project: Project, again: bool) -> None:
-        path = site.load().project(project.name).path
+    def _keep_watching(self, project: Project, path: Path, again: bool) -> None:
         watch = self._watches.get(project.name)
         if watch and (watch.repository.path != path or watch.repository.was_replaced()):
             self._watches.pop(project.name).repository.close()

@@ -117,6 +117,11 @@ class Plan(Schema):
         return [*self.secrets, *secrets_of(self.apis)]
 
     @property
+    def demands(self) -> tuple[object, ...]:
+        """All that decides which nodes take it."""
+        return self.node, self.labels, self.pattern, self.pattern_version, self.user, self.image, self.all_secrets
+
+    @property
     def has_credential(self) -> bool:
         return bool(self.user and not self.limits.no_password)
 

@@ -4,6 +4,7 @@ import os
 import re
 import select
 import signal
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -29,6 +30,7 @@ from .workspace import Workspace, pipe
 _GRACE_SECONDS = 5
 _TICK_SECONDS = 0.05
 _DISK_SECONDS, _GLANCE_SECONDS, _BURST_SECONDS = 0.25, 0.01, 2
+_MOST_STRETCHED = 16
 _FASTEST_DISK = 4 << 30  # bytes a second
 _ARGUMENT_BYTES = 128 << 10  # Linux's limit on one argument or variable
 _PORT = re.compile(r"[1-9][0-9]{0,4}")
@@ -114,12 +116,19 @@ class Container:
             raise OcxError(f"The limits cannot be enforced: {error}. Lower them.") from error
         self._monitor = UsageMonitor(limits, groups, workspace)
         self._exit = Exit()
+        self._waker: socket.socket | None = None
         self._init: psutil.Process | None = None
         workspace.hand_over()
 
     def dialer(self) -> Dialer | None:
         """A way to its loopback, once it is launched."""
         return self._sandbox.dialer(self._init.pid) if self._init else None
+
+    def wake(self) -> None:
+        """Has `run` ask for its stop note now, whatever its pace."""
+        with suppress(OSError):
+            if self._waker:
+                self._waker.send(b".", socket.MSG_DONTWAIT)
 
     def run(
         self,
@@ -133,7 +142,7 @@ class Container:
     ) -> Exit:
         """Call it from a thread that outlives the run: the container dies with that thread.
 
-        Standard error goes to `errors`, or else into the log. `pace` stretches the pauses between measurements.
+        Standard error goes to `errors`, or else into the log. `pace` stretches the pauses between looks.
         `prepare` gets a way to its loopback, before the program starts.
         """
         began = time.monotonic()
@@ -154,7 +163,9 @@ class Container:
                 if prepare and dialer:
                     prepare(dialer)
                 self._sandbox.release()
-                self._pump(stdin, feed, outputs, stop_note)
+                woken, self._waker = map(cleanup.enter_context, socket.socketpair())
+                self.wake()  # it may have been stopped already
+                self._pump(stdin, feed, outputs, stop_note, woken, pace)
             finally:
                 over.set()
                 self._kill()
@@ -184,14 +195,22 @@ class Container:
                 self.network_problem = str(error)
                 errors.write(f'Direct connections to "limits.network" will fail. {error}\n'.encode())
 
-    def _pump(self, stdin: Source, feed: IO[bytes], outputs: dict[int, Sink], stop_note: Callable[[], str]) -> None:
+    def _pump(
+        self,
+        stdin: Source,
+        feed: IO[bytes],
+        outputs: dict[int, Sink],
+        stop_note: Callable[[], str],
+        woken: socket.socket,
+        pace: float,
+    ) -> None:
         """The container's init holds the outputs open, so they end only when init does."""
         deadline, kill_at = time.monotonic() + self._limits.seconds, None
         room = self._limits.output_mb << 20
         unfed: bytes | None = None
         os.set_blocking(feed.fileno(), False)
         poll = select.poll()
-        for descriptor in outputs:
+        for descriptor in (*outputs, woken.fileno()):
             poll.register(descriptor, select.POLLIN)
         while outputs:
             if unfed is None and not feed.closed:
@@ -199,8 +218,10 @@ class Container:
                     poll.register(feed, select.POLLOUT)
                 elif unfed is not None:
                     feed.close()
-            for descriptor, _ in poll.poll(_TICK_SECONDS * 1000):
-                if descriptor not in outputs:
+            for descriptor, _ in poll.poll(_TICK_SECONDS * pace * 1000):
+                if descriptor == woken.fileno():
+                    woken.recv(1 << 10)
+                elif descriptor not in outputs:
                     try:
                         unfed = (unfed or b"")[os.write(descriptor, unfed or b"") :] or None
                     except BrokenPipeError:
@@ -234,14 +255,17 @@ class Container:
 
     def _watch_disk(self, pace: float, over: threading.Event) -> None:
         """Measures now and then, and as soon as the disk's free space says that it may be past its limit."""
-        due, rested = time.monotonic() + _DISK_SECONDS, 0.0
-        while not over.wait(min(max(self._monitor.disk_room() / _FASTEST_DISK, _GLANCE_SECONDS), _DISK_SECONDS)):
+        usual = pause = _DISK_SECONDS * pace
+        due, rested, size = time.monotonic() + _DISK_SECONDS, 0.0, -1
+        while not over.wait(min(max(self._monitor.disk_room() / _FASTEST_DISK, _GLANCE_SECONDS), usual)):
             began = time.monotonic()
             # A tenth of a core in the long run, but a false alarm or two must not leave it blind.
             if (began >= due or self._monitor.disk_room() < 0) and began >= rested - _BURST_SECONDS:
                 self._exceeded(self._monitor.disk(self._init))
                 rested = max(rested, began) + 10 * (time.monotonic() - began)
-                due = max(began + _DISK_SECONDS * pace, rested)
+                # Ever more seldom while it writes nothing.
+                pause = min(2 * pause, _MOST_STRETCHED * usual) if size == self._monitor.size else usual
+                due, size = max(began + pause, rested), self._monitor.size
 
     def _exceeded(self, limit: str | None) -> None:
         if limit:

@@ -19,7 +19,7 @@ def enforced_by() -> str:
 class UsageMonitor:
     def __init__(self, limits: Limits, groups: cgroups.Groups, workspace: Workspace) -> None:
         self._limits, self._groups, self._workspace = limits, groups, workspace
-        self._peak = 0
+        self._peak = self.size = 0
         tops = filter(Path.exists, (workspace.root, *workspace.volumes.values()))
         self._disks = list({top.stat().st_dev: top for top in tops}.values())
         self._free, self._room = self._free_bytes(), limits.disk_mb << 20
@@ -42,7 +42,8 @@ class UsageMonitor:
 
     def disk(self, init: psutil.Process | None) -> str | None:
         self._free = self._free_bytes()
-        self._room = (self._limits.disk_mb << 20) - self._workspace.size()
+        self.size = self._workspace.size()
+        self._room = (self._limits.disk_mb << 20) - self.size
         if self._room >= 0:
             self._room -= _deleted_but_open(members(init))
         return "disk_mb" if self._room < 0 else None

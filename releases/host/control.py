@@ -48,6 +48,10 @@ class Calls:
         served = filter(None, map(self._reconciler.served, apps))
         return {spec.app: problem for spec in served if (problem := self._pool.statuses[spec].problem)}
 
+    def troubled_projects(self) -> list[str]:
+        served = filter(None, map(self._reconciler.served, self._reconciler.state.apps.values()))
+        return [spec.project for spec in served if self._pool.statuses[spec].problem]
+
     def failed_previews(self, project: str) -> list[str]:
         known = list(self._pool.statuses.items())
         return [spec.release for spec, status in known if spec.project == project and spec.preview and status.error]

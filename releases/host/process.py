@@ -35,6 +35,8 @@ class Process:
     def stop(self, why: str = STOPPED) -> None:
         """Returns at once."""
         self.stop_note = self.stop_note or why
+        if self.container:
+            self.container.wake()
 
     def end(self, why: str = STOPPED) -> None:
         self.stop(why)
