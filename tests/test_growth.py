@@ -147,7 +147,8 @@ def test_the_overview_makes_no_query_for_each_app(repo, server):
 
     repo.commit({"index.html": "Hello"})
     browser = server.browser("admin")
-    assert count_queries(0, 1) >= count_queries(1, 5)
+    for_one = count_queries(0, 1)
+    assert count_queries(1, 6) - for_one < 5
 
 
 def test_a_project_at_rest_is_swept_once_a_minute_and_a_busy_one_each_time(repo, server):

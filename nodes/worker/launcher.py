@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 from nodes.run_tools import run_gateway
@@ -62,11 +62,12 @@ class Launch:
     def blocked(self) -> list[str]:
         return self._container.host_filter.blocked
 
-    def run(self, stdin: Source, log: Sink, stop_note: Callable[[], str]) -> Exit:
-        if not self._gateway:
-            return self._container.run(stdin, log, stop_note)
-        with closing(self._gateway):
-            return self._container.run(stdin, log, stop_note, prepare=self._gateway.open)
+    def run(
+        self, stdin: Source, log: Sink, stop_note: Callable[[], str], may_start: Callable[[], bool] = lambda: True
+    ) -> Exit:
+        with closing(self._gateway) if self._gateway else nullcontext():
+            prepare = self._gateway.open if self._gateway else None
+            return self._container.run(stdin, log, stop_note, prepare=prepare, may_start=may_start)
 
 
 def forwarders(plan: Plan, secrets: Mapping[str, str], meter: TokenMeter) -> dict[str, ApiForwarder]:

@@ -58,8 +58,8 @@ class PipelineTrial:
             raise OcxError(str(error)) from error
         self._artifacts: dict[str, IO[bytes]] = {}
 
-    def run(self, stdin: Source, log: Sink, stop_note: Callable[[], str]) -> Exit:
-        return Exit(code=self.carry_out(log, stop_note).exit, stop=stop_note())
+    def run(self, stdin: Source, log: Sink, stop_note: Callable[[], str], may_start: Callable[[], bool]) -> Exit:
+        return Exit(code=self.carry_out(log, stop_note).exit, stop=stop_note()) if may_start() else Exit()
 
     def carry_out(self, shown: Sink | None, stop_note: Callable[[], str]) -> launcher.Trial:
         tail, needs = launcher.Tail(shown), self._jobs.needs

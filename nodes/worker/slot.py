@@ -7,6 +7,7 @@ import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
+from contextvars import copy_context
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -108,10 +109,17 @@ class _Run:
             refused = Ended(run=self._lease_id.run, outcome=Outcome.REFUSED, note=note)
             self._spool_entry.keep(wire.Result(lease_id=self._lease_id, ended=refused))
             return ""
-        if not self._confirm_start(last):
+        confirmed = Future[bool]()
+        with ThreadPoolExecutor(1) as beside:  # the container is set up while `started` is written
+            launched = beside.submit(copy_context().run, self._launch, launch, confirmed)
+            try:
+                confirmed.set_result(self._confirm_start(last))
+            finally:
+                confirmed.cancel()  # after an error, so that the container ends
+        if not confirmed.result():
             return "gave the run back"
         try:
-            self._finish(Exit(stop=self._stop) if self._stop else self._launch(launch), launch.blocked)
+            self._finish(launched.result(), launch.blocked)
         except OSError as error:
             log.error("It broke off: %s", error)
             return f"broke off the run ({error.strerror})"
@@ -231,27 +239,38 @@ class _Run:
                 return True
         return False
 
-    def _launch(self, launch: launcher.Launch | PipelineTrial) -> Exit:
-        log.info("Launching it.")
+    def _launch(self, launch: launcher.Launch | PipelineTrial, confirmed: Future[bool]) -> Exit:
         over = self._dispatcher.over if self._dispatcher else threading.Event()
-        stdin = self._stdin
-        # A thread of its own, so that a slow server holds up neither the program nor its limits.
-        threading.Thread(target=self._stream, args=(over, stdin), daemon=True).start()
-        if self._plan.session and (shape := self._plan.answer) and shape.turn and self._dispatcher:
-            answering = ThreadPoolExecutor(1)
-            self._answered = answering.submit(
-                turns.answer_each, self._spool_entry.log, shape, self._dispatcher, stdin.close
-            )
-            answering.shutdown(wait=False)
+        is_launched = False
+
+        def may_start() -> bool:
+            nonlocal is_launched
+            if is_launched := confirmed.result() and not self._stop:
+                log.info("Launching it.")
+                self._follow(over)
+            return is_launched
+
         try:
             with closing(MaskedSink(self._mask, self._spool_entry.output)) as sink:
-                exit = launch.run(stdin, sink, lambda: self._stop_note() or self._meter.stop_note())
+                exit = launch.run(self._stdin, sink, lambda: self._stop_note() or self._meter.stop_note(), may_start)
         finally:
             over.set()
+        if not is_launched:
+            return Exit(stop=self._stop)
         exit.usage |= self._meter.usage
         if not exit.limit and exit.stop in ("", note := self._meter.stop_note()):  # also if it ended first
             exit.stop, exit.limit = ("", "tokens") if self._meter.is_over_limit else (note, None)
         return exit
+
+    def _follow(self, over: threading.Event) -> None:
+        """In threads of their own, so that a slow server holds up neither the program nor its limits."""
+        threading.Thread(target=self._stream, args=(over, self._stdin), daemon=True).start()
+        if self._plan.session and (shape := self._plan.answer) and shape.turn and self._dispatcher:
+            answering = ThreadPoolExecutor(1)
+            self._answered = answering.submit(
+                turns.answer_each, self._spool_entry.log, shape, self._dispatcher, self._stdin.close
+            )
+            answering.shutdown(wait=False)
 
     def _stop_note(self) -> str:
         if not self._stop and self._context.closing.exists():

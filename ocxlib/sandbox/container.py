@@ -139,11 +139,13 @@ class Container:
         errors: Sink | None = None,
         pace: float = 1,
         prepare: Callable[[Dialer], None] | None = None,
+        may_start: Callable[[], bool] = lambda: True,
     ) -> Exit:
         """Call it from a thread that outlives the run: the container dies with that thread.
 
         Standard error goes to `errors`, or else into the log. `pace` stretches the pauses between looks.
-        `prepare` gets a way to its loopback, before the program starts.
+        `prepare` gets a way to its loopback, before the program starts. `may_start` is asked once the container is
+        set up, and may take its time. If it says no, the program never runs.
         """
         began = time.monotonic()
         with ExitStack() as cleanup:
@@ -162,6 +164,9 @@ class Container:
                 self._connect(cleanup, errors or log)
                 if prepare and dialer:
                     prepare(dialer)
+                if not may_start():
+                    return self._exit
+                began = time.monotonic()
                 self._sandbox.release()
                 woken, self._waker = map(cleanup.enter_context, socket.socketpair())
                 self.wake()  # it may have been stopped already

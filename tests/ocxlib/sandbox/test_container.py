@@ -195,6 +195,13 @@ def test_a_container_dies_with_a_node_that_is_killed_while_it_is_set_up(moment):
         clean_up(workspace)
 
 
+def test_a_container_that_may_not_start_never_runs_its_program():
+    with temp_workspace.workspace() as workspace:
+        container = Container(workspace, ["touch", "ran"], {}, Limits())
+        assert container.run(io.BytesIO(), io.BytesIO(), str, may_start=lambda: False).code != 0
+        assert not (workspace.src / "ran").exists()
+
+
 def test_systemd_does_not_age_out_the_scratch_folder_of_any_process_that_uses_it(tmp_path):
     def clean():
         rule = f"d {tmp_path}/scratch - - - 0"
