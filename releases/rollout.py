@@ -79,6 +79,7 @@ def _target(request: Request) -> tuple[App, Release]:
         raise Refusal(f"{name[:10]} is no release of {app.name}. Stage one, then accept it.")
     if objection := review.kind_objection(app, release) or release.objection:
         raise Refusal(objection)
+    request.project.require_whole()
     return app, release
 
 

@@ -27,7 +27,7 @@ def add(project: Project, artifact: artifacts.Artifact, *, key: str = "", files:
         return Outgoing(project=project, sender=artifact.user, hash=cards.name_of(content), content=content, key=key)
 
     rows = [*(row(file, "") for file in files), row(artifact.encode(), key)]
-    with transactions.of(project):
+    with transactions.of(project, savepoint=False):
         bulk.insert(rows)
     return rows[-1]
 

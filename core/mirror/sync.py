@@ -77,6 +77,7 @@ def catch_up_if_behind(project: Project) -> None:
 def check_write_lock(project: Project, if_held: Callable[[Project, Repository], None]) -> None:
     """Notes whether another program holds it. `if_held` is called in a transaction, while nothing is pushed."""
     with _turn(project), project.open() as repository:
+        project.refresh_from_db(fields=["held_up"])
         if not write_lock.check(project, repository):
             with transactions.of(project):
                 if_held(project, repository)

@@ -15,7 +15,9 @@ _entered: ContextVar[frozenset[str]] = ContextVar("entered", default=frozenset()
 
 
 @contextmanager
-def of(project: Project | str, *, mirroring: bool = False, skip_locked: bool = False) -> Iterator[None]:
+def of(
+    project: Project | str, *, mirroring: bool = False, skip_locked: bool = False, savepoint: bool = True
+) -> Iterator[None]:
     """Unless it is `mirroring`, it raises Rebuilding rather than decide anything from half a mirror.
 
     So pass the instance that was loaded before the rows that the decision rests on. A name will do if all are read
@@ -23,7 +25,8 @@ def of(project: Project | str, *, mirroring: bool = False, skip_locked: bool = F
     """
     name = project if isinstance(project, str) else project.name
     if name in _entered.get():
-        yield
+        with transaction.atomic(savepoint=savepoint):
+            yield
         return
     with transaction.atomic():
         found = hot_queries.lock(name, skip_locked)

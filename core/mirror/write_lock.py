@@ -19,9 +19,10 @@ log = logging.getLogger(__name__)
 
 def is_free(repository: Repository, seconds: float) -> bool:
     """Any other fault is left for the write itself to name."""
+    for_a_form = seconds if seconds > GLANCE_SECONDS else 0  # each wait that is given up leaves a thread for a time
     try:
         with (
-            program.between_forms(paths.inside("fossil"), repository.path, seconds),
+            program.between_forms(paths.inside("fossil"), repository.path, for_a_form),
             closing(sqlite3.connect(f"{repository.path.as_uri()}?mode=rw", uri=True, timeout=seconds)) as db,
         ):
             db.execute("BEGIN IMMEDIATE")

@@ -45,16 +45,20 @@ def three_projects(folder):
 
 
 def assert_works(stack):
-    """A post, the sweep that ends a run which has waited too long, a release and a merge."""
+    """A post, the sweep that ends a run which has waited too long, and a release."""
     assert stack.ended(stack.repo.shell("true"))["outcome"] == "succeeded"
     stack.repo.pattern("never", command=["true"], checkout=False, labels=["absent"], limits={"wait_seconds": 1})
     assert stack.ended(stack.repo.ask(pattern="never"))["limit"] == "wait_seconds"
     stack.repo.app("site")
     with Dashboard(stack) as admin:
         admin.ship("site", {"index.html": "Well"})
+
+
+def assert_merges(stack):
+    with Dashboard(stack) as admin:
         tip = stack.repo.commit({"index.html": "Better"}, branch="work")
-        change = stack.repo.post(block("propose", branch="work", title="Better"))
-        page = f"/projects/well/changes/{change}/"
+        stack.repo.post(block("propose", branch="work", title="Better"))
+        page = "/projects/well/changes/work/"
         wait_for(lambda: tip in admin.http.get(page).text, "the change's page")
         assert admin.post(merge_form(admin.http.get(page))[0], checkin=tip).status_code == 302
         wait_for(lambda: stack.repo.tree(stack.repo.tip())["index.html"][1] == b"Better", "the merge")
@@ -82,6 +86,7 @@ def test_a_repository_that_another_program_has_locked_holds_up_no_other(tmp_path
             # A form that waits for Fossil's lock has the turn meanwhile.
             locks.enter_context(paths.Lock(http_server.turn_file(stack.data / "fossil", ill.path)))
             assert_works(stack)
+            assert_merges(stack)
             assert not any(map(ill.reports, held))
         wait_for(lambda: all(ill.reports(each, "ended") for each in held), "the held runs")
         assert [ill.kinds(each) for each in held] == [["started", "ended"]] * len(held)

@@ -73,13 +73,13 @@ def test_each_run_stage_and_accept_is_answered_once(stack):
         assert all(each.status_code < 500 for each in pressed)
         wait_for(lambda: admin.current("site") == release)
         assert fetch(admin.url("site")).text == "One"
+        assert [stack.ended(run)["outcome"] for run in runs] == ["succeeded"] * len(runs)
 
         controller(stack).kill()
         wait_for(lambda: controller(stack), "another process to take over")
         wait_for(lambda: stack.problems() == {})
         admin.ship("site", {"index.html": "Two"})
         assert fetch(admin.url("site")).text == "Two"
-    assert [stack.ended(run)["outcome"] for run in runs] == ["succeeded"] * len(runs)
     assert all(repo.kinds(run) == ["started", "ended"] for run in runs)
     requests = [each.hash for each in repo.said() if each.fields.get("kind") in ("stage", "accept")]
     wait_for(lambda: all(map(repo.answers, requests)))

@@ -128,9 +128,11 @@ def test_what_was_decided_before_or_during_a_rebuild_is_not_written(repo, server
 
 
 def test_apps_keep_their_archives_and_addresses(repo, server):
-    repo.app("site", ext=True, private=True)
+    repo.app("site", private=True)
+    repo.app("script", serve="cgi", command=["true"], ext=True)
     repo.commit({"index.html": "Hello"})
-    assert server.answer(repo.stage("site")).fields["kind"] == "staged"
+    answer = server.answer(repo.stage("site"))
+    assert answer.fields["kind"] == "staged", answer.text
     (archive,) = archives.folder_of("demo").glob("*.tar")
     os.utime(archive, (0, 0))
     controller._maintain_apps()
@@ -140,6 +142,6 @@ def test_apps_keep_their_archives_and_addresses(repo, server):
         retention.clean(before)
     controller._maintain_apps()
     assert archive.exists()
-    assert (ext.root() / "site").exists()
+    assert (ext.root() / "script").exists()
     with pytest.raises(Rebuilding):
         private_auth.decide(Question.model_construct(project="demo", app="site"))
