@@ -13,7 +13,7 @@ from ocxlib.fossil import artifacts, cards, users
 from ocxlib.fossil.repository import Blob, Damaged, Missing, Repository
 from ocxlib.protocol.strict_json import storable
 
-from . import bulk, contents, hot_queries, statistics, summaries, transactions
+from . import bulk, contents, heartbeat, hot_queries, statistics, summaries, transactions
 from .models import Artifact, Deferred, Finding, Mirrored, Outgoing, Post, Project, Receipt, TicketChange
 
 Progress = Callable[[str, int, int], None]
@@ -89,7 +89,7 @@ def copy(project: Project, repository: Repository, progress: Progress, posted_on
             return False
         rids = array("q", chain(released, repository.received_after(project.cursor)))
         done, held_back = 0, _HeldBack(deferred, repository.awaited())
-        for blobs in _batches(repository, rids, _BATCH if project.ready else 4 * _BATCH):
+        for blobs in _batches(repository, rids, _BATCH if project.ready or heartbeat.alive() else 4 * _BATCH):
             done += len(blobs)
             # One receipt can span batches, and only a whole one may pass the cursor.
             cursor = last if done == len(rids) else blobs[-1].receipt - 1

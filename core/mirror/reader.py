@@ -17,7 +17,7 @@ from ocxlib.protocol import message_finder, post_text
 from ocxlib.protocol.constants import BLOCK_BYTES, POST_BYTES, POSTED_REQUESTS, REFUSALS_PER_HOUR, SERVER, Role
 from ocxlib.protocol.planner import Sender
 
-from . import authority, hot_queries, outbox, pages, transactions
+from . import authority, heartbeat, hot_queries, outbox, pages, transactions
 from .batch import Batch, batched
 from .conversation import Topic
 from .copier import Progress
@@ -91,7 +91,7 @@ def add_finding(artifact: Artifact, kind: str, note: str) -> None:
 def read(project: Project, repository: Repository, progress: Progress) -> bool:
     """Whether there was anything to read."""
     done, total = 0, 0 if project.ready else Artifact.objects.filter(project=project, unread=True).count()
-    most = _BATCH if project.ready else hot_queries.MOST_UNREAD
+    most = _BATCH if project.ready or heartbeat.alive() else hot_queries.MOST_UNREAD  # others may wait to write
     while due := hot_queries.unread(project)[:most]:
         with transactions.of(project, mirroring=True):
             count = _read_safely(project, repository, due)

@@ -14,8 +14,8 @@ from .handlers import handlers
 from .models import Mirrored, Project
 
 _ROWS = 1000
-_PAUSE_SECONDS = 0.03
-"""For its first tenth of a second, a writer that waits for SQLite's lock tries more often than this."""
+_WORK_SECONDS, _PAUSE_SECONDS = 0.05, 0.03
+"""For its first tenth of a second, a writer that waits for SQLite's lock tries at least once in a pause."""
 _MOST_PAUSES = 10
 
 
@@ -56,18 +56,22 @@ def _referring_first() -> list[type[Mirrored]]:
 
 
 def giving_way(progress: Progress) -> Progress:
-    """SQLite's one lock is not fair. So while the server runs, each step is followed by a pause, or by more of them
-    for as long as others use them to write."""
+    """SQLite's one lock is not fair. So while the server runs this pauses often, and longer if others write then."""
     if connection.vendor != "sqlite" or not heartbeat.alive():
         return progress
+    resumed = time.monotonic()
 
     def report_and_pause(step: str, done: int, total: int) -> None:
+        nonlocal resumed
         progress(step, done, total)
+        if time.monotonic() < resumed + _WORK_SECONDS:
+            return
         for _ in range(_MOST_PAUSES):
             before = _commits_of_others()
             time.sleep(_PAUSE_SECONDS)
             if _commits_of_others() == before:
                 break
+        resumed = time.monotonic()
 
     return report_and_pause
 

@@ -13,7 +13,7 @@ from django.db import DatabaseError, connection
 from core.celery import app, send
 from core.project_threads import ProjectThreads
 from ocxlib import broker, site
-from ocxlib.errors import OcxError
+from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil.repository import Repository
 
 from . import heartbeat, sync
@@ -40,7 +40,12 @@ class _Watch:
         return self.repository.version() != self.seen
 
     def catch_up(self) -> None:
-        sync.await_turn(self.project)  # a push of OCX's own moves the counter more than once
+        try:
+            sync.await_turn(self.project)  # a push of OCX's own moves the counter more than once
+        except Busy:
+            if Project.objects.filter(name=self.project.name, ready=False).exists():
+                return  # another process is rebuilding it
+            raise
         self.seen = self.repository.version()
         sync.catch_up(self.project)
 
@@ -63,7 +68,8 @@ class Worker:
                 except (DatabaseError, OcxError) as error:
                     self._log_once("the database", error)
             for name, watch in list(self._watches.items()):
-                if not self._threads.is_busy(name) and self._guarded(name, watch.has_changed):
+                is_idle = not self._threads.is_busy(name) and name in self._watches  # a failure closes its watch
+                if is_idle and self._guarded(name, watch.has_changed):
                     self._threads.run(name, partial(self._catch_up, name, watch))
             self._watcher.wait()
 
