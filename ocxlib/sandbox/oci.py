@@ -148,7 +148,7 @@ class Oci:
 
     def _listener(self) -> socket.socket:
         folder, listener = self._job.workspace.root / "init", socket.socket(socket.AF_UNIX)
-        descriptor = os.open(folder, os.O_PATH)
+        descriptor = os.open(folder, os.O_DIRECTORY)
         self._resources.callback(os.close, descriptor)
         listener.bind(f"/proc/self/fd/{descriptor}/line")  # a socket's path must be short
         (folder / "line").chmod(0o666)

@@ -3,6 +3,7 @@
 Nothing here follows a link: a check-in or a program may point one anywhere on the host.
 """
 
+import ctypes
 import io
 import os
 import shutil
@@ -30,6 +31,8 @@ TOOLCHAIN = "/opt/toolchain"
 """Packages have it written into their files, and so has what is built with them. It must never change."""
 PROGRAM = "/opt/program"
 """What a pattern's `install` has made. It is apart, so that an agent's Node need not be the project's."""
+_CLOSE_ON_EXEC = 1
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 @dataclass
@@ -52,7 +55,10 @@ def container_uid() -> int | None:
 
 def memory_file(content: bytes) -> IO[bytes]:
     """For another process to read from its start."""
-    file = os.fdopen(os.memfd_create("ocx"), "w+b")
+    # A Python that was built for old systems, as conda-forge's is, has no os.memfd_create.
+    if (descriptor := _libc.memfd_create(b"ocx", _CLOSE_ON_EXEC)) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    file = os.fdopen(descriptor, "w+b")
     file.write(content)
     file.seek(0)
     return file
