@@ -44,8 +44,9 @@ def waiting_count(project: Project, asker: str) -> QuerySet[Run, int]:
 
 
 @rows
-def waiting_principals(projects: list[str]) -> QuerySet[Run, str]:
-    return Run.objects.filter(offered=True, project__name__in=projects).values_list("principal", flat=True).distinct()
+def waiting_principals() -> QuerySet[Run, str]:
+    """In any project. Given one, a newer SQLite reads all its runs, and not the index of those that are offered."""
+    return Run.objects.filter(offered=True).values_list("principal", flat=True).distinct()
 
 
 @rows

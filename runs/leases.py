@@ -52,7 +52,7 @@ def next_offered(wanted: Callable[[Plan], bool]) -> list[tuple[datetime, str]]:
     projects = [each.name for each in site.load().projects]
     verdicts: dict[str, bool] = {}
     heads = []
-    for principal in hot_queries.waiting_principals(projects):
+    for principal in hot_queries.waiting_principals():
         for key, plan, asked_at, position in _in_order(projects, principal):
             if (text := repr(plan)) not in verdicts:
                 verdicts[text] = wanted(Plan.read(plan or {}))
@@ -65,7 +65,8 @@ def next_offered(wanted: Callable[[Plan], bool]) -> list[tuple[datetime, str]]:
 
 
 def any_offered(project: str) -> bool:
-    return Run.objects.filter(offered=True, project=project).exists()
+    """Without the state, SQLite reads all of the project's runs."""
+    return Run.objects.filter(offered=True, project=project, state=State.WAITING).exists()
 
 
 def busy_slots(node: str) -> int:

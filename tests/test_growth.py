@@ -5,9 +5,10 @@ from contextlib import contextmanager
 import pytest
 from django.db import connection
 
-from core.mirror import sync
+from core.mirror import statistics, sync
 from core.mirror.models import Finding, Outgoing, Post, Receipt
 from ocxlib.fossil.repository import Repository
+from runs import leases
 from runs.models import Run
 from tests import bench_history, bench_pages
 from tests.support import block
@@ -18,7 +19,9 @@ _RUNS = 300
 
 
 @pytest.fixture
-def large(tmp_path, db):
+def large(tmp_path, db, monkeypatch):
+    """Several times the statistics' sample, as a long history is. From 3.46 on, SQLite scans a smaller table."""
+    monkeypatch.setattr(statistics, "_SAMPLE", _RUNS // 3)
     bench_history.generate(tmp_path / "large.fossil", 5 * _RUNS, long_thread=20)
     with Repo(tmp_path / "large.fossil", create=False) as repo:
         yield Server(repo)
@@ -79,6 +82,7 @@ def test_a_long_history_is_mirrored_in_few_queries_and_then_scanned_by_nothing(l
         for _ in range(3):
             large.carry_out()
         large.sweep()
+        leases.any_offered("large")
     # The admin site counts its rows. A filter that no index serves stops at a page's worth.
     found = scans(each for each in queries if "COUNT(*)" not in each[0] and " LIKE " not in each[0])
     assert not found, "\n".join(found)
