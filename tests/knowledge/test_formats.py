@@ -1,9 +1,11 @@
 """What becomes of each kind of document. The parsers run in real containers."""
 
 import io
+from importlib import metadata
 
 import docx
 import pytest
+from packaging.specifiers import SpecifierSet
 
 from knowledge import markup
 from knowledge.imports import conversion, files, pages
@@ -52,6 +54,11 @@ def converted(contents, encoding=""):
     links = pages.Links(pages.names_of("p", documents))
     said = found.left_out | {path: " ".join(each.notes) for path, each in documents.items() if each.notes}
     return {path: pages.text_of(path, each.text, links) for path, each in documents.items()}, said
+
+
+@pytest.mark.parametrize("library", conversion._LIBRARIES)
+def test_the_parsers_libraries_run_on_debian_12s_python_whichever_runs_ocx(library):
+    assert "3.11.2" in SpecifierSet(metadata.metadata(library).get("Requires-Python", ""))
 
 
 def test_sphinxs_directives_and_roles_keep_their_text():
