@@ -7,7 +7,8 @@ x-ocx: &ocx
   cap_drop: [ALL]
   security_opt: [no-new-privileges:true]
   logging: &logging
-    driver: local
+    driver: json-file
+    options: {max-size: 20m, max-file: "5"}
 
 x-server: &server
   <<: *ocx
@@ -35,9 +36,9 @@ x-server: &server
 
 x-bubblewrap: &bubblewrap
   - no-new-privileges:true
-  - seccomp=unconfined      # to make namespaces
-  - apparmor=unconfined     # to mount inside them
-  - systempaths=unconfined  # to mount a fresh /proc
+  - seccomp=unconfined   # to make namespaces
+  - apparmor=unconfined  # to mount inside them
+  - ${UNMASK_OPTION:-systempaths=unconfined}  # to mount a fresh /proc. Podman calls it unmask=ALL
 
 x-check: &check
   interval: 10s

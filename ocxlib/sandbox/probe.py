@@ -33,6 +33,12 @@ _SWITCHES = {
         "This host forbids user namespaces. Allow them: sudo sysctl user.max_user_namespaces=16384",
     ),
 }
+_CONTAINER_MARKS = (Path("/.dockerenv"), Path("/run/.containerenv"))
+_IN_CONTAINER = (
+    "The container around OCX forbids user namespaces, or mounts in them. In compose.yaml, give this service "
+    '"security_opt: *bubblewrap", or run the command in the service "apps". '
+    "With Podman, also put UNMASK_OPTION=unmask=ALL in .env."
+)
 _works = False
 
 
@@ -138,7 +144,9 @@ def advice_for(message: str, sysctl: Path) -> str:
         return "Install bubblewrap 0.8 or newer."
     if "source path" in message:
         return "The containers' account cannot reach the scratch folder. Set OCX_SCRATCH to one that it can."
+    found = [_IN_CONTAINER] if any(each.exists() for each in _CONTAINER_MARKS) else []
     for name, (forbidding, advice) in _SWITCHES.items():
         if (sysctl / name).exists() and (sysctl / name).read_text().strip() == forbidding:
-            return advice
-    return "This host, or a container around OCX, forbids user namespaces. Allow them, or run the node elsewhere."
+            found.append(advice)
+    unknown = "This host, or a container around OCX, forbids user namespaces. Allow them, or run the node elsewhere."
+    return " ".join(found) or unknown

@@ -17,7 +17,7 @@ CLONE = "/srv/ocx"
 _PACKAGES = "linux-image-cloud-amd64 systemd-sysv udev dbus-user-session libpam-systemd openssh-server sudo procps"
 _PACKAGES += " ca-certificates podman runc uidmap busybox-static"
 # The host's own list of authorities, for a host that reaches the registries through a mirror.
-_TRUST = dict.fromkeys(("SSL_CERT_FILE", "PIP_CERT"), "/etc/ssl/host.crt")
+TRUST = dict.fromkeys(("SSL_CERT_FILE", "PIP_CERT"), "/etc/ssl/host.crt")
 
 _SYSTEM = f"""
 printf '#!/bin/sh\\nexit 101\\n' >/usr/sbin/policy-rc.d; chmod +x /usr/sbin/policy-rc.d
@@ -65,9 +65,17 @@ def _apart(*command):
 
 
 def _inside(script):
-    env = {"PATH": "/usr/sbin:/usr/bin", "LANG": "C.UTF-8", "DEBIAN_FRONTEND": "noninteractive"} | _TRUST
+    env = {"PATH": "/usr/sbin:/usr/bin", "LANG": "C.UTF-8", "DEBIAN_FRONTEND": "noninteractive"} | TRUST
     enter = 'mount -t proc proc "$0/proc" && exec chroot "$0" env -i "$@"'
     _apart("sh", "-c", enter, ROOT, *map("=".join, env.items()), "sh", "-ec", script)
+
+
+def copy_tree(target):
+    listed = subprocess.check_output(["git", "ls-files", "-zco", "--exclude-standard"], cwd=TOP, text=True)
+    for name in listed.split("\0"):
+        if (TOP / name).is_file() and not name.startswith(("tests/", "docs/")):
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(TOP / name, target / name)
 
 
 def _copy_checkout():
@@ -75,30 +83,32 @@ def _copy_checkout():
     clone = ROOT / CLONE[1:]
     for old in clone.glob("[!.]*/"):
         shutil.rmtree(old)
-    listed = subprocess.check_output(["git", "ls-files", "-zco", "--exclude-standard"], cwd=TOP, text=True)
-    for name in listed.split("\0"):
-        if (TOP / name).is_file() and not name.startswith(("tests/", "docs/")):
-            (clone / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(TOP / name, clone / name)
+    copy_tree(clone)
 
 
-def _bootstrap():
-    partial, packages = FOLDER / "partial", CACHE / "debs"
+def bootstrap(suite, target):
+    partial, packages = target.with_suffix(".partial"), CACHE / "debs"
+    if target.exists():
+        return
     shutil.rmtree(partial, ignore_errors=True)
     for folder in (partial, packages):
         folder.mkdir(parents=True, exist_ok=True)
-    _apart("debootstrap", "--variant=minbase", f"--cache-dir={packages}", SUITE, partial)
-    partial.rename(ROOT)
+    _apart("debootstrap", "--variant=minbase", f"--cache-dir={packages}", suite, partial)
+    partial.rename(target)
+
+
+def trust_host(tree):
+    (tree / "etc/ssl").mkdir(exist_ok=True)
+    shutil.copy("/etc/ssl/certs/ca-certificates.crt", tree / "etc/ssl/host.crt")
 
 
 def _build():
-    if not ROOT.exists():
-        _bootstrap()
+    bootstrap(SUITE, ROOT)
     if not KEY.exists():
         _run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "test-host", "-f", KEY)
     _inside(_SYSTEM)
     shutil.copy(f"{KEY}.pub", ROOT / "etc/ssh/tester.pub")
-    shutil.copy("/etc/ssl/certs/ca-certificates.crt", ROOT / "etc/ssl/host.crt")
+    trust_host(ROOT)
     _copy_checkout()
     _inside(_INSTALL + _IMAGE + "apt-get clean")
     DISK.unlink(missing_ok=True)
@@ -120,7 +130,3 @@ def provide():
         print(f"Building a Debian {SUITE} guest in {FOLDER}", file=sys.stderr, flush=True)
         _build()
         stamp.write_text(digest)
-
-
-if __name__ == "__main__":
-    provide()

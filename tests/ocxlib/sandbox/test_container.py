@@ -192,6 +192,13 @@ def test_ubuntus_restriction_gets_its_own_advice(tmp_path):
     assert "apparmor_parser" in probe.advice_for("bwrap: setting up uid map: Permission denied", tmp_path)
 
 
+def test_inside_a_container_the_advice_names_composes_setting(tmp_path, monkeypatch):
+    monkeypatch.setattr(probe, "_CONTAINER_MARKS", [tmp_path / ".dockerenv"])
+    assert "security_opt" not in probe.advice_for("bwrap: No permissions to create new namespace", tmp_path)
+    (tmp_path / ".dockerenv").touch()
+    assert "security_opt" in probe.advice_for("bwrap: No permissions to create new namespace", tmp_path)
+
+
 def test_a_nul_cannot_begin_an_option_of_bubblewraps(tmp_path):
     with pytest.raises(OcxError, match="NUL"):
         Container(Workspace(tmp_path), ["true"], {"A": "b\0--chdir\0/"}, Limits())
