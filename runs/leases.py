@@ -68,7 +68,8 @@ def next_offered(wanted: Callable[[Plan], bool], skipped: Collection[str] = ()) 
 
 
 def any_offered(project: str) -> bool:
-    return Run.objects.filter(offered=True, project=project).exists()
+    """Without the state, SQLite reads all of the project's runs."""
+    return Run.objects.filter(offered=True, project=project, state=State.WAITING).exists()
 
 
 def busy_slots(node: str) -> int:
