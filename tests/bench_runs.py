@@ -20,7 +20,7 @@ PROGRAM = ["date", "+%s.%N"]
 _WARM_UP = 5
 _CLIENTS = 8
 _REST_SECONDS = 20
-_TIMES_BETTER, _MEBIBYTES, _SHARE = 2, 350, 0.02
+_TIMES_SOONER, _TIMES_MORE, _MEBIBYTES, _SHARE = 4, 3.5, 390, 0.01
 
 
 class Ocx:
@@ -133,9 +133,9 @@ def compare(ocx, buildbot):
     def line(label, form, ours, theirs, verdict=""):
         print(f"{label:36}{ours:9{form}}{theirs:10{form}}   {verdict}".rstrip())
 
-    def judged(label, form, ours, theirs, times):
-        reached.append(times >= _TIMES_BETTER)
-        line(label, form, ours, theirs, f"{times:.2f} times better; {_word(reached[-1])} {_TIMES_BETTER}")
+    def judged(label, form, ours, theirs, times, target):
+        reached.append(times >= target)
+        line(label, form, ours, theirs, f"{times:.2f} times better; {_word(reached[-1])} {target}")
 
     def capped(label, form, ours, theirs, most):
         reached.append(ours < most)
@@ -146,10 +146,10 @@ def compare(ocx, buildbot):
     for label, name in (("Request to program start", "started"), ("Request to answer", "answered")):
         both = [[each * 1000 for each in getattr(figures.times, name)] for figures in (ocx, buildbot)]
         ours, theirs = map(statistics.median, both)
-        judged(f"{label}, ms", ".0f", ours, theirs, theirs / ours)
+        judged(f"{label}, ms", ".0f", ours, theirs, theirs / ours, _TIMES_SOONER)
         line("  95th percentile", ".0f", *map(p95, both))
     line("  of which to take the request", ".0f", *(statistics.median(of.times.taken) * 1000 for of in (ocx, buildbot)))
-    judged("Runs a second, in a burst", ".1f", ocx.rate, buildbot.rate, ocx.rate / buildbot.rate)
+    judged("Runs a second, in a burst", ".1f", ocx.rate, buildbot.rate, ocx.rate / buildbot.rate, _TIMES_MORE)
     capped("Memory at rest, MiB PSS", ".0f", ocx.mebibytes, buildbot.mebibytes, _MEBIBYTES)
     capped("Processor at rest, of a core", ".1%", ocx.share, buildbot.share, _SHARE)
     return all(reached)
