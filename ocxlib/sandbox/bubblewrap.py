@@ -37,6 +37,9 @@ TRUST = dict.fromkeys(_TRUSTED_BY, str(_AUTHORITIES)) if _AUTHORITIES.exists() e
 """A toolchain has a list of authorities of its own, which lacks any that the operator added to the system's."""
 _RUNNING_MARK = "unattended"
 """In the workspace's root, while a process of its container may be alive. It spares most runs a search."""
+_GUARD = ["/bin/sh", "-c", "read -r init; read -r _; kill -KILL $init 0"]
+"""bubblewrap dies with its parent only once it is set up. This kills it whenever its parent's pipe closes: by its
+process group at first, and by its init, which leaves that group when it is released."""
 _RLIMITS = {resource.RLIMIT_CORE: "core", resource.RLIMIT_FSIZE: "fsize", resource.RLIMIT_NPROC: "nproc"}
 
 
@@ -157,7 +160,7 @@ def _marker(workspace: Workspace) -> str:
 
 
 def kill_orphans(workspace: Workspace) -> None:
-    """A container dies with its parent only once it is set up. One whose parent died before that hangs, or runs on."""
+    """One whose parent and guard were both killed while it was set up hangs, or runs on."""
     if not os.path.exists(workspace.root / _RUNNING_MARK):  # noqa: PTH110 (it answers False where it may not look)
         return
     mark, ours = _marker(workspace), (os.geteuid(), container_uid())
@@ -198,6 +201,7 @@ class Bubblewrap:
             words += ["--args", str(options.fileno()), "--json-status-fd", str(status_out.fileno())]
             words += ["--seccomp", str(rules.fileno())]
             words += ["--block-fd", str(waiting.fileno()), "--", *_rlimit_command(self._job), *self._job.command]
+            group = self._start_guard()
             self._process = subprocess.Popen(
                 [*_launcher(workspace, cgroup_files), *words],
                 stdin=streams[0],
@@ -206,15 +210,30 @@ class Bubblewrap:
                 pass_fds=(options.fileno(), rules.fileno(), status_out.fileno(), waiting.fileno()),
                 env={},
                 cwd="/",
-                start_new_session=True,
+                process_group=group,
             )
         with suppress(ValueError, KeyError, psutil.Error):  # bubblewrap failed, or is already done
-            return psutil.Process(json.loads(self._status.readline())["child-pid"])
+            init = psutil.Process(json.loads(self._status.readline())["child-pid"])
+            with suppress(BrokenPipeError):
+                self._lifeline.write(b"%d\n" % init.pid)
+            return init
         kill_orphans(workspace)
         return None
 
+    def _start_guard(self) -> int:
+        """Returns its process group. It keeps `_unblock` open, so that this process's death releases nothing."""
+        with ExitStack() as theirs:
+            watched, self._lifeline = pipe(theirs, self._resources)
+            guard = subprocess.Popen(
+                _GUARD, stdin=watched, stdout=self._unblock, stderr=subprocess.DEVNULL, env={}, cwd="/", process_group=0
+            )
+        self._resources.callback(guard.wait)
+        self._resources.callback(guard.kill)
+        return guard.pid
+
     def release(self) -> None:
-        self._unblock.close()
+        with suppress(BrokenPipeError):
+            self._unblock.write(b"\n")
 
     def dialer(self, init: int) -> Dialer:
         return Dialer.joining(init)
