@@ -1,4 +1,4 @@
-"""Which nodes there are: their pages, Fossil users and tokens."""
+"""Which nodes there are: their pages, tokens, and users in Fossil and Redis."""
 
 import secrets
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from ocxlib.protocol.schemas import Invalid
 from runs import leases
 from runs.models import Lease
 
-from . import hot_queries, wire
+from . import hot_queries, redis_users, wire
 from .models import Node, NodeStatus
 
 LOCAL = wire.LOCAL
@@ -161,12 +161,14 @@ def grant_access(name: str) -> str:
         repository_setup.attach(project.path, [NODE_PREFIX + name])
     token, digest = tokens.mint("ocxnode")
     NodeStatus.objects.update_or_create(name=name, defaults={"digest": digest, "seen": None, "draining": False})
+    redis_users.update()
     return token
 
 
 def revoke_access(name: str) -> None:
     """Its Fossil users are disabled and not deleted, so that their receipts keep their name."""
     NodeStatus.objects.filter(name=name).delete()
+    redis_users.update()
     leases.revoke(name, "was removed")  # the other nodes find its runs when they next ask
     for project in Project.attached():
         with project.open() as repository:

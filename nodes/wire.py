@@ -40,6 +40,9 @@ class Welcome(Wire):
     name: str
     slots: int
     broker: str
+    """The private Redis's socket, if there is no shared one."""
+    redis: str = ""
+    """The shared Redis, as this node's own user. An older node, which would need more rights, does not read it."""
     sources: list[Source]
 
 

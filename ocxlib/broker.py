@@ -9,10 +9,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from celery import Celery, bootsteps, uuid
 from celery.worker import strategy
-from kombu import Message
+from kombu import Message, Queue
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
@@ -31,12 +32,19 @@ def url() -> str:
     return site.redis_url() or f"{_SOCKET}{paths.socket('redis')}"
 
 
-def for_node(offered: str) -> str:
-    """Nothing, if the server's Redis is on a socket of another machine or account."""
+def for_node(private: str, as_user: str) -> str:
+    """Which Redis a node uses, of those that its server offers. Its own OCX_REDIS_URL replaces the address."""
     if "OCX_REDIS_URL" in os.environ:
-        return site.redis_url()
-    is_ours = os.access(Path(offered.removeprefix(_SOCKET)).parent, os.W_OK)
-    return offered if is_ours or not offered.startswith(_SOCKET) else ""
+        own = site.redis_url()
+        return with_login(own, urlsplit(as_user).netloc.rpartition("@")[0]) if own and as_user else own
+    if private.startswith(_SOCKET) and os.access(Path(private.removeprefix(_SOCKET)).parent, os.W_OK):
+        return private
+    return as_user or site.redis_url()  # which only a node in the server's own data folder has
+
+
+def with_login(url: str, login: str) -> str:
+    parts = urlsplit(url)
+    return parts._replace(netloc=f"{login}@{parts.netloc.rpartition('@')[2]}").geturl()
 
 
 def celery_app(name: str, url: str) -> Celery:
@@ -69,7 +77,7 @@ def celery_app(name: str, url: str) -> Celery:
 
 
 def _by_name_alone(task: Any, app: Celery, consumer: Any) -> Callable[..., object]:
-    """Any node can write to a shared Redis. Were a message's options applied, its time limit would kill a run."""
+    """Others may write to a shared Redis. Were a message's options applied, its time limit would kill a run."""
     handle = strategy.default(task, app, consumer)
 
     def handle_bare(_message: Message, _body: object, *acknowledging: Any) -> object:
@@ -85,6 +93,9 @@ def work(app: Celery, queue: str, pool: str, slots: int) -> None:
     warnings.filterwarnings("ignore", "You're running the worker with superuser")  # containers give up root
     alone = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
     options = {"hostname": queue, "queues": [queue], "pool_cls": pool, "concurrency": slots, **alone}
+    # So it only pops its queue, which is all that a node's Redis user may do.
+    app.conf.task_queues = [Queue(queue, no_declare=True)]
+    app.conf.broker_transport_options |= {"ack_emulation": False, "priority_steps": [0]}
     make: Any = app.Worker
     make(quiet=True, loglevel="WARNING", **options).start()
 

@@ -17,6 +17,16 @@ class Busy(OcxError):
     """Nothing is wrong with what was asked, and it may work in a moment."""
 
 
+class DiskFull(Busy):
+    """It names no path, because anyone may be told."""
+
+    def __str__(self) -> str:
+        return (
+            "The server's disk is full. An admin must make room, and `ocx doctor` says where. "
+            "Then check whether this was done before you repeat it."
+        )
+
+
 _STATUSES = {NotAllowed: 403, NotFound: 404, Busy: 503}
 CODES = {400: "invalid", 401: "unauthenticated", 403: "not_allowed", 404: "not_found", 405: "wrong_method"}
 CODES |= {429: "rate_limited", 500: "fault", 503: "busy"}

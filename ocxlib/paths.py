@@ -49,22 +49,35 @@ def inside(name: str) -> Path:
     return folder
 
 
+def scratch_parent() -> Path:
+    return Path(os.environ.get("OCX_SCRATCH", "").strip() or "/var/tmp").resolve()
+
+
 def scratch() -> Path:
     """A folder for workspaces and sockets, outside the data folder.
 
     The containers' account must be able to walk to a workspace, and a socket's path must be short.
     """
     mark = hashlib.sha256(bytes(data())).hexdigest()[:12]
-    folder = Path(os.environ.get("OCX_SCRATCH", "").strip() or "/var/tmp").resolve() / f"ocx-{os.geteuid()}-{mark}"
+    folder = scratch_parent() / f"ocx-{os.geteuid()}-{mark}"
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
         found = folder.lstat()
         if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid():
             raise OcxError(f"{folder} belongs to another account. Remove it, or set OCX_SCRATCH.")
         folder.chmod(0o711 if os.geteuid() == 0 else 0o700)
+        _keep_from_ageing(folder, found.st_ino)
     except OSError as error:
         raise OcxError(f"Cannot make {folder}: {error.strerror}. Set OCX_SCRATCH to another folder.") from error
     return folder
+
+
+@cache
+def _keep_from_ageing(folder: Path, _inode: int) -> None:
+    """systemd-tmpfiles spares a folder that is locked, and would otherwise age out a release that is served."""
+    import fcntl
+
+    fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)  # for as long as this process lives
 
 
 def socket(service: str) -> Path:

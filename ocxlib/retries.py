@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from . import disks
 from .errors import OcxError
 
 Result = TypeVar("Result")
@@ -22,5 +23,5 @@ def attempt(step: Callable[[], Result]) -> Result | None:
             if len(_logged_at) > 100:
                 _logged_at.clear()
             _logged_at[str(error)] = time.monotonic()
-            log.warning("%s", error, exc_info=not isinstance(error, OcxError))
+            log.warning("%s", error, exc_info=not (isinstance(error, OcxError) or disks.is_cause_of(error)))
         return None

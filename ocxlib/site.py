@@ -1,5 +1,6 @@
 """`site.json` in the data folder: the attached projects, the home project first, and the ports."""
 
+import hashlib
 import os
 import re
 from contextlib import suppress
@@ -52,6 +53,8 @@ class Site(BaseModel):
     """`ocx up` runs the services, and not compose or the like."""
     variables: dict[str, str] = {}
     """The addresses that `ocx up` was given, so that a command in another shell uses the same."""
+    told_redis_password: str | None = None
+    """The digest of the one that an earlier release told to every node. None until this release has started."""
 
     @property
     def host(self) -> str:
@@ -95,6 +98,22 @@ class Site(BaseModel):
         for project in self.served_here[1:]:
             if project.name in pages:
                 project.folder = f"{project.name}_project"
+
+    @property
+    def redis_password_digest(self) -> str:
+        password = urlsplit(self.variables.get("OCX_REDIS_URL", "")).password
+        return hashlib.sha256(password.encode()).hexdigest() if password else ""
+
+    @property
+    def redis_warning(self) -> str:
+        """Why a node may get past its own user."""
+        if not self.variables.get("OCX_REDIS_URL"):
+            return ""
+        if not self.redis_password_digest:
+            return "OCX_REDIS_URL has no password, so a node that was removed can still use Redis. Give Redis one."
+        if self.told_redis_password in (None, self.redis_password_digest):
+            return "An earlier version told Redis's password to every node. Change it in Redis and in OCX_REDIS_URL."
+        return ""
 
     def save(self) -> None:
         paths.write_privately(paths.data() / "site.json", self.model_dump_json(indent=2) + "\n")

@@ -8,7 +8,7 @@ from core.mirror import heartbeat, statistics, sync
 from core.mirror.models import Outgoing, Project
 from core.project_threads import ProjectThreads
 from gitbridge import tasks as git
-from nodes import placement, registry
+from nodes import placement, redis_users, registry
 from nodes.node_api import critic_relay
 from ocxlib.retries import attempt
 from ops import cleanup
@@ -28,6 +28,7 @@ def sweep() -> None:
     heartbeat.beat(heartbeat.WORKER)
     for project in Project.all_ready():
         _threads.run(project.name, partial(sweep_project, project))
+    attempt(redis_users.update)  # Redis forgets its users when it restarts
     attempt(sweep_server)
     silent_changes.publish()
 

@@ -31,5 +31,6 @@ urlpatterns = [
     path("", include("knowledge.urls")),
     path("", include("ops.urls")),
 ]
+handler400 = views.bad_request
 handler404 = views.not_found
 handler500 = views.bug

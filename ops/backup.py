@@ -3,19 +3,22 @@
 import json
 import os
 import shutil
+import sqlite3
 import zipfile
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO
 
+from django.db import connection
 from django.utils import timezone
 
 from core.accounts.models import Token
+from core.cli import set_up_django
 from core.mirror import sync
-from core.mirror.models import Project
+from core.mirror.models import Outgoing, Project
 from nodes.models import NodeStatus
-from ocxlib import atomic_files, paths, site
+from ocxlib import atomic_files, disks, paths, site
 from ocxlib.errors import OcxError
 from ocxlib.fossil.repository import Repository
 from releases.host import app_data
@@ -23,6 +26,7 @@ from releases.host import app_data
 from .backup_restore import FORMAT, MANIFEST, TOKEN_FIELDS
 from .models import Preference
 
+_MEMORY = Path("/dev/shm")
 _AS_THEY_ARE = (
     "secret-key",
     "releases/*/[!.]*.tar",
@@ -39,8 +43,8 @@ def write(path: Path) -> list[str]:
     """The file appears whole, with mode 600, or not at all. Returns the warnings."""
     try:
         with atomic_files.temporary(path.parent) as temporary, temporary.open("wb") as file:
-            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-                warnings = list(_fill(archive))
+            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive, _roomy_scratch():
+                warnings = list(_fill(archive, path.parent))
             file.flush()
             os.fsync(file.fileno())
             temporary.replace(path)
@@ -49,7 +53,55 @@ def write(path: Path) -> list[str]:
     return warnings
 
 
-def _fill(archive: zipfile.ZipFile) -> Iterator[str]:
+@contextmanager
+def database_at_hand(spare: Path) -> Iterator[None]:
+    """Sets Django up, with a copy of the database in `spare` if its disk is too full to open it."""
+    with ExitStack() as stack:
+        try:
+            set_up_django()
+        except OcxError as error:
+            if connection.vendor != "sqlite" or not disks.is_cause_of(error):
+                raise
+            connection.settings_dict["NAME"] = stack.enter_context(_copied(connection.settings_dict["NAME"], spare))
+            stack.callback(connection.close)
+        yield
+
+
+@contextmanager
+def _copied(database: Path, spare: Path) -> Iterator[Path]:
+    """SQLite needs room to open a file that no one has open. No one is writing it then, so a plain copy is whole."""
+    files = [each for each in (database, Path(f"{database}-wal")) if each.exists()]
+    before = [each.stat().st_mtime_ns for each in files]
+    with ExitStack() as stack:
+        try:
+            folder = stack.enter_context(atomic_files.temporary(spare, is_folder=True))
+            for each in files:
+                shutil.copyfile(each, folder / each.name)
+            if before != [each.stat().st_mtime_ns for each in files]:
+                raise OcxError(f"{database} changed while it was copied. Try again.")
+        except OSError as error:
+            raise OcxError(f"{database} cannot be copied to {spare}: {error.strerror}. Choose another path.") from error
+        yield folder / database.name
+
+
+@contextmanager
+def _roomy_scratch() -> Iterator[None]:
+    """An app's data is packed in a container, which needs a workspace."""
+    if not disks.is_full(before := paths.scratch_parent()):
+        yield
+        return
+    with atomic_files.temporary(_MEMORY, is_folder=True) as folder:
+        folder.chmod(0o711)
+        os.environ["OCX_SCRATCH"] = str(folder)
+        try:
+            yield
+        finally:
+            os.environ["OCX_SCRATCH"] = str(before)
+
+
+def _fill(archive: zipfile.ZipFile, spare: Path) -> Iterator[str]:
+    """`spare` is a folder on the backup's own disk."""
+
     def member(name: str) -> IO[bytes]:
         return archive.open(name, "w", force_zip64=True)
 
@@ -58,16 +110,23 @@ def _fill(archive: zipfile.ZipFile) -> Iterator[str]:
             shutil.copyfileobj(source, target, 1 << 20)
 
     data, attached = paths.data(), site.load()
-    projects = attached.projects[:1]
-    for each in attached.projects[1:]:
-        if fault := Project(name=each.name).fault:
-            yield f"The project {each.name} is left out, so keep an earlier backup of it. {fault}"
-        else:
+    projects: list[site.Attached] = []
+    for each in attached.projects:
+        with ExitStack() as stack:
+            try:
+                repository = stack.enter_context(_opened(each.path, spare))
+            except OcxError as error:
+                if not projects:
+                    raise
+                yield f"The project {each.name} is left out, so keep an earlier backup of it. {error}"
+                continue
+            has_room = not disks.is_low(data, each.path.stat().st_size)
+            copy = stack.enter_context(atomic_files.temporary(data if has_room else spare, is_folder=True)) / "copy"
+            _snapshot(each.name, repository, copy)
+            add(f"projects/{each.name}.fossil", copy)
             projects.append(each)
-    for each in projects:
-        with atomic_files.temporary(data, is_folder=True) as folder:
-            _snapshot(Project.objects.get_or_create(name=each.name)[0], each.path, folder / "copy")
-            add(f"projects/{each.name}.fossil", folder / "copy")
+    if disks.full() and Outgoing.objects.exists():
+        yield "Some of OCX's writes wait for room on the disk, and are not in this backup."
     # After the repositories: an archive is stored before the `staged` that names it.
     for path in (path for glob in _AS_THEY_ARE for path in sorted(data.glob(glob))):
         with suppress(FileNotFoundError):  # cleaned up meanwhile
@@ -88,10 +147,28 @@ def _fill(archive: zipfile.ZipFile) -> Iterator[str]:
     archive.writestr(MANIFEST, json.dumps(manifest, indent=2, default=str))
 
 
-def _snapshot(project: Project, source: Path, target: Path) -> None:
-    """Of a moment at which OCX is not in the middle of a write. Writers wait only for that moment."""
-    with Repository(source) as repository, ExitStack() as reading:
-        with sync.at_rest(project):
+@contextmanager
+def _opened(path: Path, spare: Path) -> Iterator[Repository]:
+    with ExitStack() as stack:
+        try:
+            repository = Repository(path)
+        except OcxError as error:
+            if not (disks.is_cause_of(error) and disks.is_full(path)):
+                raise
+            repository = Repository(stack.enter_context(_copied(path, spare)))
+        yield stack.enter_context(repository)
+
+
+def _snapshot(name: str, repository: Repository, target: Path) -> None:
+    """Of a moment at which OCX is not in the middle of a write. Writers wait only for that moment.
+
+    On a full disk it writes nothing, not even what OCX has yet to push.
+    """
+    with ExitStack() as reading:
+        with nullcontext() if disks.full() else sync.at_rest(Project.objects.get_or_create(name=name)[0]):
             reading.enter_context(repository.snapshot())
             repository.last_receipt()
-        repository.copy_to(target)
+        try:
+            repository.copy_to(target)
+        except sqlite3.OperationalError as error:
+            raise OcxError(f"{name} cannot be copied to {target.parents[1]}: {error}. Make room there.") from None

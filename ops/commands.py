@@ -6,10 +6,9 @@ from pathlib import Path
 import click
 from django.template.defaultfilters import filesizeformat
 
-from core.cli import set_up_django
 from ocxlib.errors import OcxError
 
-from .backup import write
+from .backup import database_at_hand, write
 from .backup_restore import MANIFEST
 
 
@@ -18,15 +17,15 @@ from .backup_restore import MANIFEST
 @click.option("--replace", is_flag=True, help="Replace the file, once the new backup is whole.")
 def backup(file: Path, replace: bool) -> None:
     """Write the repositories, releases, apps' data, keys and tokens to one file. OCX may be running."""
-    set_up_django()
-
     if str(file) == "-":
         raise OcxError("A backup is not written to standard output. Name a file.")
     if file.is_file() and file.stat().st_size and not _is_backup(file):
         raise OcxError(f"{file} is there already, and is no backup of OCX's. Choose another name.")
     if file.exists() and not (replace and file.is_file()):
         raise OcxError(f"{file} is there already. Choose another name, or add --replace if it is an earlier backup.")
-    for warning in write(file):
+    with database_at_hand(file.parent):
+        warnings = write(file)
+    for warning in warnings:
         click.echo(f"Warning: {warning}", err=True)
     click.echo(f"Wrote {file}, {filesizeformat(file.stat().st_size)}. It holds keys and secrets, unencrypted.")
 

@@ -26,7 +26,7 @@ from knowledge.memory.access import HAS_RIGHTS, Reader
 from knowledge.memory.queries import Memory
 from knowledge.models import Pack
 from nodes import registry
-from ocxlib import events
+from ocxlib import disks, events
 from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins, git_ids
 from ocxlib.protocol.constants import SERVER, State
@@ -168,6 +168,13 @@ def nodes_that_take_no_runs(actor: Actor) -> Iterator[Item]:
             yield Item(state, node.status, title, url, node.problem or "It takes no runs.", at=last_seen)
 
 
+def disks_that_fill_up(actor: Actor) -> Iterator[Item]:
+    for folder in disks.low() if authority.is_operator(actor.login) else ():
+        status, like = ("full", "broken") if disks.is_full(folder) else ("low", "waiting")
+        title = f"A disk of the server is {'full' if status == 'full' else 'nearly full'}"
+        yield Item(("disk", str(folder), status), status, title, detail=disks.describe(folder), like=like)
+
+
 def projects_that_cannot_be_read(actor: Actor) -> Iterator[Item]:
     for project in Project.attached() if authority.is_operator(actor.login) else ():
         if fault := project.fault:
@@ -205,6 +212,7 @@ def packs_to_approve(actor: Actor) -> Iterator[Item]:
 
 
 SOURCES: list[Callable[[Actor], Iterator[Item]]] = [
+    disks_that_fill_up,
     projects_that_cannot_be_read,
     apps_that_are_down,
     red_main_branch,
@@ -225,8 +233,9 @@ def _all(actor: Actor) -> dict[str, Item]:
     found: dict[str, Item] = {}
     for source in SOURCES:
         try:
-            for item in source(actor):
-                found.setdefault(item.key, item)
+            with disks.naming():
+                for item in source(actor):
+                    found.setdefault(item.key, item)
         except OcxError as error:  # an empty list would say that all is well
             title = f"OCX cannot look for {source.__name__.replace('_', ' ')}"
             item = Item(("error", source.__name__, str(error)), "broken", title, detail=str(error))

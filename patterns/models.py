@@ -11,6 +11,10 @@ from ocxlib.protocol import confinement, pages, planner
 class Pattern(ActivePage):
     schema = pages.Pattern
 
+    @classmethod
+    def any_names_image(cls) -> bool:
+        return cls.objects.filter(settings__has_key="image").exists()
+
     def get_absolute_url(self) -> str:
         return reverse("pattern", args=[self.project_id, self.name])
 

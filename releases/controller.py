@@ -11,8 +11,8 @@ from django.db import DatabaseError, close_old_connections, connection, transact
 from core.mirror import sync
 from core.mirror.models import Outgoing, Project
 from core.mirror.reader import Arrival
-from ocxlib import paths, site
-from ocxlib.errors import Busy, OcxError
+from ocxlib import disks, paths, site
+from ocxlib.errors import Busy, DiskFull, OcxError
 from ocxlib.fossil import ext
 from ocxlib.protocol.constants import Kind
 from ocxlib.protocol.message_finder import Message
@@ -78,6 +78,8 @@ def answer(request: Request) -> None:
     except (Refusal, OcxError) as error:
         posts.decline(request, str(error))
     except Exception as error:
+        if disks.is_cause_of(error):
+            raise DiskFull from error  # it is taken up again
         log.exception("Cannot answer request %s", request.hash)
         posts.decline(request, f"An error in OCX broke it off ({type(error).__name__}). See the server's output.")
     if Outgoing.objects.filter(project=request.project).exists():

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from core.mirror import sealed_files
 from core.mirror.models import Project
-from ocxlib import events, paths
+from ocxlib import disks, events, paths
 from ocxlib.errors import OcxError
 from ocxlib.fossil.cards import name_of
 from ocxlib.protocol import output
@@ -22,6 +22,8 @@ from .models import Run
 _KEPT_SECONDS = 7 * 86400
 _KEPT_BYTES = 4 << 30
 _PRUNE_SECONDS = 3600
+_CUT = ".cut"
+"""Marks a log whose end the server lacks."""
 _pruned: dict[str, float] = {}
 
 
@@ -36,15 +38,21 @@ def _path(run: Run) -> Path:
 def append(run: Run, offset: int, data: bytes) -> int:
     """Returns the offset that the node should send next. Sending a part twice does no harm.
 
-    What is far past the run's limit is dropped: only a faulty node would send it.
+    What is far past the run's limit is dropped: only a faulty node would send it. So is the rest of a long log while
+    the disk is low, because the room is needed for `ended`, which brings the log's two ends.
     """
     path = _path(run)
     size, written_at = (status.st_size, status.st_mtime) if (status := path.exists() and path.stat()) else (0, 0)
     limits = run.planned.limits if run.plan else Limits()
     if size >= 2 * limits.output_mb << 20:  # twice, since a masked secret may be longer than it was
         return max(size, offset + len(data))
+    if size > output.LOG_BYTES and offset + len(data) > size and disks.is_low(path, len(data)):
+        path.with_suffix(_CUT).touch()
+        return offset + len(data)
     if data and offset <= size:
         path.parent.mkdir(exist_ok=True)
+        if size > output.LOG_BYTES:
+            path.with_suffix(_CUT).unlink(missing_ok=True)
         if offset + len(data) > size and int(written_at) != int(now := time.time()):
             log_times.mark(path, size, int(now))
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
@@ -87,7 +95,8 @@ def open_log(run: Run) -> BinaryIO:
     events.depends_on(*topics(run))
     path, name = _path(run), (run.ended or {}).get("log")
     log = sealed_files.read(run.project, name) if name else b""
-    if path.exists() and (not name or path.stat().st_size > min(len(log), output.LOG_BYTES)):
+    is_longer = path.exists() and path.stat().st_size > min(len(log), output.LOG_BYTES)
+    if (path.exists() and not name) or (is_longer and not path.with_suffix(_CUT).exists()):
         return path.open("rb")
     return io.BytesIO(log)
 

@@ -10,7 +10,8 @@ from typing import Any
 from django.http import HttpRequest
 from django.utils import timezone
 
-from ocxlib.errors import OcxError
+from ocxlib import disks
+from ocxlib.errors import DiskFull, OcxError
 from ocxlib.fossil import users
 
 from . import people
@@ -77,7 +78,8 @@ def caller_of(given: str) -> tuple[Caller, Token]:
         cause = "This token is unknown here, or was revoked. " * bool(given)
         raise BadToken(f"{cause}Send `Authorization: Bearer TOKEN`, with one from the dashboard's Settings.")
     if not token.last_used or now - token.last_used > timedelta(minutes=1):
-        Token.objects.filter(pk=token.pk).update(last_used=now)
+        with suppress(DiskFull), disks.naming():  # reading goes on
+            Token.objects.filter(pk=token.pk).update(last_used=now)
     clearance = people.Clearance(hosted=not token.local, writes=token.memory_write, writer=f"token/{token.digest[:16]}")
     return Caller(token.login, token.read_only, token.project, clearance), token
 

@@ -8,6 +8,7 @@ from django.db import DataError
 from django.http import Http404, JsonResponse
 from rest_framework import exceptions
 
+from ocxlib import disks
 from ocxlib.errors import CODES, OcxError, status_of
 from ocxlib.tools.toolkit import Record, about
 
@@ -29,7 +30,7 @@ def answer(status: int, detail: str, retry_after: float = 2) -> JsonResponse:
 
 
 def handle(error: Exception, context: Any = None) -> JsonResponse:
-    match error:
+    match error := disks.named(error):
         case OcxError():
             return answer(status_of(error), str(error))
         case exceptions.Throttled():

@@ -11,7 +11,7 @@ from django.apps import apps
 from django.db import connection, transaction
 from django.db.models import Max
 
-from ocxlib import events, paths
+from ocxlib import disks, events, paths
 from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil import artifacts
 from ocxlib.fossil.repository import Repository
@@ -92,7 +92,8 @@ def write(project: Project, artifact: artifacts.Artifact, files: Iterable[bytes]
         keyed.update(artifact="")
         raise OcxError(refusal)
     if refusal is not None:
-        raise Busy("Fossil is busy. OCX has kept this, and will write it when Fossil is free: do not send it again.")
+        why = "The server's disk is full" if disks.full() else "Fossil is busy"
+        raise Busy(f"{why}. OCX has kept this, and will write it when it can: do not send it again.")
     return name
 
 

@@ -1,6 +1,9 @@
 """Would a run that is posted now be carried out?"""
 
 import socket
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from django.conf import settings
@@ -10,15 +13,34 @@ from django.utils.module_loading import import_string
 from core.celery import app
 from core.mirror import heartbeat
 from core.mirror.models import Outgoing, Project
-from ocxlib import broker, site
+from ocxlib import broker, disks, paths, site
 from ocxlib.errors import OcxError
 
-SERVICES = ("fossil", "redis", "sync", "worker", "node", "apps", "mirror", "writer", "database")
+SERVICES = ("fossil", "redis", "sync", "worker", "node", "apps", "mirror", "writer", "database", "disk")
+FULL = "A disk of the server is full. `ocx doctor` says which."
 _HEARTBEATS = {heartbeat.SYNC: "The sync worker is silent.", heartbeat.WORKER: "The server's Celery worker is silent."}
 
 
 def problems() -> dict[str, str]:
     """What is wrong, by service."""
+    found, full = _services(), _safely(disks.full)
+    if paths.data() in full:  # no heartbeat can be written, so they all seem silent
+        found |= dict.fromkeys(found.keys() - {"redis", "fossil"}, FULL)
+    return ({"disk": FULL} if full else {}) | found
+
+
+def warnings() -> dict[str, str]:
+    """What will be wrong soon."""
+    return {"disk": "A disk of the server has little room. `ocx doctor` says which."} if _safely(disks.low) else {}
+
+
+def _safely(look: Callable[[], list[Path]]) -> list[Path]:
+    with suppress(OcxError):  # site.json is not valid, which is reported as such
+        return look()
+    return []
+
+
+def _services() -> dict[str, str]:
     try:
         alive = heartbeat.alive()
         found = _redis() | {service: text for service, text in _HEARTBEATS.items() if service not in alive}

@@ -3,10 +3,10 @@ from collections.abc import Callable
 from django.db import DataError
 from django.http import HttpRequest, HttpResponse
 
-from ocxlib import events
+from ocxlib import disks, events
 from ocxlib.errors import OcxError, status_of
 
-from .views import problem
+from .views import disk_full, problem
 
 _POLICY = dict.fromkeys(("script-src", "style-src", "img-src", "connect-src", "form-action"), "'self'")
 _POLICY |= dict.fromkeys(("default-src", "base-uri", "frame-ancestors"), "'none'")
@@ -40,6 +40,8 @@ class PageMiddleware:
         return response
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        if disks.is_cause_of(error):
+            return disk_full(request)
         if isinstance(error, DataError):  # PostgreSQL refuses what SQLite would only fail to find
             error = OcxError("The request holds a character or a number that cannot be stored. Correct it.")
         if not isinstance(error, OcxError):

@@ -1,5 +1,11 @@
+import sys
+
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
+from django.views import defaults
+
+from ocxlib import disks
+from ocxlib.errors import DiskFull
 
 from . import health
 
@@ -11,7 +17,10 @@ def healthz(request: HttpRequest) -> HttpResponse:
             {"ok": False, "problems": {"part": f"Name one of {', '.join(health.SERVICES)}."}}, status=400
         )
     problems = {name: text for name, text in health.problems().items() if service in ("", name) or name == "database"}
-    return JsonResponse({"ok": not problems, "problems": problems}, status=503 if problems else 200)
+    if service == "disk":  # whoever watches it wants to hear in time
+        problems = health.warnings() | problems
+    answer = {"ok": not problems, "problems": problems, "warnings": health.warnings()}
+    return JsonResponse(answer, status=503 if problems else 200)
 
 
 def problem(request: HttpRequest, title: str, text: str, status: int) -> HttpResponse:
@@ -27,5 +36,16 @@ def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
     return problem(request, "Nothing was changed", text, 403)
 
 
+def disk_full(request: HttpRequest) -> HttpResponse:
+    return problem(request, "The disk is full", str(DiskFull()), 503)
+
+
+def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
+    """Django takes a session that it cannot save for one that was ended."""
+    return disk_full(request) if disks.is_cause_of(exception) else defaults.bad_request(request, exception)
+
+
 def bug(request: HttpRequest) -> HttpResponse:
+    if disks.is_cause_of(sys.exception()):  # in a middleware, where no other handler sees it
+        return disk_full(request)
     return problem(request, "Something went wrong", "This is a bug in OCX. The server's output has the cause.", 500)

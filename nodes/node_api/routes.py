@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from core.accounts import tokens
 from nodes import hot_queries, registry, wire
 from nodes.models import NodeStatus
-from ocxlib import archives
+from ocxlib import archives, disks
 from ocxlib.errors import NotAllowed, OcxError
 from ocxlib.logs import about
 from runs import leases, trials
@@ -77,7 +77,8 @@ def add_route(
             statuses = {leases.Gone: 410, archives.NoRoom: 413, NotAllowed: 403}
             return _plain(str(error), statuses.get(type(error), 503))
         except (OperationalError, OSError) as error:  # the node tries again, several times a second
-            return _plain(f"The server's disk or database fails ({error}). Fix that on the server.", 503)
+            fails = "disk is full" if disks.is_cause_of(error) else "disk or database fails"
+            return _plain(f"The server's {fails} ({error}). Fix that on the server.", 503)
         if isinstance(answer, HttpResponseBase):
             return answer
         return HttpResponse(answer.model_dump_json() if answer else "null", content_type="application/json")

@@ -11,7 +11,7 @@ from django.utils import timezone
 from core.mirror import bulk, repository_setup
 from core.mirror.models import Project
 from core.tools.idempotency import call_once
-from nodes import installer, placement, registry, sealed_secrets, version_rollout, wire
+from nodes import installer, placement, redis_users, registry, sealed_secrets, version_rollout, wire
 from nodes.models import NodeStatus
 from ocxlib import broker, site
 from ocxlib.errors import Busy, NotAllowed, OcxError, status_of
@@ -69,7 +69,8 @@ add_route(
 @route(wire.Wire)
 def hello(node: str, body: wire.Wire) -> wire.Welcome:
     sources = [_source(node, project.name) for project in Project.readable()]
-    return wire.Welcome(name=node, slots=_page(node, registry.known()).slots, broker=broker.url(), sources=sources)
+    slots, private = _page(node, registry.known()).slots, "" if site.redis_url() else broker.url()
+    return wire.Welcome(name=node, slots=slots, broker=private, redis=redis_users.address_for(node), sources=sources)
 
 
 @route(wire.Beat)
@@ -91,7 +92,7 @@ def beat(node: str, body: wire.Beat) -> wire.Orders:
         body.lends and critic_relay.waiting_for(node).exists(),
     )
     orders = wire.Orders(slots=slots, free_slots=free, beat_seconds=pause, has_critic_request=has_critic_request)
-    orders.needs_engine = body.engines is None and Pattern.objects.filter(settings__has_key="image").exists()
+    orders.needs_engine = body.engines is None and Pattern.any_names_image()
     if node_status := next((each.node_status for each in nodes if each.name == node), None):
         orders.follow = version_rollout.order_for(node_status, is_idle=not body.lease_ids)
         orders.warning = registry.OUTDATED if node_status.outdated and not node_status.following else ""

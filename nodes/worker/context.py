@@ -8,7 +8,7 @@ from pathlib import Path
 from nacl.public import PrivateKey
 
 from nodes.wire import Source
-from ocxlib import paths
+from ocxlib import disks, paths
 from ocxlib.tools.client import is_loopback, is_safe
 
 from .client import Client
@@ -16,7 +16,6 @@ from .clones import Clone
 
 LIMITS_NOTE = "limits"
 """In a node's folder: which limits the kernel does not hold for it. `ocx doctor` runs in another cgroup."""
-_LEAST_BYTES, _LEAST_FILES = 16 << 20, 100
 
 
 class NodeContext:
@@ -58,9 +57,7 @@ class NodeContext:
     def disk_problem(self) -> str:
         """A node with a full disk would take run after run from the others, only to refuse or lose each."""
         for folder in (self.spool, paths.scratch()):
-            disk = os.statvfs(folder)
-            # Some file systems do not count their files.
-            if disk.f_bavail * disk.f_frsize < _LEAST_BYTES or (disk.f_files and disk.f_favail < _LEAST_FILES):
+            if disks.is_full(folder):
                 return f"The disk of {folder} is full, so it takes no run. Make room there."
         return ""
 

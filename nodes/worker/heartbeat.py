@@ -121,6 +121,8 @@ class HeartbeatLoop:
     def _clean_up(self) -> float:
         """No engine is called until an image is named. One that did not work is tried again each time."""
         is_needed = self._needs_engine.is_set()
+        if is_needed:
+            probe.note_engine_needed()  # for `ocx doctor`, which on a node has no page to read
         if not self._engines and (is_needed or not engines.installed()):
             working, error = probe.check_engines()
             if self._engines is None:

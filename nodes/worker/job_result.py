@@ -14,7 +14,7 @@ from .spool import SpoolEntry
 
 def added_to(result: wire.Result, job: Job, entry: SpoolEntry, workspace: Workspace, mask: Mask) -> wire.Result:
     ended, artifacts = result.ended, None
-    with entry.log.open("rb") as log:
+    with entry.output.open() as log:
         sections = [each for each in job_script.sections(log, len(job.steps)) if each.step]
     outcome, notes = ended.outcome, [ended.note]
     if sections and sections[-1].exit and ended.exit:

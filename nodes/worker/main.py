@@ -52,7 +52,7 @@ def _run(url: str, token: str, join_token: str) -> None:
     atomic_files.sweep(context.spool)
     if problem := probe.problem():
         log.error("Node %s cannot use bubblewrap. %s", context.name, problem)
-    heartbeat, redis = HeartbeatLoop(context, welcome), broker.for_node(welcome.broker)
+    heartbeat, redis = HeartbeatLoop(context, welcome), broker.for_node(welcome.broker, welcome.redis)
     signal.signal(signal.SIGUSR2, lambda *_: context.close("was shut down with `ocx up`"))
     log.info("Node %s is up, and %s.", context.name, "Redis wakes it" if redis else "asks for work, with no Redis")
     with lock:

@@ -41,7 +41,7 @@ def result(
 ) -> wire.Result:
     """`answered` is the offset in the log up to which a session's turns have had their posts."""
     outcome, note = launcher.verdict(exit, plan)
-    with entry.log.open("rb") as file:
+    with entry.output.open() as file:
         clipped = output.clip(file)
         answer, figures, cause = _answer_in(file, plan.answer, answered) if plan.answer else ("", {}, "")
     if cause and outcome == Outcome.FAILED and not exit.limit:

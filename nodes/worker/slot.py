@@ -243,7 +243,7 @@ class _Run:
             )
             answering.shutdown(wait=False)
         try:
-            with self._spool_entry.log.open("ab", buffering=0) as file, closing(MaskedSink(self._mask, file)) as sink:
+            with closing(MaskedSink(self._mask, self._spool_entry.output)) as sink:
                 exit = launch.run(stdin, sink, lambda: self._stop_note() or self._meter.stop_note())
         finally:
             over.set()
@@ -286,7 +286,7 @@ class _Run:
         if note := self._cache.finish(succeeded=result.ended.outcome == Outcome.SUCCEEDED):
             result.ended = result.ended.model_copy(update={"note": f"{result.ended.note or ''} {note}".strip()})
         result.heard = self._stdin.heard
-        entry.keep(result)
+        entry.keep_when_there_is_room(result, self._context.closing.exists)
 
 
 class _Input:

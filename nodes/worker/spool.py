@@ -5,12 +5,15 @@ A slot locks its entry. An entry that no one has locked belongs to a slot that d
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from nodes import wire
-from ocxlib import atomic_files, paths
+from ocxlib import atomic_files, disks, paths
+from ocxlib.errors import DiskFull
 from ocxlib.protocol.apis import Tokens
 from ocxlib.protocol.output import LOG_BYTES, clip
 from ocxlib.sandbox import temp_workspace
@@ -18,9 +21,11 @@ from ocxlib.sandbox.container import clean_up
 from ocxlib.sandbox.workspace import Workspace
 
 from .client import Client, Gone, TooLarge
+from .log_file import LogFile
 
 _CHUNK_BYTES = 700 << 10  # in base64, still under the 1 MiB that a proxy often allows
 _LOOK_SECONDS = 0.05
+_ROOM_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,10 @@ class SpoolEntry:
     def log(self) -> Path:
         return self.folder / "log"
 
+    @cached_property
+    def output(self) -> LogFile:
+        return LogFile(self.log)
+
     @property
     def archive(self) -> Path:
         return self.folder / "archive.tar"
@@ -68,6 +77,16 @@ class SpoolEntry:
 
     def keep(self, result: wire.Result) -> None:
         paths.write_privately(self.folder / "result.json", result.model_dump_json())
+
+    def keep_when_there_is_room(self, result: wire.Result, gives_up: Callable[[], bool]) -> None:
+        """Its workspace goes first, since that may be what fills the disk. The node's beats keep its lease."""
+        while not gives_up():
+            with suppress(DiskFull), disks.naming():
+                if self.output.flush():
+                    return self.keep(result)
+            self._clean_up()
+            time.sleep(_ROOM_SECONDS)
+        return self.keep(result)
 
     def await_output(self, over: threading.Event, offset: int, seconds: float, *, is_behind: bool) -> bool:
         """Waits for output past the offset, but no longer than this. Returns whether the program is over."""

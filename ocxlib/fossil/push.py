@@ -10,7 +10,8 @@ import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
-from ocxlib.errors import Busy, OcxError
+from ocxlib import disks
+from ocxlib.errors import Busy, DiskFull, OcxError
 
 from . import cards, program, users
 from .repository import Repository
@@ -22,7 +23,12 @@ def push(repository: Repository, login: str, contents: Sequence[bytes], home: Pa
         raise OcxError(f"{login} has no account with a password in {repository.path.name}. Ask an admin for one.")
     named = {cards.name_of(content): content for content in contents}
     body = _signed(user, repository.project_code, named)
-    reply = program.xfer(repository.path, "application/x-fossil-debug", body, "--localauth", home=home, seconds=120)
+    try:
+        reply = program.xfer(repository.path, "application/x-fossil-debug", body, "--localauth", home=home, seconds=120)
+    except OcxError as error:
+        if _is_out_of_room(repository, str(error)) or disks.is_full(home):
+            raise DiskFull from error
+        raise
     # Fossil answers 200 to a refusal too, so only the repository can confirm.
     absent = set(named) - {blob.hash for blob in repository.blobs(named)}
     if absent and absent - repository.shunned():
@@ -42,9 +48,15 @@ def _signed(user: users.User, project_code: str, named: dict[str, bytes]) -> byt
     return f"login {cards.escape(user.login)} {nonce} {signature}\n".encode() + rest
 
 
+def _is_out_of_room(repository: Repository, said: str) -> bool:
+    return "disk is full" in said or disks.is_full(repository.path)
+
+
 def _refusal(repository: Repository, reply: str) -> OcxError:
     if "locked" in reply:
         return Busy(f"Another program holds the write lock on {repository.path.name}.")
+    if _is_out_of_room(repository, reply.replace("\\s", " ")):
+        return DiskFull()
     if repository.is_on("localauth"):
         return OcxError(f"Fossil refused the write. Run: fossil settings localauth off -R {repository.path}")
     error = re.search(r"^error (.*)", reply, re.MULTILINE)

@@ -115,8 +115,12 @@ def was_engine_needed() -> bool:
     return _needed().exists()
 
 
-def engine() -> Engine:
+def note_engine_needed() -> None:
     _needed().touch()
+
+
+def engine() -> Engine:
+    note_engine_needed()
     if (chosen := Engine.saved(_chosen())) and chosen.name in engines.installed():
         return chosen
     working, error = check_engines()

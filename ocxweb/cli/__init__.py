@@ -11,7 +11,7 @@ from ocxlib.errors import OcxError
 from ocxweb.versions import hand_over
 
 from . import tools
-from .loader import LazyCommand, load_django
+from .loader import LazyCommand, load, load_django
 
 
 def _load_for_service() -> None:
@@ -136,8 +136,21 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except OcxError as error:
-            raise click.ClickException(str(error)) from error
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except Exception as error:
+            said, full = str(error) * isinstance(error, OcxError), _full_disks(error)
+            if not (said or full):
+                raise
+            raise click.ClickException(f"{said} {full}".strip()) from error
+
+
+def _full_disks(error: Exception) -> str:
+    """Those of this machine, if they are the cause."""
+    if sys.platform != "linux":
+        return ""
+    disks = load("ocxlib.disks")
+    return " ".join(map(disks.describe, disks.full())) if disks.is_cause_of(error) else ""
 
 
 @click.group(cls=_Commands, commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})

@@ -4,13 +4,14 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 
 import click
 
 from nodes.worker import enrollment
 from nodes.worker.client import Client
 from nodes.worker.context import LIMITS_NOTE
-from ocxlib import broker, host_checks, paths, site
+from ocxlib import broker, disks, host_checks, paths, site
 from ocxlib.errors import OcxError
 from ocxlib.sandbox import delegation, probe
 from ocxlib.tools.client import ALLOW_HTTP
@@ -25,11 +26,16 @@ Lines = Iterator[tuple[str, str]]
 def doctor() -> None:
     """Check this machine and the attached projects. Exits with 1 if something must be fixed."""
     failed = False
-    for check in (_programs, _limits, _containers, _data_folder, _nodes, _projects):
+    for check in (_disks, _programs, _limits, _containers, _data_folder, _nodes, _projects):
         try:
             lines = list(check())
-        except OcxError as error:
-            lines = [(PROBLEM, str(error))]
+        except Exception as error:
+            if disks.is_cause_of(error):
+                lines = [(PROBLEM, f"The {check.__name__.replace('_', ' ').strip()} cannot be checked on a full disk.")]
+            elif isinstance(error, OcxError):
+                lines = [(PROBLEM, str(error))]
+            else:
+                raise
         for level, text in lines:
             failed |= level == PROBLEM
             colour = {OK: "green", NOTE: "yellow", PROBLEM: "red"}[level]
@@ -39,6 +45,12 @@ def doctor() -> None:
 
 def _is_only_a_node() -> bool:
     return bool(enrollment.stored()) and not site.load().projects
+
+
+def _disks() -> Lines:
+    yield from ((PROBLEM if disks.is_full(each) else NOTE, disks.describe(each)) for each in disks.low())
+    if not disks.low():
+        yield OK, "The disks have room."
 
 
 def _programs() -> Lines:
@@ -63,14 +75,28 @@ def _limits() -> Lines:
 def _containers() -> Lines:
     problem = probe.problem()
     yield (PROBLEM, problem) if problem else (OK, "A container starts.")
-    working, error = probe.check_engines()
-    yield (OK, f"An image starts under {working[0].name}.") if working else (NOTE, f"Images cannot run here. {error}")
+    working, error = probe.check_engines() if _is_image_named() else ([], "")
+    if working:
+        yield OK, f"An image starts under {working[0].name}."
+    else:
+        yield (
+            (NOTE, f"Images cannot run here. {error}") if error else (OK, "No image is named, so no engine was tried.")
+        )
     for engine in [] if problem else [None, *working[:1]]:
         where = f"under {engine.name}" if engine else "in a container"
         if cause := probe.network_problem(engine):
             yield NOTE, f'A program {where} reaches "limits.network" only through a run\'s HTTP proxy. {cause}'
         else:
             yield OK, f'A program {where} can be given "limits.network".'
+
+
+def _is_image_named() -> bool:
+    if probe.was_engine_needed() or not site.load().projects:
+        return probe.was_engine_needed()
+    with suppress(OcxError):  # the check of the projects says what is wrong
+        load_django()
+        return bool(load("ocxweb.cli.doctor_server:names_image")())
+    return False
 
 
 def _data_folder() -> Lines:
@@ -84,9 +110,10 @@ def _data_folder() -> Lines:
 def _nodes() -> Lines:
     for name, known in enrollment.stored().items():
         os.environ.update({ALLOW_HTTP: "1"} if known.allow_http else {})
-        redis = broker.for_node(Client(known.url, known.token).hello().broker)
+        welcome = Client(known.url, known.token).hello()
+        redis = broker.for_node(welcome.broker, welcome.redis)
         yield OK, f"{known.url} knows the node {name}."
-        if error := broker.connection_error(broker.celery_app("doctor", redis)) if redis else "There is no shared one.":
+        if error := broker.connection_error(broker.celery_app("doctor", redis)) if redis else "It is offered none.":
             yield NOTE, f"Redis cannot wake {name}, which asks for work instead. {error}"
 
 

@@ -5,14 +5,20 @@ from core.cli import set_up_django
 from core.mirror import repository_setup
 from core.mirror.models import Outgoing
 from core.web import health
-from nodes import registry
+from nodes import redis_users, registry
 from ocxlib import broker, paths, site
 from ocxlib.errors import OcxError
 from ocxlib.fossil import administration
 from ocxlib.fossil.repository import Repository
 from ops.models import Notification
+from patterns.models import Pattern
 
 from .doctor import NOTE, OK, PROBLEM, Lines
+
+
+def names_image() -> bool:
+    set_up_django()
+    return Pattern.any_names_image()
 
 
 def check() -> Lines:
@@ -41,9 +47,15 @@ def check() -> Lines:
             )
     if "OCX_REDIS_URL" in site.lasting_variables() and (cause := broker.connection_error(app)):
         yield PROBLEM, f"Redis does not answer at OCX_REDIS_URL: {cause}"
+    elif cause := redis_users.update():
+        yield NOTE, f"Redis does not let OCX make users, so nodes ask for work instead. Allow it `ACL`. {cause}"
+    if warning := site.load().redis_warning:
+        yield NOTE, warning
     if not any(map(paths.is_locked, ("up.lock", "locks/controller", "locks/sync"))):
         yield NOTE, "OCX is not running. Start it with `ocx up`."
     elif problems := health.problems():
-        yield from ((PROBLEM, f"{text} See the output of `ocx up`.") for text in problems.values())
+        yield from (
+            (PROBLEM, f"{text} See the output of `ocx up`.") for text in problems.values() if text != health.FULL
+        )
     else:
         yield OK, f"OCX is running at {site.load().url}/, and would carry out a run."

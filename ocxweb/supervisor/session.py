@@ -1,6 +1,5 @@
 """One session of `ocx up`, from its checks to its last process."""
 
-import fcntl
 import ipaddress
 import os
 import shutil
@@ -118,6 +117,8 @@ def _wanted(repositories: dict[Path, str], options: dict[str, Any], *, supervise
         raise OcxError(" ".join(problems))
     wanted = site.load().model_copy(update={"web_host": "", "fossil_host": "", **options}, deep=True)
     wanted.supervised = supervised
+    if wanted.told_redis_password is None:
+        wanted.told_redis_password = wanted.redis_password_digest
     try:
         wanted.bind = str(ipaddress.IPv4Address(wanted.bind.strip().lower().replace("localhost", "127.0.0.1")))
     except ValueError as error:
@@ -165,8 +166,6 @@ class _Session:
         self.upgrader = Upgrader(self.supervisor, partial(self._until, pause=0.2))
         self._stopping = False
         self._served = site.Site()
-        # systemd-tmpfiles spares a folder that is locked, and would otherwise age out a release that is served.
-        fcntl.flock(os.open(paths.scratch(), os.O_RDONLY), fcntl.LOCK_SH)
         for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN:  # nohup
                 signal.signal(each, self._stop)
@@ -205,7 +204,7 @@ class _Session:
             own += self.upgrader.services_of(state.in_use)
         self.supervisor.add(own)
         problems = self._await_health(wanted)
-        for problem in problems.values():
+        for problem in filter(None, [*problems.values(), wanted.redis_warning]):
             click.echo(f"Warning: {problem}")
         password = starter.unseen_password()
         if password and not problems:
@@ -253,7 +252,7 @@ class _Session:
             nonlocal problems
             self.refuse_failing()
             problems = health.problems(wanted.port)
-            lasting = {"writer"} | (
+            lasting = {"writer", "disk"} | (
                 {"node"} if health.is_lasting_node_problem("node", problems.get("node", "")) else set()
             )
             lasting |= set() if len(wanted.served_here) == len(wanted.projects) else {"fossil"}

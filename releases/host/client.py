@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from ocxlib import paths
-from ocxlib.errors import Busy, OcxError
+from ocxlib.errors import Busy, DiskFull, OcxError
 
 SOCKET = "control"
 
@@ -26,5 +26,5 @@ def call(name: str, seconds: float | None = 5, /, **arguments: object) -> Any:
     except (OSError, ValueError) as error:
         raise HostDown("The app host does not answer. Start OCX, or see the output of `ocx up`.") from error
     if "error" in answer:
-        raise OcxError(answer["error"])
+        raise DiskFull if "disk_full" in answer else OcxError(answer["error"])
     return answer["result"]

@@ -13,8 +13,8 @@ from contextlib import nullcontext, suppress
 from pydantic import validate_call
 from pydantic_core import to_json
 
-from ocxlib import paths
-from ocxlib.errors import OcxError
+from ocxlib import disks, paths
+from ocxlib.errors import DiskFull, OcxError
 from ocxlib.sandbox.workspace import Workspace
 
 from . import client, logs, one_off
@@ -144,8 +144,11 @@ class _Handler(socketserver.StreamRequestHandler):
         except OcxError as error:
             answer = {"error": str(error)}
         except Exception as error:
-            log.exception("The app host's %s failed", name)
-            answer = {"error": f"An error in OCX broke it off ({type(error).__name__}). See the server's output."}
+            if disks.is_cause_of(error):
+                answer = {"error": str(DiskFull()), "disk_full": True}
+            else:
+                log.exception("The app host's %s failed", name)
+                answer = {"error": f"An error in OCX broke it off ({type(error).__name__}). See the server's output."}
         if self.server.is_closed:  # that may be why it failed, and Django asks again if it hears nothing
             return
         with suppress(ConnectionError):

@@ -42,13 +42,18 @@ def note(spec: Spec, text: str) -> None:
     _append(spec, "ocx", text.encode(errors="replace").split(b"\n"))
 
 
+class _File(RotatingFileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """On a full disk, each of an app's lines would put a stack trace into the server's output."""
+
+
 def _append(spec: Spec, process: str, lines: list[bytes]) -> None:
     start = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {spec.release[:10]} {process} | "
     # Latin-1 keeps each byte as it is.
     text = "\n".join(start + line.decode("latin-1") for line in lines)
     with _guard, suppress(OSError):  # a full disk must not stop an app
         path = _files(spec)[0]
-        with closing(RotatingFileHandler(path, "a", FILE_BYTES, OLD_FILES, "latin-1")) as file:
+        with closing(_File(path, "a", FILE_BYTES, OLD_FILES, "latin-1")) as file:
             file.emit(logging.makeLogRecord({"msg": text}))
     events.publish(events.app_log_topic(*spec.app_key))
 

@@ -49,6 +49,9 @@ class Reconciler:
             return self.pool.instance(spec) if spec else None
 
     def record(self, record: Record) -> None:
+        """A step that is over holds even if the disk is full, so that the next try goes on from there."""
+        if record.step in ("migrated", "failed"):
+            self.records[record.spec.app_key] = record
         record.save()
         self.records[record.spec.app_key] = record
 

@@ -24,7 +24,8 @@ def main(seed, runs, mode, seconds, inside):
     # Run as root, the containers' account must be able to walk to the scratch disk.
     folder = Path(tempfile.mkdtemp(prefix="ocx-chaos-", dir="/var/tmp"))
     folder.chmod(0o711)
-    if fuzzing.fuzz(seed, seconds, folder) if mode == "fuzz" else enclosing.run_inside(folder, *sys.argv[1:]):
+    again = ["tests.chaos", "--inside", folder, *sys.argv[1:]]
+    if fuzzing.fuzz(seed, seconds, folder) if mode == "fuzz" else enclosing.run_inside(folder, *again, runs=runs):
         raise SystemExit(f"The evidence is in {folder}.")
     shutil.rmtree(folder)
 

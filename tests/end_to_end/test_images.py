@@ -35,10 +35,12 @@ def test_no_engine_is_called_until_a_pattern_names_an_image(stack):
     """It must be the first test here."""
     stack.settle()
     assert stack.query("SELECT engines FROM nodes_presence") == [(None,)]
+    assert "no engine was tried" in stack.ocx("doctor").stdout
     assert EMPTY_IMAGE[:-2] not in stack.podman("images")
     stack.repo.pattern("named", command=["true"], image=BUSYBOX)
     wait_for(lambda: stack.query("SELECT 1 FROM nodes_presence WHERE engines = '[\"podman\"]'"), "the proof")
     assert EMPTY_IMAGE[:-2] in stack.podman("images")
+    assert "An image starts under podman." in stack.ocx("doctor").stdout
 
 
 def test_an_agent_in_an_image_has_its_tools_secret_home_and_hosts(stack):

@@ -137,6 +137,15 @@ def test_bad_starts_say_why_and_attach_nothing(repo, tmp_path):
     assert "no project yet" in error_of(stack.ocx("token", "admin"))
 
 
+def test_doctor_looks_for_an_engine_only_once_a_page_names_an_image(tmp_path, repo):
+    stack = Stack(tmp_path, OCX_ENGINE="none")
+    assert stack.ocx("init", repo.path).returncode == 0
+    assert "no engine was tried" in stack.ocx("doctor").stdout
+    repo.pattern("boxed", command=["true"], image="localhost/any:1")
+    assert stack.ocx("init").returncode == 0
+    assert "Images cannot run here." in stack.ocx("doctor").stdout
+
+
 def test_doctor_names_what_is_missing(tmp_path):
     stack = Stack(tmp_path)
     assert stack.ocx("doctor").returncode == 0

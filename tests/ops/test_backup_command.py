@@ -9,7 +9,7 @@ from ops import commands
 
 def test_only_a_backup_is_replaced(server, tmp_path, monkeypatch):
     written, precious, earlier = [], tmp_path / "mine.fossil", tmp_path / "earlier.zip"
-    monkeypatch.setattr(commands, "set_up_django", lambda: None)
+    monkeypatch.setattr("ops.backup.set_up_django", lambda: None)
     monkeypatch.setattr(commands, "write", lambda path: written.append(path) or [])
     precious.write_text("history")
     with zipfile.ZipFile(earlier, "w") as archive:

@@ -7,8 +7,10 @@ from unittest.mock import patch
 import pytest
 
 from ocxlib import paths
-from releases import desired_state
+from ocxlib.errors import DiskFull
+from releases import controller, desired_state, services
 from releases.host import state
+from releases.models import Request
 
 NO_ROOM = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
@@ -27,6 +29,13 @@ def test_a_full_disk_delays_a_page_and_loses_nothing(site):
     assert not desired().private
     desired_state.refresh(site.server.project)
     assert desired().private
+
+
+def test_an_accept_that_meets_a_full_disk_is_taken_up_again(site):
+    request = site.ask(services.accept, site.stage())
+    with patch.object(desired_state, "refresh", side_effect=NO_ROOM), pytest.raises(DiskFull):
+        controller.answer(Request.objects.get(hash=request))
+    assert site.server.answer(request).fields["kind"] == "served"
 
 
 def test_a_rebuild_never_tells_the_app_host_of_an_earlier_release(site):

@@ -10,7 +10,8 @@ from nodes import wire
 from nodes.worker import slot
 from nodes.worker.context import NodeContext
 from nodes.worker.spool import SpoolEntry
-from ocxlib import paths
+from ocxlib import disks, paths
+from ocxlib.protocol.messages import Ended
 
 
 @pytest.mark.parametrize(("blocks", "files", "takes"), [(0, 5000, False), (9000, 0, False), (9000, 5000, True)])
@@ -32,6 +33,18 @@ def test_a_spool_entry_that_cannot_be_written_leaves_nothing(tmp_path, monkeypat
     with pytest.raises(OSError, match="No space"):
         SpoolEntry.create(tmp_path, wire.LeaseId(project="demo", run="a" * 64, claim="b" * 32))
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_log_that_the_server_had_no_room_for_is_shown_with_its_end(repo, server, monkeypatch):
+    run, part = repo.shell("yes"), b"y\n" * (1 << 18)
+    lease_id = server.begin()
+    monkeypatch.setattr(disks, "is_low", lambda *_: True)
+    for offset in range(0, 8 * len(part), len(part)):
+        answer = server.node.call("log", wire.Output(lease_id=lease_id, offset=offset, data=part))
+        assert answer.json()["offset"] == offset + len(part)
+    assert (paths.inside("logs/demo") / f"{run}.log").stat().st_size == 3 * len(part)
+    server.node.call("finish", wire.Result(lease_id=lease_id, ended=Ended(run=run, outcome="failed"), log=b"The end"))
+    assert server.browser("dev").get(f"/projects/demo/runs/{run}/log/").getvalue() == b"The end"
 
 
 def test_a_server_with_a_full_disk_says_so_and_takes_the_output_later(repo, server):

@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
+import psutil
 import pytest
 
 from ocxlib import paths
@@ -20,7 +21,7 @@ from ocxlib.sandbox import cgroups, delegation, engines, probe, temp_workspace
 from ocxlib.sandbox.container import Container, clean_up
 from ocxlib.sandbox.workspace import Workspace, container_uid
 from tests.support import services, wait_for
-from tests.support.stack import is_alive, marker, sleepers
+from tests.support.stack import arguments_of, is_alive, marker, sleepers
 
 
 @pytest.fixture(params=["as the host allows", "without cgroups"])
@@ -155,6 +156,58 @@ def test_doctor_says_what_a_running_node_lacks_and_otherwise_what_a_new_one_woul
     stopped = doctor()
     assert "Node far" not in stopped
     assert (delegation.ALL_HELD in stopped) == (len(cgroups.parents()) == 3)
+
+
+_KILLED_AT = """
+import io, os, subprocess, sys
+from pathlib import Path
+from ocxlib.protocol.schemas import Limits
+from ocxlib.sandbox.bubblewrap import Bubblewrap
+from ocxlib.sandbox.container import Container
+from ocxlib.sandbox.workspace import Workspace
+
+def die_after(owner, name, when=lambda *_: True):
+    def dying(*arguments, step=getattr(owner, name), **options):
+        result = step(*arguments, **options)
+        return os.kill(os.getpid(), 9) if when(*arguments) else result
+    setattr(owner, name, dying)
+
+root, moment, mark = sys.argv[1:]
+container = Container(Workspace(Path(root)), ["sh", "-c", "touch ran; sleep " + mark], {}, Limits())
+if moment == "spawn":
+    die_after(subprocess.Popen, "__init__", lambda _, words: "--block-fd" in words)
+else:
+    die_after(Bubblewrap, moment)
+container.run(io.BytesIO(), io.BytesIO(), str)
+"""
+
+
+@pytest.mark.parametrize("moment", ["spawn", "launch", "release"])
+def test_a_container_dies_with_a_node_that_is_killed_while_it_is_set_up(moment):
+    workspace, mark = Workspace(paths.scratch() / secrets.token_hex(16)), marker()
+    workspace.create()
+    try:
+        killed = subprocess.run([sys.executable, "-c", _KILLED_AT, workspace.root, moment, mark], timeout=60)
+        assert killed.returncode == -9
+        wait_for(lambda: not any(mark in " ".join(arguments_of(each)) for each in psutil.process_iter()), "its end")
+        assert moment == "release" or not (workspace.src / "ran").exists()
+    finally:
+        clean_up(workspace)
+
+
+def test_systemd_does_not_age_out_the_scratch_folder_of_any_process_that_uses_it(tmp_path):
+    def clean():
+        rule = f"d {tmp_path}/scratch - - - 0"
+        subprocess.run(["systemd-tmpfiles", "--clean", "-"], input=rule, text=True, check=True)
+        return list(tmp_path.glob("scratch/*/release"))
+
+    (tmp_path / "scratch").mkdir()
+    env = os.environ | {"OCX_DATA": str(tmp_path / "data"), "OCX_SCRATCH": str(tmp_path / "scratch")}
+    script = "from ocxlib import paths; (paths.scratch() / 'release').touch(); print(flush=True); open(0).read()"
+    with subprocess.Popen([sys.executable, "-c", script], env=env, stdin=-1, stdout=-1) as service:
+        service.stdout.readline()
+        assert clean()
+    assert not clean()
 
 
 def test_a_workspace_that_resists_is_removed():

@@ -5,10 +5,11 @@ import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
-from ocxlib.errors import OcxError
+from ocxlib.errors import DiskFull, OcxError
 from ocxlib.protocol.pages import App
 from ocxlib.protocol.schemas import Invalid
 from ocxlib.sandbox.masking import Mask
@@ -74,6 +75,29 @@ def test_a_migration_runs_once_before_an_accept_and_not_before_a_rollback(hostin
     assert seen["version"] == "one"
     assert seen["note"] == "one two "
     assert [each.served for each in snapshots.of("demo", "app")] == [first.release, ""]
+
+
+@pytest.mark.parametrize("step", ["migrating", "migrated", "done"])
+def test_a_switch_that_meets_a_full_disk_goes_on_later_and_migrates_once(hosting, monkeypatch, step):
+    def save_unless_full(record, save=switch_records.Record.save):
+        return Path("/dev/full").write_text("x") if record.step == step else save(record)
+
+    hosting.serve(service("one"), **SERVICE)
+    second = hosting.release(service("two"), migrate=appending("two"), **SERVICE)
+    with monkeypatch.context() as full:
+        full.setattr(switch_records.Record, "save", save_unless_full)
+        with pytest.raises(DiskFull):
+            hosting.switch(second, request="a" * 64)
+    assert hosting.get().json()["version"] == "one"
+    hosting.switch(second, request="a" * 64)
+    assert [hosting.get().json()[each] for each in ("version", "note")] == ["two", "two "]
+
+
+def test_an_apps_log_on_a_full_disk_does_not_flood_the_servers_output(hosting, capsys):
+    spec = hosting.release(service("one"), **SERVICE)
+    logs.files_of(*spec.app_key, logs.SERVED)[0].symlink_to("/dev/full")
+    logs.note(spec, "A line")
+    assert "No space" not in capsys.readouterr().err
 
 
 def test_a_migration_that_fails_or_was_broken_off_switches_nothing_and_is_not_repeated(hosting):
