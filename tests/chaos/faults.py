@@ -15,7 +15,7 @@ from tests.chaos import enclosing
 from tests.chaos.site import LEASE
 from tests.support import wait_for
 
-_PATIENCE = 120
+_PATIENCE = 300
 
 
 def _processes(*words, among=None):
@@ -59,16 +59,19 @@ _VICTIMS = {
     "slot": lambda site: [each.parent() for each in _containers(site, "chaos-run")],
     "container": lambda site: _containers(site, "chaos-run"),
     "app": lambda site: _containers(site, "server.py"),
+    "migration": lambda site: _containers(site, "chaos-migration"),
     "push": _pushes,
     "ocx up": lambda site: _whole(site.server),
 }
 
 
-def _kill(victims, site, chance):
+def _kill(name, site, chance):
     def done():
         with suppress(psutil.Error):
-            if found := [each for each in victims(site) or () if each and each.pid != 1]:
+            if found := [each for each in _VICTIMS[name](site) or () if each and each.pid != 1]:
+                moment = time.monotonic()
                 chance.choice(found).kill()
+                site.kills[name].append(moment)
                 return True
         return False
 
@@ -118,14 +121,14 @@ def _fill(disk, site, chance):
     """Keeps taking whatever room comes free. Half the time it takes the inodes too."""
     folder = site.folder / disk / "filler"
     folder.mkdir()
-    inodes = enclosing.INODES * (chance.random() < 0.5)
+    inodes = os.statvfs(folder).f_files * (chance.random() < 0.5)
 
     def top_up():
         with suppress(OSError), (folder / "bytes").open("ab") as file:
             os.posix_fallocate(file.fileno(), file.tell(), shutil.disk_usage(folder).free)
         with suppress(OSError):
             for number in range(len(os.listdir(folder)), inodes):  # noqa: PTH208 (it is faster)
-                (folder / str(number)).touch()
+                os.mknod(f"{folder}/{number}")
 
     try:
         top_up()
@@ -134,7 +137,7 @@ def _fill(disk, site, chance):
         shutil.rmtree(folder)
 
 
-SUDDEN = {f"kill {name}": partial(_kill, victims) for name, victims in _VICTIMS.items()}
+SUDDEN = {f"kill {name}": partial(_kill, name) for name in _VICTIMS}
 SUDDEN |= {"kill backup": _kill_backup, "empty Redis": _empty_redis}
 LASTING = {"cut off a node": partial(_cut, ("calls", "answers")), "lose a node's answers": partial(_cut, ("answers",))}
 LASTING |= {"hold the write lock": _hold_write_lock} | {

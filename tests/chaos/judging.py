@@ -7,7 +7,8 @@ from contextlib import closing
 
 PARTS = 20
 """The files of a release, each of which holds its version."""
-_ANSWERS = {"run": {"ended"}, "stage": {"staged", "declined"}}
+_DYING_SECONDS = 1
+_ANSWERS = {"run": {"ended"}, "stage": {"staged", "declined"}, "merge": {"merged", "held"}}
 _ANSWERS |= dict.fromkeys(("accept", "rollback"), frozenset({"served", "declined"}))
 # The rest follow from Fossil. A table that is new is compared until it is named here.
 _LOOKED_AT_AGAIN = ("changes_change", "due")  # a rebuild has each open change looked at once more
@@ -44,8 +45,58 @@ def launches(said, marks):
         launched, starters = nodes[run, "launched"], [each.sender for each in posts if each.fields["kind"] == "started"]
         if len(launched) > 1 or launched not in ([], starters):
             wrong.append(f"Run {run} was launched by {launched}, and `started` came from {starters}.")
-        if any(each.fields.get("outcome") == "succeeded" for each in posts) and not nodes[run, "finished"]:
+        has_program = not any("jobs" in each.fields for each in posts if each.fields["kind"] == "started")
+        if has_program and _succeeded(posts) and not nodes[run, "finished"]:
             wrong.append(f"Run {run} succeeded, and its program never finished.")
+    return wrong
+
+
+def _succeeded(posts):
+    return any(each.fields.get("outcome") == "succeeded" for each in posts)
+
+
+def pipelines(said, jobs):
+    """Each pipeline has so many `jobs`."""
+    requests, asked, wrong = replies(said), defaultdict(list), []
+    for each in said:
+        if each.fields.get("kind") == "run" and "job" in each.fields:
+            asked[each.fields["cause"]].append(each)
+    for run in (each.hash for each in said if each.fields.get("pattern") == "pipeline" and "job" not in each.fields):
+        names = [each.fields["job"] for each in asked[run]]
+        if len(names) != len(set(names)):
+            wrong.append(f"Pipeline {run} asked for {names}.")
+        if _succeeded(requests[run][1]) and sum(_succeeded(requests[each.hash][1]) for each in asked[run]) != jobs:
+            wrong.append(f"Pipeline {run} succeeded, and not each of its jobs did.")
+    return wrong
+
+
+def migrations(said, app, marks):
+    """`marks` are the files in the app's data, as RELEASE.launched.RANDOM and RELEASE.finished.RANDOM."""
+    made, requests, wrong = Counter(tuple(mark.split(".")[:2]) for mark in marks), replies(said), []
+    accepts = defaultdict(list)
+    for each in said:
+        if (each.fields.get("kind"), each.fields.get("app")) == ("accept", app):
+            accepts[each.fields["release"]].append([post.fields["kind"] for post in requests[each.hash][1]])
+    for release in accepts.keys() | {release for release, _ in made}:
+        launched, finished = made[release, "launched"], made[release, "finished"]
+        if launched > len(accepts[release]) or finished < accepts[release].count(["served"]):
+            wrong.append(f"Release {release} began {launched} and ended {finished} migrations, for {accepts[release]}.")
+    return wrong
+
+
+def failed_visits(visits, kills):
+    """`visits` are one visitor's, as (began, ended, status). `kills` are when a process that serves the app was killed.
+
+    A kill excuses failures until the app has answered again.
+    """
+    wrong, ahead, killed = [], sorted(kills), None
+    for began, ended, status in visits:
+        while ahead and ahead[0] <= ended:
+            killed = ahead.pop(0)
+        if status != 200 and killed is None:
+            wrong.append(f"A visit {began - visits[0][0]:.0f} s after the first got {status or 'no answer'}.")
+        elif status == 200 and killed is not None and began > killed + _DYING_SECONDS:
+            killed = None
     return wrong
 
 
@@ -77,7 +128,13 @@ def merges(repo, merged):
     if len(leaves) != 1:
         return [f"Trunk has {len(leaves)} leaves."]
     files = repo.tree(leaves[0][0])
-    wrong = [f"{name} was reported as merged, and trunk lacks it." for name in merged if name not in files]
+    posted = [each.fields["branch"] for each in repo.said() if each.fields.get("kind") == "merged"]
+    wrong = [f"{name} was reported as merged, and trunk lacks it." for name in {*merged, *posted} - files.keys()]
+    wrong += [
+        f"{name} is in trunk, and has {posted.count(name)} reports of its merge."
+        for name in files
+        if name.startswith("change") and posted.count(name) != 1
+    ]
     return wrong if merged else ["No merge was made."]
 
 

@@ -2,7 +2,7 @@
 
 import re
 import sqlite3
-import threading
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,6 +12,7 @@ import httpx
 
 from ocxlib.errors import OcxError
 from tests.chaos.judging import PARTS
+from tests.chaos.site import GrowingRepo
 from tests.support import block, wait_for
 from tests.support.dashboard import Dashboard, visitor
 from tests.support.repo import Repo
@@ -24,6 +25,20 @@ _PROGRAMS = {
     "failing": "sleep 0.2 && false",
     "endless": "sleep 900",
 }
+_PIPELINE = f"""
+jobs:
+  make:
+    matrix: {{part: [a, b]}}
+    steps: ['{_MARK.format("mkdir out && touch out/$MATRIX_PART")}']
+    artifacts: [out]
+  join:
+    needs: make
+    steps: ['{_MARK.format("cat out/a out/b")}']
+"""
+JOBS = 3
+_MIGRATION = 'cd /data && mktemp "$OCX_RELEASE.launched.XXXXXX" && sleep 0.5 && mktemp "$OCX_RELEASE.finished.XXXXXX"'
+APPS = {"site": ("ocx up", "proxy", "apps", "app"), "page": ("ocx up", "proxy")}
+"""A service and a static app, each with the kinds of process that serve it."""
 _SERVICE = """
 import http.server, os, pathlib
 
@@ -41,12 +56,17 @@ _PASSING = (OcxError, OSError, sqlite3.Error, httpx.HTTPError)
 
 
 def define(repo):
-    repo.commit({"part0": "0"})
+    repo.commit({"part0": "0", "ci.yml": _PIPELINE})
     for name, script in _PROGRAMS.items():
         command = ["sh", "-c", _MARK.format(script), "chaos-run"]
         repo.pattern(name, command=command, homes=["marks"], **({} if name == "files" else {"checkout": False}))
-    repo.pattern("build", command=["sh", "-c", _MARK.format("true"), "chaos-run"], homes=["marks"])
-    repo.app("site", serve="service", command=["python3", "server.py"], build="build", branches=["version*"])
+    for name in ("build", "check"):
+        repo.pattern(name, command=["sh", "-c", _MARK.format("true"), "chaos-run"], homes=["marks"])
+    repo.pattern("pipeline", pipeline="ci.yml", homes=["marks"])
+    repo.wiki("branch/trunk", block("branch", checks=["check"]))
+    service = {"command": ["python3", "server.py"], "migrate": ["sh", "-c", _MIGRATION, "chaos-migration"]}
+    repo.app("site", serve="service", build="build", branches=["site*"], **service)
+    repo.app("page", branches=["page*"])
 
 
 def patiently(step):
@@ -66,7 +86,7 @@ class Asker:
 
     def ask(self, runs):
         """Also stops some of the runs that it asked for last time, whatever has become of them."""
-        patterns = self._chance.choices(list(_PROGRAMS), [8, 4, 3, 1, 1], k=runs)
+        patterns = self._chance.choices([*_PROGRAMS, "pipeline"], [8, 4, 3, 1, 1, 2], k=runs)
         requests = [self._repo.draft(block("run", pattern=each)) for each in patterns]
         stops = [self._repo.draft(block("stop", run=run), to=run) for run in self._to_stop]
         names = [patiently(lambda each=each: self._repo.push("dev", each)) for each in [*stops, *requests]]
@@ -81,7 +101,7 @@ class Asker:
 
 
 class Mergers:
-    """Two people who each merge a branch into trunk at the same moment, again and again, at the server's terminal."""
+    """Two people who each merge a branch through trunk's gate at the same moment, again and again."""
 
     def __init__(self, server, over):
         self._server, self._over, self._numbers = server, over, count(1)
@@ -99,24 +119,27 @@ class Mergers:
             list(people.map(self._merge, names, tips))
 
     def _merge(self, name, tip):
-        if self._server.ocx("merge", name, "--checkin", tip, "--user", "dev").returncode == 0:
-            self.merged.append(name)
+        with suppress(subprocess.TimeoutExpired):  # it stays in the queue, and must still be answered
+            if self._server.ocx("merge", name, "--checkin", tip, "--user", "dev").returncode == 0:
+                self.merged.append(name)
 
 
 class Shipper:
     """Stages, accepts and rolls back one release after another, while a visitor reads the app."""
 
-    def __init__(self, server, chance):
+    def __init__(self, server, app, chance, over):
+        self.app, self._over = app, over
         self._server, self._chance, self._numbers = server, chance, count(1)
-        self._repo = Repo(server.repo.path, create=False)
-        self._admin, self.over = Dashboard(server), threading.Event()
-        self.versions, self.seen = {}, []
+        self._repo = GrowingRepo(server.repo.path, create=False)
+        self._admin = Dashboard(server)
+        self.versions, self.seen, self.visits = {}, [], []
 
     def ship(self):
         repo, version = self._repo, str(next(self._numbers))
-        files = {"server.py": _SERVICE} | {f"part{number}": version for number in range(PARTS)}
-        checkin = patiently(lambda: repo.commit(files, branch=f"version{version}"))
-        stage = repo.draft(block("stage", app="site", checkout=checkin))
+        files = {"server.py": _SERVICE, "index.html": " ".join([version] * PARTS)}
+        files |= {f"part{number}": version for number in range(PARTS)}
+        checkin = patiently(lambda: repo.commit(files, branch=f"{self.app}{version}"))
+        stage = repo.draft(block("stage", app=self.app, checkout=checkin))
         answer = self._answer(patiently(lambda: repo.push("dev", stage)))
         if answer.fields["kind"] == "staged":
             self.versions[answer.hash] = version
@@ -126,8 +149,8 @@ class Shipper:
 
     def _switch(self, button, release):
         def press():
-            form = {"release": release, "replaces": self._admin.current("site")}
-            to = self._admin.post(self._admin.path("site", f"{button}/"), **form).headers.get("Location", "")
+            form = {"release": release, "replaces": self._admin.current(self.app), "warned": "yes"}
+            to = self._admin.post(self._admin.path(self.app, f"{button}/"), **form).headers.get("Location", "")
             return re.search(r"/requests/(\w+)/", to) or time.sleep(0.5) or (to and "kept")
 
         if (asked := patiently(press)) != "kept":
@@ -137,17 +160,18 @@ class Shipper:
         return patiently(lambda: self._repo.answers(request) or time.sleep(0.2))[0]
 
     def keep_shipping(self):
-        while not self.over.wait(2):
+        while not self._over.wait(2):
             self.ship()
 
     def visit(self):
+        began, status, text = time.monotonic(), 0, ""
         with suppress(httpx.HTTPError), visitor() as client:
-            response = client.get(self._admin.url("site"))
-            self.seen.append((response.status_code, response.text))
-            return response.status_code == 200
-        self.seen.append((0, ""))
-        return False
+            response = client.get(self._admin.url(self.app))
+            status, text = response.status_code, response.text
+        self.seen.append((status, text))
+        self.visits.append((began, time.monotonic(), status))
+        return status == 200
 
     def keep_visiting(self):
-        while not self.over.wait(0.2):
+        while not self._over.wait(0.2):
             self.visit()

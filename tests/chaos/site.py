@@ -1,6 +1,7 @@
 """What the faults strike: an `ocx up` with its own node, and two more nodes. One of those has no Redis."""
 
 import shutil
+from collections import defaultdict
 from contextlib import ExitStack
 
 from tests.chaos.cable import Cable
@@ -11,14 +12,30 @@ from tests.support.stack import Stack
 LEASE = 6
 
 
+class GrowingRepo(Repo):
+    """Reads only what is new: everyone here asks several times a second, and the posts become tens of thousands."""
+
+    def __init__(self, path, create=True):
+        super().__init__(path, create)
+        self._receipt, self._so_far = 0, []
+
+    def said(self):
+        with self.repository.snapshot():
+            self._so_far += super().said(self._receipt)
+            self._receipt = self.repository.last_receipt()
+        return list(self._so_far)
+
+
 class Site(ExitStack):
     def __init__(self, folder):
         super().__init__()
         self.folder, self.marks, self.scratch = folder, folder / "marks", folder / "scratch"
-        self.repo = self.enter_context(Repo(folder / "repository/demo.fossil"))
+        self.repo = self.enter_context(GrowingRepo(folder / "repository/demo.fossil"))
         self.server = self._machine("local", folder / "server", OCX_LEASE_SECONDS=str(LEASE))
         self.nodes = {"a": self._machine("a", folder / "node"), "b": self._machine("b", folder, OCX_REDIS_URL="")}
         self.machines = {"local": self.server, **self.nodes}
+        self.kills = defaultdict(list)
+        """When each kind of process was killed."""
         self.cables = {name: Cable(self.server.port) for name in self.nodes}
 
     def _machine(self, name, disk, **env):

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
@@ -38,13 +39,16 @@ def _run(site, seed, runs, tell):
     repo, plan = site.repo, faults.schedule(seed, max(round(runs / _RUNS_A_ROUND), 1))
     people.define(repo)
     site.start()
-    asker, shipper = people.Asker(repo, random.Random(seed)), people.Shipper(site.server, random.Random(seed))
-    mergers = people.Mergers(site.server, shipper.over)
-    shipper.ship()
+    asker, over = people.Asker(repo, random.Random(seed)), threading.Event()
+    shippers = [people.Shipper(site.server, app, random.Random(seed), over) for app in people.APPS]
+    mergers = people.Mergers(site.server, over)
+    for shipper in shippers:
+        shipper.ship()
     mergers.merge_two()
     with _restarting(site) as restarts:
-        jobs = shipper.keep_shipping, shipper.keep_visiting, mergers.keep_merging
-        with _meanwhile(shipper.over, *jobs), ThreadPoolExecutor(2) as lanes:
+        jobs = [job for each in shippers for job in (each.keep_shipping, each.keep_visiting)]
+        tell("The visits begin.")
+        with _meanwhile(over, *jobs, mergers.keep_merging), ThreadPoolExecutor(2) as lanes:
             lasting = lanes.submit(int)
             for number, (kind, *how) in enumerate(plan, 1):
                 _settle(lambda: _unanswered(repo) <= _BACKLOG)
@@ -64,28 +68,40 @@ def _run(site, seed, runs, tell):
             asker.ask(0)
         tell("The faults are over.")
         _settle(lambda: not site.server.problems())
-        shipper.ship()
-        _settle(lambda: not _unanswered(repo) and not site.server.problems() and shipper.visit())
+        for shipper in shippers:
+            shipper.ship()
+        _settle(lambda: not (_unanswered(repo) or site.server.problems()) and all(each.visit() for each in shippers))
         _settle(lambda: not _at_work() and not site.records())
     left = _at_work() + [f"/healthz says: {each}" for each in site.server.problems().values()]
     backup = site.server.ocx("backup", "--replace", site.folder / "backups/backup.zip")
     left += [f"The last backup failed: {backup.stderr}"] * bool(backup.returncode)
     for machine in reversed(site.machines.values()):
         machine.stop(signal.SIGTERM if machine is site.server else signal.SIGUSR2)
-    left += judging.processes(_others(), _is_backoffice)
+    left += judging.processes([each for each in _others() if not _is_backoffice(each)])
     left += judging.files(site.scratch, [site.folder / "backups", *(each.data for each in site.machines.values())])
     said, marks = repo.said(), [str(path.relative_to(site.marks)) for path in site.marks.glob("*/*")]
+    about = {app: [each for each in said if each.fields.get("app") == app] for app in people.APPS}
+    kills = {app: [moment for kind in kinds for moment in site.kills[kind]] for app, kinds in people.APPS.items()}
+    migrated = [path.name for path in site.server.data.glob("apps/demo/site/data/*")]
+
+    def of_each_app(judge):
+        return [f"{each.app}: {line}" for each in shippers for line in judge(each)]
+
     verdicts = {
         "No second launch": judging.launches(said, marks),
+        "Each job once": judging.pipelines(said, people.JOBS),
+        "Each migration once": judging.migrations(said, "site", migrated),
         "One answer to each request": judging.answers(said, asker.sent),
         "Nothing left over": left,
-        "One whole release": judging.releases(said, shipper.versions, shipper.seen),
+        "One whole release": of_each_app(lambda each: judging.releases(about[each.app], each.versions, each.seen)),
+        "A spared app answers": of_each_app(lambda each: judging.failed_visits(each.visits, kills[each.app])),
         "Every merge in trunk": judging.merges(repo, mergers.merged),
         "An equal rebuild": _rebuild(site),
     }
     tell("Judged.")
-    _summarise(said, marks, shipper.seen, len(plan), restarts)
+    _summarise(said, marks, shippers, len(plan), restarts)
     print(f"Merges: {len(mergers.merged)} reported as made")
+    print("Migrations:", sum(".launched." in each for each in migrated))
     for title, wrong in verdicts.items():
         print(f"{title:28}{f'FAILED ({len(wrong)})' if wrong else 'holds'}")
     return [line for wrong in verdicts.values() for line in wrong[:10]]
@@ -143,9 +159,12 @@ def _at_work():
     return judging.processes(_others(), lambda words: "chaos-run" not in words and words[0] != "sleep")
 
 
-def _is_backoffice(words):
-    """What Fossil leaves for a minute after a push, such as this process's own."""
-    return words[1:2] == ["http"] and "--localauth" in words
+def _is_backoffice(process):
+    """What Fossil leaves for a minute after a request. It has let go of the request's input."""
+    with suppress(OSError):
+        is_detached = Path(f"/proc/{process.pid}/fd/0").readlink() == Path(os.devnull)
+        return is_detached and (process.info["cmdline"] or [])[1:2] == ["http"]
+    return not process.is_running()
 
 
 def _rebuild(site):
@@ -153,13 +172,12 @@ def _rebuild(site):
     live = judging.mirror(database)
     for path in site.server.data.glob("ocx.sqlite3*"):
         path.rename(path.with_name(f"live-{path.name}"))
-    done = site.server.ocx("init")
-    if done.returncode or site.repo.repository.last_receipt() != posts:
-        return [f"The rebuild failed, or wrote to Fossil. {done.stderr}"]
+    if site.server.spawn("init").wait(3600) or site.repo.repository.last_receipt() != posts:
+        return [f"The rebuild failed, or wrote to Fossil. See {site.server.log}."]
     return judging.rebuilt(live, judging.mirror(database))
 
 
-def _summarise(said, marks, seen, struck, restarts):
+def _summarise(said, marks, shippers, struck, restarts):
     def listed(things):
         return ", ".join(f"{number:,} {name}" for name, number in Counter(things).most_common())
 
@@ -167,4 +185,6 @@ def _summarise(said, marks, seen, struck, restarts):
     print("Messages:", listed(each.fields["kind"] for each in said if each.fields))
     print("Outcomes:", listed(each.fields["outcome"] for each in said if "outcome" in each.fields))
     print("Launches:", listed(f"on {mark.partition('/')[0]}" for mark in marks if ".launched." in mark))
-    print("Visits:", listed(f"got {status or 'no answer'}" for status, _ in seen))
+    print("Jobs of pipelines:", sum("job" in each.fields and each.fields["kind"] == "run" for each in said))
+    for each in shippers:
+        print(f"Visits to {each.app}:", listed(f"got {status or 'no answer'}" for status, _ in each.seen))

@@ -90,6 +90,55 @@ def test_leftover_files(tmp_path, left):
     assert judging.files(tmp_path / "scratch", [tmp_path / "data"]) == [f"{tmp_path / left} is left."]
 
 
+def job(name, title, outcome="succeeded"):
+    request = said(name, "ocx", "run", pattern="pipeline", job=title, cause="r")
+    return [request, said(f"e{name}", "node-a", "ended", run=name, outcome=outcome)]
+
+
+@pytest.mark.parametrize(
+    ("jobs", "wrong"),
+    [
+        ([*job("1", "a"), *job("2", "b")], 0),
+        ([*job("1", "a"), *job("2", "a")], 1),
+        ([*job("1", "a"), *job("2", "b", "lost")], 1),
+        (job("1", "a"), 1),
+    ],
+)
+def test_pipelines(jobs, wrong):
+    assert len(judging.pipelines([said("r", "dev", "run", pattern="pipeline"), *jobs, ENDED], 2)) == wrong
+
+
+@pytest.mark.parametrize(
+    ("answer", "marks", "wrong"),
+    [
+        ("served", ["A.launched.1", "A.finished.1"], 0),
+        ("declined", ["A.launched.1"], 0),
+        ("served", ["A.launched.1"], 1),
+        ("served", ["A.launched.1", "A.launched.2", "A.finished.1"], 1),
+        ("declined", ["B.launched.1"], 1),
+    ],
+)
+def test_migrations(answer, marks, wrong):
+    record = [said("q", "admin", "accept", app="site", release="A"), said("v", "ocx", answer, request="q")]
+    assert len(judging.migrations(record, "site", marks)) == wrong
+
+
+@pytest.mark.parametrize(
+    ("statuses", "kills", "wrong"),
+    [
+        ([200, 200], [], 0),
+        ([200, 502, 0], [], 2),
+        ([200, 0, 502, 200], [2.5], 0),
+        ([0, 0, 200], [2.5], 1),
+        ([200, 0, 200, 502], [2.5], 1),
+        ([200, 200, 0], [1.9], 0),
+    ],
+)
+def test_failed_visits(statuses, kills, wrong):
+    visits = [(2 * number, 2 * number + 1, status) for number, status in enumerate(statuses)]
+    assert len(judging.failed_visits(visits, kills)) == wrong
+
+
 def test_leftover_processes():
     with subprocess.Popen(["sh", "-c", "echo; read line"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
         child.stdout.readline()
@@ -124,5 +173,8 @@ def test_trunk_must_have_one_leaf_that_holds_every_merge(repo):
     assert judging.merges(repo, ["one"]) == []
     assert len(judging.merges(repo, ["one", "lost"])) == 1
     assert len(judging.merges(repo, [])) == 1
+    repo.post(block("merged", branch="posted"))
+    repo.commit({"one": "", "change1": ""})
+    assert len(judging.merges(repo, ["one"])) == 2
     repo.commit({"one": "", "two": ""}, branch=first, parent=first)
     assert judging.merges(repo, ["one"]) == ["Trunk has 2 leaves."]

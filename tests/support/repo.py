@@ -177,9 +177,10 @@ class Repo:
     def newest(self):
         return self.repository.value("SELECT uuid FROM blob WHERE size >= 0 ORDER BY rcvid DESC, rid DESC")
 
-    def said(self):
-        """Every post and ticket change that Fossil shows, in the order of receipt."""
+    def said(self, after=0):
+        """Every post and ticket change that Fossil shows, in the order of receipt. `after` is a receipt."""
         rids = [rid for (rid,) in self.repository.query("SELECT objid FROM event WHERE type IN ('f', 't')")]
+        rids = set(rids) & set(self.repository.received_after(after)) if after else rids
         blobs = self.repository.blobs(rids)
         for blob in blobs:
             if blob.hash not in self._said:
