@@ -26,7 +26,7 @@ def push(repository: Repository, login: str, contents: Sequence[bytes], home: Pa
     try:
         reply = program.xfer(repository.path, "application/x-fossil-debug", body, "--localauth", home=home, seconds=120)
     except OcxError as error:
-        if disks.is_full(repository.path) or disks.is_full(home):
+        if _is_out_of_room(repository, str(error)) or disks.is_full(home):
             raise DiskFull from error
         raise
     # Fossil answers 200 to a refusal too, so only the repository can confirm.
@@ -48,10 +48,14 @@ def _signed(user: users.User, project_code: str, named: dict[str, bytes]) -> byt
     return f"login {cards.escape(user.login)} {nonce} {signature}\n".encode() + rest
 
 
+def _is_out_of_room(repository: Repository, said: str) -> bool:
+    return "disk is full" in said or disks.is_full(repository.path)
+
+
 def _refusal(repository: Repository, reply: str) -> OcxError:
     if "locked" in reply:
         return Busy(f"Another program holds the write lock on {repository.path.name}.")
-    if "disk is full" in reply.replace("\\s", " ") or disks.is_full(repository.path):
+    if _is_out_of_room(repository, reply.replace("\\s", " ")):
         return DiskFull()
     if repository.is_on("localauth"):
         return OcxError(f"Fossil refused the write. Run: fossil settings localauth off -R {repository.path}")

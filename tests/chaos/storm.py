@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
@@ -76,7 +77,7 @@ def _run(site, seed, runs, tell):
     left += [f"The last backup failed: {backup.stderr}"] * bool(backup.returncode)
     for machine in reversed(site.machines.values()):
         machine.stop(signal.SIGTERM if machine is site.server else signal.SIGUSR2)
-    left += judging.processes(_others(), _is_backoffice)
+    left += judging.processes([each for each in _others() if not _is_backoffice(each)])
     left += judging.files(site.scratch, [site.folder / "backups", *(each.data for each in site.machines.values())])
     said, marks = repo.said(), [str(path.relative_to(site.marks)) for path in site.marks.glob("*/*")]
     about = {app: [each for each in said if each.fields.get("app") == app] for app in people.APPS}
@@ -158,9 +159,12 @@ def _at_work():
     return judging.processes(_others(), lambda words: "chaos-run" not in words and words[0] != "sleep")
 
 
-def _is_backoffice(words):
-    """What Fossil leaves for a minute after a push, such as this process's own."""
-    return words[1:2] == ["http"] and "--localauth" in words
+def _is_backoffice(process):
+    """What Fossil leaves for a minute after a request. It has let go of the request's input."""
+    with suppress(OSError):
+        is_detached = Path(f"/proc/{process.pid}/fd/0").readlink() == Path(os.devnull)
+        return is_detached and (process.info["cmdline"] or [])[1:2] == ["http"]
+    return not process.is_running()
 
 
 def _rebuild(site):
@@ -168,9 +172,8 @@ def _rebuild(site):
     live = judging.mirror(database)
     for path in site.server.data.glob("ocx.sqlite3*"):
         path.rename(path.with_name(f"live-{path.name}"))
-    done = site.server.ocx("init")
-    if done.returncode or site.repo.repository.last_receipt() != posts:
-        return [f"The rebuild failed, or wrote to Fossil. {done.stderr}"]
+    if site.server.spawn("init").wait(3600) or site.repo.repository.last_receipt() != posts:
+        return [f"The rebuild failed, or wrote to Fossil. See {site.server.log}."]
     return judging.rebuilt(live, judging.mirror(database))
 
 

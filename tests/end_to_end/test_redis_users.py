@@ -84,7 +84,8 @@ def test_a_nodes_user_only_waits_outlasts_a_restart_and_ends_with_the_node(site)
     assert "shared-secret" not in welcome.model_dump_json()
     wait_for(lambda: shared.waits("a") and shared.waits("local"), "both nodes, each as itself")
     wait_for(lambda: is_woken(server), "a wake-up")
-    assert shared.admin.acl_log() == []
+    # The client offers its name and version to a newer Redis, and goes on if that is refused.
+    assert [each for each in shared.admin.acl_log() if not each["object"].startswith("client|")] == []
     assert "ocx4-node-a-of-another-ocx" in shared.admin.acl_users()
     assert "Redis" not in server.ocx("doctor").stdout
 

@@ -84,12 +84,20 @@ def test_a_switch_that_meets_a_full_disk_goes_on_later_and_migrates_once(hosting
 
     hosting.serve(service("one"), **SERVICE)
     second = hosting.release(service("two"), migrate=appending("two"), **SERVICE)
-    with monkeypatch.context() as full, pytest.raises(DiskFull):
+    with monkeypatch.context() as full:
         full.setattr(switch_records.Record, "save", save_unless_full)
-        hosting.switch(second, request="a" * 64)
+        with pytest.raises(DiskFull):
+            hosting.switch(second, request="a" * 64)
     assert hosting.get().json()["version"] == "one"
     hosting.switch(second, request="a" * 64)
     assert [hosting.get().json()[each] for each in ("version", "note")] == ["two", "two "]
+
+
+def test_an_apps_log_on_a_full_disk_does_not_flood_the_servers_output(hosting, capsys):
+    spec = hosting.release(service("one"), **SERVICE)
+    logs.files_of(*spec.app_key, logs.SERVED)[0].symlink_to("/dev/full")
+    logs.note(spec, "A line")
+    assert "No space" not in capsys.readouterr().err
 
 
 def test_a_migration_that_fails_or_was_broken_off_switches_nothing_and_is_not_repeated(hosting):
