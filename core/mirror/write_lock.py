@@ -40,5 +40,5 @@ def check(project: Project, repository: Repository) -> bool:
         project.held_up = held_up
         project.save(update_fields=["held_up"])
         if held_up:
-            log.warning("Another program holds the write lock on %s. Its runs and writes wait.", repository.path.name)
+            log.warning("Another program holds the write lock on %s. Writes will be sent again.", repository.path.name)
     return not held_up
