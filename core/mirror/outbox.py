@@ -44,7 +44,7 @@ def wrote(artifact: Artifact) -> bool:
 def send(project: Project, repository: Repository, tried: set[int]) -> list[int]:
     """Makes one push for each sender, and returns the rows that Fossil now has. Skips and adds to `tried`."""
     waiting = [row for row in hot_queries.outgoing(project) if row[0] not in tried]
-    if waiting and not write_lock.check(project, repository):
+    if (waiting or project.held_up) and not write_lock.check(project, repository):
         return []
     batches: dict[str, list[int]] = defaultdict(list)
     sizes: dict[str, int] = defaultdict(int)

@@ -109,7 +109,8 @@ class Worker:
 
     def _tick(self) -> None:
         settling = Deferred.objects.filter(settling=True).values_list("project", flat=True)
-        unfinished = set(settling.union(Outgoing.objects.values_list("project", flat=True)))
+        held_up = Project.objects.filter(held_up=True).values_list("name", flat=True)
+        unfinished = set(settling.union(held_up, Outgoing.objects.values_list("project", flat=True)))
         for project in Project.attached():
             try:
                 if not self._threads.is_busy(project.name):

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from core.mirror import sync, write_lock
-from core.mirror.models import Outgoing
+from core.mirror.models import Outgoing, Project
 from nodes import placement
 from ocxlib.errors import Busy
 from runs.models import Run
@@ -38,7 +38,8 @@ def test_its_claimed_runs_free_their_slots_and_run_once_afterwards(repo, server,
         assert server.carry_out() == other
         assert server.node.claim() is None
         assert "holds the write lock" in placement.waits_for(Run.objects.get(hash=theirs[0]))
-    server.sweep()
+    server.sync()  # the sync worker alone notices that it is free, should Redis be down
+    assert not Project.objects.filter(held_up=True).exists()
     server.sweep()
     assert [server.carry_out() for _ in theirs] == theirs
     assert [repo.kinds(each) for each in theirs] == [["started", "ended"]] * 3
