@@ -14,9 +14,9 @@ from .handlers import handlers
 from .models import Mirrored, Project
 
 _ROWS = 1000
-_WORK_SECONDS, _PAUSE_SECONDS = 0.05, 0.03
+_WORK_SECONDS, _PAUSE_SECONDS = 0.08, 0.03
 """For its first tenth of a second, a writer that waits for SQLite's lock tries at least once in a pause."""
-_MOST_PAUSES = 10
+_MOST_PAUSES = 3
 
 
 def begin(project: Project, repository: Repository) -> None:
