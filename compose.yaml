@@ -4,6 +4,7 @@ x-ocx: &ocx
   user: "1000:1000"
   init: true
   restart: unless-stopped
+  stop_grace_period: 30s  # with none given, Podman kills at once
   cap_drop: [ALL]
   security_opt: [no-new-privileges:true]
   logging: &logging
@@ -50,6 +51,7 @@ services:
     image: postgres:17
     user: postgres
     restart: unless-stopped
+    stop_grace_period: 30s
     logging: *logging
     environment:
       POSTGRES_USER: ocx
@@ -63,6 +65,7 @@ services:
     image: redis:7
     user: redis
     restart: unless-stopped
+    stop_grace_period: 30s
     logging: *logging
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD:?Put it in .env}
