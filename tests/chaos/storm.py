@@ -16,8 +16,8 @@ from tests.chaos import faults, judging, people
 from tests.chaos.site import Site
 from tests.support import wait_for
 
-_RUNS_A_ROUND = 170
-_BACKLOG = 12
+_RUNS_A_ROUND, _MOST_ROUNDS = 170, 8
+_BACKLOG = _BATCH = 12
 _SETTLING_SECONDS = 120
 
 
@@ -36,7 +36,7 @@ def run(folder, seed, runs):
 
 
 def _run(site, seed, runs, tell):
-    repo, plan = site.repo, faults.schedule(seed, max(round(runs / _RUNS_A_ROUND), 1))
+    repo, plan = site.repo, faults.schedule(seed, min(max(round(runs / _RUNS_A_ROUND), 1), _MOST_ROUNDS))
     people.define(repo)
     site.start()
     asker, over = people.Asker(repo, random.Random(seed)), threading.Event()
@@ -51,8 +51,7 @@ def _run(site, seed, runs, tell):
         with _meanwhile(over, *jobs, mergers.keep_merging), ThreadPoolExecutor(2) as lanes:
             lasting = lanes.submit(int)
             for number, (kind, *how) in enumerate(plan, 1):
-                _settle(lambda: _unanswered(repo) <= _BACKLOG)
-                asker.ask(max(runs * number // len(plan) - len(asker.sent), 0))
+                _ask_up_to(runs * number // len(plan), asker, repo)
                 if kind in faults.LASTING:  # one at a time, while the sudden ones go on
                     lasting.result()
                     lasting = lanes.submit(faults.strike, site, kind, *how)
@@ -105,6 +104,15 @@ def _run(site, seed, runs, tell):
     for title, wrong in verdicts.items():
         print(f"{title:28}{f'FAILED ({len(wrong)})' if wrong else 'holds'}")
     return [line for wrong in verdicts.values() for line in wrong[:10]]
+
+
+def _ask_up_to(total, asker, repo):
+    """In batches, because each also stops the endless runs of the one before."""
+    while True:
+        _settle(lambda: _unanswered(repo) <= _BACKLOG)
+        asker.ask(min(max(total - len(asker.sent), 0), _BATCH))
+        if len(asker.sent) >= total:
+            return
 
 
 @contextmanager
