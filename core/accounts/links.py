@@ -61,10 +61,10 @@ def link_creator(project: Project) -> None:
         link(repository, next(user.login for user in users.everyone(repository) if "s" in user.capabilities))
 
 
-def link_by_password(login: str, password: str) -> list[Account]:
-    """Returns the accounts that it has linked."""
+def link_by_password(login: str, password: str, *, wait: bool = True) -> list[Account]:
+    """Returns the accounts that it has linked. Without `wait`, a project that is held up is left for the next time."""
     proven = []
-    for each in named(login):
+    for each in (each for each in named(login) if wait or not each.project.held_up):
         with each.project.open() as repository:
             if not each.is_linked and users.password_matches(repository, each.user, password):
                 link(repository, login)

@@ -89,13 +89,13 @@ def link_elsewhere(account: users.User, password: str) -> bool:
 
 def spread(account: users.User, password: str) -> bool:
     """Takes the password that a person has just proved. True if it had to be taken out of Fossil."""
-    links.link_by_password(account.login, password)
+    links.link_by_password(account.login, password, wait=False)
     has_factor, is_fossils = bool(credentials.of(account).totp_secret), not is_separate(account)
     for each in links.linked(account.login):
         with each.project.open() as repository:
             if has_factor and users.password_matches(repository, each.user, password):
                 return bool(separate(account, password))
-            if is_fossils and not has_factor and each.user.secret.startswith(_UNSET):
+            if is_fossils and not has_factor and each.user.secret.startswith(_UNSET) and not each.project.held_up:
                 secret = users.password_hash(repository.project_code, account.login, password)
                 user_edits.set_secret(repository, each.user, secret)
     return False

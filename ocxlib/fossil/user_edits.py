@@ -18,7 +18,7 @@ _HAS_COOKIE = "cexpire > julianday('now') AND length(cookie) > 30"
 def _execute(repository: Repository, statement: str, *values: object) -> None:
     try:
         with (
-            program.between_forms(paths.inside("fossil"), repository.path),
+            program.between_forms(paths.inside("fossil"), repository.path, seconds=5),
             closing(sqlite3.connect(repository.path, timeout=5, isolation_level=None)) as db,
         ):
             db.execute(statement, values)

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from core.accounts import links
 from core.mirror import sync, write_lock
 from core.mirror.models import Outgoing, Project
 from nodes import placement
@@ -73,3 +74,14 @@ def test_a_write_is_kept(repo, server):
     server.sweep()
     assert [each.text for each in repo.said()] == ["Later"]
     assert not Outgoing.objects.exists()
+
+
+def test_a_sign_in_leaves_a_project_that_is_held_up_for_the_next_one(server, well):
+    def signed_in_to():
+        server.browser("dev")
+        return [each.project.name for each in links.linked("dev")]
+
+    Project.objects.filter(name="well").update(held_up=True)
+    assert signed_in_to() == ["demo"]
+    server.sync()
+    assert signed_in_to() == ["demo", "well"]
