@@ -31,9 +31,9 @@ def may_work(actor: Actor, run: Run) -> bool:
 
 def open_to(actor: Actor) -> list[Run]:
     """Those that the person is doing, then those that they may take, the oldest first."""
-    runs = Run.objects.visible_to(actor).filter(for_person=True).select_related("project").order_by("position")
-    states = (State.RUNNING, State.WAITING)  # asked for both at once, SQLite may read every run
-    return [run for state in states for run in runs.filter(state=state) if may_work(actor, run)]
+    runs = Run.objects.visible_to(actor).filter(state__in=(State.WAITING, State.RUNNING), for_person=True)
+    found = runs.select_related("project").order_by("state", "position")
+    return [run for run in found if may_work(actor, run)]
 
 
 def take(actor: Actor, run: Run) -> None:

@@ -1,11 +1,12 @@
 """What must not cost more in a larger repository. The measure is SQLite's own count of steps, which has no noise."""
 
+import sqlite3
 from contextlib import contextmanager
 
 import pytest
 from django.db import connection
 
-from core.mirror import statistics, sync
+from core.mirror import sync
 from core.mirror.models import Finding, Outgoing, Post, Receipt
 from ocxlib.fossil.repository import Repository
 from runs import leases
@@ -19,9 +20,7 @@ _RUNS = 300
 
 
 @pytest.fixture
-def large(tmp_path, db, monkeypatch):
-    """Several times the statistics' sample, as a long history is. From 3.46 on, SQLite scans a smaller table."""
-    monkeypatch.setattr(statistics, "_SAMPLE", _RUNS // 3)
+def large(tmp_path, db):
     bench_history.generate(tmp_path / "large.fossil", 5 * _RUNS, long_thread=20)
     with Repo(tmp_path / "large.fossil", create=False) as repo:
         yield Server(repo)
@@ -83,6 +82,11 @@ def test_a_long_history_is_mirrored_in_few_queries_and_then_scanned_by_nothing(l
             large.carry_out()
         large.sweep()
         leases.any_offered("large")
+    if sqlite3.sqlite_version_info >= (3, 46):
+        # It scans a table that is no larger than the statistics' sample. A long history is many times that.
+        with connection.cursor() as cursor:
+            cursor.execute(f"PRAGMA analysis_limit = {_RUNS // 3}")
+            cursor.execute("ANALYZE")
     # The admin site counts its rows. A filter that no index serves stops at a page's worth.
     found = scans(each for each in queries if "COUNT(*)" not in each[0] and " LIKE " not in each[0])
     assert not found, "\n".join(found)
@@ -94,7 +98,7 @@ def test_a_long_history_is_mirrored_in_few_queries_and_then_scanned_by_nothing(l
     assert mirror() == live
 
 
-def test_new_artifacts_are_found_without_a_scan(repo):
+def test_new_artifacts_are_found_without_a_scan(each_fossil, repo):
     repo.push("dev", *(b"file %d" % number for number in range(1000)))
     repo.commit({"late": "It comes later."}, without=["late"])
     with Repository(repo.path) as repository:

@@ -5,7 +5,6 @@ from django.db import connection, transaction
 from .models import Project
 
 _RECEIPTS = 500
-_SAMPLE = 1000
 _analyzed_at: int | None = None
 
 
@@ -15,7 +14,7 @@ def analyze() -> None:
         with transaction.atomic(), connection.cursor() as cursor:
             # Only a change of the schema makes the other open connections read the statistics again.
             cursor.execute("DROP TABLE IF EXISTS sqlite_stat1")
-            cursor.execute(f"PRAGMA analysis_limit = {_SAMPLE}")
+            cursor.execute("PRAGMA analysis_limit = 1000")
             cursor.execute("ANALYZE")
 
 

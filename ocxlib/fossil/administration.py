@@ -1,4 +1,4 @@
-"""The changes to a repository that are no artifacts: users, settings and the journal mode."""
+"""The changes to a repository that are no artifacts: users, settings, statistics and the journal mode."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -80,6 +80,16 @@ def new_repository(path: Path, title: str, admin: str, password: str, *, bare: b
         with _writing(repository) as db:
             db.execute("DELETE FROM config WHERE name = 'backoffice-disable'")
     temp.rename(path)
+
+
+def drop_outgrown_statistics(repository: Repository) -> None:
+    """Fossil 2.27 counts the rows only while it has no counts, and SQLite scans a table that it takes for tiny."""
+    outgrown = """SELECT 1 FROM sqlite_stat1
+                  WHERE tbl = 'blob' AND max(10 * CAST(stat AS INTEGER), 500) < (SELECT max(rid) FROM blob)"""
+    with suppress(sqlite3.Error, OcxError):  # the next push tries again
+        if repository.value("SELECT 1 FROM pragma_table_info('sqlite_stat1')") and repository.value(outgrown):
+            with closing(sqlite3.connect(repository.path, timeout=0.1, isolation_level=None)) as db:
+                db.execute("DROP TABLE sqlite_stat1")
 
 
 def uses_wal(repository: Repository) -> bool:

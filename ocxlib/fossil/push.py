@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ocxlib.errors import Busy, OcxError
 
-from . import cards, program, users
+from . import administration, cards, program, users
 from .repository import Repository
 
 
@@ -23,6 +23,7 @@ def push(repository: Repository, login: str, contents: Sequence[bytes], home: Pa
     named = {cards.name_of(content): content for content in contents}
     body = _signed(user, repository.project_code, named)
     reply = program.xfer(repository.path, "application/x-fossil-debug", body, "--localauth", home=home, seconds=120)
+    administration.drop_outgrown_statistics(repository)
     # Fossil answers 200 to a refusal too, so only the repository can confirm.
     absent = set(named) - {blob.hash for blob in repository.blobs(named)}
     if absent and absent - repository.shunned():
