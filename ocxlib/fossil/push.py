@@ -13,7 +13,7 @@ from pathlib import Path
 from ocxlib import disks
 from ocxlib.errors import Busy, DiskFull, OcxError
 
-from . import cards, program, users
+from . import administration, cards, program, users
 from .repository import Repository
 
 
@@ -29,6 +29,7 @@ def push(repository: Repository, login: str, contents: Sequence[bytes], home: Pa
         if _is_out_of_room(repository, str(error)) or disks.is_full(home):
             raise DiskFull from error
         raise
+    administration.drop_outgrown_statistics(repository)
     # Fossil answers 200 to a refusal too, so only the repository can confirm.
     absent = set(named) - {blob.hash for blob in repository.blobs(named)}
     if absent and absent - repository.shunned():
