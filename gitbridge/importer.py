@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from core.accounts import links
@@ -9,7 +10,7 @@ from core.mirror import projects, sync
 from core.mirror.copier import Progress
 from core.mirror.models import Project
 from ocxlib import site
-from ocxlib.errors import NotAllowed, OcxError
+from ocxlib.errors import Busy, NotAllowed, OcxError
 from ocxlib.fossil import administration, artifacts, checkins, git_ids, users
 from ocxlib.fossil.repository import Repository
 
@@ -92,7 +93,8 @@ def execute(order: Order, progress: Progress) -> str:
     finally:
         clean_up(order.name)
     _remember(order)
-    sync.catch_up(project, progress)
+    with suppress(Busy):  # the sync worker was first, and finishes it
+        sync.catch_up(project, progress)
     return outcome
 
 

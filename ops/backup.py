@@ -165,7 +165,8 @@ def _snapshot(name: str, repository: Repository, target: Path) -> None:
     On a full disk it writes nothing, not even what OCX has yet to push.
     """
     with ExitStack() as reading:
-        with nullcontext() if disks.full() else sync.at_rest(Project.objects.get_or_create(name=name)[0]):
+        project = None if disks.full() else Project.objects.filter(name=name, ready=True).first()
+        with sync.at_rest(project) if project else nullcontext():  # OCX writes nothing to one that it is rebuilding
             reading.enter_context(repository.snapshot())
             repository.last_receipt()
         try:

@@ -79,11 +79,11 @@ def _mail(run: Run, reader: Actor, has_recovered: bool) -> Mail:
 
 def end_of_log(key: str, reader: Actor) -> str:
     """A paragraph for a mail, or nothing. A pipeline's is that of its first job that failed."""
-    if (run := Run.objects.filter(pk=key, shunned=False).first()) and run.has_jobs:
+    if (run := Run.objects.filter(pk=key, shunned=False, project__ready=True).first()) and run.has_jobs:
         run = (
             run.job_runs.filter(outcome__in=(Outcome.FAILED, Outcome.LOST), shunned=False).order_by("position").first()
         )
-    if not run or run.is_sealed or not reader.capabilities >= run.output_needs:
+    if not run or not run.ended or run.is_sealed or not reader.capabilities >= run.output_needs:
         return ""
     if run.plan and (answer := run.planned.answer) and (answer.steps or answer.turn):
         return ""  # a stream of JSON is for its page

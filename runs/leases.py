@@ -82,11 +82,11 @@ def holds_any(node: str) -> bool:
 
 def claim(node: str, slots: int, wanted: Callable[[Plan], bool]) -> Lease | None:
     """A project that is in another transaction is skipped. If only such have a run, they are tried for a moment."""
-    skipped: set[str] = set()
+    skipped, locked = set[str](), set[str]()
     deadline = time.monotonic() + _CLAIM_SECONDS
-    while (offered := next_offered(wanted, skipped)) or (skipped and time.monotonic() < deadline):
+    while (offered := next_offered(wanted, skipped | locked)) or (locked and time.monotonic() < deadline):
         if not offered:
-            skipped.clear()
+            locked.clear()
             time.sleep(0.005)
             continue
         key = offered[0][1]
@@ -101,8 +101,8 @@ def claim(node: str, slots: int, wanted: Callable[[Plan], bool]) -> Lease | None
                 if lease := _lease_or_refuse(run, node):
                     return lease
             sync.catch_up(run.project)
-        except Busy:
-            skipped.add(project)
+        except Busy as error:
+            (locked if isinstance(error, transactions.Locked) else skipped).add(project)
     return None
 
 

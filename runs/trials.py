@@ -125,7 +125,7 @@ def claim(node: str, wanted: Callable[[Plan], bool], has_room: Callable[[], bool
 
 
 def _end_if_lapsed(trial: Trial) -> bool:
-    run = Run.objects.filter(pk=trial.run).select_related("project").first()
+    run = Run.objects.filter(pk=trial.run, project__ready=True).select_related("project").first()
     if why := run and rights.lapse(run):
         Trial.objects.filter(pk=trial.pk, status=trial.status).update(status=Outcome.STOPPED, note=why)
     return bool(why)

@@ -9,7 +9,7 @@ import pytest
 from django.db import connection
 from django.db.models import F
 
-from core.mirror import statistics, sync
+from core.mirror import sync
 from core.mirror.models import Finding, Outgoing, Post, Project, Receipt
 from ocxlib.fossil.repository import Repository
 from ocxweb import tasks

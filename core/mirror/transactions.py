@@ -14,6 +14,10 @@ from .models import Project, Rebuilding
 _entered: ContextVar[frozenset[str]] = ContextVar("entered", default=frozenset())
 
 
+class Locked(Busy):
+    pass
+
+
 @contextmanager
 def of(
     project: Project | str, *, mirroring: bool = False, skip_locked: bool = False, savepoint: bool = True
@@ -21,7 +25,7 @@ def of(
     """Unless it is `mirroring`, it raises Rebuilding rather than decide anything from half a mirror.
 
     So pass the instance that was loaded before the rows that the decision rests on. A name will do if all are read
-    inside. With `skip_locked` it raises Busy rather than wait.
+    inside. With `skip_locked` it raises Locked rather than wait.
     """
     name = project if isinstance(project, str) else project.name
     if name in _entered.get():
@@ -31,7 +35,7 @@ def of(
     with transaction.atomic():
         found = hot_queries.lock(name, skip_locked)
         if skip_locked and not found:
-            raise Busy(f"Another transaction of {name} is open.")
+            raise Locked(f"Another transaction of {name} is open.")
         for ready, generation in () if mirroring else found:
             if not ready or (isinstance(project, Project) and generation != project.generation):
                 raise Rebuilding(name)

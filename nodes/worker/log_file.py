@@ -17,10 +17,12 @@ class LogFile:
     def __init__(self, path: Path) -> None:
         self._path, self._size = path, 0
         self._held, self._cut = bytearray(), 0
+        self.is_followed = False
+        """A session's turns are read from the file, so it may use the room that a mere log must leave."""
 
     def write(self, chunk: bytes) -> None:
         self._held += chunk
-        if self._size <= LOG_BYTES or not disks.is_low(self._path):
+        if self._size <= LOG_BYTES or not (disks.is_full if self.is_followed else disks.is_low)(self._path):
             self.flush()
         self._cut += max(len(self._held) - _HELD_BYTES, 0)
         del self._held[:-_HELD_BYTES]

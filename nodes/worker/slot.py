@@ -266,6 +266,7 @@ class _Run:
         """In threads of their own, so that a slow server holds up neither the program nor its limits."""
         threading.Thread(target=self._stream, args=(over, self._stdin), daemon=True).start()
         if self._plan.session and (shape := self._plan.answer) and shape.turn and self._dispatcher:
+            self._spool_entry.output.is_followed = True
             answering = ThreadPoolExecutor(1)
             self._answered = answering.submit(
                 turns.answer_each, self._spool_entry.log, shape, self._dispatcher, self._stdin.close

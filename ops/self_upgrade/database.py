@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import islice
@@ -27,6 +28,7 @@ from runs.models import Run
 
 _COPY = "copy"
 _ROWS_AT_ONCE = 1000
+_LOCK_SECONDS = 15
 _MADE_BY_MIGRATE = ("contenttypes", "auth.Permission", "auth.Group", "auth.User_", "admin")
 """These, or what their rows point to, differ between any two databases. OCX uses none of them."""
 
@@ -98,7 +100,7 @@ def return_to(kept: Path) -> None:
             for name in Project.objects.values_list("name", flat=True):
                 Project.objects.using(alias).get_or_create(name=name)
             # What came since is then read as in a rebuild, which repeats no answer and judges no sender anew.
-            Project.objects.using(alias).update(ready=False, horizon=0)
+            Project.objects.using(alias).update(ready=False, horizon=0, held_up=False)
             _replace_rows(unmirrored(), LIVE, alias)
             unsent = Project.objects.filter(
                 name__in=set(Outgoing.objects.using(alias).values_list("project", flat=True))
@@ -110,9 +112,9 @@ def return_to(kept: Path) -> None:
             _put_in_place(alias)
     for project in Project.attached():
         # What the other version had read counts as judged, so its verdicts and answers must be in Fossil first.
-        tried: set[int] = set()
+        tried, deadline = set[int](), time.monotonic() + _LOCK_SECONDS
         with suppress(OcxError), project.open() as repository:
-            while outbox.send(project, repository, tried):
+            while outbox.send(project, repository, tried) or (project.held_up and time.monotonic() < deadline):
                 pass
 
 

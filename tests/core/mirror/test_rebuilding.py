@@ -1,15 +1,18 @@
 """A rebuild is many transactions, so others meet it half done."""
 
 import os
+import zipfile
 from contextlib import suppress
 
 import pytest
 
+from core.accounts import people
 from core.mirror import outbox, reader, rebuilding, sync
 from core.mirror.models import Project, Rebuilding
 from nodes import registry
-from ocxlib import archives
+from ocxlib import archives, paths
 from ocxlib.fossil import ext
+from ops import backup, run_notifications
 from releases import controller, private_auth, retention
 from releases.host.questions import Question
 from runs import views
@@ -102,6 +105,24 @@ def test_readers_are_told_and_sign_in_goes_on(repo, server):
     server.sync()
     assert 'ocx_runs_ended_total{outcome="succeeded"' in api.get("/metrics").text
     assert browser.get(f"/projects/demo/runs/{run}/").status_code == 200
+
+
+def test_a_backup_does_not_wait_for_a_rebuild(repo, server, tmp_path):
+    repo.shell("true")
+    server.sync()
+    interrupt(STEPS[1])
+    with paths.turn("demo.project"):
+        assert backup.write(tmp_path / "backup.zip") == []
+    assert "projects/demo.fossil" in zipfile.ZipFile(tmp_path / "backup.zip").namelist()
+
+
+def test_a_mail_takes_no_log_from_half_a_mirror(repo, server):
+    repo.shell("false")
+    key = f"demo/{server.carry_out(outcome='failed', log=b'Its output')}"
+    admin = people.actor(server.project, "admin")
+    assert "Its output" in run_notifications.end_of_log(key, admin)
+    Project.objects.update(ready=False)
+    assert run_notifications.end_of_log(key, admin) == ""
 
 
 def test_a_page_that_a_rebuild_overtakes_is_not_shown(server, monkeypatch):

@@ -9,6 +9,7 @@ import pytest
 from nodes import wire
 from nodes.worker import slot
 from nodes.worker.context import NodeContext
+from nodes.worker.log_file import LogFile
 from nodes.worker.spool import SpoolEntry
 from ocxlib import disks, paths
 from ocxlib.protocol.messages import Ended
@@ -33,6 +34,16 @@ def test_a_spool_entry_that_cannot_be_written_leaves_nothing(tmp_path, monkeypat
     with pytest.raises(OSError, match="No space"):
         SpoolEntry.create(tmp_path, wire.LeaseId(project="demo", run="a" * 64, claim="b" * 32))
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("is_followed", [False, True])
+def test_on_a_low_disk_only_a_sessions_long_log_is_still_written(tmp_path, monkeypatch, is_followed):
+    monkeypatch.setattr(disks, "is_low", lambda *_: True)
+    log = LogFile(tmp_path / "log")
+    log.is_followed = is_followed
+    for chunk in (b"y" * (2 << 20), b"\n", b"The end of a turn"):
+        log.write(chunk)
+    assert (tmp_path / "log").read_bytes().endswith(b"a turn") == is_followed
 
 
 def test_a_log_that_the_server_had_no_room_for_is_shown_with_its_end(repo, server, monkeypatch):
