@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from django.db.models import Count, QuerySet
+from django.db.models import Count, Q, QuerySet
 
 from core.compiled_queries import change, rows
 from core.mirror.models import Artifact, Checkin, Project
@@ -44,6 +44,11 @@ def waiting_count(project: Project, asker: str) -> QuerySet[Run, int]:
 
 
 @rows
+def projects_that_wait() -> QuerySet[Project, str]:
+    return Project.objects.filter(Q(ready=False) | Q(held_up=True)).values_list("name", flat=True)
+
+
+@rows
 def waiting_principals() -> QuerySet[Run, str]:
     """In any project. Given one, a newer SQLite reads all its runs, and not the index of those that are offered."""
     return Run.objects.filter(offered=True).values_list("principal", flat=True).distinct()
@@ -70,8 +75,8 @@ def note_turn(principal: str, at: datetime) -> None:
 
 
 @rows
-def leases_of(node: str) -> QuerySet[Lease, str]:
-    return Lease.objects.filter(node=node).values_list("pk", flat=True)
+def leases_of(node: str) -> QuerySet[Lease, bool]:
+    return Lease.objects.filter(node=node).values_list("in_slot", flat=True)
 
 
 @change
