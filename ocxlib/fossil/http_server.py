@@ -18,6 +18,7 @@ import subprocess
 import sys
 import threading
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -27,6 +28,7 @@ OTHERS = "served"
 TICKETS, TICKET_PATH, TICKET_SECONDS = "tickets", "/.ocx/enter/", 60
 DASHBOARD_URL = "dashboard-url"
 TURN_SECONDS = 20
+_RETRY_SECONDS = 12
 SIGNED_IN, JUST_ASKED = "ocx_fossil", "ocx_fossil_asked"
 _TICKET = re.compile(rb"GET %s([0-9a-f]{64}) " % re.escape(TICKET_PATH.encode()))
 _SIGN_IN_PAGE = re.compile(rb"(GET|POST) ((?:/[\w.-]+)?/(login|logout)(?:\?\S*)?) .*?\r\n\r\n", re.DOTALL)
@@ -58,6 +60,14 @@ def _turn(repository: str) -> Iterator[None]:
         waiter.start()
         waiter.join(TURN_SECONDS)
         yield
+
+
+def _met_a_write(answer: bytes) -> bool:
+    """One that takes no turn, such as a person's push or Fossil's backoffice. The form has then stored nothing."""
+    head, _, body = answer.partition(b"\r\n\r\n")
+    if not re.match(rb"\S+ [45]", head):
+        return False
+    return b"database is locked" in (zlib.decompress(body, wbits=31) if b"Content-Encoding: gzip" in head else body)
 
 
 def _redeem(ticket: str) -> bytes:
@@ -130,10 +140,16 @@ class _Request(socketserver.BaseRequestHandler):
         """Both ways through memory, so that a slow client holds up no one."""
         with self.request.makefile("rb") as stream:
             request = stream.read(size)
-        if len(request) == size:
+        if len(request) < size:
+            return None
+        deadline = time.monotonic() + _RETRY_SECONDS
+        while True:
             with _turn(repository):
                 answer = subprocess.run(command, input=request, stdout=subprocess.PIPE, timeout=_SECONDS).stdout
-            self.request.sendall(answer)
+            if not _met_a_write(answer) or time.monotonic() > deadline:
+                break
+            time.sleep(0.1)
+        self.request.sendall(answer)
 
 
 class _Server(socketserver.ThreadingTCPServer):

@@ -46,9 +46,37 @@ def await_a_waiter(repo):
 
 
 @pytest.mark.slow
-def test_a_form_that_meets_a_write_out_of_turn_fails(person, repo):
+def test_a_form_that_meets_a_long_write_out_of_turn_fails(person, repo):
     with repo.locked():
         assert person.start_thread("Out of turn") == "locked"
+
+
+@pytest.fixture
+def requests_ended(each_fossil, tmp_path, monkeypatch):
+    """Counts Fossil's processes that have ended. Name it before `person`."""
+    wrapper, ended = tmp_path / "wrapper", tmp_path / "ended"
+    wrapper.write_text(f'#!/bin/sh\n{program.executable()} "$@"; code=$?; printf . >>{ended}; exit $code\n')
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("OCX_FOSSIL", str(wrapper))
+    return lambda: len(ended.read_text())
+
+
+@pytest.mark.parametrize("encoding", ["gzip", "identity"])
+def test_a_form_that_meets_a_short_write_out_of_turn_is_tried_again(requests_ended, person, repo, encoding):
+    """Such as a person's push, or one of Fossil's backoffice."""
+    person.headers["Accept-Encoding"] = encoding
+    assert person.start_thread("First") == "posted"
+    before = requests_ended()
+    with ThreadPoolExecutor() as threads, repo.locked():
+        posted = threads.submit(person.start_thread, "Second")
+        wait_for(lambda: requests_ended() > before, "the first try")
+    assert posted.result() == "posted"
+    assert [each.text for each in repo.said()] == ["First", "Second"]
+
+
+def test_a_post_that_quotes_the_error_is_stored_once(person, repo):
+    assert person.start_thread("Database error: database is locked") == "posted"
+    assert len(repo.said()) == 1
 
 
 def test_a_form_waits_for_a_write_of_ocxs(person, repo):
