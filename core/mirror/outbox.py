@@ -27,7 +27,7 @@ def add(project: Project, artifact: artifacts.Artifact, *, key: str = "", files:
         return Outgoing(project=project, sender=artifact.user, hash=cards.name_of(content), content=content, key=key)
 
     rows = [*(row(file, "") for file in files), row(artifact.encode(), key)]
-    with transactions.of(project):
+    with transactions.of(project, savepoint=False):
         bulk.insert(rows)
     return rows[-1]
 
@@ -44,7 +44,7 @@ def wrote(artifact: Artifact) -> bool:
 def send(project: Project, repository: Repository, tried: set[int]) -> list[int]:
     """Makes one push for each sender, and returns the rows that Fossil now has. Skips and adds to `tried`."""
     waiting = [row for row in hot_queries.outgoing(project) if row[0] not in tried]
-    if waiting and not write_lock.check(project, repository):
+    if (waiting or project.held_up) and not write_lock.check(project, repository):
         return []
     batches: dict[str, list[int]] = defaultdict(list)
     sizes: dict[str, int] = defaultdict(int)
