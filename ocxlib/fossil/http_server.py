@@ -141,7 +141,7 @@ class _Request(socketserver.BaseRequestHandler):
         with self.request.makefile("rb") as stream:
             request = stream.read(size)
         if len(request) < size:
-            return None
+            return
         deadline = time.monotonic() + _RETRY_SECONDS
         while True:
             with _turn(repository):
