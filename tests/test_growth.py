@@ -53,6 +53,14 @@ def recorded():
         yield queries
 
 
+def analyze_as_if_long():
+    """From 3.46 on, SQLite scans a table that is no larger than the statistics' sample. A long history is larger."""
+    if sqlite3.sqlite_version_info >= (3, 46):
+        with connection.cursor() as cursor:
+            cursor.execute(f"PRAGMA analysis_limit = {_RUNS // 3}")
+            cursor.execute("ANALYZE")
+
+
 def scans(queries):
     """Those that read many more rows than they give. Reading every run takes five steps or more for each."""
     found = []
@@ -86,11 +94,7 @@ def test_a_long_history_is_mirrored_in_few_queries_and_then_scanned_by_nothing(l
             large.carry_out()
         large.sweep()
         leases.any_offered("large")
-    if sqlite3.sqlite_version_info >= (3, 46):
-        # It scans a table that is no larger than the statistics' sample. A long history is many times that.
-        with connection.cursor() as cursor:
-            cursor.execute(f"PRAGMA analysis_limit = {_RUNS // 3}")
-            cursor.execute("ANALYZE")
+    analyze_as_if_long()
     # The admin site counts its rows. A filter that no index serves stops at a page's worth.
     found = scans(each for each in queries if "COUNT(*)" not in each[0] and " LIKE " not in each[0])
     assert not found, "\n".join(found)
@@ -107,6 +111,7 @@ def test_runs_that_no_node_takes_cost_a_claim_nothing(repo, server):
         repo.push("dev", *(repo.draft(block("run", pattern="never", checkout=f"b{number}")) for number in range(more)))
         wanted = repo.ask(pattern="test")
         server.sync()
+        analyze_as_if_long()
         with steps_of(connection.connection) as steps:
             lease_id = server.node.claim().lease_id
         assert lease_id.run == wanted
@@ -136,6 +141,7 @@ def test_the_metrics_read_old_runs_once_and_count_all(large):
         large.repo.ask(pattern="test")
         large.carry_out()
         queries = succeeded()
+    analyze_as_if_long()
     steps = []
     for sql, parameters in (each for each in queries if "runs_run" in each[0]):
         with steps_of(connection.connection) as counted:
