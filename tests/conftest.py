@@ -16,6 +16,9 @@ _NEWER_CADDY = Path(__file__).parent.parent / ".tools/caddy/bin/caddy"
 _CADDIES = {"system": os.environ.get("OCX_CADDY", "caddy")} | (
     {"2.11": str(_NEWER_CADDY)} if _NEWER_CADDY.exists() else {}
 )
+_LONG_FILES = ("self_upgrade/test_database", "tools/test_tools", "tools/test_api", "accounts/test_passwords")
+_LONG_FILES += ("changes/test_pages", "changes/test_rounds", "gitbridge/test_importer", "gitbridge/test_remotes")
+_LONG_FILES += ("memory/test_memory",)
 
 
 def pytest_configure():
@@ -29,6 +32,8 @@ def pytest_collection_modifyitems(items):
         if "end_to_end" in item.path.parts or "app_host" in item.fixturenames:  # `server` has one too
             item.add_marker("server")
         if "end_to_end" in item.path.parts and item.path.name != "test_runs.py":  # each file starts a whole OCX
+            item.add_marker("slow")
+        if item.get_closest_marker("server") and str(item.path.with_suffix("")).endswith(_LONG_FILES):
             item.add_marker("slow")
 
 

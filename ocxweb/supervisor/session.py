@@ -252,9 +252,8 @@ class _Session:
             nonlocal problems
             self.refuse_failing()
             problems = health.problems(wanted.port)
-            lasting = {"writer", "disk"} | (
-                {"node"} if health.is_lasting_node_problem("node", problems.get("node", "")) else set()
-            )
+            lasting = {"writer", "disk", "mirror"}  # `prepare` has mirrored every project that can be read
+            lasting |= {"node"} if health.is_lasting_node_problem("node", problems.get("node", "")) else set()
             lasting |= set() if len(wanted.served_here) == len(wanted.projects) else {"fossil"}
             lasting |= {"redis", "worker"} if "redis" in problems and "OCX_REDIS_URL" in wanted.variables else set()
             return problems.keys() <= lasting or time.monotonic() > deadline
