@@ -21,7 +21,7 @@ class Node(ActivePage):
     @cached_property
     def parsed(self) -> pages.Node:
         """A broken page pauses its node."""
-        return pages.Node(paused=True) if self.settings is None else pages.Node.read(self.settings)
+        return pages.Node(paused=True) if self.settings is None else pages.Node.read_stored(self.settings)
 
 
 class NodeStatus(models.Model):

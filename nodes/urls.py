@@ -1,4 +1,4 @@
-from django.urls import include, path
+from django.urls import path
 
 from . import secret_views, views
 
@@ -16,5 +16,4 @@ urlpatterns = [
     path(_TOP + "pattern-secret/", secret_views.set_secret, name="pattern-secret"),
     path(_TOP + "pattern-secret/remove/", secret_views.remove_secret, name="pattern-secret-remove"),
     path(_TOP + "test-pattern/", secret_views.test_pattern, name="pattern-test"),
-    path("node/v1/", include("nodes.node_api.views")),
 ]

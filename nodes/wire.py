@@ -197,13 +197,14 @@ class Result(AboutLease):
     push: Push | None = None
     heard: int = 0
     """In a session: the turn up to which the program was given the thread's posts."""
-    goes_on: bool = False
-    """The slot will claim again at once, so its next `started` may share a push with this."""
+    claims: bool = False
+    """The slot takes its next run from the answer, so that one's `started` may share a push with this."""
 
 
 class Finished(Wire):
     queued: bool = False
     """It is not in Fossil yet. The node keeps the result, and sends it again unless a `start` confirms it."""
+    next: Assignment | None = None
 
 
 class Abandon(AboutLease):

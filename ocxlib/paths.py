@@ -46,12 +46,18 @@ def _made(typed: str) -> Path:
 
 def inside(name: str) -> Path:
     folder = data() / name
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not folder.is_dir():
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
 
 
 def scratch_parent() -> Path:
-    return Path(os.environ.get("OCX_SCRATCH", "").strip() or "/var/tmp").resolve()
+    return _resolved(os.environ.get("OCX_SCRATCH", "").strip() or "/var/tmp")
+
+
+@cache
+def _resolved(typed: str) -> Path:
+    return Path(typed).resolve()
 
 
 def scratch() -> Path:
@@ -59,8 +65,7 @@ def scratch() -> Path:
 
     The containers' account must be able to walk to a workspace, and a socket's path must be short.
     """
-    mark = hashlib.sha256(bytes(data())).hexdigest()[:12]
-    folder = scratch_parent() / f"ocx-{os.geteuid()}-{mark}"
+    folder = _scratch_of(data(), scratch_parent(), os.geteuid())
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
         found = folder.lstat()
@@ -71,6 +76,11 @@ def scratch() -> Path:
     except OSError as error:
         raise OcxError(f"Cannot make {folder}: {error.strerror}. Set OCX_SCRATCH to another folder.") from error
     return folder
+
+
+@cache
+def _scratch_of(data: Path, parent: Path, uid: int) -> Path:
+    return parent / f"ocx-{uid}-{hashlib.sha256(bytes(data)).hexdigest()[:12]}"
 
 
 @cache

@@ -9,6 +9,7 @@ from core.web import views
 admin.autodiscover()  # only here, so that the processes that serve no page are spared it
 
 urlpatterns = [
+    path("node/v1/", include("nodes.node_api.views")),  # first, because most requests are these
     path("healthz", views.healthz, name="healthz"),
     path("", include("core.accounts.urls")),
     path("new-project/", project_views.new, name="project-new"),

@@ -20,7 +20,7 @@ class Pattern(ActivePage):
 
     @property
     def rules(self) -> planner.ActivePattern:
-        settings = None if self.settings is None else pages.Pattern.read(self.settings)
+        settings = None if self.settings is None else pages.Pattern.read_stored(self.settings)
         return planner.ActivePattern(self.version, settings, self.fault)
 
     def is_open_to(self, sender: planner.Sender) -> bool:

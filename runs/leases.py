@@ -13,6 +13,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from core.mirror import bulk, heartbeat, outbox, sync, transactions
+from core.mirror import hot_queries as mirror_queries
 from core.mirror.models import Heartbeat, Outgoing, Project, Rebuilding
 from ocxlib import site
 from ocxlib.errors import Busy, OcxError
@@ -65,11 +66,6 @@ def next_offered(wanted: Callable[[Plan], bool], skipped: Collection[str] = ()) 
     turns = dict(Turn.objects.values_list("principal", "at")) if len(heads) > 1 else {}
     ranked = sorted((max(at, turns.get(principal, at)), at, position, key) for principal, at, position, key in heads)
     return [(at, key) for _, at, _, key in ranked]
-
-
-def any_offered(project: str) -> bool:
-    """Without the state, SQLite reads all of the project's runs."""
-    return Run.objects.filter(offered=True, project=project, state=State.WAITING).exists()
 
 
 def busy_slots(node: str) -> int:
@@ -147,9 +143,17 @@ def _started(run: Run, node: str) -> tuple[Started, Ref]:
 
 def held(claim: Claim) -> Run:
     """Raises Gone unless the run is still this claim's. Its `stop` is also set if its person's rights have ended."""
+    _mirror_started(claim)
     run = _held(claim)
     run.stop = run.stop or rights.lapse(run)
     return run
+
+
+def _mirror_started(claim: Claim) -> None:
+    """`start` leaves that to the sync worker, which a short program can overtake."""
+    project = Project(name=claim.project)
+    if outbox.holds(project, f"{Kind.STARTED}/{claim.run}"):
+        sync.catch_up(project, sending=False)
 
 
 def _held(claim: Claim) -> Run:
@@ -171,12 +175,13 @@ def _held(claim: Claim) -> Run:
 
 def start(claim: Claim) -> Run:
     """Returns once `started` is in Fossil. Only then may the node launch. Safe to repeat."""
-    run = hot_queries.run(Run.key_of(claim.project, claim.run))
-    if project := run.project if run else Project.named(claim.project):
-        if project.ready:
-            sync.catch_up_if_behind(project)  # a stop may be in Fossil already
-        elif not Lease.objects.filter(claim=claim.id).exists():
+    sender = NODE_PREFIX + claim.node
+    for project in mirror_queries.project(claim.project):
+        if not project.ready and not Lease.objects.filter(claim=claim.id).exists():
             raise Gone(f"Run {claim.run[:10]} was taken back for a rebuild.")
+        if project.ready and sync.is_behind(project, but=sender):  # a stop may be in Fossil already
+            sync.catch_up(project, sending=False)
+    report = None
     with transactions.of(claim.project):
         run = _held(claim)
         lease = run.current_lease
@@ -188,7 +193,10 @@ def start(claim: Claim) -> Run:
             if why := rights.lapse(run):
                 transitions.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=why))
             else:
-                transitions.report_start(run, Started.read(lease.started), NODE_PREFIX + claim.node)
+                report = transitions.report_start(run, Started.read(lease.started), sender)
+    # With no word from anyone else meanwhile, the mirror could tell nothing new, and the program need not wait for it.
+    if report and sync.send(run.project, report) and not sync.is_behind(run.project, but=sender):
+        return _held(claim)
     sync.catch_up(run.project)
     run = _held(claim)
     if run.state != State.RUNNING:
@@ -198,14 +206,13 @@ def start(claim: Claim) -> Run:
 
 def pack(claim: Claim, files: Mapping[str, bytes]) -> dict[str, bytes]:
     """The kept files, as Fossil is to have them."""
-    run = _held(claim) if files else None
+    run = held(claim) if files else None
     return {name: run.pack(content) for name, content in files.items() if run}
 
 
-def finish(
-    claim: Claim, ended: Ended, log: bytes | None, files: Iterable[bytes], answer: str = "", *, push: bool = True
-) -> None:
-    """Without `push`, its `ended` goes with the project's next write."""
+def finish(claim: Claim, ended: Ended, log: bytes | None, files: Iterable[bytes], answer: str = "") -> Project:
+    """Its `ended` goes with the project's next write."""
+    _mirror_started(claim)
     with transactions.of(claim.project):
         run = _held(claim)
         if run.state == State.RUNNING:
@@ -219,8 +226,7 @@ def finish(
             transitions.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=ended.note))
         else:
             raise Gone(f"Run {claim.run[:10]} never started.")
-    if push:
-        sync.catch_up(run.project)
+    return run.project
 
 
 def pass_on_unheard(claim: Claim, heard: int) -> None:
@@ -233,6 +239,7 @@ def pass_on_unheard(claim: Claim, heard: int) -> None:
 
 def abandon(claim: Claim, why: str) -> list[Plan]:
     """A run that had not started waits again. One that had is lost. Returns the plans that are offered again."""
+    _mirror_started(claim)
     with transactions.of(claim.project):
         run = _held(claim)
         offered = transitions.advance_all([run], why)

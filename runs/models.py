@@ -205,7 +205,7 @@ class Run(Mirrored):
     @property
     def planned(self) -> Plan:
         if not self._planned or self._planned[0] is not self.plan:
-            self._planned = self.plan, Plan.read(self.plan)
+            self._planned = self.plan, Plan.read_stored(self.plan)
         return self._planned[1]
 
     @property
@@ -215,7 +215,7 @@ class Run(Mirrored):
 
     @property
     def facts(self) -> RunFacts:
-        wait_seconds = Limits.read(self.plan.get("limits", {})).wait_seconds if self.plan else 0
+        wait_seconds = Limits.read_stored(self.plan.get("limits", {})).wait_seconds if self.plan else 0
         known = self.asker, State(self.state), self.node, self.refusal, self.held, self.stop, wait_seconds
         seconds = self.started["limits"]["seconds"] if self.person else 0
         return RunFacts(*known, self.for_person, seconds, may_push=bool(self.author), is_pipeline=self.is_pipeline)

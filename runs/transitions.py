@@ -26,20 +26,21 @@ from .models import Run
 log = logging.getLogger(__name__)
 
 
-def report(run: Run, message: Started | Ended, sender: str, words: str = "", files: Iterable[bytes] = ()) -> None:
-    """`words` follow the block."""
+def report(run: Run, message: Started | Ended, sender: str, words: str = "", files: Iterable[bytes] = ()) -> str:
+    """Returns the post's hash. `words` follow the block."""
     skipped = run.request.keys() - Request.model_fields.keys() if isinstance(message, Started) else ()
     branch = branches.to_propose(run, message.result) if isinstance(message, Ended) and message.result else None
     review = public_url() + branches.change_path(run.project_id, branch.name) if branch else ""
     reply = run.topic.reply(run.hash, sender, post_text.post(message, review=review, skipped=skipped) + words)
-    outbox.add(run.project, reply, key=f"{message.kind}/{run.hash}", files=files)
+    queued = outbox.add(run.project, reply, key=f"{message.kind}/{run.hash}", files=files)
     with about(run.hash):
         log.info("%s, says %s.", getattr(message, "outcome", message.kind).capitalize(), sender)
+    return queued.hash
 
 
-def report_start(run: Run, started: Started, sender: str, files: Iterable[bytes] = ()) -> None:
+def report_start(run: Run, started: Started, sender: str, files: Iterable[bytes] = ()) -> str:
     shown, withheld = withheld_fields.from_started(run, started)
-    report(run, shown, sender, files=[*files, *withheld])
+    return report(run, shown, sender, files=[*files, *withheld])
 
 
 def words_of(run: Run, log: bytes, answer: str = "") -> tuple[str, list[bytes]]:

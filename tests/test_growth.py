@@ -13,7 +13,6 @@ from core.mirror import sync
 from core.mirror.models import Finding, Outgoing, Post, Project, Receipt
 from ocxlib.fossil.repository import Repository
 from ocxweb import tasks
-from runs import leases
 from runs.models import Run
 from tests import bench_history, bench_pages
 from tests.support import block
@@ -93,7 +92,6 @@ def test_a_long_history_is_mirrored_in_few_queries_and_then_scanned_by_nothing(l
         for _ in range(3):
             large.carry_out()
         large.sweep()
-        leases.any_offered("large")
     analyze_as_if_long()
     # The admin site counts its rows. A filter that no index serves stops at a page's worth.
     found = scans(each for each in queries if "COUNT(*)" not in each[0] and " LIKE " not in each[0])

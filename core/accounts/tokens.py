@@ -35,7 +35,7 @@ def mint(prefix: str) -> tuple[str, str]:
 
 def presented(request: HttpRequest, *, any_scheme: bool = False) -> str:
     """The digest of the request's token, or nothing. Fossil's client and git send one only by basic authentication."""
-    scheme, _, given = request.headers.get("Authorization", "").strip().partition(" ")
+    scheme, _, given = request.META.get("HTTP_AUTHORIZATION", "").strip().partition(" ")
     token = given.strip() if any_scheme or scheme.lower() == "bearer" else ""
     if any_scheme and scheme.lower() == "basic":
         with suppress(ValueError):

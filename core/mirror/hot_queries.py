@@ -1,4 +1,4 @@
-"""The mirror's queries that every run makes, most of them three times. All others use the ORM as it is."""
+"""The mirror's queries that every run makes. All others use the ORM as it is."""
 
 from collections.abc import Callable
 from functools import cache
@@ -29,6 +29,11 @@ PROGRESS = [field.attname for field in Project._meta.concrete_fields]
 @rows
 def progress(project: Project) -> QuerySet[Project, tuple[object, ...]]:
     return Project.objects.filter(name=project).values_list(*PROGRESS)
+
+
+@rows
+def project(name: str) -> QuerySet[Project]:
+    return Project.objects.filter(name=name)
 
 
 @rows
@@ -110,8 +115,9 @@ def edits(project: Project, thread: str) -> QuerySet[Post]:
 
 
 @rows
-def outgoing(project: Project) -> QuerySet[Outgoing, tuple[int, str, int]]:
-    return Outgoing.objects.filter(project=project).order_by("pk").values_list("pk", "sender", Length("content"))
+def outgoing(project: Project) -> QuerySet[Outgoing, tuple[int, str, str, int]]:
+    waiting = Outgoing.objects.filter(project=project).order_by("pk")
+    return waiting.values_list("pk", "hash", "sender", Length("content"))
 
 
 @rows

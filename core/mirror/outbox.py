@@ -3,11 +3,13 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
+from contextvars import ContextVar
 
-from ocxlib import paths
+from ocxlib import paths, site
 from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil import artifacts, cards, users
-from ocxlib.fossil.push import push
+from ocxlib.fossil.push import prestart, push
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.constants import AGENT_PREFIX, NODE_PREFIX, SERVER
 
@@ -16,6 +18,7 @@ from .models import Artifact, Outgoing, Project
 
 _PUSH_ROWS = 500
 _PUSH_BYTES = 64 << 20
+_added = ContextVar("added", default=0)
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +32,14 @@ def add(project: Project, artifact: artifacts.Artifact, *, key: str = "", files:
     rows = [*(row(file, "") for file in files), row(artifact.encode(), key)]
     with transactions.of(project, savepoint=False):
         bulk.insert(rows)
+    _added.set(_added.get() + 1)
     return rows[-1]
+
+
+def expect(project: str) -> None:
+    """Call it when something is about to be queued and sent."""
+    with suppress(OcxError, OSError):  # the write itself will say what is wrong
+        prestart(site.load().project(project).path, paths.inside("fossil"))
 
 
 def holds(project: Project, key: str) -> bool:
@@ -41,19 +51,36 @@ def wrote(artifact: Artifact) -> bool:
     return Outgoing.objects.filter(project=artifact.project_id, hash=artifact.hash, sender=artifact.sender).exists()
 
 
+def added_here() -> int:
+    """How many artifacts this thread has queued so far."""
+    return _added.get()
+
+
+def arrived(project: Project, repository: Repository) -> list[int]:
+    """The rows that Fossil has already."""
+    return _stored(repository, hot_queries.outgoing(project))
+
+
+def _stored(repository: Repository, rows: list[tuple[int, str, str, int]]) -> list[int]:
+    """A push would release what is held, so that does not count."""
+    names = {blob.hash for blob in repository.blobs([row[1] for row in rows]) if not blob.held} if rows else set()
+    return [pk for pk, name, *_ in rows if name in names]
+
+
 def send(project: Project, repository: Repository, tried: set[int]) -> list[int]:
     """Makes one push for each sender, and returns the rows that Fossil now has. Skips and adds to `tried`."""
-    waiting = [row for row in hot_queries.outgoing(project) if row[0] not in tried]
+    rows = [row for row in hot_queries.outgoing(project) if row[0] not in tried]
+    tried.update(sent := _stored(repository, rows))
+    waiting = [row for row in rows if row[0] not in tried]
     if (waiting or project.held_up) and not write_lock.check(project, repository):
-        return []
+        return sent
     batches: dict[str, list[int]] = defaultdict(list)
     sizes: dict[str, int] = defaultdict(int)
-    for pk, sender, size in waiting:
+    for pk, _, sender, size in waiting:
         if len(batches[sender]) < _PUSH_ROWS and sizes[sender] < _PUSH_BYTES:
             batches[sender].append(pk)
             sizes[sender] += size
             tried.add(pk)
-    sent = []
     for sender, batch in batches.items():
         try:
             _check_own(repository, sender)

@@ -51,10 +51,15 @@ def _quietly(step: str, done: int, total: int) -> None:
     pass
 
 
-def catch_up(project: Project, progress: Progress = _quietly) -> None:
+def catch_up(project: Project, progress: Progress = _quietly, *, sending: bool = True) -> None:
+    """Without `sending`, what waits in the outbox is left to its writer, unless reading adds to it."""
     with _turn(project), project.open() as repository:
-        (stored,) = hot_queries.progress(project)
-        vars(project).update(zip(hot_queries.PROGRESS, stored, strict=True))
+        _refresh(project)
+        if not sending and project.ready:
+            before = outbox.added_here()
+            _mirror_sent(project, repository, progress, outbox.arrived(project, repository))
+            if outbox.added_here() == before:
+                return
         # Later rounds send what reading brought about. Any more is the sync worker's, or its own writer's.
         tried: set[int] = set()
         for later in (False, True, True):
@@ -62,15 +67,41 @@ def catch_up(project: Project, progress: Progress = _quietly) -> None:
             sent = outbox.send(project, repository, tried) if project.ready else []
             if later and not sent:
                 break
-            _mirror(project, repository, progress)
-            if sent:
-                hot_queries.delete_outgoing(sent)
+            _mirror_sent(project, repository, progress, sent)
+
+
+def send(project: Project, name: str) -> bool:
+    """Only pushes the outbox, and returns whether Fossil has that artifact. The next catch-up mirrors it."""
+    with _turn(project), project.open() as repository:
+        _refresh(project)
+        if project.ready:
+            outbox.send(project, repository, set())
+        return bool(repository.blobs([name]))
+
+
+def _refresh(project: Project) -> None:
+    (stored,) = hot_queries.progress(project)
+    vars(project).update(zip(hot_queries.PROGRESS, stored, strict=True))
+
+
+def _mirror_sent(project: Project, repository: Repository, progress: Progress, sent: list[int]) -> None:
+    _mirror(project, repository, progress)
+    if sent:
+        hot_queries.delete_outgoing(sent)
+
+
+def is_behind(project: Project, *, but: str = "") -> bool:
+    """Whether Fossil has received something that the mirror lacks, from any login but that one."""
+    with project.open() as repository:
+        return _was_replaced(project, repository) or repository.has_receipts_after(project.cursor, but)
+
+
+def _was_replaced(project: Project, repository: Repository) -> bool:
+    return bool(project.cursor) and repository.fingerprint(project.cursor) != project.fingerprint
 
 
 def catch_up_if_behind(project: Project) -> None:
-    with project.open() as repository:
-        behind = repository.last_receipt() != project.cursor
-    if behind:
+    if is_behind(project):
         catch_up(project)
 
 
@@ -160,7 +191,7 @@ def _turn(project: Project) -> Iterator[None]:
 
 
 def _mirror(project: Project, repository: Repository, progress: Progress) -> None:
-    if project.cursor and repository.fingerprint(project.cursor) != project.fingerprint:
+    if _was_replaced(project, repository):
         log.warning("%s was replaced or restored. Its mirror is being rebuilt.", repository.path)
         rebuilding.begin(project, repository)
     if not project.ready:

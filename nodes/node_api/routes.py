@@ -4,11 +4,10 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from django.conf import settings
-from django.db import OperationalError
+from django.db import DataError, OperationalError
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.urls import URLPattern, path
 from django.utils.crypto import constant_time_compare
-from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods
 from pydantic import ValidationError
 
@@ -62,17 +61,18 @@ def add_route(
     method: str = "POST",
     caller: Callable[[HttpRequest], str | None] = _node_of,
 ) -> None:
-    @csrf_exempt
     @require_http_methods([method])
     def view(request: HttpRequest, **named: str) -> HttpResponseBase:
-        if not (node := caller(request)):
-            return _plain(_UNKNOWN, 401)
-        if _is_turned_away(node, name, request):
-            return _plain(registry.OUTDATED, 409)
         try:
+            if not (node := caller(request)):
+                return _plain(_UNKNOWN, 401)
+            if _is_turned_away(node, name, request):
+                return _plain(registry.OUTDATED, 409)
             answer = handle(node, request, **named)
         except ValidationError as error:
             return _plain(f"The request is not valid: {error.errors()[0]['msg']}.", 400)
+        except DataError:  # PostgreSQL refuses what SQLite would only fail to find
+            return _plain("The request holds a character or a number that cannot be stored.", 400)
         except OcxError as error:
             statuses = {leases.Gone: 410, archives.NoRoom: 413, NotAllowed: 403}
             return _plain(str(error), statuses.get(type(error), 503))

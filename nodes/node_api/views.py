@@ -8,7 +8,7 @@ from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
-from core.mirror import bulk, repository_setup
+from core.mirror import bulk, outbox, repository_setup, sync
 from core.mirror.models import Project
 from core.tools.idempotency import call_once
 from nodes import installer, placement, redis_users, registry, sealed_secrets, version_rollout, wire
@@ -108,6 +108,7 @@ def claim(node: str, body: wire.Wire) -> wire.Assignment | None:
     lease = leases.claim(node, slots, takes)
     if not lease:
         return None
+    outbox.expect(lease.run.project_id)  # for its `started`
     run, checkin = lease.run, lease.started.get("checkin")
     stdin, turn = run_stdin.first(run, checkin)
     plan, ignore = run.planned, ""
@@ -183,6 +184,7 @@ def push(node: str, body: wire.Push) -> wire.Pushed:
 
 @route(wire.Result)
 def finish(node: str, body: wire.Result) -> wire.Finished:
+    outbox.expect(body.lease_id.project)
     wrapped = leases.pack(_claim(node, body.lease_id), body.files)
     files = [KeptFile(name=name, hash=name_of(wrapped[name]), size=len(body.files[name])) for name in wrapped]
     given = {"toolchain": body.toolchain, "failures": body.failures}
@@ -198,14 +200,21 @@ def finish(node: str, body: wire.Result) -> wire.Finished:
             raise
         except OcxError as error:  # sending it again would not help
             ended = ended.with_error(f"Its changes cannot be checked in. {error}")
-    is_job = body.ended.steps is not None  # other jobs may be waiting for its `ended`
-    queued = body.goes_on and not (is_job or body.heard) and leases.any_offered(body.lease_id.project)
-    leases.finish(
-        _claim(node, body.lease_id), ended, body.log, [*wrapped.values(), *lists.values()], body.answer, push=not queued
-    )
+    contents = [*wrapped.values(), *lists.values()]
+    project = leases.finish(_claim(node, body.lease_id), ended, body.log, contents, body.answer)
+    is_awaited = body.ended.steps is not None or body.heard  # by other jobs, or by a session's next run
+    following = claim(node, body) if body.claims and not is_awaited else None
+    if following and following.lease_id.project == project.name and following.lease_id.run != trials.ID:
+        return wire.Finished(queued=True, next=following)
+    try:
+        sync.catch_up(project)
+    except Busy:
+        if not following:
+            raise
+        return wire.Finished(queued=True, next=following)
     if body.heard:
         leases.pass_on_unheard(_claim(node, body.lease_id), body.heard)
-    return wire.Finished(queued=queued)
+    return wire.Finished(next=following)
 
 
 @route(wire.Abandon)

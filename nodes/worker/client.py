@@ -38,7 +38,7 @@ _ERRORS = {401: UnknownToken, 409: WrongVersion, 410: Gone, 413: TooLarge}
 
 
 class Client:
-    def __init__(self, url: str, token: str) -> None:
+    def __init__(self, url: str, token: str, socket: str = "") -> None:
         if not (token.isascii() and token.isprintable()):
             raise OcxError("OCX_TOKEN holds a character that no token has. Copy it again.")
         check_url(url)
@@ -46,14 +46,16 @@ class Client:
         headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json", "OCX-Node": wire.REVISION}
         headers |= {"OCX-Follows": "1"} if wire.FOLLOWS in os.environ else {}
         uses_tls = url.lower().startswith("https")  # loading certificates for plain HTTP would only cost memory
-        self._http = httpx.Client(base_url=self._base, headers=headers, trust_env=not is_loopback(url), verify=uses_tls)
+        transport = httpx.HTTPTransport(uds=socket, verify=False) if socket else None
+        self._http = httpx.Client(headers=headers, trust_env=not is_loopback(url), verify=uses_tls, transport=transport)
 
     def _call(self, name: str, body: wire.Wire, seconds: float = 60) -> bytes:
         return self._post(name, body.model_dump_json().encode(), seconds)
 
     def _post(self, name: str, content: bytes | IO[bytes], seconds: float) -> bytes:
+        timeout = httpx.Timeout(seconds, connect=_CONNECT_SECONDS)
         try:
-            response = self._http.post(name, content=content, timeout=httpx.Timeout(seconds, connect=_CONNECT_SECONDS))
+            response = self._http.post(self._base + name, content=content, timeout=timeout)
         except (httpx.HTTPError, OSError) as error:
             raise Unreachable(f"Cannot reach {self._base}: {error}") from error
         status = response.status_code
@@ -110,7 +112,8 @@ class Client:
 
     def _get(self, address: str, file: IO[bytes], what: str, seconds: int = 60) -> None:
         try:
-            with self._http.stream("GET", address, timeout=seconds, headers={"Connection": "close"}) as response:
+            url = self._base + address
+            with self._http.stream("GET", url, timeout=seconds, headers={"Connection": "close"}) as response:
                 if what in ("artifacts", "history") and response.status_code == 403:
                     raise OcxError(response.read().decode(errors="replace")[:300])
                 file.writelines(response.raise_for_status().iter_bytes())

@@ -33,7 +33,8 @@ class NodeContext:
     def client(self) -> Client:
         """One for each process: a connection must not cross a fork."""
         if os.getpid() not in self._clients:
-            self._clients[os.getpid()] = Client(self._url, self._token)
+            socket = os.environ.get("OCX_NODE_SOCKET", "")  # `ocx up` spares its own node the proxy
+            self._clients[os.getpid()] = Client(self._url, self._token, socket)
         return self._clients[os.getpid()]
 
     @property

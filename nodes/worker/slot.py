@@ -63,19 +63,17 @@ class _QueuedResult:
 
 
 def take_runs(context: NodeContext) -> None:
-    last = _QueuedResult()
+    last, given = _QueuedResult(), None
     try:
-        while context.takes_runs() and (assignment := context.client.claim()):
+        while assignment := given or (context.client.claim() if context.takes_runs() else None):
             entry, lock = SpoolEntry.create(context.spool, assignment.lease_id)
             with ExitStack() as held, logs.about(assignment.lease_id.run):
                 held.enter_context(lock)
                 why_no_result = _Run(context, assignment, entry).execute(last)
                 last.release()
-                entry.report(context.client, why_no_result, continues=True)
+                given = entry.report(context.client, why_no_result, claims=context.takes_runs())
                 if entry.folder.exists():
                     last.remember(entry, held.pop_all())
-        if last.entry:
-            last.entry.report(context.client, "")
     except Unreachable as error:
         log.warning("%s", error)  # the heartbeat reports what is left, and wakes a slot again
     finally:

@@ -66,7 +66,7 @@ class SpoolEntry:
     def artifacts(self) -> Path:
         return self.folder / "artifacts.tar"
 
-    @property
+    @cached_property
     def workspace(self) -> Workspace:
         return Workspace(paths.scratch() / self.lease_id.claim)
 
@@ -108,20 +108,19 @@ class SpoolEntry:
                 )
             )
 
-    def report(self, client: Client, why_no_result: str, *, continues: bool = False) -> None:
+    def report(self, client: Client, why_no_result: str, *, claims: bool = False) -> wire.Assignment | None:
         """Cleans up, and reports the result or that there is none. Raises Unreachable to be tried again.
 
-        With `continues` the server may only queue the result. The entry then stays.
+        With `claims` it may return the slot's next run. The server may then only queue the result, and the entry stays.
         """
         if not self.folder.exists():
-            return
-        result = self._result()
+            return None
+        result, answer = self._result(), wire.Finished()
         # Other jobs wait for a job's end, so that does not wait for its files to be deleted.
         if not (is_job := result and result.ended.steps is not None):
             self._clean_up()
         try:
-            if not self._send_result(client, result, why_no_result, continues):
-                return
+            answer = self._send_result(client, result, why_no_result, claims)
         except Gone:
             with self.log.open("rb") as file:
                 if log := clip(file) + self._unsaved():
@@ -130,7 +129,9 @@ class SpoolEntry:
         finally:
             if is_job:
                 self._clean_up()
-        self.remove()
+        if not answer.queued:
+            self.remove()
+        return answer.next
 
     def _clean_up(self) -> None:
         clean_up(self.workspace)
@@ -149,8 +150,9 @@ class SpoolEntry:
     def remove(self) -> None:
         atomic_files.remove(self.folder.rename(atomic_files.name_in(self.folder.parent)))
 
-    def _send_result(self, client: Client, result: wire.Result | None, why_no_result: str, continues: bool) -> bool:
-        """Whether the server has it for good."""
+    def _send_result(
+        self, client: Client, result: wire.Result | None, why_no_result: str, claims: bool
+    ) -> wire.Finished:
         size = self.log.stat().st_size
         with suppress(TooLarge):
             if size > LOG_BYTES or (size and not result):
@@ -159,22 +161,21 @@ class SpoolEntry:
                     offset = self.send_output(client, offset).offset
         if not result:
             client.abandon(self.lease_id, why_no_result)
-            return True
+            return wire.Finished()
         uploads = [self.archive] * bool(result.ended.archive) + [self.artifacts] * bool(result.ended.artifacts)
         for path in uploads:
             result = self._upload(client, result, path)
         try:
             # What is costly to send is sent once.
-            continues = continues and not (result.push or result.files or uploads)
-            return not client.finish(result.model_copy(update={"goes_on": continues})).queued
+            claims = claims and not (result.push or result.files or uploads)
+            return client.finish(result.model_copy(update={"claims": claims}))
         except TooLarge:  # sending it again would hold the slot for ever
             why = "A proxy refused its log, files and changes as too large, and they are lost. Raise the proxy's limit."
-            client.finish(
+            return client.finish(
                 wire.Result(
                     lease_id=self.lease_id, ended=result.ended.with_error(why), log=(result.log or b"")[-65536:]
                 )
             )
-            return True
 
     def _upload(self, client: Client, result: wire.Result, path: Path) -> wire.Result:
         try:

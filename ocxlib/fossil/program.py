@@ -4,13 +4,15 @@ import os
 import re
 import signal
 import subprocess
+from collections.abc import Hashable, Sequence
 from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 from ocxlib import atomic_files, paths
 from ocxlib.errors import Busy, OcxError
 
-from . import http_server
+from . import http_server, prestarted
 
 _PASSED_ON = ("PATH", "TMPDIR", "SSL_CERT_FILE", "SSL_CERT_DIR")
 
@@ -37,14 +39,9 @@ def between_forms(home: Path, repository: Path, seconds: float = http_server.TUR
 
 def run(*arguments: str | Path, home: Path, stdin: bytes = b"", seconds: float = 3600, warnings: bool = False) -> bytes:
     """Returns its output, and with `warnings` those too."""
-    settings = home / ".fossil"
-    if not settings.exists():
-        # Fossil makes this file on first use, and of two that start together, one fails.
-        with atomic_files.temporary(home, is_folder=True) as temp, suppress(FileExistsError):
-            _run(("all", "list"), temp, b"", seconds)
-            os.link(temp / settings.name, settings)
+    _make_settings(home)
     with between_forms(home, Path(arguments[1])) if arguments[0] == "http" else nullcontext():
-        output, warned = _run(arguments, home, stdin, seconds)
+        output, warned = _finish(_start(arguments, home), arguments[0], stdin, seconds)
     return output + warned if warnings else output
 
 
@@ -52,30 +49,66 @@ def xfer(path: Path, kind: str, body: bytes, *options: str, home: Path, cookie: 
     """One round trip of Fossil's sync protocol, with no server. Returns the whole HTTP answer."""
     lines = ["POST /xfer HTTP/1.0", "Host: localhost", f"Content-Type: {kind}", f"Content-Length: {len(body)}"]
     head = "".join(f"{line}\r\n" for line in (*lines, *[f"Cookie: {cookie}"] * bool(cookie), "")).encode("latin-1")
-    arguments = (str(path), "--nojail", "--nossl", "--ipaddr", "127.0.0.1", *options)
-    return run("http", *arguments, stdin=head + body, home=home, seconds=seconds)
+    arguments = _xfer_arguments(path, options)
+    _make_settings(home)
+    with between_forms(home, path):
+        process = prestarted.take(_key(path, arguments, home)) or _start(arguments, home)
+        return _finish(process, "http", head + body, seconds)[0]
 
 
-def _run(arguments: tuple[str | Path, ...], home: Path, stdin: bytes, seconds: float) -> tuple[bytes, bytes]:
+def prestart_xfer(path: Path, *options: str, home: Path) -> None:
+    """For a round trip that is about to follow. The process takes no lock until it has its input."""
+    arguments = _xfer_arguments(path, options)
+    _make_settings(home)
+    prestarted.add(_key(path, arguments, home), partial(_start, arguments, home))
+
+
+def _xfer_arguments(path: Path, options: tuple[str, ...]) -> tuple[str, ...]:
+    return "http", str(path), "--nojail", "--nossl", "--ipaddr", "127.0.0.1", *options
+
+
+def _key(path: Path, arguments: tuple[str, ...], home: Path) -> Hashable:
+    """A process has its file open, and must not write to one that was replaced."""
+    return executable(), arguments, home, path.exists() and path.stat().st_ino
+
+
+def _make_settings(home: Path) -> None:
+    """Fossil makes this file on first use, and of two that start together, one fails."""
+    settings = home / ".fossil"
+    if not settings.exists():
+        with atomic_files.temporary(home, is_folder=True) as temp, suppress(FileExistsError):
+            _finish(_start(("all", "list"), temp), "all", b"", 60)
+            os.link(temp / settings.name, settings)
+
+
+def _start(arguments: Sequence[str | Path], home: Path) -> prestarted.Process:
     try:
         # With no controlling terminal, Fossil reads a password from standard input.
-        done = subprocess.run(
+        return subprocess.Popen(
             [executable(), *arguments],
-            input=stdin,
-            capture_output=True,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             env=environment(home),
             cwd="/",
-            timeout=seconds,
             start_new_session=True,
         )
     except FileNotFoundError as error:
         raise OcxError(f"{executable()} is not installed. Run scripts/setup, or set OCX_FOSSIL.") from error
-    except subprocess.TimeoutExpired as error:
-        raise Busy(f"`fossil {arguments[0]}` did not finish in {seconds:g} s.") from error
-    if done.returncode in (-signal.SIGKILL, -signal.SIGTERM):  # no refusal: its work may even be done
-        raise Busy(f"`fossil {arguments[0]}` was killed.")
-    if done.returncode:
-        complaint = b" ".join([*re.findall(rb"Error: .*", done.stdout), done.stderr]).strip() or done.stdout
+
+
+def _finish(process: prestarted.Process, command: str | Path, stdin: bytes, seconds: float) -> tuple[bytes, bytes]:
+    with process:
+        try:
+            output, errors = process.communicate(stdin, seconds)
+        except subprocess.TimeoutExpired as error:
+            raise Busy(f"`fossil {command}` did not finish in {seconds:g} s.") from error
+        finally:
+            process.kill()
+    if process.returncode in (-signal.SIGKILL, -signal.SIGTERM):  # no refusal: its work may even be done
+        raise Busy(f"`fossil {command}` was killed.")
+    if process.returncode:
+        complaint = b" ".join([*re.findall(rb"Error: .*", output), errors]).strip() or output
         message = " ".join(complaint.decode(errors="replace").split())[-400:]
-        raise (Busy if "is locked" in message else OcxError)(f"`fossil {arguments[0]}` failed: {message}")
-    return done.stdout, done.stderr
+        raise (Busy if "is locked" in message else OcxError)(f"`fossil {command}` failed: {message}")
+    return output, errors

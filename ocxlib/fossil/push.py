@@ -17,6 +17,11 @@ from . import administration, cards, program, users
 from .repository import Repository
 
 
+def prestart(path: Path, home: Path) -> None:
+    """Call it a few milliseconds before a push, which then takes half as long."""
+    program.prestart_xfer(path, "--localauth", home=home)
+
+
 def push(repository: Repository, login: str, contents: Sequence[bytes], home: Path) -> None:
     user = users.find(repository, login)
     if not user or not user.secret or login in users.CATEGORIES:

@@ -136,6 +136,11 @@ class Repository:
     def last_receipt(self) -> int:
         return int(self.value("SELECT max(rcvid) FROM rcvfrom") or 0)
 
+    def has_receipts_after(self, receipt: int, but: str) -> bool:
+        """From any login but that one."""
+        sql = "SELECT 1 FROM rcvfrom r WHERE rcvid > ? AND (SELECT login FROM user WHERE uid = r.uid) IS NOT ? LIMIT 1"
+        return bool(self.value(sql, receipt, but))
+
     def received_at(self, receipt: int) -> float:
         """The time of this receipt or the next, or 0."""
         sql = "SELECT (julianday(mtime) - 2440587.5) * 86400 FROM rcvfrom WHERE rcvid >= ? ORDER BY rcvid LIMIT 1"

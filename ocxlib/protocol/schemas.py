@@ -1,8 +1,10 @@
 """What messages and pages share: field types, limits, and errors put into words."""
 
 import difflib
+import json
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError, model_validator
@@ -107,9 +109,20 @@ class Schema(BaseModel):
             key = getattr(errors[0].get("ctx", {}).get("error"), "key", "")
             raise Invalid("; ".join(map(_in_words, errors)), _path(errors[0]), key) from error
 
+    @classmethod
+    def read_stored(cls, fields: dict[str, Any]) -> Self:
+        """For JSON that is read again and again. Callers share the answer, so they must not change its lists."""
+        found: Self = _read_stored(cls, json.dumps(fields))
+        return found
+
     def fields(self) -> dict[str, Any]:
         """What was given, as JSON."""
         return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+
+
+@lru_cache(32)
+def _read_stored(schema: type[Schema], text: str) -> Any:
+    return schema.read(json.loads(text))
 
 
 class StrictSchema(Schema):

@@ -77,10 +77,10 @@ def _files_named(program: str, search_path: str, workspace: Workspace) -> Iterat
 
 
 def _check_program(program: str, search_path: str, workspace: Workspace) -> None:
+    if any(path.is_file() and os.access(path, os.X_OK) for path in _files_named(program, search_path, workspace)):
+        return
     found, name = list(_files_named(program, search_path, workspace)), program[:200]
     files = [path for path in found if path.is_file()]
-    if any(os.access(path, os.X_OK) for path in files):
-        return
     if files:
         is_checked_in = files[0].is_relative_to(os.path.realpath(workspace.src))
         fix = f"Run chmod +x {shlex.quote(name)} and check that in" if is_checked_in else "Make it executable"
@@ -99,20 +99,22 @@ def _check_program(program: str, search_path: str, workspace: Workspace) -> None
     raise OcxError(f'The program "{name}" is not in the container. {advice}')
 
 
-def _options(job: Job, env: dict[str, str]) -> list[str]:
-    workspace = job.workspace
+@cache
+def _fixed_options() -> tuple[str, ...]:
     words = ["--unshare-all", "--unshare-user", "--disable-userns", "--die-with-parent", "--new-session"]
     words += ["--cap-drop", "ALL", "--uid", "1000", "--gid", "1000", "--hostname", "ocx", "--clearenv"]
     for path in _system():
         is_merged = path.parent == Path("/") and path.is_symlink()
         words += ["--symlink", str(path.readlink()), str(path)] if is_merged else ["--ro-bind", str(path), str(path)]
+    return tuple(words)
+
+
+def _options(job: Job, env: dict[str, str]) -> list[str]:
+    workspace, words = job.workspace, list(_fixed_options())
     for path in sorted(filter(_is_mounted, set(job.hidden)), reverse=True):
         if path.exists() and (not container_uid() or all(each.stat().st_mode & 0o001 for each in path.parents)):
             cover = ["--tmpfs", str(path), "--remount-ro"] if path.is_dir() else ["--ro-bind", "/dev/null"]
             words += [*cover, str(path)]
-    for name, content in (_OWN_ETC | (_NETWORK_ETC if job.has_network else {})).items():
-        workspace.put(workspace.root, name, content.encode())
-        words += ["--ro-bind", str(workspace.root / name), f"/etc/{name}"]
     words += ["--proc", "/proc", "--dev", "/dev", "--size", str(SHM_BYTES), "--tmpfs", "/dev/shm"]
     words += ["--ro-bind" if workspace.release else "--bind", str(workspace.src), SRC]
     words += ["--bind", str(workspace.home), HOME, "--bind", str(workspace.tmp), "/tmp"]
@@ -195,9 +197,13 @@ class Bubblewrap:
             self._status, status_out = pipe(self._resources, theirs)
             waiting, self._unblock = pipe(theirs, self._resources)
             # From a file, so that the variables and the host's paths are on no command line.
-            options = theirs.enter_context(memory_file(b"".join(os.fsencode(word) + b"\0" for word in self._options)))
+            options = theirs.enter_context(memory_file(os.fsencode("\0".join([*self._options, ""]))))
             rules = theirs.enter_context(memory_file(self._filter))
+            own = _OWN_ETC | (_NETWORK_ETC if self._job.has_network else {})
+            etc = {name: theirs.enter_context(memory_file(own[name].encode())).fileno() for name in own}
             words = ["--unsetenv", _marker(workspace)]  # only so that its command line tells whose it is
+            for name, file in etc.items():  # a copy is cheaper than a mount. The options then make it read-only
+                words += ["--perms", "0644", "--file", str(file), f"/etc/{name}"]
             words += ["--args", str(options.fileno()), "--json-status-fd", str(status_out.fileno())]
             words += ["--seccomp", str(rules.fileno())]
             words += ["--block-fd", str(waiting.fileno()), "--", *_rlimit_command(self._job), *self._job.command]
@@ -207,7 +213,7 @@ class Bubblewrap:
                 stdin=streams[0],
                 stdout=streams[1],
                 stderr=streams[2],
-                pass_fds=(options.fileno(), rules.fileno(), status_out.fileno(), waiting.fileno()),
+                pass_fds=(options.fileno(), rules.fileno(), status_out.fileno(), waiting.fileno(), *etc.values()),
                 env={},
                 cwd="/",
                 process_group=group,

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -32,6 +33,7 @@ TOOLCHAIN = "/opt/toolchain"
 PROGRAM = "/opt/program"
 """What a pattern's `install` has made. It is apart, so that an agent's Node need not be the project's."""
 _CLOSE_ON_EXEC = 1
+_FEW_FILES = 100
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -72,6 +74,21 @@ def pipe(closes_reader: ExitStack, closes_writer: ExitStack) -> tuple[IO[bytes],
         closes_reader.enter_context(os.fdopen(reader, "rb", buffering=0)),
         closes_writer.enter_context(os.fdopen(writer, "wb", buffering=0)),
     )
+
+
+def _size_if_small(tops: list[str]) -> int | None:
+    """For a few files, starting `du` would take ten times as long as counting."""
+    sizes: dict[tuple[int, int], int] = {}
+    unseen = list(tops)
+    with suppress(OSError):
+        while unseen and len(sizes) + len(unseen) <= _FEW_FILES:
+            found = os.lstat(path := unseen.pop())
+            sizes[found.st_dev, found.st_ino] = found.st_blocks * 512
+            if stat.S_ISDIR(found.st_mode):
+                with os.scandir(path) as entries:
+                    unseen += (entry.path for entry in islice(entries, _FEW_FILES))
+        return None if unseen else sum(sizes.values())
+    return None
 
 
 class Workspace:
@@ -189,6 +206,8 @@ class Workspace:
     def size(self) -> int:
         """In bytes on the disk. `du` copes with trees too deep for a path."""
         tops = [str(top) for top in (self.root, *self.volumes.values())]
+        if (size := _size_if_small(tops)) is not None:
+            return size
         command = ["du", "-sx", "--block-size=1", *tops]
         measured = subprocess.run(command, capture_output=True, env=os.environ | {"LC_ALL": "C"})
         if b"Permission denied" in measured.stderr:

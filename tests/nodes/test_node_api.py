@@ -10,7 +10,8 @@ import pytest
 from django.utils import timezone
 
 from core.accounts import tokens
-from core.mirror.models import Heartbeat
+from core.mirror import outbox, sync
+from core.mirror.models import Heartbeat, Outgoing
 from nodes import placement, wire
 from nodes.worker import slot
 from nodes.worker.context import NodeContext
@@ -19,6 +20,7 @@ from ocxlib.fossil.cards import name_of
 from ocxlib.protocol.messages import Ended
 from runs.models import Lease, Run
 from tests.support import block
+from tests.support.repo import Repo
 from tests.support.server import NodeCalls
 
 
@@ -195,20 +197,98 @@ def test_a_log_is_not_kept_far_past_its_runs_limit(repo, server):
     assert len(server.browser("dev").get(f"/projects/demo/runs/{lease_id.run}/log/").getvalue()) == 2 << 20
 
 
-def test_while_runs_wait_an_ended_shares_its_push_with_the_next_started(repo, server):
-    def finish(lease_id):
-        result = wire.Result(lease_id=lease_id, ended=Ended(run=lease_id.run, outcome="succeeded"), goes_on=True)
-        return server.node.call("finish", result).json()["queued"]
+def finish_and_claim(server, lease_id):
+    result = wire.Result(lease_id=lease_id, ended=Ended(run=lease_id.run, outcome="succeeded"), claims=True)
+    return wire.Finished.model_validate_json(server.node.call("finish", result).content)
 
+
+def test_while_runs_wait_an_ended_shares_its_push_with_the_next_started(repo, server):
     first, second = repo.shell("true"), repo.shell("true")
-    assert finish(server.begin()) is True
+    answer = finish_and_claim(server, server.begin())
+    assert answer.queued
+    assert answer.next.lease_id.run == second
+    sync.catch_up(server.project, sending=False)  # as the sync worker does at a change
     assert repo.kinds(first) == ["started"]
-    receipt, lease_id = repo.repository.last_receipt(), server.node.claim().lease_id
-    assert server.node.call("start", lease_id).json()["pushed"]
+    receipt = repo.repository.last_receipt()
+    assert server.node.call("start", answer.next.lease_id).json()["pushed"]
     assert repo.kinds(first) == ["started", "ended"]
     assert repo.repository.last_receipt() == receipt + 1
-    assert finish(lease_id) is False
+    assert finish_and_claim(server, answer.next.lease_id) == wire.Finished(queued=False, next=None)
     assert repo.kinds(second) == ["started", "ended"]
+
+
+def test_an_ended_waits_for_no_run_of_another_project(repo, server, tmp_path):
+    with Repo(tmp_path / "other.fossil") as other:
+        server.attach(other)
+        first = repo.shell("true")
+        lease_id = server.begin()
+        second = other.shell("true")
+        server.sync()
+        answer = finish_and_claim(server, lease_id)
+        assert answer.next.lease_id.run == second
+        assert not answer.queued
+        assert repo.kinds(first) == ["started", "ended"]
+
+
+def start_unmirrored(repo, server):
+    run = repo.shell("true")
+    server.sync()
+    lease_id = server.node.claim().lease_id
+    assert server.node.call("start", lease_id).status_code == 200
+    assert repo.kinds(run) == ["started"]
+    assert Run.objects.get().state == "waiting"
+    return lease_id
+
+
+@pytest.mark.parametrize(
+    ("call", "outcome"),
+    [
+        (lambda node, lease_id: node.finish(lease_id), "succeeded"),
+        (lambda node, lease_id: node.finish(lease_id, files={"kept": b"x"}), "succeeded"),
+        (lambda node, lease_id: node.call("abandon", wire.Abandon(lease_id=lease_id, why="broke")), "lost"),
+        (lambda node, lease_id: node.call("log", wire.Output(lease_id=lease_id, offset=0, data=b"x")), ""),
+        (lambda node, lease_id: node.call("start", lease_id), ""),
+    ],
+)
+def test_a_program_may_overtake_the_mirroring_of_its_started(repo, server, call, outcome):
+    lease_id = start_unmirrored(repo, server)
+    assert call(server.node, lease_id).status_code == 200
+    run = Run.objects.get()
+    assert run.node == "local"
+    assert run.outcome == outcome
+    assert repo.kinds(run.hash) == ["started", *["ended"] * bool(outcome)]
+    assert not Outgoing.objects.exists()
+
+
+def test_a_started_that_fossil_has_is_not_pushed_again(repo, server, monkeypatch):
+    start_unmirrored(repo, server)
+    senders, push = [], outbox.push
+    monkeypatch.setattr(outbox, "push", lambda *arguments: senders.append(arguments[1]) or push(*arguments))
+    server.sync()
+    assert "node-local" not in senders
+    assert Run.objects.get().state == "running"
+    assert not Outgoing.objects.exists()
+
+
+@pytest.mark.parametrize("is_mirrored", [False, True])
+def test_a_stop_that_meets_the_push_of_started_prevents_the_launch(repo, server, monkeypatch, is_mirrored):
+    def after_a_stop(*arguments):
+        repo.tell("stop", run)
+        if is_mirrored:
+            sync.catch_up(server.project, sending=False)
+        return send(*arguments)
+
+    run, send = repo.shell("true"), sync.send
+    server.sync()
+    lease_id = server.node.claim().lease_id
+    monkeypatch.setattr(sync, "send", after_a_stop)
+    assert "dev" in server.node.call("start", lease_id).json()["stop"]
+
+
+def test_the_sync_worker_sends_what_its_reading_brings_about(repo, server):
+    run = repo.ask(pattern="unknown")
+    sync.catch_up(server.project, sending=False)
+    assert repo.kinds(run) == ["ended"]
 
 
 def test_a_slot_that_gets_no_next_run_has_its_queued_result_pushed(repo, server, monkeypatch):

@@ -71,6 +71,7 @@ class Server:
         self.sync()
         lease_id = self.node.claim().lease_id
         assert self.node.call("start", lease_id).status_code == 200
+        self.sync()
         return lease_id
 
     def carry_out(self, **result):
