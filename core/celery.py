@@ -13,9 +13,9 @@ app = broker.celery_app("ocx", broker.url())
 app.autodiscover_tasks()
 
 
-def send(task: str) -> None:
-    """To the server's worker. If the message is lost, the next sweep sends another."""
-    broker.send(app, task, broker.SERVER_QUEUE)
+def send(task: str) -> bool:
+    """To the server's worker. Returns whether Redis took it. If it is lost, the next sweep sends another."""
+    return broker.send(app, task, broker.SERVER_QUEUE)
 
 
 def one_at_a_time(task: Callable[[], None]) -> Callable[[], None]:

@@ -10,7 +10,7 @@ from ocxlib.protocol.planner import Plan
 
 from . import wire
 
-_SILENCE = timedelta(seconds=8)
+_SILENCE = timedelta(seconds=10)
 
 
 class Node(ActivePage):

@@ -96,6 +96,7 @@ def work(app: Celery, queue: str, pool: str, slots: int) -> None:
     # So it only pops its queue, which is all that a node's Redis user may do.
     app.conf.task_queues = [Queue(queue, no_declare=True)]
     app.conf.broker_transport_options |= {"ack_emulation": False, "priority_steps": [0]}
+    app.conf.broker_transport_options |= {"polling_interval": 10}  # of one blocking pop, which a message ends at once
     make: Any = app.Worker
     make(quiet=True, loglevel="WARNING", **options).start()
 

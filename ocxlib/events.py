@@ -18,6 +18,8 @@ from . import paths, site
 
 STREAM_PATH = "/live/"
 EVERYTHING, APPS, IMPORTS, NODES = "everything", "apps", "imports", "nodes"
+RELEASES = "releases"
+"""No page hears this one. It wakes the controller."""
 THREAD = "thread/"
 QUIET_SECONDS = 15
 _CHANNEL = "ocx.events"

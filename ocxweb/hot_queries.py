@@ -1,4 +1,4 @@
-"""What is asked after each sync, which is three times for every run, and at each sweep."""
+"""What is asked after each sync and at each sweep."""
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
@@ -7,6 +7,7 @@ from comparisons.models import Comparison
 from core.compiled_queries import rows
 from core.mirror.models import Artifact, Outgoing, Project
 from ocxlib.protocol.constants import State
+from patterns.models import Pattern
 from runs.models import Run
 
 
@@ -26,3 +27,8 @@ def projects_with_work() -> QuerySet[Project, str]:
     )
     has_any = (Exists(each.filter(project=OuterRef("name"))) for each in unfinished)
     return Project.objects.filter(Q(*has_any, held_up=True, _connector=Q.OR)).values_list("name", flat=True)
+
+
+@rows
+def projects_with_schedules() -> QuerySet[Pattern, str]:
+    return Pattern.objects.filter(settings__has_key="schedule").values_list("project", flat=True)

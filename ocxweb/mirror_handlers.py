@@ -14,6 +14,7 @@ import releases.audit
 import releases.controller
 import releases.receivers
 import runs.audit
+import runs.hot_queries
 import runs.receivers
 import runs.triggers
 from changes import merge_checkins, status
@@ -121,6 +122,11 @@ def caught_up(project: Project) -> None:
 def settled(project: Project) -> bool:
     """For slow work, in a thread of the sync worker, soon after a change. Returns whether the work is done."""
     return knowledge.receivers.settled(project)
+
+
+def has_work() -> bool:
+    """Whether anything is under way that time alone may move on. If not, the sweep comes less often."""
+    return bool(hot_queries.projects_with_work() or runs.hot_queries.open_trials())
 
 
 def audit(project: Project, messages: list[tuple[Artifact, Message]]) -> list[Finding]:

@@ -1,4 +1,4 @@
-"""The periodic task of the server's Celery worker. The sync worker sends it every two seconds."""
+"""The periodic task of the server's Celery worker. The sync worker sends it every two seconds, or ten at rest."""
 
 import time
 from functools import partial
@@ -30,24 +30,32 @@ def sweep() -> None:
     heartbeat.beat(heartbeat.WORKER)
     projects = Project.all_ready()
     for project in worth_sweeping(projects, int(time.time() // 60)):
-        _threads.run(project.name, partial(sweep_project, project))
+        _threads.run(project.name, partial(_sweep_or_retry, project))
     attempt(redis_users.update)  # Redis forgets its users when it restarts
     attempt(sweep_server)
     silent_changes.publish(projects)
 
 
 def worth_sweeping(projects: list[Project], minute: int) -> list[Project]:
-    """A project at rest is swept only as each minute begins, for its schedules."""
-    busy = set(hot_queries.projects_with_work())
+    """A project at rest is swept once an hour, or as each minute begins if it has a schedule."""
+    busy, scheduled = set(hot_queries.projects_with_work()), set(hot_queries.projects_with_schedules())
     nodes = {page.version for page in registry.pages_at_home()}  # each project has copies
     for project in projects:
-        state = project.cursor, project.generation, nodes, minute
+        state = project.cursor, project.generation, nodes, minute if project.name in scheduled else minute // 60
         if project.name in busy or _threads.is_busy(project.name):
             _swept.pop(project.name, None)  # so that it is swept once more afterwards
         elif _swept.get(project.name) != state:
             _swept[project.name] = state
             busy.add(project.name)
     return [project for project in projects if project.name in busy]
+
+
+def _sweep_or_retry(project: Project) -> None:
+    try:
+        sweep_project(project)
+    except Exception:
+        _swept.pop(project.name, None)
+        raise
 
 
 def sweep_project(project: Project) -> None:

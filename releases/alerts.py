@@ -43,8 +43,8 @@ def began(app: App) -> float | None:
     return outage.began if outage else None
 
 
-def check() -> None:
-    """The controller calls this every few seconds."""
+def check() -> bool:
+    """The controller calls this every few seconds. Returns whether any outage is open."""
     path, now = _path(), time.time()
     before = stored.read(dict[str, Outage], path) or {}
     outages = {key: each for key, each in before.items() if now - each.last_seen < CALM_SECONDS}
@@ -57,3 +57,4 @@ def check() -> None:
                 outage.is_told = True
     if outages or before:
         paths.write_privately(path, to_json(outages))
+    return bool(outages)

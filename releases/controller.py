@@ -11,7 +11,7 @@ from django.db import DatabaseError, close_old_connections, connection, transact
 from core.mirror import sync
 from core.mirror.models import Outgoing, Project
 from core.mirror.reader import Arrival
-from ocxlib import disks, paths, site
+from ocxlib import disks, events, paths, site
 from ocxlib.errors import Busy, DiskFull, OcxError
 from ocxlib.fossil import ext
 from ocxlib.protocol.constants import Kind
@@ -25,7 +25,7 @@ from .host import state
 from .kinds import KINDS
 from .models import Request
 
-_POLL_SECONDS = 0.25
+_POLL_SECONDS, _RESTING_SECONDS = 0.25, 10
 _MAINTAIN_SECONDS = 2
 _CLEAN_SECONDS = 600
 
@@ -35,10 +35,11 @@ _jobs: dict[Hashable, threading.Thread] = {}
 
 
 def wake(arrival: Arrival) -> None:
-    """Spares a request, or a build's end, that is written in this process the wait for the next poll."""
+    """For a request, or a build's end. Another process hears of it through Redis."""
     found = arrival.found
     if isinstance(found, Message) and (found.kind in ASKING or "archive" in found.fields):
         transaction.on_commit(_woken.set)
+        transaction.on_commit(partial(events.publish, events.RELEASES))
 
 
 def start() -> None:
@@ -86,14 +87,17 @@ def answer(request: Request) -> None:
         sync.catch_up(request.project)
 
 
-def _maintain_apps() -> None:
+def _maintain_apps() -> bool:
+    """Returns whether something is left to do."""
     projects = Project.all_ready()
-    for project in projects:
-        if state.stale_mark(project.name).exists():  # it may have to wait for Fossil
-            _in_background(("refresh", project.name), partial(desired_state.refresh, project))
+    stale = [project for project in projects if state.stale_mark(project.name).exists()]
+    for project in stale:  # it may have to wait for Fossil
+        _in_background(("refresh", project.name), partial(desired_state.refresh, project))
     ready = {project.name for project in projects}
     names = [name + end for project, name in hot_queries.ext_apps() if project in ready for end in ("", "-next")]
-    ext.install(names, keep_others=len(projects) < len(site.load().projects))
+    is_incomplete = len(projects) < len(site.load().projects)
+    ext.install(names, keep_others=is_incomplete)
+    return bool(stale) or is_incomplete
 
 
 def _clean() -> None:
@@ -108,31 +112,44 @@ def _run() -> None:
     with paths.Lock(paths.inside("locks") / "controller"):
         for project in site.load().projects:  # the operator's settings may have changed every address
             desired_state.mark_stale(project.name)
-        threading.Thread(target=_watch_apps, daemon=True).start()
+        for job in (_watch_apps, _listen):
+            threading.Thread(target=job, daemon=True).start()
         while True:
+            was_woken = _woken.is_set()
             _woken.clear()
-            attempt(_take_requests)
-            if (now := time.monotonic()) > maintain_at:
+            is_at_rest = attempt(_take_requests) is False and not _jobs
+            if (now := time.monotonic()) > maintain_at or (is_at_rest and was_woken):
                 maintain_at = now + _MAINTAIN_SECONDS
-                attempt(_maintain_apps)
+                is_at_rest &= attempt(_maintain_apps) is False
+            else:
+                is_at_rest = False  # the last round before a rest maintains
             if now > clean_at:
                 clean_at = now + _CLEAN_SECONDS
                 _in_background("clean", _clean)
-            _woken.wait(_POLL_SECONDS)
+            _woken.wait(_RESTING_SECONDS if is_at_rest else _POLL_SECONDS)
+
+
+def _listen() -> None:
+    for topics in events.listen():
+        if topics & {events.RELEASES, events.EVERYTHING}:
+            _woken.set()
 
 
 def _watch_apps() -> None:
     """In a lasting thread: it may wait for the app host, and a new thread would open the database each time."""
     while True:
-        attempt(alerts.check)
+        is_at_rest = attempt(alerts.check) is False
         close_old_connections()
-        time.sleep(_MAINTAIN_SECONDS)
+        time.sleep(_RESTING_SECONDS if is_at_rest else _MAINTAIN_SECONDS)
 
 
-def _take_requests() -> None:
-    if hot_queries.any_unanswered():
-        for queue, request in due_requests().items():
-            _in_background(queue, partial(answer, request))
+def _take_requests() -> bool:
+    """Returns whether any has no answer yet."""
+    if not hot_queries.any_unanswered():
+        return False
+    for queue, request in due_requests().items():
+        _in_background(queue, partial(answer, request))
+    return True
 
 
 def _in_background(name: Hashable, step: Callable[[], None]) -> None:

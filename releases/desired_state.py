@@ -5,11 +5,14 @@ Whatever may change that leaves a mark on the disk, so a process that dies befor
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+
+from django.db import transaction
 
 from core.mirror import sync
 from core.mirror.models import Project
 from core.mirror.reader import Arrival
-from ocxlib import archives, paths
+from ocxlib import archives, events, paths
 from ocxlib.errors import OcxError
 from ocxlib.protocol.constants import Kind
 from ocxlib.protocol.message_finder import Message
@@ -25,6 +28,7 @@ from .models import App, Release
 def mark_stale(project: str) -> None:
     paths.inside("locks")
     state.stale_mark(project).touch()
+    transaction.on_commit(partial(events.publish, events.RELEASES))
 
 
 def arrived(arrival: Arrival) -> None:

@@ -163,7 +163,7 @@ def test_the_overview_makes_no_query_for_each_app(repo, server):
     assert count_queries(1, 6) - for_one < 5
 
 
-def test_a_project_at_rest_is_swept_once_a_minute_and_a_busy_one_each_time(repo, server):
+def test_a_project_at_rest_is_swept_seldom_and_a_busy_one_each_time(repo, server):
     def is_swept():
         server.sync()
         return bool(tasks.worth_sweeping(Project.all_ready(), minute))
@@ -171,6 +171,12 @@ def test_a_project_at_rest_is_swept_once_a_minute_and_a_busy_one_each_time(repo,
     minute = 1
     assert [is_swept(), is_swept()] == [True, False]
     minute = 2
+    assert not is_swept()
+    minute = 60
+    assert [is_swept(), is_swept()] == [True, False]
+    repo.pattern("nightly", command=["true"], schedule="0 0 1 1 *")
+    assert [is_swept(), is_swept()] == [True, False]
+    minute = 61
     assert [is_swept(), is_swept()] == [True, False]
     repo.post("A plain post")
     assert [is_swept(), is_swept()] == [True, False]

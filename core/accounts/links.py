@@ -17,6 +17,7 @@ from . import people
 
 _LINK = "ocx-person:"
 _home_users: object = None
+_due = 0.0
 
 
 @dataclass(frozen=True)
@@ -75,15 +76,18 @@ def link_by_password(login: str, password: str, *, wait: bool = True) -> list[Ac
 
 
 def forget_deleted() -> None:
-    """It opens every repository, so it does nothing until the home project's users or the minute change."""
-    global _home_users
+    """It opens every repository, so it does nothing until the home project's users change, or an hour is over."""
+    global _home_users, _due
     with people.open_home() as home:
-        present = home.path, [(user.uid, user.login) for user in users.everyone(home)], int(time.time() // 60)
-    if present == _home_users:
+        present = home.path, [(user.uid, user.login) for user in users.everyone(home)]
+    if present == _home_users and time.monotonic() < _due:
         return
-    _home_users = present
+    _home_users, _due = present, time.monotonic() + 3600
     for project in Project.attached()[1:]:
-        with suppress(OcxError), project.open() as repository, people.open_home() as home:
-            for login in user_edits.notes(repository, _LINK):
-                if not users.find(home, login):
-                    user_edits.set_note(repository, _LINK + login, "")
+        try:
+            with project.open() as repository, people.open_home() as home:
+                for login in user_edits.notes(repository, _LINK):
+                    if not users.find(home, login):
+                        user_edits.set_note(repository, _LINK + login, "")
+        except OcxError:
+            _due = time.monotonic() + 60

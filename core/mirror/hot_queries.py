@@ -1,9 +1,10 @@
-"""The mirror's queries that every run makes. All others use the ORM as it is."""
+"""The mirror's queries that every run makes, and those that are repeated at rest. All others use the ORM as it is."""
 
 from collections.abc import Callable
+from datetime import datetime
 from functools import cache
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Length
 
 from core.compiled_queries import change, rows
@@ -11,6 +12,7 @@ from core.compiled_queries import change, rows
 from .models import (
     Artifact,
     Deferred,
+    Heartbeat,
     Outgoing,
     Post,
     Project,
@@ -40,6 +42,13 @@ def project(name: str) -> QuerySet[Project]:
 def lock(project: str, skip_locked: bool) -> QuerySet[Project, tuple[bool, int]]:
     found = Project.objects.filter(name=project).select_for_update(no_key=True, skip_locked=skip_locked)
     return found.values_list("ready", "generation")
+
+
+@rows
+def unfinished_projects() -> QuerySet[Project, str]:
+    rest = Deferred.objects.filter(settling=True), Outgoing.objects.all()
+    has_any = (Exists(each.filter(project=OuterRef("name"))) for each in rest)
+    return Project.objects.filter(Q(*has_any, held_up=True, _connector=Q.OR)).values_list("name", flat=True)
 
 
 @rows
@@ -133,3 +142,13 @@ def outgoing_contents(pks: list[int]) -> QuerySet[Outgoing, bytes | memoryview]:
 @change
 def delete_outgoing(pks: list[int]) -> None:
     Outgoing.objects.filter(pk__in=pks).delete()
+
+
+@change
+def beat(service: str, unbroken_since: datetime, now: datetime) -> None:
+    Heartbeat.objects.filter(part=service, at__gte=unbroken_since).update(at=now)
+
+
+@rows
+def beating_since(at: datetime) -> QuerySet[Heartbeat, str]:
+    return Heartbeat.objects.filter(at__gte=at).values_list("part", flat=True)

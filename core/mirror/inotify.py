@@ -7,10 +7,11 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-_MODIFIED = 0x2
+from ocxlib import paths
+
+_MODIFIED, _MOVED_IN = 0x2, 0x80
 _SHORTEST_SECONDS = 0.001
 _UNWATCHED_SECONDS = 0.01
-_LONGEST_SECONDS = 0.5
 
 
 class ChangeWatcher:
@@ -19,7 +20,7 @@ class ChangeWatcher:
     def __init__(self) -> None:
         self._libc = ctypes.CDLL(None)
         self._inotify: int = self._libc.inotify_init1(os.O_CLOEXEC | os.O_NONBLOCK)
-        self._poll, self._last, self._longest = select.poll(), 0.0, _UNWATCHED_SECONDS
+        self._poll, self._last, self._sees_all = select.poll(), 0.0, False
         if self._inotify >= 0:
             self._poll.register(self._inotify, select.POLLIN)
 
@@ -27,11 +28,18 @@ class ChangeWatcher:
         """Call it again from time to time: a watch goes with its file."""
         logs = [Path(f"{path}-wal") for path in repositories]
         watched = [self._libc.inotify_add_watch(self._inotify, bytes(path), _MODIFIED) >= 0 for path in logs]
-        self._longest = _LONGEST_SECONDS if all(watched) else _UNWATCHED_SECONDS
+        self._sees_all = all(watched)
+        self._libc.inotify_add_watch(self._inotify, bytes(paths.data()), _MOVED_IN)  # site.json, with a new project
 
-    def wait(self) -> None:
-        """Until it is worth looking again. After an event that is soon, and then ever more seldom."""
+    def wait(self, seconds: float) -> bool:
+        """Until it is worth looking again, which after an event is soon, and then ever more seldom.
+
+        Returns whether there was an event.
+        """
         time.sleep(_SHORTEST_SECONDS)  # a commit is dozens of writes
-        if self._poll.poll(1000 * min((time.monotonic() - self._last) / 2, self._longest)):
-            os.read(self._inotify, 1 << 16)
-            self._last = time.monotonic()
+        longest = seconds if self._sees_all else min(seconds, _UNWATCHED_SECONDS)
+        if not self._poll.poll(1000 * max(min((time.monotonic() - self._last) / 2, longest), 0)):
+            return False
+        os.read(self._inotify, 1 << 16)
+        self._last = time.monotonic()
+        return True

@@ -16,12 +16,12 @@ from ocxlib import broker, site
 from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil.repository import Repository
 
-from . import heartbeat, sync
+from . import heartbeat, hot_queries, sync
 from .handlers import handlers
 from .inotify import ChangeWatcher
-from .models import Deferred, Outgoing, Project
+from .models import Project
 
-_TICK_SECONDS = 2.0
+_TICK_SECONDS, _LOOK_SECONDS = 2.0, 0.5
 _SETTLING_SECONDS = 1
 _MOST_PUT_OFF = 5
 
@@ -54,27 +54,36 @@ class Worker:
     def __init__(self) -> None:
         self._watches: dict[str, _Watch] = {}
         self._errors: dict[str, str] = {}
-        self._changed = threading.Event()
+        self._changed, self._unsettled = threading.Event(), set[str]()
+        self._has_worked = True
+        """Since the last tick."""
         self._watcher, self._threads = ChangeWatcher(), ProjectThreads()
 
     def run(self) -> NoReturn:
         threading.Thread(target=self._settle, daemon=True).start()
-        next_tick = 0.0
+        next_tick, is_at_rest = 0.0, False
         while True:
             if time.monotonic() >= next_tick:
-                next_tick = time.monotonic() + _TICK_SECONDS
+                is_at_rest = False
                 try:
-                    self._tick()
+                    is_at_rest = self._tick()
                 except (DatabaseError, OcxError) as error:
                     self._log_once("the database", error)
+                # On the clock's multiples, so that a schedule's minute begins with a sweep.
+                resting = heartbeat.RESTING_SECONDS - time.time() % heartbeat.RESTING_SECONDS
+                next_tick = time.monotonic() + (resting if is_at_rest else _TICK_SECONDS)
             for name, watch in list(self._watches.items()):
                 is_idle = not self._threads.is_busy(name) and name in self._watches  # a failure closes its watch
                 if is_idle and self._guarded(name, watch.has_changed):
+                    self._has_worked = True
                     self._threads.run(name, partial(self._catch_up, name, watch))
-            self._watcher.wait()
+            if is_at_rest and self._has_worked:
+                is_at_rest, next_tick = False, min(next_tick, time.monotonic() + _TICK_SECONDS / 2)
+            self._has_worked |= self._watcher.wait(next_tick - time.monotonic() if is_at_rest else _LOOK_SECONDS)
 
     def _catch_up(self, name: str, watch: _Watch) -> None:
         self._guarded(name, watch.catch_up)
+        self._unsettled.add(name)
         self._changed.set()
 
     def _guarded(self, name: str, step: Callable[[], bool | None]) -> bool | None:
@@ -98,19 +107,22 @@ class Worker:
                     break
             self._changed.clear()
             was_done = True
-            for name in list(self._watches):
+            for name in list(self._unsettled):
+                self._unsettled.remove(name)
                 try:
                     if not handlers().settled(Project.objects.get(name=name)):
                         was_done = False
+                        self._unsettled.add(name)
                         self._changed.set()
                 except Exception as error:
+                    self._unsettled.add(name)  # for the next change
                     self._log_once(f"the index of {name}", error)
                     connection.close()
 
-    def _tick(self) -> None:
-        settling = Deferred.objects.filter(settling=True).values_list("project", flat=True)
-        held_up = Project.objects.filter(held_up=True).values_list("name", flat=True)
-        unfinished = set(settling.union(held_up, Outgoing.objects.values_list("project", flat=True)))
+    def _tick(self) -> bool:
+        """Returns whether all is at rest, so that the next may wait."""
+        has_worked, self._has_worked = self._has_worked, False
+        unfinished = set(hot_queries.unfinished_projects())
         projects, paths = Project.attached(), {each.name: each.path for each in site.load().projects}
         for project in projects:
             try:
@@ -122,8 +134,12 @@ class Worker:
         self._watcher.watch(watch.repository.path for watch in list(self._watches.values()))
         heartbeat.beat(heartbeat.SYNC)
         # A worker that is down must not come back to a day's worth of these.
-        if heartbeat.WORKER in heartbeat.alive() or not broker.waiting(app, broker.SERVER_QUEUE):
-            send("ocxweb.sweep")
+        is_heard = heartbeat.WORKER in heartbeat.alive()
+        is_sent = (is_heard or not broker.waiting(app, broker.SERVER_QUEUE)) and send("ocxweb.sweep")
+        is_calm = all(
+            each.ready and each.name in self._watches and not self._threads.is_busy(each.name) for each in projects
+        )
+        return is_heard and is_sent and is_calm and not (has_worked or unfinished or handlers().has_work())
 
     def _keep_watching(self, project: Project, path: Path, again: bool) -> None:
         watch = self._watches.get(project.name)

@@ -87,10 +87,9 @@ def beat(node: str, body: wire.Beat) -> wire.Orders:
     unheard = any(not body.hears_redis or now - asked_at > _WAKE_UP for asked_at in waiting)
     free = max(slots - leases.busy_slots(node), 0) if unheard else 0
     free = min(free, Run.objects.filter(offered=True)[:free].count() or 1) if free else 0
-    pause, has_critic_request = (
-        min(2, settings.LEASE_SECONDS / 4),
-        body.lends and critic_relay.waiting_for(node).exists(),
-    )
+    is_at_rest = body.hears_redis and not (body.lease_ids or body.lends or waiting)
+    pause = min(4 if is_at_rest else 2, settings.LEASE_SECONDS / 4)
+    has_critic_request = body.lends and critic_relay.waiting_for(node).exists()
     orders = wire.Orders(slots=slots, free_slots=free, beat_seconds=pause, has_critic_request=has_critic_request)
     orders.needs_engine = body.engines is None and Pattern.any_names_image()
     if node_status := next((each.node_status for each in nodes if each.name == node), None):

@@ -20,7 +20,7 @@ from .context import NodeContext
 from .self_update import SelfUpdater
 from .spool import SpoolEntry
 
-_RETRY_SECONDS = 0.5
+_RETRY_SECONDS, _RESTING_SECONDS = 0.5, 2
 _WAKE_SECONDS = 0.2
 _CLEAN_UP_SECONDS = 3600
 _LAST_REPORT_SECONDS = 10
@@ -111,12 +111,12 @@ class HeartbeatLoop:
         return spawn([sys.executable, "-P", "-m", "nodes.worker.slot"], os.environ | self._context.variables())
 
     def _report_left_over(self) -> float:
-        for entry in SpoolEntry.all(self._context.spool):
+        for entry in (entries := SpoolEntry.all(self._context.spool)):
             if lock := entry.take_over():
                 with lock:
                     why = "was restarted" if entry.folder in self._inherited else "lost the run's slot"
                     attempt(lambda: entry.report(self._context.client, why))  # noqa: B023 (called at once)
-        return _RETRY_SECONDS
+        return _RETRY_SECONDS if entries else _RESTING_SECONDS
 
     def _clean_up(self) -> float:
         """No engine is called until an image is named. One that did not work is tried again each time."""

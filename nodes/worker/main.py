@@ -103,7 +103,7 @@ def _run_celery(context: NodeContext, heartbeat: HeartbeatLoop, redis: str) -> N
             heartbeat.hears_redis = lambda: worker.consumer.connection is not None
             heartbeat.busy_slots = lambda: len(state.active_requests)
             heartbeat.start(redis_seconds=1)
-            worker.timer.call_repeatedly(1, _grow, (worker.pool, heartbeat))
+            worker.timer.call_repeatedly(4, _grow, (worker.pool, heartbeat))
 
     def drain(**_: object) -> None:
         context.draining.touch()  # in a signal handler, where logging could deadlock

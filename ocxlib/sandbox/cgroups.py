@@ -93,6 +93,9 @@ class Groups:
             return "memory_mb"
         return "processes" if self._counter("pids", "pids.events", "max") else None
 
+    def pids(self) -> list[int]:
+        return list(map(int, (self._paths["pids"] / "cgroup.procs").read_text().split()))
+
     def peak_memory(self) -> int:
         """Zero in version 2 before Linux 5.19, which does not record it."""
         file = self._paths["memory"] / ("memory.peak" if is_version_2() else "memory.max_usage_in_bytes")

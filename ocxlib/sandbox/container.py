@@ -18,7 +18,7 @@ import psutil
 from ocxlib.errors import OcxError
 from ocxlib.protocol.schemas import Limits
 
-from . import cgroups, oci, unbuffered_output
+from . import cgroups, glances, oci, unbuffered_output
 from .base import Job, Sandbox
 from .bubblewrap import Bubblewrap, kill_orphans
 from .dialer import Dialer
@@ -28,7 +28,7 @@ from .usage_monitor import UsageMonitor, members
 from .workspace import Workspace, pipe
 
 _GRACE_SECONDS = 5
-_TICK_SECONDS = 0.05
+_TICK_SECONDS, _LONGEST_SECONDS = 0.05, 10
 _DISK_SECONDS, _GLANCE_SECONDS, _BURST_SECONDS = 0.25, 0.01, 2
 _MOST_STRETCHED = 16
 _FASTEST_DISK = 4 << 30  # bytes a second
@@ -115,7 +115,7 @@ class Container:
         except OSError as error:
             raise OcxError(f"The limits cannot be enforced: {error}. Lower them.") from error
         self._monitor = UsageMonitor(limits, groups, workspace)
-        self._exit = Exit()
+        self._exit, self._must_measure = Exit(), threading.Event()
         self._waker: socket.socket | None = None
         self._init: psutil.Process | None = None
         workspace.hand_over()
@@ -143,7 +143,8 @@ class Container:
     ) -> Exit:
         """Call it from a thread that outlives the run: the container dies with that thread.
 
-        Standard error goes to `errors`, or else into the log. `pace` stretches the pauses between looks.
+        Standard error goes to `errors`, or else into the log. A `pace` above 1 stretches the pauses between looks,
+        and `stop_note` is then asked only after `wake`.
         `prepare` gets a way to its loopback, before the program starts. `may_start` is asked once the container is
         set up, and may take its time. If it says no, the program never runs.
         """
@@ -173,6 +174,7 @@ class Container:
                 self._pump(stdin, feed, outputs, stop_note, woken, pace)
             finally:
                 over.set()
+                self._must_measure.set()  # only so that its thread ends
                 self._kill()
                 self._exit.seconds = time.monotonic() - began
                 self._exit.code = self._sandbox.finish()
@@ -223,7 +225,8 @@ class Container:
                     poll.register(feed, select.POLLOUT)
                 elif unfed is not None:
                     feed.close()
-            for descriptor, _ in poll.poll(_TICK_SECONDS * pace * 1000):
+            pause = _TICK_SECONDS if pace == 1 else min((kill_at or deadline) - time.monotonic(), _LONGEST_SECONDS)
+            for descriptor, _ in poll.poll(max(pause, _TICK_SECONDS) * 1000):
                 if descriptor == woken.fileno():
                     woken.recv(1 << 10)
                 elif descriptor not in outputs:
@@ -253,24 +256,37 @@ class Container:
 
     def _watch_memory_and_processes(self, pace: float, over: threading.Event) -> None:
         pause = seconds = _TICK_SECONDS * pace
+        launched = time.monotonic()
         while not over.wait(pause):
             began = time.monotonic()
             self._exceeded(self._monitor.memory_or_processes(self._init))
             pause = max(seconds, 10 * (time.monotonic() - began))  # at most a tenth of a core
+            if self._monitor.is_held_by_kernel:  # then a look only ends a program that has met its limit
+                pause = max(pause, min((began - launched) / 5, _LONGEST_SECONDS))
 
     def _watch_disk(self, pace: float, over: threading.Event) -> None:
         """Measures now and then, and as soon as the disk's free space says that it may be past its limit."""
         usual = pause = _DISK_SECONDS * pace
         due, rested, size = time.monotonic() + _DISK_SECONDS, 0.0, -1
-        while not over.wait(min(max(self._monitor.disk_room() / _FASTEST_DISK, _GLANCE_SECONDS), usual)):
-            began = time.monotonic()
+
+        def glance() -> float:
+            now, room = time.monotonic(), self._monitor.disk_room()
             # A tenth of a core in the long run, but a false alarm or two must not leave it blind.
-            if (began >= due or self._monitor.disk_room() < 0) and began >= rested - _BURST_SECONDS:
-                self._exceeded(self._monitor.disk(self._init))
-                rested = max(rested, began) + 10 * (time.monotonic() - began)
-                # Ever more seldom while it writes nothing.
-                pause = min(2 * pause, _MOST_STRETCHED * usual) if size == self._monitor.size else usual
-                due, size = max(began + pause, rested), self._monitor.size
+            if (now >= due or room < 0) and now >= rested - _BURST_SECONDS:
+                return 0
+            return min(max(room / _FASTEST_DISK, _GLANCE_SECONDS), usual, max(due - now, _GLANCE_SECONDS))
+
+        while not over.wait(_GLANCE_SECONDS):
+            glances.repeat(glance, self._must_measure)
+            self._must_measure.clear()
+            if over.is_set():
+                return
+            began = time.monotonic()
+            self._exceeded(self._monitor.disk(self._init))
+            rested = max(rested, began) + 10 * (time.monotonic() - began)
+            # Ever more seldom while it writes nothing.
+            pause = min(2 * pause, _MOST_STRETCHED * usual) if size == self._monitor.size else usual
+            due, size = max(began + pause, rested), self._monitor.size
 
     def _exceeded(self, limit: str | None) -> None:
         if limit:

@@ -20,12 +20,13 @@ class UsageMonitor:
     def __init__(self, limits: Limits, groups: cgroups.Groups, workspace: Workspace) -> None:
         self._limits, self._groups, self._workspace = limits, groups, workspace
         self._peak = self.size = 0
+        self.is_held_by_kernel = groups.holds_memory_and_processes
         tops = filter(Path.exists, (workspace.root, *workspace.volumes.values()))
         self._disks = list({top.stat().st_dev: top for top in tops}.values())
         self._free, self._room = self._free_bytes(), limits.disk_mb << 20
 
     def memory_or_processes(self, init: psutil.Process | None) -> str | None:
-        if self._groups.holds_memory_and_processes:
+        if self.is_held_by_kernel:
             return self._groups.exceeded_limit()
         tree = members(init)
         tasks = memory = 0
@@ -44,8 +45,10 @@ class UsageMonitor:
         self._free = self._free_bytes()
         self.size = self._workspace.size()
         self._room = (self._limits.disk_mb << 20) - self.size
-        if self._room >= 0:
-            self._room -= _deleted_but_open(members(init))
+        if self._room >= 0 and init:
+            # Finding its members reads every process on the machine.
+            pids = self._groups.pids() if self.is_held_by_kernel else [each.pid for each in members(init)]
+            self._room -= _deleted_but_open(pids)
         return "disk_mb" if self._room < 0 else None
 
     def disk_room(self) -> int:
@@ -58,8 +61,7 @@ class UsageMonitor:
         return list(map(_free_bytes, self._disks))
 
     def usage(self) -> dict[str, object]:
-        is_held = self._groups.holds_memory_and_processes
-        peak, how = (self._groups.peak_memory(), "cgroups") if is_held else (self._peak, "polling")
+        peak, how = (self._groups.peak_memory(), "cgroups") if self.is_held_by_kernel else (self._peak, "polling")
         return {"enforced_by": how} | ({"memory_mb": round(peak / 2**20, 1)} if peak else {})
 
 
@@ -86,10 +88,10 @@ def _proportional_size(process: psutil.Process) -> int:
     return 0
 
 
-def _deleted_but_open(tree: list[psutil.Process]) -> int:
+def _deleted_but_open(pids: list[int]) -> int:
     sizes = {}
-    for process in tree:
-        for descriptor in _descriptors(process):
+    for pid in pids:
+        for descriptor in _descriptors(pid):
             with suppress(OSError):
                 found = descriptor.stat()
                 if found.st_nlink == 0:
@@ -97,7 +99,7 @@ def _deleted_but_open(tree: list[psutil.Process]) -> int:
     return sum(sizes.values())
 
 
-def _descriptors(process: psutil.Process) -> list[Path]:
+def _descriptors(pid: int) -> list[Path]:
     with suppress(OSError):
-        return list(Path(f"/proc/{process.pid}/fd").iterdir())
+        return list(Path(f"/proc/{pid}/fd").iterdir())
     return []

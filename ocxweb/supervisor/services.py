@@ -30,7 +30,7 @@ def all_of(site: Site) -> list[Service]:
     node = os.environ | {"OCX_URL": f"http://127.0.0.1:{site.port}", "OCX_TOKEN": local_token_file().read_text()}
     node["OCX_NODE_SOCKET"] = str(paths.socket("web"))
     redis = ["--port", "0", "--unixsocket", str(paths.socket("redis")), "--unixsocketperm", "700", "--save", ""]
-    private = Service("redis", ["redis-server", *redis, "--dir", str(paths.inside("redis")), "--hz", "2"])
+    private = Service("redis", ["redis-server", *redis, "--dir", str(paths.inside("redis")), "--hz", "1"])
     return [
         *fossil_server(site),
         *([] if site.variables.get("OCX_REDIS_URL") else [private]),

@@ -212,14 +212,14 @@ class _Session:
             self._step("first-release")
         _print_summary(wanted, password)
         starter.forget_password()
-        for _ in self.ticks(0.5):
+        for _ in self.ticks(1):
             self.serve_new_projects()
             attempt(self.upgrader.follow_orders)
 
     def serve_new_projects(self) -> None:
         """Has Fossil serve a project that the admin site has made."""
         with suppress(OcxError):  # the file is being edited by hand
-            if (now := site.load()) != self._served:
+            if (now := site.load()) is not self._served:
                 self._served = now
                 for service in services.fossil_server(now):
                     self.supervisor.replace(service)

@@ -39,6 +39,10 @@ class Instance:
         return self._is_unpacked
 
     @property
+    def is_at_rest(self) -> bool:
+        return self.is_ready and not self.status.error
+
+    @property
     def is_busy(self) -> bool:
         """Whether the proxy has a connection to it."""
         return False

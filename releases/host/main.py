@@ -1,5 +1,7 @@
 """Put the app host's parts together, and take them apart."""
 
+import time
+
 from ocxlib import paths
 from ocxlib.retries import attempt
 
@@ -9,7 +11,7 @@ from .reconciler import Reconciler
 from .router import Router
 from .switcher import Switcher
 
-_TICK_SECONDS = 1
+_TICK_SECONDS, _RESTING_TICK_SECONDS = 1, 5
 
 
 class AppHost:
@@ -28,8 +30,9 @@ class AppHost:
         try:
             while not self._is_stopped:
                 self.reconciler.woken.clear()
-                attempt(self.reconciler.reconcile)
-                self.reconciler.woken.wait(0 if self._is_stopped else _TICK_SECONDS)
+                tick = _RESTING_TICK_SECONDS if attempt(self.reconciler.reconcile) else _TICK_SECONDS
+                # On the clock's multiples, so that a scheduled command starts as its minute begins.
+                self.reconciler.woken.wait(0 if self._is_stopped else tick - time.time() % tick)
         finally:
             self._control.close()
             self._questions.close()

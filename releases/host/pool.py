@@ -70,6 +70,12 @@ class Pool:
         with self._lock:
             return list(self._instances.values())
 
+    @property
+    def has_passing_work(self) -> bool:
+        """Whether anything is starting, failing or being retired."""
+        with self._lock:
+            return bool(self._draining or self._held) or not all(each.is_at_rest for each in self._instances.values())
+
     def find(self, spec: Spec) -> Instance | None:
         return self._instances.get(spec)
 
@@ -113,7 +119,7 @@ class Pool:
             instance.last_used = time.monotonic()
             with self._lock:
                 self._checks.pop(instance).set_result(None)
-            if instance.is_ready != was_ready:
+            if instance.is_ready != was_ready or (was_ready and not instance.is_at_rest):
                 self._changed()
 
     def retire(self, which: Callable[[Instance], bool]) -> None:

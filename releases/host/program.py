@@ -31,6 +31,10 @@ class Program(Instance):
         self._commands: list[Process] = []
         self._migration_fault = ""
 
+    @property
+    def is_at_rest(self) -> bool:
+        return super().is_at_rest and (not self._workers or self._workers.are_stable)
+
     def route(self) -> tuple[str, Path]:
         return SERVICES, self._files.home
 
@@ -99,7 +103,7 @@ class Program(Instance):
 
     def _open(self) -> None:
         (self._files.home / self._socket.name).touch()  # the proxy finds the socket by this name
-        self._workers = Workers(self.containers, self.status)
+        self._workers = Workers(self.containers, self.status, self._changed)
         self._listen()
 
     def _listen(self) -> None:

@@ -26,7 +26,7 @@ class Reconciler:
         self.records = {record.spec.app_key: record for record in switch_records.everyones()}
         self.paused: set[tuple[str, str]] = set()
         """The apps whose data is being replaced. Their visitors wait."""
-        self._idle_seconds, self.is_closed = idle_seconds, False
+        self._idle_seconds, self.is_closed, self._was_at_rest = idle_seconds, False, False
         self._reader, self._schedule = state.Reader(), Schedule()
         self._lock = threading.RLock()
         """It is never held for long: the event loop takes it."""
@@ -71,10 +71,11 @@ class Reconciler:
         self.pool.stop(lambda _: True)
         self.routes.remove()
 
-    def reconcile(self) -> None:
+    def reconcile(self) -> bool:
+        """Returns whether all is at rest, so that only a health check or a schedule can fall due."""
         with self._lock:
             if self.is_closed:
-                return
+                return False
             self.state = self._reader.read()
             served = {key: spec for key, app in self.state.apps.items() if (spec := self.served(app))}
             served = {key: spec for key, spec in served.items() if key not in self.paused}
@@ -96,6 +97,11 @@ class Reconciler:
                 if not self.pool.has_old_workers(instance.spec):
                     attempt(instance.keep_workers)
             self._schedule.start_due([each for each in running.values() if isinstance(each, Program)])
+            is_at_rest = len(running) == len(served) and not (self.paused or self.pool.has_passing_work)
+            if self._was_at_rest and not is_at_rest:  # a call may have changed something while the loop sleeps
+                self.woken.set()
+            self._was_at_rest = is_at_rest
+            return is_at_rest
 
     def _keep_running(self, spec: Spec) -> Instance | None:
         try:

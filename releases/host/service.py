@@ -20,7 +20,8 @@ from .status import Status
 
 WEB = "web"
 _HEALTH_SECONDS = 5
-_CHECK_EVERY = 10
+_CHECK_EVERY = 9
+"""The app host looks every five seconds, so that makes ten."""
 _MOST_FAILED_CHECKS = 3
 
 

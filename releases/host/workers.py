@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 
 from .containers import Containers
 from .process import Process
@@ -12,10 +13,14 @@ _LONGEST_PAUSE = 30
 
 
 class _Worker:
-    def __init__(self, containers: Containers, status: Status, name: str) -> None:
-        self._containers, self._status, self._name = containers, status, name
+    def __init__(self, containers: Containers, status: Status, name: str, changed: Callable[[], None]) -> None:
+        self._containers, self._status, self._name, self._changed = containers, status, name, changed
         self.process: Process | None = None
         self._failures, self._due = 0, 0.0
+
+    @property
+    def is_stable(self) -> bool:
+        return bool(self.process and not self.process.over.is_set() and not self._failures)
 
     def keep(self) -> None:
         now = time.monotonic()
@@ -37,13 +42,19 @@ class _Worker:
         self._failures += 1
         if self._failures >= 2:
             self._status.report(self._name, "failing", f"It keeps ending. {process.cause}")
+        self._changed()
 
 
 class Workers:
-    def __init__(self, containers: Containers, status: Status) -> None:
-        self._workers = [_Worker(containers, status, name) for name in containers.spec.settings.workers]
+    def __init__(self, containers: Containers, status: Status, changed: Callable[[], None]) -> None:
+        """It calls `changed` when one ends by itself."""
+        self._workers = [_Worker(containers, status, name, changed) for name in containers.spec.settings.workers]
         self._is_stopped = False
         self._guard = threading.Lock()
+
+    @property
+    def are_stable(self) -> bool:
+        return all(worker.is_stable for worker in self._workers)
 
     def keep(self) -> None:
         with self._guard:
