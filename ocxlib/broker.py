@@ -110,9 +110,10 @@ def send(app: Celery, task: str, queue: str) -> bool:
     global _down_until
     try:
         if time.monotonic() > _down_until:
-            app.send_task(task, queue=queue, ignore_result=True)
+            with app.producer_or_acquire() as producer:  # `send_task` would take longer than Redis, for unused options
+                producer.publish([[], {}, {}], routing_key=queue, headers={"task": task, "id": uuid()})
             return True
-    except OperationalError as error:
+    except (OperationalError, RedisError) as error:
         _down_until = time.monotonic() + 1  # each try may take seconds
         log.info("Redis did not take %s: %s", task, error)
     return False

@@ -84,7 +84,7 @@ def running(folder, program):
             return process
 
         def workers():
-            with suppress(httpx.TransportError):
+            with suppress(httpx.RequestError):
                 return [each["connected_to"] for each in api.get("workers").json()["workers"]]
             return []
 

@@ -38,7 +38,7 @@ class ChangeWatcher:
         """
         time.sleep(_SHORTEST_SECONDS)  # a commit is dozens of writes
         longest = seconds if self._sees_all else min(seconds, _UNWATCHED_SECONDS)
-        if not self._poll.poll(1000 * max(min((time.monotonic() - self._last) / 2, longest), 0)):
+        if not self._poll.poll(int(1000 * max(min((time.monotonic() - self._last) / 2, longest), 0))):
             return False
         os.read(self._inotify, 1 << 16)
         self._last = time.monotonic()
