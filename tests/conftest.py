@@ -33,6 +33,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker("server")
         if "end_to_end" in item.path.parts and item.path.name != "test_runs.py":  # each file starts a whole OCX
             item.add_marker("slow")
+        if item.path.match("sandbox/test_network.py") or item.path.match("sandbox/test_toolchains.py"):
+            item.add_marker("other_servers")
         if item.get_closest_marker("server") and str(item.path.with_suffix("")).endswith(_LONG_FILES):
             item.add_marker("slow")
 
