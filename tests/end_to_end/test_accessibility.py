@@ -2,8 +2,10 @@
 
 import json
 from collections import defaultdict
+from contextlib import contextmanager
 from urllib.parse import urlsplit
 
+import pyotp
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 from django.urls import resolve, reverse
@@ -15,7 +17,7 @@ from tests.core.tools.test_rights import routes
 from tests.support import block, wait_for
 from tests.support.browser import shown
 from tests.support.dashboard import Dashboard, new_context, sign_in
-from tests.support.repo import Repo
+from tests.support.repo import Repo, password
 from tests.support.stack import UNTIL_RELEASED
 from tests.support.world import a_change, populate
 
@@ -121,8 +123,9 @@ job-step job-artifacts job-artifact change-follow app-enter tools-in-fossil
 sign-in-provider-done sign-in-fossil sign-out-fossil
 """.split()  # noqa: SIM905
 
-# These need a second factor or a provider, and have the form of /settings/password/.
-ALIKE = ["sign-in-code", "own-fossil-password", "own-recovery-codes", "own-provider", "own-provider-off"]
+# These need a second factor or a provider, which is named here and never reached.
+OWN_PAGES = ["own-fossil-password", "own-recovery-codes", "own-provider", "own-provider-off"]
+ENV = {"OCX_OIDC_ISSUER": "https://provider.invalid", "OCX_OIDC_CLIENT_ID": "ocx", "OCX_OIDC_CLIENT_SECRET": "none"}
 
 JOBS = """
 jobs:
@@ -159,7 +162,7 @@ WATCH_FOCUS = """(withHeader) => {
 def test_every_page_is_listed(server):
     """A route that refuses a GET is a button's."""
     parts = defaultdict(int, digest="0" * 64)
-    admin, listed = server.browser("admin"), {*NO_PAGE, *ALIKE}
+    admin, listed = server.browser("admin"), {*NO_PAGE, *OWN_PAGES, "sign-in-code"}
     listed |= {resolve(urlsplit(each.split(" > ")[0].format_map(parts)).path).url_name for each in PAGES}
     unlisted = [
         name
@@ -257,11 +260,17 @@ def _set_up(stack, admin):
     return found | {"branch": change["branch"], "change": change["id"], "item": item}
 
 
-@pytest.fixture(scope="module")
-def tab(_shared, browser):
+@contextmanager
+def signed_in(stack, browser, login):
     with new_context(browser, reduced_motion="reduce") as context:
         context.add_init_script(f"if (window === top) {{ {Axe().axe_script} }}")
-        sign_in(tab := context.new_page(), _shared, "admin")
+        sign_in(tab := context.new_page(), stack, login)
+        yield tab
+
+
+@pytest.fixture(scope="module")
+def tab(_shared, browser):
+    with signed_in(_shared, browser, "admin") as tab:
         yield tab
 
 
@@ -281,23 +290,49 @@ def unreached(page, with_header):
     return left
 
 
-@pytest.mark.parametrize("steps", PAGES)
-def test_a_page_is_accessible(stack, ids, tab, steps):
-    address, *buttons = steps.format_map(ids).split(" > ")
+def assert_accessible(tab, with_header=False):
     tab.set_viewport_size({"width": 1280, "height": 800})
     tab.emulate_media(color_scheme="light")
-    assert tab.goto(stack.url + address).status == 200
-    for name in buttons:
-        tab.get_by_role("button", name=name, exact=True).press("Enter")
     tab.wait_for_load_state()
     tab.evaluate("document.querySelectorAll('main details').forEach((each) => each.open = true)")
-    problems = {"light": violations(tab), "keyboard": unreached(tab, with_header=address == "/")}
+    problems = {"light": violations(tab), "keyboard": unreached(tab, with_header)}
     problems["too wide"] = tab.evaluate("document.documentElement.scrollWidth > innerWidth")
     tab.set_viewport_size({"width": 390, "height": 800})
     tab.emulate_media(color_scheme="dark")
     problems["dark, on a phone"] = violations(tab, runOnly=BY_LOOKS)
     problems["too wide for a phone"] = tab.evaluate("document.documentElement.scrollWidth > innerWidth")
     assert not any(problems.values()), json.dumps(problems, indent=1)
+
+
+@pytest.mark.parametrize("steps", PAGES)
+def test_a_page_is_accessible(stack, ids, tab, steps):
+    address, *buttons = steps.format_map(ids).split(" > ")
+    tab.set_viewport_size({"width": 1280, "height": 800})
+    assert tab.goto(stack.url + address).status == 200
+    for name in buttons:
+        tab.get_by_role("button", name=name, exact=True).press("Enter")
+    assert_accessible(tab, with_header=address == "/")
+
+
+def test_the_pages_of_a_second_factor_and_a_provider_are_accessible(stack, ids, browser):
+    with signed_in(stack, browser, "outsider") as tab:
+        tab.goto(stack.url + reverse("own-factor-on"))
+        tab.get_by_label("Your password").fill(password("outsider"))
+        tab.get_by_label("Code", exact=True).fill(pyotp.TOTP(tab.locator("#key").inner_text()).now())
+        tab.keyboard.press("Enter")
+        tab.locator("#codes").wait_for()
+        assert_accessible(tab)
+        for address in (stack.url + reverse(name) for name in OWN_PAGES):
+            assert tab.goto(address).status == 200
+            assert tab.url == address
+            assert_accessible(tab)
+        tab.context.clear_cookies()
+        tab.goto(stack.url)
+        tab.get_by_label("Login").fill("outsider")
+        tab.get_by_label("Password").fill(password("outsider"))
+        tab.keyboard.press("Enter")
+        tab.get_by_label("Code", exact=True).wait_for()
+        assert_accessible(tab)
 
 
 def test_five_attempts_are_summed_up_and_all_on_the_screen(stack, ids, tab):
