@@ -12,7 +12,7 @@ from core.mirror.models import Project
 from ocxlib import events, paths
 from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins, git_ids
-from releases.host import stored
+from releases.host import state_files
 
 from . import exporter, git, origin, remotes
 from .history import UPSTREAM
@@ -46,13 +46,13 @@ def _path(project: str) -> Path:
 
 
 def state_of(project: str, mirroring: Mirroring) -> State:
-    found, address = stored.read(State, _path(project)), mirroring.target.address
+    found, address = state_files.read(State, _path(project)), mirroring.target.address
     return found if found and found.address == address else State(address=address)
 
 
 def try_again(project: str) -> None:
     """Its settings have changed."""
-    if before := stored.read(State, _path(project)):
+    if before := state_files.read(State, _path(project)):
         paths.write_privately(
             _path(project), State(address=before.address, pushed=before.pushed, at=before.at).model_dump_json()
         )

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from core.mirror.models import Project
 from ocxlib import paths
 from ocxlib.errors import OcxError
-from releases.host import stored
+from releases.host import state_files
 
 from . import origin, sources
 from .sources import Source
@@ -57,7 +57,7 @@ def made_folder_of(project: str) -> Path:
 
 
 def of(project: str) -> Remotes:
-    found = stored.read(Remotes, folder_of(project) / "settings.json")
+    found = state_files.read(Remotes, folder_of(project) / "settings.json")
     return found if found and found.project_code == Project(name=project).code else Remotes()
 
 

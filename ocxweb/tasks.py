@@ -17,7 +17,7 @@ from ops import tasks as notifications
 from pipelines import scheduler
 from runs import leases, logs, schedules, transitions, trials
 
-from . import hot_queries, silent_changes
+from . import hot_queries, status_polling
 
 _threads = ProjectThreads()
 _swept: dict[str, object] = {}
@@ -33,7 +33,7 @@ def sweep() -> None:
         _threads.run(project.name, partial(_sweep_or_retry, project))
     attempt(redis_users.update)  # Redis forgets its users when it restarts
     attempt(sweep_server)
-    silent_changes.publish(projects)
+    status_polling.publish(projects)
 
 
 def worth_sweeping(projects: list[Project], minute: int) -> list[Project]:

@@ -20,7 +20,7 @@ from ocxlib import paths
 from ocxlib.errors import NotFound, OcxError
 from ocxlib.protocol.hosts import Host, is_public
 from ocxlib.sandbox.host_filter import addresses_of
-from releases.host import stored
+from releases.host import state_files
 
 from .models import Notification
 
@@ -51,7 +51,7 @@ def _path(project: str) -> Path:
 
 
 def of(project: str) -> list[Webhook]:
-    found = stored.read(list[Webhook], _path(project)) or []
+    found = state_files.read(list[Webhook], _path(project)) or []
     code = Project(name=project).code if found else ""
     return [each for each in found if each.project_code == code]
 

@@ -14,7 +14,7 @@ from core.mirror.models import Project
 from ocxlib import paths
 
 from . import runtime
-from .host import stored
+from .host import state_files
 from .models import App
 
 GRACE_SECONDS = 10
@@ -39,14 +39,14 @@ def _path() -> Path:
 
 def began(app: App) -> float | None:
     """When its present outage did, once that has been noticed."""
-    outage = (stored.read(dict[str, Outage], _path()) or {}).get(f"{app.project_id}/{app.name}")
+    outage = (state_files.read(dict[str, Outage], _path()) or {}).get(f"{app.project_id}/{app.name}")
     return outage.began if outage else None
 
 
 def check() -> bool:
     """The controller calls this every few seconds. Returns whether any outage is open."""
     path, now = _path(), time.time()
-    before = stored.read(dict[str, Outage], path) or {}
+    before = state_files.read(dict[str, Outage], path) or {}
     outages = {key: each for key, each in before.items() if now - each.last_seen < CALM_SECONDS}
     for project, problems in runtime.all_problems(Project.all_ready()).items():
         for name, problem in problems.items():

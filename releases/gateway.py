@@ -9,14 +9,14 @@ from core.mirror.models import Rebuilding
 from ocxlib.fossil import ext
 
 from . import controller, private_auth
-from .host import questions
+from .host import access_messages
 
 
 def host(django: WSGIApplication) -> WSGIApplication:
     controller.start()
 
     def gateway(request: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        if request.get("HTTP_HOST") == questions.HOST:
+        if request.get("HTTP_HOST") == access_messages.HOST:
             return _decide(request, start_response)
         # The proxy has added its own peer at the end.
         earlier, _, request["REMOTE_ADDR"] = request.get("HTTP_X_FORWARDED_FOR", "").rpartition(", ")
@@ -33,7 +33,7 @@ def host(django: WSGIApplication) -> WSGIApplication:
 
 def _decide(request: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
     try:
-        verdict = private_auth.decide(questions.Question.model_validate_json(request["wsgi.input"].read()))
+        verdict = private_auth.decide(access_messages.Question.model_validate_json(request["wsgi.input"].read()))
     except Rebuilding:
         start_response("503 Service Unavailable", [("Content-Length", "0")])
         return []

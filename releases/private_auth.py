@@ -21,8 +21,8 @@ from core.web.pages import public_url
 from ocxlib.protocol.constants import Role
 
 from .addresses import Address
-from .host.answers import IN_A_FRAME, Answer, Rejected, redirect
-from .host.questions import Question, Verdict
+from .host.access_messages import Question, Verdict
+from .host.proxy_answers import IN_A_FRAME, Answer, Rejected, redirect
 from .models import App
 
 _ENTER_PATH = "/.ocx/enter"

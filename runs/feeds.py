@@ -8,7 +8,7 @@ from django.template.loader import render_to_string
 
 from ocxlib.errors import OcxError
 
-from . import hot_queries, log_lines, logs, thread_part
+from . import hot_queries, log_lines, logs, page_posts
 from .models import Run
 from .viewers import Viewer, still_admitted
 
@@ -26,7 +26,7 @@ def news(feed: str, key: str, viewers: list[Viewer]) -> Sequence[str | None]:
 
 
 def _posts(run: Run, viewers: list[Viewer]) -> list[str | None]:
-    html = render_to_string("runs/_posts.html", {"project": run.project, **thread_part.context(run, readable=True)})
+    html = render_to_string("runs/_posts.html", {"project": run.project, **page_posts.context(run, readable=True)})
     return [html if is_admitted else None for is_admitted in still_admitted(run, viewers)]
 
 

@@ -16,7 +16,7 @@ from ocxlib.errors import OcxError, status_of
 from ocxlib.protocol.constants import State
 from patterns.models import Pattern
 
-from . import branches, human_runs, replies, services, step_list, thread_part, viewers
+from . import branches, human_runs, page_posts, replies, services, step_list, viewers
 from .forms import STATUSES, FilterForm
 from .log_views import log_context
 from .models import Run
@@ -73,7 +73,7 @@ def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
         "shows_command": actor.can("j") if found.pattern else readable,
         "thread_title": found.topic.title(actor.project) if readable else "",
         "has_steps": bool(found.plan and found.planned.answer and found.planned.answer.steps),
-        **thread_part.context(found, readable),
+        **page_posts.context(found, readable),
     }
     if context["shows_output"]:
         context |= {"ended": found.whole_ended, "packages": found.packages, "agent_steps": step_list.html(found)}

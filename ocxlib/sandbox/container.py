@@ -18,7 +18,7 @@ import psutil
 from ocxlib.errors import OcxError
 from ocxlib.protocol.schemas import Limits
 
-from . import cgroups, glances, oci, unbuffered_output
+from . import cgroups, disk_polling, oci, unbuffered_output
 from .base import Job, Sandbox
 from .bubblewrap import Bubblewrap, kill_orphans
 from .dialer import Dialer
@@ -277,7 +277,7 @@ class Container:
             return min(max(room / _FASTEST_DISK, _GLANCE_SECONDS), usual, max(due - now, _GLANCE_SECONDS))
 
         while not over.wait(_GLANCE_SECONDS):
-            glances.repeat(glance, self._must_measure)
+            disk_polling.repeat(glance, self._must_measure)
             self._must_measure.clear()
             if over.is_set():
                 return

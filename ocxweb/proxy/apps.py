@@ -7,8 +7,8 @@ the body, and does as it is told.
 from http import HTTPStatus
 
 from ocxlib import addresses, site
-from releases.host import answers, media_types, static
-from releases.host.answers import Rule
+from releases.host import media_types, proxy_answers, static
+from releases.host.proxy_answers import Rule
 from releases.host.routes import CHUNKED, SERVICES, SOCKETS, STATIC
 
 from .handlers import (
@@ -27,7 +27,7 @@ from .handlers import (
 
 HOST_SOCKET = "unix/apps.sock"
 _TOLD = "{{http.reverse_proxy.header.{}}}".format
-_OURS = [answers.FILE, answers.STATUS, answers.SOCKET, answers.VISITOR, *Rule]
+_OURS = [proxy_answers.FILE, proxy_answers.STATUS, proxy_answers.SOCKET, proxy_answers.VISITOR, *Rule]
 _CONDITIONS = ["Range", "If-Range", "If-Match", "If-None-Match", "If-Modified-Since", "If-Unmodified-Since"]
 # No one has accepted its scripts, and they can read every project.
 _OWN_PREVIEWS_POLICY = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; form-action 'self'"
@@ -66,11 +66,17 @@ def direct(name: str, trusted: list[str], version: tuple[int, ...], *, is_shared
 
 def asking(name: str, trusted: list[str], version: tuple[int, ...], *, is_shared_host: bool) -> list[Json]:
     """The handlers for any other request."""
-    asked = {answers.ROUTE: [name], answers.METHOD: ["{http.request.method}"], answers.TARGET: ["{http.request.uri}"]}
+    asked = {
+        proxy_answers.ROUTE: [name],
+        proxy_answers.METHOD: ["{http.request.method}"],
+        proxy_answers.TARGET: ["{http.request.uri}"],
+    }
     # Now, because the app's own response will take the place of the app host's in these placeholders.
     noted = route(None, {"handler": "vars", **{header: _TOLD(header) for header in _OURS}})
     copied = {"handler": "copy_response_headers", "exclude": [*_OURS, "Content-Length", "Date", "Server"]}
-    file, status, socket = ("{http.vars." + each + "}" for each in (answers.FILE, answers.STATUS, answers.SOCKET))
+    file, status, socket = (
+        "{http.vars." + each + "}" for each in (proxy_answers.FILE, proxy_answers.STATUS, proxy_answers.SOCKET)
+    )
 
     def told(header: str | None, *handlers: Json) -> Json:
         match = {"match": {"headers": {header: ["*"]}}} if header else {}
@@ -85,9 +91,9 @@ def asking(name: str, trusted: list[str], version: tuple[int, ...], *, is_shared
             headers={"request": {"set": asked, "delete": ["Connection", "Upgrade", "Expect"]}},
             load_balancing=retrying(10),
             handle_response=[
-                told(answers.STATUS, copied, request_headers(delete=_CONDITIONS), *_send_file(file, status)),
-                told(answers.FILE, copied, *_send_file(file)),
-                told(answers.SOCKET, *_pass_on(f"/{socket}", trusted, version, is_shared_host)),
+                told(proxy_answers.STATUS, copied, request_headers(delete=_CONDITIONS), *_send_file(file, status)),
+                told(proxy_answers.FILE, copied, *_send_file(file)),
+                told(proxy_answers.SOCKET, *_pass_on(f"/{socket}", trusted, version, is_shared_host)),
                 told(None, response_headers(delete=_OURS), {"handler": "copy_response"}),
             ],
         ),
@@ -106,7 +112,7 @@ def _send_file(path: str, status: str = "") -> list[Json]:
 
 
 def _pass_on(socket: str, trusted: list[str], version: tuple[int, ...], is_shared_host: bool) -> list[Json]:
-    ours = f"(?:^|;){answers.OWN_COOKIES}[^;]*"
+    ours = f"(?:^|;){proxy_answers.OWN_COOKIES}[^;]*"
     request: Json = {"replace": {"Cookie": replacements((ours, ""), (r"^[;\s]+", ""))}}
     request["set"] = {"X-Forwarded-Host": ["{http.request.hostport}"]}
     # Some servers would take a visitor's X_Forwarded_For for the proxy's X-Forwarded-For. The proxy answers Expect.
@@ -135,7 +141,7 @@ def guard_cookies(is_shared_host: bool) -> list[Json]:
     # With a Domain, a cookie would reach the other apps and previews.
     unshared = response_headers(replace={"Set-Cookie": replacements((r"(?i);\s*domain\s*=[^;]*", ""))})
     return [
-        response_headers(replace={"Set-Cookie": replacements((f"^{answers.OWN_COOKIES}.*", ""))}),
+        response_headers(replace={"Set-Cookie": replacements((f"^{proxy_answers.OWN_COOKIES}.*", ""))}),
         unshared if is_shared_host else subroute(route(is_generated(), unshared)),
     ]
 
@@ -143,9 +149,9 @@ def guard_cookies(is_shared_host: bool) -> list[Json]:
 def _rules() -> list[Json]:
     hidden = {"X-Robots-Tag": ["noindex, nofollow"]}
     framed = replacements(
-        (r"(?i);\s*(samesite|secure|partitioned)\b[^;]*", ""), ("^(.+)$", "${1}" + answers.IN_A_FRAME)
+        (r"(?i);\s*(samesite|secure|partitioned)\b[^;]*", ""), ("^(.+)$", "${1}" + proxy_answers.IN_A_FRAME)
     )
-    visitor = {"Host": ["localhost"], "X-Ocx-Visitor": ["{http.vars." + answers.VISITOR + "}"]}
+    visitor = {"Host": ["localhost"], "X-Ocx-Visitor": ["{http.vars." + proxy_answers.VISITOR + "}"]}
     handlers = {
         # A preview's address is its only lock.
         Rule.PREVIEW: [response_headers(set=hidden | {"Referrer-Policy": ["same-origin"]})],

@@ -7,7 +7,7 @@ from http import HTTPStatus
 
 from ocxlib import addresses, paths, site
 from releases.host import state
-from releases.host.answers import HEAD_BYTES
+from releases.host.proxy_answers import HEAD_BYTES
 from releases.host.routes import KNOWN
 
 from . import apps, dashboard

@@ -5,7 +5,7 @@ from http import HTTPStatus
 
 from ocxlib import addresses, events
 from ocxlib.fossil import ext
-from releases.host import answers
+from releases.host import proxy_answers
 from releases.host.routes import KNOWN
 
 from . import apps
@@ -33,7 +33,7 @@ _MARK = {"handler": "vars", "is_django": "yes"}
 
 def routes(version: tuple[int, ...]) -> list[Json]:
     own_script = route({"path": [f"/{ext.OWN_SCRIPT}"]}, _django(version))
-    to_apps = proxy_to(apps.HOST_SOCKET, 60, headers={"request": {"delete": [answers.ROUTE]}})
+    to_apps = proxy_to(apps.HOST_SOCKET, 60, headers={"request": {"delete": [proxy_answers.ROUTE]}})
     return [
         route({"host": [host.strip("[]") for host in addresses.dashboard_hosts()]}, _django(version)),
         route({"host": [ext.HOST]}, subroute(own_script), *apps.guard_cookies(is_shared_host=True), to_apps),

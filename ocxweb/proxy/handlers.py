@@ -3,7 +3,7 @@
 from http import HTTPStatus
 from typing import Any
 
-from releases.host import answers
+from releases.host import proxy_answers
 
 Json = dict[str, Any]
 EVERYONE = ["0.0.0.0/0", "::/0"]
@@ -63,4 +63,4 @@ def respond(status: int | str, body: str = "", kind: str = "text/html; charset=u
 
 
 def page(status: HTTPStatus, text: str) -> Json:
-    return respond(status.value, answers.page(status, text))
+    return respond(status.value, proxy_answers.page(status, text))

@@ -11,8 +11,8 @@ from urllib.parse import quote
 
 from ocxlib import versions
 from ocxlib.sandbox.workspace import container_uid
-from releases.host import answers, logs
-from releases.host.answers import Answer, Rejected, Rule
+from releases.host import logs, proxy_answers
+from releases.host.proxy_answers import Answer, Rejected, Rule
 from releases.host.service import Service
 from releases.host.spec import Spec, Unhealthy
 from releases.host.status import Status
@@ -38,7 +38,7 @@ class OcxPreview(Service):
         if method not in ("GET", "HEAD"):
             raise Rejected(HTTPStatus.FORBIDDEN, "This is a preview, which is read-only. Nothing was changed.")
         answer = super().answer(method, target, visitor)
-        answer.headers.append((answers.VISITOR, quote(visitor)))
+        answer.headers.append((proxy_answers.VISITOR, quote(visitor)))
         return answer.with_rules([Rule.OWN_PREVIEW])
 
     def _fill(self, tar: tarfile.TarFile) -> None:

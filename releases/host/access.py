@@ -15,8 +15,8 @@ from ocxlib import paths, site
 from ocxlib.fossil import pool, users
 
 from . import sockets
-from .answers import Rejected
-from .questions import HOST, Question, Verdict
+from .access_messages import HOST, Question, Verdict
+from .proxy_answers import Rejected
 
 _SECONDS = 5
 _AT_ONCE = 32

@@ -9,7 +9,7 @@ from typing import IO
 
 from aiohttp import web
 
-from .answers import Rejected
+from .proxy_answers import Rejected
 
 BODY_BYTES = 100 << 20
 IN_MEMORY_BYTES = 64 << 10

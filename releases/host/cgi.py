@@ -18,10 +18,10 @@ from aiohttp import web
 
 from ocxlib.errors import OcxError
 
-from . import answers, bodies, cgi_requests, logs, sockets
-from .answers import Headers, Rejected
+from . import bodies, cgi_requests, logs, proxy_answers, sockets
 from .cgi_requests import Variables
 from .program import Program
+from .proxy_answers import Headers, Rejected
 from .routes import CHUNKED
 from .spec import Spec, Unhealthy
 from .status import Status
@@ -107,7 +107,7 @@ class Cgi(Program):
 
     def _probe(self, target: str, host: str) -> int:
         try:
-            output = self._respond(cgi_requests.for_health_check(answers.escaped(target), host), io.BytesIO())
+            output = self._respond(cgi_requests.for_health_check(proxy_answers.escaped(target), host), io.BytesIO())
         except Rejected as rejected:
             raise Unhealthy(str(rejected)) from rejected
         with output.body:

@@ -9,8 +9,8 @@ from urllib.parse import quote, unquote
 
 from aiohttp import web
 
-from .answers import OWN_COOKIES, Headers
 from .bodies import SILENT_SECONDS
+from .proxy_answers import OWN_COOKIES, Headers
 
 Variables = dict[str, str]
 # Many libraries would take HTTP_PROXY for the proxy to use.

@@ -15,8 +15,8 @@ from aiohttp import web
 from yarl import URL
 
 from . import sockets
-from .answers import HEAD_BYTES, Rejected
 from .bodies import Bodies
+from .proxy_answers import HEAD_BYTES, Rejected
 from .routes import CHUNKED
 
 

@@ -11,7 +11,7 @@ from ocxlib import archives, paths
 from ocxlib.errors import OcxError
 from ocxlib.sandbox.workspace import Workspace
 
-from .answers import Answer
+from .proxy_answers import Answer
 from .spec import Spec, Unhealthy
 from .status import Status
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from ocxlib.sandbox.workspace import Workspace
 
-from . import answers, logs, sockets
-from .answers import Answer
+from . import logs, proxy_answers, sockets
 from .containers import Containers
 from .instance import Instance
 from .process import Process
+from .proxy_answers import Answer
 from .routes import SERVICES
 from .spec import Spec, Unhealthy
 from .status import Status
@@ -39,7 +39,7 @@ class Program(Instance):
         return SERVICES, self._files.home
 
     def answer(self, method: str, target: str, visitor: str) -> Answer:
-        return answers.pass_on(self._socket)
+        return proxy_answers.pass_on(self._socket)
 
     def start_command(self, name: str, command: list[str], on_end: Callable[[Process], None]) -> Process:
         """One that ends by itself, within `limits.seconds`."""

@@ -9,12 +9,12 @@ from aiohttp import web
 from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil import ext
 
-from . import access, answers, cgi_requests, sockets, state
+from . import access, cgi_requests, proxy_answers, sockets, state
 from .access import Access
-from .answers import Answer, Rejected, Rule
+from .access_messages import Question
 from .cgi import Cgi
 from .instance import Instance
-from .questions import Question
+from .proxy_answers import Answer, Rejected, Rule
 from .reconciler import Reconciler
 from .state import DesiredApp, Route
 
@@ -27,9 +27,9 @@ class Router:
         self._reconciler, self.access = reconciler, Access()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        name, rules = request.headers.get(answers.ROUTE, "").lower().removesuffix("."), list[Rule]()
+        name, rules = request.headers.get(proxy_answers.ROUTE, "").lower().removesuffix("."), list[Rule]()
         try:
-            if answers.ROUTE not in request.headers:
+            if proxy_answers.ROUTE not in request.headers:
                 return await self._from_fossil(request)
             if not (found := await self._find(name)):
                 text = "No app or preview has this address, or it was cleaned up. The dashboard lists them."
@@ -50,11 +50,11 @@ class Router:
         return self._reconciler.state.routes.get(name)
 
     async def _answer(self, app: DesiredApp, route: Route, request: web.BaseRequest) -> Answer:
-        method, target, visitor = request.headers[answers.METHOD], request.headers[answers.TARGET], ""
+        method, target, visitor = request.headers[proxy_answers.METHOD], request.headers[proxy_answers.TARGET], ""
         if route.needs_sign_in:
             asked = Question(project=app.project, app=app.name, to=route.to, method=method, is_framed=_framed(request))
-            asked.target = answers.escaped(target)
-            asked.passes = access.passes_in(answers.escaped("; ".join(request.headers.getall("Cookie", [])), " "))
+            asked.target = proxy_answers.escaped(target)
+            asked.passes = access.passes_in(proxy_answers.escaped("; ".join(request.headers.getall("Cookie", [])), " "))
             verdict = await self.access.check(asked)
             if verdict.answer:
                 return verdict.answer
@@ -99,7 +99,7 @@ class Router:
         if app.private or wants_next:
             target = variables["REQUEST_URI"].removeprefix(given["SCRIPT_NAME"])
             asked = Question(project=project, app=app.name, fossil_login=ext.login_of(given), wants_next=wants_next)
-            asked.target = answers.escaped("/" + target.removeprefix("/"))
+            asked.target = proxy_answers.escaped("/" + target.removeprefix("/"))
             if answer := (await self.access.check(asked)).answer:
                 return sockets.response(answer)
         instance = await self._ready(app, Route(to="", host="", preview="", needs_sign_in=False))

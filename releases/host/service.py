@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from ocxlib import addresses
 from ocxlib.errors import OcxError
 
-from . import answers, logs
+from . import logs, proxy_answers
 from .chunked import Measurer
 from .containers import PORT
 from .process import STOPPED, Process
@@ -150,7 +150,7 @@ class Service(Program):
                 if not (dialer := self._relay.dialer):
                     raise ConnectionRefusedError("it is starting")
                 connection.sock = dialer.connect(PORT, _HEALTH_SECONDS)
-                connection.request("GET", answers.escaped(target), headers=headers)
+                connection.request("GET", proxy_answers.escaped(target), headers=headers)
                 with connection.getresponse() as response:
                     return response.status
             except TimeoutError as error:

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from ocxlib import atomic_files, paths
 from ocxlib.errors import OcxError
 
-from . import app_data, logs, stored
+from . import app_data, logs, state_files
 from .app_data_packer import LEFT_OUT
 from .spec import Spec, folder_of
 
@@ -35,7 +35,7 @@ def _folder(project: str, app: str) -> Path:
 
 def of(project: str, app: str) -> list[Snapshot]:
     """The newest first."""
-    found = (stored.read(Snapshot, path) for path in _folder(project, app).glob("[!.]*.json"))
+    found = (state_files.read(Snapshot, path) for path in _folder(project, app).glob("[!.]*.json"))
     return sorted(filter(None, found), key=lambda each: each.at, reverse=True)
 
 

@@ -12,7 +12,7 @@ from aiohttp import web
 
 from ocxlib import paths
 
-from .answers import HEAD_BYTES, Answer
+from .proxy_answers import HEAD_BYTES, Answer
 from .routes import SOCKETS
 
 BACKLOG = 4096

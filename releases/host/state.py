@@ -12,7 +12,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from ocxlib import paths, site
 
-from . import stored
+from . import state_files
 from .spec import Spec
 
 
@@ -85,7 +85,7 @@ def ports_file() -> Path:
 
 def ports() -> dict[str, str]:
     """What each port serves, as PROJECT/APP/TO, in the order in which they were given out."""
-    given = stored.read(dict[str, str], ports_file()) or {}
+    given = state_files.read(dict[str, str], ports_file()) or {}
     return {port: key for port, key in given.items() if int(port) in site.app_ports()}
 
 
@@ -110,7 +110,7 @@ def _load(projects: list[str]) -> State:
     """Where two apps name one domain, the earlier project's has it."""
     state, port_of = State(), {key: port for port, key in ports().items()}
     for project in projects:
-        for app in stored.read(list[DesiredApp], _path(project)) or ():
+        for app in state_files.read(list[DesiredApp], _path(project)) or ():
             state.apps[app.project, app.name] = app
             for route in app.routes:
                 port = port_of.get(f"{app.project}/{app.name}/{route.to}")

@@ -11,9 +11,9 @@ from urllib.parse import quote, unquote
 
 from ocxlib import archives
 
-from . import answers, media_types, static_rules
-from .answers import Answer, Rejected
+from . import media_types, proxy_answers, static_rules
 from .instance import Instance
+from .proxy_answers import Answer, Rejected
 from .routes import STATIC
 
 MARK = "~"
@@ -64,7 +64,7 @@ class Static(Instance):
                 address, _, fragment = to.partition("#")
                 to = address + query * ("?" not in address) + (fragment and f"#{fragment}")
                 if to != raw + query:  # a rule that only adds a slash matches its own target too
-                    return answers.redirect(to, status=status)
+                    return proxy_answers.redirect(to, status=status)
             elif instead := self._file_at(unquote(to.partition("?")[0], errors="surrogateescape")):
                 return self._send(instead, path, status)
             elif status != HTTPStatus.OK or file:
@@ -72,7 +72,7 @@ class Static(Instance):
         if file:
             return self._send(file, path)
         if self._file_at(other := path[:-1] if path.endswith("/") else f"{path}/") and not other.startswith("//"):
-            return answers.redirect(quote(other, errors="surrogateescape") + query, status=301)
+            return proxy_answers.redirect(quote(other, errors="surrogateescape") + query, status=301)
         if not is_hidden(path) and (shell := self._file_at("/200.html")):
             return self._send(shell, path)
         return self._missing(path, HTTPStatus.NOT_FOUND)
@@ -92,7 +92,7 @@ class Static(Instance):
     def _send(self, file: str, path: str, status: int = HTTPStatus.OK) -> Answer:
         # Browsers ask each time, so that an accept or a rollback shows at once.
         headers = {"Content-Type": media_types.of(file), "Cache-Control": "no-cache"} | dict(self._rules.headers(path))
-        return answers.send_file(self._by_number(file), int(status), list(headers.items()))
+        return proxy_answers.send_file(self._by_number(file), int(status), list(headers.items()))
 
     def _by_number(self, file: str) -> Path:
         """A second name that fits in a header, whatever the file is called."""
@@ -103,10 +103,10 @@ class Static(Instance):
 
     def _probe(self, target: str, host: str) -> int:
         try:
-            answer = self.answer("GET", answers.escaped(target), "")
+            answer = self.answer("GET", proxy_answers.escaped(target), "")
         except Rejected as rejected:
             answer = rejected.answer
-        return int(dict(answer.headers).get(answers.STATUS, answer.status))
+        return int(dict(answer.headers).get(proxy_answers.STATUS, answer.status))
 
     def _fill(self, tar: tarfile.TarFile) -> None:
         archives.unpack(tar, self._files.src, without=outward_links(tar))

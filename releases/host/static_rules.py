@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 from wsgiref.util import is_hop_by_hop
 
-from .answers import Headers
+from .proxy_answers import Headers
 from .spec import Unhealthy
 
 FILES = REDIRECTS, HEADERS = "_redirects", "_headers"

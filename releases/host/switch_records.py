@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from ocxlib import paths
 
-from . import stored
+from . import state_files
 from .spec import Spec, folder_of
 
 _NAME = "switch.json"
@@ -23,8 +23,8 @@ class Record(BaseModel):
 
 
 def load(project: str, app: str) -> Record | None:
-    return stored.read(Record, paths.data() / f"apps/{project}/{app}/{_NAME}")
+    return state_files.read(Record, paths.data() / f"apps/{project}/{app}/{_NAME}")
 
 
 def everyones() -> list[Record]:
-    return list(filter(None, (stored.read(Record, path) for path in paths.data().glob(f"apps/*/*/{_NAME}"))))
+    return list(filter(None, (state_files.read(Record, path) for path in paths.data().glob(f"apps/*/*/{_NAME}"))))

@@ -14,8 +14,8 @@ from ocxlib import paths
 from ocxlib.fossil import administration
 from releases import posts, private_auth, services
 from releases.addresses import Address
-from releases.host import answers, state
-from releases.host.questions import Question
+from releases.host import proxy_answers, state
+from releases.host.access_messages import Question
 from releases.models import App
 from tests.support import block
 from tests.support.server import as_shown, mirror
@@ -33,7 +33,7 @@ def visit(url, cookie=""):
             Question(project="demo", app=app.name, to=route.to, target=target, passes=cookie)
         ).answer
         return (answer.status, dict(answer.headers)) if answer else (200, {})
-    asked = {answers.ROUTE: parts.hostname, answers.METHOD: "GET", answers.TARGET: target}
+    asked = {proxy_answers.ROUTE: parts.hostname, proxy_answers.METHOD: "GET", proxy_answers.TARGET: target}
     with httpx.Client(transport=httpx.HTTPTransport(uds=str(paths.socket("apps")))) as client:
         response = client.get("http://apps/", headers=asked)
     return response.status_code, response.headers

@@ -8,7 +8,7 @@ import pytest
 
 from ocxlib import paths
 from ocxlib.fossil import administration
-from releases.host.answers import OWN_COOKIES
+from releases.host.proxy_answers import OWN_COOKIES
 from tests.support import as_read
 from tests.support.repo import password
 

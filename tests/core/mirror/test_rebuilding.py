@@ -14,7 +14,7 @@ from ocxlib import archives, paths
 from ocxlib.fossil import ext
 from ops import backup, run_notifications
 from releases import controller, private_auth, retention
-from releases.host.questions import Question
+from releases.host.access_messages import Question
 from runs import views
 from tests.support.repo import Repo
 from tests.support.server import mirror

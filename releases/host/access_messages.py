@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from .answers import Answer
+from .proxy_answers import Answer
 
 HOST = "app-host.invalid"
 """The proxy passes no request for this name to Django, so one that has it comes from here."""
