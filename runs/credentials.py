@@ -37,7 +37,7 @@ def provide(run: Run, user: str) -> None:
     with run.project.open() as repository:
         path = repository.path
         # The claim's transaction must not wait for Fossil.
-        if not users.find(repository, user) and not write_lock.is_free(repository, write_lock.GLANCE_SECONDS):
+        if not users.find(repository, user) and not write_lock.is_free(repository, write_lock.BRIEF_SECONDS):
             raise Busy(f"Another program holds the write lock on {path.name}.")
     repository_setup.attach(path, [user])
 

@@ -12,14 +12,14 @@ from ocxlib.fossil.repository import Repository
 from .models import Project
 
 _PATIENCE_SECONDS = 3
-GLANCE_SECONDS = 0.1
+BRIEF_SECONDS = 0.1
 
 log = logging.getLogger(__name__)
 
 
 def is_free(repository: Repository, seconds: float) -> bool:
     """Any other fault is left for the write itself to name."""
-    for_a_form = seconds if seconds > GLANCE_SECONDS else 0  # each wait that is given up leaves a thread for a time
+    for_a_form = seconds if seconds > BRIEF_SECONDS else 0  # each wait that is given up leaves a thread for a time
     try:
         with (
             program.between_forms(paths.inside("fossil"), repository.path, for_a_form),
@@ -35,7 +35,7 @@ def is_free(repository: Repository, seconds: float) -> bool:
 
 def check(project: Project, repository: Repository) -> bool:
     """Whether it is free, which is also noted in `held_up`. The caller has the project's turn."""
-    held_up = not is_free(repository, GLANCE_SECONDS if project.held_up else _PATIENCE_SECONDS)
+    held_up = not is_free(repository, BRIEF_SECONDS if project.held_up else _PATIENCE_SECONDS)
     if held_up != project.held_up:
         project.held_up = held_up
         project.save(update_fields=["held_up"])

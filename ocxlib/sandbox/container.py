@@ -29,7 +29,7 @@ from .workspace import Workspace, pipe
 
 _GRACE_SECONDS = 5
 _TICK_SECONDS, _LONGEST_SECONDS = 0.05, 10
-_DISK_SECONDS, _GLANCE_SECONDS, _BURST_SECONDS = 0.25, 0.01, 2
+_DISK_SECONDS, _POLL_SECONDS, _BURST_SECONDS = 0.25, 0.01, 2
 _MOST_STRETCHED = 16
 _FASTEST_DISK = 4 << 30  # bytes a second
 _ARGUMENT_BYTES = 128 << 10  # Linux's limit on one argument or variable
@@ -269,15 +269,15 @@ class Container:
         usual = pause = _DISK_SECONDS * pace
         due, rested, size = time.monotonic() + _DISK_SECONDS, 0.0, -1
 
-        def glance() -> float:
+        def poll() -> float:
             now, room = time.monotonic(), self._monitor.disk_room()
             # A tenth of a core in the long run, but a false alarm or two must not leave it blind.
             if (now >= due or room < 0) and now >= rested - _BURST_SECONDS:
                 return 0
-            return min(max(room / _FASTEST_DISK, _GLANCE_SECONDS), usual, max(due - now, _GLANCE_SECONDS))
+            return min(max(room / _FASTEST_DISK, _POLL_SECONDS), usual, max(due - now, _POLL_SECONDS))
 
-        while not over.wait(_GLANCE_SECONDS):
-            disk_polling.repeat(glance, self._must_measure)
+        while not over.wait(_POLL_SECONDS):
+            disk_polling.repeat(poll, self._must_measure)
             self._must_measure.clear()
             if over.is_set():
                 return
