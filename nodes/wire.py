@@ -1,7 +1,7 @@
 """What a node and the server say to each other.
 
-Whatever the revision, a node must be able to say hello, beat, end its runs and follow. So those schemas only grow,
-and keep their keys.
+Whatever the revision, a node must be able to say hello, beat, end its runs and follow. So those schemas gain or
+lose only keys that either side can do without.
 """
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -197,7 +197,7 @@ class Result(AboutLease):
     push: Push | None = None
     heard: int = 0
     """In a session: the turn up to which the program was given the thread's posts."""
-    claims: bool = False
+    wants_next: bool = False
     """The slot takes its next run from the answer, so that one's `started` may share a push with this."""
 
 

@@ -55,6 +55,15 @@ def celery_app(name: str, url: str) -> Celery:
         def __init__(self, consumer: Any, **_: object) -> None:
             consumer.connection_errors += (Exception,)
 
+    class LeavePop(bootsteps.StartStopStep):
+        """On closing, kombu would wait for its blocking pop to end."""
+
+        requires = ("celery.worker.consumer.tasks:Tasks",)
+
+        def shutdown(self, consumer: Any) -> None:
+            if consumer.task_consumer:
+                consumer.task_consumer.channel._in_poll = None
+
     app = Celery(name, broker=url)
     app.conf.update(
         accept_content=["json"],
@@ -70,7 +79,7 @@ def celery_app(name: str, url: str) -> Celery:
         broker_transport_options={"max_retries": 0, "socket_timeout": 5, "socket_connect_timeout": 2},
         broker_connection_timeout=2,
     )
-    app.steps["consumer"].add(Reconnect)
+    app.steps["consumer"].update((Reconnect, LeavePop))
     if url.startswith("rediss://"):  # Celery would trust any certificate
         app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
     return app

@@ -1,6 +1,7 @@
 """What is asked after each sync and at each sweep."""
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet, Value
+from django.db.models.functions import Concat
 
 from changes.models import OPEN, QUEUED, Change, Merge
 from comparisons.models import Comparison
@@ -8,7 +9,7 @@ from core.compiled_queries import rows
 from core.mirror.models import Artifact, Outgoing, Project
 from ocxlib.protocol.constants import State
 from patterns.models import Pattern
-from runs.models import Run
+from runs.models import Lease, Run
 
 
 @rows
@@ -26,7 +27,9 @@ def projects_with_work() -> QuerySet[Project, str]:
         Merge.objects.filter(state=QUEUED),
     )
     has_any = (Exists(each.filter(project=OuterRef("name"))) for each in unfinished)
-    return Project.objects.filter(Q(*has_any, held_up=True, _connector=Q.OR)).values_list("name", flat=True)
+    # By its key, since a restored repository may have taken the run away.
+    has_lease = Exists(Lease.objects.filter(run__key__startswith=Concat(OuterRef("name"), Value(Run.key_of("", "")))))
+    return Project.objects.filter(Q(*has_any, has_lease, held_up=True, _connector=Q.OR)).values_list("name", flat=True)
 
 
 @rows

@@ -195,7 +195,7 @@ def start(claim: Claim) -> Run:
             else:
                 report = transitions.report_start(run, Started.read(lease.started), sender)
     # With no word from anyone else meanwhile, the mirror could tell nothing new, and the program need not wait for it.
-    if report and sync.send(run.project, report) and not sync.is_behind(run.project, but=sender):
+    if report and sync.send_outbox(run.project, report) and not sync.is_behind(run.project, but=sender):
         return _held(claim)
     sync.catch_up(run.project)
     run = _held(claim)

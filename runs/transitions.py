@@ -16,7 +16,8 @@ from ocxlib.fossil.cards import name_of
 from ocxlib.logs import about
 from ocxlib.protocol import lifecycle, output, post_text
 from ocxlib.protocol.apis import Tokens
-from ocxlib.protocol.constants import SERVER, Kind, State
+from ocxlib.protocol.constants import NODE_PREFIX, SERVER, Kind, State
+from ocxlib.protocol.message_finder import Message, find
 from ocxlib.protocol.messages import Ended, Request, Started
 from ocxlib.protocol.planner import Plan
 
@@ -76,6 +77,13 @@ def is_started(run: Run) -> bool:
     return run.state == State.RUNNING or reporting(run, Kind.STARTED)
 
 
+def _has_unread_start(run: Run, node: str) -> bool:
+    """A node launches once Fossil has `started`. Even if the reader failed at that post, it must not run again."""
+    posts = run.topic.rows(run.project).filter(artifact__sender=NODE_PREFIX + node, text__contains=run.hash)
+    found = map(find, posts.values_list("text", flat=True))
+    return any(isinstance(each, Message) and each.fields.get("run") == run.hash for each in found)
+
+
 def end(
     run: Run,
     message: Ended,
@@ -119,7 +127,7 @@ def advance(run: Run, abandoned: str = "") -> bool:
     facts = run.facts
     if is_answered(run):
         facts = replace(facts, state=State.ENDED)
-    elif lease and is_started(run):
+    elif lease and (is_started(run) or (abandoned and _has_unread_start(run, lease.node))):
         facts = replace(facts, state=State.RUNNING, node=lease.node)
     waited = (timezone.now() - run.asked_at).total_seconds() - 1  # a receipt's time is in whole seconds
     act = lifecycle.next_act(facts, waited=waited, claimed=bool(lease), abandoned=abandoned, ran=_ran(run))

@@ -70,13 +70,13 @@ def catch_up(project: Project, progress: Progress = _quietly, *, sending: bool =
             _mirror_sent(project, repository, progress, sent)
 
 
-def send(project: Project, name: str) -> bool:
-    """Only pushes the outbox, and returns whether Fossil has that artifact. The next catch-up mirrors it."""
+def send_outbox(project: Project, artifact: str) -> bool:
+    """Only pushes, and returns whether Fossil has the artifact of that hash. The next catch-up mirrors it."""
     with _turn(project), project.open() as repository:
         _refresh(project)
         if project.ready:
             outbox.send(project, repository, set())
-        return bool(repository.blobs([name]))
+        return bool(repository.blobs([artifact]))
 
 
 def _refresh(project: Project) -> None:

@@ -46,8 +46,8 @@ class _Watch:
             if Project.objects.filter(name=self.project.name, ready=False).exists():
                 return  # another process is rebuilding it
             raise
-        is_tick, self.seen = self.seen is None, self.repository.version()
-        sync.catch_up(self.project, sending=is_tick)
+        is_retry, self.seen = self.seen is None, self.repository.version()
+        sync.catch_up(self.project, sending=is_retry)
 
 
 class Worker:

@@ -12,6 +12,7 @@ def straight_to_view(get_response: Handler) -> Handler:
     def respond(request: HttpRequest) -> HttpResponseBase:
         if request.path_info.startswith("/node/v1/") and (match := is_valid_path(request.path_info)):
             answer: HttpResponseBase = match.func(request, **match.kwargs)
+            answer.headers.setdefault("Cache-Control", "no-store")
             return answer
         return get_response(request)
 

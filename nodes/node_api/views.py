@@ -202,14 +202,15 @@ def finish(node: str, body: wire.Result) -> wire.Finished:
     contents = [*wrapped.values(), *lists.values()]
     project = leases.finish(_claim(node, body.lease_id), ended, body.log, contents, body.answer)
     is_awaited = body.ended.steps is not None or body.heard  # by other jobs, or by a session's next run
-    following = claim(node, body) if body.claims and not is_awaited else None
+    following = claim(node, body) if body.wants_next and not is_awaited else None
     if following and following.lease_id.project == project.name and following.lease_id.run != trials.ID:
         return wire.Finished(queued=True, next=following)
     try:
         sync.catch_up(project)
-    except Busy:
+    except Exception:
         if not following:
             raise
+        # That run is claimed, and must reach the slot. The node sends the result again, and then hears the cause.
         return wire.Finished(queued=True, next=following)
     if body.heard:
         leases.pass_on_unheard(_claim(node, body.lease_id), body.heard)

@@ -71,7 +71,7 @@ def take_runs(context: NodeContext) -> None:
                 held.enter_context(lock)
                 why_no_result = _Run(context, assignment, entry).execute(last)
                 last.release()
-                given = entry.report(context.client, why_no_result, claims=context.takes_runs())
+                given = entry.report(context.client, why_no_result, wants_next=context.takes_runs())
                 if entry.folder.exists():
                     last.remember(entry, held.pop_all())
     except Unreachable as error:

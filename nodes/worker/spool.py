@@ -108,10 +108,10 @@ class SpoolEntry:
                 )
             )
 
-    def report(self, client: Client, why_no_result: str, *, claims: bool = False) -> wire.Assignment | None:
+    def report(self, client: Client, why_no_result: str, *, wants_next: bool = False) -> wire.Assignment | None:
         """Cleans up, and reports the result or that there is none. Raises Unreachable to be tried again.
 
-        With `claims` it may return the slot's next run. The server may then only queue the result, and the entry stays.
+        With `wants_next` it may return the slot's next run. If the server then only queues the result, the entry stays.
         """
         if not self.folder.exists():
             return None
@@ -120,7 +120,7 @@ class SpoolEntry:
         if not (is_job := result and result.ended.steps is not None):
             self._clean_up()
         try:
-            answer = self._send_result(client, result, why_no_result, claims)
+            answer = self._send_result(client, result, why_no_result, wants_next)
         except Gone:
             with self.log.open("rb") as file:
                 if log := clip(file) + self._unsaved():
@@ -151,7 +151,7 @@ class SpoolEntry:
         atomic_files.remove(self.folder.rename(atomic_files.name_in(self.folder.parent)))
 
     def _send_result(
-        self, client: Client, result: wire.Result | None, why_no_result: str, claims: bool
+        self, client: Client, result: wire.Result | None, why_no_result: str, wants_next: bool
     ) -> wire.Finished:
         size = self.log.stat().st_size
         with suppress(TooLarge):
@@ -167,8 +167,8 @@ class SpoolEntry:
             result = self._upload(client, result, path)
         try:
             # What is costly to send is sent once.
-            claims = claims and not (result.push or result.files or uploads)
-            return client.finish(result.model_copy(update={"claims": claims}))
+            wants_next = wants_next and not (result.push or result.files or uploads)
+            return client.finish(result.model_copy(update={"wants_next": wants_next}))
         except TooLarge:  # sending it again would hold the slot for ever
             why = "A proxy refused its log, files and changes as too large, and they are lost. Raise the proxy's limit."
             return client.finish(

@@ -71,7 +71,7 @@ class Pool:
             return list(self._instances.values())
 
     @property
-    def has_passing_work(self) -> bool:
+    def is_changing(self) -> bool:
         """Whether anything is starting, failing or being retired."""
         with self._lock:
             return bool(self._draining or self._held) or not all(each.is_at_rest for each in self._instances.values())

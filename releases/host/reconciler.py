@@ -97,7 +97,7 @@ class Reconciler:
                 if not self.pool.has_old_workers(instance.spec):
                     attempt(instance.keep_workers)
             self._schedule.start_due([each for each in running.values() if isinstance(each, Program)])
-            is_at_rest = len(running) == len(served) and not (self.paused or self.pool.has_passing_work)
+            is_at_rest = len(running) == len(served) and not (self.paused or self.pool.is_changing)
             if self._was_at_rest and not is_at_rest:  # a call may have changed something while the loop sleeps
                 self.woken.set()
             self._was_at_rest = is_at_rest

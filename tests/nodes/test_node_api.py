@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 import httpx
 import pytest
+from django.db import OperationalError
 from django.utils import timezone
 
 from core.accounts import tokens
@@ -17,7 +18,9 @@ from nodes.worker import slot
 from nodes.worker.context import NodeContext
 from ocxlib.fossil import users
 from ocxlib.fossil.cards import name_of
-from ocxlib.protocol.messages import Ended
+from ocxlib.protocol.messages import Ended, Started
+from ocxweb import hot_queries
+from runs import receivers
 from runs.models import Lease, Run
 from tests.support import block
 from tests.support.repo import Repo
@@ -198,7 +201,7 @@ def test_a_log_is_not_kept_far_past_its_runs_limit(repo, server):
 
 
 def finish_and_claim(server, lease_id):
-    result = wire.Result(lease_id=lease_id, ended=Ended(run=lease_id.run, outcome="succeeded"), claims=True)
+    result = wire.Result(lease_id=lease_id, ended=Ended(run=lease_id.run, outcome="succeeded"), wants_next=True)
     return wire.Finished.model_validate_json(server.node.call("finish", result).content)
 
 
@@ -228,6 +231,55 @@ def test_an_ended_waits_for_no_run_of_another_project(repo, server, tmp_path):
         assert answer.next.lease_id.run == second
         assert not answer.queued
         assert repo.kinds(first) == ["started", "ended"]
+
+
+def test_the_next_run_reaches_its_slot_though_the_last_ones_push_fails(repo, server, tmp_path, monkeypatch):
+    def fail(project):
+        raise OperationalError("disk I/O error")
+
+    with Repo(tmp_path / "other.fossil") as other:
+        server.attach(other)
+        first = repo.shell("true")
+        lease_id = server.begin()
+        second = other.shell("true")
+        server.sync()
+        with monkeypatch.context() as broken:
+            broken.setattr(sync, "catch_up", fail)
+            answer = finish_and_claim(server, lease_id)
+        assert answer.queued
+        assert answer.next.lease_id.run == second
+        server.sync()
+        assert repo.kinds(first) == ["started", "ended"]
+
+
+@pytest.mark.parametrize("on_ticket", [False, True])
+def test_a_run_whose_started_cannot_be_read_is_lost_and_not_launched_again(repo, server, monkeypatch, on_ticket):
+    def fail_at_started(run, message, arrival, apply=receivers._apply):
+        assert not isinstance(message, Started)
+        apply(run, message, arrival)
+
+    monkeypatch.setattr(receivers, "_apply", fail_at_started)
+    request = block("run", command=["true"], checkout=False)
+    repo.ticket("admin", icomment=request) if on_ticket else repo.post(request, "admin")
+    server.sync()
+    assert server.node.call("start", server.node.claim().lease_id).status_code == 200
+    server.sync()
+    fall_silent(server)
+    assert server.node.claim() is None
+    assert Run.objects.get().outcome == "lost"
+
+
+def test_a_lease_whose_run_is_gone_keeps_its_project_swept_until_it_is_over(repo, server):
+    server.sync()
+    Lease.objects.create(run_id=Run.key_of("demo", "0" * 64), node="local", claim="1", renewed=timezone.now())
+    assert list(hot_queries.projects_with_work()) == ["demo"]
+    fall_silent(server)
+    assert not Lease.objects.exists()
+    assert not hot_queries.projects_with_work()
+
+
+def test_no_proxy_may_keep_an_answer(server):
+    assert server.node.call("claim", wire.Wire())["Cache-Control"] == "no-store"
 
 
 def start_unmirrored(repo, server):
@@ -278,10 +330,10 @@ def test_a_stop_that_meets_the_push_of_started_prevents_the_launch(repo, server,
             sync.catch_up(server.project, sending=False)
         return send(*arguments)
 
-    run, send = repo.shell("true"), sync.send
+    run, send = repo.shell("true"), sync.send_outbox
     server.sync()
     lease_id = server.node.claim().lease_id
-    monkeypatch.setattr(sync, "send", after_a_stop)
+    monkeypatch.setattr(sync, "send_outbox", after_a_stop)
     assert "dev" in server.node.call("start", lease_id).json()["stop"]
 
 
@@ -291,7 +343,7 @@ def test_the_sync_worker_sends_what_its_reading_brings_about(repo, server):
     assert repo.kinds(run) == ["ended"]
 
 
-def test_a_slot_that_gets_no_next_run_has_its_queued_result_pushed(repo, server, monkeypatch):
+def test_a_slot_carries_out_its_runs_and_leaves_no_result_behind(repo, server, monkeypatch):
     def send(transport, request):
         response = server.node.client.post(request.url.path, request.content, "application/json")
         return httpx.Response(response.status_code, headers=dict(response.headers), content=response.content)

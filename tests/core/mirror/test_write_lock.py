@@ -49,9 +49,9 @@ def test_its_claimed_runs_free_their_slots_and_run_once_afterwards(repo, server,
 def test_a_start_that_fossil_has_is_not_taken_back(repo, server, monkeypatch):
     run = repo.shell("true")
     server.sync()
-    lease_id, send = server.node.claim().lease_id, sync.send
+    lease_id, send = server.node.claim().lease_id, sync.send_outbox
     with monkeypatch.context() as patch, pytest.raises(SystemExit):  # noqa: PT012
-        patch.setattr(sync, "send", lambda *arguments: sys.exit(send(*arguments)))
+        patch.setattr(sync, "send_outbox", lambda *arguments: sys.exit(send(*arguments)))
         server.node.call("start", lease_id)
     with repo.locked():
         server.sweep()
