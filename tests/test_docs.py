@@ -61,6 +61,8 @@ def json_examples(path):
     for token in tokens(path.read_text()):
         if token.info == "json" or (token.type == "code_inline" and re.match(r'\{"|"\w+": ', token.content)):
             yield token.content.strip()
+        elif token.info.startswith("markdown"):
+            yield from (inner.content.strip() for inner in tokens(token.content) if inner.info == "json")
         elif token.info == "sh":
             yield from re.findall(r"'(\{.*?\})'", token.content)
 

@@ -127,7 +127,7 @@ def file_replace(
     if old not in text:
         raise OcxError(f"The text {old[:60]!r} is not in {path}. Call file_read, and copy the text exactly.")
     if text.find(old) != text.rfind(old):
-        raise OcxError(f'"old" is in {path} more than once. Add text from around the one that you mean.')
+        raise OcxError(f"The text {old[:60]!r} is in {path} more than once. Add text from around the one you mean.")
     dispatcher.tree.write(path, text.replace(old, new).encode(errors="surrogateescape"))
     return Changed(path=path, changed=True, ignored=dispatcher.tree.ignores(path))
 
