@@ -1,6 +1,7 @@
 """Attach the repositories, mirror them, and register the node `local`."""
 
 import os
+import time
 
 import click
 
@@ -25,12 +26,18 @@ def prepare(slots: int | None, with_node: bool) -> None:
     set_up_django(migrate=True, needs_project=False)
     wanted = Site.model_validate_json(os.environ["OCX_WANTED"])
     logins = registry.logins()
-    usable = [each for each in wanted.projects if _is_usable(each, logins, may_wait=each in site.load().projects[1:])]
+    optional = site.load().projects[1:]  # a new one, and the home project, must work
+    usable = [each for each in wanted.projects if _is_usable(each, logins, may_wait=each in optional)]
     wanted.save()  # only now: a repository that was refused must not stay on the list
     Heartbeat.objects.all().delete()
     changes = {}
     for attached in usable:
-        changes[attached.name] = repository_setup.attach(attached.path, logins)
+        changed, project = repository_setup.attach(attached.path, logins), Project(name=attached.name)
+        if attached in optional and sync.is_taken(project):
+            click.echo(f"Other work, such as `ocx rebuild`, has the project {project.name}. It follows when that ends.")
+            continue
+        _await_other_work(project)
+        changes[attached.name] = changed
         with progress_bars(attached.name, transient=True) as progress:
             sync.catch_up(Project.objects.get_or_create(name=attached.name)[0], progress)
     local = Node.objects.filter(name=registry.LOCAL).values_list("project", "version")
@@ -49,8 +56,15 @@ def prepare(slots: int | None, with_node: bool) -> None:
                     click.echo(f"Warning, {project.name}: {warning}")
 
 
+def _await_other_work(project: Project) -> None:
+    """With no time limit, because giving up would end the apps, which are served meanwhile."""
+    if sync.is_taken(project):
+        click.echo(f"Waiting for other work on the project {project.name}, such as `ocx rebuild`, to end.")
+    while sync.is_taken(project):
+        time.sleep(0.1)
+
+
 def _is_usable(attached: Attached, logins: list[str], *, may_wait: bool) -> bool:
-    """One that was attached before `may_wait` until it is mended. A new one, and the home project, must work."""
     try:
         if not attached.path.is_file():
             raise OcxError(

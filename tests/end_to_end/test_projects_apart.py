@@ -76,6 +76,22 @@ def test_a_project_whose_writes_are_held_up_holds_up_no_other(tmp_path):
         wait_for(lambda: ill.reports(held, "ended") and ill.reports(overdue, "ended"), "the held runs")
 
 
+def test_a_start_waits_for_other_work_on_the_home_project_alone(tmp_path):
+    with three_projects(tmp_path) as (stack, ill):
+        stack.stop()
+        held = ill.shell("true")
+        with paths.Lock(stack.data / "locks/ill.project"):
+            with paths.Lock(stack.data / "locks/demo.project"):
+                stack.log.write_text("")
+                stack.process = stack.spawn(*stack.up_arguments())
+                wait_for(lambda: "Waiting for other work on the project demo" in stack.output)
+            wait_for(lambda: "OCX is up" in stack.output or stack.process.poll() is not None, "ocx up", 120)
+            assert "has the project ill. It follows" in stack.output
+            assert_works(stack)
+            assert ill.reports(held) == []
+        wait_for(lambda: ill.reports(held, "ended"), "the held run")
+
+
 def test_a_repository_that_another_program_has_locked_holds_up_no_other(tmp_path):
     with three_projects(tmp_path) as (stack, ill):
         with ExitStack() as locks:
