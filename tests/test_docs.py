@@ -3,7 +3,6 @@
 import ast
 import json
 import re
-from functools import cache
 from pathlib import Path
 
 import pytest
@@ -88,9 +87,8 @@ def check_fragment(fields):
         assert fields in ({"ocx": 1}, {"path": "text"})
 
 
-@cache
-def source_texts():
-    """Every string in the source, with … for each part that varies."""
+def source_strings():
+    """Every string in the source, each on lines of its own, with … for each part that varies."""
 
     def text_of(node):
         return "".join(part.value if isinstance(part, ast.Constant) else "…" for part in node.values)
@@ -98,7 +96,7 @@ def source_texts():
     files = [file for package in PACKAGES for file in (TOP / package).rglob("*.py")]
     nodes = [node for file in files for node in ast.walk(ast.parse(file.read_text()))]
     plain = [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
-    return plain + [text_of(node) for node in nodes if isinstance(node, ast.JoinedStr)]
+    return "\n".join(plain + [text_of(node) for node in nodes if isinstance(node, ast.JoinedStr)])
 
 
 @for_each(reference.PAGES)
@@ -158,4 +156,5 @@ def test_every_message_in_troubleshooting_is_in_the_source():
     quoted = re.findall(r"^\| `(.+?)` \|", (TOP / "docs/troubleshooting.md").read_text(), re.MULTILINE)
     assert quoted
     patterns = {message: re.compile(".*".join(map(re.escape, message.split("…")))) for message in quoted}
-    assert [message for message, pattern in patterns.items() if not any(map(pattern.search, source_texts()))] == []
+    strings = source_strings()
+    assert [message for message, pattern in patterns.items() if not pattern.search(strings)] == []

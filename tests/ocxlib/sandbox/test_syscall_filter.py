@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pyseccomp
+import pytest
 
 from ocxlib.protocol.schemas import Limits
 from ocxlib.sandbox import probe, syscall_filter, temp_workspace
@@ -144,12 +145,14 @@ def test_java_compiles_and_runs():
     assert run("javac A.java; java A", A_java=program) == "true 0\n"
 
 
+@pytest.mark.other_servers
 def test_postgresql_answers():
     script = f"PATH={Path(services.program('initdb')).parent}:$PATH; initdb --no-sync -A trust db >/dev/null"
     script += "; pg_ctl -s -D db -l log -o '-k /tmp' start; psql -Ath localhost postgres -c 'SELECT 6 * 7'"
     assert run(script) == "42\n"
 
 
+@pytest.mark.other_servers
 def test_chromium_runs_a_page():
     """Its own sandbox needs a user namespace, which no container has."""
     script = (
