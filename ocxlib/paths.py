@@ -129,7 +129,9 @@ def prune(files: Iterable[Path], kept_seconds: float, kept_bytes: int) -> None:
 
 
 def is_locked(name: str) -> bool:
-    lock = Lock.if_free(data() / name)
+    if not (path := data() / name).exists():
+        return False
+    lock = Lock.if_free(path)
     with lock or nullcontext():
         return not lock
 

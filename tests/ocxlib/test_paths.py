@@ -27,3 +27,7 @@ def test_a_turn_that_was_waited_for_is_held():
     with next_one.result():
         assert paths.is_locked("locks/awaited")
     assert not paths.is_locked("locks/awaited")
+
+
+def test_a_lock_that_was_never_taken_is_free_even_if_its_folder_is_missing():
+    assert not paths.is_locked("no-such-folder/lock")
