@@ -1,7 +1,9 @@
 from typing import Any
 
 from django.core.paginator import Paginator
-from django.db.models import QuerySet
+from django.db.models import QuerySet, TextField, Value
+from django.db.models.fields.json import KT
+from django.db.models.functions import Coalesce, Lower
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect
 from django.urls import reverse
@@ -65,12 +67,9 @@ def tasks(request: HttpRequest, actor: Actor) -> HttpResponse:
         context["offers"] = history.offers(
             actor.project, {(each.settings or {}).get("solution", "") for each in context["tasks"]}
         )
-        tickets = Ticket.objects.filter(project=actor.project).order_by("-pk")
-        still_open = [
-            pk for pk, status in tickets.values_list("pk", "fields__status") if str(status).lower() not in _SETTLED
-        ]
-        context["ticket_page"] = page = Paginator(still_open, _TICKETS).get_page(request.GET.get("tickets"))
-        context["tickets"] = tickets.filter(pk__in=page.object_list)
+        status = Lower(Coalesce(KT("fields__status"), Value(""), output_field=TextField()))
+        tickets = Ticket.objects.filter(project=actor.project).alias(status=status).exclude(status__in=_SETTLED)
+        context["tickets"] = Paginator(tickets.order_by("-pk"), _TICKETS).get_page(request.GET.get("tickets"))
         context["checks"] = sorted((each.name for each in _patterns(actor, agents=False)), key="test".__ne__)
     return show(request, actor, "comparisons/tasks.html", context)
 

@@ -269,6 +269,15 @@ def test_older_tickets_and_comparisons_can_be_reached(repo, server, dev):
     assert "Older comparisons: 1." in dev.call("read_comparison")["note"]
 
 
+def test_only_tickets_that_are_not_settled_are_offered_as_tasks(repo, server, dev):
+    statuses = ("Open", "Review", "", "null", "1", "Closed", "FIXED", "tested", "Deferred")
+    tickets = {status: repo.ticket(title="A fault", status=status)[0] for status in statuses}
+    tickets["none"] = repo.ticket(title="A fault")[0]
+    server.sync()
+    page = server.browser("admin").get("/projects/demo/tasks/").text
+    assert [status for status, ticket in tickets.items() if ticket in page] == [*statuses[:5], "none"]
+
+
 def test_a_checks_log_is_shown_only_to_those_who_may_read_what_it_read(repo, server, dev):
     repo.pattern("test", command=["sh", "verify.sh"], user="agent-check")
     repo.grant("member", "2jo")
