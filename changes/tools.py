@@ -38,9 +38,8 @@ def read_change(
     offset: Offset = 0,
 ) -> Changes:
     """Read a proposed branch's checks, reviews and comments. The offset counts comments. `read_diff` has its diff."""
-    actor.require("o")
-    sync.catch_up_if_behind(actor.project)  # the caller may have pushed a review a moment ago
     if not branch.strip():
+        actor.require("o")
         listed = Change.objects.visible_to(actor).filter(state=OPEN).order_by("-position")
         rows, more = toolkit.rows_of(listed, listed.count(), offset, "changes")
         actor.note_read({each.topic.right for each in rows})

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+from core.mirror import sync
 from core.mirror.models import Project, Rebuilding
 from ocxlib import checkout_projects, checkouts
 from ocxlib.errors import NotAllowed, NotFound
@@ -50,6 +51,7 @@ class Caller:
         if not actor or not actor.capabilities:
             names = ", ".join(each.project.name for each in self.actors()) or "none"
             raise NotFound(f'There is no project "{name[:80]}" that you may see. Yours are: {names}.')
+        sync.await_mirror(actor.project)
         if not actor.project.ready:
             raise Rebuilding(actor.project.name)
         return replace(actor, clearance=self.clearance)

@@ -21,6 +21,7 @@ from . import (
     bulk,
     chat,
     copier,
+    heartbeat,
     hot_queries,
     outbox,
     reader,
@@ -42,6 +43,7 @@ write_key: ContextVar[str] = ContextVar("write_key", default="")
 
 _TURN_SECONDS = 20
 _WRITE_SECONDS = 15
+_AWAIT_SECONDS = 2
 _turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
 log = logging.getLogger(__name__)
@@ -103,6 +105,18 @@ def _was_replaced(project: Project, repository: Repository) -> bool:
 def catch_up_if_behind(project: Project) -> None:
     if is_behind(project):
         catch_up(project)
+
+
+def await_mirror(project: Project) -> None:
+    """Gives the sync worker a moment, so that a caller reads what they have just pushed. It writes nothing itself."""
+    deadline = time.monotonic() + _AWAIT_SECONDS
+    with project.open() as repository:
+        pushed = repository.last_receipt()
+    while project.ready and (project.cursor < pushed or hot_queries.unread(project)):
+        if time.monotonic() > deadline or heartbeat.SYNC not in heartbeat.alive():
+            return
+        time.sleep(0.005)
+        _refresh(project)
 
 
 def check_write_lock(project: Project, if_held: Callable[[Project, Repository], None]) -> None:

@@ -230,11 +230,6 @@ def check_depth(depth: int) -> None:
         raise Refusal(f"Runs may ask for runs only {RUNS_DEEP} deep. Have a person ask for this one.")
 
 
-def refuse_unsupported(wanted: list[str]) -> None:
-    if names := ", ".join(f'"{name}"' for name in wanted):
-        raise Refusal(f"This version of OCX cannot provide {names}, and will not run without it. Remove it to run.")
-
-
 def _check_fields(request: Request, sender: Sender) -> None:
     for name in SERVER_ONLY:
         if getattr(request, name) and not sender.is_server and not (sender.is_run_user and name == "cause"):

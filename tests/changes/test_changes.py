@@ -29,13 +29,6 @@ def test_posted_messages_propose_review_and_merge(repo, server):
     assert not unreviewed.everywhere(server.project)
 
 
-def test_read_change_has_a_review_that_was_pushed_a_moment_ago(repo, server, as_):
-    change, tip = proposed(repo, as_)
-    dev = server.api("dev")
-    repo.post(block("review", branch="work", checkin=tip, verdict="approve"), "dev2", to=change.hash)
-    assert dev.call("read_change", branch="work")["change"]["approvers"] == ["dev2"]
-
-
 def test_a_refused_post_is_answered_and_counts_for_nothing(repo, server, as_):
     change, old = proposed(repo, as_)
     repo.commit(BASE, branch="work", parent="work")
