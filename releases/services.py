@@ -41,9 +41,10 @@ def visible_apps(actor: Actor) -> list[App]:
 
 
 def find_release(app: App, release: str) -> Release:
+    """The id of the stage that made it will do too, since `ocx stage` prints that first."""
     if plain_name(release) in ("installed", INSTALLED) and (installed := app.installed):
         return installed
-    return by_prefix(app.releases, "hash", release, f"release of {app.name}")
+    return by_prefix(app.releases, "hash", release, f"release of {app.name}", or_field="request")
 
 
 def stage(actor: Actor, app: App, checkout: str = "") -> Request:

@@ -67,10 +67,13 @@ def _only(found: list[Row], prefix: str, what: str) -> Row:
     return found[0]
 
 
-def by_prefix(rows: QuerySet[Row], field: str, typed: str, what: str, stored_after: str = "") -> Row:
-    """`stored_after` is what the field holds before the hash."""
+def by_prefix(
+    rows: QuerySet[Row], field: str, typed: str, what: str, stored_after: str = "", *, or_field: str = ""
+) -> Row:
+    """`stored_after` is what the field holds before the hash. `or_field` holds another id of the same row."""
     prefix = _prefix(typed, what)
-    return _only(list(rows.filter(beginning(field, stored_after + prefix))[:2]), prefix, what)
+    matches = beginning(field, stored_after + prefix) | (beginning(or_field, prefix) if or_field else Q())
+    return _only(list(rows.filter(matches)[:2]), prefix, what)
 
 
 def readable_attachments(project: Project, capabilities: Collection[str]) -> QuerySet[Attachment]:

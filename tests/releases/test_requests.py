@@ -21,6 +21,18 @@ from tests.support.server import mirror
 PAGE = "/projects/demo/apps/site/"
 
 
+def test_a_release_is_accepted_by_the_id_of_its_stage(site):
+    release = site.stage()
+    assert site.accept(Release.objects.get(hash=release).request[:10])["release"] == release
+
+
+def test_digits_that_begin_one_release_and_the_stage_of_another_name_neither(site):
+    first, second = site.stage("one"), site.stage("two")
+    Release.objects.filter(hash=second).update(request=first[:6] + "0" * 58)
+    with pytest.raises(OcxError, match="More than one release"):
+        services.find_release(site.app, first[:6])
+
+
 @pytest.mark.parametrize(
     ("sender", "fields", "cause"),
     [
