@@ -68,7 +68,7 @@ def stamp_of(repository: Repository, hidden: set[str]) -> tuple[str, str]:
     sql = """SELECT n, (SELECT uuid FROM blob WHERE rid = last)
              FROM (SELECT count(*) AS n, max(objid) AS last FROM event WHERE type IN ('ci', 'g'))"""
     settings = map(repository.setting, ("main-branch", kept_tags.IMPORTED, kept_tags.PUSHED))
-    return basis, f"{basis} {digest(repository.query(sql), *settings)}"
+    return basis, f"{basis} {digest(repository.query(sql), *settings, ref_names.REVISION)}"
 
 
 def hidden_in(repository: Repository) -> set[str]:

@@ -123,7 +123,7 @@ def _fill(order: Order, repository: Repository, progress: Progress) -> str:
     following = remotes.of(order.name).following
     remote = following.source if following and order.source == Source(following.source.address) else order.source
     head = Remote(order.name, remote, store, progress).fetch()
-    source = upstream.read(store)
+    source = upstream.read(store, is_clone=remote.is_folder)
     if not source.heads:
         raise OcxError(f"{address} has no branch with a commit. Commit something there first.")
     # Fossil's setting is `trunk` in any new repository. It is an admin's choice only once an import has set it.

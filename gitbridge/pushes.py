@@ -17,7 +17,7 @@ from ocxlib.errors import OcxError
 from ocxlib.fossil import artifacts, checkins, git_ids
 from ocxlib.fossil.repository import Repository
 
-from . import commits, exporter, git, history, kept_tags, leaves, objects, ref_names, upstream
+from . import commits, exporter, git, history, kept_tags, leaves, objects, upstream
 from .batch import Batch
 from .converter import Converter
 
@@ -66,9 +66,7 @@ class _Push:
             raise OcxError("OCX takes only branches and tags")
         if command.new == NOTHING:
             raise OcxError("OCX deletes nothing. Close the branch, or cancel the tag, in Fossil")
-        if not (
-            name and name.isprintable() and ref_names.allowed(name) == name and command.ref.endswith(name.encode())
-        ):
+        if not (name and name.isprintable() and git_ids.git_name(name) == name and command.ref.endswith(name.encode())):
             raise OcxError("its name must be plain UTF-8. Choose another")
         if command.old != self._refs.get(command.ref, NOTHING):
             raise OcxError("it has moved meanwhile. Fetch, and push again")
@@ -95,9 +93,9 @@ class _Push:
 
     def _branch(self, command: Command, name: str) -> list[str]:
         # Two check-ins may be one commit, and this branch's own is the one to continue.
-        self._known |= {commit: each for commit, each in self._served if ref_names.allowed(each.branch) == name}
+        self._known |= {commit: each for commit, each in self._served if git_ids.git_name(each.branch) == name}
         tip = self._known.get(command.old)
-        branch = tip.branch if tip and ref_names.allowed(tip.branch) == name else name
+        branch = tip.branch if tip and git_ids.git_name(tip.branch) == name else name
         self._check_open(branch)
         if tip and git.run(self._store, "rev-list", "-1", command.old, "--not", command.new):
             raise OcxError("Fossil keeps all history, so OCX takes no forced push. Merge instead, or use a new branch")

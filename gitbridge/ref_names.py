@@ -1,15 +1,14 @@
 """Which git refs a project has, under names that git allows."""
 
-import re
-
-from ocxlib.fossil.checkins import AS_BRANCH
-from ocxlib.fossil.git_ids import DROPPED, TAGGED
+from ocxlib.fossil.checkins import AS_BRANCH, is_put_aside
+from ocxlib.fossil.git_ids import DROPPED, TAGGED, git_name
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.constants import SERVER
 
 from .history import Entry
 
-_FORBIDDEN = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.(?=\.|\Z|lock(?:/|\Z))|(?<![^/])[./]|/\Z|@(?=\{)|\AHEAD\Z")
+REVISION = 2
+"""Raise it when `refs` changes, so that refs which are stored already are made again."""
 
 
 def refs(repository: Repository, main: str, served: list[Entry], hidden: set[str]) -> tuple[str, dict[str, str]]:
@@ -29,7 +28,8 @@ def refs(repository: Repository, main: str, served: list[Entry], hidden: set[str
         found = heads if value == AS_BRANCH else tags
         if by_age[name].seconds > by_age[found.setdefault(tag := tag.removeprefix("sym-"), name)].seconds:
             found[tag] = name
-    return f"refs/heads/{allowed(main)}", _under("refs/heads", heads, main) | _under("refs/tags", tags, "")
+    heads = {name: tip for name, tip in heads.items() if not is_put_aside(repository, tip)}
+    return f"refs/heads/{git_name(main)}", _under("refs/heads", heads, main) | _under("refs/tags", tags, "")
 
 
 def _tags(repository: Repository, glob: str, hidden: set[str]) -> list[tuple[str, str, str]]:
@@ -41,16 +41,12 @@ def _tags(repository: Repository, glob: str, hidden: set[str]) -> list[tuple[str
     return [(tag, on, value) for tag, on, value, source in repository.query(sql, glob, SERVER) if source not in hidden]
 
 
-def allowed(name: str) -> str:
-    return _FORBIDDEN.sub("_", name)
-
-
 def _under(prefix: str, targets: dict[str, str], first: str) -> dict[str, str]:
     """Git cannot have both `a` and `a/b`, so the longer becomes `a_b`. Names that need no change go first."""
     found: dict[str, str] = {}
     folders: set[str] = set()
-    for name in sorted(targets, key=lambda name: (name != first, allowed(name) != name, name)):
-        ref = allowed(name)
+    for name in sorted(targets, key=lambda name: (name != first, git_name(name) != name, name)):
+        ref = git_name(name)
         if any(each in found for each in _folders(ref)):
             ref = ref.replace("/", "_")
         while ref in found or ref in folders:

@@ -48,7 +48,8 @@ class Remote:
         head = re.search(r"^ref: refs/heads/(.+)\tHEAD$", said, re.MULTILINE)
         if not failed:
             options = ("--progress", "--prune", "--no-tags", "--update-shallow", "--no-write-fetch-head")
-            refs = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+            kinds = ["heads", "tags"] + ["remotes/origin"] * self._source.is_folder
+            refs = [f"+refs/{kind}/*:refs/{kind}/*" for kind in kinds]
             failed, said = self._run("fetch", *options, "--", address, *refs)
         if failed:
             raise self._failure("fetch", "read", said)

@@ -11,6 +11,8 @@ from typing import IO, NamedTuple
 from . import git
 from .trees import Difference, Node
 
+_ORIGIN = b"refs/remotes/origin/"
+
 
 @dataclass(frozen=True)
 class Upstream:
@@ -30,13 +32,20 @@ class Commit(NamedTuple):
     message: str
 
 
-def parents_of(store: Path, *revisions: str) -> dict[str, list[str]]:
-    lines = git.run(store, "rev-list", "--topo-order", "--reverse", "--parents", *revisions).decode()
+def parents_of(store: Path, *revisions: str, stdin: bytes = b"") -> dict[str, list[str]]:
+    lines = git.run(store, "rev-list", "--topo-order", "--reverse", "--parents", *revisions, stdin=stdin).decode()
     return {commit: list(dict.fromkeys(rest)) for commit, *rest in map(str.split, lines.splitlines())}
 
 
-def read(store: Path) -> Upstream:
-    found, refs = Upstream(store, parents_of(store, "--branches", "--tags")), git.refs(store)
+def read(store: Path, *, is_clone: bool = False) -> Upstream:
+    """A clone has most of its branches only as `origin/NAME`. One of its own of that name comes first."""
+    refs = git.refs(store, "refs/heads", "refs/tags")
+    if is_clone:
+        of_origin = git.refs(store, _ORIGIN.decode()).items()
+        refs = {
+            b"refs/heads/" + ref.removeprefix(_ORIGIN): to for ref, to in of_origin if ref != _ORIGIN + b"HEAD"
+        } | refs
+    found = Upstream(store, parents_of(store, "--stdin", stdin="".join(f"{each}\n" for each in refs.values()).encode()))
     asked = "".join(f"{each}^{{}}\n" for each in refs.values()).encode()
     peeled = git.run(store, "cat-file", "--batch-check=%(objectname)", stdin=asked).decode().splitlines()
     for (ref, own), target in zip(refs.items(), peeled, strict=True):

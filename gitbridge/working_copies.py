@@ -20,7 +20,7 @@ from ocxlib.fossil import checkins, git_ids, program
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.constants import HISTORY_FILES, SERVER
 
-from . import exporter, git, ref_names, trees
+from . import exporter, git, trees
 
 _KEPT_SECONDS, _KEPT_BYTES = 3600, 2 << 30
 _GIT_CONFIG = "[core]\n\trepositoryformatversion = 0\n\tbare = false\n[user]\n\tname = OCX\n\temail = ocx@localhost\n"
@@ -62,10 +62,10 @@ def _git(project: Project, repository: Repository, checkin: str, top: Path) -> N
     if not (commit := (ids := git_ids.load(repository)).get(checkin)):
         raise NotAllowed("Its history is not whole. Push all of its ancestors and their files.")
     main = checkins.main_branch(repository)
-    head = f"refs/heads/{ref_names.allowed(checkins.branch_of(repository, checkin) or main)}"
+    head = f"refs/heads/{git_ids.git_name(checkins.branch_of(repository, checkin) or main)}"
     refs = {head.encode(): commit, **git.refs(served, f"--merged={commit}", "refs/tags")}
     if base := ids.get(checkins.common_ancestor(repository, checkin, checkins.tip(repository, main)) or ""):
-        refs[f"refs/remotes/origin/{ref_names.allowed(main)}".encode()] = base
+        refs[f"refs/remotes/origin/{git_ids.git_name(main)}".encode()] = base
     git.prepare(store)
     wanted = "".join(f"{each}\n" for each in refs.values()).encode()
     git.run(

@@ -1,4 +1,4 @@
-"""The ids that check-ins have in git."""
+"""The ids that check-ins have in git, and the names that branches and tags have there."""
 
 import hashlib
 import json
@@ -15,6 +15,11 @@ DROPPED, TAGGED = "dropped/", "tagged/"
 """How the branches begin that an import makes up, for commits that are on none in git."""
 NEW_TIP, NEW_TAG = "git-new-tip", "git-new-tag"
 """An update puts these on the check-ins that are to start runs. The first has the branch as its value."""
+_FORBIDDEN = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.(?=\.|\Z|lock(?:/|\Z))|(?<![^/])[./]|/\Z|@(?=\{)|\AHEAD\Z")
+
+
+def git_name(name: str) -> str:
+    return _FORBIDDEN.sub("_", name)
 
 
 def path(repository: Repository) -> Path:

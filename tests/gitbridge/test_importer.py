@@ -184,6 +184,25 @@ def test_history_starts_nothing_and_its_files_say_nothing(each_fossil, server, s
     assert Request.objects.count() == 1
 
 
+def test_a_clone_gives_the_branches_that_it_has_only_from_its_origin(source, bring, back, tmp_path):
+    side, nested = source.branch("side", {"s": "1"}), source.branch("fix/one", {"f": "1"})
+    source("clone", "-q", ".", str(tmp_path / "clone"))
+    clone = Git(tmp_path / "clone")
+    ahead = clone.commit({"own": "1"})
+    bring(clone)
+    assert back().ids() == {"refs/heads/main": ahead, "refs/heads/side": side, "refs/heads/fix/one": nested}
+    assert bring(clone) == "Nothing is new."
+
+
+def test_git_is_not_given_a_merge_that_is_only_being_tried(repo, server, back):
+    repo.commit({"a": "1"})
+    tried = repo.commit({"a": "2"}, branch="ocx/merging/a-b")
+    assert "refs/heads/ocx/merging/a-b" in back("demo").ids()
+    tags = tuple(artifacts.Tag("+", name, tried) for name in ("closed", "hidden"))
+    repo.push("admin", artifacts.Control(date=artifacts.next_date(), user="admin", tags=tags))
+    assert list(back("demo").ids()) == ["refs/heads/trunk"]
+
+
 def test_what_is_left_out_is_named(source, shop, bring, monkeypatch):
     monkeypatch.setattr(commits, "LARGEST_FILE", 1000)
     pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
