@@ -39,7 +39,7 @@ def merge(
         )
     set_up_django()
 
-    actor = people.at_terminal(user, project)
+    actor = people.in_project_meant(user, project, branch, checkin, onto, close_ticket)
     names = [name for each in override for name in each.split(",") if name.strip()]
     asked = services.merge(actor, branch, checkin, onto, names, close_ticket)
     if asked.state == QUEUED:

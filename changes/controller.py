@@ -9,7 +9,7 @@ from core.mirror.models import Artifact, Project
 from ocxlib import paths
 from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil import checkins
-from ocxlib.protocol.change_messages import Close, Merged
+from ocxlib.protocol.change_messages import Close
 from ocxlib.protocol.constants import SERVER
 from ocxlib.protocol.gate import CheckState
 from runs import superseding
@@ -73,9 +73,7 @@ def _has_ended_in_fossil(status: Status) -> bool:
             result = merge_checkins.taking_in(repository, branch)
             sender = Artifact.objects.filter(project=change.project, hash=result).values_list("sender", flat=True)
             if (by := sender.first()) is not None and not change.merges.filter(state=QUEUED).exists():
-                posts.say(
-                    change, Merged(branch=branch.name, change=change.hash, checkin=branch.tip, result=result, by=by)
-                )
+                posts.say_merged(change, checkin=branch.tip, result=result, by=by)
         elif status.is_gone or not checkins.leaves(repository, branch.name):
             posts.say(change, Close(branch=branch.name, note="Its branch was closed or renamed in Fossil."))
         else:

@@ -8,7 +8,7 @@ from ocxlib.errors import Busy, NotAllowed, NotFound, OcxError
 from ocxlib.fossil import artifacts, cards, checkins
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol import gate
-from ocxlib.protocol.change_messages import Held, Merged
+from ocxlib.protocol.change_messages import Held
 from ocxlib.protocol.gate import CheckState
 
 from . import checks, merge_checkins, posts
@@ -116,9 +116,7 @@ def _hold(merge: Merge, why: str) -> None:
 
 def _report(merge: Merge) -> None:
     with transactions.of(merge.project):
-        change = merge.change
-        done = {"change": change.hash, "checkin": merge.checkin, "result": merge.result, "by": merge.asker}
-        posts.say(change, Merged.read({"branch": change.branch, **done, "request": merge.hash}), to=merge.hash)
+        posts.say_merged(merge.change, checkin=merge.checkin, result=merge.result, by=merge.asker, request=merge.hash)
         if merge.ticket:
             words = f"Closed by the merge [{merge.result[:10]}](/info/{merge.result})."
             fields = {"status": "Closed", "resolution": "Fixed", "icomment": words, "login": merge.asker}

@@ -4,10 +4,11 @@ from core.mirror import outbox
 from core.web.pages import public_url
 from ocxlib.fossil import artifacts
 from ocxlib.protocol import change_messages
-from ocxlib.protocol.change_messages import AboutChange
+from ocxlib.protocol.change_messages import AboutChange, Merged
 from ocxlib.protocol.constants import SERVER
 
-from .models import Change
+from . import targets
+from .models import OPEN, Change
 
 
 def text(change: Change, message: AboutChange) -> str:
@@ -29,3 +30,11 @@ def key(change: Change) -> str:
 
 def say(change: Change, message: AboutChange, to: str = "") -> None:
     outbox.add(change.project, reply(change, message, SERVER, to), key=key(change))
+
+
+def say_merged(change: Change, *, checkin: str, result: str, by: str, request: str | None = None) -> None:
+    with change.project.open() as repository:
+        has_stacked = Change.objects.filter(project=change.project, state=OPEN, target=change.branch).exists()
+        moves = has_stacked and not targets.is_lasting(change.project, repository, change.branch)
+    done = {"branch": change.branch, "change": change.hash, "checkin": checkin, "result": result, "by": by}
+    say(change, Merged.read(done | {"request": request, "moves_changes": moves or None}), to=request or "")

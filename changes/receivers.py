@@ -24,7 +24,7 @@ from ocxlib.protocol.schemas import Invalid
 from runs import branches, hot_queries
 from runs.models import Run
 
-from . import posts, refusals
+from . import posts, refusals, targets
 from .models import CLOSED, HELD, MERGED, OPEN, QUEUED, Change, Comment, Mention, Merge, Reply, Review
 
 _JUDGED_TAG = "ocx-change"
@@ -84,7 +84,7 @@ def _judged(arrival: Arrival, message: AboutChange, change: Change | None) -> di
     try:
         with project.open() as repository:
             if isinstance(message, messages.Propose):
-                branch = refusals.proposed(repository, message)
+                branch = refusals.proposed(project, repository, message)
                 if (message.target, message.checkin) == (branch.target, branch.tip):
                     return {}
                 seen = {"target": branch.target, "checkin": branch.tip}
@@ -223,6 +223,17 @@ def _answered(arrival: Arrival, message: messages.Merged | messages.Held) -> Non
         _end(change, MERGED, message.by, arrival.artifact)
         change.tip, change.result = message.checkin, message.result
         change.save()
+        if message.moves_changes:
+            _move_changes_on(change)
+
+
+def _move_changes_on(merged: Change) -> None:
+    """Those that were proposed for its branch are now for its target. No one has asked to merge them into that."""
+    stacked = Change.objects.filter(project=merged.project_id, state=OPEN, target=merged.branch)
+    stacked = stacked.exclude(branch=merged.target)
+    note = f"{merged.branch} was merged meanwhile, so this change is now for {merged.target}. Merge it again."
+    Merge.objects.filter(change__in=stacked, state=QUEUED).update(state=HELD, note=note, result="")
+    stacked.update(target=merged.target, due=True)
 
 
 def _run_ended(arrival: Arrival, name: str) -> None:
@@ -243,6 +254,8 @@ def _propose_result(run: Run) -> None:
     project = run.project
     if not (branch := branches.to_propose(run, run.ended["result"])):
         return
+    with project.open() as repository:
+        branch = targets.branch_for(project, repository, branch.name)
     latest, key = Change.objects.latest_of(project, branch.name), f"propose/{name_of(branch.name.encode())}"
     if (latest and latest.state == OPEN) or outbox.holds(project, key):
         return

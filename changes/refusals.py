@@ -14,6 +14,7 @@ from ocxlib.protocol.planner import Sender
 from runs import branches
 from runs.branches import Branch
 
+from . import targets
 from .models import CLOSED, OPEN, QUEUED, Change, Comment
 
 NOW = 1 << 62
@@ -60,8 +61,8 @@ def check_state(message: AboutChange, change: Change | None) -> None:
         raise OcxError(f"The branch {name} is in the merge queue already. Wait for the outcome.")
 
 
-def proposed(repository: Repository, message: Propose) -> Branch:
-    branch = branches.named(repository, message.branch, message.target or "")
+def proposed(project: Project, repository: Repository, message: Propose) -> Branch:
+    branch = targets.branch_for(project, repository, message.branch, message.target or "")
     _check_not_closed(repository, branch)
     if branch.target in ("", branch.name):
         raise OcxError(f"The branch {branch.name} grew from no other. Propose another, or name a target.")

@@ -92,6 +92,7 @@ class ChangeRecord(ChangeSummary):
     working: str | None = about("Its agent's run, while that is under way.")
     approvers: list[str]
     holds: list[str] = about("Why it cannot be merged now.")
+    target_went_into: str | None = about("Where its target has been merged. A merge of this would not reach that.")
     merge: str | None = about("How the last request to merge stands.")
     result: str | None = about("The check-in that merged it.")
 
@@ -110,6 +111,7 @@ class ChangeRecord(ChangeSummary):
             working=status.working.hash if status.working else None,
             approvers=status.approvers,
             holds=status.holds + status.waits,
+            target_went_into=status.target_went_into or None,
             merge=f"{merge.state}. {merge.note}".strip(". ") if merge else None,
             result=change.result or None,
         )

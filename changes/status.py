@@ -18,7 +18,7 @@ from runs import branches
 from runs.branches import Branch
 from runs.models import Run
 
-from . import checks, merge_checkins
+from . import checks, merge_checkins, targets
 from .checks import Check
 from .models import MERGED, OPEN, QUEUED, BranchRule, Change, Merge
 
@@ -119,8 +119,7 @@ class Status:
     @cached_property
     def target_went_into(self) -> str:
         """Where its target has been merged itself, so that a merge into that may go no further."""
-        ended = Change.objects.latest_of(self.project, self.change.target)
-        return ended.target if ended and ended.state == MERGED and ended.tip == self.target_tip else ""
+        return targets.went_into(self.project, self.branch) if self.change.state == OPEN else ""
 
     @property
     def approvers(self) -> list[str]:

@@ -1,8 +1,9 @@
 """Find a change, a branch or a ticket by what someone has typed."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 from changes.models import CLOSED, OPEN, Change
 from changes.status import Status
@@ -16,25 +17,27 @@ from ocxlib.protocol.constants import default_branch
 from runs.models import Run
 
 
-def branch_in(typed: str) -> str:
-    """A branch's name, from that or from the address of its change or of its page in Fossil."""
-    url = lookup.as_url(typed)
-    named = unquote(url.path.partition("/changes/")[2]).strip("/") if url else ""
-    return strict_json.storable(named or lookup.checkout(typed))
-
-
-def checkin_in(actor: Actor, typed: str) -> str:
-    """Fossil's hash, or its start, from that, an address or git's id. Messages name a check-in only by Fossil's."""
-    prefix = lookup.hash_in(typed)
+def branch_in(actor: Actor, typed: str) -> str:
+    """A branch's name in Fossil, from that, its name in git, or the address of its change or of its page in Fossil."""
+    named = ""
+    if url := lookup.as_url(typed):
+        named = dict(parse_qsl(url.query)).get("branch") or unquote(url.path.partition("/changes/")[2]).strip("/")
+    name = strict_json.storable(named or lookup.checkout(typed))
     with actor.project.open() as repository:
-        found = git_ids.checkins_beginning(repository, prefix)
-    return found.pop() if len(found) == 1 else prefix
+        meant = checkins.spellings(repository, name) if name else []
+    return meant[0] if len(meant) == 1 else name
+
+
+def branch_or_change(actor: Actor, typed: str) -> str | Change:
+    """The address of a change by its id means that one, and no later change of its branch."""
+    url = lookup.as_url(typed)
+    return find(actor, typed) if url and re.search(r"/change/[0-9a-f]+/?$", url.path) else branch_in(actor, typed)
 
 
 def find(actor: Actor, branch: str) -> Change:
     """The branch's latest change. A change's id finds it too, and so does that of the run that made the branch."""
     actor.require("o")
-    visible, name, prefix = Change.objects.visible_to(actor), branch_in(branch), lookup.hash_in(branch)
+    visible, name, prefix = Change.objects.visible_to(actor), branch_in(actor, branch), lookup.hash_in(branch)
     if not (found := visible.latest_of(actor.project, name)):
         sync.catch_up(actor.project)  # it may have been proposed a moment ago
         found = visible.latest_of(actor.project, name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from changes import merge_queue, refusals
+from changes import merge_queue, refusals, targets
 from changes.models import CLOSED, OPEN, QUEUED, Change, Merge
 from changes.status import Status
 from core.accounts.people import Actor
@@ -11,7 +11,6 @@ from core.mirror.conversation import Topic
 from ocxlib.errors import OcxError
 from ocxlib.protocol import change_messages as messages
 from ocxlib.protocol.constants import SERVER
-from runs import branches
 
 from . import finders, posting, proposals
 
@@ -29,15 +28,16 @@ def merge(
     `checkin` and `onto` are the tips of the two branches as the person saw them, whole or as prefixes.
     """
     actor.require_developer("merge")
-    project, name = actor.project, branch.branch if isinstance(branch, Change) else finders.branch_in(branch)
+    branch = branch if isinstance(branch, Change) else finders.branch_or_change(actor, branch)
+    project, name = actor.project, branch.branch if isinstance(branch, Change) else branch
     if not lookup.hash_in(checkin):
         raise OcxError("A merge names the check-in that you reviewed. Give four or more digits of its hash.")
     given = {
-        "onto": finders.checkin_in(actor, onto) or onto.strip() or None,
+        "onto": lookup.checkin_in(project, onto) or onto.strip() or None,
         "override": list(override) or None,
         "ticket": finders.ticket(actor, close_ticket),
     }
-    message = posting.read(messages.Merge, branch=name, checkin=finders.checkin_in(actor, checkin), **given)
+    message = posting.read(messages.Merge, branch=name, checkin=lookup.checkin_in(project, checkin), **given)
     sync.catch_up(project)
     change = Change.objects.latest_of(project, name)
     if isinstance(branch, Change):  # its page merges that one, and no later change of its branch
@@ -47,7 +47,7 @@ def merge(
         refusals.check_state(message, change)
     if not change or change.state != OPEN:
         with project.open() as repository:
-            found = branches.named(repository, name)
+            found = targets.branch_for(project, repository, name)
         change = Change(project=project, key="", branch=name, target=found.target, tip=found.tip)
     status = Status(change)
     wanted = Merge(

@@ -22,10 +22,10 @@ def propose(
     given = {
         "title": title,
         "text": posting.typed(text),
-        "target": finders.branch_in(target) or None,
+        "target": finders.branch_in(actor, target) or None,
         "ticket": finders.ticket(actor, ticket),
     }
-    message = posting.read(messages.Propose, branch=finders.branch_in(branch), **given)
+    message = posting.read(messages.Propose, branch=finders.branch_in(actor, branch), **given)
     refusals.check_sender(message, actor.sender)
     topic, parent = lookup.topic(project, thread, actor.capabilities) if thread else (Topic("", on_ticket=False), "")
     posting.check_may_write(actor, topic)
@@ -40,7 +40,7 @@ def open_change(actor: Actor, message: messages.Propose, sender: str, topic: Top
         sync.catch_up(project)
         refusals.check_state(message, Change.objects.latest_of(project, message.branch))
         with project.open() as repository:
-            found = refusals.proposed(repository, message)
+            found = refusals.proposed(project, repository, message)
         message = messages.Propose.read(message.fields() | {"target": found.target, "checkin": found.tip})
     posting.check_readable(text := posts.text(Change(project=project, branch=message.branch), message), message)
     heading = (message.title or f"Change on {message.branch}")[: messages.TITLE_CHARACTERS]

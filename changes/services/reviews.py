@@ -7,11 +7,11 @@ from changes import refusals, suggestions
 from changes.models import Change, Comment, Review
 from changes.status import Status
 from core.accounts.people import Actor
-from core.mirror import sync
+from core.mirror import lookup, sync
 from ocxlib.protocol import change_messages as messages
 from ocxlib.protocol import message_finder
 
-from . import finders, posting
+from . import posting
 
 
 def review(
@@ -26,7 +26,14 @@ def review(
         }
         for each in comments
     ]
-    fields = {"checkin": finders.checkin_in(actor, checkin) or checkin, "verdict": verdict, "text": posting.typed(text)}
+    for each in listed:
+        if isinstance(path := each.get("file"), str):
+            each["file"] = path.removeprefix("./")
+    fields = {
+        "checkin": lookup.checkin_in(actor.project, checkin) or checkin,
+        "verdict": verdict,
+        "text": posting.typed(text),
+    }
     message = posting.read(messages.Review, branch=change.branch, **fields, comments=listed or None)
     sync.catch_up(actor.project)
     whole = {"checkin": refusals.checkin(actor.project, message.checkin)}

@@ -11,7 +11,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 
-from changes import comments, progress, services, unreviewed
+from changes import comments, progress, services, targets, unreviewed
 from changes import status as statuses
 from changes.comments import Placed
 from changes.models import Change, Review
@@ -31,7 +31,6 @@ from releases import schemas
 from releases import services as release_services
 from releases.addresses import Address
 from releases.models import App, Release
-from runs import branches
 from runs.models import Run
 
 _STATES = ("open", "merged", "closed")
@@ -73,7 +72,7 @@ def proposal_form(
     context: dict[str, object] = {"typed": typed, "error": error}
     try:
         with actor.project.open() as repository:
-            branch = branches.named(repository, typed["branch"])
+            branch = targets.branch_for(actor.project, repository, typed["branch"])
             base = checkins.common_ancestor(repository, branch.target_tip, branch.tip)
             context |= {"branch": branch, "diff": diffs.between(actor.project, repository, base, branch.tip)}
         tip = Checkin.objects.filter(artifact__project=actor.project, artifact__hash=branch.tip).first()

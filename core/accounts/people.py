@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from core.mirror import authority
 from core.mirror.conversation import Topic
+from core.mirror.lookup import one_project
 from core.mirror.models import Project
-from ocxlib import site
+from ocxlib import checkout_projects, checkouts, site
 from ocxlib.errors import NotAllowed, OcxError
 from ocxlib.fossil import pool, users
 from ocxlib.fossil.repository import Repository
@@ -221,6 +222,12 @@ def at_terminal(typed: str | None = None, project: str | None = None) -> Actor:
             (user.login for user in users.everyone(repository) if user.enabled and "s" in user.capabilities), ""
         )
         return actor(found, _named_in(repository, typed or setup).login)
+
+
+def in_project_meant(typed: str | None, project: str | None, *ids: str | None) -> Actor:
+    """As for a tool, the project is the one that is named, or that of an address, or else the checkout's."""
+    named = one_project([project or ""], filter(None, ids))
+    return at_terminal(typed, named or checkout_projects.name_of(checkouts.here()))
 
 
 def admin_at_terminal(typed: str | None) -> Actor:

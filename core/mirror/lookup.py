@@ -1,13 +1,15 @@
 """Find a row by what a person has at hand: its hash, the start of it, or the address of its page."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import TypeVar
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from django.db.models import Model, Q, QuerySet
 
-from ocxlib.errors import NotFound
+from ocxlib.errors import NotFound, OcxError
+from ocxlib.fossil import git_ids
+from ocxlib.protocol.constants import plain_name
 from ocxlib.protocol.strict_json import storable
 
 from .conversation import Topic
@@ -139,3 +141,19 @@ def project_in(typed: str) -> str:
     fitting = [top for top in tops if top.path and url.path.startswith(f"{top.path}/")]
     exact = [top for top in tops if top.netloc == url.netloc and url.path.startswith(f"{top.path}/")]
     return next((tops[top] for top in sorted(exact or fitting, key=lambda top: -len(top.path))), "")
+
+
+def one_project(names: Iterable[str], ids: Iterable[str]) -> str:
+    """An id that is an address names its project too. What has the same name in another must not take its place."""
+    found = sorted({*map(plain_name, names), *map(project_in, ids)} - {""})
+    if len(found) > 1:
+        raise OcxError(f"The arguments name the projects {' and '.join(each[:80] for each in found)}. Keep to one.")
+    return next(iter(found), "")
+
+
+def checkin_in(project: Project, typed: str) -> str:
+    """Fossil's hash, or its start, from that, an address or git's id."""
+    prefix = hash_in(typed)
+    with project.open() as repository:
+        found = git_ids.checkins_beginning(repository, prefix)
+    return found.pop() if len(found) == 1 else prefix

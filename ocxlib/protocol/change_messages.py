@@ -150,6 +150,8 @@ class Merged(AboutChange):
     """Who merged it."""
     request: Hash | None = None
     """The id of the `merge`. There is none if it was merged in a checkout."""
+    moves_changes: bool | None = None
+    """True if the open changes that were proposed for its branch are from now on for its target."""
 
 
 class Held(AboutChange):
@@ -219,7 +221,8 @@ def _sentence(message: AboutChange) -> str:
             return f"Please merge {branch}, at check-in {message.checkin[:10]}.{override}{ticket}"
         case Merged():
             how = "" if message.request else " in a checkout"
-            return f"{message.by} merged {branch}{how}, as check-in {message.result[:10]}."
+            moved = " The changes that stood on it are now for its target." if message.moves_changes else ""
+            return f"{message.by} merged {branch}{how}, as check-in {message.result[:10]}.{moved}"
         case Held():
             return f"The branch {branch} was not merged. {message.note}"
     return f"The change on {branch} is open again."

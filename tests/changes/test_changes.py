@@ -158,6 +158,7 @@ def test_an_approval_whose_post_is_deleted_no_longer_counts(repo, server, as_):
 def test_a_change_says_that_its_target_is_merged_or_that_it_went_round_the_gate(repo, server, as_):
     gate(repo)
     first, tip = proposed(repo, as_)
+    repo.wiki("branch/work", block("branch"))  # so that it is a lasting one
     repo.commit(BASE | {"more": "m"}, branch="more", parent="work")
     second = services.propose(as_("dev"), "more", "Stacked")
     repo.commit(BASE | {"new": "one\ntwo\n"}, merged=[tip])
@@ -165,6 +166,7 @@ def test_a_change_says_that_its_target_is_merged_or_that_it_went_round_the_gate(
     browser = server.browser("dev")
     assert "not through the gate" in browser.get(first.get_absolute_url()).text
     assert "work is already merged into trunk" in " ".join(browser.get(second.get_absolute_url()).text.split())
+    assert server.api("dev").call("read_change", branch="more")["change"]["target_went_into"] == "trunk"
 
 
 def test_a_binary_file_takes_no_line_comment(repo, as_):

@@ -1,0 +1,30 @@
+"""Where work goes that stands on a branch which has been merged. A merge into that branch would reach nothing."""
+
+from core.mirror.models import Project
+from ocxlib.fossil import checkins
+from ocxlib.fossil.repository import Repository
+from runs import branches
+from runs.branches import Branch
+
+from .models import MERGED, BranchRule, Change
+
+
+def is_lasting(project: Project, repository: Repository, name: str) -> bool:
+    """Such as `develop`, which takes more changes after it has been merged itself."""
+    has_taken_changes = Change.objects.filter(project=project, state=MERGED, target=name).exists
+    return name == checkins.main_branch(repository) or bool(BranchRule.of(project, name)) or has_taken_changes()
+
+
+def went_into(project: Project, branch: Branch) -> str:
+    """The branch into which this one's target has been merged, if that has had no check-in since."""
+    ended = Change.objects.latest_of(project, branch.target)
+    return ended.target if ended and ended.state == MERGED and ended.tip == branch.target_tip else ""
+
+
+def branch_for(project: Project, repository: Repository, name: str, target: str = "") -> Branch:
+    """By default its target is the branch that it grew from, or where that one has gone."""
+    branch = branches.named(repository, name, target)
+    further = "" if target else went_into(project, branch)
+    if further in ("", branch.name) or is_lasting(project, repository, branch.target):
+        return branch
+    return branches.named(repository, name, further) if checkins.tip(repository, further) else branch
