@@ -13,7 +13,7 @@ from ocxlib import paths, site
 from ocxlib.errors import OcxError
 
 user_option = click.option("--user", metavar="LOGIN", help="Act as this person.  [default: the first Setup user]")
-project_option = click.option("--project", metavar="NAME", help="[default: the home project]")
+project_option = click.option("--project", metavar="NAME", help="[default: the checkout's, or else the home project]")
 
 
 def load_django(settings: str = "ocxweb.settings") -> None:

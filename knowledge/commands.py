@@ -26,7 +26,7 @@ def import_folder(folder: Path, name: str, project: str | None, replace: bool, e
     set_up_django()
 
     try:
-        done = services.import_folder(people.at_terminal(user, project), folder, name, replace, encoding)
+        done = services.import_folder(people.in_project_meant(user, project), folder, name, replace, encoding)
     except services.NothingToImport as error:
         _say("Left out", error.left_out)
         raise
@@ -52,7 +52,7 @@ def remove(name: str, project: str | None, user: str | None) -> None:
     """Remove a pack, and empty the pages that were imported into it. Fossil keeps their earlier versions."""
     set_up_django()
 
-    actor = people.at_terminal(user, project)
+    actor = people.in_project_meant(user, project, name)
     done = services.remove(actor, found := packs.find(actor, name))
     for page in done.kept:
         click.echo(f"Kept, since it was edited in the wiki: {page}", err=True)

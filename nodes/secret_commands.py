@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from ocxlib import site
+from ocxlib import checkout_projects, checkouts, site
 from ocxlib.errors import OcxError
 from ocxlib.protocol.constants import plain_name
 from ocxlib.protocol.planner import Plan
@@ -22,7 +22,7 @@ from ocxlib.sandbox.workspace import Workspace
 from .worker import enrollment, launcher
 from .worker.secret_store import Entry, SecretStore
 
-_project = click.option("--project", metavar="NAME", help="[default: the home project]")
+_project = click.option("--project", metavar="NAME", help="[default: the checkout's, or else the home project]")
 _patterns = click.option(
     "--pattern",
     "patterns",
@@ -36,7 +36,7 @@ _ON_A_TERMINAL = "import pty, sys; sys.exit(bool(pty.spawn(sys.argv[1:])))"
 def _store(kind: str, project: str | None) -> SecretStore:
     known = [each.name for each in site.load().projects]
     known = known or [name for each in enrollment.stored().values() for name in each.projects]
-    name = site.project_name(project or "") or next(iter(known), "")
+    name = site.project_name(project or "") or checkout_projects.name_of(checkouts.here()) or next(iter(known), "")
     if not name:
         raise OcxError("This machine knows no project yet. Name one with --project, or run `ocx node up` first.")
     if site.load().projects:

@@ -32,7 +32,7 @@ def execute(name: str, command: tuple[str, ...], project: str | None, user: str 
     """
     set_up_django()
 
-    actor = people.at_terminal(user, project)
+    actor = people.in_project_meant(user, project, name)
     actor.require_admin("run a command in an app")
     found = services.find_app(actor, name)
     release = found.current
@@ -61,7 +61,7 @@ def show_logs(
     """Print what an app's programs have printed. Each line has its time in UTC, its release and its process."""
     set_up_django()
 
-    actor = people.at_terminal(user, project)
+    actor = people.in_project_meant(user, project, name, preview)
     found = services.find_app(actor, name)
     release = services.find_release(found, preview) if preview else None
     if not found.is_maintained_by(actor) or (release and not release.opens_to(found, actor)):

@@ -42,7 +42,7 @@ def accept(
     user: str | None,
 ) -> None:
     """Serve a staged release. Waits for the answer, and exits with 1 if it is declined."""
-    actor, found, replaced = _prepared(app, replaces, project, user)
+    actor, found, replaced = _prepared(app, release, replaces, project, user)
 
     _check_running()
     chosen = services.find_release(found, release)
@@ -68,7 +68,7 @@ def accept(
 @user_option
 def reject(app: str, release: str, reason: str, project: str | None, user: str | None) -> None:
     """Rule a staged release out, so that it can never be served. Exits with 1 if that is declined."""
-    actor, found, _ = _prepared(app, None, project, user)
+    actor, found, _ = _prepared(app, release, None, project, user)
 
     _check_running()
     chosen = services.find_release(found, release)
@@ -102,7 +102,7 @@ def rollback(
     user: str | None,
 ) -> None:
     """Serve an earlier accepted release, by default the one before. Exits with 1 if it is declined."""
-    actor, found, replaced = _prepared(app, replaces, project, user)
+    actor, found, replaced = _prepared(app, release, replaces, project, user)
 
     if found.kind.is_hosted:
         _check_running()
@@ -136,10 +136,12 @@ def _check_running() -> None:
         raise OcxError("OCX is not running, so it could not answer. Start `ocx up`, then ask again.") from error
 
 
-def _prepared(app: str, replaces: str | None, project: str | None, user: str | None) -> tuple[Actor, App, str | None]:
+def _prepared(
+    app: str, release: str | None, replaces: str | None, project: str | None, user: str | None
+) -> tuple[Actor, App, str | None]:
     set_up_django()
 
-    actor = people.at_terminal(user, project)
+    actor = people.in_project_meant(user, project, app, release, replaces)
     found = services.find_app(actor, app)
     if replaces and replaces.strip().lower() in ("none", "null"):
         return actor, found, None

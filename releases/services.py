@@ -5,7 +5,7 @@ from typing import Any
 
 from core.accounts.people import Actor
 from core.mirror import sync
-from core.mirror.lookup import by_prefix
+from core.mirror.lookup import by_prefix, page_name
 from ocxlib.errors import NotAllowed, NotFound, OcxError
 from ocxlib.protocol import post_text
 from ocxlib.protocol.constants import BLOCK_BYTES, INSTALLED, plain_name
@@ -27,7 +27,7 @@ class UnconfirmedBranch(OcxError):
 
 
 def find_app(actor: Actor, name: str) -> App:
-    app = App.named(actor.project.name, plain_name(name).removeprefix("app/"))
+    app = App.named(actor.project.name, plain_name(page_name(name, after="/apps/")).removeprefix("app/"))
     if not app or not app.shows_to(actor):
         apps = visible_apps(actor)
         names = ", ".join(each.name for each in apps[:_NAMED_APPS]) or "none"

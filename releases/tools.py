@@ -12,6 +12,7 @@ from ocxlib.protocol.constants import State
 from ocxlib.tools import toolkit
 from ocxlib.tools.toolkit import More, Record, Wait, about
 from patterns.models import Pattern
+from runs import blocked_hosts
 from runs import services as run_verbs
 from runs.models import Run
 from runs.schemas import RunRecord
@@ -25,6 +26,7 @@ _RUNS = 10
 
 class Status(Record):
     run: RunRecord | None = about("The run that was named.", default=None)
+    blocked: list[str] = about("The hosts that this run was kept from reaching.", default=[])
     request: RequestRecord | None = about("The stage that was named.", default=None)
     runs: list[RunRecord] = about("Those that have not ended, then the latest.", default=[])
     patterns: list[str] = about("Those that you may ask for.", default=[])
@@ -51,7 +53,7 @@ def stage(
     wait: Annotated[float, about("Seconds to wait for the answer, 60 at most. `status` can wait on.", ge=0)] = 10,
 ) -> RequestRecord:
     """Build a release of an app, and give it a preview. Only a person can then accept it."""
-    found = services.find_app(actor, lookup.page_name(app, after="/apps/"))
+    found = services.find_app(actor, app)
     asked = found.requests.filter(hash=services.stage(actor, found, lookup.checkout(checkout)).hash)
     return RequestRecord.of(toolkit.until(asked.get, lambda request: request.answer, wait), found, actor)
 
@@ -84,7 +86,7 @@ def _of_one(actor: Actor, name: str) -> Status:
                 continue
             return Status(request=RequestRecord.of(request, apps[request.app], actor))
         raise no_run from None
-    return Status(run=_with_reason(run, actor))
+    return Status(run=_with_reason(run, actor), blocked=blocked_hosts.named(actor, run))
 
 
 def _with_reason(run: Run, reader: Actor) -> RunRecord:

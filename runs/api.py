@@ -42,23 +42,19 @@ class Runs(Resource):
     def one(self, actor: Actor, typed: str) -> Run:
         return services.find(actor, typed)
 
-    def _arguments(self, **more: str) -> object:
-        body = self.body()
-        return {"project": self.request.query_params.get("project")} | body | more if isinstance(body, dict) else body
-
     @schema.like_tool("create", status=201)
     def create(self, request: Request) -> Response:
-        return self.call("create", self._arguments(), status=201)
+        return self.call("create", self.arguments(), status=201)
 
     @schema.like_tool("run", path_gives="run")
     @action(detail=True, methods=["post"])
     def start(self, request: Request, id: str) -> Response:
-        return self.call("run", self._arguments(run=id))
+        return self.call("run", self.arguments(run=id))
 
     @schema.like_tool("stop", path_gives="run")
     @action(detail=True, methods=["post"])
     def stop(self, request: Request, id: str) -> Response:
-        return self.call("stop", self._arguments(run=id))
+        return self.call("stop", self.arguments(run=id))
 
     @schema.like_tool("log", path_gives="run", query=True)
     @action(detail=True)

@@ -13,11 +13,13 @@ from rest_framework.response import Response
 
 from core.accounts import tokens
 from core.accounts.callers import Caller
+from core.mirror import lookup
 from core.tools import registry
 from core.tools.idempotency import call_once
 from core.web.pages import body_of
 from ocxlib import checkouts
 from ocxlib.errors import OcxError
+from ocxlib.protocol.strict_json import storable
 
 from . import rate_limit
 
@@ -61,6 +63,17 @@ class ApiView(views.APIView):
             return json.loads(raw) if raw.strip() else {}
         except (ValueError, RecursionError) as error:
             raise OcxError(f"The body is not JSON ({error}). Send an object, such as {{}}.") from error
+
+    def arguments(self, **from_path: str) -> object:
+        """A tool's, from the body. The query may name the project, as it does for a list."""
+        body, query = self.body(), self.request.query_params
+        if unknown := sorted(query.keys() - {"project"}):
+            raise OcxError(f'"{storable(unknown[0][:80])}" does not belong in the query. Put it in the JSON body.')
+        if not isinstance(body, dict):
+            return body
+        if query and isinstance(named := body.get("project") or "", str):
+            body["project"] = lookup.one_project([named, *map(storable, query.getlist("project"))], [])
+        return body | from_path
 
     def call(self, name: str, arguments: object, status: int = 200) -> Response:
         tool, key = registry.find(name), self.request.headers.get("Idempotency-Key", "").strip()

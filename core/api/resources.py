@@ -1,11 +1,12 @@
 """Lists of records, with filters and cursor pages. Each takes a fixed number of queries."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import django_filters
 from django.db.models import QuerySet
 from django_filters.rest_framework import DjangoFilterBackend, FilterSet
+from django_filters.utils import translate_validation
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
 from rest_framework import exceptions, pagination, viewsets
 from rest_framework.request import Request
@@ -74,6 +75,9 @@ class Resource(ApiView, viewsets.GenericViewSet[Any]):
     right: ClassVar[str] = ""
     """The capability that reads it, where one does."""
     filters: ClassVar[dict[str, django_filters.Filter]] = {}
+    filterset_class: ClassVar[type[FilterSet]]
+    checkin_filter: ClassVar[str] = "checkin"
+    """The one that takes git's id of a check-in too."""
     ordering: ClassVar[str] = "-pk"
     key: ClassVar[str] = "artifact__hash"
     """The field that `id` is looked up in: as a hash's prefix, unless it is `name` or `number`."""
@@ -84,7 +88,7 @@ class Resource(ApiView, viewsets.GenericViewSet[Any]):
 
     def __init_subclass__(cls) -> None:
         if hasattr(cls, "record"):
-            cls.filterset_class = type("Filters", (FilterSet,), dict(cls.filters))  # type: ignore[attr-defined]
+            cls.filterset_class = type("Filters", (FilterSet,), dict(cls.filters))
             answers = schema.responses(cls.record)
             one = [schema.PROJECT, OpenApiParameter("id", str, "path")]
             many = extend_schema(responses=answers, parameters=[schema.PROJECT])
@@ -111,6 +115,15 @@ class Resource(ApiView, viewsets.GenericViewSet[Any]):
             actor.require(self.right)
         return actor
 
+    def _filtered(self, actor: Actor) -> QuerySet[Any]:
+        typed = self.request.query_params.copy()
+        if checkin := typed.get(self.checkin_filter):
+            typed[self.checkin_filter] = lookup.checkin_in(actor.project, checkin) or checkin
+        filters = self.filterset_class(typed, self.rows(actor))
+        if not filters.is_valid():
+            raise translate_validation(filters.errors)
+        return cast(QuerySet[Any], filters.qs)
+
     def _dumped(self, rows: list[Any], actor: Actor) -> list[dict[str, Any]]:
         return [record.model_dump(mode="json") for record in self.records(rows, actor)]
 
@@ -125,7 +138,7 @@ class Resource(ApiView, viewsets.GenericViewSet[Any]):
         if unknown := sorted(request.query_params.keys() - known):
             raise OcxError(f'There is no filter "{storable(unknown[0][:80])}". This list takes {", ".join(known)}.')
         with actor.project.whole():
-            rows = self.filter_queryset(self.rows(actor))
+            rows = self._filtered(actor)
             try:
                 page = self.paginate_queryset(rows) or []
             except (ValueError, OverflowError, exceptions.NotFound) as error:

@@ -1,5 +1,6 @@
 """The API's root, the projects, the tools and MCP."""
 
+from dataclasses import replace
 from typing import Any
 
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
@@ -13,6 +14,7 @@ from core.accounts.people import Actor
 from core.tools import registry
 from core.web.middleware import allow
 from ocxlib.errors import NotAllowed, OcxError
+from ocxlib.protocol.strict_json import storable
 from ocxlib.tools import client, mcp
 from ocxlib.tools.toolkit import Record, about
 
@@ -91,14 +93,14 @@ class AnyTool(ApiView):
 
     @extend_schema(exclude=True)
     def post(self, request: Request, name: str) -> Response:
-        return self.call(name, self.body())
+        return self.call(name, self.arguments())
 
 
 def view_of(name: str) -> Any:
     class OneTool(ApiView):
         @schema.like_tool(name, operation_id=f"tool_{name}")
         def post(self, request: Request) -> Response:
-            return self.call(name, self.body())
+            return self.call(name, self.arguments())
 
     return OneTool.as_view()
 
@@ -116,7 +118,10 @@ class Mcp(ApiView):
             message = self.body()
         except OcxError as error:
             return JsonResponse(mcp.failure(None, mcp.PARSE_ERROR, str(error)), status=400)
-        answer = mcp.answer(registry.LocalClient(self.caller), message)
+        caller = self.caller
+        if named := request.query_params.get("project"):
+            caller = replace(caller, project=caller.actor(storable(named)).project.name, checkout="")
+        answer = mcp.answer(registry.LocalClient(caller), message)
         return JsonResponse(answer, status=400 if answer["id"] is None else 200) if answer else HttpResponse(status=202)
 
 

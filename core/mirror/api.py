@@ -147,6 +147,9 @@ class Checkins(_Contents):
     queryset, record, right = models.Checkin.objects.all(), CheckinRecord, "o"
     filters = {"branch": text("branch"), "comment": text("comment", "icontains"), **_SENT}
 
+    def one(self, actor: Actor, typed: str) -> Any:
+        return super().one(actor, lookup.checkin_in(actor.project, typed) or typed)
+
 
 class TagRecord(_Content):
     target: str
@@ -160,6 +163,7 @@ class Tags(_Contents):
 
     queryset, record, right = models.Tag.objects.all(), TagRecord, "o"
     filters = {"target": an_id("target"), "name": text("name"), **_SENT}
+    checkin_filter = "target"
 
 
 class TechnoteRecord(_Content):

@@ -13,8 +13,7 @@ from pydantic import BaseModel, Field
 from core.accounts.callers import Caller
 from core.accounts.people import Actor
 from core.mirror import lookup
-from ocxlib.errors import NotAllowed, NotFound, OcxError
-from ocxlib.protocol.constants import plain_name
+from ocxlib.errors import NotAllowed, NotFound
 from ocxlib.protocol.strict_json import cleaned
 from ocxlib.tools.client import Json
 from ocxlib.tools.definition import Tool, define
@@ -89,13 +88,8 @@ def call(tool: Tool, caller: ActorSource, arguments: object) -> Json:
 
 
 def _project(named: str, given: Json) -> str:
-    """An address names its project too. A pattern of the same name in another must not run in its place."""
-    ids = (value for name, value in given.items() if isinstance(value, str) and name not in _PROSE)
-    in_context = getattr(given.get("context"), "project", "")
-    names = sorted({plain_name(named), plain_name(in_context), *map(lookup.project_in, ids)} - {""})
-    if len(names) > 1:
-        raise OcxError(f"The arguments name the projects {' and '.join(each[:80] for each in names)}. Keep to one.")
-    return next(iter(names), "")
+    ids = [value for name, value in given.items() if isinstance(value, str) and name not in _PROSE]
+    return lookup.one_project([named, getattr(given.get("context"), "project", "")], ids)
 
 
 @dataclass(frozen=True)
