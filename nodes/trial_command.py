@@ -7,7 +7,7 @@ import sys
 from contextlib import closing, suppress
 from pathlib import Path
 
-from ocxlib import site
+from ocxlib import checkouts, site
 from ocxlib.protocol.planner import Plan
 from ocxlib.tools.client import Json
 
@@ -18,9 +18,11 @@ from .worker import pipeline_trial
 def here(planned: Json, as_json: bool) -> Json:
     """`planned` is the answer of `read_plan`."""
     folder = Path.cwd()
-    top = next((each for each in (folder, *folder.parents) if (each / ".fslckout").exists()), folder)
+    marks = [".fslckout"] + [".git"] * bool(checkouts.here())  # another `.git` may be that of a whole home folder
+    tops = (each for each in (folder, *folder.parents) for mark in marks if (each / mark).exists())
+    top = (checkout := next(tops, None)) or folder
     print(
-        f"Trying it on the files in {top}{'' if (top / '.fslckout').exists() else ', which is no checkout'}.",
+        f"Trying it on the files in {top}{'' if checkout or (top / '.git').exists() else ', which is no checkout'}.",
         file=sys.stderr,
     )
     tracked: set[str] = set()

@@ -23,6 +23,7 @@ from . import detection
 from .detection.folder import Folder
 
 PATH = ".ocx/ci.yml"
+_WORKFLOWS = (".github/workflows/", ".gitlab-ci.yml")
 _LARGEST = 4 << 20
 
 
@@ -36,6 +37,8 @@ class Offer:
     text: str
     is_checked_in: bool
     """The file is the project's own, and only the pattern is missing."""
+    has_workflows: bool
+    """Of GitHub's or GitLab's, which its owner may expect to have been read."""
     name: str
     settings: PatternPage
 
@@ -55,7 +58,7 @@ def offer(project: Project) -> Offer:
     with project.open() as repository:
         branch, checkin = checkins.main_branch(repository), checkins.resolve(repository)
         is_from_git = git_ids.IMPORTED in checkins.tags(repository, checkin)
-    suggestion, own = _look(project, checkin)
+    suggestion, own, has_workflows = _look(project, checkin)
     if not suggestion and own is None:
         raise OcxError(
             f"OCX found no Python, Node, Go, Rust or Make project on {branch}. Check in a file {PATH} of your own, "
@@ -68,12 +71,12 @@ def offer(project: Project) -> Offer:
     settings = PatternPage.read({"pipeline": PATH, "on": ["*"], **history, **limits})
     text = suggestion.text if suggestion and own is None else own or ""
     found = suggestion.found if suggestion else []
-    return Offer(branch, checkin, is_from_git, found, text, own is not None, name, settings)
+    return Offer(branch, checkin, is_from_git, found, text, own is not None, has_workflows, name, settings)
 
 
 @lru_cache(32)
-def _look(project: Project, checkin: str) -> tuple[detection.Suggestion | None, str | None]:
-    """What its files suggest, and its own pipeline file if it has one."""
+def _look(project: Project, checkin: str) -> tuple[detection.Suggestion | None, str | None, bool]:
+    """What its files suggest, its own pipeline file if it has one, and whether it has workflows."""
     with project.open() as repository:
         tree = checkins.tree(repository, checkin)
 
@@ -85,7 +88,8 @@ def _look(project: Project, checkin: str) -> tuple[detection.Suggestion | None, 
             return b""
 
         top = Folder(frozenset(tree), read)
-        return detection.suggest(top), top.text(PATH) if PATH in tree else None
+        own = top.text(PATH) if PATH in tree else None
+        return detection.suggest(top), own, any(path.startswith(_WORKFLOWS) for path in tree)
 
 
 def accept(actor: Actor, digest: str) -> Run:

@@ -3,6 +3,7 @@ from typing import Annotated
 from core.accounts.people import Actor
 from core.tools.registry import tool
 from ocxlib.tools.toolkit import Record, about
+from runs import blocked_hosts
 from runs import services as runs
 from runs.schemas import RunRecord
 
@@ -33,6 +34,7 @@ class JobRecord(Record):
 class Pipeline(Record):
     run: RunRecord
     jobs: list[JobRecord]
+    blocked: list[str] = about("The hosts that its ended jobs were kept from reaching.")
 
 
 @tool()
@@ -40,7 +42,8 @@ def read_pipeline(actor: Actor, run: PipelineId) -> Pipeline:
     """Read a pipeline's jobs, with their outcomes and failed tests."""
     found = services.find(actor, run)
     states = progress.of(found, found.jobs).states
-    return Pipeline(run=RunRecord.of(found, actor), jobs=[_record(actor, each) for each in states])
+    jobs = [_record(actor, each) for each in states]
+    return Pipeline(run=RunRecord.of(found, actor), jobs=jobs, blocked=blocked_hosts.named(actor, found))
 
 
 def _record(actor: Actor, state: progress.JobState) -> JobRecord:

@@ -90,5 +90,6 @@ def _see_it_work(call: str, spec: Spec, **arguments: object) -> None:
         raise
     except OcxError as error:
         where = "as a preview" if spec.preview else "with the served app's data and secrets"
-        advice = "Nothing was switched. The release's log may say more."
+        log = f"ocx app logs {spec.app_key[1]}" + f" --preview {spec.release[:10]}" * spec.preview
+        advice = f"Nothing was switched. Its log may say more: {log}"
         raise Refusal(f"Release {spec.release[:10]} does not work {where}. {error} {advice}") from error

@@ -28,6 +28,8 @@ def show(result: Json) -> None:
     """An answer that has a `text` prints only that, so that it can be piped."""
     if isinstance(result.get("text"), str):
         echo(result["text"], nl=sys.stdout.isatty() and not result["text"].endswith("\n"))
+        if result.get("blocked"):
+            echo(f"Blocked hosts: {_cell(result['blocked'])}. An admin can allow one on the run's page.", err=True)
     elif not _record({name: value for name, value in result.items() if name != "more"}):
         click.echo("There is none.", err=True)
     if result.get("more"):
@@ -70,8 +72,11 @@ def _indented(text: str) -> str:
 
 
 def _cell(value: object, *, whole: bool = False) -> str:
+    """A list of records shows only the first field of each, which names it."""
     if isinstance(value, list):
-        return ", ".join(map(_cell, value))
+        return ", ".join(_cell(next(iter(each.values()), "") if isinstance(each, dict) else each) for each in value)
+    if isinstance(value, dict):
+        return ", ".join(f"{_cell(name)} {_cell(each)}" for name, each in value.items())
     if isinstance(value, bool):
         return "yes" if value else "no"
     text = " ".join(CONTROL.sub(" ", "" if value is None else str(value)).split())

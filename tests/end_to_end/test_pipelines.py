@@ -135,6 +135,17 @@ def test_a_trial_runs_it_in_a_checkout_and_for_an_agent(stack, tmp_path):
     assert "ci.yml, line 2" in tried.stderr
 
 
+def test_a_trial_in_a_folder_of_a_clone_takes_the_whole_clone(stack, tmp_path):
+    stack.repo.pattern("tried", command=["cat", "top"])
+    for folder in (".git", "inner"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / ".git/config").write_text(f'[remote "origin"]\n\turl = {stack.url}/git/{stack.repo.path.stem}.git\n')
+    (tmp_path / "top").write_text("at the top")
+    tried = stack.ocx("run", "--trial", "tried", cwd=tmp_path / "inner")
+    assert tried.stdout == "at the top", tried.stderr
+    assert "no checkout" not in tried.stderr
+
+
 def test_a_person_finds_the_failure_and_runs_it_again(stack, page):
     pipeline = ask(stack, "ci", FAILING, **{"junit.xml": REPORT})
     sign_in(page, stack)

@@ -6,6 +6,7 @@ from html import unescape
 import pytest
 
 from core.mirror import pages
+from ocxweb.cli import printer
 from patterns.models import Pattern
 from runs.models import Run
 from tests.support import block
@@ -102,3 +103,12 @@ def test_a_jobs_host_goes_to_the_pattern_that_it_ran_under(repo, server):
     assert network("publish") == ["upload.example.org:443"]
     assert network("ci") == []
     assert "again-with-hosts" in page.text
+
+
+@pytest.mark.parametrize("tool", ["status", "read_pipeline", "log"])
+def test_the_command_line_names_a_blocked_host(server, capsys, tool):
+    pipeline = ask(server, "jobs: {test: {steps: [a]}}")
+    finish(server, claim_all(server)["test"], "failed", blocked=["files.example.org:443"])
+    server.sweep()
+    printer.show(server.api("dev").call(tool, run=pipeline))
+    assert "files.example.org:443" in "".join(capsys.readouterr())

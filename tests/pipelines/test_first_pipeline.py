@@ -48,6 +48,15 @@ def test_a_file_and_a_pattern_that_are_there_are_kept(repo, server):
     assert claim_all(server)["mine"].plan.pattern == "ci-2"
 
 
+@pytest.mark.parametrize(
+    ("path", "is_told"), [(".github/workflows/ci.yml", True), (".gitlab-ci.yml", True), ("ci.yml", False)]
+)
+def test_the_page_says_that_workflows_are_not_read(repo, server, path, is_told):
+    repo.commit({"Makefile": "all:\n", path: "jobs: {}\n"})
+    server.sync()
+    assert ("does not read the project's workflows" in server.browser("admin").get(URL).text) == is_told
+
+
 def test_only_what_was_shown_is_checked_in(repo, server):
     repo.commit(PROJECT)
     server.sync()
