@@ -1,16 +1,18 @@
 """`ocx merge`. It works only where the data folder is, and is no tool."""
 
 import os
+from contextlib import suppress
 from time import sleep
 
 import click
 
 from core.accounts import people
 from core.cli import project_option, set_up_django, user_option
-from ocxlib.errors import OcxError
+from core.mirror.models import Project
+from ocxlib.errors import Busy, OcxError
 
 from . import controller, services
-from .models import MERGED, QUEUED
+from .models import MERGED, QUEUED, Merge
 
 _POLL_SECONDS = 0.5
 
@@ -46,11 +48,21 @@ def merge(
         click.echo("It is in the merge queue, and waits for checks. It stays there if you stop waiting.", err=True)
     while asked.state == QUEUED:
         sleep(_POLL_SECONDS)
-        controller.advance(actor.project)
-        asked.refresh_from_db()
+        asked = _now(asked)
     if asked.state != MERGED:
         raise OcxError(asked.note)
     change = asked.change
     click.echo(
         f"Merged {change.branch}, at {asked.checkin[:10]}, into {change.target} as check-in {asked.result[:10]}."
     )
+
+
+def _now(asked: Merge) -> Merge:
+    """As it was, while the mirror is being rebuilt."""
+    project = Project.objects.get(pk=asked.project_id)
+    with suppress(Busy), project.whole():
+        controller.advance(project)
+        if not (asked_now := Merge.objects.filter(pk=asked.pk).select_related("change").first()):
+            raise OcxError("The request to merge is no longer in Fossil. Read the change, and merge again.")
+        return asked_now
+    return asked

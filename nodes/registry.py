@@ -1,5 +1,6 @@
 """Which nodes there are: their pages, tokens, and users in Fossil and Redis."""
 
+import logging
 import secrets
 from dataclasses import dataclass
 from itertools import count
@@ -29,6 +30,8 @@ OUTDATED = (
     "the server runs a release. Otherwise install the server's version, as its page on the admin site shows."
 )
 _POOL = "pool-"
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -154,26 +157,45 @@ def join(running: list[str]) -> str:
 
 def grant_access(name: str) -> str:
     """Gives the node its Fossil users, and returns a token. An earlier token ends, and so do the passwords it gave."""
-    for project in site.load().projects:
-        if name == LOCAL and Project(name=project.name).fault:  # it keeps its password, and OCX must start
-            continue
-        if name != LOCAL:  # which gets a new token at each start
-            repository_setup.renew_password(project.path, NODE_PREFIX + name)
-        repository_setup.attach(project.path, [NODE_PREFIX + name])
+    for project in Project.readable():
+        repository_setup.check(site.load().project(project.name).path, [NODE_PREFIX + name])
     token, digest = tokens.mint("ocxnode")
     NodeStatus.objects.update_or_create(name=name, defaults={"digest": digest, "seen": None, "draining": False})
     redis_users.update()
+    _update_users_where_possible()
     return token
 
 
 def revoke_access(name: str) -> None:
-    """Its Fossil users are disabled and not deleted, so that their receipts keep their name."""
     NodeStatus.objects.filter(name=name).delete()
     redis_users.update()
     leases.revoke(name, "was removed")  # the other nodes find its runs when they next ask
+    _update_users_where_possible()
+
+
+def _update_users_where_possible() -> None:
     for project in Project.attached():
-        with project.open() as repository:
-            if (user := users.find(repository, NODE_PREFIX + name)) and user.own:
+        try:
+            update_users(project)
+        except OcxError as error:
+            log.warning("The nodes' users in %s are updated once that works again. %s", project.name, error)
+
+
+def update_users(project: Project) -> None:
+    """Each node has a Fossil user, whose password changes with its token.
+
+    That of a removed node is disabled and not deleted, so that its receipts keep their name.
+    """
+    with paths.turn(f"{project.name}.node-users"), project.open() as repository:
+        # The local node gets a new token at each start, and keeps its password.
+        salts = {NODE_PREFIX + each.name: each.digest[:16] for each in hot_queries.statuses() if each.name != LOCAL}
+        repository_setup.give_passwords(repository, salts)
+        if not (home := Project.attached()[0]).ready:
+            return
+        kept = {NODE_PREFIX + name for name in (LOCAL, *(page.name for page in pages_at_home()))} | salts.keys()
+        for user in users.everyone(repository):
+            if user.own and user.enabled and user.login.startswith(NODE_PREFIX) and user.login not in kept:
+                home.require_whole()
                 administration.set_user(repository, user.login, "", secrets.token_hex(16))
 
 

@@ -17,6 +17,10 @@ class Busy(OcxError):
     """Nothing is wrong with what was asked, and it may work in a moment."""
 
 
+class Unreadable(Busy):
+    """A repository is missing or damaged. Work for it waits until it is back. The text names its path."""
+
+
 class DiskFull(Busy):
     """It names no path, because anyone may be told."""
 

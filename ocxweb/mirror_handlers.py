@@ -103,6 +103,7 @@ def shunned(project: Project, artifact: Artifact, removed: list[Mirrored]) -> No
 def rebuilding(project: Project, repository: Repository) -> None:
     """The mirror is still whole, and is about to be emptied."""
     leases.take_back_unstarted(project, repository)
+    releases.receivers.rebuilding(project)
 
 
 def rebuilt(project: Project) -> None:

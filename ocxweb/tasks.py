@@ -9,6 +9,7 @@ from core.mirror import heartbeat, statistics, sync
 from core.mirror.models import Outgoing, Project
 from core.project_threads import ProjectThreads
 from gitbridge import tasks as git
+from nodes import hot_queries as node_queries
 from nodes import placement, redis_users, registry
 from nodes.node_api import critic_relay
 from ocxlib.retries import attempt
@@ -40,6 +41,7 @@ def worth_sweeping(projects: list[Project], minute: int) -> list[Project]:
     """A project at rest is swept once an hour, or as each minute begins if it has a schedule."""
     busy, scheduled = set(hot_queries.projects_with_work()), set(hot_queries.projects_with_schedules())
     nodes = {page.version for page in registry.pages_at_home()}  # each project has copies
+    nodes |= {status.digest for status in node_queries.statuses()}  # and users
     for project in projects:
         state = project.cursor, project.generation, nodes, minute if project.name in scheduled else minute // 60
         if project.name in busy or _threads.is_busy(project.name):
@@ -68,7 +70,9 @@ def sweep_project(project: Project) -> None:
     registry.revoke_removed(project)
     if Outgoing.objects.filter(project=project, fault="").exists():
         sync.catch_up(project)
-    changes.advance(project)  # last, since a merge may take a while
+    changes.advance(project)  # late, since a merge may take a while
+    if not project.held_up:
+        registry.update_users(project)
 
 
 def sweep_server() -> None:

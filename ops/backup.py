@@ -7,6 +7,7 @@ import sqlite3
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
@@ -19,7 +20,7 @@ from core.mirror import sync
 from core.mirror.models import Outgoing, Project
 from nodes.models import NodeStatus
 from ocxlib import atomic_files, disks, paths, site
-from ocxlib.errors import OcxError
+from ocxlib.errors import OcxError, Unreadable
 from ocxlib.fossil.repository import Repository
 from releases.host import app_data
 
@@ -39,18 +40,29 @@ _AS_THEY_ARE = (
 )
 
 
-def write(path: Path) -> list[str]:
-    """The file appears whole, with mode 600, or not at all. Returns the warnings."""
+@dataclass
+class Written:
+    path: Path
+    warnings: list[str] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)
+    """Why, by project."""
+
+
+def write(path: Path) -> Written:
+    """The file appears whole, with mode 600, or not at all. One that lacks a project goes beside an earlier one."""
+    written = Written(path)
     try:
         with atomic_files.temporary(path.parent) as temporary, temporary.open("wb") as file:
             with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive, _roomy_scratch():
-                warnings = list(_fill(archive, path.parent))
+                written.warnings += _fill(archive, path.parent, written.left_out)
             file.flush()
             os.fsync(file.fileno())
-            temporary.replace(path)
+            if written.left_out and path.exists():
+                written.path = path.with_stem(f"{path.stem}.incomplete")
+            temporary.replace(written.path)
     except OSError as error:
         raise OcxError(f"The backup cannot be written to {path}: {error.strerror}. Choose another path.") from error
-    return warnings
+    return written
 
 
 @contextmanager
@@ -99,8 +111,8 @@ def _roomy_scratch() -> Iterator[None]:
             os.environ["OCX_SCRATCH"] = str(before)
 
 
-def _fill(archive: zipfile.ZipFile, spare: Path) -> Iterator[str]:
-    """`spare` is a folder on the backup's own disk."""
+def _fill(archive: zipfile.ZipFile, spare: Path, left_out: dict[str, str]) -> Iterator[str]:
+    """Yields warnings. `spare` is a folder on the backup's own disk."""
 
     def member(name: str) -> IO[bytes]:
         return archive.open(name, "w", force_zip64=True)
@@ -115,14 +127,14 @@ def _fill(archive: zipfile.ZipFile, spare: Path) -> Iterator[str]:
         with ExitStack() as stack:
             try:
                 repository = stack.enter_context(_opened(each.path, spare))
-            except OcxError as error:
-                if not projects:
+                has_room = not disks.is_low(data, each.path.stat().st_size)
+                folder = stack.enter_context(atomic_files.temporary(data if has_room else spare, is_folder=True))
+                _snapshot(each.name, repository, copy := folder / "copy")
+            except Unreadable as error:
+                if not projects:  # nothing could be restored without the home project
                     raise
-                yield f"The project {each.name} is left out, so keep an earlier backup of it. {error}"
+                left_out[each.name] = str(error)
                 continue
-            has_room = not disks.is_low(data, each.path.stat().st_size)
-            copy = stack.enter_context(atomic_files.temporary(data if has_room else spare, is_folder=True)) / "copy"
-            _snapshot(each.name, repository, copy)
             add(f"projects/{each.name}.fossil", copy)
             projects.append(each)
     if disks.full() and Outgoing.objects.exists():

@@ -24,10 +24,15 @@ def backup(file: Path, replace: bool) -> None:
     if file.exists() and not (replace and file.is_file()):
         raise OcxError(f"{file} is there already. Choose another name, or add --replace if it is an earlier backup.")
     with database_at_hand(file.parent):
-        warnings = write(file)
-    for warning in warnings:
+        written = write(file)
+    for warning in written.warnings:
         click.echo(f"Warning: {warning}", err=True)
-    click.echo(f"Wrote {file}, {filesizeformat(file.stat().st_size)}. It holds keys and secrets, unencrypted.")
+    size = filesizeformat(written.path.stat().st_size)
+    click.echo(f"Wrote {written.path}, {size}. It holds keys and secrets, unencrypted.")
+    if written.left_out:
+        lines = [f"The project {name} is left out. {why}" for name, why in written.left_out.items()]
+        lines.append("Keep an earlier backup." if written.path == file else f"The earlier backup {file} is unchanged.")
+        raise OcxError("\n".join(lines))
 
 
 def _is_backup(file: Path) -> bool:

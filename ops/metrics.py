@@ -48,6 +48,8 @@ class _Collector(Collector):
         yield from _history(whole)
         lags = {each.name: _lag(each) for each in Project.readable()}
         yield _gauge("sync_lag_seconds", "The age of the oldest receipt that is not mirrored.", "project", lags)
+        usable: dict[str, float] = {each.name: each.name in lags and not each.held_up for each in projects}
+        yield _gauge("repository_up", "1 if it can be read, and no other program has it locked.", "project", usable)
         unwritten: dict[str, float] = {each.name: Outgoing.objects.filter(project=each).count() for each in projects}
         yield _gauge("writes_waiting", "Artifacts that Fossil has not taken yet.", "project", unwritten)
         nodes, busy = registry.known(), Counter(Lease.objects.values_list("node", flat=True))

@@ -175,10 +175,14 @@ def disks_that_fill_up(actor: Actor) -> Iterator[Item]:
         yield Item(("disk", str(folder), status), status, title, detail=disks.describe(folder), like=like)
 
 
-def projects_that_cannot_be_read(actor: Actor) -> Iterator[Item]:
+def projects_that_cannot_be_used(actor: Actor) -> Iterator[Item]:
     for project in Project.attached() if authority.is_operator(actor.login) else ():
         if fault := project.fault:
             yield Item(("project", fault), "broken", f"The project {project.name} cannot be read", detail=fault)
+        elif warning := project.lock_warning:
+            yield Item(
+                ("project", warning), "locked", f"The project {project.name} is locked", detail=warning, like="waiting"
+            )
 
 
 def git_remotes_that_fail(actor: Actor) -> Iterator[Item]:
@@ -213,7 +217,7 @@ def packs_to_approve(actor: Actor) -> Iterator[Item]:
 
 SOURCES: list[Callable[[Actor], Iterator[Item]]] = [
     disks_that_fill_up,
-    projects_that_cannot_be_read,
+    projects_that_cannot_be_used,
     apps_that_are_down,
     red_main_branch,
     nodes_that_take_no_runs,

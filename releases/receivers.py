@@ -22,6 +22,8 @@ from .models import App, Execution, Rejection, Release, Request, Serving
 
 _EXEC_TAG = "ocx-exec"
 """OCX wrote this `exec`. It has no answer that could tell a rebuild so."""
+_POSTED = "A post cannot accept or reject a release, or roll one back. A person does that on the review page."
+_UNPROVED = "OCX has made its mirror afresh, and has no record that it wrote this. Ask again on the review page."
 
 
 def arrived(arrival: Arrival) -> None:
@@ -33,6 +35,11 @@ def arrived(arrival: Arrival) -> None:
             _answer(arrival, found)
         elif found.kind == Kind.EXEC:
             _exec(arrival, found)
+
+
+def rebuilding(project: Project) -> None:
+    trusted = Request.objects.filter(project=project, answer="", refusal="").exclude(kind=Kind.STAGE)
+    outbox.remember_through_rebuild(trusted.values_list("hash", flat=True))
 
 
 def checked_in(project: Project, checkin: Checkin) -> None:
@@ -106,10 +113,8 @@ def _request(arrival: Arrival, found: Message) -> None:
         request.fields, error = {}, f"The {found.kind} is not valid: {invalid}. Correct it and post it again."
     if forgery:
         request.refusal = f"{forgery} Ask under your own login."
-    elif found.kind != Kind.STAGE and not outbox.wrote(artifact):
-        request.refusal = (
-            "A post cannot accept or reject a release, or roll one back. A person does that on the review page."
-        )
+    elif found.kind != Kind.STAGE and not (outbox.wrote(artifact) or outbox.wrote_before_rebuild(artifact)):
+        request.refusal = _POSTED if arrival.project.ready else _UNPROVED
     elif found.kind == Kind.STAGE and not (sender.role.develops or sender.is_server):
         request.refusal = f"{sender.login or 'A visitor'} may not stage. An admin can grant the capability to check in."
     elif error:

@@ -6,7 +6,7 @@ from typing import Any
 from core.accounts.people import Actor
 from core.mirror import sync
 from core.mirror.lookup import by_prefix, page_name
-from ocxlib.errors import NotAllowed, NotFound, OcxError
+from ocxlib.errors import Busy, NotAllowed, NotFound, OcxError
 from ocxlib.protocol import post_text
 from ocxlib.protocol.constants import BLOCK_BYTES, INSTALLED, plain_name
 from ocxlib.protocol.release_messages import Accept, Asking, Exec, Reject, Rollback, Stage
@@ -128,7 +128,12 @@ def check_accepts(actor: Actor, app: App) -> None:
 
 
 def _ask(actor: Actor, app: App, shape: type[Asking], **fields: Any) -> Request:
-    return app.requests.get(hash=_post(actor, app, shape, **fields))
+    name = _post(actor, app, shape, **fields)
+    if not (request := app.requests.filter(hash=name).first()):
+        raise Busy(
+            f"OCX has begun to rebuild its mirror. Request {name[:10]} is in Fossil, and stands: do not send it again."
+        )
+    return request
 
 
 def _post(actor: Actor, app: App, shape: type[Asking | Exec], **fields: Any) -> str:

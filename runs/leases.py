@@ -251,7 +251,7 @@ def revoke(node: str, why: str) -> None:
     """Abandons all of the node's runs."""
     theirs = Run.objects.filter(Q(lease__node=node) | Q(node=node, state=State.RUNNING)).select_related("project")
     for project in {run.project for run in theirs.all()}:
-        with suppress(Rebuilding):  # its leases run out afterwards
+        with suppress(Busy):  # its leases run out afterwards
             with transactions.of(project.name):
                 transitions.advance_all(theirs.filter(project=project), why)
             sync.catch_up(project)

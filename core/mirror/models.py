@@ -65,10 +65,16 @@ class Project(models.Model):
     def fault(self) -> str:
         """Why its repository cannot be read, or nothing."""
         try:
-            with self.open():
-                return ""
+            with self.open() as repository:
+                repository.last_receipt()
         except OcxError as error:
             return str(error)
+        return ""
+
+    @property
+    def lock_warning(self) -> str:
+        text = "Another program holds its write lock, so its runs and OCX's writes wait. End that program: "
+        return f"{text}`fuser {site.load().project(self.name).path}` lists those that use the file." * self.held_up
 
     def require_whole(self) -> None:
         """Raises unless the mirror has been whole ever since this instance was loaded."""
@@ -369,7 +375,10 @@ class Heartbeat(models.Model):
 
 
 class WriteKey(models.Model):
-    """A caller's Idempotency-Key: what it wrote, and what it was answered."""
+    """A caller's Idempotency-Key: what it wrote, and what it was answered.
+
+    One whose digest is its artifact's own hash says only that OCX wrote that, which a rebuild must still know.
+    """
 
     digest = models.CharField(max_length=64, primary_key=True, help_text="Of the login and the key.")
     request = models.CharField(max_length=64, help_text="A digest of what was asked.")

@@ -14,7 +14,7 @@ from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.constants import AGENT_PREFIX, NODE_PREFIX, SERVER
 
 from . import bulk, hot_queries, transactions, write_lock
-from .models import Artifact, Outgoing, Project
+from .models import Artifact, Outgoing, Project, WriteKey
 
 _PUSH_ROWS = 500
 _PUSH_BYTES = 64 << 20
@@ -49,6 +49,15 @@ def holds(project: Project, key: str) -> bool:
 def wrote(artifact: Artifact) -> bool:
     """Whether OCX itself wrote an artifact that is being read now. Later, and in a rebuild, no one can tell."""
     return Outgoing.objects.filter(project=artifact.project_id, hash=artifact.hash, sender=artifact.sender).exists()
+
+
+def remember_through_rebuild(names: Iterable[str]) -> None:
+    """That OCX wrote these, for a day. The rows of the mirror that say so are about to be deleted."""
+    WriteKey.objects.bulk_create([WriteKey(digest=name, artifact=name) for name in names], ignore_conflicts=True)
+
+
+def wrote_before_rebuild(artifact: Artifact) -> bool:
+    return WriteKey.objects.filter(digest=artifact.hash, artifact=artifact.hash).exists()
 
 
 def added_here() -> int:

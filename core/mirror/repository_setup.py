@@ -1,6 +1,5 @@
 """Attach a repository: OCX's own users, WAL and the point of attachment, and nothing else."""
 
-import secrets
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -23,11 +22,23 @@ def own_password(repository: Repository, login: str) -> str:
     return salted_hmac("ocx.fossil-user", salted, algorithm="sha256").hexdigest()[:32]
 
 
-def renew_password(path: Path, login: str) -> None:
-    """If the user is there already, the next `attach` gives it another password."""
-    with Repository(path) as repository:
-        if repository.setting(users.OWN_MARK + login):
-            administration.set_setting(repository, _SALT + login, f"/{secrets.token_hex(8)}")
+def give_passwords(repository: Repository, salts: dict[str, str]) -> None:
+    """Makes these users, each with the password that follows from its salt. It writes only what differs."""
+    for login, salt in salts.items():
+        if repository.setting(_SALT + login) != f"/{salt}":
+            administration.set_setting(repository, _SALT + login, f"/{salt}")
+    if wrong := [login for login in salts if not _is_as_it_should_be(repository, login)]:
+        attach(repository.path, wrong)
+
+
+def _capabilities(login: str) -> str:
+    return "go" if login.startswith(NODE_PREFIX) else ""  # a node may only clone and pull
+
+
+def _is_as_it_should_be(repository: Repository, login: str) -> bool:
+    user = users.find(repository, login)
+    secret = users.password_hash(repository.project_code, login, own_password(repository, login))
+    return bool(user and (user.capabilities, user.secret) == (_capabilities(login), secret))
 
 
 def check(path: Path, logins: Iterable[str]) -> None:
@@ -62,12 +73,10 @@ def attach(path: Path, logins: list[str]) -> list[str]:
             administration.turn_on_wal(repository)
             changes.append("turned on WAL")
         for login in logins:
-            user, password = users.find(repository, login), own_password(repository, login)
-            capabilities = "go" if login.startswith(NODE_PREFIX) else ""  # a node may only clone and pull
-            secret = users.password_hash(repository.project_code, login, password)
-            if not user or (user.capabilities, user.secret) != (capabilities, secret):
-                was_known = repository.setting(users.OWN_MARK + login)
-                administration.set_user(repository, login, capabilities, password, own=True)
+            if not _is_as_it_should_be(repository, login):
+                user, was_known = users.find(repository, login), repository.setting(users.OWN_MARK + login)
+                password = own_password(repository, login)
+                administration.set_user(repository, login, _capabilities(login), password, own=True)
                 if login == SERVER and was_known not in ("", repository.setting(users.OWN_MARK + login)):
                     # Its earlier answers now name someone else, so their requests would look unanswered.
                     administration.set_setting(repository, ATTACHED_AT, str(repository.last_receipt()))

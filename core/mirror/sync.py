@@ -164,7 +164,8 @@ def write(project: Project, artifact: artifacts.Artifact, files: Iterable[bytes]
         keyed.update(artifact="")
         raise OcxError(refusal)
     if refusal is not None:
-        why = "The server's disk is full" if disks.full() else "Fossil is busy"
+        why = "The repository cannot be read" if project.fault else "Fossil is busy"
+        why = "The server's disk is full" if disks.full() else why
         raise Busy(f"{why}. OCX has kept this, and will write it when it can: do not send it again.")
     return name
 

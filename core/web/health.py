@@ -1,5 +1,6 @@
 """Would a run that is posted now be carried out?"""
 
+import os
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +19,8 @@ from ocxlib.errors import OcxError
 
 SERVICES = ("fossil", "redis", "sync", "worker", "node", "apps", "mirror", "writer", "database", "disk")
 FULL = "A disk of the server is full. `ocx doctor` says which."
+UNREADABLE = "A repository cannot be read. Run `ocx doctor`."
+UNWRITABLE = "A repository cannot be written. Run `ocx doctor`."
 _HEARTBEATS = {heartbeat.SYNC: "The sync worker is silent.", heartbeat.WORKER: "The server's Celery worker is silent."}
 
 
@@ -30,8 +33,12 @@ def problems() -> dict[str, str]:
 
 
 def warnings() -> dict[str, str]:
-    """What will be wrong soon."""
-    return {"disk": "A disk of the server has little room. `ocx doctor` says which."} if _safely(disks.low) else {}
+    """What will be wrong soon, or will be if it lasts."""
+    found = {"disk": "A disk of the server has little room. `ocx doctor` says which."} if _safely(disks.low) else {}
+    with suppress(DatabaseError, OcxError):
+        if any(each.held_up for each in Project.attached()):
+            found["writer"] = "Another program holds a repository's write lock. `ocx doctor` says which."
+    return found
 
 
 def _safely(look: Callable[[], list[Path]]) -> list[Path]:
@@ -64,11 +71,10 @@ def _project(name: str) -> dict[str, str]:
         return {"mirror": "A project's first sync or rebuild is not over."}
     if Outgoing.objects.filter(project=project).exclude(fault="").exists():
         return {"writer": "Fossil refuses OCX's writes. Run `ocx doctor`."}
-    try:
-        with project.open():
-            pass
-    except OcxError:
-        return {"mirror": "A repository cannot be read. Run `ocx doctor`."}
+    if project.fault:
+        return {"mirror": UNREADABLE}
+    if not os.access(site.load().project(name).path, os.W_OK):
+        return {"writer": UNWRITABLE}
     url = urlsplit(site.load().fossil_url(name))
     try:
         socket.create_connection((url.hostname, url.port or {"http": 80, "https": 443}[url.scheme]), 2).close()

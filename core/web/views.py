@@ -18,7 +18,7 @@ def healthz(request: HttpRequest) -> HttpResponse:
         )
     problems = {name: text for name, text in health.problems().items() if service in ("", name) or name == "database"}
     if service == "disk":  # whoever watches it wants to hear in time
-        problems = health.warnings() | problems
+        problems = {name: text for name, text in health.warnings().items() if name == service} | problems
     answer = {"ok": not problems, "problems": problems, "warnings": health.warnings()}
     return JsonResponse(answer, status=503 if problems else 200)
 

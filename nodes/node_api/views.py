@@ -1,6 +1,7 @@
 """The calls of the node API. It is private."""
 
 import json
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
@@ -44,6 +45,9 @@ def _claim(node: str, lease_id: wire.LeaseId) -> leases.Claim:
 
 def _source(node: str, project: str) -> wire.Source:
     login = NODE_PREFIX + node
+    if node != registry.LOCAL:
+        with suppress(OcxError):  # or the sweep might change the password before the node has used it
+            registry.update_users(Project(name=project))
     with Project(name=project).open() as repository:
         code, password = repository.project_code, repository_setup.own_password(repository, login)
     url = site.load().project(project).url

@@ -13,7 +13,7 @@ from pathlib import Path
 from ocxlib import disks
 from ocxlib.errors import Busy, DiskFull, OcxError
 
-from . import administration, cards, program, users
+from . import administration, cards, program, users, wal_permissions
 from .repository import Repository
 
 
@@ -33,6 +33,8 @@ def push(repository: Repository, login: str, contents: Sequence[bytes], home: Pa
     except OcxError as error:
         if _is_out_of_room(repository, str(error)) or disks.is_full(home):
             raise DiskFull from error
+        if "readonly database" in str(error) and (problem := wal_permissions.problem(repository.path)):
+            raise OcxError(problem) from error
         raise
     administration.drop_outgrown_statistics(repository)
     # Fossil answers 200 to a refusal too, so only the repository can confirm.
@@ -63,6 +65,8 @@ def _refusal(repository: Repository, reply: str) -> OcxError:
         return Busy(f"Another program holds the write lock on {repository.path.name}.")
     if _is_out_of_room(repository, reply.replace("\\s", " ")):
         return DiskFull()
+    if "readonly" in reply and (problem := wal_permissions.problem(repository.path)):
+        return OcxError(problem)
     if repository.is_on("localauth"):
         return OcxError(f"Fossil refused the write. Run: fossil settings localauth off -R {repository.path}")
     error = re.search(r"^error (.*)", reply, re.MULTILINE)

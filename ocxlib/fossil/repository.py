@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
-from ocxlib.errors import OcxError
+from ocxlib.errors import OcxError, Unreadable
 
 from . import delta
 from .cards import name_of
@@ -20,6 +20,7 @@ from .cards import name_of
 _CACHE_BYTES = 32 << 20
 _WORTH_CACHING = 8 << 10
 _ROUND_TRIP_SECONDS = 60
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 class Missing(OcxError):
@@ -66,22 +67,32 @@ class Repository:
         self._phantoms = 0, "", "[]"
         """A receipt, its fingerprint, and the rids that were phantoms then."""
         if not path.is_file():
-            raise OcxError(f"There is no repository at {path}. Check the path.")
+            what = f"{path} is a folder, and no repository" if path.is_dir() else f"There is no repository at {path}"
+            raise Unreadable(f"{what}. Check the path, or put the file back.")
         self._inode = path.stat().st_ino
         try:
             uri = f"{path.absolute().as_uri()}?mode=ro"
             self._db = sqlite3.connect(uri, uri=True, timeout=15, isolation_level=None, check_same_thread=False)
         except sqlite3.Error as error:
-            raise OcxError(f"Cannot open {path}: {error}. Check its permissions.") from error
+            raise Unreadable(f"Cannot open {path}: {error}. Check its permissions.") from error
         self._db.text_factory = lambda raw: raw.decode(errors="replace")
         try:
             self.project_code = self.setting("project-code")
+        except Unreadable:
+            self.close()
+            raise
         except sqlite3.Error as error:
             self.close()
-            raise OcxError(
-                f"Cannot read {path} as a Fossil repository ({error}). "
-                "Name the .fossil file, and check that you may write in its folder."
-            ) from error
+            raise self._unreadable(error) from error
+
+    def _unreadable(self, error: sqlite3.Error) -> Unreadable:
+        is_damaged = error.sqlite_errorcode & 0xFF in (*_DAMAGE, sqlite3.SQLITE_ERROR)
+        advice = (
+            "If it is the right file, restore it from a backup"
+            if is_damaged
+            else "Check that you may write in its folder"
+        )
+        return Unreadable(f"Cannot read {self.path} as a Fossil repository ({error}). {advice}.")
 
     def __enter__(self) -> Self:
         return self
@@ -101,7 +112,12 @@ class Repository:
         self._cached_bytes = 0
 
     def query(self, sql: str, *arguments: object) -> list[Any]:
-        return self._db.execute(sql, arguments).fetchall()
+        try:
+            return self._db.execute(sql, arguments).fetchall()
+        except sqlite3.DatabaseError as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
+                raise self._unreadable(error) from error
+            raise
 
     def value(self, sql: str, *arguments: object) -> Any:
         rows = self.query(sql, *arguments)
@@ -117,8 +133,17 @@ class Repository:
             self._db.execute("RELEASE snapshot")
 
     def copy_to(self, path: Path) -> None:
+        """Raises Unreadable if the copy is not sound, since a copy of pages takes their damage along."""
         with closing(sqlite3.connect(path)) as copy:
-            self._db.backup(copy)
+            try:
+                self._db.backup(copy)
+                (verdict,) = copy.execute("PRAGMA quick_check(1)").fetchone()
+            except sqlite3.DatabaseError as error:
+                if error.sqlite_errorcode & 0xFF not in _DAMAGE:
+                    raise
+                verdict = str(error)
+        if verdict != "ok":
+            raise Unreadable(f"{self.path} is damaged ({' '.join(verdict.split())}). Restore it from a backup.")
 
     def has_table(self, name: str) -> bool:
         return bool(self.value("SELECT 1 FROM sqlite_master WHERE name = ?", name))

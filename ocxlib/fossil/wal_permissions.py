@@ -19,6 +19,8 @@ def problem(path: Path) -> str:
         f"To share it, as root run: usermod -aG {file.st_gid} {us} && chgrp {file.st_gid} {path.parent} && "
         f"chmod g+rwxs {path.parent} && chmod g+rw {path}. Then sign in again."
     )
+    if file.st_uid == os.geteuid() and not os.access(path, os.R_OK | os.W_OK) and os.access(path.parent, os.W_OK):
+        return f"{us} owns {path}, but may not both read and write it. Run: chmod u+rw {path}"
     if not os.access(path, os.R_OK | os.W_OK) or not os.access(path.parent, os.W_OK):
         return f"{us} cannot write both {path} and its folder, which WAL needs. {share}"
     if not _grants(folder, file.st_uid, groups):

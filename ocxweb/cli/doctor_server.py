@@ -3,7 +3,7 @@
 from core.celery import app
 from core.cli import set_up_django
 from core.mirror import repository_setup
-from core.mirror.models import Outgoing
+from core.mirror.models import Outgoing, Project
 from core.web import health
 from nodes import redis_users, registry
 from ocxlib import broker, paths, site
@@ -35,6 +35,7 @@ def check() -> Lines:
             yield from ((NOTE, f"{attached.name}: {each}") for each in repository_setup.warnings(repository))
             if not administration.uses_wal(repository):
                 yield (PROBLEM, f"{attached.name}: WAL is off, so reading blocks writers. Start `ocx up` again.")
+    yield from ((PROBLEM, f"{each.name}: {each.lock_warning}") for each in Project.attached() if each.held_up)
     for project, cause in Outgoing.objects.exclude(fault="").values_list("project", "fault").distinct():
         yield PROBLEM, f"{project}: {cause}"
     for channel in (Notification.MAIL, Notification.WEBHOOK):
@@ -54,8 +55,9 @@ def check() -> Lines:
     if not any(map(paths.is_locked, ("up.lock", "locks/controller", "locks/sync"))):
         yield NOTE, "OCX is not running. Start it with `ocx up`."
     elif problems := health.problems():
+        named_above = (health.FULL, health.UNREADABLE, health.UNWRITABLE)
         yield from (
-            (PROBLEM, f"{text} See the output of `ocx up`.") for text in problems.values() if text != health.FULL
+            (PROBLEM, f"{text} See the output of `ocx up`.") for text in problems.values() if text not in named_above
         )
     else:
         yield OK, f"OCX is running at {site.load().url}/, and would carry out a run."

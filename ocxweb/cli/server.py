@@ -10,6 +10,7 @@ from core.mirror import sync
 from core.mirror.models import Artifact, Project
 from core.progress import progress_bars
 from ocxlib import site
+from ocxlib.errors import OcxError
 from ocxlib.protocol.constants import plain_name
 
 _project_option = click.option("--project", metavar="NAME", help="Only this project.  [default: all]")
@@ -41,7 +42,14 @@ def rebuild(project: str | None) -> None:
     """Rebuild the mirror from Fossil. No run is repeated, and OCX may be running."""
     set_up_django(migrate=True)
 
-    for name in _names(project):
-        with progress_bars(name) as progress:
-            sync.rebuild(Project.objects.get_or_create(name=name)[0], progress)
-        click.echo(f"Rebuilt {name} from {Artifact.objects.filter(project=name).count():,} artifacts.")
+    failed = []
+    for name in (names := _names(project)):
+        try:
+            with progress_bars(name) as progress:
+                sync.rebuild(Project.objects.get_or_create(name=name)[0], progress)
+        except OcxError as error:
+            failed.append(f"{name} was not rebuilt. {error}" if len(names) > 1 else str(error))
+        else:
+            click.echo(f"Rebuilt {name} from {Artifact.objects.filter(project=name).count():,} artifacts.")
+    if failed:
+        raise OcxError("\n".join(failed))

@@ -1,8 +1,10 @@
+from itertools import chain, repeat
+
 import pytest
 from click.testing import CliRunner
 
 from changes import commands, services, unreviewed
-from core.mirror import direct_checkins
+from core.mirror import direct_checkins, rebuilding
 from core.mirror.models import Checkin, Ticket
 from ocxlib.fossil import checkins
 from ocxweb.cli import main
@@ -83,6 +85,23 @@ def test_the_command_waits_for_the_outcome(repo, server, as_, monkeypatch, passe
     assert "It is in the merge queue" in done.output
     assert ("Merged work" if passes else "The check test failed") in done.output
     assert (done.exit_code, "new" in repo.tree(repo.tip())) == (int(not passes), passes)
+
+
+def test_the_command_waits_through_a_rebuild(repo, server, as_, monkeypatch):
+    def empty_the_mirror():
+        with server.project.open() as repository:
+            rebuilding.begin(server.project, repository)
+        rebuilding.delete_old_rows(server.project, lambda *_: None)
+
+    gate(repo, checks=["test"])
+    _, tip = proposed(repo, as_)
+    check(server)
+    repo.commit(BASE | {"moved": "m"})
+    pauses = chain([empty_the_mirror], repeat(lambda: check(server)))
+    monkeypatch.setattr(commands, "set_up_django", lambda: None)
+    monkeypatch.setattr(commands, "sleep", lambda _: next(pauses)())
+    done = CliRunner().invoke(main, ["merge", "work", "--checkin", tip[:8], "--user", "dev"])
+    assert "Merged work" in done.output
 
 
 class Crash(BaseException):

@@ -1,5 +1,6 @@
 """One project's trouble stays in it."""
 
+import os
 import signal
 import sys
 import zipfile
@@ -8,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from ocxlib import paths
-from ocxlib.fossil import http_server
+from ocxlib.fossil import administration, http_server
 from tests.support import block, services, wait_for
 from tests.support.dashboard import Dashboard
 from tests.support.repo import Repo
@@ -99,6 +100,7 @@ def test_a_repository_that_another_program_has_locked_holds_up_no_other(tmp_path
                 held = [ill.shell("true") for _ in range(8)]  # more than there are slots
                 locks.enter_context(ill.locked())
             wait_for(lambda: "holds the write lock on ill.fossil" in stack.output)
+            assert "ill: Another program holds its write lock" in stack.ocx("doctor").stdout
             # A form that waits for Fossil's lock has the turn meanwhile.
             locks.enter_context(paths.Lock(http_server.turn_file(stack.data / "fossil", ill.path)))
             assert_works(stack)
@@ -148,6 +150,7 @@ def test_the_rest_go_on_start_and_are_backed_up_without_a_repository(tmp_path, c
                 assert admin.http.get(page).status_code == 200, page
             backup = stack.ocx("backup", "ocx.zip")
             assert "The project ill is left out" in backup.stdout + backup.stderr
+            assert backup.returncode == 1
             assert "projects/well.fossil" in zipfile.ZipFile(tmp_path / "ocx.zip").namelist()
             assert stack.ocx("restore", "ocx.zip", OCX_DATA=str(tmp_path / "restored")).returncode == 0
             kept.replace(ill.path)
@@ -155,3 +158,34 @@ def test_the_rest_go_on_start_and_are_backed_up_without_a_repository(tmp_path, c
                 assert stack.ended(stack.repo.shell("true"))["outcome"] == "succeeded"
             assert "cannot be read" not in admin.http.get("/").text
         assert "Traceback" not in stack.output
+
+
+def test_a_repository_that_is_cut_short_under_a_running_server_is_named_and_restored_alone(tmp_path):
+    with three_projects(tmp_path) as (stack, ill), Dashboard(stack) as admin:
+        ill.pattern("quick", command=["true"], checkout=False)
+        token = {"Authorization": f"Bearer {stack.ocx('token', 'admin').stdout.strip()}"}
+        assert admin.http.get("/projects/ill/").status_code == 200
+        assert stack.ocx("backup", "ocx.zip").returncode == 0
+        ill.repository.close()
+        administration.checkpoint(ill.path)
+        os.truncate(ill.path, 20_000)
+
+        assert "mirror" in wait_for(stack.problems)
+        assert "The project ill cannot be read" in admin.http.get("/").text
+        assert admin.http.get("/projects/ill/").status_code == 503
+        assert 'ocx_repository_up{project="ill"} 0.0' in admin.http.get("/metrics", headers=token).text
+        asked = admin.http.post("/api/v1/tools/create/?project=ill", headers=token, json={"pattern": "quick"})
+        assert asked.status_code == 503
+        assert "restore it from a backup" in asked.json()["detail"]
+        assert stack.ocx("backup", "--replace", "ocx.zip").returncode == 1
+        rebuilt = stack.ocx("rebuild")
+        assert "Rebuilt well" in rebuilt.stdout
+        assert "ill was not rebuilt" in rebuilt.stderr
+
+        for path in tmp_path.glob("ill.fossil*"):
+            path.rename(path.with_name(f"damaged-{path.name}"))
+        (tmp_path / "new").write_bytes(zipfile.ZipFile(tmp_path / "ocx.zip").read("projects/ill.fossil"))
+        (tmp_path / "new").rename(ill.path)
+        with Repo(ill.path, create=False) as stack.repo:
+            assert stack.ended(stack.repo.ask(pattern="quick"))["outcome"] == "succeeded"
+            assert len(stack.query("SELECT 1 FROM runs_run WHERE project_id = 'ill'")) == 1

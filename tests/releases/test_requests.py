@@ -9,6 +9,7 @@ from django.test import Client
 from django.utils import timezone
 
 from core.accounts import tokens
+from core.mirror import sync
 from ocxlib import archives, paths
 from ocxlib.errors import OcxError
 from ocxlib.fossil import cards
@@ -246,7 +247,18 @@ def test_a_rebuild_gives_the_same_releases_and_stages_nothing_again(each_fossil,
 def test_an_accept_that_lost_its_database_is_answered_but_not_trusted(site):
     request = site.ask(services.accept, site.stage())
     site.server.lose_database()
-    assert site.server.answer(request).fields["kind"] == "declined"
+    assert "has no record that it wrote this" in site.server.answer(request).fields["note"]
+
+
+def test_an_accept_outlasts_a_rebuild_and_a_posted_one_gains_nothing(site):
+    first, second = site.stage("a"), site.stage("b")
+    request = site.ask(services.accept, first)
+    posted = site.repo.post(block("accept", app="site", release=second, replaces=first), "admin")
+    site.server.sync()
+    for _ in range(2):
+        sync.rebuild(site.server.project)
+    assert site.server.answer(request).fields["kind"] == "served"
+    assert site.server.answer(posted).fields["kind"] == "declined"
 
 
 def test_a_typo_on_the_page_neither_stops_the_site_nor_opens_it(site):

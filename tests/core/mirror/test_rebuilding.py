@@ -112,7 +112,7 @@ def test_a_backup_does_not_wait_for_a_rebuild(repo, server, tmp_path):
     server.sync()
     interrupt(STEPS[1])
     with paths.turn("demo.project"):
-        assert backup.write(tmp_path / "backup.zip") == []
+        assert backup.write(tmp_path / "backup.zip") == backup.Written(tmp_path / "backup.zip")
     assert "projects/demo.fossil" in zipfile.ZipFile(tmp_path / "backup.zip").namelist()
 
 

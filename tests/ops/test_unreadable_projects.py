@@ -1,0 +1,113 @@
+"""What an operator does and sees while one project's repository is missing, damaged or locked."""
+
+import zipfile
+from contextlib import contextmanager
+
+import pytest
+from click.testing import CliRunner
+from django.test import Client
+from django.urls import reverse
+
+from core.mirror.models import Project
+from nodes import registry
+from ocxlib.fossil import administration, users
+from ocxlib.fossil.repository import Repository
+from ops import commands
+from tests.support.repo import Repo, password
+
+
+@pytest.fixture
+def others(server, tmp_path):
+    """The paths of the project in trouble, and of one that comes after it."""
+    for name in ("ill", "well"):
+        with Repo(tmp_path / f"{name}.fossil") as repo:
+            repo.commit({"a": "".join(map(str, range(50_000)))})
+            server.attach(repo)
+        administration.checkpoint(repo.path)
+    return tmp_path / "ill.fossil", tmp_path / "well.fossil"
+
+
+@contextmanager
+def away(path):
+    kept = path.rename(path.with_name("away"))
+    yield
+    kept.rename(path)
+
+
+def node_user(path):
+    with Repository(path) as repository:
+        return users.find(repository, "node-far")
+
+
+def test_a_node_is_removed_from_the_rest_at_once_and_from_that_project_when_it_is_back(server, others):
+    ill, well = others
+    server.add_node("far")
+    with away(ill):
+        registry.remove(registry.named("far"), "admin")
+        assert not node_user(well).enabled
+    assert node_user(ill).enabled
+    server.sweep()
+    assert not node_user(ill).enabled
+
+
+def test_a_node_is_added_and_a_new_token_ends_its_password_there_too(server, others):
+    ill, well = others
+    with away(ill):
+        server.add_node("far")
+        assert node_user(well).enabled
+    server.sweep()
+    before = node_user(ill).secret
+    with away(ill):
+        registry.grant_access("far")
+    server.sweep()
+    assert node_user(ill).enabled
+    assert node_user(ill).secret != before
+
+
+def move_away(path):
+    path.rename(path.with_name("away"))
+
+
+def overwrite_a_table(path):
+    """The file still opens."""
+    with Repository(path) as repository:
+        page = repository.value("SELECT rootpage FROM sqlite_master WHERE name = 'mlink'")
+        size = repository.value("PRAGMA page_size")
+    with path.open("r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(b"\xff" * size)
+
+
+@pytest.mark.parametrize("harm", [move_away, overwrite_a_table])
+def test_a_backup_that_lacks_a_project_does_not_replace_one_that_has_it(others, tmp_path, monkeypatch, harm):
+    def back_up():
+        return CliRunner().invoke(commands.backup, ["--replace", str(tmp_path / "ocx.zip")])
+
+    monkeypatch.setattr("ops.backup.set_up_django", lambda: None)
+    assert back_up().exit_code == 0
+    whole = (tmp_path / "ocx.zip").read_bytes()
+    administration.checkpoint(others[0])
+    harm(others[0])
+    done = back_up()
+    assert done.exit_code == 1
+    assert "The project ill is left out" in str(done.exception)
+    assert (tmp_path / "ocx.zip").read_bytes() == whole
+    held = [name for name in zipfile.ZipFile(tmp_path / "ocx.incomplete.zip").namelist() if name.endswith(".fossil")]
+    assert held == ["projects/demo.fossil", "projects/well.fossil"]
+
+
+def test_a_visitor_is_not_told_the_path_of_a_missing_home_project(repo, server):
+    with away(repo.path):
+        answer = Client().post(reverse("login"), {"username": "admin", "password": password("admin")})
+    assert answer.status_code == 503
+    assert "ocx doctor" in answer.text
+    assert str(repo.path) not in answer.text
+
+
+def test_a_locked_project_is_named_by_the_health_check_the_overview_and_the_metrics(server, others):
+    Project.objects.filter(name="ill").update(held_up=True)
+    assert "write lock" in Client().get("/healthz").json()["warnings"]["writer"]
+    assert "The project ill is locked" in server.browser("admin").get("/", follow=True).text
+    metrics = server.api("admin").get("/metrics").text
+    assert 'ocx_repository_up{project="ill"} 0.0' in metrics
+    assert 'ocx_repository_up{project="well"} 1.0' in metrics
