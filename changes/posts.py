@@ -37,4 +37,8 @@ def say_merged(change: Change, *, checkin: str, result: str, by: str, request: s
         has_stacked = Change.objects.filter(project=change.project, state=OPEN, target=change.branch).exists()
         moves = has_stacked and not targets.is_lasting(change.project, repository, change.branch)
     done = {"branch": change.branch, "change": change.hash, "checkin": checkin, "result": result, "by": by}
-    say(change, Merged.read(done | {"request": request, "moves_changes": moves or None}), to=request or "")
+    say(
+        change,
+        Merged.read(done | {"request": request, "changes_move_to": change.target if moves else None}),
+        to=request or "",
+    )

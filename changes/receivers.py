@@ -223,17 +223,16 @@ def _answered(arrival: Arrival, message: messages.Merged | messages.Held) -> Non
         _end(change, MERGED, message.by, arrival.artifact)
         change.tip, change.result = message.checkin, message.result
         change.save()
-        if message.moves_changes:
-            _move_changes_on(change)
+    if isinstance(message, messages.Merged) and message.changes_move_to:  # even if its `propose` was shunned
+        _move_changes(project, message.branch, message.changes_move_to)
 
 
-def _move_changes_on(merged: Change) -> None:
-    """Those that were proposed for its branch are now for its target. No one has asked to merge them into that."""
-    stacked = Change.objects.filter(project=merged.project_id, state=OPEN, target=merged.branch)
-    stacked = stacked.exclude(branch=merged.target)
-    note = f"{merged.branch} was merged meanwhile, so this change is now for {merged.target}. Merge it again."
+def _move_changes(project: Project, merged: str, target: str) -> None:
+    """A merge that waits is held, since no one has asked for one into the new target."""
+    stacked = Change.objects.filter(project=project, state=OPEN, target=merged).exclude(branch=target)
+    note = f"{merged} was merged meanwhile, so this change is now for {target}. Merge it again."
     Merge.objects.filter(change__in=stacked, state=QUEUED).update(state=HELD, note=note, result="")
-    stacked.update(target=merged.target, due=True)
+    stacked.update(target=target, due=True)
 
 
 def _run_ended(arrival: Arrival, name: str) -> None:

@@ -10,9 +10,13 @@ from .models import MERGED, BranchRule, Change
 
 
 def is_lasting(project: Project, repository: Repository, name: str) -> bool:
-    """Such as `develop`, which takes more changes after it has been merged itself."""
-    has_taken_changes = Change.objects.filter(project=project, state=MERGED, target=name).exists
-    return name == checkins.main_branch(repository) or bool(BranchRule.of(project, name)) or has_taken_changes()
+    """Such as `develop`, which takes changes before it is proposed itself. A stack's base takes them later."""
+    if name == checkins.main_branch(repository) or BranchRule.of(project, name):
+        return True
+    own = Change.objects.latest_of(project, name)
+    return (
+        not own or Change.objects.filter(project=project, state=MERGED, target=name, position__lt=own.position).exists()
+    )
 
 
 def went_into(project: Project, branch: Branch) -> str:

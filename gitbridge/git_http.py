@@ -14,7 +14,7 @@ from django.views.decorators.csrf import csrf_exempt
 from core.accounts import people, tokens
 from core.mirror.models import Project
 from core.web.pages import body_of, stream_of
-from ocxlib.errors import Busy, NotAllowed, OcxError, status_of
+from ocxlib.errors import Busy, Corrupt, NotAllowed, OcxError, Unreadable, status_of
 from ocxlib.protocol.constants import plain_name
 
 from . import exporter, git, receive_pack
@@ -41,6 +41,8 @@ def serve(request: HttpRequest, project: str, step: str = "") -> HttpResponseBas
     except tokens.BadToken:
         text = "Give any user name, and as the password a token from the dashboard's Settings that has not expired."
         return _refusal(text, 401, {"WWW-Authenticate": 'Basic realm="OCX"'})
+    except (Unreadable, Corrupt):
+        return _refusal(Unreadable.FOR_VISITORS, 503, {})
     except OcxError as error:
         return _refusal(str(error), status_of(error), {})
 

@@ -4,12 +4,13 @@ import json
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from core.accounts import links
 from core.mirror import projects, sync
 from core.mirror.copier import Progress
 from core.mirror.models import Project
-from ocxlib import site
+from ocxlib import checkouts, site
 from ocxlib.errors import Busy, NotAllowed, OcxError
 from ocxlib.fossil import administration, artifacts, checkins, git_ids, users
 from ocxlib.fossil.repository import Repository
@@ -123,7 +124,8 @@ def _fill(order: Order, repository: Repository, progress: Progress) -> str:
     following = remotes.of(order.name).following
     remote = following.source if following and order.source == Source(following.source.address) else order.source
     head = Remote(order.name, remote, store, progress).fetch()
-    source = upstream.read(store, is_clone=remote.is_folder)
+    # If OCX is that folder's origin, those branches are here already.
+    source = upstream.read(store, is_clone=remote.is_folder and not checkouts.cloned_project(Path(remote.address)))
     if not source.heads:
         raise OcxError(f"{address} has no branch with a commit. Commit something there first.")
     # Fossil's setting is `trunk` in any new repository. It is an admin's choice only once an import has set it.
@@ -146,7 +148,9 @@ def _fill(order: Order, repository: Repository, progress: Progress) -> str:
     tags = source_ids.of_tags(plan, batch)
     plan = branches.Plan(source, main, repository, served)  # again: someone may have checked in meanwhile
     tips = json.loads(repository.setting(origin.TIPS) or "{}")
-    news = branches.news(plan, repository, tips) if following and following.starts_runs and tips else []
+    # A branch of the origin may be years old when a clone first gives it.
+    seen = {f"heads/{name}": source.heads[name] for name in source.of_origin & source.heads.keys()} | tips
+    news = branches.news(plan, repository, seen) if following and following.starts_runs and tips else []
     for each in (corrections := branches.corrections(plan, repository, order.login, news)):
         batch.add(each)
     kept_tags.write(repository, kept_tags.IMPORTED, tags)

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from core.mirror.models import Project
 from ocxlib import events, paths
 from ocxlib.errors import OcxError
+from ocxlib.fossil import checkins, git_ids
 from releases.host import state_files
 
 from . import exporter, git, origin, remotes
@@ -102,7 +103,8 @@ def _unpushed(project: Project, store: Path, mirroring: Mirroring, pushed: dict[
         if repository.setting(origin.SOURCE).removesuffix(".git") == mirroring.target.address.removesuffix(".git"):
             # A branch steps back here when the source drops its last commits, as when it is merged and deleted there.
             chosen = {ref: to for ref, to in chosen.items() if not _is_behind(store, to, pushed.get(ref))}
-    return chosen
+        by_id = {commit: name for name, commit in git_ids.load(repository).items()} if chosen else {}
+        return {ref: to for ref, to in chosen.items() if not checkins.is_put_aside(repository, by_id.get(to, ""))}
 
 
 def _is_behind(store: Path, commit: str, other: str | None) -> bool:

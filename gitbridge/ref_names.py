@@ -28,7 +28,9 @@ def refs(repository: Repository, main: str, served: list[Entry], hidden: set[str
         found = heads if value == AS_BRANCH else tags
         if by_age[name].seconds > by_age[found.setdefault(tag := tag.removeprefix("sym-"), name)].seconds:
             found[tag] = name
-    heads = {name: tip for name, tip in heads.items() if not is_put_aside(repository, tip)}
+    heads = {
+        name: tip for name, tip in heads.items() if not (name.startswith("ocx/") and is_put_aside(repository, tip))
+    }
     return f"refs/heads/{git_name(main)}", _under("refs/heads", heads, main) | _under("refs/tags", tags, "")
 
 

@@ -11,7 +11,7 @@ from typing import IO, NamedTuple
 from . import git
 from .trees import Difference, Node
 
-_ORIGIN = b"refs/remotes/origin/"
+_HEADS, _ORIGIN = b"refs/heads/", b"refs/remotes/origin/"
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Upstream:
     """The commits of those that name one."""
     all_tags: dict[bytes, tuple[str, str]] = field(default_factory=dict)
     """Each one's own id, and that of its commit if it names one."""
+    of_origin: set[str] = field(default_factory=set)
+    """The heads that a clone has only as `origin/NAME`."""
 
 
 class Commit(NamedTuple):
@@ -40,12 +42,12 @@ def parents_of(store: Path, *revisions: str, stdin: bytes = b"") -> dict[str, li
 def read(store: Path, *, is_clone: bool = False) -> Upstream:
     """A clone has most of its branches only as `origin/NAME`. One of its own of that name comes first."""
     refs = git.refs(store, "refs/heads", "refs/tags")
-    if is_clone:
-        of_origin = git.refs(store, _ORIGIN.decode()).items()
-        refs = {
-            b"refs/heads/" + ref.removeprefix(_ORIGIN): to for ref, to in of_origin if ref != _ORIGIN + b"HEAD"
-        } | refs
-    found = Upstream(store, parents_of(store, "--stdin", stdin="".join(f"{each}\n" for each in refs.values()).encode()))
+    listed = git.refs(store, _ORIGIN.decode()) if is_clone else {}
+    named = {_HEADS + ref.removeprefix(_ORIGIN): to for ref, to in listed.items() if ref != _ORIGIN + b"HEAD"}
+    of_origin = {ref.removeprefix(_HEADS).decode(errors="replace") for ref in named.keys() - refs.keys()}
+    refs = named | refs
+    tips = "".join(f"{each}\n" for each in refs.values()).encode()
+    found = Upstream(store, parents_of(store, "--stdin", stdin=tips), of_origin=of_origin)
     asked = "".join(f"{each}^{{}}\n" for each in refs.values()).encode()
     peeled = git.run(store, "cat-file", "--batch-check=%(objectname)", stdin=asked).decode().splitlines()
     for (ref, own), target in zip(refs.items(), peeled, strict=True):

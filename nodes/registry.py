@@ -9,10 +9,10 @@ from django.utils import timezone
 
 from core.accounts import tokens
 from core.accounts.people import Actor
-from core.mirror import outbox, pages, repository_setup, sync
+from core.mirror import outbox, pages, repository_setup, sync, write_lock
 from core.mirror.models import Project
 from ocxlib import events, paths, site
-from ocxlib.errors import NotFound, OcxError
+from ocxlib.errors import Corrupt, NotFound, OcxError
 from ocxlib.fossil import administration, users
 from ocxlib.protocol import post_text
 from ocxlib.protocol.constants import NODE_PREFIX, SERVER, plain_name
@@ -177,7 +177,7 @@ def _update_users_where_possible() -> None:
     for project in Project.attached():
         try:
             update_users(project)
-        except OcxError as error:
+        except (OcxError, Corrupt) as error:
             log.warning("The nodes' users in %s are updated once that works again. %s", project.name, error)
 
 
@@ -189,14 +189,14 @@ def update_users(project: Project) -> None:
     with paths.turn(f"{project.name}.node-users"), project.open() as repository:
         # The local node gets a new token at each start, and keeps its password.
         salts = {NODE_PREFIX + each.name: each.digest[:16] for each in hot_queries.statuses() if each.name != LOCAL}
-        repository_setup.give_passwords(repository, salts)
-        if not (home := Project.attached()[0]).ready:
-            return
-        kept = {NODE_PREFIX + name for name in (LOCAL, *(page.name for page in pages_at_home()))} | salts.keys()
-        for user in users.everyone(repository):
-            if user.own and user.enabled and user.login.startswith(NODE_PREFIX) and user.login not in kept:
+        if (home := Project.attached()[0]).ready:
+            kept = {NODE_PREFIX + name for name in (LOCAL, *(page.name for page in pages_at_home()))} | salts.keys()
+            nodes = (user for user in users.everyone(repository) if user.own and user.login.startswith(NODE_PREFIX))
+            for login in {user.login for user in nodes if user.enabled} - kept:
                 home.require_whole()
-                administration.set_user(repository, user.login, "", secrets.token_hex(16))
+                write_lock.require_free(repository)
+                administration.set_user(repository, login, "", secrets.token_hex(16))
+        repository_setup.give_passwords(repository, salts)
 
 
 def revoke_removed(project: Project) -> None:

@@ -16,6 +16,14 @@ def _value(database: Path, table: str, name: str) -> str:
     return str(row[0]) if row else ""
 
 
+def cloned_project(folder: Path) -> str:
+    """The name of the project, if the folder is the top of a clone of what OCX serves to git."""
+    with suppress(OSError):
+        if found := _FROM_OCX.search((folder / ".git/config").read_text(errors="replace")):
+            return found[1]
+    return ""
+
+
 def here() -> str:
     """The code of a Fossil checkout's project, `git/NAME` in a clone of what OCX serves to git, or nothing."""
     with suppress(OSError, sqlite3.Error):
@@ -24,7 +32,6 @@ def here() -> str:
                 if checkout.is_file():
                     code = _value(folder / _value(checkout, "vvar", "repository"), "config", "project-code")
                     return code if re.fullmatch(r"[0-9a-fA-F]+", code) else ""
-            if (settings := folder / ".git/config").is_file():
-                found = _FROM_OCX.search(settings.read_text(errors="replace"))
-                return GIT + found[1] if found else ""
+            if (folder / ".git/config").is_file():
+                return GIT + name if (name := cloned_project(folder)) else ""
     return ""

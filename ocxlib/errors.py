@@ -20,6 +20,12 @@ class Busy(OcxError):
 class Unreadable(Busy):
     """A repository is missing or damaged. Work for it waits until it is back. The text names its path."""
 
+    FOR_VISITORS = "A repository of the server cannot be read. An admin must run `ocx doctor`."
+
+
+class Corrupt(Exception):
+    """Damage that a query met. It is no OcxError, so that nothing records it as the reason for a refusal."""
+
 
 class DiskFull(Busy):
     """It names no path, because anyone may be told."""
@@ -34,6 +40,11 @@ class DiskFull(Busy):
 _STATUSES = {NotAllowed: 403, NotFound: 404, Busy: 503}
 CODES = {400: "invalid", 401: "unauthenticated", 403: "not_allowed", 404: "not_found", 405: "wrong_method"}
 CODES |= {429: "rate_limited", 500: "fault", 503: "busy"}
+
+
+def expected(error: Exception) -> Exception:
+    """For whoever tells a person of it."""
+    return Unreadable(str(error)) if isinstance(error, Corrupt) else error
 
 
 def status_of(error: OcxError) -> int:

@@ -12,7 +12,7 @@ from core.mirror import sync
 from core.mirror.models import Outgoing, Project
 from core.mirror.reader import Arrival
 from ocxlib import disks, events, paths, site
-from ocxlib.errors import Busy, DiskFull, OcxError
+from ocxlib.errors import Busy, Corrupt, DiskFull, OcxError
 from ocxlib.fossil import ext
 from ocxlib.protocol.constants import Kind
 from ocxlib.protocol.message_finder import Message
@@ -74,7 +74,7 @@ def answer(request: Request) -> None:
             rejecting.answer(request, rollout.app_of(request))
         else:
             rollout.app_of(request).kind.switch(request)
-    except (Busy, DatabaseError):
+    except (Busy, Corrupt, DatabaseError):
         raise
     except (Refusal, OcxError) as error:
         posts.decline(request, str(error))

@@ -22,10 +22,12 @@ def merge(
     onto: str = "",
     override: Collection[str] = (),
     close_ticket: str = "",
+    into: str = "",
 ) -> Merge:
     """Raises if it is held at once. It is no tool: only the dashboard and the server's terminal call it.
 
-    `checkin` and `onto` are the tips of the two branches as the person saw them, whole or as prefixes.
+    `checkin` and `onto` are the tips of the two branches as the person saw them, whole or as prefixes. `into` is the
+    target's name as they saw it.
     """
     actor.require_developer("merge")
     branch = branch if isinstance(branch, Change) else finders.branch_or_change(actor, branch)
@@ -49,6 +51,8 @@ def merge(
         with project.open() as repository:
             found = targets.branch_for(project, repository, name)
         change = Change(project=project, key="", branch=name, target=found.target, tip=found.tip)
+    if into not in ("", change.target):
+        raise OcxError(f"This change is now for {change.target}, so nothing was changed. Look at it, and merge again.")
     status = Status(change)
     wanted = Merge(
         checkin=message.checkin, onto=message.onto or "", override=message.override, ticket=message.ticket or ""

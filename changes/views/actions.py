@@ -127,7 +127,7 @@ def fix(request: HttpRequest, actor: Actor, change: Change, form: Form) -> None:
 @_action
 def merge(request: HttpRequest, actor: Actor, change: Change, form: Form) -> None:
     override = [strict_json.storable(name) for name in request.POST.getlist("override")]
-    services.merge(actor, change, form["checkin"], override=override, close_ticket=form["ticket"])
+    services.merge(actor, change, form["checkin"], override=override, close_ticket=form["ticket"], into=form["target"])
 
 
 @_action

@@ -40,12 +40,15 @@ class Caller:
             f"Change the folder, or add --project with one of yours: {', '.join(yours) or 'none'}."
         )
 
+    def require_open(self, project: str) -> None:
+        if self.project not in ("", project):
+            raise NotAllowed(f"This token is only for the project {self.project}. Leave the project out.")
+
     def actor(self, project: str = "", *, writing: bool = False) -> Actor:
         name = plain_name(project) or self._checkouts_project() or self.project
         if writing and self.read_only:
             raise NotAllowed("This token is read-only. Make another under Settings in the dashboard.")
-        if self.project not in ("", name):
-            raise NotAllowed(f"This token is only for the project {self.project}. Leave the project out.")
+        self.require_open(name)
         found = Project.named(name)
         actor = people.actor(found, self.login) if found else None
         if not actor or not actor.capabilities:

@@ -9,7 +9,7 @@ from django.http import Http404, JsonResponse
 from rest_framework import exceptions
 
 from ocxlib import disks
-from ocxlib.errors import CODES, OcxError, status_of
+from ocxlib.errors import CODES, OcxError, expected, status_of
 from ocxlib.tools.toolkit import Record, about
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ def answer(status: int, detail: str, retry_after: float = 2) -> JsonResponse:
 
 
 def handle(error: Exception, context: Any = None) -> JsonResponse:
-    match error := disks.named(error):
+    match error := disks.named(expected(error)):
         case OcxError():
             return answer(status_of(error), str(error))
         case exceptions.Throttled():

@@ -84,7 +84,7 @@ class Resource(ApiView, viewsets.GenericViewSet[Any]):
 
     lookup_url_kwarg, lookup_value_regex = "id", "[^/]+"
     pagination_class = _Pages
-    filter_backends = [DjangoFilterBackend]
+    filter_backends = [DjangoFilterBackend]  # from which the schema lists the filters
 
     def __init_subclass__(cls) -> None:
         if hasattr(cls, "record"):

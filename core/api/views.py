@@ -14,6 +14,7 @@ from core.accounts.people import Actor
 from core.tools import registry
 from core.web.middleware import allow
 from ocxlib.errors import NotAllowed, OcxError
+from ocxlib.protocol.constants import plain_name
 from ocxlib.protocol.strict_json import storable
 from ocxlib.tools import client, mcp
 from ocxlib.tools.toolkit import Record, about
@@ -119,8 +120,9 @@ class Mcp(ApiView):
         except OcxError as error:
             return JsonResponse(mcp.failure(None, mcp.PARSE_ERROR, str(error)), status=400)
         caller = self.caller
-        if named := request.query_params.get("project"):
-            caller = replace(caller, project=caller.actor(storable(named)).project.name, checkout="")
+        if named := plain_name(storable(request.query_params.get("project", ""))):
+            caller.require_open(named)
+            caller = replace(caller, project=named, checkout="")
         answer = mcp.answer(registry.LocalClient(caller), message)
         return JsonResponse(answer, status=400 if answer["id"] is None else 200) if answer else HttpResponse(status=202)
 

@@ -13,7 +13,7 @@ from django.db import models
 from django.http import Http404
 
 from ocxlib import site
-from ocxlib.errors import Busy, OcxError
+from ocxlib.errors import Busy, Corrupt, OcxError
 from ocxlib.fossil import artifacts, checkins, pool
 from ocxlib.fossil.repository import Repository
 
@@ -67,7 +67,7 @@ class Project(models.Model):
         try:
             with self.open() as repository:
                 repository.last_receipt()
-        except OcxError as error:
+        except (OcxError, Corrupt) as error:
             return str(error)
         return ""
 

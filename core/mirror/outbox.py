@@ -52,7 +52,7 @@ def wrote(artifact: Artifact) -> bool:
 
 
 def remember_through_rebuild(names: Iterable[str]) -> None:
-    """That OCX wrote these, for a day. The rows of the mirror that say so are about to be deleted."""
+    """That OCX wrote these. The rows of the mirror that say so are about to be deleted."""
     WriteKey.objects.bulk_create([WriteKey(digest=name, artifact=name) for name in names], ignore_conflicts=True)
 
 

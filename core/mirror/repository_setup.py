@@ -10,6 +10,7 @@ from ocxlib.fossil import administration, users, wal_permissions
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.constants import NODE_PREFIX, SERVER
 
+from . import write_lock
 from .sync import ATTACHED_AT
 
 _SALT = "ocx-salt:"
@@ -25,10 +26,12 @@ def own_password(repository: Repository, login: str) -> str:
 def give_passwords(repository: Repository, salts: dict[str, str]) -> None:
     """Makes these users, each with the password that follows from its salt. It writes only what differs."""
     for login, salt in salts.items():
-        if repository.setting(_SALT + login) != f"/{salt}":
+        user = users.find(repository, login)
+        is_done = repository.setting(_SALT + login) == f"/{salt}" and _is_as_it_should_be(repository, login)
+        if not is_done and (not user or user.own):  # `ocx doctor` names a person who has that login
+            write_lock.require_free(repository)
             administration.set_setting(repository, _SALT + login, f"/{salt}")
-    if wrong := [login for login in salts if not _is_as_it_should_be(repository, login)]:
-        attach(repository.path, wrong)
+            attach(repository.path, [login])
 
 
 def _capabilities(login: str) -> str:

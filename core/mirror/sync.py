@@ -12,7 +12,7 @@ from django.db import transaction
 from django.db.models import Max
 
 from ocxlib import disks, events, paths
-from ocxlib.errors import Busy, OcxError
+from ocxlib.errors import Busy, Corrupt, OcxError, Unreadable
 from ocxlib.fossil import artifacts
 from ocxlib.fossil.repository import Repository
 
@@ -150,21 +150,22 @@ def write(project: Project, artifact: artifacts.Artifact, files: Iterable[bytes]
         name = keyed.values_list("artifact", flat=True).first() or outbox.add(project, artifact, files=files).hash
         keyed.update(artifact=name)
     unsent = Outgoing.objects.filter(project=project, hash=name)
-    deadline = time.monotonic() + _WRITE_SECONDS
+    deadline, is_unreadable = time.monotonic() + _WRITE_SECONDS, False
     try:
         catch_up(project)
         while project.held_up and time.monotonic() < deadline:
             time.sleep(0.2)
             catch_up(project)
-    except Busy as error:
+    except (Busy, Corrupt) as error:
         log.warning("%s", error)
+        is_unreadable = isinstance(error, Unreadable | Corrupt)
     refusal = unsent.values_list("fault", flat=True).first()
     if refusal:
         unsent.delete()
         keyed.update(artifact="")
         raise OcxError(refusal)
     if refusal is not None:
-        why = "The repository cannot be read" if project.fault else "Fossil is busy"
+        why = "The repository cannot be read" if is_unreadable else "Fossil is busy"
         why = "The server's disk is full" if disks.full() else why
         raise Busy(f"{why}. OCX has kept this, and will write it when it can: do not send it again.")
     return name

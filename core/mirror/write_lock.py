@@ -33,6 +33,12 @@ def is_free(repository: Repository, seconds: float) -> bool:
     return True
 
 
+def require_free(repository: Repository) -> None:
+    """Before a write that can be made later, and for which others wait."""
+    if not is_free(repository, 1):
+        raise Busy(f"Another program holds the write lock on {repository.path.name}.")
+
+
 def check(project: Project, repository: Repository) -> bool:
     """Whether it is free, which is also noted in `held_up`. The caller has the project's turn."""
     held_up = not is_free(repository, BRIEF_SECONDS if project.held_up else _PATIENCE_SECONDS)

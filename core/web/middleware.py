@@ -5,7 +5,7 @@ from django.db import DataError
 from django.http import HttpRequest, HttpResponse
 
 from ocxlib import disks, events
-from ocxlib.errors import OcxError, Unreadable, status_of
+from ocxlib.errors import OcxError, Unreadable, expected, status_of
 
 from .views import disk_full, problem
 
@@ -45,8 +45,8 @@ class PageMiddleware:
             return disk_full(request)
         if isinstance(error, DataError):  # PostgreSQL refuses what SQLite would only fail to find
             error = OcxError("The request holds a character or a number that cannot be stored. Correct it.")
-        if isinstance(error, Unreadable) and SESSION_KEY not in request.session:  # its text has a path
-            error = Unreadable("A repository of the server cannot be read. An admin must run `ocx doctor`.")
+        if isinstance(error := expected(error), Unreadable) and SESSION_KEY not in request.session:
+            error = Unreadable(Unreadable.FOR_VISITORS)
         if not isinstance(error, OcxError):
             return None
         return problem(

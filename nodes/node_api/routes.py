@@ -15,7 +15,7 @@ from core.accounts import tokens
 from nodes import hot_queries, registry, wire
 from nodes.models import NodeStatus
 from ocxlib import archives, disks
-from ocxlib.errors import Busy, NotAllowed, OcxError
+from ocxlib.errors import Busy, Corrupt, NotAllowed, OcxError
 from ocxlib.logs import about
 from runs import leases, trials
 
@@ -76,7 +76,7 @@ def add_route(
         except OcxError as error:
             statuses = {leases.Gone: 410, archives.NoRoom: 413, NotAllowed: 403}
             return _plain(str(error), statuses.get(type(error), 503))
-        except (OperationalError, OSError) as error:  # the node tries again, several times a second
+        except (OperationalError, OSError, Corrupt) as error:  # the node tries again, several times a second
             fails = "disk is full" if disks.is_cause_of(error) else "disk or database fails"
             return _plain(f"The server's {fails} ({error}). Fix that on the server.", 503)
         if isinstance(answer, HttpResponseBase):

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
-from ocxlib.errors import OcxError, Unreadable
+from ocxlib.errors import Corrupt, OcxError, Unreadable
 
 from . import delta
 from .cards import name_of
@@ -78,21 +78,24 @@ class Repository:
         self._db.text_factory = lambda raw: raw.decode(errors="replace")
         try:
             self.project_code = self.setting("project-code")
-        except Unreadable:
+        except (Corrupt, sqlite3.Error) as error:
             self.close()
-            raise
-        except sqlite3.Error as error:
-            self.close()
-            raise self._unreadable(error) from error
+            raise Unreadable(str(error) if isinstance(error, Corrupt) else self._advice(error)) from error
 
-    def _unreadable(self, error: sqlite3.Error) -> Unreadable:
-        is_damaged = error.sqlite_errorcode & 0xFF in (*_DAMAGE, sqlite3.SQLITE_ERROR)
-        advice = (
-            "If it is the right file, restore it from a backup"
-            if is_damaged
-            else "Check that you may write in its folder"
-        )
-        return Unreadable(f"Cannot read {self.path} as a Fossil repository ({error}). {advice}.")
+    def _advice(self, error: sqlite3.Error) -> str:
+        advice = "Check that you may write in its folder"
+        if error.sqlite_errorcode & 0xFF in (*_DAMAGE, sqlite3.SQLITE_ERROR):
+            advice = "If it is the right file, restore it from a backup"
+        return f"Cannot read {self.path} as a Fossil repository ({error}). {advice}."
+
+    @contextmanager
+    def _naming_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
+                raise Corrupt(self._advice(error)) from error
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -114,10 +117,9 @@ class Repository:
     def query(self, sql: str, *arguments: object) -> list[Any]:
         try:
             return self._db.execute(sql, arguments).fetchall()
-        except sqlite3.DatabaseError as error:
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
-                raise self._unreadable(error) from error
-            raise
+        except sqlite3.DatabaseError:
+            with self._naming_damage():  # only now: entering it would cost more than most queries
+                raise
 
     def value(self, sql: str, *arguments: object) -> Any:
         rows = self.query(sql, *arguments)
@@ -128,22 +130,21 @@ class Repository:
         """Reads inside see one state, so Fossil cannot turn a blob into a delta between two of them."""
         self._db.execute("SAVEPOINT snapshot")
         try:
-            yield
+            with self._naming_damage():
+                yield
         finally:
-            self._db.execute("RELEASE snapshot")
+            try:
+                self._db.execute("RELEASE snapshot")
+            except sqlite3.DatabaseError:  # after damage. Left open, it would keep showing that one state
+                self._db.rollback()
 
     def copy_to(self, path: Path) -> None:
-        """Raises Unreadable if the copy is not sound, since a copy of pages takes their damage along."""
-        with closing(sqlite3.connect(path)) as copy:
-            try:
-                self._db.backup(copy)
-                (verdict,) = copy.execute("PRAGMA quick_check(1)").fetchone()
-            except sqlite3.DatabaseError as error:
-                if error.sqlite_errorcode & 0xFF not in _DAMAGE:
-                    raise
-                verdict = str(error)
+        """Raises Corrupt if the copy is not sound, since a copy of pages takes their damage along."""
+        with closing(sqlite3.connect(path)) as copy, self._naming_damage():
+            self._db.backup(copy)
+            (verdict,) = copy.execute("PRAGMA quick_check(1)").fetchone()
         if verdict != "ok":
-            raise Unreadable(f"{self.path} is damaged ({' '.join(verdict.split())}). Restore it from a backup.")
+            raise Corrupt(f"{self.path} is damaged ({' '.join(verdict.split())}). Restore it from a backup.")
 
     def has_table(self, name: str) -> bool:
         return bool(self.value("SELECT 1 FROM sqlite_master WHERE name = ?", name))

@@ -150,8 +150,8 @@ class Merged(AboutChange):
     """Who merged it."""
     request: Hash | None = None
     """The id of the `merge`. There is none if it was merged in a checkout."""
-    moves_changes: bool | None = None
-    """True if the open changes that were proposed for its branch are from now on for its target."""
+    changes_move_to: Text | None = None
+    """The branch that the open changes are now for which were proposed for the merged one."""
 
 
 class Held(AboutChange):
@@ -221,7 +221,7 @@ def _sentence(message: AboutChange) -> str:
             return f"Please merge {branch}, at check-in {message.checkin[:10]}.{override}{ticket}"
         case Merged():
             how = "" if message.request else " in a checkout"
-            moved = " The changes that stood on it are now for its target." if message.moves_changes else ""
+            moved = f" The changes that stood on it are now for {to}." if (to := message.changes_move_to) else ""
             return f"{message.by} merged {branch}{how}, as check-in {message.result[:10]}.{moved}"
         case Held():
             return f"The branch {branch} was not merged. {message.note}"

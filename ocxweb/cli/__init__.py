@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from ocxlib.errors import OcxError
+from ocxlib.errors import Corrupt, OcxError
 from ocxweb.versions import hand_over
 
 from . import tools
@@ -139,7 +139,7 @@ class _Commands(click.Group):
         except (click.ClickException, click.exceptions.Exit):
             raise
         except Exception as error:
-            said, full = str(error) * isinstance(error, OcxError), _full_disks(error)
+            said, full = str(error) * isinstance(error, OcxError | Corrupt), _full_disks(error)
             if not (said or full):
                 raise
             raise click.ClickException(f"{said} {full}".strip()) from error

@@ -10,7 +10,7 @@ from core.mirror import sync
 from core.mirror.models import Artifact, Project
 from core.progress import progress_bars
 from ocxlib import site
-from ocxlib.errors import OcxError
+from ocxlib.errors import Corrupt, OcxError
 from ocxlib.protocol.constants import plain_name
 
 _project_option = click.option("--project", metavar="NAME", help="Only this project.  [default: all]")
@@ -47,7 +47,7 @@ def rebuild(project: str | None) -> None:
         try:
             with progress_bars(name) as progress:
                 sync.rebuild(Project.objects.get_or_create(name=name)[0], progress)
-        except OcxError as error:
+        except (OcxError, Corrupt) as error:
             failed.append(f"{name} was not rebuilt. {error}" if len(names) > 1 else str(error))
         else:
             click.echo(f"Rebuilt {name} from {Artifact.objects.filter(project=name).count():,} artifacts.")

@@ -4,10 +4,12 @@ import pytest
 
 from changes import services
 from changes.models import HELD, QUEUED, Change
+from core.mirror import sync
 from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins
 from tests.support import block
 from tests.support.changes import BASE, check, gate, now, proposed
+from tests.support.server import merge_form
 
 pytestmark = pytest.mark.usefixtures("is_rebuilt_the_same")
 FIRST = BASE | {"new": "one\ntwo\n"}
@@ -77,6 +79,38 @@ def test_a_branch_that_grew_from_a_merged_one_is_for_trunk(repo, server, as_, ho
     assert now(server, "more").change.target == "trunk"
 
 
+def test_the_top_of_three_reaches_trunk_if_the_middle_is_merged_first(repo, server, as_):
+    proposed(repo, as_)
+    middle = stack_on_work(repo)
+    services.propose(as_("dev"), "more")
+    top = repo.commit(FIRST | {"more": "m", "top": "t"}, branch="top", parent="more")
+    services.propose(as_("dev"), "top")
+    taken_in = services.merge(as_("dev"), "more", middle).result
+    services.merge(as_("dev"), "work", taken_in)
+    services.merge(as_("dev"), "top", top)
+    assert {"new", "more", "top"} <= trunk(repo)
+
+
+def test_a_page_that_offered_a_merge_into_the_base_does_not_merge_into_trunk(repo, server, as_):
+    _, base = proposed(repo, as_)
+    stack_on_work(repo)
+    dev = server.browser("dev")
+    form = merge_form(dev.get(services.propose(as_("dev"), "more").get_absolute_url()))
+    services.merge(as_("dev2"), "work", base)
+    assert "now for trunk" in dev.post(*form, follow=True).text
+    assert "more" not in trunk(repo)
+
+
+def test_a_change_stays_moved_once_the_proposal_of_its_base_is_shunned(repo, server, as_):
+    first, base = proposed(repo, as_)
+    stack_on_work(repo)
+    services.propose(as_("dev"), "more")
+    services.merge(as_("dev"), "work", base)
+    repo.shun(first.hash)
+    sync.rebuild(server.project)
+    assert now(server, "more").change.target == "trunk"
+
+
 def test_a_target_that_is_named_stands(repo, server, as_):
     _, base = proposed(repo, as_)
     services.merge(as_("dev"), "work", base)
@@ -85,7 +119,7 @@ def test_a_target_that_is_named_stands(repo, server, as_):
 
 
 def test_changes_stay_with_a_branch_that_has_taken_others(repo, server, as_):
-    proposed(repo, as_)
+    repo.commit(FIRST, branch="work")
     feature = stack_on_work(repo, "feature")
     taken_in = services.merge(as_("dev"), "feature", feature).result
     stack_on_work(repo, "open")

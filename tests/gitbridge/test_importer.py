@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 from core.mirror import audit, projects, sync
 from core.mirror.models import Checkin, Post, Project, WikiVersion
-from gitbridge import batch, commands, commits, history, jobs, origin, sources, transport
+from gitbridge import batch, commands, commits, history, jobs, origin, remotes, sources, transport
 from ocxlib import paths, site
 from ocxlib.errors import Busy, NotAllowed, OcxError
 from ocxlib.fossil import artifacts, cards, checkins, program, users
@@ -192,6 +192,32 @@ def test_a_clone_gives_the_branches_that_it_has_only_from_its_origin(source, bri
     bring(clone)
     assert back().ids() == {"refs/heads/main": ahead, "refs/heads/side": side, "refs/heads/fix/one": nested}
     assert bring(clone) == "Nothing is new."
+
+
+def test_a_branch_that_a_followed_clone_has_from_its_origin_starts_runs_only_once_it_moves(
+    source, bring, server, tmp_path
+):
+    source("clone", "-q", ".", str(tmp_path / "clone"))
+    bring(clone := Git(tmp_path / "clone"))
+    with remotes.editing("shop") as found:
+        found.following = remotes.Following(source=sources.Source(str(clone.path)), login="admin", starts_runs=True)
+    with Repo(site.load().project("shop").path, create=False) as shop:
+        shop.pattern("test", command=["true"], on=["*"])
+    server.sync()
+    for count, files in enumerate([{"old": "1"}, {"new": "1"}]):
+        source("checkout", "-q", "-B", "side")
+        source.commit(files)
+        clone("fetch", "-q")
+        bring(clone)
+        server.sync()
+        assert Run.objects.count() == count
+
+
+def test_a_clone_from_ocx_does_not_give_its_branches_back(source, shop, bring, back):
+    shop.commit({"a": "1", "b": "2"}, branch="Fix the thing", sender="admin", parent="main")
+    source("remote", "add", "origin", "http://ocx.example/git/shop.git")
+    source("fetch", "-q", str(back().path), "+refs/heads/*:refs/remotes/origin/*")
+    assert bring(source) == "Nothing is new."
 
 
 def test_git_is_not_given_a_merge_that_is_only_being_tried(repo, server, back):

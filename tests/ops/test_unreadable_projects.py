@@ -1,18 +1,23 @@
 """What an operator does and sees while one project's repository is missing, damaged or locked."""
 
+import subprocess
 import zipfile
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 from click.testing import CliRunner
 from django.test import Client
 from django.urls import reverse
 
+from changes.models import Change
 from core.mirror.models import Project
 from nodes import registry
+from ocxlib.errors import Corrupt
 from ocxlib.fossil import administration, users
 from ocxlib.fossil.repository import Repository
 from ops import commands
+from tests.support import block
 from tests.support.repo import Repo, password
 
 
@@ -68,17 +73,58 @@ def move_away(path):
     path.rename(path.with_name("away"))
 
 
-def overwrite_a_table(path):
-    """The file still opens."""
+def overwrite(path, table):
+    """The file still opens. Returns its bytes from before."""
+    administration.checkpoint(path)
     with Repository(path) as repository:
-        page = repository.value("SELECT rootpage FROM sqlite_master WHERE name = 'mlink'")
+        pages = repository.query("SELECT rootpage FROM sqlite_master WHERE tbl_name = ? AND rootpage", table)
         size = repository.value("PRAGMA page_size")
-    with path.open("r+b") as file:
-        file.seek((page - 1) * size)
-        file.write(b"\xff" * size)
+    # By another process: closing the file in this one would end the locks of its connections.
+    before = subprocess.check_output(["cat", path])
+    for (page,) in pages:
+        put(path, b"\xff" * size, (page - 1) * size)
+    return before
 
 
-@pytest.mark.parametrize("harm", [move_away, overwrite_a_table])
+def put(path, content, at=0):
+    subprocess.run(
+        ["dd", f"of={path}", f"seek={at}", "oflag=seek_bytes", "conv=notrunc", "status=none"], input=content, check=True
+    )
+    path.chmod(path.stat().st_mode ^ 0o100)  # so that no connection's cache hides it
+
+
+def test_damage_that_a_message_meets_refuses_nothing_and_freezes_no_connection(repo, server):
+    repo.commit({"a": "1"})
+    repo.commit({"a": "2"}, branch="work")
+    server.sync()
+    proposal = repo.post(block("propose", branch="work"))
+    whole = overwrite(repo.path, "leaf")
+    with pytest.raises(Corrupt):
+        server.sync()
+    with server.project.open() as repository:
+        with pytest.raises(Corrupt), repository.snapshot():
+            repository.query("SELECT * FROM leaf")
+        repo.grant("dev2", "")
+        assert not users.find(repository, "dev2").enabled
+        repo.grant("dev2", "v")
+        assert users.find(repository, "dev2").enabled
+    administration.checkpoint(repo.path)
+    put(repo.path, whole)
+    server.sync()
+    assert Change.objects.get().hash == proposal
+
+
+def test_a_locked_project_does_not_keep_a_node_from_being_added(server, others):
+    ill, well = others
+    with Repo(ill, create=False) as repo, repo.locked():
+        node = server.add_node("far")
+        assert node.call("hello").status_code == 200
+        assert node_user(well).enabled
+    server.sweep()
+    assert node_user(ill).enabled
+
+
+@pytest.mark.parametrize("harm", [move_away, partial(overwrite, table="mlink"), partial(overwrite, table="blob")])
 def test_a_backup_that_lacks_a_project_does_not_replace_one_that_has_it(others, tmp_path, monkeypatch, harm):
     def back_up():
         return CliRunner().invoke(commands.backup, ["--replace", str(tmp_path / "ocx.zip")])
@@ -98,7 +144,9 @@ def test_a_backup_that_lacks_a_project_does_not_replace_one_that_has_it(others, 
 
 def test_a_visitor_is_not_told_the_path_of_a_missing_home_project(repo, server):
     with away(repo.path):
-        answer = Client().post(reverse("login"), {"username": "admin", "password": password("admin")})
+        answer = Client().post(reverse("sign-in"), {"username": "admin", "password": password("admin")})
+        to_git = Client().get("/git/demo.git/info/refs?service=git-upload-pack")
+    assert str(repo.path) not in to_git.text
     assert answer.status_code == 503
     assert "ocx doctor" in answer.text
     assert str(repo.path) not in answer.text

@@ -4,6 +4,7 @@ import html
 import json
 import re
 import secrets
+from html import unescape
 
 from django.apps import apps
 from django.forms.models import model_to_dict
@@ -190,7 +191,7 @@ def change_page(browser, url):
 def merge_form(page):
     """Where Merge would post from a change's page, and what."""
     gate = re.search(r'<form id="gate"[^>]* action="([^"]*)".*?name="checkin" value="(\w+)"', page.text, re.DOTALL)
-    return gate[1], {"checkin": gate[2]}
+    return gate[1], {"checkin": gate[2], "target": unescape(re.search(r'name="target" value="([^"]*)"', page.text)[1])}
 
 
 def press_merge(browser, url):

@@ -5,6 +5,7 @@ from click.testing import CliRunner
 
 from changes import commands as change_commands
 from changes.models import Change
+from core.accounts import tokens
 from core.mirror.models import Post
 from nodes.worker.secret_store import SecretStore
 from ocxlib.fossil import artifacts, git_ids
@@ -13,6 +14,7 @@ from releases import app_commands, commands
 from releases.models import Request
 from tests.support import block
 from tests.support.repo import Repo
+from tests.support.server import Api
 
 
 @pytest.fixture
@@ -102,6 +104,8 @@ def test_the_query_of_mcp_keeps_a_client_to_that_project(server, other):
         return server.api("admin").post("/mcp?project=other", body, content_type="application/json").json()["result"]
 
     assert post(project="demo")["isError"]
+    confined = Api(tokens.issue("admin", project="demo"))
+    assert confined.post("/mcp?project=other", {}, content_type="application/json").status_code == 403
     post()
     assert Post.objects.get(title="Meant").project_id == "other"
 
