@@ -126,6 +126,7 @@ def _fill(order: Order, repository: Repository, progress: Progress) -> str:
     head = Remote(order.name, remote, store, progress).fetch()
     # If OCX is that folder's origin, those branches are here already.
     source = upstream.read(store, is_clone=remote.is_folder and not checkouts.cloned_project(Path(remote.address)))
+    _undo_renames(order, repository, source)
     if not source.heads:
         raise OcxError(f"{address} has no branch with a commit. Commit something there first.")
     # Fossil's setting is `trunk` in any new repository. It is an admin's choice only once an import has set it.
@@ -167,6 +168,27 @@ def _fill(order: Order, repository: Repository, progress: Progress) -> str:
     return _outcome(plan, len(new), bool(corrections)) + f" The main branch is now {main}." * bool(
         earlier and is_switched
     )
+
+
+def _undo_renames(order: Order, repository: Repository, source: upstream.Upstream) -> None:
+    """The source may have got refs from here, under names that OCX made up for git. Those are not its own."""
+    ids = set(git_ids.load(repository).values())
+    for name in [name for name in source.heads if ids and not checkins.tip(repository, name)]:
+        ours = [each for each in checkins.spellings(repository, name) if git_ids.git_name(each) == name]
+        if len(ours) == 1 and checkins.leaves(repository, ours[0]):
+            source.heads[ours[0]] = source.heads.pop(name)
+    unknown = [
+        (kind, name)
+        for kind in ("heads", "tags")
+        for name, commit in getattr(source, kind).items()
+        if commit in ids and not checkins.tip(repository, name)
+    ]
+    served = git.refs(exporter.refresh(Project.objects.get(name=order.name))) if unknown else {}
+    for kind, name in unknown:
+        if f"refs/{kind}/{name}".encode() in served:
+            del getattr(source, kind)[name]
+            if kind == "tags":
+                del source.all_tags[name.encode()]
 
 
 def _served(order: Order, repository: Repository) -> dict[str, str]:

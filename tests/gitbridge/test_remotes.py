@@ -190,6 +190,31 @@ def test_a_project_can_follow_the_source_that_it_is_mirrored_to(server, source, 
     assert_sound(private.shop)
 
 
+def test_a_name_that_git_forbids_goes_to_the_source_once_and_comes_back_as_itself(server, source, private):
+    shop, secret = private.shop, {"git_user": USER, "git_token": SECRET}
+    shop.pattern("tagged", command=["true"], on_tags=["v*"])
+    save(server, "follow", minutes=0, starts_runs="on", **secret)
+    save(server, "mirror", target=f"{private.url}/shop", branches="*", tags="*", **secret)
+    ours = check_in(shop, "main", "ours", branch="two words")
+    check_in(shop, "main", "nested", branch="main/nested")
+    shop.tag(checkins.tip(shop.repository, "main"), "v4 ü", sender="admin")
+    for _ in range(3):
+        sweep()
+        following.want_update("shop")
+    names = {"refs/heads/main", "refs/heads/two_words", "refs/heads/main_nested", "refs/tags/v4_ü"}
+    assert source.ids().keys() == names
+    assert Run.objects.filter(pattern="tagged").count() == 1
+
+    source("checkout", "-q", "two_words")
+    theirs = source.commit({"theirs": "1"})
+    source("checkout", "-q", "main")
+    sweep()
+    assert tips(shop, "two words") == [theirs]
+    assert checkins.parent(shop.repository, checkins.tip(shop.repository, "two words")) == ours
+    assert source.ids().keys() == names
+    assert_sound(shop)
+
+
 def test_ssh_uses_the_projects_own_key_and_holds_a_host_to_its_first(server, source, copy, bring, tmp_path):
     host = source.path.parent, free_port(), tmp_path / "keys"
     with ssh_forge(*host) as url:
