@@ -36,11 +36,15 @@ _ON_A_TERMINAL = "import pty, sys; sys.exit(bool(pty.spawn(sys.argv[1:])))"
 def _store(kind: str, project: str | None) -> SecretStore:
     known = [each.name for each in site.load().projects]
     known = known or [name for each in enrollment.stored().values() for name in each.projects]
-    name = site.project_name(project or "") or checkout_projects.name_of(checkouts.here()) or next(iter(known), "")
+    here = checkouts.here()
+    in_clone = next((each for each in known if here == checkouts.GIT + each), "")
+    name = site.project_name(project or "") or checkout_projects.name_of(here) or in_clone or next(iter(known), "")
     if not name:
         raise OcxError("This machine knows no project yet. Name one with --project, or run `ocx node up` first.")
     if site.load().projects:
-        site.load().project(name)  # a node may not have heard of a new one yet
+        site.load().project(name)
+    elif known and name not in known:  # it may be a new one
+        click.echo(f"Warning: This node has not heard of a project {name}. It knows {', '.join(known)}.", err=True)
     return SecretStore(kind, name)
 
 

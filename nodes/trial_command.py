@@ -18,8 +18,10 @@ from .worker import pipeline_trial
 def here(planned: Json, as_json: bool) -> Json:
     """`planned` is the answer of `read_plan`."""
     folder = Path.cwd()
-    marks = [".fslckout"] + [".git"] * bool(checkouts.here())  # another `.git` may be that of a whole home folder
-    tops = (each for each in (folder, *folder.parents) for mark in marks if (each / mark).exists())
+    # Not any `.git`, which may be that of a whole home folder.
+    tops = (
+        each for each in (folder, *folder.parents) if (each / ".fslckout").exists() or checkouts.cloned_project(each)
+    )
     top = (checkout := next(tops, None)) or folder
     print(
         f"Trying it on the files in {top}{'' if checkout or (top / '.git').exists() else ', which is no checkout'}.",

@@ -119,6 +119,11 @@ def rollback(
 def _confirm_restore(actor: Actor, app: App, release: Release | None, name: str, *, yes: bool) -> tuple[Release, str]:
     """The release to serve, and the snapshot's name."""
     snapshot = restoring.named(app, name) if name != _BEST else None
+    if not (release or snapshot) and (failed := restoring.of_failed_migration(app)):
+        raise OcxError(
+            f"A migration has failed since this release was served. To undo only that, give "
+            f"--restore {failed.name[:10]}. To go back further, name the release."
+        )
     release = release or (snapshot and restoring.release_for(app, snapshot)) or services.previous(app)
     if not (snapshot := snapshot or next(iter(restoring.offered(app, release)), None)):
         raise OcxError(f"No snapshot is kept from after {release.hash[:10]} was served. Leave out --restore.")

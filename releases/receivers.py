@@ -15,6 +15,7 @@ from ocxlib.protocol.constants import SERVER, Kind, plain_name
 from ocxlib.protocol.message_finder import Message
 from ocxlib.protocol.release_messages import ANSWERS, ASKING, Answer, Declined, Exec, Rejected, Served, Stage, Staged
 from ocxlib.protocol.schemas import Invalid
+from runs import branches
 
 from . import posts
 from .host.spec import preview_label
@@ -43,9 +44,13 @@ def rebuilding(project: Project) -> None:
 
 
 def checked_in(project: Project, checkin: Checkin) -> None:
-    """Of several check-ins that arrive together on a branch, only the last is staged."""
+    """Of several check-ins that arrive together on a branch, only the last is staged.
+
+    An agent's code gets the previews' secrets only if a developer stages it.
+    """
+    is_agents = branches.is_ours(checkin.branch) or bool(checkin.run and checkin.artifact.own)
     for app in App.objects.filter(project=project, fault=""):
-        if checkin.is_tip_of(app.rules.on):
+        if checkin.is_tip_of(app.rules.on) and not (is_agents and app.rules.preview_secrets):
             root = posts.root_of(app)
             text = post_text.post(Stage(app=app.name, checkout=checkin.artifact.hash))
             outbox.add(project, posts.topic(root).reply(root, SERVER, text))

@@ -1,6 +1,7 @@
 """Which snapshots of its data an app can be rolled back with."""
 
 from ocxlib.errors import NotFound
+from ocxlib.protocol.constants import Kind
 
 from . import runtime
 from .host.snapshots import Snapshot
@@ -24,6 +25,16 @@ def offered(app: App, release: Release) -> list[Snapshot]:
     kept, serving = runtime.snapshots(app), app.servings.filter(release=release.hash).first()
     later = [each for each in reversed(kept) if serving and each.at > serving.at and each.served != release.hash]
     return [each for each in kept if each.served == release.hash] + later
+
+
+def of_failed_migration(app: App) -> Snapshot | None:
+    """The earliest, among those whose accept was declined since the last switch."""
+    last = app.servings.order_by("-position").first()
+    declined = app.requests.filter(answer=Kind.DECLINED, position__gt=last.position if last else 0)
+    names = set(declined.values_list("hash", flat=True))
+    return next(
+        (each for each in reversed(runtime.snapshots(app)) if each.cause == "migrate" and each.name in names), None
+    )
 
 
 def release_for(app: App, snapshot: Snapshot) -> Release | None:

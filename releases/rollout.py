@@ -90,6 +90,9 @@ def _see_it_work(call: str, spec: Spec, **arguments: object) -> None:
         raise
     except OcxError as error:
         where = "as a preview" if spec.preview else "with the served app's data and secrets"
-        log = f"ocx app logs {spec.app_key[1]}" + f" --preview {spec.release[:10]}" * spec.preview
+        log = (
+            f"ocx app logs {spec.app_key[1]} --project {spec.app_key[0]}"
+            + f" --preview {spec.release[:10]}" * spec.preview
+        )
         advice = f"Nothing was switched. Its log may say more: {log}"
         raise Refusal(f"Release {spec.release[:10]} does not work {where}. {error} {advice}") from error

@@ -5,7 +5,7 @@ from typing import Any
 
 from core.accounts.people import Actor
 from core.mirror import sync
-from core.mirror.lookup import by_prefix, page_name
+from core.mirror.lookup import app_in, as_url, by_prefix, page_name
 from ocxlib.errors import Busy, NotAllowed, NotFound, OcxError
 from ocxlib.protocol import post_text
 from ocxlib.protocol.constants import BLOCK_BYTES, INSTALLED, plain_name
@@ -27,7 +27,9 @@ class UnconfirmedBranch(OcxError):
 
 
 def find_app(actor: Actor, name: str) -> App:
-    app = App.named(actor.project.name, plain_name(page_name(name, after="/apps/")).removeprefix("app/"))
+    app = App.named(
+        actor.project.name, plain_name(app_in(name)[0] or page_name(name, after="/apps/")).removeprefix("app/")
+    )
     if not app or not app.shows_to(actor):
         apps = visible_apps(actor)
         names = ", ".join(each.name for each in apps[:_NAMED_APPS]) or "none"
@@ -44,6 +46,10 @@ def find_release(app: App, release: str) -> Release:
     """The id of the stage that made it will do too, since `ocx stage` prints that first."""
     if plain_name(release) in ("installed", INSTALLED) and (installed := app.installed):
         return installed
+    if (url := as_url(release)) and (
+        previewed := app.releases.filter(label=(url.hostname or "").split(".")[0]).first()
+    ):
+        return previewed
     return by_prefix(app.releases, "hash", release, f"release of {app.name}", or_field="request")
 
 

@@ -30,6 +30,7 @@ class Status(Record):
     request: RequestRecord | None = about("The stage that was named.", default=None)
     runs: list[RunRecord] = about("Those that have not ended, then the latest.", default=[])
     patterns: list[str] = about("Those that you may ask for.", default=[])
+    broken: list[str] = about("The patterns whose pages an admin must correct, each with why.", default=[])
     nodes: list[NodeRecord] = []
     apps: list[AppRecord] = []
     more: More = None
@@ -102,13 +103,16 @@ def _of_all(actor: Actor) -> Status:
         *runs.filter(state__in=[State.WAITING, State.RUNNING])[: _RUNS + 1],
         *runs.filter(state=State.ENDED)[: _RUNS + 1],
     ]
-    patterns = [each.name for each in Pattern.objects.filter(project=actor.project) if each.is_open_to(actor.sender)]
+    pages = list(Pattern.objects.filter(project=actor.project))
+    patterns = [each.name for each in pages if each.is_open_to(actor.sender)]
+    broken = [f"{each.name}: {each.fault}" for each in pages if each.fault and not actor.run and actor.can("j")]
     nodes = NodeRecord.of_all(registry.pages_at_home()) if registry.shows_to(actor) else []
     apps = AppRecord.of_all(list(schemas.apps_for(actor)[: toolkit.ROWS + 1]), actor)
-    is_cut = len(shown) > _RUNS or max(len(patterns), len(nodes), len(apps)) > toolkit.ROWS
+    is_cut = len(shown) > _RUNS or max(len(patterns), len(broken), len(nodes), len(apps)) > toolkit.ROWS
     return Status(
         runs=[_with_reason(run, actor) for run in shown[:_RUNS]],
         patterns=patterns[: toolkit.ROWS],
+        broken=broken[: toolkit.ROWS],
         nodes=nodes[: toolkit.ROWS],
         apps=apps[: toolkit.ROWS],
         more="There are more. GET /api/v1/runs/ lists them with filters, as do patterns/, nodes/ and apps/."

@@ -42,7 +42,7 @@ class Caller:
 
     def require_open(self, project: str) -> None:
         if self.project not in ("", project):
-            raise NotAllowed(f"This token is only for the project {self.project}. Leave the project out.")
+            raise NotAllowed(f"This token or address is only for the project {self.project}. Leave the project out.")
 
     def actor(self, project: str = "", *, writing: bool = False) -> Actor:
         name = plain_name(project) or self._checkouts_project() or self.project

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import TypeVar
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
+from django.conf import settings
 from django.db.models import Model, Q, QuerySet
 
 from ocxlib.errors import NotFound, OcxError
@@ -131,12 +132,21 @@ def wiki_version(project: Project, typed: str) -> WikiVersion:
     return found or by_prefix(versions, "artifact__hash", typed, "wiki page or version")
 
 
+def app_in(typed: str) -> tuple[str, str]:
+    """The app and its project, if this is the address at which an app is served."""
+    url = as_url(typed)
+    found = url and re.fullmatch(rf"([\w-]+?)--([\w-]+)\.{re.escape(settings.APPS_DOMAIN)}", url.hostname or "")
+    return (found[1], found[2]) if found else ("", "")
+
+
 def project_in(typed: str) -> str:
     """The project that an address in Fossil or in the dashboard belongs to, or nothing."""
     if not (url := as_url(typed)):
         return ""
     if found := re.match(r"/projects/([\w-]+)/", url.path):
         return found[1]
+    if project := app_in(typed)[1]:
+        return project
     tops = {urlsplit(project.url): project.name for project in Project.attached()}
     fitting = [top for top in tops if top.path and url.path.startswith(f"{top.path}/")]
     exact = [top for top in tops if top.netloc == url.netloc and url.path.startswith(f"{top.path}/")]

@@ -11,6 +11,8 @@ from .repository import Repository
 
 IMPORTED, PUSHED = "git-commit", "git-pushed-commit"
 """The tags that hold a check-in's id. An imported one is history, and starts nothing by itself."""
+SOURCE = "ocx-git-source"
+"""The setting that holds the address from which a project was imported."""
 DROPPED, TAGGED = "dropped/", "tagged/"
 """How the branches begin that an import makes up, for commits that are on none in git."""
 NEW_TIP, NEW_TAG = "git-new-tip", "git-new-tag"

@@ -41,7 +41,7 @@ class Switcher:
                 raise Unhealthy(record.fault)
             try:
                 if record and record.step == "migrating":
-                    raise Unhealthy(f'Its "migrate" was broken off when the app host stopped. {_kept(request)}')
+                    raise Unhealthy(f'Its "migrate" was broken off when the app host stopped. {_kept(request, spec)}')
                 if restore:
                     with one_off.keeping_out(*spec.app_key):
                         self._restore(request, spec, restore)
@@ -67,10 +67,10 @@ class Switcher:
                 instance.unpack()  # a secret that is missing should not cost a snapshot
                 snapshots.take(spec, request, "migrate", self._served(spec))
                 self._reconciler.record(Record(request=request, spec=spec, step="migrating"))
-                with _adding(_kept(request)):
+                with _adding(_kept(request, spec)):
                     instance.migrate()
                 self._reconciler.record(Record(request=request, spec=spec, step="migrated"))
-                with _adding(f'Its "migrate" has run. {_kept(request)}'):
+                with _adding(f'Its "migrate" has run. {_kept(request, spec)}'):
                     instance.verify()
             else:
                 instance.verify()
@@ -102,8 +102,9 @@ class Switcher:
             attempt(partial(_settle_data, spec, is_restored=is_restored))
 
 
-def _kept(request: str) -> str:
-    return f"The snapshot {request[:10]} has /data as it was before."
+def _kept(request: str, spec: Spec) -> str:
+    command = f"ocx rollback {spec.app_key[1]} --project {spec.app_key[0]} --restore {request[:10]}"
+    return f"The snapshot {request[:10]} has /data as it was before. To restore it: {command}"
 
 
 @contextmanager

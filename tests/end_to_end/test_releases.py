@@ -1,6 +1,7 @@
 """From a stage to a rollback, with real builds."""
 
 import hashlib
+import re
 import shutil
 
 import pytest
@@ -205,6 +206,21 @@ def test_the_terminal_asks_before_it_restores_the_data(stack, admin):
     kept = stack.repo.said()[-2].hash  # a snapshot has the name of the request that took it
     assert stack.ocx("rollback", "undone", "--restore", kept[:8], "--yes").returncode == 0
     assert (admin.current("undone"), fetch(admin.url("undone")).text) == (second, "migrated\n")
+
+
+def test_a_failed_migration_is_undone_by_the_command_in_its_answer(stack, admin):
+    settings = {"serve": "cgi", "command": ["sh", "-c", r"printf 'Content-Type: text/plain\n\n'; ls /data"]}
+    for name in ("one", "two"):
+        stack.repo.app("halfway", **settings, migrate=["touch", f"/data/{name}"])
+        served = admin.ship("halfway")
+    stack.repo.app("halfway", **settings, migrate=["sh", "-c", '[ "$OCX_PREVIEW" = 1 ] || { rm /data/*; exit 1; }'])
+    note = admin.switch("accept", "halfway", admin.stage("halfway"))["note"]
+    unclear = stack.ocx("rollback", "halfway", "--restore", "--yes")
+    assert "A migration has failed since" in unclear.stderr
+    command = re.search(r"To restore it: ocx (.*? --restore \w+)", note)[1].split()
+    assert stack.ocx(*command, "--yes").returncode == 0
+    assert admin.current("halfway") == served
+    assert fetch(admin.url("halfway")).text == "one\ntwo\n"
 
 
 def test_the_same_releases_are_served_after_the_database_is_lost(stack, admin):

@@ -8,12 +8,13 @@ import pytest
 from django.test import Client
 from django.utils import timezone
 
-from core.accounts import tokens
-from core.mirror import sync
+from core.accounts import people, tokens
+from core.mirror import lookup, sync
 from ocxlib import archives, paths
 from ocxlib.errors import OcxError
 from ocxlib.fossil import cards
 from releases import retention, services
+from releases.addresses import Address
 from releases.host.spec import previews_of
 from releases.models import App, Release
 from tests.support import block
@@ -201,6 +202,31 @@ def test_on_stages_the_last_of_a_branchs_new_check_ins_once_its_files_are_there(
     site.server.keep()
     assert [each.checkin for each in site.app.releases] == wanted[::-1]
     assert len({each.artifact.root for each in repo.said()} - {""}) == 1
+
+
+@pytest.mark.parametrize(("secrets", "staged"), [([], ["ocx/0123456789", "work"]), (["KEY"], ["work"])])
+def test_an_agents_branch_gets_the_previews_secrets_only_from_a_person(site, secrets, staged):
+    site.repo.commit({"a": "0"})
+    site.server.sync()
+    site.repo.app("site", serve="cgi", command=["true"], on=["*"], preview_secrets=secrets)
+    branches = {site.repo.commit({"a": name}, branch=name): name for name in ("ocx/0123456789", "work")}
+    site.server.sync()
+    assert sorted(branches[each.fields["checkout"]] for each in site.app.requests) == staged
+
+
+def test_an_app_and_a_release_are_found_by_the_addresses_that_serve_them(site):
+    release = Release.objects.get(hash=site.stage())
+    address = f"{Address(site.app).origin}/cart/"
+    assert lookup.project_in(address) == "demo"
+    assert services.find_app(people.actor(site.server.project, "admin"), address) == site.app
+    assert services.find_release(site.app, f"{Address(site.app, release).origin}/") == release
+
+
+def test_status_names_a_broken_pattern(repo, server):
+    repo.pattern("nightly", comand=["true"])
+    server.sync()
+    (broken,) = server.api("dev").call("status")["broken"]
+    assert broken.startswith("nightly: ")
 
 
 def test_clean_up_keeps_the_current_the_next_and_the_last_ten_accepted(site):

@@ -5,7 +5,8 @@ import subprocess
 import pytest
 
 from ocxlib import checkouts
-from ocxlib.fossil import program
+from ocxlib.fossil import administration, git_ids, program
+from tests.gitbridge.support import Git
 from tests.support.repo import Repo
 
 
@@ -60,12 +61,21 @@ def test_a_checkout_of_something_else_runs_nothing(api, check_out, tmp_path):
     [
         ("https://dev@ocx.example.org/git/second.git", "second"),
         ("http://127.0.0.1:8000/git/second/", "second"),
+        ("http://127.0.0.1:8000/git/Second.git", "second"),
+        ("https://zoe:secret@Forge.example/team/shop.git/", "second"),
+        ("git@forge.example:team/shop.git", "second"),
+        ("ssh://git@forge.example:22/team/shop", "second"),
+        ("https://forge.example/team/shop-docs.git", "demo"),
         ("https://example.org/someone/second.git", "demo"),
         ("https://example.org/git/unrelated.git", "demo"),
     ],
 )
-def test_a_git_clone(api, tmp_path, monkeypatch, remote, project):
-    subprocess.run(["git", "init", "--quiet", tmp_path / "clone"], check=True)
-    monkeypatch.chdir(tmp_path / "clone")
-    subprocess.run(["git", "remote", "add", "origin", remote], check=True)
-    assert project_of(api) == project
+def test_a_git_clone_and_its_worktree(api, second, tmp_path, monkeypatch, remote, project):
+    administration.set_setting(second.repository, git_ids.SOURCE, "https://forge.example/team/shop")
+    clone = Git.new(tmp_path / "clone")
+    clone("remote", "add", "origin", remote)
+    clone.commit({"a": "1"})
+    clone("worktree", "add", "../tree")
+    for folder in ("clone", "tree"):
+        monkeypatch.chdir(tmp_path / folder)
+        assert project_of(api) == project
