@@ -30,10 +30,10 @@ def large(tmp_path, db):
 
 
 @contextmanager
-def steps_of(db):
-    """In hundreds."""
+def steps_of(db, unit=100):
+    """A cached statement carries its remainder over, so a small count is exact only with a unit of 1."""
     counted = []
-    db.set_progress_handler(lambda: counted.append(1), 100)
+    db.set_progress_handler(lambda: counted.append(1), unit)
     try:
         yield counted
     finally:
@@ -110,7 +110,7 @@ def test_runs_that_no_node_takes_cost_a_claim_nothing(repo, server):
         wanted = repo.ask(pattern="test")
         server.sync()
         analyze_as_if_long()
-        with steps_of(connection.connection) as steps:
+        with steps_of(connection.connection, unit=1) as steps:
             lease_id = server.node.claim().lease_id
         assert lease_id.run == wanted
         server.node.call("start", lease_id)
@@ -120,7 +120,7 @@ def test_runs_that_no_node_takes_cost_a_claim_nothing(repo, server):
     repo.pattern("test", command=["true"], checkout=False)
     repo.pattern("never", command=["true"], labels=["absent"])
     behind_a_few = claim_steps(3)
-    assert claim_steps(_RUNS) < behind_a_few + 5
+    assert claim_steps(_RUNS) < behind_a_few + _RUNS
 
 
 def test_the_metrics_read_old_runs_once_and_count_all(large):
