@@ -33,7 +33,7 @@ def has_its_person(run: Run) -> bool:
 
 
 def lapsed_without_node(project: Project) -> Iterator[tuple[Run, str]]:
-    """The runs that people are doing, and the waiting ones of those who are gone, each with its lapse."""
+    """Each with its lapse: the runs that people are doing, manual ones, and the waiting ones of those who are gone."""
     of_project = Run.objects.filter(project=project).select_related("project")
     runs, waiting = (
         list(of_project.filter(state=State.RUNNING, for_person=True)),
@@ -42,6 +42,10 @@ def lapsed_without_node(project: Project) -> Iterator[tuple[Run, str]]:
     for login in waiting.values_list("asker", flat=True).distinct():
         if login != SERVER and not login.startswith(AGENT_PREFIX) and people.why_gone(project, login):
             runs += waiting.filter(asker=login, refusal="", stop="")
+    manual = waiting.filter(held=True, refusal="", stop="").exclude(asker=SERVER)
+    for asked in manual.values("asker", "pattern").distinct():  # one of a kind tells for all
+        if (first := manual.filter(**asked).first()) and first not in runs and lapse(first):
+            runs += manual.filter(**asked)
     return ((run, why) for run in runs if (why := lapse(run)))
 
 

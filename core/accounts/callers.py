@@ -4,9 +4,9 @@ from dataclasses import dataclass, field, replace
 
 from core.mirror import sync
 from core.mirror.models import Project, Rebuilding
-from ocxlib import checkout_projects, checkouts
+from ocxlib import checkout_projects, checkouts, site
 from ocxlib.errors import NotAllowed, NotFound
-from ocxlib.protocol.constants import plain_name
+from ocxlib.protocol.constants import Role, plain_name
 
 from . import people
 from .people import Actor, Clearance
@@ -40,12 +40,19 @@ class Caller:
             f"Change the folder, or add --project with one of yours: {', '.join(yours) or 'none'}."
         )
 
+    def _project_with_role(self) -> str:
+        """The first, for someone who has none in the home project."""
+        if not (account := people.current(self.login)) or account.capabilities != people.NO_ROLE:
+            return ""
+        others = (each for each in self.actors() if each.project.name != site.load().projects[0].name)
+        return next((each.project.name for each in others if each.sender.role != Role.STRANGER), "")
+
     def require_open(self, project: str) -> None:
         if self.project not in ("", project):
             raise NotAllowed(f"This token or address is only for the project {self.project}. Leave the project out.")
 
     def actor(self, project: str = "", *, writing: bool = False) -> Actor:
-        name = plain_name(project) or self._checkouts_project() or self.project
+        name = plain_name(project) or self._checkouts_project() or self.project or self._project_with_role()
         if writing and self.read_only:
             raise NotAllowed("This token is read-only. Make another under Settings in the dashboard.")
         self.require_open(name)

@@ -10,18 +10,16 @@ from ocxlib.fossil import administration, user_edits, users
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.constants import AGENT_PREFIX, NODE_PREFIX, SERVER
 
-from . import credentials, invitations, links, passwords, people, second_factor, tokens
+from . import credentials, invitations, links, passwords, people, second_factor, sessions, tokens
 from .models import Token
 
 # Capabilities and not categories, which grant no forum right in a repository with Fossil's defaults.
 ROLES = {"": "", "reader": "2ghjoprz", "developer": "4Cbcghijknoprtwz", "admin": "a"}
-_BARE = "p"
-"""In the home project, for a person with no role there. Without any capability they could not sign in."""
 
 
 def role_of(account: links.Account) -> str:
     """The nearest of ROLES, whether or not the account is live."""
-    if account.user.capabilities in ("", _BARE):
+    if account.user.capabilities in ("", people.NO_ROLE):
         return ""
     with account.project.open() as repository:
         held = users.capabilities_once_live(repository, account.user)
@@ -81,7 +79,7 @@ class Operator:
         credentials.forget_deleted()
         tokens.revoke_ownerless()
         with people.open_home() as home:
-            administration.set_user(home, login, _BARE)
+            administration.set_user(home, login, people.NO_ROLE)
         given = {project: role for project, role in roles.items() if role}
         self.change(account := links.named(login)[0].user, address, given, [each.project for each in namesakes])
         return invitations.send(account, self.login)
@@ -111,9 +109,9 @@ class Operator:
             with project.open() as repository:
                 links.link(repository, login)
         for project, role in roles.items():
-            _give(project, account, ROLES[role] or _BARE * (project == home))
+            _give(project, account, ROLES[role] or people.NO_ROLE * (project == home))
         if any(roles.values()) and not account.capabilities and home not in roles:
-            _give(home, account, _BARE)
+            _give(home, account, people.NO_ROLE)
         for each in links.linked(login):
             if each.project in self.projects and (readdressed or each.project not in present):
                 _set_address(each, address)
@@ -136,6 +134,7 @@ class Operator:
                 administration.set_user(repository, account.login, "")
                 user_edits.sign_out(repository, each.user)
         Token.objects.filter(login=account.login).delete()
+        sessions.end_all(account.login)  # or they would work again with the next role
         with credentials.editing(account) as stored:
             stored.invitation_digest = ""
 

@@ -18,6 +18,8 @@ from ocxlib.protocol.planner import Sender
 from . import audience
 
 RIGHTS = {"2": "the forum", "r": "tickets", "j": "the wiki", "o": "code", "C": "chat", "a": "this, as an admin"}
+NO_ROLE = "p"
+"""The capability in the home project of a person with no role there. Without any they could not sign in."""
 
 
 @dataclass(frozen=True)

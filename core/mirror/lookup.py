@@ -1,6 +1,7 @@
 """Find a row by what a person has at hand: its hash, the start of it, or the address of its page."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from typing import TypeVar
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
@@ -40,7 +41,7 @@ def _named_in(url: SplitResult) -> list[str]:
 def hash_in(typed: str) -> str:
     """Nothing if there is none."""
     url = as_url(typed) or as_url(f"http://host{typed.strip()}" if typed.strip().startswith("/") else "")
-    candidates = _named_in(url) if url else [typed.strip().strip("[]<>`")]
+    candidates = _named_in(url) if url else [typed.strip().strip("[]<>`#")]
     return next((each.lower() for each in candidates if _PREFIX.fullmatch(each.lower())), "")
 
 
@@ -122,11 +123,20 @@ def page_name(typed: str, after: str = "/wiki/") -> str:
     return storable(name or unquote(next(filter(None, in_path), "")).strip("/")) or typed.strip()
 
 
+def lookalikes(name: str) -> list[str]:
+    """A file from macOS has its accents apart from their letters, and a keyboard gives them joined."""
+    return [unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)]
+
+
 def wiki_version(project: Project, typed: str) -> WikiVersion:
     """By a version's id, or the one of that name that Fossil shows."""
     versions = WikiVersion.objects.filter(project=project).select_related("artifact__receipt")
     name, newest = page_name(typed)[:200], versions.order_by("-artifact__claimed_date")
-    found = newest.filter(name=name).first() or newest.filter(name__iexact=name).first()
+    found = (
+        newest.filter(name=name).first()
+        or newest.filter(name__in=lookalikes(name)).first()
+        or newest.filter(name__iexact=name).first()
+    )
     if not found and not hash_in(typed):
         raise NotFound(f'There is no wiki page "{name[:100]}". Call read_wiki with no page to list them.')
     return found or by_prefix(versions, "artifact__hash", typed, "wiki page or version")

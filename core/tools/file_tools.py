@@ -100,7 +100,8 @@ def read_file(
     with actor.project.open() as repository:
         checkin = _resolved(actor, repository, checkout)
         files = {file.path: file for file in checkins.files(repository, checkin)}
-        if file := files.get(path):
+        if file := next(filter(None, map(files.get, (path, *lookup.lookalikes(path)))), None):
+            path = file.path
             size = checkins.sizes(repository, [file])[file.hash]
             content = repository.read(file.hash) if size <= _LARGEST_FILE else b"\0"
             if b"\0" in content:

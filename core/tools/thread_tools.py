@@ -1,5 +1,6 @@
 """The tools for threads, tickets and chat."""
 
+import re
 import secrets
 from datetime import datetime
 from itertools import accumulate
@@ -113,7 +114,8 @@ def _heading(title: str, text: str) -> str:
     """A first line may be shortened, since the text holds all of it."""
     if len(heading := " ".join(title.split())) > _TITLE_CHARACTERS:
         raise OcxError(f"A title may have {_TITLE_CHARACTERS} characters. Shorten it.")
-    return heading or _shortened(" ".join(text.strip().split("\n")[0].split()), _TITLE_CHARACTERS)
+    first_line = re.sub(r"^#{1,6} ", "", " ".join(text.strip().split("\n")[0].split()))
+    return heading or _shortened(first_line, _TITLE_CHARACTERS)
 
 
 def _shortened(text: str, most: int = _FIELD_CHARACTERS) -> str:

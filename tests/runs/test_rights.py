@@ -110,12 +110,13 @@ def test_a_claimed_run_is_refused_at_its_start(repo, server):
     assert "was deleted" in server.refusal(run)
 
 
-def test_a_manual_run_is_refused_without_waiting_for_its_start(repo, server):
+@pytest.mark.parametrize("cause", ["has expired", "may no longer ask"])
+def test_a_manual_run_is_refused_without_waiting_for_its_start(repo, server, cause):
     run = repo.ask(pattern="agent", manual=True)
     server.sync()
-    ENDINGS["has expired"](repo)
+    ENDINGS[cause](repo)
     server.sweep()
-    assert "has expired" in server.refusal(run)
+    assert cause in server.refusal(run)
 
 
 def test_a_start_ends_with_the_person_who_gave_it(repo, server):

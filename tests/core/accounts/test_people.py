@@ -165,6 +165,15 @@ def test_removal_asks_first_and_ends_everything(server, fossil, admin, browser):
     assert api.get("/api/v1/").status_code == 401
 
 
+def test_a_sign_in_does_not_come_back_with_a_new_role(admin, browser):
+    lost_laptop = browser()
+    lost_laptop.sign_in("dev")
+    admin.submit(page_of("dev", "remove/"), "Remove", confirmed="")
+    admin.submit(page_of("dev"), "Save", role_second="reader")
+    assert lost_laptop.in_dashboard() is None
+    assert admin.in_dashboard() == "admin"
+
+
 def test_an_admin_reaches_no_higher_than_in_fossil(repo, second, browser):
     repo.grant("dev", "a")
     second.sql("UPDATE user SET cap = '' WHERE login = 'member'")

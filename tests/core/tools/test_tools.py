@@ -339,3 +339,19 @@ def test_attachments_are_listed_as_they_stand_the_newest_first(server):
     listed = [(each["filename"], each["id"]) for each in dev.call("read_attachment")["found"]]
     assert listed == [("replaced", second), ("kept", kept)]
     assert dev.call("read_attachment", attachment=first)["base64"] == "b25l"
+
+
+@pytest.mark.parametrize(("stored", "typed"), [("Re\u0301sume\u0301", "Résumé"), ("Résumé", "Re\u0301sume\u0301")])
+def test_a_name_is_found_however_its_accents_are_encoded(repo, server, stored, typed):
+    repo.wiki(stored, "A page")
+    repo.commit({stored: "A file"})
+    server.sync()
+    assert server.api("dev").call("read_wiki", page=typed)["text"] == "A page"
+    assert server.api("dev").call("read_file", path=typed)["text"] == "A file"
+
+
+def test_a_heading_gives_a_ticket_its_title_and_a_hash_sign_may_precede_its_id(server):
+    dev = server.api("dev")
+    dev.call("post", new_ticket=True, text="# The printer is down\n\nSince Monday.")
+    (ticket,) = dev.call("read_ticket")["found"]
+    assert dev.call("read_ticket", ticket=f"#{ticket['id'][:10]}")["title"] == "The printer is down"

@@ -121,3 +121,9 @@ def test_a_list_finds_a_checkin_by_its_id_in_git(repo, server, typed):
     assert [each["id"] for each in dev.get(f"/api/v1/runs/?checkin={typed}").json()["results"]] == [run]
     assert dev.get(f"/api/v1/checkins/{typed}/").json()["id"] == checkin
     assert git_ids.PUSHED in [each["name"] for each in dev.get(f"/api/v1/tags/?target={typed}").json()["results"]]
+
+
+def test_someone_with_no_role_at_home_works_in_their_own_project(server, other):
+    server.repo.grant("dev", "p")
+    server.api("dev").call("post", title="Meant", text="For the other")
+    assert Post.objects.get(title="Meant").project_id == "other"
