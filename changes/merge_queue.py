@@ -54,11 +54,13 @@ def advance(project: Project) -> None:
 
 
 def _step(repository: Repository, merge: Merge, *, is_first: bool) -> bool:
-    """Whether it leaves the queue."""
+    """Whether the next may have its turn. One whose tip is still being checked may await a person, so others pass."""
     status = Status(merge.change)
     try:
         if not (merge.result and checkins.contains(repository, status.target_tip, merge.result)):
-            if check(people.actor(merge.project, merge.asker), status, merge) or not is_first:
+            if check(people.actor(merge.project, merge.asker), status, merge):
+                return True
+            if not is_first:
                 return False
             if status.target_has_moved and not _passes_merged(repository, merge, status):
                 return False

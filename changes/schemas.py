@@ -94,6 +94,7 @@ class ChangeRecord(ChangeSummary):
     holds: list[str] = about("Why it cannot be merged now.")
     target_went_into: str | None = about("Where its target has been merged. A merge of this would not reach that.")
     merge: str | None = about("How the last request to merge stands.")
+    queued_before: list[str] = about("The branches that are ahead of it in the merge queue.")
     result: str | None = about("The check-in that merged it.")
 
     @classmethod
@@ -113,5 +114,6 @@ class ChangeRecord(ChangeSummary):
             holds=status.holds + status.waits,
             target_went_into=status.target_went_into or None,
             merge=f"{merge.state}. {merge.note}".strip(". ") if merge else None,
+            queued_before=status.queued_before,
             result=change.result or None,
         )

@@ -186,11 +186,15 @@ class Status:
         return self.change.merges.last()
 
     @cached_property
-    def queue_place(self) -> int:
+    def queued_before(self) -> list[str]:
         if not self.merge or self.merge.state != QUEUED:
-            return 0
+            return []
         queued = Merge.objects.filter(project=self.project, state=QUEUED, change__target=self.change.target)
-        return queued.filter(position__lte=self.merge.position).count()
+        return list(queued.filter(position__lt=self.merge.position).values_list("change__branch", flat=True))
+
+    @property
+    def queue_place(self) -> int:
+        return len(self.queued_before) + 1 if self.merge and self.merge.state == QUEUED else 0
 
     @cached_property
     def merge_checks(self) -> list[Check]:

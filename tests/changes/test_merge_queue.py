@@ -9,7 +9,7 @@ from core.mirror.models import Checkin, Ticket
 from ocxlib.fossil import checkins
 from ocxweb.cli import main
 from tests.support import block
-from tests.support.changes import BASE, check, gate, now, proposed, review_post
+from tests.support.changes import BASE, check, gate, now, proposed, review_post, taken
 
 pytestmark = pytest.mark.usefixtures("is_rebuilt_the_same")
 
@@ -57,6 +57,19 @@ def test_a_trial_that_passed_cannot_be_passed_off_as_another(repo, server, as_):
     assert "it does not pass" in now(server, "two").merge.note
 
 
+def test_a_merge_that_waits_for_its_own_checks_lets_a_later_one_pass(repo, server, as_):
+    gate(repo, checks=["test"])
+    _, ready = proposed(repo, as_, "ready", ready="r")
+    check(server)
+    _, slow = proposed(repo, as_, "slow", slow="s")
+    job = taken(server)
+    services.merge(as_("dev"), "slow", slow)
+    assert services.merge(as_("dev"), "ready", ready).state == "merged"
+    server.node.finish(job.lease_id)
+    check(server)
+    assert {"ready", "slow"} <= set(repo.tree(repo.tip()))
+
+
 def test_a_queued_merge_is_held_by_what_comes_meanwhile(repo, server, as_):
     gate(repo, checks=["test"], approvals=1)
     changes = {name: proposed(repo, as_, name, **{name: name}) for name in ("pushed", "vetoed", "closed", "last")}
@@ -64,6 +77,7 @@ def test_a_queued_merge_is_held_by_what_comes_meanwhile(repo, server, as_):
         review_post(repo, change, tip)
         services.merge(as_("dev"), name, tip)
     assert now(server, "last").queue_place == 4
+    assert server.api("dev").call("read_change", branch="closed")["change"]["queued_before"] == ["pushed", "vetoed"]
     repo.commit(BASE | {"unseen": "u"}, branch="pushed", parent="pushed")
     review_post(repo, *changes["vetoed"], verdict="changes")
     services.close(as_("dev"), changes["closed"][0])
