@@ -26,10 +26,22 @@ _ALL_JOBS_BYTES = 4 << 20
 _COMBINATIONS = 16 * JOBS
 _FILLED = ("packages", "image", "labels", "env", "cache", "reports", "artifacts")
 """The keys in which {NAME} stands for a matrix value. No shell reads any of them."""
+_IN_MATRIX = {"exclude": 'Put it beside "matrix"', "include": "Add the values to its lists, or write another job"}
+_EXPRESSION = re.compile(r"\$\{\{\s*(matrix|secrets|github|env|vars|inputs|runner|needs)\.[\w.-]{1,60}\s*\}\}")
 
 
 def _listed(given: Any) -> Any:
     return [given] if isinstance(given, str) else given
+
+
+def _flattened(given: Any) -> Any:
+    """An alias of a list of steps stands for those steps."""
+    listed = _listed(given)
+    return (
+        [step for each in listed for step in (each if isinstance(each, list) else [each])]
+        if isinstance(listed, list)
+        else given
+    )
 
 
 def _as_run(given: Any) -> Any:
@@ -93,6 +105,7 @@ class ServiceEntry(StrictSchema):
 class JobEntry(StrictSchema):
     steps: Annotated[
         Several[Annotated[StepEntry, BeforeValidator(_as_run)]],
+        BeforeValidator(_flattened),
         must(lambda steps: 0 < len(steps) <= 200, "must have 1 to 200 steps"),
     ]
     """Shell commands, each as text, or as `run` with a `name` or `skip_if_cached`. A failure ends the job."""
@@ -190,6 +203,7 @@ class PipelineFile:
         return self._refusal(line, cause)
 
     def _jobs_of(self, group: str, fields: dict[str, Any]) -> Iterator[Job]:
+        self._refuse_other_dialects(group, fields)
         try:
             for values in self._combinations(group, fields):
                 entry = JobEntry.read(fields | {key: _filled(fields.get(key), values) for key in _FILLED})
@@ -199,6 +213,17 @@ class PipelineFile:
                 yield Job.read(given | {"name": name, "group": group, "env": env})
         except Invalid as error:
             raise self._invalid(f"jobs.{group}", error) from error
+
+    def _refuse_other_dialects(self, group: str, fields: dict[str, Any]) -> None:
+        """What people bring along from GitHub's workflows, and what would be misread or passed on as it is."""
+        for key, advice in _IN_MATRIX.items():
+            listed = fields["matrix"].get(key) if isinstance(fields.get("matrix"), dict) else None
+            if isinstance(listed, list) and any(isinstance(each, dict) for each in listed):
+                raise self._error(group, f"matrix.{key}", f'a matrix has no "{key}". {advice}')
+        for key in _FILLED:
+            if found := _EXPRESSION.search(str(fields.get(key))):
+                advice = 'Write {NAME} for a matrix value, and name a secret in the pattern\'s "secrets"'
+                raise self._error(group, key, f"OCX does not fill in {found[0]}. {advice}")
 
     def _combinations(self, group: str, fields: dict[str, Any]) -> list[dict[str, str]]:
         given = _Matrix.read({key: fields.get(key) for key in _Matrix.model_fields})

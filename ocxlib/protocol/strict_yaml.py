@@ -32,6 +32,7 @@ class Document:
         self._values = self._characters = 0
         try:
             top = yaml.compose(content, yaml.SafeLoader)
+            _refuse_lone_exclamation_marks(content)
         except yaml.MarkedYAMLError as error:
             raise _explained(error) from error
         except yaml.reader.ReaderError as error:
@@ -87,10 +88,19 @@ class Document:
         return merged | own
 
 
+def _refuse_lone_exclamation_marks(content: bytes) -> None:
+    """YAML drops one without a trace, which turns `! grep secret` into its opposite."""
+    for token in yaml.scan(content, yaml.SafeLoader) if b"!" in content else ():
+        if isinstance(token, yaml.TagToken) and token.value == (None, "!"):
+            raise BadYaml("YAML would drop the ! that begins a value. Put it in quotes", token.start_mark.line + 1)
+
+
 def _explained(error: yaml.MarkedYAMLError) -> BadYaml:
     mark = error.problem_mark or error.context_mark
     if mark and mark.buffer and mark.buffer[mark.pointer] == "\t":
         return BadYaml("it has a tab, where YAML needs spaces", mark.line + 1)
+    if error.problem == "but found another document":
+        return BadYaml('a second document begins here. Remove the "---"', mark.line + 1 if mark else 1)
     said = " ".join(filter(None, (error.context, error.problem)))[:200]
     advice = 'Check the indentation, and put quotes around a value with ": ", "{" or "*" in it'
     return BadYaml(f"it is not valid YAML ({storable(said)}). {advice}", mark.line + 1 if mark else 1)

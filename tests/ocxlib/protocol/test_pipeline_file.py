@@ -1,3 +1,5 @@
+import re
+
 import jsonschema
 import pytest
 import yaml
@@ -137,3 +139,32 @@ def test_a_bad_file_is_refused_with_its_line_and_cause(text, line, cause):
 def test_the_json_schema_tells_an_editor_the_same(text, is_valid):
     jsonschema.Draft202012Validator.check_schema(json_schema())
     assert jsonschema.Draft202012Validator(json_schema()).is_valid(yaml.safe_load(text)) == is_valid
+
+
+@pytest.mark.parametrize(
+    ("job", "said"),
+    [
+        ("steps:\n      - ! grep -q secret file", "line 4: YAML would drop the !"),
+        ("steps:\n      - run: ! test -e file", "line 4: YAML would drop the !"),
+        ("steps: [a]\n    services: {db: {run: a, ready: ! false}}", "line 4: YAML would drop the !"),
+        ("steps: [a]\n    env:\n      X: ${{ matrix.p }}", "does not fill in ${{ matrix.p }}"),
+        ("steps: [a]\n    artifacts: ['out-${{github.sha}}']", "does not fill in ${{github.sha}}"),
+        ("steps: [a]\n    matrix: {p: [a], include: [{p: b}]}", 'has no "include"'),
+        ("steps: [a]\n    matrix: {p: [a, b], exclude: [{p: b}]}", 'Put it beside "matrix"'),
+        ("steps: [a]\n---\njobs: {}", "line 4: a second document"),
+    ],
+)
+def test_what_yaml_or_a_port_from_github_would_change_in_silence_is_refused(job, said):
+    with pytest.raises(Refusal, match=re.escape(said)):
+        jobs(f"jobs:\n  a:\n    {job}\n")
+
+
+@pytest.mark.parametrize("step", ['"! grep a"', "|\n        ! grep a"])
+def test_an_exclamation_mark_in_quotes_or_a_block_stays(step):
+    (job,) = jobs(f"jobs:\n  a:\n    steps:\n      - {step}").jobs
+    assert job.steps[0].run == "! grep a"
+
+
+def test_an_alias_of_steps_stands_for_them():
+    (job,) = jobs("x-setup: &setup [one, two]\njobs: {a: {steps: [*setup, three]}}").jobs
+    assert [step.run for step in job.steps] == ["one", "two", "three"]
