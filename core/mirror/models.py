@@ -73,8 +73,8 @@ class Project(models.Model):
 
     @property
     def lock_warning(self) -> str:
-        text = "Another program holds its write lock, so its runs and OCX's writes wait. End that program: "
-        return f"{text}`fuser {site.load().project(self.name).path}` lists those that use the file." * self.held_up
+        text = "Another program holds its write lock, so its runs and OCX's writes wait. End that program. "
+        return f"{text}To see which use the file, run: fuser {site.load().project(self.name).path}" * self.held_up
 
     def require_whole(self) -> None:
         """Raises unless the mirror has been whole ever since this instance was loaded."""

@@ -203,7 +203,7 @@ def test_the_database_is_deleted_after_capabilities_changed(stack):
     repo.pattern("test", command=["true"])
     repo.pattern("test", "dev2", command=["false"])
     done, refused = repo.ask(pattern="test"), repo.ask("member", pattern="test")
-    waiting = repo.ask(pattern="test", manual=True)
+    waiting = repo.ask("dev2", pattern="test", manual=True)
     stack.ended(done), stack.ended(refused), stack.settle()
     history = "SELECT hash, asker, state, outcome, node, plan, started, ended FROM runs_run ORDER BY position"
     wait_for(lambda: not stack.query("SELECT 1 FROM mirror_outgoing"))
@@ -220,7 +220,7 @@ def test_the_database_is_deleted_after_capabilities_changed(stack):
     assert "Rebuilt demo" in rebuilt.stdout
     assert stack.query(history) == before
     assert len(repo.said()) == posts
-    repo.grant("dev", "4i")  # or its run would be refused now
+    repo.grant("dev", "4i")  # for the later tests
     repo.tell("start", waiting, "admin")
     answered_once(stack, waiting, "succeeded")
 
