@@ -119,6 +119,7 @@ def test_one_repositorys_turn_holds_up_no_other(person, repo):
 def test_a_form_under_flock_waits_in_a_fossil_that_ocx_does_not_serve(repo, tmp_path, monkeypatch):
     """As docs/howto/attach-a-repository.md advises."""
     administration.turn_on_wal(repo.repository)
+    administration.set_setting(repo.repository, "backoffice-disable", "1")  # it takes no turn, and could meet the form
     wrapper = tmp_path / "wrapper"
     wrapper.write_text(f'#!/bin/sh\nexec flock {repo.home}/demo.fossil.turn {program.executable()} "$@"\n')
     wrapper.chmod(0o755)
