@@ -58,7 +58,7 @@ def check(order: Order) -> None:
             raise OcxError(f"{order.name} is a new project. Choose a password for your login in its Fossil.")
         return
     with Repository(site.load().project(order.name).path) as repository:
-        if not repository.setting(origin.SOURCE):
+        if not repository.setting(git_ids.SOURCE):
             raise OcxError(f"There is a project {order.name} already, which is not from git. Choose another name.")
         if "a" not in users.capabilities(repository, order.login):
             raise NotAllowed(f"{order.login} is no admin of {order.name}. Ask one to update it, or use another name.")
@@ -69,7 +69,7 @@ def is_from_own_source(order: Order) -> bool:
     if not projects.is_listed(order.name):
         return True
     with Repository(site.load().project(order.name).path) as repository:
-        return repository.setting(origin.SOURCE) == order.source.address
+        return repository.setting(git_ids.SOURCE) == order.source.address
 
 
 def execute(order: Order, progress: Progress) -> str:
@@ -130,18 +130,18 @@ def _fill(order: Order, repository: Repository, progress: Progress) -> str:
     if not source.heads:
         raise OcxError(f"{address} has no branch with a commit. Commit something there first.")
     # Fossil's setting is `trunk` in any new repository. It is an admin's choice only once an import has set it.
-    earlier = repository.setting("main-branch") if repository.setting(origin.SOURCE) else ""
+    earlier = repository.setting("main-branch") if repository.setting(git_ids.SOURCE) else ""
     has_moved = head in source.heads and head != repository.setting(origin.HEAD)
     choices = (head if has_moved else earlier, head, "main", "master", "trunk", min(source.heads))
     main = next(name for name in choices if name in source.heads)
     served = _served(order, repository)
     plan = branches.Plan(source, main, repository, served)
-    if (before := repository.setting(origin.SOURCE)) != address:
+    if (before := repository.setting(git_ids.SOURCE)) != address:
         if before and not plan.imported.keys() & source.parents.keys():
             raise OcxError(f"{order.name} came from {before}, and shares no commit with this. Choose another name.")
         if not before:
             administration.set_setting(repository, origin.EXACT_SINCE, artifacts.next_date().isoformat())
-        administration.set_setting(repository, origin.SOURCE, address)
+        administration.set_setting(repository, git_ids.SOURCE, address)
     batch, new = Batch(repository, order.login), plan.new()
     if order.afresh and not repository.setting(origin.EXACT_SINCE):
         source_ids.of_earlier_commits(plan, batch, progress)

@@ -14,7 +14,7 @@ from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins, git_ids
 from releases.host import state_files
 
-from . import exporter, git, origin, remotes
+from . import exporter, git, remotes
 from .history import UPSTREAM
 from .remotes import Mirroring
 from .transport import Remote
@@ -100,7 +100,7 @@ def _unpushed(project: Project, store: Path, mirroring: Mirroring, pushed: dict[
         if pushed.get(ref) != to and os.fsencode(ref) == exact and any(fnmatchcase(name, glob) for glob in globs):
             chosen[ref] = to
     with project.open() as repository:
-        if repository.setting(origin.SOURCE).removesuffix(".git") == mirroring.target.address.removesuffix(".git"):
+        if repository.setting(git_ids.SOURCE).removesuffix(".git") == mirroring.target.address.removesuffix(".git"):
             # A branch steps back here when the source drops its last commits, as when it is merged and deleted there.
             chosen = {ref: to for ref, to in chosen.items() if not _is_behind(store, to, pushed.get(ref))}
         by_id = {commit: name for name, commit in git_ids.load(repository).items()} if chosen else {}

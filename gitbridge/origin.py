@@ -3,10 +3,10 @@
 import json
 from collections.abc import Mapping
 
-from ocxlib.fossil import administration, git_ids
+from ocxlib.fossil import administration
 from ocxlib.fossil.repository import Repository
 
-SOURCE, _NOTES = git_ids.SOURCE, "ocx-git-notes"
+_NOTES = "ocx-git-notes"
 HEAD = "ocx-git-head"
 """The branch that the source's HEAD named at the last import."""
 TIPS = "ocx-git-tips"

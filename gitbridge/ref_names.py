@@ -4,6 +4,7 @@ from ocxlib.fossil.checkins import AS_BRANCH, is_put_aside
 from ocxlib.fossil.git_ids import DROPPED, TAGGED, git_name
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.constants import SERVER
+from runs.branches import is_ours
 
 from .history import Entry
 
@@ -28,9 +29,7 @@ def refs(repository: Repository, main: str, served: list[Entry], hidden: set[str
         found = heads if value == AS_BRANCH else tags
         if by_age[name].seconds > by_age[found.setdefault(tag := tag.removeprefix("sym-"), name)].seconds:
             found[tag] = name
-    heads = {
-        name: tip for name, tip in heads.items() if not (name.startswith("ocx/") and is_put_aside(repository, tip))
-    }
+    heads = {name: tip for name, tip in heads.items() if not (is_ours(name) and is_put_aside(repository, tip))}
     return f"refs/heads/{git_name(main)}", _under("refs/heads", heads, main) | _under("refs/tags", tags, "")
 
 

@@ -10,9 +10,10 @@ from pydantic import BaseModel, Field
 from core.mirror.models import Project
 from ocxlib import paths
 from ocxlib.errors import OcxError
+from ocxlib.fossil import git_ids
 from releases.host import state_files
 
-from . import origin, sources
+from . import sources
 from .sources import Source
 
 MINUTES = 5
@@ -64,7 +65,7 @@ def of(project: str) -> Remotes:
 def source_of(project: str) -> Source:
     """For an update that the dashboard asks for. A Setup user can write any path into the repository's setting."""
     with Project(name=project).open() as repository:
-        if not (source := Source(repository.setting(origin.SOURCE))).address:
+        if not (source := Source(repository.setting(git_ids.SOURCE))).address:
             raise OcxError(f"{project} was not imported from git, so it has nothing to update from.")
     if source.is_folder and source.address != of(project).folder:
         raise OcxError(f"{project} came from a folder. Update it once on the server, with `ocx project import`.")

@@ -11,7 +11,7 @@ from core.accounts.people import Actor
 from core.web.pages import live, project_page, public_url, wants_part, warning_of_failure
 from ocxlib import events
 from ocxlib.errors import OcxError
-from ocxlib.fossil import checkins
+from ocxlib.fossil import checkins, git_ids
 
 from . import following, jobs, mirroring, origin, remotes, ssh_keys, tasks
 from .forms import FollowForm, MirrorForm
@@ -26,7 +26,7 @@ def page(request: HttpRequest, actor: Actor) -> HttpResponse:
     events.depends_on(events.IMPORTS)
     name, saved = actor.project.name, request.POST.get("save")
     with actor.project.open() as repository:
-        address, main = repository.setting(origin.SOURCE), checkins.main_branch(repository)
+        address, main = repository.setting(git_ids.SOURCE), checkins.main_branch(repository)
         is_exact = bool(repository.setting(origin.EXACT_SINCE))
     forms: dict[str, FollowForm | MirrorForm] = {
         "mirror": MirrorForm(name, main, request.POST if saved == "mirror" else None)

@@ -15,7 +15,7 @@ from core.mirror.models import Project
 from core.web.pages import live, project_page, public_url, show, warning_of_failure
 from ocxlib import events
 from ocxlib.errors import NotAllowed
-from ocxlib.fossil import checkout_commands
+from ocxlib.fossil import checkout_commands, git_ids
 
 from . import jobs, origin, remotes, sources, tasks
 from .forms import ImportForm
@@ -31,7 +31,7 @@ def about(request: HttpRequest, actor: Actor) -> HttpResponse:
             repository, actor.project.name, actor.project.url, actor.login
         )
         if actor.can("o"):
-            context |= {"source": sources.Source(repository.setting(origin.SOURCE)), "notes": origin.notes(repository)}
+            context |= {"source": sources.Source(repository.setting(git_ids.SOURCE)), "notes": origin.notes(repository)}
     return show(request, actor, "gitbridge/about.html", context)
 
 
@@ -54,7 +54,7 @@ def _rows(actor: Actor) -> dict[str, _Row]:
     }
     for project in Project.readable():
         with project.open() as repository:
-            address, notes = repository.setting(origin.SOURCE), origin.notes(repository)
+            address, notes = repository.setting(git_ids.SOURCE), origin.notes(repository)
         if address and people.actor(project, actor.login).can("a"):
             rows[project.name] = _Row(project.name, sources.Source(address), last.get(project.name), True, notes)
     return dict(sorted(rows.items()))

@@ -24,7 +24,7 @@ def branch_in(actor: Actor, typed: str) -> str:
         named = dict(parse_qsl(url.query)).get("branch") or unquote(url.path.partition("/changes/")[2]).strip("/")
     name = strict_json.storable(named or lookup.checkout(typed))
     with actor.project.open() as repository:
-        meant = checkins.spellings(repository, name) if name else []
+        meant = list(checkins.spellings(repository, name)) if name else []
     return meant[0] if len(meant) == 1 else name
 
 

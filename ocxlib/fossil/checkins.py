@@ -36,7 +36,7 @@ def resolve(repository: Repository, name: str | None = None) -> str:
     By default it is the main branch's.
     """
     name = name or main_branch(repository)
-    tagged = {tip(repository, each) for each in spellings(repository, name)}
+    tagged = set(spellings(repository, name).values())
     found = sorted(tagged | _beginning_with(repository, name.lower())) or _with_git_id(repository, name.lower())
     if not found:
         raise OcxError(f'The checkout "{name}" names no branch, tag or check-in. Push it, or correct the name.')
@@ -46,14 +46,14 @@ def resolve(repository: Repository, name: str | None = None) -> str:
     return found[0]
 
 
-def spellings(repository: Repository, typed: str) -> list[str]:
-    """The branches and tags that a name may mean: itself, or else those that have it in git or in another case."""
-    if tip(repository, typed):
-        return [typed]
+def spellings(repository: Repository, typed: str) -> dict[str, str]:
+    """The tips of the branches and tags that a name may mean: its own, or else those so named in git or in any case."""
+    if exact := tip(repository, typed):
+        return {typed: exact}
     # Git's name has `_` for each character that it forbids, and that is a wildcard here.
     alike = repository.query("SELECT substr(tagname, 5) FROM tag WHERE tagname LIKE 'sym-' || ?", typed[:1000])
     meant = (name for (name,) in alike if typed.lower() in (name.lower(), git_ids.git_name(name).lower()))
-    return [name for name in meant if tip(repository, name)]
+    return {name: found for name in meant if (found := tip(repository, name))}
 
 
 def tip(repository: Repository, tag: str) -> str:

@@ -36,12 +36,9 @@ def _listed(given: Any) -> Any:
 
 def _flattened(given: Any) -> Any:
     """An alias of a list of steps stands for those steps."""
-    listed = _listed(given)
-    return (
-        [step for each in listed for step in (each if isinstance(each, list) else [each])]
-        if isinstance(listed, list)
-        else given
-    )
+    if not isinstance(given, list):
+        return given
+    return [step for each in given for step in (each if isinstance(each, list) else [each])]
 
 
 def _as_run(given: Any) -> Any:

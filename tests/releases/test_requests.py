@@ -273,7 +273,9 @@ def test_a_rebuild_gives_the_same_releases_and_stages_nothing_again(each_fossil,
 def test_an_accept_that_lost_its_database_is_answered_but_not_trusted(site):
     request = site.ask(services.accept, site.stage())
     site.server.lose_database()
-    assert "has no record that it wrote this" in site.server.answer(request).fields["note"]
+    answer = site.server.answer(request).fields
+    assert answer["kind"] == "declined"
+    assert "has no record that it wrote this" in answer["note"]
 
 
 def test_an_accept_outlasts_a_rebuild_and_a_posted_one_gains_nothing(site):
