@@ -103,8 +103,10 @@ class Operator:
                     raise OcxError(f"{project.name} has a user {other}. Rename that one in Fossil first.")
         home, *_ = present
         with home.open() as repository:
-            readdressed = address != users.address(repository, login)
+            readdressed = address != (old_address := users.address(repository, login))
         self._check([present[home]] * (readdressed and login != self.login))
+        if old_address and old_address.casefold() != address.casefold():
+            invitations.end_link(account)  # it may have been mailed to a stranger
         for project in same_person:
             with project.open() as repository:
                 links.link(repository, login)
@@ -135,8 +137,7 @@ class Operator:
                 user_edits.sign_out(repository, each.user)
         Token.objects.filter(login=account.login).delete()
         sessions.end_all(account.login)  # or they would work again with the next role
-        with credentials.editing(account) as stored:
-            stored.invitation_digest = ""
+        invitations.end_link(account)
 
 
 class NamesakeExists(OcxError):

@@ -31,6 +31,11 @@ def new_link(account: users.User) -> str:
     return public_url() + reverse("invitation", args=[key])
 
 
+def end_link(account: users.User) -> None:
+    with credentials.editing(account) as theirs:
+        theirs.invited_until = 0
+
+
 def send(account: users.User, sender: str) -> Delivery:
     link, why = new_link(account), "Mail is not set up"
     with people.open_home() as home:

@@ -8,7 +8,7 @@ from core.mirror.models import Project
 from ocxlib.errors import OcxError
 from ocxlib.fossil import users
 
-from . import enrollment, links, people
+from . import credentials, enrollment, links, people
 from .enrollment import ROLES, Operator
 from .invitations import Delivery
 
@@ -65,6 +65,9 @@ class PersonForm(_RolesForm):
         with people.open_home() as home:
             super().__init__(operator, data, {"address": users.address(home, account.login)})
         self.account = account
+        theirs = credentials.of(account)
+        if self.initial["address"] and theirs.invitation_digest and theirs.invited_until:
+            self.fields["address"].help_text = "Changing it ends the link that they were sent. Then send a new one."
         order = ["address"]
         present = {each.project: each for each in links.named(account.login)}
         for project in operator.projects:

@@ -87,6 +87,17 @@ def test_a_link_ends_with_time_with_the_next_one_and_with_removal(admin, browser
     assert browser().get(third).status_code == 404
 
 
+def test_correcting_an_address_ends_the_link_that_went_to_the_wrong_one(admin, browser):
+    link = shown(invite(admin, address="cassy@example.org"), "link")
+    assert "ends the link" in admin.get(page_of("casey")).text
+    admin.submit(page_of("casey"), "Save", address="Cassy@example.org", role_second="admin")
+    assert browser().get(link).status_code == 200
+    admin.submit(page_of("casey"), "Save", address="casey@example.org", role_second="admin")
+    assert browser().get(link).status_code == 404
+    again = shown(admin.submit(page_of("casey", "link/"), "Make a link", confirmed=""), "link")
+    assert accept(browser(), again).url.path == "/projects/second/"
+
+
 def test_what_is_no_invitation(repo, second, admin):
     administration.set_user(second.repository, "Robin", "o", CHOSEN)
     refused = {
