@@ -42,9 +42,8 @@ class _Credentials(forms.Form):
             self.fields["git_token"].help_text = "One is kept. Leave this empty to go on using it."
 
     def _source(self, address: str) -> Source:
-        """What is kept goes only to the address that it was typed for."""
         typed = sources.url(address, self.cleaned_data["git_user"], self.cleaned_data["git_token"])
-        return self._kept if self._kept and typed == Source(self._kept.address) else typed
+        return typed.completed_from(self._kept)
 
 
 class ImportForm(_Credentials):

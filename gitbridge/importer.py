@@ -111,7 +111,7 @@ def _remember(order: Order) -> None:
     if typed.is_folder and remotes.of(order.name).folder != typed.address:
         with remotes.editing(order.name) as found:
             found.folder = typed.address
-    if before and (typed.address != before.source.address or typed.password) and typed != before.source:
+    if before and (typed := typed.completed_from(before.source)) != before.source:
         with remotes.editing(order.name) as found:
             found.following = before.model_copy(update={"source": typed})
     elif order.follow and not before:
@@ -122,7 +122,7 @@ def _remember(order: Order) -> None:
 def _fill(order: Order, repository: Repository, progress: Progress) -> str:
     address, store = order.source.address, git.folder_of(order.name) / "upstream.git"
     following = remotes.of(order.name).following
-    remote = following.source if following and order.source == Source(following.source.address) else order.source
+    remote = order.source.completed_from(following.source if following else None)
     head = Remote(order.name, remote, store, progress).fetch()
     # If OCX is that folder's origin, those branches are here already.
     source = upstream.read(store, is_clone=remote.is_folder and not checkouts.cloned_project(Path(remote.address)))

@@ -32,6 +32,14 @@ class Source:
     def name(self) -> str:
         return re.split("[/:]", self.address.removesuffix(".git").rstrip("/"))[-1]
 
+    def completed_from(self, kept: "Source | None") -> "Source":
+        """A user or a token that was left empty is the kept one, which goes only to the address that it was for."""
+        if not kept or kept.address != self.address:
+            return self
+        if not kept.password:  # its user may be a token, which a typed one replaces
+            return self if self.user or self.password else kept
+        return Source(self.address, self.user or kept.user, self.password or kept.password)
+
 
 def url(typed: str, user: str = "", password: str = "") -> Source:
     """No error repeats what was typed, which may hold a password."""

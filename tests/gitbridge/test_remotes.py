@@ -95,6 +95,17 @@ def test_it_follows_on_a_schedule_and_by_its_webhook_with_a_kept_token(server, s
     assert Client().post(hook).status_code == 404
 
 
+def test_a_kept_user_or_token_stays_when_only_the_other_is_typed(server, private, copy, bring):
+    mirror = {"target": f"{private.url}/copy.git", "branches": "*"}
+    for typed in ({"git_user": "typo", "git_token": SECRET}, {"git_user": USER}, {"git_token": SECRET}):
+        save(server, "follow", minutes=0, **typed)
+        save(server, "mirror", **mirror, **typed)
+    assert bring(f"{private.url}/shop".replace("//", f"//{USER}@")) == "Nothing is new."
+    found = remotes.of("shop")
+    for kept in (found.following.source, found.mirroring.target):
+        assert (kept.user, kept.password) == (USER, SECRET)
+
+
 def test_following_ends_with_its_admins_rights(server, source, shop):
     save(server, "follow", minutes=5)
     administration.set_user(shop.repository, "admin", "o")
