@@ -31,6 +31,8 @@ class State(BaseModel):
     pushed: dict[str, str] = {}
     """So a branch that was deleted there comes back only if it moves here."""
     unpushed: dict[str, str] = {}
+    unmatched: list[str] = []
+    """The chosen names that no branch or tag has, as after a slip in typing."""
     fault: str = ""
     failures: int = 0
     at: datetime | None = None
@@ -80,6 +82,7 @@ def push(project: Project) -> None:
     state.receipt = project.cursor
     try:
         store = exporter.refresh(project)
+        state.unmatched = _unmatched(store, mirroring)
         wanted = _unpushed(project, store, mirroring, state.pushed)
         if wanted != state.unpushed or state.may_retry:
             state.unpushed = wanted
@@ -90,6 +93,16 @@ def push(project: Project) -> None:
     if remotes.of(project.name).mirroring == mirroring:  # or it was changed meanwhile, and is due again
         paths.write_privately(_path(project.name), state.model_dump_json())
     events.publish(events.IMPORTS)
+
+
+def _unmatched(store: Path, mirroring: Mirroring) -> list[str]:
+    refs = [ref.decode(errors="replace") for ref in git.refs(store)]
+    return [
+        f"{word} {glob}"
+        for word, kind, globs in (("branch", "heads", mirroring.branches), ("tag", "tags", mirroring.tags))
+        for glob in globs
+        if glob != "*" and not any(fnmatchcase(ref, f"refs/{kind}/{glob}") for ref in refs)
+    ]
 
 
 def _unpushed(project: Project, store: Path, mirroring: Mirroring, pushed: dict[str, str]) -> dict[str, str]:

@@ -20,7 +20,7 @@ from releases.models import Request
 from runs.models import Run
 from tests.gitbridge.support import SECRET, USER, Git, forge, ssh_forge
 from tests.gitbridge.test_importer import assert_sound, check_in, tips
-from tests.support import free_port
+from tests.support import as_read, free_port
 from tests.support.repo import Repo
 
 SETTINGS = "/projects/shop/git/settings/"
@@ -181,6 +181,19 @@ def test_the_chosen_refs_are_mirrored_and_never_by_force(server, source, private
     save(server, "mirror", target=f"{private.url}/shop", branches="main")
     sweep()
     assert "asks who you are" in mirroring.problem("shop")
+
+
+def test_a_mirror_is_not_called_complete_while_a_chosen_name_matches_nothing(server, source, private, copy):
+    def page():
+        sweep()
+        return as_read(server.browser("admin").get(SETTINGS).text)
+
+    check_in(private.shop, "main", "work", branch="work")
+    mirror = {"target": f"{private.url}/copy.git", "git_user": USER, "git_token": SECRET}
+    save(server, "mirror", **mirror, branches="Main, work", tags="main")
+    assert "has no branch Main and no tag main." in page()
+    assert "every chosen" not in save(server, "mirror", **mirror, branches="main, w*", tags="*")
+    assert "It has every chosen" in page()
 
 
 def test_a_project_can_follow_the_source_that_it_is_mirrored_to(server, source, private, back):
