@@ -40,9 +40,14 @@ def mail() -> tuple[SplitResult, str]:
         raise OcxError("OCX_EMAIL_URL needs a sender. Set OCX_EMAIL_FROM to an address such as ocx@example.org.")
     with suppress(ValueError):
         parts = urlsplit(url)
-        if not url or (parts.scheme in PORTS and parts.hostname and parts.port != 0):
+        # After a bare /, ? or # in the password, part of the user's name would pass for the host.
+        is_whole = url.count("@") == parts.netloc.count("@")
+        if not url or (is_whole and parts.scheme in PORTS and parts.hostname and parts.port != 0):
             return parts, sender
-    raise OcxError("OCX_EMAIL_URL must be smtp+tls://USER:PASSWORD@HOST:PORT, smtps:// or smtp://. Correct it.")
+    raise OcxError(
+        "OCX_EMAIL_URL must be smtp+tls://USER:PASSWORD@HOST:PORT, smtps:// or smtp://. "
+        "Percent-encode the user and the password, as in %2F for / and %23 for #."
+    )
 
 
 def webhook() -> tuple[str, bytes]:

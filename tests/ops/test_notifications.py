@@ -200,3 +200,13 @@ def test_a_persons_choices_replace_the_servers_default(repo, server, mails, sett
     monkeypatch.setenv("OCX_EMAIL_OUTCOMES", "red")
     with pytest.raises(OcxError, match="may name only"):
         notification_settings.outcomes()
+
+
+@pytest.mark.parametrize("typed", ["me@example.org:#secret", "me:12/secret", "me:se?cret"])
+def test_a_password_that_breaks_the_mail_servers_address_is_refused(typed, monkeypatch):
+    monkeypatch.setenv("OCX_EMAIL_FROM", "ocx@example.org")
+    monkeypatch.setenv("OCX_EMAIL_URL", f"smtp+tls://{typed}@mail.example.org")
+    with pytest.raises(OcxError, match="Percent-encode"):
+        notification_settings.mail()
+    monkeypatch.setenv("OCX_EMAIL_URL", "smtp+tls://me@example.org:%23secret@mail.example.org")
+    assert notification_settings.mail()[0].hostname == "mail.example.org"
