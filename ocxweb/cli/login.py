@@ -28,7 +28,7 @@ _WAIT_SECONDS = 600
 
 def _address(typed: str) -> str:
     """Any page's address will do, and so will a host name."""
-    if "://" not in (url := typed.strip()):
+    if "://" not in (url := typed.strip().strip("<>")):
         url = f"https://{url}"
         with suppress(ValueError):
             url = url.replace("https", "http", 1) if is_loopback(url) else url
@@ -67,6 +67,7 @@ def login(url: str | None, with_token: bool) -> None:
     """Sign in to a server, and keep its token for the tools. Without URL, check the sign-in that is in use."""
     if not (url := url or logins.server_url()):
         raise OcxError("You are signed in to no server. Run `ocx login URL`, with the dashboard's address.")
+    project = re.search(r"[^/]/(?:projects|git)/([\w-]+)", url)
     token = logins.load().get(url := _address(url), "")
     if with_token:
         token = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace").strip()
@@ -77,6 +78,12 @@ def login(url: str | None, with_token: bool) -> None:
     who = RemoteClient(url, token).whose()
     logins.save({each: kept for each, kept in logins.load().items() if each != url} | {url: token})
     printer.echo(f"Signed in to {url} as {who}. The token is in {logins.file()}.")
+    if project:
+        click.echo(
+            f"This signs you in to the server, and chooses no project. To work on {project[1]}, "
+            f"run a tool in its checkout, or add --project {project[1]}.",
+            err=True,
+        )
     if logins.plain_url(logins.server_url()) != url or logins.token_for(url) != token:
         click.echo("OCX_URL, OCX_TOKEN or OCX_DATA is set, and comes first. Unset it to use this sign-in.", err=True)
 
