@@ -202,7 +202,13 @@ def named(typed: str) -> users.User:
 def _named_in(repository: Repository, typed: str) -> users.User:
     user = find(repository, typed)
     if not user:
-        if (known := users.find(repository, typed)) and known.barred and not known.own:
+        known = lookup(repository, typed) or users.find(repository, typed)
+        if known and known.is_person and known.capabilities and not known.secret:
+            raise OcxError(
+                f"{known.login} has not chosen a password yet. Have them open their invitation first. "
+                f"`ocx reset-password {known.login}` prints a new link."
+            )
+        if known and known.barred and not known.own:
             raise OcxError(
                 f'No person signs in to {repository.path.name} as "{typed}": the account {known.barred}. '
                 "Change that under Admin, Users in Fossil, or name another login."

@@ -5,9 +5,10 @@ import re
 import pytest
 from click.testing import CliRunner
 
-from core.accounts import commands, credentials, links, people
+from core.accounts import commands, credentials, links, people, tokens
 from core.accounts.commands import reset_password
 from core.mirror.models import Project
+from ocxlib.errors import OcxError
 from ocxlib.fossil import administration, users
 from tests.support import as_read, free_port
 from tests.support.browser import shown
@@ -52,6 +53,15 @@ def test_an_invited_person_chooses_one_password_for_every_project(repo, second, 
         assert users.password_matches(each, users.find(each, "casey"), CHOSEN)
     assert browser().get(link).status_code == 404
     assert casey.get("/people/").status_code == 403
+
+
+def test_a_token_for_an_invited_person_waits_for_their_password(admin, browser):
+    link = shown(invite(admin), "link")
+    for typed in ("casey", " Casey"):
+        with pytest.raises(OcxError, match=r"open their invitation first\. `ocx reset-password casey`"):
+            tokens.issue(typed)
+    accept(browser(), link)
+    assert tokens.issue("casey")
 
 
 def test_the_link_is_mailed_and_not_shown(admin, browser, settings, mailoutbox):
