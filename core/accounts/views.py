@@ -15,6 +15,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_POST
 
 from core.web.middleware import allow
+from core.web.pages import public_url
 from ocxlib.errors import Busy, NotAllowed, OcxError
 from ocxlib.fossil import http_server
 
@@ -141,7 +142,10 @@ def provider(request: HttpRequest) -> HttpResponse:
 
 def provider_done(request: HttpRequest) -> HttpResponse:
     if not (purpose := request.session.pop(PROVIDER_PURPOSE, None)):
-        raise NotAllowed("This browser began no such sign-in, or has finished it. Start again.")
+        raise NotAllowed(
+            "This browser has finished that sign-in, or began none under this host name. "
+            f"Start again at {public_url()}, where the provider sends you back."
+        )
     identity = oidc.identity_from(request)
     if "invitation" in purpose:
         invited = invitations.holder(purpose["invitation"])

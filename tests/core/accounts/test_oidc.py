@@ -116,6 +116,11 @@ def test_an_answer_works_only_in_the_browser_that_asked(browser):
     assert asker.get(answer).status_code == 403
 
 
+def test_a_sign_in_that_began_under_another_host_name_is_told_the_right_one(browser):
+    page = through_provider(browser(), "subject-1", f"http://localhost:{Site().port}/sign-in/")
+    assert f"Start again at {Site().url}," in page.text
+
+
 def test_a_refusal_or_a_wrong_setting_is_explained(issuer, browser, monkeypatch):
     laptop = browser()
     assert "access_denied" in laptop.get(f"{laptop.submit('/sign-in/', BUTTON).url}/abort").text
