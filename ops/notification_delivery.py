@@ -100,7 +100,8 @@ def _call(notification: Notification) -> None:
         _put_off_others(notification)
         raise OcxError(f"The receiver did not answer within {_CALL_SECONDS} s.") from error
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise OcxError(f"The receiver did not answer: {error}") from error
+        cause = str(error).rstrip(".") or "it broke the connection"
+        raise OcxError(f"The receiver did not answer: {cause}. Check its address, and that it is up.") from error
     if not httpx.codes.is_success(status):
         raise OcxError(f"The receiver answered {status}.")
 

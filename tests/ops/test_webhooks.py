@@ -5,7 +5,9 @@ import hmac
 import json
 import re
 import shutil
+import socket
 import ssl
+import struct
 import subprocess
 import threading
 from contextlib import contextmanager
@@ -27,6 +29,10 @@ PAGE = "/projects/demo/webhooks/"
 class Receiver(BaseHTTPRequestHandler):
     def do_POST(self):
         self.server.calls.append((self.path, self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
+        if self.path == "/reset":
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            socket.close(self.connection.detach())
+            return
         if self.path == "/silent":
             self.server.is_over.wait()
             return
@@ -106,6 +112,12 @@ def test_a_webhook_gets_its_projects_chosen_events_signed_with_a_key_that_is_sho
     assert path == "/hook?token=hush"
     assert json.loads(body)["data"]["id"] == failed
     assert json.loads(body)["data"]["branch"] == "trunk"
+
+
+def test_a_broken_connection_is_named(repo, server, receiver, admin):
+    add(admin, f"{receiver.url}/reset")
+    run(repo, server)
+    assert "did not answer: it broke the connection. Check its address" in admin.get(PAGE).text
 
 
 def test_ping_and_remove_are_for_admins(repo, server, receiver, admin):
