@@ -67,7 +67,8 @@ class Runs(Resource):
     @action(detail=True)
     def artifacts(self, request: Request, id: str) -> FileResponse:
         """A job's artifacts, as a tar archive."""
-        return FileResponse(services.artifacts_of(services.find_with_output(self._actor(), storable(id))).open("rb"))
+        archive = self.read(lambda actor: services.artifacts_of(services.find_with_output(actor, storable(id))))
+        return FileResponse(archive.open("rb"))
 
 
 RESOURCES = {"runs": Runs}

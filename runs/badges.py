@@ -7,6 +7,7 @@ from django.shortcuts import render
 from django.urls import reverse
 from django.utils.crypto import constant_time_compare, salted_hmac
 
+from core.mirror import snapshot
 from core.mirror.models import Checkin, Project
 from core.web.pages import public_url
 from ocxlib.fossil import checkins
@@ -29,6 +30,10 @@ def url(project: str, pattern: str) -> str:
 
 
 def badge(request: HttpRequest, project: str, name: str) -> HttpResponse:
+    return snapshot.as_fallback(lambda: _badge(request, project, name))
+
+
+def _badge(request: HttpRequest, project: str, name: str) -> HttpResponse:
     found = Project.named(project)
     if not found or not constant_time_compare(request.GET.get("key", ""), _key(project, name)):
         raise Http404

@@ -18,7 +18,9 @@ LOG, POSTS = "log", "posts"
 def news(feed: str, key: str, viewers: list[Viewer]) -> Sequence[str | None]:
     try:
         run = hot_queries.run(key)
-        return {LOG: _log, POSTS: _posts}[feed](run, viewers) if run and not run.shunned else [None] * len(viewers)
+        if not run or run.shunned or not run.project.ready:
+            return [None] * len(viewers)
+        return {LOG: _log, POSTS: _posts}[feed](run, viewers)
     except OcxError:
         return [None] * len(viewers)
     finally:

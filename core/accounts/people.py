@@ -222,14 +222,22 @@ def _named_in(repository: Repository, typed: str) -> users.User:
 
 def at_terminal(typed: str | None = None, project: str | None = None) -> Actor:
     """Whom a command typed on the server acts as: the project's first Setup user, unless one is named."""
-    attached = site.load()
-    found = Project.objects.get(name=attached.project(plain_name(project or attached.projects[0].name)).name)
+    found = _project_at_terminal(project)
     found.require_whole()
-    with found.open() as repository:
+    return actor(found, login_at_terminal(typed, project))
+
+
+def login_at_terminal(typed: str | None, project: str | None) -> str:
+    with _project_at_terminal(project).open() as repository:
         setup = next(
             (user.login for user in users.everyone(repository) if user.enabled and "s" in user.capabilities), ""
         )
-        return actor(found, _named_in(repository, typed or setup).login)
+        return _named_in(repository, typed or setup).login
+
+
+def _project_at_terminal(name: str | None) -> Project:
+    attached = site.load()
+    return Project.objects.get(name=attached.project(plain_name(name or attached.projects[0].name)).name)
 
 
 def in_project_meant(typed: str | None, project: str | None, *ids: str | None) -> Actor:

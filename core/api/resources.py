@@ -1,7 +1,7 @@
 """Lists of records, with filters and cursor pages. Each takes a fixed number of queries."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, cast
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, TypeVar, cast
 
 import django_filters
 from django.db.models import QuerySet
@@ -13,7 +13,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from core.accounts.people import Actor
-from core.mirror import lookup
+from core.mirror import lookup, snapshot
 from ocxlib.errors import NotFound, OcxError
 from ocxlib.protocol.constants import plain_name
 from ocxlib.protocol.strict_json import storable
@@ -22,6 +22,7 @@ from ocxlib.tools.toolkit import Record
 from . import schema
 from .base import ApiView
 
+Answer = TypeVar("Answer")
 _LISTED_CHARACTERS = 8000
 
 
@@ -127,23 +128,30 @@ class Resource(ApiView, viewsets.GenericViewSet[Any]):
     def _dumped(self, rows: list[Any], actor: Actor) -> list[dict[str, Any]]:
         return [record.model_dump(mode="json") for record in self.records(rows, actor)]
 
+    def read(self, answer: Callable[[Actor], Answer]) -> Answer:
+        def attempt() -> Answer:
+            actor = self._actor()
+            with actor.project.whole():
+                return answer(actor)
+
+        return snapshot.as_fallback(attempt)
+
     def retrieve(self, request: Request, id: str) -> Response:
-        actor = self._actor()
-        with actor.project.whole():
-            return Response(self._dumped([self.one(actor, storable(id))], actor)[0])
+        return Response(self.read(lambda actor: self._dumped([self.one(actor, storable(id))], actor)[0]))
 
     def list(self, request: Request) -> Response:
-        actor = self._actor()
+        return self.read(self._page)
+
+    def _page(self, actor: Actor) -> Response:
         known = sorted({*self.filters, "project", "limit", "cursor"})
-        if unknown := sorted(request.query_params.keys() - known):
+        if unknown := sorted(self.request.query_params.keys() - known):
             raise OcxError(f'There is no filter "{storable(unknown[0][:80])}". This list takes {", ".join(known)}.')
-        with actor.project.whole():
-            rows = self._filtered(actor)
-            try:
-                page = self.paginate_queryset(rows) or []
-            except (ValueError, OverflowError, exceptions.NotFound) as error:
-                raise OcxError("The cursor or a filter is not valid. Begin again without it.") from error
-            records = self._dumped([*page], actor)
+        rows = self._filtered(actor)
+        try:
+            page = self.paginate_queryset(rows) or []
+        except (ValueError, OverflowError, exceptions.NotFound) as error:
+            raise OcxError("The cursor or a filter is not valid. Begin again without it.") from error
+        records = self._dumped([*page], actor)
         for record in records:
             if len(record.get("text", "")) > _LISTED_CHARACTERS:
                 record["text"] = record["text"][:_LISTED_CHARACTERS] + "\u2026"

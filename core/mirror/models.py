@@ -21,6 +21,7 @@ from ocxlib.fossil.repository import Repository
 class Rebuilding(Busy):
     def __init__(self, project: str) -> None:
         super().__init__(f"OCX is rebuilding its mirror of the project {project} from Fossil. Try again soon.")
+        self.project = project
 
 
 class Project(models.Model):

@@ -27,13 +27,14 @@ from . import (
     reader,
     rebuilding,
     shuns,
+    snapshot,
     statistics,
     transactions,
     write_lock,
 )
 from .copier import Progress
 from .handlers import handlers
-from .models import Artifact, Outgoing, Project, WriteKey
+from .models import Artifact, Outgoing, Project, Rebuilding, WriteKey
 
 ATTACHED_AT = "ocx-attached-at"
 """The setting that holds the repository's last receipt when OCX was first attached."""
@@ -112,7 +113,7 @@ def await_mirror(project: Project) -> None:
     deadline = time.monotonic() + _AWAIT_SECONDS
     with project.open() as repository:
         pushed = repository.last_receipt()
-    while project.ready and (project.cursor < pushed or hot_queries.unread(project)):
+    while project.ready and not snapshot.is_open() and (project.cursor < pushed or hot_queries.unread(project)):
         if time.monotonic() > deadline or heartbeat.SYNC not in heartbeat.alive():
             return
         time.sleep(0.005)
@@ -176,8 +177,11 @@ def rebuild(project: Project, progress: Progress = _quietly) -> None:
     if Outgoing.objects.filter(project=project).exists():
         catch_up(project)
     with _turn(project), project.open() as repository:
-        rebuilding.begin(project, repository)
-        _mirror(project, repository, progress)
+        _refresh(project)
+        has_readers = project.ready and heartbeat.alive() and not _was_replaced(project, repository)
+        with snapshot.kept(project) if has_readers else nullcontext():
+            rebuilding.begin(project, repository)
+            _mirror(project, repository, progress)
     catch_up(project)
 
 
@@ -197,6 +201,8 @@ def is_taken(project: Project) -> bool:
 
 @contextmanager
 def _turn(project: Project) -> Iterator[None]:
+    if snapshot.is_open():
+        raise Rebuilding(project.name)
     if not _turns[project.name].acquire(timeout=_TURN_SECONDS):
         raise Busy(f"Writes to {project.name} are held up.")
     try:
@@ -227,6 +233,7 @@ def _mirror(project: Project, repository: Repository, progress: Progress) -> Non
             if not project.ready:
                 project.ready, project.horizon, project.generation = True, 0, project.generation + 1
                 project.save(update_fields=["ready", "horizon", "generation"])
+                transaction.on_commit(lambda: snapshot.discard(project))  # a rebuild that was killed leaves it
                 handlers().rebuilt(project)
                 statistics.analyze()
             handlers().caught_up(project)

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Annotated, Protocol, TypeVar
 
@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from core.accounts.callers import Caller
 from core.accounts.people import Actor
-from core.mirror import lookup
+from core.mirror import lookup, snapshot
 from ocxlib.errors import NotAllowed, NotFound
 from ocxlib.protocol.strict_json import cleaned
 from ocxlib.tools.client import Json
@@ -74,6 +74,11 @@ class ActorSource(Protocol):
 
 
 def call(tool: Tool, caller: ActorSource, arguments: object) -> Json:
+    attempt = partial(_call, tool, caller, arguments)
+    return attempt() if tool.writes else snapshot.as_fallback(attempt)
+
+
+def _call(tool: Tool, caller: ActorSource, arguments: object) -> Json:
     given = tool.read(arguments)
     actor = caller.actor(_project(given.pop("project"), given), writing=tool.writes)
     if tool.name in _memory_writers and not actor.clearance.writes:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import wraps
+from itertools import count
 from typing import IO, Any, cast
 
 from django.conf import settings
@@ -20,7 +21,7 @@ from django_htmx.middleware import HtmxDetails
 
 from core.accounts import people
 from core.accounts.people import Actor
-from core.mirror import sync
+from core.mirror import snapshot, sync
 from core.mirror.models import Mirrored, Project, Rebuilding
 from ocxlib import events, site
 from ocxlib.errors import Busy, NotAllowed, NotFound, OcxError
@@ -53,9 +54,16 @@ def _unless_rebuilding(view: View) -> View:
     def guarded(request: HttpRequest, actor: Actor, **arguments: Any) -> HttpResponseBase:
         if not (request.path_info == "/" or request.path_info.startswith("/projects/")):
             return view(request, actor, **arguments)  # Settings, People and the like show nothing of the mirror
-        try:
-            with actor.project.whole(writing=request.method == "POST"):
+        is_form, tries = request.method == "POST", count()
+
+        def attempt() -> HttpResponseBase:
+            if next(tries):
+                actor.project.refresh_from_db()
+            with actor.project.whole(writing=is_form):
                 return view(request, actor, **arguments)
+
+        try:
+            return attempt() if is_form else snapshot.as_fallback(attempt)
         except Rebuilding as error:
             response = show(request, actor, "problem.html", {"title": "Being rebuilt", "text": str(error)}, 503)
             if request.method == "GET":
@@ -94,7 +102,8 @@ def project_page(view: View) -> View:
 def show(
     request: HttpRequest, actor: Actor, template: str, context: Mapping[str, object], status: int = 200
 ) -> HttpResponse:
-    return render(request, template, {"actor": actor, "project": actor.project, **context}, status=status)
+    shared = {"actor": actor, "project": actor.project, "is_snapshot": snapshot.is_open()}
+    return render(request, template, {**shared, **context}, status=status)
 
 
 def live(

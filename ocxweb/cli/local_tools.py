@@ -15,7 +15,7 @@ def descriptions(wanted: str) -> list[Json]:
 def open_client(user: str | None, project: str | None, model: dict[str, bool] | None) -> ToolClient:
     set_up_django()
     checkout = checkouts.here()
-    login = people.at_terminal(user, project or checkout_projects.name_of(checkout)).login
+    login = people.login_at_terminal(user, project or checkout_projects.name_of(checkout))
     clearance = (
         people.Clearance(not model["local"], model["memory_write"], f"mcp/{login}") if model else people.IN_PERSON
     )

@@ -121,10 +121,14 @@ def test_a_rebuild_of_the_home_project_holds_up_no_other_and_is_finished_if_it_i
             later = home.shell("true")
             assert_works(stack)
             with Dashboard(stack) as admin:
-                assert "rebuilding its mirror" in admin.http.get("/").text
+                page = admin.http.get("/")
+                assert page.status_code == 200
+                assert "rebuilding its mirror" in page.text
+            assert "succeeded" in stack.ocx("status", done).stdout
             assert home.reports(later) == []
         wait_for(lambda: home.reports(later, "ended"), "the sync worker to finish the rebuild")
         assert home.kinds(done) == home.kinds(later) == ["started", "ended"]
+        assert list((stack.data / "rebuilds").iterdir()) == []
         assert "Traceback" not in stack.output
 
 

@@ -2,12 +2,14 @@
 
 import os
 import zipfile
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 
 import pytest
+from django.db import connection
 
 from core.accounts import people
-from core.mirror import outbox, reader, rebuilding, sync
+from core.mirror import heartbeat, outbox, reader, rebuilding, sync
 from core.mirror.models import Project, Rebuilding
 from nodes import registry
 from ocxlib import archives, paths
@@ -15,7 +17,7 @@ from ocxlib.fossil import ext
 from ops import backup, run_notifications
 from releases import controller, private_auth, retention
 from releases.host.access_messages import Question
-from runs import views
+from runs import badges, views
 from tests.support.repo import Repo
 from tests.support.server import mirror
 
@@ -85,7 +87,88 @@ def test_another_project_has_the_nodes_and_their_slots_while_the_home_project_is
         assert well.repository.value("SELECT count(*) FROM event WHERE type = 'w'") == pages + 1
 
 
-def test_readers_are_told_and_sign_in_goes_on(repo, server):
+def rebuild_with_visitors(visit):
+    """Calls `visit` after each batch, in another thread and so on another connection."""
+    steps = set()
+
+    def in_thread():
+        with closing(connection):
+            visit()
+
+    def progress(step, *_):
+        if not Project.objects.get().ready:
+            steps.add(step)
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(in_thread).result()
+
+    heartbeat.beat(heartbeat.WEB)
+    sync.rebuild(Project.objects.get(), progress)
+    assert steps >= set(STEPS)
+
+
+@pytest.mark.django_db(transaction=True)
+def test_reads_go_on_during_a_rebuild(repo, server, monkeypatch):
+    monkeypatch.setattr(rebuilding, "_ROWS", 1000)
+    repo.post("Otters hold hands")
+    run = repo.shell("true")
+    server.carry_out(log=b"Its output")
+    browser, api = server.browser("admin"), server.api("admin")
+    badge = badges.url("demo", "test")
+    paths_read = ("/api/v1/runs/", f"/api/v1/runs/{run}/", f"/api/v1/runs/{run}/log/", badge)
+
+    def answers():
+        return [api.get(path).text for path in paths_read], api.call("search", query="otters")
+
+    def visit():
+        assert answers() == before
+        for page in ("/", "/projects/demo/runs/", f"/projects/demo/runs/{run}/"):
+            response = browser.get(page)
+            assert response.status_code == 200, page
+            assert run[:10] in response.text, page
+            assert "shows the project as it was before" in response.text, page
+
+    before = answers()
+    assert "Its output" in before[0][2]
+    assert before[1]["results"]
+    rebuild_with_visitors(visit)
+    assert "as it was before" not in browser.get("/").text
+    assert list(paths.inside("rebuilds").iterdir()) == []
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_write_and_what_came_since_the_rebuild_began_must_wait(repo, server, monkeypatch):
+    monkeypatch.setattr(rebuilding, "_ROWS", 1000)
+    repo.shell("true")
+    server.carry_out()
+    browser, api, later = server.browser("admin"), server.api("admin"), []
+
+    def visit():
+        later[:] = later or [repo.post("Later")]
+        assert "rebuilding its mirror" in api.error("read_thread", 503, thread=later[0])
+        assert browser.get(f"/projects/demo/runs/{later[0]}/").status_code == 503
+        assert "rebuilding its mirror" in api.error("post", 503, text="Hello", title="Hello")
+
+    rebuild_with_visitors(visit)
+    assert [each.text for each in repo.said()][-1] == "Later"
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_right_that_ends_during_a_rebuild_ends_at_once(repo, server, monkeypatch):
+    monkeypatch.setattr(rebuilding, "_ROWS", 1000)
+    repo.wiki("Plans", "Otters")
+    server.sync()
+    api = server.api("dev")
+
+    def visit():
+        repo.grant("dev", "oj")
+        assert "Otters" in api.send("read_wiki", page="Plans").text
+        repo.grant("dev", "o")
+        assert api.send("read_wiki", page="Plans").status_code == 403
+
+    rebuild_with_visitors(visit)
+
+
+def test_after_an_interrupted_rebuild_readers_are_told_and_sign_in_goes_on(repo, server):
     run = repo.shell("true")
     server.carry_out()
     interrupt(STEPS[2], 2)
@@ -125,7 +208,7 @@ def test_a_mail_takes_no_log_from_half_a_mirror(repo, server):
     assert run_notifications.end_of_log(key, admin) == ""
 
 
-def test_a_page_that_a_rebuild_overtakes_is_not_shown(server, monkeypatch):
+def test_a_page_that_rebuilds_keep_overtaking_is_not_shown(server, monkeypatch):
     browser, live = server.browser("dev"), views.live
 
     def overtaken(*arguments):
