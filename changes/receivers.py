@@ -18,7 +18,7 @@ from ocxlib.fossil.cards import name_of
 from ocxlib.protocol import change_messages as messages
 from ocxlib.protocol import message_finder, pages, post_text
 from ocxlib.protocol.change_messages import ABOUT_CHANGE, TITLE_CHARACTERS, AboutChange
-from ocxlib.protocol.constants import SERVER, Kind, Outcome, Role
+from ocxlib.protocol.constants import SERVER, Kind, Outcome, Role, default_branch
 from ocxlib.protocol.message_finder import Message
 from ocxlib.protocol.schemas import Invalid
 from runs import branches, hot_queries
@@ -246,6 +246,8 @@ def _run_ended(arrival: Arrival, name: str) -> None:
     if not run.job and (run.author or run.sender.is_server or run.outcome != Outcome.SUCCEEDED):
         ran_on = Checkin.objects.filter(artifact__project=project, artifact__hash=(run.started or {}).get("checkin"))
         near = Q(branch__in=ran_on.values("branch")) | Q(thread=run.thread)
+        if run.plan and run.planned.has_credential:  # its branch may have been proposed elsewhere while it worked
+            near |= Q(branch=run.planned.limits.branch or default_branch(run.hash))
         Change.objects.filter(near, project=project, state=OPEN).update(due=True)
 
 

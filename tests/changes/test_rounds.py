@@ -154,3 +154,15 @@ def test_a_round_that_changes_nothing_is_not_repeated_and_a_person_renews_the_co
     finished(server, taken(server).lease_id, {"b": b"both\n"})
     repo.commit(BASE | {"b": "again\n"})
     assert now(server, found.change.branch).working.prompt.startswith("Resolve the conflicts")
+
+
+@pytest.mark.parametrize("limits", [{}, {"branch": "ocx/docs"}])
+def test_a_review_has_its_round_if_the_branch_was_proposed_while_its_first_run_worked(server, as_, begin, limits):
+    lease_id = begin(limits=limits)
+    tip = server.node.push(lease_id, {"new": b"1"})["checkin"]
+    change = services.propose(as_("dev"), limits.get("branch", f"ocx/{lease_id.run[:10]}"), "A title")
+    services.review(as_("dev2"), change, tip, "changes", "Say two")
+    assert now(server, change.branch).working.hash == lease_id.run
+    server.node.finish(lease_id)
+    server.sync()
+    assert "Say two" in taken(server).stdin
