@@ -1,5 +1,6 @@
 """One run's use of its `cache`: which one that is, and moving its paths into and out of the workspace."""
 
+import glob
 import hashlib
 import json
 import os
@@ -58,15 +59,27 @@ class RunCache:
         """With the secrets in it, only a run that has the same ones reads what was made with them."""
         plan, toolchain = self._plan, self._workspace.toolchain
         files, _, unmatched = kept_files.matching(self._workspace, cache.key)
+        names = self._with_linked_folders([file.name for file in files])
         parts = [
             [self._project, plan.pattern, plan.job and plan.job.name, self.paths],
             [plan.image, toolchain and toolchain.solution.decode(), container_uid()],
             [sorted(secrets.items()), plan.homes],
-            [(file.name, self._digest(file.name)) for file in files],
+            [(name, self._digest(name)) for name in names],
         ]
         if plan.job and (skippable := [step.run for step in plan.job.steps if step.skip_if_cached]):
             parts.append([skippable, sorted(plan.env.items())])  # a change to them must not be skipped
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:40], unmatched
+
+    def _with_linked_folders(self, names: list[str]) -> list[str]:
+        """A link to a folder of the checkout brings that folder's files, as the folder's own name would."""
+        src, found = self._workspace.src, dict[str, None]()
+        while new := [name for name in names if name not in found]:
+            found |= dict.fromkeys(new)
+            ends = {Path(os.path.realpath(src / name)) for name in new if (src / name).is_symlink()}
+            folders = [end for end in ends if end.is_relative_to(src) and os.path.isdir(end)]  # noqa: PTH112
+            globs = [glob.escape(str(folder.relative_to(src))) for folder in folders]
+            names = [file.name for file in kept_files.matching(self._workspace, globs)[0]]
+        return list(found)
 
     def _digest(self, name: str) -> str:
         """A link counts as the file that it leads to, if that is in the checkout."""

@@ -134,6 +134,15 @@ def test_the_key_is_the_contents_of_its_files():
     assert 'No file matches "link" in "key".' in run("true", cache=cache, tree={"lock": "1"})
 
 
+def test_a_link_to_a_folder_counts_as_its_files():
+    cache = {"paths": ["deps"], "key": ["link"]}
+    tree = {"link": "->[a]", "[a]/lock": "1", "[a]/more": "->../b", "b/lock": "2", "b/loop": "->../link", "b/up": "->/"}
+    fill("main", cache=cache, tree=tree)
+    assert seen(cache=cache, tree=tree | {"other": "changed"}) == "main"
+    for change in ({"[a]/lock": "9"}, {"[a]/new": ""}, {"b/lock": "9"}):
+        assert seen(cache=cache, tree=tree | change) == "nothing"
+
+
 @pytest.mark.parametrize(
     "other",
     [
