@@ -81,7 +81,7 @@ def _ask(run: Run, jobs: Jobs, checkin: str, now: progress.Progress) -> None:
         fields = {"pattern": each.job.pattern or run.pattern, "job": each.job.name, "checkout": checkin}
         given: dict[str, object] = {
             "tag": jobs.tag,
-            "inputs": list(dict.fromkeys(inputs)),
+            "inputs": list(dict.fromkeys(reversed(inputs)))[::-1],  # a repeated one keeps its last place, where it wins
             "asker": run.asker,
             "cause": run.hash,
         }

@@ -47,7 +47,7 @@ def unpack(workspace: Workspace, archives_in_order: Sequence[IO[bytes]], disk_mb
             for member in members:
                 seen.add(member.name)
                 _put(workspace, tar, member)
-    named = kept_files.listed(clashes, Mask([]))
+    named = kept_files.listed(dict.fromkeys(clashes), Mask([]))
     return f"[ocx] Several of the jobs that it needs stored {named}. It has the last one's.\n" if clashes else ""
 
 

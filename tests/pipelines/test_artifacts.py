@@ -73,3 +73,13 @@ def test_the_store_is_bounded(server, settings):
     settings.ARTIFACT_MB = 0.1
     cleanup.clear()
     assert list(job_artifacts.folder_of("demo").iterdir()) == []
+
+
+def test_the_last_jobs_come_last_also_if_an_earlier_job_stored_the_same(server):
+    ask(server, "jobs: {make: {matrix: {v: [a, b, c]}, steps: [x], artifacts: f}, use: {needs: make, steps: [x]}}")
+    jobs = claim_all(server)
+    for name, content in {"a": b"same", "b": b"other", "c": b"same"}.items():
+        finish(server, jobs[f"make ({name})"], files={"f": content})
+    use = claim_all(server)["use"]
+    given = [fetch(server.node.client, use, digest).getvalue() for digest in use.plan.inputs]
+    assert given == [tar_of({"f": b"other"}), tar_of({"f": b"same"})]

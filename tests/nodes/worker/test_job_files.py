@@ -75,8 +75,8 @@ def test_artifacts_with_a_secret_are_not_stored(workspace):
 
 def test_artifacts_replace_a_link_and_do_not_follow_it(workspace, tmp_path):
     workspace.put(workspace.src, "dist", bytes(tmp_path), "l")
-    inputs = [io.BytesIO(tar_of({"dist/a": content})) for content in (b"first", b"second")]
-    assert '"dist/a"' in artifact_files.unpack(workspace, inputs, 10)
+    inputs = [io.BytesIO(tar_of({"dist/a": content})) for content in (b"first", b"another", b"second")]
+    assert 'stored "dist/a". ' in artifact_files.unpack(workspace, inputs, 10)
     assert (workspace.src / "dist/a").read_bytes() == b"second"
     assert not (tmp_path / "a").exists()
 
