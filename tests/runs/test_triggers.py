@@ -127,6 +127,22 @@ def test_running_a_check_again_corrects_its_tag_and_badge(repo, server, client):
     assert ">succeeded<" in client.get(badges.url("demo", "test")).text
 
 
+def test_the_badge_counts_a_run_that_a_person_asked_for_on_the_newest_check_in(repo, server, client):
+    def badge_after(outcome, **request):
+        repo.ask(pattern="test", **request)
+        server.carry_out(outcome=outcome)
+        return client.get(badges.url("demo", "test")).text
+
+    old = repo.commit({"a": "before the pattern"})
+    repo.pattern("test", command=["true"], on=["trunk"])
+    assert ">failed<" in badge_after("failed")
+    repo.commit({"a": "b"}, tags=[("+", "sym-v1", "*")])
+    server.carry_out(outcome="failed")
+    assert ">succeeded<" in badge_after("succeeded", checkout="trunk")
+    for request in ({"checkout": old}, {"checkout": "v1"}, {"limits": {"seconds": 1}}):
+        assert ">succeeded<" in badge_after("failed", **request)
+
+
 def test_a_mention_of_a_broken_pattern_is_told_its_fault(repo, server):
     repo.pattern("helper", command=["true"], mention=True, user="helper")
     post = repo.post("@helper hi")
