@@ -25,7 +25,11 @@ def _rights(pipeline: Plan, job: Job, active: ActivePattern | None) -> Plan:
     """What the job may touch. `active` is the pattern that it names, if that is another than the pipeline's."""
     if job.pattern in (None, pipeline.pattern):
         return pipeline
-    if not (active and active.settings and pipeline.pattern in active.settings.jobs_of):
+    if not active:
+        raise Unfit("pattern", planner.no_such_pattern(job.pattern or "", ()))
+    if not active.settings:
+        raise Unfit("pattern", f"The page run/{job.pattern} is broken: {active.fault}. An admin must correct it.")
+    if pipeline.pattern not in active.settings.jobs_of:
         raise Unfit(
             "pattern",
             f'The pattern {job.pattern} does not lend its rights to {pipeline.pattern}. An admin can add "jobs_of": '

@@ -29,11 +29,13 @@ jobs:
         ("env: {URL: mine}", "The variable URL is set by the pattern"),
         ("apis: {}", 'unknown key "apis"'),
         ("pattern: keys", "does not lend its rights to ci"),
-        ("pattern: missing", "does not lend its rights to ci"),
+        ("pattern: missing", 'There is no pattern "missing". Check the name'),
+        ("pattern: broken", "The page run/broken is broken: "),
     ],
 )
 def test_the_file_cannot_loosen_the_pattern(server, job, cause):
     server.repo.pattern("keys", command=["true"], secrets=["OTHER"])
+    server.repo.pattern("broken", jobs_of=["ci"], secrts=["OTHER"])
     limits = {"seconds": 60, "network": ["example.org"]}
     text = f"jobs:\n  a:\n    steps: [x]\n    {job}\n"
     given = {"env": {"MODE": "strict"}, "secrets": ["KEY"], "apis": {"URL": {"url": "https://api.test"}}}
