@@ -16,7 +16,8 @@ def added_to(result: wire.Result, job: Job, entry: SpoolEntry, workspace: Worksp
     ended, artifacts = result.ended, None
     with entry.output.open() as log:
         sections = [each for each in job_script.sections(log, len(job.steps)) if each.step]
-    outcome, notes = ended.outcome, [ended.note]
+        unready = job_script.unready_service(log) if ended.exit and not sections else ""
+    outcome, notes = ended.outcome, [unready, ended.note]
     if sections and sections[-1].exit and ended.exit:
         title = mask.hide_in(job.steps[sections[-1].step - 1].title)
         notes = [f'Step {sections[-1].step}, "{title}", failed.', *notes]

@@ -15,6 +15,7 @@ from .jobs import Job
 PROGRAM = "ocx-job"
 READY_SECONDS = 120
 _MARK = re.compile(rb"==> Step (\d{1,4})(?:: [^\n]*| exited with (\d{1,3}) after (\d{1,9}\.\d\d) s)\n")
+_UNREADY = re.compile(rb'\n(Service [\w-]{1,40} (?:ended with an error|was not ready)[\w ]{1,30}\.) Its "ready" said')
 _FUNCTIONS = r"""#!/bin/sh
 PATH=$PWD/.venv/bin:$PWD/node_modules/.bin:$HOME/.local/bin:$PATH
 if command -v bash >/dev/null; then shell='bash -eo pipefail'; else shell='sh -e'; fi
@@ -94,6 +95,12 @@ def sections(log: IO[bytes], steps: int) -> Iterator[Section]:
             yield replace(last, end=start) if is_open else last
             last = Section(step, end, size)
     yield last
+
+
+def unready_service(log: IO[bytes]) -> str:
+    """For a job that failed before its first step: the sentence that names the service, if one was the cause."""
+    log.seek(max(log.seek(0, 2) - (1 << 20), 0))
+    return "".join(each.decode() for each in _UNREADY.findall(log.read())[-1:])
 
 
 def _marks(log: IO[bytes]) -> Iterator[tuple[int, int, re.Match[bytes]]]:

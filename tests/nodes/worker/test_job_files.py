@@ -5,10 +5,16 @@ import json
 
 import pytest
 
-from nodes.worker import artifact_files, junit, kept_files
+from nodes import wire
+from nodes.worker import artifact_files, job_result, junit, kept_files
+from nodes.worker.spool import SpoolEntry
 from ocxlib.errors import OcxError
 from ocxlib.protocol import job_script
+from ocxlib.protocol.jobs import Job
+from ocxlib.protocol.messages import Ended
+from ocxlib.protocol.planner import Plan
 from ocxlib.sandbox import temp_workspace
+from ocxlib.sandbox.container import Container
 from ocxlib.sandbox.masking import Mask
 from tests.support.pipelines import tar_of
 
@@ -106,3 +112,19 @@ def test_a_glob_finds_its_files_at_any_depth(workspace, glob, found):
     for name in ("a/b/c.xml", "a/bb/d", "ab/c.xml", "c.xml"):
         workspace.put(workspace.src, name, b"")
     assert len(kept_files.matching(workspace, [glob])[0]) == found
+
+
+@pytest.mark.parametrize(
+    ("run", "seconds", "why"),
+    [("exit 3", 120, "ended with an error before it was ready"), ("true", 0, "was not ready within 0 s")],
+)
+def test_the_note_names_a_service_that_did_not_start(workspace, tmp_path, monkeypatch, run, seconds, why):
+    monkeypatch.setattr(job_script, "READY_SECONDS", seconds)
+    services = {"fine": {"run": "true", "ready": "true"}, "my-db": {"run": run, "ready": "false"}}
+    job = Job.read({"name": "a", "group": "a", "steps": [{"run": "true"}], "services": services})
+    entry = SpoolEntry(tmp_path, wire.LeaseId.model_construct())
+    limits = Plan.read({"command": ["sh"]}).limits
+    with entry.log.open("wb") as log:
+        exit = Container(workspace, ["sh", "-c", job_script.text(job, None)], {}, limits).run(io.BytesIO(), log, str)
+    result = wire.Result.model_construct(ended=Ended.read({"run": "a" * 64, "outcome": "failed", "exit": exit.code}))
+    assert job_result.added_to(result, job, entry, workspace, MASK).ended.note == f"Service my-db {why}."
