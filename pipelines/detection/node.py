@@ -7,6 +7,7 @@ from .folder import Draft, Folder, Table, first
 
 _REGISTRY = "registry.npmjs.org"
 _VERSION = 22
+_LTS = {"fermium": 14, "gallium": 16, "hydrogen": 18, "iron": 20, "jod": 22, "krypton": 24}
 _PNPM_BY_LOCK = {"5": "7", "6": "8"}
 
 
@@ -59,6 +60,8 @@ def _version(folder: Folder, package: Table) -> int:
     pinned = first(r"^v?(\d\d)\b", named) or first(r"^nodejs +(\d\d)\b", folder.text(".tool-versions"))
     if pinned:
         return int(pinned)
+    if by_name := _LTS.get(first(r"^lts/(\w+)", named.lower())):
+        return by_name
     allowed: set[int] = set()
     for each in package["engines"]["node"].text.split("||"):
         low = int(first(r"^\s*(?:>=?|[~^=])?\s*v?(\d\d?)\b", each) or 0)

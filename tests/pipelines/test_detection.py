@@ -81,6 +81,7 @@ def test_the_steps_follow_the_projects_tools(files, steps):
         ({"pyproject.toml": "[tool.poetry.dependencies]\npython = '^3.9'", **TESTS}, "python=3.12"),
         ({"package.json": "{}", ".nvmrc": "v18.4.0\n"}, "nodejs=18"),
         ({"package.json": "{}", ".nvmrc": "lts/*"}, "nodejs=22"),
+        ({"package.json": "{}", ".nvmrc": "lts/Iron\n"}, "nodejs=20"),
         *(
             ({"package.json": json.dumps({"engines": {"node": range}})}, f"nodejs={major}")
             for range, major in {">=12": 22, ">=24.1": 24, "^18 || ^20.9": 20, ">=16 <20": 18, "20.x": 20}.items()
