@@ -3,7 +3,8 @@
 import math
 import statistics
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from ocxlib.protocol import post_text
 
@@ -11,6 +12,7 @@ from .attempts import Attempt
 from .verdicts import FAILED, PASSED, UNCHANGED
 
 _Z = statistics.NormalDist().inv_cdf(0.975)
+_DECIMALS = {"low": 3, "high": 3, "seconds": 3, "cost": 6, "cost_per_pass": 6, "tokens": 1, "tokens_per_pass": 1}
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,11 @@ class Score:
     @property
     def rate(self) -> float:
         return self.passed / self.attempts
+
+    def rounded(self) -> Self:
+        """For a reader. Patterns are compared by the exact figures."""
+        figures = {name: value for name in _DECIMALS if (value := getattr(self, name)) is not None}
+        return replace(self, **{name: round(value, _DECIMALS[name]) for name, value in figures.items()})
 
 
 def interval(rate: float, tries: float) -> tuple[float, float]:

@@ -62,7 +62,7 @@ def read_comparison(
         every = [attempt for _, theirs in group for attempt in theirs]
         return Comparisons(
             summary=scores.summary(every) or None,
-            scores=scores.of(every),
+            scores=[each.rounded() for each in scores.of(every)],
             unfinished=sum(status_of(*each) == "running" for each in group),
             comparison=ComparisonRecord.of_all([found], actor)[0],
         )

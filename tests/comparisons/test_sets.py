@@ -64,8 +64,8 @@ def test_repeating_a_task_does_not_narrow_the_interval_across_tasks(server, dev)
     play(server, lambda pattern: pattern == "good" and next(outcomes))
     found = dev.call("read_comparison", comparison=asked["id"])
     good, bad = found["scores"]
-    assert (good["low"], good["high"]) == scores.interval(0.75, 2)
-    assert good["cost_per_pass"] == pytest.approx(2 / 3)
+    assert (good["low"], good["high"]) == tuple(round(each, 3) for each in scores.interval(0.75, 2))
+    assert good["cost_per_pass"] == 0.666667
     assert bad.get("cost_per_pass") is None
     assert found["summary"] == "good passed 3 of 4. That is too few to tell it from bad: their intervals overlap."
 
