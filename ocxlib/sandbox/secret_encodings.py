@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product
 from urllib.parse import quote, quote_plus
 
 SHORTEST = 4
@@ -34,6 +35,14 @@ _FEWEST_TURNS = 4
 _UNBROKEN_TOKEN = re.compile(r"[A-Za-z0-9]{24}")
 # What JSON encoders write as \uXXXX to be safe in HTML: Go's, Gson, and .NET's.
 _HTML_UNSAFE = ("<>&\u2028\u2029", "<>&='\u2028\u2029", "<>&'+`")
+# What XML and HTML writers make of each character.
+_IN_MARKUP = {
+    "&": ("&amp;",),
+    "<": ("&lt;",),
+    ">": (">", "&gt;"),
+    '"': ('"', "&quot;", "&#34;"),
+    "'": ("'", "&apos;", "&#39;", "&#039;", "&#x27;"),
+}
 # What the usual encoders leave as it is: strict ones, Python's, forms', and JavaScript's two.
 _URL_SAFE = ("", "/", "*", "!*'()", "!*'();/?:@&=+$,#")
 
@@ -75,7 +84,7 @@ def looks_secret(line: str) -> bool:
 
 
 def quoted(text: str) -> set[str]:
-    """As JSON and a shell's trace write it."""
+    """As JSON, XML, HTML and a shell's trace write it."""
     in_shell = shlex.quote(text)[1:-1].replace("'\"'\"'", "'\\''") if "'" in text else text
     in_json = {json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]}
     in_json |= {
@@ -84,7 +93,13 @@ def quoted(text: str) -> set[str]:
         for unsafe in _HTML_UNSAFE
     }
     in_json |= {re.sub(r"(?<=\\u)[0-9a-f]{4}", lambda code: code[0].upper(), each) for each in in_json}
-    return {text, in_shell, *in_json}
+    return {text, in_shell, *in_json, *_in_markup(text)}
+
+
+def _in_markup(text: str) -> set[str]:
+    choices = ([(ord(each), form) for form in forms] for each, forms in _IN_MARKUP.items() if each in text)
+    found = {text.translate(dict(chosen)) for chosen in product(*choices)}
+    return found | {each.encode("ascii", "xmlcharrefreplace").decode() for each in found}
 
 
 def encoded(text: str) -> set[str]:

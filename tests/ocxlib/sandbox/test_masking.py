@@ -1,9 +1,13 @@
 import base64
+import html
 import io
 import json
 import re
 import subprocess
+from functools import partial
 from urllib.parse import quote, quote_plus
+from xml.etree import ElementTree
+from xml.sax import saxutils
 
 import pytest
 from hypothesis import given, settings
@@ -128,6 +132,24 @@ def test_only_a_line_that_looks_secret_holds_back_a_file(harmless, secret):
     mask = Mask([f"{harmless}\n{secret}"])
     assert not mask.is_in(io.BytesIO(f"# An example\n{harmless}\n# The end\n".encode()))
     assert mask.is_in(io.BytesIO(f"# An example\n{secret}\n".encode()))
+
+
+@pytest.mark.parametrize("value", ['s3cr3t "tok/en+&<x>', "it's<a&secret", "pässwörd-1", "a&b1"])
+@pytest.mark.parametrize(
+    "write",
+    [
+        html.escape,
+        partial(html.escape, quote=False),
+        lambda text: ElementTree.tostring(ElementTree.Element("a", b=text)).decode()[6:-4],
+        lambda text: saxutils.escape(text, {'"': "&quot;", "'": "&apos;"}),
+        lambda text: saxutils.escape(text, {'"': "&#34;", "'": "&#39;"}),
+    ],
+    ids=["HTML", "a text node", "ElementTree", "Java's XML", "Go and Jinja"],
+)
+def test_a_value_in_xml_or_html_is_masked(value, write):
+    written = f"<out>{write(value)}</out>".encode()
+    assert streamed(Mask([value]), written, 3) == b"<out>[secret]</out>"
+    assert Mask([value]).is_in(io.BytesIO(written))
 
 
 def test_two_lines_hold_back_a_file_if_none_looks_secret():
