@@ -47,6 +47,7 @@ def test_trees_of_fossils_own_commits_are_read(each_fossil, repo):
     (folder / "gone").unlink()
     (folder / "tool").write_text("changed")
     in_checkout(repo, "addremove")
+    in_checkout(repo, "settings", "forbid-delta-manifests", "off")  # on by default since Fossil 2.29
     in_checkout(repo, "commit", "-m", "Second", "--delta", "--no-warnings")
     tip = checkins.resolve(repo.repository, "trunk")
     assert artifacts.parse(repo.repository.read(tip)).baseline
