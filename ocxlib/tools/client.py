@@ -134,10 +134,10 @@ class RemoteClient:
                 pause = pause and max(pause, min(int(after), 60) if after.isdecimal() else 0)
             except (OSError, HTTPException) as error:
                 failure = (
-                    f"Cannot reach {self._url}: {getattr(error, 'reason', error)}. Check OCX_URL, and that OCX is up."
+                    f"Cannot reach {self._url}: {getattr(error, 'reason', error)}. Check the address and the server."
                 )
             except ValueError:
-                failure = f"{self._url} does not answer as OCX does. Set OCX_URL to the dashboard's address."
+                failure = f"{self._url} does not answer as OCX does. Use the dashboard's address."
                 break
             time.sleep(pause or 0)
         raise OcxError(failure)
@@ -146,5 +146,5 @@ class RemoteClient:
         try:
             return str(json.load(error)["detail"])
         except (ValueError, KeyError, TypeError, OSError):
-            advice = DOWN_BEHIND_PROXY if error.code in (502, 504) else "Set OCX_URL to the dashboard's address."
+            advice = DOWN_BEHIND_PROXY if error.code in (502, 504) else "Use the dashboard's address."
             return f"{self._url} answered {error.code} {error.reason}. {advice}"
