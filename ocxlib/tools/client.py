@@ -133,9 +133,8 @@ class RemoteClient:
                     break
                 pause = pause and max(pause, min(int(after), 60) if after.isdecimal() else 0)
             except (OSError, HTTPException) as error:
-                failure = (
-                    f"Cannot reach {self._url}: {getattr(error, 'reason', error)}. Check the address and the server."
-                )
+                cause = getattr(error, "reason", error)
+                failure = f"Cannot reach {self._url}: {cause}. Check the address, and that OCX is up."
             except ValueError:
                 failure = f"{self._url} does not answer as OCX does. Use the dashboard's address."
                 break
