@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from celery import Celery, bootsteps, uuid
+from celery import Celery, bootsteps, platforms, uuid
 from celery.worker import strategy
 from kombu import Message, Queue
 from kombu.exceptions import OperationalError
@@ -100,6 +100,7 @@ def _by_name_alone(task: Any, app: Celery, consumer: Any) -> Callable[..., objec
 def work(app: Celery, queue: str, pool: str, slots: int) -> None:
     """Returns when the worker ends. Celery's own command would load an interactive shell, at 10 MiB."""
     warnings.filterwarnings("ignore", "You're running the worker with superuser")  # containers give up root
+    vars(platforms)["_setproctitle"] = None  # or `ps` would no longer show which `ocx` command this is
     alone = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
     options = {"hostname": queue, "queues": [queue], "pool_cls": pool, "concurrency": slots, **alone}
     # So it only pops its queue, which is all that a node's Redis user may do.

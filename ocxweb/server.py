@@ -10,6 +10,7 @@ import click
 from django.conf import settings
 from django.db import connections
 from gunicorn.app.wsgiapp import WSGIApplication
+from gunicorn.sock import create_sockets
 from gunicorn.workers.gasgi import ASGIWorker
 
 from core.celery import app
@@ -44,8 +45,7 @@ class _WebWorker(ASGIWorker):  # type: ignore[misc]
             listener.listen(self.cfg.backlog)
 
 
-def _web() -> None:
-    """Run only the dashboard and the APIs, on a socket that the proxy reaches."""
+def _gunicorn() -> WSGIApplication:
     options = [f"--bind=unix:{paths.socket('web')}", "--umask=63", "--asgi-lifespan=off"]
     options += [f"--workers={settings.WEB_PROCESSES}"]
     options += ["--timeout=120", "--graceful-timeout=3", "--keep-alive=30", "--no-control-socket"]
@@ -58,7 +58,19 @@ def _web() -> None:
     gunicorn = WSGIApplication()
     gunicorn.cfg.set("worker_class", _WebWorker)
     gunicorn.cfg.set("post_fork", lambda master, _: forks.die_with(master.pid))  # or it would outlive it
-    gunicorn.run()
+    return gunicorn
+
+
+def _web() -> None:
+    """Run only the dashboard and the APIs, on a socket that the proxy reaches."""
+    _gunicorn().run()
+
+
+def _only_web_worker() -> None:
+    """With no master process, since this one's parent restarts it already."""
+    gunicorn = _gunicorn()
+    log = gunicorn.cfg.logger_class(gunicorn.cfg)
+    _WebWorker(0, os.getppid(), create_sockets(gunicorn.cfg, log), gunicorn, 0, gunicorn.cfg, log).init_process()
 
 
 def _sync() -> None:
@@ -81,7 +93,7 @@ def _together() -> None:
     """Run all three, each in a fork of this process."""
     connections.close_all()
     name = forks.supervise({"web": signal.SIGQUIT, "sync": signal.SIGTERM, "worker": signal.SIGKILL})
-    {"web": _web, "sync": _sync, "worker": _worker}[name]()
+    {"web": _web if settings.WEB_PROCESSES > 1 else _only_web_worker, "sync": _sync, "worker": _worker}[name]()
 
 
 def _command(service: Callable[[], None]) -> click.Command:

@@ -102,7 +102,7 @@ async def _follow(http, tab, cookie, path, ready, seen):
 
 def _idle_percent(stack):
     """Of a core, for the web process and the proxy."""
-    processes = [stack.part("proxy"), stack.part("web"), *stack.part("web").children()]
+    processes = [stack.part("proxy"), stack.part("web")]
     before = sum(sum(each.cpu_times()[:2]) for each in processes)
     time.sleep(_IDLE_SECONDS)
     return 100 * (sum(sum(each.cpu_times()[:2]) for each in processes) - before) / _IDLE_SECONDS

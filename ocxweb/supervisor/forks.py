@@ -4,7 +4,8 @@ import ctypes
 import gc
 import os
 import signal
-from pathlib import Path
+
+from setproctitle import setproctitle
 
 from .restarts import Restarts
 
@@ -28,7 +29,7 @@ def supervise(stops: dict[str, signal.Signals]) -> str:
         for service in [each for each in down if each.is_due]:
             if not (pid := os.fork()):
                 die_with(parent)
-                Path("/proc/self/comm").write_text(f"ocx {service.name}")
+                setproctitle(f"ocx {service.name}")
                 signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
                 return service.name
             down.remove(service)

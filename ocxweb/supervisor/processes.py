@@ -11,20 +11,23 @@ from dataclasses import dataclass
 
 import psutil
 
+from ocxlib import OCX_COMMAND
 from ocxlib.processes import Stream, spawn
 
+from .forked_command import ForkedCommand
 from .restarts import Restarts
 from .services import PROXY, Service
 
 _SET_CHILD_SUBREAPER = 36
 _STOP_SECONDS = 20
+_Process = subprocess.Popen[bytes] | ForkedCommand
 
 
 @dataclass
 class _Child:
     service: Service
     restarts: Restarts
-    process: "subprocess.Popen[bytes] | None" = None
+    process: _Process | None = None
 
 
 class Supervisor:
@@ -64,10 +67,7 @@ class Supervisor:
                 child.restarts.ended(child.process.returncode)
                 child.process = None
             if not child.process and child.restarts.is_due:
-                service = child.service
-                child.process = spawn(
-                    service.command, service.env, subprocess.DEVNULL, is_capable=service.name == PROXY
-                )
+                child.process = _start(child.service)
                 child.restarts.started()
 
     def remove(self, which: Callable[[Service], bool]) -> None:
@@ -102,7 +102,13 @@ class Supervisor:
                     os.waitpid(dead.si_pid, 0)
 
 
-def _kill_group(process: "subprocess.Popen[bytes]") -> None:
+def _start(service: Service) -> _Process:
+    if service.command[: len(OCX_COMMAND)] == OCX_COMMAND:  # and not another release's
+        return ForkedCommand(service.command[len(OCX_COMMAND) :], service.env)
+    return spawn(service.command, service.env, subprocess.DEVNULL, is_capable=service.name == PROXY)
+
+
+def _kill_group(process: _Process) -> None:
     """gunicorn's worker would otherwise outlive its master."""
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -94,6 +95,7 @@ def run(repositories: dict[Path, str], options: dict[str, Any], slots: int | Non
         wanted = _wanted(repositories, options, supervised=True)
         _check_ports(wanted)
         wanted = _with_starter_if_empty(wanted)
+        import_module("nodes.worker.main")  # for the forks to share. The server needs most of it too, such as Celery
         session = _Session()
         try:
             session.start_apps(wanted)

@@ -53,7 +53,6 @@ _VICTIMS = {
         name: partial(_part, name=name)
         for name in ("fossil", "redis", "server", "web", "sync", "worker", "proxy", "apps")
     },
-    "web's worker": lambda site: [child for master in _part(site, "web") or () for child in master.children()],
     "local node": partial(_part, name="node"),
     "other node": lambda site: [process for node in site.nodes.values() for process in _whole(node)],
     "slot": lambda site: [each.parent() for each in _containers(site, "chaos-run")],

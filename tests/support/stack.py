@@ -22,7 +22,7 @@ OCX = str(Path(sys.executable).with_name("ocx"))
 UNTIL_RELEASED = "echo waiting; until [ -e go ]; do sleep 0.05; done; echo released"
 _PARTS = {"fossil": "http_server.py", "redis": "redis-server", "server": "server-services", "node": "node up"}
 _PARTS |= {"proxy": "caddy run", "apps": "app-host"}
-_FORKS = ("web", "sync", "worker")
+_FORKS = {"web": ("ocx web", "gunicorn: master"), "sync": ("ocx sync",), "worker": ("ocx worker",)}
 
 
 def marker():
@@ -134,7 +134,7 @@ class Stack:
         if name in _FORKS:
             with suppress(psutil.Error):
                 forks = server.children() if (server := self.part("server")) else []
-                return next((each for each in forks if each.name() == f"ocx {name}" and is_alive(each)), None)
+                return next((each for each in forks if " ".join(arguments_of(each)).startswith(_FORKS[name])), None)
             return None
         for child in psutil.Process(self.process.pid).children():
             with suppress(psutil.Error):
@@ -144,11 +144,8 @@ class Stack:
 
     def kill(self, name):
         part = wait_for(lambda: self.part(name), name)
-        family = [part, *part.children()] if name == "web" else [part]
-        for process in family:
-            with suppress(psutil.NoSuchProcess):  # gunicorn's worker dies with its master
-                process.kill()
-        wait_for(lambda: not any(map(is_alive, family)))
+        part.kill()
+        wait_for(lambda: not is_alive(part))
 
     @contextmanager
     def without(self, *names):
