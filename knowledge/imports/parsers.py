@@ -19,6 +19,7 @@ import mammoth
 from bs4 import BeautifulSoup, ProcessingInstruction, Tag
 from docutils import core, nodes
 from docutils.parsers.rst import Directive, directives, roles
+from docutils.readers import standalone
 from markdownify import MarkdownConverter
 
 from . import plain_text
@@ -31,9 +32,20 @@ _NOT_CONTENT = "script, style, template, nav, [role=navigation], svg, a.headerli
 _RST: dict[str, object] = {"file_insertion_enabled": False, "raw_enabled": False, "report_level": 5, "halt_level": 5}
 _RST |= {"doctitle_xform": False, "docinfo_xform": False, "syntax_highlight": "none", "_disable_config": True}
 _RST |= {"line_length_limit": _CHARACTERS, "embed_stylesheet": False, "initial_header_level": 1}
+_RST |= {"math_output": "LaTeX"}  # MathML would give each letter a line
 _RST_CODE = ("code-block", "sourcecode", "doctest", "testcode", "testoutput", "ipython")
 _RST_ELSEWHERE = ("include", "literalinclude", "raw")
-_RST_UNSEEN = ("index", "highlight", "currentmodule", "tabularcolumns", "testsetup", "contents", "rst-class")
+_RST_UNSEEN = (
+    "index",
+    "highlight",
+    "currentmodule",
+    "tabularcolumns",
+    "testsetup",
+    "contents",
+    "rst-class",
+    "default-role",
+)
+_RST_AS_IN_SPHINX = ("code", "toctree", "class")
 
 Notes = list[str]
 """Sentences on what a page lacks of its file."""
@@ -132,13 +144,30 @@ def _rst(path: Path, notes: Notes) -> str:
     text = path.read_text("utf-8")
     # Sphinx and its extensions add directives and roles, whose text docutils would drop.
     for name in {each.lower() for each in re.findall(r"(?m)^\s*\.\. +([\w:.+-]+?) ?::", text)}:
-        if name in (*_RST_CODE, *_RST_ELSEWHERE, *_RST_UNSEEN, "code", "toctree") or not _is_known(name):
+        if name in (*_RST_CODE, *_RST_ELSEWHERE, *_RST_UNSEEN, *_RST_AS_IN_SPHINX) or not _is_known(name):
             directives.register_directive(name, _AnyDirective)
         notes += [f'What its "{name}" directives bring in is left out.'] * (name in _RST_ELSEWHERE)
     for name in set(re.findall(r":([\w:.+-]+):`", text)):
         roles.register_local_role(name, _any_role)  # type: ignore[arg-type]
-    parts = core.publish_parts(text, writer="html5", settings_overrides=_RST)
+    parts = core.publish_parts(text, reader=(reader := _KeepingReader()), writer="html5", settings_overrides=_RST)
+    if reader.refused:
+        notes.append(f"Blocks whose markup cannot be read are kept as they were typed: {reader.refused:,}.")
     return _from_html(str(parts["body"]), notes)
+
+
+class _KeepingReader(standalone.Reader):  # type: ignore[type-arg]
+    """Docutils moves a block that it refuses, such as a crooked table, into a message that is never written."""
+
+    refused = 0
+
+    def parse(self) -> None:
+        super().parse()
+        for message in list(self.document.findall(nodes.system_message)) if self.document else ():
+            source = message.next_node(nodes.literal_block)
+            # A mere warning quotes a title that is kept, or a directive that is not.
+            if source and (message["type"] in ("ERROR", "SEVERE") or source.astext().startswith(".. ")):
+                message.parent.replace(message, source)
+                self.refused += 1
 
 
 def _is_known(directive: str) -> bool:

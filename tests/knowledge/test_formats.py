@@ -193,3 +193,25 @@ def test_an_archives_names_are_read_as_they_were_written(name, real, named):
 def test_a_link_finds_a_file_with_brackets_or_decomposed_accents():
     texts, _ = converted({"a.md": "[B](b%20(1).md) [C](caf%C3%A9.md)", "b (1).md": "B", "cafe\u0301.md": "C"})
     assert texts["a.md"] == "# a\n\n[B](/wiki?name=kb/p/b%20%281%29) [C](/wiki?name=kb/p/cafe%CC%81)\n"
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        "+---+---+\n| otter | b |\n+---+---+",
+        ".. list-table::\n   :widths: 1 2 3\n\n   * - otter",
+        ".. figure:: a.png\n   :lightbox:\n\n   An otter",
+        "- .. warning::\n     :collapsible:\n\n     An otter",
+        "One\n===\n\nTwo\n---\n\nThree\n~~~~~\n\nFour\n====\n\nAn otter\n~~~~~~~~",
+    ],
+)
+def test_a_block_that_docutils_refuses_keeps_its_text(block):
+    texts, said = converted({"a.rst": f"Before.\n\n{block}\n\nAfter."})
+    assert texts["a.rst"].count("otter") == 1
+    assert said["a.rst"].endswith("kept as they were typed: 1.")
+
+
+def test_a_formula_and_a_class_keep_their_text_and_a_short_underline_is_no_fault():
+    texts, said = converted({"a.rst": "Rivers\n====\n\n.. math::\n\n   speed^2\n\n.. class:: Otter(age)\n\n   Swims."})
+    assert [texts["a.rst"].count(each) for each in ("Rivers", "speed^2", "Otter(age)", "Swims.")] == [1] * 4
+    assert said == {}
