@@ -11,18 +11,25 @@ _FENCED = re.compile(
     r"\s{0,100}(?:---[ \t]*\n(?P<yaml>(?:\s*#.*\n)*+\s*[^\s:][^:\n]{0,80}:(?s:.*?))\n(?:---|\.\.\.)"
     r"|\+\+\+[ \t]*\n(?P<toml>(?s:.*?))\n\+\+\+)[ \t]*(?:\n|\Z)"
 )
-_ENTRY = re.compile(r"^([^\s:=#][^:=\n]*?) *[:=](.*(?:\n[ \t-].*)*)", re.MULTILINE)
+_ENTRY = re.compile(r"^([^\s:=#][^:=\n]*?) *[:=](.*(?:\n[ \t-].*|\n(?![#\[])[^:=\n]*$)*)", re.MULTILINE)
+_PARAGRAPH = re.compile(r"\n[ \t]*\n\w[^:\n]*$", re.MULTILINE)
 _VALUE_CHARACTERS = 50_000
 
 
-def length(text: str) -> int:
+def _found(text: str) -> re.Match[str] | None:
+    """A file may also begin with prose between two rules."""
     found = _FENCED.match(text)
+    return None if found and _PARAGRAPH.search(found["yaml"] or "") else found
+
+
+def length(text: str) -> int:
+    found = _found(text)
     return found.end() if found else 0
 
 
 def split(text: str) -> tuple[dict[str, str], str]:
     """Its values as plain text by their keys in small letters, and the rest of the file."""
-    if not (found := _FENCED.match(text)):
+    if not (found := _found(text)):
         return {}, text
     return values(found["yaml"] or found["toml"], is_toml=not found["yaml"]), text[found.end() :]
 

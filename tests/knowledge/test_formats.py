@@ -215,3 +215,15 @@ def test_a_formula_and_a_class_keep_their_text_and_a_short_underline_is_no_fault
     texts, said = converted({"a.rst": "Rivers\n====\n\n.. math::\n\n   speed^2\n\n.. class:: Otter(age)\n\n   Swims."})
     assert [texts["a.rst"].count(each) for each in ("Rivers", "speed^2", "Otter(age)", "Swims.")] == [1] * 4
     assert said == {}
+
+
+@pytest.mark.parametrize(
+    ("head", "page"),
+    [
+        ("Note: one.\n\nAn otter.\n", "Note: one.\n\nAn otter.\n\n---\nText"),
+        ("title: A: b\nabout: One\notter", "- about: One otter"),
+        ("title: A: b\nabout: |\n  One\n\n  otter", "One otter"),
+    ],
+)
+def test_no_text_is_lost_from_what_looks_like_front_matter(head, page):
+    assert page in converted({"a.md": f"---\n{head}\n---\nText"})[0]["a.md"]
