@@ -30,10 +30,13 @@ _CODE_OR_LINK = re.compile(
 )
 
 
-def names_of(pack: str, paths: Iterable[str], usual: str = "") -> dict[str, str]:
-    """By path. They are under kb/, where no page can configure OCX. The folder `usual` is left out of them."""
-    names: dict[str, str] = {}
-    for path in sorted(paths, key=lambda path: (not path.lower().endswith(".md"), path)):
+def names_of(pack: str, paths: Iterable[str], usual: str = "", given: dict[str, str] | None = None) -> dict[str, str]:
+    """By path. They are under kb/, where no page can configure OCX. The folder `usual` is left out of them.
+
+    `given` has paths by their names, which they keep. Or a link to one file would come to show another.
+    """
+    names = dict(given or {})
+    for path in sorted(set(paths) - set(names.values()), key=lambda path: (not path.lower().endswith(".md"), path)):
         whole = f"kb/{pack}/{path.removeprefix(usual)}"
         bare = posixpath.splitext(whole)[0] if path.lower().endswith(_BARE_ENDINGS) else whole
         usable = (

@@ -52,6 +52,8 @@ class _Pages:
     unread: set[str]
     """The pages of files that could not be read this time."""
     notes: dict[str, str]
+    paths: dict[str, str]
+    """By page."""
 
 
 def import_folder(actor: Actor, folder: Path, name: str = "", replace: bool = False, encoding: str = "") -> Imported:
@@ -68,6 +70,7 @@ def import_folder(actor: Actor, folder: Path, name: str = "", replace: bool = Fa
     earlier = packs.visible_to(actor).filter(name=name).first()
     title = manifest.get("title") or (earlier.title if earlier else named)
     update = updates.for_folder(actor, name, earlier, folder, made.texts, made.unread, replace)
+    update.paths = made.paths
     _save(actor, name, earlier, title, manifest.get("summary") or (earlier.prose if earlier else ""), update)
     return _report(name, found, made, update)
 
@@ -78,9 +81,10 @@ def import_upload(
     """Adds the documents to the pack, or makes it. A file of an earlier upload's name replaces that one's page."""
     packs.check_admin(actor)
     conversion.check_encoding(encoding := encoding.strip())
-    made = _pages(actor, name, found := files.of_upload(uploads, encoding), encoding)
+    made = _pages(actor, name, found := files.of_upload(uploads, encoding), encoding, is_upload=True)
     earlier = packs.visible_to(actor).filter(name=name).first()
     update = updates.for_upload(actor, name, earlier, made.texts, replace)
+    update.paths = made.paths
     _save(actor, name, earlier, earlier.title if earlier else title, earlier.prose if earlier else "", update)
     return _report(name, found, made, update)
 
@@ -126,11 +130,14 @@ def _listed(found: Files, folder: Path) -> Files:
     return own
 
 
-def _pages(actor: Actor, name: str, found: Files, encoding: str, usual: str = "") -> _Pages:
+def _pages(actor: Actor, name: str, found: Files, encoding: str, usual: str = "", *, is_upload: bool = False) -> _Pages:
     packs.check_name(actor, name)
     packs.check_size(len(found.readers))
     documents, texts = conversion.documents(found, encoding), {}
-    names = pages.names_of(name, {*documents, *found.unread}, usual)
+    paths, earlier = {*documents, *found.unread}, updates.last_paths(actor.project, name, is_upload=is_upload)
+    # An upload adds to the earlier ones, while a file that has left its folder frees its name.
+    given = {page: path for page, path in earlier.items() if is_upload or path in paths}
+    names = pages.names_of(name, paths, usual, given)
     links = pages.Links(names, usual)
     for path, document in documents.items():
         try:
@@ -141,7 +148,7 @@ def _pages(actor: Actor, name: str, found: Files, encoding: str, usual: str = ""
         raise NothingToImport(found.left_out)
     sync.catch_up(actor.project)
     notes = {path: " ".join(each.notes) for path, each in documents.items() if each.notes and names[path] in texts}
-    return _Pages(texts, {names[path] for path in found.unread}, notes)
+    return _Pages(texts, {names[path] for path in found.unread}, notes, {page: path for path, page in names.items()})
 
 
 def _save(actor: Actor, name: str, earlier: Pack | None, title: str, summary: str, update: updates.Update) -> None:

@@ -23,6 +23,8 @@ class Update:
     """What the pack is to approve."""
     imported: dict[str, str] = field(default_factory=dict)
     """The version of each page that has its file's text."""
+    paths: dict[str, str] = field(default_factory=dict)
+    """The file of each page."""
     new: list[bytes] = field(default_factory=list)
     kept: list[str] = field(default_factory=list)
     """Edited in the wiki, while their files are as they were."""
@@ -32,13 +34,22 @@ class Update:
     def record(self, project: Project) -> None:
         """As a setting of the repository, which a backup holds and a rebuild leaves alone."""
         with project.open() as repository:
-            value = json.dumps({"folder": self.folder, "pages": self.imported})
+            known = json.loads(repository.setting(self.setting) or "{}").get("paths", {}) | self.paths
+            paths = {page: path for page, path in known.items() if page in self.imported}
+            value = json.dumps({"folder": self.folder, "pages": self.imported, "paths": paths})
             administration.set_setting(repository, self.setting, value)
 
 
 def forget(project: Project, pack: str) -> None:
     for prefix in (_FOLDER, _UPLOADS):
         Update(prefix + pack).record(project)
+
+
+def last_paths(project: Project, pack: str, *, is_upload: bool) -> dict[str, str]:
+    """The file of each page that was imported."""
+    with project.open() as repository:
+        record = json.loads(repository.setting((_UPLOADS if is_upload else _FOLDER) + pack) or "{}")
+    return dict(record.get("paths", {}))
 
 
 def _last_import(project: Project, prefix: str, pack: str) -> tuple[str, dict[str, WikiVersion]]:

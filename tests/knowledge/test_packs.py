@@ -346,3 +346,20 @@ def test_an_upload_names_the_pages_that_it_replaces(server):
     upload(server, "upload-pack/", {"guide.zip": samples.zipped({"guide/index.md": "An otter"})}, name="n")
     packed = samples.zipped({"api/index.md": "A heron", "api/calls.md": "A pike"})
     assert "which Fossil keeps: kb/n/index." in as_read(upload(server, "upload-pack/n/", {"api.zip": packed}).text)
+
+
+@pytest.mark.parametrize(("first", "second"), [("a.md", "a.markdown"), ("a.markdown", "a.md")])
+def test_a_page_stays_with_its_file(server, tmp_path, first, second):
+    imported(server, folder := folder_of(tmp_path, {first: "An otter"}))
+    assert imported(server, folder_of(tmp_path, {second: "A heron"})).written == 1
+    (folder / first).unlink()
+    done = imported(server, folder)
+    assert (done.written, done.removed) == (0, ["kb/my-notes/a"])
+
+
+def test_an_upload_replaces_no_file_of_another_name(server):
+    upload(server, "upload-pack/", {"a.md": b"An otter"}, name="river")
+    for name in ("b.md", "a.markdown", "a.markdown"):
+        upload(server, "upload-pack/river/", {name: b"A heron"})
+    assert served(server, "otter") == [("river", "a An otter")]
+    assert len(Pack.objects.get().pages) == 3
