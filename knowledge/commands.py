@@ -15,7 +15,7 @@ def pack() -> None:
 
 
 @pack.command("import")
-@click.argument("folder", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
+@click.argument("folder", type=click.Path(exists=True, resolve_path=True, path_type=Path))
 @click.option("--name", default="", help="The pack's.  [default: the manifest's, or the folder's]")
 @project_option
 @click.option("--replace", is_flag=True, help="Overwrite another pack of that name, and edits made in the wiki.")
@@ -23,6 +23,10 @@ def pack() -> None:
 @user_option
 def import_folder(folder: Path, name: str, project: str | None, replace: bool, encoding: str, user: str | None) -> None:
     """Write each document as a wiki page, and approve them as one pack. Run it again to update the pack."""
+    if not folder.is_dir():
+        step = "Unpack it" if folder.suffix.lower() == ".zip" else "Put it in a folder"
+        advice = f'{step} and import the folder, or use "Upload documents" on the Knowledge page.'
+        raise click.BadParameter(f"{folder} is a file. {advice}", param_hint="FOLDER")
     set_up_django()
 
     try:

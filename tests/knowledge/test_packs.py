@@ -1,11 +1,12 @@
 import html
 
 import pytest
+from click.testing import CliRunner
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from core.accounts import people
 from core.mirror import outbox
-from knowledge import packs
+from knowledge import commands, packs
 from knowledge.imports import services
 from knowledge.models import Pack
 from ocxlib.errors import NotAllowed, OcxError
@@ -363,3 +364,11 @@ def test_an_upload_replaces_no_file_of_another_name(server):
         upload(server, "upload-pack/river/", {name: b"A heron"})
     assert served(server, "otter") == [("river", "a An otter")]
     assert len(Pack.objects.get().pages) == 3
+
+
+@pytest.mark.parametrize(("name", "advice"), [("a.ZIP", "Unpack it"), ("a.pdf", "Put it in a folder")])
+def test_a_file_in_place_of_a_folder_is_told_what_to_do(tmp_path, name, advice):
+    (tmp_path / name).touch()
+    result = CliRunner().invoke(commands.import_folder, [str(tmp_path / name)])
+    assert result.exit_code == 2
+    assert advice in result.output
