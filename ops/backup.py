@@ -22,7 +22,7 @@ from nodes.models import NodeStatus
 from ocxlib import atomic_files, disks, paths, site
 from ocxlib.errors import Corrupt, OcxError, Unreadable
 from ocxlib.fossil.repository import Repository
-from releases.host import app_data
+from releases.host import app_data, switch_records
 
 from .backup_restore import FORMAT, MANIFEST, TOKEN_FIELDS
 from .models import Preference
@@ -122,6 +122,7 @@ def _fill(archive: zipfile.ZipFile, spare: Path, left_out: dict[str, str]) -> It
             shutil.copyfileobj(source, target, 1 << 20)
 
     data, attached = paths.data(), site.load()
+    switches = switch_records.everyones()
     projects: list[site.Attached] = []
     for each in attached.projects:
         with ExitStack() as stack:
@@ -148,6 +149,12 @@ def _fill(archive: zipfile.ZipFile, spare: Path, left_out: dict[str, str]) -> It
             with member(f"{app.relative_to(data)}.tar") as target:
                 lines = app_data.pack(app, target).splitlines()
             yield from (f"App {app.parent.name} of {app.parent.parent.name}: {line}" for line in lines)
+    for record in switch_records.everyones():
+        if record not in switches or record.step not in ("done", "failed"):
+            yield (
+                f"App {record.spec.app} of {record.spec.project} was being switched, so its data in this backup may "
+                "not fit its release. Back up again once the accept or the rollback is answered."
+            )
     manifest = {
         "format": FORMAT,
         "made": timezone.now(),

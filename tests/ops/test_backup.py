@@ -11,8 +11,10 @@ import pytest
 from ocxlib import paths
 from ocxlib.errors import OcxError
 from ocxlib.sandbox.workspace import Workspace
-from ops import backup_restore
+from ops import backup, backup_restore
 from releases.host import app_data
+from releases.host.spec import Spec
+from releases.host.switch_records import Record
 
 
 @pytest.mark.parametrize("bit", [1, 64])
@@ -40,3 +42,18 @@ def test_what_an_app_has_made_unreadable_is_named_and_stops_no_backup():
     with tarfile.open(fileobj=io.BytesIO(packed.getvalue())) as tar:
         assert tar.extractfile("open").read() == b"kept"
     assert [line.split()[0] for line in warnings.splitlines()] == ["/data/closed", "/data/locked"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_named"),
+    [("migrating", "migrating", True), ("restoring", "done", True), ("done", "done", False)],
+)
+def test_a_backup_names_an_app_that_is_switched_meanwhile(server, tmp_path, monkeypatch, before, after, is_named):
+    spec = Spec("demo", "switched", "a" * 64, False, "b" * 64, "c" * 64, {})
+    Record(request="d" * 64, spec=spec, step=before).save()
+    spec.data.mkdir(exist_ok=True)
+    (spec.data / "file").touch()
+    monkeypatch.setattr(app_data, "pack", lambda *_: Record(request="d" * 64, spec=spec, step=after).save() or "")
+    warnings = backup.write(tmp_path / "backup.zip").warnings
+    Workspace(spec.data.parent).remove()
+    assert any("switched of demo was being switched" in each for each in warnings) == is_named
