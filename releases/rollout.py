@@ -14,7 +14,7 @@ from ocxlib.protocol.release_messages import Accept, Rollback, Served
 
 from . import desired_state, posts, review
 from .host import client, switch_records
-from .host.spec import Spec
+from .host.spec import Spec, Unhealthy
 from .kinds import AppKind
 from .models import App, Release, Request
 
@@ -88,7 +88,7 @@ def _see_it_work(call: str, spec: Spec, **arguments: object) -> None:
         client.call(call, None, spec=spec, **arguments)
     except Busy:
         raise
-    except OcxError as error:
+    except Unhealthy as error:
         where = "as a preview" if spec.preview else "with the served app's data and secrets"
         log = (
             f"ocx app logs {spec.app_key[1]} --project {spec.app_key[0]}"
@@ -96,3 +96,5 @@ def _see_it_work(call: str, spec: Spec, **arguments: object) -> None:
         )
         advice = f"Nothing was switched. Its log may say more: {log}"
         raise Refusal(f"Release {spec.release[:10]} does not work {where}. {error} {advice}") from error
+    except OcxError as error:  # no fault of the release, so its log has nothing on it
+        raise Refusal(f"{spec.app} was not switched. {error}") from error

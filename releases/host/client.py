@@ -9,6 +9,8 @@ from pydantic_core import to_json
 from ocxlib import paths
 from ocxlib.errors import Busy, DiskFull, OcxError
 
+from .spec import Unhealthy
+
 SOCKET = "control"
 
 
@@ -26,5 +28,7 @@ def call(name: str, seconds: float | None = 5, /, **arguments: object) -> Any:
     except (OSError, ValueError) as error:
         raise HostDown("The app host does not answer. Start OCX, or see the output of `ocx up`.") from error
     if "error" in answer:
-        raise DiskFull if "disk_full" in answer else OcxError(answer["error"])
+        if "disk_full" in answer:
+            raise DiskFull
+        raise (Unhealthy if answer.get("unhealthy") else OcxError)(answer["error"])
     return answer["result"]

@@ -20,7 +20,7 @@ from ocxlib.sandbox.workspace import Workspace
 from . import client, logs, one_off
 from .access import Access
 from .reconciler import Reconciler
-from .spec import Spec, folder_of, previews_of
+from .spec import Spec, Unhealthy, folder_of, previews_of
 from .status import Status
 from .switcher import Switcher
 
@@ -146,7 +146,7 @@ class _Handler(socketserver.StreamRequestHandler):
         try:
             answer = {"result": self.server.calls[name](**arguments)}
         except OcxError as error:
-            answer = {"error": str(error)}
+            answer = {"error": str(error), "unhealthy": isinstance(error, Unhealthy)}
         except Exception as error:
             if disks.is_cause_of(error):
                 answer = {"error": str(DiskFull()), "disk_full": True}

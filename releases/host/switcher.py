@@ -41,7 +41,7 @@ class Switcher:
                 raise Unhealthy(record.fault)
             try:
                 if record and record.step == "migrating":
-                    raise Unhealthy(f'Its "migrate" was broken off when the app host stopped. {_kept(request, spec)}')
+                    raise OcxError(f'Its "migrate" was broken off when the app host stopped. {_kept(request, spec)}')
                 if restore:
                     with one_off.keeping_out(*spec.app_key):
                         self._restore(request, spec, restore)

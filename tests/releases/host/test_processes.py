@@ -11,8 +11,10 @@ import pytest
 
 from ocxlib.errors import DiskFull, OcxError
 from ocxlib.protocol.pages import App
+from ocxlib.protocol.planner import Refusal
 from ocxlib.protocol.schemas import Invalid
 from ocxlib.sandbox.masking import Mask
+from releases import rollout
 from releases.host import client, logs, one_off, snapshots, switch_records
 from releases.host.schedule import Schedule
 from releases.host.spec import Secrets, Spec
@@ -269,3 +271,16 @@ def test_a_log_is_rotated_and_a_follower_misses_no_line(app_host, monkeypatch):
     last, has_earlier = logs.tail(SPEC, 700)
     assert last.endswith(b"| 299\n")
     assert has_earlier
+
+
+def test_only_its_own_fault_is_laid_on_a_release(hosting):
+    def refusal(spec, restore):
+        with pytest.raises(Refusal) as raised:
+            rollout._see_it_work("switch", spec, request=spec.release, migrate=True, restore=restore)
+        return str(raised.value)
+
+    spec = hosting.release(service("one"), migrate=sh("true"), **SERVICE)
+    snapshot = hosting.switch(spec)
+    with one_off.prepared(spec, print):
+        assert refusal(spec, snapshot).startswith("app was not switched. An `ocx app exec` is using its data.")
+    assert "does not work" in refusal(hosting.release(service("two"), migrate=sh("false"), **SERVICE), None)
