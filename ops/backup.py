@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sqlite3
+import time
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
@@ -23,11 +24,13 @@ from ocxlib import atomic_files, disks, paths, site
 from ocxlib.errors import Corrupt, OcxError, Unreadable
 from ocxlib.fossil.repository import Repository
 from releases.host import app_data, switch_records
+from releases.models import Request
 
 from .backup_restore import FORMAT, MANIFEST, TOKEN_FIELDS
 from .models import Preference
 
 _MEMORY = Path("/dev/shm")
+_SWITCH_SECONDS = 3600
 _AS_THEY_ARE = (
     "secret-key",
     "releases/*/[!.]*.tar",
@@ -50,11 +53,9 @@ class Written:
 
 def write(path: Path) -> Written:
     """The file appears whole, with mode 600, or not at all. One that lacks a project goes beside an earlier one."""
-    written = Written(path)
     try:
         with atomic_files.temporary(path.parent) as temporary, temporary.open("wb") as file:
-            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive, _roomy_scratch():
-                written.warnings += _fill(archive, path.parent, written.left_out)
+            written = _write_between_switches(file, path)
             file.flush()
             os.fsync(file.fileno())
             if written.left_out and path.exists():
@@ -63,6 +64,40 @@ def write(path: Path) -> Written:
     except OSError as error:
         raise OcxError(f"The backup cannot be written to {path}: {error.strerror}. Choose another path.") from error
     return written
+
+
+def _write_between_switches(file: IO[bytes], path: Path) -> Written:
+    """It would otherwise pair an app's old release with its migrated data. A rollback must not wait for a backup."""
+    deadline = time.monotonic() + _SWITCH_SECONDS
+    while True:
+        while _switching() and _may_end(deadline):
+            time.sleep(0.2)
+        written, before = Written(path), switch_records.everyones()
+        unfinished = _switching()
+        file.truncate(file.seek(0))
+        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive, _roomy_scratch():
+            written.warnings += _fill(archive, path.parent, written.left_out)
+        switched = [each.spec for each in switch_records.everyones() if each in unfinished or each not in before]
+        if not (switched and _may_end(deadline)):
+            break
+    written.warnings += (
+        f"App {each.app} of {each.project} was being switched, so its data in this backup may not fit its release. "
+        "Back up again once OCX has answered the accept or the rollback."
+        for each in switched
+    )
+    return written
+
+
+def _switching() -> list[switch_records.Record]:
+    """Until Fossil has the answer, it names the old release."""
+    unanswered = set(Request.objects.filter(answer="").values_list("hash", flat=True))
+    records = switch_records.everyones()
+    return [each for each in records if each.step not in ("done", "failed") or each.request in unanswered]
+
+
+def _may_end(deadline: float) -> bool:
+    """Whether it is worth waiting for a switch, which only a running app host moves on."""
+    return time.monotonic() < deadline and paths.is_locked("locks/apps") and not disks.full()
 
 
 @contextmanager
@@ -122,7 +157,6 @@ def _fill(archive: zipfile.ZipFile, spare: Path, left_out: dict[str, str]) -> It
             shutil.copyfileobj(source, target, 1 << 20)
 
     data, attached = paths.data(), site.load()
-    switches = switch_records.everyones()
     projects: list[site.Attached] = []
     for each in attached.projects:
         with ExitStack() as stack:
@@ -149,12 +183,6 @@ def _fill(archive: zipfile.ZipFile, spare: Path, left_out: dict[str, str]) -> It
             with member(f"{app.relative_to(data)}.tar") as target:
                 lines = app_data.pack(app, target).splitlines()
             yield from (f"App {app.parent.name} of {app.parent.parent.name}: {line}" for line in lines)
-    for record in switch_records.everyones():
-        if record not in switches or record.step not in ("done", "failed"):
-            yield (
-                f"App {record.spec.app} of {record.spec.project} was being switched, so its data in this backup may "
-                "not fit its release. Back up again once the accept or the rollback is answered."
-            )
     manifest = {
         "format": FORMAT,
         "made": timezone.now(),

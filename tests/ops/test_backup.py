@@ -3,8 +3,10 @@
 import io
 import json
 import tarfile
+import time
 import zipfile
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,7 +14,7 @@ from ocxlib import paths
 from ocxlib.errors import OcxError
 from ocxlib.sandbox.workspace import Workspace
 from ops import backup, backup_restore
-from releases.host import app_data
+from releases.host import app_data, switch_records
 from releases.host.spec import Spec
 from releases.host.switch_records import Record
 
@@ -44,16 +46,46 @@ def test_what_an_app_has_made_unreadable_is_named_and_stops_no_backup():
     assert [line.split()[0] for line in warnings.splitlines()] == ["/data/closed", "/data/locked"]
 
 
-@pytest.mark.parametrize(
-    ("before", "after", "is_named"),
-    [("migrating", "migrating", True), ("restoring", "done", True), ("done", "done", False)],
-)
-def test_a_backup_names_an_app_that_is_switched_meanwhile(server, tmp_path, monkeypatch, before, after, is_named):
+@pytest.fixture
+def switch(server, monkeypatch):
+    """Moves an app's switch to a step. Its data, as packed, names the step that it had."""
     spec = Spec("demo", "switched", "a" * 64, False, "b" * 64, "c" * 64, {})
-    Record(request="d" * 64, spec=spec, step=before).save()
+    during_packing = []
+
+    def move(step, *, later=()):
+        during_packing.extend(later)
+        Record(request="d" * 64, spec=spec, step=step).save()
+
+    def pack(_, target):
+        target.write(switch_records.load("demo", "switched").step.encode())
+        if during_packing:
+            move(during_packing.pop(0))
+        return ""
+
+    move("failed")
     spec.data.mkdir(exist_ok=True)
     (spec.data / "file").touch()
-    monkeypatch.setattr(app_data, "pack", lambda *_: Record(request="d" * 64, spec=spec, step=after).save() or "")
-    warnings = backup.write(tmp_path / "backup.zip").warnings
+    monkeypatch.setattr(app_data, "pack", pack)
+    yield move
     Workspace(spec.data.parent).remove()
-    assert any("switched of demo was being switched" in each for each in warnings) == is_named
+
+
+def step_in(path):
+    with zipfile.ZipFile(path) as archive:
+        (name,) = [each for each in archive.namelist() if each.endswith("switched/data.tar")]
+        return archive.read(name)
+
+
+def test_a_backup_begins_again_after_a_switch_that_it_met(switch, tmp_path, monkeypatch):
+    switch("failed", later=["migrating"])
+    monkeypatch.setattr(backup, "time", SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: switch("done")))
+    with paths.turn("apps"):
+        assert backup.write(tmp_path / "backup.zip").warnings == []
+    assert step_in(tmp_path / "backup.zip") == b"done"
+
+
+def test_a_backup_names_a_switch_that_no_app_host_will_finish(switch, tmp_path):
+    switch("migrating")
+    (warning,) = backup.write(tmp_path / "backup.zip").warnings
+    assert "switched of demo was being switched" in warning
+    assert step_in(tmp_path / "backup.zip") == b"migrating"
