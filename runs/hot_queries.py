@@ -1,6 +1,7 @@
 """The queries that every run makes on its way from `waiting` to `ended`. All others use the ORM as it is."""
 
 from datetime import datetime
+from typing import Any
 
 from django.db.models import Count, Q, QuerySet
 
@@ -77,6 +78,11 @@ def note_turn(principal: str, at: datetime) -> None:
 @rows
 def leases_of(node: str) -> QuerySet[Lease, bool]:
     return Lease.objects.filter(node=node).values_list("in_slot", flat=True)
+
+
+@rows
+def started_of_lease(key: str, claim: str) -> QuerySet[Lease, dict[str, Any] | None]:
+    return Lease.objects.filter(run=key, claim=claim).values_list("started", flat=True)
 
 
 @change

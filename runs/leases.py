@@ -200,6 +200,8 @@ def start(claim: Claim) -> Run:
     sync.catch_up(run.project)
     run = _held(claim)
     if run.state != State.RUNNING:
+        if run.project.held_up:
+            take_back_if_held_up(run.project)  # other projects wait for its slots
         raise Busy("Fossil has not taken `started` yet.")
     return run
 
@@ -211,10 +213,14 @@ def pack(claim: Claim, files: Mapping[str, bytes]) -> dict[str, bytes]:
 
 
 def finish(claim: Claim, ended: Ended, log: bytes | None, files: Iterable[bytes], answer: str = "") -> Project:
-    """Its `ended` goes with the project's next write."""
-    _mirror_started(claim)
+    """Its `ended` goes with the project's next write. A short run's two reports are mirrored together."""
+    started = next(iter(hot_queries.started_of_lease(Run.key_of(claim.project, claim.run), claim.id)), None)
+    if not started or "user" in started:  # what a run's user has written is found by its `started`
+        _mirror_started(claim)
     with transactions.of(claim.project):
         run = _held(claim)
+        if run.state == State.WAITING and transitions.is_started(run):
+            run.state, run.started = State.RUNNING, started  # as the mirror soon will have it
         if run.state == State.RUNNING:
             if why := rights.lapse(run):  # its answer would be a post, and its archive a release
                 stopped = {"outcome": Outcome.STOPPED, "note": why, "limit": None, "archive": None}

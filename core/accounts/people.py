@@ -205,8 +205,8 @@ def _named_in(repository: Repository, typed: str) -> users.User:
         known = lookup(repository, typed) or users.find(repository, typed)
         if known and known.is_person and known.capabilities and not known.secret:
             raise OcxError(
-                f"{known.login} has not chosen a password yet. Have them open their invitation first. "
-                f"`ocx reset-password {known.login}` prints a new link."
+                f"{known.login} cannot sign in yet: the account has no password. Have them open their invitation "
+                f"first. `ocx reset-password {known.login}` prints a new link."
             )
         if known and known.barred and not known.own:
             raise OcxError(

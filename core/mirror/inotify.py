@@ -10,7 +10,7 @@ from pathlib import Path
 from ocxlib import paths
 
 _MODIFIED, _MOVED_IN = 0x2, 0x80
-_SHORTEST_SECONDS = 0.001
+_SHORTEST_SECONDS = 0.0005
 _UNWATCHED_SECONDS = 0.01
 
 

@@ -15,6 +15,7 @@ from core.project_threads import ProjectThreads
 from ocxlib import broker, site
 from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil.repository import Repository
+from ocxlib.protocol.constants import NODE_PREFIX
 
 from . import heartbeat, hot_queries, sync
 from .handlers import handlers
@@ -22,6 +23,7 @@ from .inotify import ChangeWatcher
 from .models import Project
 
 _TICK_SECONDS, _LOOK_SECONDS = 2.0, 0.5
+_REPORT_SECONDS = 0.1
 _SETTLING_SECONDS = 1
 _MOST_PUT_OFF = 5
 
@@ -35,9 +37,16 @@ class _Watch:
         self.project = project
         self.repository = Repository(path)
         self.seen: int | None = None
+        self._noticed: float | None = None
 
-    def has_changed(self) -> bool:
-        return self.repository.version() != self.seen
+    def is_due(self) -> bool:
+        """At once for a post. Nodes' reports wait a moment and share a pass: whoever needs one sooner mirrors it."""
+        if self.repository.version() == self.seen:
+            return False
+        self._noticed = self._noticed or time.monotonic()
+        if self.seen is None or time.monotonic() > self._noticed + _REPORT_SECONDS:
+            return True
+        return self.repository.has_receipts_after(self.project.cursor, but=f"{NODE_PREFIX}*")
 
     def catch_up(self) -> None:
         try:
@@ -46,7 +55,7 @@ class _Watch:
             if Project.objects.filter(name=self.project.name, ready=False).exists():
                 return  # another process is rebuilding it
             raise
-        is_retry, self.seen = self.seen is None, self.repository.version()
+        is_retry, self.seen, self._noticed = self.seen is None, self.repository.version(), None
         sync.catch_up(self.project, sending=is_retry)
 
 
@@ -74,7 +83,7 @@ class Worker:
                 next_tick = time.monotonic() + (resting if is_at_rest else _TICK_SECONDS)
             for name, watch in list(self._watches.items()):
                 is_idle = not self._threads.is_busy(name) and name in self._watches  # a failure closes its watch
-                if is_idle and self._guarded(name, watch.has_changed):
+                if is_idle and self._guarded(name, watch.is_due):
                     self._has_worked = True
                     self._threads.run(name, partial(self._catch_up, name, watch))
             if is_at_rest and self._has_worked:

@@ -140,6 +140,7 @@ def claim(node: str, body: wire.Wire) -> wire.Assignment | None:
 @route(wire.LeaseId)
 def start(node: str, body: wire.LeaseId) -> wire.Progress:
     run = leases.start(_claim(node, body))
+    outbox.expect(run.project_id)  # for its `ended`, or the next run's `started`
     return wire.Progress(stop=run.stop, pushed=True, allowance=usage.allowance(run))
 
 

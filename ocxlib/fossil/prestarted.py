@@ -11,6 +11,8 @@ from ocxlib.errors import OcxError
 Process = subprocess.Popen[bytes]
 
 _SECONDS = 2
+_PAUSE_SECONDS = 0.002
+"""Starting a process holds up all of Python's threads, so the caller first gets the time to send its answer."""
 _waiting: dict[Hashable, tuple[Future[Process | None], threading.Event]] = {}
 _guard = threading.Lock()
 
@@ -37,6 +39,7 @@ def take(key: Hashable) -> Process | None:
 
 def _keep(key: Hashable, start: Callable[[], Process], started: Future[Process | None], taken: threading.Event) -> None:
     process = None
+    taken.wait(_PAUSE_SECONDS)
     try:
         with suppress(OcxError, OSError):  # whoever needs it starts another, and hears why that fails
             process = start()

@@ -163,8 +163,9 @@ class Repository:
         return int(self.value("SELECT max(rcvid) FROM rcvfrom") or 0)
 
     def has_receipts_after(self, receipt: int, but: str) -> bool:
-        """From any login but that one."""
-        sql = "SELECT 1 FROM rcvfrom r WHERE rcvid > ? AND (SELECT login FROM user WHERE uid = r.uid) IS NOT ? LIMIT 1"
+        """From any login but those that this glob matches. A deleted user's counts."""
+        sql = """SELECT 1 FROM rcvfrom r WHERE rcvid > ?
+                 AND NOT EXISTS (SELECT 1 FROM user WHERE uid = r.uid AND login GLOB ?) LIMIT 1"""
         return bool(self.value(sql, receipt, but))
 
     def received_at(self, receipt: int) -> float:

@@ -40,7 +40,6 @@ _RUNNING_MARK = "unattended"
 _GUARD = ["/bin/sh", "-c", "read -r init; read -r _; kill -KILL $init 0"]
 """bubblewrap dies with its parent only once it is set up. This kills it whenever its parent's pipe closes: by its
 process group at first, and by its init, which leaves that group when it is released."""
-_RLIMITS = {resource.RLIMIT_CORE: "core", resource.RLIMIT_FSIZE: "fsize", resource.RLIMIT_NPROC: "nproc"}
 
 
 @cache
@@ -131,11 +130,13 @@ def _options(job: Job, env: dict[str, str]) -> list[str]:
     return words + [word for name, value in env.items() for word in ("--setenv", name, value)]
 
 
-def _launcher(workspace: Workspace, cgroup_files: list[Path]) -> list[str]:
-    """Joins the cgroups, gives up root, and becomes bubblewrap."""
+def _launcher(job: Job, cgroup_files: list[Path]) -> list[str]:
+    """Joins the cgroups, sets the limits on files, gives up root, and becomes bubblewrap."""
+    workspace, rlimits = job.workspace, _rlimits(job)
+    limit = f"ulimit -c {rlimits[resource.RLIMIT_CORE] // 512} && ulimit -f {rlimits[resource.RLIMIT_FSIZE] // 512}"
     # Under memory pressure the kernel should pick the container before the node.
     join = 'echo 1000 >/proc/self/oom_score_adj; while [ "$1" != -- ]; do echo 0 >"$1" || exit; shift; done; shift'
-    words = ["/bin/sh", "-c", f'{join}; exec "$@"', "sh", *map(str, cgroup_files), "--"]
+    words = ["/bin/sh", "-c", f'{join}; {limit} && exec "$@"', "sh", *map(str, cgroup_files), "--"]
     if owner := container_uid():
         if folders := workspace.data_folders():
             # The containers' account cannot walk through the data folder, so root mounts these where it can.
@@ -149,12 +150,21 @@ def _launcher(workspace: Workspace, cgroup_files: list[Path]) -> list[str]:
     return [*words, shutil.which("bwrap") or "bwrap"]
 
 
-def _rlimit_command(job: Job) -> list[str]:
-    words = ["/usr/bin/env", "-u", "PWD", "/usr/bin/prlimit"]
-    for kind, value in job.rlimits().items():
-        ceiling = resource.getrlimit(kind)[1]
-        words.append(f"--{_RLIMITS[kind]}={value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)}")
-    return [*words, "--"]
+def _rlimits(job: Job) -> dict[int, int]:
+    """No process may raise its own."""
+    ceilings = {kind: resource.getrlimit(kind)[1] for kind in job.rlimits()}
+    return {
+        kind: value if ceilings[kind] == resource.RLIM_INFINITY else min(value, ceilings[kind])
+        for kind, value in job.rlimits().items()
+    }
+
+
+def _command(job: Job) -> list[str]:
+    """Processes are counted for each user namespace, so only their limit is set inside."""
+    words, most = ["/usr/bin/env", "-u", "PWD", "--"], _rlimits(job).get(resource.RLIMIT_NPROC)
+    if most or "=" in job.command[0]:  # env would take such a name for a variable
+        words += ["/usr/bin/prlimit", f"--nproc={most}" if most else "--core=0", "--"]
+    return [*words, *job.command]
 
 
 def _marker(workspace: Workspace) -> str:
@@ -206,10 +216,10 @@ class Bubblewrap:
                 words += ["--perms", "0644", "--file", str(file), f"/etc/{name}"]
             words += ["--args", str(options.fileno()), "--json-status-fd", str(status_out.fileno())]
             words += ["--seccomp", str(rules.fileno())]
-            words += ["--block-fd", str(waiting.fileno()), "--", *_rlimit_command(self._job), *self._job.command]
+            words += ["--block-fd", str(waiting.fileno()), "--", *_command(self._job)]
             group = self._start_guard()
             self._process = subprocess.Popen(
-                [*_launcher(workspace, cgroup_files), *words],
+                [*_launcher(self._job, cgroup_files), *words],
                 stdin=streams[0],
                 stdout=streams[1],
                 stderr=streams[2],

@@ -32,6 +32,7 @@ def program() -> bytes:
         raise OcxError("libseccomp is not installed. Run scripts/setup, or install the package libseccomp2.") from error
 
     rules, refuse = seccomp.SyscallFilter(seccomp.ALLOW), seccomp.ERRNO(errno.EPERM)
+    rules.set_attr(seccomp.Attr.CTL_OPTIMIZE, 2)  # as a tree: the kernel tries every call's number when it is loaded
     # A 32-bit program has other numbers for the same calls. One of any further kind is killed.
     narrower = {seccomp.Arch.X86_64: seccomp.Arch.X86, seccomp.Arch.AARCH64: seccomp.Arch.ARM}
     if older := narrower.get(seccomp.system_arch()):

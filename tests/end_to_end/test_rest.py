@@ -13,8 +13,11 @@ from tests.support.stack import Stack
 SLEEPING = textwrap.dedent("""
     import sys
 
-    if "server-services" in sys.orig_argv:
+    # The services are forks of `ocx up`.
+    if "up" in sys.orig_argv:
         import django
+        from ocxlib import paths
+        from releases.host import main
 
         def setup(*arguments, setup=django.setup, **named):
             setup(*arguments, **named)
@@ -23,11 +26,9 @@ SLEEPING = textwrap.dedent("""
 
             controller._RESTING_SECONDS = heartbeat.RESTING_SECONDS = 10**9
             heartbeat._SILENCE *= 1000
+            (paths.data() / "sleeping").touch()
 
         django.setup = setup
-    elif "app-host" in sys.orig_argv:
-        from releases.host import main
-
         main._RESTING_TICK_SECONDS = 3600
 """)
 
@@ -37,7 +38,9 @@ def _shared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stack")
     (folder / "sitecustomize.py").write_text(SLEEPING)
     with Repo(folder / "demo.fossil") as repo, Stack(folder, repo, PYTHONPATH=str(folder)) as stack:
-        yield stack.start()
+        stack.start()
+        assert (stack.data / "sleeping").exists()
+        yield stack
 
 
 def await_rest(stack):

@@ -68,15 +68,20 @@ class Server:
         self.sync()
         return list(Finding.objects.filter(artifact=name).values_list("kind", flat=True))
 
-    def begin(self):
+    def _start(self):
         self.sync()
         lease_id = self.node.claim().lease_id
         assert self.node.call("start", lease_id).status_code == 200
+        return lease_id
+
+    def begin(self):
+        lease_id = self._start()
         self.sync()
         return lease_id
 
     def carry_out(self, **result):
-        lease_id = self.begin()
+        """A run so short that it ends before its `started` is mirrored."""
+        lease_id = self._start()
         assert self.node.finish(lease_id, **result).status_code == 200
         return lease_id.run
 

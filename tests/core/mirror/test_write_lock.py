@@ -34,7 +34,6 @@ def test_its_claimed_runs_free_their_slots_and_run_once_afterwards(repo, server,
     with repo.locked():
         assert server.node.call("start", starting).status_code == 503
         other = well.shell("true")
-        server.sweep()
         assert [server.node.call("start", each).status_code for each in (starting, preparing)] == [410, 410]
         assert server.carry_out() == other
         assert server.node.claim() is None

@@ -279,6 +279,23 @@ def test_a_program_is_an_ordinary_user_with_no_network_and_few_folders_to_write(
     assert exit.code == 137
 
 
+@pytest.mark.usefixtures("_either_way")
+def test_a_program_can_raise_none_of_its_own_limits(run_in):
+    _, log = run_in("cat /proc/self/limits", disk_mb=7)
+    limits = {line[:26].strip(): line[26:].split()[:2] for line in log.splitlines()}
+    assert limits["Max core file size"] == ["0", "0"]
+    assert limits["Max file size"] == [str(8 << 20)] * 2
+
+
+@pytest.mark.usefixtures("_either_way")
+def test_a_programs_name_is_not_taken_for_a_variable():
+    with temp_workspace.workspace() as workspace:
+        workspace.put(workspace.src, "a=b", b'#!/bin/sh\necho "$1"', "x")
+        exit = Container(workspace, ["./a=b", "c=d"], {}, Limits()).run(io.BytesIO(), log := io.BytesIO(), str)
+    assert log.getvalue() == b"c=d\n"
+    assert exit.code == 0
+
+
 @pytest.mark.parametrize(("limit", "script"), [("seconds", "sleep 900"), ("output_mb", "yes")])
 def test_the_time_and_output_limits_end_a_program(run_in, limit, script):
     assert run_in(script, **{limit: 1})[0].limit == limit
