@@ -41,6 +41,7 @@ class _WebWorker(ASGIWorker):  # type: ignore[misc]
 
     def notify(self) -> None:
         super().notify()
+        signal.alarm(self.cfg.timeout)  # ends it if its event loop is stuck, even where no master watches it
         for listener in self.sockets:  # asyncio cuts the backlog to 100, and tabs come back all at once
             listener.listen(self.cfg.backlog)
 

@@ -1,6 +1,7 @@
 """A backup is a zip file, with `backup.json` beside the files as they lie in a data folder."""
 
 import json
+import logging
 import os
 import shutil
 import sqlite3
@@ -42,6 +43,8 @@ _AS_THEY_ARE = (
     "webhooks/[!.]*.json",
 )
 
+log = logging.getLogger(__name__)
+
 
 @dataclass
 class Written:
@@ -70,6 +73,8 @@ def _write_between_switches(file: IO[bytes], path: Path) -> Written:
     """It would otherwise pair an app's old release with its migrated data. A rollback must not wait for a backup."""
     deadline = time.monotonic() + _SWITCH_SECONDS
     while True:
+        for each in _switching() if _may_end(deadline) else ():
+            log.warning("The backup waits for the switch of %s in %s.", each.spec.app, each.spec.project)
         while _switching() and _may_end(deadline):
             time.sleep(0.2)
         written, before = Written(path), switch_records.everyones()

@@ -36,7 +36,7 @@ def _last_outcome(project: Project, pattern: str, branch: str) -> str:
     runs = runs.exclude(outcome=Outcome.STOPPED, stop__startswith=SUPERSEDED)
     rows = runs.order_by("-checkin_position", "-position").values_list("request", "checkin", "outcome")
     for request, checkin, outcome in rows.iterator(20):
-        if (checkout := request.get("checkout", branch)) == branch or checkin.startswith(checkout):
+        if (checkout := request.get("checkout") or branch) == branch or checkin.startswith(checkout):
             return str(outcome)
     return ""
 

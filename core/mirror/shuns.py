@@ -11,14 +11,22 @@ from .handlers import handlers
 from .models import Artifact, Content, Mirrored, Project, Tag, WikiVersion
 
 
+def _digest(names: set[str]) -> str:
+    return hashlib.sha256(" ".join(sorted(names)).encode()).hexdigest()
+
+
+def are_applied(project: Project) -> bool:
+    with project.open() as repository:
+        return _digest(repository.shunned()) == project.shun_digest
+
+
 def apply(project: Project, repository: Repository) -> bool:
     """Whether Fossil's list had changed."""
-    names = sorted(repository.shunned())
-    digest = hashlib.sha256(" ".join(names).encode()).hexdigest()
-    if digest == project.shun_digest:
+    names = repository.shunned()
+    if (digest := _digest(names)) == project.shun_digest:
         return False
     with transactions.of(project, mirroring=True):
-        for name in names:
+        for name in sorted(names):
             for artifact in Artifact.objects.filter(project=project, hash=name, shunned=False):
                 _remove(project, repository, artifact)
         project.shun_digest = digest

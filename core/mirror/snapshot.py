@@ -17,6 +17,7 @@ from django.http import Http404
 from ocxlib import disks, paths
 from ocxlib.errors import NotFound
 
+from . import shuns
 from .models import Project, Rebuilding
 
 Answer = TypeVar("Answer")
@@ -34,7 +35,6 @@ def kept(project: Project) -> Iterator[None]:
     """The caller has the project's turn, and no one reads the snapshot before the mirror is marked as not ready."""
     path = _path(project.name)
     with ExitStack() as stack:
-        discard(project)
         stack.callback(discard, project)
         if connection.vendor == "sqlite":
             _copy_to(path)
@@ -73,7 +73,8 @@ def as_fallback(read: Callable[[], Answer]) -> Answer:
     except Rebuilding as error:
         try:
             with _opened(error.project):
-                return read()
+                if shuns.are_applied(Project.objects.get(name=error.project)):  # or it would show what was shunned
+                    return read()
         # It has ended, or `read` writes, or asks for something that may have come since.
         except (FileNotFoundError, DatabaseError, NotFound, Http404):
             pass

@@ -178,6 +178,7 @@ def rebuild(project: Project, progress: Progress = _quietly) -> None:
         catch_up(project)
     with _turn(project), project.open() as repository:
         _refresh(project)
+        snapshot.discard(project)
         has_readers = project.ready and heartbeat.alive() and not _was_replaced(project, repository)
         with snapshot.kept(project) if has_readers else nullcontext():
             rebuilding.begin(project, repository)
@@ -215,6 +216,7 @@ def _turn(project: Project) -> Iterator[None]:
 def _mirror(project: Project, repository: Repository, progress: Progress) -> None:
     if _was_replaced(project, repository):
         log.warning("%s was replaced or restored. Its mirror is being rebuilt.", repository.path)
+        snapshot.discard(project)
         rebuilding.begin(project, repository)
     if not project.ready:
         progress = rebuilding.giving_way(progress)

@@ -1,4 +1,4 @@
-"""The sync worker: notices each change to a repository within a few milliseconds."""
+"""The sync worker: notices each post to a repository within a few milliseconds."""
 
 import logging
 import threading
@@ -23,7 +23,7 @@ from .inotify import ChangeWatcher
 from .models import Project
 
 _TICK_SECONDS, _LOOK_SECONDS = 2.0, 0.5
-_REPORT_SECONDS = 0.1
+_REPORT_SECONDS = 0.05
 _SETTLING_SECONDS = 1
 _MOST_PUT_OFF = 5
 
@@ -40,7 +40,7 @@ class _Watch:
         self._noticed: float | None = None
 
     def is_due(self) -> bool:
-        """At once for a post. Nodes' reports wait a moment and share a pass: whoever needs one sooner mirrors it."""
+        """At once for a post. Other changes, above all nodes' reports, wait a moment so that they share a pass."""
         if self.repository.version() == self.seen:
             return False
         self._noticed = self._noticed or time.monotonic()

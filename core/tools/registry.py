@@ -88,6 +88,8 @@ def _call(tool: Tool, caller: ActorSource, arguments: object) -> Json:
             else "Use a token made with --memory-write."
         )
         raise NotAllowed(f"{tool.name} needs write mode. {how}")
+    if snapshot.is_open() and given.get("wait"):
+        given["wait"] = 1  # nothing changes there, and the caller may have waited already
     with actor.project.whole(writing=tool.writes):
         return tool.call(actor, given)
 

@@ -141,6 +141,7 @@ def test_the_badge_counts_a_run_that_a_person_asked_for_on_the_newest_check_in(r
     assert ">succeeded<" in badge_after("succeeded", checkout="trunk")
     for request in ({"checkout": old}, {"checkout": "v1"}, {"limits": {"seconds": 1}}):
         assert ">succeeded<" in badge_after("failed", **request)
+    assert ">failed<" in badge_after("failed", checkout=None)
 
 
 def test_a_mention_of_a_broken_pattern_is_told_its_fault(repo, server):

@@ -14,6 +14,7 @@ from core.mirror.models import Project, Rebuilding
 from nodes import registry
 from ocxlib import archives, paths
 from ocxlib.fossil import ext
+from ocxlib.tools.definition import Tool
 from ops import backup, run_notifications
 from releases import controller, private_auth, retention
 from releases.host.access_messages import Question
@@ -166,6 +167,42 @@ def test_a_right_that_ends_during_a_rebuild_ends_at_once(repo, server, monkeypat
         assert api.send("read_wiki", page="Plans").status_code == 403
 
     rebuild_with_visitors(visit)
+
+
+@pytest.mark.django_db(transaction=True)
+def test_what_is_shunned_during_a_rebuild_is_not_shown(repo, server, monkeypatch):
+    monkeypatch.setattr(rebuilding, "_ROWS", 1000)
+    post, api = repo.post("A password"), server.api("dev")
+    repo.shell("true")
+    server.sync()
+
+    def visit():
+        if post not in repo.repository.shunned():
+            assert "A password" in api.send("read_thread", thread=post).text
+            repo.shun(post)
+        assert "rebuilding its mirror" in api.error("read_thread", 503, thread=post)
+
+    rebuild_with_visitors(visit)
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_tool_does_not_wait_for_a_snapshot_to_change(repo, server, monkeypatch):
+    monkeypatch.setattr(rebuilding, "_ROWS", 1000)
+    run, api, waits = repo.shell("true"), server.api("dev"), []
+    server.sync()
+    monkeypatch.setattr(Tool, "call", lambda _tool, _actor, given: waits.append(given["wait"]) or {})
+    rebuild_with_visitors(lambda: api.call("status", run=run, wait=60))
+    assert set(waits) == {1}
+
+
+def test_a_snapshot_that_was_left_behind_is_not_read_once_the_repository_is_replaced(repo, server):
+    repo.post("Hello")
+    server.sync()
+    (left := paths.inside("rebuilds") / "demo").touch()
+    Project.objects.update(fingerprint="another file's")
+    seen = []
+    sync.catch_up(server.project, lambda *_: seen.append(left.exists()))
+    assert set(seen) == {False}
 
 
 def test_after_an_interrupted_rebuild_readers_are_told_and_sign_in_goes_on(repo, server):
