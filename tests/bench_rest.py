@@ -12,7 +12,9 @@ from tests.support.repo import Repo
 from tests.support.stack import Stack
 
 _PROJECTS, _APPS, _SERVICES = 20, 30, 10
-_SETTLING_SECONDS, _SECONDS, _TARGET_PERCENT = 45, 60, 1
+_SETTLING_SECONDS = 130
+"""Fossil's backoffice still writes to a repository for up to two minutes after a push."""
+_SECONDS, _TARGET_PERCENT = 60, 1
 _SERVICE = {"serve": "service", "command": ["sh", "-c", "exec busybox httpd -f -p 127.0.0.1:$PORT"]}
 
 
