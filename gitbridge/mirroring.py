@@ -96,12 +96,13 @@ def push(project: Project) -> None:
 
 
 def _unmatched(store: Path, mirroring: Mirroring) -> list[str]:
+    """One with a * is often meant for branches or tags that are yet to come."""
     refs = [ref.decode(errors="replace") for ref in git.refs(store)]
     return [
         f"{word} {glob}"
         for word, kind, globs in (("branch", "heads", mirroring.branches), ("tag", "tags", mirroring.tags))
         for glob in globs
-        if glob != "*" and not any(fnmatchcase(ref, f"refs/{kind}/{glob}") for ref in refs)
+        if "*" not in glob and not any(fnmatchcase(ref, f"refs/{kind}/{glob}") for ref in refs)
     ]
 
 
