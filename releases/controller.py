@@ -107,11 +107,18 @@ def _clean() -> None:
         kind.clean_up()
 
 
+def _mark_all_stale() -> bool:
+    """The operator's settings may have changed every address."""
+    for project in site.load().projects:
+        desired_state.mark_stale(project.name)
+    return True
+
+
 def _run() -> None:
     maintain_at = clean_at = 0.0
     with paths.Lock(paths.inside("locks") / "controller"):
-        for project in site.load().projects:  # the operator's settings may have changed every address
-            desired_state.mark_stale(project.name)
+        while not attempt(_mark_all_stale):  # on a full disk this thread must wait, and not end
+            time.sleep(_POLL_SECONDS)
         for job in (_watch_apps, _listen):
             threading.Thread(target=job, daemon=True).start()
         while True:
