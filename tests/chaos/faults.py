@@ -43,6 +43,12 @@ def _containers(site, *words):
     return [each for each in launchers if each.parent() not in launchers]
 
 
+def _slots(site):
+    """Not `ocx up`, which adopts what is left of a container that has just ended."""
+    parents = (each.parent() for each in _containers(site, "chaos-run"))
+    return [each for each in parents if each and each.pid != site.server.process.pid]
+
+
 def _pushes(site):
     family = psutil.Process(site.server.process.pid).children(recursive=True)
     return _processes("http", "--localauth", among=family)
@@ -55,7 +61,7 @@ _VICTIMS = {
     },
     "local node": partial(_part, name="node"),
     "other node": lambda site: [process for node in site.nodes.values() for process in _whole(node)],
-    "slot": lambda site: [each.parent() for each in _containers(site, "chaos-run")],
+    "slot": _slots,
     "container": lambda site: _containers(site, "chaos-run"),
     "app": lambda site: _containers(site, "server.py"),
     "migration": lambda site: _containers(site, "chaos-migration"),
