@@ -69,7 +69,7 @@ def source_of(project: str) -> Source:
             raise OcxError(f"{project} was not imported from git, so it has nothing to update from.")
     if source.is_folder and source.address != of(project).folder:
         raise OcxError(f"{project} came from a folder. Update it once on the server, with `ocx project import`.")
-    return source if source.is_folder else sources.url(source.address)
+    return source if source.is_folder else sources.parse(source.address)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from ocxlib.errors import OcxError
 SCHEMES = ("https", "http", "git")
 _HOST = re.compile(r"(\w[\w.-]*|\[[0-9a-f:.]+\])(:\d+)?")
 _SSH = re.compile(rf"(?i:ssh://)(\w[\w.-]*@)?{_HOST.pattern}/[^\s?#]+|\w[\w.-]*@\w[\w.-]*:[\w~/][^\s?#@]*", re.ASCII)
+_BROKEN_CREDENTIALS = re.compile(rf"(?i)\w+://[^/?#]*[/?#].*(?<!/)@{_HOST.pattern}/")
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,15 @@ class Source:
 def url(typed: str, user: str = "", password: str = "") -> Source:
     """No error repeats what was typed, which may hold a password."""
     typed = re.sub(r"^git\s+clone\s+", "", typed.strip())
+    if _BROKEN_CREDENTIALS.match(typed):  # a part of the password would be kept and shown, as the path
+        raise OcxError(
+            "The address seems to hold a password with /, ? or # in it. Give the password apart from the address, or "
+            "write those as %2F, %3F and %23. Write an @ that belongs to the path as %40."
+        )
+    return parse(typed, user, password)
+
+
+def parse(typed: str, user: str = "", password: str = "") -> Source:
     if _SSH.fullmatch(typed) and typed.isprintable():
         return Source(re.sub("(?i)^ssh://", "ssh://", typed).rstrip("/"))
     with suppress(ValueError):

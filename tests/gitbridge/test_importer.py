@@ -352,6 +352,8 @@ def test_an_address_is_taken_as_people_type_it():
     assert found == sources.Source("https://example.org/Team/Shop.git", USER, SECRET)
     assert found.name == "Shop"
     assert "s3cret" not in repr(found)
+    for typed in ("https://example.org/@team/shop", "https://example.org/team/shop@2"):
+        assert sources.url(typed).address == typed
     for typed in ("git@example.org:Shop.git", "ssh://git@example.org:2222/team/Shop", "SSH://example.org/~me/Shop/"):
         assert sources.url(f"git clone {typed}").is_ssh
         assert sources.url(typed).name == "Shop"
@@ -363,6 +365,8 @@ def test_an_address_is_taken_as_people_type_it():
         *("file:///srv/s3cret", "ext::s3cret", "/srv/s3cret", "--upload-pack=s3cret", "git://-s3cret/a", "http://"),
         *("ssh://-oProxyCommand=s3cret/a", "git@host:-s3cret", "ssh://me:s3cret@host/a"),
         *("https://host/a?token=s3cret", "https://me:s3cret/x@host/a", "https://a:s3cret%0A@host"),
+        *("https://me:12/s3cret@host/a", "https://to/s3cret@host:8443/a", "https://me:p@ss/s3cret@host/a"),
+        "https://me:12#s3cret@host/a",
     ],
 )
 def test_what_is_no_address_is_refused_and_not_repeated(typed):
