@@ -14,7 +14,7 @@ from ocxlib.protocol.schemas import StrictSchema
 from ocxlib.protocol.strict_json import cleaned
 from ocxlib.tools.toolkit import about
 
-from .storage import LEVELS
+from .storage import LEVELS, label
 
 HAS_RIGHTS = "trim(needs, :capabilities) = '' AND (visibility != 'confidential' OR :develops)"
 IN_SCOPE = (
@@ -28,19 +28,19 @@ VISIBLE_ANYWHERE = f"{ACTIVE} AND (NOT :hosted OR {ALLOWED_FOR_HOSTED})"
 VISIBLE = f"{VISIBLE_ANYWHERE} AND {IN_SCOPE}"
 
 
-def _label(text: str) -> Any:
+def _optional(text: str) -> Any:
     return about(text, default="", max_length=200)
 
 
 class Context(StrictSchema):
     model_config = ConfigDict(strict=False, coerce_numbers_to_str=True)
 
-    project: str = _label("The project's name.")
-    repo: str = _label("A part of the project, or a repository beside it.")
-    task: str = _label("A ticket's or a thread's id, or a name.")
-    client: str = _label("Whom the work is for.")
-    session: str = _label("Your conversation's id.")
-    runtime: str = _label("The program that you are. It is recorded, and is no scope.")
+    project: str = _optional("The project's name.")
+    repo: str = _optional("A part of the project, or a repository beside it.")
+    task: str = _optional("A ticket's or a thread's id, or a name.")
+    client: str = _optional("Whom the work is for.")
+    session: str = _optional("Your conversation's id.")
+    runtime: str = _optional("The program that you are. It is recorded, and is no scope.")
 
 
 def _from_text(given: object) -> object:
@@ -70,7 +70,7 @@ class Reader:
             # The attempts of a comparison share a thread, and must not share what they find.
             task = {} if run.is_attempt else {"task": run.topic.id}
             return cls(actor, task | {"session": run.id, "runtime": actor.login}, run.topic.right)
-        named = {name: " ".join(value.casefold().split()) for name, value in given or () if name != "project"}
+        named = {name: label(value) for name, value in given or () if name != "project"}
         context = {name: value for name, value in named.items() if value}
         if len(lookup.hash_in(context.get("task", ""))) >= 8:  # a shorter one may be a task's number elsewhere
             with suppress(NotFound):

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import unicodedata
 from enum import StrEnum
 from typing import Literal
 
@@ -66,10 +67,15 @@ class Evidence(Schema):
     nonce: str = ""
 
 
+def label(typed: str) -> str:
+    """One spelling for a name in a context."""
+    return " ".join(unicodedata.normalize("NFC", typed.casefold()).split())
+
+
 def scope_of(level: str, context: dict[str, str]) -> dict[str, str]:
     """What a reader's context must name. One client's task 42 is not another's."""
     around = [each for each in LEVELS[LEVELS.index(level) + 1 :] if each != "session"]
-    return {each: context[each] for each in (level, *around) if context.get(each) and each != "project"}
+    return {each: label(context[each]) for each in (level, *around) if context.get(each) and each != "project"}
 
 
 def store(project: str, evidence: Evidence, *, in_plain: bool) -> bytes:

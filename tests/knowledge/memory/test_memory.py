@@ -100,6 +100,13 @@ def test_evidence_is_found_at_once_in_its_narrowest_scope_until_a_person_widens_
     assert digest["knowledge"][0]["id"] == item
 
 
+@pytest.mark.parametrize(("written", "asked"), [("Café", "CAFE\u0301"), ("Cafe\u0301", "café")])
+def test_a_scope_is_the_same_however_its_accents_are_encoded(agent, written, asked):
+    ingest(agent, "They pay late.", {"client": written})
+    assert texts(agent, context={"client": asked}) == ["They pay late."]
+    assert texts(agent, context={"client": "cafe"}) == []
+
+
 def test_nothing_crosses_a_project_or_reaches_a_reader_without_the_right(server, agent, tmp_path):
     ticket, _ = server.repo.ticket(title="A fault")
     server.sync()
