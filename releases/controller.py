@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Hashable
+from contextlib import ExitStack
 from functools import partial
 
 from django.db import DatabaseError, close_old_connections, connection, transaction
@@ -107,18 +108,20 @@ def _clean() -> None:
         kind.clean_up()
 
 
-def _mark_all_stale() -> bool:
-    """The operator's settings may have changed every address."""
-    for project in site.load().projects:
-        desired_state.mark_stale(project.name)
-    return True
+def _take_over() -> ExitStack:
+    """Waits for the lock, and returns it. The operator's settings may have changed every address meanwhile."""
+    with ExitStack() as held:
+        held.enter_context(paths.Lock(paths.inside("locks") / "controller"))
+        for project in site.load().projects:
+            desired_state.mark_stale(project.name)
+        return held.pop_all()
 
 
 def _run() -> None:
     maintain_at = clean_at = 0.0
-    with paths.Lock(paths.inside("locks") / "controller"):
-        while not attempt(_mark_all_stale):  # on a full disk this thread must wait, and not end
-            time.sleep(_POLL_SECONDS)
+    while not (lock := attempt(_take_over)):  # on a full disk this thread must wait, and not end
+        time.sleep(_POLL_SECONDS)
+    with lock:
         for job in (_watch_apps, _listen):
             threading.Thread(target=job, daemon=True).start()
         while True:
