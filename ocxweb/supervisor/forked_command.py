@@ -14,8 +14,7 @@ from typing import NoReturn
 import click
 from setproctitle import setproctitle
 
-from .forks import die_with
-
+_SET_DEATH_SIGNAL = 1
 _CAPABILITY_VERSION = 0x20080522
 
 
@@ -50,6 +49,12 @@ class ForkedCommand:
     def send_signal(self, number: int) -> None:
         if self.poll() is None:
             os.kill(self.pid, number)
+
+
+def die_with(parent: int) -> None:
+    ctypes.CDLL(None).prctl(_SET_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
+    if os.getppid() != parent:
+        os._exit(1)
 
 
 def _run(parent: int, arguments: list[str], env: Mapping[str, str]) -> NoReturn:

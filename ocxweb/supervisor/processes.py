@@ -4,6 +4,7 @@ import ctypes
 import os
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,19 +16,26 @@ from ocxlib import OCX_COMMAND
 from ocxlib.processes import Stream, spawn
 
 from .forked_command import ForkedCommand
-from .restarts import Restarts
 from .services import PROXY, Service
 
 _SET_CHILD_SUBREAPER = 36
-_STOP_SECONDS = 20
+_STOP_SECONDS, _STABLE_SECONDS = 20, 10
 _Process = subprocess.Popen[bytes] | ForkedCommand
 
 
 @dataclass
 class _Child:
     service: Service
-    restarts: Restarts
     process: _Process | None = None
+    since: float = 0
+    """When it started or, while it is down, when it may start again."""
+    failures: int = 0
+    """In a row."""
+
+    def ended(self, code: int) -> None:
+        self.failures = 1 if time.monotonic() - self.since > _STABLE_SECONDS else self.failures + 1
+        self.process, self.since = None, time.monotonic() + min(0.5 * (self.failures - 1), 5)
+        print(f"The service {self.service.name} ended ({code}). Restarting it.", file=sys.stderr)
 
 
 class Supervisor:
@@ -38,7 +46,7 @@ class Supervisor:
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
     def add(self, services: list[Service]) -> None:
-        self._children += (_Child(service, Restarts(service.name)) for service in services)
+        self._children += map(_Child, services)
 
     def replace(self, service: Service) -> None:
         """Starts it afresh, if its command has changed."""
@@ -49,7 +57,7 @@ class Supervisor:
             if child.process:
                 _kill_group(child.process)
                 child.process.wait()
-            child.service, child.process, child.restarts.since = service, None, 0
+            child.service, child.process, child.since = service, None, 0
 
     def run_once(self, command: list[str], env: dict[str, str], *streams: Stream) -> "subprocess.Popen[bytes]":
         self._steps = [step for step in self._steps if step.returncode is None]
@@ -57,18 +65,16 @@ class Supervisor:
         return self._steps[-1]
 
     def failing(self) -> list[str]:
-        return [child.service.name for child in self._children if child.restarts.failures >= 4]
+        return [child.service.name for child in self._children if child.failures >= 4]
 
     def restart_ended(self) -> None:
         self._reap()
         for child in self._children:
             if child.process and child.process.returncode is not None:
                 _kill_group(child.process)
-                child.restarts.ended(child.process.returncode)
-                child.process = None
-            if not child.process and child.restarts.is_due:
-                child.process = _start(child.service)
-                child.restarts.started()
+                child.ended(child.process.returncode)
+            if not child.process and time.monotonic() >= child.since:
+                child.process, child.since = _start(child.service), time.monotonic()
 
     def remove(self, which: Callable[[Service], bool]) -> None:
         """Ends these services for good."""

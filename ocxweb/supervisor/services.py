@@ -34,9 +34,15 @@ def all_of(site: Site) -> list[Service]:
     return [
         *fossil_server(site),
         *([] if site.variables.get("OCX_REDIS_URL") else [private]),
-        Service("server", [*OCX_COMMAND, "server-services"]),
+        web(),
+        # One process: both mostly wait, and an import from git has a process of its own.
+        Service("worker", [*OCX_COMMAND, "worker", "--with-sync"], stop=signal.SIGKILL),
         Service("node", [*OCX_COMMAND, "node", "up"], node, signal.SIGUSR2),
     ]
+
+
+def web() -> Service:
+    return Service("web", [*OCX_COMMAND, "web", "--supervised"], stop=signal.SIGQUIT)
 
 
 def for_apps() -> list[Service]:

@@ -55,10 +55,7 @@ def _pushes(site):
 
 
 _VICTIMS = {
-    **{
-        name: partial(_part, name=name)
-        for name in ("fossil", "redis", "server", "web", "sync", "worker", "proxy", "apps")
-    },
+    **{name: partial(_part, name=name) for name in ("fossil", "redis", "web", "worker", "proxy", "apps")},
     "local node": partial(_part, name="node"),
     "other node": lambda site: [process for node in site.nodes.values() for process in _whole(node)],
     "slot": _slots,

@@ -45,7 +45,7 @@ def test_a_session_gets_each_later_post_once_in_order(stack):
     wait_for(lambda: any(each.sender == "agent-a" and each.artifact.root == run for each in repo.said()))
     first = repo.post("First\r\nline", to=run)
     stack.await_output(run, "First")
-    with stack.without("sync"):
+    with stack.without("worker"):
         repo.post("May not ask", "member", to=run)
         repo.post("Edited", to=run, previous=first)
         repo.post("Second", "dev2", to=run)

@@ -179,10 +179,10 @@ def test_the_server_is_down_for_longer_than_a_lease(stack):
     answered_once(stack, run, "succeeded")
 
 
-@pytest.mark.parametrize("part", ["sync", "worker", "fossil"])
-def test_a_dead_part_is_named_and_then_restarted(stack, part):
+@pytest.mark.parametrize(("part", "named"), [("worker", {"sync", "worker"}), ("fossil", {"fossil"})])
+def test_a_dead_part_is_named_and_then_restarted(stack, part, named):
     with stack.without(part):
-        wait_for(lambda: part in stack.problems(), f"/healthz to name {part}")
+        wait_for(lambda: named <= stack.problems().keys(), f"/healthz to name {part}")
         stack.repo.commit({"new": part})
         run = stack.repo.shell("true", checkout="trunk")
     answered_once(stack, run, "succeeded")

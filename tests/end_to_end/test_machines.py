@@ -256,7 +256,7 @@ def test_a_nodes_fossil_login_cannot_push_by_either_road(site):
 
 def test_the_parts_outlive_a_loss_of_their_connections_to_postgresql(site):
     server = site[0]
-    parts = [server.part(name) for name in ("web", "sync", "worker")]
+    parts = [server.part(name) for name in ("web", "worker")]
     assert server.query(
         "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = 'ocx' AND pid <> pg_backend_pid()"
     )

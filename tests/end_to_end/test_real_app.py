@@ -74,7 +74,7 @@ def test_a_django_app_is_deployed_outlives_the_server_and_is_rolled_back(tmp_pat
             accept(stack, second)
             assert fetch(url).json()["orders"][0]["price"] == 5
             with websocket(url) as socket:
-                with stack.without("web", "sync", "worker", "redis"):
+                with stack.without("web", "worker", "redis"):
                     assert "web" in stack.problems()
                     await_more(answers, "two")
                     fetch(url, "POST", data={"item": "jam"})

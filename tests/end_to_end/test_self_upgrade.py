@@ -201,7 +201,7 @@ def test_a_version_that_cannot_start_is_undone_without_help(world):
     declined = world.stack.ocx("accept", "self", world.release, "--project", "source")
     (world.stack.data / "trip").unlink()
     assert declined.returncode == 1
-    assert "returned to the installed version. The service server" in declined.stderr
+    assert "returned to the installed version. The service worker" in declined.stderr
     assert "does not start" in [each for each in world.repo.said() if each.fields.get("kind") == "declined"][-1].text
     world.release_runs()
     assert world.stack.ended(run)["outcome"] == "succeeded"

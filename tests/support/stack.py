@@ -1,6 +1,7 @@
 """A whole `ocx up`, with real Fossil, Redis, Celery and containers."""
 
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -20,9 +21,8 @@ from tests.support import free_port, wait_for
 
 OCX = str(Path(sys.executable).with_name("ocx"))
 UNTIL_RELEASED = "echo waiting; until [ -e go ]; do sleep 0.05; done; echo released"
-_PARTS = {"fossil": "http_server.py", "redis": "redis-server", "server": "server-services", "node": "node up"}
-_PARTS |= {"proxy": "caddy run", "apps": "app-host"}
-_FORKS = {"web": ("ocx web", "gunicorn: master"), "sync": ("ocx sync",), "worker": ("ocx worker",)}
+_PARTS = {"fossil": "http_server.py", "redis": "redis-server", "proxy": "caddy run", "apps": "app-host"}
+_PARTS |= {"web": "web --supervised|gunicorn: master", "worker": "worker --with-sync", "node": "node up"}
 
 
 def marker():
@@ -131,14 +131,9 @@ class Stack:
         wait_for(lambda: not self.problems(), "health")
 
     def part(self, name):
-        if name in _FORKS:
-            with suppress(psutil.Error):
-                forks = server.children() if (server := self.part("server")) else []
-                return next((each for each in forks if " ".join(arguments_of(each)).startswith(_FORKS[name])), None)
-            return None
         for child in psutil.Process(self.process.pid).children():
             with suppress(psutil.Error):
-                if _PARTS[name] in " ".join(child.cmdline()):
+                if re.search(_PARTS[name], " ".join(child.cmdline())):
                     return child
         return None
 
@@ -150,18 +145,15 @@ class Stack:
     @contextmanager
     def without(self, *names):
         """Kills parts, and keeps the supervisor from restarting them until the block ends."""
-        supervisors = [self.process, *([self.part("server")] if set(names) & set(_FORKS) else [])]
         for name in names:
             wait_for(partial(self.part, name), name)
-        for supervisor in supervisors:
-            supervisor.send_signal(signal.SIGSTOP)
+        self.process.send_signal(signal.SIGSTOP)
         try:
             for name in names:
                 self.kill(name)
             yield
         finally:
-            for supervisor in supervisors:
-                supervisor.send_signal(signal.SIGCONT)
+            self.process.send_signal(signal.SIGCONT)
 
     def query(self, sql, *values):
         if url := self.env.get("DATABASE_URL"):

@@ -9,7 +9,7 @@ import asyncio, time
 from core.cli import load_django
 load_django()
 from gunicorn.app.wsgiapp import WSGIApplication
-from ocxweb import server
+from ocxweb import web_server
 
 async def application(scope, receive, send):
     pass
@@ -18,12 +18,12 @@ def load(self):
     self.cfg.set("timeout", 5)
     return application
 
-def run(self, run=server._WebWorker.run):
+def run(self, run=web_server._WebWorker.run):
     self.loop.call_later(7, lambda: print("served", flush=True) or time.sleep(600))
     run(self)
 
-WSGIApplication.load, server._WebWorker.run = load, run
-server._only_web_worker()
+WSGIApplication.load, web_server._WebWorker.run = load, run
+web_server._run_without_master(web_server._gunicorn())
 """
 
 

@@ -1,10 +1,9 @@
-"""The server's three Python services."""
+"""`ocx web`."""
 
 import asyncio
 import os
 import signal
 import sys
-from collections.abc import Callable
 
 import click
 from django.conf import settings
@@ -13,13 +12,10 @@ from gunicorn.app.wsgiapp import WSGIApplication
 from gunicorn.sock import create_sockets
 from gunicorn.workers.gasgi import ASGIWorker
 
-from core.celery import app
 from core.cli import set_up_django
-from core.mirror.worker import Worker
-from ocxlib import broker, paths
+from ocxlib import paths
 
-from . import mirror_handlers, tasks  # noqa: F401 (before the fork, so that the three share them)
-from .supervisor import forks
+from .supervisor.forked_command import die_with
 
 
 class _WebWorker(ASGIWorker):  # type: ignore[misc]
@@ -58,51 +54,21 @@ def _gunicorn() -> WSGIApplication:
     sys.argv = ["gunicorn", "ocxweb.asgi", *options]
     gunicorn = WSGIApplication()
     gunicorn.cfg.set("worker_class", _WebWorker)
-    gunicorn.cfg.set("post_fork", lambda master, _: forks.die_with(master.pid))  # or it would outlive it
+    gunicorn.cfg.set("post_fork", lambda master, _: die_with(master.pid))  # or it would outlive it
     return gunicorn
 
 
-def _web() -> None:
-    """Run only the dashboard and the APIs, on a socket that the proxy reaches."""
-    _gunicorn().run()
-
-
-def _only_web_worker() -> None:
-    """With no master process, since this one's parent restarts it already."""
-    gunicorn = _gunicorn()
+def _run_without_master(gunicorn: WSGIApplication) -> None:
     log = gunicorn.cfg.logger_class(gunicorn.cfg)
     _WebWorker(0, os.getppid(), create_sockets(gunicorn.cfg, log), gunicorn, 0, gunicorn.cfg, log).init_process()
 
 
-def _sync() -> None:
-    """Run only the sync worker. A second one waits until the first is gone."""
-    path = paths.inside("locks") / "sync"
-    if not (lock := paths.Lock.if_free(path)):
-        click.echo("Another sync worker is running. This one takes over when that one ends.", err=True)
-    with lock or paths.Lock(path):
-        Worker().run()
-
-
-def _worker() -> None:
-    """Run only the server's Celery worker."""
-    os.environ["CELERY_SKIP_CHECKS"] = "1"  # Django's checks would load every page and the admin site
-    # More threads than there are tasks, each of which runs one at a time. So none ever waits for another.
-    broker.work(app, broker.SERVER_QUEUE, "threads", 8)
-
-
-def _together() -> None:
-    """Run all three, each in a fork of this process."""
-    connections.close_all()
-    name = forks.supervise({"web": signal.SIGQUIT, "sync": signal.SIGTERM, "worker": signal.SIGKILL})
-    {"web": _web if settings.WEB_PROCESSES > 1 else _only_web_worker, "sync": _sync, "worker": _worker}[name]()
-
-
-def _command(service: Callable[[], None]) -> click.Command:
-    def start() -> None:
-        set_up_django()
-        service()
-
-    return click.Command(None, callback=start, help=service.__doc__)
-
-
-web, sync, worker, together = map(_command, (_web, _sync, _worker, _together))
+@click.command()
+@click.option("--supervised", is_flag=True, hidden=True)
+def web(supervised: bool) -> None:
+    """Run only the dashboard and the APIs, on a socket that the proxy reaches."""
+    set_up_django()
+    if supervised and settings.WEB_PROCESSES == 1:  # its parent restarts it, so a master would only take memory
+        _run_without_master(_gunicorn())
+    else:
+        _gunicorn().run()

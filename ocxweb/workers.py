@@ -1,0 +1,47 @@
+"""`ocx sync` and `ocx worker`."""
+
+import os
+import threading
+
+import click
+from celery.signals import celeryd_after_setup
+
+from core.celery import app
+from core.cli import set_up_django
+from core.mirror.worker import Worker
+from ocxlib import broker, paths
+from ocxlib.retries import attempt
+
+from . import tasks  # noqa: F401 (this package is no Django app, so Celery does not find them)
+
+
+@click.command()
+def sync() -> None:
+    """Run only the sync worker. A second one waits until the first is gone."""
+    set_up_django()
+    _sync()
+
+
+@click.command()
+@click.option("--with-sync", is_flag=True, hidden=True)
+def worker(with_sync: bool) -> None:
+    """Run only the server's Celery worker."""
+    set_up_django()
+    os.environ["CELERY_SKIP_CHECKS"] = "1"  # Django's checks would load every page and the admin site
+    if with_sync:  # once Celery's settings are final, since the sync worker sends with them
+        celeryd_after_setup.connect(lambda **_: threading.Thread(target=_sync_or_exit, daemon=True).start(), weak=False)
+    # More threads than there are tasks, each of which runs one at a time. So none ever waits for another.
+    broker.work(app, broker.SERVER_QUEUE, "threads", 8)
+
+
+def _sync() -> None:
+    path = paths.inside("locks") / "sync"
+    if not (lock := paths.Lock.if_free(path)):
+        click.echo("Another sync worker is running. This one takes over when that one ends.", err=True)
+    with lock or paths.Lock(path):
+        Worker().run()
+
+
+def _sync_or_exit() -> None:
+    attempt(_sync)
+    os._exit(1)  # so that it is restarted
