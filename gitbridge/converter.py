@@ -14,6 +14,7 @@ from core.mirror.copier import Progress
 from ocxlib.errors import OcxError
 from ocxlib.fossil import artifacts, git_ids
 from ocxlib.fossil.artifacts import File, Tag
+from runs import rename_detection
 
 from . import artifact_escape, commits, history, objects, trees, upstream
 from .batch import Batch
@@ -30,6 +31,10 @@ class _Tree:
     """The check-in that lists all of `base`."""
     base: dict[str, File]
     changed: dict[str, File]
+
+    def get(self, path: str) -> File | None:
+        file = self.changed.get(path) or self.base.get(path)
+        return file if file and file.hash else None
 
 
 class Converter:
@@ -58,11 +63,15 @@ class Converter:
             )
         parents = [self.made[each] for each in above]
         tree = self._tree_of(parents[0].hash) if parents else _Tree("", {}, {})
-        changed = tree.changed | {file.path: file for file in (self._file(stored, each) for each in changes)}
+        edited = {self._file(stored, each): each for each in changes}
+        renames = _renames(stored, tree, edited)
+        changed = tree.changed | {file.path: file for file in edited}
         changed = {path: file for path, file in changed.items() if file != tree.base.get(path, File(path, ""))}
         # Listing only the differences keeps a big tree's history small. This is about Fossil's own rule.
         is_delta = bool(changed) and len(changed) ** 2 < 3 * len(tree.base) - 9
         files = changed if is_delta else {path: file for path, file in (tree.base | changed).items() if file.hash}
+        # One that gets its old name back is as the baseline has it, and only its own card can tell of the rename.
+        listed = files | {file.path: file for file in edited if file.path in renames}
         told = upstream.describe(stored.read(commit))
         author, committer = (history.SIGNATURE.fullmatch(each) for each in (told.author, told.committer))
         # Fossil goes by dates to find a tip, so a commit lies after its parents and not in the future.
@@ -79,7 +88,8 @@ class Converter:
             date=datetime.fromtimestamp(seconds, UTC),
             user=self._batch.login if self._is_push else (author and (author[2] or author[1])) or "unknown",
             comment=(told.message.removesuffix("\n") or "(no message)") + _unseen(changes) * self._is_push,
-            files=tuple(files.values()),
+            files=tuple(listed.values()),
+            renames=renames,
             parents=tuple(dict.fromkeys(each.hash for each in parents)),
             baseline=tree.baseline * is_delta,
             tags=tuple(tags),
@@ -121,6 +131,16 @@ class Converter:
                 notes[shown] = "An LFS file. Its content is left out, and its pointer is kept."
             return File(path, self._batch.add(content), node.kind)
         return File(path, "")
+
+
+def _renames(stored: objects.Objects, parent: _Tree, edited: Mapping[File, trees.Difference]) -> dict[str, str]:
+    """Git records none, and Fossil's diffs and merges follow only those that are recorded."""
+    before = {old: change.old.id for file, change in edited.items() if change.old and (old := parent.get(file.path))}
+    after = {file: change.new.id for file, change in edited.items() if change.new and file.hash}
+    ids = before | after
+    return rename_detection.find(
+        {file.path: file for file in before}, {file.path: file for file in after}, lambda file: stored.read(ids[file])
+    )
 
 
 def keep(

@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Mapping
 from itertools import groupby
 
+from . import checkins
 from .repository import Repository
 
 _FIRST_PARENTS = """WITH RECURSIVE line(rid) AS (
@@ -29,6 +30,11 @@ def follow(
     origins = {
         name: _origins(repository, [rid for rid in reversed(line) if rid not in shared]) for name, line in lines.items()
     }
+    for name, theirs in ends.items():
+        # A merge from git cannot tell that a file was renamed if another has taken its old name.
+        unrecorded = {path: old for path, old in origins[start].items() if path in paths and path in theirs}
+        if unrecorded.keys() - origins[name].keys() and checkins.contains(repository, name, start):
+            origins[name] = unrecorded | origins[name]
     was_at = _by_origin(paths, origins[start])
     return {name: _match(paths, was_at, _by_origin(theirs, origins[name]), theirs) for name, theirs in ends.items()}
 
@@ -55,5 +61,5 @@ def _match(
 ) -> dict[str, str]:
     became = {path: is_at[origin] for origin, path in was_at.items() if origin in is_at}
     taken = set(became.values())
-    # The rest go by name: a merge that came from git records no rename.
+    # The rest go by name: a merge that came from git may have missed a rename.
     return became | {path: path for path in paths if path not in became and path in theirs and path not in taken}

@@ -9,7 +9,8 @@ from core.accounts import tokens
 from core.mirror import audit
 from core.mirror.models import Checkin
 from gitbridge import commits, receive_pack
-from ocxlib.fossil import cards, checkins
+from ocxlib.diffs import files
+from ocxlib.fossil import cards, checkins, merger
 from runs.models import Run
 from tests.gitbridge.support import Git, against_ocx
 from tests.support import block
@@ -64,6 +65,47 @@ def test_a_branch_becomes_checkins_with_the_same_ids_and_can_be_proposed(each_fo
     assert checkins.leaves(repo.repository, "work") == [checkins.tip(repo.repository, "v1")]
     assert back("demo")("rev-parse", "work", "v1") == clone("rev-parse", "work", "v1")
     assert audit.findings(server.project) == []
+
+
+def lines(word):
+    return "".join(f"{word} {number}\n" for number in range(20))
+
+
+def differences(repo, old, new):
+    found = files.between(repo.repository, *(checkins.resolve(repo.repository, each) for each in (old, new)))
+    return [(each.how, each.old_path, each.path) for each in found]
+
+
+def test_diffs_and_merges_follow_a_file_that_git_has_moved(each_fossil, repo, clone, back, tmp_path):
+    start = clone.commit({"old": lines("old"), **{f"many/{number}": str(number) for number in range(30)}})
+    clone("mv", "old", "nëw name")
+    moved = clone.commit({"nëw name": lines("old") + "end\n"})
+    clone("mv", "nëw name", "old")
+    as_before = clone.commit({"old": lines("old")})
+    clone("checkout", "-q", "-b", "other", start)
+    edited = clone.commit({"old": "top\n" + lines("old")})
+    assert push(clone, "work")[0]
+    assert push(clone, "other")[0]
+    assert differences(repo, start, moved) == [("renamed", "old", "nëw name")]
+    assert differences(repo, moved, as_before) == [("renamed", "nëw name", "old")]
+    assert differences(repo, start, as_before) == []
+    merged = merger.merge(repo.repository, *(checkins.resolve(repo.repository, x) for x in (moved, edited)), tmp_path)
+    assert not merged.conflicts
+    assert merged.files["nëw name"].hash == cards.name_of(f"top\n{lines('old')}end\n".encode())
+    assert back("demo")("rev-parse", "work", "other") == clone("rev-parse", "work", "other")
+
+
+def test_a_merge_in_git_may_bring_a_moved_file_and_another_under_its_old_name(repo, clone):
+    start = clone.commit({"settings": lines("old")})
+    clone("mv", "settings", "legacy")
+    clone.commit({})
+    clone.commit({"settings": lines("new")})
+    assert push(clone, "work")[0]
+    clone("checkout", "-q", "-b", "other", start)
+    clone.commit({"own": "1"})
+    clone("merge", "-q", "--no-edit", "work")
+    assert push(clone, "other")[0]
+    assert differences(repo, "work", "other") == [("added", "", "own")]
 
 
 def test_what_is_refused_gets_its_reason_and_the_rest_goes_through(repo, server, clone, monkeypatch):
