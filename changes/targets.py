@@ -1,4 +1,4 @@
-"""Where work goes that stands on a branch which has been merged. A merge into that branch would reach nothing."""
+"""Where work goes that stands on a branch which has been merged or given up. A merge into that would reach nothing."""
 
 from core.mirror.models import Project
 from ocxlib.fossil import checkins
@@ -6,7 +6,7 @@ from ocxlib.fossil.repository import Repository
 from runs import branches
 from runs.branches import Branch
 
-from .models import MERGED, BranchRule, Change
+from .models import CLOSED, MERGED, BranchRule, Change
 
 
 def is_lasting(project: Project, repository: Repository, name: str) -> bool:
@@ -25,10 +25,18 @@ def went_into(project: Project, branch: Branch) -> str:
     return ended.target if ended and ended.state == MERGED and ended.tip == branch.target_tip else ""
 
 
+def _was_meant_for(project: Project, repository: Repository, branch: Branch) -> str:
+    """The target of the closed change that this branch replaces. An amended one keeps that one's first check-ins."""
+    ended = Change.objects.latest_of(project, branch.target)
+    if ended and ended.state == CLOSED and not checkins.contains(repository, branch.tip, branch.target_tip):
+        return ended.target
+    return ""
+
+
 def branch_for(project: Project, repository: Repository, name: str, target: str = "") -> Branch:
-    """By default its target is the branch that it grew from, or where that one has gone."""
+    """By default its target is the branch that it grew from, or where that one has gone or was to go."""
     branch = branches.named(repository, name, target)
-    further = "" if target else went_into(project, branch)
+    further = "" if target else went_into(project, branch) or _was_meant_for(project, repository, branch)
     if further in ("", branch.name) or is_lasting(project, repository, branch.target):
         return branch
     return branches.named(repository, name, further) if checkins.tip(repository, further) else branch

@@ -79,6 +79,19 @@ def test_a_branch_that_grew_from_a_merged_one_is_for_trunk(repo, server, as_, ho
     assert now(server, "more").change.target == "trunk"
 
 
+def test_a_branch_that_replaces_a_closed_one_has_its_target(repo, server, as_):
+    """As after `git commit --amend`, since no push may be forced."""
+    change, _ = proposed(repo, as_)
+    stack_on_work(repo, "amended")
+    stack_on_work(repo, "early")
+    repo.commit(FIRST | {"amended": "a slip"}, branch="work", parent="work")
+    stack_on_work(repo, "above")
+    assert services.propose(as_("dev"), "early").target == "work"
+    services.close(as_("dev"), change)
+    assert services.propose(as_("dev"), "amended").target == "trunk"
+    assert services.propose(as_("dev"), "above").target == "work"
+
+
 def test_the_top_of_three_reaches_trunk_if_the_middle_is_merged_first(repo, server, as_):
     proposed(repo, as_)
     middle = stack_on_work(repo)
