@@ -10,7 +10,7 @@ from django.db.models import Q
 from core.mirror import outbox
 from core.mirror.models import Artifact, Project
 from ocxlib.protocol import confinement, gate, pages, planner, post_text
-from ocxlib.protocol.constants import SERVER, Outcome, Role
+from ocxlib.protocol.constants import ASIDE, SERVER, Outcome, Role
 from ocxlib.protocol.gate import CheckState
 from ocxlib.protocol.messages import Request
 from patterns.models import Pattern
@@ -19,7 +19,6 @@ from runs.checks import PLAIN_FIELDS
 from runs.models import Run
 
 from . import posts
-from .merge_checkins import ASIDE
 from .models import Change
 
 

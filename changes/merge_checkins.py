@@ -9,7 +9,7 @@ from ocxlib.errors import OcxError
 from ocxlib.fossil import artifacts, checkins, merger
 from ocxlib.fossil.artifacts import Tag
 from ocxlib.fossil.repository import Repository
-from ocxlib.protocol.constants import RUN_TAG, SERVER, State
+from ocxlib.protocol.constants import ASIDE, RUN_TAG, SERVER, State
 from runs import branches, commits
 from runs.branches import Branch
 from runs.models import Run
@@ -17,7 +17,6 @@ from runs.models import Run
 from . import posts
 from .models import Change, Merge
 
-ASIDE = "ocx/merging/"
 """Begins the name of each hidden branch that holds a check-in only so that a run can have it as its checkout."""
 
 

@@ -9,6 +9,7 @@ from ocxlib.fossil import artifacts, cards, checkins
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol import gate
 from ocxlib.protocol.change_messages import Held
+from ocxlib.protocol.constants import ASIDE
 from ocxlib.protocol.gate import CheckState
 
 from . import checks, merge_checkins, posts
@@ -104,7 +105,7 @@ def _passes_merged(repository: Repository, merge: Merge, status: Status) -> bool
     ]:
         raise OcxError(
             f"The job {min(lacking)} ran on the tip, and not on the merged result. Merge {status.branch.target} into "
-            f'the branch, or have an admin add "{merge_checkins.ASIDE}*" to the "branches" of that job\'s pattern.'
+            f'the branch, or have an admin add "{ASIDE}*" to the "branches" of that job\'s pattern.'
         )
     return True
 

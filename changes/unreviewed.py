@@ -7,10 +7,9 @@ from django.db.models import Q, QuerySet
 from core.mirror import pages
 from core.mirror.models import Checkin, Project
 from ocxlib.protocol import gate
-from ocxlib.protocol.constants import SERVER
+from ocxlib.protocol.constants import ASIDE, SERVER
 from ocxlib.protocol.pages import Branch
 
-from .merge_checkins import ASIDE
 from .models import BranchRule, Merge
 
 

@@ -16,13 +16,14 @@ from ocxlib import paths
 from ocxlib.errors import OcxError
 from ocxlib.fossil import artifacts, checkins, git_ids
 from ocxlib.fossil.repository import Repository
+from ocxlib.protocol.constants import ASIDE
 
 from . import commits, exporter, git, history, kept_tags, leaves, objects, upstream
 from .batch import Batch
 from .converter import Converter
 
 NOTHING = "0" * 40
-_RESERVED = (history.UPSTREAM, git_ids.DROPPED, git_ids.TAGGED)
+_RESERVED = (history.UPSTREAM, git_ids.DROPPED, git_ids.TAGGED, ASIDE)
 
 
 class Command(NamedTuple):
@@ -74,6 +75,9 @@ class _Push:
             raise OcxError("it must name a commit")
         if command.old == NOTHING and checkins.tip(self._repository, name):
             raise OcxError(f"Fossil has a branch or a tag named {name} already. Choose another name")
+        main = checkins.main_branch(self._repository)
+        if checkins.main_branch(self._repository, once_there_is=name) != main:
+            raise OcxError(f"{name} would take the place of {main} as the main branch. Choose another name")
         folders = (
             each for each in self._refs if each.startswith(command.ref + b"/") or command.ref.startswith(each + b"/")
         )
@@ -122,8 +126,8 @@ class _Push:
             raise OcxError(f"{branch} is the main branch, which takes only merges. {instead}")
         if handlers().is_gated(self._actor.project, branch):
             raise OcxError(f"{branch} has a gate, and so takes only merges. {instead}")
-        if branch.startswith(_RESERVED):
-            raise OcxError(f"imports use the names that begin with {branch.partition('/')[0]}/. Choose another")
+        if reserved := next(filter(branch.startswith, _RESERVED), None):
+            raise OcxError(f"OCX itself uses the names that begin with {reserved}. Choose another")
 
     def _check_sizes(self, tip: str) -> None:
         listed = git.run(self._store, "rev-list", "--objects", tip, "--not", "--all")

@@ -24,10 +24,11 @@ _LINE = """{0}(rid) AS (SELECT rid FROM blob WHERE uuid = ?
            UNION SELECT pid FROM {0} CROSS JOIN plink ON cid = {0}.rid)"""
 
 
-def main_branch(repository: Repository) -> str:
-    """An import from git keeps `main` without saying so in the setting."""
-    names = [repository.setting("main-branch"), "trunk", "main", "master"]
-    return next((name for name in names if name and repository.value(f"{_TAGGED} LIMIT 1", name)), "trunk")
+def main_branch(repository: Repository, *, once_there_is: str = "") -> str:
+    """Fossil's own import from git keeps `main` without saying so in the setting."""
+    names = filter(None, [repository.setting("main-branch"), "trunk", "main", "master"])
+    found = (name for name in names if name == once_there_is or repository.value(f"{_TAGGED} LIMIT 1", name))
+    return next(found, "trunk")
 
 
 def resolve(repository: Repository, name: str | None = None) -> str:

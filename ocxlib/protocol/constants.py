@@ -10,6 +10,8 @@ NODE_PREFIX = "node-"
 AGENT_PREFIX = "agent-"
 HISTORY_FILES = (".git", ".fslckout", ".ocx.fslckout")
 """What a pattern's `history` adds to a checkout. The last is Fossil's repository."""
+ASIDE = "ocx/merging/"
+"""The start of the hidden branches on which merged results are checked."""
 RUN_TAG = "ocx-run"
 """On a check-in: the run that made it."""
 LEFT_OUT_TAG = "ocx-left-out"

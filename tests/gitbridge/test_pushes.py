@@ -114,9 +114,10 @@ def test_what_is_refused_gets_its_reason_and_the_rest_goes_through(repo, server,
     first = clone.commit({"a": "2"})
     said = refusal(clone, "work:trunk", "work:TRUNK", "work:release-1", "work:upstream/x", "work:refs/notes/x")
     assert said.count("is the main branch") == 2
-    for reason in ("release-1 has a gate", "imports use the names", "only branches and tags"):
+    for reason in ("release-1 has a gate", "begin with upstream/.", "only branches and tags"):
         assert reason in said
     assert checkins.tip(repo.repository, "release-1") == ""
+    assert "begin with ocx/merging/." in refusal(clone, "work:ocx/merging/x")
     clone("checkout", "-q", "-b", "above")
     clone.commit({"a": "3"})
     assert "main branch" in refusal(clone, "above", "work", "work:trunk")
@@ -140,6 +141,17 @@ def test_what_is_refused_gets_its_reason_and_the_rest_goes_through(repo, server,
     tree = clone("mktree", stdin=f"100644 blob {blob}\t.git\n".encode())
     assert "finds fault" in refusal(clone, f"{clone('commit-tree', '-m', 'Odd', tree)}:refs/heads/odd")
     assert set(Checkin.objects.values_list("branch", flat=True)) == {"trunk", "work", "above"}
+
+
+def test_no_push_changes_which_branch_is_the_main_one(repo, clone):
+    clone.commit({"a": "2"})
+    assert push(clone, "work:master")[0]
+    repo.sql("UPDATE tag SET tagname = 'sym-first' WHERE tagname = 'sym-trunk'")
+    assert checkins.main_branch(repo.repository) == "master"
+    clone.commit({"a": "3"})
+    for ref in ("refs/heads/main", "refs/tags/main"):
+        assert "take the place of master" in refusal(clone, f"work:{ref}")
+    assert checkins.main_branch(repo.repository) == "master"
 
 
 def test_only_a_developers_writing_token_may_push(clone):
