@@ -1,8 +1,9 @@
 """The wiki pages that configure OCX."""
 
 import re
+from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, Self
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 from croniter import croniter
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -83,6 +84,17 @@ def _is_zone(name: str) -> bool:
     except (KeyError, ValueError, OSError):
         return False
 
+
+@cache
+def _zones() -> dict[str, str]:
+    return {plain_name(each): each for each in available_timezones()}
+
+
+TimeZone = Annotated[
+    Text,
+    AfterValidator(lambda name: name if _is_zone(name) else _zones().get(plain_name(name).replace(" ", "_"), name)),
+    must(_is_zone, "must name a time zone, such as Europe/Berlin or UTC"),
+]
 
 WorkerName = Annotated[
     Name,
@@ -165,7 +177,7 @@ class Pattern(Page):
     cancel_superseded: Literal["auto", "always", "never"] = "auto"
     on_tags: list[Text] = []
     schedule: CronLine | None = None
-    time_zone: Annotated[Text, must(_is_zone, "must name a time zone, such as Europe/Berlin or UTC")] = "UTC"
+    time_zone: TimeZone = "UTC"
     mention: bool = False
     person: bool = False
     take: list[Asker] = ["developers"]

@@ -103,6 +103,13 @@ def test_a_bad_trigger_names_its_field(fields):
         pages.Pattern.read({"command": ["true"], **fields})
 
 
+@pytest.mark.parametrize(
+    ("typed", "zone"), [("europe/berlin", "Europe/Berlin"), ("utc", "UTC"), (" America/New York", "America/New_York")]
+)
+def test_a_time_zone_may_be_typed_in_any_case(typed, zone):
+    assert pages.Pattern.read({"command": ["true"], "schedule": "@daily", "time_zone": typed}).time_zone == zone
+
+
 def test_a_schedule_runs_once_after_downtime_a_crash_or_a_rebuild(repo, server):
     def look(days):
         schedules._looked.clear()
