@@ -23,7 +23,8 @@ def ended(run: Run) -> None:
     fixed = history.failures_fixed_by(run, _MOST_FIXED)
     about = [] if run.is_superseded else [run.outcome, *[topics.RECOVERED] * bool(fixed)]
     mails = []
-    if settings.EMAIL_HOST and about and not run.is_of_comparison:  # its attempts are expected to fail
+    # A comparison's attempts are expected to fail.
+    if settings.EMAIL_HOST and about and not run.is_of_comparison and not history.repeats_scheduled_failure(run):
         logins = dict.fromkeys(filter(None, map(_person_behind, (run, *fixed))))
         readers = (people.actor(run.project, login) for login in logins)
         mails = [

@@ -6,7 +6,7 @@ from django.db.models import OuterRef, Subquery
 
 from core.mirror.models import Project
 from ocxlib.fossil import checkins
-from ocxlib.protocol.constants import Outcome
+from ocxlib.protocol.constants import SERVER, Outcome
 from patterns.models import Pattern
 
 from .models import Run, RunQuerySet
@@ -43,6 +43,19 @@ def failures_fixed_by(run: Run, most: int) -> list[Run]:
         while (earlier := next(line, None)) and earlier.outcome in FAILURES:
             fixed.append(earlier)
     return fixed
+
+
+def repeats_scheduled_failure(run: Run) -> bool:
+    """Whether its schedule's last run failed in the same way on the same check-in, with no success there since."""
+    if "scheduled" not in run.request or run.outcome not in FAILURES:
+        return False
+    earlier = Run.objects.filter(project=run.project_id, pattern=run.pattern, position__lt=run.position, job="")
+    of_schedule = earlier.filter(cause=run.cause, sent_by=SERVER).exclude(outcome=Outcome.STOPPED)
+    last = of_schedule.order_by("-position").first()
+    if not last or (last.outcome, last.checkin) != (run.outcome, run.checkin):
+        return False
+    passed = earlier.filter(position__gt=last.position, checkin=run.checkin, outcome=Outcome.SUCCEEDED)
+    return last.ended.get("note") == run.ended.get("note") and not passed.exists()
 
 
 def is_last_word(run: Run) -> bool:

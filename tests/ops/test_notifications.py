@@ -1,14 +1,19 @@
 """Who is mailed about what, and how much they are told."""
 
 import re
+from datetime import timedelta
+from itertools import count
+from unittest import mock
 
 import pytest
+from django.utils import timezone
 
 from changes import services as changes
 from core.accounts import people
 from ocxlib.errors import OcxError
 from ops import notification_delivery, notification_settings
 from ops.models import Notification
+from runs import schedules
 from tests.support import block
 
 EXPIRE = "UPDATE user SET info = info || ' expires 2025-01-31' WHERE login = 'dev'"
@@ -96,6 +101,28 @@ def test_a_failure_goes_to_its_pusher_and_its_recovery_to_all_who_were_told(repo
     calls = [each.content["data"] for each in Notification.objects.filter(channel="webhook").order_by("pk")]
     assert [each["branch"] for each in calls] == ["trunk", "trunk", "fix", "trunk", "trunk"]
     assert [each["message"] for each in calls if each["recovered"]] == ["Fix it"]
+
+
+def test_a_schedule_that_keeps_failing_is_mailed_only_when_there_is_news(repo, server, mails):
+    def told(outcome="failed", **result):
+        schedules._looked.clear()
+        with mock.patch("runs.schedules.timezone", now=lambda: timezone.now() + timedelta(days=next(days))):
+            schedules.start_due(server.project)
+        server.carry_out(outcome=outcome, **result)
+        return list(mails())
+
+    days = count(2, 2)
+    repo.pattern("test", command=["true"], schedule="@daily")
+    server.sync()
+    assert [told(), told(), told("stopped"), told()] == [["admin"], [], [], []]
+    assert Notification.objects.filter(channel=Notification.WEBHOOK).count() == 4
+    repo.commit({"a": "1"})
+    assert [told(), told()] == [["admin"], []]
+    assert [told("succeeded"), told(), told()] == [["admin"], ["admin"], []]
+    repo.ask(pattern="test")
+    server.carry_out()
+    assert "recovered" in mails()["admin"].subject
+    assert [told(), told(note="Another cause."), told(note="Another cause.")] == [["admin"], ["admin"], []]
 
 
 def test_the_checks_that_ocx_asks_for_are_mailed_to_whoever_is_behind_the_code(repo, server, mails):
