@@ -69,6 +69,19 @@ def test_pages_and_filters(server, world, dev):
     assert dev.get("/api/v1/posts/?since=2999-01-01").json()["results"] == []
 
 
+def test_filters_and_searches_ignore_case_in_any_script(server, world, dev):
+    def found(name, /, **filters):
+        return len(dev.get(f"/api/v1/{name}/", filters).json()["results"])
+
+    server.repo.ticket(title="Исправить (Übersicht)")
+    server.repo.wiki("Übersicht", "Text")
+    server.sync()
+    assert [found("tickets", title=each) for each in ("исправить (ü", "ÜBERSICHT", "ü.ersicht")] == [1, 1, 0]
+    assert [found("wiki-versions", name=each) for each in ("übersicht", "über")] == [1, 0]
+    assert dev.call("read_wiki", page="übersicht")["name"] == "Übersicht"
+    assert "Übersicht" in server.browser("admin").get("/admin/mirror/ticket/", {"q": "исправить"}).text
+
+
 @pytest.mark.parametrize(
     ("method", "path", "body", "code"),
     [
