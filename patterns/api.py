@@ -13,7 +13,6 @@ class Patterns(Resource):
     """Active patterns. Without the right to read the wiki, only those that you may ask for."""
 
     queryset, record, ordering, key = Pattern.objects.all(), PatternRecord, "name", "name"
-    lookup_value_regex = ".+"
     filters = {"name": text("name", "icontains")}
 
     def rows(self, actor: Actor) -> QuerySet[Any]:

@@ -88,6 +88,8 @@ class Resource(ApiView, viewsets.GenericViewSet[Any]):
     filter_backends = [DjangoFilterBackend]  # from which the schema lists the filters
 
     def __init_subclass__(cls) -> None:
+        if cls.key == "name":  # a page's name may have slashes
+            cls.lookup_value_regex = ".+"
         if hasattr(cls, "record"):
             cls.filterset_class = type("Filters", (FilterSet,), dict(cls.filters))
             answers = schema.responses(cls.record)
@@ -146,6 +148,8 @@ class Resource(ApiView, viewsets.GenericViewSet[Any]):
         known = sorted({*self.filters, "project", "limit", "cursor"})
         if unknown := sorted(self.request.query_params.keys() - known):
             raise OcxError(f'There is no filter "{storable(unknown[0][:80])}". This list takes {", ".join(known)}.')
+        if twice := [name for name, values in self.request.query_params.lists() if len(set(values)) > 1]:
+            raise OcxError(f'The filter "{twice[0]}" takes one value. Make a call for each.')
         rows = self._filtered(actor)
         try:
             page = self.paginate_queryset(rows) or []

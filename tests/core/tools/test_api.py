@@ -82,11 +82,20 @@ def test_filters_and_searches_ignore_case_in_any_script(server, world, dev):
     assert "Übersicht" in server.browser("admin").get("/admin/mirror/ticket/", {"q": "исправить"}).text
 
 
+def test_a_name_with_a_slash_has_its_address(server, world, dev):
+    server.repo.pattern("lint/python", command=["true"])
+    server.repo.wiki("task/lint/python", "Tidy up.\n\n" + block("task", check="test"))
+    server.sync()
+    for name in ("patterns", "tasks"):
+        assert dev.get(f"/api/v1/{name}/lint/python/").json()["name"] == "lint/python"
+
+
 @pytest.mark.parametrize(
     ("method", "path", "body", "code"),
     [
         ("GET", "runs/?since=soon", "", "invalid"),
         ("GET", "runs/?cursor=cD14", "", "invalid"),
+        ("GET", "runs/?outcome=failed&outcome=lost", "", "invalid"),
         ("GET", "runs/abcdef/", "", "not_found"),
         ("GET", "runs", "", "not_found"),
         ("DELETE", "runs/", "", "wrong_method"),
@@ -95,7 +104,7 @@ def test_filters_and_searches_ignore_case_in_any_script(server, world, dev):
         ("POST", "tools/status/", "[" * 100_000, "invalid"),
         ("GET", "receipts/", "", "not_allowed"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_every_error_has_one_shape(dev, method, path, body, code):
     answer = dev.generic(method, f"/api/v1/{path}", body).json()
