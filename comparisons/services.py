@@ -1,7 +1,7 @@
 """What a person can do with tasks and comparisons."""
 
-import re
 import secrets
+import unicodedata
 
 from core.accounts import audience
 from core.accounts.people import Actor
@@ -12,6 +12,7 @@ from ocxlib.errors import NotAllowed, NotFound, OcxError
 from ocxlib.fossil import artifacts, cards, checkins
 from ocxlib.protocol import comparisons, message_finder, post_text
 from ocxlib.protocol.comparisons import Compare
+from ocxlib.protocol.constants import plain_name
 from ocxlib.protocol.planner import Refusal
 from ocxlib.protocol.schemas import Invalid
 from patterns.models import Pattern
@@ -109,7 +110,9 @@ def task_from_history(actor: Actor, checkin: str, check: str) -> str:
 
 
 def _free_name(actor: Actor, title: str, id: str) -> str:
-    name = "-".join(re.findall(r"[a-z0-9]+", title.lower())[:6])[:50].strip("-") or id[:10]
+    # Accents and vowel signs are marks, and belong to their word.
+    words = "".join(each if unicodedata.category(each)[0] in "LMN" else " " for each in plain_name(title)).split()
+    name = "-".join(words[:6])[:50].strip("-") or id[:10]
     return name + f"-{id[:6]}" * Task.objects.filter(project=actor.project, name=name).exists()
 
 

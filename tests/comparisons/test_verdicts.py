@@ -234,6 +234,14 @@ def test_a_ticket_is_not_copied_to_readers_of_the_wiki_who_may_not_read_it(repo,
     assert Task.objects.count() == 1
 
 
+@pytest.mark.parametrize(("title", "name"), [("Übersicht: ändern", "übersicht-ändern"), ("हिंदी खोज", "हिंदी-खोज")])
+def test_a_task_from_a_ticket_keeps_the_letters_of_its_title(repo, server, dev, title, name):
+    ticket = repo.ticket(title=title, icomment="Please")[0]
+    server.sync()
+    server.browser("admin").post("/projects/demo/new-task/from-ticket/", {"ticket": ticket, "check": "test"})
+    assert dev.call("compare", task=name, patterns="one")["task"] == name
+
+
 @pytest.mark.parametrize("hidden", ["threads", "runs"])
 def test_a_run_cannot_read_a_comparison_that_is_hidden_from_it(server, dev, hidden):
     asked = dev.call("compare", task="fix", patterns="one")
