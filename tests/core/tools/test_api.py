@@ -69,11 +69,33 @@ def test_pages_and_filters(server, world, dev):
     assert dev.get("/api/v1/posts/?since=2999-01-01").json()["results"] == []
 
 
+def test_filters_and_searches_ignore_case_in_any_script(server, world, dev):
+    def found(name, /, **filters):
+        return len(dev.get(f"/api/v1/{name}/", filters).json()["results"])
+
+    server.repo.ticket(title="Исправить (Übersicht)")
+    server.repo.wiki("Übersicht", "Text")
+    server.sync()
+    assert [found("tickets", title=each) for each in ("исправить (ü", "ÜBERSICHT", "ü.ersicht")] == [1, 1, 0]
+    assert [found("wiki-versions", name=each) for each in ("übersicht", "über")] == [1, 0]
+    assert dev.call("read_wiki", page="übersicht")["name"] == "Übersicht"
+    assert "Übersicht" in server.browser("admin").get("/admin/mirror/ticket/", {"q": "исправить"}).text
+
+
+def test_a_name_with_a_slash_has_its_address(server, world, dev):
+    server.repo.pattern("lint/python", command=["true"])
+    server.repo.wiki("task/lint/python", "Tidy up.\n\n" + block("task", check="test"))
+    server.sync()
+    for name in ("patterns", "tasks"):
+        assert dev.get(f"/api/v1/{name}/lint/python/").json()["name"] == "lint/python"
+
+
 @pytest.mark.parametrize(
     ("method", "path", "body", "code"),
     [
         ("GET", "runs/?since=soon", "", "invalid"),
         ("GET", "runs/?cursor=cD14", "", "invalid"),
+        ("GET", "runs/?outcome=failed&outcome=lost", "", "invalid"),
         ("GET", "runs/abcdef/", "", "not_found"),
         ("GET", "runs", "", "not_found"),
         ("DELETE", "runs/", "", "wrong_method"),
@@ -82,7 +104,7 @@ def test_pages_and_filters(server, world, dev):
         ("POST", "tools/status/", "[" * 100_000, "invalid"),
         ("GET", "receipts/", "", "not_allowed"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_every_error_has_one_shape(dev, method, path, body, code):
     answer = dev.generic(method, f"/api/v1/{path}", body).json()
