@@ -23,7 +23,7 @@ from .models import Run
 # Wider than OCX's own parser: Fossil's decides, and takes some that ours does not.
 _LIKE_AN_ARTIFACT = re.compile(rb"(?:\A|\n)Z [0-9a-fA-F]{32}\s*(?:\Z|-----BEGIN )")
 _BAD_NAME = re.compile(r"[\x00-\x1f\x7f\\\ufffe\uffff]|(?:\A|/)(?:\.{0,2}|\.fslckout|_FOSSIL_)(?:/|\Z)")
-_COMMENT_CHARACTERS = 10_000
+_COMMENT_CHARACTERS, _NAME_BYTES = 10_000, 255
 
 CONTENT_CHECKS: list[Callable[[Run, Mapping[str, bytes]], dict[str, str]]] = []
 """Other apps add to them. Each takes a run's changed files, and returns those to leave out, with the reasons."""
@@ -85,6 +85,8 @@ def push(
         for path, name, mode in (*sent, *stored):
             if _BAD_NAME.search(path):
                 left_out[path] = "Fossil cannot hold a file of this name."
+            elif any(len(part.encode()) > _NAME_BYTES for part in path.split("/")):
+                left_out[path] = f"No checkout can have a name of over {_NAME_BYTES} bytes."
             elif name not in known and path not in changed:
                 left_out[path] = "Its content was not sent, and is in none of the run's check-ins."
             elif name not in known and is_like_an_artifact(changed[path][0]):
@@ -96,7 +98,7 @@ def push(
         files |= {path: before[path] for path in left_out.keys() & before.keys()}
         files = _moved_in_vain(before, files, left_out.keys() - before.keys(), [*sent, *stored]) | files
         while clash := archives.path_error(files):  # a file that was left out has become a folder, or the reverse
-            left_out[clash] = "It clashes with a file that was left out."
+            left_out[clash] = "A file has the name of one of its folders."
             del files[next(each for each in files if each.startswith(clash))]
         # An unfinished merge stays out of the history: the run's first check-in takes its place.
         parents = checkins.parents(repository, base) if run.request.get("merges") and not last else (parent,)

@@ -3,13 +3,13 @@
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
-from croniter import croniter
 from django.utils import timezone
 
 from core.mirror import outbox, transactions
 from core.mirror.models import Artifact, Project
 from ocxlib.fossil.cards import name_of
 from ocxlib.protocol.constants import SERVER, State
+from ocxlib.protocol.pages import cron_times
 from patterns.models import Pattern
 
 from . import triggers
@@ -22,7 +22,7 @@ _looked: dict[str, datetime] = {}
 def next_time(line: str, zone: str, after: datetime) -> datetime:
     """In UTC. A time that daylight saving skips is due at the change, and an hour that it repeats counts once."""
     place = ZoneInfo(zone)
-    times = croniter(line, after.astimezone(place))
+    times = cron_times(line, after.astimezone(place))
     every_hour = times.expanded[1] == ["*"]
     while True:
         found: datetime = times.get_next(datetime).astimezone(UTC)

@@ -1,5 +1,6 @@
 """Lists of records, with filters and cursor pages. Each takes a fixed number of queries."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, TypeVar, cast
 
@@ -150,6 +151,8 @@ class Resource(ApiView, viewsets.GenericViewSet[Any]):
             raise OcxError(f'There is no filter "{storable(unknown[0][:80])}". This list takes {", ".join(known)}.')
         if twice := [name for name, values in self.request.query_params.lists() if len(set(values)) > 1]:
             raise OcxError(f'The filter "{twice[0]}" takes one value. Make a call for each.')
+        if not re.fullmatch(r"\s*(0*[1-9][0-9]*)?\s*", self.request.query_params.get("limit", "")):
+            raise OcxError('"limit" must be a whole number above 0. Correct it.')
         rows = self._filtered(actor)
         try:
             page = self.paginate_queryset(rows) or []

@@ -70,10 +70,16 @@ FilePath = Annotated[
 Asker = Annotated[Text, AfterValidator(lambda who: who.lower() if who.lower() in GROUPS else who)]
 
 
+def cron_times(line: str, after: Any) -> croniter:
+    """croniter would draw a new time for an R at each look. Its H draws the same one for each line."""
+    fixed, count = re.subn(r"(?i)\br\b", "H", line)
+    return croniter(fixed, after, hash_id=line if count else None)  # with an id it would move @daily too
+
+
 def _is_cron_line(line: str) -> bool:
     """Some lines are well formed, and name no day that ever comes."""
     try:
-        return len(line.split()) in (1, 5) and bool(croniter(line, 0).get_next(float))
+        return len(line.split()) in (1, 5) and bool(cron_times(line, 0).get_next(float))
     except ValueError:
         return False
 

@@ -4,7 +4,7 @@ import shlex
 from datetime import UTC, datetime
 from functools import partial
 
-from croniter import croniter
+from ocxlib.protocol.pages import cron_times
 
 from . import logs
 from .process import Process
@@ -52,4 +52,4 @@ def _runs(program: Program, key: _Key) -> str:
 
 
 def _next(key: _Key, after: datetime) -> datetime:
-    return croniter(key[2], after).get_next(datetime)
+    return cron_times(key[2], after).get_next(datetime)

@@ -93,6 +93,12 @@ def test_daylight_saving_neither_skips_a_time_nor_repeats_one(line, after, expec
     assert [f"{(at := schedules.next_time(line, 'Europe/Berlin', at)):%m-%d %H:%M}" for _ in expected] == expected
 
 
+@pytest.mark.parametrize("line", ["R R * * *", "r(0-29) 3 * * fri"])
+def test_a_random_time_is_drawn_once(line):
+    pages.Pattern.read({"command": ["true"], "schedule": line})
+    assert len({schedules.next_time(line, "UTC", datetime(2030, 1, 1, tzinfo=UTC)) for _ in range(20)}) == 1
+
+
 @pytest.mark.parametrize(
     "fields",
     [{"time_zone": zone} for zone in ("Berlin", "Europe", "../etc/passwd", "/etc/localtime", "a\0", "zone.tab")]

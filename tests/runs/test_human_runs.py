@@ -167,6 +167,14 @@ def test_what_was_saved_is_the_result_however_it_ends(repo, server, run, dev, en
     assert "&lt;late&gt;" in browser.post(page, {"path": "new", "text": "<late>"}).text
 
 
+@pytest.mark.parametrize(("path", "why"), [("sub/" + "é" * 128, "over 255 bytes"), ("a.txt/x", "one of its folders")])
+def test_a_name_that_no_checkout_can_have_is_refused(server, run, dev, path, why):
+    refused = server.browser("dev").post(f"/projects/demo/runs/{run}/work/", {"path": path, "text": "Mine", "save": ""})
+    assert refused.status_code == 400
+    assert why in refused.text
+    assert "Mine" in refused.text
+
+
 def test_the_note_and_the_check_in_outlast_other_buttons_and_a_new_file_may_be_empty(repo, server, run, dev):
     browser, page = server.browser("dev"), f"/projects/demo/runs/{run}/work/"
     browser.post(page, {"path": "unwanted", "text": "", "open": "a.txt"})

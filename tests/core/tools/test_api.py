@@ -96,6 +96,8 @@ def test_a_name_with_a_slash_has_its_address(server, world, dev):
         ("GET", "runs/?since=soon", "", "invalid"),
         ("GET", "runs/?cursor=cD14", "", "invalid"),
         ("GET", "runs/?outcome=failed&outcome=lost", "", "invalid"),
+        ("GET", "runs/?limit=all", "", "invalid"),
+        ("GET", "runs/?limit=0", "", "invalid"),
         ("GET", "runs/abcdef/", "", "not_found"),
         ("GET", "runs", "", "not_found"),
         ("DELETE", "runs/", "", "wrong_method"),
@@ -104,7 +106,7 @@ def test_a_name_with_a_slash_has_its_address(server, world, dev):
         ("POST", "tools/status/", "[" * 100_000, "invalid"),
         ("GET", "receipts/", "", "not_allowed"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_every_error_has_one_shape(dev, method, path, body, code):
     answer = dev.generic(method, f"/api/v1/{path}", body).json()
