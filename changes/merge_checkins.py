@@ -17,8 +17,6 @@ from runs.models import Run
 from . import posts
 from .models import Change, Merge
 
-"""Begins the name of each hidden branch that holds a check-in only so that a run can have it as its checkout."""
-
 
 def is_aside(checkin: Checkin) -> bool:
     return checkin.artifact.own and checkin.artifact.sender == SERVER and checkin.branch.startswith(ASIDE)

@@ -6,13 +6,13 @@
 import re
 import time
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from core.mirror.copier import Progress
 from ocxlib.errors import OcxError
-from ocxlib.fossil import artifacts, git_ids
+from ocxlib.fossil import artifacts, git_ids, renames
 from ocxlib.fossil.artifacts import File, Tag
 from runs import rename_detection
 
@@ -46,6 +46,7 @@ class Converter:
         self.made = dict(known)
         self._manifests = history.Manifests(batch.repository)
         self._trees: OrderedDict[str, _Tree] = OrderedDict()
+        self._old_paths = renames.old_paths(batch.repository)
 
     def run(self, branches: Mapping[str, str], progress: Progress) -> None:
         """Takes the branch of each commit to convert, parents first."""
@@ -64,14 +65,16 @@ class Converter:
         parents = [self.made[each] for each in above]
         tree = self._tree_of(parents[0].hash) if parents else _Tree("", {}, {})
         edited = {self._file(stored, each): each for each in changes}
-        renames = _renames(stored, tree, edited)
         changed = tree.changed | {file.path: file for file in edited}
         changed = {path: file for path, file in changed.items() if file != tree.base.get(path, File(path, ""))}
         # Listing only the differences keeps a big tree's history small. This is about Fossil's own rule.
         is_delta = bool(changed) and len(changed) ** 2 < 3 * len(tree.base) - 9
         files = changed if is_delta else {path: file for path, file in (tree.base | changed).items() if file.hash}
+        after = _Tree(tree.baseline, tree.base, changed)
+        moved = self._merged_renames(parents, edited, after) if parents[1:] else _renames(stored, tree, edited)
+        self._old_paths.update(moved.values())
         # One that gets its old name back is as the baseline has it, and only its own card can tell of the rename.
-        listed = files | {file.path: file for file in edited if file.path in renames}
+        listed = files | {path: file for path in moved if (file := after.get(path))}
         told = upstream.describe(stored.read(commit))
         author, committer = (history.SIGNATURE.fullmatch(each) for each in (told.author, told.committer))
         # Fossil goes by dates to find a tip, so a commit lies after its parents and not in the future.
@@ -89,7 +92,7 @@ class Converter:
             user=self._batch.login if self._is_push else (author and (author[2] or author[1])) or "unknown",
             comment=(told.message.removesuffix("\n") or "(no message)") + _unseen(changes) * self._is_push,
             files=tuple(listed.values()),
-            renames=renames,
+            renames=moved,
             parents=tuple(dict.fromkeys(each.hash for each in parents)),
             baseline=tree.baseline * is_delta,
             tags=tuple(tags),
@@ -98,9 +101,20 @@ class Converter:
             checkin = replace(checkin, tags=(*tags, Tag("+", history.KEPT, "*", kept)))
         name = self._batch.add(checkin.encode(), commit)
         self.made[commit] = Entry(name, seconds, branch, begins, commit)
-        self._trees[name] = _Tree(tree.baseline, tree.base, changed) if is_delta else _Tree(name, files, {})
+        self._trees[name] = after if is_delta else _Tree(name, files, {})
         if len(self._trees) > _TREES:
             self._trees.popitem(last=False)
+
+    def _merged_renames(self, parents: Sequence[Entry], edited: Iterable[File], result: _Tree) -> dict[str, str]:
+        """Those that the merged lines recorded. A guess could contradict them, and a later merge would mix files up."""
+        moved: dict[str, str] = {}
+        if any(file.path in self._old_paths for file in edited):  # which is rare, and spares the rest a push each
+            self._batch.flush()
+            paths = {path for path, file in (result.base | result.changed).items() if file.hash}
+            for other in parents[1:]:
+                brought = renames.brought_by(self._batch.repository, parents[0].hash, other.hash, paths)
+                moved |= {new: old for new, old in brought.items() if old not in moved.values()}
+        return moved
 
     def _tree_of(self, name: str) -> _Tree:
         if name in self._trees:

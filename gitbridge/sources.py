@@ -11,7 +11,8 @@ from ocxlib.errors import OcxError
 SCHEMES = ("https", "http", "git")
 _HOST = re.compile(r"(\w[\w.-]*|\[[0-9a-f:.]+\])(:\d+)?")
 _SSH = re.compile(rf"(?i:ssh://)(\w[\w.-]*@)?{_HOST.pattern}/[^\s?#]+|\w[\w.-]*@\w[\w.-]*:[\w~/][^\s?#@]*", re.ASCII)
-_BROKEN_CREDENTIALS = re.compile(rf"(?i)\w+://[^/?#]*[/?#].*(?<!/)@{_HOST.pattern}/")
+# Some forges have addresses like example.org/@team/shop.
+_BROKEN_CREDENTIALS = re.compile(rf"(?i)\w+://(?![\w-]+\.[^/?#]*/@[^@]*$)[^/?#]*[/?#].*@{_HOST.pattern}/")
 
 
 @dataclass(frozen=True)

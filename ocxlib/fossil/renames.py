@@ -30,13 +30,25 @@ def follow(
     origins = {
         name: _origins(repository, [rid for rid in reversed(line) if rid not in shared]) for name, line in lines.items()
     }
-    for name, theirs in ends.items():
-        # A merge from git cannot tell that a file was renamed if another has taken its old name.
-        unrecorded = {path: old for path, old in origins[start].items() if path in paths and path in theirs}
-        if unrecorded.keys() - origins[name].keys() and checkins.contains(repository, name, start):
-            origins[name] = unrecorded | origins[name]
     was_at = _by_origin(paths, origins[start])
     return {name: _match(paths, was_at, _by_origin(theirs, origins[name]), theirs) for name, theirs in ends.items()}
+
+
+def old_paths(repository: Repository) -> set[str]:
+    """Every path from which a file was ever renamed."""
+    sql = "SELECT name FROM filename WHERE fnid IN (SELECT pfnid FROM mlink WHERE pfnid != fnid)"
+    return {name for (name,) in repository.query(sql)}
+
+
+def brought_by(repository: Repository, first: str, other: str, result: Collection[str]) -> dict[str, str]:
+    """The old path by the new, of each file that `other` renamed and that has its new name in the merged `result`."""
+    if not (pivot := checkins.common_ancestor(repository, first, other)):
+        return {}
+    base, ours, theirs = (checkins.tree(repository, name) for name in (pivot, first, other))
+    became = follow(repository, pivot, base, {first: ours, other: theirs})
+    moves = {new: old for old, new in became[other].items() if new != old and became[first].get(old) == old}
+    freed = {old for new, old in moves.items() if new in result and (old not in result or old in theirs)}
+    return {new: old for new, old in moves.items() if old in freed and (new not in ours or new in freed)}
 
 
 def _origins(repository: Repository, line: list[int]) -> dict[str, str]:
@@ -61,5 +73,5 @@ def _match(
 ) -> dict[str, str]:
     became = {path: is_at[origin] for origin, path in was_at.items() if origin in is_at}
     taken = set(became.values())
-    # The rest go by name: a merge that came from git may have missed a rename.
+    # The rest go by name: a merge that came from git may lack a rename.
     return became | {path: path for path in paths if path not in became and path in theirs and path not in taken}

@@ -11,7 +11,7 @@ AGENT_PREFIX = "agent-"
 HISTORY_FILES = (".git", ".fslckout", ".ocx.fslckout")
 """What a pattern's `history` adds to a checkout. The last is Fossil's repository."""
 ASIDE = "ocx/merging/"
-"""The start of the hidden branches on which merged results are checked."""
+"""Begins the name of each hidden branch that holds a check-in only so that a run can have it as its checkout."""
 RUN_TAG = "ocx-run"
 """On a check-in: the run that made it."""
 LEFT_OUT_TAG = "ocx-left-out"

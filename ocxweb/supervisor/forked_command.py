@@ -86,4 +86,5 @@ def _leave_supervisor(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for each in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(each, signal.SIG_DFL)
+    signal.signal(signal.SIGQUIT, lambda *_: os._exit(0))  # the web service's stop, which may come while it loads
     signal.pthread_sigmask(signal.SIG_SETMASK, ())

@@ -366,7 +366,7 @@ def test_an_address_is_taken_as_people_type_it():
         *("ssh://-oProxyCommand=s3cret/a", "git@host:-s3cret", "ssh://me:s3cret@host/a"),
         *("https://host/a?token=s3cret", "https://me:s3cret/x@host/a", "https://a:s3cret%0A@host"),
         *("https://me:12/s3cret@host/a", "https://to/s3cret@host:8443/a", "https://me:p@ss/s3cret@host/a"),
-        "https://me:12#s3cret@host/a",
+        *("https://me:12#s3cret@host/a", "https://me:12/s3cret/@host/a", "https://s3cret/@host/a"),
     ],
 )
 def test_what_is_no_address_is_refused_and_not_repeated(typed):

@@ -1,0 +1,68 @@
+"""Git records no renames, so OCX finds them. A wrong one would have a merge put an edit into another file."""
+
+import pytest
+
+from ocxlib import site
+from ocxlib.fossil import checkins, merger
+from tests.support.repo import Repo
+
+TEXT = "".join(f"line {number}\n" for number in range(20))
+OTHER = "".join(f"other {number}\n" for number in range(20))
+
+# Each has the first files, and then commits. A pair is a move, and in the end the file `prod` is edited.
+HISTORIES = {
+    "twins": ({"one": TEXT, "two": TEXT}, [("one", "prod"), ("two", "dev")]),
+    "a copy of the original": ({"config": TEXT}, [("config", "prod"), {"a sample": TEXT, "prod": TEXT + "more\n"}]),
+    "another under the old name": ({"config": TEXT}, [("config", "prod"), {"config": OTHER}]),
+    "a swap": ({"dev": TEXT, "prod": OTHER}, [("dev", "aside"), ("prod", "dev"), ("aside", "prod")]),
+    "a row": ({"dev": TEXT, "prod": OTHER}, [("prod", "old"), ("dev", "prod")]),
+}
+
+
+def carry_out(source, steps):
+    for step in steps:
+        if isinstance(step, tuple):
+            source("mv", *step)
+        source.commit({} if isinstance(step, tuple) else step)
+
+
+def merged_by_ocx(ours, theirs, home):
+    with Repo(site.load().project("shop").path, create=False) as shop:
+        repository = shop.repository
+        merged = merger.merge(repository, *(checkins.resolve(repository, each) for each in (ours, theirs)), home)
+        assert not merged.conflicts
+        return {path: repository.read(file.hash) for path, file in merged.files.items()}
+
+
+def merged_by_git(source, theirs):
+    source("merge", "-q", "--no-edit", theirs)
+    return {path: (source.path / path).read_bytes() for path in source("ls-files").splitlines()}
+
+
+@pytest.mark.parametrize("in_steps", [False, True])
+@pytest.mark.parametrize("history", HISTORIES)
+def test_a_branch_that_took_in_renames_merges_as_in_git(source, bring, tmp_path, history, in_steps):
+    first, steps = HISTORIES[history]
+    source.commit(first)
+    source.branch("work", {"own": "1"})
+    carry_out(source, steps)
+    if in_steps:
+        bring(source)
+    source("checkout", "-q", "work")
+    source("merge", "-q", "--no-edit", "main")
+    source("checkout", "-q", "main")
+    source.commit({"prod": "only here\n" + (source.path / "prod").read_text()})
+    bring(source)
+    expected = merged_by_git(source, "work")
+    assert merged_by_ocx("main", "work", tmp_path) == merged_by_ocx("work", "main", tmp_path) == expected
+
+
+def test_an_edit_follows_a_rename_that_a_merge_brought(source, bring, tmp_path):
+    source.commit({"config": TEXT})
+    source.branch("work", {"config": "only here\n" + TEXT})
+    source("checkout", "-q", "-b", "tidy")
+    carry_out(source, [("config", "prod")])
+    source("checkout", "-q", "main")
+    source("merge", "-q", "--no-ff", "--no-edit", "tidy")
+    bring(source)
+    assert merged_by_ocx("main", "work", tmp_path) == merged_by_git(source, "work")
