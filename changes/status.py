@@ -148,7 +148,8 @@ class Status:
         if self.conflicts:
             found.append(
                 f"It conflicts with {branch.target} in {post_text.listed(self.conflicts)}, so it cannot be merged. "
-                f"Resolve that on {branch.name}, after: fossil merge {self.target_tip[:10]}"
+                f"Merge {branch.target} into {branch.name} and resolve that, with git merge or with: "
+                f"fossil merge {self.target_tip[:10]}"
             )
         has_merged = any(len(each.parents) > 1 and each.run for each in self.checkins)
         if has_merged and (marked := _marked(self.project, self.base, self.tip)):
