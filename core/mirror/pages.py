@@ -1,6 +1,6 @@
 """Which version of a configuring page is active."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from django.db import models
 from django.db.models import QuerySet
@@ -51,12 +51,17 @@ class ActivePage(Mirrored):
                 project=project, name=name, version=version.artifact.hash, prose=message_finder.prose(version.text)
             )
             page.pk = earlier.values_list("pk", flat=True).first()  # it is in the address of its form
-            try:
-                page.fault = cls.schema.name_error(project.name, name)
-                page.settings = None if page.fault else cls.schema.from_text(version.text).fields()
-            except Invalid as error:
-                page.fault = str(error)
+            page.settings, page.fault = page.read(version.text)
             page.save()
+
+    def read(self, text: str) -> tuple[dict[str, Any] | None, str]:
+        """The settings, or the fault."""
+        if fault := self.schema.name_error(self.project_id, self.name):
+            return None, fault
+        try:
+            return self.schema.from_text(text).fields(), ""
+        except Invalid as error:
+            return None, str(error)
 
     @classmethod
     def follow_all(cls, project: Project) -> None:
@@ -96,6 +101,19 @@ def is_description(project: Project, version: WikiVersion) -> bool:
 
 def announce(project: Project, key: str) -> None:
     handlers().page_changed(project, key, active(project, key))
+
+
+def read_again(project: Project) -> None:
+    """Another version of OCX may have mirrored them, and have refused what this one takes, or the reverse."""
+    changed = []
+    for model in ActivePage.__subclasses__():
+        for row in model._default_manager.filter(project=project):
+            version = active(project, row.key)
+            if version and row.read(version.text) != (row.settings, row.fault):
+                model.follow(project, row.key, version)
+                changed.append(row.key)
+    for key in changed:  # only now, since a receiver may read any of the others
+        announce(project, key)
 
 
 def next_version(project: Project, key: str, user: str, text: str) -> artifacts.WikiPage:

@@ -24,6 +24,7 @@ from . import (
     heartbeat,
     hot_queries,
     outbox,
+    pages,
     reader,
     rebuilding,
     shuns,
@@ -184,6 +185,13 @@ def rebuild(project: Project, progress: Progress = _quietly) -> None:
             rebuilding.begin(project, repository)
             _mirror(project, repository, progress)
     catch_up(project)
+
+
+def read_pages_again(project: Project) -> None:
+    with _turn(project), transactions.of(project, mirroring=True):
+        _refresh(project)
+        if project.ready:
+            pages.read_again(project)
 
 
 @contextmanager

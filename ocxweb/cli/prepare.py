@@ -38,8 +38,10 @@ def prepare(slots: int | None, with_node: bool) -> None:
             continue
         _await_other_work(project)
         changes[attached.name] = changed
+        project = Project.objects.get_or_create(name=attached.name)[0]
+        sync.read_pages_again(project)
         with progress_bars(attached.name, transient=True) as progress:
-            sync.catch_up(Project.objects.get_or_create(name=attached.name)[0], progress)
+            sync.catch_up(project, progress)
     local = Node.objects.filter(name=registry.LOCAL).values_list("project", "version")
     before = dict(local.all())
     if with_node:

@@ -3,8 +3,10 @@
 import re
 import shutil
 import socket
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import httpx
@@ -99,6 +101,21 @@ def test_several_projects(each_fossil, repo, tmp_path):
             stack.repo.commit({"name": name})
             assert stack.printed(stack.repo.shell("cat name; echo $OCX_PROJECT", checkout="trunk")) == f"{name * 2}\n"
             assert get(f"{stack.fossil_url}/{name}/login").status_code == 200
+
+
+def test_a_start_reads_pages_as_this_version_does(repo, tmp_path):
+    with Stack(tmp_path, repo) as stack:
+        repo.pattern("once-broken", command=["echo", "whole"], checkout=False)
+        repo.pattern("once-whole", command=["true"], colour="red")
+        stack.start().stop()
+        with closing(sqlite3.connect(stack.data / "ocx.sqlite3")) as db, db:
+            as_stored = "UPDATE patterns_pattern SET settings = ?, fault = ? WHERE name = ?"
+            assert db.execute(as_stored, (None, "it has an unknown key", "once-broken")).rowcount
+            assert db.execute(as_stored, ('{"command": ["true"], "colour": "red"}', "", "once-whole")).rowcount
+        taken, refused = repo.ask(pattern="once-broken"), repo.ask(pattern="once-whole")
+        stack.start()
+        assert stack.printed(taken) == "whole\n"
+        assert 'unknown key "colour"' in stack.ended(refused)["note"]
 
 
 def test_a_repository_that_is_already_served(repo, tmp_path):
