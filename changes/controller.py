@@ -9,14 +9,14 @@ from core.mirror.models import Artifact, Project
 from ocxlib import paths
 from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil import checkins
-from ocxlib.protocol.change_messages import Close
+from ocxlib.protocol.change_messages import Close, Retarget
 from ocxlib.protocol.constants import SERVER
 from ocxlib.protocol.gate import CheckState
 from runs import superseding
 from runs.models import Run
 
 from . import checks, merge_checkins, merge_queue, posts, rounds
-from .models import OPEN, QUEUED, Change, Merge
+from .models import GONE, OPEN, QUEUED, Change, Merge
 from .status import Status
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ def _look_at(change: Change) -> None:
         return
     try:
         status = Status(change)
-        if status.is_mirrored and not _has_ended_in_fossil(status):
+        if status.is_mirrored and not _follow_branches(status):
             missing = [each.name for each in status.checks if each.state == CheckState.MISSING]
             held = Run.objects.filter(cause=change.hash, project__name=change.project_id, held=True, stop="")
             with transactions.of(change.project):
@@ -65,17 +65,23 @@ def _look_at(change: Change) -> None:
         log.warning("Cannot act on the change on %s: %s", change.branch, error)
 
 
-def _has_ended_in_fossil(status: Status) -> bool:
-    """Someone has merged or closed its branch there."""
+def _follow_branches(status: Status) -> bool:
+    """Whether its branch or its target was merged, closed or renamed, in Fossil or in the source in git."""
     change, branch = status.change, status.branch
     with change.project.open() as repository:
-        if branch.is_merged:
+        main, is_open = checkins.main_branch(repository), checkins.is_open(repository, branch.name)
+        bases = Change.objects.filter(project=change.project, state=OPEN, branch=change.target)
+        if change.target == checkins.former_main_branch(repository) and main not in (change.target, branch.name):
+            posts.say(change, Retarget(branch=branch.name, target=main))
+        elif branch.is_merged:
             result = merge_checkins.taking_in(repository, branch)
             sender = Artifact.objects.filter(project=change.project, hash=result).values_list("sender", flat=True)
             if (by := sender.first()) is not None and not change.merges.filter(state=QUEUED).exists():
                 posts.say_merged(change, checkin=branch.tip, result=result, by=by)
-        elif status.is_gone or not checkins.leaves(repository, branch.name):
-            posts.say(change, Close(branch=branch.name, note="Its branch was closed or renamed in Fossil."))
+        elif status.is_gone and is_open and bases.exists():  # if its base is found merged, it follows that
+            Change.objects.filter(pk=change.pk).update(due=True)
+        elif status.is_gone or not is_open:
+            posts.say(change, Close(branch=branch.name, note=GONE))
         else:
             return False
     return True

@@ -87,7 +87,9 @@ def _is_finished(project: Project, branch: Branch) -> bool:
 def taking_in(repository: Repository, branch: Branch) -> str:
     """The target's first check-in that has the branch's tip among its ancestors."""
     later = set(checkins.with_descendants(repository, [branch.tip]))
+    if checkins.branch_of(repository, branch.tip) != branch.target:  # or git may have fast-forwarded to the tip itself
+        later.discard(branch.tip)
     found = branch.target_tip
-    while (before := checkins.parent(repository, found)) in later and before and before != branch.tip:
+    while (before := checkins.parent(repository, found)) in later and before:
         found = before
     return found

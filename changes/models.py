@@ -5,15 +5,19 @@ from django.db import models
 from django.urls import reverse
 
 from core.accounts.people import Actor
+from core.mirror import pages as wiki
 from core.mirror.conversation import Topic
 from core.mirror.models import Mirrored, Project, WikiVersion
 from core.mirror.pages import ActivePage
+from ocxlib.fossil.artifacts import WikiPage
 from ocxlib.protocol import gate, pages
 from ocxlib.protocol.constants import AGENT_PREFIX, Role
 from ocxlib.protocol.planner import Sender
 from runs import branches
 
 OPEN, MERGED, CLOSED, QUEUED, HELD = "open", "merged", "closed", "queued", "held"
+GONE = "Its branch, or its target, was closed, renamed or deleted."
+"""The one reason for which OCX closes a change."""
 
 
 class BranchRule(ActivePage):
@@ -31,6 +35,14 @@ class BranchRule(ActivePage):
     def of(cls, project: Project, branch: str) -> Self | None:
         rules = {rule.name: rule for rule in cls.objects.filter(project=project)}
         return rules.get(gate.page_for(branch, rules) or "")
+
+    @classmethod
+    def copy_for(cls, project: Project, branch: str, other: str, login: str) -> WikiPage | None:
+        """A page that gives the other branch this one's gate, unless it has one."""
+        rule = None if cls.of(project, other) else cls.of(project, branch)
+        if not (version := wiki.active(project, rule.key) if rule else None):
+            return None
+        return wiki.next_version(project, pages.key(cls.schema.prefix + other), login, version.text)
 
 
 class ChangeQuerySet(models.QuerySet["Change"]):

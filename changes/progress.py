@@ -16,7 +16,7 @@ from ocxlib.protocol.constants import SERVER
 
 from . import status as statuses
 from . import unreviewed
-from .models import Change, Mention
+from .models import GONE, Change, Mention
 from .status import Status
 
 _LOOKS_LIKE = {"conflicts": "failed", "held": "refused", "queued": "running", "working": "running"}
@@ -87,7 +87,7 @@ def _ended(change: Change, not_reviewed: set[str]) -> Progress:
     by = f" by {change.ended_by}" * bool(change.ended_by)
     when = f" on {change.ended_at:%Y-%m-%d at %H:%M} UTC" if change.ended_at else ""
     what = f"Merged into {change.target}" if change.state == "merged" else "Closed"
-    reasons = ["Its branch was closed or renamed in Fossil."] * (change.state == "closed" and change.ended_by == SERVER)
+    reasons = [GONE] * (change.state == "closed" and change.ended_by == SERVER)
     if change.result in not_reviewed:
         return Progress("not reviewed", f"{what}{by}{when}, in Fossil and not through the gate.")
     return Progress(change.state, f"{what}{by}{when}.", reasons)

@@ -46,7 +46,7 @@ def arrived(arrival: Arrival) -> None:
         _take(arrival, ABOUT_CHANGE[found.kind].read(found.fields))
     except (Invalid, OcxError) as error:
         why = f"The {found.kind} is not valid: {error}." if isinstance(error, Invalid) else str(error)
-        if artifact.role == Role.STRANGER or found.kind in (Kind.MERGED, Kind.HELD):
+        if artifact.role == Role.STRANGER or found.kind in (Kind.MERGED, Kind.HELD, Kind.RETARGET):
             add_finding(artifact, "ignored", f"This `{found.kind}` was ignored. Its sender may not send one.")
         elif not arrival.sender.is_server and not authority.judged_before(arrival.project, artifact):
             text = post_text.refusal(artifact.hash, why)
@@ -152,6 +152,10 @@ def _apply(arrival: Arrival, message: AboutChange, change: Change) -> None:
         case messages.Reopen():
             change.state, change.ended_by, change.ended_at = OPEN, "", None
             _close_our_branch(arrival, change, "-")
+        case messages.Retarget():
+            change.target = message.target
+            note = f"The main branch is now {message.target}. Merge it again."
+            change.merges.filter(state=QUEUED).update(state=HELD, note=note, result="")
         case messages.Merge():
             named = refusals.checkin(project, message.checkin, artifact.position)
             asked = {"asker": login, "asked_at": artifact.heard_at, "checkin": named, "override": message.override}
@@ -272,7 +276,8 @@ def _propose_result(run: Run) -> None:
 def retagged(project: Project, names: list[str]) -> None:
     """A new check-in counts as retagged. One that has left its branch no longer tells which that was."""
     changes = Change.objects.filter(project=project, state=OPEN, due=False)
-    on = Checkin.objects.filter(artifact__project=project, artifact__hash__in=names).values("branch")
+    rows = Checkin.objects.filter(artifact__project=project, artifact__hash__in=names).values_list("branch", "tags")
+    on = {name for branch, tags in rows for name in (branch, *tags)}  # a branch from git may be a tag here
     changes.filter(Q(branch__in=on) | Q(target__in=on) | Q(tip__in=names)).update(due=True)
 
 

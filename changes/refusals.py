@@ -8,7 +8,7 @@ from ocxlib.errors import NotAllowed, NotFound, OcxError
 from ocxlib.fossil import checkins, users
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol import change_messages, gate
-from ocxlib.protocol.change_messages import AboutChange, Close, Merge, Propose, Reopen, Reply, Resolve, Review
+from ocxlib.protocol.change_messages import AboutChange, Close, Merge, Propose, Reopen, Reply, Resolve, Retarget, Review
 from ocxlib.protocol.constants import Role
 from ocxlib.protocol.planner import Sender
 from runs import branches
@@ -52,7 +52,7 @@ def check_state(message: AboutChange, change: Change | None) -> None:
     elif isinstance(message, Reopen):
         if change.state != CLOSED:
             raise OcxError(f"The change on {name} is {change.state}, so it cannot be reopened.")
-    elif change.state != OPEN and isinstance(message, Review | Close | Merge):
+    elif change.state != OPEN and isinstance(message, Review | Close | Merge | Retarget):
         next_step = "Reopen it first." if change.state == CLOSED else "Propose the branch again if it has new work."
         raise OcxError(f"The change on {name} is {change.state}, so it takes no {message.kind}. {next_step}")
     elif isinstance(message, Reply | Resolve):
@@ -84,8 +84,9 @@ def check_repository(
         _check_not_closed(repository, branch := branches.named(repository, change.branch, change.target))
     if isinstance(message, Review):
         named = checkin(change.project, message.checkin, position)
-        later = checkins.children_on_branch(repository, named)
-        if checkins.branch_of(repository, named) != branch.name:
+        is_shared = checkins.branch_of(repository, named) != branch.name  # as the tip of a branch from git may be
+        later = [] if is_shared else checkins.children_on_branch(repository, named)
+        if is_shared and named != branch.tip:
             raise OcxError(f"Check-in {named[:10]} is not on {branch.name}. Review its tip, {branch.tip[:10]}.")
         if Artifact.objects.filter(project=change.project, hash__in=later, position__lt=position).exists():
             raise OcxError(
@@ -96,7 +97,7 @@ def check_repository(
 
 
 def _check_not_closed(repository: Repository, branch: Branch) -> None:
-    if not checkins.leaves(repository, branch.name):
+    if not checkins.is_open(repository, branch.name):
         raise OcxError(f"The branch {branch.name} is closed. Reopen it in Fossil first.")
 
 

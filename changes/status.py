@@ -9,7 +9,7 @@ from django.db.models import Q
 from core.mirror.models import Checkin, Post, Project
 from ocxlib import paths
 from ocxlib.errors import NotFound, OcxError
-from ocxlib.fossil import checkins, merger
+from ocxlib.fossil import checkins, git_ids, merger
 from ocxlib.protocol import gate, pages, post_text
 from ocxlib.protocol.constants import SERVER, SUGGESTION_TAG, State, default_branch
 from ocxlib.protocol.gate import CheckState, Decision
@@ -31,9 +31,12 @@ class Status:
         with self.project.open() as repository:
             try:
                 self.branch = branches.named(repository, change.branch, change.target)
-            except NotFound:  # it, or its target, was renamed in Fossil
+            except NotFound:  # it, or its target, was renamed or deleted
                 target_tip, self.is_gone = checkins.tip(repository, change.target), True
-                self.branch = Branch(change.branch, change.tip, change.target, target_tip, is_merged=False)
+                former = checkins.former_tip(repository, change.branch, change.hash)
+                is_merged = bool(former) and checkins.contains(repository, target_tip, former)
+                tip = former if is_merged else change.tip
+                self.branch = Branch(change.branch, tip, change.target, target_tip, is_merged)
         self.tip = change.tip if change.state == MERGED else self.branch.tip
         self.target_tip = self.branch.target_tip
 
@@ -44,6 +47,9 @@ class Status:
             taken_in = self.change.result
             if not taken_in and self.branch.is_merged:
                 taken_in = merge_checkins.taking_in(repository, self.branch)
+            began = checkins.tags(repository, self.tip).get(git_ids.FORMER_TIP + self.change.branch)
+            if began and taken_in == self.tip:  # a fast-forward in git
+                return began
             return checkins.parent(repository, taken_in) if taken_in else self.target_tip
 
     @cached_property

@@ -26,7 +26,9 @@ class Plan:
         ahead = {each.branch for each in own if served.get(each.hash) not in upstream.parents}
         # Shared commits go to the main branch, and else to the oldest, so that a new branch takes none away.
         ages = {name: age for age, name in enumerate(dict.fromkeys(each.branch for each in self.entries.values()))}
-        order = sorted(upstream.heads, key=lambda name: (name != main, ages.get(name, len(ages)), name))
+        # Of two new ones, that on which the other is built is the older.
+        heads, places = upstream.heads, {commit: place for place, commit in enumerate(upstream.parents)}
+        order = sorted(heads, key=lambda name: (name != main, ages.get(name, len(ages)), places[heads[name]], name))
         self.labels = {name: UPSTREAM * (name in ahead) + name for name in order}
         """Where a branch has check-ins that the source lacks, the source's go beside them instead of forking it."""
         self.branches: dict[str, str] = {}
@@ -126,6 +128,7 @@ def corrections(plan: Plan, repository: Repository, login: str, news: list[Tag])
             for name, target, kind in wanted
             if (name, target, kind) not in present or (name, target) in overwritten
         ]
+        + _former_tips(plan)
         + news,
     ]
     # Of two tags Fossil heeds the later, so each step needs a date after all that came before.
@@ -149,16 +152,28 @@ def _moves(plan: Plan) -> Iterator[list[Tag]]:
             yield artifacts.onto_branch(new, entry.hash, old, above[1])
 
 
+def _former_tips(plan: Plan) -> list[Tag]:
+    """Marks where each branch stood that now loses all its check-ins, so that its change can be found merged."""
+    remaining, bases, tips = set(map(plan.branch_of, plan.entries.values())), dict[str, str](), {}
+    for entry in plan.entries.values():
+        if entry.branch not in remaining:
+            bases.setdefault(entry.branch, next(iter(entry.parents), ""))
+            tips[entry.branch] = entry.hash
+    return [Tag("+", git_ids.FORMER_TIP + name, tip, bases[name]) for name, tip in tips.items()]
+
+
 def news(plan: Plan, repository: Repository, before: Mapping[str, str]) -> list[Tag]:
     """Marks the tips and the tags that differ from those `before`, so that they start runs."""
     marks = set()
     for name, label in plan.labels.items():
-        commit = plan.upstream.heads[name]
-        entry = plan.imported.get(commit) if before.get(f"heads/{name}") != commit else None
+        commit, earlier = plan.upstream.heads[name], before.get(f"heads/{name}", "")
+        entry, move = plan.imported.get(commit) if earlier != commit else None, f"{label} {earlier}".strip()
         # An update that was cut off may have marked it already.
-        if entry and plan.branch_of(entry) == label != checkins.tags(repository, entry.hash).get(git_ids.NEW_TIP):
-            marks.add(Tag("+", git_ids.NEW_TIP, entry.hash, label))
+        is_marked = entry and checkins.tags(repository, entry.hash).get(git_ids.NEW_TIP) == move
+        if entry and plan.branch_of(entry) == label and not is_marked:
+            marks.add(Tag("+", git_ids.NEW_TIP, entry.hash, move))
+    clashing = plan.clashing_tags
     for name, commit in plan.upstream.tags.items():
-        if before.get(f"tags/{name}") != commit and commit in plan.known:
+        if before.get(f"tags/{name}") != commit and commit in plan.known and name not in clashing:
             marks.add(Tag("+", git_ids.NEW_TAG, plan.known[commit].hash))
     return list(marks)

@@ -31,8 +31,9 @@ def project() -> None:
 @click.option("--name", metavar="NAME", help="The project's.  [default: the end of SOURCE]")
 @click.option("--follow", is_flag=True, help=f"Update it every {remotes.MINUTES} minutes, and keep the credentials.")
 @click.option("--afresh", is_flag=True, help="Serve the source's ids also for what an earlier version imported.")
+@click.option("--replace-source", is_flag=True, help="Update an existing project from another source, from now on.")
 @user_option
-def import_(source: str, name: str | None, follow: bool, afresh: bool, user: str | None) -> None:
+def import_(source: str, name: str | None, follow: bool, afresh: bool, replace_source: bool, user: str | None) -> None:
     """Make a project from a git repository's URL or folder, or update it. OCX may be running.
 
     For a private repository, set OCX_GIT_USER and OCX_GIT_PASSWORD.
@@ -49,7 +50,7 @@ def import_(source: str, name: str | None, follow: bool, afresh: bool, user: str
         login = FIRST_ADMIN
     else:
         login = (people.admin_at_terminal(user) if is_new else people.at_terminal(user, plain)).login
-    order = Order(found, title, login, secrets.token_urlsafe(12) * is_new, follow, afresh)
+    order = Order(found, title, login, secrets.token_urlsafe(12) * is_new, follow, afresh, replace_source)
     try:
         with progress_bars(plain, transient=True) as bars:
             steps: set[str] = set()

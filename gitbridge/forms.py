@@ -59,6 +59,9 @@ class ImportForm(_Credentials):
     follow = forms.BooleanField(
         label="Keep following it", required=False, help_text=f"OCX then updates it every {remotes.MINUTES} minutes."
     )
+    replace_source = forms.BooleanField(
+        label="Replace the project's source", required=False, help_text="If an imported project has moved."
+    )
     field_order = ["source", "name", "git_user", "git_token"]
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -73,7 +76,7 @@ class ImportForm(_Credentials):
             order, blamed = Order(source, given["name"] or source.name, login, given["password"]), "name"
             if not projects.is_listed(order.name) and not order.password:
                 blamed = "password"
-            jobs.enqueue(replace(order, follow=given["follow"]))
+            jobs.enqueue(replace(order, follow=given["follow"], replace_source=given["replace_source"]))
             tasks.send_imports()
         except OcxError as error:
             self.add_error(blamed, str(error))

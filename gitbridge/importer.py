@@ -1,6 +1,5 @@
 """Make a project from a git repository, or bring one up to date. The caller holds its job."""
 
-import json
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from pathlib import Path
 from core.accounts import links
 from core.mirror import projects, sync
 from core.mirror.copier import Progress
+from core.mirror.handlers import handlers
 from core.mirror.models import Project
 from ocxlib import checkouts, site
 from ocxlib.errors import Busy, NotAllowed, OcxError
@@ -45,6 +45,8 @@ class Order:
     """Keep following the source afterwards, with these credentials."""
     afresh: bool = False
     """Give the source's ids to the commits that an earlier version imported."""
+    replace_source: bool = False
+    """An existing project may get another source. A fork has the same name, and must not take it over by accident."""
 
     @property
     def name(self) -> str:
@@ -58,10 +60,15 @@ def check(order: Order) -> None:
             raise OcxError(f"{order.name} is a new project. Choose a password for your login in its Fossil.")
         return
     with Repository(site.load().project(order.name).path) as repository:
-        if not repository.setting(git_ids.SOURCE):
+        if not (before := repository.setting(git_ids.SOURCE)):
             raise OcxError(f"There is a project {order.name} already, which is not from git. Choose another name.")
         if "a" not in users.capabilities(repository, order.login):
             raise NotAllowed(f"{order.login} is no admin of {order.name}. Ask one to update it, or use another name.")
+    if not (order.replace_source or order.source.is_at(before)):
+        raise OcxError(
+            f"{order.name} comes from {before}. To import this as a project of its own, choose another name. If "
+            'its source has moved, tick "Replace the project\'s source", or add --replace-source.'
+        )
 
 
 def is_from_own_source(order: Order) -> bool:
@@ -148,26 +155,39 @@ def _fill(order: Order, repository: Repository, progress: Progress) -> str:
     converter.Converter(source, plan.known, batch).run(new, progress)
     tags = source_ids.of_tags(plan, batch)
     plan = branches.Plan(source, main, repository, served)  # again: someone may have checked in meanwhile
-    tips = json.loads(repository.setting(origin.TIPS) or "{}")
+    tips = origin.tips(repository)
     # A branch of the origin may be years old when a clone first gives it.
     seen = {f"heads/{name}": source.heads[name] for name in source.of_origin & source.heads.keys()} | tips
-    news = branches.news(plan, repository, seen) if following and following.starts_runs and tips else []
+    starts_runs = bool(following and following.starts_runs and tips)
+    news = branches.news(plan, repository, seen) if starts_runs else []
+    is_switched = main != earlier and (has_moved or earlier not in map(plan.branch_of, plan.entries.values()))
+    if is_switched:
+        _switch_main(order, batch, earlier, main)
     for each in (corrections := branches.corrections(plan, repository, order.login, news)):
         batch.add(each)
     kept_tags.write(repository, kept_tags.IMPORTED, tags)
     batch.flush()
     leaves.close_passed(batch, plan.labels.values() if new or corrections else ())
-    now = {f"{kind}/{name}": to for kind in ("heads", "tags") for name, to in getattr(source, kind).items()}
-    if now != tips:
-        administration.set_setting(repository, origin.TIPS, json.dumps(now))
-    is_switched = main != earlier and (has_moved or not checkins.tip(repository, earlier))
-    if is_switched:
-        administration.set_setting(repository, "main-branch", main)
+    # A new tag that cannot be in Fossil yet stays new, so that it starts its runs once it can.
+    postponed = [name for name in plan.clashing_tags if starts_runs and source.tags[name] != tips.get(f"tags/{name}")]
+    origin.save_tips(repository, source.heads, {name: to for name, to in source.tags.items() if name not in postponed})
     if has_moved:
         administration.set_setting(repository, origin.HEAD, head)
-    return _outcome(plan, len(new), bool(corrections)) + f" The main branch is now {main}." * bool(
-        earlier and is_switched
-    )
+    said = [_outcome(plan, len(new), bool(corrections))]
+    said += [f"The main branch is now {main}."] * bool(earlier and is_switched)
+    said += [f"The source is now {address}, and was {before}."] * (before not in ("", address))
+    said += [f"The tag {name} starts no run until it can be in Fossil." for name in sorted(postponed)]
+    return " ".join(said)
+
+
+def _switch_main(order: Order, batch: Batch, earlier: str, main: str) -> None:
+    """Call it before any check-in moves, so that the main branch is never without its gate."""
+    if earlier:
+        if gate := handlers().copy_of_gate(Project.objects.get(name=order.name), earlier, main, order.login):
+            batch.add(gate.encode())
+            batch.flush()
+        administration.set_setting(batch.repository, git_ids.FORMER_MAIN, earlier)
+    administration.set_setting(batch.repository, "main-branch", main)
 
 
 def _undo_renames(order: Order, repository: Repository, source: upstream.Upstream) -> None:

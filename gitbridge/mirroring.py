@@ -14,7 +14,7 @@ from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins, git_ids
 from releases.host import state_files
 
-from . import exporter, git, remotes
+from . import exporter, git, origin, remotes
 from .history import UPSTREAM
 from .remotes import Mirroring
 from .transport import Remote
@@ -24,7 +24,7 @@ _NOT_AHEAD = ("fetch first", "non-fast-forward", "already exists", "needs force"
 
 
 class State(BaseModel):
-    """If it is lost, everything is pushed again, which changes nothing."""
+    """If it is lost, all that was chosen is pushed again."""
 
     address: str
     receipt: int = 0
@@ -114,11 +114,18 @@ def _unpushed(project: Project, store: Path, mirroring: Mirroring, pushed: dict[
         if pushed.get(ref) != to and os.fsencode(ref) == exact and any(fnmatchcase(name, glob) for glob in globs):
             chosen[ref] = to
     with project.open() as repository:
-        if repository.setting(git_ids.SOURCE).removesuffix(".git") == mirroring.target.address.removesuffix(".git"):
+        if mirroring.target.is_at(repository.setting(git_ids.SOURCE)):
+            # What came from there does not go back: the source may have withdrawn it since the last update.
+            theirs = {f"refs/{git_ids.git_name(name)}": to for name, to in origin.tips(repository).items()}
+            chosen = {ref: to for ref, to in chosen.items() if not _came_from_there(store, ref, to, theirs)}
             # A branch steps back here when the source drops its last commits, as when it is merged and deleted there.
             chosen = {ref: to for ref, to in chosen.items() if not _is_behind(store, to, pushed.get(ref))}
         by_id = {commit: name for name, commit in git_ids.load(repository).items()} if chosen else {}
         return {ref: to for ref, to in chosen.items() if not checkins.is_put_aside(repository, by_id.get(to, ""))}
+
+
+def _came_from_there(store: Path, ref: str, to: str, theirs: dict[str, str]) -> bool:
+    return ref in theirs and (ref.startswith("refs/tags/") or to == theirs[ref] or _is_behind(store, to, theirs[ref]))
 
 
 def _is_behind(store: Path, commit: str, other: str | None) -> bool:

@@ -9,10 +9,21 @@ from ocxlib.fossil.repository import Repository
 _NOTES = "ocx-git-notes"
 HEAD = "ocx-git-head"
 """The branch that the source's HEAD named at the last import."""
-TIPS = "ocx-git-tips"
+_TIPS = "ocx-git-tips"
 """The source's branches and tags at the last import, which tell the next one what is new."""
 EXACT_SINCE = "ocx-git-exact"
 """When all of its commits got the source's ids. A project that an earlier version imported lacks it."""
+
+
+def tips(repository: Repository) -> dict[str, str]:
+    """Their commits, by `heads/NAME` and `tags/NAME`."""
+    return dict(json.loads(repository.setting(_TIPS) or "{}"))
+
+
+def save_tips(repository: Repository, heads: Mapping[str, str], tags: Mapping[str, str]) -> None:
+    now = {f"{kind}/{name}": to for kind, refs in (("heads", heads), ("tags", tags)) for name, to in refs.items()}
+    if now != tips(repository):
+        administration.set_setting(repository, _TIPS, json.dumps(now))
 
 
 def notes(repository: Repository) -> dict[str, str]:
@@ -21,6 +32,7 @@ def notes(repository: Repository) -> dict[str, str]:
 
 
 def add_notes(repository: Repository, more: Mapping[str, str]) -> None:
+    """An empty one removes that name's."""
     before = notes(repository)
-    if (after := {**before, **more}) != before:
+    if (after := {name: note for name, note in {**before, **more}.items() if note}) != before:
         administration.set_setting(repository, _NOTES, json.dumps(after))

@@ -6,6 +6,8 @@ from ocxlib.fossil import administration, artifacts, checkins
 from . import branches, commits, converter, history, kept_tags, objects, origin, upstream
 from .batch import Batch
 
+_ONLY_IN_GIT = "Fossil can have no such tag. Git gets it back."
+
 
 def of_earlier_commits(plan: branches.Plan, batch: Batch, progress: Progress) -> None:
     """An earlier version imported them without. Their check-ins stay, and get a tag."""
@@ -27,11 +29,12 @@ def of_tags(plan: branches.Plan, batch: Batch) -> dict[bytes, kept_tags.KeptTag]
     """Stores their objects. Call it before Fossil's own tags are moved."""
     repository, clashing, found = batch.repository, plan.clashing_tags, {}
     before, is_exact = kept_tags.read(repository, kept_tags.IMPORTED), repository.setting(origin.EXACT_SINCE)
+    batch.notes |= {name: "" for name, note in origin.notes(repository).items() if note == _ONLY_IN_GIT}
     with objects.opened(plan.upstream.store) as stored:
         for exact, (own, commit) in plan.upstream.all_tags.items():
             in_fossil = bool(commit) and (name := exact.decode(errors="replace")) not in clashing
             if not in_fossil:
-                batch.notes[exact.decode(errors="replace")] = "Fossil can have no such tag. Git gets it back."
+                batch.notes[exact.decode(errors="replace")] = _ONLY_IN_GIT
             # An earlier version has served it as a plain tag, and git refuses a tag that changes.
             elif own == commit or (not is_exact and exact not in before and checkins.tip(repository, name)):
                 continue

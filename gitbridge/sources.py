@@ -34,6 +34,10 @@ class Source:
     def name(self) -> str:
         return re.split("[/:]", self.address.removesuffix(".git").rstrip("/"))[-1]
 
+    def is_at(self, address: str) -> bool:
+        """Forges take an address with and without its `.git`."""
+        return self.address.removesuffix(".git") == address.rstrip("/").removesuffix(".git")
+
     def completed_from(self, kept: "Source | None") -> "Source":
         """A user or a token that was left empty is the kept one, which goes only to the address that it was for."""
         if not kept or kept.address != self.address:

@@ -27,6 +27,7 @@ from gitbridge import working_copies
 from knowledge.models import Pack
 from nodes import placement
 from nodes.models import Node
+from ocxlib.fossil.artifacts import WikiPage
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.message_finder import Mention, Message
 from patterns.models import Pattern
@@ -145,6 +146,12 @@ def is_gated(project: Project, branch: str) -> bool:
     """For `git push`."""
     with project.whole():
         return bool(BranchRule.of(project, branch))
+
+
+def copy_of_gate(project: Project, earlier: str, main: str, login: str) -> WikiPage | None:
+    """For an update from git that changes the main branch: the page that gives it the earlier one's gate."""
+    with project.whole():
+        return BranchRule.copy_for(project, earlier, main, login)
 
 
 def history_of(project: Project, checkin: str, kind: str) -> BinaryIO:

@@ -19,7 +19,7 @@ from comparisons.models import Task
 from core.accounts.people import Actor
 from core.mirror import authority
 from core.mirror.models import Project
-from gitbridge import following, mirroring
+from gitbridge import following, mirroring, remotes
 from knowledge import index, packs
 from knowledge.memory import item_index
 from knowledge.memory.access import HAS_RIGHTS, Reader
@@ -193,6 +193,25 @@ def git_remotes_that_fail(actor: Actor) -> Iterator[Item]:
             yield Item((title, problem), "failed", title, reverse("git-settings", args=[actor.project.name]), problem)
 
 
+def settings_that_name_the_former_main_branch(actor: Actor) -> Iterator[Item]:
+    with actor.project.open() as repository:
+        former, main = checkins.former_main_branch(repository), checkins.main_branch(repository)
+    if not (former and actor.can("a")):
+        return
+    named = [
+        (f"The page {page.key}", page.get_absolute_url(), page.settings.get(key, []))
+        for model in (Pattern, App)
+        for page in model.objects.filter(project=actor.project, fault="")
+        for key in ("on", "branches")
+    ]
+    if mirror := remotes.of(actor.project.name).mirroring:
+        named.append(("The git mirror", reverse("git-settings", args=[actor.project.name]), mirror.branches))
+    for what, url, branches in named:
+        if former.casefold() in (folded := [each.casefold() for each in branches]) and main.casefold() not in folded:
+            title, detail = f"{what} names {former}", f"The main branch is now {main}. Name that instead."
+            yield Item(("former main", title), "broken", title, url, detail)
+
+
 def memories_to_review(actor: Actor) -> Iterator[Item]:
     if not actor.sender.role.develops:
         return
@@ -223,6 +242,7 @@ SOURCES: list[Callable[[Actor], Iterator[Item]]] = [
     nodes_that_take_no_runs,
     broken_pages,
     git_remotes_that_fail,
+    settings_that_name_the_former_main_branch,
     releases_to_decide,
     changes_to_decide,
     runs_to_take_or_start,

@@ -48,7 +48,9 @@ def named(repository: Repository, name: str, target: str = "") -> Branch:
     if not (tip := next(iter(leaves), "") or checkins.tip(repository, name.strip())):
         raise NotFound(f'{repository.path.stem} has no branch "{name[:200]}". Check the project and the name.')
     if (branch := _at(repository, tip)).name != name.strip():
-        raise NotFound(f'"{name[:200]}" is a tag on the branch {branch.name}. Name the branch.')
+        if not checkins.is_git_branch(repository, name.strip()):
+            raise NotFound(f'"{name[:200]}" is a tag on the branch {branch.name}. Name the branch.')
+        branch = replace(branch, name=name.strip())
     if target in ("", branch.target):
         return branch
     onto = named(repository, target).tip
@@ -97,6 +99,11 @@ def objection(project: Project, repository: Repository, branch: Branch) -> str:
     by_hand = f"in a checkout: fossil merge {branch.tip[:10]}"
     if not branch.target or not branch.name:
         return f"Its work began on no branch. Merge it {by_hand}"
+    if (holder := checkins.branch_of(repository, branch.target_tip)) != branch.target:
+        return (
+            f"The branch {branch.target} has no check-in of its own, so a merge here would go to {holder}. "
+            f"Merge it in git, or commit to {branch.target} there first."
+        )
     if "closed" in checkins.tags(repository, branch.target_tip):
         return f"The branch {branch.target} is closed. Reopen it in Fossil to merge into it."
     if len(checkins.leaves(repository, branch.name)) > 1:

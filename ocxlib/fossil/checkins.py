@@ -205,6 +205,29 @@ def leaves(repository: Repository, branch: str) -> list[str]:
     return [name for (name,) in repository.query(sql, branch)]
 
 
+def is_git_branch(repository: Repository, name: str) -> bool:
+    """Whether it is a branch in git, and a tag here since it has no check-in of its own."""
+    return tags(repository, tip(repository, name)).get(f"sym-{name}") == AS_BRANCH
+
+
+def is_open(repository: Repository, branch: str) -> bool:
+    return bool(leaves(repository, branch)) or is_git_branch(repository, branch)
+
+
+def former_tip(repository: Repository, branch: str, after: str) -> str:
+    """Where it stood when an update from git gave its check-ins to other branches, if that came after this artifact."""
+    sql = """SELECT (SELECT uuid FROM blob WHERE rid = x.rid) FROM tag t CROSS JOIN tagxref x USING (tagid)
+             WHERE t.tagname = ? AND x.tagtype > 0 AND x.srcid > (SELECT rid FROM blob WHERE uuid = ?)
+             ORDER BY x.mtime DESC"""
+    return repository.value(sql, git_ids.FORMER_TIP + branch, after) or ""
+
+
+def former_main_branch(repository: Repository) -> str:
+    """Its earlier name, if the source in git has renamed it, or has chosen a branch that took all its check-ins."""
+    name = repository.setting(git_ids.FORMER_MAIN)
+    return name if name and not leaves(repository, name) else ""
+
+
 def unmerged_leaves(repository: Repository, name: str) -> list[tuple[str, str]]:
     """The open leaves that are not among a check-in's ancestors, each after its branch. The newest first."""
     sql = f"""WITH RECURSIVE {_LINE.format("line")}

@@ -16,7 +16,11 @@ SOURCE = "ocx-git-source"
 DROPPED, TAGGED = "dropped/", "tagged/"
 """How the branches begin that an import makes up, for commits that are on none in git."""
 NEW_TIP, NEW_TAG = "git-new-tip", "git-new-tag"
-"""An update puts these on the check-ins that are to start runs. The first has the branch as its value."""
+"""An update puts these on the check-ins that are to start runs. The first names the branch and its earlier commit."""
+FORMER_TIP = "git-former-tip/"
+"""With a branch's name, it marks that one's tip once others have all its check-ins. Its value is where it began."""
+FORMER_MAIN = "ocx-git-former-main"
+"""The setting that holds the main branch's name from before the source chose another."""
 _FORBIDDEN = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.(?=\.|\Z|lock(?:/|\Z))|(?<![^/])[./]|/\Z|@(?=\{)|\AHEAD\Z")
 
 

@@ -124,6 +124,13 @@ class Reopen(AboutChange):
     kind: ClassVar = Kind.REOPEN
 
 
+class Retarget(AboutChange):
+    kind: ClassVar = Kind.RETARGET
+
+    target: Text
+    """The branch that the change is now for."""
+
+
 class Merge(AboutChange):
     kind: ClassVar = Kind.MERGE
 
@@ -215,6 +222,8 @@ def _sentence(message: AboutChange) -> str:
             return f"Comment {message.comment} on {branch} is {'resolved' if message.resolved else 'open again'}."
         case Close():
             return f"The change on {branch} is closed without a merge."
+        case Retarget():
+            return f"The change on {branch} is now for {message.target}, which has become the main branch."
         case Merge():
             override = f" I override the failure of {', '.join(message.override)}." if message.override else ""
             ticket = f" Then close ticket {message.ticket[:10]}." if message.ticket else ""

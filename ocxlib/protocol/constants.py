@@ -63,6 +63,7 @@ class Kind(StrEnum):
     RESOLVE = "resolve"
     CLOSE = "close"
     REOPEN = "reopen"
+    RETARGET = "retarget"
     MERGE = "merge"
     MERGED = "merged"
     HELD = "held"

@@ -109,7 +109,7 @@ def objection(message: AboutChange, sender: Sender, *, is_theirs: bool = False) 
     if sender.is_server:
         return ""
     match message:
-        case change_messages.Merged() | change_messages.Held():
+        case change_messages.Merged() | change_messages.Held() | change_messages.Retarget():
             return f"only OCX writes a {message.kind}"
         case change_messages.Propose() if message.author or message.result_of:
             return 'only OCX may set "author" and "result_of"'

@@ -28,9 +28,9 @@ def source(tmp_path):
 def bring(server):
     """Imports or updates the project shop, and returns what it says."""
 
-    def bring(source, name="shop", login="admin", progress=lambda *_: None):
+    def bring(source, name="shop", login="admin", progress=lambda *_: None, **options):
         found = sources.url_or_folder(str(getattr(source, "path", source)))
-        return jobs.run(Order(found, name, login, password(login)), progress)
+        return jobs.run(Order(found, name, login, password(login), **options), progress)
 
     return bring
 

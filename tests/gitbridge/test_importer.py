@@ -333,7 +333,7 @@ def test_refusals_name_their_cause(tmp_path, source, shop, bring):
             bring(folder, name)
     other.commit({"unrelated": ""})
     with pytest.raises(OcxError, match="shares no commit"):
-        bring(other)
+        bring(other, replace_source=True)
     assert jobs.last("shop").status == "ready"
     with pytest.raises(NotAllowed, match="no admin of shop"):
         bring(source, login="dev")

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 import pytest
 from django.test import Client
+from django.urls import reverse
 from django.utils import timezone
 
 from core.accounts import people
@@ -274,6 +275,39 @@ def test_a_branch_that_the_source_has_merged_and_deleted_does_not_come_back(serv
     save(server, "mirror", **settings)
     sweep()
     assert list(source.ids()) == ["refs/heads/main"]
+    assert needed() == {}
+
+
+def test_a_fork_or_a_clone_of_the_same_name_does_not_take_the_project_over(server, source, private, bring, tmp_path):
+    save(server, "follow", minutes=0, git_user=USER, git_token=SECRET)
+    source("clone", "-q", "--template=", ".", str(tmp_path / "shop"))
+    theirs, before = Git(tmp_path / "shop").commit({"a": "theirs"}), remotes.of("shop")
+    with pytest.raises(OcxError, match=f"shop comes from {private.url}/shop. .* --replace-source"):
+        bring(tmp_path / "shop")
+    form = {"source": f"{private.url}/fork/shop.git"}
+    assert "shop comes from" in server.browser("admin").post(reverse("git-imports"), form).text
+    assert (remotes.of("shop"), tips(private.shop, "main")) == (before, [source("rev-parse", "main")])
+
+    assert f"now {tmp_path}/shop, and was {private.url}/shop." in bring(tmp_path / "shop", replace_source=True)
+    assert tips(private.shop, "main") == [theirs]
+    assert remotes.of("shop").following.source.address == f"{tmp_path}/shop"
+
+
+def test_a_mirror_does_not_give_the_source_back_what_it_has_withdrawn(server, source, private):
+    source("config", "receive.denyCurrentBranch", "updateInstead")
+    secret, clean = {"git_user": USER, "git_token": SECRET}, source.ids()
+    source.commit({"a": "a leak"})
+    source("tag", "-a", "-m", "A leak", "v1")
+    source.branch("leaky", {"b": "1"})
+    save(server, "follow", minutes=0, **secret)
+    save(server, "mirror", target=f"{private.url}/shop", branches="*", tags="*", **secret)
+    sweep()
+    source("reset", "-q", "--hard", "main^")
+    source("tag", "-d", "v1")
+    source("branch", "-D", "leaky")
+    server.browser("admin").post(f"{SETTINGS}push/")
+    sweep()
+    assert source.ids() == clean
     assert needed() == {}
 
 

@@ -87,6 +87,7 @@ def test_with_no_gate_each_failure_needs_its_own_override():
         ("reply", {"resolve": True}, "admin dev"),
         *((kind, {}, "admin dev") for kind in ("resolve", "close", "reopen", "merge")),
         ("merged", {"change": "a" * 64, "result": "a" * 64, "by": "dev"}, ""),
+        ("retarget", {"target": "main"}, ""),
         ("held", {"request": "a" * 64, "note": "No."}, ""),
     ],
 )

@@ -1,0 +1,222 @@
+"""What changes, gates and runs make of the things that people do to branches on their forge."""
+
+import pytest
+
+from changes import controller, services
+from changes.models import BranchRule, Change
+from changes.status import Status
+from core.accounts import people
+from core.mirror import sync
+from core.mirror.models import Project
+from gitbridge import following, jobs, origin
+from ocxlib.errors import OcxError
+from ocxlib.fossil import artifacts, checkins
+from ops import needs_you
+from runs.models import Run
+from tests.gitbridge.support import Git, forge
+from tests.gitbridge.test_importer import assert_sound, check_in, tips
+from tests.gitbridge.test_remotes import save, sweep
+from tests.support import block
+
+
+def admin():
+    return people.actor(Project.objects.get(name="shop"), "admin")
+
+
+def change(branch):
+    return Change.objects.latest_of(admin().project, branch)
+
+
+def rows():
+    return list(Change.objects.order_by("position").values_list("branch", "state", "target", "tip", "result"))
+
+
+@pytest.fixture
+def update(server, shop):
+    """Returns the runs that it has started. At the end, a rebuild must find the same changes."""
+
+    def update():
+        before = Run.objects.count()
+        following.want_update("shop")
+        sweep()
+        assert not following.problem("shop")
+        for _ in range(3):  # one post can call for another
+            controller.advance(admin().project)
+        runs = Run.objects.order_by("position")[before:]
+        return sorted(run.request.get("tag") or run.checkin_branch for run in runs)
+
+    save(server, "follow", minutes=0, starts_runs="on")
+    update()
+    yield update
+    assert not Change.objects.filter(state="open", due=True)
+    assert_sound(shop)
+    before = rows()
+    sync.rebuild(admin().project)
+    assert rows() == before
+
+
+@pytest.fixture
+def mirror(tmp_path):
+    (tmp_path / "copy.git").mkdir()
+    Git(tmp_path / "copy.git")("init", "-q", "--bare", "--template=")
+    with forge(tmp_path) as served:
+        yield f"{served.url}/copy.git"
+
+
+def work_on(source, branch, start, *files):
+    source("checkout", "-q", "-B", branch, start)
+    tip = [source.commit({name: branch}) for name in files][-1]
+    source("checkout", "-q", "main")
+    return tip
+
+
+@pytest.mark.parametrize("how", ["--ff-only", "--no-ff"])
+@pytest.mark.parametrize("is_deleted", [False, True])
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_change_that_is_merged_on_the_forge_is_merged(source, shop, update, how, is_deleted, goes_on):
+    base = source("rev-parse", "main")
+    work_on(source, "fix", "main", "one")
+    update()
+    services.propose(admin(), "fix")
+    tip = work_on(source, "fix", "fix", "two", "three")
+    update()
+    source("merge", "-q", how, "-m", "Merge", "fix")
+    result = source("rev-parse", "main")
+    if is_deleted:
+        source("branch", "-d", "fix")
+    if goes_on:
+        source.commit({"later": ""})
+    update()
+    found = Status(change("fix"))
+    assert found.change.state == "merged"
+    wanted = [checkins.resolve(shop.repository, each) for each in (base, tip, result)]
+    assert [found.base, found.tip, found.change.result] == wanted
+    assert len(found.checkins) == 3
+
+
+def test_one_that_is_deleted_with_work_left_is_closed(source, update):
+    work_on(source, "fix", "main", "one")
+    update()
+    services.propose(admin(), "fix")
+    work_on(source, "fix", "fix", "two")
+    update()
+    source("merge", "-q", "--ff-only", "fix^")
+    source("branch", "-D", "fix")
+    update()
+    assert change("fix").state == "closed"
+
+
+def test_an_earlier_merge_of_that_name_does_not_count(source, shop, update):
+    work_on(source, "fix", "main", "one")
+    update()
+    source("merge", "-q", "--ff-only", "fix")
+    source("branch", "-d", "fix")
+    update()
+    tip = check_in(shop, "main", "two", branch="fix")
+    services.propose(admin(), "fix")
+    renamed = tuple(artifacts.onto_branch("other", tip, "fix"))
+    shop.push("admin", artifacts.Control(date=artifacts.next_date(), user="admin", tags=renamed))
+    update()
+    assert change("fix").state == "closed"
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_each_of_two_stacked_branches_is_run_and_the_upper_follows_its_base(source, shop, update, is_deleted):
+    shop.pattern("test", command=["true"], on=["*"])
+    work_on(source, "step", "main", "one")
+    work_on(source, "docs", "step", "two")
+    assert update() == ["docs", "step"]
+    assert [services.propose(admin(), name).target for name in ("step", "docs")] == ["main", "step"]
+    source("merge", "-q", "--ff-only", "step")
+    if is_deleted:
+        source("branch", "-d", "step")
+    update()
+    assert [row[:3] for row in rows()] == [("step", "merged", "main"), ("docs", "open", "main")]
+
+
+def test_a_change_goes_on_when_an_older_branch_is_moved_to_its_tip(source, shop, update):
+    work_on(source, "staging", "main", "old")
+    update()
+    tip = work_on(source, "fix", "main", "one")
+    update()
+    services.propose(admin(), "fix")
+    source("branch", "-f", "staging", "fix")
+    update()
+    assert change("fix").state == "open"
+    services.review(admin(), change("fix"), tip, "comment", "It looks right.")
+    services.merge(admin(), "fix", tip)
+    update()
+    assert change("fix").state == "merged"
+    assert checkins.tree(shop.repository, checkins.tip(shop.repository, "main")).keys() == {"a", "one"}
+
+
+def test_a_target_with_no_commit_of_its_own_keeps_its_changes_and_takes_no_merge(source, shop, update):
+    released = work_on(source, "develop", "main", "one")
+    tip = work_on(source, "fix", "develop", "two")
+    update()
+    services.propose(admin(), "fix")
+    source("merge", "-q", "--ff-only", "develop")
+    update()
+    assert (change("fix").state, change("fix").target) == ("open", "develop")
+    with pytest.raises(OcxError, match="develop has no check-in of its own, so a merge here would go to main"):
+        services.merge(admin(), "fix", tip)
+    assert tips(shop, "main") == [released]
+
+
+@pytest.mark.parametrize("keeps_the_old", [False, True])
+def test_a_renamed_main_branch_keeps_its_gate_and_its_changes(server, source, shop, update, mirror, keeps_the_old):
+    def warned():
+        return {item.title for item in needs_you.items(admin())[0] if "names main" in item.title}
+
+    shop.wiki("branch/main", block("branch", approvals=1))
+    shop.pattern("deploy", command=["true"], on=["Main"])
+    save(server, "mirror", target=mirror, branches="main")
+    tip = work_on(source, "fix", "main", "one")
+    update()
+    services.propose(admin(), "fix")
+    assert warned() == set()
+    source("branch", "-m", "main", "Stable")
+    if keeps_the_old:
+        source("branch", "main")
+    update()
+    assert (change("fix").state, change("fix").target) == ("open", "Stable")
+    assert BranchRule.of(admin().project, "Stable").settings == {"approvals": 1}
+    with pytest.raises(OcxError, match="approval"):
+        services.merge(admin(), "fix", tip)
+    assert warned() == {"The page run/deploy names main", "The git mirror names main"}
+    shop.pattern("deploy", command=["true"], on=["stable"])
+    update()
+    assert warned() == {"The git mirror names main"}
+
+
+def test_a_new_main_branch_keeps_a_gate_of_its_own(source, shop, update):
+    shop.wiki("branch/main", block("branch", approvals=1))
+    shop.wiki("branch/release-*", block("branch", approvals=2))
+    update()
+    source("branch", "-m", "main", "release-1")
+    update()
+    assert BranchRule.of(admin().project, "release-1").settings == {"approvals": 2}
+
+
+def test_a_branch_that_is_forced_back_runs_again(source, shop, update):
+    shop.pattern("deploy", command=["true"], on=["main"])
+    for text in ("good", "bad"):
+        source.commit({"a": text})
+        assert update() == ["main"]
+    source("reset", "-q", "--hard", "main^")
+    assert update() == ["main"]
+    assert Run.objects.order_by("position").last().checkin == checkins.tip(shop.repository, "main")
+    assert update() == []
+
+
+def test_a_tag_with_a_branchs_name_starts_its_runs_once_the_branch_is_gone(source, shop, update):
+    shop.pattern("publish", command=["true"], on_tags=["v*"])
+    source("tag", "-a", "-m", "Two", "v2", work_on(source, "v2", "main", "one"))
+    assert update() == []
+    assert update() == []
+    assert jobs.last("shop").text == "Nothing is new. The tag v2 starts no run until it can be in Fossil."
+    assert origin.notes(shop.repository).keys() == {"v2"}
+    source("branch", "-D", "v2")
+    assert update() == ["v2"]
+    assert origin.notes(shop.repository) == {}
+    assert update() == []
