@@ -8,7 +8,7 @@ from core.mirror import sync, transactions
 from core.mirror.models import Artifact, Project
 from ocxlib import paths
 from ocxlib.errors import Busy, OcxError
-from ocxlib.fossil import checkins
+from ocxlib.fossil import checkins, git_ids
 from ocxlib.protocol.change_messages import Close, Retarget
 from ocxlib.protocol.constants import SERVER
 from ocxlib.protocol.gate import CheckState
@@ -69,18 +69,18 @@ def _follow_branches(status: Status) -> bool:
     """Whether its branch or its target was merged, closed or renamed, in Fossil or in the source in git."""
     change, branch = status.change, status.branch
     with change.project.open() as repository:
-        main, is_open = checkins.main_branch(repository), checkins.is_open(repository, branch.name)
-        bases = Change.objects.filter(project=change.project, state=OPEN, branch=change.target)
-        if change.target == checkins.former_main_branch(repository) and main not in (change.target, branch.name):
+        main, still_open = checkins.main_branch(repository), Change.objects.filter(project=change.project, state=OPEN)
+        bases = still_open.filter(branch=change.target).exclude(target=change.branch)
+        if change.target == repository.setting(git_ids.FORMER_MAIN) and main not in (change.target, branch.name):
             posts.say(change, Retarget(branch=branch.name, target=main))
         elif branch.is_merged:
             result = merge_checkins.taking_in(repository, branch)
             sender = Artifact.objects.filter(project=change.project, hash=result).values_list("sender", flat=True)
             if (by := sender.first()) is not None and not change.merges.filter(state=QUEUED).exists():
                 posts.say_merged(change, checkin=branch.tip, result=result, by=by)
-        elif status.is_gone and is_open and bases.exists():  # if its base is found merged, it follows that
-            Change.objects.filter(pk=change.pk).update(due=True)
-        elif status.is_gone or not is_open:
+        elif status.is_gone and not status.target_tip and bases.exists():  # it follows a base that is found merged
+            still_open.filter(branch__in=(change.branch, change.target)).update(due=True)
+        elif status.is_gone or not checkins.is_open(repository, branch.name):
             posts.say(change, Close(branch=branch.name, note=GONE))
         else:
             return False

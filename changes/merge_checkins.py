@@ -86,9 +86,10 @@ def _is_finished(project: Project, branch: Branch) -> bool:
 
 def taking_in(repository: Repository, branch: Branch) -> str:
     """The target's first check-in that has the branch's tip among its ancestors."""
-    later = set(checkins.with_descendants(repository, [branch.tip]))
-    if checkins.branch_of(repository, branch.tip) != branch.target:  # or git may have fast-forwarded to the tip itself
-        later.discard(branch.tip)
+    tip = checkins.taken_in_as(repository, branch.target_tip, branch.tip) or branch.tip
+    later = set(checkins.with_descendants(repository, [tip]))
+    if checkins.branch_of(repository, tip) != branch.target:  # or git may have fast-forwarded to the tip itself
+        later.discard(tip)
     found = branch.target_tip
     while (before := checkins.parent(repository, found)) in later and before:
         found = before

@@ -10,7 +10,7 @@ from core.mirror.conversation import Topic
 from core.mirror.models import Mirrored, Project, WikiVersion
 from core.mirror.pages import ActivePage
 from ocxlib.fossil.artifacts import WikiPage
-from ocxlib.protocol import gate, pages
+from ocxlib.protocol import gate, pages, post_text
 from ocxlib.protocol.constants import AGENT_PREFIX, Role
 from ocxlib.protocol.planner import Sender
 from runs import branches
@@ -38,11 +38,18 @@ class BranchRule(ActivePage):
 
     @classmethod
     def copy_for(cls, project: Project, branch: str, other: str, login: str) -> WikiPage | None:
-        """A page that gives the other branch this one's gate, unless it has one."""
-        rule = None if cls.of(project, other) else cls.of(project, branch)
-        if not (version := wiki.active(project, rule.key) if rule else None):
+        """A page that holds the other branch to this one's gate too. None if it has its own, or a glob does that."""
+        rule, present, key = cls.of(project, branch), cls.of(project, other), pages.key(cls.schema.prefix + other)
+        if not rule or (present and present.key in (key, rule.key)) or not (version := wiki.active(project, rule.key)):
             return None
-        return wiki.next_version(project, pages.key(cls.schema.prefix + other), login, version.text)
+        text = version.text
+        if present and not rule.fault:
+            ours, theirs = (pages.Branch.read(each.settings or {}) for each in (rule, present))
+            checks, approvals = list(dict.fromkeys(theirs.checks + ours.checks)), max(theirs.approvals, ours.approvals)
+            if set(checks) == set(theirs.checks) and approvals == theirs.approvals:
+                return None
+            text = post_text.block(cls.schema.kind, {"checks": checks, "approvals": approvals})
+        return wiki.next_version(project, key, login, text)
 
 
 class ChangeQuerySet(models.QuerySet["Change"]):

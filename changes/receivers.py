@@ -5,15 +5,15 @@ from collections.abc import Iterable
 from textwrap import shorten
 from typing import Any
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from core.accounts import audience
 from core.mirror import authority, outbox
 from core.mirror.conversation import Topic
-from core.mirror.models import Artifact, Checkin, Project
+from core.mirror.models import Artifact, Checkin, Project, Tag
 from core.mirror.reader import Arrival, add_finding
 from ocxlib.errors import NotAllowed, OcxError
-from ocxlib.fossil import artifacts, checkins
+from ocxlib.fossil import artifacts, checkins, git_ids
 from ocxlib.fossil.cards import name_of
 from ocxlib.protocol import change_messages as messages
 from ocxlib.protocol import message_finder, pages, post_text
@@ -85,8 +85,6 @@ def _judged(arrival: Arrival, message: AboutChange, change: Change | None) -> di
         with project.open() as repository:
             if isinstance(message, messages.Propose):
                 branch = refusals.proposed(project, repository, message)
-                if (message.target, message.checkin) == (branch.target, branch.tip):
-                    return {}
                 seen = {"target": branch.target, "checkin": branch.tip}
                 authority.note(project, artifact, _JUDGED_TAG, json.dumps(seen))
                 return seen
@@ -154,8 +152,7 @@ def _apply(arrival: Arrival, message: AboutChange, change: Change) -> None:
             _close_our_branch(arrival, change, "-")
         case messages.Retarget():
             change.target = message.target
-            note = f"The main branch is now {message.target}. Merge it again."
-            change.merges.filter(state=QUEUED).update(state=HELD, note=note, result="")
+            _hold(change.merges.all(), f"The main branch is now {message.target}. Merge it again.")
         case messages.Merge():
             named = refusals.checkin(project, message.checkin, artifact.position)
             asked = {"asker": login, "asked_at": artifact.heard_at, "checkin": named, "override": message.override}
@@ -200,7 +197,11 @@ def mentioned(project: Project, artifact: Artifact, topic: Topic, mention: messa
 
 def _end(change: Change, state: str, by: str, artifact: Artifact) -> None:
     change.state, change.ended_by, change.ended_at = state, by, artifact.heard_at
-    change.merges.filter(state=QUEUED).update(state=HELD, note=f"The change was {state} meanwhile.", result="")
+    _hold(change.merges.all(), f"The change was {state} meanwhile.")
+
+
+def _hold(merges: QuerySet[Merge], note: str) -> None:
+    merges.filter(state=QUEUED).update(state=HELD, note=note, result="")
 
 
 def _close_our_branch(arrival: Arrival, change: Change, sign: str) -> None:
@@ -220,7 +221,7 @@ def _answered(arrival: Arrival, message: messages.Merged | messages.Held) -> Non
     project = arrival.project
     asked = Merge.objects.filter(pk=Run.key_of(project.name, message.request or ""))
     if isinstance(message, messages.Held):
-        asked.filter(state=QUEUED).update(state=HELD, note=message.note, result="")
+        _hold(asked, message.note)
         Change.objects.filter(merges__in=asked).update(due=True)
     elif change := Change.objects.filter(pk=Run.key_of(project.name, message.change)).first():
         asked.update(state=MERGED, note="", result=message.result)
@@ -235,7 +236,7 @@ def _move_changes(project: Project, merged: str, target: str) -> None:
     """A merge that waits is held, since no one has asked for one into the new target."""
     stacked = Change.objects.filter(project=project, state=OPEN, target=merged).exclude(branch=target)
     note = f"{merged} was merged meanwhile, so this change is now for {target}. Merge it again."
-    Merge.objects.filter(change__in=stacked, state=QUEUED).update(state=HELD, note=note, result="")
+    _hold(Merge.objects.filter(change__in=stacked), note)
     stacked.update(target=target, due=True)
 
 
@@ -274,10 +275,12 @@ def _propose_result(run: Run) -> None:
 
 
 def retagged(project: Project, names: list[str]) -> None:
-    """A new check-in counts as retagged. One that has left its branch no longer tells which that was."""
+    """A new check-in counts as retagged. Which branch one has left is known only if an update from git marks it."""
     changes = Change.objects.filter(project=project, state=OPEN, due=False)
     rows = Checkin.objects.filter(artifact__project=project, artifact__hash__in=names).values_list("branch", "tags")
     on = {name for branch, tags in rows for name in (branch, *tags)}  # a branch from git may be a tag here
+    marks = Tag.objects.filter(project=project, target__in=names, name__startswith=git_ids.FORMER_TIP)
+    on |= {name.removeprefix(git_ids.FORMER_TIP) for name in marks.values_list("name", flat=True)}
     changes.filter(Q(branch__in=on) | Q(target__in=on) | Q(tip__in=names)).update(due=True)
 
 

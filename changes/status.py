@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, lru_cache
 
 from django.db.models import Q
@@ -10,6 +11,7 @@ from core.mirror.models import Checkin, Post, Project
 from ocxlib import paths
 from ocxlib.errors import NotFound, OcxError
 from ocxlib.fossil import checkins, git_ids, merger
+from ocxlib.fossil.repository import Repository
 from ocxlib.protocol import gate, pages, post_text
 from ocxlib.protocol.constants import SERVER, SUGGESTION_TAG, State, default_branch
 from ocxlib.protocol.gate import CheckState, Decision
@@ -21,6 +23,14 @@ from runs.models import Run
 from . import checks, merge_checkins, targets
 from .checks import Check
 from .models import MERGED, OPEN, QUEUED, BranchRule, Change, Merge
+
+
+def _was_reset(repository: Repository, change: Change, branch: Branch) -> bool:
+    """A branch in git that gives up its work points into its target, as one does that was merged."""
+    if change.state == MERGED or not checkins.is_git_branch(repository, branch.name):
+        return False
+    former = checkins.former_tip(repository, branch.name, change.hash)
+    return bool(former) and not checkins.contains(repository, branch.target_tip, former)
 
 
 class Status:
@@ -37,6 +47,8 @@ class Status:
                 is_merged = bool(former) and checkins.contains(repository, target_tip, former)
                 tip = former if is_merged else change.tip
                 self.branch = Branch(change.branch, tip, change.target, target_tip, is_merged)
+            if self.branch.is_merged and _was_reset(repository, change, self.branch):
+                self.branch, self.is_gone = replace(self.branch, tip=change.tip, is_merged=False), True
         self.tip = change.tip if change.state == MERGED else self.branch.tip
         self.target_tip = self.branch.target_tip
 

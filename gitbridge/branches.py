@@ -51,6 +51,7 @@ class Plan:
         }
         self.branches |= built_on | self._returned
         self._own_ids = {served.get(each.hash) for each in own}
+        self.copies = {each.hash: copy.hash for each in own if (copy := self.imported.get(served.get(each.hash, "")))}
 
     def new(self) -> dict[str, str]:
         """The branch of each commit that needs a check-in, parents first."""
@@ -113,8 +114,8 @@ class Plan:
         return {(name, self.known[commit].hash, kind) for name, commit, kind in found if commit in self.known}
 
 
-def corrections(plan: Plan, repository: Repository, login: str, news: list[Tag]) -> list[bytes]:
-    """The control artifacts that bring Fossil's branches and tags to the plan. The last one also has `news`."""
+def corrections(plan: Plan, repository: Repository, login: str, marks: list[Tag]) -> list[bytes]:
+    """The control artifacts that bring Fossil's branches and tags to the plan. The last one also has `marks`."""
     sql = """SELECT (SELECT substr(tagname, 5) FROM tag WHERE tagid = x.tagid),
                (SELECT uuid FROM blob WHERE rid = x.rid), value FROM tagxref x WHERE tagtype = 1 AND value IN (?, ?)"""
     present, wanted = set(repository.query(sql, AS_BRANCH, AS_TAG)), plan.pointers()
@@ -128,8 +129,7 @@ def corrections(plan: Plan, repository: Repository, login: str, news: list[Tag])
             for name, target, kind in wanted
             if (name, target, kind) not in present or (name, target) in overwritten
         ]
-        + _former_tips(plan)
-        + news,
+        + marks,
     ]
     # Of two tags Fossil heeds the later, so each step needs a date after all that came before.
     start, last = datetime.now(UTC), repository.value("SELECT (max(mtime) - 2440587.5) * 86400 FROM tagxref") or 0
@@ -152,19 +152,35 @@ def _moves(plan: Plan) -> Iterator[list[Tag]]:
             yield artifacts.onto_branch(new, entry.hash, old, above[1])
 
 
-def _former_tips(plan: Plan) -> list[Tag]:
-    """Marks where each branch stood that now loses all its check-ins, so that its change can be found merged."""
+def former_tips(plan: Plan, repository: Repository, before: Mapping[str, str]) -> list[Tag]:
+    """Marks the tips that Fossil's branches will not tell of, so that their changes can be found merged."""
     remaining, bases, tips = set(map(plan.branch_of, plan.entries.values())), dict[str, str](), {}
     for entry in plan.entries.values():
         if entry.branch not in remaining:
             bases.setdefault(entry.branch, next(iter(entry.parents), ""))
             tips[entry.branch] = entry.hash
-    return [Tag("+", git_ids.FORMER_TIP + name, tip, bases[name]) for name, tip in tips.items()]
+    for ref, commit in before.items():
+        kind, _, name = ref.partition("/")
+        now = plan.upstream.heads.get(name)
+        if kind == "heads" and now != commit and commit in plan.known and (not now or name not in remaining):
+            tips.setdefault(name, plan.known[commit].hash)
+    marks = []
+    for name, tip in tips.items():
+        tag = git_ids.FORMER_TIP + name
+        marks.append(Tag("+", tag, tip, bases.get(name) or checkins.tags(repository, tip).get(tag, "")))
+    return marks
+
+
+def copies(plan: Plan, repository: Repository) -> list[Tag]:
+    sql = """SELECT (SELECT uuid FROM blob WHERE rid = x.rid) FROM tag t CROSS JOIN tagxref x USING (tagid)
+             WHERE t.tagname = ?"""
+    marked = {name for (name,) in repository.query(sql, git_ids.COPY)}
+    return [Tag("+", git_ids.COPY, name, copy) for name, copy in plan.copies.items() if name not in marked]
 
 
 def news(plan: Plan, repository: Repository, before: Mapping[str, str]) -> list[Tag]:
     """Marks the tips and the tags that differ from those `before`, so that they start runs."""
-    marks = set()
+    marks, left = set(), set()
     for name, label in plan.labels.items():
         commit, earlier = plan.upstream.heads[name], before.get(f"heads/{name}", "")
         entry, move = plan.imported.get(commit) if earlier != commit else None, f"{label} {earlier}".strip()
@@ -172,6 +188,13 @@ def news(plan: Plan, repository: Repository, before: Mapping[str, str]) -> list[
         is_marked = entry and checkins.tags(repository, entry.hash).get(git_ids.NEW_TIP) == move
         if entry and plan.branch_of(entry) == label and not is_marked:
             marks.add(Tag("+", git_ids.NEW_TIP, entry.hash, move))
+        if earlier != commit and earlier in plan.imported:
+            left.add(plan.imported[earlier].hash)
+    # Or the same move, made again after a step back, would be taken for that update.
+    left = {
+        name for name in left - {mark.target for mark in marks} if git_ids.NEW_TIP in checkins.tags(repository, name)
+    }
+    marks |= {Tag("-", git_ids.NEW_TIP, name) for name in left}
     clashing = plan.clashing_tags
     for name, commit in plan.upstream.tags.items():
         if before.get(f"tags/{name}") != commit and commit in plan.known and name not in clashing:

@@ -72,11 +72,12 @@ def check(order: Order) -> None:
 
 
 def is_from_own_source(order: Order) -> bool:
-    """That of a new project is."""
-    if not projects.is_listed(order.name):
+    """That of a new project is, and so is the one that it follows."""
+    following = remotes.of(order.name).following
+    if not projects.is_listed(order.name) or (following and order.source.is_at(following.source.address)):
         return True
     with Repository(site.load().project(order.name).path) as repository:
-        return repository.setting(git_ids.SOURCE) == order.source.address
+        return order.source.is_at(repository.setting(git_ids.SOURCE))
 
 
 def execute(order: Order, progress: Progress) -> str:
@@ -146,7 +147,9 @@ def _fill(order: Order, repository: Repository, progress: Progress) -> str:
     if (before := repository.setting(git_ids.SOURCE)) != address:
         if before and not plan.imported.keys() & source.parents.keys():
             raise OcxError(f"{order.name} came from {before}, and shares no commit with this. Choose another name.")
-        if not before:
+        if before:
+            _remember(order)  # at once, or an update that is cut off would leave it following the earlier source
+        else:
             administration.set_setting(repository, origin.EXACT_SINCE, artifacts.next_date().isoformat())
         administration.set_setting(repository, git_ids.SOURCE, address)
     batch, new = Batch(repository, order.login), plan.new()
@@ -159,11 +162,15 @@ def _fill(order: Order, repository: Repository, progress: Progress) -> str:
     # A branch of the origin may be years old when a clone first gives it.
     seen = {f"heads/{name}": source.heads[name] for name in source.of_origin & source.heads.keys()} | tips
     starts_runs = bool(following and following.starts_runs and tips)
-    news = branches.news(plan, repository, seen) if starts_runs else []
+    marks = branches.former_tips(plan, repository, tips) + branches.copies(plan, repository)
+    marks += branches.news(plan, repository, seen) if starts_runs else []
     is_switched = main != earlier and (has_moved or earlier not in map(plan.branch_of, plan.entries.values()))
     if is_switched:
         _switch_main(order, batch, earlier, main)
-    for each in (corrections := branches.corrections(plan, repository, order.login, news)):
+    former = "" if (name := repository.setting(origin.EARLIER_MAIN)) in source.heads else name
+    if former != repository.setting(git_ids.FORMER_MAIN):
+        administration.set_setting(repository, git_ids.FORMER_MAIN, former)
+    for each in (corrections := branches.corrections(plan, repository, order.login, marks)):
         batch.add(each)
     kept_tags.write(repository, kept_tags.IMPORTED, tags)
     batch.flush()
@@ -186,7 +193,7 @@ def _switch_main(order: Order, batch: Batch, earlier: str, main: str) -> None:
         if gate := handlers().copy_of_gate(Project.objects.get(name=order.name), earlier, main, order.login):
             batch.add(gate.encode())
             batch.flush()
-        administration.set_setting(batch.repository, git_ids.FORMER_MAIN, earlier)
+        administration.set_setting(batch.repository, origin.EARLIER_MAIN, earlier)
     administration.set_setting(batch.repository, "main-branch", main)
 
 

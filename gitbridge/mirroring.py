@@ -12,9 +12,10 @@ from core.mirror.models import Project
 from ocxlib import events, paths
 from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins, git_ids
+from ocxlib.fossil.repository import Repository
 from releases.host import state_files
 
-from . import exporter, git, origin, remotes
+from . import exporter, git, kept_tags, origin, remotes
 from .history import UPSTREAM
 from .remotes import Mirroring
 from .transport import Remote
@@ -86,7 +87,8 @@ def push(project: Project) -> None:
         wanted = _unpushed(project, store, mirroring, state.pushed)
         if wanted != state.unpushed or state.may_retry:
             state.unpushed = wanted
-            _send(Remote(project.name, mirroring.target, store, lambda *_: None), state, mirroring)
+            withheld = _built_on_withdrawn(project, store, mirroring, wanted)
+            _send(Remote(project.name, mirroring.target, store, lambda *_: None), state, mirroring, withheld)
             state.fault, state.failures, state.at = "", 0, timezone.now()
     except OcxError as error:
         state.fault, state.failures, state.at = str(error), state.failures + 1, timezone.now()
@@ -114,26 +116,49 @@ def _unpushed(project: Project, store: Path, mirroring: Mirroring, pushed: dict[
         if pushed.get(ref) != to and os.fsencode(ref) == exact and any(fnmatchcase(name, glob) for glob in globs):
             chosen[ref] = to
     with project.open() as repository:
-        if mirroring.target.is_at(repository.setting(git_ids.SOURCE)):
-            # What came from there does not go back: the source may have withdrawn it since the last update.
-            theirs = {f"refs/{git_ids.git_name(name)}": to for name, to in origin.tips(repository).items()}
-            chosen = {ref: to for ref, to in chosen.items() if not _came_from_there(store, ref, to, theirs)}
-            # A branch steps back here when the source drops its last commits, as when it is merged and deleted there.
-            chosen = {ref: to for ref, to in chosen.items() if not _is_behind(store, to, pushed.get(ref))}
+        if mirroring.target.is_same_repository(repository.setting(git_ids.SOURCE)):
+            chosen = _new_to_source(repository, store, chosen, pushed)
         by_id = {commit: name for name, commit in git_ids.load(repository).items()} if chosen else {}
         return {ref: to for ref, to in chosen.items() if not checkins.is_put_aside(repository, by_id.get(to, ""))}
 
 
-def _came_from_there(store: Path, ref: str, to: str, theirs: dict[str, str]) -> bool:
-    return ref in theirs and (ref.startswith("refs/tags/") or to == theirs[ref] or _is_behind(store, to, theirs[ref]))
+def _new_to_source(repository: Repository, store: Path, refs: dict[str, str], pushed: dict[str, str]) -> dict[str, str]:
+    """What came from there does not go back: the source may have withdrawn it since the last update."""
+    theirs = {f"refs/{git_ids.git_name(name)}": to for name, to in origin.tips(repository).items()}
+    their_tags = {(name, tag.id) for name, tag in kept_tags.read(repository, kept_tags.IMPORTED).items()}
+    former_main = f"refs/heads/{git_ids.git_name(repository.setting(git_ids.FORMER_MAIN))}"
+
+    def is_new(ref: str, to: str) -> bool:
+        if ref.startswith("refs/tags/"):
+            return to != theirs.get(ref) and (ref.removeprefix("refs/tags/").encode(), to) not in their_tags
+        # A branch steps back here when the source drops its last commits, as when it is merged and deleted there.
+        return ref != former_main and not any(_is_behind(store, to, each.get(ref)) for each in (theirs, pushed))
+
+    return {ref: to for ref, to in refs.items() if is_new(ref, to)}
+
+
+def _built_on_withdrawn(project: Project, store: Path, mirroring: Mirroring, refs: dict[str, str]) -> list[str]:
+    """The branches whose work from here would bring back a commit that the source has taken off them."""
+    with project.open() as repository:
+        if not mirroring.target.is_same_repository(repository.setting(git_ids.SOURCE)):
+            return []
+        theirs, found = "".join(f"^{to}\n" for to in set(origin.tips(repository).values())), []
+        for ref in (ref for ref in refs if ref.startswith("refs/heads/")):
+            beyond = git.run(store, "rev-list", "--ignore-missing", "--stdin", stdin=f"{refs[ref]}\n{theirs}".encode())
+            branches = git_ids.branches_of_imported(repository, beyond.decode().split())
+            found += [ref] * any(ref == f"refs/heads/{git_ids.git_name(name)}" for name in branches)
+        return found
 
 
 def _is_behind(store: Path, commit: str, other: str | None) -> bool:
-    return bool(other and not git.run(store, "rev-list", "-1", "--ignore-missing", commit, "--not", other))
+    """Or is the same."""
+    return commit == other or bool(
+        other and not git.run(store, "rev-list", "-1", "--ignore-missing", commit, "--not", other)
+    )
 
 
-def _send(remote: Remote, state: State, mirroring: Mirroring) -> None:
-    wanted, refused = list(state.unpushed.items()), dict[str, str]()
+def _send(remote: Remote, state: State, mirroring: Mirroring, withheld: list[str]) -> None:
+    wanted, refused = [each for each in state.unpushed.items() if each[0] not in withheld], dict[str, str]()
     for start in range(0, len(wanted), _REFS_AT_ONCE):
         refused |= remote.push(some := dict(wanted[start : start + _REFS_AT_ONCE]))
         for ref in some.keys() - refused.keys():
@@ -145,3 +170,8 @@ def _send(remote: Remote, state: State, mirroring: Mirroring) -> None:
         if any(why in _NOT_AHEAD for why in refused.values()):
             advice = "It has work there that OCX lacks, and OCX never forces. Merge that work here, or reset it there."
         raise OcxError(f"{mirroring.target.address} refused {', '.join(named)}{more}. {advice}")
+    if withheld:
+        raise OcxError(
+            f"{withheld[0].removeprefix('refs/heads/')} was not pushed, since it has a commit that the source has "
+            "withdrawn. If the source should have that again, push the branch there with git."
+        )

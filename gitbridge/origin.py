@@ -9,6 +9,8 @@ from ocxlib.fossil.repository import Repository
 _NOTES = "ocx-git-notes"
 HEAD = "ocx-git-head"
 """The branch that the source's HEAD named at the last import."""
+EARLIER_MAIN = "ocx-git-earlier-main"
+"""The main branch before the source chose another."""
 _TIPS = "ocx-git-tips"
 """The source's branches and tags at the last import, which tell the next one what is new."""
 EXACT_SINCE = "ocx-git-exact"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from ocxlib import checkouts
 from ocxlib.errors import OcxError
 
 SCHEMES = ("https", "http", "git")
@@ -36,7 +37,15 @@ class Source:
 
     def is_at(self, address: str) -> bool:
         """Forges take an address with and without its `.git`."""
-        return self.address.removesuffix(".git") == address.rstrip("/").removesuffix(".git")
+        ending = "" if self.is_folder else ".git"
+        return self.address.removesuffix(ending) == address.rstrip("/").removesuffix(ending)
+
+    def is_same_repository(self, address: str) -> bool:
+        """Also if just one of the two is reached over SSH."""
+        is_other_way = self.is_ssh != Source(address).is_ssh
+        return self.is_at(address) or (
+            is_other_way and checkouts.of_source(self.address) == checkouts.of_source(address)
+        )
 
     def completed_from(self, kept: "Source | None") -> "Source":
         """A user or a token that was left empty is the kept one, which goes only to the address that it was for."""

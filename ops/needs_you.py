@@ -195,7 +195,7 @@ def git_remotes_that_fail(actor: Actor) -> Iterator[Item]:
 
 def settings_that_name_the_former_main_branch(actor: Actor) -> Iterator[Item]:
     with actor.project.open() as repository:
-        former, main = checkins.former_main_branch(repository), checkins.main_branch(repository)
+        former, main = repository.setting(git_ids.FORMER_MAIN), checkins.main_branch(repository)
     if not (former and actor.can("a")):
         return
     named = [

@@ -30,7 +30,7 @@ class Branch:
 
 def _at(repository: Repository, checkin: str) -> Branch:
     name, (target, target_tip) = checkins.branch_of(repository, checkin), checkins.merge_target(repository, checkin)
-    return Branch(name, checkin, target, target_tip, checkins.contains(repository, target_tip, checkin))
+    return Branch(name, checkin, target, target_tip, bool(checkins.taken_in_as(repository, target_tip, checkin)))
 
 
 def is_ours(name: str) -> bool:
@@ -54,7 +54,7 @@ def named(repository: Repository, name: str, target: str = "") -> Branch:
     if target in ("", branch.target):
         return branch
     onto = named(repository, target).tip
-    return Branch(branch.name, tip, target, onto, checkins.contains(repository, onto, tip))
+    return Branch(branch.name, tip, target, onto, bool(checkins.taken_in_as(repository, onto, tip)))
 
 
 def to_propose(run: Run, result: str) -> Branch | None:
@@ -83,7 +83,7 @@ def _of_run(repository: Repository, made: str) -> Branch | None:
     tip = next(later, "") or checkins.tip(repository, own.name)
     if own.name == own.target or tip == made or not checkins.contains(repository, tip, made):
         return own
-    return replace(own, tip=tip, is_merged=checkins.contains(repository, own.target_tip, tip))
+    return replace(own, tip=tip, is_merged=bool(checkins.taken_in_as(repository, own.target_tip, tip)))
 
 
 def maker_of(project: Project, checkin: str) -> Run | None:

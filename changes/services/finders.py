@@ -76,7 +76,7 @@ def unproposed(actor: Actor, most: int = 100) -> list[Unproposed]:
                 continue
             rows = Checkin.objects.filter(artifact__project=project, artifact__hash=tip)
             row = rows.select_related("artifact__receipt").first()
-            if row and not checkins.contains(repository, checkins.merge_target(repository, tip)[1], tip):
+            if row and not checkins.taken_in_as(repository, checkins.merge_target(repository, tip)[1], tip):
                 found[name] = Unproposed(name, tip, row.artifact.sender, row.artifact.receipt.at, row.comment)
             if len(found) == most:
                 break

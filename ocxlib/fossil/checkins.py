@@ -215,17 +215,17 @@ def is_open(repository: Repository, branch: str) -> bool:
 
 
 def former_tip(repository: Repository, branch: str, after: str) -> str:
-    """Where it stood when an update from git gave its check-ins to other branches, if that came after this artifact."""
+    """Its tip by the last mark of an update from git, if that came after this artifact."""
     sql = """SELECT (SELECT uuid FROM blob WHERE rid = x.rid) FROM tag t CROSS JOIN tagxref x USING (tagid)
              WHERE t.tagname = ? AND x.tagtype > 0 AND x.srcid > (SELECT rid FROM blob WHERE uuid = ?)
              ORDER BY x.mtime DESC"""
     return repository.value(sql, git_ids.FORMER_TIP + branch, after) or ""
 
 
-def former_main_branch(repository: Repository) -> str:
-    """Its earlier name, if the source in git has renamed it, or has chosen a branch that took all its check-ins."""
-    name = repository.setting(git_ids.FORMER_MAIN)
-    return name if name and not leaves(repository, name) else ""
+def taken_in_as(repository: Repository, name: str | None, other: str) -> str:
+    """Which of `other` and its copy from git this check-in contains, or nothing."""
+    copy = tags(repository, other).get(git_ids.COPY, "")
+    return next((each for each in (other, copy) if each and contains(repository, name, each)), "")
 
 
 def unmerged_leaves(repository: Repository, name: str) -> list[tuple[str, str]]:

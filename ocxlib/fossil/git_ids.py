@@ -18,9 +18,11 @@ DROPPED, TAGGED = "dropped/", "tagged/"
 NEW_TIP, NEW_TAG = "git-new-tip", "git-new-tag"
 """An update puts these on the check-ins that are to start runs. The first names the branch and its earlier commit."""
 FORMER_TIP = "git-former-tip/"
-"""With a branch's name, it marks that one's tip once others have all its check-ins. Its value is where it began."""
+"""With a branch's name, it marks a tip that no longer shows as that branch's. Its value is where the branch began."""
+COPY = "git-copy"
+"""On work from here, it names the check-in that another branch got when git fast-forwarded it over that work."""
 FORMER_MAIN = "ocx-git-former-main"
-"""The setting that holds the main branch's name from before the source chose another."""
+"""The setting that holds the main branch's earlier name, while the source has no such branch."""
 _FORBIDDEN = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.(?=\.|\Z|lock(?:/|\Z))|(?<![^/])[./]|/\Z|@(?=\{)|\AHEAD\Z")
 
 
@@ -54,3 +56,11 @@ def checkins_beginning(repository: Repository, prefix: str) -> set[str]:
         if tagged := {name for (name,) in repository.query(sql, tag, f"{prefix}*")}:
             return tagged
     return {name for name, commit in load(repository).items() if commit.startswith(prefix)}
+
+
+def branches_of_imported(repository: Repository, commits: list[str]) -> set[str]:
+    """Those that these commits are on, if they came with an import."""
+    sql = """SELECT b.value FROM tag t CROSS JOIN tagxref x USING (tagid) CROSS JOIN tagxref b ON b.rid = x.rid
+             WHERE t.tagname = ? AND x.value IN (SELECT value FROM json_each(?))
+               AND b.tagid = (SELECT tagid FROM tag WHERE tagname = 'branch')"""
+    return {name for (name,) in repository.query(sql, IMPORTED, json.dumps(commits))}

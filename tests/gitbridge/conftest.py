@@ -6,7 +6,7 @@ from core.accounts import tokens
 from gitbridge import jobs, sources
 from gitbridge.importer import Order
 from ocxlib import paths, site
-from tests.gitbridge.support import Git, against_ocx
+from tests.gitbridge.support import USER, Git, against_ocx, forge
 from tests.support.repo import Repo, password
 
 
@@ -40,6 +40,16 @@ def shop(bring, source):
     bring(source)
     with Repo(site.load().project("shop").path, create=False) as repo:
         yield repo
+
+
+@pytest.fixture
+def private(source, bring):
+    """The forge of a project that was imported from it with a token."""
+    with forge(source.path.parent) as served:
+        served.private = True
+        bring(f"{served.url}/shop".replace("//", f"//{USER}:s3cret%2Ft%40ken@"))
+        with Repo(site.load().project("shop").path, create=False) as served.shop:
+            yield served
 
 
 @pytest.fixture

@@ -13,16 +13,14 @@ from core.accounts import people
 from core.mirror import sync
 from core.mirror.models import Project
 from gitbridge import following, jobs, mirroring, remotes, ssh_keys
-from ocxlib import site
 from ocxlib.errors import OcxError
 from ocxlib.fossil import administration, checkins
 from ops import needs_you
 from releases.models import Request
 from runs.models import Run
-from tests.gitbridge.support import SECRET, USER, Git, forge, ssh_forge
+from tests.gitbridge.support import SECRET, USER, Git, ssh_forge
 from tests.gitbridge.test_importer import assert_sound, check_in, tips
 from tests.support import as_read, free_port
-from tests.support.repo import Repo
 
 SETTINGS = "/projects/shop/git/settings/"
 
@@ -49,16 +47,6 @@ def needed():
 def later(monkeypatch, minutes):
     then = timezone.now() + timedelta(minutes=minutes)
     monkeypatch.setattr(timezone, "now", lambda: then)
-
-
-@pytest.fixture
-def private(source, bring):
-    """The forge of a project that was imported from it with a token."""
-    with forge(source.path.parent) as served:
-        served.private = True
-        bring(f"{served.url}/shop".replace("//", f"//{USER}:s3cret%2Ft%40ken@"))
-        with Repo(site.load().project("shop").path, create=False) as served.shop:
-            yield served
 
 
 @pytest.fixture
@@ -293,22 +281,27 @@ def test_a_fork_or_a_clone_of_the_same_name_does_not_take_the_project_over(serve
     assert remotes.of("shop").following.source.address == f"{tmp_path}/shop"
 
 
-def test_a_mirror_does_not_give_the_source_back_what_it_has_withdrawn(server, source, private):
-    source("config", "receive.denyCurrentBranch", "updateInstead")
-    secret, clean = {"git_user": USER, "git_token": SECRET}, source.ids()
-    source.commit({"a": "a leak"})
-    source("tag", "-a", "-m", "A leak", "v1")
-    source.branch("leaky", {"b": "1"})
-    save(server, "follow", minutes=0, **secret)
-    save(server, "mirror", target=f"{private.url}/shop", branches="*", tags="*", **secret)
+def test_nor_does_a_bare_clone_beside_its_folder(source, shop, bring):
+    source("clone", "-q", "--bare", "--template=", ".", f"{source.path}.git")
+    with pytest.raises(OcxError, match="comes from"):
+        bring(f"{source.path}.git")
+
+
+def test_following_goes_on_after_a_change_of_source_is_cancelled(server, source, shop, bring, tmp_path):
+    save(server, "follow", minutes=0)
     sweep()
-    source("reset", "-q", "--hard", "main^")
-    source("tag", "-d", "v1")
-    source("branch", "-D", "leaky")
-    server.browser("admin").post(f"{SETTINGS}push/")
+    source("clone", "-q", "--template=", ".", str(tmp_path / "moved"))
+    commit = (moved := Git(tmp_path / "moved")).commit({"a": "2"})
+
+    def cancel(*_):
+        if shop.repository.setting("ocx-git-source") == str(moved.path):
+            jobs.cancel("shop")
+
+    with pytest.raises(OcxError, match="cancelled"):
+        bring(moved, replace_source=True, progress=cancel)
+    following.want_update("shop")
     sweep()
-    assert source.ids() == clean
-    assert needed() == {}
+    assert (jobs.last("shop").state, tips(shop, "main")) == ("succeeded", [commit])
 
 
 def test_remotes_do_not_pass_to_another_project_of_that_name(server, shop):

@@ -11,6 +11,7 @@ from core.mirror.models import Project
 from gitbridge import following, jobs, origin
 from ocxlib.errors import OcxError
 from ocxlib.fossil import artifacts, checkins
+from ocxlib.protocol.pages import Branch
 from ops import needs_you
 from runs.models import Run
 from tests.gitbridge.support import Git, forge
@@ -106,6 +107,88 @@ def test_one_that_is_deleted_with_work_left_is_closed(source, update):
     assert change("fix").state == "closed"
 
 
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_one_that_is_reset_to_its_target_is_closed(source, update, is_shared):
+    work_on(source, "staging" if is_shared else "fix", "main", "one")
+    update()
+    if is_shared:
+        source("branch", "fix", "staging")
+        update()
+    services.propose(admin(), "fix")
+    source("branch", "-f", "fix", "main")
+    update()
+    assert change("fix").state == "closed"
+
+
+def test_a_merged_change_keeps_its_commits_when_its_branch_is_deleted_later(source, update):
+    work_on(source, "fix", "main", "one", "two")
+    update()
+    services.propose(admin(), "fix")
+    source("merge", "-q", "--ff-only", "fix")
+    update()
+    source("branch", "-d", "fix")
+    update()
+    assert (change("fix").state, len(Status(change("fix")).checkins)) == ("merged", 2)
+
+
+@pytest.mark.parametrize(("merged", "state"), [("fix", "merged"), ("fix^", "closed")])
+def test_a_deleted_branch_with_no_commit_of_its_own_goes_by_its_last_tip(source, update, merged, state):
+    work_on(source, "staging", "main", "old")
+    update()
+    work_on(source, "fix", "main", "one")
+    update()
+    services.propose(admin(), "fix")
+    source("branch", "-f", "staging", "fix")
+    update()
+    work_on(source, "fix", "fix", "two")
+    source("branch", "-f", "staging", "fix")
+    update()
+    source("merge", "-q", "--no-ff", "-m", "Merge", merged)
+    source("branch", "-D", "fix")
+    update()
+    assert change("fix").state == state
+
+
+@pytest.mark.parametrize("order", [("step", "docs"), ("docs", "step")])
+def test_a_stack_that_is_merged_and_deleted_at_once_is_merged(source, update, order):
+    work_on(source, "step", "main", "one")
+    work_on(source, "docs", "step", "two")
+    update()
+    for name in order:
+        services.propose(admin(), name)
+    source("merge", "-q", "--no-ff", "-m", "Merge", "docs")
+    source("branch", "-d", "step", "docs")
+    update()
+    assert [row[1] for row in rows()] == ["merged", "merged"]
+
+
+def test_a_base_that_was_amended_and_then_deleted_closes_its_stack(source, update):
+    work_on(source, "step", "main", "one")
+    update()
+    services.propose(admin(), "step")
+    work_on(source, "step", "main", "amended")
+    work_on(source, "docs", "step", "two")
+    update()
+    services.propose(admin(), "docs")
+    source("branch", "-D", "step")
+    update()
+    assert [row[1] for row in rows()] == ["closed", "closed"]
+
+
+def test_a_rebuild_keeps_a_change_whose_branch_has_just_been_deleted(source, update):
+    for name in ("first", "fix"):
+        work_on(source, name, "main", name)
+    update()
+    for name in ("first", "fix"):
+        services.propose(admin(), name)
+    source("branch", "-D", "fix")
+    following.want_update("shop")
+    sweep()
+    sync.rebuild(admin().project)
+    update()
+    assert [row[:2] for row in rows()] == [("first", "open"), ("fix", "closed")]
+
+
 def test_an_earlier_merge_of_that_name_does_not_count(source, shop, update):
     work_on(source, "fix", "main", "one")
     update()
@@ -178,6 +261,9 @@ def test_a_renamed_main_branch_keeps_its_gate_and_its_changes(server, source, sh
     source("branch", "-m", "main", "Stable")
     if keeps_the_old:
         source("branch", "main")
+        update()
+        assert (change("fix").target, warned()) == ("main", set())
+        source("branch", "-D", "main")
     update()
     assert (change("fix").state, change("fix").target) == ("open", "Stable")
     assert BranchRule.of(admin().project, "Stable").settings == {"approvals": 1}
@@ -189,24 +275,45 @@ def test_a_renamed_main_branch_keeps_its_gate_and_its_changes(server, source, sh
     assert warned() == {"The git mirror names main"}
 
 
-def test_a_new_main_branch_keeps_a_gate_of_its_own(source, shop, update):
-    shop.wiki("branch/main", block("branch", approvals=1))
-    shop.wiki("branch/release-*", block("branch", approvals=2))
+@pytest.mark.parametrize(
+    ("page", "its_own", "wanted"),
+    [
+        ("release-1", {"approvals": 0}, {"approvals": 0}),
+        ("release-*", {"approvals": 2, "checks": ["test"]}, {"approvals": 2, "checks": ["test"]}),
+        ("release-*", {"checks": ["lint"]}, {"approvals": 1, "checks": ["lint", "test"]}),
+        ("*", {"approvals": 0}, {"approvals": 1, "checks": ["test"]}),
+    ],
+)
+def test_only_a_page_of_its_own_gives_a_new_main_branch_a_weaker_gate(source, shop, update, page, its_own, wanted):
+    shop.wiki("branch/main", block("branch", approvals=1, checks=["test"]))
+    shop.wiki(f"branch/{page}", block("branch", **its_own))
     update()
     source("branch", "-m", "main", "release-1")
     update()
-    assert BranchRule.of(admin().project, "release-1").settings == {"approvals": 2}
+    assert Branch.read(BranchRule.of(admin().project, "release-1").settings) == Branch.read(wanted)
 
 
-def test_a_branch_that_is_forced_back_runs_again(source, shop, update):
+def test_a_change_stays_for_a_branch_that_is_no_longer_the_main_one(source, update):
+    work_on(source, "develop", "main", "next")
+    work_on(source, "hotfix", "main", "urgent")
+    update()
+    services.propose(admin(), "hotfix")
+    source("checkout", "-q", "develop")
+    update()
+    assert (change("hotfix").state, change("hotfix").target) == ("open", "main")
+
+
+def test_a_branch_that_is_forced_back_and_forth_runs_each_time(source, shop, update):
     shop.pattern("deploy", command=["true"], on=["main"])
-    for text in ("good", "bad"):
-        source.commit({"a": text})
+    commits = []
+    for text in ("old", "new"):
+        commits.append(source.commit({"a": text}))
         assert update() == ["main"]
-    source("reset", "-q", "--hard", "main^")
-    assert update() == ["main"]
-    assert Run.objects.order_by("position").last().checkin == checkins.tip(shop.repository, "main")
-    assert update() == []
+    for commit in commits * 2:
+        source("reset", "-q", "--hard", commit)
+        assert update() == ["main"]
+        assert Run.objects.order_by("position").last().checkin == checkins.resolve(shop.repository, commit)
+        assert update() == []
 
 
 def test_a_tag_with_a_branchs_name_starts_its_runs_once_the_branch_is_gone(source, shop, update):

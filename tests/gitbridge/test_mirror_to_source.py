@@ -1,0 +1,121 @@
+"""A project that follows its source and also mirrors to it."""
+
+import pytest
+
+from changes import controller, services
+from changes.status import Status
+from gitbridge import following, mirroring, ssh_keys
+from ocxlib.fossil import checkins
+from tests.gitbridge.support import SECRET, USER, ssh_forge
+from tests.gitbridge.test_importer import check_in
+from tests.gitbridge.test_remotes import SETTINGS, needed, save, sweep
+from tests.gitbridge.test_source_moves import admin, change, work_on
+from tests.support import free_port
+
+
+def update():
+    following.want_update("shop")
+    sweep()
+    for _ in range(3):  # one post can call for another
+        controller.advance(admin().project)
+    sweep()
+
+
+def push_all_again(server):
+    server.browser("admin").post(f"{SETTINGS}push/")
+    sweep()
+
+
+@pytest.fixture
+def both_ways(server, source, private):
+    source("config", "receive.denyCurrentBranch", "updateInstead")
+    secret = {"git_user": USER, "git_token": SECRET}
+    save(server, "follow", minutes=0, starts_runs="on", **secret)
+    save(server, "mirror", target=f"{private.url}/shop", branches="*", tags="*", **secret)
+    update()
+    return private.shop
+
+
+def test_it_does_not_give_back_what_was_withdrawn(server, source, both_ways):
+    clean = source.ids()
+    source.commit({"a": "a leak"})
+    source("tag", "-a", "-m", "A leak", "v1")
+    source("tag", "plain")
+    source("tag", "-a", "-m", "With its branch's name", "leaky", work_on(source, "leaky", "main", "b"))
+    update()
+    source("reset", "-q", "--hard", "main^")
+    source("tag", "-d", "v1", "plain", "leaky")
+    source("branch", "-D", "leaky")
+    push_all_again(server)
+    assert (source.ids(), needed()) == (clean, {})
+
+
+def test_nor_over_ssh(server, source, both_ways, tmp_path):
+    (keys := tmp_path / "keys").write_text(ssh_keys.public("shop"))
+    with ssh_forge(source.path.parent, port := free_port(), keys):
+        save(server, "mirror", target=f"ssh://git@localhost:{port}/shop", branches="*")
+        work_on(source, "leaky", "main", "b")
+        update()
+        source("branch", "-D", "leaky")
+        check_in(both_ways, "main", "ours", branch="work")
+        push_all_again(server)
+    assert list(source.ids()) == ["refs/heads/main", "refs/heads/work"]
+
+
+def test_nor_beneath_work_from_here(source, both_ways):
+    clean = source("rev-parse", "main")
+    source.commit({"leak": "1"})
+    update()
+    check_in(both_ways, "main", "ours")
+    update()
+    assert not mirroring.problem("shop")
+    source("reset", "-q", "--hard", clean)
+    update()
+    check_in(both_ways, "main", "more")
+    update()
+    assert source("rev-parse", "main") == clean
+    assert "main was not pushed, since it has a commit that the source has withdrawn" in mirroring.problem("shop")
+
+
+def test_a_tag_that_is_moved_here_is_reported_as_refused(source, both_ways):
+    both_ways.tag(checkins.tip(both_ways.repository, "main"), "v1", sender="admin")
+    update()
+    update()
+    both_ways.tag(check_in(both_ways, "main", "ours"), "v1", sender="admin")
+    sweep()
+    assert "refused v1" in mirroring.problem("shop")
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_branch_from_here_that_is_fast_forwarded_there_is_merged(source, both_ways, goes_on):
+    check_in(both_ways, "main", "one", branch="work")
+    tip = check_in(both_ways, "work", "two")
+    update()
+    services.propose(admin(), "work")
+    source("merge", "-q", "--ff-only", "work")
+    result = source("rev-parse", "main")
+    source("branch", "-d", "work")
+    if goes_on:
+        source.commit({"later": ""})
+    update()
+    found = Status(change("work"))
+    assert (found.change.state, found.tip, len(found.checkins)) == ("merged", tip, 2)
+    assert found.change.result == checkins.resolve(both_ways.repository, result)
+
+
+def test_a_main_branch_with_work_from_here_is_renamed_for_good(server, source, both_ways):
+    tip = work_on(source, "first", "main", "zero")
+    update()
+    services.merge(admin(), "first", tip)
+    update()
+    tip = work_on(source, "fix", "main", "one")
+    update()
+    services.propose(admin(), "fix")
+    source("branch", "-m", "main", "stable")
+    update()
+    assert change("fix").target == "stable"
+    services.merge(admin(), "fix", tip)
+    update()
+    push_all_again(server)
+    assert source("ls-tree", "--name-only", "stable").split() == ["a", "one", "zero"]
+    assert "refs/heads/main" not in source.ids()
