@@ -161,13 +161,14 @@ def former_tips(plan: Plan, repository: Repository, before: Mapping[str, str]) -
             tips[entry.branch] = entry.hash
     for ref, commit in before.items():
         kind, _, name = ref.partition("/")
-        now = plan.upstream.heads.get(name)
-        if kind == "heads" and now != commit and commit in plan.known and (not now or name not in remaining):
-            tips.setdefault(name, plan.known[commit].hash)
+        now, tip = plan.upstream.heads.get(name), plan.known.get(commit)
+        has_left = not now or (now != commit and name not in remaining)
+        if kind == "heads" and has_left and tip and plan.branch_of(tip) != name:
+            tips.setdefault(name, tip.hash)
     marks = []
-    for name, tip in tips.items():
+    for name, last in tips.items():
         tag = git_ids.FORMER_TIP + name
-        marks.append(Tag("+", tag, tip, bases.get(name) or checkins.tags(repository, tip).get(tag, "")))
+        marks.append(Tag("+", tag, last, bases.get(name) or checkins.tags(repository, last).get(tag, "")))
     return marks
 
 
