@@ -102,7 +102,7 @@ def test_a_team_works_beside_its_forge_and_a_restore_goes_on_with_the_same_ids(t
         page.get_by_label("Address").fill(f"{url}/shop")
         page.get_by_label("Branches").fill("main, fix-*")
         page.get_by_role("button", name="Mirror", exact=True).click()
-        expect(page.get_by_text("It has every chosen branch and tag.")).to_be_visible()
+        expect(page.get_by_text("There has been nothing to push yet.")).to_be_visible()
         with Repo(stack.data / "projects/shop.fossil", create=False) as stack.repo:
             stack.repo.pattern("test", command=["git", "describe"], history="git", on=["*"])
             stack.settle()
@@ -120,6 +120,7 @@ def test_a_team_works_beside_its_forge_and_a_restore_goes_on_with_the_same_ids(t
         pushed = laptop.sign(laptop.commit({"large": os.urandom(5 << 20)}))
         laptop("push", "origin", "fix-size")
         wait_for(lambda: source.ids().get("refs/heads/fix-size") == pushed, "the mirror")
+        expect(page.get_by_text("It has every chosen branch and tag.")).to_be_visible()
         assert stack.ocx("propose", "fix-size", "--project", "shop").returncode == 0
         wait_for(
             lambda: (
