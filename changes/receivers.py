@@ -277,6 +277,8 @@ def _propose_result(run: Run) -> None:
 def retagged(project: Project, names: list[str]) -> None:
     """A new check-in counts as retagged. Which branch one has left is known only if an update from git marks it."""
     changes = Change.objects.filter(project=project, state=OPEN, due=False)
+    if not changes.exists():
+        return
     rows = Checkin.objects.filter(artifact__project=project, artifact__hash__in=names).values_list("branch", "tags")
     on = {name for branch, tags in rows for name in (branch, *tags)}  # a branch from git may be a tag here
     marks = Tag.objects.filter(project=project, target__in=names, name__startswith=git_ids.FORMER_TIP)

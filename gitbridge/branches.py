@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
-from ocxlib.fossil import artifacts, checkins, git_ids
+from ocxlib.fossil import artifacts
 from ocxlib.fossil.artifacts import Tag
 from ocxlib.fossil.checkins import AS_BRANCH, AS_TAG
 from ocxlib.fossil.git_ids import DROPPED, TAGGED
@@ -150,54 +150,3 @@ def _moves(plan: Plan) -> Iterator[list[Tag]]:
         follows = (old, new) == above and not entry.begins_branch
         if new and (old != new or above[0] != above[1]) and not follows:
             yield artifacts.onto_branch(new, entry.hash, old, above[1])
-
-
-def former_tips(plan: Plan, repository: Repository, before: Mapping[str, str]) -> list[Tag]:
-    """Marks the tips that Fossil's branches will not tell of, so that their changes can be found merged."""
-    remaining, bases, tips = set(map(plan.branch_of, plan.entries.values())), dict[str, str](), {}
-    for entry in plan.entries.values():
-        if entry.branch not in remaining:
-            bases.setdefault(entry.branch, next(iter(entry.parents), ""))
-            tips[entry.branch] = entry.hash
-    for ref, commit in before.items():
-        kind, _, name = ref.partition("/")
-        now, tip = plan.upstream.heads.get(name), plan.known.get(commit)
-        has_left = not now or (now != commit and name not in remaining)
-        if kind == "heads" and has_left and tip and plan.branch_of(tip) != name:
-            tips.setdefault(name, tip.hash)
-    marks = []
-    for name, last in tips.items():
-        tag = git_ids.FORMER_TIP + name
-        marks.append(Tag("+", tag, last, bases.get(name) or checkins.tags(repository, last).get(tag, "")))
-    return marks
-
-
-def copies(plan: Plan, repository: Repository) -> list[Tag]:
-    sql = """SELECT (SELECT uuid FROM blob WHERE rid = x.rid) FROM tag t CROSS JOIN tagxref x USING (tagid)
-             WHERE t.tagname = ?"""
-    marked = {name for (name,) in repository.query(sql, git_ids.COPY)}
-    return [Tag("+", git_ids.COPY, name, copy) for name, copy in plan.copies.items() if name not in marked]
-
-
-def news(plan: Plan, repository: Repository, before: Mapping[str, str]) -> list[Tag]:
-    """Marks the tips and the tags that differ from those `before`, so that they start runs."""
-    marks, left = set(), set()
-    for name, label in plan.labels.items():
-        commit, earlier = plan.upstream.heads[name], before.get(f"heads/{name}", "")
-        entry, move = plan.imported.get(commit) if earlier != commit else None, f"{label} {earlier}".strip()
-        # An update that was cut off may have marked it already.
-        is_marked = entry and checkins.tags(repository, entry.hash).get(git_ids.NEW_TIP) == move
-        if entry and plan.branch_of(entry) == label and not is_marked:
-            marks.add(Tag("+", git_ids.NEW_TIP, entry.hash, move))
-        if earlier != commit and earlier in plan.imported:
-            left.add(plan.imported[earlier].hash)
-    # Or the same move, made again after a step back, would be taken for that update.
-    left = {
-        name for name in left - {mark.target for mark in marks} if git_ids.NEW_TIP in checkins.tags(repository, name)
-    }
-    marks |= {Tag("-", git_ids.NEW_TIP, name) for name in left}
-    clashing = plan.clashing_tags
-    for name, commit in plan.upstream.tags.items():
-        if before.get(f"tags/{name}") != commit and commit in plan.known and name not in clashing:
-            marks.add(Tag("+", git_ids.NEW_TAG, plan.known[commit].hash))
-    return list(marks)

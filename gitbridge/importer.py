@@ -23,6 +23,7 @@ from . import (
     history,
     kept_tags,
     leaves,
+    marks,
     origin,
     remotes,
     source_ids,
@@ -162,15 +163,15 @@ def _fill(order: Order, repository: Repository, progress: Progress) -> str:
     # A branch of the origin may be years old when a clone first gives it.
     seen = {f"heads/{name}": source.heads[name] for name in source.of_origin & source.heads.keys()} | tips
     starts_runs = bool(following and following.starts_runs and tips)
-    marks = branches.former_tips(plan, repository, tips) + branches.copies(plan, repository)
-    marks += branches.news(plan, repository, seen) if starts_runs else []
+    marked = marks.former_tips(plan, repository, tips) + marks.copies(plan, repository)
+    marked += marks.news(plan, repository, seen) if starts_runs else []
     is_switched = main != earlier and (has_moved or earlier not in map(plan.branch_of, plan.entries.values()))
     if is_switched:
         _switch_main(order, batch, earlier, main)
     former = "" if (name := repository.setting(origin.EARLIER_MAIN)) in source.heads else name
     if former != repository.setting(git_ids.FORMER_MAIN):
         administration.set_setting(repository, git_ids.FORMER_MAIN, former)
-    for each in (corrections := branches.corrections(plan, repository, order.login, marks)):
+    for each in (corrections := branches.corrections(plan, repository, order.login, marked)):
         batch.add(each)
     kept_tags.write(repository, kept_tags.IMPORTED, tags)
     batch.flush()

@@ -194,10 +194,12 @@ def git_remotes_that_fail(actor: Actor) -> Iterator[Item]:
 
 
 def settings_that_name_the_former_main_branch(actor: Actor) -> Iterator[Item]:
-    with actor.project.open() as repository:
-        former, main = repository.setting(git_ids.FORMER_MAIN), checkins.main_branch(repository)
-    if not (former and actor.can("a")):
+    if not actor.can("a"):
         return
+    with actor.project.open() as repository:
+        if not (former := repository.setting(git_ids.FORMER_MAIN)):
+            return
+        main = checkins.main_branch(repository)
     named = [
         (f"The page {page.key}", page.get_absolute_url(), page.settings.get(key, []))
         for model in (Pattern, App)

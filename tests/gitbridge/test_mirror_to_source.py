@@ -2,22 +2,19 @@
 
 import pytest
 
-from changes import controller, services
+from changes import services
 from changes.status import Status
-from gitbridge import following, mirroring, ssh_keys
+from gitbridge import mirroring, ssh_keys
 from ocxlib.fossil import checkins
 from tests.gitbridge.support import SECRET, USER, ssh_forge
 from tests.gitbridge.test_importer import check_in
 from tests.gitbridge.test_remotes import SETTINGS, needed, save, sweep
-from tests.gitbridge.test_source_moves import admin, change, work_on
+from tests.gitbridge.test_source_moves import admin, change, follow, work_on
 from tests.support import free_port
 
 
 def update():
-    following.want_update("shop")
-    sweep()
-    for _ in range(3):  # one post can call for another
-        controller.advance(admin().project)
+    follow()
     sweep()
 
 

@@ -32,17 +32,21 @@ def rows():
     return list(Change.objects.order_by("position").values_list("branch", "state", "target", "tip", "result"))
 
 
+def follow():
+    following.want_update("shop")
+    sweep()
+    assert not following.problem("shop")
+    for _ in range(3):  # one post can call for another
+        controller.advance(admin().project)
+
+
 @pytest.fixture
 def update(server, shop):
     """Returns the runs that it has started. At the end, a rebuild must find the same changes."""
 
     def update():
         before = Run.objects.count()
-        following.want_update("shop")
-        sweep()
-        assert not following.problem("shop")
-        for _ in range(3):  # one post can call for another
-            controller.advance(admin().project)
+        follow()
         runs = Run.objects.order_by("position")[before:]
         return sorted(run.request.get("tag") or run.checkin_branch for run in runs)
 
