@@ -37,7 +37,7 @@ def set_up_django(*, migrate: bool = False, needs_project: bool = True) -> None:
     try:
         connection.ensure_connection()
     except OperationalError as error:
-        what = "the data folder's disk" if connection.vendor == "sqlite" else "DATABASE_URL"
+        what = "the data folder's disk" if connection.vendor == "sqlite" else "DATABASE_URL, and PostgreSQL and its disk"
         raise OcxError(f"The database does not answer. Check {what}. {' '.join(str(error).split())}") from error
     if migrate:
         call_command("migrate", verbosity=0, skip_checks=True)

@@ -7,7 +7,8 @@ from ocxlib import paths, site
 from ocxlib.errors import OcxError
 
 _LOCK_SECONDS = 20
-_POOL = {"min_size": 2, "max_size": 50}
+# The pool would otherwise wait ever longer between its tries, and miss PostgreSQL's return by minutes.
+_POOL = {"min_size": 2, "max_size": 50, "timeout": 10, "reconnect_timeout": 5}
 
 
 def setting(*, pooled: bool) -> dict[str, Any]:
@@ -40,5 +41,5 @@ def setting(*, pooled: bool) -> dict[str, Any]:
         "CONN_MAX_AGE": 0 if pooled else None,
         "CONN_HEALTH_CHECKS": pooled,
         "DISABLE_SERVER_SIDE_CURSORS": True,
-        "OPTIONS": options | ({"pool": _POOL | {"timeout": 10}} if pooled else {}),
+        "OPTIONS": options | ({"pool": _POOL} if pooled else {}),
     }

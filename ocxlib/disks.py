@@ -72,11 +72,6 @@ def is_cause_of(error: BaseException | None) -> bool:
     return False
 
 
-def named(error: Exception) -> Exception:
-    """The same error, unless a full disk is its cause."""
-    return DiskFull() if is_cause_of(error) else error
-
-
 @contextmanager
 def naming() -> Iterator[None]:
     try:

@@ -8,7 +8,7 @@ from django.db import DataError
 from django.http import Http404, JsonResponse
 from rest_framework import exceptions
 
-from ocxlib import disks
+from core import outages
 from ocxlib.errors import CODES, OcxError, expected, status_of
 from ocxlib.tools.toolkit import Record, about
 
@@ -30,7 +30,7 @@ def answer(status: int, detail: str, retry_after: float = 2) -> JsonResponse:
 
 
 def handle(error: Exception, context: Any = None) -> JsonResponse:
-    match error := disks.named(expected(error)):
+    match error := outages.behind(error) or expected(error):
         case OcxError():
             return answer(status_of(error), str(error))
         case exceptions.Throttled():

@@ -32,11 +32,11 @@ def problems() -> dict[str, str]:
     return ({"disk": FULL} if full else {}) | found
 
 
-def warnings() -> dict[str, str]:
+def warnings(*, has_database: bool) -> dict[str, str]:
     """What will be wrong soon, or will be if it lasts."""
     found = {"disk": "A disk of the server has little room. `ocx doctor` says which."} if _safely(disks.low) else {}
     with suppress(DatabaseError, OcxError):
-        if any(each.held_up for each in Project.attached()):
+        if has_database and any(each.held_up for each in Project.attached()):
             found["writer"] = "Another program holds a repository's write lock. `ocx doctor` says which."
     return found
 

@@ -4,10 +4,10 @@ from django.contrib.auth import SESSION_KEY
 from django.db import DataError
 from django.http import HttpRequest, HttpResponse
 
-from ocxlib import disks, events
+from ocxlib import events
 from ocxlib.errors import OcxError, Unreadable, expected, status_of
 
-from .views import disk_full, problem
+from .views import outage, problem
 
 _POLICY = dict.fromkeys(("script-src", "style-src", "img-src", "connect-src", "form-action"), "'self'")
 _POLICY |= dict.fromkeys(("default-src", "base-uri", "frame-ancestors"), "'none'")
@@ -41,8 +41,8 @@ class PageMiddleware:
         return response
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
-        if disks.is_cause_of(error):
-            return disk_full(request)
+        if page := outage(error):
+            return page
         if isinstance(error, DataError):  # PostgreSQL refuses what SQLite would only fail to find
             error = OcxError("The request holds a character or a number that cannot be stored. Correct it.")
         if isinstance(error := expected(error), Unreadable) and SESSION_KEY not in request.session:

@@ -2,9 +2,10 @@ import sys
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
+from django.template.loader import render_to_string
 from django.views import defaults
 
-from ocxlib import disks
+from core import outages
 from ocxlib.errors import DiskFull
 
 from . import health
@@ -17,9 +18,10 @@ def healthz(request: HttpRequest) -> HttpResponse:
             {"ok": False, "problems": {"part": f"Name one of {', '.join(health.SERVICES)}."}}, status=400
         )
     problems = {name: text for name, text in health.problems().items() if service in ("", name) or name == "database"}
+    warnings = health.warnings(has_database="database" not in problems)
     if service == "disk":  # whoever watches it wants to hear in time
-        problems = {name: text for name, text in health.warnings().items() if name == service} | problems
-    answer = {"ok": not problems, "problems": problems, "warnings": health.warnings()}
+        problems = {name: text for name, text in warnings.items() if name == service} | problems
+    answer = {"ok": not problems, "problems": problems, "warnings": warnings}
     return JsonResponse(answer, status=503 if problems else 200)
 
 
@@ -36,16 +38,20 @@ def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
     return problem(request, "Nothing was changed", text, 403)
 
 
-def disk_full(request: HttpRequest) -> HttpResponse:
-    return problem(request, "The disk is full", str(DiskFull()), 503)
+def outage(error: BaseException | None) -> HttpResponse | None:
+    """It is rendered without the request, whose session may be out of reach."""
+    if not (cause := outages.behind(error)):
+        return None
+    title = "The disk is full" if isinstance(cause, DiskFull) else "The database does not answer"
+    return HttpResponse(render_to_string("problem.html", {"title": title, "text": str(cause)}), status=503)
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
     """Django takes a session that it cannot save for one that was ended."""
-    return disk_full(request) if disks.is_cause_of(exception) else defaults.bad_request(request, exception)
+    return outage(exception) or defaults.bad_request(request, exception)
 
 
 def bug(request: HttpRequest) -> HttpResponse:
-    if disks.is_cause_of(sys.exception()):  # in a middleware, where no other handler sees it
-        return disk_full(request)
-    return problem(request, "Something went wrong", "This is a bug in OCX. The server's output has the cause.", 500)
+    """No other handler sees an outage that a middleware has met."""
+    text = "This is a bug in OCX. The server's output has the cause."
+    return outage(sys.exception()) or problem(request, "Something went wrong", text, 500)

@@ -1,16 +1,18 @@
 """An `ocx up` whose data, repository and scratch folder share one small tmpfs. test_chaos.py mounts it."""
 
 import os
+import secrets
 import shutil
 import sqlite3
 import tarfile
 import zipfile
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+import psycopg
 import pytest
 
-from tests.support import as_read, wait_for
+from tests.support import as_read, services, wait_for
 from tests.support.dashboard import Dashboard, visitor
 from tests.support.repo import Repo, password
 from tests.support.stack import UNTIL_RELEASED, Stack
@@ -135,3 +137,40 @@ def test_a_run_that_prints_more_than_fits_ends_as_it_should(stack):
             address = f"/projects/demo/runs/{run}/log/"
             wait_for(lambda: admin.http.get(address).text.endswith("Last\n"), "the log's end in the dashboard")
         stack.settle()
+
+
+def test_postgresql_is_named_as_its_disk_fills_and_once_it_has_stopped_and_nothing_is_lost(tmp_path):
+    with ExitStack() as holds:
+        folder = holds.enter_context(services.open_folder(inside=DISK))
+        url, repo = holds.enter_context(services.postgresql(folder=folder)), Repo(tmp_path / "demo.fossil")
+        stack = holds.enter_context(Stack(tmp_path, holds.enter_context(repo), DATABASE_URL=url)).start()
+        token = {"Authorization": f"Bearer {stack.ocx('token', 'admin').stdout.strip()}"}
+        stack.await_output(running := repo.shell(UNTIL_RELEASED))
+        (workspace,) = stack.workspaces()
+        admin, other = holds.enter_context(Dashboard(stack)), holds.enter_context(visitor(base_url=stack.url))
+
+        with only_free(0) as fill:
+            long = {"thread": running, "text": secrets.token_hex(20_000)}
+            refused = other.post("/api/v1/tools/post/", json=long, headers=token)
+            assert (refused.status_code, "disk is full" in refused.text) == (503, True), refused.text
+            assert admin.http.get("/").status_code == 200
+            posted = [repo.shell(f"echo {secrets.token_hex(1500)}") for _ in range(5)]
+
+            with suppress(psycopg.OperationalError):  # it stops once its log needs another file
+                while True:
+                    fill()
+                    stack.query("SELECT pg_logical_emit_message(true, 'filler', repeat('x', 8000000))")
+            wait_for(lambda: fill() or not (folder / "data/postmaster.pid").exists(), "PostgreSQL to stop")
+            posted.append(repo.shell("true"))
+            (workspace / "go").touch()
+            for answer in (admin.http.get("/", timeout=60), other.get("/api/v1/", headers=token, timeout=60)):
+                assert (answer.status_code, "database does not answer" in answer.text) == (503, True), answer.text
+            assert "PostgreSQL and its disk" in stack.ocx("doctor").stdout
+
+        holds.enter_context(services.postgresql(folder=folder))
+        for run in (running, *posted):
+            assert stack.ended(run)["outcome"] == "succeeded"
+            assert repo.kinds(run) == ["started", "ended"]
+        stack.await_health()
+        assert admin.http.get("/").status_code == 200
+        stack.stop()

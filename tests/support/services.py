@@ -8,7 +8,7 @@ import signal
 import subprocess
 import tarfile
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import psutil
@@ -26,9 +26,9 @@ def program(name):
 
 
 @contextmanager
-def open_folder(owner=65534):
+def open_folder(owner=65534, inside="/var/tmp"):
     """One that a server can reach after it has given up root."""
-    with tempfile.TemporaryDirectory(prefix="ocx-", dir="/var/tmp", ignore_cleanup_errors=True) as name:
+    with tempfile.TemporaryDirectory(prefix="ocx-", dir=inside, ignore_cleanup_errors=True) as name:
         os.chown(name, owner, owner) if _IS_ROOT else None
         Path(name).chmod(0o755)
         yield Path(name)
@@ -48,19 +48,23 @@ def succeeds(*command, **options):
 
 
 @contextmanager
-def postgresql(prefix=(), password="secret", on_network=False, port=None):
-    """Gives its address over a Unix socket. With `port` it is on loopback too. Its user and database are ocx."""
-    with open_folder() as folder:
-        (folder / "password").write_text(password)
-        settings = ["--username=ocx", f"--pwfile={folder}/password", "--auth=scram-sha-256", "--no-sync", "-EUTF8"]
-        assert succeeds(*_NOBODY, program("initdb"), *settings, "--locale=C.UTF-8", folder / "data", cwd="/")
-        with (folder / "data/pg_hba.conf").open("a") as rules:
-            rules.write("host all all all scram-sha-256\n")
+def postgresql(prefix=(), password="secret", on_network=False, port=None, folder=None):
+    """Gives its address over a Unix socket. With `port` it is on loopback too. Its user and database are ocx.
+
+    It goes on with what an earlier one has left in `folder`.
+    """
+    with nullcontext(folder) if folder else open_folder() as folder:
+        if is_new := not (folder / "data").exists():
+            (folder / "password").write_text(password)
+            settings = ["--username=ocx", f"--pwfile={folder}/password", "--auth=scram-sha-256", "--no-sync", "-EUTF8"]
+            assert succeeds(*_NOBODY, program("initdb"), *settings, "--locale=C.UTF-8", folder / "data", cwd="/")
+            with (folder / "data/pg_hba.conf").open("a") as rules:
+                rules.write("host all all all scram-sha-256\n")
         command = [*prefix, *_NOBODY, program("postgres"), "-F", "-D", folder / "data", "-k", folder]
         command += ["-h", "127.0.0.1" if port else "*" * on_network, "-p", port or 5432, "-c", "log_min_messages=fatal"]
         with running(command, signal.SIGINT, cwd="/"):
-            create = [program("createdb"), "-h", folder, "-p", port or 5432, "-U", "ocx", "ocx"]
-            wait_for(lambda: succeeds(*create, env={"PGPASSWORD": password}), "PostgreSQL")
+            ask = [program("createdb" if is_new else "pg_isready"), "-h", folder, "-p", port or 5432, "-U", "ocx"]
+            wait_for(lambda: succeeds(*ask, env={"PGPASSWORD": password, "PGDATABASE": "ocx"}), "PostgreSQL")
             yield f"postgresql://ocx:{password}@{str(folder).replace('/', '%2F')}{f':{port}' if port else ''}/ocx"
 
 
