@@ -63,9 +63,9 @@ class Sandbox(Protocol):
     """Making one raises OcxError if the job could not run."""
 
     own_processes: int
-    can_join_cgroups: bool
+    groups: cgroups.Groups
 
-    def launch(self, streams: Sequence[IO[bytes]], cgroup_files: list[Path]) -> psutil.Process | None:
+    def launch(self, streams: Sequence[IO[bytes]]) -> psutil.Process | None:
         """The container's init, which holds the three streams open until it ends. The program waits for `release`."""
 
     def release(self) -> None: ...

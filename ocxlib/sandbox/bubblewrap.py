@@ -16,7 +16,7 @@ import psutil
 
 from ocxlib.errors import OcxError
 
-from . import syscall_filter
+from . import cgroups, syscall_filter
 from .base import HOME, OURS, PROGRAMS, RESOLV_CONF, SHM_BYTES, SRC, Job
 from .dialer import Dialer
 from .workspace import Workspace, container_uid, memory_file, pipe
@@ -190,7 +190,6 @@ def kill_orphans(workspace: Workspace) -> None:
 
 class Bubblewrap:
     own_processes = 2
-    can_join_cgroups = True
 
     def __init__(self, job: Job) -> None:
         library = next(filter(os.path.exists, job.preloads), None)
@@ -199,8 +198,9 @@ class Bubblewrap:
         _check_program(job.command[0], env["PATH"], job.workspace)
         self._job, self._options, self._resources = job, _options(job, env), ExitStack()
         self._filter = syscall_filter.program()
+        self.groups = cgroups.Groups(job.workspace.root.name)
 
-    def launch(self, streams: Sequence[IO[bytes]], cgroup_files: list[Path]) -> psutil.Process | None:
+    def launch(self, streams: Sequence[IO[bytes]]) -> psutil.Process | None:
         workspace = self._job.workspace
         (workspace.root / _RUNNING_MARK).touch()
         with ExitStack() as theirs:
@@ -219,7 +219,7 @@ class Bubblewrap:
             words += ["--block-fd", str(waiting.fileno()), "--", *_command(self._job)]
             group = self._start_guard()
             self._process = subprocess.Popen(
-                [*_launcher(self._job, cgroup_files), *words],
+                [*_launcher(self._job, self.groups.entry_files), *words],
                 stdin=streams[0],
                 stdout=streams[1],
                 stderr=streams[2],

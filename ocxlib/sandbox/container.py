@@ -104,14 +104,14 @@ class Container:
         self._own_ports = [int(port)] if _PORT.fullmatch(port := env.get("PORT", "")) and int(port) < 65536 else []
         job = Job(workspace, command, env, limits, list(hidden), is_logged, self._has_network)
         self._limits, self._sandbox = limits, sandbox(job)
-        groups = cgroups.Groups(workspace.root.name, can_join=self._sandbox.can_join_cgroups)
+        groups = self._sandbox.groups
         if limits.cpus and not groups.holds_cpus:
-            advice = "see `ocx doctor` on the node" if self._sandbox.can_join_cgroups else "run the image with Podman"
             raise OcxError(
-                f'The limit "cpus" cannot be enforced without a writable cpu cgroup. Remove it, or {advice}.'
+                'The limit "cpus" cannot be enforced without a writable cpu cgroup. '
+                "Remove it, or see `ocx doctor` on the node."
             )
         try:
-            self._cgroup_files = groups.create(limits, self._sandbox.own_processes)
+            groups.create(limits, self._sandbox.own_processes)
         except OSError as error:
             raise OcxError(f"The limits cannot be enforced: {error}. Lower them.") from error
         self._monitor = UsageMonitor(limits, groups, workspace)
@@ -189,7 +189,7 @@ class Container:
         with ExitStack() as theirs:
             stdin, feed = pipe(theirs, cleanup)
             readers, writers = zip(*(pipe(cleanup, theirs) for _ in sinks), strict=True)
-            self._init = self._sandbox.launch((stdin, writers[0], writers[-1]), self._cgroup_files)
+            self._init = self._sandbox.launch((stdin, writers[0], writers[-1]))
         return feed, {reader.fileno(): sink for reader, sink in zip(readers, sinks, strict=True)}
 
     def _connect(self, cleanup: ExitStack, errors: Sink) -> None:

@@ -1,7 +1,7 @@
 """The first process in an image's container, under the node's own Python, so that the image needs nothing.
 
-The node gives it the program over a socket, so no engine sees a secret. It ends when that socket closes, so the
-container dies with its node.
+The node gives it the program over a socket, so no engine sees a secret. It answers with the program's exit status,
+and ends when that socket closes, so the container dies with its node.
 """
 
 import contextlib
@@ -76,7 +76,6 @@ def main(address: str) -> None:
                         if dead[0] == program:
                             code = os.waitstatus_to_exitcode(dead[1])
                             control.send(bytes([code if code >= 0 else 128 - code]))
-                            return
             elif ready is not control:
                 if not hand_out_socket(ready):
                     watched.remove(ready)

@@ -29,7 +29,7 @@ def obtain() -> str:
 
 def _obtain() -> str:
     try:
-        if cgroups.is_version_2() and cgroups.own_group().name != cgroups.LEAF:
+        if cgroups.is_version_2() and cgroups.group_of().name != cgroups.LEAF:
             _move_into_leaf(_delegated_group())
     except OcxError as error:
         return str(error)
@@ -47,7 +47,7 @@ def _obtain() -> str:
 def _delegated_group() -> Path:
     if not Path("/run/systemd/system").is_dir():
         raise OcxError("There is no systemd to delegate a cgroup, as in a container. Run the node on a host with it.")
-    own = cgroups.own_group()
+    own = cgroups.group_of()
     is_alone = (own / "cgroup.procs").read_text().split() == [str(os.getpid())]
     if is_alone and _is_delegated(own):
         return own
@@ -82,7 +82,7 @@ def _new_scope() -> Path:
     try:
         _call("busctl", "--user" if os.geteuid() else "--system", "call", *_MANAGER, *words, "0")
         deadline = time.monotonic() + _SECONDS
-        while (own := cgroups.own_group()).name != name:
+        while (own := cgroups.group_of()).name != name:
             if time.monotonic() > deadline:
                 raise OcxError(f"systemd did not start {name}, and its journal says why. {_AS_A_UNIT}")
             time.sleep(0.01)

@@ -9,6 +9,7 @@ import struct
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -23,6 +24,7 @@ from ocxlib.errors import OcxError
 from . import cgroups, engines
 from .base import HOME, OURS, PROGRAMS, RESOLV_CONF, SHM_BYTES, SRC, Job
 from .dialer import Dialer
+from .docker_group import DockerGroup
 from .engines import Engine
 from .workspace import Workspace, container_uid, memory_file
 
@@ -48,8 +50,12 @@ def python() -> list[str]:
 
 def remove(workspace: Workspace) -> None:
     if engine := Engine.saved(_marker(workspace)):
-        engine.remove_container(f"ocx-{workspace.root.name}")
+        engine.remove_container(_name(workspace))
         _marker(workspace).unlink(missing_ok=True)
+
+
+def _name(workspace: Workspace) -> str:
+    return f"ocx-{workspace.root.name}"
 
 
 def _marker(workspace: Workspace) -> Path:
@@ -62,8 +68,10 @@ class Oci:
 
     def __init__(self, job: Job, engine: Engine, image: str) -> None:
         self._job, self._engine, self._image = job, engine, engine.image(image)
-        # In version 2 only root may take a process out of Docker's group, and systemd would then stop the container.
-        self.can_join_cgroups = engine.name == "podman" or not cgroups.is_version_2()
+        has_own_group = engine.name == "docker" and cgroups.is_version_2()
+        self.groups = (
+            DockerGroup(engine, _name(job.workspace)) if has_own_group else cgroups.Groups(job.workspace.root.name)
+        )
         if shown := [path for path in job.hidden if any(map(path.is_relative_to, _LIBRARIES))]:
             raise OcxError(f"An image's container would see {shown[0]}. Move that out of /usr/lib.")
         workspace, self._resources = job.workspace, ExitStack()
@@ -76,6 +84,8 @@ class Oci:
         self._process: subprocess.Popen[bytes] | None = None
         self._control: socket.socket | None = None
         self._streams: list[int] = []
+        self._code: int | None = None
+        self._waiter: threading.Thread | None = None
 
     def _mounts(self) -> dict[str, str]:
         workspace = self._job.workspace
@@ -96,7 +106,7 @@ class Oci:
 
     def _run_arguments(self) -> list[str]:
         owner, (loader, *rest) = container_uid(), python()
-        words = ["run", "--rm", "--pull=never", f"--name=ocx-{self._job.workspace.root.name}", "--hostname=ocx"]
+        words = ["run", "--rm", "--pull=never", f"--name={_name(self._job.workspace)}", "--hostname=ocx"]
         words += [f"--label={engines.label()}", "--log-driver=none", "--no-healthcheck", "--workdir=/"]
         words += ["--network=none", "--read-only", "--cap-drop=ALL", f"--shm-size={SHM_BYTES}"]
         words += ["--security-opt=no-new-privileges", "--security-opt=label=disable"]
@@ -110,7 +120,7 @@ class Oci:
         words += [f"--volume={each}" for each in self._mounts().values()]
         return [*words, f"--entrypoint={loader}", self._image.id, *rest, "-IS", f"{_INIT}/init.py", f"{_INIT}/line"]
 
-    def launch(self, streams: Sequence[IO[bytes]], cgroup_files: list[Path]) -> psutil.Process | None:
+    def launch(self, streams: Sequence[IO[bytes]]) -> psutil.Process | None:
         self._engine.save(_marker(self._job.workspace))
         with tempfile.TemporaryFile() as output, self._listener() as listener:
             self._process = subprocess.Popen(
@@ -136,15 +146,25 @@ class Oci:
             if not pid:
                 raise OcxError("The node cannot see the engine's processes. Run it on the engine's own host.")
             self._mount_data_folders(pid)
-            for file in cgroup_files:
-                file.write_text(str(pid))
+            self.groups.admit(pid)
             init = psutil.Process(pid)
         except (OcxError, OSError, psutil.Error) as error:
             streams[2].write(f"{error}\n".encode())
             self._control.close()
             return None
         self._streams = [os.dup(each.fileno()) for each in streams]
+        self._waiter = threading.Thread(target=self._await_exit, args=(self._control,), daemon=True)
+        self._waiter.start()
         return init
+
+    def _await_exit(self, control: socket.socket) -> None:
+        """Init outlives the program until the counters are read, since Docker's group goes with it."""
+        with suppress(OSError):
+            self._code = next(iter(control.recv(1)), None)
+            if self.groups.holds_memory_and_processes:
+                self.groups.exceeded_limit()
+        with suppress(OSError):
+            control.shutdown(socket.SHUT_WR)
 
     def _listener(self) -> socket.socket:
         folder, listener = self._job.workspace.root / "init", socket.socket(socket.AF_UNIX)
@@ -197,10 +217,10 @@ class Oci:
         return Dialer(ours)
 
     def finish(self) -> int | None:
-        output = b""
         self._close_streams()
-        with self._resources, suppress(OSError):
-            output = self._control.recv(1, socket.MSG_DONTWAIT) if self._control else b""
+        with self._resources:
+            if self._waiter:
+                self._waiter.join()
         if self._process:
             try:
                 if self._process.wait(30 if self._control else 0) == 0:
@@ -208,4 +228,4 @@ class Oci:
             except subprocess.TimeoutExpired:
                 self._process.kill()
                 self._process.wait()
-        return output[0] if output else None
+        return self._code

@@ -1,15 +1,17 @@
-"""compose.yaml and the Dockerfile, under Docker's client and a rootless Podman. Only scripts/test-host runs this."""
+"""compose.yaml and the Dockerfile, under a rootless Podman and the guest's Docker. Only scripts/test-host runs this."""
 
 import os
 import re
 import secrets
 import shlex
 import subprocess
+from contextlib import contextmanager
 
 import pytest
 import yaml
 
 from tests.host.engine import podman
+from tests.host.guest import PATIENCE, booted
 from tests.host.user import Admin
 from tests.support import as_read, documents, services, wait_for
 from tests.support.services import TOP
@@ -19,18 +21,16 @@ GUESTBOOK = {"Host": "guestbook--starter.localhost:8000"}
 
 
 class Compose(Admin):
-    patience = 300
-
-    def __init__(self, engine):
-        self.folder = engine.folder
+    def __init__(self, engine, patience, *settings):
+        self.folder, self.patience = engine.folder, patience
         self._env = {"DOCKER_HOST": f"unix://{engine.socket}", "DOCKER_CONFIG": str(self.folder / "client")}
         names = ("POSTGRES_PASSWORD", "REDIS_PASSWORD", "OCX_JOIN_TOKEN")
         lines = [f"{name}={secrets.token_hex(24)}" for name in names]
-        (self.folder / "checkout/.env").write_text("\n".join([*lines, "UNMASK_OPTION=unmask=ALL"]))
+        (self.folder / "checkout/.env").write_text("\n".join([*lines, *settings]))
 
     def run(self, arguments, stdin=b""):
         command = [services.program("docker-compose"), "--project-name=ocx", *shlex.split(arguments)]
-        options = {"env": self._env, "cwd": self.folder / "checkout", "timeout": 600}
+        options = {"env": self._env, "cwd": self.folder / "checkout", "timeout": 2 * self.patience}
         done = subprocess.run(command, input=stdin, capture_output=True, **options)
         assert done.returncode == 0, (done.stdout + done.stderr).decode()
         return done.stdout
@@ -62,18 +62,34 @@ class Compose(Admin):
         return self.dashboard.get("/", headers=GUESTBOOK).text
 
 
-@pytest.fixture(scope="module")
-def admin():
+@contextmanager
+def under_podman(engine, _images):
+    with engine.serving():
+        yield Compose(engine, 300, "UNMASK_OPTION=unmask=ALL"), ("http://localhost:8000", "http://localhost:8080")
+
+
+@contextmanager
+def under_docker(engine, images):
+    """The guest has no network, so it gets the images that Podman has built. Compose's client runs on the host."""
+    engine.save(archive := engine.folder / "images.tar", *images)
+    with booted(archive) as guest:
+        guest.run("systemctl start docker; docker load </dev/vdb")
+        with guest.forwarding(8000, 8080, sockets=[f"{engine.socket}:/run/docker.sock"]) as addresses:
+            yield Compose(engine, PATIENCE), addresses
+
+
+@pytest.fixture(scope="module", params=[under_podman, under_docker])
+def admin(request):
     defined = yaml.safe_load((TOP / "compose.yaml").read_text())["services"]
+    built = [f"ocx-{name}" for name, service in defined.items() if "build" in service]
+    pulled = [service["image"] for service in defined.values() if "image" in service]
     with podman() as engine:
         engine.provide_bases()
-        engine.build_checkout(*(f"ocx-{name}" for name, service in defined.items() if "build" in service))
-        compose = Compose(engine)
-        with engine.serving():
+        engine.build_checkout(*built)
+        with request.param(engine, [*built, *pulled]) as (compose, addresses):
             try:
                 compose.up()
-                output = compose.run("logs init").decode()
-                with compose.signed_in("http://localhost:8000", "http://localhost:8080", output):
+                with compose.signed_in(*addresses, compose.run("logs init").decode()):
                     yield compose
             finally:
                 print(compose.run("logs").decode())
@@ -132,7 +148,7 @@ def test_apps_imports_what_needs_a_parser(admin):
 
 
 def test_a_node_on_the_host_takes_runs(admin, tmp_path):
-    env = os.environ | {"OCX_TOKEN": admin.ocx("node add host"), "OCX_URL": "http://localhost:8000"}
+    env = os.environ | {"OCX_TOKEN": admin.ocx("node add host"), "OCX_URL": str(admin.dashboard.base_url)}
     env |= {"OCX_REDIS_URL": "", "OCX_DATA": str(tmp_path), "OCX_ENGINE": "none"}
     with services.running([OCX, "node", "up"], env=env):
         assert admin.ended(admin.ask(pattern="test", node="host"))["outcome"] == "succeeded"

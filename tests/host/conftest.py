@@ -1,11 +1,9 @@
 import pytest
 
-from tests.host import image
 from tests.host.guest import booted
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def guest():
-    image.provide()
     with booted() as guest:
         yield guest

@@ -133,6 +133,10 @@ class Engine:
         self._build(context, *names)
         self._podman("image", "prune", "--force")
 
+    def save(self, file, *names):
+        with file.open("wb") as archive:
+            self._podman("save", "--multi-image-archive", *(f"docker.io/library/{n}" for n in names), stdout=archive)
+
     @contextmanager
     def serving(self):
         """Its network has no way out. Meanwhile this thread is in that network, where the ports are published."""

@@ -36,11 +36,11 @@ class Guest:
         self.run(f"until {condition}; do sleep 2; done")
 
     @contextmanager
-    def forwarding(self, *ports):
-        """Yields an address on the host for each port of the guest's loopback."""
+    def forwarding(self, *ports, sockets=()):
+        """Yields an address on the host for each port of the guest's loopback. A socket is given as OURS:THEIRS."""
         local = [free_port() for _ in ports]
         options = [f"-L127.0.0.1:{ours}:127.0.0.1:{theirs}" for ours, theirs in zip(local, ports, strict=True)]
-        command = [*self.ssh("root", *options), "echo; cat"]
+        command = [*self.ssh("root", *options, *(f"-L{each}" for each in sockets)), "echo; cat"]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as tunnel:
             try:
                 tunnel.stdout.readline()
@@ -54,7 +54,7 @@ class Guest:
         self.run(f"cp {image.CLONE}/deploy/ocx* /etc/systemd/system; systemctl daemon-reload")
 
 
-def command(port):
+def command(port, disks):
     kernel, initrd = (max((image.ROOT / "boot").glob(f"{name}-*")) for name in ("vmlinuz", "initrd.img"))
     words = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem", "-smp", "1", "-m", "3072", "-nodefaults"]
     # Its clock goes by the instructions that it has run. So OCX's own timeouts hold, however slow the host is.
@@ -67,16 +67,19 @@ def command(port):
         "-append",
         "root=/dev/vda rw console=ttyS0 mitigations=off norandmaps",
     ]
-    words += ["-drive", f"file={image.DISK},format=raw,if=virtio,snapshot=on", "-device", "virtio-rng-pci"]
+    for disk in (image.DISK, *disks):
+        words += ["-drive", f"file={disk},format=raw,if=virtio,snapshot=on"]
+    words += ["-device", "virtio-rng-pci"]
     words += ["-nic", f"user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:22"]
     return ["setpriv", "--pdeathsig", "KILL", *words]
 
 
 @contextmanager
-def booted():
-    """What it writes to its disk is thrown away."""
+def booted(*disks):
+    """What it writes to a disk is thrown away. The further ones are /dev/vdb and on."""
+    image.provide()
     guest = Guest(free_port())
-    with subprocess.Popen(command(guest.port), stdin=subprocess.DEVNULL) as qemu:
+    with subprocess.Popen(command(guest.port, disks), stdin=subprocess.DEVNULL) as qemu:
 
         def answers():
             assert qemu.poll() is None, f"QEMU has ended. See {image.FOLDER}/console.log."

@@ -15,7 +15,7 @@ ROOT, DISK, KEY = FOLDER / "root", FOLDER / "disk.img", FOLDER / "key"
 CLONE = "/srv/ocx"
 
 _PACKAGES = "linux-image-cloud-amd64 systemd-sysv udev dbus-user-session libpam-systemd openssh-server sudo procps"
-_PACKAGES += " ca-certificates podman runc uidmap busybox-static"
+_PACKAGES += " ca-certificates podman runc uidmap busybox-static docker.io docker-cli apparmor"
 # The host's own list of authorities, for a host that reaches the registries through a mirror.
 TRUST = dict.fromkeys(("SSL_CERT_FILE", "PIP_CERT"), "/etc/ssl/host.crt")
 
@@ -36,7 +36,7 @@ runuser -u ann -- {CLONE}/scripts/setup --no-tests
 rm /etc/sudoers.d/ann
 ln -sfn {CLONE}/.venv /opt/ocx
 systemctl enable systemd-networkd
-systemctl disable caddy redis-server
+systemctl disable caddy redis-server docker.service docker.socket containerd apparmor
 systemctl mask systemd-networkd-wait-online.service apt-daily.timer apt-daily-upgrade.timer e2scrub_reap.service
 for home in /root /home/ann; do install -D -m 644 /etc/ssh/tester.pub $home/.ssh/authorized_keys; done
 """

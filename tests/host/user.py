@@ -85,15 +85,10 @@ class GuestAdmin(Admin):
     def __init__(self, guest, account, data):
         self.guest, self.account, self.data = guest, account, data
 
-    def ocx(self, arguments):
+    def ocx(self, arguments, engine="none"):
         """As an operator would, with no login session of that account."""
-        return self.guest.run(
-            f"cd /; runuser -u {self.account} -- env -i PATH=/usr/bin {self.variables} {OCX} {arguments}"
-        )
-
-    @property
-    def variables(self):
-        return f"HOME=/home/{self.account} OCX_DATA={self.data} OCX_ENGINE=none"
+        variables = f"PATH=/usr/bin HOME=/home/{self.account} OCX_DATA={self.data} OCX_ENGINE={engine}"
+        return self.guest.run(f"cd /; runuser -u {self.account} -- env -i {variables} {OCX} {arguments}")
 
 
 @contextmanager
