@@ -25,12 +25,10 @@ from .checks import Check
 from .models import MERGED, OPEN, QUEUED, BranchRule, Change, Merge
 
 
-def _was_reset(repository: Repository, change: Change, branch: Branch) -> bool:
+def _was_reset(repository: Repository, branch: Branch, former: str) -> bool:
     """A branch in git that gives up its work points into its target, as one does that was merged."""
-    if change.state == MERGED or not checkins.is_git_branch(repository, branch.name):
-        return False
-    former = checkins.former_tip(repository, branch.name, change.hash)
-    return bool(former) and not checkins.contains(repository, branch.target_tip, former)
+    is_pointer = checkins.is_git_branch(repository, branch.name)
+    return is_pointer and not checkins.contains(repository, branch.target_tip, former)
 
 
 class Status:
@@ -39,15 +37,16 @@ class Status:
     def __init__(self, change: Change) -> None:
         self.change, self.project, self.is_gone = change, change.project, False
         with self.project.open() as repository:
+            former = checkins.former_tip(repository, change.branch, change.hash)
             try:
                 self.branch = branches.named(repository, change.branch, change.target)
             except NotFound:  # it, or its target, was renamed or deleted
                 target_tip, self.is_gone = checkins.tip(repository, change.target), True
-                former = checkins.former_tip(repository, change.branch, change.hash)
                 is_merged = bool(former) and checkins.contains(repository, target_tip, former)
                 tip = former if is_merged else change.tip
                 self.branch = Branch(change.branch, tip, change.target, target_tip, is_merged)
-            if self.branch.is_merged and _was_reset(repository, change, self.branch):
+            seems_merged = self.branch.is_merged and change.state != MERGED
+            if former and seems_merged and _was_reset(repository, self.branch, former):
                 self.branch, self.is_gone = replace(self.branch, tip=change.tip, is_merged=False), True
         self.tip = change.tip if change.state == MERGED else self.branch.tip
         self.target_tip = self.branch.target_tip

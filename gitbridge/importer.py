@@ -8,7 +8,6 @@ from pathlib import Path
 from core.accounts import links
 from core.mirror import projects, sync
 from core.mirror.copier import Progress
-from core.mirror.handlers import handlers
 from core.mirror.models import Project
 from ocxlib import checkouts, site
 from ocxlib.errors import Busy, NotAllowed, OcxError
@@ -23,6 +22,7 @@ from . import (
     history,
     kept_tags,
     leaves,
+    main_branch,
     marks,
     origin,
     remotes,
@@ -129,73 +129,80 @@ def _remember(order: Order) -> None:
 
 
 def _fill(order: Order, repository: Repository, progress: Progress) -> str:
-    address, store = order.source.address, git.folder_of(order.name) / "upstream.git"
     following = remotes.of(order.name).following
+    source, head = _fetch(order, following, repository, progress)
+    main, served = main_branch.Choice(repository, source.heads, head), _served(order, repository)
+    plan = branches.Plan(source, main.name, repository, served)
+    replaced = _record_source(order, repository, plan)
+    batch, new = Batch(repository, order.login), plan.new()
+    if order.afresh and not repository.setting(origin.EXACT_SINCE):
+        source_ids.of_earlier_commits(plan, batch, progress)
+    converter.Converter(source, plan.known, batch).run(new, progress)
+    tags = source_ids.of_tags(plan, batch)
+    plan = branches.Plan(source, main.name, repository, served)  # again: someone may have checked in meanwhile
+    is_switched = main.apply(order.name, plan, batch)
+    starts_runs = bool(following and following.starts_runs and origin.tips(repository))
+    retagged = _move_refs(plan, batch, tags, starts_runs=starts_runs)
+    leaves.close_passed(batch, plan.labels.values() if new or retagged else ())
+    postponed = _save_tips(plan, repository, starts_runs=starts_runs)
+    main.save_head()
+    said = [_outcome(plan, len(new), retagged)]
+    said += [f"The main branch is now {main.name}."] * is_switched
+    said += [f"The source is now {order.source.address}, and was {replaced}."] * bool(replaced)
+    said += [f"The tag {name} starts no run until it can be in Fossil." for name in postponed]
+    return " ".join(said)
+
+
+def _fetch(
+    order: Order, following: remotes.Following | None, repository: Repository, progress: Progress
+) -> tuple[upstream.Upstream, str]:
+    """Also returns the branch that its HEAD names."""
+    store = git.folder_of(order.name) / "upstream.git"
     remote = order.source.completed_from(following.source if following else None)
     head = Remote(order.name, remote, store, progress).fetch()
     # If OCX is that folder's origin, those branches are here already.
     source = upstream.read(store, is_clone=remote.is_folder and not checkouts.cloned_project(Path(remote.address)))
     _undo_renames(order, repository, source)
     if not source.heads:
-        raise OcxError(f"{address} has no branch with a commit. Commit something there first.")
-    # Fossil's setting is `trunk` in any new repository. It is an admin's choice only once an import has set it.
-    earlier = repository.setting("main-branch") if repository.setting(git_ids.SOURCE) else ""
-    has_moved = head in source.heads and head != repository.setting(origin.HEAD)
-    choices = (head if has_moved else earlier, head, "main", "master", "trunk", min(source.heads))
-    main = next(name for name in choices if name in source.heads)
-    served = _served(order, repository)
-    plan = branches.Plan(source, main, repository, served)
-    if (before := repository.setting(git_ids.SOURCE)) != address:
-        if before and not plan.imported.keys() & source.parents.keys():
-            raise OcxError(f"{order.name} came from {before}, and shares no commit with this. Choose another name.")
-        if before:
-            _remember(order)  # at once, or an update that is cut off would leave it following the earlier source
-        else:
-            administration.set_setting(repository, origin.EXACT_SINCE, artifacts.next_date().isoformat())
-        administration.set_setting(repository, git_ids.SOURCE, address)
-    batch, new = Batch(repository, order.login), plan.new()
-    if order.afresh and not repository.setting(origin.EXACT_SINCE):
-        source_ids.of_earlier_commits(plan, batch, progress)
-    converter.Converter(source, plan.known, batch).run(new, progress)
-    tags = source_ids.of_tags(plan, batch)
-    plan = branches.Plan(source, main, repository, served)  # again: someone may have checked in meanwhile
-    tips = origin.tips(repository)
-    # A branch of the origin may be years old when a clone first gives it.
-    seen = {f"heads/{name}": source.heads[name] for name in source.of_origin & source.heads.keys()} | tips
-    starts_runs = bool(following and following.starts_runs and tips)
+        raise OcxError(f"{remote.address} has no branch with a commit. Commit something there first.")
+    return source, head
+
+
+def _record_source(order: Order, repository: Repository, plan: branches.Plan) -> str:
+    """Returns the address that it replaces, if any."""
+    if (before := repository.setting(git_ids.SOURCE)) == order.source.address:
+        return ""
+    if not before:
+        administration.set_setting(repository, origin.EXACT_SINCE, artifacts.next_date().isoformat())
+    elif plan.imported.keys() & plan.upstream.parents.keys():
+        _remember(order)  # at once, or an update that is cut off would leave it following the earlier source
+    else:
+        raise OcxError(f"{order.name} came from {before}, and shares no commit with this. Choose another name.")
+    administration.set_setting(repository, git_ids.SOURCE, order.source.address)
+    return before
+
+
+def _move_refs(plan: branches.Plan, batch: Batch, tags: dict[bytes, kept_tags.KeptTag], *, starts_runs: bool) -> bool:
+    """Whether Fossil's branches or tags had to change."""
+    repository, source, tips = batch.repository, plan.upstream, origin.tips(batch.repository)
     marked = marks.former_tips(plan, repository, tips) + marks.copies(plan, repository)
-    marked += marks.news(plan, repository, seen) if starts_runs else []
-    is_switched = main != earlier and (has_moved or earlier not in map(plan.branch_of, plan.entries.values()))
-    if is_switched:
-        _switch_main(order, batch, earlier, main)
-    former = "" if (name := repository.setting(origin.EARLIER_MAIN)) in source.heads else name
-    if former != repository.setting(git_ids.FORMER_MAIN):
-        administration.set_setting(repository, git_ids.FORMER_MAIN, former)
-    for each in (corrections := branches.corrections(plan, repository, order.login, marked)):
+    if starts_runs:
+        # A branch of the origin may be years old when a clone first gives it.
+        seen = {f"heads/{name}": source.heads[name] for name in source.of_origin & source.heads.keys()} | tips
+        marked += marks.news(plan, repository, seen)
+    for each in (corrections := branches.corrections(plan, repository, batch.login, marked)):
         batch.add(each)
     kept_tags.write(repository, kept_tags.IMPORTED, tags)
     batch.flush()
-    leaves.close_passed(batch, plan.labels.values() if new or corrections else ())
-    # A new tag that cannot be in Fossil yet stays new, so that it starts its runs once it can.
+    return bool(corrections)
+
+
+def _save_tips(plan: branches.Plan, repository: Repository, *, starts_runs: bool) -> list[str]:
+    """Returns the new tags that cannot be in Fossil yet. They stay new, so that they start their runs once they can."""
+    source, tips = plan.upstream, origin.tips(repository)
     postponed = [name for name in plan.clashing_tags if starts_runs and source.tags[name] != tips.get(f"tags/{name}")]
     origin.save_tips(repository, source.heads, {name: to for name, to in source.tags.items() if name not in postponed})
-    if has_moved:
-        administration.set_setting(repository, origin.HEAD, head)
-    said = [_outcome(plan, len(new), bool(corrections))]
-    said += [f"The main branch is now {main}."] * bool(earlier and is_switched)
-    said += [f"The source is now {address}, and was {before}."] * (before not in ("", address))
-    said += [f"The tag {name} starts no run until it can be in Fossil." for name in sorted(postponed)]
-    return " ".join(said)
-
-
-def _switch_main(order: Order, batch: Batch, earlier: str, main: str) -> None:
-    """Call it before any check-in moves, so that the main branch is never without its gate."""
-    if earlier:
-        if gate := handlers().copy_of_gate(Project.objects.get(name=order.name), earlier, main, order.login):
-            batch.add(gate.encode())
-            batch.flush()
-        administration.set_setting(batch.repository, origin.EARLIER_MAIN, earlier)
-    administration.set_setting(batch.repository, "main-branch", main)
+    return sorted(postponed)
 
 
 def _undo_renames(order: Order, repository: Repository, source: upstream.Upstream) -> None:
