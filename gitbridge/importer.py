@@ -200,7 +200,8 @@ def _move_refs(plan: branches.Plan, batch: Batch, tags: dict[bytes, kept_tags.Ke
 def _save_tips(plan: branches.Plan, repository: Repository, *, starts_runs: bool) -> list[str]:
     """Returns the new tags that cannot be in Fossil yet. They stay new, so that they start their runs once they can."""
     source, tips = plan.upstream, origin.tips(repository)
-    postponed = [name for name in plan.clashing_tags if starts_runs and source.tags[name] != tips.get(f"tags/{name}")]
+    in_utf_8 = [name for name in plan.clashing_tags if name.encode() in source.all_tags]  # no other ever can
+    postponed = [name for name in in_utf_8 if starts_runs and source.tags[name] != tips.get(f"tags/{name}")]
     origin.save_tips(repository, source.heads, {name: to for name, to in source.tags.items() if name not in postponed})
     return sorted(postponed)
 

@@ -331,3 +331,11 @@ def test_a_tag_with_a_branchs_name_starts_its_runs_once_the_branch_is_gone(sourc
     assert update() == ["v2"]
     assert origin.notes(shop.repository) == {}
     assert update() == []
+
+
+def test_a_tag_that_is_not_in_utf_8_is_not_waited_for(source, shop, update):
+    source("tag", b"caf\xe9")
+    assert update() == []
+    assert update() == []
+    assert jobs.last("shop").text == "Nothing is new."
+    assert origin.notes(shop.repository).keys() == {"caf\ufffd"}
