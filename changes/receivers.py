@@ -94,6 +94,8 @@ def _judged(arrival: Arrival, message: AboutChange, change: Change | None) -> di
     except OcxError:
         authority.note(project, artifact, _JUDGED_TAG, _REFUSED)
         raise
+    if not artifact.own:  # or a rebuild before OCX's next write would judge it again, by a later repository
+        authority.note(project, artifact, _JUDGED_TAG, "")
     return {}
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from changes import controller, services
-from changes.models import BranchRule, Change
+from changes.models import BranchRule, Change, Review
 from changes.status import Status
 from core.accounts import people
 from core.mirror import sync
@@ -191,6 +191,25 @@ def test_a_rebuild_keeps_a_change_whose_branch_has_just_been_deleted(source, upd
     sync.rebuild(admin().project)
     update()
     assert [row[:2] for row in rows()] == [("first", "open"), ("fix", "closed")]
+
+
+@pytest.mark.parametrize("last", ["review", "reopen"])
+def test_a_rebuild_keeps_what_was_said_just_before_a_branch_was_deleted(source, update, last):
+    tip = work_on(source, "fix", "main", "one")
+    update()
+    services.propose(admin(), "fix")
+    if last == "review":
+        services.review(admin(), change("fix"), tip, "comment", "It looks right.")
+    else:
+        services.close(admin(), change("fix"))
+        services.reopen(admin(), change("fix"))
+    source("merge", "-q", "--no-ff", "-m", "Merge", "fix")
+    source("branch", "-d", "fix")
+    following.want_update("shop")
+    sweep()
+    sync.rebuild(admin().project)
+    update()
+    assert (change("fix").state, Review.objects.count()) == ("merged", last == "review")
 
 
 def test_an_earlier_merge_of_that_name_does_not_count(source, shop, update):
