@@ -27,8 +27,15 @@ from .models import MERGED, OPEN, QUEUED, BranchRule, Change, Merge
 
 def _was_reset(repository: Repository, branch: Branch, former: str) -> bool:
     """A branch in git that gives up its work points into its target, as one does that was merged."""
-    is_pointer = checkins.is_git_branch(repository, branch.name)
-    return is_pointer and not checkins.contains(repository, branch.target_tip, former)
+    if not checkins.is_git_branch(repository, branch.name) or checkins.contains(repository, branch.target_tip, former):
+        return False
+    # If the target took the new tip only after the branch had left the former one, the work was amended and merged.
+    result = merge_checkins.taking_in(repository, branch)
+    sql = """SELECT 1 FROM tagxref x CROSS JOIN blob mark ON mark.rid = x.srcid
+             WHERE x.tagid = (SELECT tagid FROM tag WHERE tagname = ?)
+               AND mark.rcvid >= max(?, (SELECT rcvid FROM blob WHERE uuid = ?))"""
+    tag = git_ids.FORMER_TIP + branch.name
+    return bool(repository.value(sql, tag, checkins.branched_at(repository, result), result))
 
 
 class Status:

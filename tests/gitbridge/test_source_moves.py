@@ -124,6 +124,20 @@ def test_one_that_is_reset_to_its_target_is_closed(source, update, is_shared):
     assert change("fix").state == "closed"
 
 
+@pytest.mark.parametrize("how", ["--ff-only", "--no-ff"])
+def test_one_that_is_amended_under_an_older_branch_and_then_merged_is_merged(source, update, how):
+    work_on(source, "staging", "main", "old")
+    update()
+    work_on(source, "fix", "main", "one")
+    update()
+    services.propose(admin(), "fix")
+    source("branch", "-f", "staging", work_on(source, "fix", "main", "amended"))
+    update()
+    source("merge", "-q", how, "-m", "Merge", "fix")
+    update()
+    assert change("fix").state == "merged"
+
+
 def test_a_merged_change_keeps_its_commits_when_its_branch_is_deleted_later(source, update):
     work_on(source, "fix", "main", "one", "two")
     update()
