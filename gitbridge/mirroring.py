@@ -1,6 +1,7 @@
 """Push a project's chosen branches and tags to a git remote after each change. It never forces, and never deletes."""
 
 import os
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -124,7 +125,7 @@ def _unpushed(project: Project, store: Path, mirroring: Mirroring, pushed: dict[
 
 def _new_to_source(repository: Repository, store: Path, refs: dict[str, str], pushed: dict[str, str]) -> dict[str, str]:
     """What came from there does not go back: the source may have withdrawn it since the last update."""
-    theirs = {f"refs/{git_ids.git_name(name)}": to for name, to in origin.tips(repository).items()}
+    theirs = _refs_of_source(repository)
     their_tags = {(name, tag.id) for name, tag in kept_tags.read(repository, kept_tags.IMPORTED).items()}
     former_main = f"refs/heads/{git_ids.git_name(repository.setting(git_ids.FORMER_MAIN))}"
 
@@ -142,12 +143,23 @@ def _built_on_withdrawn(project: Project, store: Path, mirroring: Mirroring, ref
     with project.open() as repository:
         if not mirroring.target.is_same_repository(repository.setting(git_ids.SOURCE)):
             return []
-        theirs, found = "".join(f"^{to}\n" for to in set(origin.tips(repository).values())), []
+        theirs, found = _refs_of_source(repository), []
         for ref in (ref for ref in refs if ref.startswith("refs/heads/")):
-            beyond = git.run(store, "rev-list", "--ignore-missing", "--stdin", stdin=f"{refs[ref]}\n{theirs}".encode())
-            branches = git_ids.branches_of_imported(repository, beyond.decode().split())
+            # A commit that the source has moved to another branch is withdrawn from this one all the same.
+            beyond = _beyond(store, refs[ref], [theirs[ref]] if ref in theirs else theirs.values())
+            branches = git_ids.branches_of_imported(repository, beyond)
             found += [ref] * any(ref == f"refs/heads/{git_ids.git_name(name)}" for name in branches)
         return found
+
+
+def _refs_of_source(repository: Repository) -> dict[str, str]:
+    return {f"refs/{git_ids.git_name(name)}": to for name, to in origin.tips(repository).items()}
+
+
+def _beyond(store: Path, commit: str, others: Iterable[str]) -> list[str]:
+    """A commit and its ancestors, less the others and theirs."""
+    asked = "".join([f"{commit}\n", *(f"^{each}\n" for each in set(others))])
+    return git.run(store, "rev-list", "--ignore-missing", "--stdin", stdin=asked.encode()).decode().split()
 
 
 def _is_behind(store: Path, commit: str, other: str | None) -> bool:

@@ -59,9 +59,12 @@ def test_nor_over_ssh(server, source, both_ways, tmp_path):
     assert list(source.ids()) == ["refs/heads/main", "refs/heads/work"]
 
 
-def test_nor_beneath_work_from_here(source, both_ways):
+@pytest.mark.parametrize("is_kept_elsewhere", [False, True])
+def test_nor_beneath_work_from_here(source, both_ways, is_kept_elsewhere):
     clean = source("rev-parse", "main")
     source.commit({"leak": "1"})
+    if is_kept_elsewhere:
+        source("branch", "unfinished")
     update()
     check_in(both_ways, "main", "ours")
     update()
