@@ -8,14 +8,14 @@ from core.mirror import sync, transactions
 from core.mirror.models import Artifact, Project
 from ocxlib import paths
 from ocxlib.errors import Busy, OcxError
-from ocxlib.fossil import checkins, git_ids
+from ocxlib.fossil import checkins
 from ocxlib.protocol.change_messages import Close, Retarget
 from ocxlib.protocol.constants import SERVER
 from ocxlib.protocol.gate import CheckState
 from runs import superseding
 from runs.models import Run
 
-from . import checks, merge_checkins, merge_queue, posts, rounds
+from . import checks, merge_checkins, merge_queue, posts, rounds, targets
 from .models import GONE, OPEN, QUEUED, Change, Merge
 from .status import Status
 
@@ -69,9 +69,9 @@ def _follow_branches(status: Status) -> bool:
     """Whether its branch or its target was merged, closed or renamed, in Fossil or in the source in git."""
     change, branch = status.change, status.branch
     with change.project.open() as repository:
-        main, still_open = checkins.main_branch(repository), Change.objects.filter(project=change.project, state=OPEN)
+        still_open = Change.objects.filter(project=change.project, state=OPEN)
         bases = still_open.filter(branch=change.target).exclude(target=change.branch)
-        if change.target == repository.setting(git_ids.FORMER_MAIN) and main not in (change.target, branch.name):
+        if main := targets.renamed_to(repository, change):
             posts.say(change, Retarget(branch=branch.name, target=main))
         elif branch.is_merged:
             result = merge_checkins.taking_in(repository, branch)

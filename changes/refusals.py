@@ -81,7 +81,10 @@ def check_repository(
             f"{sender.login} may not read {RIGHTS[min(lacking)]}. An admin can grant the capability {min(lacking)}."
         )
     if isinstance(message, Review) or (isinstance(message, Reopen) and not branches.is_ours(change.branch)):
-        _check_not_closed(repository, branch := branches.named(repository, change.branch, change.target))
+        target = targets.renamed_to(repository, change) or change.target
+        if not checkins.tip(repository, target):
+            raise NotFound(f"Its target, {target}, is gone. Propose {change.branch} again, for another.")
+        _check_not_closed(repository, branch := branches.named(repository, change.branch, target))
     if isinstance(message, Review):
         named = checkin(change.project, message.checkin, position)
         is_shared = checkins.branch_of(repository, named) != branch.name  # as the tip of a branch from git may be

@@ -1,7 +1,7 @@
 """Where work goes that stands on a branch which has been merged or given up. A merge into that would reach nothing."""
 
 from core.mirror.models import Project
-from ocxlib.fossil import checkins
+from ocxlib.fossil import checkins, git_ids
 from ocxlib.fossil.repository import Repository
 from runs import branches
 from runs.branches import Branch
@@ -23,6 +23,14 @@ def went_into(project: Project, branch: Branch) -> str:
     """The branch into which this one's target has been merged, if that has had no check-in since."""
     ended = Change.objects.latest_of(project, branch.target)
     return ended.target if ended and ended.state == MERGED and ended.tip == branch.target_tip else ""
+
+
+def renamed_to(repository: Repository, change: Change) -> str:
+    """The main branch, if the change names it as it was called before."""
+    if change.target != repository.setting(git_ids.FORMER_MAIN):
+        return ""
+    main = repository.setting("main-branch")  # an update names it before it has its check-ins
+    return main if main not in (change.target, change.branch) and checkins.tip(repository, main) else ""
 
 
 def _was_meant_for(project: Project, repository: Repository, branch: Branch) -> str:

@@ -16,11 +16,12 @@ def former_tips(plan: Plan, repository: Repository, before: Mapping[str, str]) -
         if entry.branch not in remaining:
             bases.setdefault(entry.branch, next(iter(entry.parents), ""))
             tips[entry.branch] = entry.hash
+    former_main = repository.setting(git_ids.FORMER_MAIN)  # its changes must move, even if it stays here
     for ref, commit in before.items():
         kind, _, name = ref.partition("/")
         now, tip = plan.upstream.heads.get(name), plan.known.get(commit)
         has_left = not now or (now != commit and name not in remaining)
-        if kind == "heads" and has_left and tip and plan.branch_of(tip) != name:
+        if kind == "heads" and has_left and tip and (plan.branch_of(tip) != name or name == former_main):
             tips.setdefault(name, tip.hash)
     marks = []
     for name, last in tips.items():

@@ -119,3 +119,17 @@ def test_a_main_branch_with_work_from_here_is_renamed_for_good(server, source, b
     push_all_again(server)
     assert source("ls-tree", "--name-only", "stable").split() == ["a", "one", "zero"]
     assert "refs/heads/main" not in source.ids()
+
+
+def test_changes_follow_when_an_earlier_main_branch_that_ends_in_work_from_here_is_deleted(source, both_ways):
+    work_on(source, "develop", "main", "next")
+    work_on(source, "fix", "main", "one")
+    check_in(both_ways, "main", "ours")
+    update()
+    services.propose(admin(), "fix")
+    source("checkout", "-q", "develop")
+    source("merge", "-q", "-m", "Merge", "main")
+    update()
+    source("branch", "-d", "main")
+    update()
+    assert (change("fix").state, change("fix").target) == ("open", "develop")

@@ -8,7 +8,7 @@ from changes.status import Status
 from core.accounts import people
 from core.mirror import sync
 from core.mirror.models import Project
-from gitbridge import following, jobs, origin
+from gitbridge import branches, following, jobs, origin
 from ocxlib.errors import OcxError
 from ocxlib.fossil import artifacts, checkins
 from ocxlib.protocol.pages import Branch
@@ -328,6 +328,46 @@ def test_only_a_page_of_its_own_gives_a_new_main_branch_a_weaker_gate(source, sh
     source("branch", "-m", "main", "release-1")
     update()
     assert Branch.read(BranchRule.of(admin().project, "release-1").settings) == Branch.read(wanted)
+
+
+def test_a_closed_change_is_reopened_for_the_renamed_main_branch(source, update):
+    work_on(source, "fix", "main", "one")
+    update()
+    services.close(admin(), services.propose(admin(), "fix"))
+    source("branch", "-m", "main", "stable")
+    update()
+    services.reopen(admin(), change("fix"))
+    update()
+    assert (change("fix").state, change("fix").target) == ("open", "stable")
+
+
+def test_one_whose_target_is_gone_is_to_be_proposed_again(source, update):
+    work_on(source, "step", "main", "one")
+    work_on(source, "docs", "step", "two")
+    update()
+    services.propose(admin(), "docs")
+    source("branch", "-D", "step")
+    update()
+    with pytest.raises(OcxError, match=r"Its target, step, is gone\. Propose docs again"):
+        services.reopen(admin(), change("docs"))
+    assert services.propose(admin(), "docs").target == "main"
+
+
+def test_a_rename_that_is_cut_off_sends_no_change_to_a_third_branch(source, update, bring, monkeypatch):
+    for name in ("trunk", "fix"):
+        work_on(source, name, "main", name)
+    update()
+    services.propose(admin(), "fix")
+    work_on(source, "fix", "fix", "more")
+    source("branch", "-m", "main", "stable")
+    with monkeypatch.context() as patch:
+        patch.setattr(branches, "corrections", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            bring(source)
+    sync.catch_up(admin().project)
+    controller.advance(admin().project)
+    update()
+    assert (change("fix").state, change("fix").target) == ("open", "stable")
 
 
 def test_a_change_stays_for_a_branch_that_is_no_longer_the_main_one(source, update):
