@@ -1,7 +1,8 @@
 """Where work goes that stands on a branch which has been merged or given up. A merge into that would reach nothing."""
 
 from core.mirror.models import Project
-from ocxlib.fossil import checkins, git_ids
+from gitbridge import origin
+from ocxlib.fossil import checkins
 from ocxlib.fossil.repository import Repository
 from runs import branches
 from runs.branches import Branch
@@ -27,7 +28,7 @@ def went_into(project: Project, branch: Branch) -> str:
 
 def renamed_to(repository: Repository, change: Change) -> str:
     """The main branch, if the change names it as it was called before."""
-    if change.target != repository.setting(git_ids.FORMER_MAIN):
+    if change.target != origin.former_main(repository):
         return ""
     main = repository.setting("main-branch")  # an update names it before it has its check-ins
     return main if main not in (change.target, change.branch) and checkins.tip(repository, main) else ""

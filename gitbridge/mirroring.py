@@ -88,7 +88,7 @@ def push(project: Project) -> None:
         wanted = _unpushed(project, store, mirroring, state.pushed)
         if wanted != state.unpushed or state.may_retry:
             state.unpushed = wanted
-            withheld = _built_on_withdrawn(project, store, mirroring, wanted)
+            withheld = _withheld(project, store, mirroring, wanted)
             _send(Remote(project.name, mirroring.target, store, lambda *_: None), state, mirroring, withheld)
             state.fault, state.failures, state.at = "", 0, timezone.now()
     except OcxError as error:
@@ -127,29 +127,40 @@ def _new_to_source(repository: Repository, store: Path, refs: dict[str, str], pu
     """What came from there does not go back: the source may have withdrawn it since the last update."""
     theirs = _refs_of_source(repository)
     their_tags = {(name, tag.id) for name, tag in kept_tags.read(repository, kept_tags.IMPORTED).items()}
-    former_main = f"refs/heads/{git_ids.git_name(repository.setting(git_ids.FORMER_MAIN))}"
+    former_main = _head(origin.former_main(repository))
 
     def is_new(ref: str, to: str) -> bool:
         if ref.startswith("refs/tags/"):
             return to != theirs.get(ref) and (ref.removeprefix("refs/tags/").encode(), to) not in their_tags
+        if ref == former_main and not _beyond(store, to, ["HEAD", *theirs.values()]):  # it has no work of its own
+            return False
         # A branch steps back here when the source drops its last commits, as when it is merged and deleted there.
-        return ref != former_main and not any(_is_behind(store, to, each.get(ref)) for each in (theirs, pushed))
+        return not any(_is_behind(store, to, each.get(ref)) for each in (theirs, pushed))
 
     return {ref: to for ref, to in refs.items() if is_new(ref, to)}
 
 
-def _built_on_withdrawn(project: Project, store: Path, mirroring: Mirroring, refs: dict[str, str]) -> list[str]:
-    """The branches whose work from here would bring back a commit that the source has taken off them."""
+def _withheld(project: Project, store: Path, mirroring: Mirroring, refs: dict[str, str]) -> dict[str, str]:
+    """The branches whose work from here would undo what was done in the source, each with why and what to do."""
     with project.open() as repository:
         if not mirroring.target.is_same_repository(repository.setting(git_ids.SOURCE)):
-            return []
-        theirs, found = _refs_of_source(repository), []
+            return {}
+        theirs, former_main, found = _refs_of_source(repository), _head(origin.former_main(repository)), {}
         for ref in (ref for ref in refs if ref.startswith("refs/heads/")):
             # A commit that the source has moved to another branch is withdrawn from this one all the same.
             beyond = _beyond(store, refs[ref], [theirs[ref]] if ref in theirs else theirs.values())
-            branches = git_ids.branches_of_imported(repository, beyond)
-            found += [ref] * any(ref == f"refs/heads/{git_ids.git_name(name)}" for name in branches)
+            if ref == former_main:
+                found[ref] = "the source has renamed or deleted it. Merge its new work into the main branch"
+            elif ref in map(_head, git_ids.branches_of_imported(repository, beyond)):
+                found[ref] = (
+                    "it has a commit that the source has withdrawn. If the source should have that again, push the "
+                    "branch there with git"
+                )
         return found
+
+
+def _head(branch: str) -> str:
+    return f"refs/heads/{git_ids.git_name(branch)}"
 
 
 def _refs_of_source(repository: Repository) -> dict[str, str]:
@@ -169,7 +180,7 @@ def _is_behind(store: Path, commit: str, other: str | None) -> bool:
     )
 
 
-def _send(remote: Remote, state: State, mirroring: Mirroring, withheld: list[str]) -> None:
+def _send(remote: Remote, state: State, mirroring: Mirroring, withheld: dict[str, str]) -> None:
     wanted, refused = [each for each in state.unpushed.items() if each[0] not in withheld], dict[str, str]()
     for start in range(0, len(wanted), _REFS_AT_ONCE):
         refused |= remote.push(some := dict(wanted[start : start + _REFS_AT_ONCE]))
@@ -183,7 +194,5 @@ def _send(remote: Remote, state: State, mirroring: Mirroring, withheld: list[str
             advice = "It has work there that OCX lacks, and OCX never forces. Merge that work here, or reset it there."
         raise OcxError(f"{mirroring.target.address} refused {', '.join(named)}{more}. {advice}")
     if withheld:
-        raise OcxError(
-            f"{withheld[0].removeprefix('refs/heads/')} was not pushed, since it has a commit that the source has "
-            "withdrawn. If the source should have that again, push the branch there with git."
-        )
+        ref, why = next(iter(withheld.items()))
+        raise OcxError(f"{ref.removeprefix('refs/heads/')} was not pushed, since {why}.")

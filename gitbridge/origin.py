@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 
-from ocxlib.fossil import administration
+from ocxlib.fossil import administration, checkins, git_ids
 from ocxlib.fossil.repository import Repository
 
 _NOTES = "ocx-git-notes"
@@ -15,6 +15,19 @@ _TIPS = "ocx-git-tips"
 """The source's branches and tags at the last import, which tell the next one what is new."""
 EXACT_SINCE = "ocx-git-exact"
 """When all of its commits got the source's ids. A project that an earlier version imported lacks it."""
+
+
+def former_main(repository: Repository) -> str:
+    """The main branch's earlier name, unless the source has that branch, or a check-in here has begun it anew."""
+    if not (name := repository.setting(git_ids.FORMER_MAIN)):
+        return ""
+    sql = """SELECT (SELECT uuid FROM blob WHERE rid = o.rid) FROM tagxref x
+             CROSS JOIN tagxref o ON o.rid = x.origid AND o.tagid = x.tagid AND o.srcid = o.rid
+             WHERE x.rid = (SELECT rid FROM blob WHERE uuid = ?)
+               AND x.tagid = (SELECT tagid FROM tag WHERE tagname = 'branch') AND x.value = ?"""
+    first = repository.value(sql, checkins.tip(repository, name), name)
+    is_begun_here = first and git_ids.IMPORTED not in checkins.tags(repository, first)
+    return "" if is_begun_here and not checkins.former_tip(repository, name, first) else name
 
 
 def tips(repository: Repository) -> dict[str, str]:

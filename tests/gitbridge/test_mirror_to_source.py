@@ -119,6 +119,36 @@ def test_a_main_branch_with_work_from_here_is_renamed_for_good(server, source, b
     push_all_again(server)
     assert source("ls-tree", "--name-only", "stable").split() == ["a", "one", "zero"]
     assert "refs/heads/main" not in source.ids()
+    assert not mirroring.problem("shop")
+
+
+@pytest.mark.parametrize("had_work_from_here", [False, True])
+def test_a_new_branch_may_have_the_main_ones_earlier_name(source, both_ways, had_work_from_here):
+    if had_work_from_here:
+        check_in(both_ways, "main", "ours")
+        update()
+    source("branch", "-m", "main", "stable")
+    update()
+    check_in(both_ways, "stable", "new", branch="main")
+    update()
+    assert "new" in source("ls-tree", "--name-only", "main").split()
+    assert not mirroring.problem("shop")
+
+
+def test_more_work_on_the_earlier_main_branch_is_held_back_with_a_reason(source, both_ways):
+    check_in(both_ways, "main", "ours")
+    update()
+    source("branch", "-m", "main", "stable")
+    update()
+    tip = check_in(both_ways, "main", "late")
+    update()
+    assert "refs/heads/main" not in source.ids()
+    assert "main was not pushed, since the source has renamed or deleted it" in mirroring.problem("shop")
+    services.propose(admin(), "main", target="stable")
+    services.merge(admin(), "main", tip)
+    update()
+    assert not mirroring.problem("shop")
+    assert (list(source.ids()), source("show", "stable:late")) == (["refs/heads/stable"], "local")
 
 
 def test_changes_follow_when_an_earlier_main_branch_that_ends_in_work_from_here_is_deleted(source, both_ways):

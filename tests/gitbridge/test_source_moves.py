@@ -370,6 +370,16 @@ def test_a_rename_that_is_cut_off_sends_no_change_to_a_third_branch(source, upda
     assert (change("fix").state, change("fix").target) == ("open", "stable")
 
 
+def test_a_change_stays_for_a_new_branch_with_the_main_ones_earlier_name(source, shop, update):
+    source("branch", "-m", "main", "stable")
+    update()
+    check_in(shop, "stable", "one", branch="main")
+    check_in(shop, "main", "two", branch="fix")
+    services.propose(admin(), "fix", target="main")
+    update()
+    assert (change("fix").state, change("fix").target) == ("open", "main")
+
+
 def test_a_change_stays_for_a_branch_that_is_no_longer_the_main_one(source, update):
     work_on(source, "develop", "main", "next")
     work_on(source, "hotfix", "main", "urgent")
