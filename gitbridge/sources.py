@@ -41,8 +41,8 @@ class Source:
         return self.address.removesuffix(ending) == address.rstrip("/").removesuffix(ending)
 
     def is_same_repository(self, address: str) -> bool:
-        """Also if just one of the two is reached over SSH."""
-        is_other_way = self.is_ssh != Source(address).is_ssh
+        """Also if the two are reached in different ways, such as HTTPS and SSH."""
+        is_other_way = self.address.rpartition("://")[0] != address.rpartition("://")[0]
         return self.is_at(address) or (
             is_other_way and checkouts.of_source(self.address) == checkouts.of_source(address)
         )

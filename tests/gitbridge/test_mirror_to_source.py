@@ -6,7 +6,7 @@ from changes import services
 from changes.status import Status
 from gitbridge import mirroring, ssh_keys
 from ocxlib.fossil import checkins
-from tests.gitbridge.support import SECRET, USER, ssh_forge
+from tests.gitbridge.support import SECRET, USER, forge, ssh_forge
 from tests.gitbridge.test_importer import check_in
 from tests.gitbridge.test_remotes import SETTINGS, needed, save, sweep
 from tests.gitbridge.test_source_moves import admin, change, follow, work_on
@@ -45,6 +45,18 @@ def test_it_does_not_give_back_what_was_withdrawn(server, source, both_ways):
     source("branch", "-D", "leaky")
     push_all_again(server)
     assert (source.ids(), needed()) == (clean, {})
+
+
+def test_nor_over_https_to_a_source_that_is_read_over_http(server, source, both_ways, tmp_path, monkeypatch):
+    with forge(source.path.parent, keys=tmp_path / "keys") as secure:
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "keys/fullchain.pem"))
+        save(server, "mirror", target=f"{secure.url}/shop", branches="*")
+        work_on(source, "leaky", "main", "b")
+        update()
+        source("branch", "-D", "leaky")
+        check_in(both_ways, "main", "ours", branch="work")
+        push_all_again(server)
+    assert list(source.ids()) == ["refs/heads/main", "refs/heads/work"]
 
 
 def test_nor_over_ssh(server, source, both_ways, tmp_path):
