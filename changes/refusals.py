@@ -66,8 +66,7 @@ def proposed(project: Project, repository: Repository, message: Propose) -> Bran
     _check_not_closed(repository, branch)
     if branch.target in ("", branch.name):
         raise OcxError(f"The branch {branch.name} grew from no other. Propose another, or name a target.")
-    if branch.is_merged:
-        raise OcxError(f"The branch {branch.name} is already in {branch.target}, so there is nothing to merge.")
+    _check_has_work(branch)
     return branch
 
 
@@ -85,6 +84,8 @@ def check_repository(
         if not checkins.tip(repository, target):
             raise NotFound(f"Its target, {target}, is gone. Propose {change.branch} again, for another.")
         _check_not_closed(repository, branch := branches.named(repository, change.branch, target))
+        if isinstance(message, Reopen):
+            _check_has_work(branch)
     if isinstance(message, Review):
         named = checkin(change.project, message.checkin, position)
         is_shared = checkins.branch_of(repository, named) != branch.name  # as the tip of a branch from git may be
@@ -102,6 +103,11 @@ def check_repository(
 def _check_not_closed(repository: Repository, branch: Branch) -> None:
     if not checkins.is_open(repository, branch.name):
         raise OcxError(f"The branch {branch.name} is closed. Reopen it in Fossil first.")
+
+
+def _check_has_work(branch: Branch) -> None:
+    if branch.is_merged:
+        raise OcxError(f"The branch {branch.name} is already in {branch.target}, so there is nothing to merge.")
 
 
 def _check_comments(repository: Repository, review: Review, named: str) -> None:

@@ -19,7 +19,7 @@ from comparisons.models import Task
 from core.accounts.people import Actor
 from core.mirror import authority
 from core.mirror.models import Project
-from gitbridge import following, mirroring, remotes
+from gitbridge import following, mirroring, origin, remotes
 from knowledge import index, packs
 from knowledge.memory import item_index
 from knowledge.memory.access import HAS_RIGHTS, Reader
@@ -197,7 +197,7 @@ def settings_that_name_the_former_main_branch(actor: Actor) -> Iterator[Item]:
     if not actor.can("a"):
         return
     with actor.project.open() as repository:
-        if not (former := repository.setting(git_ids.FORMER_MAIN)):
+        if not (former := origin.former_main(repository)):
             return
         main = checkins.main_branch(repository)
     named = [

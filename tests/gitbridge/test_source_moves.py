@@ -341,6 +341,19 @@ def test_a_closed_change_is_reopened_for_the_renamed_main_branch(source, update)
     assert (change("fix").state, change("fix").target) == ("open", "stable")
 
 
+def test_one_that_a_reset_has_closed_has_nothing_to_reopen(source, update):
+    work_on(source, "fix", "main", "one")
+    update()
+    services.propose(admin(), "fix")
+    source("branch", "-f", "fix", "main")
+    update()
+    source("branch", "-m", "main", "stable")
+    update()
+    with pytest.raises(OcxError, match="already in stable"):
+        services.reopen(admin(), change("fix"))
+    assert change("fix").state == "closed"
+
+
 def test_one_whose_target_is_gone_is_to_be_proposed_again(source, update):
     work_on(source, "step", "main", "one")
     work_on(source, "docs", "step", "two")
