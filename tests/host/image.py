@@ -26,7 +26,7 @@ apt-get update -qq
 apt-get install -y -qq --no-install-recommends {_PACKAGES}
 for name in ann ocx; do id $name || useradd --create-home --shell /bin/bash --password '*' $name; done
 echo guest >/etc/hostname; echo '127.0.0.1 localhost guest' >/etc/hosts; echo '/dev/vda / ext4 defaults' >/etc/fstab
-printf '[Match]\\nType=ether\\n[Network]\\nAddress=10.0.2.15/24\\n' >/etc/systemd/network/host.network
+printf '[Match]\\nDriver=virtio_net\\n[Network]\\nAddress=10.0.2.15/24\\n' >/etc/systemd/network/host.network
 """
 # Ann installs OCX as the README says, and then loses sudo. The units find the same environment at /opt/ocx.
 _INSTALL = f"""
