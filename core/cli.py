@@ -2,6 +2,8 @@
 
 import atexit
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import click
 import django
@@ -23,6 +25,19 @@ def load_django(settings: str = "ocxweb.settings") -> None:
         atexit.register(connections.close_all)
 
 
+def database_advice(error: Exception) -> str:
+    what = "the data folder's disk" if connection.vendor == "sqlite" else "DATABASE_URL, and PostgreSQL and its disk"
+    return f"The database does not answer, or takes no writes. Check {what}. {' '.join(str(error).split())}"
+
+
+@contextmanager
+def naming_database() -> Iterator[None]:
+    try:
+        yield
+    except OperationalError as error:
+        raise OcxError(database_advice(error)) from error
+
+
 def set_up_django(*, migrate: bool = False, needs_project: bool = True) -> None:
     """Raises unless the database is ready for use."""
     if needs_project and not site.load().projects:
@@ -34,11 +49,8 @@ def set_up_django(*, migrate: bool = False, needs_project: bool = True) -> None:
     if not migrate and not site.variable("DATABASE_URL") and not (paths.data() / "ocx.sqlite3").exists():
         raise missing
     load_django()
-    try:
+    with naming_database():
         connection.ensure_connection()
-    except OperationalError as error:
-        what = "the data folder's disk" if connection.vendor == "sqlite" else "DATABASE_URL, and PostgreSQL and its disk"
-        raise OcxError(f"The database does not answer. Check {what}. {' '.join(str(error).split())}") from error
     if migrate:
         call_command("migrate", verbosity=0, skip_checks=True)
     elif "mirror_project" not in connection.introspection.table_names():

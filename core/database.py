@@ -10,6 +10,9 @@ _LOCK_SECONDS = 20
 # The pool would otherwise wait ever longer between its tries, and miss PostgreSQL's return by minutes.
 _POOL = {"min_size": 2, "max_size": 50, "timeout": 10, "reconnect_timeout": 5}
 
+# Or a connection to a host that has vanished would wait for a quarter of an hour, or for two hours.
+_SILENCE = {"keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 20_000}
+
 
 def setting(*, pooled: bool) -> dict[str, Any]:
     """The web server has more threads than PostgreSQL has connections, so they share a pool."""
@@ -35,7 +38,7 @@ def setting(*, pooled: bool) -> dict[str, Any]:
         )
     keys = {"NAME": "dbname", "USER": "user", "PASSWORD": "password", "HOST": "host", "PORT": "port"}
     named = {ours: given.pop(theirs, "") for ours, theirs in keys.items()}
-    options = {"connect_timeout": 5, "options": f"-c lock_timeout={_LOCK_SECONDS}s"} | given
+    options = {"connect_timeout": 5, "options": f"-c lock_timeout={_LOCK_SECONDS}s"} | _SILENCE | given
     return named | {
         "ENGINE": "core.postgresql",
         "CONN_MAX_AGE": 0 if pooled else None,

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.views.decorators.csrf import csrf_exempt
 
+from core import outages
 from core.accounts import people, tokens
 from core.mirror.models import Project
 from core.web.pages import body_of, stream_of
@@ -43,8 +44,10 @@ def serve(request: HttpRequest, project: str, step: str = "") -> HttpResponseBas
         return _refusal(text, 401, {"WWW-Authenticate": 'Basic realm="OCX"'})
     except (Unreadable, Corrupt):
         return _refusal(Unreadable.FOR_VISITORS, 503, {})
-    except OcxError as error:
-        return _refusal(str(error), status_of(error), {})
+    except Exception as error:
+        if not isinstance(cause := outages.behind(error) or error, OcxError):
+            raise
+        return _refusal(str(cause), status_of(cause), {})
 
 
 def _refusal(text: str, status: int, headers: dict[str, str]) -> HttpResponse:

@@ -138,6 +138,17 @@ def connection_error(app: Celery) -> str:
     return ""
 
 
+def write_error(app: Celery) -> str:
+    """Also if it is full, or is a replica. A node's user may not try this."""
+    try:
+        with app.connection_for_write() as connection:
+            channel: Any = connection.ensure_connection(max_retries=0).default_channel
+            channel.client.set("ocx:probe", "", ex=1)
+    except (OperationalError, RedisError) as error:
+        return str(error)
+    return ""
+
+
 def waiting(app: Celery, queue: str) -> int:
     with suppress(OperationalError, RedisError), app.connection_for_write() as connection:
         channel: Any = connection.ensure_connection(max_retries=0).default_channel

@@ -17,6 +17,10 @@ from .errors import Busy, OcxError
 VERSIONS_STATE = "versions/state.json"
 
 
+class FolderGone(Busy):
+    """The data folder was moved or unmounted while this process ran."""
+
+
 def _typed() -> str:
     shared = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
     return os.environ.get("OCX_DATA", "").strip() or f"{shared}/ocx"
@@ -40,13 +44,25 @@ def _made(typed: str) -> Path:
     except OSError as error:
         raise OcxError(f"Cannot make the data folder {folder}: {error.strerror}. Set OCX_DATA to another.") from error
     if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
-        raise OcxError(f"This account may not use the data folder {folder}. Run as its owner, or set OCX_DATA.")
+        is_own = folder.stat().st_uid == os.geteuid() or not os.geteuid()
+        advice = "Make it and its disk writable" if is_own else "Run as its owner"
+        raise OcxError(f"This account may not use the data folder {folder}. {advice}, or set OCX_DATA.")
     return folder
+
+
+def is_writable() -> bool:
+    return os.access(data(), os.W_OK)
+
+
+def require_data() -> None:
+    if not data().is_dir():
+        raise FolderGone(f"The data folder {data()} is gone. Put it back.")
 
 
 def inside(name: str) -> Path:
     folder = data() / name
     if not folder.is_dir():
+        require_data()  # a new one would be in its way
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
 

@@ -131,6 +131,8 @@ def load(folder: Path | None = None) -> Site:
         if content != _loaded[0] or not content:
             _loaded = (content, Site.model_validate_json(content))
     except FileNotFoundError:
+        if not folder:
+            paths.require_data()
         return Site()
     except ValidationError as error:
         first = error.errors()[0]

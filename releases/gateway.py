@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from django.db import close_old_connections
+from django.db import OperationalError, close_old_connections
 
-from core.mirror.models import Rebuilding
+from ocxlib.errors import Busy, Corrupt
 from ocxlib.fossil import ext
 
 from . import controller, private_auth
@@ -34,7 +34,7 @@ def host(django: WSGIApplication) -> WSGIApplication:
 def _decide(request: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
     try:
         verdict = private_auth.decide(access_messages.Question.model_validate_json(request["wsgi.input"].read()))
-    except Rebuilding:
+    except (Busy, Corrupt, OperationalError):  # the app host then goes by what it was told lately
         start_response("503 Service Unavailable", [("Content-Length", "0")])
         return []
     finally:

@@ -47,7 +47,7 @@ def ticket_url(address: Address, signed_in: HttpRequest, path: str) -> str:
 
 
 def decide(question: Question) -> Verdict:
-    """For the app host. Raises Rebuilding, and the app host then goes by what it was told lately."""
+    """For the app host. Raises Rebuilding."""
     project = Project.named(question.project)
     with project.whole() if project else nullcontext():
         return _decide(question)

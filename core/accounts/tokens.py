@@ -7,11 +7,11 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
+from django.db import OperationalError
 from django.http import HttpRequest
 from django.utils import timezone
 
-from ocxlib import disks
-from ocxlib.errors import DiskFull, OcxError
+from ocxlib.errors import OcxError
 from ocxlib.fossil import users
 
 from . import people
@@ -78,7 +78,7 @@ def caller_of(given: str) -> tuple[Caller, Token]:
         cause = "This token is unknown here, or was revoked. " * bool(given)
         raise BadToken(f"{cause}Send `Authorization: Bearer TOKEN`, with one from the dashboard's Settings.")
     if not token.last_used or now - token.last_used > timedelta(minutes=1):
-        with suppress(DiskFull), disks.naming():  # reading goes on
+        with suppress(OperationalError):  # reading goes on while the disk is full, or the database is read-only
             Token.objects.filter(pk=token.pk).update(last_used=now)
     clearance = people.Clearance(hosted=not token.local, writes=token.memory_write, writer=f"token/{token.digest[:16]}")
     return Caller(token.login, token.read_only, token.project, clearance), token

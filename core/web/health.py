@@ -8,12 +8,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from django.conf import settings
-from django.db import DatabaseError
+from django.db import DatabaseError, connection
 from django.utils.module_loading import import_string
 
 from core.celery import app
 from core.mirror import heartbeat
-from core.mirror.models import Outgoing, Project
+from core.mirror.models import Heartbeat, Outgoing, Project
 from ocxlib import broker, disks, paths, site
 from ocxlib.errors import OcxError
 
@@ -21,11 +21,14 @@ SERVICES = ("fossil", "redis", "sync", "worker", "node", "apps", "mirror", "writ
 FULL = "A disk of the server is full. `ocx doctor` says which."
 UNREADABLE = "A repository cannot be read. Run `ocx doctor`."
 UNWRITABLE = "A repository cannot be written. Run `ocx doctor`."
+REDIS = "Redis does not answer, or takes no writes. `ocx doctor` says why."
 _HEARTBEATS = {heartbeat.SYNC: "The sync worker is silent.", heartbeat.WORKER: "The server's Celery worker is silent."}
 
 
 def problems() -> dict[str, str]:
     """What is wrong, by service."""
+    if not paths.is_writable():
+        return {"database": "The data folder is gone, or is read-only. Put it back, or make it writable."}
     found, full = _services(), _safely(disks.full)
     if paths.data() in full:  # no heartbeat can be written, so they all seem silent
         found |= dict.fromkeys(found.keys() - {"redis", "fossil"}, FULL)
@@ -41,6 +44,12 @@ def warnings(*, has_database: bool) -> dict[str, str]:
     return found
 
 
+def try_a_write() -> None:
+    """Raises OperationalError if PostgreSQL is read-only. It changes nothing."""
+    if connection.vendor == "postgresql":
+        Heartbeat.objects.filter(part="").update(part="")
+
+
 def _safely(look: Callable[[], list[Path]]) -> list[Path]:
     with suppress(OcxError):  # site.json is not valid, which is reported as such
         return look()
@@ -49,6 +58,7 @@ def _safely(look: Callable[[], list[Path]]) -> list[Path]:
 
 def _services() -> dict[str, str]:
     try:
+        try_a_write()
         alive = heartbeat.alive()
         found = _redis() | {service: text for service, text in _HEARTBEATS.items() if service not in alive}
         for attached in site.load().projects:
@@ -56,12 +66,12 @@ def _services() -> dict[str, str]:
         for check in settings.HEALTH_CHECKS:
             found |= import_string(check)()
     except (DatabaseError, OcxError):
-        return {"database": "The database cannot be read. Run `ocx doctor`."}
+        return {"database": "The database cannot be read or written. Run `ocx doctor`."}
     return found
 
 
 def _redis() -> dict[str, str]:
-    return {"redis": "Redis does not answer. `ocx doctor` says why."} if broker.connection_error(app) else {}
+    return {"redis": REDIS} if broker.write_error(app) else {}
 
 
 def _project(name: str) -> dict[str, str]:

@@ -42,7 +42,7 @@ def outage(error: BaseException | None) -> HttpResponse | None:
     """It is rendered without the request, whose session may be out of reach."""
     if not (cause := outages.behind(error)):
         return None
-    title = "The disk is full" if isinstance(cause, DiskFull) else "The database does not answer"
+    title = "The disk is full" if isinstance(cause, DiskFull) else "OCX cannot do this now"
     return HttpResponse(render_to_string("problem.html", {"title": title, "text": str(cause)}), status=503)
 
 

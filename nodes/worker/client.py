@@ -66,6 +66,7 @@ class Client:
         # A proxy's own 401 or 410 says nothing about a token or a run.
         kind = TooLarge if status == 413 else Unreachable
         advice = DOWN_BEHIND_PROXY if status in (502, 504) else "OCX_URL must be the dashboard's address."
+        advice = "See the server's output." if status in (500, 503) else advice
         raise kind(f"{self._base} answered {status}. {advice}")
 
     def _maybe(self, shape: type[Answer], name: str, body: wire.Wire) -> Answer | None:

@@ -139,6 +139,8 @@ class _Commands(click.Group):
             raise
         except Exception as error:
             said, full = str(error) * isinstance(error, OcxError | Corrupt), _full_disks(error)
+            if not full and "core.cli" in sys.modules and load("core.outages:is_of_database")(error):
+                said = load("core.cli:database_advice")(error)
             if not (said or full):
                 raise
             raise click.ClickException(f"{said} {full}".strip()) from error

@@ -25,7 +25,7 @@ Lines = Iterator[tuple[str, str]]
 @click.command()
 def doctor() -> None:
     """Check this machine and the attached projects. Exits with 1 if something must be fixed."""
-    failed = False
+    failed, said = False, set[tuple[str, str]]()
     for check in (_disks, _programs, _limits, _containers, _data_folder, _nodes, _projects):
         try:
             lines = list(check())
@@ -36,7 +36,8 @@ def doctor() -> None:
                 lines = [(PROBLEM, str(error))]
             else:
                 raise
-        for level, text in lines:
+        for level, text in (line for line in lines if line not in said):  # one cause may stop several checks
+            said.add((level, text))
             failed |= level == PROBLEM
             colour = {OK: "green", NOTE: "yellow", PROBLEM: "red"}[level]
             click.echo(f"{click.style(level.ljust(8), fg=colour)} {text}")

@@ -1,7 +1,7 @@
 """The checks of `ocx doctor` that need Django: the projects, and whether the server works."""
 
 from core.celery import app
-from core.cli import set_up_django
+from core.cli import naming_database, set_up_django
 from core.mirror import repository_setup
 from core.mirror.models import Outgoing, Project
 from core.web import health
@@ -23,6 +23,8 @@ def names_image() -> bool:
 
 def check() -> Lines:
     set_up_django()
+    with naming_database():
+        health.try_a_write()
 
     for attached in site.load().projects:
         try:
@@ -46,8 +48,8 @@ def check() -> Lines:
                 NOTE,
                 f"{failing.count():,} of this week's {channel} notifications have not arrived. The last: {last.fault}",
             )
-    if "OCX_REDIS_URL" in site.lasting_variables() and (cause := broker.connection_error(app)):
-        yield PROBLEM, f"Redis does not answer at OCX_REDIS_URL: {cause}"
+    if "OCX_REDIS_URL" in site.lasting_variables() and (cause := broker.write_error(app)):
+        yield PROBLEM, f"Redis does not answer at OCX_REDIS_URL, or takes no writes: {cause}"
     elif cause := redis_users.update():
         yield NOTE, f"Redis does not let OCX make users, so nodes ask for work instead. Allow it `ACL`. {cause}"
     if warning := site.load().redis_warning:

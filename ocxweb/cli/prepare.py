@@ -4,8 +4,9 @@ import os
 import time
 
 import click
+from django.db import OperationalError, connection
 
-from core.cli import set_up_django
+from core.cli import database_advice, set_up_django
 from core.mirror import repository_setup, sync
 from core.mirror.models import Heartbeat, Project
 from core.progress import progress_bars
@@ -23,6 +24,8 @@ from ocxweb.supervisor.services import local_token_file
 @click.option("--with-node", is_flag=True)
 def prepare(slots: int | None, with_node: bool) -> None:
     """Everything that `ocx up` needs Django for, before any service starts."""
+    if with_node and site.variable("DATABASE_URL") == site.load().variables.get("DATABASE_URL"):
+        _await_database()
     set_up_django(migrate=True, needs_project=False)
     wanted = Site.model_validate_json(os.environ["OCX_WANTED"])
     logins = registry.logins()
@@ -56,6 +59,18 @@ def prepare(slots: int | None, with_node: bool) -> None:
             with project.open() as repository:
                 for warning in repository_setup.warnings(repository):
                     click.echo(f"Warning, {project.name}: {warning}")
+
+
+def _await_database() -> None:
+    """For one that has worked before. Giving up would end the apps, which are served meanwhile."""
+    said = ""
+    while True:
+        try:
+            return connection.ensure_connection()
+        except OperationalError as error:
+            if said != (said := f"{database_advice(error)} Waiting for it."):
+                click.echo(said)
+            time.sleep(1)
 
 
 def _await_other_work(project: Project) -> None:

@@ -56,13 +56,13 @@ class Access:
             if verdict.answer:
                 admitted.pop(key, None)
             elif time.monotonic() > admitted.get(key, (0,))[0] - _REMEMBERED_SECONDS + 60:
-                account = await sockets.in_thread(lambda: _account(verdict.visitor))
+                account = await sockets.in_thread(lambda: _account(verdict.visitor, question.project))
                 if len(admitted) >= _MOST_REMEMBERED:
                     del admitted[next(iter(admitted))]
                 admitted[key] = time.monotonic() + _REMEMBERED_SECONDS, verdict.visitor, account
             return verdict
         until, visitor, account = admitted.get(key, (0, "", None))
-        if time.monotonic() < until and account == await sockets.in_thread(lambda: _account(visitor)):
+        if time.monotonic() < until and account == await sockets.in_thread(lambda: _account(visitor, question.project)):
             return Verdict(visitor=visitor)
         text = "This needs a sign-in, and the dashboard does not answer. Try again soon."
         raise Rejected(HTTPStatus.SERVICE_UNAVAILABLE, text, ("Retry-After", "5"))
@@ -80,10 +80,10 @@ class Access:
             return None
 
 
-def _account(login: str) -> object:
-    """Anything that would change the person's rights changes this."""
-    found = []
-    for project in site.load().projects:
+def _account(login: str, name: str) -> object:
+    """Anything that would change the person's rights there changes this. They sign in at the home project."""
+    found, attached = [], site.load()
+    for project in (attached.projects[0], attached.project(name)):
         with pool.borrow(project.path) as repository:
             found.append((users.find(repository, login), users.capabilities(repository, login)))
     return found

@@ -46,13 +46,14 @@ def three_projects(folder):
 
 
 def assert_works(stack):
-    """A post, the sweep that ends a run which has waited too long, and a release."""
+    """A post, the sweep that ends a run which has waited too long, and a release of a private app."""
     assert stack.ended(stack.repo.shell("true"))["outcome"] == "succeeded"
     stack.repo.pattern("never", command=["true"], checkout=False, labels=["absent"], limits={"wait_seconds": 1})
     assert stack.ended(stack.repo.ask(pattern="never"))["limit"] == "wait_seconds"
-    stack.repo.app("site")
+    stack.repo.app("site", private=True)
     with Dashboard(stack) as admin:
         admin.ship("site", {"index.html": "Well"})
+        assert admin.http.get(admin.url("site"), follow_redirects=True).text == "Well"
 
 
 def assert_merges(stack):
