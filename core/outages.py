@@ -3,6 +3,8 @@
 import logging
 import sqlite3
 
+from django.contrib.sessions.backends.base import UpdateError
+from django.contrib.sessions.exceptions import SessionInterrupted
 from django.db import OperationalError
 
 from ocxlib import disks, paths
@@ -10,8 +12,8 @@ from ocxlib.errors import Busy, DiskFull
 
 log = logging.getLogger(__name__)
 
-_PAST_A_LIMIT = "54"
-"""PostgreSQL's class of errors for a query that is too large, which will not work later either."""
+_BUGS = ("40", "54")
+"""PostgreSQL's classes of errors for a deadlock, and for a query that is too large."""
 _ADVICE = "Then check whether this was done before you repeat it."
 
 
@@ -27,6 +29,8 @@ class FolderClosed(Busy):
 
 def behind(error: BaseException | None) -> Busy | None:
     """What to tell the caller, if an outage is the cause."""
+    while isinstance(error, SessionInterrupted | UpdateError):  # Django's words for any failure to save one
+        error = error.__context__
     if disks.is_cause_of(error):
         return DiskFull()
     if isinstance(error, OSError | OperationalError | paths.FolderGone) and not paths.is_writable():
@@ -42,4 +46,4 @@ def is_of_database(error: BaseException | None) -> bool:
         return False
     if isinstance(cause := error.__cause__, sqlite3.Error):
         return getattr(cause, "sqlite_errorname", "").startswith("SQLITE_BUSY")
-    return not (getattr(cause, "sqlstate", None) or "").startswith(_PAST_A_LIMIT)
+    return not (getattr(cause, "sqlstate", None) or "").startswith(_BUGS)

@@ -15,7 +15,7 @@ from celery import Celery, bootsteps, platforms, uuid
 from celery.worker import strategy
 from kombu import Message, Queue
 from kombu.exceptions import OperationalError
-from redis import RedisError
+from redis.exceptions import NoPermissionError, RedisError
 
 from . import paths, site
 
@@ -143,7 +143,9 @@ def write_error(app: Celery) -> str:
     try:
         with app.connection_for_write() as connection:
             channel: Any = connection.ensure_connection(max_retries=0).default_channel
-            channel.client.set("ocx:probe", "", ex=1)
+            channel.client.set("ocx.probe", "", ex=1)
+    except NoPermissionError:  # its user may have only the keys of the queues
+        return ""
     except (OperationalError, RedisError) as error:
         return str(error)
     return ""

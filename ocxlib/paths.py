@@ -15,6 +15,7 @@ from . import atomic_files
 from .errors import Busy, OcxError
 
 VERSIONS_STATE = "versions/state.json"
+_first_seen: dict[Path, os.stat_result] = {}
 
 
 class FolderGone(Busy):
@@ -47,16 +48,23 @@ def _made(typed: str) -> Path:
         is_own = folder.stat().st_uid == os.geteuid() or not os.geteuid()
         advice = "Make it and its disk writable" if is_own else "Run as its owner"
         raise OcxError(f"This account may not use the data folder {folder}. {advice}, or set OCX_DATA.")
+    _first_seen[folder] = folder.stat()
     return folder
 
 
 def is_writable() -> bool:
-    return os.access(data(), os.W_OK)
+    return _is_in_place() and os.access(data(), os.W_OK)
+
+
+def _is_in_place() -> bool:
+    """A mount point is left behind, and any `ocx` command makes a new folder. A restored one will do."""
+    folder = data()
+    return folder.is_dir() and (os.path.samestat(folder.stat(), _first_seen[folder]) or holds("site.json"))
 
 
 def require_data() -> None:
-    if not data().is_dir():
-        raise FolderGone(f"The data folder {data()} is gone. Put it back.")
+    if not _is_in_place():
+        raise FolderGone(f"The data folder {data()} is gone. Put it back, in place of any new one.")
 
 
 def inside(name: str) -> Path:

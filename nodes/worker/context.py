@@ -57,6 +57,7 @@ class NodeContext:
 
     def disk_problem(self) -> str:
         """A node with a full disk would take run after run from the others, only to refuse or lose each."""
+        paths.require_data()
         for folder in (self.spool, paths.scratch()):
             if disks.is_full(folder):
                 return f"The disk of {folder} is full, so it takes no run. Make room there."

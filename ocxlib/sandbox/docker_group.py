@@ -5,10 +5,13 @@ The container cannot join a group of OCX's: only root may move it, and systemd w
 
 from contextlib import suppress
 
+from ocxlib.errors import OcxError
 from ocxlib.protocol.schemas import Limits
 
 from . import cgroups
 from .engines import Engine
+
+_LEAST_MB = 6
 
 
 class DockerGroup(cgroups.Groups):
@@ -22,6 +25,8 @@ class DockerGroup(cgroups.Groups):
 
     def create(self, limits: Limits, own_processes: int) -> None:
         if self.holds_memory_and_processes:
+            if limits.memory_mb < _LEAST_MB:
+                raise OcxError(f'Docker cannot hold a "memory_mb" under {_LEAST_MB}. Raise it.')
             self._options += [f"--memory={limits.memory_mb}m", f"--memory-swap={limits.memory_mb}m"]
             self._options.append(f"--pids-limit={limits.processes + own_processes}")
         if limits.cpus:  # --cpus refuses more than the host has

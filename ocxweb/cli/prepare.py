@@ -2,14 +2,16 @@
 
 import os
 import time
+from contextlib import suppress
 
 import click
-from django.db import OperationalError, connection
+from django.db import OperationalError, ProgrammingError
 
 from core.cli import database_advice, set_up_django
 from core.mirror import repository_setup, sync
 from core.mirror.models import Heartbeat, Project
 from core.progress import progress_bars
+from core.web import health
 from nodes import registry
 from nodes.models import Node
 from ocxlib import paths, site
@@ -66,7 +68,9 @@ def _await_database() -> None:
     said = ""
     while True:
         try:
-            return connection.ensure_connection()
+            with suppress(ProgrammingError):  # it has no tables yet
+                health.try_a_write()
+            return
         except OperationalError as error:
             if said != (said := f"{database_advice(error)} Waiting for it."):
                 click.echo(said)

@@ -105,8 +105,9 @@ def run(repositories: dict[Path, str], options: dict[str, Any], slots: int | Non
             click.echo("Stopping.")
         finally:
             session.supervisor.stop()
-            for path in (data / "ocx.sqlite3", *(project.path for project in site.load().projects)):
-                administration.checkpoint(path)
+            with suppress(paths.FolderGone):
+                for path in (data / "ocx.sqlite3", *(project.path for project in site.load().projects)):
+                    administration.checkpoint(path)
             for path in paths.scratch().glob("*.sock"):
                 path.unlink()
             shutil.rmtree(paths.scratch() / "ext", ignore_errors=True)

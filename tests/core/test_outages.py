@@ -3,6 +3,8 @@ from contextlib import closing
 
 import psycopg
 import pytest
+from django.contrib.sessions.backends.base import UpdateError
+from django.contrib.sessions.exceptions import SessionInterrupted
 from django.db import OperationalError, connection
 
 from core import outages
@@ -31,6 +33,15 @@ def test_a_wrong_query_is_a_bug():
         cursor.execute("SELECT absent FROM mirror_project")
     assert outages.behind(raised.value) is None
     assert outages.behind(as_django_raises(psycopg.errors.StatementTooComplex())) is None
+    assert outages.behind(as_django_raises(psycopg.errors.DeadlockDetected())) is None
+
+
+def test_it_is_found_behind_a_session_that_could_not_be_saved():
+    interrupted = SessionInterrupted()
+    interrupted.__context__ = UpdateError()
+    assert outages.behind(interrupted) is None
+    interrupted.__context__.__context__ = as_django_raises(psycopg.errors.ReadOnlySqlTransaction())
+    assert isinstance(outages.behind(interrupted), outages.DatabaseDown)
 
 
 def test_a_postgresql_that_is_gone_is_put_down_to_a_disk_that_is_full(tmp_path, monkeypatch):

@@ -37,6 +37,12 @@ def started(holds, folder, **env):
     return holds.enter_context(Stack(folder, holds.enter_context(Repo(folder / "demo.fossil")), **env)).start()
 
 
+def start_waiting(stack):
+    stack.log.write_text("")
+    stack.process = stack.spawn(*stack.up_arguments())
+    wait_for(lambda: "Waiting for it." in stack.output)
+
+
 def assert_refused(stack, token, words):
     with visitor(base_url=stack.url, headers={"Authorization": f"Bearer {token}"}) as client:
         for answer in (client.post("/api/v1/tools/post/", json={"text": "Hello"}), client.get("/healthz")):
@@ -66,6 +72,12 @@ def test_a_postgresql_that_turns_read_only_is_named_and_read(holds, tmp_path):
     assert [stack.ended(run)["outcome"] for run in (running, posted)] == ["succeeded"] * 2
     stack.await_health()
 
+    stack.stop()
+    db.execute("ALTER DATABASE ocx SET default_transaction_read_only = on")
+    start_waiting(stack)
+    db.execute("ALTER DATABASE ocx RESET default_transaction_read_only")
+    wait_for(lambda: "Ctrl-C" in stack.output)
+
 
 def test_without_postgresql_git_is_told_why_and_a_start_waits_and_serves_the_apps(holds, tmp_path):
     folder = holds.enter_context(services.open_folder())
@@ -78,9 +90,7 @@ def test_without_postgresql_git_is_told_why_and_a_start_waits_and_serves_the_app
     asked = subprocess.run(["git", "ls-remote", f"{stack.url}/git/demo.git"], capture_output=True, text=True)
     assert "remote: The server's database does not answer" in asked.stderr
     stack.stop()
-    stack.log.write_text("")
-    stack.process = stack.spawn(*stack.up_arguments())
-    wait_for(lambda: "Waiting for it." in stack.output)
+    start_waiting(stack)
     wait_for(lambda: fetch(app).text == "Served")
     with services.postgresql(folder=folder):
         wait_for(lambda: "Ctrl-C" in stack.output)
@@ -112,6 +122,7 @@ def test_a_full_redis_is_named_and_runs_go_on(holds, tmp_path):
     assert "maxmemory" in stack.ocx("doctor").stdout
     stack.settle()
     shared.config_set("maxmemory", 0)
+    shared.execute_command("ACL SETUSER default resetkeys ~server* ~node.* ~_kombu* ~unacked*")  # which is no fault
     stack.await_health()
 
 
@@ -121,13 +132,19 @@ def test_a_data_folder_that_is_moved_away_is_missed_and_not_made_again(holds, tm
     stack.repo.app("site")
     admin = holds.enter_context(Dashboard(stack))
     admin.ship("site", {"index.html": "Served"})
+    app = admin.url("site")
     stack.data.rename(away := tmp_path / "away")
     posted = stack.repo.shell("true")
     assert_refused(stack, token, "data folder is gone")
     assert "data folder is gone" in as_read(admin.http.get("/").text)
-    wait_for(lambda: "is gone. Put it back." in stack.output)
+    wait_for(lambda: "is gone. Put it back" in stack.output)
     assert not stack.data.exists()
     away.rename(stack.data)
     assert stack.ended(posted)["outcome"] == "succeeded"
-    wait_for(lambda: fetch(admin.url("site")).text == "Served")
     stack.await_health()
+
+    stack.data.rename(away)
+    stack.data.mkdir()  # as a mount point would stay
+    assert_refused(stack, token, "data folder is gone")
+    assert fetch(app).text == "Served"
+    assert (stack.stop(), stack.process.returncode) == ([], 0)
