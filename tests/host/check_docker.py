@@ -43,7 +43,9 @@ def test_a_program_is_an_ordinary_user_with_its_checkout_and_its_tools(admin):
     assert printed(admin, run).split() == [*expected.split(), "docker-default", "(enforce)"]
     assert ended["outcome"] == "succeeded"
     assert re.search(r"enforced_by\W+(quot\W+)*cgroups.*memory_mb", admin.thread(run), re.DOTALL)
-    assert admin.guest.run("docker ps --all --quiet") == ""
+    # The node's own trial of the engine, with another image, may still be under way.
+    assert admin.guest.run(f"docker ps --all --quiet --filter ancestor={IMAGE}") == ""
+    admin.guest.until('[ -z "$(docker ps --all --quiet)" ]')
 
 
 def test_the_engine_sees_no_secret_and_a_listed_host_is_reached_through_the_proxy(admin):
