@@ -141,10 +141,11 @@ def _fill(order: Order, repository: Repository, progress: Progress) -> str:
     tags = source_ids.of_tags(plan, batch)
     plan = branches.Plan(source, main.name, repository, served)  # again: someone may have checked in meanwhile
     is_switched = main.apply(order.name, plan, batch)
-    starts_runs = bool(following and following.starts_runs and origin.tips(repository))
-    retagged = _move_refs(plan, batch, tags, starts_runs=starts_runs)
+    tips = origin.tips(repository)
+    starts_runs = bool(following and following.starts_runs and tips)
+    retagged = _move_refs(plan, batch, tags, tips, starts_runs=starts_runs)
     leaves.close_passed(batch, plan.labels.values() if new or retagged else ())
-    postponed = _save_tips(plan, repository, starts_runs=starts_runs)
+    postponed = _save_tips(plan, repository, tips, starts_runs=starts_runs)
     main.save_head()
     said = [_outcome(plan, len(new), retagged)]
     said += [f"The main branch is now {main.name}."] * is_switched
@@ -182,9 +183,11 @@ def _record_source(order: Order, repository: Repository, plan: branches.Plan) ->
     return before
 
 
-def _move_refs(plan: branches.Plan, batch: Batch, tags: dict[bytes, kept_tags.KeptTag], *, starts_runs: bool) -> bool:
+def _move_refs(
+    plan: branches.Plan, batch: Batch, tags: dict[bytes, kept_tags.KeptTag], tips: dict[str, str], *, starts_runs: bool
+) -> bool:
     """Whether Fossil's branches or tags had to change."""
-    repository, source, tips = batch.repository, plan.upstream, origin.tips(batch.repository)
+    repository, source = batch.repository, plan.upstream
     marked = marks.former_tips(plan, repository, tips) + marks.copies(plan, repository)
     if starts_runs:
         # A branch of the origin may be years old when a clone first gives it.
@@ -197,9 +200,9 @@ def _move_refs(plan: branches.Plan, batch: Batch, tags: dict[bytes, kept_tags.Ke
     return bool(corrections)
 
 
-def _save_tips(plan: branches.Plan, repository: Repository, *, starts_runs: bool) -> list[str]:
+def _save_tips(plan: branches.Plan, repository: Repository, tips: dict[str, str], *, starts_runs: bool) -> list[str]:
     """Returns the new tags that cannot be in Fossil yet. They stay new, so that they start their runs once they can."""
-    source, tips = plan.upstream, origin.tips(repository)
+    source = plan.upstream
     in_utf_8 = [name for name in plan.clashing_tags if name.encode() in source.all_tags]  # no other ever can
     postponed = [name for name in in_utf_8 if starts_runs and source.tags[name] != tips.get(f"tags/{name}")]
     origin.save_tips(repository, source.heads, {name: to for name, to in source.tags.items() if name not in postponed})

@@ -5,8 +5,8 @@ import os
 import ssl
 import time
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -138,12 +138,18 @@ def connection_error(app: Celery) -> str:
     return ""
 
 
+@contextmanager
+def _client(app: Celery) -> Iterator[Any]:
+    with app.connection_for_write() as connection:
+        channel: Any = connection.ensure_connection(max_retries=0).default_channel
+        yield channel.client
+
+
 def write_error(app: Celery) -> str:
     """Also if it is full, or is a replica. A node's user may not try this."""
     try:
-        with app.connection_for_write() as connection:
-            channel: Any = connection.ensure_connection(max_retries=0).default_channel
-            channel.client.set("ocx.probe", "", ex=1)
+        with _client(app) as client:
+            client.set("ocx.probe", "", ex=1)
     except NoPermissionError:  # its user may have only the keys of the queues
         return ""
     except (OperationalError, RedisError) as error:
@@ -152,7 +158,6 @@ def write_error(app: Celery) -> str:
 
 
 def waiting(app: Celery, queue: str) -> int:
-    with suppress(OperationalError, RedisError), app.connection_for_write() as connection:
-        channel: Any = connection.ensure_connection(max_retries=0).default_channel
-        return int(channel.client.llen(queue))
+    with suppress(OperationalError, RedisError), _client(app) as client:
+        return int(client.llen(queue))
     return 0

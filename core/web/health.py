@@ -21,7 +21,7 @@ SERVICES = ("fossil", "redis", "sync", "worker", "node", "apps", "mirror", "writ
 FULL = "A disk of the server is full. `ocx doctor` says which."
 UNREADABLE = "A repository cannot be read. Run `ocx doctor`."
 UNWRITABLE = "A repository cannot be written. Run `ocx doctor`."
-REDIS = "Redis does not answer, or takes no writes. `ocx doctor` says why."
+_REDIS = "Redis does not answer, or takes no writes. `ocx doctor` says why."
 _HEARTBEATS = {heartbeat.SYNC: "The sync worker is silent.", heartbeat.WORKER: "The server's Celery worker is silent."}
 
 
@@ -71,7 +71,7 @@ def _services() -> dict[str, str]:
 
 
 def _redis() -> dict[str, str]:
-    return {"redis": REDIS} if broker.write_error(app) else {}
+    return {"redis": _REDIS} if broker.write_error(app) else {}
 
 
 def _project(name: str) -> dict[str, str]:

@@ -35,6 +35,7 @@ class WrongVersion(Unreachable):
 
 
 _ERRORS = {401: UnknownToken, 409: WrongVersion, 410: Gone, 413: TooLarge}
+_ADVICE = dict.fromkeys((500, 503), "See the server's output.") | dict.fromkeys((502, 504), DOWN_BEHIND_PROXY)
 
 
 class Client:
@@ -65,8 +66,7 @@ class Client:
             raise _ERRORS.get(status, Unreachable)(response.text[:300])
         # A proxy's own 401 or 410 says nothing about a token or a run.
         kind = TooLarge if status == 413 else Unreachable
-        advice = DOWN_BEHIND_PROXY if status in (502, 504) else "OCX_URL must be the dashboard's address."
-        advice = "See the server's output." if status in (500, 503) else advice
+        advice = _ADVICE.get(status, "OCX_URL must be the dashboard's address.")
         raise kind(f"{self._base} answered {status}. {advice}")
 
     def _maybe(self, shape: type[Answer], name: str, body: wire.Wire) -> Answer | None:

@@ -83,7 +83,7 @@ class Access:
 def _account(login: str, name: str) -> object:
     """Anything that would change the person's rights there changes this. They sign in at the home project."""
     found, attached = [], site.load()
-    for project in (attached.projects[0], attached.project(name)):
-        with pool.borrow(project.path) as repository:
+    for path in dict.fromkeys([attached.projects[0].path, attached.project(name).path]):
+        with pool.borrow(path) as repository:
             found.append((users.find(repository, login), users.capabilities(repository, login)))
     return found

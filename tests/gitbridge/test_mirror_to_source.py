@@ -47,15 +47,19 @@ def test_it_does_not_give_back_what_was_withdrawn(server, source, both_ways):
     assert (source.ids(), needed()) == (clean, {})
 
 
+def withdraw_one_and_make_another(server, source, repo):
+    work_on(source, "leaky", "main", "b")
+    update()
+    source("branch", "-D", "leaky")
+    check_in(repo, "main", "ours", branch="work")
+    push_all_again(server)
+
+
 def test_nor_over_https_to_a_source_that_is_read_over_http(server, source, both_ways, tmp_path, monkeypatch):
     with forge(source.path.parent, keys=tmp_path / "keys") as secure:
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "keys/fullchain.pem"))
         save(server, "mirror", target=f"{secure.url}/shop", branches="*")
-        work_on(source, "leaky", "main", "b")
-        update()
-        source("branch", "-D", "leaky")
-        check_in(both_ways, "main", "ours", branch="work")
-        push_all_again(server)
+        withdraw_one_and_make_another(server, source, both_ways)
     assert list(source.ids()) == ["refs/heads/main", "refs/heads/work"]
 
 
@@ -63,11 +67,7 @@ def test_nor_over_ssh(server, source, both_ways, tmp_path):
     (keys := tmp_path / "keys").write_text(ssh_keys.public("shop"))
     with ssh_forge(source.path.parent, port := free_port(), keys):
         save(server, "mirror", target=f"ssh://git@localhost:{port}/shop", branches="*")
-        work_on(source, "leaky", "main", "b")
-        update()
-        source("branch", "-D", "leaky")
-        check_in(both_ways, "main", "ours", branch="work")
-        push_all_again(server)
+        withdraw_one_and_make_another(server, source, both_ways)
     assert list(source.ids()) == ["refs/heads/main", "refs/heads/work"]
 
 
