@@ -15,7 +15,8 @@ ROOT, DISK, KEY = FOLDER / "root", FOLDER / "disk.img", FOLDER / "key"
 CLONE = "/srv/ocx"
 
 _PACKAGES = "linux-image-cloud-amd64 systemd-sysv udev dbus-user-session libpam-systemd openssh-server sudo procps"
-_PACKAGES += " ca-certificates podman runc uidmap busybox-static docker.io docker-cli apparmor"
+_PACKAGES += " ca-certificates podman runc uidmap busybox-static docker.io apparmor"
+_PACKAGES += " docker-cli" * (SUITE != "bookworm")  # there it is a part of docker.io
 # The host's own list of authorities, for a host that reaches the registries through a mirror.
 TRUST = dict.fromkeys(("SSL_CERT_FILE", "PIP_CERT"), "/etc/ssl/host.crt")
 

@@ -35,12 +35,8 @@ def assert_throttled(admin, beneath, name=r"ocx-\w+", **where):
     assert re.fullmatch(rf"/sys/fs/cgroup/{beneath}/{name}", group)
     guest.run("systemctl daemon-reload")
     guest.until(f"grep -q 'nr_throttled [1-9]' {group}/cpu.stat")
-    assert guest.run(f"cd {group}; cat cpu.max memory.max memory.swap.max").split() == [
-        "10000",
-        "100000",
-        "67108864",
-        "0",
-    ]
+    held = guest.run(f"cd {group}; cat cpu.max memory.max memory.swap.max").split()
+    assert held == ["10000", "100000", "67108864", "0"], held
     admin.tool("stop", run=run)
     assert admin.ended(run)["outcome"] == "stopped"
     guest.until(f"[ ! -e {group} ]")
