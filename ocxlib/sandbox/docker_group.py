@@ -27,7 +27,8 @@ class DockerGroup(cgroups.Groups):
         if self.holds_memory_and_processes:
             if limits.memory_mb < _LEAST_MB:
                 raise OcxError(f'Docker cannot hold a "memory_mb" under {_LEAST_MB}. Raise it.')
-            self._options += [f"--memory={limits.memory_mb}m", f"--memory-swap={limits.memory_mb}m"]
+            # One byte of swap, which is no page. runc 1.1 does not tell systemd of a zero, which a reload then lifts.
+            self._options += [f"--memory={limits.memory_mb << 20}", f"--memory-swap={(limits.memory_mb << 20) + 1}"]
             self._options.append(f"--pids-limit={limits.processes + own_processes}")
         if limits.cpus:  # --cpus refuses more than the host has
             self._options += [f"--cpu-period={cgroups.CPU_PERIOD}", f"--cpu-quota={cgroups.cpu_quota(limits)}"]
