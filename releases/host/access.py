@@ -3,6 +3,7 @@
 While Django does not answer, it admits whom Django admitted lately, if their account in Fossil is the same.
 """
 
+import asyncio
 import re
 import time
 from collections.abc import Mapping
@@ -19,6 +20,8 @@ from .access_messages import HOST, Question, Verdict
 from .proxy_answers import Rejected
 
 _SECONDS = 5
+_SILENT_SECONDS = 10
+"""For so long after Django has let a question wait, or until it answers one, those admitted lately do not wait."""
 _AT_ONCE = 32
 """Each holds one of the dashboard's threads."""
 _REMEMBERED_SECONDS = 3600
@@ -41,31 +44,49 @@ class Access:
     def __init__(self) -> None:
         self._session: aiohttp.ClientSession | None = None
         self._admitted: dict[str, tuple[float, str, object]] = {}
+        self._silent_until = 0.0
+        self._asking: asyncio.Task[Verdict | None] | None = None
 
     def forget(self) -> None:
         """Someone has signed out."""
         self._admitted = {}
 
     async def close(self) -> None:
+        if self._asking:
+            self._asking.cancel()
         if self._session:
             await self._session.close()
 
     async def check(self, question: Question) -> Verdict:
-        key, admitted = question.model_dump_json(exclude={"method", "target", "is_framed"}), self._admitted
-        if verdict := await self._ask(question):
-            if verdict.answer:
-                admitted.pop(key, None)
-            elif time.monotonic() > admitted.get(key, (0,))[0] - _REMEMBERED_SECONDS + 60:
-                account = await sockets.in_thread(lambda: _account(verdict.visitor, question.project))
-                if len(admitted) >= _MOST_REMEMBERED:
-                    del admitted[next(iter(admitted))]
-                admitted[key] = time.monotonic() + _REMEMBERED_SECONDS, verdict.visitor, account
+        key = question.model_dump_json(exclude={"method", "target", "is_framed"})
+        if time.monotonic() < self._silent_until and (verdict := await self._recall(key, question.project)):
+            if not self._asking or self._asking.done():  # to hear when it is back
+                self._asking = asyncio.create_task(self._ask_and_remember(key, question))
             return verdict
-        until, visitor, account = admitted.get(key, (0, "", None))
-        if time.monotonic() < until and account == await sockets.in_thread(lambda: _account(visitor, question.project)):
-            return Verdict(visitor=visitor)
+        if verdict := await self._ask_and_remember(key, question) or await self._recall(key, question.project):
+            return verdict
         text = "This needs a sign-in, and the dashboard does not answer. Try again soon."
         raise Rejected(HTTPStatus.SERVICE_UNAVAILABLE, text, ("Retry-After", "5"))
+
+    async def _ask_and_remember(self, key: str, question: Question) -> Verdict | None:
+        admitted = self._admitted  # not the one that a sign-out puts in its place meanwhile
+        if not (verdict := await self._ask(question)):
+            return None
+        self._silent_until = 0
+        if verdict.answer:
+            admitted.pop(key, None)
+        elif time.monotonic() > admitted.get(key, (0,))[0] - _REMEMBERED_SECONDS + 60:
+            account = await sockets.in_thread(lambda: _account(verdict.visitor, question.project))
+            if len(admitted) >= _MOST_REMEMBERED:
+                del admitted[next(iter(admitted))]
+            admitted[key] = time.monotonic() + _REMEMBERED_SECONDS, verdict.visitor, account
+        return verdict
+
+    async def _recall(self, key: str, project: str) -> Verdict | None:
+        until, visitor, account = self._admitted.get(key, (0, "", None))
+        if time.monotonic() < until and account == await sockets.in_thread(lambda: _account(visitor, project)):
+            return Verdict(visitor=visitor)
+        return None
 
     async def _ask(self, question: Question) -> Verdict | None:
         self._session = self._session or aiohttp.ClientSession(
@@ -76,7 +97,10 @@ class Access:
         try:
             async with self._session.post(f"http://{HOST}/", data=question.model_dump_json()) as response:
                 return Verdict.model_validate_json(await response.read())
-        except (aiohttp.ClientError, TimeoutError):
+        except TimeoutError:
+            self._silent_until = time.monotonic() + _SILENT_SECONDS
+            return None
+        except aiohttp.ClientError:
             return None
 
 
