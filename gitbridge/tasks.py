@@ -1,6 +1,6 @@
 import subprocess
 
-from core.celery import app, one_at_a_time, send
+from core.celery import app, hand_on, one_at_a_time, send
 from core.mirror.models import Project
 from ocxlib import OCX_COMMAND
 
@@ -32,6 +32,7 @@ def send_due(projects: list[Project]) -> None:
     projects = [project for project in projects if project.name in with_remotes]
     for project in projects:
         following.queue_if_due(project.name)
-    send_imports()
+    if jobs.queued():
+        hand_on(run_imports.name)
     if any(map(mirroring.is_due, projects)):
-        send(push_mirrors.name)
+        hand_on(push_mirrors.name)

@@ -1,7 +1,9 @@
 """The periodic task of the server's Celery worker. The sync worker sends it every two seconds, or ten at rest."""
 
+import threading
 import time
 from functools import partial
+from typing import NoReturn
 
 from changes import controller as changes
 from core.celery import app, one_at_a_time
@@ -12,6 +14,7 @@ from gitbridge import tasks as git
 from nodes import hot_queries as node_queries
 from nodes import placement, redis_users, registry
 from nodes.node_api import critic_relay
+from ocxlib import broker
 from ocxlib.retries import attempt
 from ops import cleanup
 from ops import tasks as notifications
@@ -20,7 +23,9 @@ from runs import leases, logs, schedules, transitions, trials
 
 from . import hot_queries, status_polling
 
-_threads = ProjectThreads()
+_PAUSE_SECONDS = 2
+
+_threads, _has_swept = ProjectThreads(), threading.Event()
 _swept: dict[str, object] = {}
 
 
@@ -28,6 +33,7 @@ _swept: dict[str, object] = {}
 @one_at_a_time
 def sweep() -> None:
     """What time alone brings about."""
+    _has_swept.set()
     heartbeat.beat(heartbeat.WORKER)
     projects = Project.all_ready()
     for project in worth_sweeping(projects, int(time.time() // 60)):
@@ -35,6 +41,15 @@ def sweep() -> None:
     attempt(redis_users.update)  # Redis forgets its users when it restarts
     attempt(sweep_server)
     status_polling.publish(projects)
+
+
+def sweep_while_redis_fails() -> NoReturn:
+    while True:
+        _has_swept.clear()
+        if not _has_swept.wait(heartbeat.RESTING_SECONDS + _PAUSE_SECONDS):
+            while attempt(partial(broker.write_error, app)):
+                attempt(sweep)
+                time.sleep(_PAUSE_SECONDS)
 
 
 def worth_sweeping(projects: list[Project], minute: int) -> list[Project]:

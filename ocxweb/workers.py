@@ -6,13 +6,13 @@ import threading
 import click
 from celery.signals import celeryd_after_setup
 
-from core.celery import app
+from core.celery import THREADS, app
 from core.cli import set_up_django
 from core.mirror.worker import Worker
 from ocxlib import broker, paths
 from ocxlib.retries import attempt
 
-from . import tasks  # noqa: F401 (this package is no Django app, so Celery does not find them)
+from . import tasks
 
 
 @click.command()
@@ -28,10 +28,13 @@ def worker(with_sync: bool) -> None:
     """Run only the server's Celery worker."""
     set_up_django()
     os.environ["CELERY_SKIP_CHECKS"] = "1"  # Django's checks would load every page and the admin site
-    if with_sync:  # once Celery's settings are final, since the sync worker sends with them
-        celeryd_after_setup.connect(lambda **_: threading.Thread(target=_sync_or_exit, daemon=True).start(), weak=False)
-    # More threads than there are tasks, each of which runs one at a time. So none ever waits for another.
-    broker.work(app, broker.SERVER_QUEUE, "threads", 8)
+
+    @celeryd_after_setup.connect  # once Celery's settings are final, since both reach Redis with them
+    def start_loops(**_: object) -> None:
+        for loop in [tasks.sweep_while_redis_fails, *[_sync_or_exit] * with_sync]:
+            threading.Thread(target=loop, daemon=True).start()
+
+    broker.work(app, broker.SERVER_QUEUE, "threads", THREADS)
 
 
 def _sync() -> None:

@@ -2,7 +2,7 @@
 
 from django.utils import timezone
 
-from core.celery import app, one_at_a_time, send
+from core.celery import app, hand_on, one_at_a_time
 
 from . import notification_delivery
 from .models import Notification
@@ -23,4 +23,4 @@ def call_webhook() -> None:
 def send_due() -> None:
     due = Notification.objects.filter(due__lte=timezone.now())
     for channel in due.values_list("channel", flat=True).distinct():
-        send(send_mail.name if channel == Notification.MAIL else call_webhook.name)
+        hand_on(send_mail.name if channel == Notification.MAIL else call_webhook.name)

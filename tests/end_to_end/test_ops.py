@@ -162,6 +162,16 @@ def test_a_silent_webhook_holds_up_neither_the_sweep_nor_the_mail(stack):
         stack.hook.answers.set()
 
 
+def test_the_sweep_and_the_tasks_that_it_begins_go_on_without_redis(stack):
+    stack.repo.pattern("quick", command=["false"], checkout=False)
+    with stack.without("redis"):
+        run = stack.repo.ask(pattern="quick")
+        wait_for(lambda: events(stack, "run.ended", run), "the webhook's call")
+        assert list(stack.problems()) == ["redis"]
+    stack.await_health()
+    assert len(events(stack, "run.ended", run)) == 1
+
+
 def test_an_app_whose_worker_keeps_ending_is_told_of(stack, admin):
     command = ["sh", "-c", r"printf 'Content-Type: text/plain\n\nWell'"]
     stack.repo.app("ailing", serve="cgi", command=command, workers={"mailer": ["false"]})
