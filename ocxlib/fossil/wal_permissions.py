@@ -13,6 +13,8 @@ def problem(path: Path) -> str:
     Under WAL even a reader must create and write two files beside the repository, and SQLite gives
     them the repository's mode but, unless it runs as root, the creator's owner and group.
     """
+    if os.statvfs(path).f_flag & os.ST_RDONLY:
+        return f"{path} is on a disk that is mounted read-only. Mount it writable."
     file, folder = path.stat(), path.parent.stat()
     (owner, groups), us = _account(file.st_uid), _account(os.geteuid())[0]
     share = (

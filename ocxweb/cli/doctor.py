@@ -122,7 +122,8 @@ def _projects() -> Lines:
     if _is_only_a_node():
         return
     if not site.load().projects:
-        yield NOTE, "No project is attached. `ocx up` creates one, and `ocx up REPO.fossil` attaches yours."
+        advice = f"If you had some, set OCX_DATA to their data folder, or put that back in place of {paths.data()}."
+        yield NOTE, f"No project is attached. `ocx up` creates one, and `ocx up REPO.fossil` attaches yours. {advice}"
         return
     load_django()
     yield from load("ocxweb.cli.doctor_server:check")()
