@@ -1,7 +1,6 @@
 """Push a project's chosen branches and tags to a git remote after each change. It never forces, and never deletes."""
 
 import os
-from collections.abc import Iterable
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -13,12 +12,12 @@ from core.mirror.models import Project
 from ocxlib import events, paths
 from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins, git_ids
-from ocxlib.fossil.repository import Repository
 from releases.host import state_files
 
-from . import exporter, git, kept_tags, origin, remotes
+from . import exporter, git, remotes, source_guard
 from .history import UPSTREAM
 from .remotes import Mirroring
+from .source_guard import SourceGuard
 from .transport import Remote
 
 _REFS_AT_ONCE, _NAMED = 200, 5
@@ -85,12 +84,12 @@ def push(project: Project) -> None:
     try:
         store = exporter.refresh(project)
         state.unmatched = _unmatched(store, mirroring)
-        wanted = _unpushed(project, store, mirroring, state.pushed)
-        if wanted != state.unpushed or state.may_retry:
-            state.unpushed = wanted
-            withheld = _withheld(project, store, mirroring, wanted)
-            _send(Remote(project.name, mirroring.target, store, lambda *_: None), state, mirroring, withheld)
-            state.fault, state.failures, state.at = "", 0, timezone.now()
+        with source_guard.of(project, store, mirroring.target, state.pushed) as guard:
+            wanted = _unpushed(project, store, mirroring, state.pushed, guard)
+            if wanted != state.unpushed or state.may_retry:
+                state.unpushed, remote = wanted, Remote(project.name, mirroring.target, store, lambda *_: None)
+                _send(remote, state, mirroring, guard.withheld(wanted, remote.heads()) if guard and wanted else {})
+                state.fault, state.failures, state.at = "", 0, timezone.now()
     except OcxError as error:
         state.fault, state.failures, state.at = str(error), state.failures + 1, timezone.now()
     if remotes.of(project.name).mirroring == mirroring:  # or it was changed meanwhile, and is due again
@@ -109,75 +108,19 @@ def _unmatched(store: Path, mirroring: Mirroring) -> list[str]:
     ]
 
 
-def _unpushed(project: Project, store: Path, mirroring: Mirroring, pushed: dict[str, str]) -> dict[str, str]:
+def _unpushed(
+    project: Project, store: Path, mirroring: Mirroring, pushed: dict[str, str], guard: SourceGuard | None
+) -> dict[str, str]:
     chosen = {}
     for exact, to in git.refs(store).items():
         _, kind, name = (ref := exact.decode(errors="replace")).split("/", 2)
         globs = mirroring.tags if kind == "tags" else mirroring.branches * (not name.startswith(UPSTREAM))
         if pushed.get(ref) != to and os.fsencode(ref) == exact and any(fnmatchcase(name, glob) for glob in globs):
             chosen[ref] = to
+    chosen = guard.new_among(chosen) if guard else chosen
     with project.open() as repository:
-        if mirroring.target.is_same_repository(repository.setting(git_ids.SOURCE)):
-            chosen = _new_to_source(repository, store, chosen, pushed)
         by_id = {commit: name for name, commit in git_ids.load(repository).items()} if chosen else {}
         return {ref: to for ref, to in chosen.items() if not checkins.is_put_aside(repository, by_id.get(to, ""))}
-
-
-def _new_to_source(repository: Repository, store: Path, refs: dict[str, str], pushed: dict[str, str]) -> dict[str, str]:
-    """What came from there does not go back: the source may have withdrawn it since the last update."""
-    theirs = _refs_of_source(repository)
-    their_tags = {(name, tag.id) for name, tag in kept_tags.read(repository, kept_tags.IMPORTED).items()}
-    former_main = _head(origin.former_main(repository))
-
-    def is_new(ref: str, to: str) -> bool:
-        if ref.startswith("refs/tags/"):
-            return to != theirs.get(ref) and (ref.removeprefix("refs/tags/").encode(), to) not in their_tags
-        if ref == former_main and not _beyond(store, to, ["HEAD", *theirs.values()]):  # it has no work of its own
-            return False
-        # A branch steps back here when the source drops its last commits, as when it is merged and deleted there.
-        return not any(_is_behind(store, to, each.get(ref)) for each in (theirs, pushed))
-
-    return {ref: to for ref, to in refs.items() if is_new(ref, to)}
-
-
-def _withheld(project: Project, store: Path, mirroring: Mirroring, refs: dict[str, str]) -> dict[str, str]:
-    """The branches whose work from here would undo what was done in the source, each with why and what to do."""
-    with project.open() as repository:
-        if not mirroring.target.is_same_repository(repository.setting(git_ids.SOURCE)):
-            return {}
-        theirs, former_main, found = _refs_of_source(repository), _head(origin.former_main(repository)), {}
-        for ref in (ref for ref in refs if ref.startswith("refs/heads/")):
-            # A commit that the source has moved to another branch is withdrawn from this one all the same.
-            beyond = _beyond(store, refs[ref], [theirs[ref]] if ref in theirs else theirs.values())
-            if ref == former_main:
-                found[ref] = "the source has renamed or deleted it. Merge its new work into the main branch"
-            elif ref in map(_head, git_ids.branches_of_imported(repository, beyond)):
-                found[ref] = (
-                    "it has a commit that the source has withdrawn. If the source should have that again, push the "
-                    "branch there with git"
-                )
-        return found
-
-
-def _head(branch: str) -> str:
-    return f"refs/heads/{git_ids.git_name(branch)}"
-
-
-def _refs_of_source(repository: Repository) -> dict[str, str]:
-    return {f"refs/{git_ids.git_name(name)}": to for name, to in origin.tips(repository).items()}
-
-
-def _beyond(store: Path, commit: str, others: Iterable[str]) -> list[str]:
-    """A commit and its ancestors, less the others and theirs."""
-    asked = "".join([f"{commit}\n", *(f"^{each}\n" for each in set(others))])
-    return git.run(store, "rev-list", "--ignore-missing", "--stdin", stdin=asked.encode()).decode().split()
-
-
-def _is_behind(store: Path, commit: str, other: str | None) -> bool:
-    """Or is the same."""
-    return commit == other or bool(
-        other and not git.run(store, "rev-list", "-1", "--ignore-missing", commit, "--not", other)
-    )
 
 
 def _send(remote: Remote, state: State, mirroring: Mirroring, withheld: dict[str, str]) -> None:
@@ -186,13 +129,14 @@ def _send(remote: Remote, state: State, mirroring: Mirroring, withheld: dict[str
         refused |= remote.push(some := dict(wanted[start : start + _REFS_AT_ONCE]))
         for ref in some.keys() - refused.keys():
             state.pushed[ref] = state.unpushed.pop(ref)
+    problems = [f"{ref.split('/', 2)[2]} was not pushed, since {why}." for ref, why in list(withheld.items())[:_NAMED]]
+    problems += [f"{len(withheld) - _NAMED:,} more are held back."] * (len(withheld) > _NAMED)
     if refused:
         named = [f"{ref.split('/', 2)[2]} ({why})" for ref, why in list(refused.items())[:_NAMED]]
         more = f" and {len(refused) - _NAMED:,} more" * (len(refused) > _NAMED)
         advice = "See that repository's rules, or choose fewer branches and tags."
         if any(why in _NOT_AHEAD for why in refused.values()):
             advice = "It has work there that OCX lacks, and OCX never forces. Merge that work here, or reset it there."
-        raise OcxError(f"{mirroring.target.address} refused {', '.join(named)}{more}. {advice}")
-    if withheld:
-        ref, why = next(iter(withheld.items()))
-        raise OcxError(f"{ref.removeprefix('refs/heads/')} was not pushed, since {why}.")
+        problems.insert(0, f"{mirroring.target.address} refused {', '.join(named)}{more}. {advice}")
+    if problems:
+        raise OcxError(" ".join(problems))

@@ -19,15 +19,18 @@ EXACT_SINCE = "ocx-git-exact"
 
 def former_main(repository: Repository) -> str:
     """The main branch's earlier name, unless the source has that branch, or a check-in here has begun it anew."""
-    if not (name := repository.setting(git_ids.FORMER_MAIN)):
-        return ""
+    name = repository.setting(git_ids.FORMER_MAIN)
+    return name if name and not is_begun_anew(repository, name) else ""
+
+
+def is_begun_anew(repository: Repository, name: str) -> bool:
     sql = """SELECT (SELECT uuid FROM blob WHERE rid = o.rid) FROM tagxref x
              CROSS JOIN tagxref o ON o.rid = x.origid AND o.tagid = x.tagid AND o.srcid = o.rid
              WHERE x.rid = (SELECT rid FROM blob WHERE uuid = ?)
                AND x.tagid = (SELECT tagid FROM tag WHERE tagname = 'branch') AND x.value = ?"""
     first = repository.value(sql, checkins.tip(repository, name), name)
     is_begun_here = first and git_ids.IMPORTED not in checkins.tags(repository, first)
-    return "" if is_begun_here and not checkins.former_tip(repository, name, first) else name
+    return bool(is_begun_here and not checkins.former_tip(repository, name, first))
 
 
 def tips(repository: Repository) -> dict[str, str]:

@@ -43,7 +43,8 @@ class Source:
     def is_same_repository(self, address: str) -> bool:
         """Also if the two are reached in different ways, such as HTTPS and SSH."""
         is_other_way = self.address.rpartition("://")[0] != address.rpartition("://")[0]
-        return self.is_at(address) or (
+        spelt = str if self.is_folder else str.lower  # forges ignore case
+        return Source(spelt(self.address)).is_at(spelt(address)) or (
             is_other_way and checkouts.of_source(self.address) == checkouts.of_source(address)
         )
 

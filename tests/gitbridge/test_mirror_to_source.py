@@ -5,6 +5,7 @@ import pytest
 from changes import services
 from changes.status import Status
 from gitbridge import mirroring, ssh_keys
+from gitbridge.sources import Source
 from ocxlib.fossil import checkins
 from tests.gitbridge.support import SECRET, USER, forge, ssh_forge
 from tests.gitbridge.test_importer import check_in
@@ -89,6 +90,100 @@ def test_nor_beneath_work_from_here(source, both_ways, is_kept_elsewhere):
     assert "main was not pushed, since it has a commit that the source has withdrawn" in mirroring.problem("shop")
 
 
+def files(source, ref):
+    return source("ls-tree", "--name-only", ref).split()
+
+
+@pytest.mark.parametrize("then", ["more work", "all is pushed again"])
+@pytest.mark.parametrize("is_updated", [False, True])
+def test_nor_a_commit_that_was_made_here(server, source, both_ways, then, is_updated):
+    clean = source("rev-parse", "main")
+    leak = check_in(both_ways, "main", "leak")
+    sweep()
+    assert "leak" in files(source, "main")
+    withdrawn = source("rev-parse", "main")
+    source("reset", "-q", "--hard", clean)
+    if is_updated:
+        update()
+    if then == "more work":
+        check_in(both_ways, "main", "more")
+    else:
+        push_all_again(server)
+    both_ways.tag(leak, "v1", sender="admin")
+    sweep()
+    assert source.ids() == {"refs/heads/main": clean}
+    assert mirroring.problem("shop").count("was not pushed, since it has a commit that the source has withdrawn") == 2
+
+    source("reset", "-q", "--hard", withdrawn)
+    push_all_again(server)
+    assert (mirroring.problem("shop"), source("rev-parse", "v1^{}")) == ("", withdrawn)
+
+
+def test_nor_the_sources_own_commit_that_was_merged_here(source, both_ways):
+    clean, tip = source("rev-parse", "main"), work_on(source, "fix", "main", "leak")
+    update()
+    services.merge(admin(), "fix", tip)
+    update()
+    assert "leak" in files(source, "main")
+    source("reset", "-q", "--hard", clean)
+    source("branch", "-D", "fix")
+    update()
+    check_in(both_ways, "main", "more")
+    update()
+    assert source.ids() == {"refs/heads/main": clean}
+
+
+def test_nor_one_that_was_withdrawn_since_the_last_update(source, both_ways):
+    clean = source("rev-parse", "main")
+    source.commit({"leak": "1"})
+    update()
+    source("reset", "-q", "--hard", clean)
+    check_in(both_ways, "main", "ours")
+    sweep()
+    assert source.ids() == {"refs/heads/main": clean}
+
+
+def test_nor_one_that_an_older_branch_keeps(source, both_ways):
+    work_on(source, "develop", "main", "next")
+    update()
+    clean, unfinished = work_on(source, "release", "main", "good"), work_on(source, "release", "release", "unfinished")
+    update()
+    check_in(both_ways, "release", "ours")
+    update()
+    source("branch", "-f", "develop", unfinished)
+    source("branch", "-f", "release", clean)
+    update()
+    check_in(both_ways, "release", "more")
+    update()
+    assert source("rev-parse", "release") == clean
+
+
+def test_one_that_another_branch_keeps_may_come_back_by_a_merge(source, both_ways):
+    clean, early = source("rev-parse", "main"), work_on(source, "feature", "main", "early")
+    source("merge", "-q", "--ff-only", "feature")
+    update()
+    source("reset", "-q", "--hard", clean)
+    update()
+    services.merge(admin(), "feature", early)
+    update()
+    assert (mirroring.problem("shop"), "early" in files(source, "main")) == ("", True)
+
+
+def test_the_source_is_known_in_any_case_of_its_letters():
+    assert Source("https://example.org/team/shop").is_same_repository("https://example.org/Team/Shop.git")
+    assert not Source("https://example.org:3000/shop").is_same_repository("https://example.org/shop")
+    assert not Source("/srv/shop").is_same_repository("/srv/Shop")
+
+
+def test_a_tag_goes_while_the_source_is_ahead(source, both_ways):
+    ours = check_in(both_ways, "main", "ours")
+    sweep()
+    source.commit({"theirs": "1"})
+    both_ways.tag(ours, "v1", sender="admin")
+    sweep()
+    assert (mirroring.problem("shop"), source("rev-parse", "v1^{}")) == ("", source("rev-parse", "main^"))
+
+
 def test_a_tag_that_is_moved_here_is_reported_as_refused(source, both_ways):
     both_ways.tag(checkins.tip(both_ways.repository, "main"), "v1", sender="admin")
     update()
@@ -161,6 +256,18 @@ def test_more_work_on_the_earlier_main_branch_is_held_back_with_a_reason(source,
     update()
     assert not mirroring.problem("shop")
     assert (list(source.ids()), source("show", "stable:late")) == (["refs/heads/stable"], "local")
+
+
+def test_also_after_a_second_rename(source, both_ways):
+    check_in(both_ways, "main", "ours")
+    update()
+    for old, new in (("main", "stable"), ("stable", "live")):
+        source("branch", "-m", old, new)
+        update()
+        check_in(both_ways, "main", f"after {new}")
+        update()
+        assert list(source.ids()) == [f"refs/heads/{new}"]
+        assert "main was not pushed" in mirroring.problem("shop")
 
 
 def test_changes_follow_when_an_earlier_main_branch_that_ends_in_work_from_here_is_deleted(source, both_ways):
