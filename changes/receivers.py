@@ -12,7 +12,7 @@ from core.mirror import authority, outbox
 from core.mirror.conversation import Topic
 from core.mirror.models import Artifact, Checkin, Project, Tag
 from core.mirror.reader import Arrival, add_finding
-from ocxlib.errors import NotAllowed, OcxError
+from ocxlib.errors import Busy, NotAllowed, OcxError
 from ocxlib.fossil import artifacts, checkins, git_ids
 from ocxlib.fossil.cards import name_of
 from ocxlib.protocol import change_messages as messages
@@ -44,6 +44,8 @@ def arrived(arrival: Arrival) -> None:
         if found.fault:
             raise Invalid(found.fault)
         _take(arrival, ABOUT_CHANGE[found.kind].read(found.fields))
+    except Busy:
+        raise
     except (Invalid, OcxError) as error:
         why = f"The {found.kind} is not valid: {error}." if isinstance(error, Invalid) else str(error)
         if artifact.role == Role.STRANGER or found.kind in (Kind.MERGED, Kind.HELD, Kind.RETARGET):
@@ -91,6 +93,8 @@ def _judged(arrival: Arrival, message: AboutChange, change: Change | None) -> di
             if change:
                 refusals.check_repository(repository, message, change, arrival.sender, artifact.position)
                 _check_audience(project, arrival.topic, change)
+    except Busy:
+        raise
     except OcxError:
         authority.note(project, artifact, _JUDGED_TAG, _REFUSED)
         raise

@@ -6,7 +6,7 @@ from core.accounts import people
 from core.mirror import outbox, transactions
 from core.mirror.models import Artifact, Project
 from core.mirror.reader import Arrival
-from ocxlib.errors import NotFound, OcxError
+from ocxlib.errors import Busy, NotFound, OcxError
 from ocxlib.fossil import checkins
 from ocxlib.protocol import comparisons, graph, pages, post_text
 from ocxlib.protocol.comparisons import Compare
@@ -94,6 +94,8 @@ def _request(arrival: Arrival, found: Message) -> None:
         row.task_version, row.prompt, row.settings = task.version, task.prose, task.settings
     except Invalid as error:
         row.refusal = f"The compare is not valid: {error}. Correct it and post it again."
+    except Busy:
+        raise
     except (Refusal, OcxError) as refusal:
         row.refusal = str(refusal)
     row.save()
@@ -116,6 +118,8 @@ def _begin(row: Comparison) -> None:
             raise OcxError(row.refusal)
         with row.project.open() as repository:
             checkin = checkins.resolve(repository, row.settings.get("checkout"))
+    except Busy:
+        raise
     except OcxError as error:
         _write(row, row.hash, [Declined(request=row.hash, note=str(error))])
     else:

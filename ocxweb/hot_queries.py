@@ -25,6 +25,7 @@ def projects_with_work() -> QuerySet[Project, str]:
         Outgoing.objects.all(),
         Change.objects.filter(state=OPEN, due=True),
         Merge.objects.filter(state=QUEUED),
+        Comparison.objects.filter(due=True),
     )
     has_any = (Exists(each.filter(project=OuterRef("name"))) for each in unfinished)
     # By its key, since a restored repository may have taken the run away.

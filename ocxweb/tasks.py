@@ -6,8 +6,9 @@ from functools import partial
 from typing import NoReturn
 
 from changes import controller as changes
+from comparisons import receivers as comparisons
 from core.celery import app, one_at_a_time
-from core.mirror import heartbeat, statistics, sync
+from core.mirror import heartbeat, statistics, sync, transactions
 from core.mirror.models import Outgoing, Project
 from core.project_threads import ProjectThreads
 from gitbridge import tasks as git
@@ -78,6 +79,9 @@ def _sweep_or_retry(project: Project) -> None:
 def sweep_project(project: Project) -> None:
     leases.take_back_if_held_up(project)
     placement.wake(transitions.advance_due(project, scheduler.advance))
+    if hot_queries.due_comparisons(project):  # a mirror pass was cut off before it came to them
+        with transactions.of(project):
+            comparisons.advance_due(project)
     placement.wake(leases.expire(project))
     schedules.start_due(project)
     logs.prune(project)

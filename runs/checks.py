@@ -1,7 +1,7 @@
 """Find the run that has already checked a check-in, so that a stage or a merge need not ask for it again."""
 
 from core.mirror.models import Artifact, Project
-from ocxlib.errors import OcxError
+from ocxlib.errors import Busy, OcxError
 from ocxlib.fossil import checkins
 from ocxlib.protocol import planner
 from ocxlib.protocol.confinement import Ref
@@ -23,6 +23,8 @@ def same_runs(project: Project, pattern: str, checkin: str, tag: str | None = No
         fields = {"pattern": pattern, "checkout": checkin, "tag": tag}
         plan = planner.plan(fields, planner.Sender(SERVER, Role.OWN), active)
         _, ref = refs.resolve(project, plan)
+    except Busy:
+        raise
     except (planner.Refusal, OcxError):
         return []
     if not made:

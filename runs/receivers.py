@@ -11,7 +11,7 @@ from django.utils import timezone
 from core.mirror import authority
 from core.mirror.models import Artifact, Project
 from core.mirror.reader import Arrival, add_finding
-from ocxlib.errors import OcxError
+from ocxlib.errors import Busy, OcxError
 from ocxlib.protocol import job_planner, lifecycle, planner
 from ocxlib.protocol.apis import Tokens
 from ocxlib.protocol.constants import AGENT_PREFIX, NODE_PREFIX, SERVER, WAITING_PER_SENDER, Kind, Outcome, State
@@ -146,6 +146,8 @@ def _plan(run: Run, active: planner.ActivePattern | None) -> None:
         planner.check_depth(run.depth)
         known = () if active else Pattern.names(run.project)
         plan = _job_plan(run, active) if run.job else planner.plan(run.request, run.sender, active, known)
+    except Busy:
+        raise
     except (planner.Refusal, OcxError) as refusal:
         run.refusal, run.held = str(refusal), False
     else:

@@ -11,7 +11,7 @@ from typing import Any
 from django.db import OperationalError, transaction
 from django.db.models import Q, QuerySet
 
-from ocxlib.errors import Corrupt, Unreadable
+from ocxlib.errors import Busy, Corrupt
 from ocxlib.fossil import checkins, git_ids
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol import message_finder, post_text
@@ -110,7 +110,7 @@ def _read_safely(project: Project, repository: Repository, due: list[int]) -> in
     try:
         with transaction.atomic(), batched() as batch:
             return _read_together(project, repository, due, batch)
-    except (OperationalError, sqlite3.OperationalError, Unreadable, Corrupt):
+    except (OperationalError, sqlite3.OperationalError, Busy, Corrupt):
         raise  # a full disk, a lock or damage is not caused by an artifact: they will be read again
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO):
