@@ -88,7 +88,7 @@ def push(project: Project) -> None:
             wanted = _unpushed(project, store, mirroring, state.pushed, guard)
             if wanted != state.unpushed or state.may_retry:
                 state.unpushed, remote = wanted, Remote(project.name, mirroring.target, store, lambda *_: None)
-                _send(remote, state, mirroring, guard.withheld(wanted, remote.heads()) if guard and wanted else {})
+                _send(remote, state, mirroring, guard.withheld(wanted, mirroring.target) if guard and wanted else {})
                 state.fault, state.failures, state.at = "", 0, timezone.now()
     except OcxError as error:
         state.fault, state.failures, state.at = str(error), state.failures + 1, timezone.now()

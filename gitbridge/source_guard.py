@@ -1,18 +1,19 @@
 """Keep a mirror whose remote is the project's own source from undoing what was done there."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from core.mirror.models import Project
-from ocxlib import paths
+from ocxlib import atomic_files, paths
 from ocxlib.fossil import git_ids
 from releases.host import state_files
 
 from . import git, kept_tags, origin, remotes
 from .sources import Source
+from .transport import Remote
 
 _TAGS = "refs/tags/"
 _RENAMED = "the source has renamed or deleted it. Merge its new work into the main branch"
@@ -69,51 +70,63 @@ class SourceGuard:
         def is_new(ref: str, to: str) -> bool:
             if ref.startswith(_TAGS):
                 return to != self._theirs.get(ref) and (ref.removeprefix(_TAGS).encode(), to) not in their_tags
-            if ref in self._renamed and not self._beyond([to], ["HEAD", *self._theirs.values()]):
+            if ref in self._renamed and not _beyond(self._store, [to], ["HEAD", *self._theirs.values()]):
                 return False  # it has no work of its own
             # A branch steps back here when the source drops its last commits, as when it is merged and deleted there.
             return not any(ref in each and self._is_behind(to, each[ref]) for each in (self._theirs, self._pushed))
 
         return {ref: to for ref, to in refs.items() if is_new(ref, to)}
 
-    def withheld(self, refs: dict[str, str], heads: dict[str, str]) -> dict[str, str]:
-        """Those that must not go, each with why and what to do. `heads` are the source's branches at this moment."""
-        # Until the next update, nothing is known of a tip that is new. Git refuses to push over it.
-        unknown = set(heads.values()) - self._beyond(heads.values(), [], "--no-walk")
-        now = {ref: self._past.tips.get(ref, []) if to in unknown else [to] for ref, to in heads.items()}
-        kept = [to for tips in now.values() for to in tips]
-        gone = self._beyond((to for tips in self._past.tips.values() for to in tips), kept)
-        branches = {ref: to for ref, to in refs.items() if not ref.startswith(_TAGS)}
-        found = dict.fromkeys(branches.keys() & self._renamed, _RENAMED)
-        for ref, to in branches.items():
-            if ref not in found and (self._undoes_reset(ref, to, now.get(ref), gone) or self._has_dropped(ref, to)):
-                found[ref] = _WITHDRAWN
-        kept += [to for ref, to in branches.items() if ref not in found]
-        kept += [to for ref, to in self._theirs.items() if ref.startswith(_TAGS)]
-        tags = [ref for ref in refs if gone and ref not in branches and gone & self._beyond([refs[ref]], kept)]
-        return found | dict.fromkeys(tags, _WITHDRAWN)
+    def withheld(self, refs: dict[str, str], source: Source) -> dict[str, str]:
+        """Those that must not go, each with why and what to do."""
+        with self._fetched(source) as store:
+            now = {ref.decode(errors="replace"): to for ref, to in git.refs(store).items()}
+            gone = _beyond(store, (to for tips in self._past.tips.values() for to in tips), now.values())
+            branches = {ref: to for ref, to in refs.items() if not ref.startswith(_TAGS)}
+            found = dict.fromkeys(branches.keys() & self._renamed, _RENAMED)
+            for ref, to in branches.items():
+                if ref not in found and self._restores(
+                    store, ref, to, [now[ref]] if ref in now else now.values(), gone
+                ):
+                    found[ref] = _WITHDRAWN
+            kept = [*now.values(), *(to for ref, to in branches.items() if ref not in found)]
+            for tag in refs.keys() - branches.keys():
+                if (added := _beyond(store, [refs[tag]], kept)) & gone or self._imported_onto(added):
+                    found[tag] = _WITHDRAWN
+        return dict(sorted(found.items()))
 
-    def _undoes_reset(self, ref: str, to: str, now: list[str] | None, gone: set[str]) -> bool:
-        """A commit that the source keeps on another branch may come back by a merge."""
-        if not now or not (lost := self._beyond(self._past.tips.get(ref, []), now)):
-            return False
-        return bool(lost & self._beyond([to], now, "--first-parent") or lost & gone & self._beyond([to], now))
+    @contextmanager
+    def _fetched(self, source: Source) -> Iterator[Path]:
+        """A store with the source's refs of this moment. It borrows the project's objects, so only new ones come."""
+        with atomic_files.temporary(git.folder_of(self._project.name), is_folder=True) as store:
+            git.prepare(store)
+            (store / "objects/info/alternates").write_bytes(bytes(self._store / "objects"))
+            Remote(self._project.name, source, store, lambda *_: None).fetch()
+            yield store
 
-    def _has_dropped(self, ref: str, to: str) -> bool:
-        """An imported commit that is on this branch only here. It may have come and gone before the mirror began."""
-        beyond = self._beyond([to], [self._theirs[ref]] if ref in self._theirs else self._theirs.values())
+    def _restores(self, store: Path, ref: str, to: str, now: Collection[str], gone: set[str]) -> bool:
+        added, lost = _beyond(store, [to], now), _beyond(store, self._past.tips.get(ref, []), now)
+        # An imported commit may have come and gone before the mirror began.
+        if added & lost & gone or ref in self._imported_onto(added):
+            return True
+        # One that the source keeps on another branch may come back by a merge.
+        return bool(lost and lost & _beyond(store, [to], now, "--first-parent"))
+
+    def _imported_onto(self, commits: set[str]) -> set[str]:
         with self._project.open() as repository:
-            return ref in map(_head, git_ids.branches_of_imported(repository, list(beyond)))
-
-    def _beyond(self, commits: Iterable[str], others: Iterable[str], *options: str) -> set[str]:
-        """These and their ancestors, less the others and theirs. An id that the store lacks is passed over."""
-        asked = "".join([*(f"{each}\n" for each in commits), *(f"^{each}\n" for each in set(others))])
-        listed = git.run(self._store, "rev-list", "--ignore-missing", *options, "--stdin", stdin=asked.encode())
-        return set(listed.decode().split())
+            return set(map(_head, git_ids.branches_of_imported(repository, list(commits))))
 
     def _is_behind(self, commit: str, other: str) -> bool:
         """Or is the same."""
-        return commit == other or not self._beyond([commit], [other], "-1")
+        return commit == other or not _beyond(self._store, [commit], [other], "-1")
+
+
+def _beyond(store: Path, commits: Iterable[str], others: Iterable[str], *options: str) -> set[str]:
+    """These and their ancestors, less the others and theirs. An id that the store lacks is passed over."""
+    asked = "".join([*(f"{each}\n" for each in commits), *(f"^{each}\n" for each in set(others))])
+    return set(
+        git.run(store, "rev-list", "--ignore-missing", *options, "--stdin", stdin=asked.encode()).decode().split()
+    )
 
 
 def _head(branch: str) -> str:

@@ -23,8 +23,8 @@ def push_mirrors() -> None:
 
 
 def send_imports() -> None:
-    if jobs.queued():
-        send(run_imports.name)
+    """For one that was just queued, so that it need not wait for the sweep."""
+    send(run_imports.name)
 
 
 def send_due(projects: list[Project]) -> None:

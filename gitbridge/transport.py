@@ -4,7 +4,6 @@ import os
 import re
 import select
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -58,12 +57,6 @@ class Remote:
             raise OcxError(f"{address} has only part of its history. Run `git fetch --unshallow` there first.")
         return head[1] if head else ""
 
-    def heads(self) -> dict[str, str]:
-        failed, said = self._run("ls-remote", "--heads", "--", self._source.address, kept_bytes=sys.maxsize)
-        if failed:
-            raise self._failure("push to", "write to", said)
-        return {ref: to for to, ref in re.findall(r"^(\w+)\t(refs/.+)$", said, re.MULTILINE)}
-
     def push(self, refs: dict[str, str]) -> dict[str, str]:
         """Takes each ref's id. Returns why each of those that were refused was. It never forces."""
         wanted = (f"{to}:{ref}" for ref, to in refs.items())
@@ -73,7 +66,7 @@ class Remote:
             raise self._failure("push to", "write to", said)
         return refused
 
-    def _run(self, *arguments: str, kept_bytes: int = 1 << 18) -> tuple[int, str]:
+    def _run(self, *arguments: str) -> tuple[int, str]:
         """The exit status, and the end of what git said."""
         source, settings = self._source, {"fetch.unpackLimit": "1"}
         env = {"GIT_ALLOW_PROTOCOL": "file" if source.is_folder else "ssh" if source.is_ssh else ":".join(SCHEMES)}
@@ -94,7 +87,7 @@ class Remote:
                 if waiting.poll(500):
                     if not (chunk := os.read(output, 1 << 16)):
                         return process.wait(), said.decode(errors="replace")
-                    said, heard_at = (said + chunk)[-kept_bytes:], time.monotonic()
+                    said, heard_at = (said + chunk)[-(1 << 18) :], time.monotonic()
                     for step, done, total in _COUNTED.findall(chunk)[-1:]:
                         reached = _STEPS[step], int(done), int(total)
         raise OcxError(f"{source.address} sent nothing for {_SILENT_SECONDS} s. Try again when it answers.")

@@ -4,8 +4,9 @@ import pytest
 
 from changes import services
 from changes.status import Status
-from gitbridge import mirroring, ssh_keys
+from gitbridge import git, mirroring, ssh_keys
 from gitbridge.sources import Source
+from gitbridge.transport import Remote
 from ocxlib.fossil import checkins
 from tests.gitbridge.support import SECRET, USER, forge, ssh_forge
 from tests.gitbridge.test_importer import check_in
@@ -182,6 +183,108 @@ def test_a_tag_goes_while_the_source_is_ahead(source, both_ways):
     both_ways.tag(ours, "v1", sender="admin")
     sweep()
     assert (mirroring.problem("shop"), source("rev-parse", "v1^{}")) == ("", source("rev-parse", "main^"))
+
+
+def refs_with(source, commit):
+    return source("for-each-ref", "--format=%(refname)", "--contains", commit).split()
+
+
+def test_a_held_tag_stays_held_when_someone_pushes_to_the_forge(source, both_ways):
+    clean, leak = source("rev-parse", "main"), check_in(both_ways, "main", "leak")
+    sweep()
+    withdrawn = source("rev-parse", "main")
+    source("reset", "-q", "--hard", clean)
+    update()
+    both_ways.tag(leak, "v1", sender="admin")
+    sweep()
+    assert "v1 was not pushed" in mirroring.problem("shop")
+    source.commit({"ordinary": "1"})
+    mirroring.try_again("shop")  # as the pause's end does
+    sweep()
+    assert refs_with(source, withdrawn) == []
+
+
+def test_a_branch_that_was_deleted_since_the_last_update_does_not_come_back(source, both_ways):
+    withdrawn = work_on(source, "leaky", "main", "leak")
+    update()
+    source("branch", "-D", "leaky")
+    check_in(both_ways, "leaky", "more")
+    sweep()
+    assert refs_with(source, withdrawn) == []
+
+
+def test_nor_a_deleted_branch_whose_commit_was_made_here(source, both_ways):
+    check_in(both_ways, "main", "leak", branch="leaky")
+    update()
+    update()
+    withdrawn = source("rev-parse", "leaky")
+    source("branch", "-D", "leaky")
+    update()
+    check_in(both_ways, "leaky", "more")
+    sweep()
+    assert refs_with(source, withdrawn) == []
+
+
+def test_a_tag_on_a_commit_that_was_withdrawn_before_the_mirror_began_is_held(server, source, private):
+    source("config", "receive.denyCurrentBranch", "updateInstead")
+    secret = {"git_user": USER, "git_token": SECRET}
+    save(server, "follow", minutes=0, starts_runs="on", **secret)
+    clean, withdrawn = source("rev-parse", "main"), source.commit({"leak": "1"})
+    update()
+    ours = check_in(private.shop, "main", "ours")
+    private.shop.tag(ours, "v1", sender="admin")
+    source("reset", "-q", "--hard", clean)
+    update()
+    save(server, "mirror", target=f"{private.url}/shop", branches="*", tags="*", **secret)
+    sweep()
+    assert "main was not pushed" in mirroring.problem("shop")
+    assert refs_with(source, withdrawn) == []
+
+
+def test_a_tag_goes_after_its_branch_was_merged_and_deleted_on_the_forge(source, both_ways):
+    tip = check_in(both_ways, "main", "ours", branch="release")
+    update()
+    source("merge", "-q", "--no-ff", "-m", "Merge", "release")
+    source("branch", "-d", "release")
+    both_ways.tag(tip, "v1", sender="admin")
+    sweep()
+    assert mirroring.problem("shop") == ""
+
+
+def test_a_branch_that_was_pushed_with_git_as_advised_is_no_longer_held(server, source, both_ways):
+    clean = source("rev-parse", "main")
+    withdrawn = source.commit({"leak": "1"})
+    update()
+    check_in(both_ways, "main", "ours")
+    source("reset", "-q", "--hard", clean)
+    update()
+    assert "main was not pushed" in mirroring.problem("shop")
+    source("reset", "-q", "--hard", withdrawn)
+    push_all_again(server)
+    assert mirroring.problem("shop") == ""
+
+
+def test_a_tag_on_a_commit_that_was_amended_since_the_last_update_is_held(source, both_ways):
+    leak = check_in(both_ways, "main", "leak")
+    sweep()
+    source("commit", "-q", "--amend", "-m", "Another")
+    both_ways.tag(leak, "v1", sender="admin")
+    sweep()
+    assert list(source.ids()) == ["refs/heads/main"]
+
+
+def test_the_look_before_a_push_fetches_only_what_is_new(source, both_ways, monkeypatch):
+    fetch, counts = Remote.fetch, []
+
+    def counting(remote):
+        fetch(remote)
+        counts.append(git.run(remote._store, "count-objects", "-v").decode())
+
+    monkeypatch.setattr(Remote, "fetch", counting)
+    source("commit", "-q", "--allow-empty", "-m", "Theirs")
+    check_in(both_ways, "main", "ours", branch="work")
+    sweep()
+    assert ["in-pack: 1\n" in each for each in counts] == [True]
 
 
 def test_a_tag_that_is_moved_here_is_reported_as_refused(source, both_ways):
