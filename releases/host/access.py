@@ -45,23 +45,24 @@ class Access:
         self._session: aiohttp.ClientSession | None = None
         self._admitted: dict[str, tuple[float, str, object]] = {}
         self._silent_until = 0.0
-        self._asking: asyncio.Task[Verdict | None] | None = None
+        self._asking: dict[str, asyncio.Task[Verdict | None]] = {}
 
     def forget(self) -> None:
         """Someone has signed out."""
         self._admitted = {}
 
     async def close(self) -> None:
-        if self._asking:
-            self._asking.cancel()
+        for task in self._asking.values():
+            task.cancel()
         if self._session:
             await self._session.close()
 
     async def check(self, question: Question) -> Verdict:
         key = question.model_dump_json(exclude={"method", "target", "is_framed"})
         if time.monotonic() < self._silent_until and (verdict := await self._recall(key, question.project)):
-            if not self._asking or self._asking.done():  # to hear when it is back
-                self._asking = asyncio.create_task(self._ask_and_remember(key, question))
+            if key not in self._asking:  # so that Django decides on this visitor again as soon as it can
+                self._asking[key] = asyncio.create_task(self._ask_and_remember(key, question))
+                self._asking[key].add_done_callback(lambda _: self._asking.pop(key))
             return verdict
         if verdict := await self._ask_and_remember(key, question) or await self._recall(key, question.project):
             return verdict

@@ -1,4 +1,4 @@
-"""A private app's visitors, while Django takes questions and answers none."""
+"""A private app's visitors, while Django takes questions and lets them wait."""
 
 import asyncio
 
@@ -11,34 +11,34 @@ from releases.host.access_messages import Question, Verdict
 from releases.host.proxy_answers import Rejected, redirect
 
 
-def test_only_the_first_visit_waits_and_django_decides_again_once_it_answers(server, monkeypatch):
-    known, stranger = (Question(project="demo", app="site", passes=each) for each in ("known", "stranger"))
-    asked, verdicts = [], [Verdict(visitor="dev")]
+def test_only_the_first_visit_waits_and_django_still_decides_on_those_whom_it_answers(server, monkeypatch):
+    slow, lapsed, stranger = (Question(project="demo", app="site", passes=name) for name in ("slow", "lapsed", "new"))
+    asked, verdicts, over = [], dict.fromkeys(("slow", "lapsed"), Verdict(visitor="dev")), asyncio.Event()
+
+    async def django(request):
+        asked.append(passes := (await request.json())["passes"])
+        if passes not in verdicts:
+            await over.wait()
+        return web.Response(text=verdicts.get(passes, Verdict()).model_dump_json())
 
     async def visit():
-        awake, checker = asyncio.Event(), access.Access()
-
-        async def django(request):
-            asked.append(request)
-            await awake.wait()
-            return web.Response(text=verdicts[-1].model_dump_json())
-
         await (runner := web.ServerRunner(web.Server(django))).setup()
         await web.UnixSite(runner, paths.socket("web")).start()
-        awake.set()
-        assert (await checker.check(known)).visitor == "dev"
+        checker = access.Access()
+        assert [(await checker.check(each)).visitor for each in (slow, lapsed)] == ["dev"] * 2
 
-        awake.clear()
-        for _ in range(30):
-            assert (await checker.check(known)).visitor == "dev"
-        assert len(asked) < 10
+        verdicts.clear()
         with pytest.raises(Rejected):
             await checker.check(stranger)
+        verdicts["lapsed"] = Verdict(answer=redirect("/sign-in/"))
+        for _ in range(30):
+            assert (await checker.check(slow)).visitor == "dev"
+        assert asked.count("slow") < 10
 
-        verdicts.append(Verdict(answer=redirect("/sign-in/")))
-        awake.set()
-        while not (await checker.check(known)).answer:
+        while not (await checker.check(lapsed)).answer:  # though the other's question is still open
+            await checker.check(slow)
             await asyncio.sleep(0.01)
+        over.set()
         await checker.close()
         await runner.cleanup()
 
