@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from core.accounts import audience
 from ocxlib.diffs.hunks import split_lines
-from ocxlib.errors import OcxError
+from ocxlib.errors import OcxError, suppress_lasting
 from ocxlib.fossil import checkins, merger
 from ocxlib.protocol import output, post_text
 from runs import logs
@@ -80,6 +80,6 @@ def _failure(status: Status, check: Check) -> str:
     if (run := check.run) and _may_repeat(run, status.change):
         if has_bad_file(run):
             return f"{said} {run.ended.get('note', '')}"
-        with suppress(OcxError), logs.open_log(run) as log:
+        with suppress_lasting(), logs.open_log(run) as log:
             return f"{said} The end of its log:\n\n{_indented(output.last_lines(output.clip(log)))}"
     return said

@@ -1,7 +1,6 @@
 """How a change stands now. Each part is worked out when it is first asked for."""
 
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
 
@@ -9,7 +8,7 @@ from django.db.models import Q
 
 from core.mirror.models import Checkin, Post, Project
 from ocxlib import paths
-from ocxlib.errors import NotFound, OcxError
+from ocxlib.errors import Busy, NotFound, OcxError, suppress_lasting
 from ocxlib.fossil import checkins, git_ids, merger
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol import gate, pages, post_text
@@ -88,7 +87,7 @@ class Status:
 
     @cached_property
     def conflicts(self) -> list[str]:
-        with suppress(OcxError):  # `holds` tells of files that have not arrived
+        with suppress_lasting():  # `holds` tells of files that have not arrived
             if self.change.state == OPEN and self.target_has_moved and not self.is_gone:
                 return list(_conflicts(self.project, self.target_tip, self.tip))
         return []
@@ -164,6 +163,8 @@ class Status:
                 return [why]
         try:
             _check_arrived(self.project, self.tip)
+        except Busy:
+            raise
         except OcxError as error:
             return [str(error)]
         found = []

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from core.mirror.models import Project
-from ocxlib.errors import OcxError
+from ocxlib.errors import suppress_lasting
 from ocxlib.fossil import checkins
 from ocxlib.protocol import protected_files
 from ocxlib.protocol.planner import Refusal
@@ -18,7 +18,7 @@ def of(project: Project, check: str, checkout: str | None = None) -> list[str]:
     if not pattern.pipeline:
         return list(filter(None, [protected_files.script_of(pattern.command or [])]))
     scripts = [pattern.pipeline]
-    with suppress(Refusal, OcxError):  # the check itself is then refused, with the cause
+    with suppress(Refusal), suppress_lasting():  # the check itself is then refused, with the cause
         with project.open() as repository:
             checkin = checkins.resolve(repository, checkout)
         for job in definition.file_at(project, pattern.pipeline, checkin).jobs.jobs:

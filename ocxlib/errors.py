@@ -1,5 +1,8 @@
 """Expected failures. Anything else that is raised is a bug in OCX."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class OcxError(Exception):
     """Its text is for a person: the cause, then the next step."""
@@ -45,6 +48,17 @@ CODES |= {429: "rate_limited", 500: "fault", 503: "busy"}
 def expected(error: Exception) -> Exception:
     """For whoever tells a person of it."""
     return Unreadable(str(error)) if isinstance(error, Corrupt) else error
+
+
+@contextmanager
+def suppress_lasting() -> Iterator[None]:
+    """Any OcxError but Busy. What is left out because of a passing outage would be left out for good."""
+    try:
+        yield
+    except Busy:
+        raise
+    except OcxError:
+        pass
 
 
 def status_of(error: OcxError) -> int:

@@ -79,9 +79,6 @@ def _sweep_or_retry(project: Project) -> None:
 def sweep_project(project: Project) -> None:
     leases.take_back_if_held_up(project)
     placement.wake(transitions.advance_due(project, scheduler.advance))
-    if hot_queries.due_comparisons(project):  # a mirror pass was cut off before it came to them
-        with transactions.of(project):
-            comparisons.advance_due(project)
     placement.wake(leases.expire(project))
     schedules.start_due(project)
     logs.prune(project)
@@ -92,6 +89,9 @@ def sweep_project(project: Project) -> None:
     changes.advance(project)  # late, since a merge may take a while
     if not project.held_up:
         registry.update_users(project)
+    if hot_queries.due_comparisons(project):  # a mirror pass was cut off before it came to them
+        with sync.at_rest(project), transactions.of(project):
+            comparisons.advance_due(project)
 
 
 def sweep_server() -> None:

@@ -9,7 +9,7 @@ from django.db.models import Exists, OuterRef
 
 from core.mirror import sealed_files
 from core.mirror.models import Checkin
-from ocxlib.errors import OcxError
+from ocxlib.errors import suppress_lasting
 from ocxlib.fossil import checkins
 from ocxlib.protocol.reports import Failure, Failures
 from runs.models import Run
@@ -48,7 +48,7 @@ def of(job: Run) -> list[Failed]:
 
 def _listed(job: Run) -> list[Failure]:
     if name := (job.ended or {}).get("tests", {}).get("failures"):
-        with suppress(OcxError, ValueError):  # it was shunned
+        with suppress(ValueError), suppress_lasting():  # it was shunned
             return Failures.model_validate_json(sealed_files.read(job.project, name)).failures
     return []
 

@@ -1,9 +1,7 @@
 """What a pipeline's jobs add up to: its outcome, its note, and its log."""
 
-from contextlib import suppress
-
 from core.mirror.models import Artifact
-from ocxlib.errors import OcxError
+from ocxlib.errors import suppress_lasting
 from ocxlib.protocol import job_planner, output, post_text
 from ocxlib.protocol.constants import Outcome
 from ocxlib.protocol.jobs import Jobs
@@ -55,7 +53,7 @@ def _line(state: JobState) -> str:
 def _end_of(job: Run) -> str:
     """Its note comes last, since a post shows only a log's end."""
     tail = ""
-    with suppress(OcxError), logs.open_log(job) as file:  # it may have been shunned
+    with suppress_lasting(), logs.open_log(job) as file:  # it may have been shunned
         file.seek(max(file.seek(0, 2) - 4 * output.TAIL_BYTES, 0))
         tail = output.last_lines(file.read())
     blocked = f" Blocked hosts: {', '.join(job.ended['blocked'])}." if job.ended.get("blocked") else ""

@@ -1,13 +1,12 @@
 """A branch as a person reviews it: its tip, the branch that it grew from, and whether it may be merged."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import quote
 
 from core.mirror.models import Checkin, Project
 from core.web import diffs
-from ocxlib.errors import NotFound, OcxError
+from ocxlib.errors import NotFound, OcxError, suppress_lasting
 from ocxlib.fossil import checkins
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol import post_text
@@ -62,7 +61,7 @@ def to_propose(run: Run, result: str) -> Branch | None:
     # A check that makes a check-in must not open a change, whose checks would make another.
     if run.is_attempt or run.job or run.is_for_another_request:
         return None
-    with suppress(OcxError), run.project.open() as repository:
+    with suppress_lasting(), run.project.open() as repository:
         branch = named(repository, checkins.branch_of(repository, result))
         if branch.target not in ("", branch.name) and not branch.is_merged:
             return branch if checkins.leaves(repository, branch.name) else None

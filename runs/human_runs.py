@@ -45,6 +45,8 @@ def take(actor: Actor, run: Run) -> None:
         if may_take(actor, run) and not transitions.is_started(run) and not transitions.is_answered(run):
             try:
                 started = _started(actor, run)
+            except Busy:
+                raise
             except OcxError as error:
                 transitions.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=str(error)))
             else:

@@ -18,7 +18,7 @@ from core.accounts.people import Actor
 from core.mirror import sealed_files
 from core.mirror.conversation import Topic
 from core.mirror.models import Artifact, Checkin, Mirrored
-from ocxlib.errors import OcxError
+from ocxlib.errors import OcxError, suppress_lasting
 from ocxlib.protocol.apis import Tokens
 from ocxlib.protocol.confinement import Ref
 from ocxlib.protocol.constants import Outcome, Role, State, default_branch
@@ -296,7 +296,7 @@ class Run(Mirrored):
 
     def _with_withheld(self, report: dict[str, Any]) -> dict[str, Any]:
         if "withheld" in report:
-            with suppress(OcxError):  # it was shunned, or its key is gone
+            with suppress_lasting():  # it was shunned, or its key is gone
                 return report | dict(json.loads(sealed_files.read(self.project, report["withheld"])))
         return report
 

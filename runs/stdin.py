@@ -1,6 +1,5 @@
 """What a program gets on its standard input. No delivery is stored: the node says how far it has got."""
 
-from contextlib import suppress
 from typing import Any
 
 from django.db.models import Max, Min
@@ -9,7 +8,7 @@ from core.accounts import people
 from core.mirror import authority, sealed_files, transactions
 from core.mirror.conversation import Entry
 from core.mirror.models import Artifact
-from ocxlib.errors import OcxError
+from ocxlib.errors import suppress_lasting
 from ocxlib.protocol import message_finder, planner
 from patterns.models import Pattern
 
@@ -47,7 +46,7 @@ def first(run: Run, checkin: str | None) -> tuple[str, int]:
 
 def _prompt(run: Run) -> str:
     if "brief" in run.request:
-        with suppress(OcxError):  # it was shunned
+        with suppress_lasting():  # it was shunned
             return f"{run.prompt}\n\n{sealed_files.read(run.project, run.request['brief']).decode()}"
     return run.prompt
 

@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import timedelta
 
 from django.conf import settings
@@ -14,7 +13,7 @@ from core import celery
 from core.accounts import people
 from core.accounts.people import Actor
 from core.mirror import transactions
-from ocxlib.errors import NotAllowed, OcxError
+from ocxlib.errors import NotAllowed, OcxError, suppress_lasting
 from ocxlib.protocol import hosts, planner
 from ocxlib.protocol.caches import Access
 from ocxlib.protocol.constants import NODE_PREFIX, Outcome, State
@@ -63,7 +62,7 @@ def checks_of(run: Run) -> Plan | None:
         }
         names = sorted(usual, key=lambda name: (not usual[name].pipeline, name))
     for name in names:
-        with suppress(OcxError):
+        with suppress_lasting():
             if not (plan := plan_for(people.actor(run.project, run.principal), name, run.principal)).manual:
                 return _without_solution(plan, run)
     return None

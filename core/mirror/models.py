@@ -14,7 +14,7 @@ from django.http import Http404
 
 from ocxlib import site
 from ocxlib.errors import Busy, Corrupt, OcxError
-from ocxlib.fossil import artifacts, checkins, pool
+from ocxlib.fossil import artifacts, checkins, pool, wal_permissions
 from ocxlib.fossil.repository import Repository
 
 
@@ -71,6 +71,11 @@ class Project(models.Model):
         except (OcxError, Corrupt) as error:
             return str(error)
         return ""
+
+    @property
+    def is_unwritable(self) -> bool:
+        path = site.load().project(self.name).path
+        return path.is_file() and bool(wal_permissions.problem(path))
 
     @property
     def lock_warning(self) -> str:

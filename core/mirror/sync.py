@@ -11,9 +11,9 @@ from contextvars import ContextVar
 from django.db import transaction
 from django.db.models import Max
 
-from ocxlib import disks, events, paths, site
+from ocxlib import disks, events, paths
 from ocxlib.errors import Busy, Corrupt, OcxError, Unreadable
-from ocxlib.fossil import artifacts, wal_permissions
+from ocxlib.fossil import artifacts
 from ocxlib.fossil.repository import Repository
 
 from . import (
@@ -165,9 +165,10 @@ def write(project: Project, artifact: artifacts.Artifact, files: Iterable[bytes]
     if refusal:
         unsent.delete()
         keyed.update(artifact="")
-        raise (Busy if wal_permissions.problem(site.load().project(project.name).path) else OcxError)(refusal)
+        raise OcxError(refusal)
     if refusal is not None:
         why = "The repository cannot be read" if is_unreadable else "Fossil is busy"
+        why = "The repository cannot be written" if project.is_unwritable else why
         why = "The server's disk is full" if disks.full() else why
         raise Busy(f"{why}. OCX has kept this, and will write it when it can: do not send it again.")
     return name

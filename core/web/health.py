@@ -1,6 +1,5 @@
 """Would a run that is posted now be carried out?"""
 
-import os
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -83,7 +82,7 @@ def _project(name: str) -> dict[str, str]:
         return {"writer": "Fossil refuses OCX's writes. Run `ocx doctor`."}
     if project.fault:
         return {"mirror": UNREADABLE}
-    if not os.access(site.load().project(name).path, os.W_OK):
+    if project.is_unwritable:
         return {"writer": UNWRITABLE}
     url = urlsplit(site.load().fossil_url(name))
     try:

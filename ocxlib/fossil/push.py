@@ -34,7 +34,7 @@ def push(repository: Repository, login: str, contents: Sequence[bytes], home: Pa
         if _is_out_of_room(repository, str(error)) or disks.is_full(home):
             raise DiskFull from error
         if "readonly database" in str(error) and (problem := wal_permissions.problem(repository.path)):
-            raise OcxError(problem) from error
+            raise Busy(problem) from error
         raise
     administration.drop_outgrown_statistics(repository)
     # Fossil answers 200 to a refusal too, so only the repository can confirm.
@@ -66,7 +66,7 @@ def _refusal(repository: Repository, reply: str) -> OcxError:
     if _is_out_of_room(repository, reply.replace("\\s", " ")):
         return DiskFull()
     if "readonly" in reply and (problem := wal_permissions.problem(repository.path)):
-        return OcxError(problem)
+        return Busy(problem)
     if repository.is_on("localauth"):
         return OcxError(f"Fossil refused the write. Run: fossil settings localauth off -R {repository.path}")
     error = re.search(r"^error (.*)", reply, re.MULTILINE)

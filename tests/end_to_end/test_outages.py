@@ -1,5 +1,6 @@
 """PostgreSQL, Redis or the data folder fails under a running server. It says so, and goes on by itself afterwards."""
 
+import re
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -126,7 +127,7 @@ def test_a_full_redis_is_named_and_runs_go_on(holds, tmp_path):
     stack.await_health()
 
 
-def test_a_repository_that_turns_read_only_is_the_servers_fault(holds, tmp_path):
+def test_a_repository_that_turns_read_only_is_named_and_its_writes_wait(holds, tmp_path):
     (folder := tmp_path / "repositories").mkdir()
     network, repo = holds.enter_context(Network(tmp_path, "server")), holds.enter_context(Repo(folder / "demo.fossil"))
     stack = holds.enter_context(Stack(tmp_path, repo, prefix=network.on("server"))).start()
@@ -134,11 +135,10 @@ def test_a_repository_that_turns_read_only_is_the_servers_fault(holds, tmp_path)
     post = ["curl", "--noproxy", "*", "-s", "-w", " %{http_code}", "-H", f"Authorization: Bearer {token}"]
     post = [*stack.prefix, *post, "--json", '{"text": "Hello"}', f"{stack.url}/api/v1/tools/post/"]
     subprocess.run([*network.on("server", as_root=True), "mount", "--bind", "-o", "ro", folder, folder], check=True)
-    assert subprocess.check_output(post, text=True).endswith('mounted read-only. Mount it writable."} 503')
+    assert re.search("cannot be written. OCX has kept this.* 503$", subprocess.check_output(post, text=True))
     assert stack.ocx("doctor").stdout.count("mounted read-only") == 1
     subprocess.run([*network.on("server", as_root=True), "umount", "--lazy", folder], check=True)
-    assert subprocess.check_output(post, text=True).endswith(" 200")
-    assert [each.text for each in repo.said()] == ["Hello"]
+    assert [each.text for each in wait_for(repo.said)] == ["Hello"]
 
 
 def test_a_data_folder_that_is_moved_away_is_missed_and_not_made_again(holds, tmp_path):

@@ -131,6 +131,7 @@ def test_wal_must_not_lock_out_the_account_that_serves_it(monkeypatch, we, file_
     path.parent = entry(folder_owner, folder_mode)
     monkeypatch.setattr(os, "geteuid", lambda: we)
     monkeypatch.setattr(os, "access", lambda *_: True)
+    monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(f_flag=0))
     monkeypatch.setattr(wal_permissions, "_account", lambda uid: ("www-data", [33]))
     problem = wal_permissions.problem(path)
     assert problem == "" if works else "www-data" in problem and "chgrp" in problem
