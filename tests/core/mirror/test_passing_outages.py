@@ -28,18 +28,17 @@ def through_outages(server, monkeypatch):
     opened = Project.open
 
     def repeat(step=lambda: (server.sync(), server.sweep())):
-        failed_at = set()
+        failed_at, failures = set(), None
 
         def fail_once(project):
             place = tuple((frame.filename, frame.lineno) for frame in traceback.extract_stack())
-            if place not in failed_at:
+            if place not in failed_at and len(failed_at) == failures:  # a second would undo what the first led to
                 failed_at.add(place)
                 raise Unreadable("It is away.")
             return opened(project)
 
         with monkeypatch.context() as patch:
             patch.setattr(Project, "open", fail_once)
-            failures = None
             while failures != (failures := len(failed_at)):
                 with suppress(Unreadable):
                     step()
