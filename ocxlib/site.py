@@ -44,6 +44,8 @@ class Site(BaseModel):
 
     format: int = 1
     projects: list[Attached] = []
+    saved_in: Path | None = None
+    """The data folder. If that is moved or copied, the repositories inside go with it."""
     port: int = 8000
     fossil_port: int = 8080
     bind: str = "127.0.0.1"
@@ -116,28 +118,35 @@ class Site(BaseModel):
         return ""
 
     def save(self) -> None:
+        self.saved_in = paths.data()
         paths.write_privately(paths.data() / "site.json", self.model_dump_json(indent=2) + "\n")
 
 
-_loaded: tuple[str, Site] = ("", Site())
+_loaded: tuple[Path, str, Site] = (Path(), "", Site())
 
 
-def load(folder: Path | None = None) -> Site:
+def load() -> Site:
     """Shared between callers: change a copy."""
     global _loaded
-    path = (folder or paths.data()) / "site.json"
+    path = paths.data() / "site.json"
     try:
         content = path.read_bytes().decode("utf-8-sig", errors="replace")
-        if content != _loaded[0] or not content:
-            _loaded = (content, Site.model_validate_json(content))
+        if (path, content) != _loaded[:2]:
+            _loaded = (path, content, _moved_here(Site.model_validate_json(content)))
     except FileNotFoundError:
-        if not folder:
-            paths.require_data()
+        paths.require_data()
         return Site()
     except ValidationError as error:
         first = error.errors()[0]
         raise OcxError(f"{path} is not valid at {first['loc']}: {first['msg']}. Correct the file.") from error
-    return _loaded[1]
+    return _loaded[2]
+
+
+def _moved_here(found: Site) -> Site:
+    for project in found.projects:
+        if found.saved_in and project.path.is_relative_to(found.saved_in):
+            project.path = paths.data() / project.path.relative_to(found.saved_in)
+    return found
 
 
 def variable(name: str) -> str:

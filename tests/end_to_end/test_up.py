@@ -103,6 +103,18 @@ def test_several_projects(each_fossil, repo, tmp_path):
             assert get(f"{stack.fossil_url}/{name}/login").status_code == 200
 
 
+def test_a_copy_of_the_data_folder_has_the_repositories_inside_to_itself(repo, tmp_path):
+    (inside := tmp_path / "data/projects").mkdir(parents=True)
+    with Repo(inside / "own.fossil") as own, Stack(tmp_path, own) as original:
+        original.start(own.path, repo.path).stop()
+        shutil.copytree(original.data, tmp_path / "copy/data", symlinks=True)
+        with Stack(tmp_path / "copy") as copy, Repo(tmp_path / "copy/data/projects/own.fossil", create=False) as its:
+            copy.start().repo = its
+            assert copy.printed(its.shell("echo copy")) == "copy\n"
+            assert f"demo: OCX can read and write {repo.path}." in copy.ocx("doctor").stdout
+        assert own.said() == []
+
+
 def test_a_start_reads_pages_as_this_version_does(repo, tmp_path):
     with Stack(tmp_path, repo) as stack:
         repo.pattern("once-broken", command=["echo", "whole"], checkout=False)
