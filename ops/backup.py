@@ -20,14 +20,14 @@ from core.accounts.models import Token
 from core.cli import set_up_django
 from core.mirror import sync
 from core.mirror.models import Outgoing, Project
-from nodes.models import NodeStatus
+from nodes.models import NodeStatus, SealedSecret
 from ocxlib import atomic_files, disks, paths, site
 from ocxlib.errors import Corrupt, OcxError, Unreadable
 from ocxlib.fossil.repository import Repository
 from releases.host import app_data, switch_records
 from releases.models import Request
 
-from .backup_restore import FORMAT, MANIFEST, TOKEN_FIELDS
+from .backup_restore import FORMAT, MANIFEST, SEALED_FIELDS, TOKEN_FIELDS
 from .models import Preference
 
 _MEMORY = Path("/dev/shm")
@@ -38,6 +38,7 @@ _AS_THEY_ARE = (
     "apps/ports.json",
     "apps/*/*/*secrets/[!.]*",
     "secrets/*/[!.]*",
+    "nodes/*/key",
     "keys/*/[!.]*",
     "remotes/*/[!.]*",
     "webhooks/[!.]*.json",
@@ -194,6 +195,10 @@ def _fill(archive: zipfile.ZipFile, spare: Path, left_out: dict[str, str]) -> It
         "projects": [{"name": each.name, "url": each.url} for each in projects],
         "tokens": list(Token.objects.values(*TOKEN_FIELDS)),
         "nodes": dict(NodeStatus.objects.values_list("name", "digest")),
+        "node_keys": dict(NodeStatus.objects.values_list("name", "key")),
+        "sealed_secrets": [
+            each | {"sealed": each["sealed"].hex()} for each in SealedSecret.objects.values("at", *SEALED_FIELDS)
+        ],
         "preferences": dict(Preference.objects.values_list("login", "topics")),
     }
     archive.writestr(MANIFEST, json.dumps(manifest, indent=2, default=str))

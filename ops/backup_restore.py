@@ -18,7 +18,10 @@ from releases.host import app_data
 FORMAT = 1
 MANIFEST = "backup.json"
 TOKEN_FIELDS = ("digest", "login", "uid", "name", "read_only", "local", "memory_write", "project", "created", "expires")
-_KNOWN = re.compile(r"secret-key|(projects|releases|apps|secrets|keys|remotes|webhooks)(/\w[\w.-]*)+", re.ASCII)
+SEALED_FIELDS = ("node_id", "project", "pattern", "name", "key", "sealed", "by")
+_KNOWN = re.compile(
+    r"secret-key|(projects|releases|apps|secrets|keys|remotes|webhooks)(/\w[\w.-]*)+|nodes/\w[\w.-]*/key", re.ASCII
+)
 _LEFTOVERS = ("lost+found", "fossil", "locks", "secret-key")
 """A file system, or another `ocx` command, leaves these in a folder that was never used."""
 _APP_DATA = re.compile(r"apps/[^/]+/[^/]+/data\.tar")
@@ -73,7 +76,7 @@ def _mirror(manifest: dict[str, Any], data: Path) -> None:
     from core.accounts.models import Token
     from core.mirror import repository_setup, sync
     from core.mirror.models import Project
-    from nodes.models import NodeStatus
+    from nodes.models import NodeStatus, SealedSecret
 
     from .models import Preference
 
@@ -87,9 +90,13 @@ def _mirror(manifest: dict[str, Any], data: Path) -> None:
         for given in manifest["tokens"]:
             token = Token.objects.create(**{name: given[name] for name in TOKEN_FIELDS})
             Token.objects.filter(pk=token.pk).update(created=given["created"])
+        keys = manifest.get("node_keys", {})
         NodeStatus.objects.bulk_create(
-            NodeStatus(name=name, digest=digest) for name, digest in manifest["nodes"].items()
+            NodeStatus(name=name, digest=digest, key=keys.get(name, "")) for name, digest in manifest["nodes"].items()
         )
+        for given in manifest.get("sealed_secrets", []):
+            fields = {name: given[name] for name in SEALED_FIELDS} | {"sealed": bytes.fromhex(given["sealed"])}
+            SealedSecret.objects.filter(pk=SealedSecret.objects.create(**fields).pk).update(at=given["at"])
         chosen = manifest.get("preferences", {})
         Preference.objects.bulk_create(Preference(login=login, topics=topics) for login, topics in chosen.items())
         for each in restored.projects:

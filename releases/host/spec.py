@@ -83,7 +83,7 @@ class Secrets:
         return self._path(name).read_text(errors="surrogateescape").removesuffix("\n")
 
     def write(self, name: str, typed: str) -> None:
-        value = typed.replace("\r\n", "\n").strip()
+        value = typed.removeprefix("\ufeff").replace("\r\n", "\n").strip()
         if not value or "\0" in value or len(value.encode()) > _SECRET_BYTES:
             raise OcxError(f"A secret is text of at most {_SECRET_BYTES >> 10} KiB, and is not empty. Type it again.")
         paths.write_privately(self._path(name), value + "\n")

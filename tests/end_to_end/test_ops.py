@@ -225,8 +225,12 @@ def test_metrics_follow_the_runs_and_the_syncs_lag(stack):
 def test_a_backup_under_load_restores_and_serves_the_same_release(stack, admin, tmp_path):
     repo, file = stack.repo, tmp_path / "backup.zip"
     repo.app("ledger", serve="cgi", command=["./app"], secrets=["KEY"])
+    repo.pattern("deploy", command=["sh", "-c", '[ "$TOKEN" = typed-here ]'], secrets=["TOKEN"], checkout=False)
     stack.settle()
-    admin.post(admin.path("ledger", "secret/"), name="KEY", value="kept")
+    admin.post(
+        "/projects/demo/pattern-secret/", pattern="deploy", name="TOKEN", value="\ufefftyped-here", nodes="local"
+    )
+    admin.post(admin.path("ledger", "secret/"), name="KEY", value="\ufeffkept\r\n")
     release = admin.ship("ledger", {"app": LEDGER}, modes={"app": "x"})
     admin.stage("ledger", {"app": LEDGER.replace("none", "ntwo")}, modes={"app": "x"})
     token, node = stack.ocx("token", "dev").stdout.strip(), stack.ocx("node", "add", "far").stdout.strip()
@@ -271,4 +275,4 @@ def test_a_backup_under_load_restores_and_serves_the_same_release(stack, admin, 
             assert restored.ocx("audit", OCX_URL=restored.url, OCX_TOKEN=token).returncode == 0
             hello = fetch(f"{restored.url}/node/v1/hello", "POST", json={}, headers={"Authorization": f"Bearer {node}"})
             assert hello.json()["name"] == "far"
-            restored.settle()
+            assert restored.ended(restored.repo.ask(pattern="deploy"))["outcome"] == "succeeded"
