@@ -37,6 +37,25 @@ def of_failed_migration(app: App) -> Snapshot | None:
     )
 
 
+def lacks_migration(app: App, release: Release) -> bool:
+    """Whether a restore has taken the data back to before this release, or any later one, was served on it."""
+    if not release.spec(app, preview=False).settings.migrate:
+        return False
+    since = set(app.releases.filter(position__gte=release.position).values_list("hash", flat=True))
+    restores = app.requests.filter(answer=Kind.SERVED, fields__has_key="restore")
+    snapshots = {each.answer_hash: each.fields["restore"] for each in restores}
+    taken_at = dict(app.requests.filter(hash__in=snapshots.values()).values_list("hash", "position"))
+    undone_from = None
+    for serving in app.servings.order_by("-position"):
+        if undone_from and serving.position > undone_from:
+            continue
+        if restored_to := taken_at.get(snapshots.get(serving.hash, "")):
+            undone_from = restored_to
+        elif serving.release in since:
+            return False
+    return bool(undone_from)
+
+
 def release_for(app: App, snapshot: Snapshot) -> Release | None:
     """The one whose data it has, if that can still be served. Or else the one that is served now."""
     release = app.release_named(snapshot.served)

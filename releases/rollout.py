@@ -12,7 +12,7 @@ from ocxlib.protocol.constants import Kind
 from ocxlib.protocol.planner import Refusal
 from ocxlib.protocol.release_messages import Accept, Rollback, Served
 
-from . import desired_state, posts, review
+from . import desired_state, posts, restoring, review
 from .host import client, switch_records
 from .host.spec import Spec, Unhealthy
 from .kinds import AppKind
@@ -25,7 +25,7 @@ class HostedApp(AppKind):
         client.call("reconcile")  # while the app host is down the request waits, and no archive is hashed in vain
         begun = _record_of(request)
         spec = begun.spec if begun else desired_state.spec_of(*checked_target(request), preview=False)
-        steps = {"migrate": request.kind == Kind.ACCEPT, "restore": request.fields.get("restore")}
+        steps = {"migrate": _migrates(request, spec), "restore": request.fields.get("restore")}
         try:
             _see_it_work("switch", spec, request=request.hash, **steps)
         except Refusal:
@@ -36,6 +36,12 @@ class HostedApp(AppKind):
 
     def is_switching(self, request: Request) -> bool:
         return bool(_record_of(request))
+
+
+def _migrates(request: Request, spec: Spec) -> bool:
+    app = App.named(request.project_id, request.app)
+    release = app and app.release_named(spec.release)
+    return request.kind == Kind.ACCEPT or bool(app and release and restoring.lacks_migration(app, release))
 
 
 def _record_of(request: Request) -> switch_records.Record | None:

@@ -62,6 +62,7 @@ def rollback(request: HttpRequest, actor: Actor, app: str) -> HttpResponse:
     snapshots += [each for each in runtime.snapshots(found) if each.name == restore and each not in snapshots]
     context: dict[str, Any] = {"app": found, "release": release, "replaces": found.current, "restore": restore}
     context |= {"snapshots": snapshots, "consequences": restoring.consequences()}
+    context["migrates"] = release != found.current and restoring.lacks_migration(found, release)
 
     def verb(reason: str) -> Request:
         return services.rollback(actor, found, release, replaces, reason, restore)
