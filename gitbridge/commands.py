@@ -75,6 +75,8 @@ def import_(source: str, name: str | None, follow: bool, afresh: bool, replace_s
             click.echo(f"The Setup user of {plain} is {login}. The password, shown only this once: {order.password}")
     if is_first:
         click.echo("It is the home project, so that login is also the dashboard's. Start OCX with `ocx up`.")
+    elif is_new:
+        click.echo("It is for this project's Fossil alone. Change your password under Settings to have one for all.")
 
 
 @project.command(hidden=True)

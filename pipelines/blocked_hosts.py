@@ -21,6 +21,8 @@ from runs.models import Run
 
 _LOCAL_ENDINGS = (".localhost", ".local", ".internal", ".lan", ".home.arpa")
 
+_LISTED = "It is listed. If its address is not a public one, list that too. `getent hosts` on the node shows it."
+
 
 @dataclass(frozen=True)
 class Blocked:
@@ -57,7 +59,7 @@ def _judge(run: Run, text: str, settings: PatternPage | None) -> Blocked:
     # With no port, an entry would open all of them. If it is another, the next run will name it.
     host = str(Host(name, port or 443))
     if _lists(run.planned.limits.network, name, port):
-        return Blocked(run, host, "It is listed. If it leads to a private address, list that address too.")
+        return Blocked(run, host, _LISTED)
     if _lists(settings.limits.network, name, port):
         if _narrows_network(run):
             return Blocked(run, host, 'The pattern lists it, but the request or the job has a "network" of its own.')

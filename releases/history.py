@@ -64,7 +64,7 @@ def page(app: App, size: int, before: int = 0) -> tuple[list[Entry], bool]:
     for serving in servings:
         ended, is_last = ends[serving.hash]
         state = now.get(serving.release)
-        action = "Restored" if serving.kind == Kind.ROLLBACK else "Accepted"
+        action = "Served again" if serving.kind == Kind.ROLLBACK else "Accepted"
         status = State.SERVED if is_last and state == State.SERVED else ended
         can_return = is_last and state in (State.REPLACED, State.ROLLED_BACK)
         entries.append(entry(serving, status, action, can_return=can_return))

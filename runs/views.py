@@ -33,6 +33,7 @@ def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
     recent = list(runs.filter(state=State.ENDED, denied=False).order_by("-position")[:_PANEL])
     Run.load_messages(first + recent)
     context = {"active": first, "active_count": active.count(), "recent": recent}
+    context["reads_runs"] = bool(actor.readable_topic_kinds)
     return live(request, actor, "runs/overview.html", "runs/_overview.html", context)
 
 
@@ -67,6 +68,7 @@ def run(request: HttpRequest, actor: Actor, run: str) -> HttpResponse:
     context = {
         "run": found,
         "verbs": services.open_to(actor, found),
+        "may_post": any(map(actor.can, "c" if found.on_ticket else "34")),
         "may_answer": replies.may_answer(actor, found),
         "may_work": human_runs.may_work(actor, found),
         "shows_output": found.shows_output_to(actor),

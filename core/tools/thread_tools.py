@@ -135,7 +135,8 @@ def check_may_post(actor: Actor, topic: Topic, capability: str) -> None:
             f"{actor.login}'s posts wait for a moderator. Use Fossil's own form: {actor.project.url}{form}"
         )
     if not actor.can(capability) or actor.sender.role == Role.STRANGER:
-        raise NotAllowed(f"{actor.login} may not post there. An admin can grant the capability {capability} in Fossil.")
+        advice = f"An admin can give them a role that may, or the capability {capability} in Fossil."
+        raise NotAllowed(f"{actor.login} may not post there. {advice}")
 
 
 @tool(positional=("thread",))

@@ -109,6 +109,11 @@ class _List(Typed):
         return [each.strip() for each in re.split(r"[,;\n]", text) if each.strip()]
 
 
+class _Hosts(_List):
+    def read(self, text: str) -> list[str]:
+        return super().read(",".join(text.split()))
+
+
 class _Packages(_List):
     def read(self, text: str) -> list[str]:
         """The comma in python>=3.11,<3.14 is part of the version."""
@@ -209,7 +214,7 @@ def field_for(name: str, info: FieldInfo) -> forms.Field:
         return forms.TypedChoiceField(choices=[(each, each) for each in get_args(kind)], empty_value=None)
     by_name = {"command": _Command, "env": _Variables, "checkout": _Checkout, "stdin": _Json, "answer": _Json}
     by_name |= {"migrate": _Command, "workers": _Workers, "schedule": Typed if kind is str else _Schedule}
-    by_name |= {"packages": _Packages, "apis": _Apis, "run": _Script, "build_command": _Script}
+    by_name |= {"packages": _Packages, "network": _Hosts, "apis": _Apis, "run": _Script, "build_command": _Script}
     by_kind = {bool: forms.BooleanField, int: forms.IntegerField, float: forms.FloatField, list: _List, dict: _Json}
     field: forms.Field = (by_name.get(name) or by_kind.get(get_origin(kind) or kind, Typed))()
     if not info.is_required() and info.default and name not in ("stdin", "run") and kind is not bool:

@@ -29,7 +29,7 @@ def show(result: Json) -> None:
     if isinstance(result.get("text"), str):
         echo(result["text"], nl=sys.stdout.isatty() and not result["text"].endswith("\n"))
         if result.get("blocked"):
-            echo(f"Blocked hosts: {_cell(result['blocked'])}. An admin can allow one on the run's page.", err=True)
+            echo(f"Blocked hosts: {_cell(result['blocked'])}. The run's page says what to do for each.", err=True)
     elif not _record({name: value for name, value in result.items() if name != "more"}):
         click.echo("There is none.", err=True)
     if result.get("more"):

@@ -80,7 +80,7 @@ def test_an_app_is_defined_staged_accepted_and_rolled_back_in_the_browser(stack,
     page.get_by_role("button", name="Roll back").click()
     expect(frame(page, "Current")).to_have_text("first")
     expect(page.locator(".history-row", has_text="Rolled back").locator(".button")).to_have_text("Serve again…")
-    expect(page.locator(".history-row", has_text="Restored by admin")).to_contain_text("The prices are wrong.")
+    expect(page.locator(".history-row", has_text="Served again by admin")).to_contain_text("The prices are wrong.")
     assert served() == "first"
     assert errors == []
     asked = [each.sender for each in repo.said() if each.fields.get("kind") in ("accept", "rollback")]

@@ -26,12 +26,13 @@ def test_a_pattern_is_made_edited_and_removed_with_no_json(server, admin):
     typed = {"name": " Unit Tests ", "command": "make test", "on": "trunk", "limits.seconds": "60"}
     typed |= {"cache.paths": ".venv, ~/.cache/pip", "cache.key": "requirements.txt", "install.run": "a\r\nb"}
     typed["apis"] = "# two\r\nA https://a.example.org/v1 Authorization: Bearer ${KEY}\r\n\r\nB=http://b.example.org"
+    typed["limits.network"] = "a.example.org:443 b.example.org, c.example.org"
     assert new(admin, **typed)["Location"] == f"{TOP}/patterns/unit%20tests/"
     assert pages.active(server.project, "run/unit tests").artifact.sender == "admin"
     expected = {
         "command": ["make", "test"],
         "on": ["trunk"],
-        "limits": {"seconds": 60},
+        "limits": {"seconds": 60, "network": ["a.example.org:443", "b.example.org", "c.example.org"]},
         "cache": {"paths": [".venv", "~/.cache/pip"], "key": ["requirements.txt"]},
         "install": {"run": "a\nb"},
         "apis": {

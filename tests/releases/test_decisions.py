@@ -177,7 +177,7 @@ def test_a_rollback_is_at_the_top_asks_first_and_keeps_its_reason(site, admin):
     form = dict(re.findall(r'name="(release|replaces)" value="(\w+)"', question))
     page = admin.post(link, form | {"reason": "The cart is empty."}, follow=True)
     assert site.app.current.hash == first
-    assert f"{first[:10]} The cart is empty. Restored by admin" in rows(page)[0]
+    assert f"{first[:10]} The cart is empty. Served again by admin" in rows(page)[0]
     assert rows(page)[2].startswith("rolled back")
 
 

@@ -178,6 +178,39 @@ def test_a_rollback_restores_the_data_only_if_asked_and_that_can_be_undone(site,
     assert (site.app.current.hash, data("rows").read_text()) == (second, "old migrated")
 
 
+def test_a_release_that_is_served_again_on_data_from_before_it_is_migrated_again(site, admin):
+    def roll_back(release, restore=""):
+        question = admin.get(url := f"{PAGE}rollback/?release={release}")
+        admin.post(url, hidden(question) | {"restore": restore})
+        site.server.keep()
+        assert site.app.current.hash == release
+        return data("rows").read_text(), "so that runs again first" in as_read(question.text)
+
+    releases = []
+    for step in "123":
+        define(site, migrate=["sh", "-c", f"echo -n {step} >>/data/rows"])
+        releases.append(site.ship(step))
+    first, second, third = releases
+    before_third, before_second, _ = (each.name for each in runtime.snapshots(site.app))
+    assert roll_back(first, before_second) == ("1", False)
+    assert roll_back(second) == ("12", True)
+    assert [roll_back(each) for each in (first, second)] == [("12", False)] * 2
+    assert roll_back(third) == ("123", True)
+    assert roll_back(first, before_third) == ("12", False)
+    assert roll_back(second) == ("12", False)
+
+
+def test_a_reader_is_offered_neither_the_log_nor_a_reply(site, admin):
+    define(site)
+    site.ship("a")
+    site.repo.grant("member", "2ghjoprz")
+    run = site.server.run(site.repo.shell("true")).get_absolute_url()
+    for browser, is_offered in ((admin, True), (site.server.browser("member"), False)):
+        assert ("Read its log." in browser.get(PAGE).text) == is_offered
+        assert (f"{run}reply/" in browser.get(run).text) == is_offered
+    assert "You may not read this project's runs" in as_read(site.server.browser("outsider").get("/").text)
+
+
 def test_an_app_is_deleted_once_its_name_is_typed(site, admin):
     define(site, secrets=["KEY"], migrate=["touch", "/data/rows"])
     Secrets("demo", "site", preview=False).write("KEY", "value")
