@@ -172,7 +172,7 @@ def queued() -> list[str]:
 
 
 def run_queued() -> None:
-    for name in queued():
+    for name in (name for name in queued() if _order_file(name).exists()):  # another process may have taken it
         try:
             with _claim(name):
                 encrypted = _order_file(name).read_bytes()

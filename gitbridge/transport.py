@@ -20,6 +20,7 @@ _NOISE = re.compile(r"(remote: )?(\w+ (objects|deltas):|Total \d)|From |To |Delt
 # printf is built into the shell, so the credentials reach no command line.
 _HELPER = """!f() { test "$1" != get || printf 'username=%s\\npassword=%s\\n' "$OCX_USER" "$OCX_PASSWORD"; }; f"""
 _ADVICE = {
+    "No space left on device": "Make room on the disk that is full, and try again.",
     "could not read Username|Authentication failed|error: 40[13]": "Check the address, and give a user and a token "
     "that may {verb} it.",
     "Host key verification failed": "If you know why the host has a new key, press Forget the hosts' keys in the "
