@@ -15,6 +15,7 @@ _FAILURE = re.compile(
     rb"(Error: |server says: [45]|server replies with HTML|server did not reply|response truncated)[^\r\n]*"
     rb"|received: 0 +(remote|ip):"
 )
+_DAMAGE = re.compile(r"^`fossil pull` failed: .*(SQLITE_CORRUPT|SQLITE_NOTADB|malformed|not a valid repository)")
 
 
 class Clone:
@@ -26,9 +27,14 @@ class Clone:
     def update(self) -> None:
         """Clones, or pulls."""
         with paths.Lock(self.path.with_suffix(".lock")):
-            if self.path.exists():
-                self._sync("pull", "-R", self.path)
-                return
+            try:
+                if self.path.exists():
+                    self._sync("pull", "-R", self.path)
+                    return
+            except OcxError as error:
+                if not _DAMAGE.search(str(error)):
+                    raise
+                self._delete()
             temp = self.path.with_suffix(".draft")
             for leftover in temp.parent.glob(f"{temp.name}*"):
                 leftover.unlink()
@@ -38,6 +44,15 @@ class Clone:
                     raise OcxError(f"{self._source.url} serves another project. Correct --fossil-url.")
                 administration.turn_on_wal(repository)  # or one slot's checkout would stall another's pull
             temp.rename(self.path)
+
+    def discard(self) -> None:
+        """It is only a copy, so one that is damaged is made again."""
+        with paths.Lock(self.path.with_suffix(".lock")):
+            self._delete()
+
+    def _delete(self) -> None:
+        for end in ("", "-wal", "-shm"):
+            Path(f"{self.path}{end}").unlink(missing_ok=True)
 
     def _sync(self, verb: str, *arguments: str | Path) -> None:
         source, parts = self._source, urlsplit(self._source.url)

@@ -18,9 +18,9 @@ from nodes.run_tools.token_meter import TokenMeter
 from nodes.run_tools.tool_dispatcher import ToolDispatcher
 from nodes.run_tools.tools import TOOLS
 from ocxlib import archives, logs
-from ocxlib.errors import OcxError
+from ocxlib.errors import Corrupt, OcxError, Unreadable
 from ocxlib.fossil.artifacts import File
-from ocxlib.fossil.repository import Missing, Repository
+from ocxlib.fossil.repository import Damaged, Missing, Repository
 from ocxlib.protocol import output
 from ocxlib.protocol.constants import Outcome
 from ocxlib.protocol.messages import Ended
@@ -207,7 +207,9 @@ class _Run:
         if clone.path.exists():
             try:
                 return write_files()
-            except Missing:
+            except (Missing, Damaged, Unreadable, Corrupt) as error:
+                if not isinstance(error, Missing):
+                    clone.discard()
                 self._workspace.remove()
                 self._workspace.create()
         for pause in _PULL_PAUSES:
