@@ -24,6 +24,7 @@ from ocxlib.tools.client import is_loopback
 
 from . import run_notifications, webhooks
 from .models import Notification
+from .notification_queue import UNADDRESSED, address_of
 
 _PAUSES = (5, 30, 120, 600, 1800, 7200, 21600, 57600)
 _CALL_SECONDS = 10
@@ -61,7 +62,7 @@ def _id(notification: Notification) -> str:
 def _mail(notification: Notification) -> None:
     if not settings.EMAIL_HOST:
         raise OcxError("OCX_EMAIL_URL is no longer set.")
-    content, log_end = notification.content, ""
+    content, to, log_end = notification.content, notification.to, ""
     if "reader" in content:  # a retry may come a day later
         name, login, uid = content["reader"]
         if why := people.why_gone(project := Project(name=name), login, uid):
@@ -69,11 +70,13 @@ def _mail(notification: Notification) -> None:
         reader = people.actor(project, login)
         if not reader.capabilities.issuperset(content.get("needs", ())):
             raise OcxError(f"{login} may no longer read what it tells of.")
+        if to.startswith(UNADDRESSED) and not (to := address_of(project, login)):
+            return
         log_end = content.get("log_of") and run_notifications.end_of_log(content["log_of"], reader)
     footer = content.get("footer") and f"-- \n{content['footer']}"
     text = "\n\n".join(part.rstrip() for part in (content["text"], log_end, footer) if part) + "\n"
     headers = {"Auto-Submitted": "auto-generated", "Message-ID": f"<{_id(notification)}@ocx.invalid>"}
-    EmailMessage(content["subject"], text, to=[notification.to], headers=headers).send()
+    EmailMessage(content["subject"], text, to=[to], headers=headers).send()
 
 
 def _call(notification: Notification) -> None:

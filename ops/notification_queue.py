@@ -12,10 +12,14 @@ from core.accounts import people
 from core.accounts.people import Actor
 from core.mirror.models import Project
 from core.web.pages import public_url
+from ocxlib.errors import Corrupt, Unreadable
 from ocxlib.fossil import users
 
 from . import topics, webhooks
 from .models import Notification, Preference
+
+UNADDRESSED = "account:"
+"""With a login, it stands for an address that is looked up when the mail is sent."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,19 @@ def topics_of(login: str) -> set[str]:
 
 
 def address_of(project: Project, login: str) -> str:
-    with project.open() as repository, people.open_home() as home:
-        return users.address(repository, login) or (users.address(home, login) if people.current(login) else "")
+    with project.open() as repository:
+        if address := users.address(repository, login):
+            return address
+    with people.open_home() as home:
+        return users.address(home, login) if people.current(login) else ""
+
+
+def _address_or_later(project: Project, login: str) -> str:
+    """This project's mirror must not wait for the home project."""
+    try:
+        return address_of(project, login)
+    except (Unreadable, Corrupt):
+        return UNADDRESSED + login
 
 
 def add(project: Project, kind: str, about: Collection[str], data: dict[str, Any], mails: Collection[Mail]) -> None:
@@ -55,7 +70,7 @@ def add(project: Project, kind: str, about: Collection[str], data: dict[str, Any
         login = mail.reader.login
         with project.open() as repository:
             user = users.find(repository, login)
-        if user and not topics_of(login).isdisjoint(about) and (to := address_of(project, login)):
+        if user and not topics_of(login).isdisjoint(about) and (to := _address_or_later(project, login)):
             written = {
                 "subject": " ".join(f"[{project.name}] {mail.subject}".split()),
                 "text": f"{mail.text.strip()}\n\n{data['url']}\n",

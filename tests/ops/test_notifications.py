@@ -14,7 +14,9 @@ from ocxlib.errors import OcxError
 from ops import notification_delivery, notification_settings
 from ops.models import Notification
 from runs import schedules
+from runs.models import Run
 from tests.support import block
+from tests.support.repo import Repo
 
 EXPIRE = "UPDATE user SET info = info || ' expires 2025-01-31' WHERE login = 'dev'"
 
@@ -33,6 +35,19 @@ def test_no_mail_is_made_for_one_who_is_gone(repo, server, change):
     repo.sql(change)
     server.node.finish(lease_id, outcome="failed")
     assert list(Notification.objects.values_list("channel", flat=True)) == [Notification.WEBHOOK]
+
+
+def test_a_mail_whose_address_is_in_a_missing_home_project_waits_alone(repo, server, tmp_path, mailoutbox):
+    with Repo(tmp_path / "other.fossil") as other:
+        project, run = server.attach(other), other.shell("false")
+        server.sweep()
+        lease_id = server.begin()
+        kept = repo.path.rename(tmp_path / "away")
+        assert server.node.finish(lease_id, outcome="failed").status_code == 200
+        assert Run.objects.get(project=project, hash=run).outcome == "failed"
+        kept.rename(repo.path)
+        notification_delivery.deliver_due(Notification.MAIL)
+    assert [each.to for each in mailoutbox] == [["admin@example.org"]]
 
 
 @pytest.mark.parametrize("is_gone", [False, True])
