@@ -132,6 +132,8 @@ class Output(AboutLease):
     after: int | None = None
     """In a session that has room for more: the turn that it has got to."""
     tokens: Tokens | None = None
+    is_over: bool = False
+    """Its program has ended."""
 
 
 class Progress(Wire):

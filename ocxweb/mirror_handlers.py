@@ -28,7 +28,6 @@ from knowledge.models import Pack
 from nodes import placement
 from nodes.models import Node
 from ocxlib.fossil.artifacts import WikiPage
-from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.message_finder import Mention, Message
 from patterns.models import Pattern
 from pipelines import scheduler
@@ -101,15 +100,16 @@ def shunned(project: Project, artifact: Artifact, removed: list[Mirrored]) -> No
     desired_state.mark_stale(project.name)
 
 
-def rebuilding(project: Project, repository: Repository) -> None:
+def rebuilding(project: Project) -> None:
     """The mirror is still whole, and is about to be emptied."""
-    leases.take_back_unstarted(project, repository)
+    leases.take_back_unstarted(project)
     releases.receivers.rebuilding(project)
 
 
 def rebuilt(project: Project) -> None:
     """The mirror has just become whole, also after a first sync."""
     Node.follow_all(project)
+    leases.forget_absent(project)
 
 
 def caught_up(project: Project) -> None:

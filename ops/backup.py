@@ -22,7 +22,7 @@ from core.mirror import sync
 from core.mirror.models import Outgoing, Project
 from nodes.models import NodeStatus, SealedSecret
 from ocxlib import atomic_files, disks, paths, site
-from ocxlib.errors import Corrupt, OcxError, Unreadable
+from ocxlib.errors import Busy, Corrupt, OcxError
 from ocxlib.fossil.repository import Repository
 from releases.host import app_data, switch_records
 from releases.models import Request
@@ -171,7 +171,7 @@ def _fill(archive: zipfile.ZipFile, spare: Path, left_out: dict[str, str]) -> It
                 has_room = not disks.is_low(data, each.path.stat().st_size)
                 folder = stack.enter_context(atomic_files.temporary(data if has_room else spare, is_folder=True))
                 _snapshot(each.name, repository, copy := folder / "copy")
-            except (Unreadable, Corrupt) as error:
+            except (Busy, Corrupt) as error:
                 if not projects:  # nothing could be restored without the home project
                     raise
                 left_out[each.name] = str(error)

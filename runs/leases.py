@@ -3,22 +3,21 @@
 import secrets
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from core.mirror import bulk, heartbeat, outbox, sync, transactions
 from core.mirror import hot_queries as mirror_queries
 from core.mirror.models import Heartbeat, Outgoing, Project, Rebuilding
 from ocxlib import site
-from ocxlib.errors import Busy, OcxError
+from ocxlib.errors import Busy, Corrupt, OcxError, Unreadable
 from ocxlib.fossil.cards import name_of
-from ocxlib.fossil.repository import Repository
 from ocxlib.protocol import output, post_text
 from ocxlib.protocol.confinement import Ref
 from ocxlib.protocol.constants import NODE_PREFIX, Kind, Outcome, State, default_branch
@@ -29,6 +28,10 @@ from . import credentials, hot_queries, logs, refs, rights, transitions, trigger
 from .models import READING, Lease, Run, Turn
 
 _CLAIM_SECONDS = 1
+_PAUSE_SECONDS = 5
+
+_paused_until: dict[str, float] = {}
+"""By project. Each web process finds out for itself that one's runs cannot start."""
 
 
 class Gone(OcxError):
@@ -58,6 +61,7 @@ def next_offered(wanted: Callable[[Plan], bool], skipped: Collection[str] = ()) 
     so the oldest goes first and yet senders take turns.
     """
     projects = {each.name for each in site.load().projects} - {*skipped, *hot_queries.projects_that_wait()}
+    projects = {name for name in projects if not is_paused(name)}
     oldest: dict[str, Run] = {}
     for run in sorted(_heads(), key=lambda run: (run.asked_at, run.position)):
         if run.project_id in projects and run.principal not in oldest and wanted(run.planned):
@@ -66,6 +70,15 @@ def next_offered(wanted: Callable[[Plan], bool], skipped: Collection[str] = ()) 
     turns = dict(Turn.objects.values_list("principal", "at")) if len(heads) > 1 else {}
     ranked = sorted((max(at, turns.get(principal, at)), at, position, key) for principal, at, position, key in heads)
     return [(at, key) for _, at, _, key in ranked]
+
+
+def is_paused(project: str) -> bool:
+    return time.monotonic() < _paused_until.get(project, 0)
+
+
+def _pause(project: str) -> None:
+    """Or its waiting runs would be claimed and taken back without end, ahead of those that can start."""
+    _paused_until[project] = time.monotonic() + _PAUSE_SECONDS
 
 
 def busy_slots(node: str) -> int:
@@ -99,6 +112,8 @@ def claim(node: str, slots: int, wanted: Callable[[Plan], bool]) -> Lease | None
             sync.catch_up(run.project)
         except Busy as error:
             (locked if isinstance(error, transactions.Locked) else skipped).add(project)
+        except Corrupt:
+            _pause(project)
     return None
 
 
@@ -175,6 +190,15 @@ def _held(claim: Claim) -> Run:
 
 def start(claim: Claim) -> Run:
     """Returns once `started` is in Fossil. Only then may the node launch. Safe to repeat."""
+    try:
+        return _start(claim)
+    except (Busy, Corrupt):
+        take_back(claim)
+        _held(claim)  # raises Gone if that has worked
+        raise
+
+
+def _start(claim: Claim) -> Run:
     sender = NODE_PREFIX + claim.node
     for project in mirror_queries.project(claim.project):
         if not project.ready and not Lease.objects.filter(claim=claim.id).exists():
@@ -200,8 +224,6 @@ def start(claim: Claim) -> Run:
     sync.catch_up(run.project)
     run = _held(claim)
     if run.state != State.RUNNING:
-        if run.project.held_up:
-            take_back_if_held_up(run.project)  # other projects wait for its slots
         raise Busy("Fossil has not taken `started` yet.")
     return run
 
@@ -263,14 +285,43 @@ def revoke(node: str, why: str) -> None:
             sync.catch_up(project)
 
 
-def take_back_unstarted(project: Project, repository: Repository) -> None:
+def take_back_unstarted(project: Project) -> None:
     """Frees the slots that would wait for this project. The caller has its turn and its transaction."""
     for run in Run.objects.filter(project=project, state=State.WAITING, lease__isnull=False):
-        unsent = Outgoing.objects.filter(project=project, key=f"{Kind.STARTED}/{run.hash}")
-        if not repository.blobs(list(unsent.values_list("hash", flat=True))):
-            unsent.delete()
-            hot_queries.delete_lease(run.key)
-            hot_queries.schedule(run.key, timezone.now())
+        if not _is_in_fossil(run):
+            _offer_again(run)
+
+
+def _unsent_start(run: Run) -> QuerySet[Outgoing]:
+    return Outgoing.objects.filter(project=run.project_id, key=f"{Kind.STARTED}/{run.hash}")
+
+
+def _offer_again(run: Run) -> None:
+    _unsent_start(run).delete()
+    hot_queries.delete_lease(run.key)
+    hot_queries.schedule(run.key, timezone.now())
+
+
+def take_back(claim: Claim) -> None:
+    """Frees the slot of a run that cannot start now, whatever ails its project. Its node was never told to launch."""
+    project = Project.objects.get(name=claim.project)
+    with suppress(Busy, Corrupt, Gone):  # the node asks again, or its lease runs out
+        if project.held_up:
+            take_back_if_held_up(project)
+            return
+        _pause(project.name)
+        is_queued = outbox.holds(project, f"{Kind.STARTED}/{claim.run}")
+        with sync.turn(project, seconds=1) if is_queued else nullcontext(), transactions.of(project):
+            is_started = (run := _held(claim)).state == State.RUNNING
+            with suppress(Unreadable, Corrupt):  # should Fossil have it after all, the run ends `lost` with no launch
+                is_started = is_started or _is_in_fossil(run)
+            if not is_started:
+                _offer_again(run)
+
+
+def _is_in_fossil(run: Run) -> bool:
+    with run.project.open() as repository:
+        return bool(repository.blobs(list(_unsent_start(run).values_list("hash", flat=True))))
 
 
 def take_back_if_held_up(project: Project) -> None:
@@ -279,9 +330,20 @@ def take_back_if_held_up(project: Project) -> None:
         sync.check_write_lock(project, take_back_unstarted)
 
 
-def free_slot(claim: Claim) -> None:
-    """For a result that must wait on its node's disk. The lease lasts."""
-    Lease.objects.filter(run=Run.key_of(claim.project, claim.run), claim=claim.id, in_slot=True).update(in_slot=False)
+@contextmanager
+def reporting(claim: Claim) -> Iterator[None]:
+    """A result that cannot be taken now waits on its node's disk. Its lease lasts, and holds no slot."""
+    try:
+        yield
+    except (Busy, Corrupt):
+        Lease.objects.filter(run=Run.key_of(claim.project, claim.run), claim=claim.id).update(in_slot=False)
+        raise
+
+
+def forget_absent(project: Project) -> None:
+    """The leases of runs that went with a restored repository."""
+    of_project = Lease.objects.filter(run__key__startswith=Run.key_of(project.name, ""))
+    of_project.exclude(run__in=Run.objects.filter(project=project).values("pk")).delete()
 
 
 def add_late_log(claim: Claim, log: bytes) -> None:
@@ -345,5 +407,5 @@ def expire(project: Project) -> list[Plan]:
     with transactions.of(project):
         why = f"was silent for more than {settings.LEASE_SECONDS:g} s"
         offered = transitions.advance_all(Run.objects.filter(pk__in=over.values("run")), why)
-        over.delete()  # those whose run went with a restored repository
+        over.delete()  # any whose run is gone
     return offered

@@ -17,7 +17,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from core.mirror.models import Project
 from core.web.pages import public_url
 from ocxlib import paths, site
-from ocxlib.errors import OcxError
+from ocxlib.errors import Corrupt, OcxError
 from ocxlib.fossil import http_server, user_edits
 
 from . import links
@@ -42,7 +42,7 @@ def _cookies(request: HttpRequest) -> Iterator[tuple[str, str, str]]:
                     value = user_edits.sign_in(repository, account.user, settings.SESSION_COOKIE_AGE)
                     path = "" if repository.setting("login-group-code") else urlsplit(account.project.url).path
                     yield user_edits.cookie_name(repository), value, path or "/"
-        except OcxError as error:  # the dashboard must still open
+        except (OcxError, Corrupt) as error:  # the dashboard must still open
             log.warning("%s was not signed in to Fossil: %s", account.user.login, error)
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from core.mirror.models import Project
-from ocxlib.errors import OcxError
+from ocxlib.errors import Corrupt, OcxError
 from ocxlib.fossil import user_edits, users
 from ocxlib.fossil.repository import Repository
 
@@ -43,7 +43,7 @@ def named(login: str) -> list[Account]:
     """Every account with this login, the home project's first. A repository that does not open is left out."""
     found = []
     for number, project in enumerate(Project.attached()):
-        with suppress(OcxError), project.open() as repository:
+        with suppress(OcxError, Corrupt), project.open() as repository:
             if (user := users.find(repository, login)) and user.is_person:
                 found.append(account(project, repository, user, is_home=not number))
     return found
@@ -89,5 +89,5 @@ def forget_deleted() -> None:
                 for login in user_edits.notes(repository, _LINK):
                     if not users.find(home, login):
                         user_edits.set_note(repository, _LINK + login, "")
-        except OcxError:
+        except (OcxError, Corrupt):
             _due = time.monotonic() + 60

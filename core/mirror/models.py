@@ -14,8 +14,9 @@ from django.http import Http404
 
 from ocxlib import site
 from ocxlib.errors import Busy, Corrupt, OcxError
-from ocxlib.fossil import artifacts, checkins, pool, wal_permissions
+from ocxlib.fossil import artifacts, checkins, pool, users, wal_permissions
 from ocxlib.fossil.repository import Repository
+from ocxlib.protocol.constants import SERVER
 
 
 class Rebuilding(Busy):
@@ -68,6 +69,7 @@ class Project(models.Model):
         try:
             with self.open() as repository:
                 repository.last_receipt()
+                users.find(repository, SERVER)  # every page and sign-in reads each project's users and settings
         except (OcxError, Corrupt) as error:
             return str(error)
         return ""

@@ -24,7 +24,7 @@ def begin(project: Project, repository: Repository) -> None:
     with transactions.of(project, mirroring=True):
         project.refresh_from_db()
         if project.ready:
-            handlers().rebuilding(project, repository)
+            handlers().rebuilding(project)
         Project(name=project.name, generation=project.generation, has_old_rows=True).save()
     project.refresh_from_db()
 

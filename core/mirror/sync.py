@@ -57,7 +57,7 @@ def _quietly(step: str, done: int, total: int) -> None:
 
 def catch_up(project: Project, progress: Progress = _quietly, *, sending: bool = True) -> None:
     """Without `sending`, what waits in the outbox is left to its writer, unless reading adds to it."""
-    with _turn(project), project.open() as repository:
+    with turn(project), project.open() as repository:
         _refresh(project)
         if not sending and project.ready:
             before = outbox.added_here()
@@ -76,7 +76,7 @@ def catch_up(project: Project, progress: Progress = _quietly, *, sending: bool =
 
 def send_outbox(project: Project, artifact: str) -> bool:
     """Only pushes, and returns whether Fossil has the artifact of that hash. The next catch-up mirrors it."""
-    with _turn(project), project.open() as repository:
+    with turn(project), project.open() as repository:
         _refresh(project)
         if project.ready:
             outbox.send(project, repository, set())
@@ -121,17 +121,17 @@ def await_mirror(project: Project) -> None:
         _refresh(project)
 
 
-def check_write_lock(project: Project, if_held: Callable[[Project, Repository], None]) -> None:
+def check_write_lock(project: Project, if_held: Callable[[Project], None]) -> None:
     """Notes whether another program holds it. `if_held` is called in a transaction, while nothing is pushed."""
-    with _turn(project), project.open() as repository:
+    with turn(project), project.open() as repository:
         project.refresh_from_db(fields=["held_up"])
         if not write_lock.check(project, repository):
             with transactions.of(project):
-                if_held(project, repository)
+                if_held(project)
 
 
 def await_turn(project: Project) -> None:
-    with _turn(project):
+    with turn(project):
         pass
 
 
@@ -178,7 +178,7 @@ def rebuild(project: Project, progress: Progress = _quietly) -> None:
     """In short transactions, so that it holds up no other project. If it is interrupted, the next catch-up goes on."""
     if Outgoing.objects.filter(project=project).exists():
         catch_up(project)
-    with _turn(project), project.open() as repository:
+    with turn(project), project.open() as repository:
         _refresh(project)
         snapshot.discard(project)
         has_readers = project.ready and heartbeat.alive() and not _was_replaced(project, repository)
@@ -189,7 +189,7 @@ def rebuild(project: Project, progress: Progress = _quietly) -> None:
 
 
 def read_pages_again(project: Project) -> None:
-    with _turn(project), transactions.of(project, mirroring=True):
+    with turn(project), transactions.of(project, mirroring=True):
         _refresh(project)
         if project.ready:
             pages.read_again(project)
@@ -199,7 +199,7 @@ def read_pages_again(project: Project) -> None:
 def at_rest(project: Project) -> Iterator[None]:
     """Nothing is pushed or mirrored inside."""
     catch_up(project)
-    with _turn(project):
+    with turn(project):
         project.require_whole()
         yield
 
@@ -210,13 +210,13 @@ def is_taken(project: Project) -> bool:
 
 
 @contextmanager
-def _turn(project: Project) -> Iterator[None]:
+def turn(project: Project, seconds: float = _TURN_SECONDS) -> Iterator[None]:
     if snapshot.is_open():
         raise Rebuilding(project.name)
-    if not _turns[project.name].acquire(timeout=_TURN_SECONDS):
+    if not _turns[project.name].acquire(timeout=seconds):
         raise Busy(f"Writes to {project.name} are held up.")
     try:
-        with paths.turn(f"{project.name}.project", _TURN_SECONDS):
+        with paths.turn(f"{project.name}.project", seconds):
             yield
     finally:
         _turns[project.name].release()

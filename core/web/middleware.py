@@ -1,11 +1,12 @@
 from collections.abc import Callable
+from contextlib import suppress
 
 from django.contrib.auth import SESSION_KEY
 from django.db import DataError
 from django.http import HttpRequest, HttpResponse
 
 from ocxlib import events
-from ocxlib.errors import OcxError, Unreadable, expected, status_of
+from ocxlib.errors import Corrupt, OcxError, Unreadable, expected, status_of
 
 from .views import outage, problem
 
@@ -30,7 +31,9 @@ class PageMiddleware:
         self.get_response = get_response
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
-        is_persons_form = request.method == "POST" and bool(request.COOKIES) and request.user.is_authenticated
+        is_persons_form = False
+        with suppress(OcxError, Corrupt):  # the view meets it too, and there it is shown
+            is_persons_form = request.method == "POST" and bool(request.COOKIES) and request.user.is_authenticated
         response = self.get_response(request)
         response.headers.setdefault("Content-Security-Policy", _policy({}))
         # Also keeps a browser's Back from showing a fragment in place of its page.

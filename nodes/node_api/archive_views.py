@@ -1,6 +1,7 @@
 """The node API's calls whose body or answer is an archive, which may be too large for memory."""
 
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 from django.http import FileResponse, HttpRequest
@@ -10,33 +11,35 @@ from core.mirror.models import Project
 from nodes import wire
 from ocxlib import archives, job_artifacts
 from ocxlib.errors import Busy, NotAllowed, OcxError
+from ocxlib.protocol.planner import Plan
 from runs import leases, trials
-from runs.models import Run
+
+from .routes import claim_of
 
 
-def _held(node: str, request: HttpRequest) -> Run:
-    lease_id = wire.LeaseId.model_validate(request.GET.dict())
-    return leases.held(leases.Claim(node, lease_id.project, lease_id.run, lease_id.claim))
+def _claim(node: str, request: HttpRequest) -> leases.Claim:
+    return claim_of(node, wire.LeaseId.model_validate(request.GET.dict()))
 
 
-def _store(request: HttpRequest, folder: Path, is_expected: bool) -> None:
-    if not is_expected or int(request.META.get("CONTENT_LENGTH") or 0) > archives.LARGEST:
-        raise archives.NoRoom("The server takes no archive of this size for this run.")
-    archives.store_in(folder, lambda file: shutil.copyfileobj(request, file, 1 << 20))
+def _store(
+    node: str, request: HttpRequest, folder_of: Callable[[str], Path], expects: Callable[[Plan], object]
+) -> None:
+    with leases.reporting(claim := _claim(node, request)):
+        if not expects(leases.held(claim).planned) or int(request.META.get("CONTENT_LENGTH") or 0) > archives.LARGEST:
+            raise archives.NoRoom("The server takes no archive of this size for this run.")
+        archives.store_in(folder_of(claim.project), lambda file: shutil.copyfileobj(request, file, 1 << 20))
 
 
 def store_release(node: str, request: HttpRequest) -> None:
-    run = _held(node, request)
-    _store(request, archives.folder_of(run.project_id), bool(run.planned.archive))
+    _store(node, request, archives.folder_of, lambda plan: plan.archive)
 
 
 def store_artifacts(node: str, request: HttpRequest) -> None:
-    run = _held(node, request)
-    _store(request, job_artifacts.folder_of(run.project_id), bool(run.planned.job and run.planned.job.artifacts))
+    _store(node, request, job_artifacts.folder_of, lambda plan: plan.job and plan.job.artifacts)
 
 
 def artifacts(node: str, request: HttpRequest, digest: str) -> FileResponse:
-    run = _held(node, request)
+    run = leases.held(_claim(node, request))
     path = job_artifacts.path_of(run.project_id, digest)
     if digest not in run.planned.inputs or not path.exists():
         raise NotAllowed("The artifacts that it needs were cleaned up, or are lost. Run the whole pipeline again.")
@@ -50,7 +53,7 @@ def history(node: str, request: HttpRequest, kind: str) -> FileResponse:
         held = trials.held(node, [lease_id.claim]).filter(run__startswith=f"{lease_id.project}/")
         checkin = held.values_list("checkin", flat=True).first()
     else:
-        run = _held(node, request)
+        run = leases.held(_claim(node, request))
         started = run.started or (run.current_lease.started if run.current_lease else None)
         checkin = started.get("checkin") if started else None
     if not checkin or kind not in ("git", "fossil"):

@@ -15,7 +15,7 @@ from core.accounts import tokens
 from nodes import hot_queries, registry, wire
 from nodes.models import NodeStatus
 from ocxlib import archives, disks
-from ocxlib.errors import Busy, Corrupt, NotAllowed, OcxError
+from ocxlib.errors import Corrupt, NotAllowed, OcxError
 from ocxlib.logs import about
 from runs import leases, trials
 
@@ -46,6 +46,10 @@ def _is_turned_away(node: str, call: str, request: HttpRequest) -> bool:
     if request.headers.get("OCX-Node", wire.REVISION) == wire.REVISION:
         return False
     return call in ("claim", "join") or not ("OCX-Follows" in request.headers or leases.holds_any(node))
+
+
+def claim_of(node: str, lease_id: wire.LeaseId) -> leases.Claim:
+    return leases.Claim(node, lease_id.project, lease_id.run, lease_id.claim)
 
 
 def holds_join_token(request: HttpRequest) -> str | None:
@@ -94,13 +98,10 @@ def route(shape: type[Body]) -> Callable[[Handler[Body, Answer]], Handler[Body, 
             with about(getattr(lease_id, "run", "")):
                 if isinstance(lease_id, wire.LeaseId) and lease_id.run == trials.ID:
                     return trial_views.answer(node, lease_id, body)
-                try:
-                    return handler(node, body)
-                except Busy:
-                    if isinstance(body, wire.Result | wire.Abandon):  # the node's heartbeat sends it again
-                        ids = body.lease_id
-                        leases.free_slot(leases.Claim(node, ids.project, ids.run, ids.claim))
-                    raise
+                if isinstance(body, wire.Result | wire.Abandon) or (isinstance(body, wire.Output) and body.is_over):
+                    with leases.reporting(claim_of(node, body.lease_id)):
+                        return handler(node, body)
+                return handler(node, body)
 
         add_route(handler.__name__, handle)
         return handler

@@ -15,7 +15,7 @@ from core.tools.idempotency import call_once
 from nodes import installer, placement, redis_users, registry, sealed_secrets, version_rollout, wire
 from nodes.models import NodeStatus
 from ocxlib import broker, site
-from ocxlib.errors import Busy, NotAllowed, OcxError, status_of
+from ocxlib.errors import Busy, Corrupt, NotAllowed, OcxError, status_of
 from ocxlib.fossil.artifacts import File
 from ocxlib.fossil.cards import name_of
 from ocxlib.protocol.constants import NODE_PREFIX, UNNAMED
@@ -25,10 +25,10 @@ from ocxlib.protocol.strict_json import cleaned
 from patterns.models import Pattern
 from runs import cache_access, commits, credentials, leases, logs, trials, usage
 from runs import stdin as run_stdin
-from runs.models import Run
+from runs.models import Lease, Run
 
 from . import archive_views, critic_relay, fossil_relay, trial_views
-from .routes import add_route, holds_join_token, route
+from .routes import add_route, claim_of, holds_join_token, route
 from .routes import urlpatterns as urlpatterns
 
 _NAMED_FILES = 50
@@ -37,10 +37,6 @@ _WAKE_UP = timedelta(seconds=2)
 
 def _page(node: str, nodes: list[registry.KnownNode]) -> Node:
     return next((each.page.parsed for each in nodes if each.name == node), Node(paused=True))
-
-
-def _claim(node: str, lease_id: wire.LeaseId) -> leases.Claim:
-    return leases.Claim(node, lease_id.project, lease_id.run, lease_id.claim)
 
 
 def _source(node: str, project: str) -> wire.Source:
@@ -82,7 +78,7 @@ def beat(node: str, body: wire.Beat) -> wire.Orders:
     now = timezone.now()
     said = cleaned(body.model_dump(exclude={"lease_ids"})) | {"seen": now}
     bulk.update([NodeStatus(name=node, **said)], tuple(said))
-    leases.renew(node, [_claim(node, lease_id) for lease_id in body.lease_ids])
+    leases.renew(node, [claim_of(node, lease_id) for lease_id in body.lease_ids])
     if tried := [lease_id.claim for lease_id in body.lease_ids if lease_id.run == trials.ID]:
         trials.held(node, tried).update(at=now)
     nodes = registry.known()
@@ -108,9 +104,15 @@ def claim(node: str, body: wire.Wire) -> wire.Assignment | None:
     slots, takes = _page(node, nodes).slots, placement.taken_by(node, nodes)
     if trial := trials.claim(node, takes, lambda: leases.busy_slots(node) < slots):  # someone is watching it
         return trial_views.assignment(trial, partial(_source, node))
-    lease = leases.claim(node, slots, takes)
-    if not lease:
-        return None
+    while lease := leases.claim(node, slots, takes):
+        try:
+            return _assignment(node, lease)
+        except (Busy, Corrupt):
+            leases.take_back(leases.Claim(node, lease.run.project_id, lease.run.hash, lease.claim))
+    return None
+
+
+def _assignment(node: str, lease: Lease) -> wire.Assignment:
     outbox.expect(lease.run.project_id)  # for its `started`
     run, checkin = lease.run, lease.started.get("checkin")
     stdin, turn = run_stdin.first(run, checkin)
@@ -139,14 +141,14 @@ def claim(node: str, body: wire.Wire) -> wire.Assignment | None:
 
 @route(wire.LeaseId)
 def start(node: str, body: wire.LeaseId) -> wire.Progress:
-    run = leases.start(_claim(node, body))
+    run = leases.start(claim_of(node, body))
     outbox.expect(run.project_id)  # for its `ended`, or the next run's `started`
     return wire.Progress(stop=run.stop, pushed=True, allowance=usage.allowance(run))
 
 
 @route(wire.Output)
 def log(node: str, body: wire.Output) -> wire.Progress:
-    run = leases.held(_claim(node, body.lease_id))
+    run = leases.held(claim_of(node, body.lease_id))
     posts, turn = ("", 0) if body.after is None else run_stdin.later(run, body.after)
     usage.record(run, body.tokens)
     offset = logs.append(run, body.offset, body.data)
@@ -155,7 +157,7 @@ def log(node: str, body: wire.Output) -> wire.Progress:
 
 @route(wire.ToolCall)
 def tool(node: str, body: wire.ToolCall) -> wire.ToolAnswer:
-    run = leases.held(_claim(node, body.lease_id))
+    run = leases.held(claim_of(node, body.lease_id))
     try:
         caller, key = credentials.RunCaller(run), f"{run.key}/{body.key}"
         result = (
@@ -173,7 +175,7 @@ def push(node: str, body: wire.Push) -> wire.Pushed:
     changed = {path: (each.content, each.mode) for path, each in body.files.items()}
     stored = [File(path, each.hash, each.mode) for path, each in body.stored.items()]
     try:
-        run = leases.held(_claim(node, body.lease_id))
+        run = leases.held(claim_of(node, body.lease_id))
         pushed = commits.push(run, body.comment, changed, set(body.removed), body.left_out, stored=stored)
     except NotAllowed as error:
         raise leases.Gone(str(error)) from error
@@ -189,10 +191,10 @@ def push(node: str, body: wire.Push) -> wire.Pushed:
 @route(wire.Result)
 def finish(node: str, body: wire.Result) -> wire.Finished:
     outbox.expect(body.lease_id.project)
-    wrapped = leases.pack(_claim(node, body.lease_id), body.files)
+    wrapped = leases.pack(claim_of(node, body.lease_id), body.files)
     files = [KeptFile(name=name, hash=name_of(wrapped[name]), size=len(body.files[name])) for name in wrapped]
     given = {"toolchain": body.toolchain, "failures": body.failures}
-    lists = leases.pack(_claim(node, body.lease_id), {name: content for name, content in given.items() if content})
+    lists = leases.pack(claim_of(node, body.lease_id), {name: content for name, content in given.items() if content})
     names = {name: name_of(content) for name, content in lists.items()}
     tests = body.ended.tests and body.ended.tests.model_copy(update={"failures": names.get("failures")})
     stored = {"log": None, "files": files or None, "toolchain": names.get("toolchain"), "tests": tests}
@@ -205,7 +207,7 @@ def finish(node: str, body: wire.Result) -> wire.Finished:
         except OcxError as error:  # sending it again would not help
             ended = ended.with_error(f"Its changes cannot be checked in. {error}")
     contents = [*wrapped.values(), *lists.values()]
-    project = leases.finish(_claim(node, body.lease_id), ended, body.log, contents, body.answer)
+    project = leases.finish(claim_of(node, body.lease_id), ended, body.log, contents, body.answer)
     is_awaited = body.ended.steps is not None or body.heard  # by other jobs, or by a session's next run
     following = claim(node, body) if body.wants_next and not is_awaited else None
     if following and following.lease_id.project == project.name and following.lease_id.run != trials.ID:
@@ -218,28 +220,28 @@ def finish(node: str, body: wire.Result) -> wire.Finished:
         # That run is claimed, and must reach the slot. The node sends the result again, and then hears the cause.
         return wire.Finished(queued=True, next=following)
     if body.heard:
-        leases.pass_on_unheard(_claim(node, body.lease_id), body.heard)
+        leases.pass_on_unheard(claim_of(node, body.lease_id), body.heard)
     return wire.Finished(next=following)
 
 
 @route(wire.Abandon)
 def abandon(node: str, body: wire.Abandon) -> None:
-    placement.wake(leases.abandon(_claim(node, body.lease_id), body.why))
+    placement.wake(leases.abandon(claim_of(node, body.lease_id), body.why))
 
 
 @route(wire.Late)
 def late(node: str, body: wire.Late) -> None:
-    leases.add_late_log(_claim(node, body.lease_id), body.log)
+    leases.add_late_log(claim_of(node, body.lease_id), body.log)
 
 
 @route(wire.LeaseId)
 def find_lender(node: str, body: wire.LeaseId) -> wire.Lender | None:
-    return critic_relay.find_lender(node, leases.held(_claim(node, body)))
+    return critic_relay.find_lender(node, leases.held(claim_of(node, body)))
 
 
 @route(wire.CriticRequest)
 def borrow(node: str, body: wire.CriticRequest) -> wire.CriticMessage | None:
-    return critic_relay.borrow(node, leases.held(_claim(node, body.lease_id)), body)
+    return critic_relay.borrow(node, leases.held(claim_of(node, body.lease_id)), body)
 
 
 @route(wire.CriticMessage)

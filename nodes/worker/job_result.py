@@ -25,7 +25,7 @@ def added_to(result: wire.Result, job: Job, entry: SpoolEntry, workspace: Worksp
     notes += [note, (tests and tests.failed and f"Tests: {tests.failed:,} failed, {tests.passed:,} passed.") or ""]
     if job.artifacts and outcome != Outcome.STOPPED:
         try:
-            with entry.artifacts.open("w+b") as file:
+            with entry.packing(entry.artifacts) as file:
                 artifacts, note = artifact_files.pack(workspace, job.artifacts, mask, file)
         except OcxError as error:
             outcome, note = Outcome.FAILED, str(error)

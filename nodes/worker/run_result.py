@@ -146,7 +146,7 @@ def ignored_note(tree: Tree, removed: list[str], mask: Mask) -> str:
 
 
 def _pack(entry: SpoolEntry, workspace: Workspace, folder: str, mask: Mask) -> str:
-    with entry.archive.open("w+b") as file:
+    with entry.packing(entry.archive) as file:
         others: list[str] = []
         archives.pack(workspace.entries(others), folder, file, _solution(workspace))
         inside = f"{inner_path(folder)}/".lstrip("/")

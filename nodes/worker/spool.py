@@ -5,15 +5,16 @@ A slot locks its entry. An entry that no one has locked belongs to a slot that d
 
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import BinaryIO
 
 from nodes import wire
 from ocxlib import atomic_files, disks, paths
-from ocxlib.errors import DiskFull
+from ocxlib.errors import DiskFull, OcxError
 from ocxlib.protocol.apis import Tokens
 from ocxlib.protocol.output import LOG_BYTES, clip
 from ocxlib.sandbox import temp_workspace
@@ -88,6 +89,16 @@ class SpoolEntry:
             time.sleep(_ROOM_SECONDS)
         return self.keep(result)
 
+    @contextmanager
+    def packing(self, path: Path) -> Iterator[BinaryIO]:
+        """Half an archive would keep the disk full, and with it the report that lets this entry go."""
+        try:
+            with disks.naming(), path.open("w+b") as file:
+                yield file
+        except DiskFull:
+            path.unlink(missing_ok=True)
+            raise OcxError(f"The node's disk has no room for its {path.stem}. Make room, or keep less.") from None
+
     def await_output(self, over: threading.Event, offset: int, seconds: float, *, is_behind: bool) -> bool:
         """Waits for output past the offset, but no longer than this. Returns whether the program is over."""
         deadline = time.monotonic() + seconds
@@ -98,15 +109,14 @@ class SpoolEntry:
         return True
 
     def send_output(
-        self, client: Client, offset: int, after: int | None = None, tokens: Tokens | None = None
+        self, client: Client, offset: int, after: int | None = None, tokens: Tokens | None = None, is_over: bool = False
     ) -> wire.Progress:
         with self.log.open("rb") as log:
             log.seek(offset)
-            return client.log(
-                wire.Output(
-                    lease_id=self.lease_id, offset=offset, data=log.read(_CHUNK_BYTES), after=after, tokens=tokens
-                )
-            )
+            data = log.read(_CHUNK_BYTES)
+        return client.log(
+            wire.Output(lease_id=self.lease_id, offset=offset, data=data, after=after, tokens=tokens, is_over=is_over)
+        )
 
     def report(self, client: Client, why_no_result: str, *, wants_next: bool = False) -> wire.Assignment | None:
         """Cleans up, and reports the result or that there is none. Raises Unreachable to be tried again.
@@ -156,9 +166,9 @@ class SpoolEntry:
         size = self.log.stat().st_size
         with suppress(TooLarge):
             if size > LOG_BYTES or (size and not result):
-                offset = self.send_output(client, size).offset
+                offset = self.send_output(client, size, is_over=True).offset
                 while offset < size:
-                    offset = self.send_output(client, offset).offset
+                    offset = self.send_output(client, offset, is_over=True).offset
         if not result:
             client.abandon(self.lease_id, why_no_result)
             return wire.Finished()

@@ -142,7 +142,13 @@ class Repository:
         """Raises Corrupt if the copy is not sound, since a copy of pages takes their damage along."""
         with closing(sqlite3.connect(path)) as copy, self._naming_damage():
             self._db.backup(copy)
-            (verdict,) = copy.execute("PRAGMA quick_check(1)").fetchone()
+            self._judge(copy.execute("PRAGMA quick_check(1)").fetchone()[0])
+
+    def check_soundness(self) -> None:
+        """It reads the whole file."""
+        self._judge(self.value("PRAGMA quick_check(1)"))
+
+    def _judge(self, verdict: str) -> None:
         if verdict != "ok":
             raise Corrupt(f"{self.path} is damaged ({' '.join(verdict.split())}). Restore it from a backup.")
 

@@ -1,5 +1,7 @@
 """The checks of `ocx doctor` that need Django: the projects, and whether the server works."""
 
+from pathlib import Path
+
 from core.celery import app
 from core.cli import naming_database, set_up_django
 from core.mirror import repository_setup
@@ -7,7 +9,7 @@ from core.mirror.models import Outgoing, Project
 from core.web import health
 from nodes import redis_users, registry
 from ocxlib import broker, paths, site
-from ocxlib.errors import OcxError
+from ocxlib.errors import Corrupt, OcxError
 from ocxlib.fossil import administration
 from ocxlib.fossil.repository import Repository
 from ops.models import Notification
@@ -21,6 +23,16 @@ def names_image() -> bool:
     return Pattern.any_names_image()
 
 
+def _repository(path: Path) -> Lines:
+    repository_setup.check(path, registry.logins())
+    with Repository(path) as repository:
+        repository.check_soundness()
+        yield OK, f"OCX can read and write {path}."
+        yield from ((NOTE, each) for each in repository_setup.warnings(repository))
+        if not administration.uses_wal(repository):
+            yield PROBLEM, "WAL is off, so reading blocks writers. Start `ocx up` again."
+
+
 def check() -> Lines:
     set_up_django()
     with naming_database():
@@ -28,15 +40,9 @@ def check() -> Lines:
 
     for attached in site.load().projects:
         try:
-            repository_setup.check(attached.path, registry.logins())
-        except OcxError as error:
+            yield from ((level, f"{attached.name}: {text}") for level, text in _repository(attached.path))
+        except (OcxError, Corrupt) as error:
             yield PROBLEM, f"{attached.name}: {error}"
-            continue
-        yield OK, f"{attached.name}: OCX can read and write {attached.path}."
-        with Repository(attached.path) as repository:
-            yield from ((NOTE, f"{attached.name}: {each}") for each in repository_setup.warnings(repository))
-            if not administration.uses_wal(repository):
-                yield (PROBLEM, f"{attached.name}: WAL is off, so reading blocks writers. Start `ocx up` again.")
     yield from ((PROBLEM, f"{each.name}: {each.lock_warning}") for each in Project.attached() if each.held_up)
     for project, cause in Outgoing.objects.exclude(fault="").values_list("project", "fault").distinct():
         yield PROBLEM, f"{project}: {cause}"

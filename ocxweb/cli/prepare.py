@@ -2,7 +2,8 @@
 
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import click
 from django.db import OperationalError, ProgrammingError
@@ -15,7 +16,7 @@ from core.web import health
 from nodes import registry
 from nodes.models import Node
 from ocxlib import paths, site
-from ocxlib.errors import OcxError
+from ocxlib.errors import Corrupt, OcxError
 from ocxlib.protocol.constants import SERVER
 from ocxlib.site import Attached, Site
 from ocxweb.supervisor.services import local_token_file
@@ -37,30 +38,50 @@ def prepare(slots: int | None, with_node: bool) -> None:
     Heartbeat.objects.all().delete()
     changes = {}
     for attached in usable:
-        changed, project = repository_setup.attach(attached.path, logins), Project(name=attached.name)
-        if attached in optional and sync.is_taken(project):
-            click.echo(f"Other work, such as `ocx rebuild`, has the project {project.name}. It follows when that ends.")
-            continue
-        _await_other_work(project)
-        changes[attached.name] = changed
-        project = Project.objects.get_or_create(name=attached.name)[0]
-        sync.read_pages_again(project)
-        with progress_bars(attached.name, transient=True) as progress:
-            sync.catch_up(project, progress)
+        with _leaving_out_if_damaged(attached, may_wait=attached in optional):
+            changed, project = repository_setup.attach(attached.path, logins), Project(name=attached.name)
+            if attached in optional and sync.is_taken(project):
+                click.echo(f"Other work, such as `ocx rebuild`, has the project {project}. It follows when that ends.")
+                continue
+            _await_other_work(project)
+            project = Project.objects.get_or_create(name=attached.name)[0]
+            sync.read_pages_again(project)
+            with progress_bars(attached.name, transient=True) as progress:
+                sync.catch_up(project, progress)
+            changes[attached.name] = changed
     local = Node.objects.filter(name=registry.LOCAL).values_list("project", "version")
     before = dict(local.all())
     if with_node:
         paths.write_privately(local_token_file(), registry.add(registry.LOCAL, user=SERVER, slots=slots))
-    for project in (each for each in Project.attached() if each.name in changes):
-        registry.copy_pages(project)
-        sync.catch_up(project)
-        if dict(local.all()).get(project.name) != before.get(project.name):
-            changes[project.name].append(f"wrote the page node/{registry.LOCAL}")
-        if changes[project.name]:
-            click.echo(f"Attached {project.name}: {', '.join(changes[project.name])}.")
-            with project.open() as repository:
-                for warning in repository_setup.warnings(repository):
-                    click.echo(f"Warning, {project.name}: {warning}")
+    for attached in (each for each in usable if each.name in changes):
+        with _leaving_out_if_damaged(attached, may_wait=attached in optional):
+            registry.copy_pages(project := Project.objects.get(name=attached.name))
+            sync.catch_up(project)
+            if dict(local.all()).get(project.name) != before.get(project.name):
+                changes[project.name].append(f"wrote the page node/{registry.LOCAL}")
+            _tell(project, changes[project.name])
+
+
+def _tell(project: Project, changes: list[str]) -> None:
+    if changes:
+        click.echo(f"Attached {project.name}: {', '.join(changes)}.")
+        with project.open() as repository:
+            for warning in repository_setup.warnings(repository):
+                click.echo(f"Warning, {project.name}: {warning}")
+
+
+@contextmanager
+def _leaving_out_if_damaged(attached: Attached, *, may_wait: bool) -> Iterator[None]:
+    try:
+        yield
+    except Corrupt as error:
+        if not may_wait:
+            raise
+        _warn_left_out(attached, error)
+
+
+def _warn_left_out(attached: Attached, error: Exception) -> None:
+    click.echo(f"Warning: The project {attached.name} is left out until it can be read. {error}")
 
 
 def _await_database() -> None:
@@ -93,9 +114,9 @@ def _is_usable(attached: Attached, logins: list[str], *, may_wait: bool) -> bool
                 f"`ocx up REPO.fossil`, or take it out of {paths.data() / 'site.json'}."
             )
         repository_setup.check(attached.path, logins)
-    except OcxError as error:
+    except (OcxError, Corrupt) as error:
         if not (may_wait and Project(name=attached.name).fault):
             raise
-        click.echo(f"Warning: The project {attached.name} is left out until it can be read. {error}")
+        _warn_left_out(attached, error)
         return False
     return True

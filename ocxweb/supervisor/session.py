@@ -16,7 +16,7 @@ from typing import Any
 import click
 
 from ocxlib import OCX_COMMAND, addresses, host_checks, paths, site, versions
-from ocxlib.errors import OcxError
+from ocxlib.errors import Corrupt, OcxError
 from ocxlib.fossil import administration, checkins, checkout_commands
 from ocxlib.fossil.repository import Repository
 from ocxlib.retries import attempt
@@ -275,7 +275,7 @@ def _print_summary(wanted: site.Site, password: str) -> None:
         lines.append(
             f"  Fossil     {wanted.fossil_url(project.name)}/" + f"  ({project.name})" * (len(wanted.projects) > 1)
         )
-        with suppress(OcxError), Repository(project.path) as repository:
+        with suppress(OcxError, Corrupt), Repository(project.path) as repository:
             if checkins.main_branch(repository) != "trunk":
                 commands = checkout_commands.commands(
                     repository, project.name, wanted.fossil_url(project.name), "LOGIN"

@@ -139,6 +139,16 @@ def test_a_run_that_prints_more_than_fits_ends_as_it_should(stack):
         stack.settle()
 
 
+def test_an_artifact_that_does_not_fit_fails_its_job_and_leaves_the_room(stack):
+    job = "jobs: {build: {steps: ['head -c 60000000 /dev/urandom > built'], artifacts: [built]}}"
+    stack.repo.pattern("ci", pipeline="ci.yml")
+    with only_free(100):
+        run = stack.repo.ask(pattern="ci", checkout=stack.repo.commit({"ci.yml": job}))
+        assert stack.ended(run)["outcome"] == "failed"
+        assert any("no room for its artifacts" in each.text for each in stack.repo.said())
+        stack.settle()
+
+
 def test_postgresql_is_named_as_its_disk_fills_and_once_it_has_stopped_and_nothing_is_lost(tmp_path):
     with ExitStack() as holds:
         folder = holds.enter_context(services.open_folder(inside=DISK))

@@ -1,16 +1,20 @@
 """One project's trouble stays in it."""
 
 import os
+import re
 import signal
+import socket
 import sys
 import zipfile
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import pytest
 
 from ocxlib import paths
 from ocxlib.fossil import administration, http_server
 from tests.support import block, services, wait_for
+from tests.support.damage import overwrite
 from tests.support.dashboard import Dashboard
 from tests.support.repo import Repo
 from tests.support.server import merge_form
@@ -194,3 +198,45 @@ def test_a_repository_that_is_cut_short_under_a_running_server_is_named_and_rest
         with Repo(ill.path, create=False) as stack.repo:
             assert stack.ended(stack.repo.ask(pattern="quick"))["outcome"] == "succeeded"
             assert len(stack.query("SELECT 1 FROM runs_run WHERE project_id = 'ill'")) == 1
+
+
+@pytest.mark.parametrize("table", ["tagxref", "event", "user"])
+def test_a_start_leaves_out_a_project_with_a_damaged_table_and_doctor_names_it(tmp_path, table):
+    with three_projects(tmp_path) as (stack, ill):
+        ill.commit({"a": "1"})
+        stack.stop()
+        ill.shell("true", checkout="trunk")
+        overwrite(ill.path, table)
+        stack.start(tmp_path / "demo.fossil").settle()
+        doctor = stack.ocx("doctor")
+        assert set(re.findall(r"(ok|problem) +(ill|well): ", doctor.stdout)) == {("problem", "ill"), ("ok", "well")}
+
+
+@pytest.mark.parametrize("harm", [partial(os.truncate, length=20_000), partial(overwrite, table="unclustered")])
+def test_a_node_makes_a_damaged_clone_again(tmp_path, repo, harm):
+    with Stack(tmp_path, repo).start() as stack:
+        assert stack.printed(repo.shell("cat a", checkout=repo.commit({"a": "1"}))) == "1"
+        stack.stop()
+        (clone,) = stack.data.glob("nodes/local/clones/[!.]*.fossil")
+        administration.checkpoint(clone)
+        harm(clone)
+        assert stack.start().printed(repo.shell("cat a", checkout=repo.commit({"a": "2"}))) == "2"
+
+
+def test_a_silent_git_remote_holds_up_no_other_projects_mirror_or_import(tmp_path):
+    with ExitStack() as holds:
+        stack, ill = holds.enter_context(three_projects(tmp_path))
+        admin, reached = holds.enter_context(Dashboard(stack)), []
+
+        def reach_a_silent_remote(path, field, **form):
+            (remote := holds.enter_context(socket.create_server(("127.0.0.1", 0)))).settimeout(120)
+            address = f"http://127.0.0.1:{remote.getsockname()[1]}/new-{len(reached)}.git"
+            assert admin.post(path, **form, **{field: address}).status_code == 302
+            reached.append(holds.enter_context(remote.accept()[0]).recv(4))
+
+        for repo in (ill, stack.repo):
+            repo.commit({"a": "1"})
+            form = {"save": "mirror", "mirror-branches": "*"}
+            reach_a_silent_remote(f"/projects/{repo.path.stem}/git/settings/", "mirror-target", **form)
+            reach_a_silent_remote("/imports/", "source", password="a long enough password")
+        assert reached == [b"GET "] * 4

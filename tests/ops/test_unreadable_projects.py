@@ -1,6 +1,5 @@
 """What an operator does and sees while one project's repository is missing, damaged or locked."""
 
-import subprocess
 import zipfile
 from contextlib import contextmanager
 from functools import partial
@@ -11,13 +10,16 @@ from django.test import Client
 from django.urls import reverse
 
 from changes.models import Change
+from core.mirror import sync
 from core.mirror.models import Project
 from nodes import registry
+from ocxlib import paths
 from ocxlib.errors import Corrupt
 from ocxlib.fossil import administration, users
 from ocxlib.fossil.repository import Repository
-from ops import commands
+from ops import backup, commands
 from tests.support import block
+from tests.support.damage import overwrite, put
 from tests.support.repo import Repo, password
 
 
@@ -71,26 +73,6 @@ def test_a_node_is_added_and_a_new_token_ends_its_password_there_too(server, oth
 
 def move_away(path):
     path.rename(path.with_name("away"))
-
-
-def overwrite(path, table):
-    """The file still opens. Returns its bytes from before."""
-    administration.checkpoint(path)
-    with Repository(path) as repository:
-        pages = repository.query("SELECT rootpage FROM sqlite_master WHERE tbl_name = ? AND rootpage", table)
-        size = repository.value("PRAGMA page_size")
-    # By another process: closing the file in this one would end the locks of its connections.
-    before = subprocess.check_output(["cat", path])
-    for (page,) in pages:
-        put(path, b"\xff" * size, (page - 1) * size)
-    return before
-
-
-def put(path, content, at=0):
-    subprocess.run(
-        ["dd", f"of={path}", f"seek={at}", "oflag=seek_bytes", "conv=notrunc", "status=none"], input=content, check=True
-    )
-    path.chmod(path.stat().st_mode ^ 0o100)  # so that no connection's cache hides it
 
 
 def test_damage_that_a_message_meets_refuses_nothing_and_freezes_no_connection(repo, server):
@@ -159,3 +141,17 @@ def test_a_locked_project_is_named_by_the_health_check_the_overview_and_the_metr
     metrics = server.api("admin").get("/metrics").text
     assert 'ocx_repository_up{project="ill"} 0.0' in metrics
     assert 'ocx_repository_up{project="well"} 1.0' in metrics
+
+
+def test_a_form_is_told_of_a_missing_home_project(repo, server):
+    browser = server.browser("admin")
+    with away(repo.path):
+        assert browser.post("/projects/demo/needs-you/dismiss/").status_code == 503
+
+
+def test_a_backup_leaves_out_a_project_that_other_work_keeps(others, tmp_path, monkeypatch):
+    monkeypatch.setattr(sync, "turn", partial(sync.turn, seconds=0.01))
+    with paths.turn("ill.project"):
+        written = backup.write(tmp_path / "ocx.zip")
+    assert list(written.left_out) == ["ill"]
+    assert "projects/well.fossil" in zipfile.ZipFile(written.path).namelist()

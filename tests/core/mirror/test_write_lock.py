@@ -32,7 +32,7 @@ def test_its_claimed_runs_free_their_slots_and_run_once_afterwards(repo, server,
     server.sync()
     starting, preparing = server.node.claim().lease_id, server.node.claim().lease_id
     with repo.locked():
-        assert server.node.call("start", starting).status_code == 503
+        assert server.node.call("start", starting).status_code == 410
         other = well.shell("true")
         assert [server.node.call("start", each).status_code for each in (starting, preparing)] == [410, 410]
         assert server.carry_out() == other

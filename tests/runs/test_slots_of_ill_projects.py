@@ -1,0 +1,137 @@
+"""Whatever ails a project, the slots and the pages go on serving the others."""
+
+import shutil
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from core.mirror import outbox, sync
+from core.mirror.models import Project
+from nodes import placement, wire
+from ocxlib.errors import Corrupt, DiskFull, Unreadable
+from ocxlib.fossil import administration
+from runs import leases
+from runs import stdin as run_stdin
+from runs.models import Run
+from tests.support.damage import overwrite, put
+from tests.support.repo import Repo
+
+
+@pytest.fixture
+def ill(server, tmp_path):
+    with Repo(tmp_path / "ill.fossil") as ill:
+        ill.commit({"a": "1"})
+        server.attach(ill)
+        server.sweep()
+        yield ill
+
+
+@contextmanager
+def missing(repo, _):
+    kept = repo.path.rename(repo.path.with_name("away"))
+    yield
+    kept.rename(repo.path)
+
+
+@contextmanager
+def refusing(repo, _):
+    administration.set_setting(repo.repository, "localauth", "1")
+    yield
+    administration.set_setting(repo.repository, "localauth", "0")
+
+
+@contextmanager
+def full(repo, monkeypatch):
+    def push(repository, *rest):
+        if repository.path == repo.path:
+            raise DiskFull
+        pushed(repository, *rest)
+
+    with monkeypatch.context() as patch:
+        pushed = outbox.push
+        patch.setattr(outbox, "push", push)
+        yield
+
+
+def carry_out_one(repo, server):
+    """Of the home project, and with no look at any other."""
+    run = repo.shell("true")
+    sync.catch_up(server.project)
+    while (lease_id := server.node.claim().lease_id).run != run:
+        if server.node.call("start", lease_id).status_code == 200:
+            server.node.finish(lease_id)
+    assert server.node.call("start", lease_id).status_code == 200
+    assert server.node.finish(lease_id).status_code == 200
+
+
+@pytest.mark.parametrize("trouble", [missing, refusing, full])
+def test_runs_that_cannot_start_give_their_slots_back_and_run_once_afterwards(repo, server, ill, trouble, monkeypatch):
+    monkeypatch.setattr(leases, "_PAUSE_SECONDS", 10_000)
+    theirs = [ill.shell("true") for _ in range(4)]
+    server.sync()
+    claimed = [server.node.claim().lease_id for _ in range(2)]
+    with trouble(ill, monkeypatch):
+        assert [server.node.call("start", each).status_code for each in claimed] == [410, 410]
+        assert server.node.claim() is None
+        assert "cannot write" in placement.waits_for(Run.objects.get(hash=theirs[0]))
+        carry_out_one(repo, server)
+    leases._paused_until.clear()
+    server.sweep()
+    assert [server.carry_out() for _ in theirs] == theirs
+    assert [ill.kinds(each) for each in theirs] == [["started", "ended"]] * 4
+
+
+def test_so_does_one_whose_assignment_cannot_be_made(repo, server, ill, monkeypatch):
+    def first(run, checkin):
+        if run.project_id == "ill":
+            raise Unreadable("It is away.")
+        return "", 0
+
+    ill.shell("true")
+    server.sync()
+    monkeypatch.setattr(run_stdin, "first", first)
+    carry_out_one(repo, server)
+    assert leases.busy_slots("local") == 0
+
+
+def test_an_upload_or_a_last_log_that_must_wait_holds_no_slot(server, ill):
+    ill.shell("true"), ill.shell("true")
+    uploading, logging = server.begin(), server.begin()
+    with missing(ill, None):
+        assert server.node.call("log", wire.Output(lease_id=logging, offset=0, data=b"a")).status_code == 503
+        assert leases.busy_slots("local") == 2
+        server.node.call("log", wire.Output(lease_id=logging, offset=0, data=b"a", is_over=True))
+        server.node.call(f"artifacts?project=ill&run={uploading.run}&claim={uploading.claim}")
+        assert leases.busy_slots("local") == 0
+
+
+def test_runs_that_an_older_copy_lacks_hold_no_slot(server, ill, tmp_path):
+    ill.repository.copy_to(older := tmp_path / "older")
+    ill.shell("true")
+    server.begin()
+    administration.checkpoint(ill.path)
+    for each in tmp_path.glob("ill.fossil*"):
+        each.unlink()
+    shutil.copy(older, ill.path)
+    server.sync()
+    assert leases.busy_slots("local") == 0
+
+
+def test_damage_to_any_table_stays_in_its_project(repo, server, ill):
+    token, pages = server.api("admin"), ["/", "/settings/", "/people/", "/imports/", "/projects/demo/nodes/"]
+    tables = ill.repository.query("SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'")
+    assert len(tables) > 20
+    for (table,) in tables:
+        ill.shell("true", checkout="trunk")
+        server.sync()
+        whole = overwrite(ill.path, table)
+        with suppress(Corrupt, Unreadable):
+            sync.catch_up(Project.objects.get(name="ill"))
+        carry_out_one(repo, server)
+        browser = server.browser("admin")
+        answers = {page: browser.get(page, follow=True).status_code for page in pages}
+        answers |= {page: token.get(page).status_code for page in ("/api/v1/", "/api/v1/runs/", "/metrics")}
+        assert (table, answers) == (table, dict.fromkeys(answers, 200))
+        administration.checkpoint(ill.path)
+        put(ill.path, whole)
+        leases._paused_until.clear()
