@@ -306,6 +306,7 @@ def take_back(claim: Claim) -> None:
     """Frees the slot of a run that cannot start now, whatever ails its project. Its node was never told to launch."""
     project = Project.objects.get(name=claim.project)
     with suppress(Busy, Corrupt, Gone):  # the node asks again, or its lease runs out
+        project.require_whole()  # a rebuild takes them back itself
         if project.held_up:
             take_back_if_held_up(project)
             return
