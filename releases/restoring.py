@@ -1,5 +1,6 @@
 """Which snapshots of its data an app can be rolled back with."""
 
+from core.mirror.models import Artifact
 from ocxlib.errors import NotFound
 from ocxlib.protocol.constants import Kind
 
@@ -38,20 +39,24 @@ def of_failed_migration(app: App) -> Snapshot | None:
 
 
 def lacks_migration(app: App, release: Release) -> bool:
-    """Whether a restore has taken the data back to before this release, or any later one, was served on it."""
-    if not release.spec(app, preview=False).settings.migrate:
+    """Whether a restore has taken the data back to before the migrations of this release and of all later ones."""
+    later = app.releases.filter(position__gte=release.position)
+    if release.hash not in (
+        migrating := {each.hash for each in later if each.spec(app, preview=False).settings.migrate}
+    ):
         return False
-    since = set(app.releases.filter(position__gte=release.position).values_list("hash", flat=True))
     restores = app.requests.filter(answer=Kind.SERVED, fields__has_key="restore")
     snapshots = {each.answer_hash: each.fields["restore"] for each in restores}
-    taken_at = dict(app.requests.filter(hash__in=snapshots.values()).values_list("hash", "position"))
-    undone_from = None
+    # A snapshot is taken just before its request is answered, which may be long after that was asked.
+    answers = dict(app.requests.filter(hash__in=snapshots.values()).values_list("hash", "answer_hash"))
+    posts = Artifact.objects.filter(project=app.project_id, hash__in=answers.values())
+    positions, undone_from = dict(posts.values_list("hash", "position")), None
     for serving in app.servings.order_by("-position"):
-        if undone_from and serving.position > undone_from:
+        if undone_from and serving.position >= undone_from:
             continue
-        if restored_to := taken_at.get(snapshots.get(serving.hash, "")):
+        if restored_to := positions.get(answers.get(snapshots.get(serving.hash, ""), "")):
             undone_from = restored_to
-        elif serving.release in since:
+        elif serving.release in migrating:
             return False
     return bool(undone_from)
 

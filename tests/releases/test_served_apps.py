@@ -1,13 +1,14 @@
 """What the pages say and offer about an app at work: its health, its warnings, its snapshots and its deletion."""
 
 import re
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
 from ocxlib import paths
 from ops.models import Notification
-from releases import alerts, runtime
+from releases import alerts, runtime, services
 from releases.host.spec import Secrets
 from releases.models import App
 from tests.support import as_read, wait_for
@@ -198,6 +199,25 @@ def test_a_release_that_is_served_again_on_data_from_before_it_is_migrated_again
     assert roll_back(third) == ("123", True)
     assert roll_back(first, before_third) == ("12", False)
     assert roll_back(second) == ("12", False)
+
+
+def test_a_migration_is_not_repeated_if_the_next_accept_was_asked_before_it_was_served(site):
+    def roll_back(release, restore=None):
+        assert (
+            site.server.answer(site.ask(partial(services.rollback, restore=restore), release)).fields["kind"]
+            == "served"
+        )
+        return data("rows").read_text()
+
+    releases = []
+    for step in "123":
+        define(site, migrate=["sh", "-c", f"echo -n {step} >>/data/rows"])
+        releases.append(site.ship(step) if step == "1" else site.stage(step))
+    first, second, third = releases
+    site.ask(services.accept, second)
+    before_third = site.ask(services.accept, third, replaces=second)
+    site.server.keep()
+    assert [roll_back(first, before_third), roll_back(second), roll_back(third)] == ["12", "12", "123"]
 
 
 def test_a_reader_is_offered_neither_the_log_nor_a_reply(site, admin):
