@@ -1,6 +1,8 @@
 """A node's own clones of the projects."""
 
+import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
@@ -45,10 +47,16 @@ class Clone:
                 administration.turn_on_wal(repository)  # or one slot's checkout would stall another's pull
             temp.rename(self.path)
 
-    def discard(self) -> None:
-        """It is only a copy, so one that is damaged is made again."""
+    def stat(self) -> os.stat_result | None:
+        with suppress(FileNotFoundError):
+            return self.path.stat()
+        return None
+
+    def discard(self, as_of: os.stat_result) -> None:
+        """It is only a copy, so one that is damaged is made again. Another slot may have done that meanwhile."""
         with paths.Lock(self.path.with_suffix(".lock")):
-            self._delete()
+            if (found := self.stat()) and found.st_mtime_ns == as_of.st_mtime_ns:
+                self._delete()
 
     def _delete(self) -> None:
         for end in ("", "-wal", "-shm"):

@@ -204,12 +204,12 @@ class _Run:
                 files = self._workspace.check_out(repository, checkin, disk_mb, protect, clone.checkouts)
             self._base = {file.path: file for file in files}
 
-        if clone.path.exists():
+        if found := clone.stat():
             try:
                 return write_files()
             except (Missing, Damaged, Unreadable, Corrupt) as error:
                 if not isinstance(error, Missing):
-                    clone.discard()
+                    clone.discard(found)
                 self._workspace.remove()
                 self._workspace.create()
         for pause in _PULL_PAUSES:
