@@ -5,9 +5,10 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import Self
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from . import paths
 from .errors import OcxError
@@ -57,6 +58,14 @@ class Site(BaseModel):
     """The addresses that `ocx up` was given, so that a command in another shell uses the same."""
     told_redis_password: str | None = None
     """The digest of the one that an earlier release told to every node. None until this release has started."""
+
+    @model_validator(mode="after")
+    def _moved_here(self) -> Self:
+        for project in self.projects:
+            if self.saved_in and project.path.is_relative_to(self.saved_in):
+                project.path = paths.data() / project.path.relative_to(self.saved_in)
+        self.saved_in = self.saved_in and paths.data()
+        return self
 
     @property
     def host(self) -> str:
@@ -132,7 +141,7 @@ def load() -> Site:
     try:
         content = path.read_bytes().decode("utf-8-sig", errors="replace")
         if (path, content) != _loaded[:2]:
-            _loaded = (path, content, _moved_here(Site.model_validate_json(content)))
+            _loaded = (path, content, Site.model_validate_json(content))
     except FileNotFoundError:
         paths.require_data()
         return Site()
@@ -140,13 +149,6 @@ def load() -> Site:
         first = error.errors()[0]
         raise OcxError(f"{path} is not valid at {first['loc']}: {first['msg']}. Correct the file.") from error
     return _loaded[2]
-
-
-def _moved_here(found: Site) -> Site:
-    for project in found.projects:
-        if found.saved_in and project.path.is_relative_to(found.saved_in):
-            project.path = paths.data() / project.path.relative_to(found.saved_in)
-    return found
 
 
 def variable(name: str) -> str:
