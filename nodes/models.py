@@ -64,7 +64,7 @@ class NodeStatus(models.Model):
 
 
 class SealedSecret(models.Model):
-    """A pattern's secret that only one node can open. It lives in the database alone."""
+    """A pattern's secret that only one node can open. It is in the database and in backups, and not in Fossil."""
 
     node = models.ForeignKey(NodeStatus, models.CASCADE)
     project = models.TextField()

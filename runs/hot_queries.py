@@ -45,8 +45,9 @@ def waiting_count(project: Project, asker: str) -> QuerySet[Run, int]:
 
 
 @rows
-def projects_that_wait() -> QuerySet[Project, str]:
-    return Project.objects.filter(Q(ready=False) | Q(held_up=True)).values_list("name", flat=True)
+def projects_that_wait(now: datetime) -> QuerySet[Project, str]:
+    waiting = Q(ready=False) | Q(held_up=True) | Q(paused_until__gt=now)
+    return Project.objects.filter(waiting).values_list("name", flat=True)
 
 
 @rows

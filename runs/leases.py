@@ -28,10 +28,7 @@ from . import credentials, hot_queries, logs, refs, rights, transitions, trigger
 from .models import READING, Lease, Run, Turn
 
 _CLAIM_SECONDS = 1
-_PAUSE_SECONDS = 5
-
-_paused_until: dict[str, float] = {}
-"""By project. Each web process finds out for itself that one's runs cannot start."""
+_PAUSE = timedelta(seconds=5)
 
 
 class Gone(OcxError):
@@ -60,8 +57,8 @@ def next_offered(wanted: Callable[[Plan], bool], skipped: Collection[str] = ()) 
     A run waits from its request or from its sender's last claim, whichever is later. The longest wait comes first,
     so the oldest goes first and yet senders take turns.
     """
-    projects = {each.name for each in site.load().projects} - {*skipped, *hot_queries.projects_that_wait()}
-    projects = {name for name in projects if not is_paused(name)}
+    projects = {each.name for each in site.load().projects}
+    projects -= {*skipped, *hot_queries.projects_that_wait(timezone.now())}
     oldest: dict[str, Run] = {}
     for run in sorted(_heads(), key=lambda run: (run.asked_at, run.position)):
         if run.project_id in projects and run.principal not in oldest and wanted(run.planned):
@@ -72,13 +69,9 @@ def next_offered(wanted: Callable[[Plan], bool], skipped: Collection[str] = ()) 
     return [(at, key) for _, at, _, key in ranked]
 
 
-def is_paused(project: str) -> bool:
-    return time.monotonic() < _paused_until.get(project, 0)
-
-
-def _pause(project: str) -> None:
+def _pause(project: str, fault: str = "") -> None:
     """Or its waiting runs would be claimed and taken back without end, ahead of those that can start."""
-    _paused_until[project] = time.monotonic() + _PAUSE_SECONDS
+    Project.objects.filter(name=project).update(paused_until=timezone.now() + _PAUSE, start_fault=fault)
 
 
 def busy_slots(node: str) -> int:
@@ -113,6 +106,7 @@ def claim(node: str, slots: int, wanted: Callable[[Plan], bool]) -> Lease | None
         except Busy as error:
             (locked if isinstance(error, transactions.Locked) else skipped).add(project)
         except Corrupt:
+            skipped.add(project)
             _pause(project)
     return None
 
@@ -192,9 +186,11 @@ def start(claim: Claim) -> Run:
     """Returns once `started` is in Fossil. Only then may the node launch. Safe to repeat."""
     try:
         return _start(claim)
-    except (Busy, Corrupt):
+    except (Busy, Corrupt) as error:
         take_back(claim)
-        _held(claim)  # raises Gone if that has worked
+        run = _leased(claim)  # raises Gone if that has worked
+        if isinstance(error, Corrupt) and (run.state == State.RUNNING or _is_in_fossil(run)):
+            return run
         raise
 
 
@@ -207,24 +203,29 @@ def _start(claim: Claim) -> Run:
             sync.catch_up(project, sending=False)
     report = None
     with transactions.of(claim.project):
-        run = _held(claim)
-        lease = run.current_lease
-        if not lease or lease.claim != claim.id or transitions.reporting(run, Kind.ENDED):
-            raise Gone(f"The lease on run {claim.run[:10]} is over.")
-        if not transitions.is_started(run):
-            if lease.started.get("pattern_version") != run.planned.pattern_version:
+        if not transitions.is_started(run := _leased(claim)):
+            if run.lease.started.get("pattern_version") != run.planned.pattern_version:
                 raise Gone(f"The pattern of run {claim.run[:10]} has changed since it was claimed.")
             if why := rights.lapse(run):
                 transitions.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=why))
             else:
-                report = transitions.report_start(run, Started.read(lease.started), sender)
-    # With no word from anyone else meanwhile, the mirror could tell nothing new, and the program need not wait for it.
-    if report and sync.send_outbox(run.project, report) and not sync.is_behind(run.project, but=sender):
+                report = transitions.report_start(run, Started.read(run.lease.started), sender)
+    if report and sync.send_outbox(run.project, report):
+        # Only a word from someone else could be a stop, so otherwise the program need not wait for the mirror.
+        with suppress(Unreadable, Corrupt):
+            if sync.is_behind(run.project, but=sender):
+                sync.catch_up(run.project)
         return _held(claim)
     sync.catch_up(run.project)
-    run = _held(claim)
-    if run.state != State.RUNNING:
+    if (run := _held(claim)).state != State.RUNNING:
         raise Busy("Fossil has not taken `started` yet.")
+    return run
+
+
+def _leased(claim: Claim) -> Run:
+    run = _held(claim)
+    if not (lease := run.current_lease) or lease.claim != claim.id or transitions.reporting(run, Kind.ENDED):
+        raise Gone(f"The lease on run {claim.run[:10]} is over.")
     return run
 
 
@@ -292,12 +293,12 @@ def take_back_unstarted(project: Project) -> None:
             _offer_again(run)
 
 
-def _unsent_start(run: Run) -> QuerySet[Outgoing]:
-    return Outgoing.objects.filter(project=run.project_id, key=f"{Kind.STARTED}/{run.hash}")
+def _unsent_start(project: str, run: str) -> QuerySet[Outgoing]:
+    return Outgoing.objects.filter(project=project, key=f"{Kind.STARTED}/{run}")
 
 
 def _offer_again(run: Run) -> None:
-    _unsent_start(run).delete()
+    outbox.discard(run.project, f"{Kind.STARTED}/{run.hash}")
     hot_queries.delete_lease(run.key)
     hot_queries.schedule(run.key, timezone.now())
 
@@ -310,9 +311,9 @@ def take_back(claim: Claim) -> None:
         if project.held_up:
             take_back_if_held_up(project)
             return
-        _pause(project.name)
-        is_queued = outbox.holds(project, f"{Kind.STARTED}/{claim.run}")
-        with sync.turn(project, seconds=1) if is_queued else nullcontext(), transactions.of(project):
+        queued = _unsent_start(project.name, claim.run).only("fault").first()
+        _pause(project.name, queued.fault if queued else "")
+        with sync.turn(project, seconds=1) if queued else nullcontext(), transactions.of(project):
             is_started = (run := _held(claim)).state == State.RUNNING
             with suppress(Unreadable, Corrupt):  # should Fossil have it after all, the run ends `lost` with no launch
                 is_started = is_started or _is_in_fossil(run)
@@ -322,7 +323,7 @@ def take_back(claim: Claim) -> None:
 
 def _is_in_fossil(run: Run) -> bool:
     with run.project.open() as repository:
-        return bool(repository.blobs(list(_unsent_start(run).values_list("hash", flat=True))))
+        return bool(repository.blobs(list(_unsent_start(run.project_id, run.hash).values_list("hash", flat=True))))
 
 
 def take_back_if_held_up(project: Project) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from copy import copy
-from datetime import datetime
+from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 from typing import ClassVar
 
@@ -11,6 +11,7 @@ from django.conf import settings
 from django.core.exceptions import ObjectDoesNotExist
 from django.db import models
 from django.http import Http404
+from django.utils import timezone
 
 from ocxlib import site
 from ocxlib.errors import Busy, Corrupt, OcxError
@@ -37,6 +38,8 @@ class Project(models.Model):
     generation = models.BigIntegerField(default=0, db_default=0, help_text="How often it has become ready.")
     has_old_rows = models.BooleanField(default=False, db_default=False, help_text="A rebuild is yet to delete them.")
     held_up = models.BooleanField(default=False, db_default=False, help_text="Another program has its write lock.")
+    paused_until = models.DateTimeField(null=True, help_text="One of its runs could not start, so none is offered.")
+    start_fault = models.TextField(default="", db_default="", help_text="Why Fossil refused that `started`, if it did.")
     shun_digest = models.TextField(default="")
     chat_cursor = models.BigIntegerField(default=0)
 
@@ -73,6 +76,16 @@ class Project(models.Model):
         except (OcxError, Corrupt) as error:
             return str(error)
         return ""
+
+    @property
+    def is_paused(self) -> bool:
+        """Or was so lately that the next try may be yet to come."""
+        return bool(self.paused_until and timezone.now() < self.paused_until + timedelta(seconds=10))
+
+    def refusals(self) -> list[str]:
+        """Why Fossil does not take OCX's writes."""
+        kept = Outgoing.objects.filter(project=self).exclude(fault="").values_list("fault", flat=True)
+        return sorted({*kept, self.start_fault * self.is_paused} - {""})
 
     @property
     def is_unwritable(self) -> bool:

@@ -29,11 +29,16 @@ def add(project: Project, artifact: artifacts.Artifact, *, key: str = "", files:
     def row(content: bytes, key: str) -> Outgoing:
         return Outgoing(project=project, sender=artifact.user, hash=cards.name_of(content), content=content, key=key)
 
-    rows = [*(row(file, "") for file in files), row(artifact.encode(), key)]
+    rows = [*(row(file, key and f"{key}/file") for file in files), row(artifact.encode(), key)]
     with transactions.of(project, savepoint=False):
         bulk.insert(rows)
     _added.set(_added.get() + 1)
     return rows[-1]
+
+
+def discard(project: Project, key: str) -> None:
+    """With its files. The caller has the project's turn, and knows that Fossil lacks it."""
+    Outgoing.objects.filter(project=project, key__in=(key, f"{key}/file")).delete()
 
 
 def expect(project: str) -> None:

@@ -6,8 +6,6 @@ from graphlib import TopologicalSorter
 from django.apps import apps
 from django.db import connection
 
-from ocxlib.fossil.repository import Repository
-
 from . import heartbeat, transactions
 from .copier import Progress
 from .handlers import handlers
@@ -19,7 +17,7 @@ _WORK_SECONDS, _PAUSE_SECONDS = 0.08, 0.03
 _MOST_PAUSES = 3
 
 
-def begin(project: Project, repository: Repository) -> None:
+def begin(project: Project) -> None:
     """From here on no one uses the mirror, and whichever process next catches up goes on with the rebuild."""
     with transactions.of(project, mirroring=True):
         project.refresh_from_db()

@@ -183,7 +183,7 @@ def rebuild(project: Project, progress: Progress = _quietly) -> None:
         snapshot.discard(project)
         has_readers = project.ready and heartbeat.alive() and not _was_replaced(project, repository)
         with snapshot.kept(project) if has_readers else nullcontext():
-            rebuilding.begin(project, repository)
+            rebuilding.begin(project)
             _mirror(project, repository, progress)
     catch_up(project)
 
@@ -226,7 +226,7 @@ def _mirror(project: Project, repository: Repository, progress: Progress) -> Non
     if _was_replaced(project, repository):
         log.warning("%s was replaced or restored. Its mirror is being rebuilt.", repository.path)
         snapshot.discard(project)
-        rebuilding.begin(project, repository)
+        rebuilding.begin(project)
     if not project.ready:
         progress = rebuilding.giving_way(progress)
     if project.has_old_rows:

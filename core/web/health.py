@@ -12,7 +12,7 @@ from django.utils.module_loading import import_string
 
 from core.celery import app
 from core.mirror import heartbeat
-from core.mirror.models import Heartbeat, Outgoing, Project
+from core.mirror.models import Heartbeat, Project
 from ocxlib import broker, disks, paths, site
 from ocxlib.errors import OcxError
 
@@ -78,7 +78,7 @@ def _project(name: str) -> dict[str, str]:
     project = Project.objects.filter(name=name, ready=True).first()
     if not project:
         return {"mirror": "A project's first sync or rebuild is not over."}
-    if Outgoing.objects.filter(project=project).exclude(fault="").exists():
+    if project.refusals():
         return {"writer": "Fossil refuses OCX's writes. Run `ocx doctor`."}
     if project.fault:
         return {"mirror": UNREADABLE}

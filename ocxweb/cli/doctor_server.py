@@ -5,7 +5,7 @@ from pathlib import Path
 from core.celery import app
 from core.cli import naming_database, set_up_django
 from core.mirror import repository_setup
-from core.mirror.models import Outgoing, Project
+from core.mirror.models import Project
 from core.web import health
 from nodes import redis_users, registry
 from ocxlib import broker, paths, site
@@ -44,8 +44,7 @@ def check() -> Lines:
         except (OcxError, Corrupt) as error:
             yield PROBLEM, f"{attached.name}: {error}"
     yield from ((PROBLEM, f"{each.name}: {each.lock_warning}") for each in Project.attached() if each.held_up)
-    for project, cause in Outgoing.objects.exclude(fault="").values_list("project", "fault").distinct():
-        yield PROBLEM, f"{project}: {cause}"
+    yield from ((PROBLEM, f"{each.name}: {cause}") for each in Project.attached() for cause in each.refusals())
     for channel in (Notification.MAIL, Notification.WEBHOOK):
         # Three tries take half a minute. One that is under way has a fault until it succeeds.
         failing = Notification.objects.filter(channel=channel, tries__gt=3).exclude(fault="").order_by("pk")

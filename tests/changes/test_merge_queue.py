@@ -103,8 +103,7 @@ def test_the_command_waits_for_the_outcome(repo, server, as_, monkeypatch, passe
 
 def test_the_command_waits_through_a_rebuild(repo, server, as_, monkeypatch):
     def empty_the_mirror():
-        with server.project.open() as repository:
-            rebuilding.begin(server.project, repository)
+        rebuilding.begin(server.project)
         rebuilding.delete_old_rows(server.project, lambda *_: None)
 
     gate(repo, checks=["test"])

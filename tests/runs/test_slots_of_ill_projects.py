@@ -1,12 +1,14 @@
 """Whatever ails a project, the slots and the pages go on serving the others."""
 
 import shutil
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import timedelta
 
 import pytest
 
 from core.mirror import outbox, sync
-from core.mirror.models import Project
+from core.mirror.models import Outgoing, Project
+from core.web import health
 from nodes import placement, wire
 from ocxlib.errors import Corrupt, DiskFull, Unreadable
 from ocxlib.fossil import administration
@@ -53,6 +55,10 @@ def full(repo, monkeypatch):
         yield
 
 
+def end_pauses():
+    Project.objects.update(paused_until=None)
+
+
 def carry_out_one(repo, server):
     """Of the home project, and with no look at any other."""
     run = repo.shell("true")
@@ -66,22 +72,45 @@ def carry_out_one(repo, server):
 
 @pytest.mark.parametrize("trouble", [missing, refusing, full])
 def test_runs_that_cannot_start_give_their_slots_back_and_run_once_afterwards(repo, server, ill, trouble, monkeypatch):
-    monkeypatch.setattr(leases, "_PAUSE_SECONDS", 10_000)
+    monkeypatch.setattr(leases, "_PAUSE", timedelta(days=1))
     theirs = [ill.shell("true") for _ in range(4)]
     server.sync()
     claimed = [server.node.claim().lease_id for _ in range(2)]
     with trouble(ill, monkeypatch):
         assert [server.node.call("start", each).status_code for each in claimed] == [410, 410]
         assert server.node.claim() is None
-        assert "cannot write" in placement.waits_for(Run.objects.get(hash=theirs[0]))
+        assert "could not write" in placement.waits_for(Run.objects.get(hash=theirs[0]))
+        assert ("writer" in health._project("ill")) == (trouble is refusing)
         carry_out_one(repo, server)
-    leases._paused_until.clear()
+    end_pauses()
     server.sweep()
     assert [server.carry_out() for _ in theirs] == theirs
     assert [ill.kinds(each) for each in theirs] == [["started", "ended"]] * 4
 
 
-def test_so_does_one_whose_assignment_cannot_be_made(repo, server, ill, monkeypatch):
+def test_a_start_that_is_taken_back_leaves_no_file_in_the_outbox(repo, server, monkeypatch):
+    repo.pattern("quick", command=["true"], checkout=False)
+    repo.sql("UPDATE user SET cap = '2' WHERE login = 'nobody'")  # so its command is withheld, in a file
+    repo.ask(pattern="quick")
+    server.sync()
+    with full(repo, monkeypatch):
+        assert server.node.call("start", server.node.claim().lease_id).status_code == 410
+    assert not Outgoing.objects.exists()
+
+
+def test_a_start_that_fossil_has_stands_though_the_mirror_cannot_read_it(server, ill, monkeypatch):
+    ill.shell("true"), ill.shell("true")
+    server.sync()
+    first, second, send = server.node.claim().lease_id, server.node.claim().lease_id, sync.send_outbox
+    with ExitStack() as trouble, monkeypatch.context() as patch:
+        patch.setattr(sync, "send_outbox", lambda *given: (send(*given), trouble.enter_context(missing(ill, None)))[0])
+        assert server.node.call("start", first).status_code == 200
+    assert server.node.call("start", second).status_code == 200
+    overwrite(ill.path, "delta")
+    assert server.node.call("start", second).status_code == 200  # the first answer was lost
+
+
+def test_a_run_whose_assignment_cannot_be_made_holds_no_slot(repo, server, ill, monkeypatch):
     def first(run, checkin):
         if run.project_id == "ill":
             raise Unreadable("It is away.")
@@ -134,4 +163,4 @@ def test_damage_to_any_table_stays_in_its_project(repo, server, ill):
         assert (table, answers) == (table, dict.fromkeys(answers, 200))
         administration.checkpoint(ill.path)
         put(ill.path, whole)
-        leases._paused_until.clear()
+        end_pauses()

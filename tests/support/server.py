@@ -18,7 +18,6 @@ from ocxlib.protocol.messages import Ended
 from ocxlib.site import Site
 from ocxweb import tasks
 from releases import controller
-from runs import leases
 from runs.models import Run
 from tests.support.repo import password
 
@@ -27,7 +26,6 @@ LINES = "".join(f"{number}\n" for number in range(20))
 
 class Server:
     def __init__(self, repo):
-        leases._paused_until.clear()
         self.repo, self.site = repo, Site()
         self.project = self.attach(repo)
         self.node = self.add_node("local")
