@@ -97,11 +97,11 @@ def _merge_text(repository: Repository, files: tuple[File, File, File], home: Pa
         return None
     numbers: dict[bytes, int] = {}
     with atomic_files.temporary(home, is_folder=True) as folder:
-        paths = [folder / name for name in ("base", "ours", "theirs", "merged")]
-        for path, content in zip(paths, contents, strict=False):
+        paths = [folder / name for name in ("base", "ours", "theirs")]
+        for path, content in zip(paths, contents, strict=True):
             path.write_text("".join(f"{numbers.setdefault(line, len(numbers))}\n" for line in BytesIO(content)))
-        program.run("3-way-merge", *paths, home=home, seconds=60)
-        result = paths[3].read_text().splitlines()
+        # Not into a file: on a full disk Fossil would leave that short, and still exit with 0.
+        result = program.run("3-way-merge", *paths, "-", home=home, seconds=60).decode().splitlines()
     known = list(numbers)
     if all(map(str.isdecimal, result)):
         lines = [known[int(number)] for number in result]
