@@ -13,6 +13,7 @@ from ocxlib.tools.client import is_loopback, is_safe
 
 from .client import Client
 from .clones import Clone
+from .flag import Flag
 
 LIMITS_NOTE = "limits"
 """In a node's folder: which limits the kernel does not hold for it. `ocx doctor` runs in another cgroup."""
@@ -23,10 +24,10 @@ class NodeContext:
         self.name, self._url, self._token = name, url, token
         self.folder = paths.inside(f"nodes/{name}")
         self.spool = paths.inside(f"nodes/{name}/runs")
-        self.draining: Path = self.folder / "draining"
-        """While this file exists, the slots take no new run."""
-        self.closing: Path = self.folder / "closing"
-        """While this file exists, the slots stop their runs. It says why."""
+        self.draining = Flag(self.folder / "draining")
+        """The slots take no new run."""
+        self.closing = Flag(self.folder / "closing")
+        """The slots stop their runs."""
         self._clients: dict[int, Client] = {}
 
     @property
@@ -64,12 +65,12 @@ class NodeContext:
         return ""
 
     def takes_runs(self) -> bool:
-        return not self.draining.exists() and not self.disk_problem()
+        return not self.draining.is_set() and not self.disk_problem()
 
     def close(self, why: str) -> None:
         """Stops its runs, and ends the node."""
-        self.draining.touch()
-        paths.write_privately(self.closing, why)
+        self.draining.set()
+        self.closing.set(why)
         os.kill(os.getpid(), signal.SIGTERM)
 
     def variables(self) -> dict[str, str]:

@@ -66,7 +66,7 @@ class HeartbeatLoop:
         """Returns when no slot is at work, and the results are reported or have had their time."""
         for slot in list(self._extra_slots):
             slot.wait()
-        deadline = time.monotonic() + (0 if self._context.closing.exists() else _LAST_REPORT_SECONDS)
+        deadline = time.monotonic() + (0 if self._context.closing.is_set() else _LAST_REPORT_SECONDS)
         while SpoolEntry.all(self._context.spool) and time.monotonic() < deadline:
             time.sleep(0.1)
 
@@ -79,10 +79,10 @@ class HeartbeatLoop:
             problem=context.disk_problem() or probe.problem(),
             enforced_by=usage_monitor.enforced_by(),
             engines=self._engines,
-            draining=context.draining.exists(),
+            draining=context.draining.is_set(),
             hears_redis=self.hears_redis(),
             key=self._key,
-            lends=critic.lends() and not context.draining.exists(),
+            lends=critic.lends() and not context.draining.is_set(),
         )
         try:
             orders = context.client.beat(beat)

@@ -47,8 +47,8 @@ def _run(url: str, token: str, join_token: str) -> None:
     context, welcome, lock = enrollment.enter(url, token, join_token)
     paths.write_privately(context.folder / LIMITS_NOTE, unheld)
     log.info("%s", unheld or delegation.ALL_HELD)
-    context.draining.unlink(missing_ok=True)
-    context.closing.unlink(missing_ok=True)
+    context.draining.clear()
+    context.closing.clear()
     atomic_files.sweep(context.spool)
     if problem := probe.problem():
         log.error("Node %s cannot use bubblewrap. %s", context.name, problem)
@@ -63,13 +63,13 @@ def _run(url: str, token: str, join_token: str) -> None:
         heartbeat.finish()
     if heartbeat.token_error:
         raise OcxError(heartbeat.token_error)
-    if not context.draining.exists():
+    if not context.draining.is_set():
         raise OcxError(f"The Celery worker of node {context.name} broke off, as the log shows. Start it again.")
     heartbeat.updater.apply_order()
 
 
 def _drain(context: NodeContext) -> None:
-    context.draining.touch()
+    context.draining.set()
     log.info("Node %s takes no new run, and ends when its runs have.", context.name)
 
 
@@ -77,7 +77,7 @@ def _poll_without_redis(context: NodeContext, heartbeat: HeartbeatLoop) -> None:
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, lambda *_: _drain(context))
     heartbeat.start()
-    while not context.draining.exists():
+    while not context.draining.is_set():
         time.sleep(0.1)
 
 
@@ -106,7 +106,7 @@ def _run_celery(context: NodeContext, heartbeat: HeartbeatLoop, redis: str) -> N
             worker.timer.call_repeatedly(4, _grow, (worker.pool, heartbeat))
 
     def drain(**_: object) -> None:
-        context.draining.touch()  # in a signal handler, where logging could deadlock
+        context.draining.set()  # in a signal handler, where logging could deadlock
 
     app.steps["worker"].add(HeartbeatStep)
     signals.worker_shutting_down.connect(drain)

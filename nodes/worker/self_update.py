@@ -57,14 +57,14 @@ class SelfUpdater:
         if not self._reached:
             self._reached = True
             (self._context.folder / _REACHED).touch()
-        if order and self.version_status.follows and not self._order and not self._context.draining.exists():
+        if order and self.version_status.follows and not self._order and not self._context.draining.is_set():
             log.info("Node %s follows its server to %s.", self._context.name, order.version)
             self._order = order
             os.kill(os.getpid(), signal.SIGTERM)
 
     def apply_order(self) -> None:
         """Once the node has ended."""
-        if self._order and self._stops < 2 and not self._context.closing.exists():
+        if self._order and self._stops < 2 and not self._context.closing.is_set():
             paths.write_privately(self._context.folder / _ORDER, self._order.model_dump_json())
             if _VERSION_STATUS not in os.environ:
                 command = [sys.executable, "-P", "-m", __name__]

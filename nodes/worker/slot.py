@@ -225,7 +225,7 @@ class _Run:
         return write_files()
 
     def _confirm_start(self, last: _QueuedResult) -> bool:
-        while not self._context.closing.exists():
+        while not self._context.closing.is_set():
             try:
                 progress = self._context.client.start(self._lease_id)
             except Gone:
@@ -274,8 +274,8 @@ class _Run:
             answering.shutdown(wait=False)
 
     def _stop_note(self) -> str:
-        if not self._stop and self._context.closing.exists():
-            return f"Node {self._context.name} {self._context.closing.read_text()}. Ask again."
+        if not self._stop and self._context.closing.is_set():
+            return f"Node {self._context.name} {self._context.closing.why}. Ask again."
         return self._stop
 
     def _stream(self, over: threading.Event, stdin: "_Input") -> None:
@@ -307,7 +307,7 @@ class _Run:
         if note := self._cache.finish(succeeded=result.ended.outcome == Outcome.SUCCEEDED):
             result.ended = result.ended.model_copy(update={"note": f"{result.ended.note or ''} {note}".strip()})
         result.heard = self._stdin.heard
-        entry.keep_when_there_is_room(result, self._context.closing.exists)
+        entry.keep_when_there_is_room(result, self._context.closing.is_set)
 
 
 class _Input:

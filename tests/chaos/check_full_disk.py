@@ -15,7 +15,7 @@ import pytest
 from tests.support import as_read, services, wait_for
 from tests.support.dashboard import Dashboard, visitor
 from tests.support.repo import Repo, password
-from tests.support.stack import UNTIL_RELEASED, Stack
+from tests.support.stack import UNTIL_RELEASED, Stack, marker, sleepers
 
 DISK = Path(os.environ["SMALL_DISK"])
 
@@ -147,6 +147,18 @@ def test_an_artifact_that_does_not_fit_fails_its_job_and_leaves_the_room(stack):
         assert stack.ended(run)["outcome"] == "failed"
         assert any("no room for its artifacts" in each.text for each in stack.repo.said())
         stack.settle()
+
+
+def test_a_node_that_is_removed_ends_its_program_and_itself(tmp_path):
+    with Repo(tmp_path / "demo.fossil") as repo, Stack(tmp_path, repo).start() as stack:
+        token, mark = stack.ocx("node", "add", "far").stdout.strip(), marker()
+        node = stack.spawn("node", "up", OCX_URL=stack.url, OCX_TOKEN=token, OCX_DATA=str(DISK / "far"))
+        repo.shell(f"sleep {mark}", node="far")
+        wait_for(lambda: sleepers(mark) and list(DISK.glob("far/nodes/far/clones/[!.]*.fossil")))
+        with only_free(0):
+            assert stack.ocx("node", "remove", "far").returncode == 0
+            assert (node.wait(60), sleepers(mark)) == (1, [])
+    shutil.rmtree(DISK / "far")
 
 
 def test_postgresql_is_named_as_its_disk_fills_and_once_it_has_stopped_and_nothing_is_lost(tmp_path):
