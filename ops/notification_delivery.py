@@ -7,6 +7,7 @@ import hmac
 import json
 import logging
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
 
@@ -33,8 +34,21 @@ _SILENT_PAUSE = timedelta(seconds=30)
 log = logging.getLogger(__name__)
 
 
+def _due(channel: str) -> Iterator[Notification]:
+    """The receivers take turns, so that a slow one's queue holds up no other."""
+    served: set[str] = set()
+    while True:
+        due = Notification.objects.filter(channel=channel, due__lte=timezone.now()).order_by("due")
+        if not (following := due.exclude(to__in=served).first()):
+            served.clear()
+            if not (following := due.first()):
+                return
+        served.add(following.to)
+        yield following
+
+
 def deliver_due(channel: str) -> None:
-    while notification := Notification.objects.filter(channel=channel, due__lte=timezone.now()).order_by("due").first():
+    for notification in _due(channel):
         row = Notification.objects.filter(pk=notification.pk)
         again = (
             timezone.now() + timedelta(seconds=_PAUSES[notification.tries])

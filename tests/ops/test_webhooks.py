@@ -202,6 +202,16 @@ def test_a_silent_receivers_queue_holds_up_no_other(repo, server, receiver, admi
     assert "did not answer within" in Notification.objects.order_by("pk")[0].fault
 
 
+def test_receivers_take_turns(repo, server, receiver, admin):
+    for path in ("busy", "other"):
+        add(admin, f"{receiver.url}/{path}")
+    busy, other = webhooks.of("demo")
+    for each in (busy, busy, busy, other):
+        admin.post(f"{PAGE}test/", {"id": each.id})
+    notification_delivery.deliver_due(Notification.WEBHOOK)
+    assert [path for path, *_ in receiver.calls] == ["/busy", "/other", "/busy", "/busy"]
+
+
 def test_doctor_tells_of_a_webhook_that_keeps_failing(server, monkeypatch):
     def warnings():
         return [text for _, text in doctor_server.check() if "notifications" in text]
