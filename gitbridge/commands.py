@@ -76,7 +76,7 @@ def import_(source: str, name: str | None, follow: bool, afresh: bool, replace_s
     if is_first:
         click.echo("It is the home project, so that login is also the dashboard's. Start OCX with `ocx up`.")
     elif is_new:
-        click.echo("It is for this project's Fossil alone. Change your password under Settings to have one for all.")
+        click.echo("It is for this project's Fossil alone, until you change your password under Settings.", err=True)
 
 
 @project.command(hidden=True)

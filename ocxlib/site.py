@@ -77,6 +77,10 @@ class Site(BaseModel):
         return f"http://{self.host}:{self.port}"
 
     @property
+    def names(self) -> set[str]:
+        return {project.name for project in self.projects}
+
+    @property
     def served_here(self) -> list[Attached]:
         return [project for project in self.projects if not project.url]
 

@@ -27,6 +27,7 @@ from gitbridge import working_copies
 from knowledge.models import Pack
 from nodes import placement
 from nodes.models import Node
+from ocxlib import site
 from ocxlib.fossil.artifacts import WikiPage
 from ocxlib.protocol.message_finder import Mention, Message
 from patterns.models import Pattern
@@ -128,7 +129,7 @@ def settled(project: Project) -> bool:
 
 def has_work() -> bool:
     """Whether anything is under way that time alone may move on. If not, the sweep comes less often."""
-    return bool(hot_queries.projects_with_work() or runs.hot_queries.open_trials())
+    return bool(site.load().names & {*hot_queries.projects_with_work()} or runs.hot_queries.open_trials())
 
 
 def audit(project: Project, messages: list[tuple[Artifact, Message]]) -> list[Finding]:

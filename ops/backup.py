@@ -97,7 +97,7 @@ def _write_between_switches(file: IO[bytes], path: Path) -> Written:
 def _switching() -> list[switch_records.Record]:
     """Until Fossil has the answer, it names the old release."""
     unanswered = set(Request.objects.filter(answer="").values_list("hash", flat=True))
-    records = switch_records.everyones()
+    records = (each for each in switch_records.everyones() if each.spec.project in site.load().names)
     return [each for each in records if each.step not in ("done", "failed") or each.request in unanswered]
 
 

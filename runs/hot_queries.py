@@ -77,8 +77,8 @@ def note_turn(principal: str, at: datetime) -> None:
 
 
 @rows
-def leases_of(node: str) -> QuerySet[Lease, bool]:
-    return Lease.objects.filter(node=node).values_list("in_slot", flat=True)
+def leases_of(node: str) -> QuerySet[Lease, tuple[bool, datetime]]:
+    return Lease.objects.filter(node=node).values_list("in_slot", "renewed")
 
 
 @rows

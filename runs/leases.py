@@ -57,8 +57,7 @@ def next_offered(wanted: Callable[[Plan], bool], skipped: Collection[str] = ()) 
     A run waits from its request or from its sender's last claim, whichever is later. The longest wait comes first,
     so the oldest goes first and yet senders take turns.
     """
-    projects = {each.name for each in site.load().projects}
-    projects -= {*skipped, *hot_queries.projects_that_wait(timezone.now())}
+    projects = site.load().names - {*skipped, *hot_queries.projects_that_wait(timezone.now())}
     oldest: dict[str, Run] = {}
     for run in sorted(_heads(), key=lambda run: (run.asked_at, run.position)):
         if run.project_id in projects and run.principal not in oldest and wanted(run.planned):
@@ -75,7 +74,10 @@ def _pause(project: str, fault: str = "") -> None:
 
 
 def busy_slots(node: str) -> int:
-    return hot_queries.leases_of(node).count(True) + sum(trial.node == node for trial in hot_queries.open_trials())
+    """A lease that has run out holds none, though it stays until its project can take the run's end."""
+    since = timezone.now() - timedelta(seconds=settings.LEASE_SECONDS)
+    leased = sum(in_slot and renewed > since for in_slot, renewed in hot_queries.leases_of(node))
+    return leased + sum(trial.node == node for trial in hot_queries.open_trials())
 
 
 def holds_any(node: str) -> bool:
@@ -161,11 +163,13 @@ def held(claim: Claim) -> Run:
 def _mirror_started(claim: Claim) -> None:
     """`start` leaves that to the sync worker, which a short program can overtake."""
     project = Project(name=claim.project)
-    if outbox.holds(project, f"{Kind.STARTED}/{claim.run}"):
+    if outbox.holds(project, f"{Kind.STARTED}/{claim.run}") and claim.project in site.load().names:
         sync.catch_up(project, sending=False)
 
 
 def _held(claim: Claim) -> Run:
+    if claim.project not in site.load().names:
+        raise Gone(f"The project {claim.project} was detached.")
     run = hot_queries.run(Run.key_of(claim.project, claim.run))
     if not run and (project := Project.objects.filter(name=claim.project).first()):
         with project.whole():  # it may have been missing for a rebuild
@@ -199,7 +203,8 @@ def _start(claim: Claim) -> Run:
     for project in mirror_queries.project(claim.project):
         if not project.ready and not Lease.objects.filter(claim=claim.id).exists():
             raise Gone(f"Run {claim.run[:10]} was taken back for a rebuild.")
-        if project.ready and sync.is_behind(project, but=sender):  # a stop may be in Fossil already
+        # A stop may be in Fossil already.
+        if project.ready and project.name in site.load().names and sync.is_behind(project, but=sender):
             sync.catch_up(project, sending=False)
     report = None
     with transactions.of(claim.project):
@@ -279,8 +284,8 @@ def abandon(claim: Claim, why: str) -> list[Plan]:
 def revoke(node: str, why: str) -> None:
     """Abandons all of the node's runs."""
     theirs = Run.objects.filter(Q(lease__node=node) | Q(node=node, state=State.RUNNING)).select_related("project")
-    for project in {run.project for run in theirs.all()}:
-        with suppress(Busy):  # its leases run out afterwards
+    for project in {run.project for run in theirs.filter(project__in=site.load().names)}:
+        with suppress(Busy, Corrupt):  # its leases run out afterwards
             with transactions.of(project.name):
                 transitions.advance_all(theirs.filter(project=project), why)
             sync.catch_up(project)

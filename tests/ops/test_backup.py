@@ -17,6 +17,7 @@ from ops import backup, backup_restore
 from releases.host import app_data, switch_records
 from releases.host.spec import Spec
 from releases.host.switch_records import Record
+from tests.support.repo import Repo
 
 
 @pytest.mark.parametrize("bit", [1, 64])
@@ -89,3 +90,12 @@ def test_a_backup_names_a_switch_that_no_app_host_will_finish(switch, tmp_path):
     (warning,) = backup.write(tmp_path / "backup.zip").warnings
     assert "switched of demo was being switched" in warning
     assert step_in(tmp_path / "backup.zip") == b"migrating"
+
+
+def test_a_backup_does_not_wait_for_the_switch_of_a_detached_project(switch, server, tmp_path):
+    switch("migrating")
+    with Repo(tmp_path / "other.fossil") as other, paths.turn("apps"):
+        server.attach(other)
+        server.site.projects.pop(0)
+        server.site.save()
+        assert backup.write(tmp_path / "backup.zip").warnings == []

@@ -5,16 +5,18 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 
 import pytest
+from django.utils import timezone
 
 from core.mirror import outbox, sync
 from core.mirror.models import Outgoing, Project
 from core.web import health
-from nodes import placement, wire
+from nodes import placement, registry, wire
 from ocxlib.errors import Corrupt, DiskFull, Unreadable
 from ocxlib.fossil import administration
+from ocxweb import mirror_handlers
 from runs import leases
 from runs import stdin as run_stdin
-from runs.models import Run
+from runs.models import Lease, Run
 from tests.support.damage import overwrite, put
 from tests.support.repo import Repo
 
@@ -144,6 +146,28 @@ def test_runs_that_an_older_copy_lacks_hold_no_slot(server, ill, tmp_path):
     shutil.copy(older, ill.path)
     server.sync()
     assert leases.busy_slots("local") == 0
+
+
+def test_a_lease_that_has_run_out_holds_no_slot_while_its_run_cannot_be_ended(server, ill):
+    ill.shell("true")
+    server.begin()
+    with missing(ill, None):
+        assert leases.busy_slots("local") == 1
+        Lease.objects.update(renewed=timezone.now() - timedelta(hours=1))
+        assert leases.busy_slots("local") == 0
+
+
+def test_a_node_is_told_that_a_detached_projects_runs_are_gone_and_can_be_removed(server, ill):
+    server.node = far = server.add_node("far")
+    ill.shell("true"), ill.shell("true")
+    running, claimed = server.begin(), far.claim().lease_id
+    server.site.projects.pop()
+    server.site.save()
+    assert [far.finish(running).status_code, far.call("start", claimed).status_code] == [410, 410]
+    assert far.call("late", wire.Late(lease_id=running, log=b"a")).status_code == 200
+    assert not mirror_handlers.has_work()
+    registry.remove(registry.named("far"), "admin")
+    assert far.call("hello").status_code == 401
 
 
 def test_damage_to_any_table_stays_in_its_project(repo, server, ill):
