@@ -18,7 +18,7 @@ from ocxlib.protocol import post_text
 from ocxlib.protocol.constants import NODE_PREFIX, SERVER, plain_name
 from ocxlib.protocol.pages import Node as NodePage
 from ocxlib.protocol.schemas import Invalid
-from runs import leases
+from runs import lease_expiry
 from runs.models import Lease
 
 from . import hot_queries, redis_users, wire
@@ -169,7 +169,7 @@ def grant_access(name: str) -> str:
 def revoke_access(name: str) -> None:
     NodeStatus.objects.filter(name=name).delete()
     redis_users.update()
-    leases.revoke(name, "was removed")  # the other nodes find its runs when they next ask
+    lease_expiry.revoke(name, "was removed")  # the other nodes find its runs when they next ask
     _update_users_where_possible()
 
 

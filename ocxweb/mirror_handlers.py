@@ -34,7 +34,7 @@ from patterns.models import Pattern
 from pipelines import scheduler
 from releases import desired_state
 from releases.models import App
-from runs import leases, transitions
+from runs import lease_expiry, leases, transitions
 
 from . import hot_queries
 
@@ -110,7 +110,7 @@ def rebuilding(project: Project) -> None:
 def rebuilt(project: Project) -> None:
     """The mirror has just become whole, also after a first sync."""
     Node.follow_all(project)
-    leases.forget_absent(project)
+    lease_expiry.forget_absent(project)
 
 
 def caught_up(project: Project) -> None:

@@ -20,7 +20,7 @@ from ocxlib.retries import attempt
 from ops import cleanup
 from ops import tasks as notifications
 from pipelines import scheduler
-from runs import leases, logs, schedules, transitions, trials
+from runs import lease_expiry, leases, logs, schedules, transitions, trials
 
 from . import hot_queries, status_polling
 
@@ -79,7 +79,7 @@ def _sweep_or_retry(project: Project) -> None:
 def sweep_project(project: Project) -> None:
     leases.take_back_if_held_up(project)
     placement.wake(transitions.advance_due(project, scheduler.advance))
-    placement.wake(leases.expire(project))
+    placement.wake(lease_expiry.expire(project))
     schedules.start_due(project)
     logs.prune(project)
     registry.copy_pages(project)

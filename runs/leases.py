@@ -12,9 +12,9 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from core.mirror import bulk, heartbeat, outbox, sync, transactions
+from core.mirror import bulk, outbox, sync, transactions
 from core.mirror import hot_queries as mirror_queries
-from core.mirror.models import Heartbeat, Outgoing, Project, Rebuilding
+from core.mirror.models import Outgoing, Project, Rebuilding
 from ocxlib import site
 from ocxlib.errors import Busy, Corrupt, OcxError, Unreadable
 from ocxlib.fossil.cards import name_of
@@ -25,7 +25,7 @@ from ocxlib.protocol.messages import Ended, Started
 from ocxlib.protocol.planner import Plan
 
 from . import credentials, hot_queries, logs, refs, rights, transitions, triggers, usage
-from .models import READING, Lease, Run, Turn
+from .models import Lease, Run, Turn
 
 _CLAIM_SECONDS = 1
 _PAUSE = timedelta(seconds=5)
@@ -281,16 +281,6 @@ def abandon(claim: Claim, why: str) -> list[Plan]:
     return offered
 
 
-def revoke(node: str, why: str) -> None:
-    """Abandons all of the node's runs."""
-    theirs = Run.objects.filter(Q(lease__node=node) | Q(node=node, state=State.RUNNING)).select_related("project")
-    for project in {run.project for run in theirs.filter(project__in=site.load().names)}:
-        with suppress(Busy, Corrupt):  # its leases run out afterwards
-            with transactions.of(project.name):
-                transitions.advance_all(theirs.filter(project=project), why)
-            sync.catch_up(project)
-
-
 def take_back_unstarted(project: Project) -> None:
     """Frees the slots that would wait for this project. The caller has its turn and its transaction."""
     for run in Run.objects.filter(project=project, state=State.WAITING, lease__isnull=False):
@@ -347,12 +337,6 @@ def reporting(claim: Claim) -> Iterator[None]:
         raise
 
 
-def forget_absent(project: Project) -> None:
-    """The leases of runs that went with a restored repository."""
-    of_project = Lease.objects.filter(run__key__startswith=Run.key_of(project.name, ""))
-    of_project.exclude(run__in=Run.objects.filter(project=project).values("pk")).delete()
-
-
 def add_late_log(claim: Claim, log: bytes) -> None:
     """A plain reply, once. The outcome stands."""
     with transactions.of(claim.project):
@@ -375,44 +359,3 @@ def renew(node: str, claims: list[Claim]) -> None:
         with transaction.atomic(savepoint=False):  # one that another transaction is changing has the next beat
             free = Lease.objects.filter(theirs, node=node).select_for_update(skip_locked=True)
             Lease.objects.filter(pk__in=free.values("pk")).update(renewed=timezone.now())
-
-
-def _end_lapsed(project: Project) -> None:
-    for run, why in rights.lapsed_without_node(project):
-        with transactions.of(project):
-            run.refresh_from_db()
-            if not run.current_lease and (run.person or not transitions.is_started(run)):
-                transitions.end(
-                    run, Ended(run=run.hash, outcome=Outcome.STOPPED if run.person else Outcome.REFUSED, note=why)
-                )
-
-
-def _restore_leases(project: Project) -> None:
-    """For running runs whose leases went with the database."""
-    unleased = Run.objects.filter(project=project, state=State.RUNNING, lease=None).exclude(node="")
-    for key, node in unleased.values_list("key", "node"):
-        with transactions.of(project):
-            run = Run.objects.get(pk=key)
-            if not transitions.is_answered(run):
-                # What it had read went with the database, so it counts as having read everything.
-                needs = READING if run.started.get("user") else ""
-                Lease.objects.get_or_create(run=run, defaults={"node": node, "renewed": timezone.now(), "needs": needs})
-
-
-def expire(project: Project) -> list[Plan]:
-    """Abandons the runs of silent nodes. Only time in which the node API was up counts against a node."""
-    if Run.objects.filter(project=project, state__in=(State.WAITING, State.RUNNING)).exists():
-        _end_lapsed(project)
-        _restore_leases(project)
-    web = Heartbeat.objects.filter(part=heartbeat.WEB).first() if Lease.objects.exists() else None
-    length = timedelta(seconds=settings.LEASE_SECONDS)
-    if not web or web.at - web.since <= length:
-        return []
-    over = Lease.objects.filter(run__key__startswith=Run.key_of(project.name, ""), renewed__lt=web.at - length)
-    if not over.exists():
-        return []
-    with transactions.of(project):
-        why = f"was silent for more than {settings.LEASE_SECONDS:g} s"
-        offered = transitions.advance_all(Run.objects.filter(pk__in=over.values("run")), why)
-        over.delete()  # any whose run is gone
-    return offered
