@@ -40,6 +40,8 @@ def of_failed_migration(app: App) -> Snapshot | None:
 
 def lacks_migration(app: App, release: Release) -> bool:
     """Whether a restore has taken the data back to before the migrations of this release and of all later ones."""
+    if not release.kind.is_hosted:
+        return False
     later = app.releases.filter(position__gte=release.position)
     if release.hash not in (
         migrating := {each.hash for each in later if each.spec(app, preview=False).settings.migrate}
