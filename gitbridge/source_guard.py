@@ -85,9 +85,8 @@ class SourceGuard:
             branches = {ref: to for ref, to in refs.items() if not ref.startswith(_TAGS)}
             found = dict.fromkeys(branches.keys() & self._renamed, _RENAMED)
             for ref, to in branches.items():
-                if ref not in found and self._restores(
-                    store, ref, to, [now[ref]] if ref in now else now.values(), gone
-                ):
+                theirs = [now[ref]] if ref in now else now.values()
+                if ref not in found and self._restores(store, ref, to, theirs, gone):
                     found[ref] = _WITHDRAWN
             kept = [*now.values(), *(to for ref, to in branches.items() if ref not in found)]
             for tag in refs.keys() - branches.keys():

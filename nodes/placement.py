@@ -65,11 +65,11 @@ def waits_for(run: Run) -> str:
         return "Its jobs are about to be asked for."
     if run.project.held_up:
         return "Another program holds the write lock on the project's repository. The run goes on when that ends."
-    if run.project.is_paused and not run.current_lease:
-        return "OCX could not write to the project's repository, and tries again. If that lasts, run `ocx doctor`."
     if lease := Lease.objects.filter(run=run).first():
         installs = " The first time, it also installs its program, which takes a while." * bool(run.planned.install)
         return f"Node {lease.node} has claimed it, and is preparing its files.{installs}"
+    if run.project.is_paused:
+        return "OCX could not write to the project's repository, and tries again. If that lasts, run `ocx doctor`."
     plan = run.planned
     able = [node for node in registry.known() if planner.offers(node.name, node.page.parsed, plan)]
     chosen = sealed_secrets.chosen_nodes(plan)

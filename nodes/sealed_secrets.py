@@ -9,7 +9,7 @@ from nacl.public import PublicKey, SealedBox
 from core.accounts.people import Actor
 from ocxlib.errors import NotFound, OcxError
 from ocxlib.protocol import planner
-from ocxlib.protocol.constants import SERVER, Role
+from ocxlib.protocol.constants import SERVER, Role, plain_secret
 from ocxlib.protocol.planner import Plan
 from patterns.models import Pattern
 from runs import services as runs
@@ -61,7 +61,7 @@ def seal(actor: Actor, pattern: Pattern, name: str, value: str, nodes: list[str]
     actor.require_admin("set a pattern's secret")
     if name not in plan_of(pattern).all_secrets:
         raise NotFound(f'{pattern.name} has no secret "{name[:80]}". Reload its page.')
-    check_value(value := value.removeprefix("\ufeff").replace("\r\n", "\n").strip(), "Type it again.")
+    check_value(value := plain_secret(value), "Type it again.")
     statuses = {each.name: each.node_status for each in registry.known()}
     if not nodes:
         raise OcxError("No node was chosen, so nothing was stored. Tick at least one, and type the value again.")

@@ -13,7 +13,7 @@ import click
 
 from ocxlib import checkout_projects, checkouts, site
 from ocxlib.errors import OcxError
-from ocxlib.protocol.constants import plain_name
+from ocxlib.protocol.constants import plain_name, plain_secret
 from ocxlib.protocol.planner import Plan
 from ocxlib.protocol.schemas import Invalid
 from ocxlib.sandbox import temp_workspace
@@ -92,10 +92,10 @@ def set_secret(name: str, project: str | None, patterns: tuple[str, ...]) -> Non
     store.folder(name.strip())  # a bad name is told before the value is typed
     typed: Any = click.prompt("Value", hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.buffer.read()
     try:
-        text = typed if isinstance(typed, str) else typed.decode("utf-8-sig")
+        text = typed if isinstance(typed, str) else typed.decode()
     except UnicodeDecodeError:
         raise OcxError("The value is not UTF-8 text. Encode it with base64 first.") from None
-    _put(store, name.strip(), patterns, text.replace("\r\n", "\n").strip())
+    _put(store, name.strip(), patterns, plain_secret(text))
     where = ", ".join(getattr(store.get(name.strip()), "patterns", ())) or "any pattern that names it"
     click.echo(f"The secret {name.strip()} of {store.project} is set on this node, for {where}.", err=True)
 

@@ -43,9 +43,8 @@ def lacks_migration(app: App, release: Release) -> bool:
     if not release.kind.is_hosted:
         return False
     later = app.releases.filter(position__gte=release.position)
-    if release.hash not in (
-        migrating := {each.hash for each in later if each.spec(app, preview=False).settings.migrate}
-    ):
+    migrating = {each.hash for each in later if each.spec(app, preview=False).settings.migrate}
+    if release.hash not in migrating:
         return False
     restores = app.requests.filter(answer=Kind.SERVED, fields__has_key="restore")
     snapshots = {each.answer_hash: each.fields["restore"] for each in restores}

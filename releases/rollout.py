@@ -39,9 +39,11 @@ class HostedApp(AppKind):
 
 
 def _migrates(request: Request, spec: Spec) -> bool:
+    if request.kind == Kind.ACCEPT:
+        return True
     app = App.named(request.project_id, request.app)
     release = app and app.release_named(spec.release)
-    return request.kind == Kind.ACCEPT or bool(app and release and restoring.lacks_migration(app, release))
+    return bool(app and release and restoring.lacks_migration(app, release))
 
 
 def _record_of(request: Request) -> switch_records.Record | None:

@@ -53,7 +53,7 @@ def history(node: str, request: HttpRequest, kind: str) -> FileResponse:
         held = trials.held(node, [lease_id.claim]).filter(run__startswith=f"{lease_id.project}/")
         checkin = held.values_list("checkin", flat=True).first()
     else:
-        run = leases.held(_claim(node, request))
+        run = leases.held(claim_of(node, lease_id))
         started = run.started or (run.current_lease.started if run.current_lease else None)
         checkin = started.get("checkin") if started else None
     if not checkin or kind not in ("git", "fossil"):

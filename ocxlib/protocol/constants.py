@@ -119,3 +119,8 @@ def plain_name(typed: str) -> str:
 
 def default_branch(run: str) -> str:
     return f"ocx/{run[:10]}"
+
+
+def plain_secret(typed: str) -> str:
+    """Without what an editor or a paste adds. No one sees the value again, so that would be hard to find."""
+    return typed.removeprefix("\ufeff").replace("\r\n", "\n").strip()

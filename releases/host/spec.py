@@ -9,6 +9,7 @@ from typing import Any
 
 from ocxlib import paths
 from ocxlib.errors import OcxError
+from ocxlib.protocol.constants import plain_secret
 from ocxlib.protocol.pages import App
 from ocxlib.protocol.schemas import Invalid
 
@@ -83,7 +84,7 @@ class Secrets:
         return self._path(name).read_text(errors="surrogateescape").removesuffix("\n")
 
     def write(self, name: str, typed: str) -> None:
-        value = typed.removeprefix("\ufeff").replace("\r\n", "\n").strip()
+        value = plain_secret(typed)
         if not value or "\0" in value or len(value.encode()) > _SECRET_BYTES:
             raise OcxError(f"A secret is text of at most {_SECRET_BYTES >> 10} KiB, and is not empty. Type it again.")
         paths.write_privately(self._path(name), value + "\n")

@@ -16,6 +16,7 @@ from ops.models import Notification
 from runs import schedules
 from runs.models import Run
 from tests.support import block
+from tests.support.damage import away
 from tests.support.repo import Repo
 
 EXPIRE = "UPDATE user SET info = info || ' expires 2025-01-31' WHERE login = 'dev'"
@@ -42,10 +43,9 @@ def test_a_mail_whose_address_is_in_a_missing_home_project_waits_alone(repo, ser
         project, run = server.attach(other), other.shell("false")
         server.sweep()
         lease_id = server.begin()
-        kept = repo.path.rename(tmp_path / "away")
-        assert server.node.finish(lease_id, outcome="failed").status_code == 200
-        assert Run.objects.get(project=project, hash=run).outcome == "failed"
-        kept.rename(repo.path)
+        with away(repo.path):
+            assert server.node.finish(lease_id, outcome="failed").status_code == 200
+            assert Run.objects.get(project=project, hash=run).outcome == "failed"
         notification_delivery.deliver_due(Notification.MAIL)
     assert [each.to for each in mailoutbox] == [["admin@example.org"]]
 

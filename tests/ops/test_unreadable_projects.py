@@ -1,7 +1,6 @@
 """What an operator does and sees while one project's repository is missing, damaged or locked."""
 
 import zipfile
-from contextlib import contextmanager
 from functools import partial
 
 import pytest
@@ -19,7 +18,7 @@ from ocxlib.fossil import administration, users
 from ocxlib.fossil.repository import Repository
 from ops import backup, commands
 from tests.support import block
-from tests.support.damage import overwrite, put
+from tests.support.damage import away, overwrite, put
 from tests.support.repo import Repo, password
 
 
@@ -32,13 +31,6 @@ def others(server, tmp_path):
             server.attach(repo)
         administration.checkpoint(repo.path)
     return tmp_path / "ill.fossil", tmp_path / "well.fossil"
-
-
-@contextmanager
-def away(path):
-    kept = path.rename(path.with_name("away"))
-    yield
-    kept.rename(path)
 
 
 def node_user(path):

@@ -17,7 +17,7 @@ from ocxweb import mirror_handlers
 from runs import leases
 from runs import stdin as run_stdin
 from runs.models import Lease, Run
-from tests.support.damage import overwrite, put
+from tests.support.damage import away, overwrite, put
 from tests.support.repo import Repo
 
 
@@ -30,11 +30,8 @@ def ill(server, tmp_path):
         yield ill
 
 
-@contextmanager
 def missing(repo, _):
-    kept = repo.path.rename(repo.path.with_name("away"))
-    yield
-    kept.rename(repo.path)
+    return away(repo.path)
 
 
 @contextmanager
@@ -105,7 +102,7 @@ def test_a_start_that_fossil_has_stands_though_the_mirror_cannot_read_it(server,
     server.sync()
     first, second, send = server.node.claim().lease_id, server.node.claim().lease_id, sync.send_outbox
     with ExitStack() as trouble, monkeypatch.context() as patch:
-        patch.setattr(sync, "send_outbox", lambda *given: (send(*given), trouble.enter_context(missing(ill, None)))[0])
+        patch.setattr(sync, "send_outbox", lambda *given: (send(*given), trouble.enter_context(away(ill.path)))[0])
         assert server.node.call("start", first).status_code == 200
     assert server.node.call("start", second).status_code == 200
     overwrite(ill.path, "delta")
@@ -128,7 +125,7 @@ def test_a_run_whose_assignment_cannot_be_made_holds_no_slot(repo, server, ill, 
 def test_an_upload_or_a_last_log_that_must_wait_holds_no_slot(server, ill):
     ill.shell("true"), ill.shell("true")
     uploading, logging = server.begin(), server.begin()
-    with missing(ill, None):
+    with away(ill.path):
         assert server.node.call("log", wire.Output(lease_id=logging, offset=0, data=b"a")).status_code == 503
         assert leases.busy_slots("local") == 2
         server.node.call("log", wire.Output(lease_id=logging, offset=0, data=b"a", is_over=True))
@@ -151,7 +148,7 @@ def test_runs_that_an_older_copy_lacks_hold_no_slot(server, ill, tmp_path):
 def test_a_lease_that_has_run_out_holds_no_slot_while_its_run_cannot_be_ended(server, ill):
     ill.shell("true")
     server.begin()
-    with missing(ill, None):
+    with away(ill.path):
         assert leases.busy_slots("local") == 1
         Lease.objects.update(renewed=timezone.now() - timedelta(hours=1))
         assert leases.busy_slots("local") == 0

@@ -1,6 +1,7 @@
-"""Damage a repository as a bad sector would."""
+"""Take a repository away, or damage it as a bad sector would."""
 
 import subprocess
+from contextlib import contextmanager
 
 from ocxlib.fossil import administration
 from ocxlib.fossil.repository import Repository
@@ -24,3 +25,10 @@ def put(path, content, at=0):
         ["dd", f"of={path}", f"seek={at}", "oflag=seek_bytes", "conv=notrunc", "status=none"], input=content, check=True
     )
     path.chmod(path.stat().st_mode ^ 0o100)  # so that no connection's cache hides it
+
+
+@contextmanager
+def away(path):
+    kept = path.rename(path.with_name("away"))
+    yield
+    kept.rename(path)
