@@ -13,6 +13,8 @@ from patterns.models import Pattern
 
 from .models import BRANCH_START, Lease, Run, Trial, Turn
 
+QUEUE_ROWS = 32
+
 
 @rows
 def _run(key: str) -> QuerySet[Run]:
@@ -51,9 +53,15 @@ def projects_that_wait(now: datetime) -> QuerySet[Project, str]:
 
 
 @rows
-def head_of_queue_after(queue: str) -> QuerySet[Run]:
+def queues_after(queue: str) -> QuerySet[Run, str]:
+    """A queue is named once for each of its runs."""
     following = Run.objects.filter(offered=True, queue__gt=queue)
-    return following.order_by("queue", "asked_at", "position")[:1]
+    return following.order_by("queue").values_list("queue", flat=True)[:QUEUE_ROWS]
+
+
+@rows
+def head_of(queue: str) -> QuerySet[Run]:
+    return Run.objects.filter(offered=True, queue=queue).order_by("asked_at", "position")[:1]
 
 
 @change

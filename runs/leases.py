@@ -2,10 +2,10 @@
 
 import secrets
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from django.conf import settings
 from django.db import transaction
@@ -24,7 +24,7 @@ from ocxlib.protocol.constants import NODE_PREFIX, Kind, Outcome, State, default
 from ocxlib.protocol.messages import Ended, Started
 from ocxlib.protocol.planner import Plan
 
-from . import credentials, hot_queries, logs, refs, rights, transitions, triggers, usage
+from . import credentials, hot_queries, logs, queues, refs, rights, transitions, triggers, usage
 from .models import Lease, Run, Turn
 
 _CLAIM_SECONDS = 1
@@ -41,31 +41,6 @@ class Claim:
     project: str
     run: str
     id: str
-
-
-def _heads() -> Iterator[Run]:
-    """The oldest run of each queue. A node takes all of a queue or none, so its length costs nothing."""
-    queue = ""
-    while found := hot_queries.head_of_queue_after(queue):
-        yield found[0]
-        queue = found[0].queue
-
-
-def next_offered(wanted: Callable[[Plan], bool], skipped: Collection[str] = ()) -> list[tuple[datetime, str]]:
-    """For each sender, the key of their oldest run that a node with this test would take, and since when it waits.
-
-    A run waits from its request or from its sender's last claim, whichever is later. The longest wait comes first,
-    so the oldest goes first and yet senders take turns.
-    """
-    projects = site.load().names - {*skipped, *hot_queries.projects_that_wait(timezone.now())}
-    oldest: dict[str, Run] = {}
-    for run in sorted(_heads(), key=lambda run: (run.asked_at, run.position)):
-        if run.project_id in projects and run.principal not in oldest and wanted(run.planned):
-            oldest[run.principal] = run
-    heads = [(run.principal, run.asked_at, run.position, run.key) for run in oldest.values()]
-    turns = dict(Turn.objects.values_list("principal", "at")) if len(heads) > 1 else {}
-    ranked = sorted((max(at, turns.get(principal, at)), at, position, key) for principal, at, position, key in heads)
-    return [(at, key) for _, at, _, key in ranked]
 
 
 def _pause(project: str, fault: str = "") -> None:
@@ -88,7 +63,7 @@ def claim(node: str, slots: int, wanted: Callable[[Plan], bool]) -> Lease | None
     """A project that is in another transaction is skipped. If only such have a run, they are tried for a moment."""
     skipped, locked = set[str](), set[str]()
     deadline = time.monotonic() + _CLAIM_SECONDS
-    while (offered := next_offered(wanted, skipped | locked)) or (locked and time.monotonic() < deadline):
+    while (offered := queues.next_offered(wanted, skipped | locked)) or (locked and time.monotonic() < deadline):
         if not offered:
             locked.clear()
             time.sleep(0.005)

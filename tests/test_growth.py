@@ -123,6 +123,19 @@ def test_runs_that_no_node_takes_cost_a_claim_nothing(repo, server):
     assert claim_steps(_RUNS) < behind_a_few + _RUNS
 
 
+def test_runs_that_each_name_another_absent_node_are_read_only_once(repo, server):
+    repo.pattern("test", command=["true"], checkout=False)
+    repo.push("admin", *(repo.draft(block("run", pattern="test", node=f"n{each}"), "admin") for each in range(_RUNS)))
+    server.sync()
+    assert Run.objects.filter(offered=True).values("queue").distinct().count() == _RUNS
+    assert server.node.claim() is None
+    wanted = repo.ask("admin", pattern="test")
+    server.sync()
+    with recorded() as queries:
+        assert server.node.claim().lease_id.run == wanted
+    assert len(queries) < _RUNS / 5
+
+
 def test_the_metrics_read_old_runs_once_and_count_all(large):
     def succeeded():
         with recorded() as queries:

@@ -23,7 +23,7 @@ from ocxlib.protocol.messages import KeptFile
 from ocxlib.protocol.pages import Node
 from ocxlib.protocol.strict_json import cleaned
 from patterns.models import Pattern
-from runs import cache_access, commits, credentials, leases, logs, trials, usage
+from runs import cache_access, commits, credentials, leases, logs, queues, trials, usage
 from runs import stdin as run_stdin
 from runs.models import Lease, Run
 
@@ -83,7 +83,7 @@ def beat(node: str, body: wire.Beat) -> wire.Orders:
         trials.held(node, tried).update(at=now)
     nodes = registry.known()
     slots, takes = _page(node, nodes).slots, placement.taken_by(node, nodes)
-    waiting = [asked_at for asked_at, _ in leases.next_offered(takes)] + [each.at for each in trials.waiting(takes)]
+    waiting = [asked_at for asked_at, _ in queues.next_offered(takes)] + [each.at for each in trials.waiting(takes)]
     unheard = any(not body.hears_redis or now - asked_at > _WAKE_UP for asked_at in waiting)
     free = max(slots - leases.busy_slots(node), 0) if unheard else 0
     free = min(free, Run.objects.filter(offered=True)[:free].count() or 1) if free else 0
