@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from changes import controller as changes
 from comparisons import receivers as comparisons
+from core.accounts import enrollment, passwords
 from core.celery import app, one_at_a_time
 from core.mirror import heartbeat, statistics, sync, transactions
 from core.mirror.models import Outgoing, Project
@@ -95,6 +96,8 @@ def sweep_project(project: Project) -> None:
 
 
 def sweep_server() -> None:
+    attempt(enrollment.finish_removals)
+    attempt(passwords.finish_changes)
     projects = Project.all_ready()
     statistics.analyze_if_grown(projects)
     trials.expire()

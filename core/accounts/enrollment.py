@@ -1,20 +1,23 @@
 """Invite people, give them roles, and remove them. It all is done to Fossil's users, within Fossil's rules."""
 
+import logging
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from core.mirror import authority
 from core.mirror.models import Project
-from ocxlib.errors import NotAllowed, NotFound, OcxError
+from ocxlib.errors import Busy, NotAllowed, NotFound, OcxError
 from ocxlib.fossil import administration, user_edits, users
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.constants import AGENT_PREFIX, NODE_PREFIX, SERVER
 
-from . import credentials, invitations, links, passwords, people, second_factor, sessions, tokens
+from . import credentials, invitations, links, passwords, people, postponed, second_factor, sessions, tokens
 from .models import Token
 
 # Capabilities and not categories, which grant no forum right in a repository with Fossil's defaults.
 ROLES = {"": "", "reader": "2ghjoprz", "developer": "4Cbcghijknoprtwz", "admin": "a"}
+
+log = logging.getLogger(__name__)
 
 
 def role_of(account: links.Account) -> str:
@@ -54,12 +57,16 @@ class Operator:
 
     def objection_to(self, account: users.User) -> str:
         """To an act that could let them become that person, for which they must be above all of their accounts."""
-        theirs = (each for each in links.named(account.login) if each.is_home or each.user.capabilities)
-        return next(filter(None, map(self.objection, theirs)), "")
+        return next(filter(None, map(self.objection, _with_access(links.named(account.login)))), "")
 
     def _check_above(self, account: users.User) -> None:
-        if objection := self.objection_to(account):
-            raise NotAllowed(f"{objection} Ask another admin.")
+        accounts, unread = links.search(account.login)
+        self._check(_with_access(accounts))
+        if unread:
+            raise Busy(
+                f"{unread[0].name} cannot be read, so OCX cannot tell what rights {account.login} has there. "
+                "Try again when it is back, or run `ocx reset-password` on the server."
+            )
 
     def _check(self, accounts: Collection[links.Account]) -> None:
         if objection := next(filter(None, map(self.objection, accounts)), ""):
@@ -128,16 +135,18 @@ class Operator:
         self._check_above(account)
         second_factor.turn_off(account)
 
-    def remove(self, account: users.User) -> None:
-        """Their users stay without a capability, because Fossil would give a deleted one's receipts to the next."""
-        self._check_above(account)
-        for each in links.linked(account.login):
-            with each.project.open() as repository:
-                administration.set_user(repository, account.login, "")
-                user_edits.sign_out(repository, each.user)
+    def remove(self, account: users.User) -> list[Project]:
+        """Returns the projects that cannot be read, where it is done once they can."""
+        accounts, unread = links.search(account.login)
+        self._check(_with_access(accounts))
+        postponed.add(postponed.REMOVAL, unread, account.login, self.login)
+        for each in accounts:
+            if each.is_linked:
+                _end_access(each)
         Token.objects.filter(login=account.login).delete()
         sessions.end_all(account.login)  # or they would work again with the next role
         invitations.end_link(account)
+        return unread
 
 
 class NamesakeExists(OcxError):
@@ -150,6 +159,27 @@ def person(uid: int) -> users.User:
     if not found:
         raise NotFound("There is no such person. See the People page.")
     return found
+
+
+def finish_removals() -> None:
+    for account, by in postponed.due(postponed.REMOVAL):
+        try:
+            Operator.named(by)._check([account])
+        except NotAllowed:
+            log.warning("%s may not remove %s from %s, who stays.", by, account.user.login, account.project.name)
+        else:
+            _end_access(account)
+
+
+def _with_access(accounts: list[links.Account]) -> list[links.Account]:
+    return [each for each in accounts if each.is_home or each.user.capabilities]
+
+
+def _end_access(account: links.Account) -> None:
+    """The user stays without a capability, because Fossil would give a deleted one's receipts to the next."""
+    with account.project.open() as repository:
+        administration.set_user(repository, account.user.login, "")
+        user_edits.sign_out(repository, account.user)
 
 
 def _alike(repository: Repository, login: str) -> str:

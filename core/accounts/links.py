@@ -5,7 +5,6 @@ it for that person, they have shown its password, or an admin of that project ha
 """
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 
 from core.mirror.models import Project
@@ -39,14 +38,22 @@ def account(project: Project, repository: Repository, user: users.User, *, is_ho
     return Account(project, user, is_home, is_home or repository.setting(_LINK + user.login) == _proof(user))
 
 
-def named(login: str) -> list[Account]:
-    """Every account with this login, the home project's first. A repository that does not open is left out."""
-    found = []
+def search(login: str) -> tuple[list[Account], list[Project]]:
+    """Every account with this login, the home project's first, and the projects that cannot be read."""
+    found, unread = [], []
     for number, project in enumerate(Project.attached()):
-        with suppress(OcxError, Corrupt), project.open() as repository:
-            if (user := users.find(repository, login)) and user.is_person:
-                found.append(account(project, repository, user, is_home=not number))
-    return found
+        try:
+            with project.open() as repository:
+                if (user := users.find(repository, login)) and user.is_person:
+                    found.append(account(project, repository, user, is_home=not number))
+        except (OcxError, Corrupt):
+            unread.append(project)
+    return found, unread
+
+
+def named(login: str) -> list[Account]:
+    """It may lack some, so whatever takes access away must use `search`."""
+    return search(login)[0]
 
 
 def linked(login: str) -> list[Account]:

@@ -10,7 +10,7 @@ from django.contrib.auth.hashers import check_password, is_password_usable, make
 
 from ocxlib.fossil import user_edits, users
 
-from . import credentials, links, people
+from . import credentials, links, people, postponed
 
 _UNSET = "unset-"
 
@@ -68,9 +68,18 @@ def _separate(account: users.User, hashed: str) -> str:
 
 
 def _set_in_fossil(login: str, password: str) -> None:
-    for each in reversed(links.linked(login)):  # home last: if another fails, the old password can try again
+    accounts, unread = links.search(login)
+    postponed.add(postponed.PASSWORD, unread, login, by=login)
+    for each in reversed([each for each in accounts if each.is_linked]):  # home last, so that a failure can be retried
         with each.project.open() as repository:
             user_edits.set_secret(repository, each.user, users.password_hash(repository.project_code, login, password))
+
+
+def finish_changes() -> None:
+    """Ends the old password in a project that missed a change. It gets the new one at the person's next sign-in."""
+    for account, _ in postponed.due(postponed.PASSWORD):
+        with account.project.open() as repository:
+            user_edits.set_secret(repository, account.user, placeholder())
 
 
 def placeholder() -> str:

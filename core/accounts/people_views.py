@@ -90,8 +90,11 @@ def factor_off(request: HttpRequest, actor: Actor, uid: int) -> HttpResponse:
 def remove(request: HttpRequest, actor: Actor, uid: int) -> HttpResponse:
     operator, account = Operator.named(actor.login), enrollment.person(uid)
     if "confirmed" in request.POST:
-        operator.remove(account)
-        messages.success(request, f"{account.login} no longer has access.")
+        if unread := ", ".join(each.name for each in operator.remove(account)):
+            later = "It ends there too once that is back, if you are an admin there."
+            messages.warning(request, f"{account.login} has lost access, but {unread} cannot be read. {later}")
+        else:
+            messages.success(request, f"{account.login} no longer has access.")
         return redirect("people")
     text = (
         "They lose their role in every project, their sign-ins and tokens end, and their runs are stopped. "
