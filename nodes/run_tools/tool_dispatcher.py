@@ -45,12 +45,13 @@ class ToolDispatcher:
         own = [tool for name, tool in self.tools.items() if name != "borrow_critic" or borrows]
         return [*(tool.describe() for tool in own), *self.remote("", {})["tools"]]
 
-    def call(self, name: str, arguments: object) -> Json:
+    def call(self, name: str, arguments: object, key: str = "") -> Json:
+        """The server writes only once for calls that have the same key."""
         tool = self.tools.get(name.strip().lower().replace("-", "_"))
         if nests_too_deep(arguments):
             raise OcxError("The arguments are nested too deeply. Send a flat object.")
         if not tool:
-            return self.remote(name or " ", self.mask.hide_in(arguments))
+            return self.remote(name or " ", self.mask.hide_in(arguments), key)
         try:
             return tool.call(self, tool.read(arguments))
         except OSError as error:
@@ -59,10 +60,10 @@ class ToolDispatcher:
     def to_push(self, comment: str) -> wire.Push:
         return changes.to_push(self.assignment.lease_id, comment, self.tree, self.base, self.mask, self.pushed)
 
-    def remote(self, name: str, arguments: object) -> Json:
+    def remote(self, name: str, arguments: object, key: str = "") -> Json:
         call = wire.ToolCall(
             lease_id=self.assignment.lease_id,
-            key=secrets.token_hex(16),
+            key=key or secrets.token_hex(16),
             name=self.mask.hide_in(name),
             arguments=json.dumps(arguments),
         )

@@ -1,8 +1,6 @@
 """A node's own clones of the projects."""
 
-import os
 import re
-from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
@@ -25,6 +23,7 @@ class Clone:
         self._source, self._token = source, token
         self.path = folder / f"{source.code}.fossil"
         self.checkouts = folder / f"{source.code}.stock"
+        self._mark = folder / f"{source.code}.made"
 
     def update(self) -> None:
         """Clones, or pulls."""
@@ -45,17 +44,17 @@ class Clone:
                 if repository.project_code != self._source.code:
                     raise OcxError(f"{self._source.url} serves another project. Correct --fossil-url.")
                 administration.turn_on_wal(repository)  # or one slot's checkout would stall another's pull
+            self._mark.touch()
             temp.rename(self.path)
 
-    def stat(self) -> os.stat_result | None:
-        with suppress(FileNotFoundError):
-            return self.path.stat()
-        return None
+    def made_at(self) -> int:
+        """It tells one clone from the next. The file's own time changes with each pull, and its inode is used again."""
+        return self._mark.stat().st_mtime_ns if self._mark.exists() else 0
 
-    def discard(self, as_of: os.stat_result) -> None:
+    def discard(self, made_at: int) -> None:
         """It is only a copy, so one that is damaged is made again. Another slot may have done that meanwhile."""
         with paths.Lock(self.path.with_suffix(".lock")):
-            if (found := self.stat()) and found.st_mtime_ns == as_of.st_mtime_ns:
+            if self.made_at() == made_at:
                 self._delete()
 
     def _delete(self) -> None:

@@ -17,7 +17,10 @@ class Flag:
         self._spare.write_text(" " * _ROOM)
 
     def set(self, why: str = "") -> None:
-        with suppress(FileNotFoundError):  # it is set already
+        if self.is_set():
+            return
+        with suppress(FileNotFoundError):  # the node's folder is gone
+            self._spare.touch()
             with self._spare.open("r+") as file:
                 file.write(why)
             self._spare.rename(self._path)

@@ -204,12 +204,13 @@ class _Run:
                 files = self._workspace.check_out(repository, checkin, disk_mb, protect, clone.checkouts)
             self._base = {file.path: file for file in files}
 
-        if found := clone.stat():
+        made_at = clone.made_at()
+        if clone.path.exists():
             try:
                 return write_files()
             except (Missing, Damaged, Unreadable, Corrupt) as error:
                 if not isinstance(error, Missing):
-                    clone.discard(found)
+                    clone.discard(made_at)
                 self._workspace.remove()
                 self._workspace.create()
         for pause in _PULL_PAUSES:

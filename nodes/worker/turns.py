@@ -1,13 +1,14 @@
 """Answer each turn of a session whose pattern says how a turn ends, and let it end once it is idle."""
 
 import logging
+import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from nodes.run_tools.tool_dispatcher import ToolDispatcher
-from ocxlib.errors import OcxError
+from ocxlib.errors import Busy, OcxError
 from ocxlib.protocol import agent_steps
 from ocxlib.protocol.json_paths import fits
 from ocxlib.protocol.program_io import Answer
@@ -15,6 +16,7 @@ from ocxlib.protocol.program_io import Answer
 IDLE_SECONDS = 900
 _CLOSING_SECONDS = 30
 _POLL_SECONDS = 0.2
+_RETRY_SECONDS = 2
 
 log = logging.getLogger(__name__)
 
@@ -50,9 +52,13 @@ def _post(dispatcher: ToolDispatcher, answer: str, error: str) -> bool:
     parts = [answer.strip(), f"The turn failed: {error}" if error else ""]
     with suppress(OcxError):  # it may have no branch, and what is left is checked in at the end
         dispatcher.call("push", {"comment": answer.strip().partition("\n")[0][:200] or "A turn of a session"})
-    try:
-        dispatcher.call("post", {"text": "\n\n".join(filter(None, parts)) or "The turn ended with no answer."})
-    except OcxError as refusal:
-        log.warning("A turn's answer cannot be posted. %s", refusal)
-        return False
-    return True
+    text, key = "\n\n".join(filter(None, parts)) or "The turn ended with no answer.", secrets.token_hex(16)
+    while True:
+        try:
+            dispatcher.call("post", {"text": text}, key)
+        except OcxError as refusal:
+            log.warning("A turn's answer cannot be posted. %s", refusal)
+            if not isinstance(refusal, Busy) or dispatcher.over.wait(_RETRY_SECONDS):
+                return False
+        else:
+            return True

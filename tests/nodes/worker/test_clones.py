@@ -1,5 +1,6 @@
 """A pull that broke off is not taken for a whole one, after which a run would be refused for a missing file."""
 
+import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -34,3 +35,14 @@ def test_a_pull_that_broke_off_fails(each_fossil, repo, said):
         threads.submit(answer)
         with pytest.raises(OcxError, match=said):
             Clone(repo.home, Source(project="demo", code="demo", url=url, login="a", password="b")).update()
+
+
+def test_a_damaged_clone_is_discarded_though_another_slot_has_pulled_into_it(repo):
+    clone = Clone(repo.home, Source(project="demo", code="copy", url="", login="", password=""))
+    clone.path.write_text("damaged")
+    made_at = clone.made_at()
+    os.utime(clone.path, (1, 1))
+    clone.discard(made_at + 1)
+    assert clone.path.exists(), "another slot has made it again"
+    clone.discard(made_at)
+    assert not clone.path.exists()

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -68,3 +69,13 @@ def test_a_server_with_a_full_disk_says_so_and_takes_the_output_later(repo, serv
     assert refused.status_code == 503
     assert "No space left" in refused.text
     assert server.node.call("log", output).json()["offset"] == 5
+
+
+def test_a_node_whose_folder_was_made_again_can_be_told_to_stop():
+    context = NodeContext("again", "http://127.0.0.1", "token")
+    context.closing.clear()
+    shutil.rmtree(context.folder)
+    context.folder.mkdir()
+    context.closing.set("was removed")
+    context.closing.set("is stopping")
+    assert context.closing.why == "was removed"
