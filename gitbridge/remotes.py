@@ -57,8 +57,12 @@ def made_folder_of(project: str) -> Path:
     return paths.inside(f"remotes/{project}")
 
 
+def _stored(project: str) -> Remotes | None:
+    return state_files.read(Remotes, folder_of(project) / "settings.json")
+
+
 def of(project: str) -> Remotes:
-    found = state_files.read(Remotes, folder_of(project) / "settings.json")
+    found = _stored(project)
     return found if found and found.project_code == Project(name=project).code else Remotes()
 
 
@@ -74,7 +78,8 @@ def source_of(project: str) -> Source:
 
 @contextmanager
 def editing(project: str) -> Iterator[Remotes]:
-    with paths.turn(f"{project}.remotes"):
-        yield (found := of(project))
-        found.project_code = Project(name=project).code
+    with paths.turn(f"{project}.remotes"), Project(name=project).open() as repository:
+        if not (found := _stored(project)) or found.project_code != repository.project_code:
+            found = Remotes(project_code=repository.project_code)
+        yield found
         paths.write_privately(made_folder_of(project) / "settings.json", found.model_dump_json(), durable=True)

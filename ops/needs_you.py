@@ -255,8 +255,9 @@ SOURCES: list[Callable[[Actor], Iterator[Item]]] = [
 """The most urgent first."""
 
 
-def _all(actor: Actor) -> dict[str, Item]:
-    found: dict[str, Item] = {}
+def _all(actor: Actor) -> tuple[dict[str, Item], bool]:
+    """By their keys, and whether every source has answered."""
+    found, is_whole = dict[str, Item](), True
     for source in SOURCES:
         try:
             with disks.naming():
@@ -265,8 +266,8 @@ def _all(actor: Actor) -> dict[str, Item]:
         except OcxError as error:  # an empty list would say that all is well
             title = f"OCX cannot look for {source.__name__.replace('_', ' ')}"
             item = Item(("error", source.__name__, str(error)), "broken", title, detail=str(error))
-            found[item.key] = item
-    return found
+            found[item.key], is_whole = item, False
+    return found, is_whole
 
 
 def _dismissals(actor: Actor) -> QuerySet[Dismissal]:
@@ -275,15 +276,16 @@ def _dismissals(actor: Actor) -> QuerySet[Dismissal]:
 
 def items(actor: Actor) -> tuple[list[Item], list[Item]]:
     """Those that wait, and those that this person has dismissed."""
-    found, dismissed = _all(actor), set(_dismissals(actor).values_list("key", flat=True))
+    found, dismissed = _all(actor)[0], set(_dismissals(actor).values_list("key", flat=True))
     return [found[key] for key in found if key not in dismissed], [found[key] for key in found if key in dismissed]
 
 
 def dismiss(actor: Actor, keys: Collection[str]) -> None:
     """For this person alone. Dismissals of items that are over are deleted here."""
-    present = _all(actor).keys()
-    _dismissals(actor).exclude(key__in=present).delete()
-    rows = [Dismissal(project=actor.project.name, login=actor.login, key=key) for key in present & keys]
+    present, is_whole = _all(actor)
+    if is_whole:
+        _dismissals(actor).exclude(key__in=present).delete()
+    rows = [Dismissal(project=actor.project.name, login=actor.login, key=key) for key in present.keys() & keys]
     Dismissal.objects.bulk_create(rows, ignore_conflicts=True)
 
 

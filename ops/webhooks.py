@@ -16,7 +16,7 @@ from pydantic_core import to_json
 
 from core.accounts.people import Actor
 from core.mirror.models import Project
-from ocxlib import paths
+from ocxlib import paths, site
 from ocxlib.errors import NotFound, OcxError
 from ocxlib.protocol.hosts import Host, is_public
 from ocxlib.sandbox.host_filter import addresses_of
@@ -52,8 +52,9 @@ def _path(project: str) -> Path:
 
 def of(project: str) -> list[Webhook]:
     found = state_files.read(list[Webhook], _path(project)) or []
+    # While its repository is away, an app's alerts must still go out.
     code = Project(name=project).code if found else ""
-    return [each for each in found if each.project_code == code]
+    return [each for each in found if each.project_code == code or (not code and project in site.load().names)]
 
 
 def named(project: str, id: str) -> Webhook:

@@ -110,7 +110,7 @@ def rollback(
     if restore is not None:
         services.check_accepts(actor, found)
         chosen, restore = _confirm_restore(actor, found, chosen, restore, yes=yes)
-    elif chosen and chosen != found.current and restoring.lacks_migration(found, chosen):
+    elif (wanted := chosen or found.previous) and wanted != found.current and restoring.lacks_migration(found, wanted):
         click.echo("The data was restored to before this release's migration, so that runs again first.", err=True)
     request = services.rollback(actor, found, chosen, replaced, reason, restore)
     if not found.kind.is_hosted:  # the web server may be what is broken

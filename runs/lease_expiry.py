@@ -1,7 +1,7 @@
 """End the leases that no node will: those of a silent or a removed node, and of a run that is gone."""
 
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.db.models import Q
@@ -57,16 +57,20 @@ def _restore_leases(project: Project) -> None:
                 Lease.objects.get_or_create(run=run, defaults={"node": node, "renewed": timezone.now(), "needs": needs})
 
 
+def cutoff() -> datetime | None:
+    """A lease that was last renewed before it is over. Only time in which the node API was up counts against a node."""
+    web, length = Heartbeat.objects.filter(part=heartbeat.WEB).first(), timedelta(seconds=settings.LEASE_SECONDS)
+    return web.at - length if web and web.at - web.since > length else None
+
+
 def expire(project: Project) -> list[Plan]:
-    """Abandons the runs of silent nodes. Only time in which the node API was up counts against a node."""
+    """Abandons the runs of silent nodes."""
     if Run.objects.filter(project=project, state__in=(State.WAITING, State.RUNNING)).exists():
         _end_lapsed(project)
         _restore_leases(project)
-    web = Heartbeat.objects.filter(part=heartbeat.WEB).first() if Lease.objects.exists() else None
-    length = timedelta(seconds=settings.LEASE_SECONDS)
-    if not web or web.at - web.since <= length:
+    if not (Lease.objects.exists() and (before := cutoff())):
         return []
-    over = Lease.objects.filter(run__key__startswith=Run.key_of(project.name, ""), renewed__lt=web.at - length)
+    over = Lease.objects.filter(run__key__startswith=Run.key_of(project.name, ""), renewed__lt=before)
     if not over.exists():
         return []
     with transactions.of(project):

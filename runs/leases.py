@@ -24,7 +24,7 @@ from ocxlib.protocol.constants import NODE_PREFIX, Kind, Outcome, State, default
 from ocxlib.protocol.messages import Ended, Started
 from ocxlib.protocol.planner import Plan
 
-from . import credentials, hot_queries, logs, queues, refs, rights, transitions, triggers, usage
+from . import credentials, hot_queries, lease_expiry, logs, queues, refs, rights, transitions, triggers, usage
 from .models import Lease, Run, Turn
 
 _CLAIM_SECONDS = 1
@@ -50,9 +50,11 @@ def _pause(project: str, fault: str = "") -> None:
 
 def busy_slots(node: str) -> int:
     """A lease that has run out holds none, though it stays until its project can take the run's end."""
-    since = timezone.now() - timedelta(seconds=settings.LEASE_SECONDS)
-    leased = sum(in_slot and renewed > since for in_slot, renewed in hot_queries.leases_of(node))
-    return leased + sum(trial.node == node for trial in hot_queries.open_trials())
+    renewals = [renewed for in_slot, renewed in hot_queries.leases_of(node) if in_slot]
+    is_any_old = renewals and timezone.now() - min(renewals) > timedelta(seconds=settings.LEASE_SECONDS)
+    if is_any_old and (cutoff := lease_expiry.cutoff()):
+        renewals = [each for each in renewals if each >= cutoff]
+    return len(renewals) + sum(trial.node == node for trial in hot_queries.open_trials())
 
 
 def holds_any(node: str) -> bool:

@@ -11,7 +11,7 @@ from core.mirror.models import Artifact, Post, Project, Tag, TicketChange
 from knowledge import answers, index, words
 from knowledge.index import Db
 from knowledge.index_sync import Section
-from ocxlib.errors import OcxError
+from ocxlib.errors import suppress_lasting
 from ocxlib.fossil.cards import name_of
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol import message_finder
@@ -127,7 +127,7 @@ def _is_compared(run: Run) -> bool:
 def _apply(db: Db, project: Project, repository: Repository, tag: Tag, event: Event) -> None:
     id = tag.target
     if event.act == Action.INGEST:
-        with suppress(OcxError):
+        with suppress_lasting():
             is_there = any(not blob.shunned for blob in repository.blobs([id]))
             if is_there and (evidence := storage.load(project.name, id, repository.read(id))):
                 _add(db, id, tag.artifact.receipt.at, evidence)

@@ -145,6 +145,8 @@ class _Handler(socketserver.StreamRequestHandler):
         name, arguments = json.loads(line)
         try:
             answer = {"result": self.server.calls[name](**arguments)}
+        except paths.FolderGone:
+            return  # Django asks again if it hears nothing
         except OcxError as error:
             answer = {"error": str(error), "unhealthy": isinstance(error, Unhealthy)}
         except Exception as error:

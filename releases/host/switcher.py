@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from ocxlib.errors import OcxError
+from ocxlib.paths import FolderGone
 from ocxlib.retries import attempt
 from ocxlib.sandbox.workspace import Workspace
 
@@ -48,7 +49,7 @@ class Switcher:
                 else:
                     self._start(request, spec, migrate=migrate and not record)
             except OcxError as error:
-                if not self._reconciler.is_closed:  # or it is taken up again at the next start
+                if not (self._reconciler.is_closed or isinstance(error, FolderGone)):  # or it is taken up again
                     self._reconciler.record(Record(request=request, spec=spec, step="failed", fault=str(error)))
                 raise
             finally:

@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
+from core.accounts import people
 from nodes import registry
 from ocxlib.errors import OcxError
 from ops import needs_you
@@ -162,3 +163,19 @@ def test_a_kind_that_cannot_be_looked_for_says_so_and_hides_no_other(repo, serve
     monkeypatch.setattr(needs_you, "SOURCES", [failed_mirrors, *needs_you.SOURCES])
     assert "OCX cannot look for failed mirrors The disk is full." in as_read(panel(server))
     assert runs_in(panel(server)) == [red]
+
+
+def test_a_dismissal_outlasts_a_source_that_cannot_answer(server, monkeypatch):
+    item, troubles = needs_you.Item(("memory", "1")), []
+
+    def memories(actor):
+        if troubles:
+            raise troubles.pop()
+        yield item
+
+    monkeypatch.setattr(needs_you, "SOURCES", [memories])
+    actor = people.actor(server.project, "admin")
+    needs_you.dismiss(actor, {item.key})
+    troubles.append(OcxError("The index cannot be used just now."))
+    needs_you.dismiss(actor, set())
+    assert needs_you.items(actor) == ([], [item])

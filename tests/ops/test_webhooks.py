@@ -21,6 +21,7 @@ from ocxweb.cli import doctor_server
 from ops import notification_delivery, notification_settings, webhooks
 from ops.models import Notification
 from tests.support import as_read
+from tests.support.damage import away
 from tests.support.repo import Repo
 
 PAGE = "/projects/demo/webhooks/"
@@ -221,3 +222,11 @@ def test_doctor_tells_of_a_webhook_that_keeps_failing(server, monkeypatch):
     assert warnings() == []
     Notification.objects.filter(pk=row.pk).update(tries=9, due=None)
     assert warnings() == ["1 of this week's webhook notifications have not arrived. The last: It said 500."]
+
+
+def test_a_call_is_made_while_the_repository_is_away(repo, server, receiver, admin):
+    add(admin, f"{receiver.url}/a")
+    admin.post(f"{PAGE}test/", {"id": webhooks.of("demo")[0].id})
+    with away(repo.path):
+        notification_delivery.deliver_due(Notification.WEBHOOK)
+    assert [path for path, *_ in receiver.calls] == ["/a"]

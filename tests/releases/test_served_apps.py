@@ -7,8 +7,10 @@ from types import SimpleNamespace
 import pytest
 
 from ocxlib import paths
+from ocxlib.errors import Busy
 from ops.models import Notification
 from releases import alerts, runtime, services
+from releases.host import snapshots
 from releases.host.spec import Secrets
 from releases.models import App
 from tests.support import as_read, wait_for
@@ -257,3 +259,20 @@ def test_deleting_a_page_with_a_bad_name_removes_no_folder(site, admin):
     assert admin.post(url, hidden(admin.get(url)) | {"name": ".."}).status_code == 302
     assert App.named("demo", "..") is None
     assert data().exists()
+
+
+def test_an_accept_is_taken_up_again_after_the_data_folder_was_gone(site, monkeypatch):
+    define(site, migrate=["true"])
+    site.ship("1")
+    second, take, outages = site.stage("2"), snapshots.take, [paths.FolderGone("The data folder is gone.")]
+
+    def once_gone(*given):
+        if outages:
+            raise outages.pop()
+        return take(*given)
+
+    monkeypatch.setattr(snapshots, "take", once_gone)
+    request = site.ask(services.accept, second)
+    with pytest.raises(Busy):
+        site.server.answer(request)
+    assert site.server.answer(request).fields["kind"] == "served"

@@ -7,8 +7,8 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from core.mirror import outbox, sync
-from core.mirror.models import Outgoing, Project
+from core.mirror import heartbeat, outbox, sync
+from core.mirror.models import Heartbeat, Outgoing, Project
 from core.web import health
 from nodes import placement, registry, wire
 from ocxlib.errors import Corrupt, DiskFull, Unreadable
@@ -150,7 +150,11 @@ def test_a_lease_that_has_run_out_holds_no_slot_while_its_run_cannot_be_ended(se
     server.begin()
     with away(ill.path):
         assert leases.busy_slots("local") == 1
-        Lease.objects.update(renewed=timezone.now() - timedelta(hours=1))
+        now = timezone.now()
+        Lease.objects.update(renewed=now - timedelta(hours=1))
+        Heartbeat.objects.update_or_create(part=heartbeat.WEB, defaults={"since": now, "at": now})
+        assert leases.busy_slots("local") == 1, "the server's own downtime counts against no lease"
+        Heartbeat.objects.update(since=now - timedelta(hours=1))
         assert leases.busy_slots("local") == 0
 
 
