@@ -9,10 +9,13 @@ import click
 import django
 from django.apps import apps
 from django.core.management import call_command
-from django.db import OperationalError, connection, connections
+from django.db import DatabaseError, OperationalError, connection, connections
+from django.db.migrations.exceptions import MigrationSchemaMissing
 
 from ocxlib import paths, site
 from ocxlib.errors import OcxError
+
+_NOT_PERMITTED = "42501"
 
 user_option = click.option("--user", metavar="LOGIN", help="Act as this person.  [default: the first Setup user]")
 project_option = click.option("--project", metavar="NAME", help="[default: the checkout's, or else the home project]")
@@ -52,6 +55,21 @@ def set_up_django(*, migrate: bool = False, needs_project: bool = True) -> None:
     with naming_database():
         connection.ensure_connection()
     if migrate:
-        call_command("migrate", verbosity=0, skip_checks=True)
+        _migrate()
     elif "mirror_project" not in connection.introspection.table_names():
         raise missing
+
+
+def _migrate() -> None:
+    remedy = "Make one with `createdb --owner USER --encoding UTF8 --template template0 NAME`, and name it there."
+    if connection.vendor == "postgresql":
+        encoding = connection.connection.info.parameter_status("server_encoding")
+        if encoding != "UTF8":
+            raise OcxError(f"The database at DATABASE_URL has the encoding {encoding}, and OCX needs UTF8. {remedy}")
+    try:
+        call_command("migrate", verbosity=0, skip_checks=True)
+    except DatabaseError as error:
+        cause = error.__context__ if isinstance(error, MigrationSchemaMissing) else error
+        if getattr(cause and cause.__cause__, "sqlstate", "") == _NOT_PERMITTED:
+            raise OcxError(f"The user in DATABASE_URL must own its database, to make the tables. {remedy}") from error
+        raise

@@ -1,5 +1,6 @@
 """Django's setting for the database: SQLite in the data folder, or PostgreSQL at DATABASE_URL."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +13,8 @@ _POOL = {"min_size": 2, "max_size": 50, "timeout": 10, "reconnect_timeout": 5}
 
 # Or a connection to a host that has vanished would wait for a quarter of an hour, or for two hours.
 _SILENCE = {"keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 20_000}
+_BARE_PASSWORD = re.compile(r"\w+://[^:/@]*:[^?]*[/@][^?]*@")
+"""With a / or an @ in it. Its rest would be read as the host, and shown in the error."""
 
 
 def setting(*, pooled: bool) -> dict[str, Any]:
@@ -31,7 +34,7 @@ def setting(*, pooled: bool) -> dict[str, Any]:
     with suppress(psycopg.Error):
         if url.startswith(("postgres://", "postgresql://")):
             given = psycopg.conninfo.conninfo_to_dict(url)
-    if not given.get("dbname"):
+    if not given.get("dbname") or _BARE_PASSWORD.match(url):
         raise OcxError(
             "DATABASE_URL must be postgresql://USER:PASSWORD@HOST/NAME, with the password's special characters "
             "percent-encoded. Correct it, or set it to nothing for SQLite."

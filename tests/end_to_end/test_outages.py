@@ -163,3 +163,18 @@ def test_a_data_folder_that_is_moved_away_is_missed_and_not_made_again(holds, tm
     assert_refused(stack, token, "data folder is gone")
     assert fetch(app).text == "Served"
     assert (stack.stop(), stack.process.returncode) == ([], 0)
+
+
+def test_a_database_that_ocx_cannot_use_is_refused_with_the_remedy(holds, tmp_path):
+    url, repo = holds.enter_context(services.postgresql()), holds.enter_context(Repo(tmp_path / "demo.fossil"))
+    with psycopg.connect(url, autocommit=True) as db:
+        db.execute("CREATE DATABASE ascii ENCODING 'SQL_ASCII' LOCALE 'C' TEMPLATE template0")
+        db.execute("CREATE USER guest PASSWORD 'secret'")
+    for wrong, cause in {
+        url.removesuffix("ocx") + "ascii": "encoding SQL_ASCII",
+        url.replace("//ocx:", "//guest:"): "must own its database",
+        url.replace(":secret@", ":sec/ret@"): "percent-encoded",
+        url.replace(":secret@", ":sec@ret@"): "percent-encoded",
+    }.items():
+        done = Stack(tmp_path, DATABASE_URL=wrong).ocx("init", repo.path)
+        assert (done.returncode, cause in done.stderr, "Traceback" in done.stderr) == (1, True, False), done.stderr
