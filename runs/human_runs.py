@@ -126,9 +126,10 @@ def save(
 
 
 def hand_in(
-    actor: Actor, run: Run, note: str = "", patch: str = "", checkin: str = "", cost: float | None = None
+    actor: Actor, run: Run, note: str = "", patch: str | None = None, checkin: str = "", cost: float | None = None
 ) -> None:
     """With neither a patch nor a check-in, the result is what was saved."""
+    is_patch_given, patch = patch is not None, patch or ""
     if patch.strip() and checkin.strip():
         raise OcxError("Give a patch or a check-in, and not both.")
     if _is_repeated(actor, run):
@@ -139,8 +140,14 @@ def hand_in(
             changed, removed = patches.apply(repository, latest(run), patch, paths.inside("fossil"))
         save(actor, run, note.strip().partition("\n")[0] or _default_comment(run), changed, removed)
     result = _theirs(actor, run, checkin) if checkin.strip() else None
-    if not (result or commits.last_checkin(run)) and "attempt" in run.request:  # `git diff` may have printed nothing
-        raise OcxError("There is no change to check, so the run continues. Hand in a change, or give up.")
+    if not (result or commits.last_checkin(run)):
+        if "attempt" in run.request:
+            raise OcxError("There is no change to check, so the run continues. Hand in a change, or give up.")
+        if is_patch_given:
+            raise OcxError(
+                "The patch is empty, so the run continues. If you have committed your work, make the diff against the "
+                "commit that you began at. To hand in no change, leave the patch out."
+            )
     usage = None if cost is None else {"cost": cost}
     _end(actor, run, Ended(run=run.hash, outcome=Outcome.SUCCEEDED, result=result, usage=usage), note)
 

@@ -125,7 +125,7 @@ def take(
 def hand_in(
     actor: Actor,
     run: RunId,
-    patch: Annotated[str, about("A unified diff against the run's check-in, from git or from Fossil.")] = "",
+    patch: Annotated[str | None, about("A unified diff against the run's check-in, from git or from Fossil.")] = None,
     checkin: Annotated[str, about("In place of a patch: a branch or a check-in that you have pushed.")] = "",
     note: Annotated[str, about("What you did, or why you give up.")] = "",
     give_up: Annotated[bool, about("End it as failed.")] = False,
@@ -133,7 +133,7 @@ def hand_in(
 ) -> RunRecord:
     """End a run that you have taken, with your change."""
     found = services.find(actor, run)
-    if give_up and (patch.strip() or checkin.strip()):
+    if give_up and ((patch or "").strip() or checkin.strip()):
         raise OcxError('Give a change or "give_up", and not both.')
     human_runs.give_up(actor, found, note) if give_up else human_runs.hand_in(actor, found, note, patch, checkin, cost)
     return RunRecord.of(found, actor)

@@ -27,8 +27,8 @@ Handler = Callable[[str, Body], Answer]
 
 _LARGEST_BODY = 128 << 20
 _UNKNOWN = (
-    "The server does not know this token: the node was removed or has a newer one, or OCX_JOIN_TOKEN differs. "
-    "Use the newest, or make one with `ocx node add NAME`."
+    "The server does not know this token: the node was removed or has a newer one, OCX_TOKEN is a person's, or "
+    "OCX_JOIN_TOKEN differs. Use the newest, or make one with `ocx node add NAME`."
 )
 urlpatterns: list[URLPattern] = []
 

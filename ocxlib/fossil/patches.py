@@ -19,6 +19,11 @@ _HUNK = re.compile(
 )
 _AFTER_HUNK = re.compile(r"\Z|@@ |diff |--|Index: |ADDED|DELETED|MISSING")
 _LEFT_OUT = re.compile(r"^(?:cannot compute difference|Binary files |Only in |\+.*\ufffd).*", re.M)
+_GIT_HEADER = re.compile(
+    r"^diff --git ([^\r\n]+)\r?\n(?:\w+ mode .*\n)*(?:similarity .*\n(?:rename|copy) from ([^\r\n]+))?", re.M
+)
+# The last is how `diff -ruN old new` names a file.
+_PREFIXED = re.compile(r'^--- "?a/|^\+\+\+ "?b/|^--- ([^/\s]+)/([^\t\n]+)\t.*\n\+\+\+ (?!\1/)[^/\s]+/\2\t', re.M)
 _NAMED = re.compile(r"^(ADDED\w*|DELETED|MISSING) +(.+)\n(Index: \2\n)?", re.M)
 
 
@@ -95,9 +100,18 @@ def _add_empty_files(patch: str, after: Files) -> None:
             after.pop(name, None)
 
 
+def _has_prefixes(patch: str) -> bool:
+    """Such as a/ and b/. Fossil writes none, and nor does git with `diff.noprefix`."""
+    if f"\n{'=' * 66}\n" in patch:
+        return False
+    if header := _GIT_HEADER.search(patch):
+        names, half = header[1], len(header[1]) // 2
+        return not names.startswith(f"{header[2]} ") if header[2] else names[:half] != names[half + 1 :]
+    return bool(_PREFIXED.search(patch))
+
+
 def _run(patch: str, before: Files, home: Path, *options: str) -> Files:
-    is_gits = re.search(r'^(diff --git |--- "?a/|\+\+\+ "?b/)', patch, re.M) and f"\n{'=' * 66}\n" not in patch
-    command = ["git", "apply", "-p1" if is_gits else "-p0", "--whitespace=nowarn", *options]
+    command = ["git", "apply", "-p1" if _has_prefixes(patch) else "-p0", "--whitespace=nowarn", *options]
     # The files could make up a git repository, whose settings name programs to run.
     env = {"PATH": os.environ.get("PATH", ""), "GIT_CONFIG_NOSYSTEM": "1", "GIT_DIR": os.devnull}
     with atomic_files.temporary(home, is_folder=True) as top:

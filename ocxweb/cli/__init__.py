@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from ocxlib.errors import Corrupt, OcxError
+from ocxlib.tools import logins
 from ocxweb.versions import hand_over
 
 from . import tools
@@ -119,7 +120,10 @@ class _Commands(click.Group):
             if self.error:
                 raise OcxError(self.error)
             meant = difflib.get_close_matches(args[0], self.list_commands(ctx), 1)
-            ctx.fail(f'There is no command "{args[0]}".' + (f" Did you mean {meant[0]}?" if meant else ""))
+            hint = f" Did you mean {meant[0]}?" if meant else ""
+            if args[0].lower().startswith("brain") and logins.server_url():  # the server lists none of those
+                hint += " One that writes the memory needs a token made with --memory-write."
+            ctx.fail(f'There is no command "{args[0]}".{hint}')
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -110,7 +110,8 @@ def _arguments(tool: Json, words: tuple[str, ...], given: Json) -> Json:
             try:
                 given[name] = sys.stdin.buffer.read().decode("utf-8-sig")
             except UnicodeDecodeError as error:
-                raise OcxError(f"Standard input is not UTF-8, at byte {error.start}. Convert it first.") from error
+                advice = "Hand in a check-in instead" if name == "patch" else "Convert it first"
+                raise OcxError(f"Standard input is not UTF-8, at byte {error.start}. {advice}.") from error
         if _kind(tool["input"]["properties"][name]) == "object":
             try:
                 given[name] = json.loads(given[name])

@@ -41,6 +41,11 @@ def test_the_editor_names_the_branch_that_started_withholds(repo, server, run):
     assert f"check-in on <code>ocx/{run[:10]}<" in server.browser("dev").get(f"/projects/demo/runs/{run}/work/").text
 
 
+def test_an_empty_patch_does_not_end_the_run(server, run, dev):
+    assert "The patch is empty" in dev.error("hand_in", 400, run=run, patch="\n")
+    assert dev.call("hand_in", run=run, note="Nothing needs a change")["outcome"] == "succeeded"
+
+
 def test_only_one_person_takes_it_and_no_node(repo, server, run):
     assert server.node.claim() is None
     assert "Take it" in server.browser("dev").get("/").text

@@ -1,5 +1,7 @@
 """A patch gives the files that its maker had, or is refused."""
 
+import subprocess
+
 import pytest
 
 from ocxlib.errors import OcxError
@@ -83,3 +85,34 @@ def test_git_reads_no_settings_from_the_files(apply):
     settings = {".git/config": "[apply]\nwhitespace = no-such-value\n", ".git/HEAD": "ref: refs/heads/x\n"}
     files = settings | {".git/objects/x": "", ".git/refs/x": ""}
     assert apply(f"{' '.join(files)}\n{NEW}@@ -0,0 +1 @@\n+1\n", files) == {"new": "1\n"}
+
+
+@pytest.mark.parametrize("setting", ["diff.noprefix=true", "diff.mnemonicPrefix=true", "diff.noprefix=false"])
+@pytest.mark.parametrize(
+    "wanted",
+    [{"docs/api/new.md": "n\n"}, {"a/b": "c\n"}, {"b/ü x/new": "n\n"}, {"a/b": None, "b/moved": "b\n"}],
+    ids=["new", "changed", "quoted", "moved"],
+)
+def test_gits_prefixes_change_no_path(apply, tmp_path, setting, wanted):
+    def git(*words):
+        options = ["-c", setting, "-c", "user.name=dev", "-c", "user.email=dev@example.org"]
+        return subprocess.check_output(["git", *options, *words], cwd=tmp_path, text=True)
+
+    def add(files):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text) if text else (tmp_path / name).unlink()
+        git("add", "--all")
+
+    git("init", "--quiet")
+    add({"a/b": "b\n"})
+    git("commit", "--quiet", "--message", "First")
+    add(wanted)
+    assert apply(git("diff", "--cached", "--binary")) == wanted
+
+
+def test_the_folders_of_a_recursive_diff_are_no_part_of_a_path(apply, tmp_path):
+    (tmp_path / "old").mkdir(), (tmp_path / "work/docs").mkdir(parents=True)
+    (tmp_path / "work/docs/new").write_text("n\n")
+    made = subprocess.run(["diff", "-ruN", "old", "work"], cwd=tmp_path, text=True, capture_output=True)
+    assert apply(made.stdout) == {"docs/new": "n\n"}
