@@ -3,13 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from django.db.models import Q
 
 from core.mirror import outbox
 from core.mirror.models import Artifact, Project
-from ocxlib.protocol import confinement, gate, pages, planner, post_text
+from ocxlib.protocol import confinement, gate, globs, pages, planner, post_text
 from ocxlib.protocol.constants import ASIDE, SERVER, Outcome, Role
 from ocxlib.protocol.gate import CheckState
 from ocxlib.protocol.messages import Request
@@ -90,7 +89,7 @@ def suits_merged(check: Check, target: str) -> bool:
     if not (check.run and is_safe_to_repeat(check) and (pattern := _pattern(check.run))):
         return False
     settings = pages.Pattern.read(pattern.settings)
-    is_for_target = any(fnmatchcase(target.casefold(), glob.casefold()) for glob in settings.on)
+    is_for_target = globs.matches(target, settings.on, any_case=True)
     return not confinement.why_not(settings, confinement.Ref(ASIDE)) and (is_for_target or not pattern.has_secrets())
 
 

@@ -1,6 +1,7 @@
 """The forms about a git repository elsewhere."""
 
 import re
+import string
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ from django import forms
 from core.accounts.forms import PasswordField
 from core.mirror import projects
 from ocxlib.errors import OcxError
+from ocxlib.protocol import globs
 
 from . import jobs, remotes, sources, tasks
 from .importer import Order
@@ -131,7 +133,8 @@ class MirrorForm(_Credentials):
         self._keeps(before.target if before else None)
 
     def save(self, login: str) -> None:
-        branches, tags = (re.findall(r"[^\s,]+", self.cleaned_data[key]) for key in ("branches", "tags"))
+        typed = (re.sub(r",\s+", ",", self.cleaned_data[key]) for key in ("branches", "tags"))
+        branches, tags = (globs.split(each, string.whitespace) for each in typed)
         if not (branches or tags):
             raise OcxError("Nothing would be pushed. Name a branch or a tag, or write *.")
         target = self._source(self.cleaned_data["target"])

@@ -2,7 +2,6 @@
 
 import os
 from datetime import datetime, timedelta
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from django.utils import timezone
@@ -12,6 +11,7 @@ from core.mirror.models import Project
 from ocxlib import events, paths
 from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins, git_ids
+from ocxlib.protocol import globs
 from releases.host import state_files
 
 from . import exporter, git, remotes, source_guard
@@ -102,9 +102,9 @@ def _unmatched(store: Path, mirroring: Mirroring) -> list[str]:
     refs = [ref.decode(errors="replace") for ref in git.refs(store)]
     return [
         f"{word} {glob}"
-        for word, kind, globs in (("branch", "heads", mirroring.branches), ("tag", "tags", mirroring.tags))
-        for glob in globs
-        if "*" not in glob and not any(fnmatchcase(ref, f"refs/{kind}/{glob}") for ref in refs)
+        for word, kind, wanted in (("branch", "heads", mirroring.branches), ("tag", "tags", mirroring.tags))
+        for glob in wanted
+        if "*" not in glob and not any(globs.matches(ref, [f"refs/{kind}/{glob}"]) for ref in refs)
     ]
 
 
@@ -114,8 +114,8 @@ def _unpushed(
     chosen = {}
     for exact, to in git.refs(store).items():
         _, kind, name = (ref := exact.decode(errors="replace")).split("/", 2)
-        globs = mirroring.tags if kind == "tags" else mirroring.branches * (not name.startswith(UPSTREAM))
-        if pushed.get(ref) != to and os.fsencode(ref) == exact and any(fnmatchcase(name, glob) for glob in globs):
+        wanted = mirroring.tags if kind == "tags" else mirroring.branches * (not name.startswith(UPSTREAM))
+        if pushed.get(ref) != to and os.fsencode(ref) == exact and globs.matches(name, wanted):
             chosen[ref] = to
     chosen = guard.new_among(chosen) if guard else chosen
     with project.open() as repository:

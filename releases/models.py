@@ -1,6 +1,5 @@
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
-from fnmatch import fnmatchcase
 from typing import Any, Self
 
 from django.db import models
@@ -16,7 +15,7 @@ from core.mirror.models import Checkin, Mirrored, Project
 from core.mirror.pages import ActivePage
 from ocxlib import archives
 from ocxlib.fossil import checkins
-from ocxlib.protocol import pages, release_messages
+from ocxlib.protocol import globs, pages, release_messages
 from ocxlib.protocol.constants import INSTALLED, Kind, Outcome, Role
 from ocxlib.protocol.planner import Sender
 from ocxlib.protocol.schemas import Invalid
@@ -175,8 +174,8 @@ class App(ActivePage):
 
     def releases_from(self, branch: str, main: str = "") -> bool:
         """Whether this branch's releases become next. `main` spares looking the main branch up again."""
-        if globs := self.rules.branches:
-            return bool(branch) and any(fnmatchcase(branch.casefold(), glob.casefold()) for glob in globs)
+        if self.rules.branches:
+            return bool(branch) and globs.matches(branch, self.rules.branches, any_case=True)
         return branch == (main or self.main_branch)
 
     def branch_previews(self) -> dict[str, "Release"]:

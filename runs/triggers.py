@@ -1,6 +1,5 @@
 """Runs that `ocx` asks for: on a new check-in, on a tag, and on a mention."""
 
-from fnmatch import fnmatchcase
 from typing import Any
 
 from django.utils import timezone
@@ -12,6 +11,7 @@ from ocxlib.fossil import artifacts, checkins
 from ocxlib.fossil.cards import name_of
 from ocxlib.protocol import message_finder, planner, post_text
 from ocxlib.protocol.constants import BLOCK_BYTES, SERVER, Outcome, Role, State
+from ocxlib.protocol.globs import matches
 from ocxlib.protocol.lifecycle import SUPERSEDED
 from ocxlib.protocol.message_finder import Mention
 from ocxlib.protocol.messages import Request
@@ -68,7 +68,7 @@ def _ask_for_tags(pattern: Pattern, checkin: Checkin, arrived: Artifact) -> None
         added = Artifact.objects.filter(project=project, hash=source, turn__lte=arrived.turn, own=False).first()
         if not added or arrived.hash not in (name, source) or authority.is_copy(added):
             continue
-        if not any(fnmatchcase(tag.casefold(), glob.casefold()) for glob in globs):
+        if not matches(tag, globs, any_case=True):
             continue
         causes = Tag.objects.filter(target=name, project=project, name=f"sym-{tag}").values_list("artifact__hash")
         earlier = Run.objects.filter(cause__in=[name, *(each for (each,) in causes)], project__name=project.name)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from copy import copy
 from datetime import datetime, timedelta
-from fnmatch import fnmatchcase
 from typing import ClassVar
 
 from django.conf import settings
@@ -17,6 +16,7 @@ from ocxlib import site
 from ocxlib.errors import Busy, Corrupt, OcxError
 from ocxlib.fossil import artifacts, checkins, pool, users, wal_permissions
 from ocxlib.fossil.repository import Repository
+from ocxlib.protocol import globs
 from ocxlib.protocol.constants import SERVER
 
 
@@ -308,7 +308,7 @@ class Checkin(Content):
 
     def is_tip_of(self, branches: list[str]) -> bool:
         """Of a branch that one of these globs names. One that was put aside is no tip."""
-        if not any(fnmatchcase(self.branch.casefold(), glob.casefold()) for glob in branches):
+        if not globs.matches(self.branch, branches, any_case=True):
             return False
         with self.project.open() as repository:
             name = self.artifact.hash

@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origi
 from django import forms
 from pydantic.fields import FieldInfo
 
-from ocxlib.protocol import message_finder
+from ocxlib.protocol import globs, message_finder
 from ocxlib.protocol.apis import Api
 from ocxlib.protocol.schemas import Invalid
 from ocxlib.protocol.strict_json import cleaned, nests_too_deep
@@ -106,7 +106,7 @@ class _List(Typed):
         return ", ".join(map(str, value))
 
     def read(self, text: str) -> list[str]:
-        return [each.strip() for each in re.split(r"[,;\n]", text) if each.strip()]
+        return globs.split(text, ";\n")
 
 
 class _Hosts(_List):

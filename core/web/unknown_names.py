@@ -41,7 +41,7 @@ def branches(project: Project, globs: Iterable[str]) -> list[str]:
         return [
             f'There is no branch "{name}". The main branch is {checkins.main_branch(repository)}.'
             for name in dict.fromkeys(globs)
-            if not re.search(r"[*?\[]", name) and _why_unresolved(repository, name)
+            if not re.search(r"[*?\[{,]", name) and _why_unresolved(repository, name)
         ]
 
 

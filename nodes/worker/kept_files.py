@@ -9,6 +9,7 @@ from ocxlib.archives import Entry
 from ocxlib.errors import OcxError
 from ocxlib.fossil.cards import name_of
 from ocxlib.protocol.constants import KEPT_BYTES, KEPT_FILES
+from ocxlib.protocol.globs import expanded
 from ocxlib.protocol.strict_json import storable
 from ocxlib.sandbox.base import SRC
 from ocxlib.sandbox.masking import Mask
@@ -64,8 +65,8 @@ def kept(workspace: Workspace, globs: list[str], mask: Mask) -> tuple[dict[str, 
 
 
 def _spellings(glob: str) -> set[str]:
-    plain = str(PurePosixPath(re.sub(f"^{SRC}(/|$)", "", glob)))
-    return {"*"} if plain == "." else {plain, plain.replace("**/", "")}
+    plain = {str(PurePosixPath(re.sub(f"^{SRC}(/|$)", "", each))) for each in expanded([glob])}
+    return {"*"} if "." in plain else plain | {each.replace("**/", "") for each in plain}
 
 
 def free_name(name: str, taken: dict[str, bytes]) -> str:

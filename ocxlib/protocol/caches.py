@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from .schemas import Schema, StrictSchema, Text, must
+from .schemas import NameGlob, Schema, StrictSchema, Text, must
 
 HOME = "~/"
 MAIN, BRANCH, NO_CHECKOUT = "the main branch ", "the branch ", "runs with no checkout"
@@ -29,7 +29,7 @@ _Path = Annotated[
     must(lambda path: not set("*?") & set(path), "must name one folder or file, with no glob"),
 ]
 _Key = Annotated[
-    Text,
+    NameGlob,
     AfterValidator(lambda glob: glob.removeprefix("./")),
     must(_is_inside, 'must be a file or a glob of the checkout, such as requirements.txt, with no ".." in it'),
 ]

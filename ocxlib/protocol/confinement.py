@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from .constants import Outcome
+from .globs import expanded, matches
 from .pages import Pattern
 from .planner import Plan
 
@@ -28,10 +29,10 @@ def why_not(rules: Pattern | Plan, ref: Ref) -> str:
     """A whole sentence, or nothing if it may run. Case counts, because `Trunk` is another branch than `trunk`."""
     if not (rules.branches or rules.tags):
         return ""
-    fitting = [glob for glob in rules.branches if ref.branch and fnmatchcase(ref.branch, glob)]
+    fitting = [glob for glob in expanded(rules.branches) if ref.branch and fnmatchcase(ref.branch, glob)]
     if any(glob.startswith("ocx/") or not ref.by_run for glob in fitting):
         return ""
-    if ref.tag and any(fnmatchcase(ref.tag, glob) for glob in rules.tags):
+    if ref.tag and matches(ref.tag, rules.tags):
         return ""
     places = (("on the branches", rules.branches), ("for the tags", rules.tags))
     allowed = " or ".join(f"{words} {', '.join(globs)}" for words, globs in places if globs)

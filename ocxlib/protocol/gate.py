@@ -3,10 +3,9 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from . import change_messages, post_text
+from . import change_messages, globs, post_text
 from .change_messages import AboutChange
 from .constants import Outcome, Role, plain_name
 from .pages import Branch
@@ -40,7 +39,7 @@ def deciding(states: Sequence[CheckState]) -> int:
 def page_for(branch: str, names: Iterable[str]) -> str | None:
     """The name of the gate that applies: the branch's own, or else the longest glob that fits."""
     plain = plain_name(branch)
-    fitting = (name for name in names if name == plain or fnmatchcase(plain, name))
+    fitting = (name for name in names if name == plain or globs.matches(plain, [name]))
     return max(fitting, key=lambda name: (name == plain, len(name), name), default=None)
 
 

@@ -22,6 +22,7 @@ from .schemas import (
     Invalid,
     Limits,
     Name,
+    NameGlob,
     Network,
     PatternName,
     RunUser,
@@ -60,7 +61,7 @@ Image = Annotated[
     must(lambda name: "://" not in name, "must have no https:// or docker://"),
 ]
 Script = Annotated[str, must(str.strip, "is empty, and must be a shell command")]
-Glob = Annotated[Text, AfterValidator(lambda glob: re.sub(r"^(\./\s*)+", "", glob) or "*")]
+Glob = Annotated[NameGlob, AfterValidator(lambda glob: re.sub(r"^(\./\s*)+", "", glob) or "*")]
 FilePath = Annotated[
     Folder,
     BeforeValidator(lambda path: path.lstrip(" /") if isinstance(path, str) else path),
@@ -175,13 +176,13 @@ class Pattern(Page):
     rounds: Annotated[int, Field(ge=0, le=10)] = 0
     stdin: Stdin = Input()
     answer: Answer | None = None
-    branches: list[Text] = []
-    tags: list[Text] = []
-    on: list[Text] = []
+    branches: list[NameGlob] = []
+    tags: list[NameGlob] = []
+    on: list[NameGlob] = []
     paths: list[Glob] = []
     paths_ignore: list[Glob] = []
     cancel_superseded: Literal["auto", "always", "never"] = "auto"
-    on_tags: list[Text] = []
+    on_tags: list[NameGlob] = []
     schedule: CronLine | None = None
     time_zone: TimeZone = "UTC"
     mention: bool = False
@@ -321,8 +322,8 @@ class App(Page):
     health_seconds: Annotated[int, Field(ge=1, le=600)] = 30
     checks: list[PatternName] = []
     accept: list[Asker] = ["admins"]
-    on: list[Text] = []
-    branches: list[Text] = []
+    on: list[NameGlob] = []
+    branches: list[NameGlob] = []
     image: Image | None = None
     packages: Packages = []
     env: dict[Variable, str] = {}

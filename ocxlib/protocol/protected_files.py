@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import groupby
 
+from .globs import expanded
+
 _FOLDERS = "test tests Tests *.Tests spec testdata __tests__ __mocks__ __snapshots__"
 _TESTS = "test.* tests.* test_*.* test-*.* *_test.* *_spec.* *.test.* *.spec.* *Test.* *Tests.* *.t *.bats *.feature"
 _SCRIPTS = "/check /check.* /run*tests* /Makefile /makefile /GNUmakefile /justfile /Rakefile"
@@ -32,7 +34,7 @@ def matcher(globs: tuple[str, ...], anywhere: bool) -> Callable[[str], bool]:
     As in Fossil's own globs, `*` also matches `/`. A folder's name covers what is in it.
     """
     groups = []
-    for uncovers, group in groupby(reversed(globs), lambda glob: glob.startswith("!")):
+    for uncovers, group in groupby(reversed(expanded(globs)), lambda glob: glob.startswith("!")):
         bare = [glob.removeprefix("!").rstrip("/") for glob in group]
         from_top = [each.removeprefix("/") for glob in bare for each in (glob, glob.replace("**/", ""))]
         paths = _any_of({each + below for each in from_top for below in ("", "/*")})

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
+from . import globs
 from .constants import AGENT_PREFIX, plain_name
 from .hosts import Host
 
@@ -55,6 +56,7 @@ def without(prefix: str) -> AfterValidator:
 
 _SHORT = must(lambda text: 0 < len(text) <= 200, "must have 1 to 200 characters")
 Text = Annotated[str, AfterValidator(str.strip), _SHORT]
+NameGlob = Annotated[Text, must(globs.is_within_limit, f"may stand for at most {globs.MOST} globs. Use a * in it")]
 Name = Annotated[str, AfterValidator(plain_name), _SHORT]
 PatternName = Annotated[Name, without("run/")]
 InnerPath = Annotated[str, must(_stays_inside, 'must be a relative path with no "." or ".." in it')]
