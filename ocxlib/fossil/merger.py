@@ -1,8 +1,10 @@
 """Merge two check-ins without a checkout. Fossil's own program merges the text."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from io import BytesIO
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from ocxlib import archives, atomic_files
 
@@ -56,14 +58,23 @@ def merge(repository: Repository, ours: str, theirs: str, home: Path) -> Merged:
         one, other = (trees[name].get(became[name].get(path, "")) for name in (ours, theirs))
         if one and other:
             _merge_file(repository, original, one, other, merged, home)
-        elif (one and one._replace(path=path) != original) or (other and other != original):
-            why = f"{'Their' if one else 'Our'} side removed it, and the other changed it. Keep it or remove it."
+        elif (one or other or original) != original:
+            why = f"{'Their' if one else 'Our'} side removed it, and the other changed or moved it. Keep or remove it."
             merged.conflict(path, why, *filter(None, (one, other)))
     for name, tree in trees.items():
         for path in sorted(tree.keys() - set(became[name].values())):
             merged.add(tree[path])
+    for mover, adder in ((ours, theirs), (theirs, ours)):
+        moved = _folders(old for old, new in became[mover].items() if old != new) - _folders(trees[mover])
+        for path in sorted(trees[adder].keys() - base.keys() - trees[mover].keys()) if moved else ():
+            if folder := max(_folders([path]) & moved, default=""):
+                merged.conflict(path, f"One side put it into {folder}, which the other moved. Move it too, or keep it.")
     merged.conflicts += filter(None, [archives.path_error(merged.files)])
     return merged
+
+
+def _folders(paths: Iterable[str]) -> set[str]:
+    return {path[: slash.start()] for path in paths for slash in re.finditer("/", path)}
 
 
 def _changed(base: str, one: str, other: str) -> str | None:
@@ -117,8 +128,7 @@ def _merge_text(repository: Repository, files: tuple[File, File, File], home: Pa
 def marked(merged: Merged) -> dict[str, File]:
     """Its files for someone to finish. A conflict that no file can show is told in NOTES, which joins `contents`."""
     files = {file.path: file for file in merged.unsettled} | merged.files
-    folders = {str(folder) for path in files for folder in PurePosixPath(path).parents}
-    for path in sorted(folders & files.keys()):
+    for path in sorted(_folders(files) & files.keys()):
         files[f"{path}.file"] = files.pop(path)._replace(path=f"{path}.file")
         merged.notes.append(f"{path}: One side has a folder there. The other's file is now {path}.file.")
     if merged.notes:

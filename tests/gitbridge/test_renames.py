@@ -1,5 +1,7 @@
 """Git records no renames, so OCX finds them. A wrong one would have a merge put an edit into another file."""
 
+import subprocess
+
 import pytest
 
 from ocxlib import site
@@ -66,3 +68,27 @@ def test_an_edit_follows_a_rename_that_a_merge_brought(source, bring, tmp_path):
     source("merge", "-q", "--no-ff", "--no-edit", "tidy")
     bring(source)
     assert merged_by_ocx("main", "work", tmp_path) == merged_by_git(source, "work")
+
+
+@pytest.mark.parametrize(
+    ("move", "work", "conflicts"),
+    [
+        (("lib/one", "lib/moved"), {}, ["lib/one"]),
+        (("lib", "pkg"), {"lib/new": "1"}, ["lib/new"]),
+        (("lib/one", "one"), {"lib/new": "1"}, []),
+    ],
+    ids=["a removed file", "a folder with a new file", "a part of a folder"],
+)
+def test_a_move_conflicts_as_in_git_from_either_side(source, bring, tmp_path, move, work, conflicts):
+    source.commit({"lib/one": TEXT, "lib/two": OTHER})
+    if not work:
+        source("rm", "-q", "lib/one")
+    source.branch("work", work)
+    carry_out(source, [move])
+    bring(source)
+    with Repo(site.load().project("shop").path, create=False) as shop:
+        tips = [checkins.resolve(shop.repository, each) for each in ("main", "work")]
+        for ours, theirs in (tips, tips[::-1]):
+            assert merger.merge(shop.repository, ours, theirs, tmp_path).conflicts == conflicts
+    by_git = subprocess.run(["git", "merge-tree", "main", "work"], cwd=source.path, capture_output=True)
+    assert by_git.returncode == len(conflicts)
