@@ -1,6 +1,7 @@
 """An app that is only files. The proxy sends them; this says which."""
 
 import os
+import re
 import tarfile
 import threading
 import time
@@ -57,7 +58,8 @@ class Static(Instance):
         if method not in ("GET", "HEAD"):
             raise Rejected(HTTPStatus.METHOD_NOT_ALLOWED, "These are only files.", ("Allow", "GET, HEAD"))
         raw, _, query = target.partition("?")
-        path, query = unquote(raw, errors="surrogateescape"), query and f"?{query}"
+        # A doubled slash would find the same file, and miss its rules.
+        path, query = re.sub("//+", "/", unquote(raw, errors="surrogateescape")), query and f"?{query}"
         file = self._file_at(path)
         for to, status in self._rules.redirects(path, has_file=bool(file)):
             if status in static_rules.MOVED:
@@ -71,7 +73,7 @@ class Static(Instance):
                 return self._missing(path, HTTPStatus.NOT_FOUND if status == HTTPStatus.OK else HTTPStatus(status))
         if file:
             return self._send(file, path)
-        if self._file_at(other := path[:-1] if path.endswith("/") else f"{path}/") and not other.startswith("//"):
+        if self._file_at(other := path[:-1] if path.endswith("/") else f"{path}/"):
             return proxy_answers.redirect(quote(other, errors="surrogateescape") + query, status=301)
         if not is_hidden(path) and (shell := self._file_at("/200.html")):
             return self._send(shell, path)

@@ -28,13 +28,22 @@ def test_pages_have_addresses_without_html(each_caddy, hosting, rules):
     assert answers(hosting, *expected) == {target: (200, text) for target, text in expected.items()}
     assert {hosting.get(target).headers["Content-Type"] for target in expected} == {"text/html; charset=utf-8"}
     assert answers(hosting, "/docs?a=b", "/about/") == {"/docs?a=b": (301, "/docs/?a=b"), "/about/": (301, "/about")}
-    missing = ["/absent", "/about~", "/_headers", "/*", "/abou%3F", "/%2e%2e/%2e%2e/known", "//docs"]
+    missing = ["/absent", "/about~", "/_headers", "/*", "/abou%3F", "/%2e%2e/%2e%2e/known"]
+    assert answers(hosting, "//docs") == {"//docs": (301, "/docs/")}
     assert answers(hosting, *missing) == dict.fromkeys(missing, (404, "lost"))
     assert hosting.get("/absent", headers={"Range": "bytes=0-1", "If-None-Match": "*"}).text == "lost"
     etag = hosting.get("/about").headers["ETag"]
     assert hosting.get("/about", headers={"If-None-Match": etag}).status_code == 304
     assert [name for name in hosting.get("/about").headers if name.startswith("ocx-")] == []
     assert any(paths.routes().glob("static/*/about~")) == (not rules)
+
+
+def test_a_doubled_slash_gets_past_no_rule(each_caddy, hosting):
+    rules = {"_redirects": "/private/* /404.html 404!", "_headers": "/open/*\n  X-Rule: yes"}
+    hosting.serve(rules | {"private/a/index.html": "hidden", "open/a.js": "open", "404.html": "lost"})
+    hidden = ["/private/a/", "//private/a/", "/%2Fprivate//a/index.html", "/open/%2e%2e/private/a/"]
+    assert answers(hosting, *hidden) == dict.fromkeys(hidden, (404, "lost"))
+    assert hosting.get("//open//a.js").headers["X-Rule"] == "yes"
 
 
 def test_a_single_page_app_gets_its_shell(hosting):
