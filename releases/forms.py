@@ -111,7 +111,9 @@ class AppForm(PageForm):
 
     @classmethod
     def warnings(cls, project: Project, name: str, settings: pages.App) -> list[str]:
-        return unknown_names.branches(project, settings.on + settings.branches)
+        is_port_set = settings.serve == "service" and "PORT" in settings.env
+        port = ['OCX sets PORT, and the service must listen there. Remove it from "env".'] * is_port_set
+        return unknown_names.branches(project, settings.on + settings.branches) + port
 
     def losses(self) -> list[str]:
         return ["The app and its previews stop. Its data and its secrets are kept."]

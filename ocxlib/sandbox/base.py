@@ -4,6 +4,7 @@ import resource
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from string import Template
 from typing import IO, Protocol
 
 import psutil
@@ -36,7 +37,8 @@ class Job:
         env = {"PATH": PATH, "LANG": "C.UTF-8"} | of_image | {"HOME": HOME}
         if toolchain := self.workspace.toolchain:
             env |= toolchain.variables | {"PATH": f"{toolchain.variables['PATH']}:{env['PATH']}"}
-        env |= self.env
+        usual = env["PATH"]
+        env |= self.env | {"PATH": Template(self.env.get("PATH", usual)).safe_substitute(PATH=usual)}
         if toolchain and f"{TOOLCHAIN}/bin" not in env["PATH"].split(":"):
             env["PATH"] = f"{toolchain.variables['PATH']}:{env['PATH']}"
         env = unbuffered_output.added_to(env, OURS) if self.is_logged else env

@@ -131,12 +131,12 @@ def _options(job: Job, env: dict[str, str]) -> list[str]:
 
 
 def _launcher(job: Job, cgroup_files: list[Path]) -> list[str]:
-    """Joins the cgroups, sets the limits on files, gives up root, and becomes bubblewrap."""
+    """Joins the cgroups, sets the umask and the limits on files, gives up root, and becomes bubblewrap."""
     workspace, rlimits = job.workspace, _rlimits(job)
     limit = f"ulimit -c {rlimits[resource.RLIMIT_CORE] // 512} && ulimit -f {rlimits[resource.RLIMIT_FSIZE] // 512}"
     # Under memory pressure the kernel should pick the container before the node.
     join = 'echo 1000 >/proc/self/oom_score_adj; while [ "$1" != -- ]; do echo 0 >"$1" || exit; shift; done; shift'
-    words = ["/bin/sh", "-c", f'{join}; {limit} && exec "$@"', "sh", *map(str, cgroup_files), "--"]
+    words = ["/bin/sh", "-c", f'{join}; umask 022; {limit} && exec "$@"', "sh", *map(str, cgroup_files), "--"]
     if owner := container_uid():
         if folders := workspace.data_folders():
             # The containers' account cannot walk through the data folder, so root mounts these where it can.

@@ -100,15 +100,14 @@ class Workspace:
         self.installed: Toolchain | None = None
         self.programs = root / "bin"
         self.has_cache = False
-        """Whether all of its cache's paths are as an earlier run left them."""
+        """Whether all of its cache's paths are as an earlier run left them, under a key that has all its files."""
         self.src, self.home, self.tmp = release or root / "src", root / "home", root / "tmp"
         self._owner, self._has_history = container_uid(), False
 
     def create(self) -> None:
         self.root.mkdir(0o700)
         for name in ("src", "home", "tmp", *map(str, range(len(self.volumes)))):
-            (self.root / name).mkdir()
-            self._chown(self.root / name)
+            self._make_folder(self.root / name)
         for folder in self.volumes.values():
             self._chown(folder)
 
@@ -136,8 +135,12 @@ class Workspace:
     def make_parents(self, top: Path, name: str) -> None:
         for parent in () if (top / name).parent.exists() else reversed(PurePosixPath(name).parents[:-1]):
             if not (top / parent).exists():
-                (top / parent).mkdir()
-                self._chown(top / parent)
+                self._make_folder(top / parent)
+
+    def _make_folder(self, path: Path) -> None:
+        path.mkdir()
+        path.chmod(0o755)  # whatever the node's umask, since a build may pack the folder
+        self._chown(path)
 
     def put(self, top: Path, name: str, content: bytes, mode: str = "") -> None:
         path = top / name

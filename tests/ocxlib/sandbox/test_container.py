@@ -126,6 +126,19 @@ def test_a_program_within_its_limits_is_left_alone(run_in):
     assert log == "fine\n"
 
 
+def test_the_nodes_umask_does_not_reach_the_program(run_in):
+    before = os.umask(0o077)
+    try:
+        assert run_in("umask; stat -c %a .")[1] == "0022\n755\n"
+    finally:
+        os.umask(before)
+
+
+@pytest.mark.parametrize("usual", ["$PATH", "${PATH}"])
+def test_a_path_may_build_on_the_usual_one(run_in, usual):
+    assert run_in("echo $PATH", env={"PATH": f"/src/bin:{usual}"})[1] == "/src/bin:" + run_in("echo $PATH")[1]
+
+
 def test_a_service_that_passes_its_disk_limit_is_ended_without_waiting_for_the_next_measurement():
     script = "sleep 1; while head -c 1048576 /dev/zero >$((n += 1)); do sleep 0.02; done"
     assert run(script, disk_mb=10, seconds=30, pace=1_000_000)[0].limit == "disk_mb"  # and not "seconds"
