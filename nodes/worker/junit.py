@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 from xml.etree.ElementTree import ParseError, parse
 
 import junitparser
@@ -18,6 +19,9 @@ from ocxlib.sandbox.workspace import Workspace
 from . import kept_files
 
 _NAME, _MESSAGE, _TEXT = 500, 1000, 8000
+# GoogleTest and CTest may say it only in an attribute.
+_STATUSES: dict[str, type[FinalResult]] = dict.fromkeys(("notrun", "disabled", "skipped"), junitparser.Skipped)
+_STATUSES |= dict.fromkeys(("fail", "failed", "error"), junitparser.Failure)
 
 
 def read(workspace: Workspace, globs: list[str], mask: Mask) -> tuple[CaseCounts | None, bytes, str]:
@@ -27,19 +31,20 @@ def read(workspace: Workspace, globs: list[str], mask: Mask) -> tuple[CaseCounts
     notes = [f'No file matches {kept_files.listed(unmatched, mask)} in "reports".'] * bool(unmatched)
     if sum(entry.size for entry in entries) > KEPT_BYTES:
         return None, b"", f'Its reports are larger than {KEPT_BYTES >> 20} MiB, so none was read. Narrow "reports".'
-    counts, failures, unread = Counter[str](), list[reports.Failure](), []
+    counts, failures, unread, cause = Counter[str](), list[reports.Failure](), [], ""
     for entry in entries:
         try:
             cases = list(_cases(entry))
-        except (ParseError, junitparser.JUnitXmlError, ValueError, LookupError, RecursionError, OSError):
+        except (ParseError, junitparser.JUnitXmlError, ValueError, LookupError, RecursionError, OSError) as error:
             unread.append(entry.name)
+            cause = cause or mask.hide_in(storable(str(error)))[:100]
             continue
-        for name, case in cases:
-            bad = [each for each in case.result if not isinstance(each, junitparser.Skipped)]
-            counts["failed" if bad else "skipped" if case.result else "passed"] += 1
+        for name, results in cases:
+            bad = [each for each in results if not isinstance(each, junitparser.Skipped)]
+            counts["failed" if bad else "skipped" if results else "passed"] += 1
             if bad and len(failures) < reports.NAMED:
                 failures.append(_failure(name, bad[0], mask, is_quoted=len(failures) < reports.QUOTED))
-    notes += [f"{kept_files.listed(unread, mask)} could not be read as JUnit XML."] * bool(unread)
+    notes += [f"{kept_files.listed(unread, mask)} could not be read as JUnit XML ({cause.rstrip('.')})."] * bool(unread)
     if len(unread) == len(entries):
         return None, b"", " ".join(notes)
     file = reports.Failures(failures=failures).model_dump_json(indent=1, exclude_defaults=True) if failures else ""
@@ -47,13 +52,20 @@ def read(workspace: Workspace, globs: list[str], mask: Mask) -> tuple[CaseCounts
     return tests, file.encode(), " ".join(notes)
 
 
-def _cases(entry: Entry) -> Iterator[tuple[str, junitparser.TestCase]]:
+def _cases(entry: Entry) -> Iterator[tuple[str, list[FinalResult]]]:
+    """Each one's name, and what kept it from passing."""
     with entry.open() as file:
         # Left to itself, junitparser takes lxml if that is installed, whose errors and entities differ.
         report = junitparser.JUnitXml.fromfile(file, parse_func=parse)
     beside = report.iterchildren(junitparser.TestCase)  # type: ignore[no-untyped-call]  # as Node's own runner has them
     for suite, case in [*((None, each) for each in beside), *_in_suites(report)]:
-        yield " ".join(filter(None, (case.classname or suite, case.name))) or "(no name)", case
+        by_status = _STATUSES.get(case._elem.get("status", "").lower())
+        results = case.result or ([by_status()] if by_status else [])
+        yield " ".join(filter(None, (case.classname or suite, case.name))) or "(no name)", results
+    for each in report:  # one that could not be loaded has no cases
+        children: Any = each.iterchildren
+        if errors := [*children(junitparser.Error), *children(junitparser.Failure)]:
+            yield each.name or "(no name)", errors
 
 
 def _in_suites(report: junitparser.JUnitXml) -> Iterator[tuple[str | None, junitparser.TestCase]]:

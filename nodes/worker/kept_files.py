@@ -27,19 +27,22 @@ def matching(workspace: Workspace, globs: list[str]) -> tuple[list[Entry], list[
     """The files and links that the globs name, the other things that they name, and the globs that name nothing."""
     if not globs:
         return [], [], []
-    spellings, unmatched = {glob: _spellings(glob) for glob in globs}, dict.fromkeys(globs)
+    rules = [(glob, not each.startswith("!"), _spellings(each)) for glob in globs for each in expanded([glob])]
+    unmatched = dict.fromkeys(glob for glob in globs if not glob.startswith("!"))
 
     def is_named(path: str) -> bool:
-        """Itself, or by one of its folders."""
+        """Itself, or by one of its folders. The last glob that matches decides."""
         paths = [path, *(path[: slash.start()] for slash in re.finditer("/", path))]
-        named = [glob for glob in globs if any(fnmatchcase(each, form) for form in spellings[glob] for each in paths)]
-        for glob in named:
-            unmatched.pop(glob, None)
-        return bool(named)
+        is_wanted = False
+        for glob, includes, forms in rules:
+            if any(fnmatchcase(each, form) for form in forms for each in paths):
+                is_wanted = includes
+                unmatched.pop(glob, None)
+        return is_wanted
 
     others: list[str] = []
     # A cached folder may have tens of thousands of files.
-    beginnings = tuple(re.split(r"[*?\[]", form)[0] for forms in spellings.values() for form in forms)
+    beginnings = tuple(re.split(r"[*?\[]", form)[0] for _, includes, forms in rules if includes for form in forms)
     entries = [entry for entry in workspace.entries(others, beginnings) if is_named(entry.name)]
     others = list(filter(is_named, others))
     return sorted(entries, key=lambda entry: entry.name), others, list(unmatched)
@@ -65,8 +68,8 @@ def kept(workspace: Workspace, globs: list[str], mask: Mask) -> tuple[dict[str, 
 
 
 def _spellings(glob: str) -> set[str]:
-    plain = {str(PurePosixPath(re.sub(f"^{SRC}(/|$)", "", each))) for each in expanded([glob])}
-    return {"*"} if "." in plain else plain | {each.replace("**/", "") for each in plain}
+    plain = str(PurePosixPath(re.sub(f"^{SRC}(/|$)", "", glob.removeprefix("!"))))
+    return {"*"} if plain == "." else {plain, plain.replace("**/", "")}
 
 
 def free_name(name: str, taken: dict[str, bytes]) -> str:

@@ -35,9 +35,10 @@ class RunCache:
         self.paths = [path for path, why in obstacles.items() if not why]
         if self.paths:
             self._key, unmatched = self._key_of(cache, secrets)
-            lines += [f'No file matches {kept_files.listed(unmatched, Mask([]))} in "key".'] * bool(unmatched)
+            if unmatched:  # so it may lack the very file that a step reads
+                lines.append(f'No file matches {kept_files.listed(unmatched, Mask([]))} in "key". No step is skipped.')
             lines.append(self._fetch())
-            self._workspace.has_cache = bool(self._read) and not any(obstacles.values())
+            self._workspace.has_cache = bool(self._read) and not (unmatched or any(obstacles.values()))
         return "".join(f"[ocx] {storable(line)}\n" for line in lines)
 
     def _place(self, path: str) -> tuple[Path, str]:
@@ -77,7 +78,7 @@ class RunCache:
             found |= dict.fromkeys(new)
             ends = {Path(os.path.realpath(src / name)) for name in new if (src / name).is_symlink()}
             folders = [end for end in ends if end.is_relative_to(src) and os.path.isdir(end)]  # noqa: PTH112
-            globs = [glob.escape(str(folder.relative_to(src))) for folder in folders]
+            globs = [f"./{glob.escape(str(folder.relative_to(src)))}" for folder in folders]
             names = [file.name for file in kept_files.matching(self._workspace, globs)[0]]
         return list(found)
 

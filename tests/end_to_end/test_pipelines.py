@@ -87,9 +87,9 @@ def test_a_service_that_dies_is_named_with_its_output(stack):
 
 
 def test_a_step_that_fills_the_cache_is_skipped_until_it_or_the_key_changes(stack):
-    def printed(lock, word):
-        steps = f"[{{run: 'mkdir deps; echo {word}-$(cat lock) >deps/a', skip_if_cached: true}}, cat deps/a]"
-        text = f"jobs: {{a: {{cache: {{paths: deps, key: lock}}, steps: {steps}}}}}"
+    def printed(lock, word, key="lock"):
+        steps = f"[{{run: 'mkdir -p deps; echo {word}-$(cat lock) >deps/a', skip_if_cached: true}}, cat deps/a]"
+        text = f"jobs: {{a: {{cache: {{paths: deps, key: {key}}}, steps: {steps}}}}}"
         pipeline = ask(stack, "cached", text, lock=lock)
         assert stack.ended(pipeline)["outcome"] == "succeeded"
         log = stack.printed(jobs(stack, pipeline)["a"])
@@ -98,6 +98,8 @@ def test_a_step_that_fills_the_cache_is_skipped_until_it_or_the_key_changes(stac
 
     skipped = ["Skipped, because" in printed(*each) for each in (("1", "a"), ("1", "a"), ("2", "a"), ("2", "b"))]
     assert skipped == [False, True, False, False]
+    printed("3", "b", key="misspelt")
+    assert "No step is skipped." in printed("4", "b", key="misspelt")
 
 
 def test_stop_ends_its_containers(stack):

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 
 import pytest
 
@@ -56,7 +57,9 @@ def test_a_bad_report_is_named_and_the_others_are_read(workspace, bad):
     workspace.put(workspace.src, "good.xml", SUITE.encode())
     counts, _, note = junit.read(workspace, ["*.xml", "missing"], MASK)
     assert counts.failed == 2
-    assert note == 'No file matches "missing" in "reports". "bad.xml" could not be read as JUnit XML.'
+    assert re.fullmatch(
+        r'No file matches "missing" in "reports". "bad.xml" could not be read as JUnit XML \(.+\).', note
+    )
 
 
 def test_an_entity_brings_no_file_of_the_node_into_a_report(workspace, tmp_path):
@@ -64,7 +67,25 @@ def test_an_entity_brings_no_file_of_the_node_into_a_report(workspace, tmp_path)
     report = f"""<!DOCTYPE testsuite [<!ENTITY file SYSTEM "file://{tmp_path}/private">]>
                  <testsuite><testcase name="a"><failure>&file;</failure></testcase></testsuite>"""
     workspace.put(workspace.src, "report.xml", report.encode())
-    assert junit.read(workspace, ["report.xml"], MASK) == (None, b"", '"report.xml" could not be read as JUnit XML.')
+    counts, file, note = junit.read(workspace, ["report.xml"], MASK)
+    assert (counts, file) == (None, b"")
+    assert note.startswith('"report.xml" could not be read as JUnit XML (undefined entity &file;: line 2')
+
+
+def test_a_status_and_a_suites_own_error_count(workspace):
+    cases = "".join(f'<testcase name="{each}" status="{each}"/>' for each in ("run", "notrun", "disabled", "fail"))
+    broken = '<testsuite name="broken"><error message="No such module"/></testsuite>'
+    workspace.put(workspace.src, "a.xml", f"<testsuites><testsuite>{cases}</testsuite>{broken}</testsuites>".encode())
+    counts, file, _ = junit.read(workspace, ["a.xml"], MASK)
+    assert (counts.passed, counts.skipped, counts.failed) == (1, 2, 2)
+    assert json.loads(file)["failures"][1] == {"test": "broken", "message": "No such module"}
+
+
+def test_a_glob_may_hold_alternatives_or_make_an_exception(workspace):
+    for name in ("dist/a.js", "dist/a.map", "dist/kept.map", "lib/b", "other"):
+        workspace.put(workspace.src, name, b"")
+    entries, _, unmatched = kept_files.matching(workspace, ["{dist,lib}", "!dist/*.map", "*/kept.*", "!absent"])
+    assert ([each.name for each in entries], unmatched) == (["dist/a.js", "dist/kept.map", "lib/b"], [])
 
 
 def test_a_link_to_a_file_of_the_node_is_no_report(workspace, tmp_path):
