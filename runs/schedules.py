@@ -1,6 +1,6 @@
 """Runs that a pattern's `schedule` starts. When it last did is read from those runs, so a rebuild repeats none."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from django.utils import timezone
@@ -15,6 +15,8 @@ from patterns.models import Pattern
 from . import triggers
 from .models import Run
 
+_MOST_AHEAD = timedelta(days=1)
+"""A time that lies further ahead came from a clock that was wrong, and must not silence the schedule until then."""
 _looked: dict[str, datetime] = {}
 """By project: the minute of this process's last look."""
 
@@ -45,6 +47,8 @@ def due_at(pattern: Pattern) -> datetime | None:
         since = max(last.asked_at, datetime.fromisoformat(last.request.get("scheduled", last.asked_at.isoformat())))
     else:
         since = Artifact.objects.get(project=pattern.project_id, hash=pattern.version).heard_at
+    if since > (now := timezone.now()) + _MOST_AHEAD:
+        since = now - timedelta(minutes=1)
     return next_time(settings.schedule, settings.time_zone, since)
 
 

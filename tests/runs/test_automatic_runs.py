@@ -143,6 +143,17 @@ def test_a_schedule_runs_once_after_downtime_a_crash_or_a_rebuild(repo, server):
     assert "by its schedule" in " ".join(server.browser("dev").get(runs(server)[0].get_absolute_url()).text.split())
 
 
+def test_a_clock_that_was_once_far_ahead_does_not_silence_a_schedule(repo, server):
+    repo.pattern("often", command=["true"], schedule="* * * * *")
+    server.sync()
+    for ahead in (timedelta(days=30), timedelta(minutes=1)):
+        schedules._looked.clear()
+        with mock.patch("runs.schedules.timezone", now=mock.Mock(return_value=timezone.now() + ahead)):
+            schedules.start_due(server.project)
+        server.carry_out()
+    assert len(runs(server)) == 2
+
+
 def test_the_form_takes_a_schedule_and_the_page_shows_its_next_time(repo, server):
     repo.pattern("nightly", command=["true"])
     server.sync()
