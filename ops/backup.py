@@ -74,36 +74,45 @@ def _write_between_switches(file: IO[bytes], path: Path) -> Written:
     """It would otherwise pair an app's old release with its migrated data. A rollback must not wait for a backup."""
     deadline = time.monotonic() + _SWITCH_SECONDS
     while True:
-        for each in _switching() if _may_end(deadline) else ():
+        for each in _worth_waiting_for(_switching(), deadline):
             log.warning("The backup waits for the switch of %s in %s.", each.spec.app, each.spec.project)
-        while _switching() and _may_end(deadline):
+        while _worth_waiting_for(_switching(), deadline):
             time.sleep(0.2)
         written, before = Written(path), switch_records.everyones()
         unfinished = _switching()
         file.truncate(file.seek(0))
         with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive, _roomy_scratch():
             written.warnings += _fill(archive, path.parent, written.left_out)
-        switched = [each.spec for each in switch_records.everyones() if each in unfinished or each not in before]
-        if not (switched and _may_end(deadline)):
+        switched = [each for each in switch_records.everyones() if each in unfinished or each not in before]
+        if not _worth_waiting_for(switched, deadline):
             break
     written.warnings += (
-        f"App {each.app} of {each.project} was being switched, so its data in this backup may not fit its release. "
-        "Back up again once OCX has answered the accept or the rollback."
+        f"App {each.spec.app} of {each.spec.project} was being switched, so its data in this backup may not fit its "
+        "release. Back up again once OCX has answered the accept or the rollback."
         for each in switched
     )
     return written
 
 
 def _switching() -> list[switch_records.Record]:
-    """Until Fossil has the answer, it names the old release."""
+    """Until Fossil has the answer, it names the old release. A mirror that is being rebuilt cannot tell."""
+    before = set(Project.objects.filter(ready=True).values_list("name", "generation"))
     unanswered = set(Request.objects.filter(answer="").values_list("hash", flat=True))
+    whole = {name for name, _ in before & set(Project.objects.filter(ready=True).values_list("name", "generation"))}
     records = (each for each in switch_records.everyones() if each.spec.project in site.load().names)
-    return [each for each in records if each.step not in ("done", "failed") or each.request in unanswered]
+    return [
+        each
+        for each in records
+        if each.step not in ("done", "failed") or each.request in unanswered or each.spec.project not in whole
+    ]
 
 
-def _may_end(deadline: float) -> bool:
-    """Whether it is worth waiting for a switch, which only a running app host moves on."""
-    return time.monotonic() < deadline and paths.is_locked("locks/apps") and not disks.full()
+def _worth_waiting_for(records: list[switch_records.Record], deadline: float) -> list[switch_records.Record]:
+    """Only a running app host moves a switch on, and only a repository that can be written takes its answer."""
+    if not records or time.monotonic() > deadline or not paths.is_locked("locks/apps") or disks.full():
+        return []
+    writable = {each.name for each in Project.readable() if not (each.held_up or each.is_unwritable)}
+    return [each for each in records if each.spec.project in writable]
 
 
 @contextmanager

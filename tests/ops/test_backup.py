@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from core.mirror.models import Project
 from ocxlib import paths
 from ocxlib.errors import OcxError
 from ocxlib.sandbox.workspace import Workspace
@@ -99,3 +100,21 @@ def test_a_backup_does_not_wait_for_the_switch_of_a_detached_project(switch, ser
         server.site.projects.pop(0)
         server.site.save()
         assert backup.write(tmp_path / "backup.zip").warnings == []
+
+
+def test_a_backup_names_the_switch_of_a_locked_project_and_does_not_wait(repo, switch, tmp_path):
+    switch("migrating")
+    Project.objects.update(held_up=True)
+    with paths.turn("apps"), repo.locked():
+        assert "was being switched" in "".join(backup.write(tmp_path / "backup.zip").warnings)
+
+
+def test_a_backup_waits_for_a_rebuild_to_tell_whether_a_switch_was_answered(switch, tmp_path, monkeypatch):
+    switch("done")
+    Project.objects.update(ready=False)
+    assert "was being switched" in "".join(backup.write(tmp_path / "stopped.zip").warnings)
+    rebuilt = SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: Project.objects.update(ready=True))
+    monkeypatch.setattr(backup, "time", rebuilt)
+    with paths.turn("apps"):
+        assert backup.write(tmp_path / "backup.zip").warnings == []
+    assert Project.objects.get().ready
