@@ -140,8 +140,10 @@ def check_removable(name: str) -> None:
 
 def remove(node: Node, user: str) -> None:
     check_removable(node.name)
-    sync.write(node.project, pages.next_version(node.project, node.key, user, ""))
-    revoke_access(node.name)
+    try:
+        sync.write(node.project, pages.next_version(node.project, node.key, user, ""))
+    finally:
+        revoke_access(node.name)  # also if the write must wait
 
 
 def join(running: list[str]) -> str:
@@ -158,7 +160,8 @@ def join(running: list[str]) -> str:
 def grant_access(name: str) -> str:
     """Gives the node its Fossil users, and returns a token. An earlier token ends, and so do the passwords it gave."""
     for project in Project.readable():
-        repository_setup.check(site.load().project(project.name).path, [NODE_PREFIX + name])
+        with project.open() as repository:
+            repository_setup.check_logins(repository, [NODE_PREFIX + name])
     token, digest = tokens.mint("ocxnode")
     NodeStatus.objects.update_or_create(name=name, defaults={"digest": digest, "seen": None, "draining": False})
     redis_users.update()

@@ -45,6 +45,8 @@ class Site(BaseModel):
 
     format: int = 1
     projects: list[Attached] = []
+    codes: dict[str, str] = {}
+    """By name, Fossil's id of each project that was ever attached. Data, secrets and tokens are kept by that name."""
     saved_in: Path | None = None
     """The data folder. If that is moved or copied, the repositories inside go with it."""
     port: int = 8000
@@ -99,13 +101,26 @@ class Site(BaseModel):
         name = project_name(path.stem) or "project"
         added = Attached(name=name, path=path.resolve(), url=url)
         for project in self.projects:
-            if project.path == added.path or (project.name == name and not project.path.exists()):
+            if project.path.resolve() == added.path or (project.name == name and not project.path.exists()):
+                if not project.path.exists() and (wal := Path(f"{project.path}-wal")).exists() and wal.stat().st_size:
+                    raise OcxError(
+                        f"{wal} was left behind, and may hold the last writes to {name}. If nothing has written to "
+                        f"{path} since it was moved, move that file to {path}-wal. Otherwise delete it."
+                    )
                 project.path, project.url = added.path, url
                 return
             if project.name == name:
                 raise OcxError(f'The project "{name}" is already {project.path}. Rename {path.name}, then attach it.')
         self.projects.append(added)
         self.choose_folders()
+
+    def check_name(self, name: str, code: str = "") -> None:
+        """Before a repository is attached under it. A new one has no code yet."""
+        if self.codes.get(name, code) != code:
+            raise OcxError(
+                f'Another repository was the project "{name}", and this one would get its data, secrets and tokens. '
+                f'Choose another name, or allow that by deleting it under "codes" in {paths.data() / "site.json"}.'
+            )
 
     def choose_folders(self) -> None:
         """A project at /wiki/ would hide that page of the first project."""

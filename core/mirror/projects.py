@@ -6,6 +6,7 @@ from core.accounts import links
 from ocxlib import paths, site
 from ocxlib.errors import OcxError
 from ocxlib.fossil import administration, users
+from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.constants import SERVER
 
 from . import repository_setup, sync
@@ -56,6 +57,7 @@ def is_listed(name: str) -> bool:
 def free_path(name: str) -> Path:
     if _path(name).exists() or is_listed(name):
         raise OcxError(f"There is a project {name_for(name)} already. Choose another name.")
+    site.load().check_name(name_for(name))
     return _path(name)
 
 
@@ -73,5 +75,7 @@ def _list(path: Path) -> Project:
     project = Project.objects.get_or_create(name=path.stem)[0]
     wanted = site.load().model_copy(deep=True)
     wanted.add(path)
+    with Repository(path) as repository:
+        wanted.codes[project.name] = repository.project_code
     wanted.save()
     return project

@@ -56,13 +56,17 @@ def check(path: Path, logins: Iterable[str]) -> None:
                 f"OCX cannot write to {path.name} while its localauth setting is on. "
                 f"Run: fossil settings localauth off -R {path}"
             )
-        for login in logins:
-            user = users.find(repository, login)
-            if user and not user.own:
-                raise OcxError(
-                    f"{path.name} has a user {login} that OCX did not create, and OCX needs that login. "
-                    "Rename the user under Admin, Users in Fossil."
-                )
+        check_logins(repository, logins)
+
+
+def check_logins(repository: Repository, logins: Iterable[str]) -> None:
+    for login in logins:
+        user = users.find(repository, login)
+        if user and not user.own:
+            raise OcxError(
+                f"{repository.path.name} has a user {login} that OCX did not create, and OCX needs that login. "
+                "Rename the user under Admin, Users in Fossil."
+            )
 
 
 def attach(path: Path, logins: list[str]) -> list[str]:

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -14,6 +15,7 @@ from core.celery import app, send
 from core.project_threads import ProjectThreads
 from ocxlib import broker, site
 from ocxlib.errors import Busy, OcxError
+from ocxlib.fossil import administration
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.constants import NODE_PREFIX
 
@@ -57,6 +59,9 @@ class _Watch:
             raise
         is_retry, self.seen, self._noticed = self.seen is None, self.repository.version(), None
         sync.catch_up(self.project, sending=is_retry)
+        if is_retry and not administration.uses_wal(self.repository):  # a copy was put in its place
+            with suppress(OcxError):  # `ocx doctor` names it
+                administration.turn_on_wal(self.repository)  # or its lock would hold up every reader
 
 
 class Worker:

@@ -57,11 +57,13 @@ class NodeContext:
         return PrivateKey(path.read_bytes())
 
     def disk_problem(self) -> str:
-        """A node with a full disk would take run after run from the others, only to refuse or lose each."""
+        """A node that cannot write would take run after run from the others, only to refuse or lose each."""
         paths.require_data()
         for folder in (self.spool, paths.scratch()):
             if disks.is_full(folder):
                 return f"The disk of {folder} is full, so it takes no run. Make room there."
+            if not os.access(folder, os.W_OK) and folder.exists():
+                return f"{folder} cannot be written, so it takes no run. Make it and its disk writable."
         return ""
 
     def takes_runs(self) -> bool:

@@ -78,14 +78,16 @@ class Repository:
         self._db.text_factory = lambda raw: raw.decode(errors="replace")
         try:
             self.project_code = self.setting("project-code")
-        except (Corrupt, sqlite3.Error) as error:
+        except (Corrupt, Unreadable, sqlite3.Error) as error:
             self.close()
-            raise Unreadable(str(error) if isinstance(error, Corrupt) else self._advice(error)) from error
+            raise Unreadable(self._advice(error) if isinstance(error, sqlite3.Error) else str(error)) from error
 
     def _advice(self, error: sqlite3.Error) -> str:
         advice = "Check that you may write in its folder"
         if error.sqlite_errorcode & 0xFF in (*_DAMAGE, sqlite3.SQLITE_ERROR):
             advice = "If it is the right file, restore it from a backup"
+        elif error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
+            advice = "End the program that holds its lock"
         return f"Cannot read {self.path} as a Fossil repository ({error}). {advice}."
 
     @contextmanager
@@ -93,8 +95,8 @@ class Repository:
         try:
             yield
         except sqlite3.DatabaseError as error:
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
-                raise Corrupt(self._advice(error)) from error
+            if (code := getattr(error, "sqlite_errorcode", 0) & 0xFF) in (*_DAMAGE, sqlite3.SQLITE_BUSY):
+                raise (Corrupt if code in _DAMAGE else Unreadable)(self._advice(error)) from error
             raise
 
     def __enter__(self) -> Self:

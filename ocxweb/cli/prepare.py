@@ -17,6 +17,7 @@ from nodes import registry
 from nodes.models import Node
 from ocxlib import paths, site
 from ocxlib.errors import Corrupt, OcxError
+from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.constants import SERVER
 from ocxlib.site import Attached, Site
 from ocxweb.supervisor.services import local_token_file
@@ -34,6 +35,11 @@ def prepare(slots: int | None, with_node: bool) -> None:
     logins = registry.logins()
     optional = site.load().projects[1:]  # a new one, and the home project, must work
     usable = [each for each in wanted.projects if _is_usable(each, logins, may_wait=each in optional)]
+    for attached in usable:
+        with Repository(attached.path) as repository:
+            if (attached.name, attached.path) not in [(each.name, each.path) for each in site.load().projects]:
+                wanted.check_name(attached.name, repository.project_code)
+            wanted.codes[attached.name] = repository.project_code
     wanted.save()  # only now: a repository that was refused must not stay on the list
     Heartbeat.objects.all().delete()
     changes = {}
@@ -81,7 +87,7 @@ def _leaving_out_if_damaged(attached: Attached, *, may_wait: bool) -> Iterator[N
 
 
 def _warn_left_out(attached: Attached, error: Exception) -> None:
-    click.echo(f"Warning: The project {attached.name} is left out until it can be read. {error}")
+    click.echo(f"Warning: The project {attached.name} is left out until it can be used. {error}")
 
 
 def _await_database() -> None:
@@ -115,7 +121,7 @@ def _is_usable(attached: Attached, logins: list[str], *, may_wait: bool) -> bool
             )
         repository_setup.check(attached.path, logins)
     except (OcxError, Corrupt) as error:
-        if not (may_wait and Project(name=attached.name).fault):
+        if not may_wait:
             raise
         _warn_left_out(attached, error)
         return False

@@ -1,5 +1,6 @@
 """One project's trouble stays in it."""
 
+import json
 import os
 import re
 import signal
@@ -240,3 +241,35 @@ def test_a_silent_git_remote_holds_up_no_other_projects_mirror_or_import(tmp_pat
             reach_a_silent_remote(f"/projects/{repo.path.stem}/git/settings/", "mirror-target", **form)
             reach_a_silent_remote("/imports/", "source", password="a long enough password")
         assert reached == [b"GET "] * 4
+
+
+def test_a_project_that_takes_no_writes_stops_neither_a_new_node_nor_a_start(tmp_path):
+    with three_projects(tmp_path) as (stack, ill):
+        administration.set_setting(ill.repository, "localauth", "1")
+        assert stack.ocx("node", "add", "far").returncode == 0
+        stack.stop()
+        assert "The project ill is left out" in stack.start(tmp_path / "demo.fossil").output
+        assert stack.ended(stack.repo.shell("true"))["outcome"] == "succeeded"
+
+
+def test_a_copy_that_replaces_a_repository_gets_wal_again(tmp_path):
+    with three_projects(tmp_path) as (_, ill):
+        ill.fossil("backup", "-R", ill.path, tmp_path / "copy")
+        for path in tmp_path.glob("ill.fossil*"):
+            path.rename(path.with_name(f"old-{path.name}"))
+        assert (tmp_path / "copy").read_bytes()[18] == 1, "SQLite's mark of a rollback journal"
+        (tmp_path / "copy").rename(ill.path)
+        wait_for(lambda: ill.path.read_bytes()[18] == 2)
+
+
+def test_only_the_same_repository_gets_a_detached_projects_name(tmp_path):
+    (tmp_path / "other").mkdir()
+    with Repo(tmp_path / "demo.fossil") as home, Repo(tmp_path / "ill.fossil") as ill, Stack(tmp_path, home) as stack:
+        assert stack.ocx("init", home.path, ill.path).returncode == 0
+        listed = json.loads((stack.data / "site.json").read_text())
+        (stack.data / "site.json").write_text(json.dumps(listed | {"projects": listed["projects"][:1]}))
+        with Repo(tmp_path / "other/unrelated.fossil") as unrelated:
+            unrelated.repository.copy_to(tmp_path / "other/ill.fossil")
+        for command in (["init", tmp_path / "other/ill.fossil"], ["project", "import", tmp_path, "--name", "ill"]):
+            assert "would get its data, secrets and tokens" in stack.ocx(*command).stderr
+        assert stack.ocx("init", ill.path).returncode == 0

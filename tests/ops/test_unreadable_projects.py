@@ -12,8 +12,8 @@ from changes.models import Change
 from core.mirror import sync
 from core.mirror.models import Project
 from nodes import registry
-from ocxlib import paths
-from ocxlib.errors import Corrupt
+from ocxlib import paths, site
+from ocxlib.errors import Busy, Corrupt, OcxError
 from ocxlib.fossil import administration, users
 from ocxlib.fossil.repository import Repository
 from ops import backup, commands
@@ -147,3 +147,26 @@ def test_a_backup_leaves_out_a_project_that_other_work_keeps(others, tmp_path, m
         written = backup.write(tmp_path / "ocx.zip")
     assert list(written.left_out) == ["ill"]
     assert "projects/well.fossil" in zipfile.ZipFile(written.path).namelist()
+
+
+def test_a_node_loses_its_token_at_once_though_the_home_project_is_locked(repo, server, monkeypatch):
+    far = server.add_node("far")
+    monkeypatch.setattr(sync, "_WRITE_SECONDS", 0)
+    with repo.locked():
+        with pytest.raises(Busy, match="OCX has kept this"):
+            registry.remove(registry.named("far"), "admin")
+        assert far.call("claim").status_code == 401
+
+
+def test_a_repository_that_was_moved_without_its_wal_is_not_attached(tmp_path):
+    here = site.Site()
+    here.add(tmp_path / "shop.fossil")
+    (wal := tmp_path / "shop.fossil-wal").write_text("the last writes")
+    with pytest.raises(OcxError, match="-wal was left behind"):
+        here.add(tmp_path / "moved/shop.fossil")
+    wal.unlink()
+    here.add(tmp_path / "moved/shop.fossil")
+    (tmp_path / "moved").symlink_to("elsewhere")
+    (tmp_path / "elsewhere").mkdir(), (tmp_path / "elsewhere/shop.fossil").touch()
+    here.add(tmp_path / "moved/shop.fossil")
+    assert [each.path for each in here.projects] == [tmp_path / "elsewhere/shop.fossil"]

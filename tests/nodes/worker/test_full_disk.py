@@ -79,3 +79,11 @@ def test_a_node_whose_folder_was_made_again_can_be_told_to_stop():
     context.closing.set("was removed")
     context.closing.set("is stopping")
     assert context.closing.why == "was removed"
+
+
+def test_it_claims_nothing_while_its_folder_is_read_only(monkeypatch):
+    context = NodeContext("unwritable", "http://127.0.0.1", "token")
+    assert context.takes_runs()
+    monkeypatch.setattr(os, "access", lambda path, _: path != context.spool)  # only root could mount it so
+    assert not context.takes_runs()
+    assert "cannot be written" in context.disk_problem()
