@@ -1,6 +1,5 @@
 """Invite people, give them roles, and remove them. It all is done to Fossil's users, within Fossil's rules."""
 
-import logging
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -16,8 +15,6 @@ from .models import Token
 
 # Capabilities and not categories, which grant no forum right in a repository with Fossil's defaults.
 ROLES = {"": "", "reader": "2ghjoprz", "developer": "4Cbcghijknoprtwz", "admin": "a"}
-
-log = logging.getLogger(__name__)
 
 
 def role_of(account: links.Account) -> str:
@@ -139,7 +136,7 @@ class Operator:
         """Returns the projects that cannot be read, where it is done once they can."""
         accounts, unread = links.search(account.login)
         self._check(_with_access(accounts))
-        postponed.add(postponed.REMOVAL, unread, account.login, self.login)
+        postponed.add(postponed.REMOVAL, unread, account.login)
         for each in accounts:
             if each.is_linked:
                 _end_access(each)
@@ -162,13 +159,7 @@ def person(uid: int) -> users.User:
 
 
 def finish_removals() -> None:
-    for account, by in postponed.due(postponed.REMOVAL):
-        try:
-            Operator.named(by)._check([account])
-        except NotAllowed:
-            log.warning("%s may not remove %s from %s, who stays.", by, account.user.login, account.project.name)
-        else:
-            _end_access(account)
+    postponed.finish(postponed.REMOVAL, _end_access)
 
 
 def _with_access(accounts: list[links.Account]) -> list[links.Account]:

@@ -68,8 +68,9 @@ def _separate(account: users.User, hashed: str) -> str:
 
 
 def _set_in_fossil(login: str, password: str) -> None:
+    finish_changes()  # or an earlier one would end this password later
     accounts, unread = links.search(login)
-    postponed.add(postponed.PASSWORD, unread, login, by=login)
+    postponed.add(postponed.PASSWORD, unread, login)
     for each in reversed([each for each in accounts if each.is_linked]):  # home last, so that a failure can be retried
         with each.project.open() as repository:
             user_edits.set_secret(repository, each.user, users.password_hash(repository.project_code, login, password))
@@ -77,9 +78,12 @@ def _set_in_fossil(login: str, password: str) -> None:
 
 def finish_changes() -> None:
     """Ends the old password in a project that missed a change. It gets the new one at the person's next sign-in."""
-    for account, _ in postponed.due(postponed.PASSWORD):
-        with account.project.open() as repository:
-            user_edits.set_secret(repository, account.user, placeholder())
+    postponed.finish(postponed.PASSWORD, _unset)
+
+
+def _unset(account: links.Account) -> None:
+    with account.project.open() as repository:
+        user_edits.set_secret(repository, account.user, placeholder())
 
 
 def placeholder() -> str:
@@ -91,8 +95,7 @@ def link_elsewhere(account: users.User, password: str) -> bool:
     """Whether it is the password of an account that was not linked yet. No such password may skip a second factor."""
     proven = links.link_by_password(account.login, password)
     for each in proven if credentials.of(account).totp_secret else []:
-        with each.project.open() as repository:
-            user_edits.set_secret(repository, each.user, placeholder())
+        _unset(each)
     return bool(proven)
 
 

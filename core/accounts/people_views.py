@@ -91,8 +91,8 @@ def remove(request: HttpRequest, actor: Actor, uid: int) -> HttpResponse:
     operator, account = Operator.named(actor.login), enrollment.person(uid)
     if "confirmed" in request.POST:
         if unread := ", ".join(each.name for each in operator.remove(account)):
-            later = "It ends there too once that is back, if you are an admin there."
-            messages.warning(request, f"{account.login} has lost access, but {unread} cannot be read. {later}")
+            later = f"{unread} cannot be read just now, so any access there ends once it is back."
+            messages.warning(request, f"{account.login} no longer has access. {later}")
         else:
             messages.success(request, f"{account.login} no longer has access.")
         return redirect("people")

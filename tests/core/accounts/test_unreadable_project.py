@@ -25,7 +25,7 @@ def dev(repo):
     return users.find(repo.repository, "dev")
 
 
-def remove_dev(server, ill):
+def test_a_removal_reaches_it_once_when_it_is_back(server, ill):
     browser = server.browser("admin")
     with away(ill.path):
         page = browser.post(f"/people/{dev(server.repo).uid}/remove/", {"confirmed": "1"}, follow=True)
@@ -34,20 +34,18 @@ def remove_dev(server, ill):
         tasks.sweep_server()
     assert dev(ill).enabled
     server.sweep()
-
-
-def test_a_removal_reaches_it_once_when_it_is_back(server, ill):
-    remove_dev(server, ill)
     assert not dev(ill).enabled
     ill.grant("dev", "o")
     server.sweep()
     assert dev(ill).enabled
 
 
-def test_a_removal_does_not_reach_it_if_the_admin_may_not_change_the_account(server, ill):
-    ill.grant("admin", "o")
-    remove_dev(server, ill)
-    assert dev(ill).enabled
+def test_a_password_that_is_set_after_its_return_stays(repo, server, ill):
+    with away(ill.path):
+        passwords.change(dev(repo), "a new long password")
+    passwords.change(dev(repo), "a still newer password")
+    server.sweep()
+    assert users.password_matches(ill.repository, dev(ill), "a still newer password")
 
 
 def test_the_old_password_ends_when_it_is_back_and_the_new_one_follows_a_sign_in(repo, server, ill):
