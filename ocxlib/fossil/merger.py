@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from io import BytesIO
 from pathlib import Path
+from posixpath import dirname
 
 from ocxlib import archives, atomic_files
 
@@ -58,19 +59,30 @@ def merge(repository: Repository, ours: str, theirs: str, home: Path) -> Merged:
         one, other = (trees[name].get(became[name].get(path, "")) for name in (ours, theirs))
         if one and other:
             _merge_file(repository, original, one, other, merged, home)
-        elif (one or other or original) != original:
-            why = f"{'Their' if one else 'Our'} side removed it, and the other changed or moved it. Keep or remove it."
-            merged.conflict(path, why, *filter(None, (one, other)))
+        elif (kept := one or other) and kept != original:
+            if trees[theirs if one else ours].get(kept.path) == kept:  # both moved it, and only one recorded that
+                continue
+            how = "changed it" if kept.path == path else f"moved it to {kept.path}"
+            why = f"{'Their' if one else 'Our'} side removed it, and the other {how}. Keep it or remove it."
+            merged.conflict(path, why, kept)
     for name, tree in trees.items():
         for path in sorted(tree.keys() - set(became[name].values())):
             merged.add(tree[path])
     for mover, adder in ((ours, theirs), (theirs, ours)):
-        moved = _folders(old for old, new in became[mover].items() if old != new) - _folders(trees[mover])
-        for path in sorted(trees[adder].keys() - base.keys() - trees[mover].keys()) if moved else ():
-            if folder := max(_folders([path]) & moved, default=""):
-                merged.conflict(path, f"One side put it into {folder}, which the other moved. Move it too, or keep it.")
+        moved = _moved_folders(became[mover], trees[mover])
+        for path in sorted(trees[adder].keys() - base.keys() - trees[mover].keys()):
+            if (folder := dirname(path)) in moved:
+                why = f"One side added it, and the other moved {folder} to {moved[folder] or 'the top'}."
+                merged.conflict(path, f"{why} Move it too, or keep it.")
     merged.conflicts += filter(None, [archives.path_error(merged.files)])
     return merged
+
+
+def _moved_folders(became: dict[str, str], tree: Iterable[str]) -> dict[str, str]:
+    """Those that are gone because their files have moved, each with where one of them went."""
+    moved = {dirname(old): dirname(new) for old, new in became.items() if old != new and "/" in old}
+    left = _folders(tree) if moved else set()
+    return {old: new for old, new in moved.items() if old not in left}
 
 
 def _folders(paths: Iterable[str]) -> set[str]:

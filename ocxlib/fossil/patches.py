@@ -22,8 +22,9 @@ _LEFT_OUT = re.compile(r"^(?:cannot compute difference|Binary files |Only in |\+
 _GIT_HEADER = re.compile(
     r"^diff --git ([^\r\n]+)\r?\n(?:\w+ mode .*\n)*(?:similarity .*\n(?:rename|copy) from ([^\r\n]+))?", re.M
 )
-# The last is how `diff -ruN old new` names a file.
-_PREFIXED = re.compile(r'^--- "?a/|^\+\+\+ "?b/|^--- ([^/\s]+)/([^\t\n]+)\t.*\n\+\+\+ (?!\1/)[^/\s]+/\2\t', re.M)
+_PREFIXED = re.compile(r'^--- "?a/|^\+\+\+ "?b/', re.M)
+_TWO_FOLDERS = re.compile(r"^--- ([^/\s]+)/([^\t\n]+)\t.*\n\+\+\+ (?!\1/)([^/\s]+)/\2\t", re.M)
+"""As `diff -ruN old new` names a file."""
 _NAMED = re.compile(r"^(ADDED\w*|DELETED|MISSING) +(.+)\n(Index: \2\n)?", re.M)
 
 
@@ -37,15 +38,17 @@ def apply(repository: Repository, checkin: str, patch: str, home: Path) -> tuple
             f"The patch lacks a file, or has one that is binary or not UTF-8 ({found[0][:100]}). "
             "Make it with git diff --binary, or hand in a check-in."
         )
+    files = checkins.files(repository, checkin)
+    strip = "-p1" if _has_prefixes(patch, {each.path.partition("/")[0] for each in files}) else "-p0"
     # git writes a name that is not ASCII in octal.
-    named = [each for each in checkins.files(repository, checkin) if each.path in patch or not each.path.isascii()]
+    named = [each for each in files if each.path in patch or not each.path.isascii()]
     before = {each.path: (repository.read(each.hash), each.plain_mode) for each in named if each.plain_mode != "l"}
     patch = _HUNK.sub(_recounted, patch + "\n" * 4)  # its last lines may have been blank, and trimmed
     try:
-        after = _run(patch, before, home)
+        after = _run(patch, before, home, strip)
     except OcxError as error:
         try:
-            after = _run_loosely(patch, before, home)
+            after = _run_loosely(patch, before, home, strip)
         except OcxError:
             raise error from None
     _add_empty_files(patch, after)
@@ -65,7 +68,7 @@ def _recounted(hunk: re.Match[str]) -> str:
     return f"@@ -{hunk[1]},{old} +{hunk[3]},{new} @@\n{hunk[5]}"
 
 
-def _run_loosely(patch: str, before: Files, home: Path) -> Files:
+def _run_loosely(patch: str, before: Files, home: Path, strip: str) -> Files:
     """Pasting changes line ends, and Fossil does not mark a missing last one. Each file keeps those that it had."""
     is_marked = "\n\\ " in patch
     open_ended = {name for name, (text, _) in before.items() if text and not text.endswith(b"\n") and not is_marked}
@@ -73,7 +76,7 @@ def _run_loosely(patch: str, before: Files, home: Path) -> Files:
         name: (text.replace(b"\r\n", b"\n") + b"\n" * (name in open_ended), mode)
         for name, (text, mode) in before.items()
     }
-    after = _run(patch.replace("\r\n", "\n"), plain, home, "--ignore-whitespace")
+    after = _run(patch.replace("\r\n", "\n"), plain, home, strip, "--ignore-whitespace")
     for name in after.keys() & before.keys():
         (old, _), (text, mode) = before[name], after[name]
         if text == plain[name][0]:
@@ -100,18 +103,24 @@ def _add_empty_files(patch: str, after: Files) -> None:
             after.pop(name, None)
 
 
-def _has_prefixes(patch: str) -> bool:
+def _has_prefixes(patch: str, top_names: set[str]) -> bool:
     """Such as a/ and b/. Fossil writes none, and nor does git with `diff.noprefix`."""
     if f"\n{'=' * 66}\n" in patch:
         return False
     if header := _GIT_HEADER.search(patch):
         names, half = header[1], len(header[1]) // 2
         return not names.startswith(f"{header[2]} ") if header[2] else names[:half] != names[half + 1 :]
-    return bool(_PREFIXED.search(patch))
+    if _PREFIXED.search(patch):
+        return True
+    if not (folders := _TWO_FOLDERS.search(patch)) or folders[3] in top_names:
+        return False
+    if folders[1] in top_names:
+        raise OcxError(f"The patch's new files are under {folders[3][:200]}. Make it against a copy of the old ones.")
+    return True
 
 
 def _run(patch: str, before: Files, home: Path, *options: str) -> Files:
-    command = ["git", "apply", "-p1" if _has_prefixes(patch) else "-p0", "--whitespace=nowarn", *options]
+    command = ["git", "apply", "--whitespace=nowarn", *options]
     # The files could make up a git repository, whose settings name programs to run.
     env = {"PATH": os.environ.get("PATH", ""), "GIT_CONFIG_NOSYSTEM": "1", "GIT_DIR": os.devnull}
     with atomic_files.temporary(home, is_folder=True) as top:

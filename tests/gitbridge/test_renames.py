@@ -76,8 +76,9 @@ def test_an_edit_follows_a_rename_that_a_merge_brought(source, bring, tmp_path):
         (("lib/one", "lib/moved"), {}, ["lib/one"]),
         (("lib", "pkg"), {"lib/new": "1"}, ["lib/new"]),
         (("lib/one", "one"), {"lib/new": "1"}, []),
+        (("lib", "pkg"), {"lib/other/new": "1"}, []),
     ],
-    ids=["a removed file", "a folder with a new file", "a part of a folder"],
+    ids=["a removed file", "a folder with a new file", "a part of a folder", "a new folder"],
 )
 def test_a_move_conflicts_as_in_git_from_either_side(source, bring, tmp_path, move, work, conflicts):
     source.commit({"lib/one": TEXT, "lib/two": OTHER})
@@ -92,3 +93,13 @@ def test_a_move_conflicts_as_in_git_from_either_side(source, bring, tmp_path, mo
             assert merger.merge(shop.repository, ours, theirs, tmp_path).conflicts == conflicts
     by_git = subprocess.run(["git", "merge-tree", "main", "work"], cwd=source.path, capture_output=True)
     assert by_git.returncode == len(conflicts)
+
+
+@pytest.mark.parametrize(("theirs", "note"), [({"new": TEXT}, ""), ({}, "the other moved it to new")])
+def test_a_move_that_one_side_has_not_recorded_differs_from_a_removal(repo, tmp_path, theirs, note):
+    repo.commit({"old": TEXT, "other": "1"})
+    work = repo.commit(theirs | {"other": "2"}, branch="work")
+    trunk = repo.commit({"new": TEXT, "other": "1"}, renames={"new": "old"})
+    merged = merger.merge(repo.repository, trunk, work, tmp_path)
+    assert merged.conflicts == ["old"] * bool(note)
+    assert note in "".join(merged.notes)

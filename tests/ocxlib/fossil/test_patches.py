@@ -111,8 +111,13 @@ def test_gits_prefixes_change_no_path(apply, tmp_path, setting, wanted):
     assert apply(git("diff", "--cached", "--binary")) == wanted
 
 
-def test_the_folders_of_a_recursive_diff_are_no_part_of_a_path(apply, tmp_path):
-    (tmp_path / "old").mkdir(), (tmp_path / "work/docs").mkdir(parents=True)
-    (tmp_path / "work/docs/new").write_text("n\n")
-    made = subprocess.run(["diff", "-ruN", "old", "work"], cwd=tmp_path, text=True, capture_output=True)
-    assert apply(made.stdout) == {"docs/new": "n\n"}
+def test_a_recursive_diff_may_be_of_the_whole_checkout_or_of_one_folder(apply, tmp_path):
+    def made(old, new):
+        (tmp_path / old).mkdir(), (tmp_path / new).mkdir()
+        (tmp_path / new / "new").write_text("n\n")
+        return subprocess.run(["diff", "-ruN", old, new], cwd=tmp_path, text=True, capture_output=True).stdout
+
+    assert apply(made("old", "work")) == {"new": "n\n"}
+    assert apply(made("src.orig", "src"), {"src/x": ""}) == {"src/new": "n\n"}
+    with pytest.raises(OcxError, match=r"new files are under lib\.new"):
+        apply(made("lib", "lib.new"), {"lib/x": ""})
