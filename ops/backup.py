@@ -202,6 +202,7 @@ def _fill(archive: zipfile.ZipFile, spare: Path, left_out: dict[str, str]) -> It
         "format": FORMAT,
         "made": timezone.now(),
         "projects": [{"name": each.name, "url": each.url} for each in projects],
+        "codes": site.load().codes,
         "tokens": list(Token.objects.values(*TOKEN_FIELDS)),
         "nodes": dict(NodeStatus.objects.values_list("name", "digest")),
         "node_keys": dict(NodeStatus.objects.values_list("name", "key")),

@@ -82,7 +82,7 @@ def _mirror(manifest: dict[str, Any], data: Path) -> None:
 
     if Project.objects.exists():
         raise OcxError("The database at DATABASE_URL is in use, and nothing was changed. Name an empty one.")
-    restored = site.Site(variables=site.lasting_variables())
+    restored = site.Site(variables=site.lasting_variables(), codes=manifest.get("codes", {}))
     for each in manifest["projects"]:
         restored.add(data / f"projects/{each['name']}.fossil")
     restored.save()

@@ -272,4 +272,8 @@ def test_only_the_same_repository_gets_a_detached_projects_name(tmp_path):
             unrelated.repository.copy_to(tmp_path / "other/ill.fossil")
         for command in (["init", tmp_path / "other/ill.fossil"], ["project", "import", tmp_path, "--name", "ill"]):
             assert "would get its data, secrets and tokens" in stack.ocx(*command).stderr
+        assert stack.ocx("backup", tmp_path / "ocx.zip").returncode == 0
+        restored = Stack(tmp_path / "other")
+        assert restored.ocx("restore", tmp_path / "ocx.zip").returncode == 0
+        assert "would get its data" in restored.ocx("init", tmp_path / "other/ill.fossil").stderr
         assert stack.ocx("init", ill.path).returncode == 0
