@@ -10,6 +10,7 @@ from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins, users
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol.constants import AGENT_PREFIX
+from ocxlib.protocol.globs import alternatives
 from ocxlib.protocol.pages import GROUPS, Pattern
 
 
@@ -40,8 +41,8 @@ def branches(project: Project, globs: Iterable[str]) -> list[str]:
     with project.open() as repository:
         return [
             f'There is no branch "{name}". The main branch is {checkins.main_branch(repository)}.'
-            for name in dict.fromkeys(globs)
-            if not re.search(r"[*?\[{,]", name) and _why_unresolved(repository, name)
+            for name in dict.fromkeys(each for glob in globs for each in alternatives(glob) or [glob])
+            if not re.search(r"[*?\[]", name) and _why_unresolved(repository, name)
         ]
 
 

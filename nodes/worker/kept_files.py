@@ -1,5 +1,6 @@
 """The files that a pattern's `keep` names, and a note on what was not kept."""
 
+import os
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -9,7 +10,7 @@ from ocxlib.archives import Entry
 from ocxlib.errors import OcxError
 from ocxlib.fossil.cards import name_of
 from ocxlib.protocol.constants import KEPT_BYTES, KEPT_FILES
-from ocxlib.protocol.globs import expanded
+from ocxlib.protocol.globs import expanded, parts
 from ocxlib.protocol.strict_json import storable
 from ocxlib.sandbox.base import SRC
 from ocxlib.sandbox.masking import Mask
@@ -27,8 +28,9 @@ def matching(workspace: Workspace, globs: list[str]) -> tuple[list[Entry], list[
     """The files and links that the globs name, the other things that they name, and the globs that name nothing."""
     if not globs:
         return [], [], []
-    rules = [(glob, not each.startswith("!"), _spellings(each)) for glob in globs for each in expanded([glob])]
-    unmatched = dict.fromkeys(glob for glob in globs if not glob.startswith("!"))
+    pieces = [piece for glob in globs for piece in ([glob] if os.path.lexists(workspace.src / glob) else parts(glob))]
+    rules = [(piece, not each.startswith("!"), _spellings(each)) for piece in pieces for each in expanded([piece])]
+    unmatched = dict.fromkeys(piece for piece in pieces if not piece.startswith("!"))
 
     def is_named(path: str) -> bool:
         """Itself, or by one of its folders. The last glob that matches decides."""

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from . import change_messages, globs, post_text
@@ -39,8 +40,13 @@ def deciding(states: Sequence[CheckState]) -> int:
 def page_for(branch: str, names: Iterable[str]) -> str | None:
     """The name of the gate that applies: the branch's own, or else the longest glob that fits."""
     plain = plain_name(branch)
-    fitting = (name for name in names if name == plain or globs.matches(plain, [name]))
-    return max(fitting, key=lambda name: (name == plain, len(name), name), default=None)
+    ranks = [
+        (name == plain, glob == plain, len(glob), name)
+        for name in names
+        for glob in globs.expanded([name])
+        if glob == plain or fnmatchcase(plain, glob)
+    ]
+    return max(ranks)[-1] if ranks else None
 
 
 class Opinion(NamedTuple):

@@ -23,25 +23,25 @@ def split(typed: str, separators: str = "") -> list[str]:
     return [part.strip() for part in parts if part.strip()]
 
 
+def parts(glob: str) -> list[str]:
+    """A comma parts it only where that can hardly be one file's name."""
+    return split(glob) if "*" in glob or ", " in glob else [glob]
+
+
 @lru_cache(1024)
-def _alternatives(glob: str) -> tuple[str, ...] | None:
-    """None if there are too many. A comma parts a name only where that can hardly be one file's."""
+def alternatives(glob: str) -> tuple[str, ...]:
+    """None at all if there are too many."""
     try:
-        parts = split(glob) if "*" in glob or ", " in glob else [glob]
-        tight = [re.sub(r",\s+", ",", part) for part in parts]
+        tight = [re.sub(r",\s+", ",", part) for part in parts(glob)]
         found = [each for part in tight for each in bracex.expand(part, keep_escapes=True, limit=MOST)]
     except bracex.ExpansionLimitException:
-        return None
-    return tuple(each.removeprefix("./") for each in found) if len(found) <= MOST else None
-
-
-def is_within_limit(glob: str) -> bool:
-    return _alternatives(glob) is not None
+        return ()
+    return tuple(each.removeprefix("./") for each in found) if len(found) <= MOST else ()
 
 
 def expanded(globs: Iterable[str]) -> list[str]:
     """In order. Each also stands for itself, since a name may hold a brace or a comma."""
-    return [each for glob in globs for each in dict.fromkeys((glob, *(_alternatives(glob) or ())))]
+    return [each for glob in globs for each in dict.fromkeys((glob, *alternatives(glob)))]
 
 
 def matches(name: str, globs: Iterable[str], *, any_case: bool = False) -> bool:

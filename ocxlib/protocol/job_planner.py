@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from . import graph, hosts, job_script, planner
+from . import globs, graph, hosts, job_script, planner
 from .constants import SERVER, Role
 from .jobs import Job, Jobs
 from .planner import ActivePattern, Plan, Refusal, Sender
@@ -113,7 +113,7 @@ def builder(jobs: Jobs, folder: str) -> Job:
     skipped = {*left_out, *graph.next_runs(jobs.needs, left_out).skipped}
     running = [job for job in jobs.jobs if job.name not in skipped]
     needed = {group for job in running for group in job.needs}
-    naming = [job for job in running if any(_holds(each, folder) for each in job.artifacts)]
+    naming = [job for job in running if any(_holds(each, folder) for each in globs.expanded(job.artifacts))]
     last = [job for job in running if job.group not in needed]
     if len(found := naming or last) != 1:
         raise Refusal(

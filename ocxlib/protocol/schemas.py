@@ -56,7 +56,7 @@ def without(prefix: str) -> AfterValidator:
 
 _SHORT = must(lambda text: 0 < len(text) <= 200, "must have 1 to 200 characters")
 Text = Annotated[str, AfterValidator(str.strip), _SHORT]
-NameGlob = Annotated[Text, must(globs.is_within_limit, f"may stand for at most {globs.MOST} globs. Use a * in it")]
+NameGlob = Annotated[Text, must(globs.alternatives, f"must stand for 1 to {globs.MOST} globs. Use a * in it")]
 Name = Annotated[str, AfterValidator(plain_name), _SHORT]
 PatternName = Annotated[Name, without("run/")]
 InnerPath = Annotated[str, must(_stays_inside, 'must be a relative path with no "." or ".." in it')]

@@ -86,6 +86,9 @@ def test_a_glob_may_hold_alternatives_or_make_an_exception(workspace):
         workspace.put(workspace.src, name, b"")
     entries, _, unmatched = kept_files.matching(workspace, ["{dist,lib}", "!dist/*.map", "*/kept.*", "!absent"])
     assert ([each.name for each in entries], unmatched) == (["dist/a.js", "dist/kept.map", "lib/b"], [])
+    workspace.put(workspace.src, "one, file", b"")
+    entries, _, unmatched = kept_files.matching(workspace, ["other, misspelt", "one, file"])
+    assert ([each.name for each in entries], unmatched) == (["one, file", "other"], ["misspelt"])
 
 
 def test_a_link_to_a_file_of_the_node_is_no_report(workspace, tmp_path):

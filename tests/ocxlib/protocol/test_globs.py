@@ -3,7 +3,8 @@
 import pytest
 
 from core.web.setting_fields import field_for
-from ocxlib.protocol import confinement, gate, globs, pages, protected_files
+from ocxlib.protocol import confinement, gate, globs, job_planner, pages, protected_files
+from ocxlib.protocol.jobs import Job, Jobs
 from ocxlib.protocol.schemas import Invalid
 
 
@@ -29,7 +30,8 @@ def test_branches_and_gates():
     allowed = [name for name in ("trunk", "release-2", "release-3") if not confinement.why_not(rules, ref(name))]
     assert allowed == ["trunk", "release-2"]
     assert confinement.why_not(rules, ref("trunk", by_run=True))
-    assert gate.page_for("dev", ["{main,dev}"]) == "{main,dev}"
+    assert gate.page_for("dev", ["{main,dev}", "d*v*********"]) == "{main,dev}"
+    assert gate.page_for("release-1.2", ["trunk, release-*", "release-1.*"]) == "release-1.*"
     assert globs.matches("Release-1", ["trunk, release-*"], any_case=True)
 
 
@@ -44,5 +46,12 @@ def test_a_form_keeps_braces_together():
 
 @pytest.mark.parametrize("glob", ["{a,b}" * 40, "{1..99999999999}", "{1..60}*,{1..60}"])
 def test_one_that_stands_for_too_many_is_refused(glob):
-    with pytest.raises(Invalid, match="at most 100 globs"):
+    with pytest.raises(Invalid, match="1 to 100 globs"):
         pages.Pattern.read({"command": ["true"], "on": [glob]})
+
+
+@pytest.mark.parametrize("glob", ["{dist,docs}", "docs, dist"])
+def test_the_job_that_builds_an_app(glob):
+    build = Job.model_construct(name="build", group="build", artifacts=[glob])
+    jobs = Jobs.model_construct(jobs=[build, Job.model_construct(name="test", group="test", needs=["build"])])
+    assert job_planner.builder(jobs, "dist") is build
