@@ -9,7 +9,7 @@ from django.db.models import Q
 from core.mirror.models import Checkin, Post, Project
 from ocxlib import paths
 from ocxlib.errors import Busy, NotFound, OcxError, suppress_lasting
-from ocxlib.fossil import checkins, git_ids, merger
+from ocxlib.fossil import checkins, git_ids, merger, text_merge
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol import gate, pages, post_text
 from ocxlib.protocol.constants import SERVER, SUGGESTION_TAG, State, default_branch
@@ -282,7 +282,7 @@ def _check_arrived(project: Project, tip: str) -> None:
 def _marked(project: Project, base: str | None, tip: str) -> tuple[str, ...]:
     with project.open() as repository:
         changed = set(checkins.files(repository, tip)) - set(checkins.tree(repository, base).values())
-        return tuple(sorted(file.path for file in changed if merger.is_marked(repository.read(file.hash))))
+        return tuple(sorted(file.path for file in changed if text_merge.is_marked(repository.read(file.hash))))
 
 
 def last_reviewed(change: Change, login: str) -> str:

@@ -174,13 +174,17 @@ def artifacts_among_files(repository: Repository, name: str) -> list[str]:
 
 
 def common_ancestor(repository: Repository, one: str, other: str) -> str | None:
-    """The last one. Dates decide only among those that no other follows, because a clock may have been wrong."""
+    return next(iter(common_ancestors(repository, one, other)), None)
+
+
+def common_ancestors(repository: Repository, one: str, other: str) -> list[str]:
+    """Those that no other follows, the newest first. There are several if each side has merged the other."""
     sql = f"""WITH RECURSIVE {_LINE.format("ours")}, {_LINE.format("theirs")},
                 shared(rid) AS (SELECT rid FROM ours INTERSECT SELECT rid FROM theirs)
               SELECT (SELECT uuid FROM blob WHERE rid = s.rid) FROM shared s CROSS JOIN event e ON e.objid = s.rid
               WHERE s.rid NOT IN (SELECT pid FROM shared CROSS JOIN plink ON cid = shared.rid)
-              ORDER BY e.mtime DESC LIMIT 1"""
-    return repository.value(sql, one, other) or None
+              ORDER BY e.mtime DESC"""
+    return [name for (name,) in repository.query(sql, one, other)]
 
 
 def date_after(repository: Repository, *parents: str) -> datetime:

@@ -1,26 +1,20 @@
-"""Merge two check-ins without a checkout. Fossil's own program merges the text."""
+"""Merge two check-ins without a checkout."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from io import BytesIO
 from pathlib import Path
 from posixpath import dirname
 
-from ocxlib import archives, atomic_files
+from ocxlib import archives
 
-from . import cards, checkins, program, renames
+from . import cards, checkins, renames, text_merge
 from .artifacts import File
 from .repository import Repository
 
+Tree = dict[str, File]
 NOTES = "OCX-CONFLICTS.txt"
 _THEIRS = ".theirs"
-_MARKS = {
-    "<": b"<<<<<<< ours: this branch (a conflict for OCX)\n",
-    "|": b"||||||| before both\n",
-    "=": b"=======\n",
-    ">": b">>>>>>> theirs: the target (a conflict for OCX)\n",
-}
 
 
 def _as_theirs(file: File) -> File:
@@ -51,14 +45,42 @@ class Merged:
 
 
 def merge(repository: Repository, ours: str, theirs: str, home: Path) -> Merged:
-    pivot = checkins.common_ancestor(repository, ours, theirs)
-    base, trees = checkins.tree(repository, pivot), {name: checkins.tree(repository, name) for name in (ours, theirs)}
-    became = renames.follow(repository, pivot, base, trees) if pivot else {ours: {}, theirs: {}}
+    trees = {name: checkins.tree(repository, name) for name in (ours, theirs)}
+    return _merge(_Contents(repository), trees, ours, theirs, home)
+
+
+@dataclass
+class _Contents:
+    repository: Repository
+    made: dict[str, bytes] = field(default_factory=dict)
+    """Those of a merged base, by their hashes."""
+
+    def read(self, file: File) -> bytes:
+        return self.made[file.hash] if file.hash in self.made else self.repository.read(file.hash)
+
+
+def _base(contents: _Contents, ours: str, theirs: str, home: Path) -> tuple[str, Tree]:
+    """Several common ancestors are merged into one, as in git. Against only one of them, a revert would be lost."""
+    pivot, *others = checkins.common_ancestors(contents.repository, ours, theirs) or [""]
+    base = checkins.tree(contents.repository, pivot or None)
+    for other in others:
+        merged = _merge(contents, {pivot: base, other: checkins.tree(contents.repository, other)}, pivot, other, home)
+        base = merged.files
+        contents.made |= {cards.name_of(each): each for each in merged.contents}
+    return pivot, base
+
+
+def _merge(contents: _Contents, trees: dict[str, Tree], ours: str, theirs: str, home: Path) -> Merged:
+    pivot, base = _base(contents, ours, theirs, home)
+    became = renames.follow(contents.repository, pivot, base, trees) if pivot else {ours: {}, theirs: {}}
+    for name, tree in trees.items():  # a file that was moved and then put back as it was has only been copied
+        taken = set(became[name].values())
+        became[name] |= {path: path for path in base if path not in taken and tree.get(path) == base[path]}
     merged = Merged()
     for path, original in base.items():
         one, other = (trees[name].get(became[name].get(path, "")) for name in (ours, theirs))
         if one and other:
-            _merge_file(repository, original, one, other, merged, home)
+            _merge_file(contents, original, one, other, merged, home)
         elif (kept := one or other) and kept != original:
             if trees[theirs if one else ours].get(kept.path) == kept:  # both moved it, and only one recorded that
                 continue
@@ -94,12 +116,15 @@ def _changed(base: str, one: str, other: str) -> str | None:
     return other if one in (base, other) else one if other == base else None
 
 
-def _merge_file(repository: Repository, base: File, one: File, other: File, merged: Merged, home: Path) -> None:
+def _merge_file(contents: _Contents, base: File, one: File, other: File, merged: Merged, home: Path) -> None:
     path, name, mode = map(_changed, base, one, other)
     is_clean = True
-    if name is None and (text := _merge_text(repository, (base, one, other), home)):
-        name, is_clean = cards.name_of(text[0]), text[1]
-        merged.contents.append(text[0])
+    if name is None and "l" not in (base.plain_mode, one.plain_mode, other.plain_mode):
+        versions = contents.read(base), contents.read(one), contents.read(other)
+        if not any(b"\0" in each for each in versions):
+            text, is_clean = text_merge.merge(*versions, home)
+            name = cards.name_of(text)
+            merged.contents.append(text)
     if path is None or name is None or mode is None:
         why = f"Both sides changed it. Theirs is {other.path}{_THEIRS}."
         merged.conflict(one.path, why, one._replace(hash=name or one.hash), _as_theirs(other))
@@ -110,33 +135,6 @@ def _merge_file(repository: Repository, base: File, one: File, other: File, merg
         merged.renames[path] = one.path
 
 
-def _merge_text(repository: Repository, files: tuple[File, File, File], home: Path) -> tuple[bytes, bool] | None:
-    """The text, and whether it is free of conflicts. Fossil gets a number in place of each line.
-
-    Given the text itself, it empties a file that has a very long line, and loses a change to the last line break.
-    """
-    contents = [repository.read(file.hash) for file in files]
-    if any(b"\0" in content for content in contents) or any(file.plain_mode == "l" for file in files):
-        return None
-    numbers: dict[bytes, int] = {}
-    with atomic_files.temporary(home, is_folder=True) as folder:
-        paths = [folder / name for name in ("base", "ours", "theirs")]
-        for path, content in zip(paths, contents, strict=True):
-            path.write_text("".join(f"{numbers.setdefault(line, len(numbers))}\n" for line in BytesIO(content)))
-        # Not into a file: on a full disk Fossil would leave that short, and still exit with 0.
-        result = program.run("3-way-merge", *paths, "-", home=home, seconds=60).decode().splitlines()
-    known = list(numbers)
-    if all(map(str.isdecimal, result)):
-        lines = [known[int(number)] for number in result]
-        return (b"".join(lines), True) if all(line.endswith(b"\n") for line in lines[:-1]) else None
-    lines, mark = [], ""
-    for each in filter(None, result):
-        mark = mark if each.isdecimal() else each[0]
-        if mark in ("", *_MARKS):  # a newer Fossil also proposes a resolution, under another mark
-            lines.append(known[int(each)] if each.isdecimal() else _MARKS[mark])
-    return b"".join(line if line.endswith(b"\n") else line + b"\n" for line in lines), False
-
-
 def marked(merged: Merged) -> dict[str, File]:
     """Its files for someone to finish. A conflict that no file can show is told in NOTES, which joins `contents`."""
     files = {file.path: file for file in merged.unsettled} | merged.files
@@ -144,12 +142,6 @@ def marked(merged: Merged) -> dict[str, File]:
         files[f"{path}.file"] = files.pop(path)._replace(path=f"{path}.file")
         merged.notes.append(f"{path}: One side has a folder there. The other's file is now {path}.file.")
     if merged.notes:
-        merged.contents.append(notes := _MARKS["<"] + "".join(f"{each}\n" for each in merged.notes).encode())
+        merged.contents.append(notes := text_merge.MARKS["<"] + "".join(f"{each}\n" for each in merged.notes).encode())
         files[NOTES] = File(NOTES, cards.name_of(notes), "")
     return files
-
-
-def is_marked(content: bytes) -> bool:
-    """A line of equals signs alone may underline a heading."""
-    marks = {_MARKS[each].rstrip() for each in "<|>"}
-    return any(line.rstrip() in marks for line in BytesIO(content))

@@ -60,7 +60,7 @@ def _programs() -> Lines:
     if not problems:
         yield OK, "The programs that it needs are installed."
     if not shutil.which("git") and not _is_only_a_node():
-        yield NOTE, "git is not installed, so imports, git clones and patches fail. Run scripts/setup, or install it."
+        yield NOTE, "git is not installed, so imports, git clones, patches and merges fail. Run scripts/setup."
 
 
 def _limits() -> Lines:

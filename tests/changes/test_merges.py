@@ -63,20 +63,6 @@ def test_merges_made_at_once_all_land_on_one_leaf(repo, transactional_db, monkey
     assert trunk(repo).keys() == tips.keys()
 
 
-def test_a_merge_is_whole_though_fossil_can_write_no_file(each_fossil, repo, server, monkeypatch, tmp_path):
-    """As on a full disk, where it still exits with 0."""
-    repo.commit({"a": "one\n2\n3\n4\nfive\n"})
-    tip = repo.commit({"a": "1\n2\n3\n4\nfive\n"}, branch="work")
-    repo.commit({"a": "one\n2\n3\n4\n5\n"})
-    server.sync()
-    script = f'[ "$1" != 3-way-merge ] || ulimit -f 0; trap "" XFSZ; exec {program.executable()} "$@"'
-    (limited := tmp_path / "limited").write_text(f"#!/bin/sh\n{script}\n")
-    limited.chmod(0o755)
-    monkeypatch.setenv("OCX_FOSSIL", str(limited))
-    merge(server, "work", tip)
-    assert repo.tree(repo.tip())["a"][1] == b"1\n2\n3\n4\n5\n"
-
-
 def test_a_push_that_meets_the_merge_forks_nothing(each_fossil, repo, server, begin, monkeypatch):
     page, push = finished(server, begin(), {"new": b"n"}), direct_checkins.push
     with monkeypatch.context() as patch:

@@ -103,3 +103,25 @@ def test_a_move_that_one_side_has_not_recorded_differs_from_a_removal(repo, tmp_
     merged = merger.merge(repo.repository, trunk, work, tmp_path)
     assert merged.conflicts == ["old"] * bool(note)
     assert note in "".join(merged.notes)
+
+
+def test_an_edit_stays_in_a_file_that_was_moved_and_put_back(source, bring, tmp_path):
+    source.commit({"config": TEXT})
+    source.branch("work", {"config": "only here\n" + TEXT})
+    carry_out(source, [("config", "copy"), {"config": TEXT}])
+    bring(source)
+    assert merged_by_ocx("main", "work", tmp_path) == merged_by_git(source, "work")
+
+
+@pytest.mark.parametrize("reverted", ["first", "last"])
+def test_a_revert_counts_after_each_side_has_merged_the_other(source, bring, tmp_path, reverted):
+    source.commit({"a": TEXT})
+    source.branch("work", {"a": "first\n" + TEXT})
+    before = source.commit({"a": TEXT + "last\n"})
+    source("merge", "-q", "--no-edit", "work")
+    source("checkout", "-q", "work")
+    source("merge", "-q", "--no-edit", before)
+    source.commit({"a": (kept := f"first\n{TEXT}last\n".replace(f"{reverted}\n", ""))})
+    source("checkout", "-q", "main")
+    bring(source)
+    assert merged_by_ocx("main", "work", tmp_path) == merged_by_git(source, "work") == {"a": kept.encode()}
