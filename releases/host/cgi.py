@@ -26,6 +26,8 @@ from .routes import CHUNKED
 from .spec import Spec, Unhealthy
 from .status import Status
 
+_LAST_OWN_EXIT = 128
+"""A higher one stands for a signal."""
 _SECONDS = 30
 _AT_ONCE = 8
 _MOST_WAITING = 64
@@ -40,6 +42,8 @@ class _Output:
     """0 if the program stated none."""
     headers: Headers
     body: IO[bytes]
+    has_other_length: bool = False
+    """Than the program stated."""
 
     def header(self, name: str) -> str:
         return next((value for each, value in self.headers if each.lower() == name), "")
@@ -147,11 +151,15 @@ class Cgi(Program):
                     exit = containers.ended(container.run(body, printed, self._stop_note, errors=errors))
             except OcxError as error:
                 raise self._failure(str(error)) from error
-            if exit.limit or exit.stop:
+            if exit.limit or exit.stop or exit.code is None or exit.code > _LAST_OWN_EXIT:  # its answer may be cut off
                 raise self._failure(exit.stop or exit.cause(limits), late=exit.limit == "seconds")
             if not (output := _parsed(printed, variables["REQUEST_METHOD"])):
                 needed = "It must print a Content-Type, Location or Status header, and then an empty line."
                 raise self._failure(f"{exit.cause(limits)} {needed}")
+            if exit.code and output.has_other_length:
+                raise self._failure(f"{exit.cause(limits)} Its answer does not have its Content-Length.")
+            if exit.code:
+                logs.note(self.spec, exit.cause(limits))
             unless_answered.pop_all()
             return output
 
@@ -174,6 +182,7 @@ def _parsed(printed: IO[bytes], method: str) -> _Output | None:
     output.drop("status")
     bodiless = method == "HEAD" or output.status in (204, 304)
     if end > printed.tell() or not (bodiless or (output.header("location") and not status)):
+        output.has_other_length = output.header("content-length") not in ("", str(end - printed.tell()))
         output.drop("content-length")
         output.headers.append(("Content-Length", str(end - printed.tell())))
     return output

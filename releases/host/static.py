@@ -67,7 +67,7 @@ class Static(Instance):
                 to = address + query * ("?" not in address) + (fragment and f"#{fragment}")
                 if to != raw + query:  # a rule that only adds a slash matches its own target too
                     return proxy_answers.redirect(to, status=status)
-            elif instead := self._file_at(unquote(to.partition("?")[0], errors="surrogateescape")):
+            elif instead := self._page_at(unquote(to.partition("?")[0], errors="surrogateescape")):
                 return self._send(instead, path, status)
             elif status != HTTPStatus.OK or file:
                 return self._missing(path, HTTPStatus.NOT_FOUND if status == HTTPStatus.OK else HTTPStatus(status))
@@ -86,6 +86,9 @@ class Static(Instance):
         # os.path answers False to a name that is too long.
         return next((name for name in names if os.path.isfile(f"{self._files.src}{name}")), None)  # noqa: PTH113
 
+    def _page_at(self, path: str) -> str | None:
+        return self._file_at(path) or self._file_at(f"{path}/")
+
     def _missing(self, path: str, status: HTTPStatus) -> Answer:
         if page := self._file_at("/404.html"):
             return self._send(page, path, status)
@@ -94,6 +97,8 @@ class Static(Instance):
     def _send(self, file: str, path: str, status: int = HTTPStatus.OK) -> Answer:
         # Browsers ask each time, so that an accept or a rollback shows at once.
         headers = {"Content-Type": media_types.of(file), "Cache-Control": "no-cache"} | dict(self._rules.headers(path))
+        if status >= HTTPStatus.BAD_REQUEST:  # the next release may have the file
+            headers["Cache-Control"] = "no-cache"
         return proxy_answers.send_file(self._by_number(file), int(status), list(headers.items()))
 
     def _by_number(self, file: str) -> Path:

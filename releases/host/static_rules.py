@@ -27,6 +27,10 @@ class _Pattern:
             raise ValueError("the path must begin with /")
         if typed.count("*") > 1:
             raise ValueError("a path may have one *")
+        if "?" in typed:
+            raise ValueError("OCX does not match a query")
+        if any(part[:1] == ":" and not re.fullmatch(_PLACEHOLDER, part, re.ASCII) for part in typed.split("/")):
+            raise ValueError("a placeholder must be a whole part of the path, with only letters, digits and _")
         path = unquote(typed).rstrip("/")
         # /blog/* also stands for /blog.
         path, end = (path[:-2], "(?:/(?P<splat>.*))?") if path.endswith("/*") else (path, "/?")
@@ -37,9 +41,10 @@ class _Pattern:
             for part in path.split("/")
         ]
         try:
-            self.match = re.compile("/".join(parts) + end, re.DOTALL).fullmatch
+            compiled = re.compile("/".join(parts) + end, re.DOTALL)
         except re.error as error:
             raise ValueError("a placeholder is named twice") from error
+        self.match, self.placeholders = compiled.fullmatch, {f":{name}" for name in compiled.groupindex}
 
 
 @dataclass
@@ -99,7 +104,12 @@ class Rules:
             raise ValueError(f"the status must be one of {', '.join(map(str, _STATUSES))}")
         if int(code) not in MOVED and not re.match("/(?!/)", to):
             raise ValueError("OCX does not fetch pages from other hosts")
-        self._redirects.append(_Redirect(_Pattern(source), to, int(code), status.endswith("!")))
+        pattern = _Pattern(source)
+        if "*" in source and to.endswith("*"):
+            raise ValueError("write :splat for what the * has matched")
+        if unknown := set(re.findall(f"(?<=/){_PLACEHOLDER}", to, re.ASCII)) - pattern.placeholders:
+            raise ValueError(f"its path has no {min(unknown)}")
+        self._redirects.append(_Redirect(pattern, to, int(code), status.endswith("!")))
 
     def _read_header(self, line: str) -> None:
         if re.match(r"/|https?://", line):
@@ -116,6 +126,8 @@ class Rules:
             raise ValueError(f"{found[1]} cannot be set")
         elif name == "basic-auth":  # Netlify's password. Sent as a header, it would be shown to everyone
             raise Unhealthy('_headers asks for a password, which OCX does not do. Make the app "private" instead.')
+        elif self._last.pattern.placeholders.intersection(re.findall(_PLACEHOLDER, found[2], re.ASCII)):
+            raise ValueError("OCX fills in no placeholder in a header")
         else:
             self._last.added.append((name.title(), found[2]))
 

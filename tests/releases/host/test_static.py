@@ -122,6 +122,16 @@ def test_headers_are_added(each_caddy, hosting):
     assert len(hosting.status(spec).warnings) == 4
 
 
+def test_rules_that_could_never_work_are_named(hosting):
+    unusable = ["/search?x=1 /a", "/p/:slug.html /a", "/u/:user-id /a", "/old/* /blog/*", "/typo/:slug /blog/:id"]
+    files = {"index.html": "", "blog/index.html": "blog", "404.html": "lost"}
+    files["_redirects"] = "\n".join([*unusable, "/news /blog 200"])
+    files["_headers"] = "/:slug\n  X-Slug: :slug\n/assets/*\n  Cache-Control: max-age=31536000"
+    assert len(hosting.status(hosting.serve(files)).warnings) == len(unusable) + 1
+    assert answers(hosting, "/news", "/old/a") == {"/news": (200, "blog"), "/old/a": (404, "lost")}
+    assert hosting.get("/assets/absent.js").headers["Cache-Control"] == "no-cache"
+
+
 def test_a_site_that_expects_a_password_is_not_served_without_one(hosting):
     with pytest.raises(OcxError, match='"private"'):
         hosting.serve({"index.html": "", "_headers": "/*\n  Basic-Auth: me:secret"})
