@@ -30,7 +30,7 @@ def suggest(top: Folder) -> Suggestion | None:
         draft
         for folder in top.projects(_MOST_FOLDERS)
         for language in _LANGUAGES
-        if (draft := language(folder)) and draft.language not in (each.language for each in drafts)
+        if (draft := language(folder)) and draft.language not in (each.language for each in drafts if each.has_tests)
     ]
     # Beside a language's own files, a Makefile mostly calls that language's tools.
     if not drafts and (make := compiled.make(top)) and (not below or top.has_any(*compiled.C, *compiled.CXX)):
@@ -45,11 +45,15 @@ def suggest(top: Folder) -> Suggestion | None:
         name = slugify(f"{draft.language} {draft.folder.path}")[:36]
         jobs[f"{name}-{number}" if name in jobs else name] = draft
     return Suggestion(
-        found=[f"{each.language} in {each.folder.path}".removesuffix(" in ") for each in drafts],
+        found=list(map(_description, drafts)),
         text="jobs:\n" + "\n".join(f"  {name}:\n{indent(_text(draft), '    ')}" for name, draft in jobs.items()),
         hosts=list(dict.fromkeys(f"{host}:443" for each in drafts for host in each.hosts)),
         needs_git=any(each.needs_git for each in drafts),
     )
+
+
+def _description(draft: Draft) -> str:
+    return f"{draft.language} in {draft.folder.path}".removesuffix(" in ") + " (with no tests)" * (not draft.has_tests)
 
 
 def _text(draft: Draft) -> str:

@@ -12,7 +12,9 @@ def go(folder: Folder) -> Draft | None:
     # The proxy sends a large module's download on to the last of these.
     hosts = ("proxy.golang.org", "sum.golang.org", "storage.googleapis.com")
     # conda-forge's Go has cgo turned on, and does not bring the compiler that it calls.
-    packages, steps = [f"go>={least}" if least else "go", "c-compiler"], ["go build ./...", "go test -count=1 ./..."]
+    packages = [f"go>={least}" if least else "go", "c-compiler"]
+    wanted = "$(go list -f '{{.Dir}}/...' -m)" if folder.has("go.work") else "./..."
+    steps = [f"go build {wanted}", f"go test -count=1 {wanted}"]
     return Draft(
         "Go", folder, packages, steps, hosts, cache=["~/go/pkg/mod", "~/.cache/go-build"], cache_key=["go.mod"]
     )
@@ -39,4 +41,4 @@ def make(folder: Folder) -> Draft | None:
         for each in ("test", "tests", "check")
         if first(rf"^(?:[\w-]+ +)*({each})(?: +[\w-]+)* *::?(?![:=])", rules)
     ]
-    return Draft("Make", folder, packages, ["make", *(f"make {each}" for each in targets[:1])])
+    return Draft("Make", folder, packages, ["make", *(f"make {each}" for each in targets[:1])], has_tests=bool(targets))

@@ -97,6 +97,7 @@ class Draft:
     """Those that the folder lacks are left out."""
     reports: list[str] = field(default_factory=list)
     needs_git: bool = False
+    has_tests: bool = True
 
 
 def first(pattern: str, text: str) -> str:

@@ -26,12 +26,16 @@ def draft(folder: Folder) -> Draft | None:
     manager, scripts = _manager(folder, package), package["scripts"]
     # `npm init` writes a test that always fails.
     own = [name for name in ("build", "test") if scripts[name] and "no test specified" not in scripts[name].text]
-    steps = [f"{manager.run} {name}" for name in own]
-    if not own and (package["workspaces"] or folder.has("pnpm-workspace.yaml")):
-        steps = [manager.run_in_workspaces.format(name) for name in ("build", "test")]
+    has_workspaces = bool(package["workspaces"] or folder.has("pnpm-workspace.yaml"))
+    steps = [
+        f"{manager.run} {name}" if name in own else manager.run_in_workspaces.format(name)
+        for name in ("build", "test")
+        if name in own or (has_workspaces and "test" not in own)
+    ]
     packages, env = [f"nodejs={_version(folder, package)}"], {"CI": "true"}  # or a test runner waits for changes
     key = ["package.json", "package-lock.json", "pnpm-lock.yaml", "yarn.lock"]
-    return Draft("Node", folder, packages, [*manager.install, *steps], manager.hosts, env, [manager.cache], key)
+    steps, has_tests = [*manager.install, *steps], has_workspaces or "test" in own
+    return Draft("Node", folder, packages, steps, manager.hosts, env, [manager.cache], key, has_tests=has_tests)
 
 
 def _manager(folder: Folder, package: Table) -> _Manager:

@@ -16,6 +16,8 @@ _FILE_FORMS = ("requirements-{}.txt", "requirements_{}.txt", "requirements.{}.tx
 _FILE_FORMS_TOO = ("{}-requirements.txt", "{}_requirements.txt", "{}/requirements.txt")
 _MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "Pipfile")
 _LOCKS = ("uv.lock", "poetry.lock", "Pipfile.lock")
+_UNITTEST = re.compile(r"(^|/)(tests?/(.*/)?test[^/]*|tests?)\.py$")
+_COMPILE = "python -m compileall -q -x '[.]venv' ."
 _VENV = "/src/.venv"
 
 
@@ -65,11 +67,13 @@ def _draft(folder: Folder) -> Draft:
         steps, reports = [*steps, "python -m pytest --junitxml=report.xml"], ["report.xml"]
     elif folder.has("test.py", "tests.py"):
         steps.append("python -m unittest")
+    elif any(map(_UNITTEST.search, folder.names)):  # unittest itself would look only in packages
+        steps += [f"{pip} install pytest", "python -m pytest -o 'python_files=test*.py' --junitxml=report.xml"]
+        reports = ["report.xml"]
     else:
-        steps.append("python -m compileall -q -x '[.]venv' .")
-    return Draft(
-        "Python", folder, packages, steps, _HOSTS, env, [".venv"], [*_MANIFESTS, *_LOCKS, *files], reports, needs_git
-    )
+        steps.append(_COMPILE)
+    key, has_tests = [*_MANIFESTS, *_LOCKS, *files], _COMPILE not in steps
+    return Draft("Python", folder, packages, steps, _HOSTS, env, [".venv"], key, reports, needs_git, has_tests)
 
 
 def _requirements(folder: Folder) -> list[str]:

@@ -10,6 +10,8 @@ from pipelines.detection.folder import Folder
 
 TESTS = {"tests/test_a.py": ""}
 PYTEST = "python -m pytest --junitxml=report.xml"
+UNITTEST = ["pip install pytest", "python -m pytest -o 'python_files=test*.py' --junitxml=report.xml"]
+MODULES = "go list -f '{{.Dir}}/...' -m"
 SCRIPTS = '{"scripts": {"test": "vitest"}}'
 
 
@@ -62,6 +64,13 @@ def jobs(files):
             ["npm install --global yarn@1", "yarn install --frozen-lockfile", "yarn run test"],
         ),
         ({"go.mod": "", "Makefile": ""}, ["go build ./...", "go test -count=1 ./..."]),
+        ({"go.mod": "", "go.work": ""}, [f"go {verb} $({MODULES})" for verb in ("build", "test -count=1")]),
+        ({"tests/tests.py": ""}, UNITTEST),
+        ({"tests/testapp.py": ""}, UNITTEST),
+        (
+            {"package.json": '{"workspaces": ["a"], "scripts": {"build": "tsc"}}'},
+            ["npm install", "npm run build", "npm run test --workspaces --if-present"],
+        ),
         ({"Cargo.toml": "", "Cargo.lock": ""}, ["cargo test --workspace --locked"]),
         ({"Makefile": "test := 1\nall check: a\n", "requirements.txt": "", "docs/conf.py": ""}, ["make", "make check"]),
     ],
@@ -106,3 +115,9 @@ def test_folders_get_jobs_of_their_own():
     assert found["node-web-app"].steps[0].run == "cd 'web app' && npm install"
     assert found["go-api"].cache.key == ["api/go.mod"]
     assert jobs({"README.md": ""}) == {}
+
+
+def test_a_top_without_tests_says_so_and_hides_no_folder_that_has_some():
+    files = {"package.json": '{"scripts": {"format": "prettier"}}', "frontend/package.json": SCRIPTS}
+    found = detection.suggest(Folder(frozenset(files), lambda path: files[path].encode())).found
+    assert found == ["Node (with no tests)", "Node in frontend"]
