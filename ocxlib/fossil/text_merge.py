@@ -48,7 +48,7 @@ def _git(store: Path, *words: str, stdin: str = "") -> str:
     except (FileNotFoundError, subprocess.TimeoutExpired) as error:
         raise OcxError(f"The server cannot merge a file ({error}). Run `ocx doctor`.") from error
     if done.returncode and not (done.returncode == 1 and done.stdout):  # that is a conflict
-        if disks.is_full(store):
+        if "No space left" in done.stderr or disks.is_full(store):
             raise DiskFull
         raise OcxError(f"The server's git cannot merge a file ({done.stderr.strip()[:200]}). Install 2.38 or newer.")
     return done.stdout
