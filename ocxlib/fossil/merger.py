@@ -1,7 +1,7 @@
 """Merge two check-ins without a checkout."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from posixpath import dirname
@@ -12,7 +12,6 @@ from . import cards, checkins, renames, text_merge
 from .artifacts import File
 from .repository import Repository
 
-Tree = dict[str, File]
 NOTES = "OCX-CONFLICTS.txt"
 _THEIRS = ".theirs"
 
@@ -45,34 +44,28 @@ class Merged:
 
 
 def merge(repository: Repository, ours: str, theirs: str, home: Path) -> Merged:
+    """If each side has merged the other, they have several common ancestors, and all must give the same result.
+
+    Against only one of them, a revert could be lost.
+    """
     trees = {name: checkins.tree(repository, name) for name in (ours, theirs)}
-    return _merge(_Contents(repository), trees, ours, theirs, home)
+    pivots: Sequence[str | None] = checkins.common_ancestors(repository, ours, theirs) or (None,)
+    merged, *others = (_merge_since(repository, pivot, trees, ours, theirs, home) for pivot in pivots)
+    disputed = {file.path for other in others for file in set(other.files.values()) ^ set(merged.files.values())}
+    for path in sorted(disputed.union(*(other.conflicts for other in others)) - set(merged.conflicts)):
+        one, other = trees[ours].get(path), trees[theirs].get(path)
+        merged.files.pop(path, None)
+        merged.renames.pop(path, None)
+        why = f"Each side has merged the other, so it is unclear which changed it. Any of theirs is {path}{_THEIRS}."
+        merged.conflict(path, why, *filter(None, (one, other and _as_theirs(other))))
+    return merged
 
 
-@dataclass
-class _Contents:
-    repository: Repository
-    made: dict[str, bytes] = field(default_factory=dict)
-    """Those of a merged base, by their hashes."""
-
-    def read(self, file: File) -> bytes:
-        return self.made[file.hash] if file.hash in self.made else self.repository.read(file.hash)
-
-
-def _base(contents: _Contents, ours: str, theirs: str, home: Path) -> tuple[str, Tree]:
-    """Several common ancestors are merged into one, as in git. Against only one of them, a revert would be lost."""
-    pivot, *others = checkins.common_ancestors(contents.repository, ours, theirs) or [""]
-    base = checkins.tree(contents.repository, pivot or None)
-    for other in others:
-        merged = _merge(contents, {pivot: base, other: checkins.tree(contents.repository, other)}, pivot, other, home)
-        base = merged.files
-        contents.made |= {cards.name_of(each): each for each in merged.contents}
-    return pivot, base
-
-
-def _merge(contents: _Contents, trees: dict[str, Tree], ours: str, theirs: str, home: Path) -> Merged:
-    pivot, base = _base(contents, ours, theirs, home)
-    became = renames.follow(contents.repository, pivot, base, trees) if pivot else {ours: {}, theirs: {}}
+def _merge_since(
+    repository: Repository, pivot: str | None, trees: dict[str, dict[str, File]], ours: str, theirs: str, home: Path
+) -> Merged:
+    base = checkins.tree(repository, pivot)
+    became = renames.follow(repository, pivot, base, trees) if pivot else {ours: {}, theirs: {}}
     for name, tree in trees.items():  # a file that was moved and then put back as it was has only been copied
         taken = set(became[name].values())
         became[name] |= {path: path for path in base if path not in taken and tree.get(path) == base[path]}
@@ -80,7 +73,7 @@ def _merge(contents: _Contents, trees: dict[str, Tree], ours: str, theirs: str, 
     for path, original in base.items():
         one, other = (trees[name].get(became[name].get(path, "")) for name in (ours, theirs))
         if one and other:
-            _merge_file(contents, original, one, other, merged, home)
+            _merge_file(repository, original, one, other, merged, home)
         elif (kept := one or other) and kept != original:
             if trees[theirs if one else ours].get(kept.path) == kept:  # both moved it, and only one recorded that
                 continue
@@ -116,11 +109,11 @@ def _changed(base: str, one: str, other: str) -> str | None:
     return other if one in (base, other) else one if other == base else None
 
 
-def _merge_file(contents: _Contents, base: File, one: File, other: File, merged: Merged, home: Path) -> None:
+def _merge_file(repository: Repository, base: File, one: File, other: File, merged: Merged, home: Path) -> None:
     path, name, mode = map(_changed, base, one, other)
     is_clean = True
     if name is None and "l" not in (base.plain_mode, one.plain_mode, other.plain_mode):
-        versions = contents.read(base), contents.read(one), contents.read(other)
+        versions = repository.read(base.hash), repository.read(one.hash), repository.read(other.hash)
         if not any(b"\0" in each for each in versions):
             text, is_clean = text_merge.merge(*versions, home)
             name = cards.name_of(text)

@@ -114,14 +114,23 @@ def test_an_edit_stays_in_a_file_that_was_moved_and_put_back(source, bring, tmp_
 
 
 @pytest.mark.parametrize("reverted", ["first", "last"])
-def test_a_revert_counts_after_each_side_has_merged_the_other(source, bring, tmp_path, reverted):
+def test_no_revert_is_lost_after_each_side_has_merged_the_other(source, bring, tmp_path, reverted):
     source.commit({"a": TEXT})
     source.branch("work", {"a": "first\n" + TEXT})
     before = source.commit({"a": TEXT + "last\n"})
     source("merge", "-q", "--no-edit", "work")
     source("checkout", "-q", "work")
     source("merge", "-q", "--no-edit", before)
-    source.commit({"a": (kept := f"first\n{TEXT}last\n".replace(f"{reverted}\n", ""))})
+    source.commit({"own": "1"})
     source("checkout", "-q", "main")
     bring(source)
-    assert merged_by_ocx("main", "work", tmp_path) == merged_by_git(source, "work") == {"a": kept.encode()}
+    source("checkout", "-q", "work")
+    assert merged_by_ocx("main", "work", tmp_path) == {"a": f"first\n{TEXT}last\n".encode(), "own": b"1"}
+    source.commit({"a": f"first\n{TEXT}last\n".replace(f"{reverted}\n", "")})
+    source("checkout", "-q", "main")
+    bring(source)
+    with Repo(site.load().project("shop").path, create=False) as shop:
+        tips = [checkins.resolve(shop.repository, each) for each in ("work", "main")]
+        merged = merger.merge(shop.repository, *tips, tmp_path)
+    assert merged.conflicts == ["a"]
+    assert merger.marked(merged).keys() == {"a", "a.theirs", "own", merger.NOTES}
