@@ -38,8 +38,7 @@ class Operator:
     def named(cls, login: str) -> "Operator":
         if not authority.is_operator(login):
             raise NotAllowed("Only an admin of the home project may manage people. Ask one of them.")
-        held = {each.project: people.actor(each.project, login).capabilities for each in links.linked(login)}
-        return cls(login, {project: capabilities for project, capabilities in held.items() if "a" in capabilities})
+        return cls(login, _administered_by(login))
 
     def objection(self, account: links.Account) -> str:
         """Why they may not change it, or nothing."""
@@ -136,7 +135,7 @@ class Operator:
         """Returns the projects that cannot be read, where it is done once they can."""
         accounts, unread = links.search(account.login)
         self._check(_with_access(accounts))
-        postponed.add(postponed.REMOVAL, unread, account.login)
+        postponed.add(postponed.REMOVAL, unread, account.login, self.login)
         for each in accounts:
             if each.is_linked:
                 _end_access(each)
@@ -159,7 +158,17 @@ def person(uid: int) -> users.User:
 
 
 def finish_removals() -> None:
-    postponed.finish(postponed.REMOVAL, _end_access)
+    def remove(account: links.Account, by: str) -> None:
+        """Their rights in that project could not be checked at the time."""
+        if not Operator(by, _administered_by(by)).objection(account):
+            _end_access(account)
+
+    postponed.finish(postponed.REMOVAL, remove)
+
+
+def _administered_by(login: str) -> dict[Project, frozenset[str]]:
+    held = {each.project: people.actor(each.project, login).capabilities for each in links.linked(login)}
+    return {project: capabilities for project, capabilities in held.items() if "a" in capabilities}
 
 
 def _with_access(accounts: list[links.Account]) -> list[links.Account]:

@@ -70,7 +70,7 @@ def _separate(account: users.User, hashed: str) -> str:
 def _set_in_fossil(login: str, password: str) -> None:
     finish_changes()  # or an earlier one would end this password later
     accounts, unread = links.search(login)
-    postponed.add(postponed.PASSWORD, unread, login)
+    postponed.add(postponed.PASSWORD, unread, login, by=login)
     for each in reversed([each for each in accounts if each.is_linked]):  # home last, so that a failure can be retried
         with each.project.open() as repository:
             user_edits.set_secret(repository, each.user, users.password_hash(repository.project_code, login, password))
@@ -78,7 +78,7 @@ def _set_in_fossil(login: str, password: str) -> None:
 
 def finish_changes() -> None:
     """Ends the old password in a project that missed a change. It gets the new one at the person's next sign-in."""
-    postponed.finish(postponed.PASSWORD, _unset)
+    postponed.finish(postponed.PASSWORD, lambda account, _: _unset(account))
 
 
 def _unset(account: links.Account) -> None:

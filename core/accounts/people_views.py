@@ -91,8 +91,8 @@ def remove(request: HttpRequest, actor: Actor, uid: int) -> HttpResponse:
     operator, account = Operator.named(actor.login), enrollment.person(uid)
     if "confirmed" in request.POST:
         if unread := ", ".join(each.name for each in operator.remove(account)):
-            later = f"{unread} cannot be read just now, so any access there ends once it is back."
-            messages.warning(request, f"{account.login} no longer has access. {later}")
+            later = "Once it is back, their access there ends too, if you may change their account there."
+            messages.warning(request, f"{account.login} is removed, but {unread} cannot be read. {later}")
         else:
             messages.success(request, f"{account.login} no longer has access.")
         return redirect("people")

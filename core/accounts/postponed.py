@@ -13,16 +13,16 @@ from . import links, people
 REMOVAL, PASSWORD = "ocx-pending-removal:", "ocx-pending-password:"
 
 
-def add(change: str, projects: list[Project], login: str) -> None:
+def add(change: str, projects: list[Project], login: str, by: str) -> None:
     with people.open_home() as home:
         for project in projects:
-            user_edits.set_note(home, f"{change}{project.name}:{login}", "1")
+            user_edits.set_note(home, f"{change}{project.name}:{login}", by)
 
 
-def finish(change: str, make: Callable[[links.Account], None]) -> None:
-    """Makes it in each linked account that can be reached again."""
+def finish(change: str, make: Callable[[links.Account, str], None]) -> None:
+    """Makes it in each linked account that can be reached again. `make` is also told who asked."""
     with people.open_home() as home:
-        for name in user_edits.notes(home, change):
+        for name, by in user_edits.notes(home, change).items():
             project, _, login = name.partition(":")
             if project not in site.load().names or (found := Project.objects.get(name=project)).held_up:
                 continue
@@ -30,6 +30,6 @@ def finish(change: str, make: Callable[[links.Account], None]) -> None:
             with suppress(OcxError, Corrupt):  # the note stays, and `ocx doctor` names what ails the project
                 for each in accounts:
                     if each.project == found and each.is_linked:
-                        make(each)
+                        make(each, by)
                 if found not in unread:
                     user_edits.set_note(home, change + name, "")

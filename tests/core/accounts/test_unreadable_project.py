@@ -25,7 +25,10 @@ def dev(repo):
     return users.find(repo.repository, "dev")
 
 
-def test_a_removal_reaches_it_once_when_it_is_back(server, ill):
+@pytest.mark.parametrize("is_admin_there", [True, False])
+def test_a_removal_reaches_it_once_when_it_is_back(server, ill, is_admin_there):
+    if not is_admin_there:
+        ill.grant("admin", "o")
     browser = server.browser("admin")
     with away(ill.path):
         page = browser.post(f"/people/{dev(server.repo).uid}/remove/", {"confirmed": "1"}, follow=True)
@@ -33,8 +36,9 @@ def test_a_removal_reaches_it_once_when_it_is_back(server, ill):
         assert not dev(server.repo).enabled
         tasks.sweep_server()
     assert dev(ill).enabled
+    server.repo.grant("admin", "o")
     server.sweep()
-    assert not dev(ill).enabled
+    assert dev(ill).enabled != is_admin_there
     ill.grant("dev", "o")
     server.sweep()
     assert dev(ill).enabled
