@@ -1,6 +1,5 @@
 """The files that a pattern's `keep` names, and a note on what was not kept."""
 
-import os
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -28,18 +27,18 @@ def matching(workspace: Workspace, globs: list[str]) -> tuple[list[Entry], list[
     """The files and links that the globs name, the other things that they name, and the globs that name nothing."""
     if not globs:
         return [], [], []
-    pieces = [piece for glob in globs for piece in ([glob] if os.path.lexists(workspace.src / glob) else parts(glob))]
-    rules = [(piece, not each.startswith("!"), _spellings(each)) for piece in pieces for each in expanded([piece])]
-    unmatched = dict.fromkeys(piece for piece in pieces if not piece.startswith("!"))
+    rules = [(named, not each.startswith("!"), _spellings(each)) for glob in globs for named, each in _rules(glob)]
+    unmatched = dict.fromkeys(part for glob in globs for part in parts(glob) if not part.startswith("!"))
 
     def is_named(path: str) -> bool:
         """Itself, or by one of its folders. The last glob that matches decides."""
         paths = [path, *(path[: slash.start()] for slash in re.finditer("/", path))]
         is_wanted = False
-        for glob, includes, forms in rules:
+        for named, includes, forms in rules:
             if any(fnmatchcase(each, form) for form in forms for each in paths):
                 is_wanted = includes
-                unmatched.pop(glob, None)
+                for part in named:
+                    unmatched.pop(part, None)
         return is_wanted
 
     others: list[str] = []
@@ -67,6 +66,12 @@ def kept(workspace: Workspace, globs: list[str], mask: Mask) -> tuple[dict[str, 
     if others:
         notes.append(f"Only plain files that can be read are kept, so not {listed(sorted(others), mask)}.")
     return files, " ".join(notes)
+
+
+def _rules(glob: str) -> list[tuple[list[str], str]]:
+    """Plain globs, each after the parts that it stands for. The whole is one too, since a name may hold a comma."""
+    whole = [(parts(glob), glob)] * (len(parts(glob)) > 1)
+    return whole + [([part], each) for part in parts(glob) for each in expanded([part])]
 
 
 def _spellings(glob: str) -> set[str]:

@@ -16,7 +16,7 @@ _FILE_FORMS = ("requirements-{}.txt", "requirements_{}.txt", "requirements.{}.tx
 _FILE_FORMS_TOO = ("{}-requirements.txt", "{}_requirements.txt", "{}/requirements.txt")
 _MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "Pipfile")
 _LOCKS = ("uv.lock", "poetry.lock", "Pipfile.lock")
-_UNITTEST = re.compile(r"(^|/)(tests?/(.*/)?test[^/]*|tests?)\.py$")
+_UNITTEST = re.compile(r"(^|/)(tests?/(.*/)?test[^/]*|tests)\.py$")
 _COMPILE = "python -m compileall -q -x '[.]venv' ."
 _VENV = "/src/.venv"
 

@@ -107,7 +107,7 @@ class Rules:
         pattern = _Pattern(source)
         if "*" in source and to.endswith("*"):
             raise ValueError("write :splat for what the * has matched")
-        if unknown := set(re.findall(f"(?<=/){_PLACEHOLDER}", to, re.ASCII)) - pattern.placeholders:
+        if unknown := set(re.findall(rf"(?<=/){_PLACEHOLDER}(?![\w:])", to, re.ASCII)) - pattern.placeholders:
             raise ValueError(f"its path has no {min(unknown)}")
         self._redirects.append(_Redirect(pattern, to, int(code), status.endswith("!")))
 

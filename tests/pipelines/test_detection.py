@@ -67,6 +67,7 @@ def jobs(files):
         ({"go.mod": "", "go.work": ""}, [f"go {verb} $({MODULES})" for verb in ("build", "test -count=1")]),
         ({"tests/tests.py": ""}, UNITTEST),
         ({"tests/testapp.py": ""}, UNITTEST),
+        ({"tool/commands/test.py": ""}, ["python -m compileall -q -x '[.]venv' ."]),
         (
             {"package.json": '{"workspaces": ["a"], "scripts": {"build": "tsc"}}'},
             ["npm install", "npm run build", "npm run test --workspaces --if-present"],

@@ -87,7 +87,7 @@ def test_a_glob_may_hold_alternatives_or_make_an_exception(workspace):
     entries, _, unmatched = kept_files.matching(workspace, ["{dist,lib}", "!dist/*.map", "*/kept.*", "!absent"])
     assert ([each.name for each in entries], unmatched) == (["dist/a.js", "dist/kept.map", "lib/b"], [])
     workspace.put(workspace.src, "one, file", b"")
-    entries, _, unmatched = kept_files.matching(workspace, ["other, misspelt", "one, file"])
+    entries, _, unmatched = kept_files.matching(workspace, ["other, misspelt", "/src/one, f*"])
     assert ([each.name for each in entries], unmatched) == (["one, file", "other"], ["misspelt"])
 
 

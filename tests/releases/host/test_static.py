@@ -125,7 +125,7 @@ def test_headers_are_added(each_caddy, hosting):
 def test_rules_that_could_never_work_are_named(hosting):
     unusable = ["/search?x=1 /a", "/p/:slug.html /a", "/u/:user-id /a", "/old/* /blog/*", "/typo/:slug /blog/:id"]
     files = {"index.html": "", "blog/index.html": "blog", "404.html": "lost"}
-    files["_redirects"] = "\n".join([*unusable, "/news /blog 200"])
+    files["_redirects"] = "\n".join([*unusable, "/news /blog 200", "/deck https://example.org/:p:/g"])
     files["_headers"] = "/:slug\n  X-Slug: :slug\n/assets/*\n  Cache-Control: max-age=31536000"
     assert len(hosting.status(hosting.serve(files)).warnings) == len(unusable) + 1
     assert answers(hosting, "/news", "/old/a") == {"/news": (200, "blog"), "/old/a": (404, "lost")}
