@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from ocxlib.fossil import checkins
-from tests.support import block, wait_for
+from tests.support import block, contents_of, wait_for
 from tests.support.stack import UNTIL_RELEASED
 
 FILES = {
@@ -275,9 +275,7 @@ def test_a_secret_is_in_no_log_post_kept_file_or_check_in(stack):
     everything = [
         repo.repository.read(name) for (name,) in repo.repository.query("SELECT uuid FROM blob WHERE size >= 0")
     ]
-    everything += [
-        path.read_bytes() for path in stack.data.rglob("*") if path.is_file() and "secrets" not in path.parts
-    ]
+    everything += contents_of(*(path for path in stack.data.rglob("*") if "secrets" not in path.parts)).values()
     assert [each for each in everything if b"hunter2-hunter2" in each or b"line-of-it" in each] == []
     assert (stack.data / "secrets/demo/TOKEN.json").stat().st_mode & 0o777 == 0o600
 
@@ -348,8 +346,8 @@ def test_a_secret_that_is_typed_in_the_dashboard_reaches_only_its_pattern(stack,
     press("pattern-secret", name="TYPED", value=" typed-in-a-browser\n", nodes="local")
     assert stack.printed(test()) == "18\n[secret]\n"
     assert "It has no secret" in refusal(stack, agent(stack, "true", "another", **settings))
-    files = [path for path in (*stack.data.rglob("*"), stack.log) if path.is_file()]
-    assert [path for path in files if b"typed-in-a-browser" in path.read_bytes()] == []
+    files = contents_of(*stack.data.rglob("*"), stack.log)
+    assert [path for path in files if b"typed-in-a-browser" in files[path]] == []
     stack.ocx("secret", "set", "TYPED", stdin="the node's own")
     assert stack.printed(test()).startswith("18\n")
     press("pattern-secret/remove", node="local")

@@ -5,7 +5,7 @@ import secrets
 
 import pytest
 
-from tests.support import as_read, block, scripted_api, wait_for
+from tests.support import as_read, block, contents_of, scripted_api, wait_for
 
 KEY = f"sk-{secrets.token_hex(16)}"
 SEARCH = """
@@ -54,8 +54,8 @@ def test_an_agent_searches_for_the_key_and_does_not_find_it(stack, api):
     assert json.loads(echoed) == {"got": "[secret]"}
     assert [(each.path, each.headers["X-Api-Key"]) for each in api.asked] == [("/v1/echo", KEY)]
     wait_for(lambda: not any(stack.data.glob("nodes/local/runs/*")))
-    stored = [path for path in (*stack.data.rglob("*"), stack.log, stack.repo.path) if path.is_file()]
-    assert [path.name for path in stored if KEY.encode() in path.read_bytes()] == ["KEY.json"]
+    stored = contents_of(*stack.data.rglob("*"), stack.log, stack.repo.path)
+    assert [path.name for path in stored if KEY.encode() in stored[path]] == ["KEY.json"]
 
     stack.ocx("secret", "set", "HELD", stdin=f"sk-{secrets.token_hex(16)}")
     found = stack.printed(ask(stack, SEARCH, apis=api.apis, secrets=["HELD"])).splitlines()[-1]

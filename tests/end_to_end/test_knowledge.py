@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from ocxlib.fossil import artifacts, cards
 from patterns import library
-from tests.support import block, documents, endpoint, wait_for
+from tests.support import block, contents_of, documents, endpoint, wait_for
 from tests.support.dashboard import errors_of, fetch, sign_in
 from tests.support.stack import Stack
 
@@ -354,10 +354,8 @@ def test_a_person_asks_opens_the_sources_and_promotes_evidence(stack, model, pag
 
 def test_a_destroyed_items_text_is_in_no_file(stack, model, admin, tmp_path):
     def holders():
-        files = [
-            path for path in (*stack.data.rglob("*"), stack.log, *stack.folder.glob("*.fossil*")) if path.is_file()
-        ]
-        return [path.name for path in files if re.search(rb"xylograph|qzvortex", path.read_bytes())]
+        files = contents_of(*stack.data.rglob("*"), stack.log, *stack.folder.glob("*.fossil*"))
+        return [path.name for path in files if re.search(rb"xylograph|qzvortex", files[path])]
 
     context = {"client": "qzvortex"}
     item = call(stack, model, "brain_ingest", text="A xylograph.", visibility="confidential", context=context)["id"]

@@ -13,7 +13,7 @@ import httpx
 import pytest
 
 from ocxlib.fossil import program, users
-from tests.support import free_port, wait_for
+from tests.support import contents_of, free_port, wait_for
 from tests.support.dashboard import fetch
 from tests.support.repo import Repo
 from tests.support.stack import Stack
@@ -56,9 +56,8 @@ def test_a_first_start_from_a_wheel(installed, tmp_path):
         assert f"{stack.fossil_url}/" in output
         password = re.search(r"Password +(\S+)", output)[1]
         assert stack.data.stat().st_mode & 0o777 == 0o700
-        assert [
-            path for path in stack.data.rglob("*") if path.is_file() and password.encode() in path.read_bytes()
-        ] == []
+        files = contents_of(*stack.data.rglob("*"))
+        assert [path for path in files if password.encode() in files[path]] == []
         with Repo(stack.data / "projects/starter.fossil", create=False) as repo:
             kinds = [each.fields.get("kind") for each in repo.said()]
             assert kinds[:6] == ["run", "started", "ended", None, "stage", "staged"]

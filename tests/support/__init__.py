@@ -2,6 +2,7 @@ import json
 import socket
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from django.utils.html import strip_tags
 
@@ -36,3 +37,12 @@ def block(kind, **fields):
 def as_read(html):
     """A page's words, whatever its tags and line breaks."""
     return " ".join(strip_tags(html).split())
+
+
+def contents_of(*paths):
+    """Of those that are files, by path. A running server may remove one at any moment."""
+    found = {}
+    for path in filter(Path.is_file, paths):
+        with suppress(FileNotFoundError):
+            found[path] = path.read_bytes()
+    return found
