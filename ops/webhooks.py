@@ -53,8 +53,8 @@ def _path(project: str) -> Path:
 def of(project: str) -> list[Webhook]:
     found = state_files.read(list[Webhook], _path(project)) or []
     # While its repository is away, an app's alerts must still go out.
-    code = Project(name=project).code if found else ""
-    return [each for each in found if each.project_code == code or (not code and project in site.load().names)]
+    code = found and project in site.load().names and (Project(name=project).code or site.load().codes.get(project))
+    return [each for each in found if each.project_code == code]
 
 
 def named(project: str, id: str) -> Webhook:

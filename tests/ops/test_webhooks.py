@@ -16,7 +16,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from django.utils import timezone
 
-from ocxlib import paths
+from ocxlib import paths, site
 from ocxweb.cli import doctor_server
 from ops import notification_delivery, notification_settings, webhooks
 from ops.models import Notification
@@ -230,3 +230,10 @@ def test_a_call_is_made_while_the_repository_is_away(repo, server, receiver, adm
     with away(repo.path):
         notification_delivery.deliver_due(Notification.WEBHOOK)
     assert [path for path, *_ in receiver.calls] == ["/a"]
+
+
+def test_an_earlier_repositorys_webhooks_stay_silent_while_the_present_one_is_away(repo, server, receiver, admin):
+    add(admin, f"{receiver.url}/a")
+    site.load().model_copy(update={"codes": {"demo": "the present one's"}}).save()
+    with away(repo.path):
+        assert webhooks.of("demo") == []

@@ -32,6 +32,7 @@ class Server:
 
     def attach(self, repo):
         self.site.add(repo.path)
+        self.site.codes[self.site.projects[-1].name] = repo.repository.project_code
         self.site.save()
         repository_setup.attach(repo.path, registry.logins())
         project = Project.objects.create(name=repo.path.stem)
