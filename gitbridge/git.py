@@ -1,4 +1,4 @@
-"""Run the `git` program, with none of the operator's settings, hooks or credentials."""
+"""Run `git` on a project's store, for as long as a transfer takes."""
 
 import os
 import shutil
@@ -9,10 +9,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from ocxlib import paths
+from ocxlib import git_program, paths
 from ocxlib.errors import OcxError
 
-_PASSED_ON = ("PATH", "TMPDIR", "http_proxy", "https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY")
+_PASSED_ON = ("TMPDIR", "http_proxy", "https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY")
 _RENAMED = {"SSL_CERT_FILE": "GIT_SSL_CAINFO", "SSL_CERT_DIR": "GIT_SSL_CAPATH"}
 _SETTINGS = {
     "gc.autoDetach": "false",
@@ -33,11 +33,11 @@ def folder_of(project: str) -> Path:
 
 
 def _environment(store: Path, settings: Mapping[str, str]) -> dict[str, str]:
-    env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    env = git_program.environment(store) | {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     env |= {new: os.environ[old] for old, new in _RENAMED.items() if os.environ.get(old)}
-    env |= {"HOME": str(store), "GIT_DIR": str(store), "GIT_CONFIG_NOSYSTEM": "1", "GIT_TERMINAL_PROMPT": "0"}
+    env |= {"HOME": str(store), "GIT_TERMINAL_PROMPT": "0"}
     env |= {"GIT_NO_LAZY_FETCH": "1", "GIT_NO_REPLACE_OBJECTS": "1"}
-    env |= {"GIT_DEFAULT_REF_FORMAT": "files", "GIT_DEFAULT_HASH": "sha1", "LC_ALL": "C"}
+    env |= {"GIT_DEFAULT_REF_FORMAT": "files", "GIT_DEFAULT_HASH": "sha1"}
     for number, (key, value) in enumerate({**_SETTINGS, **settings}.items()):
         env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         env["GIT_CONFIG_COUNT"] = str(number + 1)

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import re
 import shutil
 import tarfile
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -140,6 +141,11 @@ def listing(tar: tarfile.TarFile) -> dict[str, tuple[int, str]]:
             f"{member.mode} {digest_of(content) if content else member.linkname}",
         )
     return found
+
+
+def folders(paths: Iterable[str]) -> set[str]:
+    """All that hold one of the paths, at any depth."""
+    return {path[: slash.start()] for path in paths for slash in re.finditer("/", path)}
 
 
 def path_error(paths: Collection[str]) -> str | None:

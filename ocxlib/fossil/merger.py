@@ -1,6 +1,5 @@
 """Merge two check-ins without a checkout."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -96,12 +95,8 @@ def _merge_since(
 def _moved_folders(became: dict[str, str], tree: Iterable[str]) -> dict[str, str]:
     """Those that are gone because their files have moved, each with where one of them went."""
     moved = {dirname(old): dirname(new) for old, new in became.items() if old != new and "/" in old}
-    left = _folders(tree) if moved else set()
+    left = archives.folders(tree) if moved else set()
     return {old: new for old, new in moved.items() if old not in left}
-
-
-def _folders(paths: Iterable[str]) -> set[str]:
-    return {path[: slash.start()] for path in paths for slash in re.finditer("/", path)}
 
 
 def _changed(base: str, one: str, other: str) -> str | None:
@@ -131,7 +126,7 @@ def _merge_file(repository: Repository, base: File, one: File, other: File, merg
 def marked(merged: Merged) -> dict[str, File]:
     """Its files for someone to finish. A conflict that no file can show is told in NOTES, which joins `contents`."""
     files = {file.path: file for file in merged.unsettled} | merged.files
-    for path in sorted(_folders(files) & files.keys()):
+    for path in sorted(archives.folders(files) & files.keys()):
         files[f"{path}.file"] = files.pop(path)._replace(path=f"{path}.file")
         merged.notes.append(f"{path}: One side has a folder there. The other's file is now {path}.file.")
     if merged.notes:

@@ -5,7 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from ocxlib import atomic_files
+from ocxlib import atomic_files, git_program
 from ocxlib.errors import OcxError
 
 from . import checkins
@@ -120,16 +120,15 @@ def _has_prefixes(patch: str, top_names: set[str]) -> bool:
 
 
 def _run(patch: str, before: Files, home: Path, *options: str) -> Files:
-    command = ["git", "apply", "--whitespace=nowarn", *options]
-    # The files could make up a git repository, whose settings name programs to run.
-    env = {"PATH": os.environ.get("PATH", ""), "GIT_CONFIG_NOSYSTEM": "1", "GIT_DIR": os.devnull}
+    words = ["apply", "--whitespace=nowarn", *options]
     with atomic_files.temporary(home, is_folder=True) as top:
         try:
             for name, (content, mode) in before.items():
                 (top / name).parent.mkdir(parents=True, exist_ok=True)
                 (top / name).write_bytes(content)
                 (top / name).chmod(0o755 if mode == "x" else 0o644)
-            done = subprocess.run(command, input=patch.encode(), cwd=top, env=env, capture_output=True, timeout=60)
+            # The files could make up a git repository, whose settings name programs to run.
+            done = git_program.run(git_program.NO_REPOSITORY, *words, stdin=patch.encode(), cwd=top)
         except (OSError, subprocess.TimeoutExpired) as error:
             raise OcxError(f"The server cannot apply a patch ({error}). Hand in a check-in instead.") from error
         if done.returncode:

@@ -1,11 +1,10 @@
 """Merge two versions of a text. git does it: among repeated lines, Fossil may put a change into the wrong place."""
 
-import os
 import subprocess
 from io import BytesIO
 from pathlib import Path
 
-from ocxlib import atomic_files, disks
+from ocxlib import atomic_files, disks, git_program
 from ocxlib.errors import DiskFull, OcxError
 
 MARKS = {
@@ -41,17 +40,16 @@ def merge(base: bytes, ours: bytes, theirs: bytes, home: Path) -> tuple[bytes, b
 
 
 def _git(store: Path, *words: str, stdin: str = "") -> str:
-    env = {"PATH": os.environ.get("PATH", ""), "GIT_CONFIG_NOSYSTEM": "1", "GIT_DIR": str(store)}
-    command = ["git", "-c", "core.fsync=none", *words]
     try:
-        done = subprocess.run(command, input=stdin, env=env, capture_output=True, text=True, timeout=60)
+        done = git_program.run(store, "-c", "core.fsync=none", *words, stdin=stdin.encode())
     except (FileNotFoundError, subprocess.TimeoutExpired) as error:
         raise OcxError(f"The server cannot merge a file ({error}). Run `ocx doctor`.") from error
     if done.returncode and not (done.returncode == 1 and done.stdout):  # that is a conflict
-        if "No space left" in done.stderr or disks.is_full(store):
+        said = done.stderr.decode(errors="replace").strip()
+        if "No space left" in said or disks.is_full(store):
             raise DiskFull
-        raise OcxError(f"The server's git cannot merge a file ({done.stderr.strip()[:200]}). Install 2.38 or newer.")
-    return done.stdout
+        raise OcxError(f"The server's git cannot merge a file ({said[:200]}). Install 2.38 or newer.")
+    return done.stdout.decode(errors="replace")
 
 
 def is_marked(content: bytes) -> bool:

@@ -169,7 +169,7 @@ class Workspace:
             files = checkins.files(repository, checkin)
             if protect:
                 original = [file for file in checkins.files(repository, protect.checkin) if protect.covers(file.path)]
-                folders = {str(parent) for file in original for parent in PurePosixPath(file.path).parents}
+                folders = archives.folders(file.path for file in original)
                 files = original + [
                     file for file in files if not protect.covers(file.path) and file.path not in folders
                 ]

@@ -1,7 +1,6 @@
 """`ocx doctor`: say what is missing, and how to fix it."""
 
 import os
-import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,7 +10,7 @@ import click
 from nodes.worker import enrollment
 from nodes.worker.client import Client
 from nodes.worker.context import LIMITS_NOTE
-from ocxlib import broker, disks, host_checks, paths, site
+from ocxlib import broker, disks, git_program, host_checks, paths, site
 from ocxlib.errors import OcxError
 from ocxlib.sandbox import delegation, probe
 from ocxlib.tools.client import ALLOW_HTTP
@@ -59,8 +58,8 @@ def _programs() -> Lines:
     yield from ((PROBLEM, each) for each in problems)
     if not problems:
         yield OK, "The programs that it needs are installed."
-    if not shutil.which("git") and not _is_only_a_node():
-        yield NOTE, "git is not installed, so imports, git clones, patches and merges fail. Run scripts/setup."
+    if not _is_only_a_node() and (problem := git_program.problem()):
+        yield NOTE, problem
 
 
 def _limits() -> Lines:
