@@ -1,9 +1,10 @@
 """Read a job's JUnit reports. Only the counts and the failures leave the node."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
-from xml.etree.ElementTree import ParseError, parse
+from typing import IO, Any
+from xml.etree.ElementTree import ElementTree, ParseError, fromstring
 
 import junitparser
 from junitparser.junitparser import FinalResult
@@ -22,6 +23,12 @@ _NAME, _MESSAGE, _TEXT = 500, 1000, 8000
 # GoogleTest and CTest may say it only in an attribute.
 _STATUSES: dict[str, type[FinalResult]] = dict.fromkeys(("notrun", "disabled", "skipped"), junitparser.Skipped)
 _STATUSES |= dict.fromkeys(("fail", "failed", "error"), junitparser.Failure)
+# XML forbids colours and other controls, raw or escaped. Mocha, Jest and Bats pass on those of a test's output.
+_CONTROL = re.compile(
+    rb"(?:\x1b|&#0*27;|&#x0*1b;)\[[\d;?]*[a-z]"
+    rb"|[\x00-\x08\x0b\x0c\x0e-\x1f]|&#0*(?:[0-8]|1[124-9]|2\d|3[01]);|&#x0*(?:[0-8bcef]|1[\da-f]);",
+    re.I,
+)
 
 
 def read(workspace: Workspace, globs: list[str], mask: Mask) -> tuple[CaseCounts | None, bytes, str]:
@@ -56,7 +63,7 @@ def _cases(entry: Entry) -> Iterator[tuple[str, list[FinalResult]]]:
     """Each one's name, and what kept it from passing."""
     with entry.open() as file:
         # Left to itself, junitparser takes lxml if that is installed, whose errors and entities differ.
-        report = junitparser.JUnitXml.fromfile(file, parse_func=parse)
+        report = junitparser.JUnitXml.fromfile(file, parse_func=_parse)
     beside = report.iterchildren(junitparser.TestCase)  # type: ignore[no-untyped-call]  # as Node's own runner has them
     for suite, case in [*((None, each) for each in beside), *_in_suites(report)]:
         by_status = _STATUSES.get(case._elem.get("status", "").lower())
@@ -66,6 +73,15 @@ def _cases(entry: Entry) -> Iterator[tuple[str, list[FinalResult]]]:
         children: Any = each.iterchildren
         if errors := [*children(junitparser.Error), *children(junitparser.Failure)]:
             yield each.name or "(no name)", errors
+
+
+def _parse(file: IO[bytes]) -> ElementTree:
+    content = file.read()
+    is_utf16 = b"\0" in content[:4]  # there such a byte is half of a letter
+    root = fromstring(content if is_utf16 else _CONTROL.sub(b"", content))
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2]  # junitparser knows no namespaces
+    return ElementTree(root)
 
 
 def _in_suites(report: junitparser.JUnitXml) -> Iterator[tuple[str | None, junitparser.TestCase]]:

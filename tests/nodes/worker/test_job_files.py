@@ -41,6 +41,7 @@ def workspace():
         f'<testsuites><testsuite name="outer">{SUITE}</testsuite></testsuites>'.encode(),
         f'<?xml version="1.0" encoding="UTF-16"?>{SUITE}'.encode("utf-16"),
         f'<?xml version="1.0" encoding="ISO-8859-1"?>{SUITE}'.encode("latin-1"),
+        f'<testsuites xmlns="https://example.org/junit">{SUITE}</testsuites>'.encode(),
     ],
 )
 def test_reports_are_read_as_runners_write_them(workspace, report):
@@ -49,6 +50,19 @@ def test_reports_are_read_as_runners_write_them(workspace, report):
     assert (counts.passed, counts.failed, counts.skipped, note) == (1, 2, 1, "")
     assert [each["test"] for each in json.loads(file)["failures"]] == ["a fails é", "a breaks"]
     assert b"hunter2" not in file
+
+
+@pytest.mark.parametrize("escape", ["\x1b", "&#27;", "&#x1B;", "&#x001b;"])
+def test_colours_and_other_controls_that_xml_forbids_are_left_out(workspace, escape):
+    failure = f'<failure message="{escape}[1;31mred{escape}[0m{escape}">hunter2{escape}[m-secret&#10;é&#8;\0!</failure>'
+    output = "<system-out><![CDATA[\x1b[2K\x07]]></system-out>"
+    workspace.put(
+        workspace.src, "a.xml", f'<testsuite><testcase name="a">{failure}{output}</testcase></testsuite>'.encode()
+    )
+    _, file, note = junit.read(workspace, ["a.xml"], MASK)
+    assert note == ""
+    text = MASK.hide_in("hunter2-secret\né!")
+    assert json.loads(file)["failures"] == [{"test": "a", "message": "red", "text": text}]
 
 
 @pytest.mark.parametrize("bad", [b"", b"<html/>", SUITE.encode()[:50], b"\0\xff"])
