@@ -9,7 +9,7 @@ from django.db.models import Q
 from core.mirror import outbox
 from core.mirror.models import Artifact, Project
 from ocxlib.protocol import confinement, gate, globs, pages, planner, post_text
-from ocxlib.protocol.constants import ASIDE, SERVER, Outcome, Role
+from ocxlib.protocol.constants import ASIDE, SERVER, Outcome, Role, State
 from ocxlib.protocol.gate import CheckState
 from ocxlib.protocol.messages import Request
 from patterns.models import Pattern
@@ -39,14 +39,17 @@ def states(checks: Iterable[Check]) -> dict[str, CheckState]:
     return {each.name: each.state for each in checks}
 
 
-def on(project: Project, checkin: str, required: Sequence[str]) -> list[Check]:
-    """The required ones, and then the other patterns that have run on it."""
+def on(project: Project, checkin: str, required: Sequence[str], branch: str = "") -> list[Check]:
+    """The required ones, and then the other patterns that have run on it. `branch` is one whose tip it is."""
     patterns = {each.name: each for each in Pattern.objects.filter(project=project, name__in=required)}
     named = Artifact.objects.filter(project=project, hash__in=[checkin, *(each.version for each in patterns.values())])
     positions = dict(named.values_list("hash", "position"))
     later = Run.objects.filter(project=project, position__gt=positions.get(checkin, 0), denied=False, shunned=False)
     runs: dict[str, list[Run]] = defaultdict(list, {name: [] for name in required})
     on_it = Q(started__checkin=checkin) | Q(request__checkout=checkin)
+    if branch:  # a run finds its check-in only when it starts
+        names = [branch, *(checkin[:length] for length in range(4, len(checkin)))]
+        on_it |= Q(state=State.WAITING, held=False, request__checkout__in=names)
     for run in later.filter(on_it).exclude(pattern="").order_by("-position"):
         altered = run.request.keys() - PLAIN_FIELDS
         if run.pattern not in required:
@@ -59,6 +62,9 @@ def on(project: Project, checkin: str, required: Sequence[str]) -> list[Check]:
             counts = False
         if counts:
             runs[run.pattern].append(run)
+    for name in required:  # such a run may yet find another, so it does not spare OCX from asking
+        if not any(run.started or run.request["checkout"] == checkin for run in runs[name]):
+            runs[name] = []
     return [_check(name, name in required, each, name in patterns) for name, each in runs.items()]
 
 

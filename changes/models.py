@@ -16,6 +16,8 @@ from ocxlib.protocol.planner import Sender
 from runs import branches
 
 OPEN, MERGED, CLOSED, QUEUED, HELD = "open", "merged", "closed", "queued", "held"
+DELETED = "deleted"
+"""The verdict of a review whose post was deleted."""
 GONE = "Its branch, or its target, was closed, renamed or deleted."
 """The one reason for which OCX closes a change."""
 
@@ -129,6 +131,7 @@ class Said(Mirrored):
 class Review(Said):
     change = models.ForeignKey(Change, models.CASCADE, related_name="reviews")
     checkin = models.CharField(max_length=64)
+    base = models.CharField(max_length=64, default="", help_text="Where the branch left its target then, if known.")
     verdict = models.CharField(max_length=10)
 
 

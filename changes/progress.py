@@ -14,7 +14,6 @@ from ocxlib.errors import OcxError
 from ocxlib.protocol import post_text
 from ocxlib.protocol.constants import SERVER
 
-from . import status as statuses
 from . import unreviewed
 from .models import GONE, Change, Mention
 from .status import Status
@@ -151,7 +150,8 @@ def _asked_of(login: str, status: Status) -> Progress | None:
         return None
     if progress.word in ("ready", "in review") and login not in status.authors and login not in status.verdicts:
         is_wanted = progress.word == "in review" or not status.approvers
-        if is_wanted and statuses.last_reviewed(status.change, login) != status.tip:
+        on_tip = (each for each in status.reviews if (each.sender, each.checkin) == (login, status.tip))
+        if is_wanted and all(each.hash in status.lapsed for each in on_tip):
             return replace(progress, sentence="It waits for your review.")
     owners = {status.change.author, status.agent and status.agent.principal, status.merge and status.merge.asker}
     return progress if progress.word == "paused" or (login in owners and progress.word != "in review") else None

@@ -71,18 +71,19 @@ def _take(arrival: Arrival, message: AboutChange) -> None:
     if isinstance(message, messages.Propose):
         _open(arrival, message.model_copy(update=seen))
     elif change:
-        _apply(arrival, message, change)
+        _apply(arrival, message, change, seen.get("base", ""))
         change.due = True
         change.save()
 
 
 def _judged(arrival: Arrival, message: AboutChange, change: Change | None) -> dict[str, Any]:
-    """Raises if the repository refuses it. Returns the fields that a `propose` left to the repository."""
+    """Raises if the repository refuses it. Returns what a `propose` or a `review` left to the repository."""
     project, artifact = arrival.project, arrival.artifact
     if (noted := authority.noted(project, artifact, _JUDGED_TAG)) is not None:
         if noted == _REFUSED:
             raise OcxError("It was refused when it arrived.")
         return dict(json.loads(noted or "{}"))
+    seen = {}
     try:
         with project.open() as repository:
             if isinstance(message, messages.Propose):
@@ -93,14 +94,18 @@ def _judged(arrival: Arrival, message: AboutChange, change: Change | None) -> di
             if change:
                 refusals.check_repository(repository, message, change, arrival.sender, artifact.position)
                 _check_audience(project, arrival.topic, change)
+            if change and isinstance(message, messages.Review) and message.verdict == "approve" and not artifact.own:
+                target = checkins.tip(repository, targets.renamed_to(repository, change) or change.target)
+                reviewed = refusals.checkin(project, message.checkin, artifact.position)
+                seen = {"base": checkins.common_ancestor(repository, target, reviewed) or ""}
     except Busy:
         raise
     except OcxError:
         authority.note(project, artifact, _JUDGED_TAG, _REFUSED)
         raise
     if not artifact.own:  # or a rebuild before OCX's next write would judge it again, by a later repository
-        authority.note(project, artifact, _JUDGED_TAG, "")
-    return {}
+        authority.note(project, artifact, _JUDGED_TAG, json.dumps(seen) if seen else "")
+    return seen
 
 
 def _check_audience(project: Project, topic: Topic, change: Change) -> None:
@@ -133,12 +138,12 @@ def _open(arrival: Arrival, message: messages.Propose) -> None:
     _note_mentions(change, arrival.artifact, [change.text])
 
 
-def _apply(arrival: Arrival, message: AboutChange, change: Change) -> None:
+def _apply(arrival: Arrival, message: AboutChange, change: Change, base: str) -> None:
     project, artifact, login = arrival.project, arrival.artifact, arrival.sender.login
     said = _named(arrival) | {"sender": login, "role": artifact.role, "at": artifact.heard_at}
     match message:
         case messages.Review():
-            _add_review(change, message, said)
+            _add_review(change, message, said | {"base": base})
             _note_mentions(change, artifact, [message.text or "", *(each.text for each in message.comments)])
         case messages.Reply():
             comment = refusals.comment(change, message.comment)

@@ -57,7 +57,7 @@ def go_on_if_due(status: Status) -> None:
     agent, rules = status.agent, rules_of(status)
     if not (agent and rules and rules.settings) or status.working or status.queue_place:
         return
-    earlier, reviews = list(_so_far(status)), list(status.change.reviews.all())
+    earlier, reviews = list(_so_far(status)), status.reviews
     heard = next((run.position for run in earlier if run.prompt == _PROMPTS["review"]), 0)
     last = {each.sender: each for each in reviews if each.verdict != "comment"}.values()
     asking = [each for each in last if each.verdict == "changes" and each.position > heard]

@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 
 from django.db.models import Q
 
+from core.mirror import authority
 from core.mirror.models import Checkin, Post, Project
 from ocxlib import paths
 from ocxlib.errors import Busy, NotFound, OcxError, suppress_lasting
@@ -21,7 +22,7 @@ from runs.models import Run
 
 from . import checks, merge_checkins, targets
 from .checks import Check
-from .models import MERGED, OPEN, QUEUED, BranchRule, Change, Merge
+from .models import MERGED, OPEN, QUEUED, BranchRule, Change, Merge, Review
 
 
 def _was_reset(repository: Repository, branch: Branch, former: str) -> bool:
@@ -102,7 +103,7 @@ class Status:
 
     @cached_property
     def checks(self) -> list[Check]:
-        return checks.on(self.project, self.tip, self.rule.checks if self.rule else [])
+        return checks.on(self.project, self.tip, self.rule.checks if self.rule else [], self.change.branch)
 
     @cached_property
     def is_agents(self) -> bool:
@@ -126,18 +127,31 @@ class Status:
     @cached_property
     def verdicts(self) -> dict[str, str]:
         opinions = [
-            gate.Opinion(each.said_by, each.checkin, "" if each.hash in self.withdrawn else each.verdict)
-            for each in self.change.reviews.all()
+            gate.Opinion(each.said_by, each.checkin, "" if each.hash in self.lapsed else each.verdict)
+            for each in self.reviews
         ]
-        standing = gate.standing(opinions, self.tip, self.authors) if opinions else {}
-        return {login: verdict for login, verdict in standing.items() if verdict}
+        return gate.standing(opinions, self.tip, self.authors) if opinions else {}
 
     @cached_property
-    def withdrawn(self) -> set[str]:
-        """The approvals whose posts were deleted or edited in Fossil."""
-        approvals = list(self.change.reviews.filter(verdict="approve").values_list("hash", flat=True))
-        edits = Post.objects.filter(project=self.project).exclude(previous="").filter(previous__in=approvals)
-        return set(edits.values_list("previous", flat=True))
+    def reviews(self) -> list[Review]:
+        return list(self.change.reviews.all())
+
+    @cached_property
+    def lapsed(self) -> dict[str, str]:
+        """The reviews whose verdicts no longer count, by hash, each with the reason."""
+        approvals = [each for each in self.reviews if each.verdict == "approve"]
+        edits = Post.objects.filter(project=self.project).exclude(previous="")
+        edited = edits.filter(previous__in=[each.hash for each in approvals]).values_list("previous", flat=True)
+        found = dict.fromkeys(edited, "approval withdrawn")
+        with self.project.open() as repository:
+            for each in self.reviews if self.change.state == OPEN else ():
+                if each.verdict not in ("approve", "changes") or not each.said_by.role.develops:
+                    continue
+                if not authority.role_today(repository, each.sender).develops:
+                    found[each.hash] = "no longer a developer"
+                elif each.base and not checkins.contains(repository, self._before, each.base):
+                    found[each.hash] = "approved before it grew"  # by what was taken off its target
+        return found
 
     @cached_property
     def target_went_into(self) -> str:

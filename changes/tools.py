@@ -44,9 +44,9 @@ def read_change(
         rows, more = toolkit.rows_of(listed, listed.count(), offset, "changes")
         actor.note_read({each.topic.right for each in rows})
         return Changes(open=[ChangeSummary.of(each) for each in rows], more=more)
-    now = status.Status(change := services.find(actor, branch))
+    now = status.Status(services.find(actor, branch))
     placed, more = toolkit.rows_of(threads := threads_of(now), len(threads), offset, "comments")
-    reviews = list(change.reviews.all())
+    reviews = now.reviews
     if len(reviews) > toolkit.ROWS:
         more = f"{more or ''} `read_thread` has the earlier reviews.".strip()
     return Changes(

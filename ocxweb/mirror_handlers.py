@@ -6,6 +6,7 @@ Those down to `caught_up` are called inside the mirror's transaction, in the ord
 from contextlib import suppress
 from typing import BinaryIO
 
+import changes.edits
 import changes.receivers
 import comparisons.receivers
 import knowledge.receivers
@@ -55,6 +56,11 @@ def mentioned(project: Project, artifact: Artifact, topic: Topic, mention: Menti
     runs.triggers.mentioned(project, artifact, topic, mention)
     changes.receivers.mentioned(project, artifact, topic, mention)
     ops.notifications.mentioned(project, artifact)
+
+
+def edited(project: Project, artifact: Artifact, post: Post) -> None:
+    """A post has a new version. Fossil deletes one by giving it no text."""
+    changes.edits.edited(project, artifact, post)
 
 
 def addressed_by(project: Project, post: Post) -> Mention | None:

@@ -161,15 +161,17 @@ def _previews(actor: Actor, change: Change) -> list[tuple[App, Release | None, s
     return rows
 
 
-def _conversation(status: Status, since: datetime) -> list[tuple[Review | Entry, list[Placed]]]:
+def _conversation(status: Status, since: datetime) -> list[tuple[Review | Entry, list[Placed], str]]:
     """The reviews with their comments, among the thread's plain posts. An agent says what it did before it ends."""
     change, threads = status.change, defaultdict(list)
     for thread in comments.threads(status):
         threads[thread.comment.review_id].append(thread)
-    rows: list[tuple[Review | Entry, list[Placed]]] = [(each, threads[each.pk]) for each in change.reviews.all()]
+    rows: list[tuple[Review | Entry, list[Placed], str]] = [
+        (each, threads[each.pk], status.lapsed.get(each.hash, "")) for each in status.reviews
+    ]
     for entry in change.topic.last_entries(change.project, _POSTS)[0]:
         if entry.at > since and not message_finder.find(entry.text):
-            rows.append((entry, []))
+            rows.append((entry, [], ""))
     return sorted(rows, key=lambda row: row[0].at)
 
 

@@ -25,8 +25,8 @@ _ABOUT_THE_COMMENT = ("icomment", "+icomment", "login", "username", "mimetype")
 
 def may_hold_message(parsed: artifacts.Artifact) -> bool:
     match parsed:
-        case artifacts.ForumPost(parent=parent, previous=previous) if parent and not previous:
-            return True  # any reply to an agent's answer is a mention
+        case artifacts.ForumPost(parent=parent, previous=previous) if parent or previous:
+            return True  # any reply to an agent's answer is a mention, and an edit may delete a review
         case artifacts.ForumPost():
             return message_finder.worth_searching(parsed.text) or bool(message_finder.mention(parsed.text[:300]))
         case artifacts.TicketChange():

@@ -56,15 +56,19 @@ class Opinion(NamedTuple):
 
 
 def standing(opinions: Iterable[Opinion], tip: str, authors: Collection[str]) -> dict[str, str]:
-    """The last verdict on the tip of each developer who is no author, by login. `opinions` are oldest first."""
-    return {
-        each.sender.login: each.verdict
-        for each in opinions
-        if each.checkin == tip
-        and each.verdict != "comment"
-        and each.sender.role.develops
-        and each.sender.login not in authors
-    }
+    """The last verdict on the tip of each developer who is no author, by login. `opinions` are oldest first.
+
+    One that has lapsed has no verdict. It takes their earlier approval with it, but not a request for changes.
+    """
+    found: dict[str, str] = {}
+    for sender, checkin, verdict in opinions:
+        if checkin != tip or not sender.role.develops or sender.login in authors:
+            continue
+        if verdict in ("approve", "changes"):
+            found[sender.login] = verdict
+        elif verdict != "comment" and found.get(sender.login) == "approve":
+            del found[sender.login]
+    return found
 
 
 @dataclass(frozen=True)

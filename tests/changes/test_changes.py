@@ -142,17 +142,15 @@ def test_a_plain_run_makes_no_query_about_changes(repo, server, as_):
     assert [each["sql"] for each in queries if "changes_" in each["sql"]] == []
 
 
-def test_an_approval_whose_post_is_deleted_no_longer_counts(repo, server, as_):
+@pytest.mark.parametrize(("text", "shown"), [("", ">deleted<"), ("Not so sure", "approval withdrawn")])
+def test_an_approval_whose_post_is_deleted_or_edited_no_longer_counts(repo, server, as_, text, shown):
     gate(repo, approvals=1)
     change, tip = proposed(repo, as_)
     approval = review_post(repo, change, tip)
     assert not now(server).holds
-    deletion = artifacts.ForumPost(
-        date=artifacts.next_date(), user="dev2", text="", root=change.thread, parent=change.hash, previous=approval
-    )
-    repo.push("dev2", deletion)
+    repo.post(text, "dev2", to=change.hash, previous=approval)
     assert "needs 1 approval" in now(server).holds[0]
-    assert "approval withdrawn" in server.browser("dev").get(change.get_absolute_url()).text
+    assert shown in server.browser("dev").get(change.get_absolute_url()).text
 
 
 def test_a_change_says_that_its_target_is_merged_or_that_it_went_round_the_gate(repo, server, as_):

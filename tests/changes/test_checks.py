@@ -195,3 +195,18 @@ def test_only_the_tips_check_waits_for_a_go_and_only_on_the_changes_page(repo, s
     assert f"start-{held.hash[:10]}" not in server.browser("dev").get("/projects/demo/").text
     services.run_checks(as_("dev"), change, tip)
     assert server.node.claim().checkin == tip
+
+
+@pytest.mark.parametrize("by_prefix", [False, True])
+def test_a_check_that_waits_delays_the_merge_however_its_checkout_was_named(repo, server, as_, by_prefix):
+    _, tip = proposed(repo, as_)
+    repo.ask(pattern="test", checkout=tip[:20] if by_prefix else "work")
+    assert now(server).waits == ["The check test has not ended."]
+
+
+def test_a_run_that_waits_for_the_branch_does_not_stand_in_for_the_gates_own(repo, server, as_):
+    _, tip = proposed(repo, as_)
+    repo.ask(pattern="test", checkout="work")
+    gate(repo, checks=["test"])
+    now(server)
+    assert now(server).checks[0].run.request["checkout"] == tip
