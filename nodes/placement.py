@@ -9,7 +9,7 @@ from ocxlib import broker
 from ocxlib.protocol import planner
 from ocxlib.protocol.planner import Plan
 from runs import leases
-from runs.models import Lease, Run
+from runs.models import FetchFailure, Lease, Run
 
 from . import registry, sealed_secrets
 
@@ -65,6 +65,8 @@ def waits_for(run: Run) -> str:
         return "Its jobs are about to be asked for."
     if run.project.held_up:
         return "Another program holds the write lock on the project's repository. The run goes on when that ends."
+    if failure := FetchFailure.objects.filter(run=run.key).first():
+        return f"{failure.cause}. It is tried again."
     if lease := Lease.objects.filter(run=run).first():
         installs = " The first time, it also installs its program, which takes a while." * bool(run.planned.install)
         return f"Node {lease.node} has claimed it, and is preparing its files.{installs}"

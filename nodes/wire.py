@@ -211,6 +211,8 @@ class Finished(Wire):
 
 class Abandon(AboutLease):
     why: str
+    fetch_failure: str = ""
+    """Why its files could not be fetched, if that is the reason."""
 
 
 class Late(AboutLease):

@@ -13,7 +13,7 @@ from core.accounts.models import Token
 from core.mirror.models import Project, WriteKey
 from gitbridge import working_copies
 from ocxlib import job_artifacts
-from runs.models import Trial, Turn
+from runs.models import FetchFailure, Trial, Turn
 
 from .models import Notification
 
@@ -40,5 +40,5 @@ def clear() -> None:
     Token.objects.filter(expires__lt=now - timedelta(days=30)).delete()
     Notification.objects.filter(created__lt=week_ago).delete()
     AccessAttempt.objects.filter(attempt_time__lt=week_ago).delete()
-    for model in (WriteKey, Turn, Trial):
+    for model in (WriteKey, Turn, Trial, FetchFailure):
         model.objects.filter(at__lt=week_ago).delete()

@@ -23,12 +23,14 @@ from ocxlib.protocol.confinement import Ref
 from ocxlib.protocol.constants import NODE_PREFIX, Kind, Outcome, State, default_branch
 from ocxlib.protocol.messages import Ended, Started
 from ocxlib.protocol.planner import Plan
+from ocxlib.protocol.strict_json import storable
 
 from . import credentials, hot_queries, lease_expiry, logs, queues, refs, rights, transitions, triggers, usage
-from .models import Lease, Run, Turn
+from .models import FetchFailure, Lease, Run, Turn
 
 _CLAIM_SECONDS = 1
 _PAUSE = timedelta(seconds=5)
+_MOST_FETCH_FAILURES = 8
 
 
 class Gone(OcxError):
@@ -248,14 +250,30 @@ def pass_on_unheard(claim: Claim, heard: int) -> None:
         sync.catch_up(run.project)
 
 
-def abandon(claim: Claim, why: str) -> list[Plan]:
+def abandon(claim: Claim, why: str, fetch_failure: str = "") -> list[Plan]:
     """A run that had not started waits again. One that had is lost. Returns the plans that are offered again."""
     _mirror_started(claim)
     with transactions.of(claim.project):
         run = _held(claim)
         offered = transitions.advance_all([run], why)
+        if offered and fetch_failure and _hold_back(run, f"Node {claim.node} cannot fetch its files. {fetch_failure}"):
+            offered = []
     sync.catch_up(run.project)
     return offered
+
+
+def _hold_back(run: Run, cause: str) -> bool:
+    """Whether it is no longer offered. As the oldest, it would be claimed without end, ahead of all that can run."""
+    failure = FetchFailure.objects.get_or_create(run=run.key)[0]
+    failure.count, failure.cause = failure.count + 1, storable(cause)[:2000].rstrip(".")
+    failure.save()
+    if failure.count == 1:  # most likely the server has just restarted
+        return False
+    hot_queries.schedule(run.key, timezone.now() + _PAUSE)
+    if failure.count >= _MOST_FETCH_FAILURES:
+        note = f"{failure.cause}. It was tried {failure.count} times. Check that node's connection, and ask again."
+        transitions.end(run, Ended(run=run.hash, outcome=Outcome.REFUSED, note=note))
+    return True
 
 
 def take_back_unstarted(project: Project) -> None:

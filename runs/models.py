@@ -424,6 +424,15 @@ class Lease(models.Model):
     """Of its check-in, as it was judged at the claim. It is not stored."""
 
 
+class FetchFailure(models.Model):
+    """How often nodes could not fetch a waiting run's files. It lives in the database alone."""
+
+    run = models.CharField(max_length=120, primary_key=True, help_text="That run's key.")
+    count = models.SmallIntegerField(default=0)
+    cause = models.TextField(help_text="The last one.")
+    at = models.DateTimeField(auto_now=True)
+
+
 class Turn(models.Model):
     """When a node last claimed a run of this person's. It lives in the database alone."""
 

@@ -226,7 +226,7 @@ def finish(node: str, body: wire.Result) -> wire.Finished:
 
 @route(wire.Abandon)
 def abandon(node: str, body: wire.Abandon) -> None:
-    placement.wake(leases.abandon(claim_of(node, body.lease_id), body.why))
+    placement.wake(leases.abandon(claim_of(node, body.lease_id), body.why, body.fetch_failure))
 
 
 @route(wire.Late)

@@ -22,6 +22,10 @@ class Gone(OcxError):
     """The run is no longer this node's."""
 
 
+class Dropped(Unreachable):
+    """No answer came."""
+
+
 class TooLarge(Unreachable):
     """The server, or a proxy before it, has no room for this."""
 
@@ -58,7 +62,7 @@ class Client:
         try:
             response = self._http.post(self._base + name, content=content, timeout=timeout)
         except (httpx.HTTPError, OSError) as error:
-            raise Unreachable(f"Cannot reach {self._base}: {error}") from error
+            raise Dropped(f"Cannot reach {self._base}: {error}") from error
         status = response.status_code
         if status == 200:
             return response.content
@@ -125,8 +129,8 @@ class Client:
     def finish(self, result: wire.Result) -> wire.Finished:
         return self._maybe(wire.Finished, "finish", result) or wire.Finished()
 
-    def abandon(self, lease_id: wire.LeaseId, why: str) -> None:
-        self._call("abandon", wire.Abandon(lease_id=lease_id, why=why))
+    def abandon(self, lease_id: wire.LeaseId, why: str, fetch_failure: str = "") -> None:
+        self._call("abandon", wire.Abandon(lease_id=lease_id, why=why, fetch_failure=fetch_failure))
 
     def late(self, late: wire.Late) -> None:
         self._call("late", late)

@@ -1,8 +1,14 @@
 """A node's own clones of the projects."""
 
 import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote, urlsplit
+
+import psutil
 
 from nodes.wire import Source
 from ocxlib import paths
@@ -10,12 +16,20 @@ from ocxlib.errors import OcxError
 from ocxlib.fossil import administration, program
 from ocxlib.fossil.repository import Repository
 
+from .client import Unreachable
+
+_IDLE_SECONDS: float = 60
 # A pull that failed still exits with 0. Not every warning is a failure: a clock that is wrong gets one too.
 _FAILURE = re.compile(
     rb"(Error: |server says: [45]|server replies with HTML|server did not reply|response truncated)[^\r\n]*"
     rb"|received: 0 +(remote|ip):"
 )
+_PASSING = re.compile(rb"server says: 5|server did not reply|response truncated|received: 0|cannot connect")
 _DAMAGE = re.compile(r"^`fossil pull` failed: .*(SQLITE_CORRUPT|SQLITE_NOTADB|malformed|not a valid repository)")
+
+
+class Stalled(Unreachable):
+    """The connection stayed open, and nothing came."""
 
 
 class Clone:
@@ -67,9 +81,38 @@ class Clone:
         # `--args -` keeps the password and the token off the command line.
         hidden = [f"{url}/", *(["--httpauth", f"node:{self._token}"] if self._token else [])]
         stdin = "".join(f"{word}\n" for word in hidden).encode()
-        output = program.run(
-            verb, "--args", "-", *arguments, "--once", home=self.path.parent, stdin=stdin, warnings=True
-        )
+        words, stalled = (verb, "--args", "-", *arguments, "--once"), threading.Event()
+        try:
+            output = program.transfer(
+                *words, home=self.path.parent, stdin=stdin, watching=partial(_ending_if_idle, stalled)
+            )
+        except OcxError as error:
+            if stalled.is_set():
+                raise Stalled(f"`fossil {verb}` from {source.url} got nothing for {_IDLE_SECONDS:g} s") from error
+            if _PASSING.search(str(error).encode()):  # unlike a pull, a clone that fails exits with 1
+                raise Unreachable(str(error)) from error
+            raise
         if failure := _FAILURE.search(output):
             message = "no answer" if failure[0].startswith(b"received") else failure[0].decode(errors="replace")
-            raise OcxError(f"`fossil {verb}` from {source.url} failed: {message}")
+            kind = Unreachable if _PASSING.search(failure[0]) else OcxError
+            raise kind(f"`fossil {verb}` from {source.url} failed: {message}")
+
+
+@contextmanager
+def _ending_if_idle(stalled: threading.Event, pid: int) -> Iterator[None]:
+    """Fossil waits for a silent server without end. A process that is never woken has received nothing."""
+    over = threading.Event()
+
+    def watch() -> None:
+        with suppress(psutil.Error):
+            process, last = psutil.Process(pid), None
+            while not over.wait(_IDLE_SECONDS):
+                if last == (last := (process.num_ctx_switches(), process.cpu_times())):
+                    stalled.set()
+                    process.kill()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()

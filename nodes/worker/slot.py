@@ -32,6 +32,7 @@ from ocxlib.sandbox.workspace import container_uid
 
 from . import artifact_files, history, job_result, launcher, project_toolchain, run_result, secret_store, turns
 from .client import Gone, Unreachable
+from .clones import Stalled
 from .context import NodeContext
 from .pipeline_trial import PipelineTrial
 from .run_cache import RunCache
@@ -98,6 +99,9 @@ class _Run:
             launch = self._prepare(last)
         except (Unreachable, toolchains.Stopped) as error:
             log.warning("It is given back. %s", error)
+            if isinstance(error, Unreachable):
+                with suppress(OSError):
+                    self._spool_entry.fetch_failure.write_text(str(error), errors="replace")
             return "gave the run back"
         except Exception as error:
             # Giving the run back would only bring it here again.
@@ -217,6 +221,8 @@ class _Run:
             try:
                 clone.update()
                 break
+            except Stalled:
+                raise
             except OcxError:
                 # It is not the run's fault if the server is out of reach, or has taken it back from a locked project.
                 self._spool_entry.send_output(self._context.client, 0)

@@ -21,12 +21,13 @@ from ocxlib.sandbox import temp_workspace
 from ocxlib.sandbox.container import clean_up
 from ocxlib.sandbox.workspace import Workspace
 
-from .client import Client, Gone, TooLarge
+from .client import Client, Dropped, Gone, TooLarge
 from .log_file import LogFile
 
 _CHUNK_BYTES = 700 << 10  # in base64, still under the 1 MiB that a proxy often allows
 _LOOK_SECONDS = 0.05
 _ROOM_SECONDS = 0.5
+_MOST_DROPS = 20
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,10 @@ class SpoolEntry:
     @property
     def artifacts(self) -> Path:
         return self.folder / "artifacts.tar"
+
+    @property
+    def fetch_failure(self) -> Path:
+        return self.folder / "fetch-failure"
 
     @cached_property
     def workspace(self) -> Workspace:
@@ -170,7 +175,8 @@ class SpoolEntry:
                 while offset < size:
                     offset = self.send_output(client, offset, is_over=True).offset
         if not result:
-            client.abandon(self.lease_id, why_no_result)
+            cause = self.fetch_failure.read_text(errors="replace") if self.fetch_failure.exists() else ""
+            client.abandon(self.lease_id, why_no_result, cause)
             return wire.Finished()
         uploads = [self.archive] * bool(result.ended.archive) + [self.artifacts] * bool(result.ended.artifacts)
         for path in uploads:
@@ -191,11 +197,20 @@ class SpoolEntry:
         try:
             with path.open("rb") as file:
                 client.upload(self.lease_id, path.stem, file)
-        except (TooLarge, FileNotFoundError) as error:
+        except (TooLarge, Dropped, FileNotFoundError) as error:
+            if isinstance(error, Dropped) and self._may_upload_again(client):
+                raise
             note = f"Its {path.stem} could not be uploaded. Check the server's disk and its proxy's limit. {error}"
             ended = result.ended.with_error(note).model_copy(update={"artifacts": None})
             return result.model_copy(update={"ended": ended})
         return result
+
+    def _may_upload_again(self, client: Client) -> bool:
+        """A proxy may drop a large body without a word. Only drops count at which a small call gets through."""
+        stop = self.send_output(client, self.log.stat().st_size, is_over=True).stop
+        with (self.folder / "drops").open("ab") as drops:
+            drops.write(b".")
+            return not stop and drops.tell() < _MOST_DROPS
 
     def _result(self) -> wire.Result | None:
         with suppress(FileNotFoundError, ValueError):

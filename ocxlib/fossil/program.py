@@ -4,8 +4,8 @@ import os
 import re
 import signal
 import subprocess
-from collections.abc import Hashable, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -37,12 +37,19 @@ def between_forms(home: Path, repository: Path, seconds: float = http_server.TUR
         raise Busy(f"A form in Fossil holds up the writes to {repository.name}.") from None
 
 
-def run(*arguments: str | Path, home: Path, stdin: bytes = b"", seconds: float = 3600, warnings: bool = False) -> bytes:
-    """Returns its output, and with `warnings` those too."""
+def run(*arguments: str | Path, home: Path, stdin: bytes = b"", seconds: float = 3600) -> bytes:
     _make_settings(home)
     with between_forms(home, Path(arguments[1])) if arguments[0] == "http" else nullcontext():
-        output, warned = _finish(_start(arguments, home), arguments[0], stdin, seconds)
-    return output + warned if warnings else output
+        return _finish(_start(arguments, home), arguments[0], stdin, seconds)[0]
+
+
+def transfer(
+    *arguments: str | Path, home: Path, stdin: bytes, watching: Callable[[int], AbstractContextManager[None]]
+) -> bytes:
+    """A clone or a pull. Returns its output and its warnings. `watching` gets the id of its process."""
+    _make_settings(home)
+    with watching((process := _start(arguments, home)).pid):
+        return b"".join(_finish(process, arguments[0], stdin, 3600))
 
 
 def xfer(path: Path, kind: str, body: bytes, *options: str, home: Path, cookie: str = "", seconds: float) -> bytes:

@@ -4,8 +4,9 @@ import hashlib
 from datetime import timedelta
 
 import pytest
+from django.utils import timezone
 
-from nodes import wire
+from nodes import placement, wire
 from ocxlib.fossil import artifacts, cards
 from ocxlib.fossil import push as pushing
 from patterns.models import Pattern
@@ -262,6 +263,28 @@ def test_a_claimed_run_follows_its_pattern_until_it_starts(repo, server):
     server.node.call("abandon", wire.Abandon(lease_id=lease_id, why="gave the run back"))
     server.begin()
     assert server.run(run).started["command"] == ["new"]
+
+
+def test_a_run_whose_files_cannot_be_fetched_lets_others_pass_and_is_refused_in_the_end(repo, server):
+    def give_back():
+        lease_id = server.node.claim().lease_id
+        assert lease_id.run == run
+        server.node.call("abandon", wire.Abandon(lease_id=lease_id, why="gave it back", fetch_failure="It broke off"))
+
+    repo.pattern("test", command=["true"])
+    run, other = repo.ask(pattern="test"), repo.ask(pattern="test")
+    server.sync()
+    give_back()
+    give_back()
+    assert placement.waits_for(server.run(run)) == "Node local cannot fetch its files. It broke off. It is tried again."
+    server.carry_out()
+    assert server.run(other).outcome == "succeeded"
+    for _ in range(6):
+        assert server.run(run).state == "waiting"
+        Run.objects.filter(hash=run).update(due=timezone.now())
+        server.sweep()
+        give_back()
+    assert "It broke off. It was tried 8 times." in server.refusal(run)
 
 
 def test_likely_mistakes_are_pointed_out(repo, server):
