@@ -15,6 +15,8 @@ from ocxlib.errors import Busy
 from . import jobs, remotes
 from .importer import Order
 
+_RETRY = timedelta(minutes=5)
+
 
 def _wish(project: str) -> Path:
     return paths.inside("git") / f"{project}.wanted"
@@ -29,6 +31,8 @@ def queue_if_due(project: str) -> None:
     if not (following := remotes.of(project).following):
         return
     job, every = jobs.last(project), timedelta(minutes=following.minutes)
+    if job and job.state == "failed":  # a webhook does not call again
+        every = min(every or _RETRY, _RETRY)
     is_due = _wish(project).exists() or (every and (not job or timezone.now() - job.at > every))
     if is_due and not (job and job.state == "running"):
         try:

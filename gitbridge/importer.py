@@ -111,7 +111,7 @@ def execute(order: Order, progress: Progress) -> str:
 def clean_up(name: str) -> None:
     folder = git.folder_of(name)
     projects.abandon(name, folder / "new" / "project.fossil")
-    shutil.rmtree(folder / "new" if projects.is_listed(name) else folder, ignore_errors=True)
+    shutil.rmtree(folder / "new" if projects.is_or_was_listed(name) else folder, ignore_errors=True)
 
 
 def _remember(order: Order) -> None:

@@ -138,7 +138,7 @@ def _begun(order: Order, text: str) -> Job:
 
 def dismiss(name: str) -> None:
     with _claim(name):
-        if not projects.is_listed(name):
+        if not projects.is_or_was_listed(name):
             shutil.rmtree(remotes.folder_of(name), ignore_errors=True)
         importer.clean_up(name)
         _order_file(name).unlink(missing_ok=True)

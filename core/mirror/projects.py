@@ -54,7 +54,13 @@ def is_listed(name: str) -> bool:
     return any(each.name == name_for(name) for each in site.load().projects)
 
 
+def is_or_was_listed(name: str) -> bool:
+    return is_listed(name) or name_for(name) in site.load().codes
+
+
 def free_path(name: str) -> Path:
+    if _path(name).exists() and not is_listed(name) and is_or_was_listed(name):
+        raise OcxError(f"The project {name_for(name)} is detached. Choose another name, or run `ocx up {_path(name)}`.")
     if _path(name).exists() or is_listed(name):
         raise OcxError(f"There is a project {name_for(name)} already. Choose another name.")
     site.load().check_name(name_for(name))

@@ -13,6 +13,7 @@ from core.accounts import people
 from core.mirror import sync
 from core.mirror.models import Project
 from gitbridge import following, jobs, mirroring, remotes, ssh_keys
+from ocxlib import site
 from ocxlib.errors import OcxError
 from ocxlib.fossil import administration, checkins
 from ops import needs_you
@@ -21,6 +22,7 @@ from runs.models import Run
 from tests.gitbridge.support import SECRET, USER, Git, ssh_forge
 from tests.gitbridge.test_importer import assert_sound, check_in, tips
 from tests.support import as_read, free_port
+from tests.support.damage import away
 
 SETTINGS = "/projects/shop/git/settings/"
 
@@ -320,3 +322,26 @@ def test_the_dashboard_updates_only_from_the_folder_that_was_named_at_the_termin
     for page in (admin.post(f"{SETTINGS}update/", follow=True).text, save(server, "follow", minutes=1)):
         assert "Update it once on the server" in page
     assert jobs.queued() == []
+
+
+def test_a_webhooks_update_that_failed_is_tried_again(server, source, private, monkeypatch):
+    save(server, "follow", minutes=0, git_user=USER, git_token=SECRET)
+    sweep()
+    new = source.commit({"a": "2"})
+    following.want_update("shop")
+    with away(source.path):
+        sweep()
+    sweep()
+    assert jobs.last("shop").state == "failed"
+    later(monkeypatch, 6)
+    sweep()
+    assert tips(private.shop, "main") == [new]
+
+
+def test_dismissing_the_import_of_a_detached_project_keeps_its_settings(server, shop):
+    save(server, "mirror", target="http://localhost/never-asked", branches="*")
+    attached = site.load()
+    attached.model_copy(update={"projects": attached.projects[:1]}).save()
+    jobs.dismiss("shop")
+    attached.save()
+    assert remotes.of("shop").mirroring
