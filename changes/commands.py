@@ -5,9 +5,10 @@ from contextlib import suppress
 from time import sleep
 
 import click
+from django.db import OperationalError, connection
 
 from core.accounts import people
-from core.cli import project_option, set_up_django, user_option
+from core.cli import database_advice, project_option, set_up_django, user_option
 from core.mirror.models import Project
 from ocxlib.errors import Busy, OcxError
 
@@ -46,9 +47,16 @@ def merge(
     asked = services.merge(actor, branch, checkin, onto, names, close_ticket)
     if asked.state == QUEUED:
         click.echo("It is in the merge queue, and waits for checks. It stays there if you stop waiting.", err=True)
+    was_told = False
     while asked.state == QUEUED:
         sleep(_POLL_SECONDS)
-        asked = _now(asked)
+        try:
+            asked = _now(asked)
+        except OperationalError as error:  # it may only be restarting, and the merge stays in the queue
+            connection.close()
+            if not was_told:
+                click.echo(f"{database_advice(error)} Waiting for it.", err=True)
+            was_told = True
     if asked.state != MERGED:
         raise OcxError(asked.note)
     change = asked.change

@@ -1,7 +1,9 @@
 from itertools import chain, repeat
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
+from django.db import OperationalError
 
 from changes import commands, services, unreviewed
 from core.mirror import direct_checkins, rebuilding
@@ -101,7 +103,17 @@ def test_the_command_waits_for_the_outcome(repo, server, as_, monkeypatch, passe
     assert (done.exit_code, "new" in repo.tree(repo.tip())) == (int(not passes), passes)
 
 
-def test_the_command_waits_through_a_rebuild(repo, server, as_, monkeypatch):
+@pytest.mark.parametrize("outage", ["rebuild", "database"])
+def test_the_command_waits_through_an_outage(repo, server, as_, monkeypatch, outage):
+    def lose_the_database_once():
+        def fail(_):
+            monkeypatch.setattr(commands, "_now", working)
+            raise OperationalError("the database system is shutting down")
+
+        working = commands._now
+        monkeypatch.setattr(commands, "_now", fail)
+        monkeypatch.setattr(commands, "connection", SimpleNamespace(close=bool))  # the test's holds its transaction
+
     def empty_the_mirror():
         rebuilding.begin(server.project)
         rebuilding.delete_old_rows(server.project, lambda *_: None)
@@ -110,7 +122,7 @@ def test_the_command_waits_through_a_rebuild(repo, server, as_, monkeypatch):
     _, tip = proposed(repo, as_)
     check(server)
     repo.commit(BASE | {"moved": "m"})
-    pauses = chain([empty_the_mirror], repeat(lambda: check(server)))
+    pauses = chain([empty_the_mirror if outage == "rebuild" else lose_the_database_once], repeat(lambda: check(server)))
     monkeypatch.setattr(commands, "set_up_django", lambda: None)
     monkeypatch.setattr(commands, "sleep", lambda _: next(pauses)())
     done = CliRunner().invoke(main, ["merge", "work", "--checkin", tip[:8], "--user", "dev"])
