@@ -4,6 +4,7 @@ import atexit
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import click
 import django
@@ -11,6 +12,7 @@ from django.apps import apps
 from django.core.management import call_command
 from django.db import DatabaseError, OperationalError, connection, connections
 from django.db.migrations.exceptions import MigrationSchemaMissing
+from django.db.migrations.recorder import MigrationRecorder
 
 from ocxlib import paths, site
 from ocxlib.errors import OcxError
@@ -56,8 +58,15 @@ def set_up_django(*, migrate: bool = False, needs_project: bool = True) -> None:
         connection.ensure_connection()
     if migrate:
         _migrate()
-    elif "mirror_project" not in connection.introspection.table_names():
+    elif _lacks_migrations():
         raise missing
+
+
+def _lacks_migrations() -> bool:
+    """By their files' names, because loading them would slow every command."""
+    folders = {each.label: Path(each.path, "migrations") for each in apps.get_app_configs()}
+    shipped = {(label, file.stem) for label, folder in folders.items() for file in folder.glob("0*.py")}
+    return not shipped <= MigrationRecorder(connection).applied_migrations().keys()
 
 
 def _migrate() -> None:

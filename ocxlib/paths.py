@@ -3,10 +3,11 @@
 import hashlib
 import os
 import stat
+import sys
 import threading
 import time
 from collections.abc import Iterable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import Self
@@ -15,6 +16,10 @@ from . import atomic_files
 from .errors import Busy, OcxError
 
 VERSIONS_STATE = "versions/state.json"
+RESTORING = "restoring"
+"""This file is there until a restore is whole."""
+_SQUASHED = 65534
+"""NFS gives root's files to this account."""
 _first_seen: dict[Path, os.stat_result] = {}
 
 
@@ -48,8 +53,24 @@ def _made(typed: str) -> Path:
         is_own = folder.stat().st_uid == os.geteuid() or not os.geteuid()
         advice = "Make it and its disk writable" if is_own else "Run as its owner"
         raise OcxError(f"This account may not use the data folder {folder}. {advice}, or set OCX_DATA.")
+    if used := next((each for each in (folder / "site.json", folder / "nodes") if each.exists()), None):
+        require_owner(used)
     _first_seen[folder] = folder.stat()
     return folder
+
+
+def require_owner(path: Path) -> None:
+    """What root makes or changes in another account's data folder, that account's server can no longer use."""
+    if sys.platform != "linux" or (uid := path.stat().st_uid) == os.geteuid():
+        return
+    if not os.access(path, os.R_OK) or not (os.geteuid() or uid == _SQUASHED):
+        owner = f"'#{uid}'"
+        with suppress(KeyError):
+            owner = path.owner()
+        raise OcxError(
+            f"{path} belongs to {owner}. Run OCX as that account, as in `sudo -u {owner} ocx`, "
+            "or stop it and give the whole data folder to this one with `chown -R`."
+        )
 
 
 def is_writable() -> bool:

@@ -19,6 +19,7 @@ ADDRESS_VARIABLES += ("OCX_ACME_EMAIL", "OCX_ACME_URL", "OCX_ACME_BIND", "OCX_AC
 LASTING_VARIABLES: tuple[str, ...] = ("DATABASE_URL", "OCX_REDIS_URL", "OCX_WEBHOOK_URL", "OCX_WEBHOOK_SECRET")
 LASTING_VARIABLES += ("OCX_EMAIL_URL", "OCX_EMAIL_FROM", "OCX_EMAIL_OUTCOMES", "OCX_WEBHOOK_HOSTS")
 LASTING_VARIABLES += ("OCX_OIDC_ISSUER", "OCX_OIDC_CLIENT_ID", "OCX_OIDC_CLIENT_SECRET", "OCX_OIDC_NAME")
+LASTING_VARIABLES += ("OCX_CONTAINER_UID",)
 """These hold until they are set anew. A command that lacked one would use another database, or tell no one."""
 
 
@@ -38,6 +39,12 @@ class Attached(BaseModel):
     """Where someone else serves it. Empty if `ocx up` does."""
     folder: str = ""
     """Its folder on Fossil's port, where that is not its name."""
+
+    def earlier_data_folder(self) -> Path | None:
+        """The one that was moved or copied here, for a file from before `saved_in`."""
+        before, is_here = self.path.parent.parent, (paths.data() / "projects" / self.path.name).exists()
+        is_ours = self.path.parent.name == "projects" and (not self.path.exists() or (before / "site.json").exists())
+        return before if is_here and is_ours else None
 
 
 class Site(BaseModel):
@@ -64,8 +71,9 @@ class Site(BaseModel):
     @model_validator(mode="after")
     def _moved_here(self) -> Self:
         for project in self.projects:
-            if self.saved_in and project.path.is_relative_to(self.saved_in):
-                project.path = paths.data() / project.path.relative_to(self.saved_in)
+            before = self.saved_in or project.earlier_data_folder()
+            if before and project.path.is_relative_to(before):
+                project.path = paths.data() / project.path.relative_to(before)
         self.saved_in = self.saved_in and paths.data()
         return self
 

@@ -66,6 +66,8 @@ def write(path: Path) -> Written:
                 written.path = path.with_stem(f"{path.stem}.incomplete")
             temporary.replace(written.path)
     except OSError as error:
+        if (named := Path(error.filename or path)).is_relative_to(paths.data()) and named.parent != path.parent:
+            raise OcxError(f"The backup cannot use {named}: {error.strerror}. Correct that, and try again.") from error
         raise OcxError(f"The backup cannot be written to {path}: {error.strerror}. Choose another path.") from error
     return written
 
@@ -202,6 +204,7 @@ def _fill(archive: zipfile.ZipFile, spare: Path, left_out: dict[str, str]) -> It
         "format": FORMAT,
         "made": timezone.now(),
         "projects": [{"name": each.name, "url": each.url} for each in projects],
+        "left_out": sorted(left_out),
         "codes": site.load().codes,
         "tokens": list(Token.objects.values(*TOKEN_FIELDS)),
         "nodes": dict(NodeStatus.objects.values_list("name", "digest")),

@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from core.cli import set_up_django
+from core.cli import load_django, naming_database, set_up_django
 from core.progress import progress_bars
 from ocxlib import paths, site
 from ocxlib.errors import OcxError
@@ -29,20 +29,33 @@ _APP_DATA = re.compile(r"apps/[^/]+/[^/]+/data\.tar")
 
 def restore(path: Path) -> dict[str, Any]:
     """Returns the manifest. If it fails, the folder is left empty."""
-    data = paths.data()
-    if any(not each.is_dir() or any(each.iterdir()) for each in data.iterdir() if each.name not in _LEFTOVERS):
+    data, marker = paths.data(), paths.data() / paths.RESTORING
+    paths.require_owner(data)
+    used = (each for each in data.iterdir() if each.name not in _LEFTOVERS)
+    if not (was_begun := marker.exists()) and any(not each.is_dir() or any(each.iterdir()) for each in used):
         raise OcxError(f"{data} is not empty, and nothing was changed. Set OCX_DATA to a new folder.")
     data.chmod(0o700)
-    (data / "secret-key").unlink(missing_ok=True)  # nothing has used it, and the backup has its own
-    try:
-        manifest = _unpack(path, data)
-        _mirror(manifest, data)
-    except BaseException:
-        for each in data.iterdir():
-            if each.name != "lost+found":
-                Workspace(each).remove()
-        raise
+    if not (lock := paths.Lock.if_free(marker)):
+        raise OcxError(f"Another `ocx restore` is filling {data}. Wait for it to end.")
+    with lock:
+        if was_begun:  # by a restore that was killed
+            _empty(data)
+        (data / "secret-key").unlink(missing_ok=True)  # nothing has used it, and the backup has its own
+        try:
+            manifest = _unpack(path, data)
+            _mirror(manifest, data)
+        except BaseException:
+            _empty(data)
+            marker.unlink()
+            raise
+        marker.unlink()
     return manifest
+
+
+def _empty(data: Path) -> None:
+    for each in data.iterdir():
+        if each.name not in ("lost+found", paths.RESTORING):
+            Workspace(each).remove()
 
 
 def _unpack(path: Path, data: Path) -> dict[str, Any]:
@@ -70,8 +83,8 @@ def _unpack(path: Path, data: Path) -> dict[str, Any]:
 
 
 def _mirror(manifest: dict[str, Any], data: Path) -> None:
-    set_up_django(migrate=True, needs_project=False)
-    from django.db import transaction
+    load_django()
+    from django.db import connection, transaction
 
     from core.accounts.models import Token
     from core.mirror import repository_setup, sync
@@ -80,8 +93,10 @@ def _mirror(manifest: dict[str, Any], data: Path) -> None:
 
     from .models import Preference
 
-    if Project.objects.exists():
-        raise OcxError("The database at DATABASE_URL is in use, and nothing was changed. Name an empty one.")
+    with naming_database():  # before it is migrated, since an earlier version may be running on it
+        if Project._meta.db_table in connection.introspection.table_names() and Project.objects.exists():
+            raise OcxError("The database at DATABASE_URL is in use, and nothing was changed. Name an empty one.")
+    set_up_django(migrate=True, needs_project=False)
     restored = site.Site(variables=site.lasting_variables(), codes=manifest.get("codes", {}))
     for each in manifest["projects"]:
         restored.add(data / f"projects/{each['name']}.fossil")

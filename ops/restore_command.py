@@ -17,4 +17,6 @@ def restore(file: Path) -> None:
     for project in manifest["projects"]:
         if project["url"]:
             click.echo(f"{project['name']} was served at {project['url']}. OCX will serve the restored copy itself.")
+    for name in manifest.get("left_out", []):
+        click.echo(f"Warning: The project {name} is not in this backup. Attach its repository from an earlier one.")
     click.echo(f"Restored the backup of {manifest['made'][:19]} UTC into {paths.data()}. Start it with `ocx up`.")

@@ -18,7 +18,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from ocxlib import archives
+from ocxlib import archives, site
 from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins
 from ocxlib.fossil.artifacts import File
@@ -49,7 +49,7 @@ def container_uid() -> int | None:
     """The uid and gid that containers run under on the host, if they are not the node's own."""
     if os.geteuid():
         return None
-    typed = os.environ.get("OCX_CONTAINER_UID", "").strip() or "65534"
+    typed = site.variable("OCX_CONTAINER_UID") or "65534"
     if not typed.isdecimal() or not 0 < int(typed) < 2**31:
         raise OcxError("OCX_CONTAINER_UID must be a user id other than 0. Correct it, or unset it for nobody's.")
     return int(typed)

@@ -57,6 +57,8 @@ def check() -> Lines:
         yield PROBLEM, f"Redis does not answer at OCX_REDIS_URL, or takes no writes: {cause}"
     elif cause := redis_users.update():
         yield NOTE, f"Redis does not let OCX make users, so nodes ask for work instead. Allow it `ACL`. {cause}"
+    if not site.load().supervised and not site.variable("OCX_REDIS_URL"):
+        yield NOTE, "Services that run apart need OCX_REDIS_URL. Give it to them, and to `ocx init`."
     if warning := site.load().redis_warning:
         yield NOTE, warning
     if not any(map(paths.is_locked, ("up.lock", "locks/controller", "locks/sync"))):

@@ -1,12 +1,13 @@
 """Attach the repositories, mirror them, and register the node `local`."""
 
 import os
+import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 import click
-from django.db import OperationalError, ProgrammingError
+from django.db import OperationalError, ProgrammingError, connection
 
 from core.cli import database_advice, set_up_django
 from core.mirror import repository_setup, sync
@@ -14,7 +15,7 @@ from core.mirror.models import Heartbeat, Project
 from core.progress import progress_bars
 from core.web import health
 from nodes import registry
-from nodes.models import Node
+from nodes.models import Node, SealedSecret
 from ocxlib import paths, site
 from ocxlib.errors import Corrupt, OcxError
 from ocxlib.fossil.repository import Repository
@@ -31,6 +32,7 @@ def prepare(slots: int | None, with_node: bool) -> None:
     if with_node and site.variable("DATABASE_URL") == site.load().variables.get("DATABASE_URL"):
         _await_database()
     set_up_django(migrate=True, needs_project=False)
+    _check_nothing_is_left_behind()
     wanted = Site.model_validate_json(os.environ["OCX_WANTED"])
     logins = registry.logins()
     optional = site.load().projects[1:]  # a new one, and the home project, must work
@@ -66,6 +68,19 @@ def prepare(slots: int | None, with_node: bool) -> None:
             if dict(local.all()).get(project.name) != before.get(project.name):
                 changes[project.name].append(f"wrote the page node/{registry.LOCAL}")
             _tell(project, changes[project.name])
+
+
+def _check_nothing_is_left_behind() -> None:
+    """Without its typed secret, a pattern would get the node's secret of that name, and no one would know."""
+    earlier = paths.data() / "ocx.sqlite3"
+    if connection.vendor == "sqlite" or not earlier.exists() or Project.objects.exists():
+        return
+    with closing(sqlite3.connect(earlier)) as db, suppress(sqlite3.Error):  # an earlier version has no such table
+        if db.execute(f"SELECT 1 FROM {SealedSecret._meta.db_table}").fetchone():
+            raise OcxError(
+                f"The secrets that were typed for patterns are in {earlier}, and not at DATABASE_URL. Run `ocx backup` "
+                "without that variable, and `ocx restore` with it. To do without them, move that file away."
+            )
 
 
 def _tell(project: Project, changes: list[str]) -> None:

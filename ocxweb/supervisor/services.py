@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ocxlib import OCX_COMMAND, paths
 from ocxlib.fossil import ext, http_server, program
-from ocxlib.site import Site, fossil_pages
+from ocxlib.site import Site, fossil_pages, variable
 from ocxweb.proxy import caddy
 
 PROXY = "proxy"
@@ -66,5 +66,5 @@ def fossil_server(site: Site) -> list[Service]:
     command = [sys.executable, "-I", "-S", http_server.__file__, site.bind, str(site.fossil_port)]
     command += [program.executable(), "http", str(served[0].path), "--nojail", "--extroot", str(ext.root())]
     # Or it would send a browser from the proxy's https:// to http://.
-    command += ["--https"] * site.variables.get("OCX_PUBLIC_FOSSIL_URL", "").strip().lower().startswith("https")
+    command += ["--https"] * variable("OCX_PUBLIC_FOSSIL_URL").lower().startswith("https")
     return [Service("fossil", command, program.environment(paths.inside("fossil")))]

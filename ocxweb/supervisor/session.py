@@ -118,6 +118,8 @@ def run(repositories: dict[Path, str], options: dict[str, Any], slots: int | Non
 def _wanted(repositories: dict[Path, str], options: dict[str, Any], *, supervised: bool) -> site.Site:
     if problems := host_checks.program_problems(for_server=supervised):
         raise OcxError(" ".join(problems))
+    if paths.holds(paths.RESTORING):
+        raise OcxError(f"The restore into {paths.data()} has not ended. If it broke off, run `ocx restore` again.")
     wanted = site.load().model_copy(update={"web_host": "", "fossil_host": "", **options}, deep=True)
     wanted.supervised = supervised
     if wanted.told_redis_password is None:
@@ -126,6 +128,8 @@ def _wanted(repositories: dict[Path, str], options: dict[str, Any], *, supervise
         wanted.bind = str(ipaddress.IPv4Address(wanted.bind.strip().lower().replace("localhost", "127.0.0.1")))
     except ValueError as error:
         raise OcxError("--bind must be an IPv4 address of this machine, or 0.0.0.0 for all. Correct it.") from error
+    if dropped := [name for name in site.ADDRESS_VARIABLES if name in wanted.variables and name not in os.environ]:
+        click.echo(f"Warning: The last start had {', '.join(dropped)}, and this one does not. Give it each time.")
     for name in site.ADDRESS_VARIABLES:
         os.environ.setdefault(name, "")  # or those of the last start would hold
     wanted.variables = {name: os.environ[name] for name in site.ADDRESS_VARIABLES if os.environ[name]}

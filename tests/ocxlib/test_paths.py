@@ -1,10 +1,11 @@
+import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from ocxlib import paths
-from ocxlib.errors import Busy
+from ocxlib.errors import Busy, OcxError
 from tests.support import wait_for
 
 
@@ -31,3 +32,14 @@ def test_a_turn_that_was_waited_for_is_held():
 
 def test_a_lock_that_was_never_taken_is_free_even_if_its_folder_is_missing():
     assert not paths.is_locked("no-such-folder/lock")
+
+
+@pytest.mark.parametrize("used", ["site.json", "nodes"])
+def test_root_may_not_use_the_data_folder_of_another_account(tmp_path, monkeypatch, used):
+    (tmp_path / used).touch()
+    if not os.geteuid():
+        os.chown(tmp_path / used, 1, 1)
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    monkeypatch.setenv("OCX_DATA", str(tmp_path))
+    with pytest.raises(OcxError, match=f"sudo -u {(tmp_path / used).owner()} ocx"):
+        paths.data()
