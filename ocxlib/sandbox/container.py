@@ -24,7 +24,8 @@ from .bubblewrap import Bubblewrap, kill_orphans
 from .dialer import Dialer
 from .host_filter import HostFilter
 from .network import Network
-from .usage_monitor import UsageMonitor, members
+from .termination import Termination
+from .usage_monitor import UsageMonitor
 from .workspace import Workspace, pipe
 
 _GRACE_SECONDS = 5
@@ -215,6 +216,7 @@ class Container:
         deadline, kill_at = time.monotonic() + self._limits.seconds, None
         room = self._limits.output_mb << 20
         unfed: bytes | None = None
+        termination: Termination | None = None
         os.set_blocking(feed.fileno(), False)
         poll = select.poll()
         for descriptor in (*outputs, woken.fileno()):
@@ -248,9 +250,9 @@ class Container:
                 if not self._exit.limit:
                     self._exit.stop, self._exit.limit = note, None if note else "seconds"
                 kill_at = now + _GRACE_SECONDS
-                for member in members(self._init):
-                    with suppress(psutil.Error):
-                        member.terminate()
+                termination = Termination(self._init)
+            if termination and termination.go_on():
+                pace = 1
             if kill_at and now > kill_at:
                 self._kill()
 

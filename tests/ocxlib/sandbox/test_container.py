@@ -324,6 +324,13 @@ def test_a_stop_is_term_and_then_kill_for_every_process(run_in, monkeypatch):
     assert sleepers(mark) == []
 
 
+@pytest.mark.parametrize("script", ["{}; echo went on", "({}; true) | cat; echo went on"])
+def test_a_program_under_a_shell_has_its_time_to_clean_up(run_in, script):
+    program = """sh -c 'trap "sleep 0.3; echo cleaned >&2; exit" TERM; echo ready >&2; sleep 900 & wait'"""
+    exit, log = run_in(script.format(program), stop=lambda log: "Stopped." * (b"ready" in log))
+    assert (exit.code, log) == (143, "ready\ncleaned\n")
+
+
 @pytest.mark.parametrize(
     "script",
     [
