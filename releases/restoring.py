@@ -62,6 +62,15 @@ def lacks_migration(app: App, release: Release) -> bool:
     return bool(undone_from)
 
 
+def predates(name: str, app: App, release: Release) -> bool:
+    """Whether that snapshot was taken for the migration of this release, or of an earlier one."""
+    snapshot = next((each for each in runtime.snapshots(app) if (each.name, each.cause) == (name, "migrate")), None)
+    if not snapshot:
+        return False
+    served = app.release_named(snapshot.served) if snapshot.served else None
+    return served.position < release.position if served else not snapshot.served
+
+
 def release_for(app: App, snapshot: Snapshot) -> Release | None:
     """The one whose data it has, if that can still be served. Or else the one that is served now."""
     release = app.release_named(snapshot.served)
@@ -72,5 +81,6 @@ def consequences(snapshot: Snapshot | None = None) -> str:
     since = f"since {snapshot.at:%Y-%m-%d %H:%M:%S} UTC" if snapshot else "since the snapshot was taken"
     return (
         f"The app loses everything that was written to /data {since}. Databases outside /data are not touched. "
-        "The present data is kept as a new snapshot. Visitors wait while the data is exchanged."
+        "The present data is kept as a new snapshot. Visitors wait while the data is exchanged, and while it is "
+        "migrated if it is older than the release."
     )

@@ -80,8 +80,11 @@ class _Workers(Typed):
     line, separator, shape = r"([^\s:]+)\s*:\s*(.+)", ": ", "NAME: COMMAND"
 
     def show(self, value: dict[str, Any]) -> str:
-        commands = {name: _Command().show(each) if isinstance(each, list) else each for name, each in value.items()}
-        return "\n".join(f"{name}{self.separator}{command}" for name, command in commands.items())
+        def line(command: Any) -> str:
+            text = _Command().show(command) if isinstance(command, list) else str(command)
+            return json.dumps(command, ensure_ascii=False) if "\n" in text else text
+
+        return "\n".join(f"{name}{self.separator}{line(command)}" for name, command in value.items())
 
     def read(self, text: str) -> dict[str, list[str]]:
         commands = {}

@@ -45,6 +45,8 @@ class _Drain:
             )
             if isinstance(instance, Program) and not self.hurry.is_set():
                 instance.stop_serving()
+                if not instance.spec.preview:
+                    instance.forward_late_requests()
                 self._wait_while(lambda: instance.has_commands)
             instance.close()
         finally:

@@ -1,7 +1,9 @@
 """What CGI apps and services share: containers, a migration, workers, scheduled commands, and a socket."""
 
 import tarfile
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from ocxlib.sandbox.workspace import Workspace
@@ -11,12 +13,13 @@ from .containers import Containers
 from .instance import Instance
 from .process import Process
 from .proxy_answers import Answer
-from .routes import SERVICES
+from .routes import CHUNKED, SERVICES, served_socket
 from .spec import Spec, Unhealthy
 from .status import Status
 from .workers import Workers
 
 _MOST_BLOCKED = 20
+_LATE_SECONDS = 300
 
 
 class Program(Instance):
@@ -72,6 +75,22 @@ class Program(Instance):
         self._may_work = False
         if self._workers:
             self._workers.stop()
+
+    def drop_connections(self) -> None:
+        """Those that outlast a request, such as WebSockets."""
+
+    def forward_late_requests(self) -> None:
+        """The proxy chooses a socket before it reads a body, so a slow upload may come after that has closed."""
+        for end in ("", CHUNKED):
+            link = Path(f"{self._socket}{end}")
+            with suppress(OSError):
+                link.symlink_to(served_socket(self.spec.app_key) + end)
+            (removal := threading.Timer(_LATE_SECONDS, link.unlink, [True])).daemon = True
+            removal.start()
+
+    @property
+    def socket_name(self) -> str:
+        return self._socket.name
 
     def stop_serving(self) -> None:
         """Its scheduled commands go on."""

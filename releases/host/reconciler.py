@@ -27,6 +27,7 @@ class Reconciler:
         self.paused: set[tuple[str, str]] = set()
         """The apps whose data is being replaced. Their visitors wait."""
         self._idle_seconds, self.is_closed, self._was_at_rest = idle_seconds, False, False
+        self._public: set[tuple[str, str]] = set()
         self._reader, self._schedule = state.Reader(), Schedule()
         self._lock = threading.RLock()
         """It is never held for long: the event loop takes it."""
@@ -67,7 +68,7 @@ class Reconciler:
     def close(self) -> None:
         with self._lock:
             self.is_closed = True
-            self.routes.show([], {})
+            self.routes.show([], {}, {})
         self.pool.stop(lambda _: True)
         self.routes.remove()
 
@@ -120,4 +121,8 @@ class Reconciler:
                 instance = running.get((app.project, app.name))
                 if instance and instance.is_ready:
                     direct[name] = instance.route()
-        self.routes.show(list(self.state.routes), direct)
+        programs = {key: each for key, each in running.items() if isinstance(each, Program)}
+        self.routes.show(list(self.state.routes), direct, {key: each.socket_name for key, each in programs.items()})
+        were_public, self._public = self._public, {key for key, app in self.state.apps.items() if not app.private}
+        for key in (were_public - self._public) & programs.keys():
+            programs[key].drop_connections()  # whoever holds one has not signed in

@@ -115,13 +115,17 @@ class Relay:
                     return fresh
         raise ConnectionRefusedError
 
+    def drop_connections(self) -> None:
+        """Call it in the event loop."""
+        for connection in list(self.connections):
+            connection.transport.abort()
+            if connection.peer:
+                connection.peer.transport.abort()
+
     def close(self) -> None:
         async def close() -> None:
             self._server.close()
-            for connection in list(self.connections):
-                connection.transport.abort()
-                if connection.peer:
-                    connection.peer.transport.abort()
+            self.drop_connections()
 
         sockets.wait_for(close())
         self._dialing.shutdown(wait=False, cancel_futures=True)

@@ -4,6 +4,7 @@ The proxy is never reloaded, because that would close every app's WebSockets.
 
 - `static/NAME` leads to the files of a public static app, and `services/NAME` to a folder that names a public app's
   socket in `sockets/`. NAME is a host name, or stands for a port.
+- `sockets/PROJECT@APP` leads to the served release's socket, for a request that was meant for the one before.
 - `known/NAME` exists for every host name of an app or a preview.
 """
 
@@ -17,6 +18,10 @@ CHUNKED = "-c"
 """Added to a socket's name, for a request whose body has no stated length."""
 
 
+def served_socket(app_key: tuple[str, str]) -> str:
+    return "@".join(app_key)
+
+
 class Routes:
     def __init__(self) -> None:
         self._top = paths.routes()
@@ -26,9 +31,11 @@ class Routes:
         for name in (STATIC, SERVICES, SOCKETS, KNOWN):
             (self._top / name).mkdir()
 
-    def show(self, known: list[str], direct: dict[str, tuple[str, Path]]) -> None:
+    def show(self, known: list[str], direct: dict[str, tuple[str, Path]], sockets: dict[tuple[str, str], str]) -> None:
         links = {f"{KNOWN}/{name}": Path("/dev/null") for name in known}
         links |= {f"{folder}/{name}": target for name, (folder, target) in direct.items()}
+        for end in ("", CHUNKED):
+            links |= {f"{SOCKETS}/{served_socket(key)}{end}": Path(name + end) for key, name in sockets.items()}
         for name in self._links.keys() - links.keys():
             (self._top / name).unlink(missing_ok=True)
             del self._links[name]

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from ocxlib import addresses
 from ocxlib.errors import OcxError
 
-from . import logs, proxy_answers
+from . import logs, proxy_answers, sockets
 from .chunked import Measurer
 from .containers import PORT
 from .process import STOPPED, Process
@@ -86,6 +86,10 @@ class Service(Program):
         finally:
             if self.is_ready:
                 self._due = time.monotonic() + (1 if self._failed_checks else _CHECK_EVERY)
+
+    def drop_connections(self) -> None:
+        if self._is_unpacked:
+            sockets.loop().call_soon_threadsafe(self._relay.drop_connections)
 
     def stop_serving(self) -> None:
         was_stopped, self._is_stopped = self._is_stopped, True

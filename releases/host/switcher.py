@@ -45,7 +45,7 @@ class Switcher:
                     raise OcxError(f'Its "migrate" was broken off when the app host stopped. {_kept(request, spec)}')
                 if restore:
                     with one_off.keeping_out(*spec.app_key):
-                        self._restore(request, spec, restore)
+                        self._restore(request, spec, restore, migrate=migrate)
                 else:
                     self._start(request, spec, migrate=migrate and not record)
             except OcxError as error:
@@ -77,7 +77,7 @@ class Switcher:
                 instance.verify()
             self._reconciler.record(Record(request=request, spec=spec, step="done"))
 
-    def _restore(self, request: str, spec: Spec, name: str) -> None:
+    def _restore(self, request: str, spec: Spec, name: str, *, migrate: bool) -> None:
         def is_served(each: Spec) -> bool:
             return each.app_key == spec.app_key and not each.preview
 
@@ -92,7 +92,11 @@ class Switcher:
                     spec.data.rename(_beside(spec, "replaced"))
                     _beside(spec, "restored").rename(spec.data)
                     logs.note(spec, f"Its data is restored from snapshot {name[:10]}.")
-                    held.enter_context(self._pool.holding(spec))  # or it would be retired before the pause ends
+                    # Or it would be retired before the pause ends.
+                    instance = held.enter_context(self._pool.holding(spec))
+                    if migrate and spec.settings.migrate and isinstance(instance, Program):
+                        instance.unpack()
+                        instance.migrate()  # with no snapshot, since the one that was restored has this data
                     self._start(request, spec, migrate=False)
                     is_restored = True
                 finally:

@@ -153,6 +153,15 @@ def test_a_build_is_typed_as_a_command(site):
     assert "<strong>build</strong>" in admin.get("/projects/demo/runs/").text
 
 
+def test_a_command_of_several_lines_comes_through_the_form(site):
+    settings = {"serve": "cgi", "command": ["true"], "schedule": {"0 2 * * *": ["sh", "-c", "one\ntwo >é"]}}
+    site.repo.app("site", **settings)
+    site.server.sync()
+    admin, url = site.server.browser("admin"), f"{PAGE}settings/"
+    assert admin.post(url, as_shown(admin, url) | {"folder": "www"}).status_code == 302
+    assert site.app.settings == settings | {"folder": "www"}
+
+
 def test_another_kind_drops_the_settings_that_it_cannot_have(site):
     site.repo.app("site", serve="cgi", command=["true"], ext=False, workers={"mail": ["true"]}, folder="www")
     site.server.sync()

@@ -181,6 +181,19 @@ def test_a_rollback_restores_the_data_only_if_asked_and_that_can_be_undone(site,
     assert (site.app.current.hash, data("rows").read_text()) == (second, "old migrated")
 
 
+def test_a_release_that_is_restored_to_before_its_migration_is_migrated(site, admin):
+    define(site, migrate=["sh", "-c", "echo -n old >/data/rows"])
+    site.ship("a")
+    define(site, migrate=["sh", "-c", "echo -n ' migrated' >>/data/rows"])
+    second = site.ship("b")
+    data("rows").write_text("spoilt")
+    before, _ = runtime.snapshots(site.app)
+    question = admin.get(url := f"{PAGE}rollback/?release={second}&restore={before.name}")
+    admin.post(url, hidden(question) | {"restore": before.name})
+    assert (site.app.current.hash, data("rows").read_text()) == (second, "old migrated")
+    assert len(runtime.snapshots(site.app)) == 3
+
+
 def test_a_release_that_is_served_again_on_data_from_before_it_is_migrated_again(site, admin):
     def roll_back(release, restore=""):
         question = admin.get(url := f"{PAGE}rollback/?release={release}")

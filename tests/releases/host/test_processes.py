@@ -66,6 +66,26 @@ def test_a_scheduled_command_starts_when_it_is_due_and_never_twice_at_once(hosti
     assert hosting.log(spec).count("| begun") == 1
 
 
+@pytest.mark.parametrize("ends", ["before", "after"])
+def test_a_scheduled_commands_failure_outlasts_a_switch(hosting, ends):
+    def serve(version):
+        spec = hosting.serve(service(version), schedule={leap_day: failing}, **SERVICE)
+        return spec, [hosting.app_host.host.reconciler.pool.find(spec)]
+
+    failing, leap_day = sh("until [ -e /data/go ]; do sleep 0.05; done; exit 3"), "30 2 29 2 *"
+    schedule, due = Schedule(), datetime(2096, 2, 29, 2, 30, tzinfo=UTC)
+    first, served = serve("one")
+    for now in (due - timedelta(days=1), due):
+        schedule.start_due(served, now)
+    if ends == "before":
+        (first.data / "go").touch()
+        wait_for(lambda: states(hosting, first)[leap_day] == "failing")
+    second, served = serve("two")
+    schedule.start_due(served, due)
+    (first.data / "go").touch()
+    wait_for(lambda: states(hosting, second)[leap_day] == "failing")
+
+
 def test_a_migration_runs_once_before_an_accept_and_not_before_a_rollback(hosting):
     first = hosting.serve(service("one"), migrate=appending("one"), **SERVICE)
     second = hosting.release(service("two"), migrate=appending("two"), **SERVICE)

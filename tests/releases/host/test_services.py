@@ -4,7 +4,7 @@ import socket
 from contextlib import ExitStack
 
 import pytest
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from tests.support import wait_for
 from tests.support.dashboard import visitor, websocket
@@ -76,6 +76,25 @@ def test_websockets_and_event_streams_pass_and_outlast_another_apps_switch(each_
             assert each.recv(60) == "still here"
     with pytest.raises(InvalidStatus, match="502"):
         websocket(f"{hosting.url()}/steal")
+
+
+def test_an_upload_that_began_before_a_switch_is_answered_after_the_old_release_has_ended(each_caddy, hosting):
+    old = hosting.app_host.host.reconciler.pool.find(hosting.serve(service("one"), **SERVICE))
+    with socket.create_connection(("127.0.0.1", hosting.port), 60) as slow:
+        slow.sendall(f"POST /write HTTP/1.0\r\nHost: {HOSTS[0]}\r\nContent-Length: 4\r\n\r\nsl".encode())
+        hosting.serve(service("two"), **SERVICE)
+        wait_for(lambda: old._is_closed)
+        slow.sendall(b"ow")
+        assert slow.makefile("rb").readline().split()[1] == b"200"
+    assert hosting.get().json()["note"] == "slow"
+
+
+def test_making_an_app_private_closes_its_websockets(hosting):
+    hosting.serve({"server.py": WEBSOCKET}, **SERVICE)
+    with websocket(hosting.url()) as anonymous:
+        hosting.desire("app", private=True)
+        with pytest.raises(ConnectionClosed):
+            anonymous.recv(30)
 
 
 def test_idle_streams_and_slow_uploads_hold_no_one_else_up(hosting):
