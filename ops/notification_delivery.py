@@ -18,7 +18,7 @@ from django.utils import timezone
 
 from core.accounts import people
 from core.mirror.models import Project
-from ocxlib.errors import OcxError
+from ocxlib.errors import Corrupt, OcxError, Unreadable
 from ocxlib.logs import about
 from ocxlib.protocol.strict_json import storable
 from ocxlib.tools.client import is_loopback
@@ -84,7 +84,12 @@ def _mail(notification: Notification) -> None:
         reader = people.actor(project, login)
         if not reader.capabilities.issuperset(content.get("needs", ())):
             raise OcxError(f"{login} may no longer read what it tells of.")
-        if to.startswith(UNADDRESSED) and not (to := address_of(project, login)):
+        try:
+            to = address_of(project, login)  # it may have been corrected
+        except (Unreadable, Corrupt):
+            if to.startswith(UNADDRESSED):
+                raise
+        if not to:
             return
         log_end = content.get("log_of") and run_notifications.end_of_log(content["log_of"], reader)
     footer = content.get("footer") and f"-- \n{content['footer']}"

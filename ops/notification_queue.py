@@ -2,13 +2,14 @@
 
 import secrets
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from django.conf import settings
 from django.urls import reverse
 
-from core.accounts import people
+from core.accounts import links, people
 from core.accounts.people import Actor
 from core.mirror.models import Project
 from core.web.pages import public_url
@@ -45,11 +46,16 @@ def topics_of(login: str) -> set[str]:
 
 
 def address_of(project: Project, login: str) -> str:
+    """Nothing for a person whose account in the home project has ended."""
     with project.open() as repository:
-        if address := users.address(repository, login):
-            return address
+        user, address = users.find(repository, login), users.address(repository, login)
+        with suppress(Unreadable, Corrupt):  # with an address of its own, it need not wait for the home project
+            if not people.current(login):
+                return "" if user and links.account(project, repository, user, is_home=False).is_linked else address
+    if address:
+        return address
     with people.open_home() as home:
-        return users.address(home, login) if people.current(login) else ""
+        return users.address(home, login)
 
 
 def _address_or_later(project: Project, login: str) -> str:

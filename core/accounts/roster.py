@@ -8,6 +8,8 @@ from ocxlib.fossil import users
 from . import credentials, enrollment, links
 from .enrollment import Operator
 
+_NO_ACCESS = "No access"
+
 
 @dataclass
 class Entry:
@@ -25,7 +27,7 @@ class Entry:
 def _state(user: users.User, theirs: credentials.Credentials) -> str:
     if user.capabilities and not user.secret and theirs.invitation_digest:
         return "Invited" if theirs.invited_until > time.time() else "Invitation expired"
-    return user.barred and f"No access: it {user.barred}"
+    return user.barred and f"{_NO_ACCESS}: it {user.barred}"
 
 
 def entries(operator: Operator, query: str = "") -> list[Entry]:
@@ -46,6 +48,8 @@ def entries(operator: Operator, query: str = "") -> list[Entry]:
                         has_provider=bool(theirs.identity),
                     )
                 entry, account = found[user.login], links.account(project, repository, user, is_home=not number)
+                if number and account.is_linked and not user.barred and entry.state.startswith(_NO_ACCESS):
+                    entry.state += f". Fossil still lets them into {project.name}"
                 if role := enrollment.role_of(account):
                     doubt = " (not linked)" * (entry.uid > 0 and not account.is_linked)
                     entry.roles.append(f"{role.capitalize()} in {project.name}{doubt}")

@@ -129,6 +129,9 @@ def invitation(request: HttpRequest, key: str) -> HttpResponse:
     if form.is_valid():
         if passwords.change(account, form.cleaned_data["new_password"]):
             messages.info(request, "Your Fossil password has ended too. Make a new one in Settings.")
+        if credentials.of(account).identity:  # whoever had taken the account over may have connected it
+            oidc.connect(account, None)
+            messages.info(request, "Your identity at the provider is disconnected. Connect it again in Settings.")
         return _proved(request, account.login, "")
     context = {"form": form, "account": account, "provider": oidc.name()}
     return may_lead_away(render(request, "accounts/invitation.html", context, status=400 if form.errors else 200))

@@ -9,7 +9,7 @@ import pytest
 from django.utils import timezone
 
 from changes import services as changes
-from core.accounts import people
+from core.accounts import links, people
 from ocxlib.errors import OcxError
 from ops import notification_delivery, notification_settings
 from ops.models import Notification
@@ -36,6 +36,42 @@ def test_no_mail_is_made_for_one_who_is_gone(repo, server, change):
     repo.sql(change)
     server.node.finish(lease_id, outcome="failed")
     assert list(Notification.objects.values_list("channel", flat=True)) == [Notification.WEBHOOK]
+
+
+@pytest.mark.parametrize(
+    ("contact", "address"),
+    [
+        ("Dev <r&d@example.org>, expires 2999-01-01", "r&d@example.org"),
+        ("mailto:ivan@example.xn--p1ai.", "ivan@example.xn--p1ai"),
+        ("h.müller@example.org", None),
+        ("a=b@example.org", None),
+        ("dev@example.orgé", None),
+        ("dev@mail.example.рф", None),
+    ],
+)
+def test_a_mail_goes_to_the_whole_address_as_it_is_when_it_is_sent_or_to_none(
+    repo, server, mailoutbox, contact, address
+):
+    repo.ask(pattern="test")
+    server.carry_out(outcome="failed")
+    repo.sql("UPDATE user SET info = ? WHERE login = 'dev'", contact)
+    notification_delivery.deliver_due(Notification.MAIL)
+    assert [each.to for each in mailoutbox] == ([[address]] if address else [])
+
+
+def test_an_expiry_in_the_home_project_ends_the_mail_of_a_linked_account(repo, server, tmp_path, mailoutbox):
+    with Repo(tmp_path / "other.fossil") as other:
+        server.attach(other)
+        other.sql("UPDATE user SET info = 'dev@example.org' WHERE login = 'dev'")
+        other.pattern("test", command=["true"])
+        links.link(other.repository, "dev")
+        repo.sql(EXPIRE)
+        other.ask(pattern="test")
+        server.sweep()
+        server.carry_out(outcome="failed")
+        notification_delivery.deliver_due(Notification.MAIL)
+        assert mailoutbox == []
+        assert "Fossil still lets them into other" in server.browser("admin").get("/people/").text
 
 
 def test_a_mail_whose_address_is_in_a_missing_home_project_waits_alone(repo, server, tmp_path, mailoutbox):

@@ -1,12 +1,13 @@
 """Against oidc-provider, a certified OpenID provider, on loopback."""
 
+import re
 import subprocess
 
 import pyotp
 import pytest
 from django.contrib.sessions.backends.db import SessionStore
 
-from core.accounts import credentials, people
+from core.accounts import credentials, invitations, people
 from ocxlib.site import Site
 from tests.support import free_port, services, wait_for
 from tests.support.browser import listens, shown
@@ -67,6 +68,14 @@ def test_a_connected_identity_signs_in_with_fossils_rights_until_it_is_disconnec
     repo.grant("dev2", "o")
     first.submit("/settings/provider/off/", "Disconnect", password=password("dev2"))
     assert "connected to no one here" in through_provider(browser(), "subject-1").text
+
+
+def test_a_password_that_is_chosen_through_a_link_disconnects_the_identity(repo, browser):
+    connect(browser(), "dev", "whoever-took-it-over")
+    owner, link = browser(), invitations.new_link(people.live("dev"))
+    button = re.findall(r"<button[^>]*>\s*(.*?)\s*</button", owner.get(link).text)[0]
+    assert "is disconnected" in owner.submit(link, button, new_password="a long phrase", again="a long phrase").text
+    assert "connected to no one here" in through_provider(browser(), "whoever-took-it-over").text
 
 
 def test_the_same_subject_at_another_issuer_is_someone_else(browser):
