@@ -2,6 +2,7 @@
 
 import mimetypes
 import time
+from codecs import BOM_UTF16_LE
 from contextlib import suppress
 from urllib.parse import urlencode
 
@@ -31,9 +32,10 @@ def kind_of(path: str) -> str:
 
 def text_of(path: str, content: bytes) -> str:
     """Nothing, if it is no text."""
-    if b"\0" in content[:8000] or mimetypes.guess_type(f"./{path}")[0] == "application/pdf":
+    text = content[:POST_BYTES].decode("utf-16" if content.startswith(BOM_UTF16_LE) else "utf-8", errors="replace")
+    if "\0" in text[:8000] or mimetypes.guess_type(f"./{path}")[0] == "application/pdf":
         return ""
-    return message_finder.normalized(content[:POST_BYTES].decode(errors="replace")) + CUT * (len(content) > POST_BYTES)
+    return message_finder.normalized(text) + CUT * (len(content) > POST_BYTES)
 
 
 def title_of(path: str, text: str) -> str:

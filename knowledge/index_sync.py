@@ -17,7 +17,7 @@ from ocxlib.errors import Busy
 from . import index, words
 from .index import Db
 
-_FORMAT = 8
+_FORMAT = 9
 """Raised when a section's tables change. The section is then made afresh."""
 _BATCH = 500
 _WAIT_SECONDS = 5

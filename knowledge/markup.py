@@ -5,6 +5,7 @@ Each mark is overwritten and nothing moves, so an offset in the result is one in
 
 import html
 import re
+from collections.abc import Collection
 from enum import StrEnum
 
 from . import front_matter
@@ -38,7 +39,7 @@ _MARKS = {
         r"|\[\[(?:[^\[\]|\n]{1,200}\|)?(?P<page>[^\[\]\n]{1,200})\]\]"
         r"|!?\[(?P<label>(?:[^\[\]]|\[[^\[\]]{0,200}\]){0,400}+)\](?:\((?:[^()\n]|\([^()\n]{0,200}\)){0,2000}+\))"
         r"|(?<!\w)\[(?P<reference>[^\[\]\n]{1,200})\]\[[^\[\]\n]{0,100}\]"
-        r"|^ {0,3}\[[^\[\]^\n]{1,100}\]: +\S+[^\n]*"
+        r"|^ {0,3}\[[^\[\]^\n]{1,100}\]: +\S+(?: +[\"'(][^\n]*[\"')])?[ \t]*$"
         r"|^[ \t]*(?:[-=*_|:+] *){3,}+$|^ {0,3}#{1,6} +| #+$| \{#[\w-]+\}$|^:{3,}\w*"
         r"|^[ \t]*(?:> ?)*(?:[-*+] +(?:\[[ xX]\] )?|\[![A-Z]+\])|^[ \t]*(?:> ?)+"
         r"|^\|(?P<row>[^\n]*)\|[ \t]*$"
@@ -81,9 +82,9 @@ def blanked(text: str, form: Form) -> str:
     if form == Form.PLAIN:
         return text
     head = front_matter.length(text) if form == Form.MARKDOWN else 0
-    return re.sub(r"(?m)^(?:[-+.]{3}|[\w-]+ *[:=])", lambda key: _hidden(key[0]), text[:head]) + _body(
-        text[head:], form
-    )
+    labels = {each.lower() for each in re.findall(r"(?m)^ {0,3}\[([^\[\]\n]{1,200})\]:", text)} if "][" in text else ()
+    facts = re.sub(r"(?m)^(?:[-+.]{3}|[\w-]+ *[:=])", lambda key: _hidden(key[0]), text[:head])
+    return facts + _body(text[head:], form, labels)
 
 
 def plain(text: str, form: Form = Form.MARKDOWN) -> str:
@@ -94,16 +95,23 @@ def _hidden(text: str) -> str:
     return "\n".join(BLANK * len(line) for line in text.split("\n"))
 
 
-def _body(text: str, form: Form, depth: int = 0) -> str:
+def _is_defined(link: str, labels: Collection[str]) -> bool:
+    text, _, label = link[1:-1].partition("][")
+    return (label or text).lower() in labels
+
+
+def _body(text: str, form: Form, labels: Collection[str], depth: int = 0) -> str:
     def shown(found: re.Match[str]) -> str:
         name, whole = found.lastgroup, found[0]
+        if name == "reference" and not _is_defined(whole, labels):  # as in a log's [ERROR][worker]
+            return whole
         if not name:
             return _hidden(whole)
         if name == "gap":
             return " " + _hidden(whole[1:])
         if name == "entity":
             return html.unescape(whole).replace("\n", " ").ljust(len(whole), BLANK)
-        inner = _body(found[name], form, depth + 1) if name in _NESTED and depth < 4 else found[name]
+        inner = _body(found[name], form, labels, depth + 1) if name in _NESTED and depth < 4 else found[name]
         start, end = (each - found.start() for each in found.span(name))
         return _hidden(whole[:start]) + (inner.replace("|", "·") if name == "row" else inner) + _hidden(whole[end:])
 

@@ -11,6 +11,8 @@ _QUOTED = r'"[^"\n]*"|[“„][^“„”\n]*[”“]|«[^«»\n]*»|「[^「」
 _QUOTATION = re.compile(rf"(?m){_QUOTED}|(?<!\w)['\u2018](?:[^'\u2018\u2019\n]|\b['\u2019]\b){{4,}}['\u2019](?!\w)")
 _ADDRESS = re.compile(r"https?://[^\s<>\"`)\]]*[\w/]")
 _NUMBER = re.compile(r"\d+(?:,\d{3}(?!\d))*(?:\.\d+)*")
+_SIGNED_OR_DECIMAL = re.compile(rf"(?:(?<![^\s(])-)?(?:(?<![\d,])\d+,\d\d?(?!,?\d)|{_NUMBER.pattern})")
+"""A comma before one or two digits is a decimal point."""
 _GAPS = re.compile(f"(?<=[{UNSPACED}]) (?=[{UNSPACED}])")
 _ITEM = re.compile(r"^[\s#]*\d+[.)] ")
 # A sentence takes the citations after its full stop along, and does not end inside a quotation.
@@ -44,16 +46,24 @@ def _plain(text: str) -> str:
     return f" {' '.join(words)} "
 
 
-def _numbers(text: str) -> dict[str, str]:
+def _code(text: str) -> str:
+    """Its signs count too, but not the escapes and ticks of Markdown."""
+    return " ".join(re.sub(r"[\\`]", "", unicodedata.normalize("NFKC", text)).casefold().split())
+
+
+def _numbers(text: str, shape: re.Pattern[str] = _SIGNED_OR_DECIMAL) -> dict[str, str]:
     """Each as it is written, with its digits."""
-    plain = unicodedata.normalize("NFKC", text).lower()
+    plain = unicodedata.normalize("NFKC", text).lower().replace("\u2212", "-")
     in_words = {each: str(sum(_VALUES[word] for word in each.split("-"))) for each in _IN_WORDS.findall(plain)}
-    return {each: each.replace(",", "") for each in _NUMBER.findall(plain)} | in_words
+    return {each: re.sub(r",(?=\d{3})", "", each).replace(",", ".") for each in shape.findall(plain)} | in_words
 
 
 class _Page:
     def __init__(self, text: str) -> None:
-        self.text, self.words, self.numbers = text, _plain(text), set(_numbers(text).values())
+        self.text, self.words, self.code = text, _plain(text), _code(text)
+        # What looks like a sign or a decimal comma may be a dash, or part a list.
+        self.numbers = {*_numbers(text).values(), *_numbers(re.sub(r"[`*]", " ", text)).values()}
+        self.numbers |= set(_numbers(text, _NUMBER).values())
 
 
 def checked(answer: str, texts: list[str], flagged: list[str]) -> str:
@@ -71,6 +81,7 @@ def checked(answer: str, texts: list[str], flagged: list[str]) -> str:
         problems = [f"There is no source {number}" for number in sorted(cited - pages.keys())]
         quotations = [each if each[0] == "`" else _CITATION.sub("", each) for each in _QUOTATION.findall(bare)]
         absent = [f"“{_GAPS.sub('', _plain(each)).strip()[:60]}”" for each in quotations if not _is_quoted(each, own)]
+        absent += [each for each in quotations if each[0] == "`" and _is_quoted(each, own) and not _is_code(each, own)]
         absent += [
             written
             for written, digits in _numbers(_CITATION.sub("", bare)).items()
@@ -82,7 +93,8 @@ def checked(answer: str, texts: list[str], flagged: list[str]) -> str:
         return mark(found[0], problems, " ")
 
     def code(block: str) -> str:
-        is_quoted = all(_is_quoted(line, anywhere or list(pages.values())) for line in block.splitlines()[1:-1])
+        own = anywhere or list(pages.values())
+        is_quoted = all(_is_quoted(line, own) and _is_code(line, own) for line in block.splitlines()[1:-1])
         return mark(block, [] if is_quoted else ["This code is not in the cited sources"], "\n\n")
 
     parts = [
@@ -94,6 +106,11 @@ def checked(answer: str, texts: list[str], flagged: list[str]) -> str:
 def _is_quoted(quotation: str, pages: list[_Page]) -> bool:
     pieces = [_plain(each) for each in re.split(r"\.\.\.|…", quotation) if _plain(each).strip()]
     return not pieces or any(_has_in_order(page.words, pieces) for page in pages)
+
+
+def _is_code(quotation: str, pages: list[_Page]) -> bool:
+    pieces = [_code(each) for each in re.split(r"\.\.\.|…", quotation)]
+    return any(all(each in page.code for each in pieces) for page in pages)
 
 
 def _has_in_order(words: str, pieces: list[str]) -> bool:

@@ -11,7 +11,7 @@ CODE = r"^(?P<indent>[ \t]*)(?P<fence>```+|~~~+)(?s:.*?)(?:^[ \t]*(?P=fence)|\Z)
 _DEEPEST = 8
 _ANY = re.compile(
     rf"{CODE}"
-    r'|^(?:!!!|\?\?\?\+?|===) +(?P<kind>[\w-]+)?[\w -]*+(?:"(?P<title>[^"\n]*)")? *\n'
+    r'|^(?:!!!|\?\?\?\+?|===) +(?P<kind>[\w-]+)?(?P<words>[\w -]*+)(?:"(?P<title>[^"\n]*)")? *\n'
     r"(?P<body>(?:[ \t]*\n|(?: {4}|\t).*\n?)*)"
     r"|^:{3,} *\{?(?P<box>[a-zA-Z][\w-]*)?\}?[ \[]*(?P<label>[^\]\n]*)\]?$"
     r"|^(?P<quote>> *)\[!(?P<callout>\w+)\][-+]?"
@@ -64,10 +64,13 @@ def _rewritten(found: re.Match[str]) -> str:
     if found["callout"]:
         return f"{found['quote']}{_label(found['callout'], '')}"
     if found["body"] is not None:
-        return f"{_label(found['kind'], found['title'])}\n\n{dedent(found['body']).strip()}\n\n"
+        are_classes = found["title"] is not None or found["words"].strip() in ("inline", "inline end")
+        kind = (found["kind"] or "") + ("" if are_classes else found["words"].rstrip())
+        return f"{_label(kind, found['title'])}\n\n{dedent(found['body']).strip()}\n\n"
     return f"{_label(found['box'], found['label'])}\n"
 
 
 def _label(kind: str | None, title: str | None) -> str:
-    words = ": ".join(filter(None, ((kind or "").capitalize(), (title or "").strip())))
+    first, space, rest = (kind or "").partition(" ")
+    words = ": ".join(filter(None, (first.capitalize() + space + rest, (title or "").strip())))
     return words and f"**{words}**"

@@ -92,6 +92,10 @@ def _bare(path: str) -> str:
     return posixpath.splitext(path)[0]
 
 
+class Empty(OcxError):
+    pass
+
+
 def text_of(path: str, markdown: str, links: Links) -> str:
     """Its front matter becomes a heading, a first paragraph and a last section, which Fossil can show."""
     facts: dict[str, str] = {}
@@ -106,7 +110,7 @@ def text_of(path: str, markdown: str, links: Links) -> str:
     if heading and stated and markup.plain(heading).casefold() not in stated.casefold():
         start = end = 0  # it says something of its own
     if not (body or facts or stated):
-        raise OcxError("It holds no text.")
+        raise Empty("It holds no text.")
     body = "\n\n".join(filter(None, (body[:start].strip(), body[end:].strip("\n"))))
     title = plain_text.escaped(stated) or " ".join(heading.split()) or plain_text.escaped(PurePosixPath(path).stem)
     summary = facts.pop("summary", "")

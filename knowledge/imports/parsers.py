@@ -12,11 +12,14 @@ import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
+from io import BytesIO
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import mammoth
-from bs4 import BeautifulSoup, ProcessingInstruction, Tag
+from bs4 import BeautifulSoup, Tag
 from docutils import core, nodes
 from docutils.parsers.rst import Directive, directives, roles
 from docutils.readers import standalone
@@ -29,6 +32,10 @@ _MEMORY_BYTES = 1 << 30
 _CHARACTERS = 4 << 20
 """More than a page can hold, so a text that is cut here is refused."""
 _NOT_CONTENT = "script, style, template, nav, [role=navigation], svg, a.headerlink, a.hash-link, [aria-hidden=true]"
+_HIDDEN_RUN = re.compile(
+    rb"""(?s)<w:r(?: [^>]*)?>\s*<w:rPr>(?:(?!</w:rPr>|<w:rPrChange).)*?<w:vanish(?: w:val="(?:1|true|on)")? ?/>"""
+    rb"(?:(?!<w:r[ >]).)*?</w:r>"
+)
 _RST: dict[str, object] = {"file_insertion_enabled": False, "raw_enabled": False, "report_level": 5, "halt_level": 5}
 _RST |= {"doctitle_xform": False, "docinfo_xform": False, "syntax_highlight": "none", "_disable_config": True}
 _RST |= {"line_length_limit": _CHARACTERS, "embed_stylesheet": False, "initial_header_level": 1}
@@ -59,6 +66,10 @@ class _Markdown(MarkdownConverter):
     def escape(self, text: str, parent_tags: object) -> str:
         return plain_text.escaped(text)
 
+    def convert_sup(self, element: Tag, text: str, parent_tags: object) -> str:
+        """Or ten to the sixth would read as 106."""
+        return "^" * bool(re.match(r"[-+\u2212(]?\d|[a-z]\b", element.get_text())) + text
+
     # Fossil's Markdown has no lists of definitions.
     def convert_dt(self, element: Tag, text: str, parent_tags: object) -> str:
         return f"\n\n{' '.join(text.split())}\n\n"
@@ -67,25 +78,45 @@ class _Markdown(MarkdownConverter):
         return f"\n\n{text.strip()}\n\n"
 
 
+def _repeat_merged_cells(table: Tag) -> None:
+    """Markdown has no merged cells, and the cells beside one would move into its column."""
+    for group in table.find_all(("thead", "tbody", "tfoot")):
+        above: list[tuple[int, Tag, int]] = []  # the column, the cell, and the rows that it still covers
+        for row in group.find_all("tr"):
+            cells, column, covering = row.find_all(("td", "th")), 0, above
+            above = []
+            while cells or covering:
+                if covering and (covering[0][0] <= column or not cells):
+                    _, cell, rows = covering.pop(0)
+                    cell = copy(cell)
+                else:
+                    rows = _span(cell := cells.pop(0), "rowspan")
+                row.append(cell)
+                above += [(column, cell, rows - 1)] * (rows > 1)
+                column += _span(cell, "colspan")
+
+
+def _span(cell: Tag, name: str) -> int:
+    return int(typed) if (typed := str(cell.get(name, "")).strip()[:6]).isdecimal() else 1
+
+
 def _html(path: Path, notes: Notes) -> str:
     return _from_html(path.read_text("utf-8"), notes)
 
 
 def _from_html(html: str, notes: Notes) -> str:
-    soup = BeautifulSoup(html, "html.parser")
+    soup = BeautifulSoup(html, "html5lib")  # as a browser does, it closes the cells and items that have no end tag
     title = soup.select_one("title:not(svg title)")
     named = " ".join(title.get_text().split()) if title else ""
-    for head in soup.select("head"):  # where it was never closed, it holds the body
-        head.unwrap()
     for unseen in soup.select(f"title, {_NOT_CONTENT}"):
         unseen.extract()
-    for declaration in [each for each in soup.descendants if isinstance(each, ProcessingInstruction)]:
-        declaration.extract()
     # A cell of Markdown is one line, so a table that only lays the page out must go.
     for table in soup.select("table[role=presentation], table:has(table, h1, h2, h3, pre)"):
         for part in table.find_all(("thead", "tbody", "tfoot", "tr", "th", "td")):
             part.name = "div" if part.find_parent("table") is table else part.name
         table.name = "div"
+    for table in soup.select("table:has([rowspan])"):
+        _repeat_merged_cells(table)
     mains = soup.select("main, [role=main]")
     content: Tag = mains[0] if len(mains) == 1 else soup
     if images := content.select("img"):
@@ -104,7 +135,7 @@ def _from_html(html: str, notes: Notes) -> str:
 def _docx(path: Path, notes: Notes) -> str:
     if path.read_bytes().startswith(b"\xd0\xcf\x11\xe0"):
         raise Unreadable("It has a password, or is in Word's old format. Save it as a DOCX without one.")
-    with path.open("rb") as file:
+    with _as_word_shows_it(path, notes) as file:
         converted = mammoth.convert_to_html(
             file,
             style_map="p[style-name='Title'] => h1.title:fresh\ncomment-reference => sup",
@@ -116,6 +147,20 @@ def _docx(path: Path, notes: Notes) -> str:
         for level in range(5, 0, -1):
             html = re.sub(rf"<h{level}>(.*?)</h{level}>", rf"<h{level + 1}>\1</h{level + 1}>", html)
     return _from_html(html, notes)
+
+
+def _as_word_shows_it(path: Path, notes: Notes) -> BytesIO:
+    """mammoth keeps hidden text, and drops equations and the values of simple fields."""
+    shown = BytesIO()
+    with ZipFile(path) as stored, ZipFile(shown, "w") as changed:
+        for name in stored.namelist():
+            content = stored.read(name)
+            if re.fullmatch(r"word/(document|footnotes|endnotes)\d*\.xml", name):
+                content = re.sub(rb"</?w:fldSimple\b[^>]*>", b"", _HIDDEN_RUN.sub(b"", content))
+                if equations := len(re.findall(rb"<m:oMath[ >]", content)):
+                    notes.append(f"Its equations are left out: {equations:,}.")
+            changed.writestr(name, content)
+    return shown
 
 
 def _pdf(path: Path, notes: Notes) -> str:
@@ -216,7 +261,9 @@ def _any_role(name: str, written: str, text: str, *_: Any, **__: Any) -> tuple[l
     if name == "doc":
         return [_link_to(text)], []
     label = f"{name.upper()} {text}" if name in ("pep", "rfc") else _labelled(text)[0]
-    return [nodes.Text(label) if name in ("ref", "term", "pep", "rfc", "sub", "sup") else nodes.literal(text=label)], []
+    if name in ("sup", "superscript"):
+        return [nodes.superscript(text=label)], []
+    return [nodes.Text(label) if name in ("ref", "term", "pep", "rfc", "sub") else nodes.literal(text=label)], []
 
 
 _PARSERS: dict[str, Callable[[Path, Notes], str]] = {".html": _html, ".docx": _docx, ".pdf": _pdf, ".rst": _rst}

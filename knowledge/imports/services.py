@@ -142,6 +142,8 @@ def _pages(actor: Actor, name: str, found: Files, encoding: str, usual: str = ""
     for path, document in documents.items():
         try:
             texts[names[path]] = pages.text_of(path, document.text, links)
+        except pages.Empty as error:  # it was read, so its earlier page goes
+            found.left_out[path] = str(error)
         except OcxError as error:
             found.fail(path, str(error))
     if not texts:

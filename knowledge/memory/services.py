@@ -47,6 +47,8 @@ def _record(reader: Reader, text: str, source: str, visibility: Visibility, corr
         raise OcxError(f"An item needs some text, and at most {CHARACTERS:,} characters. Keep to one finding.")
     own = Citation(kind="run", name=actor.run.id, version=actor.run.id) if actor.run else None
     cited = citations.cite(actor, source) if source.strip() else own
+    if not cited and corrected and (earlier := json.loads(corrected["source"])):  # or it could never turn stale
+        cited = Citation.model_validate(earlier)
     needs = {"j" if visibility == "public" else "o", reader.needs, CAPABILITIES.get(cited.kind, "") if cited else ""}
     in_plain = visibility == "public"
     if actor.run:

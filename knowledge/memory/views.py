@@ -81,8 +81,10 @@ def _destroy(request: HttpRequest, actor: Actor) -> copies.Copies:
 
 def _reach(actor: Actor, id: str) -> str:
     with queries.opened(Reader.of(actor)) as memory:
-        row = memory.one(id, HAS_RIGHTS)
-    return f" It is found in {_named(row, row['level'])}."
+        row, are_all_allowed = memory.one(id, HAS_RIGHTS), item_index.is_on(memory.db, "allowed")
+    withheld = row["corrects"] and row["visibility"] == "internal" and not (row["allowed"] or are_all_allowed)
+    hosted = " Hosted models get neither it nor what it corrects, until you allow it." * bool(withheld)
+    return f" It is found in {_named(row, row['level'])}.{hosted}"
 
 
 def _named(row: Row, level: str) -> str:

@@ -5,9 +5,11 @@ from importlib import metadata
 
 import docx
 import pytest
+from docx.oxml import parse_xml
+from docx.oxml.ns import nsdecls
 from packaging.specifiers import SpecifierSet
 
-from knowledge import markup
+from knowledge import file_index, markup
 from knowledge.imports import conversion, files, pages
 from ocxlib.errors import OcxError
 from ocxlib.sandbox import probe
@@ -227,3 +229,52 @@ def test_a_formula_and_a_class_keep_their_text_and_a_short_underline_is_no_fault
 )
 def test_no_text_is_lost_from_what_looks_like_front_matter(head, page):
     assert page in converted({"a.md": f"---\n{head}\n---\nText"})[0]["a.md"]
+
+
+def test_a_table_keeps_its_columns_and_a_power_its_meaning():
+    table = "<table><tr><th>A<th>B<th>C<tr><td rowspan=3>a<td>1<td rowspan=2>c<tr><td>2<tr><td>3<td>4</table>"
+    html = f"{table}<p>2<sup>32</sup> on the 1<sup>st</sup><ul><li>one<li>two</ul>"
+    texts, _ = converted({"a.html": html, "b.rst": "At most 2\\ :sup:`32` ids."})
+    assert "| a | 1 | c |\n| a | 2 | c |\n| a | 3 | 4 |\n\n2^32 on the 1st\n\n- one\n- two" in texts["a.html"]
+    assert "2^32 ids" in texts["b.rst"]
+
+
+def test_a_word_document_is_taken_as_word_shows_it():
+    document, file = docx.Document(), io.BytesIO()
+    table = document.add_table(3, 2)
+    for number, text in enumerate(["Service", "Port", "api", "8080", "", "9090"]):
+        table.cell(*divmod(number, 2)).text = text
+    table.cell(1, 0).merge(table.cell(2, 0))
+    paragraph = document.add_paragraph("Up to 10")
+    paragraph.add_run("6").font.superscript = True
+    paragraph.add_run(" A salary.").font.hidden = True
+    paragraph.add_run(" for ").font.hidden = False
+    paragraph._p.append(
+        parse_xml(f'<w:fldSimple {nsdecls("w")} w:instr="AUTHOR"><w:r><w:t>Ops</w:t></w:r></w:fldSimple>')
+    )
+    paragraph._p.append(parse_xml(f"<m:oMath {nsdecls('m')}><m:r><m:t>t=30</m:t></m:r></m:oMath>"))
+    document.save(file)
+    texts, said = converted({"a.docx": file.getvalue()})
+    assert "| api | 9090 |\n\nUp to 10^6 for Ops\n" in texts["a.docx"]
+    assert said == {"a.docx": "Its equations are left out: 1."}
+
+
+@pytest.mark.parametrize(
+    ("typed", "label"),
+    [("!!! Never delete the DB", "Never delete the DB"), ("=== Our servers", "Our servers"), ("!!! tip inline", "Tip")],
+)
+def test_an_admonition_keeps_its_words(typed, label):
+    assert f"**{label}**" in converted({"a.md": f"{typed}\n    Body.\n"})[0]["a.md"]
+
+
+@pytest.mark.parametrize("line", ["[WARNING]: Could not match walrus", "2026-01-01 [ERROR][narwhal] failed"])
+def test_a_line_of_a_log_is_not_taken_for_a_link(line):
+    assert (
+        markup.plain(f'{line}\n\nSee [this][Ref].\n\n[ref]: https://a.example "A title"') == f"{line}\n\nSee this.\n\n"
+    )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_of_the_main_branch_is_searched_as_windows_saves_it(encoding):
+    assert file_index.text_of("a.ps1", "Größe\r\n".encode(encoding)) == "Größe\n"
+    assert file_index.text_of("a.ico", b"\0\0\1\0\1\0\x10\x10\0\0") == ""

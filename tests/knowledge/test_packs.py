@@ -173,6 +173,13 @@ def test_a_file_that_has_become_unreadable_keeps_its_page(server, tmp_path):
     assert imported(server, folder).written == 1
 
 
+def test_a_file_that_was_emptied_loses_its_page(server, tmp_path):
+    imported(server, folder := folder_of(tmp_path, {"a.md": "An otter", "b.md": "A heron"}))
+    (folder / "b.md").write_text("\n")
+    assert list(imported(server, folder).left_out) == ["b.md"]
+    assert served(server, "heron") == []
+
+
 def test_a_folder_with_no_document_is_refused_with_its_files(server, tmp_path):
     last = server.repo.newest()
     with pytest.raises(services.NothingToImport) as refusal:

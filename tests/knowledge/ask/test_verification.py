@@ -212,3 +212,19 @@ def test_a_quotation_is_checked_in_a_script_without_spaces():
     page = ["部署之前请先备份数据库。"]
     assert verification.checked("要“备份数据库”[1]。", page, []) == "要“备份数据库”[1]。"
     assert "“删除数据库”.**" in verification.checked("要“删除数据库”[1]。", page, [])
+
+
+@pytest.mark.parametrize(
+    ("source", "right", "wrong"),
+    [
+        ("Keep `x <= 5`.", "`x <= 5`", "`x >= 5`"),
+        ("    rm -rf /tmp", "`rm  -rf /tmp`", "`rm -rf / tmp`"),
+        ("Set max\\_size=on.", "`max_size=on`", "`max_size!=on`"),
+        ("From 3-5, or **-7**.", "5 or -7", "-5"),
+        ("Es kostet 1,5 Euro.", "1.5 or 1,5", "5,1"),
+        ("Use 1, 2, 3 or 1,500.", "1,2,3 or 1500", "1,5"),
+    ],
+)
+def test_signs_count_in_code_and_in_numbers(source, right, wrong):
+    assert "⚠" not in verification.checked(f"It is {right} [1].", [source], [])
+    assert "⚠" in verification.checked(f"It is {wrong} [1].", [source], [])

@@ -223,6 +223,18 @@ def test_a_correction_stands_beside_an_item_until_it_is_promoted(server, agent):
     assert texts(agent, "port socket") == ["It has moved to a socket.", "The shop listens on port 9090."]
 
 
+def test_a_correction_keeps_its_items_source_and_is_said_to_be_kept_from_hosted_models(server, agent):
+    server.repo.commit({"a.py": "1"})
+    server.sync()
+    old = ingest(agent, "The port is 8080.", source="a.py", visibility="public")
+    new = agent.call("brain_correct", item=old, text="The port is 9090.", context=TASK)["id"]
+    assert "Hosted models get neither" in decide(server, new, "promote")
+    for content, is_stale in (("1", False), ("2", True)):
+        server.repo.commit({"a.py": content, "b": "other"})
+        server.sync()
+        assert [each["stale"] for each in agent.call("brain_search", query="port", context=TASK)["items"]] == [is_stale]
+
+
 def test_an_agent_withdraws_its_own_evidence_and_only_asks_about_the_rest(server, agent):
     own, known = ingest(agent, "Mine"), ingest(agent, "Confirmed")
     theirs = ingest(server.api("dev2", memory_write=True), "Theirs")
