@@ -1,5 +1,6 @@
 """What becomes of a review or a reply whose post is edited or deleted in Fossil."""
 
+from core.mirror import authority
 from core.mirror.conversation import Topic
 from core.mirror.models import Artifact, Post, Project
 from core.mirror.reader import explain, replaced_text
@@ -8,13 +9,17 @@ from ocxlib.protocol.constants import Role
 from runs.models import Run
 
 from .models import DELETED, Change, Mention, Reply, Review
+from .receivers import JUDGED_TAG
 
 _NO_TEXT = "*Deleted.*"
 
 
 def edited(project: Project, artifact: Artifact, post: Post) -> None:
-    key = Run.key_of(project.name, first := _first_version(project, post))
+    noted = authority.noted(project, artifact, JUDGED_TAG)
+    key = Run.key_of(project.name, first := noted or _first_version(project, post))
     said = Review.objects.filter(pk=key).first() or Reply.objects.filter(pk=key).first()
+    if said and noted is None:  # or a rebuild would go by a later role, and miss a version that was shunned
+        authority.note(project, artifact, JUDGED_TAG, first)
     if not said or (artifact.sender != said.sender and artifact.role != Role.ADMIN):  # anyone can push an edit
         return
     if post.text.strip():
@@ -23,7 +28,7 @@ def edited(project: Project, artifact: Artifact, post: Post) -> None:
         return
     Mention.objects.filter(project=project, hash=first).delete()
     if isinstance(said, Review):
-        said.text, said.verdict = "", DELETED
+        said.text, said.verdict = "", "comment" if said.verdict == "comment" else DELETED
         said.comments.update(text=_NO_TEXT, suggestion=None, resolved_by=artifact.sender)  # others' replies stay
         Change.objects.filter(pk=said.change_id).update(due=True)
     else:

@@ -15,7 +15,7 @@ from ocxlib.protocol import post_text
 from ocxlib.protocol.constants import SERVER
 
 from . import unreviewed
-from .models import GONE, Change, Mention
+from .models import DELETED, GONE, Change, Mention
 from .status import Status
 
 _LOOKS_LIKE = {"conflicts": "failed", "held": "refused", "queued": "running", "working": "running"}
@@ -150,8 +150,10 @@ def _asked_of(login: str, status: Status) -> Progress | None:
         return None
     if progress.word in ("ready", "in review") and login not in status.authors and login not in status.verdicts:
         is_wanted = progress.word == "in review" or not status.approvers
-        on_tip = (each for each in status.reviews if (each.sender, each.checkin) == (login, status.tip))
-        if is_wanted and all(each.hash in status.lapsed for each in on_tip):
+        last = next(
+            (each for each in reversed(status.reviews) if (each.sender, each.checkin) == (login, status.tip)), None
+        )
+        if is_wanted and (not last or last.hash in status.lapsed or last.verdict == DELETED):
             return replace(progress, sentence="It waits for your review.")
     owners = {status.change.author, status.agent and status.agent.principal, status.merge and status.merge.asker}
     return progress if progress.word == "paused" or (login in owners and progress.word != "in review") else None

@@ -15,6 +15,7 @@ from core.mirror.reader import Arrival, add_finding
 from ocxlib.errors import Busy, NotAllowed, OcxError
 from ocxlib.fossil import artifacts, checkins, git_ids
 from ocxlib.fossil.cards import name_of
+from ocxlib.fossil.repository import Repository
 from ocxlib.protocol import change_messages as messages
 from ocxlib.protocol import message_finder, pages, post_text
 from ocxlib.protocol.change_messages import ABOUT_CHANGE, TITLE_CHARACTERS, AboutChange
@@ -27,7 +28,7 @@ from runs.models import Run
 from . import posts, refusals, targets
 from .models import CLOSED, HELD, MERGED, OPEN, QUEUED, Change, Comment, Mention, Merge, Reply, Review
 
-_JUDGED_TAG = "ocx-change"
+JUDGED_TAG = "ocx-change"
 """What the repository showed when a message was read, which a rebuild cannot see again."""
 _REFUSED = "refused"
 
@@ -79,7 +80,7 @@ def _take(arrival: Arrival, message: AboutChange) -> None:
 def _judged(arrival: Arrival, message: AboutChange, change: Change | None) -> dict[str, Any]:
     """Raises if the repository refuses it. Returns what a `propose` or a `review` left to the repository."""
     project, artifact = arrival.project, arrival.artifact
-    if (noted := authority.noted(project, artifact, _JUDGED_TAG)) is not None:
+    if (noted := authority.noted(project, artifact, JUDGED_TAG)) is not None:
         if noted == _REFUSED:
             raise OcxError("It was refused when it arrived.")
         return dict(json.loads(noted or "{}"))
@@ -89,23 +90,34 @@ def _judged(arrival: Arrival, message: AboutChange, change: Change | None) -> di
             if isinstance(message, messages.Propose):
                 branch = refusals.proposed(project, repository, message)
                 seen = {"target": branch.target, "checkin": branch.tip}
-                authority.note(project, artifact, _JUDGED_TAG, json.dumps(seen))
+                authority.note(project, artifact, JUDGED_TAG, json.dumps(seen))
                 return seen
             if change:
                 refusals.check_repository(repository, message, change, arrival.sender, artifact.position)
                 _check_audience(project, arrival.topic, change)
             if change and isinstance(message, messages.Review) and message.verdict == "approve" and not artifact.own:
-                target = checkins.tip(repository, targets.renamed_to(repository, change) or change.target)
-                reviewed = refusals.checkin(project, message.checkin, artifact.position)
-                seen = {"base": checkins.common_ancestor(repository, target, reviewed) or ""}
+                seen = {"base": _base_at(artifact, repository, change, message.checkin)}
     except Busy:
         raise
     except OcxError:
-        authority.note(project, artifact, _JUDGED_TAG, _REFUSED)
+        authority.note(project, artifact, JUDGED_TAG, _REFUSED)
         raise
     if not artifact.own:  # or a rebuild before OCX's next write would judge it again, by a later repository
-        authority.note(project, artifact, _JUDGED_TAG, json.dumps(seen) if seen else "")
+        authority.note(project, artifact, JUDGED_TAG, json.dumps(seen) if seen else "")
     return seen
+
+
+def _base_at(approval: Artifact, repository: Repository, change: Change, typed: str) -> str:
+    """Where the branch left its target. A check-in may have been taken off that before the approval is read."""
+    target = checkins.tip(repository, targets.renamed_to(repository, change) or change.target)
+    reviewed = refusals.checkin(change.project, typed, approval.position)
+    moved = (
+        each
+        for each in checkins.ancestry_beyond(repository, reviewed, target, -1)
+        if checkins.branched_at(repository, each) > approval.receipt.number
+        and checkins.branch_of(repository, each) != change.branch
+    )
+    return next(moved, "") or checkins.common_ancestor(repository, target, reviewed) or ""
 
 
 def _check_audience(project: Project, topic: Topic, change: Change) -> None:

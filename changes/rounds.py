@@ -61,6 +61,7 @@ def go_on_if_due(status: Status) -> None:
     heard = next((run.position for run in earlier if run.prompt == _PROMPTS["review"]), 0)
     last = {each.sender: each for each in reviews if each.verdict != "comment"}.values()
     asking = [each for each in last if each.verdict == "changes" and each.position > heard]
+    asking = [each for each in asking if each.hash not in status.lapsed]
     if by_people := [each for each in asking if may_ask(status, each.said_by)]:
         new = [each for each in reviews if each.position > heard]
         ask(status, "review", by_people[-1].sender, cause=by_people[-1].hash, reviews=new)

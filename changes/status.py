@@ -7,10 +7,10 @@ from functools import cached_property, lru_cache
 from django.db.models import Q
 
 from core.mirror import authority
-from core.mirror.models import Checkin, Post, Project
+from core.mirror.models import Artifact, Checkin, Post, Project
 from ocxlib import paths
 from ocxlib.errors import Busy, NotFound, OcxError, suppress_lasting
-from ocxlib.fossil import checkins, git_ids, merger, text_merge
+from ocxlib.fossil import checkins, git_ids, merger, text_merge, users
 from ocxlib.fossil.repository import Repository
 from ocxlib.protocol import gate, pages, post_text
 from ocxlib.protocol.constants import SERVER, SUGGESTION_TAG, State, default_branch
@@ -36,6 +36,14 @@ def _was_reset(repository: Repository, branch: Branch, former: str) -> bool:
                AND mark.rcvid >= max(?, (SELECT rcvid FROM blob WHERE uuid = ?))"""
     tag = git_ids.FORMER_TIP + branch.name
     return bool(repository.value(sql, tag, checkins.branched_at(repository, result), result))
+
+
+def _still_develops(repository: Repository, review: Review) -> bool:
+    if authority.role_today(repository, review.sender).develops:
+        return True
+    uid = Artifact.objects.filter(project=review.project_id, hash=review.hash).values_list("uid", flat=True).first()
+    renamed = (each.login for each in users.everyone(repository) if each.uid == uid)
+    return any(authority.role_today(repository, login).develops for login in renamed)
 
 
 class Status:
@@ -147,7 +155,7 @@ class Status:
             for each in self.reviews if self.change.state == OPEN else ():
                 if each.verdict not in ("approve", "changes") or not each.said_by.role.develops:
                     continue
-                if not authority.role_today(repository, each.sender).develops:
+                if not _still_develops(repository, each):
                     found[each.hash] = "no longer a developer"
                 elif each.base and not checkins.contains(repository, self._before, each.base):
                     found[each.hash] = "approved before it grew"  # by what was taken off its target

@@ -194,9 +194,9 @@ def _read_tags(project: Project, artifact: Artifact) -> None:
 
 def _read_post(project: Project, repository: Repository, artifact: Artifact, batch: Batch) -> None:
     row = artifact.post if artifact.kind == "post" else artifact.ticketchange
-    if isinstance(row, Post) and row.previous:
+    if is_edit := isinstance(row, Post) and bool(row.previous):
         authority.judge_message(project, repository, artifact, batch)
-        handlers().edited(project, artifact, row)
+        handlers().edited(project, artifact, artifact.post)
     # A report repeats its request's command, pretty-printed, and may outgrow the limit on a block.
     found = message_finder.find(row.text, block_bytes=POST_BYTES if artifact.own else BLOCK_BYTES)
     mention = None if found else message_finder.mention(row.text)
@@ -219,7 +219,7 @@ def _read_post(project: Project, repository: Repository, artifact: Artifact, bat
         ):
             return
         found = message_finder.NearMiss("an edit added the request", found.lines[0] + 1)
-    if not (isinstance(row, Post) and row.previous):
+    if not is_edit:
         authority.judge_message(project, repository, artifact, batch)
     handlers().arrived(Arrival(project, artifact, Topic.of(row), found, batch))
 

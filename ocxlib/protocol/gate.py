@@ -58,7 +58,7 @@ class Opinion(NamedTuple):
 def standing(opinions: Iterable[Opinion], tip: str, authors: Collection[str]) -> dict[str, str]:
     """The last verdict on the tip of each developer who is no author, by login. `opinions` are oldest first.
 
-    One that has lapsed has no verdict. It takes their earlier approval with it, but not a request for changes.
+    One that has lapsed has no verdict, and leaves them with none. One that was deleted ends only an earlier approval.
     """
     found: dict[str, str] = {}
     for sender, checkin, verdict in opinions:
@@ -66,8 +66,8 @@ def standing(opinions: Iterable[Opinion], tip: str, authors: Collection[str]) ->
             continue
         if verdict in ("approve", "changes"):
             found[sender.login] = verdict
-        elif verdict != "comment" and found.get(sender.login) == "approve":
-            del found[sender.login]
+        elif not verdict or (verdict == "deleted" and found.get(sender.login) == "approve"):
+            found.pop(sender.login, None)
     return found
 
 

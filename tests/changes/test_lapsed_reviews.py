@@ -95,3 +95,43 @@ def test_the_words_of_a_deleted_review_or_reply_are_no_longer_shown(repo, server
     edit(repo, change, edit(repo, change, review, "A typo"))
     edit(repo, change, reply)
     assert shown() == ["is a password"]
+
+
+def test_an_approval_that_is_read_only_after_the_target_lost_a_checkin_does_not_count(repo, server, as_):
+    bad = repo.commit(BASE | {"bad": "oops\n"})
+    change, tip = proposed(repo, as_, bad="oops\n", new="n\n")
+    review_post(repo, change, tip)
+    move_aside(repo, bad)
+    assert now(server).approvers == []
+
+
+def test_an_approval_outlasts_the_deletion_of_a_mere_comment(repo, server, as_):
+    change, tip = proposed(repo, as_)
+    review_post(repo, change, tip)
+    edit(repo, change, review_post(repo, change, tip, verdict="comment", text="Wrong thread"))
+    assert now(server).approvers == ["dev2"]
+
+
+def test_an_edit_of_an_approval_revives_no_earlier_request_for_changes(repo, server, as_):
+    change, tip = proposed(repo, as_)
+    review_post(repo, change, tip, verdict="changes")
+    edit(repo, change, review_post(repo, change, tip), "Fine")
+    assert now(server).verdicts == {}
+
+
+def test_a_verdict_outlasts_a_change_of_login(repo, server, as_):
+    change, tip = proposed(repo, as_)
+    review_post(repo, change, tip, verdict="changes")
+    now(server)
+    repo.sql("UPDATE user SET login = 'dev3' WHERE login = 'dev2'")
+    assert now(server).verdicts == {"dev2": "changes"}
+
+
+def test_a_rebuild_keeps_a_deletion_after_a_demotion_and_a_shun(repo, server, as_):
+    repo.grant("dev", "s")
+    change, tip = proposed(repo, as_)
+    between = edit(repo, change, review_post(repo, change, tip, verdict="changes"), "hunter2")
+    edit(repo, change, between, by="dev")
+    assert now(server).verdicts == {}
+    repo.grant("dev", "v")
+    repo.shun(between)
