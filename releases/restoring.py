@@ -38,8 +38,11 @@ def of_failed_migration(app: App) -> Snapshot | None:
     )
 
 
-def lacks_migration(app: App, release: Release) -> bool:
-    """Whether a restore has taken the data back to before the migrations of this release and of all later ones."""
+def lacks_migration(app: App, release: Release, restore: str = "") -> bool:
+    """Whether a restore has taken the data back to before the migrations of this release and of all later ones.
+
+    `restore` names the snapshot that is about to be restored, if any.
+    """
     if not release.kind.is_hosted:
         return False
     later = app.releases.filter(position__gte=release.position)
@@ -49,26 +52,17 @@ def lacks_migration(app: App, release: Release) -> bool:
     restores = app.requests.filter(answer=Kind.SERVED, fields__has_key="restore")
     snapshots = {each.answer_hash: each.fields["restore"] for each in restores}
     # A snapshot is taken just before its request is answered, which may be long after that was asked.
-    answers = dict(app.requests.filter(hash__in=snapshots.values()).values_list("hash", "answer_hash"))
+    answers = dict(app.requests.filter(hash__in=[restore, *snapshots.values()]).values_list("hash", "answer_hash"))
     posts = Artifact.objects.filter(project=app.project_id, hash__in=answers.values())
-    positions, undone_from = dict(posts.values_list("hash", "position")), None
+    positions = dict(posts.values_list("hash", "position"))
+    undone_from = positions.get(answers.get(restore, ""))
     for serving in app.servings.order_by("-position"):
         if undone_from and serving.position >= undone_from:
             continue
-        if restored_to := positions.get(answers.get(snapshots.get(serving.hash, ""), "")):
-            undone_from = restored_to
-        elif serving.release in migrating:
+        if serving.release in migrating:
             return False
+        undone_from = positions.get(answers.get(snapshots.get(serving.hash, ""), "")) or undone_from
     return bool(undone_from)
-
-
-def predates(name: str, app: App, release: Release) -> bool:
-    """Whether that snapshot was taken for the migration of this release, or of an earlier one."""
-    snapshot = next((each for each in runtime.snapshots(app) if (each.name, each.cause) == (name, "migrate")), None)
-    if not snapshot:
-        return False
-    served = app.release_named(snapshot.served) if snapshot.served else None
-    return served.position < release.position if served else not snapshot.served
 
 
 def release_for(app: App, snapshot: Snapshot) -> Release | None:

@@ -43,9 +43,7 @@ def _migrates(request: Request, spec: Spec) -> bool:
         return True
     app = App.named(request.project_id, request.app)
     release = app and app.release_named(spec.release)
-    if app and release and (restore := request.fields.get("restore")):
-        return restoring.predates(restore, app, release)
-    return bool(app and release and restoring.lacks_migration(app, release))
+    return bool(app and release and restoring.lacks_migration(app, release, request.fields.get("restore") or ""))
 
 
 def _record_of(request: Request) -> switch_records.Record | None:

@@ -181,17 +181,22 @@ def test_a_rollback_restores_the_data_only_if_asked_and_that_can_be_undone(site,
     assert (site.app.current.hash, data("rows").read_text()) == (second, "old migrated")
 
 
-def test_a_release_that_is_restored_to_before_its_migration_is_migrated(site, admin):
-    define(site, migrate=["sh", "-c", "echo -n old >/data/rows"])
-    site.ship("a")
-    define(site, migrate=["sh", "-c", "echo -n ' migrated' >>/data/rows"])
-    second = site.ship("b")
-    data("rows").write_text("spoilt")
-    before, _ = runtime.snapshots(site.app)
-    question = admin.get(url := f"{PAGE}rollback/?release={second}&restore={before.name}")
-    admin.post(url, hidden(question) | {"restore": before.name})
-    assert (site.app.current.hash, data("rows").read_text()) == (second, "old migrated")
-    assert len(runtime.snapshots(site.app)) == 3
+def test_a_restore_migrates_only_data_that_lacks_the_releases_migration(site):
+    def ship(step):
+        define(site, migrate=["sh", "-c", f"echo -n {step} >>/data/rows"])
+        return site.ship(step), runtime.snapshots(site.app)[0].name
+
+    def roll_back(release, restore=None):
+        site.server.answer(site.ask(partial(services.rollback, restore=restore), release))
+        assert site.app.current.hash == release
+        return data("rows").read_text()
+
+    (first, _), (second, before_second) = ship("1"), ship("2")
+    assert [roll_back(second, before_second), roll_back(first), roll_back(second), roll_back(first)] == ["12"] * 4
+    _, before_third = ship("3")
+    assert roll_back(second, before_third) == "12"
+    assert [roll_back(first, before_second), roll_back(first, before_second)] == ["1", "1"]
+    assert roll_back(second, runtime.snapshots(site.app)[0].name) == "12"
 
 
 def test_a_release_that_is_served_again_on_data_from_before_it_is_migrated_again(site, admin):
