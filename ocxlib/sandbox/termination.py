@@ -9,13 +9,15 @@ import psutil
 
 from .usage_monitor import members
 
+_SHELLS = ("sh", "ash", "bash", "dash", "ksh", "zsh")
+
 
 class Termination:
     """The container ends with its first process. A shell dies of SIGTERM at once, so it is suspended until the last."""
 
     def __init__(self, init: psutil.Process | None) -> None:
         self._init, everyone = init, members(init)
-        self._suspended = _first_if_it_dies_at_once(everyone) if everyone[1:] else None
+        self._suspended = _shell_without_trap(everyone) if everyone[1:] else None
         if self._suspended:
             _send(self._suspended, signal.SIGSTOP)  # or it would go on to its next command
         for member in members(init):
@@ -31,9 +33,11 @@ class Termination:
         return bool(self._suspended)
 
 
-def _first_if_it_dies_at_once(everyone: list[psutil.Process]) -> psutil.Process | None:
+def _shell_without_trap(everyone: list[psutil.Process]) -> psutil.Process | None:
     with suppress(psutil.Error, OSError):
         first = min(everyone, key=lambda each: (each.create_time(), each.pid))
+        if Path("".join(first.cmdline()[:1])).name not in _SHELLS:  # another program's helpers may wait for its end
+            return None
         handled = re.findall(rb"(?m)^Sig(?:Cgt|Ign|Blk):\s*(\w+)", Path(f"/proc/{first.pid}/status").read_bytes())
         return None if any(int(mask, 16) >> (signal.SIGTERM - 1) & 1 for mask in handled) else first
     return None

@@ -324,6 +324,12 @@ def test_a_stop_is_term_and_then_kill_for_every_process(run_in, monkeypatch):
     assert sleepers(mark) == []
 
 
+def test_a_program_whose_helper_waits_for_its_end_is_not_suspended(run_in):
+    helper = "subprocess.Popen(['sh', '-c', 'trap : TERM; echo ready; read x; read x'], stdin=-1).wait()"
+    exit, _ = run_in(f'exec python3 -c "import subprocess; {helper}"', stop=lambda log: "Stopped." * (b"ready" in log))
+    assert exit.code == 143
+
+
 @pytest.mark.parametrize("script", ["{}; echo went on", "({}; true) | cat; echo went on"])
 def test_a_program_under_a_shell_has_its_time_to_clean_up(run_in, script):
     program = """sh -c 'trap "sleep 0.3; echo cleaned >&2; exit" TERM; echo ready >&2; sleep 900 & wait'"""
