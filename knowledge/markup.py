@@ -77,18 +77,22 @@ def form_of_mimetype(mimetype: str) -> Form:
     return _MIMETYPES.get(mimetype, Form.FOSSIL)
 
 
-def blanked(text: str, form: Form) -> str:
-    """As long as the text, and with its line breaks."""
+def blanked(text: str, form: Form, whole: str = "") -> str:
+    """As long as the text, and with its line breaks. `whole` is the document of which it is a part, if any."""
     if form == Form.PLAIN:
         return text
     head = front_matter.length(text) if form == Form.MARKDOWN else 0
-    labels = {each.lower() for each in re.findall(r"(?m)^ {0,3}\[([^\[\]\n]{1,200})\]:", text)} if "][" in text else ()
+    labels = (
+        {each.lower() for each in re.findall(r"(?m)^ {0,3}\[([^\[\]\n]{1,200})\]:", whole or text)}
+        if "][" in text
+        else ()
+    )
     facts = re.sub(r"(?m)^(?:[-+.]{3}|[\w-]+ *[:=])", lambda key: _hidden(key[0]), text[:head])
     return facts + _body(text[head:], form, labels)
 
 
-def plain(text: str, form: Form = Form.MARKDOWN) -> str:
-    return blanked(text, form).replace(BLANK, "")
+def plain(text: str, form: Form = Form.MARKDOWN, whole: str = "") -> str:
+    return blanked(text, form, whole).replace(BLANK, "")
 
 
 def _hidden(text: str) -> str:

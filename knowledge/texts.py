@@ -29,12 +29,14 @@ _LINK = re.compile(r"\[\[([^\]|\n]{1,200})[^\]\n]{0,200}\]\]|\[([^\]\n]{1,200})\
 def title_of(text: str, otherwise: str, form: Form = Form.MARKDOWN) -> str:
     """That of its front matter, or else its first heading."""
     facts: dict[str, str] = {}
+    whole = text
     if form == Form.MARKDOWN:
         with suppress(OcxError):
             facts, text = front_matter.split(text[:_FRONT_MATTER_WITHIN])
     heading, start, _ = heading_of(text)
     is_comment = form == Form.PLAIN and text[start:].lstrip().startswith(("# ", "##", "%"))
-    return (facts.get("title") or " ".join(markup.plain(heading * (not is_comment), form).split()))[:200] or otherwise
+    shown = markup.plain(heading * (not is_comment), form, whole)
+    return (facts.get("title") or " ".join(shown.split()))[:200] or otherwise
 
 
 def heading_of(text: str) -> tuple[str, int, int]:
@@ -50,10 +52,14 @@ def heading_of(text: str) -> tuple[str, int, int]:
 
 def summary_of(text: str) -> str:
     """Its first paragraph of prose, without markup."""
-    text = text[front_matter.length(text) :][:5000]
+    whole, text = text, text[front_matter.length(text) :][:5000]
     _, start, end = heading_of(text)
     paragraphs = _HEADING.sub("", text[:start] + text[end:]).split("\n\n")
-    prose = (markup.plain(each) for each in paragraphs if not each.lstrip().startswith(("|", "```", "![", "[![")))
+    prose = (
+        markup.plain(each, whole=whole)
+        for each in paragraphs
+        if not each.lstrip().startswith(("|", "```", "![", "[!["))
+    )
     return next(filter(None, (" ".join(each.split()) for each in prose)), "")[:300]
 
 

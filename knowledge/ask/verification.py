@@ -47,8 +47,9 @@ def _plain(text: str) -> str:
 
 
 def _code(text: str) -> str:
-    """Its signs count too, but not the escapes and ticks of Markdown."""
-    return " ".join(re.sub(r"[\\`]", "", unicodedata.normalize("NFKC", text)).casefold().split())
+    """Its signs count too, but not the marks of Markdown, nor the spaces around an operator."""
+    plain = re.sub(r"[\\`]|\*\*", "", unicodedata.normalize("NFKC", unlinked(text))).casefold()
+    return re.sub(r" ?([=<>!+*,:;(){}\[\]]) ?", r"\1", " ".join(plain.split()))
 
 
 def _numbers(text: str, shape: re.Pattern[str] = _SIGNED_OR_DECIMAL) -> dict[str, str]:
@@ -62,8 +63,7 @@ class _Page:
     def __init__(self, text: str) -> None:
         self.text, self.words, self.code = text, _plain(text), _code(text)
         # What looks like a sign or a decimal comma may be a dash, or part a list.
-        self.numbers = {*_numbers(text).values(), *_numbers(re.sub(r"[`*]", " ", text)).values()}
-        self.numbers |= set(_numbers(text, _NUMBER).values())
+        self.numbers = {*_numbers(re.sub(r"(?<!\d)[-\u2013]", " -", text)).values(), *_numbers(text, _NUMBER).values()}
 
 
 def checked(answer: str, texts: list[str], flagged: list[str]) -> str:
@@ -109,8 +109,9 @@ def _is_quoted(quotation: str, pages: list[_Page]) -> bool:
 
 
 def _is_code(quotation: str, pages: list[_Page]) -> bool:
-    pieces = [_code(each) for each in re.split(r"\.\.\.|…", quotation)]
-    return any(all(each in page.code for each in pieces) for page in pages)
+    """From its first word to its last, so that `connect()` may name a function."""
+    pieces = [found[0] for each in re.split(r"\.\.\.|…", quotation) if (found := re.search(r"\w(.*\w)?", _code(each)))]
+    return not pieces or any(all(each in page.code for each in pieces) for page in pages)
 
 
 def _has_in_order(words: str, pieces: list[str]) -> bool:

@@ -107,7 +107,7 @@ def text_of(path: str, markdown: str, links: Links) -> str:
     if body[start:].lstrip().startswith("##"):  # a section
         heading, start, end = "", 0, 0
     stated = facts.pop("title", "")
-    if heading and stated and markup.plain(heading).casefold() not in stated.casefold():
+    if heading and stated and markup.plain(heading, whole=body).casefold() not in stated.casefold():
         start = end = 0  # it says something of its own
     if not (body or facts or stated):
         raise Empty("It holds no text.")

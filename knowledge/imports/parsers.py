@@ -13,6 +13,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
+from html import escape
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -32,9 +33,10 @@ _MEMORY_BYTES = 1 << 30
 _CHARACTERS = 4 << 20
 """More than a page can hold, so a text that is cut here is refused."""
 _NOT_CONTENT = "script, style, template, nav, [role=navigation], svg, a.headerlink, a.hash-link, [aria-hidden=true]"
+_NOT_CONTENT += ", iframe, noframes"
 _HIDDEN_RUN = re.compile(
     rb"""(?s)<w:r(?: [^>]*)?>\s*<w:rPr>(?:(?!</w:rPr>|<w:rPrChange).)*?<w:vanish(?: w:val="(?:1|true|on)")? ?/>"""
-    rb"(?:(?!<w:r[ >]).)*?</w:r>"
+    rb"(?:(?!<w:r[ >]|<w:fldChar).)*?</w:r>"
 )
 _RST: dict[str, object] = {"file_insertion_enabled": False, "raw_enabled": False, "report_level": 5, "halt_level": 5}
 _RST |= {"doctitle_xform": False, "docinfo_xform": False, "syntax_highlight": "none", "_disable_config": True}
@@ -68,7 +70,8 @@ class _Markdown(MarkdownConverter):
 
     def convert_sup(self, element: Tag, text: str, parent_tags: object) -> str:
         """Or ten to the sixth would read as 106."""
-        return "^" * bool(re.match(r"[-+\u2212(]?\d|[a-z]\b", element.get_text())) + text
+        is_in_name = re.match(r"[A-Z]", str(element.next_sibling or ""))  # as in I2C
+        return "^" * bool(re.match(r"[-+\u2212(]?\d|[a-z]\b", element.get_text()) and not is_in_name) + text
 
     # Fossil's Markdown has no lists of definitions.
     def convert_dt(self, element: Tag, text: str, parent_tags: object) -> str:
@@ -85,6 +88,7 @@ def _repeat_merged_cells(table: Tag) -> None:
         for row in group.find_all("tr"):
             cells, column, covering = row.find_all(("td", "th")), 0, above
             above = []
+            row.clear()
             while cells or covering:
                 if covering and (covering[0][0] <= column or not cells):
                     _, cell, rows = covering.pop(0)
@@ -105,6 +109,9 @@ def _html(path: Path, notes: Notes) -> str:
 
 
 def _from_html(html: str, notes: Notes) -> str:
+    # XHTML has these two, which a browser's parser takes for a comment and for a tag that is never closed.
+    html = re.sub(r"(?s)<!\[CDATA\[(.*?)(?:\]\]>|\Z)", lambda found: escape(found[1]), html)
+    html = re.sub(r"""(?i)<(?!br\b)([a-z][\w:-]*+)((?:\s[^<>]*["'\s]|\s)?)/>""", r"<\1\2></\1>", html)
     soup = BeautifulSoup(html, "html5lib")  # as a browser does, it closes the cells and items that have no end tag
     title = soup.select_one("title:not(svg title)")
     named = " ".join(title.get_text().split()) if title else ""
@@ -154,7 +161,7 @@ def _as_word_shows_it(path: Path, notes: Notes) -> BytesIO:
     shown = BytesIO()
     with ZipFile(path) as stored, ZipFile(shown, "w") as changed:
         for name in stored.namelist():
-            content = stored.read(name)
+            content = b"" if name.startswith("word/media/") else stored.read(name)  # images are left out
             if re.fullmatch(r"word/(document|footnotes|endnotes)\d*\.xml", name):
                 content = re.sub(rb"</?w:fldSimple\b[^>]*>", b"", _HIDDEN_RUN.sub(b"", content))
                 if equations := len(re.findall(rb"<m:oMath[ >]", content)):

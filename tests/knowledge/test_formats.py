@@ -11,6 +11,7 @@ from packaging.specifiers import SpecifierSet
 
 from knowledge import file_index, markup
 from knowledge.imports import conversion, files, pages
+from knowledge.texts import summary_of, title_of
 from ocxlib.errors import OcxError
 from ocxlib.sandbox import probe
 from tests.support import documents as samples
@@ -233,10 +234,24 @@ def test_no_text_is_lost_from_what_looks_like_front_matter(head, page):
 
 def test_a_table_keeps_its_columns_and_a_power_its_meaning():
     table = "<table><tr><th>A<th>B<th>C<tr><td rowspan=3>a<td>1<td rowspan=2>c<tr><td>2<tr><td>3<td>4</table>"
-    html = f"{table}<p>2<sup>32</sup> on the 1<sup>st</sup><ul><li>one<li>two</ul>"
+    html = (
+        table.replace("<t", "\n<t").replace("1\n", "1</td>\n")
+        + "<p>2<sup>32</sup> on the 1<sup>st</sup><ul><li>one<li>two</ul>"
+    )
     texts, _ = converted({"a.html": html, "b.rst": "At most 2\\ :sup:`32` ids."})
     assert "| a | 1 | c |\n| a | 2 | c |\n| a | 3 | 4 |\n\n2^32 on the 1st\n\n- one\n- two" in texts["a.html"]
     assert "2^32 ids" in texts["b.rst"]
+
+
+def test_xhtml_keeps_its_text():
+    head = '<head><title/><script src="a.js"/></head><i aria-hidden="true" />'
+    texts, _ = converted({"a.xhtml": f"{head}<a href=/b/>One</a><br/><pre><![CDATA[if (a<b) x > y;]]></pre>Two"})
+    assert all(each in texts["a.xhtml"] for each in ("[One](/b/)", "if (a<b) x > y;", "Two"))
+
+
+def test_a_title_and_a_summary_show_no_reference_link():
+    text = "# The [docs][d]\n\nBuilt on [Fossil][].\n\n[d]: https://a.example\n[fossil]: https://b.example"
+    assert (title_of(text, ""), summary_of(text)) == ("The docs", "Built on Fossil.")
 
 
 def test_a_word_document_is_taken_as_word_shows_it():

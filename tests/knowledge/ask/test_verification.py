@@ -221,6 +221,8 @@ def test_a_quotation_is_checked_in_a_script_without_spaces():
         ("    rm -rf /tmp", "`rm  -rf /tmp`", "`rm -rf / tmp`"),
         ("Set max\\_size=on.", "`max_size=on`", "`max_size!=on`"),
         ("From 3-5, or **-7**.", "5 or -7", "-5"),
+        ('Send {"retries":-1} or offset=\u20135.', "-1 or -5", "-2"),
+        ("Call connect(host) with **timeout** = 30.", "`connect()` or `timeout=30`", "`timeout<30`"),
         ("Es kostet 1,5 Euro.", "1.5 or 1,5", "5,1"),
         ("Use 1, 2, 3 or 1,500.", "1,2,3 or 1500", "1,5"),
     ],
