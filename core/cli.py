@@ -45,12 +45,17 @@ def naming_database() -> Iterator[None]:
 
 def set_up_django(*, migrate: bool = False, needs_project: bool = True) -> None:
     """Raises unless the database is ready for use."""
+    if not migrate:  # as the restore itself does
+        paths.require_restored()
     if needs_project and not site.load().projects:
         raise OcxError(
             f"{paths.data()} holds no project yet. Run `ocx up`, or type this on the server with its OCX_DATA. "
             "A tool also works from elsewhere, after `ocx login URL`."
         )
-    missing = OcxError("OCX's database is missing or out of date. Run `ocx up` or `ocx init` to make it from Fossil.")
+    missing = OcxError(
+        "OCX's database is missing or out of date. Run `ocx up` or `ocx init` to make it from Fossil. "
+        "For a backup before an upgrade, use the earlier version, or copy the data folder while OCX is stopped."
+    )
     if not migrate and not site.variable("DATABASE_URL") and not (paths.data() / "ocx.sqlite3").exists():
         raise missing
     load_django()

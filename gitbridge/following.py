@@ -32,7 +32,8 @@ def queue_if_due(project: str) -> None:
         return
     job, every = jobs.last(project), timedelta(minutes=following.minutes)
     if job and job.state == "failed":  # a webhook does not call again
-        every = min(every or _RETRY, _RETRY)
+        pause = _RETRY * 2 ** min(max(job.failures - 1, 0), 8)
+        every = min(every or pause, pause)
     is_due = _wish(project).exists() or (every and (not job or timezone.now() - job.at > every))
     if is_due and not (job and job.state == "running"):
         try:

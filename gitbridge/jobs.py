@@ -40,6 +40,8 @@ class Job(BaseModel):
     """`refused` is the failure of another address than the project's own."""
     fault: str = ""
     """Why the last update from the project's own source failed, until one succeeds."""
+    failures: int = 0
+    """In a row."""
     text: str = "Starting"
     done: int = 0
     total: int = 0
@@ -133,7 +135,8 @@ def _stored(name: str) -> Job | None:
 
 def _begun(order: Order, text: str) -> Job:
     before = _stored(order.name)
-    return Job(name=order.name, address=order.source.address, text=text, fault=before.fault if before else "")
+    job = Job(name=order.name, address=order.source.address, text=text)
+    return job.model_copy(update={"fault": before.fault, "failures": before.failures}) if before else job
 
 
 def dismiss(name: str) -> None:
@@ -211,6 +214,7 @@ def _work(order: Order, also: Progress) -> str:
         raise
     finally:
         fault = {"failed": text, "succeeded": ""}.get(state, job.fault)
+        job.failures = {"failed": job.failures + 1, "succeeded": 0}.get(state, job.failures)
         job.model_copy(update={"state": state, "text": text, "fault": fault, "at": timezone.now()}).save()
         _cancel_file(order.name).unlink(missing_ok=True)
     return text

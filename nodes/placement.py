@@ -66,7 +66,8 @@ def waits_for(run: Run) -> str:
     if run.project.held_up:
         return "Another program holds the write lock on the project's repository. The run goes on when that ends."
     if failure := FetchFailure.objects.filter(run=run.key).first():
-        return f"{failure.cause}. It is tried again."
+        lease = Lease.objects.filter(run=run).first()
+        return f"{failure.cause}. " + (f"Node {lease.node} is trying again." if lease else "It is tried again.")
     if lease := Lease.objects.filter(run=run).first():
         installs = " The first time, it also installs its program, which takes a while." * bool(run.planned.install)
         return f"Node {lease.node} has claimed it, and is preparing its files.{installs}"

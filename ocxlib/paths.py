@@ -73,6 +73,14 @@ def require_owner(path: Path) -> None:
         )
 
 
+def require_restored() -> None:
+    if holds(RESTORING):
+        raise OcxError(
+            f"The restore into {data()} has not ended. If it broke off, run `ocx restore` again, which empties that "
+            f"folder first. If you have put other data there since, delete its file {RESTORING} instead."
+        )
+
+
 def is_writable() -> bool:
     return _is_in_place() and os.access(data(), os.W_OK)
 

@@ -43,8 +43,8 @@ class Attached(BaseModel):
     def earlier_data_folder(self) -> Path | None:
         """The one that was moved or copied here, for a file from before `saved_in`."""
         before, is_here = self.path.parent.parent, (paths.data() / "projects" / self.path.name).exists()
-        is_ours = self.path.parent.name == "projects" and (not self.path.exists() or (before / "site.json").exists())
-        return before if is_here and is_ours else None
+        was_ours = not os.access(self.path, os.F_OK) or os.access(before / "site.json", os.F_OK)
+        return before if is_here and was_ours and self.path.parent.name == "projects" else None
 
 
 class Site(BaseModel):

@@ -39,6 +39,8 @@ def restore(path: Path) -> dict[str, Any]:
         raise OcxError(f"Another `ocx restore` is filling {data}. Wait for it to end.")
     with lock:
         if was_begun:  # by a restore that was killed
+            if path.resolve().is_relative_to(data) or not zipfile.is_zipfile(path):
+                raise OcxError(f"{path} is no backup, or lies in {data}, which would be emptied. Nothing was changed.")
             _empty(data)
         (data / "secret-key").unlink(missing_ok=True)  # nothing has used it, and the backup has its own
         try:

@@ -84,7 +84,8 @@ def address(repository: Repository, login: str) -> str:
 def address_in(text: str) -> str:
     """Only a whole word will do, since a part of an address is someone else's."""
     address = r"(?a:[\w.+'&%-]{1,64}@(?:[\w-]{1,63}\.)+[A-Za-z][A-Za-z\d-]{0,61}[A-Za-z\d])"
-    found = re.search(rf"""(?<![^\s<(\[,;:"]){address}(?=\.?(?:[\s>)\],;:"]|$))""", text[:10_000])
+    part = r"[\w@.+'&%=!#$?^~\u0300-\u036f-]"
+    found = re.search(rf"(?<!{part}){address}(?!\.?[\w@\u0300-\u036f-])", text[:10_000])
     return found[0] if found and len(found[0]) <= 254 else ""
 
 

@@ -118,8 +118,7 @@ def run(repositories: dict[Path, str], options: dict[str, Any], slots: int | Non
 def _wanted(repositories: dict[Path, str], options: dict[str, Any], *, supervised: bool) -> site.Site:
     if problems := host_checks.program_problems(for_server=supervised):
         raise OcxError(" ".join(problems))
-    if paths.holds(paths.RESTORING):
-        raise OcxError(f"The restore into {paths.data()} has not ended. If it broke off, run `ocx restore` again.")
+    paths.require_restored()
     wanted = site.load().model_copy(update={"web_host": "", "fossil_host": "", **options}, deep=True)
     wanted.supervised = supervised
     if wanted.told_redis_password is None:

@@ -45,7 +45,10 @@ def test_a_restore_that_was_killed_is_not_started_and_can_be_repeated(stack):
     with subprocess.Popen([stack.program, "restore", "backup.zip"], cwd=stack.folder, env=stack.env) as restoring:
         wait_for((stack.data / "secret-key").exists)  # Django is still to be loaded
         restoring.kill()
-    assert "has not ended" in stack.ocx("init").stderr
+    for command in (["init"], ["backup", "half.zip"]):
+        assert "has not ended" in stack.ocx(*command).stderr
+    inside = shutil.copy(stack.folder / "backup.zip", stack.data)
+    assert "Nothing was changed" in stack.ocx("restore", inside).stderr
     assert stack.ocx("restore", "backup.zip").returncode == 0
     assert stack.ocx("init").returncode == 0
     assert stack.query("SELECT count(*) FROM accounts_token") == [(1,)]

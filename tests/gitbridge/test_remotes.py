@@ -333,6 +333,12 @@ def test_a_webhooks_update_that_failed_is_tried_again(server, source, private, m
         sweep()
     sweep()
     assert jobs.last("shop").state == "failed"
+    with away(source.path):
+        later(monkeypatch, 6)
+        sweep()
+    later(monkeypatch, 6)
+    sweep()
+    assert jobs.last("shop").failures == 2
     later(monkeypatch, 6)
     sweep()
     assert tips(private.shop, "main") == [new]

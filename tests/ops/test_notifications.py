@@ -43,6 +43,8 @@ def test_no_mail_is_made_for_one_who_is_gone(repo, server, change):
     [
         ("Dev <r&d@example.org>, expires 2999-01-01", "r&d@example.org"),
         ("mailto:ivan@example.xn--p1ai.", "ivan@example.xn--p1ai"),
+        ("邮箱\uff1adev@example.org(work)", "dev@example.org"),
+        ("Dev|“dev@example.org”<br>", "dev@example.org"),
         ("h.müller@example.org", None),
         ("a=b@example.org", None),
         ("dev@example.orgé", None),
