@@ -11,7 +11,7 @@ from runs.models import Run
 from .models import DELETED, Change, Mention, Reply, Review
 from .receivers import JUDGED_TAG
 
-_NO_TEXT = "*Deleted.*"
+_NO_TEXT = "(Deleted)"
 
 
 def edited(project: Project, artifact: Artifact, post: Post) -> None:
@@ -28,11 +28,10 @@ def edited(project: Project, artifact: Artifact, post: Post) -> None:
         return
     Mention.objects.filter(project=project, hash=first).delete()
     if isinstance(said, Review):
-        said.text, said.verdict = "", "comment" if said.verdict == "comment" else DELETED
+        said.verdict = "comment" if said.verdict == "comment" else DELETED
         said.comments.update(text=_NO_TEXT, suggestion=None, resolved_by=artifact.sender)  # others' replies stay
         Change.objects.filter(pk=said.change_id).update(due=True)
-    else:
-        said.text = _NO_TEXT
+    said.text = _NO_TEXT
     said.save()
 
 

@@ -158,7 +158,7 @@ class Status:
                 if not _still_develops(repository, each):
                     found[each.hash] = "no longer a developer"
                 elif each.base and not checkins.contains(repository, self._before, each.base):
-                    found[each.hash] = "approved before it grew"  # by what was taken off its target
+                    found[each.hash] = "approved a smaller change"  # it has gained what was taken off its target
         return found
 
     @cached_property

@@ -25,7 +25,7 @@ def test_what_was_taken_off_the_target_does_not_return_under_an_approval(repo, s
     assert now(server).holds == []
     move_aside(repo, bad)
     assert "needs 1 approval" in now(server).holds[0]
-    assert "approved before it grew" in server.browser("dev").get(change.get_absolute_url()).text
+    assert "approved a smaller change" in server.browser("dev").get(change.get_absolute_url()).text
     assert [each.sentence for _, each in progress.needing(as_("dev2"))] == ["It waits for your review."]
     review_post(repo, change, tip)
     assert now(server).holds == []
