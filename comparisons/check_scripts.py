@@ -16,7 +16,7 @@ def of(project: Project, check: str, checkout: str | None = None) -> list[str]:
     if not (active and (pattern := active.settings)):
         return []
     if not pattern.pipeline:
-        return list(filter(None, [protected_files.script_of(pattern.command or [])]))
+        return protected_files.scripts_of(pattern.command or [])
     scripts = [pattern.pipeline]
     with suppress(Refusal), suppress_lasting():  # the check itself is then refused, with the cause
         with project.open() as repository:

@@ -15,7 +15,7 @@ LOCAL = "local"
 FOLLOWS = "OCX_NODE_FOLLOWS"
 """This variable is set in a node that may follow its server's version."""
 CRITIC_SECONDS = 300
-REVISION = "6"
+REVISION = "7"
 """Raised whenever a node of the last one would misread this file, or run a plan without part of it."""
 
 

@@ -149,7 +149,18 @@ def hand_in(
                 "commit that you began at. To hand in no change, leave the patch out."
             )
     usage = None if cost is None else {"cost": cost}
-    _end(actor, run, Ended(run=run.hash, outcome=Outcome.SUCCEEDED, result=result, usage=usage), note)
+    ended = Ended(
+        run=run.hash, outcome=Outcome.SUCCEEDED, result=result, usage=usage, note=_saves_left_out(run, result)
+    )
+    _end(actor, run, ended, note)
+
+
+def _saves_left_out(run: Run, result: str | None) -> str | None:
+    if result and (saved := commits.last_checkin(run)):
+        with run.project.open() as repository:
+            if not checkins.contains(repository, result, name := saved.artifact.hash):
+                return f"The result lacks what was saved in the browser. To keep that, merge check-in {name[:10]}."
+    return None
 
 
 def _default_comment(run: Run) -> str:

@@ -131,6 +131,14 @@ class Tree:
         }
         return [file.path for file in files if file.hash in met]
 
+    def ignored_beside(self, removed: list[str]) -> list[str]:
+        """New files beside a removed one that was tracked in spite of a rule. It may have been renamed and edited."""
+        ignores = self._ignore_check()
+        folders = {name.rpartition("/")[0] for name in removed[:_MOST_SOUGHT] if _is_within(name, ignores)}
+        found = self._listed(lambda name, is_folder: is_folder and name not in self._tracked_folders) if folders else ()
+        beside = (name for name, _ in found if name.rpartition("/")[0] in folders and name not in self._tracked)
+        return sorted(name for name in beside if _is_within(name, ignores))
+
     def _listed(self, ignores: IgnoreCheck) -> Iterator[tuple[str, Found]]:
         with self._parent("x") as (top, _):
             yield from self._walk(top, "", ignores, ignored=False)

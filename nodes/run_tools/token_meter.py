@@ -72,7 +72,8 @@ class TokenMeter:
                     tokens = usage_formats.tokens_of(counts)
                     now: dict[str, float] = tokens.model_dump() if tokens else {}
                     now |= {"unmeasured": 1} if not tokens or usage_formats.is_provisional(event) else {}
-                    now |= {"cost": prices.of(tokens)} if tokens and prices else {"unpriced": int(not prices)}
+                    written = counts.get(usage_formats.CACHE_WRITE, 0)
+                    now |= {"cost": prices.of(tokens, written)} if tokens and prices else {"unpriced": int(not prices)}
                     self._replace(added, added := now)
             if not (hide_usage and any(map(usage_formats.is_only_usage, events))):
                 yield chunk
@@ -95,7 +96,8 @@ def _parts(answer: Iterable[bytes], by_event: bool) -> Iterator[tuple[bytes, lis
             yield bytes(held) * by_event, []
             held.clear()
     rest = bytes(held)
-    yield b"", _objects(rest) if first in _JSON else []
+    # Ollama's own stream has an object on each line, and its usage in the last.
+    yield b"", _objects(rest) or _objects(rest.rstrip().rpartition(b"\n")[2]) if first in _JSON else []
     yield rest * by_event, [] if first in _JSON else _objects(_data_of(rest))
 
 

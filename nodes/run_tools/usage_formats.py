@@ -10,6 +10,7 @@ from ocxlib.protocol.apis import Tokens
 Counts = dict[str, int]
 """The numbers of a usage object, each by its path."""
 
+CACHE_WRITE = "cache_creation_input_tokens"
 _FORMATS = (  # Each figure is the sum of its counts. The first format whose input or output is there applies.
     {  # OpenAI's Chat Completions
         "input_tokens": ["prompt_tokens"],
@@ -18,7 +19,7 @@ _FORMATS = (  # Each figure is the sum of its counts. The first format whose inp
         "thinking_tokens": ["completion_tokens_details.reasoning_tokens"],
     },
     {  # OpenAI's Responses, and Anthropic's Messages, whose input_tokens leave out what the cache read or wrote
-        "input_tokens": ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"],
+        "input_tokens": ["input_tokens", "cache_read_input_tokens", CACHE_WRITE],
         "cached_tokens": ["input_tokens_details.cached_tokens", "cache_read_input_tokens"],
         "output_tokens": ["output_tokens"],
         "thinking_tokens": ["output_tokens_details.reasoning_tokens", "output_tokens_details.thinking_tokens"],
@@ -28,6 +29,13 @@ _FORMATS = (  # Each figure is the sum of its counts. The first format whose inp
         "cached_tokens": ["cachedContentTokenCount"],
         "output_tokens": ["candidatesTokenCount", "thoughtsTokenCount"],
         "thinking_tokens": ["thoughtsTokenCount"],
+    },
+    # Ollama's own
+    {
+        "input_tokens": ["prompt_eval_count"],
+        "cached_tokens": [],
+        "output_tokens": ["eval_count"],
+        "thinking_tokens": [],
     },
 )
 _MOST = 10**10
@@ -43,7 +51,7 @@ def counts_in(event: dict[str, Any]) -> Counts:
             passes = usage["iterations"] if type(usage.get("iterations")) is list else []
             summed = sum((Counter(_numbers(each)) for each in passes if type(each) is dict), Counter[str]())
             return (stated := _numbers(usage)) | dict(Counter(stated) | summed)
-    return {}
+    return _numbers({name: event.get(name) for name in ("prompt_eval_count", "eval_count")})
 
 
 def _numbers(usage: dict[str, Any]) -> Counts:

@@ -142,6 +142,8 @@ def ignored_note(tree: Tree, removed: list[str], mask: Mask) -> str:
     with suppress(OcxError, OSError):  # an ignored folder may be unreadable, which must not fail the run
         if moved := tree.moved_to_ignored(removed):
             note += f" Moved to an ignored path, and so removed: {kept_files.listed(moved, mask)}."
+        elif beside := tree.ignored_beside(removed):
+            note += f" A file was removed, and these beside it are ignored: {kept_files.listed(beside, mask)}."
     return note and f'{note} To check in such a file, name it after a "!" in .gitignore.'
 
 

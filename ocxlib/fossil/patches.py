@@ -22,6 +22,7 @@ _LEFT_OUT = re.compile(r"^(?:cannot compute difference|Binary files |Only in |\+
 _GIT_HEADER = re.compile(
     r"^diff --git ([^\r\n]+)\r?\n(?:\w+ mode .*\n)*(?:similarity .*\n(?:rename|copy) from ([^\r\n]+))?", re.M
 )
+_NO_PLAIN_FILE = re.compile(r"^(?:new file mode 160000|(?:deleted file mode|index \S+) 1[26]0000)$", re.M)
 _PREFIXED = re.compile(r'^--- "?a/|^\+\+\+ "?b/', re.M)
 _TWO_FOLDERS = re.compile(r"^--- ([^/\s]+)/([^\t\n]+)\t.*\n\+\+\+ (?!\1/)([^/\s]+)/\2\t", re.M)
 """As `diff -ruN old new` names a file."""
@@ -38,17 +39,25 @@ def apply(repository: Repository, checkin: str, patch: str, home: Path) -> tuple
             f"The patch lacks a file, or has one that is binary or not UTF-8 ({found[0][:100]}). "
             "Make it with git diff --binary, or hand in a check-in."
         )
+    if "\n" not in patch.strip():
+        raise OcxError("That is no patch. Give the diff itself, and not its file's name, as with --patch - <FILE.")
+    if found := _NO_PLAIN_FILE.search(patch):
+        what = "adds or moves a git repository" if "160000" in found[0] else "changes or removes a link"
+        raise OcxError(f"The patch {what}, which a patch cannot do here. Hand in a check-in instead.")
     files = checkins.files(repository, checkin)
     strip = "-p1" if _has_prefixes(patch, {each.path.partition("/")[0] for each in files}) else "-p0"
     # git writes a name that is not ASCII in octal.
     named = [each for each in files if each.path in patch or not each.path.isascii()]
     before = {each.path: (repository.read(each.hash), each.plain_mode) for each in named if each.plain_mode != "l"}
     patch = _HUNK.sub(_recounted, patch + "\n" * 4)  # its last lines may have been blank, and trimmed
+    # git takes a hunk with no context to be at the end of its file.
+    lacks_context = any(not re.search(r"(?m)^(?: |$)", hunk[5].rstrip("\n")) for hunk in _HUNK.finditer(patch))
+    options = [strip, *["--unidiff-zero"] * lacks_context]
     try:
-        after = _run(patch, before, home, strip)
+        after = _run(patch, before, home, *options)
     except OcxError as error:
         try:
-            after = _run_loosely(patch, before, home, strip)
+            after = _run_loosely(patch, before, home, *options)
         except OcxError:
             raise error from None
     _add_empty_files(patch, after)
@@ -68,7 +77,7 @@ def _recounted(hunk: re.Match[str]) -> str:
     return f"@@ -{hunk[1]},{old} +{hunk[3]},{new} @@\n{hunk[5]}"
 
 
-def _run_loosely(patch: str, before: Files, home: Path, strip: str) -> Files:
+def _run_loosely(patch: str, before: Files, home: Path, *options: str) -> Files:
     """Pasting changes line ends, and Fossil does not mark a missing last one. Each file keeps those that it had."""
     is_marked = "\n\\ " in patch
     open_ended = {name for name, (text, _) in before.items() if text and not text.endswith(b"\n") and not is_marked}
@@ -76,7 +85,7 @@ def _run_loosely(patch: str, before: Files, home: Path, strip: str) -> Files:
         name: (text.replace(b"\r\n", b"\n") + b"\n" * (name in open_ended), mode)
         for name, (text, mode) in before.items()
     }
-    after = _run(patch.replace("\r\n", "\n"), plain, home, strip, "--ignore-whitespace")
+    after = _run(patch.replace("\r\n", "\n"), plain, home, *options, "--ignore-whitespace")
     for name in after.keys() & before.keys():
         (old, _), (text, mode) = before[name], after[name]
         if text == plain[name][0]:

@@ -39,11 +39,14 @@ class Prices(StrictSchema):
     input: Price
     output: Price
     cached: Price | None = None
+    cache_write: Price | None = None
 
-    def of(self, tokens: "Tokens") -> float:
+    def of(self, tokens: "Tokens", written: int) -> float:
+        """`written` is the part of the input that went into the cache."""
         cached = tokens.cached_tokens * (self.input if self.cached is None else self.cached)
         fresh = (tokens.input_tokens - tokens.cached_tokens) * self.input
-        return (cached + fresh + tokens.output_tokens * self.output) / 1e6
+        surcharge = 0 if self.cache_write is None else written * (self.cache_write - self.input)
+        return (cached + fresh + surcharge + tokens.output_tokens * self.output) / 1e6
 
 
 class Api(StrictSchema):

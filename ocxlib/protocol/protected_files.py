@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from itertools import groupby
+from itertools import dropwhile, groupby
 
 from .globs import expanded
 
@@ -24,6 +24,8 @@ TESTS = f"{_FOLDERS} {_TESTS}".split()
 USUAL = [*TESTS, *f"{_SCRIPTS} {_SETTINGS} {_LOADED}".split()]
 
 _INTERPRETER = re.compile(r"(ba|da|z)?sh|python[\d.]*|node|ruby|perl|php")
+_BEFORE_PROGRAM = re.compile(r"(?s)\w+=.*|(/usr/bin/)?env|exec|time|timeout|\d+[smh]?|if|then|else|do")
+_SHELL_OPTIONS = ("pipefail", "errexit", "nounset", "xtrace")
 _INLINE = re.compile(r"-[A-Za-z]*[cm]|--eval")
 
 
@@ -51,24 +53,23 @@ def _any_of(globs: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)")
 
 
-def script_of(command: list[str]) -> str | None:
-    """The file of the checkout that this command runs, as in `./verify` and `sh verify.sh`."""
-    if not command:
-        return None
+def scripts_of(command: list[str]) -> list[str]:
+    """The files of the checkout that this command runs, as in `./verify` and `CI=1 sh verify.sh`."""
+    if not (command := list(dropwhile(_BEFORE_PROGRAM.fullmatch, command))):
+        return []
     script = command[0] if "/" in command[0] else ""
     if _INTERPRETER.fullmatch(program := posixpath.basename(command[0])):
-        first = next((word for word in command[1:] if not word.startswith("-") or _INLINE.fullmatch(word)), "")
+        words = [word for word in command[1:] if word not in _SHELL_OPTIONS]
+        first = next((word for word in words if not word.startswith("-") or _INLINE.fullmatch(word)), "")
         if program.endswith("sh") and first.startswith("-"):
-            line = "".join(command[command.index(first) + 1 :][:1])
-            return script_of(line.split())
+            return scripts_in("".join(words[words.index(first) + 1 :][:1]))
         script = first
-    is_plain_path = re.fullmatch(r"[\w.][\w./-]*", script)
-    return posixpath.normpath(script) if is_plain_path else None
+    return [posixpath.normpath(script)] if re.fullmatch(r"[\w.][\w./-]*", script) else []
 
 
 def scripts_in(step: str) -> list[str]:
-    """Those that the commands of a pipeline's step run."""
-    return [script for command in re.split(r"[\n;&|]", step) if (script := script_of(command.split()))]
+    """Those that the commands of a shell's text run."""
+    return [script for command in re.split(r"[\n;&|()]", step) for script in scripts_of(command.split())]
 
 
 def by_default(scripts: Iterable[str]) -> list[str]:

@@ -57,11 +57,13 @@ def _install(
         exit = container.run(io.BytesIO(), log, stop_note)
     if exit.stop:
         raise toolchains.Stopped(exit.stop)
-    if exit.code != 0 or exit.limit:
+    is_empty = not any(files.iterdir())  # the shell does not see a download fail that is piped into another
+    if exit.code != 0 or exit.limit or is_empty:
         blocked = ", ".join(container.host_filter.blocked)
         advice = f' These hosts were blocked: {blocked}. An admin can add them to "install.network".' * bool(blocked)
         said = " ".join(output.last_lines(log.getvalue()).split())[-_SHOWN_CHARACTERS:]
-        raise OcxError(f"{exit.cause(limits)}{advice} Its last output: {said or 'none'}")
+        cause = exit.cause(limits) if exit.code != 0 or exit.limit else f"It put nothing into {PROGRAM}."
+        raise OcxError(f"{cause}{advice} Its last output: {said or 'none'}")
     _give(files, container_uid() and os.geteuid())
     return {}
 

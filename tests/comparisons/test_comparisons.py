@@ -30,7 +30,8 @@ def test_each_attempt_has_one_check_in_its_own_branch_and_one_check(repo, server
     base = server.run(asked["attempts"][0]["run"]).request["checkout"]
     repo.commit({"a": "trunk moves on"})
     server.sync()
-    server.carry_out(outcome="failed")
+    node.call("start", (baseline := node.claim()).lease_id)
+    node.finish(baseline.lease_id, "failed")
     told = [node.claim() for _ in range(4)]
     assert [(each.plan.pattern, each.checkin) for each in told] == [("one", base), ("=two", base)] * 2
     assert json.loads(told[3].stdin)["prompt"] == "Mend a."
@@ -49,6 +50,8 @@ def test_each_attempt_has_one_check_in_its_own_branch_and_one_check(repo, server
         ("test", each["checkin"], base) for each in pushed
     ]
     assert node.claim() is None
+    assert {each.branch for each in (baseline, *checks)} == {"ocx/comparison"}
+    assert {each.branch for each in told} == {"trunk"}
     assert dev.call("read_comparison", comparison=asked["id"])["comparison"]["status"] == "running"
     for each, outcome in zip(checks, ("succeeded", "failed", "stopped"), strict=True):
         node.call("start", each.lease_id), node.finish(each.lease_id, outcome)

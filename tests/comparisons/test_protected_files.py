@@ -9,6 +9,11 @@ from ocxlib.protocol import protected_files
         (["./verify", "--all"], "verify"),
         (["python3", "-B", "ci/verify.py"], "ci/verify.py"),
         (["/bin/sh", "-ec", "./verify.sh && echo done"], "verify.sh"),
+        (["sh", "-c", "echo checking && sh verify.sh"], "verify.sh"),
+        (["sh", "-c", "./verify.sh; exit $?"], "verify.sh"),
+        (["bash", "-euo", "pipefail", "verify.sh"], "verify.sh"),
+        (["bash", "-o", "pipefail", "-c", "if CI=1 timeout 60 ./verify.sh; then exit; fi"], "verify.sh"),
+        (["env", "PATH=bin/x", "./verify.sh"], "verify.sh"),
         (["python3", "-m", "doctest", "library.py"], None),
         (["python3", "-c", "import library"], None),
         (["/usr/bin/make", "test"], None),
@@ -16,7 +21,7 @@ from ocxlib.protocol import protected_files
     ],
 )
 def test_the_script_of_a_check_is_found_and_the_code_under_test_is_not(command, script):
-    assert protected_files.script_of(command) == script
+    assert protected_files.scripts_of(command) == [script] * bool(script)
 
 
 @pytest.mark.parametrize("path", ["src/contest.py", "src/test_runner/core.py", "src/check.py", "latest.js", "go.mod"])

@@ -121,6 +121,8 @@ def test_a_failed_install_says_why_and_is_tried_again(stack):
     stack.repo.pattern("agent", command=["/opt/program/it"], install=install | {"run": "getent hosts unlisted.invalid"})
     note = stack.ended(stack.repo.ask(pattern="agent"))["note"]
     assert 'Its "install" failed. The program exited with 2. These hosts were blocked: unlisted.invalid' in note
+    stack.repo.pattern("agent", command=["/opt/program/it"], install=install | {"run": f"{download} | sh"})
+    assert "It put nothing into /opt/program." in stack.ended(stack.repo.ask(pattern="agent"))["note"]
     stack.repo.pattern("agent", command=["/opt/program/it"], install=install)
     assert "404" in stack.ended(stack.repo.ask(pattern="agent"))["note"]
     (stack.channel.folder / "late").touch()

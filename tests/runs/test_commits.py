@@ -126,6 +126,13 @@ def test_a_file_that_is_tracked_in_spite_of_a_rule_survives_a_move(begin):
     assert made.paths == [".gitignore", "media/logo.png"]
 
 
+def test_the_note_names_a_file_that_was_renamed_and_edited_under_an_ignore_rule(begin):
+    after = begin({".gitignore": "lib/\n", "lib/a.py": "a", "lib/kept.py": "k"})
+    after("mv lib/a.py lib/b.py; echo more >>lib/b.py; mkdir lib/cache; touch lib/cache/c")
+    note = run_result.ignored_note(after.dispatcher.tree, after.dispatcher.to_push("").removed, after.dispatcher.mask)
+    assert 'these beside it are ignored: "lib/b.py".' in note
+
+
 def test_the_note_names_a_file_that_was_moved_to_an_ignored_path(begin):
     after = begin({".gitignore": "dist\n*.bak\n", "FIX.txt": "fix", "old": "old", "gone": "gone", "moved": "moved"})
     made = after("mkdir dist; mv FIX.txt dist/; mv old old.bak; rm gone; mv moved seen")

@@ -108,6 +108,19 @@ def test_a_stream_that_breaks_off_after_its_first_figures_is_not_wholly_measured
     assert usage.items() >= {"input_tokens": 1000, "unmeasured": 1}.items()
 
 
+@pytest.mark.parametrize("before", ["", '{"message": {"content": "Hi"}, "done": false}\n' * 2])
+def test_ollamas_own_answers_are_counted(before):
+    meter = TokenMeter(None)
+    list(meter.read([f'{before}{{"done": true, "prompt_eval_count": 30, "eval_count": 4}}\n'.encode()]))
+    assert (meter.tokens.input_tokens, meter.tokens.output_tokens) == (30, 4)
+
+
+def test_a_write_to_the_cache_has_its_own_price():
+    meter, usage = TokenMeter(None), b'{"usage": {"input_tokens": 1000000, "cache_creation_input_tokens": 1000000}}'
+    list(meter.read([usage], Prices(input=2, output=8, cache_write=2.5)))
+    assert meter.usage["cost"] == 4.5
+
+
 @pytest.mark.parametrize(("prices", "cost"), [({"cached": 1}, 0.0069), ({}, 0.015)])
 def test_a_cost_needs_the_prices_of_every_answer(prices, cost):
     meter, answer = TokenMeter(None), [as_events(STREAMS["Messages"]).encode()]

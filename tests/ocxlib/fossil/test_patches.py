@@ -121,3 +121,26 @@ def test_a_recursive_diff_may_be_of_the_whole_checkout_or_of_one_folder(apply, t
     assert apply(made("src.orig", "src"), {"src/x": ""}) == {"src/new": "n\n"}
     with pytest.raises(OcxError, match=r"new files are under lib\.new"):
         apply(made("lib", "lib.new"), {"lib/x": ""})
+
+
+@pytest.mark.parametrize(
+    ("hunk", "wanted"), [("@@ -2 +1,0 @@\n-y\n", "x\nz\ny\n"), ("@@ -2,0 +3 @@\n+new\n", "x\ny\nnew\nz\ny\n")]
+)
+def test_a_hunk_with_no_context_goes_where_it_says(apply, hunk, wanted):
+    assert apply(f"--- a/f\n+++ b/f\n{hunk}", {"f": "x\ny\nz\ny\n"}) == {"f": wanted}
+
+
+@pytest.mark.parametrize(
+    ("patch", "cause"),
+    [
+        ("my.patch", "not its file's name"),
+        (
+            f"diff --git a/new b/new\nnew file mode 160000\n{NEW}@@ -0,0 +1 @@\n+Subproject commit {'a' * 40}\n",
+            "git repository",
+        ),
+        ("diff --git a/l b/l\ndeleted file mode 120000\n--- a/l\n+++ /dev/null\n@@ -1 +0,0 @@\n-a\n", "a link"),
+    ],
+)
+def test_what_no_patch_can_do_is_named(apply, patch, cause):
+    with pytest.raises(OcxError, match=cause):
+        apply(patch)
