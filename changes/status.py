@@ -157,7 +157,7 @@ class Status:
                     continue
                 if not _still_develops(repository, each):
                     found[each.hash] = "no longer a developer"
-                elif each.base and not checkins.contains(repository, self._before, each.base):
+                elif each.base and not checkins.taken_in_as(repository, self._before, each.base):
                     found[each.hash] = "approved a smaller change"  # it has gained what was taken off its target
         return found
 

@@ -31,8 +31,7 @@ _WIDER |= {"gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932", "euc-kr"
 _BATCH_FILES, _BATCH_BYTES = 50, 200 << 20
 _LIMITS = Limits(seconds=3600, memory_mb=2048, processes=32, disk_mb=1024, output_mb=512)
 # They are pure Python, so the system's Python, which is the one that a container sees, can run them.
-_LIBRARIES: tuple[str, ...] = ("beautifulsoup4", "cobble", "docutils", "html5lib", "mammoth", "markdownify", "six")
-_LIBRARIES += ("soupsieve", "typing_extensions", "webencodings")
+_LIBRARIES = ("beautifulsoup4", "cobble", "docutils", "mammoth", "markdownify", "six", "soupsieve", "typing_extensions")
 
 
 @dataclass

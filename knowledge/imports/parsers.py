@@ -13,14 +13,14 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
-from html import escape
 from io import BytesIO
+from itertools import groupby, takewhile
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
 import mammoth
-from bs4 import BeautifulSoup, Tag
+from bs4 import BeautifulSoup, ProcessingInstruction, Tag
 from docutils import core, nodes
 from docutils.parsers.rst import Directive, directives, roles
 from docutils.readers import standalone
@@ -33,7 +33,8 @@ _MEMORY_BYTES = 1 << 30
 _CHARACTERS = 4 << 20
 """More than a page can hold, so a text that is cut here is refused."""
 _NOT_CONTENT = "script, style, template, nav, [role=navigation], svg, a.headerlink, a.hash-link, [aria-hidden=true]"
-_NOT_CONTENT += ", iframe, noframes"
+_ENDED_BY: dict[str, tuple[str, ...]] = {"li": ("li",), "dt": ("dt", "dd"), "dd": ("dt", "dd"), "tr": ("tr", "caption")}
+_ENDED_BY |= {"td": ("td", "th"), "th": ("td", "th")} | dict.fromkeys(("tbody", "tfoot"), ("tr", "thead", "tbody"))
 _HIDDEN_RUN = re.compile(
     rb"""(?s)<w:r(?: [^>]*)?>\s*<w:rPr>(?:(?!</w:rPr>|<w:rPrChange).)*?<w:vanish(?: w:val="(?:1|true|on)")? ?/>"""
     rb"(?:(?!<w:r[ >]|<w:fldChar).)*?</w:r>"
@@ -64,13 +65,25 @@ class Unreadable(Exception):
     pass
 
 
+class _Soup(BeautifulSoup):
+    """html.parser nests the cells and items that have no end tag. A browser's parser would misread XHTML."""
+
+    def handle_starttag(self, name: str, *more: Any, **named: Any) -> Tag | None:
+        if ends := _ENDED_BY.get(name):
+            inside = takewhile(lambda tag: tag.name not in ("table", "ul", "ol", "dl"), reversed(self.tagStack))
+            if ended := [tag.name for tag in inside if tag.name in ends]:
+                self.handle_endtag(ended[-1])
+        return super().handle_starttag(name, *more, **named)
+
+
 class _Markdown(MarkdownConverter):
     def escape(self, text: str, parent_tags: object) -> str:
         return plain_text.escaped(text)
 
     def convert_sup(self, element: Tag, text: str, parent_tags: object) -> str:
         """Or ten to the sixth would read as 106."""
-        is_in_name = re.match(r"[A-Z]", str(element.next_sibling or ""))  # as in I2C
+        around = str(element.previous_sibling or "")[-1:] + str(element.next_sibling or "")[:1]
+        is_in_name = re.fullmatch("[A-Z]{2}", around)  # as in I2C
         return "^" * bool(re.match(r"[-+\u2212(]?\d|[a-z]\b", element.get_text()) and not is_in_name) + text
 
     # Fossil's Markdown has no lists of definitions.
@@ -83,9 +96,9 @@ class _Markdown(MarkdownConverter):
 
 def _repeat_merged_cells(table: Tag) -> None:
     """Markdown has no merged cells, and the cells beside one would move into its column."""
-    for group in table.find_all(("thead", "tbody", "tfoot")):
+    for _, group in groupby(table.find_all("tr"), lambda row: id(row.parent)):
         above: list[tuple[int, Tag, int]] = []  # the column, the cell, and the rows that it still covers
-        for row in group.find_all("tr"):
+        for row in group:
             cells, column, covering = row.find_all(("td", "th")), 0, above
             above = []
             row.clear()
@@ -109,14 +122,15 @@ def _html(path: Path, notes: Notes) -> str:
 
 
 def _from_html(html: str, notes: Notes) -> str:
-    # XHTML has these two, which a browser's parser takes for a comment and for a tag that is never closed.
-    html = re.sub(r"(?s)<!\[CDATA\[(.*?)(?:\]\]>|\Z)", lambda found: escape(found[1]), html)
-    html = re.sub(r"""(?i)<(?!br\b)([a-z][\w:-]*+)((?:\s[^<>]*["'\s]|\s)?)/>""", r"<\1\2></\1>", html)
-    soup = BeautifulSoup(html, "html5lib")  # as a browser does, it closes the cells and items that have no end tag
+    soup = _Soup(html, "html.parser")
     title = soup.select_one("title:not(svg title)")
     named = " ".join(title.get_text().split()) if title else ""
+    for head in soup.select("head"):  # where it was never closed, it holds the body
+        head.unwrap()
     for unseen in soup.select(f"title, {_NOT_CONTENT}"):
         unseen.extract()
+    for declaration in [each for each in soup.descendants if isinstance(each, ProcessingInstruction)]:
+        declaration.extract()
     # A cell of Markdown is one line, so a table that only lays the page out must go.
     for table in soup.select("table[role=presentation], table:has(table, h1, h2, h3, pre)"):
         for part in table.find_all(("thead", "tbody", "tfoot", "tr", "th", "td")):

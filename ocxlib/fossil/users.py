@@ -85,7 +85,9 @@ def address_in(text: str) -> str:
     """Only a whole word will do, since a part of an address is someone else's."""
     address = r"(?a:[\w.+'&%-]{1,64}@(?:[\w-]{1,63}\.)+[A-Za-z][A-Za-z\d-]{0,61}[A-Za-z\d])"
     part = r"[\w@.+'&%=!#$?^~\u0300-\u036f-]"
-    found = re.search(rf"(?<!{part}){address}(?!\.?[\w@\u0300-\u036f-])", text[:10_000])
+    found = re.search(
+        rf"(?<!{part})(?<![a-zA-Z\d][/*`\u2019\xad\u200b-\u200d]){address}(?!\.?[\w@\u0300-\u036f-])", text[:10_000]
+    )
     return found[0] if found and len(found[0]) <= 254 else ""
 
 

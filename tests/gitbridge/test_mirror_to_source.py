@@ -7,12 +7,13 @@ from changes.status import Status
 from gitbridge import git, mirroring, ssh_keys
 from gitbridge.sources import Source
 from gitbridge.transport import Remote
-from ocxlib.fossil import checkins
+from ocxlib.fossil import administration, checkins
 from tests.gitbridge.support import SECRET, USER, forge, ssh_forge
 from tests.gitbridge.test_importer import check_in
 from tests.gitbridge.test_remotes import SETTINGS, needed, save, sweep
 from tests.gitbridge.test_source_moves import admin, change, follow, work_on
 from tests.support import free_port
+from tests.support.changes import review_post
 
 
 def update():
@@ -385,3 +386,17 @@ def test_changes_follow_when_an_earlier_main_branch_that_ends_in_work_from_here_
     source("branch", "-d", "main")
     update()
     assert (change("fix").state, change("fix").target) == ("open", "develop")
+
+
+def test_a_stacked_change_keeps_its_approval_when_git_takes_in_its_base(source, both_ways):
+    administration.set_user(both_ways.repository, "reviewer", "v", "a-long-password-1")
+    check_in(both_ways, "main", "one", branch="base")
+    tip = check_in(both_ways, "base", "two", branch="fix")
+    update()
+    for name in ("base", "fix"):
+        services.propose(admin(), name)
+    review_post(both_ways, change("fix"), tip, sender="reviewer")
+    update()
+    source("merge", "-q", "--ff-only", "base")
+    update()
+    assert (change("fix").target, Status(change("fix")).approvers) == ("main", ["reviewer"])

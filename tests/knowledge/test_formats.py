@@ -240,6 +240,7 @@ def test_a_table_keeps_its_columns_and_a_power_its_meaning():
     )
     texts, _ = converted({"a.html": html, "b.rst": "At most 2\\ :sup:`32` ids."})
     assert "| a | 1 | c |\n| a | 2 | c |\n| a | 3 | 4 |\n\n2^32 on the 1st\n\n- one\n- two" in texts["a.html"]
+    assert "10^6Hz on I2C" in converted({"a.html": "10<sup>6</sup>Hz on I<sup>2</sup>C"})[0]["a.html"]
     assert "2^32 ids" in texts["b.rst"]
 
 

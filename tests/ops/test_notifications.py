@@ -46,6 +46,8 @@ def test_no_mail_is_made_for_one_who_is_gone(repo, server, change):
         ("邮箱\uff1adev@example.org(work)", "dev@example.org"),
         ("Dev|“dev@example.org”<br>", "dev@example.org"),
         ("h.müller@example.org", None),
+        ("sean.o\u2019brien@example.org", None),
+        ("sales/eu@example.org", None),
         ("a=b@example.org", None),
         ("dev@example.orgé", None),
         ("dev@mail.example.рф", None),
