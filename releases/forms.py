@@ -54,7 +54,8 @@ _SECTIONS = {
         "env": "One variable a line. They are stored in Fossil, so put no secret here.",
         "secrets": "Names of the served app's secrets. Their values are set here once this is saved.",
         "preview_secrets": "Names of the previews' secrets, which have values of their own.",
-        "preview_network": "What the previews may connect to, if that is not the same as for the served app.",
+        "preview_network": "What the previews may connect to, if that is not the same as for the served app. "
+        "Type [] for nothing.",
         "limits.network": "What it may connect to, such as localhost:5432, *.example.org, "
         "or * for the public internet.",
         "limits.memory_mb": "For each command, with all of its processes.",
@@ -156,6 +157,8 @@ class AppForm(PageForm):
             )
         if before.ext and not after.ext:
             sentences.append(f"Fossil no longer serves the app at /ext/{app.name}.")
+        if before.preview_network is not None and after.preview_network is None and after.limits.network:
+            sentences.append("New previews may reach every host that the served app may.")
         if set(before.accept) != set(after.accept):
             old, new = (", ".join(each.accept) or "no one" for each in (before, after))
             sentences.append(f"Who may accept and roll back changes from {old} to {new}.")

@@ -19,6 +19,9 @@ class CapForm(PageForm):
     schema = Cap
     sections = {"": {"tokens": "The input and output tokens that the project may use in a month. Empty is no cap."}}
 
+    def _unknown_keys(self) -> list[str]:
+        return []  # its one setting is being typed anew, and its page has no place for a question
+
 
 @project_page
 def page(request: HttpRequest, actor: Actor) -> HttpResponse:

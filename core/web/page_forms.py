@@ -76,11 +76,13 @@ class PageForm(forms.Form):
         """With no name, it makes a new page."""
         self.project, self._name = project, name
         self.helps = {key: text for section in self.sections.values() for key, text in section.items()}
+        base = self._latest(name)  # first, so that a version which arrives meanwhile is never written over
         self.version = pages.active(project, self.schema.prefix + name) if name else None
         self._text = self.version.text if self.version else ""
         found = message_finder.find(self._text)
-        self._given = self._flat(found.fields if isinstance(found, message_finder.Message) else {})
-        initial = {"name": name, "base": self._latest(name), "prose": message_finder.prose(self._text)}
+        self._stored = found.fields if isinstance(found, message_finder.Message) else {}
+        self._given = self._flat(self._stored)
+        initial = {"name": name, "base": base, "prose": message_finder.prose(self._text)}
         super().__init__(data, initial=initial, label_suffix="")
         self.fields["name"].disabled = bool(name)
         for key, text in self.helps.items():
@@ -129,7 +131,8 @@ class PageForm(forms.Form):
         return bool(pages.active(self.project, self.schema.prefix + name))
 
     def _latest(self, name: str) -> str:
-        version = pages.versions(self.project, self.schema.prefix + name).first()
+        """One that is not read yet is not in force, and so is not what the form shows."""
+        version = pages.versions(self.project, self.schema.prefix + name).filter(artifact__unread=False).first()
         return version.artifact.hash if version else ""
 
     def clean_name(self) -> str:
@@ -189,7 +192,16 @@ class PageForm(forms.Form):
         name, known = self.cleaned_data["name"], []
         with suppress(Invalid):
             known = self.warnings(self.project, name, self.schema.from_text(self._text))
-        return [each for each in self.warnings(self.project, name, self.settings) if each not in known]
+        new = [each for each in self.warnings(self.project, name, self.settings) if each not in known]
+        return new + [f'The page has "{key}", which is no setting, and is dropped.' for key in self._unknown_keys()]
+
+    def _unknown_keys(self) -> list[str]:
+        """A mistyped one may have been meant to restrict something."""
+        groups = {key.partition(".")[0] for key in self.helps if "." in key}
+        keys = [key for key in self._stored if key not in (*groups, "ocx", "kind")]
+        for group in sorted(each for each in groups if isinstance(self._stored.get(each), dict)):
+            keys += [f"{group}.{key}" for key in self._stored[group]]
+        return [key[:80] for key in keys if key not in self._given][:20] if self.fault else []
 
     def consequences(self) -> list[str]:
         """Of a valid form: what saving changes at once, and so must be confirmed first."""

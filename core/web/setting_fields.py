@@ -15,6 +15,8 @@ from ocxlib.protocol.apis import Api
 from ocxlib.protocol.schemas import Invalid
 from ocxlib.protocol.strict_json import cleaned, nests_too_deep
 
+_QUOTED = re.compile(r"""(?s)\\.|'[^']*'|"(?:[^"\\]|\\.)*\"""")
+
 
 class Typed(forms.CharField):
     """A setting that is typed as text, but is none."""
@@ -58,13 +60,18 @@ class _Command(Typed):
         with suppress(ValueError, RecursionError):  # as the page itself has it
             if isinstance(words := json.loads(text), list):
                 return words
+        # As in a shell, a backslash joins two lines, except between single quotes.
+        text = _QUOTED.sub(lambda each: each[0] if each[0][0] == "'" else re.sub(r"(\\\\)|\\\n", r"\1", each[0]), text)
         try:
-            words = shlex.split(text.replace("\\\n", " "))
+            words = shlex.split(text)
         except ValueError as error:
             raise forms.ValidationError(f"{error}. Close the quotation mark, or remove it.") from error
-        unquoted = re.sub(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*\"""", "_", text)
-        if bare := re.search(r"(?<!\S)(&&|\|\|?|>>?|<)(?!\S)|\$\{?\w+\}?", unquoted):
-            raise forms.ValidationError(f"No shell reads this, so {bare[0]} would stay as it is. Use sh -c '...'.")
+        if "\n" in (unquoted := _QUOTED.sub("_", text)):
+            raise forms.ValidationError("No shell reads this, so its lines would be one command. Use sh -c '...'.")
+        if bare := re.search(r"[;&|<>]+|\$\{?\w+\}?|\$\(|(?<!\S)#", unquoted):
+            raise forms.ValidationError(
+                f"No shell reads this, so {bare[0]} would stay as it is. Use sh -c '...', or put its word in quotes."
+            )
         return words
 
 
@@ -106,19 +113,25 @@ class _List(Typed):
     holds = list
 
     def show(self, value: list[str]) -> str:
-        return ", ".join(map(str, value))
+        return ", ".join(map(str, value)) or "[]"  # an empty field leaves the setting out
 
     def read(self, text: str) -> list[str]:
+        with suppress(ValueError, RecursionError):  # as the page itself has it
+            if isinstance(found := json.loads(text), list) and all(isinstance(each, str) for each in found):
+                return found
+        return self.split(text)
+
+    def split(self, text: str) -> list[str]:
         return globs.split(text, ";\n")
 
 
 class _Hosts(_List):
-    def read(self, text: str) -> list[str]:
-        return super().read(",".join(text.split()))
+    def split(self, text: str) -> list[str]:
+        return super().split(",".join(text.split()))
 
 
 class _Packages(_List):
-    def read(self, text: str) -> list[str]:
+    def split(self, text: str) -> list[str]:
         """The comma in python>=3.11,<3.14 is part of the version."""
         return [each.strip() for each in re.split(r",(?!\s*[<>=!~])|[;\n]", text) if each.strip()]
 
@@ -129,7 +142,8 @@ class _Variables(Typed):
 
     def show(self, value: dict[str, str]) -> str:
         def quoted(text: str) -> str:
-            return text if text.isprintable() and self._unquoted(text.strip()) == text else json.dumps(text)
+            is_plain = text.isprintable() and self._unquoted(text.strip()) == text and "#" not in text
+            return text if is_plain else json.dumps(text)
 
         return "\n".join(f"{name}={quoted(str(text))}" for name, text in value.items())
 
@@ -140,6 +154,10 @@ class _Variables(Typed):
             if name and not name.startswith("#"):
                 if not equals:
                     raise forms.ValidationError(f"Line {number} has no equals sign. Write it as NAME=value.")
+                if name.strip() in variables:
+                    raise forms.ValidationError(f"Line {number} repeats {name.strip()}. Remove one of them.")
+                if re.fullmatch(r"""("[^"]*"|'[^']*')\s+#.*""", value.strip()):
+                    raise forms.ValidationError(f"Line {number} ends in a comment. Give that a line of its own.")
                 variables[name.strip()] = self._unquoted(value.strip())
         return variables
 
@@ -176,6 +194,8 @@ class _Apis(_Json):
         try:
             apis = {name: Api.read(fields) for name, fields in value.items()}
         except Invalid:
+            return super().show(value)
+        if any(api.prices for api in apis.values()):  # a line has no place for them
             return super().show(value)
         return "\n".join(
             f"{name} {api.url}" + f" {api.header}: {api.prefix}${api.secret}" * bool(api.secret)

@@ -223,7 +223,7 @@ class Node(Page):
     labels: list[Name] = []
     slots: Annotated[int, Field(ge=0, le=256)] = 2
     paused: bool = False
-    patterns: list[Name] | None = None
+    patterns: list[PatternName] | None = None
     users: list[Text] | None = None
     strength: Annotated[int, Field(ge=0, le=1000)] = 0
 

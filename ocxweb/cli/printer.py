@@ -28,6 +28,8 @@ def show(result: Json) -> None:
     """An answer that has a `text` prints only that, so that it can be piped."""
     if isinstance(result.get("text"), str):
         echo(result["text"], nl=sys.stdout.isatty() and not result["text"].endswith("\n"))
+        if "path" in result and CONTROL.search(result["text"].replace("\r", "")):  # it may be saved as a file
+            echo("Its control characters are left out. --json has them.", err=True)
         if result.get("blocked"):
             echo(f"Blocked hosts: {_cell(result['blocked'])}. The run's page says what to do for each.", err=True)
     elif not _record({name: value for name, value in result.items() if name != "more"}):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from core.mirror import pages
+from core.mirror import pages, reader
 from patterns import library
 from patterns.forms import PatternForm
 from patterns.models import Pattern
@@ -97,7 +97,8 @@ def test_a_broken_page_is_fixed_in_the_form(server, admin):
     server.sync()
     url = f"{TOP}/edit-pattern/job/"
     assert "The page is broken: the block has the unknown key &quot;netwrok" in admin.get(url).text
-    assert admin.post(url, as_shown(admin, url) | {"apis": ""}).status_code == 302
+    question = admin.post(url, typed := as_shown(admin, url) | {"apis": ""}).context["form"].question
+    assert admin.post(url, typed | {"confirmed": question.answer}).status_code == 302
     assert Pattern.objects.get().settings == {"command": ["make", "test"]}
 
 
@@ -120,6 +121,26 @@ def test_a_name_that_stands_for_nothing_is_saved_only_after_a_warning(admin, typ
     assert sentence in admin.get(saved["Location"]).context["warnings"]
     url = f"{TOP}/edit-pattern/job/"
     assert admin.post(url, as_shown(admin, url) | {"keep": "out"}).status_code == 302  # it does not ask again
+
+
+def test_a_mistyped_key_is_dropped_only_after_a_warning(server, admin):
+    server.repo.pattern("typo", command=["true"], aks=["admins"], limits={"secnds": 5})
+    server.sync()
+    question = admin.post(url := f"{TOP}/edit-pattern/typo/", as_shown(admin, url)).context["form"].question
+    assert [each.split('"')[1] for each in question.sentences] == ["aks", "limits.secnds"]
+    assert Pattern.objects.get(name="typo").fault
+
+
+def test_a_form_does_not_write_over_a_version_that_was_copied_but_not_yet_read(server, admin, monkeypatch):
+    server.repo.pattern("open", command=["true"], ask=["anyone"])
+    server.sync()
+    server.repo.pattern("open", command=["true"], ask=["admins"])
+    with monkeypatch.context() as patched:
+        patched.setattr(reader, "read", lambda *_: False)
+        server.sync()
+        shown = as_shown(admin, url := f"{TOP}/edit-pattern/open/")
+    assert shown["ask"] == "anyone"
+    assert "arrived while you were editing" in admin.post(url, shown | {"rounds": "1"}).text
 
 
 def test_a_task_warns_of_an_unknown_checkout_and_is_removed(server, admin):

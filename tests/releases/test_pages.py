@@ -72,11 +72,20 @@ def test_saving_keeps_the_prose_and_what_the_form_cannot_say_and_overwrites_noth
     assert "folder" not in site.app.settings
 
 
+def test_the_form_asks_before_previews_get_the_served_apps_hosts(site):
+    site.repo.app("site", serve="cgi", command=["true"], preview_network=[], limits={"network": ["localhost:5432"]})
+    site.server.sync()
+    admin, url = site.server.browser("admin"), f"{PAGE}settings/"
+    assert "may reach every host" in admin.post(url, as_shown(admin, url) | {"preview_network": ""}).text
+
+
 def test_the_form_fixes_a_broken_page(site):
     site.repo.app("site", serve="cgi", command="run me", privat=True, checks=7, limits=[])
     site.server.sync()
     admin, url = site.server.browser("admin"), f"{PAGE}settings/"
-    assert admin.post(url, as_shown(admin, url) | {"checks": ""}).status_code == 302
+    question = admin.post(url, typed := as_shown(admin, url) | {"checks": ""}).context["form"].question
+    assert question.sentences == ['The page has "privat", which is no setting, and is dropped.']
+    assert admin.post(url, typed | {"confirmed": question.answer}).status_code == 302
     assert site.app.settings == {"serve": "cgi", "command": ["run", "me"]}
 
 

@@ -7,9 +7,11 @@ import pytest
 from django.db.models import F
 from django.utils import timezone
 
+from core.accounts import people
 from nodes import wire
 from ocxlib.fossil import artifacts, checkins, program
 from ocxlib.protocol.constants import RUN_TAG
+from runs import human_runs
 from runs.models import Lease, Run, Trial
 from tests.support.server import mirror
 
@@ -140,6 +142,12 @@ def test_a_check_in_must_be_their_own_and_follow_from_the_runs(repo, server, run
     assert 'id="result"' not in server.browser("dev").get(f"/projects/demo/runs/{run}/").text
     mine = repo.commit({"a.txt": "mine"}, branch="mine")
     assert dev.call("hand_in", run=run, checkin=" Mine ")["result"] == mine
+
+
+def test_a_check_in_that_lacks_what_was_saved_says_so(repo, server, run, dev):
+    human_runs.save(people.actor(server.project, "dev"), server.run(run), "Saved", {"a.txt": (b"saved", "")})
+    dev.call("hand_in", run=run, checkin=repo.commit({"b.txt": "mine"}, branch="mine"))
+    assert "lacks what was saved in the browser" in server.run(run).ended["note"]
 
 
 @pytest.mark.parametrize(("end", "outcome"), [("late", "failed"), ("stop", "stopped"), ("give_up", "failed")])
