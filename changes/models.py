@@ -131,7 +131,7 @@ class Said(Mirrored):
 class Review(Said):
     change = models.ForeignKey(Change, models.CASCADE, related_name="reviews")
     checkin = models.CharField(max_length=64)
-    base = models.CharField(max_length=64, default="", help_text="Where the branch left its target then, if known.")
+    base = models.CharField(max_length=64, default="", db_default="", help_text="Where it left its target, if known.")
     verdict = models.CharField(max_length=10)
 
 
