@@ -3,7 +3,8 @@ from typing import Any
 from django.db.models import QuerySet
 
 from core.accounts.people import Actor
-from core.api.resources import Resource, an_id, period, text
+from core.api.resources import Resource, an_id, one_of, period, text
+from ocxlib.protocol import pages
 
 from . import schemas, services
 from .models import App, Release
@@ -14,7 +15,7 @@ class Apps(Resource):
     """Apps, each with its current and its next release."""
 
     queryset, record, ordering, key = App.objects.all(), AppRecord, "name", "name"
-    filters = {"name": text("name", "icontains"), "serve": text("last_good__serve")}
+    filters = {"name": text("name", "icontains"), "serve": one_of("last_good__serve", pages.NOT_FOR)}
 
     def rows(self, actor: Actor) -> QuerySet[Any]:
         return schemas.apps_for(actor)

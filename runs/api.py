@@ -27,7 +27,7 @@ class Runs(Resource):
     queryset, record, ordering = Run.objects.all(), RunRecord, "-position"
     filters = {name: text(name) for name in ("pattern", "asker", "node")}
     filters |= {"state": one_of("state", State), "outcome": one_of("outcome", Outcome)}
-    filters |= {"thread": an_id("thread"), "checkin": text("started__checkin", "istartswith"), **period("asked_at")}
+    filters |= {"thread": an_id("thread"), "checkin": an_id("started__checkin"), **period("asked_at")}
     filters |= {"job": text("job"), "cause": an_id("cause"), "branch": text("checkin_branch", "exact")}
 
     def rows(self, actor: Actor) -> QuerySet[Any]:

@@ -49,7 +49,7 @@ def text(field: str, lookup_expr: str = "iexact") -> django_filters.Filter:
 def one_of(field: str, words: Iterable[str]) -> django_filters.Filter:
     def narrow(rows: QuerySet[Any], name: str, typed: str) -> QuerySet[Any]:
         if plain_name(typed) not in set(words):
-            raise OcxError(f'The filter "{name}" must be one of {", ".join(words)}. Correct it.')
+            raise OcxError(f'"{storable(typed[:80])}" is not one of {", ".join(words)}. Correct the filter.')
         return rows.filter(**{name: plain_name(typed)})
 
     return django_filters.CharFilter(field, method=narrow, help_text=f"One of {', '.join(words)}.")
@@ -57,10 +57,13 @@ def one_of(field: str, words: Iterable[str]) -> django_filters.Filter:
 
 def an_id(field: str) -> django_filters.Filter:
     def narrow(rows: QuerySet[Any], name: str, typed: str) -> QuerySet[Any]:
-        prefix = lookup.hash_in(typed)
+        if not (prefix := lookup.hash_in(typed)):
+            raise OcxError(
+                f'"{storable(typed[:80])}" is no id. Filter by an id, four or more of its first digits, or its URL.'
+            )
         if len(prefix) == 64:  # an index then gives the rows in order
             return rows.filter(**{name: prefix})
-        return rows.filter(lookup.beginning(name, prefix)) if prefix else rows.none()
+        return rows.filter(lookup.beginning(name, prefix))
 
     return django_filters.CharFilter(field, method=narrow, help_text="An id, its first digits, or its URL.")
 

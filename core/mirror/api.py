@@ -7,10 +7,10 @@ from django.db.models import QuerySet
 from pydantic import AliasPath, Field
 
 from core.accounts.people import Actor
-from core.api.resources import Resource, an_id, period, text
+from core.api.resources import Resource, an_id, one_of, period, text
 from ocxlib.tools.toolkit import Record
 
-from . import lookup, models
+from . import contents, lookup, models
 
 
 def _at(*path: str) -> Any:
@@ -58,7 +58,7 @@ class Artifacts(Resource):
     """Structural artifacts of every kind that you may read."""
 
     queryset, record, key = models.Artifact.objects.all(), ArtifactRecord, "hash"
-    filters = {"kind": text("kind"), "sender": text("sender"), **period("receipt__at")}
+    filters = {"kind": one_of("kind", contents.KINDS.values()), "sender": text("sender"), **period("receipt__at")}
 
     def rows(self, actor: Actor) -> QuerySet[Any]:
         return lookup.readable_artifacts(actor.project, actor.capabilities, actor.login)

@@ -66,6 +66,8 @@ def test_pages_and_filters(server, world, dev):
     assert [run["id"] for run in dev.get("/api/v1/runs/?outcome=succeeded").json()["results"]] == [world.run]
     assert len(dev.get(f"/api/v1/posts/?thread={world.run[:8]}").json()["results"]) == 3
     assert dev.get("/api/v1/tickets/?status=open").json()["results"][0]["title"] == "A fault"
+    assert {each["kind"] for each in dev.get("/api/v1/artifacts/?kind=Wiki").json()["results"]} == {"wiki"}
+    assert [len(dev.get(f"/api/v1/apps/?serve={kind}").json()["results"]) for kind in ("Static", "cgi")] == [1, 0]
     assert dev.get("/api/v1/posts/?since=2999-01-01").json()["results"] == []
 
 
@@ -96,6 +98,10 @@ def test_a_name_with_a_slash_has_its_address(server, world, dev):
         ("GET", "runs/?since=soon", "", "invalid"),
         ("GET", "runs/?cursor=cD14", "", "invalid"),
         ("GET", "runs/?outcome=failed&outcome=lost", "", "invalid"),
+        ("GET", "runs/?checkin=trunk", "", "invalid"),
+        ("GET", "posts/?thread=A+title", "", "invalid"),
+        ("GET", "artifacts/?kind=commit", "", "invalid"),
+        ("GET", "apps/?serve=php", "", "invalid"),
         ("GET", "runs/?limit=all", "", "invalid"),
         ("GET", "runs/?limit=0", "", "invalid"),
         ("GET", "runs/abcdef/", "", "not_found"),
@@ -106,7 +112,7 @@ def test_a_name_with_a_slash_has_its_address(server, world, dev):
         ("POST", "tools/status/", "[" * 100_000, "invalid"),
         ("GET", "receipts/", "", "not_allowed"),
     ],
-    ids=range(12),
+    ids=range(16),
 )
 def test_every_error_has_one_shape(dev, method, path, body, code):
     answer = dev.generic(method, f"/api/v1/{path}", body).json()
