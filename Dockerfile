@@ -2,7 +2,7 @@ FROM debian:bookworm-slim AS system
 
 # A run with no image sees this /usr, so add here what your patterns need.
 RUN apt-get update \
- && apt-get install -y --no-install-recommends bubblewrap ca-certificates caddy curl fossil git \
+ && apt-get install -y --no-install-recommends bubblewrap ca-certificates curl fossil git \
       iproute2 iptables libseccomp2 media-types openssh-client poppler-utils python3 python3-venv \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 1000 --create-home ocx && install -d -o ocx -g ocx -m 700 /data /scratch
@@ -15,7 +15,7 @@ COPY pyproject.toml uv.lock ./
 RUN /opt/uv/bin/uv sync --locked --no-dev --no-install-project
 # Copied and not mounted, because Podman's cache does not notice a change in a mounted folder.
 COPY . .
-RUN /opt/uv/bin/uv sync --locked --no-dev --no-editable
+RUN /opt/uv/bin/uv sync --locked --no-dev --no-editable && scripts/install-caddy /opt/ocx
 
 FROM system
 COPY --from=build /opt/ocx /opt/ocx

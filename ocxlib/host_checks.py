@@ -4,7 +4,9 @@ import errno
 import re
 import shutil
 import socket
+import sys
 import time
+from pathlib import Path
 
 from . import paths, site
 from .errors import OcxError
@@ -15,7 +17,8 @@ _OLDEST_FOSSIL = (2, 21)
 
 
 def caddy() -> str:
-    return site.variable("OCX_CADDY") or "caddy"
+    own = Path(sys.prefix, "libexec/caddy")  # from scripts/install-caddy
+    return site.variable("OCX_CADDY") or (str(own) if own.exists() else "caddy")
 
 
 def program_problems(*, for_server: bool = True) -> list[str]:

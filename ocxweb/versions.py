@@ -14,8 +14,10 @@ def hand_over(arguments: list[str]) -> None:
     if words[:1] == ["up"] or words == ["node", "up"]:
         os.environ["OCX_THIS_VERSION"] = "1"
     elif "OCX_THIS_VERSION" not in os.environ and paths.holds(paths.VERSIONS_STATE):
-        from ocxlib import versions  # it loads pydantic, which a remote tool's call has no time for
+        from ocxlib import host_checks, versions  # it loads pydantic, which a remote tool's call has no time for
 
         if (state := versions.load()).in_use.archive:
             command = state.command()
-            os.execve(command[0], [*command, *arguments], os.environ | {"OCX_THIS_VERSION": "1"})
+            # The proxy stays the installed version's, so that is the Caddy which `ocx doctor` must judge.
+            told = {"OCX_THIS_VERSION": "1", "OCX_CADDY": host_checks.caddy()}
+            os.execve(command[0], [*command, *arguments], os.environ | told)

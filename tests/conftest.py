@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -12,10 +13,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # or a background job'
 
 _NEWER = Path(__file__).parent.parent / ".tools/fossil/bin/fossil"
 _FOSSILS = {"system": os.environ.get("OCX_FOSSIL", "fossil")} | ({"2.27": str(_NEWER)} if _NEWER.exists() else {})
-_NEWER_CADDY = Path(__file__).parent.parent / ".tools/caddy/bin/caddy"
-_CADDIES = {"system": os.environ.get("OCX_CADDY", "caddy")} | (
-    {"2.11": str(_NEWER_CADDY)} if _NEWER_CADDY.exists() else {}
-)
+_CADDIES = {"default": os.environ.get("OCX_CADDY", "")} | ({"system": "caddy"} if shutil.which("caddy") else {})
 _LONG_FILES = ("self_upgrade/test_database", "tools/test_tools", "tools/test_api", "accounts/test_passwords")
 _LONG_FILES += ("changes/test_pages", "changes/test_rounds", "gitbridge/test_importer", "gitbridge/test_remotes")
 _LONG_FILES += ("memory/test_memory",)
@@ -47,7 +45,7 @@ def each_fossil(request, monkeypatch):
 
 @pytest.fixture(params=_CADDIES.values(), ids=_CADDIES.keys())
 def each_caddy(request, monkeypatch):
-    """Repeats a test with each Caddy that scripts/setup installed. Name it before other fixtures."""
+    """Repeats a test with OCX's Caddy and the system's. Name it before other fixtures."""
     monkeypatch.setenv("OCX_CADDY", request.param)
 
 

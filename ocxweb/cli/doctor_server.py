@@ -15,7 +15,6 @@ from ocxlib.fossil.repository import Repository
 from ocxweb.proxy import caddy
 from ops.models import Notification
 from patterns.models import Pattern
-from releases.models import App
 
 from .doctor import NOTE, OK, PROBLEM, Lines
 
@@ -61,8 +60,8 @@ def check() -> Lines:
         yield NOTE, f"Redis does not let OCX make users, so nodes ask for work instead. Allow it `ACL`. {cause}"
     if not site.load().supervised and not site.variable("OCX_REDIS_URL"):
         yield NOTE, "Services that run apart need OCX_REDIS_URL. Give it to them, and to `ocx init`."
-    if App.objects.filter(settings__serve="service").exists() and caddy.version() < (2, 7):
-        yield NOTE, "With Caddy 2.6, a service's stream that breaks off looks whole. Name a newer one in OCX_CADDY."
+    if caddy.version() < (2, 7):
+        yield NOTE, "With Caddy 2.6, an answer that breaks off can look whole. Run scripts/install-caddy, and restart."
     if warning := site.load().redis_warning:
         yield NOTE, warning
     if not any(map(paths.is_locked, ("up.lock", "locks/controller", "locks/sync"))):

@@ -24,7 +24,7 @@ def version() -> tuple[int, ...]:
         ) from error
     found = re.search(r"(\d+)\.(\d+)\.(\d+)", printed)
     if not found or (numbers := tuple(map(int, found.groups()))) < OLDEST:
-        raise OcxError("Caddy is older than 2.6.2. Install a newer one, and name it in OCX_CADDY.")
+        raise OcxError("Caddy is older than 2.6.2. Run scripts/install-caddy, or name a newer one in OCX_CADDY.")
     return numbers
 
 

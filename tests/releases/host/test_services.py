@@ -3,6 +3,7 @@
 import socket
 from contextlib import ExitStack
 
+import httpx
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
@@ -12,6 +13,16 @@ from tests.support.programs import CGI, WEBSOCKET, service, variables
 
 SERVICE = {"serve": "service", "command": ["python3", "server.py"]}
 HOSTS = ("app--demo.localhost", "preview-1.localhost")
+BREAKING = r"""
+import http.server, os
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n")
+        self.wfile.write(b"a\r\nfirst,row\n\r\n" + b"0\r\n\r\n" * (self.path != "/break"))
+
+http.server.HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+"""
 
 
 def cookies_set(answer):
@@ -76,6 +87,16 @@ def test_websockets_and_event_streams_pass_and_outlast_another_apps_switch(each_
             assert each.recv(60) == "still here"
     with pytest.raises(InvalidStatus, match="502"):
         websocket(f"{hosting.url()}/steal")
+
+
+def test_a_stream_that_breaks_off_does_not_look_whole(hosting):
+    hosting.serve({"server.py": BREAKING}, **SERVICE)
+    hosting.preview({"server.py": BREAKING}, **SERVICE)
+    for host in HOSTS:
+        with visitor() as client:
+            assert client.get(hosting.url(host)).text == "first,row\n"
+            with pytest.raises(httpx.RemoteProtocolError):
+                client.get(f"{hosting.url(host)}/break")
 
 
 def test_an_upload_that_began_before_a_switch_is_answered_after_the_old_release_has_ended(each_caddy, hosting):
