@@ -20,7 +20,7 @@ from typing import Any
 from zipfile import ZipFile
 
 import mammoth
-from bs4 import BeautifulSoup, ProcessingInstruction, Tag
+from bs4 import BeautifulSoup, Declaration, ProcessingInstruction, Tag
 from docutils import core, nodes
 from docutils.parsers.rst import Directive, directives, roles
 from docutils.readers import standalone
@@ -33,8 +33,22 @@ _MEMORY_BYTES = 1 << 30
 _CHARACTERS = 4 << 20
 """More than a page can hold, so a text that is cut here is refused."""
 _NOT_CONTENT = "script, style, template, nav, [role=navigation], svg, a.headerlink, a.hash-link, [aria-hidden=true]"
-_ENDED_BY: dict[str, tuple[str, ...]] = {"li": ("li",), "dt": ("dt", "dd"), "dd": ("dt", "dd"), "tr": ("tr", "caption")}
-_ENDED_BY |= {"td": ("td", "th"), "th": ("td", "th")} | dict.fromkeys(("tbody", "tfoot"), ("tr", "thead", "tbody"))
+_NOT_CONTENT += ", iframe, noframes, colgroup, col"
+_BLOCKS = "address article aside blockquote details div dl fieldset figcaption figure footer form h1 h2 h3 h4 h5 h6"
+_BLOCKS += " header hr main menu nav ol p pre section table ul"
+_ENDS = {  # the open tags that each of these start tags ends
+    name: ended.split()
+    for names, ended in {
+        _BLOCKS: "p",
+        "li": "li",
+        "dt dd": "dt dd",
+        "option": "option",
+        "td th": "td th",
+        "tr": "tr caption colgroup",
+        "colgroup thead tbody tfoot": "tr caption colgroup thead tbody",
+    }.items()
+    for name in names.split()
+}
 _HIDDEN_RUN = re.compile(
     rb"""(?s)<w:r(?: [^>]*)?>\s*<w:rPr>(?:(?!</w:rPr>|<w:rPrChange).)*?<w:vanish(?: w:val="(?:1|true|on)")? ?/>"""
     rb"(?:(?!<w:r[ >]|<w:fldChar).)*?</w:r>"
@@ -66,10 +80,10 @@ class Unreadable(Exception):
 
 
 class _Soup(BeautifulSoup):
-    """html.parser nests the cells and items that have no end tag. A browser's parser would misread XHTML."""
+    """html.parser nests the elements that have no end tag. A browser's parser would misread XHTML."""
 
     def handle_starttag(self, name: str, *more: Any, **named: Any) -> Tag | None:
-        if ends := _ENDED_BY.get(name):
+        if ends := _ENDS.get(name):
             inside = takewhile(lambda tag: tag.name not in ("table", "ul", "ol", "dl"), reversed(self.tagStack))
             if ended := [tag.name for tag in inside if tag.name in ends]:
                 self.handle_endtag(ended[-1])
@@ -129,13 +143,16 @@ def _from_html(html: str, notes: Notes) -> str:
         head.unwrap()
     for unseen in soup.select(f"title, {_NOT_CONTENT}"):
         unseen.extract()
-    for declaration in [each for each in soup.descendants if isinstance(each, ProcessingInstruction)]:
+    for declaration in [each for each in soup.descendants if isinstance(each, Declaration | ProcessingInstruction)]:
         declaration.extract()
     # A cell of Markdown is one line, so a table that only lays the page out must go.
     for table in soup.select("table[role=presentation], table:has(table, h1, h2, h3, pre)"):
         for part in table.find_all(("thead", "tbody", "tfoot", "tr", "th", "td")):
             part.name = "div" if part.find_parent("table") is table else part.name
         table.name = "div"
+    for caption in soup.select("table > caption"):  # a row after one would not be taken for the first
+        caption.name = "p"
+        next(caption.parents).insert_before(caption)
     for table in soup.select("table:has([rowspan])"):
         _repeat_merged_cells(table)
     mains = soup.select("main, [role=main]")

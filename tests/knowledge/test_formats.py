@@ -244,6 +244,20 @@ def test_a_table_keeps_its_columns_and_a_power_its_meaning():
     assert "2^32 ids" in texts["b.rst"]
 
 
+def test_html_may_leave_out_the_end_tags_that_its_standard_lets_it():
+    wanted = {
+        "<p>Line" * 1000: "\n\n".join(["Line"] * 1000),
+        "<p aria-hidden=true>*<p>Real text<h2>Next</h2>": "Real text\n\n## Next",
+        "<table><colgroup><col><tr><th>A<tr><td><p>1<p>2</table>": "| A |\n| --- |\n| 1  2 |",
+        "<table><caption>T<thead><tr><th>A<tbody><tr><td>1</table>": "T\n\n| A |\n| --- |\n| 1 |",
+        "<table><caption>T</caption><tr><th>A</th></tr><tr><td>1</table>": "T\n\n| A |\n| --- |\n| 1 |",
+        "<![if !supportLists]>1. <![endif]>First<iframe>No frames</iframe>": "1. First",
+    }
+    texts, _ = converted({f"{number}.html": html for number, html in enumerate(wanted)})
+    for number, page in enumerate(wanted.values()):
+        assert texts[f"{number}.html"].strip() == f"# {number}\n\n{page}"
+
+
 def test_xhtml_keeps_its_text():
     head = '<head><title/><script src="a.js"/></head><i aria-hidden="true" />'
     texts, _ = converted({"a.xhtml": f"{head}<a href=/b/>One</a><br/><pre><![CDATA[if (a<b) x > y;]]></pre>Two"})
