@@ -119,7 +119,7 @@ class _List(Typed):
         with suppress(ValueError, RecursionError):  # as the page itself has it
             if isinstance(found := json.loads(text), list) and all(isinstance(each, str) for each in found):
                 return found
-        return self.split(text)
+        return [each for each in self.split(text) if each != "[]"]
 
     def split(self, text: str) -> list[str]:
         return globs.split(text, ";\n")
@@ -156,7 +156,7 @@ class _Variables(Typed):
                     raise forms.ValidationError(f"Line {number} has no equals sign. Write it as NAME=value.")
                 if name.strip() in variables:
                     raise forms.ValidationError(f"Line {number} repeats {name.strip()}. Remove one of them.")
-                if re.fullmatch(r"""("[^"]*"|'[^']*')\s+#.*""", value.strip()):
+                if re.fullmatch(r"""("(?:[^"\\]|\\.)*"|'[^']*')\s+#.*""", value.strip()):
                     raise forms.ValidationError(f"Line {number} ends in a comment. Give that a line of its own.")
                 variables[name.strip()] = self._unquoted(value.strip())
         return variables

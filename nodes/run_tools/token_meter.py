@@ -81,7 +81,7 @@ class TokenMeter:
 
 def _parts(answer: Iterable[bytes], by_event: bool) -> Iterator[tuple[bytes, list[dict[str, Any]]]]:
     """The answer's bytes, and the objects that they complete. It is JSON or server-sent events, whatever it claims."""
-    held, first = bytearray(), b""
+    held, first, has_line = bytearray(), b"", False
     for chunk in answer:
         first = first or chunk.lstrip(codecs.BOM_UTF8 + b" \t\r\n")[:1]
         searched = max(len(held) - 2, 0)
@@ -90,6 +90,8 @@ def _parts(answer: Iterable[bytes], by_event: bool) -> Iterator[tuple[bytes, lis
             event, searched = bytes(held[: end.end()]), 0
             del held[: len(event)]
             yield event * by_event, _objects(_data_of(event))
+        if first in _JSON and not has_line and (has_line := b"\n" in chunk):  # or a broken stream would leave no trace
+            yield b"", _objects(bytes(held).partition(b"\n")[0])
         if not by_event:
             yield chunk, []
         if len(held) > LONGEST_BYTES:

@@ -77,7 +77,9 @@ def tokens_of(counts: Counts) -> Tokens | None:
 
 
 def is_from_model(event: dict[str, Any]) -> bool:
-    return "choices" in event or "candidates" in event or str(event.get("type")).startswith(("message", "response."))
+    is_ollamas = event.keys() >= {"model", "done"}
+    is_typed = str(event.get("type")).startswith(("message", "response."))
+    return "choices" in event or "candidates" in event or is_ollamas or is_typed
 
 
 def asking_for_usage(body: bytes) -> bytes | None:

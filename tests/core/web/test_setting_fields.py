@@ -41,7 +41,7 @@ def test_doubtful_variables_are_refused(typed, cause):
     ("name", "schema", "value"),
     [
         ("apis", pages.Pattern, {"API": {"url": "https://api.example.org", "prices": {"input": 2, "output": 8}}}),
-        ("env", pages.Pattern, {"A": '"x" # y', "B": "a#b"}),
+        ("env", pages.Pattern, {"A": '"x" # y', "B": "a#b", "C": 'size 5" # wide'}),
         ("preview_network", pages.App, []),
         ("patterns", pages.Node, []),
     ],
@@ -52,3 +52,4 @@ def test_what_a_field_shows_reads_back_the_same(name, schema, value):
 
 def test_a_list_may_be_typed_as_the_page_has_it():
     assert [field("keep").clean(each) for each in ('["a.txt", "b c"]', "[12]")] == [["a.txt", "b c"], ["[12]"]]
+    assert field("keep").clean("[], out") == ["out"]

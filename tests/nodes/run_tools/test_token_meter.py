@@ -115,6 +115,13 @@ def test_ollamas_own_answers_are_counted(before):
     assert (meter.tokens.input_tokens, meter.tokens.output_tokens) == (30, 4)
 
 
+@pytest.mark.parametrize(("end", "unmeasured"), [("", 1), ('{"mod', 1), ('{"done": true, "eval_count": 4}', None)])
+def test_ollamas_stream_is_unmeasured_until_its_last_line(end, unmeasured):
+    meter = TokenMeter(None)
+    list(meter.read([b'{"model": "a", "done": false}\n'] * 3 + [end.encode()]))
+    assert meter.usage.get("unmeasured") == unmeasured
+
+
 def test_a_write_to_the_cache_has_its_own_price():
     meter, usage = TokenMeter(None), b'{"usage": {"input_tokens": 1000000, "cache_creation_input_tokens": 1000000}}'
     list(meter.read([usage], Prices(input=2, output=8, cache_write=2.5)))
