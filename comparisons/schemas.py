@@ -49,7 +49,7 @@ class AttemptRecord(Record):
     check: str = about("passed, failed, unchanged, unjudged or pending.")
     check_run: str | None
     seconds: float | None
-    cost: float | None = about("As the program reports it.")
+    cost: float | None = about("By the prices in the pattern's apis, or else as the program reports it.")
     input_tokens: float | None
     output_tokens: float | None
     files: int | None

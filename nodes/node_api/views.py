@@ -129,7 +129,7 @@ def _assignment(node: str, lease: Lease) -> wire.Assignment:
         checks=trials.checks_of(run) if checkin else None,
         checkin=checkin,
         # A check that skips its tests on other branches would fail the original, and pass every attempt.
-        branch="ocx/comparison" if "attempt" not in run.request and run.is_of_comparison else lease.ref.branch,
+        branch="ocx/comparison" if plan.protect else lease.ref.branch,
         tag=lease.ref.tag,
         source=_source(node, run.project_id) if checkin else None,
         stdin=stdin,

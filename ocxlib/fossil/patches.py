@@ -50,9 +50,7 @@ def apply(repository: Repository, checkin: str, patch: str, home: Path) -> tuple
     named = [each for each in files if each.path in patch or not each.path.isascii()]
     before = {each.path: (repository.read(each.hash), each.plain_mode) for each in named if each.plain_mode != "l"}
     patch = _HUNK.sub(_recounted, patch + "\n" * 4)  # its last lines may have been blank, and trimmed
-    # git takes a hunk with no context to be at the end of its file.
-    lacks_context = any(not re.search(r"(?m)^(?: |$)", hunk[5].rstrip("\n")) for hunk in _HUNK.finditer(patch))
-    options = [strip, *["--unidiff-zero"] * lacks_context]
+    options = [strip, *["--unidiff-zero"] * _lacks_context(patch)]
     try:
         after = _run(patch, before, home, *options)
     except OcxError as error:
@@ -62,6 +60,13 @@ def apply(repository: Repository, checkin: str, patch: str, home: Path) -> tuple
             raise error from None
     _add_empty_files(patch, after)
     return {name: each for name, each in after.items() if each != before.get(name)}, before.keys() - after.keys()
+
+
+def _lacks_context(patch: str) -> bool:
+    """git takes a hunk with none to be at the end of its file. One from a file's first line may be the whole file."""
+    hunks = list(_HUNK.finditer(patch))
+    bare = [hunk for hunk in hunks if not re.search(r"(?m)^(?: |$)", hunk[5].rstrip("\n"))]
+    return bare == hunks or any(int(hunk[1]) + (hunk[2] == "0") > 1 for hunk in bare)
 
 
 def _recounted(hunk: re.Match[str]) -> str:

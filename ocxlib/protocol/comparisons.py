@@ -59,7 +59,8 @@ def first_runs(message: Compare, task: Task, id: str, asker: str, checkin: str, 
 
     They carry no prompt, since not all who read a thread may read the wiki.
     """
-    requests = [Request(pattern=task.check, checkout=checkin, asker=asker, cause=id)]
+    # `protect` makes it a comparison's check, and so no verdict on the check-in for a gate or a stage.
+    requests = [check_request(task, id, asker, checkin, Protect(checkin=checkin, globs=[]))]
     for number, name in enumerate(message.order, 1):
         fields: dict[str, object] = {"pattern": name, "checkout": checkin, "asker": asker, "cause": id}
         active = rules(name)
@@ -74,5 +75,5 @@ def protected(task: Task, checkin: str, scripts: Iterable[str]) -> Protect:
     return Protect(checkin=checkin, globs=globs, anywhere=True)
 
 
-def check_request(task: Task, attempt: str, asker: str, result: str, protect: Protect) -> Request:
-    return Request(pattern=task.check, checkout=result, asker=asker, cause=attempt, protect=protect)
+def check_request(task: Task, cause: str, asker: str, checkin: str, protect: Protect) -> Request:
+    return Request(pattern=task.check, checkout=checkin, asker=asker, cause=cause, protect=protect)

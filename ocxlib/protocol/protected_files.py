@@ -27,6 +27,10 @@ _INTERPRETER = re.compile(r"(ba|da|z)?sh|python[\d.]*|node|ruby|perl|php")
 _BEFORE_PROGRAM = re.compile(r"(?s)\w+=.*|(/usr/bin/)?env|exec|time|timeout|\d+[smh]?|if|then|else|do")
 _SHELL_OPTIONS = ("pipefail", "errexit", "nounset", "xtrace")
 _INLINE = re.compile(r"-[A-Za-z]*[cm]|--eval")
+_SUBSTITUTED = re.compile(r"[$<]\([^()]*\)|`[^`]*`")
+_QUOTED = re.compile(r"""\"[^"\n]*"|'[^'\n]*'""")
+_COMPARING = re.compile(r"(?<![\w./-])(?:diff|cmp|grep) ([^\n;&|()]*)")
+_WRITTEN = re.compile(r"(?:> *|\btee +)([\w./-]+)")
 
 
 @lru_cache(256)
@@ -68,8 +72,14 @@ def scripts_of(command: list[str]) -> list[str]:
 
 
 def scripts_in(step: str) -> list[str]:
-    """Those that the commands of a shell's text run."""
-    return [script for command in re.split(r"[\n;&|()]", step) for script in scripts_of(command.split())]
+    """Those that the commands of a shell's text run. A program whose output is compared is under test, and is none."""
+    text = _QUOTED.sub("''", _SUBSTITUTED.sub("", step))
+    compared = {word for arguments in _COMPARING.findall(text) for word in arguments.split()}
+    scripts = []
+    for pipe in re.split(r"[\n;()]|(?<!>)&(?!>)|\|\|", text):
+        if not (_COMPARING.search(pipe.partition("|")[2]) or compared.intersection(_WRITTEN.findall(pipe))):
+            scripts += [script for command in pipe.split("|") for script in scripts_of(command.split())]
+    return scripts
 
 
 def by_default(scripts: Iterable[str]) -> list[str]:

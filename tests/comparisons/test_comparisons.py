@@ -6,10 +6,12 @@ import re
 
 import pytest
 
+from changes import checks as gate_checks
 from comparisons.models import Comparison, Task
 from nodes import registry
 from ocxlib.protocol.messages import Protect
 from ocxlib.sandbox.workspace import Workspace
+from runs.checks import reusable
 from tests.support import as_read, block
 from tests.support.server import mirror
 
@@ -23,6 +25,20 @@ def dev(repo, server):
     repo.wiki("Task/Mend", "Mend a.\r\n\r\n" + block("task", check="test", protected=["tests"]))
     registry.configure("local", user="admin", slots=9)
     return server.api("dev")
+
+
+def test_a_baseline_is_no_verdict_on_its_check_in(repo, server, dev):
+    """It is told another branch, and so may skip what failed."""
+    repo.ask("admin", pattern="test")
+    server.carry_out(outcome="failed")
+    asked = dev.call("compare", task="mend", patterns="one")["comparison"]
+    server.sync()
+    server.carry_out()
+    server.sync()
+    baseline = server.run(dev.call("read_comparison", comparison=asked["id"])["comparison"]["baseline"]["run"])
+    assert (baseline.outcome, baseline.is_verdict) == ("succeeded", False)
+    assert [each.state for each in gate_checks.on(server.project, baseline.checkin, ["test"])] == ["failed"]
+    assert reusable(server.project, "test", baseline.checkin) is None
 
 
 def test_each_attempt_has_one_check_in_its_own_branch_and_one_check(repo, server, dev):

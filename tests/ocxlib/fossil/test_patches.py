@@ -130,6 +130,12 @@ def test_a_hunk_with_no_context_goes_where_it_says(apply, hunk, wanted):
     assert apply(f"--- a/f\n+++ b/f\n{hunk}", {"f": "x\ny\nz\ny\n"}) == {"f": wanted}
 
 
+@pytest.mark.parametrize("other", [f"{NEW}@@ -0,0 +1 @@\n+n\n", "--- a/g\n+++ b/g\n@@ -1 +1 @@\n-g\n+h\n"])
+def test_a_hunk_at_a_files_end_stays_there_beside_one_for_a_whole_file(apply, other):
+    patch = f"--- a/f\n+++ b/f\n@@ -2 +2,2 @@\n end\n+tail\n{other}"
+    assert apply(patch, {"f": "a\nend\nb\nend\n", "g": "g\n"})["f"] == "a\nend\nb\nend\ntail\n"
+
+
 @pytest.mark.parametrize(
     ("patch", "cause"),
     [
