@@ -1,5 +1,6 @@
 """Tasks from the main branch's history: a check-in that changed both tests and code is a task with a known answer."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -12,6 +13,7 @@ from ocxlib.fossil.repository import Repository
 from ocxlib.protocol import post_text, protected_files
 
 _LOOK_BACK, _OFFERED, _COMMENTS = 200, 10, 10
+_NAMES_A_BRANCH = re.compile(r"(?i)merged?\b.*\s*")
 _is_test = protected_files.matcher(tuple(protected_files.TESTS), True)
 _is_not_code = protected_files.matcher((*protected_files.USUAL, "doc", "docs", "*.md", "*.rst", "*.txt", ".*"), True)
 
@@ -22,12 +24,14 @@ class Offer:
     parent: str
     tests: list[str]
     comments: list[str]
-    """Of the check-ins that it brought in, the oldest first."""
+    """Its own, and then those of the other check-ins that it brought in, the oldest first."""
+    brought: list[str]
 
     @property
     def prompt(self) -> str:
-        said = "\n\n".join(map(post_text.as_text, self.comments))
-        return f"{said}\n\nThe tests for this are in {post_text.as_text(post_text.listed(self.tests))}. Make them pass."
+        said = "\n\n".join(self.comments)
+        tests = post_text.listed([f"`{path}`" for path in self.tests])
+        return f"{said}\n\nThe tests for this are in {tests}. Make them pass."
 
 
 def offer(project: Project, repository: Repository, name: str) -> Offer | None:
@@ -36,21 +40,25 @@ def offer(project: Project, repository: Repository, name: str) -> Offer | None:
     if not tests or all(map(_is_not_code, changed)) or not (parent := checkins.parent(repository, name)):
         return None
     brought = checkins.ancestry_beyond(repository, name, parent, -1)[::-1]
-    rows = Checkin.objects.filter(artifact__project=project, artifact__hash__in=brought[:_COMMENTS])
+    rows = Checkin.objects.filter(artifact__project=project, artifact__hash__in=[name, *brought[:_COMMENTS]])
     said = dict(rows.values_list("artifact__hash", "comment"))
-    # A merge's own comment only names its branch.
-    comments = [said[each] for each in brought if each in said and (each != name or len(brought) == 1)]
-    return Offer(name, parent, tests, list(dict.fromkeys(comments)))
+    own = said.pop(name, "")
+    if len(brought) > 1 and (first_line := _NAMES_A_BRANCH.match(own)):  # a forge puts the change's title below that
+        own = own[first_line.end() :]
+    comments = [each.strip() for each in (own, *(said.get(each, "") for each in brought))]
+    return Offer(name, parent, tests, list(dict.fromkeys(filter(None, comments))), brought)
 
 
 def offers(project: Project, but: set[str]) -> list[Offer]:
     """The newest first."""
 
     def every(repository: Repository) -> Iterator[Offer]:
+        covered = set[str]()  # a set of tasks would count such a change twice
         for name in checkins.latest_on(repository, checkins.main_branch(repository), _LOOK_BACK):
             try:
-                if name not in but and (found := offer(project, repository, name)):
-                    yield found
+                if name not in covered and (found := offer(project, repository, name)):
+                    covered.update(found.brought)
+                    yield from [found] * (name not in but)
             except OcxError:  # it was shunned
                 continue
 

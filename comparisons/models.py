@@ -78,3 +78,9 @@ class Comparison(Mirrored):
 def caused_by(project: str, causes: list[str]) -> models.QuerySet[Run]:
     """The baselines and attempts of comparisons, or the checks of attempts."""
     return Run.objects.filter(project=project, cause__in=causes, sent_by=SERVER).order_by("position")
+
+
+def of_same_task(attempt: Run) -> dict[str, str]:
+    """The comparisons of that attempt's task, each with its thread."""
+    rows = Comparison.objects.filter(project=attempt.project_id, denied=False)
+    return dict(rows.filter(task__in=rows.filter(hash=attempt.cause).values("task")).values_list("hash", "thread"))

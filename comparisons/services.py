@@ -5,21 +5,22 @@ import unicodedata
 
 from core.accounts import audience
 from core.accounts.people import Actor
-from core.mirror import lookup, outbox, sync, transactions
+from core.mirror import lookup, sync
 from core.mirror.conversation import Topic
 from core.mirror.models import Ticket
 from ocxlib.errors import NotAllowed, NotFound, OcxError
 from ocxlib.fossil import artifacts, cards, checkins
-from ocxlib.protocol import comparisons, message_finder, post_text
+from ocxlib.protocol import comparisons, lifecycle, message_finder, post_text
 from ocxlib.protocol.comparisons import Compare
 from ocxlib.protocol.constants import plain_name
+from ocxlib.protocol.messages import Stop
 from ocxlib.protocol.planner import Refusal
 from ocxlib.protocol.schemas import Invalid
 from patterns.models import Pattern
 
 from . import check_scripts, history, receivers
 from .forms import TaskForm
-from .models import Comparison, Task
+from .models import Comparison, Task, caused_by
 
 _MOST_TASKS = 50
 
@@ -43,22 +44,36 @@ def compare(actor: Actor, tasks: list[str], patterns: list[str], repeat: int = 1
     except Refusal as refusal:
         raise NotAllowed(str(refusal)) from refusal
     names = [Pattern.named_by(actor.project, each) for each in patterns if each.strip()]
-    tasks = list(dict.fromkeys(lookup.page_name(each, after="/tasks/") for each in tasks if each.strip()))
+    tasks = list(dict.fromkeys(plain_name(lookup.page_name(each, after="/tasks/")) for each in tasks if each.strip()))
     if not 0 < len(tasks) <= _MOST_TASKS:
         raise OcxError(f"Choose 1 to {_MOST_TASKS} tasks.")
     fields = {"patterns": names, "repeat": repeat, "set": secrets.token_hex(5) if len(tasks) > 1 else None}
     messages = [_checked(actor, fields | {"task": task}) for task in tasks]
-    with transactions.of(actor.project):
-        posts = [
-            artifacts.ForumPost(
-                date=artifacts.next_date(), user=actor.login, title=f"Compare on {each.task}", text=post_text.post(each)
-            )
-            for each in messages
-        ]
-        for post in [] if sync.was_written() else posts[:-1]:
-            outbox.add(actor.project, post)
-    last = find(actor, sync.write(actor.project, posts[-1]))
+    posts = [
+        artifacts.ForumPost(
+            date=artifacts.next_date(), user=actor.login, title=f"Compare on {each.task}", text=post_text.post(each)
+        )
+        for each in messages
+    ]
+    last = find(actor, sync.write_all(actor.project, posts))
     return in_set(actor, last.set)[0] if last.set else last
+
+
+def stop(actor: Actor, chosen: list[Comparison]) -> list[str]:
+    """Returns the runs. The newest go first, or a waiting one would start in the place of one that was stopped."""
+    actor.require_developer("stop a comparison")
+    first = caused_by(actor.project.name, [each.hash for each in chosen])
+    runs = (first | caused_by(actor.project.name, list(first.values_list("hash", flat=True)))).reverse()
+    stops = {
+        run.hash: run.topic.reply(run.hash, actor.login, post_text.post(message))
+        for run in runs
+        if lifecycle.has_effect(run.facts, message := Stop(run=run.hash))
+    }
+    if stops:
+        sync.write_all(actor.project, list(stops.values()))
+    elif not sync.was_written():
+        raise OcxError("All its runs have ended, or are being stopped. Nothing was changed.")
+    return list(stops)
 
 
 def _checked(actor: Actor, fields: dict[str, object]) -> Compare:
@@ -117,7 +132,10 @@ def _free_name(actor: Actor, title: str, id: str) -> str:
 
 
 def _form(actor: Actor, name: str, prose: str, **fields: str) -> TaskForm:
-    form = TaskForm(actor.project, data={"name": name, "prose": post_text.as_prose(prose)[0], **fields})
+    prose = post_text.as_prose(prose)[0]
+    if not isinstance(message_finder.find(f"{prose}\n\n{post_text.block('task', {})}"), message_finder.Message):
+        prose = post_text.quoted(prose)  # an open fence would take in the settings, but it ends with a quotation
+    form = TaskForm(actor.project, data={"name": name, "prose": prose, **fields})
     if not form.is_valid():
         raise OcxError(f"The task cannot be saved. {next(iter(form.errors.values()))[0]!s}")
     return form

@@ -24,6 +24,10 @@ class Comparisons(Record):
     note: str | None = about("What these lists leave out.", default=None)
 
 
+class StoppedRuns(Record):
+    runs: list[str] = about("Those that were told to stop. A program has five seconds to end.")
+
+
 def _lists(actor: Actor) -> Comparisons:
     tasks, comparisons = list(Task.visible_to(actor).values_list("name", flat=True)), Comparison.visible_to(actor)
     latest = list(comparisons[:_LATEST])
@@ -44,6 +48,18 @@ def compare(
     is_one = Task.objects.filter(project=actor.project, name=lookup.page_name(task, after="/tasks/").lower()).exists()
     first = services.compare(actor, [task] if is_one else task.split(","), patterns, repeat)
     return ComparisonRecord.of_all([first], actor)[0]
+
+
+@tool(writes=True)
+def stop_comparison(
+    actor: Actor,
+    comparison: Annotated[str, about("Its id.")],
+    whole_set: Annotated[bool, about("Also the other comparisons of its set.")] = False,
+) -> StoppedRuns:
+    """Stop the runs of a comparison that have not ended."""
+    found = services.find(actor, comparison)
+    chosen = services.in_set(actor, found.set) if whole_set and found.set else [found]
+    return StoppedRuns(runs=services.stop(actor, chosen))
 
 
 @tool(positional=("comparison",))

@@ -26,10 +26,11 @@ def of(run: Run, check: Run | None, baseline: Run | None, *, guard: bool) -> Ver
         return Verdict(UNJUDGED, why)
     if not run.started or run.outcome not in _OF_CHECK:
         return Verdict(UNJUDGED, f"The attempt was {run.outcome}.")
+    if run.outcome == Outcome.FAILED:
+        anyway = ", so its change does not count, whatever the check says" if check else ""
+        return Verdict(FAILED, f"{_failure(run)}{anyway}.")
     if not check:
         return Verdict(UNCHANGED)
-    if run.outcome == Outcome.FAILED:
-        return Verdict(FAILED, f"{_failure(run)}, so its change does not count, whatever the check says.")
     if check.outcome not in _OF_CHECK:
         return Verdict(UNJUDGED, f"Its check was {check.outcome}.")
     if baseline and not guard and _version(check) != _version(baseline):

@@ -176,6 +176,23 @@ def comparison(request: HttpRequest, actor: Actor, id: str) -> HttpResponse:
     )
 
 
+@project_page
+@require_POST
+def stop(request: HttpRequest, actor: Actor, id: str) -> HttpResponse:
+    found = services.find(actor, id)
+    with warning_of_failure(request):
+        services.stop(actor, [found])
+    return redirect(found)
+
+
+@project_page
+@require_POST
+def stop_set(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
+    with warning_of_failure(request):
+        services.stop(actor, services.in_set(actor, name))
+    return redirect("comparison-set", actor.project.name, name)
+
+
 def _column(actor: Actor, attempt: Attempt) -> dict[str, Any]:
     column: dict[str, Any] = {
         "attempt": attempt,

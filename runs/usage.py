@@ -36,9 +36,16 @@ def _measured(runs: RunQuerySet) -> RunQuerySet:
 
 def of_month(runs: RunQuerySet, month: datetime) -> RunQuerySet:
     """A run counts in the month of its end, and until then in the present one."""
+    return _measured(runs).filter(_ended_in(month) | Q(ended_at=None) if month == this_month() else _ended_in(month))
+
+
+def _ended_in(month: datetime) -> Q:
     after = month.replace(year=month.year + month.month // 12, month=month.month % 12 + 1)
-    ended = Q(ended_at__gte=month, ended_at__lt=after)
-    return _measured(runs).filter(ended | Q(ended_at=None) if month == this_month() else ended)
+    return Q(ended_at__gte=month, ended_at__lt=after)
+
+
+def partly_measured(runs: RunQuerySet, month: datetime) -> int:
+    return runs.filter(_ended_in(month), ended__usage__has_key="unmeasured").count()
 
 
 def used(project: Project, but: str = "") -> int:

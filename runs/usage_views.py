@@ -42,6 +42,7 @@ def page(request: HttpRequest, actor: Actor) -> HttpResponse:
         "month": month,
         "months": months,
         "patterns": usage.grouped(usage.of_month(runs, month), "pattern"),
+        "partly_measured": usage.partly_measured(runs, month),
         "people": usage.grouped(usage.of_month(runs, month), "principal"),
     }
     return show(request, actor, "runs/usage.html", context)

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 
@@ -172,6 +172,14 @@ def write(project: Project, artifact: artifacts.Artifact, files: Iterable[bytes]
         why = "The server's disk is full" if disks.full() else why
         raise Busy(f"{why}. OCX has kept this, and will write it when it can: do not send it again.")
     return name
+
+
+def write_all(project: Project, posts: Sequence[artifacts.Artifact]) -> str:
+    """Returns the last one's hash. The others are in the outbox by then, so none is lost."""
+    with transactions.of(project):
+        for post in [] if was_written() else posts[:-1]:
+            outbox.add(project, post)
+    return write(project, posts[-1])
 
 
 def rebuild(project: Project, progress: Progress = _quietly) -> None:

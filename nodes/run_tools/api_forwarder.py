@@ -6,6 +6,7 @@ import ssl
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
@@ -126,7 +127,7 @@ class ApiForwarder:
         dropped = (*_NOT_SENT, *["content-length"] * bool(changed or b"transfer-encoding" in framing))
         headers = httpx.Headers(_without(request.headers.raw_items(), dropped))
         headers.update({"Accept-Encoding": "identity", **self._own})
-        options = {"timeout": self._client.timeout.as_dict(), "trace": self._note_socket}
+        options = {"timeout": self._client.timeout.as_dict(), "trace": partial(self._trace, is_post)}
         outgoing = httpx.Request(request.method.decode(), url, headers=headers, content=body, extensions=options)
         with closing(self._client.send(outgoing, stream=True, follow_redirects=False)) as response:
             if not {each.lower() for each in response.headers.get_list("content-encoding", True)} <= _READABLE:
@@ -149,7 +150,9 @@ class ApiForwarder:
         masked.close()
         caller.end()
 
-    def _note_socket(self, event: str, info: dict[str, Any]) -> None:
+    def _trace(self, is_post: bool, event: str, info: dict[str, Any]) -> None:
+        if is_post and event.endswith((".receive_response_headers.started", ".receive_response_headers.complete")):
+            self._meter.add_unanswered(1 if event.endswith("started") else -1)
         if event.endswith((".connect_tcp.complete", ".start_tls.complete")):
             self._sockets.add(info["return_value"].get_extra_info("socket"))
 

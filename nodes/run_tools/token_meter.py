@@ -35,7 +35,8 @@ class TokenMeter:
     def usage(self) -> dict[str, object]:
         """For `ended`."""
         usage = tokens.as_usage() if (tokens := self.tokens) else {}
-        if unmeasured := self._sums["unmeasured"]:
+        # A request with no answer says nothing of its API, which may be no model's.
+        if unmeasured := self._sums["unmeasured"] + self._sums["unanswered"] * bool(tokens):
             usage["unmeasured"] = unmeasured
         if tokens and not self._sums["unpriced"]:
             usage["cost"] = round(self._sums["cost"], 6)
@@ -58,17 +59,22 @@ class TokenMeter:
         with self._guard:
             self._sums.update({name: now.get(name, 0) - before.get(name, 0) for name in {*before, *now}})
 
+    def add_unanswered(self, count: int) -> None:
+        """A vendor may charge for a request whose answer never came."""
+        self._replace({}, {"unanswered": count})
+
     def read(
         self, answer: Iterable[bytes], prices: Prices | None = None, *, hide_usage: bool = False
     ) -> Iterator[bytes]:
         """Passes the answer on. A part is counted before the program has it, so no next request slips past a limit."""
         counts: usage_formats.Counts = {}
-        added: dict[str, float] = {}
+        added: dict[str, float] = {"unanswered": 1}
+        self.add_unanswered(1)
         for chunk, events in _parts(answer, by_event=hide_usage):
             for event in events:
                 if found := usage_formats.counts_in(event):
                     counts |= {path: max(count, counts.get(path, 0)) for path, count in found.items()}
-                if found or (not added and usage_formats.is_from_model(event)):
+                if found or ("unanswered" in added and usage_formats.is_from_model(event)):
                     tokens = usage_formats.tokens_of(counts)
                     now: dict[str, float] = tokens.model_dump() if tokens else {}
                     now |= {"unmeasured": 1} if not tokens or usage_formats.is_provisional(event) else {}
@@ -77,6 +83,7 @@ class TokenMeter:
                     self._replace(added, added := now)
             if not (hide_usage and any(map(usage_formats.is_only_usage, events))):
                 yield chunk
+        self.add_unanswered(-("unanswered" in added))
 
 
 def _parts(answer: Iterable[bytes], by_event: bool) -> Iterator[tuple[bytes, list[dict[str, Any]]]]:

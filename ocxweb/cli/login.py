@@ -68,7 +68,7 @@ def login(url: str | None, with_token: bool) -> None:
     if not (url := url or logins.server_url()):
         raise OcxError("You are signed in to no server. Run `ocx login URL`, with the dashboard's address.")
     project = re.search(r"[^/]/(?:projects|git)/([\w-]+)", url)
-    token = logins.load().get(url := _address(url), "")
+    token = earlier = logins.load().get(url := _address(url), "")
     if with_token:
         token = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace").strip()
         if not re.fullmatch(r"[\w-]+", token, re.ASCII):
@@ -78,6 +78,8 @@ def login(url: str | None, with_token: bool) -> None:
     who = RemoteClient(url, token).whose()
     logins.save({each: kept for each, kept in logins.load().items() if each != url} | {url: token})
     printer.echo(f"Signed in to {url} as {who}. The token is in {logins.file()}.")
+    if with_token and earlier not in ("", token):
+        click.echo("This does not revoke the token that it replaces. You can do that in Settings.", err=True)
     if project:
         click.echo(
             f"This signs you in to the server, and chooses no project. To work on {project[1]}, "

@@ -31,7 +31,7 @@ def test_a_baseline_is_no_verdict_on_its_check_in(repo, server, dev):
     """It is told another branch, and so may skip what failed."""
     repo.ask("admin", pattern="test")
     server.carry_out(outcome="failed")
-    asked = dev.call("compare", task="mend", patterns="one")["comparison"]
+    asked = dev.call("compare", task="mend", patterns="one")
     server.sync()
     server.carry_out()
     server.sync()

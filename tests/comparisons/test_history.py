@@ -35,6 +35,18 @@ def test_only_a_change_of_both_tests_and_code_is_offered(repo, server, admin):
     assert "did not change both" in refused.text
 
 
+def test_a_merged_pull_request_is_one_task_with_its_own_words(repo, server, admin):
+    before, base = offered(server, admin), repo.commit(OLD | {"other": ""})
+    words = "Fix `add()` for __init__\n\n- first\n\n    def f(*args):\n        return args[0]"
+    work = repo.commit(NEW, comment="wip")
+    merge = repo.commit(NEW, parent=base, merged=[work], comment=f"Merge pull request #7 from a/feat\n\n{words}")
+    assert offered(server, admin) == [merge, *before]
+    admin.post("/projects/demo/new-task/from-history/", {"checkin": merge, "check": "test"})
+    assert offered(server, admin) == before
+    assert Task.objects.get().prose.startswith(f"{words}\n\nwip\n\nThe tests for this are in `tests/")
+    assert Task.objects.get().name.startswith("fix-add-for-init")
+
+
 def test_the_task_starts_from_the_old_code_with_the_new_tests_and_hides_the_answer(repo, server, admin):
     work = repo.commit(NEW, branch="work", comment="Round <b>totals</b> up\n```json")
     merge = repo.commit(NEW, merged=[work], comment="Merge work")

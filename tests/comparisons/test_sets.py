@@ -90,3 +90,38 @@ def test_tokens_with_gaps_are_not_called_measured(server, dev):
     server.carry_out(outcome="failed")
     server.carry_out(usage={"measured": True, "input_tokens": 10, "output_tokens": 1, "unmeasured": 2})
     assert "11 partly measured" in as_read(server.browser("dev").get(found["url"]).text)
+
+
+def test_a_comparison_or_its_whole_set_is_stopped(server, dev):
+    asked = dev.call("compare", task="t0, t1, T1, t2", patterns="good,bad")
+    browser, running = server.browser("dev"), server.begin()
+    assert 'id="stop"' in browser.get(asked["url"]).text
+    assert 'id="stop"' not in server.browser("member").get(asked["url"]).text
+    assert dev.call("stop_comparison", comparison=asked["id"])["runs"][2:] == [running.run]
+    assert server.run(running.run).stop
+    server.node.finish(running, "stopped")
+    assert dev.call("read_comparison", comparison=asked["id"])["unfinished"] == 2
+    assert "have ended" in dev.error("stop_comparison", 400, comparison=asked["id"])
+    page = browser.post(f"/projects/demo/comparison-sets/{Comparison.objects.last().set}/stop/", follow=True)
+    server.sync()
+    assert server.node.claim() is None
+    assert dev.call("read_comparison", comparison=asked["id"])["unfinished"] == 0
+    assert 'id="stop"' not in browser.get(page.redirect_chain[0][0]).text
+
+
+def test_an_attempt_cannot_copy_from_an_earlier_comparison_of_its_task(server, dev):
+    earlier = dev.call("compare", task="t0", patterns="good")
+    play(server, bool)
+    run = earlier["attempts"][0]["run"]
+    peeks = [
+        ("read_file", {"path": "a", "checkout": server.run(run).ended["result"]}),
+        ("read_thread", {"thread": earlier["thread"]}),
+        ("log", {"run": run}),
+    ]
+    for task, may_read in (("t1", True), ("t0", False)):
+        dev.call("compare", task=task, patterns="bad")
+        server.carry_out(outcome="failed")
+        attempt = server.begin()
+        assert {server.node.tool(attempt, name, **given)[0] == 200 for name, given in peeks} == {may_read}
+        assert server.node.tool(attempt, "read_file", path="a")[1]["text"] == "wrong\n"
+        server.node.finish(attempt)

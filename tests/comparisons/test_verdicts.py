@@ -126,6 +126,14 @@ def test_an_attempt_that_did_not_succeed_is_no_pass(server, dev, ending, why, sc
     assert why in read(dev, asked)["reasons"][asked["attempts"][0]["run"]]
 
 
+def test_a_timeout_is_named_also_with_no_check_in(server, dev):
+    asked = dev.call("compare", task="fix", patterns="one")
+    server.carry_out(outcome="failed")
+    server.carry_out(outcome="failed", limit="seconds")
+    assert read(dev, asked)["attempts"][0]["check"] == "failed"
+    assert "timed out" in read(dev, asked)["reasons"][asked["attempts"][0]["run"]]
+
+
 def test_giving_up_after_a_good_change_scores_nothing_and_a_long_note_is_kept(server, dev):
     asked = dev.call("compare", task="fix", patterns="person")
     server.carry_out(outcome="failed")

@@ -22,3 +22,5 @@ def test_a_projects_address_is_told_that_it_chooses_no_project(typed, names_proj
     said = CliRunner().invoke(login, [typed, "--with-token"], input="ocx_token").output
     assert logins.load() == {"https://ocx.example.org": "ocx_token"}
     assert ("--project shop." in said) == names_project
+    assert "not revoke" not in said
+    assert "not revoke" in CliRunner().invoke(login, [typed, "--with-token"], input="ocx_other").output

@@ -259,6 +259,7 @@ def test_a_run_may_call_only_the_tools_that_are_listed_for_it(repo, server):
     assert for_people == {
         "audit",
         "compare",
+        "stop_comparison",
         "hand_in",
         "retry",
         "run",

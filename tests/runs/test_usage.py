@@ -135,6 +135,14 @@ def test_the_cap_is_shared_by_running_runs_and_refuses_new_ones(repo, server):
     assert server.run(spend(server, 1)).outcome == "succeeded"
 
 
+def test_the_page_says_that_tokens_are_missing(repo, server):
+    spend(server, 1)
+    assert "missing here" not in server.browser("dev").get(PAGE).text
+    repo.ask(pattern="one")
+    server.carry_out(usage={"unmeasured": 1})
+    assert "1 run had an answer that broke off" in as_read(server.browser("dev").get(PAGE).text)
+
+
 def test_only_an_admins_page_is_the_cap_and_a_broken_one_refuses(repo, server):
     repo.wiki("cap/monthly", block("cap", tokens=0), "dev")
     spend(server, 1)

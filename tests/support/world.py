@@ -88,6 +88,13 @@ def arguments(world, manual_run, persons_run, retrieval=str):
     def only(given, *names):
         return {name: given[name] for name in names}
 
+    def comparison():
+        """All its runs wait for their start."""
+        world.repo.wiki("task/held", "Wait.\n\n" + block("task", check="helper"))
+        asked = world.repo.post(block("compare", task="held", patterns=["helper"]))
+        manual_run()  # which returns once the mirror has caught up
+        return asked
+
     return {
         "propose": lambda: {"branch": _branch(world.repo)[0], "title": "A title"},
         "read_change": lambda: only(change(), "branch"),
@@ -111,6 +118,7 @@ def arguments(world, manual_run, persons_run, retrieval=str):
         "brain_forget": lambda: {"item": world.item},
         "compare": lambda: {"task": "mend", "patterns": "person"},
         "read_comparison": lambda: {"comparison": world.comparison},
+        "stop_comparison": lambda: {"comparison": comparison()},
         "take": lambda: {"run": persons_run(False)},
         "hand_in": lambda: {"run": persons_run(True), "note": "Nothing to do"},
         "create": lambda: {"pattern": "test", "prompt": "Please", "manual": True, "limits": {"seconds": 9}},

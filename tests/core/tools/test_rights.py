@@ -31,7 +31,7 @@ READERS, DEVELOPERS, ADMINS = {READER, DEVELOPER, ADMIN}, {DEVELOPER, ADMIN}, {A
 
 TOOLS = dict.fromkeys(["log", "status", "receipt", "read_comparison"], READERS)
 TOOLS |= {"read_pipeline": READERS, "retry": DEVELOPERS}
-TOOLS |= dict.fromkeys(["compare", "take", "hand_in"], DEVELOPERS)
+TOOLS |= dict.fromkeys(["compare", "stop_comparison", "take", "hand_in"], DEVELOPERS)
 TOOLS |= dict.fromkeys(["read_thread", "read_ticket", "read_wiki", "read_file", "read_diff"], READERS)
 TOOLS |= dict.fromkeys(["create", "run", "stop", "post", "stage", "audit", "read_chat", "read_plan"], DEVELOPERS)
 TOOLS |= dict.fromkeys(["search", "read_source", "read_catalogue", "read_attachment", "brain_digest"], READERS)
@@ -86,7 +86,7 @@ FORMS = {
     **dict.fromkeys(["person-link", "person-factor-off", "person-remove"], ADMINS),
     **dict.fromkeys(["node-pause", "node-resume", "node-token", "webhook-test", "webhook-remove"], ADMINS),
     "needs-you-dismiss": READERS,
-    "run-newest": DEVELOPERS,
+    **dict.fromkeys(["run-newest", "comparison-stop", "comparison-set-stop"], DEVELOPERS),
     "token-revoke": SIGNED_IN,
     **dict.fromkeys(
         ["run-create", "run-start", "run-stop", "run-again", "run-reply", "app-stage", "app-retry"],
@@ -211,6 +211,7 @@ def test_who_may_use_what(server, world, caller):
     names = {"pattern": "test", "app-request": world.stage, "api-projects-detail": "demo", "api-any-tool": "Status"}
     ids |= {"tasks": "mend", "comparisons": world.comparison}
     names |= dict.fromkeys(["task", "task-edit", "task-remove", "task-compare", "comparison-set"], "mend")
+    names["comparison-set-stop"] = "mend"
     names |= dict.fromkeys(["pack", "pack-edit", "pack-approve", "pack-upload", "pack-remove"], "notes")
     names |= dict.fromkeys(["pattern-edit", "pattern-remove"], "test")
     names |= dict.fromkeys(["change-gate-edit", "change-gate-remove"], "stable")

@@ -138,6 +138,19 @@ def test_an_api_that_is_down_is_named(client_of):
     assert f"no answer from {url}" in response.json()["error"]["message"]
 
 
+@pytest.mark.parametrize("begun", [b"", b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n  {"])
+def test_a_request_that_loses_its_answer_leaves_the_run_partly_measured(api, client_of, begun):
+    client = client_of(api.url)
+    for answer, status in (({"usage": {"input_tokens": 9}}, 200), ({"error": "slow down"}, 429), (b"", 204)):
+        api.script = lambda request, answer=answer, status=status: request.answer(answer, status)
+        client.post("/")
+    assert "unmeasured" not in client.meter.usage
+    api.script = lambda request: request.wfile.write(begun)
+    with suppress(httpx.RemoteProtocolError):
+        client.post("/")
+    assert client.meter.usage["unmeasured"] == 1
+
+
 def test_the_end_of_the_run_hangs_up_on_a_silent_api(api, client_of):
     hung_up = threading.Event()
     api.script = lambda request: request.connection.recv(1) or hung_up.set()
