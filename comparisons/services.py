@@ -62,6 +62,7 @@ def compare(actor: Actor, tasks: list[str], patterns: list[str], repeat: int = 1
 def stop(actor: Actor, chosen: list[Comparison]) -> list[str]:
     """Returns the runs. The newest go first, or a waiting one would start in the place of one that was stopped."""
     actor.require_developer("stop a comparison")
+    sync.catch_up(actor.project)  # a new one's runs may still be in the outbox
     first = caused_by(actor.project.name, [each.hash for each in chosen])
     runs = (first | caused_by(actor.project.name, list(first.values_list("hash", flat=True)))).reverse()
     stops = {
