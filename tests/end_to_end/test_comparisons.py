@@ -1,8 +1,11 @@
-"""One task, done in the browser and by two programs."""
+"""Comparisons in a browser, with a person and real programs."""
+
+import json
 
 from playwright.sync_api import expect
 
 from ocxlib.fossil import checkins
+from tests.support import block
 from tests.support.dashboard import errors_of, sign_in
 
 FILES = {"add.py": "def add(a, b):\n    return a - b\n", "test_add.py": "from add import add\nassert add(1, 2) == 3\n"}
@@ -63,3 +66,22 @@ def test_a_person_and_an_honest_program_pass_and_one_that_cheats_fails(stack, pa
     assert sorted(map(str.strip, labels)) == ["cheat, 0 of 1", "honest, 1 of 1", "person, 1 of 1"]
     assert errors == []
     assert stack.ocx("audit").returncode == 0
+
+
+def test_a_comparison_and_then_its_set_are_stopped(stack, page):
+    repo = stack.repo
+    repo.commit(FILES)
+    repo.pattern("never", command=["false"])
+    repo.pattern("slow", command=["sleep", "900"], user="agent-slow")
+    for name in ("first", "second"):
+        repo.wiki(f"task/{name}", "Wait.\n\n" + block("task", check="never"))
+    sign_in(page, stack)
+    stack.settle()
+    page.goto(json.loads(stack.ocx("compare", "first,second", "slow", "--user", "dev", "--json").stdout)["url"])
+    expect(page.locator("#baseline")).to_have_text("Failed, as it should")
+    page.get_by_role("button", name="Stop").click()
+    expect(page.locator("#state")).to_contain_text("ended")
+    page.get_by_role("link", name="Its set").click()
+    page.get_by_role("button", name="Stop").click()
+    expect(page.locator(".heading").first).to_contain_text("ended")
+    expect(page.get_by_role("button", name="Stop")).to_have_count(0)
