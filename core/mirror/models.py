@@ -186,7 +186,10 @@ class Artifact(Mirrored):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "hash"], name="one_artifact")]
-        indexes = [models.Index(fields=["project", "turn"], condition=models.Q(unread=True), name="unread_in_turn")]
+        indexes = [
+            models.Index(fields=["project", "turn"], condition=models.Q(unread=True), name="unread_in_turn"),
+            models.Index(fields=["project", "kind", "id"], name="artifact_by_kind"),
+        ]
 
     @property
     def heard_at(self) -> datetime:

@@ -143,9 +143,14 @@ def test_a_repository_that_is_already_served(repo, tmp_path):
             theirs.terminate()
         wait_for(lambda: "fossil" in stack.problems())
         repo.commit({"a": "out of reach"})
-        ended = stack.ended(repo.shell("cat a", checkout="trunk"))
-        assert ended["outcome"] == "refused"
-        assert "`fossil pull`" in ended["note"]
+        run = repo.shell("cat a", checkout="trunk")
+        ((cause,),) = wait_for(lambda: stack.query("SELECT cause FROM runs_fetchfailure"), "a failed pull")
+        assert "`fossil pull`" in cause
+        with subprocess.Popen(command, env=program.environment(tmp_path)) as theirs:
+            try:
+                assert stack.printed(run) == "out of reach"
+            finally:
+                theirs.terminate()
 
 
 def test_bad_starts_say_why_and_attach_nothing(repo, tmp_path):
