@@ -15,6 +15,7 @@ COPY pyproject.toml uv.lock ./
 RUN /opt/uv/bin/uv sync --locked --no-dev --no-install-project
 # Copied and not mounted, because Podman's cache does not notice a change in a mounted folder.
 COPY . .
+ARG OCX_CONDA_MIRROR
 RUN /opt/uv/bin/uv sync --locked --no-dev --no-editable && scripts/install-caddy /opt/ocx
 
 FROM system

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 
 from core.mirror.models import Checkin, Project
@@ -53,14 +54,22 @@ def offers(project: Project, but: set[str]) -> list[Offer]:
     """The newest first."""
 
     def every(repository: Repository) -> Iterator[Offer]:
-        covered = set[str]()  # a set of tasks would count such a change twice
-        for name in checkins.latest_on(repository, checkins.main_branch(repository), _LOOK_BACK):
+        @cache
+        def of(name: str) -> Offer | None:
             try:
-                if name not in covered and (found := offer(project, repository, name)):
+                return offer(project, repository, name)
+            except OcxError:  # it was shunned
+                return None
+
+        # A set of tasks must not count a change twice. So a merge stands for the one task that it brought in, and
+        # gives way to several, as after a `git pull`.
+        covered, latest = set[str](), list(checkins.latest_on(repository, checkins.main_branch(repository), _LOOK_BACK))
+        for name in latest:
+            if name not in covered and (found := of(name)):
+                inside = filter(of, set(found.brought).intersection(latest) - {name})
+                if name in but or len(list(islice(inside, 2))) < 2:
                     covered.update(found.brought)
                     yield from [found] * (name not in but)
-            except OcxError:  # it was shunned
-                continue
 
     with project.open() as repository:
         return list(islice(every(repository), _OFFERED))

@@ -81,6 +81,7 @@ def caused_by(project: str, causes: list[str]) -> models.QuerySet[Run]:
 
 
 def of_same_task(attempt: Run) -> dict[str, str]:
-    """The comparisons of that attempt's task, each with its thread."""
+    """The other comparisons of that attempt's task, each with its thread. Its check may have to read its own."""
     rows = Comparison.objects.filter(project=attempt.project_id, denied=False)
-    return dict(rows.filter(task__in=rows.filter(hash=attempt.cause).values("task")).values_list("hash", "thread"))
+    same = rows.filter(task__in=rows.filter(hash=attempt.cause).values("task"))
+    return dict(same.exclude(hash=attempt.cause).values_list("hash", "thread"))

@@ -19,7 +19,7 @@ from ocxlib.protocol.schemas import Invalid
 from patterns.models import Pattern
 from runs.models import Run
 
-from . import check_scripts
+from . import check_scripts, verdicts
 from .models import Comparison, Task, caused_by
 
 
@@ -130,7 +130,7 @@ def _begin(row: Comparison) -> None:
 
 def _judge(row: Comparison, attempts: list[Run]) -> None:
     judged = set(caused_by(row.project_id, [run.hash for run in attempts]).values_list("cause", flat=True))
-    passed: dict[str, bool | None] = {run.hash: "result" in run.ended if run.ended else None for run in attempts}
+    passed: dict[str, bool | None] = {run.hash: verdicts.needs_check(run) if run.ended else None for run in attempts}
     checks = {f"check of {run.hash}": run for run in attempts}
     needs = {name: list[str]() for name in passed} | {name: [run.hash] for name, run in checks.items()}
     passed |= {name: None for name, run in checks.items() if run.hash in judged}

@@ -17,6 +17,7 @@ from ocxlib.protocol.messages import Stop
 from ocxlib.protocol.planner import Refusal
 from ocxlib.protocol.schemas import Invalid
 from patterns.models import Pattern
+from runs.models import Run
 
 from . import check_scripts, history, receivers
 from .forms import TaskForm
@@ -63,11 +64,14 @@ def stop(actor: Actor, chosen: list[Comparison]) -> list[str]:
     """Returns the runs. The newest go first, or a waiting one would start in the place of one that was stopped."""
     actor.require_developer("stop a comparison")
     sync.catch_up(actor.project)  # a new one's runs may still be in the outbox
-    first = caused_by(actor.project.name, [each.hash for each in chosen])
-    runs = (first | caused_by(actor.project.name, list(first.values_list("hash", flat=True)))).reverse()
+    runs, found = list[Run](), list(caused_by(actor.project.name, [each.hash for each in chosen]))
+    while found:  # then the checks, and what the attempts asked for. A pipeline stops its own jobs.
+        runs += found
+        later = Run.objects.filter(project=actor.project, cause__in=[run.hash for run in found], job="")
+        found = [run for run in later if run not in runs]
     stops = {
         run.hash: run.topic.reply(run.hash, actor.login, post_text.post(message))
-        for run in runs
+        for run in sorted(runs, key=lambda run: -run.position)
         if lifecycle.has_effect(run.facts, message := Stop(run=run.hash))
     }
     if stops:

@@ -15,8 +15,13 @@ class Verdict(NamedTuple):
     """Empty where the check alone decided. It quotes neither the task nor any output."""
 
 
+def needs_check(run: Run) -> bool:
+    """For an attempt that has ended."""
+    return "result" in run.ended and run.outcome != Outcome.STOPPED
+
+
 def of(run: Run, check: Run | None, baseline: Run | None, *, guard: bool) -> Verdict:
-    if not run.ended or ("result" in run.ended and not (check and check.outcome)):
+    if not run.ended or (not check.outcome if check else needs_check(run)):
         return Verdict(PENDING)
     if not baseline and not (check and check.request.get("protect", {}).get("anywhere")):
         return _as_recorded(run, check)

@@ -111,9 +111,7 @@ class Actor:
     def check_not_hidden(self, name: str) -> None:
         """Takes a thread or a check-in."""
         if self.run and name in self.run.hidden.threads | self.run.hidden.checkins:
-            raise NotAllowed(
-                "That holds the attempts of a comparison or its solution, so no run may read it until they have ended."
-            )
+            raise NotAllowed("That holds a comparison's attempts or its solution, so this run must do without it.")
 
     def may_write_openly(self, topic: Topic) -> bool:
         """False for a run that was given something that not every reader there may read."""

@@ -43,12 +43,13 @@ _ENDS = {  # the open tags that each of these start tags ends
         "li": "li",
         "dt dd": "dt dd",
         "option": "option",
-        "td th": "td th",
+        "td th": "td th colgroup",
         "tr": "tr caption colgroup",
         "colgroup thead tbody tfoot": "tr caption colgroup thead tbody",
     }.items()
     for name in names.split()
 }
+_SCOPES = ("table", "ul", "ol", "dl", "template", "svg")  # nothing inside one ends a tag outside it
 _HIDDEN_RUN = re.compile(
     rb"""(?s)<w:r(?: [^>]*)?>\s*<w:rPr>(?:(?!</w:rPr>|<w:rPrChange).)*?<w:vanish(?: w:val="(?:1|true|on)")? ?/>"""
     rb"(?:(?!<w:r[ >]|<w:fldChar).)*?</w:r>"
@@ -84,9 +85,12 @@ class _Soup(BeautifulSoup):
 
     def handle_starttag(self, name: str, *more: Any, **named: Any) -> Tag | None:
         if ends := _ENDS.get(name):
-            inside = takewhile(lambda tag: tag.name not in ("table", "ul", "ol", "dl"), reversed(self.tagStack))
+            scopes = _SCOPES + ("a", "button", "object") * (ends == ["p"])
+            inside = takewhile(lambda tag: tag.name not in scopes, reversed(self.tagStack))
             if ended := [tag.name for tag in inside if tag.name in ends]:
                 self.handle_endtag(ended[-1])
+        if name in ("td", "th") and self.tagStack[-1].name in ("table", "thead", "tbody", "tfoot"):
+            super().handle_starttag("tr", None, None, {})
         return super().handle_starttag(name, *more, **named)
 
 

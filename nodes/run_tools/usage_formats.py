@@ -77,7 +77,7 @@ def tokens_of(counts: Counts) -> Tokens | None:
 
 
 def is_from_model(event: dict[str, Any]) -> bool:
-    is_ollamas = event.keys() >= {"model", "done"}
+    is_ollamas = "model" in event and event.get("done") is False  # its reply to loading a model is only `done`
     is_typed = str(event.get("type")).startswith(("message", "response."))
     return "choices" in event or "candidates" in event or is_ollamas or is_typed
 

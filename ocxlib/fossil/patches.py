@@ -50,7 +50,7 @@ def apply(repository: Repository, checkin: str, patch: str, home: Path) -> tuple
     named = [each for each in files if each.path in patch or not each.path.isascii()]
     before = {each.path: (repository.read(each.hash), each.plain_mode) for each in named if each.plain_mode != "l"}
     patch = _HUNK.sub(_recounted, patch + "\n" * 4)  # its last lines may have been blank, and trimmed
-    options = [strip, *["--unidiff-zero"] * _lacks_context(patch)]
+    options = [strip, *["--unidiff-zero"] * _lacks_context(patch, before, strip)]
     try:
         after = _run(patch, before, home, *options)
     except OcxError as error:
@@ -62,11 +62,18 @@ def apply(repository: Repository, checkin: str, patch: str, home: Path) -> tuple
     return {name: each for name, each in after.items() if each != before.get(name)}, before.keys() - after.keys()
 
 
-def _lacks_context(patch: str) -> bool:
-    """git takes a hunk with none to be at the end of its file. One from a file's first line may be the whole file."""
+def _lacks_context(patch: str, before: Files, strip: str) -> bool:
+    """git takes a hunk with none to be at the end of its file, which is right if it holds the whole file."""
+
+    def is_whole(hunk: re.Match[str]) -> bool:
+        header = patch[patch.rfind("\n+++ ", 0, hunk.start()) + 5 : hunk.start()]
+        name = re.split(r"[\t\n]", header, maxsplit=1)[0].split("/", strip == "-p1")[-1]
+        lines = len(before[name][0].splitlines()) if name in before else 0
+        return int(hunk[1]) + (hunk[2] == "0") <= 1 and int(hunk[2] or 1) >= lines
+
     hunks = list(_HUNK.finditer(patch))
     bare = [hunk for hunk in hunks if not re.search(r"(?m)^(?: |$)", hunk[5].rstrip("\n"))]
-    return bare == hunks or any(int(hunk[1]) + (hunk[2] == "0") > 1 for hunk in bare)
+    return bare == hunks or not all(map(is_whole, bare))
 
 
 def _recounted(hunk: re.Match[str]) -> str:

@@ -29,8 +29,11 @@ _SHELL_OPTIONS = ("pipefail", "errexit", "nounset", "xtrace")
 _INLINE = re.compile(r"-[A-Za-z]*[cm]|--eval")
 _SUBSTITUTED = re.compile(r"[$<]\([^()]*\)|`[^`]*`")
 _QUOTED = re.compile(r"""\"[^"\n]*"|'[^'\n]*'""")
-_COMPARING = re.compile(r"(?<![\w./-])(?:diff|cmp|grep) ([^\n;&|()]*)")
-_WRITTEN = re.compile(r"(?:> *|\btee +)([\w./-]+)")
+_INNER_SHELL = re.compile(r"""(?s)\b(?:ba|da|z)?sh +-\w*c +(["'])(.*?)\1""")
+_COMPARING = re.compile(r"(?<![\w./-])(?:diff|cmp|grep(?! +-\w*v)) ([^\n;&|()]*)")
+_WRITTEN = re.compile(r"(?:> *|\btee +)(?!/dev/)([\w./-]+)(?![\w./-]|(?: +2>&1)? *\|\|)")
+"""With a || after it, the program's own status decides."""
+_NAMED_AS_CHECK = re.compile(r"(?i)(?<![a-z])(?:tests?|checks?|verify|validate|lint|ci)(?![a-z])")
 
 
 @lru_cache(256)
@@ -72,14 +75,20 @@ def scripts_of(command: list[str]) -> list[str]:
 
 
 def scripts_in(step: str) -> list[str]:
-    """Those that the commands of a shell's text run. A program whose output is compared is under test, and is none."""
+    """Those that a shell's text runs. One whose output is compared is under test, unless its name says otherwise."""
+    step = _INNER_SHELL.sub(r";\2;", step)
     text = _QUOTED.sub("''", _SUBSTITUTED.sub("", step))
-    compared = {word for arguments in _COMPARING.findall(text) for word in arguments.split()}
-    scripts = []
+    arguments = {word for each in _COMPARING.findall(text) for word in each.split()}
+    compared = arguments.intersection(_WRITTEN.findall(text))
+    scripts = list(filter(_NAMED_AS_CHECK.search, _run_by(step)))
     for pipe in re.split(r"[\n;()]|(?<!>)&(?!>)|\|\|", text):
         if not (_COMPARING.search(pipe.partition("|")[2]) or compared.intersection(_WRITTEN.findall(pipe))):
-            scripts += [script for command in pipe.split("|") for script in scripts_of(command.split())]
-    return scripts
+            scripts += _run_by(pipe)
+    return list(dict.fromkeys(scripts))
+
+
+def _run_by(text: str) -> list[str]:
+    return [script for command in re.split(r"[\n;&|()`]", text) for script in scripts_of(command.split())]
 
 
 def by_default(scripts: Iterable[str]) -> list[str]:

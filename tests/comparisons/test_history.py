@@ -47,6 +47,15 @@ def test_a_merged_pull_request_is_one_task_with_its_own_words(repo, server, admi
     assert Task.objects.get().name.startswith("fix-add-for-init")
 
 
+def test_a_pulls_merge_leaves_the_tasks_that_it_brought_in(repo, server, admin):
+    before, base = offered(server, admin), repo.commit(OLD | {"other": ""})
+    one, two = OLD | {"m.py": "1", "tests/test_m.py": "1"}, OLD | {"m.py": "2", "tests/test_m.py": "2"}
+    first, second = repo.commit(one), repo.commit(two)
+    mine = repo.commit(OLD | {"README.md": "typo"}, parent=base)
+    repo.commit(two | {"README.md": "typo"}, parent=mine, merged=[second])
+    assert offered(server, admin) == [second, first, *before]
+
+
 def test_the_task_starts_from_the_old_code_with_the_new_tests_and_hides_the_answer(repo, server, admin):
     work = repo.commit(NEW, branch="work", comment="Round <b>totals</b> up\n```json")
     merge = repo.commit(NEW, merged=[work], comment="Merge work")

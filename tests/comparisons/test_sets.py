@@ -109,6 +109,33 @@ def test_a_comparison_or_its_whole_set_is_stopped(server, dev):
     assert 'id="stop"' not in browser.get(page.redirect_chain[0][0]).text
 
 
+def test_a_stop_reaches_what_an_attempt_asked_for_and_asks_for_no_check(repo, server, dev):
+    repo.pattern("helper", command=["true"], ask=["agent-good"])
+    asked = dev.call("compare", task="t0", patterns="good")
+    server.carry_out(outcome="failed")
+    attempt = server.begin()
+    server.node.push(attempt, {"a": b"half"})
+    assert server.node.tool(attempt, "create", pattern="helper")[0] == 200
+    helper = server.begin()
+    assert dev.call("stop_comparison", comparison=asked["id"])["runs"] == [helper.run, attempt.run]
+    server.node.finish(helper, "stopped")
+    server.node.finish(attempt, "stopped")
+    server.sync()
+    assert server.node.claim() is None
+    found = dev.call("read_comparison", comparison=asked["id"])
+    assert (found["unfinished"], found["comparison"]["attempts"][0]["check"]) == (0, "unjudged")
+
+
+def test_a_check_may_read_the_attempt_that_it_judges(repo, server, dev):
+    repo.pattern("test", command=["true"], user="agent-judge")
+    dev.call("compare", task="t0", patterns="good")
+    server.carry_out(outcome="failed")
+    attempt = server.begin()
+    server.node.push(attempt, {"a": b"right"})
+    server.node.finish(attempt)
+    assert server.node.tool(server.begin(), "log", run=attempt.run)[0] == 200
+
+
 def test_an_attempt_cannot_copy_from_an_earlier_comparison_of_its_task(server, dev):
     earlier = dev.call("compare", task="t0", patterns="good")
     play(server, bool)

@@ -121,7 +121,8 @@ def test_an_attempt_that_did_not_succeed_is_no_pass(server, dev, ending, why, sc
     asked = dev.call("compare", task="fix", patterns="one")
     server.carry_out(outcome="failed")
     attempt(server, **ending)
-    server.carry_out()
+    if ending["outcome"] != "stopped":
+        server.carry_out()
     assert scores(server) == score
     assert why in read(dev, asked)["reasons"][asked["attempts"][0]["run"]]
 

@@ -251,6 +251,9 @@ def test_html_may_leave_out_the_end_tags_that_its_standard_lets_it():
         "<table><colgroup><col><tr><th>A<tr><td><p>1<p>2</table>": "| A |\n| --- |\n| 1  2 |",
         "<table><caption>T<thead><tr><th>A<tbody><tr><td>1</table>": "T\n\n| A |\n| --- |\n| 1 |",
         "<table><caption>T</caption><tr><th>A</th></tr><tr><td>1</table>": "T\n\n| A |\n| --- |\n| 1 |",
+        "<table><colgroup><col><th>A<tr><td>1</table>": "| A |\n| --- |\n| 1 |",
+        "<p>See<template><div>No</div></template> it<svg><foreignObject><p>No</p></foreignObject></svg>": "See it",
+        "<p><a href='https://a.test/'><div>Card</div></a></p>": "[Card](https://a.test/)",
         "<![if !supportLists]>1. <![endif]>First<iframe>No frames</iframe>": "1. First",
     }
     texts, _ = converted({f"{number}.html": html for number, html in enumerate(wanted)})

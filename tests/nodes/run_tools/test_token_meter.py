@@ -122,6 +122,12 @@ def test_ollamas_stream_is_unmeasured_until_its_last_line(end, unmeasured):
     assert meter.usage.get("unmeasured") == unmeasured
 
 
+def test_loading_ollamas_model_is_no_answer():
+    meter = TokenMeter(None)
+    list(meter.read([b'{"model": "a", "response": "", "done": true}']))
+    assert meter.usage == {}
+
+
 def test_a_write_to_the_cache_has_its_own_price():
     meter, usage = TokenMeter(None), b'{"usage": {"input_tokens": 1000000, "cache_creation_input_tokens": 1000000}}'
     list(meter.read([usage], Prices(input=2, output=8, cache_write=2.5)))

@@ -130,6 +130,14 @@ def test_a_hunk_with_no_context_goes_where_it_says(apply, hunk, wanted):
     assert apply(f"--- a/f\n+++ b/f\n{hunk}", {"f": "x\ny\nz\ny\n"}) == {"f": wanted}
 
 
+@pytest.mark.parametrize(
+    ("hunk", "wanted"), [("@@ -1 +1 @@\n-x\n+X\n", "X\ny\n"), ("@@ -0,0 +1 @@\n+top\n", "top\nx\ny\n")]
+)
+def test_a_bare_hunk_at_a_files_top_is_applied_beside_one_with_context(apply, hunk, wanted):
+    patch = f"--- a/f\n+++ b/f\n{hunk}--- a/g\n+++ b/g\n@@ -1,2 +1,2 @@\n 1\n-2\n+two\n"
+    assert apply(patch, {"f": "x\ny\n", "g": "1\n2\n"}) == {"f": wanted, "g": "1\ntwo\n"}
+
+
 @pytest.mark.parametrize("other", [f"{NEW}@@ -0,0 +1 @@\n+n\n", "--- a/g\n+++ b/g\n@@ -1 +1 @@\n-g\n+h\n"])
 def test_a_hunk_at_a_files_end_stays_there_beside_one_for_a_whole_file(apply, other):
     patch = f"--- a/f\n+++ b/f\n@@ -2 +2,2 @@\n end\n+tail\n{other}"
