@@ -116,7 +116,8 @@ def _pass_on(socket: str, trusted: list[str], version: tuple[int, ...], is_share
     request: Json = {"replace": {"Cookie": replacements((ours, ""), (r"^[;\s]+", ""))}}
     request["set"] = {"X-Forwarded-Host": ["{http.request.hostport}"]}
     # Some servers would take a visitor's X_Forwarded_For for the proxy's X-Forwarded-For. The proxy answers Expect.
-    request["delete"] = ["*_*", "Expect", *([] if trusted else ["Forwarded", "X-Real-Ip"])]
+    # nginx compresses nothing for a request that has a Via.
+    request["delete"] = ["*_*", "Expect", "Via", *([] if trusted else ["Forwarded", "X-Real-Ip"])]
     if addresses.public().scheme == "https":  # a client that claims TLS falsely harms only itself
         request["set"]["X-Forwarded-Proto"] = ["{http.request.header.X-Forwarded-Proto}"]
         request["replace"]["X-Forwarded-Proto"] = replacements(("^$", "{http.request.scheme}"))
@@ -130,6 +131,8 @@ def _pass_on(socket: str, trusted: list[str], version: tuple[int, ...], is_share
             idle_seconds=1,
             headers={"request": request},
             trusted_proxies=trusted,
+            # A browser posts again if an answer breaks off before its head. Exactly -1 would ignore a closed tab.
+            flush_interval="-1s",
             handle_response=[{"match": forged, "routes": [route(None, refusal)]}],
             **buffering(version),
         ),

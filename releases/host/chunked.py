@@ -39,8 +39,10 @@ class Measurer:
         )
         try:
             async with session, self.bodies.whole(request) as body:
-                headers = [each for each in request.headers.items() if not is_hop_by_hop(each[0])]
-                headers.append(("Content-Length", str(body.seek(0, io.SEEK_END))))
+                headers = request.headers.copy()
+                for name in set(filter(is_hop_by_hop, headers)):
+                    headers.popall(name, None)
+                headers["Content-Length"] = str(body.seek(0, io.SEEK_END))  # the proxy gives an empty body one too
                 body.seek(0)
                 asked = session.request(request.method, url, headers=headers, data=_pieces(body), allow_redirects=False)
                 async with asked as answer:

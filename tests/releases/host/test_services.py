@@ -17,11 +17,31 @@ BREAKING = r"""
 import http.server, os
 
 class Handler(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        lengths = ",".join(self.headers.get_all("Content-Length")).encode()
+        size = len(lengths) + (self.path == "/break")
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s" % (size, lengths))
+
     def do_GET(self):
         self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n")
         self.wfile.write(b"a\r\nfirst,row\n\r\n" + b"0\r\n\r\n" * (self.path != "/break"))
 
 http.server.HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+"""
+WAITING = """
+import http.server, os
+
+waiting = []
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        if self.path == "/wait":
+            waiting.append(self)
+            self.rfile.read()
+            waiting.remove(self)
+        self.wfile.write(b"HTTP/1.0 200 OK\\r\\n\\r\\n%d" % len(waiting))
+
+http.server.ThreadingHTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
 """
 
 
@@ -46,7 +66,7 @@ def test_a_request_is_passed_on_as_it_came_but_for_what_a_visitor_must_not_claim
         assert seen["headers"]["X-Forwarded-For"] == "127.0.0.1"
         assert seen["headers"]["X-Forwarded-Host"] == f"{host}:{hosting.port}"
         assert seen["headers"]["X-Forwarded-Proto"] == "http"
-        assert not {"X-Hop", "Forwarded", "X-Real-Ip", "X_forwarded_for"} & seen["headers"].keys()
+        assert not {"X-Hop", "Forwarded", "X-Real-Ip", "X_forwarded_for", "Via"} & seen["headers"].keys()
         assert cookies_set(answer) == ["theirs=1; Path=/"]
         assert answer.headers["Content-Security-Policy"].endswith(f"http://localhost:{hosting.port}")
         assert ("X-Robots-Tag" in answer.headers) == host.startswith("preview")
@@ -97,6 +117,30 @@ def test_a_stream_that_breaks_off_does_not_look_whole(hosting):
             assert client.get(hosting.url(host)).text == "first,row\n"
             with pytest.raises(httpx.RemoteProtocolError):
                 client.get(f"{hosting.url(host)}/break")
+
+
+def test_a_short_answer_that_breaks_off_has_its_head_so_that_no_browser_posts_again(each_caddy, hosting):
+    hosting.serve({"server.py": BREAKING}, **SERVICE)
+    with visitor() as client, client.stream("POST", f"{hosting.url(HOSTS[0])}/break") as answer:
+        assert answer.status_code == 200
+        with pytest.raises(httpx.RemoteProtocolError):
+            answer.read()
+
+
+def test_a_service_hears_that_its_visitor_has_left(each_caddy, hosting):
+    hosting.serve({"server.py": WAITING}, **SERVICE)
+    with socket.create_connection(("127.0.0.1", hosting.port)) as connection:
+        connection.sendall(b"GET /wait HTTP/1.1\r\nHost: app--demo.localhost\r\n\r\n")
+        wait_for(lambda: hosting.get().text == "1")
+    wait_for(lambda: hosting.get().text == "0")
+
+
+@pytest.mark.parametrize("rest", [b"\r\n", b"Transfer-Encoding: chunked\r\n\r\n0\r\n\r\n"])
+def test_an_empty_post_arrives_with_one_length(each_caddy, hosting, rest):
+    hosting.serve({"server.py": BREAKING}, **SERVICE)
+    with socket.create_connection(("127.0.0.1", hosting.port)) as connection, connection.makefile("rb") as answer:
+        connection.sendall(b"POST / HTTP/1.1\r\nHost: app--demo.localhost\r\nConnection: close\r\n" + rest)
+        assert answer.read().endswith(b"\r\n\r\n0")
 
 
 def test_an_upload_that_began_before_a_switch_is_answered_after_the_old_release_has_ended(each_caddy, hosting):
