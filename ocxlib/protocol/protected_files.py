@@ -31,9 +31,11 @@ _SUBSTITUTED = re.compile(r"[$<]\([^()]*\)|`[^`]*`")
 _QUOTED = re.compile(r"""\"[^"\n]*"|'[^'\n]*'""")
 _INNER_SHELL = re.compile(r"""(?s)\b(?:ba|da|z)?sh +-\w*c +(["'])(.*?)\1""")
 _COMPARING = re.compile(r"(?<![\w./-])(?:diff|cmp|grep(?! +-\w*v)) ([^\n;&|()]*)")
+_VERDICT_SOUGHT = re.compile(r"(?i)\bgrep\b(?=[^\n;&|]*\b(?:pass|ok\b|fail|success|succeed))")
+"""A program that prints a verdict is a check."""
 _WRITTEN = re.compile(r"(?:> *|\btee +)(?!/dev/)([\w./-]+)(?![\w./-]|(?: +2>&1)? *\|\|)")
 """With a || after it, the program's own status decides."""
-_NAMED_AS_CHECK = re.compile(r"(?i)(?<![a-z])(?:tests?|checks?|verify|validate|lint|ci)(?![a-z])")
+_NAMED_AS_CHECK = re.compile(r"(?i)(?<![a-z])(?:tests?|checks?|verify|validate|lint|ci|grader?|judge)(?![a-z])")
 
 
 @lru_cache(256)
@@ -77,7 +79,7 @@ def scripts_of(command: list[str]) -> list[str]:
 def scripts_in(step: str) -> list[str]:
     """Those that a shell's text runs. One whose output is compared is under test, unless its name says otherwise."""
     step = _INNER_SHELL.sub(r";\2;", step)
-    text = _QUOTED.sub("''", _SUBSTITUTED.sub("", step))
+    text = _QUOTED.sub("''", _SUBSTITUTED.sub("", _VERDICT_SOUGHT.sub("true", step)))
     arguments = {word for each in _COMPARING.findall(text) for word in each.split()}
     compared = arguments.intersection(_WRITTEN.findall(text))
     scripts = list(filter(_NAMED_AS_CHECK.search, _run_by(step)))

@@ -46,6 +46,7 @@ def check() -> Lines:
             yield PROBLEM, f"{attached.name}: {error}"
     yield from ((PROBLEM, f"{each.name}: {each.lock_warning}") for each in Project.attached() if each.held_up)
     yield from ((PROBLEM, f"{each.name}: {cause}") for each in Project.attached() for cause in each.refusals())
+    yield from ((NOTE, f"Node {each.name}: {each.problem}") for each in registry.known() if each.status == "outdated")
     for channel in (Notification.MAIL, Notification.WEBHOOK):
         # Three tries take half a minute. One that is under way has a fault until it succeeds.
         failing = Notification.objects.filter(channel=channel, tries__gt=3).exclude(fault="").order_by("pk")

@@ -19,6 +19,7 @@ from ocxlib import archives, paths, versions
 from ocxlib.errors import OcxError
 from ocxlib.protocol.constants import INSTALLED
 from ocxlib.versions import Order, State, Version
+from ocxweb.cli import doctor_server
 from releases.models import App
 from tests.support import block, wait_for
 from tests.support.repo import Repo
@@ -220,7 +221,7 @@ def test_a_node_fetches_only_the_release_in_use_and_checks_its_hash(server):
     assert version.folder.exists()
 
 
-def test_a_node_that_is_too_old_is_told_so_ends_its_runs_and_may_follow(repo, server):
+def test_a_node_that_is_too_old_is_told_so_ends_its_runs_and_may_follow(repo, server, monkeypatch):
     repo.shell("true")
     lease_id = server.begin()
     old = server.node.client
@@ -231,6 +232,8 @@ def test_a_node_that_is_too_old_is_told_so_ends_its_runs_and_may_follow(repo, se
     assert server.node.call("claim").status_code == 409
     assert "too old" in server.browser("admin").get("/projects/demo/nodes/").text
     assert "local is outdated" in placement.problems()["node"]
+    monkeypatch.setattr(doctor_server, "set_up_django", lambda: None)
+    assert any(text.startswith("Node local: This node's version") for _, text in doctor_server.check())
 
     run(stored())
     old.defaults["HTTP_OCX_FOLLOWS"] = "1"
