@@ -86,7 +86,7 @@ def red_main_branch(actor: Actor) -> Iterator[Item]:
 
 
 def _is_meant_to_fail(run: Run) -> bool:
-    """A task's check must fail before the task is done. One that is also the project's CI is red all the same."""
+    """A stored baseline that has no `protect` is a verdict. It should fail, unless it is also the project's CI."""
     if not run.is_of_comparison:
         return False
     active = Pattern.active(run.project, run.pattern)

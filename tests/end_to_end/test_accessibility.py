@@ -339,7 +339,7 @@ def test_five_attempts_are_summed_up_and_all_on_the_screen(stack, ids, tab):
     tab.set_viewport_size({"width": 1280, "height": 800})
     tab.goto(f"{stack.url}/projects/demo/comparisons/{ids['comparison']}/")
     verdicts = tab.get_by_role("navigation", name="Attempts")
-    expect(verdicts).to_have_text("first passed second passed third failed fourth unchanged fifth unchanged")
+    expect(verdicts).to_have_text("first passed second passed third failed fourth failed fifth unchanged")
     expect(verdicts).to_be_in_viewport(ratio=1)
     edges = tab.get_by_role("article").evaluate_all("all => all.map((each) => each.getBoundingClientRect().right)")
     assert len(edges) == 5

@@ -60,7 +60,7 @@ def test_a_red_main_branch_stays_until_the_main_branch_passes(repo, server):
 
 
 @pytest.mark.parametrize(("check", "is_red"), [("is-done", False), ("test", True)])
-def test_a_tasks_check_that_fails_as_it_should_is_red_only_if_it_is_also_ci(repo, server, check, is_red):
+def test_a_failed_baseline_is_red_only_if_it_was_stored_as_a_verdict_of_the_ci(repo, server, check, is_red):
     pushed(repo, server, "succeeded")
     repo.pattern("is-done", command=["false"])
     repo.pattern("helper", command=["true"], user="agent-helper", labels=["absent"])
@@ -68,6 +68,8 @@ def test_a_tasks_check_that_fails_as_it_should_is_red_only_if_it_is_also_ci(repo
     repo.post(block("compare", task="finish", patterns=["helper"]))
     baseline = server.carry_out(outcome="failed")
     assert server.run(baseline).pattern == check
+    assert runs_in(panel(server)) == []
+    Run.objects.filter(hash=baseline).update(is_verdict=True)
     assert runs_in(panel(server)) == [baseline] * is_red
 
 

@@ -6,16 +6,17 @@ import secrets
 import sqlite3
 import subprocess
 import tempfile
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from urllib.parse import urlencode
 
+from ocxlib.errors import Busy
 from ocxlib.fossil import administration, artifacts, cards, checkins, program
 from ocxlib.fossil.push import push
 from ocxlib.fossil.repository import Repository
-from tests.support import block
+from tests.support import block, wait_for
 
 CAST = {"admin": "s", "dev": "4Cijknrw", "dev2": "4ijknrw", "member": "4jkor", "moderated": "3jor", "outsider": "h"}
 
@@ -71,7 +72,13 @@ class Repo:
         self.repository.close()
 
     def fossil(self, *arguments, stdin=b""):
-        return program.run(*arguments, home=self.home, stdin=stdin)
+        """Fossil's commands fail at once if they meet another write, such as its backoffice's after a push."""
+
+        def printed():
+            with suppress(Busy):
+                return [program.run(*arguments, home=self.home, stdin=stdin)]
+
+        return wait_for(printed, f"a turn for fossil {arguments[0]}")[0]
 
     def sql(self, statement, *values):
         with closing(sqlite3.connect(self.path, timeout=30)) as db, db:
