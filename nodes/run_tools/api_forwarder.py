@@ -25,6 +25,8 @@ _CONNECT_SECONDS = 20
 _NOT_SENT = (*HOP_HEADERS, "host", "expect", "proxy-authorization", "accept-encoding", "range")
 _NOT_RETURNED = (*HOP_HEADERS, "content-length", "content-encoding", "alt-svc")
 _READABLE = {"identity", "gzip", "deflate", ""}
+# The program may end as soon as it has the head, and the meter would then still be waiting for a body.
+_WHOLE_WITH_THE_HEAD = (204, 304)
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -132,9 +134,10 @@ class ApiForwarder:
         with closing(self._client.send(outgoing, stream=True, follow_redirects=False)) as response:
             if not {each.lower() for each in response.headers.get_list("content-encoding", True)} <= _READABLE:
                 raise httpx.DecodingError("it is compressed, and not with gzip or deflate")
-            # A GET may fetch a stored answer, whose usage is an earlier request's.
             chunks = response.iter_bytes()
-            chunks = self._meter.read(chunks, self._prices, hide_usage=bool(changed)) if is_post else chunks
+            # A GET may fetch a stored answer, whose usage is an earlier request's.
+            if is_post and response.status_code not in _WHOLE_WITH_THE_HEAD:
+                chunks = self._meter.read(chunks, self._prices, hide_usage=bool(changed))
             try:
                 self._pass_back(response, chunks, caller)
             except OSError:  # the program has hung up, and the usage comes last
