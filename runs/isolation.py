@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from django.db.models import Q
+
 from core.accounts.people import Hidden
 from core.mirror.models import Checkin
 from ocxlib.fossil import checkins
@@ -21,7 +23,11 @@ def hidden_from(run: Run) -> Hidden:
         comparisons |= {name: thread for related in RELATED for name, thread in related(attempt).items()}
     if not comparisons:
         return Hidden()
-    attempts = list(runs.filter(cause__in=comparisons, sent_by=SERVER, request__has_key="attempt").exclude(pk=run.pk))
+    tries = Q(cause__in=comparisons, sent_by=SERVER, request__has_key="attempt")
+    if attempt:  # a person may have run an attempt again on its thread, and continued that run
+        there = Q(thread__in=list(comparisons.values()))
+        tries |= there & ~Q(cause=attempt.cause) & ~Q(cause__in=runs.filter(there).values("hash"))
+    attempts = list(runs.filter(tries).exclude(pk=run.pk))
     # Their checks too, and the runs that they asked for.
     names, causes, threads = set[str](), {each.hash for each in attempts}, set(comparisons.values())
     while causes:

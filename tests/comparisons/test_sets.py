@@ -152,3 +152,25 @@ def test_an_attempt_cannot_copy_from_an_earlier_comparison_of_its_task(server, d
         assert {server.node.tool(attempt, name, **given)[0] == 200 for name, given in peeks} == {may_read}
         assert server.node.tool(attempt, "read_file", path="a")[1]["text"] == "wrong\n"
         server.node.finish(attempt)
+
+
+@pytest.mark.parametrize("on_one_thread", [False, True])
+def test_an_attempt_cannot_copy_from_one_that_was_run_again(repo, server, dev, on_one_thread):
+    repo.pattern("test", command=["true"], user="agent-judge")
+    earlier = dev.call("compare", task="t0", patterns="good")
+    server.carry_out(outcome="failed")
+    server.carry_out(outcome="failed")
+    server.browser("dev").post(f"/projects/demo/runs/{earlier['attempts'][0]['run']}/again/")
+    again = server.begin()
+    made = server.node.push(again, {"a": b"right"})["checkin"]
+    server.node.finish(again)
+    repo.post(block("compare", task="t0", patterns=["bad"]), to=earlier["thread"] if on_one_thread else None)
+    server.carry_out(outcome="failed")
+    attempt = server.begin()
+    assert server.run(attempt.run).is_attempt
+    assert server.node.tool(attempt, "log", run=again.run)[0] == 404
+    assert server.node.tool(attempt, "read_file", path="a", checkout=made)[0] != 200
+    own = server.node.push(attempt, {"a": b"mine"})["checkin"]
+    assert server.node.tool(attempt, "read_file", path="a", checkout=own)[1]["text"] == "mine"
+    server.node.finish(attempt)
+    assert server.node.tool(server.begin(), "log", run=attempt.run)[0] == 200
