@@ -93,6 +93,7 @@ class ChangeRecord(ChangeSummary):
     approvers: list[str]
     holds: list[str] = about("Why it cannot be merged now.")
     target_went_into: str | None = about("Where its target has been merged. A merge of this would not reach that.")
+    other_leaves: list[str] = about("If its target has forked, the leaves that a merge of this would leave out.")
     merge: str | None = about("How the last request to merge stands.")
     queued_before: list[str] = about("The branches that are ahead of it in the merge queue.")
     result: str | None = about("The check-in that merged it.")
@@ -113,6 +114,7 @@ class ChangeRecord(ChangeSummary):
             approvers=status.approvers,
             holds=status.holds + status.waits,
             target_went_into=status.target_went_into or None,
+            other_leaves=status.other_leaves,
             merge=f"{merge.state}. {merge.note}".strip(". ") if merge else None,
             queued_before=status.queued_before,
             result=change.result or None,

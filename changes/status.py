@@ -166,6 +166,13 @@ class Status:
         """Where its target has been merged itself, so that a merge into that may go no further."""
         return targets.went_into(self.project, self.branch) if self.change.state == OPEN else ""
 
+    @cached_property
+    def other_leaves(self) -> list[str]:
+        """Those of a forked target that the merged result would lack."""
+        with self.project.open() as repository:
+            others = checkins.other_leaves(repository, self.change.target) if self.change.state == OPEN else []
+            return [each for each in others if not checkins.contains(repository, self.tip, each)]
+
     @property
     def approvers(self) -> list[str]:
         return [login for login, verdict in self.verdicts.items() if verdict == "approve"]

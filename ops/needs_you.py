@@ -93,6 +93,20 @@ def _is_meant_to_fail(run: Run) -> bool:
     return not (active and active.settings and active.settings.on)
 
 
+def forked_main_branch(actor: Actor) -> Iterator[Item]:
+    if not actor.sender.role.develops:
+        return
+    with actor.project.open() as repository:
+        others = checkins.other_leaves(repository, main := checkins.main_branch(repository))
+    if others:
+        title, url = f"The branch {main} has forked", reverse("checkin", args=[actor.project.name, others[0]])
+        detail = (
+            f"Runs and merges take its newest leaf, which lacks {others[0][:10]}. "
+            f"In a checkout of {main}, run fossil merge and commit, or close that leaf."
+        )
+        yield Item(("fork", *others), "forked", title, url, detail, like="waiting")
+
+
 def releases_to_decide(actor: Actor) -> Iterator[Item]:
     apps = {app.name: app for app in services.visible_apps(actor)}
     for name, (release, state) in review.waiting(list(apps.values())).items():
@@ -241,6 +255,7 @@ SOURCES: list[Callable[[Actor], Iterator[Item]]] = [
     projects_that_cannot_be_used,
     apps_that_are_down,
     red_main_branch,
+    forked_main_branch,
     nodes_that_take_no_runs,
     broken_pages,
     git_remotes_that_fail,

@@ -243,6 +243,13 @@ def unmerged_leaves(repository: Repository, name: str) -> list[tuple[str, str]]:
     return [(branch, leaf) for branch, leaf in repository.query(sql, name)]
 
 
+def other_leaves(repository: Repository, branch: str) -> list[str]:
+    """Those of a forked branch that its newest lacks. One that came in through another branch is still a leaf."""
+    if len(found := leaves(repository, branch)) < 2:
+        return []
+    return [leaf for name, leaf in unmerged_leaves(repository, found[0]) if name == branch]
+
+
 def merge_target(repository: Repository, name: str) -> tuple[str, str]:
     """The branch that a check-in's own grew from, past those that OCX made for runs, and that branch's tip."""
     own = target = branch_of(repository, name)

@@ -7,7 +7,7 @@ from changes.models import HELD, QUEUED, Change
 from core.mirror import sync
 from ocxlib.errors import OcxError
 from ocxlib.fossil import checkins
-from tests.support import block
+from tests.support import as_read, block
 from tests.support.changes import BASE, check, gate, now, proposed
 from tests.support.server import merge_form
 
@@ -175,3 +175,15 @@ def test_a_comments_path_may_begin_with_a_dot(repo, as_):
     change, tip = proposed(repo, as_)
     review = services.review(as_("dev2"), change, tip, "comment", "", [{"file": "./new", "line": 1, "text": "Hm"}])
     assert review.comments.get().file == "new"
+
+
+def test_the_leaves_of_a_forked_target_that_a_merge_would_leave_out_are_named(repo, server, as_):
+    base = repo.commit(BASE)
+    left_out = repo.commit(BASE | {"one": "1"})
+    repo.commit(BASE | {"two": "2"}, branch=base, parent=base)
+    change, _ = proposed(repo, as_)
+    assert server.api("dev").call("read_change", branch="work")["change"]["other_leaves"] == [left_out]
+    page = as_read(server.browser("dev").get(change.get_absolute_url()).text)
+    assert f"trunk has forked. This merges into its newest leaf, and leaves out {left_out[:10]}" in page
+    repo.commit(BASE | {"one": "1", "two": "2"}, branch="work", parent="work", merged=[left_out])
+    assert now(server).other_leaves == []

@@ -181,3 +181,16 @@ def test_a_dismissal_outlasts_a_source_that_cannot_answer(server, monkeypatch):
     troubles.append(OcxError("The index cannot be used just now."))
     needs_you.dismiss(actor, set())
     assert needs_you.items(actor) == ([], [item])
+
+
+@pytest.mark.parametrize("through_a_branch", [False, True])
+def test_a_forked_main_branch_is_listed_until_its_leaves_are_merged(repo, server, through_a_branch):
+    base = repo.commit({"a": "0"})
+    left_out = repo.commit({"a": "1"})
+    assert "has forked" not in panel(server)
+    repo.commit({"a": "2"}, branch=base, parent=base)
+    assert f"lacks {left_out[:10]}" in panel(server)
+    assert "has forked" not in panel(server, "member")
+    merged = repo.commit({"a": "3"}, branch="mend", merged=[left_out]) if through_a_branch else left_out
+    repo.commit({"a": "3"}, merged=[merged])
+    assert "has forked" not in panel(server)
