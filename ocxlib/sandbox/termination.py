@@ -38,7 +38,8 @@ def _shell_without_trap(everyone: list[psutil.Process]) -> psutil.Process | None
         first = min(everyone, key=lambda each: (each.create_time(), each.pid))
         if Path("".join(first.cmdline()[:1])).name not in _SHELLS:  # another program's helpers may wait for its end
             return None
-        handled = re.findall(rb"(?m)^Sig(?:Cgt|Ign|Blk):\s*(\w+)", Path(f"/proc/{first.pid}/status").read_bytes())
+        # A blocked signal is no trap: a shell blocks them all while it starts a program.
+        handled = re.findall(rb"(?m)^Sig(?:Cgt|Ign):\s*(\w+)", Path(f"/proc/{first.pid}/status").read_bytes())
         return None if any(int(mask, 16) >> (signal.SIGTERM - 1) & 1 for mask in handled) else first
     return None
 

@@ -40,6 +40,7 @@ def test_root_may_not_use_the_data_folder_of_another_account(tmp_path, monkeypat
     if not os.geteuid():
         os.chown(tmp_path / used, 1, 1)
     monkeypatch.setattr(os, "geteuid", lambda: 0)
+    monkeypatch.setattr(paths, "_SQUASHED", -1)  # the tests may run as that account
     monkeypatch.setenv("OCX_DATA", str(tmp_path))
     with pytest.raises(OcxError, match=f"sudo -u {(tmp_path / used).owner()} ocx"):
         paths.data()

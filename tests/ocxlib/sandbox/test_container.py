@@ -332,7 +332,7 @@ def test_a_program_whose_helper_waits_for_its_end_is_not_suspended(run_in):
 
 @pytest.mark.parametrize("script", ["{}; echo went on", "({}; true) | cat; echo went on"])
 def test_a_program_under_a_shell_has_its_time_to_clean_up(run_in, script):
-    program = """sh -c 'trap "sleep 0.3; echo cleaned >&2; exit" TERM; echo ready >&2; sleep 900 & wait'"""
+    program = """sh -c 'trap "sleep 0.3; echo cleaned >&2; exit" TERM; sh -c "echo ready >&2; exec sleep 900" & wait'"""
     exit, log = run_in(script.format(program), stop=lambda log: "Stopped." * (b"ready" in log))
     assert (exit.code, log) == (143, "ready\ncleaned\n")
 
