@@ -124,19 +124,18 @@ def _pass_on(socket: str, trusted: list[str], version: tuple[int, ...], is_share
     # Caddy 2.6 sends a WebSocket's handshake on as it is, so `guard_cookies` cannot mend that.
     forged = {"status_code": [101], "headers": {"Set-Cookie": ["ocx_*", "fossil-*", "=*"]}}
     refusal = page(HTTPStatus.BAD_GATEWAY, "The app tried to set a cookie of OCX's or Fossil's.")
-    return [
-        *guard_cookies(is_shared_host),
-        proxy_to(
-            f"unix/routes/{SOCKETS}{socket}{{http.vars.chunked}}",
-            idle_seconds=1,
-            headers={"request": request},
-            trusted_proxies=trusted,
-            # A browser posts again if an answer breaks off before its head. Exactly -1 would ignore a closed tab.
-            flush_interval="-1s",
-            handle_response=[{"match": forged, "routes": [route(None, refusal)]}],
-            **buffering(version),
-        ),
-    ]
+    to_service = proxy_to(
+        f"unix/routes/{SOCKETS}{socket}{{http.vars.chunked}}",
+        idle_seconds=1,
+        headers={"request": request},
+        trusted_proxies=trusted,
+        handle_response=[{"match": forged, "routes": [route(None, refusal)]}],
+        **buffering(version),
+    )
+    # A browser posts again if an answer breaks off before its head. Exactly -1 would ignore a closed tab.
+    # Other answers keep their head until the first bytes, from which Caddy tells a Content-Type that is missing.
+    head_at_once = route({"method": ["POST", "PATCH"]}, to_service | {"flush_interval": "-1s"})
+    return [*guard_cookies(is_shared_host), subroute(head_at_once), to_service]
 
 
 def guard_cookies(is_shared_host: bool) -> list[Json]:

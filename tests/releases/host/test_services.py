@@ -28,6 +28,15 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 http.server.HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
 """
+UNTYPED = r"""
+import http.server, os
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 8\r\n\r\n<p>Hello")
+
+http.server.HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+"""
 WAITING = """
 import http.server, os
 
@@ -125,6 +134,11 @@ def test_a_short_answer_that_breaks_off_has_its_head_so_that_no_browser_posts_ag
         assert answer.status_code == 200
         with pytest.raises(httpx.RemoteProtocolError):
             answer.read()
+
+
+def test_a_page_without_a_type_always_gets_one(each_caddy, hosting):
+    hosting.serve({"server.py": UNTYPED}, **SERVICE)
+    assert {hosting.get().headers.get("Content-Type") for _ in range(10)} == {"text/html; charset=utf-8"}
 
 
 def test_a_service_hears_that_its_visitor_has_left(each_caddy, hosting):
