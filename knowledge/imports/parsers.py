@@ -85,7 +85,7 @@ class _Soup(BeautifulSoup):
 
     def handle_starttag(self, name: str, *more: Any, **named: Any) -> Tag | None:
         if ends := _ENDS.get(name):
-            scopes = _SCOPES + ("a", "button", "object") * (ends == ["p"])
+            scopes = _SCOPES + ("button", "object") * (ends == ["p"]) + ("a",) * (ends == ["p"] and name != "p")
             inside = takewhile(lambda tag: tag.name not in scopes, reversed(self.tagStack))
             if ended := [tag.name for tag in inside if tag.name in ends]:
                 self.handle_endtag(ended[-1])

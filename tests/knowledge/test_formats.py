@@ -247,6 +247,8 @@ def test_a_table_keeps_its_columns_and_a_power_its_meaning():
 def test_html_may_leave_out_the_end_tags_that_its_standard_lets_it():
     wanted = {
         "<p>Line" * 1000: "\n\n".join(["Line"] * 1000),
+        "<p><a name=1>Line" * 600: "\n\n".join(["Line"] * 600),
+        "<p aria-hidden=true><a href=x>*<p>Real text": "Real text",
         "<p aria-hidden=true>*<p>Real text<h2>Next</h2>": "Real text\n\n## Next",
         "<table><colgroup><col><tr><th>A<tr><td><p>1<p>2</table>": "| A |\n| --- |\n| 1  2 |",
         "<table><caption>T<thead><tr><th>A<tbody><tr><td>1</table>": "T\n\n| A |\n| --- |\n| 1 |",
