@@ -30,11 +30,13 @@ _INLINE = re.compile(r"-[A-Za-z]*[cm]|--eval")
 _SUBSTITUTED = re.compile(r"[$<]\([^()]*\)|`[^`]*`")
 _QUOTED = re.compile(r"""\"[^"\n]*"|'[^'\n]*'""")
 _INNER_SHELL = re.compile(r"""(?s)\b(?:ba|da|z)?sh +-\w*c +(["'])(.*?)\1""")
-_COMPARING = re.compile(r"(?<![\w./-])(?:diff|cmp|grep(?! +-\w*v)) ([^\n;&|()]*)")
-_VERDICT_SOUGHT = re.compile(r"(?i)\bgrep\b(?=[^\n;&|]*\b(?:pass|ok\b|fail|success|succeed))")
+_COMPARING = re.compile(r"(?<![\w./-])(?:diff|cmp|grep(?! +-\w*v)) ")
+_VERDICTS = "ok|(?:pass|fail|succeed)(?:e?[sd]|ing)?|failures?|success(?:es|ful|fully)?"
+_VERDICT_SOUGHT = re.compile(rf"(?i)\bgrep\b(?=[^\n;&|]*(?<![a-z])(?:{_VERDICTS})(?![a-z]))")
 """A program that prints a verdict is a check."""
-_WRITTEN = re.compile(r"(?:> *|\btee +)(?!/dev/)([\w./-]+)(?![\w./-]|(?: +2>&1)? *\|\|)")
-"""With a || after it, the program's own status decides."""
+_WRITTEN = re.compile(r"(?:> *|\btee +)(?!/dev/)([\w./-]+)")
+_ON_FAILURE = re.compile(r"\|\| *(?:[{(][^})]*|[^\n;&]*)")
+"""What follows a || only reports. The status of the program before it has decided."""
 _NAMED_AS_CHECK = re.compile(r"(?i)(?<![a-z])(?:tests?|checks?|verify|validate|lint|ci|grader?|judge)(?![a-z])")
 
 
@@ -78,15 +80,19 @@ def scripts_of(command: list[str]) -> list[str]:
 
 def scripts_in(step: str) -> list[str]:
     """Those that a shell's text runs. One whose output is compared is under test, unless its name says otherwise."""
-    step = _INNER_SHELL.sub(r";\2;", step)
+    step = _INNER_SHELL.sub(r";\2", step)
     text = _QUOTED.sub("''", _SUBSTITUTED.sub("", _VERDICT_SOUGHT.sub("true", step)))
-    arguments = {word for each in _COMPARING.findall(text) for word in each.split()}
-    compared = arguments.intersection(_WRITTEN.findall(text))
+    comparing = (pipe for pipe in _pipes(_ON_FAILURE.sub("", text)) if _COMPARING.search(pipe))
+    compared = {word for pipe in comparing for word in re.split(r"[\s<|]", _WRITTEN.sub("", pipe))}
     scripts = list(filter(_NAMED_AS_CHECK.search, _run_by(step)))
-    for pipe in re.split(r"[\n;()]|(?<!>)&(?!>)|\|\|", text):
+    for pipe in _pipes(text):
         if not (_COMPARING.search(pipe.partition("|")[2]) or compared.intersection(_WRITTEN.findall(pipe))):
             scripts += _run_by(pipe)
     return list(dict.fromkeys(scripts))
+
+
+def _pipes(text: str) -> list[str]:
+    return re.split(r"[\n;()]|(?<!>)&(?!>)|\|\|", text)
 
 
 def _run_by(text: str) -> list[str]:
