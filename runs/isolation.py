@@ -27,7 +27,7 @@ def hidden_from(run: Run) -> Hidden:
     if attempt:  # a person may have run an attempt again on its thread, and continued that run
         there = Q(thread__in=list(comparisons.values()))
         tries |= there & ~Q(cause=attempt.cause) & ~Q(cause__in=runs.filter(there).values("hash"))
-    attempts = list(runs.filter(tries).exclude(pk=run.pk))
+    attempts = list(runs.filter(tries).exclude(pk=(attempt or run).pk))
     # Their checks too, and the runs that they asked for.
     names, causes, threads = set[str](), {each.hash for each in attempts}, set(comparisons.values())
     while causes:

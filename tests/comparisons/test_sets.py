@@ -126,14 +126,16 @@ def test_a_stop_reaches_what_an_attempt_asked_for_and_asks_for_no_check(repo, se
     assert (found["unfinished"], found["comparison"]["attempts"][0]["check"]) == (0, "unjudged")
 
 
-def test_a_check_may_read_the_attempt_that_it_judges(repo, server, dev):
+def test_a_check_may_read_the_attempt_that_it_judges_while_another_runs(repo, server, dev):
     repo.pattern("test", command=["true"], user="agent-judge")
-    dev.call("compare", task="t0", patterns="good")
+    dev.call("compare", task="t0", patterns="good,bad")
     server.carry_out(outcome="failed")
-    attempt = server.begin()
+    attempt, other = server.begin(), server.begin()
     server.node.push(attempt, {"a": b"right"})
     server.node.finish(attempt)
-    assert server.node.tool(server.begin(), "log", run=attempt.run)[0] == 200
+    check = server.begin()
+    assert [server.node.tool(check, "log", run=each.run)[0] for each in (attempt, other)] == [200, 404]
+    assert server.node.tool(other, "log", run=check.run)[0] == 404
 
 
 def test_an_attempt_cannot_copy_from_an_earlier_comparison_of_its_task(server, dev):
