@@ -9,6 +9,7 @@ import io
 import sys
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import unquote_to_bytes
 from wsgiref.types import WSGIApplication, WSGIEnvironment
@@ -24,6 +25,7 @@ Result = TypeVar("Result")
 
 _BLOCK_BYTES = 1 << 16
 _STALLED_SECONDS = 120
+_LINGER_SECONDS = 2
 
 
 def environ_of(scope: Message) -> WSGIEnvironment:
@@ -102,7 +104,7 @@ class _Exchange(io.RawIOBase):
         self._unsent = [{"type": "http.response.start", "status": int(status[:3]), "headers": encoded}]
 
     def answer(self, body: Iterable[bytes]) -> None:
-        """Leaves the last of it to `send_unsent`."""
+        """Leaves the last of it to `finish`."""
         is_whole = not getattr(body, "streaming", True)
         try:
             for chunk in () if is_whole else body:
@@ -119,6 +121,18 @@ class _Exchange(io.RawIOBase):
         for message in messages:
             await self._send(message)
 
+    async def finish(self) -> None:
+        """gunicorn hangs up on a body that was not read. The proxy would report that, in place of the refusal."""
+        if self._unsent and self._message.get("more_body"):
+            self._unsent[-1]["more_body"] = True
+            await self.send_unsent()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LINGER_SECONDS):
+                    while (await self._receive()).get("more_body"):
+                        pass
+            self._unsent = [{"type": "http.response.body", "body": b""}]
+        await self.send_unsent()
+
 
 class WsgiThreads:
     def __init__(self, application: WSGIApplication, threads: int) -> None:
@@ -132,7 +146,7 @@ class WsgiThreads:
         self.unfinished += 1
         try:
             await self.run(lambda: exchange.answer(self._application(environ, exchange.start)))
-            await exchange.send_unsent()
+            await exchange.finish()
         finally:
             exchange.is_abandoned = True
             self.unfinished -= 1

@@ -256,3 +256,9 @@ def test_schemathesis_finds_no_fault_and_no_answer_outside_the_schema(stack, wor
     assert done.returncode == 0, done.stdout[-6000:]
     assert int(re.search(r"Tested: (\d+)", done.stdout)[1]) >= 55
     assert len(stack.repo.said()) > posts
+
+
+def test_a_large_request_that_is_refused_unread_gets_its_refusal(stack):
+    with visitor() as client:
+        answers = [client.post(f"{stack.url}/api/v1/tools/post/", content=b"x" * 900_000) for _ in range(15)]
+    assert {each.status_code for each in answers} == {401}
