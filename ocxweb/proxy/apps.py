@@ -35,7 +35,9 @@ _OWN_PREVIEWS_POLICY = "default-src 'self'; img-src 'self' data:; style-src 'sel
 
 def note_chunks() -> Json:
     has_no_length = {"method": ["POST", "PUT", "PATCH"], "header": {"Content-Length": None}}
-    return route(has_no_length, {"handler": "vars", "chunked": CHUNKED})
+    # Caddy 2.6 hides this header from its matchers.
+    says_so = {"header": {"Transfer-Encoding": ["*"]}}
+    return route(None, {"handler": "vars", "chunked": CHUNKED}) | {"match": [has_no_length, says_so]}
 
 
 def is_generated() -> Json:

@@ -22,6 +22,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         size = len(lengths) + (self.path == "/break")
         self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s" % (size, lengths))
 
+    do_DELETE = do_POST
+
     def do_GET(self):
         self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n")
         self.wfile.write(b"a\r\nfirst,row\n\r\n" + b"0\r\n\r\n" * (self.path != "/break"))
@@ -155,6 +157,12 @@ def test_an_empty_post_arrives_with_one_length(each_caddy, hosting, rest):
     with socket.create_connection(("127.0.0.1", hosting.port)) as connection, connection.makefile("rb") as answer:
         connection.sendall(b"POST / HTTP/1.1\r\nHost: app--demo.localhost\r\nConnection: close\r\n" + rest)
         assert answer.read().endswith(b"\r\n\r\n0")
+
+
+def test_a_delete_in_chunks_arrives_with_its_length(hosting):
+    hosting.serve({"server.py": BREAKING}, **SERVICE)
+    with visitor() as client:
+        assert client.request("DELETE", hosting.url(HOSTS[0]), content=iter([b"a", b"bc"])).text == "3"
 
 
 def test_an_upload_that_began_before_a_switch_is_answered_after_the_old_release_has_ended(each_caddy, hosting):
