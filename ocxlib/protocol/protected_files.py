@@ -30,14 +30,15 @@ _INLINE = re.compile(r"-[A-Za-z]*[cm]|--eval")
 _SUBSTITUTED = re.compile(r"[$<]\([^()]*\)|`[^`]*`")
 _QUOTED = re.compile(r"""\"[^"\n]*"|'[^'\n]*'""")
 _INNER_SHELL = re.compile(r"""(?s)\b(?:ba|da|z)?sh +-\w*c +(["'])(.*?)\1""")
-_COMPARING = re.compile(r"(?<![\w./-])(?:diff|cmp|grep(?! +-\w*v)) ")
-_VERDICTS = "ok|(?:pass|fail|succeed)(?:e?[sd]|ing)?|failures?|success(?:es|ful|fully)?"
-_VERDICT_SOUGHT = re.compile(rf"(?i)\bgrep\b(?=[^\n;&|]*(?<![a-z])(?:{_VERDICTS})(?![a-z]))")
+_DIFFING = re.compile(r"(?<![\w./-])(?:diff|cmp) ")
+_SEARCHING = re.compile(r"(?<![\w./-])grep(?! +-\w*v) ([^\n;&|()]*)")
+_VERDICTS = "(?<![a-z])ok(?:ay)?(?![a-z])|pass(?!word|wd|phrase|enger|port|age)|fail(?!over)|success(?!or)|succeed"
+_VERDICT_SOUGHT = re.compile(rf"(?i)\bgrep\b(?=[^\n;&|]*(?:{_VERDICTS}))")
 """A program that prints a verdict is a check."""
 _WRITTEN = re.compile(r"(?:> *|\btee +)(?!/dev/)([\w./-]+)")
-_ON_FAILURE = re.compile(r"\|\| *(?:[{(][^})]*|[^\n;&]*)")
-"""What follows a || only reports. The status of the program before it has decided."""
-_NAMED_AS_CHECK = re.compile(r"(?i)(?<![a-z])(?:tests?|checks?|verify|validate|lint|ci|grader?|judge)(?![a-z])")
+_JUDGED_BY_STATUS = re.compile(r"> *([\w./-]+)(?: +2>&1)? *(?:\|\||[;\n]\s*\w+=\$\?)")
+"""The program's own status decides, so a search of this file only reports."""
+_NAMED_AS_CHECK = re.compile(r"(?i)(?<![a-z])(?:tests?|checks?|verify|validate|lint|ci|grader?|scorer?|judge)(?![a-z])")
 
 
 @lru_cache(256)
@@ -80,19 +81,21 @@ def scripts_of(command: list[str]) -> list[str]:
 
 def scripts_in(step: str) -> list[str]:
     """Those that a shell's text runs. One whose output is compared is under test, unless its name says otherwise."""
-    step = _INNER_SHELL.sub(r";\2", step)
+    step = _INNER_SHELL.sub(r";\2 ", step)
     text = _QUOTED.sub("''", _SUBSTITUTED.sub("", _VERDICT_SOUGHT.sub("true", step)))
-    comparing = (pipe for pipe in _pipes(_ON_FAILURE.sub("", text)) if _COMPARING.search(pipe))
-    compared = {word for pipe in comparing for word in re.split(r"[\s<|]", _WRITTEN.sub("", pipe))}
+    pipes = re.split(r"[\n;()]|(?<!>)&(?!>)|\|\|", text)
+    compared = set(" ".join(_SEARCHING.findall(text)).split()).difference(_JUDGED_BY_STATUS.findall(text))
+    for pipe in pipes:
+        if _DIFFING.search(pipe) and not _run_by(pipe):  # or its files are that script's input
+            compared.update(re.split(r"[\s<|]", _WRITTEN.sub("", pipe)))
     scripts = list(filter(_NAMED_AS_CHECK.search, _run_by(step)))
-    for pipe in _pipes(text):
-        if not (_COMPARING.search(pipe.partition("|")[2]) or compared.intersection(_WRITTEN.findall(pipe))):
+    for pipe in pipes:
+        readers = pipe.partition("|")[2]
+        if not (
+            _DIFFING.search(readers) or _SEARCHING.search(readers) or compared.intersection(_WRITTEN.findall(pipe))
+        ):
             scripts += _run_by(pipe)
     return list(dict.fromkeys(scripts))
-
-
-def _pipes(text: str) -> list[str]:
-    return re.split(r"[\n;()]|(?<!>)&(?!>)|\|\|", text)
 
 
 def _run_by(text: str) -> list[str]:
