@@ -169,8 +169,10 @@ class Status:
     @cached_property
     def other_leaves(self) -> list[str]:
         """Those of a forked target that the merged result would lack."""
+        if self.change.state != OPEN:
+            return []
         with self.project.open() as repository:
-            others = checkins.other_leaves(repository, self.change.target) if self.change.state == OPEN else []
+            others = checkins.other_leaves(repository, self.change.target, self.target_tip)
             return [each for each in others if not checkins.contains(repository, self.tip, each)]
 
     @property

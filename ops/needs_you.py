@@ -97,12 +97,13 @@ def forked_main_branch(actor: Actor) -> Iterator[Item]:
     if not actor.sender.role.develops:
         return
     with actor.project.open() as repository:
-        others = checkins.other_leaves(repository, main := checkins.main_branch(repository))
+        main = checkins.main_branch(repository)
+        others = checkins.other_leaves(repository, main, checkins.tip(repository, main))
     if others:
         title, url = f"The branch {main} has forked", reverse("checkin", args=[actor.project.name, others[0]])
         detail = (
-            f"Runs and merges take its newest leaf, which lacks {others[0][:10]}. "
-            f"In a checkout of {main}, run fossil merge and commit, or close that leaf."
+            f"Runs take its newest check-in, which lacks {others[0][:10]}. "
+            "Join the two with fossil merge, or move the one that is not wanted to another branch."
         )
         yield Item(("fork", *others), "forked", title, url, detail, like="waiting")
 

@@ -36,7 +36,7 @@ def hidden_from(run: Run) -> Hidden:
         causes = {name for name, _, _ in caused} - names
         threads |= {thread for _, thread, job in caused if job}
     made = set(Checkin.objects.filter(project=run.project_id, run__in=names).values_list("artifact__hash", flat=True))
-    own = (run.started or {}).get("checkin", "")
+    own = (run.started or {}).get("checkin") or ((attempt or run).started or {}).get("checkin", "")
     with run.project.open() as repository:
         results = {each.ended["result"]: each.started["checkin"] for each in attempts if "result" in (each.ended or {})}
         beyond = [pair for pair in results.items() if pair[0] not in made]  # a person may hand in their own check-ins

@@ -243,11 +243,11 @@ def unmerged_leaves(repository: Repository, name: str) -> list[tuple[str, str]]:
     return [(branch, leaf) for branch, leaf in repository.query(sql, name)]
 
 
-def other_leaves(repository: Repository, branch: str) -> list[str]:
-    """Those of a forked branch that its newest lacks. One that came in through another branch is still a leaf."""
-    if len(found := leaves(repository, branch)) < 2:
+def other_leaves(repository: Repository, branch: str, newest: str) -> list[str]:
+    """The open ones that `newest` lacks. It may be closed itself, and a leaf that was merged may still be open."""
+    if leaves(repository, branch) in ([], [newest]):
         return []
-    return [leaf for name, leaf in unmerged_leaves(repository, found[0]) if name == branch]
+    return [leaf for name, leaf in unmerged_leaves(repository, newest) if name == branch]
 
 
 def merge_target(repository: Repository, name: str) -> tuple[str, str]:

@@ -176,3 +176,16 @@ def test_an_attempt_cannot_copy_from_one_that_was_run_again(repo, server, dev, o
     assert server.node.tool(attempt, "read_file", path="a", checkout=own)[1]["text"] == "mine"
     server.node.finish(attempt)
     assert server.node.tool(server.begin(), "log", run=attempt.run)[0] == 200
+
+
+def test_a_helper_with_no_checkout_may_read_what_its_attempt_began_with(repo, server, dev):
+    repo.pattern("helper", command=["true"], user="agent-helper", checkout=False, ask=["agent-good"])
+    thread = repo.ask(pattern="bad")
+    earlier = server.begin()
+    made = server.node.push(earlier, {"a": b"merged"})["checkin"]
+    server.node.finish(earlier)
+    repo.commit({"a": "merged"}, merged=[made])
+    repo.post(block("compare", task="t0", patterns=["good"]), to=thread)
+    server.carry_out(outcome="failed")
+    assert server.node.tool(server.begin(), "create", pattern="helper")[0] == 200
+    assert server.node.tool(server.begin(), "read_file", path="a", checkout="trunk")[1]["text"] == "merged"

@@ -194,3 +194,12 @@ def test_a_forked_main_branch_is_listed_until_its_leaves_are_merged(repo, server
     merged = repo.commit({"a": "3"}, branch="mend", merged=[left_out]) if through_a_branch else left_out
     repo.commit({"a": "3"}, merged=[merged])
     assert "has forked" not in panel(server)
+
+
+def test_a_stray_leaf_is_still_the_tip_once_it_is_closed_but_not_once_it_is_moved(repo, server):
+    base, wanted = repo.commit({"a": "0"}), repo.commit({"a": "1"})
+    stray = repo.commit({"a": "2"}, branch=base, parent=base)
+    repo.fossil("amend", stray, "--close", "-R", repo.path, "--user", "admin")
+    assert f"lacks {wanted[:10]}" in panel(server)
+    repo.fossil("amend", stray, "--branch", "mistake", "-R", repo.path, "--user", "admin")
+    assert "has forked" not in panel(server)
