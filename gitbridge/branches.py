@@ -117,9 +117,11 @@ class Plan:
 def corrections(plan: Plan, repository: Repository, login: str, marks: list[Tag]) -> list[bytes]:
     """The control artifacts that bring Fossil's branches and tags to the plan. The last one also has `marks`."""
     sql = """SELECT (SELECT substr(tagname, 5) FROM tag WHERE tagid = x.tagid),
-               (SELECT uuid FROM blob WHERE rid = x.rid), value FROM tagxref x WHERE tagtype = 1 AND value IN (?, ?)"""
-    present, wanted = set(repository.query(sql, AS_BRANCH, AS_TAG)), plan.pointers()
-    moves = list(_moves(plan))
+               (SELECT uuid FROM blob WHERE rid = x.rid), iif(tagtype, value, '') FROM tagxref x
+             WHERE tagtype < 2 AND tagid IN (SELECT tagid FROM tag WHERE tagname GLOB 'sym-*')"""
+    single = repository.query(sql)
+    present, wanted = {each for each in single if each[2] in (AS_BRANCH, AS_TAG)}, plan.pointers()
+    moves = list(_moves(plan, {(name, target) for name, target, _ in single}))
     overwritten = {(tag.name.removeprefix("sym-"), tag.target) for tags in moves for tag in tags}
     steps = [
         [Tag("-", f"sym-{name}", target) for name, target, _ in present - wanted],
@@ -141,12 +143,16 @@ def corrections(plan: Plan, repository: Repository, login: str, marks: list[Tag]
     ]
 
 
-def _moves(plan: Plan) -> Iterator[list[Tag]]:
-    """A branch tag runs down to all descendants, so a child that is not to follow gets its own again."""
+def _moves(plan: Plan, single: set[tuple[str, str]]) -> Iterator[list[Tag]]:
+    """A branch tag runs down to all descendants, so a child that is not to follow gets its own again.
+
+    `single` has the names that were given to or taken from one check-in. There that name stops on its way down.
+    """
     for entry in plan.entries.values():
         parent = plan.entries.get(entry.parents[0]) if entry.parents else None
         above = (parent.branch, plan.branch_of(parent)) if parent else ("", "")
         old, new = entry.branch, plan.branch_of(entry)
         follows = (old, new) == above and not entry.begins_branch
-        if new and (old != new or above[0] != above[1]) and not follows:
+        is_stopped = entry.commit and (new, entry.hash) in single
+        if is_stopped or (new and (old != new or above[0] != above[1]) and not follows):
             yield artifacts.onto_branch(new, entry.hash, old, above[1])

@@ -435,3 +435,28 @@ def test_a_tag_that_is_not_in_utf_8_is_not_waited_for(source, shop, update):
     assert update() == []
     assert jobs.last("shop").text == "Nothing is new."
     assert origin.notes(shop.repository).keys() == {"caf\ufffd"}
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_branch_that_is_renamed_in_two_steps_names_its_newest_commit(source, shop, update, goes_on):
+    tip = work_on(source, "old", "main", "one", "two")
+    update()
+    source("branch", "new", "old")
+    update()
+    source("branch", "-D", "old")
+    tip = work_on(source, "new", "new", "three") if goes_on else tip
+    update()
+    assert tips(shop, "new", "old") == [tip, ""]
+
+
+def test_an_update_gives_a_branch_back_the_checkins_that_have_lost_its_name(source, shop, update, bring):
+    tip = work_on(source, "work", "main", "one", "two", "three")
+    update()
+    middle = checkins.parent(shop.repository, checkins.tip(shop.repository, "work"))
+    shop.fossil("tag", "cancel", "work", middle, "-R", shop.path, "--user", "admin")
+    assert tips(shop, "work") != [tip]
+    assert update() == []
+    assert tips(shop, "work") == [tip]
+    newest = shop.newest()
+    bring(source)
+    assert shop.newest() == newest
