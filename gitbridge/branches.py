@@ -59,6 +59,8 @@ class Plan:
         done = set(self.imported)
         for commit, parents in reversed(self.upstream.parents.items()):
             done.update(parents if commit in done else ())
+        # A branch that ends at work from here needs its copy all the same, or it would stay behind.
+        done -= (self.known.keys() - self.imported.keys()) & set(self.upstream.heads.values())
         done.update(self._returned)
         return {commit: self.branches[commit] for commit in self.upstream.parents if commit not in done}
 

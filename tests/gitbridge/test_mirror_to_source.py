@@ -9,7 +9,7 @@ from gitbridge.sources import Source
 from gitbridge.transport import Remote
 from ocxlib.fossil import administration, checkins
 from tests.gitbridge.support import SECRET, USER, forge, ssh_forge
-from tests.gitbridge.test_importer import check_in
+from tests.gitbridge.test_importer import check_in, tips
 from tests.gitbridge.test_remotes import SETTINGS, needed, save, sweep
 from tests.gitbridge.test_source_moves import admin, change, follow, work_on
 from tests.support import free_port
@@ -400,3 +400,40 @@ def test_a_stacked_change_keeps_its_approval_when_git_takes_in_its_base(source, 
     source("merge", "-q", "--ff-only", "base")
     update()
     assert (change("fix").target, Status(change("fix")).approvers) == ("main", ["reviewer"])
+
+
+def assert_nothing_has_forked(source, repo, *names):
+    assert list(source.ids()) == [f"refs/heads/{name}" for name in sorted(names)]
+    assert [len(checkins.leaves(repo.repository, name)) for name in names] == [1] * len(names)
+
+
+def test_the_main_branch_follows_to_work_from_here_on_which_git_has_built(source, both_ways, back):
+    check_in(both_ways, "main", "ours", branch="work")
+    update()
+    work_on(source, "later", "work", "theirs")
+    update()
+    for name in ("work", "later"):
+        source("merge", "-q", "--ff-only", name)
+        update()
+        assert tips(both_ways, "main") == [source("rev-parse", name)]
+        assert back().ids() == source.ids()
+    assert checkins.leaves(both_ways.repository, "main") == [checkins.tip(both_ways.repository, "main")]
+
+
+def test_a_branch_from_here_that_git_takes_in_and_continues_has_not_forked(source, both_ways):
+    check_in(both_ways, "main", "ours", branch="work")
+    update()
+    source("merge", "-q", "--ff-only", "work")
+    update()
+    work_on(source, "work", "work", "theirs")
+    update()
+    assert_nothing_has_forked(source, both_ways, "main", "work")
+
+
+def test_nor_has_a_stacked_one_whose_base_git_deletes(source, both_ways):
+    check_in(both_ways, "main", "one", branch="base")
+    check_in(both_ways, "base", "two", branch="fix")
+    update()
+    source("branch", "-D", "base")
+    update()
+    assert_nothing_has_forked(source, both_ways, "main", "fix")
