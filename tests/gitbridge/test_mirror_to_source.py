@@ -437,3 +437,16 @@ def test_nor_has_a_stacked_one_whose_base_git_deletes(source, both_ways):
     source("branch", "-D", "base")
     update()
     assert_nothing_has_forked(source, both_ways, "main", "fix")
+
+
+def test_nor_has_one_from_both_sides_that_git_takes_in_and_deletes(source, both_ways):
+    check_in(both_ways, "main", "ours", branch="work")
+    update()
+    work_on(source, "work", "work", "theirs")
+    update()
+    check_in(both_ways, "work", "more")
+    update()
+    source("merge", "-q", "--ff-only", "work")
+    source("branch", "-D", "work")
+    update()
+    assert_nothing_has_forked(source, both_ways, "main")
