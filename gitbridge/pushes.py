@@ -115,7 +115,7 @@ class _Push:
         batch = Batch(self._repository, self._actor.login)
         converter = Converter(upstream.Upstream(self._store, new), self._known, batch, is_push=True)
         converter.run(dict.fromkeys(new, branch), lambda *_: None)
-        leaves.close_passed(batch, [branch])
+        leaves.close_passed(batch, [branch], copies={})
         self._known = converter.made
         page = reverse("change-new", args=[self._actor.project.name])
         return [f"Propose {branch}, or open its change:", f"  {public_url()}{page}?{urlencode({'branch': branch})}"]
