@@ -60,7 +60,9 @@ class Plan:
         for commit, parents in reversed(self.upstream.parents.items()):
             done.update(parents if commit in done else ())
         # A branch that ends at work from here needs its copy all the same, or it would stay behind.
-        done -= (self.known.keys() - self.imported.keys()) & set(self.upstream.heads.values())
+        heads = self.upstream.heads
+        ends = {heads[name] for name, label in self.labels.items() if self.branches[heads[name]] == label}
+        done -= ends & (self.known.keys() - self.imported.keys())
         done.update(self._returned)
         return {commit: self.branches[commit] for commit in self.upstream.parents if commit not in done}
 
@@ -150,11 +152,17 @@ def _moves(plan: Plan, single: set[tuple[str, str]]) -> Iterator[list[Tag]]:
 
     `single` has the names that were given to or taken from one check-in. There that name stops on its way down.
     """
+    regained: set[str] = set()
     for entry in plan.entries.values():
         parent = plan.entries.get(entry.parents[0]) if entry.parents else None
         above = (parent.branch, plan.branch_of(parent)) if parent else ("", "")
         old, new = entry.branch, plan.branch_of(entry)
         follows = (old, new) == above and not entry.begins_branch
         is_stopped = entry.commit and (new, entry.hash) in single
+        is_reached = parent and parent.hash in regained
+        if is_stopped or (is_reached and new == above[1]):
+            regained.add(entry.hash)
         if is_stopped or (new and (old != new or above[0] != above[1]) and not follows):
             yield artifacts.onto_branch(new, entry.hash, old, above[1])
+        elif is_reached and new != above[1]:  # it branched off while its parent had no name to cancel
+            yield [Tag("-", f"sym-{above[1]}", entry.hash)]

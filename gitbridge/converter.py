@@ -79,6 +79,8 @@ class Converter:
         author, committer = (history.SIGNATURE.fullmatch(each) for each in (told.author, told.committer))
         # Fossil goes by dates to find a tip, so a commit lies after its parents and not in the future.
         claimed = min(int(committer[3]) if committer else 0, time.time())
+        if original := self.made.get(commit):  # what git builds on a copy must also lie after its original
+            claimed = original.seconds - 0.001
         seconds = round(max([claimed, *(each.seconds + 0.002 for each in parents)]), 3)
         facts = {git_ids.PUSHED if self._is_push else git_ids.IMPORTED: commit}
         facts |= {history.AUTHOR: told.author, history.COMMITTER: told.committer}

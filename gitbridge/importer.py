@@ -144,8 +144,10 @@ def _fill(order: Order, repository: Repository, progress: Progress) -> str:
     tips = origin.tips(repository)
     starts_runs = bool(following and following.starts_runs and tips)
     retagged = _move_refs(plan, batch, tags, tips, starts_runs=starts_runs)
-    shortened = {each.branch for each in plan.entries.values() if plan.branch_of(each) != each.branch}
-    leaves.close_passed(batch, {*plan.labels.values(), *shortened} if new or retagged else (), plan.copies)
+    if new or retagged:
+        shortened = {each.branch for each in plan.entries.values() if plan.branch_of(each) != each.branch}
+        leaves.reopen_tips(batch, plan.labels.values())
+        leaves.close_passed(batch, {*plan.labels.values(), *shortened}, plan.copies)
     postponed = _save_tips(plan, repository, tips, starts_runs=starts_runs)
     main.save_head()
     said = [_outcome(plan, len(new), retagged)]

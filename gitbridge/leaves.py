@@ -10,17 +10,30 @@ _PASSED = "passed in git"
 
 
 def close_passed(batch: Batch, branches: Iterable[str], copies: Mapping[str, str]) -> None:
-    """And opens one again that its branch was reset to. A check-in and its copy are one commit in git."""
+    """A check-in and its copy are one commit in git."""
     repository, tags = batch.repository, []
     twins = {**copies, **{copy: own for own, copy in copies.items()}}
     for branch in branches:
-        tip = next(iter(checkins.latest_on(repository, branch, 1)), "")
-        if checkins.tags(repository, tip).get("closed") == _PASSED:
-            tags.append(artifacts.Tag("-", "closed", tip))
+        tip = _tip(batch, branch)
         for leaf in checkins.leaves(repository, branch):
             same = {leaf, twins.get(leaf, leaf)}
             if leaf != tip and any(checkins.contains(repository, tip, each) for each in same):
                 tags.append(artifacts.Tag("+", "closed", leaf, _PASSED))
+    _write(batch, tags)
+
+
+def reopen_tips(batch: Batch, branches: Iterable[str]) -> None:
+    """A branch may have been reset to a leaf that it had passed."""
+    tips = (_tip(batch, branch) for branch in branches)
+    passed = (tip for tip in tips if checkins.tags(batch.repository, tip).get("closed") == _PASSED)
+    _write(batch, [artifacts.Tag("-", "closed", tip) for tip in passed])
+
+
+def _tip(batch: Batch, branch: str) -> str:
+    return next(iter(checkins.latest_on(batch.repository, branch, 1)), "")
+
+
+def _write(batch: Batch, tags: list[artifacts.Tag]) -> None:
     if tags:
         batch.add_tags(*tags)
         batch.flush()

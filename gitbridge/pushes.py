@@ -97,7 +97,8 @@ class _Push:
 
     def _branch(self, command: Command, name: str) -> list[str]:
         # Two check-ins may be one commit, and this branch's own is the one to continue.
-        self._known |= {commit: each for commit, each in self._served if git_ids.git_name(each.branch) == name}
+        copies_first = sorted(self._served, key=lambda pair: not pair[1].commit)
+        self._known |= {commit: each for commit, each in copies_first if git_ids.git_name(each.branch) == name}
         tip = self._known.get(command.old)
         branch = tip.branch if tip and git_ids.git_name(tip.branch) == name else name
         self._check_open(branch)

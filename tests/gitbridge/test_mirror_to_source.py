@@ -7,9 +7,10 @@ from changes.status import Status
 from gitbridge import git, mirroring, ssh_keys
 from gitbridge.sources import Source
 from gitbridge.transport import Remote
-from ocxlib.fossil import administration, checkins
+from ocxlib.fossil import administration, checkins, git_ids
 from tests.gitbridge.support import SECRET, USER, forge, ssh_forge
 from tests.gitbridge.test_importer import check_in, tips
+from tests.gitbridge.test_pushes import push
 from tests.gitbridge.test_remotes import SETTINGS, needed, save, sweep
 from tests.gitbridge.test_source_moves import admin, change, follow, work_on
 from tests.support import free_port
@@ -425,8 +426,11 @@ def test_a_branch_from_here_that_git_takes_in_and_continues_has_not_forked(sourc
     update()
     source("merge", "-q", "--ff-only", "work")
     update()
-    work_on(source, "work", "work", "theirs")
+    source("checkout", "-q", "work")
+    theirs = source.commit({"theirs": "1"}, GIT_COMMITTER_DATE="2020-01-01T00:00:00Z")  # their clock may be behind
+    source("checkout", "-q", "main")
     update()
+    assert tips(both_ways, "work") == [theirs]
     assert_nothing_has_forked(source, both_ways, "main", "work")
 
 
@@ -450,3 +454,43 @@ def test_nor_has_one_from_both_sides_that_git_takes_in_and_deletes(source, both_
     source("branch", "-D", "work")
     update()
     assert_nothing_has_forked(source, both_ways, "main")
+
+
+def test_a_change_is_closed_with_its_branch_though_a_passed_leaf_is_left(source, both_ways):
+    work_on(source, "staging", "main", "staged")
+    update()
+    check_in(both_ways, "main", "ours", branch="work")
+    update()
+    source("checkout", "-q", "staging")
+    source("merge", "-q", "--no-ff", "-m", "Merged", "work")
+    work_on(source, "work", "staging", "theirs")
+    update()
+    services.propose(admin(), "work", target="main")
+    update()
+    source("branch", "-D", "work")
+    update()
+    assert change("work").state == "closed"
+
+
+def test_work_from_here_gets_no_copy_if_the_main_branch_has_gone_past_it(source, both_ways):
+    ours = check_in(both_ways, "main", "ours", branch="work")
+    update()
+    work_on(source, "later", "work", "theirs")
+    update()
+    source("merge", "-q", "--ff-only", "later")
+    update()
+    assert tips(both_ways, "main") == [source("rev-parse", "later")]
+    assert git_ids.COPY not in checkins.tags(both_ways.repository, ours)
+
+
+def test_a_push_continues_the_checkin_and_not_its_copy_on_the_same_branch(source, both_ways, back):
+    check_in(both_ways, "main", "ours", branch="work")
+    update()
+    for start in ("work", "main^"):
+        source("reset", "-q", "--hard", start)
+        update()
+    clone = back()
+    commit = clone("commit-tree", "-p", "work", "-m", "Pushed", "work^{tree}")
+    assert push(clone, f"{commit}:refs/heads/work", login="admin", project="shop")[0]
+    update()
+    assert_nothing_has_forked(source, both_ways, "main", "work")

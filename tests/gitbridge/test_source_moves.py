@@ -455,6 +455,20 @@ def test_an_update_gives_a_branch_back_the_checkins_that_have_lost_its_name(sour
     middle = checkins.parent(shop.repository, checkins.tip(shop.repository, "work"))
     shop.fossil("tag", "cancel", "work", middle, "-R", shop.path, "--user", "admin")
     assert tips(shop, "work") != [tip]
+    tags = (
+        artifacts.Tag("*", "branch", "*", "mine"),
+        artifacts.Tag("*", "sym-mine", "*"),
+    )  # as `fossil commit` has them
+    parent = checkins.resolve(shop.repository, tip)
+    mine = artifacts.Checkin(
+        date=checkins.date_after(shop.repository, parent),
+        user="admin",
+        comment="Mine",
+        files=(),
+        parents=(parent,),
+        tags=tags,
+    )
+    shop.push("admin", mine)
     assert update() == []
     assert tips(shop, "work") == [tip]
     newest = shop.newest()
