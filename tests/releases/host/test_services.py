@@ -89,7 +89,9 @@ def test_a_request_is_passed_on_as_it_came_but_for_what_a_visitor_must_not_claim
 
 def test_a_body_in_chunks_arrives_with_its_length_and_an_early_answer_is_not_lost(each_caddy, hosting):
     files = service("one")
-    early = 'if self.path == "/early":\n            return self.send_error(401)\n        body = '
+    # In one write: a close with unread input discards whatever the service's own socket has not sent yet.
+    refuse = r'self.wfile.write(b"HTTP/1.0 401 No\r\nContent-Length: 2\r\n\r\nno")'
+    early = f'if self.path == "/early":\n            return {refuse}\n        body = '
     files["server.py"] = files["server.py"].replace("body = ", early, 1)
     hosting.serve(files, **SERVICE)
     hosting.preview(files, **SERVICE)
